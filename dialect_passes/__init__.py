@@ -1,0 +1,1 @@
+"""Passes from MLIR to MLIR that keep quantization exact."""

@@ -1,0 +1,46 @@
+"""The attributes by which a function's arguments and results carry what their types cannot."""
+
+from torch_mlir import ir
+
+# The model's own name for an input or a result.
+NAME = "pipeline.name"
+# The numpy type at the boundary, where the signless type does not imply it: "uint8".
+DTYPE = "pipeline.dtype"
+# An argument that is state and no input, or the result that is its next value. Holds the state's name.
+STATE = "pipeline.state"
+# On a state argument: its dense value after a reset. Zeros where absent.
+INITIAL = "pipeline.initial"
+# On a private function that stands for an op kept whole. Holds the op's name.
+KEPT = "pipeline.kept"
+
+
+def entry_points(module: ir.Module) -> list[ir.Operation]:
+    """The module's public functions, in order."""
+    return [
+        op.operation
+        for op in module.body.operations
+        if op.operation.name == "func.func"
+        and ("sym_visibility" not in op.attributes or op.attributes["sym_visibility"].value == "public")
+    ]
+
+
+def argument_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:
+    return _read(function, "arg_attrs", len(function.attributes["function_type"].value.inputs))
+
+
+def result_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:
+    return _read(function, "res_attrs", len(function.attributes["function_type"].value.results))
+
+
+def set_argument_attributes(function: ir.Operation, attributes: list[dict[str, ir.Attribute]]) -> None:
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes])
+
+
+def set_result_attributes(function: ir.Operation, attributes: list[dict[str, ir.Attribute]]) -> None:
+    function.attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes])
+
+
+def _read(function: ir.Operation, key: str, count: int) -> list[dict[str, ir.Attribute]]:
+    if key not in function.attributes:
+        return [{} for _ in range(count)]
+    return [{named.name: named.attr for named in each} for each in function.attributes[key]]

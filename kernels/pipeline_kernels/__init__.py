@@ -1,0 +1,1 @@
+"""From linalg to dispatches, and from each dispatch to SPIR-V."""

@@ -1,0 +1,1 @@
+"""Compile quantized models to SPIR-V, and run them on Vulkan."""

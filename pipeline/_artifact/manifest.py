@@ -1,0 +1,116 @@
+"""What the compiler tells the runtime: memory, kernels, and the order to run them in."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """One device allocation. Weights and state start from the artifact's data, or else from zeros."""
+
+    kind: Literal["weights", "state", "arena"]
+    size: int
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes of a buffer. Offset and size are multiples of four."""
+
+    buffer: int
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input, a result or a piece of state: row-major from the start of its span, as numpy holds it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A storage buffer of descriptor set 0. Its number is its position in the dispatch."""
+
+    span: Span
+    writes: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A compute shader whose entry point is `main`. Dispatches with the same code share one."""
+
+    kind: str
+    workgroup: int
+    # The subgroup size that the code relies on, or 0 where any will do.
+    subgroup: int = 0
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One launch of a kernel. The fields after `bindings` serve reports and tuning only."""
+
+    name: str
+    kernel: int
+    grid: tuple[int, int, int]
+    bindings: tuple[Binding, ...]
+    description: str = ""
+    source: str = ""
+    flops: int = 0
+    bytes_moved: int = 0
+    # Positions in the entry point's `values`.
+    reads: tuple[int, ...] = ()
+    writes: tuple[int, ...] = ()
+    # What a tuning file knows this dispatch by. Empty where there is nothing to tune.
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the memory plan, live from dispatch `first` to dispatch `last`. For reports only."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    span: Span
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """A 32-bit word that is zeroed before each run, and that a kernel sets to report `message`."""
+
+    span: Span
+    message: str
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """One callable function. Entry points share every buffer, so only one runs at a time.
+
+    No dispatch writes to an input's span, and inputs, results and checks never overlap.
+    """
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    dispatches: tuple[Dispatch, ...]
+    checks: tuple[Check, ...] = ()
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A whole program. The limits that it needs follow from its bindings, grids and workgroups."""
+
+    target: str
+    # Names from `DeviceInfo.features` that the shaders use.
+    features: tuple[str, ...]
+    shared_memory: int
+    buffers: tuple[Buffer, ...]
+    kernels: tuple[Kernel, ...]
+    entry_points: tuple[EntryPoint, ...]
+    state: tuple[Tensor, ...] = ()
