@@ -32,13 +32,14 @@ def read_attribute(attribute: ir.Attribute) -> Array:
     if 0 in shape:
         return np.empty(shape, dtype)
     size = int(np.prod(shape)) * dtype.itemsize
-    if isinstance(attribute, ir.DenseResourceElementsAttr):
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        # The bindings do not downcast a parsed resource, whose text is only its name.
+        if not str(attribute).startswith("dense_resource"):
+            raise ModelError("a constant is neither dense nor a resource")
         blob = _bytecode_section(attribute, _RESOURCE_SECTION)
         if len(blob) < size:
             raise ModelError(f"the weights of {attribute} are missing: they were elided when it was printed")
         return np.frombuffer(blob[-size:], dtype).reshape(shape)
-    if not isinstance(attribute, ir.DenseElementsAttr):
-        raise ModelError("a constant is neither dense nor a resource")
     if attribute.is_splat:
         return np.broadcast_to(read_attribute(attribute.get_splat_value()), shape)
     if dtype.name in _WITH_BUFFER_PROTOCOL:
