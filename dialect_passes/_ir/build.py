@@ -1,0 +1,167 @@
+"""Builders for upstream ops, at the current insertion point and location."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width, is_float
+
+DYNAMIC = ir.ShapedType.get_dynamic_size()
+
+# An indexing map, or for short the loop that indexes each dimension.
+Indexing = ir.AffineMap | Sequence[int | ir.AffineExpr]
+Body = Callable[..., ir.Value | Sequence[ir.Value]]
+
+
+def create(
+    name: str,
+    result: ir.Type,
+    operands: Sequence[ir.Value] = (),
+    attributes: Mapping[str, ir.Attribute] | None = None,
+) -> ir.Value:
+    """Any op with one result and no region."""
+    return ir.Operation.create(name, [result], list(operands), dict(attributes or {})).result
+
+
+def as_type(element: ir.Type | str) -> ir.Type:
+    return ir.Type.parse(element) if isinstance(element, str) else element
+
+
+def tensor_type(shape: Sequence[int], element: ir.Type | str) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), as_type(element))
+
+
+def scalar(value: float, element: ir.Type | str) -> ir.Value:
+    element = as_type(element)
+    name = str(element)
+    if is_float(name):
+        attribute = ir.FloatAttr.get(element, float(value))
+    else:
+        half = 1 << (bit_width(name) - 1)
+        attribute = ir.IntegerAttr.get(element, (int(value) + half) % (2 * half) - half)
+    return create("arith.constant", element, attributes={"value": attribute})
+
+
+def apply(name: str, *operands: ir.Value) -> ir.Value:
+    """An op such as `arith.addf`, `math.exp` or `arith.select`, whose result has its last operand's type."""
+    return create(name, operands[-1].type, operands)
+
+
+def convert(value: ir.Value, element: ir.Type | str, *, signed: bool = True) -> ir.Value:
+    """A scalar in another type. `signed` says how the integer side reads."""
+    source, target = str(value.type), str(element)
+    if source == target:
+        return value
+    sign = "si" if signed else "ui"
+    widens = bit_width(source) < bit_width(target)
+    if "index" in (source, target):
+        name = "index_cast" if signed else "index_castui"
+    elif is_float(source) and is_float(target):
+        if bit_width(source) == bit_width(target):
+            return convert(convert(value, "f32"), element)
+        name = "extf" if widens else "truncf"
+    elif is_float(source):
+        name = f"fpto{sign}"
+    elif is_float(target):
+        name = f"{sign}tofp"
+    else:
+        name = f"ext{sign}" if widens else "trunci"
+    return create(f"arith.{name}", as_type(element), [value])
+
+
+def loop_index(loop: int) -> ir.Value:
+    """`linalg.index`, inside a generic's body."""
+    dim = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), loop)
+    return create("linalg.index", ir.IndexType.get(), attributes={"dim": dim})
+
+
+def extract(tensor: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
+    return create("tensor.extract", tensor.type.element_type, [tensor, *indices])
+
+
+def empty(shape: Sequence[int], element: ir.Type | str) -> ir.Value:
+    return create("tensor.empty", tensor_type(shape, element))
+
+
+def empty_like(tensor: ir.Value, element: ir.Type | str) -> ir.Value:
+    shape = tensor.type.shape
+    sizes = [
+        create("tensor.dim", ir.IndexType.get(), [tensor, scalar(dim, "index")])
+        for dim, size in enumerate(shape)
+        if size == DYNAMIC
+    ]
+    return create("tensor.empty", tensor_type(shape, element), sizes)
+
+
+def fill(shape: Sequence[int], value: ir.Value) -> ir.Value:
+    return structured("linalg.fill", [value], [empty(shape, value.type)], lambda x, _: x).result
+
+
+def indexing_map(loops: int, indexing: Indexing) -> ir.AffineMap:
+    if isinstance(indexing, ir.AffineMap):
+        return indexing
+    results = [ir.AffineDimExpr.get(each) if isinstance(each, int) else each for each in indexing]
+    return ir.AffineMap.get(loops, 0, results)
+
+
+def generic(
+    inputs: Sequence[ir.Value],
+    outputs: Sequence[ir.Value],
+    maps: Sequence[Indexing],
+    body: Body,
+    iterators: Sequence[str] | None = None,
+) -> list[ir.Value]:
+    """A `linalg.generic`. `body` takes a scalar for each input and output, and returns those to yield.
+
+    Without `iterators`, there is one parallel loop for each dimension of the first output.
+    """
+    if iterators is None:
+        iterators = ["parallel"] * outputs[0].type.rank
+    attributes = {
+        "indexing_maps": ir.ArrayAttr.get(
+            [ir.AffineMapAttr.get(indexing_map(len(iterators), each)) for each in maps]
+        ),
+        "iterator_types": ir.ArrayAttr.get(
+            [ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in iterators]
+        ),
+    }
+    return list(structured("linalg.generic", inputs, outputs, body, attributes).results)
+
+
+def elementwise(
+    inputs: Sequence[ir.Value], element: ir.Type | str, body: Callable[..., ir.Value]
+) -> ir.Value:
+    """`body` of each element of tensors that have one shape."""
+    maps = [range(inputs[0].type.rank)] * (len(inputs) + 1)
+    return generic(inputs, [empty_like(inputs[0], element)], maps, lambda *args: body(*args[:-1]))[0]
+
+
+def structured(
+    name: str,
+    inputs: Sequence[ir.Value],
+    outputs: Sequence[ir.Value],
+    body: Body,
+    attributes: Mapping[str, ir.Attribute] | None = None,
+) -> ir.Operation:
+    """Any linalg op, named or generic, with its region."""
+    attributes = dict(attributes or {})
+    if name not in ("linalg.transpose", "linalg.broadcast"):
+        attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([len(inputs), len(outputs)])
+    operands = [*inputs, *outputs]
+    op = ir.Operation.create(name, [each.type for each in outputs], operands, attributes, regions=1)
+    types = [getattr(each.type, "element_type", each.type) for each in operands]
+    block = op.regions[0].blocks.append(*types)
+    with ir.InsertionPoint(block):
+        results = body(*block.arguments)
+        ir.Operation.create("linalg.yield", [], [results] if isinstance(results, ir.Value) else list(results))
+    return op
+
+
+def for_loop(count: int, carried: ir.Value, body: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+    """An `scf.for` from zero. `body` takes the index and the carried value, and returns the next one."""
+    bounds = [scalar(bound, "index") for bound in (0, count, 1)]
+    op = ir.Operation.create("scf.for", [carried.type], [*bounds, carried], regions=1)
+    block = op.regions[0].blocks.append(ir.IndexType.get(), carried.type)
+    with ir.InsertionPoint(block):
+        ir.Operation.create("scf.yield", [], [body(*block.arguments)])
+    return op.result

@@ -1,0 +1,1 @@
+"""Lowerings of the ops that other toolchains lower wrongly, or not at all."""

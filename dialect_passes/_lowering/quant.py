@@ -1,0 +1,92 @@
+"""The quant dialect to arithmetic. Upstream's `lower-quant-ops` truncates and wraps."""
+
+from torch_mlir import ir
+from torch_mlir.dialects import quant
+
+from dialect_passes._ir import signature
+from dialect_passes._ir.build import DYNAMIC
+from dialect_passes._ir.traversal import nested_ops
+from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
+from dialect_passes._quant.casts import RECIPROCAL
+from dialect_passes._quant.parameters import Quantization, is_quantized, storage_name
+from pipeline_errors import CompileError
+
+
+def lower_quant(module: ir.Module | ir.Operation) -> None:
+    """Turns each quant cast into one `linalg.generic`, and each quant type into its storage type."""
+    with module.context:
+        ops = nested_ops(module.operation)
+        formulas = [(op, _formula(op)) for op in ops if op.name in ("quant.qcast", "quant.dcast")]
+        storage_casts = [op for op in ops if op.name == "quant.scast"]
+        for op in ops:
+            _use_storage_types(op)
+        for op, formula in formulas:
+            with ir.InsertionPoint(op), op.location:
+                _replace(op, evaluate(formula, op.operands[0]))
+        for op in storage_casts:
+            _replace(op, op.operands[0])
+
+
+def _formula(op: ir.Operation) -> Formula:
+    quantized = op.result.type if op.name == "quant.qcast" else op.operands[0].type
+    if isinstance(quantized, ir.UnrankedTensorType) or _has_dynamic_blocks(quantized):
+        raise CompileError(f"{op.location}: {op.name} needs a static shape here")
+    if op.name == "quant.qcast":
+        return quantize_formula(Quantization.of(quantized), reciprocal=RECIPROCAL in op.attributes)
+    return dequantize_formula(Quantization.of(quantized))
+
+
+def _has_dynamic_blocks(quantized: ir.Type) -> bool:
+    element = getattr(quantized, "element_type", None)
+    return isinstance(element, quant.UniformQuantizedSubChannelType) and DYNAMIC in quantized.shape
+
+
+def _replace(op: ir.Operation, value: ir.Value) -> None:
+    op.result.replace_all_uses_with(value)
+    op.erase()
+
+
+def _use_storage_types(op: ir.Operation) -> None:
+    arguments = [value for region in op.regions for block in region.blocks for value in block.arguments]
+    for value in [*op.results, *arguments]:
+        if is_quantized(value.type):
+            with op.location:
+                value.set_type(_storage_type(value.type))
+    if op.name == "func.func":
+        with op.location:
+            _rewrite_signature(op)
+
+
+def _rewrite_signature(function: ir.Operation) -> None:
+    type_ = function.attributes["function_type"].value
+    inputs, results = list(type_.inputs), list(type_.results)
+    if not any(map(is_quantized, inputs + results)):
+        return
+    signature.set_argument_attributes(
+        function, _mark_unsigned(inputs, signature.argument_attributes(function))
+    )
+    signature.set_result_attributes(function, _mark_unsigned(results, signature.result_attributes(function)))
+    lowered = ir.FunctionType.get(list(map(_storage_type, inputs)), list(map(_storage_type, results)))
+    function.attributes["function_type"] = ir.TypeAttr.get(lowered)
+
+
+def _mark_unsigned(
+    types: list[ir.Type], attributes: list[dict[str, ir.Attribute]]
+) -> list[dict[str, ir.Attribute]]:
+    """The storage type is signless, so the signature has to say what the quant type said."""
+    for type_, each in zip(types, attributes, strict=True):
+        element = getattr(type_, "element_type", type_)
+        if is_quantized(element) and not element.is_signed:
+            each.setdefault(signature.DTYPE, ir.StringAttr.get(f"uint{element.storage_type.width}"))
+    return attributes
+
+
+def _storage_type(type_: ir.Type) -> ir.Type:
+    if not is_quantized(type_):
+        return type_
+    storage = ir.Type.parse(storage_name(getattr(type_, "element_type", type_)))
+    if isinstance(type_, ir.UnrankedTensorType):
+        return ir.UnrankedTensorType.get(storage)
+    return (
+        ir.RankedTensorType.get(type_.shape, storage) if isinstance(type_, ir.RankedTensorType) else storage
+    )

@@ -1,0 +1,1 @@
+"""What quantization means: its parameters, its casts and its arithmetic."""

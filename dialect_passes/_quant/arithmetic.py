@@ -1,0 +1,152 @@
+"""Quantize and dequantize as exact arithmetic, built into one `linalg.generic`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir.build import DYNAMIC, apply, convert, empty_like, generic, scalar
+from dialect_passes._ir.constants import make_constant
+from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
+from dialect_passes._ir.tensors import reshape
+from dialect_passes._quant.parameters import Quantization, storage_limits
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A function of one element, and of the cell of each grid that the element lies in."""
+
+    emit: Callable[..., ir.Value]
+    grids: Sequence[Array]
+    result: str
+
+    def then(self, other: "Formula") -> "Formula":
+        count = len(self.grids)
+
+        def emit(x: ir.Value, *cells: ir.Value) -> ir.Value:
+            return other.emit(self.emit(x, *cells[:count]), *cells[count:])
+
+        return Formula(emit, [*self.grids, *other.grids], other.result)
+
+
+def quantize_formula(q: Quantization, *, reciprocal: bool) -> Formula:
+    """Scales, rounds half to even, adds the zero point and saturates. A NaN becomes the lowest integer."""
+    wide = _at_least_f32(q.expressed)
+    factors = scale_factors(q, reciprocal=reciprocal)
+    in_floats = is_float(q.storage) or _holds_codes(wide, q)
+
+    def emit(x: ir.Value, factor: ir.Value, zero: ir.Value | None = None) -> ir.Value:
+        x = convert(
+            apply("arith.mulf" if reciprocal else "arith.divf", convert(x, factor.type), factor), wide
+        )
+        if not is_float(q.storage):
+            x = apply("math.roundeven", x)
+        if not in_floats:
+            bound = 2.0**40  # Past any code, and within an i64.
+            x = convert(_clamp(x, -bound, bound, "numf"), "i64")
+        if zero is not None:
+            x = apply("arith.addf" if in_floats else "arith.addi", x, zero)
+        kind = "imumf" if is_float(q.storage) else "numf" if in_floats else "si"
+        return convert(_clamp(x, q.low, q.high, kind), q.storage, signed=q.signed)
+
+    return Formula(emit, [factors, *_zero_grid(q, wide if in_floats else "i64")], q.storage)
+
+
+def dequantize_formula(q: Quantization) -> Formula:
+    """The difference from the zero point is exact, so the product is the only rounding of narrow codes."""
+    wide = q.expressed if _holds_codes(q.expressed, q) else _at_least_f32(q.expressed)
+    in_floats = is_float(q.storage) or _holds_codes(wide, q)
+
+    def emit(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
+        if zero is None:
+            x = convert(code, wide, signed=q.signed)
+        elif in_floats:
+            x = apply("arith.subf", convert(code, wide, signed=q.signed), zero)
+        else:
+            x = convert(apply("arith.subi", convert(code, "i64", signed=q.signed), zero), wide)
+        return convert(apply("arith.mulf", x, scale), q.expressed)
+
+    scales = scale_factors(q, reciprocal=False).astype(dtype_of(wide))
+    return Formula(emit, [scales, *_zero_grid(q, wide if in_floats else "i64")], q.expressed)
+
+
+def scale_factors(q: Quantization, *, reciprocal: bool) -> Array:
+    """The scales in the expressed type, or their reciprocals, which are rounded once, as PyTorch's are."""
+    if not reciprocal:
+        return q.scales.astype(dtype_of(q.expressed))
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / q.scales).astype(dtype_of(_at_least_f32(q.expressed)))
+
+
+def evaluate(formula: Formula, value: ir.Value) -> ir.Value:
+    """The formula of each element. Blocks get dimensions of their own, so that every map is a projection."""
+    grids = formula.grids
+    if not isinstance(value.type, ir.RankedTensorType):
+        return formula.emit(value, *map(_scalar_of, grids))
+    shape = value.type.shape
+    cells = common_grid([grid.shape for grid in grids], len(shape))
+    split: list[int] = []
+    loops = []
+    for size, count in zip(shape, cells, strict=True):
+        loops.append(len(split))
+        split += [size] if count in (1, size) or size == DYNAMIC else [count, size // count]
+
+    inputs, maps = [reshape(value, split)], [list(range(len(split)))]
+    for grid in grids:
+        if grid.ndim:
+            axes = [dim for dim, count in enumerate(grid.shape) if count > 1]
+            refined = refine(grid, [cells[dim] if dim in axes else 1 for dim in range(grid.ndim)])
+            inputs.append(make_constant(refined.squeeze()))
+            maps.append([loops[dim] for dim in axes])
+
+    def body(x: ir.Value, *rest: ir.Value) -> ir.Value:
+        loaded = iter(rest)
+        return formula.emit(x, *[next(loaded) if grid.ndim else _scalar_of(grid) for grid in grids])
+
+    [result] = generic(inputs, [empty_like(inputs[0], formula.result)], [*maps, maps[0]], body)
+    return reshape(result, shape)
+
+
+def common_grid(grids: Sequence[Sequence[int]], rank: int) -> list[int]:
+    """The coarsest grid whose cells each lie in one cell of every given grid."""
+    return [int(np.lcm.reduce([1] + [grid[dim] for grid in grids if grid])) for dim in range(rank)]
+
+
+def refine(grid: Array, cells: Sequence[int]) -> Array:
+    """The same values on a finer grid."""
+    if not grid.ndim:
+        return np.broadcast_to(grid, cells)
+    for dim, count in enumerate(cells):
+        if count != grid.shape[dim]:
+            grid = grid.repeat(count // grid.shape[dim], axis=dim)
+    return grid
+
+
+def _zero_grid(q: Quantization, element: str) -> list[Array]:
+    if not q.zeros.any():
+        return []
+    first = q.zeros.flat[0]
+    return [(np.array(first) if (q.zeros == first).all() else q.zeros).astype(dtype_of(element))]
+
+
+def _holds_codes(element: str, q: Quantization) -> bool:
+    """Whether a float type is exact for every code, every zero point and their differences."""
+    low, high = storage_limits(q.storage, q.signed)
+    least, most = int(q.zeros.min()), int(q.zeros.max())
+    largest = max(high - min(least, 0), max(most, 0) - low)
+    return bool(largest <= 2 << ml_dtypes.finfo(dtype_of(element)).nmant)
+
+
+def _at_least_f32(element: str) -> str:
+    return element if bit_width(element) >= 32 else "f32"
+
+
+def _clamp(x: ir.Value, low: float, high: float, kind: str) -> ir.Value:
+    x = apply(f"arith.max{kind}", x, scalar(low, x.type))
+    return apply(f"arith.min{kind}", x, scalar(high, x.type))
+
+
+def _scalar_of(grid: Array) -> ir.Value:
+    return scalar(grid.item(), type_name(grid.dtype))
