@@ -1,0 +1,144 @@
+"""Runs a function one op at a time, each as native code that upstream MLIR made from it.
+
+One piece of code serves all equal ops, and constants are passed to it as arrays. So the time to
+compile grows with the kinds of layer in a model, and not with its depth or its weights.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes import lower_quant
+from dialect_passes._ir.constants import read_attribute
+from dialect_passes._ir.dtypes import Array
+from dialect_passes._ir.signature import entry_points
+from pipeline._modules import clone_module, source_of, symbol_name
+from pipeline._reference.arrays import ArrayType
+from pipeline._reference.jit import Jit
+from pipeline._reference.outline import inputs_of
+from pipeline_errors import InputError
+
+# Is told of each call that a function makes: the callee's name, its arguments and its results.
+CallObserver = Callable[[str, Sequence[Array], Sequence[Array]], None]
+_Compute = Callable[[Sequence[Array]], list[Array]]
+
+_REINTERPRETATIONS = {
+    "tensor.bitcast",
+    "tensor.cast",
+    "tensor.collapse_shape",
+    "tensor.expand_shape",
+    "tensor.reshape",
+}
+
+
+@dataclass(frozen=True)
+class _Step:
+    # A callee's name, or the code for any other op.
+    action: str | _Compute
+    reads: list[int]
+    writes: list[int]
+
+
+@dataclass(frozen=True)
+class _Function:
+    """Steps over numbered values, of which the arguments come first."""
+
+    arguments: list[ArrayType]
+    steps: list[_Step]
+    results: list[int]
+    last_use: dict[int, int]
+
+
+class Reference:
+    """The functions of a module as they are now, ready to run. The module is not changed.
+
+    References that are given one `jit` share the code for the ops that they have in common.
+    """
+
+    def __init__(self, module: ir.Module, jit: Jit | None = None) -> None:
+        jit = jit or Jit()
+        with module.context, ir.Location.unknown():
+            lowered = clone_module(module)
+            lower_quant(lowered)
+            self._entry_points = [symbol_name(function) for function in entry_points(lowered)]
+            with jit.batch():
+                self._functions = {
+                    symbol_name(op): _plan(op.regions[0].blocks[0], jit)
+                    for op in lowered.body.operations
+                    if op.operation.name == "func.func" and len(op.regions[0].blocks)
+                }
+
+    def run(
+        self, arguments: Sequence[Array], function: str | None = None, observer: CallObserver | None = None
+    ) -> list[Array]:
+        """The results of a function, by default the first entry point.
+
+        State is an argument and a result like any other. Results have the IR's own types, so signless
+        integers come back signed. Arguments may have either sign.
+        """
+        name = function or self._entry_points[0]
+        types = self._functions[name].arguments
+        if len(arguments) != len(types):
+            raise InputError(f"{name} takes {len(types)} arguments, but was given {len(arguments)}")
+        arrays = [expected.accept(array) for expected, array in zip(types, arguments, strict=True)]
+        return [result.copy() for result in self._call(name, arrays, observer)]
+
+    def _call(self, name: str, arguments: Sequence[Array], observer: CallObserver | None) -> list[Array]:
+        function = self._functions[name]
+        values = dict(enumerate(arguments))
+        for position, step in enumerate(function.steps):
+            operands = [values[number] for number in step.reads]
+            if isinstance(step.action, str):
+                results = self._call(step.action, operands, None)
+                if observer:
+                    observer(step.action, operands, results)
+            else:
+                results = step.action(operands)
+            values.update(zip(step.writes, results, strict=True))
+            for number in step.reads + step.writes:
+                if function.last_use[number] == position:
+                    values.pop(number, None)
+        return [values[number] for number in function.results]
+
+
+def _plan(block: ir.Block, jit: Jit) -> _Function:
+    numbers: dict[ir.Value, int] = {argument: number for number, argument in enumerate(block.arguments)}
+    *body, terminator = (op.operation for op in block.operations)
+    steps = []
+    for op in body:
+        action, inputs = _action(op, jit)
+        writes = [numbers.setdefault(result, len(numbers)) for result in op.results]
+        steps.append(_Step(action, [numbers[value] for value in inputs], writes))
+    results = [numbers[value] for value in terminator.operands]
+    last_use = {number: at for at, step in enumerate(steps) for number in step.reads + step.writes}
+    last_use |= dict.fromkeys(results, len(steps))
+    return _Function([ArrayType.of(argument.type) for argument in block.arguments], steps, results, last_use)
+
+
+def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]:
+    """What computes an op, and the values to give it."""
+    if op.name == "func.call":
+        return op.attributes["callee"].value, list(op.operands)
+    results = [ArrayType.of(result.type) for result in op.results]
+    if op.name == "arith.constant":
+        constant = read_attribute(op.attributes["value"])
+        return lambda _: [results[0].accept(constant)], []
+    if op.name == "tensor.empty":
+        return lambda _: [results[0].zeros()], []
+    if op.name in _REINTERPRETATIONS:
+        return lambda arrays: [arrays[0].view(results[0].dtype).reshape(results[0].shape)], [op.operands[0]]
+    if op.name == "linalg.softmax":
+        return partial(_softmax, op.attributes["dimension"].value), [op.operands[0]]
+    inputs = inputs_of(op)
+    return partial(jit.routine(op, inputs).call, results, source_of(op.location)), inputs
+
+
+def _softmax(axis: int, arrays: Sequence[Array]) -> list[Array]:
+    """No upstream pass lowers this op."""
+    x = arrays[0].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(x - x.max(axis, keepdims=True))
+        return [(powers / powers.sum(axis, keepdims=True)).astype(arrays[0].dtype)]

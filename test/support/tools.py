@@ -1,0 +1,35 @@
+"""Programs that the tests need but the product does not."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def missing(what):
+    """CI installs everything, so there a missing tool is a failure. Elsewhere the test skips."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{what} is not installed", pytrace=False)
+    pytest.skip(f"{what} is not installed")
+
+
+def require_program(name):
+    return shutil.which(name) or missing(name)
+
+
+def require_module(name):
+    if importlib.util.find_spec(name) is None:
+        missing(name)
+
+
+def validate_shaders(shaders):
+    """Fails unless `spirv-val` accepts each binary for Vulkan 1.1."""
+    command = [require_program("spirv-val"), "--target-env", "vulkan1.1", "-"]
+    for shader in shaders:
+        result = subprocess.run(command, input=bytes(shader), capture_output=True)
+        assert result.returncode == 0, result.stderr.decode()
