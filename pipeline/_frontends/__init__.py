@@ -1,0 +1,91 @@
+"""Models of every format, as upstream linalg on static tensors with Q/DQ as quant ops."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch_mlir import ir
+
+from pipeline._frontends.context import create_context, importing
+from pipeline._frontends.entries import merge_entries
+from pipeline._frontends.extras import require_extra
+from pipeline._frontends.keep import KEEPABLE, check_keep
+from pipeline._frontends.mlir_source import copy_module, import_mlir, parse_file
+from pipeline._frontends.shapes import Shapes
+from pipeline_errors import ModelError, UsageError
+
+__all__ = ["KEEPABLE", "import_model"]
+
+_FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
+
+
+def import_model(
+    source: Any,
+    *,
+    example_inputs: Any = None,
+    shapes: Sequence[Shapes] = (),
+    keep: Sequence[str] = (),
+    context: ir.Context | None = None,
+) -> ir.Module:
+    """A new module with one public function per entry point. `source` is left as it was."""
+    kept = check_keep(keep)
+    if isinstance(source, ir.Module):
+        context = source.context
+    sources = source if isinstance(source, Mapping) else {"main": source}
+    if not sources:
+        raise UsageError("the dict of models is empty")
+    formats = [_format_of(each) for each in sources.values()]
+    with importing(context or create_context()) as context:
+        if all(each == "torch" for each in formats):
+            require_extra("torch", "PyTorch models")
+            from pipeline._frontends.pytorch import import_programs
+
+            examples = example_inputs if source is sources else {"main": example_inputs}
+            return import_programs(sources, examples or {}, shapes, kept)
+        if source is sources:
+            return merge_entries(
+                {
+                    name: import_model(each, shapes=shapes, keep=kept, context=context)
+                    for name, each in sources.items()
+                }
+            )
+        if formats == ["onnx"]:
+            require_extra("onnx", "ONNX models")
+            from pipeline._frontends.onnx import import_onnx
+
+            model = Path(source) if isinstance(source, str | os.PathLike) else source
+            return import_onnx(model, shapes=shapes, keep=kept, context=context)
+        module = copy_module(source) if isinstance(source, ir.Module) else parse_file(Path(source))
+        return import_mlir(module, shapes, kept)
+
+
+def _format_of(source: Any) -> str:
+    if isinstance(source, str | os.PathLike):
+        return _format_of_file(Path(source))
+    if isinstance(source, ir.Module):
+        return "mlir"
+    # Judged by name, so that asking imports neither framework.
+    classes = [(each.__module__.partition(".")[0], each.__name__) for each in type(source).__mro__]
+    if ("torch", "Module") in classes or ("torch", "ExportedProgram") in classes:
+        return "torch"
+    if classes[0][1] == "ModelProto":
+        return "onnx"
+    raise UsageError(
+        f"cannot compile a {type(source).__name__}: give a path, an nn.Module, an ExportedProgram, "
+        "an ONNX ModelProto, an MLIR module, or a dict of them"
+    )
+
+
+def _format_of_file(path: Path) -> str:
+    if not path.exists():
+        raise ModelError(f"{path}: no such file")
+    if path.is_dir():
+        raise ModelError(f"{path} is a directory, not a model")
+    if path.suffix.lower() not in _FORMATS:
+        raise ModelError(f"{path}: unknown kind of model. The extension must be one of {', '.join(_FORMATS)}")
+    if not os.access(path, os.R_OK):
+        raise ModelError(f"{path}: permission denied")
+    if path.is_file() and not path.stat().st_size:
+        raise ModelError(f"{path} is empty")
+    return _FORMATS[path.suffix.lower()]

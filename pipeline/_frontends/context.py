@@ -1,0 +1,67 @@
+"""The MLIR context that front ends work in, and its diagnostics as our errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch_mlir import ir
+from torch_mlir._mlir_libs._torchMlir import register_dialect
+from torch_mlir.passmanager import PassManager
+
+from pipeline_errors import CompileError
+
+_LONGEST_MESSAGE = 300
+
+
+def create_context() -> ir.Context:
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return context
+
+
+@contextmanager
+def importing(context: ir.Context) -> Iterator[ir.Context]:
+    """Enters the context, with torch-mlir's dialects loaded and the ops of `opaque` allowed."""
+    allowed = context.allow_unregistered_dialects
+    with context, ir.Location.unknown():
+        if not context.is_registered_operation("torch_c.to_builtin_tensor"):
+            register_dialect(context)
+            context.load_all_available_dialects()
+            # torch_c and tm_tensor can be loaded only as the dependencies of a pass.
+            loading = "func.func(convert-torch-to-tmtensor),torch-func-backend-type-conversion"
+            run_passes(ir.Module.create(), loading)
+        context.allow_unregistered_dialects = True
+        try:
+            yield context
+        finally:
+            context.allow_unregistered_dialects = allowed
+
+
+def run_passes(module: ir.Module, pipeline: str) -> None:
+    try:
+        PassManager.parse(f"builtin.module({pipeline})", module.context).run(module.operation)
+    except ir.MLIRError as error:
+        raise CompileError(describe_error(error)) from None
+
+
+def describe_error(error: ir.MLIRError) -> str:
+    """MLIR's diagnostics, without the notes that print whole ops and their weights."""
+    lines = [
+        f"{describe_location(each.location)}: {each.message.splitlines()[0][:_LONGEST_MESSAGE]}"
+        for each in error.error_diagnostics
+    ]
+    return "\n".join(lines) or error.message
+
+
+def describe_location(location: ir.Location) -> str:
+    if isinstance(location, ir.FileLineColLoc):
+        column = f":{location.start_col}" if location.start_col else ""
+        return f"{location.filename}:{location.start_line}{column}"
+    if isinstance(location, ir.NameLoc):
+        if isinstance(location.child_loc, ir.UnknownLoc):
+            return location.name_str
+        return f"{describe_location(location.child_loc)} ({location.name_str})"
+    if isinstance(location, ir.CallSiteLoc):
+        return describe_location(location.callee)
+    if isinstance(location, ir.FusedLoc) and location.locations:
+        return describe_location(location.locations[0])
+    return "unknown location"

@@ -1,0 +1,30 @@
+"""Several entry points in one module."""
+
+from collections.abc import Mapping
+
+from torch_mlir import ir
+
+from dialect_passes._ir import signature
+from pipeline._frontends.functions import functions, name_of
+
+
+def entry_names(base: str, count: int) -> list[str]:
+    """The names of one model's entry points at `count` shapes."""
+    return [base] if count <= 1 else [f"{base}_{index}" for index in range(count)]
+
+
+def merge_entries(modules: Mapping[str, ir.Module]) -> ir.Module:
+    """Moves the functions of imported modules into one. A module's only entry point takes the key as its name."""
+    merged = ir.Module.create()
+    for key, module in modules.items():
+        entries = signature.entry_points(module)
+        for function in functions(module):
+            old = name_of(function)
+            new = key if entries == [function] else f"{key}_{old}"
+            ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
+            for user in entries:
+                ir.SymbolTable.replace_all_symbol_uses(old, new, user)
+            function.attributes["sym_name"] = ir.StringAttr.get(new)
+        for function in functions(module):
+            merged.body.append(function)
+    return merged

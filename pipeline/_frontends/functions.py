@@ -1,0 +1,131 @@
+"""Functions: their ops, their types, and calls between them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from torch_mlir import ir
+
+from dialect_passes._ir import signature
+from pipeline._frontends.context import describe_location
+from pipeline_errors import CompileError
+
+
+def functions(module: ir.Module) -> list[ir.Operation]:
+    """The functions that have a body."""
+    ops = [op.operation for op in module.body.operations]
+    return [op for op in ops if op.name == "func.func" and len(op.regions[0].blocks)]
+
+
+def name_of(function: ir.Operation) -> str:
+    return str(function.attributes["sym_name"].value)
+
+
+def body_of(function: ir.Operation) -> ir.Block:
+    return function.regions[0].blocks[0]
+
+
+def return_of(function: ir.Operation) -> ir.Operation:
+    return body_of(function).operations[-1].operation
+
+
+def top_level_ops(module: ir.Module) -> list[ir.Operation]:
+    return [op.operation for function in functions(module) for op in body_of(function).operations]
+
+
+def nested_ops(root: ir.Operation) -> list[ir.Operation]:
+    """Every op under `root`, inner ones before the op that holds them."""
+    found: list[ir.Operation] = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+    return found[:-1]
+
+
+def producer(value: ir.Value, *names: str) -> ir.Operation | None:
+    """The op that defines `value`, if it has one of these names."""
+    if isinstance(value.owner, ir.Block) or value.owner.operation.name not in names:
+        return None
+    return value.owner.operation
+
+
+def is_used(value: ir.Value) -> bool:
+    return next(iter(value.uses), None) is not None
+
+
+@contextmanager
+def before(op: ir.Operation) -> Iterator[None]:
+    """Builds ops in front of `op`, at its source location."""
+    with ir.InsertionPoint(op), op.location:
+        yield
+
+
+def replace_op(op: ir.Operation, *values: ir.Value) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def create_function(module: ir.Module, name: str, arguments: Sequence[ir.Type]) -> ir.Operation:
+    """A function with an empty body. Call `update_type` once it has a return."""
+    attributes = {
+        "sym_name": ir.StringAttr.get(name),
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(arguments), [])),
+    }
+    with ir.InsertionPoint(module.body):
+        function = ir.Operation.create("func.func", attributes=attributes, regions=1).operation
+    function.regions[0].blocks.append(*arguments)
+    return function
+
+
+def update_type(function: ir.Operation) -> None:
+    """Makes the function's type that of its arguments and of what it returns."""
+    inputs = [value.type for value in body_of(function).arguments]
+    results = [value.type for value in return_of(function).operands]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+
+
+def inline_calls(module: ir.Module) -> None:
+    """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
+    callees = {
+        name_of(each): each
+        for each in functions(module)
+        if signature.KEPT not in each.attributes and len(each.regions[0].blocks) == 1
+    }
+    entries = signature.entry_points(module)
+    pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
+        (op, (name_of(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"
+    ]
+    while pending:
+        call, callers = pending.pop()
+        name = call.attributes["callee"].value
+        if name in callers:
+            raise CompileError(f"{describe_location(call.location)}: @{name} is recursive")
+        if name in callees:
+            pending += [(op, (*callers, name)) for op in _inline(call, callees[name])]
+    for function in callees.values():
+        if function not in entries:
+            function.erase()
+
+
+def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
+    """Replaces one call, and returns the calls that came with the body."""
+    copy = callee.clone(ip=False).operation
+    calls = [op for op in nested_ops(copy) if op.name == "func.call"]
+    for argument, operand in zip(body_of(copy).arguments, call.operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    *ops, terminator = body_of(copy).operations
+    for op in ops:
+        op.move_before(call)
+    replace_op(call, *terminator.operands)
+    copy.erase()
+    return calls
+
+
+def remove_unused_ops(module: ir.Module) -> None:
+    """Ops on tensors have no effect but their results."""
+    for op in reversed(top_level_ops(module)):
+        if len(op.results) and not any(is_used(result) for result in op.results):
+            op.erase()

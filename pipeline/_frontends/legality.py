@@ -1,0 +1,84 @@
+"""The gate at the end of every front end: it names all that cannot compile, at once."""
+
+from collections.abc import Iterator
+
+from torch_mlir import ir
+
+from dialect_passes._ir import signature
+from dialect_passes._ir.dtypes import dtype_of
+from pipeline._frontends.context import describe_error, describe_location
+from pipeline._frontends.functions import body_of, functions, name_of, nested_ops
+from pipeline._frontends.torch_values import torch_name
+from pipeline_errors import CompileError
+
+_DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
+_ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield", "cf.assert")
+# What feeds a torch op that was not lowered is left over with it, and says nothing new.
+_PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
+_MOST_LINES = 20
+
+
+def check_legal(module: ir.Module) -> None:
+    places: dict[str, list[ir.Location]] = {}
+    for problem, location in _problems(module):
+        places.setdefault(problem, []).append(location)
+    lines = [
+        f"{describe_location(first)}: {problem}" + (f" (and {len(others)} more)" if others else "")
+        for problem, (first, *others) in places.items()
+    ]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} other problems"]
+    if lines:
+        raise CompileError("\n".join(lines))
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise CompileError(describe_error(error)) from None
+
+
+def _problems(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
+    defined = {name_of(function): function for function in functions(module)}
+    for function in signature.entry_points(module):
+        if name_of(function) not in defined:
+            yield f"@{name_of(function)} has no body", function.location
+    illegal = [op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)]
+    causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_top_level_or_in_legal(op, illegal)]
+    for op in causes or illegal:
+        name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
+        yield f"{name} is not supported", op.location
+    if illegal:
+        return
+    for function in defined.values():
+        body = body_of(function)
+        for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
+            if problem := _type_problem(value):
+                yield problem, value.location
+
+
+def _is_legal(op: ir.Operation, defined: dict[str, ir.Operation]) -> bool:
+    if op.name == "func.call":
+        return op.attributes["callee"].value in defined
+    if op.name in _ONLY_IN_BODIES:
+        while op.name.startswith(("scf.", "cf.")):
+            op = op.parent
+        return op.name != "func.func"
+    return op.name.partition(".")[0] in _DIALECTS
+
+
+def _is_top_level_or_in_legal(op: ir.Operation, illegal: list[ir.Operation]) -> bool:
+    return op.parent.name == "func.func" or op.parent not in illegal
+
+
+def _type_problem(value: ir.Value) -> str | None:
+    type_ = value.type
+    if not isinstance(type_, ir.RankedTensorType):
+        is_scalar = isinstance(type_, ir.IntegerType | ir.FloatType | ir.IndexType)
+        return None if is_scalar else f"the type {type_} is not supported: values must be ranked tensors"
+    if not type_.has_static_shape:
+        return "a shape that depends on the data is not supported"
+    if isinstance(type_.element_type, ir.IntegerType | ir.FloatType | ir.ComplexType):
+        try:
+            dtype_of(type_.element_type)
+        except CompileError as error:
+            return str(error)
+    return None

@@ -1,0 +1,42 @@
+"""Ops that upstream passes must not see through, spelled as unregistered ops while those passes run.
+
+The canonicalizer folds dcast(qcast(x)) to x, which deletes the rounding, and torch-mlir's folders
+evaluate ops on constants one element at a time.
+"""
+
+from torch_mlir import ir
+
+from pipeline._frontends.functions import before, nested_ops, replace_op
+
+QCAST = "opaque.quant.qcast"
+CONSTANT = "opaque.arith.constant"
+_PREFIX = "opaque."
+# Shape arithmetic and scalars have to fold. Weights must not.
+LARGEST_VISIBLE_CONSTANT = 64
+
+
+def hide(module: ir.Module) -> None:
+    for op in nested_ops(module.operation):
+        if op.name == "quant.qcast" or (op.name == "arith.constant" and _is_weight(op.attributes["value"])):
+            _rename(op, _PREFIX + op.name)
+
+
+def reveal(module: ir.Module) -> None:
+    for op in nested_ops(module.operation):
+        if op.name.startswith(_PREFIX):
+            _rename(op, op.name.removeprefix(_PREFIX))
+
+
+def _is_weight(attribute: ir.Attribute) -> bool:
+    return (
+        isinstance(attribute, ir.DenseElementsAttr)
+        and not attribute.is_splat
+        and len(attribute) > LARGEST_VISIBLE_CONSTANT
+    )
+
+
+def _rename(op: ir.Operation, name: str) -> None:
+    attributes = {key: op.attributes[key] for key in op.attributes}
+    with before(op):
+        renamed = ir.Operation.create(name, [op.result.type], list(op.operands), attributes)
+    replace_op(op, renamed.result)

@@ -1,0 +1,37 @@
+"""PyTorch programs, through torch.export and torch-mlir's FX importer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch_mlir import ir
+
+from pipeline._frontends.entries import entry_names
+from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.pytorch.quiet import quietly
+from pipeline._frontends.shapes import Shapes
+from pipeline_errors import UsageError
+
+
+def import_programs(
+    sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes], keep: Sequence[str]
+) -> ir.Module:
+    """One module, with an entry point for each source at each of its shapes."""
+    if not isinstance(examples, Mapping):
+        raise UsageError("with a dict of models, example_inputs is a dict with the same keys")
+    with quietly():
+        # torchao writes warnings as it is imported.
+        from pipeline._frontends.pytorch.decompositions import decompose
+        from pipeline._frontends.pytorch.exporting import static_programs
+        from pipeline._frontends.pytorch.graph_import import import_program
+        from pipeline._frontends.pytorch.state import find_state
+
+        programs = {}
+        for name, source in sources.items():
+            variants = static_programs(source, examples.get(name), shapes)
+            programs |= dict(zip(entry_names(name, len(variants)), map(decompose, variants), strict=True))
+        state = find_state(programs)
+        module = ir.Module.create()
+        for name, program in programs.items():
+            import_program(module, name, program, state[name])
+    lower_module(module, keep=keep)
+    return module

@@ -1,0 +1,87 @@
+"""One functional exported program as a function of the torch dialect."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
+from torch.fx import Node
+from torch_mlir import ir
+from torch_mlir.extras import fx_importer
+
+from dialect_passes._ir import signature
+from dialect_passes._ir.constants import make_attribute
+from pipeline._frontends.functions import body_of, create_function, update_type
+from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
+from pipeline._frontends.pytorch.state import stored_tensors
+from pipeline._frontends.torch_values import literal, vtensor_type
+
+_TORCH_ITSELF = (str(Path(torch.__file__).parent), "<")
+
+
+def node_location(node: Node) -> ir.Location:
+    """The innermost line of the model's own code, under the name of the submodule that ran it."""
+    frames = re.findall(r'File "([^"]+)", line (\d+),', node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH_ITSELF)]
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+    place = ir.Location.file(own[-1][0], int(own[-1][1]), 0) if own else ir.Location.unknown()
+    return ir.Location.name(modules[-1] if modules else node.name, place)
+
+
+class _Types(fx_importer.ContextCache):
+    def get_node_location(self, node: Node) -> ir.Location:
+        return node_location(node)
+
+
+def import_program(module: ir.Module, name: str, program: ExportedProgram, state: Mapping[str, str]) -> None:
+    """Adds a function. Its arguments are the inputs, then the state; its results the outputs, then the new state."""
+    fx_importer.rewrite_as_strided(program.graph)
+    nodes = {node.name: node for node in program.graph.nodes}
+    stored, specs = stored_tensors(program), program.graph_signature.input_specs
+    arguments = {
+        nodes[spec.arg.name]: {signature.NAME: ir.StringAttr.get(spec.arg.name)}
+        for spec in specs
+        if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument)
+    }
+    for spec in specs:
+        if spec.target in state:
+            arguments[nodes[spec.arg.name]] = _state_attributes(state[spec.target], stored[spec.target])
+    types = [vtensor_type(node.meta["val"].shape, numpy_dtype(node.meta["val"].dtype)) for node in arguments]
+    function = create_function(module, name, types)
+    body, context = body_of(function), module.context
+    importer = fx_importer.GraphNodeImporter(fx_importer.FxImporter(module=module), context, _Types(context), body)
+    for node, argument in zip(arguments, body.arguments, strict=True):
+        importer.bind_node_value(node, argument)
+    for spec in specs:
+        if spec.target in stored and spec.target not in state:
+            importer.bind_node_value(nodes[spec.arg.name], partial(_weight, body, spec.target, stored[spec.target]))
+    importer.import_nodes(program.graph.nodes, skip_placeholders_outputs=True)
+
+    outputs = list(zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True))
+    results = [(node, {}) for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)]
+    results += [
+        (node, {signature.STATE: ir.StringAttr.get(state[spec.target])})
+        for spec, node in outputs
+        if spec.kind != OutputKind.USER_INPUT_MUTATION and spec.target in state
+    ]
+    with ir.InsertionPoint(body):
+        ir.Operation.create("func.return", operands=[importer.resolve_node_value(node) for node, _ in results])
+    update_type(function)
+    signature.set_argument_attributes(function, list(arguments.values()))
+    signature.set_result_attributes(function, [attributes for _, attributes in results])
+
+
+def _weight(body: ir.Block, name: str, tensor: torch.Tensor) -> ir.Value:
+    with ir.InsertionPoint(body), ir.Location.name(name):
+        return literal(to_array(tensor))
+
+
+def _state_attributes(name: str, value: torch.Tensor) -> dict[str, ir.Attribute]:
+    attributes: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(name)}
+    array = to_array(value)
+    if array.reshape(-1).view("u1").any():
+        attributes[signature.INITIAL] = make_attribute(array)
+    return attributes

@@ -1,0 +1,169 @@
+"""Quantize and dequantize: quant ops where a quant type can hold the parameters, else the same arithmetic."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+from torch_mlir import ir
+from torch_mlir.dialects import arith, quant
+from torch_mlir.dialects import math as math_ops
+
+from dialect_passes._ir.constants import make_attribute
+from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
+from pipeline._frontends import opaque
+from pipeline._frontends.generics import cast, convert, elementwise, empty, generic, reshape, scalar, shape_of
+from pipeline_errors import ModelError
+
+# A type prints its scales in full wherever it is used, and at some 20 microseconds each.
+_MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
+
+
+@dataclass(frozen=True)
+class Quantization:
+    storage: DType
+    # How many elements along each dimension share a scale. The last block may be short.
+    block: Sequence[int]
+    scale: Array | ir.Value
+    zero: Array | ir.Value | None = None
+    # The range of the codes, where it is narrower than the storage type's.
+    limits: tuple[float, float] | None = None
+
+
+def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
+    return [1 if dimension == axis % len(shape) else size for dimension, size in enumerate(shape)]
+
+
+def quantize(x: ir.Value, parameters: Quantization, *, reciprocal: bool = False) -> ir.Value:
+    """Rounds half to even and saturates. With `reciprocal` it multiplies by 1 / scale, as PyTorch does."""
+    shape, storage, dtype = shape_of(x), np.dtype(parameters.storage), dtype_of(x.type.element_type)
+    if quantized := _quantized_type(shape, parameters, dtype):
+        attributes = {"pipeline.reciprocal": ir.UnitAttr.get()} if reciprocal else {}
+        rounded = ir.Operation.create(opaque.QCAST, [quantized], [x], attributes)
+        return cast("quant.scast", ir.RankedTensorType.get(list(shape), element_type(storage)), rounded.result)
+    low, high = parameters.limits or _full_range(storage)
+
+    def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
+        scale = convert(scale, dtype)
+        if reciprocal:
+            value = arith.mulf(value, arith.divf(scalar(1, dtype), scale))
+        else:
+            value = arith.divf(value, scale)
+        value = convert(value, np.float32)
+        if not is_float(type_name(storage)):
+            value = math_ops.roundeven(value)
+        if zero is not None:
+            value = arith.addf(value, convert(zero, np.float32, _zero_dtype(parameters)))
+        value = arith.minimumf(arith.maximumf(value, scalar(low, np.float32)), scalar(high, np.float32))
+        return convert(value, storage)
+
+    return _blockwise(x, parameters, storage, body)
+
+
+def dequantize(codes: ir.Value, parameters: Quantization, dtype: npt.DTypeLike = np.float32) -> ir.Value:
+    """(code - zero) * scale in f32, rounded once to `dtype`."""
+    shape, storage = shape_of(codes), np.dtype(parameters.storage)
+    if quantized := _quantized_type(shape, parameters, np.dtype(dtype)):
+        result = ir.RankedTensorType.get(list(shape), element_type(dtype))
+        return cast("quant.dcast", result, cast("quant.scast", quantized, codes))
+
+    def body(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
+        value = convert(code, np.float32, storage)
+        if zero is not None:
+            value = arith.subf(value, convert(zero, np.float32, _zero_dtype(parameters)))
+        return convert(arith.mulf(value, convert(scale, np.float32)), dtype)
+
+    return _blockwise(codes, parameters, np.dtype(dtype), body)
+
+
+def _full_range(storage: DType) -> tuple[float, float]:
+    if is_float(type_name(storage)):
+        return float(ml_dtypes.finfo(storage).min), float(ml_dtypes.finfo(storage).max)
+    return ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max
+
+
+def _zero_dtype(parameters: Quantization) -> DType:
+    """A zero point of the codes' width has their sign too."""
+    zero, storage = parameters.zero, np.dtype(parameters.storage)
+    if isinstance(zero, np.ndarray):
+        return zero.dtype
+    if zero is None or zero.type.element_type == element_type(storage):
+        return storage
+    return dtype_of(zero.type.element_type)
+
+
+def _grid(shape: Sequence[int], parameters: Quantization) -> list[int]:
+    """The number of scales along each dimension."""
+    grid = [-(-size // block) if block else 1 for size, block in zip(shape, parameters.block, strict=True)]
+    scale = parameters.scale
+    count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
+    if count != math.prod(grid):
+        raise ModelError(f"a tensor {list(shape)} in blocks of {list(parameters.block)} cannot have {count} scales")
+    return grid
+
+
+def _quantized_type(shape: Sequence[int], parameters: Quantization, expressed: DType) -> ir.Type | None:
+    storage, grid = np.dtype(parameters.storage), _grid(shape, parameters)
+    if isinstance(parameters.scale, ir.Value) or isinstance(parameters.zero, ir.Value):
+        return None
+    if expressed != np.float32 or is_float(type_name(storage)) or 0 in shape:
+        return None
+    scales = np.asarray(parameters.scale).astype(np.float64).reshape(-1)
+    zeros = np.asarray(0 if parameters.zero is None else parameters.zero).astype(np.float64).reshape(-1)
+    zeros = np.broadcast_to(zeros, scales.shape)
+    (least, most), floats = _full_range(storage), np.finfo(np.float32)
+    low, high = map(int, parameters.limits or (least, most))
+    usable_scales = (scales >= floats.tiny) & (scales <= floats.max)
+    usable_zeros = (zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)
+    if not (usable_scales.all() and usable_zeros.all() and least <= low < high <= most):
+        return None
+    head = (int(not storage.name.startswith("u")), element_type(storage), element_type(expressed))
+    axes = [axis for axis, count in enumerate(grid) if count > 1]
+    blocks = [parameters.block[axis] for axis in axes]
+    points = zeros.astype(np.int64)
+    if not axes:
+        element = quant.UniformQuantizedType.get(*head, scales[0], int(points[0]), low, high)
+    elif blocks == [1]:
+        element = quant.UniformQuantizedPerAxisType.get(*head, scales.tolist(), points.tolist(), axes[0], low, high)
+    elif scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE or any(shape[a] % parameters.block[a] for a in axes):
+        return None
+    else:
+        tables = (scales.astype(np.float32), points.astype(storage))
+        attributes = [make_attribute(table.reshape(grid)) for table in tables]
+        element = quant.UniformQuantizedSubChannelType.get(*head, *attributes, axes, blocks, low, high)
+    return ir.RankedTensorType.get(list(shape), element)
+
+
+def _blockwise(x: ir.Value, parameters: Quantization, dtype: DType, body: Callable[..., ir.Value]) -> ir.Value:
+    """`body(element, scale[, zero])`, each element with the parameters of its block."""
+    shape, grid = shape_of(x), _grid(shape_of(x), parameters)
+    given = [parameters.scale]
+    if isinstance(parameters.zero, ir.Value) or (parameters.zero is not None and np.any(parameters.zero)):
+        given.append(parameters.zero)
+    blocks = [size if count == 1 else block for size, count, block in zip(shape, grid, parameters.block, strict=True)]
+    if any(block and size % block for size, block in zip(shape, blocks, strict=True)):
+        identity = ir.AffineMap.get_identity(len(shape))
+        quotients = [ir.AffineExpr.get_floor_div(d, b) for d, b in zip(identity.results, blocks, strict=True)]
+        maps = [identity, *[ir.AffineMap.get(len(shape), 0, quotients)] * len(given), identity]
+        inputs = [x, *(_table(each, grid) for each in given)]
+        return generic(inputs, [empty(shape, element_type(dtype))], maps, lambda *args: [body(*args[:-1])])[0]
+    # A blocked dimension splits in two, so that the parameters broadcast along the inner one.
+    split: list[int] = []
+    table: list[int] = []
+    for size, count, block in zip(shape, grid, blocks, strict=True):
+        split += [count, block] if count > 1 and block > 1 else [size]
+        table += [count, 1] if count > 1 and block > 1 else [count]
+    return reshape(elementwise([reshape(x, split), *(_table(each, table) for each in given)], dtype, body), shape)
+
+
+def _table(parameter: Array | ir.Value, shape: Sequence[int]) -> ir.Value:
+    if isinstance(parameter, ir.Value):
+        shared = math.prod(shape_of(parameter)) == 1
+        return reshape(parameter, [1] * len(shape) if shared else shape)
+    array = np.asarray(parameter)
+    if array.dtype in (np.float64, np.int64):
+        array = array.astype(np.float32 if array.dtype == np.float64 else np.int32)
+    attribute = make_attribute(array.reshape(shape) if array.size > 1 else np.broadcast_to(array.flat[0], shape))
+    return ir.Operation.create(opaque.CONSTANT, [attribute.type], attributes={"value": attribute}).result

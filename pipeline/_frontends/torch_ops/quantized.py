@@ -1,0 +1,86 @@
+"""The quantize and dequantize ops of PT2E and torchao."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import MappingProxyType
+
+import ml_dtypes
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import is_float, type_name
+from pipeline._frontends.generics import convert, elementwise
+from pipeline._frontends.quantization import Quantization, dequantize, per_axis_block, quantize
+from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
+from pipeline._frontends.torch_values import constant_value, tensor_type, to_builtin
+
+# From an op's operands after the first, and the tensor's shape: the block, then scale, zero, min and max.
+Layout = Callable[[list[ir.Value], Sequence[int]], tuple[Sequence[int], list[ir.Value]]]
+
+
+def _per_tensor(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[int], list[ir.Value]]:
+    return shape, operands[:4]
+
+
+def _per_channel(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[int], list[ir.Value]]:
+    scale, zero, axis, low, high = operands[:5]
+    return per_axis_block(shape, option(axis)), [scale, zero, low, high]
+
+
+def _per_group(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[int], list[ir.Value]]:
+    return [1] * (len(shape) - 1) + [min(option(operands[5]), shape[-1])], operands[:4]
+
+
+def _per_token(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[int], list[ir.Value]]:
+    return [1] * (len(shape) - 1) + [shape[-1]], operands[:4]
+
+
+def _affine(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[int], list[ir.Value]]:
+    block, scale, zero, _, low, high = operands[:6]
+    return option(block), [scale, zero, low, high]
+
+
+def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> Quantization:
+    shape, storage = tensor_type(codes)
+    block, (scale, zero, low, high) = layout(list(op.operands)[1:], shape)
+    full = (ml_dtypes.finfo if is_float(type_name(storage)) else ml_dtypes.iinfo)(storage)
+    limits = [np.asarray(option(each)).item() for each in (low, high)]
+    return Quantization(
+        storage,
+        block,
+        array_or_tensor(scale),
+        None if constant_value(zero) is None else array_or_tensor(zero),
+        (full.min if limits[0] is None else limits[0], full.max if limits[1] is None else limits[1]),
+    )
+
+
+def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
+    x = to_builtin(op.operands[0])
+    if tensor_type(op.operands[0])[1] != np.float32:
+        x = elementwise([x], np.float32, lambda value: convert(value, np.float32))
+    return [quantize(x, _parameters(op, layout, op.result), reciprocal=True)]
+
+
+def _dequantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
+    codes = op.operands[0]
+    return [dequantize(to_builtin(codes), _parameters(op, layout, codes), tensor_type(op.result)[1])]
+
+
+_LAYOUTS: dict[str, Layout] = {
+    "quantized_decomposed.{}_per_tensor": _per_tensor,
+    "quantized_decomposed.{}_per_tensor.tensor": _per_tensor,
+    "quantized_decomposed.{}_per_tensor.tensor2": _per_tensor,
+    "quantized_decomposed.{}_per_channel": _per_channel,
+    "torchao.{}_affine": _affine,
+}
+_QUANTIZE = {name.format("quantize"): partial(_quantize, each) for name, each in _LAYOUTS.items()}
+_DEQUANTIZE = {name.format("dequantize"): partial(_dequantize, each) for name, each in _LAYOUTS.items()}
+# The quantizers of these two add the zero point before they round, so they are decomposed instead.
+LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
+    {
+        **_QUANTIZE,
+        **_DEQUANTIZE,
+        "quantized_decomposed.dequantize_per_channel_group": partial(_dequantize, _per_group),
+        "quantized_decomposed.dequantize_per_token": partial(_dequantize, _per_token),
+    }
+)

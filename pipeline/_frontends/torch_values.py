@@ -1,0 +1,101 @@
+"""Values of the torch dialect, and the crossing between them and builtin tensors."""
+
+import enum
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from torch_mlir import ir
+
+from dialect_passes._ir.constants import make_attribute, read_attribute
+from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
+from pipeline._frontends import opaque
+from pipeline._frontends.functions import producer, replace_op
+from pipeline_errors import CompileError
+
+DYNAMIC = -1
+
+
+class Unknown(enum.Enum):
+    RUN_TIME = enum.auto()
+
+
+RUN_TIME = Unknown.RUN_TIME
+
+
+def is_vtensor(type_: ir.Type) -> bool:
+    return not isinstance(type_, ir.ShapedType) and str(type_).startswith("!torch.vtensor")
+
+
+def tensor_type(value: ir.Value | ir.Type) -> tuple[tuple[int, ...], DType]:
+    """The shape and the type, with its sign, of a vtensor. The bindings have no class for it."""
+    text = str(value.type if isinstance(value, ir.Value) else value)
+    match = re.fullmatch(r"!torch\.vtensor<\[(.*)\],(.+)>", text)
+    if match is None:
+        raise CompileError(f"expected a tensor of known rank and type, not {text}")
+    shape = tuple(DYNAMIC if size == "?" else int(size) for size in match[1].split(",") if size)
+    return shape, dtype_of(match[2])
+
+
+def vtensor_type(shape: Sequence[int], dtype: npt.DTypeLike) -> ir.Type:
+    sizes = ",".join("?" if size == DYNAMIC else str(size) for size in shape)
+    return ir.Type.parse(f"!torch.vtensor<[{sizes}],{_signed_name(np.dtype(dtype))}>")
+
+
+def _signed_name(dtype: DType) -> str:
+    name = type_name(dtype)
+    if is_float(name) or name == "i1":
+        return name
+    return ("u" if dtype.name.startswith("u") else "s") + name
+
+
+def to_builtin(value: ir.Value) -> ir.Value:
+    shape, dtype = tensor_type(value)
+    sizes = [ir.ShapedType.get_dynamic_size() if size == DYNAMIC else size for size in shape]
+    type_ = ir.RankedTensorType.get(sizes, element_type(dtype))
+    return ir.Operation.create("torch_c.to_builtin_tensor", [type_], [value]).result
+
+
+def from_builtin(value: ir.Value, type_: ir.Type) -> ir.Value:
+    return ir.Operation.create("torch_c.from_builtin_tensor", [type_], [value]).result
+
+
+def replace(op: ir.Operation, *tensors: ir.Value) -> None:
+    """Replaces a torch op by builtin tensors."""
+    replace_op(op, *(from_builtin(new, old.type) for new, old in zip(tensors, op.results, strict=True)))
+
+
+def literal(array: Array) -> ir.Value:
+    """A constant vtensor."""
+    type_, name = vtensor_type(array.shape, array.dtype), _signed_name(array.dtype)
+    if array.size > opaque.LARGEST_VISIBLE_CONSTANT or not array.size or array.dtype.kind not in "iuf":
+        attribute = make_attribute(array)
+        constant = ir.Operation.create(opaque.CONSTANT, [attribute.type], attributes={"value": attribute})
+        return from_builtin(constant.result, type_)
+    signed = ir.RankedTensorType.get(array.shape, ir.Type.parse(name))
+    attribute = ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=signed)
+    return ir.Operation.create("torch.vtensor.literal", [type_], attributes={"value": attribute}).result
+
+
+def constant_value(value: ir.Value) -> Any:
+    """What a torch value holds at compile time: an array, number, string, list or None. Else RUN_TIME."""
+    if producer(value, "torch.constant.none"):
+        return None
+    if op := producer(value, "torch.prim.ListConstruct"):
+        items = [constant_value(operand) for operand in op.operands]
+        return RUN_TIME if any(item is RUN_TIME for item in items) else items
+    if op := producer(value, *(f"torch.constant.{kind}" for kind in ("int", "float", "bool", "str"))):
+        return op.attributes["value"].value
+    crossing = producer(value, "torch_c.from_builtin_tensor")
+    source = crossing.operands[0] if crossing else value
+    if op := producer(source, "torch.vtensor.literal", "arith.constant", opaque.CONSTANT):
+        return read_attribute(op.attributes["value"]).view(tensor_type(value)[1])
+    return RUN_TIME
+
+
+def torch_name(op: ir.Operation) -> str:
+    """`aten.cumsum`, whether or not the torch dialect has an op of its own for it."""
+    name = op.attributes["name"].value if op.name == "torch.operator" else op.name
+    return str(name).removeprefix("torch.")
