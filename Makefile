@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The tests pin the behaviour of these releases.
+TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
+
+.PHONY: demo test test-models lint driver
+
+demo: .venv/.installed
+	@mkdir -p build
+	$(BIN)/pipeline compile examples/demo.mlir -o build/demo.vkm
+	$(BIN)/pipeline inspect build/demo.vkm
+	@if $(BIN)/pipeline devices; then \
+		$(BIN)/pipeline run build/demo.vkm; \
+	else \
+		echo "Running on the CPU reference instead."; \
+		$(BIN)/pipeline run examples/demo.mlir --device reference; \
+	fi
+
+test: lint driver
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+
+test-models: .venv/.installed-dev driver
+	$(BIN)/pytest -m models
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+driver:
+	@ls /usr/share/vulkan/icd.d/lvp_icd*.json >/dev/null 2>&1 || .ci/apt-install libvulkan1 mesa-vulkan-drivers
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(PIP) $(TESTED) --editable '.[dev]'
+	@touch $@
