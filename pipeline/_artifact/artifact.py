@@ -1,0 +1,50 @@
+"""A compiled model: its manifest, shaders and packed weights."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from pipeline._artifact.archive import Archive, write_archive
+from pipeline._artifact.atomic import replacing
+from pipeline._artifact.container import from_members, to_members
+from pipeline._artifact.files import naming_failures
+from pipeline._artifact.manifest import Manifest
+from pipeline._artifact.validation import validate
+
+Bytes = bytes | bytearray | memoryview | npt.NDArray[Any]
+
+
+class Artifact:
+    """A compiled model, ready to save or to load onto a device."""
+
+    def __init__(self, manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, Bytes]) -> None:
+        """`shaders` has one SPIR-V module for each kernel. `data` holds the first bytes of some buffers."""
+        self.manifest = manifest
+        self.shaders = tuple(bytes(code) for code in shaders)
+        self.data = {index: _flat_bytes(contents) for index, contents in data.items()}
+        validate(self.manifest, self.shaders, self.data)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the artifact to one file. If that fails, an older file of that name is left as it was."""
+        with naming_failures("write", Path(path)), replacing(Path(path)) as file:
+            write_archive(file, to_members(self.manifest, self.shaders, self.data))
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Artifact":
+        """Maps a saved artifact into memory, and checks all of it."""
+        with naming_failures("read the artifact", Path(path)):
+            return cls(*from_members(Archive(Path(path))))
+
+    def __repr__(self) -> str:
+        names = ", ".join(entry.name for entry in self.manifest.entry_points)
+        return f"<Artifact for {self.manifest.target}: {names}>"
+
+
+def _flat_bytes(contents: Bytes) -> memoryview:
+    if isinstance(contents, np.ndarray):
+        return np.ascontiguousarray(contents).reshape(-1).view(np.uint8).data
+    return memoryview(contents).cast("B")

@@ -1,0 +1,119 @@
+"""The rules that a program must keep before the runtime allocates anything for it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from pipeline._artifact.dtypes import ITEM_SIZES
+from pipeline._artifact.manifest import Dispatch, EntryPoint, Manifest, Span, Tensor
+from pipeline_errors import ArtifactError
+
+MAX_BUFFER_BYTES = 4 << 30
+MAX_TOTAL_BYTES = 256 << 30
+MAX_BUFFERS = 4096
+MAX_RANK = 32
+
+_SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
+_SPIRV_HEADER_BYTES = 20
+
+
+def validate(manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview]) -> None:
+    _validate_buffers(manifest, data)
+    _validate_kernels(manifest, shaders)
+    _require(bool(manifest.entry_points), "there is no entry point")
+    _require_distinct("entry point", (entry.name for entry in manifest.entry_points))
+    _require_distinct("state", (tensor.name for tensor in manifest.state))
+    for tensor in manifest.state:
+        _validate_tensor(manifest, tensor, f"state {tensor.name!r}")
+        _require_kind(manifest, tensor.span, "state", f"state {tensor.name!r}")
+    for entry in manifest.entry_points:
+        _validate_entry_point(manifest, entry)
+
+
+def _validate_buffers(manifest: Manifest, data: Mapping[int, memoryview]) -> None:
+    sizes = [buffer.size for buffer in manifest.buffers]
+    _require(len(sizes) <= MAX_BUFFERS, f"there are {len(sizes)} buffers, past the limit of {MAX_BUFFERS}")
+    for index, size in enumerate(sizes):
+        _require(
+            size <= MAX_BUFFER_BYTES,
+            f"buffer {index} takes {size:,} bytes, past the limit of {MAX_BUFFER_BYTES >> 30} GiB",
+        )
+    _require(
+        sum(sizes) <= MAX_TOTAL_BYTES,
+        f"the memory plan takes {sum(sizes):,} bytes, past the limit of {MAX_TOTAL_BYTES >> 30} GiB",
+    )
+    for index, contents in data.items():
+        _require(0 <= index < len(sizes), f"there is data for buffer {index}, which does not exist")
+        _require(contents.nbytes <= sizes[index], f"the data of buffer {index} is larger than the buffer")
+
+
+def _validate_kernels(manifest: Manifest, shaders: Sequence[bytes]) -> None:
+    _require(len(shaders) == len(manifest.kernels), "the kernels and the shaders differ in number")
+    for index, (kernel, code) in enumerate(zip(manifest.kernels, shaders, strict=True)):
+        is_spirv = code.startswith(_SPIRV_MAGIC) and len(code) > _SPIRV_HEADER_BYTES and len(code) % 4 == 0
+        _require(is_spirv, f"kernel {index} is not SPIR-V")
+        _require(kernel.workgroup > 0, f"kernel {index} has an empty workgroup")
+        _require(kernel.subgroup.bit_count() <= 1, f"kernel {index}'s subgroup size is not a power of two")
+
+
+def _validate_entry_point(manifest: Manifest, entry: EntryPoint) -> None:
+    _require_distinct("input", (tensor.name for tensor in entry.inputs))
+    for tensor in entry.inputs:
+        _validate_tensor(manifest, tensor, f"input {tensor.name!r}")
+        _require_kind(manifest, tensor.span, "arena", f"input {tensor.name!r}")
+    for tensor in entry.outputs:
+        _validate_tensor(manifest, tensor, f"result {tensor.name!r}")
+    for check in entry.checks:
+        _validate_span(manifest, check.span, "a check")
+        _require_kind(manifest, check.span, "arena", "a check")
+        _require(check.span.size >= 4, "a check is smaller than a word")
+    for value in entry.values:
+        _validate_span(manifest, value.span, "a value of the memory plan")
+    for dispatch in entry.dispatches:
+        _validate_dispatch(manifest, entry, dispatch)
+
+
+def _validate_dispatch(manifest: Manifest, entry: EntryPoint, dispatch: Dispatch) -> None:
+    what = f"dispatch {dispatch.name!r}"
+    _require(dispatch.kernel < len(manifest.kernels), f"{what} names a kernel that does not exist")
+    _require(bool(dispatch.bindings), f"{what} binds nothing")
+    for binding in dispatch.bindings:
+        _validate_span(manifest, binding.span, f"a binding of {what}")
+        _require(binding.span.size > 0, f"{what} has an empty binding")
+        is_weights = manifest.buffers[binding.span.buffer].kind == "weights"
+        _require(not (binding.writes and is_weights), f"{what} writes to weights")
+    _require(
+        all(position < len(entry.values) for position in dispatch.reads + dispatch.writes),
+        f"{what} names a value that does not exist",
+    )
+
+
+def _validate_tensor(manifest: Manifest, tensor: Tensor, what: str) -> None:
+    _validate_span(manifest, tensor.span, what)
+    _require(tensor.dtype in ITEM_SIZES, f"{what} has the unknown type {tensor.dtype!r}")
+    _require(len(tensor.shape) <= MAX_RANK, f"{what} has more than the limit of {MAX_RANK} dimensions")
+    item_size = ITEM_SIZES[tensor.dtype]
+    _require(math.prod(tensor.shape) * item_size <= tensor.span.size, f"{what} is larger than its span")
+    # numpy refuses a huge extent even where another is zero.
+    extent = math.prod(size for size in tensor.shape if size)
+    _require(extent <= MAX_BUFFER_BYTES, f"{what} has dimensions past the limit")
+
+
+def _validate_span(manifest: Manifest, span: Span, what: str) -> None:
+    _require(span.buffer < len(manifest.buffers), f"{what} lies in a buffer that does not exist")
+    _require(span.offset % 4 == 0 and span.size % 4 == 0, f"{what} is not aligned to four bytes")
+    _require(span.offset + span.size <= manifest.buffers[span.buffer].size, f"{what} ends past its buffer")
+
+
+def _require_kind(manifest: Manifest, span: Span, kind: str, what: str) -> None:
+    _require(manifest.buffers[span.buffer].kind == kind, f"{what} lies outside the {kind} buffers")
+
+
+def _require_distinct(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        _require(count == 1, f"more than one {what} is named {name!r}")
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ArtifactError(message)

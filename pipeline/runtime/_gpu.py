@@ -1,0 +1,58 @@
+"""An open Vulkan device and its one queue."""
+
+import threading
+from collections.abc import Sequence
+
+from pipeline.runtime._adapter import Adapter
+from pipeline.runtime._vulkan import Handle, Scope, call, chain, check, fetch, pointer, vk
+
+_FOREVER = 2**64 - 1
+
+
+class Submission:
+    """Command buffers to run in order, described once so that a call builds nothing."""
+
+    def __init__(self, command_buffers: Sequence[Handle]) -> None:
+        self._info = vk.VkSubmitInfo(pCommandBuffers=list(command_buffers))
+        self.pointer = pointer(self._info)
+
+
+class Gpu:
+    """A logical device, which lasts as long as anything refers to it.
+
+    `staged` treats its memory as a discrete GPU's even where the host could map it.
+    """
+
+    def __init__(self, adapter: Adapter, staged: bool = False) -> None:
+        self.adapter = adapter
+        self.staged = staged or adapter.info.kind == "discrete"
+        queue = vk.VkDeviceQueueCreateInfo(
+            queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=[1.0]
+        )
+        info = vk.VkDeviceCreateInfo(
+            pQueueCreateInfos=[queue], ppEnabledExtensionNames=adapter.features.extensions
+        )
+        features = adapter.features.enabling_structures()
+        self.handle = fetch("VkDevice", "vkCreateDevice", adapter.handle, chain(info, *features), vk.ffi.NULL)
+        self._scope = Scope(adapter)
+        self._scope.defer(call, "vkDestroyDevice", self.handle, vk.ffi.NULL)
+        self.queue = fetch("VkQueue", "vkGetDeviceQueue", self.handle, adapter.queue_family, 0)
+        self._fence = self._scope.create(self.handle, "Fence", vk.VkFenceCreateInfo())
+        self._fences = vk.ffi.new("VkFence[]", [self._fence])
+        self._queue_lock = threading.Lock()
+
+    def run(self, submission: Submission) -> None:
+        """Submits work and waits for it. Nothing is in flight between calls, even after an interrupt."""
+        lib, device = vk.lib, self.handle
+        with self._queue_lock:
+            try:
+                result = (
+                    lib.vkResetFences(device, 1, self._fences)
+                    or lib.vkQueueSubmit(self.queue, 1, submission.pointer, self._fence)
+                    or lib.vkWaitForFences(device, 1, self._fences, True, _FOREVER)
+                )
+            except BaseException:
+                lib.vkQueueWaitIdle(self.queue)
+                raise
+        if result:
+            check(result, "running on the device")

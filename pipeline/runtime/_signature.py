@@ -1,0 +1,81 @@
+"""Matching a call's arguments with an entry point's inputs."""
+
+from collections.abc import Mapping, Sequence
+
+from pipeline._artifact.manifest import EntryPoint, Tensor
+from pipeline.runtime._arrays import Array, to_array
+from pipeline.runtime._device import DeviceTensor
+from pipeline_errors import InputError
+
+Argument = Array | DeviceTensor
+
+
+def describe(entry: EntryPoint) -> str:
+    inputs = ", ".join(f"{tensor.name}: {_type(tensor.dtype, tensor.shape)}" for tensor in entry.inputs)
+    return f"{entry.name}({inputs})"
+
+
+def match(
+    entries: Sequence[EntryPoint], positional: Sequence[object], named: Mapping[str, object]
+) -> tuple[EntryPoint, list[Argument]]:
+    """The one entry point that these arguments fit, and the arguments in its order."""
+    if len(entries) == 1:
+        return entries[0], bind(entries[0], positional, named)
+    fitting = []
+    for entry in entries:
+        try:
+            fitting.append((entry, bind(entry, positional, named)))
+        except InputError:
+            continue
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        names = [entry.name for entry, _ in fitting]
+        raise InputError(
+            f"these inputs fit {' and '.join(names)}: choose one, as in model[{names[0]!r}](...)"
+        )
+    given = [_type_of(value) for value in positional]
+    given += [f"{name}: {_type_of(value)}" for name, value in named.items()]
+    listing = "".join(f"\n  {describe(entry)}" for entry in entries)
+    raise InputError(f"no entry point takes ({', '.join(given)}). These were compiled:{listing}")
+
+
+def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[Argument]:
+    values = _in_order(entry, positional, named)
+    return [_conform(value, tensor) for value, tensor in zip(values, entry.inputs, strict=True)]
+
+
+def _in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
+    names = [tensor.name for tensor in entry.inputs]
+    if len(positional) > len(names):
+        raise InputError(f"too many inputs: got {len(positional)} for {describe(entry)}")
+    remaining = names[len(positional) :]
+    for name in named:
+        if name not in remaining:
+            problem = "is given twice" if name in names else "does not exist"
+            raise InputError(f"input {name!r} {problem} in {describe(entry)}")
+    for name in remaining:
+        if name not in named:
+            raise InputError(f"input {name!r} is missing from the call of {describe(entry)}")
+    return [*positional, *(named[name] for name in remaining)]
+
+
+def _conform(value: object, tensor: Tensor) -> Argument:
+    argument = value if isinstance(value, DeviceTensor) else to_array(value, tensor.dtype)
+    dtype = argument.dtype.name
+    if argument.shape != tensor.shape or dtype != tensor.dtype:
+        problem = "type" if argument.shape == tensor.shape else "shape"
+        raise InputError(
+            f"input {tensor.name!r} has the wrong {problem}: "
+            f"expected {_type(tensor.dtype, tensor.shape)}, got {_type(dtype, argument.shape)}"
+        )
+    return argument
+
+
+def _type_of(value: object) -> str:
+    argument = value if isinstance(value, DeviceTensor) else to_array(value)
+    return _type(argument.dtype.name, argument.shape)
+
+
+def _type(dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{'x'.join(map(str, shape))}]"

@@ -1,0 +1,111 @@
+"""A thin layer over the `vulkan` binding: late import, error codes, and the lifetime of handles."""
+
+import importlib
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from pipeline_errors import DeviceError
+
+# A Vulkan handle, structure or pointer, as cffi holds it.
+Handle = Any
+
+NO_DRIVER = (
+    "no Vulkan driver was found. Install your GPU's driver, or a software one "
+    "(on Debian and Ubuntu: apt install mesa-vulkan-drivers)"
+)
+
+_FAILURES = {
+    -1: "the Vulkan driver ran out of host memory",
+    -2: "the device ran out of memory",
+    -4: "the device was lost; load the model again",
+    -9: NO_DRIVER,
+}
+
+
+class _Binding:
+    """The `vulkan` module, imported on first use: the import fails on a machine with no Vulkan loader."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            module = importlib.import_module("vulkan")
+        except OSError:
+            raise DeviceError(NO_DRIVER) from None
+        value = getattr(module, name)
+        setattr(self, name, value)
+        return value
+
+
+vk = _Binding()
+
+
+def check(result: int | None, function: str) -> None:
+    if result is not None and result < 0:
+        name = getattr(vk.exception_codes.get(result), "__name__", f"error {result}")
+        raise DeviceError(_FAILURES.get(result) or f"{function} failed with {name}")
+
+
+def call(function: str, *arguments: object) -> None:
+    check(getattr(vk.lib, function)(*arguments), function)
+
+
+def pointer(structure: Handle) -> Handle:
+    """The address of a structure, which the caller must keep alive."""
+    return vk.ffi.addressof(structure)
+
+
+def text(characters: Handle) -> str:
+    return str(vk.ffi.string(characters).decode(errors="replace"))
+
+
+def fetch(kind: str, function: str, *arguments: object) -> Handle:
+    """Calls a function whose last parameter receives one `kind`."""
+    result = vk.ffi.new(f"{kind}*")
+    call(function, *arguments, result)
+    return result[0]
+
+
+def fetch_all(kind: str, function: Callable[..., int | None], *arguments: object) -> Handle:
+    """Calls a function of Vulkan's count-then-fill convention. The elements live as long as the array."""
+    count = vk.ffi.new("uint32_t*")
+    check(function(*arguments, count, vk.ffi.NULL), f"listing {kind}")
+    items = vk.ffi.new(f"{kind}[]", count[0])
+    if "sType" in dict(getattr(vk.ffi.typeof(kind), "fields", ())):
+        for item in items:
+            item.sType = getattr(vk, kind)().sType
+    if count[0]:
+        check(function(*arguments, count, items), f"listing {kind}")
+    return items
+
+
+def chain(head: Handle, *extensions: Handle) -> Handle:
+    """Links structures through `pNext`, and returns the address of the first."""
+    following = vk.ffi.NULL
+    for structure in reversed((head, *extensions)):
+        structure.pNext = following
+        following = pointer(structure)
+    return following
+
+
+class Scope:
+    """Owns Vulkan objects, and destroys them in reverse order when it is closed or collected."""
+
+    def __init__(self, parent: object = None) -> None:
+        self._stack = ExitStack()
+        # The parent's objects must outlive ours, so our clean-up holds on to it.
+        self._stack.callback(id, parent)
+        self._finalizer = weakref.finalize(self, self._stack.close)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def defer(self, function: Callable[..., object], *arguments: object) -> None:
+        self._stack.callback(function, *arguments)
+
+    def create(self, device: Handle, kind: str, info: Handle) -> Handle:
+        handle = fetch(f"Vk{kind}", f"vkCreate{kind}", device, pointer(info), vk.ffi.NULL)
+        self.defer(call, f"vkDestroy{kind}", device, handle, vk.ffi.NULL)
+        return handle
