@@ -4,18 +4,11 @@ from torch_mlir import ir
 from torch_mlir.dialects import quant
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.build import create
 from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.dtypes import dtype_of
-from pipeline._frontends.functions import (
-    before,
-    body_of,
-    functions,
-    nested_ops,
-    replace_op,
-    return_of,
-    update_type,
-)
-from pipeline._frontends.generics import cast
+from dialect_passes._ir.traversal import body_of, nested_ops
+from pipeline._frontends.functions import before, functions, replace_op, return_of, update_type
 from pipeline._frontends.torch_values import is_vtensor, tensor_type
 
 _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
@@ -55,12 +48,12 @@ def expose_storage_types(module: ir.Module) -> None:
                 quantized = argument.type
                 argument.set_type(storage)
                 with ir.InsertionPoint.at_block_begin(body), argument.location:
-                    codes = cast("quant.scast", quantized, argument)
+                    codes = create("quant.scast", quantized, [argument])
                 argument.replace_all_uses_except(codes, codes.owner.operation)
         for position, result in enumerate(terminator.operands):
             if storage := _storage_type(result.type):
                 with before(terminator):
-                    terminator.operands[position] = cast("quant.scast", storage, result)
+                    terminator.operands[position] = create("quant.scast", storage, [result])
         update_type(function)
 
 
@@ -80,7 +73,9 @@ def drop_signs(module: ir.Module) -> None:
                 if op.name == "arith.constant":
                     op.attributes["value"] = make_attribute(read_attribute(op.attributes["value"]))
     for op in nested_ops(module.operation):
-        if op.name in _SIGN_CASTS and [each.type for each in op.operands] == [each.type for each in op.results]:
+        if op.name in _SIGN_CASTS and [each.type for each in op.operands] == [
+            each.type for each in op.results
+        ]:
             replace_op(op, *op.operands)
     for function in functions(module):
         update_type(function)

@@ -14,7 +14,7 @@ def entry_names(base: str, count: int) -> list[str]:
 
 
 def merge_entries(modules: Mapping[str, ir.Module]) -> ir.Module:
-    """Moves the functions of imported modules into one. A module's only entry point takes the key as its name."""
+    """Moves the functions of imported modules into one. A lone entry point is named by its key."""
     merged = ir.Module.create()
     for key, module in modules.items():
         entries = signature.entry_points(module)

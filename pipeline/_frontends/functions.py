@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.traversal import body_of, is_used, nested_ops
 from pipeline._frontends.context import describe_location
 from pipeline_errors import CompileError
 
@@ -20,39 +21,12 @@ def name_of(function: ir.Operation) -> str:
     return str(function.attributes["sym_name"].value)
 
 
-def body_of(function: ir.Operation) -> ir.Block:
-    return function.regions[0].blocks[0]
-
-
 def return_of(function: ir.Operation) -> ir.Operation:
     return body_of(function).operations[-1].operation
 
 
 def top_level_ops(module: ir.Module) -> list[ir.Operation]:
     return [op.operation for function in functions(module) for op in body_of(function).operations]
-
-
-def nested_ops(root: ir.Operation) -> list[ir.Operation]:
-    """Every op under `root`, inner ones before the op that holds them."""
-    found: list[ir.Operation] = []
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    root.walk(visit)
-    return found[:-1]
-
-
-def producer(value: ir.Value, *names: str) -> ir.Operation | None:
-    """The op that defines `value`, if it has one of these names."""
-    if isinstance(value.owner, ir.Block) or value.owner.operation.name not in names:
-        return None
-    return value.owner.operation
-
-
-def is_used(value: ir.Value) -> bool:
-    return next(iter(value.uses), None) is not None
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from types import MappingProxyType
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
-from pipeline._frontends.functions import before, body_of, create_function, is_used, top_level_ops, update_type
+from dialect_passes._ir.traversal import body_of, is_used
+from pipeline._frontends.functions import before, create_function, top_level_ops, update_type
 from pipeline._frontends.torch_values import is_vtensor, torch_name
 from pipeline_errors import UsageError
 
@@ -62,4 +63,6 @@ def _copy(option: ir.Value) -> ir.Value:
     """Rebuilds a constant, or a list of constants, at the insertion point."""
     op = option.owner.operation
     attributes = {key: op.attributes[key] for key in op.attributes}
-    return ir.Operation.create(op.name, [option.type], [_copy(each) for each in op.operands], attributes).result
+    return ir.Operation.create(
+        op.name, [option.type], [_copy(each) for each in op.operands], attributes
+    ).result

@@ -6,8 +6,9 @@ from torch_mlir import ir
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.dtypes import dtype_of
+from dialect_passes._ir.traversal import body_of, nested_ops
 from pipeline._frontends.context import describe_error, describe_location
-from pipeline._frontends.functions import body_of, functions, name_of, nested_ops
+from pipeline._frontends.functions import functions, name_of
 from pipeline._frontends.torch_values import torch_name
 from pipeline_errors import CompileError
 
@@ -41,8 +42,12 @@ def _problems(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
     for function in signature.entry_points(module):
         if name_of(function) not in defined:
             yield f"@{name_of(function)} has no body", function.location
-    illegal = [op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)]
-    causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_top_level_or_in_legal(op, illegal)]
+    illegal = [
+        op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
+    ]
+    causes = [
+        op for op in illegal if not op.name.startswith(_PLUMBING) and _is_top_level_or_in_legal(op, illegal)
+    ]
     for op in causes or illegal:
         name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
         yield f"{name} is not supported", op.location

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from dialect_passes._ir.constants import make_attribute, read_attribute
+from dialect_passes._ir.traversal import nested_ops
 from pipeline._frontends import boundary, opaque
 from pipeline._frontends.context import describe_location, run_passes
-from pipeline._frontends.functions import before, inline_calls, nested_ops, remove_unused_ops, replace_op
+from pipeline._frontends.functions import before, inline_calls, remove_unused_ops, replace_op
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.legality import check_legal
+from pipeline._frontends.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.torch_ops import lower_own_ops
 from pipeline._frontends.torch_values import literal, tensor_type, torch_name
 from pipeline_errors import ModelError
@@ -36,6 +38,7 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
     _load_weights(module)
     if any(op.name.startswith("torch") for op in nested_ops(module.operation)) or _has_torch_types(module):
         _lower_torch(module, keep)
+    legalize_tm_tensor(module)
     boundary.drop_signs(module)
     boundary.expose_storage_types(module)
     opaque.reveal(module)
@@ -44,7 +47,11 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
 
 
 def _has_torch_types(module: ir.Module) -> bool:
-    types = [op.attributes["function_type"].value for op in module.body.operations if "function_type" in op.attributes]
+    types = [
+        op.attributes["function_type"].value
+        for op in module.body.operations
+        if "function_type" in op.attributes
+    ]
     return any(
         not isinstance(each, ir.ShapedType) and str(each).startswith("!torch")
         for type_ in types
@@ -58,7 +65,9 @@ def _load_weights(module: ir.Module) -> None:
         if op.name not in ("arith.constant", "torch.vtensor.literal"):
             continue
         attribute = op.attributes["value"]
-        if op.name == "arith.constant" and isinstance(attribute, ir.DenseElementsAttr | ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr):
+        if op.name == "arith.constant" and isinstance(
+            attribute, ir.DenseElementsAttr | ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr
+        ):
             continue
         try:
             array = read_attribute(attribute)
@@ -77,8 +86,10 @@ def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
         run_passes(module, "func.func(convert-torch-onnx-to-torch{allow-non-finites=true},canonicalize)")
     outline_kept_ops(module, keep)
     lower_own_ops(module)
+    opaque.hide(module)
     run_passes(module, _DECOMPOSE)
     lower_own_ops(module)
+    opaque.hide(module)
     run_passes(module, _TO_LINALG)
     if not any(op.name.startswith("torch.") for op in nested_ops(module.operation)):
         run_passes(module, _FINALIZE)

@@ -1,6 +1,5 @@
 """MLIR text, bytecode and modules."""
 
-import codecs
 from collections.abc import Sequence
 from pathlib import Path
 

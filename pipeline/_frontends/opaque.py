@@ -6,9 +6,9 @@ evaluate ops on constants one element at a time.
 
 from torch_mlir import ir
 
-from pipeline._frontends.functions import before, nested_ops, replace_op
+from dialect_passes._ir.traversal import nested_ops
+from pipeline._frontends.functions import before, replace_op
 
-QCAST = "opaque.quant.qcast"
 CONSTANT = "opaque.arith.constant"
 _PREFIX = "opaque."
 # Shape arithmetic and scalars have to fold. Weights must not.

@@ -8,13 +8,16 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
-from torch_mlir.dialects import arith, quant
+from torch_mlir.dialects import arith
 from torch_mlir.dialects import math as math_ops
 
-from dialect_passes._ir.constants import make_attribute
+from dialect_passes._ir.build import empty, generic
+from dialect_passes._ir.constants import make_constant
 from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
-from pipeline._frontends import opaque
-from pipeline._frontends.generics import cast, convert, elementwise, empty, generic, reshape, scalar, shape_of
+from dialect_passes._ir.tensors import reshape
+from dialect_passes._quant import casts
+from dialect_passes._quant.parameters import Quantization as StaticQuantization
+from pipeline._frontends.generics import convert, elementwise, scalar, shape_of
 from pipeline_errors import ModelError
 
 # A type prints its scales in full wherever it is used, and at some 20 microseconds each.
@@ -39,11 +42,10 @@ def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
 def quantize(x: ir.Value, parameters: Quantization, *, reciprocal: bool = False) -> ir.Value:
     """Rounds half to even and saturates. With `reciprocal` it multiplies by 1 / scale, as PyTorch does."""
     shape, storage, dtype = shape_of(x), np.dtype(parameters.storage), dtype_of(x.type.element_type)
-    if quantized := _quantized_type(shape, parameters, dtype):
-        attributes = {"pipeline.reciprocal": ir.UnitAttr.get()} if reciprocal else {}
-        rounded = ir.Operation.create(opaque.QCAST, [quantized], [x], attributes)
-        return cast("quant.scast", ir.RankedTensorType.get(list(shape), element_type(storage)), rounded.result)
+    if static := _static_parameters(shape, parameters, dtype):
+        return casts.quantize(x, static, reciprocal=reciprocal)
     low, high = parameters.limits or _full_range(storage)
+    is_float_code = is_float(type_name(storage))
 
     def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
         scale = convert(scale, dtype)
@@ -52,12 +54,15 @@ def quantize(x: ir.Value, parameters: Quantization, *, reciprocal: bool = False)
         else:
             value = arith.divf(value, scale)
         value = convert(value, np.float32)
-        if not is_float(type_name(storage)):
+        if not is_float_code:
             value = math_ops.roundeven(value)
         if zero is not None:
             value = arith.addf(value, convert(zero, np.float32, _zero_dtype(parameters)))
-        value = arith.minimumf(arith.maximumf(value, scalar(low, np.float32)), scalar(high, np.float32))
-        return convert(value, storage)
+        # An integer has no NaN, so there a NaN saturates as it does in a quant op.
+        maximum, minimum = (
+            (arith.maximumf, arith.minimumf) if is_float_code else (arith.maxnumf, arith.minnumf)
+        )
+        return convert(minimum(maximum(value, scalar(low, np.float32)), scalar(high, np.float32)), storage)
 
     return _blockwise(x, parameters, storage, body)
 
@@ -65,9 +70,8 @@ def quantize(x: ir.Value, parameters: Quantization, *, reciprocal: bool = False)
 def dequantize(codes: ir.Value, parameters: Quantization, dtype: npt.DTypeLike = np.float32) -> ir.Value:
     """(code - zero) * scale in f32, rounded once to `dtype`."""
     shape, storage = shape_of(codes), np.dtype(parameters.storage)
-    if quantized := _quantized_type(shape, parameters, np.dtype(dtype)):
-        result = ir.RankedTensorType.get(list(shape), element_type(dtype))
-        return cast("quant.dcast", result, cast("quant.scast", quantized, codes))
+    if static := _static_parameters(shape, parameters, np.dtype(dtype)):
+        return casts.dequantize(codes, static)
 
     def body(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
         value = convert(code, np.float32, storage)
@@ -100,62 +104,73 @@ def _grid(shape: Sequence[int], parameters: Quantization) -> list[int]:
     scale = parameters.scale
     count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
     if count != math.prod(grid):
-        raise ModelError(f"a tensor {list(shape)} in blocks of {list(parameters.block)} cannot have {count} scales")
+        raise ModelError(
+            f"a tensor {list(shape)} in blocks of {list(parameters.block)} cannot have {count} scales"
+        )
     return grid
 
 
-def _quantized_type(shape: Sequence[int], parameters: Quantization, expressed: DType) -> ir.Type | None:
+def _static_parameters(
+    shape: Sequence[int], parameters: Quantization, expressed: DType
+) -> StaticQuantization | None:
+    """The parameters as a quant type holds them, if one can."""
     storage, grid = np.dtype(parameters.storage), _grid(shape, parameters)
     if isinstance(parameters.scale, ir.Value) or isinstance(parameters.zero, ir.Value):
         return None
     if expressed != np.float32 or is_float(type_name(storage)) or 0 in shape:
         return None
-    scales = np.asarray(parameters.scale).astype(np.float64).reshape(-1)
-    zeros = np.asarray(0 if parameters.zero is None else parameters.zero).astype(np.float64).reshape(-1)
-    zeros = np.broadcast_to(zeros, scales.shape)
-    (least, most), floats = _full_range(storage), np.finfo(np.float32)
-    low, high = map(int, parameters.limits or (least, most))
-    usable_scales = (scales >= floats.tiny) & (scales <= floats.max)
-    usable_zeros = (zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)
-    if not (usable_scales.all() and usable_zeros.all() and least <= low < high <= most):
+    if any(
+        count > 1 and size % block for size, block, count in zip(shape, parameters.block, grid, strict=True)
+    ):
         return None
-    head = (int(not storage.name.startswith("u")), element_type(storage), element_type(expressed))
-    axes = [axis for axis, count in enumerate(grid) if count > 1]
-    blocks = [parameters.block[axis] for axis in axes]
-    points = zeros.astype(np.int64)
-    if not axes:
-        element = quant.UniformQuantizedType.get(*head, scales[0], int(points[0]), low, high)
-    elif blocks == [1]:
-        element = quant.UniformQuantizedPerAxisType.get(*head, scales.tolist(), points.tolist(), axes[0], low, high)
-    elif scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE or any(shape[a] % parameters.block[a] for a in axes):
+    scales = np.asarray(parameters.scale).astype(np.float64).reshape(grid)
+    zeros = np.asarray(0 if parameters.zero is None else parameters.zero).astype(np.float64)
+    zeros = zeros.reshape(grid if zeros.size > 1 else ())
+    least, most = _full_range(storage)
+    low, high = parameters.limits or (least, most)
+    if (
+        not ((zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)).all()
+        or low < least
+        or high > most
+    ):
         return None
-    else:
-        tables = (scales.astype(np.float32), points.astype(storage))
-        attributes = [make_attribute(table.reshape(grid)) for table in tables]
-        element = quant.UniformQuantizedSubChannelType.get(*head, *attributes, axes, blocks, low, high)
-    return ir.RankedTensorType.get(list(shape), element)
+    signed = not storage.name.startswith("u")
+    static = StaticQuantization.make(
+        type_name(storage), scales, zeros, signed=signed, limits=(int(low), int(high))
+    )
+    is_blocked = [grid[axis] == shape[axis] for axis in static.axes] not in ([], [True])
+    if is_blocked and static.scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE:
+        return None
+    return static if static.fits_a_type else None
 
 
-def _blockwise(x: ir.Value, parameters: Quantization, dtype: DType, body: Callable[..., ir.Value]) -> ir.Value:
+def _blockwise(
+    x: ir.Value, parameters: Quantization, dtype: DType, body: Callable[..., ir.Value]
+) -> ir.Value:
     """`body(element, scale[, zero])`, each element with the parameters of its block."""
     shape, grid = shape_of(x), _grid(shape_of(x), parameters)
     given = [parameters.scale]
     if isinstance(parameters.zero, ir.Value) or (parameters.zero is not None and np.any(parameters.zero)):
         given.append(parameters.zero)
-    blocks = [size if count == 1 else block for size, count, block in zip(shape, grid, parameters.block, strict=True)]
+    blocks = [
+        size if count == 1 else block
+        for size, count, block in zip(shape, grid, parameters.block, strict=True)
+    ]
     if any(block and size % block for size, block in zip(shape, blocks, strict=True)):
         identity = ir.AffineMap.get_identity(len(shape))
         quotients = [ir.AffineExpr.get_floor_div(d, b) for d, b in zip(identity.results, blocks, strict=True)]
         maps = [identity, *[ir.AffineMap.get(len(shape), 0, quotients)] * len(given), identity]
         inputs = [x, *(_table(each, grid) for each in given)]
-        return generic(inputs, [empty(shape, element_type(dtype))], maps, lambda *args: [body(*args[:-1])])[0]
+        return generic(inputs, [empty(shape, element_type(dtype))], maps, lambda *args: body(*args[:-1]))[0]
     # A blocked dimension splits in two, so that the parameters broadcast along the inner one.
     split: list[int] = []
     table: list[int] = []
     for size, count, block in zip(shape, grid, blocks, strict=True):
         split += [count, block] if count > 1 and block > 1 else [size]
         table += [count, 1] if count > 1 and block > 1 else [count]
-    return reshape(elementwise([reshape(x, split), *(_table(each, table) for each in given)], dtype, body), shape)
+    return reshape(
+        elementwise([reshape(x, split), *(_table(each, table) for each in given)], dtype, body), shape
+    )
 
 
 def _table(parameter: Array | ir.Value, shape: Sequence[int]) -> ir.Value:
@@ -165,5 +180,4 @@ def _table(parameter: Array | ir.Value, shape: Sequence[int]) -> ir.Value:
     array = np.asarray(parameter)
     if array.dtype in (np.float64, np.int64):
         array = array.astype(np.float32 if array.dtype == np.float64 else np.int32)
-    attribute = make_attribute(array.reshape(shape) if array.size > 1 else np.broadcast_to(array.flat[0], shape))
-    return ir.Operation.create(opaque.CONSTANT, [attribute.type], attributes={"value": attribute}).result
+    return make_constant(array.reshape(shape) if array.size > 1 else np.broadcast_to(array.flat[0], shape))

@@ -14,7 +14,8 @@ from torch_mlir.extras import fx_importer
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.constants import make_attribute
-from pipeline._frontends.functions import body_of, create_function, update_type
+from dialect_passes._ir.traversal import body_of
+from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.torch_values import literal, vtensor_type
@@ -37,7 +38,7 @@ class _Types(fx_importer.ContextCache):
 
 
 def import_program(module: ir.Module, name: str, program: ExportedProgram, state: Mapping[str, str]) -> None:
-    """Adds a function. Its arguments are the inputs, then the state; its results the outputs, then the new state."""
+    """Adds a function from the inputs and the state to the outputs and the new state."""
     fx_importer.rewrite_as_strided(program.graph)
     nodes = {node.name: node for node in program.graph.nodes}
     stored, specs = stored_tensors(program), program.graph_signature.input_specs
@@ -52,23 +53,33 @@ def import_program(module: ir.Module, name: str, program: ExportedProgram, state
     types = [vtensor_type(node.meta["val"].shape, numpy_dtype(node.meta["val"].dtype)) for node in arguments]
     function = create_function(module, name, types)
     body, context = body_of(function), module.context
-    importer = fx_importer.GraphNodeImporter(fx_importer.FxImporter(module=module), context, _Types(context), body)
+    importer = fx_importer.GraphNodeImporter(
+        fx_importer.FxImporter(module=module), context, _Types(context), body
+    )
     for node, argument in zip(arguments, body.arguments, strict=True):
         importer.bind_node_value(node, argument)
     for spec in specs:
         if spec.target in stored and spec.target not in state:
-            importer.bind_node_value(nodes[spec.arg.name], partial(_weight, body, spec.target, stored[spec.target]))
+            importer.bind_node_value(
+                nodes[spec.arg.name], partial(_weight, body, spec.target, stored[spec.target])
+            )
     importer.import_nodes(program.graph.nodes, skip_placeholders_outputs=True)
 
-    outputs = list(zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True))
-    results = [(node, {}) for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)]
+    outputs = list(
+        zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
+    )
+    results = [
+        (node, {}) for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
+    ]
     results += [
         (node, {signature.STATE: ir.StringAttr.get(state[spec.target])})
         for spec, node in outputs
         if spec.kind != OutputKind.USER_INPUT_MUTATION and spec.target in state
     ]
     with ir.InsertionPoint(body):
-        ir.Operation.create("func.return", operands=[importer.resolve_node_value(node) for node, _ in results])
+        ir.Operation.create(
+            "func.return", operands=[importer.resolve_node_value(node) for node, _ in results]
+        )
     update_type(function)
     signature.set_argument_attributes(function, list(arguments.values()))
     signature.set_result_attributes(function, [attributes for _, attributes in results])

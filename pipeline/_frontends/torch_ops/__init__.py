@@ -4,20 +4,22 @@ from torch_mlir import ir
 
 from pipeline._frontends.context import describe_location
 from pipeline._frontends.functions import before, top_level_ops
-from pipeline._frontends.torch_ops import quantized, rowwise
+from pipeline._frontends.torch_ops import indexed_update, quantized, rowwise
 from pipeline._frontends.torch_values import replace, torch_name
 from pipeline_errors import CompileError, ModelError
 
 
 def lower_own_ops(module: ir.Module) -> None:
     """A lowering builds the op's results as builtin tensors, or returns None to leave it to torch-mlir."""
-    lowerings = quantized.LOWERINGS | rowwise.LOWERINGS
+    lowerings = quantized.LOWERINGS | rowwise.LOWERINGS | indexed_update.LOWERINGS
     for op in top_level_ops(module):
         if lowering := lowerings.get(torch_name(op)):
             with before(op):
                 try:
                     results = lowering(op)
                 except (CompileError, ModelError) as error:
-                    raise type(error)(f"{describe_location(op.location)}: {torch_name(op)}: {error}") from None
+                    raise type(error)(
+                        f"{describe_location(op.location)}: {torch_name(op)}: {error}"
+                    ) from None
                 if results is not None:
                     replace(op, *results)

@@ -113,5 +113,8 @@ def _bag(bits: int, op: ir.Operation) -> list[ir.Value]:
 _WIDTHS = {"byte": 8, "4bit": 4, "2bit": 2}
 LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
     {f"quantized.embedding_bag_{name}_unpack": partial(_unpack, bits) for name, bits in _WIDTHS.items()}
-    | {f"quantized.embedding_bag_{name}_rowwise_offsets": partial(_bag, bits) for name, bits in _WIDTHS.items()}
+    | {
+        f"quantized.embedding_bag_{name}_rowwise_offsets": partial(_bag, bits)
+        for name, bits in _WIDTHS.items()
+    }
 )
