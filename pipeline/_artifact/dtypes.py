@@ -1,5 +1,6 @@
 """The element types that cross a model's boundary, by numpy's names."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ ITEM_SIZES = {
 }
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in _NUMPY_TYPES:
         return np.dtype(name)

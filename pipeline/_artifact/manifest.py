@@ -103,6 +103,17 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """What a pattern of the optimiser did at one place in the model, or why it declined. For reports only."""
+
+    pass_name: str
+    pattern: str
+    fired: bool
+    message: str
+    source: str
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A whole program. The limits that it needs follow from its bindings, grids and workgroups."""
 
@@ -114,3 +125,4 @@ class Manifest:
     kernels: tuple[Kernel, ...]
     entry_points: tuple[EntryPoint, ...]
     state: tuple[Tensor, ...] = ()
+    rewrites: tuple[Rewrite, ...] = ()

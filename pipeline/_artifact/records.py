@@ -38,7 +38,7 @@ def parse_versioned(text: bytes, format_name: str, newest: int) -> dict[str, Any
 
 
 def from_json(kind: type[Record], value: object, where: str) -> Record:
-    """Builds a record. Unknown keys are skipped, so a later release may add fields that do not affect a run."""
+    """Builds a record. Unknown keys are skipped: a later release may add fields that do not affect a run."""
     return cast(Record, _decoder(cast(Any, kind))(value, where))
 
 

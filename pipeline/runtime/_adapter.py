@@ -104,7 +104,7 @@ class Adapter:
             max_binding_range=limits.maxStorageBufferRange,
             binding_alignment=limits.minStorageBufferOffsetAlignment,
             max_allocation=self._query("Maintenance3Properties").maxMemoryAllocationSize,
-            memory=max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
+            memory=max((h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0),
             matrix_shapes=self._matrix_shapes(),
         )
 

@@ -52,6 +52,8 @@ def to_torch(array: Array) -> Any:
 
 def to_array(value: object, dtype: str | None = None) -> Array:
     """Arrays and tensors keep their type. Python's numbers and lists take `dtype` where they fit it."""
+    if type(value) is np.ndarray:
+        return value
     if is_torch(value):
         return from_torch(value)
     try:

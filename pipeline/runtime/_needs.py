@@ -10,16 +10,19 @@ _NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 
 
 def check_needs(artifact: Artifact, adapter: Adapter) -> None:
-    name, manifest = adapter.info.name, artifact.manifest
-    total = sum(buffer.size for buffer in manifest.buffers)
-    if total > adapter.info.memory:
-        raise DeviceError(
-            f"the model needs {total:,} bytes of memory, but {name} has {adapter.info.memory:,}"
-        )
+    info = adapter.info
+    total = sum(buffer.size for buffer in artifact.manifest.buffers)
+    if total > info.memory:
+        raise DeviceError(f"the model needs {total:,} bytes of memory, but {info.name} has {info.memory:,}")
+    check_kernel_needs(artifact, adapter)
+
+
+def check_kernel_needs(artifact: Artifact, adapter: Adapter) -> None:
     if unmet := [*_unmet_features(artifact, adapter), *_unmet_limits(artifact, adapter)]:
         raise DeviceError(
-            f"{name} cannot run this artifact, which was compiled for {manifest.target} and needs "
-            f"{', '.join(unmet)}. Compile it for this device, or with --target portable"
+            f"{adapter.info.name} cannot run this artifact, which was compiled for "
+            f"{artifact.manifest.target} and needs {', '.join(unmet)}. "
+            "Compile it for this device, or with --target portable"
         )
 
 

@@ -7,7 +7,7 @@ from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Dispatch, Span
 from pipeline.runtime._commands import CommandPool, Commands, Place
 from pipeline.runtime._gpu import Gpu
-from pipeline.runtime._memory import Allocation
+from pipeline.runtime._memory import Allocation, ByteArray
 from pipeline.runtime._pipelines import Pipelines
 from pipeline.runtime._vulkan import Handle, Scope, call, fetch, pointer, vk
 
@@ -33,6 +33,9 @@ class Program:
 
     def place(self, span: Span) -> Place:
         return self.buffers[span.buffer].at(span.offset)
+
+    def read(self, span: Span) -> ByteArray:
+        return self.buffers[span.buffer].read(span.offset, span.size)
 
     def reset_state(self) -> None:
         for index, data in self._initial_state.items():

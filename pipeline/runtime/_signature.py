@@ -1,7 +1,9 @@
 """Matching a call's arguments with an entry point's inputs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.manifest import EntryPoint, Tensor
 from pipeline.runtime._arrays import Array, to_array
 from pipeline.runtime._device import DeviceTensor
@@ -23,10 +25,9 @@ def match(
         return entries[0], bind(entries[0], positional, named)
     fitting = []
     for entry in entries:
-        try:
-            fitting.append((entry, bind(entry, positional, named)))
-        except InputError:
-            continue
+        if _may_fit(entry, positional):
+            with suppress(InputError):
+                fitting.append((entry, bind(entry, positional, named)))
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
@@ -43,6 +44,12 @@ def match(
 def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[Argument]:
     values = _in_order(entry, positional, named)
     return [_conform(value, tensor) for value, tensor in zip(values, entry.inputs, strict=True)]
+
+
+def _may_fit(entry: EntryPoint, positional: Sequence[object]) -> bool:
+    """Spares most entry points that do not fit the cost of an error message."""
+    pairs = zip(positional, entry.inputs, strict=False)
+    return all(getattr(value, "shape", tensor.shape) == tensor.shape for value, tensor in pairs)
 
 
 def _in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
@@ -62,14 +69,14 @@ def _in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[st
 
 def _conform(value: object, tensor: Tensor) -> Argument:
     argument = value if isinstance(value, DeviceTensor) else to_array(value, tensor.dtype)
-    dtype = argument.dtype.name
-    if argument.shape != tensor.shape or dtype != tensor.dtype:
-        problem = "type" if argument.shape == tensor.shape else "shape"
-        raise InputError(
-            f"input {tensor.name!r} has the wrong {problem}: "
-            f"expected {_type(tensor.dtype, tensor.shape)}, got {_type(dtype, argument.shape)}"
-        )
-    return argument
+    has_shape = argument.shape == tensor.shape
+    # Equal names let either byte order pass, but a name is slow to get.
+    if has_shape and (argument.dtype == numpy_dtype(tensor.dtype) or argument.dtype.name == tensor.dtype):
+        return argument
+    raise InputError(
+        f"input {tensor.name!r} has the wrong {'type' if has_shape else 'shape'}: "
+        f"expected {_type(tensor.dtype, tensor.shape)}, got {_type_of(argument)}"
+    )
 
 
 def _type_of(value: object) -> str:
