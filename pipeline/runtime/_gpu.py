@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 
 from pipeline.runtime._adapter import Adapter
 from pipeline.runtime._vulkan import Handle, Scope, call, chain, check, fetch, pointer, vk
@@ -37,19 +38,23 @@ class Gpu:
         self._scope = Scope(adapter)
         self._scope.defer(call, "vkDestroyDevice", self.handle, vk.ffi.NULL)
         self.queue = fetch("VkQueue", "vkGetDeviceQueue", self.handle, adapter.queue_family, 0)
-        self._fence = self._scope.create(self.handle, "Fence", vk.VkFenceCreateInfo())
-        self._fences = vk.ffi.new("VkFence[]", [self._fence])
         self._queue_lock = threading.Lock()
+
+    @cached_property
+    def _fences(self) -> Handle:
+        """One fence, made on first use: a driver that only compiles cannot make any."""
+        return vk.ffi.new("VkFence[]", [self._scope.create(self.handle, "Fence", vk.VkFenceCreateInfo())])
 
     def run(self, submission: Submission) -> None:
         """Submits work and waits for it. Nothing is in flight between calls, even after an interrupt."""
         lib, device = vk.lib, self.handle
         with self._queue_lock:
+            fences = self._fences
             try:
                 result = (
-                    lib.vkResetFences(device, 1, self._fences)
-                    or lib.vkQueueSubmit(self.queue, 1, submission.pointer, self._fence)
-                    or lib.vkWaitForFences(device, 1, self._fences, True, _FOREVER)
+                    lib.vkResetFences(device, 1, fences)
+                    or lib.vkQueueSubmit(self.queue, 1, submission.pointer, fences[0])
+                    or lib.vkWaitForFences(device, 1, fences, True, _FOREVER)
                 )
             except BaseException:
                 lib.vkQueueWaitIdle(self.queue)
