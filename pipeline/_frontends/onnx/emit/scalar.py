@@ -1,0 +1,134 @@
+"""Arithmetic inside the body of a `linalg.generic`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+from torch_mlir import ir
+
+from dialect_passes._ir import build
+from dialect_passes._ir.dtypes import DType, bit_width, is_float, type_name
+
+# The op for floats, for signed integers and for unsigned ones.
+_BINARY = {
+    "add": ("addf", "addi", "addi"),
+    "sub": ("subf", "subi", "subi"),
+    "mul": ("mulf", "muli", "muli"),
+    "div": ("divf", "divsi", "divui"),
+    "rem": ("remf", "remsi", "remui"),
+    "max": ("maximumf", "maxsi", "maxui"),
+    "min": ("minimumf", "minsi", "minui"),
+    "and": ("", "andi", "andi"),
+    "or": ("", "ori", "ori"),
+    "xor": ("", "xori", "xori"),
+    "shl": ("", "shli", "shli"),
+    "shr": ("", "shrsi", "shrui"),
+}
+# The numbers of arith's predicates, in the same order. Only "ne" holds for a NaN.
+_PREDICATES = {
+    "eq": (1, 0, 0),
+    "ne": (13, 1, 1),
+    "lt": (4, 2, 6),
+    "le": (5, 3, 7),
+    "gt": (2, 4, 8),
+    "ge": (3, 5, 9),
+}
+
+
+def is_unsigned(dtype: DType) -> bool:
+    return dtype.name.startswith(("uint", "bool"))
+
+
+def is_floating(dtype: DType) -> bool:
+    return is_float(type_name(dtype))
+
+
+def bits_of(dtype: DType) -> int:
+    return bit_width(type_name(dtype))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    value: ir.Value
+    unsigned: bool = False
+
+    @staticmethod
+    def loop_index(loop: int) -> Scalar:
+        return Scalar(build.loop_index(loop))
+
+    @property
+    def floating(self) -> bool:
+        return is_float(str(self.value.type))
+
+    def like(self, other: Scalar | float) -> Scalar:
+        return (
+            other
+            if isinstance(other, Scalar)
+            else Scalar(build.scalar(other, self.value.type), self.unsigned)
+        )
+
+    def apply(self, op: str, *others: Scalar | float) -> Scalar:
+        return Scalar(
+            build.apply(op, self.value, *(self.like(other).value for other in others)), self.unsigned
+        )
+
+    def binary(self, name: str, other: Scalar | float) -> Scalar:
+        return self.apply(f"arith.{_BINARY[name][self._kind]}", other)
+
+    def compare(self, name: str, other: Scalar | float) -> Scalar:
+        predicate = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), _PREDICATES[name][self._kind])
+        op, operands = "arith.cmpf" if self.floating else "arith.cmpi", [self.value, self.like(other).value]
+        return Scalar(
+            build.create(op, build.as_type("i1"), operands, {"predicate": predicate}), unsigned=True
+        )
+
+    def where(self, condition: Scalar, otherwise: Scalar | float) -> Scalar:
+        chosen = build.apply("arith.select", condition.value, self.value, self.like(otherwise).value)
+        return Scalar(chosen, self.unsigned)
+
+    def clamp(self, low: Scalar | float, high: Scalar | float) -> Scalar:
+        return self.binary("max", low).binary("min", high)
+
+    def to_index(self) -> Scalar:
+        return Scalar(build.convert(self.value, "index", signed=not self.unsigned))
+
+    def to(self, dtype: npt.DTypeLike) -> Scalar:
+        """Converts as C does: floats round to the nearest, and towards zero into integers, which wrap."""
+        source, target, unsigned = str(self.value.type), type_name(dtype), is_unsigned(np.dtype(dtype))
+        if source == target:
+            return Scalar(self.value, unsigned)
+        if target == "i1":
+            return (self.to(np.float32) if self.floating else self).compare("ne", 0)
+        if self.floating and not is_float(target) and bit_width(target) < 32:
+            return self.to(np.float32).to(np.int32).to(dtype)
+        if self.floating and "f32" not in (source, target) and min(bit_width(source), bit_width(target)) < 16:
+            return self.to(np.float32).to(dtype)
+        signed = not (unsigned if self.floating else self.unsigned)
+        return Scalar(build.convert(self.value, target, signed=signed), unsigned)
+
+    def __add__(self, other: Scalar | float) -> Scalar:
+        return self.binary("add", other)
+
+    def __sub__(self, other: Scalar | float) -> Scalar:
+        return self.binary("sub", other)
+
+    def __mul__(self, other: Scalar | float) -> Scalar:
+        return self.binary("mul", other)
+
+    def __truediv__(self, other: Scalar | float) -> Scalar:
+        return self.binary("div", other)
+
+    def __and__(self, other: Scalar | float) -> Scalar:
+        return self.binary("and", other)
+
+    def __or__(self, other: Scalar | float) -> Scalar:
+        return self.binary("or", other)
+
+    def __neg__(self) -> Scalar:
+        return self.apply("arith.negf") if self.floating else self.like(0) - self
+
+    @property
+    def _kind(self) -> int:
+        return 0 if self.floating else 1 + self.unsigned

@@ -1,0 +1,60 @@
+"""Evaluating nodes whose inputs are all known, which is how shape arithmetic disappears."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from pipeline._frontends.onnx.emit.scalar import bits_of
+from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.onnx.node import Node, static_shape
+from pipeline_errors import ModelError
+
+# The ops that exporters compute shapes, masks and positions with. Those that only move elements fold as they are built.
+_FOLDED = frozenset(
+    """Abs Add And Cast Ceil Clip CumSum Div Equal Floor GatherElements GatherND Greater GreaterOrEqual Less
+    LessOrEqual Max Min Mod Mul Neg Not Or Pow Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Round
+    ScatterElements ScatterND Sign Sqrt Sub Tile Trilu Where Xor""".split()
+)
+# These have no lowering, since the shape of their result depends on the data or it has no use for any.
+ONLY_FOLDED = frozenset(["Compress", "EyeLike", "NonZero", "Range", "Unique"])
+# Larger ones are left to the back end, which knows what is worth storing.
+_MOST_ELEMENTS = 1 << 16
+
+
+def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...] | None:
+    if node.op_type not in ONLY_FOLDED and not _should_fold(node):
+        return None
+    feeds = {
+        name: np.zeros(node[position].shape, node[position].dtype)
+        if node.op_type == "EyeLike"
+        else node.known(position)
+        for position, name in enumerate(proto.input)
+        if name
+    }
+    return _evaluate(proto, node.opset, feeds)
+
+
+def _should_fold(node: Node) -> bool:
+    shape = static_shape(node.inferred.get(node.output_names[0]))
+    if node.op_type not in _FOLDED or shape is None or math.prod(shape) > _MOST_ELEMENTS:
+        return False
+    inputs = [each for each in node.inputs if isinstance(each, Tensor)]
+    if any(each.array is None or each.size > _MOST_ELEMENTS for each in inputs):
+        return False
+    is_codes = node[0].rank > 1 and node[0].dtype != bool and bits_of(node[0].dtype) <= 16
+    return not (node.op_type == "Cast" and is_codes)
+
+
+def _evaluate(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
+    inputs = [onnx.ValueInfoProto(name=name) for name in feeds]
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+    graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
+    try:
+        with np.errstate(all="ignore"):
+            results = iter(ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
+    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"its constant inputs are not valid: {error}") from None
+    return tuple(constant(next(results) if name else ()) for name in proto.output)

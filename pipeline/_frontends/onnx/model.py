@@ -1,0 +1,115 @@
+"""Reading an ONNX file: its inputs, its opsets and its tensors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, numpy_helper
+
+from dialect_passes._ir.dtypes import Array, DType, type_name
+from pipeline._frontends.shapes import ANONYMOUS
+from pipeline_errors import CompileError, ModelError
+
+# Before this one, broadcasting was an attribute and followed other rules.
+_OLDEST_OPSET = 7
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: DType
+    dimensions: list[int | str]
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: onnx.ModelProto
+    inputs: list[Input]
+    opsets: dict[str, int]
+    # Where external data lies. None for a model that came from memory.
+    folder: Path | None
+
+    def read_tensor(self, tensor: onnx.TensorProto) -> Array:
+        dtype_from_onnx(tensor.data_type)
+        external = external_data_helper.uses_external_data(tensor)
+        if external and self.folder is None:
+            raise ModelError(f"the data of '{tensor.name}' is in an external file: give the model's path")
+        try:
+            if external:
+                return _read_external(tensor, self.folder or Path())
+            return numpy_helper.to_array(tensor)
+        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"cannot read the data of '{tensor.name}': {error}") from None
+
+
+def read_model(source: Path | onnx.ModelProto) -> Model:
+    name = str(source) if isinstance(source, Path) else "the ModelProto"
+    try:
+        proto = (
+            onnx.load(source, "protobuf", load_external_data=False) if isinstance(source, Path) else source
+        )
+    except DecodeError:
+        raise ModelError(f"{name} is not an ONNX model, or is truncated") from None
+    if not proto.graph.output or not proto.opset_import:
+        raise ModelError(f"{name} is not an ONNX model, or is truncated: it has no outputs or no opset")
+    opsets = read_opsets(proto)
+    if not _OLDEST_OPSET <= opsets.get("", _OLDEST_OPSET) <= onnx.defs.onnx_opset_version():
+        raise CompileError(
+            f"{name} uses opset {opsets['']}. Opsets {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are "
+            "supported: convert it with onnx.version_converter, or upgrade onnx"
+        )
+    # Old exporters list every weight as an input too.
+    weights = {each.name for each in proto.graph.initializer}
+    inputs = [_read_input(each) for each in proto.graph.input if each.name not in weights]
+    return Model(proto, inputs, opsets, source.parent if isinstance(source, Path) else None)
+
+
+def read_opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(each): each.version for each in owner.opset_import}
+
+
+def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if proto.domain == "ai.onnx" else proto.domain
+
+
+def dtype_from_onnx(code: int) -> DType:
+    if code == onnx.TensorProto.UNDEFINED or code not in onnx.TensorProto.DataType.values():
+        raise ModelError(f"{code} is not one of ONNX's element types")
+    if code == onnx.TensorProto.STRING:
+        raise CompileError("strings are not supported")
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    type_name(dtype)
+    return dtype
+
+
+def _read_input(declared: onnx.ValueInfoProto) -> Input:
+    if not declared.type.HasField("tensor_type"):
+        raise CompileError(f"the input '{declared.name}' is not a tensor, which is not supported")
+    type_ = declared.type.tensor_type
+    if not type_.HasField("shape"):
+        raise ModelError(f"the input '{declared.name}' declares no rank")
+    dimensions = [
+        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or ANONYMOUS
+        for each in type_.shape.dim
+    ]
+    return Input(declared.name, dtype_from_onnx(type_.elem_type), dimensions)
+
+
+def _read_external(tensor: onnx.TensorProto, folder: Path) -> Array:
+    """onnx's own reader refuses symbolic links, which are how the Hugging Face cache holds every file."""
+    place = external_data_helper.ExternalDataInfo(tensor)
+    location = Path(place.location)
+    if location.is_absolute() or ".." in location.parts:
+        raise ValueError(f"{location} is outside the model's folder")
+    path, start = folder / location, place.offset or 0
+    available = path.stat().st_size - start
+    if available < (place.length or 0):
+        raise ValueError(f"{path} is truncated")
+    with path.open("rb") as file:
+        file.seek(start)
+        data = file.read(available if place.length is None else place.length)
+    return numpy_helper.to_array(
+        onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    )

@@ -1,0 +1,115 @@
+"""What a lowering is given: one node, with its operands, attributes and inferred results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from dialect_passes._ir.dtypes import Array, DType
+from pipeline._frontends.onnx.emit.tensor import Shape, Tensor
+from pipeline._frontends.onnx.model import dtype_from_onnx
+from pipeline_errors import CompileError, ModelError
+
+# A tensor, a sequence of them, or an optional that is absent.
+Value = Tensor | list[Tensor] | None
+# Returns the node's only output, or a tuple of its first outputs.
+Lowering = Callable[["Node"], Value | tuple[Value, ...]]
+
+
+class RunTimeOperandError(CompileError):
+    """An operand that decides a shape, or how an op is built, is not known at compile time."""
+
+
+@dataclass(frozen=True)
+class Node:
+    op_type: str
+    opset: int
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    inputs: Sequence[Value]
+    attributes: Mapping[str, Any]
+    # What ONNX's own inference says of the outputs, by name. It knows only the standard ops.
+    inferred: Mapping[str, onnx.TypeProto]
+    run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+
+    def __getitem__(self, position: int) -> Tensor:
+        tensor = self.optional(position)
+        if tensor is None:
+            raise ModelError(f"its input {position} is missing")
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        value = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(value, list):
+            raise ModelError(f"its input {position} is a sequence, not a tensor")
+        return value
+
+    def tensors(self, start: int = 0) -> list[Tensor]:
+        return [self[position] for position in range(start, len(self.inputs))]
+
+    def sequence(self, position: int) -> list[Tensor]:
+        value = self.inputs[position]
+        if not isinstance(value, list):
+            raise ModelError(f"its input {position} is not a sequence")
+        return value
+
+    def known(self, position: int) -> Array:
+        array = self[position].array
+        if array is None:
+            name = self.input_names[position]
+            raise RunTimeOperandError(
+                f"its input '{name}' must be known at compile time, but depends on the data"
+            )
+        return array
+
+    def number(self, position: int, default: Any = None) -> Any:
+        """An operand of one element, which must be known. It may be absent if there is a default."""
+        if default is not None and self.optional(position) is None:
+            return default
+        if self[position].size != 1:
+            raise ModelError(f"its input '{self.input_names[position]}' must have one element")
+        return self.known(position).item()
+
+    def get(self, name: str, default: Any = None, *, operand: int | None = None) -> Any:
+        """An attribute. Later opsets made many of them a constant operand, whose position is `operand`."""
+        if operand is not None and self.optional(operand) is not None:
+            return self.known(operand).tolist()
+        return self.attributes.get(name, default)
+
+    def require(self, name: str, *, operand: int | None = None) -> Any:
+        value = self.get(name, operand=operand)
+        if value is None:
+            raise ModelError(f"it lacks '{name}'")
+        return value
+
+    def refuse(self, *attributes: str, **operands: int) -> None:
+        """Refuses the node if it sets one of these attributes, or has one of these operands."""
+        present = [name for name in attributes if self.get(name)]
+        present += [name for name, position in operands.items() if self.optional(position) is not None]
+        if present:
+            raise CompileError(f"'{present[0]}' is not supported")
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.output_names) and bool(self.output_names[output])
+
+    @property
+    def shape(self) -> Shape:
+        """Of the first output."""
+        shape = static_shape(self.inferred.get(self.output_names[0]))
+        if shape is None:
+            raise ModelError("the shape of its result cannot be inferred")
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        """Of the first output."""
+        return dtype_from_onnx(self.inferred[self.output_names[0]].tensor_type.elem_type)
+
+
+def static_shape(type_: onnx.TypeProto | None) -> Shape | None:
+    if type_ is None or not type_.tensor_type.HasField("shape"):
+        return None
+    dimensions = type_.tensor_type.shape.dim
+    is_static = all(each.HasField("dim_value") and each.dim_value >= 0 for each in dimensions)
+    return tuple(each.dim_value for each in dimensions) if is_static else None

@@ -1,0 +1,44 @@
+"""How each op is lowered. One that is not here is expanded by its definition in the standard, if it has one."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from pipeline._frontends.onnx.node import Lowering
+from pipeline._frontends.onnx.ops import (
+    attention,
+    control_flow,
+    convolution,
+    elementwise,
+    indexing,
+    matmul,
+    normalization,
+    operator_form,
+    packed_weights,
+    pooling,
+    quantize,
+    recurrent,
+    reduction,
+    resize,
+    shape,
+)
+
+_FAMILIES = (
+    attention,
+    control_flow,
+    convolution,
+    elementwise,
+    indexing,
+    matmul,
+    normalization,
+    operator_form,
+    packed_weights,
+    pooling,
+    quantize,
+    recurrent,
+    reduction,
+    resize,
+    shape,
+)
+LOWERINGS: Mapping[str, Lowering] = MappingProxyType(
+    {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
+)

@@ -1,0 +1,135 @@
+"""Branches, loops, sequences and optionals. All are resolved at compile time: loops unroll."""
+
+import itertools
+import math
+
+import numpy as np
+
+from pipeline._frontends.onnx.emit import movement
+from pipeline._frontends.onnx.emit.arithmetic import where
+from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.onnx.node import Lowering, Node, RunTimeOperandError, Value
+from pipeline_errors import CompileError, ModelError
+
+MOST_STEPS = 4096
+
+
+def check_steps(count: int) -> None:
+    if not 0 < count <= MOST_STEPS:
+        raise CompileError(f"loops are unrolled, so they must take from 1 to {MOST_STEPS} steps")
+
+
+def _tensors(values: list[Value]) -> list[Tensor]:
+    tensors = [each for each in values if isinstance(each, Tensor)]
+    if len(tensors) < len(values):
+        raise CompileError("a sequence or an optional is not supported in this place")
+    return tensors
+
+
+def _if(node: Node) -> tuple[Value, ...]:
+    branches = node.require("else_branch"), node.require("then_branch")
+    if node[0].array is not None:
+        return tuple(node.run_subgraph(branches[bool(node.number(0))], []))
+    pairs = list(zip(*(_tensors(node.run_subgraph(branch, [])) for branch in branches), strict=True))
+    if any(first.shape != second.shape for first, second in pairs):
+        raise RunTimeOperandError(
+            f"its branches give different shapes, and '{node.input_names[0]}' depends on the data"
+        )
+    return tuple(where(movement.reshape(node[0], ()), chosen, otherwise) for otherwise, chosen in pairs)
+
+
+def _loop(node: Node) -> tuple[Value, ...]:
+    limit, going, carried = node.number(0, math.inf), node.number(1, True), list(node.inputs[2:])
+    scanned: list[list[Tensor]] = []
+    while going and (step := len(scanned)) < limit:
+        check_steps(step + 1)
+        condition, *results = node.run_subgraph(
+            node.require("body"), [constant(step), constant(True), *carried]
+        )
+        if node.optional(1):
+            if not isinstance(condition, Tensor) or condition.array is None:
+                raise CompileError("a loop whose condition depends on the data is not supported")
+            going = condition.array.item()
+        carried, outputs = results[: len(carried)], results[len(carried) :]
+        scanned.append(_tensors(outputs))
+    return *carried, *(movement.stack(column, 0) for column in zip(*scanned, strict=True))
+
+
+def _scan(node: Node) -> tuple[Value, ...]:
+    if node.opset < 9:
+        raise CompileError("Scan before opset 9 is not supported")
+    states = len(node.inputs) - node.require("num_scan_inputs")
+    carried, sources = list(node.inputs[:states]), node.tensors(states)
+    axes = [
+        each.axis(axis)
+        for each, axis in zip(sources, node.get("scan_input_axes", itertools.repeat(0)), strict=False)
+    ]
+    backwards, scanned = node.get("scan_input_directions", [0] * len(sources)), []
+    check_steps(steps := sources[0].shape[axes[0]])
+    for step in range(steps):
+        items = [
+            movement.take_known(source, np.array(~step if back else step), axis)
+            for source, axis, back in zip(sources, axes, backwards, strict=True)
+        ]
+        results = node.run_subgraph(node.require("body"), [*carried, *items])
+        carried = results[:states]
+        scanned.append(_tensors(results[states:]))
+    layouts = (node.get(name, itertools.repeat(0)) for name in ("scan_output_axes", "scan_output_directions"))
+    columns = zip(zip(*scanned, strict=True), *layouts, strict=False)
+    return *carried, *(
+        movement.stack(column[::-1] if back else column, axis) for column, axis, back in columns
+    )
+
+
+def _position(node: Node, operand: int, default: int, places: int) -> int:
+    position: int = node.number(operand, default)
+    if not -len(node.sequence(0)) <= position < places:
+        raise ModelError(f"a sequence of {len(node.sequence(0))} tensors has no position {position}")
+    return position
+
+
+def _sequence_insert(node: Node) -> list[Tensor]:
+    sequence = node.sequence(0)
+    position = _position(node, 2, len(sequence), len(sequence) + 1)
+    return [*sequence[:position], node[1], *sequence[position:]]
+
+
+def _sequence_erase(node: Node) -> list[Tensor]:
+    sequence = list(node.sequence(0))
+    del sequence[_position(node, 1, -1, len(sequence))]
+    return sequence
+
+
+def _split_to_sequence(node: Node) -> list[Tensor]:
+    x, axis, sizes = node[0], node[0].axis(node.get("axis", 0)), node.get("split", operand=1)
+    if sizes is None and not node.get("keepdims", 1):
+        return [movement.take_known(x, np.array(each), axis) for each in range(x.shape[axis])]
+    if not isinstance(sizes, list):
+        sizes = np.diff([*range(0, x.shape[axis], sizes or 1), x.shape[axis]]).tolist()
+    return movement.split(x, sizes, axis)
+
+
+def _concat_from_sequence(node: Node) -> Tensor:
+    if not node.sequence(0):
+        raise ModelError("its sequence is empty")
+    return (movement.stack if node.get("new_axis") else movement.concat)(
+        node.sequence(0), node.require("axis")
+    )
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ConcatFromSequence": _concat_from_sequence,
+    "If": _if,
+    "Loop": _loop,
+    "Optional": lambda node: next(iter(node.inputs), None),
+    "OptionalGetElement": lambda node: node.inputs[0],
+    "OptionalHasElement": lambda node: constant(any(each is not None for each in node.inputs)),
+    "Scan": _scan,
+    "SequenceAt": lambda node: node.sequence(0)[_position(node, 1, 0, len(node.sequence(0)))],
+    "SequenceConstruct": lambda node: node.tensors(),
+    "SequenceEmpty": lambda node: [],
+    "SequenceErase": _sequence_erase,
+    "SequenceInsert": _sequence_insert,
+    "SequenceLength": lambda node: constant(len(node.sequence(0)), np.int64),
+    "SplitToSequence": _split_to_sequence,
+}

@@ -1,0 +1,98 @@
+"""Convolution, and its transpose."""
+
+import math
+
+import numpy as np
+
+from pipeline._frontends.onnx.emit.arithmetic import add, cast, widened
+from pipeline._frontends.onnx.emit.movement import along, move_axis, reshape, transpose
+from pipeline._frontends.onnx.emit.tensor import Tensor
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.resize import mix
+from pipeline._frontends.onnx.ops.windows import Window, geometry, padded, split_padding, windows_of
+from pipeline._frontends.onnx.stock import stock
+from pipeline_errors import CompileError, ModelError
+
+
+def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
+    windows, groups = windows_of(node, x, weights.shape[2:]), node.get("group", 1)
+    if groups < 1 or x.shape[1] != weights.shape[1] * groups or weights.shape[0] % groups:
+        raise ModelError(
+            f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
+        )
+    if len(windows) > 3 or (len(windows) == 3 and groups > 1):
+        raise CompileError(
+            "convolution in more than three dimensions, or in three with groups, is not supported"
+        )
+    shape = (x.shape[0], weights.shape[0], *(each.count for each in windows))
+    if len(windows) == 1:
+        # torch-mlir has groups only in two dimensions.
+        x, weights = (reshape(each, (*each.shape[:2], 1, each.shape[2])) for each in (x, weights))
+        windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
+    result = stock(
+        "Conv",
+        [padded(x, windows, 0), weights],
+        (*shape[:2], *(each.count for each in windows)),
+        group=groups,
+        strides=[each.stride for each in windows],
+        dilations=[each.dilation for each in windows],
+    )
+    return reshape(result, shape)
+
+
+def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    return add(x, bias and along(bias, 1, x.rank))
+
+
+def _conv_transpose(node: Node) -> Tensor:
+    """A matmul gives what each input pixel adds through each tap. Each output pixel then sums its share.
+
+    Unlike a convolution of the dilated input, it multiplies no zeros.
+    """
+    x, weights, groups = node[0], node[1], node.get("group", 1)
+    (batch, channels, *sizes), kernel = x.shape, weights.shape[2:]
+    if channels != weights.shape[0] or groups < 1 or channels % groups or len(kernel) != len(sizes):
+        raise ModelError(
+            f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
+        )
+    grouped = (groups,) if groups > 1 else ()
+    pixels = move_axis(reshape(x, (batch, *grouped, channels // groups, math.prod(sizes))), -1, -2)
+    shares = widened(matmul(pixels, reshape(weights, (*grouped, channels // groups, -1))))
+    rank = len(sizes)
+    shares = reshape(shares, (batch, groups, *sizes, weights.shape[1], *kernel))
+    pairs = [each for axis in range(rank) for each in (2 + axis, 3 + rank + axis)]
+    shares = transpose(shares, (0, 1, 2 + rank, *pairs))
+    result = reshape(shares, (batch, groups * weights.shape[1], *np.multiply(sizes, kernel).tolist()))
+    for axis, window in enumerate(_transposed_windows(node, x, kernel), 2):
+        reached = window.taps().ravel()
+        order = np.argsort(reached, kind="stable")
+        first, last = (
+            np.searchsorted(reached[order], np.arange(window.size), side) for side in ("left", "right")
+        )
+        slots = first[:, None] + np.arange(max((last - first).max(), 1))
+        result = mix(result, axis, order[np.minimum(slots, len(order) - 1)], slots < last[:, None])
+    return add_channel_bias(cast(result, x.dtype), node.optional(2))
+
+
+def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[Window]:
+    """The windows of the convolution whose transpose this is. They slide over our output."""
+    windows, wanted = [], node.get("output_shape")
+    extra = node.get("output_padding") or [0] * len(kernel)
+    for axis, (taps, stride, dilation, before, after) in enumerate(geometry(node, kernel)):
+        count = x.shape[2 + axis]
+        whole = (count - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
+        size = whole - before - after
+        if wanted or node.get("auto_pad", "").startswith("SAME"):
+            size = wanted[axis - len(kernel)] if wanted else min(count * stride, whole)
+            before, after = split_padding(node, max(whole - size, 0))
+        if size < 1:
+            raise ModelError("its padding leaves no output")
+        windows.append(Window(size, taps, stride, dilation, before, after, count))
+    return windows
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Conv": lambda node: add_channel_bias(convolve(node, node[0], node[1]), node.optional(2)),
+    "ConvTranspose": _conv_transpose,
+}

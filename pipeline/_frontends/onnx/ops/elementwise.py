@@ -1,0 +1,205 @@
+"""Elementwise ops. torch-mlir takes the float functions; it reads unsigned integers as signed, so not the rest."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from dialect_passes._ir.build import create
+from dialect_passes._ir.dtypes import DType, element_type
+from pipeline._frontends.onnx.emit import arithmetic
+from pipeline._frontends.onnx.emit.arithmetic import add, cast, multiply, widened
+from pipeline._frontends.onnx.emit.loops import elementwise
+from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_floating
+from pipeline._frontends.onnx.emit.tensor import Tensor, full
+from pipeline._frontends.onnx.model import dtype_from_onnx
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.stock import Attribute, stock
+from pipeline_errors import CompileError
+
+_FLOAT_FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Gelu Log Round Sigmoid Sin Sinh Sqrt
+Tan Tanh""".split()
+# Up to here a constant exponent becomes multiplications, which are exact for a negative base too.
+_LARGEST_MULTIPLIED_POWER = 8
+
+
+def function(op_type: str, x: Tensor, **attributes: Attribute) -> Tensor:
+    """A float function. Narrow floats are rounded once, at its end."""
+    if not is_floating(x.dtype):
+        raise CompileError(f"{op_type} of {x.dtype.name} is not supported")
+    return cast(stock(op_type, [widened(x)], x.shape, **attributes), x.dtype)
+
+
+def convert(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
+    if dtype == ml_dtypes.float8_e8m0fnu and x.dtype != dtype:
+        raise CompileError(f"conversion to {dtype.name} is not supported")
+    if x.dtype != dtype and is_floating(dtype) and (bits_of(dtype) < 8 or (bits_of(dtype) == 8 and saturate)):
+        largest = float(ml_dtypes.finfo(dtype).max)
+        return elementwise(lambda a: a.to(np.float32).clamp(-largest, largest).to(dtype), x, dtype=dtype)
+    return cast(x, dtype)
+
+
+def leaky_relu(x: Tensor, slope: Tensor | float) -> Tensor:
+    return arithmetic.where(arithmetic.compare("lt", x, 0), multiply(x, slope), x)
+
+
+def _unary(body: Callable[[Scalar], Scalar]) -> Lowering:
+    return lambda node: elementwise(body, node[0])
+
+
+def _variadic(name: str) -> Callable[[Node], Tensor]:
+    return lambda node: functools.reduce(arithmetic.binary(name), node.tensors())
+
+
+def _comparison(name: str) -> Lowering:
+    return lambda node: arithmetic.compare(name, node[0], node[1])
+
+
+def _clip(node: Node) -> Tensor:
+    low, high = node.optional(1) or node.get("min"), node.optional(2) or node.get("max")
+    return arithmetic.minimum(arithmetic.maximum(node[0], low), high)
+
+
+def absolute(x: Scalar) -> Scalar:
+    return x.apply("math.absf") if x.floating else x if x.unsigned else x.binary("max", -x)
+
+
+def _sign(x: Scalar) -> Scalar:
+    return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), x))
+
+
+def _softplus(x: Scalar) -> Scalar:
+    return x.binary("max", 0) + (-absolute(x)).apply("math.exp").apply("math.log1p")
+
+
+def _mod(node: Node) -> Tensor:
+    def floored(a: Scalar, b: Scalar) -> Scalar:
+        rest = a.binary("rem", b)
+        differs = rest.compare("lt", 0).binary("xor", b.compare("lt", 0))
+        return (rest + b).where(differs & rest.compare("ne", 0), rest)
+
+    return (
+        arithmetic.binary("rem")(node[0], node[1])
+        if node.get("fmod")
+        else elementwise(floored, node[0], node[1])
+    )
+
+
+def _pow(node: Node) -> Tensor:
+    base, exponent = node[0], node[1]
+    known = exponent.array.item() if exponent.array is not None and exponent.size == 1 else None
+    if known in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+        return elementwise(
+            lambda a: functools.reduce(Scalar.__mul__, [a] * int(known or 1)), base, shape=node.shape
+        )
+    if is_floating(base.dtype):
+        wide = widened(base)
+        return cast(
+            elementwise(lambda a, b: a.apply("math.powf", b), wide, cast(exponent, wide.dtype)), base.dtype
+        )
+    if is_floating(exponent.dtype):
+        raise CompileError("an integer to a float power is not supported")
+    return elementwise(_integer_power, base, cast(exponent, base.dtype))
+
+
+def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
+    """By squaring. Past six bits of exponent only 0, 1 and -1 do not overflow, and they need only its parity."""
+    exponent = exponent.where(exponent.compare("lt", 64), (exponent & 1) + 62)
+    result, square = base.like(1), base
+    for bit in range(6):
+        result = (result * square).where((exponent & 1 << bit).compare("ne", 0), result)
+        square = square * square
+    return result.where(exponent.compare("ge", 0) | absolute(base).compare("eq", 1), 0)
+
+
+def _bit_shift(node: Node) -> Tensor:
+    left, width = node.require("direction") == "LEFT", bits_of(node[0].dtype)
+
+    def shift(a: Scalar, count: Scalar) -> Scalar:
+        in_range = count.compare("ge", 0) & count.compare("lt", width)
+        emptied = a.like(0) if left or a.unsigned else a.binary("shr", width - 1)
+        return a.binary("shl" if left else "shr", count & width - 1).where(in_range, emptied)
+
+    return elementwise(shift, node[0], node[1])
+
+
+def _bit_cast(node: Node) -> Tensor:
+    dtype = node.dtype
+    return elementwise(
+        lambda a: Scalar(create("arith.bitcast", element_type(dtype), [a.value])), node[0], dtype=dtype
+    )
+
+
+def _is_infinite(node: Node) -> Tensor:
+    wanted = [
+        sign * math.inf
+        for sign, name in ((1, "detect_positive"), (-1, "detect_negative"))
+        if node.get(name, 1)
+    ]
+    tests = [arithmetic.compare("eq", widened(node[0]), each) for each in wanted]
+    return functools.reduce(arithmetic.binary("or"), tests) if tests else full(node.shape, False, np.bool_)
+
+
+def _dropout(node: Node) -> tuple[Tensor, Tensor]:
+    if node.get("training_mode", operand=2) and node.get("ratio", 0.5, operand=1):
+        raise CompileError("training mode is not supported")
+    return node[0], full(node[0].shape, True, np.bool_ if node.opset >= 10 else node[0].dtype)
+
+
+def _quick_gelu(node: Node) -> Tensor:
+    return multiply(node[0], function("Sigmoid", arithmetic.scaled(node[0], node.get("alpha", 1.702))))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(_FLOAT_FUNCTIONS, lambda node: function(node.op_type, node[0], **node.attributes)),
+    "Abs": _unary(absolute),
+    "Add": _variadic("add"),
+    "And": _variadic("and"),
+    "BitCast": _bit_cast,
+    "BitShift": _bit_shift,
+    "BitwiseAnd": _variadic("and"),
+    "BitwiseNot": _unary(lambda x: x.binary("xor", -1)),
+    "BitwiseOr": _variadic("or"),
+    "BitwiseXor": _variadic("xor"),
+    "Cast": lambda node: convert(node[0], dtype_from_onnx(node.require("to")), node.get("saturate", True)),
+    "CastLike": lambda node: convert(node[0], node[1].dtype, node.get("saturate", True)),
+    "Clip": _clip,
+    "Div": _variadic("div"),
+    "Dropout": _dropout,
+    "Equal": _comparison("eq"),
+    "Expm1": _unary(lambda x: x.apply("math.expm1")),
+    "Greater": _comparison("gt"),
+    "GreaterOrEqual": _comparison("ge"),
+    "IsInf": _is_infinite,
+    "IsNaN": lambda node: arithmetic.compare("ne", wide := widened(node[0]), wide),
+    "LeakyRelu": lambda node: leaky_relu(node[0], node.get("alpha", 0.01)),
+    "Less": _comparison("lt"),
+    "LessOrEqual": _comparison("le"),
+    "Log1p": _unary(lambda x: x.apply("math.log1p")),
+    "Max": _variadic("max"),
+    "Mean": lambda node: arithmetic.divide(_variadic("add")(node), len(node.inputs)),
+    "Min": _variadic("min"),
+    "Mod": _mod,
+    "Mul": _variadic("mul"),
+    "Neg": _unary(lambda x: -x),
+    "Not": _unary(lambda x: x.binary("xor", 1)),
+    "Or": _variadic("or"),
+    "Pow": _pow,
+    "PRelu": lambda node: leaky_relu(node[0], node[1]),
+    "Reciprocal": _unary(lambda x: x.like(1) / x),
+    "Relu": lambda node: arithmetic.maximum(node[0], 0),
+    "Sign": _unary(_sign),
+    "Softplus": lambda node: cast(elementwise(_softplus, widened(node[0])), node[0].dtype),
+    "Sub": _variadic("sub"),
+    "Sum": _variadic("add"),
+    "Where": lambda node: arithmetic.where(node[0], node[1], node[2]),
+    "Xor": _variadic("xor"),
+    "com.microsoft.BiasGelu": lambda node: function("Gelu", add(node[0], node[1])),
+    "com.microsoft.FastGelu": lambda node: function(
+        "Gelu", add(node[0], node.optional(1)), approximate="tanh"
+    ),
+    "com.microsoft.Gelu": lambda node: function("Gelu", node[0]),
+    "com.microsoft.QuickGelu": _quick_gelu,
+}

@@ -1,0 +1,128 @@
+"""Gathers and scatters, and masks made from positions."""
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.onnx.emit import arithmetic, movement
+from pipeline._frontends.onnx.emit.loops import elementwise, generic
+from pipeline._frontends.onnx.emit.movement import along, from_front, reshape
+from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, constant
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.scatter import accumulate, overwrite
+from pipeline_errors import ModelError
+
+
+def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:
+    """0, 1, 2, ... along one axis, shaped to broadcast."""
+    return along(constant(np.arange(size), dtype), axis, rank)
+
+
+def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    def body(index: Scalar) -> Scalar:
+        chosen = from_front(index, x.shape[axis]).to_index()
+        return x.at(*(chosen if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank)))
+
+    return elementwise(body, indices, dtype=x.dtype)
+
+
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
+    """ScatterND: each row of `indices` names a slice of `x`, by its leading coordinates."""
+    depth = indices.shape[-1]
+    if updates.size == 0:
+        return x
+    updates = reshape(updates, (-1, *x.shape[depth:]))
+    indices = _coordinates(reshape(indices, (updates.shape[0], depth)), x.shape[:depth])
+    operands = (x.value, indices.value, updates.value, range(depth))
+    if reduction == "none":
+        return Tensor(overwrite(*operands), x.dtype)
+    if reduction not in ("add", "mul", "max", "min"):
+        raise ModelError(f"'{reduction}' is not a reduction")
+
+    def combine(update: ir.Value, element: ir.Value) -> ir.Value:
+        return Scalar(element, is_unsigned(x.dtype)).binary(reduction, Scalar(update)).value
+
+    return Tensor(accumulate(*operands, combine), x.dtype)
+
+
+def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
+    if indices.array is not None:
+        return constant(movement.known_indices(indices.array, sizes))
+    return elementwise(from_front, indices, constant(sizes, indices.dtype))
+
+
+def _columns(indices: Tensor) -> list[Tensor]:
+    return [
+        movement.take_known(indices, np.array(each), indices.rank - 1) for each in range(indices.shape[-1])
+    ]
+
+
+def _gather_nd(node: Node) -> Tensor:
+    x, indices, batch = node[0], node[1], node.get("batch_dims", 0)
+    outer, sizes = indices.rank - 1, x.shape[batch : batch + indices.shape[-1]]
+
+    def body(*coordinates: Scalar) -> Scalar:
+        inner = map(Scalar.loop_index, range(outer, len(node.shape)))
+        return x.at(*map(Scalar.loop_index, range(batch)), *(each.to_index() for each in coordinates), *inner)
+
+    columns = _columns(_coordinates(indices, sizes))
+    return generic(body, [(column, range(outer)) for column in columns], node.shape, x.dtype)
+
+
+def _scatter_elements(node: Node) -> Tensor:
+    x, indices, axis = node[0], node[1], node[0].axis(node.get("axis", 0))
+    grid = [constant(each, indices.dtype) for each in np.indices(indices.shape)]
+    grid[axis] = indices
+    return scatter(x, movement.stack(grid, -1), node[2], node.get("reduction", "none"))
+
+
+def _tensor_scatter(node: Node) -> Tensor:
+    cache, update, axis = node[0], node[1], node[0].axis(node.get("axis", -2))
+    grid = [constant(each, np.int64) for each in np.indices(update.shape[: axis + 1])]
+    if starts := node.optional(2):
+        grid[axis] = arithmetic.add(grid[axis], along(starts, 0, axis + 1))
+    if node.get("mode") == "circular":
+        grid[axis] = arithmetic.binary("rem")(grid[axis], cache.shape[axis])
+    return scatter(cache, movement.stack(grid, -1), update)
+
+
+def _one_hot(node: Node) -> Tensor:
+    depth, values = int(node.number(1)), node[2]
+    axis = node.get("axis", -1) % (node[0].rank + 1)
+    indices = reshape(arithmetic.cast(node[0], np.int64), (*node[0].shape[:axis], 1, *node[0].shape[axis:]))
+    indices = elementwise(lambda index: from_front(index, depth), indices)
+    off, on = _columns(values)
+    return arithmetic.where(arithmetic.compare("eq", indices, positions(depth, axis, indices.rank)), on, off)
+
+
+def _trilu(node: Node) -> Tensor:
+    x = node[0]
+
+    def body(element: Scalar, diagonal: Scalar) -> Scalar:
+        offset = Scalar.loop_index(x.rank - 1) - Scalar.loop_index(x.rank - 2)
+        return element.where(offset.compare("ge" if node.get("upper", 1) else "le", diagonal.to_index()), 0)
+
+    return elementwise(body, x, reshape(node.optional(1) or constant(0), ()))
+
+
+def _reverse_sequence(node: Node) -> Tensor:
+    x, time, batch = node[0], node.get("time_axis", 0), node.get("batch_axis", 1)
+    steps, lengths = positions(x.shape[time], time, x.rank), along(node[1], batch, x.rank)
+    sources = elementwise(
+        lambda t, n: (n - t - 1).where(t.compare("lt", n), t), steps, lengths, shape=x.shape
+    )
+    return gather_elements(x, sources, time)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Gather": lambda node: movement.take(node[0], node[1], node[0].axis(node.get("axis", 0))),
+    "GatherElements": lambda node: gather_elements(node[0], node[1], node[0].axis(node.get("axis", 0))),
+    "GatherND": _gather_nd,
+    "OneHot": _one_hot,
+    "ReverseSequence": _reverse_sequence,
+    "Scatter": _scatter_elements,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": lambda node: scatter(node[0], node[1], node[2], node.get("reduction", "none")),
+    "TensorScatter": _tensor_scatter,
+    "Trilu": _trilu,
+}

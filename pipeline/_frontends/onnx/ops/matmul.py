@@ -1,0 +1,103 @@
+"""Matrix products."""
+
+import functools
+import math
+import string
+
+import numpy as np
+
+from pipeline._frontends.onnx.emit.arithmetic import add, cast, scaled, widened
+from pipeline._frontends.onnx.emit.loops import generic
+from pipeline._frontends.onnx.emit.movement import broadcast, move_axis, reshape
+from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_unsigned
+from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes, full
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.stock import stock
+from pipeline_errors import ModelError
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """numpy's. Every row of `a` that meets the same matrix joins one product, so weights are never broadcast."""
+    if min(a.rank, b.rank) == 0 or a.shape[-1] != b.shape[-min(b.rank, 2)] or a.dtype != b.dtype:
+        raise ModelError(
+            f"{a.dtype.name}{list(a.shape)} and {b.dtype.name}{list(b.shape)} cannot be multiplied"
+        )
+    if is_unsigned(a.dtype):
+        signed = np.dtype(f"int{bits_of(a.dtype)}")
+        return cast(matmul(cast(a, signed), cast(b, signed)), a.dtype)
+    depth, rows, columns = a.shape[-1], a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if math.prod(b.shape[:-2]) == 1:
+        a, b = reshape(a, (math.prod(a.shape[:-1]), depth)), reshape(b, (depth, math.prod(columns)))
+    else:
+        a = reshape(
+            broadcast(a, (*batch, math.prod(rows), depth)), (math.prod(batch), math.prod(rows), depth)
+        )
+        b = reshape(broadcast(b, (*batch, depth, *columns)), (math.prod(batch), depth, *columns))
+    return reshape(stock("MatMul", [a, b], (*a.shape[:-1], b.shape[-1])), (*batch, *rows, *columns))
+
+
+def gemm_operands(node: Node, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return move_axis(a, -1, -2) if node.get("transA") else a, move_axis(b, -1, -2) if node.get(
+        "transB"
+    ) else b
+
+
+def _gemm(node: Node) -> Tensor:
+    node.refuse("transBatchA", "transBatchB")
+    product, bias = (
+        scaled(matmul(*gemm_operands(node, node[0], node[1])), node.get("alpha", 1)),
+        node.optional(2),
+    )
+    beta = node.get("beta", 1)
+    return add(product, scaled(bias, beta)) if bias and beta else product
+
+
+def _einsum(node: Node) -> Tensor:
+    operands = [widened(each) for each in node.tensors()]
+    terms, result = _subscripts(node.require("equation"), operands)
+    sizes: dict[str, int] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        for letter, size in zip(term, operand.shape, strict=True):
+            (sizes[letter],) = broadcast_shapes((sizes.get(letter, 1),), (size,))
+    loops = [*result, *(letter for letter in sizes if letter not in result)]
+    accesses = []
+    for term, operand in zip(terms, operands, strict=True):
+        kept = [letter for letter, size in zip(term, operand.shape, strict=True) if size == sizes[letter]]
+        accesses.append(
+            (reshape(operand, [sizes[each] for each in kept]), [loops.index(each) for each in kept])
+        )
+
+    def body(*scalars: Scalar) -> Scalar:
+        *factors, total = scalars
+        return total + functools.reduce(Scalar.__mul__, factors)
+
+    zeros = full([sizes[letter] for letter in result], 0, operands[0].dtype)
+    summed = range(len(result), len(loops))
+    return cast(
+        generic(body, accesses, [sizes[each] for each in loops], zeros.dtype, summed, zeros), node[0].dtype
+    )
+
+
+def _subscripts(equation: str, operands: list[Tensor]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with digits for the axes of an ellipsis."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    spans = [
+        operand.rank - len(term.replace("...", "")) for term, operand in zip(terms, operands, strict=True)
+    ]
+    batch = string.digits[: max(spans)]
+    if not arrow:
+        right = "..." + "".join(
+            sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+        )
+    terms = [term.replace("...", batch[len(batch) - span :]) for term, span in zip(terms, spans, strict=True)]
+    return terms, right.replace("...", batch)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+    "MatMul": lambda node: matmul(node[0], node[1]),
+    "com.microsoft.FusedMatMul": _gemm,
+}

@@ -1,0 +1,153 @@
+"""Ops that take codes with their scales and zero points. Their contractions stay in integers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pipeline._frontends.onnx.emit import arithmetic
+from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, multiply, subtract
+from pipeline._frontends.onnx.emit.movement import along, concat, move_axis, reshape
+from pipeline._frontends.onnx.emit.scalar import is_floating
+from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.onnx.node import Lowering, Node, Value
+from pipeline._frontends.onnx.ops.convolution import add_channel_bias, convolve
+from pipeline._frontends.onnx.ops.elementwise import function, leaky_relu
+from pipeline._frontends.onnx.ops.matmul import gemm_operands, matmul
+from pipeline._frontends.onnx.ops.normalization import embed_layer_norm, softmax
+from pipeline._frontends.onnx.ops.pooling import average_pool, global_average_pool
+from pipeline._frontends.onnx.ops.quantize import dequantize, dynamic_quantize, quantize
+from pipeline._frontends.onnx.ops.reduction import reduce_node, softmax_view
+from pipeline_errors import CompileError
+
+
+def scaled_matmul(
+    a: Tensor, a_scale: Tensor, a_zero: Tensor | None, b: Tensor, b_scale: Tensor, b_zero: Tensor | None
+) -> Tensor:
+    """The product of two quantized matrices, in f32."""
+    scale = multiply(cast(_by_row(a_scale), np.float32), cast(_by_column(b_scale), np.float32))
+    return multiply(cast(_integer_matmul(a, a_zero, b, b_zero), np.float32), scale)
+
+
+def dynamic_matmul(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None) -> Tensor:
+    return scaled_matmul(*dynamic_quantize(a), b, b_scale, b_zero)
+
+
+def _by_row(parameter: Tensor) -> Tensor:
+    return along(parameter, 0, 2) if parameter.rank <= 1 else parameter
+
+
+def _by_column(parameter: Tensor) -> Tensor:
+    return along(parameter, 1, 2) if parameter.rank <= 1 else parameter
+
+
+def _centred(codes: Tensor, zero: Tensor | None) -> Tensor:
+    if is_floating(codes.dtype):
+        raise CompileError(f"operands of type {codes.dtype.name} are not supported")
+    if zero and zero.array is not None and zero.size and (zero.array == zero.array.flat[0]).all():
+        zero = constant(zero.array.flat[0]) if zero.array.any() else None
+    return subtract(cast(codes, np.int32), zero and cast(zero, np.int32))
+
+
+def _integer_matmul(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -> Tensor:
+    return matmul(_centred(a, a_zero and _by_row(a_zero)), _centred(b, b_zero and _by_column(b_zero)))
+
+
+def _integer_conv(node: Node, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None) -> Tensor:
+    return convolve(
+        node, _centred(x, x_zero and reshape(x_zero, ())), _centred(w, w_zero and along(w_zero, 0, w.rank))
+    )
+
+
+def _requantize(sums: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
+    """Multiplies once, by the ratio of the scales, as ONNX Runtime does."""
+    product = multiply(cast(sums, np.float32), cast(factor, np.float32))
+    return quantize(product, constant(1, np.float32), zero, zero.dtype)
+
+
+def _qlinear_matmul(node: Node) -> Tensor:
+    factor = divide(multiply(_by_row(node[1]), _by_column(node[4])), reshape(node[6], ()))
+    return _requantize(_integer_matmul(node[0], node[2], node[3], node[5]), factor, node[7])
+
+
+def _qlinear_conv(node: Node) -> Tensor:
+    sums = add_channel_bias(_integer_conv(node, node[0], node[2], node[3], node[5]), node.optional(8))
+    factor = divide(multiply(reshape(node[1], ()), along(node[4], 1, sums.rank)), reshape(node[6], ()))
+    return _requantize(sums, factor, node[7])
+
+
+def _qgemm(node: Node) -> Tensor:
+    a, b = gemm_operands(node, node[0], node[3])
+    sums = add(_integer_matmul(a, node.optional(2), b, node.optional(5)), node.optional(6))
+    factor = multiply(arithmetic.scaled(_by_row(node[1]), node.get("alpha", 1)), _by_column(node[4]))
+    if output_scale := node.optional(7):
+        return _requantize(sums, divide(factor, reshape(output_scale, ())), node[8])
+    return multiply(cast(sums, np.float32), factor)
+
+
+def _matmul_integer_to_float(node: Node) -> Tensor:
+    product = scaled_matmul(node[0], node[2], node.optional(4), node[1], node[3], node.optional(5))
+    return add(cast(product, node[2].dtype), node.optional(6))
+
+
+def _floats(node: Node, position: int) -> Tensor:
+    """The operand whose codes, scale and zero point start at this position."""
+    return dequantize(node[position], node[position + 1], node.optional(position + 2))
+
+
+def _through_floats(compute: Callable[..., Tensor], *operands: int) -> Lowering:
+    """An op between a dequantize of each operand and a quantize, whose parameters follow the last operand's."""
+
+    def lower(node: Node) -> Tensor:
+        floats = [_floats(node, position) for position in operands]
+        if node.get("channels_last"):
+            result = move_axis(compute(node, move_axis(floats[0], -1, 1)), 1, -1)
+        else:
+            result = compute(node, *floats)
+        return quantize(
+            result, node[operands[-1] + 3], node.optional(operands[-1] + 4), node[operands[0]].dtype
+        )
+
+    return lower
+
+
+def _qlinear_concat(node: Node) -> Tensor:
+    parts = [_floats(node, position) for position in range(2, len(node.inputs), 3)]
+    return concat([quantize(part, node[0], node[1], node[1].dtype) for part in parts], node.require("axis"))
+
+
+def _qembed_layer_norm(node: Node) -> tuple[Value, ...]:
+    tables = [node.optional(2 + each) for each in range(5)]
+    floats = [
+        codes and dequantize(codes, node[8 + each], node[13 + each]) for each, codes in enumerate(tables)
+    ]
+    return embed_layer_norm(node, floats, None)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ConvInteger": lambda node: _integer_conv(node, node[0], node.optional(2), node[1], node.optional(3)),
+    "MatMulInteger": lambda node: _integer_matmul(node[0], node.optional(2), node[1], node.optional(3)),
+    "QLinearConv": _qlinear_conv,
+    "QLinearMatMul": _qlinear_matmul,
+    "com.microsoft.DynamicQuantizeMatMul": lambda node: add(
+        dynamic_matmul(node[0], node[1], node[2], node.optional(3)), node.optional(4)
+    ),
+    "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
+    "com.microsoft.QEmbedLayerNormalization": _qembed_layer_norm,
+    "com.microsoft.QGemm": _qgemm,
+    "com.microsoft.QLinearAdd": _through_floats(lambda _, a, b: add(a, b), 0, 3),
+    "com.microsoft.QLinearAveragePool": _through_floats(average_pool, 0),
+    "com.microsoft.QLinearConcat": _qlinear_concat,
+    "com.microsoft.QLinearGlobalAveragePool": _through_floats(lambda _, x: global_average_pool(x), 0),
+    "com.microsoft.QLinearLeakyRelu": _through_floats(
+        lambda node, x: leaky_relu(x, node.get("alpha", 0.01)), 0
+    ),
+    "com.microsoft.QLinearMul": _through_floats(lambda _, a, b: multiply(a, b), 0, 3),
+    "com.microsoft.QLinearReduceMean": _through_floats(
+        lambda node, x: reduce_node(node, x, node.get("axes"), arithmetic.mean), 0
+    ),
+    "com.microsoft.QLinearSigmoid": _through_floats(lambda _, x: function("Sigmoid", x), 0),
+    "com.microsoft.QLinearSoftmax": _through_floats(
+        lambda node, x: reshape(softmax(*softmax_view(node, x, node.require("opset"))), x.shape), 0
+    ),
+    "com.microsoft.QLinearWhere": _through_floats(lambda node, a, b: arithmetic.where(node[0], a, b), 1, 4),
+}

@@ -1,0 +1,98 @@
+"""ONNX Runtime's ops on blocks of weights that are packed into bytes."""
+
+import ml_dtypes
+import numpy as np
+
+from dialect_passes._ir.dtypes import Array
+from pipeline._frontends.onnx.emit.arithmetic import add, cast, where
+from pipeline._frontends.onnx.emit.loops import elementwise
+from pipeline._frontends.onnx.emit.movement import (
+    along,
+    broadcast,
+    from_front,
+    pad,
+    replace_axis,
+    reshape,
+    take,
+    take_known,
+    transpose,
+)
+from pipeline._frontends.onnx.emit.scalar import is_floating
+from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
+from pipeline_errors import CompileError, ModelError
+
+_CODE_TYPES = {2: ml_dtypes.uint2, 4: ml_dtypes.uint4, 8: np.uint8}
+
+
+def _unpack(packed: Array, bits: int) -> Array:
+    """The codes in the bytes of the last axis, low bits first."""
+    if bits not in _CODE_TYPES:
+        raise CompileError(f"codes of {bits} bits are not supported")
+    if packed.dtype != np.uint8:
+        raise ModelError(f"its packed operands must be uint8, not {packed.dtype.name}")
+    codes = np.stack([packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
+    return codes.reshape(*packed.shape[:-1], -1).view(_CODE_TYPES[bits])
+
+
+def _matmul_nbits(node: Node) -> Tensor:
+    node.refuse("weight_prepacked")
+    a, depth, columns = node[0], node.require("K"), node.require("N")
+    bits, block = node.get("bits", 4), node.require("block_size")
+    if block < 1 or a.shape[-1:] != (depth,):
+        raise ModelError(f"K={depth} and block_size={block} do not fit an input of shape {a.shape}")
+    blocks = -(-depth // block)
+    codes = reshape(constant(_unpack(node.known(1), bits)), (columns, blocks * block))
+    scales, zeros = reshape(node[2], (columns, blocks)), node.optional(3)
+    if zeros is None:
+        zeros = full(scales.shape, 1 << bits - 1, codes.dtype)
+    elif not is_floating(zeros.dtype):
+        node.known(3)
+        zeros = constant(_unpack(np.asarray(reshape(zeros, (columns, -1)).array), bits)[:, :blocks])
+    if node.optional(4):
+        # Each row of the weights names its block. Sorting the rows, and the input with them, makes blocks whole.
+        order = np.argsort(node.known(4), kind="stable")
+        if not np.array_equal(node.known(4)[order], np.arange(depth) // block):
+            raise CompileError("a g_idx that gives the blocks unequal sizes is not supported")
+        a, codes = (
+            take_known(a, order, a.rank - 1),
+            pad(take_known(codes, order, 1), [0], [blocks * block - depth]),
+        )
+    weights = cast(dequantize(codes, scales, reshape(zeros, scales.shape), 1, block), a.dtype)
+    # The last block is stored whole. Zeros in the input cancel what fills it.
+    return add(matmul(pad(a, [0], [blocks * block - depth]), transpose(weights, (1, 0))), node.optional(5))
+
+
+def _gather_block_quantized(node: Node) -> Tensor:
+    """Gathers codes and scales, and dequantizes only those. An index out of range gives zeros."""
+    codes, indices, scales, zeros = constant(node.known(0)), node[1], node[2], node.optional(3)
+    axis, blocked = codes.axis(node.get("gather_axis", 0)), codes.axis(node.get("quantize_axis", 1))
+    if codes.dtype == np.uint8:
+        bits = node.get("bits", 4)
+        codes = constant(_unpack(node.known(0), bits))
+        zeros = (
+            constant(_unpack(node.known(3), bits)[..., : scales.shape[-1]])
+            if zeros
+            else constant(1 << bits - 1, codes.dtype)
+        )
+    size, block = codes.shape[axis], node.get("block_size", 128) or codes.shape[blocked]
+    grid = replace_axis(codes.shape, blocked, -(-codes.shape[blocked] // max(block, 1)))
+    flat = reshape(indices, [-1])
+    found = elementwise(lambda i: i.compare("ge", -size) & i.compare("lt", size), flat, dtype=np.bool_)
+    rows = elementwise(lambda i, ok: from_front(i, size).where(ok, 0), flat, found)
+    cells = elementwise(lambda row: row / block, rows) if axis == blocked else rows
+    scales = take(broadcast(scales, grid), cells, axis)
+    if zeros and zeros.size > 1:
+        zeros = take(as_bytes(broadcast(zeros, grid)), cells, axis)
+    chosen = take(as_bytes(codes), rows, axis)
+    values = dequantize(chosen, scales, zeros and as_bytes(zeros), blocked, 1 if axis == blocked else block)
+    values = where(along(found, axis, values.rank), cast(values, scales.dtype), 0)
+    return reshape(values, replace_axis(codes.shape, axis, *indices.shape))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
+    "com.microsoft.MatMulNBits": _matmul_nbits,
+}

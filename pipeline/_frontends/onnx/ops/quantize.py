@@ -1,0 +1,138 @@
+"""QuantizeLinear and DequantizeLinear, with scales that are constant or come at run time."""
+
+import numpy as np
+import onnx
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import Array, DType
+from pipeline._frontends import quantization
+from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, limits, reduction, widened
+from pipeline._frontends.onnx.emit.loops import elementwise
+from pipeline._frontends.onnx.emit.movement import along, reshape, take_known
+from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
+from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.onnx.model import dtype_from_onnx
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.elementwise import convert
+from pipeline_errors import ModelError
+
+
+def quantize(
+    x: Tensor, scale: Tensor, zero: Tensor | None, storage: DType, axis: int = 1, block: int = 0
+) -> Tensor:
+    """Divides in f32, as ONNX Runtime does for every float type."""
+    x, blocks = cast(x, np.float32), _blocks(x, scale, zero, axis, block)
+    if x.array is not None and scale.array is not None and (zero is None or zero.array is not None):
+        # Weights that the exporter left as floats in front of a quantize.
+        with np.errstate(all="ignore"):
+            rounded = np.rint(
+                x.array / _spread(cast(scale, np.float32), x, axis, block).array.astype(np.float32)
+            )
+            shifted = rounded + (_spread(zero, x, axis, block).array.astype(np.float32) if zero else 0)
+            return constant(np.clip(shifted, *limits(storage)).astype(np.int64).astype(storage))
+    parameters = quantization.Quantization(storage, blocks, _parameter(scale), zero and _parameter(zero))
+    return Tensor(quantization.quantize(x.value, parameters), storage)
+
+
+def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1, block: int = 0) -> Tensor:
+    """To f32."""
+    blocks, bounds = _blocks(codes, scale, zero, axis, block), None
+    if codes.size == 0:
+        return constant(np.empty(codes.shape, np.float32))
+    if codes.array is not None and not is_floating(codes.dtype):
+        bounds, codes, zero = limits(codes.dtype), as_bytes(codes), zero and as_bytes(zero)
+    parameters = quantization.Quantization(
+        codes.dtype, blocks, _parameter(scale), zero and _parameter(zero), bounds
+    )
+    return Tensor(quantization.dequantize(codes.value, parameters), np.float32)
+
+
+def as_bytes(codes: Tensor) -> Tensor:
+    """Narrower integers as bytes, which other toolchains read best. The back end packs them by their range."""
+    if is_floating(codes.dtype) or bits_of(codes.dtype) >= 8:
+        return codes
+    byte = np.uint8 if is_unsigned(codes.dtype) else np.int8
+    return cast(codes, byte) if codes.array is None else constant(codes.array.astype(byte))
+
+
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The uint8 codes, the scale and the zero point of a range that covers the tensor and zero."""
+
+    def step(low: Scalar, high: Scalar) -> Scalar:
+        width = high.binary("max", 0) - low.binary("min", 0)
+        return (width / 255).where(width.compare("ne", 0), 1)
+
+    def origin(low: Scalar, scale: Scalar) -> Scalar:
+        return (-low.binary("min", 0) / scale).clamp(0, 255).apply("math.roundeven").to(np.uint8)
+
+    low, high = (reshape(reduction(extreme, x, range(x.rank)), ()) for extreme in ("min", "max"))
+    scale = elementwise(step, low, high)
+    zero = elementwise(origin, low, scale, dtype=np.uint8)
+    return quantize(x, scale, zero, zero.dtype), scale, zero
+
+
+def _parameter(tensor: Tensor) -> Array | ir.Value:
+    if tensor.array is None:
+        return tensor.value
+    return tensor.array.astype(np.float32) if tensor.dtype.name == "float8_e8m0fnu" else tensor.array
+
+
+def _blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int) -> list[int]:
+    """How many elements along each axis share a scale."""
+    if zero and zero.size not in (1, scale.size):
+        raise ModelError(f"it has {scale.size} scales and {zero.size} zero points")
+    if scale.size == 1:
+        return list(x.shape)
+    axis = x.axis(axis if x.rank > 1 else 0)
+    if block <= 0:
+        expected, blocks = (x.shape[axis],), quantization.per_axis_block(x.shape, axis)
+    else:
+        blocks = [block if each == axis else 1 for each in range(x.rank)]
+        expected = tuple(-(-size // each) for size, each in zip(x.shape, blocks, strict=True))
+    if scale.shape != expected:
+        raise ModelError(f"a tensor of shape {x.shape} needs scales of shape {expected}, not {scale.shape}")
+    return blocks
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block: int) -> Tensor:
+    """Scales or zero points, shaped to broadcast against `x`."""
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    axis = x.axis(axis if x.rank > 1 else 0)
+    return (
+        take_known(parameter, np.arange(x.shape[axis]) // block, axis)
+        if block > 0
+        else along(parameter, axis, x.rank)
+    )
+
+
+def _quantize_linear(node: Node) -> Tensor:
+    x, scale, zero = node[0], node[1], node.optional(2)
+    storage = zero.dtype if zero else dtype_from_onnx(node.get("output_dtype") or onnx.TensorProto.UINT8)
+    layout = node.get("axis", 1), node.get("block_size", 0)
+    precision = dtype_from_onnx(node.get("precision") or onnx.TensorProto.FLOAT)
+    if not is_floating(storage) and precision == np.float32:
+        return quantize(x, scale, zero, storage, *layout)
+    _blocks(x, scale, zero, *layout)
+    ratio = widened(divide(cast(x, precision), cast(_spread(scale, x, *layout), precision)))
+    if not is_floating(storage):
+        return quantize(ratio, full(scale.shape, 1, np.float32), zero, storage, *layout)
+    if zero and (zero.array is None or zero.array.any()):
+        ratio = add(ratio, cast(_spread(zero, x, *layout), ratio.dtype))
+    return convert(ratio, storage, node.get("saturate", True))
+
+
+def _dequantize_linear(node: Node) -> Tensor:
+    dtype = dtype_from_onnx(node.get("output_dtype")) if node.get("output_dtype") else node[1].dtype
+    return cast(
+        dequantize(node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0)), dtype
+    )
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "DequantizeLinear": _dequantize_linear,
+    "DynamicQuantizeLinear": lambda node: dynamic_quantize(node[0]),
+    "QuantizeLinear": _quantize_linear,
+    "com.microsoft.DequantizeLinear": _dequantize_linear,
+    "com.microsoft.QuantizeLinear": _quantize_linear,
+}

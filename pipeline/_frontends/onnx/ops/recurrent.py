@@ -1,0 +1,136 @@
+"""RNN, GRU and LSTM, unrolled. The input's share of every step is one matmul."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline._frontends.onnx.emit import arithmetic
+from pipeline._frontends.onnx.emit.arithmetic import add, multiply, subtract
+from pipeline._frontends.onnx.emit.movement import move_axis, reshape, split, stack, take_known, transpose
+from pipeline._frontends.onnx.emit.tensor import Tensor, full
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.control_flow import check_steps
+from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
+from pipeline_errors import CompileError
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """One direction's half of each operand."""
+
+    node: Node
+    index: int
+    default_activations: Sequence[str]
+
+    def operand(self, position: int) -> Tensor | None:
+        tensor = self.node.optional(position)
+        return tensor and _row(tensor, self.index)
+
+    def project(self, x: Tensor, position: int) -> Tensor:
+        """By the input's weights at position 1, or by the recurrent ones at 2, with their half of the bias."""
+        weights, bias = _row(self.node[position], self.index), self.operand(3)
+        if self.node.op_type == "DynamicQuantizeLSTM":
+            scale = _row(self.node[6 + 2 * position], self.index)
+            product = dynamic_matmul(x, weights, scale, self.operand(7 + 2 * position))
+        else:
+            product = matmul(x, transpose(weights, (1, 0)))
+        return add(product, bias and _parts(bias, 2)[position - 1])
+
+    def activate(self, which: int, x: Tensor, clipped: bool = True) -> Tensor:
+        names = self.node.get("activations", [*self.default_activations] * 2)
+        name = names[self.index * len(self.default_activations) + which].capitalize()
+        if clipped and (limit := self.node.get("clip")):
+            x = arithmetic.minimum(arithmetic.maximum(x, -limit), limit)
+        if name not in ("Relu", "Sigmoid", "Tanh"):
+            raise CompileError(f"the activation {name} is not supported")
+        return arithmetic.maximum(x, 0) if name == "Relu" else function(name, x)
+
+
+# Takes the input's share and the states, and gives the next states.
+Cell = Callable[..., list[Tensor]]
+
+
+def _row(x: Tensor, index: int) -> Tensor:
+    return take_known(x, np.array(index), 0)
+
+
+def _parts(x: Tensor, count: int) -> list[Tensor]:
+    return split(x, [x.shape[-1] // count] * count, -1)
+
+
+def _rnn(direction: _Direction, x: Tensor, hidden: Tensor) -> list[Tensor]:
+    return [direction.activate(0, add(x, direction.project(hidden, 2)))]
+
+
+def _gru(direction: _Direction, x: Tensor, hidden: Tensor) -> list[Tensor]:
+    inputs, recurrent = _parts(x, 3), _parts(direction.project(hidden, 2), 3)
+    update, reset = (direction.activate(0, add(inputs[gate], recurrent[gate])) for gate in (0, 1))
+    if direction.node.get("linear_before_reset"):
+        remembered = multiply(reset, recurrent[2])
+    else:
+        remembered = _parts(direction.project(multiply(reset, hidden), 2), 3)[2]
+    candidate = direction.activate(1, add(inputs[2], remembered))
+    return [add(candidate, multiply(update, subtract(hidden, candidate)))]
+
+
+def _lstm(direction: _Direction, x: Tensor, hidden: Tensor, cell: Tensor) -> list[Tensor]:
+    sums, peepholes = _parts(add(x, direction.project(hidden, 2)), 4), direction.operand(7)
+
+    def gate(which: int, state: Tensor) -> Tensor:
+        return direction.activate(
+            0, add(sums[which], peepholes and multiply(state, _parts(peepholes, 3)[which]))
+        )
+
+    entering = gate(0, cell)
+    kept = subtract(full((), 1, x.dtype), entering) if direction.node.get("input_forget") else gate(2, cell)
+    cell = add(multiply(kept, cell), multiply(entering, direction.activate(1, sums[3])))
+    return [multiply(gate(1, cell), direction.activate(2, cell, clipped=False)), cell]
+
+
+def _unroll(
+    direction: _Direction, cell: Cell, x: Tensor, states: list[Tensor], backwards: bool
+) -> tuple[Tensor, list[Tensor]]:
+    shares, lengths, outputs = direction.project(x, 1), direction.node.optional(4), {}
+    check_steps(x.shape[0])
+    for step in range(x.shape[0])[:: -1 if backwards else 1]:
+        following = cell(direction, _row(shares, step), *states)
+        outputs[step] = following[0]
+        if lengths and not (lengths.array is not None and (lengths.array > step).all()):
+            running = arithmetic.compare("gt", reshape(lengths, (-1, 1)), step)
+            outputs[step] = arithmetic.where(running, following[0], 0)
+            following = [
+                arithmetic.where(running, new, old) for new, old in zip(following, states, strict=True)
+            ]
+        states = following
+    return stack([outputs[step] for step in range(x.shape[0])], 0), states
+
+
+def _recurrent(cell: Cell, state_count: int, *activations: str) -> Lowering:
+    def lower(node: Node) -> tuple[Tensor, ...]:
+        def time_major(tensor: Tensor) -> Tensor:
+            return move_axis(tensor, 0, 1) if node.get("layout") else tensor
+
+        x, way = time_major(node[0]), node.get("direction", "forward")
+        zeros = full((x.shape[1], node.get("hidden_size", node[2].shape[-1])), 0, x.dtype)
+        initial, runs = [node.optional(5 + each) for each in range(state_count)], []
+        for index in range(2 if way == "bidirectional" else 1):
+            states = [_row(time_major(each), index) if each else zeros for each in initial]
+            runs.append(
+                _unroll(_Direction(node, index, activations), cell, x, states, way == "reverse" or index == 1)
+            )
+        outputs = stack([output for output, _ in runs], 1)
+        finals = [time_major(stack([states[each] for _, states in runs], 0)) for each in range(state_count)]
+        return move_axis(outputs, 2, 0) if node.get("layout") else outputs, *finals
+
+    return lower
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "GRU": _recurrent(_gru, 1, "Sigmoid", "Tanh"),
+    "LSTM": _recurrent(_lstm, 2, "Sigmoid", "Tanh", "Tanh"),
+    "RNN": _recurrent(_rnn, 1, "Tanh"),
+    "com.microsoft.DynamicQuantizeLSTM": _recurrent(_lstm, 2, "Sigmoid", "Tanh", "Tanh"),
+}

@@ -1,0 +1,72 @@
+"""What ONNX's own definitions say of a node: whether it is valid, its results' types, and its expansion."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+from onnx import helper, numpy_helper
+
+from pipeline._frontends.onnx.emit.tensor import Tensor
+from pipeline._frontends.onnx.model import domain_of
+from pipeline._frontends.onnx.node import Value
+from pipeline_errors import ModelError
+
+# Inference reads operands that hold a size for each axis, or for each part of a split.
+_MOST_ELEMENTS_READ = 1024
+
+
+def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+    domain = domain_of(proto)
+    if domain not in opsets:
+        raise ModelError(f"the model imports no opset of the domain '{domain}'")
+    if not onnx.defs.has(proto.op_type, opsets[domain], domain):
+        return None
+    return onnx.defs.get_schema(proto.op_type, opsets[domain], domain)
+
+
+def infer(
+    schema: onnx.defs.OpSchema, proto: onnx.NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]
+) -> dict[str, onnx.TypeProto]:
+    """Checks the node too. Subgraphs, sequences and optionals are left to their lowerings."""
+    named = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
+    tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
+    if len(tensors) < len(named) or any(each.HasField("g") for each in proto.attribute) or schema.deprecated:
+        return {}
+    types = {name: _type_of(tensor) for name, tensor in tensors.items()}
+    data = {
+        name: numpy_helper.from_array(tensor.array, name)
+        for name, tensor in tensors.items()
+        if tensor.array is not None and tensor.rank <= 1 and tensor.size <= _MOST_ELEMENTS_READ
+    }
+    imports = [helper.make_opsetid(*each) for each in opsets.items()]
+    try:
+        return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        raise ModelError(str(error).splitlines()[0].rpartition("Error] ")[2]) from None
+
+
+def find_function(
+    schema: onnx.defs.OpSchema, proto: onnx.NodeProto, inputs: Sequence[Value], opset: int
+) -> onnx.FunctionProto | None:
+    """The body by which the standard defines the op in simpler ones."""
+    if versions := schema.context_dependent_function_opset_versions:
+        types = [_type_of(each) if isinstance(each, Tensor) else onnx.TypeProto() for each in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(
+            _nearest(versions, opset), proto.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+    elif versions := schema.function_opset_versions:
+        body = schema.get_function_with_opset_version(_nearest(versions, opset))
+    else:
+        return None
+    function = onnx.FunctionProto.FromString(body)
+    function.attribute_proto.extend(
+        each.default_value for each in schema.attributes.values() if each.default_value.type
+    )
+    return function if function.node else None
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _type_of(tensor: Tensor) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)

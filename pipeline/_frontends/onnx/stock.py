@@ -1,0 +1,38 @@
+"""Ops that torch-mlir lowers. They are all written in one opset, whichever the model has."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+
+from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, full
+from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
+
+_OPSET = 21
+
+Attribute = int | float | str | Sequence[int]
+
+
+def declare_opset(function: ir.Operation) -> None:
+    function.attributes["torch.onnx_meta.opset_version"] = _attribute(_OPSET)
+
+
+def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: Attribute) -> Tensor:
+    """An ONNX op with one result, of its first input's type."""
+    dtype = inputs[0].dtype
+    if 0 in shape or any(each.size == 0 for each in inputs):
+        return full(shape, 0, dtype)
+    operands = [from_builtin(each.value, vtensor_type(each.shape, each.dtype)) for each in inputs]
+    named = {f"torch.onnx.{name}": _attribute(value) for name, value in attributes.items()}
+    named["name"] = ir.StringAttr.get(f"onnx.{op_type}")
+    op = ir.Operation.create("torch.operator", [vtensor_type(shape, dtype)], operands, named)
+    return Tensor(to_builtin(op.result), dtype)
+
+
+def _attribute(value: Attribute) -> ir.Attribute:
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signed(64), value)
+    if isinstance(value, float):
+        return ir.FloatAttr.get(ir.F32Type.get(), value)
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    return ir.ArrayAttr.get([_attribute(each) for each in value])

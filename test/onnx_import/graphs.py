@@ -1,0 +1,79 @@
+"""Small ONNX graphs for tests, and their results from ONNX Runtime and from us."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import pipeline
+
+
+class Graph:
+    """`graph.Add(a, b)` appends a node and gives its output's name. An array operand becomes an initializer."""
+
+    def __init__(self, opset=21):
+        self.opset, self.feeds = opset, {}
+        self.proto = onnx.GraphProto(name="test")
+
+    def input(self, array, name=None, dimensions=None):
+        name = name or f"input{len(self.feeds)}"
+        self.feeds[name] = array = np.asarray(array)
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.proto.input.append(helper.make_tensor_value_info(name, element, dimensions or array.shape))
+        return name
+
+    def node(self, op_type, *operands, outputs=1, **attributes):
+        domain, _, op_type = op_type.rpartition(".")
+        names = [f"{op_type}{len(self.proto.node)}_{index}" for index in range(outputs)]
+        inputs = [self._name(each) for each in operands]
+        self.proto.node.append(helper.make_node(op_type, inputs, names, domain=domain, **attributes))
+        return names if outputs > 1 else names[0]
+
+    def microsoft(self, op_type, *operands, **attributes):
+        return self.node(f"com.microsoft.{op_type}", *operands, **attributes)
+
+    def __getattr__(self, op_type):
+        return lambda *operands, **attributes: self.node(op_type, *operands, **attributes)
+
+    def model(self, *outputs):
+        imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(self.proto, opset_imports=imports, ir_version=11)
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        return model
+
+    def check(self, *outputs, device="reference", tolerance=0.0):
+        """Compares with ONNX Runtime. `tolerance` is a share of the largest value, or for integers a count."""
+        model = self.model(*outputs)
+        pairs = zip(run_ours(model, self.feeds, device), run_onnx_runtime(model, self.feeds), strict=True)
+        for actual, expected in pairs:
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            unit = np.abs(expected[np.isfinite(expected)]).max(initial=0) if expected.dtype.kind == "f" else 1
+            np.testing.assert_allclose(
+                actual.astype(np.float64), expected, rtol=0, atol=tolerance * float(unit)
+            )
+        return model
+
+    def _name(self, operand):
+        if operand is None or isinstance(operand, str):
+            return operand or ""
+        name = f"constant{len(self.proto.initializer)}"
+        self.proto.initializer.append(numpy_helper.from_array(np.asarray(operand), name))
+        return name
+
+
+def run_onnx_runtime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return session.run(None, feeds)
+
+
+def run_ours(model, feeds, device="reference"):
+    shapes = [{name: array.shape for name, array in feeds.items()}]
+    if device == "reference":
+        source = pipeline.lower(model, "imported", shapes=shapes)
+    else:
+        source = pipeline.compile(model, shapes=shapes)
+    results = pipeline.load(source, device=device)(*feeds.values())
+    return results if isinstance(results, tuple) else (results,)

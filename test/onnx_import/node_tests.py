@@ -1,0 +1,132 @@
+"""Runs the node tests of the onnx package, each in a process of its own: `make test-onnx-nodes`.
+
+A test passes, or is refused with one of our errors. Anything else is a fault, and fails the command.
+Many tests feed a shape or an axis as a graph input, which a compiler of static shapes has to refuse.
+Those run a second time with that input as an initializer, as real models have it.
+"""
+
+import argparse
+import collections
+import multiprocessing
+import os
+import re
+import sys
+import traceback
+import warnings
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+import pipeline
+from pipeline._frontends.onnx.node import RunTimeOperandError
+from pipeline_errors import CompileError, ModelError
+
+PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
+WRONG, CRASHED = "WRONG", "CRASHED"
+QUANTIZED = r"^test_((dynamic|de)?quantizelinear|qlinear|matmulinteger|convinteger)(?!.*_expanded)"
+SECONDS_FOR_A_TEST = 120
+
+
+@cache
+def load_cases():
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        return {case.name: case for case in load_model_tests(kind="node")}
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def check_case(case, device=None, constants=()):
+    """Raises an AssertionError unless every output is right. `constants` names inputs to turn into initializers."""
+    for inputs, expected in case.data_sets:
+        model = onnx.ModelProto()
+        model.CopyFrom(case.model)
+        feeds = {
+            declared.name: as_array(each) for declared, each in zip(model.graph.input, inputs, strict=True)
+        }
+        for name in constants:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds.pop(name)), name))
+        shapes = [
+            {name: each.shape for name, each in feeds.items() if isinstance(each, np.ndarray | np.generic)}
+        ]
+        if device == "reference":
+            source = pipeline.lower(model, "imported", shapes=shapes)
+        else:
+            source = pipeline.compile(model, shapes=shapes)
+        results = pipeline.load(source, device=device)(*map(np.asarray, feeds.values()))
+        for actual, wanted in zip(
+            results if isinstance(results, tuple) else [results], expected, strict=True
+        ):
+            check_output(actual, np.asarray(as_array(wanted)), case)
+
+
+def check_output(actual, expected, case):
+    """By the rule of onnx's own runner, which allows bf16 two units in the last place."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if "float" not in expected.dtype.name:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    rtol = max(case.rtol, 2**-6) if expected.dtype == ml_dtypes.bfloat16 else case.rtol
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
+
+
+def judge(case, device):
+    constants, inputs = [], [each.name for each in case.model.graph.input]
+    while True:
+        try:
+            check_case(case, device, constants)
+        except RunTimeOperandError as error:
+            named = [name for name in inputs if name not in constants and f"'{name}'" in str(error)]
+            # The first input is the data: with that constant, the device would have nothing to compute.
+            if not named or (named[0] == inputs[0] and len(inputs) > 1):
+                return REFUSED, str(error)
+            constants += named
+        except (CompileError, ModelError) as error:
+            return REFUSED, str(error)
+        except AssertionError as error:
+            return WRONG, " ".join(str(error).split())
+        else:
+            return PASSED_WITH_CONSTANTS if constants else PASSED, ""
+
+
+def judge_in_a_process(case, device):
+    def child():
+        sys.excepthook = lambda *error: traceback.print_exception(*error, limit=-3)
+        sender.send(judge(case, device))
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(SECONDS_FOR_A_TEST)
+    process.kill()
+    return receiver.recv() if receiver.poll() else (CRASHED, f"exit status {process.exitcode}")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the tests' names")
+    parser.add_argument("--device", help="an index, a name, or 'reference'")
+    options = parser.parse_args()
+    os.nice(10)
+    cases = {name: case for name, case in load_cases().items() if re.search(options.pattern, name)}
+    # Loads the compiler once, before the forks.
+    pipeline.lower(load_cases()["test_constant"].model, "linalg")
+    onnx.reference.ReferenceEvaluator(load_cases()["test_add"].model)
+    counts = collections.Counter()
+    for name, case in sorted(cases.items()):
+        outcome, reason = judge_in_a_process(case, options.device)
+        counts[outcome] += 1
+        print(f"{name}: {outcome}" + (f": {' '.join(reason.split())[:300]}" if reason else ""), flush=True)
+    for outcome, count in counts.most_common():
+        print(f"{count} of {len(cases)} {outcome}")
+    return int(bool(counts[WRONG] or counts[CRASHED]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
