@@ -1,1 +1,45 @@
 """Passes from MLIR to MLIR that keep quantization exact."""
+
+from dialect_passes._census import Census
+from dialect_passes._lowering.quant import lower_quant
+from dialect_passes._lowering.scatter import expand_scatter
+from dialect_passes._optimize import Explanation, optimize
+from dialect_passes._passes import (
+    DEFAULT_PASSES,
+    PASSES,
+    EliminateCopies,
+    ExpandScatter,
+    FoldQdq,
+    HoistQuantize,
+    LowerQuant,
+    RaiseQuant,
+    RemoveFakeQuant,
+    SinkDequantize,
+    SplitQuantizedCat,
+)
+from dialect_passes._rewriting.passes import Pass, PatternPass
+from dialect_passes._rewriting.pattern import Declined, Pattern, Remark
+
+__all__ = [
+    "DEFAULT_PASSES",
+    "PASSES",
+    "Census",
+    "Declined",
+    "EliminateCopies",
+    "ExpandScatter",
+    "Explanation",
+    "FoldQdq",
+    "HoistQuantize",
+    "LowerQuant",
+    "Pass",
+    "Pattern",
+    "PatternPass",
+    "RaiseQuant",
+    "Remark",
+    "RemoveFakeQuant",
+    "SinkDequantize",
+    "SplitQuantizedCat",
+    "expand_scatter",
+    "lower_quant",
+    "optimize",
+]

@@ -23,6 +23,11 @@ def create(
     return ir.Operation.create(name, [result], list(operands), dict(attributes or {})).result
 
 
+def attributes_of(op: ir.Operation) -> dict[str, ir.Attribute]:
+    """An op's attributes, to build another like it."""
+    return {name: op.attributes[name] for name in op.attributes}
+
+
 def as_type(element: ir.Type | str) -> ir.Type:
     return ir.Type.parse(element) if isinstance(element, str) else element
 
@@ -145,7 +150,7 @@ def structured(
 ) -> ir.Operation:
     """Any linalg op, named or generic, with its region."""
     attributes = dict(attributes or {})
-    if name not in ("linalg.transpose", "linalg.broadcast"):
+    if name not in ("linalg.transpose", "linalg.broadcast", "linalg.map"):
         attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([len(inputs), len(outputs)])
     operands = [*inputs, *outputs]
     op = ir.Operation.create(name, [each.type for each in outputs], operands, attributes, regions=1)

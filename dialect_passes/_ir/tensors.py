@@ -26,6 +26,11 @@ def reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     return reshape(reshape(value, [math.prod(shape)]), shape)
 
 
+def is_one_reshape(source: list[int], shape: list[int]) -> bool:
+    """Whether `reshape` builds at most one op."""
+    return _groups(source, shape) is not None or _groups(shape, source) is not None
+
+
 def transpose(value: ir.Value, permutation: Sequence[int]) -> ir.Value:
     shape = [value.type.shape[dim] for dim in permutation]
     output = empty(shape, value.type.element_type)
@@ -69,6 +74,14 @@ def extract_slice(
     """`shape` is the result's, where it drops some of the unit `sizes`."""
     result = tensor_type(sizes if shape is None else shape, value.type.element_type)
     return _slice_op("tensor.extract_slice", result, [value], offsets, sizes, strides)
+
+
+def take(value: ir.Value, positions: Sequence[range]) -> ir.Value:
+    """The slice at some positions of each dimension, or the value itself if that is all of them."""
+    sizes = [len(each) for each in positions]
+    if sizes == value.type.shape:
+        return value
+    return extract_slice(value, [each.start for each in positions], sizes, [each.step for each in positions])
 
 
 def insert_slice(

@@ -35,7 +35,7 @@ def quantize_formula(q: Quantization, *, reciprocal: bool) -> Formula:
     """Scales, rounds half to even, adds the zero point and saturates. A NaN becomes the lowest integer."""
     wide = _at_least_f32(q.expressed)
     factors = scale_factors(q, reciprocal=reciprocal)
-    in_floats = is_float(q.storage) or _holds_codes(wide, q)
+    in_floats = is_float(q.storage) or holds_codes(wide, q)
 
     def emit(x: ir.Value, factor: ir.Value, zero: ir.Value | None = None) -> ir.Value:
         x = convert(
@@ -56,8 +56,8 @@ def quantize_formula(q: Quantization, *, reciprocal: bool) -> Formula:
 
 def dequantize_formula(q: Quantization) -> Formula:
     """The difference from the zero point is exact, so the product is the only rounding of narrow codes."""
-    wide = q.expressed if _holds_codes(q.expressed, q) else _at_least_f32(q.expressed)
-    in_floats = is_float(q.storage) or _holds_codes(wide, q)
+    wide = difference_type(q)
+    in_floats = is_float(q.storage) or holds_codes(wide, q)
 
     def emit(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
         if zero is None:
@@ -72,6 +72,21 @@ def dequantize_formula(q: Quantization) -> Formula:
     return Formula(emit, [scales, *_zero_grid(q, wide if in_floats else "i64")], q.expressed)
 
 
+def shift_formula(first: Quantization, second: Quantization) -> Formula:
+    """To another zero point and range in integers, for codes of up to 16 bits whose steps are equal."""
+
+    def emit(code: ir.Value, shift: ir.Value) -> ir.Value:
+        x = apply("arith.addi", convert(code, "i32", signed=first.signed), shift)
+        return convert(_clamp(x, second.low, second.high, "si"), second.storage)
+
+    return Formula(emit, [np.array(second.zeros.flat[0] - first.zeros.flat[0], np.int32)], second.storage)
+
+
+def difference_type(q: Quantization) -> str:
+    """The float type in which a dequantize multiplies."""
+    return q.expressed if holds_codes(q.expressed, q) else _at_least_f32(q.expressed)
+
+
 def scale_factors(q: Quantization, *, reciprocal: bool) -> Array:
     """The scales in the expressed type, or their reciprocals, which are rounded once, as PyTorch's are."""
     if not reciprocal:
@@ -80,7 +95,7 @@ def scale_factors(q: Quantization, *, reciprocal: bool) -> Array:
         return np.asarray(1 / q.scales).astype(dtype_of(_at_least_f32(q.expressed)))
 
 
-def evaluate(formula: Formula, value: ir.Value) -> ir.Value:
+def evaluate(formula: Formula, value: ir.Value, doc: str | None = None) -> ir.Value:
     """The formula of each element. Blocks get dimensions of their own, so that every map is a projection."""
     grids = formula.grids
     if not isinstance(value.type, ir.RankedTensorType):
@@ -106,6 +121,8 @@ def evaluate(formula: Formula, value: ir.Value) -> ir.Value:
         return formula.emit(x, *[next(loaded) if grid.ndim else _scalar_of(grid) for grid in grids])
 
     [result] = generic(inputs, [empty_like(inputs[0], formula.result)], [*maps, maps[0]], body)
+    if doc is not None:
+        result.owner.attributes["doc"] = ir.StringAttr.get(doc)
     return reshape(result, shape)
 
 
@@ -131,7 +148,7 @@ def _zero_grid(q: Quantization, element: str) -> list[Array]:
     return [(np.array(first) if (q.zeros == first).all() else q.zeros).astype(dtype_of(element))]
 
 
-def _holds_codes(element: str, q: Quantization) -> bool:
+def holds_codes(element: str, q: Quantization) -> bool:
     """Whether a float type is exact for every code, every zero point and their differences."""
     low, high = storage_limits(q.storage, q.signed)
     least, most = int(q.zeros.min()), int(q.zeros.max())

@@ -1,6 +1,6 @@
 """The parameters of a quant type, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -97,11 +97,33 @@ class Quantization:
         """Whether a quant type can hold these parameters. MLIR aborts on one that cannot."""
         info = ml_dtypes.finfo(dtype_of(self.expressed))
         in_range = (self.scales >= float(info.smallest_subnormal)) & (self.scales <= float(info.max))
-        blocked_floats = is_float(self.storage) and len(self.axes) > 1
-        return bool(self.low < self.high and self.scales.size and in_range.all() and not blocked_floats)
+        if not (self.low < self.high and self.scales.size and in_range.all()):
+            return False
+        if len(self.axes) < 2:
+            return True
+        # A sub-channel type keeps its scales in the expressed type, and its zero points in the storage type.
+        low, high = storage_limits(self.storage, self.signed)
+        rounded = self.scales.astype(dtype_of(self.expressed)).astype(np.float64)
+        exact = (rounded == self.scales) & (self.zeros >= low) & (self.zeros <= high)
+        return bool(exact.all()) and not is_float(self.storage)
 
-    def with_grid(self, scales: Array, zeros: Array) -> Self:
-        return replace(self, scales=scales, zeros=zeros).compact()
+    def cast_bytes(self, elements: int) -> float:
+        """What a quantize or a dequantize reads and writes."""
+        return elements * (bit_width(self.storage) + bit_width(self.expressed)) / 8
+
+    def regrid(self, change: Callable[[Array], Array]) -> Self:
+        """The same change to the scales and to the zero points."""
+        return replace(self, scales=change(self.scales), zeros=change(self.zeros)).compact()
+
+    def take(self, axis: int, size: int, positions: range) -> Self | None:
+        """The parameters of some positions on an axis of that size. None if they cut blocks unevenly."""
+        if axis not in self.axes:
+            return self
+        cells = np.array(positions) // (size // self.scales.shape[axis])
+        kept, counts = np.unique(cells, return_counts=True)
+        if (counts != counts[0]).any():
+            return None
+        return self.regrid(lambda grid: grid.take(kept if positions.step > 0 else kept[::-1], axis))
 
     def compact(self) -> Self:
         """The same parameters with one cell along each dimension where they do not vary."""

@@ -1,0 +1,19 @@
+"""Locations as people read them."""
+
+from torch_mlir import ir
+
+
+def describe_location(location: ir.Location) -> str:
+    """`file:line:column`, a node's name, or both."""
+    if isinstance(location, ir.FileLineColLoc):
+        column = f":{location.start_col}" if location.start_col else ""
+        return f"{location.filename}:{location.start_line}{column}"
+    if isinstance(location, ir.NameLoc):
+        if isinstance(location.child_loc, ir.UnknownLoc):
+            return location.name_str
+        return f"{describe_location(location.child_loc)} ({location.name_str})"
+    if isinstance(location, ir.CallSiteLoc):
+        return describe_location(location.callee)
+    if isinstance(location, ir.FusedLoc) and location.locations:
+        return describe_location(location.locations[0])
+    return "unknown location"

@@ -1,0 +1,39 @@
+"""Ops that only move elements, and so can be replayed on codes as well as on floats."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.structured import Structured, is_static
+from dialect_passes._ir.traversal import has_one_user, users
+from dialect_passes._moves.gather import read_gather
+from dialect_passes._moves.move import Move
+from dialect_passes._moves.pad import Pad, read_pad
+from dialect_passes._moves.pool import read_max_pool
+from dialect_passes._moves.views import read_rearrangement, read_view
+
+__all__ = ["Move", "move_from", "read_move"]
+
+
+def read_move(op: ir.Operation | None) -> Move | None:
+    """The op as a move between static tensors that have elements."""
+    if op is None or len(op.results) != 1 or not _has_elements(op.result):
+        return None
+    move: Move | None
+    if structured := Structured.of(op):
+        move = read_rearrangement(structured) or read_gather(op) or read_max_pool(structured)
+    else:
+        move = read_view(op) or read_pad(op) or read_gather(op)
+    return move if move is not None and _has_elements(move.source) else None
+
+
+def move_from(value: ir.Value, user: ir.Operation) -> Move | None:
+    """The move that takes `value` for its source by way of this user."""
+    move = read_move(user.parent.operation if user.name == "tensor.extract" else user)
+    if isinstance(move, Pad) and has_one_user(user.result):
+        pool = read_move(users(user.result)[0])
+        if pool is not None and user in pool.ops:
+            move = pool
+    return move if move is not None and move.source == value else None
+
+
+def _has_elements(value: ir.Value) -> bool:
+    return is_static(value) and 0 not in value.type.shape

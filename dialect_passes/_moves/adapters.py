@@ -1,0 +1,139 @@
+"""The way from a quantize to a dequantize: moves, and between them perhaps a packing that is undone again.
+
+Packing has many spellings, so it is known by what it does: every code, tried at every position, comes back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir.bits import dependencies, evaluate_bits
+from dialect_passes._ir.dtypes import Array, bit_width, is_float
+from dialect_passes._ir.elements import element_name
+from dialect_passes._ir.traversal import producer, users
+from dialect_passes._moves import Move, move_from, read_move
+from dialect_passes._quant.casts import Quantize
+from dialect_passes._quant.dissolved import Dissolved, read_dissolved_quantize
+from dialect_passes._rewriting.pattern import Declined
+
+_CASTS = ("quant.scast", "builtin.unrealized_conversion_cast")
+_MOST_VALUES = 96
+_MOST_PACKED_BITS = 4
+# With fewer trials, two positions would too often hold the same codes in all of them.
+_TRIALS = 16
+
+
+@dataclass(frozen=True)
+class Route:
+    """The codes go through `head`, are reshaped from one of `shapes` to the other, and go through `tail`."""
+
+    start: Dissolved
+    head: list[Move]
+    shapes: tuple[list[int], list[int]]
+    tail: list[Move]
+
+
+def find_route(codes: ir.Value) -> Route | Declined | None:
+    """How these codes come from a quantize. None if they come from none."""
+    tail: list[Move] = []
+    value = _uncast(codes)
+    while move := read_move(producer(value)):
+        tail.append(move)
+        value = _uncast(move.source)
+    tail.reverse()
+    if start := _read_quantize(value):
+        return Route(start, [], (value.type.shape, value.type.shape), tail)
+
+    between = _values_above(value)
+    starts = [(each, start) for each in between if (start := _read_quantize(each))]
+    if not starts:
+        return None
+    if len(starts) > 1:
+        return Declined("the codes come from several quantizes")
+    route = _bypass_packing(*starts[0], between, value, tail)
+    return route or Declined(
+        "the ops between do not give back the quantize's codes in the dequantize's shape"
+    )
+
+
+def _bypass_packing(
+    first: ir.Value, start: Dissolved, between: list[ir.Value], last: ir.Value, tail: list[Move]
+) -> Route | None:
+    """Skips the longest stretch that changes nothing, so padding that only served the packing goes too."""
+    q = start.parameters
+    bits = max(q.high - q.low, 1).bit_length() if not is_float(q.storage) else bit_width(q.storage)
+    if bits > _MOST_PACKED_BITS:
+        return None
+    head = _moves_below(first, between)
+    before = [first, *(move.op.result for move in head)]
+    after = [last, *(move.op.result for move in tail)]
+    pairs = [(i, j) for i in range(len(before)) for j in reversed(range(len(after)))]
+    codes = np.arange(1 << bits) if is_float(q.storage) else np.arange(q.low, q.high + 1)
+    for trial in _trials(codes, first.type.shape):
+        known = evaluate_bits(after[-1], {first: trial})
+        if known is None:
+            return None
+        mask = (1 << bit_width(q.storage)) - 1
+        pairs = [
+            (i, j)
+            for i, j in pairs
+            if np.array_equal(known[before[i]].ravel() & mask, known[after[j]].ravel() & mask)
+        ]
+    if not pairs:
+        return None
+    i, j = pairs[0]
+    return Route(start, head[:i], (before[i].type.shape, after[j].type.shape), tail[j:])
+
+
+def _trials(codes: Array, shape: list[int]) -> Array:
+    """Each position meets every code, in an order of its own."""
+    stacked = np.resize(codes.astype(np.int16), _TRIALS).reshape(-1, *[1] * len(shape))
+    return np.random.default_rng(0).permuted(np.broadcast_to(stacked, [_TRIALS, *shape]), axis=0)
+
+
+def _values_above(value: ir.Value) -> list[ir.Value]:
+    """The codes and packed words that a value is made from, up to the quantizes."""
+    found = [value]
+    for each in found:
+        op = producer(each)
+        if op is not None and len(found) < _MOST_VALUES and not _read_quantize(each):
+            found += [
+                source
+                for source in dict.fromkeys(dependencies(op))
+                if _may_hold_codes(source) and source not in found
+            ]
+    return found
+
+
+def _moves_below(value: ir.Value, between: list[ir.Value]) -> list[Move]:
+    moves: list[Move] = []
+    while True:
+        readers = [op for op in users(value) if len(op.results) == 1 and op.result in between]
+        if len(readers) != 1:
+            return moves
+        if readers[0].name not in _CASTS:
+            move = move_from(value, readers[0])
+            if move is None:
+                return moves
+            moves.append(move)
+        value = readers[0].result
+
+
+def _read_quantize(value: ir.Value) -> Dissolved | None:
+    if quantize := Quantize.of(producer(value)):
+        return Dissolved(quantize.source, quantize.parameters)
+    found = read_dissolved_quantize(value) if producer(value, "linalg.generic") else None
+    return found if isinstance(found, Dissolved) else None
+
+
+def _may_hold_codes(value: ir.Value) -> bool:
+    if not isinstance(value.type, ir.RankedTensorType):
+        return False
+    return not isinstance(value.type.element_type, ir.FloatType) or bit_width(element_name(value)) <= 8
+
+
+def _uncast(value: ir.Value) -> ir.Value:
+    while (cast := producer(value, *_CASTS)) and len(cast.operands) == 1:
+        value = cast.operands[0]
+    return value

@@ -1,0 +1,129 @@
+"""The named passes, and the table of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from torch_mlir import ir
+
+from dialect_passes._lowering.quant import lower_quant
+from dialect_passes._lowering.scatter import expand_scatter
+from dialect_passes._patterns.cancel_pair import CANCEL_PAIR
+from dialect_passes._patterns.drop_clamp import DROP_CLAMP
+from dialect_passes._patterns.forward_copy import FORWARD_COPY
+from dialect_passes._patterns.fuse_requantize import FUSE_REQUANTIZE
+from dialect_passes._patterns.hoist_over_cat import HOIST_OVER_CAT
+from dialect_passes._patterns.hoist_over_move import HOIST_OVER_MOVE
+from dialect_passes._patterns.merge_reshapes import MERGE_RESHAPES
+from dialect_passes._patterns.merge_transposes import MERGE_TRANSPOSES
+from dialect_passes._patterns.raise_casts import RAISE_DEQUANTIZE, RAISE_QUANTIZE
+from dialect_passes._patterns.remove_fake_quant import REMOVE_PAIR
+from dialect_passes._patterns.share import SHARE_CODES, SHARE_QUANTIZE
+from dialect_passes._patterns.sink_below_cat import SINK_BELOW_CAT
+from dialect_passes._patterns.sink_below_move import SINK_BELOW_MOVE
+from dialect_passes._patterns.slice_of_cat import SLICE_OF_CAT
+from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
+from dialect_passes._patterns.split_cat import SPLIT_CAT
+from dialect_passes._rewriting.passes import Pass
+from dialect_passes._rewriting.pattern import Pattern, Remark
+
+
+@dataclass(frozen=True)
+class RaiseQuant(Pass):
+    """Turn the arithmetic that stock torch-mlir leaves back into quant ops."""
+
+    name = "raise-quant"
+    patterns = (RAISE_QUANTIZE, RAISE_DEQUANTIZE)
+
+
+@dataclass(frozen=True)
+class EliminateCopies(Pass):
+    """Remove ops that hand on their input unchanged, and transposes and reshapes that undo each other."""
+
+    name = "eliminate-copies"
+    patterns = (FORWARD_COPY, MERGE_TRANSPOSES, MERGE_RESHAPES, SLICE_OF_PAD)
+
+
+@dataclass(frozen=True)
+class SinkDequantize(Pass):
+    """Move a dequantize below the ops that only move its elements."""
+
+    name = "sink-dequantize"
+    patterns = (SINK_BELOW_MOVE, SINK_BELOW_CAT, SLICE_OF_CAT)
+
+
+@dataclass(frozen=True)
+class HoistQuantize(Pass):
+    """Move a quantize above the ops that only move its elements."""
+
+    name = "hoist-quantize"
+    patterns = (SHARE_QUANTIZE, SHARE_CODES, HOIST_OVER_CAT, HOIST_OVER_MOVE, SLICE_OF_CAT)
+
+
+@dataclass(frozen=True)
+class SplitQuantizedCat(Pass):
+    """Give each group of equal quantizes its own copy of a float cat that has a dequantized input."""
+
+    name = "split-quantized-cat"
+    patterns = (SPLIT_CAT,)
+
+
+@dataclass(frozen=True)
+class FoldQdq(Pass):
+    """Cancel or fuse dequantize and quantize, share equal quantizes, and drop implied clamps."""
+
+    name = "fold-qdq"
+    # No other rewrite sees through a fused requantize, so a pipeline leaves that for its end.
+    requantize: bool = True
+
+    @property
+    def patterns(self) -> Sequence[Pattern[Any]]:  # type: ignore[override]
+        folds = (SHARE_QUANTIZE, SHARE_CODES, DROP_CLAMP, CANCEL_PAIR)
+        return (*folds, FUSE_REQUANTIZE) if self.requantize else folds
+
+
+@dataclass(frozen=True)
+class RemoveFakeQuant(Pass):
+    """Remove a quantize and the dequantize after it. This changes results."""
+
+    name = "remove-fake-quant"
+    patterns = (REMOVE_PAIR, SLICE_OF_PAD)
+
+
+@dataclass(frozen=True)
+class LowerQuant(Pass):
+    """Turn quant ops into exact arithmetic, and quant types into their storage types."""
+
+    name = "lower-quant"
+
+    def run(self, module: ir.Module | ir.Operation) -> list[Remark]:
+        lower_quant(module)
+        return []
+
+
+@dataclass(frozen=True)
+class ExpandScatter(Pass):
+    """Turn tensor.scatter into loops."""
+
+    name = "expand-scatter"
+
+    def run(self, module: ir.Module | ir.Operation) -> list[Remark]:
+        expand_scatter(module)
+        return []
+
+
+# What `optimize` runs, by priority.
+DEFAULT_PASSES: tuple[Pass, ...] = (
+    RaiseQuant(),
+    EliminateCopies(),
+    SinkDequantize(),
+    HoistQuantize(),
+    SplitQuantizedCat(),
+    FoldQdq(requantize=False),
+    FoldQdq(),
+)
+
+PASSES: Mapping[str, type[Pass]] = MappingProxyType(
+    {each.name: type(each) for each in (*DEFAULT_PASSES, RemoveFakeQuant(), LowerQuant(), ExpandScatter())}
+)

@@ -1,0 +1,151 @@
+"""Q(moves(DQ(x)))  →  moves(x), with the moves replayed on the codes.
+
+With other parameters the pair stays, but side by side, where the tensor is smallest.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir.constants import read_constant
+from dialect_passes._ir.dtypes import bit_width, is_float
+from dialect_passes._ir.traversal import has_one_user, producer
+from dialect_passes._moves import Move, read_move
+from dialect_passes._moves.move import Crossing
+from dialect_passes._moves.origins import HORIZON, origins
+from dialect_passes._quant.casts import Dequantize, Quantize, dequantize
+from dialect_passes._quant.numbers import keeps_steps
+from dialect_passes._quant.parameters import Quantization, storage_limits
+from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The dequantize sinks through some of the moves, and the quantize rises through the rest to meet it."""
+
+    dequantize: Dequantize
+    sunk: list[Crossing]
+    quantize: Quantize
+    hoisted: list[Crossing]
+
+    @property
+    def pair(self) -> tuple[Quantization, Quantization]:
+        first = self.sunk[-1].parameters if self.sunk else self.dequantize.parameters
+        return first, self.hoisted[0].parameters if self.hoisted else self.quantize.parameters
+
+    @property
+    def obstacle(self) -> str | None:
+        """What keeps the pair from being the identity."""
+        first, second = self.pair
+        if (first.storage, first.signed) != (second.storage, second.signed):
+            return "their storage types differ"
+        if not np.array_equal(first.zeros, second.zeros):
+            return "their zero points differ"
+        if not keeps_steps(first, second, reciprocal=self.quantize.reciprocal):
+            same = np.array_equal(first.scales, second.scales)
+            return f"{first.expressed} does not keep every code apart" if same else "their scales differ"
+        if not _never_clamps(self, second):
+            return f"the quantize may clamp to [{second.low}, {second.high}]"
+        return None
+
+    def __str__(self) -> str:
+        count = len(self.sunk) + len(self.hoisted)
+        outcome = "dequantize and quantize met" if self.obstacle else "dequantize and quantize cancelled"
+        return f"{outcome}, with {count} op{'s' * (count > 1)} replayed on the codes" if count else outcome
+
+
+def _match(op: ir.Operation) -> _Match | Declined | None:
+    quantize = Quantize.of(op)
+    moves = _moves_above(op.operands[0])
+    cast = Dequantize.of(producer(moves[0].source if moves else op.operands[0]))
+    if quantize is None or cast is None:
+        return None
+
+    sunk, hoisted = _sink(cast, moves), _hoist(quantize, moves)
+    sinkable = [each for each in sunk if isinstance(each, Crossing)]
+    hoistable = [each for each in hoisted[::-1] if isinstance(each, Crossing)]
+    meetings = range(len(moves) - len(hoistable), len(sinkable) + 1)
+    if not meetings:
+        return next(each for each in sunk if isinstance(each, Declined))
+    sizes = [math.prod(cast.op.result.type.shape), *(move.size for move in moves)]
+    at = min(meetings, key=sizes.__getitem__)
+    match = _Match(cast, sinkable[:at], quantize, hoistable[at - meetings.start :])
+    obstacle = None if moves else match.obstacle
+    return match if obstacle is None else Declined(obstacle)
+
+
+def _moves_above(value: ir.Value) -> list[Move]:
+    """First to last. Moves that others use too are replayed once for each, so few are followed."""
+    moves: list[Move] = []
+    shared = 0
+    while shared < HORIZON and (move := read_move(producer(value))):
+        shared += shared > 0 or not has_one_user(value)
+        moves.append(move)
+        value = move.source
+    return moves[::-1]
+
+
+def _sink(cast: Dequantize, moves: list[Move]) -> list[Crossing | Declined]:
+    steps: list[Crossing | Declined] = []
+    q = cast.parameters
+    for move in moves:
+        steps.append(step := move.sink(q))
+        if isinstance(step, Declined):
+            break
+        q = step.parameters
+    return steps
+
+
+def _hoist(quantize: Quantize, moves: list[Move]) -> list[Crossing | Declined]:
+    steps: list[Crossing | Declined] = []
+    q = quantize.parameters
+    for move in reversed(moves):
+        steps.append(step := move.hoist(q, reciprocal=quantize.reciprocal))
+        if isinstance(step, Declined):
+            break
+        q = step.parameters
+    return steps
+
+
+def _never_clamps(match: _Match, q: Quantization) -> bool:
+    """A type's range says nothing of the bits that a storage cast puts in it. Only their origin does."""
+    if (q.low, q.high) == storage_limits(
+        q.storage, q.signed
+    ) and q.storage != "f8E5M2":  # which has infinities
+        return True
+    fillers = [each.code for each in match.sunk if each.code is not None]
+    if not all(q.low <= code <= q.high for code in fillers):
+        return False
+    quantized = match.dequantize.op.operands[0]
+    cast = producer(quantized, "quant.scast")
+    return all(_is_within(origin, q) for origin in origins(quantized if cast is None else cast.operands[0]))
+
+
+def _is_within(codes: ir.Value, q: Quantization) -> bool:
+    cast = producer(codes, "quant.scast")
+    if quantize := Quantize.of(producer(codes if cast is None else cast.operands[0])):
+        made = quantize.parameters
+        return q.low <= made.low and made.high <= q.high
+    array = read_constant(codes)
+    if array is None or is_float(q.storage):
+        return False
+    array = array.astype(np.int64) if q.signed else array.astype(np.int64) % (1 << bit_width(q.storage))
+    return bool(((q.low <= array) & (array <= q.high)).all())
+
+
+def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
+    codes = match.dequantize.codes()
+    for crossing in match.sunk:
+        codes = crossing.replay(codes)
+    if match.obstacle:
+        first, second = match.pair
+        codes = match.quantize.apply(dequantize(codes, first), second)
+    for crossing in match.hoisted:
+        codes = crossing.replay(codes)
+    replayed = [op for crossing in reversed(match.sunk + match.hoisted) for op in crossing.move.ops]
+    return {**match.quantize.replaced_by(codes), **dict.fromkeys(replayed)}
+
+
+CANCEL_PAIR = Pattern("cancel-pair", ("quant.qcast",), _match, _rewrite, "{0}")

@@ -1,0 +1,36 @@
+"""Q(clamp(x, low, high))  →  Q(x), where Q saturates at both bounds anyway. A ReLU is such a clamp."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.build import attributes_of, create
+from dialect_passes._ir.clamps import read_clamps
+from dialect_passes._ir.elements import tensor_of
+from dialect_passes._ir.structured import Structured
+from dialect_passes._ir.traversal import has_one_user, producer
+from dialect_passes._quant.casts import Quantize
+from dialect_passes._quant.numbers import quantize_number
+from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+
+
+def _match(op: ir.Operation) -> ir.Value | Declined | None:
+    quantize = Quantize.of(op)
+    clamps = read_clamps(quantize.source) if quantize else []
+    found = next(((each, inner) for each in clamps if (inner := tensor_of(each.inner)) is not None), None)
+    if quantize is None or found is None:
+        return None
+    (clamp, inner), q = found, quantize.parameters
+    for bound, code in ((clamp.low, q.low), (clamp.high, q.high)):
+        if quantize_number(bound, q, reciprocal=quantize.reciprocal) != code:
+            return Declined(f"the quantize does not saturate at the clamp's bound {bound:g}")
+    if not has_one_user(quantize.source) and has_one_user(inner) and Structured.of(producer(inner)):
+        return Declined("the clamp has other users, and its input would have to be stored as well")
+    return inner
+
+
+def _rewrite(op: ir.Operation, inner: ir.Value) -> Replacement:
+    return [create(op.name, op.result.type, [inner], attributes_of(op))]
+
+
+DROP_CLAMP = Pattern(
+    "drop-clamp", ("quant.qcast",), _match, _rewrite, "the quantize's range implies the clamp"
+)

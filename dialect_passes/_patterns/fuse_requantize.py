@@ -1,0 +1,44 @@
+"""Q(DQ(x))  →  one generic from codes to codes, in integers alone where the scales are equal."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width, is_float
+from dialect_passes._ir.traversal import producer
+from dialect_passes._quant.arithmetic import dequantize_formula, evaluate, quantize_formula, shift_formula
+from dialect_passes._quant.casts import Dequantize, Quantize
+from dialect_passes._quant.numbers import keeps_steps
+from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+
+# The `doc` attribute of the fused generic.
+REQUANTIZE = "requantize"
+
+Match = tuple[Dequantize, Quantize]
+
+
+def _match(op: ir.Operation) -> Match | Declined | None:
+    dequantize, quantize = Dequantize.of(producer(op.operands[0])), Quantize.of(op)
+    if dequantize is None or quantize is None:
+        return None
+    for cast in (dequantize, quantize):
+        if is_float(cast.parameters.storage):
+            return Declined(f"{cast.parameters.storage} codes cannot leave their quant type")
+    return dequantize, quantize
+
+
+def _rewrite(_: ir.Operation, match: Match) -> Replacement:
+    dequantize, quantize = match
+    first, second = dequantize.parameters, quantize.parameters
+    narrow = max(bit_width(first.storage), bit_width(second.storage)) <= 16
+    one_shift = all(
+        q.zeros.min() == q.zeros.max() and abs(q.zeros.flat[0]) <= 1 << 16 for q in (first, second)
+    )
+    if narrow and one_shift and keeps_steps(first, second, reciprocal=quantize.reciprocal):
+        formula = shift_formula(first, second)
+    else:
+        formula = dequantize_formula(first).then(quantize_formula(second, reciprocal=quantize.reciprocal))
+    return quantize.replaced_by(evaluate(formula, dequantize.codes(), doc=REQUANTIZE))
+
+
+FUSE_REQUANTIZE = Pattern(
+    "fuse-requantize", ("quant.qcast",), _match, _rewrite, "dequantize and quantize became one requantize"
+)

@@ -1,0 +1,54 @@
+"""cat(DQ(a), DQ(b))  →  DQ(cat(a, b)), where the parameters are equal or line up along the cat's axis."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import is_float
+from dialect_passes._ir.tensors import concat
+from dialect_passes._ir.traversal import producer
+from dialect_passes._moves.cat import Cat
+from dialect_passes._quant.casts import Dequantize, dequantize
+from dialect_passes._quant.parameters import Quantization
+from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+
+
+@dataclass(frozen=True)
+class _Match:
+    casts: list[Dequantize]
+    dim: int
+    parameters: Quantization
+
+
+def _match(op: ir.Operation) -> _Match | Declined | None:
+    cat = Cat.of(op)
+    if cat is None or not cat.parts or not all(producer(value, "quant.dcast") for value, _ in cat.parts):
+        return None
+    casts = [cast for value, _ in cat.parts if (cast := Dequantize.of(producer(value)))]
+    joined = _join(cat, [cast.parameters for cast in casts]) if len(casts) == len(cat.parts) else None
+    if joined is None or (is_float(joined.storage) and joined.axes):
+        return Declined("the cat's inputs have different parameters")
+    return _Match(casts, cat.dim, joined)
+
+
+def _join(cat: Cat, parts: list[Quantization]) -> Quantization | None:
+    first = parts[0]
+    if cat.dim not in first.axes:
+        return first if all(each == first for each in parts) else None
+    grids = {(*each.scales.shape[: cat.dim], 0, *each.scales.shape[cat.dim + 1 :]) for each in parts}
+    if len(grids) > 1 or not all(cat.dim in each.axes for each in parts):
+        return None
+    blocks = {
+        len(span) // each.scales.shape[cat.dim] for (_, span), each in zip(cat.parts, parts, strict=True)
+    }
+    scales = np.concatenate([each.scales for each in parts], cat.dim)
+    joined = replace(first, scales=scales, zeros=np.concatenate([each.zeros for each in parts], cat.dim))
+    return joined if len(blocks) == 1 and cat.split(joined) == parts else None
+
+
+def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
+    return [dequantize(concat([cast.codes() for cast in match.casts], match.dim), match.parameters)]
+
+
+SINK_BELOW_CAT = Pattern("sink-below-cat", ("tensor.concat",), _match, _rewrite, "the cat now joins codes")

@@ -1,0 +1,135 @@
+"""Reads quantize and dequantize back from the arithmetic that stock torch-mlir dissolves them into."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir.clamps import read_clamps
+from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
+from dialect_passes._ir.elements import definition, element_name, table_of, tensor_of
+from dialect_passes._ir.structured import is_static
+from dialect_passes._quant.arithmetic import difference_type, holds_codes
+from dialect_passes._quant.parameters import Quantization, storage_limits
+from dialect_passes._rewriting.pattern import Declined
+
+_INTEGER_STORAGE = ("i2", "i4", "i8", "i16", "i32")
+_FLOAT_STORAGE = ("f4E2M1FN", "f8E4M3FN", "f8E5M2")
+_TO_FLOAT = ("arith.sitofp", "arith.uitofp", "arith.extf")
+_RUN_TIME = Declined("its scales or zero points are not constants")
+
+
+@dataclass(frozen=True)
+class Dissolved:
+    source: ir.Value
+    parameters: Quantization
+    reciprocal: bool = False
+
+
+def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
+    """convert(clamp(roundeven(x / scale) + zero)), where float codes have no roundeven."""
+    conversion = definition(result, "arith.fptosi", "arith.fptoui", "arith.truncf")
+    if conversion is None or not is_static(result):
+        return None
+    storage, clamps = element_name(result), read_clamps(conversion.operands[0])
+    if storage not in _INTEGER_STORAGE + _FLOAT_STORAGE or not clamps:
+        return None
+    clamp = clamps[-1]
+    term, zeros = _peel(clamp.inner, "arith.addf", 0)
+    if not is_float(storage):
+        rounding = definition(term, "math.roundeven")
+        if rounding is None:
+            return None if zeros is not None else _RUN_TIME
+        term = rounding.operands[0]
+    reciprocal = definition(term, "arith.mulf") is not None
+    term, factors = _peel(term, "arith.mulf" if reciprocal else "arith.divf", 1)
+    if zeros is None or factors is None:
+        return _RUN_TIME
+    source = tensor_of(term)
+    if source is None:
+        return None
+
+    signed = conversion.name != "arith.fptoui"
+    least, most = storage_limits(storage, signed)
+    if not (least <= clamp.low and clamp.high <= most and _are_whole(np.array([clamp.low, clamp.high]))):
+        return Declined(f"its clamp is not to a range of {storage} codes")
+    scales = _scales_with_reciprocals(factors) if reciprocal else factors
+    q = _parameters(storage, signed, element_name(source), scales, zeros, (int(clamp.low), int(clamp.high)))
+    if isinstance(q, Declined):
+        return q
+    if not (holds_codes(q.expressed, q) or is_float(storage)) or (reciprocal and bit_width(q.expressed) < 32):
+        return Declined(f"it rounds in {q.expressed} where a quant op is exact")
+    return Dissolved(source, q, reciprocal)
+
+
+def read_dissolved_dequantize(result: ir.Value) -> Dissolved | Declined | None:
+    """(convert(code) − zero) × scale, with the difference taken in floats or in wider integers."""
+    product = definition(result, "arith.mulf")
+    if product is None or not is_static(result):
+        return None
+    for term, scale in (product.operands, reversed(list(product.operands))):
+        difference = definition(term, "arith.subf")
+        conversion = definition(term if difference is None else difference.operands[0], *_TO_FLOAT)
+        if conversion is not None and (found := _read_product(conversion, difference, scale)):
+            return found
+    return None
+
+
+def _read_product(
+    conversion: ir.Operation, difference: ir.Operation | None, scale: ir.Value
+) -> Dissolved | Declined | None:
+    term, signed = conversion.operands[0], conversion.name != "arith.uitofp"
+    in_integers = difference is None and signed and definition(term, "arith.subi")
+    if in_integers:
+        difference, term = in_integers, in_integers.operands[0]
+    width = bit_width(element_name(term))
+    if extension := definition(term, "arith.extui", *(["arith.extsi"] if signed else [])):
+        term, signed = extension.operands[0], extension.name == "arith.extsi"
+    codes = tensor_of(term)
+    if codes is None or element_name(codes) not in _INTEGER_STORAGE + _FLOAT_STORAGE:
+        return None
+    scales, zeros = table_of(scale), np.array(0) if difference is None else table_of(difference.operands[1])
+    if scales is None or zeros is None:
+        return _RUN_TIME
+
+    storage = element_name(codes)
+    q = _parameters(storage, signed, element_name(conversion.result), scales, zeros, None)
+    if isinstance(q, Declined):
+        return q
+    if in_integers and max(q.high - int(q.zeros.min()), int(q.zeros.max()) - q.low - 1) >= 1 << (width - 1):
+        return Declined(f"its subtraction wraps around in i{width}")
+    exact = holds_codes(q.expressed, q) or in_integers or difference is None
+    if not is_float(storage) and not (exact and difference_type(q) == q.expressed):
+        return Declined(f"it rounds in {q.expressed} where a quant op is exact")
+    return Dissolved(codes, q)
+
+
+def _peel(term: ir.Value, name: str, neutral: int) -> tuple[ir.Value, Array | None]:
+    """The variable and the constant operand of an op that may have been folded away."""
+    op = definition(term, name)
+    if op is None:
+        return term, np.array(neutral)
+    left, right = op.operands
+    table = table_of(right)
+    return (right, table_of(left)) if table is None and name != "arith.divf" else (left, table)
+
+
+def _scales_with_reciprocals(factors: Array) -> Array:
+    """Prefers scales that the expressed type holds, as the matching dequantize's are."""
+    with np.errstate(all="ignore"):
+        exact = 1 / factors.astype(np.float64)
+        rounded = np.asarray(exact).astype(factors.dtype).astype(np.float64)
+        return np.where(np.asarray(1 / rounded).astype(factors.dtype) == factors, rounded, exact)
+
+
+def _parameters(
+    storage: str, signed: bool, expressed: str, scales: Array, zeros: Array, limits: tuple[int, int] | None
+) -> Quantization | Declined:
+    if dtype_of(expressed).itemsize < 2 or not _are_whole(zeros.astype(np.float64)):
+        return Declined("its zero points are not integers")
+    q = Quantization.make(storage, scales, zeros, signed=signed, expressed=expressed, limits=limits)
+    return q if q.fits_a_type else Declined("no quant type holds its scales and zero points")
+
+
+def _are_whole(numbers: Array) -> bool:
+    return bool(((np.rint(numbers) == numbers) & (np.abs(numbers) <= 2**32)).all())

@@ -1,0 +1,1 @@
+"""Patterns, passes and the driver that applies them."""

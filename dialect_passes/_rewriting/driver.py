@@ -1,0 +1,127 @@
+"""Runs patterns on MLIR's greedy driver, with its folding off: upstream folds dcast(qcast(x)) to x."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch_mlir.rewrite as rewrite
+from torch_mlir import ir
+
+from dialect_passes._ir import signature
+from dialect_passes._ir.build import create
+from dialect_passes._ir.locations import describe_location
+from dialect_passes._ir.traversal import is_used, producer
+from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
+from pipeline_errors import CompileError
+
+# A pattern, and the name of the pass that it reports under.
+Rule = tuple[str, Pattern[Any]]
+
+# Patterns that undo each other are stopped after this many rewrites for each op.
+_REWRITES_PER_OP = 200
+
+
+def apply_rules(root: ir.Operation, rules: Sequence[Rule]) -> list[Remark]:
+    """Applies the rules, the earliest first, until none fires. Only refusals that stand then are reported."""
+    remarks: list[Remark] = []
+    with root.context:
+        for function in _functions(root):
+            remarks += _Run(function, rules).finish()
+    return remarks
+
+
+def _functions(root: ir.Operation) -> list[ir.Operation]:
+    if root.name != "builtin.module":
+        has_body = "function_type" in root.attributes and len(root.regions[0].blocks) > 0
+        return [root] if has_body and signature.KEPT not in root.attributes else []
+    return [function for op in root.regions[0].blocks[0].operations for function in _functions(op.operation)]
+
+
+@dataclass
+class _Run:
+    function: ir.Operation
+    rules: Sequence[Rule]
+    fired: list[Remark] = field(default_factory=list)
+    # Since the last rewrite. The driver ends with a sweep in which nothing fires.
+    declined: dict[tuple[ir.Operation, int], tuple[Declined, ir.Location]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.roots = frozenset(root for _, pattern in self.rules for root in pattern.roots)
+        self.limit = _REWRITES_PER_OP * sum(
+            len(block.operations) for block in self.function.regions[0].blocks
+        )
+        self.scratch = ir.Module.create(self.function.location)
+
+    def finish(self) -> list[Remark]:
+        patterns = rewrite.RewritePatternSet()
+        for index, (_, pattern) in enumerate(self.rules):
+            for root in pattern.roots:
+                patterns.add(root, partial(self._try, index), len(self.rules) - index)
+        config = rewrite.GreedyRewriteConfig()
+        config.enable_folding = config.enable_constant_cse = False
+        config.region_simplification_level = rewrite.GreedySimplifyRegionLevel.DISABLED
+        config.max_iterations = -1
+        rewrite.apply_patterns_and_fold_greedily(self.function, patterns.freeze(), config)
+
+        if len(self.fired) >= self.limit:
+            last = self.fired[-1]
+            raise CompileError(
+                f"{last.location}: {last.pass_name} does not settle: {last.pattern} keeps firing"
+            )
+        refusals = [
+            self._remark(index, False, declined.reason, location)
+            for (_, index), (declined, location) in self.declined.items()
+        ]
+        # The driver works from the last op up.
+        return self.fired + refusals[::-1]
+
+    def _try(self, index: int, view: ir.OpView, rewriter: Any) -> bool:
+        """The driver's callback, which returns False for success."""
+        op, pattern = view.operation, self.rules[index][1]
+        match = pattern.match(op) if len(self.fired) < self.limit else None
+        if isinstance(match, Declined):
+            self.declined[op, index] = (match, op.location)
+        if match is None or isinstance(match, Declined):
+            return True
+        self.declined.clear()
+        self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))
+        with ir.InsertionPoint(self.scratch.body), op.location:
+            replacement = pattern.rewrite(op, match)
+        built = [each.operation for each in self.scratch.body.operations]
+        for each in built:
+            each.move_before(op)
+        with op.location:
+            self._commit(op, replacement, built, rewriter)
+        return False
+
+    def _commit(self, op: ir.Operation, new: Replacement, built: list[ir.Operation], rewriter: Any) -> None:
+        values = new.values() if isinstance(new, Mapping) else new
+        producers = [producer(value) for value in values if value is not None and not is_used(value)]
+        for each in dict.fromkeys([*built, *producers]):
+            if each is not None and each.name in self.roots and len(each.operands):
+                _enqueue(each, rewriter)
+        if not isinstance(new, Mapping):
+            rewriter.replace_op(op, list(new))
+            return
+        for old, value in new.items():
+            if value is not None:
+                rewriter.replace_op(old, [value])
+            elif not is_used(old.result):
+                rewriter.erase_op(old)
+
+    def _remark(self, index: int, fired: bool, message: str, location: ir.Location) -> Remark:
+        pass_name, pattern = self.rules[index]
+        return Remark(pass_name, pattern.name, fired, message, describe_location(location))
+
+
+def _enqueue(op: ir.Operation, rewriter: Any) -> None:
+    """The driver does not hear of ops built in Python, so each step along a chain would cost a sweep.
+
+    It does revisit the users of an op that it replaces.
+    """
+    operand = op.operands[0]
+    with ir.InsertionPoint(op):
+        stand_in = create("builtin.unrealized_conversion_cast", operand.type)
+    op.operands[0] = stand_in
+    rewriter.replace_op(stand_in.owner, [operand])
