@@ -1,1 +1,56 @@
-"""Compile quantized models to SPIR-V, and run them on Vulkan."""
+"""Compile quantized models to SPIR-V, and run them on Vulkan.
+
+artifact = pipeline.compile("model.onnx")
+artifact.save("model.vkm")
+y = pipeline.load("model.vkm")(x)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pipeline_errors import (
+    ArtifactError,
+    CompileError,
+    DeviceError,
+    InputError,
+    ModelError,
+    PipelineError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from pipeline._api import compile, lower
+    from pipeline._artifact import Artifact
+    from pipeline._loading import load
+    from pipeline.runtime import Model
+
+__version__ = "0.1.0"
+__all__ = [
+    "Artifact",
+    "ArtifactError",
+    "CompileError",
+    "DeviceError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "PipelineError",
+    "UsageError",
+    "compile",
+    "load",
+    "lower",
+]
+
+# Imported on first use, so that a device needs no MLIR and `--help` needs no numpy.
+_HOMES = {"Artifact": "_artifact", "Model": "runtime", "compile": "_api", "load": "_loading", "lower": "_api"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "runtime":
+            return import_module("pipeline.runtime")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pipeline' has no attribute '{name}'")
+        return getattr(import_module(f"pipeline.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "runtime"]

@@ -1,0 +1,3 @@
+from pipeline._cli import main
+
+main()

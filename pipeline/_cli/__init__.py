@@ -1,0 +1,63 @@
+"""The `pipeline` command. Each subcommand imports the compiler as it runs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from pipeline import __version__
+from pipeline._cli.bench import bench
+from pipeline._cli.compile import compile
+from pipeline._cli.devices import devices
+from pipeline._cli.inspect import inspect
+from pipeline._cli.output import complain
+from pipeline._cli.run import run
+from pipeline._cli.verify import verify
+from pipeline_errors import PipelineError, UsageError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (compile, run, verify, inspect, bench, devices):
+    app.command(no_args_is_help=command is not devices)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"pipeline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _pipeline(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Compile quantized models to SPIR-V, and run them on Vulkan.
+
+    \b
+    Examples:
+      pipeline compile model.onnx --shape input_ids=1x128 -o model.vkm
+      pipeline run model.vkm --inputs in.npz --outputs out.npz
+      pipeline verify model.pt2
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="pipeline")
+    except PipelineError as error:
+        complain(error)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+        sys.exit(1)
+    except MemoryError as error:
+        complain(f"this machine ran out of memory. {error}")
+        sys.exit(1)

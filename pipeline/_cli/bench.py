@@ -1,0 +1,173 @@
+"""`pipeline bench`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from pipeline._cli import flags
+from pipeline._cli.output import print_json, print_table, say
+from pipeline._cli.progress import showing_progress
+from pipeline._units import format_count, format_seconds
+
+if TYPE_CHECKING:
+    from pipeline._cli.session import Call
+    from pipeline.runtime import Device, Model
+    from pipeline.runtime._measure import Ceilings
+    from pipeline.runtime._statistics import Statistics
+
+# Drivers name their statistics as they like. The table shows those with one of these words; JSON has all.
+_WORTH_A_COLUMN = ("gpr", "register", "spill", "occupancy", "wave", "per simd")
+
+_Seconds = Annotated[float, Option("--seconds", min=0, max=3600, help="How long to repeat each measurement.")]
+_Profile = Annotated[
+    bool, Option("--profile", help="Also time each dispatch, against the device's ceilings.")
+]
+
+
+def bench(
+    source: flags.ArtifactPath,
+    inputs: flags.InputsFlag = None,
+    device: flags.DeviceFlag = None,
+    entry: flags.EntryFlag = None,
+    seconds: _Seconds = 1.0,
+    profile: _Profile = False,
+    seed: flags.SeedFlag = 0,
+    target: flags.TargetFlag = "auto",
+    shape: flags.ShapeFlag = None,
+    keep: flags.KeepFlag = None,
+    precision: flags.PrecisionFlag = "f32",
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Time each entry point of an artifact or a model.
+
+    \b
+    Examples:
+      pipeline bench model.vkm
+      pipeline bench model.vkm --inputs in.npz --profile
+    """
+    from pipeline._cli.npz import read_npz
+    from pipeline._cli.session import call, open_artifact
+    from pipeline._inputs import select_entries
+    from pipeline.runtime import Device, load
+    from pipeline.runtime._statistics import kernel_statistics
+
+    arrays = read_npz(inputs) if inputs else None
+    opened = Device(device)
+    artifact = open_artifact(source, opened, shape, keep, target, precision)
+    entries = select_entries(artifact.manifest.entry_points, entry)
+    report: dict[str, Any] = {"device": opened.info.name, "driver": opened.info.driver, "entry_points": []}
+    with showing_progress() as progress, load(artifact, opened) as model:
+        if profile:
+            progress("Measuring the device's ceilings", 0, 0)
+            report["ceilings"] = _measure_ceilings(opened, seconds)
+            statistics = kernel_statistics(artifact, opened)
+        for candidates in [[each] for each in entries] if arrays is None else [entries]:
+            progress("Timing", 0, 0)
+            first = call(model, candidates, arrays, seed)
+            timed = _time(model, first, seconds)
+            if profile:
+                kinds = [kernel.kind for kernel in artifact.manifest.kernels]
+                timed["dispatches"] = _profile(model, first, seconds, report["ceilings"], kinds, statistics)
+            report["entry_points"].append(timed)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+
+
+def _time(model: "Model", first: "Call", seconds: float) -> dict[str, Any]:
+    from pipeline.runtime._measure import time_calls, time_device
+
+    name = first.entry.name
+    function = model[name]
+    return {
+        "name": name,
+        "host_to_host": time_calls(lambda: function(*first.inputs), seconds),
+        "on_device": time_device(model, name, seconds),
+    }
+
+
+def _measure_ceilings(device: "Device", seconds: float) -> "Ceilings":
+    from pipeline._options import Options
+    from pipeline._targets import kernel_options
+    from pipeline._tuning.ceilings import ceiling_artifact
+    from pipeline.runtime._measure import measure_ceilings
+
+    return measure_ceilings(
+        ceiling_artifact(kernel_options(Options(target=device.info))), device, seconds / 2
+    )
+
+
+def _profile(
+    model: "Model",
+    first: "Call",
+    seconds: float,
+    ceilings: "Ceilings",
+    kinds: list[str],
+    statistics: list["Statistics"],
+) -> list[dict[str, Any]]:
+    from pipeline.runtime._measure import profile
+
+    return [
+        {
+            "name": each.dispatch.name,
+            "kind": kinds[each.dispatch.kernel],
+            "description": each.dispatch.description,
+            "seconds": each.seconds,
+            "gflops": each.gflops,
+            "gbytes_per_second": each.gbytes_per_second,
+            "share_of_ceiling": each.share_of(ceilings),
+            "statistics": statistics[each.dispatch.kernel],
+        }
+        for each in profile(model, first.entry.name, seconds)
+    ]
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    say(f"Device: {report['device']}, {report['driver']}")
+    if ceilings := report.get("ceilings"):
+        say(f"Ceilings: {ceilings.gflops:.1f} GFLOP/s, {ceilings.gbytes_per_second:.1f} GB/s")
+    for entry in report["entry_points"]:
+        say(f"\n{entry['name']}", bold=True)
+        for label, timing in (("host to host", entry["host_to_host"]), ("on the device", entry["on_device"])):
+            median, best = format_seconds(timing.median), format_seconds(timing.minimum)
+            say(f"  {label:14}{median:>10} median, {best} best, {format_count(timing.runs, 'run')}")
+        if entry.get("dispatches"):
+            say()
+            _print_profile(entry["dispatches"])
+
+
+def _print_profile(dispatches: list[dict[str, Any]]) -> None:
+    total = sum(each["seconds"] for each in dispatches)
+    figures = [
+        name for name in dispatches[0]["statistics"] if any(word in name.lower() for word in _WORTH_A_COLUMN)
+    ]
+    header = ["Dispatch", "Kernel", ">Time", ">Share", ">GFLOP/s", ">GB/s", ">Of ceiling"]
+    print_table(
+        [*header, *(f">{name}" for name in figures), "Work"],
+        (
+            [
+                each["name"],
+                each["kind"],
+                format_seconds(each["seconds"]),
+                f"{each['seconds'] / total:.1%}",
+                f"{each['gflops']:.2f}",
+                f"{each['gbytes_per_second']:.2f}",
+                f"{each['share_of_ceiling']:.0%}",
+                *(each["statistics"].get(name, "") for name in figures),
+                each["description"],
+            ]
+            for each in dispatches
+        ),
+    )
+    by_kind: dict[str, float] = {}
+    for each in dispatches:
+        by_kind[each["kind"]] = by_kind.get(each["kind"], 0) + each["seconds"]
+    say()
+    print_table(
+        ["Kernel", ">Time", ">Share"],
+        (
+            [kind, format_seconds(seconds), f"{seconds / total:.1%}"]
+            for kind, seconds in sorted(by_kind.items(), key=lambda item: -item[1])
+        ),
+    )

@@ -1,0 +1,181 @@
+"""`pipeline compile`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+from typer import Option
+
+from pipeline._cli import flags
+from pipeline._cli.output import check_destination, print_json, print_table, say, writing
+from pipeline._cli.progress import showing_progress
+from pipeline._phases import PHASES, phases_through
+from pipeline._units import format_bytes, format_count, format_seconds
+from pipeline_errors import UsageError
+
+if TYPE_CHECKING:
+    from torch_mlir import ir
+
+    from pipeline._artifact import Artifact
+    from pipeline._explain import Report
+
+# A dump is for reading, so it leaves out constants of more elements than this.
+_LARGEST_DUMPED = 256
+
+_Output = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", metavar="OUT", help="[default: MODEL's name with .vkm; standard output for --emit]"
+    ),
+]
+_Emit = Annotated[
+    str | None,
+    Option(
+        "--emit",
+        metavar="PHASE",
+        help="Write the MLIR after a phase: "
+        + "; ".join(f"{each.name} ({each.result})" for each in PHASES)
+        + ".",
+        autocompletion=lambda: [each.name for each in PHASES],
+    ),
+]
+_Kernels = Annotated[
+    Path | None,
+    Option(
+        "--spv-dir", metavar="DIR", help="Also write each kernel as a .spv file, with bindings and grids."
+    ),
+]
+_Tuning = Annotated[
+    Path | None,
+    Option("--tuning", metavar="FILE", help="What `pipeline tune` wrote. [default: the user's own file]"),
+]
+_NoTuning = Annotated[bool, Option("--no-tuning", help="Use the target's default configurations.")]
+_Explain = Annotated[bool, Option("--explain", help="Report each rewrite that fired or declined, and why.")]
+_Timing = Annotated[bool, Option("--timing", help="Report the time of each phase.")]
+_Dump = Annotated[Path | None, Option("--dump-ir", metavar="DIR", help="Write the IR after each phase.")]
+
+
+def compile(
+    model: flags.ModelPath,
+    output: _Output = None,
+    target: flags.TargetFlag = "auto",
+    shape: flags.ShapeFlag = None,
+    keep: flags.KeepFlag = None,
+    precision: flags.PrecisionFlag = "f32",
+    enable: flags.EnableFlag = None,
+    disable: flags.DisableFlag = None,
+    tuning: _Tuning = None,
+    no_tuning: _NoTuning = False,
+    emit: _Emit = None,
+    spv_dir: _Kernels = None,
+    explain: _Explain = False,
+    timing: _Timing = False,
+    dump_ir: _Dump = None,
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Compile a model to an artifact, or stop after a phase.
+
+    \b
+    Examples:
+      pipeline compile model.pt2 -o model.vkm
+      pipeline compile model.onnx --shape input_ids=1x32 --shape input_ids=1x128
+      pipeline compile model.mlir --emit optimized --explain
+      pipeline compile model.mlir --target portable --emit spirv --spv-dir kernels
+    """
+    phases = phases_through(PHASES[-1].name if emit is None else emit)
+    if spv_dir and phases != PHASES:
+        raise UsageError(f"--spv-dir needs the kernels, but --emit {emit} stops before them")
+    if explain and len(phases) == 1:
+        raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
+    if output is None:
+        output = Path("-" if emit else f"{model.stem}.vkm")
+    to_stdout = str(output) == "-"
+    if to_stdout and (as_json or not emit):
+        raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
+    check_destination(output, model)
+
+    from pipeline._compilation import Compilation
+    from pipeline._explain import Explainer
+
+    with showing_progress() as progress:
+        tuned = not no_tuning and (tuning or True)
+        options = flags.compiler_options(progress, target, shape, keep, precision, enable, disable, tuned)
+        compilation = Compilation(model, options)
+        compilation.prepare(phases[-1].name)
+        explainer = Explainer(compilation) if explain else None
+        for number, phase in enumerate(phases, 1):
+            module = compilation.advance(phase.name)
+            if explainer:
+                explainer.observe(phase.name)
+            if dump_ir:
+                dump_ir.mkdir(parents=True, exist_ok=True)
+                _write_ir(module, dump_ir / f"{number}-{phase.name}.mlir", _LARGEST_DUMPED)
+        artifact = compilation.artifact() if spv_dir or not emit else None
+        report: dict[str, Any] = {"output": str(output), "seconds": compilation.seconds}
+        if explainer:
+            report["explanation"] = explainer.finish()
+
+    if artifact and spv_dir:
+        _write_kernels(artifact, spv_dir)
+    if emit:
+        _write_ir(compilation.emit(emit), output)
+    elif artifact:
+        artifact.save(output)
+        report |= _summary(artifact)
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report, timing, sys.stderr if to_stdout else sys.stdout)
+
+
+def _write_ir(module: "ir.Module", path: Path, largest: int | None = None) -> None:
+    # An exception inside MLIR's printer would abort the process, so it must not be the one to write.
+    text = module.operation.get_asm(binary=True, large_elements_limit=largest, assume_verified=True)
+    with writing(path) as file:
+        file.write(text)
+
+
+def _write_kernels(artifact: "Artifact", folder: Path) -> None:
+    """The members of an artifact as loose files. The manifest names the others, so it comes last."""
+    from pipeline._artifact.container import to_members
+
+    members = to_members(artifact.manifest, artifact.shaders, artifact.data)
+    for name, contents in reversed(members.items()):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with writing(folder / name) as file:
+            file.write(contents)
+
+
+def _summary(artifact: "Artifact") -> dict[str, Any]:
+    from pipeline._report.summary import memory_bytes
+
+    manifest = artifact.manifest
+    dispatches = sum(len(entry.dispatches) for entry in manifest.entry_points)
+    return {"target": manifest.target, "dispatches": dispatches, **memory_bytes(manifest)}
+
+
+def _print_explanation(report: "Report", file: TextIO) -> None:
+    for each in report.rewrites:
+        outcome = "fired" if each.fired else "declined"
+        place = f"{each.source}: " if each.source else ""
+        say(f"{place}{each.pass_name}: {each.pattern} {outcome}: {each.message}", file)
+    say("" if report.rewrites else "No rewrite applies.\n", file)
+    before, after = vars(report.before), vars(report.after)
+    rows = (
+        [name.replace("_", " ").capitalize(), f"{before[name]:,}", f"{after[name]:,}"]
+        for name in before
+        if None not in (before[name], after[name])
+    )
+    print_table(["", ">Before", ">After"], rows, file)
+
+
+def _print_report(report: dict[str, Any], timing: bool, file: TextIO) -> None:
+    if "explanation" in report:
+        _print_explanation(report["explanation"], file)
+    if timing:
+        times = [(name, format_seconds(seconds)) for name, seconds in report["seconds"].items()]
+        print_table(["Phase", ">Time"], times, file)
+    if "target" in report:
+        weights, arena = format_bytes(report["weight_bytes"]), format_bytes(report["arena_bytes"])
+        contents = f"{format_count(report['dispatches'], 'dispatch')}, {weights} of weights, {arena} of arena"
+        say(f"Wrote {report['output']} for {report['target']}: {contents}", file)

@@ -1,0 +1,133 @@
+"""The arguments and flags that several commands share, and the compiler options that they make."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from pipeline_errors import UsageError
+
+if TYPE_CHECKING:
+    from pipeline._options import Options, Target
+
+# What `--disable` can leave out of the `dispatches` phase.
+_DISPATCH_STEPS = ("assign-layouts",)
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .mlir, .mlirbc, .pt2 or .onnx file.")]
+ArtifactPath = Annotated[
+    Path, Argument(metavar="ARTIFACT|MODEL", help="A compiled artifact, or a model to compile first.")
+]
+TargetFlag = Annotated[
+    str,
+    Option(
+        "--target",
+        metavar="TARGET",
+        help="auto (this machine's device, else portable), portable, software, nvidia, amd, intel, adreno, "
+        "mali, or the file that `pipeline devices --json` wrote on the device.",
+    ),
+]
+ShapeFlag = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="NAME=1x128",
+        help="Fix an input's dynamic dimensions. Name an input again to add an entry point of another shape.",
+    ),
+]
+KeepFlag = Annotated[
+    list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
+]
+PrecisionFlag = Annotated[
+    Literal["f32", "f16"],
+    Option("--precision", help="f16 lets products round their operands to f16. Sums stay in f32."),
+]
+EnableFlag = Annotated[
+    list[str] | None, Option("--enable", metavar="PASS", help="Also run a pass, such as remove-fake-quant.")
+]
+DisableFlag = Annotated[list[str] | None, Option("--disable", metavar="PASS", help="Leave a pass out.")]
+DeviceFlag = Annotated[
+    str | None,
+    Option(
+        "--device",
+        metavar="DEVICE",
+        help="An index or part of a name from `pipeline devices`. [default: the best one]",
+    ),
+]
+DeviceOrReferenceFlag = Annotated[
+    str | None,
+    Option(
+        "--device",
+        metavar="DEVICE",
+        help="An index or part of a name from `pipeline devices`, or `reference` for the CPU. "
+        "[default: the best device]",
+    ),
+]
+InputsFlag = Annotated[
+    Path | None,
+    Option(
+        "--inputs",
+        "-i",
+        metavar="IN.npz",
+        help="Arrays by the model's names, or as arr_0, arr_1, ... [default: made up from --seed]",
+    ),
+]
+EntryFlag = Annotated[
+    str | None,
+    Option("--entry", metavar="NAME", help="The entry point. [default: the one that the inputs fit]"),
+]
+SeedFlag = Annotated[int, Option("--seed", min=0, help="The seed of made-up inputs.")]
+JsonFlag = Annotated[bool, Option("--json", help="Report as JSON.")]
+
+
+def compiler_options(
+    progress: Callable[[str, int, int], None],
+    target: "Target",
+    shape: Sequence[str] | None,
+    keep: Sequence[str] | None,
+    precision: str = "f32",
+    enable: Sequence[str] | None = None,
+    disable: Sequence[str] | None = None,
+    tuning: bool | Path = True,
+) -> "Options":
+    from dialect_passes import DEFAULT_PASSES, PASSES
+    from pipeline._options import Options
+
+    enable, disable = enable or (), disable or ()
+    default = [each.name for each in DEFAULT_PASSES]
+    for names, valid in ((enable, list(PASSES)), (disable, [*default, *_DISPATCH_STEPS])):
+        for name in names:
+            if name not in valid:
+                raise UsageError(f"there is no pass named {name!r} here. Choose from {', '.join(valid)}")
+    passes = [*DEFAULT_PASSES, *(PASSES[name]() for name in enable if name not in default)]
+    return Options(
+        target=target,
+        shapes=parse_shapes(shape or ()),
+        keep=keep or (),
+        precision=precision,
+        tuning=tuning,
+        passes=[each for each in passes if each.name not in disable],
+        without=frozenset(disable) & frozenset(_DISPATCH_STEPS),
+        progress=progress,
+    )
+
+
+def parse_shapes(flags: Sequence[str]) -> list[dict[str, tuple[int, ...]]]:
+    """The shapes of each entry point. An input that is given only one has it in all of them."""
+    shapes: dict[str, list[tuple[int, ...]]] = {}
+    for flag in flags:
+        name, _, sizes = flag.rpartition("=")
+        if not name or not re.fullmatch(r"[0-9]{1,12}([xX×,][0-9]{1,12})*", sizes):
+            raise UsageError(
+                f"--shape {flag}: write an input's name and sizes, as in --shape input_ids=1x128"
+            )
+        shapes.setdefault(name, []).append(tuple(map(int, re.findall("[0-9]+", sizes))))
+    count = max(map(len, shapes.values()), default=0)
+    for name, given in shapes.items():
+        if len(given) not in (1, count):
+            raise UsageError(
+                f"--shape gives {name} {len(given)} shapes, but there are {count} entry points: "
+                f"give it one or {count}"
+            )
+    return [{name: given[entry % len(given)] for name, given in shapes.items()} for entry in range(count)]

@@ -1,0 +1,123 @@
+"""`pipeline inspect`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from pipeline._cli import flags
+from pipeline._cli.output import check_destination, print_json, print_table, say, writing
+from pipeline._units import format_bytes, format_count
+from pipeline_errors import DeviceError, InputError, UsageError
+
+if TYPE_CHECKING:
+    from pipeline._artifact import Artifact
+    from pipeline._artifact.manifest import Manifest
+    from pipeline._report.page import Times
+
+_Html = Annotated[
+    bool,
+    Option("--html", help="Write one offline page: dispatch graph, rewrites, memory plan and kernel times."),
+]
+_Output = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", metavar="OUT", help="Where the page goes. [default: the file's name with .html]"
+    ),
+]
+_NoTimes = Annotated[bool, Option("--no-times", help="Do not run the model to time the page's kernels.")]
+
+
+def inspect(
+    source: flags.ArtifactPath,
+    html: _Html = False,
+    output: _Output = None,
+    no_times: _NoTimes = False,
+    device: flags.DeviceFlag = None,
+    target: flags.TargetFlag = "auto",
+    shape: flags.ShapeFlag = None,
+    keep: flags.KeepFlag = None,
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Show an artifact's signature, dispatches and memory.
+
+    \b
+    Examples:
+      pipeline inspect model.vkm
+      pipeline inspect model.vkm --html -o report.html
+    """
+    from pipeline._cli.session import open_artifact
+    from pipeline._report.page import render_page
+    from pipeline._report.summary import summarize
+
+    if html and as_json:
+        raise UsageError("choose one of --html and --json")
+    if output and not html:
+        raise UsageError("-o names the page that --html writes")
+    if html:
+        output = output or Path(f"{source.stem}.html")
+        check_destination(output, source)
+    artifact = open_artifact(source, None, shape, keep, target)
+    if html:
+        page = render_page(source.name, artifact.manifest, None if no_times else _measure(artifact, device))
+        with writing(output) as file:
+            file.write(page.encode(errors="replace"))
+        say(f"Wrote {output}", sys.stderr)
+    elif as_json:
+        print_json(summarize(artifact.manifest))
+    else:
+        _print_manifest(artifact.manifest)
+
+
+def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
+    from pipeline._cli.session import call
+    from pipeline._report.page import Times
+    from pipeline.runtime import load
+    from pipeline.runtime._measure import profile
+
+    try:
+        with load(artifact, device) as model:
+            seconds = {}
+            for entry in artifact.manifest.entry_points:
+                call(model, [entry], None, seed=0)
+                seconds[entry.name] = [each.seconds for each in profile(model, entry.name)]
+            return Times(model.device.info.name, seconds)
+    except (DeviceError, InputError) as error:
+        if device is not None:
+            raise
+        say(f"The page has no kernel times: {error}", sys.stderr)
+        return None
+
+
+def _print_manifest(manifest: "Manifest") -> None:
+    from pipeline._inputs import describe_array
+    from pipeline._report.summary import memory_bytes
+
+    say(
+        f"Target:   {manifest.target}"
+        + (f" (needs {', '.join(manifest.features)})" if manifest.features else "")
+    )
+    for label, size in zip(("Weights:", "Arena:", "State:"), memory_bytes(manifest).values(), strict=True):
+        say(f"{label:9} {format_bytes(size)} ({size:,} bytes)" if size >= 1024 else f"{label:9} {size} bytes")
+    for tensor in manifest.state:
+        say(f"  state  {tensor.name}: {describe_array(tensor)}")
+    for entry in manifest.entry_points:
+        kinds = [manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
+        tally = ", ".join(f"{count} {kind}" for kind, count in Counter(kinds).most_common())
+        say(
+            f"\n{entry.name}: {format_count(len(kinds), 'dispatch')}" + (f" ({tally})" if tally else ""),
+            bold=True,
+        )
+        for role, tensors in (("input", entry.inputs), ("output", entry.outputs)):
+            for tensor in tensors:
+                say(f"  {role:6} {tensor.name}: {describe_array(tensor)}")
+        say()
+        print_table(
+            ["Dispatch", "Kernel", "Work", ">Grid", "Source"],
+            (
+                [each.name, kind, each.description, "x".join(map(str, each.grid)), each.source]
+                for each, kind in zip(entry.dispatches, kinds, strict=True)
+            ),
+        )

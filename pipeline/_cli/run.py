@@ -1,0 +1,110 @@
+"""`pipeline run`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from pipeline._cli import flags
+from pipeline._cli.output import check_destination, print_json, say
+from pipeline._cli.progress import showing_progress
+
+if TYPE_CHECKING:
+    from pipeline._cli.session import Call
+    from pipeline.runtime._arrays import Array
+
+_Outputs = Annotated[
+    Path | None,
+    Option(
+        "--outputs", "-o", metavar="OUT.npz", help="Where the results go, in order. [default: print them]"
+    ),
+]
+
+
+def run(
+    source: flags.ArtifactPath,
+    inputs: flags.InputsFlag = None,
+    outputs: _Outputs = None,
+    device: flags.DeviceOrReferenceFlag = None,
+    entry: flags.EntryFlag = None,
+    seed: flags.SeedFlag = 0,
+    target: flags.TargetFlag = "auto",
+    shape: flags.ShapeFlag = None,
+    keep: flags.KeepFlag = None,
+    precision: flags.PrecisionFlag = "f32",
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Run an artifact or a model once.
+
+    \b
+    Examples:
+      pipeline run model.vkm --inputs in.npz --outputs out.npz
+      pipeline run model.mlir --device reference
+    """
+    from pipeline._cli.npz import read_npz, write_npz
+    from pipeline._cli.session import call, open_artifact
+    from pipeline._inputs import select_entries
+    from pipeline._loading import REFERENCE, check_reference_source
+    from pipeline.runtime import Device, load
+
+    check_destination(outputs, source, inputs)
+    arrays = read_npz(inputs) if inputs else None
+    if device == REFERENCE:
+        check_reference_source(source)
+        from pipeline._compilation import Compilation
+        from pipeline._reference.model import ReferenceModel
+
+        with showing_progress() as progress:
+            module = Compilation(source, flags.compiler_options(progress, target, shape, keep)).advance(
+                "imported"
+            )
+            progress("Running the reference", 0, 0)
+            reference = ReferenceModel(module)
+            done = call(reference, select_entries(reference._entries, entry), arrays, seed)
+    else:
+        opened = Device(device)
+        artifact = open_artifact(source, opened, shape, keep, target, precision)
+        entries = select_entries(artifact.manifest.entry_points, entry)
+        with load(artifact, opened) as model:
+            done = call(model, entries, arrays, seed)
+        device = opened.info.name
+
+    results = _by_name(done)
+    if outputs:
+        write_npz(outputs, results)
+    if as_json:
+        described = [_describe(name, array, values=not outputs) for name, array in results.items()]
+        print_json({"device": device, "entry_point": done.entry.name, "outputs": described})
+    elif not outputs:
+        say(f"Ran {done.entry.name} on {device}" + ("" if inputs else f", with inputs from seed {seed}"))
+        _print_results(results)
+
+
+def _by_name(done: "Call") -> dict[str, "Array"]:
+    names = [tensor.name for tensor in done.entry.outputs]
+    if len(set(names)) < len(names):
+        names = [f"arr_{position}" for position in range(len(names))]
+    return dict(zip(names, done.outputs, strict=True))
+
+
+def _describe(name: str, array: "Array", values: bool) -> dict[str, object]:
+    import numpy as np
+
+    description: dict[str, object] = {"name": name, "dtype": array.dtype.name, "shape": array.shape}
+    if values and "float" in array.dtype.name:
+        # JSON has no infinity and no NaN, so those are strings.
+        wide = array.astype(np.float64)
+        description["values"] = np.where(np.isfinite(wide), wide.astype(object), wide.astype(str)).tolist()
+    elif values:
+        description["values"] = array.tolist()
+    return description
+
+
+def _print_results(results: dict[str, "Array"]) -> None:
+    import numpy as np
+
+    from pipeline._inputs import describe_array
+
+    for name, array in results.items():
+        say(f"{name}: {describe_array(array)}", bold=True)
+        say(np.array2string(array, max_line_width=110, threshold=256))

@@ -1,0 +1,1 @@
+"""What `pipeline inspect` shows of an artifact."""

@@ -1,0 +1,46 @@
+"""HTML in which a string is always text, whatever it holds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+
+
+@dataclass(frozen=True)
+class Markup:
+    html: str
+
+
+Content = Markup | str | Iterable["Content"]
+
+
+def tag(name: str, *children: Content, **attributes: object) -> Markup:
+    """An element. In an attribute's name, write `_` for `-`, and `class_` for `class`."""
+    pairs = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(_plain(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{pairs}>{_render(children)}</{name}>")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
+    """A heading that starts with > aligns its column to the right."""
+    classes = ["number" if name.startswith(">") else None for name in header]
+
+    def row(cell: str, contents: Iterable[Content]) -> Markup:
+        return tag("tr", (tag(cell, each, class_=kind) for each, kind in zip(contents, classes, strict=True)))
+
+    headings = row("th", (name.removeprefix(">") for name in header))
+    return tag("table", tag("thead", headings), tag("tbody", (row("td", each) for each in rows)))
+
+
+def _plain(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _render(content: Content) -> str:
+    if isinstance(content, Markup):
+        return content.html
+    if isinstance(content, str):
+        return escape(content)
+    return "".join(map(_render, content))

@@ -1,0 +1,133 @@
+"""Small programs in SPIR-V assembly, which test the runtime apart from the compiler."""
+
+import subprocess
+from functools import cache
+
+import numpy as np
+
+from pipeline._artifact import Artifact
+from pipeline._artifact.manifest import (
+    Binding,
+    Buffer,
+    Check,
+    Dispatch,
+    EntryPoint,
+    Kernel,
+    Manifest,
+    Span,
+    Tensor,
+)
+from support.tools import require_program
+
+# c[i] = a[i] + b[i] on words, with one invocation in a workgroup.
+_ADD = """
+OpCapability Shader
+OpMemoryModel Logical GLSL450
+OpEntryPoint GLCompute %main "main" %id
+OpExecutionMode %main LocalSize 1 1 1
+OpDecorate %id BuiltIn GlobalInvocationId
+OpDecorate %array ArrayStride 4
+OpDecorate %block Block
+OpMemberDecorate %block 0 Offset 0
+OpDecorate %a DescriptorSet 0
+OpDecorate %b DescriptorSet 0
+OpDecorate %c DescriptorSet 0
+OpDecorate %a Binding 0
+OpDecorate %b Binding 1
+OpDecorate %c Binding 2
+OpDecorate %a NonWritable
+OpDecorate %b NonWritable
+%void = OpTypeVoid
+%signature = OpTypeFunction %void
+%word = OpTypeInt 32 0
+%triple = OpTypeVector %word 3
+%array = OpTypeRuntimeArray %word
+%block = OpTypeStruct %array
+%to_block = OpTypePointer StorageBuffer %block
+%to_word = OpTypePointer StorageBuffer %word
+%to_triple = OpTypePointer Input %triple
+%zero = OpConstant %word 0
+%id = OpVariable %to_triple Input
+%a = OpVariable %to_block StorageBuffer
+%b = OpVariable %to_block StorageBuffer
+%c = OpVariable %to_block StorageBuffer
+%main = OpFunction %void None %signature
+%start = OpLabel
+%ids = OpLoad %triple %id
+%i = OpCompositeExtract %word %ids 0
+%at_a = OpAccessChain %to_word %a %zero %i
+%at_b = OpAccessChain %to_word %b %zero %i
+%at_c = OpAccessChain %to_word %c %zero %i
+%x = OpLoad %word %at_a
+%y = OpLoad %word %at_b
+%sum = OpIAdd %word %x %y
+OpStore %at_c %sum
+OpReturn
+OpFunctionEnd
+"""
+
+WEIGHTS, STATE, ARENA = range(3)
+BUFFER_BYTES = 4096
+BIAS = np.arange(64, dtype=np.int32) * 100
+FIRST_TOTAL = np.array([1, 2, 3, 0], np.int32)
+
+
+@cache
+def add_shader():
+    command = [require_program("spirv-as"), "--target-env", "vulkan1.1", "-o", "-", "-"]
+    return subprocess.run(command, input=_ADD.encode(), capture_output=True, check=True).stdout
+
+
+def slot(index, words, buffer=ARENA):
+    return Span(buffer, 256 * index, 4 * words)
+
+
+def ints(name, span):
+    return Tensor(name, (span.size // 4,), "int32", span)
+
+
+def add(a, b, c):
+    bindings = (Binding(a, False), Binding(b, False), Binding(c, True))
+    return Dispatch("add", 0, (c.size // 4, 1, 1), bindings, flops=c.size // 4, bytes_moved=3 * c.size)
+
+
+def program(*entry_points, state=()):
+    """The weights are BIAS and then zeros. The state starts as FIRST_TOTAL."""
+    buffers = tuple(Buffer(kind, BUFFER_BYTES) for kind in ("weights", "state", "arena"))
+    manifest = Manifest("portable", (), 0, buffers, (Kernel("add", 1),), entry_points, state)
+    return Artifact(manifest, [add_shader()], {WEIGHTS: BIAS, STATE: FIRST_TOTAL})
+
+
+def biased(name="main", words=4):
+    """y = x + BIAS"""
+    x, y = slot(0, words), slot(1, words)
+    return EntryPoint(name, (ints("x", x),), (ints("y", y),), (add(x, slot(0, words, WEIGHTS), y),))
+
+
+def reusing(words=64):
+    """(2a + 3b, 3a + 4b), by a chain that reads after writing and writes after reading."""
+    a, b, t, u, y, z = (slot(index, words) for index in range(6))
+    chain = (add(a, b, t), add(t, b, u), add(u, t, y), add(a, b, u), add(y, u, z))
+    return EntryPoint("main", (ints("a", a), ints("b", b)), (ints("y", y), ints("z", z)), chain)
+
+
+def passing(shape, dtype):
+    """Returns its input, whatever the type, by adding zero to its words."""
+    words = max(1, -(-np.empty(shape, dtype).nbytes // 4))
+    x, y = (Tensor(name, shape, np.dtype(dtype).name, slot(i, words)) for i, name in enumerate("xy"))
+    return EntryPoint("main", (x,), (y,), (add(x.span, slot(1, words, WEIGHTS), y.span),))
+
+
+def checked():
+    """Returns its one word, and fails unless that is zero."""
+    x, y, flag = slot(0, 1), slot(1, 1), slot(2, 1)
+    dispatches = (add(x, flag, y), add(x, slot(1, 1, WEIGHTS), flag))
+    return EntryPoint("main", (ints("x", x),), (ints("y", y),), dispatches, (Check(flag, "x is not zero"),))
+
+
+def accumulator():
+    """`step` adds its input to the state, and `peek` returns the state."""
+    x, y, total, zeros = slot(0, 4), slot(1, 4), slot(0, 4, STATE), slot(1, 4, WEIGHTS)
+    step = EntryPoint("step", (ints("x", x),), (ints("y", y),), (add(x, total, y), add(y, zeros, total)))
+    peek = EntryPoint("peek", (), (ints("y", y),), (add(total, zeros, y),))
+    return program(step, peek, state=(ints("total", total),))
