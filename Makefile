@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
 
-.PHONY: demo test test-models lint driver
+.PHONY: bench demo test test-models lint driver
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -24,6 +24,10 @@ test: lint driver
 test-models: .venv/.installed-dev driver
 	$(BIN)/pytest -m models
 
+# For example: make bench ARGS="linear --shape 64x4096x4096"
+bench: .venv/.installed-bench .tools/llama.cpp driver
+	$(BIN)/python -m benchmarks $(ARGS)
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -41,3 +45,11 @@ driver:
 .venv/.installed-dev: .venv/.installed
 	$(PIP) $(TESTED) --editable '.[dev]'
 	@touch $@
+
+.venv/.installed-bench: .venv/.installed-dev
+	$(PIP) onnxruntime-ep-webgpu==0.4.0 ncnn==1.0.20261020
+	@touch $@
+
+# conda-forge's build has ggml's Vulkan backend.
+.tools/llama.cpp:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge llama.cpp=9222

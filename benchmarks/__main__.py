@@ -1,0 +1,83 @@
+"""Runs the benchmarks on one Vulkan driver, checks every result, and prints Markdown tables."""
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import linear, machine, models, overhead
+from benchmarks.problem import SCHEMES, Linear
+from benchmarks.trial import STATISTICS, Settings
+from pipeline.runtime import Device
+from pipeline_errors import PipelineError
+
+SECTIONS = ("linear", "models", "overhead")
+
+
+def _shape(text: str) -> tuple[int, int, int]:
+    m, k, n = map(int, text.lower().split("x"))
+    return m, k, n
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; by default all"
+    )
+    parser.add_argument(
+        "--driver", type=Path, metavar="ICD.json", help="the one driver that every engine sees"
+    )
+    parser.add_argument(
+        "--shape", type=_shape, action="append", metavar="MxKxN", help="instead of the usual four"
+    )
+    parser.add_argument("--scheme", choices=SCHEMES, action="append", help="instead of all three")
+    parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each engine")
+    parser.add_argument(
+        "--statistic",
+        choices=STATISTICS,
+        default="median",
+        help="of wall time; or CPU time, on a busy machine",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    arguments = parser.parse_args()
+    for name in arguments.sections:
+        if name not in SECTIONS:
+            parser.error(f"the sections are {', '.join(SECTIONS)}, not {name}")
+    return arguments
+
+
+def main() -> int:
+    arguments = _parse_arguments()
+    if arguments.driver:
+        os.environ["VK_ICD_FILENAMES"] = os.environ["VK_DRIVER_FILES"] = str(arguments.driver.resolve())
+    # Idle BLAS threads spin, which would take a core from a software driver.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # The models are the tests' own.
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "test"))
+    device = Device().info
+    settings = Settings(device.kind == "software", arguments.seconds, arguments.statistic)
+    shapes, schemes = arguments.shape or linear.SHAPES, arguments.scheme or SCHEMES
+    sections = {
+        "linear": lambda: linear.run([Linear.of(scheme, *s) for scheme in schemes for s in shapes], settings),
+        "models": lambda: models.run(settings),
+        "overhead": lambda: overhead.run(settings),
+    }
+    heading = {"machine": machine.describe(device), "statistic": settings.statistic}
+    print(f"{heading['machine']}. Statistic: {settings.statistic}.\n")
+    tables = {}
+    for name in arguments.sections or SECTIONS:
+        tables[name] = sections[name]()
+        print(tables[name].markdown() + "\n", flush=True)
+        if arguments.json:
+            results = heading | {name: asdict(table) for name, table in tables.items()}
+            arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    return int(any(table.failed for table in tables.values()))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except PipelineError as error:
+        sys.exit(f"error: {error}")

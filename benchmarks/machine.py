@@ -1,0 +1,24 @@
+"""What a run was measured on."""
+
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+
+from pipeline.runtime import DeviceInfo
+
+_PEER_PACKAGES = ("onnxruntime", "onnxruntime-ep-webgpu", "ncnn")
+
+
+def describe(device: DeviceInfo) -> str:
+    installed = {package.name.replace("_", "-"): package.version for package in metadata.distributions()}
+    peers = ", ".join(f"{name} {installed[name]}" for name in _PEER_PACKAGES if name in installed)
+    return f"{device.name}, {device.driver}; {os.cpu_count()} cores of {_processor()}; {peers}"
+
+
+def _processor() -> str:
+    description = Path("/proc/cpuinfo")
+    for line in description.read_text().splitlines() if description.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

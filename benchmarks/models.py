@@ -1,0 +1,65 @@
+"""Whole models beside ONNX Runtime. They come from the tests' zoo, with weights from the Hugging Face hub."""
+
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import pipeline
+from benchmarks.engines import ort, ours
+from benchmarks.linear import CPU, OURS, PEER_TOLERANCE
+from benchmarks.problem import Array
+from benchmarks.table import Row, Table, ratio
+from benchmarks.trial import Engine, Outcome, Settings, fastest
+
+_PEER = "ORT WebGPU"
+
+
+def run(settings: Settings) -> Table:
+    import onnx
+
+    import zoo
+    from onnx_import import zoo as onnx_zoo
+
+    table = Table("Whole models, host to host, in ms")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+
+        def compare(
+            name: str, artifact: pipeline.Artifact, sample: zoo.Sample, peers: dict[str, Outcome]
+        ) -> None:
+            artifact.save(folder / "model.vkm")
+            engine = Engine(OURS, partial(ours.model, folder / "model.vkm", sample.inputs), sample.bound)
+            outcomes = fastest(name, [engine], sample.expected, settings) | peers
+            times = {engine: outcome.milliseconds for engine, outcome in outcomes.items()}
+            row: Row = {"model": name, "dispatches": len(artifact.manifest.entry_points[0].dispatches)}
+            row |= {OURS: times[OURS], _PEER: times[_PEER], "speed-up": ratio(times[_PEER], times[OURS])}
+            table.rows.append(row | {CPU: times[CPU]})
+            table.notes += [f"{engine} on {name}: {o.failure}" for engine, o in outcomes.items() if o.failure]
+            table.failed |= times[OURS] is None
+
+        minilm = onnx_zoo.build("minilm_onnx_nbits")
+        path = minilm.save(folder)
+        peers = _time_peers(path, minilm.feeds, minilm.expected, settings)
+        compare(
+            "minilm_onnx_nbits", pipeline.compile(path, shapes=minilm.shapes, tuning=False), minilm, peers
+        )
+
+        float_network, feeds = onnx_zoo.exported("resnet18_int8")
+        onnx.save(float_network, path := folder / "float_resnet18.onnx")
+        network, tensors = zoo.float_network("resnet18_int8")
+        peers = _time_peers(path, feeds, network(*tensors).detach().numpy(), settings)
+        resnet = zoo.build("resnet18_int8")
+        compare("resnet18_int8", pipeline.compile(resnet.program, tuning=False), resnet, peers)
+    table.notes.append("ONNX Runtime runs the same MiniLM file, and the float ResNet-18.")
+    return table
+
+
+def _time_peers(
+    path: Path, feeds: Mapping[str, Array], expected: Array, settings: Settings
+) -> dict[str, Outcome]:
+    engines = [
+        Engine(name, partial(ort.model, path, feeds, webgpu), PEER_TOLERANCE, uses_vulkan=webgpu)
+        for name, webgpu in ((_PEER, True), (CPU, False))
+    ]
+    return fastest(path.stem, engines, expected, settings)

@@ -1,0 +1,27 @@
+"""Barriers stand where there is a dependency, and nowhere else."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline._artifact.manifest import Binding, Dispatch, Span
+from pipeline.runtime._hazards import barriers_before
+
+spans = st.builds(Span, st.integers(0, 1), st.integers(0, 20), st.integers(1, 5))
+bindings = st.lists(st.builds(Binding, spans, st.booleans()), min_size=1, max_size=3)
+
+
+def conflict(first, second):
+    a, b = first.span, second.span
+    overlap = a.buffer == b.buffer and a.offset < b.offset + b.size and b.offset < a.offset + a.size
+    return overlap and (first.writes or second.writes)
+
+
+@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@given(st.lists(bindings, max_size=12))
+def test_barriers_match_a_comparison_of_every_pair(launches):
+    expected, running = [], []
+    for launch in launches:
+        waits = any(conflict(binding, earlier) for binding in launch for earlier in running)
+        running = launch if waits else running + launch
+        expected.append(waits)
+    assert barriers_before([Dispatch("", 0, (1, 1, 1), tuple(launch)) for launch in launches]) == expected
