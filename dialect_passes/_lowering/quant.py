@@ -5,6 +5,7 @@ from torch_mlir.dialects import quant
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.build import DYNAMIC
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import nested_ops
 from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
 from dialect_passes._quant.casts import RECIPROCAL
@@ -30,7 +31,7 @@ def lower_quant(module: ir.Module | ir.Operation) -> None:
 def _formula(op: ir.Operation) -> Formula:
     quantized = op.result.type if op.name == "quant.qcast" else op.operands[0].type
     if isinstance(quantized, ir.UnrankedTensorType) or _has_dynamic_blocks(quantized):
-        raise CompileError(f"{op.location}: {op.name} needs a static shape here")
+        raise CompileError(f"{describe_location(op.location)}: {op.name} needs a static shape here")
     if op.name == "quant.qcast":
         return quantize_formula(Quantization.of(quantized), reciprocal=RECIPROCAL in op.attributes)
     return dequantize_formula(Quantization.of(quantized))

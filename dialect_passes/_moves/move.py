@@ -116,7 +116,7 @@ class Move(ABC):
 
 @dataclass(frozen=True)
 class Crossing:
-    """A cast on the other side of a move: its parameters there, and the code that the move then fills with."""
+    """A cast on the other side of a move: its parameters there, and the code that the move fills with."""
 
     move: Move
     parameters: Quantization

@@ -19,10 +19,14 @@ def _match_quantize(op: ir.Operation) -> Dissolved | Declined | None:
 
 def _match_dequantize(op: ir.Operation) -> Dissolved | Declined | None:
     found = _raisable(read_dissolved_dequantize(op.result)) if len(op.results) == 1 else None
-    if not isinstance(found, Dissolved) or found.source in list(op.operands):
+    if not isinstance(found, Dissolved):
+        return found
+    is_weight = all(producer(origin, "arith.constant") for origin in origins(found.source))
+    if is_weight and len(found.parameters.axes) > 1:
+        return Declined("the scales of blocked weights are better left as operands")
+    if found.source in list(op.operands):
         return found
     # Spread over several ops, this may be ordinary arithmetic on indices, or weights that no rewrite helps.
-    is_weight = all(producer(origin, "arith.constant") for origin in origins(found.source))
     return None if is_weight or bit_width(found.parameters.storage) > 16 else found
 
 

@@ -1,0 +1,232 @@
+"""Builds a function op by op, and computes with numpy what each op should give."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from torch_mlir import ir
+
+from dialect_passes._ir import build, tensors
+from dialect_passes._ir.constants import make_constant
+from dialect_passes._ir.dtypes import bit_width, dtype_of, type_name
+from dialect_passes._ir.traversal import body_of
+from dialect_passes._quant import casts
+from dialect_passes._quant.parameters import Quantization
+from pipeline._reference import Reference
+
+
+def params(scale, zero=0, storage="i8", limits=None, expressed="f32"):
+    """`storage` may be unsigned: "u8". Scales and zero points may be grids."""
+    scale = np.asarray(scale).astype(dtype_of(expressed))
+    name, signed = storage.replace("u", "i"), storage[0] != "u"
+    return Quantization.make(name, scale, zero, signed=signed, expressed=expressed, limits=limits)
+
+
+def spread(grid, shape):
+    for axis, cells in enumerate(grid.shape):
+        grid = grid.repeat(shape[axis] // cells, axis)
+    return grid
+
+
+def quantized(x, q, reciprocal=False):
+    scales = spread(q.scales, x.shape)
+    wide = np.promote_types(np.float32, x.dtype)
+    with np.errstate(over="ignore"):
+        scaled = (
+            x.astype(wide) * np.asarray(1 / scales).astype(wide) if reciprocal else x / scales.astype(x.dtype)
+        )
+    codes = np.clip(np.rint(np.asarray(scaled).astype(np.float64)) + spread(q.zeros, x.shape), q.low, q.high)
+    return np.asarray(codes).astype(np.int64).astype(dtype_of(q.storage))
+
+
+def dequantized(codes, q):
+    dtype = dtype_of(q.expressed)
+    wide = np.promote_types(np.float32, dtype)
+    numbers = codes.astype(np.int64) if q.signed else codes.astype(np.int64) % (1 << bit_width(q.storage))
+    steps = np.asarray(numbers - spread(q.zeros, codes.shape)).astype(wide)
+    with np.errstate(over="ignore"):
+        return np.asarray(steps * spread(q.scales, codes.shape).astype(dtype).astype(wide)).astype(dtype)
+
+
+@dataclass
+class Node:
+    value: ir.Value
+    array: np.ndarray
+
+    @property
+    def shape(self):
+        return list(self.array.shape)
+
+
+class Graph:
+    """Within `with Graph() as g`, each method adds ops to the function. `finish` ends it."""
+
+    def __init__(self, context=None, seed=0):
+        self.context = context or ir.Context()
+        self.context.enable_multithreading(False)
+        self.random = np.random.default_rng(seed)
+        self.inputs, self.expected = [], []
+
+    def __enter__(self):
+        self.stack = ExitStack()
+        self.stack.enter_context(self.context)
+        self.stack.enter_context(ir.Location.unknown())
+        self.module = ir.Module.parse("func.func @main() { return }")
+        self.function = self.module.body.operations[0].operation
+        self.block = body_of(self.function)
+        self.block.operations[0].erase()
+        self.stack.enter_context(ir.InsertionPoint(self.block))
+        return self
+
+    def __exit__(self, *details):
+        self.stack.close()
+
+    def input(self, array):
+        array = np.asarray(array)
+        self.inputs.append(array)
+        type_ = build.tensor_type(array.shape, type_name(array.dtype))
+        return Node(self.block.add_argument(type_, ir.Location.unknown()), array)
+
+    def constant(self, array):
+        return Node(make_constant(array), array)
+
+    def floats(self, *shape, step=0.05, expressed="f32"):
+        """Half of them lie on or beside a tie, and some saturate."""
+        halves = self.random.integers(-300, 300, shape) * np.float32(step) / 2
+        mixed = np.where(self.random.random(shape) < 0.5, halves, self.random.normal(0, 20 * step, shape))
+        return self.input(mixed.astype(dtype_of(expressed)))
+
+    def codes(self, *shape, storage="i8"):
+        """Any bits, whatever range a type claims, and often the extremes."""
+        half = 1 << (bit_width(storage) - 1)
+        extremes = self.random.choice([-half, half - 1, 0, -1], shape)
+        mixed = np.where(self.random.random(shape) < 0.2, extremes, self.random.integers(-half, half, shape))
+        return self.input(mixed.astype(dtype_of(storage)))
+
+    def q(self, x, q, reciprocal=False):
+        return Node(casts.quantize(x.value, q, reciprocal=reciprocal), quantized(x.array, q, reciprocal))
+
+    def dq(self, x, q):
+        return Node(casts.dequantize(x.value, q), dequantized(x.array, q))
+
+    def cat(self, parts, dim):
+        return Node(
+            tensors.concat([x.value for x in parts], dim), np.concatenate([x.array for x in parts], dim)
+        )
+
+    def slice(self, x, *slices, squeeze=False):
+        slices += (slice(None),) * (x.array.ndim - len(slices))
+        spans = [range(size)[each] for size, each in zip(x.shape, slices, strict=True)]
+        array = x.array[slices].squeeze() if squeeze else x.array[slices]
+        parts = ([getattr(span, name) for span in spans] for name in ("start", "step"))
+        value = tensors.extract_slice(x.value, next(parts), list(map(len, spans)), next(parts), array.shape)
+        return Node(value, array)
+
+    def reshape(self, x, shape):
+        return Node(tensors.reshape(x.value, shape), x.array.reshape(shape))
+
+    def transpose(self, x, permutation):
+        return Node(tensors.transpose(x.value, permutation), x.array.transpose(permutation))
+
+    def broadcast(self, x, dim, size):
+        array = np.expand_dims(x.array, dim).repeat(size, dim)
+        return Node(tensors.broadcast(x.value, array.shape, [dim]), array)
+
+    def copy(self, x):
+        return Node(build.elementwise([x.value], x.value.type.element_type, lambda each: each), x.array)
+
+    def pad(self, x, low, high, filler=0):
+        value = tensors.pad(x.value, low, high, build.scalar(filler, x.value.type.element_type))
+        return Node(value, np.pad(x.array, list(zip(low, high, strict=True)), constant_values=filler))
+
+    def dilate(self, x, dim, filler=0):
+        """As a transposed convolution does: an insertion, with a stride, into a filled tensor."""
+        strides = [2 if each == dim else 1 for each in range(x.array.ndim)]
+        array = np.full(np.multiply(x.shape, strides), filler, x.array.dtype)
+        array[tuple(slice(None, None, stride) for stride in strides)] = x.array
+        filled = build.fill(array.shape, build.scalar(filler, x.value.type.element_type))
+        return Node(tensors.insert_slice(x.value, filled, [0] * len(strides), x.shape, strides), array)
+
+    def gather(self, x, dim, indices):
+        ids = self.input(np.array(indices, np.int32))
+        array = x.array.take(indices, dim)
+
+        def body(index, _):
+            at = [build.loop_index(each) for each in range(array.ndim)]
+            at[dim] = build.convert(index, "index")
+            return build.extract(x.value, at)
+
+        output = build.empty(array.shape, x.value.type.element_type)
+        return Node(build.generic([ids.value], [output], [[dim], range(array.ndim)], body)[0], array)
+
+    def max_pool(self, x, window=2, stride=2, initial=-np.inf):
+        """Over the last dimension. Three dimensions get the named op, and others a generic."""
+        windows = sliding_window_view(x.array, window, -1)[..., ::stride, :]
+        array = np.maximum(windows.max(-1), np.array(initial).astype(x.array.dtype))
+        element, rank = x.value.type.element_type, array.ndim
+        inputs = [x.value, build.empty([window], element)]
+        outputs = [build.fill(array.shape, build.scalar(initial, element))]
+
+        def body(each, _, best):
+            return build.apply("arith.maximumf", best, each)
+
+        if rank == 3:
+            sizes = {"strides": stride, "dilations": 1}
+            attributes = {
+                name: ir.Attribute.parse(f"dense<{n}> : vector<1xi64>") for name, n in sizes.items()
+            }
+            return Node(
+                build.structured("linalg.pooling_ncw_max", inputs, outputs, body, attributes).result, array
+            )
+        position = ir.AffineDimExpr.get(rank - 1) * stride + ir.AffineDimExpr.get(rank)
+        maps = [[*range(rank - 1), position], [rank], range(rank)]
+        return Node(build.generic(inputs, outputs, maps, body, ["parallel"] * rank + ["reduction"])[0], array)
+
+    def clamp(self, x, low=0.0, high=None):
+        """The lower bound as torch-mlir spells a ReLU, and the upper as a minimum."""
+
+        def body(each):
+            bound = build.scalar(low, each.type)
+            ugt = {"predicate": ir.IntegerAttr.get(build.as_type("i64"), 9)}
+            above = build.create("arith.cmpf", build.as_type("i1"), [each, bound], ugt)
+            each = build.apply("arith.select", above, each, bound)
+            return (
+                each if high is None else build.apply("arith.minimumf", each, build.scalar(high, each.type))
+            )
+
+        bounds = np.array([low, np.inf if high is None else high]).astype(x.array.dtype)
+        array = np.minimum(np.where(x.array > bounds[0], x.array, bounds[0]), bounds[1])
+        return Node(build.elementwise([x.value], x.value.type.element_type, body), array)
+
+    def finish(self, *results):
+        ir.Operation.create("func.return", [], [each.value for each in results])
+        type_ = ir.FunctionType.get(
+            [each.type for each in self.block.arguments], [each.value.type for each in results]
+        )
+        self.function.attributes["function_type"] = ir.TypeAttr.get(type_)
+        self.expected = [np.asarray(each.array) for each in results]
+        self.module.operation.verify()
+
+    def ops(self):
+        """How many ops have each name, and each name together with an element type: "tensor.concat i8"."""
+        counts = Counter()
+        for op in self.block.operations:
+            counts[op.name] += 1
+            if len(op.results) == 1 and not op.name.startswith("quant."):
+                counts[f"{op.name} {getattr(op.result.type, 'element_type', '')}"] += 1
+        return counts
+
+    def check(self, jit):
+        """The function, as it is now, gives numpy's results to the bit."""
+        self.module.operation.verify()
+        self.check_results(Reference(self.module, jit).run(self.inputs))
+
+    def check_results(self, results):
+        for result, expected in zip(results, self.expected, strict=True):
+            assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+            np.testing.assert_array_equal(result.astype(np.float64), expected.astype(np.float64))
+            np.testing.assert_array_equal(
+                np.signbit(result.astype(np.float64)), np.signbit(expected.astype(np.float64))
+            )
