@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
 
-.PHONY: bench demo test test-models lint driver
+.PHONY: bench demo test test-models test-onnx-nodes lint driver
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -23,6 +23,10 @@ test: lint driver
 
 test-models: .venv/.installed-dev driver
 	$(BIN)/pytest -m models
+
+# Every node test of the onnx package. For example: make test-onnx-nodes ARGS=resize
+test-onnx-nodes: .venv/.installed-dev driver
+	PYTHONPATH=test $(BIN)/python -m onnx_import.node_tests $(ARGS)
 
 # For example: make bench ARGS="linear --shape 64x4096x4096"
 bench: .venv/.installed-bench .tools/llama.cpp driver
