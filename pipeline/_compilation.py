@@ -1,23 +1,26 @@
 """One model on its way through the phases."""
 
 import dataclasses
+import re
 import time
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torch_mlir import ir
 
-from dialect_passes import Explanation, expand_scatter
+from dialect_passes import Explanation
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
+from pipeline._export import for_other_toolchains
 from pipeline._frontends.context import describe_error
-from pipeline._modules import clone_module
 from pipeline._options import Options
 from pipeline._phases import PHASES, Phase, phases_through
 from pipeline_errors import CompileError
 
 if TYPE_CHECKING:
     import pipeline_kernels
+
+_FOLDER = re.compile(r"^.*/(?=[^/]+\.\w+:\d)")
 
 
 class Compilation:
@@ -55,11 +58,7 @@ class Compilation:
     def emit(self, last: str) -> ir.Module:
         """The IR after a phase, for use outside this compilation."""
         module = self.advance(last)
-        if last == "linalg":
-            # Our own kernels want the scatter whole, but no other toolchain can lower it.
-            module = clone_module(module)
-            expand_scatter(module)
-        return module
+        return for_other_toolchains(module) if last == "linalg" else module
 
     def artifact(self) -> Artifact:
         from pipeline._assemble import assemble
@@ -67,7 +66,11 @@ class Compilation:
         module = self.advance(PHASES[-1].name)
         with module.context, ir.Location.unknown():
             artifact = assemble(module, self.kernel_options)
-        manifest = dataclasses.replace(artifact.manifest, rewrites=self.rewrites())
+        # Without folders, the same model gives the same bytes wherever it lies.
+        rewrites = [
+            dataclasses.replace(each, source=_FOLDER.sub("", each.source)) for each in self.rewrites()
+        ]
+        manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
         return Artifact(manifest, artifact.shaders, artifact.data)
 
     def rewrites(self) -> tuple[Rewrite, ...]:

@@ -4,7 +4,7 @@ import math
 
 from torch_mlir import ir
 
-from pipeline._modules import source_of
+from dialect_passes._ir.locations import describe_location
 from pipeline_errors import CompileError
 
 # Kernels index with signed 32-bit integers.
@@ -18,6 +18,6 @@ def check_tensor_sizes(module: ir.Module) -> None:
                 shape = value.type.shape if isinstance(value.type, ir.RankedTensorType) else []
                 if math.prod(shape) > MAX_ELEMENTS:
                     raise CompileError(
-                        f"{source_of(value.location) or 'the model'}: a tensor of shape "
+                        f"{describe_location(value.location)}: a tensor of shape "
                         f"{'x'.join(map(str, shape))} is past the limit of {MAX_ELEMENTS:,} elements"
                     )

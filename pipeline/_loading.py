@@ -17,7 +17,7 @@ _Cache = bool | str | os.PathLike[str]
 
 
 @overload
-def load(source: Any, device: Literal["reference"]) -> "ReferenceModel": ...  # type: ignore[overload-overlap]
+def load(source: Any, device: Literal["reference"]) -> "ReferenceModel": ...
 @overload
 def load(
     source: Any, device: int | str | runtime.Device | None = None, *, cache: _Cache = True

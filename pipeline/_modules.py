@@ -15,19 +15,3 @@ def clone_module(module: ir.Module) -> ir.Module:
 
 def symbol_name(op: ir.Operation | ir.OpView) -> str:
     return op.attributes["sym_name"].value
-
-
-def source_of(location: ir.Location) -> str:
-    """The first file and line, or else name, that a location holds. Empty where it has neither."""
-    pending = [location]
-    while pending:
-        location = pending.pop()
-        if isinstance(location, ir.FileLineColLoc):
-            return f"{location.filename}:{location.start_line}"
-        if isinstance(location, ir.NameLoc):
-            return location.name_str
-        if isinstance(location, ir.CallSiteLoc):
-            pending.append(location.callee)
-        elif isinstance(location, ir.FusedLoc):
-            pending += reversed(location.locations)
-    return ""

@@ -11,6 +11,7 @@ from pipeline._cli.bench import bench
 from pipeline._cli.compile import compile
 from pipeline._cli.devices import devices
 from pipeline._cli.inspect import inspect
+from pipeline._cli.opt import opt
 from pipeline._cli.output import complain
 from pipeline._cli.run import run
 from pipeline._cli.verify import verify
@@ -24,6 +25,10 @@ app = typer.Typer(
 )
 for command in (compile, run, verify, inspect, bench, devices):
     app.command(no_args_is_help=command is not devices)(command)
+# `opt` follows the conventions of mlir-opt, so it reads its own arguments.
+app.command(
+    add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)(opt)
 
 
 def _print_version(wanted: bool) -> None:

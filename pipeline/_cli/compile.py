@@ -157,8 +157,7 @@ def _summary(artifact: "Artifact") -> dict[str, Any]:
 def _print_explanation(report: "Report", file: TextIO) -> None:
     for each in report.rewrites:
         outcome = "fired" if each.fired else "declined"
-        place = f"{each.source}: " if each.source else ""
-        say(f"{place}{each.pass_name}: {each.pattern} {outcome}: {each.message}", file)
+        say(f"{each.source}: {each.pass_name}: {each.pattern} {outcome}: {each.message}", file)
     say("" if report.rewrites else "No rewrite applies.\n", file)
     before, after = vars(report.before), vars(report.after)
     rows = (

@@ -14,8 +14,9 @@ from torch_mlir import ir
 from dialect_passes import lower_quant
 from dialect_passes._ir.constants import read_attribute
 from dialect_passes._ir.dtypes import Array
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.signature import entry_points
-from pipeline._modules import clone_module, source_of, symbol_name
+from pipeline._modules import clone_module, symbol_name
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.jit import Jit
 from pipeline._reference.outline import inputs_of
@@ -133,7 +134,7 @@ def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]
     if op.name == "linalg.softmax":
         return partial(_softmax, op.attributes["dimension"].value), [op.operands[0]]
     inputs = inputs_of(op)
-    return partial(jit.routine(op, inputs).call, results, source_of(op.location)), inputs
+    return partial(jit.routine(op, inputs).call, results, describe_location(op.location)), inputs
 
 
 def _softmax(axis: int, arrays: Sequence[Array]) -> list[Array]:

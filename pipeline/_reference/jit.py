@@ -10,9 +10,11 @@ from torch_mlir.execution_engine import ExecutionEngine
 from torch_mlir.passmanager import PassManager
 
 from dialect_passes import expand_scatter
+from dialect_passes._ir.build import apply, convert
 from dialect_passes._ir.dtypes import Array
 from dialect_passes._ir.traversal import nested_ops
 from pipeline._modules import symbol_name
+from pipeline._reference.accumulators import widen_accumulators
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.guards import add_guards
 from pipeline._reference.loops import count_iterations, order_loops
@@ -23,9 +25,9 @@ from pipeline_errors import CompileError, InputError
 _TO_GENERICS = "func.func(convert-elementwise-to-linalg, linalg-generalize-named-ops)"
 _TO_BUFFERS = "one-shot-bufferize, buffer-deallocation-pipeline, convert-bufferization-to-memref"
 _TO_LLVM = """
-    func.func(convert-linalg-to-loops, arith-expand, math-expand-ops{ops=rsqrt}), convert-math-to-funcs,
-    convert-math-to-libm, expand-strided-metadata, lower-affine,
-    convert-scf-to-cf, convert-math-to-llvm, finalize-memref-to-llvm,
+    func.func(convert-linalg-to-loops, arith-expand), convert-math-to-funcs,
+    convert-math-to-llvm{approximate-log1p=false}, convert-math-to-libm,
+    expand-strided-metadata, lower-affine, convert-scf-to-cf, finalize-memref-to-llvm,
     convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm, reconcile-unrealized-casts"""
 
 # With fewer iterations, LLVM would take longer to optimise an op than the op takes to run.
@@ -49,7 +51,7 @@ class Routine:
         addresses = pointers.ctypes.data + pointers.itemsize * np.arange(len(pointers), dtype=np.uintp)
         self.code(addresses.ctypes.data)
         if status:
-            raise InputError(self.failures[status - 1] + (f" (at {source})" if source else ""))
+            raise InputError(f"{source}: {self.failures[status - 1]}")
         return results
 
 
@@ -91,6 +93,8 @@ class Jit:
                 [ir.StringAttr.get("optnone"), ir.StringAttr.get("noinline")]
             )
         for function in module.body.operations:
+            widen_accumulators(function)
+            _widen_expm1(function)
             order_loops(function)
             widen_narrow_floats(function)
             routines[symbol_name(function)].failures = add_guards(function)
@@ -113,6 +117,16 @@ def _run(passes: str, module: ir.Module) -> None:
     except ir.MLIRError as error:
         causes = "; ".join(diagnostic.message for diagnostic in error.error_diagnostics)
         raise CompileError(f"the reference cannot run this model: {causes}") from error
+
+
+def _widen_expm1(function: ir.Operation) -> None:
+    """Upstream lowers it to exp(x) - 1, which in f32 loses a small x."""
+    for op in nested_ops(function):
+        if op.name == "math.expm1":
+            with ir.InsertionPoint(op):
+                wide = apply(op.name, convert(op.operands[0], "f64"))
+                op.result.replace_all_uses_with(convert(wide, op.result.type))
+            op.erase()
 
 
 def _copy_views_in_loops(module: ir.Module) -> None:

@@ -48,26 +48,26 @@ class _Format:
 def widen_narrow_floats(function: ir.Operation) -> None:
     for op in nested_ops(function):
         computes = op.name.startswith(("arith.", "math.")) and op.name not in _MOVES_BITS
-        if computes and any(_is_narrow(value.type) for value in [*op.operands, *op.results]):
+        if computes and any(is_narrow(value.type) for value in [*op.operands, *op.results]):
             with ir.InsertionPoint(op):
                 op.result.replace_all_uses_with(_widened(op))
             op.erase()
 
 
-def _is_narrow(type: ir.Type) -> bool:
+def is_narrow(type: ir.Type) -> bool:
     return isinstance(type, ir.FloatType) and type.width < 32
 
 
 def _widened(op: ir.Operation) -> ir.Value:
     type = op.result.type
-    operands = [_decode(value) if _is_narrow(value.type) else value for value in op.operands]
+    operands = [_decode(value) if is_narrow(value.type) else value for value in op.operands]
     if op.name in _CONVERSIONS:
         wide = operands[0]
     else:
         attributes = {name: op.attributes[name] for name in op.attributes}
-        wide_type = ir.F32Type.get() if _is_narrow(type) else type
+        wide_type = ir.F32Type.get() if is_narrow(type) else type
         wide = ir.Operation.create(op.name, [wide_type], operands, attributes).result
-    if _is_narrow(type):
+    if is_narrow(type):
         return _encode(wide, type)
     return wide if wide.type == type else arith.extf(type, wide)
 

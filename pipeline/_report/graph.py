@@ -34,11 +34,12 @@ def number_kind(dtype: str) -> str:
 
 def draw_graph(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float] | None, anchor: str) -> Markup:
     """The rows have the ids `anchor`-0, `anchor`-1, ... by dispatch."""
+    times: Sequence[float | None] = seconds or [None for _ in entry.dispatches]
     nodes = [
         *(_Node(t.name, "input", describe_array(t), writes=_values_at(t, entry, True)) for t in entry.inputs),
         *(
             _Node(d.name, manifest.kernels[d.kernel].kind, d.description, d.source, d.reads, d.writes, time)
-            for d, time in zip(entry.dispatches, seconds or [None] * len(entry.dispatches), strict=True)
+            for d, time in zip(entry.dispatches, times, strict=True)
         ),
         *(
             _Node(t.name, "output", describe_array(t), reads=_values_at(t, entry, False))

@@ -71,20 +71,19 @@ def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Content]:
     for name in dict.fromkeys(each.pass_name for each in rewrites):
         own = [each for each in rewrites if each.pass_name == name]
         fired = sum(each.fired for each in own)
-        rows = (
-            [_outcome(each.fired), each.pattern, each.message, tag("span", each.source, class_="muted")]
-            for each in own
-        )
         yield tag(
             "details",
             tag("summary", tag("strong", name), f": {fired:,} fired, {len(own) - fired:,} declined"),
-            table(["Outcome", "Pattern", "What it did, or why not", "Source"], rows),
+            table(["Outcome", "Pattern", "What it did, or why not", "Source"], map(_remark, own)),
             open="" if len(own) <= _REMARKS_SHOWN else None,
         )
 
 
-def _outcome(fired: bool) -> Markup:
-    return tag("span", "fired" if fired else "declined", class_="fired" if fired else "muted")
+def _remark(rewrite: Rewrite) -> list[Content]:
+    outcome = (
+        tag("span", "fired", class_="fired") if rewrite.fired else tag("span", "declined", class_="muted")
+    )
+    return [outcome, rewrite.pattern, rewrite.message, tag("span", rewrite.source, class_="muted")]
 
 
 def _entry_point(

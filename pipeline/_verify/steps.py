@@ -9,11 +9,10 @@ from typing import Any, Literal
 from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import Array
-from dialect_passes._ir.traversal import nested_ops
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._compilation import Compilation
 from pipeline._inputs import bind_arrays, on_seeded_inputs, select_entries
-from pipeline._modules import source_of, symbol_name
+from pipeline._modules import symbol_name
 from pipeline._options import Options
 from pipeline._reference import Jit, Reference
 from pipeline._reference.interface import Interface, read_interfaces
@@ -167,8 +166,8 @@ class _Verifier:
         tensors = artifact.manifest.entry_points[0].inputs
         inputs = [array.view(numpy_dtype(each.dtype)) for array, each in zip(arguments, tensors, strict=True)]
         bounds = dispatch_bounds(function, self._options.precision)
-        source = next(filter(None, (source_of(op.location) for op in reversed(nested_ops(function)))), "")
-        kind = function.attributes["pipeline.kernel"].value
+        (dispatch, *_) = artifact.manifest.entry_points[0].dispatches
+        kind, source = function.attributes["pipeline.kernel"].value, dispatch.source
         with load(artifact, device, cache=False) as model:
             finding = Finding("dispatch", name, trial.name, Difference(), bounds, kind, source)
             self._record(finding, lambda: _listed(model(*inputs)), expected)

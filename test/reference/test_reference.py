@@ -1,3 +1,5 @@
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -175,3 +177,49 @@ def test_calls_are_observed_and_results_do_not_alias():
     (y,) = module.run([x], "second", lambda name, arguments, results: calls.append(name))
     np.testing.assert_allclose(y, [0.125, 0.25, 0.625], rtol=1e-6)
     assert calls == ["kept"]
+
+
+def test_half_precision_sums_accumulate_in_f32():
+    (result,) = reference("""
+        func.func @main(%a: tensor<1x4096xf16>, %b: tensor<4096x1xf16>, %c: tensor<1x1xf16>)
+            -> tensor<1x1xf16> {
+          %y = linalg.matmul ins(%a, %b : tensor<1x4096xf16>, tensor<4096x1xf16>)
+            outs(%c : tensor<1x1xf16>) -> tensor<1x1xf16>
+          return %y : tensor<1x1xf16>
+        }""").run([np.ones((1, 4096), np.float16), np.ones((4096, 1), np.float16), np.float16([[4]])])
+    assert result.tolist() == [[4100]]
+
+
+IN_NUMPY = """acos asin asinh atan atanh cbrt ceil cos cosh exp exp2 expm1
+    floor log log10 log1p log2 sin sinh sqrt tan tanh trunc"""
+MATHS = {
+    **{name: getattr(np, name) for name in IN_NUMPY.split()},
+    "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
+    "rsqrt": lambda x: x**-0.5,
+    "round": lambda x: np.floor(x + 0.5),
+}
+
+
+def test_maths_functions():
+    types = ", ".join(["tensor<3xf32>"] * len(MATHS))
+    body = "\n".join(f"%{name} = math.{name} %x : tensor<3xf32>" for name in MATHS)
+    names = ", ".join(f"%{name}" for name in MATHS)
+    x = np.float32([1e-7, 0.5, 0.9])
+    results = reference(
+        f"func.func @main(%x: tensor<3xf32>) -> ({types}) {{ {body} return {names} : {types} }}"
+    ).run([x])
+    for (name, function), result in zip(MATHS.items(), results, strict=True):
+        np.testing.assert_allclose(result, function(x.astype(np.float64)), rtol=1e-6, err_msg=name)
+
+
+def test_integer_maths():
+    results = reference("""
+        func.func @main(%n: tensor<2xi64>, %x: tensor<2xf32>)
+            -> (tensor<2xi64>, tensor<2xi64>, tensor<2xf32>) {
+          %size = math.absi %n : tensor<2xi64>
+          %whole = math.ipowi %n, %size : tensor<2xi64>
+          %power = math.fpowi %x, %n : tensor<2xf32>, tensor<2xi64>
+          return %size, %whole, %power : tensor<2xi64>, tensor<2xi64>, tensor<2xf32>
+        }""").run([np.array([-3, 2]), np.float32([2, -3])])
+    assert [result.tolist() for result in results] == [[3, 2], [-27, 4], [0.125, 9]]

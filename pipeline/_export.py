@@ -1,0 +1,33 @@
+"""The `linalg` phase's IR as other toolchains can take it."""
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes import expand_scatter
+from dialect_passes._ir.build import convert, elementwise
+from dialect_passes._ir.constants import make_constant, read_attribute
+from dialect_passes._ir.traversal import nested_ops
+from pipeline._modules import clone_module
+
+_UNDER_A_BYTE = ("i2", "i4")
+
+
+def for_other_toolchains(module: ir.Module) -> ir.Module:
+    """A copy without what only our own kernels can use."""
+    module = clone_module(module)
+    expand_scatter(module)
+    for op in nested_ops(module.operation):
+        if op.name == "arith.constant" and str(getattr(op.result.type, "element_type", "")) in _UNDER_A_BYTE:
+            _store_in_bytes(op)
+    return module
+
+
+def _store_in_bytes(constant: ir.Operation) -> None:
+    """IREE cannot place a small constant whose elements are under a byte."""
+    element = constant.result.type.element_type
+    with constant.context, ir.InsertionPoint(constant), constant.location:
+        wide = make_constant(read_attribute(constant.attributes["value"]).astype(np.int8))
+        constant.result.replace_all_uses_with(
+            elementwise([wide], element, lambda code: convert(code, element))
+        )
+    constant.erase()

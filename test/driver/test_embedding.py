@@ -1,0 +1,137 @@
+"""The compiler inside someone else's program."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from torch_mlir import ir
+
+import pipeline
+import pipeline_errors
+from dialect_passes import DEFAULT_PASSES, Pattern, PatternPass
+from pipeline._phases import PHASES
+from support.cases import CASES
+from support.command import command
+from support.programs import DEMO, SCATTER, SUBTRACT, saved
+from support.tools import require_module
+
+SHAPES = {"a": (2,), "b": (2,)}
+ADD_INSTEAD = PatternPass(
+    "add-instead",
+    [
+        Pattern(
+            "subtraction",
+            roots=("arith.subf",),
+            match=lambda op: list(op.operands),
+            rewrite=lambda op, operands: (
+                ir.Operation.create("arith.addf", [op.result.type], operands).results
+            ),
+        )
+    ],
+)
+
+
+def run_subtract(**options):
+    return pipeline.load(pipeline.compile(saved(SUBTRACT), shapes=SHAPES, **options))([5, 7], [1, 2]).tolist()
+
+
+def test_a_hook_sees_each_phase_in_order(no_driver):
+    seen = []
+    hooks = {phase.name: lambda module: seen.append(str(module)) for phase in reversed(PHASES)}
+    pipeline.compile(DEMO, hooks=hooks)
+    assert seen == [str(pipeline.lower(DEMO, phase.name)) for phase in PHASES]
+
+
+@pytest.mark.parametrize("phase", ["imported", "optimized", "linalg", "dispatches"])
+def test_a_pattern_runs_at_any_phase(phase, driver):
+    assert run_subtract(hooks={phase: ADD_INSTEAD.run}) == [6, 9]
+
+
+def test_a_pass_joins_the_optimiser_for_one_compilation(driver):
+    assert run_subtract(passes=[*DEFAULT_PASSES, ADD_INSTEAD]) == [6, 9]
+    assert run_subtract() == [4, 5]
+
+
+def test_a_hook_that_breaks_the_ir_is_named():
+    def drop_return(module):
+        module.body.operations[0].regions[0].blocks[0].operations[-1].erase()
+
+    with pytest.raises(pipeline.CompileError, match="the hook on optimized left invalid IR"):
+        pipeline.lower(DEMO, "linalg", hooks={"optimized": drop_return})
+    with pytest.raises(pipeline.UsageError, match="imported, optimized"):
+        pipeline.lower(DEMO, "linalg", hooks={"optimised": print})
+
+
+def test_the_callers_module_and_context_are_left_as_they_were(no_driver):
+    context = ir.Context()
+    module = ir.Module.parse(DEMO.read_text(), context)
+    before = str(module)
+    pipeline.compile(module)
+    assert pipeline.lower(module, "linalg").context is context
+    assert str(module) == before and not context.allow_unregistered_dialects
+
+
+def test_two_threads_do_not_disturb_each_other(no_driver):
+    jobs = [(DEMO, "portable", DEFAULT_PASSES), (CASES["linear_w8a8"].path, "software", ())]
+    meeting = threading.Barrier(2, timeout=120)
+
+    def build(job, hooks=None):
+        source, target, passes = job
+        artifact = pipeline.compile(source, target=target, passes=passes, hooks=hooks)
+        return artifact.manifest, artifact.shaders, artifact.data
+
+    in_step = {phase.name: lambda module: meeting.wait() for phase in PHASES}
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(build, jobs, [in_step] * 2))
+    assert together == [build(job) for job in jobs]
+
+
+def test_the_public_names():
+    assert all(getattr(pipeline, name) for name in pipeline.__all__)
+    assert all(
+        issubclass(getattr(pipeline, name), pipeline.PipelineError) for name in pipeline_errors.__all__
+    )
+    assert not hasattr(pipeline, "Compilation")
+
+
+def run_on_iree(source, inputs):
+    """IREE carries an LLVM of its own, so it runs in other processes."""
+    require_module("iree")
+    tools = Path(sys.executable).parent
+    command("compile", source, "--emit", "linalg", "-o", "plain.mlir").succeeded()
+    target = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+    subprocess.run(
+        [
+            tools / "iree-compile",
+            "plain.mlir",
+            *target,
+            "--iree-llvmcpu-target-cpu=generic",
+            "-o",
+            "plain.vmfb",
+        ],
+        check=True,
+    )
+    count = len(pipeline.lower(source, "imported").body.operations[0].type.results)
+    flags = [f"--output=@out{position}.npy" for position in range(count)]
+    for position, array in enumerate(inputs):
+        np.save(f"in{position}.npy", array)
+        flags.append(f"--input=@in{position}.npy")
+    runner = [tools / "iree-run-module", "--module=plain.vmfb", "--function=main", "--device=local-sync"]
+    subprocess.run([*runner, *flags], check=True)
+    return [np.load(f"out{position}.npy") for position in range(count)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_iree_gives_the_same_numbers(name):
+    CASES[name].check(run_on_iree(CASES[name].path, CASES[name].arrays("inputs")))
+
+
+def test_iree_runs_a_scatter():
+    new, expected = np.float32([[1, 2, 3], [4, 5, 6]]), np.zeros((5, 3), np.float32)
+    (result,) = run_on_iree(saved(SCATTER), [new, expected, np.array([[3], [0]])])
+    expected[[3, 0]] = new
+    np.testing.assert_array_equal(result, expected)

@@ -1,0 +1,91 @@
+"""The manual's examples run, and its tables are those of the code."""
+
+import doctest
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from pipeline._cli import app
+from pipeline._phases import PHASES
+from support.command import command
+from support.tools import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_line(line):
+    if line.startswith("pipeline ") and ">" not in line:
+        return command(*shlex.split(line)[1:]).succeeded()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return subprocess.check_output(line, shell=True, text=True, env=os.environ | {"PATH": path})
+
+
+@pytest.fixture(autouse=True)
+def beside_the_examples(in_empty_folder):
+    Path("examples").symlink_to(ROOT / "examples")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_python_examples(page, driver):
+    examples, names = blocks(page, "python"), {"__name__": "__main__"}
+    assert examples
+    for example in examples:
+        exec(example, names)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+def test_console_examples(page, driver):
+    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
+    assert steps
+    for line, _, shown in (step.partition("\n") for step in steps):
+        output = run_line(line)
+        assert doctest.OutputChecker().check_output(shown.rstrip() + "...", output, doctest.ELLIPSIS), output
+
+
+def test_the_command_line_page_is_complete():
+    text = (ROOT / "docs/cli.md").read_text()
+    for name, each in get_command(app).commands.items():
+        assert f"[`{name}" in text
+        for parameter in each.params:
+            assert parameter.param_type_name == "argument" or any(flag in text for flag in parameter.opts)
+    assert all(f"| `{phase.name}` | {phase.result} |" in text for phase in PHASES)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "said"), [(False, "Ran main on llvmpipe"), (True, "Ran main on reference")]
+)
+def test_the_demo(hidden, said, driver, request):
+    if hidden:
+        request.getfixturevalue("no_driver")
+    make = [
+        "make",
+        "-f",
+        ROOT / "Makefile",
+        "demo",
+        "--assume-old=.venv/.installed",
+        f"BIN={Path(sys.executable).parent}",
+    ]
+    result = subprocess.run(make, capture_output=True, text=True, check=True)
+    assert said in result.stdout and "y: float32[2x4]" in result.stdout
+    assert ("mesa-vulkan-drivers" in result.stderr) == hidden

@@ -1,0 +1,103 @@
+"""`inspect --html`."""
+
+import os
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+from pipeline._artifact.manifest import (
+    Buffer,
+    Dispatch,
+    EntryPoint,
+    Kernel,
+    Manifest,
+    Rewrite,
+    Span,
+    Tensor,
+    Value,
+)
+from pipeline._report.graph import _assign_lanes
+from pipeline._report.page import Times, render_page
+from support.command import command
+from support.programs import DEMO
+from support.tools import require_program
+
+NAME = "\"'><script>document.title='run'</script><img src=x>&amp;"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self.text = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+    def all(self, tag, attribute):
+        return [
+            attributes[attribute]
+            for each, attributes in self.elements
+            if each == tag and attribute in attributes
+        ]
+
+
+def residual_chain(length, name):
+    """Each dispatch reads the two values before it. Values are integer and float by turns."""
+    spans = [Span(0, step % 3 * 256, 256) for step in range(length + 1)]
+    values = [
+        Value((64,), "float32" if step % 2 else "int32", span, max(step - 1, 0), step + 1)
+        for step, span in enumerate(spans)
+    ]
+    dispatches = [
+        Dispatch(name, 0, (1, 1, 1), (), name, name, reads=(max(step - 1, 0), step), writes=(step + 1,))
+        for step in range(length)
+    ]
+    ends = [(Tensor(name, (64,), values[step].dtype, spans[step]),) for step in (0, -1)]
+    entry = EntryPoint(name, *ends, tuple(dispatches), values=tuple(values))
+    rewrites = (Rewrite(name, name, True, name, name),)
+    return Manifest(name, (), 0, (Buffer("arena", 768),), (Kernel(name, 64),), (entry,), rewrites=rewrites)
+
+
+def test_the_page_of_a_model(driver):
+    command("compile", DEMO).succeeded()
+    command("inspect", "demo.vkm", "--html").succeeded()
+    page = Page(Path("demo.html").read_text())
+    assert set(page.all("path", "class")) == set(page.all("rect", "class")) == {"float", "integer"}
+    assert {"fold-qdq", "fired", "dispatch_0"} <= set(page.text)
+    assert any("llvmpipe" in text for text in page.text)
+    ids = {"#" + attributes["id"] for _, attributes in page.elements if "id" in attributes}
+    assert set(page.all("a", "href")) <= ids
+
+
+def test_without_a_device_the_page_has_no_times(no_driver):
+    outcome = command("inspect", DEMO, "--html", "-o", "page.html")
+    assert outcome.status == 0 and "no kernel times" in outcome.stderr
+    assert "Not measured." in Page(Path("page.html").read_text()).text
+
+
+def test_edges_that_overlap_take_different_lanes():
+    assert _assign_lanes({0: [0, 5], 1: [1, 2], 2: [2, 4], 3: [5, 7]}) == {1: 0, 2: 1, 3: 1, 0: 2}
+
+
+def test_in_a_browser_names_stay_text_and_500_dispatches_stay_narrow(tmp_path):
+    times = Times(NAME, {NAME: [1e-3] * 500})
+    Path("page.html").write_text(render_page(NAME, residual_chain(500, NAME), times))
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    browser = [require_program("chromium"), *flags, "--dump-dom", Path("page.html").resolve().as_uri()]
+    page = Page(subprocess.run(browser, capture_output=True, text=True, check=True).stdout)
+    assert not {"script", "img", "link"} & {tag for tag, _ in page.elements}
+    assert page.text.count(NAME) > 4 * 500 and set(page.all("span", "title")) >= {NAME}
+    assert len(page.all("path", "d")) == 501
+    assert float(page.all("svg", "width")[0]) < 100
