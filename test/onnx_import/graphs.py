@@ -1,11 +1,33 @@
 """Small ONNX graphs for tests, and their results from ONNX Runtime and from us."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
 import pipeline
+from pipeline._frontends.functions import top_level_ops
+
+_RANDOM = np.random.RandomState(0)
+
+
+def reseed():
+    """Called before each test, so that its arrays do not depend on which tests ran before it."""
+    _RANDOM.seed(0)
+
+
+def floats(*shape):
+    return np.asarray(_RANDOM.standard_normal(shape), np.float32)
+
+
+def scales(*shape):
+    return np.asarray(_RANDOM.uniform(0.02, 0.1, shape), np.float32)
+
+
+def codes(dtype, *shape):
+    limits = ml_dtypes.iinfo(dtype)
+    return np.asarray(_RANDOM.randint(limits.min, limits.max + 1, shape, np.int64)).astype(dtype)
 
 
 class Graph:
@@ -77,3 +99,12 @@ def run_ours(model, feeds, device="reference"):
         source = pipeline.compile(model, shapes=shapes)
     results = pipeline.load(source, device=device)(*feeds.values())
     return results if isinstance(results, tuple) else (results,)
+
+
+def op_names(module):
+    """Of the ops in the functions' bodies."""
+    return [op.name for op in top_level_ops(module)]
+
+
+def quantized_kernels(model):
+    return 1

@@ -11,7 +11,6 @@ import multiprocessing
 import os
 import re
 import sys
-import traceback
 import warnings
 from functools import cache
 
@@ -80,11 +79,13 @@ def judge(case, device):
         try:
             check_case(case, device, constants)
         except RunTimeOperandError as error:
-            named = [name for name in inputs if name not in constants and f"'{name}'" in str(error)]
             # The first input is the data: with that constant, the device would have nothing to compute.
-            if not named or (named[0] == inputs[0] and len(inputs) > 1):
+            named = [
+                name for name in inputs[1:] or inputs if name not in constants and f"'{name}'" in str(error)
+            ]
+            if not named:
                 return REFUSED, str(error)
-            constants += named
+            constants.append(named[-1])
         except (CompileError, ModelError) as error:
             return REFUSED, str(error)
         except AssertionError as error:
@@ -95,7 +96,6 @@ def judge(case, device):
 
 def judge_in_a_process(case, device):
     def child():
-        sys.excepthook = lambda *error: traceback.print_exception(*error, limit=-3)
         sender.send(judge(case, device))
 
     receiver, sender = multiprocessing.Pipe(duplex=False)
@@ -113,11 +113,10 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the tests' names")
     parser.add_argument("--device", help="an index, a name, or 'reference'")
     options = parser.parse_args()
-    os.nice(10)
+    os.nice(5)
     cases = {name: case for name, case in load_cases().items() if re.search(options.pattern, name)}
     # Loads the compiler once, before the forks.
-    pipeline.lower(load_cases()["test_constant"].model, "linalg")
-    onnx.reference.ReferenceEvaluator(load_cases()["test_add"].model)
+    check_case(load_cases()["test_softmax_example"], "reference")
     counts = collections.Counter()
     for name, case in sorted(cases.items()):
         outcome, reason = judge_in_a_process(case, options.device)

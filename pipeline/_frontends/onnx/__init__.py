@@ -12,13 +12,14 @@ from torch_mlir import ir
 
 from dialect_passes._ir import build, signature
 from dialect_passes._ir.dtypes import element_type
+from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.entries import entry_names
-from pipeline._frontends.functions import body_of, create_function, update_type
+from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.onnx.emit.scalar import is_unsigned
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import Model, read_model
-from pipeline._frontends.onnx.stock import declare_opset
+from pipeline._frontends.onnx.stock import declare_opset, forget_opset
 from pipeline._frontends.onnx.walk import Walker
 from pipeline._frontends.shapes import Shapes, fix_shapes
 from pipeline_errors import CompileError
@@ -34,6 +35,7 @@ def import_onnx(
         for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
             _add_entry_point(module, name, model, fix_shapes(declared, given))
         lower_module(module, keep=keep)
+        forget_opset(module)
     return module
 
 

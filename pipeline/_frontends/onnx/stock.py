@@ -4,16 +4,24 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
+from dialect_passes._ir.signature import entry_points
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, full
 from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
 
 _OPSET = 21
+_OPSET_ATTRIBUTE = "torch.onnx_meta.opset_version"
 
 Attribute = int | float | str | Sequence[int]
 
 
 def declare_opset(function: ir.Operation) -> None:
-    function.attributes["torch.onnx_meta.opset_version"] = _attribute(_OPSET)
+    function.attributes[_OPSET_ATTRIBUTE] = _attribute(_OPSET)
+
+
+def forget_opset(module: ir.Module) -> None:
+    for function in entry_points(module):
+        if _OPSET_ATTRIBUTE in function.attributes:
+            del function.attributes[_OPSET_ATTRIBUTE]
 
 
 def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: Attribute) -> Tensor:

@@ -12,7 +12,7 @@ from torch_mlir import ir
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.folding import ONLY_FOLDED, fold
 from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
-from pipeline._frontends.onnx.node import Node, Value
+from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value
 from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.schema import find_function, find_schema, infer
 from pipeline_errors import CompileError, ModelError, PipelineError
@@ -105,7 +105,17 @@ class Walker:
             results = lowering(node)
             return results if isinstance(results, tuple) else (results,)
         if schema and (function := find_function(schema, proto, inputs, opset)):
-            return self._call(function, proto, inputs, replace(scope, is_expansion=True))
+            try:
+                return self._call(function, proto, inputs, replace(scope, is_expansion=True))
+            except RunTimeOperandError:
+                unknown = [
+                    f"'{name}'"
+                    for name, each in zip(proto.input, inputs, strict=True)
+                    if isinstance(each, Tensor) and each.array is None
+                ]
+                raise RunTimeOperandError(
+                    f"it takes a size from {' or '.join(unknown)}, which must be known at compile time"
+                ) from None
         raise CompileError(f"the op {_qualified(proto)} is not supported")
 
     def _call(

@@ -63,7 +63,7 @@ def elementwise(
 
 def broadcast_access(tensor: Tensor, shape: Shape) -> Access:
     loops = range(len(shape) - tensor.rank, len(shape))
-    zero = ir.AffineExpr.get_constant(0)
+    zero = ir.AffineConstantExpr.get(0)
     return tensor, [
         loop if size == shape[loop] else zero for size, loop in zip(tensor.shape, loops, strict=True)
     ]

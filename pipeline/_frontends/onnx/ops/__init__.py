@@ -9,6 +9,7 @@ from pipeline._frontends.onnx.ops import (
     control_flow,
     convolution,
     elementwise,
+    grid_sample,
     indexing,
     matmul,
     normalization,
@@ -20,6 +21,7 @@ from pipeline._frontends.onnx.ops import (
     reduction,
     resize,
     shape,
+    signal,
 )
 
 _FAMILIES = (
@@ -27,6 +29,7 @@ _FAMILIES = (
     control_flow,
     convolution,
     elementwise,
+    grid_sample,
     indexing,
     matmul,
     normalization,
@@ -38,6 +41,7 @@ _FAMILIES = (
     reduction,
     resize,
     shape,
+    signal,
 )
 LOWERINGS: Mapping[str, Lowering] = MappingProxyType(
     {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}

@@ -127,8 +127,8 @@ def _rotary_embedding(node: Node) -> Tensor:
     x = _heads(node[0], node.get("num_heads") or node[0].shape[-1] // (2 * node[2].shape[-1]))
     at = node[1] if node[1].rank == 2 else add(reshape(node[1], (1, 1)), positions(x.shape[2], 1, 2))
     half = (node.get("rotary_embedding_dim") or x.shape[-1]) // 2
-    tables = (sliced(node[position], {1: slice(half)}) for position in (2, 3))
-    result = _rotate(x, at, *tables, node.get("interleaved"))
+    cosines, sines = (sliced(node[position], {1: slice(half)}) for position in (2, 3))
+    result = _rotate(x, at, cosines, sines, node.get("interleaved"))
     return result if node[0].rank == 4 else _joined(result)
 
 

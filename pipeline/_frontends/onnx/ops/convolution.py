@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, widened
-from pipeline._frontends.onnx.emit.movement import along, move_axis, reshape, transpose
+from pipeline._frontends.onnx.emit.movement import along, concat, move_axis, reshape, split, transpose
 from pipeline._frontends.onnx.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
@@ -16,18 +16,23 @@ from pipeline_errors import CompileError, ModelError
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
-    windows, groups = windows_of(node, x, weights.shape[2:]), node.get("group", 1)
+    return _convolve(x, weights, windows_of(node, x, weights.shape[2:]), node.get("group", 1))
+
+
+def _convolve(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
     if groups < 1 or x.shape[1] != weights.shape[1] * groups or weights.shape[0] % groups:
         raise ModelError(
             f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
         )
-    if len(windows) > 3 or (len(windows) == 3 and groups > 1):
-        raise CompileError(
-            "convolution in more than three dimensions, or in three with groups, is not supported"
-        )
+    if len(windows) > 3:
+        raise CompileError("convolution in more than three dimensions is not supported")
+    # torch-mlir has groups only in two dimensions.
+    if len(windows) == 3 and groups > 1:
+        inputs = split(x, [weights.shape[1]] * groups, 1)
+        filters = split(weights, [weights.shape[0] // groups] * groups, 0)
+        return concat([_convolve(*each, windows, 1) for each in zip(inputs, filters, strict=True)], 1)
     shape = (x.shape[0], weights.shape[0], *(each.count for each in windows))
     if len(windows) == 1:
-        # torch-mlir has groups only in two dimensions.
         x, weights = (reshape(each, (*each.shape[:2], 1, each.shape[2])) for each in (x, weights))
         windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
     result = stock(

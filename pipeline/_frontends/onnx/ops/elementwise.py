@@ -16,20 +16,31 @@ from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_floating
 from pipeline._frontends.onnx.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.stock import Attribute, stock
+from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import CompileError
 
-_FLOAT_FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Gelu Log Round Sigmoid Sin Sinh Sqrt
+_FLOAT_FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Round Sigmoid Sin Sinh Sqrt
 Tan Tanh""".split()
 # Up to here a constant exponent becomes multiplications, which are exact for a negative base too.
 _LARGEST_MULTIPLIED_POWER = 8
 
 
-def function(op_type: str, x: Tensor, **attributes: Attribute) -> Tensor:
+def function(op_type: str, x: Tensor) -> Tensor:
     """A float function. Narrow floats are rounded once, at its end."""
     if not is_floating(x.dtype):
         raise CompileError(f"{op_type} of {x.dtype.name} is not supported")
-    return cast(stock(op_type, [widened(x)], x.shape, **attributes), x.dtype)
+    return cast(stock(op_type, [widened(x)], x.shape), x.dtype)
+
+
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """torch-mlir's approximation takes pi to be 3.14."""
+
+    def through_tanh(a: Scalar) -> Scalar:
+        return a * 0.5 * (((a + a * a * a * 0.044715) * math.sqrt(2 / math.pi)).apply("math.tanh") + 1)
+
+    return (
+        cast(elementwise(through_tanh, widened(x)), x.dtype) if approximate == "tanh" else function("Gelu", x)
+    )
 
 
 def convert(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
@@ -38,6 +49,14 @@ def convert(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     if x.dtype != dtype and is_floating(dtype) and (bits_of(dtype) < 8 or (bits_of(dtype) == 8 and saturate)):
         largest = float(ml_dtypes.finfo(dtype).max)
         return elementwise(lambda a: a.to(np.float32).clamp(-largest, largest).to(dtype), x, dtype=dtype)
+    if is_floating(x.dtype) and not is_floating(dtype) and 1 < bits_of(dtype) < 8:
+        # What does not fit is undefined. ONNX's reference gives zero.
+        low, high = arithmetic.limits(dtype)
+        return elementwise(
+            lambda a: a.where(a.compare("gt", low - 1) & a.compare("lt", high + 1), 0).to(dtype),
+            widened(x),
+            dtype=dtype,
+        )
     return cast(x, dtype)
 
 
@@ -127,6 +146,8 @@ def _bit_shift(node: Node) -> Tensor:
 
 def _bit_cast(node: Node) -> Tensor:
     dtype = node.dtype
+    if np.bool_ in (dtype, node[0].dtype):
+        return cast(node[0], dtype)
     return elementwise(
         lambda a: Scalar(create("arith.bitcast", element_type(dtype), [a.value])), node[0], dtype=dtype
     )
@@ -153,7 +174,7 @@ def _quick_gelu(node: Node) -> Tensor:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(_FLOAT_FUNCTIONS, lambda node: function(node.op_type, node[0], **node.attributes)),
+    **dict.fromkeys(_FLOAT_FUNCTIONS, lambda node: function(node.op_type, node[0])),
     "Abs": _unary(absolute),
     "Add": _variadic("add"),
     "And": _variadic("and"),
@@ -170,6 +191,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
     "Expm1": _unary(lambda x: x.apply("math.expm1")),
+    "Gelu": lambda node: gelu(node[0], node.get("approximate", "none")),
     "Greater": _comparison("gt"),
     "GreaterOrEqual": _comparison("ge"),
     "IsInf": _is_infinite,
@@ -196,10 +218,8 @@ LOWERINGS: dict[str, Lowering] = {
     "Sum": _variadic("add"),
     "Where": lambda node: arithmetic.where(node[0], node[1], node[2]),
     "Xor": _variadic("xor"),
-    "com.microsoft.BiasGelu": lambda node: function("Gelu", add(node[0], node[1])),
-    "com.microsoft.FastGelu": lambda node: function(
-        "Gelu", add(node[0], node.optional(1)), approximate="tanh"
-    ),
-    "com.microsoft.Gelu": lambda node: function("Gelu", node[0]),
+    "com.microsoft.BiasGelu": lambda node: gelu(add(node[0], node[1])),
+    "com.microsoft.FastGelu": lambda node: gelu(add(node[0], node.optional(1)), "tanh"),
+    "com.microsoft.Gelu": lambda node: gelu(node[0]),
     "com.microsoft.QuickGelu": _quick_gelu,
 }

@@ -13,13 +13,14 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import absolute
 from pipeline._frontends.onnx.ops.windows import Window, padded, windows_of
 from pipeline._frontends.onnx.stock import stock
+from pipeline_errors import CompileError
 
 
 def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     """Sums, or takes the maximum of, each window over the last axes."""
     identity, outer = 0 if combine == "add" else limits(x.dtype)[0], x.rank - len(windows)
     shape, kernel = (*x.shape[:outer], *(each.count for each in windows)), [each.kernel for each in windows]
-    taps, loop = range(x.rank, x.rank + len(windows)), ir.AffineExpr.get_dim
+    taps, loop = range(x.rank, x.rank + len(windows)), ir.AffineDimExpr.get
     reads = [
         loop(outer + axis) * each.stride + loop(taps[axis]) * each.dilation
         for axis, each in enumerate(windows)
@@ -39,6 +40,10 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
 def average_pool(node: Node, x: Tensor) -> Tensor:
     windows, counts = windows_of(node, x, node.require("kernel_shape")), []
     for each in windows:
+        if node.get("count_include_pad") and each.dilation > 1 and each.reach > each.after:
+            raise CompileError(
+                "ONNX and ONNX Runtime count a dilated window that reaches past the padding differently"
+            )
         low, high = (
             (-each.before, each.size + each.after) if node.get("count_include_pad") else (0, each.size)
         )

@@ -22,15 +22,16 @@ def quantize(
 ) -> Tensor:
     """Divides in f32, as ONNX Runtime does for every float type."""
     x, blocks = cast(x, np.float32), _blocks(x, scale, zero, axis, block)
-    if x.array is not None and scale.array is not None and (zero is None or zero.array is not None):
+    if all(each is None or each.array is not None for each in (x, scale, zero)):
         # Weights that the exporter left as floats in front of a quantize.
+        known = [x, *(_spread(each, x, axis, block) for each in (scale, zero or constant(0)))]
+        values, steps, origins = (np.asarray(each.array, np.float32) for each in known)
         with np.errstate(all="ignore"):
-            rounded = np.rint(
-                x.array / _spread(cast(scale, np.float32), x, axis, block).array.astype(np.float32)
-            )
-            shifted = rounded + (_spread(zero, x, axis, block).array.astype(np.float32) if zero else 0)
-            return constant(np.clip(shifted, *limits(storage)).astype(np.int64).astype(storage))
-    parameters = quantization.Quantization(storage, blocks, _parameter(scale), zero and _parameter(zero))
+            codes = np.clip(np.rint(values / steps) + origins, *limits(storage))
+            return constant(codes.astype(np.int64).astype(storage))
+    parameters = quantization.Quantization(
+        storage, blocks, _parameter(scale), _parameter(zero) if zero else None
+    )
     return Tensor(quantization.quantize(x.value, parameters), storage)
 
 
@@ -42,7 +43,7 @@ def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1,
     if codes.array is not None and not is_floating(codes.dtype):
         bounds, codes, zero = limits(codes.dtype), as_bytes(codes), zero and as_bytes(zero)
     parameters = quantization.Quantization(
-        codes.dtype, blocks, _parameter(scale), zero and _parameter(zero), bounds
+        codes.dtype, blocks, _parameter(scale), _parameter(zero) if zero else None, bounds
     )
     return Tensor(quantization.dequantize(codes.value, parameters), np.float32)
 
@@ -85,7 +86,7 @@ def _blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int
         return list(x.shape)
     axis = x.axis(axis if x.rank > 1 else 0)
     if block <= 0:
-        expected, blocks = (x.shape[axis],), quantization.per_axis_block(x.shape, axis)
+        expected, blocks = x.shape[axis : axis + 1], quantization.per_axis_block(x.shape, axis)
     else:
         blocks = [block if each == axis else 1 for each in range(x.rank)]
         expected = tuple(-(-size // each) for size, each in zip(x.shape, blocks, strict=True))

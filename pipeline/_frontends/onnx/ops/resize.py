@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from pipeline._frontends.onnx.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -24,7 +25,7 @@ _ROUNDINGS = {
 
 def mix(x: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
     """Output i along the axis is the sum over t of x[sources[i, t]] × weights[i, t]."""
-    terms = []
+    terms: list[Tensor] = []
     for column, weight in zip(sources.T, weights.T, strict=True):
         if weight.any() or not terms:
             term = take_known(x, column, axis)
@@ -46,13 +47,13 @@ def _resize(node: Node) -> Tensor:
     transform = node.get("coordinate_transformation_mode", "asymmetric" if is_legacy else "half_pixel")
     crops = transform == "tf_crop_and_resize"
     axes = [x.axis(axis) for axis in node.get("axes", range(x.rank))]
-    regions = node.known(1).reshape(2, -1).T if crops else [(0, 1)] * len(axes)
+    regions = node.known(1).astype(np.float32).reshape(2, -1).T if crops else [(0, 1)] * len(axes)
     masks = []
     for axis, (scale, count), region in zip(axes, _targets(node, axes), regions, strict=True):
         size = x.shape[axis]
         if scale == 1 and not crops:
             continue
-        at = _source_positions(transform, size, count, np.float32(scale), *np.float32(region))
+        at = _source_positions(transform, size, count, np.float32(scale), *region)
         if mode == "nearest":
             legacy = "floor" if scale > 1 else "ceil"
             rounding = _ROUNDINGS.get(node.get("nearest_mode", legacy if is_legacy else "round_prefer_floor"))
