@@ -9,6 +9,7 @@ from pathlib import Path
 import pipeline_kernels
 from pipeline._artifact.records import from_json
 from pipeline._options import Options, Target
+from pipeline._tuning.results import Config, winners
 from pipeline.runtime import DeviceInfo, devices
 from pipeline_errors import ArtifactError, UsageError
 
@@ -18,9 +19,17 @@ def kernel_options(options: Options) -> pipeline_kernels.Options:
     return pipeline_kernels.Options(
         pipeline_kernels.resolve_target(target if isinstance(target, str) else dataclasses.asdict(target)),
         precision=options.precision,
+        tuning=_tuned_configurations(options, target),
         without=options.without,
         progress=partial(options.progress, "Generating kernels"),
     )
+
+
+def _tuned_configurations(options: Options, target: str | DeviceInfo) -> dict[str, Config]:
+    if not options.tuning:
+        return {}
+    path = None if options.tuning is True else Path(options.tuning)
+    return winners(path, None if isinstance(target, str) else target)
 
 
 def _profile_or_device(target: Target) -> str | DeviceInfo:

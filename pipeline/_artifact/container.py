@@ -27,22 +27,22 @@ class _Document:
 
 
 def to_members(
-    manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview], folder: str = ""
+    manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview]
 ) -> dict[str, bytes | memoryview]:
     document = _Document(FORMAT_NAME, FORMAT_VERSION, tuple(sorted(data)), manifest)
     return {
-        folder + MANIFEST: to_json(document),
-        **{folder + _SHADER.format(index): code for index, code in enumerate(shaders)},
-        **{folder + _DATA.format(index): data[index] for index in document.data},
+        MANIFEST: to_json(document),
+        **{_SHADER.format(index): code for index, code in enumerate(shaders)},
+        **{_DATA.format(index): data[index] for index in document.data},
     }
 
 
-def from_members(archive: Archive, folder: str = "") -> tuple[Manifest, list[bytes], dict[int, memoryview]]:
-    if folder + MANIFEST not in archive:
+def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, memoryview]]:
+    if MANIFEST not in archive:
         raise ArtifactError(f"it is corrupted, or another kind of ZIP file: there is no {MANIFEST}")
-    text = bytes(archive.read(folder + MANIFEST, MAX_MANIFEST_BYTES))
+    text = bytes(archive.read(MANIFEST, MAX_MANIFEST_BYTES))
     document = from_json(_Document, parse_versioned(text, FORMAT_NAME, FORMAT_VERSION), "manifest")
     kernels = range(len(document.program.kernels))
-    shaders = [bytes(archive.read(folder + _SHADER.format(index))) for index in kernels]
-    data = {index: archive.read(folder + _DATA.format(index)) for index in dict.fromkeys(document.data)}
+    shaders = [bytes(archive.read(_SHADER.format(index))) for index in kernels]
+    data = {index: archive.read(_DATA.format(index)) for index in dict.fromkeys(document.data)}
     return document.program, shaders, data

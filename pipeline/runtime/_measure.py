@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline._artifact import Artifact
-from pipeline._artifact.manifest import Dispatch
+from pipeline._artifact.manifest import Dispatch, EntryPoint
+from pipeline.runtime._arrays import Array
 from pipeline.runtime._commands import CommandPool
 from pipeline.runtime._device import Device
 from pipeline.runtime._function import Function
@@ -58,7 +59,7 @@ def time_calls(function: Callable[[], object], seconds: float = 1.0, at_least: i
     """The first call is not timed: a software driver compiles its kernels then."""
     function()
     samples = []
-    for _ in _repeats(seconds, at_least):
+    for _ in repeats(seconds, at_least):
         start = time.perf_counter()
         function()
         samples.append(time.perf_counter() - start)
@@ -86,27 +87,35 @@ def profile(
     model: Model, entry: str | None = None, seconds: float = 1.0, at_least: int = 3
 ) -> list[DispatchTime]:
     """The median time of each dispatch when it runs alone, on the inputs of the last call."""
+    with dispatch_timer(model, entry) as sample:
+        sample()
+        medians = np.median([sample() for _ in repeats(seconds, at_least)], axis=0)
+    pairs = zip(_entry(model, entry).dispatches, medians, strict=True)
+    return [DispatchTime(dispatch, float(median)) for dispatch, median in pairs]
+
+
+@contextmanager
+def dispatch_timer(model: Model, entry: str | None = None) -> Iterator[Callable[[], Array]]:
+    """Gives a function that runs an entry point once, and returns the seconds that each dispatch took."""
     with _holding(model, entry) as function, closing(Scope(function.program.gpu)) as scope:
-        gpu, dispatches = function.program.gpu, function.entry.dispatches
+        gpu = function.program.gpu
         if not gpu.adapter.timestamp_bits:
             raise DeviceError(f"{gpu.adapter.info.name} has no timestamps, so it cannot time each dispatch")
-        stamps = np.empty(len(dispatches) + 1, np.uint64)
+        stamps = np.empty(len(function.entry.dispatches) + 1, np.uint64)
         info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=len(stamps))
         queries = scope.create(gpu.handle, "QueryPool", info)
         submission = _record_with_timestamps(function, scope, queries)
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         destination = (stamps.nbytes, vk.ffi.from_buffer(stamps), stamps.itemsize, flags)
-        gpu.run(submission)
-        ticks = []
-        for _ in _repeats(seconds, at_least):
+        seconds_per_tick = gpu.adapter.properties.limits.timestampPeriod * 1e-9
+
+        def sample() -> Array:
             gpu.run(submission)
             call("vkGetQueryPoolResults", gpu.handle, queries, 0, len(stamps), *destination)
-            ticks.append(np.diff(stamps) & np.uint64(2**gpu.adapter.timestamp_bits - 1))
-    tick = gpu.adapter.properties.limits.timestampPeriod * 1e-9
-    medians = np.maximum(np.median(ticks, axis=0), 1) * tick
-    return [
-        DispatchTime(dispatch, float(median)) for dispatch, median in zip(dispatches, medians, strict=True)
-    ]
+            ticks = np.diff(stamps) & np.uint64(2**gpu.adapter.timestamp_bits - 1)
+            return np.maximum(ticks, 1) * seconds_per_tick
+
+        yield sample
 
 
 def measure_ceilings(artifact: Artifact, device: Device, seconds: float = 0.5) -> Ceilings:
@@ -120,7 +129,8 @@ def measure_ceilings(artifact: Artifact, device: Device, seconds: float = 0.5) -
         )
 
 
-def _repeats(seconds: float, at_least: int) -> Iterator[None]:
+def repeats(seconds: float, at_least: int) -> Iterator[None]:
+    """Yields until both the time and the count are reached."""
     deadline = time.perf_counter() + seconds
     count = 0
     while count < at_least or time.perf_counter() < deadline:
@@ -132,7 +142,11 @@ def _repeats(seconds: float, at_least: int) -> Iterator[None]:
 def _holding(model: Model, entry: str | None) -> Iterator[Function]:
     with model._lock:
         model._require_open()
-        yield model._functions[model._entry(model.entry_points[0] if entry is None else entry).name]
+        yield model._functions[_entry(model, entry).name]
+
+
+def _entry(model: Model, name: str | None) -> EntryPoint:
+    return model._entry(model.entry_points[0] if name is None else name)
 
 
 def _record_with_timestamps(function: Function, scope: Scope, queries: Handle) -> Submission:

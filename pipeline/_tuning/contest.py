@@ -1,0 +1,55 @@
+"""Timing a candidate against the default. They take turns, so that both meet the same load and clocks."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pipeline._artifact import Artifact
+from pipeline.runtime import Device, Model
+from pipeline.runtime._arrays import Array
+from pipeline.runtime._measure import device_runner, dispatch_timer, repeats
+
+# A candidate whose best time is this much worse is not worth more runs.
+_HOPELESS = 0.6
+_RUNS_BEFORE_GIVING_UP = 2
+
+Stopwatch = Callable[[], float]
+
+
+@contextmanager
+def contestant(
+    artifact: Artifact, inputs: list[Array], device: Device
+) -> Iterator[tuple[list[Array], Stopwatch]]:
+    """Runs a program once. Gives its results, and a function that times one more run of its tuned kernels."""
+    (entry,) = artifact.manifest.entry_points
+    with Model(artifact, device, None) as model:
+        results = model(*inputs)
+        results = list(results) if isinstance(results, tuple) else [results]
+        if not device._gpu.adapter.timestamp_bits:
+            yield results, _wall_clock(device_runner(model))
+            return
+        # Any others only bring the operands into the layouts that they have inside the model.
+        tuned = [index for index, dispatch in enumerate(entry.dispatches) if dispatch.problem] or slice(None)
+        with dispatch_timer(model) as sample:
+            yield results, lambda: float(sample()[tuned].sum())
+
+
+def speedup(default: Stopwatch, candidate: Stopwatch, seconds: float, at_least: int) -> float:
+    """The lesser of the gains in best and in median time, so that neither a lucky nor a noisy run decides."""
+    defaults, candidates = [], []
+    for _ in repeats(seconds, at_least):
+        defaults.append(default())
+        candidates.append(candidate())
+        if len(defaults) >= _RUNS_BEFORE_GIVING_UP and min(defaults) < _HOPELESS * min(candidates):
+            break
+    return min(min(defaults) / min(candidates), statistics.median(defaults) / statistics.median(candidates))
+
+
+def _wall_clock(run: Callable[[], None]) -> Stopwatch:
+    def stopwatch() -> float:
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+    return stopwatch
