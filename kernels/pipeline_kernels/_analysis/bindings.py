@@ -1,0 +1,73 @@
+"""Which storage buffers a dispatch binds, and where its tensors lie in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from dialect_passes._ir.traversal import body_of
+from pipeline_errors import CompileError
+from pipeline_kernels._analysis.ops import UPDATES, returned_values
+from pipeline_kernels._analysis.records import PLACEMENTS, Placement, from_attribute
+
+
+@dataclass(frozen=True)
+class Window:
+    """The bytes of an allocation that one binding covers."""
+
+    buffer: int
+    start: int
+    end: int
+    writes: bool
+
+    def joined(self, other: "Window") -> "Window":
+        return Window(
+            self.buffer, min(self.start, other.start), max(self.end, other.end), self.writes or other.writes
+        )
+
+
+@dataclass(frozen=True)
+class Access:
+    """A tensor as a kernel sees it: `offset` bytes into a binding."""
+
+    binding: int
+    offset: int
+
+
+def placements_of(function: ir.Operation) -> tuple[Placement, ...]:
+    """Those of the arguments, then of the results, then of the checks if there are any."""
+    return from_attribute(tuple[Placement, ...], function.attributes[PLACEMENTS])
+
+
+def updated_argument(function: ir.Operation) -> int | None:
+    """The argument whose memory the result takes over."""
+    op = returned_values(function)[0].owner
+    return op.operands[1].arg_number if op.operation.name in UPDATES else None
+
+
+def bind(function: ir.Operation, max_bindings: int) -> tuple[list[Window], list[Access]]:
+    """One binding per tensor, so that equal kernels stay equal and barriers exact, until there are too many."""
+    placements, arguments = placements_of(function), len(body_of(function).arguments)
+    updated = updated_argument(function)
+    own = [
+        Window(x.buffer, x.offset, x.end, n >= arguments or n == updated) for n, x in enumerate(placements)
+    ]
+    windows = list(dict.fromkeys(own))
+    home = {window: window for window in windows}
+    while len(windows) > max_bindings:
+        first, second = _closest_pair(windows, function, max_bindings)
+        joined = first.joined(second)
+        windows = list(dict.fromkeys(joined if each in (first, second) else each for each in windows))
+        home = {window: joined if at in (first, second) else at for window, at in home.items()}
+    return windows, [Access(windows.index(home[each]), each.start - home[each].start) for each in own]
+
+
+def _closest_pair(windows: Sequence[Window], function: ir.Operation, limit: int) -> tuple[Window, Window]:
+    ordered = sorted(windows, key=lambda window: (window.buffer, window.start))
+    pairs = [(a, b) for n, a in enumerate(ordered) for b in ordered[n + 1 : n + 4] if a.buffer == b.buffer]
+    if not pairs:
+        name = function.attributes["sym_name"].value
+        raise CompileError(
+            f"{name} reads {len(windows)} allocations, and the target binds at most {limit} at once"
+        )
+    return min(pairs, key=lambda pair: (pair[0].writes + pair[1].writes, pair[1].start - pair[0].end))

@@ -1,0 +1,28 @@
+"""What can go wrong while a dispatch runs."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.build import DYNAMIC
+from dialect_passes._ir.constants import read_constant
+from dialect_passes._ir.traversal import nested_ops
+from pipeline_kernels._analysis.ops import integers, shape_of
+
+
+def check_message(op: ir.Operation) -> str | None:
+    """What to tell the user if this op fails. None where it cannot."""
+    if op.name == "cf.assert":
+        return str(op.attributes["msg"].value)
+    if op.name == "tensor.extract":
+        shape, indices = shape_of(op.operands[0]), map(read_constant, list(op.operands)[1:])
+        if not all(i is not None and 0 <= i < size for i, size in zip(indices, shape, strict=True)):
+            return f"an index is out of range for a tensor of shape {list(shape)}"
+    if op.name == "tensor.scatter" or (
+        op.name == "tensor.insert_slice" and DYNAMIC in integers(op, "static_offsets")
+    ):
+        return f"an index is out of range: it writes past the end of a tensor of shape {list(shape_of(op.result))}"
+    return None
+
+
+def check_messages(function: ir.Operation) -> list[str]:
+    """A dispatch has one word for each of these, which its kernel sets to report it."""
+    return list(dict.fromkeys(filter(None, map(check_message, nested_ops(function)))))

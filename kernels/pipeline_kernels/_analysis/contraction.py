@@ -1,0 +1,105 @@
+"""The one form that every matmul and convolution takes before it reaches a kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch_mlir import ir
+
+from dialect_passes._ir import build
+from pipeline_kernels._analysis.ops import shape_of, top_level_ops, type_of
+from pipeline_kernels._analysis.records import ROLE, set_text, text
+
+# Roles. An operand is never stored: its kernel computes the elements that it needs.
+CONTRACTION, OPERAND = "contraction", "operand"
+# What attention takes the softmax of. Where guarded, a row that hides every key gives zeros.
+LOGITS, GUARDED_LOGITS = "logits", "guarded logits"
+# On the logits: the number of the operand that says how many keys each query can see.
+EXTENT = "pipeline.extent"
+
+
+class Sizes(NamedTuple):
+    batch: int
+    rows: int
+    columns: int
+    groups: int
+    depth: int
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`result[b, m, n]` is the sum over `g` and `j` of `left[b, m, g, j] * right[b, n, g, j] * scale[b, n, g]`.
+
+    The groups are a convolution's taps, or the runs of weights that share a scale. Operands are f32 or
+    integers. Only integers have a scale, which makes the result f32.
+    """
+
+    op: ir.Operation
+
+    @staticmethod
+    def of(op: ir.Operation | None) -> Contraction | None:
+        return Contraction(op) if op is not None and text(op, ROLE) == CONTRACTION else None
+
+    @staticmethod
+    def all_in(function: ir.Operation) -> list[Contraction]:
+        return [each for op in top_level_ops(function) if (each := Contraction.of(op))]
+
+    @staticmethod
+    def create(left: ir.Value, right: ir.Value, scale: ir.Value | None = None) -> Contraction:
+        is_integer = type_of(left) != "f32"
+        element = "i32" if is_integer and scale is None else "f32"
+
+        def step(x: ir.Value, w: ir.Value, *rest: ir.Value) -> ir.Value:
+            if not is_integer:
+                return build.apply("arith.addf", rest[0], build.apply("arith.mulf", x, w))
+            product = build.apply("arith.muli", build.convert(x, "i32"), build.convert(w, "i32"))
+            if scale is None:
+                return build.apply("arith.addi", rest[0], product)
+            return build.apply(
+                "arith.addf", rest[1], build.apply("arith.mulf", build.convert(product, "f32"), rest[0])
+            )
+
+        b, m, n, g, j = range(5)
+        operands = {left: [b, m, g, j], right: [b, n, g, j]} | ({} if scale is None else {scale: [b, n, g]})
+        zeros = build.fill((*shape_of(left)[:2], shape_of(right)[1]), build.scalar(0, element))
+        iterators = ["parallel"] * 3 + ["reduction"] * 2
+        (result,) = build.generic(list(operands), [zeros], [*operands.values(), [b, m, n]], step, iterators)
+        for operand in operands:
+            set_text(operand.owner.operation, ROLE, OPERAND)
+        set_text(result.owner.operation, ROLE, CONTRACTION)
+        return Contraction(result.owner.operation)
+
+    @property
+    def left(self) -> ir.Value:
+        return self.op.operands[0]
+
+    @property
+    def right(self) -> ir.Value:
+        return self.op.operands[1]
+
+    @property
+    def scale(self) -> ir.Value | None:
+        return self.op.operands[2] if len(self.op.operands) == 4 else None
+
+    @property
+    def result(self) -> ir.Value:
+        return self.op.result
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(*shape_of(self.result), *shape_of(self.left)[2:])
+
+    @property
+    def is_depthwise(self) -> bool:
+        """With one column, a tile has nothing to share along its rows."""
+        return self.sizes.columns == 1 and self.sizes.batch > 1
+
+    @property
+    def is_int8(self) -> bool:
+        return type_of(self.left) == type_of(self.right) == "i8"
+
+    def is_like(self, other: Contraction) -> bool:
+        """Whether one kernel can compute both: the same input, by weights of the same kind."""
+        kinds = [(each.left, type_of(each.right), type_of(each.result)) for each in (self, other)]
+        return kinds[0] == kinds[1] and not self.is_depthwise

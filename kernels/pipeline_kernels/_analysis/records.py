@@ -1,0 +1,90 @@
+"""The back end's decisions, kept in the IR as attributes so that each phase's output is whole."""
+
+import dataclasses
+import typing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.layout import Layout
+
+# On a dispatch function: what reports call its kernel, the tuned kernel's `Config`, and the `Launch`.
+KERNEL = "pipeline.kernel"
+CONFIG = "pipeline.config"
+LAUNCH = "pipeline.launch"
+# On a dispatch function: the `Placement` of each argument and result, and of the words for its checks.
+PLACEMENTS = "pipeline.placements"
+# On a constant, and on an entry point's arguments and results: a `Placement`.
+PLACEMENT = "pipeline.placement"
+# On the module: each `Allocation`.
+ALLOCATIONS = "pipeline.allocations"
+# On a generic: the part that it plays in a tuned kernel.
+ROLE = "pipeline.role"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Allocation:
+    kind: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A tensor's home: `layout` counts from `offset` bytes into an allocation."""
+
+    buffer: int
+    offset: int
+    layout: Layout
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.layout.nbytes
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a dispatch runs. `shader` names a `spirv.module`, and `subgroup` is the size it relies on, or 0."""
+
+    shader: str
+    grid: tuple[int, ...]
+    workgroup: int
+    subgroup: int
+    shared_memory: int
+    features: tuple[str, ...]
+
+
+def to_attribute(value: object) -> ir.Attribute:
+    if dataclasses.is_dataclass(value):
+        fields = dataclasses.fields(value)
+        return ir.DictAttr.get({field.name: to_attribute(getattr(value, field.name)) for field in fields})
+    if isinstance(value, tuple | list):
+        return ir.ArrayAttr.get([to_attribute(each) for each in value])
+    if isinstance(value, bool):
+        return ir.BoolAttr.get(value)
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+    return ir.StringAttr.get(str(value))
+
+
+def from_attribute(kind: type[T], attribute: ir.Attribute) -> T:
+    result: Any
+    if dataclasses.is_dataclass(kind):
+        fields = typing.get_type_hints(kind).items()
+        result = kind(**{name: from_attribute(hint, attribute[name]) for name, hint in fields})
+    elif typing.get_origin(kind) is tuple:
+        result = tuple(from_attribute(typing.get_args(kind)[0], each) for each in attribute)
+    else:
+        result = attribute.value
+    return typing.cast(T, result)
+
+
+def text(op: ir.Operation | None, name: str) -> str:
+    """A string attribute, empty where there is none."""
+    return str(op.attributes[name].value) if op is not None and name in op.attributes else ""
+
+
+def set_text(op: ir.Operation, name: str, value: str) -> None:
+    op.attributes[name] = ir.StringAttr.get(value)

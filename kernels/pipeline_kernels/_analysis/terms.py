@@ -1,0 +1,242 @@
+"""One element of a tensor as a formula, whichever way the ops that compute it are split, reshaped or broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch_mlir import ir
+
+from dialect_passes._ir import build
+from dialect_passes._ir.constants import read_constant
+from dialect_passes._ir.signature import KEPT
+from dialect_passes._ir.tensors import extract_slice
+from dialect_passes._ir.traversal import body_of, producer
+from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variables
+from pipeline_kernels._analysis.ops import (
+    VIEWS,
+    Generic,
+    affine_expr,
+    is_tensor,
+    returned_values,
+    shape_of,
+    type_of,
+    view_source,
+)
+
+
+@dataclass(frozen=True)
+class Term:
+    """A tensor at a point, or a scalar in a generic's body at the given loop indices.
+
+    A term is a cursor on the IR: it holds no copy, and looks only as far as it is asked to.
+    """
+
+    value: ir.Value
+    point: Point = ()
+
+    @property
+    def type(self) -> str:
+        return type_of(self.value)
+
+    @cached_property
+    def _trail(self) -> list[Term]:
+        """The same number, traced back through everything that only moves it."""
+        trail = [self]
+        while (earlier := trail[-1]._step_back()) is not None:
+            trail.append(earlier)
+        return trail
+
+    @property
+    def element(self) -> Term | None:
+        """The earliest tensor element that holds this number. None for a step inside a body."""
+        return next((term for term in reversed(self._trail) if is_tensor(term.value)), None)
+
+    @cached_property
+    def op(self) -> ir.Operation | None:
+        """What computes this number: a scalar op, or else the tensor op that a term cannot see into."""
+        return producer(self._trail[-1].value)
+
+    @property
+    def name(self) -> str:
+        return self.op.name if self.op else "argument"
+
+    @property
+    def is_leaf(self) -> bool:
+        return is_tensor(self._trail[-1].value) or self.op is None
+
+    @cached_property
+    def operands(self) -> list[Term]:
+        if self.is_leaf or self.op is None:
+            return []
+        point = self._trail[-1].point
+        return [Term(value, point) for value in self.op.operands if not is_tensor(value)]
+
+    def match(self, *names: str) -> list[Term]:
+        """The operands, provided that the op has one of these names."""
+        return self.operands if self.name in names else []
+
+    @cached_property
+    def constant(self) -> float | None:
+        """The number, where it is the same at every point."""
+        array = read_constant(self._trail[-1].value) if self.name == "arith.constant" else None
+        if array is None or not array.size or (array.size > 1 and any(array.strides)):
+            return None
+        return float(array.flat[0])
+
+    def same_as(self, other: Term) -> bool:
+        mine, theirs = self._trail[-1], other._trail[-1]
+        return mine == theirs
+
+    def walk(self, into: Callable[[Term], bool]) -> Iterator[Term]:
+        """This term and those under it, once each. Looks under a tensor's element only where `into` says."""
+        pending, seen = [self], set()
+        while pending:
+            term = pending.pop()
+            if (end := term._trail[-1]) not in seen:
+                seen.add(end)
+                yield term
+                if term.element is None or into(term):
+                    pending += term.operands
+
+    @cached_property
+    def variables(self) -> frozenset[Atom]:
+        """The variables that the number may depend on."""
+        indices: list[Index] = []
+        for term in self.walk(into=lambda _: False):
+            if term.constant is None and (element := term.element):
+                indices += element.point
+            elif term.name == "linalg.index":
+                indices.append(term._loop_index)
+        return frozenset().union(*(index.variables for index in indices))
+
+    def depends_on(self, *indices: Index) -> bool:
+        return any(self.variables & index.variables for index in indices)
+
+    def substitute(self, values: dict[Index, Index]) -> Term:
+        return Term(self.value, substitute(self.point, values))
+
+    def reduction(self, name: str) -> Reduction | None:
+        """How this number is accumulated, with fresh variables for the reduced loops."""
+        element = self._trail[-1]
+        generic = Generic.producing(element.value)
+        if generic is None or not isinstance(element.value, ir.OpResult):
+            return None
+        number = element.value.result_number
+        if (combiner := generic.combiner(number)) is None:
+            return None
+        reduced = variables(name, generic.reduced_shape)
+        start = Term(generic.operands[generic.first_output + number], element.point)
+        step = Term(combiner[1], generic.loops_for(number, element.point, reduced))
+        return Reduction(combiner[0].name, start, step, reduced)
+
+    @property
+    def _loop_index(self) -> Index:
+        assert self.op is not None
+        index: Index = self._trail[-1].point[self.op.attributes["dim"].value]
+        return index
+
+    def _step_back(self) -> Term | None:
+        value = self.value
+        if isinstance(value, ir.BlockArgument):
+            generic = Generic.of(value.owner.owner.operation)
+            if generic is None:
+                return None
+            return Term(generic.operands[value.arg_number], generic.point_of(value.arg_number, self.point))
+        op = value.owner.operation
+        if op.name in VIEWS:
+            return Term(op.operands[0], view_source(op, self.point))
+        if op.name == "tensor.extract":
+            indices = [read_constant(index) for index in list(op.operands)[1:]]
+            point = tuple(Index(int(index)) for index in indices if index is not None)
+            shape = shape_of(op.operands[0])
+            if len(point) == len(shape) and all(
+                0 <= i.constant < n for i, n in zip(point, shape, strict=True)
+            ):
+                return Term(op.operands[0], point)
+        generic = Generic.of(op)
+        if generic and generic.is_plain and KEPT not in op.attributes:
+            number = value.result_number
+            return Term(generic.yielded[number], generic.loops_for(number, self.point))
+        return None
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`start` combined with `step` at every value of `variables`."""
+
+    combiner: str
+    start: Term
+    step: Term
+    variables: Point
+
+
+def pad_value(op: ir.Operation) -> Term:
+    (value,) = returned_values(op)
+    # A filler that depends on the position is no one number, and stands for itself.
+    return Term(op.result if any(True for arg in body_of(op).arguments for _ in arg.uses) else value)
+
+
+def materialize(
+    terms: list[Term],
+    space: Point,
+    shape: tuple[int, ...],
+    element: str,
+    formula: Callable[..., ir.Value] = lambda x: x,
+    into: Callable[[Term], bool] = lambda _: False,
+) -> ir.Value:
+    """A tensor of `formula(*terms)` at each value of the variables in `space`.
+
+    It reads the tensors that the terms name, and computes again those for which `into` holds.
+    """
+
+    def is_input(term: Term) -> bool:
+        return term.constant is None and term.element is not None and (term.is_leaf or not into(term))
+
+    reached = (each for term in terms for each in term.walk(into))
+    inputs = list(dict.fromkeys(each.element for each in reached if each.element and is_input(each)))
+    maps = [[affine_expr(index, space) for index in each.point] for each in inputs]
+
+    def body(*arguments: ir.Value) -> ir.Value:
+        built: dict[Term, ir.Value] = {}
+
+        def rebuild(term: Term) -> ir.Value:
+            if term.element and is_input(term):
+                return arguments[inputs.index(term.element)]
+            if term._trail[-1] not in built:
+                built[term._trail[-1]] = _clone(term, space, [rebuild(each) for each in term.operands])
+            return built[term._trail[-1]]
+
+        return formula(*map(rebuild, terms))
+
+    operands = [_trim(each.value, exprs, shape) for each, exprs in zip(inputs, maps, strict=True)]
+    return build.generic(operands, [build.empty(shape, element)], [*maps, range(len(shape))], body)[0]
+
+
+def _clone(term: Term, space: Point, operands: list[ir.Value]) -> ir.Value:
+    assert term.op is not None
+    if term.name == "arith.constant":
+        value = term.op.attributes["value"]
+        if is_tensor(term.op.result) and (array := read_constant(term.op.result)) is not None:
+            return build.scalar(array.flat[0].item(), term.type)
+        return build.create(term.name, term.op.result.type, attributes={"value": value})
+    if term.name == "linalg.index":
+        mapping = ir.AffineMapAttr.get(
+            ir.AffineMap.get(len(space), 0, [affine_expr(term._loop_index, space)])
+        )
+        loops = [build.loop_index(loop) for loop in range(len(space))]
+        return build.create("affine.apply", ir.IndexType.get(), loops, {"map": mapping})
+    tensors = [value for value in term.op.operands if is_tensor(value)]
+    attributes = {name: term.op.attributes[name] for name in term.op.attributes}
+    return build.create(term.name, term.op.result.type, tensors + operands, attributes)
+
+
+def _trim(tensor: ir.Value, exprs: list[ir.AffineExpr], extents: tuple[int, ...]) -> ir.Value:
+    """linalg wants a dimension that one loop indexes to be exactly as long as the loop."""
+    shape = shape_of(tensor)
+    sizes = tuple(
+        extents[expr.position] if isinstance(expr, ir.AffineDimExpr) else size
+        for expr, size in zip(exprs, shape, strict=True)
+    )
+    return tensor if sizes == shape else extract_slice(tensor, [0] * len(shape), sizes)

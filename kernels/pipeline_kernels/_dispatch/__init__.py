@@ -1,0 +1,1 @@
+"""The `dispatches` phase: from one linalg function to one function per kernel."""

@@ -1,0 +1,43 @@
+"""Concats that cost nothing, because each input is written straight into its part of the result."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.traversal import producer
+from pipeline_kernels._analysis.ops import UPDATES, concat_parts, returned_values, top_level_ops
+from pipeline_kernels._dispatch.constants import constant_derived
+from pipeline_kernels._dispatch.editing import copy
+from pipeline_kernels._dispatch.groups import Graph
+
+
+def place_concats(graph: Graph) -> list[ir.Operation]:
+    """Places those with an input that is stored in any case. A reader computes the others as it goes."""
+    placed: list[ir.Operation] = []
+    taken, constants = set(returned_values(graph.function)), constant_derived(graph.function)
+    is_placed: set[ir.Operation | None] = set()
+
+    def is_movable(value: ir.Value) -> bool:
+        op = producer(value)
+        is_pinned = op is None or op.name in UPDATES or value in taken or value in constants
+        return not is_pinned and not any(reader.name in UPDATES for reader in graph.readers(value))
+
+    for op in (op for op in graph.ops if op.name == "tensor.concat" and op.result not in constants):
+        parts = [value for value, _ in concat_parts(op)[1]]
+        if len(parts) < len(op.operands) or any(
+            reader.name in UPDATES for reader in graph.readers(op.result)
+        ):
+            continue
+        if not any(
+            is_movable(x) and (producer(x) in graph.group_of or producer(x) in is_placed) for x in parts
+        ):
+            continue
+        for n, part in enumerate(parts):
+            if not is_movable(part):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[n] = copy(part)
+            taken.add(op.operands[n])
+        graph.stored.update([*op.operands, op.result])
+        placed.append(op)
+        is_placed.add(op)
+    graph.ops = top_level_ops(graph.function)
+    graph.position = {op: n for n, op in enumerate(graph.ops)}
+    return placed

@@ -1,0 +1,240 @@
+"""Rewrites each sum of products as a `Contraction` on packed weights, with what is left as its epilogue.
+
+Where both sides are quantized, `sum((a - z) * s * w * t)` becomes `(sum(a * w) - z * sum(w)) * s * t`: the
+sum runs in integers, and `sum(w)` is known at compile time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir import build, tensors
+from dialect_passes._ir.dtypes import Array, is_float
+from dialect_passes._ir.signature import KEPT
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.index import Point, flatten, variable
+from pipeline_kernels._analysis.ops import shape_of, top_level_ops, type_of
+from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._dispatch.constants import constant_derived
+from pipeline_kernels._dispatch.dequantized import Dequantized, Number
+from pipeline_kernels._dispatch.editing import erase_dead_ops, replacing
+from pipeline_kernels._dispatch.products import Axis, Factor, Product
+from pipeline_kernels._dispatch.weights import Table, Weights
+
+_I32_LIMIT = 1 << 31
+
+
+def form_contractions(function: ir.Operation, max_bytes: int) -> None:
+    """Weights of more than `max_bytes` are split by columns."""
+    constants = constant_derived(function)
+    for op in top_level_ops(function):
+        if KEPT not in op.attributes and (product := Product.match(op, constants)):
+            with replacing(op) as replace:
+                replace(_Rewrite(product, max_bytes).result())
+    erase_dead_ops(function)
+
+
+@dataclass
+class _Epilogue:
+    """`(total - (zero + shift) * sums) * scales`, in terms of the original op's loops."""
+
+    total: ir.Value
+    scales: list[Term] = field(default_factory=list)
+    sums: Term | None = None
+    zero: Number | None = None
+    shift: int = 0
+
+
+class _Rewrite:
+    def __init__(self, product: Product, max_bytes: int) -> None:
+        self.product, self.max_bytes = product, max_bytes
+        self.weights = self._read_weights() if product.right.is_constant else None
+        self.in_integers = not is_float(type_of(product.result)) or self._fits_integers()
+        scale = self.weights and self.weights.scale
+        self.is_grouped = bool(self.in_integers and scale and scale.varies_along_k)
+        self.run = scale.run if scale and self.is_grouped else product.run
+        self.groups = product.depth.size // self.run
+
+    def result(self) -> ir.Value:
+        product, element = self.product, type_of(self.product.result)
+        epilogue = self._integer_product() if self.in_integers else self._float_product()
+        loops = (*product.batch.loops, *product.rows.loops, *product.columns.loops)
+        total = Term(tensors.reshape(epilogue.total, [loop.high + 1 for loop in loops]), loops)
+        starts = [product.start] * (product.start.constant != 0)
+        corrections = (
+            [epilogue.sums, *([epilogue.zero.term] if epilogue.zero else [])] if epilogue.sums else []
+        )
+
+        def formula(value: ir.Value, *rest: ir.Value) -> ir.Value:
+            if corrections:
+                kind, (sums, *zeros) = str(value.type), rest[: len(corrections)]
+                zero = build.scalar(epilogue.shift, kind)
+                if epilogue.zero:
+                    zero = _arithmetic("add", epilogue.zero.convert(zeros[0], kind), zero)
+                value = _arithmetic("sub", value, _arithmetic("mul", zero, sums))
+            value = build.convert(value, "f32" if is_float(element) else element)
+            for name, other in zip(
+                ["mul"] * len(epilogue.scales) + ["add"] * len(starts), rest[len(corrections) :], strict=True
+            ):
+                value = _arithmetic(name, value, build.convert(other, value.type))
+            return build.convert(value, element)
+
+        terms = [total, *corrections, *epilogue.scales, *starts]
+        return materialize(terms, product.point, shape_of(product.result), element, formula)
+
+    def _read_weights(self) -> Weights | None:
+        axes = (self.product.batch, self.product.columns, self.product.depth)
+        right = self.product.right.substitute(
+            {old: new for x in axes for old, new in x.loops_at(x.index).items()}
+        )
+        return Weights.evaluate(
+            right.whole, right.quantized, tuple(x.index for x in axes), tuple(x.size for x in axes)
+        )
+
+    def _fits_integers(self) -> bool:
+        """Whether the scales come out of the sum, and no input can then overflow it."""
+        left, right, depth = self.product.left.quantized, self.product.right.quantized, self.product.depth
+        if not (left and right and left.is_integer) or any(
+            each.depends_on(*depth.loops) for each in left.scales
+        ):
+            return False
+        if self.weights is None:
+            is_plain = right.is_integer and not any(each.depends_on(*depth.loops) for each in right.scales)
+            return is_plain and _reach(left) * _reach(right) * depth.size < _I32_LIMIT
+        run = self.weights.scale.run if self.weights.scale else depth.size
+        if not self.weights.is_integer or depth.size % run or (run < depth.size and run % 4):
+            return False
+        values = self.weights.integers()
+        sums = (np.abs(part.astype(np.int32)).reshape(-1, run).sum(1) for part in _in_slices(values))
+        return _reach(left) * max(int(each.max()) for each in sums) < _I32_LIMIT
+
+    def _space(self, side: Axis) -> tuple[Point, tuple[int, ...]]:
+        shape = (self.product.batch.size, side.size, self.groups, self.run)
+        return (
+            self.product.batch.index,
+            side.index,
+            variable("g", self.groups),
+            variable("j", self.run),
+        ), shape
+
+    def _operand(self, terms: Sequence[Term], side: Axis, element: str, formula: build.Body) -> ir.Value:
+        (b, index, g, j), shape = self._space(side)
+        values = (
+            self.product.batch.loops_at(b)
+            | side.loops_at(index)
+            | self.product.depth.loops_at(g * self.run + j)
+        )
+        return materialize(
+            [term.substitute(values) for term in terms], (b, index, g, j), shape, element, formula
+        )  # type: ignore[arg-type]
+
+    def _as_is(self, factor: Factor, side: Axis, element: str) -> ir.Value:
+        return self._operand([factor.whole], side, element, lambda x: build.convert(x, element))
+
+    def _centred(self, factor: Factor, side: Axis) -> ir.Value:
+        """The codes less their zero point."""
+        if (found := factor.quantized) is None:
+            return self._as_is(factor, side, "i32")
+        codes, zero = found.codes, found.zero
+        if zero is None or zero.term.constant == 0:
+            element = "i8" if codes.bits + (not codes.signed) <= 8 else "i32"
+            return self._operand([codes.term], side, element, lambda x: codes.convert(x, element))
+
+        def formula(code: ir.Value, point: ir.Value) -> ir.Value:
+            return _arithmetic("sub", codes.convert(code, "i32"), zero.convert(point, "i32"))
+
+        return self._operand([codes.term, zero.term], side, "i32", formula)
+
+    def _float_product(self) -> _Epilogue:
+        product, weights = self.product, self.weights
+        left = self._as_is(product.left, product.rows, "f32")
+        if weights is None:
+            return _Epilogue(
+                Contraction.create(left, self._as_is(product.right, product.columns, "f32")).result
+            )
+        scaled = weights.scale is not None and (weights.scale.varies_along_k or weights.rounding != "f32")
+        total = self._contract(left, weights, "f32", scaled=scaled)
+        return _Epilogue(total, [self._per_column(weights.scale)] if weights.scale and not scaled else [])
+
+    def _integer_product(self) -> _Epilogue:
+        product, weights, found = self.product, self.weights, self.product.left.quantized
+        scales = list(found.scales) if found else []
+        if weights is None:
+            operands = (
+                self._centred(product.left, product.rows),
+                self._centred(product.right, product.columns),
+            )
+            scales += product.right.quantized.scales if product.right.quantized else ()
+            return _Epilogue(Contraction.create(*operands).result, scales)
+        values = weights.integers()
+        element = "i8" if values.min() >= -128 and values.max() < 128 else "i32"
+        scales += [self._per_column(weights.scale)] if weights.scale and not self.is_grouped else []
+        zero = found.zero if found and found.zero and found.zero.term.constant != 0 else None
+        if (
+            not found
+            or found.codes.bits != 8
+            or (zero.term.depends_on(*product.depth.loops) if zero else found.codes.signed)
+        ):
+            return _Epilogue(
+                self._contract(self._centred(product.left, product.rows), weights, element), scales
+            )
+        # Flipping the top bit makes an unsigned code a signed one that is 128 less.
+        shift = 0 if found.codes.signed else -128
+        left = self._operand(
+            [found.codes.term],
+            product.rows,
+            "i8",
+            lambda x: build.apply("arith.xori", x, build.scalar(shift, "i8")),
+        )
+        sums = values.reshape(*values.shape[:2], -1, self.run if self.is_grouped else values.shape[2]).sum(
+            -1, np.int32
+        )
+        if weights.scale and self.is_grouped:
+            sums = (sums * weights.scale.values.astype(np.float64)).sum(-1, keepdims=True).astype(np.float32)
+        return _Epilogue(
+            self._contract(left, weights, element), scales, self._per_column(Table(sums, 1)), zero, shift
+        )
+
+    def _contract(self, left: ir.Value, weights: Weights, element: str, *, scaled: bool = False) -> ir.Value:
+        columns = self.product.columns
+        width = (
+            max(1, columns.size * self.max_bytes // weights.nbytes // 64 * 64)
+            if weights.nbytes > self.max_bytes
+            else columns.size
+        )
+        results = []
+        for start in range(0, columns.size, width):
+            part = weights.columns(slice(start, start + width))
+            space, shape = self._space(Axis("n", (variable("n", part.codes.shape[1]),)))
+            scale = None
+            if part.scale and self.is_grouped:
+                term = part.scale.term(space[0], space[1], space[2] * self.run)
+                scale = materialize([term], space[:3], shape[:3], "f32", lambda x: build.convert(x, "f32"))
+            results.append(
+                Contraction.create(left, part.decode(space, shape, element, scaled=scaled), scale).result
+            )
+        return tensors.concat(results, 2) if len(results) > 1 else results[0]
+
+    def _per_column(self, table: Table) -> Term:
+        return table.term(
+            *(flatten(axis.loops, axis.shape) for axis in (self.product.batch, self.product.columns))
+        )
+
+
+def _arithmetic(name: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    return build.apply(f"arith.{name}{'f' if is_float(str(left.type)) else 'i'}", left, right)
+
+
+def _reach(found: Dequantized) -> int:
+    """How far from its zero point a code can lie."""
+    zero = found.zero.term.constant if found.zero else 0
+    return (1 << found.codes.bits) + (
+        0 if zero is None else max(0, abs(int(zero)) - (1 << found.codes.bits - 1))
+    )
+
+
+def _in_slices(values: Array) -> list[Array]:
+    """Whole columns, few enough at a time that widening them takes little memory."""
+    return np.array_split(values, min(values.shape[1], values.size >> 22) or 1, axis=1)

@@ -1,0 +1,40 @@
+"""What it costs to compute an op's elements again, wherever they are needed, and not to store them."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width
+from pipeline_kernels._analysis.contraction import OPERAND
+from pipeline_kernels._analysis.ops import VIEWS, Generic, is_tensor, size_of, type_of
+from pipeline_kernels._analysis.records import ROLE, text
+
+_DEQUANTIZE_STEPS = 5
+_LOOP_COST = 1000
+_HEAVY_COST = 8
+
+
+def cost(op: ir.Operation) -> int:
+    """About how many instructions one element takes."""
+    generic = Generic.of(op)
+    if generic is None:
+        return len(op.operands)
+    steps = (each for each in generic.body_ops if each.name != "arith.constant")
+    return sum(
+        _LOOP_COST if len(x.regions) else _HEAVY_COST if x.name.startswith("math.") else 1 for x in steps
+    )
+
+
+def is_free(op: ir.Operation) -> bool:
+    """Whether an op is only indexing, or a decoding whose input is cheaper to read than its result."""
+    if op.name in (*VIEWS, "arith.constant", "tensor.empty", "tensor.pad") or not is_tensor(op.results[0]):
+        return True
+    generic = Generic.of(op)
+    if generic is None or text(op, ROLE):
+        return text(op, ROLE) == OPERAND
+    if not generic.is_plain or len(op.results) > 1 or (steps := cost(op)) > _DEQUANTIZE_STEPS:
+        return False
+    inputs = [generic.operands[n] for n in generic.read_operands if size_of(generic.operands[n]) > 1]
+    largest = max(inputs, key=size_of, default=None)
+    if not steps or largest is None:
+        return not steps or not generic.read_operands
+    is_alone = sum(size_of(each) == size_of(largest) for each in inputs) == 1
+    return is_alone and 1 < bit_width(type_of(largest)) < min(32, bit_width(type_of(op.result)))

@@ -1,0 +1,160 @@
+"""The second half of fusion: every other op is computed inside its readers, or else starts a dispatch."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width
+from dialect_passes._ir.signature import KEPT
+from dialect_passes._ir.traversal import producer
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.ops import UPDATES, Generic, is_tensor, read_values, size_of, type_of
+from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._dispatch.constants import constant_derived, is_stored_constant
+from pipeline_kernels._dispatch.costs import cost, is_free
+from pipeline_kernels._dispatch.editing import CHECK
+from pipeline_kernels._dispatch.groups import Graph, Group
+
+# These bound a kernel's code, and the recursion that generates it.
+_MAX_DEPTH, _MAX_COPIES = 40, 12
+# About as many instructions as a dispatch costs to start.
+_DISPATCH_COST = 20_000
+_MAX_LINEARS = 4
+
+
+@dataclass
+class _Demand:
+    """How a group reads a value: along which distinct paths, and how many times each element on any one."""
+
+    paths: frozenset[object]
+    repeats: float
+    depth: int
+
+    def __or__(self, other: _Demand) -> _Demand:
+        return _Demand(
+            self.paths | other.paths, max(self.repeats, other.repeats), max(self.depth, other.depth)
+        )
+
+
+def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
+    """Returns the groups in the order that they run. The concats in `placed` belong to none."""
+    demands: dict[ir.Operation, dict[Group, _Demand]] = defaultdict(dict)
+    constants, skipped = constant_derived(graph.function), set(placed)
+    for op in reversed(graph.ops):
+        wanted = demands.pop(op, {})
+        if is_stored_constant(op) or op in skipped:
+            continue
+        if op not in graph.group_of and _should_inline(graph, op, wanted, constants):
+            for group in wanted:
+                group.inlined.append(op)
+        else:
+            group = graph.group_of.get(op) or graph.add(Group([op], op))
+            wanted = {group: _Demand(frozenset([()]), 1, 0)}
+        for value, path, repeats in _reads(op):
+            for group, demand in wanted.items() if (source := producer(value)) else ():
+                paths = frozenset((each, path) for each in demand.paths) if path else demand.paths
+                new = _Demand(paths, demand.repeats * repeats, demand.depth + 1)
+                demands[source][group] = demands[source].get(group, new) | new
+    return sorted(dict.fromkeys(graph.group_of.values()), key=lambda group: graph.rank(group.last))
+
+
+def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
+    """Each value that an op reads, what sets its indexing apart from the result's, and how often per element."""
+    generic = Generic.of(op)
+    steps = (
+        math.prod(generic.extents)
+        if generic
+        else size_of(op.operands[0] if op.name in UPDATES else op.result)
+    )
+    aligned = set()
+    if generic and generic.reduced_size == 1:
+        maps = [(generic.operands[n], generic.maps[n] == generic.maps[-1]) for n in generic.read_operands]
+        aligned = {value for value, _ in maps} - {value for value, is_same in maps if not is_same}
+    return [
+        (
+            value,
+            None if value in aligned else op,
+            1 if op.name == "tensor.concat" else steps / max(size_of(value), 1),
+        )
+        for value in read_values(op)
+    ]
+
+
+def _should_inline(
+    graph: Graph, op: ir.Operation, wanted: dict[Group, _Demand], constants: set[ir.Value]
+) -> bool:
+    result = op.results[0]
+    if graph.stored.intersection(op.results) or text(op, ROLE) == CHECK:
+        return False
+    if not is_tensor(result) or not read_values(op) and is_free(op) or text(op, ROLE):
+        return True
+    copies = max((len(demand.paths) for demand in wanted.values()), default=0)
+    if copies > _MAX_COPIES or any(demand.depth > _MAX_DEPTH for demand in wanted.values()):
+        return False
+    if KEPT in op.attributes and any(group.kept != text(op, KEPT) for group in wanted):
+        return False
+    # What is left of the constants is packed weights being decoded, and must never be stored decoded.
+    if is_free(op) or (result in constants and KEPT not in op.attributes):
+        return True
+    if any(group.kept != text(op, KEPT) for group in wanted):
+        return False
+    extra = sum(demand.repeats * len(demand.paths) for demand in wanted.values()) - 1
+    if extra <= 0.25 or (extra <= 8 and extra * size_of(result) * cost(op) <= _DISPATCH_COST):
+        return True
+    tensors = [value for value in read_values(op) if size_of(value) > 1]
+    return cost(op) <= 1 and len(tensors) == 1 and _is_stored(graph, tensors[0])
+
+
+def _is_stored(graph: Graph, value: ir.Value) -> bool:
+    """Whether a value is only a view of something that is in memory in any case."""
+    for _ in range(_MAX_DEPTH):
+        op = producer(value)
+        if op is None or op in graph.group_of or value in graph.stored:
+            return True
+        sources = [each for each in read_values(op) if size_of(each) > 1]
+        if not is_free(op) or len(sources) != 1:
+            return False
+        (value,) = sources
+    return False
+
+
+def inputs_of(group: Group, graph: Graph) -> list[ir.Value]:
+    ops = sorted([*group.members, *group.inlined], key=graph.rank)
+    inside = {result for op in ops for result in op.results}
+    return list(dict.fromkeys(value for op in ops for value in read_values(op) if value not in inside))
+
+
+def merge_linears(graph: Graph, groups: list[Group], max_bytes: int) -> list[Group]:
+    """Linears that share an input, such as attention's three projections, run as one dispatch."""
+    hosts: dict[ir.Value, Group] = {}
+    merged: list[Group] = []
+    for group in groups:
+        mine = [each for op in group.members if (each := Contraction.of(op))]
+        host = hosts.get(mine[0].left) if len(mine) == 1 else None
+        if host and _can_join(graph, host, group, max_bytes):
+            host.members += group.members
+            host.inlined = list(dict.fromkeys(host.inlined + group.inlined))
+            graph.add(host)
+            continue
+        merged.append(group)
+        if len(mine) == 1:
+            hosts[mine[0].left] = group
+    return merged
+
+
+def _can_join(graph: Graph, host: Group, guest: Group, max_bytes: int) -> bool:
+    theirs = [each for op in host.members if (each := Contraction.of(op))]
+    if len(theirs) >= _MAX_LINEARS or not theirs[0].is_like(Contraction(guest.members[0])):
+        return False
+    inputs = inputs_of(guest, graph)
+    for op in filter(None, map(producer, inputs)):
+        ready = graph.group_of[op].last if op in graph.group_of else op
+        if not is_stored_constant(op) and graph.rank(ready) >= graph.rank(host.last):
+            return False
+    return (
+        sum(size_of(x) * bit_width(type_of(x)) // 8 for x in (*inputs, *inputs_of(host, graph))) <= max_bytes
+    )

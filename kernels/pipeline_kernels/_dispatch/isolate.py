@@ -1,0 +1,64 @@
+"""One dispatch as a program of its own, to check or to time it."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.signature import entry_points
+from dialect_passes._ir.traversal import producer
+from pipeline_kernels._analysis.bindings import placements_of, updated_argument
+from pipeline_kernels._analysis.layout import Layout
+from pipeline_kernels._analysis.ops import functions_by_name, top_level_ops
+from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
+from pipeline_kernels._dispatch.editing import call, copy, define_function
+from pipeline_kernels._dispatch.layouts import row_major
+from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
+from pipeline_kernels._kernels.selection import select_kernel
+from pipeline_kernels._options import Options
+
+
+def isolate(module: ir.Module, name: str, options: Options, *, with_weights: bool) -> ir.Module:
+    """A module whose entry point has the dispatch's own arguments and results.
+
+    The dispatch keeps its layouts, so its kernel is the same: copies before and after it convert. `with_weights`
+    keeps its constants too, and the arguments in their place are ignored.
+    """
+    calls = (op for entry in entry_points(module) for op in top_level_ops(entry) if op.name == "func.call")
+    original = next(op for op in calls if text(op, "callee") == name)
+    with module.context, original.location:
+        alone = ir.Module.create()
+        dispatch = functions_by_name(module)[name].clone(ir.InsertionPoint(alone.body)).operation
+        wanted = [each.layout for each in placements_of(dispatch)]
+        layouts: dict[ir.Value, Layout] = {}
+
+        def convert(value: ir.Value, layout: Layout, *, always: bool = False) -> ir.Value:
+            if layouts.setdefault(value, row_major(value)) == layout and not always:
+                return value
+            with ir.InsertionPoint(alone.body):
+                function = define_function(f"copy_{len(layouts)}", [value.type], lambda x: [copy(x)])
+            select_kernel(function, options)
+            (result,) = call(function, [value])
+            layouts[result] = layout
+            return result
+
+        def body(*arguments: ir.Value) -> list[ir.Value]:
+            layouts.update({argument: row_major(argument) for argument in arguments})
+            operands = []
+            for n, (argument, operand) in enumerate(zip(arguments, original.operands, strict=True)):
+                if with_weights and (constant := producer(operand, "arith.constant")):
+                    operands.append(constant.clone().result)
+                    layouts[operands[-1]] = wanted[n]
+                else:
+                    operands.append(convert(argument, wanted[n], always=n == updated_argument(dispatch)))
+            results = call(dispatch, operands)
+            layouts.update(zip(results, wanted[len(operands) :], strict=False))
+            return [convert(result, row_major(result)) for result in results]
+
+        with ir.InsertionPoint(alone.body):
+            entry = define_function(
+                "main", [each.type for each in original.operands], body, visibility="public"
+            )
+        if options.tuning:
+            select_kernel(dispatch, options)
+        functions, planner = functions_by_name(alone), MemoryPlanner(options.target.max_buffer_bytes)
+        planner.plan(entry, lambda op: functions[text(op, "callee")], layouts)
+        alone.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
+    return alone

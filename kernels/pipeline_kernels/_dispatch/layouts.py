@@ -1,0 +1,74 @@
+"""`assign-layouts`: one layout per tensor.
+
+Every kernel accepts any layout, since its loads and stores go through it. So a change of layout is always fused
+into the kernel that writes the tensor, and all the readers share it. What kernels declare is a preference.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width
+from dialect_passes._ir.traversal import body_of, producer
+from pipeline_kernels._analysis.bindings import updated_argument
+from pipeline_kernels._analysis.layout import Layout, stored_bits
+from pipeline_kernels._analysis.ops import concat_parts, returned_values, shape_of, top_level_ops, type_of
+from pipeline_kernels._dispatch.constants import is_stored_constant
+from pipeline_kernels._kernels.preferences import Preferences
+
+Callees = Callable[[ir.Operation], ir.Operation]
+
+
+def row_major(value: ir.Value) -> Layout:
+    element = type_of(value)
+    is_packed = is_stored_constant(producer(value)) and element != "i1"
+    return Layout.dense(shape_of(value), bit_width(element) if is_packed else stored_bits(element))
+
+
+def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) -> dict[ir.Value, Layout]:
+    """Arguments, results and whatever is updated in place stay row-major. Weights are tiled even without `reorder`."""
+    ops = top_level_ops(entry)
+    calls = [op for op in ops if op.name == "func.call"]
+    whole: dict[ir.Value, ir.Value] = {}
+    for concat in (op for op in reversed(ops) if op.name == "tensor.concat"):
+        whole.update(dict.fromkeys(concat.operands, whole.get(concat.result, concat.result)))
+    fixed = {*body_of(entry).arguments, *returned_values(entry)}
+    layouts: dict[ir.Value, Layout] = {}
+    votes: dict[ir.Value, Counter[int]] = defaultdict(Counter)
+    for call in calls:
+        values, preferences = [*call.operands, *call.results], Preferences.of(callee_of(call))
+        if (updated := updated_argument(callee_of(call))) is not None:
+            fixed.update([call.operands[updated], call.result])
+        for n, layout in preferences.weights.items():
+            if is_stored_constant(producer(values[n])):
+                layouts.setdefault(values[n], layout)
+        for n, (axis, weight) in preferences.innermost.items():
+            votes[whole.get(values[n], values[n])][axis] += weight
+
+    def innermost(value: ir.Value, call: ir.Operation) -> int | None:
+        if votes[value]:
+            return votes[value].most_common(1)[0][0]
+        # Between two tuned kernels, an elementwise op or a pooling keeps the order that it was given.
+        alike = (x for x in call.operands if len(shape_of(x)) == len(shape_of(value)) and x in chosen)
+        return next((chosen[each] for each in alike), None)
+
+    chosen: dict[ir.Value, int] = {}
+    for call in calls if reorder else ():
+        for result in call.results:
+            value = whole.get(result, result)
+            if value not in fixed and value not in layouts and (axis := innermost(value, call)) is not None:
+                order = [other for other in range(len(shape_of(value))) if other != axis] + [axis]
+                layouts[value], chosen[value] = (
+                    Layout.dense(shape_of(value), stored_bits(type_of(value)), order),
+                    axis,
+                )
+            if value in chosen:
+                chosen[result] = chosen[value]
+    for op in reversed(ops):
+        for result in op.results:
+            layouts.setdefault(result, row_major(result))
+        if op.name == "tensor.concat":
+            axis, parts = concat_parts(op)
+            layouts.update({x: layouts[op.result].part(axis, start, shape_of(x)[axis]) for x, start in parts})
+    return layouts | {argument: row_major(argument) for argument in body_of(entry).arguments}

@@ -1,0 +1,65 @@
+"""Moves each group into a function of its own, and calls it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from torch_mlir import ir
+
+from dialect_passes._ir import build
+from dialect_passes._ir.signature import KEPT
+from dialect_passes._ir.traversal import is_used
+from pipeline_kernels._analysis.ops import Generic, shape_of, type_of
+from pipeline_kernels._analysis.records import ROLE, set_text, text
+from pipeline_kernels._dispatch.editing import CHECK, call, clone_ops, define_function
+from pipeline_kernels._dispatch.fusion import inputs_of
+from pipeline_kernels._dispatch.groups import Graph, Group
+
+
+def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
+    inputs = {group: inputs_of(group, graph) for group in groups}
+    needed = graph.stored.union(*inputs.values())
+    replacements: list[tuple[ir.Value, ir.Value]] = []
+    # Merged linears run where the first did, ahead of the others' weights.
+    for op in reversed([op for op in graph.ops if op.name == "arith.constant"]):
+        if op != (first := op.block.operations[0].operation):
+            op.move_before(first)
+    for group in groups:
+        members = sorted(group.members, key=graph.rank)
+        outputs = [x for op in members for x in op.results if x in needed or text(op, ROLE) == CHECK]
+        ops = sorted([*members, *group.inlined], key=graph.rank)
+        with members[0].location:
+            with ir.InsertionPoint(graph.function.block):
+                body = partial(_copy_ops, ops, inputs[group], outputs)
+                function = define_function(next(names), [each.type for each in inputs[group]], body)
+            with ir.InsertionPoint(group.last):
+                replacements += zip(outputs, call(function, inputs[group]), strict=True)
+    for old, new in replacements:
+        old.replace_all_uses_with(new)
+    for op in reversed(graph.ops):
+        if not any(map(is_used, op.results)):
+            op.erase()
+
+
+def _copy_ops(
+    ops: list[ir.Operation], inputs: list[ir.Value], outputs: list[ir.Value], *arguments: ir.Value
+) -> list[ir.Value]:
+    values = dict(zip(inputs, arguments, strict=True))
+    for op in ops:
+        generic = Generic.of(op)
+        # An operand that only gives a shape need not come from outside.
+        unread = (
+            [n for n in range(len(generic.operands)) if n not in generic.read_operands] if generic else []
+        )
+        blanks = {n: _blank(op.operands[n]) for n in unread}
+        (clone,) = clone_ops([op], values)
+        for n, blank in blanks.items():
+            clone.operands[n] = blank
+        if KEPT in op.attributes:
+            set_text(clone, KEPT, text(op, KEPT).partition("#")[0])
+    return [values[each] for each in outputs]
+
+
+def _blank(like: ir.Value) -> ir.Value:
+    if isinstance(like.type, ir.RankedTensorType):
+        return build.empty(shape_of(like), type_of(like))
+    return build.scalar(0, like.type)

@@ -1,0 +1,67 @@
+"""The steps of the `dispatches` phase, in order."""
+
+import itertools
+from collections.abc import Iterator
+
+from torch_mlir import ir
+from torch_mlir.passmanager import PassManager
+
+from dialect_passes._ir.signature import entry_points
+from pipeline_kernels._analysis.ops import functions_by_name
+from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
+from pipeline_kernels._dispatch.attention import form_attention
+from pipeline_kernels._dispatch.concats import place_concats
+from pipeline_kernels._dispatch.constants import fold_constants, split_large_constants
+from pipeline_kernels._dispatch.contractions import form_contractions
+from pipeline_kernels._dispatch.dequantized import pad_codes
+from pipeline_kernels._dispatch.fusion import fuse_producers, merge_linears
+from pipeline_kernels._dispatch.groups import Graph, grow_groups
+from pipeline_kernels._dispatch.layouts import assign_layouts
+from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
+from pipeline_kernels._dispatch.normal_form import normalize
+from pipeline_kernels._dispatch.outline import outline
+from pipeline_kernels._dispatch.updates import separate_storage
+from pipeline_kernels._kernels.selection import select_kernel
+from pipeline_kernels._options import Options
+
+
+def form_dispatches(module: ir.Module, options: Options) -> None:
+    """Leaves each entry point as calls of one private function per dispatch, with all memory planned."""
+    limit = options.target.max_buffer_bytes
+    with module.context, ir.Location.unknown():
+        normalize(module)
+        entries = entry_points(module)
+        for entry in entries:
+            pad_codes(entry)
+            form_contractions(entry, limit - limit // 8)
+            form_attention(entry)
+            fold_constants(entry)
+            split_large_constants(entry, limit)
+        PassManager.parse("builtin.module(func.func(cse))").run(module.operation)
+        taken = functions_by_name(module)
+        names = (name for n in itertools.count() if (name := f"dispatch_{n}") not in taken)
+        for entry in entries:
+            _fuse(entry, names, options)
+        for function in functions_by_name(module).values():
+            if function not in entries:
+                select_kernel(function, options)
+        plan_memory(module, options)
+
+
+def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
+    graph = Graph(entry, separate_storage(entry))
+    grow_groups(graph)
+    placed = place_concats(graph) if options.assigns_layouts else []
+    groups = merge_linears(graph, fuse_producers(graph, placed), options.target.max_buffer_bytes // 2)
+    outline(graph, groups, names)
+
+
+def plan_memory(module: ir.Module, options: Options) -> None:
+    functions, planner = functions_by_name(module), MemoryPlanner(options.target.max_buffer_bytes)
+
+    def callee_of(call: ir.Operation) -> ir.Operation:
+        return functions[text(call, "callee")]
+
+    for entry in entry_points(module):
+        planner.plan(entry, callee_of, assign_layouts(entry, callee_of, reorder=options.assigns_layouts))
+    module.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)

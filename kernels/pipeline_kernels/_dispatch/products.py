@@ -1,0 +1,139 @@
+"""Finds sums of products, and sorts their loops into batch, rows, columns and depth.
+
+A matmul, a convolution of any rank, stride or grouping, and a multiply followed by a sum all look alike here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.index import Atom, Index, Point, unflatten, variable, variables
+from pipeline_kernels._analysis.ops import Generic, is_tensor, shape_of, size_of, type_of
+from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._dispatch.dequantized import Dequantized
+
+_MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+# A convolution with fewer channels than this takes a whole row of its window as one run.
+_SHORT_RUN = 8
+
+
+@dataclass(frozen=True)
+class Factor:
+    whole: Term
+    quantized: Dequantized | None
+    is_constant: bool
+
+    @staticmethod
+    def of(term: Term, constants: set[ir.Value]) -> Factor:
+        def is_constant(each: Term) -> bool:
+            if each.element:
+                return each.element.value in constants
+            tables = (x for x in each.op.operands if is_tensor(x)) if each.op else ()
+            return each.op is not None and all(x in constants for x in tables)
+
+        return Factor(term, Dequantized.match(term), all(map(is_constant, term.walk(into=lambda _: False))))
+
+    @property
+    def terms(self) -> list[Term]:
+        return self.quantized.terms if self.quantized else [self.whole]
+
+    @property
+    def variables(self) -> frozenset[Atom]:
+        return frozenset().union(*(term.variables for term in self.terms))
+
+    def substitute(self, values: dict[Index, Index]) -> Factor:
+        return Factor(
+            self.whole.substitute(values),
+            self.quantized and self.quantized.substitute(values),
+            self.is_constant,
+        )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Several of an op's loops, counted as one."""
+
+    name: str
+    loops: Point
+
+    @property
+    def shape(self) -> list[int]:
+        return [loop.high + 1 for loop in self.loops]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def index(self) -> Index:
+        return variable(self.name, self.size)
+
+    def loops_at(self, index: Index) -> dict[Index, Index]:
+        return dict(zip(self.loops, unflatten(index, self.shape), strict=True))
+
+
+@dataclass(frozen=True)
+class Product:
+    """`result[point] = start + sum(left * right)`, where the constant side, if there is one, is on the right."""
+
+    result: ir.Value
+    point: Point
+    start: Term
+    left: Factor
+    right: Factor
+    batch: Axis
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    # How many steps of `depth` are neighbours in the left operand: a convolution's channels.
+    run: int
+
+    @staticmethod
+    def match(op: ir.Operation, constants: set[ir.Value]) -> Product | None:
+        generic = Generic.of(op)
+        if generic is None or len(op.results) != 1 or not generic.reduced or not math.prod(generic.extents):
+            return None
+        result, point = op.result, variables("out", shape_of(op.result))
+        reduction = Term(result, point).reduction("in")
+        if reduction is None or reduction.combiner not in _MULTIPLY or result in constants:
+            return None
+        terms = reduction.step.match(_MULTIPLY[reduction.combiner])
+        if not terms or type_of(result) in ("i1", "i8", "i16", "i64", "index") or _has_control_flow(generic):
+            return None
+        left, right = sorted(
+            (Factor.of(term, constants) for term in terms), key=lambda each: each.is_constant
+        )
+        moving = [index for index in point if index.atom]
+        batch = [x for x in moving if x.atom in left.variables and x.atom in right.variables]
+        columns = [x for x in moving if x.atom in right.variables and x not in batch]
+        rows = [x for x in moving if x not in batch and x not in columns]
+        is_written_so = reduction.step.op in generic.body_ops
+        has_reuse = (rows and columns) or (is_written_so and (rows or columns))
+        if not (has_reuse or (right.is_constant and right.quantized and size_of(result))):
+            return None
+        depth, run = _order_depth([x for x in reduction.variables if x.atom], left, moving)
+        axes = (
+            Axis(name, tuple(loops))
+            for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
+        )
+        return Product(result, point, reduction.start, left, right, *axes, run=run)  # type: ignore[arg-type, misc]
+
+
+def _has_control_flow(generic: Generic) -> bool:
+    return any(len(op.regions) or op.name == "cf.assert" for op in generic.body_ops)
+
+
+def _order_depth(loops: Sequence[Index], left: Factor, outer: Sequence[Index]) -> tuple[list[Index], int]:
+    """The loops that slide a window come first, so that each tap's channels are one run."""
+    element = left.terms[0].element
+    sliding = [index for index in (element.point if element else ()) if index.depends_on(*outer)]
+    taps = [loop for loop in loops if loop.depends_on(*sliding)]
+    channels = [loop for loop in loops if loop not in taps]
+    run = math.prod(loop.high + 1 for loop in channels)
+    if taps and run < _SHORT_RUN:
+        run *= math.prod(loop.high + 1 for loop in taps[1:])
+    return taps + channels, run

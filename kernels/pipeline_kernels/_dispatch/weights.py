@@ -1,0 +1,184 @@
+"""A contraction's constant side, in as few bits as hold it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir import build
+from dialect_passes._ir.constants import make_constant
+from dialect_passes._ir.dtypes import Array, bit_width, is_float, type_name
+from pipeline_kernels._analysis.index import ZERO, Index, Point, variable
+from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._dispatch.constants import Constants
+from pipeline_kernels._dispatch.dequantized import Dequantized, Number
+from pipeline_kernels._dispatch.interpreter import as_number, compact
+
+_INTEGERS = (ml_dtypes.int2, ml_dtypes.int4, np.int8, np.int16, np.int32)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`values[b, n, k // run]`. An axis along which nothing changes has size one."""
+
+    values: Array
+    run: int
+
+    @staticmethod
+    def of(values: Array, run: int, depth: int) -> Table:
+        """Finds the longest runs along `k`, however the model spelled them."""
+        values = compact(values)
+        changes = np.flatnonzero((values[..., 1:] != values[..., :-1]).any(axis=(0, 1))) + 1
+        step = int(np.gcd.reduce(changes)) if changes.size else values.shape[-1]
+        values = values[..., ::step]
+        return Table(
+            values[:1, :1] if (values == values[:1, :1]).all() else values,
+            step * run if changes.size else depth,
+        )
+
+    @property
+    def varies_along_k(self) -> bool:
+        return self.values.shape[-1] > 1
+
+    def spread(self, depth: int) -> Array:
+        return self.values.repeat(self.run, axis=-1)[..., :depth] if self.varies_along_k else self.values
+
+    def columns(self, part: slice) -> Table:
+        return replace(self, values=self.values[:, part]) if self.values.shape[1] > 1 else self
+
+    def term(self, b: Index, n: Index, k: Index = ZERO) -> Term:
+        indices = zip((b, n, k // self.run), self.values.shape, strict=True)
+        return Term(make_constant(self.values), tuple(index if size > 1 else ZERO for index, size in indices))
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`(codes[b, n, k] - zero) * scale`, rounded to `rounding`."""
+
+    codes: Array
+    zero: Table | None = None
+    scale: Table | None = None
+    rounding: str = "f32"
+
+    @staticmethod
+    def evaluate(
+        whole: Term, found: Dequantized | None, space: Point, shape: tuple[int, ...]
+    ) -> Weights | None:
+        """Reads terms over `space`, which is `(b, n, k)`. None where they have to be computed on the device."""
+        if found is None:
+            values = _evaluate(whole, space, shape, may_expand=False)
+            return None if values is None else Weights(values)
+        codes = _evaluate(found.codes.term, space, shape)
+        numbers = [found.zero] * bool(found.zero) + [Number(each) for each in found.scales]
+        tables = [table for each in numbers if each and (table := _evaluate_table(each, space, shape))]
+        if codes is None or len(tables) < len(numbers):
+            return None
+        zero, scale = tables.pop(0) if found.zero else None, _product(tables, shape[2])
+        if is_float(found.codes.term.type):
+            return Weights(codes, zero, scale, found.rounding)
+        codes, zero = _narrow(as_number(codes, found.codes.term.type, signed=found.codes.signed), zero)
+        return Weights(codes, zero, scale, found.rounding)
+
+    @property
+    def element(self) -> str:
+        return type_name(self.codes.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.size * bit_width(self.element) // 8
+
+    @property
+    def is_integer(self) -> bool:
+        return not is_float(self.element) and (
+            self.zero is None or not is_float(type_name(self.zero.values.dtype))
+        )
+
+    def columns(self, part: slice) -> Weights:
+        zero, scale = (table and table.columns(part) for table in (self.zero, self.scale))
+        return Weights(self.codes[:, part], zero, scale, self.rounding)
+
+    def integers(self) -> Array:
+        """The codes less their zero points."""
+        codes = as_number(self.codes, self.element)
+        return codes - self.zero.spread(codes.shape[2]).astype(np.int32) if self.zero else codes
+
+    def decode(self, space: Point, shape: tuple[int, ...], element: str, *, scaled: bool) -> ir.Value:
+        """The operand of a contraction, over its `(b, n, g, j)`."""
+        b, n, g, j = space
+        k, exact = g * shape[3] + j, "f32" if is_float(element) else "i32"
+        steps = [("sub", self.zero), ("mul", self.scale if scaled else None)]
+        tables = {name: table.term(b, n, k) for name, table in steps if table}
+
+        def formula(code: ir.Value, *others: ir.Value) -> ir.Value:
+            if not others:
+                return build.convert(code, element)
+            value = build.convert(code, exact)
+            for name, other in zip(tables, others, strict=True):
+                value = build.apply(f"arith.{name}{exact[0]}", value, build.convert(other, exact))
+            return build.convert(build.convert(value, self.rounding) if scaled else value, element)
+
+        return materialize(
+            [Term(make_constant(self.codes), (b, n, k)), *tables.values()], space, shape, element, formula
+        )
+
+
+def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: bool = True) -> Array | None:
+    return Constants(may_expand=may_expand).get(materialize([term], space, shape, term.type))
+
+
+def _evaluate_table(number: Number, space: Point, shape: tuple[int, ...]) -> Table | None:
+    """Reads one element of each run that the indexing shows, so that a scale is never repeated per weight."""
+    (b, n, k), depth = space, shape[2]
+    for run in (1 << bits for bits in range(8, -1, -1) if depth % (1 << bits) == 0):
+        start, within = variable("start", depth // run), variable("within", run)
+        term = number.term.substitute({k: start * run + within})
+        if not term.depends_on(within):
+            break
+    values = _evaluate(term, (b, n, start), (*shape[:2], depth // run))
+    if values is None:
+        return None
+    values = compact(values)
+    return Table.of(
+        values if is_float(term.type) else as_number(values, term.type, signed=number.signed), run, depth
+    )
+
+
+def _product(scales: list[Table], depth: int) -> Table | None:
+    if len(scales) <= 1:
+        return next(iter(scales), None)
+    run = int(np.gcd.reduce([each.run for each in scales]))
+    factors = (
+        replace(each, run=each.run // run).spread(-(-depth // run)).astype(np.float32) for each in scales
+    )
+    return Table.of(np.prod(np.broadcast_arrays(*factors), axis=0), run, depth)
+
+
+def _narrowest(low: int, high: int) -> type:
+    return next(
+        each for each in _INTEGERS if ml_dtypes.iinfo(each).min <= low and high <= ml_dtypes.iinfo(each).max
+    )
+
+
+def _narrow(codes: Array, zero: Table | None) -> tuple[Array, Table | None]:
+    """Signed codes of the least width, with the zero points folded into them where that costs no bits."""
+    low, high = int(codes.min()), int(codes.max())
+    half = (high - low + 1) // 2
+    dtype = _narrowest(-half, high - low - half)
+    zero = zero or Table(np.zeros((1, 1, 1)), codes.shape[2])
+    points = zero.values.astype(np.float64)
+    is_whole = bool((points % 1 == 0).all() and np.abs(points).max() < 1 << 24)
+    if is_whole:
+        centred = codes - zero.spread(codes.shape[2]).astype(np.int32) if points.any() else codes
+        if _narrowest(int(centred.min()), int(centred.max())) == dtype:
+            return centred.astype(dtype), None
+    offset = low - int(ml_dtypes.iinfo(dtype).min)
+    points -= offset
+    stored = (
+        points.astype(np.int32).astype(_narrowest(int(points.min()), int(points.max())))
+        if is_whole
+        else points.astype("f4")
+    )
+    return (codes.astype(np.int32) - offset).astype(dtype), Table(stored, zero.run)

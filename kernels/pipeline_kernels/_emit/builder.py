@@ -1,0 +1,372 @@
+"""Builds one kernel's body from 32-bit registers, loops and branches.
+
+Pure ops are shared, and rise out of the loops that they do not depend on. So a kernel simply states what each
+step needs, and pays for it once.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.index import ZERO, Atom, Index, variable
+from pipeline_kernels._analysis.predicates import comparison
+
+# A register's MLIR type. Nearly all are "i1", "i32" or "f32".
+Kind = str
+
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "arith.shli": lambda value, by: value << (by & 31),
+    "arith.shrsi": lambda value, by: value >> (by & 31),
+}
+_RIGHT_IDENTITIES = dict.fromkeys([*_FOLDS, "arith.shrui"], 0) | {"arith.muli": 1, "arith.andi": -1}
+
+
+@dataclass(eq=False)
+class Scope:
+    """A block being filled. Pure ops never rise above `floor`, the depth of the nearest branch."""
+
+    at: ir.InsertionPoint
+    depth: int
+    floor: int
+    is_open: bool = True
+
+
+@dataclass(eq=False, slots=True)
+class Reg:
+    """A value of one invocation. Float operators round after each step, and no driver may merge them."""
+
+    builder: Builder
+    value: ir.Value
+    kind: Kind
+    scope: Scope
+    constant: float | None = None
+    # The word and the position in it, where this is one of its bytes.
+    byte_of: tuple[Reg, int] | None = None
+
+    def _binary(self, on_integers: str, on_floats: str, other: Reg | float) -> Reg:
+        if self.kind == "f32":
+            return self.builder.pure(on_floats, "f32", self, other, no_contraction=ir.UnitAttr.get())
+        return self.builder.apply(on_integers, self, other)
+
+    def __add__(self, other: Reg | float) -> Reg:
+        return self._binary("arith.addi", "spirv.FAdd", other)
+
+    def __sub__(self, other: Reg | float) -> Reg:
+        return self._binary("arith.subi", "spirv.FSub", other)
+
+    def __mul__(self, other: Reg | float) -> Reg:
+        return self._binary("arith.muli", "spirv.FMul", other)
+
+    def __truediv__(self, other: Reg | float) -> Reg:
+        return self._binary("arith.divsi", "spirv.FDiv", other)
+
+    def __rsub__(self, other: float) -> Reg:
+        return self.builder.constant(other, self.kind) - self
+
+    def __rtruediv__(self, other: float) -> Reg:
+        return self.builder.constant(other, self.kind) / self
+
+    def __neg__(self) -> Reg:
+        return self.builder.apply("arith.negf", self) if self.kind == "f32" else 0 - self
+
+    def __abs__(self) -> Reg:
+        return self.builder.apply("math.absf" if self.kind == "f32" else "math.absi", self)
+
+    def __and__(self, other: Reg | int) -> Reg:
+        return self.builder.apply("arith.andi", self, other)
+
+    def __or__(self, other: Reg | int) -> Reg:
+        return self.builder.apply("arith.ori", self, other)
+
+    def __xor__(self, other: Reg | int) -> Reg:
+        return self.builder.apply("arith.xori", self, other)
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
+
+    def __lshift__(self, other: Reg | int) -> Reg:
+        return self.builder.apply("arith.shli", self, other)
+
+    def __rshift__(self, other: Reg | int) -> Reg:
+        return self.builder.apply("arith.shrsi", self, other)
+
+    def __lt__(self, other: Reg | float) -> Reg:
+        return self.compare("olt" if self.kind == "f32" else "slt", other)
+
+    def __gt__(self, other: Reg | float) -> Reg:
+        return self.compare("ogt" if self.kind == "f32" else "sgt", other)
+
+    def __ge__(self, other: Reg | float) -> Reg:
+        return self.compare("oge" if self.kind == "f32" else "sge", other)
+
+    def equals(self, other: Reg | float) -> Reg:
+        return self.compare("oeq" if self.kind == "f32" else "eq", other)
+
+    def is_nan(self) -> Reg:
+        return self.builder.pure("math.isnan", "i1", self)
+
+    def shift_in_zeros(self, by: Reg | int) -> Reg:
+        return self.builder.apply("arith.shrui", self, by)
+
+    def compare(self, predicate: str, other: Reg | float) -> Reg:
+        name, number = comparison(predicate, self.kind)
+        return self.builder.pure(name, "i1", self, other, predicate=number)
+
+    def select(self, chosen: Reg | float, otherwise: Reg | float) -> Reg:
+        """`chosen if self else otherwise`. Two plain numbers give a float if the first is one."""
+        kinds = [each.kind for each in (chosen, otherwise) if isinstance(each, Reg)]
+        kind = kinds[0] if kinds else "f32" if isinstance(chosen, float) else "i32"
+        yes, no = (self.builder.register(each, kind) for each in (chosen, otherwise))
+        if self.constant is not None or yes is no:
+            return yes if self.constant else no
+        return self.builder.pure("arith.select", kind, self, yes, no)
+
+    def bitcast(self, kind: Kind) -> Reg:
+        return self if kind == self.kind else self.builder.pure("arith.bitcast", kind, self)
+
+
+LoopBody = Callable[[Index, list[Reg]], Sequence[Reg]]
+
+
+class Builder:
+    """Fills the body of one `gpu.func`."""
+
+    def __init__(self, block: ir.Block, *, narrow_indices: bool = False) -> None:
+        self._scopes = [Scope(ir.InsertionPoint(block), 0, 0)]
+        self._narrow_indices = narrow_indices
+        self._shared: dict[object, Reg] = {}
+        self._types: dict[Kind, ir.Type] = {}
+        self._variables: dict[Reg, int] = {}
+        # The optional features that the code relies on.
+        self.features: set[str] = set()
+
+    def type(self, kind: Kind) -> ir.Type:
+        if kind not in self._types:
+            self._types[kind] = ir.Type.parse(kind)
+        return self._types[kind]
+
+    def integer_attribute(self, value: int, kind: Kind = "i64") -> ir.Attribute:
+        return ir.IntegerAttr.get(self.type(kind), value)
+
+    def constant(self, value: float, kind: Kind = "i32") -> Reg:
+        if kind.startswith("f"):
+            with np.errstate(over="ignore"):
+                value = float(np.float32(value))
+        else:
+            half = {"i1": 1, "i16": 1 << 15}.get(kind, 1 << 31)
+            value = (int(value) + half) % (2 * half) - half
+        key = (kind, repr(value))
+        if key not in self._shared:
+            is_float = isinstance(value, float)
+            number = (
+                ir.FloatAttr.get(self.type(kind), value)
+                if is_float
+                else self.integer_attribute(int(value), kind)
+            )
+            self._shared[key] = self._create("arith.constant", kind, [], {"value": number}, self._scopes[0])
+            self._shared[key].constant = value
+        return self._shared[key]
+
+    def register(self, value: Reg | float, kind: Kind) -> Reg:
+        return value if isinstance(value, Reg) else self.constant(value, kind)
+
+    def apply(self, name: str, first: Reg, *others: Reg | float) -> Reg:
+        """A pure op whose operands and result have one type."""
+        if name in _RIGHT_IDENTITIES:
+            second = self.register(others[0], first.kind)
+            if name == "arith.andi" and first.constant == -1:
+                return second
+            if second.constant == _RIGHT_IDENTITIES[name]:
+                return first
+            if name in _FOLDS and first.constant is not None and second.constant is not None:
+                return self.constant(_FOLDS[name](int(first.constant), int(second.constant)), first.kind)
+        return self.pure(name, first.kind, first, *others)
+
+    def pure(
+        self, name: str, kind: Kind, first: Reg | ir.Value, *others: Reg | float, **attributes: ir.Attribute
+    ) -> Reg:
+        """An op with no effect. Plain numbers take the type of the first operand."""
+        operands = [
+            first,
+            *(self.register(each, first.kind if isinstance(first, Reg) else "i32") for each in others),
+        ]
+        key = (name, kind, *operands, *attributes.values())
+        known = self._shared.get(key)
+        if known is None or not known.scope.is_open:
+            depth = max([self._scopes[-1].floor] + [x.scope.depth for x in operands if isinstance(x, Reg)])
+            known = self._shared[key] = self._create(name, kind, operands, attributes, self._scopes[depth])
+        return known
+
+    def emit(self, name: str, kind: Kind, *operands: Reg | ir.Value, **attributes: ir.Attribute) -> Reg:
+        """An op that must run exactly here."""
+        return self._create(name, kind, operands, attributes, self._scopes[-1])
+
+    def effect(
+        self,
+        name: str,
+        *operands: Reg | ir.Value,
+        results: Sequence[Kind] = (),
+        regions: int = 0,
+        **attributes: ir.Attribute,
+    ) -> ir.Operation:
+        """An op that must run exactly here, with any number of results."""
+        values = [each.value if isinstance(each, Reg) else each for each in operands]
+        types = [self.type(kind) for kind in results]
+        return ir.Operation.create(name, types, values, attributes, regions=regions, ip=self._scopes[-1].at)
+
+    def results(self, op: ir.Operation) -> list[Reg]:
+        return [Reg(self, result, str(result.type), self._scopes[-1]) for result in op.results]
+
+    def bind(self, value: Reg, size: int) -> Index:
+        """A register, known to be in `range(size)`, as an index."""
+        index = variable(f"v{self._variables.setdefault(value, len(self._variables))}", size)
+        if index.atom:
+            self._shared[index.atom, "i32"] = value
+        return index
+
+    def index(self, index: Index) -> Reg:
+        """Computes an index, in 16 bits as far as its range allows where the configuration asks for that."""
+        return self._sum(index, "i32")
+
+    def below(self, index: Index, limit: int) -> Reg:
+        if index.high < limit or index.low >= limit:
+            return self.constant(index.high < limit, "i1")
+        return self.index(index) < limit
+
+    def within(self, index: Index, size: int) -> Reg:
+        if index.low >= 0 or index.high < 0:
+            return self.below(index, size) if index.low >= 0 else self.constant(False, "i1")
+        return self.index(index).compare("ult", size)
+
+    def all_of(self, conditions: Sequence[Reg]) -> Reg:
+        return functools.reduce(operator.and_, conditions, self.constant(True, "i1"))
+
+    def loop(
+        self, count: int, carried: Sequence[Reg], body: LoopBody, lane: Index = ZERO, limit: Reg | None = None
+    ) -> list[Reg]:
+        """Runs `body` for each index in `range(count)`, stopping early at `limit`.
+
+        Invocations that differ in `lane` share the indices out among themselves.
+        """
+        lanes = lane.high + 1
+        if limit is None and count in (0, lanes):
+            return list(body(lane, list(carried)) if count else carried)
+        if limit is None and count % lanes == 0:
+            steps = count // lanes
+            bounds = (self.constant(0), self.constant(steps), self.constant(1))
+            return self.counted_loop(
+                bounds, carried, lambda i, x: body(self.bind(i, steps) * lanes + lane, x)
+            )
+        bounds = (self.index(lane), limit or self.constant(count), self.constant(lanes))
+        return self.counted_loop(bounds, carried, lambda i, x: body(self.bind(i, count), x))
+
+    def counted_loop(
+        self, bounds: Sequence[Reg], carried: Sequence[Reg], body: Callable[[Reg, list[Reg]], Sequence[Reg]]
+    ) -> list[Reg]:
+        """`bounds` are the start, the end and the step."""
+        kinds = [each.kind for each in carried]
+        op = self.effect("scf.for", *bounds, *carried, results=kinds, regions=1)
+        block = op.regions[0].blocks.append(*map(self.type, ["i32", *kinds]))
+        with self._inside(op, block, is_branch=False) as scope:
+            counter, *values = (
+                Reg(self, x, kind, scope) for x, kind in zip(block.arguments, ["i32", *kinds], strict=True)
+            )
+            self.effect("scf.yield", *body(counter, values))
+        return self.results(op)
+
+    @contextmanager
+    def when(self, condition: Reg) -> Iterator[None]:
+        if condition.constant:
+            yield
+            return
+        op = self.effect("scf.if", condition, regions=2)
+        with self._inside(op, op.regions[0].blocks.append(), is_branch=True):
+            yield
+            self.effect("scf.yield")
+
+    def branch(
+        self,
+        condition: Reg,
+        kinds: Sequence[Kind],
+        then: Callable[[], Sequence[Reg]],
+        otherwise: Callable[[], Sequence[Reg]],
+    ) -> list[Reg]:
+        """Computes only the side that is taken."""
+        if condition.constant is not None:
+            return list(then() if condition.constant else otherwise())
+        op = self.effect("scf.if", condition, results=kinds, regions=2)
+        for region, side in zip(op.regions, (then, otherwise), strict=True):
+            with self._inside(op, region.blocks.append(), is_branch=True):
+                self.effect("scf.yield", *side())
+        return self.results(op)
+
+    @contextmanager
+    def _inside(self, op: ir.Operation, block: ir.Block, *, is_branch: bool) -> Iterator[Scope]:
+        outer, depth = self._scopes[-1], len(self._scopes)
+        resume, outer.at = outer.at, ir.InsertionPoint(op)
+        self._scopes.append(Scope(ir.InsertionPoint(block), depth, depth if is_branch else outer.floor))
+        yield self._scopes[-1]
+        self._scopes.pop().is_open = False
+        outer.at = resume
+
+    def _create(
+        self,
+        name: str,
+        kind: Kind,
+        operands: Sequence[Reg | ir.Value],
+        attributes: dict[str, ir.Attribute],
+        scope: Scope,
+    ) -> Reg:
+        values = [each.value if isinstance(each, Reg) else each for each in operands]
+        return Reg(
+            self,
+            ir.Operation.create(name, [self.type(kind)], values, attributes, ip=scope.at).result,
+            kind,
+            scope,
+        )
+
+    def _sum(self, index: Index, kind: Kind) -> Reg:
+        if kind == "i32" and self._narrow_indices and index.terms and _fits_16_bits(index):
+            self.features.add("int16")
+            return self.pure("arith.extsi", "i32", self._sum(index, "i16"))
+        # Outer terms first, so that their partial sums leave the loops.
+        terms = sorted((self._atom(atom, kind) * n for atom, n in index.terms), key=lambda x: x.scope.depth)
+        return sum(terms[1:], terms[0]) + index.constant if terms else self.constant(index.constant, kind)
+
+    def _atom(self, atom: Atom, kind: Kind) -> Reg:
+        if atom.kind == "variable":
+            value = self._shared[atom, "i32"]
+            return value if kind == "i32" else self.pure("arith.trunci", kind, value)
+        inner, divisor = self._sum(atom.of, kind), atom.divisor
+        if atom.kind == "clamp":
+            inner = self.apply("arith.maxsi", inner, atom.low) if atom.of.low < atom.low else inner
+            return self.apply("arith.minsi", inner, atom.high) if atom.of.high > atom.high else inner
+        if divisor & (divisor - 1) == 0:
+            return inner >> divisor.bit_length() - 1 if atom.kind == "quotient" else inner & divisor - 1
+        lift = max(0, -(atom.of.low // divisor))
+        if atom.kind == "quotient":
+            return self.apply("arith.divui", inner + lift * divisor, divisor) - lift
+        return self.apply("arith.remui", inner + lift * divisor, divisor)
+
+
+def _fits_16_bits(index: Index) -> bool:
+    """The range proof. Sums may wrap on the way, but whatever is divided, compared or used must not."""
+    inner = (atom.of for atom, _ in index.terms if atom.kind != "variable")
+    return (
+        -(1 << 14) <= index.low
+        and index.high < 1 << 15
+        and all(x.high - x.low < 1 << 15 and _fits_16_bits(x) for x in inner)
+    )

@@ -1,0 +1,241 @@
+"""Computes any element of any tensor in a dispatch, by inlining the ops that produce it.
+
+This is the whole of fusion's code generation: a view changes the point, a generic runs its body, and an argument
+is a load. Tuned kernels use it for their operands, and `assume` their own result to get their epilogue.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from torch_mlir import ir
+
+from dialect_passes._ir.constants import read_constant
+from dialect_passes._ir.traversal import body_of
+from pipeline_errors import CompileError
+from pipeline_kernels._analysis.checks import check_message
+from pipeline_kernels._analysis.index import ZERO, Index, Point, unflatten
+from pipeline_kernels._analysis.ops import (
+    VIEWS,
+    Generic,
+    concat_parts,
+    evaluate_affine,
+    pad_source,
+    shape_of,
+    size_of,
+    type_of,
+    view_source,
+)
+from pipeline_kernels._emit import scalars
+from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.memory import Stored
+from pipeline_kernels._emit.scalars import Scalar, from_registers, single, to_registers
+
+BODY_OPS = scalars.SUPPORTED | {
+    *("affine.apply", "arith.constant", "cf.assert", "linalg.index", "linalg.yield"),
+    *("scf.for", "scf.if", "scf.yield", "tensor.extract", "tensor.yield"),
+}
+
+# Reductions up to this size have no loop.
+_UNROLLED = 32
+_MAX_UNROLL = 1024
+
+
+class Elements:
+    def __init__(
+        self,
+        b: Builder,
+        stored: Mapping[ir.Value, Stored],
+        report: Callable[[str], None],
+        *,
+        exact_division: bool,
+        max_steps: int,
+    ) -> None:
+        """`report` emits a failed check. No loop takes over `max_steps`."""
+        self.b = b
+        self.max_steps = max_steps
+        self._stored, self._report, self._exact_division = stored, report, exact_division
+        self._known: dict[tuple[ir.Value, Point], Scalar] = {}
+        self._assumed: dict[ir.Value, Scalar] = {}
+        self._generics: dict[ir.Operation, Generic] = {}
+
+    def assume(self, value: ir.Value, scalar: Scalar) -> None:
+        """Gives the one element of `value` that whatever is computed next can need."""
+        self._assumed[value] = scalar
+
+    def register(self, value: ir.Value, *point: Index) -> Reg:
+        return single(self.at(value, point))
+
+    def at(self, value: ir.Value, point: Point = ()) -> Scalar:
+        if value in self._assumed:
+            return self._assumed[value]
+        known = self._known.get((value, point))
+        if known is None or not all(each.scope.is_open for each in to_registers([known])):
+            known = self._known[value, point] = self._compute(value, point)
+        return known
+
+    def run(self, generic: Generic, loops: Point, accumulators: Sequence[Scalar]) -> list[Scalar]:
+        """One step of a generic's body."""
+        arguments, values = list(generic.body.arguments), {}
+        for n in generic.read_operands:
+            if n < generic.first_output:
+                values[arguments[n]] = self.at(generic.operands[n], generic.point_of(n, loops))
+            else:
+                values[arguments[n]] = accumulators[n - generic.first_output]
+        return self._run_block(generic.body, values, loops)
+
+    def starts(self, generic: Generic, loops: Point) -> list[Scalar]:
+        """What a generic's outputs hold before it runs."""
+        outputs = enumerate(generic.operands[generic.first_output :], generic.first_output)
+        return [
+            self.at(value, generic.point_of(n, loops)) if n in generic.read_operands else self._zero(value)
+            for n, value in outputs
+        ]
+
+    def reduce(
+        self, generic: Generic, point: Point, starts: Sequence[Scalar], lane: Index = ZERO
+    ) -> list[Scalar]:
+        """Accumulates a point of the first result, or this lane's share of it."""
+        b, size, types = self.b, generic.reduced_size, [type_of(each) for each in generic.op.results]
+
+        def take(positions: Sequence[Index], carried: Sequence[Reg]) -> list[Reg]:
+            values = from_registers(carried, types)
+            for position in positions:
+                values = self.run(
+                    generic, generic.loops_for(0, point, unflatten(position, generic.reduced_shape)), values
+                )
+            return to_registers(values)
+
+        width = size if size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
+        runs = size // width if size else 0
+        carried = b.loop(
+            runs, to_registers(starts), lambda i, x: take([i * width + j for j in range(width)], x), lane
+        )
+        rest = size - runs * width
+        return from_registers(b.loop(rest, carried, lambda i, x: take([i + runs * width], x), lane), types)
+
+    def unroll(self, size: int, lane: Index) -> int:
+        """How many elements one step of a loop takes: a vector's worth, or more to keep the loop short."""
+        lanes, width = lane.high + 1, 4
+        while size > width * lanes * self.max_steps:
+            width *= 2
+        if width > _MAX_UNROLL:
+            raise CompileError(f"a reduction of {size} elements in a fixed order is too long for one kernel")
+        return width if size >= width * lanes else 1
+
+    def checked_index(self, index: Reg, size: int, op: ir.Operation) -> tuple[Index, Reg]:
+        """A run-time index made safe to use, and whether it was so already."""
+        b = self.b
+        if index.constant is not None and 0 <= index.constant < size:
+            return Index(int(index.constant)), b.constant(True, "i1")
+        is_valid = index.compare("ult", size)
+        self._check(is_valid, op)
+        return b.bind(is_valid.select(index, 0), size), is_valid
+
+    def _check(self, condition: Reg, op: ir.Operation) -> None:
+        if not condition.constant and (message := check_message(op)):
+            with self.b.when(~condition):
+                self._report(message)
+
+    def _zero(self, value: ir.Value) -> Scalar:
+        element = type_of(value)
+        return from_registers([self.b.constant(0, kind) for kind in scalars.kinds_of(element)], [element])[0]
+
+    def _compute(self, value: ir.Value, point: Point) -> Scalar:
+        if value in self._stored:
+            return self._stored[value].load(point)
+        op = value.owner.operation
+        if op.name == "tensor.empty" or not size_of(value):
+            return self._zero(value)
+        if op.name in VIEWS:
+            return self.at(op.operands[0], view_source(op, point))
+        if op.name == "tensor.pad":
+            return self._pad(op, point)
+        if op.name == "tensor.concat":
+            return self._concat(op, point)
+        if op.name != "linalg.generic":
+            return self._run_op(op, {}, ())[0]
+        generic = self._generics.setdefault(op, Generic(op))
+        loops = generic.loops_for(value.result_number, point)
+        first = generic.point_of(generic.first_output, loops)
+        results = self.reduce(generic, first, self.starts(generic, loops))
+        for n, (result, scalar) in enumerate(zip(op.results, results, strict=True), generic.first_output):
+            self._known[result, generic.point_of(n, loops)] = scalar
+        return results[value.result_number]
+
+    def _pad(self, op: ir.Operation, point: Point) -> Scalar:
+        shifted, clamped = pad_source(op, point)
+        sizes = shape_of(op.operands[0])
+        is_inside = self.b.all_of([self.b.within(i, size) for i, size in zip(shifted, sizes, strict=True)])
+        positions = dict(zip(body_of(op).arguments, map(self.b.index, point), strict=True))
+        (filler,) = self._run_block(body_of(op), dict(positions), ())
+        return scalars.select(is_inside, self.at(op.operands[0], clamped), filler)
+
+    def _concat(self, op: ir.Operation, point: Point) -> Scalar:
+        (axis, parts), element = concat_parts(op), type_of(op.result)
+        result = to_registers([self._zero(op.result)])
+        for part, start in parts:
+            offset, size = point[axis] - start, shape_of(part)[axis]
+            inside = (*point[:axis], offset.clamp(0, size - 1), *point[axis + 1 :])
+            result = self.b.branch(
+                self.b.within(offset, size),
+                scalars.kinds_of(element),
+                lambda part=part, inside=inside: to_registers([self.at(part, inside)]),  # type: ignore[misc]
+                lambda result=result: result,  # type: ignore[misc]
+            )
+        return from_registers(result, [element])[0]
+
+    def _run_block(self, block: ir.Block, values: dict[ir.Value, Scalar], loops: Point) -> list[Scalar]:
+        *ops, last = (op.operation for op in block.operations)
+        for op in ops:
+            values.update(zip(op.results, self._run_op(op, values, loops), strict=True))
+        return [values.get(value) or self.at(value) for value in last.operands]
+
+    def _run_op(self, op: ir.Operation, values: dict[ir.Value, Scalar], loops: Point) -> list[Scalar]:
+        b, name, inputs = self.b, op.name, list(op.operands)
+        if name == "arith.constant":
+            array = read_constant(op.result)
+            assert array is not None
+            return [scalars.constant(b, array.flat[0], type_of(op.result))]
+        if name == "linalg.index":
+            return [b.index(loops[op.attributes["dim"].value])]
+        operands = [values.get(value) or self.at(value) for value in inputs[name == "tensor.extract" :]]
+        types = [type_of(result) for result in op.results]
+        match name:
+            case "tensor.extract":
+                sized = zip(operands, shape_of(inputs[0]), strict=True)
+                return [self.at(inputs[0], tuple(self.checked_index(single(i), n, op)[0] for i, n in sized))]
+            case "affine.apply":
+                dims = tuple(b.bind(single(each), 1 << 30) for each in operands)
+                return [b.index(evaluate_affine(op.attributes["map"].value.results[0], dims))]
+            case "cf.assert":
+                self._check(single(operands[0]), op)
+                return []
+            case "scf.if":
+                return from_registers(self._run_if(op, single(operands[0]), values, loops), types)
+            case "scf.for":
+                return from_registers(self._run_for(op, operands, values, loops), types)
+        return [scalars.evaluate(op, operands, exact_division=self._exact_division)]
+
+    def _run_if(
+        self, op: ir.Operation, condition: Reg, values: dict[ir.Value, Scalar], loops: Point
+    ) -> list[Reg]:
+        def side(region: ir.Region) -> Callable[[], list[Reg]]:
+            return lambda: [
+                x for block in region.blocks for x in to_registers(self._run_block(block, values, loops))
+            ]
+
+        kinds = [kind for result in op.results for kind in scalars.kinds_of(type_of(result))]
+        return self.b.branch(condition, kinds, side(op.regions[0]), side(op.regions[1]))
+
+    def _run_for(
+        self, op: ir.Operation, operands: list[Scalar], values: dict[ir.Value, Scalar], loops: Point
+    ) -> list[Reg]:
+        counter, *carried = body_of(op).arguments
+        counted = type_of(counter)
+
+        def step(count: Reg, registers: list[Reg]) -> list[Reg]:
+            values[counter] = scalars.convert(count, "index", counted)
+            values.update(zip(carried, from_registers(registers, [type_of(x) for x in carried]), strict=True))
+            return to_registers(self._run_block(body_of(op), values, loops))
+
+        bounds = [single(scalars.convert(bound, counted, "index")) for bound in operands[:3]]
+        return self.b.counted_loop(bounds, to_registers(operands[3:]), step)

@@ -1,0 +1,126 @@
+"""Every float format in an f32 register, from 32-bit integer operations alone."""
+
+import math
+from dataclasses import dataclass
+
+from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.wide import Wide
+
+_SIGN = 0x80000000
+_INFINITY = 0x7F800000
+
+
+@dataclass(frozen=True)
+class _Format:
+    """A small format with subnormals. Codes past `largest` are infinite and then NaN, as far as it has them."""
+
+    exponent_bits: int
+    mantissa_bits: int
+    largest: int
+    has_infinity: bool
+
+    @property
+    def bias(self) -> int:
+        return (1 << (self.exponent_bits - 1)) - 1
+
+    @property
+    def sign_bit(self) -> int:
+        return self.exponent_bits + self.mantissa_bits
+
+    @property
+    def last_code(self) -> int:
+        return (1 << self.sign_bit) - 1
+
+    @property
+    def smallest(self) -> float:
+        return 2.0 ** (1 - self.bias - self.mantissa_bits)
+
+
+_FORMATS = {
+    "f16": _Format(5, 10, 0x7BFF, has_infinity=True),
+    "f8E5M2": _Format(5, 2, 0x7B, has_infinity=True),
+    "f8E4M3FN": _Format(4, 3, 0x7E, has_infinity=False),
+    "f4E2M1FN": _Format(2, 1, 0x7, has_infinity=False),
+}
+
+
+def decode(bits: Reg, element: str) -> Reg:
+    """The value of a code. Bits above the format's own are ignored."""
+    if element in ("f32", "bf16"):
+        return (bits << (16 if element == "bf16" else 0)).bitcast("f32")
+    if element == "f8E8M0FNU":
+        code = bits & 0xFF
+        return code.equals(0xFF).select(math.nan, code.equals(0).select(1 << 22, code << 23).bitcast("f32"))
+    form = _FORMATS[element]
+    code = bits & form.last_code
+    normal = ((code << 23 - form.mantissa_bits) + (127 - form.bias << 23)).bitcast("f32")
+    subnormal = bits.builder.pure("arith.sitofp", "f32", code) * form.smallest
+    size = (code < 1 << form.mantissa_bits).select(subnormal, normal)
+    if form.largest < form.last_code:
+        special = code.equals(form.largest + 1).select(math.inf, math.nan) if form.has_infinity else math.nan
+        size = (code > form.largest).select(special, size)
+    return (size.bitcast("i32") | ((bits << 31 - form.sign_bit) & _SIGN)).bitcast("f32")
+
+
+def encode(value: Reg, element: str) -> Reg:
+    """The nearest code, ties to even."""
+    b, bits = value.builder, value.bitcast("i32")
+    if element == "f32":
+        return bits
+    if element == "bf16":
+        return value.is_nan().select(0x7FC0, _drop_bits(bits, 16))
+    if element == "f8E8M0FNU":
+        return (bits + (1 << 22)).shift_in_zeros(23) & 0xFF
+    form, size = _FORMATS[element], abs(value)
+    normal = _drop_bits(size.bitcast("i32") - (127 - form.bias << 23), 23 - form.mantissa_bits)
+    subnormal = b.pure("arith.fptosi", "i32", b.apply("math.roundeven", size * (1 / form.smallest)))
+    code = (size < 2.0 ** (1 - form.bias)).select(subnormal, normal)
+    code = b.apply("arith.minsi", code, min(form.largest + 1, form.last_code))
+    return value.is_nan().select(form.last_code, code) | (bits.shift_in_zeros(31) << form.sign_bit)
+
+
+def round_to(value: Reg, element: str) -> Reg:
+    return value if element in ("f32", "f64") else decode(encode(value, element), element)
+
+
+def decode_double(bits: Wide) -> Reg:
+    """The nearest f32. What is too small for a normal one becomes zero."""
+    exponent = (bits.high.shift_in_zeros(20) & 0x7FF) - (1023 - 127)
+    mantissa = ((bits.high & 0xFFFFF) << 3) | bits.low.shift_in_zeros(29)
+    rounding = ((bits.low & 0x1FFFFFFF) + 0x0FFFFFFF + (mantissa & 1)).shift_in_zeros(29)
+    is_nan = exponent.equals(0x7FF - (1023 - 127)) & ((bits.high & 0xFFFFF) | bits.low).compare("ne", 0)
+    size = (exponent < 255).select(
+        ((exponent << 23) | mantissa) + rounding, is_nan.select(0x7FC00000, _INFINITY)
+    )
+    return ((exponent < 1).select(0, size) | (bits.high & _SIGN)).bitcast("f32")
+
+
+def encode_double(value: Reg) -> Wide:
+    bits = value.bitcast("i32")
+    size = bits & 0x7FFFFFFF
+    rebias = (size < _INFINITY).select(1023 - 127 << 20, 0x7FF - 255 << 20)
+    is_zero = size < 1 << 23
+    return Wide(is_zero.select(0, bits << 29), is_zero.select(0, (size >> 3) + rebias) | (bits & _SIGN))
+
+
+def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
+    """The correctly rounded quotient, on a device whose division may be 2.5 ULP off.
+
+    Dekker's product gives the residual exactly, and needs no fused multiply-add, which Vulkan does not promise.
+    """
+    guess = dividend / divisor
+    (a, b), (c, d) = _halves(guess), _halves(divisor)
+    product = guess * divisor
+    residual = dividend - product - (a * c - product + a * d + b * c + b * d)
+    corrected = guess + residual / divisor
+    return (abs(corrected) < 2.0**100).select(corrected, guess)
+
+
+def _halves(value: Reg) -> tuple[Reg, Reg]:
+    """Two floats of twelve bits each, whose products are exact."""
+    high = (value.bitcast("i32") & 0xFFFFF000).bitcast("f32")
+    return high, value - high
+
+
+def _drop_bits(bits: Reg, count: int) -> Reg:
+    return (bits + ((1 << count - 1) - 1) + (bits.shift_in_zeros(count) & 1)).shift_in_zeros(count)

@@ -1,0 +1,174 @@
+"""The `gpu.func` of one dispatch: its buffers, its grid, and the ways in which invocations work together."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from torch_mlir import ir
+
+from dialect_passes._ir.traversal import body_of
+from pipeline_errors import CompileError
+from pipeline_kernels._analysis.bindings import bind, placements_of
+from pipeline_kernels._analysis.checks import check_messages
+from pipeline_kernels._analysis.index import ZERO, Index, Point
+from pipeline_kernels._analysis.ops import Generic, returned_values, top_level_ops, type_of
+from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.elements import Elements
+from pipeline_kernels._emit.memory import VECTOR, Shared, Stored, Write
+from pipeline_kernels._targets import Target
+
+# lavapipe silently ends an invocation's loops after 65,535 steps in all.
+MAX_LOOP_STEPS = 60_000
+# Indices are 32-bit, and an invocation may take several elements.
+_MAX_INVOCATIONS = 1 << 30
+
+
+class Kernel:
+    """Collects a kernel's body in `block`. Whoever fills it calls `launch` or `invocations` once."""
+
+    def __init__(
+        self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool
+    ) -> None:
+        self.function, self.target, self.block = function, target, block
+        self.b = Builder(block, narrow_indices=narrow_indices)
+        self.grid, self.workgroup, self.subgroup, self.shared_memory = (1, 1, 1), 1, 0, 0
+        # The binding and element of each of the function's arguments. A binding may be seen as two types.
+        self.buffers: dict[tuple[int, Kind], ir.Value] = {}
+        self.windows, accesses = bind(function, target.max_bindings)
+        self._messages = check_messages(function)
+        arguments, results = list(body_of(function).arguments), returned_values(function)
+        types = [*map(type_of, arguments + results), "i32"]
+        stored = [
+            Stored(
+                self.b,
+                partial(self._buffer, at.binding),
+                at.offset // 4,
+                home.layout,
+                element,
+                target.vectors,
+            )
+            for at, home, element in zip(accesses, placements_of(function), types, strict=False)
+        ]
+        self.outputs = dict(zip(results, stored[len(arguments) :], strict=False))
+        self._checks = stored[-1]
+        self._exchange: Shared | None = None
+        loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
+        self.elements = Elements(
+            self.b,
+            dict(zip(arguments, stored, strict=False)),
+            self._report,
+            exact_division=target.exact_division,
+            max_steps=MAX_LOOP_STEPS // (4 * loops + 1),
+        )
+
+    @contextmanager
+    def launch(self, workgroups: int, size: int) -> Iterator[tuple[Index, Index]]:
+        """Gives the workgroup, from one flat range, and the invocation in it."""
+        b = self.b
+        if workgroups * size > _MAX_INVOCATIONS:
+            raise CompileError(
+                f"a kernel needs {workgroups * size} invocations, past the limit of {_MAX_INVOCATIONS}"
+            )
+        self.workgroup, self.grid = size, _fold(workgroups, self.target.max_workgroup_count)
+        flat = ZERO
+        for axis in (2, 1, 0):
+            flat = flat * self.grid[axis] + self._id("gpu.block_id", axis, self.grid[axis])
+        with b.when(b.below(flat, workgroups)):
+            yield b.bind(b.index(flat), workgroups), self._id("gpu.thread_id", 0, size)
+
+    @contextmanager
+    def invocations(self, count: int, workgroup: int, lanes: int = 1) -> Iterator[tuple[Index, Index, Reg]]:
+        """Gives one of `count` items, a lane among those that share it, and whether this invocation has one.
+
+        The spare invocations of the last workgroup repeat the last item, so that all control flow is uniform.
+        """
+        size = max(lanes, min(workgroup, 1 << (count * lanes - 1).bit_length()))
+        with self.launch(-(-count * lanes // size), size) as (number, local):
+            item = (number * size + local) // lanes
+            yield item.clamp(0, count - 1), local % lanes, self.b.below(item, count)
+
+    def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
+        """Computes points of a result, and stores those that are wanted."""
+        self.outputs[value].store([self.compute(value, *each) for each in zip(points, wanted, strict=True)])
+
+    def compute(self, value: ir.Value, point: Point, wanted: Reg) -> Write:
+        return Write(self.outputs[value].layout.address(point), self.elements.at(value, point), wanted)
+
+    def shared(self, kind: Kind, count: int) -> Shared:
+        self.shared_memory += count * {VECTOR: 16, "f16": 2, "i8": 1}.get(kind, 4)
+        memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")
+        segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
+        op = ir.Operation.create(
+            "memref.alloc", [memref], [], segments, ip=ir.InsertionPoint.at_block_begin(self.block)
+        )
+        return Shared(self.b, op.result, kind)
+
+    def barrier(self) -> None:
+        self.b.effect("gpu.barrier")
+
+    def across_lanes(
+        self,
+        lane: Index,
+        values: list[Reg],
+        combine: Callable[[list[Reg], list[Reg]], list[Reg]],
+        stride: int = 1,
+    ) -> list[Reg]:
+        """Combines the values of lanes that are `stride` invocations apart, which all get the result."""
+        lanes = (lane.high + 1) * stride
+        for distance in (stride << step for step in range(lane.high.bit_length())):
+            words = [each.select(1, 0) if each.kind == "i1" else each for each in values]
+            others = (
+                self._shuffle(words, distance)
+                if lanes <= self.target.subgroup
+                else self._swap(words, distance)
+            )
+            values = combine(
+                values, [y.equals(1) if x.kind == "i1" else y for x, y in zip(values, others, strict=True)]
+            )
+        return values
+
+    def _shuffle(self, words: list[Reg], distance: int) -> list[Reg]:
+        b, self.subgroup = self.b, self.target.subgroup
+        b.features.add("subgroup_shuffle")
+        scope = ir.Attribute.parse("#spirv.scope<Subgroup>")
+        name = "spirv.GroupNonUniformShuffleXor"
+        return [b.emit(name, each.kind, each, b.constant(distance), execution_scope=scope) for each in words]
+
+    def _swap(self, words: list[Reg], distance: int) -> list[Reg]:
+        """The same exchange through workgroup memory, which every device has."""
+        if self._exchange is None:
+            self._exchange = self.shared("i32", self.workgroup)
+        local = self._id("gpu.thread_id", 0, self.workgroup)
+        partner, others = self.b.bind(self.b.index(local) ^ distance, self.workgroup), []
+        for word in words:
+            self._exchange[local] = word.bitcast("i32")
+            self.barrier()
+            others.append(self._exchange[partner].bitcast(word.kind))
+            self.barrier()
+        return others
+
+    def _id(self, name: str, axis: int, size: int) -> Index:
+        b = self.b
+        if size == 1:
+            return ZERO
+        dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
+        return b.bind(b.pure("arith.index_cast", "i32", b.emit(name, "index", dimension=dimension)), size)
+
+    def _buffer(self, binding: int, kind: Kind) -> ir.Value:
+        if (binding, kind) not in self.buffers:
+            memref = ir.Type.parse(f"memref<?x{kind}, #spirv.storage_class<StorageBuffer>>")
+            self.buffers[binding, kind] = self.block.add_argument(memref, ir.Location.unknown())
+        return self.buffers[binding, kind]
+
+    def _report(self, message: str) -> None:
+        b = self.b
+        self._checks.store(
+            [Write(Index(self._messages.index(message)), b.constant(1), b.constant(True, "i1"))]
+        )
+
+
+def _fold(workgroups: int, limits: Sequence[int]) -> tuple[int, int, int]:
+    """A grid within the device's limits that has few workgroups to spare."""
+    z = -(-workgroups // (limits[0] * limits[1]))
+    y = -(-workgroups // (limits[0] * z))
+    return -(-workgroups // (y * z)), y, z

@@ -1,0 +1,122 @@
+"""From a kernel's body to SPIR-V, through upstream's passes."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+from torch_mlir.dialects import gpu
+from torch_mlir.passmanager import PassManager
+
+from dialect_passes._ir.traversal import body_of, nested_ops
+from pipeline_kernels._emit.builder import Reg
+
+_PIPELINE = (
+    "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
+    " spirv.module(spirv-lower-abi-attrs, spirv-update-vce))"
+)
+# The capabilities and extensions behind each optional feature.
+_FEATURES: dict[str, tuple[list[str], list[str]]] = {
+    "subgroup_shuffle": (["GroupNonUniformShuffle"], []),
+    "int16": (["Int16"], []),
+    "int8": (["Int8"], []),
+    "float16": (["Float16"], []),
+    "int8_dot": (["DotProduct", "DotProductInput4x8BitPacked"], ["SPV_KHR_integer_dot_product"]),
+    "cooperative_matrix": (["CooperativeMatrixKHR"], ["SPV_KHR_cooperative_matrix"]),
+    "vulkan_memory_model": (["VulkanMemoryModel"], ["SPV_KHR_vulkan_memory_model"]),
+}
+_DOT = "pipeline.packed_dot"
+
+
+def packed_dot(left: Reg, right: Reg) -> Reg:
+    """The dot product of two words of signed bytes.
+
+    `spirv.SDot` fails every legality check in this build of MLIR, so a marked multiply stands in until they are over.
+    """
+    left.builder.features.add("int8_dot")
+    return left.builder.pure("spirv.IMul", "i32", left, right, **{_DOT: ir.UnitAttr.get()})
+
+
+def new_kernel_module() -> tuple[ir.Module, ir.Operation]:
+    """A module that holds one empty `gpu.func`."""
+    module = ir.Module.create()
+    module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+    with ir.InsertionPoint(_gpu_module(module)):
+        function = ir.Operation.create(
+            "gpu.func", attributes={"sym_name": ir.StringAttr.get("main")}, regions=1
+        )
+    function.regions[0].blocks.append()
+    return module, function
+
+
+def lower(
+    module: ir.Module,
+    function: ir.Operation,
+    bindings: Sequence[int],
+    workgroup: int,
+    features: Sequence[str],
+) -> ir.Operation:
+    """Closes the function, whose arguments have these bindings, and returns it as a `spirv.module`."""
+    block = body_of(function)
+    ir.Operation.create("gpu.return", ip=ir.InsertionPoint(block))
+    abi = (ir.Attribute.parse(f"#spirv.interface_var_abi<(0, {binding})>") for binding in bindings)
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(
+        [ir.DictAttr.get({"spirv.interface_var_abi": x}) for x in abi]
+    )
+    function.attributes["function_type"] = ir.TypeAttr.get(
+        ir.FunctionType.get([x.type for x in block.arguments], [])
+    )
+    function.attributes["kernel"] = ir.UnitAttr.get()
+    function.attributes["spirv.entry_point_abi"] = ir.Attribute.parse(
+        f"#spirv.entry_point_abi<workgroup_size = [{workgroup}, 1, 1]>"
+    )
+    function.parent.attributes["spirv.target_env"] = _environment(features)
+    PassManager.parse(_PIPELINE).run(module.operation)
+    (shader,) = (op.operation for op in module.body.operations if op.operation.name == "spirv.module")
+    if "int8_dot" in features:
+        _restore_packed_dots(shader)
+    if "vulkan_memory_model" in features:
+        shader.attributes["memory_model"] = ir.Attribute.parse("#spirv.memory_model<Vulkan>")
+    shader.attributes["vce_triple"] = _version(features)
+    del shader.attributes["spirv.target_env"]
+    return shader
+
+
+def serialize(shader: ir.Operation) -> bytes:
+    with shader.context, ir.Location.unknown():
+        module = ir.Module.create()
+        block = _gpu_module(module)
+        shader.clone(ir.InsertionPoint(block))
+        block.owner.attributes["targets"] = ir.ArrayAttr.get([_environment([])])
+        PassManager.parse("builtin.module(gpu-module-to-binary)").run(module.operation)
+        return bytes(gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object)
+
+
+def _gpu_module(module: ir.Module) -> ir.Block:
+    name = {"sym_name": ir.StringAttr.get("kernel")}
+    return (
+        ir.Operation.create("gpu.module", attributes=name, regions=1, ip=ir.InsertionPoint(module.body))
+        .regions[0]
+        .blocks.append()
+    )
+
+
+def _version(features: Sequence[str]) -> ir.Attribute:
+    capabilities = ", ".join(["Shader", *(name for each in features for name in _FEATURES[each][0])])
+    extensions = ", ".join(
+        ["SPV_KHR_storage_buffer_storage_class", *(name for each in features for name in _FEATURES[each][1])]
+    )
+    return ir.Attribute.parse(f"#spirv.vce<v1.3, [{capabilities}], [{extensions}]>")
+
+
+def _environment(features: Sequence[str]) -> ir.Attribute:
+    return ir.Attribute.parse(f"#spirv.target_env<{_version(features)}, #spirv.resource_limits<>>")
+
+
+def _restore_packed_dots(shader: ir.Operation) -> None:
+    packing = {"format": ir.Attribute.parse("#spirv.packed_vector_format<PackedVectorFormat4x8Bit>")}
+    for op in nested_ops(shader):
+        if _DOT in op.attributes:
+            dot = ir.Operation.create(
+                "spirv.SDot", [op.result.type], list(op.operands), packing, ip=ir.InsertionPoint(op)
+            )
+            op.result.replace_all_uses_with(dot.result)
+            op.erase()

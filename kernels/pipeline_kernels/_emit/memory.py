@@ -1,0 +1,157 @@
+"""Loads and stores of any element type, through buffers of 32-bit words."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width, is_float
+from pipeline_kernels._analysis.index import Index, Point
+from pipeline_kernels._analysis.layout import Layout
+from pipeline_kernels._emit import scalars
+from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.scalars import Scalar
+from pipeline_kernels._emit.wide import Wide
+
+VECTOR = "vector<4xi32>"
+_ATOMIC_AND, _ATOMIC_OR = 2, 14
+
+
+@dataclass(frozen=True)
+class Write:
+    """A value for an address, in elements. It is dropped unless `wanted`."""
+
+    address: Index
+    value: Scalar
+    wanted: Reg
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor in a binding. `buffer` gives that binding as an array of words, or of vectors."""
+
+    b: Builder
+    buffer: Callable[[Kind], ir.Value]
+    first_word: int
+    layout: Layout
+    element: str
+    use_vectors: bool
+
+    def load(self, point: Point) -> Scalar:
+        address, bits = self.layout.address(point), self.layout.bits
+        if bits == 64:
+            return (
+                scalars.from_bits(Wide(self._word(address * 2), self._word(address * 2 + 1)), self.element)
+                if self.element != "index"
+                else self._word(address * 2)
+            )
+        if bits == 32:
+            return scalars.from_bits(self._word(address), self.element)
+        word, position = self._word(address // (32 // bits)), address % (32 // bits)
+        if is_float(self.element) or self.element == "i1":
+            return scalars.from_bits(word.shift_in_zeros(self.b.index(position * bits)), self.element)
+        spare = 32 - bit_width(self.element)
+        value = word << self.b.index(position * -bits + spare) >> spare
+        if self.element == "i8" and not position.terms:
+            value.byte_of = (word, position.constant)
+        return value
+
+    def store(self, writes: Sequence[Write]) -> None:
+        """Elements that provably fill a word or a vector are written as one."""
+        bits = self.layout.bits
+        encoded = [Write(each.address, self._encode(each.value), each.wanted) for each in writes]
+        if bits == 64:
+            words = [
+                Write(each.address * 2 + half, word, each.wanted)
+                for each in encoded
+                for half, word in enumerate(scalars.to_registers([each.value]))
+            ]
+        else:
+            whole, loose = _gather(encoded, 32 // bits)
+            words = [Write(at, self._join(parts), wanted) for at, parts, wanted in whole]
+            for each in loose:
+                self._store_within_word(each)
+        words = [Write(each.address + self.first_word, each.value, each.wanted) for each in words]
+        vectors, words = _gather(words, 4) if self.use_vectors else ([], words)
+        stores = [
+            (at, self.b.pure("vector.from_elements", VECTOR, *parts), wanted) for at, parts, wanted in vectors
+        ]
+        stores += [(each.address, scalars.single(each.value), each.wanted) for each in words]
+        for condition in dict.fromkeys(wanted for _, _, wanted in stores):
+            with self.b.when(condition):
+                for at, value, _ in (each for each in stores if each[2] is condition):
+                    self.b.effect("memref.store", value, self.buffer(value.kind), subscript(self.b, at))
+
+    def _word(self, word: Index) -> Reg:
+        b, word = self.b, word + self.first_word
+        # No kernel reads what it writes, so a load is pure.
+        if not self.use_vectors or (word % 4).terms:
+            return b.pure("memref.load", "i32", self.buffer("i32"), subscript(b, word))
+        vector = b.pure("memref.load", VECTOR, self.buffer(VECTOR), subscript(b, word // 4))
+        return b.pure(
+            "vector.extract", "i32", vector, static_position=ir.DenseI64ArrayAttr.get([(word % 4).constant])
+        )
+
+    def _encode(self, value: Scalar) -> Scalar:
+        if self.element == "index":
+            return Wide.extend(scalars.single(value), signed=True)
+        bits, width = scalars.to_bits(value, self.element), bit_width(self.element)
+        return scalars.single(bits) & (1 << width) - 1 if width < 32 else bits
+
+    def _join(self, parts: Sequence[Reg]) -> Reg:
+        word = parts[0]
+        for position, part in enumerate(parts[1:], 1):
+            word |= part << position * self.layout.bits
+        return word
+
+    def _store_within_word(self, write: Write) -> None:
+        """Other invocations own the rest of the word, so this clears and sets its own bits atomically."""
+        b, bits = self.b, self.layout.bits
+        with b.when(write.wanted):
+            at = subscript(b, write.address // (32 // bits) + self.first_word)
+            shift = b.index(write.address % (32 // bits) * bits)
+            keep, value = ~(b.constant((1 << bits) - 1) << shift), scalars.single(write.value) << shift
+            for kind, operand in ((_ATOMIC_AND, keep), (_ATOMIC_OR, value)):
+                b.effect(
+                    "memref.atomic_rmw",
+                    operand,
+                    self.buffer("i32"),
+                    at,
+                    results=["i32"],
+                    kind=b.integer_attribute(kind),
+                )
+
+
+@dataclass(frozen=True)
+class Shared:
+    """An array in workgroup memory."""
+
+    b: Builder
+    memref: ir.Value
+    kind: Kind
+
+    def __getitem__(self, at: Index) -> Reg:
+        return self.b.emit("memref.load", self.kind, self.memref, subscript(self.b, at))
+
+    def __setitem__(self, at: Index, value: Reg) -> None:
+        self.b.effect("memref.store", value, self.memref, subscript(self.b, at))
+
+
+def subscript(b: Builder, at: Index) -> Reg:
+    return b.pure("arith.index_cast", "index", b.index(at))
+
+
+def _gather(writes: Sequence[Write], count: int) -> tuple[list[tuple[Index, list[Reg], Reg]], list[Write]]:
+    """The aligned runs of `count` writes, each at its address in runs, and the writes that are left."""
+    runs: dict[tuple[Index, Reg], dict[Index, Write]] = {}
+    for write in writes:
+        runs.setdefault((write.address // count, write.wanted), {})[write.address % count] = write
+    positions = [Index(position) for position in range(count)]
+    whole, loose = [], []
+    for (address, wanted), run in runs.items():
+        if all(position in run for position in positions):
+            whole.append(
+                (address, [scalars.single(run.pop(position).value) for position in positions], wanted)
+            )
+        loose += run.values()
+    return whole, loose

@@ -1,0 +1,258 @@
+"""The `arith` and `math` dialects, for every element type, on 32-bit registers.
+
+A narrow integer is held sign-extended, a narrow float as the f32 of the same value, and an f64 as the nearest f32.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import Array, bit_width, is_float
+from dialect_passes._ir.traversal import users
+from pipeline_kernels._emit import floats
+from pipeline_kernels._analysis.predicates import predicate_name
+from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.functions import FUNCTIONS, power
+from pipeline_kernels._emit.wide import Wide
+
+Scalar = Reg | Wide
+
+_FLOAT_OPS: dict[str, Callable[..., Reg]] = {
+    "arith.addf": operator.add,
+    "arith.subf": operator.sub,
+    "arith.mulf": operator.mul,
+    "arith.divf": operator.truediv,
+    **FUNCTIONS,
+}
+# These give one of their operands, or its negation, so there is nothing to round.
+_FLOAT_CHOICES = tuple(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf", "negf"))
+_BITWISE = ("arith.andi", "arith.ori", "arith.xori")
+_EXTREMES = {"arith.maxsi": "sgt", "arith.minsi": "slt", "arith.maxui": "ugt", "arith.minui": "ult"}
+_RING: dict[str, Callable[..., Scalar]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "math.absi": abs,
+}
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
+_DIVISIONS = tuple(
+    f"arith.{x}" for x in ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
+)
+_SIGNED_CASTS = tuple(
+    f"arith.{x}" for x in ("extsi", "trunci", "index_cast", "sitofp", "fptosi", "extf", "truncf")
+)
+_UNSIGNED_CASTS = tuple(f"arith.{x}" for x in ("extui", "index_castui", "uitofp", "fptoui"))
+
+SUPPORTED = frozenset(
+    (
+        *(*_FLOAT_OPS, *_FLOAT_CHOICES, *_BITWISE, *_EXTREMES, *_RING, *_SHIFTS, *_DIVISIONS),
+        *(*_SIGNED_CASTS, *_UNSIGNED_CASTS, "math.fpowi", "math.ipowi"),
+        *("arith.bitcast", "arith.cmpf", "arith.cmpi", "arith.select"),
+    )
+)
+
+
+def kinds_of(element: str) -> list[Kind]:
+    """The registers that hold one element."""
+    if element == "i64":
+        return ["i32", "i32"]
+    return ["f32" if is_float(element) else "i1" if element == "i1" else "i32"]
+
+
+def to_registers(scalars: Sequence[Scalar]) -> list[Reg]:
+    return [reg for x in scalars for reg in ((x.low, x.high) if isinstance(x, Wide) else (x,))]
+
+
+def from_registers(registers: Sequence[Reg], elements: Sequence[str]) -> list[Scalar]:
+    each = iter(registers)
+    return [Wide(next(each), next(each)) if element == "i64" else next(each) for element in elements]
+
+
+def single(scalar: Scalar) -> Reg:
+    """A scalar of a type that is known to take one register."""
+    assert isinstance(scalar, Reg)
+    return scalar
+
+
+def constant(b: Builder, value: Array, element: str) -> Scalar:
+    if element == "i64":
+        return Wide.constant(b, int(value))
+    return b.constant(float(value) if is_float(element) else int(value), kinds_of(element)[0])
+
+
+def select(condition: Reg, chosen: Scalar, otherwise: Scalar) -> Scalar:
+    if isinstance(chosen, Wide) and isinstance(otherwise, Wide):
+        return chosen.where(condition, otherwise)
+    yes, no = single(chosen), single(otherwise)
+    result = condition.select(yes, no)
+    if yes.byte_of and no.constant is not None and result not in (yes, no):
+        result.byte_of = (condition.select(yes.byte_of[0], _every_byte(no.constant)), yes.byte_of[1])
+    return result
+
+
+def sign_extend(word: Reg, bits: int) -> Reg:
+    return word << 32 - bits >> 32 - bits if bits < 32 else word
+
+
+def evaluate(op: ir.Operation, operands: Sequence[Scalar], *, exact_division: bool = True) -> Scalar:
+    """One op of `SUPPORTED`. `exact_division` says whether the device's own is."""
+    name, source, target = op.name, str(op.operands[0].type), str(op.result.type)
+    if name == "arith.select":
+        return select(single(operands[0]), operands[1], operands[2])
+    if name in _SIGNED_CASTS or name in _UNSIGNED_CASTS:
+        return convert(operands[0], source, target, signed=name in _SIGNED_CASTS)
+    if name == "arith.bitcast":
+        return from_bits(to_bits(operands[0], source), target)
+    if name in ("arith.cmpi", "arith.cmpf"):
+        return _compare(predicate_name(op), *(_as_number(x, signed=True) for x in operands))
+    if name == "math.fpowi":
+        exponent = single(convert(operands[1], str(op.operands[1].type), "f32"))
+        return floats.round_to(power(single(operands[0]), exponent), target)
+    if not is_float(source):
+        return _integer_op(name, operands, target)
+    registers = to_registers(operands)
+    if name in _FLOAT_CHOICES:
+        return registers[0].builder.apply(name, *registers)
+    if (
+        name == "arith.divf"
+        and not exact_division
+        and any(x.name == "math.roundeven" for x in users(op.result))
+    ):
+        return floats.round_to(floats.divide_exactly(*registers), target)
+    result = _FLOAT_OPS[name](*registers)
+    return floats.round_to(result, target) if is_float(target) else result
+
+
+def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> Scalar:
+    """`signed` says how the integer side reads."""
+    if isinstance(value, Wide):
+        if not is_float(target):
+            return value.saturate() if target == "index" else _narrow(value.low, target)
+        if value.low.constant is None or value.high.constant is None:
+            return floats.round_to(value.to_float(signed=signed), target)
+        number = (int(value.high.constant) << 32) | (int(value.low.constant) & 0xFFFFFFFF)
+        return floats.round_to(
+            value.low.builder.constant(number if signed else number % 2**64, "f32"), target
+        )
+    b = value.builder
+    if is_float(source):
+        if is_float(target):
+            return value if bit_width(source) < bit_width(target) else floats.round_to(value, target)
+        if target == "i64":
+            return Wide.from_float(value)
+        return _narrow(
+            b.pure("arith.fptoui" if target == "i32" and not signed else "arith.fptosi", "i32", value), target
+        )
+    word = single(_as_number(value, signed=signed))
+    if not signed and 1 < bit_width(source) < 32:
+        word &= (1 << bit_width(source)) - 1
+    if not is_float(target):
+        if target == "i64":
+            return Wide.extend(word, signed=signed)
+        return word if bit_width(target) > bit_width(source) else _narrow(word, target)
+    is_large = not signed and bit_width(source) >= 32
+    if word.constant is not None and not is_large:
+        return floats.round_to(b.constant(word.constant, "f32"), target)
+    return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
+
+
+def to_bits(value: Scalar, element: str) -> Scalar:
+    """An element as memory holds it, in the low bits."""
+    if isinstance(value, Wide) or not is_float(element):
+        return _as_number(value, signed=False)
+    return floats.encode_double(value) if element == "f64" else floats.encode(value, element)
+
+
+def from_bits(bits: Scalar, element: str) -> Scalar:
+    if isinstance(bits, Wide):
+        return floats.decode_double(bits) if element == "f64" else bits
+    return floats.decode(bits, element) if is_float(element) else _narrow(bits, element)
+
+
+def _every_byte(value: float) -> int:
+    return (int(value) & 0xFF) * 0x01010101
+
+
+def _as_number(value: Scalar, *, signed: bool) -> Scalar:
+    return value.select(-1 if signed else 1, 0) if isinstance(value, Reg) and value.kind == "i1" else value
+
+
+def _narrow(word: Reg, element: str) -> Reg:
+    return (word & 1).compare("ne", 0) if element == "i1" else sign_extend(word, bit_width(element))
+
+
+def _compare(predicate: str, left: Scalar, right: Scalar) -> Reg:
+    """Sign extension keeps the unsigned order too."""
+    if isinstance(left, Wide) and isinstance(right, Wide):
+        return left.compare(predicate, right)
+    return single(left).compare(predicate, single(right))
+
+
+def _integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
+    first = operands[0]
+    if name in _BITWISE:
+        pairs = zip(to_registers(operands[:1]), to_registers(operands[1:]), strict=True)
+        (result,) = from_registers([x.builder.apply(name, x, y) for x, y in pairs], [element])
+        if (
+            element == "i8"
+            and (byte := single(first).byte_of)
+            and (mask := single(operands[1]).constant) is not None
+        ):
+            single(result).byte_of = (byte[0].builder.apply(name, byte[0], _every_byte(mask)), byte[1])
+        return result
+    if name in _EXTREMES and element != "i64" and element != "i1":
+        return single(first).builder.apply(name, *to_registers(operands))
+    if name in _EXTREMES:
+        return select(_compare(_EXTREMES[name], *(_as_number(x, signed=True) for x in operands)), *operands)
+    signed = not name.endswith("ui")
+    if element == "i64":
+        return _full_width_op(name, operands, element, signed=signed)
+    words = [x if bit_width(element) >= 32 else convert(x, element, "i32", signed=signed) for x in operands]
+    return _narrow(single(_full_width_op(name, words, "i32", signed=signed)), element)
+
+
+def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signed: bool) -> Scalar:
+    if name in _RING:
+        return _RING[name](*operands)
+    left, right = operands
+    b = to_registers(operands)[0].builder
+    if name in _SHIFTS:
+        if not isinstance(left, Wide):
+            return b.apply(name, left, single(right))
+        by = to_registers([right])[0]
+        return left << by if name == "arith.shli" else left.shift_right(by, signed=signed)
+    zero, one = (Wide.constant(b, n) if element == "i64" else b.constant(n) for n in (0, 1))
+    if name == "math.ipowi":
+        return _integer_power(left, right, one, element)
+    if isinstance(left, Wide) and isinstance(right, Wide):
+        quotient: Scalar = left.divide(right, signed=signed)[0]
+    else:
+        quotient = b.apply("arith.divsi" if signed else "arith.divui", single(left), single(right))
+    rest = operator.sub(left, operator.mul(quotient, right))
+    if name.startswith(("arith.div", "arith.rem")):
+        return rest if name.startswith("arith.rem") else quotient  # type: ignore[no-any-return]
+    is_inexact = _compare("ne", rest, zero)
+    is_negative = (
+        _compare("slt", rest, zero) ^ _compare("slt", right, zero) if signed else b.constant(False, "i1")
+    )
+    if name == "arith.floordivsi":
+        return select(is_inexact & is_negative, operator.sub(quotient, one), quotient)
+    return select(is_inexact & ~is_negative, operator.add(quotient, one), quotient)
+
+
+def _integer_power(base: Scalar, exponent: Scalar, one: Scalar, element: str) -> Scalar:
+    bits = to_registers([exponent])[0]
+    b = bits.builder
+
+    def square(step: Reg, carried: list[Reg]) -> list[Reg]:
+        result, factor = from_registers(carried, [element] * 2)
+        is_set = ((bits >> step) & 1).equals(1)
+        return to_registers(
+            [select(is_set, operator.mul(result, factor), result), operator.mul(factor, factor)]
+        )
+
+    bounds = [b.constant(n) for n in (0, 31, 1)]
+    result, _ = from_registers(b.counted_loop(bounds, to_registers([one, base]), square), [element] * 2)
+    # A negative power is a fraction, and so zero, unless the base is one or minus one.
+    return select((bits < 0) & _compare("ne", abs(base), one), operator.sub(one, one), result)

@@ -1,0 +1,63 @@
+"""The `spirv` phase: a shader for each dispatch, and one for all that are alike."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir.locations import describe_location
+from dialect_passes._ir.traversal import body_of
+from pipeline_errors import CompileError
+from pipeline_kernels._analysis.bindings import bind, placements_of
+from pipeline_kernels._analysis.ops import functions_by_name
+from pipeline_kernels._analysis.records import (
+    CONFIG,
+    KERNEL,
+    LAUNCH,
+    Launch,
+    from_attribute,
+    set_text,
+    to_attribute,
+)
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.lowering import lower, new_kernel_module
+from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.selection import choose
+from pipeline_kernels._options import Options
+
+
+def generate_kernels(module: ir.Module, options: Options) -> None:
+    """Adds the `spirv.module`s, and tells each dispatch function how to launch its own."""
+    with module.context, ir.Location.unknown():
+        dispatches = [
+            function for function in functions_by_name(module).values() if KERNEL in function.attributes
+        ]
+        launches: dict[object, ir.Attribute] = {}
+        for done, function in enumerate(dispatches, 1):
+            key = _identity(function, options)
+            if key not in launches:
+                try:
+                    launches[key] = to_attribute(
+                        _generate(module, function, f"kernel.{len(launches)}", options)
+                    )
+                except CompileError as error:
+                    raise CompileError(f"{describe_location(function.location)}: {error}") from None
+            function.attributes[LAUNCH] = launches[key]
+            if options.progress:
+                options.progress(done, len(dispatches))
+
+
+def _identity(function: ir.Operation, options: Options) -> object:
+    """All that a kernel's code depends on."""
+    body = function.get_asm(use_local_scope=True).partition("\n")[2]
+    _, accesses = bind(function, options.target.max_bindings)
+    layouts = tuple(each.layout for each in placements_of(function))
+    return body, function.attributes["function_type"], function.attributes[CONFIG], tuple(accesses), layouts
+
+
+def _generate(module: ir.Module, function: ir.Operation, name: str, options: Options) -> Launch:
+    config = from_attribute(Config, function.attributes[CONFIG])
+    scratch, main = new_kernel_module()
+    kernel = Kernel(function, options.target, body_of(main), narrow_indices=config.narrow_indices)
+    choose(function, options).emit(kernel, config)
+    features = tuple(sorted(kernel.b.features))
+    shader = lower(scratch, main, [binding for binding, _ in kernel.buffers], kernel.workgroup, features)
+    set_text(shader.clone(ir.InsertionPoint(module.body)).operation, "sym_name", name)
+    return Launch(name, kernel.grid, kernel.workgroup, kernel.subgroup, kernel.shared_memory, features)

@@ -1,0 +1,39 @@
+"""The kernel for any fused ops: each invocation computes a few neighbouring elements of each result."""
+
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.index import Index, Point, unflatten
+from pipeline_kernels._analysis.layout import Layout
+from pipeline_kernels._analysis.ops import shape_of, size_of
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.memory import Write
+from pipeline_kernels._kernels.config import Config
+
+
+def emit_general(kernel: Kernel, config: Config) -> None:
+    b = kernel.b
+    results = {value: stored for value, stored in kernel.outputs.items() if size_of(value)}
+    # Enough to fill a word, so that no two invocations share one.
+    width = max([config.columns, *(32 // stored.layout.bits for stored in results.values())])
+    count = max((-(-size_of(value) // width) for value in results), default=1)
+    with kernel.invocations(count, config.workgroup) as (item, _, is_active):
+        for value, stored in results.items():
+            size, layout = size_of(value), stored.layout
+            positions = [item * width + offset for offset in range(width)]
+            points = [_point_at(position.clamp(0, size - 1), value, layout) for position in positions]
+            if layout.is_part or len(layout.digits) > len(shape_of(value)):
+                kernel.write(value, points, [is_active & b.below(position, size) for position in positions])
+                continue
+            # What lies past the last element is this tensor's own padding.
+            wanted = is_active & b.below(item, -(-size // width))
+            elements = (kernel.elements.at(value, point) for point in points)
+            stored.store([Write(*each, wanted) for each in zip(positions, elements, strict=True)])
+
+
+def _point_at(position: Index, value: ir.Value, layout: Layout) -> Point:
+    """Counts in the order of memory, so that neighbours write neighbouring words."""
+    shape = shape_of(value)
+    indices = dict(
+        zip(layout.order, unflatten(position, [shape[axis] for axis in layout.order]), strict=True)
+    )
+    return tuple(indices[axis] for axis in range(len(shape)))

@@ -1,0 +1,86 @@
+"""The layouts that a kernel would rather have. It accepts any."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torch_mlir import ir
+
+from dialect_passes._ir.dtypes import bit_width
+from dialect_passes._ir.traversal import body_of
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
+from pipeline_kernels._analysis.ops import pad_source, returned_values, shape_of, type_of
+from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._kernels.attention import Attention
+from pipeline_kernels._kernels.tiles import Linear
+
+# Weights are interleaved by this many columns whatever the tile, so that entry points can share them.
+_PANEL = 4
+_BATCH, _COLUMN, _DEPTH = range(3)
+
+
+@dataclass
+class Preferences:
+    """By position among a dispatch's arguments and then its results."""
+
+    weights: dict[int, Layout] = field(default_factory=dict)
+    # The axis that should be contiguous, and how much that matters.
+    innermost: dict[int, tuple[int, int]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(function: ir.Operation) -> Preferences:
+        preferences, contractions = Preferences(), Contraction.all_in(function)
+        if not contractions or Attention.find(function):
+            return preferences
+        first_result = len(body_of(function).arguments)
+        for each in contractions:
+            b, m, n, g, j = variables("tile", each.sizes)
+            for argument, point in _arguments(Term(each.left, (b, m, g, j))):
+                preferences._prefer(
+                    argument.arg_number, point, b if each.is_depthwise else j, math.prod(each.sizes)
+                )
+            for operand in filter(None, (each.right, each.scale)):
+                for argument, point in _arguments(Term(operand, (b, n, g, j)[: len(shape_of(operand))])):
+                    if len(point) == 3 and point[:2] == (b, n):
+                        preferences.weights[argument.arg_number] = _tiled(argument, each)
+        for linear in Linear.all_in(function):
+            b, _, n = variables("tile", linear.sizes[:3])
+            for value, point in linear.outputs.items():
+                along = b if linear.contractions[0].is_depthwise else n
+                preferences._prefer(first_result + returned_values(function).index(value), point, along, 1)
+        return preferences
+
+    def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:
+        """Asks for the axis that a first step `along` a variable moves."""
+        before, after = (substitute(point, {along: step}) for step in (ZERO, Index(1)))
+        moved = [axis for axis, (x, y) in enumerate(zip(before, after, strict=True)) if x != y]
+        if moved:
+            self.innermost[position] = (moved[-1], weight)
+
+
+def _tiled(weights: ir.Value, contraction: Contraction) -> Layout:
+    """A tile's columns side by side, one vector of each at a time: then it reads memory straight through."""
+    shape, bits = shape_of(weights), bit_width(type_of(weights))
+    if contraction.is_depthwise:
+        return Layout.dense(shape, bits, (_COLUMN, _DEPTH, _BATCH))
+    sizes = {_COLUMN: _PANEL, _DEPTH: VECTOR_BYTES * 8 // bits}
+    # A block that would be mostly padding is not worth its memory.
+    return Layout.dense(
+        shape,
+        bits,
+        blocks=[(axis, size) for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]],
+    )
+
+
+def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:
+    for each in term.walk(into=lambda _: True):
+        if (element := each.element) is None:
+            continue
+        if each.op is None:
+            yield element.value, element.point
+        elif each.name == "tensor.pad":
+            yield from _arguments(Term(each.op.operands[0], pad_source(each.op, element.point)[1]))

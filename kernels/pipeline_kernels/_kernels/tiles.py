@@ -1,0 +1,163 @@
+"""What the linear's variants share: which tile an invocation has, how it multiplies, and its epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.contraction import Contraction, Sizes
+from pipeline_kernels._analysis.index import Index, substitute, variables
+from pipeline_kernels._analysis.ops import returned_values, shape_of, type_of
+from pipeline_kernels._analysis.propagation import Points, trace
+from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.lowering import packed_dot
+from pipeline_kernels._emit.memory import Write
+
+# An epilogue for more elements than this is a loop over the tile's rows, to keep the code small.
+_UNROLLED_EPILOGUE = 32
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Contractions of one input and size, and the results that follow from them alone."""
+
+    contractions: list[Contraction]
+    outputs: Points
+
+    @staticmethod
+    def all_in(function: ir.Operation, contractions: Sequence[Contraction] = ()) -> list[Linear]:
+        contractions = contractions or Contraction.all_in(function)
+        results = returned_values(function)
+
+        def of(*members: Contraction) -> Linear:
+            points = trace(function, {x.result: variables("tile", shape_of(x.result)) for x in members})
+            return Linear(list(members), {value: points[value] for value in results if value in points})
+
+        linears = [of(each) for each in contractions]
+        is_shared = sum(len(each.outputs) for each in linears) > len(results)
+        return [of(*contractions)] if is_shared else linears
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.contractions[0].sizes
+
+    @property
+    def accumulator(self) -> Kind:
+        return type_of(self.contractions[0].result)
+
+    def write(self, kernel: Kernel, elements: Sequence[tuple[tuple[Index, ...], Sequence[Reg], Reg]]) -> None:
+        """Runs the epilogue. Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it."""
+        space = variables("tile", self.sizes[:3])
+        writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
+        for at, sums, wanted in elements:
+            for contraction, total in zip(self.contractions, sums, strict=True):
+                kernel.elements.assume(contraction.result, total)
+            for value, point in self.outputs.items():
+                writes[value].append(
+                    kernel.compute(value, substitute(point, dict(zip(space, at, strict=True))), wanted)
+                )
+        for value, pending in writes.items():
+            kernel.outputs[value].store(pending)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Part of a result. Where it hangs over the edge, it computes the last row or column again, and stores nothing."""
+
+    linear: Linear
+    batch: Index
+    first_row: Index
+    first_column: Index
+    height: int
+    width: int
+    is_active: Reg
+
+    @property
+    def rows(self) -> list[Index]:
+        return [(self.first_row + n).clamp(0, self.linear.sizes.rows - 1) for n in range(self.height)]
+
+    @property
+    def columns(self) -> list[Index]:
+        return [(self.first_column + n).clamp(0, self.linear.sizes.columns - 1) for n in range(self.width)]
+
+    @property
+    def weights(self) -> list[tuple[Contraction, Index]]:
+        """What each of a row's accumulators stands for."""
+        return [(contraction, column) for column in self.columns for contraction in self.linear.contractions]
+
+    def zeros(self, b: Builder, kind: Kind) -> list[Reg]:
+        return [b.constant(0, kind)] * (self.height * len(self.weights))
+
+    def finish(self, kernel: Kernel, sums: list[Reg]) -> None:
+        b, sizes, count = kernel.b, self.linear.sizes, len(self.linear.contractions)
+        span = self.width * count
+
+        def write_row(row: Index, pending: list[Reg]) -> list[Reg]:
+            row = self.first_row + row
+            is_inside = self.is_active & b.below(row, sizes.rows)
+            elements = [
+                (
+                    (self.batch, row.clamp(0, sizes.rows - 1), column),
+                    pending[n * count : (n + 1) * count],
+                    is_inside & b.below(self.first_column + n, sizes.columns),
+                )
+                for n, column in enumerate(self.columns)
+            ]
+            self.linear.write(kernel, elements)
+            # Registers cannot be indexed, so each row moves up to take its turn.
+            return pending[span:] + pending[-span:]
+
+        if len(sums) > _UNROLLED_EPILOGUE:
+            b.loop(self.height, sums, write_row)
+        else:
+            for row in range(self.height):
+                sums = write_row(Index(row), sums)
+
+
+def multiply(
+    b: Builder, sums: Sequence[Reg], left: Sequence[list[Reg]], right: Sequence[list[Reg]], *, packed: bool
+) -> list[Reg]:
+    """Adds the product of a few steps of each row and each column to a tile. Where `packed`, a step is four bytes."""
+    step: Callable[[Reg, Reg, Reg], Reg]
+    if packed:
+        step = lambda total, x, w: total + packed_dot(x, w)  # noqa: E731
+    elif sums[0].kind == "f32":
+        step = lambda total, x, w: b.apply("math.fma", x, w, total)  # noqa: E731
+    else:
+        step = lambda total, x, w: total + x * w  # noqa: E731
+    results = []
+    for total, (row, column) in zip(sums, ((row, column) for row in left for column in right), strict=True):
+        for x, w in zip(row, column, strict=True):
+            total = step(total, x, w)
+        results.append(total)
+    return results
+
+
+def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
+    """Four values to a word. Those that were loaded as a word cost nothing."""
+    words = []
+    for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
+        source = quad[0].byte_of and quad[0].byte_of[0]
+        if source and [each.byte_of for each in quad] == [(source, n) for n in range(4)]:
+            words.append(source)
+        else:
+            first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
+            words.append(sum(rest, first))
+    return words
+
+
+def apply_scales(
+    kernel: Kernel, tile: Tile, group: Index, totals: Sequence[Reg], partial: Sequence[Reg]
+) -> list[Reg]:
+    """Adds one group's integer sums, times its scales, to the tile."""
+    b = kernel.b
+    scales = [
+        kernel.elements.register(x.scale, tile.batch, n, group)
+        for x, n in tile.weights
+        if x.scale is not None
+    ]
+    terms = zip(partial, scales * tile.height, totals, strict=True)
+    return [b.apply("math.fma", b.pure("arith.sitofp", "f32", x), scale, total) for x, scale, total in terms]

@@ -1,0 +1,2 @@
+def candidates(default, linears, options):
+    return [default]

@@ -1,0 +1,125 @@
+"""What a kind of device can do, and the tiles that suit it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline_errors import UsageError
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A cooperative matrix product that a subgroup can do. `operand` is "i8" or "f16"."""
+
+    rows: int
+    columns: int
+    depth: int
+    operand: str
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults are what Vulkan 1.1 guarantees."""
+
+    name: str
+    features: frozenset[str] = frozenset()
+    # How many neighbouring invocations are sure to share a subgroup that can shuffle.
+    subgroup: int = 1
+    matrices: tuple[Matrix, ...] = ()
+    max_workgroup_size: int = 128
+    max_workgroup_count: tuple[int, ...] = (65535, 65535, 65535)
+    max_shared_memory: int = 16384
+    max_bindings: int = 4
+    max_buffer_bytes: int = 1 << 27
+    exact_division: bool = False
+
+    # The rest is preference, and never affects what is legal.
+    workgroup: int = 64
+    # The rows and columns of a linear's register tile.
+    tile: tuple[int, int] = (4, 4)
+    # About how many invocations it takes to keep the device busy.
+    parallelism: int = 4096
+    # Whether workgroup memory is faster than the cache.
+    stages_tiles: bool = False
+    vectors: bool = True
+    # A CPU runs invocations as SIMD lanes. A load is then cheap only if they all want the same address.
+    simd_lanes: int = 0
+
+
+_SHUFFLE, _DOT = frozenset({"subgroup_shuffle"}), frozenset({"int8_dot", "int8_dot_accelerated"})
+_DESKTOP = Target(
+    "",
+    features=_SHUFFLE | _DOT | {"int16"},
+    max_workgroup_size=1024,
+    max_shared_memory=32768,
+    max_bindings=32,
+    max_buffer_bytes=1 << 30,
+    workgroup=128,
+    stages_tiles=True,
+)
+_MOBILE = Target("", features=_SHUFFLE | {"int16"}, max_workgroup_size=256, max_bindings=16, parallelism=2048)
+
+PROFILES = {
+    target.name: target
+    for target in (
+        Target("portable"),
+        Target(
+            "software",
+            features=_SHUFFLE | {"int16"},
+            subgroup=8,
+            max_workgroup_size=1024,
+            max_shared_memory=32768,
+            max_bindings=16,
+            exact_division=True,
+            tile=(32, 8),
+            parallelism=64,
+            simd_lanes=8,
+        ),
+        replace(_DESKTOP, name="nvidia", subgroup=32, tile=(8, 8), parallelism=65536),
+        replace(_DESKTOP, name="amd", subgroup=32, tile=(8, 4), parallelism=32768),
+        replace(_DESKTOP, name="intel", subgroup=8, parallelism=8192),
+        replace(_MOBILE, name="adreno", subgroup=32, tile=(8, 4)),
+        replace(_MOBILE, name="mali", subgroup=4),
+    )
+}
+_VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x5143: "adreno", 0x13B5: "mali"}
+_MATRIX_TYPES = {("int8", "int32"): "i8", ("float16", "float32"): "f16"}
+
+
+def resolve_target(description: str | Mapping[str, Any]) -> Target:
+    """A profile by name, or the target for a device as `pipeline devices --json` describes it."""
+    if isinstance(description, str):
+        if description not in PROFILES:
+            raise UsageError(f"unknown target {description!r}: the profiles are {', '.join(PROFILES)}")
+        return PROFILES[description]
+    try:
+        return _for_device(description)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"the target does not describe a device: {error!r}") from None
+
+
+def _for_device(device: Mapping[str, Any]) -> Target:
+    features = frozenset(device["features"])
+    subgroup = int(device["min_subgroup_size"]) if "subgroup_shuffle" in features else 1
+    if device["kind"] == "software":
+        profile = replace(PROFILES["software"], simd_lanes=int(device["subgroup_size"]))
+    else:
+        profile = PROFILES[_VENDORS.get(device["vendor_id"], "portable")]
+    # A matrix is spread over a whole subgroup, so its kernel has to know that subgroup's size.
+    shapes = device.get("matrix_shapes", ()) if "cooperative_matrix" in features and subgroup > 1 else ()
+    typed = ((x, _MATRIX_TYPES.get((x["operand"], x["accumulator"]))) for x in shapes)
+    return replace(
+        profile,
+        features=features,
+        subgroup=subgroup,
+        matrices=tuple(
+            Matrix(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand
+        ),
+        max_workgroup_size=int(device["max_workgroup_size"]),
+        max_workgroup_count=tuple(int(each) for each in device["max_workgroup_count"]),
+        max_shared_memory=int(device["max_shared_memory"]),
+        max_bindings=int(device["max_bindings"]),
+        max_buffer_bytes=min(int(device["max_binding_range"]), int(device["max_allocation"]), 1 << 30),
+    )
