@@ -13,7 +13,7 @@ from dialect_passes._rewriting.pattern import Remark
 
 # Real models settle long before. A graph built so that passes must take turns op by op would cost a sweep
 # for each, so after this many turns the passes share one driver.
-_MOST_TURNS = 16
+_MOST_TURNS = 12
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
     parts = zip(match.cat.parts, match.parameters, strict=True)
     codes = [match.quantize.apply(value, parameters) for (value, _), parameters in parts]
     with match.cat.op.location:
-        return {**match.quantize.replaced_by(concat(codes, match.cat.dim)), match.cat.op: None}
+        return match.quantize.replaced_by(concat(codes, match.cat.dim))
 
 
 HOIST_OVER_CAT = Pattern("hoist-over-cat", ("quant.qcast",), _match, _rewrite, "the cat now joins codes")

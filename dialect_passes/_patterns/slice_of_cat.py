@@ -2,12 +2,14 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import islice
 
 from torch_mlir import ir
 
 from dialect_passes._ir.tensors import concat, reshape, take
 from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.cat import Cat
+from dialect_passes._moves.origins import HORIZON
 from dialect_passes._moves.views import read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 
@@ -31,7 +33,7 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
         if inside := wanted[bisect_left(wanted, span.start) : bisect_left(wanted, span.stop)]:
             shifted = range(inside.start - span.start, inside.stop - span.start, inside.step)
             pieces.append((value, [*positions[: cat.dim], shifted, *positions[cat.dim + 1 :]]))
-    dissolves = all(use.owner.name in (op.name, "quant.qcast") for use in cat.op.result.uses)
+    dissolves = all(use.owner.name in (op.name, "quant.qcast") for use in islice(cat.op.result.uses, HORIZON))
     if len(pieces) > 1 and not dissolves:
         return Declined("the slice spans several inputs of a cat that is built anyway")
     return _Match(cat.dim, pieces)

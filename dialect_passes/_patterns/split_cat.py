@@ -1,43 +1,101 @@
-"""c = cat(DQ(a), b); Q(c), other(c)  →  Q(cat(DQ(a), b)), other(c), so that Q can move above its own cat."""
+"""c = cat(DQ(a), b); Q(c), other(c)  →  Q(cat(DQ(a), b)), other(c), so that Q can move above its own cat.
+
+The cats nested in c are copied with it, and their quantizes with the same parameters come along.
+"""
+
+from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from dialect_passes._ir.build import attributes_of, create
-from dialect_passes._ir.tensors import concat
-from dialect_passes._ir.traversal import users
+from dialect_passes._ir.traversal import producer, users
 from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.origins import has_dequantized_origin
 from dialect_passes._quant.casts import Quantize
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 
-Groups = list[list[Quantize]]
+# Where each level of a nest has parameters of its own, the copies grow with the square of its depth.
+_MOST_FOREIGN_CATS = 128
 
 
-def _match(op: ir.Operation) -> Groups | Declined | None:
+@dataclass(frozen=True)
+class _Group:
+    """The cats of a nest, each after its inputs, with their quantizes that have one set of parameters."""
+
+    quantizes: dict[ir.Operation, list[ir.Operation]]
+
+    @property
+    def has_its_own_cats(self) -> bool:
+        return all(
+            user in self.quantizes or user in quantizes
+            for cat, quantizes in self.quantizes.items()
+            for user in users(cat.result)
+        )
+
+
+def _match(op: ir.Operation) -> _Group | Declined | None:
     cat, readers = Cat.of(op), users(op.result)
-    groups: dict[tuple[ir.Type, bool], list[Quantize]] = {}
-    for quantize in filter(None, map(Quantize.of, readers)):
-        groups.setdefault((quantize.op.result.type, quantize.reciprocal), []).append(quantize)
-    if cat is None or all(len(group) == len(readers) for group in groups.values()):
+    if cat is None:
         return None
-    if not has_dequantized_origin(op.result):
-        return Declined("no input of the cat is dequantized")
-    splits = [cat.split(group[0].parameters) for group in groups.values()]
-    movable = [group for group, split in zip(groups.values(), splits, strict=True) if isinstance(split, list)]
-    if not movable:
-        return next(split for split in splits if isinstance(split, Declined))
-    # With no other user, one group can keep the original.
-    return movable[1:] if sum(map(len, movable)) == len(readers) else movable
+    outer = [each for each in readers if each.name == op.name]
+    declined = None
+    for leader in {_key(each): each for each in _quantizes(op)}.values():
+        if any(_quantizes(each, leader) for each in outer):
+            continue  # The outer cat takes this one along.
+        group = _gather(op, leader)
+        if isinstance(group, _Group) and group.has_its_own_cats:
+            continue
+        if not has_dequantized_origin(op.result):
+            return Declined("no input of the cat is dequantized")
+        if isinstance(parts := cat.split(leader.parameters), Declined):
+            group = parts
+        if isinstance(group, _Group):
+            return group
+        declined = group
+    return declined
 
 
-def _rewrite(op: ir.Operation, groups: Groups) -> Replacement:
+def _key(quantize: Quantize) -> tuple[ir.Type, bool]:
+    return quantize.op.result.type.element_type, quantize.reciprocal
+
+
+def _quantizes(cat: ir.Operation, like: Quantize | None = None) -> list[Quantize]:
+    found = filter(None, map(Quantize.of, users(cat.result)))
+    return [each for each in found if like is None or _key(each) == _key(like)]
+
+
+def _gather(root: ir.Operation, leader: Quantize) -> _Group | Declined:
+    quantizes: dict[ir.Operation, list[ir.Operation]] = {}
+    pending, foreign = [(root, False)], 0
+    while pending:
+        cat, is_ready = pending.pop()
+        if is_ready:
+            quantizes[cat] = [each.op for each in _quantizes(cat, leader)]
+        elif cat not in quantizes:
+            foreign += not _quantizes(cat, leader)
+            inner = [each.op for value in cat.operands if (each := Cat.of(producer(value)))]
+            pending += [
+                (cat, True),
+                *((each, False) for each in inner if has_dequantized_origin(each.result)),
+            ]
+        if foreign > _MOST_FOREIGN_CATS:
+            return Declined(f"more than {_MOST_FOREIGN_CATS} cats are nested in it")
+    return _Group(quantizes)
+
+
+def _rewrite(_: ir.Operation, group: _Group) -> Replacement:
+    copies: dict[ir.Value, ir.Value] = {}
     replacement = {}
-    for group in groups:
-        copy = concat(list(op.operands), op.attributes["dim"].value)
-        for old in (quantize.op for quantize in group):
-            with old.location:
-                replacement[old] = create(old.name, old.result.type, [copy], attributes_of(old))
+    for cat, quantizes in group.quantizes.items():
+        with ir.InsertionPoint(cat):
+            copies[cat.result] = copy = _copy(cat, [copies.get(value, value) for value in cat.operands])
+            replacement.update({each: _copy(each, [copy]) for each in quantizes})
     return replacement
+
+
+def _copy(op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
+    with op.location:
+        return create(op.name, op.result.type, operands, attributes_of(op))
 
 
 SPLIT_CAT = Pattern(
@@ -45,5 +103,5 @@ SPLIT_CAT = Pattern(
     ("tensor.concat",),
     _match,
     _rewrite,
-    "each group of equal quantizes got its own copy of the cat",
+    "a group of equal quantizes got its own copy of the cat",
 )

@@ -11,7 +11,8 @@ from torch_mlir import ir
 from dialect_passes._ir import signature
 from dialect_passes._ir.build import create
 from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import is_used, producer
+from dialect_passes._ir.structured import Structured
+from dialect_passes._ir.traversal import has_one_user, is_used, producer, users
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError
 
@@ -61,6 +62,8 @@ class _Run:
         config = rewrite.GreedyRewriteConfig()
         config.enable_folding = config.enable_constant_cse = False
         config.region_simplification_level = rewrite.GreedySimplifyRegionLevel.DISABLED
+        # From the bottom, a chain of copies would hand all its users up from link to link.
+        config.use_top_down_traversal = True
         config.max_iterations = -1
         rewrite.apply_patterns_and_fold_greedily(self.function, patterns.freeze(), config)
 
@@ -73,8 +76,7 @@ class _Run:
             self._remark(index, False, declined.reason, location)
             for (_, index), (declined, location) in self.declined.items()
         ]
-        # The driver works from the last op up.
-        return self.fired + refusals[::-1]
+        return self.fired + refusals
 
     def _try(self, index: int, view: ir.OpView, rewriter: Any) -> bool:
         """The driver's callback, which returns False for success."""
@@ -91,37 +93,71 @@ class _Run:
         built = [each.operation for each in self.scratch.body.operations]
         for each in built:
             each.move_before(op)
-        with op.location:
-            self._commit(op, replacement, built, rewriter)
+        self._commit(op, replacement, built, rewriter)
         return False
 
     def _commit(self, op: ir.Operation, new: Replacement, built: list[ir.Operation], rewriter: Any) -> None:
         values = new.values() if isinstance(new, Mapping) else new
         producers = [producer(value) for value in values if value is not None and not is_used(value)]
-        for each in dict.fromkeys([*built, *producers]):
-            if each is not None and each.name in self.roots and len(each.operands):
-                _enqueue(each, rewriter)
-        if not isinstance(new, Mapping):
-            rewriter.replace_op(op, list(new))
-            return
-        for old, value in new.items():
-            if value is not None:
-                rewriter.replace_op(old, [value])
-            elif not is_used(old.result):
-                rewriter.erase_op(old)
+        self._revisit([op, *built, *producers], rewriter)
+        eraser = _Eraser(rewriter)
+        if isinstance(new, Mapping):
+            for old, value in new.items():
+                if value is not None or not is_used(old.result):
+                    eraser.remove(old, None if value is None else [value])
+        else:
+            eraser.remove(op, list(new))
+        # Many patterns wait for a value to have one user.
+        lonely = [
+            each.result for each in eraser.sweep() if len(each.results) == 1 and has_one_user(each.result)
+        ]
+        self._revisit([users(value)[0] for value in lonely], rewriter)
+
+    def _revisit(self, ops: Sequence[ir.Operation | None], rewriter: Any) -> None:
+        """The driver does not hear of ops built in Python, so each step along a chain would cost a sweep.
+
+        It does revisit the users of an op that it replaces.
+        """
+        for op in dict.fromkeys(ops):
+            if op is not None and op.name in self.roots and len(op.operands):
+                operand = op.operands[0]
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[0] = stand_in = create("builtin.unrealized_conversion_cast", operand.type)
+                rewriter.replace_op(stand_in.owner, [operand])
 
     def _remark(self, index: int, fired: bool, message: str, location: ir.Location) -> Remark:
         pass_name, pattern = self.rules[index]
         return Remark(pass_name, pattern.name, fired, message, describe_location(location))
 
 
-def _enqueue(op: ir.Operation, rewriter: Any) -> None:
-    """The driver does not hear of ops built in Python, so each step along a chain would cost a sweep.
+@dataclass
+class _Eraser:
+    """Erases what a rewrite leaves dead at once. Left to the driver, it would count as a user for a sweep."""
 
-    It does revisit the users of an op that it replaces.
-    """
-    operand = op.operands[0]
-    with ir.InsertionPoint(op):
-        stand_in = create("builtin.unrealized_conversion_cast", operand.type)
-    op.operands[0] = stand_in
-    rewriter.replace_op(stand_in.owner, [operand])
+    rewriter: Any
+    suspects: dict[ir.Operation, None] = field(default_factory=dict)
+
+    def remove(self, op: ir.Operation, values: list[ir.Value] | None) -> None:
+        self.suspects.update(dict.fromkeys(filter(None, map(producer, op.operands))))
+        self.suspects.pop(op, None)
+        if values is None:
+            self.rewriter.erase_op(op)
+        else:
+            self.rewriter.replace_op(op, values)
+
+    def sweep(self) -> list[ir.Operation]:
+        """Returns the ops that lost a user, and live on."""
+        survivors: dict[ir.Operation, None] = {}
+        while self.suspects:
+            op, _ = self.suspects.popitem()
+            if any(map(is_used, op.results)) or not _is_pure(op):
+                survivors[op] = None
+            else:
+                survivors.pop(op, None)
+                self.remove(op, None)
+        return list(survivors)
+
+
+def _is_pure(op: ir.Operation) -> bool:
+    structured = Structured.of(op)
+    return structured.is_pure if structured else op.name.startswith(("arith.", "quant.", "tensor."))
