@@ -11,7 +11,7 @@ from pipeline._frontends.context import create_context, importing
 from pipeline._frontends.entries import merge_entries
 from pipeline._frontends.extras import require_extra
 from pipeline._frontends.keep import KEEPABLE, check_keep
-from pipeline._frontends.mlir_source import copy_module, import_mlir, parse_file
+from pipeline._frontends.mlir_source import checked_copy, import_mlir, parse_file
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import ModelError, UsageError
 
@@ -56,7 +56,7 @@ def import_model(
 
             model = Path(source) if isinstance(source, str | os.PathLike) else source
             return import_onnx(model, shapes=shapes, keep=kept, context=context)
-        module = copy_module(source) if isinstance(source, ir.Module) else parse_file(Path(source))
+        module = checked_copy(source) if isinstance(source, ir.Module) else parse_file(Path(source))
         return import_mlir(module, shapes, kept)
 
 

@@ -1,5 +1,6 @@
 """The MLIR context that front ends work in, and its diagnostics as our errors."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,9 +8,11 @@ from torch_mlir import ir
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 from torch_mlir.passmanager import PassManager
 
+from dialect_passes._ir.locations import describe_location
 from pipeline_errors import CompileError
 
 _LONGEST_MESSAGE = 300
+_NOT_LEGALIZED = re.compile(r"failed to legalize operation '(?:torch\.)?([\w.]+)'.*")
 
 
 def create_context() -> ir.Context:
@@ -45,23 +48,11 @@ def run_passes(module: ir.Module, pipeline: str) -> None:
 
 def describe_error(error: ir.MLIRError) -> str:
     """MLIR's diagnostics, without the notes that print whole ops and their weights."""
-    lines = [
-        f"{describe_location(each.location)}: {each.message.splitlines()[0][:_LONGEST_MESSAGE]}"
-        for each in error.error_diagnostics
-    ]
+    lines = []
+    for diagnostic in error.error_diagnostics:
+        # Only a location made from its attribute has the class that says what kind it is.
+        location = ir.Location.from_attr(diagnostic.location.attr, diagnostic.location.context)
+        message = diagnostic.message.partition("\n")[0][:_LONGEST_MESSAGE]
+        message = _NOT_LEGALIZED.sub(r"\1 is not supported in this form", message)
+        lines.append(f"{describe_location(location)}: {message}")
     return "\n".join(lines) or error.message
-
-
-def describe_location(location: ir.Location) -> str:
-    if isinstance(location, ir.FileLineColLoc):
-        column = f":{location.start_col}" if location.start_col else ""
-        return f"{location.filename}:{location.start_line}{column}"
-    if isinstance(location, ir.NameLoc):
-        if isinstance(location.child_loc, ir.UnknownLoc):
-            return location.name_str
-        return f"{describe_location(location.child_loc)} ({location.name_str})"
-    if isinstance(location, ir.CallSiteLoc):
-        return describe_location(location.callee)
-    if isinstance(location, ir.FusedLoc) and location.locations:
-        return describe_location(location.locations[0])
-    return "unknown location"

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of, is_used, nested_ops
-from pipeline._frontends.context import describe_location
 from pipeline_errors import CompileError
 
 
@@ -63,11 +63,7 @@ def update_type(function: ir.Operation) -> None:
 
 def inline_calls(module: ir.Module) -> None:
     """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
-    callees = {
-        name_of(each): each
-        for each in functions(module)
-        if signature.KEPT not in each.attributes and len(each.regions[0].blocks) == 1
-    }
+    callees = {name_of(each): each for each in functions(module) if signature.KEPT not in each.attributes}
     entries = signature.entry_points(module)
     pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
         (op, (name_of(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"

@@ -6,8 +6,9 @@ from torch_mlir import ir
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.dtypes import dtype_of
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of, nested_ops
-from pipeline._frontends.context import describe_error, describe_location
+from pipeline._frontends.context import describe_error
 from pipeline._frontends.functions import functions, name_of
 from pipeline._frontends.torch_values import torch_name
 from pipeline_errors import CompileError
@@ -17,6 +18,15 @@ _ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield", "cf.assert")
 # What feeds a torch op that was not lowered is left over with it, and says nothing new.
 _PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
 _MOST_LINES = 20
+
+
+def check_structure(module: ir.Module) -> None:
+    """What must hold before anything is rewritten: entry points have a body, and bodies are one block."""
+    entries = signature.entry_points(module)
+    for function in [*entries, *functions(module)]:
+        if (blocks := len(function.regions[0].blocks)) != 1:
+            problem = "has branches, and control flow is not supported" if blocks else "has no body"
+            raise CompileError(f"{describe_location(function.location)}: @{name_of(function)} {problem}")
 
 
 def check_legal(module: ir.Module) -> None:
@@ -39,15 +49,10 @@ def check_legal(module: ir.Module) -> None:
 
 def _problems(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
     defined = {name_of(function): function for function in functions(module)}
-    for function in signature.entry_points(module):
-        if name_of(function) not in defined:
-            yield f"@{name_of(function)} has no body", function.location
     illegal = [
         op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
     ]
-    causes = [
-        op for op in illegal if not op.name.startswith(_PLUMBING) and _is_top_level_or_in_legal(op, illegal)
-    ]
+    causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
     for op in causes or illegal:
         name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
         yield f"{name} is not supported", op.location
@@ -68,10 +73,6 @@ def _is_legal(op: ir.Operation, defined: dict[str, ir.Operation]) -> bool:
             op = op.parent
         return op.name != "func.func"
     return op.name.partition(".")[0] in _DIALECTS
-
-
-def _is_top_level_or_in_legal(op: ir.Operation, illegal: list[ir.Operation]) -> bool:
-    return op.parent.name == "func.func" or op.parent not in illegal
 
 
 def _type_problem(value: ir.Value) -> str | None:

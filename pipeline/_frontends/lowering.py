@@ -5,18 +5,30 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from dialect_passes._ir.constants import make_attribute, read_attribute
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import nested_ops
 from pipeline._frontends import boundary, opaque
-from pipeline._frontends.context import describe_location, run_passes
-from pipeline._frontends.functions import before, inline_calls, remove_unused_ops, replace_op
+from pipeline._frontends.context import run_passes
+from pipeline._frontends.functions import (
+    before,
+    functions,
+    inline_calls,
+    remove_unused_ops,
+    replace_op,
+    return_of,
+    top_level_ops,
+)
+from pipeline._frontends.in_place import update_in_place
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.legality import check_legal
+from pipeline._frontends.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.torch_ops import lower_own_ops
-from pipeline._frontends.torch_values import literal, tensor_type, torch_name
+from pipeline._frontends.torch_values import is_vtensor, literal, tensor_type, torch_name
 from pipeline_errors import ModelError
 
 # These are torch-mlir's own pipelines, less the passes that inline, quantize, and verify its contract.
+_FROM_ONNX = "func.func(convert-torch-onnx-to-torch{allow-non-finites=true},canonicalize)"
 _DECOMPOSE = (
     "func.func(torch-reduce-op-variants,canonicalize,torch-decompose-complex-ops,"
     "torch-recompose-complex-ops,canonicalize)"
@@ -28,7 +40,6 @@ _TO_LINALG = (
     "resolve-shaped-type-result-dims,cse),torch-func-backend-type-conversion,func.func(canonicalize)"
 )
 _FINALIZE = "func.func(torch-finalizing-backend-type-conversion)"
-_REFINE_SHAPES = "torch-shape-refinement-pipeline,torch-refine-public-return,func.func(canonicalize)"
 
 
 def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
@@ -36,9 +47,13 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
     inline_calls(module)
     boundary.record_unsigned_types(module)
     _load_weights(module)
-    if any(op.name.startswith("torch") for op in nested_ops(module.operation)) or _has_torch_types(module):
+    if _is_in_torch_dialect(module):
         _lower_torch(module, keep)
+    if has_dynamic_shapes(module):
+        opaque.hide(module)
+        refine_shapes(module, in_torch=False)
     legalize_tm_tensor(module)
+    update_in_place(module)
     boundary.drop_signs(module)
     boundary.expose_storage_types(module)
     opaque.reveal(module)
@@ -46,17 +61,10 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
     check_legal(module)
 
 
-def _has_torch_types(module: ir.Module) -> bool:
-    types = [
-        op.attributes["function_type"].value
-        for op in module.body.operations
-        if "function_type" in op.attributes
-    ]
+def _is_in_torch_dialect(module: ir.Module) -> bool:
     return any(
-        not isinstance(each, ir.ShapedType) and str(each).startswith("!torch")
-        for type_ in types
-        for each in type_.inputs
-    )
+        is_vtensor(each.type) for function in functions(module) for each in return_of(function).operands
+    ) or any(op.name.startswith("torch") for op in top_level_ops(module))
 
 
 def _load_weights(module: ir.Module) -> None:
@@ -82,14 +90,19 @@ def _load_weights(module: ir.Module) -> None:
 
 def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
     opaque.hide(module)
-    if any(torch_name(op).startswith("onnx.") for op in nested_ops(module.operation)):
-        run_passes(module, "func.func(convert-torch-onnx-to-torch{allow-non-finites=true},canonicalize)")
+    if any(torch_name(op).startswith("onnx.") for op in top_level_ops(module)):
+        run_passes(module, _FROM_ONNX)
+    if has_dynamic_shapes(module):
+        refine_shapes(module, in_torch=True)
     outline_kept_ops(module, keep)
     lower_own_ops(module)
     opaque.hide(module)
+    opaque.hide_unknown_operators(module)
     run_passes(module, _DECOMPOSE)
     lower_own_ops(module)
     opaque.hide(module)
     run_passes(module, _TO_LINALG)
-    if not any(op.name.startswith("torch.") for op in nested_ops(module.operation)):
+    remove_unused_ops(module)
+    # Finalizing would stop at the first op that is left. The gate lists them all.
+    if not any(op.name.removeprefix("opaque.").startswith("torch.") for op in nested_ops(module.operation)):
         run_passes(module, _FINALIZE)

@@ -1,37 +1,98 @@
 """MLIR text, bytecode and modules."""
 
+import codecs
+import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.traversal import body_of, nested_ops
 from pipeline._frontends.context import describe_error
+from pipeline._frontends.functions import functions, inline_calls
+from pipeline._frontends.legality import check_structure
 from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.ml_program import legalize_globals
 from pipeline._frontends.shapes import Shapes
+from pipeline._frontends.static_shapes import specialize_entry_points
+from pipeline._modules import clone_module
 from pipeline_errors import ModelError
+
+_NAME_OF_TEXT_IN_MEMORY = "-"
 
 
 def parse_file(path: Path) -> ir.Module:
+    with path.open("rb") as file:
+        marked = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+        text = file.read() if marked else None
     context = ir.Context.current
     allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, False
     try:
-        return ir.Module.parseFile(str(path))
+        module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
     except ir.MLIRError as error:
-        raise ModelError(describe_error(error)) from None
+        message = describe_error(error).removeprefix(_NAME_OF_TEXT_IN_MEMORY).removeprefix("unknown location")
+        raise ModelError(f"{path}{message}" if message.startswith(":") else message) from None
+    except UnicodeDecodeError:
+        raise ModelError(f"{path} is neither MLIR text nor MLIR bytecode") from None
     finally:
         context.allow_unregistered_dialects = allowed
+    if marked:
+        _set_file_name(module, path)
+    if not signature.entry_points(module):
+        raise ModelError(f"{path} holds no public function")
+    _name_inputs(module, path)
+    return module
 
 
-def copy_module(module: ir.Module) -> ir.Module:
-    copy = ir.Module.create(module.operation.location)
-    for op in module.body.operations:
-        op.operation.clone(ip=ir.InsertionPoint(copy.body))
-    return copy
+def _set_file_name(module: ir.Module, path: Path) -> None:
+    def moved(place: ir.Location) -> ir.Location:
+        if isinstance(place, ir.FileLineColLoc) and place.filename == _NAME_OF_TEXT_IN_MEMORY:
+            return ir.Location.file(str(path), place.start_line, place.start_col)
+        return place
+
+    for op in nested_ops(module.operation):
+        op.location = moved(op.location)
+    for function in functions(module):
+        for argument in body_of(function).arguments:
+            argument.set_location(moved(argument.location))
+
+
+def _name_inputs(module: ir.Module, path: Path) -> None:
+    """The parser forgets that an argument was written `%image`, but remembers where."""
+    for function in functions(module):
+        attributes = signature.argument_attributes(function)
+        for each, argument in zip(attributes, body_of(function).arguments, strict=True):
+            if name := _name_at(argument.location, path):
+                each.setdefault(signature.NAME, ir.StringAttr.get(name))
+        if any(attributes):
+            signature.set_argument_attributes(function, attributes)
+
+
+def _name_at(place: ir.Location, path: Path) -> str | None:
+    if not isinstance(place, ir.FileLineColLoc) or place.filename != str(path) or not place.start_line:
+        return None
+    with path.open("rb") as file:
+        line = next(islice(file, place.start_line - 1, None), b"").removeprefix(codecs.BOM_UTF8)
+    match = re.match(rb"%(?!arg\d+\b)([A-Za-z_][\w.]*)", line[place.start_col - 1 :])
+    return match[1].decode() if match else None
+
+
+def checked_copy(module: ir.Module) -> ir.Module:
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise ModelError(describe_error(error)) from None
+    if not signature.entry_points(module):
+        raise ModelError("the module holds no public function")
+    return clone_module(module)
 
 
 def import_mlir(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> ir.Module:
-    if not signature.entry_points(module):
-        raise ModelError("the module has no public function")
+    check_structure(module)
+    inline_calls(module)
+    legalize_globals(module)
+    specialize_entry_points(module, shapes)
     lower_module(module, keep=keep)
     return module

@@ -9,6 +9,7 @@ from torch_mlir import ir
 from dialect_passes._ir.traversal import nested_ops
 from pipeline._frontends.functions import before, replace_op
 
+QCAST = "opaque.quant.qcast"
 CONSTANT = "opaque.arith.constant"
 _PREFIX = "opaque."
 # Shape arithmetic and scalars have to fold. Weights must not.
@@ -18,6 +19,13 @@ LARGEST_VISIBLE_CONSTANT = 64
 def hide(module: ir.Module) -> None:
     for op in nested_ops(module.operation):
         if op.name == "quant.qcast" or (op.name == "arith.constant" and _is_weight(op.attributes["value"])):
+            _rename(op, _PREFIX + op.name)
+
+
+def hide_unknown_operators(module: ir.Module) -> None:
+    """torch-mlir would stop at the first of them, and without its name. The gate lists them all."""
+    for op in nested_ops(module.operation):
+        if op.name == "torch.operator" and not len(op.regions):
             _rename(op, _PREFIX + op.name)
 
 
@@ -38,5 +46,7 @@ def _is_weight(attribute: ir.Attribute) -> bool:
 def _rename(op: ir.Operation, name: str) -> None:
     attributes = {key: op.attributes[key] for key in op.attributes}
     with before(op):
-        renamed = ir.Operation.create(name, [op.result.type], list(op.operands), attributes)
-    replace_op(op, renamed.result)
+        renamed = ir.Operation.create(
+            name, [result.type for result in op.results], list(op.operands), attributes
+        )
+    replace_op(op, *renamed.results)

@@ -30,6 +30,14 @@ def is_vtensor(type_: ir.Type) -> bool:
     return not isinstance(type_, ir.ShapedType) and str(type_).startswith("!torch.vtensor")
 
 
+def is_dynamic(value: ir.Value) -> bool:
+    """Whether a tensor of either kind has a size, or a rank, that is not known."""
+    if isinstance(value.type, ir.ShapedType):
+        return not value.type.has_static_shape
+    text = str(value.type)
+    return text.startswith("!torch.vtensor") and ("?" in text or "[" not in text)
+
+
 def tensor_type(value: ir.Value | ir.Type) -> tuple[tuple[int, ...], DType]:
     """The shape and the type, with its sign, of a vtensor. The bindings have no class for it."""
     text = str(value.type if isinstance(value, ir.Value) else value)

@@ -10,7 +10,7 @@ import torch
 
 from zoo import convolutional, quantizers, recommender, text
 
-# The relative L2 error allowed against PyTorch. With int8 activations, one sum that lands on the other side of
+# The relative L2 error allowed against PyTorch. With int8 activations, a sum that lands on the other side of
 # a rounding boundary moves a code, and depth amplifies that.
 FLOAT_ACTIVATIONS, STATIC_INT8, DYNAMIC_INT8 = 1e-4, 2e-2, 1e-1
 

@@ -1,4 +1,4 @@
-"""Writes models as .pt2 files with their inputs and answers: PYTHONPATH=test python -m zoo FOLDER [NAME ...]"""
+"""Writes .pt2 files with their inputs and answers: PYTHONPATH=test python -m zoo FOLDER [NAME ...]"""
 
 import argparse
 from pathlib import Path

@@ -20,18 +20,22 @@ def import_programs(
         raise UsageError("with a dict of models, example_inputs is a dict with the same keys")
     with quietly():
         # torchao writes warnings as it is imported.
+        from pipeline._frontends.pytorch.block_scaled import with_stand_ins
         from pipeline._frontends.pytorch.decompositions import decompose
         from pipeline._frontends.pytorch.exporting import static_programs
         from pipeline._frontends.pytorch.graph_import import import_program
+        from pipeline._frontends.pytorch.missing_ops import missing_ops
         from pipeline._frontends.pytorch.state import find_state
 
-        programs = {}
-        for name, source in sources.items():
-            variants = static_programs(source, examples.get(name), shapes)
-            programs |= dict(zip(entry_names(name, len(variants)), map(decompose, variants), strict=True))
-        state = find_state(programs)
-        module = ir.Module.create()
-        for name, program in programs.items():
-            import_program(module, name, program, state[name])
+        module, programs, decoders = ir.Module.create(), {}, {}
+        with missing_ops():
+            for name, source in sources.items():
+                variants = static_programs(source, examples.get(name), shapes)
+                for entry, variant in zip(entry_names(name, len(variants)), variants, strict=True):
+                    plain, decoders[entry] = with_stand_ins(variant)
+                    programs[entry] = decompose(plain)
+            state = find_state(programs)
+            for name, program in programs.items():
+                import_program(module, name, program, state[name], decoders[name])
     lower_module(module, keep=keep)
     return module

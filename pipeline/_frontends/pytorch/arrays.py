@@ -21,3 +21,9 @@ def to_array(tensor: torch.Tensor) -> Array:
         return np.empty(tensor.shape, numpy_dtype(tensor.dtype))
     raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8)
     return raw.numpy().view(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    """A copy."""
+    raw = torch.from_numpy(array.copy().reshape(-1).view(np.uint8))
+    return raw.view(getattr(torch, array.dtype.name)).reshape(array.shape)

@@ -1,21 +1,118 @@
 """From a file, a module or an exported program, to programs of static shapes."""
 
+import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-import torch.ao.quantization.fx._decomposed
-import torchao  # noqa: F401  A saved program names its ops and tensor classes.
 from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, TensorArgument
+from torch.utils import _pytree as pytree
 
-from pipeline._frontends.shapes import Shapes
+from pipeline._frontends.pytorch.archive import load_program
+from pipeline._frontends.pytorch.arrays import to_tensor
+from pipeline._frontends.pytorch.errors import reported_as
+from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
+from pipeline_errors import CompileError, ModelError, UsageError
 
 
 def static_programs(source: Any, example_inputs: Any, shapes: Sequence[Shapes]) -> list[ExportedProgram]:
-    if isinstance(source, str | os.PathLike):
-        return [torch.export.load(Path(source))]
-    if isinstance(source, ExportedProgram):
-        return [source]
-    return [torch.export.export(source, tuple(example_inputs))]
+    """One program for each of `shapes`, or the only one where none are given."""
+    if isinstance(source, torch.nn.Module):
+        return [_export_module(source, example_inputs, each) for each in shapes or [{}]]
+    program = load_program(Path(source)) if isinstance(source, str | os.PathLike) else source
+    if not shapes and example_inputs is not None:
+        tensors = [each for each in pytree.tree_leaves(example_inputs) if hasattr(each, "shape")]
+        names = example_inputs if isinstance(example_inputs, Mapping) else _input_tensors(program)
+        shapes = [{name: tuple(each.shape) for name, each in zip(names, tensors, strict=False)}]
+    return [_specialize(program, each) for each in shapes or [{}]]
+
+
+def _export(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ExportedProgram:
+    with torch.no_grad():
+        return torch.export.export(module, tuple(args), dict(kwargs))
+
+
+def _export_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes) -> ExportedProgram:
+    if example_inputs is None:
+        raise UsageError("an nn.Module needs example_inputs: a tuple of arguments, or a dict of them by name")
+    if isinstance(example_inputs, Mapping):
+        args, kwargs = [], dict(example_inputs)
+    else:
+        args, kwargs = (
+            list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs],
+            {},
+        )
+    args, kwargs = pytree.tree_map_only(np.ndarray, to_tensor, (args, kwargs))
+    # Export would take a tensor that is passed twice for one input.
+    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (args, kwargs))
+    with reported_as(ModelError, f"torch.export cannot trace {type(module).__name__}"):
+        if shapes:
+            args, kwargs = _resized(module, args, kwargs, shapes)
+        return _export(module, args, kwargs)
+
+
+def _resized(
+    module: torch.nn.Module, args: list[Any], kwargs: dict[str, Any], shapes: Shapes
+) -> tuple[list[Any], dict[str, Any]]:
+    """The example inputs, with zeros of the given shapes in place of those that `shapes` names."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD][: len(args)]
+    names += [f"arr_{position}" for position in range(len(names), len(args))]
+    inputs = dict(zip(names, args, strict=True)) | kwargs
+    tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
+    declared = {
+        name: [ANONYMOUS] * value.dim() if name in shapes or f"arr_{position}" in shapes else value.shape
+        for position, (name, value) in enumerate(tensors.items())
+    }
+    inputs |= {name: tensors[name].new_zeros(shape) for name, shape in fix_shapes(declared, shapes).items()}
+    return [inputs[name] for name in names], {name: inputs[name] for name in kwargs}
+
+
+def _user_inputs(program: ExportedProgram) -> list[Any]:
+    return [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+
+
+def _input_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    """The fake tensors that stand for the inputs."""
+    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    for argument in _user_inputs(program):
+        if not isinstance(argument, TensorArgument | ConstantArgument):
+            raise CompileError(
+                f"the input {argument.name} is not a tensor: pass it as a tensor of one element"
+            )
+    names = [each.name for each in _user_inputs(program) if isinstance(each, TensorArgument)]
+    return {name: nodes[name].meta["val"] for name in names}
+
+
+def _specialize(program: ExportedProgram, shapes: Shapes) -> ExportedProgram:
+    """Traces the program again at fixed sizes, which folds all of its shape arithmetic."""
+    tensors = _input_tensors(program)
+    declared = {name: [_dimension(size) for size in tensor.shape] for name, tensor in tensors.items()}
+    fixed = fix_shapes(declared, shapes)
+    if not any(isinstance(size, str) for shape in declared.values() for size in shape):
+        return program
+    ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
+    for name, shape in fixed.items():
+        for axis, (dimension, size) in enumerate(zip(declared[name], shape, strict=True)):
+            # Export assumes sizes of at least 2 as it traces, and yet allows 0 and 1.
+            if (bounds := ranges.get(str(dimension))) and not bounds.lower <= max(size, 2) <= max(
+                bounds.upper, 2
+            ):
+                raise UsageError(
+                    f"--shape {name}: dimension {axis} is {size}, but the model was exported for "
+                    f"sizes from {bounds.lower} to {bounds.upper}"
+                )
+    flat = [
+        torch.zeros(fixed[each.name], dtype=tensors[each.name].dtype) if each.name in fixed else each.value
+        for each in _user_inputs(program)
+    ]
+    with reported_as(UsageError, "the model was not exported for these shapes"):
+        return _export(program.module(), *pytree.tree_unflatten(flat, program.call_spec.in_spec))
+
+
+def _dimension(size: int | torch.SymInt) -> int | str:
+    return int(size) if str(size).isdigit() else str(size)

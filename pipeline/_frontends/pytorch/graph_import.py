@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 import torch
@@ -14,11 +15,15 @@ from torch_mlir.extras import fx_importer
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.constants import make_attribute
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
+from pipeline._frontends.pytorch.block_scaled import Decoders
+from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.state import stored_tensors
-from pipeline._frontends.torch_values import literal, vtensor_type
+from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
+from pipeline_errors import CompileError
 
 _TORCH_ITSELF = (str(Path(torch.__file__).parent), "<")
 
@@ -37,9 +42,13 @@ class _Types(fx_importer.ContextCache):
         return node_location(node)
 
 
-def import_program(module: ir.Module, name: str, program: ExportedProgram, state: Mapping[str, str]) -> None:
+def import_program(
+    module: ir.Module, name: str, program: ExportedProgram, state: Mapping[str, str], decoders: Decoders
+) -> None:
     """Adds a function from the inputs and the state to the outputs and the new state."""
-    fx_importer.rewrite_as_strided(program.graph)
+    _refuse_what_has_no_lowering(program)
+    with reported_as(CompileError, "a strided view cannot be imported"):
+        fx_importer.rewrite_as_strided(program.graph)
     nodes = {node.name: node for node in program.graph.nodes}
     stored, specs = stored_tensors(program), program.graph_signature.input_specs
     arguments = {
@@ -61,15 +70,21 @@ def import_program(module: ir.Module, name: str, program: ExportedProgram, state
     for spec in specs:
         if spec.target in stored and spec.target not in state:
             importer.bind_node_value(
-                nodes[spec.arg.name], partial(_weight, body, spec.target, stored[spec.target])
+                nodes[spec.arg.name], partial(_weight, body, spec.target, stored[spec.target], decoders)
             )
-    importer.import_nodes(program.graph.nodes, skip_placeholders_outputs=True)
+    for node in program.graph.nodes:
+        if node.op == "call_function":
+            with reported_as(CompileError, f"{_describe(node)} cannot be imported"):
+                importer.import_nodes([node])
 
     outputs = list(
         zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     )
+    returned = [node for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT]
     results = [
-        (node, {}) for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
+        (node, {signature.NAME: ir.StringAttr.get(key)} if key else {})
+        for node, key in zip_longest(returned, _output_names(program))
+        if isinstance(node, Node)
     ]
     results += [
         (node, {signature.STATE: ir.StringAttr.get(state[spec.target])})
@@ -85,8 +100,38 @@ def import_program(module: ir.Module, name: str, program: ExportedProgram, state
     signature.set_result_attributes(function, [attributes for _, attributes in results])
 
 
-def _weight(body: ir.Block, name: str, tensor: torch.Tensor) -> ir.Value:
+def _describe(node: Node) -> str:
+    op = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+    return f"{describe_location(node_location(node))}: {op}"
+
+
+def _refuse_what_has_no_lowering(program: ExportedProgram) -> None:
+    problems = {}
+    for node in program.graph.nodes:
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            problems.setdefault(node.target, f"{_describe(node)} is not supported")
+        elif torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            hint = "draws random numbers, which is not supported. Was the model exported without .eval()?"
+            problems.setdefault(node.target, f"{_describe(node)} {hint}")
+        elif not problems and not all(
+            str(size).isdigit() for size in getattr(node.meta.get("val"), "shape", ())
+        ):
+            problems[node.target] = f"{_describe(node)} is not supported: its shape depends on the data"
+    if problems:
+        raise CompileError("\n".join(problems.values()))
+
+
+def _output_names(program: ExportedProgram) -> list[str]:
+    """The keys, where the model returns a flat dict."""
+    tree = program.call_spec.out_spec
+    keys = tree.context if tree is not None and isinstance(tree.context, list) else []
+    return keys if all(isinstance(key, str) for key in keys) and keys and len(keys) == tree.num_leaves else []
+
+
+def _weight(body: ir.Block, name: str, tensor: torch.Tensor, decoders: Decoders) -> ir.Value:
     with ir.InsertionPoint(body), ir.Location.name(name):
+        if name in decoders:
+            return from_builtin(decoders[name](), vtensor_type(tensor.shape, numpy_dtype(tensor.dtype)))
         return literal(to_array(tensor))
 
 

@@ -2,18 +2,22 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.context import describe_location
+from dialect_passes._ir.locations import describe_location
 from pipeline._frontends.functions import before, top_level_ops
-from pipeline._frontends.torch_ops import indexed_update, quantized, rowwise
-from pipeline._frontends.torch_values import replace, torch_name
+from pipeline._frontends.torch_ops import bags, copies, indexed_update, quantized, rowwise
+from pipeline._frontends.torch_values import is_dynamic, replace, torch_name
 from pipeline_errors import CompileError, ModelError
 
 
 def lower_own_ops(module: ir.Module) -> None:
     """A lowering builds the op's results as builtin tensors, or returns None to leave it to torch-mlir."""
-    lowerings = quantized.LOWERINGS | rowwise.LOWERINGS | indexed_update.LOWERINGS
+    lowerings = (
+        quantized.LOWERINGS | rowwise.LOWERINGS | indexed_update.LOWERINGS | copies.LOWERINGS | bags.LOWERINGS
+    )
     for op in top_level_ops(module):
-        if lowering := lowerings.get(torch_name(op)):
+        if (lowering := lowerings.get(torch_name(op))) and not any(
+            map(is_dynamic, [*op.operands, *op.results])
+        ):
             with before(op):
                 try:
                     results = lowering(op)

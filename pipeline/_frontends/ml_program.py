@@ -1,0 +1,65 @@
+"""ml_program's globals: those that are only read become constants, and the others state."""
+
+from torch_mlir import ir
+
+from dialect_passes._ir import signature
+from dialect_passes._ir.build import create
+from dialect_passes._ir.constants import make_attribute, read_attribute
+from dialect_passes._ir.traversal import body_of
+from pipeline._frontends.functions import before, name_of, replace_op, return_of, top_level_ops, update_type
+
+_LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
+
+
+def legalize_globals(module: ir.Module) -> None:
+    declared = [op.operation for op in module.body.operations if op.operation.name == "ml_program.global"]
+    if not declared:
+        return
+    accesses: dict[str, list[ir.Operation]] = {name_of(each): [] for each in declared}
+    for op in top_level_ops(module):
+        if op.name in (*_LOADS, _STORE):
+            accesses[op.attributes["global"].value].append(op)
+    for declaration in declared:
+        ops = accesses[name_of(declaration)]
+        value = declaration.attributes["value"] if "value" in declaration.attributes else None  # noqa: SIM401
+        if any(op.name == _STORE for op in ops):
+            by_function: dict[ir.Operation, list[ir.Operation]] = {}
+            for op in ops:
+                by_function.setdefault(op.parent, []).append(op)
+            for function, own in by_function.items():
+                _thread_state(function, declaration, value, own)
+        elif value is not None:
+            for op in ops:
+                with before(op):
+                    replace_op(op, create("arith.constant", op.result.type, attributes={"value": value}))
+        elif ops:
+            continue
+        declaration.erase()
+
+
+def _thread_state(
+    function: ir.Operation,
+    declaration: ir.Operation,
+    initial: ir.Attribute | None,
+    accesses: list[ir.Operation],
+) -> None:
+    arguments, results = signature.argument_attributes(function), signature.result_attributes(function)
+    state: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(name_of(declaration))}
+    reset = {} if initial is None else {signature.INITIAL: make_attribute(read_attribute(initial))}
+    argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
+    current = argument
+    for op in accesses:
+        if op.name == _STORE:
+            current = op.operands[0]
+            op.erase()
+        else:
+            replace_op(op, current)
+    if current != argument:
+        terminator = return_of(function)
+        with before(terminator):
+            ir.Operation.create("func.return", operands=[*terminator.operands, current])
+        terminator.erase()
+        results.append(state)
+    update_type(function)
+    signature.set_argument_attributes(function, [*arguments, state | reset])
+    signature.set_result_attributes(function, results)

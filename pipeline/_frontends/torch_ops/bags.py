@@ -1,0 +1,130 @@
+"""Embedding bags. Each element loops over its own bag, so the time is that of the rows that are read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+
+import numpy as np
+from torch_mlir import ir
+from torch_mlir.dialects import arith, cf, math
+
+from dialect_passes._ir.build import empty, extract
+from dialect_passes._ir.dtypes import type_name
+from dialect_passes._ir.traversal import is_used
+from pipeline._frontends.generics import compare, convert, generate, index, loop, scalar, shape_of, to_index
+from pipeline._frontends.torch_ops.operands import Lowering, option, optional_tensor
+from pipeline._frontends.torch_ops.rowwise import CODE_WIDTHS, read_element
+from pipeline._frontends.torch_values import tensor_type, to_builtin
+from pipeline_errors import CompileError
+
+_MEAN, _MAX = 1, 2
+
+
+@dataclass(frozen=True)
+class _Bags:
+    # One row of ids for each bag, or all ids in a row that `offsets` divides.
+    ids: ir.Value
+    offsets: ir.Value | None
+    weights: ir.Value | None
+
+    def fold(
+        self, bag: ir.Value, initial: list[ir.Value], step: Callable[..., list[ir.Value]]
+    ) -> list[ir.Value]:
+        """Applies `step(id, weight or None, *carried)` to each entry of a bag."""
+        if self.offsets is None:
+            start, end, leading = index(0), index(shape_of(self.ids)[1]), [bag]
+        else:
+            (start, end), leading = _bounds(self.offsets, bag, shape_of(self.ids)[0]), []
+        if 0 in shape_of(self.ids):
+            return initial
+
+        def body(position: ir.Value, *carried: ir.Value) -> list[ir.Value]:
+            at = [*leading, position]
+            weight = None if self.weights is None else convert(extract(self.weights, at), np.float32)
+            return step(to_index(extract(self.ids, at)), weight, *carried)
+
+        return loop(start, end, initial, body)
+
+
+def _bounds(offsets: ir.Value, bag: ir.Value, count: int) -> tuple[ir.Value, ir.Value]:
+    """Where a bag starts and ends among `count` ids. Without an offset after it, it takes the rest."""
+    last, following = index(shape_of(offsets)[0] - 1), arith.addi(bag, index(1))
+    start = convert(extract(offsets, [bag]), np.int64)
+    end = convert(extract(offsets, [arith.minui(following, last)]), np.int64)
+    limit = scalar(count, np.int64)
+    end = arith.select(compare("ult", bag, last), end, limit)
+    in_order = arith.andi(compare("ule", start, end), compare("ule", end, limit))
+    cf.assert_(in_order, "the offsets of an embedding bag are out of range or out of order")
+    end = arith.minui(end, limit)
+    return to_index(arith.minui(start, end)), to_index(end)
+
+
+def _rowwise_bag(bits: int, op: ir.Operation) -> list[ir.Value]:
+    """Always a sum: PyTorch's kernels take a `mode` and ignore it."""
+    table, ids = to_builtin(op.operands[0]), to_builtin(op.operands[1])
+    offsets, weights, mapping = (optional_tensor(op.operands[each]) for each in (2, 6, 7))
+    bags = _Bags(ids, offsets if len(shape_of(ids)) == 1 else None, weights)
+    # The mapping [0] marks a table that was not pruned after all.
+    pruned = option(op.operands[5]) and mapping is not None and shape_of(mapping) != (1,)
+
+    def add_row(column: ir.Value, row: ir.Value, weight: ir.Value | None, total: ir.Value) -> list[ir.Value]:
+        present = scalar(True, np.bool_)
+        if pruned and mapping is not None:
+            mapped = convert(extract(mapping, [row]), np.int32)
+            present = compare("ne", mapped, scalar(-1, np.int32))
+            row = to_index(arith.select(present, mapped, scalar(0, np.int32)))
+        code, scale, offset = read_element(table, bits, [row], column)
+        if weight is not None:
+            scale, offset = arith.mulf(scale, weight), arith.mulf(offset, weight)
+        return [arith.select(present, math.fma(code, scale, arith.addf(total, offset)), total)]
+
+    def element(at: list[ir.Value]) -> ir.Value:
+        return bags.fold(at[0], [scalar(0, np.float32)], partial(add_row, at[1]))[0]
+
+    return [generate(*tensor_type(op.result), element)]
+
+
+def _float_bag(op: ir.Operation) -> list[ir.Value]:
+    """The table may itself be a dequantized one, of which only the rows that are read get computed."""
+    if any(is_used(result) for result in list(op.results)[1:]):
+        raise CompileError("the results that serve only the gradient are not supported")
+    table, ids, offsets = (to_builtin(op.operands[each]) for each in range(3))
+    bags, mode = _Bags(ids, offsets, optional_tensor(op.operands[6])), option(op.operands[4])
+    padding, (shape, dtype) = option(op.operands[8]), tensor_type(op.results[0])
+    wide = np.promote_types(dtype, np.float32)
+
+    def add_row(
+        column: ir.Value, row: ir.Value, weight: ir.Value | None, total: ir.Value, count: ir.Value
+    ) -> list[ir.Value]:
+        value = convert(extract(table, [row, column]), wide)
+        if mode == _MAX:
+            new = arith.select(compare("eq", count, scalar(0, np.int32)), value, arith.maximumf(total, value))
+        else:
+            new = arith.addf(total, value if weight is None else arith.mulf(value, convert(weight, wide)))
+        counted = arith.addi(count, scalar(1, np.int32))
+        if padding is None or padding < 0:
+            return [new, counted]
+        skipped = compare("eq", row, index(padding))
+        return [arith.select(skipped, total, new), arith.select(skipped, count, counted)]
+
+    def element(at: list[ir.Value]) -> ir.Value:
+        total, count = bags.fold(at[0], [scalar(0, wide), scalar(0, np.int32)], partial(add_row, at[1]))
+        if mode == _MEAN:
+            total = arith.divf(total, convert(arith.maxui(count, scalar(1, np.int32)), wide))
+        return convert(total, dtype)
+
+    unused = [tensor_type(result) for result in list(op.results)[1:]]
+    return [generate(shape, dtype, element), *(empty(sizes, type_name(each)) for sizes, each in unused)]
+
+
+_FLOAT_BAGS = ("aten._embedding_bag", "aten._embedding_bag_forward_only", "aten.embedding_bag.padding_idx")
+LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
+    {
+        **dict.fromkeys(_FLOAT_BAGS, _float_bag),
+        **{
+            f"quantized.embedding_bag_{name}_rowwise_offsets": partial(_rowwise_bag, bits)
+            for name, bits in CODE_WIDTHS
+        },
+    }
+)

@@ -1,0 +1,43 @@
+"""Copies into another type or dimension order. Layout is the back end's choice: only the type stays."""
+
+from types import MappingProxyType
+
+import numpy as np
+from torch_mlir import ir
+from torch_mlir.dialects import arith
+
+from dialect_passes._ir.build import scalar
+from dialect_passes._ir.dtypes import element_type
+from pipeline._frontends.generics import compare, convert, elementwise
+from pipeline._frontends.torch_ops.operands import Lowering
+from pipeline._frontends.torch_values import tensor_type, to_builtin
+
+
+def _copy(op: ir.Operation) -> list[ir.Value]:
+    source, target = tensor_type(op.operands[0])[1], tensor_type(op.result)[1]
+
+    def body(value: ir.Value) -> ir.Value:
+        if target != np.bool_:
+            return convert(value, target, source)
+        if isinstance(value.type, ir.FloatType):
+            return arith.cmpf(arith.CmpFPredicate.UNE, value, scalar(0, value.type))
+        return compare("ne", value, scalar(0, value.type))
+
+    x = to_builtin(op.operands[0])
+    return [x if source == target else elementwise([x], target, body)]
+
+
+def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
+    (old_shape, old), (shape, dtype) = tensor_type(op.operands[0]), tensor_type(op.result)
+    if old_shape != shape or np.bool_ in (old, dtype):
+        return None
+    return [elementwise([to_builtin(op.operands[0])], dtype, lambda x: arith.bitcast(element_type(dtype), x))]
+
+
+LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
+    {
+        "dim_order_ops._to_dim_order_copy": _copy,
+        "dim_order_ops._clone_dim_order": _copy,
+        "aten.view.dtype": _reinterpret,
+    }
+)

@@ -1,0 +1,225 @@
+"""MLIR as people save it, and as callers hold it."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch_mlir import fx, ir
+
+import pipeline
+import zoo
+from frontends.harness import Function, assert_close, floats, imported, op_counts
+
+ROUNDING = """\
+!q = tensor<4x!quant.uniform<i8:f32, 0.5>>
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %q = quant.qcast %x : tensor<4xf32> to !q
+  %y = quant.dcast %q : !q to tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+"""
+X, ROUNDED = np.float32([0.25, 0.75, 1.25, 100]), [0, 1, 1, 63.5]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="model.mlir"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+def run(source, *inputs, **options):
+    return pipeline.load(imported(source, **options), "reference")(*inputs)
+
+
+def bytecode(text):
+    stream = io.BytesIO()
+    ir.Module.parse(text, ir.Context()).operation.write_bytecode(stream)
+    return stream.getvalue()
+
+
+SPELLINGS = {
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "generic form": lambda text: ir.Module.parse(text, ir.Context()).operation.get_asm(
+        print_generic_op_form=True
+    ),
+    "another name": lambda text: text.replace("@main", "@forward"),
+    "bytecode": bytecode,
+    "private functions": lambda text: (
+        text.replace("@main", "private @inner")
+        + """func.func private @middle(%x: tensor<4xf32>) -> tensor<4xf32> {
+           %y = call @inner(%x) : (tensor<4xf32>) -> tensor<4xf32>
+           return %y : tensor<4xf32>
+         }
+         func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+           %y = call @middle(%x) : (tensor<4xf32>) -> tensor<4xf32>
+           %z = call @inner(%y) : (tensor<4xf32>) -> tensor<4xf32>
+           return %z : tensor<4xf32>
+         }"""
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("name", ["model.mlir", "MODEL.MlirBC"])
+def test_every_spelling_keeps_the_rounding(spelling, name, save):
+    assert run(save(SPELLINGS[spelling](ROUNDING), name), X).tolist() == ROUNDED
+
+
+def test_an_input_has_the_name_that_the_text_gives_it(save):
+    assert pipeline.load(save("\ufeff" + ROUNDING), "reference")(x=X).tolist() == ROUNDED
+
+
+def test_the_callers_module_and_context_are_unchanged():
+    context = ir.Context()
+    module = ir.Module.parse(SPELLINGS["private functions"](ROUNDING), context)
+    text = str(module)
+    result = imported(module)
+    assert (str(module), context.allow_unregistered_dialects) == (text, False)
+    assert result.context is context
+    assert op_counts(result)["quant.qcast"] == 2
+
+
+def test_torch_is_not_imported(save):
+    script = (
+        "import sys, pipeline; pipeline.lower(sys.argv[1], 'imported'); assert 'torch' not in sys.modules"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script, save(zoo.build("mlp_int8").stock_mlir("torch"))], check=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("element", "cast"),
+    [
+        ("ui8", "%b = tensor.bitcast %a : !t to tensor<2xi8>  %q = quant.scast %b : tensor<2xi8> to !q"),
+        ("!quant.uniform<u8:f32, 0.5:1>", "%q = tensor.cast %a : !t to !q"),
+    ],
+)
+def test_unsigned_and_quantized_types_cross_the_boundary_as_their_codes(element, cast, save):
+    text = f"""!t = tensor<2x{element}>  !q = tensor<2x!quant.uniform<u8:f32, 0.5:1>>
+      func.func @main(%a: !t) -> (tensor<2xf32>, !t) {{
+        {cast}
+        %y = quant.dcast %q : !q to tensor<2xf32>
+        return %y, %a : tensor<2xf32>, !t
+      }}"""
+    values, codes = run(save(text), np.uint8([0, 201]))
+    assert (values.tolist(), codes.tolist(), codes.dtype) == ([-0.5, 100], [0, 201], np.uint8)
+
+
+def test_globals_become_constants_and_state(save):
+    text = """
+      ml_program.global private mutable @unused_seed(dense<0> : tensor<i64>) : tensor<i64>
+      ml_program.global private @step(dense<[1, 2]> : tensor<2xi32>) : tensor<2xi32>
+      ml_program.global private mutable @total(dense<10> : tensor<2xi32>) : tensor<2xi32>
+      func.func @main() -> tensor<2xi32> {
+        %step = ml_program.global_load_const @step : tensor<2xi32>
+        %old = ml_program.global_load @total : tensor<2xi32>
+        %new = arith.addi %old, %step : tensor<2xi32>
+        ml_program.global_store @total = %new : tensor<2xi32>
+        return %old : tensor<2xi32>
+      }"""
+    model = pipeline.load(save(text), "reference")
+    assert [model().tolist() for _ in range(3)] == [[10, 10], [11, 12], [12, 14]]
+
+
+def test_dynamic_quant_ops_take_the_given_shapes(save):
+    path = save(ROUNDING.replace("4x", "?x"))
+    with pytest.raises(pipeline.UsageError, match=r"x \[\?\]\n.*--shape x=1"):
+        imported(path)
+    model = pipeline.load(imported(path, shapes=[{"x": (4,)}, {"x": (2,)}]), "reference")
+    assert (model(X).tolist(), model(X[:2]).tolist()) == (ROUNDED, ROUNDED[:2])
+
+
+@pytest.mark.parametrize("dialect", ["torch", "linalg-on-tensors"])
+def test_stock_dynamic_shapes_fold_away(dialect, save):
+    def function(x, weight):
+        y = (x @ weight).softmax(-1).cumsum(0)
+        return torch.cat([y, y[1:]]).reshape(-1, 2, 2).transpose(1, 2) * x.shape[0]
+
+    model = Function(function, floats(3, 4))
+    text = str(
+        fx.export_and_import(
+            model, floats(6, 3), output_type=dialect, dynamic_shapes=(({0: torch.export.Dim.AUTO},),)
+        )
+    )
+    assert "?" in text
+    assert_close(run(save(text), floats(5, 3), shapes=[{"arg0": (5, 3)}]), model(floats(5, 3)))
+
+
+def test_stock_scatter_and_sort(save):
+    model = Function(lambda x, i, v: (x.index_copy(1, i, v), x.index_add(1, i // 4, v), x.sort(0)))
+    inputs = floats(3, 6, 2), torch.tensor([5, 0, 2]), floats(3, 3, 2)
+    text = str(fx.export_and_import(model, *inputs, output_type="linalg-on-tensors"))
+    assert "tm_tensor.scatter" in text
+    assert_close(run(save(text), *inputs), model(*inputs))
+
+
+ELIDED = """func.func @main() -> tensor<99xf32> {
+  %w = arith.constant dense_resource<__elided__> : tensor<99xf32>
+  return %w : tensor<99xf32>
+}"""
+BAD = {
+    "empty": (b"", pipeline.ModelError, "model.mlir is empty"),
+    "only a comment": ("// nothing\n", pipeline.ModelError, "model.mlir holds no public function"),
+    "truncated": (ROUNDING[:130], pipeline.ModelError, "model.mlir:3:"),
+    "truncated after a mark": ("\ufeff" + ROUNDING[:130], pipeline.ModelError, "model.mlir:3:"),
+    "truncated bytecode": (bytecode(ROUNDING)[:90], pipeline.ModelError, "model.mlir"),
+    "not text": (bytes(range(255, 0, -1)), pipeline.ModelError, "model.mlir"),
+    "ill-typed": (ROUNDING.replace("return %y", "return %q"), pipeline.ModelError, "model.mlir:5:"),
+    "unknown dialect": (
+        ROUNDING.replace("quant.dcast", "vendor.dcast"),
+        pipeline.ModelError,
+        "model.mlir:4:.*vendor",
+    ),
+    "elided weights": (ELIDED, pipeline.ModelError, "model.mlir:2:.*elided"),
+    "elided after a mark": ("\ufeff" + ELIDED, pipeline.ModelError, "model.mlir:2:.*elided"),
+    "recursion": (
+        "func.func @f() { call @f() : () -> ()  return }",
+        pipeline.CompileError,
+        "@f is recursive",
+    ),
+    "external function": (
+        "func.func private @g()  func.func @f() { call @g() : () -> ()  return }",
+        pipeline.CompileError,
+        "a call of @g is not supported",
+    ),
+    "branches": ("func.func @f() { cf.br ^next  ^next: return }", pipeline.CompileError, "control flow"),
+    "buffers": (
+        "func.func @f(%m: memref<2xf32>) { return }",
+        pipeline.CompileError,
+        "memref<2xf32> is not supported",
+    ),
+    "two foreign ops": (
+        """func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {
+             %a = tosa.abs %x : (tensor<2xf32>) -> tensor<2xf32>
+             %b = tosa.exp %a : (tensor<2xf32>) -> tensor<2xf32>
+             return %b : tensor<2xf32>
+           }""",
+        pipeline.CompileError,
+        r"model.mlir:2:\d+: tosa.abs is not supported\n.*model.mlir:3:\d+: tosa.exp",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", BAD)
+def test_a_bad_file_gets_a_short_error(fault, save):
+    content, kind, message = BAD[fault]
+    with pytest.raises(kind, match=message) as error:
+        imported(save(content))
+    assert len(str(error.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("absent.mlir", "no such file"), ("model.bin", r"\.mlir.*\.pt2, \.onnx")]
+)
+def test_a_missing_file_or_an_unknown_extension(name, message, save):
+    with pytest.raises(pipeline.ModelError, match=message):
+        imported(save(ROUNDING, "model.bin").with_name(name))

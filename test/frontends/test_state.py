@@ -1,0 +1,96 @@
+"""Buffers that a model changes."""
+
+import copy
+
+import pytest
+import torch
+
+import pipeline
+from dialect_passes._ir.signature import entry_points
+from dialect_passes._ir.traversal import body_of, producer
+from frontends.harness import Function, assert_close, floats, imported, op_counts
+from pipeline._frontends.functions import return_of
+
+
+def by_index_copy(new, at, cache):
+    cache.index_copy_(2, at, new.expand(2, 3, 2, 4))
+    return cache.sum((0, 1))
+
+
+def by_assignment_to_a_layer(new, at, cache):
+    cache[1][:, at] = new
+    return cache[1].sum(0)
+
+
+def by_narrow(new, at, cache):
+    start = at[0].item()
+    torch._check(start >= 0)
+    torch._check(start <= 6)
+    cache.narrow(2, start, 2).copy_(new)
+    return cache.sum((0, 1))
+
+
+def by_fixed_slice(new, at, cache):
+    cache[0, :, 3:5] += new
+    return cache.sum((0, 1))
+
+
+@pytest.mark.parametrize("update", [by_index_copy, by_assignment_to_a_layer, by_narrow, by_fixed_slice])
+def test_a_cache_is_updated_in_place(update, driver):
+    model = Function(update, floats(2, 3, 8, 4))
+    steps = [(floats(3, 2, 4, seed=step), torch.arange(2) + 2 * step) for step in range(3)]
+    module = imported(model, *steps[0])
+    (function,) = entry_points(module)
+    written = producer(return_of(function).operands[-1], "tensor.scatter", "tensor.insert_slice")
+    assert written.operands[1] == body_of(function).arguments[-1]
+    assert op_counts(module)["tensor.scatter"] + op_counts(module)["tensor.insert_slice"] == 1
+
+    for loaded in (
+        pipeline.load(module, "reference"),
+        pipeline.load(pipeline.compile(module, target=driver.target)),
+    ):
+        for _ in range(2):
+            eager = copy.deepcopy(model)
+            for step in steps:
+                assert_close(loaded(*step), eager(*step))
+            loaded.reset()
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.nn.Buffer(torch.tensor([10.0, 20.0]))
+
+    def forward(self, x):
+        before = self.total.clone()
+        self.total += x
+        return before
+
+
+def test_entry_points_share_a_buffer_that_one_of_them_only_reads(driver):
+    counter, x = Counter(), torch.ones(2)
+    models = {"add": counter, "read": Function(lambda x, total: total * x, counter.total)}
+    loaded = pipeline.load(pipeline.compile(models, {"add": (x,), "read": (x,)}, driver.target))
+    assert loaded["add"](x).tolist() == [10, 20]
+    assert loaded["read"](2 * x).tolist() == [22, 42]
+    assert counter.total.tolist() == [10, 20]
+
+
+def test_saved_programs_share_a_buffer_by_its_name(tmp_path):
+    paths = {name: tmp_path / f"{name}.pt2" for name in ("pair", "single")}
+    for path, size in zip(paths.values(), (2, 1), strict=True):
+        torch.export.save(torch.export.export(Counter(), (torch.ones(size),)), path)
+    loaded = pipeline.load(imported(paths), "reference")
+    loaded["single"](torch.tensor([5.0]))
+    assert loaded["pair"](torch.zeros(2)).tolist() == [15, 25]
+
+
+def test_buffers_of_one_name_and_two_shapes_are_refused():
+    programs = {
+        f"size{size}": torch.export.export(
+            Function(lambda x, total: total.add_(x) + 1, floats(size)), (floats(1),)
+        )
+        for size in (2, 3)
+    }
+    with pytest.raises(pipeline.ModelError, match=r"buffer0.*shape or type"):
+        imported(programs)

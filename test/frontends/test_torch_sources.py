@@ -1,0 +1,163 @@
+"""Modules, exported programs and .pt2 files, good and bad."""
+
+import io
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from torch.export import Dim
+
+import pipeline
+import zoo
+from dialect_passes._ir.signature import entry_points
+from frontends.harness import Function, assert_close, check, floats, imported, op_counts
+from pipeline._frontends.pytorch.missing_ops import missing_ops
+
+
+class Pooled(torch.nn.Module):
+    def forward(self, tokens, mask, gain=2):
+        positions = torch.arange(tokens.shape[1])
+        return {"mean": (tokens * mask[..., None]).sum(1) / tokens.shape[1], "last": positions * gain}
+
+
+def inputs(batch, length):
+    return floats(batch, length, 3), floats(batch, length)
+
+
+@pytest.fixture(scope="module")
+def dynamic_program():
+    sizes = {0: Dim("batch"), 1: Dim("length", max=16)}
+    return torch.export.export(Pooled(), inputs(2, 4), dynamic_shapes=(sizes, sizes))
+
+
+def test_a_dynamic_program_at_several_shapes(dynamic_program):
+    module = imported(dynamic_program, shapes=[{"tokens": (1, 5, 3)}, {"arr_1": (3, 1)}])
+    assert [each.attributes["sym_name"].value for each in entry_points(module)] == ["main_0", "main_1"]
+    model = pipeline.load(module, "reference")
+    for sizes in (1, 5), (3, 1):
+        assert_close(model(*inputs(*sizes)), Pooled()(*inputs(*sizes)))
+
+
+def test_example_inputs_fix_a_dynamic_program(dynamic_program):
+    model = pipeline.load(imported(dynamic_program, *inputs(3, 7)), "reference")
+    assert_close(model(*inputs(3, 7)), Pooled()(*inputs(3, 7)))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([], r"dynamic dimensions: tokens \[\w+, \w+, 3\], mask(.|\n)*--shape tokens=1x1x3 --shape mask=1x1"),
+        ([{"token": (1, 5, 3)}], "no such input. The inputs are tokens"),
+        ([{"tokens": (1, 5, 4)}], "does not fit"),
+        ([{"tokens": (1, 5, 3), "mask": (1, 6)}], "already 5"),
+        ([{"tokens": (1, 17, 3)}], "dimension 1 is 17.* to 16"),
+    ],
+)
+def test_missing_and_wrong_shapes(dynamic_program, shapes, message):
+    with pytest.raises(pipeline.UsageError, match=message):
+        imported(dynamic_program, shapes=shapes)
+
+
+def test_a_module_with_named_numpy_inputs_at_other_shapes():
+    tokens, mask = inputs(2, 4)
+    examples = {"tokens": tokens.numpy(), "mask": mask.numpy(), "gain": 3}
+    module = pipeline.lower(Pooled(), "imported", examples, shapes=[{"tokens": (1, 6, 3), "mask": (1, 6)}])
+    assert 'pipeline.name = "last"' in str(module)
+    tokens, mask = inputs(1, 6)
+    assert_close(pipeline.load(module, "reference")(mask=mask, tokens=tokens), Pooled()(tokens, mask, 3))
+
+
+def test_one_example_given_twice_is_two_inputs():
+    x = floats(3)
+    model = pipeline.load(imported(Function(torch.sub), x, x), "reference")
+    assert_close(model(x, 3 * x), -2 * x)
+
+
+def test_the_callers_program_is_unchanged():
+    sample = zoo.build("tiny_w4")
+    before = str(sample.program), {name: type(value) for name, value in sample.program.state_dict.items()}
+    imported(sample.program)
+    assert (
+        str(sample.program),
+        {name: type(value) for name, value in sample.program.state_dict.items()},
+    ) == before
+    np.testing.assert_array_equal(sample.program.module()(*sample.tensors).detach(), sample.expected)
+
+
+def test_dim_order_copies_go_unless_they_convert(tmp_path):
+    def function(x):
+        ops = torch.ops.dim_order_ops
+        last = ops._clone_dim_order(ops._to_dim_order_copy(x, dim_order=[0, 2, 3, 1]), dim_order=[0, 1, 2, 3])
+        return ops._to_dim_order_copy(last, dtype=torch.int32, dim_order=[0, 2, 3, 1])
+
+    x = floats(1, 2, 3, 4) * 5
+    with missing_ops():
+        torch.export.save(torch.export.export(Function(function), (x,)), tmp_path / "edge.pt2")
+    module = imported(tmp_path / "edge.pt2")
+    assert op_counts(module)["linalg.generic"] == 1
+    assert_close(pipeline.load(module, "reference")(x), x.int())
+
+
+def test_memory_formats_leave_nothing():
+    module = check(
+        Function(lambda x: x.contiguous(memory_format=torch.channels_last).clone().relu()), floats(1, 2, 3, 4)
+    )
+    assert op_counts(module)["linalg.generic"] == 1
+
+
+def saved(write):
+    stream = io.BytesIO()
+    write(stream)
+    return stream.getvalue()
+
+
+def flip_a_weight(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        at = data.index(archive.read(next(name for name in archive.namelist() if name.endswith("weight_0"))))
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[: len(data) // 2], "truncated"),
+        (lambda data: b"func.func @main()", "not a .pt2 archive"),
+        (flip_a_weight, "weight_0 fails its checksum"),
+        (lambda data: saved(lambda file: torch.save({"weight": floats(2)}, file)), "torch.export.save"),
+    ],
+)
+def test_a_bad_file_is_named(damage, message, tmp_path):
+    program = torch.export.export(torch.nn.Linear(4, 4), (floats(1, 4),))
+    path = tmp_path / "model.PT2"
+    path.write_bytes(damage(saved(lambda file: torch.export.save(program, file))))
+    with pytest.raises(pipeline.ModelError, match=f"model.PT2.*{message}"):
+        imported(path)
+
+
+@pytest.mark.parametrize(
+    ("source", "examples", "error", "message"),
+    [
+        (torch.nn.ReLU(), None, pipeline.UsageError, "needs example_inputs"),
+        (torch.nn.Linear(2, 2), (floats(3),), pipeline.ModelError, "cannot trace Linear"),
+        (torch.relu, None, pipeline.UsageError, "cannot compile a builtin_function"),
+    ],
+)
+def test_a_bad_source_is_explained(source, examples, error, message):
+    with pytest.raises(error, match=message):
+        pipeline.compile(source, examples)
+
+
+def test_a_saved_hugging_face_model_compiles_quietly_in_a_new_process(tmp_path):
+    model = zoo.quantizers.torchao(zoo.text.random_llama(layers=1), "w8")
+    with torch.no_grad():
+        program = torch.export.export(model, (torch.ones(1, 3, dtype=torch.int64),), {"use_cache": False})
+    torch.export.save(program, tmp_path / "llama.pt2")
+    script = "import sys, pipeline; pipeline.lower(sys.argv[1], 'imported')"
+    finished = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "llama.pt2"], capture_output=True, text=True
+    )
+    assert (finished.returncode, finished.stdout, finished.stderr) == (0, "", "")
