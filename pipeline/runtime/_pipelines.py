@@ -79,7 +79,7 @@ class Pipelines:
             and kernel.workgroup % kernel.subgroup == 0
             and "full_subgroups" in adapter.features
         ):
-            stage.flags = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+            stage.flags = 2  # full subgroups, which the binding has no number for
         info = vk.VkComputePipelineCreateInfo(flags=self._flags, stage=stage, layout=layout.pipeline)
         pipeline = fetch(
             "VkPipeline", "vkCreateComputePipelines", device, cache, 1, pointer(info), vk.ffi.NULL
