@@ -63,9 +63,7 @@ class Compilation:
     def artifact(self) -> Artifact:
         from pipeline._assemble import assemble
 
-        module = self.advance(PHASES[-1].name)
-        with module.context, ir.Location.unknown():
-            artifact = assemble(module, self.kernel_options)
+        artifact = assemble(self.advance(PHASES[-1].name), self.kernel_options)
         # Without folders, the same model gives the same bytes wherever it lies.
         rewrites = [
             dataclasses.replace(each, source=_FOLDER.sub("", each.source)) for each in self.rewrites()

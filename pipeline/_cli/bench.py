@@ -88,9 +88,9 @@ def _time(model: "Model", first: "Call", seconds: float) -> dict[str, Any]:
 
 
 def _measure_ceilings(device: "Device", seconds: float) -> "Ceilings":
+    from pipeline._assemble import ceiling_artifact
     from pipeline._options import Options
     from pipeline._targets import kernel_options
-    from pipeline._tuning.ceilings import ceiling_artifact
     from pipeline.runtime._measure import measure_ceilings
 
     return measure_ceilings(

@@ -42,6 +42,8 @@ class Bounds:
 
     relative: float
     codes: int | None
+    # Whether codes that read as signed may be unsigned ones, for which 127 and -128 are neighbours.
+    unsigned: bool = False
 
 
 EXACT = Bounds(0, 0)
@@ -63,8 +65,9 @@ def dispatch_bounds(function: ir.Operation, precision: str) -> Bounds:
     ops = nested_ops(function)
     if not _is_inexact(ops):
         return EXACT
-    rounds = any(op.name == "math.roundeven" for op in ops)
-    return Bounds(max(_float_error(ops, precision), _STATIC_CODES_ERROR if rounds else 0), codes=1)
+    names = {op.name for op in ops}
+    error = max(_float_error(ops, precision), _STATIC_CODES_ERROR if "math.roundeven" in names else 0)
+    return Bounds(error, codes=1, unsigned="arith.fptoui" in names)
 
 
 def model_bounds(module: ir.Module, precision: str) -> Bounds:
@@ -76,7 +79,7 @@ def model_bounds(module: ir.Module, precision: str) -> Bounds:
         error = max(error, _DYNAMIC_CODES_ERROR)
     elif "quant.qcast" in names:
         error = max(error, _STATIC_CODES_ERROR)
-    return Bounds(error, codes=None) if _is_inexact(ops) else EXACT
+    return Bounds(error, codes=None, unsigned=True) if _is_inexact(ops) else EXACT
 
 
 def _is_inexact(ops: Sequence[ir.Operation]) -> bool:
@@ -136,12 +139,7 @@ def _difference(position: int, result: Array, expected: Array, bounds: Bounds) -
         return Difference(position, of=expected.size)
     has_codes = "int" in expected.dtype.name
     with np.errstate(all="ignore"):
-        # Integers subtract in their own width, so that a code's distance does not depend on its sign.
-        gaps = (
-            _wrapped_gaps(result[differs], expected[differs])
-            if has_codes
-            else _gaps(result, expected, differs)
-        )
+        gaps = _gaps(result[differs], expected[differs], wrap=has_codes and bounds.unsigned)
         wide = expected.astype(np.float64)
         relative = float(np.linalg.norm(gaps) / (np.linalg.norm(wide[np.isfinite(wide)]) or 1))
     largest = float(gaps.max())
@@ -152,11 +150,11 @@ def _difference(position: int, result: Array, expected: Array, bounds: Bounds) -
     return Difference(position, relative, largest, int(differs.sum()), expected.size, within)
 
 
-def _gaps(result: Array, expected: Array, differs: Array) -> Array:
-    gaps = np.abs(result[differs].astype(np.float64) - expected[differs].astype(np.float64))
-    return np.where(np.isnan(gaps), np.inf, gaps)
-
-
-def _wrapped_gaps(result: Array, expected: Array) -> Array:
-    signed = np.dtype(expected.dtype.name.removeprefix("u"))
-    return np.abs((result.view(signed) - expected.view(signed)).astype(np.float64))
+def _gaps(result: Array, expected: Array, wrap: bool) -> Array:
+    # f64 cannot tell large 64-bit integers apart, so those too subtract in their own width.
+    if wrap or expected.dtype == np.int64:
+        signed = np.dtype(expected.dtype.name.removeprefix("u"))
+        return np.abs((result.view(signed) - expected.view(signed)).astype(np.float64))
+    return np.nan_to_num(
+        np.abs(result.astype(np.float64) - expected.astype(np.float64)), nan=np.inf, posinf=np.inf
+    )

@@ -70,13 +70,13 @@ def test_kernels_for_another_engine(no_driver):
 
 
 def test_explain_gives_each_rewrite_its_line(no_driver):
-    outcome = command("compile", CASES["cat_slice_and_quantize"].path, "--emit", "optimized", "--explain")
+    outcome = command("compile", CASES["cat_two_groups"].path, "--emit", "optimized", "--explain")
     assert outcome.succeeded().startswith(("module", "#map"))
     fired = [
         line for line in outcome.stderr.splitlines() if "split-quantized-cat" in line and "fired" in line
     ]
     line = int(fired[0].split(":")[1])
-    assert "tensor.concat" in CASES["cat_slice_and_quantize"].path.read_text().splitlines()[line - 1]
+    assert "tensor.concat" in CASES["cat_two_groups"].path.read_text().splitlines()[line - 1]
     assert all(label in outcome.stderr for label in ("Quantizes", "Dequantizes", "Float bytes", "Dispatches"))
 
 

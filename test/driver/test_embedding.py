@@ -40,10 +40,10 @@ def run_subtract(**options):
 
 
 def test_a_hook_sees_each_phase_in_order(no_driver):
-    seen = []
+    seen, source = [], CASES["linear_w8"].path
     hooks = {phase.name: lambda module: seen.append(str(module)) for phase in reversed(PHASES)}
-    pipeline.compile(DEMO, hooks=hooks)
-    assert seen == [str(pipeline.lower(DEMO, phase.name)) for phase in PHASES]
+    pipeline.compile(source, hooks=hooks)
+    assert seen == [str(pipeline.lower(source, phase.name)) for phase in PHASES]
 
 
 @pytest.mark.parametrize("phase", ["imported", "optimized", "linalg", "dispatches"])

@@ -113,6 +113,7 @@ def test_only_sums_and_functions_may_differ(case, exact):
         (np.int8([5, 8]), np.int8([5, 6]), Bounds(1, 1), False, 2),
         (np.int8([5, 7]), np.int8([5, 6]), EXACT, False, 1),
         (np.uint8([128]), np.uint8([127]), Bounds(0, 1), True, 1),
+        (np.int8([-128]), np.int8([127]), Bounds(0, 1, unsigned=True), True, 1),
         (np.int8([-128]), np.int8([127]), Bounds(0, 1), False, 255),
         (np.int8([-8]).astype(ml_dtypes.int4), np.int8([7]).astype(ml_dtypes.int4), Bounds(0, 1), False, 15),
         (np.int64([2**60 + 1]), np.int64([2**60]), EXACT, False, 1),
