@@ -62,13 +62,19 @@ class Compilation:
 
     def artifact(self) -> Artifact:
         from pipeline._assemble import assemble
+        from pipeline._tuning.problems import describe_problems
 
         artifact = assemble(self.advance(PHASES[-1].name), self.kernel_options)
         # Without folders, the same model gives the same bytes wherever it lies.
         rewrites = [
             dataclasses.replace(each, source=_FOLDER.sub("", each.source)) for each in self.rewrites()
         ]
-        manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
+        manifest = dataclasses.replace(
+            artifact.manifest,
+            rewrites=tuple(rewrites),
+            precision=self.options.precision,
+            problems=describe_problems(self.module, artifact.manifest),
+        )
         return Artifact(manifest, artifact.shaders, artifact.data)
 
     def rewrites(self) -> tuple[Rewrite, ...]:

@@ -126,3 +126,6 @@ class Manifest:
     entry_points: tuple[EntryPoint, ...]
     state: tuple[Tensor, ...] = ()
     rewrites: tuple[Rewrite, ...] = ()
+    # For tuning only: the precision, and MLIR text that has one dispatch of each problem, without weights.
+    precision: str = "f32"
+    problems: str = ""

@@ -9,6 +9,7 @@ from typer import Option
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, print_table, say, writing
 from pipeline._cli.progress import showing_progress
+from pipeline._cli.tune import write_tuning_bundle
 from pipeline._phases import PHASES, phases_through
 from pipeline._units import format_bytes, format_count, format_seconds
 from pipeline_errors import UsageError
@@ -50,6 +51,14 @@ _Tuning = Annotated[
     Option("--tuning", metavar="FILE", help="What `pipeline tune` wrote. [default: the user's own file]"),
 ]
 _NoTuning = Annotated[bool, Option("--no-tuning", help="Use the target's default configurations.")]
+_Bundle = Annotated[
+    Path | None,
+    Option(
+        "--tuning-bundle",
+        metavar="FILE",
+        help="Also write candidate kernels, without weights, which `pipeline tune` times with no compiler.",
+    ),
+]
 _Explain = Annotated[bool, Option("--explain", help="Report each rewrite that fired or declined, and why.")]
 _Timing = Annotated[bool, Option("--timing", help="Report the time of each phase.")]
 _Dump = Annotated[Path | None, Option("--dump-ir", metavar="DIR", help="Write the IR after each phase.")]
@@ -66,6 +75,7 @@ def compile(
     disable: flags.DisableFlag = None,
     tuning: _Tuning = None,
     no_tuning: _NoTuning = False,
+    tuning_bundle: _Bundle = None,
     emit: _Emit = None,
     spv_dir: _Kernels = None,
     explain: _Explain = False,
@@ -85,6 +95,8 @@ def compile(
     phases = phases_through(PHASES[-1].name if emit is None else emit)
     if spv_dir and phases != PHASES:
         raise UsageError(f"--spv-dir needs the kernels, but --emit {emit} stops before them")
+    if tuning_bundle and emit:
+        raise UsageError("--tuning-bundle goes with an artifact, not with --emit")
     if explain and len(phases) == 1:
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
     if output is None:
@@ -93,6 +105,9 @@ def compile(
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
     check_destination(output, model)
+    check_destination(tuning_bundle, model, tuning)
+    if tuning_bundle and tuning_bundle.resolve() == output.resolve():
+        raise UsageError(f"the artifact and the tuning bundle cannot both be {output}")
 
     from pipeline._compilation import Compilation
     from pipeline._explain import Explainer
@@ -122,6 +137,8 @@ def compile(
     elif artifact:
         artifact.save(output)
         report |= _summary(artifact)
+        if tuning_bundle:
+            report["tuning_bundle"] = write_tuning_bundle(artifact, target, tuning_bundle)
     if as_json:
         print_json(report)
     else:
@@ -178,3 +195,8 @@ def _print_report(report: dict[str, Any], timing: bool, file: TextIO) -> None:
         weights, arena = format_bytes(report["weight_bytes"]), format_bytes(report["arena_bytes"])
         contents = f"{format_count(report['dispatches'], 'dispatch')}, {weights} of weights, {arena} of arena"
         say(f"Wrote {report['output']} for {report['target']}: {contents}", file)
+    if bundle := report.get("tuning_bundle"):
+        counts = (
+            f"{format_count(bundle['kernels'], 'kernel')} of {format_count(bundle['problems'], 'problem')}"
+        )
+        say(f"Wrote {bundle['output']}: {counts}, {format_bytes(bundle['bytes'])}", file)

@@ -5,7 +5,7 @@ import math
 import sys
 from pathlib import Path
 
-from pipeline._tuning.bundle import Bundle
+from pipeline._tuning.bundle import read_bundle
 from pipeline._tuning.results import default_path
 from pipeline._tuning.summary import summary
 from pipeline._tuning.tuner import Tuner
@@ -26,7 +26,7 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         tuner = Tuner(
-            Bundle.read(arguments.bundle), Device(arguments.device), arguments.output, _show_progress
+            read_bundle(arguments.bundle), Device(arguments.device), arguments.output, _show_progress
         )
         tuner.run(arguments.budget)
     except PipelineError as error:

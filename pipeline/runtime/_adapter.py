@@ -31,7 +31,7 @@ _COMPONENT_TYPES = (
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 )  # fmt: skip
 _SHADER_FEATURES = (
-    "int8", "int16", "storage8", "float16", "storage16", "int8_dot", "vulkan_memory_model",
+    "int8", "int16", "int64", "storage8", "float16", "storage16", "int8_dot", "vulkan_memory_model",
     "cooperative_matrix",
 )  # fmt: skip
 _PORTABILITY = "VK_KHR_portability_enumeration"

@@ -74,7 +74,7 @@ class Features:
         core = vk.VkPhysicalDeviceFeatures2()
         structures = [_structure(group) for group in groups]
         call("vkGetPhysicalDeviceFeatures2", physical_device, chain(core, *structures))
-        self.names = ["int16"] if core.features.shaderInt16 else []
+        self.names = [f"int{bits}" for bits in (16, 64) if getattr(core.features, f"shaderInt{bits}")]
         self.extensions = [_PORTABILITY] if _PORTABILITY in offered_extensions else []
         self._members: list[tuple[_Group, list[str]]] = []
         for group, structure in zip(groups, structures, strict=True):
@@ -91,6 +91,7 @@ class Features:
         """Only what we use is enabled: robust buffer access, for one, would slow every load."""
         core = vk.VkPhysicalDeviceFeatures2()
         core.features.shaderInt16 = "int16" in self
+        core.features.shaderInt64 = "int64" in self
         return [core, *(_structure(group, **dict.fromkeys(members, 1)) for group, members in self._members)]
 
 

@@ -11,6 +11,9 @@ from pipeline.runtime._gpu import Gpu
 from pipeline.runtime._pipeline_cache import pipeline_cache
 from pipeline.runtime._vulkan import Handle, Scope, call, chain, fetch, pointer, vk
 
+# The binding lacks this constant.
+_REQUIRE_FULL_SUBGROUPS = 2
+
 
 class Layout(NamedTuple):
     descriptors: Handle
@@ -79,7 +82,7 @@ class Pipelines:
             and kernel.workgroup % kernel.subgroup == 0
             and "full_subgroups" in adapter.features
         ):
-            stage.flags = 2  # full subgroups, which the binding has no number for
+            stage.flags = _REQUIRE_FULL_SUBGROUPS
         info = vk.VkComputePipelineCreateInfo(flags=self._flags, stage=stage, layout=layout.pipeline)
         pipeline = fetch(
             "VkPipeline", "vkCreateComputePipelines", device, cache, 1, pointer(info), vk.ffi.NULL

@@ -12,12 +12,13 @@ import pytest
 
 from pipeline._artifact import Artifact
 from pipeline._tuning.agreement import disagreement
-from pipeline._tuning.bundle import Bundle, Case
+from pipeline._tuning.bundle import read_bundle, write_bundle
+from pipeline._tuning.case import Case, Variant
 from pipeline._tuning.contest import speedup
 from pipeline._tuning.results import Result, default_path, read_results, record, winners
 from pipeline._tuning.tuner import Tuner
 from pipeline.runtime import Device, devices
-from pipeline_errors import ArtifactError, UsageError
+from pipeline_errors import ArtifactError, DeviceError, UsageError
 from support.handmade import biased, passing, program
 
 X = np.arange(4, dtype=np.int32)
@@ -29,12 +30,21 @@ def costing(flops, entry=None, **fields):
     return Artifact(replace(artifact.manifest, **fields), artifact.shaders, artifact.data)
 
 
-def bundle_of(**problems):
-    bundle = Bundle()
-    for name, artifacts in problems.items():
-        variants = [bundle.add_variant({"tile": [tile]}, each) for tile, each in enumerate(artifacts)]
-        bundle.cases.append(Case(name, tuple(variants), bundle.add_arrays([X]), tolerance=1e-4))
-    return bundle
+def cases_of(**problems):
+    return [
+        Case(
+            name,
+            tuple(Variant({"tile": [tile]}, lambda each=each: each) for tile, each in enumerate(artifacts)),
+            (X.tobytes(),),
+            tolerance=1e-4,
+            weight=artifacts[0].manifest.entry_points[0].dispatches[0].flops,
+        )
+        for name, artifacts in problems.items()
+    ]
+
+
+def save(cases, path):
+    return write_bundle(cases, path, lambda done, total: None)
 
 
 @pytest.fixture
@@ -56,8 +66,8 @@ def timed(monkeypatch):
 def tune(driver, timed, tmp_path):
     device = Device()
 
-    def run(bundle, progress=lambda done, total: None, **options):
-        tuner = Tuner(bundle, device, tmp_path / "tuning.json", progress)
+    def run(cases, progress=lambda done, total: None, **options):
+        tuner = Tuner(cases, device, tmp_path / "tuning.json", progress)
         tuner.run(**options)
         return tuner
 
@@ -66,7 +76,7 @@ def tune(driver, timed, tmp_path):
 
 def test_the_fastest_right_candidate_wins(tune, tmp_path):
     wrong, unfit = costing(1, passing((4,), np.int32)), costing(1, features=("warp_drive",))
-    tuner = tune(bundle_of(linear=[costing(100), costing(80), wrong, costing(50), unfit, costing(400)]))
+    tuner = tune(cases_of(linear=[costing(100), costing(80), wrong, costing(50), unfit, costing(400)]))
     result = tuner.results["linear"]
     assert (result.winner, result.speedup) == ({"tile": [3]}, 2)
     assert "300 codes off" in result.trials[1].failure
@@ -75,14 +85,14 @@ def test_the_fastest_right_candidate_wins(tune, tmp_path):
 
 
 def test_the_default_stays_unless_it_is_clearly_beaten(tune, tmp_path):
-    tune(bundle_of(linear=[costing(100), costing(98), costing(150)]))
+    tune(cases_of(linear=[costing(100), costing(98), costing(150)]))
     assert winners(tmp_path / "tuning.json", devices()[0]) == {}
 
 
 def test_a_lucky_trial_does_not_win(tune, monkeypatch):
     speedups = iter([3.0, 0.9])
     monkeypatch.setattr("pipeline._tuning.tuner.speedup", lambda *_: next(speedups))
-    assert tune(bundle_of(linear=[costing(100), costing(100)])).results["linear"].winner == {}
+    assert tune(cases_of(linear=[costing(100), costing(100)])).results["linear"].winner == {}
 
 
 def test_one_quick_run_is_no_speedup():
@@ -96,27 +106,50 @@ def test_an_interrupted_search_resumes_where_it_stopped(tune, timed, interrupt_a
         if done == interrupt_at:
             raise KeyboardInterrupt
 
-    bundle = bundle_of(linear=[costing(100), costing(300), costing(200), costing(50)])
+    cases = cases_of(linear=[costing(100), costing(300), costing(200), costing(50)])
     with pytest.raises(KeyboardInterrupt):
-        tune(bundle, interrupt)
-    assert tune(bundle).results["linear"].winner == {"tile": [3]}
+        tune(cases, interrupt)
+    assert tune(cases).results["linear"].winner == {"tile": [3]}
     assert timed.count(300) == timed.count(200) == 1
     timed.clear()
-    assert tune(bundle).results["linear"].winner == {"tile": [3]}
+    assert tune(cases).results["linear"].winner == {"tile": [3]}
     assert timed == []
+
+
+@pytest.mark.parametrize(("fault", "winner"), [(KeyboardInterrupt, 1), (DeviceError, 2)])
+def test_only_a_candidate_that_took_the_device_down_is_not_tried_again(tune, monkeypatch, fault, winner):
+    def fail(*_):
+        raise fault
+
+    cases = cases_of(linear=[costing(100), costing(25), costing(50)])
+    with monkeypatch.context() as patch, pytest.raises(fault):
+        patch.setattr("pipeline._tuning.tuner.speedup", fail)
+        tune(cases)
+    assert tune(cases).results["linear"].winner == {"tile": [winner]}
+
+
+def test_a_full_bundle_keeps_the_first_candidates_of_every_problem(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline._tuning.bundle.MAX_BYTES", 30_000)
+    many = [costing(flops) for flops in range(1, 100)]
+    kept = save(cases_of(first=many, second=many), tmp_path / "model.vkb")
+    assert (tmp_path / "model.vkb").stat().st_size < 30_000
+    first, second = read_bundle(tmp_path / "model.vkb")
+    assert len(first.variants) + len(second.variants) == kept
+    assert len(first.variants) >= len(second.variants) >= kept // 2 > 3
+    assert second.variants[2].build().manifest == many[2].manifest
 
 
 def test_the_budget_goes_to_the_largest_problem_first(tune, timed, monkeypatch):
     monkeypatch.setattr("pipeline._tuning.tuner.time.monotonic", lambda: len(timed))
-    bundle = bundle_of(small=[costing(10), costing(5)], large=[costing(1000 - step) for step in range(9)])
-    tuner = tune(bundle, budget=4)
+    cases = cases_of(small=[costing(10), costing(5)], large=[costing(1000 - step) for step in range(9)])
+    tuner = tune(cases, budget=4)
     assert [len(tuner.results[name].trials) for name in ("large", "small")] == [3, 0]
     assert tuner.untried == 6
-    assert tune(bundle).untried == 0
+    assert tune(cases).untried == 0
 
 
 def test_the_runtime_alone_times_a_bundle(driver, tmp_path):
-    bundle_of(linear=[costing(1), costing(1, passing((4,), np.int32))]).save(tmp_path / "model.vkb")
+    save(cases_of(linear=[costing(1), costing(1, passing((4,), np.int32))]), tmp_path / "model.vkb")
     script = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["torch_mlir", "torch", "ml_dtypes", "typer", "rich"]))
@@ -131,13 +164,13 @@ runpy.run_module("pipeline.runtime", run_name="__main__")
 
 def test_a_damaged_bundle_is_refused(tmp_path):
     path = tmp_path / "model.vkb"
-    bundle_of(linear=[costing(1)]).save(path)
+    save(cases_of(linear=[costing(1)]), path)
     path.write_bytes(path.read_bytes().replace(b'"linear"', b'"lineal"'))
     with pytest.raises(ArtifactError, match="does not match its checksum"):
-        Bundle.read(path)
+        read_bundle(path)
     program(biased()).save(path)
     with pytest.raises(ArtifactError, match="another kind of file"):
-        Bundle.read(path)
+        read_bundle(path)
 
 
 def test_winners_belong_to_a_device_and_its_driver(driver, tmp_path, monkeypatch):
@@ -170,7 +203,7 @@ def test_winners_belong_to_a_device_and_its_driver(driver, tmp_path, monkeypatch
 def test_a_file_that_is_not_ours_is_refused_and_left_alone(tune, tmp_path, text, message):
     (tmp_path / "tuning.json").write_text(text)
     with pytest.raises(ArtifactError, match=message):
-        tune(bundle_of(linear=[costing(2), costing(1)]))
+        tune(cases_of(linear=[costing(2), costing(1)]))
     assert (tmp_path / "tuning.json").read_text() == text
 
 

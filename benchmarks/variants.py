@@ -1,0 +1,101 @@
+"""One linear under two configurations: flat against 2-D dispatch, and 16 against 32-bit indices."""
+
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pipeline
+from benchmarks.engines.ours import linear_source
+from benchmarks.linear import OUR_TOLERANCE
+from benchmarks.problem import Linear
+from benchmarks.table import Row, Table
+from benchmarks.trial import Settings, relative_error
+from pipeline._compilation import Compilation
+from pipeline._options import Options
+from pipeline.runtime._measure import repeats
+from pipeline_kernels._analysis.ops import functions_by_name
+from pipeline_kernels._analysis.records import CONFIG, from_attribute
+from pipeline_kernels._kernels.config import REGISTERS, Config
+
+Shape = tuple[int, int, int]
+
+RAGGED_SHAPES = ((1, 1000, 333), (3, 1024, 4100), (37, 1000, 333), (130, 512, 1030), (1025, 256, 36))
+# Every index of the first three fits 16 bits.
+SMALL_SHAPES = ((1, 256, 248), (32, 192, 256), (128, 128, 384), (128, 384, 1536))
+
+# A GPU's usual shape of work, so that the two grids differ in nothing else.
+_TILES = {"variant": REGISTERS, "rows": 4, "columns": 4, "lanes": 1, "workgroup": 64, "uniform_rows": False}
+
+
+@dataclass(frozen=True)
+class _Built:
+    artifact: pipeline.Artifact
+    config: Config
+
+
+def grids(shapes: Sequence[Shape], settings: Settings) -> Table:
+    table = Table("Linear against 2-D dispatch, with 4×4 tiles and workgroups of 64")
+    for linear in (Linear("w8", *shape) for shape in shapes):
+        flat, square = (_build(linear, _TILES | {"square_grid": each}) for each in (False, True))
+        flat_time, square_time = _race(linear, (flat, square), settings, table)
+        row: Row = {
+            "linear": str(linear),
+            "idle, linear": _idle(linear, flat),
+            "idle, 2-D": _idle(linear, square),
+        }
+        table.rows.append(
+            row | {"ms, linear": flat_time, "ms, 2-D": square_time, "speed-up": square_time / flat_time}
+        )
+    table.notes.append("An invocation is idle if its whole tile lies outside the result.")
+    return table
+
+
+def indices(shapes: Sequence[Shape], settings: Settings) -> Table:
+    table = Table("16 against 32-bit indices, with the default tiles")
+    for linear in (Linear("w8", *shape) for shape in shapes):
+        narrow, wide = (_build(linear, {"narrow_indices": each}) for each in (True, False))
+        narrow_time, wide_time = _race(linear, (narrow, wide), settings, table)
+        row: Row = {"linear": str(linear), "ms, 16-bit": narrow_time, "ms, 32-bit": wide_time}
+        table.rows.append(row | {"speed-up": wide_time / narrow_time})
+        if narrow.artifact.shaders == wide.artifact.shaders:
+            table.notes.append(
+                f"No index of {linear} can be narrowed on this device, so both ran the same code."
+            )
+    return table
+
+
+def _build(linear: Linear, changes: dict[str, object]) -> _Built:
+    compilation = Compilation(linear_source(linear), Options(tuning=False))
+    compilation.kernel_options = replace(compilation.kernel_options, tuning={"*": changes})
+    artifact = compilation.artifact()
+    (name,) = (each.name for each in artifact.manifest.entry_points[0].dispatches if each.problem)
+    return _Built(
+        artifact, from_attribute(Config, functions_by_name(compilation.module)[name].attributes[CONFIG])
+    )
+
+
+def _idle(linear: Linear, built: _Built) -> str:
+    manifest, config = built.artifact.manifest, built.config
+    (dispatch,) = (each for each in manifest.entry_points[0].dispatches if each.problem)
+    launched = math.prod(dispatch.grid) * manifest.kernels[dispatch.kernel].workgroup
+    needed = math.ceil(linear.m / config.rows) * math.ceil(linear.n / config.columns) * config.lanes
+    return f"{launched - needed:,} of {launched:,}"
+
+
+def _race(linear: Linear, builds: Sequence[_Built], settings: Settings, table: Table) -> list[float]:
+    """The milliseconds of each, host to host. They take turns, so that they meet the same load."""
+    models = [pipeline.load(built.artifact) for built in builds]
+    for model in models:
+        if not (error := relative_error(model(linear.x), linear.expected())) <= OUR_TOLERANCE:
+            table.failed = True
+            table.notes.append(f"Wrong result on {linear}: relative error {error:.2g}")
+    clock = time.process_time if settings.statistic == "cpu" else time.perf_counter
+    samples: list[list[float]] = [[] for _ in models]
+    for _ in repeats(settings.seconds, 5):
+        for model, times in zip(models, samples, strict=True):
+            start = clock()
+            model(linear.x)
+            times.append(1e3 * (clock() - start))
+    return [min(times) if settings.statistic == "minimum" else statistics.median(times) for times in samples]

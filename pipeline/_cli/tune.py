@@ -1,0 +1,110 @@
+"""`pipeline tune`."""
+
+import math
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pipeline._cli import flags
+from pipeline._cli.output import check_destination, print_json, say
+from pipeline._cli.progress import showing_progress
+from pipeline_errors import UsageError
+
+if TYPE_CHECKING:
+    from pipeline._artifact import Artifact
+    from pipeline._options import Target
+    from pipeline._tuning.case import Case
+
+_Source = Annotated[
+    Path,
+    Argument(
+        metavar="ARTIFACT|MODEL|BUNDLE",
+        help="What to tune. A bundle, from `pipeline compile --tuning-bundle`, needs no compiler.",
+    ),
+]
+_Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The tuning file to extend. [default: the user's own, which `pipeline compile` reads]",
+    ),
+]
+_Budget = Annotated[
+    float | None,
+    Option(
+        "--budget", metavar="SECONDS", min=0, help="Start no candidate after this long. [default: try all]"
+    ),
+]
+
+
+def tune(
+    source: _Source,
+    output: _Output = None,
+    budget: _Budget = None,
+    device: flags.DeviceFlag = None,
+    shape: flags.ShapeFlag = None,
+    keep: flags.KeepFlag = None,
+    precision: flags.PrecisionFlag = "f32",
+    as_json: flags.JsonFlag = False,
+) -> None:
+    """Time candidate kernels on the device, and record the winners for later compiles.
+
+    Each candidate's result is checked. Run it again to go on after an interrupt or a spent budget.
+
+    \b
+    Examples:
+      pipeline tune model.vkm --budget 120
+      pipeline compile model.onnx --target phone.json --tuning-bundle model.vkb
+      pipeline tune model.vkb -o tuning.json
+      pipeline compile model.onnx --target phone.json --tuning tuning.json
+    """
+    from pipeline._cli.session import open_artifact
+    from pipeline._loading import is_model_file
+    from pipeline._tuning.bundle import is_bundle, read_bundle
+    from pipeline._tuning.results import default_path, results_so_far
+    from pipeline._tuning.summary import summary
+    from pipeline._tuning.tuner import Tuner
+    from pipeline.runtime import Device
+
+    check_destination(output, source)
+    path, opened = output or default_path(), Device(device)
+    # A file that is not ours is refused before any long work.
+    results_so_far(path)
+    if is_model_file(source) or not is_bundle(source):
+        cases = compile_cases(open_artifact(source, opened, shape, keep, precision=precision), opened.info)
+    elif shape or keep or precision != "f32":
+        raise UsageError(f"--shape, --keep and --precision are for a model, and {source} is a bundle")
+    else:
+        cases = read_bundle(source)
+    with showing_progress() as progress:
+        tuner = Tuner(cases, opened, path, partial(progress, "Timing candidates"))
+        tuner.run(math.inf if budget is None else budget)
+    if as_json:
+        print_json({"output": str(path), "untried": tuner.untried, "results": list(tuner.results.values())})
+    else:
+        say("\n".join(summary(tuner, path)))
+
+
+def compile_cases(artifact: "Artifact", target: "Target") -> list["Case"]:
+    from pipeline._options import Options
+    from pipeline._targets import kernel_options
+    from pipeline._tuning.candidates import tuning_cases
+
+    cases, refusals = tuning_cases(artifact.manifest, kernel_options(Options(target=target, tuning=False)))
+    for refusal in refusals:
+        say(refusal, sys.stderr)
+    return cases
+
+
+def write_tuning_bundle(artifact: "Artifact", target: "Target", path: Path) -> dict[str, object]:
+    from pipeline._tuning.bundle import write_bundle
+
+    cases = compile_cases(artifact, target)
+    with showing_progress() as progress:
+        kept = write_bundle(cases, path, partial(progress, "Compiling candidates"))
+    return {"output": str(path), "problems": len(cases), "kernels": kept, "bytes": path.stat().st_size}
