@@ -5,6 +5,7 @@ from torch_mlir import ir
 
 def describe_location(location: ir.Location) -> str:
     """`file:line:column`, a node's name, or both."""
+    location = ir.Location.from_attr(location.attr, location.context)  # A diagnostic's is not downcast.
     if isinstance(location, ir.FileLineColLoc):
         column = f":{location.start_col}" if location.start_col else ""
         return f"{location.filename}:{location.start_line}{column}"

@@ -6,15 +6,17 @@ from dialect_passes._ir.structured import is_static
 from dialect_passes._ir.tensors import is_one_reshape, reshape
 from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.views import RESHAPES
-from dialect_passes._rewriting.pattern import Pattern
+from dialect_passes._rewriting.pattern import Declined, Pattern
 
 
-def _match(op: ir.Operation) -> ir.Value | None:
+def _match(op: ir.Operation) -> ir.Value | Declined | None:
     inner = producer(op.operands[0], *RESHAPES)
     if inner is None or not is_static(inner.operands[0]) or not is_static(op.result):
         return None
     source, shape = inner.operands[0], op.result.type.shape
-    return source if 0 not in shape and is_one_reshape(source.type.shape, shape) else None
+    if 0 in shape or not is_one_reshape(source.type.shape, shape):
+        return Declined("no single reshape does what the two do")
+    return source
 
 
 MERGE_RESHAPES = Pattern(

@@ -6,27 +6,32 @@ from torch_mlir import ir
 
 from dialect_passes._ir.build import attributes_of
 from dialect_passes._ir.traversal import producer
-from dialect_passes._rewriting.pattern import Pattern, Replacement
+from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 
 # How many of a value's latest uses are searched, so that thousands of users do not cost millions of steps.
 _WINDOW = 64
 
 
-def _match(op: ir.Operation) -> ir.Operation | None:
+def _match(op: ir.Operation) -> ir.Operation | Declined | None:
     if isinstance(getattr(op.result.type, "element_type", None), ir.FloatType):
         return None  # Equal float cats are what split-quantized-cat makes.
     uses = islice(op.operands[0].uses, _WINDOW)
-    return next((user for use in uses if _is_twin(user := use.owner.operation, op)), None)
+    alike = [user for use in uses if _is_alike(user := use.owner.operation, op)]
+    twin = next((each for each in alike if attributes_of(each) == attributes_of(op)), None)
+    if twin is None and alike and op.name == "quant.qcast":
+        return Declined(
+            "another quantize of this value has the same parameters, but rounds by another formula"
+        )
+    return twin
 
 
-def _is_twin(other: ir.Operation, op: ir.Operation) -> bool:
+def _is_alike(other: ir.Operation, op: ir.Operation) -> bool:
     return (
         other.name == op.name
         and other != op
         and other.result.type == op.result.type
         and list(other.operands) == list(op.operands)
         and other.block == op.block
-        and attributes_of(other) == attributes_of(op)
     )
 
 
