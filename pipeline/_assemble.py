@@ -16,6 +16,7 @@ from pipeline_kernels import Options, generate_kernels
 from pipeline_kernels._analysis import records
 from pipeline_kernels._analysis.bindings import bind, placements_of, updated_argument
 from pipeline_kernels._analysis.checks import check_messages
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.ops import (
     functions_by_name,
     returned_values,
@@ -144,6 +145,10 @@ class _Assembler:
         windows, _ = bind(function, self.options.target.max_bindings)
         x, y, z = launch.grid
         results = " ".join(f"{type_of(each)}{list(shape_of(each))}" for each in returned_values(function))
+        sizes = (each.sizes for each in Contraction.all_in(function))
+        products = dict.fromkeys(
+            f"{f'{s.batch} × ' * (s.batch > 1)}M={s.rows} K={s.groups * s.depth} N={s.columns}" for s in sizes
+        )
         return manifest.Dispatch(
             name=text(function, "sym_name"),
             kernel=list(self.kernels).index(launch.shader),
@@ -151,7 +156,7 @@ class _Assembler:
             bindings=tuple(
                 manifest.Binding(manifest.Span(w.buffer, w.start, w.end - w.start), w.writes) for w in windows
             ),
-            description=results,
+            description=f"{', '.join(products)} → {results}" if products else results,
             source=_source(function),
             flops=choice.flops,
             bytes_moved=_bytes_moved(function),

@@ -43,9 +43,13 @@ class Target:
     parallelism: int = 4096
     # Whether workgroup memory is faster than the cache.
     stages_tiles: bool = False
-    vectors: bool = True
     # A CPU runs invocations as SIMD lanes. A load is then cheap only if they all want the same address.
     simd_lanes: int = 0
+
+    @property
+    def bundle(self) -> str:
+        """The type that moves the most words for the price of one load. A CPU splits a vector up again."""
+        return "i64" if self.simd_lanes and "int64" in self.features else "vector<4xi32>"
 
 
 _SHUFFLE, _DOT = frozenset({"subgroup_shuffle"}), frozenset({"int8_dot", "int8_dot_accelerated"})
@@ -67,13 +71,13 @@ PROFILES = {
         Target("portable"),
         Target(
             "software",
-            features=_SHUFFLE | {"int16"},
+            features=_SHUFFLE | {"int16", "int64"},
             subgroup=8,
             max_workgroup_size=1024,
             max_shared_memory=32768,
             max_bindings=16,
             exact_division=True,
-            tile=(32, 8),
+            tile=(20, 8),
             parallelism=64,
             simd_lanes=8,
         ),

@@ -8,8 +8,11 @@ from typing import NamedTuple
 from torch_mlir import ir
 
 from dialect_passes._ir import build
-from pipeline_kernels._analysis.ops import shape_of, top_level_ops, type_of
+from dialect_passes._ir.dtypes import bit_width
+from pipeline_kernels._analysis.index import variables
+from pipeline_kernels._analysis.ops import shape_of, size_of, top_level_ops, type_of
 from pipeline_kernels._analysis.records import ROLE, set_text, text
+from pipeline_kernels._analysis.terms import Term
 
 # Roles. An operand is never stored: its kernel computes the elements that it needs.
 CONTRACTION, OPERAND = "contraction", "operand"
@@ -103,3 +106,10 @@ class Contraction:
         """Whether one kernel can compute both: the same input, by weights of the same kind."""
         kinds = [(each.left, type_of(each.right), type_of(each.result)) for each in (self, other)]
         return kinds[0] == kinds[1] and not self.is_depthwise
+
+
+def stored_type(operand: ir.Value) -> str:
+    """The type of the largest tensor that an operand is computed from."""
+    terms = Term(operand, variables("p", shape_of(operand))).walk(into=lambda _: True)
+    leaves = [each.element.value for each in terms if each.is_leaf and each.element]
+    return type_of(max(leaves, key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand))

@@ -35,6 +35,8 @@ class Term:
 
     value: ir.Value
     point: Point = ()
+    # Stands for this very tensor, and is not traced to what it is made from.
+    is_pinned: bool = False
 
     @property
     def type(self) -> str:
@@ -115,7 +117,7 @@ class Term:
         return any(self.variables & index.variables for index in indices)
 
     def substitute(self, values: dict[Index, Index]) -> Term:
-        return Term(self.value, substitute(self.point, values))
+        return Term(self.value, substitute(self.point, values), self.is_pinned)
 
     def reduction(self, name: str) -> Reduction | None:
         """How this number is accumulated, with fresh variables for the reduced loops."""
@@ -139,6 +141,8 @@ class Term:
 
     def _step_back(self) -> Term | None:
         value = self.value
+        if self.is_pinned:
+            return None
         if isinstance(value, ir.BlockArgument):
             generic = Generic.of(value.owner.owner.operation)
             if generic is None:

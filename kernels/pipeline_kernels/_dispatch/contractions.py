@@ -61,7 +61,9 @@ class _Rewrite:
         product, element = self.product, type_of(self.product.result)
         epilogue = self._integer_product() if self.in_integers else self._float_product()
         loops = (*product.batch.loops, *product.rows.loops, *product.columns.loops)
-        total = Term(tensors.reshape(epilogue.total, [loop.high + 1 for loop in loops]), loops)
+        total = Term(
+            tensors.reshape(epilogue.total, [loop.high + 1 for loop in loops]), loops, is_pinned=True
+        )
         starts = [product.start] * (product.start.constant != 0)
         corrections = (
             [epilogue.sums, *([epilogue.zero.term] if epilogue.zero else [])] if epilogue.sums else []

@@ -39,7 +39,7 @@ def normalize(module: ir.Module) -> None:
             if (expand := _expansion(op)) is not None:
                 with replacing(op) as replace:
                     replace(*expand(op))
-    PassManager.parse("builtin.module(func.func(linalg-generalize-named-ops))").run(module.operation)
+    generalize(module)
     entries = entry_points(module)
     for function in entries:
         _inline_calls(function, functions)
@@ -49,6 +49,10 @@ def normalize(module: ir.Module) -> None:
             function.erase()
     if problems := list(dict.fromkeys(problem for function in entries for problem in _problems(function))):
         raise CompileError("\n".join(problems))
+
+
+def generalize(module: ir.Module) -> None:
+    PassManager.parse("builtin.module(func.func(linalg-generalize-named-ops))").run(module.operation)
 
 
 def _expansion(op: ir.Operation) -> Callable[[ir.Operation], list[ir.Value]] | None:

@@ -18,7 +18,7 @@ from pipeline_kernels._dispatch.fusion import fuse_producers, merge_linears
 from pipeline_kernels._dispatch.groups import Graph, grow_groups
 from pipeline_kernels._dispatch.layouts import assign_layouts
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
-from pipeline_kernels._dispatch.normal_form import normalize
+from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
 from pipeline_kernels._dispatch.updates import separate_storage
 from pipeline_kernels._kernels.selection import select_kernel
@@ -35,6 +35,8 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             pad_codes(entry)
             form_contractions(entry, limit - limit // 8)
             form_attention(entry)
+        generalize(module)
+        for entry in entries:
             fold_constants(entry)
             split_large_constants(entry, limit)
         PassManager.parse("builtin.module(func.func(cse))").run(module.operation)

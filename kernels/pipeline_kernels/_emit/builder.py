@@ -166,7 +166,7 @@ class Builder:
             with np.errstate(over="ignore"):
                 value = float(np.float32(value))
         else:
-            half = {"i1": 1, "i16": 1 << 15}.get(kind, 1 << 31)
+            half = {"i1": 1, "i16": 1 << 15, "i64": 1 << 63}.get(kind, 1 << 31)
             value = (int(value) + half) % (2 * half) - half
         key = (kind, repr(value))
         if key not in self._shared:

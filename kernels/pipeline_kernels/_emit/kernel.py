@@ -45,13 +45,13 @@ class Kernel:
                 at.offset // 4,
                 home.layout,
                 element,
-                target.vectors,
+                target.bundle,
             )
             for at, home, element in zip(accesses, placements_of(function), types, strict=False)
         ]
         self.outputs = dict(zip(results, stored[len(arguments) :], strict=False))
         self._checks = stored[-1]
-        self._exchange: Shared | None = None
+        self._arrays: dict[tuple[str, Kind, int], Shared] = {}
         loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
         self.elements = Elements(
             self.b,
@@ -94,14 +94,17 @@ class Kernel:
     def compute(self, value: ir.Value, point: Point, wanted: Reg) -> Write:
         return Write(self.outputs[value].layout.address(point), self.elements.at(value, point), wanted)
 
-    def shared(self, kind: Kind, count: int) -> Shared:
-        self.shared_memory += count * {VECTOR: 16, "f16": 2, "i8": 1}.get(kind, 4)
-        memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")
-        segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
-        op = ir.Operation.create(
-            "memref.alloc", [memref], [], segments, ip=ir.InsertionPoint.at_block_begin(self.block)
-        )
-        return Shared(self.b, op.result, kind)
+    def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
+        """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
+        if (purpose, kind, count) not in self._arrays:
+            self.shared_memory += count * {VECTOR: 16, "i64": 8, "f16": 2, "i8": 1}.get(kind, 4)
+            memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")
+            segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
+            op = ir.Operation.create(
+                "memref.alloc", [memref], [], segments, ip=ir.InsertionPoint.at_block_begin(self.block)
+            )
+            self._arrays[purpose, kind, count] = Shared(self.b, op.result, kind)
+        return self._arrays[purpose, kind, count]
 
     def barrier(self) -> None:
         self.b.effect("gpu.barrier")
@@ -136,14 +139,13 @@ class Kernel:
 
     def _swap(self, words: list[Reg], distance: int) -> list[Reg]:
         """The same exchange through workgroup memory, which every device has."""
-        if self._exchange is None:
-            self._exchange = self.shared("i32", self.workgroup)
+        exchange = self.shared("exchange", "i32", self.workgroup)
         local = self._id("gpu.thread_id", 0, self.workgroup)
         partner, others = self.b.bind(self.b.index(local) ^ distance, self.workgroup), []
         for word in words:
-            self._exchange[local] = word.bitcast("i32")
+            exchange[local] = word.bitcast("i32")
             self.barrier()
-            others.append(self._exchange[partner].bitcast(word.kind))
+            others.append(exchange[partner].bitcast(word.kind))
             self.barrier()
         return others
 

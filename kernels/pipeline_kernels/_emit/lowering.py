@@ -17,6 +17,7 @@ _PIPELINE = (
 _FEATURES: dict[str, tuple[list[str], list[str]]] = {
     "subgroup_shuffle": (["GroupNonUniformShuffle"], []),
     "int16": (["Int16"], []),
+    "int64": (["Int64"], []),
     "int8": (["Int8"], []),
     "float16": (["Float16"], []),
     "int8_dot": (["DotProduct", "DotProductInput4x8BitPacked"], ["SPV_KHR_integer_dot_product"]),

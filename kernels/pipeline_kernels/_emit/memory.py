@@ -14,6 +14,7 @@ from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._emit.wide import Wide
 
 VECTOR = "vector<4xi32>"
+BUNDLE_WORDS = {VECTOR: 4, "i64": 2}
 _ATOMIC_AND, _ATOMIC_OR = 2, 14
 
 
@@ -28,23 +29,21 @@ class Write:
 
 @dataclass(frozen=True)
 class Stored:
-    """A tensor in a binding. `buffer` gives that binding as an array of words, or of vectors."""
+    """A tensor in a binding. `buffer` gives that binding as an array of words, or of bundles of them."""
 
     b: Builder
     buffer: Callable[[Kind], ir.Value]
     first_word: int
     layout: Layout
     element: str
-    use_vectors: bool
+    bundle: Kind
 
     def load(self, point: Point) -> Scalar:
         address, bits = self.layout.address(point), self.layout.bits
+        if self.element == "index":
+            return self._word(address * 2)
         if bits == 64:
-            return (
-                scalars.from_bits(Wide(self._word(address * 2), self._word(address * 2 + 1)), self.element)
-                if self.element != "index"
-                else self._word(address * 2)
-            )
+            return scalars.from_bits(Wide(self._word(address * 2), self._word(address * 2 + 1)), self.element)
         if bits == 32:
             return scalars.from_bits(self._word(address), self.element)
         word, position = self._word(address // (32 // bits)), address % (32 // bits)
@@ -57,7 +56,7 @@ class Stored:
         return value
 
     def store(self, writes: Sequence[Write]) -> None:
-        """Elements that provably fill a word or a vector are written as one."""
+        """Elements that provably fill a word or a bundle are written as one."""
         bits = self.layout.bits
         encoded = [Write(each.address, self._encode(each.value), each.wanted) for each in writes]
         if bits == 64:
@@ -72,10 +71,8 @@ class Stored:
             for each in loose:
                 self._store_within_word(each)
         words = [Write(each.address + self.first_word, each.value, each.wanted) for each in words]
-        vectors, words = _gather(words, 4) if self.use_vectors else ([], words)
-        stores = [
-            (at, self.b.pure("vector.from_elements", VECTOR, *parts), wanted) for at, parts, wanted in vectors
-        ]
+        bundles, words = _gather(words, BUNDLE_WORDS[self.bundle])
+        stores = [(at, join_words(parts, self.bundle), wanted) for at, parts, wanted in bundles]
         stores += [(each.address, scalars.single(each.value), each.wanted) for each in words]
         for condition in dict.fromkeys(wanted for _, _, wanted in stores):
             with self.b.when(condition):
@@ -83,14 +80,12 @@ class Stored:
                     self.b.effect("memref.store", value, self.buffer(value.kind), subscript(self.b, at))
 
     def _word(self, word: Index) -> Reg:
-        b, word = self.b, word + self.first_word
+        b, word, count = self.b, word + self.first_word, BUNDLE_WORDS[self.bundle]
         # No kernel reads what it writes, so a load is pure.
-        if not self.use_vectors or (word % 4).terms:
+        if (word % count).terms:
             return b.pure("memref.load", "i32", self.buffer("i32"), subscript(b, word))
-        vector = b.pure("memref.load", VECTOR, self.buffer(VECTOR), subscript(b, word // 4))
-        return b.pure(
-            "vector.extract", "i32", vector, static_position=ir.DenseI64ArrayAttr.get([(word % 4).constant])
-        )
+        bundle = b.pure("memref.load", self.bundle, self.buffer(self.bundle), subscript(b, word // count))
+        return word_of(bundle, (word % count).constant)
 
     def _encode(self, value: Scalar) -> Scalar:
         if self.element == "index":
@@ -135,6 +130,23 @@ class Shared:
 
     def __setitem__(self, at: Index, value: Reg) -> None:
         self.b.effect("memref.store", value, self.memref, subscript(self.b, at))
+
+
+def word_of(bundle: Reg, position: int) -> Reg:
+    b = bundle.builder
+    if bundle.kind == VECTOR:
+        return b.pure("vector.extract", "i32", bundle, static_position=ir.DenseI64ArrayAttr.get([position]))
+    b.features.add("int64")
+    return b.pure("arith.trunci", "i32", bundle.shift_in_zeros(32 * position))
+
+
+def join_words(words: Sequence[Reg], bundle: Kind) -> Reg:
+    b = words[0].builder
+    if bundle == VECTOR:
+        return b.pure("vector.from_elements", VECTOR, *words)
+    b.features.add("int64")
+    low, high = (b.pure("arith.extui", bundle, word) for word in words)
+    return low | high << 32
 
 
 def subscript(b: Builder, at: Index) -> Reg:

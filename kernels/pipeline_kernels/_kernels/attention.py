@@ -17,7 +17,8 @@ from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.functions import exp
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.tiles import Linear, multiply
+from pipeline_kernels._kernels.steps import multiply
+from pipeline_kernels._kernels.tiles import Linear
 
 _LOWEST = float(np.finfo(np.float32).min)
 

@@ -19,6 +19,10 @@ class Config:
     variant: str = REGISTERS
     # Under STAGED and MATRIX, how many of a workgroup's tiles lie along the rows.
     row_tiles: int = 1
+    # Under STAGED, how many turns of the loop the workgroup's memory holds.
+    stage: int = 1
+    # Under STAGED, multiplies bytes as floats. That is exact within a stage, and is one instruction for two.
+    float_products: bool = False
     # Whether each workgroup keeps to one row of tiles, which makes its loads of the input uniform.
     uniform_rows: bool = False
     packed_dot: bool = False

@@ -1,11 +1,22 @@
 """The configuration that a problem gets on a target, where no tuning says otherwise."""
 
+import itertools
+import math
+
+from dialect_passes._ir.dtypes import bit_width
+from pipeline_kernels._analysis.contraction import stored_type
+from pipeline_kernels._analysis.layout import VECTOR_BYTES
 from pipeline_kernels._analysis.ops import Generic, size_of
 from pipeline_kernels._kernels.attention import Attention
-from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.config import STAGED, Config
 from pipeline_kernels._kernels.tiles import Linear
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
+
+# With fewer products than this, a driver takes longer to compile a large tile than it could ever save.
+_SMALL_PROBLEM = 1 << 19
+# An invocation of attention holds at most this many of a head's features.
+_HEAD_SHARE = 32
 
 
 def for_elements(count: int, target: Target, *, has_loops: bool = False) -> Config:
@@ -15,20 +26,84 @@ def for_elements(count: int, target: Target, *, has_loops: bool = False) -> Conf
 
 def for_rows(reductions: list[Generic], target: Target) -> Config:
     rows, length = size_of(reductions[0].op.results[0]), reductions[0].reduced_size
-    lanes = _lanes(rows, length // 16, target) if all(each.is_order_free for each in reductions) else 1
+    lanes = _lanes(rows, length // 8, target) if all(each.is_order_free for each in reductions) else 1
     return Config(lanes=lanes, workgroup=target.simd_lanes or target.workgroup)
 
 
 def for_attention(attention: Attention, target: Target) -> Config:
     batch, queries, keys, _, features = attention.scores.sizes
-    return Config(depth=4, workgroup=8, uniform_rows=queries >= 8)
+    common = math.gcd(features, attention.mix.sizes.columns, target.subgroup)
+    if target.simd_lanes:
+        if queries * 2 > target.simd_lanes:
+            return Config(depth=2, workgroup=target.simd_lanes, uniform_rows=True)
+        return Config(columns=common, depth=2, workgroup=target.simd_lanes)
+    team = math.gcd(common, 1 << (max(features, attention.mix.sizes.columns) // _HEAD_SHARE).bit_length())
+    lanes = min(_lanes(batch * queries * team, keys // 4, target), max(1, target.subgroup // team))
+    return Config(columns=team, depth=2, lanes=lanes, workgroup=target.workgroup)
 
 
 def for_linears(linears: list[Linear], options: Options) -> Config:
-    rows, columns = options.target.tile
-    return Config(
-        rows, columns, workgroup=options.target.simd_lanes or 64, uniform_rows=bool(options.target.simd_lanes)
-    )
+    target, first = options.target, linears[0].contractions[0]
+    # One turn takes a whole load of weights.
+    depth = max(8, min(32, VECTOR_BYTES * 8 // bit_width(stored_type(first.right))))
+    if target.simd_lanes:
+        return _on_cpu(linears, target, min(depth, 16))
+    packed = first.is_int8 and "int8_dot_accelerated" in target.features
+    sizes, twins = first.sizes, len(linears[0].contractions)
+    columns = sum(each.sizes.columns for each in linears)
+
+    def tiles(high: int, wide: int) -> int:
+        return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
+
+    high, wide = target.tile
+    # Scaled groups and twins each keep a second set of accumulators.
+    if linears[0].is_scaled or tiles(high, wide) < target.parallelism:
+        high, wide = min(high, 4), min(wide, 4)
+    wide = max(1, wide // twins)
+    if target.stages_tiles and min(sizes.rows, columns) >= 32 and tiles(high, wide) * 8 >= target.parallelism:
+        side, steps = 16 if tiles(high, wide) >= target.parallelism else 8, 16 if packed else 4
+        stage = max(4, sizes.depth // steps) if linears[0].is_scaled else 4
+        return Config(
+            high, wide, steps, 1, side * side, STAGED, row_tiles=side, stage=stage, packed_dot=packed
+        )
+    high = _even_share(sizes.rows, min(high, 4))
+    depth = depth if high == 1 else 16 if packed else 8
+    lanes = _lanes(tiles(high, min(wide, 4)), sizes.groups * sizes.depth // depth // 2, target)
+    return Config(high, min(wide, 4), depth, lanes, target.workgroup, packed_dot=packed)
+
+
+def _on_cpu(linears: list[Linear], target: Target, depth: int) -> Config:
+    """A load costs many instructions here, so tiles are large, and the input is staged where all lanes read it alike."""
+    sizes, twins, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
+    columns = [each.sizes.columns for each in linears]
+    if sizes.rows == 1 or math.prod(sizes) < _SMALL_PROBLEM or max(columns) < 2 * simd:
+        high, wide = _even_share(sizes.rows, 4), 4 // twins
+        lanes = _lanes(
+            sizes.batch * -(-sizes.rows // high) * -(-sum(columns) // wide) * 4,
+            sizes.depth // depth // 4,
+            target,
+        )
+        is_wide = max(columns) * lanes >= wide * simd
+        return Config(high, wide, depth if high == 1 else 4, lanes, simd, uniform_rows=is_wide)
+    high = _even_share(sizes.rows, target.tile[0])
+
+    def instructions(shape: tuple[int, int]) -> float:
+        """For each step of the sum: the products, the loads that they share, and the staging."""
+        wide, workgroup = shape
+        blocks = (
+            sizes.batch * -(-sizes.rows // high) * sum(-(-each // (wide * workgroup)) for each in columns)
+        )
+        per_lane = high * wide * twins * (2 + 4 / (wide * twins) + 10 / high)
+        return (blocks + 1) * (per_lane * workgroup / simd + high * 8)
+
+    widths = {max(2, wide // twins) for wide in (4, target.tile[1] // (1 + linears[0].is_scaled))}
+    wide, workgroup = min(itertools.product(sorted(widths), [simd << n for n in range(5)]), key=instructions)
+    return Config(high, wide, 8, 1, workgroup, STAGED, stage=32)
+
+
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts, none over `most`, that cover `total`."""
+    return -(-total // -(-total // most))
 
 
 def _lanes(items: int, most: int, target: Target) -> int:

@@ -5,14 +5,14 @@ its row and column, so only the last workgroup of a ragged shape has invocations
 """
 
 import math
-from collections.abc import Sequence
 
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.tiles import Linear, Tile, apply_scales, multiply, pack_bytes
+from pipeline_kernels._kernels.steps import apply_scales, multiply, read
+from pipeline_kernels._kernels.tiles import Linear, Tile
 
 
 def workgroups(linear: Linear, config: Config) -> int:
@@ -20,7 +20,7 @@ def workgroups(linear: Linear, config: Config) -> int:
 
 
 def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index, local: Index) -> None:
-    b, sizes, counts = kernel.b, linear.sizes, _tile_counts(linear, config)
+    b, counts = kernel.b, _tile_counts(linear, config)
     number, lane = (workgroup * config.workgroup + local) // config.lanes, local % config.lanes
     batch, row, column = unflatten(number.clamp(0, math.prod(counts) - 1), counts)
     if config.square_grid:
@@ -29,11 +29,9 @@ def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index,
             number, (counts[0], counts[1] // high, counts[2] // wide, high, wide)
         )
         row, column = row * high + down, column * wide + across
-    last_row, last_column = (sizes.rows - 1) // config.rows, (sizes.columns - 1) // config.columns
-    limits = ((number, math.prod(counts)), (row, last_row + 1), (column, last_column + 1), (lane, 1))
-    is_active = b.all_of([b.below(*each) for each in limits])
-    first = row.clamp(0, last_row) * config.rows, column.clamp(0, last_column) * config.columns
-    tile = Tile(linear, batch, *first, config.rows, config.columns, is_active)
+    tile = Tile.at(
+        b, linear, batch, row, column, config, b.below(number, math.prod(counts)), b.below(lane, 1)
+    )
     sums = _accumulate(kernel, tile, config, lane)
     tile.finish(
         kernel, kernel.across_lanes(lane, sums, lambda xs, ys: [x + y for x, y in zip(xs, ys, strict=True)])
@@ -41,33 +39,22 @@ def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index,
 
 
 def _accumulate(kernel: Kernel, tile: Tile, config: Config, lane: Index) -> list[Reg]:
-    b, at, sizes, first = kernel.b, kernel.elements.register, tile.linear.sizes, tile.linear.contractions[0]
+    b, sizes, is_scaled = kernel.b, tile.linear.sizes, tile.linear.is_scaled
     turns, rest = divmod(sizes.depth, config.depth)
     # Lanes share out the groups where there are enough, and else the steps within each.
     group_lane, step_lane = (lane, ZERO) if sizes.groups > max(lane.high, 1) else (ZERO, lane)
 
-    def take(sums: Sequence[Reg], group: Index, start: Index, count: int) -> list[Reg]:
-        steps = [start + n for n in range(count)]
-        right = [
-            [at(each.right, tile.batch, column, group, j) for j in steps] for each, column in tile.weights
-        ]
-        right = [pack_bytes(each) for each in right] if config.packed_dot else right
-        results: list[Reg] = []
-        for row in tile.rows:
-            left = [at(first.left, tile.batch, row, group, j) for j in steps]
-            left = pack_bytes(left) if config.packed_dot else left
-            results += multiply(
-                b, sums[len(results) :][: len(right)], [left], right, packed=config.packed_dot
-            )
-        return results
-
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
-        sums = totals if first.scale is None else tile.zeros(b, "i32")
-        sums = b.loop(
-            turns, sums, lambda turn, x: take(x, group, turn * config.depth, config.depth), step_lane
-        )
-        sums = b.loop(rest, sums, lambda step, x: take(x, group, step + turns * config.depth, 1), step_lane)
-        return sums if first.scale is None else apply_scales(kernel, tile, group, totals, sums)
+        def take(start: Index, count: int, sums: list[Reg]) -> list[Reg]:
+            left, right = (
+                read(kernel, tile.batch, x, group, start, count, config) for x in (tile.inputs, tile.weights)
+            )
+            return multiply(b, sums, left, list(right), packed=config.packed_dot)
+
+        sums = tile.zeros(b, "i32") if is_scaled else totals
+        sums = b.loop(turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane)
+        sums = b.loop(rest, sums, lambda step, x: take(step + turns * config.depth, 1, x), step_lane)
+        return apply_scales(kernel, tile, group, totals, sums) if is_scaled else sums
 
     return b.loop(sizes.groups, tile.zeros(b, tile.linear.accumulator), add_group, group_lane)
 

@@ -34,25 +34,28 @@ class Preferences:
     @staticmethod
     def of(function: ir.Operation) -> Preferences:
         preferences, contractions = Preferences(), Contraction.all_in(function)
-        if not contractions or Attention.find(function):
-            return preferences
-        first_result = len(body_of(function).arguments)
+        attention = Attention.find(function)
         for each in contractions:
-            b, m, n, g, j = variables("tile", each.sizes)
-            for argument, point in _arguments(Term(each.left, (b, m, g, j))):
-                preferences._prefer(
-                    argument.arg_number, point, b if each.is_depthwise else j, math.prod(each.sizes)
-                )
-            for operand in filter(None, (each.right, each.scale)):
-                for argument, point in _arguments(Term(operand, (b, n, g, j)[: len(shape_of(operand))])):
-                    if len(point) == 3 and point[:2] == (b, n):
-                        preferences.weights[argument.arg_number] = _tiled(argument, each)
-        for linear in Linear.all_in(function):
+            is_mix = attention is not None and each == attention.mix
+            preferences._read(each, has_left=not is_mix, by_columns=is_mix)
+        first_result, results = len(body_of(function).arguments), returned_values(function)
+        for linear in Linear.all_in(function, [attention.mix] if attention else contractions):
             b, _, n = variables("tile", linear.sizes[:3])
             for value, point in linear.outputs.items():
                 along = b if linear.contractions[0].is_depthwise else n
-                preferences._prefer(first_result + returned_values(function).index(value), point, along, 1)
+                preferences._prefer(first_result + results.index(value), point, along, 1)
         return preferences
+
+    def _read(self, contraction: Contraction, *, has_left: bool, by_columns: bool) -> None:
+        b, m, n, g, j = variables("tile", contraction.sizes)
+        along, weight = b if contraction.is_depthwise else j, math.prod(contraction.sizes)
+        for argument, point in _arguments(Term(contraction.left, (b, m, g, j))) if has_left else ():
+            self._prefer(argument.arg_number, point, along, weight)
+        for operand in filter(None, (contraction.right, contraction.scale)):
+            for argument, point in _arguments(Term(operand, (b, n, g, j)[: len(shape_of(operand))])):
+                self._prefer(argument.arg_number, point, n if by_columns else along, weight)
+                if len(point) == 3 and point[:2] == (b, n):
+                    self.weights[argument.arg_number] = _tiled(argument, contraction)
 
     def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:
         """Asks for the axis that a first step `along` a variable moves."""

@@ -14,11 +14,9 @@ from dialect_passes._ir.signature import KEPT
 from dialect_passes._ir.traversal import nested_ops
 from pipeline_errors import UsageError
 from pipeline_kernels._analysis.bindings import updated_argument
-from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import variables
-from pipeline_kernels._analysis.ops import returned_values, shape_of, size_of, top_level_ops, type_of
+from pipeline_kernels._analysis.contraction import Contraction, stored_type
+from pipeline_kernels._analysis.ops import returned_values, size_of, top_level_ops, type_of
 from pipeline_kernels._analysis.records import CONFIG, KERNEL, set_text, text, to_attribute
-from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels import defaults, tuning
 from pipeline_kernels._kernels.attention import Attention, emit_attention
@@ -60,7 +58,7 @@ def choose(function: ir.Operation, options: Options) -> Choice:
             kind,
             emit_linears,
             default,
-            f"{kind} {shapes}",
+            f"{kind} {shapes}" + " f16" * (options.precision == "f16"),
             flops,
             lambda config: legalize(config, linears, options),
             lambda: tuning.candidates(default, linears, options),
@@ -97,16 +95,10 @@ def select_kernel(function: ir.Operation, options: Options) -> None:
 
 def _scheme(contraction: Contraction) -> str:
     """Such as `w4` for packed weights and float inputs, `w8a8` for a sum in integers, or `f32`."""
-    weights, inputs = (_stored_type(each) for each in (contraction.right, contraction.left))
+    weights = stored_type(contraction.right)
     if type_of(contraction.left) != "f32":
-        return f"w{bit_width(weights)}a{bit_width(inputs)}"
+        inputs = stored_type(contraction.left)
+        return f"w{bit_width(weights)}a{16 if inputs == 'i16' else 8}"
     if not is_float(weights):
         return f"w{bit_width(weights)}"
     return f"wf{bit_width(weights)}" if bit_width(weights) <= 8 else weights
-
-
-def _stored_type(operand: ir.Value) -> str:
-    """The type of the largest tensor that an operand is computed from."""
-    terms = Term(operand, variables("p", shape_of(operand))).walk(into=lambda _: True)
-    leaves = [each.element.value for each in terms if each.is_leaf and each.element]
-    return type_of(max(leaves, key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand))

@@ -1,8 +1,8 @@
-"""What the linear's variants share: which tile an invocation has, how it multiplies, and its epilogue."""
+"""What the linear's variants share: which tile an invocation has, and its epilogue."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch_mlir import ir
@@ -13,11 +13,14 @@ from pipeline_kernels._analysis.ops import returned_values, shape_of, type_of
 from pipeline_kernels._analysis.propagation import Points, trace
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.lowering import packed_dot
 from pipeline_kernels._emit.memory import Write
+from pipeline_kernels._kernels.config import Config
 
 # An epilogue for more elements than this is a loop over the tile's rows, to keep the code small.
 _UNROLLED_EPILOGUE = 32
+
+# An operand, and one of its rows or columns.
+Line = tuple[ir.Value, Index]
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ class Linear:
     def accumulator(self) -> Kind:
         return type_of(self.contractions[0].result)
 
+    @property
+    def is_scaled(self) -> bool:
+        return self.contractions[0].scale is not None
+
     def write(self, kernel: Kernel, elements: Sequence[tuple[tuple[Index, ...], Sequence[Reg], Reg]]) -> None:
         """Runs the epilogue. Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it."""
         space = variables("tile", self.sizes[:3])
@@ -75,6 +82,16 @@ class Tile:
     width: int
     is_active: Reg
 
+    @staticmethod
+    def at(
+        b: Builder, linear: Linear, batch: Index, row: Index, column: Index, config: Config, *conditions: Reg
+    ) -> Tile:
+        """`row` and `column` count tiles, and may lie past the last."""
+        down, across = -(-linear.sizes.rows // config.rows), -(-linear.sizes.columns // config.columns)
+        is_active = b.all_of([*conditions, b.below(row, down), b.below(column, across)])
+        first = row.clamp(0, down - 1) * config.rows, column.clamp(0, across - 1) * config.columns
+        return Tile(linear, batch, *first, config.rows, config.columns, is_active)
+
     @property
     def rows(self) -> list[Index]:
         return [(self.first_row + n).clamp(0, self.linear.sizes.rows - 1) for n in range(self.height)]
@@ -84,9 +101,13 @@ class Tile:
         return [(self.first_column + n).clamp(0, self.linear.sizes.columns - 1) for n in range(self.width)]
 
     @property
-    def weights(self) -> list[tuple[Contraction, Index]]:
-        """What each of a row's accumulators stands for."""
-        return [(contraction, column) for column in self.columns for contraction in self.linear.contractions]
+    def inputs(self) -> list[Line]:
+        return [(self.linear.contractions[0].left, row) for row in self.rows]
+
+    @property
+    def weights(self) -> list[Line]:
+        """One for each of a row's accumulators."""
+        return [(each.right, column) for column in self.columns for each in self.linear.contractions]
 
     def zeros(self, b: Builder, kind: Kind) -> list[Reg]:
         return [b.constant(0, kind)] * (self.height * len(self.weights))
@@ -115,49 +136,3 @@ class Tile:
         else:
             for row in range(self.height):
                 sums = write_row(Index(row), sums)
-
-
-def multiply(
-    b: Builder, sums: Sequence[Reg], left: Sequence[list[Reg]], right: Sequence[list[Reg]], *, packed: bool
-) -> list[Reg]:
-    """Adds the product of a few steps of each row and each column to a tile. Where `packed`, a step is four bytes."""
-    step: Callable[[Reg, Reg, Reg], Reg]
-    if packed:
-        step = lambda total, x, w: total + packed_dot(x, w)  # noqa: E731
-    elif sums[0].kind == "f32":
-        step = lambda total, x, w: b.apply("math.fma", x, w, total)  # noqa: E731
-    else:
-        step = lambda total, x, w: total + x * w  # noqa: E731
-    results = []
-    for total, (row, column) in zip(sums, ((row, column) for row in left for column in right), strict=True):
-        for x, w in zip(row, column, strict=True):
-            total = step(total, x, w)
-        results.append(total)
-    return results
-
-
-def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
-    """Four values to a word. Those that were loaded as a word cost nothing."""
-    words = []
-    for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
-        source = quad[0].byte_of and quad[0].byte_of[0]
-        if source and [each.byte_of for each in quad] == [(source, n) for n in range(4)]:
-            words.append(source)
-        else:
-            first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
-            words.append(sum(rest, first))
-    return words
-
-
-def apply_scales(
-    kernel: Kernel, tile: Tile, group: Index, totals: Sequence[Reg], partial: Sequence[Reg]
-) -> list[Reg]:
-    """Adds one group's integer sums, times its scales, to the tile."""
-    b = kernel.b
-    scales = [
-        kernel.elements.register(x.scale, tile.batch, n, group)
-        for x, n in tile.weights
-        if x.scale is not None
-    ]
-    terms = zip(partial, scales * tile.height, totals, strict=True)
-    return [b.apply("math.fma", b.pure("arith.sitofp", "f32", x), scale, total) for x, scale, total in terms]

@@ -1,0 +1,208 @@
+"""The linear with workgroup-memory tiling.
+
+A workgroup computes a block of tiles. An operand that several of its tiles share is decoded once, a stage at a
+time, into workgroup memory. One that they do not share is read straight from memory.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.index import Index, unflatten
+from pipeline_kernels._analysis.layout import round_up
+from pipeline_kernels._analysis.ops import shape_of, type_of
+from pipeline_kernels._emit.builder import Kind, Reg
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.memory import BUNDLE_WORDS, Shared, join_words, word_of
+from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.steps import apply_scales, multiply, read
+from pipeline_kernels._kernels.tiles import Line, Linear, Tile
+
+
+def workgroups(linear: Linear, config: Config) -> int:
+    return math.prod(_block_counts(linear, config))
+
+
+def bytes_per_turn(linears: list[Linear], config: Config, bundle: Kind) -> int:
+    """How much workgroup memory a stage takes for each of its turns."""
+    across = config.workgroup // config.row_tiles
+    rows = (config.row_tiles * config.rows + 1) * (across > 1)
+    columns = (across * config.columns + 1) * (config.row_tiles > 1) * len(linears[0].contractions)
+    return (rows + columns) * round_up(_words_per_turn(config), BUNDLE_WORDS[bundle]) * 4
+
+
+def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index, local: Index) -> None:
+    b, sizes, across = kernel.b, linear.sizes, config.workgroup // config.row_tiles
+    batch, block_row, block_column = unflatten(workgroup, _block_counts(linear, config))
+    first_row, first_column = (
+        block_row * (config.row_tiles * config.rows),
+        block_column * (across * config.columns),
+    )
+    down, along = local // across, local % across
+    tile = Tile.at(
+        b, linear, batch, block_row * config.row_tiles + down, block_column * across + along, config
+    )
+    # Turns are numbered through all the groups. What is left of each group after its whole turns comes last.
+    per_group, rest = divmod(sizes.depth, config.depth)
+    turns = sizes.groups * per_group
+    shared = (kernel, config, batch, per_group, turns)
+    left = _Side(*shared, "left", tile.inputs, first_row, config.row_tiles, down, is_staged=across > 1)
+    right = _Side(*shared, "right", tile.weights, first_column, across, along, is_staged=config.row_tiles > 1)
+    kind = "f32" if config.float_products else "i32" if linear.is_scaled else linear.accumulator
+    is_partial = linear.is_scaled or config.float_products
+
+    def add_partial(group: Index, totals: list[Reg], sums: list[Reg]) -> list[Reg]:
+        if linear.is_scaled:
+            return apply_scales(kernel, tile, group, totals, sums)
+        return [total + b.pure("arith.fptosi", "i32", each) for total, each in zip(totals, sums, strict=True)]
+
+    def add_stage(stage: Index, totals: list[Reg]) -> list[Reg]:
+        first = stage * config.stage
+        for side in (left, right):
+            side.fill(first, local)
+        kernel.barrier()
+        # Scales change with each group. Otherwise a whole stage is one run.
+        run = per_group if linear.is_scaled else config.stage
+        remaining = (
+            b.apply("arith.minsi", turns - b.index(first), config.stage) if turns % config.stage else None
+        )
+
+        def add_run(number: Index, totals: list[Reg]) -> list[Reg]:
+            def add_turn(turn: Index, sums: list[Reg]) -> list[Reg]:
+                at = number * run + turn
+                return multiply(
+                    b, sums, left.read(first, at), list(right.read(first, at)), packed=config.packed_dot
+                )
+
+            sums = tile.zeros(b, kind) if is_partial else totals
+            sums = b.loop(run, sums, add_turn, limit=None if linear.is_scaled else remaining)
+            group = (first // per_group + number).clamp(0, sizes.groups - 1)
+            return add_partial(group, totals, sums) if is_partial else sums
+
+        totals = b.loop(
+            config.stage // run,
+            totals,
+            add_run,
+            limit=remaining / run if remaining and linear.is_scaled else None,
+        )
+        kernel.barrier()
+        return totals
+
+    def add_rest(step: Index, totals: list[Reg]) -> list[Reg]:
+        group, start = step // rest, step % rest + per_group * config.depth
+        x, w = (
+            read(kernel, batch, lines, group, start, 1, Config()) for lines in (tile.inputs, tile.weights)
+        )
+        return multiply(b, totals, x, list(w), packed=False)
+
+    totals = b.loop(-(-turns // config.stage), tile.zeros(b, linear.accumulator), add_stage)
+    tile.finish(kernel, b.loop(sizes.groups * rest, totals, add_rest))
+
+
+@dataclass
+class _Side:
+    """One operand of a block: `tiles` tiles from line `first` on, of which this invocation's is `mine`."""
+
+    kernel: Kernel
+    config: Config
+    batch: Index
+    per_group: int
+    turns: int
+    name: str
+    lines: list[Line]
+    first: Index
+    tiles: int
+    mine: Index
+    is_staged: bool
+
+    def fill(self, first_turn: Index, local: Index) -> None:
+        if not self.is_staged:
+            return
+
+        def fill_one(item: Index, _: object) -> list[Reg]:
+            line, turn = item // self.config.stage, item % self.config.stage
+            sources = [(x, (self.first + line).clamp(0, shape_of(x)[1] - 1)) for x in self._operands]
+            for operand, values in zip(
+                self._operands, self._from_memory(sources, first_turn + turn), strict=True
+            ):
+                words = [each.bitcast("i32") for each in values]
+                words += words[:1] * (-len(words) % self._width)
+                for bundle in range(self._bundles):
+                    at = self._address(turn, bundle, line // self._height, line % self._height)
+                    self._array(operand)[at] = join_words(
+                        words[bundle * self._width :][: self._width], self.kernel.target.bundle
+                    )
+            return []
+
+        self.kernel.b.loop(self.tiles * self._height * self.config.stage, [], fill_one, local)
+
+    def read(self, first_turn: Index, turn: Index) -> Iterator[list[Reg]]:
+        if not self.is_staged:
+            yield from self._from_memory(self.lines, first_turn + turn)
+            return
+        config = self.config
+        for n, (operand, _) in enumerate(self.lines):
+            within = Index(n // len(self._operands))
+            bundles = [
+                self._array(operand)[self._address(turn, x, self.mine, within)] for x in range(self._bundles)
+            ]
+            kind = "f32" if config.float_products or type_of(operand) == "f32" else "i32"
+            words = (
+                word_of(bundles[x // self._width], x % self._width) for x in range(_words_per_turn(config))
+            )
+            yield [word.bitcast(kind) for word in words]
+
+    @property
+    def _width(self) -> int:
+        return BUNDLE_WORDS[self.kernel.target.bundle]
+
+    @property
+    def _bundles(self) -> int:
+        """How many one turn of one line takes."""
+        return -(-_words_per_turn(self.config) // self._width)
+
+    @property
+    def _operands(self) -> list[ir.Value]:
+        return list(dict.fromkeys(operand for operand, _ in self.lines))
+
+    @property
+    def _height(self) -> int:
+        return len(self.lines) // len(self._operands)
+
+    def _from_memory(self, lines: list[Line], turn: Index) -> Iterator[list[Reg]]:
+        turn, depth = turn.clamp(0, self.turns - 1), self.config.depth
+        return read(
+            self.kernel,
+            self.batch,
+            lines,
+            turn // self.per_group,
+            turn % self.per_group * depth,
+            depth,
+            self.config,
+        )
+
+    def _array(self, operand: ir.Value) -> Shared:
+        size = self.config.stage * self._bundles * (self.tiles * self._height + 1)
+        return self.kernel.shared(
+            f"{self.name} {self._operands.index(operand)}", self.kernel.target.bundle, size
+        )
+
+    def _address(self, turn: Index, bundle: int, tile: Index, line: Index) -> Index:
+        """Neighbouring tiles lie side by side, and each step is padded by one, so that no bank is in demand twice."""
+        step = turn * self._bundles + bundle
+        return step * (self.tiles * self._height + 1) + line * self.tiles + tile
+
+
+def _words_per_turn(config: Config) -> int:
+    return -(-config.depth // 4) if config.packed_dot else config.depth
+
+
+def _block_counts(linear: Linear, config: Config) -> tuple[int, int, int]:
+    sizes, across = linear.sizes, config.workgroup // config.row_tiles
+    return (
+        sizes.batch,
+        -(-sizes.rows // (config.row_tiles * config.rows)),
+        -(-sizes.columns // (across * config.columns)),
+    )

@@ -1,0 +1,80 @@
+"""A few steps of a tile's sum: reading the operands, and multiplying them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.lowering import packed_dot
+from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.tiles import Line, Tile
+
+
+def read(
+    kernel: Kernel,
+    batch: Index,
+    lines: Iterable[Line],
+    group: Index,
+    start: Index,
+    count: int,
+    config: Config,
+) -> Iterator[list[Reg]]:
+    """`count` steps of each line, in the form that the configuration multiplies."""
+    for operand, line in lines:
+        values = [kernel.elements.register(operand, batch, line, group, start + n) for n in range(count)]
+        if config.float_products:
+            values = [as_float(each) for each in values]
+        yield _pack_bytes(values) if config.packed_dot else values
+
+
+def multiply(
+    b: Builder, sums: Sequence[Reg], left: Iterable[list[Reg]], right: Sequence[list[Reg]], *, packed: bool
+) -> list[Reg]:
+    """Adds the product of each row and each column to a tile. Where `packed`, a register is four bytes."""
+    results: list[Reg] = []
+    for row in left:
+        totals = list(sums[len(results) :][: len(right)])
+        # One step of every column before the next, so that neighbouring instructions do not wait on each other.
+        for x, ws in zip(row, zip(*right, strict=True), strict=True):
+            totals = [
+                _multiply_add(b, x, w, total, packed=packed) for w, total in zip(ws, totals, strict=True)
+            ]
+        results += totals
+    return results
+
+
+def _multiply_add(b: Builder, x: Reg, w: Reg, total: Reg, *, packed: bool) -> Reg:
+    if total.kind == "f32":
+        return b.apply("math.fma", x, w, total)
+    return total + (packed_dot(x, w) if packed else x * w)
+
+
+def apply_scales(
+    kernel: Kernel, tile: Tile, group: Index, totals: Sequence[Reg], sums: Sequence[Reg]
+) -> list[Reg]:
+    """Adds one group's sums, times its scales, to the tile."""
+    operands = [each.scale for each in tile.linear.contractions if each.scale is not None]
+    scales = [
+        kernel.elements.register(each, tile.batch, column, group)
+        for column in tile.columns
+        for each in operands
+    ]
+    terms = zip(sums, scales * tile.height, totals, strict=True)
+    return [kernel.b.apply("math.fma", as_float(x), scale, total) for x, scale, total in terms]
+
+
+def as_float(value: Reg) -> Reg:
+    return value if value.kind == "f32" else value.builder.pure("arith.sitofp", "f32", value)
+
+
+def _pack_bytes(values: Sequence[Reg]) -> list[Reg]:
+    """Four values to a word. Those that were loaded as a word cost nothing."""
+    words = []
+    for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
+        source = quad[0].byte_of and quad[0].byte_of[0]
+        if source and [each.byte_of for each in quad] == [(source, n) for n in range(4)]:
+            words.append(source)
+        else:
+            first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
+            words.append(sum(rest, first))
+    return words
