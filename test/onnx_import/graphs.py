@@ -1,5 +1,7 @@
 """Small ONNX graphs for tests, and their results from ONNX Runtime and from us."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -63,10 +65,10 @@ class Graph:
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return model
 
-    def check(self, *outputs, device="reference", tolerance=0.0):
+    def check(self, *outputs, tolerance=0.0):
         """Compares with ONNX Runtime. `tolerance` is a share of the largest value, or for integers a count."""
         model = self.model(*outputs)
-        pairs = zip(run_ours(model, self.feeds, device), run_onnx_runtime(model, self.feeds), strict=True)
+        pairs = zip(run_ours(model, self.feeds), run_onnx_runtime(model, self.feeds), strict=True)
         for actual, expected in pairs:
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             unit = np.abs(expected[np.isfinite(expected)]).max(initial=0) if expected.dtype.kind == "f" else 1
@@ -91,13 +93,9 @@ def run_onnx_runtime(model, feeds):
     return session.run(None, feeds)
 
 
-def run_ours(model, feeds, device="reference"):
-    shapes = [{name: array.shape for name, array in feeds.items()}]
-    if device == "reference":
-        source = pipeline.lower(model, "imported", shapes=shapes)
-    else:
-        source = pipeline.compile(model, shapes=shapes)
-    results = pipeline.load(source, device=device)(*feeds.values())
+def run_ours(model, feeds):
+    artifact = pipeline.compile(model, shapes=[{name: array.shape for name, array in feeds.items()}])
+    results = pipeline.load(artifact)(*feeds.values())
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -106,5 +104,14 @@ def op_names(module):
     return [op.name for op in top_level_ops(module)]
 
 
+def quantized_products(artifact):
+    """How many linears and convolutions run on integer or packed-weight kernels. A dispatch may hold several."""
+    manifest = artifact.manifest
+    kinds = [(manifest.kernels[each.kernel].kind, each) for each in manifest.entry_points[0].dispatches]
+    return sum(
+        each.problem.count("+") + 1 for kind, each in kinds if re.match("(linear|conv|depthwise)_w", kind)
+    )
+
+
 def quantized_kernels(model):
-    return 1
+    return quantized_products(pipeline.compile(model))

@@ -116,6 +116,7 @@ def main():
     os.nice(5)
     cases = {name: case for name, case in load_cases().items() if re.search(options.pattern, name)}
     # Loads the compiler once, before the forks.
+    pipeline.compile(load_cases()["test_softmax_example"].model, target="portable")
     check_case(load_cases()["test_softmax_example"], "reference")
     counts = collections.Counter()
     for name, case in sorted(cases.items()):

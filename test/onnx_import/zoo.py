@@ -74,6 +74,11 @@ def static(model, feeds, form=QDQ, **options):
     )
 
 
+def operator_form(model, feeds):
+    """With seven-bit weights: on a processor without VNNI, ONNX Runtime saturates a pair of full-range products."""
+    return static(model, feeds, OPERATORS, activation_type=quantization.QuantType.QUInt8, reduce_range=True)
+
+
 def dynamic(model, _, **options):
     model = _copy(model)
     # The quantizer transposes a Gemm's weights, but not their declared shape.
@@ -103,14 +108,12 @@ _resnet18, _minilm = partial(exported, "resnet18_int8"), partial(exported, "mini
 
 MODELS = {
     "unet_onnx_qdq": Recipe(_unet, static, STATIC_INT8),
-    "unet_onnx_operators": Recipe(_unet, partial(static, form=OPERATORS), STATIC_INT8),
+    "unet_onnx_operators": Recipe(_unet, operator_form, STATIC_INT8),
     "tiny_onnx_dynamic": Recipe(_tiny, dynamic, DYNAMIC_INT8),
     "tiny_onnx_nbits": Recipe(_tiny, four_bits, FLOAT_ACTIVATIONS),
     "tiny_onnx_w4_qdq": Recipe(_tiny, partial(four_bits, form=QDQ), FLOAT_ACTIVATIONS),
     "resnet18_onnx_qdq": Recipe(_resnet18, static, STATIC_INT8, pretrained=True),
-    "resnet18_onnx_operators": Recipe(
-        _resnet18, partial(static, form=OPERATORS), STATIC_INT8, pretrained=True
-    ),
+    "resnet18_onnx_operators": Recipe(_resnet18, operator_form, STATIC_INT8, pretrained=True),
     "minilm_onnx_nbits": Recipe(_minilm, four_bits, FLOAT_ACTIVATIONS, pretrained=True),
     "xenova_quantized": Recipe(published_minilm, lambda model, _: model, DYNAMIC_INT8, pretrained=True),
 }

@@ -7,6 +7,7 @@ Each node becomes an op for torch-mlir to lower, or linalg where torch-mlir's lo
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 from torch_mlir import ir
 
@@ -30,7 +31,8 @@ def import_onnx(
 ) -> ir.Module:
     model = read_model(source)
     declared = {each.name: each.dimensions for each in model.inputs}
-    with context:
+    # Constants overflow and divide by zero as they would at run time, without a warning.
+    with context, np.errstate(all="ignore"):
         module = ir.Module.create()
         for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
             _add_entry_point(module, name, model, fix_shapes(declared, given))

@@ -53,8 +53,7 @@ def _evaluate(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, np.ndarray]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
     try:
-        with np.errstate(all="ignore"):
-            results = iter(ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
+        results = iter(ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
     except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"its constant inputs are not valid: {error}") from None
     return tuple(constant(next(results) if name else ()) for name in proto.output)

@@ -12,9 +12,6 @@ from dialect_passes._ir.dtypes import Array, DType, type_name
 from pipeline._frontends.shapes import ANONYMOUS
 from pipeline_errors import CompileError, ModelError
 
-# Before this one, broadcasting was an attribute and followed other rules.
-_OLDEST_OPSET = 7
-
 
 @dataclass(frozen=True)
 class Input:
@@ -55,10 +52,9 @@ def read_model(source: Path | onnx.ModelProto) -> Model:
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(f"{name} is not an ONNX model, or is truncated: it has no outputs or no opset")
     opsets = read_opsets(proto)
-    if not _OLDEST_OPSET <= opsets.get("", _OLDEST_OPSET) <= onnx.defs.onnx_opset_version():
+    if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise CompileError(
-            f"{name} uses opset {opsets['']}. Opsets {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are "
-            "supported: convert it with onnx.version_converter, or upgrade onnx"
+            f"{name} uses opset {opsets['']}, but the installed onnx ends at {newest}: upgrade it"
         )
     # Old exporters list every weight as an input too.
     weights = {each.name for each in proto.graph.initializer}

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from pipeline._frontends.onnx.emit.tensor import Tensor
 from pipeline._frontends.onnx.model import domain_of
 from pipeline._frontends.onnx.node import Value
-from pipeline_errors import ModelError
+from pipeline_errors import CompileError, ModelError
 
+# Before this one, broadcasting was an attribute and followed other rules.
+_OLDEST_OPSET = 7
 # Inference reads operands that hold a size for each axis, or for each part of a split.
 _MOST_ELEMENTS_READ = 1024
 
@@ -20,7 +23,13 @@ def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.O
         raise ModelError(f"the model imports no opset of the domain '{domain}'")
     if not onnx.defs.has(proto.op_type, opsets[domain], domain):
         return None
-    return onnx.defs.get_schema(proto.op_type, opsets[domain], domain)
+    schema = onnx.defs.get_schema(proto.op_type, opsets[domain], domain)
+    is_old = not domain and opsets[domain] < _OLDEST_OPSET
+    if is_old and onnx.defs.get_schema(proto.op_type, _OLDEST_OPSET).since_version != schema.since_version:
+        raise CompileError(
+            f"{proto.op_type} before opset {_OLDEST_OPSET} is not supported: use onnx.version_converter"
+        )
+    return schema
 
 
 def infer(
@@ -35,7 +44,11 @@ def infer(
     data = {
         name: numpy_helper.from_array(tensor.array, name)
         for name, tensor in tensors.items()
-        if tensor.array is not None and tensor.rank <= 1 and tensor.size <= _MOST_ELEMENTS_READ
+        if tensor.array is not None
+        and tensor.rank <= 1
+        and tensor.size <= _MOST_ELEMENTS_READ
+        # No lowering needs a shape that int32 operands decide, and inference rejects them as the axes of a Pad.
+        and tensor.dtype != np.int32
     }
     imports = [helper.make_opsetid(*each) for each in opsets.items()]
     try:

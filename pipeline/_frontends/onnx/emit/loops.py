@@ -1,5 +1,6 @@
 """The forms of `linalg.generic`: maps, tables and reductions."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -80,6 +81,16 @@ def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Ten
         axes,
         initial,
     )
+
+
+def contract(factors: Sequence[Access], shape: Sequence[int], kept: int) -> Tensor:
+    """The sum of products over all the loops but the first `kept`, in the factors' own type."""
+
+    def body(*scalars: Scalar) -> Scalar:
+        return scalars[-1] + functools.reduce(Scalar.__mul__, scalars[:-1])
+
+    zeros = full(shape[:kept], 0, factors[0][0].dtype)
+    return generic(body, factors, shape, zeros.dtype, range(kept, len(shape)), zeros)
 
 
 def _starting_value(initial: Tensor) -> ir.Value:

@@ -117,12 +117,20 @@ def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
     """Pads the last axes. A negative amount crops."""
     before, after = ([0] * (x.rank - len(amounts)) + list(amounts) for amounts in (before, after))
+    shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
+    if min(shape, default=0) < 0:
+        raise ModelError(f"a tensor of shape {x.shape} cannot be cropped to {shape}")
     crops = zip(before, after, x.shape, strict=True)
     x = sliced(
-        x, {axis: slice(max(-low, 0), size + min(high, 0)) for axis, (low, high, size) in enumerate(crops)}
+        x,
+        {
+            axis: slice(max(-low, 0), max(size + min(high, 0), 0))
+            for axis, (low, high, size) in enumerate(crops)
+        },
     )
     before, after = ([max(amount, 0) for amount in amounts] for amounts in (before, after))
-    shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
+    if x.size == 0:
+        return full(shape, value, x.dtype)
     if shape == x.shape:
         return x
     if x.array is not None:

@@ -1,5 +1,6 @@
 """The attention ops that ONNX Runtime's optimiser and its model builder write."""
 
+import ml_dtypes
 import numpy as np
 
 from pipeline._frontends.onnx.emit import arithmetic
@@ -53,9 +54,8 @@ def _masked_attention(
             allowed = compare("gt", reshape(mask, (mask.shape[0], 1, -1, mask.shape[-1])), 0)
         else:
             raise CompileError(f"a mask of shape {mask.shape} is not supported")
-        scores = add(
-            scores, where(allowed, full((), 0, scores.dtype), node.get("mask_filter_value", -10000.0))
-        )
+        penalty = max(node.get("mask_filter_value", -10000.0), float(ml_dtypes.finfo(scores.dtype).min))
+        scores = add(scores, where(allowed, full((), 0, scores.dtype), penalty))
     if node.get("unidirectional"):
         scores = where(constant(np.tri(queries, keys, keys - queries, bool)), scores, -np.inf)
     return _joined(matmul(softmax(scores, -1), value))

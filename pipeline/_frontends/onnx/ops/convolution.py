@@ -5,45 +5,47 @@ import math
 import numpy as np
 
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, widened
-from pipeline._frontends.onnx.emit.movement import along, concat, move_axis, reshape, split, transpose
+from pipeline._frontends.onnx.emit.loops import Access, contract
+from pipeline._frontends.onnx.emit.movement import along, move_axis, reshape, transpose
+from pipeline._frontends.onnx.emit.scalar import is_floating
 from pipeline._frontends.onnx.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.resize import mix
 from pipeline._frontends.onnx.ops.windows import Window, geometry, padded, split_padding, windows_of
 from pipeline._frontends.onnx.stock import stock
-from pipeline_errors import CompileError, ModelError
+from pipeline_errors import ModelError
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
-    return _convolve(x, weights, windows_of(node, x, weights.shape[2:]), node.get("group", 1))
-
-
-def _convolve(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
+    windows, groups = windows_of(node, x, weights.shape[2:]), node.get("group", 1)
     if groups < 1 or x.shape[1] != weights.shape[1] * groups or weights.shape[0] % groups:
         raise ModelError(
             f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
         )
-    if len(windows) > 3:
-        raise CompileError("convolution in more than three dimensions is not supported")
-    # torch-mlir has groups only in two dimensions.
-    if len(windows) == 3 and groups > 1:
-        inputs = split(x, [weights.shape[1]] * groups, 1)
-        filters = split(weights, [weights.shape[0] // groups] * groups, 0)
-        return concat([_convolve(*each, windows, 1) for each in zip(inputs, filters, strict=True)], 1)
     shape = (x.shape[0], weights.shape[0], *(each.count for each in windows))
-    if len(windows) == 1:
-        x, weights = (reshape(each, (*each.shape[:2], 1, each.shape[2])) for each in (x, weights))
-        windows = [Window(1, 1, 1, 1, 0, 0, 1), *windows]
-    result = stock(
-        "Conv",
-        [padded(x, windows, 0), weights],
-        (*shape[:2], *(each.count for each in windows)),
-        group=groups,
-        strides=[each.stride for each in windows],
-        dilations=[each.dilation for each in windows],
-    )
-    return reshape(result, shape)
+    x = padded(x, windows, 0)
+    if is_floating(x.dtype) and (len(windows) == 2 or (len(windows) <= 3 and groups == 1)):
+        steps = {
+            "strides": [each.stride for each in windows],
+            "dilations": [each.dilation for each in windows],
+        }
+        return stock("Conv", [x, weights], shape, group=groups, **steps)
+    # torch-mlir would accumulate integers in 64 bits, and lacks some grouped forms.
+    return cast(reshape(_grouped_product(widened(x), widened(weights), windows, groups), shape), x.dtype)
+
+
+def _grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
+    x = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
+    weights = reshape(weights, (groups, -1, *weights.shape[1:]))
+    batch, group, output, channel = 0, 1, 2, x.rank
+    places, taps = range(3, channel), range(channel + 1, channel + 1 + len(windows))
+    factors: list[Access] = [
+        (x, [batch, group, channel, *map(Window.position, windows, places, taps)]),
+        (weights, [group, output, channel, *taps]),
+    ]
+    loops = (x.shape[0], *weights.shape[:2], *(each.count for each in windows), *weights.shape[2:])
+    return contract(factors, loops, kept=channel)
 
 
 def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:

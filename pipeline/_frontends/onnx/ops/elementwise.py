@@ -23,6 +23,8 @@ _FLOAT_FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Flo
 Tan Tanh""".split()
 # Up to here a constant exponent becomes multiplications, which are exact for a negative base too.
 _LARGEST_MULTIPLIED_POWER = 8
+# Nearer to zero than this, adding or subtracting one loses more digits than a short series does.
+_SERIES_RADIUS = 1 / 32
 
 
 def function(op_type: str, x: Tensor) -> Tensor:
@@ -68,6 +70,10 @@ def _unary(body: Callable[[Scalar], Scalar]) -> Lowering:
     return lambda node: elementwise(body, node[0])
 
 
+def _in_f32(body: Callable[[Scalar], Scalar]) -> Lowering:
+    return lambda node: cast(elementwise(body, widened(node[0])), node[0].dtype)
+
+
 def _variadic(name: str) -> Callable[[Node], Tensor]:
     return lambda node: functools.reduce(arithmetic.binary(name), node.tensors())
 
@@ -89,8 +95,18 @@ def _sign(x: Scalar) -> Scalar:
     return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), x))
 
 
+def log1p(x: Scalar) -> Scalar:
+    series = x * (x * (x * (x * -0.25 + 1 / 3) - 0.5) + 1)
+    return series.where(absolute(x).compare("lt", _SERIES_RADIUS), (x + 1).apply("math.log"))
+
+
+def _expm1(x: Scalar) -> Scalar:
+    series = x * (x * (x * (x / 24 + 1 / 6) + 0.5) + 1)
+    return series.where(absolute(x).compare("lt", _SERIES_RADIUS), x.apply("math.exp") - 1)
+
+
 def _softplus(x: Scalar) -> Scalar:
-    return x.binary("max", 0) + (-absolute(x)).apply("math.exp").apply("math.log1p")
+    return x.binary("max", 0) + log1p((-absolute(x)).apply("math.exp"))
 
 
 def _mod(node: Node) -> Tensor:
@@ -190,7 +206,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Div": _variadic("div"),
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
-    "Expm1": _unary(lambda x: x.apply("math.expm1")),
+    "Expm1": _in_f32(_expm1),
     "Gelu": lambda node: gelu(node[0], node.get("approximate", "none")),
     "Greater": _comparison("gt"),
     "GreaterOrEqual": _comparison("ge"),
@@ -199,7 +215,7 @@ LOWERINGS: dict[str, Lowering] = {
     "LeakyRelu": lambda node: leaky_relu(node[0], node.get("alpha", 0.01)),
     "Less": _comparison("lt"),
     "LessOrEqual": _comparison("le"),
-    "Log1p": _unary(lambda x: x.apply("math.log1p")),
+    "Log1p": _in_f32(log1p),
     "Max": _variadic("max"),
     "Mean": lambda node: arithmetic.divide(_variadic("add")(node), len(node.inputs)),
     "Min": _variadic("min"),
@@ -213,7 +229,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Reciprocal": _unary(lambda x: x.like(1) / x),
     "Relu": lambda node: arithmetic.maximum(node[0], 0),
     "Sign": _unary(_sign),
-    "Softplus": lambda node: cast(elementwise(_softplus, widened(node[0])), node[0].dtype),
+    "Softplus": _in_f32(_softplus),
     "Sub": _variadic("sub"),
     "Sum": _variadic("add"),
     "Where": lambda node: arithmetic.where(node[0], node[1], node[2]),

@@ -10,7 +10,7 @@ from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.scatter import accumulate, overwrite
-from pipeline_errors import ModelError
+from pipeline_errors import CompileError
 
 
 def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:
@@ -37,7 +37,7 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none"
     if reduction == "none":
         return Tensor(overwrite(*operands), x.dtype)
     if reduction not in ("add", "mul", "max", "min"):
-        raise ModelError(f"'{reduction}' is not a reduction")
+        raise CompileError(f"the reduction '{reduction}' is not supported")
 
     def combine(update: ir.Value, element: ir.Value) -> ir.Value:
         return Scalar(element, is_unsigned(x.dtype)).binary(reduction, Scalar(update)).value

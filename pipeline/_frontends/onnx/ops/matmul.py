@@ -1,16 +1,13 @@
 """Matrix products."""
 
-import functools
 import math
 import string
 
-import numpy as np
-
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, scaled, widened
-from pipeline._frontends.onnx.emit.loops import generic
+from pipeline._frontends.onnx.emit.loops import contract
 from pipeline._frontends.onnx.emit.movement import broadcast, move_axis, reshape
-from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_unsigned
-from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes, full
+from pipeline._frontends.onnx.emit.scalar import is_floating
+from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import ModelError
@@ -22,9 +19,6 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         raise ModelError(
             f"{a.dtype.name}{list(a.shape)} and {b.dtype.name}{list(b.shape)} cannot be multiplied"
         )
-    if is_unsigned(a.dtype):
-        signed = np.dtype(f"int{bits_of(a.dtype)}")
-        return cast(matmul(cast(a, signed), cast(b, signed)), a.dtype)
     depth, rows, columns = a.shape[-1], a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if math.prod(b.shape[:-2]) == 1:
@@ -34,7 +28,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
             broadcast(a, (*batch, math.prod(rows), depth)), (math.prod(batch), math.prod(rows), depth)
         )
         b = reshape(broadcast(b, (*batch, depth, *columns)), (math.prod(batch), depth, *columns))
-    return reshape(stock("MatMul", [a, b], (*a.shape[:-1], b.shape[-1])), (*batch, *rows, *columns))
+    shape = (*a.shape[:-1], b.shape[-1])
+    if is_floating(a.dtype):
+        product = stock("MatMul", [a, b], shape)
+    else:
+        # torch-mlir would accumulate in 64 bits.
+        *outer, row, column, inner = range(a.rank + 1)
+        product = contract([(a, [*outer, row, inner]), (b, [*outer, inner, column])], (*shape, depth), a.rank)
+    return reshape(product, (*batch, *rows, *columns))
 
 
 def gemm_operands(node: Node, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,16 +68,7 @@ def _einsum(node: Node) -> Tensor:
         accesses.append(
             (reshape(operand, [sizes[each] for each in kept]), [loops.index(each) for each in kept])
         )
-
-    def body(*scalars: Scalar) -> Scalar:
-        *factors, total = scalars
-        return total + functools.reduce(Scalar.__mul__, factors)
-
-    zeros = full([sizes[letter] for letter in result], 0, operands[0].dtype)
-    summed = range(len(result), len(loops))
-    return cast(
-        generic(body, accesses, [sizes[each] for each in loops], zeros.dtype, summed, zeros), node[0].dtype
-    )
+    return cast(contract(accesses, [sizes[each] for each in loops], len(result)), node[0].dtype)
 
 
 def _subscripts(equation: str, operands: list[Tensor]) -> tuple[list[str], str]:

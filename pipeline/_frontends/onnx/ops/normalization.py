@@ -7,6 +7,7 @@ import numpy as np
 from pipeline._frontends.onnx.emit.arithmetic import (
     add,
     cast,
+    compare,
     divide,
     mean,
     multiply,
@@ -18,15 +19,25 @@ from pipeline._frontends.onnx.emit.loops import elementwise
 from pipeline._frontends.onnx.emit.movement import along, broadcast, reshape, take
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.ops.elementwise import absolute, function
+from pipeline._frontends.onnx.ops.elementwise import absolute, function, log1p
 from pipeline._frontends.onnx.ops.pooling import window_reduce
 from pipeline._frontends.onnx.ops.reduction import softmax_view
 from pipeline._frontends.onnx.ops.windows import Window
 from pipeline._frontends.onnx.stock import stock
 
 
-def softmax(x: Tensor, axis: int, op_type: str = "Softmax") -> Tensor:
-    return cast(stock(op_type, [widened(x)], x.shape, axis=x.axis(axis)), x.dtype)
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return cast(stock("Softmax", [widened(x)], x.shape, axis=x.axis(axis)), x.dtype)
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The greatest element's term stays out of the sum, so that a probability near one keeps its digits."""
+    shifted = subtract(wide := widened(x), reduction("max", wide, [axis]))
+    ties = reduction("add", cast(compare("eq", shifted, 0), wide.dtype), [axis])
+    rest = reduction(
+        "add", elementwise(lambda a: a.apply("math.exp").where(a.compare("ne", 0), 0), shifted), [axis]
+    )
+    return cast(subtract(shifted, elementwise(lambda n, r: log1p(n - 1 + r), ties, rest)), x.dtype)
 
 
 def layer_norm(x: Tensor, gain: Tensor, bias: Tensor | None, axis: int, epsilon: float) -> Tensor:
@@ -63,7 +74,8 @@ def _rms_norm(x: Tensor, gain: Tensor, axis: int, epsilon: float) -> Tensor:
 
 
 def _softmax(node: Node) -> Tensor:
-    return reshape(softmax(*softmax_view(node, node[0], node.opset), node.op_type), node[0].shape)
+    compute = softmax if node.op_type == "Softmax" else _log_softmax
+    return reshape(compute(*softmax_view(node, node[0], node.opset)), node[0].shape)
 
 
 def _layer_norm(node: Node) -> tuple[Tensor, ...]:

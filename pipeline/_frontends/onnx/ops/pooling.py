@@ -4,10 +4,9 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from torch_mlir import ir
 
 from pipeline._frontends.onnx.emit.arithmetic import cast, divide, limits, mean, reduction, widened
-from pipeline._frontends.onnx.emit.loops import elementwise, generic
+from pipeline._frontends.onnx.emit.loops import Access, elementwise, generic
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import absolute
@@ -20,13 +19,13 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     """Sums, or takes the maximum of, each window over the last axes."""
     identity, outer = 0 if combine == "add" else limits(x.dtype)[0], x.rank - len(windows)
     shape, kernel = (*x.shape[:outer], *(each.count for each in windows)), [each.kernel for each in windows]
-    taps, loop = range(x.rank, x.rank + len(windows)), ir.AffineDimExpr.get
-    reads = [
-        loop(outer + axis) * each.stride + loop(taps[axis]) * each.dilation
-        for axis, each in enumerate(windows)
-    ]
+    taps = range(x.rank, x.rank + len(windows))
+    reads = map(Window.position, windows, range(outer, x.rank), taps)
     # The second operand is there to give the window's loops their bounds.
-    accesses = [(padded(x, windows, identity), [*range(outer), *reads]), (full(kernel, 0, x.dtype), taps)]
+    accesses: list[Access] = [
+        (padded(x, windows, identity), [*range(outer), *reads]),
+        (full(kernel, 0, x.dtype), taps),
+    ]
     return generic(
         lambda element, _, total: element.binary(combine, total),
         accesses,

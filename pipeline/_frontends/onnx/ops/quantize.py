@@ -26,9 +26,8 @@ def quantize(
         # Weights that the exporter left as floats in front of a quantize.
         known = [x, *(_spread(each, x, axis, block) for each in (scale, zero or constant(0)))]
         values, steps, origins = (np.asarray(each.array, np.float32) for each in known)
-        with np.errstate(all="ignore"):
-            codes = np.clip(np.rint(values / steps) + origins, *limits(storage))
-            return constant(codes.astype(np.int64).astype(storage))
+        codes = np.clip(np.rint(values / steps) + origins, *limits(storage))
+        return constant(codes.astype(np.int64).astype(storage))
     parameters = quantization.Quantization(
         storage, blocks, _parameter(scale), _parameter(zero) if zero else None
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.onnx.emit.movement import pad
@@ -30,6 +31,10 @@ class Window:
             (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.before - self.size,
             0,
         )
+
+    def position(self, place: int, tap: int) -> ir.AffineExpr:
+        """What is read of the padded axis, by the loops over the places and over the taps."""
+        return ir.AffineDimExpr.get(place) * self.stride + ir.AffineDimExpr.get(tap) * self.dilation
 
     def taps(self) -> Array:
         """The position that each tap of each window reads."""
