@@ -1,0 +1,146 @@
+"""Whole PyTorch models, through the command line and on the device."""
+
+import math
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+import pipeline
+import zoo
+from pipeline._frontends.functions import top_level_ops
+from support.cases import relative_error
+from support.command import command
+from support.tools import validate_shaders
+from zoo import recommender
+
+SMALL = [name for name, recipe in zoo.MODELS.items() if not recipe.pretrained]
+IN_CI = [*SMALL, "minilm_w8"]
+EVERY = [pytest.param(name, marks=[] if name in IN_CI else [pytest.mark.models]) for name in zoo.MODELS]
+DIALECTS = ["torch", "linalg-on-tensors"]
+PACKED_KERNEL = re.compile(r"(linear|conv|depthwise)_w\d(a8)?")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("zoo")
+
+
+@cache
+def stock_mlir(name, dialect, folder):
+    path = folder / f"{name}_{dialect}.mlir"
+    path.write_text(zoo.build(name).stock_mlir(dialect))
+    return path
+
+
+def compile_and_run(sample, path, driver, *flags):
+    """Returns the artifact, once its result is within the model's bound."""
+    artifact, inputs, outputs = (path.with_suffix(each) for each in (".vkm", ".in.npz", ".out.npz"))
+    np.savez(inputs, *sample.inputs)
+    command("compile", path, "-o", artifact, "--target", driver.target, *flags).succeeded()
+    command("run", artifact, "--inputs", inputs, "--outputs", outputs).succeeded()
+    with np.load(outputs) as results:
+        (result,) = results.values()
+    assert (result.shape, result.dtype) == (sample.expected.shape, sample.expected.dtype)
+    assert relative_error(result, sample.expected) <= sample.bound
+    return pipeline.Artifact.read(artifact)
+
+
+def assert_weights_meet_packed_kernels(sample, artifact):
+    layers = [
+        node for node in sample.program.graph.nodes if re.match(r"aten\.(linear|conv2d)", str(node.target))
+    ]
+    (entry,) = artifact.manifest.entry_points
+    packed = [
+        each
+        for each in entry.dispatches
+        if PACKED_KERNEL.fullmatch(artifact.manifest.kernels[each.kernel].kind)
+    ]
+    # Linears that share an input are one dispatch, whose problem lists them all.
+    assert sum(each.problem.count("+") + 1 for each in packed) == len(layers) > 0
+
+
+def bytes_of(artifact, kind):
+    return sum(buffer.size for buffer in artifact.manifest.buffers if buffer.kind == kind)
+
+
+def assert_memory_is_tight(sample, artifact, bits):
+    quantized = unquantized = 0
+    for weight in sample.model.parameters():
+        if hasattr(weight, "qdata"):
+            quantized += weight.numel() * bits // 8 + weight.scale.nbytes
+        else:
+            unquantized += weight.nbytes
+    assert bytes_of(artifact, "weights") <= 1.1 * quantized + unquantized
+    (entry,) = artifact.manifest.entry_points
+    sizes = [(value, math.prod(value.shape) * np.dtype(value.dtype).itemsize) for value in entry.values]
+    buffers = artifact.manifest.buffers
+    peak = max(
+        sum(
+            size
+            for value, size in sizes
+            if value.first <= at <= value.last and buffers[value.span.buffer].kind == "arena"
+        )
+        for at in range(len(entry.dispatches))
+    )
+    assert bytes_of(artifact, "arena") <= 1.25 * peak
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_model_matches_pytorch(name, folder, driver):
+    sample = zoo.build(name)
+    artifact = compile_and_run(sample, sample.save(folder), driver)
+    validate_shaders(artifact.shaders)
+    if not name.startswith("dlrm"):
+        assert_weights_meet_packed_kernels(sample, artifact)
+    if name in ("minilm_w8", "minilm_w4"):
+        assert_memory_is_tight(sample, artifact, bits=int(name[-1]))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in SMALL else [pytest.mark.models]) for name in zoo.MODELS]
+)
+def test_model_passes_verify(name, folder, driver):
+    path = zoo.build(name).save(folder)
+    command("verify", path, "--inputs", path.with_suffix(".inputs.npz")).succeeded()
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("name", ["mlp_int8", "unet_int8", "minilm_w8"])
+def test_stock_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
+    sample = zoo.build(name)
+    assert_weights_meet_packed_kernels(
+        sample, compile_and_run(sample, stock_mlir(name, dialect, folder), driver)
+    )
+
+
+@pytest.mark.parametrize("name", ["mlp_int8", "unet_x86"])
+def test_model_matches_on_every_driver(name, folder, each_driver):
+    sample = zoo.build(name)
+    compile_and_run(sample, sample.save(folder), each_driver)
+
+
+@pytest.mark.parametrize(
+    ("name", "dialect"),
+    [("unet_int8", None), ("unet_x86", None), *(("unet_int8", each) for each in DIALECTS)],
+)
+def test_unet_concatenates_in_integers(name, dialect, folder):
+    source = stock_mlir(name, dialect, folder) if dialect else zoo.build(name).program
+    module = pipeline.lower(source, "optimized")
+    assert {
+        str(op.result.type.element_type) for op in top_level_ops(module) if op.name == "tensor.concat"
+    } == {"i8"}
+
+
+@pytest.mark.parametrize("keep", [(), ("--keep", "embedding_bag_byte_unpack")], ids=["decomposed", "kept"])
+def test_dlrm_never_holds_a_float_table(keep, folder, driver):
+    sample = zoo.build("dlrm_unpack")
+    artifact = compile_and_run(sample, sample.save(folder), driver, *keep)
+    assert ("embedding_bag_byte_unpack" in [kernel.kind for kernel in artifact.manifest.kernels]) == bool(
+        keep
+    )
+    float_table = recommender.ROWS * recommender.WIDTH * torch.float32.itemsize
+    own = sum(tensor.nbytes for tensor in sample.model.state_dict().values())
+    assert bytes_of(artifact, "weights") + bytes_of(artifact, "arena") < own + float_table / 2
