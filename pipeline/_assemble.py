@@ -12,7 +12,7 @@ from dialect_passes._ir.dtypes import Array, dtype_of
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of
 from pipeline._artifact import Artifact, manifest
-from pipeline_kernels import Options, generate_kernels
+from pipeline_kernels import Options, form_dispatches, generate_kernels
 from pipeline_kernels._analysis import records
 from pipeline_kernels._analysis.bindings import bind, placements_of, updated_argument
 from pipeline_kernels._analysis.checks import check_messages
@@ -26,6 +26,7 @@ from pipeline_kernels._analysis.ops import (
     type_of,
 )
 from pipeline_kernels._analysis.records import Allocation, Launch, Placement, from_attribute, text
+from pipeline_kernels._ceilings import build_ceilings
 from pipeline_kernels._dispatch.isolate import isolate
 from pipeline_kernels._emit.lowering import serialize
 from pipeline_kernels._kernels.selection import choose
@@ -45,6 +46,17 @@ def isolate_dispatch(
     alone = isolate(module, name, options, with_weights=with_weights)
     generate_kernels(alone, options)
     return assemble(alone, options)
+
+
+def ceiling_artifact(options: Options) -> Artifact:
+    """Entry points `fma` and `bandwidth`, to time for the device's best rate of each."""
+    ceilings = build_ceilings(options.target)
+    form_dispatches(ceilings.module, options)
+    generate_kernels(ceilings.module, options)
+    artifact = assemble(ceilings.module, options)
+    fma, bandwidth = artifact.manifest.entry_points
+    fma = replace(fma, dispatches=(replace(fma.dispatches[0], flops=ceilings.flops),))
+    return Artifact(replace(artifact.manifest, entry_points=(fma, bandwidth)), artifact.shaders, artifact.data)
 
 
 class _Assembler:
@@ -71,6 +83,7 @@ class _Assembler:
             ),
             entry_points=entries,
             state=tuple(self.state.values()),
+            min_subgroup=max((each.min_subgroup for each in launches), default=1),
         )
         symbols = {text(op.operation, "sym_name"): op.operation for op in self.module.body.operations}
         return Artifact(program, [serialize(symbols[name]) for name in self.kernels], self.data)

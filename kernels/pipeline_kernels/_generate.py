@@ -60,4 +60,12 @@ def _generate(module: ir.Module, function: ir.Operation, name: str, options: Opt
     features = tuple(sorted(kernel.b.features))
     shader = lower(scratch, main, [binding for binding, _ in kernel.buffers], kernel.workgroup, features)
     set_text(shader.clone(ir.InsertionPoint(module.body)).operation, "sym_name", name)
-    return Launch(name, kernel.grid, kernel.workgroup, kernel.subgroup, kernel.shared_memory, features)
+    return Launch(
+        name,
+        kernel.grid,
+        kernel.workgroup,
+        kernel.subgroup,
+        kernel.min_subgroup,
+        kernel.shared_memory,
+        features,
+    )

@@ -125,6 +125,8 @@ class Manifest:
     kernels: tuple[Kernel, ...]
     entry_points: tuple[EntryPoint, ...]
     state: tuple[Tensor, ...] = ()
+    # Shuffles stay within this many neighbouring invocations, so no subgroup may be smaller.
+    min_subgroup: int = 1
     rewrites: tuple[Rewrite, ...] = ()
     # For tuning only: the precision, and MLIR text that has one dispatch of each problem, without weights.
     precision: str = "f32"

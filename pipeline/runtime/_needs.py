@@ -45,6 +45,7 @@ def _unmet_limits(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
     uses = [
         ("bytes of shared memory", [manifest.shared_memory], info.max_shared_memory),
         ("invocations in a workgroup", [k.workgroup for k in manifest.kernels], info.max_workgroup_size),
+        ("invocations in a subgroup", [manifest.min_subgroup], info.min_subgroup_size),
         ("bindings in a kernel", [len(dispatch.bindings) for dispatch in dispatches], info.max_bindings),
         ("bytes in a binding", [span.size for span in spans], info.max_binding_range),
         ("bytes in an allocation", [buffer.size for buffer in manifest.buffers], info.max_allocation),

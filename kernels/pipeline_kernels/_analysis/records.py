@@ -52,6 +52,7 @@ class Launch:
     grid: tuple[int, ...]
     workgroup: int
     subgroup: int
+    min_subgroup: int
     shared_memory: int
     features: tuple[str, ...]
 

@@ -10,9 +10,17 @@ from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import bit_width
 from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.traversal import producer
+from dialect_passes._ir.traversal import nested_ops, producer
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.ops import UPDATES, Generic, is_tensor, read_values, size_of, type_of
+from pipeline_kernels._analysis.ops import (
+    UPDATES,
+    Generic,
+    captured_values,
+    is_tensor,
+    read_values,
+    size_of,
+    type_of,
+)
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.constants import constant_derived, is_stored_constant
 from pipeline_kernels._dispatch.costs import cost, is_free
@@ -24,6 +32,8 @@ _MAX_DEPTH, _MAX_COPIES = 40, 12
 # About as many instructions as a dispatch costs to start.
 _DISPATCH_COST = 20_000
 _MAX_LINEARS = 4
+# A guess at the length of a loop inside a body.
+_LOOP_STEPS = 16
 
 
 @dataclass
@@ -63,24 +73,23 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
 
 
 def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
-    """Each value that an op reads, what sets its indexing apart from the result's, and how often per element."""
+    """Each read of a value, what sets its indexing apart from the result's, and how often it takes each element."""
     generic = Generic.of(op)
-    steps = (
-        math.prod(generic.extents)
-        if generic
-        else size_of(op.operands[0] if op.name in UPDATES else op.result)
-    )
-    aligned = set()
-    if generic and generic.reduced_size == 1:
-        maps = [(generic.operands[n], generic.maps[n] == generic.maps[-1]) for n in generic.read_operands]
-        aligned = {value for value, _ in maps} - {value for value, is_same in maps if not is_same}
+    if generic is None:
+        steps = size_of(op.operands[0] if op.name in UPDATES else op.result)
+        is_concat = op.name == "tensor.concat"
+        return [(value, op, 1 if is_concat else steps / max(size_of(value), 1)) for value in read_values(op)]
+    reads: list[tuple[ir.Value, object, int]] = [
+        (x, None, 1) for x in captured_values(op) if not is_tensor(x)
+    ]
+    for n in generic.read_operands:
+        is_aligned = generic.reduced_size == 1 and generic.maps[n] == generic.maps[-1]
+        reads.append((generic.operands[n], None if is_aligned else (op, n), 1))
+    for gather in (each for each in nested_ops(op) if each.name == "tensor.extract"):
+        reads.append((gather.operands[0], gather, 1 if gather.parent == op else _LOOP_STEPS))
     return [
-        (
-            value,
-            None if value in aligned else op,
-            1 if op.name == "tensor.concat" else steps / max(size_of(value), 1),
-        )
-        for value in read_values(op)
+        (value, path, times * math.prod(generic.extents) / max(size_of(value), 1))
+        for value, path, times in reads
     ]
 
 
@@ -90,7 +99,7 @@ def _should_inline(
     result = op.results[0]
     if graph.stored.intersection(op.results) or text(op, ROLE) == CHECK:
         return False
-    if not is_tensor(result) or not read_values(op) and is_free(op) or text(op, ROLE):
+    if not is_tensor(result) or (not read_values(op) and is_free(op)) or text(op, ROLE):
         return True
     copies = max((len(demand.paths) for demand in wanted.values()), default=0)
     if copies > _MAX_COPIES or any(demand.depth > _MAX_DEPTH for demand in wanted.values()):

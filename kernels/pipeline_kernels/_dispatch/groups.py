@@ -68,7 +68,7 @@ class Graph:
 def grow_groups(graph: Graph) -> None:
     for op in graph.ops:
         generic = Generic.of(op)
-        if op in graph.group_of or generic is None or generic.reduced_size == 1 and not Contraction.of(op):
+        if op in graph.group_of or generic is None or (generic.reduced_size == 1 and not Contraction.of(op)):
             continue
         if Contraction.of(op):
             members = _attention_ops(graph, op) or [op]

@@ -10,8 +10,8 @@ from torch_mlir import ir
 from dialect_passes._ir.constants import read_constant
 from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_kernels._analysis.ops import RESHAPES, Generic, integers, shape_of, type_of
-from pipeline_kernels._analysis.terms import pad_value
 from pipeline_kernels._analysis.predicates import predicate_name
+from pipeline_kernels._analysis.terms import pad_value
 
 Arrays = Mapping[ir.Value, Array]
 
@@ -45,7 +45,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         (
             f"arith.{x}"
-            for x in "extf truncf extsi extui trunci sitofp uitofp index_cast index_castui".split()
+            for x in ["extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp", "index_cast", "index_castui"]
         ),
         np.asarray,
     ),
@@ -96,7 +96,7 @@ def run(op: ir.Operation, known: Arrays) -> list[Array]:
     with np.errstate(all="ignore"):
         if generic := Generic.of(op):
             return _run_generic(generic, known)
-        if not len(op.regions) and not op.name.startswith("tensor.") or op.name == "tensor.extract":
+        if (not len(op.regions) and not op.name.startswith("tensor.")) or op.name == "tensor.extract":
             return [_run_scalar(op, known, ())]
         return [_move(op, [known[value] for value in op.operands])]
 

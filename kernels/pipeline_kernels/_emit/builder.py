@@ -366,7 +366,7 @@ def _fits_16_bits(index: Index) -> bool:
     """The range proof. Sums may wrap on the way, but whatever is divided, compared or used must not."""
     inner = (atom.of for atom, _ in index.terms if atom.kind != "variable")
     return (
-        -(1 << 14) <= index.low
+        index.low >= -(1 << 14)
         and index.high < 1 << 15
         and all(x.high - x.low < 1 << 15 and _fits_16_bits(x) for x in inner)
     )

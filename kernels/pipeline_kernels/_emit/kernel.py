@@ -31,7 +31,9 @@ class Kernel:
     ) -> None:
         self.function, self.target, self.block = function, target, block
         self.b = Builder(block, narrow_indices=narrow_indices)
-        self.grid, self.workgroup, self.subgroup, self.shared_memory = (1, 1, 1), 1, 0, 0
+        self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
+        # The size of subgroup that the code relies on, or 0, and the least that it can do with.
+        self.subgroup, self.min_subgroup = 0, 1
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
         self.buffers: dict[tuple[int, Kind], ir.Value] = {}
         self.windows, accesses = bind(function, target.max_bindings)
@@ -97,7 +99,7 @@ class Kernel:
     def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
         """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
         if (purpose, kind, count) not in self._arrays:
-            self.shared_memory += count * {VECTOR: 16, "i64": 8, "f16": 2, "i8": 1}.get(kind, 4)
+            self.shared_memory += count * {VECTOR: 16, "i64": 8}.get(kind, 4)
             memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")
             segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
             op = ir.Operation.create(
@@ -131,7 +133,7 @@ class Kernel:
         return values
 
     def _shuffle(self, words: list[Reg], distance: int) -> list[Reg]:
-        b, self.subgroup = self.b, self.target.subgroup
+        b, self.min_subgroup = self.b, max(self.min_subgroup, 2 * distance)
         b.features.add("subgroup_shuffle")
         scope = ir.Attribute.parse("#spirv.scope<Subgroup>")
         name = "spirv.GroupNonUniformShuffleXor"

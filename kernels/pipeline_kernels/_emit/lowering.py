@@ -25,6 +25,13 @@ _FEATURES: dict[str, tuple[list[str], list[str]]] = {
     "vulkan_memory_model": (["VulkanMemoryModel"], ["SPV_KHR_vulkan_memory_model"]),
 }
 _DOT = "pipeline.packed_dot"
+_ACCESSES = {
+    "spirv.Load": "memory_access",
+    "spirv.Store": "memory_access",
+    "spirv.KHR.CooperativeMatrixLoad": "memory_operand",
+    "spirv.KHR.CooperativeMatrixStore": "memory_operand",
+}
+_SIGNED_MATRICES = "#spirv.cooperative_matrix_operands<ASigned|BSigned|CSigned|ResultSigned>"
 
 
 def packed_dot(left: Reg, right: Reg) -> Reg:
@@ -75,7 +82,7 @@ def lower(
     if "int8_dot" in features:
         _restore_packed_dots(shader)
     if "vulkan_memory_model" in features:
-        shader.attributes["memory_model"] = ir.Attribute.parse("#spirv.memory_model<Vulkan>")
+        _adopt_vulkan_memory_model(shader)
     shader.attributes["vce_triple"] = _version(features)
     del shader.attributes["spirv.target_env"]
     return shader
@@ -110,6 +117,22 @@ def _version(features: Sequence[str]) -> ir.Attribute:
 
 def _environment(features: Sequence[str]) -> ir.Attribute:
     return ir.Attribute.parse(f"#spirv.target_env<{_version(features)}, #spirv.resource_limits<>>")
+
+
+def _adopt_vulkan_memory_model(shader: ir.Operation) -> None:
+    """Cooperative matrices need this model, in which a barrier orders only the accesses that are marked as shared."""
+    shader.attributes["memory_model"] = ir.Attribute.parse("#spirv.memory_model<Vulkan>")
+    shared = ir.Attribute.parse("#spirv.memory_access<NonPrivatePointer>")
+    semantics = "#spirv.memory_semantics<AcquireRelease|WorkgroupMemory|MakeAvailable|MakeVisible>"
+    for op in nested_ops(shader):
+        if op.name in _ACCESSES and str(op.operands[0].type).endswith(", Workgroup>"):
+            op.attributes[_ACCESSES[op.name]] = shared
+        elif op.name == "spirv.ControlBarrier":
+            op.attributes["memory_semantics"] = ir.Attribute.parse(semantics)
+        elif op.name.startswith("spirv.Atomic"):
+            op.attributes["memory_scope"] = ir.Attribute.parse("#spirv.scope<QueueFamily>")
+        elif op.name == "spirv.KHR.CooperativeMatrixMulAdd" and "xi32" in str(op.result.type):
+            op.attributes["matrix_operands"] = ir.Attribute.parse(_SIGNED_MATRICES)
 
 
 def _restore_packed_dots(shader: ir.Operation) -> None:

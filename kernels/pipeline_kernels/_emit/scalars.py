@@ -10,8 +10,8 @@ from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import Array, bit_width, is_float
 from dialect_passes._ir.traversal import users
-from pipeline_kernels._emit import floats
 from pipeline_kernels._analysis.predicates import predicate_name
+from pipeline_kernels._emit import floats
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
 from pipeline_kernels._emit.functions import FUNCTIONS, power
 from pipeline_kernels._emit.wide import Wide

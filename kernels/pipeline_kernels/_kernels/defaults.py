@@ -8,8 +8,9 @@ from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._analysis.layout import VECTOR_BYTES
 from pipeline_kernels._analysis.ops import Generic, size_of
 from pipeline_kernels._kernels.attention import Attention
-from pipeline_kernels._kernels.config import STAGED, Config
+from pipeline_kernels._kernels.config import MATRIX, STAGED, Config
 from pipeline_kernels._kernels.tiles import Linear
+from pipeline_kernels._kernels.variants import legalize
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
@@ -55,6 +56,11 @@ def for_linears(linears: list[Linear], options: Options) -> Config:
     def tiles(high: int, wide: int) -> int:
         return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
 
+    for side in (4, 2) if min(sizes.rows, columns) >= 32 else ():
+        config = Config(side, side // twins, 1, 1, 4 * target.subgroup, MATRIX, row_tiles=2, stage=2)
+        fills_device = side == 2 or tiles(32 * side, 32 * side) * config.workgroup * 4 >= target.parallelism
+        if fills_device and legalize(config, linears, options).variant == MATRIX:
+            return config
     high, wide = target.tile
     # Scaled groups and twins each keep a second set of accumulators.
     if linears[0].is_scaled or tiles(high, wide) < target.parallelism:

@@ -13,9 +13,10 @@ from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Linear, Tile
+from pipeline_kernels._targets import Target
 
 
-def workgroups(linear: Linear, config: Config) -> int:
+def workgroups(linear: Linear, config: Config, target: Target) -> int:
     return -(-math.prod(_tile_counts(linear, config)) * config.lanes // config.workgroup)
 
 

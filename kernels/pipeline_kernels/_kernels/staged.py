@@ -19,9 +19,10 @@ from pipeline_kernels._emit.memory import BUNDLE_WORDS, Shared, join_words, word
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile
+from pipeline_kernels._targets import Target
 
 
-def workgroups(linear: Linear, config: Config) -> int:
+def workgroups(linear: Linear, config: Config, target: Target) -> int:
     return math.prod(_block_counts(linear, config))
 
 

@@ -24,7 +24,7 @@ def read(
         values = [kernel.elements.register(operand, batch, line, group, start + n) for n in range(count)]
         if config.float_products:
             values = [as_float(each) for each in values]
-        yield _pack_bytes(values) if config.packed_dot else values
+        yield pack_bytes(values) if config.packed_dot else values
 
 
 def multiply(
@@ -67,7 +67,7 @@ def as_float(value: Reg) -> Reg:
     return value if value.kind == "f32" else value.builder.pure("arith.sitofp", "f32", value)
 
 
-def _pack_bytes(values: Sequence[Reg]) -> list[Reg]:
+def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
     """Four values to a word. Those that were loaded as a word cost nothing."""
     words = []
     for quad in (values[at : at + 4] for at in range(0, len(values), 4)):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pipeline_errors import CompileError
 from pipeline_kernels._analysis.contraction import Sizes
 from pipeline_kernels._emit.kernel import MAX_LOOP_STEPS, Kernel
-from pipeline_kernels._kernels import linear, staged
-from pipeline_kernels._kernels.config import REGISTERS, STAGED, Config
+from pipeline_kernels._kernels import linear, matrix, staged
+from pipeline_kernels._kernels.config import MATRIX, REGISTERS, STAGED, Config
 from pipeline_kernels._kernels.tiles import Linear
 from pipeline_kernels._options import Options
 
@@ -15,12 +15,12 @@ _MAX_SIDE, _MAX_TILE, _MAX_PRODUCTS = 64, 512, 2048
 _EXACT_FLOAT_STEPS = 1024
 
 
-_VARIANTS = {REGISTERS: linear, STAGED: staged}
+_VARIANTS = {REGISTERS: linear, STAGED: staged, MATRIX: matrix}
 
 
 def emit_linears(kernel: Kernel, config: Config) -> None:
     b, linears, variant = kernel.b, Linear.all_in(kernel.function), _VARIANTS[config.variant]
-    counts = [variant.workgroups(each, config) for each in linears]
+    counts = [variant.workgroups(each, config, kernel.target) for each in linears]
     with kernel.launch(sum(counts), config.workgroup) as (workgroup, local):
         for each, count in zip(linears, counts, strict=True):
             with b.when(b.within(workgroup, count)):
@@ -44,11 +44,28 @@ def legalize(config: Config, linears: list[Linear], options: Options) -> Config:
         packed_dot=config.packed_dot and first.is_int8 and "int8_dot" in target.features,
         narrow_indices=config.narrow_indices and "int16" in target.features,
     )
+    if config.variant == MATRIX and (legal := _as_matrix(config, linears, options)):
+        return legal
     if config.variant == STAGED and (legal := _as_staged(config, linears, options)):
         return legal
     return _in_registers(
         replace(config, variant=REGISTERS, row_tiles=1, stage=1, float_products=False), first.sizes
     )
+
+
+def _as_matrix(config: Config, linears: list[Linear], options: Options) -> Config | None:
+    target, first = options.target, linears[0].contractions[0]
+    if not matrix.is_allowed(first, options) or config.workgroup < target.subgroup:
+        return None
+    rows, columns, stage = (max(1, min(size, 4)) for size in (config.rows, config.columns, config.stage))
+    row_tiles = min(config.row_tiles, config.workgroup // target.subgroup)
+    config = Config(
+        rows, columns, 1, 1, config.workgroup, MATRIX, row_tiles, stage, narrow_indices=config.narrow_indices
+    )
+    block = matrix.Block.of(linears[0], config, target)
+    turns = first.sizes.groups * -(-first.sizes.depth // block.matrix.depth)
+    steps = turns * (4 + 2 * (block.height + block.width) // config.workgroup)
+    return config if block.shared_bytes <= target.max_shared_memory and steps <= MAX_LOOP_STEPS else None
 
 
 def _as_staged(config: Config, linears: list[Linear], options: Options) -> Config | None:
