@@ -8,7 +8,7 @@ from dialect_passes._moves.gather import read_gather
 from dialect_passes._moves.move import Move
 from dialect_passes._moves.pad import Pad, read_pad
 from dialect_passes._moves.pool import read_max_pool
-from dialect_passes._moves.views import read_rearrangement, read_view
+from dialect_passes._moves.views import Reshape, read_rearrangement, read_view
 
 __all__ = ["Move", "move_from", "read_move"]
 
@@ -28,10 +28,10 @@ def read_move(op: ir.Operation | None) -> Move | None:
 def move_from(value: ir.Value, user: ir.Operation) -> Move | None:
     """The move that takes `value` for its source by way of this user."""
     move = read_move(user.parent.operation if user.name == "tensor.extract" else user)
-    if isinstance(move, Pad) and has_one_user(user.result):
-        pool = read_move(users(user.result)[0])
-        if pool is not None and user in pool.ops:
-            move = pool
+    if isinstance(move, Pad | Reshape) and has_one_user(user.result):
+        longer = read_move(users(user.result)[0])
+        if longer is not None and user in longer.ops:
+            move = longer
     return move if move is not None and move.source == value else None
 
 

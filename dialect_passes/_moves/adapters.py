@@ -112,12 +112,13 @@ def _moves_below(value: ir.Value, between: list[ir.Value]) -> list[Move]:
         readers = [op for op in users(value) if len(op.results) == 1 and op.result in between]
         if len(readers) != 1:
             return moves
-        if readers[0].name not in _CASTS:
-            move = move_from(value, readers[0])
-            if move is None:
-                return moves
+        if readers[0].name in _CASTS:
+            value = readers[0].result
+        elif move := move_from(value, readers[0]):
             moves.append(move)
-        value = readers[0].result
+            value = move.op.result
+        else:
+            return moves
 
 
 def _read_quantize(value: ir.Value) -> Dissolved | None:

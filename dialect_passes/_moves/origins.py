@@ -48,7 +48,7 @@ def feeds_contraction(value: ir.Value) -> bool:
                 return False
             move = move_from(value, user)
             if move is not None and move.is_free_in_a_contraction:
-                pending.append(user.result)
+                pending.append(move.op.result)
     return False
 
 

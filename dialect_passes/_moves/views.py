@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from dialect_passes._ir import build, tensors
 from dialect_passes._ir.structured import Structured, is_static
+from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves.move import Move, remap
 from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined
@@ -17,7 +18,15 @@ RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape")
 
 @dataclass(frozen=True)
 class Reshape(Move):
+    """One reshape, or a collapse and an expansion: together they may keep an axis that each alone mixes."""
+
+    first: ir.Operation | None
+
     is_view = True
+
+    @property
+    def ops(self) -> list[ir.Operation]:
+        return [self.op] if self.first is None else [self.op, self.first]
 
     def followed(self) -> Mapping[int, int]:
         return same_dims(self.source.type.shape, self.op.result.type.shape)
@@ -89,9 +98,12 @@ class Rearrangement(Move):
 
 
 def read_view(op: ir.Operation) -> Move | None:
-    if op.name in RESHAPES:
-        return Reshape(op, op.operands[0], "reshape")
-    return read_slice(op)
+    if op.name not in RESHAPES:
+        return read_slice(op)
+    first = producer(op.operands[0], "tensor.collapse_shape")
+    if op.name == "tensor.expand_shape" and first is not None and has_one_user(first.result):
+        return Reshape(op, first.operands[0], "reshape", first)
+    return Reshape(op, op.operands[0], "reshape", None)
 
 
 def read_slice(op: ir.Operation) -> Slice | None:

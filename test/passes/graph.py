@@ -215,7 +215,7 @@ class Graph:
         for op in self.block.operations:
             counts[op.name] += 1
             if len(op.results) == 1 and not op.name.startswith("quant."):
-                counts[f"{op.name} {getattr(op.result.type, 'element_type', '')}"] += 1
+                counts[f"{op.name} {getattr(op.results[0].type, 'element_type', '')}"] += 1
         return counts
 
     def check(self, jit):
