@@ -26,7 +26,7 @@ from dialect_passes._quant.parameters import Quantization
 
 ROWS = 16
 # Pairs of (layers, width).
-GROWTH = {"layers": ((40, 256), (400, 256)), "weights": ((8, 1280), (8, 4048))}
+GROWTH = {"layers": ((20, 256), (200, 256)), "weights": ((8, 1280), (8, 4048))}
 
 
 def layer(x: ir.Value, width: int, generator: np.random.Generator) -> ir.Value:
