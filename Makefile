@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
 
-.PHONY: bench demo test test-models test-onnx-nodes lint driver
+.PHONY: bench bench-gpu demo test test-models test-onnx-nodes lint driver
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -31,6 +31,9 @@ test-onnx-nodes: .venv/.installed-dev driver
 # For example: make bench ARGS="linear --shape 64x4096x4096"
 bench: .venv/.installed-bench .tools/llama.cpp driver
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff format --check

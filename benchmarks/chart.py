@@ -1,8 +1,5 @@
-"""Draws the linear benchmark as SVG: python -m benchmarks.chart RESULTS.json CHART.svg"""
+"""The linear benchmark as an SVG chart."""
 
-import json
-import sys
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -51,10 +48,3 @@ def draw(rows: list[dict[str, Any]]) -> ElementTree.Element:
     svg.attrib |= {"width": str(_WIDTH), "height": str(top), "viewBox": f"0 0 {_WIDTH} {top}"}
     ElementTree.indent(svg)
     return svg
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    results, chart = map(Path, sys.argv[1:])
-    ElementTree.ElementTree(draw(json.loads(results.read_bytes())["linear"]["rows"])).write(chart, "utf-8")

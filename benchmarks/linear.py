@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
 
+from benchmarks import machine
 from benchmarks.engines import ggml, ncnn, ort, ours
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table, ratio
@@ -43,6 +44,8 @@ def engines(linear: Linear, settings: Settings) -> Iterator[Engine]:
 
 def run(problems: Sequence[Linear], settings: Settings) -> Table:
     table, speedups, failures = Table("Quantized linear, host to host, in ms"), [], defaultdict(list)
+    # CPU time adds up the cores, so it cannot be compared with a ceiling in wall time.
+    ceiling = None if settings.statistic == "cpu" else machine.fma_ceiling(settings.seconds)
     for linear in problems:
         # A copy, so that the operands which it caches are not sent to each child.
         outcomes = fastest(str(linear), engines(linear, settings), replace(linear).expected(), settings)
@@ -51,8 +54,9 @@ def run(problems: Sequence[Linear], settings: Settings) -> Table:
         speedup = ratio(best_peer, times[OURS])
         speedups += [speedup] if speedup else []
         row: Row = {"linear": str(linear), **{name: times.get(name) for name in (OURS, *PEERS)}}
-        row |= {"speed-up": speedup, "GFLOP/s": ratio(linear.flops / 1e6, times[OURS]), CPU: times[CPU]}
-        table.rows.append(row)
+        gflops = ratio(linear.flops / 1e6, times[OURS])
+        row |= {"speed-up": speedup, "GFLOP/s": gflops, "% of FMA": ratio(gflops, ceiling and ceiling / 100)}
+        table.rows.append(row | {CPU: times[CPU]})
         table.failed |= times[OURS] is None
         for name, outcome in outcomes.items():
             if outcome.failure:
@@ -62,5 +66,7 @@ def run(problems: Sequence[Linear], settings: Settings) -> Table:
             f"Against the fastest Vulkan peer of each of {len(speedups)} cells: "
             f"geometric mean {geometric_mean(speedups):.2f}×, least {min(speedups):.2f}×."
         )
+    if ceiling:
+        table.notes.append(f"A shader of nothing but f32 FMAs reaches {ceiling:,.0f} GFLOP/s.")
     table.notes += [f"{name} on {', '.join(cells)}: {reason}" for (name, reason), cells in failures.items()]
     return table

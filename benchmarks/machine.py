@@ -5,7 +5,11 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from pipeline.runtime import DeviceInfo
+from pipeline._assemble import ceiling_artifact
+from pipeline._options import Options
+from pipeline._targets import kernel_options
+from pipeline.runtime import Device, DeviceInfo
+from pipeline.runtime._measure import measure_ceilings
 
 _PEER_PACKAGES = ("onnxruntime", "onnxruntime-ep-webgpu", "ncnn")
 
@@ -14,6 +18,13 @@ def describe(device: DeviceInfo) -> str:
     installed = {package.name.replace("_", "-"): package.version for package in metadata.distributions()}
     peers = ", ".join(f"{name} {installed[name]}" for name in _PEER_PACKAGES if name in installed)
     return f"{device.name}, {device.driver}; {os.cpu_count()} cores of {_processor()}; {peers}"
+
+
+def fma_ceiling(seconds: float) -> float:
+    """In GFLOP/s."""
+    device = Device()
+    artifact = ceiling_artifact(kernel_options(Options(target=device.info, tuning=False)))
+    return measure_ceilings(artifact, device, seconds).gflops
 
 
 def _processor() -> str:

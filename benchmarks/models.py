@@ -1,5 +1,6 @@
 """Whole models beside ONNX Runtime. They come from the tests' zoo, with weights from the Hugging Face hub."""
 
+import logging
 import tempfile
 from collections.abc import Mapping
 from functools import partial
@@ -21,6 +22,8 @@ def run(settings: Settings) -> Table:
     import zoo
     from onnx_import import zoo as onnx_zoo
 
+    # The ONNX exporter narrates its work.
+    logging.disable(logging.WARNING)
     table = Table("Whole models, host to host, in ms")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -19,7 +19,8 @@ class Table:
         widths = [max(len(line[column]) for line in cells) for column in range(len(columns))]
         cells.insert(1, ["-" * width for width in widths])
         lines = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells]
-        return "\n".join([f"### {self.title}", "", *lines, "", *(f"- {note}" for note in self.notes)])
+        notes = [f"- {note}" for note in self.notes]
+        return "\n".join([f"### {self.title}", "", *lines, "", *notes]).rstrip()
 
 
 def ratio(numerator: float | None, denominator: float | None) -> float | None:

@@ -104,7 +104,7 @@ def _check_and_time(engine: Engine, expected: Array, settings: Settings) -> Outc
     error = relative_error(run(), expected)
     if not error <= engine.tolerance:
         return Outcome(error=error, failure=f"wrong result: relative error {error:.2g}")
-    process_start, thread_start = time.process_time(), time.thread_time()
+    thread_start, process_start = time.thread_time(), time.process_time()
     timing = time_calls(run, settings.seconds)
     all_threads, this_thread = time.process_time() - process_start, time.thread_time() - thread_start
     if settings.is_software and engine.uses_vulkan and this_thread > (1 - _LEAST_DRIVER_SHARE) * all_threads:

@@ -13,7 +13,7 @@ from benchmarks.problem import Linear
 from benchmarks.table import Row, Table
 from benchmarks.trial import Settings, relative_error
 from pipeline._compilation import Compilation
-from pipeline._options import Options
+from pipeline._options import Options, Target
 from pipeline.runtime._measure import repeats
 from pipeline_kernels._analysis.ops import functions_by_name
 from pipeline_kernels._analysis.records import CONFIG, from_attribute
@@ -66,9 +66,15 @@ def indices(shapes: Sequence[Shape], settings: Settings) -> Table:
     return table
 
 
-def _build(linear: Linear, changes: dict[str, object]) -> _Built:
-    compilation = Compilation(linear_source(linear), Options(tuning=False))
+def compile_with(linear: Linear, changes: dict[str, object], target: Target = "auto") -> Compilation:
+    """A compilation that makes these changes to the kernel's configuration, as far as they are legal."""
+    compilation = Compilation(linear_source(linear), Options(target=target, tuning=False))
     compilation.kernel_options = replace(compilation.kernel_options, tuning={"*": changes})
+    return compilation
+
+
+def _build(linear: Linear, changes: dict[str, object]) -> _Built:
+    compilation = compile_with(linear, changes)
     artifact = compilation.artifact()
     (name,) = (each.name for each in artifact.manifest.entry_points[0].dispatches if each.problem)
     return _Built(

@@ -1,6 +1,8 @@
 """Writing a file so that an interrupt or a full disk leaves the old one."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +13,11 @@ from typing import BinaryIO
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once the block has ended without an error."""
     if path.exists() and not path.is_file():
-        # Renaming over a device or a pipe would remove it.
-        with path.open("wb") as stream:
-            yield stream
+        # Renaming over a device or a pipe would remove it, and neither can seek.
+        with path.open("wb") as stream, tempfile.TemporaryFile() as spool:
+            yield spool
+            spool.seek(0)
+            shutil.copyfileobj(spool, stream)
         return
     path = path.resolve()
     partial = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.partial")

@@ -16,6 +16,7 @@ from pipeline._assemble import isolate_dispatch
 from pipeline._frontends.context import create_context, describe_error
 from pipeline._tuning.case import Case, Variant
 from pipeline._tuning.results import Config
+from pipeline.runtime._arrays import Array
 from pipeline_errors import ArtifactError, CompileError
 
 # A prime, so that no two rows or tiles of an operand are alike.
@@ -82,6 +83,7 @@ def _is_narrow_float(tensor: Tensor) -> bool:
 def _pattern(tensor: Tensor, seed: int) -> bytes:
     """Values that suit any role: a float may be a scale, and a wide integer may be an index."""
     random = np.random.default_rng(seed)
+    values: Array
     if tensor.dtype == "float4_e2m1fn":
         values = random.uniform(-6, 6, _PERIOD)
     elif "float" in tensor.dtype:

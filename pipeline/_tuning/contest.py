@@ -12,7 +12,8 @@ from pipeline.runtime._measure import device_runner, dispatch_timer, repeats
 
 # A candidate whose best time is this much worse is not worth more runs.
 _HOPELESS = 0.6
-_RUNS_BEFORE_GIVING_UP = 2
+_RUNS_BEFORE_GIVING_UP = 3
+_LEAST_SHARE_OF_WINS = 0.75
 
 Stopwatch = Callable[[], float]
 
@@ -36,14 +37,16 @@ def contestant(
 
 
 def speedup(default: Stopwatch, candidate: Stopwatch, seconds: float, at_least: int) -> float:
-    """The lesser of the gains in best and in median time, so that neither a lucky nor a noisy run decides."""
+    """The lesser of the gains in best and in median time. It is no gain unless it wins most of the turns."""
     defaults, candidates = [], []
     for _ in repeats(seconds, at_least):
         defaults.append(default())
         candidates.append(candidate())
         if len(defaults) >= _RUNS_BEFORE_GIVING_UP and min(defaults) < _HOPELESS * min(candidates):
             break
-    return min(min(defaults) / min(candidates), statistics.median(defaults) / statistics.median(candidates))
+    gain = min(min(defaults) / min(candidates), statistics.median(defaults) / statistics.median(candidates))
+    wins = sum(ours < theirs for ours, theirs in zip(candidates, defaults, strict=True))
+    return gain if wins >= _LEAST_SHARE_OF_WINS * len(defaults) else min(gain, 1.0)
 
 
 def _wall_clock(run: Callable[[], None]) -> Stopwatch:

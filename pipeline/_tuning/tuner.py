@@ -20,8 +20,8 @@ LEAST_SPEEDUP = 1.05
 _UNFINISHED = "the tuner crashed, was killed or lost the device while timing it"
 _FINALISTS = 2
 # The seconds and the least number of runs of each round.
-_HEAT = (0.1, 3)
-_FINAL = (0.5, 9)
+_HEAT = (0.1, 4)
+_FINAL = (0.5, 20)
 
 
 class Tuner:

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from pipeline._artifact.manifest import EntryPoint
 from pipeline.runtime._arrays import Array, is_torch, to_torch
@@ -65,6 +65,9 @@ class BaseModel(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a loaded model cannot be copied or pickled: load its artifact again")
 
     def __repr__(self) -> str:
         return (

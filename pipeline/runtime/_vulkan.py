@@ -98,6 +98,8 @@ class Scope:
         # The parent's objects must outlive ours, so our clean-up holds on to it.
         self._stack.callback(id, parent)
         self._finalizer = weakref.finalize(self, self._stack.close)
+        # At exit, another thread or an exit handler may still be using a model. The system frees it anyway.
+        self._finalizer.atexit = False
 
     def close(self) -> None:
         self._finalizer()

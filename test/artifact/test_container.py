@@ -101,9 +101,8 @@ def test_saving_through_a_link_or_into_a_pipe_keeps_it(path):
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
     accumulator().save(pipe)
     assert pipe.is_fifo()
-    path.write_bytes(os.read(reader, 1 << 16))
+    assert os.read(reader, 1 << 16) == path.read_bytes()
     os.close(reader)
-    assert Artifact.read(path).manifest == accumulator().manifest
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Calling a loaded model."""
 
+import copy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -196,3 +197,20 @@ def test_a_closed_model_says_so(driver):
     for use in (lambda: model(X), lambda: model.on_device(X), model.reset, model.state, lambda: model.device):
         with pytest.raises(UsageError, match="closed"):
             use()
+
+
+def test_a_model_is_not_copied(driver):
+    with pytest.raises(UsageError, match="cannot be copied"):
+        copy.copy(load(program(biased())))
+
+
+def test_a_model_still_works_while_python_exits(each_driver, tmp_path):
+    program(biased()).save(tmp_path / "model.vkm")
+    script = """
+import atexit, sys
+atexit.register(lambda: print(model([0, 1, 2, 3]).tolist()))
+import pipeline
+model = pipeline.load(sys.argv[1])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.vkm"])
+    assert output == b"[0, 101, 202, 303]\n"

@@ -86,6 +86,7 @@ ADD = add(slot(0, 4), slot(1, 4), slot(2, 4))
         (lambda: changed(features=("int8", "warp_drive")), "the feature int8, the feature warp_drive"),
         (lambda: changed(kernels=(Kernel("add", 32, subgroup=32),)), r"subgroups of 32 \(it has 4\)"),
         (lambda: changed(kernels=(Kernel("add", 512),)), r"512 invocations in a workgroup \(it has 256\)"),
+        (lambda: changed(min_subgroup=8), r"8 invocations in a subgroup \(it has 4\)"),
         (lambda: changed(shared_memory=1 << 20), "1,048,576 bytes of shared memory"),
         (lambda: with_dispatch(replace(ADD, grid=(1, 70000, 1))), "70,000 workgroups along y"),
         (lambda: with_dispatch(replace(ADD, bindings=ADD.bindings * 20)), "60 bindings in a kernel"),

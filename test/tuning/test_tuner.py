@@ -95,6 +95,11 @@ def test_a_lucky_trial_does_not_win(tune, monkeypatch):
     assert tune(cases_of(linear=[costing(100), costing(100)])).results["linear"].winner == {}
 
 
+def test_a_gain_that_is_within_the_noise_is_no_speedup():
+    defaults, candidates = iter([1.0, 2.0, 3.0, 4.0, 5.0]), iter([1.5, 2.5, 2.0, 1.0, 0.5])
+    assert speedup(defaults.__next__, candidates.__next__, seconds=0, at_least=5) == 1
+
+
 def test_one_quick_run_is_no_speedup():
     runs = chain([0.1], repeat(1.0))
     assert speedup(lambda: 1.0, lambda: next(runs), seconds=0, at_least=5) == 1
