@@ -72,7 +72,7 @@ class Compilation:
         manifest = dataclasses.replace(
             artifact.manifest,
             rewrites=tuple(rewrites),
-            precision=self.options.precision,
+            precision=self.kernel_options.precision,
             problems=describe_problems(self.module, artifact.manifest),
         )
         return Artifact(manifest, artifact.shaders, artifact.data)
