@@ -33,7 +33,7 @@ def codes(dtype, *shape):
 
 
 class Graph:
-    """`graph.Add(a, b)` appends a node and gives its output's name. An array operand becomes an initializer."""
+    """`graph.Add(a, b)` appends a node and gives its output's name. An array becomes an initializer."""
 
     def __init__(self, opset=21):
         self.opset, self.feeds = opset, {}
@@ -66,7 +66,7 @@ class Graph:
         return model
 
     def check(self, *outputs, tolerance=0.0):
-        """Compares with ONNX Runtime. `tolerance` is a share of the largest value, or for integers a count."""
+        """Against ONNX Runtime. `tolerance` is a share of the largest value, or for integers a count."""
         model = self.model(*outputs)
         pairs = zip(run_ours(model, self.feeds), run_onnx_runtime(model, self.feeds), strict=True)
         for actual, expected in pairs:
@@ -105,7 +105,7 @@ def op_names(module):
 
 
 def quantized_products(artifact):
-    """How many linears and convolutions run on integer or packed-weight kernels. A dispatch may hold several."""
+    """How many linears and convolutions are on integer or packed kernels. A dispatch may hold several."""
     manifest = artifact.manifest
     kinds = [(manifest.kernels[each.kernel].kind, each) for each in manifest.entry_points[0].dispatches]
     return sum(

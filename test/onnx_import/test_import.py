@@ -23,7 +23,7 @@ def dynamic():
     mask = graph.input(floats(2, 3), "mask", ["batch", "time"])
     sizes = [graph.Unsqueeze(graph.Gather(graph.Shape(x), axis), axes=[0]) for axis in range(3)]
     shape = graph.Concat(*sizes[:2], [2], graph.Div(sizes[2], [2]), axis=0)
-    steps = graph.Cast(graph.Range(0, graph.Squeeze(sizes[1]), 1), to=onnx.TensorProto.FLOAT)
+    steps = graph.Cast(graph.Range(0, sizes[1], 1), to=onnx.TensorProto.FLOAT)
     return graph.model(
         graph.Mul(graph.Reshape(x, shape), graph.Unsqueeze(graph.Add(mask, steps), axes=[2, 3]))
     )
@@ -53,6 +53,17 @@ def test_several_shapes_are_several_entry_points(dynamic):
     for size in sizes:
         feeds = {"x": floats(*size, 8), "mask": floats(*size)}
         np.testing.assert_array_equal(model(**feeds), run_onnx_runtime(dynamic, feeds)[0])
+
+
+def test_given_shapes_overrule_the_names_of_dimensions_and_supply_a_missing_rank():
+    graph = Graph()
+    model = graph.model(
+        graph.Add(graph.input(floats(2, 3), "x", ["size", "size"]), graph.input(floats(3), "y"))
+    )
+    model.graph.input[1].type.tensor_type.ClearField("shape")
+    np.testing.assert_array_equal(run_ours(model, graph.feeds)[0], sum(graph.feeds.values()))
+    with pytest.raises(UsageError, match="--shape y="):
+        pipeline.lower(model, "imported", shapes=[{"x": (2, 3)}])
 
 
 def test_names_signs_and_locations_are_kept():
@@ -157,6 +168,8 @@ def test_truncated_and_wrong_files_are_refused(linear, tmp_path):
         (lambda g, x: g.Add(x, "ghost"), ModelError, "nothing defines 'ghost'"),
         (lambda g, x: g.Add(x, "Add0_0"), ModelError, "cycle"),
         (lambda g, x: g.Gather(x, 2), ModelError, "the index 2 is out of range"),
+        (lambda g, x: g.Range(0, 2**40, 1), CompileError, "past the limit"),
+        (lambda g, x: g.Tile(floats(2), [2**40]), CompileError, "past the limit"),
         (lambda g, x: g.Softmax(x, axis=2), ModelError, "axis"),
         (lambda g, x: g.microsoft("MatMulNBits", x, K=3), ModelError, "lacks 'N'"),
         (lambda g, x: g.Cast(x, to=onnx.TensorProto.STRING), CompileError, "strings are not supported"),

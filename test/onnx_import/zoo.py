@@ -75,7 +75,7 @@ def static(model, feeds, form=QDQ, **options):
 
 
 def operator_form(model, feeds):
-    """With seven-bit weights: on a processor without VNNI, ONNX Runtime saturates a pair of full-range products."""
+    """With seven-bit weights: without VNNI, ONNX Runtime saturates a pair of full-range products."""
     return static(model, feeds, OPERATORS, activation_type=quantization.QuantType.QUInt8, reduce_range=True)
 
 

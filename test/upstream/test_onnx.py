@@ -1,4 +1,4 @@
-"""The upstream faults that the ONNX front end works around. When one of these fails, its workaround can go."""
+"""Upstream faults that the ONNX front end works around. When a test fails, its workaround can go."""
 
 import numpy as np
 import onnx
@@ -21,10 +21,12 @@ def lower_with_torch_mlir(op, inputs, result, attributes=""):
 
     names, types = [f"%a{index}" for index in range(len(inputs))], [type_of(each) for each in inputs]
     arguments = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, types, strict=True))
+    returned = type_of(result)
     text = f"""
-    func.func @main({arguments}) -> {type_of(result)} attributes {{torch.onnx_meta.opset_version = 21 : si64}} {{
-      %r = torch.operator "onnx.{op}"({", ".join(names)}) {{{attributes}}} : ({", ".join(types)}) -> {type_of(result)}
-      return %r : {type_of(result)}
+    func.func @main({arguments}) -> {returned} attributes {{torch.onnx_meta.opset_version = 21 : si64}} {{
+      %r = torch.operator "onnx.{op}"({", ".join(names)}) {{{attributes}}}
+        : ({", ".join(types)}) -> {returned}
+      return %r : {returned}
     }}"""
     with importing(create_context()):
         return pipeline.lower(ir.Module.parse(text), "imported")

@@ -4,6 +4,7 @@ It walks the graph once for each set of input shapes, so every shape is known an
 Each node becomes an op for torch-mlir to lower, or linalg where torch-mlir's lowering is missing or wrong.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,23 +23,41 @@ from pipeline._frontends.onnx.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import declare_opset, forget_opset
 from pipeline._frontends.onnx.walk import Walker
-from pipeline._frontends.shapes import Shapes, fix_shapes
-from pipeline_errors import CompileError
+from pipeline._frontends.shapes import ANONYMOUS, Declared, Shapes, fix_shapes
+from pipeline_errors import CompileError, UsageError
 
 
 def import_onnx(
     source: Path | onnx.ModelProto, *, shapes: Sequence[Shapes], keep: Sequence[str], context: ir.Context
 ) -> ir.Module:
     model = read_model(source)
-    declared = {each.name: each.dimensions for each in model.inputs}
     # Constants overflow and divide by zero as they would at run time, without a warning.
     with context, np.errstate(all="ignore"):
         module = ir.Module.create()
         for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
-            _add_entry_point(module, name, model, fix_shapes(declared, given))
+            _add_entry_point(module, name, model, fix_shapes(_declared_shapes(model, given), given))
         lower_module(module, keep=keep)
         forget_opset(module)
     return module
+
+
+def _declared_shapes(model: Model, given: Shapes) -> Declared:
+    """A dimension's name is only a hint in ONNX, so one that the user gives two sizes binds nothing."""
+    declared: dict[str, list[int | str]] = {}
+    sizes: dict[int | str, set[int]] = defaultdict(set)
+    for position, each in enumerate(model.inputs):
+        shape = given.get(each.name, given.get(f"arr_{position}"))
+        if each.dimensions is None and shape is None:
+            raise UsageError(
+                f"the input '{each.name}' declares no shape. Give one, as in: --shape {each.name}=1x8"
+            )
+        declared[each.name] = [ANONYMOUS] * len(shape or ()) if each.dimensions is None else each.dimensions
+        for dimension, size in zip(declared[each.name], shape or (), strict=False):
+            sizes[dimension].add(size)
+    return {
+        name: [ANONYMOUS if isinstance(each, str) and len(sizes[each]) > 1 else each for each in dimensions]
+        for name, dimensions in declared.items()
+    }
 
 
 def _add_entry_point(module: ir.Module, name: str, model: Model, shapes: dict[str, Shape]) -> None:

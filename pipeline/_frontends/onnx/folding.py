@@ -3,23 +3,25 @@
 import math
 from collections.abc import Mapping
 
-import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.onnx.emit.scalar import bits_of
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node, static_shape
 from pipeline_errors import ModelError
 
-# The ops that exporters compute shapes, masks and positions with. Those that only move elements fold as they are built.
-_FOLDED = frozenset(
-    """Abs Add And Cast Ceil Clip CumSum Div Equal Floor GatherElements GatherND Greater GreaterOrEqual Less
-    LessOrEqual Max Min Mod Mul Neg Not Or Pow Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Round
-    ScatterElements ScatterND Sign Sqrt Sub Tile Trilu Where Xor""".split()
+# What exporters compute shapes, masks and positions with. Ops that only move elements fold as they are built.
+_FOLDED = (
+    *("Abs", "Add", "Cast", "Ceil", "Clip", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg", "Pow"),
+    *("Reciprocal", "Round", "Sign", "Sqrt", "Sub"),
+    *("And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or", "Where", "Xor"),
+    *("CumSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
+    *("GatherElements", "GatherND", "ScatterElements", "ScatterND", "Tile", "Trilu"),
 )
-# These have no lowering, since the shape of their result depends on the data or it has no use for any.
-ONLY_FOLDED = frozenset(["Compress", "EyeLike", "NonZero", "Range", "Unique"])
+# These have no lowering, since the shape of their result depends on the data.
+ONLY_FOLDED = ("Compress", "NonZero", "Unique")
 # Larger ones are left to the back end, which knows what is worth storing.
 _MOST_ELEMENTS = 1 << 16
 
@@ -27,13 +29,7 @@ _MOST_ELEMENTS = 1 << 16
 def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...] | None:
     if node.op_type not in ONLY_FOLDED and not _should_fold(node):
         return None
-    feeds = {
-        name: np.zeros(node[position].shape, node[position].dtype)
-        if node.op_type == "EyeLike"
-        else node.known(position)
-        for position, name in enumerate(proto.input)
-        if name
-    }
+    feeds = {name: node.known(position) for position, name in enumerate(proto.input) if name}
     return _evaluate(proto, node.opset, feeds)
 
 
@@ -48,7 +44,7 @@ def _should_fold(node: Node) -> bool:
     return not (node.op_type == "Cast" and is_codes)
 
 
-def _evaluate(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
+def _evaluate(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> tuple[Tensor, ...]:
     inputs = [onnx.ValueInfoProto(name=name) for name in feeds]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = onnx.helper.make_graph([proto], "node", inputs, outputs)

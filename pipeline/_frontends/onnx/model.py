@@ -17,7 +17,8 @@ from pipeline_errors import CompileError, ModelError
 class Input:
     name: str
     dtype: DType
-    dimensions: list[int | str]
+    # None where not even the rank is declared.
+    dimensions: list[int | str] | None
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,13 @@ def _read_input(declared: onnx.ValueInfoProto) -> Input:
     if not declared.type.HasField("tensor_type"):
         raise CompileError(f"the input '{declared.name}' is not a tensor, which is not supported")
     type_ = declared.type.tensor_type
-    if not type_.HasField("shape"):
-        raise ModelError(f"the input '{declared.name}' declares no rank")
     dimensions = [
         each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or ANONYMOUS
         for each in type_.shape.dim
     ]
-    return Input(declared.name, dtype_from_onnx(type_.elem_type), dimensions)
+    return Input(
+        declared.name, dtype_from_onnx(type_.elem_type), dimensions if type_.HasField("shape") else None
+    )
 
 
 def _read_external(tensor: onnx.TensorProto, folder: Path) -> Array:

@@ -19,6 +19,8 @@ _MOST_ELEMENTS_READ = 1024
 
 def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = domain_of(proto)
+    if not isinstance(proto.op_type, str):
+        raise ModelError("the model is damaged: the name of an op is not UTF-8")
     if domain not in opsets:
         raise ModelError(f"the model imports no opset of the domain '{domain}'")
     if not onnx.defs.has(proto.op_type, opsets[domain], domain):
@@ -40,6 +42,9 @@ def infer(
     tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
     if len(tensors) < len(named) or any(each.HasField("g") for each in proto.attribute) or schema.deprecated:
         return {}
+    # Exporters give Range vectors of one element, which runtimes take and inference does not.
+    if proto.op_type == "Range":
+        return {}
     types = {name: _type_of(tensor) for name, tensor in tensors.items()}
     data = {
         name: numpy_helper.from_array(tensor.array, name)
@@ -47,7 +52,7 @@ def infer(
         if tensor.array is not None
         and tensor.rank <= 1
         and tensor.size <= _MOST_ELEMENTS_READ
-        # No lowering needs a shape that int32 operands decide, and inference rejects them as the axes of a Pad.
+        # No lowering needs a shape that int32 operands decide, and inference rejects a Pad's.
         and tensor.dtype != np.int32
     }
     imports = [helper.make_opsetid(*each) for each in opsets.items()]

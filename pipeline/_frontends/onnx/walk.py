@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 from torch_mlir import ir
 
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.onnx.emit.tensor import Tensor, check_size, constant
 from pipeline._frontends.onnx.folding import ONLY_FOLDED, fold
 from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
-from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value
+from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.schema import find_function, find_schema, infer
 from pipeline_errors import CompileError, ModelError, PipelineError
@@ -95,6 +95,8 @@ class Walker:
 
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
         inferred = infer(schema, proto, inputs, scope.opsets) if schema else {}
+        for type_ in inferred.values():
+            check_size(static_shape(type_) or ())
         attributes = {each.name: self._read_attribute(each) for each in proto.attribute}
         node = Node(
             proto.op_type, opset, proto.input, proto.output, inputs, attributes, inferred, run_subgraph
@@ -105,18 +107,20 @@ class Walker:
             results = lowering(node)
             return results if isinstance(results, tuple) else (results,)
         if schema and (function := find_function(schema, proto, inputs, opset)):
-            try:
-                return self._call(function, proto, inputs, replace(scope, is_expansion=True))
-            except RunTimeOperandError:
-                unknown = [
-                    f"'{name}'"
-                    for name, each in zip(proto.input, inputs, strict=True)
-                    if isinstance(each, Tensor) and each.array is None
-                ]
-                raise RunTimeOperandError(
-                    f"it takes a size from {' or '.join(unknown)}, which must be known at compile time"
-                ) from None
+            return self._expand(function, proto, inputs, scope)
         raise CompileError(f"the op {_qualified(proto)} is not supported")
+
+    def _expand(
+        self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], scope: _Scope
+    ) -> list[Value]:
+        try:
+            return self._call(function, call, inputs, replace(scope, is_expansion=True))
+        except RunTimeOperandError:
+            pairs = zip(call.input, inputs, strict=True)
+            names = " or ".join(f"'{name}'" for name, x in pairs if isinstance(x, Tensor) and x.array is None)
+            raise RunTimeOperandError(
+                f"it takes a size from {names}, which must be known at compile time"
+            ) from None
 
     def _call(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], outer: _Scope
@@ -175,7 +179,7 @@ def _reads(proto: onnx.NodeProto) -> list[str]:
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that the outputs depend on, each after its producers. Graph tools do not always keep that order."""
+    """The nodes that the outputs depend on, each after its producers, where not every tool leaves it."""
     producers = {name: index for index, each in enumerate(nodes) for name in each.output if name}
     needs: dict[int, list[int]] = {}
     pending = [producers[name] for name in outputs if name in producers]

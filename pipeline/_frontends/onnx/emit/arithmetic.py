@@ -16,7 +16,7 @@ from pipeline_errors import ModelError
 
 
 def binary(name: str) -> Callable[[Tensor, Tensor | float | None], Tensor]:
-    """One of `Scalar.binary`'s ops on tensors. An absent operand, such as a bias, leaves the first as it is."""
+    """One of `Scalar.binary`'s ops on tensors. A second operand that is absent changes nothing."""
 
     def apply(left: Tensor, right: Tensor | float | None) -> Tensor:
         if right is None:

@@ -13,9 +13,11 @@ from dialect_passes._ir import build
 from dialect_passes._ir.constants import make_constant
 from dialect_passes._ir.dtypes import Array, DType
 from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
-from pipeline_errors import ModelError
+from pipeline_errors import CompileError, ModelError
 
 Shape = tuple[int, ...]
+
+_MOST_ELEMENTS = 1 << 31
 
 
 class Tensor:
@@ -60,6 +62,14 @@ def constant(values: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Tenso
 
 def full(shape: Sequence[int], value: npt.ArrayLike, dtype: npt.DTypeLike) -> Tensor:
     return constant(np.broadcast_to(np.asarray(value, dtype), shape))
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Before a constant of this shape might be allocated."""
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise CompileError(
+            f"a tensor of shape {tuple(shape)} is past the limit of {_MOST_ELEMENTS:,} elements"
+        )
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

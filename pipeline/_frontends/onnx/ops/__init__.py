@@ -1,4 +1,4 @@
-"""How each op is lowered. One that is not here is expanded by its definition in the standard, if it has one."""
+"""How each op is lowered. Any other is expanded by its definition in the standard, if it has one."""
 
 from collections.abc import Mapping
 from types import MappingProxyType

@@ -1,10 +1,18 @@
 """The attention ops that ONNX Runtime's optimiser and its model builder write."""
 
-import ml_dtypes
 import numpy as np
 
 from pipeline._frontends.onnx.emit import arithmetic
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, compare, multiply, scaled, subtract, where
+from pipeline._frontends.onnx.emit.arithmetic import (
+    add,
+    cast,
+    compare,
+    multiply,
+    scaled,
+    subtract,
+    where,
+    widened,
+)
 from pipeline._frontends.onnx.emit.loops import elementwise
 from pipeline._frontends.onnx.emit.movement import (
     concat,
@@ -38,14 +46,21 @@ def _joined(x: Tensor) -> Tensor:
 
 
 def _scores(node: Node, query: Tensor, key: Tensor) -> Tensor:
-    return scaled(matmul(query, move_axis(key, 3, 2)), node.get("scale") or query.shape[-1] ** -0.5)
+    """In f32, as is all that follows up to the result."""
+    return scaled(
+        matmul(widened(query), move_axis(widened(key), 3, 2)), node.get("scale") or query.shape[-1] ** -0.5
+    )
+
+
+def _weighted(scores: Tensor, value: Tensor) -> Tensor:
+    return _joined(cast(matmul(softmax(scores, -1), widened(value)), value.dtype))
 
 
 def _masked_attention(
     node: Node, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """`mask` is each sequence's length, or a 0 for each key, or pair of query and key, to leave out."""
-    scores = add(_scores(node, query, key), bias)
+    scores = add(_scores(node, query, key), bias and widened(bias))
     batch, _, queries, keys = scores.shape
     if mask:
         if mask.shape == (batch,):
@@ -54,11 +69,11 @@ def _masked_attention(
             allowed = compare("gt", reshape(mask, (mask.shape[0], 1, -1, mask.shape[-1])), 0)
         else:
             raise CompileError(f"a mask of shape {mask.shape} is not supported")
-        penalty = max(node.get("mask_filter_value", -10000.0), float(ml_dtypes.finfo(scores.dtype).min))
+        penalty = node.get("mask_filter_value", -10000.0)
         scores = add(scores, where(allowed, full((), 0, scores.dtype), penalty))
     if node.get("unidirectional"):
         scores = where(constant(np.tri(queries, keys, keys - queries, bool)), scores, -np.inf)
-    return _joined(matmul(softmax(scores, -1), value))
+    return _weighted(scores, value)
 
 
 def _projected_attention(
@@ -164,8 +179,9 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
     )
     if node.get("local_window_size", -1) > 0:
         allowed = arithmetic.binary("and")(allowed, compare("lt", age, node.get("local_window_size")))
-    weights = softmax(where(allowed, add(scores, node.optional(10)), -np.inf), -1)
-    return _joined(matmul(weights, repeat(value, 1, heads // shared))), key, value
+    if bias := node.optional(10):
+        scores = add(scores, widened(bias))
+    return _weighted(where(allowed, scores, -np.inf), repeat(value, 1, heads // shared)), key, value
 
 
 def _append(past: Tensor, new: Tensor, start: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Elementwise ops. torch-mlir takes the float functions; it reads unsigned integers as signed, so not the rest."""
+"""Elementwise ops. torch-mlir takes only the float functions, since it reads unsigned integers as signed."""
 
 import functools
 import math
@@ -19,8 +19,10 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import CompileError
 
-_FLOAT_FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Round Sigmoid Sin Sinh Sqrt
-Tan Tanh""".split()
+_FLOAT_FUNCTIONS = (
+    *("Ceil", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sqrt"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"),
+)
 # Up to here a constant exponent becomes multiplications, which are exact for a negative base too.
 _LARGEST_MULTIPLIED_POWER = 8
 # Nearer to zero than this, adding or subtracting one loses more digits than a short series does.
@@ -140,7 +142,7 @@ def _pow(node: Node) -> Tensor:
 
 
 def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
-    """By squaring. Past six bits of exponent only 0, 1 and -1 do not overflow, and they need only its parity."""
+    """By squaring. Past six bits of exponent all overflow but 0, 1 and -1, which need only its parity."""
     exponent = exponent.where(exponent.compare("lt", 64), (exponent & 1) + 62)
     result, square = base.like(1), base
     for bit in range(6):

@@ -14,7 +14,7 @@ from pipeline_errors import ModelError
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """numpy's. Every row of `a` that meets the same matrix joins one product, so weights are never broadcast."""
+    """numpy's. All the rows that meet one matrix join one product, so weights are never broadcast."""
     if min(a.rank, b.rank) == 0 or a.shape[-1] != b.shape[-min(b.rank, 2)] or a.dtype != b.dtype:
         raise ModelError(
             f"{a.dtype.name}{list(a.shape)} and {b.dtype.name}{list(b.shape)} cannot be multiplied"

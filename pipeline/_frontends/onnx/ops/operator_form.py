@@ -95,7 +95,7 @@ def _floats(node: Node, position: int) -> Tensor:
 
 
 def _through_floats(compute: Callable[..., Tensor], *operands: int) -> Lowering:
-    """An op between a dequantize of each operand and a quantize, whose parameters follow the last operand's."""
+    """An op between dequantizes and a quantize, whose parameters follow the last operand's."""
 
     def lower(node: Node) -> Tensor:
         floats = [_floats(node, position) for position in operands]

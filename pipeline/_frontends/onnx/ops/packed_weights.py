@@ -13,6 +13,7 @@ from pipeline._frontends.onnx.emit.movement import (
     pad,
     replace_axis,
     reshape,
+    sliced,
     take,
     take_known,
     transpose,
@@ -49,17 +50,15 @@ def _matmul_nbits(node: Node) -> Tensor:
     if zeros is None:
         zeros = full(scales.shape, 1 << bits - 1, codes.dtype)
     elif not is_floating(zeros.dtype):
-        node.known(3)
-        zeros = constant(_unpack(np.asarray(reshape(zeros, (columns, -1)).array), bits)[:, :blocks])
+        rows = reshape(constant(_unpack(node.known(3), bits)), (columns, -1))
+        zeros = sliced(rows, {1: slice(blocks)})
     if node.optional(4):
-        # Each row of the weights names its block. Sorting the rows, and the input with them, makes blocks whole.
+        # Each row of the weights names its block. Sorting them, and the input too, makes blocks whole.
         order = np.argsort(node.known(4), kind="stable")
         if not np.array_equal(node.known(4)[order], np.arange(depth) // block):
             raise CompileError("a g_idx that gives the blocks unequal sizes is not supported")
-        a, codes = (
-            take_known(a, order, a.rank - 1),
-            pad(take_known(codes, order, 1), [0], [blocks * block - depth]),
-        )
+        a = take_known(a, order, a.rank - 1)
+        codes = pad(take_known(codes, order, 1), [0], [blocks * block - depth])
     weights = cast(dequantize(codes, scales, reshape(zeros, scales.shape), 1, block), a.dtype)
     # The last block is stored whole. Zeros in the input cancel what fills it.
     return add(matmul(pad(a, [0], [blocks * block - depth]), transpose(weights, (1, 0))), node.optional(5))

@@ -48,7 +48,7 @@ def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1,
 
 
 def as_bytes(codes: Tensor) -> Tensor:
-    """Narrower integers as bytes, which other toolchains read best. The back end packs them by their range."""
+    """Narrower integers as bytes, which other toolchains read best. The back end packs them again."""
     if is_floating(codes.dtype) or bits_of(codes.dtype) >= 8:
         return codes
     byte = np.uint8 if is_unsigned(codes.dtype) else np.int8

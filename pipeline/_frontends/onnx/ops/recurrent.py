@@ -30,7 +30,7 @@ class _Direction:
         return tensor and _row(tensor, self.index)
 
     def project(self, x: Tensor, position: int) -> Tensor:
-        """By the input's weights at position 1, or by the recurrent ones at 2, with their half of the bias."""
+        """By the input's weights, at position 1, or the recurrent ones, at 2, with their bias."""
         weights, bias = _row(self.node[position], self.index), self.operand(3)
         if self.node.op_type == "DynamicQuantizeLSTM":
             scale = _row(self.node[6 + 2 * position], self.index)

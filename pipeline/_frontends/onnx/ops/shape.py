@@ -1,11 +1,13 @@
 """Ops that make constants, or rearrange a tensor in a way that is known at compile time."""
 
+import math
+
 import numpy as np
 
 from pipeline._frontends.onnx.emit import movement
 from pipeline._frontends.onnx.emit.arithmetic import where
 from pipeline._frontends.onnx.emit.movement import reshape, transpose
-from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes, constant, full
+from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
 
@@ -29,6 +31,14 @@ def _constant_of_shape(node: Node) -> Tensor:
     node.known(0)
     value = node.get("value", np.zeros(1, np.float32))
     return full(node.shape, value.flat[0], value.dtype)
+
+
+def _range(node: Node) -> Tensor:
+    start, limit, delta = (node.number(position) for position in range(3))
+    if not delta or not math.isfinite(count := (limit - start) / delta):
+        raise ModelError(f"it cannot count from {start} to {limit} in steps of {delta}")
+    check_size([math.ceil(count)])
+    return constant((start + np.arange(math.ceil(count)) * delta).astype(node[0].dtype))
 
 
 def _reshape(node: Node) -> Tensor:
@@ -117,8 +127,10 @@ LOWERINGS: dict[str, Lowering] = {
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,
+    "EyeLike": lambda node: constant(np.eye(node.shape[0], node.shape[1], node.get("k", 0)), node.dtype),
     "Identity": lambda node: node.inputs[0],
     "Pad": _pad,
+    "Range": _range,
     "Shape": lambda node: constant(node[0].shape[node.get("start") : node.get("end")], np.int64),
     "Size": lambda node: constant(node[0].size, np.int64),
     "Slice": _slice,
