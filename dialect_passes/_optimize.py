@@ -1,4 +1,4 @@
-"""The optimiser: its passes, run until none has anything left to do."""
+"""The optimiser, with an account of what it did."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,13 +7,9 @@ from torch_mlir import ir
 
 from dialect_passes._census import Census
 from dialect_passes._passes import DEFAULT_PASSES
-from dialect_passes._rewriting.driver import apply_rules
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Remark
-
-# Real models settle long before. A graph built so that passes must take turns op by op would cost a sweep
-# for each, so after this many turns the passes share one driver.
-_MOST_TURNS = 12
+from dialect_passes._rewriting.schedule import settle
 
 
 @dataclass(frozen=True)
@@ -35,23 +31,5 @@ def optimize(
     `after_pass` is given the name of each pass that has just changed the module.
     """
     before = Census.of(module)
-    fired: list[Remark] = []
-    declined: dict[int, list[Remark]] = {}
-    at = turns = 0
-    while at < len(passes):
-        if turns < _MOST_TURNS or not passes[at].patterns:
-            remarks = passes[at].run(module)
-        else:
-            rules = [(each.name, pattern) for each in passes[: at + 1] for pattern in each.patterns]
-            remarks = apply_rules(module.operation, rules)
-            declined.clear()
-        declined[at] = [remark for remark in remarks if not remark.fired]
-        changes = [remark for remark in remarks if remark.fired]
-        fired += changes
-        if changes and after_pass is not None:
-            after_pass(" + ".join(dict.fromkeys(remark.pass_name for remark in changes)), module)
-        # A change may give the earlier passes new work.
-        restart = bool(changes) and at > 0 and turns < _MOST_TURNS
-        at, turns = (0, turns + 1) if restart else (at + 1, turns)
-    refusals = {(r.pattern, r.message, r.location): r for remarks in declined.values() for r in remarks}
-    return Explanation([*fired, *refusals.values()], before, Census.of(module))
+    remarks = settle(module.operation, passes, lambda name: after_pass and after_pass(name, module))
+    return Explanation(remarks, before, Census.of(module))

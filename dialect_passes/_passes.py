@@ -11,6 +11,7 @@ from dialect_passes._lowering.quant import lower_quant
 from dialect_passes._lowering.scatter import expand_scatter
 from dialect_passes._patterns.cancel_pair import CANCEL_PAIR
 from dialect_passes._patterns.drop_clamp import DROP_CLAMP
+from dialect_passes._patterns.drop_unused import DROP_UNUSED
 from dialect_passes._patterns.forward_copy import FORWARD_COPY
 from dialect_passes._patterns.fuse_requantize import FUSE_REQUANTIZE
 from dialect_passes._patterns.hoist_over_cat import HOIST_OVER_CAT
@@ -27,6 +28,7 @@ from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
 from dialect_passes._patterns.split_cat import SPLIT_CAT
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Pattern, Remark
+from dialect_passes._rewriting.schedule import settle
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class EliminateCopies(Pass):
     """Remove ops that hand on their input unchanged, and transposes and reshapes that undo each other."""
 
     name = "eliminate-copies"
-    patterns = (FORWARD_COPY, MERGE_TRANSPOSES, MERGE_RESHAPES, SLICE_OF_PAD)
+    patterns = (FORWARD_COPY, MERGE_TRANSPOSES, MERGE_RESHAPES, SLICE_OF_PAD, DROP_UNUSED)
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,16 @@ class ExpandScatter(Pass):
         return []
 
 
+@dataclass(frozen=True)
+class Optimize(Pass):
+    """Run the exact passes until none has anything left to do."""
+
+    name = "optimize"
+
+    def run(self, module: ir.Module | ir.Operation) -> list[Remark]:
+        return settle(module.operation, DEFAULT_PASSES)
+
+
 # What `optimize` runs, by priority.
 DEFAULT_PASSES: tuple[Pass, ...] = (
     RaiseQuant(),
@@ -125,5 +137,8 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
 )
 
 PASSES: Mapping[str, type[Pass]] = MappingProxyType(
-    {each.name: type(each) for each in (*DEFAULT_PASSES, RemoveFakeQuant(), LowerQuant(), ExpandScatter())}
+    {
+        each.name: type(each)
+        for each in (*DEFAULT_PASSES, RemoveFakeQuant(), Optimize(), LowerQuant(), ExpandScatter())
+    }
 )

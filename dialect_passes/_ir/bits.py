@@ -11,10 +11,10 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from dialect_passes._ir.constants import read_constant
 from dialect_passes._ir.dtypes import Array, bit_width
+from dialect_passes._ir.elements import known_constant
 from dialect_passes._ir.structured import Structured, evaluate_index, is_static
-from dialect_passes._ir.traversal import body_of, nested_ops, producer
+from dialect_passes._ir.traversal import body_of, dependencies, producer
 
 Known = dict[ir.Value, Array]
 
@@ -76,15 +76,6 @@ def evaluate_bits(value: ir.Value, given: Mapping[ir.Value, Array]) -> Known | N
     return known
 
 
-def dependencies(op: ir.Operation) -> list[ir.Value]:
-    """An op's operands, and the values that its regions capture."""
-    ops = nested_ops(op)
-    blocks = [block for each in ops for region in each.regions for block in region.blocks]
-    inner = {value for each in ops for value in each.results}
-    inner.update(argument for block in blocks for argument in block.arguments)
-    return [operand for each in ops for operand in each.operands if operand not in inner]
-
-
 def _evaluate(op: ir.Operation, known: Known, loops: list[Array]) -> Array:
     if len(op.results) != 1 or (isinstance(op.result.type, ir.ShapedType) and not is_static(op.result)):
         raise _UnknownOpError
@@ -97,7 +88,7 @@ def _evaluate(op: ir.Operation, known: Known, loops: list[Array]) -> Array:
     elif op.name == "arith.cmpi":
         predicate = op.attributes["predicate"].value
         result = _COMPARISONS[predicate](*(operands if predicate < 6 else unsigned))
-    elif (constant := read_constant(op.result)) is not None:
+    elif (constant := known_constant(op.result)) is not None:
         result = constant.view(f"i{constant.dtype.itemsize}")
     elif op.name == "linalg.index":
         result = loops[op.attributes["dim"].value]

@@ -10,12 +10,14 @@ import numpy as np
 from torch_mlir import ir
 
 from dialect_passes._ir.constants import read_constant
-from dialect_passes._ir.dtypes import Array, dtype_of
+from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
 from dialect_passes._ir.structured import Structured
 from dialect_passes._ir.traversal import producer
+from pipeline_errors import CompileError, ModelError
 
 _CONVERSIONS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.trunci", "arith.sitofp")
 _UNSIGNED_CONVERSIONS = ("arith.extui", "arith.uitofp")
+_NUMBERS = ("i8", "i16", "i32", "i64", "bf16", "f16", "f32", "f64")
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 # How many conversions and reshapes may lie between a constant and its use.
 _CONSTANT_DEPTH = 8
@@ -51,7 +53,7 @@ def table_of(term: ir.Value, depth: int = _CONSTANT_DEPTH) -> Array | None:
     if op is None:
         return None
     if op.name == "arith.constant":
-        return _without_splat(read_constant(term))
+        return _without_splat(known_constant(term))
     if op.name in (*_CONVERSIONS, *_UNSIGNED_CONVERSIONS):
         table = table_of(op.operands[0], depth - 1)
         return None if table is None else _convert(table, op)
@@ -62,6 +64,14 @@ def table_of(term: ir.Value, depth: int = _CONSTANT_DEPTH) -> Array | None:
         return table if table is not None and not table.ndim else None
     elementwise = Structured.of(op)
     return table_of(elementwise.yielded, depth - 1) if elementwise and elementwise.is_parallel else None
+
+
+def known_constant(value: ir.Value) -> Array | None:
+    """To a rewrite, a constant that was elided, or has a type that numpy lacks, is just not known."""
+    try:
+        return read_constant(value)
+    except (CompileError, ModelError):
+        return None
 
 
 def number_of(term: ir.Value) -> float | None:
@@ -110,9 +120,12 @@ def _without_splat(array: Array | None) -> Array | None:
 
 
 def _convert(table: Array, op: ir.Operation) -> Array | None:
-    if table.dtype == np.bool_ or element_name(op.result) == "i1":
+    if table.dtype == np.bool_ or element_name(op.result) not in _NUMBERS:
         return None
+    source = element_name(op.operands[0])
+    # numpy cannot convert between all the narrow types directly.
+    table = table.astype(np.float64 if is_float(source) else np.int64)
     if op.name in _UNSIGNED_CONVERSIONS:
-        table = table.astype(dtype_of("u" + element_name(op.operands[0])))
+        table = table.astype(np.uint64) & np.uint64((1 << bit_width(source)) - 1)
     with np.errstate(over="ignore"):
         return table.astype(dtype_of(element_name(op.result)))

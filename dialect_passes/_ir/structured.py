@@ -86,7 +86,7 @@ class Structured:
 
 def is_static(value: ir.Value) -> bool:
     type_ = value.type
-    return isinstance(type_, ir.RankedTensorType) and type_.has_static_shape
+    return isinstance(type_, ir.RankedTensorType) and type_.has_static_shape and type_.encoding is None
 
 
 def evaluate_index(expression: ir.AffineExpr, loops: Sequence[Array]) -> Array:

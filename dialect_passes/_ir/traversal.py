@@ -40,5 +40,14 @@ def nested_ops(root: ir.Operation) -> list[ir.Operation]:
     return found
 
 
+def dependencies(op: ir.Operation) -> list[ir.Value]:
+    """An op's operands, and the values that its regions capture."""
+    ops = nested_ops(op)
+    blocks = [block for each in ops for region in each.regions for block in region.blocks]
+    inner = {value for each in ops for value in each.results}
+    inner.update(argument for block in blocks for argument in block.arguments)
+    return [operand for each in ops for operand in each.operands if operand not in inner]
+
+
 def body_of(op: ir.Operation) -> ir.Block:
     return op.regions[0].blocks[0]

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.bits import dependencies, evaluate_bits
+from dialect_passes._ir.bits import evaluate_bits
 from dialect_passes._ir.dtypes import Array, bit_width, is_float
-from dialect_passes._ir.elements import element_name
-from dialect_passes._ir.traversal import producer, users
+from dialect_passes._ir.traversal import dependencies, producer, users
 from dialect_passes._moves import Move, move_from, read_move
 from dialect_passes._quant.casts import Quantize
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_quantize
@@ -131,7 +130,7 @@ def _read_quantize(value: ir.Value) -> Dissolved | None:
 def _may_hold_codes(value: ir.Value) -> bool:
     if not isinstance(value.type, ir.RankedTensorType):
         return False
-    return not isinstance(value.type.element_type, ir.FloatType) or bit_width(element_name(value)) <= 8
+    return not isinstance(value.type.element_type, ir.FloatType) or value.type.element_type.width <= 8
 
 
 def _uncast(value: ir.Value) -> ir.Value:

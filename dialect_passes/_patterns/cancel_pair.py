@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.constants import read_constant
 from dialect_passes._ir.dtypes import bit_width, is_float
+from dialect_passes._ir.elements import known_constant
 from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves import Move, read_move
 from dialect_passes._moves.move import Crossing
@@ -128,7 +128,7 @@ def _is_within(codes: ir.Value, q: Quantization) -> bool:
     if quantize := Quantize.of(producer(codes if cast is None else cast.operands[0])):
         made = quantize.parameters
         return q.low <= made.low and made.high <= q.high
-    array = read_constant(codes)
+    array = known_constant(codes)
     if array is None or is_float(q.storage):
         return False
     array = array.astype(np.int64) if q.signed else array.astype(np.int64) % (1 << bit_width(q.storage))

@@ -11,6 +11,7 @@ from dialect_passes._rewriting.pattern import Declined, Pattern
 
 # A larger table in a type is slow to build, to compare and to print.
 _MOST_SCALES = 1 << 16
+_ELEMENTWISE = ("linalg.generic", "linalg.map")
 
 
 def _match_quantize(op: ir.Operation) -> Dissolved | Declined | None:
@@ -42,14 +43,14 @@ def _raisable(found: Dissolved | Declined | None) -> Dissolved | Declined | None
 
 RAISE_QUANTIZE = Pattern(
     "raise-quantize",
-    ("linalg.generic",),
+    _ELEMENTWISE,
     _match_quantize,
     lambda _, found: [quantize(found.source, found.parameters, reciprocal=found.reciprocal)],
     "arithmetic became a quantize",
 )
 RAISE_DEQUANTIZE = Pattern(
     "raise-dequantize",
-    ("linalg.generic",),
+    _ELEMENTWISE,
     _match_dequantize,
     lambda _, found: [dequantize(found.source, found.parameters)],
     "arithmetic became a dequantize",

@@ -26,7 +26,7 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
     if cast is None:
         return None
     readers = users(op.result)
-    moves = [move for user in readers if (move := move_from(op.result, user))]
+    moves = list({move.op: move for user in readers if (move := move_from(op.result, user))}.values())
     attempts = [_cross(cast, move) for move in moves]
     crossings = [each for each in attempts if isinstance(each, Crossing)]
     if not crossings:

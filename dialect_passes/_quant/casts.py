@@ -14,7 +14,7 @@ from dialect_passes._ir.build import create, tensor_type
 from dialect_passes._ir.dtypes import is_float
 from dialect_passes._ir.structured import is_static
 from dialect_passes._ir.traversal import producer, users
-from dialect_passes._quant.parameters import Quantization, storage_name
+from dialect_passes._quant.parameters import EXPRESSED_TYPES, STORAGE_TYPES, Quantization, storage_name
 
 # On a qcast that multiplies by the scale's reciprocal, as PyTorch does. A bare qcast divides.
 RECIPROCAL = "pipeline.reciprocal"
@@ -99,7 +99,9 @@ def _is_uniform(value: ir.Value) -> bool:
     if not is_static(value) or 0 in value.type.shape:
         return False
     element = value.type.element_type
-    return isinstance(element, _UNIFORM) and storage_name(element) == str(element.storage_type)
+    if not isinstance(element, _UNIFORM):
+        return False
+    return str(element.storage_type) in STORAGE_TYPES and str(element.expressed_type) in EXPRESSED_TYPES
 
 
 def _codes(quantized: ir.Value) -> ir.Value:

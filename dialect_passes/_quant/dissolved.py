@@ -6,15 +6,13 @@ import numpy as np
 from torch_mlir import ir
 
 from dialect_passes._ir.clamps import read_clamps
-from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
+from dialect_passes._ir.dtypes import Array, bit_width, is_float
 from dialect_passes._ir.elements import definition, element_name, table_of, tensor_of
 from dialect_passes._ir.structured import is_static
 from dialect_passes._quant.arithmetic import difference_type, holds_codes
-from dialect_passes._quant.parameters import Quantization, storage_limits
+from dialect_passes._quant.parameters import EXPRESSED_TYPES, STORAGE_TYPES, Quantization, storage_limits
 from dialect_passes._rewriting.pattern import Declined
 
-_INTEGER_STORAGE = ("i2", "i4", "i8", "i16", "i32")
-_FLOAT_STORAGE = ("f4E2M1FN", "f8E4M3FN", "f8E5M2")
 _TO_FLOAT = ("arith.sitofp", "arith.uitofp", "arith.extf")
 _RUN_TIME = Declined("its scales or zero points are not constants")
 
@@ -32,7 +30,7 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
     if conversion is None or not is_static(result):
         return None
     storage, clamps = element_name(result), read_clamps(conversion.operands[0])
-    if storage not in _INTEGER_STORAGE + _FLOAT_STORAGE or not clamps:
+    if storage not in STORAGE_TYPES or not clamps:
         return None
     clamp = clamps[-1]
     term, zeros = _peel(clamp.inner, "arith.addf", 0)
@@ -82,11 +80,10 @@ def _read_product(
     in_integers = difference is None and signed and definition(term, "arith.subi")
     if in_integers:
         difference, term = in_integers, in_integers.operands[0]
-    width = bit_width(element_name(term))
     if extension := definition(term, "arith.extui", *(["arith.extsi"] if signed else [])):
         term, signed = extension.operands[0], extension.name == "arith.extsi"
     codes = tensor_of(term)
-    if codes is None or element_name(codes) not in _INTEGER_STORAGE + _FLOAT_STORAGE:
+    if codes is None or element_name(codes) not in STORAGE_TYPES:
         return None
     scales, zeros = table_of(scale), np.array(0) if difference is None else table_of(difference.operands[1])
     if scales is None or zeros is None:
@@ -96,8 +93,11 @@ def _read_product(
     q = _parameters(storage, signed, element_name(conversion.result), scales, zeros, None)
     if isinstance(q, Declined):
         return q
-    if in_integers and max(q.high - int(q.zeros.min()), int(q.zeros.max()) - q.low - 1) >= 1 << (width - 1):
-        return Declined(f"its subtraction wraps around in i{width}")
+    if in_integers:
+        wide = element_name(in_integers.result)
+        least, most = storage_limits(wide, signed=True)
+        if q.low - int(q.zeros.max()) < least or q.high - int(q.zeros.min()) > most:
+            return Declined(f"its subtraction wraps around in {wide}")
     exact = holds_codes(q.expressed, q) or in_integers or difference is None
     if not is_float(storage) and not (exact and difference_type(q) == q.expressed):
         return Declined(f"it rounds in {q.expressed} where a quant op is exact")
@@ -125,7 +125,9 @@ def _scales_with_reciprocals(factors: Array) -> Array:
 def _parameters(
     storage: str, signed: bool, expressed: str, scales: Array, zeros: Array, limits: tuple[int, int] | None
 ) -> Quantization | Declined:
-    if dtype_of(expressed).itemsize < 2 or not _are_whole(zeros.astype(np.float64)):
+    if expressed not in EXPRESSED_TYPES:
+        return Declined(f"it computes in {expressed}")
+    if not _are_whole(zeros.astype(np.float64)):
         return Declined("its zero points are not integers")
     q = Quantization.make(storage, scales, zeros, signed=signed, expressed=expressed, limits=limits)
     return q if q.fits_a_type else Declined("no quant type holds its scales and zero points")

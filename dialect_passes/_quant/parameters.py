@@ -14,6 +14,10 @@ from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_errors import CompileError
 
+# The types that rewrites reason about.
+STORAGE_TYPES = ("i2", "i4", "i8", "i16", "i32", "f4E2M1FN", "f8E4M3FN", "f8E5M2")
+EXPRESSED_TYPES = ("bf16", "f16", "f32", "f64")
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:

@@ -26,6 +26,27 @@ func.func @per_axis(%codes: tensor<2x3xi8>) -> tensor<2x3xf32> {
 
 // -----
 
+// CHECK-LABEL: @four_bit_zero_point
+// CHECK: !quant.uniform<u4:f32, 5.000000e-01:9>
+#id = affine_map<(i) -> (i)>
+func.func @four_bit_zero_point(%codes: tensor<4xi4>, %empty: tensor<4xf32>) -> tensor<4xf32> {
+  %scale = arith.constant 0.5 : f32
+  %zero = arith.constant -7 : i4
+  // expected-remark @below {{fired: arithmetic became a dequantize}}
+  %x = linalg.generic {indexing_maps = [#id, #id], iterator_types = ["parallel"]}
+      ins(%codes : tensor<4xi4>) outs(%empty : tensor<4xf32>) {
+  ^bb0(%in: i4, %out: f32):
+    %0 = arith.uitofp %in : i4 to f32
+    %1 = arith.uitofp %zero : i4 to f32
+    %2 = arith.subf %0, %1 : f32
+    %3 = arith.mulf %2, %scale : f32
+    linalg.yield %3 : f32
+  } -> tensor<4xf32>
+  return %x : tensor<4xf32>
+}
+
+// -----
+
 // CHECK-LABEL: @unsigned
 // CHECK: !quant.uniform<u8:f32, 5.000000e-01:3>
 #id = affine_map<(i) -> (i)>

@@ -10,13 +10,14 @@ from typing import Any
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes import PASSES, Remark, optimize
+from dialect_passes import PASSES, Remark, lower_quant
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import is_used, nested_ops, producer
+from pipeline._frontends.legality import check_legal
 from pipeline._opt.diagnostics import Diagnostic
 from pipeline_errors import UsageError
 
-_OPTIMIZE = "optimize"
+_ASSIGN_LAYOUTS = "assign-layouts"
 # Where a pass may have to be nested. mlir-opt finds this out for itself.
 _ANCHORS = ("func.func", "gpu.module", "spirv.module")
 _ELEMENT = re.compile(r"\s*(?P<name>[\w.-]+)\s*(\{(?P<options>.*)\}|\((?P<nested>.*)\))?\s*", re.DOTALL)
@@ -31,7 +32,13 @@ class Step:
 
 def list_passes() -> list[tuple[str, str]]:
     rows = [(name, each.__doc__ or "") for name, each in PASSES.items()]
-    return [*rows, (_OPTIMIZE, "Run the exact passes until none has anything left to do.")]
+    return [
+        *rows,
+        (
+            _ASSIGN_LAYOUTS,
+            "Form dispatches for the portable target, and give each tensor a layout and a place.",
+        ),
+    ]
 
 
 def parse_steps(pipelines: Sequence[str]) -> list[Step]:
@@ -48,8 +55,8 @@ def _parse(pipeline: str, anchors: tuple[str, ...]) -> Iterator[Step]:
             yield from _parse(element["nested"], (*anchors, name))
         elif name in PASSES:
             yield Step(name, partial(_run_ours, PASSES[name](**_options(name, PASSES[name], options)).run))
-        elif name == _OPTIMIZE and not options:
-            yield Step(name, partial(_run_ours, lambda module: optimize(module).remarks))
+        elif name == _ASSIGN_LAYOUTS and not options:
+            yield Step(name, partial(_run_ours, _assign_layouts))
         else:
             yield Step(name, partial(_run_upstream, name, _upstream_manager(name, text, anchors)))
 
@@ -101,6 +108,18 @@ def _run_ours(run: Callable[[ir.Module], list[Remark]], module: ir.Module) -> li
         )
         for each in remarks
     ]
+
+
+def _assign_layouts(module: ir.Module) -> list[Remark]:
+    """Layouts are chosen among kernels, so this is the whole `dispatches` phase."""
+    import pipeline_kernels
+
+    check_legal(module)
+    lower_quant(module)
+    pipeline_kernels.form_dispatches(
+        module, pipeline_kernels.Options(pipeline_kernels.resolve_target("portable"))
+    )
+    return []
 
 
 def _run_upstream(name: str, manager: PassManager, module: ir.Module) -> list[Diagnostic]:

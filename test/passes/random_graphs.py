@@ -1,6 +1,6 @@
 """Seeded graphs of Q, DQ, cats and shape ops, with mixed signs, ranges and axes.
 
-PYTHONPATH=test python -m passes.random_graphs 10000 [--first SEED] [--device]
+PYTHONPATH=test python -m passes.random_graphs 10000 [--first SEED] [--on numpy|reference|device]
 """
 
 import argparse
@@ -14,7 +14,8 @@ import pipeline
 from dialect_passes import lower_quant, optimize
 from dialect_passes._quant.parameters import storage_limits
 from passes.graph import Graph, params
-from pipeline._reference import Jit
+from passes.interpreter import interpret
+from pipeline._reference import Reference
 
 SCALES = (0.05, 0.3, 0.1, 0.5)
 MOST_ELEMENTS = 600
@@ -144,19 +145,33 @@ class Drawing:
         self.g.finish(*self.results, self.quantize(last)[0] if self.random.random() < 0.8 else last)
 
 
-def check_seed(seed, jit, on_device=False):
+def on_numpy(g):
+    return interpret(g.block, g.inputs)
+
+
+def on_reference(g):
+    return Reference(g.module).run(g.inputs)
+
+
+def on_device(g):
+    with pipeline.load(pipeline.compile(g.module, passes=())) as model:
+        results = model(*g.inputs)
+    return results if isinstance(results, tuple) else [results]
+
+
+RUNNERS = {"numpy": on_numpy, "reference": on_reference, "device": on_device}
+
+
+def check_seed(seed, runner="numpy"):
     """Bit-exact, terminating and idempotent. Every fourth graph is dissolved into arithmetic first."""
     with Graph(seed=seed) as g:
         Drawing(g).draw()
-    if on_device:
-        with pipeline.load(pipeline.compile(g.module)) as model:
-            results = model(*g.inputs)
-        g.check_results(results if isinstance(results, tuple) else [results])
     if seed % 4 == 0:
         lower_quant(g.module)
     fired = Counter(remark.pattern for remark in optimize(g.module).remarks if remark.fired)
-    if not on_device:
-        g.check(jit)
+    g.module.operation.verify()
+    with g.context:
+        g.check_results(RUNNERS[runner](g))
     optimized = str(g.module)
     assert not any(remark.fired for remark in optimize(g.module).remarks)
     assert str(g.module) == optimized
@@ -167,15 +182,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--device", action="store_true", help="compile each graph and run it on Vulkan")
+    parser.add_argument("--on", choices=RUNNERS, default="numpy", help="what runs the optimised graphs")
     options = parser.parse_args()
     fired, failed = Counter(), 0
     for seed in range(options.first, options.first + options.count):
-        if seed == options.first or seed % 250 == 0:
-            jit = Jit()
+        if seed % 500 == 0:
             print(f"seed {seed}", flush=True)
         try:
-            fired += check_seed(seed, jit, options.device)
+            fired += check_seed(seed, options.on)
         except (AssertionError, pipeline.PipelineError) as error:
             failed += 1
             print(f"seed {seed} failed: {type(error).__name__} {str(error)[:300]}", flush=True)

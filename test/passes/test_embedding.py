@@ -51,6 +51,14 @@ def test_passes_run_between_upstream_s_in_the_caller_s_manager():
     ]
 
 
+def test_the_whole_optimiser_is_a_pass_too():
+    module = parse("dq_shape_ops_q")
+    manager = PassManager("builtin.module", module.context)
+    passes.Optimize().add_to(manager)
+    manager.run(module.operation)
+    assert "f32" not in str(module)
+
+
 def test_a_pass_runs_on_one_function():
     module = parse("pad_zero_point")
     passes.FoldQdq().run(module.body.operations[0])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from torch_mlir import ir
 
 import dialect_passes as passes
 from dialect_passes._ir import build
@@ -184,6 +185,24 @@ def test_eliminate_copies(pattern, steps, jit):
     with Graph() as g:
         g.finish(steps(g, g.floats(3, 3, 3)))
     assert fired(g, passes.EliminateCopies(), jit) == {pattern}
+
+
+def test_drop_unused_turns_a_maximum_with_its_index_into_a_move(jit):
+    def body(x, unread, best, index):
+        ogt = {"predicate": ir.IntegerAttr.get(build.as_type("i64"), 2)}
+        wins = build.create("arith.cmpf", build.as_type("i1"), [x, best], ogt)
+        position = build.convert(build.loop_index(1), "i32")
+        return build.apply("arith.maximumf", x, best), build.apply("arith.select", wins, position, index)
+
+    with Graph() as g:
+        x = g.dq(g.codes(3, 5), Q)
+        outputs = [build.fill([3], build.scalar(*each)) for each in ((-np.inf, "f32"), (0, "i32"))]
+        best, _ = build.generic(
+            [x.value] * 2, outputs, [[0, 1], [0, 1], [0], [0]], body, ["parallel", "reduction"]
+        )
+        g.finish(Node(best, x.array.max(1)))
+    assert fired(g, passes.EliminateCopies(), jit) == {"drop-unused"}
+    assert fired(g, passes.SinkDequantize(), jit) == {"sink-below-move"}
 
 
 def moved(g, x, filler):

@@ -1,16 +1,31 @@
 """A quick share of the seeded graphs. `random_graphs` runs any number as a command."""
 
+from collections import Counter
+
 import pytest
 
+from dialect_passes import DEFAULT_PASSES
 from passes.random_graphs import check_seed
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_the_optimiser_is_exact_and_idempotent(seed, jit):
-    check_seed(seed, jit)
+def test_the_optimiser_is_exact_and_idempotent_and_the_graphs_reach_its_patterns():
+    fired = Counter()
+    for seed in range(400):
+        try:
+            fired += check_seed(seed)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+    unreached = {pattern.name for each in DEFAULT_PASSES for pattern in each.patterns} - set(fired)
+    assert unreached <= {"drop-unused", "slice-of-pad"}
+
+
+@pytest.mark.parametrize("seed", range(400, 430))
+def test_the_reference_is_exact(seed):
+    check_seed(seed, "reference")
 
 
 @pytest.mark.usefixtures("driver")
-@pytest.mark.parametrize("seed", range(120, 130))
+@pytest.mark.parametrize("seed", range(430, 440))
 def test_the_device_is_exact(seed):
-    check_seed(seed, None, on_device=True)
+    check_seed(seed, "device")
