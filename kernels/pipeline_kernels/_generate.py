@@ -57,7 +57,7 @@ def _generate(module: ir.Module, function: ir.Operation, name: str, options: Opt
     scratch, main = new_kernel_module()
     kernel = Kernel(function, options.target, body_of(main), narrow_indices=config.narrow_indices)
     choose(function, options).emit(kernel, config)
-    features = tuple(sorted(kernel.b.features))
+    features = tuple(sorted(kernel.b.features | options.target.features & {"preserve_infinity"}))
     shader = lower(scratch, main, [binding for binding, _ in kernel.buffers], kernel.workgroup, features)
     set_text(shader.clone(ir.InsertionPoint(module.body)).operation, "sym_name", name)
     return Launch(

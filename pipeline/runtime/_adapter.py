@@ -121,6 +121,11 @@ class Adapter:
                 names.append("subgroup_shuffle")
             if subgroup.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT:
                 names.append("subgroup_arithmetic")
+        if (
+            self.version >= (1, 2)
+            and self._query("FloatControlsProperties").shaderSignedZeroInfNanPreserveFloat32
+        ):
+            names.append("preserve_infinity")
         if "int8_dot" in names:
             dot = self._query("ShaderIntegerDotProductProperties")
             if dot.integerDotProduct4x8BitPackedSignedAccelerated:

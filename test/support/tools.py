@@ -27,9 +27,16 @@ def require_module(name):
         missing(name)
 
 
-def validate_shaders(shaders):
-    """Fails unless `spirv-val` accepts each binary for Vulkan 1.1."""
+def validate_shaders(shaders, with_matrices=False):
+    """Fails unless `spirv-val` accepts each binary. Cooperative matrices need a newer one than Debian's."""
     command = [require_program("spirv-val"), "--target-env", "vulkan1.1", "-"]
+    if with_matrices:
+        command = [
+            require_program(ROOT / ".tools/lavapipe26/bin/spirv-val"),
+            "--target-env",
+            "vulkan1.3",
+            "-",
+        ]
     for shader in shaders:
         result = subprocess.run(command, input=bytes(shader), capture_output=True)
         assert result.returncode == 0, result.stderr.decode()

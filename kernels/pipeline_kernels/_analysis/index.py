@@ -89,9 +89,10 @@ class Index:
             return whole + rest.low // divisor
         if common := rest._common_factor(divisor):
             return whole + rest._split(common)[0] // (divisor // common)
-        if (atom := rest.atom) and atom.kind == "quotient":
-            return whole + atom.of // (atom.divisor * divisor)
-        if atom and atom.kind == "remainder" and atom.divisor % divisor == 0:
+        if inner := next((a for a, n in rest.terms if n == 1 and a.kind == "quotient"), None):
+            others = Index(rest.constant, (term for term in rest.terms if term[0] != inner))
+            return whole + (others * inner.divisor + inner.of) // (inner.divisor * divisor)
+        if (atom := rest.atom) and atom.kind == "remainder" and atom.divisor % divisor == 0:
             return whole + atom.of // divisor % (atom.divisor // divisor)
         return whole + _wrap("quotient", rest, rest.low // divisor, rest.high // divisor, divisor)
 

@@ -45,7 +45,17 @@ _OPS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         (
             f"arith.{x}"
-            for x in ["extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp", "index_cast", "index_castui"]
+            for x in [
+                "extf",
+                "truncf",
+                "extsi",
+                "extui",
+                "trunci",
+                "sitofp",
+                "uitofp",
+                "index_cast",
+                "index_castui",
+            ]
         ),
         np.asarray,
     ),

@@ -136,4 +136,4 @@ def _order_depth(loops: Sequence[Index], left: Factor, outer: Sequence[Index]) -
     run = math.prod(loop.high + 1 for loop in channels)
     if taps and run < _SHORT_RUN:
         run *= math.prod(loop.high + 1 for loop in taps[1:])
-    return taps + channels, run
+    return taps + channels, run if run >= _SHORT_RUN else math.prod(loop.high + 1 for loop in loops)

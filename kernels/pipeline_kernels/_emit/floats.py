@@ -68,15 +68,16 @@ def encode(value: Reg, element: str) -> Reg:
     if element == "f32":
         return bits
     if element == "bf16":
-        return value.is_nan().select(0x7FC0, _drop_bits(bits, 16))
+        return ((bits & 0x7FFFFFFF) > _INFINITY).select(0x7FC0, _drop_bits(bits, 16))
     if element == "f8E8M0FNU":
         return (bits + (1 << 22)).shift_in_zeros(23) & 0xFF
-    form, size = _FORMATS[element], abs(value)
-    normal = _drop_bits(size.bitcast("i32") - (127 - form.bias << 23), 23 - form.mantissa_bits)
-    subnormal = b.pure("arith.fptosi", "i32", b.apply("math.roundeven", size * (1 / form.smallest)))
-    code = (size < 2.0 ** (1 - form.bias)).select(subnormal, normal)
+    # The tests are on the bits, which a driver that assumes finite floats cannot fold away.
+    form, size = _FORMATS[element], bits & 0x7FFFFFFF
+    normal = _drop_bits(size - (127 - form.bias << 23), 23 - form.mantissa_bits)
+    steps = b.apply("math.roundeven", size.bitcast("f32") * (1 / form.smallest))
+    code = (size < 128 - form.bias << 23).select(b.pure("arith.fptosi", "i32", steps), normal)
     code = b.apply("arith.minsi", code, min(form.largest + 1, form.last_code))
-    return value.is_nan().select(form.last_code, code) | (bits.shift_in_zeros(31) << form.sign_bit)
+    return (size > _INFINITY).select(form.last_code, code) | (bits.shift_in_zeros(31) << form.sign_bit)
 
 
 def round_to(value: Reg, element: str) -> Reg:

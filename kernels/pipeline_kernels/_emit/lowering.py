@@ -18,6 +18,7 @@ _FEATURES: dict[str, tuple[list[str], list[str]]] = {
     "subgroup_shuffle": (["GroupNonUniformShuffle"], []),
     "int16": (["Int16"], []),
     "int64": (["Int64"], []),
+    "preserve_infinity": (["SignedZeroInfNanPreserve"], ["SPV_KHR_float_controls"]),
     "int8": (["Int8"], []),
     "float16": (["Float16"], []),
     "int8_dot": (["DotProduct", "DotProductInput4x8BitPacked"], ["SPV_KHR_integer_dot_product"]),
@@ -31,7 +32,7 @@ _ACCESSES = {
     "spirv.KHR.CooperativeMatrixLoad": "memory_operand",
     "spirv.KHR.CooperativeMatrixStore": "memory_operand",
 }
-_SIGNED_MATRICES = "#spirv.cooperative_matrix_operands<ASigned|BSigned|CSigned|ResultSigned>"
+_SIGNED_MATRICES = "#spirv.cooperative_matrix_operands_khr<ASigned|BSigned|CSigned|ResultSigned>"
 
 
 def packed_dot(left: Reg, right: Reg) -> Reg:
@@ -81,6 +82,8 @@ def lower(
     (shader,) = (op.operation for op in module.body.operations if op.operation.name == "spirv.module")
     if "int8_dot" in features:
         _restore_packed_dots(shader)
+    if "preserve_infinity" in features:
+        _preserve_infinity(shader)
     if "vulkan_memory_model" in features:
         _adopt_vulkan_memory_model(shader)
     shader.attributes["vce_triple"] = _version(features)
@@ -112,11 +115,22 @@ def _version(features: Sequence[str]) -> ir.Attribute:
     extensions = ", ".join(
         ["SPV_KHR_storage_buffer_storage_class", *(name for each in features for name in _FEATURES[each][1])]
     )
-    return ir.Attribute.parse(f"#spirv.vce<v1.3, [{capabilities}], [{extensions}]>")
+    version = "1.6" if "cooperative_matrix" in features else "1.3"
+    return ir.Attribute.parse(f"#spirv.vce<v{version}, [{capabilities}], [{extensions}]>")
 
 
 def _environment(features: Sequence[str]) -> ir.Attribute:
     return ir.Attribute.parse(f"#spirv.target_env<{_version(features)}, #spirv.resource_limits<>>")
+
+
+def _preserve_infinity(shader: ir.Operation) -> None:
+    """Otherwise a driver may assume that no value is infinite, and attention masks are."""
+    mode = {
+        "fn": ir.FlatSymbolRefAttr.get("main"),
+        "execution_mode": ir.Attribute.parse("#spirv.execution_mode<SignedZeroInfNanPreserve>"),
+        "values": ir.Attribute.parse("[32 : i32]"),
+    }
+    ir.Operation.create("spirv.ExecutionMode", attributes=mode, ip=ir.InsertionPoint(body_of(shader)))
 
 
 def _adopt_vulkan_memory_model(shader: ir.Operation) -> None:
