@@ -110,8 +110,9 @@ def _describe_memory(artifact: pipeline.Artifact, network: Any) -> str:
         each.numel() / 2 + each.scale.nbytes for each in network.parameters() if hasattr(each, "qdata")
     )
     return (
-        f"Device memory: weights {megabytes['weights']:.1f} MB ({megabytes['weights'] * 1e6 / packed:.2f}× the "
-        f"packed codes and scales), cache {megabytes['state']:.1f} MB, arena {megabytes['arena']:.1f} MB."
+        f"Device memory: weights {megabytes['weights']:.1f} MB, cache {megabytes['state']:.1f} MB, arena "
+        f"{megabytes['arena']:.1f} MB. The weights take {megabytes['weights'] * 1e6 / packed:.2f}× "
+        "their packed codes and scales."
     )
 
 

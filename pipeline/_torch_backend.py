@@ -31,7 +31,7 @@ def _is_weight(node: torch.fx.Node, example: Any) -> bool:
     return isinstance(example, torch.nn.Parameter) or bool(is_buffer)
 
 
-class _Frozen(torch.nn.Module):
+class _Frozen(torch.nn.Module):  # type: ignore[misc]
     """The graph with all but its `inputs` bound. It also returns the inputs that it changes."""
 
     def __init__(

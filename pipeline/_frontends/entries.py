@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
-from pipeline._frontends.functions import functions, name_of
+from pipeline._frontends.functions import functions
+from pipeline._modules import symbol_name
 
 
 def entry_names(base: str, count: int) -> list[str]:
@@ -19,9 +20,8 @@ def merge_entries(modules: Mapping[str, ir.Module]) -> ir.Module:
     for key, module in modules.items():
         entries = signature.entry_points(module)
         for function in functions(module):
-            old = name_of(function)
+            old = symbol_name(function)
             new = key if entries == [function] else f"{key}_{old}"
-            ir.SymbolTable.replace_all_symbol_uses(old, new, module.operation)
             for user in entries:
                 ir.SymbolTable.replace_all_symbol_uses(old, new, user)
             function.attributes["sym_name"] = ir.StringAttr.get(new)

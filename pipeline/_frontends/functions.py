@@ -8,6 +8,7 @@ from torch_mlir import ir
 from dialect_passes._ir import signature
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of, is_used, nested_ops
+from pipeline._modules import symbol_name
 from pipeline_errors import CompileError
 
 
@@ -15,10 +16,6 @@ def functions(module: ir.Module) -> list[ir.Operation]:
     """The functions that have a body."""
     ops = [op.operation for op in module.body.operations]
     return [op for op in ops if op.name == "func.func" and len(op.regions[0].blocks)]
-
-
-def name_of(function: ir.Operation) -> str:
-    return str(function.attributes["sym_name"].value)
 
 
 def return_of(function: ir.Operation) -> ir.Operation:
@@ -63,10 +60,10 @@ def update_type(function: ir.Operation) -> None:
 
 def inline_calls(module: ir.Module) -> None:
     """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
-    callees = {name_of(each): each for each in functions(module) if signature.KEPT not in each.attributes}
+    callees = {symbol_name(each): each for each in functions(module) if signature.KEPT not in each.attributes}
     entries = signature.entry_points(module)
     pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
-        (op, (name_of(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"
+        (op, (symbol_name(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"
     ]
     while pending:
         call, callers = pending.pop()

@@ -9,9 +9,6 @@ from torch_mlir.dialects import arith, cf, scf
 
 from dialect_passes._ir import build
 from dialect_passes._ir.dtypes import DType, is_float, type_name
-from dialect_passes._ir.tensors import reshape
-
-__all__ = ["reshape"]
 
 Shape = Sequence[int]
 

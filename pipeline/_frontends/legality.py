@@ -9,8 +9,9 @@ from dialect_passes._ir.dtypes import dtype_of
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of, nested_ops
 from pipeline._frontends.context import describe_error
-from pipeline._frontends.functions import functions, name_of
+from pipeline._frontends.functions import functions
 from pipeline._frontends.torch_values import torch_name
+from pipeline._modules import symbol_name
 from pipeline_errors import CompileError
 
 _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
@@ -26,7 +27,7 @@ def check_structure(module: ir.Module) -> None:
     for function in [*entries, *functions(module)]:
         if (blocks := len(function.regions[0].blocks)) != 1:
             problem = "has branches, and control flow is not supported" if blocks else "has no body"
-            raise CompileError(f"{describe_location(function.location)}: @{name_of(function)} {problem}")
+            raise CompileError(f"{describe_location(function.location)}: @{symbol_name(function)} {problem}")
 
 
 def check_legal(module: ir.Module) -> None:
@@ -48,7 +49,7 @@ def check_legal(module: ir.Module) -> None:
 
 
 def _problems(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
-    defined = {name_of(function): function for function in functions(module)}
+    defined = {symbol_name(function): function for function in functions(module)}
     illegal = [
         op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
     ]

@@ -6,7 +6,8 @@ from dialect_passes._ir import signature
 from dialect_passes._ir.build import create
 from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.traversal import body_of
-from pipeline._frontends.functions import before, name_of, replace_op, return_of, top_level_ops, update_type
+from pipeline._frontends.functions import before, replace_op, return_of, top_level_ops, update_type
+from pipeline._modules import symbol_name
 
 _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
 
@@ -15,12 +16,12 @@ def legalize_globals(module: ir.Module) -> None:
     declared = [op.operation for op in module.body.operations if op.operation.name == "ml_program.global"]
     if not declared:
         return
-    accesses: dict[str, list[ir.Operation]] = {name_of(each): [] for each in declared}
+    accesses: dict[str, list[ir.Operation]] = {symbol_name(each): [] for each in declared}
     for op in top_level_ops(module):
         if op.name in (*_LOADS, _STORE):
             accesses[op.attributes["global"].value].append(op)
     for declaration in declared:
-        ops = accesses[name_of(declaration)]
+        ops = accesses[symbol_name(declaration)]
         value = declaration.attributes["value"] if "value" in declaration.attributes else None  # noqa: SIM401
         if any(op.name == _STORE for op in ops):
             by_function: dict[ir.Operation, list[ir.Operation]] = {}
@@ -44,7 +45,7 @@ def _thread_state(
     accesses: list[ir.Operation],
 ) -> None:
     arguments, results = signature.argument_attributes(function), signature.result_attributes(function)
-    state: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(name_of(declaration))}
+    state: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(symbol_name(declaration))}
     reset = {} if initial is None else {signature.INITIAL: make_attribute(read_attribute(initial))}
     argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
     current = argument

@@ -11,7 +11,6 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith
 from torch_mlir.dialects import math as math_ops
 
-from dialect_passes._ir.build import empty, generic
 from dialect_passes._ir.constants import make_constant
 from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
 from dialect_passes._ir.tensors import reshape
@@ -27,7 +26,7 @@ _MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
 @dataclass(frozen=True)
 class Quantization:
     storage: DType
-    # How many elements along each dimension share a scale. The last block may be short.
+    # How many elements along each dimension share a scale.
     block: Sequence[int]
     scale: Array | ir.Value
     zero: Array | ir.Value | None = None
@@ -39,20 +38,17 @@ def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
     return [1 if dimension == axis % len(shape) else size for dimension, size in enumerate(shape)]
 
 
-def quantize(x: ir.Value, parameters: Quantization, *, reciprocal: bool = False) -> ir.Value:
-    """Rounds half to even and saturates. With `reciprocal` it multiplies by 1 / scale, as PyTorch does."""
+def quantize(x: ir.Value, parameters: Quantization) -> ir.Value:
+    """Multiplies by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
     shape, storage, dtype = shape_of(x), np.dtype(parameters.storage), dtype_of(x.type.element_type)
     if static := _static_parameters(shape, parameters, dtype):
-        return casts.quantize(x, static, reciprocal=reciprocal)
-    low, high = parameters.limits or _full_range(storage)
+        return casts.quantize(x, static, reciprocal=True)
+    low, high = parameters.limits or full_range(storage)
     is_float_code = is_float(type_name(storage))
 
     def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
         scale = convert(scale, dtype)
-        if reciprocal:
-            value = arith.mulf(value, arith.divf(scalar(1, dtype), scale))
-        else:
-            value = arith.divf(value, scale)
+        value = arith.mulf(value, arith.divf(scalar(1, dtype), scale))
         value = convert(value, np.float32)
         if not is_float_code:
             value = math_ops.roundeven(value)
@@ -82,7 +78,7 @@ def dequantize(codes: ir.Value, parameters: Quantization, dtype: npt.DTypeLike =
     return _blockwise(codes, parameters, np.dtype(dtype), body)
 
 
-def _full_range(storage: DType) -> tuple[float, float]:
+def full_range(storage: DType) -> tuple[float, float]:
     if is_float(type_name(storage)):
         return float(ml_dtypes.finfo(storage).min), float(ml_dtypes.finfo(storage).max)
     return ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max
@@ -100,13 +96,13 @@ def _zero_dtype(parameters: Quantization) -> DType:
 
 def _grid(shape: Sequence[int], parameters: Quantization) -> list[int]:
     """The number of scales along each dimension."""
-    grid = [-(-size // block) if block else 1 for size, block in zip(shape, parameters.block, strict=True)]
-    scale = parameters.scale
+    block, scale = list(parameters.block), parameters.scale
     count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
-    if count != math.prod(grid):
-        raise ModelError(
-            f"a tensor {list(shape)} in blocks of {list(parameters.block)} cannot have {count} scales"
-        )
+    grid = [size // each if each else 1 for size, each in zip(shape, block, strict=False)]
+    if [cells * each for cells, each in zip(grid, block, strict=False)] != list(shape) or count != math.prod(
+        grid
+    ):
+        raise ModelError(f"a tensor {list(shape)} in blocks of {block} cannot have {count} scales")
     return grid
 
 
@@ -119,14 +115,10 @@ def _static_parameters(
         return None
     if expressed != np.float32 or is_float(type_name(storage)) or 0 in shape:
         return None
-    if any(
-        count > 1 and size % block for size, block, count in zip(shape, parameters.block, grid, strict=True)
-    ):
-        return None
     scales = np.asarray(parameters.scale).astype(np.float64).reshape(grid)
     zeros = np.asarray(0 if parameters.zero is None else parameters.zero).astype(np.float64)
     zeros = zeros.reshape(grid if zeros.size > 1 else ())
-    least, most = _full_range(storage)
+    least, most = full_range(storage)
     low, high = parameters.limits or (least, most)
     if (
         not ((zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)).all()
@@ -152,20 +144,10 @@ def _blockwise(
     given = [parameters.scale]
     if isinstance(parameters.zero, ir.Value) or (parameters.zero is not None and np.any(parameters.zero)):
         given.append(parameters.zero)
-    blocks = [
-        size if count == 1 else block
-        for size, count, block in zip(shape, grid, parameters.block, strict=True)
-    ]
-    if any(block and size % block for size, block in zip(shape, blocks, strict=True)):
-        identity = ir.AffineMap.get_identity(len(shape))
-        quotients = [ir.AffineExpr.get_floor_div(d, b) for d, b in zip(identity.results, blocks, strict=True)]
-        maps = [identity, *[ir.AffineMap.get(len(shape), 0, quotients)] * len(given), identity]
-        inputs = [x, *(_table(each, grid) for each in given)]
-        return generic(inputs, [empty(shape, element_type(dtype))], maps, lambda *args: body(*args[:-1]))[0]
     # A blocked dimension splits in two, so that the parameters broadcast along the inner one.
     split: list[int] = []
     table: list[int] = []
-    for size, count, block in zip(shape, grid, blocks, strict=True):
+    for size, count, block in zip(shape, grid, parameters.block, strict=True):
         split += [count, block] if count > 1 and block > 1 else [size]
         table += [count, 1] if count > 1 and block > 1 else [count]
     return reshape(

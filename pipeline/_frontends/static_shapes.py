@@ -15,13 +15,13 @@ from pipeline._frontends.context import run_passes
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import (
     before,
-    name_of,
     replace_op,
     top_level_ops,
     update_type,
 )
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline._frontends.torch_values import is_dynamic, is_vtensor, tensor_type, torch_name, vtensor_type
+from pipeline._modules import symbol_name
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
 _ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)
@@ -34,7 +34,7 @@ def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> None
     entries = signature.entry_points(module)
     dynamic = [each for each in entries if any(ANONYMOUS in shape for shape in _declared(each).values())]
     for function in dynamic or (entries if shapes else []):
-        for name, given in zip(entry_names(name_of(function), len(shapes)), shapes or [{}], strict=True):
+        for name, given in zip(entry_names(symbol_name(function), len(shapes)), shapes or [{}], strict=True):
             fixed = fix_shapes(_declared(function), given)
             copy = function.clone(ip=ir.InsertionPoint(function)).operation
             copy.attributes["sym_name"] = ir.StringAttr.get(name)

@@ -87,6 +87,19 @@ def test_the_callers_module_and_context_are_unchanged():
     assert op_counts(result)["quant.qcast"] == 2
 
 
+def test_a_dict_of_files_keeps_their_kept_ops_apart(save):
+    models = {"rows": Function(lambda x: x.softmax(0)), "columns": Function(lambda x: x.softmax(1))}
+    x = floats(2, 3)
+    paths = {
+        name: save(str(fx.export_and_import(model, x, output_type="raw")), f"{name}.mlir")
+        for name, model in models.items()
+    }
+    module = imported(paths, keep=["softmax"])
+    assert op_counts(module)["func.call"] == 2
+    for name, model in models.items():
+        assert_close(pipeline.load(module, "reference")[name](x), model(x))
+
+
 def test_torch_is_not_imported(save):
     script = (
         "import sys, pipeline; pipeline.lower(sys.argv[1], 'imported'); assert 'torch' not in sys.modules"

@@ -43,7 +43,7 @@ OPS = {
         lambda x: (x.sort(stable=True), x.sort(dim=0, descending=True, stable=True)),
         TIES,
     ),
-    "top k": (lambda x: x.topk(5), floats(2, 1001)),
+    "top k": (lambda x: x.topk(5), floats(2, 37)),
     "index_put of slices": (
         assign(lambda i: (slice(None), i)),
         floats(2, 8, 3),

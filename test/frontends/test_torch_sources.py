@@ -4,16 +4,18 @@ import io
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 from torch.export import Dim
 
 import pipeline
 import zoo
+from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.signature import entry_points
 from frontends.harness import Function, assert_close, check, floats, imported, op_counts
+from pipeline._frontends.functions import top_level_ops
 from pipeline._frontends.pytorch.missing_ops import missing_ops
 
 
@@ -77,14 +79,15 @@ def test_one_example_given_twice_is_two_inputs():
 
 
 def test_the_callers_program_is_unchanged():
-    sample = zoo.build("tiny_w4")
-    before = str(sample.program), {name: type(value) for name, value in sample.program.state_dict.items()}
-    imported(sample.program)
-    assert (
-        str(sample.program),
-        {name: type(value) for name, value in sample.program.state_dict.items()},
-    ) == before
-    np.testing.assert_array_equal(sample.program.module()(*sample.tensors).detach(), sample.expected)
+    def described(program):
+        return str(program), {name: type(value) for name, value in program.state_dict.items()}
+
+    model, x = zoo.quantizers.torchao(torch.nn.Sequential(torch.nn.Linear(64, 4)), "w4"), floats(2, 64)
+    program = torch.export.export(model, (x,))
+    before, expected = described(program), model(x)
+    imported(program)
+    assert described(program) == before
+    assert torch.equal(program.module()(x), expected) and torch.equal(model(x), expected)
 
 
 def test_dim_order_copies_go_unless_they_convert(tmp_path):
@@ -161,3 +164,17 @@ def test_a_saved_hugging_face_model_compiles_quietly_in_a_new_process(tmp_path):
         [sys.executable, "-c", script, tmp_path / "llama.pt2"], capture_output=True, text=True
     )
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "", "")
+
+
+def test_quantizers_nodes_are_located_in_the_models_own_code():
+    module = imported(zoo.build("unet_int8").program)
+    places = [describe_location(op.location) for op in top_level_ops(module) if op.name == "quant.qcast"]
+    assert places and all("convolutional.py:" in place for place in places)
+
+
+def test_two_threads_import_at_once():
+    models, x = [torch.nn.Linear(3, size) for size in (1, 2, 3, 4)], floats(2, 3)
+    with ThreadPoolExecutor(2) as pool:
+        modules = list(pool.map(lambda model: imported(model, x), models))
+    for model, module in zip(models, modules, strict=True):
+        assert_close(pipeline.load(module, "reference")(x), model(x).detach())

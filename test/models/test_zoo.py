@@ -1,5 +1,6 @@
 """Whole PyTorch models, through the command line and on the device."""
 
+import copy
 import math
 import re
 from functools import cache
@@ -49,8 +50,12 @@ def compile_and_run(sample, path, driver, *flags):
 
 
 def assert_weights_meet_packed_kernels(sample, artifact):
+    graph = copy.deepcopy(sample.program.graph)
+    graph.eliminate_dead_code()
     layers = [
-        node for node in sample.program.graph.nodes if re.match(r"aten\.(linear|conv2d)", str(node.target))
+        node
+        for node in graph.nodes
+        if re.match(r"aten\.(linear|conv2d|mm|_int_mm)\.|out_dtype", str(node.target))
     ]
     (entry,) = artifact.manifest.entry_points
     packed = [

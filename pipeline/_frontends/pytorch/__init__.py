@@ -1,5 +1,6 @@
 """PyTorch programs, through torch.export and torch-mlir's FX importer."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,9 @@ from pipeline._frontends.pytorch.quiet import quietly
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import UsageError
 
+# Tracing patches torch's own classes while it runs, so only one thread may trace.
+_TRACING = threading.RLock()
+
 
 def import_programs(
     sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes], keep: Sequence[str]
@@ -18,7 +22,7 @@ def import_programs(
     """One module, with an entry point for each source at each of its shapes."""
     if not isinstance(examples, Mapping):
         raise UsageError("with a dict of models, example_inputs is a dict with the same keys")
-    with quietly():
+    with _TRACING, quietly():
         # torchao writes warnings as it is imported.
         from pipeline._frontends.pytorch.block_scaled import with_stand_ins
         from pipeline._frontends.pytorch.decompositions import decompose

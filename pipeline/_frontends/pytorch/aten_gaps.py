@@ -73,7 +73,8 @@ def _transposed_convolution(
     stride, padding, dilation, output_padding = (
         list(each) * (rank // len(each)) for each in (stride, padding, dilation, output_padding)
     )
-    lengths, taps = [], []
+    lengths: list[int] = []
+    taps: list[int] = []
     for axis in reversed(range(rank)):
         dim = axis + 2
         size = (weight.shape[dim] - 1) * dilation[axis] + 1
@@ -87,21 +88,15 @@ def _transposed_convolution(
     # [groups, inputs, outputs, taps, phases, ...] to [groups, outputs, phases..., inputs, taps...]
     order = [0, 2, *range(4, 3 + 2 * rank, 2), 1, *range(3, 3 + 2 * rank, 2)]
     weight = weight.unflatten(0, (groups, -1)).permute(order).flatten(0, 1 + rank)
-    if bias is not None:
-        bias = bias[:, None].expand(-1, math.prod(stride)).flatten()
     y = torch.convolution(
-        x, weight, bias, [1] * rank, [n - 1 for n in taps], [1] * rank, False, [0] * rank, groups
+        x, weight, None, [1] * rank, [n - 1 for n in taps], [1] * rank, False, [0] * rank, groups
     )
     pairs = [dim for axis in range(rank) for dim in (2 + rank + axis, 2 + axis)]
     sizes = [size * step for size, step in zip(y.shape[2:], stride, strict=True)]
     y = y.unflatten(1, (channels, *stride)).permute(0, 1, *pairs).reshape(len(y), channels, *sizes)
-    inside = y.new_ones([1] * y.dim(), dtype=torch.bool).expand(1, 1, *sizes)
-    beyond = any(start + length > size for start, length, size in zip(padding, lengths, sizes, strict=True))
     for axis in range(rank):
-        y, inside = (_resized(each, axis + 2, padding[axis], lengths[axis]) for each in (y, inside))
-    if beyond and bias is not None:
-        return torch.where(inside, y, bias[:: math.prod(stride)].reshape(-1, *[1] * rank))
-    return y
+        y = _resized(y, axis + 2, padding[axis], lengths[axis])
+    return y if bias is None else y + bias.reshape(-1, *[1] * rank)
 
 
 def _resized(x: Tensor, dim: int, start: int, length: int) -> Tensor:

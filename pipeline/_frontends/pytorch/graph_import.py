@@ -1,10 +1,8 @@
 """One functional exported program as a function of the torch dialect."""
 
-import re
 from collections.abc import Mapping
 from functools import partial
 from itertools import zip_longest
-from pathlib import Path
 
 import torch
 from torch.export import ExportedProgram
@@ -21,23 +19,13 @@ from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
 from pipeline._frontends.pytorch.errors import reported_as
+from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
 from pipeline_errors import CompileError
 
-_TORCH_ITSELF = (str(Path(torch.__file__).parent), "<")
 
-
-def node_location(node: Node) -> ir.Location:
-    """The innermost line of the model's own code, under the name of the submodule that ran it."""
-    frames = re.findall(r'File "([^"]+)", line (\d+),', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(_TORCH_ITSELF)]
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
-    place = ir.Location.file(own[-1][0], int(own[-1][1]), 0) if own else ir.Location.unknown()
-    return ir.Location.name(modules[-1] if modules else node.name, place)
-
-
-class _Types(fx_importer.ContextCache):
+class _Types(fx_importer.ContextCache):  # type: ignore[misc]
     def get_node_location(self, node: Node) -> ir.Location:
         return node_location(node)
 
@@ -106,7 +94,7 @@ def _describe(node: Node) -> str:
 
 
 def _refuse_what_has_no_lowering(program: ExportedProgram) -> None:
-    problems = {}
+    problems: dict[object, str] = {}
     for node in program.graph.nodes:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             problems.setdefault(node.target, f"{_describe(node)} is not supported")

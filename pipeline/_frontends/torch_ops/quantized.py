@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from types import MappingProxyType
 
-import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import is_float, type_name
 from pipeline._frontends.generics import convert, elementwise
-from pipeline._frontends.quantization import Quantization, dequantize, per_axis_block, quantize
+from pipeline._frontends.quantization import Quantization, dequantize, full_range, per_axis_block, quantize
 from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
 from pipeline._frontends.torch_values import constant_value, tensor_type, to_builtin
 
@@ -43,14 +41,16 @@ def _affine(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[in
 def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> Quantization:
     shape, storage = tensor_type(codes)
     block, (scale, zero, low, high) = layout(list(op.operands)[1:], shape)
-    full = (ml_dtypes.finfo if is_float(type_name(storage)) else ml_dtypes.iinfo)(storage)
     limits = [np.asarray(option(each)).item() for each in (low, high)]
+    least, most = (
+        full if given is None else given for given, full in zip(limits, full_range(storage), strict=True)
+    )
     return Quantization(
         storage,
         block,
         array_or_tensor(scale),
         None if constant_value(zero) is None else array_or_tensor(zero),
-        (full.min if limits[0] is None else limits[0], full.max if limits[1] is None else limits[1]),
+        (least, most),
     )
 
 
@@ -58,7 +58,7 @@ def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     x = to_builtin(op.operands[0])
     if tensor_type(op.operands[0])[1] != np.float32:
         x = elementwise([x], np.float32, lambda value: convert(value, np.float32))
-    return [quantize(x, _parameters(op, layout, op.result), reciprocal=True)]
+    return [quantize(x, _parameters(op, layout, op.result))]
 
 
 def _dequantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:

@@ -1,0 +1,34 @@
+"""Where in the model's source an FX node came from."""
+
+import re
+from itertools import islice, takewhile
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+from torch_mlir import ir
+
+_COMPILER = str(Path(__file__).parent)
+# As a prefix, torch's folder covers torchao's too. Generated code is in files such as <eval_with_key>.
+_LIBRARIES = (str(Path(torch.__file__).parent), "<")
+
+
+def node_location(node: Node) -> ir.Location:
+    """The innermost line of the model's own code, under the name of the submodule that ran it.
+
+    A node that a quantizer inserted has no line, and takes that of a close neighbour.
+    """
+    inputs, users = node.all_input_nodes[:1], list(islice(node.users, 1))
+    nearby = [node, *inputs, *users, *(next_user for user in users for next_user in islice(user.users, 1))]
+    place = next(filter(None, map(_own_line, nearby)), None)
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+    name = modules[-1] if modules else node.name
+    return ir.Location.name(name, ir.Location.file(*place, 0) if place else ir.Location.unknown())
+
+
+def _own_line(node: Node) -> tuple[str, int] | None:
+    frames = re.findall(r'File "([^"]+)", line (\d+),', node.meta.get("stack_trace") or "")
+    inside_the_trace = takewhile(lambda frame: not frame[0].startswith(_COMPILER), reversed(frames))
+    return next(
+        ((file, int(line)) for file, line in inside_the_trace if not file.startswith(_LIBRARIES)), None
+    )
