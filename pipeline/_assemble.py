@@ -10,7 +10,6 @@ from dialect_passes._ir import signature
 from dialect_passes._ir.constants import read_attribute
 from dialect_passes._ir.dtypes import Array, dtype_of
 from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of
 from pipeline._artifact import Artifact, manifest
 from pipeline_kernels import Options, form_dispatches, generate_kernels
 from pipeline_kernels._analysis import records
@@ -18,6 +17,7 @@ from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arg
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.ops import (
+    arguments_of,
     functions_by_name,
     returned_values,
     shape_of,
@@ -42,7 +42,10 @@ def assemble(module: ir.Module, options: Options) -> Artifact:
 def isolate_dispatch(
     module: ir.Module, name: str, options: Options, *, with_weights: bool = True
 ) -> Artifact:
-    """One dispatch of a module in the `dispatches` phase. Without its weights, they are inputs like the rest."""
+    """One dispatch of a module in the `dispatches` phase.
+
+    Without its weights, they are inputs like the rest.
+    """
     alone = isolate(module, name, options, with_weights=with_weights)
     generate_kernels(alone, options)
     return assemble(alone, options)
@@ -56,7 +59,9 @@ def ceiling_artifact(options: Options) -> Artifact:
     artifact = assemble(ceilings.module, options)
     fma, bandwidth = artifact.manifest.entry_points
     fma = replace(fma, dispatches=(replace(fma.dispatches[0], flops=ceilings.flops),))
-    return Artifact(replace(artifact.manifest, entry_points=(fma, bandwidth)), artifact.shaders, artifact.data)
+    return Artifact(
+        replace(artifact.manifest, entry_points=(fma, bandwidth)), artifact.shaders, artifact.data
+    )
 
 
 class _Assembler:
@@ -89,7 +94,7 @@ class _Assembler:
         return Artifact(program, [serialize(symbols[name]) for name in self.kernels], self.data)
 
     def _entry_point(self, entry: ir.Operation) -> manifest.EntryPoint:
-        arguments, results, ops = list(body_of(entry).arguments), returned_values(entry), top_level_ops(entry)
+        arguments, results, ops = arguments_of(entry), returned_values(entry), top_level_ops(entry)
         inputs = self._tensors(arguments, signature.argument_attributes(entry))
         outputs = self._tensors(results, signature.result_attributes(entry))
         for op in (op for op in ops if records.PLACEMENT in op.attributes):
@@ -228,7 +233,7 @@ def _source(function: ir.Operation) -> str:
 
 def _bytes_moved(function: ir.Operation) -> int:
     """Each tensor once. A gather reads, and an update writes, no more than the other side holds."""
-    values = [*body_of(function).arguments, *returned_values(function)]
+    values = [*arguments_of(function), *returned_values(function)]
     counts = [size_of(value) for value in values]
     if (updated := updated_argument(function)) is not None:
         counts[updated], counts[-1] = 0, size_of(values[-1].owner.operands[0])

@@ -43,6 +43,8 @@ class Target:
     parallelism: int = 4096
     # Whether workgroup memory is faster than the cache.
     stages_tiles: bool = False
+    # Whether turning an integer into a float is several times slower than adding.
+    slow_conversions: bool = False
     # A CPU runs invocations as SIMD lanes. A load is then cheap only if they all want the same address.
     simd_lanes: int = 0
 
@@ -81,7 +83,7 @@ PROFILES = {
             parallelism=64,
             simd_lanes=8,
         ),
-        replace(_DESKTOP, name="nvidia", subgroup=32, tile=(8, 8), parallelism=65536),
+        replace(_DESKTOP, name="nvidia", subgroup=32, tile=(8, 8), parallelism=65536, slow_conversions=True),
         replace(_DESKTOP, name="amd", subgroup=32, tile=(8, 4), parallelism=32768),
         replace(_DESKTOP, name="intel", subgroup=8, parallelism=8192),
         replace(_MOBILE, name="adreno", subgroup=32, tile=(8, 4)),

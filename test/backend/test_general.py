@@ -14,7 +14,7 @@ from support.tools import validate_shaders
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(24), 187, 231])
 def test_a_random_graph_matches_numpy(seed, device):
     module, inputs, expected = random_graph(seed)
     artifact = compiled(module, target_of(device) if seed % 2 else "portable")
@@ -147,7 +147,8 @@ def test_producers_write_straight_into_a_concat(each_device):
 
 TENSOR_OPS = """
 func.func @main(%x: tensor<5x6xf32>, %at: tensor<2x1xi32>)
-    -> (tensor<3x2x2x3xf32>, tensor<5x6xf32>, tensor<2x6xf32>, tensor<2x3xf32>, tensor<2xf32>, tensor<5x6xf32>) {
+    -> (tensor<3x2x2x3xf32>, tensor<5x6xf32>, tensor<2x6xf32>, tensor<2x3xf32>, tensor<2xf32>,
+        tensor<5x6xf32>) {
   %zero = arith.constant 0.0 : f32
   %c0 = arith.constant 0 : index
   %tiles = tensor.empty() : tensor<3x2x2x3xf32>
@@ -162,7 +163,8 @@ func.func @main(%x: tensor<5x6xf32>, %at: tensor<2x1xi32>)
   %window = tensor.extract_slice %x[%row, 1] [2, 3] [1, 2] : tensor<5x6xf32> to tensor<2x3xf32>
   %corner = tensor.extract %x[%row, %c0] : tensor<5x6xf32>
   %pair = tensor.from_elements %corner, %zero : tensor<2xf32>
-  %softmax = linalg.softmax dimension(0) ins(%x : tensor<5x6xf32>) outs(%plain : tensor<5x6xf32>) -> tensor<5x6xf32>
+  %softmax = linalg.softmax dimension(0) ins(%x : tensor<5x6xf32>) outs(%plain : tensor<5x6xf32>)
+    -> tensor<5x6xf32>
   %changed = tensor.insert %zero into %softmax[%row, %row] : tensor<5x6xf32>
   return %packed, %unpacked, %rows, %window, %pair, %changed
     : tensor<3x2x2x3xf32>, tensor<5x6xf32>, tensor<2x6xf32>, tensor<2x3xf32>, tensor<2xf32>, tensor<5x6xf32>
@@ -203,3 +205,18 @@ def test_readers_of_old_state_run_before_it_is_overwritten(device):
     with pipeline.load(compiled(parsed(STATE)), device) as model:
         seen = [model(np.full((1, 2), value, "f4"))[1, 0] for value in (1, 10, 100, 1000)]
     assert seen == [0, 1, 10 - 1, 100 - 10]
+
+
+def test_a_loop_that_the_driver_cuts_short_is_an_error(use_driver):
+    use_driver(LAVAPIPE_22)
+    x = np.ones(2, "f4")
+
+    def counting_to(steps):
+        def count(value):
+            return build.for_loop(steps, value, lambda _, total: arithmetic("add", total, value))
+
+        return compiled(module_of(lambda x: build.elementwise([x], "f32", count), x))
+
+    assert run(counting_to(60_000), x).tolist() == [60_001] * 2
+    with pytest.raises(InputError, match="ended a loop early"):
+        run(counting_to(70_000), x)

@@ -75,7 +75,7 @@ def test_sizes_past_sixteen_bits_outlast_the_loop_limit(scheme, shape, use_drive
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize(("scheme", "rows"), [("w4", 1), ("w8", 70), ("w8a8", 70)])
 def test_each_profiles_default_is_right(profile, scheme, rows, use_driver):
-    """With the sizes scaled down to this driver, and so few invocations wanted that the large variants are chosen."""
+    """With this driver's subgroups, and so few invocations wanted that the large variants are chosen."""
     use_driver(LAVAPIPE_26)
     target = PROFILES[profile]
     target = replace(target, subgroup=min(target.subgroup, 8), parallelism=64)

@@ -65,7 +65,7 @@ def test_a_quantized_convolution_is_one_integer_dispatch(kind, image, weights, o
     convolve = F.conv2d if len(image) == 4 else F.conv1d
 
     def layer(x):
-        return convolve((x.float() + 5) * 0.1, w.float() * scales, bias, **options).relu()
+        return convolve((x.float() - 5) * 0.1, w.float() * scales, bias, **options).relu()
 
     assert kinds(check(layer, codes(*image), device=device)) == {f"{kind}_w8a8": 1}
 
@@ -81,7 +81,7 @@ def test_activations_between_convolutions_are_bytes_with_channels_last():
     module = imported(Function(layers), codes(1, 8, 6, 6))
     artifact = compiled(module)
     assert {value.dtype for value in artifact.manifest.entry_points[0].values} == {"int8"}
-    assert "{axis = 1 : i64, extent = 8 : i64, stride = 1 : i64" in str(module)
+    assert "array<i64: 3, 1, 6, 8>, array<i64: 1, 1, 8, 1>]" in str(module)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def updated_argument(function: ir.Operation) -> int | None:
 
 
 def bind(function: ir.Operation, max_bindings: int) -> tuple[list[Window], list[Access]]:
-    """One binding per tensor, so that equal kernels stay equal and barriers exact, until there are too many."""
+    """One binding per tensor, which keeps kernels alike and barriers exact, until there are too many."""
     placements, arguments = placements_of(function), len(body_of(function).arguments)
     updated = updated_argument(function)
     own = [

@@ -12,6 +12,8 @@ def check_message(op: ir.Operation) -> str | None:
     """What to tell the user if this op fails. None where it cannot."""
     if op.name == "cf.assert":
         return str(op.attributes["msg"].value)
+    if op.name == "scf.for":
+        return "the driver ended a loop early, as lavapipe does after 65,535 steps"
     if op.name == "tensor.extract":
         shape, indices = shape_of(op.operands[0]), map(read_constant, list(op.operands)[1:])
         if not all(i is not None and 0 <= i < size for i, size in zip(indices, shape, strict=True)):
@@ -19,7 +21,7 @@ def check_message(op: ir.Operation) -> str | None:
     if op.name == "tensor.scatter" or (
         op.name == "tensor.insert_slice" and DYNAMIC in integers(op, "static_offsets")
     ):
-        return f"an index is out of range: it writes past the end of a tensor of shape {list(shape_of(op.result))}"
+        return f"an index is out of range: it writes outside a tensor of shape {list(shape_of(op.result))}"
     return None
 
 

@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Contraction:
-    """`result[b, m, n]` is the sum over `g` and `j` of `left[b, m, g, j] * right[b, n, g, j] * scale[b, n, g]`.
+    """`result[b, m, n]` sums `left[b, m, g, j] * right[b, n, g, j] * scale[b, n, g]` over `g` and `j`.
 
     The groups are a convolution's taps, or the runs of weights that share a scale. Operands are f32 or
     integers. Only integers have a scale, which makes the result f32.

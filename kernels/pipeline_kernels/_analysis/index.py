@@ -14,7 +14,8 @@ from typing import Literal
 
 
 def _digest(*parts: object) -> bytes:
-    # Indices nest deeply and share parts, so they compare by digest. It also orders them the same in every run.
+    # Indices nest deeply and share parts, so they compare by digest. It also orders them the same in every
+    # run.
     return blake2b(repr(parts).encode(), digest_size=12).digest()
 
 

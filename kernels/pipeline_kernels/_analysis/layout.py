@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,7 @@ def stored_bits(element: str) -> int:
     return max(bit_width(element), 8)
 
 
-@dataclass(frozen=True)
-class Digit:
+class Digit(NamedTuple):
     """`point[axis] // unit % extent` steps through memory by `stride` elements."""
 
     axis: int
@@ -64,7 +64,7 @@ class Layout:
     def part(self, axis: int, start: int, size: int) -> Layout:
         """The layout of a slice along one axis, in the same memory."""
         (stride,) = (digit.stride for digit in self.digits if digit.axis == axis)
-        digits = tuple(replace(digit, extent=size) if digit.axis == axis else digit for digit in self.digits)
+        digits = tuple(digit._replace(extent=size) if digit.axis == axis else digit for digit in self.digits)
         return Layout(self.bits, digits, self.offset + start * stride, is_part=True)
 
     @property

@@ -48,6 +48,10 @@ def top_level_ops(function: ir.Operation) -> list[ir.Operation]:
     return [op.operation for op in body_of(function).operations][:-1]
 
 
+def arguments_of(op: ir.Operation) -> list[ir.Value]:
+    return list(body_of(op).arguments)
+
+
 def terminator(block: ir.Block) -> ir.Operation:
     return block.operations[len(block.operations) - 1].operation
 
@@ -95,7 +99,9 @@ def affine_expr(index: Index, dims: Point) -> ir.AffineExpr:
         if atom.kind == "variable":
             term: ir.AffineExpr = ir.AffineDimExpr.get([dim.atom for dim in dims].index(atom))
         elif atom.kind == "quotient":
-            term = ir.AffineExpr.get_floor_div(affine_expr(atom.of, dims), atom.divisor)
+            term = ir.AffineFloorDivExpr.get(
+                affine_expr(atom.of, dims), ir.AffineConstantExpr.get(atom.divisor)
+            )
         else:
             term = affine_expr(atom.of, dims) % atom.divisor
         expr = expr + term * factor
@@ -238,7 +244,7 @@ class Generic:
     def combiner(self, result: int) -> tuple[ir.Operation, ir.Value] | None:
         """The order-free op that accumulates a result, and the value that it takes in at each step."""
         op = producer(self.yielded[result])
-        accumulators = list(self.body.arguments)[self.first_output :]
+        accumulators = arguments_of(self.op)[self.first_output :]
         if op is None or op.name not in COMBINERS or list(op.operands).count(accumulators[result]) != 1:
             return None
         (step,) = (value for value in op.operands if value != accumulators[result])

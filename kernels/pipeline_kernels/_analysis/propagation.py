@@ -46,12 +46,19 @@ def propagate(op: ir.Operation, known: Mapping[ir.Value, Point], column: Index =
     loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.extents)))
     if any(generic.point_of(n, loops) != known[generic.operands[n]] for n in members):
         return None
-    points = result_points(generic, loops)
+    # The loops must run through every point once: a diagonal, say, would leave some out.
+    used = frozenset().union(*(index.variables for index in loops))
+    if math.prod(each.high + 1 for each in used) != math.prod(generic.extents):
+        return None
     if generic.reduced_size != 1:
-        kept = [index for point in points.values() for index in point]
-        if generic.reduced_size != column.high + 1 or any(index.depends_on(column) for index in kept):
+        moves = [
+            index.depends_on(column) == (loop in generic.reduced)
+            for loop, index in enumerate(loops)
+            if index.terms
+        ]
+        if generic.reduced_size != column.high + 1 or not all(moves):
             return None
-    return points
+    return result_points(generic, loops)
 
 
 def result_points(generic: Generic, loops: Point) -> Points:
@@ -66,7 +73,10 @@ def row_loops(reduction: Generic, row: Index, column: Index) -> Point:
 
 
 def trace(function: ir.Operation, seeds: Points, column: Index = ZERO) -> Points:
-    """The point of everything in a dispatch that follows from the seeds. Fusion has made sure that there is one."""
+    """The point of everything in a dispatch that follows from the seeds.
+
+    Fusion has made sure that there is one.
+    """
     points = dict(seeds)
     for op in top_level_ops(function):
         if op.results[0] not in points and any(value in points for value in read_values(op)):

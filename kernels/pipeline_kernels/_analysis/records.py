@@ -3,7 +3,7 @@
 import dataclasses
 import typing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from torch_mlir import ir
 
@@ -23,11 +23,12 @@ ALLOCATIONS = "pipeline.allocations"
 ROLE = "pipeline.role"
 
 T = TypeVar("T")
+MemoryKind = Literal["weights", "state", "arena"]
 
 
 @dataclass(frozen=True)
 class Allocation:
-    kind: str
+    kind: MemoryKind
     size: int
 
 
@@ -61,6 +62,8 @@ def to_attribute(value: object) -> ir.Attribute:
     if dataclasses.is_dataclass(value):
         fields = dataclasses.fields(value)
         return ir.DictAttr.get({field.name: to_attribute(getattr(value, field.name)) for field in fields})
+    if isinstance(value, tuple) and value and all(type(each) is int for each in value):
+        return ir.DenseI64ArrayAttr.get(list(value))
     if isinstance(value, tuple | list):
         return ir.ArrayAttr.get([to_attribute(each) for each in value])
     if isinstance(value, bool):
@@ -75,6 +78,8 @@ def from_attribute(kind: type[T], attribute: ir.Attribute) -> T:
     if dataclasses.is_dataclass(kind):
         fields = typing.get_type_hints(kind).items()
         result = kind(**{name: from_attribute(hint, attribute[name]) for name, hint in fields})
+    elif isinstance(attribute, ir.DenseI64ArrayAttr):
+        result = tuple(attribute) if typing.get_origin(kind) else kind(*attribute)
     elif typing.get_origin(kind) is tuple:
         result = tuple(from_attribute(typing.get_args(kind)[0], each) for each in attribute)
     else:

@@ -1,4 +1,4 @@
-"""One element of a tensor as a formula, whichever way the ops that compute it are split, reshaped or broadcast."""
+"""One element of a tensor as a formula, however the ops that compute it are split, reshaped or broadcast."""
 
 from __future__ import annotations
 

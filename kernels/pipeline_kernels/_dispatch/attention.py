@@ -15,10 +15,12 @@ from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.softmax import HIDDEN, Softmax, softmax
+from pipeline_kernels._emit.kernel import MAX_LOOP_STEPS
 
 # A query and its result stay in registers.
 _MAX_HEAD = 256
-_MAX_KEYS = 1 << 17
+# Its loop takes two keys a step.
+_MAX_KEYS = 2 * MAX_LOOP_STEPS
 # How many ops may stand between the scores and the softmax.
 _MAX_STEPS = 12
 
@@ -96,7 +98,7 @@ def _rewrite(mix: Contraction, found: _Attention) -> None:
 
 
 def _extent(path: list[Term], point: Point, shape: tuple[int, ...]) -> Term | None:
-    """For each query, one past the last key that its mask shows, so that a cache is read only as far as it is filled.
+    """For each query, one past the last key that its mask shows. So a cache is read only where filled.
 
     A query that sees no key gets them all, since a softmax over equal logits is uniform.
     """

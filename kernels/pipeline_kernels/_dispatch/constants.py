@@ -28,7 +28,10 @@ _SMALL_BYTES = 1 << 20
 
 
 class Constants:
-    """Computes values on demand. Unless `may_expand`, those that are better left to the device stay unknown."""
+    """Computes values on demand.
+
+    Unless `may_expand`, those that are better left to the device stay unknown.
+    """
 
     def __init__(self, *, may_expand: bool) -> None:
         self._may_expand = may_expand

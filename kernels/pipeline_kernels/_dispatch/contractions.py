@@ -4,7 +4,7 @@ Where both sides are quantized, `sum((a - z) * s * w * t)` becomes `(sum(a * w) 
 sum runs in integers, and `sum(w)` is known at compile time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -121,7 +121,9 @@ class _Rewrite:
             variable("j", self.run),
         ), shape
 
-    def _operand(self, terms: Sequence[Term], side: Axis, element: str, formula: build.Body) -> ir.Value:
+    def _operand(
+        self, terms: Sequence[Term], side: Axis, element: str, formula: Callable[..., ir.Value]
+    ) -> ir.Value:
         (b, index, g, j), shape = self._space(side)
         values = (
             self.product.batch.loops_at(b)
@@ -130,7 +132,7 @@ class _Rewrite:
         )
         return materialize(
             [term.substitute(values) for term in terms], (b, index, g, j), shape, element, formula
-        )  # type: ignore[arg-type]
+        )
 
     def _as_is(self, factor: Factor, side: Axis, element: str) -> ir.Value:
         return self._operand([factor.whole], side, element, lambda x: build.convert(x, element))

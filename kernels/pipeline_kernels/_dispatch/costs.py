@@ -4,7 +4,7 @@ from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import bit_width
 from pipeline_kernels._analysis.contraction import OPERAND
-from pipeline_kernels._analysis.ops import VIEWS, Generic, is_tensor, size_of, type_of
+from pipeline_kernels._analysis.ops import VIEWS, Generic, arguments_of, is_tensor, size_of, type_of
 from pipeline_kernels._analysis.records import ROLE, text
 
 _DEQUANTIZE_STEPS = 5
@@ -17,10 +17,12 @@ def cost(op: ir.Operation) -> int:
     generic = Generic.of(op)
     if generic is None:
         return len(op.operands)
-    steps = (each for each in generic.body_ops if each.name != "arith.constant")
-    return sum(
-        _LOOP_COST if len(x.regions) else _HEAVY_COST if x.name.startswith("math.") else 1 for x in steps
-    )
+    total, varying = 0, set(arguments_of(op))
+    for step in generic.body_ops:
+        if step.name == "linalg.index" or len(step.regions) or varying.intersection(step.operands):
+            varying.update(step.results)
+            total += _LOOP_COST if len(step.regions) else _HEAVY_COST if step.name.startswith("math.") else 1
+    return total
 
 
 def is_free(op: ir.Operation) -> bool:

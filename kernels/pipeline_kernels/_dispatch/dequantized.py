@@ -1,7 +1,7 @@
 """The one matcher for quantized operands.
 
-By now `quant` casts, torch-mlir's generics and hand-written arithmetic are all the same thing: some spelling of
-`(convert(codes) - zero) * scale`.
+By now `quant` casts, torch-mlir's generics and hand-written arithmetic are all the same thing: some spelling
+of `(convert(codes) - zero) * scale`.
 """
 
 from __future__ import annotations
@@ -70,10 +70,10 @@ class Dequantized:
         if operands and depth and (inner := Dequantized.match(operands[0], depth - 1)) and inner.scales:
             return inner._rounded(term.type)
         number, zero = Number.behind(term), None
-        if number.signed and (operands := number.term.match("arith.subf", "arith.subi")):
-            # A difference in the codes' own type may wrap, so it is itself the code.
-            if (codes := Number.behind(operands[0])).bits < number.bits:
-                number, zero = codes, Number.behind(operands[1])
+        operands = number.term.match("arith.subf", "arith.subi") if number.signed else []
+        # A difference in the codes' own type may wrap, so it is itself the code.
+        if operands and (codes := Number.behind(operands[0])).bits < number.bits:
+            number, zero = codes, Number.behind(operands[1])
         is_converted = number.term.type != term.type
         return Dequantized(number, zero) if is_converted and 1 < number.bits <= 16 else None
 
@@ -101,7 +101,7 @@ class Dequantized:
 
 
 def pad_codes(function: ir.Operation) -> None:
-    """Turns zeros around a dequantized tensor into zero points around its codes, which the matcher can see."""
+    """Turns zeros around a dequantized tensor into zero points around its codes, for the matcher."""
     for op in top_level_ops(function):
         if op.name != "tensor.pad" or pad_value(op).constant != 0:
             continue
@@ -129,8 +129,10 @@ def _is_a_code(zero: Number, codes: Number) -> bool:
 
 def _dequantize_padded(op: ir.Operation, found: Dequantized, point: tuple[Index, ...]) -> ir.Value:
     storage, element, shape = found.codes.term.type, type_of(op.result), shape_of(op.result)
-    if found.zero is None or (constant := found.zero.term.constant) is not None:
-        filler = build.scalar(constant if found.zero else 0, storage)
+    if found.zero is None:
+        filler = build.scalar(0, storage)
+    elif found.zero.term.constant is not None:
+        filler = build.scalar(found.zero.term.constant, storage)
     else:
         filler = build.extract(materialize([found.zero.term], (), (), storage), [])
     codes = materialize([found.codes.term], point, shape_of(op.operands[0]), storage)

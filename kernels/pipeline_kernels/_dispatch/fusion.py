@@ -65,7 +65,9 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
             group = graph.group_of.get(op) or graph.add(Group([op], op))
             wanted = {group: _Demand(frozenset([()]), 1, 0)}
         for value, path, repeats in _reads(op):
-            for group, demand in wanted.items() if (source := producer(value)) else ():
+            if (source := producer(value)) is None:
+                continue
+            for group, demand in wanted.items():
                 paths = frozenset((each, path) for each in demand.paths) if path else demand.paths
                 new = _Demand(paths, demand.repeats * repeats, demand.depth + 1)
                 demands[source][group] = demands[source].get(group, new) | new
@@ -73,7 +75,7 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
 
 
 def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
-    """Each read of a value, what sets its indexing apart from the result's, and how often it takes each element."""
+    """Each read: its value, what sets its indexing apart from the result's, and its count per element."""
     generic = Generic.of(op)
     if generic is None:
         steps = size_of(op.operands[0] if op.name in UPDATES else op.result)

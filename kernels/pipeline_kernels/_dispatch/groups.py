@@ -13,7 +13,7 @@ from dialect_passes._ir.signature import KEPT
 from dialect_passes._ir.traversal import is_used, users
 from pipeline_kernels._analysis.contraction import GUARDED_LOGITS, LOGITS, Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, variable, variables
-from pipeline_kernels._analysis.ops import Generic, shape_of, size_of, top_level_ops, type_of
+from pipeline_kernels._analysis.ops import Generic, read_values, shape_of, size_of, top_level_ops, type_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.costs import cost, is_free
@@ -92,7 +92,7 @@ def _attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
 
 
 def _grow(graph: Graph, members: list[ir.Operation], points: Points, column: Index) -> Group:
-    """Takes readers in program order until one does not fit, so that no dependency can leave and come back."""
+    """Takes readers in program order until one does not fit, so no dependency can leave and return."""
     anchor, best, least = members[-1], len(members), _live_bits(graph, members, column, points)
     for op in _followers(graph, members, points, column):
         members.append(op)
@@ -120,7 +120,8 @@ def _followers(
         is_foreign = text(op, KEPT) != text(anchor, KEPT) and not is_free(op)
         if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0:
             return
-        if (found := siblings.get(op) or propagate(op, points, column)) is None:
+        is_follower = any(value in points for value in read_values(op))
+        if (found := propagate(op, points, column) if is_follower else siblings[op]) is None:
             return
         points.update(found)
         yield op
@@ -133,8 +134,11 @@ def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Ope
     first = Generic(anchor)
     if Contraction.of(anchor) or not first.first_output:
         return {}
-    found = {}
-    for op in graph.readers(first.operands[0]):
+    found, near = {}, graph.readers(first.operands[0])
+    conversions = (
+        op for op in near if (generic := Generic.of(op)) and generic.is_plain and generic.first_output == 1
+    )
+    for op in [*near, *(reader for each in conversions for reader in graph.readers(each.results[0]))]:
         other = Generic.of(op)
         if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not text(op, ROLE):
             is_alike = other.extents == first.extents and other.reduced == first.reduced

@@ -29,7 +29,10 @@ def _truncating_division(x: Array, y: Array) -> Any:
     return (x - np.fmod(x, y)) // y
 
 
-_SAME_NAME = "ceil cos cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc copysign isnan isinf"
+_SAME_NAME = (
+    "ceil copysign cos cosh exp exp2 expm1 floor isinf isnan "
+    "log log10 log1p log2 sin sinh sqrt tan tanh trunc"
+)
 _OPS: dict[str, Callable[..., Any]] = {
     **{f"math.{name}": getattr(np, name) for name in _SAME_NAME.split()},
     **dict.fromkeys(("arith.addf", "arith.addi"), np.add),

@@ -18,8 +18,8 @@ from pipeline_kernels._options import Options
 def isolate(module: ir.Module, name: str, options: Options, *, with_weights: bool) -> ir.Module:
     """A module whose entry point has the dispatch's own arguments and results.
 
-    The dispatch keeps its layouts, so its kernel is the same: copies before and after it convert. `with_weights`
-    keeps its constants too, and the arguments in their place are ignored.
+    The dispatch keeps its layouts, so its kernel is the same: copies before and after it convert.
+    `with_weights` keeps its constants too, and the arguments in their place are ignored.
     """
     calls = (op for entry in entry_points(module) for op in top_level_ops(entry) if op.name == "func.call")
     original = next(op for op in calls if text(op, "callee") == name)

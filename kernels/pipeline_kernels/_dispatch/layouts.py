@@ -1,7 +1,8 @@
 """`assign-layouts`: one layout per tensor.
 
-Every kernel accepts any layout, since its loads and stores go through it. So a change of layout is always fused
-into the kernel that writes the tensor, and all the readers share it. What kernels declare is a preference.
+Every kernel accepts any layout, since its loads and stores go through it. So a change of layout is always
+fused into the kernel that writes the tensor, and all the readers share it. What kernels declare is a
+preference.
 """
 
 from collections import Counter, defaultdict
@@ -27,7 +28,10 @@ def row_major(value: ir.Value) -> Layout:
 
 
 def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) -> dict[ir.Value, Layout]:
-    """Arguments, results and whatever is updated in place stay row-major. Weights are tiled even without `reorder`."""
+    """Arguments, results and whatever is updated in place stay row-major.
+
+    Weights are tiled even without `reorder`.
+    """
     ops = top_level_ops(entry)
     calls = [op for op in ops if op.name == "func.call"]
     whole: dict[ir.Value, ir.Value] = {}
@@ -57,11 +61,11 @@ def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) ->
     for call in calls if reorder else ():
         for result in call.results:
             value = whole.get(result, result)
-            if value not in fixed and value not in layouts and (axis := innermost(value, call)) is not None:
-                order = [other for other in range(len(shape_of(value))) if other != axis] + [axis]
+            if value not in fixed and value not in layouts and (last := innermost(value, call)) is not None:
+                order = [other for other in range(len(shape_of(value))) if other != last] + [last]
                 layouts[value], chosen[value] = (
                     Layout.dense(shape_of(value), stored_bits(type_of(value)), order),
-                    axis,
+                    last,
                 )
             if value in chosen:
                 chosen[result] = chosen[value]

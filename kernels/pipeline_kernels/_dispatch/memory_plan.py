@@ -1,4 +1,4 @@
-"""Gives every tensor a place: weights and state for good, and the rest in an arena for as long as they live."""
+"""Gives every tensor a place: weights and state for good, and the rest in an arena while they live."""
 
 from __future__ import annotations
 
@@ -16,7 +16,14 @@ from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.layout import Layout, round_up
 from pipeline_kernels._analysis.ops import returned_values, top_level_ops
-from pipeline_kernels._analysis.records import PLACEMENT, PLACEMENTS, Allocation, Placement, to_attribute
+from pipeline_kernels._analysis.records import (
+    PLACEMENT,
+    PLACEMENTS,
+    Allocation,
+    MemoryKind,
+    Placement,
+    to_attribute,
+)
 from pipeline_kernels._dispatch.layouts import Callees
 from pipeline_kernels._dispatch.updates import state_arguments
 
@@ -101,7 +108,7 @@ class MemoryPlanner:
             entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in outputs]
         )
 
-    def _keep(self, kind: str, key: Hashable, layout: Layout) -> Placement:
+    def _keep(self, kind: MemoryKind, key: Hashable, layout: Layout) -> Placement:
         if key not in self._permanent:
             last = self._buffers(kind)[-1:]
             offset = round_up(self.allocations[last[0]].size, ALIGNMENT) if last else self._limit
@@ -137,10 +144,10 @@ class MemoryPlanner:
             else:
                 bisect.insort(by_start, block, key=lambda each: each.first)
 
-    def _buffers(self, kind: str) -> list[int]:
+    def _buffers(self, kind: MemoryKind) -> list[int]:
         return [n for n, each in enumerate(self.allocations) if each.kind == kind]
 
-    def _extend(self, kind: str, buffer: int, size: int) -> None:
+    def _extend(self, kind: MemoryKind, buffer: int, size: int) -> None:
         if buffer == len(self.allocations):
             self.allocations.append(Allocation(kind, size))
         self.allocations[buffer] = Allocation(kind, max(size, self.allocations[buffer].size))

@@ -10,12 +10,13 @@ from dialect_passes._ir import build, tensors
 from dialect_passes._ir.dtypes import dtype_of
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.signature import KEPT, entry_points
-from dialect_passes._ir.traversal import body_of, is_used, nested_ops
+from dialect_passes._ir.traversal import is_used, nested_ops
 from pipeline_errors import CompileError
 from pipeline_kernels._analysis.ops import (
     UPDATES,
     VIEWS,
     Generic,
+    arguments_of,
     functions_by_name,
     integers,
     is_tensor,
@@ -93,7 +94,7 @@ def _from_elements(op: ir.Operation) -> list[ir.Value]:
 
 def _from_region(op: ir.Operation) -> list[ir.Value]:
     def element(indices: list[ir.Value]) -> ir.Value:
-        values = dict(zip(body_of(op).arguments, indices, strict=True))
+        values = dict(zip(arguments_of(op), indices, strict=True))
         clone_ops(top_level_ops(op), values)
         return values.get(returned_values(op)[0], returned_values(op)[0])
 
@@ -213,7 +214,7 @@ def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) ->
         if not callee.regions[0].blocks:
             continue
         with replacing(call) as replace:
-            values = dict(zip(body_of(callee).arguments, call.operands, strict=True))
+            values = dict(zip(arguments_of(callee), call.operands, strict=True))
             for op in clone_ops(top_level_ops(callee), values):
                 if KEPT in callee.attributes and op.name == "linalg.generic":
                     set_text(op, KEPT, f"{text(callee, KEPT)}#{number}")
@@ -221,7 +222,7 @@ def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) ->
 
 
 def _problems(function: ir.Operation) -> list[str]:
-    signature = [*body_of(function).arguments, *returned_values(function)]
+    signature = [*arguments_of(function), *returned_values(function)]
     reasons = [(function, "an argument or a result is not a tensor")] * (not all(map(is_tensor, signature)))
     reasons += [(function, reason) for value in signature if (reason := _type_problem(value))]
     for top in top_level_ops(function):

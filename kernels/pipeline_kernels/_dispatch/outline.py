@@ -25,7 +25,9 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
             op.move_before(first)
     for group in groups:
         members = sorted(group.members, key=graph.rank)
-        outputs = [x for op in members for x in op.results if x in needed or text(op, ROLE) == CHECK]
+        outputs: list[ir.Value] = [
+            x for op in members for x in op.results if x in needed or text(op, ROLE) == CHECK
+        ]
         ops = sorted([*members, *group.inlined], key=graph.rank)
         with members[0].location:
             with ir.InsertionPoint(graph.function.block):

@@ -78,7 +78,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Product:
-    """`result[point] = start + sum(left * right)`, where the constant side, if there is one, is on the right."""
+    """`result[point] = start + sum(left * right)`. A constant side is on the right."""
 
     result: ir.Value
     point: Point

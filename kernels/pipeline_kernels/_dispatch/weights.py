@@ -67,7 +67,10 @@ class Weights:
     def evaluate(
         whole: Term, found: Dequantized | None, space: Point, shape: tuple[int, ...]
     ) -> Weights | None:
-        """Reads terms over `space`, which is `(b, n, k)`. None where they have to be computed on the device."""
+        """Reads terms over `space`, which is `(b, n, k)`.
+
+        None where they have to be computed on the device.
+        """
         if found is None:
             values = _evaluate(whole, space, shape, may_expand=False)
             return None if values is None else Weights(values)

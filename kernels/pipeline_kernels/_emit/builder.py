@@ -34,6 +34,15 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
 _RIGHT_IDENTITIES = dict.fromkeys([*_FOLDS, "arith.shrui"], 0) | {"arith.muli": 1, "arith.andi": -1}
 
 
+@dataclass(frozen=True)
+class Style:
+    """Choices among ways to compute the same thing."""
+
+    narrows_indices: bool
+    corrects_division: bool
+    avoids_conversions: bool
+
+
 @dataclass(eq=False)
 class Scope:
     """A block being filled. Pure ops never rise above `floor`, the depth of the nearest branch."""
@@ -144,9 +153,9 @@ LoopBody = Callable[[Index, list[Reg]], Sequence[Reg]]
 class Builder:
     """Fills the body of one `gpu.func`."""
 
-    def __init__(self, block: ir.Block, *, narrow_indices: bool = False) -> None:
+    def __init__(self, block: ir.Block, style: Style) -> None:
         self._scopes = [Scope(ir.InsertionPoint(block), 0, 0)]
-        self._narrow_indices = narrow_indices
+        self.style = style
         self._shared: dict[object, Reg] = {}
         self._types: dict[Kind, ir.Type] = {}
         self._variables: dict[Reg, int] = {}
@@ -339,7 +348,7 @@ class Builder:
         )
 
     def _sum(self, index: Index, kind: Kind) -> Reg:
-        if kind == "i32" and self._narrow_indices and index.terms and _fits_16_bits(index):
+        if kind == "i32" and self.style.narrows_indices and index.terms and _fits_16_bits(index):
             self.features.add("int16")
             return self.pure("arith.extsi", "i32", self._sum(index, "i16"))
         # Outer terms first, so that their partial sums leave the loops.

@@ -1,7 +1,8 @@
 """Computes any element of any tensor in a dispatch, by inlining the ops that produce it.
 
-This is the whole of fusion's code generation: a view changes the point, a generic runs its body, and an argument
-is a load. Tuned kernels use it for their operands, and `assume` their own result to get their epilogue.
+This is the whole of fusion's code generation: a view changes the point, a generic runs its body, and an
+argument is a load. Tuned kernels use it for their operands, and `assume` their own result to get their
+epilogue.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point, unflatten
 from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
+    arguments_of,
     concat_parts,
     evaluate_affine,
     pad_source,
@@ -46,13 +48,12 @@ class Elements:
         stored: Mapping[ir.Value, Stored],
         report: Callable[[str], None],
         *,
-        exact_division: bool,
         max_steps: int,
     ) -> None:
         """`report` emits a failed check. No loop takes over `max_steps`."""
         self.b = b
         self.max_steps = max_steps
-        self._stored, self._report, self._exact_division = stored, report, exact_division
+        self._stored, self._report = stored, report
         self._known: dict[tuple[ir.Value, Point], Scalar] = {}
         self._assumed: dict[ir.Value, Scalar] = {}
         self._generics: dict[ir.Operation, Generic] = {}
@@ -74,7 +75,7 @@ class Elements:
 
     def run(self, generic: Generic, loops: Point, accumulators: Sequence[Scalar]) -> list[Scalar]:
         """One step of a generic's body."""
-        arguments, values = list(generic.body.arguments), {}
+        arguments, values = arguments_of(generic.op), {}
         for n in generic.read_operands:
             if n < generic.first_output:
                 values[arguments[n]] = self.at(generic.operands[n], generic.point_of(n, loops))
@@ -165,7 +166,7 @@ class Elements:
         shifted, clamped = pad_source(op, point)
         sizes = shape_of(op.operands[0])
         is_inside = self.b.all_of([self.b.within(i, size) for i, size in zip(shifted, sizes, strict=True)])
-        positions = dict(zip(body_of(op).arguments, map(self.b.index, point), strict=True))
+        positions = dict(zip(arguments_of(op), map(self.b.index, point), strict=True))
         (filler,) = self._run_block(body_of(op), dict(positions), ())
         return scalars.select(is_inside, self.at(op.operands[0], clamped), filler)
 
@@ -213,7 +214,7 @@ class Elements:
                 return from_registers(self._run_if(op, single(operands[0]), values, loops), types)
             case "scf.for":
                 return from_registers(self._run_for(op, operands, values, loops), types)
-        return [scalars.evaluate(op, operands, exact_division=self._exact_division)]
+        return [scalars.evaluate(op, operands)]
 
     def _run_if(
         self, op: ir.Operation, condition: Reg, values: dict[ir.Value, Scalar], loops: Point
@@ -232,10 +233,18 @@ class Elements:
         counter, *carried = body_of(op).arguments
         counted = type_of(counter)
 
+        start, stop, stride = (single(scalars.convert(bound, counted, "index")) for bound in operands[:3])
+
         def step(count: Reg, registers: list[Reg]) -> list[Reg]:
             values[counter] = scalars.convert(count, "index", counted)
-            values.update(zip(carried, from_registers(registers, [type_of(x) for x in carried]), strict=True))
-            return to_registers(self._run_block(body_of(op), values, loops))
+            values.update(
+                zip(carried, from_registers(registers[1:], [type_of(x) for x in carried]), strict=True)
+            )
+            return [count + stride, *to_registers(self._run_block(body_of(op), values, loops))]
 
-        bounds = [single(scalars.convert(bound, counted, "index")) for bound in operands[:3]]
-        return self.b.counted_loop(bounds, to_registers(operands[3:]), step)
+        # No unrolling can bound this loop, so it notes how far the driver let it get.
+        reached, *results = self.b.counted_loop(
+            [start, stop, stride], [start, *to_registers(operands[3:])], step
+        )
+        self._check(reached >= stop, op)
+        return results

@@ -12,7 +12,10 @@ _INFINITY = 0x7F800000
 
 @dataclass(frozen=True)
 class _Format:
-    """A small format with subnormals. Codes past `largest` are infinite and then NaN, as far as it has them."""
+    """A small format with subnormals.
+
+    Codes past `largest` are infinite and then NaN, as far as it has them.
+    """
 
     exponent_bits: int
     mantissa_bits: int
@@ -107,7 +110,8 @@ def encode_double(value: Reg) -> Wide:
 def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     """The correctly rounded quotient, on a device whose division may be 2.5 ULP off.
 
-    Dekker's product gives the residual exactly, and needs no fused multiply-add, which Vulkan does not promise.
+    Dekker's product gives the residual exactly, and needs no fused multiply-add, which Vulkan does not
+    promise.
     """
     guess = dividend / divisor
     (a, b), (c, d) = _halves(guess), _halves(divisor)

@@ -6,13 +6,14 @@ from functools import partial
 
 from torch_mlir import ir
 
-from dialect_passes._ir.traversal import body_of
+from dialect_passes._ir.dtypes import bit_width
+from dialect_passes._ir.traversal import body_of, nested_ops
 from pipeline_errors import CompileError
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, returned_values, top_level_ops, type_of
-from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.builder import Builder, Kind, Reg, Style
 from pipeline_kernels._emit.elements import Elements
 from pipeline_kernels._emit.memory import VECTOR, Shared, Stored, Write
 from pipeline_kernels._targets import Target
@@ -30,13 +31,14 @@ class Kernel:
         self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool
     ) -> None:
         self.function, self.target, self.block = function, target, block
-        self.b = Builder(block, narrow_indices=narrow_indices)
+        corrects_division = not target.exact_division and any(map(_makes_codes, nested_ops(function)))
+        self.b = Builder(block, Style(narrow_indices, corrects_division, target.slow_conversions))
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
         self.subgroup, self.min_subgroup = 0, 1
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
         self.buffers: dict[tuple[int, Kind], ir.Value] = {}
-        self.windows, accesses = bind(function, target.max_bindings)
+        _, accesses = bind(function, target.max_bindings)
         self._messages = check_messages(function)
         arguments, results = list(body_of(function).arguments), returned_values(function)
         types = [*map(type_of, arguments + results), "i32"]
@@ -59,7 +61,6 @@ class Kernel:
             self.b,
             dict(zip(arguments, stored, strict=False)),
             self._report,
-            exact_division=target.exact_division,
             max_steps=MAX_LOOP_STEPS // (4 * loops + 1),
         )
 
@@ -169,6 +170,13 @@ class Kernel:
         self._checks.store(
             [Write(Index(self._messages.index(message)), b.constant(1), b.constant(True, "i1"))]
         )
+
+
+def _makes_codes(op: ir.Operation) -> bool:
+    """Whether an op rounds so coarsely that the last bit of a quotient can show."""
+    if op.name == "arith.truncf":
+        return bit_width(type_of(op.result)) <= 8
+    return op.name in ("math.roundeven", "math.round", "math.floor", "math.ceil", "math.trunc")
 
 
 def _fold(workgroups: int, limits: Sequence[int]) -> tuple[int, int, int]:

@@ -38,7 +38,8 @@ _SIGNED_MATRICES = "#spirv.cooperative_matrix_operands_khr<ASigned|BSigned|CSign
 def packed_dot(left: Reg, right: Reg) -> Reg:
     """The dot product of two words of signed bytes.
 
-    `spirv.SDot` fails every legality check in this build of MLIR, so a marked multiply stands in until they are over.
+    `spirv.SDot` fails every legality check in this build of MLIR, so a marked multiply stands in until they
+    are over.
     """
     left.builder.features.add("int8_dot")
     return left.builder.pure("spirv.IMul", "i32", left, right, **{_DOT: ir.UnitAttr.get()})
@@ -134,7 +135,7 @@ def _preserve_infinity(shader: ir.Operation) -> None:
 
 
 def _adopt_vulkan_memory_model(shader: ir.Operation) -> None:
-    """Cooperative matrices need this model, in which a barrier orders only the accesses that are marked as shared."""
+    """Cooperative matrices need this model, in which a barrier orders only accesses marked as shared."""
     shader.attributes["memory_model"] = ir.Attribute.parse("#spirv.memory_model<Vulkan>")
     shared = ir.Attribute.parse("#spirv.memory_access<NonPrivatePointer>")
     semantics = "#spirv.memory_semantics<AcquireRelease|WorkgroupMemory|MakeAvailable|MakeVisible>"

@@ -159,7 +159,8 @@ def _gather(writes: Sequence[Write], count: int) -> tuple[list[tuple[Index, list
     for write in writes:
         runs.setdefault((write.address // count, write.wanted), {})[write.address % count] = write
     positions = [Index(position) for position in range(count)]
-    whole, loose = [], []
+    whole: list[tuple[Index, list[Reg], Reg]] = []
+    loose: list[Write] = []
     for (address, wanted), run in runs.items():
         if all(position in run for position in positions):
             whole.append(

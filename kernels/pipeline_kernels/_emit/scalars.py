@@ -1,6 +1,7 @@
 """The `arith` and `math` dialects, for every element type, on 32-bit registers.
 
-A narrow integer is held sign-extended, a narrow float as the f32 of the same value, and an f64 as the nearest f32.
+A narrow integer is held sign-extended, a narrow float as the f32 of the same value, and an f64 as the nearest
+f32.
 """
 
 import operator
@@ -9,7 +10,6 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import Array, bit_width, is_float
-from dialect_passes._ir.traversal import users
 from pipeline_kernels._analysis.predicates import predicate_name
 from pipeline_kernels._emit import floats
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
@@ -17,6 +17,8 @@ from pipeline_kernels._emit.functions import FUNCTIONS, power
 from pipeline_kernels._emit.wide import Wide
 
 Scalar = Reg | Wide
+
+_MAGIC, _MAGIC_BITS = 1.5 * 2**23, 0x4B400000
 
 _FLOAT_OPS: dict[str, Callable[..., Reg]] = {
     "arith.addf": operator.add,
@@ -95,8 +97,8 @@ def sign_extend(word: Reg, bits: int) -> Reg:
     return word << 32 - bits >> 32 - bits if bits < 32 else word
 
 
-def evaluate(op: ir.Operation, operands: Sequence[Scalar], *, exact_division: bool = True) -> Scalar:
-    """One op of `SUPPORTED`. `exact_division` says whether the device's own is."""
+def evaluate(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
+    """One op of `SUPPORTED`."""
     name, source, target = op.name, str(op.operands[0].type), str(op.result.type)
     if name == "arith.select":
         return select(single(operands[0]), operands[1], operands[2])
@@ -114,11 +116,7 @@ def evaluate(op: ir.Operation, operands: Sequence[Scalar], *, exact_division: bo
     registers = to_registers(operands)
     if name in _FLOAT_CHOICES:
         return registers[0].builder.apply(name, *registers)
-    if (
-        name == "arith.divf"
-        and not exact_division
-        and any(x.name == "math.roundeven" for x in users(op.result))
-    ):
+    if name == "arith.divf" and registers[0].builder.style.corrects_division:
         return floats.round_to(floats.divide_exactly(*registers), target)
     result = _FLOAT_OPS[name](*registers)
     return floats.round_to(result, target) if is_float(target) else result
@@ -154,6 +152,9 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     is_large = not signed and bit_width(source) >= 32
     if word.constant is not None and not is_large:
         return floats.round_to(b.constant(word.constant, "f32"), target)
+    if b.style.avoids_conversions and bit_width(source) <= 16:
+        # The low bits of a float this large count in ones.
+        return floats.round_to((word + _MAGIC_BITS).bitcast("f32") - _MAGIC, target)
     return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
 
 
@@ -229,9 +230,9 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
         quotient: Scalar = left.divide(right, signed=signed)[0]
     else:
         quotient = b.apply("arith.divsi" if signed else "arith.divui", single(left), single(right))
-    rest = operator.sub(left, operator.mul(quotient, right))
+    rest: Scalar = operator.sub(left, operator.mul(quotient, right))
     if name.startswith(("arith.div", "arith.rem")):
-        return rest if name.startswith("arith.rem") else quotient  # type: ignore[no-any-return]
+        return rest if name.startswith("arith.rem") else quotient
     is_inexact = _compare("ne", rest, zero)
     is_negative = (
         _compare("slt", rest, zero) ^ _compare("slt", right, zero) if signed else b.constant(False, "i1")
@@ -255,4 +256,4 @@ def _integer_power(base: Scalar, exponent: Scalar, one: Scalar, element: str) ->
     bounds = [b.constant(n) for n in (0, 31, 1)]
     result, _ = from_registers(b.counted_loop(bounds, to_registers([one, base]), square), [element] * 2)
     # A negative power is a fraction, and so zero, unless the base is one or minus one.
-    return select((bits < 0) & _compare("ne", abs(base), one), operator.sub(one, one), result)
+    return select((bits < 0) & _compare("ne", _RING["math.absi"](base), one), operator.sub(one, one), result)

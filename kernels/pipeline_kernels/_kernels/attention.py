@@ -110,7 +110,10 @@ def emit_attention(kernel: Kernel, config: Config) -> None:
 
 
 def _rebased(state: list[Reg], top: Reg) -> list[Reg]:
-    """A state is the largest logit so far, and sums that are weighted relative to it. Gives them relative to `top`."""
+    """A state is the largest logit so far, and sums that are weighted relative to it.
+
+    Gives them relative to `top`.
+    """
     factor = exp(state[0] - top)
     return [each * factor for each in state[1:]]
 

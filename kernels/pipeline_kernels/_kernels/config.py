@@ -1,4 +1,7 @@
-"""The choices that shape a tuned kernel. A kernel is a function of its problem, one of these, and the target."""
+"""The choices that shape a tuned kernel.
+
+A kernel is a function of its problem, one of these, and the target.
+"""
 
 from dataclasses import dataclass
 
@@ -15,7 +18,8 @@ class Config:
     # How many invocations share one tile, or one row, by splitting its sum.
     lanes: int = 1
     workgroup: int = 64
-    # Where a tile's operands come from: straight from memory, through workgroup memory, or as cooperative matrices.
+    # Where a tile's operands come from: straight from memory, through workgroup memory, or as cooperative
+    # matrices.
     variant: str = REGISTERS
     # Under STAGED and MATRIX, how many of a workgroup's tiles lie along the rows.
     row_tiles: int = 1

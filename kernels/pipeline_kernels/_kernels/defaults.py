@@ -79,7 +79,7 @@ def for_linears(linears: list[Linear], options: Options) -> Config:
 
 
 def _on_cpu(linears: list[Linear], target: Target, depth: int) -> Config:
-    """A load costs many instructions here, so tiles are large, and the input is staged where all lanes read it alike."""
+    """A load costs many instructions here, so tiles are large and all lanes read one staged input."""
     sizes, twins, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
     columns = [each.sizes.columns for each in linears]
     if sizes.rows == 1 or math.prod(sizes) < _SMALL_PROBLEM or max(columns) < 2 * simd:

@@ -1,4 +1,4 @@
-"""The tiled linear, which is also every matmul and, with the window's indexing fused into its input, convolution.
+"""The tiled linear. It is also every matmul and, with a window fused into its input, every convolution.
 
 Each invocation computes a tile in registers. The tiles form one flat range, from which an invocation derives
 its row and column, so only the last workgroup of a ragged shape has invocations to spare.
@@ -14,6 +14,8 @@ from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Linear, Tile
 from pipeline_kernels._targets import Target
+
+_STEPS = 4
 
 
 def workgroups(linear: Linear, config: Config, target: Target) -> int:
@@ -47,10 +49,14 @@ def _accumulate(kernel: Kernel, tile: Tile, config: Config, lane: Index) -> list
 
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
         def take(start: Index, count: int, sums: list[Reg]) -> list[Reg]:
-            left, right = (
-                read(kernel, tile.batch, x, group, start, count, config) for x in (tile.inputs, tile.weights)
-            )
-            return multiply(b, sums, left, list(right), packed=config.packed_dot)
+            # A few steps at a time: the loads are still shared, but few decoded values wait in registers.
+            for done in range(0, count, _STEPS):
+                steps = (group, start + done, min(_STEPS, count - done), config)
+                left, right = (
+                    read(kernel, tile.batch, lines, *steps) for lines in (tile.inputs, tile.weights)
+                )
+                sums = multiply(b, sums, left, list(right), packed=config.packed_dot)
+            return sums
 
         sums = tile.zeros(b, "i32") if is_scaled else totals
         sums = b.loop(turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane)

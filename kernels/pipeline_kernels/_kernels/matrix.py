@@ -1,8 +1,8 @@
 """The linear on cooperative matrices.
 
-A workgroup decodes a stage of both operands into its memory, as bytes or as f16. Each subgroup multiplies whole
-matrices from there. No invocation knows which elements of a matrix it holds, so the sums pass through workgroup
-memory again on their way to the epilogue.
+A workgroup decodes a stage of both operands into its memory, as bytes or as f16. Each subgroup multiplies
+whole matrices from there. No invocation knows which elements of a matrix it holds, so the sums pass through
+workgroup memory again on their way to the epilogue.
 """
 
 import itertools

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch_mlir import ir
 
@@ -85,12 +86,12 @@ def select_kernel(function: ir.Operation, options: Options) -> None:
     """Records the kernel's kind and its configuration on a dispatch."""
     choice = choose(function, options)
     changes = options.tuning.get(choice.problem, options.tuning.get("*", {})) if choice.problem else {}
-    known = dataclasses.asdict(choice.default)
+    known: dict[str, Any] = dataclasses.asdict(choice.default)
     if wrong := [name for name, value in changes.items() if type(value) is not type(known.get(name))]:
         raise UsageError(f"the tuning for {choice.problem} has a wrong or unknown {wrong[0]!r}")
     kept = next(filter(None, (text(op, KEPT) for op in top_level_ops(function))), None)
     set_text(function, KERNEL, kept or choice.kind)
-    function.attributes[CONFIG] = to_attribute(choice.legalize(Config(**known | dict(changes))))
+    function.attributes[CONFIG] = to_attribute(choice.legalize(Config(**known | dict[str, Any](changes))))
 
 
 def _scheme(contraction: Contraction) -> str:

@@ -1,7 +1,7 @@
 """The linear with workgroup-memory tiling.
 
-A workgroup computes a block of tiles. An operand that several of its tiles share is decoded once, a stage at a
-time, into workgroup memory. One that they do not share is read straight from memory.
+A workgroup computes a block of tiles. An operand that several of its tiles share is decoded once, a stage at
+a time, into workgroup memory. One that they do not share is read straight from memory.
 """
 
 import math
@@ -191,7 +191,7 @@ class _Side:
         )
 
     def _address(self, turn: Index, bundle: int, tile: Index, line: Index) -> Index:
-        """Neighbouring tiles lie side by side, and each step is padded by one, so that no bank is in demand twice."""
+        """Neighbouring tiles lie side by side, and each step is padded by one, against bank conflicts."""
         step = turn * self._bundles + bundle
         return step * (self.tiles * self._height + 1) + line * self.tiles + tile
 

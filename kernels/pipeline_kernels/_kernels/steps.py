@@ -34,7 +34,8 @@ def multiply(
     results: list[Reg] = []
     for row in left:
         totals = list(sums[len(results) :][: len(right)])
-        # One step of every column before the next, so that neighbouring instructions do not wait on each other.
+        # One step of every column before the next, so that neighbouring instructions do not wait on each
+        # other.
         for x, ws in zip(row, zip(*right, strict=True), strict=True):
             totals = [
                 _multiply_add(b, x, w, total, packed=packed) for w, total in zip(ws, totals, strict=True)

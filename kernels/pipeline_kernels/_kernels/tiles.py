@@ -56,7 +56,10 @@ class Linear:
         return self.contractions[0].scale is not None
 
     def write(self, kernel: Kernel, elements: Sequence[tuple[tuple[Index, ...], Sequence[Reg], Reg]]) -> None:
-        """Runs the epilogue. Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it."""
+        """Runs the epilogue.
+
+        Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it.
+        """
         space = variables("tile", self.sizes[:3])
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
         for at, sums, wanted in elements:
@@ -72,7 +75,10 @@ class Linear:
 
 @dataclass(frozen=True)
 class Tile:
-    """Part of a result. Where it hangs over the edge, it computes the last row or column again, and stores nothing."""
+    """Part of a result.
+
+    Where it hangs over the edge, it computes the last row or column again, and stores nothing.
+    """
 
     linear: Linear
     batch: Index

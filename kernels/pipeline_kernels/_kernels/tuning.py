@@ -14,7 +14,7 @@ _MOST = 24
 
 
 def candidates(default: Config, linears: list[Linear], options: Options) -> list[Config]:
-    """The default first, and then its neighbours and the other variants in turn, so that a short budget sees both."""
+    """The default, then its neighbours and the other variants by turns, so that a short budget sees both."""
     mixed = itertools.chain(
         *itertools.zip_longest(_neighbours(default), _variants(default, linears, options))
     )
@@ -25,7 +25,7 @@ def candidates(default: Config, linears: list[Linear], options: Options) -> list
 def _neighbours(config: Config) -> Iterator[Config]:
     for name in ("rows", "columns", "workgroup", "depth", "stage" if config.stage > 1 else "lanes"):
         size = getattr(config, name)
-        yield from (replace(config, **{name: each}) for each in (size * 2, -(-size // 2)))  # type: ignore[arg-type]
+        yield from (replace(config, **{name: each}) for each in (size * 2, -(-size // 2)))
     yield replace(config, narrow_indices=True)
     yield replace(config, packed_dot=not config.packed_dot)
     yield replace(config, float_products=True, packed_dot=False)

@@ -1,0 +1,35 @@
+"""What a real GPU's compiler makes of the kernels. RADV needs no hardware for that."""
+
+import pytest
+
+import pipeline
+import zoo
+from backend.harness import compiled
+from backend.linears import Linear
+from pipeline.runtime._statistics import kernel_statistics
+from support.drivers import RADV
+
+MODELS = [
+    pytest.param(name, marks=[pytest.mark.models] * recipe.pretrained) for name, recipe in zoo.MODELS.items()
+]
+
+
+def check(artifact):
+    for kernel, statistics in zip(artifact.manifest.kernels, kernel_statistics(artifact), strict=True):
+        assert (
+            statistics["Spilled VGPRs"] == statistics["Spilled SGPRs"] == statistics["Scratch size"] == 0
+        ), kernel
+        assert statistics["Subgroups per SIMD"] >= 8 or not kernel.kind.startswith(("linear", "conv")), kernel
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_kernel_of_the_zoo_spills(name, use_driver):
+    use_driver(RADV, validate=False)
+    check(pipeline.compile(zoo.build(name).program, target="amd"))
+
+
+@pytest.mark.parametrize("scheme", ["w8", "w4", "w8a8", "w4a8"])
+@pytest.mark.parametrize("shape", [(1, 2048, 2048), (128, 384, 1536), (2048, 256, 1024)])
+def test_a_large_linear_keeps_eight_waves(scheme, shape, use_driver):
+    use_driver(RADV, validate=False)
+    check(compiled(Linear(scheme, *shape).module(), "amd"))
