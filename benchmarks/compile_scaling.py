@@ -1,9 +1,9 @@
 """How compile time and memory grow with ten times the layers, and with ten times the weights.
 
-Each model compiles in a process of its own. Time is CPU time, and memory is the growth of the peak resident
-size, both from after a first tiny compilation, so that start-up costs flatter no ratio.
+Each compilation has a process of its own, and the quickest of a few counts. Time is CPU time, and memory is
+the growth of the peak resident size. Both start after a tiny compilation, so start-up flatters no ratio.
 
-    python benchmarks/compile_scaling.py
+    python -m benchmarks.compile_scaling
 """
 
 import multiprocessing
@@ -25,6 +25,7 @@ from dialect_passes._quant.casts import dequantize, quantize
 from dialect_passes._quant.parameters import Quantization
 
 ROWS = 16
+REPEATS = 3
 # Pairs of (layers, width).
 GROWTH = {"layers": ((20, 256), (200, 256)), "weights": ((8, 1280), (8, 4048))}
 
@@ -89,7 +90,7 @@ def main() -> None:
             results = []
             for size in sizes:
                 in_new_process(write_model, model, *size)
-                results.append(in_new_process(measure, warm_up, model))
+                results.append(min(in_new_process(measure, warm_up, model) for _ in range(REPEATS)))
             (small_time, small_memory), (time_taken, memory) = results
             print(
                 f"| {name} | {' to '.join(f'{layers}x{width}' for layers, width in sizes)} "

@@ -142,3 +142,17 @@ def test_several_shapes_make_several_entry_points(driver):
 
 def test_the_runtime_knows_the_same_model_files_as_the_compiler():
     assert set(MODEL_SUFFIXES) == set(_FORMATS)
+
+
+def test_a_kept_op_stays_whole_for_one_compilation(driver):
+    model = saved("""
+        func.func @main(%x: !torch.vtensor<[2,8],f32>) -> !torch.vtensor<[2,8],f32> {
+          %axis = torch.constant.int 1
+          %no = torch.constant.bool false
+          %y = torch.aten._softmax %x, %axis, %no
+            : !torch.vtensor<[2,8],f32>, !torch.int, !torch.bool -> !torch.vtensor<[2,8],f32>
+          return %y : !torch.vtensor<[2,8],f32>
+        }""")
+    assert "call @softmax" in command("compile", model, "--emit", "linalg", "--keep", "softmax").succeeded()
+    assert "call" not in command("compile", model, "--emit", "linalg").succeeded()
+    assert "(softmax)" in command("verify", model, "--keep", "softmax").succeeded()
