@@ -1,4 +1,4 @@
-"""Checks every kind of kernel on a GPU, and measures the linear against the GPU's own ceilings.
+"""Checks the kernels on a GPU, and measures the linear against the GPU's own ceilings.
 
 With --write it compiles a bundle instead. --run takes that bundle, and needs no compiler.
 """
@@ -34,7 +34,7 @@ def run_case(case: Case, device: Device, seconds: float, checks: Table) -> list[
                 checks.failed = True
                 checks.notes.append(f"{case.name} with {variant.config or 'the default'}: {failure}")
             else:
-                times.append(min(stopwatch() for _ in repeats(seconds, 1)))
+                times.append(min(stopwatch() for _ in repeats(seconds, 5 if seconds else 1)))
     checks.rows.append({"case": case.name, "variants": len(case.variants), "right": len(times)})
     return times
 

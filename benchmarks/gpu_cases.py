@@ -17,7 +17,6 @@ from pipeline._tuning.candidates import tuning_cases
 from pipeline._tuning.case import Case, Variant
 
 _RAGGED_SHAPES = ((1, 1000, 333), (37, 200, 45), (130, 160, 140))
-# Between them these hold every kind of kernel.
 _MODELS = ("mlp_int8", "unet_int8", "dlrm_offsets", "tiny_w8", "tiny_w4", "tiny_8da4w")
 
 

@@ -1,19 +1,12 @@
 """What a call adds to Vulkan's own cost of submitting one dispatch and waiting for it."""
 
-import statistics
-import time
-
-import numpy as np
-
 import pipeline
 from benchmarks.engines.ours import linear_source
 from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Table
-from benchmarks.trial import Settings, relative_error
+from benchmarks.trial import Settings, relative_error, take_turns
 from pipeline.runtime._vulkan import vk
-
-_CALLS_IN_A_BURST = 50
 
 
 def run(settings: Settings) -> Table:
@@ -31,17 +24,8 @@ def run(settings: Settings) -> Table:
 
     ways = {"bare submit and wait": bare, "model(x)": lambda: model(x), "model(x=x)": lambda: model(x=x)}
     is_right = relative_error(model(x), linear.expected()) <= OUR_TOLERANCE
-    # The ways take turns, so that they meet the same load on the machine.
-    bursts: dict[str, list[float]] = {name: [] for name in ways}
-    deadline = time.perf_counter() + 3 * settings.seconds
-    while not bursts["model(x)"] or time.perf_counter() < deadline:
-        for name, way in ways.items():
-            start = time.perf_counter()
-            for _ in range(_CALLS_IN_A_BURST):
-                way()
-            bursts[name].append((time.perf_counter() - start) / _CALLS_IN_A_BURST)
-    medians = np.array([statistics.median(times) for times in bursts.values()])
+    times = take_turns(list(ways.values()), settings)
     table = Table(f"Calling a model of {len(entry.dispatches)} dispatch", failed=not is_right)
-    for name, median in zip(ways, medians, strict=True):
-        table.rows.append({"call": name, "µs": float(1e6 * median), "ratio": float(median / medians[0])})
+    for name, milliseconds in zip(ways, times, strict=True):
+        table.rows.append({"call": name, "µs": 1e3 * milliseconds, "ratio": milliseconds / times[0]})
     return table

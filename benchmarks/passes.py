@@ -4,12 +4,12 @@ python -m benchmarks.passes [effects] [zoo] [growth] [--model NAME ...]
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,10 @@ import numpy as np
 import pipeline
 from benchmarks.problem import Array
 from benchmarks.table import Row, Table
-from benchmarks.trial import STATISTICS, Settings, relative_error
+from benchmarks.trial import STATISTICS, Settings, relative_error, take_turns
 from dialect_passes import DEFAULT_PASSES, optimize
 from pipeline._compilation import Compilation
 from pipeline._options import Options
-from pipeline.runtime._measure import repeats
 
 PASS_NAMES = (*dict.fromkeys(each.name for each in DEFAULT_PASSES), "assign-layouts")
 GRAPH_SIZES = (2_000, 20_000)
@@ -123,19 +122,12 @@ def _race(
     subject: Subject, artifacts: Sequence[pipeline.Artifact], settings: Settings, table: Table
 ) -> list[float]:
     """The milliseconds of each, host to host. They take turns, so that they meet the same load."""
-    clock = time.process_time if settings.statistic == "cpu" else time.perf_counter
-    samples: list[list[float]] = [[], []]
     with pipeline.load(artifacts[0]) as first, pipeline.load(artifacts[1]) as second:
         for model in (first, second):
             if not (error := relative_error(model(*subject.inputs), subject.expected)) <= subject.bound:
                 table.failed = True
                 table.notes.append(f"Wrong result on {subject.name}: relative error {error:.2g}")
-        for _ in repeats(settings.seconds, 5):
-            for model, times in zip((first, second), samples, strict=True):
-                start = clock()
-                model(*subject.inputs)
-                times.append(1e3 * (clock() - start))
-    return [min(times) if settings.statistic == "minimum" else statistics.median(times) for times in samples]
+        return take_turns([partial(model, *subject.inputs) for model in (first, second)], settings)
 
 
 def main() -> int:

@@ -3,16 +3,17 @@
 import math
 import multiprocessing
 import os
+import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 import numpy as np
 
 from benchmarks.problem import Array
-from pipeline.runtime._measure import time_calls
+from pipeline.runtime._measure import repeats, time_calls
 
 Run = Callable[[], Array]
 
@@ -54,6 +55,18 @@ class Outcome:
 def relative_error(result: Array, expected: Array) -> float:
     difference = np.asarray(result, np.float64).reshape(expected.shape) - expected
     return float(np.linalg.norm(difference) / np.linalg.norm(expected))
+
+
+def take_turns(calls: Sequence[Callable[[], object]], settings: Settings) -> list[float]:
+    """The milliseconds of each of our own calls, which alternate so that they meet the same load."""
+    clock = time.process_time if settings.statistic == "cpu" else time.perf_counter
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in repeats(settings.seconds, 5):
+        for call, times in zip(calls, samples, strict=True):
+            start = clock()
+            call()
+            times.append(1e3 * (clock() - start))
+    return [min(times) if settings.statistic == "minimum" else statistics.median(times) for times in samples]
 
 
 def fastest(job: str, engines: Iterable[Engine], expected: Array, settings: Settings) -> dict[str, Outcome]:

@@ -1,20 +1,18 @@
 """One linear under two configurations: flat against 2-D dispatch, and 16 against 32-bit indices."""
 
 import math
-import statistics
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pipeline
 from benchmarks.engines.ours import linear_source
 from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table
-from benchmarks.trial import Settings, relative_error
+from benchmarks.trial import Settings, relative_error, take_turns
 from pipeline._compilation import Compilation
 from pipeline._options import Options, Target
-from pipeline.runtime._measure import repeats
 from pipeline_kernels._analysis.ops import functions_by_name
 from pipeline_kernels._analysis.records import CONFIG, from_attribute
 from pipeline_kernels._kernels.config import REGISTERS, Config
@@ -91,17 +89,10 @@ def _idle(linear: Linear, built: _Built) -> str:
 
 
 def _race(linear: Linear, builds: Sequence[_Built], settings: Settings, table: Table) -> list[float]:
-    """The milliseconds of each, host to host. They take turns, so that they meet the same load."""
+    """The milliseconds of each, host to host."""
     models = [pipeline.load(built.artifact) for built in builds]
     for model in models:
         if not (error := relative_error(model(linear.x), linear.expected())) <= OUR_TOLERANCE:
             table.failed = True
             table.notes.append(f"Wrong result on {linear}: relative error {error:.2g}")
-    clock = time.process_time if settings.statistic == "cpu" else time.perf_counter
-    samples: list[list[float]] = [[] for _ in models]
-    for _ in repeats(settings.seconds, 5):
-        for model, times in zip(models, samples, strict=True):
-            start = clock()
-            model(linear.x)
-            times.append(1e3 * (clock() - start))
-    return [min(times) if settings.statistic == "minimum" else statistics.median(times) for times in samples]
+    return take_turns([partial(model, linear.x) for model in models], settings)

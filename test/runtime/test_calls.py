@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import pipeline
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
 from pipeline.runtime import Device, DeviceTensor, load
 from pipeline_errors import InputError, UsageError
+from support.cases import CASES
 from support.handmade import BIAS, FIRST_TOTAL, accumulator, biased, checked, passing, program, reusing
 
 X = np.arange(4, dtype=np.int32)
@@ -214,3 +216,9 @@ model = pipeline.load(sys.argv[1])
 """
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.vkm"])
     assert output == b"[0, 101, 202, 303]\n"
+
+
+def test_compiled_programs_run_as_on_a_discrete_gpu(driver):
+    device = Device(_staged=True)
+    for case in (CASES[name] for name in ("linear_w8a8", "copies_and_aliasing", "cat_slice_and_quantize")):
+        case.check(load(pipeline.compile(case.path), device)(*case.arrays("inputs")))
