@@ -39,17 +39,15 @@ def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
 
 
 def quantize(x: ir.Value, parameters: Quantization) -> ir.Value:
-    """Multiplies by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
-    shape, storage, dtype = shape_of(x), np.dtype(parameters.storage), dtype_of(x.type.element_type)
-    if static := _static_parameters(shape, parameters, dtype):
+    """Multiplies f32 values by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
+    storage = np.dtype(parameters.storage)
+    if static := _static_parameters(shape_of(x), parameters, np.dtype(np.float32)):
         return casts.quantize(x, static, reciprocal=True)
     low, high = parameters.limits or full_range(storage)
     is_float_code = is_float(type_name(storage))
 
     def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        scale = convert(scale, dtype)
-        value = arith.mulf(value, arith.divf(scalar(1, dtype), scale))
-        value = convert(value, np.float32)
+        value = arith.mulf(value, arith.divf(scalar(1, np.float32), convert(scale, np.float32)))
         if not is_float_code:
             value = math_ops.roundeven(value)
         if zero is not None:
@@ -99,9 +97,8 @@ def _grid(shape: Sequence[int], parameters: Quantization) -> list[int]:
     block, scale = list(parameters.block), parameters.scale
     count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
     grid = [size // each if each else 1 for size, each in zip(shape, block, strict=False)]
-    if [cells * each for cells, each in zip(grid, block, strict=False)] != list(shape) or count != math.prod(
-        grid
-    ):
+    covered = [cells * each for cells, each in zip(grid, block, strict=False)]
+    if covered != list(shape) or len(block) != len(shape) or count != math.prod(grid):
         raise ModelError(f"a tensor {list(shape)} in blocks of {block} cannot have {count} scales")
     return grid
 
@@ -120,11 +117,8 @@ def _static_parameters(
     zeros = zeros.reshape(grid if zeros.size > 1 else ())
     least, most = full_range(storage)
     low, high = parameters.limits or (least, most)
-    if (
-        not ((zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)).all()
-        or low < least
-        or high > most
-    ):
+    are_codes = (zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)
+    if not are_codes.all() or low < least or high > most:
         return None
     signed = not storage.name.startswith("u")
     static = StaticQuantization.make(

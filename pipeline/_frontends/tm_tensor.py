@@ -1,4 +1,4 @@
-"""The scans, sorts and scatters of torch-mlir's own tensor dialect, as upstream ops."""
+"""The scans, sorts, scatters and attention of torch-mlir's own tensor dialect, as upstream ops."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch_mlir.dialects import arith
 from dialect_passes._ir.build import extract, scalar
 from dialect_passes._ir.tensors import extract_slice, reshape
 from dialect_passes._ir.traversal import body_of
+from pipeline._frontends.attention import attention
 from pipeline._frontends.functions import before, replace_op, top_level_ops
 from pipeline._frontends.generics import compare, convert, generate, index, loop, shape_of, to_index
 from pipeline._frontends.scatter import accumulate, overwrite
@@ -20,7 +21,12 @@ _SCAN_RADIX = 128
 
 
 def legalize_tm_tensor(module: ir.Module) -> None:
-    lowerings = {"tm_tensor.scan": _scan, "tm_tensor.sort": _sort, "tm_tensor.scatter": _scatter}
+    lowerings = {
+        "tm_tensor.scan": _scan,
+        "tm_tensor.sort": _sort,
+        "tm_tensor.scatter": _scatter,
+        "tm_tensor.attention": _attention,
+    }
     for op in top_level_ops(module):
         if op.name in lowerings and all(operand.type.has_static_shape for operand in op.operands):
             with before(op):
@@ -121,6 +127,12 @@ def _nan_as_largest(key: ir.Value) -> ir.Value:
     if not isinstance(key.type, ir.FloatType):
         return key
     return arith.select(arith.cmpf(arith.CmpFPredicate.UNO, key, key), scalar(math.inf, key.type), key)
+
+
+def _attention(op: ir.Operation) -> list[ir.Value] | None:
+    query, key, value, *mask, _ = op.operands
+    scale = op.attributes["scale"].value if "scale" in op.attributes else None
+    return [attention(query, key, value, mask[0] if mask else None, scale)]
 
 
 def _scatter(op: ir.Operation) -> list[ir.Value] | None:

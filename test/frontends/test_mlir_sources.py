@@ -175,6 +175,34 @@ def test_stock_scatter_and_sort(save):
     assert_close(run(save(text), *inputs), model(*inputs))
 
 
+@pytest.mark.parametrize(
+    ("dialect", "heads", "options"),
+    [
+        ("raw", 2, {"is_causal": True, "enable_gqa": True, "scale": 0.3}),
+        ("raw", 4, {"attn_mask": torch.arange(15).reshape(3, 5) % 4 > torch.arange(3)[:, None] * 2}),
+        ("linalg-on-tensors", 4, {"is_causal": True, "scale": 0.3}),
+        ("linalg-on-tensors", 4, {"attn_mask": floats(1, 4, 3, 5)}),
+    ],
+)
+def test_attention_that_is_still_one_op(dialect, heads, options, save, driver):
+    model = Function(lambda *inputs: torch.nn.functional.scaled_dot_product_attention(*inputs, **options))
+    inputs = floats(1, 4, 3, 8), floats(1, heads, 5, 8), floats(1, heads, 5, 8, seed=1)
+    text = str(fx.export_and_import(model, *inputs, output_type=dialect, decomposition_table={}))
+    assert "attention" in text
+    artifact = pipeline.compile(save(text), target=driver.target)
+    assert "attention" in [kernel.kind for kernel in artifact.manifest.kernels]
+    assert_close(pipeline.load(artifact)(*inputs), model(*inputs))
+
+
+def test_onnx_operators_as_torch_mlir_imports_them(save):
+    text = """!t = !torch.vtensor<[4],f32>
+      func.func @main(%x: !t) -> !t attributes {torch.onnx_meta.opset_version = 21 : si64} {
+        %y = torch.operator "onnx.Floor"(%x) : (!t) -> !t
+        return %y : !t
+      }"""
+    assert run(save(text), X).tolist() == [0, 0, 1, 100]
+
+
 ELIDED = """func.func @main() -> tensor<99xf32> {
   %w = arith.constant dense_resource<__elided__> : tensor<99xf32>
   return %w : tensor<99xf32>
