@@ -99,6 +99,14 @@ def test_a_table_past_the_binding_range_is_split(device):
     np.testing.assert_array_equal(run(artifact, rows, device=device), table[rows])
 
 
+@pytest.mark.parametrize("low", [-8, 0])
+def test_a_table_of_four_bit_codes_is_packed(low, device):
+    table, rows = RANDOM.integers(low, low + 16, (300, 33), np.int8), np.array([299, 0, 7])
+    artifact = compiled(module_of(lambda rows: gather(make_constant(table), rows), rows))
+    assert size_of(artifact, "weights") <= table.size // 2 + 16
+    np.testing.assert_array_equal(run(artifact, rows, device=device), table[rows])
+
+
 def test_an_input_past_the_binding_range_is_refused_by_name():
     x = np.broadcast_to(np.float32(0), (1 << 13, 1 << 13))
     with pytest.raises(CompileError, match=r"tensor<8192x8192xf32> takes 268435456 bytes.*at most 134217728"):

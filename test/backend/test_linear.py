@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import pipeline_kernels
 from backend.harness import compiled, dispatches, kinds, module_of, run, size_of, target_of
 from backend.linears import SCHEMES, Linear, multiply_add
-from dialect_passes._ir import build
+from dialect_passes._ir import build, tensors
 from dialect_passes._ir.constants import make_constant
 from pipeline.runtime import Device
 from pipeline_kernels._targets import PROFILES
@@ -149,14 +149,21 @@ def test_linears_that_share_an_input_are_one_dispatch(config, device):
 
     def gated(x):
         return build.elementwise(
-            [each.apply(x) for each in parts[:2]], "f32", partial(build.apply, "arith.mulf")
+            [tensors.reshape(each.apply(x), [3, 3, 48]) for each in parts[:2]],
+            "f32",
+            partial(build.apply, "arith.mulf"),
         )
 
     separate = compiled(module_of(lambda x: [each.apply(x) for each in parts], x), target_of(device), config)
     for result, each in zip(run(separate, x, device=device), parts, strict=True):
         assert relative_error(result, each.expected()) < 1e-5
     product = compiled(module_of(gated, x), target_of(device), config)
-    assert relative_error(run(product, x, device=device), parts[0].expected() * parts[1].expected()) < 1e-5
+    assert (
+        relative_error(
+            run(product, x, device=device).reshape(9, 48), parts[0].expected() * parts[1].expected()
+        )
+        < 1e-5
+    )
     assert len(dispatches(separate)) == len(dispatches(product)) == 1
 
 

@@ -1,5 +1,8 @@
 """Constant folding that never unpacks a weight, and never writes a broadcast out."""
 
+from functools import partial
+
+import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
@@ -20,11 +23,12 @@ from pipeline_kernels._analysis.ops import (
 )
 from pipeline_kernels._analysis.records import ROLE
 from pipeline_kernels._dispatch import interpreter
-from pipeline_kernels._dispatch.editing import erase_dead_ops
+from pipeline_kernels._dispatch.editing import erase_dead_ops, replacing
 from pipeline_kernels._dispatch.interpreter import NotConstantError, compact
 
 # A result may be this much larger than what it is computed from. Tables of positions and masks fit.
 _SMALL_BYTES = 1 << 20
+_WORTH_PACKING = 1024
 
 
 class Constants:
@@ -127,6 +131,21 @@ def is_stored_constant(op: ir.Operation | None) -> bool:
     return not (isinstance(value, ir.DenseElementsAttr) and value.is_splat)
 
 
+def pack_small_codes(function: ir.Operation) -> None:
+    """Tables of bytes that need only four bits, such as a 4-bit embedding's, are stored in four."""
+    for op in filter(is_stored_constant, top_level_ops(function)):
+        codes = read_constant(op.result) if type_of(op.result) == "i8" else None
+        if codes is None or codes.size < _WORTH_PACKING:
+            continue
+        signed = bool(codes.min() < 0)
+        if codes.min() >= -8 and codes.max() < (8 if signed else 16):
+            with replacing(op) as replace:
+                packed = make_constant(codes.astype(ml_dtypes.int4))
+                replace(
+                    build.elementwise([packed], "i8", partial(build.convert, element="i8", signed=signed))
+                )
+
+
 def split_large_constants(function: ir.Operation, limit: int) -> None:
     """A table that no one binding can cover becomes a concat of several, which its readers index through."""
     for op in filter(is_stored_constant, top_level_ops(function)):
@@ -140,6 +159,5 @@ def split_large_constants(function: ir.Operation, limit: int) -> None:
                 f"a constant of shape {list(array.shape)} cannot be split into parts of {limit} bytes"
             )
         parts = np.array_split(array, -(-array.shape[axis] // (limit * array.shape[axis] // total - 1)), axis)
-        with ir.InsertionPoint(op), op.location:
-            op.result.replace_all_uses_with(tensors.concat([make_constant(part) for part in parts], axis))
-        op.erase()
+        with replacing(op) as replace:
+            replace(tensors.concat([make_constant(part) for part in parts], axis))

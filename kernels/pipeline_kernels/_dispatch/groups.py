@@ -10,7 +10,7 @@ from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import bit_width
 from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.traversal import is_used, users
+from dialect_passes._ir.traversal import is_used, producer, users
 from pipeline_kernels._analysis.contraction import GUARDED_LOGITS, LOGITS, Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, variable, variables
 from pipeline_kernels._analysis.ops import Generic, read_values, shape_of, size_of, top_level_ops, type_of
@@ -74,7 +74,7 @@ def grow_groups(graph: Graph) -> None:
             members = _attention_ops(graph, op) or [op]
             result = members[-1].result
             group = _grow(graph, members, {result: variables("tile", shape_of(result))}, ZERO)
-            graph.add(_join_twin(graph, group) or group)
+            graph.add(_join_twin(graph, members, group.points) or group)
         else:
             row, column = variable("row", size_of(op.results[0])), variable("column", generic.reduced_size)
             graph.add(_grow(graph, [op], result_points(generic, row_loops(generic, row, column)), column))
@@ -92,16 +92,18 @@ def _attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
 
 
 def _grow(graph: Graph, members: list[ir.Operation], points: Points, column: Index) -> Group:
-    """Takes readers in program order until one does not fit, so no dependency can leave and return."""
-    anchor, best, least = members[-1], len(members), _live_bits(graph, members, column, points)
+    """Adds readers to `members` in order until one does not fit, so no dependency can leave and return.
+
+    The group ends where there is least to store, which may be short of that.
+    """
+    best, least = len(members), _live_bits(graph, members, column, points)
     for op in _followers(graph, members, points, column):
         members.append(op)
         if not is_free(op) or op.results[0] in graph.stored:
             live = _live_bits(graph, members, column, points)
             if len(live) <= 1 or sum(live) <= sum(least):
                 best, least = len(members), live
-    del members[best:]
-    return Group(members, members[-1] if best else anchor, points=points)
+    return Group(members[:best], members[best - 1], points=points)
 
 
 def _followers(
@@ -134,17 +136,21 @@ def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Ope
     first = Generic(anchor)
     if Contraction.of(anchor) or not first.first_output:
         return {}
-    found, near = {}, graph.readers(first.operands[0])
-    conversions = (
-        op for op in near if (generic := Generic.of(op)) and generic.is_plain and generic.first_output == 1
-    )
-    for op in [*near, *(reader for each in conversions for reader in graph.readers(each.results[0]))]:
+    source, found = first.operands[0], {}
+    if (conversion := producer(source)) and _is_conversion(conversion):
+        source = conversion.operands[0]
+    near = graph.readers(source)
+    for op in [*near, *(x for each in filter(_is_conversion, near) for x in graph.readers(each.results[0]))]:
         other = Generic.of(op)
         if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not text(op, ROLE):
             is_alike = other.extents == first.extents and other.reduced == first.reduced
             if is_alike and other.first_output == 1 and other.maps[0] == first.maps[0]:
                 found[op] = result_points(other, first.loops_for(0, points[anchor.results[0]]))
     return found
+
+
+def _is_conversion(op: ir.Operation) -> bool:
+    return (generic := Generic.of(op)) is not None and generic.is_plain and generic.first_output == 1
 
 
 def _live_bits(graph: Graph, members: list[ir.Operation], column: Index, points: Points) -> list[int]:
@@ -160,24 +166,23 @@ def _live_bits(graph: Graph, members: list[ir.Operation], column: Index, points:
     ]
 
 
-def _join_twin(graph: Graph, group: Group) -> Group | None:
+def _join_twin(graph: Graph, members: list[ir.Operation], points: Points) -> Group | None:
     """Two linears of one input whose results meet in one epilogue, as in a gated MLP, become one kernel."""
-    mine = Contraction(group.members[0])
     outside = [
-        x for op in group.members for y in op.results for x in graph.readers(y) if x not in group.members
+        x for op in members for result in op.results for x in graph.readers(result) if x not in members
     ]
     twin = graph.group_of.get(outside[0]) if outside else None
     if twin is None or any(graph.group_of.get(op) is not twin for op in outside):
         return None
-    theirs = [each for op in twin.members if (each := Contraction.of(op))]
+    first, *others = (each for op in members + twin.members if (each := Contraction.of(op)))
     if (
-        len(theirs) != 1
-        or sum(bool(Contraction.of(op)) for op in group.members) != 1
-        or not mine.is_like(theirs[0])
+        len(others) != 1
+        or others[0].op in members
+        or not first.is_like(others[0])
+        or first.sizes != others[0].sizes
     ):
         return None
-    points = twin.points | {value: group.points[value] for op in group.members for value in op.results}
-    if mine.sizes != theirs[0].sizes or not all(propagate(op, points) for op in outside):
+    if not all(propagate(op, twin.points | points) for op in outside):
         return None
-    twin.members = sorted(twin.members + group.members, key=graph.rank)
+    twin.members = sorted(twin.members + members, key=graph.rank)
     return twin

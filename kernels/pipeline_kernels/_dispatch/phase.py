@@ -11,7 +11,7 @@ from pipeline_kernels._analysis.ops import functions_by_name
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.attention import form_attention
 from pipeline_kernels._dispatch.concats import place_concats
-from pipeline_kernels._dispatch.constants import fold_constants, split_large_constants
+from pipeline_kernels._dispatch.constants import fold_constants, pack_small_codes, split_large_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
 from pipeline_kernels._dispatch.dequantized import pad_codes
 from pipeline_kernels._dispatch.fusion import fuse_producers, merge_linears
@@ -38,6 +38,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         generalize(module)
         for entry in entries:
             fold_constants(entry)
+            pack_small_codes(entry)
             split_large_constants(entry, limit)
         PassManager.parse("builtin.module(func.func(cse))").run(module.operation)
         taken = functions_by_name(module)
