@@ -3,7 +3,8 @@
 A test passes, or is refused with one of our errors. Anything else is a fault, and fails the command.
 Many tests feed a shape or an axis as a graph input, which a compiler of static shapes has to refuse.
 Those run a second time with that input as an initializer, as real models have it.
-One that expects the rounding of numpy's f16 arithmetic may match ONNX Runtime instead, to the same bound.
+A few expect rounding errors larger than their own bound. They are held to that bound against a second
+answer: ONNX Runtime's for f16, and for f32 that of onnx's reference evaluator in f64.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import pipeline
 from onnx_import.graphs import run_onnx_runtime
@@ -27,7 +29,7 @@ from pipeline._frontends.onnx.node import RunTimeOperandError
 from pipeline_errors import CompileError, ModelError
 
 PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
-PASSED_AS_ONNX_RUNTIME = "passed against ONNX Runtime"
+PASSED_SECOND_ANSWER = "passed against a second answer"
 WRONG, CRASHED = "WRONG", "CRASHED"
 QUANTIZED = r"^test_((dynamic|de)?quantizelinear|qlinear|matmulinteger|convinteger)(?!.*_expanded)"
 SECONDS_FOR_A_TEST = 120
@@ -77,13 +79,19 @@ def check_output(actual, expected, case):
     np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
 
 
-def matches_onnx_runtime(case, device):
+def matches_second_answer(case, device, constants):
     ((inputs, expected),) = case.data_sets
-    if as_array(expected[0]).dtype != np.float16:
-        return False
     feeds = {each.name: as_array(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
+    dtype = as_array(expected[0]).dtype
+    if dtype == np.float16:
+        answer = run_onnx_runtime(case.model, feeds)
+    elif dtype == np.float32:
+        doubles = {name: x.astype(np.float64) if x.dtype == dtype else x for name, x in feeds.items()}
+        answer = [each.astype(dtype) for each in ReferenceEvaluator(case.model).run(None, doubles)]
+    else:
+        return False
     try:
-        check_case(replace(case, data_sets=[(inputs, run_onnx_runtime(case.model, feeds))]), device)
+        check_case(replace(case, data_sets=[(inputs, answer)]), device, constants)
     except AssertionError:
         return False
     return True
@@ -105,7 +113,11 @@ def judge(case, device):
         except (CompileError, ModelError) as error:
             return REFUSED, str(error)
         except AssertionError as error:
-            return (PASSED_AS_ONNX_RUNTIME, "") if matches_onnx_runtime(case, device) else (WRONG, str(error))
+            return (
+                (PASSED_SECOND_ANSWER, "")
+                if matches_second_answer(case, device, constants)
+                else (WRONG, str(error))
+            )
         else:
             return PASSED_WITH_CONSTANTS if constants else PASSED, ""
 

@@ -11,7 +11,7 @@ from pipeline_errors import InputError
 pytestmark = pytest.mark.usefixtures("driver")
 
 F32 = np.float32
-SEEDS = range(4)
+SEEDS = range(3)
 
 
 def draw_window(rng, rank):

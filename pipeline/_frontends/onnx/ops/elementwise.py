@@ -40,7 +40,9 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     """torch-mlir's approximation takes pi to be 3.14."""
 
     def through_tanh(a: Scalar) -> Scalar:
-        return a * 0.5 * (((a + a * a * a * 0.044715) * math.sqrt(2 / math.pi)).apply("math.tanh") + 1)
+        # (1 + tanh z) / 2 is the logistic function of 2z, which keeps its digits where it is small.
+        exponent = (a + a * a * a * 0.044715) * (-2 * math.sqrt(2 / math.pi))
+        return a / (exponent.apply("math.exp") + 1)
 
     return (
         cast(elementwise(through_tanh, widened(x)), x.dtype) if approximate == "tanh" else function("Gelu", x)
@@ -53,14 +55,6 @@ def convert(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     if x.dtype != dtype and is_floating(dtype) and (bits_of(dtype) < 8 or (bits_of(dtype) == 8 and saturate)):
         largest = float(ml_dtypes.finfo(dtype).max)
         return elementwise(lambda a: a.to(np.float32).clamp(-largest, largest).to(dtype), x, dtype=dtype)
-    if is_floating(x.dtype) and not is_floating(dtype) and 1 < bits_of(dtype) < 8:
-        # What does not fit is undefined. ONNX's reference gives zero.
-        low, high = arithmetic.limits(dtype)
-        return elementwise(
-            lambda a: a.where(a.compare("gt", low - 1) & a.compare("lt", high + 1), 0).to(dtype),
-            widened(x),
-            dtype=dtype,
-        )
     return cast(x, dtype)
 
 
@@ -100,6 +94,14 @@ def _sign(x: Scalar) -> Scalar:
 def log1p(x: Scalar) -> Scalar:
     series = x * (x * (x * (x * -0.25 + 1 / 3) - 0.5) + 1)
     return series.where(absolute(x).compare("lt", _SERIES_RADIUS), (x + 1).apply("math.log"))
+
+
+def _log1p(node: Node) -> Tensor:
+    if node[0].dtype == np.float64:
+        raise CompileError(
+            "f64 is not supported: devices compute it in f32, in which values near -1 become -1"
+        )
+    return cast(elementwise(log1p, widened(node[0])), node[0].dtype)
 
 
 def _expm1(x: Scalar) -> Scalar:
@@ -217,7 +219,7 @@ LOWERINGS: dict[str, Lowering] = {
     "LeakyRelu": lambda node: leaky_relu(node[0], node.get("alpha", 0.01)),
     "Less": _comparison("lt"),
     "LessOrEqual": _comparison("le"),
-    "Log1p": _in_f32(log1p),
+    "Log1p": _log1p,
     "Max": _variadic("max"),
     "Mean": lambda node: arithmetic.divide(_variadic("add")(node), len(node.inputs)),
     "Min": _variadic("min"),
