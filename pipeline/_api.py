@@ -9,7 +9,7 @@ from torch_mlir import ir
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._artifact import Artifact
 from pipeline._compilation import Compilation
-from pipeline._options import Hook, Options, Shapes, Target
+from pipeline._options import Hook, Options, Precision, Shapes, Target
 
 
 def compile(
@@ -19,7 +19,7 @@ def compile(
     *,
     shapes: Shapes | Sequence[Shapes] = (),
     keep: Sequence[str] = (),
-    precision: str = "f32",
+    precision: Precision = "f32",
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass] = DEFAULT_PASSES,
     hooks: Mapping[str, Hook] | None = None,
@@ -51,7 +51,7 @@ def lower(
     *,
     shapes: Shapes | Sequence[Shapes] = (),
     keep: Sequence[str] = (),
-    precision: str = "f32",
+    precision: Precision = "f32",
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass] = DEFAULT_PASSES,
     hooks: Mapping[str, Hook] | None = None,

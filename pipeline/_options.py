@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 from torch_mlir import ir
 
@@ -17,8 +17,7 @@ Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
 Progress = Callable[[str, int, int], None]
-
-PRECISIONS = ("f32", "f16")
+Precision = Literal["f32", "f16"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Options:
     target: Target = "auto"
     shapes: Sequence[Shapes] = ()
     keep: Sequence[str] = ()
-    precision: str = "f32"
+    precision: Precision = "f32"
     tuning: bool | str | os.PathLike[str] = True
     passes: Sequence[Pass] = DEFAULT_PASSES
     hooks: Mapping[str, Hook] = field(default_factory=dict)
@@ -39,7 +38,7 @@ class Options:
     progress: Progress = lambda activity, done, total: None
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise UsageError(f"the precision must be {' or '.join(PRECISIONS)}, not {self.precision!r}")
+        if self.precision not in (precisions := get_args(Precision)):
+            raise UsageError(f"the precision must be {' or '.join(precisions)}, not {self.precision!r}")
         for phase in self.hooks:
             phases_through(phase)

@@ -86,7 +86,7 @@ def compiler_options(
     target: "Target",
     shape: Sequence[str] | None,
     keep: Sequence[str] | None,
-    precision: str = "f32",
+    precision: PrecisionFlag = "f32",
     enable: Sequence[str] | None = None,
     disable: Sequence[str] | None = None,
     tuning: bool | Path = True,

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import EntryPoint
-from pipeline._cli.flags import compiler_options
+from pipeline._cli.flags import PrecisionFlag, compiler_options
 from pipeline._cli.progress import showing_progress
 from pipeline._inputs import bind_arrays, on_seeded_inputs
 from pipeline._loading import is_model_file
@@ -29,7 +29,7 @@ def open_artifact(
     shape: Sequence[str] | None,
     keep: Sequence[str] | None,
     target: str = "auto",
-    precision: str = "f32",
+    precision: PrecisionFlag = "f32",
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
