@@ -37,7 +37,7 @@ def has_dequantized_origin(value: ir.Value) -> bool:
 
 def feeds_contraction(value: ir.Value) -> bool:
     """Whether a matmul or a convolution reads the value, through nothing but views and zero padding."""
-    pending, budget = deque([value]), HORIZON
+    pending, budget = deque([value]), HORIZON // 2
     while pending:
         value = pending.popleft()
         for use in value.uses:
