@@ -19,6 +19,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.ops import (
     arguments_of,
     functions_by_name,
+    outermost_concats,
     returned_values,
     shape_of,
     size_of,
@@ -192,9 +193,7 @@ class _Values:
         self._numbers: dict[ir.Value, int] = {}
         self._values: list[manifest.Value] = []
         # A concat and its parts are one tensor.
-        self._whole: dict[ir.Value, ir.Value] = {}
-        for op in (op for op in reversed(ops) if op.name == "tensor.concat"):
-            self._whole.update(dict.fromkeys(op.operands, self._whole.get(op.result, op.result)))
+        self._whole = outermost_concats(ops)
 
     def touch(self, value: ir.Value, placement: Placement, step: int) -> int | None:
         if self._allocations[placement.buffer].kind == "weights":

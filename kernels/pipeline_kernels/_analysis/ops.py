@@ -9,7 +9,7 @@ from functools import cached_property
 from torch_mlir import ir
 
 from dialect_passes._ir.traversal import body_of, is_used, nested_ops, producer
-from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten, variables
+from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten
 
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 VIEWS = (*RESHAPES, "tensor.extract_slice")
@@ -143,6 +143,14 @@ def concat_parts(op: ir.Operation) -> tuple[int, list[tuple[ir.Value, int]]]:
     return axis, parts
 
 
+def outermost_concats(ops: list[ir.Operation]) -> dict[ir.Value, ir.Value]:
+    """For each part of a concat, the whole that it ends up in."""
+    wholes: dict[ir.Value, ir.Value] = {}
+    for op in (op for op in reversed(ops) if op.name == "tensor.concat"):
+        wholes.update(dict.fromkeys(op.operands, wholes.get(op.result, op.result)))
+    return wholes
+
+
 @dataclass(frozen=True)
 class Generic:
     """A `linalg.generic`. Operands are numbered as in the op: inputs, then outputs."""
@@ -233,9 +241,6 @@ class Generic:
         for loop, index in zip(self.reduced, reduced, strict=False):
             loops[loop] = index
         return tuple(loops)
-
-    def loop_variables(self, name: str) -> Point:
-        return variables(name, self.extents)
 
     def point_of(self, operand: int, loops: Point) -> Point:
         numbered = zip(self.loop_numbers[operand], self.maps[operand], strict=True)

@@ -232,8 +232,7 @@ def _clone(term: Term, space: Point, operands: list[ir.Value]) -> ir.Value:
         loops = [build.loop_index(loop) for loop in range(len(space))]
         return build.create("affine.apply", ir.IndexType.get(), loops, {"map": mapping})
     tensors = [value for value in term.op.operands if is_tensor(value)]
-    attributes = {name: term.op.attributes[name] for name in term.op.attributes}
-    return build.create(term.name, term.op.result.type, tensors + operands, attributes)
+    return build.create(term.name, term.op.result.type, tensors + operands, build.attributes_of(term.op))
 
 
 def _trim(tensor: ir.Value, exprs: list[ir.AffineExpr], extents: tuple[int, ...]) -> ir.Value:

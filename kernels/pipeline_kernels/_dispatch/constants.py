@@ -1,16 +1,12 @@
 """Constant folding that never unpacks a weight, and never writes a broadcast out."""
 
-from functools import partial
-
-import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant, read_constant
+from dialect_passes._ir import build
+from dialect_passes._ir.constants import make_constant
 from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
 from dialect_passes._ir.traversal import is_used, producer
-from pipeline_errors import CompileError
 from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
@@ -23,12 +19,11 @@ from pipeline_kernels._analysis.ops import (
 )
 from pipeline_kernels._analysis.records import ROLE
 from pipeline_kernels._dispatch import interpreter
-from pipeline_kernels._dispatch.editing import erase_dead_ops, replacing
+from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.interpreter import NotConstantError, compact
 
 # A result may be this much larger than what it is computed from. Tables of positions and masks fit.
 _SMALL_BYTES = 1 << 20
-_WORTH_PACKING = 1024
 
 
 class Constants:
@@ -121,43 +116,3 @@ def _build(array: Array, like: ir.Value) -> ir.Value:
     return build.generic(
         [make_constant(small.squeeze())], [output], [kept, range(array.ndim)], lambda x, _: x
     )[0]
-
-
-def is_stored_constant(op: ir.Operation | None) -> bool:
-    """Whether this is a constant that needs memory. A kernel holds the others in its code."""
-    if op is None or op.name != "arith.constant" or not is_tensor(op.result) or not size_of(op.result):
-        return False
-    value = op.attributes["value"]
-    return not (isinstance(value, ir.DenseElementsAttr) and value.is_splat)
-
-
-def pack_small_codes(function: ir.Operation) -> None:
-    """Tables of bytes that need only four bits, such as a 4-bit embedding's, are stored in four."""
-    for op in filter(is_stored_constant, top_level_ops(function)):
-        codes = read_constant(op.result) if type_of(op.result) == "i8" else None
-        if codes is None or codes.size < _WORTH_PACKING:
-            continue
-        signed = bool(codes.min() < 0)
-        if codes.min() >= -8 and codes.max() < (8 if signed else 16):
-            with replacing(op) as replace:
-                packed = make_constant(codes.astype(ml_dtypes.int4))
-                replace(
-                    build.elementwise([packed], "i8", partial(build.convert, element="i8", signed=signed))
-                )
-
-
-def split_large_constants(function: ir.Operation, limit: int) -> None:
-    """A table that no one binding can cover becomes a concat of several, which its readers index through."""
-    for op in filter(is_stored_constant, top_level_ops(function)):
-        total = size_of(op.result) * bit_width(type_of(op.result)) // 8
-        array = read_constant(op.result) if total > limit else None
-        if array is None:
-            continue
-        axis = next((n for n, size in enumerate(array.shape) if total // size < limit // 2), None)
-        if axis is None:
-            raise CompileError(
-                f"a constant of shape {list(array.shape)} cannot be split into parts of {limit} bytes"
-            )
-        parts = np.array_split(array, -(-array.shape[axis] // (limit * array.shape[axis] // total - 1)), axis)
-        with replacing(op) as replace:
-            replace(tensors.concat([make_constant(part) for part in parts], axis))

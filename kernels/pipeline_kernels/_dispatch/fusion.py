@@ -22,10 +22,11 @@ from pipeline_kernels._analysis.ops import (
     type_of,
 )
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._dispatch.constants import constant_derived, is_stored_constant
+from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.costs import cost, is_free
 from pipeline_kernels._dispatch.editing import CHECK
 from pipeline_kernels._dispatch.groups import Graph, Group
+from pipeline_kernels._dispatch.tables import is_stored_constant
 
 # These bound a kernel's code, and the recursion that generates it.
 _MAX_DEPTH, _MAX_COPIES = 40, 12

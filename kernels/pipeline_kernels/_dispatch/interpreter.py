@@ -9,6 +9,7 @@ from torch_mlir import ir
 
 from dialect_passes._ir.constants import read_constant
 from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
+from dialect_passes._ir.structured import evaluate_index
 from pipeline_kernels._analysis.ops import RESHAPES, Generic, integers, shape_of, type_of
 from pipeline_kernels._analysis.predicates import predicate_name
 from pipeline_kernels._analysis.terms import pad_value
@@ -192,7 +193,7 @@ def _operand(generic: Generic, n: int, known: Arrays, ranges: list[range]) -> Ar
     if len(set(plain)) < len(loops):
         grid = [_positions(ranges, loop) for loop in range(len(ranges))]
         indices = (
-            _affine(expr, grid) if size > 1 else 0
+            evaluate_index(expr, grid) if size > 1 else 0
             for expr, size in zip(generic.maps[n], array.shape, strict=True)
         )
         return np.asarray(array[tuple(indices)])
@@ -209,19 +210,6 @@ def _positions(ranges: Sequence[range], loop: int) -> Array:
     return np.arange(ranges[loop].start, ranges[loop].stop).reshape(shape)
 
 
-def _affine(expr: ir.AffineExpr, dims: Sequence[Array]) -> Any:
-    if isinstance(expr, ir.AffineDimExpr | ir.AffineSymbolExpr):
-        return dims[expr.position]
-    if isinstance(expr, ir.AffineConstantExpr):
-        return expr.value
-    left, right = _affine(expr.lhs, dims), _affine(expr.rhs, dims)
-    if isinstance(expr, ir.AffineAddExpr | ir.AffineMulExpr):
-        return left + right if isinstance(expr, ir.AffineAddExpr) else left * right
-    if isinstance(expr, ir.AffineModExpr):
-        return left % right
-    return -(-left // right) if isinstance(expr, ir.AffineCeilDivExpr) else left // right
-
-
 def _run_scalar(op: ir.Operation, values: Arrays, ranges: Sequence[range]) -> Array:
     name, element, operands = op.name, type_of(op.result), [values[value] for value in op.operands]
     if (array := read_constant(op.result)) is not None:
@@ -229,7 +217,7 @@ def _run_scalar(op: ir.Operation, values: Arrays, ranges: Sequence[range]) -> Ar
     if name == "linalg.index":
         return _positions(ranges, op.attributes["dim"].value)
     if name == "affine.apply" and not op.attributes["map"].value.n_symbols:
-        return np.asarray(_affine(op.attributes["map"].value.results[0], operands))
+        return np.asarray(evaluate_index(op.attributes["map"].value.results[0], operands))
     if name == "tensor.extract":
         table, *indices = operands
         if not all(((i >= 0) & (i < size)).all() for i, size in zip(indices, table.shape, strict=True)):

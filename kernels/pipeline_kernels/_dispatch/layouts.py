@@ -14,8 +14,15 @@ from dialect_passes._ir.dtypes import bit_width
 from dialect_passes._ir.traversal import body_of, producer
 from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.layout import Layout, stored_bits
-from pipeline_kernels._analysis.ops import concat_parts, returned_values, shape_of, top_level_ops, type_of
-from pipeline_kernels._dispatch.constants import is_stored_constant
+from pipeline_kernels._analysis.ops import (
+    concat_parts,
+    outermost_concats,
+    returned_values,
+    shape_of,
+    top_level_ops,
+    type_of,
+)
+from pipeline_kernels._dispatch.tables import is_stored_constant
 from pipeline_kernels._kernels.preferences import Preferences
 
 Callees = Callable[[ir.Operation], ir.Operation]
@@ -34,9 +41,7 @@ def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) ->
     """
     ops = top_level_ops(entry)
     calls = [op for op in ops if op.name == "func.call"]
-    whole: dict[ir.Value, ir.Value] = {}
-    for concat in (op for op in reversed(ops) if op.name == "tensor.concat"):
-        whole.update(dict.fromkeys(concat.operands, whole.get(concat.result, concat.result)))
+    whole = outermost_concats(ops)
     fixed = {*body_of(entry).arguments, *returned_values(entry)}
     layouts: dict[ir.Value, Layout] = {}
     votes: dict[ir.Value, Counter[int]] = defaultdict(Counter)

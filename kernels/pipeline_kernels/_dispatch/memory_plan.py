@@ -15,7 +15,7 @@ from pipeline_errors import CompileError
 from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.layout import Layout, round_up
-from pipeline_kernels._analysis.ops import returned_values, top_level_ops
+from pipeline_kernels._analysis.ops import outermost_concats, returned_values, top_level_ops
 from pipeline_kernels._analysis.records import (
     PLACEMENT,
     PLACEMENTS,
@@ -164,10 +164,7 @@ def _lowest_gap(rivals: list[_Block], size: int) -> int:
 
 def _owners(ops: list[ir.Operation], callee_of: Callees) -> dict[ir.Value, ir.Value]:
     """For a part of a concat, or the result of an update, the value whose memory it lies in."""
-    owners: dict[ir.Value, ir.Value] = {}
-    for op in reversed(ops):
-        if op.name == "tensor.concat":
-            owners.update(dict.fromkeys(op.operands, owners.get(op.result, op.result)))
+    owners = outermost_concats(ops)
     for op in ops:
         if op.name == "func.call" and (updated := updated_argument(callee_of(op))) is not None:
             owners[op.result] = owners.get(op.operands[updated], op.operands[updated])

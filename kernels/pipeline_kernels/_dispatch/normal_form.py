@@ -74,7 +74,7 @@ def _generate(result: ir.Value, element: Callable[[list[ir.Value]], ir.Value]) -
 
 def _elementwise(op: ir.Operation) -> list[ir.Value]:
     name = "arith.bitcast" if op.name == "tensor.bitcast" else op.name
-    attributes = {key: op.attributes[key] for key in op.attributes}
+    attributes = build.attributes_of(op)
     element, loops = op.result.type.element_type, range(len(shape_of(op.result)))
     maps = [loops if is_tensor(value) else [] for value in (*op.operands, op.result)]
     output = build.empty(shape_of(op.result), element)

@@ -11,7 +11,7 @@ from pipeline_kernels._analysis.ops import functions_by_name
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.attention import form_attention
 from pipeline_kernels._dispatch.concats import place_concats
-from pipeline_kernels._dispatch.constants import fold_constants, pack_small_codes, split_large_constants
+from pipeline_kernels._dispatch.constants import fold_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
 from pipeline_kernels._dispatch.dequantized import pad_codes
 from pipeline_kernels._dispatch.fusion import fuse_producers, merge_linears
@@ -20,6 +20,7 @@ from pipeline_kernels._dispatch.layouts import assign_layouts
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
 from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
+from pipeline_kernels._dispatch.tables import pack_small_codes, split_large_constants
 from pipeline_kernels._dispatch.updates import separate_storage
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import Options

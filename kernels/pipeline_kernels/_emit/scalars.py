@@ -227,7 +227,7 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
     if name == "math.ipowi":
         return _integer_power(left, right, one, element)
     if isinstance(left, Wide) and isinstance(right, Wide):
-        quotient: Scalar = left.divide(right, signed=signed)[0]
+        quotient: Scalar = left.divide(right, signed=signed)
     else:
         quotient = b.apply("arith.divsi" if signed else "arith.divui", single(left), single(right))
     rest: Scalar = operator.sub(left, operator.mul(quotient, right))

@@ -96,23 +96,16 @@ class Wide:
         low = self.low.shift_in_zeros(bits) | (self.high << 1 << (31 - bits))
         return Wide(low, high).where(by < 32, Wide.extend(high, signed=signed))
 
-    def divide(self, other: Wide, *, signed: bool) -> tuple[Wide, Wide]:
-        """The quotient, rounded toward zero, and the remainder."""
+    def divide(self, other: Wide, *, signed: bool) -> Wide:
+        """Rounds toward zero."""
         if signed:
-            quotient, rest = abs(self).divide(abs(other), signed=False)
-            return (-quotient).where((self.high ^ other.high) < 0, quotient), (-rest).where(
-                self.high < 0, rest
-            )
+            quotient = abs(self).divide(abs(other), signed=False)
+            return (-quotient).where((self.high ^ other.high) < 0, quotient)
         b = self.low.builder
         zero, one = b.constant(0), b.constant(1)
 
         def in_one_word() -> list[Reg]:
-            return [
-                b.apply("arith.divui", self.low, other.low),
-                zero,
-                b.apply("arith.remui", self.low, other.low),
-                zero,
-            ]
+            return [b.apply("arith.divui", self.low, other.low), zero]
 
         def next_bit(_: object, words: list[Reg]) -> list[Reg]:
             quotient, rest = Wide(*words[:2]) << one, Wide(*words[2:]) << one
@@ -122,7 +115,6 @@ class Wide:
             return [quotient.low | fits.select(1, 0), quotient.high, rest.low, rest.high]
 
         def bit_by_bit() -> list[Reg]:
-            return b.loop(64, [self.low, self.high, zero, zero], next_bit)
+            return b.loop(64, [self.low, self.high, zero, zero], next_bit)[:2]
 
-        words = b.branch((self.high | other.high).equals(0), ["i32"] * 4, in_one_word, bit_by_bit)
-        return Wide(*words[:2]), Wide(*words[2:])
+        return Wide(*b.branch((self.high | other.high).equals(0), ["i32"] * 2, in_one_word, bit_by_bit))

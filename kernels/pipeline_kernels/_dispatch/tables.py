@@ -1,0 +1,56 @@
+"""Constants that take device memory: in as few bits as they need, and in parts that a binding can cover."""
+
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes._ir import build, tensors
+from dialect_passes._ir.constants import make_constant, read_constant
+from dialect_passes._ir.dtypes import bit_width
+from pipeline_errors import CompileError
+from pipeline_kernels._analysis.ops import is_tensor, size_of, top_level_ops, type_of
+from pipeline_kernels._dispatch.editing import replacing
+
+_WORTH_PACKING = 1024
+
+
+def is_stored_constant(op: ir.Operation | None) -> bool:
+    """Whether this is a constant that needs memory. A kernel holds the others in its code."""
+    if op is None or op.name != "arith.constant" or not is_tensor(op.result) or not size_of(op.result):
+        return False
+    value = op.attributes["value"]
+    return not (isinstance(value, ir.DenseElementsAttr) and value.is_splat)
+
+
+def pack_small_codes(function: ir.Operation) -> None:
+    """Tables of bytes that need only four bits, such as a 4-bit embedding's, are stored in four."""
+    for op in filter(is_stored_constant, top_level_ops(function)):
+        codes = read_constant(op.result) if type_of(op.result) == "i8" else None
+        if codes is None or codes.size < _WORTH_PACKING:
+            continue
+        signed = bool(codes.min() < 0)
+        if codes.min() >= -8 and codes.max() < (8 if signed else 16):
+            with replacing(op) as replace:
+                packed = make_constant(codes.astype(ml_dtypes.int4))
+                replace(
+                    build.elementwise([packed], "i8", partial(build.convert, element="i8", signed=signed))
+                )
+
+
+def split_large_constants(function: ir.Operation, limit: int) -> None:
+    """A table that no one binding can cover becomes a concat of several, which its readers index through."""
+    for op in filter(is_stored_constant, top_level_ops(function)):
+        total = size_of(op.result) * bit_width(type_of(op.result)) // 8
+        array = read_constant(op.result) if total > limit else None
+        if array is None:
+            continue
+        axis = next((n for n, size in enumerate(array.shape) if total // size < limit // 2), None)
+        if axis is None:
+            raise CompileError(
+                f"a constant of shape {list(array.shape)} cannot be split into parts of {limit} bytes"
+            )
+        parts = np.array_split(array, -(-array.shape[axis] // (limit * array.shape[axis] // total - 1)), axis)
+        with replacing(op) as replace:
+            replace(tensors.concat([make_constant(part) for part in parts], axis))
