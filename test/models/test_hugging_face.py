@@ -35,7 +35,11 @@ def check(model, inputs, scheme, driver):
 PRETRAINED = {
     "distilbert/distilgpt2": ("AutoModelForCausalLM", "w8", lambda: text(use_cache=False)),
     "google-t5/t5-small": ("AutoModelForSeq2SeqLM", "w4", lambda: text(**decoder(0))),
-    "facebook/dinov2-small": ("AutoModel", "8da8w", lambda: {"pixel_values": torch.randn(1, 3, 112, 112)}),
+    "facebook/dinov2-small": (
+        "AutoModel",
+        "w8_affine",
+        lambda: {"pixel_values": torch.randn(1, 3, 112, 112)},
+    ),
     "openai/whisper-tiny": (
         "AutoModelForSpeechSeq2Seq",
         "8da4w",

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch_mlir import fx, ir
+from torch_mlir.compiler_utils import OutputType, lower_mlir_module
+from torch_mlir.dialects import torch as torch_dialect
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from zoo import convolutional, quantizers, recommender, text
 
@@ -82,15 +86,21 @@ class Sample:
 
     def stock_mlir(self, dialect):
         """The text that unmodified torch-mlir prints, in the dialect "torch" or "linalg-on-tensors"."""
-        from torch_mlir import fx
-        from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+        if dialect == "torch":
+            return self._stock_torch_dialect
+        context = ir.Context()
+        torch_dialect.register_dialect(context)
+        module = ir.Module.parse(self._stock_torch_dialect, context)
+        return str(lower_mlir_module(False, OutputType.get(dialect), module))
 
+    @cached_property
+    def _stock_torch_dialect(self):
         program = self.program.run_decompositions(get_decomposition_table())
         # Its importer looks for every buffer in the state dict.
         program.state_dict.update(
             {name: program.constants[name] for name in program.graph_signature.non_persistent_buffers}
         )
-        return str(fx.export_and_import(program, output_type=dialect, decomposition_table={}))
+        return str(fx.export_and_import(program, output_type="torch", decomposition_table={}))
 
 
 def float_network(name):
