@@ -125,7 +125,7 @@ def _is_stored(graph: Graph, value: ir.Value) -> bool:
     """Whether a value is only a view of something that is in memory in any case."""
     for _ in range(_MAX_DEPTH):
         op = producer(value)
-        if op is None or op in graph.group_of or value in graph.stored:
+        if op is None or op in graph.group_of or value in graph.stored or is_stored_constant(op):
             return True
         sources = [each for each in read_values(op) if size_of(each) > 1]
         if not is_free(op) or len(sources) != 1:

@@ -91,19 +91,20 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> Config:
         )
         is_wide = max(columns) * lanes >= wide * simd
         return Config(high, wide, depth if high == 1 else 4, lanes, simd, uniform_rows=is_wide)
-    high = _even_share(sizes.rows, target.tile[0])
+    tallest, wide = target.tile[0], max(1, target.tile[1] // twins)
 
     def instructions(shape: tuple[int, int]) -> float:
-        """For each step of the sum: the products, the loads that they share, and the staging."""
-        wide, workgroup = shape
+        """For each step of the sum: the products, the loads of weights, and the staging."""
+        high, workgroup = shape
         blocks = (
             sizes.batch * -(-sizes.rows // high) * sum(-(-each // (wide * workgroup)) for each in columns)
         )
-        per_lane = high * wide * twins * (2 + 4 / (wide * twins) + 10 / high)
-        return (blocks + 1) * (per_lane * workgroup / simd + high * 8)
+        # The last block may leave the other cores idle.
+        return (blocks + 1) * ((3 * high + 10) * wide * twins * workgroup / simd + 12 * high)
 
-    widths = {max(2, wide // twins) for wide in (4, target.tile[1] // (1 + linears[0].is_scaled))}
-    wide, workgroup = min(itertools.product(sorted(widths), [simd << n for n in range(5)]), key=instructions)
+    high, workgroup = min(
+        itertools.product(range(1, tallest + 1), [simd << n for n in range(5)]), key=instructions
+    )
     return Config(high, wide, 8, 1, workgroup, STAGED, stage=32)
 
 
