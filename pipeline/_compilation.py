@@ -1,7 +1,6 @@
 """One model on its way through the phases."""
 
 import dataclasses
-import re
 import time
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch_mlir import ir
 
 from dialect_passes import Explanation
+from dialect_passes._ir.locations import without_folders
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
 from pipeline._export import for_other_toolchains
@@ -19,8 +19,6 @@ from pipeline_errors import CompileError
 
 if TYPE_CHECKING:
     import pipeline_kernels
-
-_FOLDER = re.compile(r"^.*/(?=[^/]+\.\w+:\d)")
 
 
 class Compilation:
@@ -65,9 +63,8 @@ class Compilation:
         from pipeline._tuning.problems import describe_problems
 
         artifact = assemble(self.advance(PHASES[-1].name), self.kernel_options)
-        # Without folders, the same model gives the same bytes wherever it lies.
         rewrites = [
-            dataclasses.replace(each, source=_FOLDER.sub("", each.source)) for each in self.rewrites()
+            dataclasses.replace(each, source=without_folders(each.source)) for each in self.rewrites()
         ]
         manifest = dataclasses.replace(
             artifact.manifest,

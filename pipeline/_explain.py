@@ -7,11 +7,11 @@ from torch_mlir import ir
 
 import pipeline_kernels
 from dialect_passes import lower_quant
+from dialect_passes._ir.editing import clone_module
 from dialect_passes._ir.signature import entry_points
 from dialect_passes._ir.traversal import body_of
 from pipeline._artifact.manifest import Rewrite
 from pipeline._compilation import Compilation
-from pipeline._modules import clone_module
 from pipeline_errors import CompileError
 
 

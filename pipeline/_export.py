@@ -6,8 +6,8 @@ from torch_mlir import ir
 from dialect_passes import expand_scatter
 from dialect_passes._ir.build import convert, elementwise
 from dialect_passes._ir.constants import make_constant, read_attribute
+from dialect_passes._ir.editing import before, clone_module, replace_op
 from dialect_passes._ir.traversal import nested_ops
-from pipeline._modules import clone_module
 
 _UNDER_A_BYTE = ("i2", "i4")
 
@@ -25,9 +25,6 @@ def for_other_toolchains(module: ir.Module) -> ir.Module:
 def _store_in_bytes(constant: ir.Operation) -> None:
     """IREE cannot place a small constant whose elements are under a byte."""
     element = constant.result.type.element_type
-    with constant.context, ir.InsertionPoint(constant), constant.location:
+    with constant.context, before(constant):
         wide = make_constant(read_attribute(constant.attributes["value"]).astype(np.int8))
-        constant.result.replace_all_uses_with(
-            elementwise([wide], element, lambda code: convert(code, element))
-        )
-    constant.erase()
+        replace_op(constant, elementwise([wide], element, lambda code: convert(code, element)))

@@ -28,6 +28,10 @@ def attributes_of(op: ir.Operation) -> dict[str, ir.Attribute]:
     return {name: op.attributes[name] for name in op.attributes}
 
 
+def i64_attribute(value: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
 def as_type(element: ir.Type | str) -> ir.Type:
     return ir.Type.parse(element) if isinstance(element, str) else element
 
@@ -76,7 +80,7 @@ def convert(value: ir.Value, element: ir.Type | str, *, signed: bool = True) -> 
 
 def loop_index(loop: int) -> ir.Value:
     """`linalg.index`, inside a generic's body."""
-    dim = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), loop)
+    dim = i64_attribute(loop)
     return create("linalg.index", ir.IndexType.get(), attributes={"dim": dim})
 
 

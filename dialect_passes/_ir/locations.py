@@ -1,6 +1,11 @@
 """Locations as people read them."""
 
+import re
+
 from torch_mlir import ir
+
+# A file has an extension, which tells it from a node with a name such as "dense/BiasAdd:0".
+_FOLDERS = re.compile(r"^.*/(?=[^/]+\.\w+:\d)")
 
 
 def describe_location(location: ir.Location) -> str:
@@ -18,3 +23,8 @@ def describe_location(location: ir.Location) -> str:
     if isinstance(location, ir.FusedLoc) and location.locations:
         return describe_location(location.locations[0])
     return "unknown location"
+
+
+def without_folders(description: str) -> str:
+    """A described location that is the same wherever the model lies, as an artifact's bytes must be."""
+    return _FOLDERS.sub("", description)

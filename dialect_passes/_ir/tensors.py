@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import DYNAMIC, create, empty, structured, tensor_type
+from dialect_passes._ir.build import DYNAMIC, create, empty, i64_attribute, structured, tensor_type
 
 Offsets = Sequence[int | ir.Value]
 
@@ -47,7 +47,7 @@ def broadcast(value: ir.Value, shape: Sequence[int], added: Sequence[int]) -> ir
 def concat(values: Sequence[ir.Value], dim: int) -> ir.Value:
     shape = values[0].type.shape
     shape[dim] = sum(value.type.shape[dim] for value in values)
-    attributes = {"dim": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), dim)}
+    attributes = {"dim": i64_attribute(dim)}
     return create("tensor.concat", tensor_type(shape, values[0].type.element_type), values, attributes)
 
 
@@ -126,5 +126,4 @@ def _groups(fine: list[int], coarse: list[int]) -> ir.Attribute | None:
         groups.append(list(range(start, at)))
     if groups:
         groups[-1] += range(at, len(fine))
-    i64 = ir.IntegerType.get_signless(64)
-    return ir.ArrayAttr.get([ir.ArrayAttr.get([ir.IntegerAttr.get(i64, d) for d in each]) for each in groups])
+    return ir.ArrayAttr.get([ir.ArrayAttr.get([i64_attribute(d) for d in each]) for each in groups])

@@ -40,14 +40,24 @@ def nested_ops(root: ir.Operation) -> list[ir.Operation]:
     return found
 
 
+def defined_values(op: ir.Operation) -> list[ir.Value]:
+    """An op's results, and the arguments of its own blocks."""
+    return [
+        *op.results,
+        *(each for region in op.regions for block in region.blocks for each in block.arguments),
+    ]
+
+
 def dependencies(op: ir.Operation) -> list[ir.Value]:
     """An op's operands, and the values that its regions capture."""
     ops = nested_ops(op)
-    blocks = [block for each in ops for region in each.regions for block in region.blocks]
-    inner = {value for each in ops for value in each.results}
-    inner.update(argument for block in blocks for argument in block.arguments)
+    inner = {value for each in ops for value in defined_values(each)}
     return [operand for each in ops for operand in each.operands if operand not in inner]
 
 
 def body_of(op: ir.Operation) -> ir.Block:
     return op.regions[0].blocks[0]
+
+
+def symbol_name(op: ir.Operation | ir.OpView) -> str:
+    return op.attributes["sym_name"].value

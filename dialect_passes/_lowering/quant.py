@@ -5,8 +5,9 @@ from torch_mlir.dialects import quant
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.build import DYNAMIC
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import nested_ops
+from dialect_passes._ir.traversal import defined_values, nested_ops
 from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
 from dialect_passes._quant.casts import RECIPROCAL
 from dialect_passes._quant.parameters import Quantization, is_quantized, storage_name
@@ -22,10 +23,10 @@ def lower_quant(module: ir.Module | ir.Operation) -> None:
         for op in ops:
             _use_storage_types(op)
         for op, formula in formulas:
-            with ir.InsertionPoint(op), op.location:
-                _replace(op, evaluate(formula, op.operands[0]))
+            with before(op):
+                replace_op(op, evaluate(formula, op.operands[0]))
         for op in storage_casts:
-            _replace(op, op.operands[0])
+            replace_op(op, op.operands[0])
 
 
 def _formula(op: ir.Operation) -> Formula:
@@ -42,14 +43,8 @@ def _has_dynamic_blocks(quantized: ir.Type) -> bool:
     return isinstance(element, quant.UniformQuantizedSubChannelType) and DYNAMIC in quantized.shape
 
 
-def _replace(op: ir.Operation, value: ir.Value) -> None:
-    op.result.replace_all_uses_with(value)
-    op.erase()
-
-
 def _use_storage_types(op: ir.Operation) -> None:
-    arguments = [value for region in op.regions for block in region.blocks for value in block.arguments]
-    for value in [*op.results, *arguments]:
+    for value in defined_values(op):
         if is_quantized(value.type):
             with op.location:
                 value.set_type(_storage_type(value.type))

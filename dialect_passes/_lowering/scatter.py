@@ -2,7 +2,8 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import apply, convert, create, extract, for_loop, scalar
+from dialect_passes._ir.build import apply, convert, create, extract, for_loop, i64_attribute, scalar
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import extract_slice, insert_slice
 from dialect_passes._ir.traversal import nested_ops
 
@@ -14,9 +15,8 @@ def expand_scatter(module: ir.Module | ir.Operation, *, checked: bool = False) -
     """
     with module.context:
         for op in [op for op in nested_ops(module.operation) if op.name == "tensor.scatter"]:
-            with ir.InsertionPoint(op), op.location:
-                op.result.replace_all_uses_with(_loops(op, op.operands[1], [], checked))
-            op.erase()
+            with before(op):
+                replace_op(op, _loops(op, op.operands[1], [], checked))
 
 
 def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked: bool) -> ir.Value:
@@ -40,7 +40,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
 def _clamp(index: ir.Value, size: int, checked: bool) -> ir.Value:
     clamped = apply("arith.minui", index, scalar(size - 1, "index"))
     if checked:
-        equal = {"predicate": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 0)}
+        equal = {"predicate": i64_attribute(0)}
         in_range = create("arith.cmpi", ir.IntegerType.get_signless(1), [index, clamped], equal)
         message = ir.StringAttr.get("a scatter's index is out of range")
         ir.Operation.create("cf.assert", [], [in_range], {"msg": message})

@@ -10,9 +10,10 @@ from torch_mlir import ir
 
 from dialect_passes._ir import signature
 from dialect_passes._ir.build import create
+from dialect_passes._ir.editing import before
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.structured import Structured
-from dialect_passes._ir.traversal import has_one_user, is_used, producer, users
+from dialect_passes._ir.traversal import body_of, has_one_user, is_used, producer, users
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError
 
@@ -36,7 +37,7 @@ def _functions(root: ir.Operation) -> list[ir.Operation]:
     if root.name != "builtin.module":
         has_body = "function_type" in root.attributes and len(root.regions[0].blocks) > 0
         return [root] if has_body and signature.KEPT not in root.attributes else []
-    return [function for op in root.regions[0].blocks[0].operations for function in _functions(op.operation)]
+    return [function for op in body_of(root).operations for function in _functions(op.operation)]
 
 
 @dataclass
@@ -121,7 +122,7 @@ class _Run:
         for op in dict.fromkeys(ops):
             if op is not None and op.name in self.roots and len(op.operands):
                 operand = op.operands[0]
-                with ir.InsertionPoint(op), op.location:
+                with before(op):
                     op.operands[0] = stand_in = create("builtin.unrealized_conversion_cast", operand.type)
                 rewriter.replace_op(stand_in.owner, [operand])
 

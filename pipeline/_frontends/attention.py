@@ -33,7 +33,7 @@ def attention(
     scores = elementwise(
         [_product(query, key, transposed=True), *([] if mask is None else [mask])], F32, scaled
     )
-    last = {"dimension": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), scores.type.rank - 1)}
+    last = {"dimension": build.i64_attribute(scores.type.rank - 1)}
     weights = build.create("linalg.softmax", scores.type, [scores, build.empty_like(scores, "f32")], last)
     result, dtype = (
         _product(elementwise([weights], F32, zero_for_nan), value),

@@ -7,8 +7,9 @@ from dialect_passes._ir import signature
 from dialect_passes._ir.build import create
 from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._ir.traversal import body_of, nested_ops
-from pipeline._frontends.functions import before, functions, replace_op, return_of, update_type
+from dialect_passes._ir.editing import before, replace_op
+from dialect_passes._ir.traversal import body_of, defined_values, nested_ops
+from pipeline._frontends.functions import functions, return_of, update_type
 from pipeline._frontends.torch_values import is_vtensor, tensor_type
 
 _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
@@ -66,8 +67,7 @@ def _storage_type(type_: ir.Type) -> ir.Type | None:
 def drop_signs(module: ir.Module) -> None:
     """si8 and ui8 become i8. The ops that read a value already say how."""
     for op in nested_ops(module.operation):
-        arguments = [each for region in op.regions for block in region.blocks for each in block.arguments]
-        for value in [*op.results, *arguments]:
+        for value in defined_values(op):
             if signless := _signless(value.type):
                 value.set_type(signless)
                 if op.name == "arith.constant":

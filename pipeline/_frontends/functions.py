@@ -1,14 +1,13 @@
 """Functions: their ops, their types, and calls between them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.editing import replace_op
 from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of, is_used, nested_ops
-from pipeline._modules import symbol_name
+from dialect_passes._ir.traversal import body_of, is_used, nested_ops, symbol_name
 from pipeline_errors import CompileError
 
 
@@ -24,19 +23,6 @@ def return_of(function: ir.Operation) -> ir.Operation:
 
 def top_level_ops(module: ir.Module) -> list[ir.Operation]:
     return [op.operation for function in functions(module) for op in body_of(function).operations]
-
-
-@contextmanager
-def before(op: ir.Operation) -> Iterator[None]:
-    """Builds ops in front of `op`, at its source location."""
-    with ir.InsertionPoint(op), op.location:
-        yield
-
-
-def replace_op(op: ir.Operation, *values: ir.Value) -> None:
-    for result, value in zip(op.results, values, strict=True):
-        result.replace_all_uses_with(value)
-    op.erase()
 
 
 def create_function(module: ir.Module, name: str, arguments: Sequence[ir.Type]) -> ir.Operation:

@@ -12,9 +12,10 @@ from torch_mlir import ir
 from dialect_passes._ir.build import DYNAMIC
 from dialect_passes._ir.constants import make_constant
 from dialect_passes._ir.dtypes import dtype_of
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import concat, extract_slice, insert_slice, reshape
 from dialect_passes._ir.traversal import producer
-from pipeline._frontends.functions import before, replace_op, top_level_ops
+from pipeline._frontends.functions import top_level_ops
 from pipeline._frontends.scatter import overwrite
 
 

@@ -6,8 +6,10 @@ from types import MappingProxyType
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.build import attributes_of
+from dialect_passes._ir.editing import before
 from dialect_passes._ir.traversal import body_of, is_used
-from pipeline._frontends.functions import before, create_function, top_level_ops, update_type
+from pipeline._frontends.functions import create_function, top_level_ops, update_type
 from pipeline._frontends.torch_values import is_vtensor, torch_name
 from pipeline_errors import UsageError
 
@@ -62,7 +64,6 @@ def _outline(op: ir.Operation, name: str, module: ir.Module, symbols: ir.SymbolT
 def _copy(option: ir.Value) -> ir.Value:
     """Rebuilds a constant, or a list of constants, at the insertion point."""
     op = option.owner.operation
-    attributes = {key: op.attributes[key] for key in op.attributes}
     return ir.Operation.create(
-        op.name, [option.type], [_copy(each) for each in op.operands], attributes
+        op.name, [option.type], [_copy(each) for each in op.operands], attributes_of(op)
     ).result

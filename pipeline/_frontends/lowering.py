@@ -5,19 +5,12 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from dialect_passes._ir.constants import make_attribute, read_attribute
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import nested_ops
 from pipeline._frontends import boundary, opaque
 from pipeline._frontends.context import run_passes
-from pipeline._frontends.functions import (
-    before,
-    functions,
-    inline_calls,
-    remove_unused_ops,
-    replace_op,
-    return_of,
-    top_level_ops,
-)
+from pipeline._frontends.functions import functions, inline_calls, remove_unused_ops, return_of, top_level_ops
 from pipeline._frontends.in_place import update_in_place
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.legality import check_legal

@@ -5,9 +5,9 @@ from torch_mlir import ir
 from dialect_passes._ir import signature
 from dialect_passes._ir.build import create
 from dialect_passes._ir.constants import make_attribute, read_attribute
-from dialect_passes._ir.traversal import body_of
-from pipeline._frontends.functions import before, replace_op, return_of, top_level_ops, update_type
-from pipeline._modules import symbol_name
+from dialect_passes._ir.editing import before, replace_op
+from dialect_passes._ir.traversal import body_of, symbol_name
+from pipeline._frontends.functions import return_of, top_level_ops, update_type
 
 _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
+from dialect_passes._ir.editing import clone_module
 from dialect_passes._ir.traversal import body_of, nested_ops
 from pipeline._frontends.context import describe_error
 from pipeline._frontends.functions import functions, inline_calls
@@ -17,7 +18,6 @@ from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.ml_program import legalize_globals
 from pipeline._frontends.shapes import Shapes
 from pipeline._frontends.static_shapes import specialize_entry_points
-from pipeline._modules import clone_module
 from pipeline_errors import ModelError
 
 _NAME_OF_TEXT_IN_MEMORY = "-"

@@ -6,8 +6,9 @@ evaluate ops on constants one element at a time.
 
 from torch_mlir import ir
 
+from dialect_passes._ir.build import attributes_of
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.traversal import nested_ops
-from pipeline._frontends.functions import before, replace_op
 
 QCAST = "opaque.quant.qcast"
 CONSTANT = "opaque.arith.constant"
@@ -44,9 +45,8 @@ def _is_weight(attribute: ir.Attribute) -> bool:
 
 
 def _rename(op: ir.Operation, name: str) -> None:
-    attributes = {key: op.attributes[key] for key in op.attributes}
     with before(op):
         renamed = ir.Operation.create(
-            name, [result.type for result in op.results], list(op.operands), attributes
+            name, [result.type for result in op.results], list(op.operands), attributes_of(op)
         )
     replace_op(op, *renamed.results)

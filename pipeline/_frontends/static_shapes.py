@@ -8,20 +8,15 @@ from dialect_passes._ir import signature
 from dialect_passes._ir.build import create
 from dialect_passes._ir.build import tensor_type as builtin_type
 from dialect_passes._ir.constants import read_constant
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import reshape
-from dialect_passes._ir.traversal import body_of, producer
+from dialect_passes._ir.traversal import body_of, producer, symbol_name
 from pipeline._frontends import opaque
 from pipeline._frontends.context import run_passes
 from pipeline._frontends.entries import entry_names
-from pipeline._frontends.functions import (
-    before,
-    replace_op,
-    top_level_ops,
-    update_type,
-)
+from pipeline._frontends.functions import top_level_ops, update_type
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline._frontends.torch_values import is_dynamic, is_vtensor, tensor_type, torch_name, vtensor_type
-from pipeline._modules import symbol_name
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
 _ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)

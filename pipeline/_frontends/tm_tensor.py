@@ -9,10 +9,11 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith
 
 from dialect_passes._ir.build import extract, scalar
+from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import extract_slice, reshape
 from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.attention import attention
-from pipeline._frontends.functions import before, replace_op, top_level_ops
+from pipeline._frontends.functions import top_level_ops
 from pipeline._frontends.generics import compare, convert, generate, index, loop, shape_of, to_index
 from pipeline._frontends.scatter import accumulate, overwrite
 

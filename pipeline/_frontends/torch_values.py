@@ -11,9 +11,9 @@ from torch_mlir import ir
 
 from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
+from dialect_passes._ir.editing import replace_op
 from dialect_passes._ir.traversal import producer
 from pipeline._frontends import opaque
-from pipeline._frontends.functions import replace_op
 from pipeline_errors import CompileError
 
 DYNAMIC = -1

@@ -14,9 +14,10 @@ from torch_mlir import ir
 from dialect_passes import lower_quant
 from dialect_passes._ir.constants import read_attribute
 from dialect_passes._ir.dtypes import Array
+from dialect_passes._ir.editing import clone_module
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.signature import entry_points
-from pipeline._modules import clone_module, symbol_name
+from dialect_passes._ir.traversal import body_of, symbol_name
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.jit import Jit
 from pipeline._reference.outline import inputs_of
@@ -67,7 +68,7 @@ class Reference:
             self._entry_points = [symbol_name(function) for function in entry_points(lowered)]
             with jit.batch():
                 self._functions = {
-                    symbol_name(op): _plan(op.regions[0].blocks[0], jit)
+                    symbol_name(op): _plan(body_of(op.operation), jit)
                     for op in lowered.body.operations
                     if op.operation.name == "func.func" and len(op.regions[0].blocks)
                 }

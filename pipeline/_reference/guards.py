@@ -3,7 +3,7 @@
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from dialect_passes._ir.traversal import nested_ops
+from dialect_passes._ir.traversal import body_of, nested_ops
 
 _Compare = arith.CmpIPredicate
 # The position of the tensor among the operands. Indices or dynamic offsets follow it.
@@ -14,7 +14,7 @@ _UNSIGNED_DIVISIONS = {"arith.divui", "arith.remui", "arith.ceildivui"}
 
 def add_guards(function: ir.Operation) -> list[str]:
     """Guards an outlined function. A status of n stands for the n-th of the messages returned, from one."""
-    guards = _Guards(function.regions[0].blocks[0].arguments[0])
+    guards = _Guards(body_of(function).arguments[0])
     for op in nested_ops(function):
         with ir.InsertionPoint(op):
             if op.name in _INDEXED:

@@ -9,9 +9,9 @@ from torch_mlir import ir
 from dialect_passes._ir import signature
 from dialect_passes._ir.constants import read_attribute
 from dialect_passes._ir.dtypes import Array
+from dialect_passes._ir.traversal import symbol_name
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.manifest import EntryPoint, Span, Tensor
-from pipeline._modules import symbol_name
 from pipeline._reference.arrays import ArrayType
 
 _Attributes = Mapping[str, ir.Attribute]

@@ -12,8 +12,8 @@ from torch_mlir.passmanager import PassManager
 from dialect_passes import expand_scatter
 from dialect_passes._ir.build import apply, convert
 from dialect_passes._ir.dtypes import Array
-from dialect_passes._ir.traversal import nested_ops
-from pipeline._modules import symbol_name
+from dialect_passes._ir.editing import replace_op
+from dialect_passes._ir.traversal import nested_ops, symbol_name
 from pipeline._reference.accumulators import widen_accumulators
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.guards import add_guards
@@ -125,8 +125,7 @@ def _widen_expm1(function: ir.Operation) -> None:
         if op.name == "math.expm1":
             with ir.InsertionPoint(op):
                 wide = apply(op.name, convert(op.operands[0], "f64"))
-                op.result.replace_all_uses_with(convert(wide, op.result.type))
-            op.erase()
+                replace_op(op, convert(wide, op.result.type))
 
 
 def _copy_views_in_loops(module: ir.Module) -> None:

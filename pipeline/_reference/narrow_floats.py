@@ -10,7 +10,9 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, math
 
+from dialect_passes._ir.build import attributes_of
 from dialect_passes._ir.dtypes import dtype_of
+from dialect_passes._ir.editing import replace_op
 from dialect_passes._ir.traversal import nested_ops
 
 _MOVES_BITS = {"arith.bitcast", "arith.constant", "arith.select"}
@@ -50,8 +52,7 @@ def widen_narrow_floats(function: ir.Operation) -> None:
         computes = op.name.startswith(("arith.", "math.")) and op.name not in _MOVES_BITS
         if computes and any(is_narrow(value.type) for value in [*op.operands, *op.results]):
             with ir.InsertionPoint(op):
-                op.result.replace_all_uses_with(_widened(op))
-            op.erase()
+                replace_op(op, _widened(op))
 
 
 def is_narrow(type: ir.Type) -> bool:
@@ -64,9 +65,8 @@ def _widened(op: ir.Operation) -> ir.Value:
     if op.name in _CONVERSIONS:
         wide = operands[0]
     else:
-        attributes = {name: op.attributes[name] for name in op.attributes}
         wide_type = ir.F32Type.get() if is_narrow(type) else type
-        wide = ir.Operation.create(op.name, [wide_type], operands, attributes).result
+        wide = ir.Operation.create(op.name, [wide_type], operands, attributes_of(op)).result
     if is_narrow(type):
         return _encode(wide, type)
     return wide if wide.type == type else arith.extf(type, wide)

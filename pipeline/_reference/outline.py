@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from dialect_passes._ir.traversal import nested_ops
+from dialect_passes._ir.traversal import dependencies, nested_ops
 
 
 def inputs_of(op: ir.Operation) -> list[ir.Value]:
@@ -34,16 +34,7 @@ def outline(op: ir.Operation, inputs: Sequence[ir.Value], name: str) -> ir.Opera
 
 
 def _captured(op: ir.Operation) -> list[ir.Value]:
-    ops = nested_ops(op)
-    inner = {result for nested in ops for result in nested.results}
-    inner |= {
-        argument
-        for nested in ops
-        for region in nested.regions
-        for block in region.blocks
-        for argument in block.arguments
-    }
-    return list(dict.fromkeys(value for nested in ops for value in nested.operands if value not in inner))
+    return list(dict.fromkeys(dependencies(op)))
 
 
 def _is_scalar_constant(value: ir.Value) -> bool:

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from torch_mlir import ir
 
 from dialect_passes._ir.dtypes import Array
+from dialect_passes._ir.traversal import symbol_name
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._compilation import Compilation
 from pipeline._inputs import bind_arrays, on_seeded_inputs, select_entries
-from pipeline._modules import symbol_name
 from pipeline._options import Options
 from pipeline._reference import Jit, Reference
 from pipeline._reference.interface import Interface, read_interfaces

@@ -2,8 +2,9 @@
 
 from torch_mlir import ir
 
+from dialect_passes._ir.editing import before
 from dialect_passes._ir.locations import describe_location
-from pipeline._frontends.functions import before, top_level_ops
+from pipeline._frontends.functions import top_level_ops
 from pipeline._frontends.torch_ops import attention, bags, copies, indexed_update, quantized, rowwise
 from pipeline._frontends.torch_values import is_dynamic, replace, torch_name
 from pipeline_errors import CompileError, ModelError

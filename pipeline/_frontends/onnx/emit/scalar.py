@@ -78,7 +78,7 @@ class Scalar:
         return self.apply(f"arith.{_BINARY[name][self._kind]}", other)
 
     def compare(self, name: str, other: Scalar | float) -> Scalar:
-        predicate = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), _PREDICATES[name][self._kind])
+        predicate = build.i64_attribute(_PREDICATES[name][self._kind])
         op, operands = "arith.cmpf" if self.floating else "arith.cmpi", [self.value, self.like(other).value]
         return Scalar(
             build.create(op, build.as_type("i1"), operands, {"predicate": predicate}), unsigned=True
