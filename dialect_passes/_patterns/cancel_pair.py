@@ -111,9 +111,8 @@ def _hoist(quantize: Quantize, moves: list[Move]) -> list[Crossing | Declined]:
 
 def _never_clamps(match: _Match, q: Quantization) -> bool:
     """A type's range says nothing of the bits that a storage cast puts in it. Only their origin does."""
-    if (q.low, q.high) == storage_limits(
-        q.storage, q.signed
-    ) and q.storage != "f8E5M2":  # which has infinities
+    has_infinities = q.storage == "f8E5M2"
+    if (q.low, q.high) == storage_limits(q.storage, q.signed) and not has_infinities:
         return True
     fillers = [each.code for each in match.sunk if each.code is not None]
     if not all(q.low <= code <= q.high for code in fillers):

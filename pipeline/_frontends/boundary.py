@@ -10,7 +10,7 @@ from dialect_passes._ir.dtypes import dtype_of
 from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.traversal import body_of, defined_values, nested_ops
 from pipeline._frontends.functions import functions, return_of, update_type
-from pipeline._frontends.torch_values import is_vtensor, tensor_type
+from pipeline._frontends.torch_values import is_vtensor, shape_and_dtype
 
 _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
 
@@ -32,7 +32,7 @@ def record_unsigned_types(module: ir.Module) -> None:
 
 def _unsigned_name(type_: ir.Type) -> str | None:
     if is_vtensor(type_):
-        name = tensor_type(type_)[1].name
+        name = shape_and_dtype(type_)[1].name
         return name if name.startswith("u") else None
     element = type_.element_type if isinstance(type_, ir.ShapedType) else type_
     if isinstance(element, quant.QuantizedType) and isinstance(element.storage_type, ir.IntegerType):

@@ -21,7 +21,8 @@ def return_of(function: ir.Operation) -> ir.Operation:
     return body_of(function).operations[-1].operation
 
 
-def top_level_ops(module: ir.Module) -> list[ir.Operation]:
+def module_ops(module: ir.Module) -> list[ir.Operation]:
+    """The ops of every function, with its return, but not those nested in them."""
     return [op.operation for function in functions(module) for op in body_of(function).operations]
 
 
@@ -79,6 +80,6 @@ def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
 
 def remove_unused_ops(module: ir.Module) -> None:
     """Ops on tensors have no effect but their results."""
-    for op in reversed(top_level_ops(module)):
+    for op in reversed(module_ops(module)):
         if len(op.results) and not any(is_used(result) for result in op.results):
             op.erase()

@@ -15,7 +15,7 @@ from dialect_passes._ir.dtypes import dtype_of
 from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import concat, extract_slice, insert_slice, reshape
 from dialect_passes._ir.traversal import producer
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 from pipeline._frontends.scatter import overwrite
 
 
@@ -35,7 +35,7 @@ class _Box:
 
 
 def update_in_place(module: ir.Module) -> None:
-    for op in [op for op in top_level_ops(module) if op.name == "tensor.insert_slice"]:
+    for op in [op for op in module_ops(module) if op.name == "tensor.insert_slice"]:
         base, box = op.operands[1], _Box.of(op)
         update = producer(_without_reshapes(op.operands[0]), "tensor.scatter", "tensor.insert_slice")
         if update is None or not box.is_plain or not base.type.has_static_shape:

@@ -9,7 +9,7 @@ from dialect_passes._ir import signature
 from dialect_passes._ir.build import attributes_of
 from dialect_passes._ir.editing import before
 from dialect_passes._ir.traversal import body_of, is_used
-from pipeline._frontends.functions import create_function, top_level_ops, update_type
+from pipeline._frontends.functions import create_function, module_ops, update_type
 from pipeline._frontends.torch_values import is_vtensor, torch_name
 from pipeline_errors import UsageError
 
@@ -35,7 +35,7 @@ def check_keep(names: Sequence[str]) -> tuple[str, ...]:
 def outline_kept_ops(module: ir.Module, keep: Sequence[str]) -> None:
     kept = {op: name for name in keep for op in KEEPABLE[name]}
     symbols = ir.SymbolTable(module.operation)
-    for op in top_level_ops(module):
+    for op in module_ops(module):
         if torch_name(op) in kept and signature.KEPT not in op.parent.attributes:
             _outline(op, kept[torch_name(op)], module, symbols)
 

@@ -10,14 +10,14 @@ from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import nested_ops
 from pipeline._frontends import boundary, opaque
 from pipeline._frontends.context import run_passes
-from pipeline._frontends.functions import functions, inline_calls, remove_unused_ops, return_of, top_level_ops
+from pipeline._frontends.functions import functions, inline_calls, module_ops, remove_unused_ops, return_of
 from pipeline._frontends.in_place import update_in_place
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.legality import check_legal
 from pipeline._frontends.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.torch_ops import lower_own_ops
-from pipeline._frontends.torch_values import is_vtensor, literal, tensor_type, torch_name
+from pipeline._frontends.torch_values import is_vtensor, literal, shape_and_dtype, torch_name
 from pipeline_errors import ModelError
 
 # These are torch-mlir's own pipelines, less the passes that inline, quantize, and verify its contract.
@@ -57,7 +57,7 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
 def _is_in_torch_dialect(module: ir.Module) -> bool:
     return any(
         is_vtensor(each.type) for function in functions(module) for each in return_of(function).operands
-    ) or any(op.name.startswith("torch") for op in top_level_ops(module))
+    ) or any(op.name.startswith("torch") for op in module_ops(module))
 
 
 def _load_weights(module: ir.Module) -> None:
@@ -78,12 +78,12 @@ def _load_weights(module: ir.Module) -> None:
             op.attributes["value"] = make_attribute(array)
         else:
             with before(op):
-                replace_op(op, literal(array.view(tensor_type(op.result)[1])))
+                replace_op(op, literal(array.view(shape_and_dtype(op.result)[1])))
 
 
 def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
     opaque.hide(module)
-    if any(torch_name(op).startswith("onnx.") for op in top_level_ops(module)):
+    if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
         run_passes(module, _FROM_ONNX)
     if has_dynamic_shapes(module):
         refine_shapes(module, in_torch=True)

@@ -7,7 +7,7 @@ from dialect_passes._ir.build import create
 from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.traversal import body_of, symbol_name
-from pipeline._frontends.functions import return_of, top_level_ops, update_type
+from pipeline._frontends.functions import module_ops, return_of, update_type
 
 _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
 
@@ -17,7 +17,7 @@ def legalize_globals(module: ir.Module) -> None:
     if not declared:
         return
     accesses: dict[str, list[ir.Operation]] = {symbol_name(each): [] for each in declared}
-    for op in top_level_ops(module):
+    for op in module_ops(module):
         if op.name in (*_LOADS, _STORE):
             accesses[op.attributes["global"].value].append(op)
     for declaration in declared:

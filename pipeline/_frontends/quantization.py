@@ -15,7 +15,7 @@ from dialect_passes._ir.constants import make_constant
 from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
 from dialect_passes._ir.tensors import reshape
 from dialect_passes._quant import casts
-from dialect_passes._quant.parameters import Quantization as StaticQuantization
+from dialect_passes._quant.parameters import Quantization
 from pipeline._frontends.generics import convert, elementwise, scalar, shape_of
 from pipeline_errors import ModelError
 
@@ -24,7 +24,9 @@ _MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
 
 
 @dataclass(frozen=True)
-class Quantization:
+class CastParameters:
+    """As a model gives them, perhaps at run time. A `Quantization` is what a quant type can hold."""
+
     storage: DType
     # How many elements along each dimension share a scale.
     block: Sequence[int]
@@ -38,7 +40,7 @@ def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
     return [1 if dimension == axis % len(shape) else size for dimension, size in enumerate(shape)]
 
 
-def quantize(x: ir.Value, parameters: Quantization) -> ir.Value:
+def quantize(x: ir.Value, parameters: CastParameters) -> ir.Value:
     """Multiplies f32 values by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
     storage = np.dtype(parameters.storage)
     if static := _static_parameters(shape_of(x), parameters, np.dtype(np.float32)):
@@ -61,7 +63,7 @@ def quantize(x: ir.Value, parameters: Quantization) -> ir.Value:
     return _blockwise(x, parameters, storage, body)
 
 
-def dequantize(codes: ir.Value, parameters: Quantization, dtype: npt.DTypeLike = np.float32) -> ir.Value:
+def dequantize(codes: ir.Value, parameters: CastParameters, dtype: npt.DTypeLike = np.float32) -> ir.Value:
     """(code - zero) * scale in f32, rounded once to `dtype`."""
     shape, storage = shape_of(codes), np.dtype(parameters.storage)
     if static := _static_parameters(shape, parameters, np.dtype(dtype)):
@@ -82,7 +84,7 @@ def full_range(storage: DType) -> tuple[float, float]:
     return ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max
 
 
-def _zero_dtype(parameters: Quantization) -> DType:
+def _zero_dtype(parameters: CastParameters) -> DType:
     """A zero point of the codes' width has their sign too."""
     zero, storage = parameters.zero, np.dtype(parameters.storage)
     if isinstance(zero, np.ndarray):
@@ -92,7 +94,7 @@ def _zero_dtype(parameters: Quantization) -> DType:
     return dtype_of(zero.type.element_type)
 
 
-def _grid(shape: Sequence[int], parameters: Quantization) -> list[int]:
+def _grid(shape: Sequence[int], parameters: CastParameters) -> list[int]:
     """The number of scales along each dimension."""
     block, scale = list(parameters.block), parameters.scale
     count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
@@ -104,8 +106,8 @@ def _grid(shape: Sequence[int], parameters: Quantization) -> list[int]:
 
 
 def _static_parameters(
-    shape: Sequence[int], parameters: Quantization, expressed: DType
-) -> StaticQuantization | None:
+    shape: Sequence[int], parameters: CastParameters, expressed: DType
+) -> Quantization | None:
     """The parameters as a quant type holds them, if one can."""
     storage, grid = np.dtype(parameters.storage), _grid(shape, parameters)
     if isinstance(parameters.scale, ir.Value) or isinstance(parameters.zero, ir.Value):
@@ -121,9 +123,7 @@ def _static_parameters(
     if not are_codes.all() or low < least or high > most:
         return None
     signed = not storage.name.startswith("u")
-    static = StaticQuantization.make(
-        type_name(storage), scales, zeros, signed=signed, limits=(int(low), int(high))
-    )
+    static = Quantization.make(type_name(storage), scales, zeros, signed=signed, limits=(int(low), int(high)))
     is_blocked = [grid[axis] == shape[axis] for axis in static.axes] not in ([], [True])
     if is_blocked and static.scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE:
         return None
@@ -131,7 +131,7 @@ def _static_parameters(
 
 
 def _blockwise(
-    x: ir.Value, parameters: Quantization, dtype: DType, body: Callable[..., ir.Value]
+    x: ir.Value, parameters: CastParameters, dtype: DType, body: Callable[..., ir.Value]
 ) -> ir.Value:
     """`body(element, scale[, zero])`, each element with the parameters of its block."""
     shape, grid = shape_of(x), _grid(shape_of(x), parameters)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from dialect_passes._ir import signature
-from dialect_passes._ir.build import create
-from dialect_passes._ir.build import tensor_type as builtin_type
+from dialect_passes._ir.build import create, tensor_type
 from dialect_passes._ir.constants import read_constant
 from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import reshape
@@ -14,9 +13,9 @@ from dialect_passes._ir.traversal import body_of, producer, symbol_name
 from pipeline._frontends import opaque
 from pipeline._frontends.context import run_passes
 from pipeline._frontends.entries import entry_names
-from pipeline._frontends.functions import top_level_ops, update_type
+from pipeline._frontends.functions import module_ops, update_type
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
-from pipeline._frontends.torch_values import is_dynamic, is_vtensor, tensor_type, torch_name, vtensor_type
+from pipeline._frontends.torch_values import is_dynamic, is_vtensor, shape_and_dtype, torch_name, vtensor_type
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
 _ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)
@@ -50,7 +49,7 @@ def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
 
 def _shape(type_: ir.Type) -> Sequence[int]:
     if is_vtensor(type_):
-        return tensor_type(type_)[0]
+        return shape_and_dtype(type_)[0]
     return type_.shape if isinstance(type_, ir.RankedTensorType) else []
 
 
@@ -60,7 +59,7 @@ def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Sequence[in
         return
     in_torch = is_vtensor(old)
     argument.set_type(
-        vtensor_type(shape, tensor_type(old)[1]) if in_torch else builtin_type(shape, old.element_type)
+        vtensor_type(shape, shape_and_dtype(old)[1]) if in_torch else tensor_type(shape, old.element_type)
     )
     with ir.InsertionPoint.at_block_begin(body_of(function)), argument.location:
         cast = create(_TORCH_CAST if in_torch else _BUILTIN_CAST, old, [argument])
@@ -72,11 +71,11 @@ def refine_shapes(module: ir.Module, *, in_torch: bool) -> None:
     left = _count_dynamic(module)
     if in_torch:
         for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
-            for op in [op for op in top_level_ops(module) if op.name == name]:
+            for op in [op for op in module_ops(module) if op.name == name]:
                 op.erase()
     while left:
         run_passes(module, _REFINE_TORCH if in_torch else _REFINE_BUILTIN)
-        stepped = [_step_over(op) for op in top_level_ops(module)]
+        stepped = [_step_over(op) for op in module_ops(module)]
         previous, left = left, _count_dynamic(module)
         if not any(stepped) and left >= previous:
             return
@@ -87,7 +86,7 @@ def has_dynamic_shapes(module: ir.Module) -> bool:
 
 
 def _count_dynamic(module: ir.Module) -> int:
-    return sum(is_dynamic(result) for op in top_level_ops(module) for result in op.results)
+    return sum(is_dynamic(result) for op in module_ops(module) for result in op.results)
 
 
 def _static_source(value: ir.Value) -> ir.Value:
@@ -113,11 +112,11 @@ def _step_over(op: ir.Operation) -> bool:
     if op.name == "tensor.concat":
         shape, axis = operands[0].type.shape, op.attributes["dim"].value
         shape[axis] = sum(operand.type.shape[axis] for operand in operands)
-        new, cast = builtin_type(shape, old.element_type), _BUILTIN_CAST
+        new, cast = tensor_type(shape, old.element_type), _BUILTIN_CAST
     elif op.name.startswith(_ELEMENTWISE):
-        new, cast = builtin_type(operands[-1].type.shape, old.element_type), _BUILTIN_CAST
+        new, cast = tensor_type(operands[-1].type.shape, old.element_type), _BUILTIN_CAST
     elif "quantize_" in torch_name(op):
-        new, cast = vtensor_type(tensor_type(operands[0])[0], tensor_type(old)[1]), _TORCH_CAST
+        new, cast = vtensor_type(shape_and_dtype(operands[0])[0], shape_and_dtype(old)[1]), _TORCH_CAST
     else:
         return False
     for position, operand in enumerate(operands):

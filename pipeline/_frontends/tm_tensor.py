@@ -13,7 +13,7 @@ from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import extract_slice, reshape
 from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.attention import attention
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 from pipeline._frontends.generics import compare, convert, generate, index, loop, shape_of, to_index
 from pipeline._frontends.scatter import accumulate, overwrite
 
@@ -28,7 +28,7 @@ def legalize_tm_tensor(module: ir.Module) -> None:
         "tm_tensor.scatter": _scatter,
         "tm_tensor.attention": _attention,
     }
-    for op in top_level_ops(module):
+    for op in module_ops(module):
         if op.name in lowerings and all(operand.type.has_static_shape for operand in op.operands):
             with before(op):
                 if (results := lowerings[op.name](op)) is not None:

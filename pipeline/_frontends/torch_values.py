@@ -16,7 +16,7 @@ from dialect_passes._ir.traversal import producer
 from pipeline._frontends import opaque
 from pipeline_errors import CompileError
 
-DYNAMIC = -1
+_UNKNOWN_SIZE = -1
 
 
 class Unknown(enum.Enum):
@@ -38,18 +38,18 @@ def is_dynamic(value: ir.Value) -> bool:
     return text.startswith("!torch.vtensor") and ("?" in text or "[" not in text)
 
 
-def tensor_type(value: ir.Value | ir.Type) -> tuple[tuple[int, ...], DType]:
+def shape_and_dtype(value: ir.Value | ir.Type) -> tuple[tuple[int, ...], DType]:
     """The shape and the type, with its sign, of a vtensor. The bindings have no class for it."""
     text = str(value.type if isinstance(value, ir.Value) else value)
     match = re.fullmatch(r"!torch\.vtensor<\[(.*)\],(.+)>", text)
     if match is None:
         raise CompileError(f"expected a tensor of known rank and type, not {text}")
-    shape = tuple(DYNAMIC if size == "?" else int(size) for size in match[1].split(",") if size)
+    shape = tuple(_UNKNOWN_SIZE if size == "?" else int(size) for size in match[1].split(",") if size)
     return shape, dtype_of(match[2])
 
 
 def vtensor_type(shape: Sequence[int], dtype: npt.DTypeLike) -> ir.Type:
-    sizes = ",".join("?" if size == DYNAMIC else str(size) for size in shape)
+    sizes = ",".join("?" if size == _UNKNOWN_SIZE else str(size) for size in shape)
     return ir.Type.parse(f"!torch.vtensor<[{sizes}],{_signed_name(np.dtype(dtype))}>")
 
 
@@ -61,8 +61,8 @@ def _signed_name(dtype: DType) -> str:
 
 
 def to_builtin(value: ir.Value) -> ir.Value:
-    shape, dtype = tensor_type(value)
-    sizes = [ir.ShapedType.get_dynamic_size() if size == DYNAMIC else size for size in shape]
+    shape, dtype = shape_and_dtype(value)
+    sizes = [ir.ShapedType.get_dynamic_size() if size == _UNKNOWN_SIZE else size for size in shape]
     type_ = ir.RankedTensorType.get(sizes, element_type(dtype))
     return ir.Operation.create("torch_c.to_builtin_tensor", [type_], [value]).result
 
@@ -100,7 +100,7 @@ def constant_value(value: ir.Value) -> Any:
     crossing = producer(value, "torch_c.from_builtin_tensor")
     source = crossing.operands[0] if crossing else value
     if op := producer(source, "torch.vtensor.literal", "arith.constant", opaque.CONSTANT):
-        return read_attribute(op.attributes["value"]).view(tensor_type(value)[1])
+        return read_attribute(op.attributes["value"]).view(shape_and_dtype(value)[1])
     return RUN_TIME
 
 

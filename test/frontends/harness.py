@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import pipeline
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 
 
 class Function(torch.nn.Module):
@@ -36,7 +36,7 @@ def imported(model, *inputs, **options):
 
 
 def op_counts(module):
-    return Counter(op.name for op in top_level_ops(module))
+    return Counter(op.name for op in module_ops(module))
 
 
 def assert_close(results, expected, tolerance=1e-5):

@@ -15,7 +15,7 @@ import zoo
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.signature import entry_points
 from frontends.harness import Function, assert_close, check, floats, imported, op_counts
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 from pipeline._frontends.pytorch.missing_ops import missing_ops
 
 
@@ -168,7 +168,7 @@ def test_a_saved_hugging_face_model_compiles_quietly_in_a_new_process(tmp_path):
 
 def test_quantizers_nodes_are_located_in_the_models_own_code():
     module = imported(zoo.build("unet_int8").program)
-    places = [describe_location(op.location) for op in top_level_ops(module) if op.name == "quant.qcast"]
+    places = [describe_location(op.location) for op in module_ops(module) if op.name == "quant.qcast"]
     assert places and all("convolutional.py:" in place for place in places)
 
 

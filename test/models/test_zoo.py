@@ -11,7 +11,7 @@ import torch
 
 import pipeline
 import zoo
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 from support.cases import relative_error
 from support.command import command
 from support.tools import validate_shaders
@@ -134,9 +134,9 @@ def test_model_matches_on_every_driver(name, folder, each_driver):
 def test_unet_concatenates_in_integers(name, dialect, folder):
     source = stock_mlir(name, dialect, folder) if dialect else zoo.build(name).program
     module = pipeline.lower(source, "optimized")
-    assert {
-        str(op.result.type.element_type) for op in top_level_ops(module) if op.name == "tensor.concat"
-    } == {"i8"}
+    assert {str(op.result.type.element_type) for op in module_ops(module) if op.name == "tensor.concat"} == {
+        "i8"
+    }
 
 
 @pytest.mark.parametrize("keep", [(), ("--keep", "embedding_bag_byte_unpack")], ids=["decomposed", "kept"])

@@ -9,7 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import pipeline
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 
 _RANDOM = np.random.RandomState(0)
 
@@ -101,7 +101,7 @@ def run_ours(model, feeds):
 
 def op_names(module):
     """Of the ops in the functions' bodies."""
-    return [op.name for op in top_level_ops(module)]
+    return [op.name for op in module_ops(module)]
 
 
 def quantized_products(artifact):

@@ -4,7 +4,7 @@ from torch_mlir import ir
 
 from dialect_passes._ir.editing import before
 from dialect_passes._ir.locations import describe_location
-from pipeline._frontends.functions import top_level_ops
+from pipeline._frontends.functions import module_ops
 from pipeline._frontends.torch_ops import attention, bags, copies, indexed_update, quantized, rowwise
 from pipeline._frontends.torch_values import is_dynamic, replace, torch_name
 from pipeline_errors import CompileError, ModelError
@@ -14,7 +14,7 @@ def lower_own_ops(module: ir.Module) -> None:
     """A lowering builds the op's results as builtin tensors, or returns None to leave it to torch-mlir."""
     families = (attention, bags, copies, indexed_update, quantized, rowwise)
     lowerings = {name: lowering for family in families for name, lowering in family.LOWERINGS.items()}
-    for op in top_level_ops(module):
+    for op in module_ops(module):
         if (lowering := lowerings.get(torch_name(op))) and not any(
             map(is_dynamic, [*op.operands, *op.results])
         ):

@@ -15,7 +15,7 @@ from dialect_passes._ir.traversal import is_used
 from pipeline._frontends.generics import compare, convert, generate, index, loop, scalar, shape_of, to_index
 from pipeline._frontends.torch_ops.operands import Lowering, option, optional_tensor
 from pipeline._frontends.torch_ops.rowwise import CODE_WIDTHS, read_element
-from pipeline._frontends.torch_values import tensor_type, to_builtin
+from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
 from pipeline_errors import CompileError
 
 _MEAN, _MAX = 1, 2
@@ -82,7 +82,7 @@ def _rowwise_bag(bits: int, op: ir.Operation) -> list[ir.Value]:
     def element(at: list[ir.Value]) -> ir.Value:
         return bags.fold(at[0], [scalar(0, np.float32)], partial(add_row, at[1]))[0]
 
-    return [generate(*tensor_type(op.result), element)]
+    return [generate(*shape_and_dtype(op.result), element)]
 
 
 def _float_bag(op: ir.Operation) -> list[ir.Value]:
@@ -91,7 +91,7 @@ def _float_bag(op: ir.Operation) -> list[ir.Value]:
         raise CompileError("the results that serve only the gradient are not supported")
     table, ids, offsets = (to_builtin(op.operands[each]) for each in range(3))
     bags, mode = _Bags(ids, offsets, optional_tensor(op.operands[6])), option(op.operands[4])
-    padding, (shape, dtype) = option(op.operands[8]), tensor_type(op.results[0])
+    padding, (shape, dtype) = option(op.operands[8]), shape_and_dtype(op.results[0])
     wide = np.promote_types(dtype, np.float32)
 
     def add_row(
@@ -114,7 +114,7 @@ def _float_bag(op: ir.Operation) -> list[ir.Value]:
             total = arith.divf(total, convert(arith.maxui(count, scalar(1, np.int32)), wide))
         return convert(total, dtype)
 
-    unused = [tensor_type(result) for result in list(op.results)[1:]]
+    unused = [shape_and_dtype(result) for result in list(op.results)[1:]]
     return [generate(shape, dtype, element), *(empty(sizes, type_name(each)) for sizes, each in unused)]
 
 

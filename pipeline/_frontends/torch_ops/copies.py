@@ -10,11 +10,11 @@ from dialect_passes._ir.build import scalar
 from dialect_passes._ir.dtypes import element_type
 from pipeline._frontends.generics import compare, convert, elementwise
 from pipeline._frontends.torch_ops.operands import Lowering
-from pipeline._frontends.torch_values import tensor_type, to_builtin
+from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
 
 
 def _copy(op: ir.Operation) -> list[ir.Value]:
-    source, target = tensor_type(op.operands[0])[1], tensor_type(op.result)[1]
+    source, target = shape_and_dtype(op.operands[0])[1], shape_and_dtype(op.result)[1]
 
     def body(value: ir.Value) -> ir.Value:
         if target != np.bool_:
@@ -28,7 +28,7 @@ def _copy(op: ir.Operation) -> list[ir.Value]:
 
 
 def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
-    (old_shape, old), (shape, dtype) = tensor_type(op.operands[0]), tensor_type(op.result)
+    (old_shape, old), (shape, dtype) = shape_and_dtype(op.operands[0]), shape_and_dtype(op.result)
     if old_shape != shape or np.bool_ in (old, dtype):
         return None
     return [elementwise([to_builtin(op.operands[0])], dtype, lambda x: arith.bitcast(element_type(dtype), x))]

@@ -15,7 +15,7 @@ from dialect_passes._ir.traversal import producer
 from pipeline._frontends.generics import broadcast_indexing, compare, convert, elementwise, scalar, shape_of
 from pipeline._frontends.scatter import accumulate, names_this, overwrite
 from pipeline._frontends.torch_ops.operands import Lowering, option
-from pipeline._frontends.torch_values import is_vtensor, tensor_type, to_builtin
+from pipeline._frontends.torch_values import is_vtensor, shape_and_dtype, to_builtin
 from pipeline_errors import CompileError
 
 
@@ -29,12 +29,12 @@ def _index_put(op: ir.Operation) -> list[ir.Value] | None:
     if (listed := producer(op.operands[1], "torch.prim.ListConstruct")) is None:
         return None
     destination, values = to_builtin(op.operands[0]), to_builtin(op.operands[2])
-    (shape, dtype), adds = tensor_type(op.result), option(op.operands[3])
+    (shape, dtype), adds = shape_and_dtype(op.result), option(op.operands[3])
     given = {dim: each for dim, each in enumerate(listed.operands) if is_vtensor(each.type)}
-    if any(tensor_type(each)[1] in (np.bool_, np.uint8) for each in given.values()):
+    if any(shape_and_dtype(each)[1] in (np.bool_, np.uint8) for each in given.values()):
         return [_put_under_mask(destination, given, values, dtype, adds)]
     dimensions = list(given)
-    batch = np.broadcast_shapes(*(tensor_type(each)[0] for each in given.values()))
+    batch = np.broadcast_shapes(*(shape_and_dtype(each)[0] for each in given.values()))
     if not math.prod(batch):
         return [destination]
     columns = [_coordinates(to_builtin(each), batch, shape[dim]) for dim, each in given.items()]
@@ -82,7 +82,7 @@ def _put_under_mask(
     destination: ir.Value, given: dict[int, ir.Value], values: ir.Value, dtype: DType, adds: bool
 ) -> ir.Value:
     (dimension, mask), *others = given.items()
-    mask_shape, mask_dtype = tensor_type(mask)
+    mask_shape, mask_dtype = shape_and_dtype(mask)
     trailing = len(shape_of(destination)) - dimension - len(mask_shape)
     own = shape_of(values)[max(len(shape_of(values)) - trailing, 0) :]
     if others or mask_dtype != np.bool_ or math.prod(own) != math.prod(shape_of(values)):
@@ -96,7 +96,7 @@ def _put_under_mask(
 def _scatter_add(op: ir.Operation) -> list[ir.Value] | None:
     """Searches only the updates that lie on an element's own line."""
     destination, indices, source = (to_builtin(op.operands[each]) for each in (0, 2, 3))
-    shape, dtype = tensor_type(op.result)
+    shape, dtype = shape_and_dtype(op.result)
     if not shape:
         return None
     rank, axis, sizes = len(shape), option(op.operands[1]) % len(shape), shape_of(indices)

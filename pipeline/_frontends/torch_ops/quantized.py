@@ -8,9 +8,9 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.generics import convert, elementwise
-from pipeline._frontends.quantization import Quantization, dequantize, full_range, per_axis_block, quantize
+from pipeline._frontends.quantization import CastParameters, dequantize, full_range, per_axis_block, quantize
 from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
-from pipeline._frontends.torch_values import constant_value, tensor_type, to_builtin
+from pipeline._frontends.torch_values import constant_value, shape_and_dtype, to_builtin
 
 # From an op's operands after the first, and the tensor's shape: the block, then scale, zero, min and max.
 Layout = Callable[[list[ir.Value], Sequence[int]], tuple[Sequence[int], list[ir.Value]]]
@@ -38,14 +38,14 @@ def _affine(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[in
     return option(block), [scale, zero, low, high]
 
 
-def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> Quantization:
-    shape, storage = tensor_type(codes)
+def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> CastParameters:
+    shape, storage = shape_and_dtype(codes)
     block, (scale, zero, low, high) = layout(list(op.operands)[1:], shape)
     limits = [np.asarray(option(each)).item() for each in (low, high)]
     least, most = (
         full if given is None else given for given, full in zip(limits, full_range(storage), strict=True)
     )
-    return Quantization(
+    return CastParameters(
         storage,
         block,
         array_or_tensor(scale),
@@ -56,14 +56,14 @@ def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> Quantizati
 
 def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     x = to_builtin(op.operands[0])
-    if tensor_type(op.operands[0])[1] != np.float32:
+    if shape_and_dtype(op.operands[0])[1] != np.float32:
         x = elementwise([x], np.float32, lambda value: convert(value, np.float32))
     return [quantize(x, _parameters(op, layout, op.result))]
 
 
 def _dequantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     codes = op.operands[0]
-    return [dequantize(to_builtin(codes), _parameters(op, layout, codes), tensor_type(op.result)[1])]
+    return [dequantize(to_builtin(codes), _parameters(op, layout, codes), shape_and_dtype(op.result)[1])]
 
 
 _LAYOUTS: dict[str, Layout] = {

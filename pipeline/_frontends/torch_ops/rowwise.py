@@ -14,7 +14,7 @@ from torch_mlir.dialects import arith, math, tensor
 from dialect_passes._ir.dtypes import element_type
 from pipeline._frontends.generics import convert, generate, index, scalar, shape_of
 from pipeline._frontends.torch_ops.operands import Lowering
-from pipeline._frontends.torch_values import tensor_type, to_builtin
+from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
 
 CODE_WIDTHS = (("byte", 8), ("4bit", 4), ("2bit", 2))
 
@@ -50,7 +50,9 @@ def read_element(
 def _unpack(bits: int, op: ir.Operation) -> list[ir.Value]:
     table = to_builtin(op.operands[0])
     return [
-        generate(*tensor_type(op.result), lambda at: math.fma(*read_element(table, bits, at[:-1], at[-1])))
+        generate(
+            *shape_and_dtype(op.result), lambda at: math.fma(*read_element(table, bits, at[:-1], at[-1]))
+        )
     ]
 
 

@@ -39,9 +39,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def gemm_operands(node: Node, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    return move_axis(a, -1, -2) if node.get("transA") else a, move_axis(b, -1, -2) if node.get(
-        "transB"
-    ) else b
+    left = move_axis(a, -1, -2) if node.get("transA") else a
+    right = move_axis(b, -1, -2) if node.get("transB") else b
+    return left, right
 
 
 def _gemm(node: Node) -> Tensor:

@@ -4,10 +4,13 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import Array, DType
+from dialect_passes._ir import build
+from dialect_passes._ir.dtypes import Array, DType, type_name
+from dialect_passes._quant import casts
+from dialect_passes._quant.parameters import CastParameters
 from pipeline._frontends import quantization
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, limits, reduction, widened
-from pipeline._frontends.onnx.emit.loops import elementwise
+from pipeline._frontends.onnx.emit.loops import Body, elementwise, generic
 from pipeline._frontends.onnx.emit.movement import along, reshape, take_known
 from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
@@ -28,10 +31,17 @@ def quantize(
         values, steps, origins = (np.asarray(each.array, np.float32) for each in known)
         codes = np.clip(np.rint(values / steps) + origins, *limits(storage))
         return constant(codes.astype(np.int64).astype(storage))
-    parameters = quantization.Quantization(
-        storage, blocks, _parameter(scale), _parameter(zero) if zero else None
-    )
-    return Tensor(quantization.quantize(x.value, parameters), storage)
+    if static := _static_parameters(x, scale, zero, storage, blocks):
+        return Tensor(casts.quantize(x.value, static), storage)
+    low, high = limits(storage)
+
+    def body(value: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
+        code = (value / step.to(np.float32)).apply("math.roundeven")
+        code = code + origin.to(np.float32) if origin else code
+        saturated = code.apply("arith.maxnumf", low).apply("arith.minnumf", high)
+        return Scalar(build.convert(saturated.value, type_name(storage), signed=not is_unsigned(storage)))
+
+    return _blockwise(body, x, scale, zero, blocks, storage)
 
 
 def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1, block: int = 0) -> Tensor:
@@ -41,7 +51,14 @@ def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1,
         return constant(np.empty(codes.shape, np.float32))
     if codes.array is not None and not is_floating(codes.dtype):
         bounds, codes, zero = limits(codes.dtype), as_bytes(codes), zero and as_bytes(zero)
-    parameters = quantization.Quantization(
+    if _is_ragged(codes, blocks):
+
+        def body(code: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
+            value = code.to(np.float32)
+            return (value - origin.to(np.float32) if origin else value) * step.to(np.float32)
+
+        return _blockwise(body, codes, scale, zero, blocks, np.dtype(np.float32))
+    parameters = quantization.CastParameters(
         codes.dtype, blocks, _parameter(scale), _parameter(zero) if zero else None, bounds
     )
     return Tensor(quantization.dequantize(codes.value, parameters), np.float32)
@@ -69,6 +86,39 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     scale = elementwise(step, low, high)
     zero = elementwise(origin, low, scale, dtype=np.uint8)
     return quantize(x, scale, zero, zero.dtype), scale, zero
+
+
+def _is_ragged(x: Tensor, blocks: list[int]) -> bool:
+    return any(size % block for size, block in zip(x.shape, blocks, strict=True))
+
+
+def _grid(x: Tensor, blocks: list[int]) -> list[int]:
+    return [-(-size // block) for size, block in zip(x.shape, blocks, strict=True)]
+
+
+def _static_parameters(
+    x: Tensor, scale: Tensor, zero: Tensor | None, storage: DType, blocks: list[int]
+) -> CastParameters | None:
+    """The parameters as a quant type holds them, if one can."""
+    zeros = zero.array if zero else np.array(0)
+    if scale.array is None or zeros is None or _is_ragged(x, blocks):
+        return None
+    tables = (each.reshape(_grid(x, blocks) if each.size > 1 else ()) for each in (scale.array, zeros))
+    static = CastParameters.make(type_name(storage), *tables, signed=not is_unsigned(storage))
+    return static if static.fits_a_type else None
+
+
+def _blockwise(
+    body: Body, x: Tensor, scale: Tensor, zero: Tensor | None, blocks: list[int], dtype: DType
+) -> Tensor:
+    """Gives the body each element, with its block's scale and zero point."""
+    grid, accesses = _grid(x, blocks), [(x, list(map(ir.AffineDimExpr.get, range(x.rank))))]
+    axes = [axis for axis, cells in enumerate(grid) if cells > 1]
+    cell = [ir.AffineFloorDivExpr.get(ir.AffineDimExpr.get(axis), blocks[axis]) for axis in axes]
+    for table in filter(None, (scale, zero)):
+        shape, indices = ([grid[axis] for axis in axes], cell) if table.size > 1 else ([], [])
+        accesses.append((reshape(table, shape), indices))
+    return generic(body, accesses, x.shape, dtype)
 
 
 def _parameter(tensor: Tensor) -> Array | ir.Value:
