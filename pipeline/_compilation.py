@@ -11,8 +11,8 @@ from dialect_passes import Explanation
 from dialect_passes._ir.locations import without_folders
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
+from pipeline._context import describe_error
 from pipeline._export import for_other_toolchains
-from pipeline._frontends.context import describe_error
 from pipeline._options import Options
 from pipeline._phases import PHASES, Phase, phases_through
 from pipeline_errors import CompileError

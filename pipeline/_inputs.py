@@ -6,20 +6,17 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline._artifact.dtypes import numpy_dtype
-from pipeline._artifact.manifest import EntryPoint, Tensor, Value
+from pipeline._artifact.manifest import EntryPoint, Tensor
+from pipeline._units import format_type
 from pipeline.runtime._arrays import Array
-from pipeline.runtime._signature import describe, match
+from pipeline.runtime._signature import find_entry, list_entries, match
 from pipeline_errors import InputError
 
 _Result = TypeVar("_Result")
 
 
 def select_entries(entries: Sequence[EntryPoint], name: str | None) -> list[EntryPoint]:
-    selected = [entry for entry in entries if name in (None, entry.name)]
-    if not selected:
-        listing = "".join(f"\n  {describe(entry)}" for entry in entries)
-        raise InputError(f"there is no entry point named {name!r}. These were compiled:{listing}")
-    return selected
+    return list(entries) if name is None else [find_entry(entries, name)]
 
 
 def bind_arrays(entries: Sequence[EntryPoint], arrays: Mapping[str, Array]) -> tuple[EntryPoint, list[Array]]:
@@ -37,13 +34,8 @@ def bind_arrays(entries: Sequence[EntryPoint], arrays: Mapping[str, Array]) -> t
         return fitting[0]
     if refusal and len(entries) == 1:
         raise refusal
-    given = ", ".join(f"{name}: {describe_array(array)}" for name, array in arrays.items())
-    listing = "".join(f"\n  {describe(entry)}" for entry in entries)
-    raise InputError(f"no entry point takes ({given}). These were compiled:{listing}")
-
-
-def describe_array(array: Array | Tensor | Value) -> str:
-    return f"{array.dtype}[{'x'.join(map(str, array.shape))}]"
+    given = ", ".join(f"{name}: {format_type(array.dtype, array.shape)}" for name, array in arrays.items())
+    raise InputError(f"no entry point takes ({given}). {list_entries(entries)}")
 
 
 def _bind(entry: EntryPoint, arrays: Mapping[str, Array]) -> list[Array]:

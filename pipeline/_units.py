@@ -1,4 +1,6 @@
-"""Quantities as people read them."""
+"""Quantities and types as people read them."""
+
+from collections.abc import Sequence
 
 
 def format_bytes(count: float) -> str:
@@ -17,3 +19,7 @@ def format_seconds(seconds: float) -> str:
 def format_count(count: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith(("ch", "ss")) else "s")
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def format_type(dtype: object, shape: Sequence[int]) -> str:
+    return f"{dtype}[{'x'.join(map(str, shape))}]"

@@ -10,7 +10,7 @@ from pipeline._cli.progress import showing_progress
 from pipeline._units import format_count, format_seconds
 
 if TYPE_CHECKING:
-    from pipeline._cli.session import Call
+    from pipeline._cli.calls import Call
     from pipeline.runtime import Device, Model
     from pipeline.runtime._measure import Ceilings
     from pipeline.runtime._statistics import Statistics
@@ -45,8 +45,9 @@ def bench(
       pipeline bench model.vkm
       pipeline bench model.vkm --inputs in.npz --profile
     """
+    from pipeline._cli.calls import call
     from pipeline._cli.npz import read_npz
-    from pipeline._cli.session import call, open_artifact
+    from pipeline._cli.sources import open_artifact
     from pipeline._inputs import select_entries
     from pipeline.runtime import Device, load
     from pipeline.runtime._statistics import kernel_statistics

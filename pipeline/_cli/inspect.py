@@ -9,7 +9,7 @@ from typer import Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, print_table, say, writing
-from pipeline._units import format_bytes, format_count
+from pipeline._units import format_bytes, format_count, format_type
 from pipeline_errors import DeviceError, InputError, UsageError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def inspect(
       pipeline inspect model.vkm
       pipeline inspect model.vkm --html -o report.html
     """
-    from pipeline._cli.session import open_artifact
+    from pipeline._cli.sources import open_artifact
     from pipeline._report.page import render_page
     from pipeline._report.summary import summarize
 
@@ -72,7 +72,7 @@ def inspect(
 
 
 def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
-    from pipeline._cli.session import call
+    from pipeline._cli.calls import call
     from pipeline._report.page import Times
     from pipeline.runtime import load
     from pipeline.runtime._measure import profile
@@ -92,7 +92,6 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
 
 
 def _print_manifest(manifest: "Manifest") -> None:
-    from pipeline._inputs import describe_array
     from pipeline._report.summary import memory_bytes
 
     say(
@@ -102,7 +101,7 @@ def _print_manifest(manifest: "Manifest") -> None:
     for label, size in zip(("Weights:", "Arena:", "State:"), memory_bytes(manifest).values(), strict=True):
         say(f"{label:9} {format_bytes(size)} ({size:,} bytes)" if size >= 1024 else f"{label:9} {size} bytes")
     for tensor in manifest.state:
-        say(f"  state  {tensor.name}: {describe_array(tensor)}")
+        say(f"  state  {tensor.name}: {format_type(tensor.dtype, tensor.shape)}")
     for entry in manifest.entry_points:
         kinds = [manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
         tally = ", ".join(f"{count} {kind}" for kind, count in Counter(kinds).most_common())
@@ -112,7 +111,7 @@ def _print_manifest(manifest: "Manifest") -> None:
         )
         for role, tensors in (("input", entry.inputs), ("output", entry.outputs)):
             for tensor in tensors:
-                say(f"  {role:6} {tensor.name}: {describe_array(tensor)}")
+                say(f"  {role:6} {tensor.name}: {format_type(tensor.dtype, tensor.shape)}")
         say()
         print_table(
             ["Dispatch", "Kernel", "Work", ">Grid", "Source"],

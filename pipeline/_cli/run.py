@@ -8,9 +8,10 @@ from typer import Option
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, say
 from pipeline._cli.progress import showing_progress
+from pipeline._units import format_type
 
 if TYPE_CHECKING:
-    from pipeline._cli.session import Call
+    from pipeline._cli.calls import Call
     from pipeline.runtime._arrays import Array
 
 _Outputs = Annotated[
@@ -41,8 +42,9 @@ def run(
       pipeline run model.vkm --inputs in.npz --outputs out.npz
       pipeline run model.mlir --device reference
     """
+    from pipeline._cli.calls import call
     from pipeline._cli.npz import read_npz, write_npz
-    from pipeline._cli.session import call, open_artifact
+    from pipeline._cli.sources import open_artifact
     from pipeline._inputs import select_entries
     from pipeline._loading import REFERENCE, check_reference_source
     from pipeline.runtime import Device, load
@@ -103,8 +105,6 @@ def _describe(name: str, array: "Array", values: bool) -> dict[str, object]:
 def _print_results(results: dict[str, "Array"]) -> None:
     import numpy as np
 
-    from pipeline._inputs import describe_array
-
     for name, array in results.items():
-        say(f"{name}: {describe_array(array)}", bold=True)
+        say(f"{name}: {format_type(array.dtype, array.shape)}", bold=True)
         say(np.array2string(array, max_line_width=110, threshold=256))

@@ -63,7 +63,7 @@ def tune(
       pipeline tune model.vkb -o tuning.json
       pipeline compile model.onnx --target phone.json --tuning tuning.json
     """
-    from pipeline._cli.session import open_artifact
+    from pipeline._cli.sources import open_artifact
     from pipeline._loading import is_model_file
     from pipeline._tuning.bundle import is_bundle, read_bundle
     from pipeline._tuning.results import default_path, results_so_far

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._frontends.context import create_context, importing
+from pipeline._context import create_context, importing
 from pipeline._frontends.entries import merge_entries
 from pipeline._frontends.extras import require_extra
 from pipeline._frontends.keep import KEEPABLE, check_keep

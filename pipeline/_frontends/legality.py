@@ -8,7 +8,7 @@ from dialect_passes._ir import signature
 from dialect_passes._ir.dtypes import dtype_of
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import body_of, nested_ops, symbol_name
-from pipeline._frontends.context import describe_error
+from pipeline._context import describe_error
 from pipeline._frontends.functions import functions
 from pipeline._frontends.torch_values import torch_name
 from pipeline_errors import CompileError

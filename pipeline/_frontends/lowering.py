@@ -8,8 +8,8 @@ from dialect_passes._ir.constants import make_attribute, read_attribute
 from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.locations import describe_location
 from dialect_passes._ir.traversal import nested_ops
+from pipeline._context import run_passes
 from pipeline._frontends import boundary, opaque
-from pipeline._frontends.context import run_passes
 from pipeline._frontends.functions import functions, inline_calls, module_ops, remove_unused_ops, return_of
 from pipeline._frontends.in_place import update_in_place
 from pipeline._frontends.keep import outline_kept_ops

@@ -11,7 +11,7 @@ from torch_mlir import ir
 from dialect_passes._ir import signature
 from dialect_passes._ir.editing import clone_module
 from dialect_passes._ir.traversal import body_of, nested_ops
-from pipeline._frontends.context import describe_error
+from pipeline._context import describe_error
 from pipeline._frontends.functions import functions, inline_calls
 from pipeline._frontends.legality import check_structure
 from pipeline._frontends.lowering import lower_module

@@ -10,8 +10,8 @@ from dialect_passes._ir.constants import read_constant
 from dialect_passes._ir.editing import before, replace_op
 from dialect_passes._ir.tensors import reshape
 from dialect_passes._ir.traversal import body_of, producer, symbol_name
+from pipeline._context import run_passes
 from pipeline._frontends import opaque
-from pipeline._frontends.context import run_passes
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import module_ops, update_type
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline._frontends.context import create_context, importing
+from pipeline._context import create_context, importing
 from pipeline._opt.diagnostics import Diagnostic, check_expectations, collecting
 from pipeline._opt.steps import Step, parse_steps
 from pipeline_errors import PipelineError

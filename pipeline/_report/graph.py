@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline._artifact.manifest import EntryPoint, Manifest, Tensor, Value
-from pipeline._inputs import describe_array
 from pipeline._report.markup import Content, Markup, tag
-from pipeline._units import format_seconds
+from pipeline._units import format_seconds, format_type
 
 # The style sheet gives rows this height too.
 _ROW = 24
@@ -36,13 +35,16 @@ def draw_graph(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float] |
     """The rows have the ids `anchor`-0, `anchor`-1, ... by dispatch."""
     times: Sequence[float | None] = seconds or [None for _ in entry.dispatches]
     nodes = [
-        *(_Node(t.name, "input", describe_array(t), writes=_values_at(t, entry, True)) for t in entry.inputs),
+        *(
+            _Node(t.name, "input", format_type(t.dtype, t.shape), writes=_values_at(t, entry, True))
+            for t in entry.inputs
+        ),
         *(
             _Node(d.name, manifest.kernels[d.kernel].kind, d.description, d.source, d.reads, d.writes, time)
             for d, time in zip(entry.dispatches, times, strict=True)
         ),
         *(
-            _Node(t.name, "output", describe_array(t), reads=_values_at(t, entry, False))
+            _Node(t.name, "output", format_type(t.dtype, t.shape), reads=_values_at(t, entry, False))
             for t in entry.outputs
         ),
     ]
@@ -88,7 +90,7 @@ def _draw_edges(nodes: Sequence[_Node], values: Sequence[Value]) -> Markup:
     paths = (
         tag(
             "path",
-            tag("title", describe_array(values[number])),
+            tag("title", format_type(values[number].dtype, values[number].shape)),
             d=" ".join(_segments(rows, right, lanes[number] * step)),
             class_=number_kind(values[number].dtype),
         )

@@ -3,10 +3,9 @@
 from itertools import accumulate
 
 from pipeline._artifact.manifest import EntryPoint, Manifest, Value
-from pipeline._inputs import describe_array
 from pipeline._report.graph import number_kind
 from pipeline._report.markup import Markup, tag
-from pipeline._units import format_bytes
+from pipeline._units import format_bytes, format_type
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1000, 280, 80, 10, 40
 _TICKS = 4
@@ -27,7 +26,8 @@ def draw_memory(manifest: Manifest, entry: EntryPoint, anchor: str) -> Markup:
     def box(value: Value) -> Markup:
         first, last = min(value.first, steps - 1), min(value.last, steps - 1)
         start = bases[value.span.buffer] + value.span.offset
-        label = f"{describe_array(value)}, {format_bytes(value.span.size)}, live from step {first} to {last}"
+        tensor = format_type(value.dtype, value.shape)
+        label = f"{tensor}, {format_bytes(value.span.size)}, live from step {first} to {last}"
         rectangle = tag(
             "rect",
             tag("title", label),

@@ -13,7 +13,7 @@ from pipeline._artifact import Artifact
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
 from pipeline._artifact.manifest import Manifest, Tensor
 from pipeline._assemble import isolate_dispatch
-from pipeline._frontends.context import create_context, describe_error
+from pipeline._context import create_context, describe_error
 from pipeline._tuning.case import Case, Variant
 from pipeline._tuning.results import Config
 from pipeline.runtime._arrays import Array

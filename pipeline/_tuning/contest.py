@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pipeline._artifact import Artifact
 from pipeline.runtime import Device, Model
 from pipeline.runtime._arrays import Array
+from pipeline.runtime._base_model import as_list
 from pipeline.runtime._measure import device_runner, dispatch_timer, repeats
 
 # A candidate whose best time is this much worse is not worth more runs.
@@ -25,8 +26,7 @@ def contestant(
     """Runs a program once. Gives its results, and a function that times one more run of its tuned kernels."""
     (entry,) = artifact.manifest.entry_points
     with Model(artifact, device, None) as model:
-        results = model(*inputs)
-        results = list(results) if isinstance(results, tuple) else [results]
+        results = as_list(model(*inputs))
         if not device._gpu.adapter.timestamp_bits:
             yield results, _wall_clock(device_runner(model))
             return

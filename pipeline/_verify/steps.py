@@ -18,6 +18,7 @@ from pipeline._reference import Jit, Reference
 from pipeline._reference.interface import Interface, read_interfaces
 from pipeline._verify.bounds import EXACT, Bounds, Difference, compare, dispatch_bounds, model_bounds
 from pipeline.runtime import Device, load
+from pipeline.runtime._base_model import as_list
 from pipeline_errors import InputError
 
 _Stage = Literal["pass", "phase", "dispatch", "model"]
@@ -132,7 +133,7 @@ class _Verifier:
 
             def run(trial: _Trial, state: Mapping[str, Array]) -> list[Array]:
                 model.reset()
-                outputs = _listed(model[trial.name](*trial.inputs))
+                outputs = as_list(model[trial.name](*trial.inputs))
                 return [*outputs, *(array for name, array in sorted(model.state().items()) if name in state)]
 
             for trial in self._trials:
@@ -170,7 +171,7 @@ class _Verifier:
         kind, source = function.attributes["pipeline.kernel"].value, dispatch.source
         with load(artifact, device, cache=False) as model:
             finding = Finding("dispatch", name, trial.name, Difference(), bounds, kind, source)
-            self._record(finding, lambda: _listed(model(*inputs)), expected)
+            self._record(finding, lambda: as_list(model(*inputs)), expected)
 
     def _record(self, finding: Finding, run: Callable[[], list[Array]], expected: Sequence[Array]) -> None:
         try:
@@ -182,7 +183,3 @@ class _Verifier:
         self.findings.append(finding)
         if not finding.difference.within_bounds:
             raise _Departure
-
-
-def _listed(results: Any) -> list[Array]:
-    return list(results) if isinstance(results, tuple) else [results]

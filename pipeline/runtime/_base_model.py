@@ -7,8 +7,8 @@ from typing import Any, NoReturn, Self
 
 from pipeline._artifact.manifest import EntryPoint
 from pipeline.runtime._arrays import Array, is_torch, to_torch
-from pipeline.runtime._signature import Argument, describe, match
-from pipeline_errors import InputError, UsageError
+from pipeline.runtime._signature import Argument, describe, find_entry, match
+from pipeline_errors import UsageError
 
 
 class BaseModel(ABC):
@@ -92,11 +92,7 @@ class BaseModel(ABC):
             raise UsageError("the model is closed")
 
     def _entry(self, name: str) -> EntryPoint:
-        for entry in self._entries:
-            if entry.name == name:
-                return entry
-        listing = "".join(f"\n  {describe(entry)}" for entry in self._entries)
-        raise InputError(f"there is no entry point named {name!r}. These were compiled:{listing}")
+        return find_entry(self._entries, name)
 
     def _call(
         self,
@@ -126,3 +122,8 @@ class NamedEntryPoint:
 
     def on_device(self, /, *inputs: object, **named_inputs: object) -> Any:
         return self._model._call(self._entries, inputs, named_inputs, on_device=True)
+
+
+def as_list(results: Any) -> list[Any]:
+    """What a call returned, as a list even where it has one result."""
+    return list(results) if isinstance(results, tuple) else [results]

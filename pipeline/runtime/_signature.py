@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.manifest import EntryPoint, Tensor
+from pipeline._units import format_type
 from pipeline.runtime._arrays import Array, to_array
 from pipeline.runtime._device import DeviceTensor
 from pipeline_errors import InputError
@@ -13,8 +14,20 @@ Argument = Array | DeviceTensor
 
 
 def describe(entry: EntryPoint) -> str:
-    inputs = ", ".join(f"{tensor.name}: {_type(tensor.dtype, tensor.shape)}" for tensor in entry.inputs)
+    inputs = ", ".join(f"{tensor.name}: {format_type(tensor.dtype, tensor.shape)}" for tensor in entry.inputs)
     return f"{entry.name}({inputs})"
+
+
+def list_entries(entries: Sequence[EntryPoint]) -> str:
+    """The end of a message about a call that finds no entry point."""
+    return "These were compiled:" + "".join(f"\n  {describe(entry)}" for entry in entries)
+
+
+def find_entry(entries: Sequence[EntryPoint], name: str) -> EntryPoint:
+    for entry in entries:
+        if entry.name == name:
+            return entry
+    raise InputError(f"there is no entry point named {name!r}. {list_entries(entries)}")
 
 
 def match(
@@ -37,8 +50,7 @@ def match(
         )
     given = [_type_of(value) for value in positional]
     given += [f"{name}: {_type_of(value)}" for name, value in named.items()]
-    listing = "".join(f"\n  {describe(entry)}" for entry in entries)
-    raise InputError(f"no entry point takes ({', '.join(given)}). These were compiled:{listing}")
+    raise InputError(f"no entry point takes ({', '.join(given)}). {list_entries(entries)}")
 
 
 def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[Argument]:
@@ -75,14 +87,10 @@ def _conform(value: object, tensor: Tensor) -> Argument:
         return argument
     raise InputError(
         f"input {tensor.name!r} has the wrong {'type' if has_shape else 'shape'}: "
-        f"expected {_type(tensor.dtype, tensor.shape)}, got {_type_of(argument)}"
+        f"expected {format_type(tensor.dtype, tensor.shape)}, got {_type_of(argument)}"
     )
 
 
 def _type_of(value: object) -> str:
     argument = value if isinstance(value, DeviceTensor) else to_array(value)
-    return _type(argument.dtype.name, argument.shape)
-
-
-def _type(dtype: str, shape: tuple[int, ...]) -> str:
-    return f"{dtype}[{'x'.join(map(str, shape))}]"
+    return format_type(argument.dtype.name, argument.shape)

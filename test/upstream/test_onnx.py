@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 import pipeline
 from onnx_import.graphs import Graph
-from pipeline._frontends.context import create_context, importing
+from pipeline._context import create_context, importing
 from pipeline_errors import CompileError
 
 

@@ -1,4 +1,4 @@
-"""The MLIR context that front ends work in, and its diagnostics as our errors."""
+"""The MLIR context that models are read into, and its diagnostics as our errors."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def create_context() -> ir.Context:
 
 @contextmanager
 def importing(context: ir.Context) -> Iterator[ir.Context]:
-    """Enters the context, with torch-mlir's dialects loaded and the ops of `opaque` allowed."""
+    """Enters the context, with torch-mlir's dialects loaded and the front ends' `opaque` ops allowed."""
     allowed = context.allow_unregistered_dialects
     with context, ir.Location.unknown():
         if not context.is_registered_operation("torch_c.to_builtin_tensor"):
@@ -50,9 +50,7 @@ def describe_error(error: ir.MLIRError) -> str:
     """MLIR's diagnostics, without the notes that print whole ops and their weights."""
     lines = []
     for diagnostic in error.error_diagnostics:
-        # Only a location made from its attribute has the class that says what kind it is.
-        location = ir.Location.from_attr(diagnostic.location.attr, diagnostic.location.context)
         message = diagnostic.message.partition("\n")[0][:_LONGEST_MESSAGE]
         message = _NOT_LEGALIZED.sub(r"\1 is not supported in this form", message)
-        lines.append(f"{describe_location(location)}: {message}")
+        lines.append(f"{describe_location(diagnostic.location)}: {message}")
     return "\n".join(lines) or error.message

@@ -1,0 +1,28 @@
+"""One call of a model by a command, on the user's arrays or on made-up ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline._artifact.manifest import EntryPoint
+from pipeline._inputs import bind_arrays, on_seeded_inputs
+from pipeline.runtime._arrays import Array
+from pipeline.runtime._base_model import as_list
+
+
+@dataclass(frozen=True)
+class Call:
+    entry: EntryPoint
+    inputs: list[Array]
+    outputs: list[Array]
+
+
+def call(model: Any, entries: Sequence[EntryPoint], arrays: dict[str, Array] | None, seed: int) -> Call:
+    """Calls the entry point that the arrays fit. Without any, calls the first on made-up inputs."""
+
+    def run(entry: EntryPoint, inputs: list[Array]) -> Call:
+        return Call(entry, inputs, as_list(model[entry.name](*inputs)))
+
+    if arrays is not None:
+        return run(*bind_arrays(entries, arrays))
+    return on_seeded_inputs(entries[0], seed, lambda inputs: run(entries[0], inputs))
