@@ -20,8 +20,8 @@ class DeviceInfo:
     """A Vulkan device's identity, limits and optional features.
 
     `features` holds any of: `subgroup_shuffle`, `subgroup_arithmetic`, `int8`, `int16`, `int64`,
-    `storage8`, `float16`, `storage16`, `int8_dot`, `int8_dot_accelerated`, `vulkan_memory_model` and
-    `cooperative_matrix`.
+    `storage8`, `float16`, `storage16`, `int8_dot`, `int8_dot_accelerated`, `preserve_infinity`,
+    `vulkan_memory_model` and `cooperative_matrix`.
     """
 
     index: int
