@@ -7,7 +7,7 @@ from torch_mlir import ir
 from dialect_passes._ir import build
 from dialect_passes._ir.dtypes import Array, DType, type_name
 from dialect_passes._quant import casts
-from dialect_passes._quant.parameters import CastParameters
+from dialect_passes._quant.parameters import Quantization
 from pipeline._frontends import quantization
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, limits, reduction, widened
 from pipeline._frontends.onnx.emit.loops import Body, elementwise, generic
@@ -98,13 +98,13 @@ def _grid(x: Tensor, blocks: list[int]) -> list[int]:
 
 def _static_parameters(
     x: Tensor, scale: Tensor, zero: Tensor | None, storage: DType, blocks: list[int]
-) -> CastParameters | None:
+) -> Quantization | None:
     """The parameters as a quant type holds them, if one can."""
     zeros = zero.array if zero else np.array(0)
     if scale.array is None or zeros is None or _is_ragged(x, blocks):
         return None
     tables = (each.reshape(_grid(x, blocks) if each.size > 1 else ()) for each in (scale.array, zeros))
-    static = CastParameters.make(type_name(storage), *tables, signed=not is_unsigned(storage))
+    static = Quantization.make(type_name(storage), *tables, signed=not is_unsigned(storage))
     return static if static.fits_a_type else None
 
 
