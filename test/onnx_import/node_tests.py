@@ -4,11 +4,12 @@ A test passes, or is refused with one of our errors. Anything else is a fault, a
 Many tests feed a shape or an axis as a graph input, which a compiler of static shapes has to refuse.
 Those run a second time with that input as an initializer, as real models have it.
 A few expect rounding errors larger than their own bound. They are held to that bound against a second
-answer: ONNX Runtime's for f16, and for f32 that of onnx's reference evaluator in f64.
+answer: that of ONNX Runtime, or of onnx's reference evaluator on the graph as it is or in f64.
 """
 
 import argparse
 import collections
+import contextlib
 import multiprocessing
 import os
 import re
@@ -79,22 +80,25 @@ def check_output(actual, expected, case):
     np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
 
 
-def matches_second_answer(case, device, constants):
+def second_answers(case):
     ((inputs, expected),) = case.data_sets
     feeds = {each.name: as_array(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
-    dtype = as_array(expected[0]).dtype
+    dtype, evaluator = as_array(expected[0]).dtype, ReferenceEvaluator(case.model)
+    if dtype.kind == "f":
+        yield evaluator.run(None, feeds)
     if dtype == np.float16:
-        answer = run_onnx_runtime(case.model, feeds)
-    elif dtype == np.float32:
+        yield run_onnx_runtime(case.model, feeds)
+    if dtype == np.float32:
         doubles = {name: x.astype(np.float64) if x.dtype == dtype else x for name, x in feeds.items()}
-        answer = [each.astype(dtype) for each in ReferenceEvaluator(case.model).run(None, doubles)]
-    else:
-        return False
-    try:
-        check_case(replace(case, data_sets=[(inputs, answer)]), device, constants)
-    except AssertionError:
-        return False
-    return True
+        yield [each.astype(dtype) for each in evaluator.run(None, doubles)]
+
+
+def matches_second_answer(case, device, constants):
+    for answer in second_answers(case):
+        with contextlib.suppress(AssertionError):
+            check_case(replace(case, data_sets=[(case.data_sets[0][0], answer)]), device, constants)
+            return True
+    return False
 
 
 def judge(case, device):

@@ -58,6 +58,17 @@ def test_ties_round_to_even_and_a_vector_may_have_blocks():
     assert [each.tolist() for each in results] == [[0, 2, 2], [1, 1, 1, 1, 2, 2, 2, 2]]
 
 
+@pytest.mark.parametrize("at_run_time", [False, True])
+def test_near_ties_are_divided_not_multiplied_by_the_reciprocal(at_run_time):
+    graph, scale = Graph(), F32(5 / 255)
+    x = (np.arange(-128, 127, dtype=F32) + 0.5) * scale
+    x = np.concatenate([np.nextafter(x, -np.inf), x, np.nextafter(x, np.inf)])
+    assert (np.rint(x / scale) != np.rint(x * (1 / scale))).any()
+    graph.check(
+        graph.QuantizeLinear(graph.input(x), graph.input(scale) if at_run_time else scale, np.int8(0))
+    )
+
+
 def test_half_precision_and_integer_biases():
     graph, scale = Graph(), scales().astype(np.float16)
     quantized = graph.QuantizeLinear(graph.input(floats(50).astype(np.float16)), scale, np.uint8(120))

@@ -25,6 +25,8 @@ def quantize(
 ) -> Tensor:
     """Divides in f32, as ONNX Runtime does for every float type."""
     x, blocks = cast(x, np.float32), _blocks(x, scale, zero, axis, block)
+    if x.size == 0:
+        return full(x.shape, 0, storage)
     if all(each is None or each.array is not None for each in (x, scale, zero)):
         # Weights that the exporter left as floats in front of a quantize.
         known = [x, *(_spread(each, x, axis, block) for each in (scale, zero or constant(0)))]
@@ -114,7 +116,10 @@ def _blockwise(
     """Gives the body each element, with its block's scale and zero point."""
     grid, accesses = _grid(x, blocks), [(x, list(map(ir.AffineDimExpr.get, range(x.rank))))]
     axes = [axis for axis, cells in enumerate(grid) if cells > 1]
-    cell = [ir.AffineFloorDivExpr.get(ir.AffineDimExpr.get(axis), blocks[axis]) for axis in axes]
+    cell = [
+        ir.AffineFloorDivExpr.get(ir.AffineDimExpr.get(axis), ir.AffineConstantExpr.get(blocks[axis]))
+        for axis in axes
+    ]
     for table in filter(None, (scale, zero)):
         shape, indices = ([grid[axis] for axis in axes], cell) if table.size > 1 else ([], [])
         accesses.append((reshape(table, shape), indices))

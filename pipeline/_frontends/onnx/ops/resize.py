@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -47,7 +47,9 @@ def _resize(node: Node) -> Tensor:
     transform = node.get("coordinate_transformation_mode", "asymmetric" if is_legacy else "half_pixel")
     crops = transform == "tf_crop_and_resize"
     axes = [x.axis(axis) for axis in node.get("axes", range(x.rank))]
-    regions = node.known(1).astype(np.float32).reshape(2, -1).T if crops else [(0, 1)] * len(axes)
+    regions: Iterable[Sequence[float]] = (
+        node.known(1).astype(np.float32).reshape(2, -1).T if crops else [(0, 1)] * len(axes)
+    )
     masks = []
     for axis, (scale, count), region in zip(axes, _targets(node, axes), regions, strict=True):
         size = x.shape[axis]
