@@ -69,7 +69,7 @@ def make_constant(array: Array) -> ir.Value:
 
 
 def _bytecode_section(attribute: ir.Attribute, wanted: int) -> memoryview:
-    """The bindings give no buffer for resources or narrow types, but bytecode holds their bytes as they are."""
+    """The bindings give no buffer for resources or narrow types, but bytecode holds their plain bytes."""
     with attribute.context, ir.Location.unknown():
         module = ir.Module.create()
     module.operation.attributes["pipeline.payload"] = attribute
