@@ -100,7 +100,7 @@ def test_a_normalization_is_one_dispatch(function, device):
     assert kinds(check(function, torch.randn(3, 6, 203), device=device)) == {"rows": 1}
 
 
-@pytest.mark.parametrize(("queries", "keys", "features"), [(1, 45, 64), (19, 19, 12)])
+@pytest.mark.parametrize(("queries", "keys", "features"), [(1, 45, 64), (19, 19, 12), (43, 99, 16)])
 def test_attention_is_one_dispatch_with_no_scores_in_memory(queries, keys, features, device):
     q, (k, v) = torch.randn(2, 4, queries, features), torch.randn(2, 2, 2, keys, features)
     artifact = check(lambda *x: F.scaled_dot_product_attention(*x, enable_gqa=True), q, k, v, device=device)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -17,7 +19,7 @@ from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.functions import exp
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.steps import multiply
+from pipeline_kernels._kernels.steps import add_each, multiply
 from pipeline_kernels._kernels.tiles import Linear
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -41,72 +43,115 @@ class Attention:
 
 
 def emit_attention(kernel: Kernel, config: Config) -> None:
-    """`config.columns` invocations share a query's features, and `config.lanes` such teams share its keys."""
-    attention, b, at = Attention.find(kernel.function), kernel.b, kernel.elements.register
-    assert attention is not None
-    scores, mix, team = attention.scores, attention.mix, config.columns
-    batches, queries, keys, _, features = scores.sizes
-    width, padded = (
-        mix.sizes.columns // team,
-        round_up(queries, config.workgroup) if config.uniform_rows else queries,
-    )
+    """A team of `config.columns` invocations shares the features of `config.rows` queries.
 
-    with kernel.invocations(batches * padded, config.workgroup, config.lanes * team) as (
+    `config.lanes` such teams share the keys.
+    """
+    attention, b = Attention.find(kernel.function), kernel.b
+    assert attention is not None
+    batches, count, keys, _, _ = attention.scores.sizes
+    tiles = round_up(-(-count // config.rows), config.workgroup if config.uniform_rows else 1)
+    size = config.columns
+    with kernel.invocations(batches * tiles, config.workgroup, config.lanes * size) as (
         item,
         lane,
         is_active,
     ):
-        batch, query, key_lane, member = (
-            item // padded,
-            (item % padded).clamp(0, queries - 1),
-            lane // team,
-            lane % team,
-        )
-        inputs = [member * (features // team) + n for n in range(features // team)]
-        outputs = [member * width + n for n in range(width)]
-        q = [at(scores.left, batch, query, ZERO, j) for j in inputs]
+        rows, key_lane = [item % tiles * config.rows + n for n in range(config.rows)], lane // size
+        team = _Team(kernel, attention, item // tiles, [x.clamp(0, count - 1) for x in rows], lane % size)
 
-        def logit(key: Index) -> Reg:
-            inside = key.clamp(0, keys - 1)
-            k = [at(scores.right, batch, inside, ZERO, j) for j in inputs]
-            share = multiply(b, [b.constant(0, "f32")], [q], [k], packed=False)
-            (score,) = kernel.across_lanes(member, share, lambda x, y: [x[0] + y[0]])
-            kernel.elements.assume(scores.result, score)
-            return b.below(key, keys).select(at(attention.logits.op.result, batch, query, inside), -math.inf)
+        def take(turn: Index, states: list[Reg]) -> list[Reg]:
+            return team.take([turn * config.depth + n for n in range(config.depth)], states)
 
-        def take(turn: Index, state: list[Reg]) -> list[Reg]:
-            block = [turn * config.depth + n for n in range(config.depth)]
-            logits, top = [logit(key) for key in block], state[0]
-            for each in logits:
-                top = (each > top).select(each, top)
+        start = [b.constant(_LOWEST, "f32"), *[b.constant(0, "f32")] * (len(team.outputs) + 1)]
+        extent = team.extent()
+        limit = extent and (extent + (config.depth - 1)) / config.depth
+        states = b.loop(-(-keys // config.depth), start * config.rows, take, key_lane, limit)
+        (linear,) = Linear.all_in(kernel.function, [attention.mix])
+        for row, query, state in zip(rows, team.queries, _split(states, config.rows), strict=True):
+            _, total, *sums = kernel.across_lanes(key_lane, state, _merge, stride=size)
+            if text(attention.logits.op, ROLE) == GUARDED_LOGITS:
+                total = total.equals(0).select(1.0, total)
+            wanted = is_active & b.below(row, count) & b.below(key_lane, 1)
+            results = zip(team.outputs, sums, strict=True)
+            linear.write(kernel, [((team.batch, query, n), [x / total], wanted) for n, x in results])
+
+
+@dataclass(frozen=True)
+class _Team:
+    """The invocations that share some queries, as seen by one `member`."""
+
+    kernel: Kernel
+    attention: Attention
+    batch: Index
+    queries: list[Index]
+    member: Index
+
+    @property
+    def outputs(self) -> list[Index]:
+        return self._share(self.attention.mix.sizes.columns)
+
+    def take(self, keys: list[Index], states: list[Reg]) -> list[Reg]:
+        """Adds a few keys and their values to each query's state."""
+        b, at, count = self.kernel.b, self.kernel.elements.register, self.attention.scores.sizes.columns
+        inside = [key.clamp(0, count - 1) for key in keys]
+        values = [
+            [at(self.attention.mix.right, self.batch, n, ZERO, key) for key in inside] for n in self.outputs
+        ]
+        results: list[Reg] = []
+        for logits, state in zip(self._logits(inside), _split(states, len(self.queries)), strict=True):
+            logits = [b.below(key, count).select(x, -math.inf) for key, x in zip(keys, logits, strict=True)]
+            top = functools.reduce(_larger, logits, state[0])
             weights = [exp(each - top) for each in logits]
             total, *sums = _rebased(state, top)
-            values = [
-                [at(mix.right, batch, n, ZERO, key.clamp(0, keys - 1)) for key in block] for n in outputs
+            results += [top, sum(weights, total), *multiply(b, sums, [weights], values, packed=False)]
+        return results
+
+    def extent(self) -> Reg | None:
+        """How many keys any of the queries can see, where a mask says."""
+        logits = self.attention.logits
+        if EXTENT not in logits.op.attributes:
+            return None
+        n = logits.op.attributes[EXTENT].value
+        points = (logits.point_of(n, (self.batch, query, ZERO)) for query in self.queries)
+        return functools.reduce(
+            _larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)
+        )
+
+    def _logits(self, keys: list[Index]) -> list[list[Reg]]:
+        b, elements, scores = self.kernel.b, self.kernel.elements, self.attention.scores
+        q, k = (
+            [
+                [elements.register(operand, self.batch, x, ZERO, j) for j in self._share(scores.sizes.depth)]
+                for x in lines
             ]
-            return [top, sum(weights, total), *multiply(b, sums, [weights], values, packed=False)]
-
-        def merge(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
-            top = (mine[0] > theirs[0]).select(mine[0], theirs[0])
-            return [top, *(x + y for x, y in zip(_rebased(mine, top), _rebased(theirs, top), strict=True))]
-
-        extent = _extent(kernel, attention.logits, batch, query)
-        start = [b.constant(_LOWEST, "f32"), *[b.constant(0, "f32")] * (width + 1)]
-        state = b.loop(
-            -(-keys // config.depth),
-            start,
-            take,
-            key_lane,
-            extent and (extent + (config.depth - 1)) / config.depth,
+            for operand, lines in ((scores.left, self.queries), (scores.right, keys))
         )
-        _, total, *sums = kernel.across_lanes(key_lane, state, merge, stride=team)
-        if text(attention.logits.op, ROLE) == GUARDED_LOGITS:
-            total = total.equals(0).select(1.0, total)
-        wanted = is_active & b.below(item % padded, queries) & b.below(key_lane, 1)
-        (linear,) = Linear.all_in(kernel.function, [mix])
-        linear.write(
-            kernel, [((batch, query, n), [x / total], wanted) for n, x in zip(outputs, sums, strict=True)]
-        )
+        shares = multiply(b, [b.constant(0, "f32")] * (len(q) * len(k)), q, k, packed=False)
+        products = self.kernel.across_lanes(self.member, shares, add_each)
+        logits = []
+        for (query, key), product in zip(itertools.product(self.queries, keys), products, strict=True):
+            elements.assume(scores.result, product)
+            logits.append(elements.register(self.attention.logits.op.result, self.batch, query, key))
+        return _split(logits, len(q))
+
+    def _share(self, features: int) -> list[Index]:
+        mine = features // (self.member.high + 1)
+        return [self.member * mine + n for n in range(mine)]
+
+
+def _split(registers: list[Reg], parts: int) -> list[list[Reg]]:
+    size = len(registers) // parts
+    return [registers[n * size :][:size] for n in range(parts)]
+
+
+def _larger(x: Reg, y: Reg) -> Reg:
+    return (y > x).select(y, x)
+
+
+def _merge(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
+    top = _larger(mine[0], theirs[0])
+    return [top, *add_each(_rebased(mine, top), _rebased(theirs, top))]
 
 
 def _rebased(state: list[Reg], top: Reg) -> list[Reg]:
@@ -116,10 +161,3 @@ def _rebased(state: list[Reg], top: Reg) -> list[Reg]:
     """
     factor = exp(state[0] - top)
     return [each * factor for each in state[1:]]
-
-
-def _extent(kernel: Kernel, logits: Generic, batch: Index, query: Index) -> Reg | None:
-    if EXTENT not in logits.op.attributes:
-        return None
-    operand = logits.op.attributes[EXTENT].value
-    return kernel.elements.register(logits.operands[operand], *logits.point_of(operand, (batch, query, ZERO)))

@@ -36,7 +36,12 @@ def for_attention(attention: Attention, target: Target) -> Config:
     common = math.gcd(features, attention.mix.sizes.columns, target.subgroup)
     if target.simd_lanes:
         if queries * 2 > target.simd_lanes:
-            return Config(depth=2, workgroup=target.simd_lanes, uniform_rows=True)
+            is_large = math.prod(attention.scores.sizes) >= _SMALL_PROBLEM
+            # Each key that is loaded serves several queries.
+            rows = _even_share(
+                -(-queries // target.simd_lanes), max(1, 4 * _HEAD_SHARE // features) if is_large else 1
+            )
+            return Config(rows, depth=2, workgroup=target.simd_lanes, uniform_rows=True)
         return Config(columns=common, depth=2, workgroup=target.simd_lanes)
     team = math.gcd(common, 1 << (max(features, attention.mix.sizes.columns) // _HEAD_SHARE).bit_length())
     lanes = min(_lanes(batch * queries * team, keys // 4, target), max(1, target.subgroup // team))

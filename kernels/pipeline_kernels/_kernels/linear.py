@@ -11,7 +11,7 @@ from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.steps import apply_scales, multiply, read
+from pipeline_kernels._kernels.steps import add_each, apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Linear, Tile
 from pipeline_kernels._targets import Target
 
@@ -36,9 +36,7 @@ def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index,
         b, linear, batch, row, column, config, b.below(number, math.prod(counts)), b.below(lane, 1)
     )
     sums = _accumulate(kernel, tile, config, lane)
-    tile.finish(
-        kernel, kernel.across_lanes(lane, sums, lambda xs, ys: [x + y for x, y in zip(xs, ys, strict=True)])
-    )
+    tile.finish(kernel, kernel.across_lanes(lane, sums, add_each))
 
 
 def _accumulate(kernel: Kernel, tile: Tile, config: Config, lane: Index) -> list[Reg]:

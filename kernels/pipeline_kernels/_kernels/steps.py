@@ -64,6 +64,10 @@ def apply_scales(
     return [kernel.b.apply("math.fma", as_float(x), scale, total) for x, scale, total in terms]
 
 
+def add_each(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
+    return [x + y for x, y in zip(mine, theirs, strict=True)]
+
+
 def as_float(value: Reg) -> Reg:
     return value if value.kind == "f32" else value.builder.pure("arith.sitofp", "f32", value)
 
