@@ -1,6 +1,5 @@
 """Reads an artifact off the IR of the `spirv` phase."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch_mlir import ir
 from dialect_passes._ir import signature
 from dialect_passes._ir.constants import read_attribute
 from dialect_passes._ir.dtypes import Array, dtype_of
-from dialect_passes._ir.locations import describe_location
+from dialect_passes._ir.locations import describe_location, without_folders
 from pipeline._artifact import Artifact, manifest
 from pipeline_kernels import Options, form_dispatches, generate_kernels
 from pipeline_kernels._analysis import records
@@ -31,8 +30,6 @@ from pipeline_kernels._ceilings import build_ceilings
 from pipeline_kernels._dispatch.isolate import isolate
 from pipeline_kernels._emit.lowering import serialize
 from pipeline_kernels._kernels.selection import choose
-
-_FOLDERS = re.compile(r"^.*[/\\](?=[^/\\]*:\d)")
 
 
 def assemble(module: ir.Module, options: Options) -> Artifact:
@@ -226,8 +223,7 @@ def _span(placement: Placement) -> manifest.Span:
 
 
 def _source(function: ir.Operation) -> str:
-    """Without folders, so that the same model gives the same bytes wherever it lies."""
-    return _FOLDERS.sub("", describe_location(function.location))
+    return without_folders(describe_location(function.location))
 
 
 def _bytes_moved(function: ir.Operation) -> int:

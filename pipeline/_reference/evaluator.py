@@ -134,6 +134,9 @@ def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]
         return lambda arrays: [arrays[0].view(results[0].dtype).reshape(results[0].shape)], [op.operands[0]]
     if op.name == "linalg.softmax":
         return partial(_softmax, op.attributes["dimension"].value), [op.operands[0]]
+    if op.name.startswith("linalg.") and any(0 in getattr(each.type, "shape", ()) for each in op.operands):
+        # One of its loops has no steps, so the outputs stay as they were.
+        return list, list(op.operands)[-len(results) :]
     inputs = inputs_of(op)
     return partial(jit.routine(op, inputs).call, results, describe_location(op.location)), inputs
 
@@ -142,5 +145,5 @@ def _softmax(axis: int, arrays: Sequence[Array]) -> list[Array]:
     """No upstream pass lowers this op."""
     x = arrays[0].astype(np.float64)
     with np.errstate(invalid="ignore"):
-        powers = np.exp(x - x.max(axis, keepdims=True))
+        powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
         return [(powers / powers.sum(axis, keepdims=True)).astype(arrays[0].dtype)]

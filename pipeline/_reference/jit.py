@@ -14,7 +14,7 @@ from dialect_passes._ir.build import apply, convert
 from dialect_passes._ir.dtypes import Array
 from dialect_passes._ir.editing import replace_op
 from dialect_passes._ir.traversal import nested_ops, symbol_name
-from pipeline._reference.accumulators import widen_accumulators
+from dialect_passes._lowering.accumulators import widen_accumulators
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.guards import add_guards
 from pipeline._reference.loops import count_iterations, order_loops

@@ -39,7 +39,7 @@ def arithmetic(name, x, y):
         "mul": ("mulf", "muli"),
         "max": ("maximumf", "maxsi"),
     }
-    return build.apply("arith." + names[name][str(x.type) != "f32"], x, y)
+    return build.apply("arith." + names[name][str(x.type).startswith("i")], x, y)
 
 
 NUMPY = {"add": np.add, "sub": np.subtract, "max": np.maximum}

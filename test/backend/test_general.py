@@ -228,3 +228,31 @@ def test_a_loop_that_the_driver_cuts_short_is_an_error(use_driver):
     assert run(counting_to(60_000), x).tolist() == [60_001] * 2
     with pytest.raises(InputError, match="ended a loop early"):
         run(counting_to(70_000), x)
+
+
+def test_a_sum_of_halves_accumulates_in_f32(device):
+    x = np.ones((2, 4096), "f2")
+    assert run(compiled(module_of(lambda x: total(x, 1), x)), x, device=device).tolist() == [4096] * 2
+
+
+def test_a_result_may_also_serve_as_a_destination(device):
+    x = RANDOM.integers(-9, 10, (4, 3, 5)).astype("i4")
+
+    def body(x, y):
+        sums = total(x, 1)
+        return build.generic([y], [sums], [[0, 1], [0, 1]], lambda a, _: arithmetic("add", a, a))[0], sums
+
+    doubled, sums = run(compiled(module_of(body, x, x[:, 0])), x, x[:, 0], device=device)
+    np.testing.assert_array_equal([doubled, sums], [2 * x[:, 0], x.sum(1)])
+
+
+def test_affine_maps_take_negative_operands_and_symbols(device):
+    text = """func.func @main(%x: tensor<9xindex>) -> tensor<9xindex> {
+      %y = linalg.map ins(%x : tensor<9xindex>) outs(%x : tensor<9xindex>) (%i: index, %_: index) {
+        %j = affine.apply affine_map<(i)[s] -> (i floordiv 3 + s mod 5)>(%i)[%i]
+        linalg.yield %j : index
+      }
+      return %y : tensor<9xindex>
+    }"""
+    x = np.arange(-4, 5)
+    np.testing.assert_array_equal(run(compiled(parsed(text)), x, device=device), x // 3 + x % 5)

@@ -12,6 +12,7 @@ import pipeline
 from backend.harness import compiled, dispatches, imported, kinds, run, size_of, target_of
 from pipeline_kernels._targets import PROFILES
 from support.cases import relative_error
+from support.drivers import LAVAPIPE_22
 
 
 class Function(nn.Module):
@@ -153,3 +154,25 @@ def test_a_residual_block_gives_the_same_bits_on_every_run(each_device):
         first, *others = (model(x.numpy()) for _ in range(10))
     assert relative_error(first, blocks(x)) < 1e-5
     assert all(np.array_equal(first, other) for other in others)
+
+
+def attention_with_its_weights(q, k, v):
+    weights = (q @ k.mT).softmax(-1)
+    return torch.cat([weights @ v, weights], -1)
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (attention_with_its_weights, [torch.randn(2, 5, 8) for _ in range(3)]),
+        (lambda q, k: q @ k.expand(4, 8, 5).float(), [torch.randn(4, 3, 8), torch.randn(1, 8, 5).half()]),
+        (lambda x: x.var(-1) + x.logsumexp(-1), [torch.randn(64, 4096)]),
+        (lambda x: x.mean(-1), [torch.full((64, 65_536), 0.1)]),
+        (lambda x: (x // 7 - 157_073_089_680)[:1] + (x // -7)[1:], [torch.tensor([2**40 + 3, 15])]),
+    ],
+    ids=["shared weights", "converted broadcast", "chained reductions", "long sum", "floor division"],
+)
+def test_graphs_that_strain_fusion_and_precision(function, inputs, use_driver):
+    use_driver(LAVAPIPE_22)
+    artifact = compiled(imported(Function(function), *inputs), "software")
+    assert relative_error(run(artifact, *inputs), function(*inputs)) < 1e-5

@@ -195,3 +195,8 @@ def test_a_constant_subgraph_leaves_no_dispatch_of_its_own(device):
     np.testing.assert_allclose(
         run(artifact, x, device=device), x * np.sin(table).sum(1), rtol=1e-5, atol=1e-5
     )
+
+
+def test_a_remainder_is_exact_however_large_the_quotient(device):
+    x, y = (RANDOM.normal(size=(2, 500)) * [[1e9], [3]]).astype("f4")
+    np.testing.assert_array_equal(evaluate([op("arith.remf")], x, y, device=device)[0], np.fmod(x, y))

@@ -223,3 +223,14 @@ def test_integer_maths():
           return %size, %whole, %power : tensor<2xi64>, tensor<2xi64>, tensor<2xf32>
         }""").run([np.array([-3, 2]), np.float32([2, -3])])
     assert [result.tolist() for result in results] == [[3, 2], [-27, 4], [0.125, 9]]
+
+
+def test_a_sum_over_nothing_is_its_start():
+    text = """func.func @main(%a: tensor<2x0xf32>, %b: tensor<0x3xf32>, %c: tensor<2x3xf32>)
+        -> tensor<2x3xf32> {
+      %y = linalg.matmul ins(%a, %b : tensor<2x0xf32>, tensor<0x3xf32>) outs(%c : tensor<2x3xf32>)
+        -> tensor<2x3xf32>
+      return %y : tensor<2x3xf32>
+    }"""
+    inputs = [np.ones(shape, "f4") for shape in ((2, 0), (0, 3), (2, 3))]
+    np.testing.assert_array_equal(Reference(ir.Module.parse(text, ir.Context())).run(inputs)[0], inputs[2])

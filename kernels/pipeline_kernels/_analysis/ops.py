@@ -75,12 +75,14 @@ def captured_values(op: ir.Operation) -> list[ir.Value]:
     return list(dict.fromkeys(value for each in inner for value in each.operands if value not in defined))
 
 
-def evaluate_affine(expr: ir.AffineExpr, dims: Point) -> Index:
+def evaluate_affine(expr: ir.AffineExpr, dims: Point, first_symbol: int = 0) -> Index:
     if isinstance(expr, ir.AffineDimExpr):
         return dims[expr.position]
+    if isinstance(expr, ir.AffineSymbolExpr):
+        return dims[first_symbol + expr.position]
     if isinstance(expr, ir.AffineConstantExpr):
         return Index(expr.value)
-    left, right = evaluate_affine(expr.lhs, dims), evaluate_affine(expr.rhs, dims)
+    left, right = (evaluate_affine(side, dims, first_symbol) for side in (expr.lhs, expr.rhs))
     if isinstance(expr, ir.AffineAddExpr):
         return left + right
     if isinstance(expr, ir.AffineMulExpr):

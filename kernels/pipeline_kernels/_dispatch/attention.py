@@ -13,7 +13,7 @@ from pipeline_kernels._analysis.ops import shape_of, type_of
 from pipeline_kernels._analysis.predicates import compare
 from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._dispatch.editing import erase_dead_ops
+from pipeline_kernels._dispatch.editing import PRIVATE, erase_dead_ops
 from pipeline_kernels._dispatch.softmax import HIDDEN, Softmax, softmax
 from pipeline_kernels._emit.kernel import MAX_LOOP_STEPS
 
@@ -37,10 +37,10 @@ class _Attention:
 
 
 def form_attention(function: ir.Operation) -> None:
-    for mix in Contraction.all_in(function):
+    for number, mix in enumerate(Contraction.all_in(function)):
         if found := _match(mix):
             with ir.InsertionPoint(mix.op), mix.op.location:
-                _rewrite(mix, found)
+                _rewrite(mix, found, number)
     erase_dead_ops(function)
 
 
@@ -68,10 +68,11 @@ def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
     return None
 
 
-def _rewrite(mix: Contraction, found: _Attention) -> None:
+def _rewrite(mix: Contraction, found: _Attention, number: int) -> None:
     point, shape = found.point, shape_of(found.scores.result)
     # The scores may have other readers. The kernel gets a copy of its own, which it never stores.
     scores = Term(found.scores.op.clone().result, point)
+    set_text(scores.value.owner.operation, PRIVATE, str(number))
 
     def is_between(term: Term) -> bool:
         return not Contraction.of(term.op) and bool(_path_to_scores(term, point, _MAX_STEPS))

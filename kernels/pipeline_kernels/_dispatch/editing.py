@@ -12,6 +12,8 @@ from pipeline_kernels._analysis.records import ROLE, set_text, text
 
 # The role of a generic that runs for the sake of its checks.
 CHECK = "check"
+# Tells an op from its equals, so that CSE leaves it to its own readers. Outlining removes it.
+PRIVATE = "pipeline.private"
 
 
 @contextmanager

@@ -116,13 +116,13 @@ def _followers(
     )
     while queue and (rank := heapq.heappop(queue)) < len(graph.ops) and len(members) < _MAX_MEMBERS:
         op = graph.ops[rank]
-        if op in members:
+        is_follower = any(value in points for value in read_values(op))
+        if op in members or not (is_follower or op in siblings):
             continue
         budget -= cost(op)
         is_foreign = text(op, KEPT) != text(anchor, KEPT) and not is_free(op)
         if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0:
             return
-        is_follower = any(value in points for value in read_values(op))
         if (found := propagate(op, points, column) if is_follower else siblings[op]) is None:
             return
         points.update(found)

@@ -227,6 +227,8 @@ def _problems(function: ir.Operation) -> list[str]:
     reasons += [(function, reason) for value in signature if (reason := _type_problem(value))]
     for top in top_level_ops(function):
         for op in nested_ops(top):
+            if op.name == "affine.apply" and not _is_linear(op.attributes["map"].value.results[0]):
+                reasons.append((op, "affine.apply multiplies or divides by a symbol"))
             allowed = op.name in BODY_OPS and (op != top or not len(op.regions))
             if not (allowed or (op == top and op.name in _TENSOR_OPS)):
                 reasons.append(
@@ -237,9 +239,18 @@ def _problems(function: ir.Operation) -> list[str]:
             ]
         if (generic := Generic.of(top)) and (reason := _output_problem(generic)):
             reasons.append((top, reason))
+        if top.name == "tensor.insert_slice" and build.DYNAMIC in integers(top, "static_strides"):
+            reasons.append((top, "tensor.insert_slice has strides that are not constant"))
         if top.name == "tensor.pad" and len(top.operands) > 1:
             reasons.append((top, "tensor.pad has amounts that are not constant"))
     return [f"{describe_location(op.location)}: {reason}" for op, reason in reasons]
+
+
+def _is_linear(expr: ir.AffineExpr) -> bool:
+    if not isinstance(expr, ir.AffineBinaryExpr):
+        return True
+    is_scaling = isinstance(expr, ir.AffineAddExpr) or isinstance(expr.rhs, ir.AffineConstantExpr)
+    return is_scaling and _is_linear(expr.lhs) and _is_linear(expr.rhs)
 
 
 def _type_problem(value: ir.Value) -> str | None:

@@ -10,7 +10,7 @@ from dialect_passes._ir.signature import KEPT
 from dialect_passes._ir.traversal import is_used
 from pipeline_kernels._analysis.ops import Generic, shape_of, type_of
 from pipeline_kernels._analysis.records import ROLE, set_text, text
-from pipeline_kernels._dispatch.editing import CHECK, call, clone_ops, define_function
+from pipeline_kernels._dispatch.editing import CHECK, PRIVATE, call, clone_ops, define_function
 from pipeline_kernels._dispatch.fusion import inputs_of
 from pipeline_kernels._dispatch.groups import Graph, Group
 
@@ -56,6 +56,8 @@ def _copy_ops(
         (clone,) = clone_ops([op], values)
         for n, blank in blanks.items():
             clone.operands[n] = blank
+        if PRIVATE in op.attributes:
+            del clone.attributes[PRIVATE]
         if KEPT in op.attributes:
             set_text(clone, KEPT, text(op, KEPT).partition("#")[0])
     return [values[each] for each in outputs]

@@ -7,6 +7,7 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from dialect_passes._ir.signature import entry_points
+from dialect_passes._lowering.accumulators import widen_accumulators
 from pipeline_kernels._analysis.ops import functions_by_name
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.attention import form_attention
@@ -38,6 +39,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             form_attention(entry)
         generalize(module)
         for entry in entries:
+            widen_accumulators(entry)
             fold_constants(entry)
             pack_small_codes(entry)
             split_large_constants(entry, limit)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_kernels._analysis.index import Atom, Index, Point, unflatten, variable, variables
+from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic, is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._dispatch.dequantized import Dequantized
@@ -115,6 +115,11 @@ class Product:
         has_reuse = (rows and columns) or (is_written_so and (rows or columns))
         if not (has_reuse or (right.is_constant and right.quantized and size_of(result))):
             return None
+        # A conversion after a broadcast still names the loops that the codes under it do not depend on.
+        left, right = (
+            x.substitute({loop: ZERO for loop in moving if loop.atom not in x.variables})
+            for x in (left, right)
+        )
         depth, run = _order_depth([x for x in reduction.variables if x.atom], left, moving)
         axes = (
             Axis(name, tuple(loops))

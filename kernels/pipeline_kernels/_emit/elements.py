@@ -5,6 +5,7 @@ argument is a load. Tuned kernels use it for their operands, and `assume` their 
 epilogue.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from torch_mlir import ir
@@ -38,7 +39,10 @@ BODY_OPS = scalars.SUPPORTED | {
 
 # Reductions up to this size have no loop.
 _UNROLLED = 32
+_INDEX_BIAS = 1 << 28
 _MAX_UNROLL = 1024
+# In more steps than this, the roundings of a plain sum can add up to a visible error.
+_LONG_SUM = 256
 
 
 class Elements:
@@ -107,9 +111,22 @@ class Elements:
 
         width = size if size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
         runs = size // width if size else 0
-        carried = b.loop(
-            runs, to_registers(starts), lambda i, x: take([i * width + j for j in range(width)], x), lane
-        )
+
+        def take_run(run: Index, carried: Sequence[Reg]) -> list[Reg]:
+            return take([run * width + j for j in range(width)], carried)
+
+        def add_run(run: Index, carried: list[Reg]) -> list[Reg]:
+            """Kahan's summation carries what each addition loses into the next."""
+            total, lost = carried
+            (addend,) = take_run(run, [lost])
+            new = total + addend
+            return [new, (abs(new) < math.inf).select(addend - (new - total), 0)]
+
+        combiner = generic.combiner(0) if runs > _LONG_SUM * (lane.high + 1) and len(types) == 1 else None
+        if combiner and combiner[0].name == "arith.addf":
+            carried = b.loop(runs, [single(starts[0]), b.constant(0, "f32")], add_run, lane)[:1]
+        else:
+            carried = b.loop(runs, to_registers(starts), take_run, lane)
         rest = size - runs * width
         return from_registers(b.loop(rest, carried, lambda i, x: take([i + runs * width], x), lane), types)
 
@@ -205,8 +222,12 @@ class Elements:
                 sized = zip(operands, shape_of(inputs[0]), strict=True)
                 return [self.at(inputs[0], tuple(self.checked_index(single(i), n, op)[0] for i, n in sized))]
             case "affine.apply":
-                dims = tuple(b.bind(single(each), 1 << 30) for each in operands)
-                return [b.index(evaluate_affine(op.attributes["map"].value.results[0], dims))]
+                # An index has a known range, so each operand is lifted into one that holds negatives too.
+                mapping = op.attributes["map"].value
+                inputs_at = tuple(
+                    b.bind(single(each) + _INDEX_BIAS, 2 * _INDEX_BIAS) - _INDEX_BIAS for each in operands
+                )
+                return [b.index(evaluate_affine(mapping.results[0], inputs_at, mapping.n_dims))]
             case "cf.assert":
                 self._check(single(operands[0]), op)
                 return []

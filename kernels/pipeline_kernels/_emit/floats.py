@@ -108,17 +108,17 @@ def encode_double(value: Reg) -> Wide:
 
 
 def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
-    """The correctly rounded quotient, on a device whose division may be 2.5 ULP off.
-
-    Dekker's product gives the residual exactly, and needs no fused multiply-add, which Vulkan does not
-    promise.
-    """
+    """The correctly rounded quotient, on a device whose division may be 2.5 ULP off."""
     guess = dividend / divisor
-    (a, b), (c, d) = _halves(guess), _halves(divisor)
-    product = guess * divisor
-    residual = dividend - product - (a * c - product + a * d + b * c + b * d)
-    corrected = guess + residual / divisor
+    corrected = guess + residual(dividend, guess, divisor) / divisor
     return (abs(corrected) < 2.0**100).select(corrected, guess)
+
+
+def residual(dividend: Reg, quotient: Reg, divisor: Reg) -> Reg:
+    """`dividend - quotient * divisor`, by Dekker's product: Vulkan promises no fused multiply-add."""
+    (a, b), (c, d) = _halves(quotient), _halves(divisor)
+    product = quotient * divisor
+    return dividend - product - (a * c - product + a * d + b * c + b * d)
 
 
 def _halves(value: Reg) -> tuple[Reg, Reg]:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.floats import residual
 
 
 def _native(name: str) -> Callable[..., Reg]:
@@ -125,7 +126,10 @@ def power(base: Reg, exponent: Reg) -> Reg:
 
 
 def _remainder(x: Reg, y: Reg) -> Reg:
-    rest = abs(x) - floor(abs(x) / abs(y)) * abs(y)
+    rest = abs(x)
+    # Each round takes some 22 bits off the quotient.
+    for _ in range(3):
+        rest = residual(rest, _truncate(rest / abs(y)), abs(y))
     rest = (rest < 0).select(rest + abs(y), (rest >= abs(y)).select(rest - abs(y), rest))
     return (abs(x) < abs(y)).select(x, _copy_sign(rest, x))
 

@@ -136,10 +136,19 @@ def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index,
             inputs,
             linear.contractions[0].left,
             (batch, block_row * block.height, stage),
+            block.height,
             local,
         )
         for array, contraction in zip(weights, linear.contractions, strict=True):
-            _fill(kernel, block, array, contraction.right, (batch, block_column * block.width, stage), local)
+            _fill(
+                kernel,
+                block,
+                array,
+                contraction.right,
+                (batch, block_column * block.width, stage),
+                block.width,
+                local,
+            )
         kernel.barrier()
         for turn in range(config.stage):
             left = [load(inputs, left_kind, top + i * matrix.rows, turn) for i in range(config.rows)]
@@ -187,9 +196,10 @@ def _fill(
     array: Shared,
     operand: ir.Value,
     at: tuple[Index, Index, Index],
+    count: int,
     local: Index,
 ) -> None:
-    """Each group is padded with zeros to whole matrices, and so is the last stage."""
+    """Stages `count` lines. Each group is padded with zeros to whole matrices, and so is the last stage."""
     b, (batch, first_line, stage), depth = kernel.b, at, block.matrix.depth
     _, lines, groups, steps = shape_of(operand)
     per_group, turns = -(-steps // depth), block.config.stage
@@ -208,7 +218,7 @@ def _fill(
         return []
 
     b.loop(
-        (block.height if operand == block.linear.contractions[0].left else block.width) * turns,
+        count * turns,
         [],
         fill_one,
         local,

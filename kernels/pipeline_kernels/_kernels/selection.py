@@ -75,7 +75,7 @@ def choose(function: ir.Operation, options: Options) -> Choice:
     if reductions:
         config, rows = defaults.for_rows(reductions, target), size_of(reductions[0].op.results[0])
         is_fed_back = any(size_of(result) > rows for result in results)
-        if is_fed_back or config.lanes > 1 or len(results) > 1:
+        if is_fed_back or config.lanes > 1 or len(results) > 1 or len(reductions) > 1:
             return Choice("rows" if is_fed_back else "reduction", emit_rows, config)
         return Choice("reduction", emit_general, general)
     is_gather = any(op.name == "tensor.extract" for op in nested_ops(function))

@@ -25,6 +25,9 @@ def gap_table() -> Table:
     return {op: _with_batch(op, rank) for op, rank in pools.items()} | {
         aten.convolution.default: _transposed_convolution,
         aten.roll.default: _roll,
+        aten.floor_divide.default: lambda x, y: _floor_divide(x, y, rounding_mode="floor"),
+        aten.div.Tensor_mode: _floor_divide,
+        aten.div.Scalar_mode: _floor_divide,
         aten.cumprod.default: _cumulative_product,
         aten.sort.stable: lambda x, *, stable, dim=-1, descending=False: aten.sort.default(
             x, dim, descending
@@ -104,6 +107,13 @@ def _resized(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     if (missing := start + length - x.shape[dim]) > 0:
         x = functional.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, missing])
     return x if length == x.shape[dim] else x.narrow(dim, start, length)
+
+
+def _floor_divide(x: Tensor, y: Tensor | float, *, rounding_mode: str | None) -> Any:
+    """torch-mlir floors a quotient of floats, which cannot hold every integer."""
+    if rounding_mode != "floor" or torch.result_type(x, y).is_floating_point:
+        return NotImplemented
+    return torch.div(x - x % y, y, rounding_mode="trunc")
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:

@@ -1,10 +1,10 @@
-"""Sums of narrow floats accumulate in f32, as they do in the frameworks and in our kernels."""
+"""Sums of narrow floats accumulate in f32, as they do in the frameworks."""
 
 from torch_mlir import ir
 
 from dialect_passes._ir.build import apply, convert, elementwise
+from dialect_passes._ir.dtypes import bit_width, is_float
 from dialect_passes._ir.traversal import body_of, has_one_user, nested_ops, producer
-from pipeline._reference.narrow_floats import is_narrow
 
 
 def widen_accumulators(function: ir.Operation) -> None:
@@ -20,7 +20,8 @@ def _narrow_sum(op: ir.Operation) -> ir.Operation | None:
     reduces = "reduction" in str(op.attributes["iterator_types"])
     if (
         reduces
-        and is_narrow(total.type)
+        and is_float(str(total.type))
+        and bit_width(str(total.type)) < 32
         and addition
         and has_one_user(total)
         and has_one_user(addition.result)
@@ -39,10 +40,10 @@ def _widen(op: ir.Operation, addition: ir.Operation) -> None:
             term = apply("arith.mulf", *(convert(factor, "f32") for factor in product.operands))
         addition.result.replace_all_uses_with(apply("arith.addf", total, convert(term, "f32")))
     addition.erase()
-    with ir.InsertionPoint(op):
+    with ir.InsertionPoint(op), op.location:
         start = elementwise([op.operands[-1]], "f32", lambda x: convert(x, "f32"))
     op.operands[len(op.operands) - 1] = start
     op.result.set_type(start.type)
-    with ir.InsertionPoint.after(op):
+    with ir.InsertionPoint.after(op), op.location:
         rounded = elementwise([op.result], narrow, lambda x: convert(x, narrow))
     op.result.replace_all_uses_except(rounded, rounded.owner.operation)
