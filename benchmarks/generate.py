@@ -106,9 +106,9 @@ def _describe_memory(artifact: pipeline.Artifact, network: Any) -> str:
         kind: sum(buffer.size for buffer in artifact.manifest.buffers if buffer.kind == kind) / 1e6
         for kind in ("weights", "state", "arena")
     }
-    packed = sum(
-        each.numel() / 2 + each.scale.nbytes for each in network.parameters() if hasattr(each, "qdata")
-    )
+    # A tied embedding counts once.
+    distinct = {each.qdata.numpy().tobytes(): each for each in network.parameters() if hasattr(each, "qdata")}
+    packed = sum(each.numel() / 2 + each.scale.nbytes for each in distinct.values())
     return (
         f"Device memory: weights {megabytes['weights']:.1f} MB, cache {megabytes['state']:.1f} MB, arena "
         f"{megabytes['arena']:.1f} MB. The weights take {megabytes['weights'] * 1e6 / packed:.2f}× "

@@ -3,11 +3,13 @@ import pytest
 
 import pipeline
 from backend.harness import compiled, dispatches, kinds, module_of, parsed, run, size_of, target_of
+from backend.linears import Linear
 from backend.random_graphs import arithmetic, random_graph
 from dialect_passes._ir import build, tensors
 from dialect_passes._ir.constants import make_constant
 from pipeline.runtime import Device
 from pipeline_errors import CompileError, InputError
+from support.cases import relative_error
 from support.drivers import LAVAPIPE_22
 from support.tools import validate_shaders
 
@@ -256,3 +258,15 @@ def test_affine_maps_take_negative_operands_and_symbols(device):
     }"""
     x = np.arange(-4, 5)
     np.testing.assert_array_equal(run(compiled(parsed(text)), x, device=device), x // 3 + x % 5)
+
+
+def test_an_embedding_that_is_tied_to_a_linear_is_stored_once(device):
+    head, rows = Linear("w8", 3, 64, 200), np.array([199, 0, 6])
+    table = head.codes.reshape(200, 64)
+    artifact = compiled(
+        module_of(lambda x, rows: [gather(make_constant(table), rows), head.apply(x)], head.x, rows)
+    )
+    assert size_of(artifact, "weights") < 1.5 * table.nbytes
+    embedded, logits = run(artifact, head.x, rows, device=device)
+    np.testing.assert_array_equal(embedded, table[rows])
+    assert relative_error(logits, head.expected()) < 1e-5

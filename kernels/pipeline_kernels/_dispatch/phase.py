@@ -21,7 +21,7 @@ from pipeline_kernels._dispatch.layouts import assign_layouts
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
 from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
-from pipeline_kernels._dispatch.tables import pack_small_codes, split_large_constants
+from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
 from pipeline_kernels._dispatch.updates import separate_storage
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import Options
@@ -42,6 +42,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             widen_accumulators(entry)
             fold_constants(entry)
             pack_small_codes(entry)
+            share_tied_tables(entry)
             split_large_constants(entry, limit)
         PassManager.parse("builtin.module(func.func(cse))").run(module.operation)
         taken = functions_by_name(module)

@@ -1,16 +1,21 @@
 """Constants that take device memory: in as few bits as they need, and in parts that a binding can cover."""
 
+from collections import defaultdict
 from functools import partial
+from hashlib import sha256
 
 import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
 from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant, read_constant
+from dialect_passes._ir.constants import make_constant, read_attribute, read_constant
 from dialect_passes._ir.dtypes import bit_width
+from dialect_passes._ir.traversal import users
 from pipeline_errors import CompileError
-from pipeline_kernels._analysis.ops import is_tensor, size_of, top_level_ops, type_of
+from pipeline_kernels._analysis.contraction import OPERAND
+from pipeline_kernels._analysis.ops import is_tensor, shape_of, size_of, top_level_ops, type_of
+from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.editing import replacing
 
 _WORTH_PACKING = 1024
@@ -37,6 +42,26 @@ def pack_small_codes(function: ir.Operation) -> None:
                 replace(
                     build.elementwise([packed], "i8", partial(build.convert, element="i8", signed=signed))
                 )
+
+
+def share_tied_tables(function: ir.Operation) -> None:
+    """A table with a linear's weights in another shape, such as a tied embedding, reads that copy."""
+    tables: dict[tuple[str, int], list[ir.Operation]] = defaultdict(list)
+    for op in filter(is_stored_constant, top_level_ops(function)):
+        tables[type_of(op.result), size_of(op.result)].append(op)
+    for alike in tables.values():
+        weights = [op for op in alike if any(text(user, ROLE) == OPERAND for user in users(op.result))]
+        others = [op for op in alike if op not in weights and size_of(op.result) >= _WORTH_PACKING]
+        by_content = {_digest(op): op.attributes["value"] for op in weights} if others else {}
+        for op in others if weights else ():
+            if (value := by_content.get(_digest(op))) is not None:
+                with replacing(op) as replace:
+                    shared = build.create("arith.constant", value.type, attributes={"value": value})
+                    replace(tensors.reshape(shared, shape_of(op.result)))
+
+
+def _digest(constant: ir.Operation) -> bytes:
+    return sha256(read_attribute(constant.attributes["value"]).tobytes()).digest()
 
 
 def split_large_constants(function: ir.Operation, limit: int) -> None:
