@@ -79,8 +79,8 @@ PROFILES = {
             max_shared_memory=32768,
             max_bindings=16,
             exact_division=True,
-            # A larger one no longer fits a core's cache of decoded instructions.
-            tile=(20, 4),
+            # A larger one's loop outgrows a core's cache of decoded instructions.
+            tile=(32, 4),
             parallelism=64,
             simd_lanes=8,
         ),
