@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import islice
@@ -21,9 +22,9 @@ from benchmarks.engines import ggml
 from benchmarks.linear import PEER_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table, ratio
-from benchmarks.trial import Engine, Outcome, Settings, fastest
+from benchmarks.trial import Engine, Outcome, Settings, fastest, take_turns
 from pipeline.runtime import Device, Model
-from pipeline.runtime._measure import profile, time_calls, time_device
+from pipeline.runtime._measure import device_runner, profile
 
 _PROMPT_LENGTH, _CHECKED_TOKENS = 64, 8
 
@@ -70,26 +71,27 @@ def _measure_step(
     model: Model, artifact: pipeline.Artifact, entry: str, rows: int, peer: Outcome, settings: Settings
 ) -> Row:
     inputs = np.ones((1, rows), np.int64), np.arange(rows) + _PROMPT_LENGTH
-    whole = time_calls(lambda: model[entry](*inputs).argmax(), settings.seconds)
-    device = time_device(model, entry, settings.seconds)
+    # In turns, so that a change in the machine's load cannot pass for the host's share.
+    calls = [lambda: model[entry](*inputs).argmax(), device_runner(model, entry)]
+    whole, device = take_turns(calls, replace(settings, seconds=8 * settings.seconds))
     times = profile(model, entry, settings.seconds)
     kernels = artifact.manifest.kernels
     in_linears = sum(
         each.seconds for each in times if kernels[each.dispatch.kernel].kind.startswith("linear_w")
     )
     # Timestamps slow a run down, so they only divide up the time of a run without them.
-    linears = device.median * in_linears / sum(each.seconds for each in times)
+    linears = device * in_linears / sum(each.seconds for each in times)
     return {
         "step": entry,
         "tokens": rows,
         "dispatches": len(times),
-        "ms": 1e3 * whole.median,
-        "tokens/s": rows / whole.median,
-        "host %": 100 * max(1 - device.minimum / whole.minimum, 0.0),
-        "linears %": 100 * linears / whole.median,
-        "linears ms": 1e3 * linears,
+        "ms": whole,
+        "tokens/s": 1e3 * rows / whole,
+        "host %": 100 * max(1 - device / whole, 0.0),
+        "linears %": 100 * linears / whole,
+        "linears ms": linears,
         "ggml's linears ms": peer.milliseconds,
-        "speed-up": ratio(peer.milliseconds, 1e3 * linears),
+        "speed-up": ratio(peer.milliseconds, linears),
     }
 
 
