@@ -21,6 +21,7 @@ from pipeline_kernels._analysis.predicates import comparison
 # A register's MLIR type. Nearly all are "i1", "i32" or "f32".
 Kind = str
 
+_WIDE_TEAM = 256
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,
@@ -273,7 +274,8 @@ class Builder:
         lanes = lane.high + 1
         if limit is None and count in (0, lanes):
             return list(body(lane, list(carried)) if count else carried)
-        if limit is None and count % lanes == 0:
+        # A driver unrolls a loop whose count it knows. For a very long row, that runs out of registers.
+        if limit is None and count % lanes == 0 and lanes < _WIDE_TEAM:
             steps = count // lanes
             bounds = (self.constant(0), self.constant(steps), self.constant(1))
             return self.counted_loop(
