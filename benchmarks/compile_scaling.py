@@ -19,10 +19,10 @@ from torch_mlir import ir
 from torch_mlir.dialects import func
 
 import pipeline
-from dialect_passes._ir.build import apply, elementwise, fill, generic, scalar, tensor_type
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._quant.casts import dequantize, quantize
-from dialect_passes._quant.parameters import Quantization
+from pipeline_ir.build import apply, elementwise, fill, generic, scalar, tensor_type
+from pipeline_ir.casts import dequantize, quantize
+from pipeline_ir.constants import make_constant
+from pipeline_ir.quantization import Quantization
 
 ROWS = 16
 REPEATS = 3

@@ -23,8 +23,8 @@ from benchmarks.linear import PEER_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table, ratio
 from benchmarks.trial import Engine, Outcome, Settings, fastest, take_turns
+from pipeline._runtime.measure import device_runner, profile
 from pipeline.runtime import Device, Model
-from pipeline.runtime._measure import device_runner, profile
 
 _PROMPT_LENGTH, _CHECKED_TOKENS = 64, 8
 

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.table import Row, Table, ratio
-from pipeline._tuning.agreement import disagreement
-from pipeline._tuning.bundle import read_bundle, write_bundle
-from pipeline._tuning.case import Case, fill
-from pipeline._tuning.contest import contestant
+from pipeline._runtime.measure import repeats, time_calls
+from pipeline._tools.tuning.agreement import disagreement
+from pipeline._tools.tuning.bundle import read_bundle, write_bundle
+from pipeline._tools.tuning.case import Case, fill
+from pipeline._tools.tuning.contest import contestant
 from pipeline.runtime import Device, DeviceInfo
-from pipeline.runtime._measure import repeats, time_calls
 from pipeline_errors import PipelineError
 
 

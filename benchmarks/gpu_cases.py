@@ -10,11 +10,11 @@ from benchmarks.engines.ours import linear_source
 from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import SCHEMES, Array, Linear
 from benchmarks.variants import compile_with
-from pipeline._assemble import ceiling_artifact
-from pipeline._options import Options, Target
-from pipeline._targets import kernel_options
-from pipeline._tuning.candidates import tuning_cases
-from pipeline._tuning.case import Case, Variant
+from pipeline._driver.assemble import ceiling_artifact
+from pipeline._driver.options import Options, Target
+from pipeline._driver.targets import kernel_options
+from pipeline._tools.tuning.candidates import tuning_cases
+from pipeline._tools.tuning.case import Case, Variant
 
 _RAGGED_SHAPES = ((1, 1000, 333), (37, 200, 45), (130, 160, 140))
 _MODELS = ("mlp_int8", "unet_int8", "dlrm_offsets", "tiny_w8", "tiny_w4", "tiny_8da4w")

@@ -5,11 +5,11 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from pipeline._assemble import ceiling_artifact
-from pipeline._options import Options
-from pipeline._targets import kernel_options
+from pipeline._driver.assemble import ceiling_artifact
+from pipeline._driver.options import Options
+from pipeline._driver.targets import kernel_options
+from pipeline._runtime.measure import measure_ceilings
 from pipeline.runtime import Device, DeviceInfo
-from pipeline.runtime._measure import measure_ceilings
 
 _PEER_PACKAGES = ("onnxruntime", "onnxruntime-ep-webgpu", "ncnn")
 

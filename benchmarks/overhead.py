@@ -6,7 +6,7 @@ from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Table
 from benchmarks.trial import Settings, relative_error, take_turns
-from pipeline.runtime._vulkan import vk
+from pipeline._runtime.vulkan import vk
 
 
 def run(settings: Settings) -> Table:

@@ -20,8 +20,8 @@ from benchmarks.problem import Array
 from benchmarks.table import Row, Table
 from benchmarks.trial import STATISTICS, Settings, relative_error, take_turns
 from dialect_passes import DEFAULT_PASSES, optimize
-from pipeline._compilation import Compilation
-from pipeline._options import Options
+from pipeline._driver.compilation import Compilation
+from pipeline._driver.options import Options
 
 PASS_NAMES = (*dict.fromkeys(each.name for each in DEFAULT_PASSES), "assign-layouts")
 GRAPH_SIZES = (2_000, 20_000)

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from benchmarks.problem import Array
-from pipeline.runtime._measure import repeats, time_calls
+from pipeline._runtime.measure import repeats, time_calls
 
 Run = Callable[[], Array]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pipeline
@@ -11,11 +11,8 @@ from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table
 from benchmarks.trial import Settings, relative_error, take_turns
-from pipeline._compilation import Compilation
-from pipeline._options import Options, Target
-from pipeline_kernels._analysis.ops import functions_by_name
-from pipeline_kernels._analysis.records import CONFIG, from_attribute
-from pipeline_kernels._kernels.config import REGISTERS, Config
+from pipeline._driver.compilation import Compilation
+from pipeline._driver.options import Options, Target
 
 Shape = tuple[int, int, int]
 
@@ -24,13 +21,15 @@ RAGGED_SHAPES = ((1, 1000, 333), (3, 1024, 4100), (37, 1000, 333), (130, 512, 10
 SMALL_SHAPES = ((1, 256, 248), (32, 192, 256), (128, 128, 384), (128, 384, 1536))
 
 # A GPU's usual shape of work, so that the two grids differ in nothing else.
-_TILES = {"variant": REGISTERS, "rows": 4, "columns": 4, "lanes": 1, "workgroup": 64, "uniform_rows": False}
-
-
-@dataclass(frozen=True)
-class _Built:
-    artifact: pipeline.Artifact
-    config: Config
+_SIDE = 4
+_TILES = {
+    "variant": "registers",
+    "rows": _SIDE,
+    "columns": _SIDE,
+    "lanes": 1,
+    "workgroup": 64,
+    "uniform_rows": False,
+}
 
 
 def grids(shapes: Sequence[Shape], settings: Settings) -> Table:
@@ -57,7 +56,7 @@ def indices(shapes: Sequence[Shape], settings: Settings) -> Table:
         narrow_time, wide_time = _race(linear, (narrow, wide), settings, table)
         row: Row = {"linear": str(linear), "ms, 16-bit": narrow_time, "ms, 32-bit": wide_time}
         table.rows.append(row | {"speed-up": wide_time / narrow_time})
-        if narrow.artifact.shaders == wide.artifact.shaders:
+        if narrow.shaders == wide.shaders:
             table.notes.append(
                 f"No index of {linear} can be narrowed on this device, so both ran the same code."
             )
@@ -71,26 +70,23 @@ def compile_with(linear: Linear, changes: dict[str, object], target: Target = "a
     return compilation
 
 
-def _build(linear: Linear, changes: dict[str, object]) -> _Built:
-    compilation = compile_with(linear, changes)
-    artifact = compilation.artifact()
-    (name,) = (each.name for each in artifact.manifest.entry_points[0].dispatches if each.problem)
-    return _Built(
-        artifact, from_attribute(Config, functions_by_name(compilation.module)[name].attributes[CONFIG])
-    )
+def _build(linear: Linear, changes: dict[str, object]) -> pipeline.Artifact:
+    return compile_with(linear, changes).artifact()
 
 
-def _idle(linear: Linear, built: _Built) -> str:
-    manifest, config = built.artifact.manifest, built.config
+def _idle(linear: Linear, artifact: pipeline.Artifact) -> str:
+    manifest = artifact.manifest
     (dispatch,) = (each for each in manifest.entry_points[0].dispatches if each.problem)
     launched = math.prod(dispatch.grid) * manifest.kernels[dispatch.kernel].workgroup
-    needed = math.ceil(linear.m / config.rows) * math.ceil(linear.n / config.columns) * config.lanes
+    needed = math.ceil(linear.m / _SIDE) * math.ceil(linear.n / _SIDE)
     return f"{launched - needed:,} of {launched:,}"
 
 
-def _race(linear: Linear, builds: Sequence[_Built], settings: Settings, table: Table) -> list[float]:
+def _race(
+    linear: Linear, builds: Sequence[pipeline.Artifact], settings: Settings, table: Table
+) -> list[float]:
     """The milliseconds of each, host to host."""
-    models = [pipeline.load(built.artifact) for built in builds]
+    models = [pipeline.load(built) for built in builds]
     for model in models:
         if not (error := relative_error(model(linear.x), linear.expected())) <= OUR_TOLERANCE:
             table.failed = True

@@ -7,11 +7,11 @@ from typing import Self
 
 from torch_mlir import ir
 
-from dialect_passes._ir.signature import entry_points
-from dialect_passes._ir.structured import is_static
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._patterns.fuse_requantize import REQUANTIZE
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize, read_dissolved_quantize
+from pipeline_ir.signature import entry_points
+from pipeline_ir.values import is_static
 
 _COMPUTE_NOTHING = ("arith.constant", "tensor.empty", "linalg.fill", *RESHAPES)
 

@@ -19,9 +19,9 @@ from pipeline_errors import (
 )
 
 if TYPE_CHECKING:
-    from pipeline._api import compile, lower
     from pipeline._artifact import Artifact
-    from pipeline._loading import load
+    from pipeline._driver.api import compile, lower
+    from pipeline._driver.loading import load
     from pipeline.runtime import Model
 
 __version__ = "0.1.0"
@@ -41,7 +41,13 @@ __all__ = [
 ]
 
 # Imported on first use, so that a device needs no MLIR and `--help` needs no numpy.
-_HOMES = {"Artifact": "_artifact", "Model": "runtime", "compile": "_api", "load": "_loading", "lower": "_api"}
+_HOMES = {
+    "Artifact": "_artifact",
+    "Model": "runtime",
+    "compile": "_driver.api",
+    "load": "_driver.loading",
+    "lower": "_driver.api",
+}
 
 if not TYPE_CHECKING:
 

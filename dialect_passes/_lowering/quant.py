@@ -3,15 +3,15 @@
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.build import DYNAMIC
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import defined_values, nested_ops
 from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
-from dialect_passes._quant.casts import RECIPROCAL
-from dialect_passes._quant.parameters import Quantization, is_quantized, storage_name
 from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.build import DYNAMIC
+from pipeline_ir.casts import RECIPROCAL
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.locations import describe_location
+from pipeline_ir.quantization import Quantization, is_quantized, storage_name
+from pipeline_ir.traversal import defined_values, nested_ops
 
 
 def lower_quant(module: ir.Module | ir.Operation) -> None:

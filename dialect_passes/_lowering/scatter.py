@@ -2,10 +2,10 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import apply, convert, create, extract, for_loop, i64_attribute, scalar
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.tensors import extract_slice, insert_slice
-from dialect_passes._ir.traversal import nested_ops
+from pipeline_ir.build import apply, convert, create, extract, for_loop, i64_attribute, scalar
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.tensors import extract_slice, insert_slice
+from pipeline_ir.traversal import nested_ops
 
 
 def expand_scatter(module: ir.Module | ir.Operation, *, checked: bool = False) -> None:
@@ -23,9 +23,8 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     source, _, indices = op.operands
     batch = indices.type.shape[:-1]
     if len(at) < len(batch):
-        return for_loop(
-            batch[len(at)], destination, lambda i, carried: _loops(op, carried, [*at, i], checked)
-        )
+        bounds = scalar(0, "index"), scalar(batch[len(at)], "index")
+        return for_loop(*bounds, [destination], lambda i, x: [_loops(op, x, [*at, i], checked)])[0]
 
     sizes = destination.type.shape
     offsets: list[int | ir.Value] = [0] * len(sizes)

@@ -2,13 +2,14 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.structured import Structured, is_static
-from dialect_passes._ir.traversal import has_one_user, users
 from dialect_passes._moves.gather import read_gather
 from dialect_passes._moves.move import Move
 from dialect_passes._moves.pad import Pad, read_pad
 from dialect_passes._moves.pool import read_max_pool
 from dialect_passes._moves.views import Reshape, read_rearrangement, read_view
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import has_one_user, users
+from pipeline_ir.values import is_static
 
 __all__ = ["Move", "move_from", "read_move"]
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.bits import evaluate_bits
-from dialect_passes._ir.dtypes import Array, bit_width, is_float
-from dialect_passes._ir.traversal import dependencies, producer, users
 from dialect_passes._moves import Move, move_from, read_move
-from dialect_passes._quant.casts import Quantize
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_quantize
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir.casts import Quantize
+from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
+from pipeline_ir.evaluator import Evaluator
+from pipeline_ir.scalar_ops import storage_of
+from pipeline_ir.traversal import dependencies, producer, users
 
 _CASTS = ("quant.scast", "builtin.unrealized_conversion_cast")
 _MOST_VALUES = 96
@@ -70,19 +72,28 @@ def _bypass_packing(
     pairs = [(i, j) for i in range(len(before)) for j in reversed(range(len(after)))]
     codes = np.arange(1 << bits) if is_float(q.storage) else np.arange(q.low, q.high + 1)
     for trial in _trials(codes, first.type.shape):
-        known = evaluate_bits(after[-1], {first: trial})
+        known = _evaluate([*before, *after], first, trial)
         if known is None:
             return None
-        mask = (1 << bit_width(q.storage)) - 1
-        pairs = [
-            (i, j)
-            for i, j in pairs
-            if np.array_equal(known[before[i]].ravel() & mask, known[after[j]].ravel() & mask)
-        ]
+        pairs = [(i, j) for i, j in pairs if np.array_equal(known[before[i]], known[after[j]])]
     if not pairs:
         return None
     i, j = pairs[0]
     return Route(start, head[:i], (before[i].type.shape, after[j].type.shape), tail[j:])
+
+
+def _evaluate(values: list[ir.Value], first: ir.Value, codes: Array) -> dict[ir.Value, Array] | None:
+    """The bits of each value in a row, where `first` holds these codes. Only a code's own bits count."""
+    storage = storage_of(first)
+    dtype, mask = dtype_of(storage), (1 << bit_width(storage)) - 1
+    evaluator = Evaluator({first: (codes.astype(np.int64) & mask).astype(f"u{dtype.itemsize}").view(dtype)})
+    try:
+        if any(evaluator.get(each) is None for each in values):
+            return None
+    except (CompileError, ModelError):  # A constant was elided, or has a type that numpy lacks.
+        return None
+    arrays = ((each, evaluator.known[each].ravel()) for each in values)
+    return {each: array.view(f"u{array.itemsize}") & mask for each, array in arrays}
 
 
 def _trials(codes: Array, shape: list[int]) -> Array:

@@ -6,10 +6,10 @@ from typing import Self
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import is_float
-from dialect_passes._ir.structured import is_static
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir.dtypes import is_float
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.values import is_static
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.structured import Structured, is_static
-from dialect_passes._ir.traversal import has_one_user, is_used, producer
 from dialect_passes._moves.move import Move
+from pipeline_ir import build
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import has_one_user, is_used, producer
+from pipeline_ir.values import is_static
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import ClassVar
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import scalar
-from dialect_passes._ir.dtypes import bit_width, is_float
-from dialect_passes._ir.elements import place_axes
 from dialect_passes._quant.numbers import exact_code, quantize_number
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir.build import scalar
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.elements import place_axes
+from pipeline_ir.quantization import Quantization
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from dialect_passes._ir.structured import Structured
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves import move_from, read_move
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import producer
 
 # Searches stop after this many ops, which keeps every pass linear in the size of the graph.
 HORIZON = 16

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.elements import number_of
-from dialect_passes._ir.structured import is_static
-from dialect_passes._ir.traversal import body_of, producer
 from dialect_passes._moves.move import Move
 from dialect_passes._moves.views import slice_positions
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir import build, tensors
+from pipeline_ir.elements import number_of
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.traversal import body_of, producer
+from pipeline_ir.values import is_static
 
 
 @dataclass(frozen=True)

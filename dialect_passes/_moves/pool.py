@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.elements import number_of
-from dialect_passes._ir.structured import Structured, evaluate_index, is_static
-from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves.move import Move
 from dialect_passes._moves.pad import Pad, read_pad
 from dialect_passes._quant.numbers import dequantize_number, exact_code
-from dialect_passes._quant.parameters import Quantization, storage_limits
+from pipeline_ir import build
+from pipeline_ir.elements import number_of
+from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.structured import Structured, evaluate_index
+from pipeline_ir.traversal import has_one_user, producer
+from pipeline_ir.values import is_static
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class MaxPool(Move):
 
         if signed and self.op.name.startswith("linalg.pooling") and "unsigned" not in self.op.name:
             return build.structured(self.op.name, inputs, outputs, body, build.attributes_of(self.op)).result
-        maps, reduced = self.structured.maps, self.structured.reduction_loops()
+        maps, reduced = self.structured.maps, self.structured.reduced
         iterators = ["reduction" if loop in reduced else "parallel" for loop in range(maps[0].n_dims)]
         return build.generic(inputs, outputs, maps, body, iterators)[0]
 
@@ -84,7 +85,7 @@ def read_max_pool(structured: Structured) -> MaxPool | None:
 
 
 def _no_empty_window(pool: Structured, padding: Pad) -> bool:
-    loops, window = np.indices(pool.loop_counts(), sparse=True), tuple(pool.reduction_loops())
+    loops, window = np.indices(pool.extents, sparse=True), tuple(pool.reduced)
     indices = [evaluate_index(index, loops) for index in pool.maps[0].results]
     # Dimensions are checked one by one, which is enough only if each has window loops of its own.
     if any(sum(index.ndim > 0 and index.shape[loop] > 1 for index in indices) > 1 for loop in window):

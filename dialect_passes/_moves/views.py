@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.structured import Structured, is_static
-from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves.move import Move, remap
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir import build, tensors
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import has_one_user, producer
+from pipeline_ir.values import is_static
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape")
 

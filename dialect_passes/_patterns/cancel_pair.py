@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width, is_float
-from dialect_passes._ir.elements import known_constant
-from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves import Move, read_move
 from dialect_passes._moves.move import Crossing
 from dialect_passes._moves.origins import HORIZON, origins
-from dialect_passes._quant.casts import Dequantize, Quantize, dequantize
 from dialect_passes._quant.numbers import keeps_steps
-from dialect_passes._quant.parameters import Quantization, storage_limits
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.casts import Dequantize, Quantize, dequantize
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.elements import known_constant
+from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.traversal import has_one_user, producer
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,11 @@ class _Match:
     def __str__(self) -> str:
         count = len(self.sunk) + len(self.hoisted)
         outcome = "dequantize and quantize met" if self.obstacle else "dequantize and quantize cancelled"
-        return f"{outcome}, with {count} op{'s' * (count > 1)} replayed on the codes" if count else outcome
+        return (
+            f"{outcome}, with {count} op{'s' if count > 1 else ''} replayed on the codes"
+            if count
+            else outcome
+        )
 
 
 def _match(op: ir.Operation) -> _Match | Declined | None:

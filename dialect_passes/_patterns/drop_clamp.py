@@ -2,14 +2,14 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import attributes_of, create
-from dialect_passes._ir.clamps import read_clamps
-from dialect_passes._ir.elements import tensor_of
-from dialect_passes._ir.structured import Structured
-from dialect_passes._ir.traversal import has_one_user, producer
-from dialect_passes._quant.casts import Quantize
 from dialect_passes._quant.numbers import quantize_number
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.build import attributes_of, create
+from pipeline_ir.casts import Quantize
+from pipeline_ir.clamps import read_clamps
+from pipeline_ir.elements import tensor_of
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import has_one_user, producer
 
 
 def _match(op: ir.Operation) -> ir.Value | Declined | None:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import attributes_of
-from dialect_passes._ir.traversal import body_of, dependencies, is_used
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.build import attributes_of
+from pipeline_ir.traversal import body_of, dependencies, is_used
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ Tensors are values, so this cannot make results alias: whoever gives them memory
 
 from torch_mlir import ir
 
-from dialect_passes._ir.elements import element_name
-from dialect_passes._ir.structured import Structured, is_static
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.views import RESHAPES, slice_positions
 from dialect_passes._rewriting.pattern import Declined, Pattern
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import producer
+from pipeline_ir.values import is_static, type_of
 
 _LINALG = ("linalg.generic", "linalg.copy", "linalg.transpose", "linalg.broadcast", "linalg.map")
 _CASTS = ("tensor.cast", "tensor.bitcast", "arith.bitcast", "quant.scast")
@@ -48,7 +48,7 @@ def _match_linalg(op: ir.Operation) -> ir.Value | Declined | None:
         return None
     operand = structured.input_of(structured.yielded)
     if operand is None:
-        types = f"{element_name(op.operands[0])} to {element_name(op.result)}"
+        types = f"{type_of(op.operands[0])} to {type_of(op.result)}"
         return Declined(f"the copy converts {types}") if op.name == "linalg.copy" else None
     is_copy = structured.is_parallel and structured.is_aligned(operand) and structured.is_pure
     return op.operands[operand] if is_copy and op.operands[operand].type == op.result.type else None

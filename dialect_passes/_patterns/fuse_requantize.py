@@ -2,12 +2,12 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width, is_float
-from dialect_passes._ir.traversal import producer
 from dialect_passes._quant.arithmetic import dequantize_formula, evaluate, quantize_formula, shift_formula
-from dialect_passes._quant.casts import Dequantize, Quantize
 from dialect_passes._quant.numbers import keeps_steps
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.casts import Dequantize, Quantize
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.traversal import producer
 
 # The `doc` attribute of the fused generic.
 REQUANTIZE = "requantize"

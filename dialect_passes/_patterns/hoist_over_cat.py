@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.tensors import concat
-from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves.cat import Cat
-from dialect_passes._quant.casts import Quantize
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.casts import Quantize
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.tensors import concat
+from pipeline_ir.traversal import has_one_user, producer
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves import Move, read_move
 from dialect_passes._moves.move import Crossing
 from dialect_passes._moves.origins import has_dequantized_origin
-from dialect_passes._quant.casts import Quantize
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.casts import Quantize
+from pipeline_ir.traversal import has_one_user, producer
 
 
 @dataclass(frozen=True)

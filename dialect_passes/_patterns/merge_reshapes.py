@@ -2,11 +2,11 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.structured import is_static
-from dialect_passes._ir.tensors import is_one_reshape, reshape
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._rewriting.pattern import Declined, Pattern
+from pipeline_ir.tensors import is_one_reshape, reshape
+from pipeline_ir.traversal import producer
+from pipeline_ir.values import is_static
 
 
 def _match(op: ir.Operation) -> ir.Value | Declined | None:

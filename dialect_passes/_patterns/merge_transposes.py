@@ -2,11 +2,11 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.structured import Structured
-from dialect_passes._ir.tensors import transpose
-from dialect_passes._ir.traversal import has_one_user, producer
 from dialect_passes._moves.views import read_rearrangement
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.structured import Structured
+from pipeline_ir.tensors import transpose
+from pipeline_ir.traversal import has_one_user, producer
 
 Match = tuple[ir.Value, list[int]]
 

@@ -2,12 +2,12 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width, is_float
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.origins import origins
-from dialect_passes._quant.casts import dequantize, quantize
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize, read_dissolved_quantize
 from dialect_passes._rewriting.pattern import Declined, Pattern
+from pipeline_ir.casts import dequantize, quantize
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.traversal import producer
 
 # A larger table in a type is slow to build, to compare and to print.
 _MOST_SCALES = 1 << 16

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.build import scalar
-from dialect_passes._ir.dtypes import bit_width, is_float
-from dialect_passes._ir.elements import element_name
-from dialect_passes._ir.tensors import reshape
 from dialect_passes._moves import Move
 from dialect_passes._moves.adapters import Route, find_route
 from dialect_passes._moves.move import remap
 from dialect_passes._moves.views import same_dims
-from dialect_passes._quant.casts import Dequantize
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize
 from dialect_passes._quant.numbers import dequantize_number
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.build import scalar
+from pipeline_ir.casts import Dequantize
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.tensors import reshape
+from pipeline_ir.values import type_of
 
 # Each move, and the float that it fills with.
 Steps = list[tuple[Move, float | None]]
@@ -92,7 +92,7 @@ def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
 def _replay(value: ir.Value, steps: Steps) -> ir.Value:
     for move, filler in steps:
         with move.op.location:
-            value = move.replay(value, None if filler is None else scalar(filler, element_name(value)))
+            value = move.replay(value, None if filler is None else scalar(filler, type_of(value)))
     return value
 
 

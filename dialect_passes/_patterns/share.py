@@ -4,9 +4,9 @@ from itertools import islice
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import attributes_of
-from dialect_passes._ir.traversal import producer
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.build import attributes_of
+from pipeline_ir.traversal import producer
 
 # How many of a value's latest uses are searched, so that thousands of users do not cost millions of steps.
 _WINDOW = 64

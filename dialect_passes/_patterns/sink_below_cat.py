@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import is_float
-from dialect_passes._ir.tensors import concat
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.cat import Cat
-from dialect_passes._quant.casts import Dequantize, dequantize
-from dialect_passes._quant.parameters import Quantization
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.casts import Dequantize, dequantize
+from pipeline_ir.dtypes import is_float
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.tensors import concat
+from pipeline_ir.traversal import producer
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.traversal import users
 from dialect_passes._moves import Move, move_from
 from dialect_passes._moves.move import Crossing
 from dialect_passes._moves.origins import feeds_contraction
-from dialect_passes._quant.casts import Dequantize, dequantize
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.casts import Dequantize, dequantize
+from pipeline_ir.traversal import users
 
 
 @dataclass(frozen=True)

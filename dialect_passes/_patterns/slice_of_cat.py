@@ -6,12 +6,12 @@ from itertools import islice
 
 from torch_mlir import ir
 
-from dialect_passes._ir.tensors import concat, reshape, take
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.origins import HORIZON
 from dialect_passes._moves.views import read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.tensors import concat, reshape, take
+from pipeline_ir.traversal import producer
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.tensors import reshape, take
-from dialect_passes._ir.traversal import producer
 from dialect_passes._moves.pad import read_pad
 from dialect_passes._moves.views import read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.tensors import reshape, take
+from pipeline_ir.traversal import producer
 
 Match = tuple[ir.Value, list[range]]
 

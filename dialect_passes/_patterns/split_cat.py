@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import attributes_of, create
-from dialect_passes._ir.traversal import producer, users
 from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.origins import has_dequantized_origin
-from dialect_passes._quant.casts import Quantize
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.build import attributes_of, create
+from pipeline_ir.casts import Quantize
+from pipeline_ir.traversal import producer, users
 
 # Where each level of a nest has parameters of its own, the copies grow with the square of its depth.
 _MOST_FOREIGN_CATS = 128

@@ -7,11 +7,11 @@ import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.build import DYNAMIC, apply, convert, empty_like, generic, scalar
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
-from dialect_passes._ir.tensors import reshape
-from dialect_passes._quant.parameters import Quantization, storage_limits
+from pipeline_ir.build import DYNAMIC, apply, convert, empty_like, generic, scalar
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
+from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.tensors import reshape
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.clamps import read_clamps
-from dialect_passes._ir.dtypes import Array, bit_width, is_float
-from dialect_passes._ir.elements import definition, element_name, table_of, tensor_of
-from dialect_passes._ir.structured import is_static
 from dialect_passes._quant.arithmetic import difference_type, holds_codes
-from dialect_passes._quant.parameters import EXPRESSED_TYPES, STORAGE_TYPES, Quantization, storage_limits
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir.clamps import read_clamps
+from pipeline_ir.dequantized import Dequantized, readings
+from pipeline_ir.dtypes import Array, bit_width, is_float
+from pipeline_ir.elements import Aligned, definition, table_of, tensor_of
+from pipeline_ir.quantization import EXPRESSED_TYPES, STORAGE_TYPES, Quantization, storage_limits
+from pipeline_ir.values import is_static, type_of
 
-_TO_FLOAT = ("arith.sitofp", "arith.uitofp", "arith.extf")
 _RUN_TIME = Declined("its scales or zero points are not constants")
 
 
@@ -29,7 +29,7 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
     conversion = definition(result, "arith.fptosi", "arith.fptoui", "arith.truncf")
     if conversion is None or not is_static(result):
         return None
-    storage, clamps = element_name(result), read_clamps(conversion.operands[0])
+    storage, clamps = type_of(result), read_clamps(conversion.operands[0])
     if storage not in STORAGE_TYPES or not clamps:
         return None
     clamp = clamps[-1]
@@ -52,7 +52,7 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
     if not (least <= clamp.low and clamp.high <= most and _are_whole(np.array([clamp.low, clamp.high]))):
         return Declined(f"its clamp is not to a range of {storage} codes")
     scales = _scales_with_reciprocals(factors) if reciprocal else factors
-    q = _parameters(storage, signed, element_name(source), scales, zeros, (int(clamp.low), int(clamp.high)))
+    q = _parameters(storage, signed, type_of(source), scales, zeros, (int(clamp.low), int(clamp.high)))
     if isinstance(q, Declined):
         return q
     if not (holds_codes(q.expressed, q) or is_float(storage)) or (reciprocal and bit_width(q.expressed) < 32):
@@ -62,39 +62,34 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
 
 def read_dissolved_dequantize(result: ir.Value) -> Dissolved | Declined | None:
     """(convert(code) − zero) × scale, with the difference taken in floats or in wider integers."""
-    product = definition(result, "arith.mulf")
-    if product is None or not is_static(result):
+    if not is_static(result) or not definition(result, "arith.mulf"):
         return None
-    for term, scale in (product.operands, reversed(list(product.operands))):
-        difference = definition(term, "arith.subf")
-        conversion = definition(term if difference is None else difference.operands[0], *_TO_FLOAT)
-        if conversion is not None and (found := _read_product(conversion, difference, scale)):
-            return found
-    return None
+    # No conversion may follow the product, so nothing deeper than its own operands is read.
+    matches = (_read_product(each, type_of(result)) for each in readings(Aligned(result), depth=1))
+    return next(filter(None, matches), None)
 
 
-def _read_product(
-    conversion: ir.Operation, difference: ir.Operation | None, scale: ir.Value
-) -> Dissolved | Declined | None:
-    term, signed = conversion.operands[0], conversion.name != "arith.uitofp"
-    in_integers = difference is None and signed and definition(term, "arith.subi")
-    if in_integers:
-        difference, term = in_integers, in_integers.operands[0]
-    if extension := definition(term, "arith.extui", *(["arith.extsi"] if signed else [])):
-        term, signed = extension.operands[0], extension.name == "arith.extsi"
-    codes = tensor_of(term)
-    if codes is None or element_name(codes) not in STORAGE_TYPES:
+def _read_product(found: Dequantized[Aligned], expressed: str) -> Dissolved | Declined | None:
+    codes, difference = tensor_of(found.codes.term.value), found.difference
+    # The codes become floats once, in the product's own type.
+    steps = (*found.codes.through, *(difference.through if difference else ()))
+    if len(found.scales) != 1 or [each for each in steps if is_float(each)] != [expressed]:
         return None
-    scales, zeros = table_of(scale), np.array(0) if difference is None else table_of(difference.operands[1])
+    if codes is None or type_of(codes) not in STORAGE_TYPES or found.scales[0].type != expressed:
+        return None
+    scales = table_of(found.scales[0].value)
+    zeros = (
+        table_of(difference.term.match("arith.subf", "arith.subi")[1].value) if difference else np.array(0)
+    )
     if scales is None or zeros is None:
         return _RUN_TIME
 
-    storage = element_name(codes)
-    q = _parameters(storage, signed, element_name(conversion.result), scales, zeros, None)
+    storage, in_integers = type_of(codes), difference is not None and not is_float(difference.term.type)
+    q = _parameters(storage, found.codes.signed, expressed, scales, zeros, None)
     if isinstance(q, Declined):
         return q
-    if in_integers:
-        wide = element_name(in_integers.result)
+    if difference and in_integers:
+        wide = difference.term.type
         least, most = storage_limits(wide, signed=True)
         if q.low - int(q.zeros.max()) < least or q.high - int(q.zeros.min()) > most:
             return Declined(f"its subtraction wraps around in {wide}")

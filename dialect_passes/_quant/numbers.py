@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 
-from dialect_passes._ir.dtypes import Array, dtype_of, is_float
 from dialect_passes._quant.arithmetic import common_grid, difference_type, refine, scale_factors
-from dialect_passes._quant.parameters import Quantization, storage_limits
+from pipeline_ir.dtypes import Array, dtype_of, is_float
+from pipeline_ir.quantization import Quantization, storage_limits
 
 
 def quantize_number(value: float, q: Quantization, *, reciprocal: bool) -> int | None:

@@ -8,14 +8,14 @@ from typing import Any
 import torch_mlir.rewrite as rewrite
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.build import create
-from dialect_passes._ir.editing import before
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.structured import Structured
-from dialect_passes._ir.traversal import body_of, has_one_user, is_used, producer, users
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.build import create
+from pipeline_ir.editing import before
+from pipeline_ir.locations import describe_location
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import body_of, has_one_user, is_used, producer, users
 
 # A pattern, and the name of the pass that it reports under.
 Rule = tuple[str, Pattern[Any]]

@@ -1,9 +1,27 @@
-"""From linalg to dispatches, and from each dispatch to SPIR-V. Private to `pipeline`, which drives it."""
+"""From linalg to dispatches, and on to a `Program` of SPIR-V. Private to `pipeline`, which drives it."""
 
+from pipeline_kernels._ceilings import ceiling_program
+from pipeline_kernels._dispatch.isolate import isolate
 from pipeline_kernels._dispatch.phase import form_dispatches
 from pipeline_kernels._generate import generate_kernels
 from pipeline_kernels._options import Options
 from pipeline_kernels._problems import tuning_problems
-from pipeline_kernels._targets import resolve_target
+from pipeline_kernels._program import Function, Port, Program, Step
+from pipeline_kernels._read_program import read_program
+from pipeline_kernels._targets import PROFILES, resolve_target
 
-__all__ = ["Options", "form_dispatches", "generate_kernels", "resolve_target", "tuning_problems"]
+__all__ = [
+    "PROFILES",
+    "Function",
+    "Options",
+    "Port",
+    "Program",
+    "Step",
+    "ceiling_program",
+    "form_dispatches",
+    "generate_kernels",
+    "isolate",
+    "read_program",
+    "resolve_target",
+    "tuning_problems",
+]

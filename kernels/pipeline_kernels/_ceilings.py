@@ -1,27 +1,26 @@
 """Programs that do nothing but multiply, or nothing but read, to measure what a device can do at best."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from pipeline_kernels._dispatch.editing import define_function
-from pipeline_kernels._targets import Target
+from pipeline_ir import build
+from pipeline_ir.build import define_function
+from pipeline_kernels._dispatch.phase import form_dispatches
+from pipeline_kernels._generate import generate_kernels
+from pipeline_kernels._options import Options
+from pipeline_kernels._program import Program
+from pipeline_kernels._read_program import read_program
 
 # Enough independent sums to hide an FMA's latency, and enough work in a step to hide the loop's own.
 _SUMS, _UNROLL, _STEPS = 10, 32, 64
 _SLABS = 16
 
 
-@dataclass(frozen=True)
-class Ceilings:
-    """`module` has the entry points `fma`, which does `flops`, and `bandwidth`."""
-
-    module: ir.Module
-    flops: int
-
-
-def build_ceilings(target: Target) -> Ceilings:
+def ceiling_program(options: Options) -> Program:
+    """Functions `fma` and `bandwidth`, to time for the device's best rate of each."""
+    target = options.target
     invocations = max(1 << 13, 16 * target.parallelism)
     # Larger than any cache, so that the reads come from memory.
     slab = min(target.max_buffer_bytes // 2, 1 << 28) // 4 // _SLABS
@@ -30,21 +29,24 @@ def build_ceilings(target: Target) -> Ceilings:
         with ir.InsertionPoint(module.body):
             define_function("fma", [build.tensor_type([invocations], "f32")], _multiply, "public")
             define_function("bandwidth", [build.tensor_type([_SLABS, slab], "f32")], _read, "public")
-    return Ceilings(module, 2 * _SUMS * _UNROLL * _STEPS * invocations)
+    form_dispatches(module, options)
+    generate_kernels(module, options)
+    program = read_program(module, options)
+    fma, bandwidth = program.functions
+    counted = replace(fma.steps[0], flops=2 * _SUMS * _UNROLL * _STEPS * invocations)
+    return replace(program, functions=(replace(fma, steps=(counted,)), bandwidth))
 
 
 def _multiply(seeds: ir.Value) -> list[ir.Value]:
     def body(x: ir.Value) -> ir.Value:
         sums = [build.apply("arith.addf", x, build.scalar(n, "f32")) for n in range(_SUMS)]
-        bounds = [build.scalar(bound, "index") for bound in (0, _STEPS, 1)]
-        loop = ir.Operation.create("scf.for", [x.type] * _SUMS, [*bounds, *sums], regions=1)
-        block = loop.regions[0].blocks.append(ir.IndexType.get(), *[x.type] * _SUMS)
-        with ir.InsertionPoint(block):
-            sums = list(block.arguments)[1:]
-            for _ in range(_UNROLL):
-                sums = [build.apply("math.fma", each, x, x) for each in sums]
-            ir.Operation.create("scf.yield", [], sums)
-        return _total(*loop.results)
+
+        def step(_: ir.Value, *sums: ir.Value) -> Sequence[ir.Value]:
+            for _turn in range(_UNROLL):
+                sums = tuple(build.apply("math.fma", each, x, x) for each in sums)
+            return sums
+
+        return _total(*build.for_loop(build.index(0), build.index(_STEPS), sums, step))
 
     return [build.elementwise([seeds], "f32", body)]
 

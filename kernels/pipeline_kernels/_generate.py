@@ -2,25 +2,23 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of
 from pipeline_errors import CompileError
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import body_of, functions_by_name
 from pipeline_kernels._analysis.bindings import bind, placements_of
-from pipeline_kernels._analysis.ops import functions_by_name
 from pipeline_kernels._analysis.records import (
     CONFIG,
     KERNEL,
     LAUNCH,
     Launch,
-    from_attribute,
     set_text,
     to_attribute,
 )
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.lowering import lower, new_kernel_module
-from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.selection import choose
+from pipeline_kernels._kernels.selection import config_of
 from pipeline_kernels._options import Options
+from pipeline_kernels._targets import SHORT_LOOPS
 
 
 def generate_kernels(module: ir.Module, options: Options) -> None:
@@ -53,10 +51,12 @@ def _identity(function: ir.Operation, options: Options) -> object:
 
 
 def _generate(module: ir.Module, function: ir.Operation, name: str, options: Options) -> Launch:
-    config = from_attribute(Config, function.attributes[CONFIG])
+    config = config_of(function)
     scratch, main = new_kernel_module()
     kernel = Kernel(function, options.target, body_of(main), narrow_indices=config.narrow_indices)
-    choose(function, options).emit(kernel, config)
+    config.emit(kernel)
+    if options.target.max_loop_steps > SHORT_LOOPS and kernel.b.loop_steps > SHORT_LOOPS:
+        kernel.b.features.add("long_loops")
     features = tuple(sorted(kernel.b.features | options.target.features & {"preserve_infinity"}))
     shader = lower(scratch, main, [binding for binding, _ in kernel.buffers], kernel.workgroup, features)
     set_text(shader.clone(ir.InsertionPoint(module.body)).operation, "sym_name", name)

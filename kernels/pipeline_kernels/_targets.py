@@ -8,6 +8,8 @@ from typing import Any
 
 from pipeline_errors import UsageError
 
+SHORT_LOOPS, _ANY_LOOPS = 60_000, 1 << 30
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -33,6 +35,8 @@ class Target:
     max_shared_memory: int = 16384
     max_bindings: int = 4
     max_buffer_bytes: int = 1 << 27
+    # lavapipe silently ends an invocation's loops after 65,535 steps in all.
+    max_loop_steps: int = SHORT_LOOPS
     exact_division: bool = False
 
     # The rest is preference, and never affects what is legal.
@@ -62,10 +66,18 @@ _DESKTOP = Target(
     max_shared_memory=32768,
     max_bindings=32,
     max_buffer_bytes=1 << 30,
+    max_loop_steps=_ANY_LOOPS,
     workgroup=128,
     stages_tiles=True,
 )
-_MOBILE = Target("", features=_SHUFFLE | {"int16"}, max_workgroup_size=256, max_bindings=16, parallelism=2048)
+_MOBILE = Target(
+    "",
+    features=_SHUFFLE | {"int16"},
+    max_workgroup_size=256,
+    max_bindings=16,
+    max_loop_steps=_ANY_LOOPS,
+    parallelism=2048,
+)
 
 PROFILES = {
     target.name: target
@@ -124,6 +136,7 @@ def _for_device(device: Mapping[str, Any]) -> Target:
         matrices=tuple(
             Matrix(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand
         ),
+        max_loop_steps=SHORT_LOOPS if device["kind"] == "software" else _ANY_LOOPS,
         max_workgroup_size=int(device["max_workgroup_size"]),
         max_workgroup_count=tuple(int(each) for each in device["max_workgroup_count"]),
         max_shared_memory=int(device["max_shared_memory"]),

@@ -11,9 +11,9 @@ from pipeline._units import format_count, format_seconds
 
 if TYPE_CHECKING:
     from pipeline._cli.calls import Call
+    from pipeline._runtime.measure import Ceilings
+    from pipeline._runtime.statistics import Statistics
     from pipeline.runtime import Device, Model
-    from pipeline.runtime._measure import Ceilings
-    from pipeline.runtime._statistics import Statistics
 
 # Drivers name their statistics as they like. The table shows those with one of these words; JSON has all.
 _WORTH_A_COLUMN = ("gpr", "register", "spill", "occupancy", "wave", "per simd")
@@ -48,9 +48,9 @@ def bench(
     from pipeline._cli.calls import call
     from pipeline._cli.npz import read_npz
     from pipeline._cli.sources import open_artifact
-    from pipeline._inputs import select_entries
+    from pipeline._runtime.statistics import kernel_statistics
+    from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
-    from pipeline.runtime._statistics import kernel_statistics
 
     arrays = read_npz(inputs) if inputs else None
     opened = Device(device)
@@ -77,7 +77,7 @@ def bench(
 
 
 def _time(model: "Model", first: "Call", seconds: float) -> dict[str, Any]:
-    from pipeline.runtime._measure import time_calls, time_device
+    from pipeline._runtime.measure import time_calls, time_device
 
     name = first.entry.name
     function = model[name]
@@ -89,10 +89,10 @@ def _time(model: "Model", first: "Call", seconds: float) -> dict[str, Any]:
 
 
 def _measure_ceilings(device: "Device", seconds: float) -> "Ceilings":
-    from pipeline._assemble import ceiling_artifact
-    from pipeline._options import Options
-    from pipeline._targets import kernel_options
-    from pipeline.runtime._measure import measure_ceilings
+    from pipeline._driver.assemble import ceiling_artifact
+    from pipeline._driver.options import Options
+    from pipeline._driver.targets import kernel_options
+    from pipeline._runtime.measure import measure_ceilings
 
     return measure_ceilings(
         ceiling_artifact(kernel_options(Options(target=device.info))), device, seconds / 2
@@ -107,7 +107,7 @@ def _profile(
     kinds: list[str],
     statistics: list["Statistics"],
 ) -> list[dict[str, Any]]:
-    from pipeline.runtime._measure import profile
+    from pipeline._runtime.measure import profile
 
     return [
         {

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline._artifact.manifest import EntryPoint
-from pipeline._inputs import bind_arrays, on_seeded_inputs
-from pipeline.runtime._arrays import Array
-from pipeline.runtime._base_model import as_list
+from pipeline._runtime.arrays import Array
+from pipeline._runtime.base_model import as_list
+from pipeline._tools.inputs import bind_arrays, on_seeded_inputs
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, print_table, say, writing
 from pipeline._cli.progress import showing_progress
 from pipeline._cli.tune import write_tuning_bundle
-from pipeline._phases import PHASES, phases_through
+from pipeline._driver.phases import PHASES, phases_through
 from pipeline._units import format_bytes, format_count, format_seconds
 from pipeline_errors import UsageError
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch_mlir import ir
 
     from pipeline._artifact import Artifact
-    from pipeline._explain import Report
+    from pipeline._tools.explain import Report
 
 # A dump is for reading, so it leaves out constants of more elements than this.
 _LARGEST_DUMPED = 256
@@ -109,8 +109,8 @@ def compile(
     if tuning_bundle and tuning_bundle.resolve() == output.resolve():
         raise UsageError(f"the artifact and the tuning bundle cannot both be {output}")
 
-    from pipeline._compilation import Compilation
-    from pipeline._explain import Explainer
+    from pipeline._driver.compilation import Compilation
+    from pipeline._tools.explain import Explainer
 
     with showing_progress() as progress:
         tuned = not no_tuning and (tuning or True)
@@ -164,7 +164,7 @@ def _write_kernels(artifact: "Artifact", folder: Path) -> None:
 
 
 def _summary(artifact: "Artifact") -> dict[str, Any]:
-    from pipeline._report.summary import memory_bytes
+    from pipeline._tools.report.summary import memory_bytes
 
     manifest = artifact.manifest
     dispatches = sum(len(entry.dispatches) for entry in manifest.entry_points)

@@ -13,7 +13,7 @@ def devices(as_json: JsonFlag = False) -> None:
       pipeline devices
       pipeline devices --json > phone.json    # on the device, for `compile --target phone.json`
     """
-    from pipeline.runtime._adapter import find_adapters
+    from pipeline._runtime.adapter import find_adapters
 
     found = [adapter.info for adapter in find_adapters()]
     if as_json:

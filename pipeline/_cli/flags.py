@@ -10,7 +10,7 @@ from typer import Argument, Option
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
-    from pipeline._options import Options, Target
+    from pipeline._driver.options import Options, Target
 
 # What `--disable` can leave out of the `dispatches` phase.
 _DISPATCH_STEPS = ("assign-layouts",)
@@ -92,7 +92,7 @@ def compiler_options(
     tuning: bool | Path = True,
 ) -> "Options":
     from dialect_passes import DEFAULT_PASSES, PASSES
-    from pipeline._options import Options
+    from pipeline._driver.options import Options
 
     enable, disable = enable or (), disable or ()
     default = [each.name for each in DEFAULT_PASSES]

@@ -15,7 +15,7 @@ from pipeline_errors import DeviceError, InputError, UsageError
 if TYPE_CHECKING:
     from pipeline._artifact import Artifact
     from pipeline._artifact.manifest import Manifest
-    from pipeline._report.page import Times
+    from pipeline._tools.report.page import Times
 
 _Html = Annotated[
     bool,
@@ -49,8 +49,8 @@ def inspect(
       pipeline inspect model.vkm --html -o report.html
     """
     from pipeline._cli.sources import open_artifact
-    from pipeline._report.page import render_page
-    from pipeline._report.summary import summarize
+    from pipeline._tools.report.page import render_page
+    from pipeline._tools.report.summary import summarize
 
     if html and as_json:
         raise UsageError("choose one of --html and --json")
@@ -73,9 +73,9 @@ def inspect(
 
 def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
     from pipeline._cli.calls import call
-    from pipeline._report.page import Times
+    from pipeline._runtime.measure import profile
+    from pipeline._tools.report.page import Times
     from pipeline.runtime import load
-    from pipeline.runtime._measure import profile
 
     try:
         with load(artifact, device) as model:
@@ -92,7 +92,7 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
 
 
 def _print_manifest(manifest: "Manifest") -> None:
-    from pipeline._report.summary import memory_bytes
+    from pipeline._tools.report.summary import memory_bytes
 
     say(
         f"Target:   {manifest.target}"

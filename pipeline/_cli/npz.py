@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline._cli.output import writing
-from pipeline.runtime._arrays import Array
+from pipeline._runtime.arrays import Array
 from pipeline_errors import InputError
 
 # What zipfile and numpy raise for damaged bytes. RuntimeError stands for features that zipfile lacks.

@@ -38,8 +38,8 @@ def opt(context: typer.Context) -> None:
     flags, passes = _split(context.args)
     options = _parser().parse_args(flags)
 
-    from pipeline._opt import Settings, transform
-    from pipeline._opt.steps import list_passes
+    from pipeline._tools.opt import Settings, transform
+    from pipeline._tools.opt.steps import list_passes
 
     if options.list_passes:
         print_table(["pass", "what it does"], list_passes())

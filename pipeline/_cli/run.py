@@ -12,7 +12,7 @@ from pipeline._units import format_type
 
 if TYPE_CHECKING:
     from pipeline._cli.calls import Call
-    from pipeline.runtime._arrays import Array
+    from pipeline._runtime.arrays import Array
 
 _Outputs = Annotated[
     Path | None,
@@ -45,15 +45,15 @@ def run(
     from pipeline._cli.calls import call
     from pipeline._cli.npz import read_npz, write_npz
     from pipeline._cli.sources import open_artifact
-    from pipeline._inputs import select_entries
-    from pipeline._loading import REFERENCE, check_reference_source
+    from pipeline._driver.loading import REFERENCE, check_reference_source
+    from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 
     check_destination(outputs, source, inputs)
     arrays = read_npz(inputs) if inputs else None
     if device == REFERENCE:
         check_reference_source(source)
-        from pipeline._compilation import Compilation
+        from pipeline._driver.compilation import Compilation
         from pipeline._reference.model import ReferenceModel
 
         with showing_progress() as progress:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline._artifact import Artifact
 from pipeline._cli.flags import PrecisionFlag, compiler_options
 from pipeline._cli.progress import showing_progress
-from pipeline._loading import is_model_file
+from pipeline._driver.loading import is_model_file
 from pipeline.runtime import Device
 from pipeline_errors import UsageError
 
@@ -26,7 +26,7 @@ def open_artifact(
                 f"--target, --shape, --keep and --precision are for a model, and {path} is not one"
             )
         return Artifact.read(path)
-    from pipeline._compilation import Compilation
+    from pipeline._driver.compilation import Compilation
 
     with showing_progress() as progress:
         chosen = device.info if device and target == "auto" else target

@@ -15,8 +15,8 @@ from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
     from pipeline._artifact import Artifact
-    from pipeline._options import Target
-    from pipeline._tuning.case import Case
+    from pipeline._driver.options import Target
+    from pipeline._tools.tuning.case import Case
 
 _Source = Annotated[
     Path,
@@ -64,11 +64,11 @@ def tune(
       pipeline compile model.onnx --target phone.json --tuning tuning.json
     """
     from pipeline._cli.sources import open_artifact
-    from pipeline._loading import is_model_file
-    from pipeline._tuning.bundle import is_bundle, read_bundle
-    from pipeline._tuning.results import default_path, results_so_far
-    from pipeline._tuning.summary import summary
-    from pipeline._tuning.tuner import Tuner
+    from pipeline._driver.loading import is_model_file
+    from pipeline._runtime.tuning_file import default_path, results_so_far
+    from pipeline._tools.tuning.bundle import is_bundle, read_bundle
+    from pipeline._tools.tuning.summary import summary
+    from pipeline._tools.tuning.tuner import Tuner
     from pipeline.runtime import Device
 
     check_destination(output, source)
@@ -91,9 +91,9 @@ def tune(
 
 
 def compile_cases(artifact: "Artifact", target: "Target") -> list["Case"]:
-    from pipeline._options import Options
-    from pipeline._targets import kernel_options
-    from pipeline._tuning.candidates import tuning_cases
+    from pipeline._driver.options import Options
+    from pipeline._driver.targets import kernel_options
+    from pipeline._tools.tuning.candidates import tuning_cases
 
     cases, refusals = tuning_cases(artifact.manifest, kernel_options(Options(target=target, tuning=False)))
     for refusal in refusals:
@@ -102,7 +102,7 @@ def compile_cases(artifact: "Artifact", target: "Target") -> list["Case"]:
 
 
 def write_tuning_bundle(artifact: "Artifact", target: "Target", path: Path) -> dict[str, object]:
-    from pipeline._tuning.bundle import write_bundle
+    from pipeline._tools.tuning.bundle import write_bundle
 
     cases = compile_cases(artifact, target)
     with showing_progress() as progress:

@@ -12,7 +12,7 @@ from pipeline._cli.progress import showing_progress
 from pipeline._units import format_count
 
 if TYPE_CHECKING:
-    from pipeline._verify import Finding
+    from pipeline._tools.verify import Finding
 
 
 def verify(
@@ -39,9 +39,9 @@ def verify(
       pipeline verify model.pt2 --inputs in.npz
       pipeline verify model.mlir --device reference    # only the passes
     """
-    from pipeline import _verify
     from pipeline._cli.npz import read_npz
-    from pipeline._loading import REFERENCE
+    from pipeline._driver.loading import REFERENCE
+    from pipeline._tools import verify as verifier
     from pipeline.runtime import Device
 
     arrays = read_npz(inputs) if inputs else None
@@ -49,7 +49,7 @@ def verify(
     with showing_progress() as progress:
         chosen = opened.info if opened and target == "auto" else target
         options = flags.compiler_options(progress, chosen, shape, keep, precision, enable, disable)
-        findings = _verify.verify(model, options, opened, arrays, entry, seed)
+        findings = verifier.verify(model, options, opened, arrays, entry, seed)
 
     passed = all(finding.difference.within_bounds for finding in findings)
     place = opened.info.name if opened else REFERENCE

@@ -7,13 +7,13 @@ from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._context import create_context, importing
 from pipeline._frontends.entries import merge_entries
 from pipeline._frontends.extras import require_extra
 from pipeline._frontends.keep import KEEPABLE, check_keep
 from pipeline._frontends.mlir_source import checked_copy, import_mlir, parse_file
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import ModelError, UsageError
+from pipeline_ir.context import create_context, importing
 
 __all__ = ["KEEPABLE", "import_model"]
 

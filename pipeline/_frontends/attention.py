@@ -6,9 +6,10 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import dtype_of
-from pipeline._frontends.generics import broadcast_indexing, convert, elementwise, scalar, shape_of
+from pipeline_ir import build
+from pipeline_ir.build import astype, broadcast_indexing, elementwise, scalar
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.values import shape_of
 
 F32 = np.float32
 
@@ -25,7 +26,7 @@ def attention(
             return score
         if isinstance(bias.type, ir.IntegerType):
             return arith.select(bias, score, scalar(-math.inf, F32))
-        return arith.addf(score, convert(bias, F32))
+        return arith.addf(score, astype(bias, F32))
 
     def zero_for_nan(weight: ir.Value) -> ir.Value:
         return arith.select(arith.cmpf(arith.CmpFPredicate.UNO, weight, weight), scalar(0, F32), weight)
@@ -39,7 +40,7 @@ def attention(
         _product(elementwise([weights], F32, zero_for_nan), value),
         dtype_of(query.type.element_type),
     )
-    return result if dtype == F32 else elementwise([result], dtype, lambda each: convert(each, dtype))
+    return result if dtype == F32 else elementwise([result], dtype, lambda each: astype(each, dtype))
 
 
 def _product(left: ir.Value, right: ir.Value, *, transposed: bool = False) -> ir.Value:
@@ -58,6 +59,6 @@ def _product(left: ir.Value, right: ir.Value, *, transposed: bool = False) -> ir
     )
 
     def body(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
-        return arith.addf(total, arith.mulf(convert(a, F32), convert(b, F32)))
+        return arith.addf(total, arith.mulf(astype(a, F32), astype(b, F32)))
 
     return build.generic([left, right], [zeros], maps, body, ["parallel"] * depth + ["reduction"])[0]

@@ -3,14 +3,14 @@
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.build import create
-from dialect_passes._ir.constants import make_attribute, read_attribute
-from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.traversal import body_of, defined_values, nested_ops
 from pipeline._frontends.functions import functions, return_of, update_type
 from pipeline._frontends.torch_values import is_vtensor, shape_and_dtype
+from pipeline_ir import signature
+from pipeline_ir.build import create
+from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.traversal import body_of, defined_values, nested_ops
 
 _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
 

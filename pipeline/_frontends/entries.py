@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.traversal import symbol_name
 from pipeline._frontends.functions import functions
+from pipeline_ir import signature
+from pipeline_ir.traversal import symbol_name
 
 
 def entry_names(base: str, count: int) -> list[str]:

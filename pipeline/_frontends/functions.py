@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.editing import replace_op
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of, is_used, nested_ops, symbol_name
 from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.editing import replace_op
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import body_of, is_used, nested_ops, symbol_name
 
 
 def functions(module: ir.Module) -> list[ir.Operation]:

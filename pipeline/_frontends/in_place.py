@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.build import DYNAMIC
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.tensors import concat, extract_slice, insert_slice, reshape
-from dialect_passes._ir.traversal import producer
 from pipeline._frontends.functions import module_ops
 from pipeline._frontends.scatter import overwrite
+from pipeline_ir.build import DYNAMIC
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.tensors import concat, extract_slice, insert_slice, reshape
+from pipeline_ir.traversal import producer
 
 
 @dataclass(frozen=True)

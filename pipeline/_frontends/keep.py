@@ -5,13 +5,13 @@ from types import MappingProxyType
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.build import attributes_of
-from dialect_passes._ir.editing import before
-from dialect_passes._ir.traversal import body_of, is_used
 from pipeline._frontends.functions import create_function, module_ops, update_type
 from pipeline._frontends.torch_values import is_vtensor, torch_name
 from pipeline_errors import UsageError
+from pipeline_ir import signature
+from pipeline_ir.build import attributes_of
+from pipeline_ir.editing import before
+from pipeline_ir.traversal import body_of, is_used
 
 # The name that users give, and the torch ops that it covers.
 KEEPABLE = MappingProxyType(

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of, nested_ops, symbol_name
-from pipeline._context import describe_error
 from pipeline._frontends.functions import functions
 from pipeline._frontends.torch_values import torch_name
 from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.context import describe_error
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import body_of, nested_ops, symbol_name
 
 _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
 _ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield", "cf.assert")

@@ -4,11 +4,6 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir.constants import make_attribute, read_attribute
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import nested_ops
-from pipeline._context import run_passes
 from pipeline._frontends import boundary, opaque
 from pipeline._frontends.functions import functions, inline_calls, module_ops, remove_unused_ops, return_of
 from pipeline._frontends.in_place import update_in_place
@@ -19,6 +14,11 @@ from pipeline._frontends.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.torch_ops import lower_own_ops
 from pipeline._frontends.torch_values import is_vtensor, literal, shape_and_dtype, torch_name
 from pipeline_errors import ModelError
+from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.context import run_passes
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import nested_ops
 
 # These are torch-mlir's own pipelines, less the passes that inline, quantize, and verify its contract.
 _FROM_ONNX = "func.func(convert-torch-onnx-to-torch{allow-non-finites=true},canonicalize)"

@@ -2,12 +2,12 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.build import create
-from dialect_passes._ir.constants import make_attribute, read_attribute
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.traversal import body_of, symbol_name
 from pipeline._frontends.functions import module_ops, return_of, update_type
+from pipeline_ir import signature
+from pipeline_ir.build import create
+from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.traversal import body_of, symbol_name
 
 _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
 

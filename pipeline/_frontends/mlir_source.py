@@ -8,10 +8,6 @@ from pathlib import Path
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.editing import clone_module
-from dialect_passes._ir.traversal import body_of, nested_ops
-from pipeline._context import describe_error
 from pipeline._frontends.functions import functions, inline_calls
 from pipeline._frontends.legality import check_structure
 from pipeline._frontends.lowering import lower_module
@@ -19,6 +15,10 @@ from pipeline._frontends.ml_program import legalize_globals
 from pipeline._frontends.shapes import Shapes
 from pipeline._frontends.static_shapes import specialize_entry_points
 from pipeline_errors import ModelError
+from pipeline_ir import signature
+from pipeline_ir.context import describe_error
+from pipeline_ir.editing import clone_module
+from pipeline_ir.traversal import body_of, nested_ops
 
 _NAME_OF_TEXT_IN_MEMORY = "-"
 

@@ -6,9 +6,9 @@ evaluate ops on constants one element at a time.
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import attributes_of
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.traversal import nested_ops
+from pipeline_ir.build import attributes_of
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.traversal import nested_ops
 
 QCAST = "opaque.quant.qcast"
 CONSTANT = "opaque.arith.constant"

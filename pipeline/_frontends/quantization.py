@@ -11,21 +11,22 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith
 from torch_mlir.dialects import math as math_ops
 
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
-from dialect_passes._ir.tensors import reshape
-from dialect_passes._quant import casts
-from dialect_passes._quant.parameters import Quantization
-from pipeline._frontends.generics import convert, elementwise, scalar, shape_of
 from pipeline_errors import ModelError
+from pipeline_ir import casts
+from pipeline_ir.build import astype, elementwise, scalar
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.tensors import reshape
+from pipeline_ir.values import shape_of
 
 # A type prints its scales in full wherever it is used, and at some 20 microseconds each.
 _MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
 
 
 @dataclass(frozen=True)
-class CastParameters:
-    """As a model gives them, perhaps at run time. A `Quantization` is what a quant type can hold."""
+class GivenQuantization:
+    """Parameters as a model gives them, perhaps at run time. A `Quantization` is what a type can hold."""
 
     storage: DType
     # How many elements along each dimension share a scale.
@@ -40,7 +41,7 @@ def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
     return [1 if dimension == axis % len(shape) else size for dimension, size in enumerate(shape)]
 
 
-def quantize(x: ir.Value, parameters: CastParameters) -> ir.Value:
+def quantize(x: ir.Value, parameters: GivenQuantization) -> ir.Value:
     """Multiplies f32 values by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
     storage = np.dtype(parameters.storage)
     if static := _static_parameters(shape_of(x), parameters, np.dtype(np.float32)):
@@ -49,31 +50,31 @@ def quantize(x: ir.Value, parameters: CastParameters) -> ir.Value:
     is_float_code = is_float(type_name(storage))
 
     def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        value = arith.mulf(value, arith.divf(scalar(1, np.float32), convert(scale, np.float32)))
+        value = arith.mulf(value, arith.divf(scalar(1, np.float32), astype(scale, np.float32)))
         if not is_float_code:
             value = math_ops.roundeven(value)
         if zero is not None:
-            value = arith.addf(value, convert(zero, np.float32, _zero_dtype(parameters)))
+            value = arith.addf(value, astype(zero, np.float32, _zero_dtype(parameters)))
         # An integer has no NaN, so there a NaN saturates as it does in a quant op.
         maximum, minimum = (
             (arith.maximumf, arith.minimumf) if is_float_code else (arith.maxnumf, arith.minnumf)
         )
-        return convert(minimum(maximum(value, scalar(low, np.float32)), scalar(high, np.float32)), storage)
+        return astype(minimum(maximum(value, scalar(low, np.float32)), scalar(high, np.float32)), storage)
 
     return _blockwise(x, parameters, storage, body)
 
 
-def dequantize(codes: ir.Value, parameters: CastParameters, dtype: npt.DTypeLike = np.float32) -> ir.Value:
+def dequantize(codes: ir.Value, parameters: GivenQuantization, dtype: npt.DTypeLike = np.float32) -> ir.Value:
     """(code - zero) * scale in f32, rounded once to `dtype`."""
     shape, storage = shape_of(codes), np.dtype(parameters.storage)
     if static := _static_parameters(shape, parameters, np.dtype(dtype)):
         return casts.dequantize(codes, static)
 
     def body(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        value = convert(code, np.float32, storage)
+        value = astype(code, np.float32, storage)
         if zero is not None:
-            value = arith.subf(value, convert(zero, np.float32, _zero_dtype(parameters)))
-        return convert(arith.mulf(value, convert(scale, np.float32)), dtype)
+            value = arith.subf(value, astype(zero, np.float32, _zero_dtype(parameters)))
+        return astype(arith.mulf(value, astype(scale, np.float32)), dtype)
 
     return _blockwise(codes, parameters, np.dtype(dtype), body)
 
@@ -84,7 +85,7 @@ def full_range(storage: DType) -> tuple[float, float]:
     return ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max
 
 
-def _zero_dtype(parameters: CastParameters) -> DType:
+def _zero_dtype(parameters: GivenQuantization) -> DType:
     """A zero point of the codes' width has their sign too."""
     zero, storage = parameters.zero, np.dtype(parameters.storage)
     if isinstance(zero, np.ndarray):
@@ -94,7 +95,7 @@ def _zero_dtype(parameters: CastParameters) -> DType:
     return dtype_of(zero.type.element_type)
 
 
-def _grid(shape: Sequence[int], parameters: CastParameters) -> list[int]:
+def _grid(shape: Sequence[int], parameters: GivenQuantization) -> list[int]:
     """The number of scales along each dimension."""
     block, scale = list(parameters.block), parameters.scale
     count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
@@ -106,7 +107,7 @@ def _grid(shape: Sequence[int], parameters: CastParameters) -> list[int]:
 
 
 def _static_parameters(
-    shape: Sequence[int], parameters: CastParameters, expressed: DType
+    shape: Sequence[int], parameters: GivenQuantization, expressed: DType
 ) -> Quantization | None:
     """The parameters as a quant type holds them, if one can."""
     storage, grid = np.dtype(parameters.storage), _grid(shape, parameters)
@@ -131,7 +132,7 @@ def _static_parameters(
 
 
 def _blockwise(
-    x: ir.Value, parameters: CastParameters, dtype: DType, body: Callable[..., ir.Value]
+    x: ir.Value, parameters: GivenQuantization, dtype: DType, body: Callable[..., ir.Value]
 ) -> ir.Value:
     """`body(element, scale[, zero])`, each element with the parameters of its block."""
     shape, grid = shape_of(x), _grid(shape_of(x), parameters)

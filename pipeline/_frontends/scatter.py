@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from torch_mlir import ir
-from torch_mlir.dialects import arith
+from torch_mlir.dialects import arith, cf
 
-from dialect_passes._ir.build import create, generic, loop_index
-from dialect_passes._ir.tensors import extract_slice, reshape
-from pipeline._frontends.generics import compare, require_in_range, shape_of, to_index
+from pipeline_ir.build import create, generic, loop_index, scalar, to_index
+from pipeline_ir.predicates import compare
+from pipeline_ir.tensors import extract_slice, reshape
+from pipeline_ir.values import shape_of
 
 
 def overwrite(
@@ -46,5 +47,6 @@ def accumulate(
 
 def names_this(coordinate: ir.Value, dimension: int, shape: Sequence[int]) -> ir.Value:
     """Whether an update's coordinate is that of the element being computed."""
-    require_in_range(coordinate, shape[dimension], "a scatter's index is out of range")
+    is_valid = compare("ult", coordinate, scalar(shape[dimension], coordinate.type))
+    cf.assert_(is_valid, "a scatter's index is out of range")
     return compare("eq", to_index(coordinate), loop_index(dimension))

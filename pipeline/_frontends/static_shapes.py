@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.build import create, tensor_type
-from dialect_passes._ir.constants import read_constant
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.tensors import reshape
-from dialect_passes._ir.traversal import body_of, producer, symbol_name
-from pipeline._context import run_passes
 from pipeline._frontends import opaque
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import module_ops, update_type
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline._frontends.torch_values import is_dynamic, is_vtensor, shape_and_dtype, torch_name, vtensor_type
+from pipeline_ir import signature
+from pipeline_ir.build import create, tensor_type
+from pipeline_ir.constants import read_constant
+from pipeline_ir.context import run_passes
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.tensors import reshape
+from pipeline_ir.traversal import body_of, producer, symbol_name
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
 _ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)

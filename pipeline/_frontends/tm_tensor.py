@@ -8,14 +8,15 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from dialect_passes._ir.build import extract, scalar
-from dialect_passes._ir.editing import before, replace_op
-from dialect_passes._ir.tensors import extract_slice, reshape
-from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.attention import attention
 from pipeline._frontends.functions import module_ops
-from pipeline._frontends.generics import compare, convert, generate, index, loop, shape_of, to_index
 from pipeline._frontends.scatter import accumulate, overwrite
+from pipeline_ir.build import astype, extract, for_loop, generate, index, scalar, to_index
+from pipeline_ir.editing import before, clone_ops, replace_op
+from pipeline_ir.predicates import compare
+from pipeline_ir.tensors import extract_slice, reshape
+from pipeline_ir.traversal import arguments_of, body_of, returned_values, top_level_ops
+from pipeline_ir.values import shape_of
 
 # Each step of a scan combines this many elements, so n of them take log(n) steps and no loop is long.
 _SCAN_RADIX = 128
@@ -37,15 +38,10 @@ def legalize_tm_tensor(module: ir.Module) -> None:
 
 def _call_region(op: ir.Operation, *arguments: ir.Value) -> ir.Value:
     """Copies the op's scalar body to the insertion point."""
-    block = body_of(op)
-    values = dict(zip(block.arguments, arguments, strict=True))
-    *inner, terminator = block.operations
-    for each in inner:
-        copy = each.operation.clone().operation
-        for position, operand in enumerate(each.operands):
-            copy.operands[position] = values.get(operand, operand)
-        values.update(zip(each.results, copy.results, strict=True))
-    return values.get(terminator.operands[0], terminator.operands[0])
+    values = dict(zip(arguments_of(op), arguments, strict=True))
+    clone_ops(top_level_ops(op), values)
+    result = returned_values(op)[0]
+    return values.get(result, result)
 
 
 def _along(tensor: ir.Value, at: Sequence[ir.Value], axis: int, position: ir.Value) -> ir.Value:
@@ -67,7 +63,7 @@ def _scan(op: ir.Operation) -> list[ir.Value] | None:
             position = arith.addi(first, arith.muli(arith.addi(count, index(1)), index(stride)))
             return [_call_region(op, total, _along(source, at, axis, position))]
 
-        return loop(index(0), earlier, [_along(source, at, axis, first)], combine)[0]
+        return for_loop(index(0), earlier, [_along(source, at, axis, first)], combine)[0]
 
     stride = 1
     while stride < shape[axis]:
@@ -109,12 +105,12 @@ def _sort(op: ir.Operation) -> list[ir.Value]:
             return [arith.select(gone, arith.addi(probe, index(1)), low), arith.select(gone, high, probe)]
 
         low = arith.subi(at[axis], arith.minui(rank, arith.subi(end, middle)))
-        left, _ = loop(index(0), index(width.bit_length()), [low, arith.minui(at[axis], middle)], bisect)
+        left, _ = for_loop(index(0), index(width.bit_length()), [low, arith.minui(at[axis], middle)], bisect)
         right = partner(left)
         left_first = arith.andi(compare("ult", left, middle), in_order(left, right))
         return source(arith.select(arith.ori(compare("uge", right, end), left_first), left, right))
 
-    order = generate(shape, np.int32, lambda at: convert(at[axis], np.int32))
+    order = generate(shape, np.int32, lambda at: astype(at[axis], np.int32))
     for level in range((length - 1).bit_length()):
         order = generate(shape, np.int32, partial(merge, order, 1 << level))
 

@@ -9,12 +9,12 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from dialect_passes._ir.constants import make_attribute, read_attribute
-from dialect_passes._ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
-from dialect_passes._ir.editing import replace_op
-from dialect_passes._ir.traversal import producer
 from pipeline._frontends import opaque
 from pipeline_errors import CompileError
+from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
+from pipeline_ir.editing import replace_op
+from pipeline_ir.traversal import producer
 
 _UNKNOWN_SIZE = -1
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import Array, DType, bit_width, dtype_of, type_name
 from pipeline_errors import CompileError, InputError
+from pipeline_ir.dtypes import Array, DType, bit_width, dtype_of, type_name
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,16 @@ import numpy as np
 from torch_mlir import ir
 
 from dialect_passes import lower_quant
-from dialect_passes._ir.constants import read_attribute
-from dialect_passes._ir.dtypes import Array
-from dialect_passes._ir.editing import clone_module
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.signature import entry_points
-from dialect_passes._ir.traversal import body_of, symbol_name
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.jit import Jit
 from pipeline._reference.outline import inputs_of
 from pipeline_errors import InputError
+from pipeline_ir.constants import read_attribute
+from pipeline_ir.dtypes import Array
+from pipeline_ir.editing import clone_module
+from pipeline_ir.locations import describe_location
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import body_of, symbol_name
 
 # Is told of each call that a function makes: the callee's name, its arguments and its results.
 CallObserver = Callable[[str, Sequence[Array], Sequence[Array]], None]

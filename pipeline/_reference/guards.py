@@ -3,7 +3,7 @@
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from dialect_passes._ir.traversal import body_of, nested_ops
+from pipeline_ir.traversal import body_of, nested_ops
 
 _Compare = arith.CmpIPredicate
 # The position of the tensor among the operands. Indices or dynamic offsets follow it.

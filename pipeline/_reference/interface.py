@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.constants import read_attribute
-from dialect_passes._ir.dtypes import Array
-from dialect_passes._ir.traversal import symbol_name
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.manifest import EntryPoint, Span, Tensor
 from pipeline._reference.arrays import ArrayType
+from pipeline_ir import signature
+from pipeline_ir.constants import read_attribute
+from pipeline_ir.dtypes import Array
+from pipeline_ir.traversal import symbol_name
 
 _Attributes = Mapping[str, ir.Attribute]
 _NOWHERE = Span(0, 0, 0)

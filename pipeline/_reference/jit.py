@@ -10,17 +10,17 @@ from torch_mlir.execution_engine import ExecutionEngine
 from torch_mlir.passmanager import PassManager
 
 from dialect_passes import expand_scatter
-from dialect_passes._ir.build import apply, convert
-from dialect_passes._ir.dtypes import Array
-from dialect_passes._ir.editing import replace_op
-from dialect_passes._ir.traversal import nested_ops, symbol_name
-from dialect_passes._lowering.accumulators import widen_accumulators
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.guards import add_guards
 from pipeline._reference.loops import count_iterations, order_loops
 from pipeline._reference.narrow_floats import widen_narrow_floats
 from pipeline._reference.outline import outline
 from pipeline_errors import CompileError, InputError
+from pipeline_ir.accumulators import widen_accumulators
+from pipeline_ir.build import apply, convert
+from pipeline_ir.dtypes import Array
+from pipeline_ir.editing import replace_op
+from pipeline_ir.traversal import nested_ops, symbol_name
 
 _TO_GENERICS = "func.func(convert-elementwise-to-linalg, linalg-generalize-named-ops)"
 _TO_BUFFERS = "one-shot-bufferize, buffer-deallocation-pipeline, convert-bufferization-to-memref"

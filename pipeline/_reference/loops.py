@@ -4,7 +4,7 @@ import math
 
 from torch_mlir import ir
 
-from dialect_passes._ir.traversal import nested_ops
+from pipeline_ir.traversal import nested_ops
 
 
 def count_iterations(function: ir.Operation) -> int:

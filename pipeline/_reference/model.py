@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import Array
 from pipeline._artifact.manifest import EntryPoint
 from pipeline._reference.evaluator import Reference
 from pipeline._reference.interface import read_interfaces
-from pipeline.runtime._base_model import BaseModel
-from pipeline.runtime._signature import Argument
+from pipeline._runtime.base_model import BaseModel
+from pipeline._runtime.signature import Argument
+from pipeline_ir.dtypes import Array
 
 
 class ReferenceModel(BaseModel):

@@ -10,10 +10,10 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, math
 
-from dialect_passes._ir.build import attributes_of
-from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._ir.editing import replace_op
-from dialect_passes._ir.traversal import nested_ops
+from pipeline_ir.build import attributes_of
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import replace_op
+from pipeline_ir.traversal import nested_ops
 
 _MOVES_BITS = {"arith.bitcast", "arith.constant", "arith.select"}
 _CONVERSIONS = {"arith.extf", "arith.truncf", "arith.convertf"}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import func
 
-from dialect_passes._ir.traversal import dependencies, nested_ops
+from pipeline_ir.traversal import dependencies, nested_ops
 
 
 def inputs_of(op: ir.Operation) -> list[ir.Value]:

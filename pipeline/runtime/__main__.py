@@ -5,10 +5,10 @@ import math
 import sys
 from pathlib import Path
 
-from pipeline._tuning.bundle import read_bundle
-from pipeline._tuning.results import default_path
-from pipeline._tuning.summary import summary
-from pipeline._tuning.tuner import Tuner
+from pipeline._runtime.tuning_file import default_path
+from pipeline._tools.tuning.bundle import read_bundle
+from pipeline._tools.tuning.summary import summary
+from pipeline._tools.tuning.tuner import Tuner
 from pipeline.runtime import Device
 from pipeline_errors import PipelineError
 

@@ -9,11 +9,11 @@ from torch_mlir import ir
 import dialect_passes
 import pipeline
 import pipeline_kernels
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import type_name
-from pipeline._assemble import assemble
+from pipeline._driver.assemble import assemble
 from pipeline._frontends import import_model
-from pipeline_kernels._dispatch.editing import define_function
+from pipeline_ir import build
+from pipeline_ir.build import define_function
+from pipeline_ir.dtypes import type_name
 
 
 def module_of(body, *inputs):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from backend.harness import module_of
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant
+from pipeline_ir import build, tensors
+from pipeline_ir.constants import make_constant
 
 GROUP = 32
 X_SCALE, X_ZERO = 1 / 64, -3
@@ -21,7 +21,7 @@ class Scheme:
 
     @property
     def kind(self):
-        return f"linear_w{self.bits}" + "a8" * self.quantized_input
+        return f"linear_w{self.bits}" + ("a8" if self.quantized_input else "")
 
 
 SCHEMES = {

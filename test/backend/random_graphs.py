@@ -6,9 +6,9 @@ Every value is a small whole number, so that any order of summing gives the same
 import numpy as np
 
 from backend.harness import module_of
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import type_name
+from pipeline_ir import build, tensors
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import type_name
 
 DTYPES = [np.float32, np.float32, np.int8, np.int32, np.int16, np.int64]
 SIZES = [1, 2, 3, 4, 5, 8, 12, 37]

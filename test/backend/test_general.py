@@ -5,10 +5,10 @@ import pipeline
 from backend.harness import compiled, dispatches, kinds, module_of, parsed, run, size_of, target_of
 from backend.linears import Linear
 from backend.random_graphs import arithmetic, random_graph
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant
 from pipeline.runtime import Device
 from pipeline_errors import CompileError, InputError
+from pipeline_ir import build, tensors
+from pipeline_ir.constants import make_constant
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22
 from support.tools import validate_shaders
@@ -223,7 +223,12 @@ def test_a_loop_that_the_driver_cuts_short_is_an_error(use_driver):
 
     def counting_to(steps):
         def count(value):
-            return build.for_loop(steps, value, lambda _, total: arithmetic("add", total, value))
+            return build.for_loop(
+                build.index(0),
+                build.index(steps),
+                [value],
+                lambda _, total: [arithmetic("add", total, value)],
+            )[0]
 
         return compiled(module_of(lambda x: build.elementwise([x], "f32", count), x))
 

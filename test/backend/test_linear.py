@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import pipeline_kernels
 from backend.harness import compiled, dispatches, kinds, module_of, run, size_of, target_of
 from backend.linears import SCHEMES, Linear, multiply_add
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant
 from pipeline.runtime import Device
-from pipeline_kernels._targets import PROFILES
+from pipeline_ir import build, tensors
+from pipeline_ir.constants import make_constant
+from pipeline_kernels import PROFILES
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26
 from support.tools import validate_shaders

@@ -6,11 +6,12 @@ import pipeline
 import zoo
 from backend.harness import compiled
 from backend.linears import Linear
-from pipeline.runtime._statistics import kernel_statistics
+from pipeline._runtime.statistics import kernel_statistics
 from support.drivers import RADV
 
 MODELS = [
-    pytest.param(name, marks=[pytest.mark.models] * recipe.pretrained) for name, recipe in zoo.MODELS.items()
+    pytest.param(name, marks=pytest.mark.models if recipe.pretrained else ())
+    for name, recipe in zoo.MODELS.items()
 ]
 
 

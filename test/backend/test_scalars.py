@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from backend.harness import compiled, kinds, module_of, run
-from dialect_passes._ir import build
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import type_name
-from pipeline_kernels._analysis.predicates import compare
+from pipeline_ir import build
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import type_name
+from pipeline_ir.predicates import compare
 
 RANDOM = np.random.default_rng(0)
 

@@ -8,9 +8,9 @@ from torch_mlir import ir
 
 import pipeline
 from pipeline._cli.flags import parse_shapes
+from pipeline._driver.loading import MODEL_SUFFIXES
+from pipeline._driver.phases import PHASES
 from pipeline._frontends import _FORMATS
-from pipeline._loading import MODEL_SUFFIXES
-from pipeline._phases import PHASES
 from support.cases import CASES
 from support.command import command, process
 from support.programs import DEMO, SUBTRACT, saved

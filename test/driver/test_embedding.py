@@ -13,7 +13,7 @@ from torch_mlir import ir
 import pipeline
 import pipeline_errors
 from dialect_passes import DEFAULT_PASSES, Pattern, PatternPass
-from pipeline._phases import PHASES
+from pipeline._driver.phases import PHASES
 from support.cases import CASES
 from support.command import command
 from support.programs import DEMO, SCATTER, SUBTRACT, saved

@@ -9,7 +9,7 @@ from importlib.metadata import version
 import pytest
 
 from pipeline._cli import progress
-from pipeline._phases import PHASES
+from pipeline._driver.phases import PHASES
 from support.command import command, process
 from support.programs import DEMO, identity, saved
 

@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 from pipeline._cli import app
-from pipeline._phases import PHASES
+from pipeline._driver.phases import PHASES
 from support.command import command
 from support.tools import ROOT
 

@@ -13,7 +13,7 @@ import pipeline
 from support.cases import CASES
 from support.tools import ROOT, missing
 
-PACKAGES = ["dialect_passes", "pipeline", "pipeline_errors", "pipeline_kernels"]
+PACKAGES = ["dialect_passes", "pipeline", "pipeline_errors", "pipeline_ir", "pipeline_kernels"]
 CASE = CASES["linear_w4"]
 INPUTS = CASE.path.with_suffix(".inputs.npz")
 
@@ -40,7 +40,7 @@ def install(*requirements):
 def repository(tmp_path_factory):
     """The files of the working tree, committed to a repository of their own."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in ("pipeline", "pipeline_errors", "dialect_passes", "kernels"):
+    for name in ("pipeline", "pipeline_errors", "pipeline_ir", "dialect_passes", "kernels"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)

@@ -16,8 +16,8 @@ from pipeline._artifact.manifest import (
     Tensor,
     Value,
 )
-from pipeline._report.graph import _assign_lanes
-from pipeline._report.page import Times, render_page
+from pipeline._tools.report.graph import _assign_lanes
+from pipeline._tools.report.page import Times, render_page
 from support.command import command
 from support.programs import DEMO
 from support.tools import require_program

@@ -3,12 +3,12 @@
 import numpy as np
 
 import pipeline
-from pipeline.runtime import _function
+from pipeline._runtime import function
 from support.programs import DEMO
 
 
 def test_a_missing_barrier_is_reported(driver, validation, monkeypatch):
-    monkeypatch.setattr(_function, "barriers_before", lambda dispatches: [False] * len(dispatches))
+    monkeypatch.setattr(function, "barriers_before", lambda dispatches: [False] * len(dispatches))
     with pipeline.load(pipeline.compile(DEMO)) as model:
         model(np.ones((2, 16), np.float32))
     assert "SYNC-HAZARD" in validation.take()

@@ -9,9 +9,9 @@ from torch_mlir import ir
 
 import dialect_passes
 from dialect_passes import DEFAULT_PASSES, Pattern, PatternPass
-from pipeline import _assemble
 from pipeline._artifact import Artifact
-from pipeline._verify.bounds import EXACT, Bounds, compare, dispatch_bounds
+from pipeline._driver import assemble as assembly
+from pipeline._tools.verify.bounds import EXACT, Bounds, compare, dispatch_bounds
 from support.cases import CASES
 from support.command import command
 from support.programs import DEMO, TOTAL, saved
@@ -64,13 +64,13 @@ def test_a_wrong_pass_is_named(monkeypatch, no_driver):
 
 
 def test_a_wrong_kernel_is_named(monkeypatch, driver):
-    isolate = _assemble.isolate_dispatch
+    isolate = assembly.isolate_dispatch
 
     def planted(module, name, options):
         artifact = isolate(module, name, options)
         return with_sums_for_products(artifact) if name == "dispatch_1" else artifact
 
-    monkeypatch.setattr(_assemble, "isolate_dispatch", planted)
+    monkeypatch.setattr(assembly, "isolate_dispatch", planted)
     outcome = command("verify", DEMO)
     assert outcome.status == 1
     assert (
@@ -80,19 +80,19 @@ def test_a_wrong_kernel_is_named(monkeypatch, driver):
 
 
 def test_a_fault_between_the_kernels_is_found(monkeypatch, driver):
-    isolate, assemble = _assemble.isolate_dispatch, _assemble.assemble
+    isolate, assemble = assembly.isolate_dispatch, assembly.assemble
 
     def isolate_soundly(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(_assemble, "assemble", assemble)
+            patch.setattr(assembly, "assemble", assemble)
             return isolate(*arguments)
 
     def without_weights(module, options):
         artifact = assemble(module, options)
         return Artifact(artifact.manifest, artifact.shaders, {})
 
-    monkeypatch.setattr(_assemble, "assemble", without_weights)
-    monkeypatch.setattr(_assemble, "isolate_dispatch", isolate_soundly)
+    monkeypatch.setattr(assembly, "assemble", without_weights)
+    monkeypatch.setattr(assembly, "isolate_dispatch", isolate_soundly)
     assert "the whole model departs" in command("verify", DEMO).stderr
 
 

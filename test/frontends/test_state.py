@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import pipeline
-from dialect_passes._ir.signature import entry_points
-from dialect_passes._ir.traversal import body_of, producer
 from frontends.harness import Function, assert_close, floats, imported, op_counts
 from pipeline._frontends.functions import return_of
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import body_of, producer
 
 
 def by_index_copy(new, at, cache):

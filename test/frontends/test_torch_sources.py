@@ -12,11 +12,11 @@ from torch.export import Dim
 
 import pipeline
 import zoo
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.signature import entry_points
 from frontends.harness import Function, assert_close, check, floats, imported, op_counts
 from pipeline._frontends.functions import module_ops
 from pipeline._frontends.pytorch.missing_ops import missing_ops
+from pipeline_ir.locations import describe_location
+from pipeline_ir.signature import entry_points
 
 
 class Pooled(torch.nn.Module):

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from torch_mlir import ir
 
-from dialect_passes._ir.constants import make_attribute, read_attribute
 from pipeline_errors import ModelError
+from pipeline_ir.constants import make_attribute, read_attribute
 
 NARROW = [
     ml_dtypes.int2,

@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import pipeline
-from dialect_passes._ir import signature
 from onnx_import.graphs import Graph, codes, floats, op_names, run_onnx_runtime, run_ours, scales
 from pipeline_errors import CompileError, ModelError, UsageError
+from pipeline_ir import signature
 
 pytestmark = pytest.mark.usefixtures("driver")
 

@@ -20,7 +20,10 @@ def count_quantized_products(graph):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.models] * each.pretrained) for name, each in zoo.MODELS.items()],
+    [
+        pytest.param(name, marks=pytest.mark.models if each.pretrained else ())
+        for name, each in zoo.MODELS.items()
+    ],
 )
 def test_model_matches_onnx_runtime_on_quantized_kernels(name, driver):
     sample = zoo.build(name)

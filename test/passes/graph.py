@@ -8,13 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import bit_width, dtype_of, type_name
-from dialect_passes._ir.traversal import body_of
-from dialect_passes._quant import casts
-from dialect_passes._quant.parameters import Quantization
 from pipeline._reference import Reference
+from pipeline_ir import build, casts, tensors
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import bit_width, dtype_of, type_name
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.traversal import body_of
 
 
 def params(scale, zero=0, storage="i8", limits=None, expressed="f32"):

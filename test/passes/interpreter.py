@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 
-from dialect_passes._ir.constants import read_constant
-from dialect_passes._ir.dtypes import bit_width, dtype_of
-from dialect_passes._ir.elements import element_name
-from dialect_passes._ir.structured import Structured, evaluate_index
-from dialect_passes._ir.traversal import body_of
 from dialect_passes._moves.views import slice_positions
-from dialect_passes._quant.casts import Dequantize, Quantize
 from passes.graph import dequantized, quantized
+from pipeline_ir.casts import Dequantize, Quantize
+from pipeline_ir.constants import read_constant
+from pipeline_ir.dtypes import bit_width, dtype_of
+from pipeline_ir.structured import Structured, evaluate_index
+from pipeline_ir.traversal import body_of
+from pipeline_ir.values import type_of
 
 CONVERSIONS = "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast"
 FUNCTIONS = {
@@ -56,15 +56,13 @@ def evaluate(op, operands, known, loops):
 
 def compute(op, name, operands):
     if name in ("extui", "uitofp", "maxui"):
-        operands = [
-            each.astype(np.int64) % (1 << bit_width(element_name(op.operands[0]))) for each in operands
-        ]
+        operands = [each.astype(np.int64) % (1 << bit_width(type_of(op.operands[0]))) for each in operands]
     elif name.endswith("si") and not name.startswith("fp"):
         operands = [each.astype(np.int64) for each in operands]
     result = np.asarray(FUNCTIONS[name](*operands))
     if name.startswith("fpto"):
         result = result.astype(np.int64)
-    return result.astype(dtype_of(element_name(op.result)))
+    return result.astype(dtype_of(type_of(op.result)))
 
 
 def move(op, name, operands, known):
@@ -72,7 +70,7 @@ def move(op, name, operands, known):
         return operands[0][tuple(operands[1:])]
     shape = op.result.type.shape
     if name == "empty":
-        return np.zeros(shape, dtype_of(element_name(op.result)))
+        return np.zeros(shape, dtype_of(type_of(op.result)))
     if name == "concat":
         return np.concatenate(operands, op.attributes["dim"].value)
     if name == "pad":
@@ -89,7 +87,7 @@ def move(op, name, operands, known):
 
 
 def iterate(structured, operands, known):
-    counts, reduced = structured.loop_counts(), structured.reduction_loops()
+    counts, reduced = structured.extents, structured.reduced
     result = operands[-1] = np.array(operands[-1])
     loops = list(np.indices(counts, sparse=True))
     for step in itertools.product(*(range(counts[loop]) for loop in reduced)):

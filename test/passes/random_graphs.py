@@ -12,10 +12,10 @@ import numpy as np
 
 import pipeline
 from dialect_passes import lower_quant, optimize
-from dialect_passes._quant.parameters import storage_limits
 from passes.graph import Graph, params
 from passes.interpreter import interpret
 from pipeline._reference import Reference
+from pipeline_ir.quantization import storage_limits
 
 SCALES = (0.05, 0.3, 0.1, 0.5)
 MOST_ELEMENTS = 600

@@ -8,10 +8,10 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 import dialect_passes as passes
-from dialect_passes._ir import build
 from passes.graph import Graph, Node, params
 from passes.random_graphs import Drawing
 from pipeline_errors import CompileError
+from pipeline_ir import build
 from support.cases import CASES
 
 Q = params(0.05, 3)

@@ -7,8 +7,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import pipeline
 from dialect_passes import DEFAULT_PASSES, RemoveFakeQuant
-from dialect_passes._ir import build
 from passes.graph import Graph, Node, params
+from pipeline_ir import build
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -79,7 +79,7 @@ def test_shape_ops_outlive_a_pair(remove):
         x, q = g.floats(4, 6), params(0.05, 3)
         y = g.dq(g.reshape(g.slice(g.q(x, q), slice(1, 3)), [3, 4]), q)
         g.finish(Node(y.value, x.array[1:3].reshape(3, 4)) if remove else y)
-    checked(g, passes=[*[RemoveFakeQuant()] * remove, *DEFAULT_PASSES])
+    checked(g, passes=[*([RemoveFakeQuant()] if remove else []), *DEFAULT_PASSES])
 
 
 def test_sign_and_range_keep_their_clamp():

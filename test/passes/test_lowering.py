@@ -6,10 +6,10 @@ import pytest
 from torch_mlir import ir
 
 from dialect_passes import expand_scatter
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._quant.parameters import Quantization
 from passes.graph import Graph, Node, params
+from pipeline_ir import build
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.quantization import Quantization
 
 GRIDS = {
     "tensor": (0.3, 1),
@@ -82,7 +82,7 @@ def test_no_type_holds_a_scale_that_is_not_positive_and_finite(scale):
 @pytest.mark.parametrize("keeps_dim", [False, True])
 def test_scatter_writes_slices_at_its_indices(keeps_dim, jit):
     with Graph() as g:
-        table, updates = g.floats(3, 6, 2), g.floats(2, 2, 3, *[1] * keeps_dim, 2)
+        table, updates = g.floats(3, 6, 2), g.floats(2, 2, 3, *([1] if keeps_dim else []), 2)
         at = g.input(np.array([[[4], [0]], [[5], [2]]], np.int64))
         expected = table.array.copy()
         expected[:, at.array.ravel()] = updates.array.reshape(4, 3, 2).transpose(1, 0, 2)

@@ -5,11 +5,11 @@ import pytest
 from torch_mlir import ir
 
 import dialect_passes as passes
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import dtype_of
 from dialect_passes._quant.arithmetic import dequantize_formula, evaluate, quantize_formula
-from dialect_passes._quant.casts import Dequantize
 from passes.graph import Graph, Node, params
+from pipeline_ir import build
+from pipeline_ir.casts import Dequantize
+from pipeline_ir.dtypes import dtype_of
 
 Q, OTHER, UNSIGNED = params(0.05, 3), params(0.11, -7), params(0.3, 128, "u8")
 ROWS = params([[[0.05]], [[0.3]], [[0.11]], [[0.7]]], 3)

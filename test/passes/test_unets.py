@@ -5,7 +5,7 @@ import pytest
 
 import pipeline
 import zoo
-from dialect_passes._ir.traversal import nested_ops
+from pipeline_ir.traversal import nested_ops
 from support.cases import relative_error
 
 

@@ -15,7 +15,7 @@ from benchmarks.problem import SCHEMES, Linear
 from benchmarks.publish import publish
 from benchmarks.table import Table
 from benchmarks.trial import Engine, Settings, measure, relative_error
-from pipeline._tuning.case import Case, Variant
+from pipeline._tools.tuning.case import Case, Variant
 from pipeline.runtime import Device
 from support.handmade import BIAS, biased, program
 from support.tools import ROOT

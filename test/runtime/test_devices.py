@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Buffer, Kernel, Span
+from pipeline._runtime.vulkan import vk
 from pipeline.runtime import Device, devices, load
-from pipeline.runtime._vulkan import vk
 from pipeline_errors import DeviceError
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26, SWIFTSHADER
 from support.handmade import ARENA, BIAS, add, biased, program, slot
@@ -159,7 +159,7 @@ def test_a_model_survives_an_interrupted_call(device, monkeypatch):
 
 
 def test_data_larger_than_the_staging_buffer_moves_in_chunks(driver, monkeypatch):
-    monkeypatch.setattr("pipeline.runtime._memory.STAGING_BYTES", 100)
+    monkeypatch.setattr("pipeline._runtime.memory.STAGING_BYTES", 100)
     device = Device(_staged=True)
     assert_array_equal(load(program(biased(words=64)), device)(np.zeros(64, np.int32)), BIAS)
     data = np.random.default_rng(0).integers(0, 256, 1001, np.uint8)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline._artifact.manifest import Binding, Dispatch, Span
-from pipeline.runtime._hazards import barriers_before
+from pipeline._runtime.hazards import barriers_before
 
 spans = st.builds(Span, st.integers(0, 1), st.integers(0, 20), st.integers(1, 5))
 bindings = st.lists(st.builds(Binding, spans, st.booleans()), min_size=1, max_size=3)

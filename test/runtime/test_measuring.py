@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from pipeline._runtime.measure import Ceilings, DispatchTime, device_runner, profile, time_calls
+from pipeline._runtime.pipeline_cache import pipeline_cache
+from pipeline._runtime.pipelines import Pipelines
+from pipeline._runtime.statistics import kernel_statistics
+from pipeline._runtime.vulkan import Scope
 from pipeline.runtime import Device, load
-from pipeline.runtime._measure import Ceilings, DispatchTime, device_runner, profile, time_calls
-from pipeline.runtime._pipeline_cache import pipeline_cache
-from pipeline.runtime._pipelines import Pipelines
-from pipeline.runtime._statistics import kernel_statistics
-from pipeline.runtime._vulkan import Scope
 from support.drivers import RADV
 from support.handmade import BIAS, FIRST_TOTAL, accumulator, biased, program, reusing
 
@@ -62,7 +62,7 @@ def compile_on_radv(use_driver):
 
 
 def test_the_second_start_is_given_what_the_first_compiled(compile_on_radv, tmp_path):
-    from pipeline.runtime._pipeline_cache import _contents
+    from pipeline._runtime.pipeline_cache import _contents
 
     compile_on_radv(tmp_path)
     (path,) = tmp_path.iterdir()
@@ -81,7 +81,7 @@ def test_a_damaged_cache_is_replaced(compile_on_radv, tmp_path):
 
 
 def test_the_cache_folder_is_kept_within_its_limit(compile_on_radv, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.runtime._pipeline_cache.MAX_FOLDER_BYTES", 100_000)
+    monkeypatch.setattr("pipeline._runtime.pipeline_cache.MAX_FOLDER_BYTES", 100_000)
     (tmp_path / "old.vkcache").write_bytes(bytes(100_000))
     (tmp_path / "notes.txt").write_bytes(bytes(100_000))
     compile_on_radv(tmp_path)

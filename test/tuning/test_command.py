@@ -9,9 +9,9 @@ import pytest
 import pipeline
 import pipeline_kernels
 from pipeline._artifact import Artifact
-from pipeline._tuning.bundle import read_bundle
-from pipeline._tuning.case import fill
-from pipeline._tuning.results import default_path, read_results
+from pipeline._runtime.tuning_file import default_path, read_results
+from pipeline._tools.tuning.bundle import read_bundle
+from pipeline._tools.tuning.case import fill
 from support.cases import CASES
 from support.command import command
 
@@ -27,7 +27,7 @@ def short_search(driver, tmp_path, monkeypatch):
         return [replace(each, candidates=each.candidates[:3]) for each in problems(module, options)]
 
     monkeypatch.setattr(pipeline_kernels, "tuning_problems", first_few)
-    monkeypatch.setattr("pipeline._tuning.tuner.speedup", lambda *_: 2.0)
+    monkeypatch.setattr("pipeline._tools.tuning.tuner.speedup", lambda *_: 2.0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from pipeline._artifact import Artifact
-from pipeline._tuning.agreement import disagreement
-from pipeline._tuning.bundle import read_bundle, write_bundle
-from pipeline._tuning.case import Case, Variant
-from pipeline._tuning.contest import speedup
-from pipeline._tuning.results import Result, default_path, read_results, record, winners
-from pipeline._tuning.tuner import Tuner
+from pipeline._runtime.tuning_file import Result, default_path, read_results, record, winners
+from pipeline._tools.tuning.agreement import disagreement
+from pipeline._tools.tuning.bundle import read_bundle, write_bundle
+from pipeline._tools.tuning.case import Case, Variant
+from pipeline._tools.tuning.contest import speedup
+from pipeline._tools.tuning.tuner import Tuner
 from pipeline.runtime import Device, devices
 from pipeline_errors import ArtifactError, DeviceError, UsageError
 from support.handmade import biased, passing, program
@@ -57,8 +57,8 @@ def timed(monkeypatch):
         log.append(flops := model._entries[0].dispatches[0].flops)
         yield lambda: np.array([flops])
 
-    monkeypatch.setattr("pipeline._tuning.contest.dispatch_timer", timer)
-    monkeypatch.setattr("pipeline._tuning.contest.repeats", lambda seconds, at_least: range(at_least))
+    monkeypatch.setattr("pipeline._tools.tuning.contest.dispatch_timer", timer)
+    monkeypatch.setattr("pipeline._tools.tuning.contest.repeats", lambda seconds, at_least: range(at_least))
     return log
 
 
@@ -91,7 +91,7 @@ def test_the_default_stays_unless_it_is_clearly_beaten(tune, tmp_path):
 
 def test_a_lucky_trial_does_not_win(tune, monkeypatch):
     speedups = iter([3.0, 0.9])
-    monkeypatch.setattr("pipeline._tuning.tuner.speedup", lambda *_: next(speedups))
+    monkeypatch.setattr("pipeline._tools.tuning.tuner.speedup", lambda *_: next(speedups))
     assert tune(cases_of(linear=[costing(100), costing(100)])).results["linear"].winner == {}
 
 
@@ -128,13 +128,13 @@ def test_only_a_candidate_that_took_the_device_down_is_not_tried_again(tune, mon
 
     cases = cases_of(linear=[costing(100), costing(25), costing(50)])
     with monkeypatch.context() as patch, pytest.raises(fault):
-        patch.setattr("pipeline._tuning.tuner.speedup", fail)
+        patch.setattr("pipeline._tools.tuning.tuner.speedup", fail)
         tune(cases)
     assert tune(cases).results["linear"].winner == {"tile": [winner]}
 
 
 def test_a_full_bundle_keeps_the_first_candidates_of_every_problem(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline._tuning.bundle.MAX_BYTES", 30_000)
+    monkeypatch.setattr("pipeline._tools.tuning.bundle.MAX_BYTES", 30_000)
     many = [costing(flops) for flops in range(1, 100)]
     kept = save(cases_of(first=many, second=many), tmp_path / "model.vkb")
     assert (tmp_path / "model.vkb").stat().st_size < 30_000
@@ -145,7 +145,7 @@ def test_a_full_bundle_keeps_the_first_candidates_of_every_problem(tmp_path, mon
 
 
 def test_the_budget_goes_to_the_largest_problem_first(tune, timed, monkeypatch):
-    monkeypatch.setattr("pipeline._tuning.tuner.time.monotonic", lambda: len(timed))
+    monkeypatch.setattr("pipeline._tools.tuning.tuner.time.monotonic", lambda: len(timed))
     cases = cases_of(small=[costing(10), costing(5)], large=[costing(1000 - step) for step in range(9)])
     tuner = tune(cases, budget=4)
     assert [len(tuner.results[name].trials) for name in ("large", "small")] == [3, 0]

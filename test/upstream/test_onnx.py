@@ -8,8 +8,8 @@ from torch_mlir import ir
 
 import pipeline
 from onnx_import.graphs import Graph
-from pipeline._context import create_context, importing
 from pipeline_errors import CompileError
+from pipeline_ir.context import create_context, importing
 
 
 def lower_with_torch_mlir(op, inputs, result, attributes=""):

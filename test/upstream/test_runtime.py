@@ -2,8 +2,8 @@
 
 import pytest
 
+from pipeline._runtime.vulkan import vk
 from pipeline.runtime import Device, devices
-from pipeline.runtime._vulkan import vk
 from pipeline_errors import DeviceError
 from support.drivers import LAVAPIPE_26, RADV
 
@@ -25,6 +25,6 @@ def test_cooperative_matrices_are_hidden_only_from_a_layer_that_rejects_them(
 ):
     use_driver(LAVAPIPE_26)
     is_hidden = "cooperative_matrix" not in devices()[0].features
-    monkeypatch.setattr("pipeline.runtime._adapter._VALIDATION", "no such layer")
+    monkeypatch.setattr("pipeline._runtime.adapter._VALIDATION", "no such layer")
     assert "cooperative_matrix" in Device().info.features
     assert ("unknown VkStructureType" in validation.take()) == is_hidden

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.traversal import body_of
 from pipeline_errors import CompileError
-from pipeline_kernels._analysis.ops import UPDATES, returned_values
+from pipeline_ir.traversal import body_of, returned_values
+from pipeline_kernels._analysis.ops import UPDATES
 from pipeline_kernels._analysis.records import PLACEMENTS, Placement, from_attribute
 
 

@@ -2,10 +2,10 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.build import DYNAMIC
-from dialect_passes._ir.constants import read_constant
-from dialect_passes._ir.traversal import nested_ops
-from pipeline_kernels._analysis.ops import integers, shape_of
+from pipeline_ir.build import DYNAMIC
+from pipeline_ir.constants import read_constant
+from pipeline_ir.traversal import integers, nested_ops
+from pipeline_ir.values import shape_of
 
 
 def check_message(op: ir.Operation) -> str | None:

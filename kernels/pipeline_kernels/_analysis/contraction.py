@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import bit_width
+from pipeline_ir import build
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.traversal import top_level_ops
+from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.index import variables
-from pipeline_kernels._analysis.ops import shape_of, size_of, top_level_ops, type_of
 from pipeline_kernels._analysis.records import ROLE, set_text, text
 from pipeline_kernels._analysis.terms import Term
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialect_passes._ir.dtypes import Array, bit_width
+from pipeline_ir.dtypes import Array, bit_width
 from pipeline_kernels._analysis.index import Index, Point
 
 # Kernels read four words at a time, so every tensor is padded to that.
@@ -18,6 +18,11 @@ VECTOR_BYTES = 16
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def power_of_two(limit: int) -> int:
+    """The largest that is within a limit, and at least one."""
+    return 1 << max(limit, 1).bit_length() - 1
 
 
 def stored_bits(element: str) -> int:

@@ -5,16 +5,12 @@ from collections.abc import Mapping
 
 from torch_mlir import ir
 
+from pipeline_ir.structured import read_values
+from pipeline_ir.tensors import RESHAPES
+from pipeline_ir.traversal import captured_values, top_level_ops
+from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.index import ZERO, Index, Point, unflatten
-from pipeline_kernels._analysis.ops import (
-    RESHAPES,
-    Generic,
-    captured_values,
-    read_values,
-    reshape_point,
-    shape_of,
-    top_level_ops,
-)
+from pipeline_kernels._analysis.ops import Generic, reshape_point
 
 Points = dict[ir.Value, Point]
 

@@ -9,9 +9,10 @@ from torch_mlir import ir
 
 from pipeline_kernels._analysis.layout import Layout
 
-# On a dispatch function: what reports call its kernel, the tuned kernel's `Config`, and the `Launch`.
+# On a dispatch function: what reports call its kernel, its `Config`, its `Work` and its `Launch`.
 KERNEL = "pipeline.kernel"
 CONFIG = "pipeline.config"
+WORK = "pipeline.work"
 LAUNCH = "pipeline.launch"
 # On a dispatch function: the `Placement` of each argument and result, and of the words for its checks.
 PLACEMENTS = "pipeline.placements"
@@ -46,6 +47,14 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Work:
+    """`problem` is what a tuning file knows a dispatch by. It is empty where there is nothing to tune."""
+
+    problem: str
+    flops: int
+
+
+@dataclass(frozen=True)
 class Launch:
     """How a dispatch runs. `shader` names a `spirv.module`, and `subgroup` is the size it relies on, or 0."""
 
@@ -60,8 +69,9 @@ class Launch:
 
 def to_attribute(value: object) -> ir.Attribute:
     if dataclasses.is_dataclass(value):
-        fields = dataclasses.fields(value)
-        return ir.DictAttr.get({field.name: to_attribute(getattr(value, field.name)) for field in fields})
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return ir.DictAttr.get({name: to_attribute(each) for name, each in value.items()})
     if isinstance(value, tuple) and value and all(type(each) is int for each in value):
         return ir.DenseI64ArrayAttr.get(list(value))
     if isinstance(value, tuple | list):

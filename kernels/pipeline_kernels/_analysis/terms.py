@@ -8,22 +8,14 @@ from functools import cached_property
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.constants import read_constant
-from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.tensors import extract_slice
-from dialect_passes._ir.traversal import body_of, producer
+from pipeline_ir import build
+from pipeline_ir.constants import read_constant
+from pipeline_ir.signature import KEPT
+from pipeline_ir.tensors import extract_slice
+from pipeline_ir.traversal import body_of, producer, returned_values
+from pipeline_ir.values import is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variables
-from pipeline_kernels._analysis.ops import (
-    VIEWS,
-    Generic,
-    affine_expr,
-    is_tensor,
-    returned_values,
-    shape_of,
-    type_of,
-    view_source,
-)
+from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, view_source
 
 
 @dataclass(frozen=True)
@@ -162,7 +154,7 @@ class Term:
         generic = Generic.of(op)
         if generic and generic.is_plain and KEPT not in op.attributes:
             number = value.result_number
-            return Term(generic.yielded[number], generic.loops_for(number, self.point))
+            return Term(generic.yields[number], generic.loops_for(number, self.point))
         return None
 
 

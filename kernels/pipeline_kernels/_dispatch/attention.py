@@ -6,21 +6,19 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
+from pipeline_ir import build
+from pipeline_ir.predicates import compare
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import EXTENT, GUARDED_LOGITS, LOGITS, OPERAND, Contraction
 from pipeline_kernels._analysis.index import ZERO, Point, variables
-from pipeline_kernels._analysis.ops import shape_of, type_of
-from pipeline_kernels._analysis.predicates import compare
 from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.editing import PRIVATE, erase_dead_ops
 from pipeline_kernels._dispatch.softmax import HIDDEN, Softmax, softmax
-from pipeline_kernels._emit.kernel import MAX_LOOP_STEPS
+from pipeline_kernels._targets import Target
 
 # A query and its result stay in registers.
 _MAX_HEAD = 256
-# Its loop takes two keys a step.
-_MAX_KEYS = 2 * MAX_LOOP_STEPS
 # How many ops may stand between the scores and the softmax.
 _MAX_STEPS = 12
 
@@ -36,9 +34,10 @@ class _Attention:
     path: list[Term]
 
 
-def form_attention(function: ir.Operation) -> None:
+def form_attention(function: ir.Operation, target: Target) -> None:
     for number, mix in enumerate(Contraction.all_in(function)):
-        if found := _match(mix):
+        # The kernel's loop takes two keys a step.
+        if mix.sizes.depth <= 2 * target.max_loop_steps and (found := _match(mix)):
             with ir.InsertionPoint(mix.op), mix.op.location:
                 _rewrite(mix, found, number)
     erase_dead_ops(function)
@@ -46,7 +45,7 @@ def form_attention(function: ir.Operation) -> None:
 
 def _match(mix: Contraction) -> _Attention | None:
     batch, queries, width, groups, keys = mix.sizes
-    if groups != 1 or width > _MAX_HEAD or keys > _MAX_KEYS or type_of(mix.left) != "f32":
+    if groups != 1 or width > _MAX_HEAD or type_of(mix.left) != "f32":
         return None
     b, m, n = point = variables("a", (batch, queries, keys))
     found = Softmax.match(Term(mix.left, (b, m, ZERO, n)), n)

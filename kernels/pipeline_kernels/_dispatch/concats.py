@@ -2,8 +2,8 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.traversal import producer
-from pipeline_kernels._analysis.ops import UPDATES, concat_parts, returned_values, top_level_ops
+from pipeline_ir.traversal import producer, returned_values, top_level_ops
+from pipeline_kernels._analysis.ops import UPDATES, concat_parts
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import copy
 from pipeline_kernels._dispatch.groups import Graph

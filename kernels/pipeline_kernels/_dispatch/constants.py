@@ -3,72 +3,33 @@
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import Array, bit_width, dtype_of, is_float
-from dialect_passes._ir.traversal import is_used, producer
-from pipeline_kernels._analysis.ops import (
-    VIEWS,
-    Generic,
-    is_tensor,
-    read_values,
-    shape_of,
-    size_of,
-    top_level_ops,
-    type_of,
-)
+from pipeline_ir import build
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
+from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import is_used, top_level_ops
+from pipeline_ir.values import is_tensor, size_of, type_of
+from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE
-from pipeline_kernels._dispatch import interpreter
 from pipeline_kernels._dispatch.editing import erase_dead_ops
-from pipeline_kernels._dispatch.interpreter import NotConstantError, compact
 
 # A result may be this much larger than what it is computed from. Tables of positions and masks fit.
 _SMALL_BYTES = 1 << 20
 
 
-class Constants:
-    """Computes values on demand.
+class Constants(Evaluator):
+    """Leaves to the device what would grow if it were computed here."""
 
-    Unless `may_expand`, those that are better left to the device stay unknown.
-    """
-
-    def __init__(self, *, may_expand: bool) -> None:
-        self._may_expand = may_expand
-        self._known: dict[ir.Value, Array] = {}
-        self._visited: set[ir.Value] = set()
-
-    def get(self, value: ir.Value) -> Array | None:
-        pending = [value]
-        while pending:
-            op = producer(pending[-1])
-            if op is None or pending[-1] in self._visited:
-                pending.pop()
-                continue
-            reads = read_values(op)
-            waiting = [each for each in reads if each not in self._visited and producer(each)]
-            pending += waiting
-            if not waiting:
-                self._visited.update(op.results)
-                self._known.update(zip(op.results, self._evaluate(op, reads), strict=False))
-        return self._known.get(value)
-
-    def _evaluate(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
-        if len(op.results) and not any(map(size_of, op.results)):
-            return [np.empty(shape_of(each), dtype_of(type_of(each))) for each in op.results]
-        if any(value not in self._known for value in reads) or (
-            ROLE in op.attributes and not self._may_expand
-        ):
+    def compute(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
+        if ROLE in op.attributes:
             return []
-        sizes = {value: compact(self._known[value]).nbytes for value in reads}
-        limit = float("inf") if self._may_expand else _size_limit(op, sizes)
+        limit = _size_limit(op, {value: compact(self.known[value]).nbytes for value in reads})
         generic = Generic.of(op)
         is_view = op.name in (*VIEWS, "arith.constant", "tensor.empty") or (generic and not generic.body_ops)
         if not is_view and sum(size_of(x) * dtype_of(type_of(x)).itemsize for x in op.results) > limit:
             return []
-        try:
-            results = interpreter.run(op, self._known)
-        except NotConstantError:
-            return []
+        results = super().compute(op, reads)
         return results if not reads or sum(compact(each).nbytes for each in results) <= limit else []
 
 
@@ -90,7 +51,7 @@ def constant_derived(function: ir.Operation) -> set[ir.Value]:
 
 
 def fold_constants(function: ir.Operation) -> None:
-    constants, ops = Constants(may_expand=False), top_level_ops(function)
+    constants, ops = Constants(), top_level_ops(function)
     folded = [(op, [constants.get(result) for result in op.results]) for op in ops]
     for op, arrays in reversed(folded):
         if op.name in ("arith.constant", "tensor.empty") or any(array is None for array in arrays):

@@ -10,18 +10,20 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.dtypes import Array, is_float
-from dialect_passes._ir.signature import KEPT
+from pipeline_ir import build, tensors
+from pipeline_ir.dequantized import Dequantized, Number
+from pipeline_ir.dtypes import Array, is_float
+from pipeline_ir.editing import replacing
+from pipeline_ir.signature import KEPT
+from pipeline_ir.traversal import top_level_ops
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import Point, flatten, variable
-from pipeline_kernels._analysis.ops import shape_of, top_level_ops, type_of
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import constant_derived
-from pipeline_kernels._dispatch.dequantized import Dequantized, Number
-from pipeline_kernels._dispatch.editing import erase_dead_ops, replacing
+from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.products import Axis, Factor, Product
-from pipeline_kernels._dispatch.weights import Table, Weights
+from pipeline_kernels._dispatch.weights import AffineWeights, Table, decoded
 
 _I32_LIMIT = 1 << 31
 
@@ -43,7 +45,7 @@ class _Epilogue:
     total: ir.Value
     scales: list[Term] = field(default_factory=list)
     sums: Term | None = None
-    zero: Number | None = None
+    zero: Number[Term] | None = None
     shift: int = 0
 
 
@@ -64,7 +66,7 @@ class _Rewrite:
         total = Term(
             tensors.reshape(epilogue.total, [loop.high + 1 for loop in loops]), loops, is_pinned=True
         )
-        starts = [product.start] * (product.start.constant != 0)
+        starts = [] if product.start.constant == 0 else [product.start]
         corrections = (
             [epilogue.sums, *([epilogue.zero.term] if epilogue.zero else [])] if epilogue.sums else []
         )
@@ -86,12 +88,12 @@ class _Rewrite:
         terms = [total, *corrections, *epilogue.scales, *starts]
         return materialize(terms, product.point, shape_of(product.result), element, formula)
 
-    def _read_weights(self) -> Weights | None:
+    def _read_weights(self) -> AffineWeights | None:
         axes = (self.product.batch, self.product.columns, self.product.depth)
         right = self.product.right.substitute(
             {old: new for x in axes for old, new in x.loops_at(x.index).items()}
         )
-        return Weights.evaluate(
+        return AffineWeights.evaluate(
             right.whole, right.quantized, tuple(x.index for x in axes), tuple(x.size for x in axes)
         )
 
@@ -201,24 +203,23 @@ class _Rewrite:
             self._contract(left, weights, element), scales, self._per_column(Table(sums, 1)), zero, shift
         )
 
-    def _contract(self, left: ir.Value, weights: Weights, element: str, *, scaled: bool = False) -> ir.Value:
-        columns = self.product.columns
-        width = (
-            max(1, columns.size * self.max_bytes // weights.nbytes // 64 * 64)
-            if weights.nbytes > self.max_bytes
-            else columns.size
-        )
+    def _contract(
+        self, left: ir.Value, weights: AffineWeights, element: str, *, scaled: bool = False
+    ) -> ir.Value:
+        packed, columns = weights.packed(element, scaled=scaled), self.product.columns.size
+        width = columns
+        if packed.plane_bytes > self.max_bytes:
+            width = max(1, columns * self.max_bytes // packed.plane_bytes // 64 * 64)
         results = []
-        for start in range(0, columns.size, width):
-            part = weights.columns(slice(start, start + width))
-            space, shape = self._space(Axis("n", (variable("n", part.codes.shape[1]),)))
+        for start in range(0, columns, width):
+            part = packed.columns(slice(start, start + width))
+            space, shape = self._space(Axis("n", (variable("n", part.shape[1]),)))
             scale = None
-            if part.scale and self.is_grouped:
-                term = part.scale.term(space[0], space[1], space[2] * self.run)
+            if weights.scale and self.is_grouped:
+                table = weights.scale.columns(slice(start, start + width))
+                term = table.term(space[0], space[1], space[2] * self.run)
                 scale = materialize([term], space[:3], shape[:3], "f32", lambda x: build.convert(x, "f32"))
-            results.append(
-                Contraction.create(left, part.decode(space, shape, element, scaled=scaled), scale).result
-            )
+            results.append(Contraction.create(left, decoded(part, space, shape, element), scale).result)
         return tensors.concat(results, 2) if len(results) > 1 else results[0]
 
     def _per_column(self, table: Table) -> Term:
@@ -231,7 +232,7 @@ def _arithmetic(name: str, left: ir.Value, right: ir.Value) -> ir.Value:
     return build.apply(f"arith.{name}{'f' if is_float(str(left.type)) else 'i'}", left, right)
 
 
-def _reach(found: Dequantized) -> int:
+def _reach(found: Dequantized[Term]) -> int:
     """How far from its zero point a code can lie."""
     zero = found.zero.term.constant if found.zero else 0
     return (1 << found.codes.bits) + (

@@ -2,9 +2,11 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.traversal import arguments_of
+from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.contraction import OPERAND
-from pipeline_kernels._analysis.ops import VIEWS, Generic, arguments_of, is_tensor, size_of, type_of
+from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, text
 
 _DEQUANTIZE_STEPS = 5

@@ -8,19 +8,13 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.traversal import nested_ops, producer
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.signature import KEPT
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import captured_values, nested_ops, producer
+from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.ops import (
-    UPDATES,
-    Generic,
-    captured_values,
-    is_tensor,
-    read_values,
-    size_of,
-    type_of,
-)
+from pipeline_kernels._analysis.ops import UPDATES, Generic
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.costs import cost, is_free
@@ -86,7 +80,7 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
         (x, None, 1) for x in captured_values(op) if not is_tensor(x)
     ]
     for n in generic.read_operands:
-        is_aligned = generic.reduced_size == 1 and generic.maps[n] == generic.maps[-1]
+        is_aligned = generic.reduced_size == 1 and generic.indices[n] == generic.indices[-1]
         reads.append((generic.operands[n], None if is_aligned else (op, n), 1))
     for gather in (each for each in nested_ops(op) if each.name == "tensor.extract"):
         reads.append((gather.operands[0], gather, 1 if gather.parent == op else _LOOP_STEPS))

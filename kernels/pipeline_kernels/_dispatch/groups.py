@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.traversal import is_used, producer, users
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.signature import KEPT
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import is_used, producer, top_level_ops, users
+from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.contraction import GUARDED_LOGITS, LOGITS, Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, variable, variables
-from pipeline_kernels._analysis.ops import Generic, read_values, shape_of, size_of, top_level_ops, type_of
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.costs import cost, is_free
@@ -144,7 +146,7 @@ def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Ope
         other = Generic.of(op)
         if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not text(op, ROLE):
             is_alike = other.extents == first.extents and other.reduced == first.reduced
-            if is_alike and other.first_output == 1 and other.maps[0] == first.maps[0]:
+            if is_alike and other.first_output == 1 and other.indices[0] == first.indices[0]:
                 found[op] = result_points(other, first.loops_for(0, points[anchor.results[0]]))
     return found
 

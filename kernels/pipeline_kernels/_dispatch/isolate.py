@@ -2,13 +2,13 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.signature import entry_points
-from dialect_passes._ir.traversal import producer
+from pipeline_ir.build import call, define_function
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import functions_by_name, producer, top_level_ops
 from pipeline_kernels._analysis.bindings import placements_of, updated_argument
 from pipeline_kernels._analysis.layout import Layout
-from pipeline_kernels._analysis.ops import functions_by_name, top_level_ops
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
-from pipeline_kernels._dispatch.editing import call, copy, define_function
+from pipeline_kernels._dispatch.editing import copy
 from pipeline_kernels._dispatch.layouts import row_major
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
 from pipeline_kernels._kernels.selection import select_kernel

@@ -10,18 +10,12 @@ from collections.abc import Callable
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.traversal import body_of, producer
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.traversal import body_of, producer, returned_values, top_level_ops
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.layout import Layout, stored_bits
-from pipeline_kernels._analysis.ops import (
-    concat_parts,
-    outermost_concats,
-    returned_values,
-    shape_of,
-    top_level_ops,
-    type_of,
-)
+from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
 from pipeline_kernels._dispatch.tables import is_stored_constant
 from pipeline_kernels._kernels.preferences import Preferences
 

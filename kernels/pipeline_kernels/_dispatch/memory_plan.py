@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of
 from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.layout import Layout, round_up
-from pipeline_kernels._analysis.ops import outermost_concats, returned_values, top_level_ops
+from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._analysis.records import (
     PLACEMENT,
     PLACEMENTS,

@@ -6,27 +6,25 @@ from collections.abc import Callable
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.dtypes import dtype_of
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.signature import KEPT, entry_points
-from dialect_passes._ir.traversal import is_used, nested_ops
 from pipeline_errors import CompileError
-from pipeline_kernels._analysis.ops import (
-    UPDATES,
-    VIEWS,
-    Generic,
+from pipeline_ir import build, tensors
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import clone_ops, replacing
+from pipeline_ir.locations import describe_location
+from pipeline_ir.signature import KEPT, entry_points
+from pipeline_ir.traversal import (
     arguments_of,
     functions_by_name,
     integers,
-    is_tensor,
+    is_used,
+    nested_ops,
     returned_values,
-    shape_of,
     top_level_ops,
-    type_of,
 )
+from pipeline_ir.values import is_tensor, shape_of, type_of
+from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, text
-from pipeline_kernels._dispatch.editing import CHECK, clone_ops, erase_dead_ops, replacing
+from pipeline_kernels._dispatch.editing import CHECK, erase_dead_ops
 from pipeline_kernels._dispatch.softmax import softmax
 from pipeline_kernels._emit.elements import BODY_OPS
 
@@ -67,9 +65,7 @@ def _expansion(op: ir.Operation) -> Callable[[ir.Operation], list[ir.Value]] | N
 
 
 def _generate(result: ir.Value, element: Callable[[list[ir.Value]], ir.Value]) -> list[ir.Value]:
-    loops = range(len(shape_of(result)))
-    output = build.empty(shape_of(result), type_of(result))
-    return build.generic([], [output], [loops], lambda _: element([build.loop_index(n) for n in loops]))
+    return [build.generate(shape_of(result), type_of(result), element)]
 
 
 def _elementwise(op: ir.Operation) -> list[ir.Value]:
@@ -223,7 +219,9 @@ def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) ->
 
 def _problems(function: ir.Operation) -> list[str]:
     signature = [*arguments_of(function), *returned_values(function)]
-    reasons = [(function, "an argument or a result is not a tensor")] * (not all(map(is_tensor, signature)))
+    reasons = (
+        [] if all(map(is_tensor, signature)) else [(function, "an argument or a result is not a tensor")]
+    )
     reasons += [(function, reason) for value in signature if (reason := _type_problem(value))]
     for top in top_level_ops(function):
         for op in nested_ops(top):
@@ -231,9 +229,8 @@ def _problems(function: ir.Operation) -> list[str]:
                 reasons.append((op, "affine.apply multiplies or divides by a symbol"))
             allowed = op.name in BODY_OPS and (op != top or not len(op.regions))
             if not (allowed or (op == top and op.name in _TENSOR_OPS)):
-                reasons.append(
-                    (op, f"{op.name} cannot be compiled" + " outside a linalg op" * (op.name in BODY_OPS))
-                )
+                place = " outside a linalg op" if op.name in BODY_OPS else ""
+                reasons.append((op, f"{op.name} cannot be compiled{place}"))
             reasons += [
                 (op, reason) for value in op.results if is_used(value) and (reason := _type_problem(value))
             ]

@@ -5,12 +5,15 @@ from functools import partial
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.traversal import is_used
-from pipeline_kernels._analysis.ops import Generic, shape_of, type_of
+from pipeline_ir import build
+from pipeline_ir.build import call, define_function
+from pipeline_ir.editing import clone_ops
+from pipeline_ir.signature import KEPT
+from pipeline_ir.traversal import is_used
+from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, text
-from pipeline_kernels._dispatch.editing import CHECK, PRIVATE, call, clone_ops, define_function
+from pipeline_kernels._dispatch.editing import CHECK, PRIVATE
 from pipeline_kernels._dispatch.fusion import inputs_of
 from pipeline_kernels._dispatch.groups import Graph, Group
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes._ir.signature import entry_points
-from dialect_passes._lowering.accumulators import widen_accumulators
-from pipeline_kernels._analysis.ops import functions_by_name
+from pipeline_ir.accumulators import widen_accumulators
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.attention import form_attention
 from pipeline_kernels._dispatch.concats import place_concats
@@ -36,7 +36,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         for entry in entries:
             pad_codes(entry)
             form_contractions(entry, limit - limit // 8)
-            form_attention(entry)
+            form_attention(entry, options.target)
         generalize(module)
         for entry in entries:
             widen_accumulators(entry)

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.dequantized import Dequantized
+from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
-from pipeline_kernels._analysis.ops import Generic, is_tensor, shape_of, size_of, type_of
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._dispatch.dequantized import Dequantized
+from pipeline_kernels._dispatch.dequantized import match_dequantized
 
 _MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 # A convolution with fewer channels than this takes a whole row of its window as one run.
@@ -24,7 +26,7 @@ _SHORT_RUN = 8
 @dataclass(frozen=True)
 class Factor:
     whole: Term
-    quantized: Dequantized | None
+    quantized: Dequantized[Term] | None
     is_constant: bool
 
     @staticmethod
@@ -35,7 +37,7 @@ class Factor:
             tables = (x for x in each.op.operands if is_tensor(x)) if each.op else ()
             return each.op is not None and all(x in constants for x in tables)
 
-        return Factor(term, Dequantized.match(term), all(map(is_constant, term.walk(into=lambda _: False))))
+        return Factor(term, match_dequantized(term), all(map(is_constant, term.walk(into=lambda _: False))))
 
     @property
     def terms(self) -> list[Term]:
@@ -48,7 +50,7 @@ class Factor:
     def substitute(self, values: dict[Index, Index]) -> Factor:
         return Factor(
             self.whole.substitute(values),
-            self.quantized and self.quantized.substitute(values),
+            self.quantized and self.quantized.map(lambda term: term.substitute(values)),
             self.is_constant,
         )
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build
+from pipeline_ir import build
+from pipeline_ir.predicates import compare, predicate_name
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._analysis.ops import shape_of, type_of
-from pipeline_kernels._analysis.predicates import compare, predicate_name
 from pipeline_kernels._analysis.terms import Term
 
 # At or below this, a mask leaves a key no weight beside any key that it does not hide.

@@ -8,15 +8,15 @@ import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.constants import make_constant, read_attribute, read_constant
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.traversal import users
 from pipeline_errors import CompileError
+from pipeline_ir import build, tensors
+from pipeline_ir.constants import make_constant, read_attribute, read_constant
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.editing import replacing
+from pipeline_ir.traversal import top_level_ops, users
+from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.contraction import OPERAND
-from pipeline_kernels._analysis.ops import is_tensor, shape_of, size_of, top_level_ops, type_of
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._dispatch.editing import replacing
 
 _WORTH_PACKING = 1024
 

@@ -2,10 +2,11 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.signature import STATE, argument_attributes, result_attributes
-from dialect_passes._ir.traversal import body_of, producer
-from pipeline_kernels._analysis.ops import UPDATES, is_tensor, shape_of, terminator, top_level_ops
+from pipeline_ir import build, tensors
+from pipeline_ir.signature import STATE, argument_attributes, result_attributes
+from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
+from pipeline_ir.values import is_tensor, shape_of
+from pipeline_kernels._analysis.ops import UPDATES
 from pipeline_kernels._dispatch.editing import copy
 
 

@@ -8,14 +8,16 @@ import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import Array, bit_width, is_float, type_name
+from pipeline_ir import build
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dequantized import Dequantized, Number
+from pipeline_ir.dtypes import Array, is_float, type_name
+from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.scalar_ops import as_number
+from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variable
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import Constants
-from pipeline_kernels._dispatch.dequantized import Dequantized, Number
-from pipeline_kernels._dispatch.interpreter import as_number, compact
 
 _INTEGERS = (ml_dtypes.int2, ml_dtypes.int4, np.int8, np.int16, np.int32)
 
@@ -55,8 +57,8 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Weights:
-    """`(codes[b, n, k] - zero) * scale`, rounded to `rounding`."""
+class AffineWeights:
+    """A constant `Dequantized`, evaluated: `(codes[b, n, k] - zero) * scale`, rounded to `rounding`."""
 
     codes: Array
     zero: Table | None = None
@@ -65,33 +67,29 @@ class Weights:
 
     @staticmethod
     def evaluate(
-        whole: Term, found: Dequantized | None, space: Point, shape: tuple[int, ...]
-    ) -> Weights | None:
+        whole: Term, found: Dequantized[Term] | None, space: Point, shape: tuple[int, ...]
+    ) -> AffineWeights | None:
         """Reads terms over `space`, which is `(b, n, k)`.
 
         None where they have to be computed on the device.
         """
         if found is None:
             values = _evaluate(whole, space, shape, may_expand=False)
-            return None if values is None else Weights(values)
+            return None if values is None else AffineWeights(values)
         codes = _evaluate(found.codes.term, space, shape)
-        numbers = [found.zero] * bool(found.zero) + [Number(each) for each in found.scales]
-        tables = [table for each in numbers if each and (table := _evaluate_table(each, space, shape))]
+        numbers = [*filter(None, [found.zero]), *map(Number, found.scales)]
+        tables = [table for each in numbers if (table := _evaluate_table(each, space, shape))]
         if codes is None or len(tables) < len(numbers):
             return None
         zero, scale = tables.pop(0) if found.zero else None, _product(tables, shape[2])
         if is_float(found.codes.term.type):
-            return Weights(codes, zero, scale, found.rounding)
+            return AffineWeights(codes, zero, scale, found.rounding)
         codes, zero = _narrow(as_number(codes, found.codes.term.type, signed=found.codes.signed), zero)
-        return Weights(codes, zero, scale, found.rounding)
+        return AffineWeights(codes, zero, scale, found.rounding)
 
     @property
     def element(self) -> str:
         return type_name(self.codes.dtype)
-
-    @property
-    def nbytes(self) -> int:
-        return self.codes.size * bit_width(self.element) // 8
 
     @property
     def is_integer(self) -> bool:
@@ -99,23 +97,20 @@ class Weights:
             self.zero is None or not is_float(type_name(self.zero.values.dtype))
         )
 
-    def columns(self, part: slice) -> Weights:
-        zero, scale = (table and table.columns(part) for table in (self.zero, self.scale))
-        return Weights(self.codes[:, part], zero, scale, self.rounding)
-
     def integers(self) -> Array:
         """The codes less their zero points."""
         codes = as_number(self.codes, self.element)
         return codes - self.zero.spread(codes.shape[2]).astype(np.int32) if self.zero else codes
 
-    def decode(self, space: Point, shape: tuple[int, ...], element: str, *, scaled: bool) -> ir.Value:
-        """The operand of a contraction, over its `(b, n, g, j)`."""
-        b, n, g, j = space
-        k, exact = g * shape[3] + j, "f32" if is_float(element) else "i32"
-        steps = [("sub", self.zero), ("mul", self.scale if scaled else None)]
-        tables = {name: table.term(b, n, k) for name, table in steps if table}
+    def packed(self, element: str, *, scaled: bool) -> PackedWeights:
+        """In a format that decodes to `element`. Unless `scaled`, the scale is left to the caller."""
+        exact, steps = (
+            "f32" if is_float(element) else "i32",
+            [("sub", self.zero), ("mul", self.scale if scaled else None)],
+        )
+        tables = {name: table for name, table in steps if table}
 
-        def formula(code: ir.Value, *others: ir.Value) -> ir.Value:
+        def decode(code: ir.Value, *others: ir.Value) -> ir.Value:
             if not others:
                 return build.convert(code, element)
             value = build.convert(code, exact)
@@ -123,16 +118,24 @@ class Weights:
                 value = build.apply(f"arith.{name}{exact[0]}", value, build.convert(other, exact))
             return build.convert(build.convert(value, self.rounding) if scaled else value, element)
 
-        return materialize(
-            [Term(make_constant(self.codes), (b, n, k)), *tables.values()], space, shape, element, formula
-        )
+        fields = tuple(Field(type_name(each.values.dtype), each.run) for each in tables.values())
+        arrays = (self.codes, *(each.values for each in tables.values()))
+        return PackedWeights(WeightFormat((self.element,), fields, decode), arrays)
+
+
+def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], element: str) -> ir.Value:
+    """The operand of a contraction, over its `(b, n, g, j)`."""
+    b, n, g, j = space
+    fields = zip(weights.arrays, weights.format.fields, strict=True)
+    terms = [Table(values, field.run).term(b, n, g * shape[3] + j) for values, field in fields]
+    return materialize(terms, space, shape, element, weights.format.decode)
 
 
 def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: bool = True) -> Array | None:
-    return Constants(may_expand=may_expand).get(materialize([term], space, shape, term.type))
+    return (Evaluator() if may_expand else Constants()).get(materialize([term], space, shape, term.type))
 
 
-def _evaluate_table(number: Number, space: Point, shape: tuple[int, ...]) -> Table | None:
+def _evaluate_table(number: Number[Term], space: Point, shape: tuple[int, ...]) -> Table | None:
     """Reads one element of each run that the indexing shows, so that a scale is never repeated per weight."""
     (b, n, k), depth = space, shape[2]
     for run in (1 << bits for bits in range(8, -1, -1) if depth % (1 << bits) == 0):

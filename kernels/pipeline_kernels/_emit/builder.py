@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.predicates import comparison
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, variable
-from pipeline_kernels._analysis.predicates import comparison
 
 # A register's MLIR type. Nearly all are "i1", "i32" or "f32".
 Kind = str
@@ -162,6 +162,8 @@ class Builder:
         self._variables: dict[Reg, int] = {}
         # The optional features that the code relies on.
         self.features: set[str] = set()
+        # How many steps one invocation's loops of known length take in all, and how often this place runs.
+        self.loop_steps, self._repeats = 0, 1
 
     def type(self, kind: Kind) -> ir.Type:
         if kind not in self._types:
@@ -274,6 +276,20 @@ class Builder:
         lanes = lane.high + 1
         if limit is None and count in (0, lanes):
             return list(body(lane, list(carried)) if count else carried)
+        with self._repeating(-(-count // lanes)):
+            return self._shared_loop(count, carried, body, lane, limit)
+
+    @contextmanager
+    def _repeating(self, times: int) -> Iterator[None]:
+        outer, self._repeats = self._repeats, self._repeats * times
+        self.loop_steps += self._repeats
+        yield
+        self._repeats = outer
+
+    def _shared_loop(
+        self, count: int, carried: Sequence[Reg], body: LoopBody, lane: Index, limit: Reg | None
+    ) -> list[Reg]:
+        lanes = lane.high + 1
         # A driver unrolls a loop whose count it knows. For a very long row, that runs out of registers.
         if limit is None and count % lanes == 0 and lanes < _WIDE_TEAM:
             steps = count // lanes

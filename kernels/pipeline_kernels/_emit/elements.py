@@ -10,21 +10,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir.constants import read_constant
-from dialect_passes._ir.traversal import body_of
 from pipeline_errors import CompileError
+from pipeline_ir.constants import read_constant
+from pipeline_ir.traversal import arguments_of, body_of
+from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
 from pipeline_kernels._analysis.index import ZERO, Index, Point, unflatten
 from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
-    arguments_of,
     concat_parts,
     evaluate_affine,
     pad_source,
-    shape_of,
-    size_of,
-    type_of,
     view_source,
 )
 from pipeline_kernels._emit import scalars

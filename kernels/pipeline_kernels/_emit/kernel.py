@@ -6,20 +6,19 @@ from functools import partial
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.traversal import body_of, nested_ops
 from pipeline_errors import CompileError
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.traversal import body_of, nested_ops, returned_values, top_level_ops
+from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
-from pipeline_kernels._analysis.ops import Generic, returned_values, top_level_ops, type_of
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._emit.builder import Builder, Kind, Reg, Style
 from pipeline_kernels._emit.elements import Elements
 from pipeline_kernels._emit.memory import VECTOR, Shared, Stored, Write
 from pipeline_kernels._targets import Target
 
-# lavapipe silently ends an invocation's loops after 65,535 steps in all.
-MAX_LOOP_STEPS = 60_000
 # Indices are 32-bit, and an invocation may take several elements.
 _MAX_INVOCATIONS = 1 << 30
 
@@ -61,7 +60,7 @@ class Kernel:
             self.b,
             dict(zip(arguments, stored, strict=False)),
             self._report,
-            max_steps=MAX_LOOP_STEPS // (4 * loops + 1),
+            max_steps=target.max_loop_steps // (4 * loops + 1),
         )
 
     @contextmanager

@@ -6,7 +6,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import gpu
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes._ir.traversal import body_of, nested_ops
+from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_kernels._emit.builder import Reg
 
 _PIPELINE = (
@@ -16,6 +16,7 @@ _PIPELINE = (
 # The capabilities and extensions behind each optional feature.
 _FEATURES: dict[str, tuple[list[str], list[str]]] = {
     "subgroup_shuffle": (["GroupNonUniformShuffle"], []),
+    "long_loops": ([], []),
     "int16": (["Int16"], []),
     "int64": (["Int64"], []),
     "preserve_infinity": (["SignedZeroInfNanPreserve"], ["SPV_KHR_float_controls"]),

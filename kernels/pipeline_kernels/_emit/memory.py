@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width, is_float
+from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._emit import scalars

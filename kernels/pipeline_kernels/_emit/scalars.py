@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import Array, bit_width, is_float
-from pipeline_kernels._analysis.predicates import predicate_name
+from pipeline_ir.dtypes import Array, bit_width, is_float
+from pipeline_ir.predicates import predicate_name
 from pipeline_kernels._emit import floats
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
 from pipeline_kernels._emit.functions import FUNCTIONS, power

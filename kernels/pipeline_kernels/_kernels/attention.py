@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.traversal import top_level_ops
 from pipeline_kernels._analysis.contraction import EXTENT, GUARDED_LOGITS, LOGITS, Contraction
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._analysis.layout import round_up
-from pipeline_kernels._analysis.ops import Generic, top_level_ops
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.functions import exp
@@ -42,33 +43,47 @@ class Attention:
         return Attention(scores, Generic(logits), mix)
 
 
-def emit_attention(kernel: Kernel, config: Config) -> None:
-    """A team of `config.columns` invocations shares the features of `config.rows` queries.
+@dataclass(frozen=True, kw_only=True)
+class AttentionConfig(Config):
+    """A `team` of invocations shares the features of some `queries`, and `lanes` teams share the keys."""
 
-    `config.lanes` such teams share the keys.
-    """
+    variant = "attention"
+
+    queries: int = 1
+    team: int = 1
+    lanes: int = 1
+    # How many keys one turn of the loop takes.
+    keys: int = 2
+    # Whether each workgroup keeps to one head, which makes its loads of keys and values uniform.
+    uniform_heads: bool = False
+
+    def emit(self, kernel: Kernel) -> None:
+        _emit(kernel, self)
+
+
+def _emit(kernel: Kernel, config: AttentionConfig) -> None:
     attention, b = Attention.find(kernel.function), kernel.b
     assert attention is not None
     batches, count, keys, _, _ = attention.scores.sizes
-    tiles = round_up(-(-count // config.rows), config.workgroup if config.uniform_rows else 1)
-    size = config.columns
+    tiles = round_up(-(-count // config.queries), config.workgroup if config.uniform_heads else 1)
+    size = config.team
     with kernel.invocations(batches * tiles, config.workgroup, config.lanes * size) as (
         item,
         lane,
         is_active,
     ):
-        rows, key_lane = [item % tiles * config.rows + n for n in range(config.rows)], lane // size
+        rows, key_lane = [item % tiles * config.queries + n for n in range(config.queries)], lane // size
         team = _Team(kernel, attention, item // tiles, [x.clamp(0, count - 1) for x in rows], lane % size)
 
         def take(turn: Index, states: list[Reg]) -> list[Reg]:
-            return team.take([turn * config.depth + n for n in range(config.depth)], states)
+            return team.take([turn * config.keys + n for n in range(config.keys)], states)
 
         start = [b.constant(_LOWEST, "f32"), *[b.constant(0, "f32")] * (len(team.outputs) + 1)]
         extent = team.extent()
-        limit = extent and (extent + (config.depth - 1)) / config.depth
-        states = b.loop(-(-keys // config.depth), start * config.rows, take, key_lane, limit)
+        limit = extent and (extent + (config.keys - 1)) / config.keys
+        states = b.loop(-(-keys // config.keys), start * config.queries, take, key_lane, limit)
         (linear,) = Linear.all_in(kernel.function, [attention.mix])
-        for row, query, state in zip(rows, team.queries, _split(states, config.rows), strict=True):
+        for row, query, state in zip(rows, team.queries, _split(states, config.queries), strict=True):
             _, total, *sums = kernel.across_lanes(key_lane, state, _merge, stride=size)
             if text(attention.logits.op, ROLE) == GUARDED_LOGITS:
                 total = total.equals(0).select(1.0, total)

@@ -1,35 +1,34 @@
-"""The choices that shape a tuned kernel.
+"""The choices that shape a kernel. A kernel is a function of its dispatch, one of these, and the target."""
 
-A kernel is a function of its problem, one of these, and the target.
-"""
-
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
-REGISTERS, STAGED, MATRIX = "registers", "staged", "matrix"
+from pipeline_kernels._emit.kernel import Kernel
 
 
-@dataclass(frozen=True)
-class Config:
-    # One invocation's tile of the result, or under MATRIX one subgroup's tile in whole matrices.
-    rows: int = 1
-    columns: int = 1
-    # How many steps of the sum one turn of the loop takes.
-    depth: int = 4
-    # How many invocations share one tile, or one row, by splitting its sum.
-    lanes: int = 1
+@dataclass(frozen=True, kw_only=True)
+class Config(ABC):
+    """Each family of kernels adds fields of its own."""
+
+    # What the IR and tuning files call the family.
+    variant: ClassVar[str]
+
     workgroup: int = 64
-    # Where a tile's operands come from: straight from memory, through workgroup memory, or as cooperative
-    # matrices.
-    variant: str = REGISTERS
-    # Under STAGED and MATRIX, how many of a workgroup's tiles lie along the rows.
-    row_tiles: int = 1
-    # Under STAGED, how many turns of the loop the workgroup's memory holds.
-    stage: int = 1
-    # Under STAGED, multiplies bytes as floats. That is exact within a stage, and is one instruction for two.
-    float_products: bool = False
-    # Whether each workgroup keeps to one row of tiles, which makes its loads of the input uniform.
-    uniform_rows: bool = False
-    packed_dot: bool = False
+    # Computes in 16 bits each index whose range is proved to fit.
     narrow_indices: bool = False
-    # Square workgroups on a two-dimensional grid. It is here to be measured against the flat range of tiles.
-    square_grid: bool = False
+
+    @abstractmethod
+    def emit(self, kernel: Kernel) -> None: ...
+
+    @classmethod
+    def like(cls, fields: Mapping[str, Any]) -> Self:
+        """Takes those of the fields that this family has."""
+        return cls(
+            **{each.name: fields[each.name] for each in dataclasses.fields(cls) if each.name in fields}
+        )
+
+    def fields(self) -> dict[str, object]:
+        return {"variant": self.variant, **dataclasses.asdict(self)}

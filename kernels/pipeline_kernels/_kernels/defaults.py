@@ -3,14 +3,18 @@
 import itertools
 import math
 
-from dialect_passes._ir.dtypes import bit_width
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._analysis.layout import VECTOR_BYTES
-from pipeline_kernels._analysis.ops import Generic, size_of
-from pipeline_kernels._kernels.attention import Attention
-from pipeline_kernels._kernels.config import MATRIX, STAGED, Config
-from pipeline_kernels._kernels.tiles import Linear
-from pipeline_kernels._kernels.variants import legalize
+from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._kernels.attention import Attention, AttentionConfig
+from pipeline_kernels._kernels.general import GeneralConfig
+from pipeline_kernels._kernels.linear import RegistersConfig
+from pipeline_kernels._kernels.matrix import MatrixConfig
+from pipeline_kernels._kernels.rows import RowsConfig
+from pipeline_kernels._kernels.staged import StagedConfig
+from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
@@ -20,18 +24,18 @@ _SMALL_PROBLEM = 1 << 19
 _HEAD_SHARE = 32
 
 
-def for_elements(count: int, target: Target, *, has_loops: bool = False) -> Config:
+def for_elements(count: int, target: Target, *, has_loops: bool = False) -> GeneralConfig:
     is_plenty = count >= 4 * target.parallelism and not has_loops
-    return Config(columns=4 if is_plenty else 1, workgroup=target.workgroup)
+    return GeneralConfig(width=4 if is_plenty else 1, workgroup=target.workgroup)
 
 
-def for_rows(reductions: list[Generic], target: Target) -> Config:
+def for_rows(reductions: list[Generic], target: Target) -> RowsConfig:
     rows, length = size_of(reductions[0].op.results[0]), reductions[0].reduced_size
     lanes = _lanes(rows, length // 8, target) if all(each.is_order_free for each in reductions) else 1
-    return Config(lanes=lanes, workgroup=target.simd_lanes or target.workgroup)
+    return RowsConfig(lanes=lanes, workgroup=target.simd_lanes or target.workgroup)
 
 
-def for_attention(attention: Attention, target: Target) -> Config:
+def for_attention(attention: Attention, target: Target) -> AttentionConfig:
     batch, queries, keys, _, features = attention.scores.sizes
     common = math.gcd(features, attention.mix.sizes.columns, target.subgroup)
     if target.simd_lanes:
@@ -41,14 +45,14 @@ def for_attention(attention: Attention, target: Target) -> Config:
             rows = _even_share(
                 -(-queries // target.simd_lanes), max(1, 4 * _HEAD_SHARE // features) if is_large else 1
             )
-            return Config(rows, depth=2, workgroup=target.simd_lanes, uniform_rows=True)
-        return Config(columns=common, depth=2, workgroup=target.simd_lanes)
+            return AttentionConfig(queries=rows, workgroup=target.simd_lanes, uniform_heads=True)
+        return AttentionConfig(team=common, workgroup=target.simd_lanes)
     team = math.gcd(common, 1 << (max(features, attention.mix.sizes.columns) // _HEAD_SHARE).bit_length())
     lanes = min(_lanes(batch * queries * team, keys // 4, target), max(1, target.subgroup // team))
-    return Config(columns=team, depth=2, lanes=lanes, workgroup=target.workgroup)
+    return AttentionConfig(team=team, lanes=lanes, workgroup=target.workgroup)
 
 
-def for_linears(linears: list[Linear], options: Options) -> Config:
+def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
     # One turn takes a whole load of weights.
     depth = max(8, min(32, VECTOR_BYTES * 8 // bit_width(stored_type(first.right))))
@@ -62,9 +66,11 @@ def for_linears(linears: list[Linear], options: Options) -> Config:
         return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
 
     for side in (4, 2) if min(sizes.rows, columns) >= 32 else ():
-        config = Config(side, side // twins, 1, 1, 4 * target.subgroup, MATRIX, row_tiles=2, stage=2)
+        config = MatrixConfig(
+            rows=side, columns=side // twins, workgroup=4 * target.subgroup, row_tiles=2, stage=2
+        )
         fills_device = side == 2 or tiles(32 * side, 32 * side) * config.workgroup * 4 >= target.parallelism
-        if fills_device and legalize(config, linears, options).variant == MATRIX:
+        if fills_device and isinstance(config.legal(linears, options), MatrixConfig):
             return config
     high, wide = target.tile
     # Scaled groups and twins each keep a second set of accumulators.
@@ -74,16 +80,29 @@ def for_linears(linears: list[Linear], options: Options) -> Config:
     if target.stages_tiles and min(sizes.rows, columns) >= 32 and tiles(high, wide) * 8 >= target.parallelism:
         side, steps = 16 if tiles(high, wide) >= target.parallelism else 8, 16 if packed else 4
         stage = max(4, sizes.depth // steps) if linears[0].is_scaled else 4
-        return Config(
-            high, wide, steps, 1, side * side, STAGED, row_tiles=side, stage=stage, packed_dot=packed
+        return StagedConfig(
+            rows=high,
+            columns=wide,
+            depth=steps,
+            workgroup=side * side,
+            row_tiles=side,
+            stage=stage,
+            packed_dot=packed,
         )
     high = _even_share(sizes.rows, min(high, 4))
     depth = depth if high == 1 else 16 if packed else 8
     lanes = _lanes(tiles(high, min(wide, 4)), sizes.groups * sizes.depth // depth // 2, target)
-    return Config(high, min(wide, 4), depth, lanes, target.workgroup, packed_dot=packed)
+    return RegistersConfig(
+        rows=high,
+        columns=min(wide, 4),
+        depth=depth,
+        lanes=lanes,
+        workgroup=target.workgroup,
+        packed_dot=packed,
+    )
 
 
-def _on_cpu(linears: list[Linear], target: Target, depth: int) -> Config:
+def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
     """A load costs many instructions here, so tiles are large and all lanes read one staged input."""
     sizes, twins, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
     columns = [each.sizes.columns for each in linears]
@@ -95,7 +114,14 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> Config:
             target,
         )
         is_wide = max(columns) * lanes >= wide * simd
-        return Config(high, wide, depth if high == 1 else 4, lanes, simd, uniform_rows=is_wide)
+        return RegistersConfig(
+            rows=high,
+            columns=wide,
+            depth=depth if high == 1 else 4,
+            lanes=lanes,
+            workgroup=simd,
+            uniform_rows=is_wide,
+        )
     tallest, wide = target.tile[0], max(1, target.tile[1] // twins)
 
     def instructions(shape: tuple[int, int]) -> float:
@@ -110,7 +136,7 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> Config:
     high, workgroup = min(
         itertools.product(range(1, tallest + 1), [simd << n for n in range(5)]), key=instructions
     )
-    return Config(high, wide, 8, 1, workgroup, STAGED, stage=32)
+    return StagedConfig(rows=high, columns=wide, depth=8, workgroup=workgroup, stage=32)
 
 
 def _even_share(total: int, most: int) -> int:

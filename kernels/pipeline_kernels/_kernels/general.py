@@ -1,20 +1,33 @@
 """The kernel for any fused ops: each invocation computes a few neighbouring elements of each result."""
 
+from dataclasses import dataclass
+
 from torch_mlir import ir
 
+from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.index import Index, Point, unflatten
 from pipeline_kernels._analysis.layout import Layout
-from pipeline_kernels._analysis.ops import shape_of, size_of
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
 from pipeline_kernels._kernels.config import Config
 
 
-def emit_general(kernel: Kernel, config: Config) -> None:
+@dataclass(frozen=True, kw_only=True)
+class GeneralConfig(Config):
+    variant = "general"
+
+    # How many neighbouring elements one invocation takes.
+    width: int = 1
+
+    def emit(self, kernel: Kernel) -> None:
+        _emit(kernel, self)
+
+
+def _emit(kernel: Kernel, config: GeneralConfig) -> None:
     b = kernel.b
     results = {value: stored for value, stored in kernel.outputs.items() if size_of(value)}
     # Enough to fill a word, so that no two invocations share one.
-    width = max([config.columns, *(32 // stored.layout.bits for stored in results.values())])
+    width = max([config.width, *(32 // stored.layout.bits for stored in results.values())])
     count = max((-(-size_of(value) // width) for value in results), default=1)
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for value, stored in results.items():

@@ -4,25 +4,61 @@ Each invocation computes a tile in registers. The tiles form one flat range, fro
 its row and column, so only the last workgroup of a ragged shape has invocations to spare.
 """
 
-import math
+from __future__ import annotations
 
+import math
+from dataclasses import dataclass, replace
+
+from pipeline_errors import CompileError
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
-from pipeline_kernels._analysis.layout import round_up
+from pipeline_kernels._analysis.layout import power_of_two, round_up
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.steps import add_each, apply_scales, multiply, read
-from pipeline_kernels._kernels.tiles import Linear, Tile
+from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
+from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
 _STEPS = 4
+_MAX_PRODUCTS = 2048
 
 
-def workgroups(linear: Linear, config: Config, target: Target) -> int:
-    return -(-math.prod(_tile_counts(linear, config)) * config.lanes // config.workgroup)
+@dataclass(frozen=True, kw_only=True)
+class RegistersConfig(TileConfig):
+    """Reads its operands straight from memory."""
+
+    variant = "registers"
+
+    # How many invocations share one tile, by splitting its sum.
+    lanes: int = 1
+    # Whether each workgroup keeps to one row of tiles, which makes its loads of the input uniform.
+    uniform_rows: bool = False
+    # Square workgroups on a two-dimensional grid. It is here to be measured against the flat range of tiles.
+    square_grid: bool = False
+
+    def legal(self, linears: list[Linear], options: Options) -> RegistersConfig:
+        """A very long sum takes longer turns on a smaller tile, to stay within the limit on loops."""
+        config, sizes = self._within_limits(linears, options.target), linears[0].sizes
+        rows, columns, depth = config.rows, config.columns, config.depth
+        while sizes.groups * (sizes.depth // depth + sizes.depth % depth + 1) > options.target.max_loop_steps:
+            if depth == sizes.depth or depth >= _MAX_PRODUCTS:
+                raise CompileError(
+                    f"a sum of {sizes.groups * sizes.depth} products is too long for one kernel"
+                )
+            depth = min(depth * 2, sizes.depth)
+            while depth * rows * columns > _MAX_PRODUCTS:
+                rows, columns = (rows // 2, columns) if rows > 1 else (rows, columns // 2)
+        lanes = power_of_two(min(self.lanes, config.workgroup))
+        return replace(config, rows=rows, columns=columns, depth=depth, lanes=lanes)
+
+    def workgroups(self, linear: Linear, target: Target) -> int:
+        return -(-math.prod(_tile_counts(linear, self)) * self.lanes // self.workgroup)
+
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
+        _emit(kernel, linear, self, workgroup, local)
 
 
-def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index, local: Index) -> None:
+def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: Index, local: Index) -> None:
     b, counts = kernel.b, _tile_counts(linear, config)
     number, lane = (workgroup * config.workgroup + local) // config.lanes, local % config.lanes
     batch, row, column = unflatten(number.clamp(0, math.prod(counts) - 1), counts)
@@ -39,7 +75,7 @@ def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index,
     tile.finish(kernel, kernel.across_lanes(lane, sums, add_each))
 
 
-def _accumulate(kernel: Kernel, tile: Tile, config: Config, lane: Index) -> list[Reg]:
+def _accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index) -> list[Reg]:
     b, sizes, is_scaled = kernel.b, tile.linear.sizes, tile.linear.is_scaled
     turns, rest = divmod(sizes.depth, config.depth)
     # Lanes share out the groups where there are enough, and else the steps within each.
@@ -49,9 +85,10 @@ def _accumulate(kernel: Kernel, tile: Tile, config: Config, lane: Index) -> list
         def take(start: Index, count: int, sums: list[Reg]) -> list[Reg]:
             # A few steps at a time: the loads are still shared, but few decoded values wait in registers.
             for done in range(0, count, _STEPS):
-                steps = (group, start + done, min(_STEPS, count - done), config)
+                steps = (group, start + done, min(_STEPS, count - done))
                 left, right = (
-                    read(kernel, tile.batch, lines, *steps) for lines in (tile.inputs, tile.weights)
+                    read(kernel, tile.batch, lines, *steps, packed=config.packed_dot)
+                    for lines in (tile.inputs, tile.weights)
                 )
                 sums = multiply(b, sums, left, list(right), packed=config.packed_dot)
             return sums
@@ -64,7 +101,7 @@ def _accumulate(kernel: Kernel, tile: Tile, config: Config, lane: Index) -> list
     return b.loop(sizes.groups, tile.zeros(b, tile.linear.accumulator), add_group, group_lane)
 
 
-def _tile_counts(linear: Linear, config: Config) -> tuple[int, int, int]:
+def _tile_counts(linear: Linear, config: RegistersConfig) -> tuple[int, int, int]:
     sizes = linear.sizes
     high, wide = (
         _square(config)
@@ -78,7 +115,7 @@ def _tile_counts(linear: Linear, config: Config) -> tuple[int, int, int]:
     )
 
 
-def _square(config: Config) -> tuple[int, int]:
+def _square(config: RegistersConfig) -> tuple[int, int]:
     tiles = config.workgroup // config.lanes
     high = 1 << (tiles.bit_length() - 1) // 2
     return high, tiles // high

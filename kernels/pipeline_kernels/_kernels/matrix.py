@@ -5,21 +5,24 @@ whole matrices from there. No invocation knows which elements of a matrix it hol
 workgroup memory again on their way to the epilogue.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.ops import shape_of, type_of
+from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Shared, subscript
-from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.steps import pack_bytes
-from pipeline_kernels._kernels.tiles import Linear
+from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Matrix, Target
 
@@ -46,17 +49,51 @@ def is_allowed(contraction: Contraction, options: Options) -> bool:
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class MatrixConfig(LinearConfig):
+    """The tile is a subgroup's, in whole matrices."""
+
+    variant = "matrix"
+
+    # How many of a workgroup's tiles lie along the rows.
+    row_tiles: int = 1
+    # How many matrices deep the workgroup's memory is.
+    stage: int = 1
+
+    def legal(self, linears: list[Linear], options: Options) -> LinearConfig:
+        target, first = options.target, linears[0].contractions[0]
+        config = self._within_limits(linears, target)
+        if is_allowed(first, options) and config.workgroup >= target.subgroup:
+            rows, columns, stage = (
+                max(1, min(size, 4)) for size in (config.rows, config.columns, self.stage)
+            )
+            row_tiles = power_of_two(min(self.row_tiles, config.workgroup // target.subgroup))
+            fitted = replace(config, rows=rows, columns=columns, row_tiles=row_tiles, stage=stage)
+            block = Block.of(linears[0], fitted, target)
+            turns = first.sizes.groups * -(-first.sizes.depth // block.matrix.depth)
+            steps = turns * (4 + 2 * (block.height + block.width) // config.workgroup)
+            if block.shared_bytes <= target.max_shared_memory and steps <= target.max_loop_steps:
+                return fitted
+        return RegistersConfig.like(config.fields()).legal(linears, options)
+
+    def workgroups(self, linear: Linear, target: Target) -> int:
+        return math.prod(Block.of(linear, self, target).counts)
+
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
+        _emit(kernel, linear, self, workgroup, local)
+
+
 @dataclass(frozen=True)
 class Block:
     """What one workgroup computes."""
 
     linear: Linear
-    config: Config
+    config: MatrixConfig
     matrix: Matrix
     subgroups: int
 
     @staticmethod
-    def of(linear: Linear, config: Config, target: Target) -> "Block":
+    def of(linear: Linear, config: MatrixConfig, target: Target) -> Block:
         matrix = matrix_for(linear.contractions[0], target)
         assert matrix is not None
         return Block(linear, config, matrix, config.workgroup // target.subgroup)
@@ -100,11 +137,7 @@ class Block:
         )
 
 
-def workgroups(linear: Linear, config: Config, target: Target) -> int:
-    return math.prod(Block.of(linear, config, target).counts)
-
-
-def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index, local: Index) -> None:
+def _emit(kernel: Kernel, linear: Linear, config: MatrixConfig, workgroup: Index, local: Index) -> None:
     b, block, kernel.subgroup = kernel.b, Block.of(linear, config, kernel.target), kernel.target.subgroup
     matrix, twins = block.matrix, range(len(linear.contractions))
     b.features |= {

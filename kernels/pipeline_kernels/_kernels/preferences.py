@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.traversal import body_of
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.traversal import body_of, returned_values
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
-from pipeline_kernels._analysis.ops import pad_source, returned_values, shape_of, type_of
+from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.attention import Attention
 from pipeline_kernels._kernels.tiles import Linear

@@ -4,13 +4,16 @@ A few lanes share each row. They take the reductions one after the other, and th
 """
 
 import math
+from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width
-from dialect_passes._ir.traversal import is_used
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import is_used, top_level_ops
+from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
-from pipeline_kernels._analysis.ops import Generic, read_values, size_of, top_level_ops, type_of
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.builder import Reg
@@ -42,7 +45,18 @@ def row_points(function: ir.Operation) -> tuple[Index, Index, Points]:
     return row, column, trace(function, seeds, column)
 
 
-def emit_rows(kernel: Kernel, config: Config) -> None:
+@dataclass(frozen=True, kw_only=True)
+class RowsConfig(Config):
+    variant = "rows"
+
+    # How many invocations share one row.
+    lanes: int = 1
+
+    def emit(self, kernel: Kernel) -> None:
+        _emit(kernel, self)
+
+
+def _emit(kernel: Kernel, config: RowsConfig) -> None:
     b, (row, column, points) = kernel.b, row_points(kernel.function)
     with kernel.invocations(row.high + 1, config.workgroup, config.lanes) as (this_row, lane, is_active):
         points = {value: substitute(point, {row: this_row}) for value, point in points.items()}

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import bit_width, is_float
-from dialect_passes._ir.signature import KEPT
-from dialect_passes._ir.traversal import nested_ops
 from pipeline_errors import UsageError
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.signature import KEPT
+from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
+from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.contraction import Contraction, stored_type
-from pipeline_kernels._analysis.ops import returned_values, size_of, top_level_ops, type_of
-from pipeline_kernels._analysis.records import CONFIG, KERNEL, set_text, text, to_attribute
-from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._analysis.records import CONFIG, KERNEL, WORK, Work, set_text, text, to_attribute
 from pipeline_kernels._kernels import defaults, tuning
-from pipeline_kernels._kernels.attention import Attention, emit_attention
+from pipeline_kernels._kernels.attention import Attention, AttentionConfig
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.general import emit_general
-from pipeline_kernels._kernels.rows import emit_rows, reductions_in
-from pipeline_kernels._kernels.tiles import Linear
-from pipeline_kernels._kernels.update import emit_update
-from pipeline_kernels._kernels.variants import emit_linears, legalize
+from pipeline_kernels._kernels.general import GeneralConfig
+from pipeline_kernels._kernels.linear import RegistersConfig
+from pipeline_kernels._kernels.matrix import MatrixConfig
+from pipeline_kernels._kernels.rows import RowsConfig, reductions_in
+from pipeline_kernels._kernels.staged import StagedConfig
+from pipeline_kernels._kernels.tiles import Linear, LinearConfig
+from pipeline_kernels._kernels.update import UpdateConfig
 from pipeline_kernels._options import Options
+
+_LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, MatrixConfig)}
+_FAMILIES: dict[str, type[Config]] = {
+    **{each.variant: each for each in (GeneralConfig, UpdateConfig, RowsConfig, AttentionConfig)},
+    **_LINEARS,
+}
+_TUNABLE = {name: type(value) for each in _LINEARS.values() for name, value in each().fields().items()}
 
 
 @dataclass(frozen=True)
@@ -35,63 +42,65 @@ class Choice:
     """`problem` is what a tuning file knows a dispatch by. It is empty where there is nothing to tune."""
 
     kind: str
-    emit: Callable[[Kernel, Config], None]
     default: Config
     problem: str = ""
-    flops: int = 0
-    # The nearest configuration to a given one that the problem and the target allow, and those worth timing.
-    legalize: Callable[[Config], Config] = lambda config: config
-    candidates: Callable[[], list[Config]] = list
+    linears: list[Linear] = field(default_factory=list)
+
+    def tuned(self, changes: Mapping[str, Any], options: Options) -> Config:
+        """The default with these changes, as far as they are legal. Other families' fields do not count."""
+        if not changes:
+            return self.default
+        if wrong := [name for name, value in changes.items() if type(value) is not _TUNABLE.get(name)]:
+            raise UsageError(f"the tuning for {self.problem} has a wrong or unknown {wrong[0]!r}")
+        family = _LINEARS.get(changes.get("variant", self.default.variant), RegistersConfig)
+        return family.like({**self.default.fields(), **changes}).legal(self.linears, options)
+
+    def candidates(self, options: Options) -> list[LinearConfig]:
+        assert isinstance(self.default, LinearConfig)
+        return tuning.candidates(self.default, self.linears, options)
 
 
 def choose(function: ir.Operation, options: Options) -> Choice:
     target, contractions = options.target, Contraction.all_in(function)
-    flops = sum(2 * math.prod(each.sizes) for each in contractions)
     if attention := Attention.find(function):
-        return Choice("attention", emit_attention, defaults.for_attention(attention, target), flops=flops)
+        return Choice("attention", defaults.for_attention(attention, target))
     if contractions and not contractions[0].is_depthwise:
-        linears = Linear.all_in(function)
-        first = contractions[0]
+        linears, first = Linear.all_in(function), contractions[0]
         kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"
         shapes = "+".join("x".join(map(str, each.sizes)) for each in contractions)
-        default = legalize(defaults.for_linears(linears, options), linears, options)
-        return Choice(
-            kind,
-            emit_linears,
-            default,
-            f"{kind} {shapes}" + " f16" * (options.precision == "f16"),
-            flops,
-            lambda config: legalize(config, linears, options),
-            lambda: tuning.candidates(default, linears, options),
-        )
+        problem = f"{kind} {shapes} f16" if options.precision == "f16" else f"{kind} {shapes}"
+        return Choice(kind, defaults.for_linears(linears, options).legal(linears, options), problem, linears)
     results, reductions = returned_values(function), reductions_in(function)
     general = defaults.for_elements(max(map(size_of, results)), target, has_loops=bool(reductions))
     if contractions:
-        return Choice(f"depthwise_{_scheme(contractions[0])}", emit_general, general, flops=flops)
+        return Choice(f"depthwise_{_scheme(contractions[0])}", general)
     if updated_argument(function) is not None:
-        return Choice(
-            "scatter", emit_update, defaults.for_elements(size_of(results[0].owner.operands[0]), target)
-        )
+        written = size_of(results[0].owner.operands[0])
+        return Choice("scatter", UpdateConfig.like(defaults.for_elements(written, target).fields()))
     if reductions:
         config, rows = defaults.for_rows(reductions, target), size_of(reductions[0].op.results[0])
         is_fed_back = any(size_of(result) > rows for result in results)
         if is_fed_back or config.lanes > 1 or len(results) > 1 or len(reductions) > 1:
-            return Choice("rows" if is_fed_back else "reduction", emit_rows, config)
-        return Choice("reduction", emit_general, general)
+            return Choice("rows" if is_fed_back else "reduction", config)
+        return Choice("reduction", general)
     is_gather = any(op.name == "tensor.extract" for op in nested_ops(function))
-    return Choice("gather" if is_gather else "elementwise", emit_general, general)
+    return Choice("gather" if is_gather else "elementwise", general)
 
 
 def select_kernel(function: ir.Operation, options: Options) -> None:
-    """Records the kernel's kind and its configuration on a dispatch."""
+    """Records the kernel's kind, its configuration and its work on a dispatch."""
     choice = choose(function, options)
     changes = options.tuning.get(choice.problem, options.tuning.get("*", {})) if choice.problem else {}
-    known: dict[str, Any] = dataclasses.asdict(choice.default)
-    if wrong := [name for name, value in changes.items() if type(value) is not type(known.get(name))]:
-        raise UsageError(f"the tuning for {choice.problem} has a wrong or unknown {wrong[0]!r}")
     kept = next(filter(None, (text(op, KEPT) for op in top_level_ops(function))), None)
     set_text(function, KERNEL, kept or choice.kind)
-    function.attributes[CONFIG] = to_attribute(choice.legalize(Config(**known | dict[str, Any](changes))))
+    function.attributes[CONFIG] = to_attribute(choice.tuned(changes, options).fields())
+    flops = sum(2 * math.prod(each.sizes) for each in Contraction.all_in(function))
+    function.attributes[WORK] = to_attribute(Work(choice.problem, flops))
+
+
+def config_of(function: ir.Operation) -> Config:
+    fields = {each.name: each.attr.value for each in function.attributes[CONFIG]}
+    return _FAMILIES[fields["variant"]].like(fields)
 
 
 def _scheme(contraction: Contraction) -> str:

@@ -4,37 +4,78 @@ A workgroup computes a block of tiles. An operand that several of its tiles shar
 a time, into workgroup memory. One that they do not share is read straight from memory.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.layout import round_up
-from pipeline_kernels._analysis.ops import shape_of, type_of
+from pipeline_kernels._analysis.layout import power_of_two, round_up
 from pipeline_kernels._emit.builder import Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import BUNDLE_WORDS, Shared, join_words, word_of
-from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
-from pipeline_kernels._kernels.tiles import Line, Linear, Tile
+from pipeline_kernels._kernels.tiles import Line, Linear, Tile, TileConfig
+from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
-
-def workgroups(linear: Linear, config: Config, target: Target) -> int:
-    return math.prod(_block_counts(linear, config))
-
-
-def bytes_per_turn(linears: list[Linear], config: Config, bundle: Kind) -> int:
-    """How much workgroup memory a stage takes for each of its turns."""
-    across = config.workgroup // config.row_tiles
-    rows = (config.row_tiles * config.rows + 1) * (across > 1)
-    columns = (across * config.columns + 1) * (config.row_tiles > 1) * len(linears[0].contractions)
-    return (rows + columns) * round_up(_words_per_turn(config), BUNDLE_WORDS[bundle]) * 4
+# A float holds the sum of this many products of bytes exactly.
+_EXACT_FLOAT_STEPS = 1024
 
 
-def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index, local: Index) -> None:
+@dataclass(frozen=True, kw_only=True)
+class StagedConfig(TileConfig):
+    variant = "staged"
+
+    # How many of a workgroup's tiles lie along the rows.
+    row_tiles: int = 1
+    # How many turns of the loop the workgroup's memory holds.
+    stage: int = 1
+    # Multiplies bytes as floats. That is exact within a stage, and is one instruction for two.
+    float_products: bool = False
+
+    def legal(self, linears: list[Linear], options: Options) -> TileConfig:
+        first, target = linears[0].contractions[0], options.target
+        config = self._within_limits(linears, target)
+        config = replace(config, row_tiles=power_of_two(min(self.row_tiles, config.workgroup)))
+        sizes, in_floats = first.sizes, config.float_products and first.is_int8 and not config.packed_dot
+        per_group, rest = divmod(sizes.depth, config.depth)
+        turns = sizes.groups * per_group
+        fitting = target.max_shared_memory // max(1, config._bytes_per_turn(linears[0], target.bundle))
+        stage = min(
+            max(1, self.stage), turns, fitting, _EXACT_FLOAT_STEPS // config.depth if in_floats else turns
+        )
+        if first.scale is not None:
+            stage = 0 if rest else stage // per_group * per_group
+        elif stage:
+            stage = -(-turns // -(-turns // stage))
+        across = config.workgroup // config.row_tiles
+        # Each turn is a step of the sum's loop, and a few of the loops that fill the stage.
+        steps = turns * (5 + config.rows // across + config.columns // config.row_tiles) + sizes.groups * rest
+        if stage and steps <= target.max_loop_steps:
+            return replace(config, stage=stage, float_products=in_floats)
+        return RegistersConfig.like(config.fields()).legal(linears, options)
+
+    def workgroups(self, linear: Linear, target: Target) -> int:
+        return math.prod(_block_counts(linear, self))
+
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
+        _emit(kernel, linear, self, workgroup, local)
+
+    def _bytes_per_turn(self, linear: Linear, bundle: Kind) -> int:
+        """How much workgroup memory a stage takes for each of its turns."""
+        across = self.workgroup // self.row_tiles
+        rows = self.row_tiles * self.rows + 1 if across > 1 else 0
+        columns = (across * self.columns + 1) * len(linear.contractions) if self.row_tiles > 1 else 0
+        return (rows + columns) * round_up(_words_per_turn(self), BUNDLE_WORDS[bundle]) * 4
+
+
+def _emit(kernel: Kernel, linear: Linear, config: StagedConfig, workgroup: Index, local: Index) -> None:
     b, sizes, across = kernel.b, linear.sizes, config.workgroup // config.row_tiles
     batch, block_row, block_column = unflatten(workgroup, _block_counts(linear, config))
     first_row, first_column = (
@@ -93,9 +134,7 @@ def emit_tiles(kernel: Kernel, linear: Linear, config: Config, workgroup: Index,
 
     def add_rest(step: Index, totals: list[Reg]) -> list[Reg]:
         group, start = step // rest, step % rest + per_group * config.depth
-        x, w = (
-            read(kernel, batch, lines, group, start, 1, Config()) for lines in (tile.inputs, tile.weights)
-        )
+        x, w = (read(kernel, batch, lines, group, start, 1) for lines in (tile.inputs, tile.weights))
         return multiply(b, totals, x, list(w), packed=False)
 
     totals = b.loop(-(-turns // config.stage), tile.zeros(b, linear.accumulator), add_stage)
@@ -107,7 +146,7 @@ class _Side:
     """One operand of a block: `tiles` tiles from line `first` on, of which this invocation's is `mine`."""
 
     kernel: Kernel
-    config: Config
+    config: StagedConfig
     batch: Index
     per_group: int
     turns: int
@@ -181,7 +220,8 @@ class _Side:
             turn // self.per_group,
             turn % self.per_group * depth,
             depth,
-            self.config,
+            packed=self.config.packed_dot,
+            as_floats=self.config.float_products,
         )
 
     def _array(self, operand: ir.Value) -> Shared:
@@ -196,11 +236,11 @@ class _Side:
         return step * (self.tiles * self._height + 1) + line * self.tiles + tile
 
 
-def _words_per_turn(config: Config) -> int:
+def _words_per_turn(config: StagedConfig) -> int:
     return -(-config.depth // 4) if config.packed_dot else config.depth
 
 
-def _block_counts(linear: Linear, config: Config) -> tuple[int, int, int]:
+def _block_counts(linear: Linear, config: StagedConfig) -> tuple[int, int, int]:
     sizes, across = linear.sizes, config.workgroup // config.row_tiles
     return (
         sizes.batch,

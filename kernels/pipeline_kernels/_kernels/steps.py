@@ -6,7 +6,6 @@ from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._emit.builder import Builder, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.lowering import packed_dot
-from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.tiles import Line, Tile
 
 
@@ -17,14 +16,16 @@ def read(
     group: Index,
     start: Index,
     count: int,
-    config: Config,
+    *,
+    packed: bool = False,
+    as_floats: bool = False,
 ) -> Iterator[list[Reg]]:
-    """`count` steps of each line, in the form that the configuration multiplies."""
+    """`count` steps of each line. Where `packed`, a register is four bytes."""
     for operand, line in lines:
         values = [kernel.elements.register(operand, batch, line, group, start + n) for n in range(count)]
-        if config.float_products:
+        if as_floats:
             values = [as_float(each) for each in values]
-        yield pack_bytes(values) if config.packed_dot else values
+        yield pack_bytes(values) if packed else values
 
 
 def multiply(

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from torch_mlir import ir
 
+from pipeline_ir.traversal import returned_values
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.index import Index, substitute, variables
-from pipeline_kernels._analysis.ops import returned_values, shape_of, type_of
+from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._analysis.propagation import Points, trace
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._options import Options
+from pipeline_kernels._targets import Target
 
 # An epilogue for more elements than this is a loop over the tile's rows, to keep the code small.
 _UNROLLED_EPILOGUE = 32
+MAX_SIDE, _MAX_TILE = 64, 512
 
 # An operand, and one of its rows or columns.
 Line = tuple[ir.Value, Index]
@@ -73,6 +80,62 @@ class Linear:
             kernel.outputs[value].store(pending)
 
 
+@dataclass(frozen=True, kw_only=True)
+class LinearConfig(Config):
+    """What the linear's families share. Each workgroup computes part of one of the dispatch's linears."""
+
+    # The tile of the result.
+    rows: int = 1
+    columns: int = 1
+
+    @abstractmethod
+    def legal(self, linears: list[Linear], options: Options) -> LinearConfig:
+        """The nearest configuration that the problem and the target allow, in any family."""
+
+    @abstractmethod
+    def workgroups(self, linear: Linear, target: Target) -> int: ...
+
+    @abstractmethod
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None: ...
+
+    def emit(self, kernel: Kernel) -> None:
+        b, linears = kernel.b, Linear.all_in(kernel.function)
+        counts = [self.workgroups(each, kernel.target) for each in linears]
+        with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
+            for each, count in zip(linears, counts, strict=True):
+                with b.when(b.within(workgroup, count)):
+                    self.emit_workgroup(kernel, each, b.bind(b.index(workgroup), count), local)
+                workgroup -= count
+
+    def _within_limits(self, linears: list[Linear], target: Target) -> Self:
+        columns = max(1, min(self.columns, MAX_SIDE, max(each.sizes.columns for each in linears)))
+        return replace(
+            self,
+            rows=max(1, min(self.rows, MAX_SIDE, linears[0].sizes.rows, _MAX_TILE // columns)),
+            columns=columns,
+            workgroup=power_of_two(min(self.workgroup, target.max_workgroup_size)),
+            narrow_indices=self.narrow_indices and "int16" in target.features,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileConfig(LinearConfig):
+    """Each invocation holds a tile in its registers."""
+
+    # How many steps of the sum one turn of the loop takes.
+    depth: int = 4
+    # Multiplies four pairs of bytes in one instruction.
+    packed_dot: bool = False
+
+    def _within_limits(self, linears: list[Linear], target: Target) -> Self:
+        first = linears[0].contractions[0]
+        return replace(
+            super()._within_limits(linears, target),
+            depth=max(1, min(self.depth, MAX_SIDE, first.sizes.depth)),
+            packed_dot=self.packed_dot and first.is_int8 and "int8_dot" in target.features,
+        )
+
+
 @dataclass(frozen=True)
 class Tile:
     """Part of a result.
@@ -90,7 +153,13 @@ class Tile:
 
     @staticmethod
     def at(
-        b: Builder, linear: Linear, batch: Index, row: Index, column: Index, config: Config, *conditions: Reg
+        b: Builder,
+        linear: Linear,
+        batch: Index,
+        row: Index,
+        column: Index,
+        config: TileConfig,
+        *conditions: Reg,
     ) -> Tile:
         """`row` and `column` count tiles, and may lie past the last."""
         down, across = -(-linear.sizes.rows // config.rows), -(-linear.sizes.columns // config.columns)

@@ -1,15 +1,30 @@
 """The kernel for a scatter or an inserted slice. It writes in place, and costs only what it writes."""
 
-from dialect_passes._ir.build import DYNAMIC
+from dataclasses import dataclass
+
+from pipeline_ir.build import DYNAMIC
+from pipeline_ir.traversal import integers
+from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.ops import integers, reshape_point, shape_of, size_of, slice_point, type_of
+from pipeline_kernels._analysis.ops import reshape_point, slice_point
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
 from pipeline_kernels._kernels.config import Config
 
 
-def emit_update(kernel: Kernel, config: Config) -> None:
+@dataclass(frozen=True, kw_only=True)
+class UpdateConfig(Config):
+    variant = "update"
+
+    # How many neighbouring elements one invocation takes.
+    width: int = 1
+
+    def emit(self, kernel: Kernel) -> None:
+        _emit(kernel, self)
+
+
+def _emit(kernel: Kernel, config: UpdateConfig) -> None:
     ((result, stored),) = kernel.outputs.items()
     b, elements, op = kernel.b, kernel.elements, result.owner.operation
     source, _, *indexing = op.operands
@@ -33,7 +48,7 @@ def emit_update(kernel: Kernel, config: Config) -> None:
         axes = [axis for axis, offset in enumerate(offsets) if offset == DYNAMIC]
         return within, {axis: elements.at(value) for axis, value in zip(axes, indexing, strict=True)}
 
-    width = config.columns
+    width = config.width
     with kernel.invocations(max(1, -(-size // width)), config.workgroup) as (item, _, is_active):
         writes = []
         for position in (item * width + offset for offset in range(width if size else 0)):

@@ -12,9 +12,6 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
-from dialect_passes._ir import build, signature
-from dialect_passes._ir.dtypes import element_type
-from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.lowering import lower_module
@@ -25,6 +22,9 @@ from pipeline._frontends.onnx.stock import declare_opset, forget_opset
 from pipeline._frontends.onnx.walk import Walker
 from pipeline._frontends.shapes import ANONYMOUS, Declared, Shapes, fix_shapes
 from pipeline_errors import CompileError, UsageError
+from pipeline_ir import build, signature
+from pipeline_ir.dtypes import element_type
+from pipeline_ir.traversal import body_of
 
 
 def import_onnx(

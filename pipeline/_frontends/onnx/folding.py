@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.onnx.emit.scalar import bits_of
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node, static_shape
 from pipeline_errors import ModelError
+from pipeline_ir.dtypes import Array
 
 # What exporters compute shapes, masks and positions with. Ops that only move elements fold as they are built.
 _FOLDED = (

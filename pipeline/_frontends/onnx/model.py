@@ -8,9 +8,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
-from dialect_passes._ir.dtypes import Array, DType, type_name
 from pipeline._frontends.shapes import ANONYMOUS
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import Array, DType, type_name
 
 
 @dataclass(frozen=True)

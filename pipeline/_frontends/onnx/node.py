@@ -6,10 +6,10 @@ from typing import Any
 
 import onnx
 
-from dialect_passes._ir.dtypes import Array, DType
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import Array, DType
 
 # A tensor, a sequence of them, or an optional that is absent.
 Value = Tensor | list[Tensor] | None

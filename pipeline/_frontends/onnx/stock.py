@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from dialect_passes._ir.signature import entry_points
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, full
 from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
+from pipeline_ir.signature import entry_points
 
 _OPSET = 21
 _OPSET_ATTRIBUTE = "torch.onnx_meta.opset_version"

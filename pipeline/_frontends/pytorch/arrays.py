@@ -4,8 +4,8 @@ import ml_dtypes  # noqa: F401  Registers bfloat16 and the 8-bit floats with num
 import numpy as np
 import torch
 
-from dialect_passes._ir.dtypes import Array, DType
 from pipeline_errors import CompileError
+from pipeline_ir.dtypes import Array, DType
 
 
 def numpy_dtype(dtype: torch.dtype) -> DType:

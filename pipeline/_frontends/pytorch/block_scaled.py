@@ -15,9 +15,9 @@ import torch
 from torch.export import ExportedProgram
 from torch_mlir import ir
 
-from dialect_passes._ir.constants import make_constant
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
-from pipeline._frontends.quantization import CastParameters, dequantize
+from pipeline._frontends.quantization import GivenQuantization, dequantize
+from pipeline_ir.constants import make_constant
 
 Decoders = dict[str, Callable[[], ir.Value]]
 
@@ -59,5 +59,5 @@ def _decode(weight: Any) -> ir.Value:
     scales = scales.float()
     if getattr(weight, "per_tensor_scale", None) is not None:
         scales = weight.per_tensor_scale * scales
-    parameters = CastParameters(codes.dtype, [1, weight.block_size], to_array(scales))
+    parameters = GivenQuantization(codes.dtype, [1, weight.block_size], to_array(scales))
     return dequantize(make_constant(codes), parameters, numpy_dtype(weight.dtype))

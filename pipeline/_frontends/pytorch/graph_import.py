@@ -11,10 +11,6 @@ from torch.fx import Node
 from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
-from dialect_passes._ir import signature
-from dialect_passes._ir.constants import make_attribute
-from dialect_passes._ir.locations import describe_location
-from dialect_passes._ir.traversal import body_of
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
@@ -23,6 +19,10 @@ from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
 from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.constants import make_attribute
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import body_of
 
 
 class _Types(fx_importer.ContextCache):  # type: ignore[misc]

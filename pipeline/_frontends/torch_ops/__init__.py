@@ -2,12 +2,12 @@
 
 from torch_mlir import ir
 
-from dialect_passes._ir.editing import before
-from dialect_passes._ir.locations import describe_location
 from pipeline._frontends.functions import module_ops
 from pipeline._frontends.torch_ops import attention, bags, copies, indexed_update, quantized, rowwise
 from pipeline._frontends.torch_values import is_dynamic, replace, torch_name
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.editing import before
+from pipeline_ir.locations import describe_location
 
 
 def lower_own_ops(module: ir.Module) -> None:

@@ -5,12 +5,14 @@ from types import MappingProxyType
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.tensors import broadcast, reshape
 from pipeline._frontends.attention import attention
-from pipeline._frontends.generics import compare, generate, shape_of
 from pipeline._frontends.torch_ops.operands import Lowering, option, optional_tensor
 from pipeline._frontends.torch_values import to_builtin
 from pipeline_errors import CompileError
+from pipeline_ir.build import generate
+from pipeline_ir.predicates import compare
+from pipeline_ir.tensors import broadcast, reshape
+from pipeline_ir.values import shape_of
 
 
 def _attention(op: ir.Operation) -> list[ir.Value]:

@@ -9,14 +9,15 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf, math
 
-from dialect_passes._ir.build import empty, extract
-from dialect_passes._ir.dtypes import type_name
-from dialect_passes._ir.traversal import is_used
-from pipeline._frontends.generics import compare, convert, generate, index, loop, scalar, shape_of, to_index
 from pipeline._frontends.torch_ops.operands import Lowering, option, optional_tensor
 from pipeline._frontends.torch_ops.rowwise import CODE_WIDTHS, read_element
 from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
 from pipeline_errors import CompileError
+from pipeline_ir.build import astype, empty, extract, for_loop, generate, index, scalar, to_index
+from pipeline_ir.dtypes import type_name
+from pipeline_ir.predicates import compare
+from pipeline_ir.traversal import is_used
+from pipeline_ir.values import shape_of
 
 _MEAN, _MAX = 1, 2
 
@@ -41,17 +42,17 @@ class _Bags:
 
         def body(position: ir.Value, *carried: ir.Value) -> list[ir.Value]:
             at = [*leading, position]
-            weight = None if self.weights is None else convert(extract(self.weights, at), np.float32)
+            weight = None if self.weights is None else astype(extract(self.weights, at), np.float32)
             return step(to_index(extract(self.ids, at)), weight, *carried)
 
-        return loop(start, end, initial, body)
+        return for_loop(start, end, initial, body)
 
 
 def _bounds(offsets: ir.Value, bag: ir.Value, count: int) -> tuple[ir.Value, ir.Value]:
     """Where a bag starts and ends among `count` ids. Without an offset after it, it takes the rest."""
     last, following = index(shape_of(offsets)[0] - 1), arith.addi(bag, index(1))
-    start = convert(extract(offsets, [bag]), np.int64)
-    end = convert(extract(offsets, [arith.minui(following, last)]), np.int64)
+    start = astype(extract(offsets, [bag]), np.int64)
+    end = astype(extract(offsets, [arith.minui(following, last)]), np.int64)
     limit = scalar(count, np.int64)
     end = arith.select(compare("ult", bag, last), end, limit)
     in_order = arith.andi(compare("ule", start, end), compare("ule", end, limit))
@@ -71,7 +72,7 @@ def _rowwise_bag(bits: int, op: ir.Operation) -> list[ir.Value]:
     def add_row(column: ir.Value, row: ir.Value, weight: ir.Value | None, total: ir.Value) -> list[ir.Value]:
         present = scalar(True, np.bool_)
         if pruned and mapping is not None:
-            mapped = convert(extract(mapping, [row]), np.int32)
+            mapped = astype(extract(mapping, [row]), np.int32)
             present = compare("ne", mapped, scalar(-1, np.int32))
             row = to_index(arith.select(present, mapped, scalar(0, np.int32)))
         code, scale, offset = read_element(table, bits, [row], column)
@@ -97,11 +98,11 @@ def _float_bag(op: ir.Operation) -> list[ir.Value]:
     def add_row(
         column: ir.Value, row: ir.Value, weight: ir.Value | None, total: ir.Value, count: ir.Value
     ) -> list[ir.Value]:
-        value = convert(extract(table, [row, column]), wide)
+        value = astype(extract(table, [row, column]), wide)
         if mode == _MAX:
             new = arith.select(compare("eq", count, scalar(0, np.int32)), value, arith.maximumf(total, value))
         else:
-            new = arith.addf(total, value if weight is None else arith.mulf(value, convert(weight, wide)))
+            new = arith.addf(total, value if weight is None else arith.mulf(value, astype(weight, wide)))
         counted = arith.addi(count, scalar(1, np.int32))
         if padding is None or padding < 0:
             return [new, counted]
@@ -111,8 +112,8 @@ def _float_bag(op: ir.Operation) -> list[ir.Value]:
     def element(at: list[ir.Value]) -> ir.Value:
         total, count = bags.fold(at[0], [scalar(0, wide), scalar(0, np.int32)], partial(add_row, at[1]))
         if mode == _MEAN:
-            total = arith.divf(total, convert(arith.maxui(count, scalar(1, np.int32)), wide))
-        return convert(total, dtype)
+            total = arith.divf(total, astype(arith.maxui(count, scalar(1, np.int32)), wide))
+        return astype(total, dtype)
 
     unused = [shape_and_dtype(result) for result in list(op.results)[1:]]
     return [generate(shape, dtype, element), *(empty(sizes, type_name(each)) for sizes, each in unused)]

@@ -6,11 +6,11 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from dialect_passes._ir.build import scalar
-from dialect_passes._ir.dtypes import element_type
-from pipeline._frontends.generics import compare, convert, elementwise
 from pipeline._frontends.torch_ops.operands import Lowering
 from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
+from pipeline_ir.build import astype, elementwise, scalar
+from pipeline_ir.dtypes import element_type
+from pipeline_ir.predicates import compare
 
 
 def _copy(op: ir.Operation) -> list[ir.Value]:
@@ -18,7 +18,7 @@ def _copy(op: ir.Operation) -> list[ir.Value]:
 
     def body(value: ir.Value) -> ir.Value:
         if target != np.bool_:
-            return convert(value, target, source)
+            return astype(value, target, source)
         if isinstance(value.type, ir.FloatType):
             return arith.cmpf(arith.CmpFPredicate.UNE, value, scalar(0, value.type))
         return compare("ne", value, scalar(0, value.type))

@@ -8,15 +8,17 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import DType, is_float, type_name
-from dialect_passes._ir.tensors import concat, extract_slice, reshape
-from dialect_passes._ir.traversal import producer
-from pipeline._frontends.generics import broadcast_indexing, compare, convert, elementwise, scalar, shape_of
 from pipeline._frontends.scatter import accumulate, names_this, overwrite
 from pipeline._frontends.torch_ops.operands import Lowering, option
 from pipeline._frontends.torch_values import is_vtensor, shape_and_dtype, to_builtin
 from pipeline_errors import CompileError
+from pipeline_ir import build
+from pipeline_ir.build import astype, broadcast_indexing, elementwise, scalar
+from pipeline_ir.dtypes import DType, is_float, type_name
+from pipeline_ir.predicates import compare
+from pipeline_ir.tensors import concat, extract_slice, reshape
+from pipeline_ir.traversal import producer
+from pipeline_ir.values import shape_of
 
 
 def _add(dtype: DType, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -49,7 +51,7 @@ def _coordinates(indices: ir.Value, batch: Sequence[int], size: int) -> ir.Value
     """A column of indices, with the negative ones counted from the end."""
 
     def body(given: ir.Value, _: ir.Value) -> ir.Value:
-        value = convert(given, np.int64)
+        value = astype(given, np.int64)
         negative = compare("slt", value, scalar(0, np.int64))
         return arith.select(negative, arith.addi(value, scalar(size, np.int64)), value)
 

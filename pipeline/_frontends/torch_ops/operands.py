@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.torch_values import RUN_TIME, constant_value, is_vtensor, to_builtin
 from pipeline_errors import CompileError
+from pipeline_ir.dtypes import Array
 
 Lowering = Callable[[ir.Operation], Sequence[ir.Value] | None]
 

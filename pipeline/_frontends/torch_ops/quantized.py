@@ -7,10 +7,16 @@ from types import MappingProxyType
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.generics import convert, elementwise
-from pipeline._frontends.quantization import CastParameters, dequantize, full_range, per_axis_block, quantize
+from pipeline._frontends.quantization import (
+    GivenQuantization,
+    dequantize,
+    full_range,
+    per_axis_block,
+    quantize,
+)
 from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
 from pipeline._frontends.torch_values import constant_value, shape_and_dtype, to_builtin
+from pipeline_ir.build import astype, elementwise
 
 # From an op's operands after the first, and the tensor's shape: the block, then scale, zero, min and max.
 Layout = Callable[[list[ir.Value], Sequence[int]], tuple[Sequence[int], list[ir.Value]]]
@@ -38,14 +44,14 @@ def _affine(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[in
     return option(block), [scale, zero, low, high]
 
 
-def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> CastParameters:
+def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> GivenQuantization:
     shape, storage = shape_and_dtype(codes)
     block, (scale, zero, low, high) = layout(list(op.operands)[1:], shape)
     limits = [np.asarray(option(each)).item() for each in (low, high)]
     least, most = (
         full if given is None else given for given, full in zip(limits, full_range(storage), strict=True)
     )
-    return CastParameters(
+    return GivenQuantization(
         storage,
         block,
         array_or_tensor(scale),
@@ -57,7 +63,7 @@ def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> CastParame
 def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     x = to_builtin(op.operands[0])
     if shape_and_dtype(op.operands[0])[1] != np.float32:
-        x = elementwise([x], np.float32, lambda value: convert(value, np.float32))
+        x = elementwise([x], np.float32, lambda value: astype(value, np.float32))
     return [quantize(x, _parameters(op, layout, op.result))]
 
 

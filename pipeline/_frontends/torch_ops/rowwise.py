@@ -11,10 +11,11 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, math, tensor
 
-from dialect_passes._ir.dtypes import element_type
-from pipeline._frontends.generics import convert, generate, index, scalar, shape_of
 from pipeline._frontends.torch_ops.operands import Lowering
 from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
+from pipeline_ir.build import astype, generate, index, scalar
+from pipeline_ir.dtypes import element_type
+from pipeline_ir.values import shape_of
 
 CODE_WIDTHS = (("byte", 8), ("4bit", 4), ("2bit", 2))
 
@@ -24,12 +25,12 @@ def _read_float(table: ir.Value, row: list[ir.Value], start: int, size: int) -> 
     bits = np.dtype(f"i{size}")
     pieces = [
         arith.shli(
-            convert(tensor.extract(table, [*row, index(start + each)]), bits, np.dtype(np.uint8)),
+            astype(tensor.extract(table, [*row, index(start + each)]), bits, np.dtype(np.uint8)),
             scalar(8 * each, bits),
         )
         for each in range(size)
     ]
-    return convert(arith.bitcast(element_type(f"f{size}"), reduce(arith.ori, pieces)), np.float32)
+    return astype(arith.bitcast(element_type(f"f{size}"), reduce(arith.ori, pieces)), np.float32)
 
 
 def read_element(
@@ -39,12 +40,12 @@ def read_element(
     width, size = shape_of(table)[-1], 4 if bits == 8 else 2
     per_byte = index(8 // bits)
     code = tensor.extract(table, [*row, column if bits == 8 else arith.divui(column, per_byte)])
-    code = convert(code, np.int32, np.dtype(np.uint8))
+    code = astype(code, np.int32, np.dtype(np.uint8))
     if bits < 8:
-        shift = convert(arith.muli(arith.remui(column, per_byte), index(bits)), np.int32)
+        shift = astype(arith.muli(arith.remui(column, per_byte), index(bits)), np.int32)
         code = arith.andi(arith.shrui(code, shift), scalar((1 << bits) - 1, np.int32))
     scale, offset = (_read_float(table, row, width - each * size, size) for each in (2, 1))
-    return convert(code, np.float32), scale, offset
+    return astype(code, np.float32), scale, offset
 
 
 def _unpack(bits: int, op: ir.Operation) -> list[ir.Value]:

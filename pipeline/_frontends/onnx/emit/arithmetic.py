@@ -7,12 +7,12 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from dialect_passes._ir.dtypes import DType
 from pipeline._frontends.onnx.emit.loops import elementwise, reduce
 from pipeline._frontends.onnx.emit.movement import reshape
 from pipeline._frontends.onnx.emit.scalar import bits_of, is_floating
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant
 from pipeline_errors import ModelError
+from pipeline_ir.dtypes import DType
 
 
 def binary(name: str) -> Callable[[Tensor, Tensor | float | None], Tensor]:

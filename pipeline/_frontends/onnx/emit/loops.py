@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import element_type
 from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, broadcast_shapes, full
+from pipeline_ir import build
+from pipeline_ir.dtypes import element_type
 
 Body = Callable[..., Scalar]
 # A tensor and, for each of its axes, the loop that indexes it or an expression of the loops.
@@ -63,11 +63,7 @@ def elementwise(
 
 
 def broadcast_access(tensor: Tensor, shape: Shape) -> Access:
-    loops = range(len(shape) - tensor.rank, len(shape))
-    zero = ir.AffineConstantExpr.get(0)
-    return tensor, [
-        loop if size == shape[loop] else zero for size, loop in zip(tensor.shape, loops, strict=True)
-    ]
+    return tensor, build.broadcast_indexing(tensor.shape, shape)
 
 
 def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Tensor:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dialect_passes._ir import build, tensors
-from dialect_passes._ir.dtypes import Array, element_type
 from pipeline._frontends.onnx.emit.loops import elementwise, generic
 from pipeline._frontends.onnx.emit.scalar import Scalar
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, constant, full
 from pipeline_errors import ModelError
+from pipeline_ir import build, tensors
+from pipeline_ir.dtypes import Array, element_type
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:

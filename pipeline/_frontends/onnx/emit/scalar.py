@@ -8,8 +8,9 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import DType, bit_width, is_float, type_name
+from pipeline_ir import build
+from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
+from pipeline_ir.predicates import compare
 
 # The op for floats, for signed integers and for unsigned ones.
 _BINARY = {
@@ -25,15 +26,6 @@ _BINARY = {
     "xor": ("", "xori", "xori"),
     "shl": ("", "shli", "shli"),
     "shr": ("", "shrsi", "shrui"),
-}
-# The numbers of arith's predicates, in the same order. Only "ne" holds for a NaN.
-_PREDICATES = {
-    "eq": (1, 0, 0),
-    "ne": (13, 1, 1),
-    "lt": (4, 2, 6),
-    "le": (5, 3, 7),
-    "gt": (2, 4, 8),
-    "ge": (3, 5, 9),
 }
 
 
@@ -78,11 +70,15 @@ class Scalar:
         return self.apply(f"arith.{_BINARY[name][self._kind]}", other)
 
     def compare(self, name: str, other: Scalar | float) -> Scalar:
-        predicate = build.i64_attribute(_PREDICATES[name][self._kind])
-        op, operands = "arith.cmpf" if self.floating else "arith.cmpi", [self.value, self.like(other).value]
-        return Scalar(
-            build.create(op, build.as_type("i1"), operands, {"predicate": predicate}), unsigned=True
+        """Only "ne" holds for a NaN."""
+        prefix = (
+            ("u" if name == "ne" else "o")
+            if self.floating
+            else ""
+            if name in ("eq", "ne")
+            else "su"[self.unsigned]
         )
+        return Scalar(compare(prefix + name, self.value, self.like(other).value), unsigned=True)
 
     def where(self, condition: Scalar, otherwise: Scalar | float) -> Scalar:
         chosen = build.apply("arith.select", condition.value, self.value, self.like(otherwise).value)

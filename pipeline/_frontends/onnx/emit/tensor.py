@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.constants import make_constant
-from dialect_passes._ir.dtypes import Array, DType
 from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir import build
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array, DType
 
 Shape = tuple[int, ...]
 

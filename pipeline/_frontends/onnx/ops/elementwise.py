@@ -7,8 +7,6 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from dialect_passes._ir.build import create
-from dialect_passes._ir.dtypes import DType, element_type
 from pipeline._frontends.onnx.emit import arithmetic
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, multiply, widened
 from pipeline._frontends.onnx.emit.loops import elementwise
@@ -18,6 +16,8 @@ from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import CompileError
+from pipeline_ir.build import create
+from pipeline_ir.dtypes import DType, element_type
 
 _FLOAT_FUNCTIONS = (
     *("Ceil", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sqrt"),

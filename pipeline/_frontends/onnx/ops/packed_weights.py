@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 
-from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, where
 from pipeline._frontends.onnx.emit.loops import elementwise
 from pipeline._frontends.onnx.emit.movement import (
@@ -24,6 +23,7 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import Array
 
 _CODE_TYPES = {2: ml_dtypes.uint2, 4: ml_dtypes.uint4, 8: np.uint8}
 

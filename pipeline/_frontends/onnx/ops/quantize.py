@@ -4,10 +4,6 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
-from dialect_passes._ir import build
-from dialect_passes._ir.dtypes import Array, DType, type_name
-from dialect_passes._quant import casts
-from dialect_passes._quant.parameters import Quantization
 from pipeline._frontends import quantization
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, limits, reduction, widened
 from pipeline._frontends.onnx.emit.loops import Body, elementwise, generic
@@ -18,6 +14,9 @@ from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import convert
 from pipeline_errors import ModelError
+from pipeline_ir import build, casts
+from pipeline_ir.dtypes import Array, DType, type_name
+from pipeline_ir.quantization import Quantization
 
 
 def quantize(
@@ -60,7 +59,7 @@ def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1,
             return (value - origin.to(np.float32) if origin else value) * step.to(np.float32)
 
         return _blockwise(body, codes, scale, zero, blocks, np.dtype(np.float32))
-    parameters = quantization.CastParameters(
+    parameters = quantization.GivenQuantization(
         codes.dtype, blocks, _parameter(scale), _parameter(zero) if zero else None, bounds
     )
     return Tensor(quantization.dequantize(codes.value, parameters), np.float32)

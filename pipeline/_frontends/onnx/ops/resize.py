@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.onnx.emit.arithmetic import add, cast, where, widened
 from pipeline._frontends.onnx.emit.loops import elementwise
 from pipeline._frontends.onnx.emit.movement import along, take_known
@@ -14,6 +13,7 @@ from pipeline._frontends.onnx.emit.scalar import is_floating
 from pipeline._frontends.onnx.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import Array
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._ir.dtypes import Array
 from pipeline._frontends.onnx.emit.movement import pad
 from pipeline._frontends.onnx.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Node
 from pipeline_errors import ModelError
+from pipeline_ir.dtypes import Array
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,82 @@
+"""What the back end hands over: all that running a module takes, with no IR left in it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pipeline_ir.dtypes import Array
+from pipeline_kernels._analysis.records import Allocation, Launch
+
+
+class Region(NamedTuple):
+    """Bytes of an allocation."""
+
+    buffer: int
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Shader:
+    kind: str
+    code: bytes
+    launch: Launch
+
+
+class Port(NamedTuple):
+    """An input, a result or a piece of state."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    region: Region
+
+
+class Lifetime(NamedTuple):
+    """A tensor of the memory plan, and the steps that it lives for."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    region: Region
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One dispatch. `reads` and `writes` are positions in its function's `lifetimes`."""
+
+    name: str
+    shader: int
+    grid: tuple[int, int, int]
+    # Each with whether it is written.
+    bindings: tuple[tuple[Region, bool], ...]
+    description: str
+    source: str
+    flops: int
+    bytes_moved: int
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    problem: str
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    steps: tuple[Step, ...]
+    # Each word that a kernel sets to report a fault, and its message.
+    checks: tuple[tuple[Region, str], ...]
+    lifetimes: tuple[Lifetime, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    allocations: tuple[Allocation, ...]
+    # The first bytes of some allocations.
+    data: dict[int, Array]
+    shaders: tuple[Shader, ...]
+    functions: tuple[Function, ...]
+    state: tuple[Port, ...]
+    # MLIR text with one dispatch of each tunable problem, without weights.
+    problems: str

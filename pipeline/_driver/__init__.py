@@ -1,0 +1,1 @@
+"""One model on its way from a source to an artifact, and onto a device."""

@@ -1,0 +1,80 @@
+"""The back end's `Program` as an artifact."""
+
+from torch_mlir import ir
+
+import pipeline_kernels
+from pipeline._artifact import Artifact, manifest
+from pipeline._artifact.manifest import Span
+from pipeline_kernels import Function, Options, Port, Program, Step
+
+
+def assemble(module: ir.Module, options: Options) -> Artifact:
+    """For a module in the `spirv` phase."""
+    return _artifact(pipeline_kernels.read_program(module, options), options)
+
+
+def isolate_dispatch(
+    module: ir.Module, name: str, options: Options, *, with_weights: bool = True
+) -> Artifact:
+    """One dispatch of a module in the `dispatches` phase.
+
+    Without its weights, they are inputs like the rest.
+    """
+    alone = pipeline_kernels.isolate(module, name, options, with_weights=with_weights)
+    pipeline_kernels.generate_kernels(alone, options)
+    return assemble(alone, options)
+
+
+def ceiling_artifact(options: Options) -> Artifact:
+    """Entry points `fma` and `bandwidth`, to time for the device's best rate of each."""
+    return _artifact(pipeline_kernels.ceiling_program(options), options)
+
+
+def _artifact(program: Program, options: Options) -> Artifact:
+    launches = [each.launch for each in program.shaders]
+    described = manifest.Manifest(
+        target=options.target.name,
+        features=tuple(sorted({feature for each in launches for feature in each.features})),
+        shared_memory=max((each.shared_memory for each in launches), default=0),
+        buffers=tuple(manifest.Buffer(each.kind, each.size) for each in program.allocations),
+        kernels=tuple(
+            manifest.Kernel(x.kind, x.launch.workgroup, x.launch.subgroup) for x in program.shaders
+        ),
+        entry_points=tuple(map(_entry_point, program.functions)),
+        state=tuple(map(_tensor, program.state)),
+        min_subgroup=max((each.min_subgroup for each in launches), default=1),
+        precision=options.precision,
+        problems=program.problems,
+    )
+    return Artifact(described, [each.code for each in program.shaders], program.data)
+
+
+def _entry_point(function: Function) -> manifest.EntryPoint:
+    return manifest.EntryPoint(
+        function.name,
+        tuple(map(_tensor, function.inputs)),
+        tuple(map(_tensor, function.outputs)),
+        tuple(map(_dispatch, function.steps)),
+        tuple(manifest.Check(Span(*region), message) for region, message in function.checks),
+        tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
+    )
+
+
+def _tensor(port: Port) -> manifest.Tensor:
+    return manifest.Tensor(port.name, port.shape, port.dtype, Span(*port.region))
+
+
+def _dispatch(step: Step) -> manifest.Dispatch:
+    return manifest.Dispatch(
+        name=step.name,
+        kernel=step.shader,
+        grid=step.grid,
+        bindings=tuple(manifest.Binding(Span(*region), writes) for region, writes in step.bindings),
+        description=step.description,
+        source=step.source,
+        flops=step.flops,
+        bytes_moved=step.bytes_moved,
+        reads=step.reads,
+        writes=step.writes,
+        problem=step.problem,
+    )

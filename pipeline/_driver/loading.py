@@ -1,0 +1,54 @@
+"""Loading onto a Vulkan device, or onto the CPU reference."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from pipeline import runtime
+from pipeline._artifact import Artifact
+from pipeline_errors import UsageError
+
+if TYPE_CHECKING:
+    from pipeline._reference.model import ReferenceModel
+
+REFERENCE = "reference"
+MODEL_SUFFIXES = (".mlir", ".mlirbc", ".pt2", ".onnx")
+_Cache = bool | str | os.PathLike[str]
+
+
+@overload
+def load(source: Any, device: Literal["reference"]) -> "ReferenceModel": ...
+@overload
+def load(
+    source: Any, device: int | str | runtime.Device | None = None, *, cache: _Cache = True
+) -> runtime.Model: ...
+def load(source: Any, device: int | str | runtime.Device | None = None, *, cache: _Cache = True) -> Any:
+    """Puts an artifact, or the file that holds one, on a Vulkan device. The result is called like a function.
+
+    Args:
+        source: An `Artifact` or its path. The reference takes a model's path or an `ir.Module` instead.
+        device: An index or part of a name from `pipeline devices`, an open `Device`, or "reference" for
+            the CPU. By default the best Vulkan device; it is an error if there is none.
+        cache: The folder that keeps the driver's compiled kernels: by default the user's, or none if false.
+    """
+    if device != REFERENCE:
+        if is_model_file(source):
+            raise UsageError(f"{source} is a model, not an artifact: pass it to pipeline.compile first")
+        return runtime.load(source, device, cache=cache)
+    check_reference_source(source)
+    from pipeline._driver.api import lower
+    from pipeline._reference.model import ReferenceModel
+
+    return ReferenceModel(lower(source, "imported"))
+
+
+def is_model_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in MODEL_SUFFIXES
+
+
+def check_reference_source(source: object) -> None:
+    if isinstance(source, Artifact | str | os.PathLike) and not is_model_file(source):
+        raise UsageError(
+            f"the reference runs a model ({', '.join(MODEL_SUFFIXES)}), and {source} is not one. "
+            "An artifact holds only shaders, so it needs a Vulkan device"
+        )

@@ -1,0 +1,99 @@
+"""The phases of a compilation, in order. This table drives `--emit`, IR dumps, timing, help and hooks.
+
+Each phase imports what it needs as it runs, so that reading the table costs nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pipeline_errors import UsageError
+
+if TYPE_CHECKING:
+    from torch_mlir import ir
+
+    import pipeline_kernels
+    from dialect_passes import Explanation
+    from pipeline._driver.options import Options
+
+
+class Unit:
+    """What the phases read and change: one model, and the options for it."""
+
+    # From the `imported` phase on. Later phases change it in place.
+    module: ir.Module
+    # From the `optimized` phase on.
+    explanation: Explanation
+
+    def __init__(self, source: Any, options: Options) -> None:
+        self.source = source
+        self.options = options
+
+    @cached_property
+    def kernel_options(self) -> pipeline_kernels.Options:
+        from pipeline._driver.targets import kernel_options
+
+        return kernel_options(self.options)
+
+
+class Phase(NamedTuple):
+    name: str
+    result: str
+    activity: str
+    run: Callable[[Unit], None]
+    needs_target: bool = False
+
+
+def _import(unit: Unit) -> None:
+    from pipeline._frontends import import_model
+    from pipeline._frontends.limits import check_tensor_sizes
+
+    options = unit.options
+    unit.module = import_model(
+        unit.source, example_inputs=options.example_inputs, shapes=options.shapes, keep=options.keep
+    )
+    check_tensor_sizes(unit.module)
+
+
+def _optimize(unit: Unit) -> None:
+    from dialect_passes import optimize
+
+    options = unit.options
+    unit.explanation = optimize(unit.module, options.passes, options.after_pass)
+
+
+def _lower_quant(unit: Unit) -> None:
+    from dialect_passes import lower_quant
+
+    lower_quant(unit.module)
+
+
+def _form_dispatches(unit: Unit) -> None:
+    from pipeline_kernels import form_dispatches
+
+    form_dispatches(unit.module, unit.kernel_options)
+
+
+def _generate_kernels(unit: Unit) -> None:
+    from pipeline_kernels import generate_kernels
+
+    generate_kernels(unit.module, unit.kernel_options)
+
+
+PHASES = (
+    Phase("imported", "linalg, with Q/DQ as quant ops", "Importing", _import),
+    Phase("optimized", "the same, after the rewrites", "Optimizing", _optimize),
+    Phase("linalg", "plain upstream MLIR, for other toolchains", "Lowering", _lower_quant),
+    Phase("dispatches", "one function per dispatch", "Forming dispatches", _form_dispatches, True),
+    Phase("spirv", "the kernels as SPIR-V", "Generating kernels", _generate_kernels, True),
+)
+
+
+def phases_through(name: str) -> tuple[Phase, ...]:
+    """The named phase, after all that come before it."""
+    names = [phase.name for phase in PHASES]
+    if name not in names:
+        raise UsageError(f"there is no phase named {name!r}. The phases are {', '.join(names)}")
+    return PHASES[: names.index(name) + 1]

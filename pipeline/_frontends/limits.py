@@ -1,0 +1,23 @@
+"""The size past which a model is refused, before anything is allocated for it."""
+
+import math
+
+from torch_mlir import ir
+
+from pipeline_errors import CompileError
+from pipeline_ir.locations import describe_location
+
+# Kernels index with signed 32-bit integers.
+MAX_ELEMENTS = 2**31 - 1
+
+
+def check_tensor_sizes(module: ir.Module) -> None:
+    for function in module.body.operations:
+        for block in function.regions[0].blocks:
+            for value in [*block.arguments, *(result for op in block.operations for result in op.results)]:
+                shape = value.type.shape if isinstance(value.type, ir.RankedTensorType) else []
+                if math.prod(shape) > MAX_ELEMENTS:
+                    raise CompileError(
+                        f"{describe_location(value.location)}: a tensor of shape "
+                        f"{'x'.join(map(str, shape))} is past the limit of {MAX_ELEMENTS:,} elements"
+                    )

@@ -1,0 +1,1 @@
+"""Devices, and models loaded on them. `pipeline.runtime` is its public face."""

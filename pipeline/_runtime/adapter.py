@@ -1,0 +1,232 @@
+"""Finding the machine's devices, describing them, and choosing one."""
+
+from typing import Literal
+
+from pipeline._runtime.device_info import DeviceInfo, MatrixShape
+from pipeline._runtime.features import Features, Version
+from pipeline._runtime.vulkan import (
+    NO_DRIVER,
+    Handle,
+    Scope,
+    call,
+    chain,
+    fetch,
+    fetch_all,
+    pointer,
+    text,
+    vk,
+)
+from pipeline_errors import DeviceError
+
+_OLDEST_VERSION = (1, 1)
+_NEWEST_VERSION = (1, 3)
+
+# In the order of VkPhysicalDeviceType.
+_KINDS: tuple[Literal["other", "integrated", "discrete", "virtual", "software"], ...] = (
+    "other", "integrated", "discrete", "virtual", "software",
+)  # fmt: skip
+_BEST_KIND_FIRST = ("discrete", "integrated", "virtual", "other", "software")
+# In the order of VkComponentTypeKHR.
+_COMPONENT_TYPES = (
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+)  # fmt: skip
+_SHADER_FEATURES = (
+    "int8", "int16", "int64", "storage8", "float16", "storage16", "int8_dot", "vulkan_memory_model",
+    "cooperative_matrix",
+)  # fmt: skip
+_PORTABILITY = "VK_KHR_portability_enumeration"
+_VALIDATION = "VK_LAYER_KHRONOS_validation"
+
+
+class Instance:
+    """A connection to the Vulkan loader, which lasts as long as anything refers to it."""
+
+    def __init__(self) -> None:
+        offered = _extension_names(vk.lib.vkEnumerateInstanceExtensionProperties)
+        application = vk.VkApplicationInfo(
+            pEngineName="pipeline", apiVersion=vk.VK_MAKE_VERSION(*_NEWEST_VERSION, 0)
+        )
+        is_portable = _PORTABILITY in offered
+        info = vk.VkInstanceCreateInfo(
+            flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if is_portable else 0,
+            pApplicationInfo=application,
+            ppEnabledExtensionNames=[_PORTABILITY] if is_portable else [],
+        )
+        self.handle = fetch("VkInstance", "vkCreateInstance", pointer(info), vk.ffi.NULL)
+        self._scope = Scope()
+        self._scope.defer(call, "vkDestroyInstance", self.handle, vk.ffi.NULL)
+
+    def extension_function(self, name: str) -> Handle:
+        return vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(self.handle, name.encode()))
+
+
+class Adapter:
+    """A physical device that can run compute shaders."""
+
+    def __init__(self, instance: Instance, handle: Handle, index: int) -> None:
+        self.instance = instance
+        self.handle = handle
+        self.properties = _basic_properties(handle)
+        self.version = min(_version(self.properties.apiVersion), _NEWEST_VERSION)
+        self._extensions = _usable_extensions(handle)
+        self.features = Features(handle, self.version, self._extensions)
+        self.memory = fetch("VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", handle)
+        self.queue_family, self.timestamp_bits = _compute_queues(handle)[0]
+        self.requirable_subgroup_sizes = self._requirable_subgroup_sizes()
+        self.info = self._describe(index)
+
+    def _query(self, name: str) -> Handle:
+        properties, extension = vk.VkPhysicalDeviceProperties2(), getattr(vk, f"VkPhysicalDevice{name}")()
+        call("vkGetPhysicalDeviceProperties2", self.handle, chain(properties, extension))
+        return extension
+
+    def _describe(self, index: int) -> DeviceInfo:
+        limits = self.properties.limits
+        subgroup = self._query("SubgroupProperties")
+        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        api_version = self.properties.apiVersion
+        return DeviceInfo(
+            index=index,
+            name=text(self.properties.deviceName),
+            kind=_KINDS[self.properties.deviceType],
+            vendor_id=self.properties.vendorID,
+            driver=self._driver(),
+            api_version="{}.{}.{}".format(*_version(api_version), api_version & 0xFFF),
+            features=self._shader_features(subgroup),
+            subgroup_size=subgroup.subgroupSize,
+            min_subgroup_size=min(self.requirable_subgroup_sizes, default=subgroup.subgroupSize),
+            max_workgroup_size=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            max_workgroup_count=tuple(limits.maxComputeWorkGroupCount),
+            max_shared_memory=limits.maxComputeSharedMemorySize,
+            max_bindings=min(
+                limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers
+            ),
+            max_binding_range=limits.maxStorageBufferRange,
+            binding_alignment=limits.minStorageBufferOffsetAlignment,
+            max_allocation=self._query("Maintenance3Properties").maxMemoryAllocationSize,
+            memory=max((h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0),
+            matrix_shapes=self._matrix_shapes(),
+        )
+
+    def _driver(self) -> str:
+        if self.version < (1, 2) and "VK_KHR_driver_properties" not in self._extensions:
+            return f"{self.properties.driverVersion:#x}"
+        driver = self._query("DriverProperties")
+        return f"{text(driver.driverName)} {text(driver.driverInfo) or hex(self.properties.driverVersion)}"
+
+    def _shader_features(self, subgroup: Handle) -> tuple[str, ...]:
+        names = [name for name in _SHADER_FEATURES if name in self.features]
+        if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+            if subgroup.supportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT:
+                names.append("subgroup_shuffle")
+            if subgroup.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT:
+                names.append("subgroup_arithmetic")
+        if (
+            self.version >= (1, 2)
+            and self._query("FloatControlsProperties").shaderSignedZeroInfNanPreserveFloat32
+        ):
+            names.append("preserve_infinity")
+        if not text(self.properties.deviceName).startswith("llvmpipe"):
+            names.append("long_loops")
+        if "int8_dot" in names:
+            dot = self._query("ShaderIntegerDotProductProperties")
+            if dot.integerDotProduct4x8BitPackedSignedAccelerated:
+                names.append("int8_dot_accelerated")
+        return tuple(sorted(names))
+
+    def _requirable_subgroup_sizes(self) -> tuple[int, ...]:
+        if "subgroup_size_control" not in self.features:
+            return ()
+        control = self._query("SubgroupSizeControlProperties")
+        if not control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+            return ()
+        sizes = (1 << power for power in range(8))
+        return tuple(size for size in sizes if control.minSubgroupSize <= size <= control.maxSubgroupSize)
+
+    def _matrix_shapes(self) -> tuple[MatrixShape, ...]:
+        if "cooperative_matrix" not in self.features:
+            return ()
+        query = self.instance.extension_function("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
+        products = fetch_all("VkCooperativeMatrixPropertiesKHR", query, self.handle)
+        shapes = (
+            MatrixShape(p.MSize, p.NSize, p.KSize, _COMPONENT_TYPES[p.AType], _COMPONENT_TYPES[p.CType])
+            for p in products
+            if p.scope == vk.VK_SCOPE_SUBGROUP_KHR
+            and not p.saturatingAccumulation
+            and (p.AType, p.CType) == (p.BType, p.ResultType)
+            and max(p.AType, p.CType) < len(_COMPONENT_TYPES)
+        )
+        return tuple(dict.fromkeys(shapes))
+
+
+def find_adapters() -> list[Adapter]:
+    """Every usable device, the best first, so that index 0 is the default."""
+    instance = Instance()
+    try:
+        handles = fetch_all("VkPhysicalDevice", vk.lib.vkEnumeratePhysicalDevices, instance.handle)
+    except DeviceError:
+        # The loader fails here when drivers are installed but none finds its hardware.
+        raise DeviceError(NO_DRIVER) from None
+    usable = [
+        handle
+        for handle in handles
+        if _version(_basic_properties(handle).apiVersion) >= _OLDEST_VERSION and _compute_queues(handle)
+    ]
+    if not usable:
+        raise DeviceError("no device offers Vulkan 1.1 and compute shaders" if len(handles) else NO_DRIVER)
+    usable.sort(key=lambda handle: _BEST_KIND_FIRST.index(_KINDS[_basic_properties(handle).deviceType]))
+    return [Adapter(instance, handle, index) for index, handle in enumerate(usable)]
+
+
+def choose_adapter(choice: int | str | None) -> Adapter:
+    """The device with this index, or the best whose name or driver holds this text, or else the best."""
+    adapters = find_adapters()
+    wanted = "" if choice is None else str(choice).casefold()
+    for adapter in adapters:
+        info = adapter.info
+        if (
+            wanted == str(info.index)
+            if _is_index(wanted)
+            else wanted in f"{info.name} {info.driver}".casefold()
+        ):
+            return adapter
+    listing = "; ".join(f"{adapter.info.index}: {adapter.info.name}" for adapter in adapters)
+    raise DeviceError(f"no Vulkan device matches {choice!r}. The devices are {listing}")
+
+
+def _is_index(choice: str) -> bool:
+    """A longer number, such as 4090, is part of a name."""
+    return choice.isdecimal() and len(choice) <= 2
+
+
+def _basic_properties(handle: Handle) -> Handle:
+    return fetch("VkPhysicalDeviceProperties", "vkGetPhysicalDeviceProperties", handle)
+
+
+def _version(packed: int) -> Version:
+    return packed >> 22 & 0x7F, packed >> 12 & 0x3FF
+
+
+def _extension_names(function: Handle, *arguments: object) -> list[str]:
+    extensions = fetch_all("VkExtensionProperties", function, *arguments, vk.ffi.NULL)
+    return [text(extension.extensionName) for extension in extensions]
+
+
+def _usable_extensions(handle: Handle) -> list[str]:
+    """A validation layer from before cooperative matrices takes enabling them for an error."""
+    names = _extension_names(vk.lib.vkEnumerateDeviceExtensionProperties, handle)
+    layers = fetch_all("VkLayerProperties", vk.lib.vkEnumerateDeviceLayerProperties, handle)
+    first_to_know = vk.VK_MAKE_VERSION(1, 3, 255)
+    if any(text(layer.layerName) == _VALIDATION and layer.specVersion < first_to_know for layer in layers):
+        return [name for name in names if name != "VK_KHR_cooperative_matrix"]
+    return names
+
+
+def _compute_queues(handle: Handle) -> list[tuple[int, int]]:
+    """The index of each queue family that computes, and the valid bits of its timestamps."""
+    families = fetch_all("VkQueueFamilyProperties", vk.lib.vkGetPhysicalDeviceQueueFamilyProperties, handle)
+    return [
+        (index, family.timestampValidBits)
+        for index, family in enumerate(families)
+        if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+    ]

@@ -1,0 +1,44 @@
+"""What a device offers. As JSON, this is what `pipeline devices --json` writes and `--target` reads."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class MatrixShape:
+    """A cooperative matrix product at subgroup scope. Types are numpy's names."""
+
+    m: int
+    n: int
+    k: int
+    operand: str
+    accumulator: str
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A Vulkan device's identity, limits and optional features.
+
+    `features` holds any of: `subgroup_shuffle`, `subgroup_arithmetic`, `int8`, `int16`, `int64`,
+    `storage8`, `float16`, `storage16`, `int8_dot`, `int8_dot_accelerated`, `preserve_infinity`,
+    `long_loops`, `vulkan_memory_model` and `cooperative_matrix`.
+    """
+
+    index: int
+    name: str
+    kind: Literal["discrete", "integrated", "virtual", "software", "other"]
+    vendor_id: int
+    driver: str
+    api_version: str
+    features: tuple[str, ...]
+    subgroup_size: int
+    min_subgroup_size: int
+    max_workgroup_size: int
+    max_workgroup_count: tuple[int, int, int]
+    max_shared_memory: int
+    max_bindings: int
+    max_binding_range: int
+    binding_alignment: int
+    max_allocation: int
+    memory: int
+    matrix_shapes: tuple[MatrixShape, ...] = ()

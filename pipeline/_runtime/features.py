@@ -1,0 +1,99 @@
+"""Vulkan's optional features: which a device has, and the structures that turn them on."""
+
+from dataclasses import dataclass
+
+from pipeline._runtime.vulkan import Handle, call, chain, vk
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _Group:
+    """A structure of features. A device has it from version `core`, or through the extension."""
+
+    structure: str
+    extension: str
+    core: Version | None
+    # Our name for each member that we use.
+    members: dict[str, str]
+
+
+_GROUPS = (
+    _Group("16BitStorageFeatures", "VK_KHR_16bit_storage", (1, 1), {"storage16": "storageBuffer16BitAccess"}),
+    _Group("8BitStorageFeatures", "VK_KHR_8bit_storage", (1, 2), {"storage8": "storageBuffer8BitAccess"}),
+    _Group(
+        "ShaderFloat16Int8Features",
+        "VK_KHR_shader_float16_int8",
+        (1, 2),
+        {"float16": "shaderFloat16", "int8": "shaderInt8"},
+    ),
+    _Group(
+        "VulkanMemoryModelFeatures",
+        "VK_KHR_vulkan_memory_model",
+        (1, 2),
+        {"vulkan_memory_model": "vulkanMemoryModel", "device_scope": "vulkanMemoryModelDeviceScope"},
+    ),
+    _Group(
+        "ShaderIntegerDotProductFeatures",
+        "VK_KHR_shader_integer_dot_product",
+        (1, 3),
+        {"int8_dot": "shaderIntegerDotProduct"},
+    ),
+    _Group(
+        "SubgroupSizeControlFeatures",
+        "VK_EXT_subgroup_size_control",
+        (1, 3),
+        {"subgroup_size_control": "subgroupSizeControl", "full_subgroups": "computeFullSubgroups"},
+    ),
+    _Group(
+        "CooperativeMatrixFeaturesKHR",
+        "VK_KHR_cooperative_matrix",
+        None,
+        {"cooperative_matrix": "cooperativeMatrix"},
+    ),
+    _Group(
+        "PipelineExecutablePropertiesFeaturesKHR",
+        "VK_KHR_pipeline_executable_properties",
+        None,
+        {"statistics": "pipelineExecutableInfo"},
+    ),
+)
+
+# A device that offers this extension, as MoltenVK does, may be opened only with it.
+_PORTABILITY = "VK_KHR_portability_subset"
+
+
+class Features:
+    """Those of the features that we can use which one device has."""
+
+    def __init__(self, physical_device: Handle, version: Version, offered_extensions: list[str]) -> None:
+        def is_core(group: _Group) -> bool:
+            return group.core is not None and version >= group.core
+
+        groups = [group for group in _GROUPS if is_core(group) or group.extension in offered_extensions]
+        core = vk.VkPhysicalDeviceFeatures2()
+        structures = [_structure(group) for group in groups]
+        call("vkGetPhysicalDeviceFeatures2", physical_device, chain(core, *structures))
+        self.names = [f"int{bits}" for bits in (16, 64) if getattr(core.features, f"shaderInt{bits}")]
+        self.extensions = [_PORTABILITY] if _PORTABILITY in offered_extensions else []
+        self._members: list[tuple[_Group, list[str]]] = []
+        for group, structure in zip(groups, structures, strict=True):
+            present = {name: member for name, member in group.members.items() if getattr(structure, member)}
+            if present:
+                self.names += present
+                self.extensions += [] if is_core(group) else [group.extension]
+                self._members.append((group, list(present.values())))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def enabling_structures(self) -> list[Handle]:
+        """Only what we use is enabled: robust buffer access, for one, would slow every load."""
+        core = vk.VkPhysicalDeviceFeatures2()
+        core.features.shaderInt16 = "int16" in self
+        core.features.shaderInt64 = "int64" in self
+        return [core, *(_structure(group, **dict.fromkeys(members, 1)) for group, members in self._members)]
+
+
+def _structure(group: _Group, **members: int) -> Handle:
+    return getattr(vk, f"VkPhysicalDevice{group.structure}")(**members)

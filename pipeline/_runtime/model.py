@@ -1,0 +1,72 @@
+"""A model on a Vulkan device."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline._artifact import Artifact
+from pipeline._artifact.manifest import EntryPoint
+from pipeline._runtime.arrays import Array, view_as
+from pipeline._runtime.base_model import BaseModel
+from pipeline._runtime.device import Device, DeviceTensor
+from pipeline._runtime.function import Function, allocate_staging
+from pipeline._runtime.needs import check_needs
+from pipeline._runtime.program import Program
+from pipeline._runtime.signature import Argument
+from pipeline._runtime.vulkan import Scope
+from pipeline_errors import InputError
+
+
+class Model(BaseModel):
+    """A loaded model, from `load`. Threads may share one: their calls take turns."""
+
+    def __init__(self, artifact: Artifact, device: Device, cache_folder: Path | None) -> None:
+        super().__init__(artifact.manifest.entry_points)
+        check_needs(artifact, device._gpu.adapter)
+        self._device = device
+        self._scope = Scope(device._gpu)
+        try:
+            self._program = Program(device._gpu, self._scope, artifact, cache_folder)
+            staging = allocate_staging(self._program)
+            self._functions = {entry.name: Function(self._program, entry, staging) for entry in self._entries}
+        except BaseException:
+            self._scope.close()
+            raise
+        self._only_function = self._functions[self._entries[0].name] if len(self._entries) == 1 else None
+
+    def __call__(self, /, *inputs: Any, **named_inputs: object) -> Any:
+        # The usual call skips the general matching, which would cost as much as a small model's run.
+        with self._lock:
+            function = self._only_function
+            if function is not None and not named_inputs and function.takes_as_is(inputs):
+                results = function.call_on_host(inputs)
+                return results[0] if len(results) == 1 else tuple(results)
+        return super().__call__(*inputs, **named_inputs)
+
+    @property
+    def device(self) -> Device:
+        self._require_open()
+        return self._device
+
+    def _run(self, entry: EntryPoint, arguments: Sequence[Argument], on_device: bool) -> list[Any]:
+        for tensor, argument in zip(entry.inputs, arguments, strict=True):
+            if isinstance(argument, DeviceTensor) and argument.device is not self._device:
+                raise InputError(
+                    f"input {tensor.name!r} is on another Device. "
+                    "Load both models on the same one, as in load(path, device=other_model.device)"
+                )
+        results = [DeviceTensor(self._device, t.shape, t.dtype) for t in entry.outputs] if on_device else None
+        return self._functions[entry.name].call(arguments, results)
+
+    def _reset(self) -> None:
+        self._program.reset_state()
+
+    def _read_state(self) -> dict[str, Array]:
+        program = self._program
+        return {t.name: view_as(program.read(t.span), t.shape, t.dtype) for t in program.manifest.state}
+
+    def _release(self) -> None:
+        self._only_function = None
+        # Dropping these lets the device close, even while the caller still holds the model.
+        del self._functions, self._program, self._device
+        self._scope.close()

@@ -1,0 +1,95 @@
+"""An artifact's kernels as compute pipelines."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline._artifact import Artifact
+from pipeline._artifact.manifest import Dispatch, Kernel
+from pipeline._runtime.gpu import Gpu
+from pipeline._runtime.pipeline_cache import pipeline_cache
+from pipeline._runtime.vulkan import Handle, Scope, call, chain, fetch, pointer, vk
+
+# The binding lacks this constant.
+_REQUIRE_FULL_SUBGROUPS = 2
+
+
+class Layout(NamedTuple):
+    descriptors: Handle
+    pipeline: Handle
+
+
+class Pipelines:
+    """A pipeline for each kernel that is dispatched, owned by `scope`."""
+
+    def __init__(
+        self, gpu: Gpu, scope: Scope, artifact: Artifact, cache_folder: Path | None, statistics: bool = False
+    ) -> None:
+        self._gpu = gpu
+        self._scope = scope
+        self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0
+        entry_points = artifact.manifest.entry_points
+        keys = sorted({_key(dispatch) for entry in entry_points for dispatch in entry.dispatches})
+        self._layouts = {count: self._create_layout(count) for count in sorted({count for _, count in keys})}
+        with (
+            pipeline_cache(gpu, artifact.shaders, cache_folder) as cache,
+            # The driver compiles without Python's lock.
+            ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads,
+        ):
+
+            def create(key: tuple[int, int]) -> Handle:
+                index, count = key
+                kernel, code = artifact.manifest.kernels[index], artifact.shaders[index]
+                return self._create_pipeline(kernel, code, self._layouts[count], cache)
+
+            self._pipelines = dict(zip(keys, threads.map(create, keys), strict=True))
+
+    def pipeline(self, dispatch: Dispatch) -> Handle:
+        return self._pipelines[_key(dispatch)]
+
+    def layout(self, dispatch: Dispatch) -> Layout:
+        return self._layouts[len(dispatch.bindings)]
+
+    def _create_layout(self, binding_count: int) -> Layout:
+        bindings = [
+            vk.VkDescriptorSetLayoutBinding(
+                binding=number,
+                descriptorType=vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                descriptorCount=1,
+                stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            )
+            for number in range(binding_count)
+        ]
+        info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
+        descriptors = self._scope.create(self._gpu.handle, "DescriptorSetLayout", info)
+        info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[descriptors])
+        return Layout(descriptors, self._scope.create(self._gpu.handle, "PipelineLayout", info))
+
+    def _create_pipeline(self, kernel: Kernel, code: bytes, layout: Layout, cache: Handle) -> Handle:
+        device, adapter = self._gpu.handle, self._gpu.adapter
+        source = vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)
+        stage = vk.VkPipelineShaderStageCreateInfo(
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=self._scope.create(device, "ShaderModule", source),
+            pName="main",
+        )
+        size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=kernel.subgroup)
+        if kernel.subgroup in adapter.requirable_subgroup_sizes:
+            chain(stage, size)
+        if (
+            kernel.subgroup
+            and kernel.workgroup % kernel.subgroup == 0
+            and "full_subgroups" in adapter.features
+        ):
+            stage.flags = _REQUIRE_FULL_SUBGROUPS
+        info = vk.VkComputePipelineCreateInfo(flags=self._flags, stage=stage, layout=layout.pipeline)
+        pipeline = fetch(
+            "VkPipeline", "vkCreateComputePipelines", device, cache, 1, pointer(info), vk.ffi.NULL
+        )
+        self._scope.defer(call, "vkDestroyPipeline", device, pipeline, vk.ffi.NULL)
+        return pipeline
+
+
+def _key(dispatch: Dispatch) -> tuple[int, int]:
+    return dispatch.kernel, len(dispatch.bindings)

@@ -1,0 +1,78 @@
+"""An artifact on a device: its buffers, its pipelines, and the descriptors that join them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline._artifact import Artifact
+from pipeline._artifact.manifest import Dispatch, Span
+from pipeline._runtime.commands import CommandPool, Commands, Place
+from pipeline._runtime.gpu import Gpu
+from pipeline._runtime.memory import Allocation, ByteArray
+from pipeline._runtime.pipelines import Pipelines
+from pipeline._runtime.vulkan import Handle, Scope, call, fetch, pointer, vk
+
+
+class Program:
+    """What the entry points of one model share. `scope` owns all of it."""
+
+    def __init__(self, gpu: Gpu, scope: Scope, artifact: Artifact, cache_folder: Path | None) -> None:
+        self.gpu = gpu
+        self.scope = scope
+        self.manifest = artifact.manifest
+        self.buffers = [Allocation(gpu, scope, buffer.size) for buffer in self.manifest.buffers]
+        for index, buffer in enumerate(self.buffers):
+            buffer.initialize(artifact.data.get(index, b""))
+        # A copy, so that the artifact's file may change or go. Trailing zeros need not be kept.
+        self._initial_state = {
+            index: bytes(artifact.data.get(index, b"")).rstrip(b"\0")
+            for index, buffer in enumerate(self.manifest.buffers)
+            if buffer.kind == "state"
+        }
+        self._pipelines = Pipelines(gpu, scope, artifact, cache_folder)
+        self.command_pool = CommandPool(gpu, scope)
+
+    def place(self, span: Span) -> Place:
+        return self.buffers[span.buffer].at(span.offset)
+
+    def read(self, span: Span) -> ByteArray:
+        return self.buffers[span.buffer].read(span.offset, span.size)
+
+    def reset_state(self) -> None:
+        for index, data in self._initial_state.items():
+            self.buffers[index].initialize(data)
+
+    def bind(self, dispatches: Sequence[Dispatch]) -> list[Handle]:
+        """A descriptor set for each dispatch."""
+        if not dispatches:
+            return []
+        count = sum(len(dispatch.bindings) for dispatch in dispatches)
+        size = vk.VkDescriptorPoolSize(type=vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, descriptorCount=count)
+        info = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=[size])
+        pool = self.scope.create(self.gpu.handle, "DescriptorPool", info)
+        return [self._descriptor_set(pool, dispatch) for dispatch in dispatches]
+
+    def launch(self, commands: Commands, dispatch: Dispatch, descriptors: Handle) -> None:
+        compute, layout = vk.VK_PIPELINE_BIND_POINT_COMPUTE, self._pipelines.layout(dispatch).pipeline
+        call("vkCmdBindPipeline", commands.handle, compute, self._pipelines.pipeline(dispatch))
+        call("vkCmdBindDescriptorSets", commands.handle, compute, layout, 0, 1, [descriptors], 0, vk.ffi.NULL)
+        call("vkCmdDispatch", commands.handle, *dispatch.grid)
+
+    def _descriptor_set(self, pool: Handle, dispatch: Dispatch) -> Handle:
+        layout = self._pipelines.layout(dispatch).descriptors
+        info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[layout])
+        descriptors = fetch("VkDescriptorSet", "vkAllocateDescriptorSets", self.gpu.handle, pointer(info))
+        spans = [(*self.place(binding.span), binding.span.size) for binding in dispatch.bindings]
+        ranges = vk.ffi.new("VkDescriptorBufferInfo[]", spans)
+        writes = [
+            {
+                "sType": vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                "dstSet": descriptors,
+                "dstBinding": number,
+                "descriptorCount": 1,
+                "descriptorType": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                "pBufferInfo": ranges + number,
+            }
+            for number in range(len(spans))
+        ]
+        call("vkUpdateDescriptorSets", self.gpu.handle, len(writes), writes, 0, vk.ffi.NULL)
+        return descriptors

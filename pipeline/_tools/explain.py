@@ -1,0 +1,62 @@
+"""What the rewrites did, and what that was worth."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+import pipeline_kernels
+from dialect_passes import lower_quant
+from pipeline._artifact.manifest import Rewrite
+from pipeline._driver.compilation import Compilation
+from pipeline_errors import CompileError
+from pipeline_ir.editing import clone_module
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import body_of
+
+
+@dataclass(frozen=True)
+class Totals:
+    quantizes: int
+    dequantizes: int
+    requantizes: int
+    float_bytes: int
+    # None where the target has no kernels for the model, which does not stop it being emitted.
+    dispatches: int | None
+
+
+@dataclass(frozen=True)
+class Report:
+    rewrites: tuple[Rewrite, ...]
+    before: Totals
+    after: Totals
+
+
+class Explainer:
+    """Is told of each phase of a compilation as it ends."""
+
+    def __init__(self, compilation: Compilation) -> None:
+        self._compilation = compilation
+        self._copies: dict[str, ir.Module] = {}
+
+    def observe(self, phase: str) -> None:
+        if phase in ("imported", "optimized"):
+            self._copies[phase] = clone_module(self._compilation.module)
+
+    def finish(self) -> Report:
+        explanation = self._compilation.explanation
+        before, after = (
+            Totals(**dataclasses.asdict(census), dispatches=self._count_dispatches(self._copies[phase]))
+            for phase, census in (("imported", explanation.before), ("optimized", explanation.after))
+        )
+        return Report(self._compilation.rewrites(), before, after)
+
+    def _count_dispatches(self, module: ir.Module) -> int | None:
+        self._compilation.options.progress("Counting dispatches", 0, 0)
+        lower_quant(module)
+        try:
+            pipeline_kernels.form_dispatches(module, self._compilation.kernel_options)
+        except CompileError:
+            return None
+        ops = (op for function in entry_points(module) for op in body_of(function).operations)
+        return sum(op.operation.name == "func.call" for op in ops)

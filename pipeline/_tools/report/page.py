@@ -1,0 +1,138 @@
+"""One offline page about an artifact. It has no script, and loads nothing."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from pipeline._artifact.manifest import EntryPoint, Manifest, Rewrite
+from pipeline._tools.report.graph import draw_graph
+from pipeline._tools.report.markup import Content, Markup, table, tag
+from pipeline._tools.report.memory import draw_memory
+from pipeline._tools.report.summary import memory_bytes
+from pipeline._units import format_bytes, format_count, format_seconds
+
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+_SLOWEST_SHOWN = 10
+# A pass with more remarks than this starts folded.
+_REMARKS_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Times:
+    device: str
+    # By entry point, the time of each dispatch.
+    seconds: Mapping[str, Sequence[float]]
+
+
+def render_page(title: str, manifest: Manifest, times: Times | None) -> str:
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
+    entries = {f"entry{number}": entry for number, entry in enumerate(manifest.entry_points)}
+    links = [tag("a", "Rewrites", href="#rewrites")]
+    for anchor, entry in entries.items():
+        parts = ("Times", "Memory", "Graph")
+        links += [
+            tag("strong", entry.name),
+            *(tag("a", part, href=f"#{anchor}-{part.lower()}") for part in parts),
+        ]
+    body = tag(
+        "body",
+        tag("nav", links),
+        tag("h1", title),
+        _facts(manifest),
+        tag("h2", "Rewrites", id="rewrites"),
+        _rewrites(manifest.rewrites),
+        (_entry_point(manifest, entry, times, anchor) for anchor, entry in entries.items()),
+    )
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    return "<!doctype html>" + tag("html", head, body, lang="en").html
+
+
+def _facts(manifest: Manifest) -> Markup:
+    facts = {
+        "Target": manifest.target,
+        "Dispatches": f"{sum(len(entry.dispatches) for entry in manifest.entry_points):,}",
+        "Kernels": f"{len(manifest.kernels):,}",
+        **dict(
+            zip(
+                ("Weights", "Arena", "State"), map(format_bytes, memory_bytes(manifest).values()), strict=True
+            )
+        ),
+    }
+    return tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items()))
+
+
+def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Content]:
+    if not rewrites:
+        yield tag("p", "No rewrite applies to this model.", class_="muted")
+    for name in dict.fromkeys(each.pass_name for each in rewrites):
+        own = [each for each in rewrites if each.pass_name == name]
+        fired = sum(each.fired for each in own)
+        yield tag(
+            "details",
+            tag("summary", tag("strong", name), f": {fired:,} fired, {len(own) - fired:,} declined"),
+            table(["Outcome", "Pattern", "What it did, or why not", "Source"], map(_remark, own)),
+            open="" if len(own) <= _REMARKS_SHOWN else None,
+        )
+
+
+def _remark(rewrite: Rewrite) -> list[Content]:
+    outcome = (
+        tag("span", "fired", class_="fired") if rewrite.fired else tag("span", "declined", class_="muted")
+    )
+    return [outcome, rewrite.pattern, rewrite.message, tag("span", rewrite.source, class_="muted")]
+
+
+def _entry_point(
+    manifest: Manifest, entry: EntryPoint, times: Times | None, anchor: str
+) -> Iterator[Content]:
+    seconds = times.seconds[entry.name] if times else None
+    legend = tag("p", tag("span", "float", class_="key float"), tag("span", "integer", class_="key integer"))
+    yield tag("h2", f"{entry.name}: {format_count(len(entry.dispatches), 'dispatch')}")
+    yield tag("h3", "Kernel times", id=f"{anchor}-times")
+    if times and seconds:
+        yield tag(
+            "p", f"{format_seconds(sum(seconds))} in all on {times.device}, with each dispatch run alone."
+        )
+        yield tag("div", _by_kind(manifest, entry, seconds), _slowest(entry, seconds, anchor), class_="pair")
+    else:
+        yield tag("p", "Not measured.", class_="muted")
+    yield [tag("h3", "Memory plan", id=f"{anchor}-memory"), legend, draw_memory(manifest, entry, anchor)]
+    yield [
+        tag("h3", "Dispatch graph", id=f"{anchor}-graph"),
+        legend,
+        draw_graph(manifest, entry, seconds, anchor),
+    ]
+
+
+def _by_kind(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float]) -> Markup:
+    kinds = [manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
+    counts = Counter(kinds)
+    totals = {
+        kind: sum(time for each, time in zip(kinds, seconds, strict=True) if each == kind) for kind in counts
+    }
+    return table(
+        ["Kernel", ">Dispatches", ">Time", ">Share"],
+        (
+            [kind, str(counts[kind]), format_seconds(total), f"{total / sum(seconds):.1%}"]
+            for kind, total in sorted(totals.items(), key=lambda item: -item[1])
+        ),
+    )
+
+
+def _slowest(entry: EntryPoint, seconds: Sequence[float], anchor: str) -> Markup:
+    def row(step: int) -> list[Content]:
+        dispatch, time = entry.dispatches[step], seconds[step]
+        rates = [f"{amount / time / 1e9:.2f}" for amount in (dispatch.flops, dispatch.bytes_moved)]
+        return [
+            tag("a", dispatch.name, href=f"#{anchor}-{step}"),
+            dispatch.description,
+            format_seconds(time),
+            *rates,
+        ]
+
+    steps = sorted(range(len(seconds)), key=lambda step: -seconds[step])[:_SLOWEST_SHOWN]
+    return table(["Slowest", "Work", ">Time", ">GFLOP/s", ">GB/s"], map(row, steps))

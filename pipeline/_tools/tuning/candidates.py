@@ -1,0 +1,96 @@
+"""The candidate kernels of an artifact's problems, for one target."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from torch_mlir import ir
+
+import pipeline_kernels
+from pipeline._artifact import Artifact
+from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
+from pipeline._artifact.manifest import Manifest, Tensor
+from pipeline._driver.assemble import isolate_dispatch
+from pipeline._runtime.arrays import Array
+from pipeline._runtime.tuning_file import Config
+from pipeline._tools.tuning.case import Case, Variant
+from pipeline_errors import ArtifactError, CompileError
+from pipeline_ir.context import create_context, describe_error
+
+# A prime, so that no two rows or tiles of an operand are alike.
+_PERIOD = 4099
+_TOLERANCE = 1e-4
+# Where operands or results are rounded to 16 bits or fewer, two right kernels differ by that rounding.
+_ROUNDED_TOLERANCE = 4e-3
+
+
+def tuning_cases(manifest: Manifest, options: pipeline_kernels.Options) -> tuple[list[Case], list[str]]:
+    """The cases, and why any problem has none. A case's candidates are compiled when they are built."""
+    if not manifest.problems:
+        return [], []
+    options = replace(options, precision=manifest.precision, progress=None)
+    try:
+        module = ir.Module.parse(manifest.problems, create_context())
+    except ir.MLIRError as error:
+        raise ArtifactError(
+            f"the artifact's tuning problems are not valid: {describe_error(error)}"
+        ) from None
+    weights: Counter[str] = Counter()
+    for dispatch in (dispatch for entry in manifest.entry_points for dispatch in entry.dispatches):
+        weights[dispatch.problem] += dispatch.flops + dispatch.bytes_moved
+    cases, refusals = [], []
+    for problem in pipeline_kernels.tuning_problems(module, options):
+        build = partial(_candidate, module, problem.dispatch, options)
+        try:
+            (entry,) = build(problem.candidates[0]).manifest.entry_points
+        except CompileError as error:
+            refusals.append(f"{problem.key} cannot be timed alone: {error}")
+            continue
+        is_rounded = options.precision != "f32" or any(map(_is_narrow_float, entry.outputs))
+        cases.append(
+            Case(
+                problem.key,
+                tuple(Variant(config, partial(_taking_bits, build, config)) for config in problem.candidates),
+                tuple(_pattern(tensor, seed) for seed, tensor in enumerate(entry.inputs)),
+                _ROUNDED_TOLERANCE if is_rounded else _TOLERANCE,
+                weights[problem.key],
+            )
+        )
+    return cases, refusals
+
+
+def _candidate(
+    module: ir.Module, dispatch: str, options: pipeline_kernels.Options, config: Config
+) -> Artifact:
+    return isolate_dispatch(module, dispatch, replace(options, tuning={"*": config}), with_weights=False)
+
+
+def _taking_bits(build: Callable[[Config], Artifact], config: Config) -> Artifact:
+    """With inputs that are only bits to the runtime, a device needs no ml_dtypes to time 4-bit weights."""
+    artifact = build(config)
+    (entry,) = artifact.manifest.entry_points
+    inputs = tuple(replace(tensor, dtype=f"uint{8 * ITEM_SIZES[tensor.dtype]}") for tensor in entry.inputs)
+    manifest = replace(artifact.manifest, entry_points=(replace(entry, inputs=inputs),), problems="")
+    return Artifact(manifest, artifact.shaders, artifact.data)
+
+
+def _is_narrow_float(tensor: Tensor) -> bool:
+    return "float" in tensor.dtype and ITEM_SIZES[tensor.dtype] <= 2
+
+
+def _pattern(tensor: Tensor, seed: int) -> bytes:
+    """Values that suit any role: a float may be a scale, and a wide integer may be an index."""
+    random = np.random.default_rng(seed)
+    values: Array
+    if tensor.dtype == "float4_e2m1fn":
+        values = random.uniform(-6, 6, _PERIOD)
+    elif "float" in tensor.dtype:
+        values = np.exp2(random.uniform(-8, 0, _PERIOD))
+    elif tensor.dtype == "bool" or ITEM_SIZES[tensor.dtype] >= 4:
+        values = random.integers(0, 2, _PERIOD)
+    else:
+        # Narrowing wraps, so this covers the type's range.
+        values = random.integers(0, 1 << 16, _PERIOD)
+    return values.astype(numpy_dtype(tensor.dtype)).tobytes()

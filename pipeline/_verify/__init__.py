@@ -1,5 +1,0 @@
-"""Finds the first pass or kernel whose results depart from the reference's."""
-
-from pipeline._verify.steps import Finding, verify
-
-__all__ = ["Finding", "verify"]

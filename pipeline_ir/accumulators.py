@@ -1,0 +1,49 @@
+"""Sums of narrow floats accumulate in f32, as they do in the frameworks."""
+
+from torch_mlir import ir
+
+from pipeline_ir.build import apply, convert, elementwise
+from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.traversal import body_of, has_one_user, nested_ops, producer
+
+
+def widen_accumulators(function: ir.Operation) -> None:
+    for op in nested_ops(function):
+        if op.name == "linalg.generic" and len(op.results) == 1 and (addition := _narrow_sum(op)):
+            _widen(op, addition)
+
+
+def _narrow_sum(op: ir.Operation) -> ir.Operation | None:
+    body = body_of(op)
+    total = body.arguments[-1]
+    addition = producer(body.operations[-1].operands[0], "arith.addf")
+    reduces = "reduction" in str(op.attributes["iterator_types"])
+    if (
+        reduces
+        and is_float(str(total.type))
+        and bit_width(str(total.type)) < 32
+        and addition
+        and has_one_user(total)
+        and has_one_user(addition.result)
+    ):
+        return addition if list(addition.operands).count(total) == 1 else None
+    return None
+
+
+def _widen(op: ir.Operation, addition: ir.Operation) -> None:
+    total = body_of(op).arguments[-1]
+    narrow = total.type
+    term = next(operand for operand in addition.operands if operand != total)
+    total.set_type(ir.F32Type.get())
+    with ir.InsertionPoint(addition):
+        if product := producer(term, "arith.mulf"):
+            term = apply("arith.mulf", *(convert(factor, "f32") for factor in product.operands))
+        addition.result.replace_all_uses_with(apply("arith.addf", total, convert(term, "f32")))
+    addition.erase()
+    with ir.InsertionPoint(op), op.location:
+        start = elementwise([op.operands[-1]], "f32", lambda x: convert(x, "f32"))
+    op.operands[len(op.operands) - 1] = start
+    op.result.set_type(start.type)
+    with ir.InsertionPoint.after(op), op.location:
+        rounded = elementwise([op.result], narrow, lambda x: convert(x, narrow))
+    op.result.replace_all_uses_except(rounded, rounded.owner.operation)

@@ -1,0 +1,56 @@
+"""The MLIR context that models are read into, and its diagnostics as our errors."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch_mlir import ir
+from torch_mlir._mlir_libs._torchMlir import register_dialect
+from torch_mlir.passmanager import PassManager
+
+from pipeline_errors import CompileError
+from pipeline_ir.locations import describe_location
+
+_LONGEST_MESSAGE = 300
+_NOT_LEGALIZED = re.compile(r"failed to legalize operation '(?:torch\.)?([\w.]+)'.*")
+
+
+def create_context() -> ir.Context:
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return context
+
+
+@contextmanager
+def importing(context: ir.Context) -> Iterator[ir.Context]:
+    """Enters the context, with torch-mlir's dialects loaded and the front ends' `opaque` ops allowed."""
+    allowed = context.allow_unregistered_dialects
+    with context, ir.Location.unknown():
+        if not context.is_registered_operation("torch_c.to_builtin_tensor"):
+            register_dialect(context)
+            context.load_all_available_dialects()
+            # torch_c and tm_tensor can be loaded only as the dependencies of a pass.
+            loading = "func.func(convert-torch-to-tmtensor),torch-func-backend-type-conversion"
+            run_passes(ir.Module.create(), loading)
+        context.allow_unregistered_dialects = True
+        try:
+            yield context
+        finally:
+            context.allow_unregistered_dialects = allowed
+
+
+def run_passes(module: ir.Module, pipeline: str) -> None:
+    try:
+        PassManager.parse(f"builtin.module({pipeline})", module.context).run(module.operation)
+    except ir.MLIRError as error:
+        raise CompileError(describe_error(error)) from None
+
+
+def describe_error(error: ir.MLIRError) -> str:
+    """MLIR's diagnostics, without the notes that print whole ops and their weights."""
+    lines = []
+    for diagnostic in error.error_diagnostics:
+        message = diagnostic.message.partition("\n")[0][:_LONGEST_MESSAGE]
+        message = _NOT_LEGALIZED.sub(r"\1 is not supported in this form", message)
+        lines.append(f"{describe_location(diagnostic.location)}: {message}")
+    return "\n".join(lines) or error.message

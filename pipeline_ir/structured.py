@@ -1,0 +1,206 @@
+"""Any linalg op, named or generic, read as loops, maps and a body."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from torch_mlir import ir
+from torch_mlir.dialects import linalg
+
+from pipeline_ir.dtypes import Array
+from pipeline_ir.traversal import (
+    arguments_of,
+    body_of,
+    captured_values,
+    is_used,
+    producer,
+    returned_values,
+    top_level_ops,
+)
+from pipeline_ir.values import is_static, shape_of
+
+# The reductions whose order does not matter.
+COMBINERS = frozenset(
+    f"arith.{name}"
+    for name in (
+        *("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"),
+        *("addi", "muli", "maxsi", "minsi", "maxui", "minui", "andi", "ori", "xori"),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Structured:
+    """A linalg op on static tensors. Operands are numbered as in the op: inputs, then outputs."""
+
+    op: ir.Operation
+
+    @classmethod
+    def of(cls, op: ir.Operation | None) -> Self | None:
+        """Only an op with one result, which is what the rewrites reason about."""
+        if op is None or not is_linalg(op) or len(op.results) != 1:
+            return None
+        return cls(op) if is_static(op.result) else None
+
+    @cached_property
+    def operands(self) -> list[ir.Value]:
+        return list(self.op.operands)
+
+    @cached_property
+    def first_output(self) -> int:
+        return len(self.operands) - len(self.op.results)
+
+    @cached_property
+    def body(self) -> ir.Block:
+        return body_of(self.op)
+
+    @cached_property
+    def body_ops(self) -> list[ir.Operation]:
+        return top_level_ops(self.op)
+
+    @cached_property
+    def yields(self) -> list[ir.Value]:
+        return returned_values(self.op)
+
+    @cached_property
+    def maps(self) -> list[ir.AffineMap]:
+        return [each.value for each in linalg.get_indexing_maps(self.op)]
+
+    @cached_property
+    def indices(self) -> list[list[ir.AffineExpr]]:
+        """What indexes each dimension of each operand."""
+        return [list(each.results) for each in self.maps]
+
+    @cached_property
+    def loop_numbers(self) -> list[list[int | None]]:
+        """For each dimension of each operand, the loop that indexes it alone."""
+        return [
+            [e.position if isinstance(e, ir.AffineDimExpr) else None for e in each] for each in self.indices
+        ]
+
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        extents = [1] * self.maps[-1].n_dims
+        for operand, loops in zip(self.operands, self.loop_numbers, strict=True):
+            for loop, size in zip(loops, shape_of(operand), strict=True):
+                if loop is not None:
+                    extents[loop] = size
+        return tuple(extents)
+
+    @cached_property
+    def reduced(self) -> list[int]:
+        """The loops that the output does not depend on."""
+        kept = self.loop_numbers[self.first_output]
+        return [loop for loop in range(len(self.extents)) if loop not in kept]
+
+    @cached_property
+    def reduced_shape(self) -> tuple[int, ...]:
+        return tuple(self.extents[loop] for loop in self.reduced)
+
+    @cached_property
+    def reduced_size(self) -> int:
+        return math.prod(self.reduced_shape)
+
+    @cached_property
+    def read_operands(self) -> list[int]:
+        """The operands whose elements the body uses."""
+        arguments = enumerate(self.body.arguments)
+        return [
+            n for n, arg in arguments if is_used(arg) or (n >= self.first_output and not self.reduced_size)
+        ]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each result is a formula of operands: no reduction, control flow or check."""
+        if self.reduced_size != 1:
+            return False
+        return all(op.name.startswith(("arith.", "math.", "linalg.", "affine.")) for op in self.body_ops)
+
+    def combiner(self, result: int) -> tuple[ir.Operation, ir.Value] | None:
+        """The order-free op that accumulates a result, and the value that it takes in at each step."""
+        op = producer(self.yields[result])
+        accumulators = arguments_of(self.op)[self.first_output :]
+        if op is None or op.name not in COMBINERS or list(op.operands).count(accumulators[result]) != 1:
+            return None
+        (step,) = (value for value in op.operands if value != accumulators[result])
+        tainted = set(accumulators)
+        for each in self.body_ops:
+            if tainted.intersection((*each.operands, *captured_values(each))):
+                tainted.update(each.results)
+        return None if step in tainted else (op, step)
+
+    @cached_property
+    def is_order_free(self) -> bool:
+        used = (n for n, result in enumerate(self.op.results) if is_used(result))
+        return all(self.combiner(n) for n in used)
+
+    @property
+    def yielded(self) -> ir.Value:
+        """The first result's element."""
+        return self.body.operations[-1].operands[0]
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether there is one loop for each dimension of the result, and no other."""
+        return self.maps[-1].is_permutation
+
+    @property
+    def is_pure(self) -> bool:
+        return all(
+            op.name.startswith(("arith.", "math.", "linalg.", "tensor.")) for op in self.body.operations
+        )
+
+    def input_of(self, scalar: ir.Value) -> int | None:
+        """The input whose element a value of the body is."""
+        if isinstance(scalar, ir.BlockArgument) and scalar.owner == self.body:
+            return scalar.arg_number if scalar.arg_number < len(self.op.operands) - 1 else None
+        return None
+
+    def result_dim(self, loop: ir.AffineExpr) -> int | None:
+        results = list(self.maps[-1].results)
+        return results.index(loop) if isinstance(loop, ir.AffineDimExpr) and loop in results else None
+
+    def followed(self, operand: int) -> dict[int, int]:
+        """For each of the operand's dimensions longer than one, the result's that has the same index."""
+        shape = getattr(self.op.operands[operand].type, "shape", [])
+        dims = {dim: self.result_dim(loop) for dim, loop in enumerate(self.maps[operand].results)}
+        return {dim: to for dim, to in dims.items() if to is not None and shape[dim] != 1}
+
+    def is_aligned(self, operand: int) -> bool:
+        """Whether each element of the result is computed at the same position of the operand."""
+        shape = self.op.result.type.shape
+        if getattr(self.op.operands[operand].type, "shape", None) != shape:
+            return False
+        if self.maps[operand] == self.maps[-1]:
+            return True
+        return self.followed(operand) == {dim: dim for dim, size in enumerate(shape) if size != 1}
+
+
+def is_linalg(op: ir.Operation) -> bool:
+    return op.name.startswith("linalg.") and bool(len(op.regions))
+
+
+def read_values(op: ir.Operation) -> list[ir.Value]:
+    """The values whose contents an op reads. A destination that is wholly overwritten is not one."""
+    loops = Structured(op) if is_linalg(op) else None
+    operands = [loops.operands[n] for n in loops.read_operands] if loops else list(op.operands)
+    return list(dict.fromkeys((*operands, *captured_values(op))))
+
+
+def evaluate_index(expression: ir.AffineExpr, loops: Sequence[Array]) -> Array:
+    """An indexing map's expression at the given values of the loops."""
+    if isinstance(expression, ir.AffineDimExpr):
+        return loops[expression.position]
+    if isinstance(expression, ir.AffineConstantExpr):
+        return np.array(expression.value)
+    left, right = evaluate_index(expression.lhs, loops), evaluate_index(expression.rhs, loops)
+    if isinstance(expression, ir.AffineAddExpr):
+        return left + right
+    if isinstance(expression, ir.AffineMulExpr):
+        return left * right
+    if isinstance(expression, ir.AffineModExpr):
+        return left % right
+    return left // right if isinstance(expression, ir.AffineFloorDivExpr) else -(-left // right)

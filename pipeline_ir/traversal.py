@@ -1,0 +1,96 @@
+"""Ways around the IR that hide the bindings' two views of an op."""
+
+from torch_mlir import ir
+
+
+def producer(value: ir.Value, *names: str) -> ir.Operation | None:
+    """The op that defines a value, provided that it has one of `names`, where any are given."""
+    owner = value.owner
+    if isinstance(owner, ir.Block):
+        return None
+    op = owner.operation
+    return op if not names or op.name in names else None
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    """The ops that read a value, once each."""
+    return list(dict.fromkeys(use.owner.operation for use in value.uses))
+
+
+def is_used(value: ir.Value) -> bool:
+    return next(iter(value.uses), None) is not None
+
+
+def has_one_user(value: ir.Value) -> bool:
+    """Stops at the second user, so a value with thousands costs no more."""
+    owners = (use.owner.operation for use in value.uses)
+    first = next(owners, None)
+    return first is not None and all(owner == first for owner in owners)
+
+
+def nested_ops(root: ir.Operation) -> list[ir.Operation]:
+    """Every op under `root`, and `root`, each after those nested in it."""
+    found: list[ir.Operation] = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+    return found
+
+
+def defined_values(op: ir.Operation) -> list[ir.Value]:
+    """An op's results, and the arguments of its own blocks."""
+    return [
+        *op.results,
+        *(each for region in op.regions for block in region.blocks for each in block.arguments),
+    ]
+
+
+def body_of(op: ir.Operation) -> ir.Block:
+    return op.regions[0].blocks[0]
+
+
+def symbol_name(op: ir.Operation | ir.OpView) -> str:
+    return op.attributes["sym_name"].value
+
+
+def top_level_ops(function: ir.Operation) -> list[ir.Operation]:
+    """A function's ops in order, less the return."""
+    return [op.operation for op in body_of(function).operations][:-1]
+
+
+def arguments_of(op: ir.Operation) -> list[ir.Value]:
+    return list(body_of(op).arguments)
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    return block.operations[len(block.operations) - 1].operation
+
+
+def returned_values(function: ir.Operation) -> list[ir.Value]:
+    return list(terminator(body_of(function)).operands)
+
+
+def integers(op: ir.Operation, attribute: str) -> list[int]:
+    return list(op.attributes[attribute])
+
+
+def captured_values(op: ir.Operation) -> list[ir.Value]:
+    """What an op's regions read from outside it."""
+    if not len(op.regions):
+        return []
+    ops = nested_ops(op)
+    defined = {value for each in ops for value in defined_values(each)}
+    return list(dict.fromkeys(value for each in ops[:-1] for value in each.operands if value not in defined))
+
+
+def dependencies(op: ir.Operation) -> list[ir.Value]:
+    """What an op's regions capture, and its operands."""
+    return [*captured_values(op), *op.operands]
+
+
+def functions_by_name(module: ir.Module) -> dict[str, ir.Operation]:
+    ops = (op.operation for op in module.body.operations)
+    return {op.attributes["sym_name"].value: op for op in ops if op.name == "func.func"}
