@@ -1,5 +1,6 @@
 """Finding the machine's devices, describing them, and choosing one."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pipeline._runtime.device_info import DeviceInfo, MatrixShape
@@ -121,11 +122,8 @@ class Adapter:
                 names.append("subgroup_shuffle")
             if subgroup.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT:
                 names.append("subgroup_arithmetic")
-        if (
-            self.version >= (1, 2)
-            and self._query("FloatControlsProperties").shaderSignedZeroInfNanPreserveFloat32
-        ):
-            names.append("preserve_infinity")
+        if self.version >= (1, 2):
+            names += self._float_controls()
         if not text(self.properties.deviceName).startswith("llvmpipe"):
             names.append("long_loops")
         if "int8_dot" in names:
@@ -133,6 +131,21 @@ class Adapter:
             if dot.integerDotProduct4x8BitPackedSignedAccelerated:
                 names.append("int8_dot_accelerated")
         return tuple(sorted(names))
+
+    def _float_controls(self) -> Iterator[str]:
+        controls = self._query("FloatControlsProperties")
+        if controls.shaderSignedZeroInfNanPreserveFloat32:
+            yield "preserve_infinity"
+        if (
+            "float16" in self.features
+            and controls.shaderRoundingModeRTEFloat16
+            and controls.shaderRoundingModeRTEFloat32
+            and controls.shaderSignedZeroInfNanPreserveFloat16
+        ):
+            yield "round_float16"
+            is_apart = controls.denormBehaviorIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
+            if controls.shaderDenormPreserveFloat16 and is_apart:
+                yield "exact_float16"
 
     def _requirable_subgroup_sizes(self) -> tuple[int, ...]:
         if "subgroup_size_control" not in self.features:

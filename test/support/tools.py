@@ -34,7 +34,7 @@ def validate_shaders(shaders, with_matrices=False):
         command = [
             require_program(ROOT / ".tools/lavapipe26/bin/spirv-val"),
             "--target-env",
-            "vulkan1.3",
+            "vulkan1.2",
             "-",
         ]
     for shader in shaders:

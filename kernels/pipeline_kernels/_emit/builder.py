@@ -42,6 +42,8 @@ class Style:
     narrows_indices: bool
     corrects_division: bool
     avoids_conversions: bool
+    # The optional features that the code may rely on.
+    features: frozenset[str]
 
 
 @dataclass(eq=False)
@@ -164,6 +166,11 @@ class Builder:
         self.features: set[str] = set()
         # How many steps one invocation's loops of known length take in all, and how often this place runs.
         self.loop_steps, self._repeats = 0, 1
+
+    def use(self, feature: str) -> bool:
+        """Relies on an optional feature, if the target has it."""
+        self.features |= self.style.features & {feature}
+        return feature in self.features
 
     def type(self, kind: Kind) -> ir.Type:
         if kind not in self._types:

@@ -1,7 +1,9 @@
-"""Every float format in an f32 register, from 32-bit integer operations alone."""
+"""Every float format in an f32 register, from 32-bit integer operations where a device promises no better."""
 
 import math
 from dataclasses import dataclass
+
+from torch_mlir import ir
 
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.wide import Wide
@@ -54,6 +56,10 @@ def decode(bits: Reg, element: str) -> Reg:
     if element == "f8E8M0FNU":
         code = bits & 0xFF
         return code.equals(0xFF).select(math.nan, code.equals(0).select(1 << 22, code << 23).bitcast("f32"))
+    # Without the feature, the device's own conversion may flush subnormals, which small scales are.
+    if element == "f16" and bits.builder.use("exact_float16"):
+        pair = bits.builder.pure("spirv.GL.UnpackHalf2x16", "vector<2xf32>", bits)
+        return bits.builder.pure("vector.extract", "f32", pair, static_position=ir.DenseI64ArrayAttr.get([0]))
     form = _FORMATS[element]
     code = bits & form.last_code
     normal = ((code << 23 - form.mantissa_bits) + (127 - form.bias << 23)).bitcast("f32")
@@ -74,6 +80,8 @@ def encode(value: Reg, element: str) -> Reg:
         return ((bits & 0x7FFFFFFF) > _INFINITY).select(0x7FC0, _drop_bits(bits, 16))
     if element == "f8E8M0FNU":
         return (bits + (1 << 22)).shift_in_zeros(23) & 0xFF
+    if element == "f16" and b.use("exact_float16"):
+        return pack_halves(value, b.constant(0, "f32"))
     # The tests are on the bits, which a driver that assumes finite floats cannot fold away.
     form, size = _FORMATS[element], bits & 0x7FFFFFFF
     normal = _drop_bits(size - (127 - form.bias << 23), 23 - form.mantissa_bits)
@@ -81,6 +89,16 @@ def encode(value: Reg, element: str) -> Reg:
     code = (size < 128 - form.bias << 23).select(b.pure("arith.fptosi", "i32", steps), normal)
     code = b.apply("arith.minsi", code, min(form.largest + 1, form.last_code))
     return (size > _INFINITY).select(form.last_code, code) | (bits.shift_in_zeros(31) << form.sign_bit)
+
+
+def pack_halves(low: Reg, high: Reg) -> Reg:
+    """A word of the two nearest f16s, ties to even. Unlike `encode`, it lets a device flush subnormals."""
+    b = low.builder
+    if not (b.use("exact_float16") or b.use("round_float16")):
+        return encode(low, "f16") | encode(high, "f16") << 16
+    b.features.add("float16")
+    halves = (b.pure("arith.truncf", "f16", each) for each in (low, high))
+    return b.pure("spirv.Bitcast", "i32", b.pure("vector.from_elements", "vector<2xf16>", *halves))
 
 
 def round_to(value: Reg, element: str) -> Reg:

@@ -31,7 +31,9 @@ class Kernel:
     ) -> None:
         self.function, self.target, self.block = function, target, block
         corrects_division = not target.exact_division and any(map(_makes_codes, nested_ops(function)))
-        self.b = Builder(block, Style(narrow_indices, corrects_division, target.slow_conversions))
+        self.b = Builder(
+            block, Style(narrow_indices, corrects_division, target.slow_conversions, target.features)
+        )
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
         self.subgroup, self.min_subgroup = 0, 1

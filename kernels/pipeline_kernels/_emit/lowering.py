@@ -1,6 +1,7 @@
 """From a kernel's body to SPIR-V, through upstream's passes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch_mlir import ir
 from torch_mlir.dialects import gpu
@@ -13,18 +14,33 @@ _PIPELINE = (
     "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
     " spirv.module(spirv-lower-abi-attrs, spirv-update-vce))"
 )
-# The capabilities and extensions behind each optional feature.
-_FEATURES: dict[str, tuple[list[str], list[str]]] = {
-    "subgroup_shuffle": (["GroupNonUniformShuffle"], []),
-    "long_loops": ([], []),
-    "int16": (["Int16"], []),
-    "int64": (["Int64"], []),
-    "preserve_infinity": (["SignedZeroInfNanPreserve"], ["SPV_KHR_float_controls"]),
-    "int8": (["Int8"], []),
-    "float16": (["Float16"], []),
-    "int8_dot": (["DotProduct", "DotProductInput4x8BitPacked"], ["SPV_KHR_integer_dot_product"]),
-    "cooperative_matrix": (["CooperativeMatrixKHR"], ["SPV_KHR_cooperative_matrix"]),
-    "vulkan_memory_model": (["VulkanMemoryModel"], ["SPV_KHR_vulkan_memory_model"]),
+
+
+class _Feature(NamedTuple):
+    """What a shader declares in order to use an optional feature."""
+
+    capabilities: tuple[str, ...] = ()
+    extension: str = ""
+    # Each is a capability too, and has the width of the floats that it governs.
+    modes: tuple[tuple[str, int], ...] = ()
+
+
+_CONTROLS = "SPV_KHR_float_controls"
+# Some devices take one rounding mode for all widths.
+_ROUNDED_HALVES = (("RoundingModeRTE", 16), ("RoundingModeRTE", 32), ("SignedZeroInfNanPreserve", 16))
+_FEATURES = {
+    "subgroup_shuffle": _Feature(("GroupNonUniformShuffle",)),
+    "long_loops": _Feature(),
+    "int8": _Feature(("Int8",)),
+    "int16": _Feature(("Int16",)),
+    "int64": _Feature(("Int64",)),
+    "float16": _Feature(("Float16",)),
+    "preserve_infinity": _Feature((), _CONTROLS, (("SignedZeroInfNanPreserve", 32),)),
+    "round_float16": _Feature((), _CONTROLS, _ROUNDED_HALVES),
+    "exact_float16": _Feature((), _CONTROLS, (*_ROUNDED_HALVES, ("DenormPreserve", 16))),
+    "int8_dot": _Feature(("DotProduct", "DotProductInput4x8BitPacked"), "SPV_KHR_integer_dot_product"),
+    "cooperative_matrix": _Feature(("CooperativeMatrixKHR",), "SPV_KHR_cooperative_matrix"),
+    "vulkan_memory_model": _Feature(("VulkanMemoryModel",), "SPV_KHR_vulkan_memory_model"),
 }
 _DOT = "pipeline.packed_dot"
 _ACCESSES = {
@@ -84,11 +100,12 @@ def lower(
     (shader,) = (op.operation for op in module.body.operations if op.operation.name == "spirv.module")
     if "int8_dot" in features:
         _restore_packed_dots(shader)
-    if "preserve_infinity" in features:
-        _preserve_infinity(shader)
+    _declare_modes(shader, features)
     if "vulkan_memory_model" in features:
         _adopt_vulkan_memory_model(shader)
-    shader.attributes["vce_triple"] = _version(features)
+    shader.attributes["vce_triple"] = _requirements(
+        features, "1.5" if "cooperative_matrix" in features else "1.3"
+    )
     del shader.attributes["spirv.target_env"]
     return shader
 
@@ -112,27 +129,28 @@ def _gpu_module(module: ir.Module) -> ir.Block:
     )
 
 
-def _version(features: Sequence[str]) -> ir.Attribute:
-    capabilities = ", ".join(["Shader", *(name for each in features for name in _FEATURES[each][0])])
-    extensions = ", ".join(
-        ["SPV_KHR_storage_buffer_storage_class", *(name for each in features for name in _FEATURES[each][1])]
-    )
-    version = "1.6" if "cooperative_matrix" in features else "1.3"
-    return ir.Attribute.parse(f"#spirv.vce<v{version}, [{capabilities}], [{extensions}]>")
+def _requirements(features: Sequence[str], version: str) -> ir.Attribute:
+    used = [_FEATURES[each] for each in features]
+    capabilities = ["Shader", *(name for each in used for name in (*each.capabilities, *dict(each.modes)))]
+    extensions = ["SPV_KHR_storage_buffer_storage_class", *(x.extension for x in used if x.extension)]
+    lists = ", ".join(f"[{', '.join(dict.fromkeys(names))}]" for names in (capabilities, extensions))
+    return ir.Attribute.parse(f"#spirv.vce<v{version}, {lists}>")
 
 
 def _environment(features: Sequence[str]) -> ir.Attribute:
-    return ir.Attribute.parse(f"#spirv.target_env<{_version(features)}, #spirv.resource_limits<>>")
+    # MLIR allows cooperative matrices only in a newer version than Vulkan asks for.
+    requirements = _requirements(features, "1.6" if "cooperative_matrix" in features else "1.3")
+    return ir.Attribute.parse(f"#spirv.target_env<{requirements}, #spirv.resource_limits<>>")
 
 
-def _preserve_infinity(shader: ir.Operation) -> None:
-    """Otherwise a driver may assume that no value is infinite, and attention masks are."""
-    mode = {
-        "fn": ir.FlatSymbolRefAttr.get("main"),
-        "execution_mode": ir.Attribute.parse("#spirv.execution_mode<SignedZeroInfNanPreserve>"),
-        "values": ir.Attribute.parse("[32 : i32]"),
-    }
-    ir.Operation.create("spirv.ExecutionMode", attributes=mode, ip=ir.InsertionPoint(body_of(shader)))
+def _declare_modes(shader: ir.Operation, features: Sequence[str]) -> None:
+    for name, bits in dict.fromkeys(mode for each in features for mode in _FEATURES[each].modes):
+        mode = {
+            "fn": ir.FlatSymbolRefAttr.get("main"),
+            "execution_mode": ir.Attribute.parse(f"#spirv.execution_mode<{name}>"),
+            "values": ir.Attribute.parse(f"[{bits} : i32]"),
+        }
+        ir.Operation.create("spirv.ExecutionMode", attributes=mode, ip=ir.InsertionPoint(body_of(shader)))
 
 
 def _adopt_vulkan_memory_model(shader: ir.Operation) -> None:

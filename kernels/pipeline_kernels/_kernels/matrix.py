@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Kind, Reg
+from pipeline_kernels._emit.floats import pack_halves
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Shared, subscript
 from pipeline_kernels._kernels.linear import RegistersConfig
@@ -259,12 +260,7 @@ def _fill(
 
 
 def _pack_halves(values: list[Reg]) -> list[Reg]:
-    b = values[0].builder
-    halves = [b.pure("arith.truncf", "f16", each) for each in values]
-    pairs = (
-        b.pure("vector.from_elements", "vector<2xf16>", *halves[n : n + 2]) for n in range(0, len(halves), 2)
-    )
-    return [b.pure("spirv.Bitcast", "i32", pair) for pair in pairs]
+    return list(map(pack_halves, values[::2], values[1::2]))
 
 
 def _finish_strip(
