@@ -54,8 +54,6 @@ def main() -> int:
         os.environ["VK_ICD_FILENAMES"] = os.environ["VK_DRIVER_FILES"] = str(arguments.driver.resolve())
     # Idle BLAS threads spin, which would take a core from a software driver.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # The models are the tests' own.
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "test"))
     device = Device().info
     settings = Settings(device.kind == "software", arguments.seconds, arguments.statistic)
     shapes, schemes = arguments.shape or linear.SHAPES, arguments.scheme or SCHEMES

@@ -9,13 +9,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import chat
 import pipeline
 from benchmarks import machine
 from benchmarks.engines import ggml
@@ -29,17 +29,13 @@ from pipeline.runtime import Device, Model
 _PROMPT_LENGTH, _CHECKED_TOKENS = 64, 8
 
 
-def _example(name: str) -> Any:
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
-    return import_module(name)
-
-
 def run(settings: Settings, name: str = "HuggingFaceTB/SmolLM2-135M-Instruct", context: int = 1024) -> Table:
     import torch
 
-    chat, decoder = _example("chat"), _example("cached_decoder")
-    network = decoder.load_quantized(name)
-    artifact = decoder.compile_decoder(network, context, chat.CHUNK)
+    from cached_decoder import compile_decoder, load_quantized
+
+    network = load_quantized(name)
+    artifact = compile_decoder(network, context, chat.CHUNK)
     prompt = np.random.default_rng(0).integers(network.config.vocab_size, size=_PROMPT_LENGTH).tolist()
     table = Table(f"{name} in int4, after {_PROMPT_LENGTH} tokens in a cache of {context}")
     linears = [each for each in network.modules() if isinstance(each, torch.nn.Linear)]
@@ -128,7 +124,7 @@ def _time_starts(artifact: pipeline.Artifact, context: int, prompt: list[int]) -
 
 def _time_first_token(path: Path, context: int, prompt: list[int]) -> float:
     os.environ["XDG_CACHE_HOME"] = str(path.parent)
-    chat, start = _example("chat"), time.perf_counter()
+    start = time.perf_counter()
     with pipeline.load(path) as model:
         next(chat.Generator(model, context).continuation(prompt))
         return time.perf_counter() - start

@@ -88,8 +88,6 @@ def _int_mm_seconds(size: int, seconds: float) -> float | None:
 def _write(path: Path, target: str | DeviceInfo, size: int) -> None:
     from benchmarks.gpu_cases import all_cases
 
-    # The programs are the tests' own.
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "test"))
     cases = all_cases(target, size)
     kept = write_bundle(
         cases, path, lambda done, total: print(f"Compiled {done} of {total}", end="\r", file=sys.stderr)

@@ -131,8 +131,6 @@ def _race(
 
 
 def main() -> int:
-    # The models are the tests' own.
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
     import zoo
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks.passes", description=__doc__.splitlines()[0])

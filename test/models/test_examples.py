@@ -1,6 +1,5 @@
 """The scripts of examples/, with small models in local folders, and with the real ones under `-m models`."""
 
-import importlib
 import resource
 from itertools import islice
 
@@ -8,17 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+import cached_decoder
+import chat
+import classify
 import pipeline
+import search
 import zoo
-from support.tools import ROOT
 
 CONTEXT = 96
-
-
-def example(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "examples")
-        return importlib.import_module(name)
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +26,8 @@ def tiny_llama(tmp_path_factory):
 
 
 def compiled(name):
-    decoder = example("cached_decoder")
-    model = decoder.load_quantized(name)
-    return model, decoder.compile_decoder(model, CONTEXT, example("chat").CHUNK, "software")
+    model = cached_decoder.load_quantized(name)
+    return model, cached_decoder.compile_decoder(model, CONTEXT, chat.CHUNK, "software")
 
 
 def assert_greedy_like_pytorch(model, generator, prompt):
@@ -48,17 +43,17 @@ def test_generation_matches_pytorch_short_then_long_and_after_a_reset(tiny_llama
     model, artifact = tiny_llama
     prompts = [np.random.default_rng(length).integers(256, size=length).tolist() for length in (3, 49, 16)]
     with pipeline.load(artifact) as loaded:
-        generator = example("chat").Generator(loaded, CONTEXT)
+        generator = chat.Generator(loaded, CONTEXT)
         for prompt in prompts[:2]:
             assert_greedy_like_pytorch(model, generator, prompt)
         loaded.reset()
         assert not any(cache.any() for cache in loaded.state().values())
-        assert_greedy_like_pytorch(model, example("chat").Generator(loaded, CONTEXT), prompts[2])
+        assert_greedy_like_pytorch(model, chat.Generator(loaded, CONTEXT), prompts[2])
 
 
 def test_running_past_the_cache_is_an_error(tiny_llama, driver):
     with pipeline.load(tiny_llama[1]) as loaded:
-        generator = example("chat").Generator(loaded, CONTEXT)
+        generator = chat.Generator(loaded, CONTEXT)
         with pytest.raises(pipeline.InputError, match=f"do not fit a cache of {CONTEXT}"):
             list(generator.continuation([1] * (CONTEXT - 2)))
         with pytest.raises(pipeline.InputError, match="out of range"):
@@ -104,7 +99,7 @@ def test_chat_answers_from_a_saved_artifact(tiny_llama, tmp_path, driver, capsys
     PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(tmp_path)
     artifact.save(tmp_path / "tiny.vkm")
     flags = {"--model": tmp_path, "--artifact": tmp_path / "tiny.vkm", "--context": CONTEXT, "--tokens": 4}
-    example("chat").main(["w7 w9", "w30", *(f"{flag}={value}" for flag, value in flags.items())])
+    chat.main(["w7 w9", "w30", *(f"{flag}={value}" for flag, value in flags.items())])
 
     history, answers = [], []
     for message in ([7, 9], [30]):
@@ -121,13 +116,13 @@ def test_smollm_generates_pytorchs_tokens(driver):
     with pipeline.load(artifact) as loaded:
         for length in (5, 23, 60):
             prompt = zoo.text.token_ids(zoo.text.SMOLLM, length)[0].tolist()
-            assert_greedy_like_pytorch(model, example("chat").Generator(loaded, CONTEXT), prompt)
+            assert_greedy_like_pytorch(model, chat.Generator(loaded, CONTEXT), prompt)
 
 
 def test_search_embeds_like_pytorch_at_each_length(tmp_path, driver):
     from transformers import AutoTokenizer, BertConfig, BertModel
 
-    tokenizer, search = AutoTokenizer.from_pretrained(zoo.text.MINILM), example("search")
+    tokenizer = AutoTokenizer.from_pretrained(zoo.text.MINILM)
     BertModel(
         BertConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64)
     ).save_pretrained(tmp_path)
@@ -143,7 +138,7 @@ def test_search_embeds_like_pytorch_at_each_length(tmp_path, driver):
 def test_search_finds_the_line_by_its_meaning(tmp_path, driver, capsys):
     lines = ["The parcel arrives on Monday.", "We return your money within a week.", "Cats sleep a lot."]
     (tmp_path / "notes.txt").write_text("\n".join(lines))
-    example("search").main([str(tmp_path / "notes.txt"), "can I get a refund?", "--top=1"])
+    search.main([str(tmp_path / "notes.txt"), "can I get a refund?", "--top=1"])
     assert capsys.readouterr().out.splitlines()[1].endswith(lines[1])
 
 
@@ -152,7 +147,6 @@ def test_classification_names_pytorchs_class(name, tmp_path, driver, capsys):
     import transformers
     from PIL import Image
 
-    classify = example("classify")
     if name is None:
         torch.manual_seed(0)
         name = str(tmp_path)
