@@ -45,6 +45,8 @@ class Target:
     tile: tuple[int, int] = (4, 4)
     # About how many invocations it takes to keep the device busy.
     parallelism: int = 4096
+    # A linear of up to so many rows is bound by reading its weights, and gets the matrix-vector kernel.
+    vector_rows: int = 8
     # Whether workgroup memory is faster than the cache.
     stages_tiles: bool = False
     # Whether turning an integer into a float is several times slower than adding.
@@ -94,6 +96,7 @@ PROFILES = {
             # A larger one's loop outgrows a core's cache of decoded instructions.
             tile=(32, 4),
             parallelism=64,
+            vector_rows=0,
             simd_lanes=8,
         ),
         replace(_DESKTOP, name="nvidia", subgroup=32, tile=(8, 8), parallelism=65536, slow_conversions=True),

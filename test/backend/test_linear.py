@@ -21,13 +21,14 @@ from support.tools import validate_shaders
 SIZES = st.sampled_from([1, 2, 3, 4, 7, 13, 16, 31, 64, 67, 130])
 CONFIGS = st.fixed_dictionaries(
     {
-        "variant": st.sampled_from(["registers", "staged"]),
+        "variant": st.sampled_from(["registers", "staged", "vector"]),
         "rows": st.sampled_from([1, 3, 4, 9]),
         "columns": st.sampled_from([1, 3, 4]),
         "depth": st.sampled_from([1, 4, 8, 16]),
         "lanes": st.sampled_from([1, 1, 4, 16]),
         "workgroup": st.sampled_from([8, 32, 64]),
         "row_tiles": st.sampled_from([1, 4, 64]),
+        "across": st.sampled_from([1, 4, 8]),
         "stage": st.sampled_from([1, 3, 8]),
         **dict.fromkeys(["uniform_rows", "packed_dot", "float_products", "narrow_indices"], st.booleans()),
     }

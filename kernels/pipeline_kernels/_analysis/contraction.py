@@ -36,7 +36,7 @@ class Contraction:
     """`result[b, m, n]` sums `left[b, m, g, j] * right[b, n, g, j] * scale[b, n, g]` over `g` and `j`.
 
     The groups are a convolution's taps, or the runs of weights that share a scale. Operands are f32 or
-    integers. Only integers have a scale, which makes the result f32.
+    integers. A scale makes the result f32.
     """
 
     op: ir.Operation
@@ -55,14 +55,13 @@ class Contraction:
         element = "i32" if is_integer and scale is None else "f32"
 
         def step(x: ir.Value, w: ir.Value, *rest: ir.Value) -> ir.Value:
-            if not is_integer:
-                return build.apply("arith.addf", rest[0], build.apply("arith.mulf", x, w))
-            product = build.apply("arith.muli", build.convert(x, "i32"), build.convert(w, "i32"))
-            if scale is None:
-                return build.apply("arith.addi", rest[0], product)
-            return build.apply(
-                "arith.addf", rest[1], build.apply("arith.mulf", build.convert(product, "f32"), rest[0])
-            )
+            if is_integer:
+                product = build.apply("arith.muli", build.convert(x, "i32"), build.convert(w, "i32"))
+            else:
+                product = build.apply("arith.mulf", x, w)
+            if scale is not None:
+                product = build.apply("arith.mulf", build.convert(product, "f32"), rest[0])
+            return build.apply("arith.addi" if element == "i32" else "arith.addf", rest[-1], product)
 
         b, m, n, g, j = range(5)
         operands = {left: [b, m, g, j], right: [b, n, g, j]} | ({} if scale is None else {scale: [b, n, g]})
@@ -100,12 +99,17 @@ class Contraction:
         return self.sizes.columns == 1 and self.sizes.batch > 1
 
     @property
+    def product_type(self) -> str:
+        """What one group is summed in."""
+        return "f32" if type_of(self.left) == "f32" else "i32"
+
+    @property
     def is_int8(self) -> bool:
         return type_of(self.left) == type_of(self.right) == "i8"
 
     def is_like(self, other: Contraction) -> bool:
         """Whether one kernel can compute both: the same input, by weights of the same kind."""
-        kinds = [(each.left, type_of(each.right), type_of(each.result)) for each in (self, other)]
+        kinds = [(x.left, type_of(x.right), type_of(x.result), x.scale is None) for x in (self, other)]
         return kinds[0] == kinds[1] and not self.is_depthwise
 
 

@@ -5,7 +5,7 @@ sum runs in integers, and `sum(w)` is known at compile time.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch_mlir import ir
@@ -24,17 +24,19 @@ from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.products import Axis, Factor, Product
 from pipeline_kernels._dispatch.weights import AffineWeights, Table, decoded
+from pipeline_kernels._options import Options
+from pipeline_kernels._targets import Target
 
 _I32_LIMIT = 1 << 31
 
 
-def form_contractions(function: ir.Operation, max_bytes: int) -> None:
-    """Weights of more than `max_bytes` are split by columns."""
+def form_contractions(function: ir.Operation, options: Options) -> None:
+    """Weights that would nearly fill a binding are split by columns."""
     constants = constant_derived(function)
     for op in top_level_ops(function):
         if KEPT not in op.attributes and (product := Product.match(op, constants)):
-            with replacing(op) as replace:
-                replace(_Rewrite(product, max_bytes).result())
+            with replacing(op) as substitute:
+                substitute(_Rewrite(product, options).result())
     erase_dead_ops(function)
 
 
@@ -50,12 +52,18 @@ class _Epilogue:
 
 
 class _Rewrite:
-    def __init__(self, product: Product, max_bytes: int) -> None:
-        self.product, self.max_bytes = product, max_bytes
+    def __init__(self, product: Product, options: Options) -> None:
+        limit = options.target.max_buffer_bytes
+        self.product, self.max_bytes = product, limit - limit // 8
         self.weights = self._read_weights() if product.right.is_constant else None
+        if self.weights and self.weights.rounding == options.precision:
+            # At this precision a kernel may round its operands so, and need not.
+            self.weights = replace(self.weights, rounding="f32")
         self.in_integers = not is_float(type_of(product.result)) or self._fits_integers()
         scale = self.weights and self.weights.scale
-        self.is_grouped = bool(self.in_integers and scale and scale.varies_along_k)
+        self.is_grouped = bool(scale and scale.varies_along_k) and (
+            self.in_integers or self._is_thin(options.target)
+        )
         self.run = scale.run if scale and self.is_grouped else product.run
         self.groups = product.depth.size // self.run
 
@@ -96,6 +104,15 @@ class _Rewrite:
         return AffineWeights.evaluate(
             right.whole, right.quantized, tuple(x.index for x in axes), tuple(x.size for x in axes)
         )
+
+    def _is_thin(self, target: Target) -> bool:
+        """Whether so few rows share each weight that it is cheaper to scale the sum of its group."""
+        product, weights = self.product, self.weights
+        assert weights and weights.scale
+        is_regular = (
+            weights.rounding == "f32" and product.depth.size % weights.scale.run == weights.scale.run % 8 == 0
+        )
+        return is_regular and product.rows.size <= target.vector_rows and product.columns.size > 1
 
     def _fits_integers(self) -> bool:
         """Whether the scales come out of the sum, and no input can then overflow it."""
@@ -160,6 +177,8 @@ class _Rewrite:
             return _Epilogue(
                 Contraction.create(left, self._as_is(product.right, product.columns, "f32")).result
             )
+        if self.is_grouped:
+            return _Epilogue(self._contract(left, weights, "f32"))
         scaled = weights.scale is not None and (weights.scale.varies_along_k or weights.rounding != "f32")
         total = self._contract(left, weights, "f32", scaled=scaled)
         return _Epilogue(total, [self._per_column(weights.scale)] if weights.scale and not scaled else [])

@@ -35,7 +35,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         entries = entry_points(module)
         for entry in entries:
             pad_codes(entry)
-            form_contractions(entry, limit - limit // 8)
+            form_contractions(entry, options)
             form_attention(entry, options.target)
         generalize(module)
         for entry in entries:

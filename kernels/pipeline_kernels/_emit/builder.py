@@ -11,11 +11,13 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir.predicates import comparison
+from pipeline_ir.traversal import producer
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, variable
 
 # A register's MLIR type. Nearly all are "i1", "i32" or "f32".
@@ -56,6 +58,12 @@ class Scope:
     is_open: bool = True
 
 
+class BitField(NamedTuple):
+    word: Reg
+    shift: int
+    bits: int
+
+
 @dataclass(eq=False, slots=True)
 class Reg:
     """A value of one invocation. Float operators round after each step, and no driver may merge them."""
@@ -65,8 +73,8 @@ class Reg:
     kind: Kind
     scope: Scope
     constant: float | None = None
-    # The word and the position in it, where this is one of its bytes.
-    byte_of: tuple[Reg, int] | None = None
+    # Where this is a signed integer or an f16 that was unpacked from a word.
+    field: BitField | None = None
 
     def _binary(self, on_integers: str, on_floats: str, other: Reg | float) -> Reg:
         if self.kind == "f32":
@@ -166,6 +174,10 @@ class Builder:
         self.features: set[str] = set()
         # How many steps one invocation's loops of known length take in all, and how often this place runs.
         self.loop_steps, self._repeats = 0, 1
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(scope.floor < scope.depth for scope in self._scopes)
 
     def use(self, feature: str) -> bool:
         """Relies on an optional feature, if the target has it."""
@@ -320,6 +332,26 @@ class Builder:
             )
             self.effect("scf.yield", *body(counter, values))
         return self.results(op)
+
+    @contextmanager
+    def loading_before(self, step: Reg) -> Iterator[None]:
+        """What is built inside has its loads moved in front of an earlier step, to be under way during it."""
+        yield
+        first, block = step.value.owner.operation, self._scopes[-1].at.block
+        ops = [op.operation for op in block.operations]
+        later = dict.fromkeys(ops[ops.index(first) :])
+        pure = {each.value for each in self._shared.values()}
+        movable: set[ir.Operation | None] = set()
+        for op in later:
+            sources = {producer(each) for each in op.operands}
+            if len(op.results) and op.results[0] in pure and movable.issuperset(sources & later.keys()):
+                movable.add(op)
+        needed = {op for op in movable if op and op.name == "memref.load"}
+        for op in reversed(later):
+            if op in needed:
+                needed.update(filter(None, map(producer, op.operands)))
+        for op in (op for op in later if op in needed):
+            op.move_before(first)
 
     @contextmanager
     def when(self, condition: Reg) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The `gpu.func` of one dispatch: its buffers, its grid, and the ways in which invocations work together."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +22,8 @@ from pipeline_kernels._targets import Target
 
 # Indices are 32-bit, and an invocation may take several elements.
 _MAX_INVOCATIONS = 1 << 30
+# How many values one invocation combines after one barrier.
+_MOST_SHARES = 16
 
 
 class Kernel:
@@ -121,18 +124,46 @@ class Kernel:
         stride: int = 1,
     ) -> list[Reg]:
         """Combines the values of lanes that are `stride` invocations apart, which all get the result."""
-        lanes = (lane.high + 1) * stride
-        for distance in (stride << step for step in range(lane.high.bit_length())):
+        span, reach = (lane.high + 1) * stride, stride
+        while reach < span:
             words = [each.select(1, 0) if each.kind == "i1" else each for each in values]
-            others = (
-                self._shuffle(words, distance)
-                if lanes <= self.target.subgroup
-                else self._swap(words, distance)
+            if 2 * reach <= self.target.subgroup:
+                shares = [words, self._shuffle(words, reach)]
+            elif self._has_room(len(words) * self.workgroup // reach * stride):
+                shares = self._exchange(words, stride, reach, min(span // reach, _MOST_SHARES))
+            else:
+                shares = [words, self._swap(words, reach)]
+            reach *= len(shares)
+            typed = (
+                [y.equals(1) if x.kind == "i1" else y for x, y in zip(values, share, strict=True)]
+                for share in shares
             )
-            values = combine(
-                values, [y.equals(1) if x.kind == "i1" else y for x, y in zip(values, others, strict=True)]
-            )
+            values = functools.reduce(combine, list(typed))
         return values
+
+    def _has_room(self, words: int) -> bool:
+        return self.shared_memory + 4 * words <= self.target.max_shared_memory // 4
+
+    def _exchange(self, words: list[Reg], stride: int, reach: int, count: int) -> list[list[Reg]]:
+        """The words of `count` neighbouring teams of `reach` invocations, each of which agrees in itself.
+
+        It has an array of its own, so one barrier is enough unless it runs again.
+        """
+        b, local, slots = (
+            self.b,
+            self._id("gpu.thread_id", 0, self.workgroup),
+            self.workgroup // reach * stride,
+        )
+        array, team = self.shared(f"exchange {len(self._arrays)}", "i32", len(words) * slots), local // reach
+        with b.when(b.below(local % reach, stride)):
+            for n, word in enumerate(words):
+                array[team * stride + local % stride + n * slots] = word.bitcast("i32")
+        self.barrier()
+        places = [(team // count * count + other) * stride + local % stride for other in range(count)]
+        shares = [[array[at + n * slots].bitcast(x.kind) for n, x in enumerate(words)] for at in places]
+        if b.is_in_loop:
+            self.barrier()
+        return shares
 
     def _shuffle(self, words: list[Reg], distance: int) -> list[Reg]:
         b, self.min_subgroup = self.b, max(self.min_subgroup, 2 * distance)
@@ -142,7 +173,7 @@ class Kernel:
         return [b.emit(name, each.kind, each, b.constant(distance), execution_scope=scope) for each in words]
 
     def _swap(self, words: list[Reg], distance: int) -> list[Reg]:
-        """The same exchange through workgroup memory, which every device has."""
+        """The same through workgroup memory, a word at a time, for more words than it holds at once."""
         exchange = self.shared("exchange", "i32", self.workgroup)
         local = self._id("gpu.thread_id", 0, self.workgroup)
         partner, others = self.b.bind(self.b.index(local) ^ distance, self.workgroup), []

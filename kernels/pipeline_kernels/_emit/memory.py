@@ -9,7 +9,7 @@ from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._emit import scalars
-from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.builder import BitField, Builder, Kind, Reg
 from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._emit.wide import Wide
 
@@ -51,8 +51,8 @@ class Stored:
             return scalars.from_bits(word.shift_in_zeros(self.b.index(position * bits)), self.element)
         spare = 32 - bit_width(self.element)
         value = word << self.b.index(position * -bits + spare) >> spare
-        if self.element == "i8" and not position.terms:
-            value.byte_of = (word, position.constant)
+        if not position.terms:
+            value.field = BitField(word, position.constant * bits, bit_width(self.element))
         return value
 
     def store(self, writes: Sequence[Write]) -> None:

@@ -88,8 +88,11 @@ def select(condition: Reg, chosen: Scalar, otherwise: Scalar) -> Scalar:
         return chosen.where(condition, otherwise)
     yes, no = single(chosen), single(otherwise)
     result = condition.select(yes, no)
-    if yes.byte_of and no.constant is not None and result not in (yes, no):
-        result.byte_of = (condition.select(yes.byte_of[0], _every_byte(no.constant)), yes.byte_of[1])
+    if (field := yes.field) and no.constant is not None and result not in (yes, no):
+        if yes.kind == "i32" and field.bits == 8 and -128 <= no.constant < 128:
+            result.field = field._replace(word=condition.select(field.word, every_byte(no.constant)))
+        elif yes.kind == "f32" and repr(no.constant) == "0.0":
+            result.field = field._replace(word=condition.select(field.word, 0))
     return result
 
 
@@ -153,9 +156,20 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     if word.constant is not None and not is_large:
         return floats.round_to(b.constant(word.constant, "f32"), target)
     if b.style.avoids_conversions and bit_width(source) <= 16:
-        # The low bits of a float this large count in ones.
-        return floats.round_to((word + _MAGIC_BITS).bitcast("f32") - _MAGIC, target)
+        return floats.round_to(_as_float_by_bits(word), target)
     return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
+
+
+def _as_float_by_bits(word: Reg) -> Reg:
+    """Puts a small integer in the mantissa of a float so large that those bits count in ones."""
+    if word.field is None:
+        return (word + _MAGIC_BITS).bitcast("f32") - _MAGIC
+    # A field needs no unpacking. Flipping its sign bit adds half of its range.
+    source, shift, bits = word.field
+    source, shift = source.shift_in_zeros(shift // 16 * 16), shift % 16
+    half = 1 << bits - 1
+    biased = (source & (2 * half - 1) << shift) ^ (150 - shift << 23 | half << shift)
+    return biased.bitcast("f32") - (2.0 ** (23 - shift) + half)
 
 
 def to_bits(value: Scalar, element: str) -> Scalar:
@@ -171,7 +185,7 @@ def from_bits(bits: Scalar, element: str) -> Scalar:
     return floats.decode(bits, element) if is_float(element) else _narrow(bits, element)
 
 
-def _every_byte(value: float) -> int:
+def every_byte(value: float) -> int:
     return (int(value) & 0xFF) * 0x01010101
 
 
@@ -197,10 +211,13 @@ def _integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
         (result,) = from_registers([x.builder.apply(name, x, y) for x, y in pairs], [element])
         if (
             element == "i8"
-            and (byte := single(first).byte_of)
+            and (field := single(first).field)
+            and field.bits == 8
             and (mask := single(operands[1]).constant) is not None
         ):
-            single(result).byte_of = (byte[0].builder.apply(name, byte[0], _every_byte(mask)), byte[1])
+            single(result).field = field._replace(
+                word=field.word.builder.apply(name, field.word, every_byte(mask))
+            )
         return result
     if name in _EXTREMES and element != "i64" and element != "i1":
         return single(first).builder.apply(name, *to_registers(operands))

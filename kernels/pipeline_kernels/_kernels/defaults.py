@@ -6,15 +6,17 @@ import math
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import stored_type
-from pipeline_kernels._analysis.layout import VECTOR_BYTES
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._kernels.attention import Attention, AttentionConfig
 from pipeline_kernels._kernels.general import GeneralConfig
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
+from pipeline_kernels._kernels.preferences import PANEL
 from pipeline_kernels._kernels.rows import RowsConfig
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
+from pipeline_kernels._kernels.vector import VectorConfig
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
@@ -22,6 +24,8 @@ from pipeline_kernels._targets import Target
 _SMALL_PROBLEM = 1 << 19
 # An invocation of attention holds at most this many of a head's features.
 _HEAD_SHARE = 32
+# How many sums an invocation of the matrix-vector kernel keeps at most.
+_VECTOR_SUMS = 16
 
 
 def for_elements(count: int, target: Target, *, has_loops: bool = False) -> GeneralConfig:
@@ -62,6 +66,9 @@ def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
     sizes, twins = first.sizes, len(linears[0].contractions)
     columns = sum(each.sizes.columns for each in linears)
 
+    if sizes.rows <= target.vector_rows:
+        return _for_few_rows(linears, target, packed=packed)
+
     def tiles(high: int, wide: int) -> int:
         return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
 
@@ -99,6 +106,26 @@ def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
         lanes=lanes,
         workgroup=target.workgroup,
         packed_dot=packed,
+    )
+
+
+def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
+    """An invocation takes more columns, which share its loads of the input, while the device stays full."""
+    sizes, twins = linears[0].sizes, len(linears[0].contractions)
+    depth = min(32, VECTOR_BYTES * 8 // bit_width(stored_type(linears[0].contractions[0].right)))
+    columns, turns = (
+        sizes.batch * sum(each.sizes.columns for each in linears),
+        sizes.groups * sizes.depth // depth,
+    )
+    most_lanes = min(power_of_two(turns), 2 * target.workgroup // PANEL)
+    wide = max(1, min(4, _VECTOR_SUMS // sizes.rows) // twins)
+    while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
+        wide //= 2
+    lanes = max(
+        _lanes(columns // wide // 2, most_lanes, target), min(most_lanes, target.workgroup // PANEL // 2)
+    )
+    return VectorConfig(
+        rows=sizes.rows, columns=wide, depth=depth, across=PANEL, workgroup=lanes * PANEL, packed_dot=packed
     )
 
 

@@ -93,7 +93,7 @@ def _accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index
                 sums = multiply(b, sums, left, list(right), packed=config.packed_dot)
             return sums
 
-        sums = tile.zeros(b, "i32") if is_scaled else totals
+        sums = tile.zeros(b, tile.linear.product_type) if is_scaled else totals
         sums = b.loop(turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane)
         sums = b.loop(rest, sums, lambda step, x: take(step + turns * config.depth, 1, x), step_lane)
         return apply_scales(kernel, tile, group, totals, sums) if is_scaled else sums

@@ -13,14 +13,14 @@ from pipeline_ir.traversal import body_of, returned_values
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, Digit, Layout
 from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.attention import Attention
 from pipeline_kernels._kernels.tiles import Linear
 
 # Weights are interleaved by this many columns whatever the tile, so that entry points can share them.
-_PANEL = 4
+PANEL = 4
 _BATCH, _COLUMN, _DEPTH = range(3)
 
 
@@ -55,7 +55,7 @@ class Preferences:
         for operand in filter(None, (contraction.right, contraction.scale)):
             for argument, point in _arguments(Term(operand, (b, n, g, j)[: len(shape_of(operand))])):
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)
-                if len(point) == 3 and point[:2] == (b, n):
+                if len(point) == 3 and _is_by_columns(point, n, g + j):
                     self.weights[argument.arg_number] = _tiled(argument, contraction)
 
     def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:
@@ -66,18 +66,26 @@ class Preferences:
             self.innermost[position] = (moved[-1], weight)
 
 
+def _is_by_columns(point: Point, column: Index, step: Index) -> bool:
+    """Whether a tensor is read as `[batch, column, step]`, though perhaps only in part."""
+    return point[_COLUMN].variables == column.variables and not point[_BATCH].depends_on(column, step)
+
+
 def _tiled(weights: ir.Value, contraction: Contraction) -> Layout:
     """A tile's columns side by side, one vector of each at a time: then it reads memory straight through."""
     shape, bits = shape_of(weights), bit_width(type_of(weights))
     if contraction.is_depthwise:
         return Layout.dense(shape, bits, (_COLUMN, _DEPTH, _BATCH))
-    sizes = {_COLUMN: _PANEL, _DEPTH: VECTOR_BYTES * 8 // bits}
+    sizes = {_COLUMN: PANEL, _DEPTH: VECTOR_BYTES * 8 // bits}
     # A block that would be mostly padding is not worth its memory.
-    return Layout.dense(
-        shape,
-        bits,
-        blocks=[(axis, size) for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]],
-    )
+    blocks = {axis: size for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]}
+    layout = Layout.dense(shape, bits, blocks=list(blocks.items()))
+    if not (contraction.is_int8 and bits < 8 and _DEPTH in blocks):
+        return layout
+    # Four neighbouring codes go to the four bytes of a word, where one mask makes them an operand.
+    per_byte = 8 // bits
+    inner = ((4 * per_byte, 4, 4 * per_byte), (1, 4, per_byte), (4, per_byte, 1))
+    return Layout(bits, (*layout.digits[:-1], *(Digit(_DEPTH, *each) for each in inner)))
 
 
 def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:

@@ -27,9 +27,10 @@ from pipeline_kernels._kernels.rows import RowsConfig, reductions_in
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._kernels.update import UpdateConfig
+from pipeline_kernels._kernels.vector import VectorConfig
 from pipeline_kernels._options import Options
 
-_LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, MatrixConfig)}
+_LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, VectorConfig, MatrixConfig)}
 _FAMILIES: dict[str, type[Config]] = {
     **{each.variant: each for each in (GeneralConfig, UpdateConfig, RowsConfig, AttentionConfig)},
     **_LINEARS,
@@ -67,7 +68,7 @@ def choose(function: ir.Operation, options: Options) -> Choice:
     if contractions and not contractions[0].is_depthwise:
         linears, first = Linear.all_in(function), contractions[0]
         kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"
-        shapes = "+".join("x".join(map(str, each.sizes)) for each in contractions)
+        shapes = "+".join(map(_shape, contractions))
         problem = f"{kind} {shapes} f16" if options.precision == "f16" else f"{kind} {shapes}"
         return Choice(kind, defaults.for_linears(linears, options).legal(linears, options), problem, linears)
     results, reductions = returned_values(function), reductions_in(function)
@@ -101,6 +102,14 @@ def select_kernel(function: ir.Operation, options: Options) -> None:
 def config_of(function: ir.Operation) -> Config:
     fields = {each.name: each.attr.value for each in function.attributes[CONFIG]}
     return _FAMILIES[fields["variant"]].like(fields)
+
+
+def _shape(contraction: Contraction) -> str:
+    """The same whether a float sum scales its weights or its groups."""
+    sizes = contraction.sizes
+    if contraction.scale is not None and contraction.product_type == "f32":
+        sizes = sizes._replace(groups=1, depth=sizes.groups * sizes.depth)
+    return "x".join(map(str, sizes))
 
 
 def _scheme(contraction: Contraction) -> str:

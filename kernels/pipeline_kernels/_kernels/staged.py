@@ -92,7 +92,7 @@ def _emit(kernel: Kernel, linear: Linear, config: StagedConfig, workgroup: Index
     shared = (kernel, config, batch, per_group, turns)
     left = _Side(*shared, "left", tile.inputs, first_row, config.row_tiles, down, is_staged=across > 1)
     right = _Side(*shared, "right", tile.weights, first_column, across, along, is_staged=config.row_tiles > 1)
-    kind = "f32" if config.float_products else "i32" if linear.is_scaled else linear.accumulator
+    kind = "f32" if config.float_products else linear.product_type
     is_partial = linear.is_scaled or config.float_products
 
     def add_partial(group: Index, totals: list[Reg], sums: list[Reg]) -> list[Reg]:

@@ -1,12 +1,13 @@
-"""A few steps of a tile's sum: reading the operands, and multiplying them."""
+"""A few steps of a tile's sum: reading the operands, multiplying them, and writing the sums out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.builder import BitField, Builder, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.lowering import packed_dot
-from pipeline_kernels._kernels.tiles import Line, Tile
+from pipeline_kernels._emit.scalars import every_byte
+from pipeline_kernels._kernels.tiles import Line, Linear, Tile
 
 
 def read(
@@ -74,13 +75,42 @@ def as_float(value: Reg) -> Reg:
 
 
 def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
-    """Four values to a word. Those that were loaded as a word cost nothing."""
+    """Four values to a word. Those that were loaded as one cost little or nothing."""
     words = []
     for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
-        source = quad[0].byte_of and quad[0].byte_of[0]
-        if source and [each.byte_of for each in quad] == [(source, n) for n in range(4)]:
-            words.append(source)
+        field = quad[0].field
+        if field and [x.field for x in quad] == [field._replace(shift=field.shift + 8 * n) for n in range(4)]:
+            words.append(_widened(field))
         else:
             first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
             words.append(sum(rest, first))
     return words
+
+
+def _widened(field: BitField) -> Reg:
+    """The same field of each byte of a word, sign-extended to that byte."""
+    if field.bits == 8:
+        return field.word
+    half = 1 << field.bits - 1
+    biased = (field.word >> field.shift & every_byte(2 * half - 1)) ^ every_byte(half)
+    return biased + every_byte(0x80 - half) ^ every_byte(0x80)
+
+
+def write_run(
+    kernel: Kernel, linear: Linear, batch: Index, row: Index, first: Index, sums: Sequence[Reg]
+) -> None:
+    """Finishes neighbouring columns, from a multiple of their number on. Twins' sums alternate."""
+    b, sizes, twins = kernel.b, linear.sizes, len(linear.contractions)
+    count = len(sums) // twins
+    runs = -(-sizes.columns // count)
+    is_inside = b.below(row, sizes.rows) & b.below(first // count, runs)
+    row, first = row.clamp(0, sizes.rows - 1), (first // count).clamp(0, runs - 1) * count
+    elements = [
+        (
+            (batch, row, (first + n).clamp(0, sizes.columns - 1)),
+            sums[n * twins :][:twins],
+            is_inside & b.below(first + n, sizes.columns),
+        )
+        for n in range(count)
+    ]
+    linear.write(kernel, elements)

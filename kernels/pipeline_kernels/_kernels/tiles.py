@@ -59,6 +59,10 @@ class Linear:
         return type_of(self.contractions[0].result)
 
     @property
+    def product_type(self) -> Kind:
+        return self.contractions[0].product_type
+
+    @property
     def is_scaled(self) -> bool:
         return self.contractions[0].scale is not None
 
@@ -150,6 +154,8 @@ class Tile:
     height: int
     width: int
     is_active: Reg
+    # How far apart its columns lie.
+    spacing: int = 1
 
     @staticmethod
     def at(
@@ -173,7 +179,8 @@ class Tile:
 
     @property
     def columns(self) -> list[Index]:
-        return [(self.first_column + n).clamp(0, self.linear.sizes.columns - 1) for n in range(self.width)]
+        last = self.linear.sizes.columns - 1
+        return [(self.first_column + n * self.spacing).clamp(0, last) for n in range(self.width)]
 
     @property
     def inputs(self) -> list[Line]:

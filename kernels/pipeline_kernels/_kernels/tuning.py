@@ -9,6 +9,7 @@ from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig, TileConfig
+from pipeline_kernels._kernels.vector import VectorConfig
 from pipeline_kernels._options import Options
 
 _MOST = 24
@@ -25,7 +26,7 @@ def candidates(default: LinearConfig, linears: list[Linear], options: Options) -
 
 def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
     fields = config.fields()
-    for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes"):
+    for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across"):
         if isinstance(size := fields.get(name), int):
             yield from (config.like(fields | {name: each}) for each in (size * 2, -(-size // 2)))
     yield replace(config, narrow_indices=True)
@@ -35,6 +36,10 @@ def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
 
 def _variants(default: LinearConfig, linears: list[Linear], options: Options) -> Iterator[LinearConfig]:
     target, packed = options.target, isinstance(default, TileConfig) and default.packed_dot
+    if isinstance(default, VectorConfig):
+        for (columns, across), workgroup in itertools.product(((4, 4), (2, 8), (1, 4), (4, 1)), (64, 256)):
+            yield replace(default, columns=columns, across=across, workgroup=workgroup)
+        return
     if linears[0].sizes.rows <= 4:
         for lanes, columns in itertools.product((1, 8, 32, 128), (4, 1)):
             changes = {"columns": columns, "lanes": lanes, "workgroup": max(lanes, default.workgroup)}

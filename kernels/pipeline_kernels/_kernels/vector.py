@@ -1,0 +1,146 @@
+"""The linear for a few rows, whose time goes to reading its weights once.
+
+An invocation loads 16 bytes of a column at a time. A panel's columns go to neighbouring invocations, which
+so share their loads of the input, and the rest of the workgroup splits the sum. A subgroup then reads one
+stretch of memory. The shares meet by shuffles, and then once in workgroup memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from dataclasses import dataclass, replace
+
+from pipeline_kernels._analysis.index import Index, unflatten
+from pipeline_kernels._analysis.layout import power_of_two
+from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._kernels.linear import RegistersConfig
+from pipeline_kernels._kernels.steps import add_each, apply_scales, multiply, read, write_run
+from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
+from pipeline_kernels._options import Options
+from pipeline_kernels._targets import Target
+
+# How many steps are decoded at once. The loads are still shared, but few values wait in registers.
+_STEPS = 4
+_MAX_ROWS = _MAX_COLUMNS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorConfig(TileConfig):
+    variant = "vector"
+
+    # How many neighbouring invocations take different columns.
+    across: int = 4
+
+    @property
+    def lanes(self) -> int:
+        """How many invocations split each sum."""
+        return self.workgroup // self.across
+
+    def legal(self, linears: list[Linear], options: Options) -> TileConfig:
+        target, sizes, twins = options.target, linears[0].sizes, len(linears[0].contractions)
+        config, widest = self._within_limits(linears, target), max(each.sizes.columns for each in linears)
+        across = power_of_two(min(self.across, config.workgroup, widest))
+        steps = sizes.groups * sizes.depth
+        # A turn holds whole groups, or part of one.
+        depth = power_of_two(min(self.depth, steps, 64))
+        if sizes.groups > 1 and depth % sizes.depth:
+            depth = math.gcd(depth, sizes.depth)
+        columns = min(config.columns, _MAX_COLUMNS, -(-widest // across))
+        config = replace(
+            config, rows=min(config.rows, _MAX_ROWS), columns=columns, across=across, depth=depth
+        )
+        exchanged = config._teams(target) * config.rows * columns * across * twins
+        if (
+            4 * exchanged <= target.max_shared_memory * 3 // 4
+            and steps // depth // config.lanes <= target.max_loop_steps // 2
+        ):
+            return config
+        return RegistersConfig.like(config.fields() | {"lanes": config.lanes}).legal(linears, options)
+
+    def workgroups(self, linear: Linear, target: Target) -> int:
+        return math.prod(self._block_counts(linear))
+
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
+        batch, down, along = unflatten(workgroup, self._block_counts(linear))
+        first_row, first_column = down * self.rows, along * (self.across * self.columns)
+        tile = Tile(
+            linear,
+            batch,
+            first_row,
+            first_column + local % self.across,
+            self.rows,
+            self.columns,
+            kernel.b.constant(True, "i1"),
+            spacing=self.across,
+        )
+        sums = self._accumulate(kernel, tile, local // self.across)
+        self._finish(kernel, replace(tile, first_column=first_column), sums, local)
+
+    def _accumulate(self, kernel: Kernel, tile: Tile, lane: Index) -> list[Reg]:
+        b, linear, sizes = kernel.b, tile.linear, tile.linear.sizes
+
+        def take(first: Index, count: int, totals: list[Reg]) -> list[Reg]:
+            run = min(count, sizes.depth)
+            for start in (first + done for done in range(0, count, run)):
+                group, step = unflatten(start, sizes[3:])
+                sums = tile.zeros(b, linear.product_type) if linear.is_scaled else totals
+                for done in range(0, run, _STEPS):
+                    steps = (group, step + done, min(_STEPS, run - done))
+                    left, right = (
+                        read(kernel, tile.batch, lines, *steps, packed=self.packed_dot)
+                        for lines in (tile.inputs, tile.weights)
+                    )
+                    sums = multiply(b, sums, left, list(right), packed=self.packed_dot)
+                totals = apply_scales(kernel, tile, group, totals, sums) if linear.is_scaled else sums
+            return totals
+
+        turns, rest = divmod(sizes.groups * sizes.depth, self.depth)
+        zeros = tile.zeros(b, linear.accumulator)
+        totals = b.loop(turns, zeros, lambda turn, x: take(turn * self.depth, self.depth, x), lane)
+        return b.loop(rest, totals, lambda step, x: take(step + turns * self.depth, 1, x), lane)
+
+    def _finish(self, kernel: Kernel, block: Tile, sums: list[Reg], local: Index) -> None:
+        """Each team sums up by shuffles. Then an invocation for each result adds the teams' sums."""
+        b, linear, teams = kernel.b, block.linear, self._teams(kernel.target)
+        size, width, twins = self.workgroup // teams, self.across * self.columns, len(linear.contractions)
+        sums = kernel.across_lanes(local % size // self.across, sums, add_each, stride=self.across)
+        shares = kernel.shared("shares", linear.accumulator, teams * len(sums) * self.across)
+
+        def place(team: Index | int, row: Index | int, column: Index, twin: int) -> Index:
+            return column + (Index(twin) * self.rows + row) * (width * teams) + team * width
+
+        with b.when(b.below(local % size, self.across)):
+            for n, total in enumerate(sums):
+                row, column, twin = n // (self.columns * twins), n // twins % self.columns, n % twins
+                shares[place(local // size, row, local % self.across + column * self.across, twin)] = total
+        kernel.barrier()
+        # Results narrower than a word are written four at a time, so that no two invocations share one.
+        is_narrow = any(
+            kernel.outputs[each].layout.bits < 32 for each in linear.outputs if each in kernel.outputs
+        )
+        count = math.gcd(width, 4) if is_narrow else 1
+
+        def write(item: Index, _: object) -> list[Reg]:
+            row, first = item * count // width, item * count % width
+            totals = [
+                functools.reduce(
+                    operator.add, (shares[place(team, row, first + n, twin)] for team in range(teams))
+                )
+                for n in range(count)
+                for twin in range(twins)
+            ]
+            write_run(kernel, linear, block.batch, block.first_row + row, block.first_column + first, totals)
+            return []
+
+        b.loop(self.rows * width // count, [], write, local)
+
+    def _teams(self, target: Target) -> int:
+        """The parts of a workgroup that cannot reach each other by shuffles."""
+        return max(1, self.workgroup // max(target.subgroup, self.across))
+
+    def _block_counts(self, linear: Linear) -> tuple[int, int, int]:
+        sizes = linear.sizes
+        return sizes.batch, -(-sizes.rows // self.rows), -(-sizes.columns // (self.across * self.columns))
