@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backend.harness import module_of
+from backend.harness import compiled, module_of, run, target_of
 from pipeline_ir import build, tensors
 from pipeline_ir.constants import make_constant
+from support.tools import validate_shaders
 
 GROUP = 32
 X_SCALE, X_ZERO = 1 / 64, -3
@@ -90,3 +91,11 @@ def dequantize(code, zero, scale):
 
 def multiply_add(x, w, total):
     return build.apply("arith.addf", total, build.apply("arith.mulf", x, w))
+
+
+def check(linear, device, config=None, target=None, tolerance=1e-5, **options):
+    artifact = compiled(linear.module(), target or target_of(device), config, **options)
+    validate_shaders(artifact.shaders, "cooperative_matrix" in artifact.manifest.features)
+    result, expected = run(artifact, linear.x, device=device), linear.expected()
+    assert np.abs(result - expected).max() <= tolerance * max(1, np.abs(expected).max())
+    return artifact

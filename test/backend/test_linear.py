@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 
 import pipeline_kernels
 from backend.harness import compiled, dispatches, kinds, module_of, run, size_of, target_of
-from backend.linears import SCHEMES, Linear, multiply_add
+from backend.linears import SCHEMES, Linear, check, multiply_add
 from pipeline.runtime import Device
 from pipeline_ir import build, tensors
 from pipeline_ir.constants import make_constant
 from pipeline_kernels import PROFILES
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26
-from support.tools import validate_shaders
 
 SIZES = st.sampled_from([1, 2, 3, 4, 7, 13, 16, 31, 64, 67, 130])
 CONFIGS = st.fixed_dictionaries(
@@ -33,14 +32,6 @@ CONFIGS = st.fixed_dictionaries(
         **dict.fromkeys(["uniform_rows", "packed_dot", "float_products", "narrow_indices"], st.booleans()),
     }
 )
-
-
-def check(linear, device, config=None, target=None, tolerance=1e-5, **options):
-    artifact = compiled(linear.module(), target or target_of(device), config, **options)
-    validate_shaders(artifact.shaders, "cooperative_matrix" in artifact.manifest.features)
-    result, expected = run(artifact, linear.x, device=device), linear.expected()
-    assert np.abs(result - expected).max() <= tolerance * max(1, np.abs(expected).max())
-    return artifact
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
