@@ -2,18 +2,38 @@
 
 from torch_mlir import ir
 
+from pipeline_ir import tensors
+from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import producer, returned_values, top_level_ops
 from pipeline_kernels._analysis.ops import UPDATES, concat_parts
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import copy
 from pipeline_kernels._dispatch.groups import Graph
 
+# A kernel has a branch for each part, and a driver's time to compile it grows faster than their number.
+_MOST_PARTS = 32
+
+
+def split_long_concats(function: ir.Operation) -> list[ir.Value]:
+    """Makes each a concat of shorter ones, and returns those, which must be stored."""
+    shorter: list[ir.Value] = []
+    for op in top_level_ops(function):
+        if op.name != "tensor.concat" or len(op.operands) <= _MOST_PARTS:
+            continue
+        axis, parts = op.attributes["dim"].value, list(op.operands)
+        with replacing(op) as replace:
+            while len(parts) > _MOST_PARTS:
+                starts = range(0, len(parts), _MOST_PARTS)
+                parts = [tensors.concat(parts[start : start + _MOST_PARTS], axis) for start in starts]
+                shorter += parts
+            replace(tensors.concat(parts, axis))
+    return shorter
+
 
 def place_concats(graph: Graph) -> list[ir.Operation]:
     """Places those with an input that is stored in any case. A reader computes the others as it goes."""
     placed: list[ir.Operation] = []
     taken, constants = set(returned_values(graph.function)), constant_derived(graph.function)
-    is_placed: set[ir.Operation | None] = set()
 
     def is_movable(value: ir.Value) -> bool:
         op = producer(value)
@@ -27,7 +47,8 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
         ):
             continue
         if not any(
-            is_movable(x) and (producer(x) in graph.group_of or producer(x) in is_placed) for x in parts
+            is_movable(x) and (producer(x) in graph.group_of or (x in graph.stored and producer(x, op.name)))
+            for x in parts
         ):
             continue
         for n, part in enumerate(parts):
@@ -37,7 +58,6 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
             taken.add(op.operands[n])
         graph.stored.update([*op.operands, op.result])
         placed.append(op)
-        is_placed.add(op)
     graph.ops = top_level_ops(graph.function)
     graph.position = {op: n for n, op in enumerate(graph.ops)}
     return placed

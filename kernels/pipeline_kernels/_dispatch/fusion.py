@@ -38,10 +38,15 @@ class _Demand:
     paths: frozenset[object]
     repeats: float
     depth: int
+    # Whether some path runs through a loop or a gather, which may ask for its slowest element every time.
+    is_nested: bool = False
 
     def __or__(self, other: _Demand) -> _Demand:
         return _Demand(
-            self.paths | other.paths, max(self.repeats, other.repeats), max(self.depth, other.depth)
+            self.paths | other.paths,
+            max(self.repeats, other.repeats),
+            max(self.depth, other.depth),
+            self.is_nested or other.is_nested,
         )
 
 
@@ -59,14 +64,21 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
         else:
             group = graph.group_of.get(op) or graph.add(Group([op], op))
             wanted = {group: _Demand(frozenset([()]), 1, 0)}
+        nests = _has_op(op, "scf.for", "tensor.extract") or ((x := Generic.of(op)) and x.reduced_size > 1)
         for value, path, repeats in _reads(op):
             if (source := producer(value)) is None:
                 continue
             for group, demand in wanted.items():
                 paths = frozenset((each, path) for each in demand.paths) if path else demand.paths
-                new = _Demand(paths, demand.repeats * repeats, demand.depth + 1)
+                new = _Demand(
+                    paths, demand.repeats * repeats, demand.depth + 1, bool(demand.is_nested or nests)
+                )
                 demands[source][group] = demands[source].get(group, new) | new
     return sorted(dict.fromkeys(graph.group_of.values()), key=lambda group: graph.rank(group.last))
+
+
+def _has_op(op: ir.Operation, *names: str) -> bool:
+    return any(each.name in names for each in nested_ops(op))
 
 
 def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
@@ -107,6 +119,8 @@ def _should_inline(
     if is_free(op) or (result in constants and KEPT not in op.attributes):
         return True
     if any(group.kept != text(op, KEPT) for group in wanted):
+        return False
+    if any(demand.is_nested for demand in wanted.values()) and _has_op(op, "scf.for"):
         return False
     extra = sum(demand.repeats * len(demand.paths) for demand in wanted.values()) - 1
     if extra <= 0.25 or (extra <= 8 and extra * size_of(result) * cost(op) <= _DISPATCH_COST):

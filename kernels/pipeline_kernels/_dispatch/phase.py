@@ -11,7 +11,7 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.attention import form_attention
-from pipeline_kernels._dispatch.concats import place_concats
+from pipeline_kernels._dispatch.concats import place_concats, split_long_concats
 from pipeline_kernels._dispatch.constants import fold_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
 from pipeline_kernels._dispatch.dequantized import pad_codes
@@ -56,7 +56,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
 
 
 def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
-    graph = Graph(entry, separate_storage(entry))
+    graph = Graph(entry, split_long_concats(entry) + separate_storage(entry))
     grow_groups(graph)
     placed = place_concats(graph) if options.assigns_layouts else []
     groups = merge_linears(graph, fuse_producers(graph, placed), options.target.max_buffer_bytes // 2)

@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from pipeline._frontends.scatter import accumulate, names_this, overwrite
+from pipeline._frontends.scatter import accumulate, accumulate_along, overwrite
 from pipeline._frontends.torch_ops.operands import Lowering, option
 from pipeline._frontends.torch_values import is_vtensor, shape_and_dtype, to_builtin
 from pipeline_errors import CompileError
@@ -16,7 +16,7 @@ from pipeline_ir import build
 from pipeline_ir.build import astype, broadcast_indexing, elementwise, scalar
 from pipeline_ir.dtypes import DType, is_float, type_name
 from pipeline_ir.predicates import compare
-from pipeline_ir.tensors import concat, extract_slice, reshape
+from pipeline_ir.tensors import concat, reshape
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of
 
@@ -96,23 +96,12 @@ def _put_under_mask(
 
 
 def _scatter_add(op: ir.Operation) -> list[ir.Value] | None:
-    """Searches only the updates that lie on an element's own line."""
     destination, indices, source = (to_builtin(op.operands[each]) for each in (0, 2, 3))
     shape, dtype = shape_and_dtype(op.result)
-    if not shape:
+    if not shape or len(shape_of(indices)) != len(shape):
         return None
-    rank, axis, sizes = len(shape), option(op.operands[1]) % len(shape), shape_of(indices)
-    if any(size != shape[dim] for dim, size in enumerate(sizes) if dim != axis):
-        return None
-    line = [rank if dim == axis else dim for dim in range(rank)]
-
-    def body(coordinate: ir.Value, update: ir.Value, total: ir.Value) -> ir.Value:
-        return arith.select(names_this(coordinate, axis, shape), _add(dtype, total, update), total)
-
-    inputs = [indices, extract_slice(source, [0] * rank, sizes)]
-    return build.generic(
-        inputs, [destination], [line, line, range(rank)], body, ["parallel"] * rank + ["reduction"]
-    )
+    axis = option(op.operands[1]) % len(shape)
+    return [accumulate_along(destination, indices, source, axis, lambda new, old: _add(dtype, old, new))]
 
 
 _PUTS = ("index_put", "index_put.hacked_twin", "_index_put_impl", "_unsafe_index_put.hacked_twin")

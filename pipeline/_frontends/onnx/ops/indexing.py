@@ -1,16 +1,16 @@
 """Gathers and scatters, and masks made from positions."""
 
 import numpy as np
-from torch_mlir import ir
 
+from pipeline._frontends.lines import Combine
 from pipeline._frontends.onnx.emit import arithmetic, movement
 from pipeline._frontends.onnx.emit.loops import elementwise, generic
 from pipeline._frontends.onnx.emit.movement import along, from_front, reshape
 from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.scatter import accumulate, overwrite
-from pipeline_errors import CompileError
+from pipeline._frontends.scatter import accumulate, accumulate_along, overwrite
+from pipeline_errors import CompileError, ModelError
 
 
 def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:
@@ -34,15 +34,14 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none"
     updates = reshape(updates, (-1, *x.shape[depth:]))
     indices = _coordinates(reshape(indices, (updates.shape[0], depth)), x.shape[:depth])
     operands = (x.value, indices.value, updates.value, range(depth))
-    if reduction == "none":
-        return Tensor(overwrite(*operands), x.dtype)
-    if reduction not in ("add", "mul", "max", "min"):
-        raise CompileError(f"the reduction '{reduction}' is not supported")
+    result = overwrite(*operands) if reduction == "none" else accumulate(*operands, combiner(reduction, x))
+    return Tensor(result, x.dtype)
 
-    def combine(update: ir.Value, element: ir.Value) -> ir.Value:
-        return Scalar(element, is_unsigned(x.dtype)).binary(reduction, Scalar(update)).value
 
-    return Tensor(accumulate(*operands, combine), x.dtype)
+def combiner(name: str, x: Tensor) -> Combine:
+    if name not in ("add", "mul", "max", "min"):
+        raise CompileError(f"the reduction '{name}' is not supported")
+    return lambda left, right: Scalar(left, is_unsigned(x.dtype)).binary(name, Scalar(right)).value
 
 
 def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
@@ -71,9 +70,16 @@ def _gather_nd(node: Node) -> Tensor:
 
 def _scatter_elements(node: Node) -> Tensor:
     x, indices, axis = node[0], node[1], node[0].axis(node.get("axis", 0))
+    if node[2].shape != indices.shape or indices.rank != x.rank:
+        raise ModelError(f"indices of shape {indices.shape} do not fit updates of shape {node[2].shape}")
+    if any(indices.shape[each] > x.shape[each] for each in range(x.rank) if each != axis):
+        raise ModelError(f"indices of shape {indices.shape} do not fit a tensor of shape {x.shape}")
+    if (reduction := node.get("reduction", "none")) != "none":
+        operands = (x.value, _coordinates(indices, x.shape[axis : axis + 1]).value, node[2].value)
+        return Tensor(accumulate_along(*operands, axis, combiner(reduction, x)), x.dtype)
     grid = [constant(each, indices.dtype) for each in np.indices(indices.shape)]
     grid[axis] = indices
-    return scatter(x, movement.stack(grid, -1), node[2], node.get("reduction", "none"))
+    return scatter(x, movement.stack(grid, -1), node[2])
 
 
 def _tensor_scatter(node: Node) -> Tensor:

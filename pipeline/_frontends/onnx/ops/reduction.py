@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from torch_mlir import ir
 
+from pipeline._frontends.lines import scan, sorted_order
 from pipeline._frontends.onnx.emit import arithmetic
 from pipeline._frontends.onnx.emit.arithmetic import cast, reduction, widened
-from pipeline._frontends.onnx.emit.loops import elementwise, generic
-from pipeline._frontends.onnx.emit.movement import replace_axis, reshape
-from pipeline._frontends.onnx.emit.scalar import Scalar, is_floating
+from pipeline._frontends.onnx.emit.loops import elementwise
+from pipeline._frontends.onnx.emit.movement import pad, replace_axis, reshape, sliced
+from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.onnx.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import absolute, function
-from pipeline._frontends.onnx.ops.indexing import gather_elements, positions
+from pipeline._frontends.onnx.ops.indexing import combiner, gather_elements, positions
+from pipeline_errors import ModelError
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -88,46 +91,31 @@ def softmax_view(node: Node, x: Tensor, opset: int) -> tuple[Tensor, int]:
     return (x if opset >= 13 else reshape(x, (*x.shape[:axis], -1))), axis
 
 
-def _against_all(body: Callable[..., Scalar], x: Tensor, axis: int, initial: Tensor, *own: Tensor) -> Tensor:
-    """Folds the whole axis of `x` into each element. The body takes both positions first."""
-    other = x.rank
-    accesses = [
-        (x, replace_axis(tuple(range(x.rank)), axis, other)),
-        *((each, range(x.rank)) for each in own),
-    ]
-
-    def with_positions(*scalars: Scalar) -> Scalar:
-        return body(Scalar.loop_index(axis), Scalar.loop_index(other), *scalars)
-
-    return generic(with_positions, accesses, (*initial.shape, x.shape[axis]), initial.dtype, [other], initial)
-
-
 def _scan(node: Node) -> Tensor:
     x, axis = widened(node[0]), node[0].axis(node.number(1))
     combine, identity = ("add", 0) if node.op_type == "CumSum" else ("mul", 1)
-    order = ("g" if node.get("reverse") else "l") + ("t" if node.get("exclusive") else "e")
-
-    def body(here: Scalar, there: Scalar, element: Scalar, total: Scalar) -> Scalar:
-        return element.where(there.compare(order, here), identity).binary(combine, total)
-
-    return cast(_against_all(body, x, axis, full(x.shape, identity, x.dtype)), node[0].dtype)
+    if x.size == 0:
+        return node[0]
+    direction = {axis: slice(None, None, -1 if node.get("reverse") else 1)}
+    x = sliced(x, direction)
+    if node.get("exclusive"):
+        before, after = (replace_axis((0,) * x.rank, axis, amount) for amount in (1, -1))
+        x = pad(x, before, after, identity)
+    return cast(sliced(Tensor(scan(x.value, axis, combiner(combine, x)), x.dtype), direction), node[0].dtype)
 
 
 def _top_k(node: Node) -> tuple[Tensor, Tensor]:
-    """Counts how many elements precede each one, then finds the element of each rank."""
     x, axis = node[0], node[0].axis(node.get("axis", -1))
-    count, better = np.asarray(node.require("k", operand=1)).item(), "gt" if node.get("largest", 1) else "lt"
+    count, order = np.asarray(node.require("k", operand=1)).item(), "ge" if node.get("largest", 1) else "le"
+    if not 0 <= count <= x.shape[axis]:
+        raise ModelError(f"an axis of size {x.shape[axis]} has no top {count}")
+    if 0 in (shape := replace_axis(x.shape, axis, count)):
+        return full(shape, 0, x.dtype), full(shape, 0, np.int64)
 
-    def rank(here: Scalar, there: Scalar, other: Scalar, element: Scalar, total: Scalar) -> Scalar:
-        precedes = other.compare(better, element) | (other.compare("eq", element) & there.compare("lt", here))
-        return total + precedes.to(np.int32)
+    def in_order(earlier: ir.Value, later: ir.Value) -> ir.Value:
+        return Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later)).value
 
-    def find(here: Scalar, there: Scalar, its_rank: Scalar, found: Scalar) -> Scalar:
-        return there.to(np.int32).where(its_rank.to_index().compare("eq", here), 0).binary("max", found)
-
-    keys = elementwise(lambda a: a.where(a.compare("eq", a), np.inf), x) if is_floating(x.dtype) else x
-    ranks = _against_all(rank, keys, axis, full(x.shape, 0, np.int32), keys)
-    indices = _against_all(find, ranks, axis, full(replace_axis(x.shape, axis, count), 0, np.int32))
+    indices = Tensor(sorted_order([x.value], axis, in_order, count), np.int32)
     return gather_elements(x, indices, axis), cast(indices, np.int64)
 
 
