@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
+from pipeline._frontends.emit.scalar import is_unsigned
+from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.lowering import lower_module
-from pipeline._frontends.onnx.emit.scalar import is_unsigned
-from pipeline._frontends.onnx.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import declare_opset, forget_opset
 from pipeline._frontends.onnx.walk import Walker

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from pipeline._frontends.onnx.emit.scalar import bits_of
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.scalar import bits_of
+from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node, static_shape
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from pipeline._frontends.onnx.emit.tensor import Shape, Tensor
+from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pipeline._frontends.onnx.emit.tensor import Tensor
+from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.model import domain_of
 from pipeline._frontends.onnx.node import Value
 from pipeline_errors import CompileError, ModelError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, full
+from pipeline._frontends.emit.tensor import Shape, Tensor, full
 from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
 from pipeline_ir.signature import entry_points
 

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from torch_mlir import ir
 
-from pipeline._frontends.onnx.emit.tensor import Tensor, check_size, constant
+from pipeline._frontends.emit.tensor import Tensor, check_size, constant
 from pipeline._frontends.onnx.folding import ONLY_FOLDED, fold
 from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
 from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, static_shape

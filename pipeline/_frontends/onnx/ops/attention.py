@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit import arithmetic
-from pipeline._frontends.onnx.emit.arithmetic import (
+from pipeline._frontends.emit import arithmetic
+from pipeline._frontends.emit.arithmetic import (
     add,
     cast,
     compare,
@@ -13,8 +13,8 @@ from pipeline._frontends.onnx.emit.arithmetic import (
     where,
     widened,
 )
-from pipeline._frontends.onnx.emit.loops import elementwise
-from pipeline._frontends.onnx.emit.movement import (
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import (
     concat,
     move_axis,
     repeat,
@@ -25,8 +25,8 @@ from pipeline._frontends.onnx.emit.movement import (
     take,
     take_known,
 )
-from pipeline._frontends.onnx.emit.scalar import Scalar
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import function
 from pipeline._frontends.onnx.ops.indexing import gather_elements, positions

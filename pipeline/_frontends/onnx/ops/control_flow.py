@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit import movement
-from pipeline._frontends.onnx.emit.arithmetic import where
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.emit import movement
+from pipeline._frontends.emit.arithmetic import where
+from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node, RunTimeOperandError, Value
 from pipeline_errors import CompileError, ModelError
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, widened
-from pipeline._frontends.onnx.emit.loops import Access, contract
-from pipeline._frontends.onnx.emit.movement import along, move_axis, reshape, transpose
-from pipeline._frontends.onnx.emit.scalar import is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor
+from pipeline._frontends.emit.arithmetic import add, cast, widened
+from pipeline._frontends.emit.loops import Access, contract
+from pipeline._frontends.emit.movement import along, move_axis, reshape, transpose
+from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.resize import mix

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from pipeline._frontends.onnx.emit import arithmetic
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, multiply, widened
-from pipeline._frontends.onnx.emit.loops import elementwise
-from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor, full
+from pipeline._frontends.emit import arithmetic
+from pipeline._frontends.emit.arithmetic import add, cast, multiply, widened
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
+from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from pipeline._frontends.emit import arithmetic, movement
+from pipeline._frontends.emit.loops import elementwise, generic
+from pipeline._frontends.emit.movement import along, from_front, reshape
+from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.lines import Combine
-from pipeline._frontends.onnx.emit import arithmetic, movement
-from pipeline._frontends.onnx.emit.loops import elementwise, generic
-from pipeline._frontends.onnx.emit.movement import along, from_front, reshape
-from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
-from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.scatter import accumulate, accumulate_along, overwrite
 from pipeline_errors import CompileError, ModelError

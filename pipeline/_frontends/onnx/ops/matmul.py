@@ -3,11 +3,11 @@
 import math
 import string
 
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, scaled, widened
-from pipeline._frontends.onnx.emit.loops import contract
-from pipeline._frontends.onnx.emit.movement import broadcast, move_axis, reshape
-from pipeline._frontends.onnx.emit.scalar import is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes
+from pipeline._frontends.emit.arithmetic import add, cast, scaled, widened
+from pipeline._frontends.emit.loops import contract
+from pipeline._frontends.emit.movement import broadcast, move_axis, reshape
+from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import ModelError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit.arithmetic import (
+from pipeline._frontends.emit.arithmetic import (
     add,
     cast,
     compare,
@@ -15,9 +15,9 @@ from pipeline._frontends.onnx.emit.arithmetic import (
     subtract,
     widened,
 )
-from pipeline._frontends.onnx.emit.loops import elementwise
-from pipeline._frontends.onnx.emit.movement import along, broadcast, reshape, take
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import along, broadcast, reshape, take
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.elementwise import absolute, function, log1p
 from pipeline._frontends.onnx.ops.pooling import window_reduce

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit import arithmetic
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, multiply, subtract
-from pipeline._frontends.onnx.emit.movement import along, concat, move_axis, reshape
-from pipeline._frontends.onnx.emit.scalar import is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.emit import arithmetic
+from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, subtract
+from pipeline._frontends.emit.movement import along, concat, move_axis, reshape
+from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.convolution import add_channel_bias, convolve
 from pipeline._frontends.onnx.ops.elementwise import function, leaky_relu

@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, where
-from pipeline._frontends.onnx.emit.loops import elementwise
-from pipeline._frontends.onnx.emit.movement import (
+from pipeline._frontends.emit.arithmetic import add, cast, where
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import (
     along,
     broadcast,
     from_front,
@@ -17,8 +17,8 @@ from pipeline._frontends.onnx.emit.movement import (
     take_known,
     transpose,
 )
-from pipeline._frontends.onnx.emit.scalar import is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit.arithmetic import cast, divide, limits, mean, reduction, widened
-from pipeline._frontends.onnx.emit.loops import Access, elementwise, generic
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.arithmetic import cast, divide, limits, mean, reduction, widened
+from pipeline._frontends.emit.loops import Access, elementwise, generic
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import absolute
 from pipeline._frontends.onnx.ops.windows import Window, padded, windows_of

@@ -5,11 +5,11 @@ import onnx
 from torch_mlir import ir
 
 from pipeline._frontends import quantization
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, divide, limits, reduction, widened
-from pipeline._frontends.onnx.emit.loops import Body, elementwise, generic
-from pipeline._frontends.onnx.emit.movement import along, reshape, take_known
-from pipeline._frontends.onnx.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.arithmetic import add, cast, divide, limits, reduction, widened
+from pipeline._frontends.emit.loops import Body, elementwise, generic
+from pipeline._frontends.emit.movement import along, reshape, take_known
+from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import convert

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit import arithmetic
-from pipeline._frontends.onnx.emit.arithmetic import add, multiply, subtract
-from pipeline._frontends.onnx.emit.movement import move_axis, reshape, split, stack, take_known, transpose
-from pipeline._frontends.onnx.emit.tensor import Tensor, full
+from pipeline._frontends.emit import arithmetic
+from pipeline._frontends.emit.arithmetic import add, multiply, subtract
+from pipeline._frontends.emit.movement import move_axis, reshape, split, stack, take_known, transpose
+from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.control_flow import check_steps
 from pipeline._frontends.onnx.ops.elementwise import function

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._frontends.emit import arithmetic
+from pipeline._frontends.emit.arithmetic import cast, reduction, widened
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import pad, replace_axis, reshape, sliced
+from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.lines import scan, sorted_order
-from pipeline._frontends.onnx.emit import arithmetic
-from pipeline._frontends.onnx.emit.arithmetic import cast, reduction, widened
-from pipeline._frontends.onnx.emit.loops import elementwise
-from pipeline._frontends.onnx.emit.movement import pad, replace_axis, reshape, sliced
-from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
-from pipeline._frontends.onnx.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import absolute, function
 from pipeline._frontends.onnx.ops.indexing import combiner, gather_elements, positions

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit.arithmetic import add, cast, where, widened
-from pipeline._frontends.onnx.emit.loops import elementwise
-from pipeline._frontends.onnx.emit.movement import along, take_known
-from pipeline._frontends.onnx.emit.scalar import is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.arithmetic import add, cast, where, widened
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import along, take_known
+from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit import movement
-from pipeline._frontends.onnx.emit.arithmetic import where
-from pipeline._frontends.onnx.emit.movement import reshape, transpose
-from pipeline._frontends.onnx.emit.tensor import Tensor, broadcast_shapes, check_size, constant, full
+from pipeline._frontends.emit import movement
+from pipeline._frontends.emit.arithmetic import where
+from pipeline._frontends.emit.movement import reshape, transpose
+from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
 

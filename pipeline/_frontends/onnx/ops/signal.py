@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit.arithmetic import cast, multiply, widened
-from pipeline._frontends.onnx.emit.movement import move_axis, pad, reshape, take_known
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.arithmetic import cast, multiply, widened
+from pipeline._frontends.emit.movement import move_axis, pad, reshape, take_known
+from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline_errors import CompileError, ModelError

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.onnx.emit.movement import pad
-from pipeline._frontends.onnx.emit.tensor import Tensor
+from pipeline._frontends.emit.movement import pad
+from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Node
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from pipeline._frontends.onnx.emit.loops import elementwise, reduce
-from pipeline._frontends.onnx.emit.movement import reshape
-from pipeline._frontends.onnx.emit.scalar import bits_of, is_floating
-from pipeline._frontends.onnx.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.loops import elementwise, reduce
+from pipeline._frontends.emit.movement import reshape
+from pipeline._frontends.emit.scalar import bits_of, is_floating
+from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import DType
 

@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
-from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, broadcast_shapes, full
+from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
 from pipeline_ir.dtypes import element_type
 

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from pipeline._frontends.onnx.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
 from pipeline_ir.constants import make_constant

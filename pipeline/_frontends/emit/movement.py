@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline._frontends.onnx.emit.loops import elementwise, generic
-from pipeline._frontends.onnx.emit.scalar import Scalar
-from pipeline._frontends.onnx.emit.tensor import Shape, Tensor, constant, full
+from pipeline._frontends.emit.loops import elementwise, generic
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Shape, Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import Array, element_type

@@ -1,0 +1,1 @@
+"""Builds linalg at the current insertion point from values that, like a framework's, know their sign."""
