@@ -1,0 +1,30 @@
+"""Every release must follow this tuning file of the first format, which must never be written again."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from pipeline_ir.traversal import functions_by_name
+from pipeline_kernels._analysis.records import CONFIG
+from support.cases import CASES
+
+FILE = Path(__file__).with_name("version_1.json")
+WINNERS = {each["problem"].split()[0]: each["winner"] for each in json.loads(FILE.read_text())["results"]}
+
+
+def choices(source, tuning):
+    functions = functions_by_name(pipeline.lower(source, "dispatches", target="software", tuning=tuning))
+    configs = (each.attributes[CONFIG] for each in functions.values() if CONFIG in each.attributes)
+    (linear,) = (each for each in configs if "columns" in each)
+    return {name: linear[name].value for name in ("variant", "rows", "columns", "workgroup")}
+
+
+@pytest.mark.parametrize("name", ["linear_w4", "linear_w8a8"])
+def test_the_winners_of_format_version_1_are_used(name, driver):
+    case = CASES[name]
+    assert choices(case.path, FILE).items() <= WINNERS[name].items()
+    assert choices(case.path, FILE) != choices(case.path, False)
+    artifact = pipeline.compile(case.path, target="software", tuning=FILE)
+    case.check(pipeline.load(artifact)(*case.arrays("inputs")))
