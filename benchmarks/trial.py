@@ -30,7 +30,7 @@ class Settings:
     is_software: bool
     seconds: float = 1.0
     statistic: str = "median"
-    timeout: float = 300.0
+    timeout: float | None = 300.0
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,21 @@
+from types import SimpleNamespace
+
 import pytest
+from hypothesis import HealthCheck, settings
 
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26, SOFTWARE_DRIVERS
 from support.tools import missing
 from support.validation import ValidationLog
+
+# The same examples in every run, however long they take.
+settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("steady")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +27,14 @@ def private_cache(tmp_path_factory):
         patch.setenv("HF_HOME", constants.HF_HOME)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def progress_clock(monkeypatch):
+    """Stands still, so that a command prints the same on a busy machine."""
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("pipeline._cli.progress.time", clock)
+    return clock
 
 
 @pytest.fixture(scope="session")

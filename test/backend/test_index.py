@@ -24,7 +24,7 @@ def combine(children):
     )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(st.recursive(st.sampled_from(list(zip(VARIABLES, GRID, strict=True))), combine, max_leaves=8))
 def test_a_simplified_index_has_the_same_values_and_bounds_them(pair):
     index, values = pair

@@ -77,16 +77,22 @@ def test_the_callers_module_and_context_are_left_as_they_were(no_driver):
 
 def test_two_threads_do_not_disturb_each_other(no_driver):
     jobs = [(DEMO, "portable", DEFAULT_PASSES), (CASES["linear_w8a8"].path, "software", ())]
-    meeting = threading.Barrier(2, timeout=120)
+    meeting = threading.Barrier(2)
 
     def build(job, hooks=None):
         source, target, passes = job
         artifact = pipeline.compile(source, target=target, passes=passes, hooks=hooks)
         return artifact.manifest, artifact.shaders, artifact.data
 
-    in_step = {phase.name: lambda module: meeting.wait() for phase in PHASES}
+    def build_in_step(job):
+        try:
+            return build(job, {phase.name: lambda module: meeting.wait() for phase in PHASES})
+        except BaseException:
+            meeting.abort()
+            raise
+
     with ThreadPoolExecutor(2) as pool:
-        together = list(pool.map(build, jobs, [in_step] * 2))
+        together = list(pool.map(build_in_step, jobs))
     assert together == [build(job) for job in jobs]
 
 

@@ -1,5 +1,6 @@
 """What people expect of any command."""
 
+import itertools
 import os
 import pty
 import subprocess
@@ -8,9 +9,8 @@ from importlib.metadata import version
 
 import pytest
 
-from pipeline._cli import progress
 from pipeline._driver.phases import PHASES
-from support.command import command, process
+from support.command import command, process, without_progress
 from support.programs import DEMO, identity, saved
 
 COMMANDS = ["compile", "run", "verify", "inspect", "bench", "tune", "opt", "devices"]
@@ -92,8 +92,9 @@ def test_a_terminal_gets_progress_and_colour():
     assert "\x1b[31m" in text and "missing.mlir: no such file" in text
 
 
-def test_long_work_off_a_terminal_reports_in_lines(monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+def test_only_long_work_off_a_terminal_reports_in_lines(progress_clock):
+    assert command("compile", DEMO, "--target", "portable").stderr == ""
+    progress_clock.monotonic = itertools.count(step=60).__next__
     lines = command("compile", DEMO, "--target", "portable").stderr.splitlines()
     assert lines[0] == "Importing"
     assert any(line.startswith("Generating kernels: ") for line in lines)
@@ -111,4 +112,4 @@ def test_a_closed_pipe_is_no_traceback():
     arguments = [sys.executable, "-m", "pipeline", "compile", DEMO, "--emit", "imported"]
     result = subprocess.run(arguments, stdout=theirs, stderr=subprocess.PIPE)
     os.close(theirs)
-    assert result.stderr == b""
+    assert without_progress(result.stderr.decode()) == ""

@@ -11,6 +11,7 @@ import pipeline
 from onnx_import.graphs import Graph, codes, floats, op_names, run_onnx_runtime, run_ours, scales
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir import signature
+from support.command import without_progress
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -187,5 +188,5 @@ def test_the_command_line_is_quiet_and_needs_no_torch(linear, tmp_path):
     script = "import sys; sys.modules['torch'] = None; from pipeline._cli import main; main()"
     command = [sys.executable, "-c", script, "compile", tmp_path / "model.ONNX", "--emit", "imported"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, without_progress(result.stderr)) == (0, "")
     assert "quant.dcast" in result.stdout

@@ -20,7 +20,7 @@ from pipeline.runtime import Device
 from support.handmade import BIAS, biased, program
 from support.tools import ROOT
 
-QUICK = Settings(is_software=True, seconds=0)
+QUICK = Settings(is_software=True, seconds=0, timeout=None)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

@@ -16,7 +16,7 @@ def conflict(first, second):
     return overlap and (first.writes or second.writes)
 
 
-@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(bindings, max_size=12))
 def test_barriers_match_a_comparison_of_every_pair(launches):
     expected, running = [], []

@@ -1,5 +1,7 @@
 """Timestamps, the driver's statistics, and the pipeline cache."""
 
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -83,6 +85,7 @@ def test_a_damaged_cache_is_replaced(compile_on_radv, tmp_path):
 def test_the_cache_folder_is_kept_within_its_limit(compile_on_radv, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline._runtime.pipeline_cache.MAX_FOLDER_BYTES", 100_000)
     (tmp_path / "old.vkcache").write_bytes(bytes(100_000))
+    os.utime(tmp_path / "old.vkcache", (0, 0))
     (tmp_path / "notes.txt").write_bytes(bytes(100_000))
     compile_on_radv(tmp_path)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".txt", ".vkcache"]

@@ -4,11 +4,15 @@ import contextlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 
 from pipeline._cli import main
+from pipeline._driver.phases import PHASES
+
+_PROGRESS = re.compile(rf"^({'|'.join(phase.activity for phase in PHASES)})(: \d+ of \d+)?\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -55,4 +59,9 @@ def process(*arguments, python=(), environment=None, **options):
         env=os.environ | (environment or {}),
         **options,
     )
-    return Outcome(result.returncode, result.stdout, result.stderr)
+    return Outcome(result.returncode, result.stdout, without_progress(result.stderr))
+
+
+def without_progress(stderr):
+    """On a busy machine even short work lasts long enough to say how far it has come."""
+    return _PROGRESS.sub("", stderr)
