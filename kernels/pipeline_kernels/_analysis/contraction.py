@@ -17,10 +17,6 @@ from pipeline_kernels._analysis.terms import Term
 
 # Roles. An operand is never stored: its kernel computes the elements that it needs.
 CONTRACTION, OPERAND = "contraction", "operand"
-# What attention takes the softmax of. Where guarded, a row that hides every key gives zeros.
-LOGITS, GUARDED_LOGITS = "logits", "guarded logits"
-# On the logits: the number of the operand that says how many keys each query can see.
-EXTENT = "pipeline.extent"
 
 
 class Sizes(NamedTuple):

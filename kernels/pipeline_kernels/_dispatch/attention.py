@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.editing import before
 from pipeline_ir.predicates import compare
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.contraction import EXTENT, GUARDED_LOGITS, LOGITS, OPERAND, Contraction
+from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
+from pipeline_kernels._analysis.contraction import OPERAND, Contraction
 from pipeline_kernels._analysis.index import ZERO, Point, variables
-from pipeline_kernels._analysis.records import ROLE, set_text
+from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.editing import PRIVATE, erase_dead_ops
-from pipeline_kernels._dispatch.softmax import HIDDEN, Softmax, softmax
+from pipeline_kernels._dispatch.key_split import split_keys
+from pipeline_kernels._dispatch.softmax import Softmax, fold, hidden_in, softmax, uncast
+from pipeline_kernels._kernels.attention_defaults import parts_for
+from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
 # A query and its result stay in registers.
@@ -34,12 +41,14 @@ class _Attention:
     path: list[Term]
 
 
-def form_attention(function: ir.Operation, target: Target) -> None:
+def form_attention(function: ir.Operation, options: Options) -> None:
     for number, mix in enumerate(Contraction.all_in(function)):
         # The kernel's loop takes two keys a step.
-        if mix.sizes.depth <= 2 * target.max_loop_steps and (found := _match(mix)):
-            with ir.InsertionPoint(mix.op), mix.op.location:
-                _rewrite(mix, found, number)
+        if mix.sizes.depth <= 2 * options.target.max_loop_steps and (found := _match(mix)):
+            with before(mix.op):
+                attention = _rewrite(mix, found, number, options.target)
+                if (parts := parts_for(attention, options)) > 1:
+                    mix.result.replace_all_uses_with(split_keys(attention, parts))
     erase_dead_ops(function)
 
 
@@ -67,7 +76,7 @@ def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
     return None
 
 
-def _rewrite(mix: Contraction, found: _Attention, number: int) -> None:
+def _rewrite(mix: Contraction, found: _Attention, number: int, target: Target) -> Attention:
     point, shape = found.point, shape_of(found.scores.result)
     # The scores may have other readers. The kernel gets a copy of its own, which it never stores.
     scores = Term(found.scores.op.clone().result, point)
@@ -91,53 +100,66 @@ def _rewrite(mix: Contraction, found: _Attention, number: int) -> None:
     op.replace_uses_of_with(found.scores.result, scores.value)
     set_text(op, ROLE, GUARDED_LOGITS if found.softmax.guarded else LOGITS)
     if extent:
-        op.attributes[EXTENT] = ir.IntegerAttr.get(ir.IndexType.get(), list(op.operands).index(extent.value))
+        op.attributes[EXTENT] = to_attribute(list(op.operands).index(extent.value))
+    # A CPU's cache shares the keys as well, and its lanes are better spent on one head's features.
+    heads = 1 if target.simd_lanes else _shared_heads(found.scores.right, mix.right)
+    op.attributes[HEADS] = to_attribute(heads)
     weights = Term(softmax(logits, 2, guarded=found.softmax.guarded), point)
     mix.op.operands[0] = materialize([weights], (*point[:2], ZERO, point[2]), shape_of(mix.left), "f32")
     set_text(mix.left.owner.operation, ROLE, OPERAND)
+    return Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
+
+
+def _shared_heads(*operands: ir.Value) -> int:
+    """The most batches in a row that have the same elements in each of the operands."""
+    batches = shape_of(operands[0])[0]
+
+    def is_shared(operand: ir.Value, heads: int) -> bool:
+        group, head, *rest = variables("shared", (batches // heads, heads, *shape_of(operand)[1:]))
+        terms = Term(operand, (group * heads + head, *rest)).walk(into=lambda _: True)
+        return not any(x.depends_on(head) for x in terms if x.is_leaf or x.name == "linalg.index")
+
+    divisors = (heads for heads in range(batches, 0, -1) if batches % heads == 0)
+    return next(heads for heads in divisors if all(is_shared(each, heads) for each in operands))
 
 
 def _extent(path: list[Term], point: Point, shape: tuple[int, ...]) -> Term | None:
     """For each query, one past the last key that its mask shows. So a cache is read only where filled.
 
-    A query that sees no key gets them all, since a softmax over equal logits is uniform.
+    A query that sees no key still weighs those that a finite number hides.
     """
     step = next((term for term in path[:-1] if not term.match("arith.extf", "arith.truncf")), None)
-    if step is None:
+    if step is None or step.name not in ("arith.select", "arith.addf"):
         return None
     below = path[path.index(step) + 1]
-    others = [each for each in step.operands if each is not below]
-    if step.name == "arith.select":
-        shown_when = step.operands[1] is below
-        if others[1].constant is None or others[1].constant > HIDDEN:
-            return None
-    elif step.name != "arith.addf":
+    mask, *others = (each for each in step.operands if each is not below)
+    hidden = hidden_in(uncast(mask).type if step.name == "arith.addf" else step.type)
+    filler = others[0].constant if others else hidden
+    if filler is None or filler > hidden:
         return None
-    mask = others[0]
     if not mask.depends_on(point[2]) or _path_to_scores(mask, point, _MAX_STEPS):
         return None
 
-    def candidate(value: ir.Value) -> ir.Value:
-        if step.name == "arith.addf":
-            is_shown = compare("ugt", build.convert(value, "f32"), build.scalar(HIDDEN, "f32"))
+    def rank(value: ir.Value) -> ir.Value:
+        """Counts from one through the keys that are finite, and then on through those that are shown."""
+        if others:
+            is_shown = compare("eq", value, build.scalar(step.operands[1] is below, "i1"))
+            is_finite = build.scalar(filler > -math.inf, "i1")
         else:
-            is_shown = compare("eq", value, build.scalar(shown_when, "i1"))
+            value = build.convert(value, "f32")
+            is_shown, is_finite = (compare("ugt", value, build.scalar(x, "f32")) for x in (hidden, -math.inf))
         after = build.apply("arith.addi", build.convert(build.loop_index(2), "i32"), build.scalar(1, "i32"))
-        return build.apply("arith.select", is_shown, after, build.scalar(0, "i32"))
+        finite = build.apply("arith.select", is_finite, after, build.scalar(0, "i32"))
+        return build.apply("arith.select", is_shown, build.apply("arith.addi", after, keys()), finite)
+
+    def keys() -> ir.Value:
+        return build.scalar(shape[2], "i32")
+
+    def count(last: ir.Value) -> ir.Value:
+        return build.apply(
+            "arith.select", compare("sgt", last, keys()), build.apply("arith.subi", last, keys()), last
+        )
 
     space = tuple(index if mask.depends_on(index) else ZERO for index in point)
-    sizes = tuple(index.high + 1 for index in space)
-    candidates, zeros = (
-        materialize([mask], space, sizes, "i32", candidate),
-        build.fill(sizes[:2], build.scalar(0, "i32")),
-    )
-    iterators = ["parallel", "parallel", "reduction"]
-    (last,) = build.generic(
-        [candidates], [zeros], [range(3), range(2)], lambda x, y: build.apply("arith.maxsi", x, y), iterators
-    )
-
-    def or_all(count: ir.Value) -> ir.Value:
-        is_empty = compare("eq", count, build.scalar(0, "i32"))
-        return build.apply("arith.select", is_empty, build.scalar(shape[2], "i32"), count)
-
-    return Term(build.elementwise([last], "i32", or_all), space[:2])
+    ranks = materialize([mask], space, tuple(index.high + 1 for index in space), "i32", rank)
+    return Term(build.elementwise([fold(ranks, 2, "arith.maxsi", 0)], "i32", count), space[:2])

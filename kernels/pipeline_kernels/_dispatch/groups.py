@@ -13,7 +13,8 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer, top_level_ops, users
 from pipeline_ir.values import shape_of, size_of, type_of
-from pipeline_kernels._analysis.contraction import GUARDED_LOGITS, LOGITS, Contraction
+from pipeline_kernels._analysis.attention import is_logits
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, variable, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
@@ -84,13 +85,16 @@ def grow_groups(graph: Graph) -> None:
 
 def _attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
     """Everything from the scores to the contraction that mixes the values."""
-    if text(graph.readers(scores.result)[0], ROLE) not in (LOGITS, GUARDED_LOGITS):
+    if not is_logits(graph.readers(scores.result)[0]):
         return []
-    members = [scores]
-    for op in members:
-        if op == scores or not Contraction.of(op):
-            members += [reader for reader in graph.readers(op.result) if reader not in members]
-    return sorted(members, key=graph.rank)
+    members, known = [scores], {scores.result}
+    for op in graph.ops[graph.rank(scores) + 1 :]:
+        if known.intersection(read_values(op)):
+            members.append(op)
+            known.update(op.results)
+            if Contraction.of(op):
+                break
+    return members
 
 
 def _grow(graph: Graph, members: list[ir.Operation], points: Points, column: Index) -> Group:

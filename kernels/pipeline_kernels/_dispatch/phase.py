@@ -36,7 +36,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         for entry in entries:
             pad_codes(entry)
             form_contractions(entry, options)
-            form_attention(entry, options.target)
+            form_attention(entry, options)
         generalize(module)
         for entry in entries:
             widen_accumulators(entry)

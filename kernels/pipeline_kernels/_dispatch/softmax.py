@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
@@ -12,39 +14,47 @@ from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.terms import Term
 
-# At or below this, a mask leaves a key no weight beside any key that it does not hide.
-HIDDEN = -1e30
+_HIDDEN = -1e30
+
+
+def hidden_in(element: str) -> float:
+    """At or below this, a mask of some type leaves a key no weight beside any key that it does not hide."""
+    return float(np.finfo(np.float16).min) if element == "f16" else _HIDDEN
 
 
 def softmax(logits: ir.Value, axis: int, *, guarded: bool = False) -> ir.Value:
     """Where `guarded`, a row of nothing but minus infinity gives zeros, and not NaN."""
-    shape, element = shape_of(logits), type_of(logits)
-    loops = range(len(shape))
-    rows = [loop for loop in loops if loop != axis]
+    element, largest = type_of(logits), fold(logits, axis, "arith.maximumf", -math.inf)
+    weights = with_row(logits, axis, largest, exponential)
+    result = with_row(weights, axis, fold(weights, axis, "arith.addf", 0), partial(build.apply, "arith.divf"))
 
-    def fold(values: ir.Value, name: str, start: float) -> ir.Value:
-        output = build.fill([shape[row] for row in rows], build.scalar(start, element))
-        iterators = ["reduction" if loop == axis else "parallel" for loop in loops]
-        return build.generic(
-            [values], [output], [loops, rows], lambda x, y: build.apply(name, x, y), iterators
-        )[0]
-
-    def with_row(values: ir.Value, row: ir.Value, body: build.Body) -> ir.Value:
-        return build.generic([values, row], [build.empty(shape, element)], [loops, rows, loops], body)[0]
-
-    largest = fold(logits, "arith.maximumf", -math.inf)
-    weights = with_row(
-        logits, largest, lambda x, y, _: build.apply("math.exp", build.apply("arith.subf", x, y))
-    )
-    result = with_row(
-        weights, fold(weights, "arith.addf", 0), lambda x, y, _: build.apply("arith.divf", x, y)
-    )
-
-    def guard(probability: ir.Value, top: ir.Value, _: ir.Value) -> ir.Value:
+    def guard(probability: ir.Value, top: ir.Value) -> ir.Value:
         is_empty = compare("oeq", top, build.scalar(-math.inf, element))
         return build.apply("arith.select", is_empty, build.scalar(0, element), probability)
 
-    return with_row(result, largest, guard) if guarded else result
+    return with_row(result, axis, largest, guard) if guarded else result
+
+
+def exponential(logit: ir.Value, top: ir.Value) -> ir.Value:
+    return build.apply("math.exp", build.apply("arith.subf", logit, top))
+
+
+def fold(values: ir.Value, axis: int, combiner: str, start: float) -> ir.Value:
+    """One number for each row along an axis."""
+    shape = shape_of(values)
+    loops = range(len(shape))
+    rows = [loop for loop in loops if loop != axis]
+    output = build.fill([shape[row] for row in rows], build.scalar(start, type_of(values)))
+    iterators = ["reduction" if loop == axis else "parallel" for loop in loops]
+    return build.generic([values], [output], [loops, rows], partial(build.apply, combiner), iterators)[0]
+
+
+def with_row(values: ir.Value, axis: int, row: ir.Value, formula: build.Body) -> ir.Value:
+    """`formula` of each element and its row's number."""
+    loops = range(len(shape_of(values)))
+    maps = [loops, [loop for loop in loops if loop != axis], loops]
+    output = build.empty_like(values, type_of(values))
+    return build.generic([values, row], [output], maps, lambda x, y, _: formula(x, y))[0]
 
 
 @dataclass(frozen=True)
@@ -55,9 +65,9 @@ class Softmax:
     @staticmethod
     def match(term: Term, column: Index) -> "Softmax | None":
         """`exp(x - max(x)) / sum(exp(x - max(x)))` along `column`, with or without a guard for empty rows."""
-        term, guard = _uncast(term), None
+        term, guard = uncast(term), None
         if (choice := term.match("arith.select")) and choice[1].constant == 0:
-            guard, term = choice[0], _uncast(choice[2])
+            guard, term = choice[0], uncast(choice[2])
         if not (quotient := term.match("arith.divf")) or not (exponent := quotient[0].match("math.exp")):
             return None
         if not (difference := exponent[0].match("arith.subf")):
@@ -65,7 +75,10 @@ class Softmax:
         logits, largest = difference
         summed = _over_row(quotient[1], column, ("arith.addf",), lambda start: start == 0)
         compared = _over_row(
-            largest, column, ("arith.maximumf", "arith.maxnumf"), lambda start: start <= HIDDEN
+            largest,
+            column,
+            ("arith.maximumf", "arith.maxnumf"),
+            lambda start: start <= hidden_in(logits.type),
         )
         if not (summed and summed.same_as(quotient[0]) and compared and compared.same_as(logits)):
             return None
@@ -74,7 +87,7 @@ class Softmax:
         return None
 
 
-def _uncast(term: Term) -> Term:
+def uncast(term: Term) -> Term:
     while operands := term.match("arith.extf", "arith.truncf"):
         (term,) = operands
     return term
@@ -96,7 +109,7 @@ def _over_row(
 def _is_nan_of(guard: Term, probability: Term) -> bool:
     """ONNX's guard."""
     is_test = guard.name == "math.isnan" or _predicate(guard) in ("une", "uno")
-    return is_test and all(_uncast(each).same_as(probability) for each in guard.operands)
+    return is_test and all(uncast(each).same_as(probability) for each in guard.operands)
 
 
 def _is_empty_row(guard: Term, logits: Term, column: Index) -> bool:
@@ -104,7 +117,7 @@ def _is_empty_row(guard: Term, logits: Term, column: Index) -> bool:
     test = _over_row(guard, column, ("arith.andi",), lambda start: start != 0)
     if test is None or _predicate(test) != "oeq":
         return False
-    return _uncast(test.operands[0]).same_as(_uncast(logits)) and test.operands[1].constant == -math.inf
+    return uncast(test.operands[0]).same_as(uncast(logits)) and test.operands[1].constant == -math.inf
 
 
 def _predicate(term: Term) -> str | None:

@@ -8,7 +8,6 @@ from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._kernels.attention import Attention, AttentionConfig
 from pipeline_kernels._kernels.general import GeneralConfig
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
@@ -22,8 +21,6 @@ from pipeline_kernels._targets import Target
 
 # With fewer products than this, a driver takes longer to compile a large tile than it could ever save.
 _SMALL_PROBLEM = 1 << 19
-# An invocation of attention holds at most this many of a head's features.
-_HEAD_SHARE = 32
 # How many sums an invocation of the matrix-vector kernel keeps at most.
 _VECTOR_SUMS = 16
 
@@ -37,23 +34,6 @@ def for_rows(reductions: list[Generic], target: Target) -> RowsConfig:
     rows, length = size_of(reductions[0].op.results[0]), reductions[0].reduced_size
     lanes = _lanes(rows, length // 8, target) if all(each.is_order_free for each in reductions) else 1
     return RowsConfig(lanes=lanes, workgroup=target.simd_lanes or target.workgroup)
-
-
-def for_attention(attention: Attention, target: Target) -> AttentionConfig:
-    batch, queries, keys, _, features = attention.scores.sizes
-    common = math.gcd(features, attention.mix.sizes.columns, target.subgroup)
-    if target.simd_lanes:
-        if queries * 2 > target.simd_lanes:
-            is_large = math.prod(attention.scores.sizes) >= _SMALL_PROBLEM
-            # Each key that is loaded serves several queries.
-            rows = _even_share(
-                -(-queries // target.simd_lanes), max(1, 4 * _HEAD_SHARE // features) if is_large else 1
-            )
-            return AttentionConfig(queries=rows, workgroup=target.simd_lanes, uniform_heads=True)
-        return AttentionConfig(team=common, workgroup=target.simd_lanes)
-    team = math.gcd(common, 1 << (max(features, attention.mix.sizes.columns) // _HEAD_SHARE).bit_length())
-    lanes = min(_lanes(batch * queries * team, keys // 4, target), max(1, target.subgroup // team))
-    return AttentionConfig(team=team, lanes=lanes, workgroup=target.workgroup)
 
 
 def for_linears(linears: list[Linear], options: Options) -> LinearConfig:

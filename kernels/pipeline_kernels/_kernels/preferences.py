@@ -11,12 +11,12 @@ from torch_mlir import ir
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import body_of, returned_values
 from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, Digit, Layout
 from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._kernels.attention import Attention
 from pipeline_kernels._kernels.tiles import Linear
 
 # Weights are interleaved by this many columns whatever the tile, so that entry points can share them.

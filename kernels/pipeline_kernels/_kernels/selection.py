@@ -14,11 +14,13 @@ from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.bindings import updated_argument
 from pipeline_kernels._analysis.contraction import Contraction, stored_type
 from pipeline_kernels._analysis.records import CONFIG, KERNEL, WORK, Work, set_text, text, to_attribute
 from pipeline_kernels._kernels import defaults, tuning
-from pipeline_kernels._kernels.attention import Attention, AttentionConfig
+from pipeline_kernels._kernels.attention import AttentionConfig
+from pipeline_kernels._kernels.attention_defaults import for_attention
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.general import GeneralConfig
 from pipeline_kernels._kernels.linear import RegistersConfig
@@ -64,7 +66,7 @@ class Choice:
 def choose(function: ir.Operation, options: Options) -> Choice:
     target, contractions = options.target, Contraction.all_in(function)
     if attention := Attention.find(function):
-        return Choice("attention", defaults.for_attention(attention, target))
+        return Choice("attention", for_attention(attention, options))
     if contractions and not contractions[0].is_depthwise:
         linears, first = Linear.all_in(function), contractions[0]
         kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"

@@ -1,0 +1,122 @@
+"""What attention's kernels share: their operands, the running softmax, and the way out to the results."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline_ir.traversal import returned_values
+from pipeline_kernels._analysis.attention import CHUNK, EXTENT, LOWEST, Attention, dealt_key
+from pipeline_kernels._analysis.index import ZERO, Index
+from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.functions import exp
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._kernels.steps import add_each
+from pipeline_kernels._kernels.tiles import Linear
+
+# The largest logit so far, and then the weights' total and the values' sums, both relative to it.
+State = list[Reg]
+
+
+@dataclass(frozen=True)
+class Heads:
+    """A group of heads, and one part of the keys and values that they share.
+
+    A row is a query of one head, and a position is a key of the part. Either may lie past the last.
+    """
+
+    kernel: Kernel
+    attention: Attention
+    group: Index
+    part: Index
+
+    def query(self, row: Index, feature: Index) -> Reg:
+        return self.kernel.elements.register(self.attention.scores.left, *self._query(row), ZERO, feature)
+
+    def key(self, position: Index, feature: Index) -> Reg:
+        point = (self.group * self.attention.heads, self._key(position), ZERO, feature)
+        return self.kernel.elements.register(self.attention.scores.right, *point)
+
+    def value(self, position: Index, feature: Index) -> Reg:
+        attention = self.attention
+        batch = self.group * attention.heads * attention.parts + self.part
+        point = (batch, feature, ZERO, position.clamp(0, attention.positions - 1))
+        return self.kernel.elements.register(attention.mix.right, *point)
+
+    def logit(self, row: Index, position: Index, product: Reg) -> Reg:
+        attention, elements = self.attention, self.kernel.elements
+        elements.assume(attention.scores.result, product)
+        logit = elements.register(attention.logits.op.result, *self._query(row), self._key(position))
+        is_key = self.kernel.b.below(dealt_key(self.part, attention.parts, position), attention.keys)
+        return is_key.select(logit, -math.inf)
+
+    def extent(self, rows: Sequence[Index]) -> Reg | None:
+        """How many positions any of the rows can see, where a mask says."""
+        b, logits, parts = self.kernel.b, self.attention.logits, self.attention.parts
+        if EXTENT not in logits.op.attributes:
+            return None
+        n = logits.op.attributes[EXTENT].value
+        points = dict.fromkeys(logits.point_of(n, (*self._query(row), ZERO)) for row in rows)
+        keys = functools.reduce(
+            larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)
+        )
+        if parts == 1:
+            return keys
+        seen, deal = b.bind(keys, self.attention.keys + 1), parts * CHUNK
+        return b.index(seen // deal * CHUNK + (seen % deal - self.part * CHUNK).clamp(0, CHUNK))
+
+    def write(self, row: Index, features: Sequence[tuple[Index, Reg]], state: State, wanted: Reg) -> None:
+        """Runs the epilogue on a row's sums. Each feature comes with whether there is one."""
+        kernel, attention, (top, total, *sums) = self.kernel, self.attention, state
+        (batch, query), wanted = self._query(row), wanted & kernel.b.below(row, attention.rows)
+        if attention.parts > 1:
+            is_first = wanted & features[0][1] & kernel.b.below(features[0][0], 1)
+            for value, register in zip(returned_values(kernel.function), (top, total), strict=False):
+                kernel.elements.assume(value, register)
+                kernel.write(value, [(batch, query, self.part)], [is_first])
+        else:
+            total = total.equals(0).select(1.0, total) if attention.is_guarded else total
+            sums = [each / total for each in sums]
+        batch = batch * attention.parts + self.part
+        pairs = zip(features, sums, strict=True)
+        self._mix.write(kernel, [((batch, query, n), [x], wanted & is_real) for (n, is_real), x in pairs])
+
+    @cached_property
+    def _mix(self) -> Linear:
+        return Linear.all_in(self.kernel.function, [self.attention.mix])[0]
+
+    def _query(self, row: Index) -> tuple[Index, Index]:
+        """The batch and the query. Neighbouring rows have the same query, and so most often the same mask."""
+        row, heads = row.clamp(0, self.attention.rows - 1), self.attention.heads
+        return self.group * heads + row % heads, row // heads
+
+    def _key(self, position: Index) -> Index:
+        return dealt_key(self.part, self.attention.parts, position).clamp(0, self.attention.keys - 1)
+
+
+def feature_run(b: Builder, number: Index, length: int, features: int) -> list[tuple[Index, Reg]]:
+    """One of the runs that a head's features divide into, and whether there is such a run."""
+    runs = features // length
+    return [(number.clamp(0, runs - 1) * length + n, b.below(number, runs)) for n in range(length)]
+
+
+def empty_state(b: Builder, sums: int) -> State:
+    return [b.constant(LOWEST, "f32"), *[b.constant(0, "f32")] * (sums + 1)]
+
+
+def larger(x: Reg, y: Reg) -> Reg:
+    return (y > x).select(y, x)
+
+
+def rebased(state: State, top: Reg) -> list[Reg]:
+    """The total and the sums, relative to `top`."""
+    factor = exp(state[0] - top)
+    return [each * factor for each in state[1:]]
+
+
+def merged(*states: State) -> State:
+    top = functools.reduce(larger, (state[0] for state in states))
+    return [top, *functools.reduce(add_each, (rebased(state, top) for state in states))]

@@ -1,0 +1,68 @@
+"""Attention over grouped heads as IR, with random inputs and numpy's result."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from backend.harness import module_of
+from pipeline._frontends.attention import attention
+from pipeline_ir import tensors
+
+MASKS = ("none", "causal", "window", "scattered", "additive", "lowest")
+
+
+@dataclass(frozen=True)
+class Attention:
+    """`groups` of `heads` share their keys. Under a mask the queries are the last of `live` keys."""
+
+    groups: int
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    width: int
+    mask: str = "none"
+    live: int = 0
+    dtype: type = np.float32
+
+    @cached_property
+    def inputs(self):
+        """What no query can see is NaN."""
+        random = np.random.default_rng(0)
+        q = random.standard_normal((self.groups * self.heads, self.queries, self.depth)) * 2
+        k, v = (random.standard_normal((self.groups, self.keys, n)) for n in (self.depth, self.width))
+        if self.mask == "none":
+            return [each.astype(self.dtype) for each in (q, k, v)]
+        live = self.live or self.keys
+        age = np.arange(live - self.queries, live)[:, None] - np.arange(self.keys)
+        mask = (age >= 0) & (age < (11 if self.mask == "window" else self.keys))
+        if self.mask in ("scattered", "additive", "lowest"):
+            mask = mask & (random.random((len(q), *mask.shape)) < 0.5)
+            mask[0, 0] = False
+        if self.mask in ("additive", "lowest"):
+            hidden = np.finfo(self.dtype).min if self.mask == "lowest" else -np.inf
+            mask = np.where(mask, random.standard_normal(mask.shape), hidden).astype(self.dtype)
+        if self.mask != "lowest":
+            k[:, live:] = v[:, live:] = np.nan
+        return [*(each.astype(self.dtype) for each in (q, k, v)), mask]
+
+    def module(self):
+        def repeated(x):
+            shape = x.type.shape[1:]
+            x = tensors.broadcast(x, [self.groups, self.heads, *shape], [1])
+            return tensors.reshape(x, [self.groups * self.heads, *shape])
+
+        def body(q, k, v, mask=None):
+            return attention(q, repeated(k), repeated(v), mask, None)
+
+        return module_of(body, *self.inputs)
+
+    def expected(self):
+        q, k, v = (np.nan_to_num(each.astype("f4")) for each in self.inputs[:3])
+        logits = q @ k.repeat(self.heads, 0).mT / np.float32(self.depth**0.5)
+        for mask in self.inputs[3:]:
+            logits = np.where(mask, logits, -np.inf) if mask.dtype == bool else logits + mask
+        with np.errstate(invalid="ignore"):
+            weights = np.exp(logits.astype("f8") - logits.max(-1, keepdims=True))
+            return np.nan_to_num(weights / weights.sum(-1, keepdims=True)) @ v.repeat(self.heads, 0)
