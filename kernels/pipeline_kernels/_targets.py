@@ -55,6 +55,11 @@ class Target:
     simd_lanes: int = 0
 
     @property
+    def cores(self) -> int:
+        """About how many large workgroups run without slowing each other."""
+        return max(1, self.parallelism // 512)
+
+    @property
     def bundle(self) -> str:
         """The type that moves the most words for the price of one load. A CPU splits a vector up again."""
         return "i64" if self.simd_lanes and "int64" in self.features else "vector<4xi32>"

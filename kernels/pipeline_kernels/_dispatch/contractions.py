@@ -18,14 +18,13 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import Point, flatten, variable
+from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.products import Axis, Factor, Product
 from pipeline_kernels._dispatch.weights import AffineWeights, Table, decoded
 from pipeline_kernels._options import Options
-from pipeline_kernels._targets import Target
 
 _I32_LIMIT = 1 << 31
 
@@ -54,16 +53,14 @@ class _Epilogue:
 class _Rewrite:
     def __init__(self, product: Product, options: Options) -> None:
         limit = options.target.max_buffer_bytes
-        self.product, self.max_bytes = product, limit - limit // 8
+        self.product, self.target, self.max_bytes = product, options.target, limit - limit // 8
         self.weights = self._read_weights() if product.right.is_constant else None
         if self.weights and self.weights.rounding == options.precision:
             # At this precision a kernel may round its operands so, and need not.
             self.weights = replace(self.weights, rounding="f32")
         self.in_integers = not is_float(type_of(product.result)) or self._fits_integers()
         scale = self.weights and self.weights.scale
-        self.is_grouped = bool(scale and scale.varies_along_k) and (
-            self.in_integers or self._is_thin(options.target)
-        )
+        self.is_grouped = bool(scale and scale.varies_along_k) and (self.in_integers or self._is_thin())
         self.run = scale.run if scale and self.is_grouped else product.run
         self.groups = product.depth.size // self.run
 
@@ -105,14 +102,14 @@ class _Rewrite:
             right.whole, right.quantized, tuple(x.index for x in axes), tuple(x.size for x in axes)
         )
 
-    def _is_thin(self, target: Target) -> bool:
+    def _is_thin(self) -> bool:
         """Whether so few rows share each weight that it is cheaper to scale the sum of its group."""
         product, weights = self.product, self.weights
         assert weights and weights.scale
         is_regular = (
             weights.rounding == "f32" and product.depth.size % weights.scale.run == weights.scale.run % 8 == 0
         )
-        return is_regular and product.rows.size <= target.vector_rows and product.columns.size > 1
+        return is_regular and product.rows.size <= self.target.vector_rows and product.columns.size > 1
 
     def _fits_integers(self) -> bool:
         """Whether the scales come out of the sum, and no input can then overflow it."""
@@ -203,7 +200,7 @@ class _Rewrite:
             or (zero.term.depends_on(*product.depth.loops) if zero else found.codes.signed)
         ):
             return _Epilogue(
-                self._contract(self._centred(product.left, product.rows), weights, element), scales
+                self._contract_integers(self._centred(product.left, product.rows), weights, element), scales
             )
         # Flipping the top bit makes an unsigned code a signed one that is 128 less.
         shift = 0 if found.codes.signed else -128
@@ -219,8 +216,40 @@ class _Rewrite:
         if weights.scale and self.is_grouped:
             sums = (sums * weights.scale.values.astype(np.float64)).sum(-1, keepdims=True).astype(np.float32)
         return _Epilogue(
-            self._contract(left, weights, element), scales, self._per_column(Table(sums, 1)), zero, shift
+            self._contract_integers(left, weights, element),
+            scales,
+            self._per_column(Table(sums, 1)),
+            zero,
+            shift,
         )
+
+    def _contract_integers(self, left: ir.Value, weights: AffineWeights, element: str) -> ir.Value:
+        """Matrices take only bytes. Zero points that would widen them come off afterwards, times `sum(a)`."""
+        zero, target = weights.zero, self.target
+        has_matrices = any(each.operand == "i8" for each in target.matrices) and not target.simd_lanes
+        is_wide = element != "i8" and type_of(left) == weights.element == "i8"
+        if (
+            not (has_matrices and is_wide and zero)
+            or zero.varies_along_k
+            or self.is_grouped
+            or self.product.rows.size <= target.vector_rows
+        ):
+            return self._contract(left, weights, element)
+        total = self._contract(left, replace(weights, zero=None), "i8")
+        b, m, n = point = variables("p", shape_of(total))
+        (sums,) = build.generic(
+            [left],
+            [build.fill(shape_of(left)[:2], build.scalar(0, "i32"))],
+            [range(4), range(2)],
+            lambda x, y: _arithmetic("add", y, build.convert(x, "i32")),
+            ["parallel"] * 2 + ["reduction"] * 2,
+        )
+
+        def formula(value: ir.Value, row: ir.Value, point: ir.Value) -> ir.Value:
+            return _arithmetic("sub", value, _arithmetic("mul", row, build.convert(point, "i32")))
+
+        terms = [Term(total, point, is_pinned=True), Term(sums, (b, m)), zero.term(b, n)]
+        return materialize(terms, point, shape_of(total), "i32", formula)
 
     def _contract(
         self, left: ir.Value, weights: AffineWeights, element: str, *, scaled: bool = False

@@ -7,6 +7,7 @@ step needs, and pays for it once.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -334,24 +335,30 @@ class Builder:
         return self.results(op)
 
     @contextmanager
-    def loading_before(self, step: Reg) -> Iterator[None]:
-        """What is built inside has its loads moved in front of an earlier step, to be under way during it."""
+    def loading_first(self) -> Iterator[None]:
+        """Of what is built inside, the loads from buffers go first, to be under way during the rest."""
+        block = self._scopes[-1].at.block
+        before = len(block.operations)
         yield
-        first, block = step.value.owner.operation, self._scopes[-1].at.block
-        ops = [op.operation for op in block.operations]
-        later = dict.fromkeys(ops[ops.index(first) :])
+        later = dict.fromkeys(op.operation for op in list(block.operations)[before:])
         pure = {each.value for each in self._shared.values()}
         movable: set[ir.Operation | None] = set()
         for op in later:
             sources = {producer(each) for each in op.operands}
-            if len(op.results) and op.results[0] in pure and movable.issuperset(sources & later.keys()):
+            if (
+                len(op.results)
+                and op.results[0] in pure
+                and movable.issuperset(x for x in sources if x in later)
+            ):
                 movable.add(op)
         needed = {op for op in movable if op and op.name == "memref.load"}
         for op in reversed(later):
             if op in needed:
                 needed.update(filter(None, map(producer, op.operands)))
-        for op in (op for op in later if op in needed):
-            op.move_before(first)
+        first = next(op for op in later if op not in needed)
+        for op in itertools.dropwhile(lambda op: op != first, later):
+            if op in needed:
+                op.move_before(first)
 
     @contextmanager
     def when(self, condition: Reg) -> Iterator[None]:

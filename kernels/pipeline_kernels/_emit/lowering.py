@@ -7,6 +7,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import gpu
 from torch_mlir.passmanager import PassManager
 
+from pipeline_ir import build
+from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_kernels._emit.builder import Reg
 
@@ -96,7 +98,10 @@ def lower(
         f"#spirv.entry_point_abi<workgroup_size = [{workgroup}, 1, 1]>"
     )
     function.parent.attributes["spirv.target_env"] = _environment(features)
-    PassManager.parse(_PIPELINE).run(module.operation)
+    passes = PassManager.parse(_PIPELINE)
+    # What stands in for an op on matrices is not valid until it has been replaced.
+    passes.enable_verifier("cooperative_matrix" not in features)
+    passes.run(module.operation)
     (shader,) = (op.operation for op in module.body.operations if op.operation.name == "spirv.module")
     if "int8_dot" in features:
         _restore_packed_dots(shader)
@@ -165,8 +170,25 @@ def _adopt_vulkan_memory_model(shader: ir.Operation) -> None:
             op.attributes["memory_semantics"] = ir.Attribute.parse(semantics)
         elif op.name.startswith("spirv.Atomic"):
             op.attributes["memory_scope"] = ir.Attribute.parse("#spirv.scope<QueueFamily>")
+        elif op.name == "spirv.FConvert" and "xi32" in str(op.operands[0].type):
+            _restore_conversion(op)
         elif op.name == "spirv.KHR.CooperativeMatrixMulAdd" and "xi32" in str(op.result.type):
             op.attributes["matrix_operands"] = ir.Attribute.parse(_SIGNED_MATRICES)
+
+
+def _restore_conversion(stand_in: ir.Operation) -> None:
+    """The sums get a signed type too, since lavapipe converts by the type and not by the op."""
+    op = stand_in.operands[0].owner
+    signed = ir.Type.parse(str(op.result.type).replace("xi32", "xsi32"))
+    while op.name == "spirv.KHR.CooperativeMatrixMulAdd":
+        op.result.set_type(signed)
+        op = op.operands[2].owner
+    op.result.set_type(signed)
+    zero = ir.Attribute.parse("0 : si32")
+    with ir.InsertionPoint(op):
+        op.operands[0] = build.create("spirv.Constant", zero.type, attributes={"value": zero})
+    with replacing(stand_in) as replace:
+        replace(build.create("spirv.ConvertSToF", stand_in.result.type, stand_in.operands))
 
 
 def _restore_packed_dots(shader: ir.Operation) -> None:

@@ -10,6 +10,9 @@ from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Shared, subscript
 from pipeline_kernels._targets import Matrix
 
+# The gpu dialect cannot convert integers. A widening stands in for that until it is SPIR-V.
+_ELEMENTWISE = {"FAdd": "addf", "FSub": "subf", "FMul": "mulf", "FDiv": "divf", "ConvertSToF": "extf"}
+
 
 def features_for(matrix: Matrix) -> set[str]:
     return {"cooperative_matrix", "vulkan_memory_model", "int8" if matrix.operand == "i8" else "float16"}
@@ -54,17 +57,11 @@ class Matrices:
         return self.kernel.b.emit("gpu.subgroup_mma_compute", total.kind, left, right, total)
 
     def elementwise(self, name: str, *operands: Reg) -> Reg:
-        """A SPIR-V op, such as `FMul` or `ConvertSToF`, on sums. Its result is in f32."""
-        b, cast = self.kernel.b, "builtin.unrealized_conversion_cast"
-
-        def native(element: Kind) -> Kind:
-            return f"!spirv.coopmatrix<{self.shape.rows}x{self.shape.columns}x{element}, Subgroup, MatrixAcc>"
-
-        inputs = (
-            b.emit(cast, native("f32" if each.kind == self._sum_kind("f32") else "i32"), each)
-            for each in operands
+        """`FAdd`, `FSub`, `FMul` or `FDiv` of sums in f32, or `ConvertSToF` of one in integers."""
+        kind = ir.Attribute.parse(f"#gpu<mma_element_wise {_ELEMENTWISE[name]}>")
+        return self.kernel.b.emit(
+            "gpu.subgroup_mma_elementwise", self._sum_kind("f32"), *operands, opType=kind
         )
-        return b.emit(cast, self._sum_kind("f32"), b.emit(f"spirv.{name}", native("f32"), *inputs))
 
     def store(self, total: Reg, array: Shared, at: Index, stride: int) -> None:
         b = self.kernel.b

@@ -48,10 +48,13 @@ class Stored:
             return scalars.from_bits(self._word(address), self.element)
         word, position = self._word(address // (32 // bits)), address % (32 // bits)
         if is_float(self.element) or self.element == "i1":
-            return scalars.from_bits(word.shift_in_zeros(self.b.index(position * bits)), self.element)
-        spare = 32 - bit_width(self.element)
-        value = word << self.b.index(position * -bits + spare) >> spare
-        if not position.terms:
+            value = scalars.single(
+                scalars.from_bits(word.shift_in_zeros(self.b.index(position * bits)), self.element)
+            )
+        else:
+            spare = 32 - bit_width(self.element)
+            value = word << self.b.index(position * -bits + spare) >> spare
+        if not position.terms and self.element in ("i2", "i4", "i8", "i16", "f16"):
             value.field = BitField(word, position.constant * bits, bit_width(self.element))
         return value
 

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._kernels import matrix
 from pipeline_kernels._kernels.general import GeneralConfig
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
@@ -23,6 +25,10 @@ from pipeline_kernels._targets import Target
 _SMALL_PROBLEM = 1 << 19
 # How many sums an invocation of the matrix-vector kernel keeps at most.
 _VECTOR_SUMS = 16
+# How many vectors of the next slab an invocation of the matrix kernel holds.
+_VECTORS_IN_FLIGHT = 4
+# Staging one element takes about as long as so many products on matrices.
+_STAGING_COST = 64
 
 
 def for_elements(count: int, target: Target, *, has_loops: bool = False) -> GeneralConfig:
@@ -52,13 +58,8 @@ def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
     def tiles(high: int, wide: int) -> int:
         return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
 
-    for side in (4, 2) if min(sizes.rows, columns) >= 32 else ():
-        config = MatrixConfig(
-            rows=side, columns=side // twins, workgroup=4 * target.subgroup, row_tiles=2, stage=2
-        )
-        fills_device = side == 2 or tiles(32 * side, 32 * side) * config.workgroup * 4 >= target.parallelism
-        if fills_device and isinstance(config.legal(linears, options), MatrixConfig):
-            return config
+    if matrix.is_preferred(first, options) and (config := _on_matrices(linears, options)):
+        return config
     high, wide = target.tile
     # Scaled groups and twins each keep a second set of accumulators.
     if linears[0].is_scaled or tiles(high, wide) < target.parallelism:
@@ -107,6 +108,35 @@ def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     return VectorConfig(
         rows=sizes.rows, columns=wide, depth=depth, across=PANEL, workgroup=lanes * PANEL, packed_dot=packed
     )
+
+
+def _on_matrices(linears: list[Linear], options: Options) -> MatrixConfig | None:
+    """The block that ends soonest. A large one stages less for each product, but leaves more cores idle."""
+    target, twins = options.target, len(linears[0].contractions)
+
+    def deepest(rows: int, columns: int, row_tiles: int, subgroups: int) -> LinearConfig:
+        config = MatrixConfig(
+            rows=rows,
+            columns=max(1, columns // twins),
+            row_tiles=row_tiles,
+            workgroup=subgroups * target.subgroup,
+        )
+        slab = config.slab(linears[0], target)
+        stage = (
+            _VECTORS_IN_FLIGHT * config.workgroup // ((slab.height + twins * slab.width) * slab.turn_vectors)
+        )
+        return replace(config, stage=power_of_two(min(stage, slab.turns))).legal(linears, options)
+
+    def duration(config: MatrixConfig) -> int:
+        slab, blocks = (
+            config.slab(linears[0], target),
+            sum(config.workgroups(each, target) for each in linears),
+        )
+        height, width = slab.height, twins * slab.width
+        return -(-blocks // target.cores) * (height * width + _STAGING_COST * (height + width))
+
+    configs = (deepest(*block) for block in matrix.BLOCKS)
+    return min((each for each in configs if isinstance(each, MatrixConfig)), key=duration, default=None)
 
 
 def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:

@@ -1,8 +1,8 @@
 """The linear on cooperative matrices.
 
-A workgroup decodes a stage of both operands into its memory, as bytes or as f16. Each subgroup multiplies
-whole matrices from there. No invocation knows which elements of a matrix it holds, so the sums pass through
-workgroup memory again on their way to the epilogue.
+A workgroup decodes a slab of both operands into its memory, and each subgroup multiplies whole matrices from
+there. The next slab's loads are under way meanwhile. At the end the sums pass through workgroup memory on
+their way to the epilogue, since no invocation knows which elements of a matrix it holds.
 """
 
 from __future__ import annotations
@@ -10,44 +10,65 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
-from torch_mlir import ir
-
-from pipeline_ir.values import shape_of, type_of
+from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.layout import power_of_two
-from pipeline_kernels._emit.builder import Kind, Reg
-from pipeline_kernels._emit.floats import pack_halves
+from pipeline_kernels._analysis.index import ZERO, Index, unflatten
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
+from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.memory import Shared, subscript
+from pipeline_kernels._emit.matrices import Matrices, features_for
+from pipeline_kernels._emit.memory import VECTOR, word_of
 from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.steps import pack_bytes
+from pipeline_kernels._kernels.slabs import Filler, Slab
+from pipeline_kernels._kernels.steps import write_run
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Matrix, Target
 
-# Words between lines, so that they start in different banks and stay aligned to 16 bytes.
-_SKEW = 4
+# A tile's rows and columns, how many tiles lie along the rows, and how many there are.
+BLOCKS = (
+    (4, 2, 2, 8),
+    (2, 2, 4, 8),
+    (2, 2, 2, 8),
+    (2, 2, 2, 4),
+    (2, 1, 2, 4),
+    (1, 1, 2, 4),
+    (1, 1, 1, 4),
+    (1, 1, 4, 4),
+)
+_MAX_SIDE, _MAX_STAGE = 4, 8
+# Under so many columns, most of each matrix would be padding.
+_LEAST_COLUMNS = 8
 
 
 def matrix_for(contraction: Contraction, target: Target) -> Matrix | None:
     """The device's largest matrix for a contraction's operands."""
     operand = "i8" if contraction.is_int8 else "f16" if type_of(contraction.left) == "f32" else None
-    usable = (x for x in target.matrices if x.operand == operand and x.depth % 4 == 0 and x.columns % 4 == 0)
-    return (
-        None if contraction.scale else max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
+    # Scales are applied to a matrix of floats with the shape of the sums.
+    in_floats = {(x.rows, x.columns) for x in target.matrices if x.operand == "f16"}
+    usable = (
+        x
+        for x in target.matrices
+        if x.operand == operand and x.depth in (8, 16, 32, 64) and x.columns % 4 == 0
+        if features_for(x) <= target.features
+        and (contraction.scale is None or (x.rows, x.columns) in in_floats)
     )
+    return max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
 
 
 def is_allowed(contraction: Contraction, options: Options) -> bool:
-    matrix = matrix_for(contraction, options.target)
-    needs = {"vulkan_memory_model", "int8" if contraction.is_int8 else "float16"}
-    return (
-        matrix is not None
-        and needs <= options.target.features
-        and (contraction.is_int8 or options.precision == "f16")
+    return matrix_for(contraction, options.target) is not None and (
+        contraction.is_int8 or options.precision == "f16"
     )
+
+
+def is_preferred(contraction: Contraction, options: Options) -> bool:
+    """A software driver only emulates matrices."""
+    sizes, target = contraction.sizes, options.target
+    is_large = sizes.rows > target.vector_rows and sizes.columns >= _LEAST_COLUMNS
+    return is_large and not target.simd_lanes and is_allowed(contraction, options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,236 +79,150 @@ class MatrixConfig(LinearConfig):
 
     # How many of a workgroup's tiles lie along the rows.
     row_tiles: int = 1
-    # How many matrices deep the workgroup's memory is.
+    # How many matrices deep a slab is.
     stage: int = 1
+    # Whether workgroup memory holds two slabs, which saves a barrier for each.
+    double_buffered: bool = True
 
     def legal(self, linears: list[Linear], options: Options) -> LinearConfig:
-        target, first = options.target, linears[0].contractions[0]
-        config = self._within_limits(linears, target)
-        if is_allowed(first, options) and config.workgroup >= target.subgroup:
-            rows, columns, stage = (
-                max(1, min(size, 4)) for size in (config.rows, config.columns, self.stage)
+        target, config = options.target, self._within_limits(linears, options.target)
+        if is_allowed(linears[0].contractions[0], options) and config.workgroup >= target.subgroup:
+            turns = config.slab(linears[0], target).turns
+            fitted = replace(
+                config,
+                rows=min(config.rows, _MAX_SIDE),
+                columns=min(config.columns, _MAX_SIDE),
+                row_tiles=power_of_two(min(self.row_tiles, config.workgroup // target.subgroup)),
+                stage=max(1, min(self.stage, _MAX_STAGE, turns)),
             )
-            row_tiles = power_of_two(min(self.row_tiles, config.workgroup // target.subgroup))
-            fitted = replace(config, rows=rows, columns=columns, row_tiles=row_tiles, stage=stage)
-            block = Block.of(linears[0], fitted, target)
-            turns = first.sizes.groups * -(-first.sizes.depth // block.matrix.depth)
-            steps = turns * (4 + 2 * (block.height + block.width) // config.workgroup)
-            if block.shared_bytes <= target.max_shared_memory and steps <= target.max_loop_steps:
-                return fitted
+            for each in (fitted, replace(fitted, double_buffered=False)):
+                slab = each.slab(linears[0], target)
+                fits = each._memory_size(slab, target) * VECTOR_BYTES <= target.max_shared_memory
+                if fits and slab.count <= target.max_loop_steps:
+                    return each
         return RegistersConfig.like(config.fields()).legal(linears, options)
 
-    def workgroups(self, linear: Linear, target: Target) -> int:
-        return math.prod(Block.of(linear, self, target).counts)
-
-    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
-        _emit(kernel, linear, self, workgroup, local)
-
-
-@dataclass(frozen=True)
-class Block:
-    """What one workgroup computes."""
-
-    linear: Linear
-    config: MatrixConfig
-    matrix: Matrix
-    subgroups: int
-
-    @staticmethod
-    def of(linear: Linear, config: MatrixConfig, target: Target) -> Block:
+    def slab(self, linear: Linear, target: Target) -> Slab:
         matrix = matrix_for(linear.contractions[0], target)
         assert matrix is not None
-        return Block(linear, config, matrix, config.workgroup // target.subgroup)
+        across = self.workgroup // target.subgroup // max(1, self.row_tiles)
+        height, width = self.row_tiles * self.rows * matrix.rows, across * self.columns * matrix.columns
+        return Slab(linear, matrix, height, width, self.stage)
 
-    @property
-    def across(self) -> int:
-        return self.subgroups // self.config.row_tiles
+    def workgroups(self, linear: Linear, target: Target) -> int:
+        return math.prod(_block_counts(self.slab(linear, target)))
 
-    @property
-    def height(self) -> int:
-        return self.config.row_tiles * self.config.rows * self.matrix.rows
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
+        block = _Block(kernel, self, self.slab(linear, kernel.target), workgroup, local)
+        block.finish(block.accumulate())
 
-    @property
-    def width(self) -> int:
-        return self.across * self.config.columns * self.matrix.columns
+    def _strip_stride(self, slab: Slab) -> int:
+        """The vectors in a row of one subgroup's sums, with one to spare against bank conflicts."""
+        return len(slab.linear.contractions) * self.columns * slab.matrix.columns // 4 + 1
 
-    @property
-    def counts(self) -> tuple[int, int, int]:
-        sizes = self.linear.sizes
-        return sizes.batch, -(-sizes.rows // self.height), -(-sizes.columns // self.width)
-
-    @property
-    def turn_words(self) -> int:
-        """The words that one matrix's depth takes in a line."""
-        return self.matrix.depth // (4 if self.matrix.operand == "i8" else 2)
-
-    @property
-    def line_words(self) -> int:
-        return self.config.stage * max(self.turn_words, _SKEW) + _SKEW
-
-    @property
-    def strip(self) -> int:
-        """The elements in one row of a subgroup's matrices."""
-        return self.matrix.rows * self.config.columns * self.matrix.columns
-
-    @property
-    def shared_bytes(self) -> int:
-        twins = len(self.linear.contractions)
-        return 4 * (
-            (self.height + twins * self.width) * self.line_words + twins * self.subgroups * self.strip
-        )
+    def _memory_size(self, slab: Slab, target: Target) -> int:
+        strips = self.workgroup // target.subgroup * slab.matrix.rows * self._strip_stride(slab)
+        return max(strips, slab.size * (2 if self.double_buffered else 1))
 
 
-def _emit(kernel: Kernel, linear: Linear, config: MatrixConfig, workgroup: Index, local: Index) -> None:
-    b, block, kernel.subgroup = kernel.b, Block.of(linear, config, kernel.target), kernel.target.subgroup
-    matrix, twins = block.matrix, range(len(linear.contractions))
-    b.features |= {
-        "cooperative_matrix",
-        "vulkan_memory_model",
-        "int8" if matrix.operand == "i8" else "float16",
-    }
-    batch, block_row, block_column = unflatten(workgroup, block.counts)
-    subgroup, lane = local // kernel.subgroup, local % kernel.subgroup
-    top = subgroup // block.across * (config.rows * matrix.rows)
-    side = subgroup % block.across * (config.columns * matrix.columns)
-    element = "si8" if matrix.operand == "i8" else "f16"
-    left_kind = _kind(matrix.rows, matrix.depth, element, "AOp")
-    right_kind = _kind(matrix.depth, matrix.columns, element, "BOp")
-    sum_kind = _kind(matrix.rows, matrix.columns, linear.accumulator, "COp")
-    inputs = kernel.shared("left", "i32", block.height * block.line_words)
-    weights = [kernel.shared(f"right {n}", "i32", block.width * block.line_words) for n in twins]
+class _Block:
+    """What one workgroup computes, as one of its invocations sees it."""
 
-    def load(array: Shared, kind: Kind, line: Index, turn: int) -> Reg:
-        at = subscript(b, line * block.line_words + turn * max(block.turn_words, _SKEW))
-        layout = {"transpose": ir.UnitAttr.get()} if kind == right_kind else {}
-        stride = b.integer_attribute(block.line_words, "index")
-        return b.emit("gpu.subgroup_mma_load_matrix", kind, array.memref, at, leadDimension=stride, **layout)
-
-    def add_stage(stage: Index, sums: list[Reg]) -> list[Reg]:
-        _fill(
-            kernel,
-            block,
-            inputs,
-            linear.contractions[0].left,
-            (batch, block_row * block.height, stage),
-            block.height,
-            local,
-        )
-        for array, contraction in zip(weights, linear.contractions, strict=True):
-            _fill(
-                kernel,
-                block,
-                array,
-                contraction.right,
-                (batch, block_column * block.width, stage),
-                block.width,
-                local,
-            )
-        kernel.barrier()
-        for turn in range(config.stage):
-            left = [load(inputs, left_kind, top + i * matrix.rows, turn) for i in range(config.rows)]
-            right = [
-                load(x, right_kind, side + j * matrix.columns, turn)
-                for x in weights
-                for j in range(config.columns)
-            ]
-            pairs = zip(itertools.product(left, right), sums, strict=True)
-            sums = [b.emit("gpu.subgroup_mma_compute", sum_kind, *pair, total) for pair, total in pairs]
-        kernel.barrier()
-        return sums
-
-    zero = b.emit("gpu.subgroup_mma_constant_matrix", sum_kind, b.constant(0, linear.accumulator))
-    turns = linear.sizes.groups * -(-linear.sizes.depth // matrix.depth)
-    sums = iter(
-        b.loop(-(-turns // config.stage), [zero] * (config.rows * len(twins) * config.columns), add_stage)
-    )
-
-    strips = [kernel.shared(f"sums {n}", linear.accumulator, block.subgroups * block.strip) for n in twins]
-    span = config.columns * matrix.columns
-    for i in range(config.rows):
-        for strip, j in itertools.product(strips, range(config.columns)):
-            at = subscript(b, subgroup * block.strip + j * matrix.columns)
-            b.effect(
-                "gpu.subgroup_mma_store_matrix",
-                next(sums),
-                strip.memref,
-                at,
-                leadDimension=b.integer_attribute(span, "index"),
-            )
-        kernel.barrier()
-        corner = (batch, block_row * block.height + top + i * matrix.rows, block_column * block.width + side)
-        _finish_strip(kernel, block, strips, corner, subgroup, lane)
-        kernel.barrier()
-
-
-def _kind(rows: int, columns: int, element: str, use: str) -> Kind:
-    return f'!gpu.mma_matrix<{rows}x{columns}x{element}, "{use}">'
-
-
-def _fill(
-    kernel: Kernel,
-    block: Block,
-    array: Shared,
-    operand: ir.Value,
-    at: tuple[Index, Index, Index],
-    count: int,
-    local: Index,
-) -> None:
-    """Stages `count` lines. Each group is padded with zeros to whole matrices, and so is the last stage."""
-    b, (batch, first_line, stage), depth = kernel.b, at, block.matrix.depth
-    _, lines, groups, steps = shape_of(operand)
-    per_group, turns = -(-steps // depth), block.config.stage
-
-    def fill_one(item: Index, _: object) -> list[Reg]:
-        line, turn = item // turns, stage * turns + item % turns
-        point = (batch, (first_line + line).clamp(0, lines - 1), (turn // per_group).clamp(0, groups - 1))
-        values = []
-        for step in (turn % per_group * depth + n for n in range(depth)):
-            value = kernel.elements.register(operand, *point, step.clamp(0, steps - 1))
-            values.append(b.below(step, steps).select(value, 0))
-        words = pack_bytes(values) if block.matrix.operand == "i8" else _pack_halves(values)
-        for n, word in enumerate(words):
-            address = line * block.line_words + item % turns * max(block.turn_words, _SKEW) + n
-            array[address] = b.below(turn, groups * per_group).select(word, 0)
-        return []
-
-    b.loop(
-        count * turns,
-        [],
-        fill_one,
-        local,
-    )
-
-
-def _pack_halves(values: list[Reg]) -> list[Reg]:
-    return list(map(pack_halves, values[::2], values[1::2]))
-
-
-def _finish_strip(
-    kernel: Kernel,
-    block: Block,
-    strips: list[Shared],
-    corner: tuple[Index, Index, Index],
-    subgroup: Index,
-    lane: Index,
-) -> None:
-    """Each invocation takes four neighbouring columns at a time."""
-    b, sizes, span = kernel.b, block.linear.sizes, block.config.columns * block.matrix.columns
-    batch, top, side = corner
-
-    def finish(quad: Index, _: object) -> list[Reg]:
-        row, first = top + quad * 4 // span, side + quad * 4 % span
-        is_inside = b.below(row, sizes.rows) & b.below(first // 4, -(-sizes.columns // 4))
-        first = (first // 4).clamp(0, (sizes.columns - 1) // 4) * 4
-        elements = [
-            (
-                (batch, row.clamp(0, sizes.rows - 1), (first + n).clamp(0, sizes.columns - 1)),
-                [strip[subgroup * block.strip + quad * 4 + n] for strip in strips],
-                is_inside & b.below(first + n, sizes.columns),
-            )
-            for n in range(4)
+    def __init__(
+        self, kernel: Kernel, config: MatrixConfig, slab: Slab, workgroup: Index, local: Index
+    ) -> None:
+        self.kernel, self.config, self.slab = kernel, config, slab
+        self.matrices = Matrices(kernel, slab.matrix)
+        self.memory = kernel.shared("slabs", VECTOR, config._memory_size(slab, kernel.target))
+        # Neighbouring workgroups take the same columns, so that the cache serves all but one their weights.
+        batch, along, down = unflatten(workgroup, _block_counts(slab))
+        self.filler = Filler(kernel, slab, batch, down * slab.height, along * slab.width, local)
+        self.subgroup, self.lane = local // kernel.subgroup, local % kernel.subgroup
+        top, side = self.subgroup % config.row_tiles, self.subgroup // config.row_tiles
+        # Where each of this subgroup's matrices starts in the block.
+        self.rows = [(top * config.rows + n) * slab.matrix.rows for n in range(config.rows)]
+        self.columns = [
+            (twin, (side * config.columns + n) * slab.matrix.columns)
+            for twin in range(len(slab.linear.contractions))
+            for n in range(config.columns)
         ]
-        block.linear.write(kernel, elements)
-        return []
 
-    b.loop(block.strip // 4, [], finish, lane)
+    def accumulate(self) -> list[Reg]:
+        """The sums, for each column of matrices and then each row."""
+        kernel, slab, filler = self.kernel, self.slab, self.filler
+
+        def start_of(number: Index) -> Index:
+            return number % 2 * slab.size if self.config.double_buffered else ZERO
+
+        def add_slab(number: Index, sums: list[Reg]) -> list[Reg]:
+            with kernel.b.loading_first():
+                sums = self._multiply(start_of(number), sums)
+                if not self.config.double_buffered:
+                    kernel.barrier()
+                pieces = filler.fetch(number + 1)
+            filler.store(pieces, self.memory, start_of(number + 1))
+            kernel.barrier()
+            return sums
+
+        filler.store(filler.fetch(ZERO), self.memory, ZERO)
+        kernel.barrier()
+        zeros = [self.matrices.zeros(slab.linear.accumulator)] * (len(self.rows) * len(self.columns))
+        return self._multiply(start_of(Index(slab.count - 1)), kernel.b.loop(slab.count - 1, zeros, add_slab))
+
+    def _multiply(self, start: Index, totals: list[Reg]) -> list[Reg]:
+        slab, matrices, memory = self.slab, self.matrices, self.memory
+        # Without scales, one turn at a time keeps the fewest operands in registers.
+        run = slab.run if slab.linear.is_scaled else 1
+        for first in range(0, slab.stage, run):
+            turns, before, totals = range(first, first + run), iter(totals), []
+            inputs = [
+                [matrices.left(memory, start + slab.row(x, n), slab.stride) for n in turns] for x in self.rows
+            ]
+            for twin, column in self.columns:
+                weights = [
+                    matrices.right(memory, start + slab.column(twin, column, n), slab.stride) for n in turns
+                ]
+                at = start + slab.scales(twin, column, Index(first))
+                scales = matrices.floats(memory, at, 0) if slab.linear.is_scaled else None
+                totals += [self._add(next(before), row, weights, scales) for row in inputs]
+        return totals
+
+    def _add(self, total: Reg, inputs: list[Reg], weights: list[Reg], scales: Reg | None) -> Reg:
+        matrices = self.matrices
+        product = total if scales is None else matrices.zeros(matrices.accumulator)
+        for left, right in zip(inputs, weights, strict=True):
+            product = matrices.multiply_add(left, right, product)
+        if scales is None:
+            return product
+        if matrices.accumulator != "f32":
+            product = matrices.elementwise("ConvertSToF", product)
+        return matrices.elementwise("FAdd", total, matrices.elementwise("FMul", product, scales))
+
+    def finish(self, sums: list[Reg]) -> None:
+        """A row of matrices at a time. Each invocation takes four neighbouring columns."""
+        kernel, matrix, linear = self.kernel, self.slab.matrix, self.slab.linear
+        stride, quads = self.config._strip_stride(self.slab), self.config.columns * matrix.columns // 4
+        strip, side = self.subgroup * (matrix.rows * stride), self.filler.side + self.columns[0][1]
+
+        def write(top: Index, item: Index, _: object) -> list[Reg]:
+            row, quad = item // quads, item % quads
+            twins = [
+                self.memory[strip + row * stride + quad + n * quads] for n in range(len(linear.contractions))
+            ]
+            values = [
+                word_of(x, n).bitcast(linear.accumulator) for n, x in itertools.product(range(4), twins)
+            ]
+            write_run(kernel, linear, self.filler.batch, self.filler.top + top + row, side + quad * 4, values)
+            return []
+
+        for n, top in enumerate(self.rows):
+            kernel.barrier()
+            for place, total in enumerate(sums[n :: len(self.rows)]):
+                self.matrices.store(total, self.memory, strip + place * matrix.columns // 4, stride)
+            kernel.barrier()
+            kernel.b.loop(matrix.rows * quads, [], partial(write, top), self.lane)
+
+
+def _block_counts(slab: Slab) -> tuple[int, int, int]:
+    sizes = slab.linear.sizes
+    return sizes.batch, -(-sizes.columns // slab.width), -(-sizes.rows // slab.height)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._emit.builder import BitField, Builder, Reg
+from pipeline_kernels._emit.builder import Builder, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.lowering import packed_dot
-from pipeline_kernels._emit.scalars import every_byte
+from pipeline_kernels._emit.packing import pack_bytes
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile
 
 
@@ -72,28 +72,6 @@ def add_each(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
 
 def as_float(value: Reg) -> Reg:
     return value if value.kind == "f32" else value.builder.pure("arith.sitofp", "f32", value)
-
-
-def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
-    """Four values to a word. Those that were loaded as one cost little or nothing."""
-    words = []
-    for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
-        field = quad[0].field
-        if field and [x.field for x in quad] == [field._replace(shift=field.shift + 8 * n) for n in range(4)]:
-            words.append(_widened(field))
-        else:
-            first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
-            words.append(sum(rest, first))
-    return words
-
-
-def _widened(field: BitField) -> Reg:
-    """The same field of each byte of a word, sign-extended to that byte."""
-    if field.bits == 8:
-        return field.word
-    half = 1 << field.bits - 1
-    biased = (field.word >> field.shift & every_byte(2 * half - 1)) ^ every_byte(half)
-    return biased + every_byte(0x80 - half) ^ every_byte(0x80)
 
 
 def write_run(

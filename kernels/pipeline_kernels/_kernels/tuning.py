@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.matrix import MatrixConfig
+from pipeline_kernels._kernels.matrix import BLOCKS, MatrixConfig
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig, TileConfig
 from pipeline_kernels._kernels.vector import VectorConfig
@@ -29,6 +29,7 @@ def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
     for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across"):
         if isinstance(size := fields.get(name), int):
             yield from (config.like(fields | {name: each}) for each in (size * 2, -(-size // 2)))
+    yield config.like(fields | {"double_buffered": not fields.get("double_buffered")})
     yield replace(config, narrow_indices=True)
     yield config.like(fields | {"packed_dot": not fields.get("packed_dot")})
     yield config.like(fields | {"float_products": True, "packed_dot": False})
@@ -50,9 +51,9 @@ def _variants(default: LinearConfig, linears: list[Linear], options: Options) ->
             yield StagedConfig(rows=rows, columns=columns, depth=8, workgroup=workgroup, stage=32)
         yield RegistersConfig(rows=16, columns=8, depth=8, workgroup=target.simd_lanes, uniform_rows=True)
         return
-    for side, subgroups in ((4, 4), (2, 4), (2, 8), (4, 2)):
+    for rows, columns, row_tiles, subgroups in ((4, 4, 2, 4), (4, 4, 4, 8), *BLOCKS[:4]):
         config = MatrixConfig(
-            rows=side, columns=side, workgroup=subgroups * target.subgroup, row_tiles=2, stage=2
+            rows=rows, columns=columns, workgroup=subgroups * target.subgroup, row_tiles=row_tiles, stage=2
         )
         yield config if isinstance(config.legal(linears, options), MatrixConfig) else default
     steps = {"depth": 16 if packed else 4, "packed_dot": packed}

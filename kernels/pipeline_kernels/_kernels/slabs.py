@@ -1,0 +1,168 @@
+"""How the matrix kernel keeps a slab of its operands in workgroup memory, and how it fills one.
+
+A slab is a few matrices deep. It has a line for each row of the input and each column of the weights, as
+bytes or as f16, and then any scales. All sizes and addresses count vectors of 16 bytes.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.values import shape_of
+from pipeline_kernels._analysis.contraction import stored_type
+from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
+from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.memory import VECTOR, Shared, join_words
+from pipeline_kernels._emit.packing import pack_bytes, pack_halves
+from pipeline_kernels._kernels.tiles import Linear
+from pipeline_kernels._targets import Matrix
+
+# A vector, where it goes, and whether to store it.
+_Piece = tuple[Reg, Index, Reg]
+
+
+@dataclass(frozen=True)
+class Slab:
+    """`stage` matrices of depth for `height` rows and `width` columns. Each matrix's depth is one turn."""
+
+    linear: Linear
+    matrix: Matrix
+    height: int
+    width: int
+    stage: int
+
+    @property
+    def group_turns(self) -> int:
+        """Each group is padded with zeros to whole matrices."""
+        return -(-self.linear.sizes.depth // self.matrix.depth)
+
+    @property
+    def turns(self) -> int:
+        return self.linear.sizes.groups * self.group_turns
+
+    @property
+    def count(self) -> int:
+        """How many slabs the whole sum takes."""
+        return -(-self.turns // self.stage)
+
+    @property
+    def run(self) -> int:
+        """How many turns in a row are sure to share their scales."""
+        return math.gcd(self.group_turns, self.stage) if self.linear.is_scaled else self.stage
+
+    @property
+    def turn_vectors(self) -> int:
+        return -(-self.matrix.depth // self._vector_steps)
+
+    @property
+    def stride(self) -> int:
+        """Odd, so that neighbouring lines start in different banks."""
+        return self.stage * self.turn_vectors | 1
+
+    @property
+    def size(self) -> int:
+        twins = len(self.linear.contractions)
+        return self._scales_start(twins if self.linear.is_scaled else 0)
+
+    def row(self, line: Index, turn: int) -> Index:
+        return line * self.stride + turn * self.turn_vectors
+
+    def column(self, twin: int, line: Index, turn: int) -> Index:
+        return self.row(line + self.height + twin * self.width, turn)
+
+    def scales(self, twin: int, line: Index, turn: Index) -> Index:
+        """Those of four columns are one vector."""
+        return turn // self.run * (self.width // 4) + line // 4 + self._scales_start(twin)
+
+    def _scales_start(self, twin: int) -> int:
+        lines = self.height + len(self.linear.contractions) * self.width
+        return lines * self.stride + twin * (self.stage // self.run) * (self.width // 4)
+
+    @property
+    def _vector_steps(self) -> int:
+        return VECTOR_BYTES * 8 // bit_width(self.matrix.operand)
+
+
+@dataclass(frozen=True)
+class Filler:
+    """One invocation's part in filling the slabs of the block at `(batch, top, side)`."""
+
+    kernel: Kernel
+    slab: Slab
+    batch: Index
+    top: Index
+    side: Index
+    local: Index
+
+    def fetch(self, number: Index) -> list[_Piece]:
+        """Loads and decodes. The caller says when the pieces may be stored."""
+        slab, contractions = self.slab, self.slab.linear.contractions
+        first = number * slab.stage
+        pieces = self._lines(contractions[0].left, self.top, slab.height, first, slab.row(Index(), 0))
+        for twin, each in enumerate(contractions):
+            pieces += self._lines(each.right, self.side, slab.width, first, slab.column(twin, Index(), 0))
+            if each.scale is not None:
+                pieces += self._scales(each.scale, twin, first)
+        return pieces
+
+    def store(self, pieces: list[_Piece], memory: Shared, start: Index) -> None:
+        for wanted in dict.fromkeys(wanted for _, _, wanted in pieces):
+            with self.kernel.b.when(wanted):
+                for vector, at, _ in (each for each in pieces if each[2] is wanted):
+                    memory[start + at] = vector
+
+    def _lines(self, operand: ir.Value, first: Index, count: int, turn: Index, start: Index) -> list[_Piece]:
+        """An invocation takes what one load of 16 bytes decodes to, or less where others would be idle."""
+        slab, length = self.slab, self.slab.stage * self.slab.turn_vectors
+        expansion = bit_width(slab.matrix.operand) // bit_width(stored_type(operand))
+        share = math.gcd(length, power_of_two(min(expansion, count * length // self.kernel.workgroup)))
+        pieces = []
+        for item, wanted in self._items(count * length // share):
+            line = item * share // length
+            source = (first + line).clamp(0, shape_of(operand)[1] - 1)
+            for place in (item * share % length + n for n in range(share)):
+                vector = self._vector(
+                    operand, source, turn + place // slab.turn_vectors, place % slab.turn_vectors
+                )
+                pieces.append((vector, start + line * slab.stride + place, wanted))
+        return pieces
+
+    def _vector(self, operand: ir.Value, line: Index, turn: Index, place: Index) -> Reg:
+        b, slab, (_, _, groups, depth) = self.kernel.b, self.slab, shape_of(operand)
+        count = slab.matrix.depth // slab.turn_vectors
+        group, run = turn // slab.group_turns, turn % slab.group_turns * slab.turn_vectors + place
+        # Past the end it reads the last run again, which keeps the load whole and aligned.
+        runs = -(-depth // count)
+        is_inside = b.below(group, groups) & b.below(run, runs)
+        at, first = (self.batch, line, group.clamp(0, groups - 1)), run.clamp(0, runs - 1) * count
+        values = [
+            b.below(step, depth).select(
+                self.kernel.elements.register(operand, *at, step.clamp(0, depth - 1)), 0
+            )
+            for step in (first + n for n in range(count))
+        ]
+        words = pack_bytes(values) if slab.matrix.operand == "i8" else pack_halves(values)
+        words = [is_inside.select(word, 0) for word in words]
+        return join_words(words + [b.constant(0)] * (4 - len(words)), VECTOR)
+
+    def _scales(self, scale: ir.Value, twin: int, first: Index) -> list[_Piece]:
+        slab, (_, columns, groups) = self.slab, shape_of(scale)
+        pieces = []
+        for item, wanted in self._items(slab.stage // slab.run * slab.width // 4):
+            turn, line = item * 4 // slab.width * slab.run, item * 4 % slab.width
+            group = ((first + turn) // slab.group_turns).clamp(0, groups - 1)
+            lines = ((self.side + line + n).clamp(0, columns - 1) for n in range(4))
+            words = [self.kernel.elements.register(scale, self.batch, n, group).bitcast("i32") for n in lines]
+            pieces.append((join_words(words, VECTOR), slab.scales(twin, line, turn), wanted))
+        return pieces
+
+    def _items(self, count: int) -> list[tuple[Index, Reg]]:
+        """This invocation's share. It is no loop, so that all its loads can be under way at once."""
+        items = (self.local + done for done in range(0, count, self.kernel.workgroup))
+        return [(item.clamp(0, count - 1), self.kernel.b.below(item, count)) for item in items]
