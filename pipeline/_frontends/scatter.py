@@ -10,6 +10,7 @@ from torch_mlir.dialects import arith, cf
 
 from pipeline._frontends.lines import Combine, Point, permute, read_at, search, sorted_order, with_length
 from pipeline_ir.build import (
+    Indexing,
     astype,
     broadcast_indexing,
     create,
@@ -146,5 +147,5 @@ def _compare_all(
 
     rank = len(shape_of(destination))
     line = [rank if each == axis else each for each in range(rank)]
-    maps = [broadcast_indexing(shape_of(keys), shape_of(updates), line), line, range(rank)]
+    maps: list[Indexing] = [broadcast_indexing(shape_of(keys), shape_of(updates), line), line, range(rank)]
     return generic([keys, updates], [destination], maps, body, ["parallel"] * rank + ["reduction"])[0]

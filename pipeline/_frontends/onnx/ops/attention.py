@@ -13,6 +13,7 @@ from pipeline._frontends.emit.arithmetic import (
     where,
     widened,
 )
+from pipeline._frontends.emit.indexing import gather_elements, positions
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import (
     concat,
@@ -29,7 +30,6 @@ from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import function
-from pipeline._frontends.onnx.ops.indexing import gather_elements, positions
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.normalization import softmax
 from pipeline._frontends.onnx.ops.operator_form import scaled_matmul

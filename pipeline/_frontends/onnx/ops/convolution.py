@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import add, cast, widened
-from pipeline._frontends.emit.loops import Access, contract
 from pipeline._frontends.emit.movement import along, move_axis, reshape, transpose
 from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor
+from pipeline._frontends.emit.windows import Window, grouped_product, padded
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.resize import mix
-from pipeline._frontends.onnx.ops.windows import Window, geometry, padded, split_padding, windows_of
+from pipeline._frontends.onnx.ops.windows import geometry, split_padding, windows_of
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import ModelError
 
@@ -32,20 +32,7 @@ def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
         }
         return stock("Conv", [x, weights], shape, group=groups, **steps)
     # torch-mlir would accumulate integers in 64 bits, and lacks some grouped forms.
-    return cast(reshape(_grouped_product(widened(x), widened(weights), windows, groups), shape), x.dtype)
-
-
-def _grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
-    x = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
-    weights = reshape(weights, (groups, -1, *weights.shape[1:]))
-    batch, group, output, channel = 0, 1, 2, x.rank
-    places, taps = range(3, channel), range(channel + 1, channel + 1 + len(windows))
-    factors: list[Access] = [
-        (x, [batch, group, channel, *map(Window.position, windows, places, taps)]),
-        (weights, [group, output, channel, *taps]),
-    ]
-    loops = (x.shape[0], *weights.shape[:2], *(each.count for each in windows), *weights.shape[2:])
-    return contract(factors, loops, kept=channel)
+    return cast(reshape(grouped_product(widened(x), widened(weights), windows, groups), shape), x.dtype)
 
 
 def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:

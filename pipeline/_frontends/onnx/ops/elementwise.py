@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import add, cast, multiply, widened
+from pipeline._frontends.emit.formulas import absolute, floored_remainder, shift_left, shift_right
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
 from pipeline._frontends.emit.tensor import Tensor, full
@@ -83,10 +84,6 @@ def _clip(node: Node) -> Tensor:
     return arithmetic.minimum(arithmetic.maximum(node[0], low), high)
 
 
-def absolute(x: Scalar) -> Scalar:
-    return x.apply("math.absf") if x.floating else x if x.unsigned else x.binary("max", -x)
-
-
 def _sign(x: Scalar) -> Scalar:
     return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), x))
 
@@ -114,15 +111,10 @@ def _softplus(x: Scalar) -> Scalar:
 
 
 def _mod(node: Node) -> Tensor:
-    def floored(a: Scalar, b: Scalar) -> Scalar:
-        rest = a.binary("rem", b)
-        differs = rest.compare("lt", 0).binary("xor", b.compare("lt", 0))
-        return (rest + b).where(differs & rest.compare("ne", 0), rest)
-
     return (
         arithmetic.binary("rem")(node[0], node[1])
         if node.get("fmod")
-        else elementwise(floored, node[0], node[1])
+        else elementwise(floored_remainder, node[0], node[1])
     )
 
 
@@ -154,14 +146,7 @@ def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
 
 
 def _bit_shift(node: Node) -> Tensor:
-    left, width = node.require("direction") == "LEFT", bits_of(node[0].dtype)
-
-    def shift(a: Scalar, count: Scalar) -> Scalar:
-        in_range = count.compare("ge", 0) & count.compare("lt", width)
-        emptied = a.like(0) if left or a.unsigned else a.binary("shr", width - 1)
-        return a.binary("shl" if left else "shr", count & width - 1).where(in_range, emptied)
-
-    return elementwise(shift, node[0], node[1])
+    return elementwise(shift_left if node.require("direction") == "LEFT" else shift_right, node[0], node[1])
 
 
 def _bit_cast(node: Node) -> Tensor:

@@ -6,12 +6,12 @@ import itertools
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import cast, widened
+from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.loops import generic
 from pipeline._frontends.emit.movement import take_known
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.elementwise import absolute
 from pipeline_errors import CompileError
 
 

@@ -3,27 +3,14 @@
 import numpy as np
 
 from pipeline._frontends.emit import arithmetic, movement
+from pipeline._frontends.emit.indexing import combiner, gather_elements, positions
 from pipeline._frontends.emit.loops import elementwise, generic
 from pipeline._frontends.emit.movement import along, from_front, reshape
-from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant
-from pipeline._frontends.lines import Combine
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.scatter import accumulate, accumulate_along, overwrite
-from pipeline_errors import CompileError, ModelError
-
-
-def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:
-    """0, 1, 2, ... along one axis, shaped to broadcast."""
-    return along(constant(np.arange(size), dtype), axis, rank)
-
-
-def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    def body(index: Scalar) -> Scalar:
-        chosen = from_front(index, x.shape[axis]).to_index()
-        return x.at(*(chosen if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank)))
-
-    return elementwise(body, indices, dtype=x.dtype)
+from pipeline_errors import ModelError
 
 
 def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
@@ -36,12 +23,6 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none"
     operands = (x.value, indices.value, updates.value, range(depth))
     result = overwrite(*operands) if reduction == "none" else accumulate(*operands, combiner(reduction, x))
     return Tensor(result, x.dtype)
-
-
-def combiner(name: str, x: Tensor) -> Combine:
-    if name not in ("add", "mul", "max", "min"):
-        raise CompileError(f"the reduction '{name}' is not supported")
-    return lambda left, right: Scalar(left, is_unsigned(x.dtype)).binary(name, Scalar(right)).value
 
 
 def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:

@@ -15,14 +15,14 @@ from pipeline._frontends.emit.arithmetic import (
     subtract,
     widened,
 )
+from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import along, broadcast, reshape, take
 from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.windows import Window, window_reduce
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.ops.elementwise import absolute, function, log1p
-from pipeline._frontends.onnx.ops.pooling import window_reduce
+from pipeline._frontends.onnx.ops.elementwise import function, log1p
 from pipeline._frontends.onnx.ops.reduction import softmax_view
-from pipeline._frontends.onnx.ops.windows import Window
 from pipeline._frontends.onnx.stock import stock
 
 

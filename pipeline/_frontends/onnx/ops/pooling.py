@@ -1,39 +1,18 @@
 """Pools."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import cast, divide, limits, mean, reduction, widened
-from pipeline._frontends.emit.loops import Access, elementwise, generic
-from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.arithmetic import cast, divide, mean, reduction, widened
+from pipeline._frontends.emit.formulas import absolute
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.windows import padded, window_reduce
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.elementwise import absolute
-from pipeline._frontends.onnx.ops.windows import Window, padded, windows_of
+from pipeline._frontends.onnx.ops.windows import windows_of
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import CompileError
-
-
-def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Sums, or takes the maximum of, each window over the last axes."""
-    identity, outer = 0 if combine == "add" else limits(x.dtype)[0], x.rank - len(windows)
-    shape, kernel = (*x.shape[:outer], *(each.count for each in windows)), [each.kernel for each in windows]
-    taps = range(x.rank, x.rank + len(windows))
-    reads = map(Window.position, windows, range(outer, x.rank), taps)
-    # The second operand is there to give the window's loops their bounds.
-    accesses: list[Access] = [
-        (padded(x, windows, identity), [*range(outer), *reads]),
-        (full(kernel, 0, x.dtype), taps),
-    ]
-    return generic(
-        lambda element, _, total: element.binary(combine, total),
-        accesses,
-        (*shape, *kernel),
-        x.dtype,
-        taps,
-        full(shape, identity, x.dtype),
-    )
 
 
 def average_pool(node: Node, x: Tensor) -> Tensor:

@@ -7,14 +7,15 @@ from torch_mlir import ir
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import cast, reduction, widened
+from pipeline._frontends.emit.formulas import absolute
+from pipeline._frontends.emit.indexing import combiner, gather_elements, position_of, positions
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import pad, replace_axis, reshape, sliced
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.lines import scan, sorted_order
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.elementwise import absolute, function
-from pipeline._frontends.onnx.ops.indexing import combiner, gather_elements, positions
+from pipeline._frontends.onnx.ops.elementwise import function
 from pipeline_errors import ModelError
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
@@ -60,27 +61,17 @@ def _reduce(node: Node) -> Tensor:
     return reduce_node(node, node[0], node.get("axes", operand=1), _REDUCERS[node.op_type])
 
 
-def _position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tensor:
-    def candidate(position: Scalar, element: Scalar, best: Scalar) -> Scalar:
-        found = element.compare("eq", best) | element.compare("ne", element)
-        return position.where(found, 0 if last else x.shape[axis] - 1)
-
-    steps = positions(x.shape[axis], axis, x.rank, np.int32)
-    candidates = elementwise(candidate, steps, x, reduction(extreme, x, [axis]))
-    return reduction("max" if last else "min", candidates, [axis])
-
-
 def _arg_extreme(node: Node) -> Tensor:
     extreme, axis = node.op_type.removeprefix("Arg").lower(), node[0].axis(node.get("axis", 0))
     return reshape(
-        cast(_position_of(extreme, node[0], axis, node.get("select_last_index")), np.int64), node.shape
+        cast(position_of(extreme, node[0], axis, node.get("select_last_index")), np.int64), node.shape
     )
 
 
 def _hardmax(node: Node) -> Tensor:
     x, axis = softmax_view(node, node[0], node.opset)
     chosen = arithmetic.compare(
-        "eq", _position_of("max", x, axis), positions(x.shape[axis], axis, x.rank, np.int32)
+        "eq", position_of("max", x, axis), positions(x.shape[axis], axis, x.rank, np.int32)
     )
     return reshape(cast(chosen, x.dtype), node.shape)
 

@@ -1,48 +1,11 @@
 """The geometry of convolutions and pools: how a window slides along each spatial axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
-from torch_mlir import ir
-
-from pipeline._frontends.emit.movement import pad
 from pipeline._frontends.emit.tensor import Tensor
+from pipeline._frontends.emit.windows import Window
 from pipeline._frontends.onnx.node import Node
 from pipeline_errors import ModelError
-from pipeline_ir.dtypes import Array
-
-
-@dataclass(frozen=True)
-class Window:
-    size: int
-    kernel: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-    # How many places it stops at. With `ceil_mode` the last may reach past the padding.
-    count: int
-
-    @property
-    def reach(self) -> int:
-        """How far past the end of the axis the last window reads."""
-        return max(
-            (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.before - self.size,
-            0,
-        )
-
-    def position(self, place: int, tap: int) -> ir.AffineExpr:
-        """What is read of the padded axis, by the loops over the places and over the taps."""
-        return ir.AffineDimExpr.get(place) * self.stride + ir.AffineDimExpr.get(tap) * self.dilation
-
-    def taps(self) -> Array:
-        """The position that each tap of each window reads."""
-        return (
-            np.arange(self.count)[:, None] * self.stride
-            + np.arange(self.kernel) * self.dilation
-            - self.before
-        )
 
 
 def geometry(node: Node, kernel: Sequence[int]) -> list[tuple[int, int, int, int, int]]:
@@ -82,7 +45,3 @@ def windows_of(node: Node, x: Tensor, kernel: Sequence[int]) -> list[Window]:
             raise ModelError(f"a kernel of shape {tuple(kernel)} is larger than its input of shape {x.shape}")
         windows.append(Window(size, taps, stride, dilation, before, after, count))
     return windows
-
-
-def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
-    return pad(x, [each.before for each in windows], [each.reach for each in windows], value)

@@ -1,0 +1,40 @@
+"""Reading by position, and finding positions."""
+
+import numpy as np
+
+from pipeline._frontends.emit.arithmetic import reduction
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import along, from_front
+from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.lines import Combine
+from pipeline_errors import CompileError
+
+
+def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:
+    """0, 1, 2, ... along one axis, shaped to broadcast."""
+    return along(constant(np.arange(size), dtype), axis, rank)
+
+
+def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    def body(index: Scalar) -> Scalar:
+        chosen = from_front(index, x.shape[axis]).to_index()
+        return x.at(*(chosen if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank)))
+
+    return elementwise(body, indices, dtype=x.dtype)
+
+
+def combiner(name: str, x: Tensor) -> Combine:
+    if name not in ("add", "mul", "max", "min"):
+        raise CompileError(f"the reduction '{name}' is not supported")
+    return lambda left, right: Scalar(left, is_unsigned(x.dtype)).binary(name, Scalar(right)).value
+
+
+def position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tensor:
+    def candidate(position: Scalar, element: Scalar, best: Scalar) -> Scalar:
+        found = element.compare("eq", best) | element.compare("ne", element)
+        return position.where(found, 0 if last else x.shape[axis] - 1)
+
+    steps = positions(x.shape[axis], axis, x.rank, np.int32)
+    candidates = elementwise(candidate, steps, x, reduction(extreme, x, [axis]))
+    return reduction("max" if last else "min", candidates, [axis])

@@ -1,0 +1,83 @@
+"""Windows that slide along the last axes: pools and convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.emit.arithmetic import limits
+from pipeline._frontends.emit.loops import Access, contract, generic
+from pipeline._frontends.emit.movement import pad, reshape
+from pipeline._frontends.emit.tensor import Tensor, full
+from pipeline_ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Window:
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    # How many places it stops at. With `ceil_mode` the last may reach past the padding.
+    count: int
+
+    @property
+    def reach(self) -> int:
+        """How far past the end of the axis the last window reads."""
+        return max(
+            (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.before - self.size,
+            0,
+        )
+
+    def position(self, place: int, tap: int) -> ir.AffineExpr:
+        """What is read of the padded axis, by the loops over the places and over the taps."""
+        return ir.AffineDimExpr.get(place) * self.stride + ir.AffineDimExpr.get(tap) * self.dilation
+
+    def taps(self) -> Array:
+        """The position that each tap of each window reads."""
+        return (
+            np.arange(self.count)[:, None] * self.stride
+            + np.arange(self.kernel) * self.dilation
+            - self.before
+        )
+
+
+def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
+    return pad(x, [each.before for each in windows], [each.reach for each in windows], value)
+
+
+def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Sums, or takes the maximum of, each window over the last axes."""
+    identity, outer = 0 if combine == "add" else limits(x.dtype)[0], x.rank - len(windows)
+    shape, kernel = (*x.shape[:outer], *(each.count for each in windows)), [each.kernel for each in windows]
+    taps = range(x.rank, x.rank + len(windows))
+    reads = map(Window.position, windows, range(outer, x.rank), taps)
+    # The second operand is there to give the window's loops their bounds.
+    accesses: list[Access] = [
+        (padded(x, windows, identity), [*range(outer), *reads]),
+        (full(kernel, 0, x.dtype), taps),
+    ]
+    return generic(
+        lambda element, _, total: element.binary(combine, total),
+        accesses,
+        (*shape, *kernel),
+        x.dtype,
+        taps,
+        full(shape, identity, x.dtype),
+    )
+
+
+def grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
+    x = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
+    weights = reshape(weights, (groups, -1, *weights.shape[1:]))
+    batch, group, output, channel = 0, 1, 2, x.rank
+    places, taps = range(3, channel), range(channel + 1, channel + 1 + len(windows))
+    factors: list[Access] = [
+        (x, [batch, group, channel, *map(Window.position, windows, places, taps)]),
+        (weights, [group, output, channel, *taps]),
+    ]
+    loops = (x.shape[0], *weights.shape[:2], *(each.count for each in windows), *weights.shape[2:])
+    return contract(factors, loops, kept=channel)
