@@ -4,8 +4,13 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir import build, tensors
 from pipeline_ir.build import call, define_function
-from pipeline_ir.traversal import functions_by_name, symbol_name
+from pipeline_ir.editing import before
+from pipeline_ir.traversal import functions_by_name, integers, symbol_name, top_level_ops
+from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.index import Index, flatten, unflatten, variables
+from pipeline_kernels._analysis.ops import UPDATES, apply_index
 from pipeline_kernels._analysis.records import KERNEL, WORK, Work, from_attribute
 from pipeline_kernels._kernels.selection import choose
 from pipeline_kernels._options import Options
@@ -42,8 +47,34 @@ def describe_problems(module: ir.Module) -> str:
     problems = ir.Module.create()
     with ir.InsertionPoint(problems.body):
         for function in posing.values():
-            _add_caller(function.clone().operation)
+            dispatch = function.clone().operation
+            _fix_places(dispatch)
+            _add_caller(dispatch)
     return str(problems.operation.get_asm(assume_verified=True)) if posing else ""
+
+
+def _fix_places(dispatch: ir.Operation) -> None:
+    """Gives updates indices of their own. Made-up inputs would collide, and then no two runs agree."""
+    for op in (op for op in top_level_ops(dispatch) if op.name in UPDATES):
+        with before(op):
+            for n in range(2, len(op.operands)):
+                op.operands[n] = _first_places(op) if op.name == "tensor.scatter" else build.index(0)
+
+
+def _first_places(scatter: ir.Operation) -> ir.Value:
+    _, destination, indices = scatter.operands
+    batch = shape_of(indices)[:-1]
+    extents = [shape_of(destination)[axis] for axis in integers(scatter, "scatter_dims")]
+    place = unflatten(flatten(space := variables("place", batch), batch), extents)
+
+    def coordinate(index: Index) -> ir.Value:
+        return build.generate(
+            [*batch, 1],
+            type_of(indices),
+            lambda _: build.convert(apply_index(index, space), type_of(indices)),
+        )
+
+    return tensors.concat([coordinate(index) for index in place], len(batch))
 
 
 def _add_caller(dispatch: ir.Operation) -> None:

@@ -10,7 +10,7 @@ from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis import records
-from pipeline_kernels._analysis.bindings import bind, placements_of, updated_argument
+from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.ops import outermost_concats
@@ -176,9 +176,10 @@ def _bytes_moved(function: ir.Operation) -> int:
     """Each tensor once. A gather reads, and an update writes, no more than the other side holds."""
     values = [*arguments_of(function), *returned_values(function)]
     counts = [size_of(value) for value in values]
-    if (updated := updated_argument(function)) is not None:
-        counts[updated], counts[-1] = 0, size_of(values[-1].owner.operands[0])
-    elif text(function, records.KERNEL) == "gather":
+    for result, argument in updated_arguments(function).items():
+        place = len(arguments_of(function)) + result
+        counts[argument], counts[place] = 0, size_of(values[place].owner.operands[0])
+    if text(function, records.KERNEL) == "gather":
         counts = [min(count, counts[-1]) for count in counts]
     return sum(
         count * each.layout.bits // 8 for count, each in zip(counts, placements_of(function), strict=False)

@@ -60,6 +60,16 @@ class Target:
         return max(1, self.parallelism // 512)
 
     @property
+    def saves_dispatches(self) -> bool:
+        """Whether a kernel should do more work, and bind more, to spare a dispatch. A GPU waits for each."""
+        return not self.simd_lanes and self.max_bindings >= 8
+
+    @property
+    def max_updates(self) -> int:
+        """How many tensors one dispatch may update. Each may lie in an allocation of its own."""
+        return min(self.max_bindings // 4 - 1, 8)
+
+    @property
     def bundle(self) -> str:
         """The type that moves the most words for the price of one load. A CPU splits a vector up again."""
         return "i64" if self.simd_lanes and "int64" in self.features else "vector<4xi32>"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.traversal import body_of, returned_values
+from pipeline_ir.traversal import body_of, producer, returned_values
 from pipeline_kernels._analysis.ops import UPDATES
 from pipeline_kernels._analysis.records import PLACEMENTS, Placement, from_attribute
 
@@ -39,18 +39,18 @@ def placements_of(function: ir.Operation) -> tuple[Placement, ...]:
     return from_attribute(tuple[Placement, ...], function.attributes[PLACEMENTS])
 
 
-def updated_argument(function: ir.Operation) -> int | None:
-    """The argument whose memory the result takes over."""
-    op = returned_values(function)[0].owner
-    return op.operands[1].arg_number if op.operation.name in UPDATES else None
+def updated_arguments(function: ir.Operation) -> dict[int, int]:
+    """For each result that is written in place, the argument whose memory it takes over."""
+    updates = (producer(value, *UPDATES) for value in returned_values(function))
+    return {n: op.operands[1].arg_number for n, op in enumerate(updates) if op}
 
 
 def bind(function: ir.Operation, max_bindings: int) -> tuple[list[Window], list[Access]]:
     """One binding per tensor, which keeps kernels alike and barriers exact, until there are too many."""
     placements, arguments = placements_of(function), len(body_of(function).arguments)
-    updated = updated_argument(function)
+    updated = updated_arguments(function).values()
     own = [
-        Window(x.buffer, x.offset, x.end, n >= arguments or n == updated) for n, x in enumerate(placements)
+        Window(x.buffer, x.offset, x.end, n >= arguments or n in updated) for n, x in enumerate(placements)
     ]
     windows = list(dict.fromkeys(own))
     home = {window: window for window in windows}

@@ -6,6 +6,7 @@ from typing import Self
 
 from torch_mlir import ir
 
+from pipeline_ir import build
 from pipeline_ir.structured import Structured
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import integers, producer
@@ -49,7 +50,16 @@ def affine_expr(index: Index, dims: Point) -> ir.AffineExpr:
         else:
             term = affine_expr(atom.of, dims) % atom.divisor
         expr = expr + term * factor
-    return expr
+    # A sum keeps its class even where MLIR has simplified it away. A map gives each result its true one.
+    (simplified,) = ir.AffineMap.get(len(dims), 0, [expr]).results
+    return simplified
+
+
+def apply_index(index: Index, loops: Point) -> ir.Value:
+    """Computes an index in the body of a generic, whose first loops these variables stand for."""
+    mapping = ir.AffineMapAttr.get(ir.AffineMap.get(len(loops), 0, [affine_expr(index, loops)]))
+    counters = [build.loop_index(loop) for loop in range(len(loops))]
+    return build.create("affine.apply", ir.IndexType.get(), counters, {"map": mapping})
 
 
 def slice_point(op: ir.Operation, part: ir.Value, point: Point) -> Point:
@@ -70,11 +80,15 @@ def reshape_point(point: Point, shape: tuple[int, ...], new_shape: tuple[int, ..
     return unflatten(flatten(point, shape), new_shape)
 
 
+def shifted(point: Point, axis: int, by: int) -> Point:
+    return (*point[:axis], point[axis] + by, *point[axis + 1 :])
+
+
 def pad_source(op: ir.Operation, point: Point) -> tuple[Point, Point]:
     """The point of its operand that a pad reads: as it falls, and clamped into the operand."""
-    shifted = tuple(index - low for index, low in zip(point, integers(op, "static_low"), strict=True))
+    fallen = tuple(index - low for index, low in zip(point, integers(op, "static_low"), strict=True))
     shape = shape_of(op.operands[0])
-    return shifted, tuple(index.clamp(0, size - 1) for index, size in zip(shifted, shape, strict=True))
+    return fallen, tuple(index.clamp(0, size - 1) for index, size in zip(fallen, shape, strict=True))
 
 
 def concat_parts(op: ir.Operation) -> tuple[int, list[tuple[ir.Value, int]]]:

@@ -15,7 +15,7 @@ from pipeline_ir.tensors import extract_slice
 from pipeline_ir.traversal import body_of, producer, returned_values
 from pipeline_ir.values import is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variables
-from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, view_source
+from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, apply_index, view_source
 
 
 @dataclass(frozen=True)
@@ -218,11 +218,7 @@ def _clone(term: Term, space: Point, operands: list[ir.Value]) -> ir.Value:
             return build.scalar(array.flat[0].item(), term.type)
         return build.create(term.name, term.op.result.type, attributes={"value": value})
     if term.name == "linalg.index":
-        mapping = ir.AffineMapAttr.get(
-            ir.AffineMap.get(len(space), 0, [affine_expr(term._loop_index, space)])
-        )
-        loops = [build.loop_index(loop) for loop in range(len(space))]
-        return build.create("affine.apply", ir.IndexType.get(), loops, {"map": mapping})
+        return apply_index(term._loop_index, space)
     tensors = [value for value in term.op.operands if is_tensor(value)]
     return build.create(term.name, term.op.result.type, tensors + operands, build.attributes_of(term.op))
 

@@ -40,7 +40,8 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
         is_pinned = op is None or op.name in UPDATES or value in taken or value in constants
         return not is_pinned and not any(reader.name in UPDATES for reader in graph.readers(value))
 
-    for op in (op for op in graph.ops if op.name == "tensor.concat" and op.result not in constants):
+    concats = (op for op in graph.ops if op.name == "tensor.concat" and op not in graph.group_of)
+    for op in (op for op in concats if op.result not in constants):
         parts = [value for value, _ in concat_parts(op)[1]]
         if len(parts) < len(op.operands) or any(
             reader.name in UPDATES for reader in graph.readers(op.result)

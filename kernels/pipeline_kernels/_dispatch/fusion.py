@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.dtypes import bit_width
 from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import captured_values, nested_ops, producer
-from pipeline_ir.values import is_tensor, size_of, type_of
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_ir.values import is_tensor, size_of
 from pipeline_kernels._analysis.ops import UPDATES, Generic
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.constants import constant_derived
@@ -26,7 +24,6 @@ from pipeline_kernels._dispatch.tables import is_stored_constant
 _MAX_DEPTH, _MAX_COPIES = 40, 12
 # About as many instructions as a dispatch costs to start.
 _DISPATCH_COST = 20_000
-_MAX_LINEARS = 4
 # A guess at the length of a loop inside a body.
 _LOOP_STEPS = 16
 
@@ -140,41 +137,3 @@ def _is_stored(graph: Graph, value: ir.Value) -> bool:
             return False
         (value,) = sources
     return False
-
-
-def inputs_of(group: Group, graph: Graph) -> list[ir.Value]:
-    ops = sorted([*group.members, *group.inlined], key=graph.rank)
-    inside = {result for op in ops for result in op.results}
-    return list(dict.fromkeys(value for op in ops for value in read_values(op) if value not in inside))
-
-
-def merge_linears(graph: Graph, groups: list[Group], max_bytes: int) -> list[Group]:
-    """Linears that share an input, such as attention's three projections, run as one dispatch."""
-    hosts: dict[ir.Value, Group] = {}
-    merged: list[Group] = []
-    for group in groups:
-        mine = [each for op in group.members if (each := Contraction.of(op))]
-        host = hosts.get(mine[0].left) if len(mine) == 1 else None
-        if host and _can_join(graph, host, group, max_bytes):
-            host.members += group.members
-            host.inlined = list(dict.fromkeys(host.inlined + group.inlined))
-            graph.add(host)
-            continue
-        merged.append(group)
-        if len(mine) == 1:
-            hosts[mine[0].left] = group
-    return merged
-
-
-def _can_join(graph: Graph, host: Group, guest: Group, max_bytes: int) -> bool:
-    theirs = [each for op in host.members if (each := Contraction.of(op))]
-    if len(theirs) >= _MAX_LINEARS or not theirs[0].is_like(Contraction(guest.members[0])):
-        return False
-    inputs = inputs_of(guest, graph)
-    for op in filter(None, map(producer, inputs)):
-        ready = graph.group_of[op].last if op in graph.group_of else op
-        if not is_stored_constant(op) and graph.rank(ready) >= graph.rank(host.last):
-            return False
-    return (
-        sum(size_of(x) * bit_width(type_of(x)) // 8 for x in (*inputs, *inputs_of(host, graph))) <= max_bytes
-    )

@@ -12,14 +12,17 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer, top_level_ops, users
-from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import is_logits
+from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import ZERO, Index, variable, variables
-from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.epilogue import Epilogue
+from pipeline_kernels._analysis.index import variable
+from pipeline_kernels._analysis.ops import UPDATES, Generic
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.costs import cost, is_free
+from pipeline_kernels._targets import Target
 
 _MAX_MEMBERS = 64
 # A tile repeats its epilogue for each element that it holds.
@@ -34,11 +37,20 @@ class Group:
     # The op that the dispatch takes the place of.
     last: ir.Operation
     inlined: list[ir.Operation] = field(default_factory=list)
-    points: Points = field(default_factory=dict)
+    # Whether its epilogue treats some of a contraction's columns unlike the others.
+    is_cut: bool = False
 
     @property
     def kept(self) -> str:
         return text(self.last, KEPT)
+
+    @property
+    def contractions(self) -> list[Contraction]:
+        return [each for op in self.members if (each := Contraction.of(op))]
+
+    @property
+    def updates(self) -> list[ir.Operation]:
+        return [op for op in self.members if op.name in UPDATES]
 
 
 class Graph:
@@ -63,24 +75,85 @@ class Graph:
     def rank(self, op: ir.Operation) -> int:
         return self.position.get(op, len(self.ops))
 
+    def inputs_of(self, group: Group) -> list[ir.Value]:
+        ops = sorted([*group.members, *group.inlined], key=self.rank)
+        inside = {result for op in ops for result in op.results}
+        return list(dict.fromkeys(value for op in ops for value in read_values(op) if value not in inside))
+
     def add(self, group: Group) -> Group:
         self.group_of.update(dict.fromkeys(group.members, group))
         return group
 
 
-def grow_groups(graph: Graph) -> None:
+class _Tile:
+    """What may follow a contraction's result. Only a linear's kernel can update, or pair columns."""
+
+    budget = _MAX_EPILOGUE_COST
+
+    def __init__(self, graph: Graph, members: list[ir.Operation], target: Target) -> None:
+        self.graph, self.epilogue = graph, Epilogue([Columns(members[-1].result)])
+        is_linear = len(members) == 1 and not Contraction(members[0]).is_depthwise
+        self.may_cut = is_linear and target.saves_dispatches
+        self.updates_left = target.max_updates if is_linear else 0
+        self.siblings: dict[ir.Operation, Points] = {}
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.epilogue.columns) > 1
+
+    def leads_to(self, op: ir.Operation) -> bool:
+        return self.epilogue.leads_to(op)
+
+    def take(self, op: ir.Operation) -> bool:
+        if op.name in UPDATES:
+            self.updates_left -= 1
+            # A source is stored where its update has to wait for others, who read what it overwrites.
+            if self.updates_left < 0 or op.operands[0] in self.graph.stored:
+                return False
+        elif op.name in ("tensor.concat", "tensor.extract_slice") and not self.may_cut:
+            return False
+        return self.epilogue.take(op, may_cut=self.may_cut)
+
+    def is_large(self, value: ir.Value) -> bool:
+        return value in self.epilogue.covers and not producer(value, *UPDATES)
+
+
+class _Row:
+    """What may follow a reduction: whatever needs only the row at hand."""
+
+    is_cut = False
+
+    def __init__(self, graph: Graph, reduction: Generic) -> None:
+        row = variable("row", size_of(reduction.op.results[0]))
+        self.column = variable("column", reduction.reduced_size)
+        self.points = result_points(reduction, row_loops(reduction, row, self.column))
+        self.budget = _MAX_EPILOGUE_COST * 8
+        self.siblings = _siblings(graph, reduction.op, self.points)
+
+    def leads_to(self, op: ir.Operation) -> bool:
+        return any(value in self.points for value in read_values(op))
+
+    def take(self, op: ir.Operation) -> bool:
+        found = propagate(op, self.points, self.column) if self.leads_to(op) else self.siblings[op]
+        self.points.update(found or {})
+        return found is not None
+
+    def is_large(self, value: ir.Value) -> bool:
+        """One value per row is too small to count."""
+        return value in self.points and self.column.depends_on(*self.points[value])
+
+
+def grow_groups(graph: Graph, target: Target) -> None:
     for op in graph.ops:
         generic = Generic.of(op)
         if op in graph.group_of or generic is None or (generic.reduced_size == 1 and not Contraction.of(op)):
             continue
         if Contraction.of(op):
             members = _attention_ops(graph, op) or [op]
-            result = members[-1].result
-            group = _grow(graph, members, {result: variables("tile", shape_of(result))}, ZERO)
-            graph.add(_join_twin(graph, members, group.points) or group)
+            group = _grow(graph, members, _Tile(graph, members, target))
+            graph.add(_join_twin(graph, members) or group)
         else:
-            row, column = variable("row", size_of(op.results[0])), variable("column", generic.reduced_size)
-            graph.add(_grow(graph, [op], result_points(generic, row_loops(generic, row, column)), column))
+            graph.add(_grow(graph, [op], _Row(graph, generic)))
 
 
 def _attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
@@ -97,41 +170,34 @@ def _attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
     return members
 
 
-def _grow(graph: Graph, members: list[ir.Operation], points: Points, column: Index) -> Group:
+def _grow(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Group:
     """Adds readers to `members` in order until one does not fit, so no dependency can leave and return.
 
     The group ends where there is least to store, which may be short of that.
     """
-    best, least = len(members), _live_bits(graph, members, column, points)
-    for op in _followers(graph, members, points, column):
+    best, least = Group(list(members), members[-1]), _live_bits(graph, members, reach)
+    for op in _followers(graph, members, reach):
         members.append(op)
         if not is_free(op) or op.results[0] in graph.stored:
-            live = _live_bits(graph, members, column, points)
+            live = _live_bits(graph, members, reach)
             if len(live) <= 1 or sum(live) <= sum(least):
-                best, least = len(members), live
-    return Group(members[:best], members[best - 1], points=points)
+                best, least = Group(list(members), op, is_cut=reach.is_cut), live
+    return best
 
 
-def _followers(
-    graph: Graph, members: list[ir.Operation], points: Points, column: Index
-) -> Iterator[ir.Operation]:
-    anchor, budget = members[-1], _MAX_EPILOGUE_COST * (1 if column == ZERO else 8)
-    siblings = _siblings(graph, anchor, points)
+def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Iterator[ir.Operation]:
+    anchor, budget = members[-1], reach.budget
     queue = sorted(
-        {graph.rank(op) for op in (*siblings, *(x for y in anchor.results for x in graph.readers(y)))}
+        {graph.rank(op) for op in (*reach.siblings, *(x for y in anchor.results for x in graph.readers(y)))}
     )
     while queue and (rank := heapq.heappop(queue)) < len(graph.ops) and len(members) < _MAX_MEMBERS:
         op = graph.ops[rank]
-        is_follower = any(value in points for value in read_values(op))
-        if op in members or not (is_follower or op in siblings):
+        if op in members or not (reach.leads_to(op) or op in reach.siblings):
             continue
         budget -= cost(op)
         is_foreign = text(op, KEPT) != text(anchor, KEPT) and not is_free(op)
-        if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0:
+        if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0 or not reach.take(op):
             return
-        if (found := propagate(op, points, column) if is_follower else siblings[op]) is None:
-            return
-        points.update(found)
         yield op
         for reader in (each for result in op.results for each in graph.readers(result)):
             heapq.heappush(queue, graph.rank(reader))
@@ -140,7 +206,7 @@ def _followers(
 def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Operation, Points]:
     """Later reductions of the same rows, such as the maximum beside the minimum of a dynamic quantize."""
     first = Generic(anchor)
-    if Contraction.of(anchor) or not first.first_output:
+    if not first.first_output:
         return {}
     source, found = first.operands[0], {}
     if (conversion := producer(source)) and _is_conversion(conversion):
@@ -159,20 +225,19 @@ def _is_conversion(op: ir.Operation) -> bool:
     return (generic := Generic.of(op)) is not None and generic.is_plain and generic.first_output == 1
 
 
-def _live_bits(graph: Graph, members: list[ir.Operation], column: Index, points: Points) -> list[int]:
-    """The width of each value that the group would have to store. One per row is too small to count."""
+def _live_bits(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> list[int]:
+    """The size of each value that the group would have to store."""
     inside = set(members)
     return [
-        bit_width(type_of(value))
+        bit_width(type_of(value)) * size_of(value)
         for op in members
         for value in op.results
-        if is_used(value) and value in points
-        if column == ZERO or column.depends_on(*points[value])
+        if is_used(value) and reach.is_large(value)
         if value in graph.stored or not inside.issuperset(graph.readers(value))
     ]
 
 
-def _join_twin(graph: Graph, members: list[ir.Operation], points: Points) -> Group | None:
+def _join_twin(graph: Graph, members: list[ir.Operation]) -> Group | None:
     """Two linears of one input whose results meet in one epilogue, as in a gated MLP, become one kernel."""
     outside = [
         x for op in members for result in op.results for x in graph.readers(result) if x not in members
@@ -188,7 +253,9 @@ def _join_twin(graph: Graph, members: list[ir.Operation], points: Points) -> Gro
         or first.sizes != others[0].sizes
     ):
         return None
-    if not all(propagate(op, twin.points | points) for op in outside):
+    joined = sorted(twin.members + members, key=graph.rank)
+    epilogue = Epilogue([Columns(first.result), Columns(others[0].result)])
+    if not all(epilogue.take(op) for op in joined if not Contraction.of(op)):
         return None
-    twin.members = sorted(twin.members + members, key=graph.rank)
+    twin.members = joined
     return twin

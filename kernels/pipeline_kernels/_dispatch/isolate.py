@@ -5,7 +5,7 @@ from torch_mlir import ir
 from pipeline_ir.build import call, define_function
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name, producer, top_level_ops
-from pipeline_kernels._analysis.bindings import placements_of, updated_argument
+from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.editing import copy
@@ -28,6 +28,7 @@ def isolate(module: ir.Module, name: str, options: Options, *, with_weights: boo
         dispatch = functions_by_name(module)[name].clone(ir.InsertionPoint(alone.body)).operation
         wanted = [each.layout for each in placements_of(dispatch)]
         layouts: dict[ir.Value, Layout] = {}
+        updated = updated_arguments(dispatch).values()
 
         def convert(value: ir.Value, layout: Layout, *, always: bool = False) -> ir.Value:
             if layouts.setdefault(value, row_major(value)) == layout and not always:
@@ -47,7 +48,7 @@ def isolate(module: ir.Module, name: str, options: Options, *, with_weights: boo
                     operands.append(constant.clone().result)
                     layouts[operands[-1]] = wanted[n]
                 else:
-                    operands.append(convert(argument, wanted[n], always=n == updated_argument(dispatch)))
+                    operands.append(convert(argument, wanted[n], always=n in updated))
             results = call(dispatch, operands)
             layouts.update(zip(results, wanted[len(operands) :], strict=False))
             return [convert(result, row_major(result)) for result in results]

@@ -13,7 +13,7 @@ from torch_mlir import ir
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import body_of, producer, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.bindings import updated_argument
+from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.layout import Layout, stored_bits
 from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
 from pipeline_kernels._dispatch.tables import is_stored_constant
@@ -41,8 +41,8 @@ def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) ->
     votes: dict[ir.Value, Counter[int]] = defaultdict(Counter)
     for call in calls:
         values, preferences = [*call.operands, *call.results], Preferences.of(callee_of(call))
-        if (updated := updated_argument(callee_of(call))) is not None:
-            fixed.update([call.operands[updated], call.result])
+        for n, argument in updated_arguments(callee_of(call)).items():
+            fixed.update([call.operands[argument], call.results[n]])
         for n, layout in preferences.weights.items():
             if is_stored_constant(producer(values[n])):
                 layouts.setdefault(values[n], layout)

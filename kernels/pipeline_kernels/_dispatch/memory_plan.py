@@ -12,7 +12,7 @@ from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
-from pipeline_kernels._analysis.bindings import updated_argument
+from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.layout import Layout, round_up
 from pipeline_kernels._analysis.ops import outermost_concats
@@ -165,7 +165,7 @@ def _lowest_gap(rivals: list[_Block], size: int) -> int:
 def _owners(ops: list[ir.Operation], callee_of: Callees) -> dict[ir.Value, ir.Value]:
     """For a part of a concat, or the result of an update, the value whose memory it lies in."""
     owners = outermost_concats(ops)
-    for op in ops:
-        if op.name == "func.call" and (updated := updated_argument(callee_of(op))) is not None:
-            owners[op.result] = owners.get(op.operands[updated], op.operands[updated])
+    for call in (op for op in ops if op.name == "func.call"):
+        for result, argument in updated_arguments(callee_of(call)).items():
+            owners[call.results[result]] = owners.get(call.operands[argument], call.operands[argument])
     return owners

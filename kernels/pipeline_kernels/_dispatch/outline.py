@@ -13,13 +13,13 @@ from pipeline_ir.traversal import is_used
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, text
+from pipeline_kernels._dispatch.columns import cut_columns
 from pipeline_kernels._dispatch.editing import CHECK, PRIVATE
-from pipeline_kernels._dispatch.fusion import inputs_of
 from pipeline_kernels._dispatch.groups import Graph, Group
 
 
 def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
-    inputs = {group: inputs_of(group, graph) for group in groups}
+    inputs = {group: graph.inputs_of(group) for group in groups}
     needed = graph.stored.union(*inputs.values())
     replacements: list[tuple[ir.Value, ir.Value]] = []
     # Merged linears run where the first did, ahead of the others' weights.
@@ -36,6 +36,8 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
             with ir.InsertionPoint(graph.function.block):
                 body = partial(_copy_ops, ops, inputs[group], outputs)
                 function = define_function(next(names), [each.type for each in inputs[group]], body)
+            if group.is_cut:
+                cut_columns(function)
             with ir.InsertionPoint(group.last):
                 replacements += zip(outputs, call(function, inputs[group]), strict=True)
     for old, new in replacements:

@@ -15,10 +15,11 @@ from pipeline_kernels._dispatch.concats import place_concats, split_long_concats
 from pipeline_kernels._dispatch.constants import fold_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
 from pipeline_kernels._dispatch.dequantized import pad_codes
-from pipeline_kernels._dispatch.fusion import fuse_producers, merge_linears
+from pipeline_kernels._dispatch.fusion import fuse_producers
 from pipeline_kernels._dispatch.groups import Graph, grow_groups
 from pipeline_kernels._dispatch.layouts import assign_layouts
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
+from pipeline_kernels._dispatch.merging import merge_groups
 from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
 from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
@@ -57,9 +58,9 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
 
 def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
     graph = Graph(entry, split_long_concats(entry) + separate_storage(entry))
-    grow_groups(graph)
+    grow_groups(graph, options.target)
     placed = place_concats(graph) if options.assigns_layouts else []
-    groups = merge_linears(graph, fuse_producers(graph, placed), options.target.max_buffer_bytes // 2)
+    groups = merge_groups(graph, fuse_producers(graph, placed), options.target)
     outline(graph, groups, names)
 
 

@@ -185,6 +185,10 @@ class Builder:
         self.features |= self.style.features & {feature}
         return feature in self.features
 
+    @property
+    def scope(self) -> Scope:
+        return self._scopes[-1]
+
     def type(self, kind: Kind) -> ir.Type:
         if kind not in self._types:
             self._types[kind] = ir.Type.parse(kind)

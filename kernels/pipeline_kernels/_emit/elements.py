@@ -6,7 +6,8 @@ epilogue.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from torch_mlir import ir
 
@@ -25,7 +26,7 @@ from pipeline_kernels._analysis.ops import (
     view_source,
 )
 from pipeline_kernels._emit import scalars
-from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.builder import Builder, Reg, Scope
 from pipeline_kernels._emit.memory import Stored
 from pipeline_kernels._emit.scalars import Scalar, from_registers, single, to_registers
 
@@ -57,11 +58,19 @@ class Elements:
         self._stored, self._report = stored, report
         self._known: dict[tuple[ir.Value, Point], Scalar] = {}
         self._assumed: dict[ir.Value, Scalar] = {}
+        self._checked: dict[tuple[Reg, ir.Operation], Scope] = {}
         self._generics: dict[ir.Operation, Generic] = {}
 
     def assume(self, value: ir.Value, scalar: Scalar) -> None:
         """Gives the one element of `value` that whatever is computed next can need."""
         self._assumed[value] = scalar
+
+    @contextmanager
+    def assuming(self, scalars: Mapping[ir.Value, Scalar]) -> Iterator[None]:
+        """The same for a while."""
+        outer, self._assumed = self._assumed, {**self._assumed, **scalars}
+        yield
+        self._assumed = outer
 
     def register(self, value: ir.Value, *point: Index) -> Reg:
         return single(self.at(value, point))
@@ -146,7 +155,10 @@ class Elements:
         return b.bind(is_valid.select(index, 0), size), is_valid
 
     def _check(self, condition: Reg, op: ir.Operation) -> None:
-        if not condition.constant and (message := check_message(op)):
+        """Neighbouring elements often share an index, which is then checked once."""
+        known = self._checked.get((condition, op))
+        if not condition.constant and not (known and known.is_open) and (message := check_message(op)):
+            self._checked[condition, op] = self.b.scope
             with self.b.when(~condition):
                 self._report(message)
 

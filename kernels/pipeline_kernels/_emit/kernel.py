@@ -96,10 +96,8 @@ class Kernel:
 
     def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
         """Computes points of a result, and stores those that are wanted."""
-        self.outputs[value].store([self.compute(value, *each) for each in zip(points, wanted, strict=True)])
-
-    def compute(self, value: ir.Value, point: Point, wanted: Reg) -> Write:
-        return Write(self.outputs[value].layout.address(point), self.elements.at(value, point), wanted)
+        stored, pairs = self.outputs[value], zip(points, wanted, strict=True)
+        stored.store([Write(stored.layout.address(x), self.elements.at(value, x), y) for x, y in pairs])
 
     def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
         """An array in workgroup memory. Parts of a kernel that never run together get the same one."""

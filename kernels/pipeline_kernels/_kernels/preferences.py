@@ -42,9 +42,9 @@ class Preferences:
         first_result, results = len(body_of(function).arguments), returned_values(function)
         for linear in Linear.all_in(function, [attention.mix] if attention else contractions):
             b, _, n = variables("tile", linear.sizes[:3])
-            for value, point in linear.outputs.items():
+            for value, cover in linear.outputs.items():
                 along = b if linear.contractions[0].is_depthwise else n
-                preferences._prefer(first_result + results.index(value), point, along, 1)
+                preferences._prefer(first_result + results.index(value), next(iter(cover)), along, 1)
         return preferences
 
     def _read(self, contraction: Contraction, *, has_left: bool, by_columns: bool) -> None:

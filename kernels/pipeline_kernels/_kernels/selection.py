@@ -15,7 +15,7 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.bindings import updated_argument
+from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.contraction import Contraction, stored_type
 from pipeline_kernels._analysis.records import CONFIG, KERNEL, WORK, Work, set_text, text, to_attribute
 from pipeline_kernels._kernels import defaults, tuning
@@ -77,8 +77,8 @@ def choose(function: ir.Operation, options: Options) -> Choice:
     general = defaults.for_elements(max(map(size_of, results)), target, has_loops=bool(reductions))
     if contractions:
         return Choice(f"depthwise_{_scheme(contractions[0])}", general)
-    if updated_argument(function) is not None:
-        written = size_of(results[0].owner.operands[0])
+    if updated_arguments(function):
+        written = max(size_of(each.owner.operands[0]) for each in results)
         return Choice("scatter", UpdateConfig.like(defaults.for_elements(written, target).fields()))
     if reductions:
         config, rows = defaults.for_rows(reductions, target), size_of(reductions[0].op.results[0])

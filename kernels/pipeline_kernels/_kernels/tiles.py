@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from torch_mlir import ir
 
 from pipeline_ir.traversal import returned_values
-from pipeline_ir.values import shape_of, type_of
+from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
+from pipeline_kernels._analysis.epilogue import Cover, Element, Epilogue
 from pipeline_kernels._analysis.index import Index, substitute, variables
 from pipeline_kernels._analysis.layout import power_of_two
-from pipeline_kernels._analysis.propagation import Points, trace
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.elements import Elements
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
+from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.update import write_to
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
@@ -35,20 +40,19 @@ class Linear:
     """Contractions of one input and size, and the results that follow from them alone."""
 
     contractions: list[Contraction]
-    outputs: Points
+    outputs: dict[ir.Value, Cover]
 
     @staticmethod
     def all_in(function: ir.Operation, contractions: Sequence[Contraction] = ()) -> list[Linear]:
-        contractions = contractions or Contraction.all_in(function)
-        results = returned_values(function)
-
-        def of(*members: Contraction) -> Linear:
-            points = trace(function, {x.result: variables("tile", shape_of(x.result)) for x in members})
-            return Linear(list(members), {value: points[value] for value in results if value in points})
-
-        linears = [of(each) for each in contractions]
-        is_shared = sum(len(each.outputs) for each in linears) > len(results)
-        return [of(*contractions)] if is_shared else linears
+        """Those with the most twins come first, so the first is the one that limits a configuration."""
+        by_result = {each.result: each for each in contractions or Contraction.all_in(function)}
+        epilogue, linears = Epilogue.of(function, list(by_result)), []
+        covers = {x: epilogue.covers[x] for x in returned_values(function) if x in epilogue.covers}
+        for twins in dict.fromkeys(map(epilogue.twins_of, epilogue.columns)):
+            parts = {x: {at: y for at, y in covers[x].items() if y.sources <= twins} for x in covers}
+            if outputs := {value: cover for value, cover in parts.items() if cover}:
+                linears.append(Linear([x for x in by_result.values() if Columns(x.result) in twins], outputs))
+        return sorted(linears, key=lambda each: -len(each.contractions))
 
     @property
     def sizes(self) -> Sizes:
@@ -74,14 +78,31 @@ class Linear:
         space = variables("tile", self.sizes[:3])
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
         for at, sums, wanted in elements:
-            for contraction, total in zip(self.contractions, sums, strict=True):
-                kernel.elements.assume(contraction.result, total)
-            for value, point in self.outputs.items():
-                writes[value].append(
-                    kernel.compute(value, substitute(point, dict(zip(space, at, strict=True))), wanted)
-                )
+            totals = dict(zip((each.result for each in self.contractions), sums, strict=True))
+            values = dict(zip(space, at, strict=True))
+            compute = _evaluator(kernel.elements, totals, values)
+            for value, cover in self.outputs.items():
+                writes[value] += [
+                    write_to(kernel, value, substitute(point, values), compute(element), wanted)
+                    for point, element in cover.items()
+                ]
         for value, pending in writes.items():
             kernel.outputs[value].store(pending)
+
+
+def _evaluator(
+    elements: Elements, sums: dict[ir.Value, Reg], tile: dict[Index, Index]
+) -> Callable[[Element], Scalar]:
+    """Computes the elements that follow from some sums, at one place of their tile."""
+
+    @functools.cache
+    def compute(element: Element) -> Scalar:
+        if element.value in sums:
+            return sums[element.value]
+        with elements.assuming({value: compute(each) for value, each in element.operands.items()}):
+            return elements.at(element.value, substitute(element.point, tile))
+
+    return compute
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,16 +1,24 @@
-"""The kernel for a scatter or an inserted slice. It writes in place, and costs only what it writes."""
+"""The kernel for scatters and inserted slices. It writes in place, and costs only what it writes."""
 
 from dataclasses import dataclass
 
+from torch_mlir import ir
+
 from pipeline_ir.build import DYNAMIC
-from pipeline_ir.traversal import integers
+from pipeline_ir.traversal import integers, producer
 from pipeline_ir.values import shape_of, size_of, type_of
-from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.ops import reshape_point, slice_point
+from pipeline_kernels._analysis.index import Index, Point, unflatten
+from pipeline_kernels._analysis.ops import UPDATES, reshape_point, slice_point
 from pipeline_kernels._emit import scalars
+from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.elements import Elements
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
+from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
+
+# A point of an update's destination, and the run-time offsets that some of its axes still lack.
+_Target = tuple[list[Index], dict[int, Scalar]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,39 +33,51 @@ class UpdateConfig(Config):
 
 
 def _emit(kernel: Kernel, config: UpdateConfig) -> None:
-    ((result, stored),) = kernel.outputs.items()
-    b, elements, op = kernel.b, kernel.elements, result.owner.operation
-    source, _, *indexing = op.operands
-    shape, size = shape_of(result), size_of(source)
+    b, width = kernel.b, config.width
+    sources = {result: result.owner.operands[0] for result in kernel.outputs}
+    count = max(1, -(-max(map(size_of, sources.values())) // width))
+    with kernel.invocations(count, config.workgroup) as (item, _, is_active):
+        for result, source in sources.items():
+            size, writes = size_of(source), []
+            for position in (item * width + offset for offset in range(width if size else 0)):
+                point = unflatten(position.clamp(0, size - 1), shape_of(source))
+                wanted = is_active & b.below(position, size)
+                writes.append(write_to(kernel, result, point, kernel.elements.at(source, point), wanted))
+            kernel.outputs[result].store(writes)
 
-    def scattered(point: tuple[Index, ...]) -> tuple[list[Index], dict[int, scalars.Scalar]]:
-        axes, batch = integers(op, "scatter_dims"), shape_of(indexing[0])[:-1]
-        window = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
-        full = reshape_point(point, shape_of(source), batch + window)
-        starts = {
-            axis: elements.at(indexing[0], (*full[: len(batch)], Index(n))) for n, axis in enumerate(axes)
-        }
-        return list(full[len(batch) :]), starts
 
-    def inserted(point: tuple[Index, ...]) -> tuple[list[Index], dict[int, scalars.Scalar]]:
-        offsets = integers(op, "static_offsets")
-        within = [
-            i + (0 if at == DYNAMIC else at)
-            for i, at in zip(slice_point(op, source, point), offsets, strict=True)
-        ]
-        axes = [axis for axis, offset in enumerate(offsets) if offset == DYNAMIC]
-        return within, {axis: elements.at(value) for axis, value in zip(axes, indexing, strict=True)}
+def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wanted: Reg) -> Write:
+    """The write of an element of a dispatch's result. For an update, `point` is in its source."""
+    layout, op = kernel.outputs[result].layout, producer(result, *UPDATES)
+    if op is None:
+        return Write(layout.address(point), scalar, wanted)
+    target, starts = (_scattered if op.name == "tensor.scatter" else _inserted)(kernel.elements, op, point)
+    for axis, start in starts.items():
+        index = scalars.single(scalars.convert(start, type_of(op.operands[2]), "index"))
+        room = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
+        safe, is_valid = kernel.elements.checked_index(index, room, op)
+        target[axis], wanted = target[axis] + safe, wanted & is_valid
+    return Write(layout.address(tuple(target)), scalar, wanted)
 
-    width = config.width
-    with kernel.invocations(max(1, -(-size // width)), config.workgroup) as (item, _, is_active):
-        writes = []
-        for position in (item * width + offset for offset in range(width if size else 0)):
-            point = unflatten(position.clamp(0, size - 1), shape_of(source))
-            target, starts = scattered(point) if op.name == "tensor.scatter" else inserted(point)
-            wanted = is_active & b.below(position, size)
-            for axis, start in starts.items():
-                index = scalars.single(scalars.convert(start, type_of(indexing[0]), "index"))
-                safe, is_valid = elements.checked_index(index, shape[axis] - target[axis].high, op)
-                target[axis], wanted = target[axis] + safe, wanted & is_valid
-            writes.append(Write(stored.layout.address(tuple(target)), elements.at(source, point), wanted))
-        stored.store(writes)
+
+def _span(op: ir.Operation, axis: int) -> int:
+    """From the first element of an inserted slice to its last. All of it must fit, or none is written."""
+    return (integers(op, "static_sizes")[axis] - 1) * integers(op, "static_strides")[axis] + 1
+
+
+def _scattered(elements: Elements, op: ir.Operation, point: Point) -> _Target:
+    source, destination, indices = op.operands
+    axes, batch = integers(op, "scatter_dims"), shape_of(indices)[:-1]
+    window = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape_of(destination)))
+    full = reshape_point(point, shape_of(source), batch + window)
+    starts = {axis: elements.at(indices, (*full[: len(batch)], Index(n))) for n, axis in enumerate(axes)}
+    return list(full[len(batch) :]), starts
+
+
+def _inserted(elements: Elements, op: ir.Operation, point: Point) -> _Target:
+    source, _, *dynamic = op.operands
+    offsets = integers(op, "static_offsets")
+    pairs = zip(slice_point(op, source, point), offsets, strict=True)
+    axes = [axis for axis, offset in enumerate(offsets) if offset == DYNAMIC]
+    starts = {axis: elements.at(value) for axis, value in zip(axes, dynamic, strict=True)}
+    return [index + (0 if offset == DYNAMIC else offset) for index, offset in pairs], starts

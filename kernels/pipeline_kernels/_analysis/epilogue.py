@@ -1,0 +1,194 @@
+"""What follows from the elements of contractions, and so can be computed where their sums are.
+
+Slices and concats are followed too. So one sum may give several elements of a tensor, and one element may
+need the sums of two columns, as in a rotary embedding. Those columns then become twins, which share a tile.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline_ir.structured import evaluate_index, read_values
+from pipeline_ir.tensors import RESHAPES
+from pipeline_ir.traversal import captured_values, integers, top_level_ops
+from pipeline_ir.values import shape_of, size_of
+from pipeline_kernels._analysis.columns import Columns, Cut
+from pipeline_kernels._analysis.index import ZERO, Index, Point
+from pipeline_kernels._analysis.ops import UPDATES, Generic, affine_expr, concat_parts, reshape_point, shifted
+
+# These bound a kernel's code, its accumulators, and the share of its tiles that is padding.
+_MAX_POINTS, _MAX_TWINS, _MIN_COLUMNS = 8, 2, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    """A sum, or an element of a generic's result with those of its `operands` that follow from sums."""
+
+    value: ir.Value
+    point: Point
+    sources: frozenset[Columns]
+    operands: Mapping[ir.Value, Element] = field(default_factory=dict)
+
+
+# As the variables of the tiles run, these points go through each element of a tensor once.
+Cover = dict[Point, Element]
+
+
+class Epilogue:
+    """Grows by one op at a time. The result of an update has its source's cover, and nothing may read it."""
+
+    def __init__(self, columns: Sequence[Columns]) -> None:
+        self.columns = list(columns)
+        self.covers: dict[ir.Value, Cover] = {}
+        self._twins: dict[Columns, frozenset[Columns]] = {}
+        self._ops: list[ir.Operation] = []
+        for each in columns:
+            sums = Element(each.result, each.point, frozenset([each]))
+            self.covers.setdefault(each.result, {})[sums.point] = sums
+
+    @staticmethod
+    def of(function: ir.Operation, results: Sequence[ir.Value]) -> Epilogue:
+        """All that follows from some contractions in a dispatch. Fusion has made sure that it fits."""
+        epilogue = Epilogue([Columns(each) for each in results])
+        for op in top_level_ops(function):
+            if epilogue.leads_to(op):
+                is_taken = epilogue.take(op, may_cut=True)
+                assert is_taken
+        return epilogue
+
+    def leads_to(self, op: ir.Operation) -> bool:
+        return any(value in self.covers for value in read_values(op))
+
+    def twins_of(self, columns: Columns) -> frozenset[Columns]:
+        """These columns, and those whose sums meet theirs."""
+        return self._twins.get(columns, frozenset([columns]))
+
+    def take(self, op: ir.Operation, *, may_cut: bool = False) -> bool:
+        """Adds an op if it fits. Where `may_cut`, a slice of some of the columns first cuts them."""
+        if self._follow(op):
+            return True
+        finer = self._cut_for(op) if may_cut and op.name == "tensor.extract_slice" else None
+        if finer is None or not all(map(finer._follow, [*self._ops, op])):
+            return False
+        self.columns, self.covers, self._twins, self._ops = (
+            finer.columns,
+            finer.covers,
+            finer._twins,
+            finer._ops,
+        )
+        return True
+
+    def _follow(self, op: ir.Operation) -> bool:
+        known = [value for value in read_values(op) if value in self.covers]
+        if not all(map(size_of, op.results)) or any(each.owner.name in UPDATES for each in known):
+            return False
+        if generic := Generic.of(op):
+            covers = self._computed(generic)
+        elif op.name in UPDATES:
+            is_source = known == [op.operands[0]] and known[0] not in list(op.operands)[1:]
+            covers = [self.covers[known[0]]] if is_source else None
+        else:
+            covers = None if (moved := self._moved(op)) is None else [moved]
+        if covers is None:
+            return False
+        meeting = {each.sources for each in covers[0].values() if len(each.sources) > 1}
+        twins = self._twins | {columns: pair for pair in meeting for columns in pair}
+        if any(len(x) > _MAX_TWINS or self._twins.get(y, twins[y]) != x for x in meeting for y in x):
+            return False
+        self._twins = twins
+        self.covers.update(zip(op.results, covers, strict=True))
+        self._ops.append(op)
+        return True
+
+    def _computed(self, generic: Generic) -> list[Cover] | None:
+        if generic.reduced_size != 1 or any(value in self.covers for value in captured_values(generic.op)):
+            return None
+        known = {n: generic.operands[n] for n in generic.read_operands if generic.operands[n] in self.covers}
+        moving = {loop for loop, extent in enumerate(generic.extents) if extent != 1}
+        # The loops must run through every point once: a diagonal or a broadcast would not.
+        if any(size_of(value) != math.prod(generic.extents) for value in known.values()):
+            return None
+        first = next((n for n in known if moving.issubset(generic.loop_numbers[n])), None)
+        if first is None:
+            return None
+        covers: list[Cover] = [{} for _ in generic.op.results]
+        for point in self.covers[known[first]]:
+            solved = dict(zip(generic.loop_numbers[first], point, strict=True))
+            loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.extents)))
+            operands: dict[ir.Value, Element] = {}
+            for n, value in known.items():
+                element = self.covers[value].get(generic.point_of(n, loops))
+                if element is None or operands.setdefault(value, element) is not element:
+                    return None
+            sources = frozenset().union(*(each.sources for each in operands.values()))
+            for n, (result, cover) in enumerate(zip(generic.op.results, covers, strict=True)):
+                at = generic.point_of(generic.first_output + n, loops)
+                cover[at] = Element(result, at, sources, operands)
+        return covers
+
+    def _moved(self, op: ir.Operation) -> Cover | None:
+        if op.name == "tensor.concat":
+            axis, parts = concat_parts(op)
+            if any(part not in self.covers for part, _ in parts):
+                return None
+            cover = {
+                shifted(x, axis, start): y for part, start in parts for x, y in self.covers[part].items()
+            }
+            return cover if len(cover) <= _MAX_POINTS else None
+        if op.name in RESHAPES:
+            shapes = shape_of(op.operands[0]), shape_of(op.result)
+            return {reshape_point(point, *shapes): x for point, x in self.covers[op.operands[0]].items()}
+        if op.name != "tensor.extract_slice":
+            return None
+        ranges, cover = _ranges(op), {}
+        for point, element in self.covers[op.operands[0]].items():
+            verdicts = [_is_within(index, taken) for index, taken in zip(point, ranges, strict=True)]
+            if False in verdicts:
+                continue
+            if None in verdicts:
+                return None
+            within = tuple((x - taken.start) // taken.step for x, taken in zip(point, ranges, strict=True))
+            cover[reshape_point(within, tuple(map(len, ranges)), shape_of(op.result))] = element
+        return cover
+
+    def _cut_for(self, op: ir.Operation) -> Epilogue | None:
+        """An empty epilogue on columns that a slice takes wholly or not at all."""
+        cuts: dict[Columns, Cut] = {}
+        for point, element in self.covers[op.operands[0]].items():
+            some = next(iter(element.sources))
+            column, chosen = some.tile[2], np.ones(some.count, bool)
+            for index, taken in zip(point, _ranges(op), strict=True):
+                if not _is_within(index, taken):
+                    if not index.variables <= column.variables:
+                        return None
+                    positions = evaluate_index(affine_expr(index, (column,)), [np.arange(some.count)])
+                    chosen &= np.isin(positions, taken)
+            if chosen.any() and not chosen.all():
+                cuts.update(dict.fromkeys(self.twins_of(some), Cut.between(chosen)))
+        columns = [y for x in self.columns for y in (x.parts(cuts[x]) if x in cuts else [x])]
+        for result in {each.result for each in cuts}:
+            counts = [each.count for each in columns if each.result == result]
+            if len(counts) > _MAX_POINTS or min(counts) < _MIN_COLUMNS:
+                return None
+        return Epilogue(columns)
+
+
+def _ranges(op: ir.Operation) -> list[range]:
+    """The positions that a slice takes along each axis."""
+    numbers = (integers(op, f"static_{name}") for name in ("offsets", "sizes", "strides"))
+    return [range(start, start + size * step, step or 1) for start, size, step in zip(*numbers, strict=True)]
+
+
+def _is_within(index: Index, taken: range) -> bool | None:
+    """None where that depends on the index's variables."""
+    if not taken or taken.step < 0:
+        return None
+    rest = (index - taken.start) % taken.step
+    if index.high < taken.start or index.low > taken[-1] or rest.low > 0:
+        return False
+    return True if rest == ZERO and taken.start <= index.low and index.high < taken.stop else None

@@ -1,0 +1,46 @@
+"""Cuts a dispatch's contractions into the sets of columns that its epilogue treats alike."""
+
+from torch_mlir import ir
+
+from pipeline_ir import tensors
+from pipeline_ir.editing import replacing
+from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.columns import Columns
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.epilogue import Epilogue
+from pipeline_kernels._analysis.index import ZERO, substitute, variables
+from pipeline_kernels._analysis.terms import Term, materialize
+
+
+def cut_columns(function: ir.Operation) -> None:
+    """Each set gets a contraction of its own, which reads its columns of the same weights."""
+    contractions = Contraction.all_in(function)
+    sets = Epilogue.of(function, [each.result for each in contractions]).columns
+    for contraction in contractions:
+        mine = [each for each in sets if each.result == contraction.result]
+        if len(mine) > 1:
+            with replacing(contraction.op) as replace:
+                replace(_joined(contraction, Columns(contraction.result), mine))
+
+
+def _joined(contraction: Contraction, columns: Columns, sets: list[Columns]) -> ir.Value:
+    """These columns of the result, put together from the sets among them."""
+    if columns in sets:
+        operands = (_columns_of(each, columns) for each in (contraction.right, contraction.scale) if each)
+        return Contraction.create(contraction.left, *operands).result
+    depth, rows = len(columns.runs), contraction.sizes[:2]
+    cut, _ = next(each.runs[depth] for each in sets if each.runs[:depth] == columns.runs)
+    parts = [
+        tensors.reshape(_joined(contraction, part, sets), (*rows, cut.repeats, size))
+        for part, size in zip(columns.parts(cut), cut.sizes, strict=True)
+    ]
+    return tensors.reshape(tensors.concat(parts, 3), (*rows, columns.count))
+
+
+def _columns_of(operand: ir.Value, columns: Columns) -> ir.Value:
+    batches, _, *depth = shape_of(operand)
+    shape = (batches, columns.count, *depth)
+    batch, place, *steps = space = variables("cut", shape)
+    (column,) = substitute(columns.point[2:], dict(zip(columns.tile, (ZERO, ZERO, place), strict=True)))
+    term = Term(operand, (batch, column, *steps), is_pinned=True)
+    return materialize([term], space, shape, type_of(operand))
