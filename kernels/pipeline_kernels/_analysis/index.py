@@ -9,8 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
-from typing import Literal
+from typing import Literal, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+def _remembered(function: _Function) -> _Function:
+    """An unrolled kernel asks for the same few indices over and over."""
+    return cast(_Function, lru_cache(maxsize=4096, typed=True)(function))
 
 
 def _digest(*parts: object) -> bytes:
@@ -66,6 +74,7 @@ class Index:
     def depends_on(self, *others: Index) -> bool:
         return any(self.variables & other.variables for other in others)
 
+    @_remembered
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.constant + other, self.terms) if other else self
@@ -77,11 +86,13 @@ class Index:
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
 
+    @_remembered
     def __mul__(self, factor: int) -> Index:
         return (
             self if factor == 1 else Index(self.constant * factor, ((a, n * factor) for a, n in self.terms))
         )
 
+    @_remembered
     def __floordiv__(self, divisor: int) -> Index:
         if divisor == 1:
             return self
@@ -97,6 +108,7 @@ class Index:
             return whole + atom.of // divisor % (atom.divisor // divisor)
         return whole + _wrap("quotient", rest, rest.low // divisor, rest.high // divisor, divisor)
 
+    @_remembered
     def __mod__(self, divisor: int) -> Index:
         _, rest = self._split(divisor)
         if rest.low // divisor == rest.high // divisor:
@@ -135,7 +147,7 @@ class Index:
         return self._map(replace)
 
     def _map(self, replace: Callable[[Atom], Index]) -> Index:
-        return sum((replace(atom) * factor for atom, factor in self.terms), Index(self.constant))
+        return sum((replace(atom) * factor for atom, factor in self.terms), ZERO + self.constant)
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """`whole` and `rest` such that this is `whole * divisor + rest`."""
@@ -161,6 +173,7 @@ ZERO = Index()
 Point = tuple[Index, ...]
 
 
+@_remembered
 def variable(name: str, size: int) -> Index:
     """A variable in `range(size)`. Equal names and sizes mean the same variable."""
     return ZERO if size <= 1 else Index(0, [(Atom("variable", _digest(name, size), 0, size - 1, ZERO), 1)])

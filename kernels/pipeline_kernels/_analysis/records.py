@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from torch_mlir import ir
@@ -25,6 +26,8 @@ ROLE = "pipeline.role"
 
 T = TypeVar("T")
 MemoryKind = Literal["weights", "state", "arena"]
+
+_field_types = cache(typing.get_type_hints)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def to_attribute(value: object) -> ir.Attribute:
 def from_attribute(kind: type[T], attribute: ir.Attribute) -> T:
     result: Any
     if dataclasses.is_dataclass(kind):
-        fields = typing.get_type_hints(kind).items()
+        fields = _field_types(kind).items()
         result = kind(**{name: from_attribute(hint, attribute[name]) for name, hint in fields})
     elif isinstance(attribute, ir.DenseI64ArrayAttr):
         result = tuple(attribute) if typing.get_origin(kind) else kind(*attribute)
