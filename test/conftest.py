@@ -3,7 +3,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.drivers import LAVAPIPE_22, LAVAPIPE_26, SOFTWARE_DRIVERS
+from pipeline.runtime import Device, devices
+from support.disguise import Disguise
+from support.drivers import CHOSEN, DISGUISED, LAVAPIPE, LAVAPIPE_26, SOFTWARE_DRIVERS
 from support.tools import missing
 from support.validation import ValidationLog
 
@@ -54,6 +56,8 @@ def use_driver(monkeypatch, validation_log):
             monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
+        if driver.disguise:
+            driver.disguise.wear(monkeypatch)
         return driver
 
     yield use
@@ -70,11 +74,32 @@ def validation(validation_log):
 
 @pytest.fixture
 def driver(use_driver):
-    """The best software driver at hand."""
-    return use_driver(LAVAPIPE_26 if LAVAPIPE_26.manifest() else LAVAPIPE_22)
+    """The chosen device's driver, or else the best software one at hand."""
+    return use_driver(CHOSEN or LAVAPIPE)
 
 
-@pytest.fixture(params=SOFTWARE_DRIVERS, ids=lambda driver: driver.name)
+@pytest.fixture
+def matrix_driver(use_driver):
+    """A driver with cooperative matrices, which Debian's validation layer would hide."""
+    driver = use_driver(CHOSEN or LAVAPIPE_26, validate=False)
+    if CHOSEN and not devices()[0].matrix_shapes:
+        pytest.skip("the chosen device has no cooperative matrices")
+    return driver
+
+
+@pytest.fixture
+def disguised(use_driver, monkeypatch):
+    """Opens lavapipe as the GPU that these fields of a `Disguise` describe."""
+    use_driver(LAVAPIPE)
+
+    def open_as(**fields):
+        Disguise(**fields).wear(monkeypatch)
+        return Device()
+
+    return open_as
+
+
+@pytest.fixture(params=[CHOSEN] if CHOSEN else [*SOFTWARE_DRIVERS, DISGUISED], ids=lambda driver: driver.name)
 def each_driver(request, use_driver):
-    """Runs the test once on each software driver."""
+    """Runs the test on the chosen device, or else on each software driver and on one disguised as a GPU."""
     return use_driver(request.param)

@@ -37,7 +37,6 @@ class Target:
     max_buffer_bytes: int = 1 << 27
     # lavapipe silently ends an invocation's loops after 65,535 steps in all.
     max_loop_steps: int = SHORT_LOOPS
-    exact_division: bool = False
 
     # The rest is preference, and never affects what is legal.
     workgroup: int = 64
@@ -75,10 +74,12 @@ class Target:
         return "i64" if self.simd_lanes and "int64" in self.features else "vector<4xi32>"
 
 
-_SHUFFLE, _DOT = frozenset({"subgroup_shuffle"}), frozenset({"int8_dot", "int8_dot_accelerated"})
+# What every profile but `portable` takes for granted.
+_COMMON = frozenset({"subgroup_shuffle", "int16", "preserve_infinity"})
+_NARROW_STORES = frozenset({"int8", "storage8", "storage16"})
 _DESKTOP = Target(
     "",
-    features=_SHUFFLE | _DOT | {"int16"},
+    features=_COMMON | _NARROW_STORES | {"int8_dot", "int8_dot_accelerated"},
     max_workgroup_size=1024,
     max_shared_memory=32768,
     max_bindings=32,
@@ -89,7 +90,7 @@ _DESKTOP = Target(
 )
 _MOBILE = Target(
     "",
-    features=_SHUFFLE | {"int16"},
+    features=_COMMON,
     max_workgroup_size=256,
     max_bindings=16,
     max_loop_steps=_ANY_LOOPS,
@@ -102,12 +103,11 @@ PROFILES = {
         Target("portable"),
         Target(
             "software",
-            features=_SHUFFLE | {"int16", "int64"},
+            features=_COMMON | _NARROW_STORES | {"int64", "exact_division"},
             subgroup=8,
             max_workgroup_size=1024,
             max_shared_memory=32768,
             max_bindings=16,
-            exact_division=True,
             # A larger one's loop outgrows a core's cache of decoded instructions.
             tile=(32, 4),
             parallelism=64,
@@ -144,8 +144,11 @@ def _for_device(device: Mapping[str, Any]) -> Target:
         profile = replace(PROFILES["software"], simd_lanes=int(device["subgroup_size"]))
     else:
         profile = PROFILES[_VENDORS.get(device["vendor_id"], "portable")]
-    # A matrix is spread over a whole subgroup, so its kernel has to know that subgroup's size.
-    shapes = device.get("matrix_shapes", ()) if "cooperative_matrix" in features and subgroup > 1 else ()
+    # A matrix is spread over a whole subgroup, so its kernel has to know that subgroup's size. It also
+    # needs a newer SPIR-V than Vulkan 1.1 reads.
+    has_matrices = "cooperative_matrix" in features and subgroup > 1
+    is_new = not str(device["api_version"]).startswith("1.1.")
+    shapes = device.get("matrix_shapes", ()) if has_matrices and is_new else ()
     typed = ((x, _MATRIX_TYPES.get((x["operand"], x["accumulator"]))) for x in shapes)
     return replace(
         profile,

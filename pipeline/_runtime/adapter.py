@@ -1,10 +1,10 @@
 """Finding the machine's devices, describing them, and choosing one."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pipeline._runtime.device_info import DeviceInfo, MatrixShape
-from pipeline._runtime.features import Features, Version
+from pipeline._runtime.features import FLOAT_CONTROLS, Features, Version
 from pipeline._runtime.vulkan import (
     NO_DRIVER,
     Handle,
@@ -37,6 +37,18 @@ _SHADER_FEATURES = (
 )  # fmt: skip
 _PORTABILITY = "VK_KHR_portability_enumeration"
 _VALIDATION = "VK_LAYER_KHRONOS_validation"
+
+
+class Subgroups(NamedTuple):
+    """The sizes that a driver may choose among, from the least, and whether a pipeline can ask for one."""
+
+    sizes: tuple[int, ...]
+    can_require: bool
+
+    @property
+    def dependable(self) -> tuple[int, ...]:
+        """The sizes that a kernel can be sure to get."""
+        return self.sizes if self.can_require or len(self.sizes) == 1 else ()
 
 
 class Instance:
@@ -73,7 +85,7 @@ class Adapter:
         self.features = Features(handle, self.version, self._extensions)
         self.memory = fetch("VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", handle)
         self.queue_family, self.timestamp_bits = _compute_queues(handle)[0]
-        self.requirable_subgroup_sizes = self._requirable_subgroup_sizes()
+        self.subgroups = self._subgroups()
         self.info = self._describe(index)
 
     def _query(self, name: str) -> Handle:
@@ -95,7 +107,7 @@ class Adapter:
             api_version="{}.{}.{}".format(*_version(api_version), api_version & 0xFFF),
             features=self._shader_features(subgroup),
             subgroup_size=subgroup.subgroupSize,
-            min_subgroup_size=min(self.requirable_subgroup_sizes, default=subgroup.subgroupSize),
+            min_subgroup_size=self.subgroups.sizes[0],
             max_workgroup_size=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
             max_workgroup_count=tuple(limits.maxComputeWorkGroupCount),
             max_shared_memory=limits.maxComputeSharedMemorySize,
@@ -122,10 +134,14 @@ class Adapter:
                 names.append("subgroup_shuffle")
             if subgroup.supportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT:
                 names.append("subgroup_arithmetic")
-        if self.version >= (1, 2):
+        if self.version >= (1, 2) or FLOAT_CONTROLS in self._extensions:
             names += self._float_controls()
-        if not text(self.properties.deviceName).startswith("llvmpipe"):
+        name = text(self.properties.deviceName)
+        if not name.startswith("llvmpipe"):
             names.append("long_loops")
+        # No property says so, but these divide with the CPU's own instruction.
+        if name.startswith(("llvmpipe", "SwiftShader")) and _KINDS[self.properties.deviceType] == "software":
+            names.append("exact_division")
         if "int8_dot" in names:
             dot = self._query("ShaderIntegerDotProductProperties")
             if dot.integerDotProduct4x8BitPackedSignedAccelerated:
@@ -147,17 +163,18 @@ class Adapter:
             if controls.shaderDenormPreserveFloat16 and is_apart:
                 yield "exact_float16"
 
-    def _requirable_subgroup_sizes(self) -> tuple[int, ...]:
-        if "subgroup_size_control" not in self.features:
-            return ()
+    def _subgroups(self) -> Subgroups:
+        usual = self._query("SubgroupProperties").subgroupSize
+        if self.version < (1, 3) and "VK_EXT_subgroup_size_control" not in self._extensions:
+            return Subgroups((usual,), can_require=False)
         control = self._query("SubgroupSizeControlProperties")
-        if not control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
-            return ()
-        sizes = (1 << power for power in range(8))
-        return tuple(size for size in sizes if control.minSubgroupSize <= size <= control.maxSubgroupSize)
+        powers = (1 << power for power in range(8))
+        sizes = tuple(size for size in powers if control.minSubgroupSize <= size <= control.maxSubgroupSize)
+        in_compute = bool(control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
+        return Subgroups(sizes or (usual,), in_compute and "subgroup_size_control" in self.features)
 
     def _matrix_shapes(self) -> tuple[MatrixShape, ...]:
-        if "cooperative_matrix" not in self.features:
+        if "cooperative_matrix" not in self.features or not self.subgroups.dependable:
             return ()
         query = self.instance.extension_function("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
         products = fetch_all("VkCooperativeMatrixPropertiesKHR", query, self.handle)

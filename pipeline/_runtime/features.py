@@ -61,6 +61,8 @@ _GROUPS = (
 
 # A device that offers this extension, as MoltenVK does, may be opened only with it.
 _PORTABILITY = "VK_KHR_portability_subset"
+# This one has no features to turn on, and is part of Vulkan 1.2.
+FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 
 
 class Features:
@@ -75,7 +77,8 @@ class Features:
         structures = [_structure(group) for group in groups]
         call("vkGetPhysicalDeviceFeatures2", physical_device, chain(core, *structures))
         self.names = [f"int{bits}" for bits in (16, 64) if getattr(core.features, f"shaderInt{bits}")]
-        self.extensions = [_PORTABILITY] if _PORTABILITY in offered_extensions else []
+        plain = [_PORTABILITY] if version >= (1, 2) else [_PORTABILITY, FLOAT_CONTROLS]
+        self.extensions = [name for name in plain if name in offered_extensions]
         self._members: list[tuple[_Group, list[str]]] = []
         for group, structure in zip(groups, structures, strict=True):
             present = {name: member for name, member in group.members.items() if getattr(structure, member)}

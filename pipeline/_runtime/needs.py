@@ -29,9 +29,9 @@ def check_kernel_needs(artifact: Artifact, adapter: Adapter) -> None:
 def _unmet_features(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
     info, manifest = adapter.info, artifact.manifest
     yield from (f"the feature {name}" for name in manifest.features if name not in info.features)
-    sizes = adapter.requirable_subgroup_sizes or (info.subgroup_size,)
+    sizes = adapter.subgroups.dependable
     for size in sorted({kernel.subgroup for kernel in manifest.kernels} - {0, *sizes}):
-        yield f"subgroups of {size} (it has {' or '.join(map(str, sizes))})"
+        yield f"subgroups of {size} (it has {' or '.join(map(str, sizes)) or 'no fixed size'})"
     # The second word of a module holds its version.
     version = max(((code[6], code[5]) for code in artifact.shaders), default=(1, 0))
     if version > _NEWEST_SPIRV[adapter.version]:

@@ -75,7 +75,7 @@ class Pipelines:
             pName="main",
         )
         size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=kernel.subgroup)
-        if kernel.subgroup in adapter.requirable_subgroup_sizes:
+        if kernel.subgroup and adapter.subgroups.can_require:
             chain(stage, size)
         if (
             kernel.subgroup

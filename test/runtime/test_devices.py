@@ -14,20 +14,11 @@ from pipeline._artifact.manifest import Buffer, Kernel, Span
 from pipeline._runtime.vulkan import vk
 from pipeline.runtime import Device, devices, load
 from pipeline_errors import DeviceError
+from support.disguise import Intercepted
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26, SWIFTSHADER
 from support.handmade import ARENA, BIAS, add, biased, program, slot
 
 X = np.arange(4, dtype=np.int32)
-
-
-class Intercepted:
-    """The Vulkan library, with some functions replaced."""
-
-    def __init__(self, **replacements):
-        self.__dict__.update(replacements, real=vk.lib)
-
-    def __getattr__(self, name):
-        return getattr(self.real, name)
 
 
 def changed(**fields):
@@ -113,8 +104,12 @@ def test_unmet_needs_are_refused_before_anything_is_allocated(use_driver, monkey
 
 def test_a_kernel_gets_the_subgroup_size_that_it_asks_for(each_driver):
     device = Device()
-    model = load(changed(kernels=(Kernel("add", 1, subgroup=device.info.subgroup_size),)), device)
-    assert_array_equal(model(X), X + BIAS[:4])
+    artifact = changed(kernels=(Kernel("add", 1, subgroup=device.info.subgroup_size),))
+    if each_driver.disguise:
+        with pytest.raises(DeviceError, match=r"subgroups of 32 \(it has no fixed size\)"):
+            load(artifact, device)
+    else:
+        assert_array_equal(load(artifact, device)(X), X + BIAS[:4])
 
 
 def test_running_out_of_memory_frees_what_was_taken(device, monkeypatch):

@@ -1,11 +1,19 @@
-"""The Vulkan drivers that run without a GPU."""
+"""The Vulkan drivers that run without a GPU, and the device that PIPELINE_TEST_DEVICE names."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+from pipeline.runtime import devices
+from support.disguise import Disguise
 from support.tools import ROOT, missing
 
 _SYSTEM = Path("/usr/share/vulkan/icd.d")
+_FOLDERS = (Path("/etc/vulkan/icd.d"), Path("/usr/local/share/vulkan/icd.d"), _SYSTEM)
+_VARIABLES = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES")
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,7 @@ class Driver:
     # The target to compile for.
     target: str
     extra: dict = field(default_factory=dict)
+    disguise: Disguise | None = None
 
     def manifest(self):
         return next(iter(sorted(self.folder.glob(self.pattern))), None)
@@ -23,7 +32,7 @@ class Driver:
     def environment(self):
         """The variables that make this the only driver of the next Vulkan instance."""
         manifest = self.manifest() or missing(f"the {self.name} driver")
-        return {"VK_ICD_FILENAMES": str(manifest), "VK_DRIVER_FILES": str(manifest), **self.extra}
+        return dict.fromkeys(_VARIABLES, str(manifest)) | self.extra
 
 
 LAVAPIPE_22 = Driver("lavapipe22", _SYSTEM, "lvp_icd*.json", "software")
@@ -33,3 +42,27 @@ SWIFTSHADER = Driver("swiftshader", Path("/usr/lib/chromium"), "vk_swiftshader_i
 RADV = Driver("radv", _SYSTEM, "radeon_icd*.json", "amd", {"RADV_FORCE_FAMILY": "navi21"})
 
 SOFTWARE_DRIVERS = (LAVAPIPE_22, LAVAPIPE_26, SWIFTSHADER)
+LAVAPIPE = LAVAPIPE_26 if LAVAPIPE_26.manifest() else LAVAPIPE_22
+DISGUISED = replace(LAVAPIPE, name="disguised", target="auto", disguise=Disguise())
+
+
+def driver_of(wanted):
+    """The driver whose best device has this in its name, so that every process takes that one by default."""
+    if wanted == DISGUISED.name:
+        return DISGUISED
+    listed = [Path(x) for name in _VARIABLES for x in os.environ.get(name, "").split(os.pathsep) if x]
+    installed = [path for folder in _FOLDERS for path in sorted(folder.glob("*.json"))]
+    seen = []
+    for path in filter(
+        Path.is_file, [*listed, *installed, *filter(None, map(Driver.manifest, SOFTWARE_DRIVERS))]
+    ):
+        driver = Driver("chosen", path.resolve().parent, path.resolve().name, "auto")
+        with mock.patch.dict(os.environ, driver.environment()):
+            seen += [f"{best.name} ({best.driver})" for best in devices()[:1]]
+        if seen and wanted.casefold() in seen[-1].casefold():
+            return driver
+    found = "; ".join(dict.fromkeys(seen)) or "none"
+    raise pytest.UsageError(f"PIPELINE_TEST_DEVICE={wanted} is no driver's best device. Those are: {found}")
+
+
+CHOSEN = driver_of(name) if (name := os.environ.get("PIPELINE_TEST_DEVICE")) else None

@@ -24,6 +24,7 @@ from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
 from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
 from pipeline_kernels._dispatch.updates import separate_storage
+from pipeline_kernels._dispatch.wide_scatters import settle_wide_scatters
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import Options
 
@@ -42,6 +43,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         for entry in entries:
             widen_accumulators(entry)
             fold_constants(entry)
+            settle_wide_scatters(entry)
             pack_small_codes(entry)
             share_tied_tables(entry)
             split_large_constants(entry, limit)

@@ -43,7 +43,6 @@ class Style:
     """Choices among ways to compute the same thing."""
 
     narrows_indices: bool
-    corrects_division: bool
     avoids_conversions: bool
     # The optional features that the code may rely on.
     features: frozenset[str]
@@ -363,6 +362,14 @@ class Builder:
         for op in itertools.dropwhile(lambda op: op != first, later):
             if op in needed:
                 op.move_before(first)
+
+    def retry(self, state: Reg, attempt: Callable[[Reg], tuple[Reg, Reg]]) -> None:
+        """Runs `attempt`, which gives whether it failed and the next state, until it succeeds."""
+        op = self.effect("scf.while", state, results=[state.kind], regions=2)
+        first, again = (region.blocks.append(self.type(state.kind)) for region in op.regions)
+        with self._inside(op, first, is_branch=True) as scope:
+            self.effect("scf.condition", *attempt(Reg(self, first.arguments[0], state.kind, scope)))
+        ir.Operation.create("scf.yield", operands=list(again.arguments), ip=ir.InsertionPoint(again))
 
     @contextmanager
     def when(self, condition: Reg) -> Iterator[None]:

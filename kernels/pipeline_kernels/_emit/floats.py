@@ -10,6 +10,8 @@ from pipeline_kernels._emit.wide import Wide
 
 _SIGN = 0x80000000
 _INFINITY = 0x7F800000
+# The leading bit of a mantissa.
+_ONE = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,40 @@ def encode_double(value: Reg) -> Wide:
 
 
 def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
-    """The correctly rounded quotient, on a device whose division may be 2.5 ULP off."""
-    guess = dividend / divisor
-    corrected = guess + residual(dividend, guess, divisor) / divisor
-    return (abs(corrected) < 2.0**100).select(corrected, guess)
+    """The correctly rounded quotient, though a device's own may be 2.5 ULP off.
+
+    A later kernel or the caller may round any quotient, so none is spared.
+    """
+    b, known = dividend.builder, divisor.constant
+    if known and abs(math.frexp(known)[0]) == 0.5 and 2.0**-126 <= abs(known) <= 2.0**126:
+        return dividend * (1 / known)
+    if b.use("exact_division"):
+        return dividend / divisor
+    top, bottom = dividend.bitcast("i32"), divisor.bitcast("i32")
+    # Subtracting the bits gives the sign and the exponent. The mantissa's leading one adds the last step.
+    head = (top - (bottom - (126 << 23))) & (_SIGN | _INFINITY)
+    quotient = head + _divide_mantissas(*(x & _ONE - 1 | _ONE for x in (top, bottom)))
+    above, below = (x.shift_in_zeros(23) & 0xFF for x in (top, bottom))
+    are_normal = [(above - 1).compare("ult", 254), (below - 1).compare("ult", 254)]
+    is_usual = b.all_of([*are_normal, (above - (below - 125)).compare("ult", 253)])
+    return is_usual.select(quotient.bitcast("f32"), dividend / divisor)
+
+
+def _divide_mantissas(top: Reg, bottom: Reg) -> Reg:
+    """The quotient of two integers of 24 bits, scaled to 24 bits and rounded. It is never a tie."""
+    b = top.builder
+    reciprocal = 1 / b.pure("arith.sitofp", "f32", bottom)
+
+    def whole(number: Reg, factor: Reg) -> Reg:
+        return b.pure("arith.fptosi", "i32", b.pure("arith.sitofp", "f32", number) * factor)
+
+    top = (top < bottom).select(top << 1, top)
+    # The guess falls a little short, so what it leaves is positive, and fits a word though the terms wrap.
+    guess = whole(top, reciprocal * (_ONE - 8))
+    rest = (top << 23) - guess * bottom
+    # This is off by one only where the rest is nearly a whole multiple, which rounding puts right.
+    steps = whole(rest, reciprocal)
+    return guess + steps + (rest > steps * bottom + (bottom >> 1)).select(1, 0)
 
 
 def residual(dividend: Reg, quotient: Reg, divisor: Reg) -> Reg:

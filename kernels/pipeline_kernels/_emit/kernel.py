@@ -8,8 +8,7 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.dtypes import bit_width
-from pipeline_ir.traversal import body_of, nested_ops, returned_values, top_level_ops
+from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.checks import check_messages
@@ -33,10 +32,7 @@ class Kernel:
         self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool
     ) -> None:
         self.function, self.target, self.block = function, target, block
-        corrects_division = not target.exact_division and any(map(_makes_codes, nested_ops(function)))
-        self.b = Builder(
-            block, Style(narrow_indices, corrects_division, target.slow_conversions, target.features)
-        )
+        self.b = Builder(block, Style(narrow_indices, target.slow_conversions, target.features))
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
         self.subgroup, self.min_subgroup = 0, 1
@@ -46,6 +42,7 @@ class Kernel:
         self._messages = check_messages(function)
         arguments, results = list(body_of(function).arguments), returned_values(function)
         types = [*map(type_of, arguments + results), "i32"]
+        is_contested = any(op.name == "tensor.scatter" for op in top_level_ops(function))
         stored = [
             Stored(
                 self.b,
@@ -54,6 +51,7 @@ class Kernel:
                 home.layout,
                 element,
                 target.bundle,
+                is_contested,
             )
             for at, home, element in zip(accesses, placements_of(function), types, strict=False)
         ]
@@ -200,13 +198,6 @@ class Kernel:
         self._checks.store(
             [Write(Index(self._messages.index(message)), b.constant(1), b.constant(True, "i1"))]
         )
-
-
-def _makes_codes(op: ir.Operation) -> bool:
-    """Whether an op rounds so coarsely that the last bit of a quotient can show."""
-    if op.name == "arith.truncf":
-        return bit_width(type_of(op.result)) <= 8
-    return op.name in ("math.roundeven", "math.round", "math.floor", "math.ceil", "math.trunc")
 
 
 def _fold(workgroups: int, limits: Sequence[int]) -> tuple[int, int, int]:

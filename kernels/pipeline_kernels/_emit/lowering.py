@@ -10,7 +10,10 @@ from torch_mlir.passmanager import PassManager
 from pipeline_ir import build
 from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import body_of, nested_ops
+from pipeline_kernels._emit import infinities
+from pipeline_kernels._emit.atomics import finish_atomic
 from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.merging import allow_merging
 
 _PIPELINE = (
     "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
@@ -33,6 +36,9 @@ _ROUNDED_HALVES = (("RoundingModeRTE", 16), ("RoundingModeRTE", 32), ("SignedZer
 _FEATURES = {
     "subgroup_shuffle": _Feature(("GroupNonUniformShuffle",)),
     "long_loops": _Feature(),
+    "exact_division": _Feature(),
+    "storage8": _Feature(("StorageBuffer8BitAccess",), "SPV_KHR_8bit_storage"),
+    "storage16": _Feature(("StorageBuffer16BitAccess",), "SPV_KHR_16bit_storage"),
     "int8": _Feature(("Int8",)),
     "int16": _Feature(("Int16",)),
     "int64": _Feature(("Int64",)),
@@ -98,13 +104,22 @@ def lower(
         f"#spirv.entry_point_abi<workgroup_size = [{workgroup}, 1, 1]>"
     )
     function.parent.attributes["spirv.target_env"] = _environment(features)
+    allow_merging(ops := nested_ops(function))
+    if "preserve_infinity" not in features:
+        infinities.hide_infinities(function, ops)
     passes = PassManager.parse(_PIPELINE)
     # What stands in for an op on matrices is not valid until it has been replaced.
     passes.enable_verifier("cooperative_matrix" not in features)
     passes.run(module.operation)
     (shader,) = (op.operation for op in module.body.operations if op.operation.name == "spirv.module")
-    if "int8_dot" in features:
-        _restore_packed_dots(shader)
+    for op in nested_ops(shader):
+        name = op.name
+        if name == "spirv.IMul" and _DOT in op.attributes:
+            _restore_packed_dot(op)
+        elif name.startswith("spirv.Atomic"):
+            finish_atomic(op, "QueueFamily" if "vulkan_memory_model" in features else "Device")
+        elif name == "spirv.IsNan" and "preserve_infinity" not in features:
+            infinities.find_nan_by_bits(op)
     _declare_modes(shader, features)
     if "vulkan_memory_model" in features:
         _adopt_vulkan_memory_model(shader)
@@ -168,8 +183,6 @@ def _adopt_vulkan_memory_model(shader: ir.Operation) -> None:
             op.attributes[_ACCESSES[op.name]] = shared
         elif op.name == "spirv.ControlBarrier":
             op.attributes["memory_semantics"] = ir.Attribute.parse(semantics)
-        elif op.name.startswith("spirv.Atomic"):
-            op.attributes["memory_scope"] = ir.Attribute.parse("#spirv.scope<QueueFamily>")
         elif op.name == "spirv.FConvert" and "xi32" in str(op.operands[0].type):
             _restore_conversion(op)
         elif op.name == "spirv.KHR.CooperativeMatrixMulAdd" and "xi32" in str(op.result.type):
@@ -191,12 +204,7 @@ def _restore_conversion(stand_in: ir.Operation) -> None:
         replace(build.create("spirv.ConvertSToF", stand_in.result.type, stand_in.operands))
 
 
-def _restore_packed_dots(shader: ir.Operation) -> None:
+def _restore_packed_dot(op: ir.Operation) -> None:
     packing = {"format": ir.Attribute.parse("#spirv.packed_vector_format<PackedVectorFormat4x8Bit>")}
-    for op in nested_ops(shader):
-        if _DOT in op.attributes:
-            dot = ir.Operation.create(
-                "spirv.SDot", [op.result.type], list(op.operands), packing, ip=ir.InsertionPoint(op)
-            )
-            op.result.replace_all_uses_with(dot.result)
-            op.erase()
+    with replacing(op) as replace:
+        replace(build.create("spirv.SDot", op.result.type, list(op.operands), packing))

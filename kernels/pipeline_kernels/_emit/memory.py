@@ -8,14 +8,13 @@ from torch_mlir import ir
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.layout import Layout
-from pipeline_kernels._emit import scalars
+from pipeline_kernels._emit import atomics, scalars
 from pipeline_kernels._emit.builder import BitField, Builder, Kind, Reg
 from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._emit.wide import Wide
 
 VECTOR = "vector<4xi32>"
 BUNDLE_WORDS = {VECTOR: 4, "i64": 2}
-_ATOMIC_AND, _ATOMIC_OR = 2, 14
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Stored:
     layout: Layout
     element: str
     bundle: Kind
+    # Whether two invocations may write one element, of which one must then win whole.
+    is_contested: bool
 
     def load(self, point: Point) -> Scalar:
         address, bits = self.layout.address(point), self.layout.bits
@@ -103,21 +104,19 @@ class Stored:
         return word
 
     def _store_within_word(self, write: Write) -> None:
-        """Other invocations own the rest of the word, so this clears and sets its own bits atomically."""
-        b, bits = self.b, self.layout.bits
+        """Other invocations own the rest of the word."""
+        b, bits, value = self.b, self.layout.bits, scalars.single(write.value)
+        address = write.address + self.first_word * (32 // bits)
         with b.when(write.wanted):
-            at = subscript(b, write.address // (32 // bits) + self.first_word)
-            shift = b.index(write.address % (32 // bits) * bits)
-            keep, value = ~(b.constant((1 << bits) - 1) << shift), scalars.single(write.value) << shift
-            for kind, operand in ((_ATOMIC_AND, keep), (_ATOMIC_OR, value)):
-                b.effect(
-                    "memref.atomic_rmw",
-                    operand,
-                    self.buffer("i32"),
-                    at,
-                    results=["i32"],
-                    kind=b.integer_attribute(kind),
-                )
+            if f"int{bits}" in b.style.features and b.use(f"storage{bits}"):
+                b.features.add(f"int{bits}")
+                narrow = b.pure("arith.trunci", f"i{bits}", value)
+                b.effect("memref.store", narrow, self.buffer(narrow.kind), subscript(b, address))
+                return
+            shift = b.index(address % (32 // bits) * bits)
+            keep = ~(b.constant((1 << bits) - 1) << shift)
+            replace = atomics.replace_bits_at_once if self.is_contested else atomics.replace_bits
+            replace(self.buffer("i32"), subscript(b, address // (32 // bits)), keep, value << shift)
 
 
 @dataclass(frozen=True)

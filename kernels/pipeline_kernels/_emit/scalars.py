@@ -24,7 +24,7 @@ _FLOAT_OPS: dict[str, Callable[..., Reg]] = {
     "arith.addf": operator.add,
     "arith.subf": operator.sub,
     "arith.mulf": operator.mul,
-    "arith.divf": operator.truediv,
+    "arith.divf": floats.divide_exactly,
     **FUNCTIONS,
 }
 # These give one of their operands, or its negation, so there is nothing to round.
@@ -119,8 +119,6 @@ def evaluate(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
     registers = to_registers(operands)
     if name in _FLOAT_CHOICES:
         return registers[0].builder.apply(name, *registers)
-    if name == "arith.divf" and registers[0].builder.style.corrects_division:
-        return floats.round_to(floats.divide_exactly(*registers), target)
     result = _FLOAT_OPS[name](*registers)
     return floats.round_to(result, target) if is_float(target) else result
 

@@ -1,12 +1,13 @@
 """The kernel for any fused ops: each invocation computes a few neighbouring elements of each result."""
 
+import math
 from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.index import Index, Point, unflatten
-from pipeline_kernels._analysis.layout import Layout
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
 from pipeline_kernels._kernels.config import Config
@@ -37,10 +38,11 @@ def _emit(kernel: Kernel, config: GeneralConfig) -> None:
             if layout.is_part or len(layout.digits) > len(shape_of(value)):
                 kernel.write(value, points, [is_active & b.below(position, size) for position in positions])
                 continue
-            # What lies past the last element is this tensor's own padding.
-            wanted = is_active & b.below(item, -(-size // width))
+            # What lies past the last element is this tensor's own padding, up to the end of a vector.
+            run = math.gcd(width, VECTOR_BYTES * 8 // layout.bits)
+            wanted = [is_active & b.below(position // run, -(-size // run)) for position in positions]
             elements = (kernel.elements.at(value, point) for point in points)
-            stored.store([Write(*each, wanted) for each in zip(positions, elements, strict=True)])
+            stored.store([Write(*each) for each in zip(positions, elements, wanted, strict=True)])
 
 
 def _point_at(position: Index, value: ir.Value, layout: Layout) -> Point:

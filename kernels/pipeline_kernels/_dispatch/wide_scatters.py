@@ -1,0 +1,38 @@
+"""An element of 64 bits is stored as two words, so two updates of one could leave a half of each."""
+
+import math
+
+from torch_mlir import ir
+
+from pipeline_ir import build, tensors
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.editing import before
+from pipeline_ir.traversal import integers, top_level_ops
+from pipeline_ir.values import shape_of, size_of, type_of
+
+
+def settle_wide_scatters(function: ir.Operation) -> None:
+    """A scatter of the updates' numbers picks a winner for each place, whose value its rivals then write."""
+    for op in top_level_ops(function):
+        if op.name == "tensor.scatter" and bit_width(type_of(op.result)) == 64 and size_of(op.operands[0]):
+            count = math.prod(shape_of(op.operands[2])[:-1])
+            if count > 1:
+                with before(op):
+                    op.operands[0] = _winning_updates(op, count)
+
+
+def _winning_updates(op: ir.Operation, count: int) -> ir.Value:
+    source, axes, shape = op.operands[0], integers(op, "scatter_dims"), shape_of(op.result)
+    indices = tensors.reshape(op.operands[2], [count, len(axes)])
+    updates = tensors.reshape(source, [count, size_of(source) // count])
+    numbers = build.generate([count, *[1] * len(shape)], "i32", lambda at: build.convert(at[0], "i32"))
+    places = build.empty([size if axis in axes else 1 for axis, size in enumerate(shape)], "i32")
+    winners = build.create(op.name, places.type, [numbers, places, indices], build.attributes_of(op))
+
+    def winning(at: list[ir.Value]) -> ir.Value:
+        place = [build.index(0)] * len(shape)
+        for column, axis in enumerate(axes):
+            place[axis] = build.to_index(build.extract(indices, [at[0], build.index(column)]))
+        return build.extract(updates, [build.to_index(build.extract(winners, place)), at[1]])
+
+    return tensors.reshape(build.generate(shape_of(updates), type_of(source), winning), shape_of(source))
