@@ -10,7 +10,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import linalg
 
-from pipeline_ir.dtypes import Array
+from pipeline_ir.dtypes import Array, bit_width
 from pipeline_ir.traversal import (
     arguments_of,
     body_of,
@@ -177,6 +177,14 @@ class Structured:
         if self.maps[operand] == self.maps[-1]:
             return True
         return self.followed(operand) == {dim: dim for dim, size in enumerate(shape) if size != 1}
+
+
+def neutral_number(combiner: str, element: str) -> float:
+    """What one of `COMBINERS` may take in with no effect."""
+    half = 1 << bit_width(element) - 1
+    lowest = dict.fromkeys(("maximumf", "maxnumf"), -math.inf) | {"maxsi": -half}
+    highest = dict.fromkeys(("minimumf", "minnumf"), math.inf) | {"minsi": half - 1, "minui": -1, "andi": -1}
+    return (lowest | highest | {"mulf": 1, "muli": 1}).get(combiner.removeprefix("arith."), 0)
 
 
 def is_linalg(op: ir.Operation) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from pipeline_ir.build import DYNAMIC, create, empty, i64_attribute, structured, tensor_type
+from pipeline_ir.build import DYNAMIC, create, empty, i64_attribute, scalar, structured, tensor_type
 
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
@@ -64,6 +64,12 @@ def pad(value: ir.Value, low: Sequence[int], high: Sequence[int], filler: ir.Val
     with ir.InsertionPoint(op.regions[0].blocks.append(*[ir.IndexType.get()] * len(shape))):
         ir.Operation.create("tensor.yield", [], [filler])
     return op.result
+
+
+def pad_to(value: ir.Value, shape: Sequence[int], filler: float) -> ir.Value:
+    """Padded at the end of each dimension, or the value itself if it has that shape."""
+    high = [wanted - size for wanted, size in zip(shape, value.type.shape, strict=True)]
+    return pad(value, [0] * len(high), high, scalar(filler, value.type.element_type)) if any(high) else value
 
 
 def extract_slice(

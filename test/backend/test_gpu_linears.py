@@ -2,12 +2,17 @@
 
 import math
 
+import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 
-from backend.harness import compiled, dispatches, kinds
+from backend.harness import compiled, dispatches, imported, kinds, run
 from backend.linears import SCHEMES, Linear, check
 from backend.targets import H100, as_gpu, opcodes
+from frontends.harness import Function
 from pipeline.runtime import Device
+from support.cases import relative_error
 from support.drivers import LAVAPIPE_26
 
 
@@ -52,3 +57,35 @@ def test_the_largest_block(matrix_device):
 def test_one_buffer_and_a_slab_that_is_no_power_of_two(matrix_device):
     config = {"variant": "matrix", "rows": 3, "columns": 1, "workgroup": 64, "stage": 3}
     check(Linear("w4a8", [2, 19], 64, 45), matrix_device, config | {"double_buffered": False})
+
+
+def values_between(artifact):
+    (entry,) = artifact.manifest.entry_points
+    return [entry.values[n].dtype for each in entry.dispatches[:-1] for n in each.writes]
+
+
+def test_activations_between_matrices_are_halves(matrix_device):
+    torch.manual_seed(0)
+    up, down, x = torch.randn(24, 16, 3, 3), torch.randn(16, 24, 3, 3), torch.randn(1, 16, 4, 5)
+
+    def block(x):
+        x = F.group_norm(x, 1)
+        return x + F.conv2d(F.conv2d(x, up, padding=1).relu(), down, padding=1)
+
+    artifact = compiled(imported(Function(block), x), as_gpu(matrix_device), {"stage": 1}, precision="f16")
+    # The residual keeps every bit.
+    assert values_between(artifact) == ["float32", "float16"]
+    assert relative_error(run(artifact, x, device=matrix_device), block(x)) < 2e-3
+    assert set(values_between(compiled(imported(Function(block), x), H100))) == {"float32"}
+
+
+def test_an_int8_convolution_uses_matrices(matrix_device):
+    torch.manual_seed(0)
+    w, x = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(11, 12, 3, 3), (2, 12, 5, 7)])
+
+    def layer(x):
+        return F.conv2d((x.float() - 5) * 0.5, w.float() * 0.25, padding=1, stride=(1, 2))
+
+    artifact = compiled(imported(Function(layer), x), as_gpu(matrix_device), {"stage": 2})
+    assert "cooperative_matrix" in artifact.manifest.features
+    assert np.array_equal(run(artifact, x, device=matrix_device), layer(x))

@@ -12,7 +12,7 @@ from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.signature import KEPT
 from pipeline_ir.tensors import extract_slice
-from pipeline_ir.traversal import body_of, producer, returned_values
+from pipeline_ir.traversal import body_of, has_one_user, producer, returned_values
 from pipeline_ir.values import is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variables
 from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, apply_index, view_source
@@ -59,6 +59,11 @@ class Term:
     @property
     def is_leaf(self) -> bool:
         return is_tensor(self._trail[-1].value) or self.op is None
+
+    @property
+    def is_sole_use(self) -> bool:
+        """Whether nothing else reads the tensors that this number passes through."""
+        return all(has_one_user(term.value) for term in self._trail if is_tensor(term.value))
 
     @cached_property
     def operands(self) -> list[Term]:

@@ -149,14 +149,14 @@ def grow_groups(graph: Graph, target: Target) -> None:
         if op in graph.group_of or generic is None or (generic.reduced_size == 1 and not Contraction.of(op)):
             continue
         if Contraction.of(op):
-            members = _attention_ops(graph, op) or [op]
+            members = attention_ops(graph, op) or [op]
             group = _grow(graph, members, _Tile(graph, members, target))
             graph.add(_join_twin(graph, members) or group)
         else:
             graph.add(_grow(graph, [op], _Row(graph, generic)))
 
 
-def _attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
+def attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
     """Everything from the scores to the contraction that mixes the values."""
     if not is_logits(graph.readers(scores.result)[0]):
         return []

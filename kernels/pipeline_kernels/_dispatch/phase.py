@@ -9,19 +9,24 @@ from torch_mlir.passmanager import PassManager
 from pipeline_ir.accumulators import widen_accumulators
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._dispatch.attention import form_attention
 from pipeline_kernels._dispatch.concats import place_concats, split_long_concats
-from pipeline_kernels._dispatch.constants import fold_constants
+from pipeline_kernels._dispatch.constants import constant_derived, fold_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
 from pipeline_kernels._dispatch.dequantized import pad_codes
+from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.fusion import fuse_producers
-from pipeline_kernels._dispatch.groups import Graph, grow_groups
+from pipeline_kernels._dispatch.groups import Graph, attention_ops, grow_groups
+from pipeline_kernels._dispatch.half_activations import narrow_activations
 from pipeline_kernels._dispatch.layouts import assign_layouts
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
 from pipeline_kernels._dispatch.merging import merge_groups
 from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
+from pipeline_kernels._dispatch.split_contractions import split_contractions
+from pipeline_kernels._dispatch.split_rows import split_rows
 from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
 from pipeline_kernels._dispatch.updates import separate_storage
 from pipeline_kernels._dispatch.wide_scatters import settle_wide_scatters
@@ -47,7 +52,16 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             pack_small_codes(entry)
             share_tied_tables(entry)
             split_large_constants(entry, limit)
-        PassManager.parse("builtin.module(func.func(cse))").run(module.operation)
+        _share_equal_ops(module)
+        for entry in entries:
+            ops = _outside_attention(entry)
+            if options.precision == "f16":
+                narrow_activations(ops, constant_derived(entry), options)
+            split_rows(ops, options.target)
+            split_contractions(ops, options.target)
+            erase_dead_ops(entry)
+        generalize(module)
+        _share_equal_ops(module)
         taken = functions_by_name(module)
         names = (name for n in itertools.count() if (name := f"dispatch_{n}") not in taken)
         for entry in entries:
@@ -56,6 +70,16 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             if function not in entries:
                 select_kernel(function, options)
         plan_memory(module, options)
+
+
+def _share_equal_ops(module: ir.Module) -> None:
+    PassManager.parse("builtin.module(func.func(cse))").run(module.operation)
+
+
+def _outside_attention(entry: ir.Operation) -> list[ir.Operation]:
+    graph = Graph(entry, [])
+    inside = {each for op in graph.ops if Contraction.of(op) for each in attention_ops(graph, op)}
+    return [op for op in graph.ops if op not in inside]
 
 
 def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:

@@ -104,7 +104,7 @@ class Product:
         if reduction is None or reduction.combiner not in _MULTIPLY or result in constants:
             return None
         terms = reduction.step.match(_MULTIPLY[reduction.combiner])
-        if not terms or type_of(result) in ("i1", "i8", "i16", "i64", "index") or _has_control_flow(generic):
+        if not terms or type_of(result) in ("i1", "i8", "i16", "i64", "index") or has_control_flow(generic):
             return None
         left, right = sorted(
             (Factor.of(term, constants) for term in terms), key=lambda each: each.is_constant
@@ -130,7 +130,7 @@ class Product:
         return Product(result, point, reduction.start, left, right, *axes, run=run)  # type: ignore[arg-type, misc]
 
 
-def _has_control_flow(generic: Generic) -> bool:
+def has_control_flow(generic: Generic) -> bool:
     return any(len(op.regions) or op.name == "cf.assert" for op in generic.body_ops)
 
 

@@ -3,13 +3,11 @@
 A few lanes share each row. They take the reductions one after the other, and then write the row out.
 """
 
-import math
 from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.dtypes import bit_width
-from pipeline_ir.structured import read_values
+from pipeline_ir.structured import neutral_number, read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
@@ -103,17 +101,7 @@ def _reduce(kernel: Kernel, generic: Generic, point: Point, lane: Index) -> list
 
 
 def _neutral(kernel: Kernel, combiner: str, element: str) -> Scalar:
-    half = 1 << bit_width(element) - 1
-    floats = {
-        "addf": 0,
-        "mulf": 1,
-        "maximumf": -math.inf,
-        "maxnumf": -math.inf,
-        "minimumf": math.inf,
-        "minnumf": math.inf,
-    }
-    integers = {"muli": 1, "maxsi": -half, "minsi": half - 1, "minui": -1, "andi": -1}
-    value = (floats | integers).get(combiner.removeprefix("arith."), 0)
+    value = neutral_number(combiner, element)
     return (
         Wide.constant(kernel.b, int(value))
         if element == "i64"

@@ -1,0 +1,53 @@
+"""Stores as f16 what only matrices read. They would round it so in any case, and it moves half the bytes."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+
+from pipeline_ir import build
+from pipeline_ir.signature import KEPT
+from pipeline_ir.traversal import is_used, users
+from pipeline_ir.values import is_tensor, type_of
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.ops import VIEWS, Generic
+from pipeline_kernels._dispatch.costs import cost, is_free
+from pipeline_kernels._kernels import matrix
+from pipeline_kernels._options import Options
+
+
+def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], options: Options) -> None:
+    # The tensors whose numbers reach nothing but matrices, unchanged.
+    rounded: set[ir.Value] = set()
+
+    def rounds(reader: ir.Operation, value: ir.Value) -> bool:
+        if contraction := Contraction.of(reader):
+            return value in (contraction.left, contraction.right) and matrix.is_preferred(
+                contraction, options
+            )
+        return _only_moves(reader) and reader.result in rounded
+
+    for op in reversed(ops):
+        for value in (each for each in op.results if is_tensor(each) and type_of(each) == "f32"):
+            if (
+                is_used(value)
+                and value not in constants
+                and all(rounds(reader, value) for reader in users(value))
+            ):
+                rounded.add(value)
+                if Generic.of(op) and not is_free(op) and KEPT not in op.attributes:
+                    _narrow(op, value)
+
+
+def _only_moves(op: ir.Operation) -> bool:
+    if generic := Generic.of(op):
+        return generic.is_plain and len(op.results) == 1 and not cost(op)
+    return op.name in (*VIEWS, "tensor.pad")
+
+
+def _narrow(op: ir.Operation, value: ir.Value) -> None:
+    """The rounding joins the dispatch that computes the value, and the widening those that read it."""
+    with ir.InsertionPoint.after(op), op.location:
+        narrow = build.elementwise([value], "f16", lambda x: build.convert(x, "f16"))
+    with ir.InsertionPoint.after(narrow.owner.operation), op.location:
+        wide = build.elementwise([narrow], "f32", lambda x: build.convert(x, "f32"))
+    value.replace_all_uses_except(wide, narrow.owner.operation)
