@@ -89,3 +89,10 @@ def test_an_int8_convolution_uses_matrices(matrix_device):
     artifact = compiled(imported(Function(layer), x), as_gpu(matrix_device), {"stage": 2})
     assert "cooperative_matrix" in artifact.manifest.features
     assert np.array_equal(run(artifact, x, device=matrix_device), layer(x))
+
+
+@pytest.mark.parametrize("profile", ["portable", "intel", "mali", "adreno"])
+def test_eight_rows_keep_the_vector_kernel_within_any_limits(profile):
+    module = Linear("w4", 8, 2048, 2048).module()
+    compiled(module, profile)
+    assert 'variant = "vector"' in module.operation.get_asm(large_elements_limit=1, large_resource_limit=1)

@@ -30,7 +30,7 @@ def test_no_kernel_of_the_zoo_spills(name, use_driver):
 
 
 @pytest.mark.parametrize("scheme", ["w8", "w4", "w8a8", "w4a8"])
-@pytest.mark.parametrize("shape", [(1, 2048, 2048), (128, 384, 1536), (2048, 256, 1024)])
+@pytest.mark.parametrize("shape", [(1, 2048, 2048), (8, 1024, 4096), (128, 384, 1536), (2048, 256, 1024)])
 def test_a_large_linear_keeps_eight_waves(scheme, shape, use_driver):
     use_driver(RADV, validate=False)
     check(compiled(Linear(scheme, *shape).module(), "amd"))

@@ -48,10 +48,6 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         for entry in entries:
             widen_accumulators(entry)
             fold_constants(entry)
-            settle_wide_scatters(entry)
-            pack_small_codes(entry)
-            share_tied_tables(entry)
-            split_large_constants(entry, limit)
         _share_equal_ops(module)
         for entry in entries:
             ops = _outside_attention(entry)
@@ -60,7 +56,13 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             split_rows(ops, options.target)
             split_contractions(ops, options.target)
             erase_dead_ops(entry)
+        # This folds, and so would undo the sharing of tables if it came after.
         generalize(module)
+        for entry in entries:
+            settle_wide_scatters(entry)
+            pack_small_codes(entry)
+            share_tied_tables(entry)
+            split_large_constants(entry, limit)
         _share_equal_ops(module)
         taken = functions_by_name(module)
         names = (name for n in itertools.count() if (name := f"dispatch_{n}") not in taken)

@@ -24,7 +24,7 @@ from pipeline_kernels._targets import Target
 # With fewer products than this, a driver takes longer to compile a large tile than it could ever save.
 _SMALL_PROBLEM = 1 << 19
 # How many sums an invocation of the matrix-vector kernel keeps at most.
-_VECTOR_SUMS = 16
+_VECTOR_SUMS = 32
 # How many vectors of the next slab an invocation of the matrix kernel holds.
 _VECTORS_IN_FLIGHT = 4
 # Staging one element takes about as long as so many products on matrices.
@@ -98,15 +98,17 @@ def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> Vec
         sizes.batch * sum(each.sizes.columns for each in linears),
         sizes.groups * sizes.depth // depth,
     )
-    most_lanes = min(power_of_two(turns), 2 * target.workgroup // PANEL)
+    # With more rows the input outweighs the weights, so more invocations share each load of it.
+    across, largest = (PANEL, 4 * target.workgroup) if sizes.rows <= 2 else (2 * PANEL, 2 * target.workgroup)
+    most_lanes = min(power_of_two(turns), largest // across)
     wide = max(1, min(4, _VECTOR_SUMS // sizes.rows) // twins)
     while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
         wide //= 2
     lanes = max(
-        _lanes(columns // wide // 2, most_lanes, target), min(most_lanes, target.workgroup // PANEL // 2)
+        _lanes(columns // wide // 4, most_lanes, target), min(most_lanes, target.workgroup // 2 // across)
     )
     return VectorConfig(
-        rows=sizes.rows, columns=wide, depth=depth, across=PANEL, workgroup=lanes * PANEL, packed_dot=packed
+        rows=sizes.rows, columns=wide, depth=depth, across=across, workgroup=lanes * across, packed_dot=packed
     )
 
 

@@ -52,11 +52,11 @@ class VectorConfig(TileConfig):
         config = replace(
             config, rows=min(config.rows, _MAX_ROWS), columns=columns, across=across, depth=depth
         )
-        exchanged = config._teams(target) * config.rows * columns * across * twins
-        if (
-            4 * exchanged <= target.max_shared_memory * 3 // 4
-            and steps // depth // config.lanes <= target.max_loop_steps // 2
-        ):
+        team_bytes = 4 * config.rows * columns * across * twins
+        while config.lanes > 1 and config._teams(target) * team_bytes > target.max_shared_memory * 3 // 4:
+            config = replace(config, workgroup=config.workgroup // 2)
+        fits = team_bytes <= target.max_shared_memory * 3 // 4
+        if fits and steps // depth // config.lanes <= target.max_loop_steps // 2:
             return config
         return RegistersConfig.like(config.fields() | {"lanes": config.lanes}).legal(linears, options)
 
