@@ -51,7 +51,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Dispatch:
-    """One launch of a kernel. The fields after `bindings` serve reports and tuning only."""
+    """One launch of a kernel. No result depends on the fields after `bindings`."""
 
     name: str
     kernel: int

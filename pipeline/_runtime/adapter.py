@@ -35,6 +35,8 @@ _SHADER_FEATURES = (
     "int8", "int16", "int64", "storage8", "float16", "storage16", "int8_dot", "vulkan_memory_model",
     "cooperative_matrix",
 )  # fmt: skip
+# Under LP_NATIVE_VECTOR_WIDTH=1024, lavapipe reports subgroups of 32, but its vectors end at 512 bits.
+_LAVAPIPE_LANES = 16
 _PORTABILITY = "VK_KHR_portability_enumeration"
 _VALIDATION = "VK_LAYER_KHRONOS_validation"
 
@@ -80,6 +82,7 @@ class Adapter:
         self.instance = instance
         self.handle = handle
         self.properties = _basic_properties(handle)
+        self._is_lavapipe = text(self.properties.deviceName).startswith("llvmpipe")
         self.version = min(_version(self.properties.apiVersion), _NEWEST_VERSION)
         self._extensions = _usable_extensions(handle)
         self.features = Features(handle, self.version, self._extensions)
@@ -96,7 +99,6 @@ class Adapter:
     def _describe(self, index: int) -> DeviceInfo:
         limits = self.properties.limits
         subgroup = self._query("SubgroupProperties")
-        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
         api_version = self.properties.apiVersion
         return DeviceInfo(
             index=index,
@@ -117,9 +119,15 @@ class Adapter:
             max_binding_range=limits.maxStorageBufferRange,
             binding_alignment=limits.minStorageBufferOffsetAlignment,
             max_allocation=self._query("Maintenance3Properties").maxMemoryAllocationSize,
-            memory=max((h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0),
+            memory=self._capacity(),
             matrix_shapes=self._matrix_shapes(),
         )
+
+    def _capacity(self) -> int:
+        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        if _KINDS[self.properties.deviceType] == "integrated":
+            return sum(heap.size for heap in heaps)
+        return max((x.size for x in heaps if x.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0)
 
     def _driver(self) -> str:
         if self.version < (1, 2) and "VK_KHR_driver_properties" not in self._extensions:
@@ -136,11 +144,11 @@ class Adapter:
                 names.append("subgroup_arithmetic")
         if self.version >= (1, 2) or FLOAT_CONTROLS in self._extensions:
             names += self._float_controls()
-        name = text(self.properties.deviceName)
-        if not name.startswith("llvmpipe"):
+        if not self._is_lavapipe:
             names.append("long_loops")
         # No property says so, but these divide with the CPU's own instruction.
-        if name.startswith(("llvmpipe", "SwiftShader")) and _KINDS[self.properties.deviceType] == "software":
+        is_known = self._is_lavapipe or text(self.properties.deviceName).startswith("SwiftShader")
+        if is_known and _KINDS[self.properties.deviceType] == "software":
             names.append("exact_division")
         if "int8_dot" in names:
             dot = self._query("ShaderIntegerDotProductProperties")
@@ -165,6 +173,8 @@ class Adapter:
 
     def _subgroups(self) -> Subgroups:
         usual = self._query("SubgroupProperties").subgroupSize
+        if self._is_lavapipe and usual > _LAVAPIPE_LANES:
+            return Subgroups((_LAVAPIPE_LANES, usual), can_require=False)
         if self.version < (1, 3) and "VK_EXT_subgroup_size_control" not in self._extensions:
             return Subgroups((usual,), can_require=False)
         control = self._query("SubgroupSizeControlProperties")

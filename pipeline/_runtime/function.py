@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline._artifact.manifest import EntryPoint, Span
 from pipeline._runtime.arrays import Array, view_as
-from pipeline._runtime.commands import CommandPool, Place
+from pipeline._runtime.commands import CommandPool, Commands, Place
 from pipeline._runtime.device import DeviceTensor
 from pipeline._runtime.gpu import Submission
 from pipeline._runtime.hazards import barriers_before
 from pipeline._runtime.memory import Allocation, round_up
 from pipeline._runtime.program import Program
+from pipeline._runtime.schedule import Piece, submissions
 from pipeline._runtime.signature import Argument
 from pipeline._runtime.vulkan import Handle, Scope
 from pipeline_errors import InputError
@@ -43,24 +43,34 @@ class _Port(NamedTuple):
         return [_Copy(self.place, self.staging, self.view.nbytes)] if self.staging else []
 
 
-def _boundary(entry: EntryPoint) -> list[tuple[Span, tuple[int, ...], str]]:
-    tensors = [(tensor.span, tensor.shape, tensor.dtype) for tensor in entry.inputs + entry.outputs]
-    return tensors + [(check.span, (1,), "uint32") for check in entry.checks]
+class _Slot(NamedTuple):
+    """An input, a result or a check, and its bytes in the staging buffer unless the host reaches its own."""
+
+    span: Span
+    shape: tuple[int, ...]
+    dtype: str
+    staged_bytes: int | None
 
 
-def _staging_offsets(entry: EntryPoint) -> list[int]:
-    """Where each port starts in the staging buffer, and then where the last ends."""
-    return list(
-        accumulate((round_up(span.size, _STAGING_ALIGNMENT) for span, _, _ in _boundary(entry)), initial=0)
-    )
+def _slots(program: Program, entry: EntryPoint) -> list[_Slot]:
+    def slot(span: Span, shape: tuple[int, ...], dtype: str, read_bytes: int) -> _Slot:
+        is_direct = program.buffers[span.buffer].is_read_in_place(read_bytes)
+        return _Slot(span, shape, dtype, None if is_direct else round_up(span.size, _STAGING_ALIGNMENT))
+
+    return [
+        *(slot(each.span, each.shape, each.dtype, 0) for each in entry.inputs),
+        *(slot(each.span, each.shape, each.dtype, each.span.size) for each in entry.outputs),
+        *(slot(each.span, (1,), "uint32", 4) for each in entry.checks),
+    ]
 
 
 def allocate_staging(program: Program) -> Allocation | None:
-    """One buffer for the inputs and results of every entry point, unless the host can reach their own."""
-    if all(buffer.mapped is not None for buffer in program.buffers):
-        return None
-    size = max(_staging_offsets(entry)[-1] for entry in program.manifest.entry_points)
-    return Allocation(program.gpu, program.scope, size, staging=True)
+    """One buffer for every entry point, if any needs one."""
+    sizes = [
+        [slot.staged_bytes for slot in _slots(program, entry) if slot.staged_bytes is not None]
+        for entry in program.manifest.entry_points
+    ]
+    return Allocation(program.gpu, program.scope, max(map(sum, sizes)), "staging") if any(sizes) else None
 
 
 class Function:
@@ -75,9 +85,10 @@ class Function:
         self._outputs = ports[first_output:first_check]
         self._checks = ports[first_check:]
         self._input_types = [(port.view.shape, port.view.dtype) for port in self._inputs]
-        self.descriptors = program.bind(entry.dispatches)
+        self._descriptors = program.bind(entry.dispatches)
+        self.batches = submissions(entry.dispatches, program.gpu.adapter.info)
         self._body = self._record_body()
-        self.device_only = Submission([self._body])
+        self.device_only = Submission(self._body)
         self._host_to_host = self._around_body(
             program.command_pool,
             [copy for port in self._inputs for copy in port.upload()],
@@ -115,6 +126,10 @@ class Function:
             self._run(self._around_body(CommandPool(self.program.gpu, scope), before, after))
         return [port.view.copy() for port in self._outputs] if results is None else list(results)
 
+    def launch(self, commands: Commands, piece: Piece) -> None:
+        at = piece.position
+        self.program.launch(commands, self.entry.dispatches[at], self._descriptors[at], piece)
+
     def _run(self, submission: Submission) -> None:
         for port in self._checks:
             port.view[0] = 0
@@ -127,34 +142,35 @@ class Function:
                 raise InputError("; ".join(dict.fromkeys(failed)))
 
     def _open_ports(self, staging: Allocation | None) -> list[_Port]:
-        ports = []
-        for (span, shape, dtype), offset in zip(
-            _boundary(self.entry), _staging_offsets(self.entry), strict=False
-        ):
-            if staging is None:
-                window = self.program.buffers[span.buffer].window(span.offset, span.size)
+        ports, offset = [], 0
+        for span, shape, dtype, staged_bytes in _slots(self.program, self.entry):
+            if staging is None or staged_bytes is None:
+                window, stand_in = self.program.buffers[span.buffer].window(span.offset, span.size), None
             else:
-                window = staging.window(offset, span.size)
-            stand_in = staging.at(offset) if staging else None
+                window, stand_in = staging.window(offset, span.size), staging.at(offset)
+                offset += staged_bytes
             ports.append(_Port(view_as(window, shape, dtype), self.program.place(span), stand_in))
         return ports
 
-    def _record_body(self) -> Handle:
-        dispatches = self.entry.dispatches
-        with self.program.command_pool.record() as commands:
-            for dispatch, descriptors, waits in zip(
-                dispatches, self.descriptors, barriers_before(dispatches), strict=True
-            ):
-                if waits:
-                    commands.barrier("compute", "compute")
-                self.program.launch(commands, dispatch, descriptors)
-            commands.barrier("compute", "compute", "transfer", "host")
-        return commands.handle
+    def _record_body(self) -> list[Handle]:
+        dispatches, body = self.entry.dispatches, []
+        waits = barriers_before(dispatches)
+        for batch in self.batches:
+            with self.program.command_pool.record() as commands:
+                for piece in batch:
+                    # To a validation layer, the pieces of a dispatch all write the same bytes.
+                    if waits[piece.position] or any(piece.base):
+                        commands.barrier("compute", "compute")
+                    self.launch(commands, piece)
+                if batch is self.batches[-1]:
+                    commands.barrier("compute", "compute", "transfer", "host")
+            body.append(commands.handle)
+        return body
 
     def _around_body(self, pool: CommandPool, before: list[_Copy], after: list[_Copy]) -> Submission:
         before = before + [copy for port in self._checks for copy in port.upload()]
         after = after + [copy for port in self._checks for copy in port.download()]
-        return Submission([*_record_copies(pool, before), self._body, *_record_copies(pool, after)])
+        return Submission(self._body, _record_copies(pool, before), _record_copies(pool, after))
 
 
 def _record_copies(pool: CommandPool, copies: list[_Copy]) -> list[Handle]:

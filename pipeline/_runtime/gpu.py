@@ -11,22 +11,30 @@ _FOREVER = 2**64 - 1
 
 
 class Submission:
-    """Command buffers to run in order, described once so that a call builds nothing."""
+    """Command buffers to run in order, described once so that a call builds nothing.
 
-    def __init__(self, command_buffers: Sequence[Handle]) -> None:
-        self._info = vk.VkSubmitInfo(pCommandBuffers=list(command_buffers))
-        self.pointer = pointer(self._info)
+    Each of `body` goes to the queue by itself, the first along with `before` and the last with `after`.
+    """
+
+    def __init__(
+        self, body: Sequence[Handle], before: Sequence[Handle] = (), after: Sequence[Handle] = ()
+    ) -> None:
+        batches = [[each] for each in body]
+        batches[0][:0] = before
+        batches[-1] += after
+        self._infos = [vk.VkSubmitInfo(pCommandBuffers=batch) for batch in batches]
+        *self.leading, self.last = map(pointer, self._infos)
 
 
 class Gpu:
     """A logical device, which lasts as long as anything refers to it.
 
-    `staged` treats its memory as a discrete GPU's even where the host could map it.
+    `staged` treats its memory as out of the host's reach, even where it is not.
     """
 
     def __init__(self, adapter: Adapter, staged: bool = False) -> None:
         self.adapter = adapter
-        self.staged = staged or adapter.info.kind == "discrete"
+        self.staged = staged
         queue = vk.VkDeviceQueueCreateInfo(
             queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=[1.0]
         )
@@ -51,13 +59,14 @@ class Gpu:
         with self._queue_lock:
             fences = self._fences
             try:
-                result = (
+                for batch in submission.leading:
+                    call("vkQueueSubmit", self.queue, 1, batch, vk.ffi.NULL)
+                if result := (
                     lib.vkResetFences(device, 1, fences)
-                    or lib.vkQueueSubmit(self.queue, 1, submission.pointer, fences[0])
+                    or lib.vkQueueSubmit(self.queue, 1, submission.last, fences[0])
                     or lib.vkWaitForFences(device, 1, fences, True, _FOREVER)
-                )
+                ):
+                    check(result, "running on the device")
             except BaseException:
                 lib.vkQueueWaitIdle(self.queue)
                 raise
-        if result:
-            check(result, "running on the device")

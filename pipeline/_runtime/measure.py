@@ -150,14 +150,18 @@ def _entry(model: Model, name: str | None) -> EntryPoint:
 
 
 def _record_with_timestamps(function: Function, scope: Scope, queries: Handle) -> Submission:
-    dispatches, finished = function.entry.dispatches, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-    with CommandPool(function.program.gpu, scope).record() as commands:
-        call("vkCmdResetQueryPool", commands.handle, queries, 0, len(dispatches) + 1)
-        call("vkCmdWriteTimestamp", commands.handle, finished, queries, 0)
-        for number, (dispatch, descriptors) in enumerate(
-            zip(dispatches, function.descriptors, strict=True), 1
-        ):
-            function.program.launch(commands, dispatch, descriptors)
-            commands.barrier("compute", "compute", "transfer")
-            call("vkCmdWriteTimestamp", commands.handle, finished, queries, number)
-    return Submission([commands.handle])
+    pool, finished = CommandPool(function.program.gpu, scope), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+    last_pieces = {piece.position: piece for batch in function.batches for piece in batch}
+    body: list[Handle] = []
+    for batch in function.batches:
+        with pool.record() as commands:
+            if not body:
+                call("vkCmdResetQueryPool", commands.handle, queries, 0, len(last_pieces) + 1)
+                call("vkCmdWriteTimestamp", commands.handle, finished, queries, 0)
+            for piece in batch:
+                function.launch(commands, piece)
+                commands.barrier("compute", "compute", "transfer")
+                if piece == last_pieces[piece.position]:
+                    call("vkCmdWriteTimestamp", commands.handle, finished, queries, piece.position + 1)
+        body.append(commands.handle)
+    return Submission(body)

@@ -7,13 +7,16 @@ import numpy.typing as npt
 
 from pipeline._runtime.commands import Place, transfer
 from pipeline._runtime.gpu import Gpu
-from pipeline._runtime.vulkan import Scope, call, fetch, pointer, vk
+from pipeline._runtime.memory_types import MemoryType, Use, has_cached_memory, memory_types
+from pipeline._runtime.vulkan import Handle, Scope, call, failure, fetch, pointer, vk
 from pipeline_errors import DeviceError
 
 ByteArray = npt.NDArray[np.uint8]
 
 # Weights pass through a staging buffer of this size, so that they are never held twice.
 STAGING_BYTES = 32 << 20
+# Each read of uncached memory crosses the bus, so past this a copy by the device is faster.
+_FEW_BYTES = 256
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -21,32 +24,44 @@ def round_up(size: int, multiple: int) -> int:
 
 
 class Allocation:
-    """A buffer with its own memory, freed with `scope`: on the device, or else for `staging` on the host.
+    """A buffer with its own memory, freed with `scope`.
 
     `mapped` is its bytes where the host can reach them, which is always so for staging.
     """
 
-    def __init__(self, gpu: Gpu, scope: Scope, size: int, staging: bool = False) -> None:
+    def __init__(self, gpu: Gpu, scope: Scope, size: int, use: Use = "resident") -> None:
         self._gpu = gpu
         self.size = round_up(max(size, 1), 4)
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        if not staging:
+        if use != "staging":
             usage |= vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         device = gpu.handle
         self.handle = scope.create(device, "Buffer", vk.VkBufferCreateInfo(size=self.size, usage=usage))
-        needs = fetch("VkMemoryRequirements", "vkGetBufferMemoryRequirements", device, self.handle)
-        memory_type, is_mapped = _choose_memory_type(gpu, needs.memoryTypeBits, staging)
-        info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=memory_type)
         try:
-            memory = fetch("VkDeviceMemory", "vkAllocateMemory", device, pointer(info), vk.ffi.NULL)
+            memory, self._type = self._allocate(use)
         except DeviceError as error:
             raise DeviceError(f"cannot allocate {self.size:,} bytes: {error}") from None
         scope.defer(call, "vkFreeMemory", device, memory, vk.ffi.NULL)
         call("vkBindBufferMemory", device, self.handle, memory, 0)
         self.mapped: ByteArray | None = None
-        if is_mapped:
+        if self._type.is_mapped:
             address = fetch("void*", "vkMapMemory", device, memory, 0, self.size, 0)
             self.mapped = np.frombuffer(vk.ffi.buffer(address, self.size), np.uint8)
+
+    def _allocate(self, use: Use) -> tuple[Handle, MemoryType]:
+        device, memory = self._gpu.handle, vk.ffi.new("VkDeviceMemory*")
+        needs = fetch("VkMemoryRequirements", "vkGetBufferMemoryRequirements", device, self.handle)
+        result = vk.VK_ERROR_OUT_OF_DEVICE_MEMORY
+        for each in memory_types(self._gpu, use, needs.size, needs.memoryTypeBits):
+            info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=each.number)
+            if not (result := vk.lib.vkAllocateMemory(device, pointer(info), vk.ffi.NULL, memory)):
+                return memory[0], each
+        raise failure(result, "vkAllocateMemory")
+
+    def is_read_in_place(self, size: int) -> bool:
+        """Whether the host gets so many bytes sooner through `mapped` than by way of a staging buffer."""
+        is_quick = self._type.is_cached or size <= _FEW_BYTES
+        return self._type.is_mapped and (is_quick or not has_cached_memory(self._gpu))
 
     def at(self, offset: int) -> Place:
         return Place(self.handle, offset)
@@ -57,8 +72,8 @@ class Allocation:
 
     def initialize(self, data: memoryview | bytes) -> None:
         """Fills the buffer with `data` and then zeros."""
-        if self.mapped is not None:
-            self.mapped[len(data) :] = 0
+        if self._type.is_cached:
+            self.window(len(data), self.size)[:] = 0
         elif len(data) < self.size:
             start = len(data) - len(data) % 4
             with transfer(self._gpu) as commands:
@@ -70,7 +85,7 @@ class Allocation:
             self.window(offset, len(data))[:] = data
             return
         with closing(Scope(self._gpu)) as scope:
-            staging = Allocation(self._gpu, scope, min(len(data), STAGING_BYTES), staging=True)
+            staging = Allocation(self._gpu, scope, min(len(data), STAGING_BYTES), "staging")
             for start in range(0, len(data), STAGING_BYTES):
                 chunk = data[start : start + STAGING_BYTES]
                 staging.write(0, chunk)
@@ -78,30 +93,14 @@ class Allocation:
                     commands.copy(staging.at(0), self.at(offset + start), len(chunk))
 
     def read(self, offset: int, size: int) -> ByteArray:
-        if self.mapped is not None:
+        if self.is_read_in_place(size):
             return self.window(offset, size).copy()
         data = np.empty(size, np.uint8)
         with closing(Scope(self._gpu)) as scope:
-            staging = Allocation(self._gpu, scope, min(size, STAGING_BYTES), staging=True)
+            staging = Allocation(self._gpu, scope, min(size, STAGING_BYTES), "staging")
             for start in range(0, size, STAGING_BYTES):
                 chunk = data[start : start + STAGING_BYTES]
                 with transfer(self._gpu) as commands:
                     commands.copy(self.at(offset + start), staging.at(0), len(chunk))
                 chunk[:] = staging.window(0, len(chunk))
         return data
-
-
-def _choose_memory_type(gpu: Gpu, allowed: int, staging: bool) -> tuple[int, bool]:
-    """The best of the allowed memory types, and whether to map it."""
-    local = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
-    visible = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-    # The host reads uncached memory so slowly that a staged copy is better.
-    cached = visible | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-    wishes = [cached, visible] if staging else [local] if gpu.staged else [local | cached, local]
-    memory = gpu.adapter.memory
-    for wish in wishes:
-        # Vulkan lists the types so that the first which fits has no needless property.
-        for index in range(memory.memoryTypeCount):
-            if allowed >> index & 1 and memory.memoryTypes[index].propertyFlags & wish == wish:
-                return index, wish != local
-    raise DeviceError(f"{gpu.adapter.info.name} has no memory for storage buffers")

@@ -9,10 +9,12 @@ from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Dispatch, Kernel
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.pipeline_cache import pipeline_cache
+from pipeline._runtime.schedule import pieces
 from pipeline._runtime.vulkan import Handle, Scope, call, chain, fetch, pointer, vk
 
-# The binding lacks this constant.
+# The binding lacks these constants.
 _REQUIRE_FULL_SUBGROUPS = 2
+_DISPATCH_BASE = 0x10
 
 
 class Layout(NamedTuple):
@@ -30,7 +32,9 @@ class Pipelines:
         self._scope = scope
         self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0
         entry_points = artifact.manifest.entry_points
-        keys = sorted({_key(dispatch) for entry in entry_points for dispatch in entry.dispatches})
+        dispatches = [dispatch for entry in entry_points for dispatch in entry.dispatches]
+        keys = sorted(set(map(_key, dispatches)))
+        in_pieces = {_key(each) for each in dispatches if len(pieces(each, gpu.adapter.info)) > 1}
         self._layouts = {count: self._create_layout(count) for count in sorted({count for _, count in keys})}
         with (
             pipeline_cache(gpu, artifact.shaders, cache_folder) as cache,
@@ -41,7 +45,8 @@ class Pipelines:
             def create(key: tuple[int, int]) -> Handle:
                 index, count = key
                 kernel, code = artifact.manifest.kernels[index], artifact.shaders[index]
-                return self._create_pipeline(kernel, code, self._layouts[count], cache)
+                flags = self._flags | (_DISPATCH_BASE if key in in_pieces else 0)
+                return self._create_pipeline(kernel, code, self._layouts[count], cache, flags)
 
             self._pipelines = dict(zip(keys, threads.map(create, keys), strict=True))
 
@@ -66,7 +71,9 @@ class Pipelines:
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[descriptors])
         return Layout(descriptors, self._scope.create(self._gpu.handle, "PipelineLayout", info))
 
-    def _create_pipeline(self, kernel: Kernel, code: bytes, layout: Layout, cache: Handle) -> Handle:
+    def _create_pipeline(
+        self, kernel: Kernel, code: bytes, layout: Layout, cache: Handle, flags: int
+    ) -> Handle:
         device, adapter = self._gpu.handle, self._gpu.adapter
         source = vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)
         stage = vk.VkPipelineShaderStageCreateInfo(
@@ -83,7 +90,7 @@ class Pipelines:
             and "full_subgroups" in adapter.features
         ):
             stage.flags = _REQUIRE_FULL_SUBGROUPS
-        info = vk.VkComputePipelineCreateInfo(flags=self._flags, stage=stage, layout=layout.pipeline)
+        info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=layout.pipeline)
         pipeline = fetch(
             "VkPipeline", "vkCreateComputePipelines", device, cache, 1, pointer(info), vk.ffi.NULL
         )

@@ -9,6 +9,7 @@ from pipeline._runtime.commands import CommandPool, Commands, Place
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.memory import Allocation, ByteArray
 from pipeline._runtime.pipelines import Pipelines
+from pipeline._runtime.schedule import Piece
 from pipeline._runtime.vulkan import Handle, Scope, call, fetch, pointer, vk
 
 
@@ -19,7 +20,12 @@ class Program:
         self.gpu = gpu
         self.scope = scope
         self.manifest = artifact.manifest
-        self.buffers = [Allocation(gpu, scope, buffer.size) for buffer in self.manifest.buffers]
+        entries = self.manifest.entry_points
+        called = {each.span.buffer for entry in entries for each in (*entry.inputs, *entry.outputs)}
+        self.buffers = [
+            Allocation(gpu, scope, buffer.size, "calls" if index in called else "resident")
+            for index, buffer in enumerate(self.manifest.buffers)
+        ]
         for index, buffer in enumerate(self.buffers):
             buffer.initialize(artifact.data.get(index, b""))
         # A copy, so that the artifact's file may change or go. Trailing zeros need not be kept.
@@ -51,11 +57,14 @@ class Program:
         pool = self.scope.create(self.gpu.handle, "DescriptorPool", info)
         return [self._descriptor_set(pool, dispatch) for dispatch in dispatches]
 
-    def launch(self, commands: Commands, dispatch: Dispatch, descriptors: Handle) -> None:
+    def launch(self, commands: Commands, dispatch: Dispatch, descriptors: Handle, piece: Piece) -> None:
         compute, layout = vk.VK_PIPELINE_BIND_POINT_COMPUTE, self._pipelines.layout(dispatch).pipeline
         call("vkCmdBindPipeline", commands.handle, compute, self._pipelines.pipeline(dispatch))
         call("vkCmdBindDescriptorSets", commands.handle, compute, layout, 0, 1, [descriptors], 0, vk.ffi.NULL)
-        call("vkCmdDispatch", commands.handle, *dispatch.grid)
+        if any(piece.base):
+            call("vkCmdDispatchBase", commands.handle, *piece.base, *piece.grid)
+        else:
+            call("vkCmdDispatch", commands.handle, *piece.grid)
 
     def _descriptor_set(self, pool: Handle, dispatch: Dispatch) -> Handle:
         layout = self._pipelines.layout(dispatch).descriptors

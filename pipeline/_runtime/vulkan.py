@@ -19,7 +19,11 @@ NO_DRIVER = (
 _FAILURES = {
     -1: "the Vulkan driver ran out of host memory",
     -2: "the device ran out of memory",
-    -4: "the device was lost; load the model again",
+    -4: (
+        "the device was lost; load the model again. If the call was long, the system's timeout may have "
+        "reset it: TdrDelay on Windows, amdgpu.lockup_timeout or Intel's preempt_timeout_ms on Linux. "
+        "Raise that, or use smaller inputs"
+    ),
     -9: NO_DRIVER,
 }
 
@@ -42,10 +46,14 @@ class _Binding:
 vk = _Binding()
 
 
+def failure(result: int, function: str) -> DeviceError:
+    name = getattr(vk.exception_codes.get(result), "__name__", f"error {result}")
+    return DeviceError(_FAILURES.get(result) or f"{function} failed with {name}")
+
+
 def check(result: int | None, function: str) -> None:
     if result is not None and result < 0:
-        name = getattr(vk.exception_codes.get(result), "__name__", f"error {result}")
-        raise DeviceError(_FAILURES.get(result) or f"{function} failed with {name}")
+        raise failure(result, function)
 
 
 def call(function: str, *arguments: object) -> None:

@@ -10,5 +10,5 @@ def staged(request):
 
 @pytest.fixture
 def device(driver, staged):
-    """An open device, once with unified memory and once driven as a discrete GPU is."""
+    """An open device, once as it is and once as if the host could map none of its memory."""
     return Device(_staged=staged)

@@ -137,7 +137,7 @@ def test_a_lost_device_is_an_error_and_can_be_closed(device, monkeypatch):
     model = load(program(biased()), device)
     monkeypatch.setattr(vk, "lib", Intercepted(vkQueueSubmit=lambda *_: vk.VK_ERROR_DEVICE_LOST))
     for call in (model, model.on_device):
-        with pytest.raises(DeviceError, match="the device was lost"):
+        with pytest.raises(DeviceError, match=r"the device was lost.* timeout"):
             call(X)
     model.close()
 

@@ -21,6 +21,18 @@ class Intercepted:
         return getattr(self.real, name)
 
 
+def recorded(monkeypatch, function):
+    """The arguments of each call of a Vulkan function from now on."""
+    calls, real = [], getattr(vk.lib, function)
+
+    def record(*arguments):
+        calls.append(arguments)
+        return real(*arguments)
+
+    monkeypatch.setattr(vk, "lib", Intercepted(**{function: record}))
+    return calls
+
+
 @dataclass(frozen=True)
 class Disguise:
     """By default, a discrete card of NVIDIA's, whose memory the host can write but is slow to read."""

@@ -1,6 +1,7 @@
 """Small programs in SPIR-V assembly, which test the runtime apart from the compiler."""
 
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -73,9 +74,9 @@ FIRST_TOTAL = np.array([1, 2, 3, 0], np.int32)
 
 
 @cache
-def add_shader():
+def assembled(text):
     command = [require_program("spirv-as"), "--target-env", "vulkan1.1", "-o", "-", "-"]
-    return subprocess.run(command, input=_ADD.encode(), capture_output=True, check=True).stdout
+    return subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
 
 
 def slot(index, words, buffer=ARENA):
@@ -95,13 +96,26 @@ def program(*entry_points, state=()):
     """The weights are BIAS and then zeros. The state starts as FIRST_TOTAL."""
     buffers = tuple(Buffer(kind, BUFFER_BYTES) for kind in ("weights", "state", "arena"))
     manifest = Manifest("portable", (), 0, buffers, (Kernel("add", 1),), entry_points, state)
-    return Artifact(manifest, [add_shader()], {WEIGHTS: BIAS, STATE: FIRST_TOTAL})
+    return Artifact(manifest, [assembled(_ADD)], {WEIGHTS: BIAS, STATE: FIRST_TOTAL})
 
 
 def biased(name="main", words=4):
     """y = x + BIAS"""
     x, y = slot(0, words), slot(1, words)
     return EntryPoint(name, (ints("x", x),), (ints("y", y),), (add(x, slot(0, words, WEIGHTS), y),))
+
+
+def counting_lanes(size):
+    """Each of one workgroup's invocations returns the sum of x over its subgroup."""
+    text = (
+        _ADD.replace("OpCapability Shader", "OpCapability Shader\nOpCapability GroupNonUniformArithmetic")
+        .replace("LocalSize 1", f"LocalSize {size}")
+        .replace("%zero =", "%subgroup = OpConstant %word 3\n%zero =")
+        .replace("OpIAdd %word %x %y", "OpGroupNonUniformIAdd %word %subgroup Reduce %x")
+    )
+    entry = biased(words=size)
+    entry = replace(entry, dispatches=(replace(*entry.dispatches, grid=(1, 1, 1)),))
+    return Artifact(replace(program(entry).manifest, kernels=(Kernel("sum", size),)), [assembled(text)], {})
 
 
 def reusing(words=64):

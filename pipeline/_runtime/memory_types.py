@@ -1,0 +1,58 @@
+"""Which of a device's kinds of memory a buffer should get."""
+
+from typing import Literal, NamedTuple
+
+from pipeline._runtime.gpu import Gpu
+
+# `resident` is for the device alone, `calls` also holds inputs or results, and `staging` is for the host.
+Use = Literal["resident", "calls", "staging"]
+
+# Of VkMemoryPropertyFlags. Visible includes coherent. A type with any other flag has a special purpose.
+_LOCAL, _VISIBLE, _CACHED = 1, 2 | 4, 8
+# Some cards show the host only a window of 256 MiB, which every process and the driver share.
+_SHARES_OF_A_WINDOW = 8
+
+
+class MemoryType(NamedTuple):
+    number: int
+    is_mapped: bool
+    is_cached: bool
+
+
+def memory_types(gpu: Gpu, use: Use, size: int, allowed: int) -> list[MemoryType]:
+    """Those to try, the best first. `allowed` has a bit for each type that the buffer can be bound to."""
+    memory = gpu.adapter.memory
+    # Vulkan lists the types so that the first which fits has no needless property.
+    listed = [
+        (number, each.propertyFlags, memory.memoryHeaps[each.heapIndex].size)
+        for number, each in enumerate(memory.memoryTypes[0 : memory.memoryTypeCount])
+        if allowed >> number & 1 and not each.propertyFlags & ~(_LOCAL | _VISIBLE | _CACHED)
+    ]
+    main_heap = max((heap for _, flags, heap in listed if flags & _LOCAL), default=0)
+
+    def has_room(flags: int, heap: int) -> bool:
+        if flags & _LOCAL and flags & _VISIBLE and heap < main_heap:
+            return use == "calls" and size <= heap // _SHARES_OF_A_WINDOW
+        return size <= heap
+
+    found: dict[int, MemoryType] = {}
+    for wish in _wishes(gpu, use):
+        for number, flags, heap in listed:
+            if flags & wish == wish and has_room(flags, heap):
+                is_mapped = bool(wish & _VISIBLE)
+                found.setdefault(number, MemoryType(number, is_mapped, is_mapped and bool(flags & _CACHED)))
+    return list(found.values())
+
+
+def has_cached_memory(gpu: Gpu) -> bool:
+    return any(each.is_cached for each in memory_types(gpu, "staging", 0, allowed=-1))
+
+
+def _wishes(gpu: Gpu, use: Use) -> list[int]:
+    if use == "staging":
+        return [_VISIBLE | _CACHED, _VISIBLE]
+    if gpu.staged:
+        return [_LOCAL]
+    own = [_LOCAL | _VISIBLE | _CACHED, _LOCAL | _VISIBLE, _LOCAL]
+    # An integrated GPU's own heap is just a part of the host's memory, and may be a small one.
+    return [*own, _VISIBLE] if gpu.adapter.info.kind == "integrated" else own
