@@ -84,21 +84,84 @@ def test_rotary_embedding(interleaved):
     )
 
 
-@pytest.mark.parametrize(
-    ("past", "count", "lengths", "attributes"),
-    [(0, 5, [5], {}), (4, 1, [5, 3], {}), (4, 3, [7], {"local_window_size": 2, "softcap": 2.0})],
-)
-def test_group_query_attention(past, count, lengths, attributes):
-    graph, batch = Graph(), len(lengths)
-    new = [graph.input(floats(batch, count, 16 * heads)) for heads in (4, 2, 2)]
-    cache = [graph.input(floats(batch, 2, past, 16)) for _ in range(2)]
-    operands = (
-        *new,
-        *cache,
-        graph.input(np.int32(lengths) - 1),
-        np.int32(past + count),
-        floats(9, 8),
-        floats(9, 8),
+def test_causal_masks_start_at_the_past_and_padding_may_be_on_the_left():
+    graph, attributes = Graph(), {"num_heads": 2, "unidirectional": 1}
+    x, keys, past = graph.input(floats(2, 3, 8)), (floats(2, 6, 8), floats(2, 6, 8)), floats(2, 2, 2, 4, 4)
+    graph.check(
+        graph.microsoft("MultiHeadAttention", x, *keys, **attributes),
+        graph.microsoft("MultiHeadAttention", graph.input(floats(2, 1, 8)), *keys, **attributes),
+        *graph.microsoft("MultiHeadAttention", x, *keys, None, None, None, *past, outputs=3, **attributes),
+        *graph.microsoft("Attention", x, floats(8, 24) / 3, floats(24), None, past, outputs=2, **attributes),
+        graph.microsoft("Attention", x, floats(8, 24) / 3, floats(24), np.int32([3, 2, 1, 0]), num_heads=2),
+        tolerance=1e-5,
     )
-    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3, **attributes}
-    graph.check(*graph.microsoft("GroupQueryAttention", *operands, **attributes), tolerance=1e-5)
+
+
+def test_products_with_an_activation():
+    graph = Graph()
+    image, kernel, rows = graph.input(floats(1, 2, 4, 4)), floats(3, 2, 3, 3), graph.input(floats(3, 4))
+    convolutions = {"Clip": [-1.0, 2.0], "HardSigmoid": [0.3, 0.4], "LeakyRelu": [0.2], "Relu": None}
+    parameters = {"activation_alpha": 0.7, "activation_beta": 0.4, "activation_gamma": 1.3}
+    names = ("Elu", "ScaledTanh", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu")
+    graph.check(
+        *(
+            graph.microsoft(
+                "FusedConv",
+                image,
+                kernel,
+                floats(3),
+                floats(1, 3, 2, 2),
+                activation=name,
+                activation_params=values,
+            )
+            for name, values in convolutions.items()
+        ),
+        *(
+            graph.microsoft("FusedGemm", rows, floats(4, 5), floats(5), activation=name, **parameters)
+            for name in names
+        ),
+        graph.microsoft("FusedMatMul", image, floats(4, 1, 2, 3), transBatchB=1),
+        graph.microsoft("FusedMatMul", image, floats(2, 4, 1, 3), transBatchA=1, transA=1),
+        graph.microsoft("TransposeMatMul", graph.input(floats(4)), rows, transA=1, transB=1),
+        tolerance=1e-5,
+    )
+
+
+def test_quantized_experts():
+    graph, swiglu = Graph(), {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}
+    layers = [each for n in (32, 16) for each in (codes(np.uint8, 4, n, 8), scales(4, n), None)]
+    operands = graph.input(floats(3, 16)), graph.input(floats(3, 4)), *layers
+    graph.check(graph.microsoft("QMoE", *operands, **swiglu), tolerance=1e-5)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("tokens", [1, 5])
+def test_mixtures_of_experts(tokens):
+    graph, swiglu = Graph(), {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}
+    x, router = graph.input(floats(1, tokens, 32)), graph.input(floats(tokens, 4))
+    limited = {"swiglu_limit": 1.0, "activation_alpha": 1.7, "activation_beta": 1.0, **swiglu}
+
+    def plain(inner, **attributes):
+        layers = floats(4, inner, 32) / 4, floats(4, inner), floats(4, 32, 8), floats(4, 32)
+        return graph.microsoft("MoE", x, router, *layers, **attributes)
+
+    def packed(bits, blocks, *more, **attributes):
+        layers = [
+            (codes(np.uint8, 4, n, 4 * bits), scales(4, n, *blocks) / bits**2, floats(4, n)) for n in (64, 32)
+        ]
+        return graph.microsoft(
+            "QMoE", x, router, *layers[0], *layers[1], *more, expert_weight_bits=bits, **attributes
+        )
+
+    zeros = (None, None, None, codes(np.uint8, 4, 64, 1), codes(np.uint8, 4, 32, 1))
+    graph.check(
+        *(plain(8, activation_type=name, k=2) for name in ("relu", "gelu", "silu", "identity")),
+        plain(16, normalize_routing_weights=1, **limited),
+        *(packed(bits, (), **limited) for bits in (2, 4, 8)),
+        packed(4, [2], *zeros, block_size=16, **swiglu),
+        *(
+            packed(4, (), *[None] * 6, scales(tokens, 4), normalize_routing_weights=each, **swiglu)
+            for each in (0, 1)
+        ),
+        tolerance=1e-5,
+    )

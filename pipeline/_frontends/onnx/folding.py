@@ -26,14 +26,14 @@ ONLY_FOLDED = ("Compress", "NonZero", "Unique")
 _MOST_ELEMENTS = 1 << 16
 
 
-def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...] | None:
-    if node.op_type not in ONLY_FOLDED and not _should_fold(node):
-        return None
+def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...]:
     feeds = {name: node.known(position) for position, name in enumerate(proto.input) if name}
     return _evaluate(proto, node.opset, feeds)
 
 
-def _should_fold(node: Node) -> bool:
+def can_fold(node: Node) -> bool:
+    if node.op_type in ONLY_FOLDED:
+        return True
     shape = static_shape(node.inferred.get(node.output_names[0]))
     if node.op_type not in _FOLDED or shape is None or math.prod(shape) > _MOST_ELEMENTS:
         return False

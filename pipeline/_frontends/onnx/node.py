@@ -31,6 +31,8 @@ class Node:
     attributes: Mapping[str, Any]
     # What ONNX's own inference says of the outputs, by name. It knows only the standard ops.
     inferred: Mapping[str, onnx.TypeProto]
+    # The types that the main graph gives its inputs, outputs and other values, by name.
+    declared: Mapping[str, onnx.TypeProto]
     run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
 
     def __getitem__(self, position: int) -> Tensor:
@@ -82,6 +84,31 @@ class Node:
         if value is None:
             raise ModelError(f"it lacks '{name}'")
         return value
+
+    def count(self, name: str, default: int | None = None) -> int:
+        """An attribute that must be positive."""
+        value: int = self.require(name) if default is None else self.get(name, default)
+        if value < 1:
+            raise ModelError(f"its '{name}' must be positive, not {value}")
+        return value
+
+    def choice(self, name: str, *options: str) -> str:
+        """An attribute that must be one of the options, the first of which is its default."""
+        value: str = self.get(name) or options[0]
+        if value not in options:
+            raise CompileError(f"the {name} '{value}' is not supported, only {', '.join(options)}")
+        return value
+
+    def declared_size(self, name: str, axis: int) -> int | str | None:
+        """The size, or the name of one, that the model gives to an axis of one of its values."""
+        dimensions = self.declared[name].tensor_type.shape.dim if name in self.declared else []
+        if axis >= len(dimensions):
+            return None
+        return (
+            dimensions[axis].dim_value
+            if dimensions[axis].dim_value > 0
+            else dimensions[axis].dim_param or None
+        )
 
     def refuse(self, *attributes: str, **operands: int) -> None:
         """Refuses the node if it sets one of these attributes, or has one of these operands."""

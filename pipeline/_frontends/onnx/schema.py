@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pipeline._frontends.emit.tensor import Tensor
+from pipeline._frontends.onnx.microsoft import check_attribute
 from pipeline._frontends.onnx.model import domain_of
 from pipeline._frontends.onnx.node import Value
 from pipeline_errors import CompileError, ModelError
@@ -38,6 +39,9 @@ def infer(
     schema: onnx.defs.OpSchema, proto: onnx.NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]
 ) -> dict[str, onnx.TypeProto]:
     """Checks the node too. Subgraphs, sequences and optionals are left to their lowerings."""
+    for each in proto.attribute:
+        if each.name in schema.attributes:
+            check_attribute(each, schema.attributes[each.name].type.name)
     named = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
     tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
     if len(tensors) < len(named) or any(each.HasField("g") for each in proto.attribute) or schema.deprecated:

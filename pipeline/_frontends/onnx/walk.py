@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -10,7 +11,9 @@ import onnx
 from torch_mlir import ir
 
 from pipeline._frontends.emit.tensor import Tensor, check_size, constant
-from pipeline._frontends.onnx.folding import ONLY_FOLDED, fold
+from pipeline._frontends.onnx.folding import ONLY_FOLDED, can_fold, fold
+from pipeline._frontends.onnx.halves import lower_in_f32
+from pipeline._frontends.onnx.microsoft import check_signature
 from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
 from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
@@ -35,6 +38,8 @@ class Walker:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._functions = {(each.domain, each.name, each.overload): each for each in model.proto.functions}
+        graph = model.proto.graph
+        self._declared = {each.name: each.type for each in (*graph.value_info, *graph.input, *graph.output)}
 
     def run_main(self, inputs: Mapping[str, Tensor]) -> list[Value]:
         graph, scope = self._model.proto.graph, _Scope(ChainMap(), self._model.opsets)
@@ -94,18 +99,18 @@ class Walker:
             )
 
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
+        if not schema and _qualified(proto) in LOWERINGS:
+            check_signature(proto, inputs)
         inferred = infer(schema, proto, inputs, scope.opsets) if schema else {}
         for type_ in inferred.values():
             check_size(static_shape(type_) or ())
         attributes = {each.name: self._read_attribute(each) for each in proto.attribute}
-        node = Node(
-            proto.op_type, opset, proto.input, proto.output, inputs, attributes, inferred, run_subgraph
-        )
-        if schema and not domain_of(proto) and (folded := fold(proto, node)):
-            return folded
+        names = (proto.input, proto.output)
+        node = Node(proto.op_type, opset, *names, inputs, attributes, inferred, self._declared, run_subgraph)
+        if schema and not domain_of(proto) and can_fold(node):
+            return lower_in_f32(node, partial(fold, proto), folds=True)
         if lowering := LOWERINGS.get(_qualified(proto)):
-            results = lowering(node)
-            return results if isinstance(results, tuple) else (results,)
+            return lower_in_f32(node, lowering)
         if schema and (function := find_function(schema, proto, inputs, opset)):
             return self._expand(function, proto, inputs, scope)
         raise CompileError(f"the op {_qualified(proto)} is not supported")

@@ -7,18 +7,21 @@ import numpy as np
 from pipeline._frontends.emit.arithmetic import add, cast, widened
 from pipeline._frontends.emit.movement import along, move_axis, reshape, transpose
 from pipeline._frontends.emit.scalar import is_floating
-from pipeline._frontends.emit.tensor import Tensor
+from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.emit.windows import Window, grouped_product, padded
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.resize import mix
-from pipeline._frontends.onnx.ops.windows import geometry, split_padding, windows_of
+from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import ModelError
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
     windows, groups = windows_of(node, x, weights.shape[2:]), node.get("group", 1)
+    if tuple(node.get("kernel_shape") or weights.shape[2:]) != weights.shape[2:]:
+        raise ModelError(f"its 'kernel_shape' is not that of its weights, of shape {weights.shape}")
     if groups < 1 or x.shape[1] != weights.shape[1] * groups or weights.shape[0] % groups:
         raise ModelError(
             f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
@@ -37,6 +40,15 @@ def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
 
 def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return add(x, bias and along(bias, 1, x.rank))
+
+
+def _conv(node: Node) -> Tensor:
+    return add_channel_bias(convolve(node, node[0], node[1]), node.optional(2))
+
+
+def _fused_conv(node: Node) -> Tensor:
+    result, name = add(_conv(node), node.optional(3)), node.get("activation")
+    return activate(name, result, *node.get("activation_params", ())) if name else result
 
 
 def _conv_transpose(node: Node) -> Tensor:
@@ -58,7 +70,24 @@ def _conv_transpose(node: Node) -> Tensor:
     pairs = [each for axis in range(rank) for each in (2 + axis, 3 + rank + axis)]
     shares = transpose(shares, (0, 1, 2 + rank, *pairs))
     result = reshape(shares, (batch, groups * weights.shape[1], *np.multiply(sizes, kernel).tolist()))
-    for axis, window in enumerate(_transposed_windows(node, x, kernel), 2):
+    return add_channel_bias(
+        cast(_overlap(result, _transposed_windows(node, x, kernel)), x.dtype), node.optional(2)
+    )
+
+
+def _col2im(node: Node) -> Tensor:
+    x, image, kernel = widened(node[0]), node.known(1).tolist(), node.known(2).tolist()
+    windows, rank = windows_of(node, full((1, 1, *image), 0, x.dtype), kernel), len(kernel)
+    places = [each.count for each in windows]
+    shares = reshape(x, (x.shape[0], -1, *kernel, *places))
+    shares = transpose(shares, (0, 1, *(each for axis in range(2, 2 + rank) for each in (axis + rank, axis))))
+    result = reshape(shares, (*shares.shape[:2], *np.multiply(places, kernel).tolist()))
+    return cast(_overlap(result, windows), node[0].dtype)
+
+
+def _overlap(result: Tensor, windows: list[Window]) -> Tensor:
+    """Along each spatial axis are the taps of each window in turn. Those that meet at a pixel are summed."""
+    for axis, window in enumerate(windows, 2):
         reached = window.taps().ravel()
         order = np.argsort(reached, kind="stable")
         first, last = (
@@ -66,7 +95,7 @@ def _conv_transpose(node: Node) -> Tensor:
         )
         slots = first[:, None] + np.arange(max((last - first).max(), 1))
         result = mix(result, axis, order[np.minimum(slots, len(order) - 1)], slots < last[:, None])
-    return add_channel_bias(cast(result, x.dtype), node.optional(2))
+    return result
 
 
 def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[Window]:
@@ -77,7 +106,7 @@ def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[
         count = x.shape[2 + axis]
         whole = (count - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
         size = whole - before - after
-        if wanted or node.get("auto_pad", "").startswith("SAME"):
+        if wanted or auto_pad(node).startswith("SAME"):
             size = wanted[axis - len(kernel)] if wanted else min(count * stride, whole)
             before, after = split_padding(node, max(whole - size, 0))
         if size < 1:
@@ -87,6 +116,8 @@ def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "Conv": lambda node: add_channel_bias(convolve(node, node[0], node[1]), node.optional(2)),
+    "Col2Im": _col2im,
+    "Conv": _conv,
     "ConvTranspose": _conv_transpose,
+    "com.microsoft.FusedConv": _fused_conv,
 }

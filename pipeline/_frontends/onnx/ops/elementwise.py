@@ -106,7 +106,7 @@ def _expm1(x: Scalar) -> Scalar:
     return series.where(absolute(x).compare("lt", _SERIES_RADIUS), x.apply("math.exp") - 1)
 
 
-def _softplus(x: Scalar) -> Scalar:
+def softplus(x: Scalar) -> Scalar:
     return x.binary("max", 0) + log1p((-absolute(x)).apply("math.exp"))
 
 
@@ -146,7 +146,8 @@ def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
 
 
 def _bit_shift(node: Node) -> Tensor:
-    return elementwise(shift_left if node.require("direction") == "LEFT" else shift_right, node[0], node[1])
+    shift = shift_left if node.choice("direction", "LEFT", "RIGHT") == "LEFT" else shift_right
+    return elementwise(shift, node[0], node[1])
 
 
 def _bit_cast(node: Node) -> Tensor:
@@ -196,7 +197,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
     "Expm1": _in_f32(_expm1),
-    "Gelu": lambda node: gelu(node[0], node.get("approximate", "none")),
+    "Gelu": lambda node: gelu(node[0], node.choice("approximate", "none", "tanh")),
     "Greater": _comparison("gt"),
     "GreaterOrEqual": _comparison("ge"),
     "IsInf": _is_infinite,
@@ -218,7 +219,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Reciprocal": _unary(lambda x: x.like(1) / x),
     "Relu": lambda node: arithmetic.maximum(node[0], 0),
     "Sign": _unary(_sign),
-    "Softplus": _in_f32(_softplus),
+    "Softplus": _in_f32(softplus),
     "Sub": _variadic("sub"),
     "Sum": _variadic("add"),
     "Where": lambda node: arithmetic.where(node[0], node[1], node[2]),

@@ -12,12 +12,14 @@ from pipeline._frontends.emit.movement import take_known
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline_errors import CompileError
 
 
 def _taps(node: Node, coordinate: Scalar, size: int) -> list[tuple[Scalar, Scalar]]:
     """The pixels along one axis that a coordinate from -1 to 1 reads, with their weights."""
-    margin, padding = 0 if node.get("align_corners") else 0.5, node.get("padding_mode", "zeros")
+    margin, padding = (
+        0 if node.get("align_corners") else 0.5,
+        node.choice("padding_mode", "zeros", "border", "reflection"),
+    )
     extent = size - 1 + 2 * margin
     at = (coordinate + 1) * (extent / 2) - margin
     if padding == "reflection" and extent:
@@ -25,7 +27,7 @@ def _taps(node: Node, coordinate: Scalar, size: int) -> list[tuple[Scalar, Scala
         at = folded.binary("min", -folded + 2 * extent) - margin
     if padding != "zeros":
         at = at.clamp(0, size - 1)
-    if node.get("mode") == "nearest":
+    if node.choice("mode", "linear", "bilinear", "nearest") == "nearest":
         taps = [(at.apply("math.roundeven"), at.like(1))]
     else:
         below = at.apply("math.floor")
@@ -38,8 +40,6 @@ def _taps(node: Node, coordinate: Scalar, size: int) -> list[tuple[Scalar, Scala
 
 
 def _grid_sample(node: Node) -> Tensor:
-    if "cubic" in node.get("mode", "linear"):
-        raise CompileError("cubic sampling is not supported")
     x = widened(node[0])
     grid = cast(node[1], x.dtype)
 

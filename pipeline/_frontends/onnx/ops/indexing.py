@@ -68,7 +68,7 @@ def _tensor_scatter(node: Node) -> Tensor:
     grid = [constant(each, np.int64) for each in np.indices(update.shape[: axis + 1])]
     if starts := node.optional(2):
         grid[axis] = arithmetic.add(grid[axis], along(starts, 0, axis + 1))
-    if node.get("mode") == "circular":
+    if node.choice("mode", "linear", "circular") == "circular":
         grid[axis] = arithmetic.binary("rem")(grid[axis], cache.shape[axis])
     return scatter(cache, movement.stack(grid, -1), update)
 

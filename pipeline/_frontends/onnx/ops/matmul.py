@@ -9,6 +9,7 @@ from pipeline._frontends.emit.movement import broadcast, move_axis, reshape
 from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import ModelError
 
@@ -39,19 +40,23 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def gemm_operands(node: Node, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    left = move_axis(a, -1, -2) if node.get("transA") else a
-    right = move_axis(b, -1, -2) if node.get("transB") else b
-    return left, right
+    def arranged(x: Tensor, side: str) -> Tensor:
+        x = move_axis(x, 0, -2) if node.get(f"transBatch{side}") else x
+        return move_axis(x, -1, -2) if node.get(f"trans{side}") and x.rank > 1 else x
+
+    return arranged(a, "A"), arranged(b, "B")
 
 
 def _gemm(node: Node) -> Tensor:
-    node.refuse("transBatchA", "transBatchB")
-    product, bias = (
-        scaled(matmul(*gemm_operands(node, node[0], node[1])), node.get("alpha", 1)),
-        node.optional(2),
-    )
-    beta = node.get("beta", 1)
+    product = scaled(matmul(*gemm_operands(node, node[0], node[1])), node.get("alpha", 1))
+    bias, beta = node.optional(2), node.get("beta", 1)
     return add(product, scaled(bias, beta)) if bias and beta else product
+
+
+def _fused_gemm(node: Node) -> Tensor:
+    name = node.require("activation")
+    second = node.get("activation_gamma" if name == "Selu" else "activation_beta")
+    return activate(name, _gemm(node), node.get("activation_alpha"), second)
 
 
 def _einsum(node: Node) -> Tensor:
@@ -91,5 +96,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": lambda node: matmul(node[0], node[1]),
+    "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _gemm,
+    "com.microsoft.TransposeMatMul": _gemm,
 }

@@ -24,6 +24,7 @@ from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.elementwise import function, log1p
 from pipeline._frontends.onnx.ops.reduction import softmax_view
 from pipeline._frontends.onnx.stock import stock
+from pipeline_errors import CompileError, ModelError
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
@@ -106,8 +107,14 @@ def embed_layer_norm(
     ids, segments, mask = node[0], node.optional(1), node.optional(7)
     indices = (ids, position_ids or constant(np.arange(ids.shape[-1])), segments)
     rows = [take(table, each, 0) for table, each in zip(parameters, indices, strict=False) if table and each]
+    if len(rows) < (3 if segments else 2):
+        raise ModelError("it lacks a table of embeddings")
     total = add(add(rows[0], rows[1]), rows[2] if segments else None)
-    lengths = reshape(reduction("add", mask, [1]), [-1]) if mask else full(ids.shape[:1], 0, np.int32)
+    lengths = (
+        reshape(reduction("add", cast(compare("eq", mask, 1), np.int32), [1]), [-1])
+        if mask
+        else full(ids.shape[:1], 0, np.int32)
+    )
     gain, bias = parameters[3] or node[5], parameters[4]
     return layer_norm(total, gain, bias, -1, node.get("epsilon", 1e-12)), lengths, total
 
@@ -118,6 +125,8 @@ def _channels(node: Node, *positions: int) -> list[Tensor]:
 
 def _batch_norm(node: Node) -> Tensor:
     node.refuse("training_mode")
+    if not node.get("spatial", 1):
+        raise CompileError("a 'spatial' of 0 is not supported")
     gain, bias, centre, variance = _channels(node, 1, 2, 3, 4)
     factor = multiply(gain, _inverse_root(variance, node.get("epsilon", 1e-5)))
     return _affine(subtract(widened(node[0]), centre), factor, bias, node[0])
@@ -132,6 +141,8 @@ def _group_norm(node: Node) -> Tensor:
 
 def _lp_norm(node: Node) -> Tensor:
     x, axes = widened(node[0]), [node.get("axis", -1)]
+    if node.get("p", 2) not in (1, 2):
+        raise ModelError("its 'p' must be 1 or 2")
     if node.get("p", 2) == 1:
         norm = reduction("add", elementwise(absolute, x), axes)
     else:

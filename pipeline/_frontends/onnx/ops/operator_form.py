@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, subtract
+from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, subtract, widened
 from pipeline._frontends.emit.movement import along, concat, move_axis, reshape
 from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor, constant
@@ -23,8 +23,8 @@ from pipeline_errors import CompileError
 def scaled_matmul(
     a: Tensor, a_scale: Tensor, a_zero: Tensor | None, b: Tensor, b_scale: Tensor, b_zero: Tensor | None
 ) -> Tensor:
-    """The product of two quantized matrices, in f32."""
-    scale = multiply(cast(_by_row(a_scale), np.float32), cast(_by_column(b_scale), np.float32))
+    """The product of two quantized matrices, in f32. Both scales broadcast against it, as numpy's would."""
+    scale = multiply(_by_column(widened(a_scale)), _by_column(widened(b_scale)))
     return multiply(cast(_integer_matmul(a, a_zero, b, b_zero), np.float32), scale)
 
 
@@ -60,19 +60,23 @@ def _integer_conv(node: Node, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zer
 
 def _requantize(sums: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
     """Multiplies once, by the ratio of the scales, as ONNX Runtime does."""
-    product = multiply(cast(sums, np.float32), cast(factor, np.float32))
+    product = multiply(cast(sums, np.float32), factor)
     return quantize(product, constant(1, np.float32), zero, zero.dtype)
 
 
 def _qlinear_matmul(node: Node) -> Tensor:
-    factor = divide(multiply(_by_row(node[1]), _by_column(node[4])), reshape(node[6], ()))
+    factor = divide(
+        multiply(_by_row(widened(node[1])), _by_column(widened(node[4]))), reshape(widened(node[6]), ())
+    )
     return _requantize(_integer_matmul(node[0], node[2], node[3], node[5]), factor, node[7])
 
 
 def _qlinear_conv(node: Node) -> Tensor:
-    sums = add_channel_bias(_integer_conv(node, node[0], node[2], node[3], node[5]), node.optional(8))
+    channels = -1 if node.get("channels_last") else 1
+    x = move_axis(node[0], channels, 1)
+    sums = add_channel_bias(_integer_conv(node, x, node[2], node[3], node[5]), node.optional(8))
     factor = divide(multiply(reshape(node[1], ()), along(node[4], 1, sums.rank)), reshape(node[6], ()))
-    return _requantize(sums, factor, node[7])
+    return move_axis(_requantize(sums, factor, node[7]), 1, channels)
 
 
 def _qgemm(node: Node) -> Tensor:
@@ -80,13 +84,28 @@ def _qgemm(node: Node) -> Tensor:
     sums = add(_integer_matmul(a, node.optional(2), b, node.optional(5)), node.optional(6))
     factor = multiply(arithmetic.scaled(_by_row(node[1]), node.get("alpha", 1)), _by_column(node[4]))
     if output_scale := node.optional(7):
-        return _requantize(sums, divide(factor, reshape(output_scale, ())), node[8])
-    return multiply(cast(sums, np.float32), factor)
+        factor = divide(factor, reshape(output_scale, ()))
+    return (
+        _requantize(sums, factor, node[8]) if node.optional(8) else multiply(cast(sums, np.float32), factor)
+    )
+
+
+def _add_bias(product: Tensor, bias: Tensor | None, *scales: Tensor) -> Tensor:
+    varying = [each for each in scales if each.size > 1]
+    if bias and (len(varying) > 1 or any(each.rank > 1 and each.shape[-2] > 1 for each in varying)):
+        raise CompileError(
+            "a bias is not supported beside scales that are not one per column: ONNX Runtime scales it too"
+        )
+    return add(product, bias)
+
+
+def _dynamic_quantize_matmul(node: Node) -> Tensor:
+    return _add_bias(dynamic_matmul(node[0], node[1], node[2], node.optional(3)), node.optional(4), node[2])
 
 
 def _matmul_integer_to_float(node: Node) -> Tensor:
     product = scaled_matmul(node[0], node[2], node.optional(4), node[1], node[3], node.optional(5))
-    return add(cast(product, node[2].dtype), node.optional(6))
+    return _add_bias(cast(product, node[2].dtype), node.optional(6), node[2], node[3])
 
 
 def _floats(node: Node, position: int) -> Tensor:
@@ -111,7 +130,7 @@ def _through_floats(compute: Callable[..., Tensor], *operands: int) -> Lowering:
 
 
 def _qlinear_concat(node: Node) -> Tensor:
-    parts = [_floats(node, position) for position in range(2, len(node.inputs), 3)]
+    parts = [_floats(node, position) for position in range(2, max(len(node.inputs), 3), 3)]
     return concat([quantize(part, node[0], node[1], node[1].dtype) for part in parts], node.require("axis"))
 
 
@@ -128,15 +147,15 @@ LOWERINGS: dict[str, Lowering] = {
     "MatMulInteger": lambda node: _integer_matmul(node[0], node.optional(2), node[1], node.optional(3)),
     "QLinearConv": _qlinear_conv,
     "QLinearMatMul": _qlinear_matmul,
-    "com.microsoft.DynamicQuantizeMatMul": lambda node: add(
-        dynamic_matmul(node[0], node[1], node[2], node.optional(3)), node.optional(4)
-    ),
+    "com.microsoft.DynamicQuantizeMatMul": _dynamic_quantize_matmul,
+    "com.microsoft.MatMulInteger16": lambda node: _integer_matmul(node[0], None, node[1], None),
     "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
     "com.microsoft.QEmbedLayerNormalization": _qembed_layer_norm,
     "com.microsoft.QGemm": _qgemm,
     "com.microsoft.QLinearAdd": _through_floats(lambda _, a, b: add(a, b), 0, 3),
     "com.microsoft.QLinearAveragePool": _through_floats(average_pool, 0),
     "com.microsoft.QLinearConcat": _qlinear_concat,
+    "com.microsoft.QLinearConv": _qlinear_conv,
     "com.microsoft.QLinearGlobalAveragePool": _through_floats(lambda _, x: global_average_pool(x), 0),
     "com.microsoft.QLinearLeakyRelu": _through_floats(
         lambda node, x: leaky_relu(x, node.get("alpha", 0.01)), 0

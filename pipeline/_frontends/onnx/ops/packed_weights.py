@@ -1,9 +1,11 @@
 """ONNX Runtime's ops on blocks of weights that are packed into bytes."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, where
+from pipeline._frontends.emit.arithmetic import add, cast, where, widened
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import (
     along,
@@ -26,9 +28,16 @@ from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
 
 _CODE_TYPES = {2: ml_dtypes.uint2, 4: ml_dtypes.uint4, 8: np.uint8}
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+# Quantiles of the normal distribution, as the QLoRA paper chose them.
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_BNB4_VALUES = ((*_FP4, *(-each for each in _FP4)), _NF4)
 
 
-def _unpack(packed: Array, bits: int) -> Array:
+def unpack(packed: Array, bits: int) -> Array:
     """The codes in the bytes of the last axis, low bits first."""
     if bits not in _CODE_TYPES:
         raise CompileError(f"codes of {bits} bits are not supported")
@@ -40,17 +49,19 @@ def _unpack(packed: Array, bits: int) -> Array:
 
 def _matmul_nbits(node: Node) -> Tensor:
     node.refuse("weight_prepacked")
-    a, depth, columns = node[0], node.require("K"), node.require("N")
-    bits, block = node.get("bits", 4), node.require("block_size")
-    if block < 1 or a.shape[-1:] != (depth,):
+    a, depth, columns = node[0], node.count("K"), node.count("N")
+    bits, block = node.get("bits", 4), node.count("block_size")
+    if a.shape[-1:] != (depth,):
         raise ModelError(f"K={depth} and block_size={block} do not fit an input of shape {a.shape}")
+    if not node[1].size:
+        return add(full((*a.shape[:-1], columns), 0, a.dtype), node.optional(5))
     blocks = -(-depth // block)
-    codes = reshape(constant(_unpack(node.known(1), bits)), (columns, blocks * block))
+    codes = reshape(constant(unpack(node.known(1), bits)), (columns, blocks * block))
     scales, zeros = reshape(node[2], (columns, blocks)), node.optional(3)
     if zeros is None:
         zeros = full(scales.shape, 1 << bits - 1, codes.dtype)
     elif not is_floating(zeros.dtype):
-        rows = reshape(constant(_unpack(node.known(3), bits)), (columns, -1))
+        rows = reshape(constant(unpack(node.known(3), bits)), (columns, -1))
         zeros = sliced(rows, {1: slice(blocks)})
     if node.optional(4):
         # Each row of the weights names its block. Sorting them, and the input too, makes blocks whole.
@@ -64,15 +75,34 @@ def _matmul_nbits(node: Node) -> Tensor:
     return add(matmul(pad(a, [0], [blocks * block - depth]), transpose(weights, (1, 0))), node.optional(5))
 
 
+def _matmul_bnb4(node: Node) -> Tensor:
+    """Blocks run on through the ends of rows. A code names one of 16 values. The high half is first."""
+    depth, columns, block = node.count("K"), node.count("N"), node.count("block_size")
+    if (kind := node.require("quant_type")) not in range(len(_BNB4_VALUES)):
+        raise CompileError(f"the quant_type {kind} is not supported")
+    packed, piece = node.known(1).ravel(), math.gcd(depth, block)
+    halves = unpack(packed[:, None], 4)[:, ::-1].ravel()[: columns * depth]
+    codes = as_bytes(reshape(constant(halves), (columns, depth // piece, piece)))
+    owners = np.arange(0, columns * depth, piece).reshape(columns, -1, 1) // block
+    scales = widened(take_known(reshape(node[2], [-1]), owners, 0))
+    values = constant(_BNB4_VALUES[kind], np.float32)
+    weights = elementwise(
+        lambda code, scale: values.at(code.to_index()) * scale, codes, scales, dtype=np.float32
+    )
+    weights = reshape(weights, (columns, depth))
+    product = matmul(widened(node[0]), transpose(weights, (1, 0)) if node.get("transB", 1) else weights)
+    return cast(product, node[0].dtype)
+
+
 def _gather_block_quantized(node: Node) -> Tensor:
     """Gathers codes and scales, and dequantizes only those. An index out of range gives zeros."""
     codes, indices, scales, zeros = constant(node.known(0)), node[1], node[2], node.optional(3)
     axis, blocked = codes.axis(node.get("gather_axis", 0)), codes.axis(node.get("quantize_axis", 1))
     if codes.dtype == np.uint8:
         bits = node.get("bits", 4)
-        codes = constant(_unpack(node.known(0), bits))
+        codes = constant(unpack(node.known(0), bits))
         zeros = (
-            constant(_unpack(node.known(3), bits)[..., : scales.shape[-1]])
+            constant(unpack(node.known(3), bits)[..., : scales.shape[-1]])
             if zeros
             else constant(1 << bits - 1, codes.dtype)
         )
@@ -93,5 +123,6 @@ def _gather_block_quantized(node: Node) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     "com.microsoft.GatherBlockQuantized": _gather_block_quantized,
+    "com.microsoft.MatMulBnb4": _matmul_bnb4,
     "com.microsoft.MatMulNBits": _matmul_nbits,
 }

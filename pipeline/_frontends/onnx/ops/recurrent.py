@@ -10,11 +10,11 @@ from pipeline._frontends.emit.arithmetic import add, multiply, subtract
 from pipeline._frontends.emit.movement import move_axis, reshape, split, stack, take_known, transpose
 from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.activations import activate, parameter_count
 from pipeline._frontends.onnx.ops.control_flow import check_steps
-from pipeline._frontends.onnx.ops.elementwise import function
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
-from pipeline_errors import CompileError
+from pipeline_errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,20 @@ class _Direction:
         return add(product, bias and _parts(bias, 2)[position - 1])
 
     def activate(self, which: int, x: Tensor, clipped: bool = True) -> Tensor:
-        names = self.node.get("activations", [*self.default_activations] * 2)
-        name = names[self.index * len(self.default_activations) + which].capitalize()
+        names = self.node.get("activations") or [*self.default_activations] * 2
+        if (position := self.index * len(self.default_activations) + which) >= len(names):
+            raise ModelError("it names too few activations")
         if clipped and (limit := self.node.get("clip")):
             x = arithmetic.minimum(arithmetic.maximum(x, -limit), limit)
-        if name not in ("Relu", "Sigmoid", "Tanh"):
-            raise CompileError(f"the activation {name} is not supported")
-        return arithmetic.maximum(x, 0) if name == "Relu" else function(name, x)
+        # Each list has a value only for those activations that take one.
+        parameters = [
+            next(
+                iter(self.node.get(name, [])[sum(parameter_count(each) > i for each in names[:position]) :]),
+                None,
+            )
+            for i, name in enumerate(("activation_alpha", "activation_beta"))
+        ]
+        return activate(names[position], x, *parameters)
 
 
 # Takes the input's share and the states, and gives the next states.
@@ -105,6 +112,11 @@ def _unroll(
                 arithmetic.where(running, new, old) for new, old in zip(following, states, strict=True)
             ]
         states = following
+    if lengths and not (lengths.array is not None and lengths.array.all()):
+        # A sequence of no steps ends in zeros, not in its initial state.
+        states = [
+            arithmetic.where(arithmetic.compare("gt", reshape(lengths, (-1, 1)), 0), x, 0) for x in states
+        ]
     return stack([outputs[step] for step in range(x.shape[0])], 0), states
 
 
@@ -113,8 +125,8 @@ def _recurrent(cell: Cell, state_count: int, *activations: str) -> Lowering:
         def time_major(tensor: Tensor) -> Tensor:
             return move_axis(tensor, 0, 1) if node.get("layout") else tensor
 
-        x, way = time_major(node[0]), node.get("direction", "forward")
-        zeros = full((x.shape[1], node.get("hidden_size", node[2].shape[-1])), 0, x.dtype)
+        x, way = time_major(node[0]), node.choice("direction", "forward", "reverse", "bidirectional")
+        zeros = full((x.shape[1], node.count("hidden_size", node[2].shape[-1])), 0, x.dtype)
         initial, runs = [node.optional(5 + each) for each in range(state_count)], []
         for index in range(2 if way == "bidirectional" else 1):
             states = [_row(time_major(each), index) if each else zeros for each in initial]

@@ -95,18 +95,21 @@ def _scan(node: Node) -> Tensor:
     return cast(sliced(Tensor(scan(x.value, axis, combiner(combine, x)), x.dtype), direction), node[0].dtype)
 
 
+def top_positions(x: Tensor, axis: int, count: int, order: str = "ge") -> Tensor:
+    def in_order(earlier: ir.Value, later: ir.Value) -> ir.Value:
+        return Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later)).value
+
+    return Tensor(sorted_order([x.value], axis, in_order, count), np.int32)
+
+
 def _top_k(node: Node) -> tuple[Tensor, Tensor]:
     x, axis = node[0], node[0].axis(node.get("axis", -1))
-    count, order = np.asarray(node.require("k", operand=1)).item(), "ge" if node.get("largest", 1) else "le"
+    count = np.asarray(node.require("k", operand=1)).item()
     if not 0 <= count <= x.shape[axis]:
         raise ModelError(f"an axis of size {x.shape[axis]} has no top {count}")
     if 0 in (shape := replace_axis(x.shape, axis, count)):
         return full(shape, 0, x.dtype), full(shape, 0, np.int64)
-
-    def in_order(earlier: ir.Value, later: ir.Value) -> ir.Value:
-        return Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later)).value
-
-    indices = Tensor(sorted_order([x.value], axis, in_order, count), np.int32)
+    indices = top_positions(x, axis, count, "ge" if node.get("largest", 1) else "le")
     return gather_elements(x, indices, axis), cast(indices, np.int64)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline._frontends.emit.arithmetic import add, cast, where, widened
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import along, take_known
-from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.scalar import bits_of, is_floating
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
@@ -40,9 +40,10 @@ def _resize(node: Node) -> Tensor:
     mode = node.get("mode", "nearest").removeprefix("bi")
     if mode not in ("nearest", "linear", "cubic"):
         raise ModelError(f"'{mode}' is not a mode")
-    if mode != "nearest" and not is_floating(node[0].dtype):
-        raise CompileError(f"{mode} interpolation of integers is not supported")
-    x = node[0] if mode == "nearest" else widened(node[0])
+    on_integers = mode != "nearest" and not is_floating(node[0].dtype)
+    if on_integers and (mode == "cubic" or node.get("antialias") or bits_of(node[0].dtype) > 32):
+        raise CompileError(f"of {node[0].dtype.name}, only nearest and plain linear resizing are supported")
+    x = cast(node[0], np.float32) if on_integers else node[0] if mode == "nearest" else widened(node[0])
     is_legacy = node.opset < 11
     transform = node.get("coordinate_transformation_mode", "asymmetric" if is_legacy else "half_pixel")
     crops = transform == "tf_crop_and_resize"
@@ -83,7 +84,7 @@ def _targets(node: Node, axes: list[int]) -> list[tuple[float, int]]:
             for scale, size in zip(scales, sizes, strict=True)
         ]
     scales = [count / size for count, size in zip(counts, sizes, strict=True)]
-    policy = node.get("keep_aspect_ratio_policy", "stretch")
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return list(zip(scales, counts, strict=True))
     common = min(scales) if policy == "not_larger" else max(scales)

@@ -106,7 +106,7 @@ def _pad(node: Node) -> Tensor:
 
 def _depth_to_space(node: Node) -> Tensor:
     (batch, _, height, width), block = node[0].shape, node.require("blocksize")
-    if node.get("mode", "DCR") == "DCR":
+    if node.choice("mode", "DCR", "CRD") == "DCR":
         moved = transpose(reshape(node[0], (batch, block, block, -1, height, width)), (0, 3, 4, 1, 5, 2))
     else:
         moved = transpose(reshape(node[0], (batch, -1, block, block, height, width)), (0, 1, 4, 2, 5, 3))
@@ -116,7 +116,7 @@ def _depth_to_space(node: Node) -> Tensor:
 def _space_to_depth(node: Node) -> Tensor:
     (batch, channels, height, width), block = node[0].shape, node.require("blocksize")
     blocks = reshape(node[0], (batch, channels, height // block, block, width // block, block))
-    order = (0, 3, 5, 1, 2, 4) if node.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
     return reshape(transpose(blocks, order), node.shape)
 
 

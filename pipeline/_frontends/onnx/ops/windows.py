@@ -20,6 +20,10 @@ def geometry(node: Node, kernel: Sequence[int]) -> list[tuple[int, int, int, int
     return list(zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
 
 
+def auto_pad(node: Node) -> str:
+    return node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
 def split_padding(node: Node, total: int) -> tuple[int, int]:
     before = total // 2 if node.get("auto_pad") == "SAME_UPPER" else total - total // 2
     return before, total - before
@@ -28,7 +32,7 @@ def split_padding(node: Node, total: int) -> tuple[int, int]:
 def windows_of(node: Node, x: Tensor, kernel: Sequence[int]) -> list[Window]:
     if len(kernel) != x.rank - 2:
         raise ModelError(f"a kernel of shape {tuple(kernel)} does not fit an input of shape {x.shape}")
-    windows, automatic = [], node.get("auto_pad", "NOTSET")
+    windows, automatic = [], auto_pad(node)
     for size, (taps, stride, dilation, before, after) in zip(
         x.shape[2:], geometry(node, kernel), strict=True
     ):

@@ -1,0 +1,124 @@
+"""ONNX Runtime's mixtures of experts, with float weights or packed ones."""
+
+import math
+
+import numpy as np
+
+from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, reduction, widened
+from pipeline._frontends.emit.indexing import gather_elements
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import broadcast, move_axis, repeat, reshape, sliced, take
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.activations import activate, sigmoid
+from pipeline._frontends.onnx.ops.elementwise import gelu
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.normalization import softmax
+from pipeline._frontends.onnx.ops.packed_weights import unpack
+from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
+from pipeline._frontends.onnx.ops.reduction import top_positions
+from pipeline_errors import CompileError, ModelError
+
+
+def _mixture(node: Node) -> Tensor:
+    """Few tokens read only the weights of the experts that they chose. Many go through every expert."""
+    node.refuse("use_sparse_mixer", "swiglu_limit_after_activation")
+    node.refuse(fc3_experts_weights=8 if node.op_type == "QMoE" else 6)
+    x = reshape(widened(node[0]), (-1, node[0].shape[-1]))
+    (tokens, experts), count = node[1].shape, node.count("k", 1)
+    if tokens != x.shape[0] or experts != node[2].shape[0] or count > experts:
+        raise ModelError(
+            f"a router of shape {node[1].shape} does not fit its tokens, its experts and k={count}"
+        )
+    if not tokens:
+        return node[0]
+    chosen = top_positions(widened(node[1]), 1, count)
+    if tokens * count < experts:
+        rows = reshape(repeat(x, 0, count), (tokens * count, 1, -1))
+        results = reshape(_experts(node, rows, reshape(chosen, [-1])), (tokens, count, -1))
+    else:
+        every = move_axis(_experts(node, x, None), 0, 1)
+        results = gather_elements(
+            every, broadcast(reshape(chosen, (tokens, count, 1)), (tokens, count, x.shape[1])), 1
+        )
+    shares = reshape(_shares(node, chosen), (tokens, count, 1))
+    return cast(reshape(reduction("add", multiply(results, shares), [1]), node[0].shape), node[0].dtype)
+
+
+def _shares(node: Node, chosen: Tensor) -> Tensor:
+    given = node.optional(14)
+    if node.op_type == "QMoE" and not given:
+        return softmax(gather_elements(widened(node[1]), chosen, 1), 1)
+    shares = gather_elements(widened(given) if given else softmax(widened(node[1]), 1), chosen, 1)
+    return divide(shares, reduction("add", shares, [1])) if node.get("normalize_routing_weights") else shares
+
+
+def _experts(node: Node, x: Tensor, chosen: Tensor | None) -> Tensor:
+    return _linear(node, 1, _activation(node, _linear(node, 0, x, chosen)), chosen)
+
+
+def _linear(node: Node, layer: int, x: Tensor, chosen: Tensor | None) -> Tensor:
+    def of_chosen(tensor: Tensor) -> Tensor:
+        return take(tensor, chosen, 0) if chosen else tensor
+
+    if node.op_type == "MoE":
+        weights, bias = widened(of_chosen(node[2 + 2 * layer])), node.optional(3 + 2 * layer)
+    else:
+        codes, scales, zeros = _packed(node, layer)
+        weights = dequantize(
+            of_chosen(codes),
+            of_chosen(scales),
+            zeros if zeros.size == 1 else of_chosen(zeros),
+            2,
+            codes.shape[2] // scales.shape[2],
+        )
+        bias = node.optional(4 + 3 * layer)
+    if x.rank == 2:
+        product = matmul(x, move_axis(reshape(weights, (-1, weights.shape[2])), 0, 1))
+        product = move_axis(reshape(product, (x.shape[0], *weights.shape[:2])), 0, 1)
+    else:
+        product = matmul(x, move_axis(weights, 1, 2))
+    return add(product, bias and reshape(widened(of_chosen(bias)), (weights.shape[0], 1, -1)))
+
+
+def _packed(node: Node, layer: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The codes, scales and zero points, each by expert, row and place in the row."""
+    node.choice("quant_type", "int")
+    if node.get("weights_prepacked") == 1:
+        raise CompileError("'weights_prepacked' is not supported")
+    bits, scales = node.get("expert_weight_bits", 4), node[3 + 3 * layer]
+    codes = as_bytes(constant(unpack(node.known(2 + 3 * layer), bits)))
+    zeros = full((), 1 << bits - 1, codes.dtype)
+    grid = (*codes.shape[:2], math.prod(scales.shape[2:]))
+    if not scales.size or codes.shape[2] % grid[2]:
+        raise ModelError(f"scales of shape {scales.shape} do not fit weights of shape {codes.shape}")
+    if node.optional(11 + layer):
+        zeros = constant(unpack(node.known(11 + layer), bits)[..., : scales.shape[-1]])
+        zeros = reshape(as_bytes(zeros), grid)
+    return codes, reshape(scales, grid), zeros
+
+
+def _activation(node: Node, x: Tensor) -> Tensor:
+    name = node.choice("activation_type", "relu", "gelu", "silu", "swiglu", "identity")
+    if name == "swiglu":
+        return _swiglu(node, x)
+    if name == "silu":
+        return elementwise(lambda each: each * sigmoid(each), x)
+    return gelu(x, "tanh") if name == "gelu" else activate(name, x) if name == "relu" else x
+
+
+def _swiglu(node: Node, x: Tensor) -> Tensor:
+    if node.get("swiglu_fusion") != 1:
+        raise CompileError("only a 'swiglu_fusion' of 1, which interleaves the two halves, is supported")
+    limit = node.get("swiglu_limit", np.inf)
+
+    def body(gate: Scalar, linear: Scalar) -> Scalar:
+        gate = gate.binary("min", limit)
+        shifted = linear.clamp(-limit, limit) + node.get("activation_beta", 0)
+        return gate * sigmoid(gate * node.get("activation_alpha", 1)) * shifted
+
+    return elementwise(body, *(sliced(x, {-1: slice(first, None, 2)}) for first in (0, 1)))
+
+
+LOWERINGS: dict[str, Lowering] = {"com.microsoft.MoE": _mixture, "com.microsoft.QMoE": _mixture}

@@ -1,0 +1,150 @@
+"""ONNX Runtime's GroupQueryAttention, with a cache that grows or one of a fixed size."""
+
+import numpy as np
+from torch_mlir.dialects import cf
+
+from pipeline._frontends.emit import arithmetic
+from pipeline._frontends.emit.arithmetic import add, cast, compare, scaled, subtract, where, widened
+from pipeline._frontends.emit.indexing import gather_elements, positions
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import pad, repeat, replace_axis, reshape, sliced, split
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.attention import as_heads, rotate, scaled_scores, weighted_sum
+from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline_errors import CompileError, ModelError
+
+_both = arithmetic.binary("and")
+
+
+def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
+    node.refuse("sliding_window_cache", "kv_cache_bit_width", "qk_output")
+    node.refuse(k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15)
+    for name in ("k_quant_type", "v_quant_type"):
+        node.choice(name, "NONE")
+    query, key, value = _projections(node)
+    count, past = query.shape[2], node[3].shape[2] if node.optional(3) else 0
+    rows = _cache_rows(node, past, count)
+    lengths = _lengths(node, past, rows)
+    fresh = _column(node[16]) if node.optional(16) else count
+    start = arithmetic.maximum(subtract(lengths, fresh), 0) if past else full((1, 1), 0, np.int32)
+    at = add(start, positions(count, 1, 2, np.int32))
+    if node.get("do_rotary"):
+        rotation = (_rotary_positions(node, at), node[7], node[8], node.get("rotary_interleaved"))
+        query, key = rotate(query, *rotation), rotate(key, *rotation)
+    key, value = (_cache(node.optional(3 + i), new, start, rows) for i, new in enumerate((key, value)))
+    return _attend(node, query, key, value, at, lengths), key, value
+
+
+def _projections(node: Node) -> list[Tensor]:
+    heads, shared = node.count("num_heads"), node.count("kv_num_heads")
+    if heads % shared:
+        raise ModelError(f"{heads} heads cannot share {shared} keys evenly")
+    if not node.optional(1):
+        return split(as_heads(node[0], heads + 2 * shared), [heads, shared, shared], 1)
+    if node[1].shape[1] != node[0].shape[1]:
+        raise CompileError("queries and new keys that differ in number are not supported")
+    return [as_heads(node[0], heads), as_heads(node[1], shared), as_heads(node[2], shared)]
+
+
+def _column(counts: Tensor) -> Tensor:
+    return reshape(cast(counts, np.int32), (-1, 1))
+
+
+def _cache_rows(node: Node, past: int, count: int) -> int:
+    """`present` has the rows of `past`, or the total length if that is more.
+
+    Where the total comes at run time, the shapes that the model declares tell which.
+    """
+    if node[6].array is not None:
+        return max(past, int(node.number(6)), count)
+    if past < count or not (node.wants(1) or node.wants(2)):
+        return past + count
+    before = node.declared_size(node.input_names[3], 2)
+    after = node.declared_size(node.output_names[1 if node.wants(1) else 2], 2)
+    if isinstance(after, int):
+        return max(past, after)
+    return past if (after == before if after else isinstance(before, int)) else past + count
+
+
+def _lengths(node: Node, past: int, rows: int) -> Tensor:
+    """Of each sequence, with its new tokens."""
+    lengths = add(_column(node[5]), 1)
+    if node[6].array is None and (node.wants(1) or node.wants(2)):
+        needed = arithmetic.maximum(_column(node[6]), past)
+        message = f"total_sequence_length does not give present_key {rows} rows: declare that output's shape"
+        lengths = _checked(lengths, compare("eq", needed, rows), message)
+    fits = _both(compare("gt", lengths, 0), compare("le", lengths, rows))
+    return _checked(lengths, fits, f"seqlens_k is out of range for a cache of {rows} rows")
+
+
+def _checked(x: Tensor, condition: Tensor, message: str) -> Tensor:
+    """`x`, and an error after the run wherever the condition does not hold."""
+
+    def body(element: Scalar, holds: Scalar) -> Scalar:
+        cf.assert_(holds.value, message)
+        return element
+
+    return elementwise(body, x, condition)
+
+
+def _rotary_positions(node: Node, at: Tensor) -> Tensor:
+    """A first prompt counts on from the first of its position ids."""
+    if not node.optional(9):
+        return at
+    given, count = node[9], at.shape[1]
+    if node.optional(16):
+        return given
+    counted = add(sliced(given, {0: slice(1), 1: slice(1)}), positions(count, 1, 2, given.dtype))
+    if node[6].array is not None:
+        return counted if node.number(6) == count else given
+    return where(compare("eq", _column(node[6]), count), counted, given)
+
+
+def _cache(past: Tensor | None, new: Tensor, start: Tensor, rows: int) -> Tensor:
+    """Each sequence's new rows follow its own first `start` rows, and zeros follow them."""
+    count = new.shape[2]
+    if past is None or not past.size:
+        return pad(new, [0, 0], [rows - count, 0])
+    if (replace_axis(past.shape, 2), past.dtype) != (replace_axis(new.shape, 2), new.dtype):
+        raise ModelError(
+            f"a cache of {past.dtype.name}{list(past.shape)} does not fit the new keys and values"
+        )
+    offsets = subtract(positions(rows, 2, 4, np.int32), reshape(start, (-1, 1, 1, 1)))
+    if count > 1:
+        shape = replace_axis(new.shape, 2, rows)
+        new = gather_elements(new, elementwise(lambda row: row.clamp(0, count - 1), offsets, shape=shape), 2)
+
+    def element(old: Scalar, fresh: Scalar, offset: Scalar) -> Scalar:
+        return old.where(offset.compare("lt", 0), fresh.where(offset.compare("lt", count), 0))
+
+    return elementwise(element, pad(past, [0, 0], [rows - past.shape[2], 0]), new, offsets)
+
+
+def _attend(node: Node, query: Tensor, key: Tensor, value: Tensor, at: Tensor, lengths: Tensor) -> Tensor:
+    sink = node.optional(11) or (constant(0, np.float32) if node.get("smooth_softmax") == 1 else None)
+    if sink:
+        # It is the score of one more key, whose value is zero.
+        key, value = (pad(each, [0, 0], [1, 0]) for each in (key, value))
+    group, rows = query.shape[1] // key.shape[1], key.shape[2]
+    scores = scaled_scores(node, query, repeat(key, 1, group))
+    if (cap := node.get("softcap", 0)) > 0:
+        scores = scaled(function("Tanh", scaled(scores, 1 / cap)), cap)
+    if bias := node.optional(10):
+        scores = add(scores, widened(pad(bias, [0], [rows - bias.shape[-1]])))
+    keys, ends = positions(rows, 3, 4, np.int32), reshape(lengths, (-1, 1, 1, 1))
+    allowed = compare("lt", keys, ends)
+    if node.get("causal", 1):
+        # A query that only pads its sequence sees what the last real one sees.
+        age = subtract(arithmetic.minimum(reshape(at, (-1, 1, at.shape[1], 1)), subtract(ends, 1)), keys)
+        allowed = compare("ge", age, 0)
+        if (window := node.get("local_window_size", -1)) > 0:
+            allowed = _both(allowed, compare("lt", age, window))
+    left_out: Tensor | float = -np.inf
+    if sink:
+        left_out = where(compare("eq", keys, rows - 1), reshape(widened(sink), (-1, 1, 1)), left_out)
+    return weighted_sum(where(allowed, scores, left_out), repeat(value, 1, group))
+
+
+LOWERINGS: dict[str, Lowering] = {"com.microsoft.GroupQueryAttention": _group_query_attention}
