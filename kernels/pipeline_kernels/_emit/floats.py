@@ -164,18 +164,5 @@ def _divide_mantissas(top: Reg, bottom: Reg) -> Reg:
     return guess + steps + (rest > steps * bottom + (bottom >> 1)).select(1, 0)
 
 
-def residual(dividend: Reg, quotient: Reg, divisor: Reg) -> Reg:
-    """`dividend - quotient * divisor`, by Dekker's product: Vulkan promises no fused multiply-add."""
-    (a, b), (c, d) = _halves(quotient), _halves(divisor)
-    product = quotient * divisor
-    return dividend - product - (a * c - product + a * d + b * c + b * d)
-
-
-def _halves(value: Reg) -> tuple[Reg, Reg]:
-    """Two floats of twelve bits each, whose products are exact."""
-    high = (value.bitcast("i32") & 0xFFFFF000).bitcast("f32")
-    return high, value - high
-
-
 def _drop_bits(bits: Reg, count: int) -> Reg:
     return (bits + ((1 << count - 1) - 1) + (bits.shift_in_zeros(count) & 1)).shift_in_zeros(count)

@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 from pipeline._frontends.onnx.node import Lowering
 from pipeline._frontends.onnx.ops import (
+    activations,
     attention,
     control_flow,
     convolution,
@@ -28,6 +29,7 @@ from pipeline._frontends.onnx.ops import (
 )
 
 _FAMILIES = (
+    activations,
     attention,
     control_flow,
     convolution,

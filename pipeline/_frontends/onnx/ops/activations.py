@@ -7,6 +7,7 @@ from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor
+from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import softplus
 from pipeline_errors import CompileError, ModelError
 
@@ -51,3 +52,18 @@ def activate(name: str, x: Tensor, *given: float | None) -> Tensor:
     if None in parameters:
         raise ModelError(f"the activation '{name}' lacks its parameters")
     return cast(elementwise(lambda each: body(each, *parameters), widened(x)), x.dtype)
+
+
+def _celu(node: Node) -> Tensor:
+    alpha = node.get("alpha", 1)
+    return elementwise(
+        lambda x: ((x / alpha).apply("math.expm1") * alpha).where(x.compare("lt", 0), x), node[0]
+    )
+
+
+# The standard spells these with exp(x) - 1, which loses every digit near zero.
+LOWERINGS: dict[str, Lowering] = {
+    "Celu": _celu,
+    "Elu": lambda node: activate("Elu", node[0], node.get("alpha")),
+    "Selu": lambda node: activate("Selu", node[0], node.get("alpha", 1.6732632), node.get("gamma", 1.050701)),
+}
