@@ -9,6 +9,7 @@ from pipeline_ir.build import call, define_function
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import functions_by_name, integers, symbol_name, top_level_ops
 from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import Index, flatten, unflatten, variables
 from pipeline_kernels._analysis.ops import UPDATES, apply_index
 from pipeline_kernels._analysis.records import KERNEL, WORK, Work, from_attribute
@@ -49,6 +50,7 @@ def describe_problems(module: ir.Module) -> str:
         for function in posing.values():
             dispatch = function.clone().operation
             _fix_places(dispatch)
+            _show_every_key(dispatch)
             _add_caller(dispatch)
     return str(problems.operation.get_asm(assume_verified=True)) if posing else ""
 
@@ -75,6 +77,17 @@ def _first_places(scatter: ir.Operation) -> ir.Value:
         )
 
     return tensors.concat([coordinate(index) for index in place], len(batch))
+
+
+def _show_every_key(dispatch: ir.Operation) -> None:
+    """Attention stops where an input says, and made-up inputs would leave it nothing to time."""
+    attention = Attention.find(dispatch)
+    if attention and (n := attention.extent) is not None:
+        logits = attention.logits.op
+        with before(logits):
+            logits.operands[n] = build.generate(
+                shape_of(logits.operands[n]), "i32", lambda _: build.scalar(attention.keys, "i32")
+            )
 
 
 def _add_caller(dispatch: ir.Operation) -> None:

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from backend.harness import module_of
+from backend.harness import compiled, module_of, run
 from pipeline._frontends.attention import attention
 from pipeline_ir import tensors
+from support.tools import validate_shaders
 
 MASKS = ("none", "causal", "window", "scattered", "additive", "lowest")
 
@@ -28,10 +29,12 @@ class Attention:
 
     @cached_property
     def inputs(self):
-        """What no query can see is NaN."""
+        """They are exact in f16. What no query can see is NaN."""
         random = np.random.default_rng(0)
-        q = random.standard_normal((self.groups * self.heads, self.queries, self.depth)) * 2
-        k, v = (random.standard_normal((self.groups, self.keys, n)) for n in (self.depth, self.width))
+        q = random.standard_normal((self.groups * self.heads, self.queries, self.depth)).astype("f2") * 2
+        k, v = (
+            random.standard_normal((self.groups, self.keys, n)).astype("f2") for n in (self.depth, self.width)
+        )
         if self.mask == "none":
             return [each.astype(self.dtype) for each in (q, k, v)]
         live = self.live or self.keys
@@ -66,3 +69,18 @@ class Attention:
         with np.errstate(invalid="ignore"):
             weights = np.exp(logits.astype("f8") - logits.max(-1, keepdims=True))
             return np.nan_to_num(weights / weights.sum(-1, keepdims=True)) @ v.repeat(self.heads, 0)
+
+
+def check(attention, device, target, config=None, **options):
+    """Each row is held to the bound by itself, so a blind one must be exactly zero."""
+    artifact = compiled(attention.module(), target, config, **options)
+    validate_shaders(artifact.shaders, uses_matrices(artifact))
+    result, expected = run(artifact, *attention.inputs, device=device), attention.expected()
+    is_exact = attention.dtype == np.float32 and not uses_matrices(artifact)
+    errors, sizes = (np.linalg.norm(each, axis=-1) for each in (result - expected, expected))
+    assert (errors <= (1e-5 if is_exact else 2e-3) * sizes).all()
+    return artifact
+
+
+def uses_matrices(artifact):
+    return "cooperative_matrix" in artifact.manifest.features

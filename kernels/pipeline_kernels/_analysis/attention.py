@@ -9,10 +9,12 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir.traversal import top_level_ops
+from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._analysis.terms import Term
 
 # Roles: what attention takes the softmax of. Where guarded, a row that hides every key gives zeros.
 LOGITS, GUARDED_LOGITS = "logits", "guarded logits"
@@ -58,6 +60,17 @@ class Attention:
     @property
     def is_guarded(self) -> bool:
         return text(self.logits.op, ROLE) == GUARDED_LOGITS
+
+    @cached_property
+    def rounds_weights(self) -> bool:
+        """Whether its weights are f16, and so may all its operands be."""
+        return Term(self.mix.left, variables("weight", shape_of(self.mix.left))).name == "arith.extf"
+
+    @property
+    def extent(self) -> int | None:
+        """Which operand of the logits says how many keys each query can see, if any."""
+        attributes = self.logits.op.attributes
+        return int(attributes[EXTENT].value) if EXTENT in attributes else None
 
     @cached_property
     def heads(self) -> int:

@@ -10,24 +10,26 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.editing import before
 from pipeline_ir.predicates import compare
+from pipeline_ir.traversal import users
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
-from pipeline_kernels._analysis.index import ZERO, Point, variables
-from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
+from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.editing import PRIVATE, erase_dead_ops
 from pipeline_kernels._dispatch.key_split import split_keys
-from pipeline_kernels._dispatch.softmax import Softmax, fold, hidden_in, softmax, uncast
-from pipeline_kernels._kernels.attention_defaults import parts_for
+from pipeline_kernels._dispatch.softmax import Softmax, fold, hidden_in, rounded, softmax, uncast
+from pipeline_kernels._kernels.attention_defaults import parts_for, prefers_matrices
 from pipeline_kernels._options import Options
-from pipeline_kernels._targets import Target
 
 # A query and its result stay in registers.
 _MAX_HEAD = 256
 # How many ops may stand between the scores and the softmax.
 _MAX_STEPS = 12
+# A smaller factor may be what keeps an operand within range.
+_LEAST_FACTOR = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,21 @@ class _Attention:
 
 
 def form_attention(function: ir.Operation, options: Options) -> None:
+    weights: set[ir.Value] = set()
     for number, mix in enumerate(Contraction.all_in(function)):
-        # The kernel's loop takes two keys a step.
-        if mix.sizes.depth <= 2 * options.target.max_loop_steps and (found := _match(mix)):
+        found = _match(mix)
+        # The kernel's loop takes two keys a step. What mixes one attention's values cannot score another's.
+        if not found or mix.sizes.depth > 2 * options.target.max_loop_steps or found.scores.left in weights:
+            continue
+        if not options.target.simd_lanes and _move_factors(found.scores):
+            found = _match(mix)
+        if found:
             with before(mix.op):
-                attention = _rewrite(mix, found, number, options.target)
-                if (parts := parts_for(attention, options)) > 1:
-                    mix.result.replace_all_uses_with(split_keys(attention, parts))
+                attention = _rewrite(mix, found, number, options)
+                parts = parts_for(attention, options.target)
+                result = split_keys(attention, parts) if parts > 1 else mix.op.clone().result
+                mix.result.replace_all_uses_with(_blanked(result, found))
+            weights.add(mix.left)
     erase_dead_ops(function)
 
 
@@ -76,7 +86,42 @@ def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
     return None
 
 
-def _rewrite(mix: Contraction, found: _Attention, number: int, target: Target) -> Attention:
+def _move_factors(scores: Contraction) -> bool:
+    """Scales the scores in place of the queries and keys, which can then be multiplied as they are stored."""
+    operands, factor = [], 1.0
+    with before(scores.op):
+        for operand in (scores.left, scores.right):
+            space = variables("scaled", shape_of(operand))
+            match Term(operand, space).match("arith.mulf"):
+                case [term, scale] if term.type == "f32" and _LEAST_FACTOR <= (scale.constant or 0) <= 1:
+                    operands.append(materialize([term], space, shape_of(operand), "f32"))
+                    factor *= scale.constant or 0
+                case _:
+                    operands.append(operand)
+        if factor == 1:
+            return False
+        products = Contraction.create(*operands).result
+        scaled = build.elementwise(
+            [products], "f32", lambda x: build.apply("arith.mulf", x, build.scalar(factor, "f32"))
+        )
+    scores.result.replace_all_uses_with(scaled)
+    return True
+
+
+def _blanked(result: ir.Value, found: _Attention) -> ir.Value:
+    if found.softmax.blank is None:
+        return result
+    space = (*found.point[:2], variable("feature", shape_of(result)[2]))
+
+    def formula(is_blank: ir.Value, element: ir.Value) -> ir.Value:
+        return build.apply("arith.select", is_blank, build.scalar(0, "f32"), element)
+
+    return materialize(
+        [found.softmax.blank, Term(result, space, True)], space, shape_of(result), "f32", formula
+    )
+
+
+def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options) -> Attention:
     point, shape = found.point, shape_of(found.scores.result)
     # The scores may have other readers. The kernel gets a copy of its own, which it never stores.
     scores = Term(found.scores.op.clone().result, point)
@@ -102,12 +147,37 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, target: Target) -
     if extent:
         op.attributes[EXTENT] = to_attribute(list(op.operands).index(extent.value))
     # A CPU's cache shares the keys as well, and its lanes are better spent on one head's features.
-    heads = 1 if target.simd_lanes else _shared_heads(found.scores.right, mix.right)
+    heads = 1 if options.target.simd_lanes else _shared_heads(found.scores.right, mix.right)
     op.attributes[HEADS] = to_attribute(heads)
-    weights = Term(softmax(logits, 2, guarded=found.softmax.guarded), point)
-    mix.op.operands[0] = materialize([weights], (*point[:2], ZERO, point[2]), shape_of(mix.left), "f32")
+    attention = Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
+    in_halves = prefers_matrices(attention, options.target) and (
+        options.precision == "f16" or _is_in_halves(attention)
+    )
+    weights, space = (
+        Term(softmax(logits, 2, guarded=found.softmax.guarded), point),
+        (*point[:2], ZERO, point[2]),
+    )
+    mix.op.operands[0] = materialize(
+        [weights], space, shape_of(mix.left), "f32", rounded if in_halves else lambda x: x
+    )
     set_text(mix.left.owner.operation, ROLE, OPERAND)
-    return Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
+    return attention
+
+
+def _is_in_halves(attention: Attention) -> bool:
+    """Whether the operands are f16 already, and the result is rounded as coarsely as the weights would be."""
+
+    def is_half(operand: ir.Value) -> bool:
+        term = Term(operand, variables("half", shape_of(operand)))
+        return [each.type for each in term.match("arith.extf")] == ["f16"]
+
+    def is_rounded(op: ir.Operation) -> bool:
+        if op.name not in VIEWS and not ((generic := Generic.of(op)) and generic.is_plain):
+            return False
+        return all(type_of(x) == "f16" or all(map(is_rounded, users(x))) for x in op.results)
+
+    operands = (attention.scores.left, attention.scores.right, attention.mix.right)
+    return all(map(is_half, operands)) and all(map(is_rounded, users(attention.mix.result)))
 
 
 def _shared_heads(*operands: ir.Value) -> int:

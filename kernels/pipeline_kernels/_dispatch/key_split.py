@@ -15,7 +15,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, variables
 from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._dispatch.softmax import exponential, fold, with_row
+from pipeline_kernels._dispatch.softmax import exponential, fold, rounded, with_row
 
 
 def split_keys(attention: Attention, parts: int) -> ir.Value:
@@ -34,7 +34,8 @@ def split_keys(attention: Attention, parts: int) -> ir.Value:
 
     shape = (batches * parts, queries, 1, positions)
     b, m, _, position = space = variables("split", shape)
-    left = materialize([Term(weights, (b // parts, m, b % parts, position), True)], space, shape, "f32")
+    weight = Term(weights, (b // parts, m, b % parts, position), True)
+    left = materialize([weight], space, shape, "f32", rounded if attention.rounds_weights else lambda x: x)
     shape = (batches * parts, width, 1, positions)
     b, n, _, position = space = variables("split", shape)
     point = (b // parts, n, ZERO, dealt_key(b % parts, parts, position))

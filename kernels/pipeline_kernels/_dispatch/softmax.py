@@ -39,6 +39,10 @@ def exponential(logit: ir.Value, top: ir.Value) -> ir.Value:
     return build.apply("math.exp", build.apply("arith.subf", logit, top))
 
 
+def rounded(weight: ir.Value) -> ir.Value:
+    return build.convert(build.convert(weight, "f16"), "f32")
+
+
 def fold(values: ir.Value, axis: int, combiner: str, start: float) -> ir.Value:
     """One number for each row along an axis."""
     shape = shape_of(values)
@@ -61,6 +65,8 @@ def with_row(values: ir.Value, axis: int, row: ir.Value, formula: build.Body) ->
 class Softmax:
     logits: Term
     guarded: bool
+    # Where this holds, a whole row is zeros whatever its logits.
+    blank: Term | None = None
 
     @staticmethod
     def match(term: Term, column: Index) -> "Softmax | None":
@@ -68,23 +74,28 @@ class Softmax:
         term, guard = uncast(term), None
         if (choice := term.match("arith.select")) and choice[1].constant == 0:
             guard, term = choice[0], uncast(choice[2])
-        if not (quotient := term.match("arith.divf")) or not (exponent := quotient[0].match("math.exp")):
+        if not (quotient := term.match("arith.divf")):
             return None
-        if not (difference := exponent[0].match("arith.subf")):
+        weight, total = map(uncast, quotient)
+        if not (exponent := weight.match("math.exp")) or not (
+            difference := uncast(exponent[0]).match("arith.subf")
+        ):
             return None
         logits, largest = difference
-        summed = _over_row(quotient[1], column, ("arith.addf",), lambda start: start == 0)
+        summed = _over_row(total, column, ("arith.addf",), lambda start: start == 0)
         compared = _over_row(
-            largest,
+            uncast(largest),
             column,
             ("arith.maximumf", "arith.maxnumf"),
             lambda start: start <= hidden_in(logits.type),
         )
-        if not (summed and summed.same_as(quotient[0]) and compared and compared.same_as(logits)):
+        if not (summed and compared and uncast(summed).same_as(weight)):
+            return None
+        if not uncast(compared).same_as(uncast(logits)):
             return None
         if guard is None or _is_nan_of(guard, term) or _is_empty_row(guard, logits, column):
             return Softmax(logits, guarded=guard is not None)
-        return None
+        return None if guard.depends_on(column) else Softmax(logits, guarded=False, blank=guard)
 
 
 def uncast(term: Term) -> Term:

@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.layout import round_up
+from pipeline_kernels._analysis.layout import power_of_two, round_up
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.functions import exp
 from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.heads import Heads, State, empty_state, feature_run, larger, merged, rebased
+from pipeline_kernels._kernels.heads import (
+    Heads,
+    HeadsConfig,
+    State,
+    empty_state,
+    feature_run,
+    larger,
+    merged,
+    rebased,
+)
 from pipeline_kernels._kernels.steps import add_each, multiply
+from pipeline_kernels._targets import Target
+
+_MAX_ROWS, _MAX_KEYS = 16, 8
+# The most states that meet in workgroup memory.
+_MAX_SUBGROUPS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class AttentionConfig(Config):
+class AttentionConfig(HeadsConfig):
     """A `team` of invocations shares the features of some `rows`, and `lanes` teams share the keys.
 
     Teams that take more than a subgroup between them are a whole workgroup.
@@ -26,20 +39,29 @@ class AttentionConfig(Config):
 
     variant = "attention"
 
-    rows: int = 1
     team: int = 1
     lanes: int = 1
-    # How many keys one turn of the loop takes.
-    keys: int = 2
     # How many neighbouring features the members of a team take by turns. With 0, each has one run.
     run: int = 0
     # Whether each workgroup keeps to one head, which makes its loads of keys and values uniform.
     uniform_heads: bool = False
 
-    def emit(self, kernel: Kernel) -> None:
-        _emit(kernel, self)
+    def legal(self, attention: Attention, target: Target) -> AttentionConfig:
+        largest = power_of_two(target.max_workgroup_size)
+        rows, team = max(1, min(self.rows, _MAX_ROWS)), power_of_two(min(self.team, target.subgroup))
+        run = max(self.run, 0)
+        team = team if run else math.gcd(team, attention.depth, attention.width)
+        subgroups = min(_MAX_SUBGROUPS, target.max_shared_memory // (4 * rows * (attention.width + 2)))
+        lanes = power_of_two(min(self.lanes, min(largest, subgroups * target.subgroup) // team))
+        size = lanes * team if lanes * team > target.subgroup else power_of_two(min(self.workgroup, largest))
+        keys = max(2, min(self.keys, _MAX_KEYS))
+        config = replace(self, rows=rows, team=team, lanes=lanes, keys=keys, run=run, workgroup=size)
+        return replace(config, uniform_heads=self.uniform_heads and lanes * team == 1)
 
-    def invocations(self, attention: Attention) -> int:
+    def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
+        _emit(kernel, attention, self)
+
+    def invocations(self, attention: Attention, target: Target) -> int:
         return math.prod(self.items(attention)) * self.lanes * self.team
 
     def items(self, attention: Attention) -> tuple[int, int, int]:
@@ -48,10 +70,8 @@ class AttentionConfig(Config):
         return attention.groups, attention.parts, tiles
 
 
-def _emit(kernel: Kernel, config: AttentionConfig) -> None:
-    attention, b = Attention.find(kernel.function), kernel.b
-    assert attention is not None
-    items, size = config.items(attention), config.lanes * config.team
+def _emit(kernel: Kernel, attention: Attention, config: AttentionConfig) -> None:
+    b, items, size = kernel.b, config.items(attention), config.lanes * config.team
     with kernel.invocations(math.prod(items), config.workgroup, size) as (item, local, is_active):
         group, part, tile = unflatten(item, items)
         heads, lane = Heads(kernel, attention, group, part), local // config.team

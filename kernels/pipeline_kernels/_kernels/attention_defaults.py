@@ -1,14 +1,18 @@
-"""The configuration that attention gets on a target, and how many parts its keys are split into."""
+"""The configurations that attention may get on a target, and how many parts its keys are split into."""
 
+import itertools
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_kernels._kernels.attention import AttentionConfig
+from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig, matrix_for
 from pipeline_kernels._kernels.defaults import _SMALL_PROBLEM, _even_share, _lanes
-from pipeline_kernels._options import Options
+from pipeline_kernels._kernels.heads import HeadsConfig
 from pipeline_kernels._targets import Target
 
 # So many keys take one workgroup no longer than a second dispatch takes to start.
@@ -17,27 +21,76 @@ _FEW_KEYS = 256
 _PART_KEYS, _PART_KEYS_PER_ROW, _MAX_PARTS = 48, 8, 128
 # With no more rows than this, the time goes to reading the keys and values.
 _FEW_ROWS = 8
-# The most states that meet in workgroup memory.
-_MAX_SUBGROUPS = 32
+# How many elements of its subgroup's matrices an invocation can keep in registers with ease.
+_HELD_QUERIES, _HELD_SUMS = 64, 32
 # On a CPU, an invocation holds at most this many features of its queries.
 _CPU_FEATURES = 128
 
 
-def for_attention(attention: Attention, options: Options) -> AttentionConfig:
-    target = options.target
-    return _on_cpu(attention, target) if target.simd_lanes else _in_registers(attention, target)
+def for_attention(attention: Attention, target: Target) -> HeadsConfig:
+    return _on_matrices(attention, target) or _in_registers(attention, target)
 
 
-def parts_for(attention: Attention, options: Options) -> int:
+def prefers_matrices(attention: Attention, target: Target) -> bool:
+    """A software driver only emulates them."""
+    return attention.rows > _FEW_ROWS and not target.simd_lanes and matrix_for(target) is not None
+
+
+def parts_for(attention: Attention, target: Target) -> int:
     """For attention that is not yet split. Memory is as busy as it gets with half the device at work."""
-    if options.target.simd_lanes or attention.keys <= _FEW_KEYS:
+    if target.simd_lanes or attention.keys <= _FEW_KEYS:
         return 1
-    wanted = options.target.parallelism // (2 * for_attention(attention, options).invocations(attention))
-    most = attention.keys // max(_PART_KEYS, _PART_KEYS_PER_ROW * attention.rows)
+    wanted = target.parallelism // (2 * for_attention(attention, target).invocations(attention, target))
+    most = attention.keys // min(max(_PART_KEYS, _PART_KEYS_PER_ROW * attention.rows), _FEW_KEYS)
     return power_of_two(min(wanted, most, _MAX_PARTS))
 
 
+def candidates(default: HeadsConfig, attention: Attention, target: Target) -> list[HeadsConfig]:
+    """The default, and then what else is worth timing."""
+    legal = (each.legal(attention, target) for each in _others(default, attention, target))
+    return list(dict.fromkeys([default, *filter(None, legal)]))
+
+
+def _others(default: HeadsConfig, attention: Attention, target: Target) -> Iterator[HeadsConfig]:
+    fields = default.fields()
+    for name in ("keys", "rows", "row_tiles", "team", "lanes", "workgroup"):
+        if isinstance(size := fields.get(name), int):
+            yield from (default.like(fields | {name: each}) for each in (size * 2, -(-size // 2)))
+    if isinstance(default, MatrixAttentionConfig):
+        yield replace(default, holds_queries=not default.holds_queries)
+        for (subgroups, row_tiles), keys in itertools.product(((4, 4), (8, 8), (8, 4), (2, 2)), (32, 64)):
+            yield replace(default, workgroup=subgroups * target.subgroup, row_tiles=row_tiles, keys=keys)
+        yield _in_registers(attention, target)
+
+
+def _on_matrices(attention: Attention, target: Target) -> HeadsConfig | None:
+    """The tallest tile that has rows to take and leaves no core idle, or else the shortest."""
+    if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
+        return None
+    queries, sums = (matrix.rows * each // target.subgroup for each in (attention.depth, attention.width))
+    # The subgroups along the rows, and in all.
+    tiles = ((4, 4 if sums <= _HELD_SUMS else 8), (2, 4), (1, 4))
+    # Registers hold the queries of a tall tile where they can, and any that memory has no room for.
+    for must_hold in (False, True):
+        wanted = (
+            MatrixAttentionConfig(
+                workgroup=n * target.subgroup,
+                row_tiles=x,
+                keys=32,
+                holds_queries=must_hold or (x > 1 and queries <= _HELD_QUERIES),
+            )
+            for x, n in tiles
+        )
+        if legal := [config for each in wanted if (config := each.legal(attention, target))]:
+            used = (x for x in legal if x.row_tiles * matrix.rows < 2 * attention.rows)
+            busy = (x for x in used if x.invocations(attention, target) >= target.cores * x.workgroup)
+            return next(busy, legal[-1])
+    return None
+
+
 def _in_registers(attention: Attention, target: Target) -> AttentionConfig:
+    if target.simd_lanes:
+        return _on_cpu(attention, target)
     features, registers = max(attention.depth, attention.width), math.prod(target.tile)
     run = VECTOR_BYTES * 8 // max(8, bit_width(stored_type(attention.scores.right)))
     # Large teams load the most at once, and small ones shuffle the least.
@@ -47,11 +100,11 @@ def _in_registers(attention: Attention, target: Target) -> AttentionConfig:
     rows = _even_share(attention.rows, max(1, min(registers // held, _FEW_ROWS)))
     keys = 4 if held <= 8 and rows * held <= 32 else 2
     teams = attention.groups * attention.parts * -(-attention.rows // rows)
-    subgroups = min(_MAX_SUBGROUPS, target.max_shared_memory // (4 * rows * (attention.width + 2)))
-    most = min(target.workgroup, subgroups * target.subgroup) // team
-    lanes = _lanes(teams * team, min(most, attention.positions // keys), target)
-    workgroup = lanes * team if lanes * team > target.subgroup else target.workgroup
-    return AttentionConfig(rows=rows, team=team, lanes=lanes, keys=keys, run=run, workgroup=workgroup)
+    lanes = _lanes(teams * team, min(target.workgroup // team, attention.positions // keys), target)
+    config = AttentionConfig(
+        rows=rows, team=team, lanes=lanes, keys=keys, run=run, workgroup=target.workgroup
+    )
+    return config.legal(attention, target)
 
 
 def _on_cpu(attention: Attention, target: Target) -> AttentionConfig:

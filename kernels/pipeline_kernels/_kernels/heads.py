@@ -4,21 +4,48 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from pipeline_ir.traversal import returned_values
-from pipeline_kernels._analysis.attention import CHUNK, EXTENT, LOWEST, Attention, dealt_key
+from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._emit.builder import Builder, Reg
 from pipeline_kernels._emit.functions import exp
 from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.steps import add_each
 from pipeline_kernels._kernels.tiles import Linear
+from pipeline_kernels._targets import Target
 
 # The largest logit so far, and then the weights' total and the values' sums, both relative to it.
 State = list[Reg]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadsConfig(Config):
+    """What attention's families share."""
+
+    rows: int = 1
+    # How many keys one turn of the loop takes.
+    keys: int = 2
+
+    @abstractmethod
+    def legal(self, attention: Attention, target: Target) -> HeadsConfig | None:
+        """The nearest configuration of this family that the problem and the target allow, if any."""
+
+    @abstractmethod
+    def invocations(self, attention: Attention, target: Target) -> int: ...
+
+    @abstractmethod
+    def emit_attention(self, kernel: Kernel, attention: Attention) -> None: ...
+
+    def emit(self, kernel: Kernel) -> None:
+        attention = Attention.find(kernel.function)
+        assert attention is not None
+        self.emit_attention(kernel, attention)
 
 
 @dataclass(frozen=True)
@@ -56,9 +83,8 @@ class Heads:
     def extent(self, rows: Sequence[Index]) -> Reg | None:
         """How many positions any of the rows can see, where a mask says."""
         b, logits, parts = self.kernel.b, self.attention.logits, self.attention.parts
-        if EXTENT not in logits.op.attributes:
+        if (n := self.attention.extent) is None:
             return None
-        n = logits.op.attributes[EXTENT].value
         points = dict.fromkeys(logits.point_of(n, (*self._query(row), ZERO)) for row in rows)
         keys = functools.reduce(
             larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)

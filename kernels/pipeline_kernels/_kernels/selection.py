@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +18,12 @@ from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.contraction import Contraction, stored_type
 from pipeline_kernels._analysis.records import CONFIG, KERNEL, WORK, Work, set_text, text, to_attribute
-from pipeline_kernels._kernels import defaults, tuning
+from pipeline_kernels._kernels import attention_defaults, defaults, tuning
 from pipeline_kernels._kernels.attention import AttentionConfig
-from pipeline_kernels._kernels.attention_defaults import for_attention
+from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.general import GeneralConfig
+from pipeline_kernels._kernels.heads import HeadsConfig
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
 from pipeline_kernels._kernels.rows import RowsConfig, reductions_in
@@ -33,11 +34,17 @@ from pipeline_kernels._kernels.vector import VectorConfig
 from pipeline_kernels._options import Options
 
 _LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, VectorConfig, MatrixConfig)}
+_ATTENTIONS = {each.variant: each for each in (AttentionConfig, MatrixAttentionConfig)}
 _FAMILIES: dict[str, type[Config]] = {
-    **{each.variant: each for each in (GeneralConfig, UpdateConfig, RowsConfig, AttentionConfig)},
+    **{each.variant: each for each in (GeneralConfig, UpdateConfig, RowsConfig)},
+    **_ATTENTIONS,
     **_LINEARS,
 }
-_TUNABLE = {name: type(value) for each in _LINEARS.values() for name, value in each().fields().items()}
+_TUNABLE = {
+    name: type(value)
+    for each in (*_LINEARS.values(), *_ATTENTIONS.values())
+    for name, value in each().fields().items()
+}
 
 
 @dataclass(frozen=True)
@@ -55,18 +62,40 @@ class Choice:
             return self.default
         if wrong := [name for name, value in changes.items() if type(value) is not _TUNABLE.get(name)]:
             raise UsageError(f"the tuning for {self.problem} has a wrong or unknown {wrong[0]!r}")
+        return self._changed(changes, options)
+
+    def _changed(self, changes: Mapping[str, Any], options: Options) -> Config:
         family = _LINEARS.get(changes.get("variant", self.default.variant), RegistersConfig)
         return family.like({**self.default.fields(), **changes}).legal(self.linears, options)
 
-    def candidates(self, options: Options) -> list[LinearConfig]:
+    def candidates(self, options: Options) -> Sequence[Config]:
         assert isinstance(self.default, LinearConfig)
         return tuning.candidates(self.default, self.linears, options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AttentionChoice(Choice):
+    default: HeadsConfig
+    attention: Attention
+
+    def _changed(self, changes: Mapping[str, Any], options: Options) -> Config:
+        """Changes that name none of attention's variants are meant for the linears."""
+        if (family := _ATTENTIONS.get(changes.get("variant", ""))) is None:
+            return self.default
+        kept = self.default.fields() if isinstance(self.default, family) else {}
+        return family.like({**kept, **changes}).legal(self.attention, options.target) or self.default
+
+    def candidates(self, options: Options) -> Sequence[Config]:
+        return attention_defaults.candidates(self.default, self.attention, options.target)
 
 
 def choose(function: ir.Operation, options: Options) -> Choice:
     target, contractions = options.target, Contraction.all_in(function)
     if attention := Attention.find(function):
-        return Choice("attention", for_attention(attention, options))
+        default = attention_defaults.for_attention(attention, target)
+        return _AttentionChoice(
+            "attention", problem=_attention_problem(attention), default=default, attention=attention
+        )
     if contractions and not contractions[0].is_depthwise:
         linears, first = Linear.all_in(function), contractions[0]
         kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"
@@ -104,6 +133,18 @@ def select_kernel(function: ir.Operation, options: Options) -> None:
 def config_of(function: ir.Operation) -> Config:
     fields = {each.name: each.attr.value for each in function.attributes[CONFIG]}
     return _FAMILIES[fields["variant"]].like(fields)
+
+
+def _attention_problem(attention: Attention) -> str:
+    sizes = (
+        attention.groups,
+        attention.heads,
+        *attention.scores.sizes[1:3],
+        attention.depth,
+        attention.width,
+    )
+    problem = f"attention_{stored_type(attention.scores.right)} {'x'.join(map(str, sizes))}"
+    return f"{problem} f16" if attention.rounds_weights else problem
 
 
 def _shape(contraction: Contraction) -> str:

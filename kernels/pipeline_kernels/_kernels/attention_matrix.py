@@ -1,0 +1,359 @@
+"""Attention on cooperative matrices: a workgroup takes many rows through the keys, a block at a time.
+
+No invocation knows which elements of a matrix it holds. So a block's scores pass through workgroup memory to
+the team that runs their row's softmax, and come back as weights in f16.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pipeline_kernels._analysis.attention import Attention
+from pipeline_kernels._analysis.index import ZERO, Index, unflatten
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
+from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.functions import exp
+from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.matrices import Matrices, features_for
+from pipeline_kernels._emit.memory import VECTOR, join_words, word_of
+from pipeline_kernels._emit.packing import pack_halves
+from pipeline_kernels._kernels.heads import Heads, HeadsConfig, State, empty_state, feature_run
+from pipeline_kernels._kernels.steps import add_each
+from pipeline_kernels._targets import Matrix, Target
+
+# How many of each a vector holds.
+_FLOATS, _HALVES = 4, 8
+# Weights are kept 2 to this power too large, so that many small ones are not lost as subnormals.
+_WEIGHT_EXPONENT = 14
+_MAX_ROWS, _MAX_KEYS = 2, 128
+
+
+def matrix_for(target: Target) -> Matrix | None:
+    """The largest in f16 whose sides are whole vectors."""
+    usable = (
+        x
+        for x in target.matrices
+        if x.operand == "f16" and features_for(x) <= target.features
+        if {x.rows, x.columns, x.depth} <= {8, 16, 32}
+    )
+    return max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixAttentionConfig(HeadsConfig):
+    """A subgroup takes so many `rows` of matrices, and a block has so many `keys`."""
+
+    variant = "matrix_attention"
+
+    # How many subgroups lie along the rows. The others share out a block's keys, and then the features.
+    row_tiles: int = 1
+    # Whether the queries stay in registers, or else in workgroup memory.
+    holds_queries: bool = True
+
+    def legal(self, attention: Attention, target: Target) -> MatrixAttentionConfig | None:
+        if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
+            return None
+        workgroup = max(power_of_two(min(self.workgroup, target.max_workgroup_size)), target.subgroup)
+        rows = power_of_two(min(self.rows, _MAX_ROWS))
+        row_tiles = power_of_two(min(self.row_tiles, workgroup // target.subgroup))
+        config = replace(self, workgroup=workgroup, rows=rows, row_tiles=row_tiles)
+        plan = _Plan(attention, config, matrix, target.subgroup)
+        least = max(matrix.depth, matrix.columns * plan.across, _HALVES * plan.team)
+        config = replace(config, keys=max(least, power_of_two(min(self.keys, _MAX_KEYS))))
+        plan = replace(plan, config=config)
+        fits = plan.shared_bytes <= target.max_shared_memory and 2 * plan.blocks <= target.max_loop_steps
+        return config if plan.team and fits else None
+
+    def invocations(self, attention: Attention, target: Target) -> int:
+        return math.prod(self._plan(attention, target).counts) * self.workgroup
+
+    def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
+        plan = self._plan(attention, kernel.target)
+        with kernel.launch(math.prod(plan.counts), self.workgroup) as (number, local):
+            workgroup = _Workgroup(kernel, plan, number, local)
+            workgroup.finish(*workgroup.attend())
+
+    def _plan(self, attention: Attention, target: Target) -> _Plan:
+        matrix = matrix_for(target)
+        assert matrix is not None
+        return _Plan(attention, self, matrix, target.subgroup)
+
+
+class _Region(NamedTuple):
+    """Lines in workgroup memory. Its sizes and addresses count vectors."""
+
+    start: int
+    lines: int
+    length: int
+    per_vector: int = _HALVES
+
+    @property
+    def stride(self) -> int:
+        """Odd, so that neighbouring lines start in different banks."""
+        return self.length | 1
+
+    @property
+    def end(self) -> int:
+        return self.start + self.lines * self.stride
+
+    def at(self, line: Index, element: Index) -> Index:
+        return line * self.stride + element // self.per_vector + self.start
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A workgroup's sizes, and what lies where in its memory."""
+
+    attention: Attention
+    config: MatrixAttentionConfig
+    matrix: Matrix
+    subgroup: int
+
+    @property
+    def height(self) -> int:
+        return self.config.row_tiles * self.config.rows * self.matrix.rows
+
+    @property
+    def across(self) -> int:
+        return self.config.workgroup // self.subgroup // self.config.row_tiles
+
+    @property
+    def team(self) -> int:
+        return self.config.workgroup // self.height
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        return self.attention.groups, self.attention.parts, -(-self.attention.rows // self.height)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.attention.positions // self.config.keys)
+
+    @property
+    def queries(self) -> _Region:
+        return _Region(0, self.height, round_up(self.attention.depth, self.matrix.depth) // _HALVES)
+
+    @property
+    def keys(self) -> _Region:
+        start = 0 if self.config.holds_queries else self.queries.end
+        return _Region(start, self.config.keys, self.queries.length)
+
+    @property
+    def values(self) -> _Region:
+        width = round_up(self.attention.width, self.across * self.matrix.columns)
+        return _Region(self.keys.end, self.config.keys, width // _HALVES)
+
+    @property
+    def weights(self) -> _Region:
+        return _Region(self.values.end, self.height, self.config.keys // _HALVES)
+
+    @property
+    def scores(self) -> _Region:
+        return _Region(self.weights.end, self.height, self.config.keys // _FLOATS, _FLOATS)
+
+    @property
+    def vectors(self) -> int:
+        return max(self.queries.end, self.scores.end)
+
+    @property
+    def shared_bytes(self) -> int:
+        """With each row's factor, and a word for each invocation to agree on the extent."""
+        return self.vectors * VECTOR_BYTES + 4 * (self.height + self.config.workgroup)
+
+
+# A vector, where it goes, and whether to store it.
+_Piece = tuple[Reg, Index, Reg]
+
+
+class _Workgroup:
+    """As one invocation sees it: a part of a subgroup that multiplies, and of a team that has one row."""
+
+    def __init__(self, kernel: Kernel, plan: _Plan, number: Index, local: Index) -> None:
+        self.kernel, self.plan, self.local = kernel, plan, local
+        group, part, tile = unflatten(number, plan.counts)
+        # Under a causal mask the last rows have the most to do, so they start first.
+        self.top = (Index(plan.counts[2] - 1) - tile) * plan.height
+        self.heads, self.matrices = Heads(kernel, plan.attention, group, part), Matrices(kernel, plan.matrix)
+        self.row, self.member = local // plan.team, local % plan.team
+        self.extent = self._extent()
+        self.memory = kernel.shared("blocks", VECTOR, plan.vectors)
+        self.factors = kernel.shared("factors", "f32", plan.height)
+        subgroup, rows = local // plan.subgroup, plan.config.rows
+        self.rows = [(subgroup // plan.across * rows + n) * plan.matrix.rows for n in range(rows)]
+        self.side = subgroup % plan.across * plan.matrix.columns
+
+    def attend(self) -> tuple[State, list[Reg]]:
+        """The row's largest logit and this member's share of its total, and the subgroup's sums."""
+        kernel, plan, size = self.kernel, self.plan, self.plan.config.keys
+        queries = self._queries()
+        self._store(self._keys(ZERO))
+        kernel.barrier()
+
+        def take_block(block: Index, carried: list[Reg]) -> list[Reg]:
+            with kernel.b.loading_first():
+                self._score(queries)
+                kernel.barrier()
+                self._store(self._values(block * size))
+            with kernel.b.loading_first():
+                state = self._weigh(block * size, carried[:2])
+                self._store(self._keys((block + 1).clamp(0, plan.blocks - 1) * size))
+            kernel.barrier()
+            return state + self._mix(carried[2:])
+
+        sums = [self.matrices.zeros("f32")] * (len(self._columns(plan.values)) * len(self.rows))
+        limit = self.extent and (self.extent + (size - 1)) / size
+        carried = kernel.b.loop(plan.blocks, empty_state(kernel.b, 0) + sums, take_block, limit=limit)
+        return carried[:2], carried[2:]
+
+    def finish(self, state: State, sums: list[Reg]) -> None:
+        """The sums reach their teams as the scores did, as many at a time."""
+        kernel, plan, width = self.kernel, self.plan, self.plan.attention.width
+        (total,) = kernel.across_lanes(self.member, state[1:], add_each)
+        run, count = math.gcd(width, _HALVES), len(self._columns(plan.scores)) * len(self.rows)
+
+        def write(first: int, item: Index, _: object) -> list[Reg]:
+            scaled = [each * 2.0**-_WEIGHT_EXPONENT for each in (total, *self._read(item * _HALVES))]
+            for n in range(0, _HALVES, run):
+                features = feature_run(kernel.b, (item * _HALVES + first + n) // run, run, width)
+                share = [state[0], scaled[0], *scaled[1 + n :][:run]]
+                self.heads.write(self.top + self.row, features, share, kernel.b.constant(True, "i1"))
+            return []
+
+        for number, first in enumerate(range(0, width, plan.config.keys)):
+            kernel.barrier()
+            self._hand_over(sums[number * count :][:count])
+            kernel.barrier()
+            kernel.b.loop(plan.config.keys // _HALVES, [], functools.partial(write, first), self.member)
+
+    def _extent(self) -> Reg | None:
+        """The largest of any row."""
+        own = self.heads.extent([self.top + self.row])
+        return own and self._largest(self.local, own, "arith.maxsi")
+
+    def _queries(self) -> list[list[Reg]]:
+        """Those that stay in registers, by step."""
+        region, depth = self.plan.queries, self.plan.attention.depth
+        self._store(self._fetch(region, self.top, self.heads.query, depth))
+        if not self.plan.config.holds_queries:
+            return []
+        self.kernel.barrier()
+        queries = [self._left(region, step) for step in self._steps(region)]
+        self.kernel.barrier()
+        return queries
+
+    def _keys(self, first: Index) -> list[_Piece]:
+        return self._fetch(self.plan.keys, first, self.heads.key, self.plan.attention.depth)
+
+    def _values(self, first: Index) -> list[_Piece]:
+        """A block may end in NaN, which no weight would hide."""
+        b, attention = self.kernel.b, self.plan.attention
+
+        def is_live(position: Index) -> Reg:
+            return b.index(position) < self.extent if self.extent else b.below(position, attention.positions)
+
+        return self._fetch(self.plan.values, first, self.heads.value, attention.width, is_live)
+
+    def _score(self, queries: list[list[Reg]]) -> None:
+        region, matrices = self.plan.keys, self.matrices
+        columns = self._columns(self.plan.scores)
+        scores = [matrices.zeros("f32")] * (len(columns) * len(self.rows))
+        for n, step in enumerate(self._steps(region)):
+            keys = (matrices.right(self.memory, region.at(x, step), region.stride) for x in columns)
+            scores = self._add_products(
+                scores, queries[n] if queries else self._left(self.plan.queries, step), keys
+            )
+        self._hand_over(scores)
+
+    def _weigh(self, first: Index, state: State) -> State:
+        """One step of the row's running softmax, on this member's run of the block."""
+        b, plan, share = self.kernel.b, self.plan, self.plan.config.keys // self.plan.team
+        runs = [self.member * share + n for n in range(0, share, _HALVES)]
+        logits = [
+            self.heads.logit(self.top + self.row, first + run + n, product)
+            for run in runs
+            for n, product in enumerate(self._read(run))
+        ]
+        own = functools.reduce(functools.partial(b.apply, "spirv.GL.FMax"), logits, state[0])
+        top = self._largest(self.member, own, "spirv.GL.FMax")
+        powers = (b.apply("math.fma", each - top, math.log2(math.e), _WEIGHT_EXPONENT) for each in logits)
+        weights, factor = [b.apply("spirv.GL.Exp2", each) for each in powers], exp(state[0] - top)
+        for n, run in enumerate(runs):
+            words = pack_halves(weights[n * _HALVES :][:_HALVES])
+            self.memory[plan.weights.at(self.row, run)] = join_words(words, VECTOR)
+        with b.when(b.below(self.member, 1)):
+            self.factors[self.row] = factor
+        return [top, sum(weights, state[1] * factor)]
+
+    def _mix(self, sums: list[Reg]) -> list[Reg]:
+        matrices, region = self.matrices, self.plan.values
+        factors = [matrices.floats(self.factors, row, 0, by_columns=True) for row in self.rows]
+        sums = [matrices.elementwise("FMul", *each) for each in zip(sums, itertools.cycle(factors))]
+        for step in self._steps(self.plan.weights):
+            values = (
+                matrices.right(self.memory, region.at(step, x), region.stride, by_columns=False)
+                for x in self._columns(region)
+            )
+            sums = self._add_products(sums, self._left(self.plan.weights, step), values)
+        return sums
+
+    def _largest(self, lane: Index, own: Reg, maximum: str) -> Reg:
+        b = self.kernel.b
+        return self.kernel.across_lanes(lane, [own], lambda x, y: [b.apply(maximum, *x, *y)])[0]
+
+    def _columns(self, region: _Region) -> list[Index]:
+        """Where this subgroup's matrices start in a line."""
+        step = self.plan.across * self.plan.matrix.columns
+        return [self.side + n for n in range(0, region.length * region.per_vector, step)]
+
+    def _steps(self, region: _Region) -> list[Index]:
+        return [Index(n) for n in range(0, region.length * region.per_vector, self.plan.matrix.depth)]
+
+    def _left(self, region: _Region, step: Index) -> list[Reg]:
+        return [self.matrices.left(self.memory, region.at(row, step), region.stride) for row in self.rows]
+
+    def _add_products(self, sums: list[Reg], rows: list[Reg], columns: Iterator[Reg]) -> list[Reg]:
+        """Each column is loaded only when its turn comes, to spare registers."""
+        pairs = ((row, column) for column in columns for row in rows)
+        return [self.matrices.multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
+
+    def _hand_over(self, sums: Sequence[Reg]) -> None:
+        """From the subgroup, for each of its columns and then each row, to the teams."""
+        region = self.plan.scores
+        places = (region.at(row, column) for column in self._columns(region) for row in self.rows)
+        for total, at in zip(sums, places, strict=False):
+            self.matrices.store(total, self.memory, at, region.stride)
+
+    def _read(self, first: Index) -> list[Reg]:
+        """As many of what was handed over as make a vector in f16."""
+        vectors = [self.memory[self.plan.scores.at(self.row, first + n)] for n in range(0, _HALVES, _FLOATS)]
+        return [word_of(vector, n).bitcast("f32") for vector in vectors for n in range(_FLOATS)]
+
+    def _fetch(
+        self,
+        region: _Region,
+        first: Index,
+        element: Callable[[Index, Index], Reg],
+        features: int,
+        is_live: Callable[[Index], Reg] | None = None,
+    ) -> list[_Piece]:
+        """This invocation's share of a region, padded with zeros. With no loop, all loads start at once."""
+        b, count, pieces = self.kernel.b, region.lines * region.length, []
+        run = math.gcd(features, _HALVES)
+        for item in (self.local + done for done in range(0, count, self.kernel.workgroup)):
+            line, place = unflatten(item.clamp(0, count - 1), (region.lines, region.length))
+            numbers = (place * (_HALVES // run) + n for n in range(_HALVES // run))
+            pairs = (each for number in numbers for each in feature_run(b, number, run, features))
+            words = pack_halves([is_real.select(element(first + line, n), 0) for n, is_real in pairs])
+            words = [is_live(first + line).select(each, 0) for each in words] if is_live else words
+            pieces.append((join_words(words, VECTOR), region.at(line, place * _HALVES), b.below(item, count)))
+        return pieces
+
+    def _store(self, pieces: list[_Piece]) -> None:
+        for vector, at, wanted in pieces:
+            with self.kernel.b.when(wanted):
+                self.memory[at] = vector
