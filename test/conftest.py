@@ -1,6 +1,9 @@
 from types import SimpleNamespace
 
 import pytest
+
+# Two copies of LLVM share some tables, and the reference needs those of the one that is loaded first.
+import torch_mlir.ir  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 from pipeline.runtime import Device, devices
@@ -18,6 +21,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("steady")
+
+
+def pytest_report_header():
+    return f"device: {CHOSEN.describe().name}" if CHOSEN else None
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,15 +56,12 @@ def use_driver(monkeypatch, validation_log):
     """Selects a driver for this test and its subprocesses. Any message of the validation layer fails it."""
 
     def use(driver, validate=True):
-        variables = driver.environment()
+        driver.select(monkeypatch)
         if validate and validation_log:
-            variables |= validation_log.environment
+            for name, value in validation_log.environment.items():
+                monkeypatch.setenv(name, value)
         else:
             monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        if driver.disguise:
-            driver.disguise.wear(monkeypatch)
         return driver
 
     yield use

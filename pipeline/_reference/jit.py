@@ -106,7 +106,10 @@ class Jit:
         for name, routine in routines.items():
             address = engine.raw_lookup(name)
             if not address:
-                raise CompileError("the reference needs a maths function that this machine lacks")
+                raise CompileError(
+                    "the reference needs a maths function that it cannot find. A Vulkan driver's own LLVM "
+                    "can hide them: import torch_mlir.ir before you open a device"
+                )
             routine.engine, routine.code = engine, _PackedFunction(address)
         self._routines |= {text: routine for text, (routine, _) in self._pending.items()}
 

@@ -13,7 +13,6 @@ from backend.targets import H100, as_gpu, opcodes
 from frontends.harness import Function
 from pipeline.runtime import Device
 from support.cases import relative_error
-from support.drivers import LAVAPIPE_26
 
 
 @pytest.mark.parametrize(("scheme", "rows"), list(zip(SCHEMES, [1, 8, 3, 1, 5, 2, 1, 7, 4], strict=True)))
@@ -30,9 +29,7 @@ def test_few_rows_take_one_barrier_and_scale_each_group_once(rows):
 
 
 @pytest.fixture
-def matrix_device(use_driver):
-    """Debian's validation layer is older than cooperative matrices."""
-    use_driver(LAVAPIPE_26, validate=False)
+def matrix_device(matrix_driver):
     return Device()
 
 

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+import torch.ao.quantization.fx._decomposed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
 from backend.harness import compiled, dispatches, module_of, parsed, run, target_of
 from backend.linears import Linear, check
 from backend.targets import H100, as_gpu, opcodes
+from frontends.harness import Function
 from pipeline._artifact import Artifact
 from pipeline.runtime import Device
 from pipeline_errors import DeviceError
@@ -53,6 +56,17 @@ def test_every_quotient_is_correctly_rounded(target, disguised):
             np.log2(abs(x / y.astype("f8"))), 128, atol=1
         )
         assert_array_equal(result[~is_edge], (x / y)[~is_edge])
+
+
+def test_a_dynamic_scale_is_pytorchs_own(disguised):
+    def scale(x):
+        return torch.ops.quantized_decomposed.choose_qparams_symmetric.tensor(x, -128, 127, 1e-6, torch.int8)[
+            0
+        ]
+
+    inputs = torch.randn(30, 16, generator=torch.Generator().manual_seed(0))
+    model = pipeline.load(pipeline.compile(Function(scale), (inputs[0],), "portable"), disguised())
+    assert [model(x).item() for x in inputs] == [scale(x).item() for x in inputs]
 
 
 def test_a_build_that_trusts_the_cpus_division_is_refused_by_a_gpu(disguised):

@@ -75,15 +75,13 @@ def test_each_profiles_default_is_right(profile, scheme, rows, use_driver):
 
 
 @pytest.mark.parametrize(("scheme", "precision", "tolerance"), [("w8a8", "f32", 1e-5), ("w4", "f16", 2e-3)])
-def test_cooperative_matrices(scheme, precision, tolerance, use_driver):
-    use_driver(LAVAPIPE_26, validate=False)
+def test_cooperative_matrices(scheme, precision, tolerance, matrix_driver):
     config = {"variant": "matrix", "rows": 2, "columns": 2, "workgroup": 32, "row_tiles": 2, "stage": 2}
     artifact = check(Linear(scheme, 37, 100, 45), Device(), config, tolerance=tolerance, precision=precision)
     assert "cooperative_matrix" in artifact.manifest.features
 
 
-def test_halves_are_opt_in_and_accumulate_in_f32(use_driver):
-    use_driver(LAVAPIPE_26, validate=False)
+def test_halves_are_opt_in_and_accumulate_in_f32(matrix_driver):
     device, x = Device(), np.full((8, 1024), 8, "f4")
 
     def body(x):
@@ -98,10 +96,9 @@ def test_halves_are_opt_in_and_accumulate_in_f32(use_driver):
         assert (run(artifact, x, device=device) == 130_048).all()
 
 
-def test_packed_dot_products_are_used_where_asked_for(use_driver):
-    use_driver(LAVAPIPE_26)
-    artifact = check(Linear("w8a8", 5, 70, 9), Device(), {"packed_dot": True, "depth": 16})
-    assert "int8_dot" in artifact.manifest.features
+def test_packed_dot_products_are_used_where_asked_for(device):
+    artifact = check(Linear("w8a8", 5, 70, 9), device, {"packed_dot": True, "depth": 16})
+    assert ("int8_dot" in artifact.manifest.features) == ("int8_dot" in device.info.features)
 
 
 def test_a_flat_range_of_tiles_leaves_less_than_a_workgroup_idle(device):
@@ -130,7 +127,7 @@ def test_weights_past_the_binding_range_are_split(device):
     assert max(buffer.size for buffer in artifact.manifest.buffers) <= 1 << 16
 
 
-def test_a_linear_of_300_megabytes_runs_on_lavapipe(device):
+def test_a_linear_of_300_megabytes_runs(device):
     assert size_of(check(Linear("w8", 1, 12_288, 24_576), device), "weights") > 300e6
 
 

@@ -12,6 +12,7 @@ import pytest
 from pipeline import InputError
 from pipeline._artifact import artifact as artifact_module
 from pipeline._cli.npz import read_npz
+from pipeline.runtime import devices
 from support.command import command, process
 from support.programs import DEMO, SUBTRACT, identity, saved
 
@@ -99,7 +100,7 @@ def test_a_missing_driver(arguments, no_driver):
 
 
 def test_an_unknown_device(driver):
-    command("run", DEMO, "--device", "voodoo").refused("voodoo", "llvmpipe")
+    command("run", DEMO, "--device", "voodoo").refused("voodoo", devices()[0].name)
 
 
 @pytest.mark.parametrize(("extra", "name"), [("torch", "model.pt2"), ("onnx", "model.onnx")])

@@ -72,10 +72,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-@pytest.mark.parametrize(
-    ("hidden", "said"), [(False, "Ran main on llvmpipe"), (True, "Ran main on reference")]
-)
-def test_the_demo(hidden, said, driver, request):
+@pytest.mark.parametrize("hidden", [False, True])
+def test_the_demo(hidden, driver, request):
     if hidden:
         request.getfixturevalue("no_driver")
     make = [
@@ -87,5 +85,6 @@ def test_the_demo(hidden, said, driver, request):
         f"BIN={Path(sys.executable).parent}",
     ]
     result = subprocess.run(make, capture_output=True, text=True, check=True)
-    assert said in result.stdout and "y: float32[2x4]" in result.stdout
+    assert "Ran main on " in result.stdout and "y: float32[2x4]" in result.stdout
+    assert ("Ran main on reference" in result.stdout) == hidden
     assert ("mesa-vulkan-drivers" in result.stderr) == hidden

@@ -18,6 +18,7 @@ from pipeline._artifact.manifest import (
 )
 from pipeline._tools.report.graph import _assign_lanes
 from pipeline._tools.report.page import Times, render_page
+from pipeline.runtime import devices
 from support.command import command
 from support.programs import DEMO
 from support.tools import require_program
@@ -68,7 +69,7 @@ def test_the_page_of_a_model(driver):
     page = Page(Path("demo.html").read_text())
     assert set(page.all("path", "class")) == set(page.all("rect", "class")) == {"float", "integer"}
     assert {"fold-qdq", "fired", "dispatch_0"} <= set(page.text)
-    assert any("llvmpipe" in text for text in page.text)
+    assert any(devices()[0].name in text for text in page.text)
     ids = {"#" + attributes["id"] for _, attributes in page.elements if "id" in attributes}
     assert set(page.all("a", "href")) <= ids
 

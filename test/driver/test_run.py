@@ -6,6 +6,7 @@ import pytest
 
 import pipeline
 from support.command import command
+from support.drivers import CHOSEN
 from support.programs import DEMO, GATHER, SUBTRACT, TOTAL, identity, saved
 
 
@@ -120,6 +121,8 @@ def test_bench_times_every_entry_point(driver):
 
 
 def test_devices(driver):
-    assert "llvmpipe" in command("devices").succeeded()
-    assert command("devices", "--json").json()[0]["kind"] == "software"
-    command("run", DEMO, "--device", "LLVMpipe").succeeded()
+    best = command("devices", "--json").json()[0]
+    maker = best["name"].split()[0]
+    assert CHOSEN or (maker, best["kind"]) == ("llvmpipe", "software")
+    assert maker in command("devices").succeeded()
+    command("run", DEMO, "--device", maker.swapcase()).succeeded()

@@ -13,6 +13,7 @@ import classify
 import pipeline
 import search
 import zoo
+from support.drivers import CHOSEN, LAVAPIPE
 
 CONTEXT = 96
 
@@ -27,7 +28,7 @@ def tiny_llama(tmp_path_factory):
 
 def compiled(name):
     model = cached_decoder.load_quantized(name)
-    return model, cached_decoder.compile_decoder(model, CONTEXT, chat.CHUNK, "software")
+    return model, cached_decoder.compile_decoder(model, CONTEXT, chat.CHUNK, (CHOSEN or LAVAPIPE).describe())
 
 
 def assert_greedy_like_pytorch(model, generator, prompt):

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from support.drivers import LAVAPIPE
 from support.handmade import biased, program
 
 SCRIPT = """
@@ -45,9 +46,12 @@ HEAP_LIMIT = 20_000
 
 
 @pytest.fixture
-def growth(driver, use_driver, tmp_path):
-    """What so many steps add after a warm-up. A leak shows in each of two rounds, so the lesser counts."""
-    use_driver(driver, validate=False)
+def growth(use_driver, tmp_path):
+    """What so many steps add after a warm-up. A leak shows in each of two rounds, so the lesser counts.
+
+    The limits are lavapipe's: a GPU's driver keeps pools of its own.
+    """
+    use_driver(LAVAPIPE, validate=False)
     program(biased()).save(tmp_path / "model.vkm")
 
     def measure(step, repeats, staged):

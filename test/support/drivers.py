@@ -1,9 +1,10 @@
 """The Vulkan drivers that run without a GPU, and the device that PIPELINE_TEST_DEVICE names."""
 
 import os
+import subprocess
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -13,6 +14,7 @@ from support.tools import ROOT, missing
 
 _SYSTEM = Path("/usr/share/vulkan/icd.d")
 _FOLDERS = (Path("/etc/vulkan/icd.d"), Path("/usr/local/share/vulkan/icd.d"), _SYSTEM)
+_PRINT_BEST = "from pipeline.runtime import devices; [print(x.name, x.driver) for x in devices()[:1]]"
 _VARIABLES = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES")
 
 
@@ -33,6 +35,18 @@ class Driver:
         """The variables that make this the only driver of the next Vulkan instance."""
         manifest = self.manifest() or missing(f"the {self.name} driver")
         return dict.fromkeys(_VARIABLES, str(manifest)) | self.extra
+
+    def select(self, monkeypatch):
+        for name, value in self.environment().items():
+            monkeypatch.setenv(name, value)
+        if self.disguise:
+            self.disguise.wear(monkeypatch)
+
+    def describe(self):
+        """Its best device, if it has one, for use outside a test."""
+        with pytest.MonkeyPatch.context() as patch:
+            self.select(patch)
+            return next(iter(devices()), None)
 
 
 LAVAPIPE_22 = Driver("lavapipe22", _SYSTEM, "lvp_icd*.json", "software")
@@ -57,11 +71,17 @@ def driver_of(wanted):
         Path.is_file, [*listed, *installed, *filter(None, map(Driver.manifest, SOFTWARE_DRIVERS))]
     ):
         driver = Driver("chosen", path.resolve().parent, path.resolve().name, "auto")
-        with mock.patch.dict(os.environ, driver.environment()):
-            seen += [f"{best.name} ({best.driver})" for best in devices()[:1]]
-        if seen and wanted.casefold() in seen[-1].casefold():
+        # In a process of its own, since some drivers leave libraries loaded that others cannot work with.
+        best = subprocess.run(
+            [sys.executable, "-c", _PRINT_BEST],
+            env=os.environ | driver.environment(),
+            capture_output=True,
+            text=True,
+        ).stdout.strip()
+        if wanted.casefold() in best.casefold():
             return driver
-    found = "; ".join(dict.fromkeys(seen)) or "none"
+        seen.append(best)
+    found = "; ".join(filter(None, dict.fromkeys(seen))) or "none"
     raise pytest.UsageError(f"PIPELINE_TEST_DEVICE={wanted} is no driver's best device. Those are: {found}")
 
 

@@ -9,6 +9,7 @@ import pipeline
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.records import CONFIG
 from support.cases import CASES
+from support.drivers import LAVAPIPE
 
 FILE = Path(__file__).with_name("version_1.json")
 WINNERS = {each["problem"].split()[0]: each["winner"] for each in json.loads(FILE.read_text())["results"]}
@@ -22,7 +23,8 @@ def choices(source, tuning):
 
 
 @pytest.mark.parametrize("name", ["linear_w4", "linear_w8a8"])
-def test_the_winners_of_format_version_1_are_used(name, driver):
+def test_the_winners_of_format_version_1_are_used(name, use_driver):
+    use_driver(LAVAPIPE)
     case = CASES[name]
     assert choices(case.path, FILE).items() <= WINNERS[name].items()
     assert choices(case.path, FILE) != choices(case.path, False)
