@@ -1,15 +1,25 @@
 """Locations as people read them."""
 
+import os
 import re
 
 from torch_mlir import ir
+
+from pipeline_ir.strings import first_not_utf8
 
 # A file has an extension, which tells it from a node with a name such as "dense/BiasAdd:0".
 _FOLDERS = re.compile(r"^.*/(?=[^/]+\.\w+:\d)")
 
 
+def file_name(path: str | os.PathLike[str]) -> str:
+    """As MLIR's bindings can take it: bytes that are not UTF-8 are spelled as escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def describe_location(location: ir.Location) -> str:
     """`file:line:column`, a node's name, or both."""
+    if first_not_utf8(text := str(location)):
+        return text
     location = ir.Location.from_attr(location.attr, location.context)  # A diagnostic's is not downcast.
     if isinstance(location, ir.FileLineColLoc):
         column = f":{location.start_col}" if location.start_col else ""

@@ -1,19 +1,21 @@
 """A compiled model: its manifest, shaders and packed weights."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
 
 from pipeline._artifact.archive import Archive, write_archive
-from pipeline._artifact.atomic import replacing
+from pipeline._artifact.atomic import replacing, spooling
 from pipeline._artifact.container import from_members, to_members
 from pipeline._artifact.files import naming_failures
 from pipeline._artifact.manifest import Manifest
 from pipeline._artifact.validation import validate
+from pipeline_errors import UsageError
 
 Bytes = bytes | bytearray | memoryview | npt.NDArray[Any]
 
@@ -28,14 +30,26 @@ class Artifact:
         self.data = {index: _flat_bytes(contents) for index, contents in data.items()}
         validate(self.manifest, self.shaders, self.data)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the artifact to one file. If that fails, an older file of that name is left as it was."""
-        with naming_failures("write", Path(path)), replacing(Path(path)) as file:
+    def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
+        """Writes to a path or a binary stream. If that fails, an older file is left as it was."""
+        if isinstance(path, str | os.PathLike):
+            name, destination = str(path), replacing(Path(path))
+        elif (
+            hasattr(path, "write") and not isinstance(path, io.TextIOBase) and not getattr(path, "closed", 0)
+        ):
+            name, destination = "to the stream", spooling(path)
+        else:
+            raise UsageError(f"save takes a path or an open binary stream, not {path!r}")
+        with naming_failures("write", name), destination as file:
             write_archive(file, to_members(self.manifest, self.shaders, self.data))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Artifact":
         """Maps a saved artifact into memory, and checks all of it."""
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(
+                f"an artifact is mapped from a file, so give its path, not a {type(path).__name__}"
+            )
         with naming_failures("read the artifact", Path(path)):
             return cls(*from_members(Archive(Path(path))))
 

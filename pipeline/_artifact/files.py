@@ -8,7 +8,7 @@ from pipeline_errors import ArtifactError
 
 
 @contextmanager
-def naming_failures(action: str, path: Path) -> Iterator[None]:
+def naming_failures(action: str, path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -29,15 +29,15 @@ def verify(
     disable: flags.DisableFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
-    """Find the first pass or kernel that changes a model's results.
+    """Find the first step that changes a model's results.
 
-    Runs the CPU reference before and after each pass, then each dispatch on the device from the reference's
-    own inputs, then the whole model.
+    Compares the imported model with PyTorch or ONNX Runtime. Then runs the CPU reference after each pass,
+    each dispatch on the device from the reference's own inputs, and the whole model.
 
     \b
     Examples:
       pipeline verify model.pt2 --inputs in.npz
-      pipeline verify model.mlir --device reference    # only the passes
+      pipeline verify model.mlir --device reference    # only the import and the passes
     """
     from pipeline._cli.npz import read_npz
     from pipeline._driver.loading import REFERENCE
@@ -75,10 +75,19 @@ def _print_findings(findings: Sequence["Finding"], passed: bool, place: str) -> 
             format_count(sum(each.stage == stage for each in findings), stage)
             for stage in ("pass", "dispatch")
         ]
-        say(f"Verified on {place}: {' and '.join(counts)} agree with the reference")
+        say(f"Verified on {place}: {' and '.join(counts)} agree with the reference{_origin(findings)}")
+
+
+def _origin(findings: Sequence["Finding"]) -> str:
+    imports = [each for each in findings if each.stage == "import"]
+    if skipped := next((each for each in imports if each.skipped), None):
+        return f". The import was not compared with {skipped.name}: {skipped.skipped}"
+    return f", and the reference with {imports[0].name}" if imports else ""
 
 
 def _step(finding: "Finding") -> str:
+    if finding.stage == "import":
+        return f"the import, against {finding.name}"
     if finding.stage == "model":
         return "the whole model"
     if finding.stage == "dispatch":
@@ -88,6 +97,8 @@ def _step(finding: "Finding") -> str:
 
 def _outcome(finding: "Finding") -> str:
     difference = finding.difference
+    if finding.skipped:
+        return "not compared"
     if finding.failure:
         return f"fails: {finding.failure}"
     if not difference.elements:
@@ -100,7 +111,9 @@ def _outcome(finding: "Finding") -> str:
 
 def _departure(finding: "Finding") -> str:
     place = f"{finding.source}: " if finding.source else ""
+    step, standard = (
+        ("the import", finding.name) if finding.stage == "import" else (_step(finding), "the reference")
+    )
     return (
-        f"{place}{_step(finding)} departs from the reference, in result {finding.difference.result}: "
-        + _outcome(finding)
+        f"{place}{step} departs from {standard}, in result {finding.difference.result}: {_outcome(finding)}"
     )

@@ -18,6 +18,8 @@ from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
+from pipeline_ir.locations import file_name
+from pipeline_ir.strings import check_strings
 from pipeline_ir.traversal import body_of, nested_ops
 
 _NAME_OF_TEXT_IN_MEMORY = "-"
@@ -25,8 +27,9 @@ _NAME_OF_TEXT_IN_MEMORY = "-"
 
 def parse_file(path: Path) -> ir.Module:
     with path.open("rb") as file:
-        marked = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
-        text = file.read() if marked else None
+        # The parser's own reader takes neither a byte order mark nor a file name that is not UTF-8.
+        in_memory = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8 or file_name(path) != str(path)
+    text = path.read_bytes().removeprefix(codecs.BOM_UTF8) if in_memory else None
     context = ir.Context.current
     allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, False
     try:
@@ -34,11 +37,15 @@ def parse_file(path: Path) -> ir.Module:
     except ir.MLIRError as error:
         message = describe_error(error).removeprefix(_NAME_OF_TEXT_IN_MEMORY).removeprefix("unknown location")
         raise ModelError(f"{path}{message}" if message.startswith(":") else message) from None
-    except UnicodeDecodeError:
-        raise ModelError(f"{path} is neither MLIR text nor MLIR bytecode") from None
+    except (UnicodeDecodeError, RuntimeError):
+        # The bindings could not decode the parser's complaint.
+        raise ModelError(
+            f"{path} is neither MLIR text nor MLIR bytecode, or a name in it is not UTF-8"
+        ) from None
     finally:
         context.allow_unregistered_dialects = allowed
-    if marked:
+    check_strings(module, str(path))
+    if in_memory:
         _set_file_name(module, path)
     if not signature.entry_points(module):
         raise ModelError(f"{path} holds no public function")
@@ -49,7 +56,7 @@ def parse_file(path: Path) -> ir.Module:
 def _set_file_name(module: ir.Module, path: Path) -> None:
     def moved(place: ir.Location) -> ir.Location:
         if isinstance(place, ir.FileLineColLoc) and place.filename == _NAME_OF_TEXT_IN_MEMORY:
-            return ir.Location.file(str(path), place.start_line, place.start_col)
+            return ir.Location.file(file_name(path), place.start_line, place.start_col)
         return place
 
     for op in nested_ops(module.operation):
@@ -71,7 +78,7 @@ def _name_inputs(module: ir.Module, path: Path) -> None:
 
 
 def _name_at(place: ir.Location, path: Path) -> str | None:
-    if not isinstance(place, ir.FileLineColLoc) or place.filename != str(path) or not place.start_line:
+    if not isinstance(place, ir.FileLineColLoc) or place.filename != file_name(path) or not place.start_line:
         return None
     with path.open("rb") as file:
         line = next(islice(file, place.start_line - 1, None), b"").removeprefix(codecs.BOM_UTF8)
@@ -80,6 +87,7 @@ def _name_at(place: ir.Location, path: Path) -> str | None:
 
 
 def checked_copy(module: ir.Module) -> ir.Module:
+    check_strings(module, "the module")
     try:
         module.operation.verify()
     except ir.MLIRError as error:

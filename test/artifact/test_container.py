@@ -1,5 +1,6 @@
 """The artifact's file."""
 
+import io
 import json
 import mmap
 import os
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from pipeline._artifact import Artifact
-from pipeline_errors import ArtifactError
+from pipeline_errors import ArtifactError, UsageError
 from support.handmade import BIAS, WEIGHTS, accumulator, biased, checked, program
 
 
@@ -89,6 +90,23 @@ def test_an_interrupt_leaves_the_old_file(path, monkeypatch):
         program(biased()).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_over_a_file_keeps_its_mode(path):
+    path.chmod(0o600)
+    Artifact.read(path).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_binary_stream_takes_the_same_bytes_as_a_file(path):
+    artifact, stream = Artifact.read(path), io.BytesIO()
+    stream.write(b"header")
+    artifact.save(stream)
+    assert stream.getvalue() == b"header" + path.read_bytes()
+    with pytest.raises(UsageError, match="a path or an open binary stream"):
+        artifact.save(io.StringIO())
+    with pytest.raises(UsageError, match="give its path"):
+        Artifact.read(stream)
 
 
 def test_saving_through_a_link_or_into_a_pipe_keeps_it(path):

@@ -85,6 +85,25 @@ def test_saved_programs_share_a_buffer_by_its_name(tmp_path):
     assert loaded["pair"](torch.zeros(2)).tolist() == [15, 25]
 
 
+class Idle(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("empty", torch.zeros(0, 3))
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.empty.add_(x)
+        return self.total.add_(x) + self.empty.sum(0)
+
+
+def test_a_buffer_may_be_empty(driver):
+    x, module = floats(3), Idle()
+    with pipeline.load(pipeline.compile(module, example_inputs=(x,))) as model:
+        for _ in range(2):
+            assert_close(model(x.numpy()), module(x))
+        assert model.state()["empty"].shape == (0, 3)
+
+
 def test_buffers_of_one_name_and_two_shapes_are_refused():
     programs = {
         f"size{size}": torch.export.export(

@@ -29,6 +29,9 @@ def separate_storage(function: ir.Operation) -> list[ir.Value]:
         stored.append(copy(value))
         return stored[-1]
 
+    for n, name in enumerate(names):
+        if name and 0 in shape_of(states[name]):
+            end.operands[n] = states[name]
     owned = [
         states[name]
         for name, value in zip(names, end.operands, strict=True)

@@ -1,11 +1,13 @@
 """Reading an ONNX file: its inputs, its opsets and its tensors."""
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, numpy_helper
 
 from pipeline._frontends.shapes import ANONYMOUS
@@ -52,6 +54,8 @@ def read_model(source: Path | onnx.ModelProto) -> Model:
         raise ModelError(f"{name} is not an ONNX model, or is truncated") from None
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(f"{name} is not an ONNX model, or is truncated: it has no outputs or no opset")
+    if next(_raw_strings(proto), None):
+        proto = _with_readable_strings(proto)
     opsets = read_opsets(proto)
     if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise CompileError(
@@ -61,6 +65,34 @@ def read_model(source: Path | onnx.ModelProto) -> Model:
     weights = {each.name for each in proto.graph.initializer}
     inputs = [_read_input(each) for each in proto.graph.input if each.name not in weights]
     return Model(proto, inputs, opsets, source.parent if isinstance(source, Path) else None)
+
+
+def _raw_strings(message: Message) -> Iterator[tuple[Message, str]]:
+    """The fields in which protobuf gives a string as bytes, because it is not UTF-8."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type == field.TYPE_STRING:
+            value = getattr(message, field.name)
+            if not isinstance(value, str) and (isinstance(value, bytes) or bytes in map(type, value)):
+                yield message, field.name
+        elif field.type == field.TYPE_MESSAGE:
+            value = getattr(message, field.name)
+            for each in [value] * message.HasField(field.name) if isinstance(value, Message) else value:
+                yield from _raw_strings(each)
+
+
+def _with_readable_strings(original: onnx.ModelProto) -> onnx.ModelProto:
+    """Such bytes are spelled as escapes, so names that differ still do."""
+
+    def readable(text: str | bytes) -> str:
+        return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+    proto = copy.deepcopy(original)
+    for message, name in _raw_strings(proto):
+        if isinstance(value := getattr(message, name), bytes):
+            setattr(message, name, readable(value))
+        else:
+            value[:] = list(map(readable, value))
+    return proto
 
 
 def read_opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

@@ -20,8 +20,6 @@ _MOST_ELEMENTS_READ = 1024
 
 def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = domain_of(proto)
-    if not isinstance(proto.op_type, str):
-        raise ModelError("the model is damaged: the name of an op is not UTF-8")
     if domain not in opsets:
         raise ModelError(f"the model imports no opset of the domain '{domain}'")
     if not onnx.defs.has(proto.op_type, opsets[domain], domain):

@@ -10,8 +10,9 @@ from torch_mlir import ir
 
 from pipeline._tools.opt.diagnostics import Diagnostic, check_expectations, collecting
 from pipeline._tools.opt.steps import Step, parse_steps
-from pipeline_errors import PipelineError
+from pipeline_errors import ModelError, PipelineError
 from pipeline_ir.context import create_context, importing
+from pipeline_ir.strings import check_strings
 
 _BYTECODE_MAGIC = b"ML\xefR"
 _MARKER = re.compile(rb"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
@@ -74,7 +75,7 @@ def _transform_part(
     part: bytes, steps: list[Step], settings: Settings, diagnostics: list[Diagnostic], report: Report
 ) -> bytes:
     try:
-        module = ir.Module.parse(part)
+        module = _parse(part)
         for step in steps:
             if settings.mlir_print_ir_before_all:
                 report(f"// -----// IR Dump Before {step.name} //----- //\n{_text(module, settings)}")
@@ -90,14 +91,21 @@ def _transform_part(
     except PipelineError as error:
         diagnostics.append(Diagnostic.of_error(error))
         return b""
-    except UnicodeDecodeError:
-        diagnostics.append(Diagnostic("-", "error", "neither MLIR text nor MLIR bytecode"))
-        return b""
     if not settings.emit_bytecode:
         return _text(module, settings).encode() + b"\n"
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     return stream.getvalue()
+
+
+def _parse(part: bytes) -> ir.Module:
+    try:
+        module = ir.Module.parse(part)
+    except (UnicodeDecodeError, RuntimeError):
+        # The bindings could not decode the parser's complaint.
+        raise ModelError("-: neither MLIR text nor MLIR bytecode, or a name in it is not UTF-8") from None
+    check_strings(module, "-")
+    return module
 
 
 def _text(module: ir.Module, settings: Settings) -> str:

@@ -1,4 +1,4 @@
-"""Finds the first pass or kernel whose results depart from the reference's."""
+"""Finds the first step, from the import to the device, that changes a model's results."""
 
 from pipeline._tools.verify.steps import Finding, verify
 

@@ -61,6 +61,10 @@ class Difference:
     within_bounds: bool = True
 
 
+# Of results that have other shapes or types.
+INCOMPARABLE = Difference(relative_error=math.inf, largest=math.inf, within_bounds=False)
+
+
 def dispatch_bounds(function: ir.Operation, precision: str) -> Bounds:
     ops = nested_ops(function)
     if not _is_inexact(ops):
@@ -123,7 +127,7 @@ def compare(results: Sequence[Array], expected: Sequence[Array], bounds: Bounds)
     if [(each.shape, each.itemsize) for each in results] != [
         (each.shape, each.itemsize) for each in expected
     ]:
-        return Difference(relative_error=math.inf, largest=math.inf, within_bounds=False)
+        return INCOMPARABLE
     differences = (
         _difference(position, result.view(wanted.dtype), wanted, bounds)
         for position, (result, wanted) in enumerate(zip(results, expected, strict=True))

@@ -1,9 +1,11 @@
-"""The steps of a verification: each pass, each dispatch, and then the whole program."""
+"""The steps of a verification: the import, each pass, each dispatch, and then the whole program."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from torch_mlir import ir
@@ -15,13 +17,22 @@ from pipeline._reference import Jit, Reference
 from pipeline._reference.interface import Interface, read_interfaces
 from pipeline._runtime.base_model import as_list
 from pipeline._tools.inputs import bind_arrays, on_seeded_inputs, select_entries
-from pipeline._tools.verify.bounds import EXACT, Bounds, Difference, compare, dispatch_bounds, model_bounds
+from pipeline._tools.verify.bounds import (
+    EXACT,
+    INCOMPARABLE,
+    Bounds,
+    Difference,
+    compare,
+    dispatch_bounds,
+    model_bounds,
+)
+from pipeline._tools.verify.framework import FRAMEWORKS, NoAnswerError, ask_framework
 from pipeline.runtime import Device, load
 from pipeline_errors import InputError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
 
-_Stage = Literal["pass", "phase", "dispatch", "model"]
+_Stage = Literal["import", "pass", "phase", "dispatch", "model"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Finding:
     source: str = ""
     # Why there were no results to compare, if there were none.
     failure: str = ""
+    # Why the step could not be checked, if it could not.
+    skipped: str = ""
 
 
 class _Departure(Exception):
@@ -64,10 +77,12 @@ def verify(
     entry: str | None = None,
     seed: int = 0,
 ) -> list[Finding]:
-    """A finding for each step, up to the first that departs. Without a device, only for the passes."""
+    """A finding for each step, up to the first that departs. Kernels are checked only on a device."""
     verifier = _Verifier(source, options)
     verifier.choose_trials(arrays, entry, seed)
     try:
+        if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in FRAMEWORKS:
+            verifier.check_import(Path(source))
         verifier.check_passes()
         if device:
             verifier.check_dispatches(device)
@@ -101,6 +116,26 @@ class _Verifier:
         else:
             chosen, inputs = bind_arrays(entries, arrays)
             self._trials = [run(chosen.name, inputs)]
+
+    def check_import(self, path: Path) -> None:
+        name, bounds = FRAMEWORKS[path.suffix.lower()], model_bounds(self._module, "f32")
+        self._options.progress(f"Running {name}", 0, 0)
+        for trial in self._trials:
+            finding = Finding("import", name, trial.name, Difference(), bounds)
+            inputs = zip((each.name for each in trial.interface.entry.inputs), trial.inputs, strict=True)
+            try:
+                answer = ask_framework(path, dict(inputs))
+            except NoAnswerError as error:
+                self.findings.append(dataclasses.replace(finding, skipped=str(error)))
+                continue
+            outputs, state = trial.interface.split(trial.results)
+            ours, theirs = [*outputs, *state.values()], [*answer.outputs, *map(answer.state, state)]
+            same_types = [each.dtype for each in ours] == [each.dtype for each in theirs]
+            difference = compare(ours, theirs, finding.bounds) if same_types else INCOMPARABLE
+            if answer.doubt and not difference.within_bounds:
+                self.findings.append(dataclasses.replace(finding, skipped=answer.doubt))
+            else:
+                self._add(dataclasses.replace(finding, difference=difference))
 
     def check_passes(self) -> None:
         self._compilation.advance("optimized")
@@ -180,6 +215,9 @@ class _Verifier:
             finding = dataclasses.replace(
                 finding, difference=Difference(within_bounds=False), failure=str(error)
             )
+        self._add(finding)
+
+    def _add(self, finding: Finding) -> None:
         self.findings.append(finding)
         if not finding.difference.within_bounds:
             raise _Departure
