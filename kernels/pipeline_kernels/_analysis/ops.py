@@ -101,6 +101,17 @@ def concat_parts(op: ir.Operation) -> tuple[int, list[tuple[ir.Value, int]]]:
     return axis, parts
 
 
+def part_point(point: Point, axis: int, part: ir.Value, start: int) -> Point:
+    """The nearest point in one of a concat's parts."""
+    return (*point[:axis], (point[axis] - start).clamp(0, shape_of(part)[axis] - 1), *point[axis + 1 :])
+
+
+def written_value(result: ir.Value) -> ir.Value:
+    """What a kernel has to compute for a result: of an update, only the source."""
+    update = producer(result, *UPDATES)
+    return update.operands[0] if update else result
+
+
 def outermost_concats(ops: list[ir.Operation]) -> dict[ir.Value, ir.Value]:
     """For each part of a concat, the whole that it ends up in."""
     wholes: dict[ir.Value, ir.Value] = {}
@@ -133,3 +144,7 @@ class Generic(Structured):
     def point_of(self, operand: int, loops: Point) -> Point:
         numbered = zip(self.loop_numbers[operand], self.indices[operand], strict=True)
         return tuple(evaluate_affine(expr, loops) if loop is None else loops[loop] for loop, expr in numbered)
+
+
+def reduction_of(op: ir.Operation) -> Generic | None:
+    return generic if (generic := Generic.of(op)) and generic.reduced_size != 1 else None

@@ -15,10 +15,10 @@ from pipeline_ir.traversal import is_used, producer, top_level_ops, users
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import is_logits
 from pipeline_kernels._analysis.columns import Columns
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.contraction import OPERAND, Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
 from pipeline_kernels._analysis.index import variable
-from pipeline_kernels._analysis.ops import UPDATES, Generic
+from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._dispatch.costs import cost, is_free
@@ -39,6 +39,8 @@ class Group:
     inlined: list[ir.Operation] = field(default_factory=list)
     # Whether its epilogue treats some of a contraction's columns unlike the others.
     is_cut: bool = False
+    # Whether its reductions are taken ahead of its own work.
+    has_prologue: bool = False
 
     @property
     def kept(self) -> str:
@@ -47,6 +49,15 @@ class Group:
     @property
     def contractions(self) -> list[Contraction]:
         return [each for op in self.members if (each := Contraction.of(op))]
+
+    @property
+    def results(self) -> list[ir.Value]:
+        return [result for op in self.members for result in op.results]
+
+    @property
+    def reductions(self) -> list[Generic]:
+        """Other than contractions."""
+        return [each for op in self.members if (each := reduction_of(op)) and not Contraction.of(op)]
 
     @property
     def updates(self) -> list[ir.Operation]:
@@ -75,14 +86,23 @@ class Graph:
     def rank(self, op: ir.Operation) -> int:
         return self.position.get(op, len(self.ops))
 
+    def ops_of(self, *groups: Group) -> list[ir.Operation]:
+        return sorted({op for group in groups for op in (*group.members, *group.inlined)}, key=self.rank)
+
     def inputs_of(self, group: Group) -> list[ir.Value]:
-        ops = sorted([*group.members, *group.inlined], key=self.rank)
+        ops = self.ops_of(group)
         inside = {result for op in ops for result in op.results}
         return list(dict.fromkeys(value for op in ops for value in read_values(op) if value not in inside))
 
     def add(self, group: Group) -> Group:
         self.group_of.update(dict.fromkeys(group.members, group))
         return group
+
+    def absorb(self, host: Group, guest: Group) -> None:
+        host.members += guest.members
+        host.inlined = list(dict.fromkeys(host.inlined + guest.inlined))
+        host.is_cut |= guest.is_cut
+        self.add(host)
 
 
 class _Tile:
@@ -117,13 +137,17 @@ class _Tile:
     def is_large(self, value: ir.Value) -> bool:
         return value in self.epilogue.covers and not producer(value, *UPDATES)
 
+    def must_store(self, op: ir.Operation) -> bool:
+        return False
+
 
 class _Row:
     """What may follow a reduction: whatever needs only the row at hand."""
 
     is_cut = False
 
-    def __init__(self, graph: Graph, reduction: Generic) -> None:
+    def __init__(self, graph: Graph, reduction: Generic, target: Target) -> None:
+        self.graph, self.target = graph, target
         row = variable("row", size_of(reduction.op.results[0]))
         self.column = variable("column", reduction.reduced_size)
         self.points = result_points(reduction, row_loops(reduction, row, self.column))
@@ -142,6 +166,11 @@ class _Row:
         """One value per row is too small to count."""
         return value in self.points and self.column.depends_on(*self.points[value])
 
+    def must_store(self, op: ir.Operation) -> bool:
+        """A contraction reads its operands too often to compute them, so one left out costs a dispatch."""
+        readers = (reader for result in op.results for reader in self.graph.readers(result))
+        return self.target.saves_dispatches and any(text(each, ROLE) == OPERAND for each in readers)
+
 
 def grow_groups(graph: Graph, target: Target) -> None:
     for op in graph.ops:
@@ -153,7 +182,7 @@ def grow_groups(graph: Graph, target: Target) -> None:
             group = _grow(graph, members, _Tile(graph, members, target))
             graph.add(_join_twin(graph, members) or group)
         else:
-            graph.add(_grow(graph, [op], _Row(graph, generic)))
+            graph.add(_grow(graph, [op], _Row(graph, generic, target)))
 
 
 def attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
@@ -180,7 +209,7 @@ def _grow(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Gro
         members.append(op)
         if not is_free(op) or op.results[0] in graph.stored:
             live = _live_bits(graph, members, reach)
-            if len(live) <= 1 or sum(live) <= sum(least):
+            if len(live) <= 1 or sum(live) <= sum(least) or reach.must_store(op):
                 best, least = Group(list(members), op, is_cut=reach.is_cut), live
     return best
 

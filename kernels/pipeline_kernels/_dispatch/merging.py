@@ -1,39 +1,62 @@
-"""Groups that do not wait for each other share a dispatch: linears of one input, and updates."""
+"""Groups that do not wait for each other share a dispatch, where one kernel can compute them side by side."""
 
-from torch_mlir import ir
+from collections.abc import Hashable
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._dispatch.costs import cost
 from pipeline_kernels._dispatch.groups import Graph, Group
 from pipeline_kernels._dispatch.tables import is_stored_constant
 from pipeline_kernels._targets import Target
 
-_MAX_LINEARS = 4
+_MAX_GROUPS = 4
+# An elementwise dispatch within these takes longer to start than to run.
+_SMALL_RESULT, _SMALL_COST = 1 << 14, 128
 
 
 def merge_groups(graph: Graph, groups: list[Group], target: Target) -> list[Group]:
     """A guest runs where its host does, and whatever it still waits for there moves ahead of both."""
-    hosts: dict[ir.Value | None, Group] = {}
+    # The latest host of each kind, and how many groups it is made of.
+    hosts: dict[Hashable, tuple[Group, int]] = {}
     merged: list[Group] = []
     for group in groups:
-        contractions = group.contractions
-        if len(contractions) > 1 or not (contractions or group.updates):
-            merged.append(group)
+        kind = _kind(graph, group, target)
+        host, count = hosts.get(kind, (None, _MAX_GROUPS))
+        if (
+            host
+            and count < _MAX_GROUPS
+            and _fits(graph, host, group, target)
+            and _join(graph, host, group, merged)
+        ):
+            hosts[kind] = host, count + 1
             continue
-        key = contractions[0].left if contractions else None
-        host = hosts.get(key)
-        if not (host and _fits(graph, host, group, target) and _join(graph, host, group, merged)):
-            merged.append(group)
-            hosts[key] = group
+        merged.append(group)
+        if kind is not None:
+            hosts[kind] = group, 1
     return merged
+
+
+def _kind(graph: Graph, group: Group, target: Target) -> Hashable:
+    """Groups of one kind can share a kernel. For linears, that is their input."""
+    if contractions := group.contractions:
+        return contractions[0].left if len(contractions) == 1 else None
+    if reductions := group.reductions:
+        is_by_rows = group.has_prologue and all(each.is_order_free for each in reductions)
+        return ("rows", reductions[0].reduced_size) if is_by_rows else None
+    if group.kept:
+        return None
+    if group.updates:
+        return "updates"
+    if not target.saves_dispatches or max(map(size_of, group.results)) > _SMALL_RESULT:
+        return None
+    return "small" if sum(map(cost, graph.ops_of(group))) <= _SMALL_COST else None
 
 
 def _fits(graph: Graph, host: Group, guest: Group, target: Target) -> bool:
     if len(host.updates + guest.updates) > target.max_updates:
         return False
-    theirs = host.contractions
-    if theirs and (len(theirs) >= _MAX_LINEARS or not theirs[0].is_like(guest.contractions[0])):
+    if host.contractions and not host.contractions[0].is_like(guest.contractions[0]):
         return False
     # Such inputs lie in few enough allocations. An update's destination is counted above.
     destinations = [op.operands[1] for op in host.updates + guest.updates]
@@ -45,16 +68,13 @@ def _join(graph: Graph, host: Group, guest: Group, merged: list[Group]) -> bool:
     # Updates that wait for other readers of what they overwrite come last, and must stay there.
     if _waits_for_readers(graph, guest) and not _waits_for_readers(graph, host):
         return False
-    place = merged.index(host)
+    place = next(n for n in reversed(range(len(merged))) if merged[n] is host)
     if (awaited := _awaited(graph, guest, merged[place:])) is None:
         return False
     merged[place:] = sorted(merged[place:], key=lambda each: each not in awaited)
     for each in awaited:
         each.last = host.last
-    host.members += guest.members
-    host.inlined = list(dict.fromkeys(host.inlined + guest.inlined))
-    host.is_cut |= guest.is_cut
-    graph.add(host)
+    graph.absorb(host, guest)
     return True
 
 

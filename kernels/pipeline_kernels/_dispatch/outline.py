@@ -12,6 +12,7 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import is_used
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.prologue import mark_prologue
 from pipeline_kernels._analysis.records import ROLE, set_text, text
 from pipeline_kernels._dispatch.columns import cut_columns
 from pipeline_kernels._dispatch.editing import CHECK, PRIVATE
@@ -31,11 +32,13 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
         outputs: list[ir.Value] = [
             x for op in members for x in op.results if x in needed or text(op, ROLE) == CHECK
         ]
-        ops = sorted([*members, *group.inlined], key=graph.rank)
-        with members[0].location:
+        ops = graph.ops_of(group)
+        with group.members[0].location:
             with ir.InsertionPoint(graph.function.block):
                 body = partial(_copy_ops, ops, inputs[group], outputs)
                 function = define_function(next(names), [each.type for each in inputs[group]], body)
+            if group.has_prologue:
+                mark_prologue(function)
             if group.is_cut:
                 cut_columns(function)
             with ir.InsertionPoint(group.last):

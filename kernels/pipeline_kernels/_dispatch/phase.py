@@ -25,6 +25,7 @@ from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
 from pipeline_kernels._dispatch.merging import merge_groups
 from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
+from pipeline_kernels._dispatch.prologues import join_row_readers, join_thin_linears
 from pipeline_kernels._dispatch.split_contractions import split_contractions
 from pipeline_kernels._dispatch.split_rows import split_rows
 from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
@@ -88,7 +89,12 @@ def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
     graph = Graph(entry, split_long_concats(entry) + separate_storage(entry))
     grow_groups(graph, options.target)
     placed = place_concats(graph) if options.assigns_layouts else []
-    groups = merge_groups(graph, fuse_producers(graph, placed), options.target)
+    groups = fuse_producers(graph, placed)
+    if options.target.saves_dispatches:
+        groups = join_row_readers(graph, groups)
+    groups = merge_groups(graph, groups, options.target)
+    if options.target.saves_dispatches:
+        groups = join_thin_linears(graph, groups, options.target)
     outline(graph, groups, names)
 
 

@@ -45,7 +45,7 @@ class Factor:
 
     @property
     def variables(self) -> frozenset[Atom]:
-        return frozenset().union(*(term.variables for term in self.terms))
+        return frozenset().union(*(_varying_part(term).variables for term in self.terms))
 
     def substitute(self, values: dict[Index, Index]) -> Factor:
         return Factor(
@@ -53,6 +53,13 @@ class Factor:
             self.quantized and self.quantized.map(lambda term: term.substitute(values)),
             self.is_constant,
         )
+
+
+def _varying_part(term: Term) -> Term:
+    """Looks under steps such as a constant factor, which may follow a broadcast and so hide it."""
+    while len(varying := [each for each in term.operands if each.variables]) == 1:
+        (term,) = varying
+    return term
 
 
 @dataclass(frozen=True)

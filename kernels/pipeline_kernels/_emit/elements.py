@@ -16,13 +16,14 @@ from pipeline_ir.constants import read_constant
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
-from pipeline_kernels._analysis.index import ZERO, Index, Point, unflatten
+from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten
 from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
     concat_parts,
     evaluate_affine,
     pad_source,
+    part_point,
     view_source,
 )
 from pipeline_kernels._emit import scalars
@@ -58,6 +59,7 @@ class Elements:
         self._stored, self._report = stored, report
         self._known: dict[tuple[ir.Value, Point], Scalar] = {}
         self._assumed: dict[ir.Value, Scalar] = {}
+        self._held: dict[ir.Value, Sequence[Scalar]] = {}
         self._checked: dict[tuple[Reg, ir.Operation], Scope] = {}
         self._generics: dict[ir.Operation, Generic] = {}
 
@@ -71,6 +73,10 @@ class Elements:
         outer, self._assumed = self._assumed, {**self._assumed, **scalars}
         yield
         self._assumed = outer
+
+    def hold(self, value: ir.Value, scalars: Sequence[Scalar]) -> None:
+        """Gives all the elements of a small tensor, in row-major order."""
+        self._held[value] = scalars
 
     def register(self, value: ir.Value, *point: Index) -> Reg:
         return single(self.at(value, point))
@@ -169,6 +175,8 @@ class Elements:
     def _compute(self, value: ir.Value, point: Point) -> Scalar:
         if value in self._stored:
             return self._stored[value].load(point)
+        if value in self._held:
+            return self._pick(self._held[value], flatten(point, shape_of(value)))
         op = value.owner.operation
         if op.name == "tensor.empty" or not size_of(value):
             return self._zero(value)
@@ -188,6 +196,13 @@ class Elements:
             self._known[result, generic.point_of(n, loops)] = scalar
         return results[value.result_number]
 
+    def _pick(self, held: Sequence[Scalar], position: Index) -> Scalar:
+        """Registers cannot be indexed."""
+        picked = held[-1]
+        for n in reversed(range(len(held) - 1)):
+            picked = scalars.select(self.b.below(position, n + 1), held[n], picked)
+        return picked
+
     def _pad(self, op: ir.Operation, point: Point) -> Scalar:
         shifted, clamped = pad_source(op, point)
         sizes = shape_of(op.operands[0])
@@ -200,10 +215,9 @@ class Elements:
         (axis, parts), element = concat_parts(op), type_of(op.result)
         result = to_registers([self._zero(op.result)])
         for part, start in parts:
-            offset, size = point[axis] - start, shape_of(part)[axis]
-            inside = (*point[:axis], offset.clamp(0, size - 1), *point[axis + 1 :])
+            inside = part_point(point, axis, part, start)
             result = self.b.branch(
-                self.b.within(offset, size),
+                self.b.within(point[axis] - start, shape_of(part)[axis]),
                 scalars.kinds_of(element),
                 lambda part=part, inside=inside: to_registers([self.at(part, inside)]),  # type: ignore[misc]
                 lambda result=result: result,  # type: ignore[misc]

@@ -92,6 +92,13 @@ class Kernel:
             item = (number * size + local) // lanes
             yield item.clamp(0, count - 1), local % lanes, self.b.below(item, count)
 
+    def share_out(self, workgroup: Index, counts: Sequence[int], emit: Callable[[int, Index], None]) -> None:
+        """Gives each part of a kernel so many workgroups. `emit` takes the part, and one of those."""
+        for part, count in enumerate(counts):
+            with self.b.when(self.b.within(workgroup, count)):
+                emit(part, self.b.bind(self.b.index(workgroup), count))
+            workgroup -= count
+
     def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
         """Computes points of a result, and stores those that are wanted."""
         stored, pairs = self.outputs[value], zip(points, wanted, strict=True)
@@ -99,6 +106,7 @@ class Kernel:
 
     def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
         """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
+        count = max([count, *(size for *key, size in self._arrays if key == [purpose, kind])])
         if (purpose, kind, count) not in self._arrays:
             self.shared_memory += count * {VECTOR: 16, "i64": 8}.get(kind, 4)
             memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")

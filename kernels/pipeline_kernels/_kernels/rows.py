@@ -3,6 +3,8 @@
 A few lanes share each row. They take the reductions one after the other, and then write the row out.
 """
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch_mlir import ir
@@ -11,7 +13,7 @@ from pipeline_ir.structured import neutral_number, read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
-from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.builder import Reg
@@ -19,12 +21,11 @@ from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.scalars import Scalar, from_registers, to_registers
 from pipeline_kernels._emit.wide import Wide
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.update import computed
 
 
 def reductions_in(function: ir.Operation) -> list[Generic]:
-    return [
-        generic for op in top_level_ops(function) if (generic := Generic.of(op)) and generic.reduced_size != 1
-    ]
+    return [generic for op in top_level_ops(function) if (generic := reduction_of(op))]
 
 
 def row_points(function: ir.Operation) -> tuple[Index, Index, Points]:
@@ -59,45 +60,59 @@ def _emit(kernel: Kernel, config: RowsConfig) -> None:
     with kernel.invocations(row.high + 1, config.workgroup, config.lanes) as (this_row, lane, is_active):
         points = {value: substitute(point, {row: this_row}) for value, point in points.items()}
         for generic in reductions_in(kernel.function):
-            totals = _reduce(kernel, generic, points[generic.op.results[0]], lane)
-            for result, total in zip(generic.op.results, totals, strict=True):
-                kernel.elements.assume(result, total)
-        whole_rows = [value for value in kernel.outputs if column.depends_on(*points[value])]
+            assume_reduced(kernel, generic, points[generic.op.results[0]], lane)
+        whole_rows = {value: points[value] for value in kernel.outputs if column.depends_on(*points[value])}
         for value in (value for value in kernel.outputs if value not in whole_rows):
             kernel.write(value, [points[value]], [is_active & b.below(lane, 1)])
-
-        def write(columns: list[Index]) -> list[Reg]:
-            for value in whole_rows:
-                at = [substitute(points[value], {column: each}) for each in columns]
-                kernel.write(value, at, [is_active] * len(at))
-            return []
-
         if whole_rows:
-            width = kernel.elements.unroll(column.high + 1, lane)
-            runs, rest = divmod(column.high + 1, width)
-            b.loop(runs, [], lambda i, _: write([i * width + j for j in range(width)]), lane)
-            b.loop(rest, [], lambda i, _: write([i + runs * width]), lane)
+            write_row(kernel, whole_rows, column, lane, is_active)
 
 
-def _reduce(kernel: Kernel, generic: Generic, point: Point, lane: Index) -> list[Scalar]:
+def assume_reduced(kernel: Kernel, generic: Generic, point: Point, lane: Index) -> None:
+    (totals,) = reduce_rows(kernel, generic, [point], lane)
+    for result, total in zip(generic.op.results, totals, strict=True):
+        kernel.elements.assume(result, total)
+
+
+def write_row(kernel: Kernel, points: Points, column: Index, lane: Index, is_active: Reg) -> None:
+    """The lanes compute and store these points of results, for every value of `column`."""
+
+    def write(columns: list[Index]) -> list[Reg]:
+        for value, point in points.items():
+            at = (substitute(point, {column: each}) for each in columns)
+            kernel.outputs[value].store([computed(kernel, value, each, is_active) for each in at])
+        return []
+
+    width = kernel.elements.unroll(column.high + 1, lane)
+    runs, rest = divmod(column.high + 1, width)
+    kernel.b.loop(runs, [], lambda i, _: write([i * width + j for j in range(width)]), lane)
+    kernel.b.loop(rest, [], lambda i, _: write([i + runs * width]), lane)
+
+
+def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane: Index) -> list[list[Scalar]]:
+    """The results at each point, for all the lanes. They exchange their shares of all the points at once."""
     elements, types = kernel.elements, [type_of(result) for result in generic.op.results]
-    starts = elements.starts(generic, generic.loops_for(0, point))
+    starts = [elements.starts(generic, generic.loops_for(0, point)) for point in points]
     if lane == ZERO:
-        return elements.reduce(generic, point, starts)
+        return [elements.reduce(generic, *each) for each in zip(points, starts, strict=True)]
     used = (n for n, result in enumerate(generic.op.results) if is_used(result))
     combiners = {n: found[0] for n in used if (found := generic.combiner(n))}
+    numbers, all_types = [*range(len(types))] * len(points), types * len(points)
 
     def combine(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
-        pairs = zip(from_registers(mine, types), from_registers(theirs, types), strict=True)
+        pairs = zip(numbers, from_registers(mine, all_types), from_registers(theirs, all_types), strict=True)
         return to_registers(
-            [scalars.evaluate(combiners[n], x) if n in combiners else x[0] for n, x in enumerate(pairs)]
+            [scalars.evaluate(combiners[n], x) if n in combiners else x[0] for n, *x in pairs]
         )
 
     neutral = [
-        _neutral(kernel, combiners[n].name, types[n]) if n in combiners else x for n, x in enumerate(starts)
+        _neutral(kernel, combiners[n].name, types[n]) if n in combiners else x
+        for n, x in enumerate(starts[0])
     ]
-    shares = to_registers(elements.reduce(generic, point, neutral, lane))
-    return from_registers(combine(kernel.across_lanes(lane, shares, combine), to_registers(starts)), types)
+    shares = to_registers([x for point in points for x in elements.reduce(generic, point, neutral, lane)])
+    registers = combine(kernel.across_lanes(lane, shares, combine), to_registers([*itertools.chain(*starts)]))
+    totals = from_registers(registers, all_types)
+    return [totals[at : at + len(types)] for at in range(0, len(totals), len(types))]
 
 
 def _neutral(kernel: Kernel, combiner: str, element: str) -> Scalar:

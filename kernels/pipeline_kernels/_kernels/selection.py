@@ -17,6 +17,8 @@ from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.contraction import Contraction, stored_type
+from pipeline_kernels._analysis.ops import written_value
+from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._analysis.records import CONFIG, KERNEL, WORK, Work, set_text, text, to_attribute
 from pipeline_kernels._kernels import attention_defaults, defaults, tuning
 from pipeline_kernels._kernels.attention import AttentionConfig
@@ -26,6 +28,7 @@ from pipeline_kernels._kernels.general import GeneralConfig
 from pipeline_kernels._kernels.heads import HeadsConfig
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
+from pipeline_kernels._kernels.prologue import ResultRowsConfig
 from pipeline_kernels._kernels.rows import RowsConfig, reductions_in
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
@@ -36,7 +39,7 @@ from pipeline_kernels._options import Options
 _LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, VectorConfig, MatrixConfig)}
 _ATTENTIONS = {each.variant: each for each in (AttentionConfig, MatrixAttentionConfig)}
 _FAMILIES: dict[str, type[Config]] = {
-    **{each.variant: each for each in (GeneralConfig, UpdateConfig, RowsConfig)},
+    **{each.variant: each for each in (GeneralConfig, UpdateConfig, RowsConfig, ResultRowsConfig)},
     **_ATTENTIONS,
     **_LINEARS,
 }
@@ -66,6 +69,9 @@ class Choice:
 
     def _changed(self, changes: Mapping[str, Any], options: Options) -> Config:
         family = _LINEARS.get(changes.get("variant", self.default.variant), RegistersConfig)
+        # Only a linear of few rows has a prologue, which takes part of the memory that tiles are staged in.
+        if family in (StagedConfig, MatrixConfig) and prologue_of(self.linears[0].contractions[0].op.parent):
+            family = RegistersConfig
         return family.like({**self.default.fields(), **changes}).legal(self.linears, options)
 
     def candidates(self, options: Options) -> Sequence[Config]:
@@ -106,8 +112,13 @@ def choose(function: ir.Operation, options: Options) -> Choice:
     general = defaults.for_elements(max(map(size_of, results)), target, has_loops=bool(reductions))
     if contractions:
         return Choice(f"depthwise_{_scheme(contractions[0])}", general)
+    if prologue_of(function):
+        config = defaults.for_rows(reductions, target)
+        return Choice(
+            "rows", ResultRowsConfig(lanes=config.lanes, workgroup=max(config.lanes, config.workgroup))
+        )
     if updated_arguments(function):
-        written = max(size_of(each.owner.operands[0]) for each in results)
+        written = max(size_of(written_value(each)) for each in results)
         return Choice("scatter", UpdateConfig.like(defaults.for_elements(written, target).fields()))
     if reductions:
         config, rows = defaults.for_rows(reductions, target), size_of(reductions[0].op.results[0])

@@ -23,6 +23,7 @@ from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Write
 from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.prologue import hold_prologue, write_for_others
 from pipeline_kernels._kernels.update import write_to
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
@@ -124,13 +125,15 @@ class LinearConfig(Config):
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None: ...
 
     def emit(self, kernel: Kernel) -> None:
-        b, linears = kernel.b, Linear.all_in(kernel.function)
+        linears = Linear.all_in(kernel.function)
         counts = [self.workgroups(each, kernel.target) for each in linears]
         with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
-            for each, count in zip(linears, counts, strict=True):
-                with b.when(b.within(workgroup, count)):
-                    self.emit_workgroup(kernel, each, b.bind(b.index(workgroup), count), local)
-                workgroup -= count
+            hold_prologue(kernel, local)
+            kernel.share_out(
+                workgroup, counts, lambda n, x: self.emit_workgroup(kernel, linears[n], x, local)
+            )
+            for result in (x for x in kernel.outputs if not any(x in each.outputs for each in linears)):
+                write_for_others(kernel, result, workgroup * self.workgroup + local)
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
         columns = max(1, min(self.columns, MAX_SIDE, max(each.sizes.columns for each in linears)))

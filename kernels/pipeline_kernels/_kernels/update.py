@@ -8,7 +8,7 @@ from pipeline_ir.build import DYNAMIC
 from pipeline_ir.traversal import integers, producer
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.index import Index, Point, unflatten
-from pipeline_kernels._analysis.ops import UPDATES, reshape_point, slice_point
+from pipeline_kernels._analysis.ops import UPDATES, reshape_point, slice_point, written_value
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.elements import Elements
@@ -34,7 +34,7 @@ class UpdateConfig(Config):
 
 def _emit(kernel: Kernel, config: UpdateConfig) -> None:
     b, width = kernel.b, config.width
-    sources = {result: result.owner.operands[0] for result in kernel.outputs}
+    sources = {result: written_value(result) for result in kernel.outputs}
     count = max(1, -(-max(map(size_of, sources.values())) // width))
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for result, source in sources.items():
@@ -42,8 +42,12 @@ def _emit(kernel: Kernel, config: UpdateConfig) -> None:
             for position in (item * width + offset for offset in range(width if size else 0)):
                 point = unflatten(position.clamp(0, size - 1), shape_of(source))
                 wanted = is_active & b.below(position, size)
-                writes.append(write_to(kernel, result, point, kernel.elements.at(source, point), wanted))
+                writes.append(computed(kernel, result, point, wanted))
             kernel.outputs[result].store(writes)
+
+
+def computed(kernel: Kernel, result: ir.Value, point: Point, wanted: Reg) -> Write:
+    return write_to(kernel, result, point, kernel.elements.at(written_value(result), point), wanted)
 
 
 def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wanted: Reg) -> Write:
