@@ -69,6 +69,12 @@ def test_a_dynamic_scale_is_pytorchs_own(disguised):
     assert [model(x).item() for x in inputs] == [scale(x).item() for x in inputs]
 
 
+@pytest.mark.parametrize("function", [torch.nn.SiLU(), torch.nn.Softmax(-1)])
+def test_a_quotient_of_exponentials_is_not_worth_correcting(function):
+    artifact = pipeline.compile(Function(function), (torch.ones(4, 64),), "amd")
+    assert not any(opcodes(shader)["OpConvertFToS"] for shader in artifact.shaders)
+
+
 def test_a_build_that_trusts_the_cpus_division_is_refused_by_a_gpu(disguised):
     x = np.arange(1, 257, dtype="f4")
     artifact = compiled(elementwise(divide, "f32", x, x), target_of(Device()))
@@ -130,17 +136,27 @@ def test_a_store_stays_within_its_binding(element, target, device):
     x = np.ones(16_385, "i4")
     module = elementwise(lambda x: build.convert(x, element), element, x)
     artifact = compiled(module, target_of(device) if target == "auto" else target)
-    with pipeline.load(artifact, device, cache=False) as model:
+    # A software driver drops a store past a binding, so the kernel gets longer ones.
+    (entry,), (dispatch,) = artifact.manifest.entry_points, dispatches(artifact)
+    longer = tuple(
+        replace(each, span=replace(each.span, size=each.span.size + 64)) for each in dispatch.bindings
+    )
+    roomy = replace(
+        artifact.manifest,
+        buffers=tuple(replace(each, size=each.size + 64) for each in artifact.manifest.buffers),
+        entry_points=(replace(entry, dispatches=(replace(dispatch, bindings=longer),)),),
+    )
+    with pipeline.load(Artifact(roomy, artifact.shaders, artifact.data), device, cache=False) as model:
         assert (model(x) == 1).all()
         memory = [each.read(0, each.size) for each in model._program.buffers]
-    for span in (each.span for dispatch in dispatches(artifact) for each in dispatch.bindings):
+    for span in (each.span for each in dispatch.bindings):
         memory[span.buffer][span.offset : span.offset + span.size] = 0
     assert not any(each.any() for each in memory)
 
 
 def marks(artifact):
     """How many float ops of a kernel may not be merged, and how many may."""
-    found = spirv.instructions(*artifact.shaders)
+    found = spirv.instructions(artifact.shaders[0])
     ops = {x[1] for opcode, x in found if opcode in (spirv.F_ADD, spirv.F_SUB, spirv.F_MUL)}
     return len(ops & spirv.unmergeable(found)), len(ops - spirv.unmergeable(found))
 
@@ -164,7 +180,7 @@ def test_the_models_own_ops_round_one_by_one(disguised):
 
 
 def test_a_bit_field_becomes_a_float_by_an_unmerged_subtraction():
-    found = spirv.instructions(*compiled(Linear("w4", 1, 1024, 64).module(), H100).shaders)
+    found = spirv.instructions(compiled(Linear("w4", 1, 1024, 64).module(), H100).shaders[0])
     subtractions = {x[1] for opcode, x in found if opcode == spirv.F_SUB}
     assert subtractions and subtractions <= spirv.unmergeable(found)
 
@@ -172,7 +188,7 @@ def test_a_bit_field_becomes_a_float_by_an_unmerged_subtraction():
 def scatter(element, count, width):
     new, old, at = (
         f"tensor<{count}x{width}x{element}>",
-        f"tensor<7x{width}x{element}>",
+        f"tensor<999x{width}x{element}>",
         f"tensor<{count}x1xi32>",
     )
     return parsed(f"""func.func @main(%new: {new}, %old: {old}, %at: {at}) -> {old} {{
@@ -185,19 +201,18 @@ def scatter(element, count, width):
 def test_of_two_updates_to_one_place_one_wins_whole(element, dtype, each_device):
     """SwiftShader has no narrow stores, so it takes the atomics."""
     rivals = np.array({"i8": [0x0F, 0x70], "f16": [0.75, 2], "i64": [1, 1 << 32]}[element], dtype)
-    random, old = np.random.default_rng(0), np.full((7, 3), 5, dtype)
-    new, at = random.choice(rivals, (999, 3)), random.choice(np.int32([1, 2, 5]), (999, 1))
-    artifact = compiled(scatter(element, 999, 3), target_of(each_device))
+    random, old = np.random.default_rng(0), np.full((999, 3), 5, dtype)
+    # Each odd row gets nine updates in a row, so that rivals run at the same moment.
+    new, at = random.choice(rivals, (499 * 9, 3)), np.arange(1, 999, 2, dtype="i4").repeat(9)[:, None]
+    artifact = compiled(scatter(element, *new.shape), target_of(each_device))
     validate_shaders(artifact.shaders)
     result = run(artifact, new, old, at, device=each_device)
-    assert np.isin(result[[1, 2, 5]], rivals).all() and (result[[0, 3, 4, 6]] == 5).all()
+    assert np.isin(result[1::2], rivals).all() and (result[::2] == 5).all()
     if element == "i64":
         # Halves mix only by chance. They cannot where the rivals agree on one whole update.
-        new = np.arange(999 * 3).reshape(999, 3) * (1 << 32 | 1)
-        for place, row in zip(
-            [1, 2, 5], run(artifact, new, old, at, device=each_device)[[1, 2, 5]], strict=True
-        ):
-            assert (new[at[:, 0] == place] == row).all(1).any()
+        new = np.arange(new.size).reshape(new.shape) * (1 << 32 | 1)
+        won = run(artifact, new, old, at, device=each_device)[1::2, None]
+        assert (new.reshape(-1, 9, 3) == won).all(2).any(1).all()
 
 
 def test_parts_of_words_are_stored_directly_or_by_relaxed_atomics():

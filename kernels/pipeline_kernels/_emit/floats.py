@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.traversal import producer
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.wide import Wide
 
@@ -130,12 +131,12 @@ def encode_double(value: Reg) -> Wide:
 def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     """The correctly rounded quotient, though a device's own may be 2.5 ULP off.
 
-    A later kernel or the caller may round any quotient, so none is spared.
+    A later kernel or the caller may round any quotient, so only those of a softmax or a sigmoid are spared.
     """
     b, known = dividend.builder, divisor.constant
     if known and abs(math.frexp(known)[0]) == 0.5 and 2.0**-126 <= abs(known) <= 2.0**126:
         return dividend * (1 / known)
-    if b.use("exact_division"):
+    if _is_estimate(dividend.value) or _is_estimate(divisor.value) or b.use("exact_division"):
         return dividend / divisor
     top, bottom = dividend.bitcast("i32"), divisor.bitcast("i32")
     # Subtracting the bits gives the sign and the exponent. The mantissa's leading one adds the last step.
@@ -145,6 +146,12 @@ def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     are_normal = [(above - 1).compare("ult", 254), (below - 1).compare("ult", 254)]
     is_usual = b.all_of([*are_normal, (above - (below - 125)).compare("ult", 253)])
     return is_usual.select(quotient.bitcast("f32"), dividend / divisor)
+
+
+def _is_estimate(value: ir.Value) -> bool:
+    """Whether it is an exponential, or a sum with one, in which a device errs by more than in dividing."""
+    terms = total.operands if (total := producer(value, "spirv.FAdd")) else [value]
+    return any(producer(term, "math.exp") for term in terms)
 
 
 def _divide_mantissas(top: Reg, bottom: Reg) -> Reg:
