@@ -227,3 +227,13 @@ def _rejoin(index: Index) -> Index:
                 others = ((atom, n) for atom, n in index.terms if atom not in (low, high))
                 return Index(index.constant, others) + joined * factor
     return index
+
+
+def fits_16_bits(index: Index) -> bool:
+    """The range proof. Sums may wrap on the way, but whatever is divided, compared or used must not."""
+    inner = (atom.of for atom, _ in index.terms if atom.kind != "variable")
+    return (
+        index.low >= -(1 << 14)
+        and index.high < 1 << 15
+        and all(x.high - x.low < 1 << 15 and fits_16_bits(x) for x in inner)
+    )

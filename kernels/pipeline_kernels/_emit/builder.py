@@ -19,7 +19,7 @@ from torch_mlir import ir
 
 from pipeline_ir.predicates import comparison
 from pipeline_ir.traversal import producer
-from pipeline_kernels._analysis.index import ZERO, Atom, Index, variable
+from pipeline_kernels._analysis.index import ZERO, Atom, Index, fits_16_bits, variable
 
 # A register's MLIR type. Nearly all are "i1", "i32" or "f32".
 Kind = str
@@ -423,7 +423,7 @@ class Builder:
         )
 
     def _sum(self, index: Index, kind: Kind) -> Reg:
-        if kind == "i32" and self.style.narrows_indices and index.terms and _fits_16_bits(index):
+        if kind == "i32" and self.style.narrows_indices and index.terms and fits_16_bits(index):
             self.features.add("int16")
             return self.pure("arith.extsi", "i32", self._sum(index, "i16"))
         # Outer terms first, so that their partial sums leave the loops.
@@ -444,13 +444,3 @@ class Builder:
         if atom.kind == "quotient":
             return self.apply("arith.divui", inner + lift * divisor, divisor) - lift
         return self.apply("arith.remui", inner + lift * divisor, divisor)
-
-
-def _fits_16_bits(index: Index) -> bool:
-    """The range proof. Sums may wrap on the way, but whatever is divided, compared or used must not."""
-    inner = (atom.of for atom, _ in index.terms if atom.kind != "variable")
-    return (
-        index.low >= -(1 << 14)
-        and index.high < 1 << 15
-        and all(x.high - x.low < 1 << 15 and _fits_16_bits(x) for x in inner)
-    )
