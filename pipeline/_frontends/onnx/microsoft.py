@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 import onnx
 
+from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Value
 from pipeline_errors import CompileError, ModelError
@@ -18,72 +19,73 @@ _ROUTING = (
     "swiglu_fusion swiglu_limit swiglu_limit_after_activation"
 )
 
-# For each op, the ranks that each input may have, and the attributes that its lowering knows.
-# "*" is any rank, "+" is at least one, "s" is a single element, and "..." repeats the last three.
+# For each op, its inputs and the attributes that its lowering knows. An input is a kind of type (float,
+# integer, bool or any), then the ranks that it may have: "*" is any, "+" is any but zero, and "." is a single
+# element. "..." repeats the last three inputs.
 SIGNATURES = MappingProxyType(
     {
         "Attention": (
-            "3 2 1 + 5 4 *",
+            "f3 f2 f1 i+ f5 f4 i*",
             f"{_HEADS} qkv_hidden_sizes do_rotary rotary_embedding_dim past_present_share_buffer",
         ),
-        "BiasGelu": ("+ 1", ""),
-        "DequantizeLinear": ("* 01 01", "axis"),
+        "BiasGelu": ("f+ f1", ""),
+        "DequantizeLinear": ("i* f01 i01", "axis"),
         "DynamicQuantizeLSTM": (
-            "3 3 3 2 1 3 3 2 12 12 12 12",
+            "f3 i3 i3 f2 i1 f3 f3 f2 f12 i12 f12 i12",
             "activations activation_alpha activation_beta clip direction hidden_size input_forget",
         ),
-        "DynamicQuantizeMatMul": ("+ + * * 1", ""),
-        "EmbedLayerNormalization": ("2 2 2 2 2 1 1 2 2", "epsilon mask_index_type"),
-        "FastGelu": ("* 1", ""),
-        "FusedConv": ("345 345 1 345", f"{_CONV} activation activation_params"),
+        "DynamicQuantizeMatMul": ("f+ i+ f* i* f1", ""),
+        "EmbedLayerNormalization": ("i2 i2 f2 f2 f2 f1 f1 i2 i2", "epsilon mask_index_type"),
+        "FastGelu": ("f* f1", ""),
+        "FusedConv": ("f345 f345 f1 f345", f"{_CONV} activation activation_params"),
         "FusedGemm": (
-            "2 2 012",
+            "f2 f2 f012",
             f"{_GEMM} beta activation activation_alpha activation_beta activation_gamma",
         ),
-        "FusedMatMul": ("+ +", f"{_GEMM} transBatchA transBatchB"),
-        "GatherBlockQuantized": ("+ * * *", "bits block_size gather_axis quantize_axis"),
-        "Gelu": ("*", ""),
+        "FusedMatMul": ("f+ f+", f"{_GEMM} transBatchA transBatchB"),
+        "GatherBlockQuantized": ("a+ i* a* a*", "bits block_size gather_axis quantize_axis"),
+        "Gelu": ("f*", ""),
         "GroupQueryAttention": (
-            "3 3 3 4 4 012 s 2 2 2 4 1 * * * * 1",
+            "f3 f3 f3 a4 a4 i012 i. f2 f2 i2 f4 f1 f* f* f* f* i1",
             "num_heads kv_num_heads scale softcap causal local_window_size do_rotary rotary_interleaved "
             "smooth_softmax qk_output sliding_window_cache kv_cache_bit_width k_quant_type v_quant_type "
             "qk_norm_epsilon",
         ),
-        "MatMulBnb4": ("+ + +", "K N block_size quant_type transB training_mode"),
-        "MatMulInteger16": ("+ +", ""),
-        "MatMulIntegerToFloat": ("+ + * * s * 1", ""),
-        "MatMulNBits": ("+ + + + 1 1", "K N bits block_size accuracy_level weight_prepacked"),
-        "MoE": ("23 2 3 2 3 2 3 2", _ROUTING),
-        "MultiHeadAttention": ("35 345 34 1 + 4 4 4 * *", _HEADS),
-        "NhwcMaxPool": ("345", f"{_WINDOW} ceil_mode dilations"),
-        "QAttention": ("3 2 1 s 01 + s 01 5", f"{_HEADS} do_rotary past_present_share_buffer"),
-        "QEmbedLayerNormalization": ("2 2 2 2 2 1 1 2 s s s s s s s s s s", "epsilon"),
-        "QGemm": ("2 s s 2 01 01 012 s s", _GEMM),
-        "QLinearAdd": ("* s s * s s s s", ""),
-        "QLinearAveragePool": ("345 s s s s", f"{_WINDOW} ceil_mode count_include_pad channels_last"),
-        "QLinearConcat": ("s s + s s ...", "axis"),
-        "QLinearConv": ("345 s s 345 01 01 s s 1", f"{_CONV} channels_last"),
-        "QLinearGlobalAveragePool": ("345 s s s s", "channels_last"),
-        "QLinearLeakyRelu": ("* s s s s", "alpha"),
-        "QLinearMul": ("* s s * s s s s", ""),
-        "QLinearReduceMean": ("* s s s s", "axes keepdims"),
-        "QLinearSigmoid": ("* s s s s", ""),
-        "QLinearSoftmax": ("+ s s s s", "axis opset"),
-        "QLinearWhere": ("* * s s * s s s s", ""),
+        "MatMulBnb4": ("f+ i+ f+", "K N block_size quant_type transB training_mode"),
+        "MatMulInteger16": ("i+ i+", ""),
+        "MatMulIntegerToFloat": ("i+ i+ f* f* i. i* f1", ""),
+        "MatMulNBits": ("f+ i+ f+ a+ i1 f1", "K N bits block_size accuracy_level weight_prepacked"),
+        "MoE": ("f23 f2 f3 f2 f3 f2 f3 f2", _ROUTING),
+        "MultiHeadAttention": ("f35 f345 f34 f1 i+ f4 f4 f4 i* i*", _HEADS),
+        "NhwcMaxPool": ("a345", f"{_WINDOW} ceil_mode dilations"),
+        "QAttention": ("i3 i2 f1 f. f01 i+ i. i01 f5", f"{_HEADS} do_rotary past_present_share_buffer"),
+        "QEmbedLayerNormalization": ("i2 i2 i2 i2 i2 i1 i1 i2 f. f. f. f. f. i. i. i. i. i.", "epsilon"),
+        "QGemm": ("i2 f. i. i2 f01 i01 i012 f. i.", _GEMM),
+        "QLinearAdd": ("i* f. i. i* f. i. f. i.", ""),
+        "QLinearAveragePool": ("i345 f. i. f. i.", f"{_WINDOW} ceil_mode count_include_pad channels_last"),
+        "QLinearConcat": ("f. i. i+ f. i. ...", "axis"),
+        "QLinearConv": ("i345 f. i. i345 f01 i01 f. i. i1", f"{_CONV} channels_last"),
+        "QLinearGlobalAveragePool": ("i345 f. i. f. i.", "channels_last"),
+        "QLinearLeakyRelu": ("i* f. i. f. i.", "alpha"),
+        "QLinearMul": ("i* f. i. i* f. i. f. i.", ""),
+        "QLinearReduceMean": ("i* f. i. f. i.", "axes keepdims"),
+        "QLinearSigmoid": ("i* f. i. f. i.", ""),
+        "QLinearSoftmax": ("i+ f. i. f. i.", "axis opset"),
+        "QLinearWhere": ("b* i* f. i. i* f. i. f. i.", ""),
         "QMoE": (
-            "23 2 3 23 2 3 23 2 3 23 2 23 23 23 2",
+            "f23 f2 a3 a23 f2 a3 a23 f2 a3 a23 f2 i23 i23 i23 f2",
             f"{_ROUTING} expert_weight_bits block_size quant_type weights_prepacked accuracy_level",
         ),
-        "QuantizeLinear": ("* 01 01", "axis"),
-        "QuickGelu": ("*", "alpha"),
+        "QuantizeLinear": ("f* f01 i01", "axis"),
+        "QuickGelu": ("f*", "alpha"),
         "RotaryEmbedding": (
-            "34 012 2 2",
+            "f34 i012 f2 f2",
             "num_heads rotary_embedding_dim interleaved is_packed_batching scale",
         ),
-        "SimplifiedLayerNormalization": ("+ *", "axis epsilon stash_type"),
-        "SkipLayerNormalization": ("23 23 1 1 1", "epsilon"),
-        "SkipSimplifiedLayerNormalization": ("23 23 1 1", "epsilon"),
-        "TransposeMatMul": ("+ +", _GEMM),
+        "SimplifiedLayerNormalization": ("f+ f*", "axis epsilon stash_type"),
+        "SkipLayerNormalization": ("f23 f23 f1 f1 f1", "epsilon"),
+        "SkipSimplifiedLayerNormalization": ("f23 f23 f1 f1", "epsilon"),
+        "TransposeMatMul": ("f+ f+", _GEMM),
     }
 )
 
@@ -97,6 +99,19 @@ _TYPES = {
     "STRINGS": "activations",
 }
 _TYPE_OF = {name: type_ for type_, names in _TYPES.items() for name in names.split()}
+# ONNX Runtime reads another value of these as true in some ops, and as false in others.
+_FLAGS = (
+    *(
+        "causal",
+        "ceil_mode",
+        "channels_last",
+        "count_include_pad",
+        "do_rotary",
+        "input_forget",
+        "interleaved",
+    ),
+    *("keepdims", "normalize_routing_weights", "rotary_interleaved", "unidirectional"),
+)
 
 
 def attribute_type(op_type: str, name: str) -> str:
@@ -116,14 +131,19 @@ def check_signature(proto: onnx.NodeProto, inputs: Sequence[Value]) -> None:
     operands, attributes = (each.split() for each in SIGNATURES[proto.op_type])
     for each in proto.attribute:
         check_attribute(each, attribute_type(proto.op_type, each.name) if each.name in attributes else None)
+        if each.name in _FLAGS and each.i not in (0, 1):
+            raise ModelError(f"its '{each.name}' must be 0 or 1, not {each.i}")
     if operands[-1] == "...":
         operands[-1:] = operands[-4:-1] * len(inputs)
     for position, (name, value) in enumerate(zip(proto.input, inputs, strict=True)):
         if name and position >= len(operands):
             raise CompileError(f"its input {position}, '{name}', is not supported")
-        if isinstance(value, Tensor) and not _fits(value, operands[position]):
-            raise ModelError(f"its input '{name}' cannot have the shape {value.shape}")
+        if isinstance(value, Tensor) and not _fits(value, operands[position][0], operands[position][1:]):
+            raise ModelError(f"its input '{name}' cannot be of type {value.dtype.name}{list(value.shape)}")
 
 
-def _fits(x: Tensor, ranks: str) -> bool:
-    return {"*": True, "+": x.rank > 0, "s": x.size == 1}.get(ranks, str(x.rank) in ranks)
+def _fits(x: Tensor, kind: str, ranks: str) -> bool:
+    given = "f" if is_floating(x.dtype) else "b" if x.dtype == bool else "i"
+    return kind in ("a", given) and {"*": True, "+": x.rank > 0, ".": x.size == 1}.get(
+        ranks, str(x.rank) in ranks
+    )

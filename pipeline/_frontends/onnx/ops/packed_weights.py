@@ -44,7 +44,7 @@ def unpack(packed: Array, bits: int) -> Array:
     if packed.dtype != np.uint8:
         raise ModelError(f"its packed operands must be uint8, not {packed.dtype.name}")
     codes = np.stack([packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
-    return codes.reshape(*packed.shape[:-1], -1).view(_CODE_TYPES[bits])
+    return codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits).view(_CODE_TYPES[bits])
 
 
 def _matmul_nbits(node: Node) -> Tensor:

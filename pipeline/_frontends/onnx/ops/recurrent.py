@@ -16,6 +16,9 @@ from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
 from pipeline_errors import ModelError
 
+# Of the input, both weights, the bias, the lengths, both initial states and the peepholes.
+_RANKS = (3, 3, 3, 2, 1, 3, 3, 2)
+
 
 @dataclass(frozen=True)
 class _Direction:
@@ -125,6 +128,9 @@ def _recurrent(cell: Cell, state_count: int, *activations: str) -> Lowering:
         def time_major(tensor: Tensor) -> Tensor:
             return move_axis(tensor, 0, 1) if node.get("layout") else tensor
 
+        for position, rank in enumerate(_RANKS):
+            if (operand := node.optional(position)) and operand.rank != rank:
+                raise ModelError(f"its input '{node.input_names[position]}' must have rank {rank}")
         x, way = time_major(node[0]), node.choice("direction", "forward", "reverse", "bidirectional")
         zeros = full((x.shape[1], node.count("hidden_size", node[2].shape[-1])), 0, x.dtype)
         initial, runs = [node.optional(5 + each) for each in range(state_count)], []
