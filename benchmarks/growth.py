@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from onnx import helper, numpy_helper
 
 import pipeline
@@ -20,7 +21,7 @@ REPEATS = 3
 LENGTHS, OPERANDS = (10_000, 100_000), (30, 300)
 RANDOM = np.random.default_rng(0)
 
-Case = tuple[onnx.ModelProto, list[Any]]
+Case = tuple[onnx.ModelProto | torch.export.ExportedProgram, list[Any]]
 
 
 def one_op(op_type: str, inputs: list[Any], known: int | list[int] | None = None, **attributes: Any) -> Case:
@@ -37,21 +38,46 @@ def one_op(op_type: str, inputs: list[Any], known: int | list[int] | None = None
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), inputs
 
 
+class Formula(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def traced(function: Callable[..., Any], *inputs: Any) -> Case:
+    return torch.export.export(Formula(function), tuple(map(torch.from_numpy, inputs))), list(inputs)
+
+
 def floats(*shape: int) -> Any:
     return RANDOM.standard_normal(shape, np.float32)
 
 
-def scatter(size: int, places: int) -> Case:
-    inputs = [floats(size), RANDOM.integers(0, places, size), floats(size)]
-    return one_op("ScatterElements", inputs, reduction="add")
+def updates(size: int, places: int) -> list[Any]:
+    return [floats(size), RANDOM.integers(0, places, size), floats(size)]
+
+
+def parts(count: int) -> list[Any]:
+    return [floats(4, 8) for _ in range(count)]
 
 
 CALLED: dict[str, Callable[[int], Case]] = {
-    "top 10": lambda size: one_op("TopK", [floats(size)], [10]),
-    "top half": lambda size: one_op("TopK", [floats(size)], [size // 2]),
-    "cumulative sum": lambda size: one_op("CumSum", [floats(size)], 0),
-    "scatter-add": lambda size: scatter(size, size),
-    "scatter-add to one element": lambda size: scatter(size, 1),
+    "ONNX top 10": lambda n: one_op("TopK", [floats(n)], [10]),
+    "ONNX top half": lambda n: one_op("TopK", [floats(n)], [n // 2]),
+    "ONNX cumulative sum": lambda n: one_op("CumSum", [floats(n)], 0),
+    "ONNX scatter-add": lambda n: one_op("ScatterElements", updates(n, n), reduction="add"),
+    "ONNX scatter-add to one element": lambda n: one_op("ScatterElements", updates(n, 1), reduction="add"),
+    "PyTorch top 10": lambda n: traced(lambda x: x.topk(10), floats(n)),
+    "PyTorch sort": lambda n: traced(torch.sort, floats(n)),
+    "PyTorch cumulative sum": lambda n: traced(lambda x: x.cumsum(0), floats(n)),
+    "PyTorch scatter-add": lambda n: traced(lambda x, i, y: x.scatter_add(0, i, y), *updates(n, n)),
+    "PyTorch index-add": lambda n: traced(lambda x, i, y: x.index_add(0, i, y), *updates(n, n)),
+}
+LOADED: dict[str, Callable[[int], Case]] = {
+    "ONNX cat, loaded and first called": lambda n: one_op("Concat", parts(n), axis=1),
+    "PyTorch cat, loaded and first called": lambda n: traced(lambda *x: torch.cat(x, 1), *parts(n)),
 }
 
 
@@ -66,8 +92,8 @@ def call(case: Case) -> float:
         return min(seconds(partial(model, *case[1])) for _ in range(1 + REPEATS))
 
 
-def load_and_call(operands: int) -> float:
-    source, inputs = one_op("Concat", [floats(4, 8) for _ in range(operands)], axis=1)
+def load_and_call(case: Case) -> float:
+    source, inputs = case
     artifact = pipeline.compile(source)
     return min(seconds(lambda: pipeline.load(artifact, cache=False)(*inputs)) for _ in range(REPEATS))
 
@@ -76,7 +102,9 @@ def main() -> None:
     os.environ["MESA_SHADER_CACHE_DISABLE"] = "true"
     table = Table("Ten times the size")
     measured = [(name, LENGTHS, [call(build(size)) for size in LENGTHS]) for name, build in CALLED.items()]
-    measured.append(("cat, loaded and first called", OPERANDS, [load_and_call(each) for each in OPERANDS]))
+    measured += [
+        (name, OPERANDS, [load_and_call(build(n)) for n in OPERANDS]) for name, build in LOADED.items()
+    ]
     for name, sizes, (small, large) in measured:
         times = f"{small * 1e3:,.1f} to {large * 1e3:,.1f}"
         table.rows.append(
