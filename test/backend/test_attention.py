@@ -82,6 +82,16 @@ def test_matrices_round_only_what_may_be_rounded(dtype, precision, wanted):
     assert uses_matrices(compiled(module, H100, precision=precision)) == wanted
 
 
+def test_an_f16_cache_of_grouped_heads_is_read_where_it_lies():
+    def attend(q, k, v):
+        k, v = (each[:, :, None].expand(1, 2, 2, 64, 24).reshape(1, 4, 64, 24) for each in (k, v))
+        return F.scaled_dot_product_attention(q, k, v)
+
+    q, (k, v) = torch.randn(1, 4, 64, 24).half(), torch.randn(2, 1, 2, 64, 24).half()
+    artifact = compiled(imported(Function(attend), q, k, v), H100)
+    assert kinds(artifact) == {"attention": 1} and uses_matrices(artifact)
+
+
 def test_a_result_in_f32_keeps_its_weights_in_f32():
     attend = Function(lambda *x: F.scaled_dot_product_attention(*(each.float() for each in x)))
     assert not uses_matrices(compiled(imported(attend, *torch.randn(3, 1, 32, 16).half()), H100))

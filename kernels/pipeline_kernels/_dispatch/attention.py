@@ -10,14 +10,14 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.editing import before
 from pipeline_ir.predicates import compare
-from pipeline_ir.traversal import users
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
 from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
-from pipeline_kernels._analysis.ops import VIEWS, Generic
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
 from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._dispatch.attention_operands import is_in_halves, read_as_stored, shared_heads
 from pipeline_kernels._dispatch.editing import PRIVATE, erase_dead_ops
 from pipeline_kernels._dispatch.key_split import split_keys
 from pipeline_kernels._dispatch.softmax import Softmax, fold, hidden_in, rounded, softmax, uncast
@@ -28,8 +28,6 @@ from pipeline_kernels._options import Options
 _MAX_HEAD = 256
 # How many ops may stand between the scores and the softmax.
 _MAX_STEPS = 12
-# A smaller factor may be what keeps an operand within range.
-_LEAST_FACTOR = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,8 @@ def form_attention(function: ir.Operation, options: Options) -> None:
         # The kernel's loop takes two keys a step. What mixes one attention's values cannot score another's.
         if not found or mix.sizes.depth > 2 * options.target.max_loop_steps or found.scores.left in weights:
             continue
-        if not options.target.simd_lanes and _move_factors(found.scores):
+        if not options.target.simd_lanes:
+            read_as_stored(found.scores, mix)
             found = _match(mix)
         if found:
             with before(mix.op):
@@ -84,28 +83,6 @@ def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
         if operand.variables == term.variables and (rest := _path_to_scores(operand, point, steps - 1)):
             return [term, *rest]
     return None
-
-
-def _move_factors(scores: Contraction) -> bool:
-    """Scales the scores in place of the queries and keys, which can then be multiplied as they are stored."""
-    operands, factor = [], 1.0
-    with before(scores.op):
-        for operand in (scores.left, scores.right):
-            space = variables("scaled", shape_of(operand))
-            match Term(operand, space).match("arith.mulf"):
-                case [term, scale] if term.type == "f32" and _LEAST_FACTOR <= (scale.constant or 0) <= 1:
-                    operands.append(materialize([term], space, shape_of(operand), "f32"))
-                    factor *= scale.constant or 0
-                case _:
-                    operands.append(operand)
-        if factor == 1:
-            return False
-        products = Contraction.create(*operands).result
-        scaled = build.elementwise(
-            [products], "f32", lambda x: build.apply("arith.mulf", x, build.scalar(factor, "f32"))
-        )
-    scores.result.replace_all_uses_with(scaled)
-    return True
 
 
 def _blanked(result: ir.Value, found: _Attention) -> ir.Value:
@@ -147,11 +124,11 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
     if extent:
         op.attributes[EXTENT] = to_attribute(list(op.operands).index(extent.value))
     # A CPU's cache shares the keys as well, and its lanes are better spent on one head's features.
-    heads = 1 if options.target.simd_lanes else _shared_heads(found.scores.right, mix.right)
+    heads = 1 if options.target.simd_lanes else shared_heads(found.scores.right, mix.right)
     op.attributes[HEADS] = to_attribute(heads)
     attention = Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
     in_halves = prefers_matrices(attention, options.target) and (
-        options.precision == "f16" or _is_in_halves(attention)
+        options.precision == "f16" or is_in_halves(attention)
     )
     weights, space = (
         Term(softmax(logits, 2, guarded=found.softmax.guarded), point),
@@ -162,35 +139,6 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
     )
     set_text(mix.left.owner.operation, ROLE, OPERAND)
     return attention
-
-
-def _is_in_halves(attention: Attention) -> bool:
-    """Whether the operands are f16 already, and the result is rounded as coarsely as the weights would be."""
-
-    def is_half(operand: ir.Value) -> bool:
-        term = Term(operand, variables("half", shape_of(operand)))
-        return [each.type for each in term.match("arith.extf")] == ["f16"]
-
-    def is_rounded(op: ir.Operation) -> bool:
-        if op.name not in VIEWS and not ((generic := Generic.of(op)) and generic.is_plain):
-            return False
-        return all(type_of(x) == "f16" or all(map(is_rounded, users(x))) for x in op.results)
-
-    operands = (attention.scores.left, attention.scores.right, attention.mix.right)
-    return all(map(is_half, operands)) and all(map(is_rounded, users(attention.mix.result)))
-
-
-def _shared_heads(*operands: ir.Value) -> int:
-    """The most batches in a row that have the same elements in each of the operands."""
-    batches = shape_of(operands[0])[0]
-
-    def is_shared(operand: ir.Value, heads: int) -> bool:
-        group, head, *rest = variables("shared", (batches // heads, heads, *shape_of(operand)[1:]))
-        terms = Term(operand, (group * heads + head, *rest)).walk(into=lambda _: True)
-        return not any(x.depends_on(head) for x in terms if x.is_leaf or x.name == "linalg.index")
-
-    divisors = (heads for heads in range(batches, 0, -1) if batches % heads == 0)
-    return next(heads for heads in divisors if all(is_shared(each, heads) for each in operands))
 
 
 def _extent(path: list[Term], point: Point, shape: tuple[int, ...]) -> Term | None:
