@@ -54,6 +54,13 @@ def test_one_query_over_many_keys_fills_a_large_gpu(groups, heads, depth):
     assert workgroups >= 48 and count == 2
 
 
+@pytest.mark.parametrize("profile", ["mali", "adreno"])
+def test_a_mobile_gpu_splits_the_keys_within_its_memory(profile):
+    artifact = compiled(Attention(3, 3, 1, 4096, 64, 64).module(), profile)
+    assert launch(artifact)[1] == 2
+    assert artifact.manifest.shared_memory <= pipeline_kernels.PROFILES[profile].max_shared_memory
+
+
 def test_grouped_heads_share_a_workgroup_and_few_keys_take_one_dispatch():
     assert launch(compiled(Attention(3, 3, 1, 256, 64, 64).module(), H100)) == (3, 1)
 

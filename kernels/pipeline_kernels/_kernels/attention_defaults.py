@@ -40,7 +40,7 @@ def parts_for(attention: Attention, target: Target) -> int:
     """For attention that is not yet split. Memory is as busy as it gets with half the device at work."""
     if target.simd_lanes or attention.keys <= _FEW_KEYS:
         return 1
-    wanted = target.parallelism // (2 * for_attention(attention, target).invocations(attention, target))
+    wanted = round(target.parallelism / 2 / for_attention(attention, target).invocations(attention, target))
     most = attention.keys // min(max(_PART_KEYS, _PART_KEYS_PER_ROW * attention.rows), _FEW_KEYS)
     return power_of_two(min(wanted, most, _MAX_PARTS))
 
