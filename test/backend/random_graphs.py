@@ -14,15 +14,14 @@ DTYPES = [np.float32, np.float32, np.int8, np.int32, np.int16, np.int64]
 SIZES = [1, 2, 3, 4, 5, 8, 12, 37]
 
 
-def random_graph(seed):
+def random_graph(seed, family=None):
     """A module, its inputs, and its results."""
-    random = np.random.default_rng(seed)
-    shapes = [random.choice(SIZES, random.integers(1, 4)) for _ in range(2)]
-    inputs = [random.integers(-4, 5, shape).astype(DTYPES[random.integers(len(DTYPES))]) for shape in shapes]
+    random, family = np.random.default_rng(seed), family or Graph
+    inputs = family.inputs(random)
     expected = []
 
     def body(*arguments):
-        graph = Graph(random, list(zip(arguments, inputs, strict=True)))
+        graph = family(random, list(zip(arguments, inputs, strict=True)))
         for _ in range(random.integers(2, 14)):
             graph.grow()
         results = [graph.values[-1], *(graph.pick() for _ in range(random.integers(3)))]
@@ -48,6 +47,13 @@ NUMPY = {"add": np.add, "sub": np.subtract, "max": np.maximum}
 class Graph:
     def __init__(self, random, values):
         self.random, self.values = random, values
+
+    @staticmethod
+    def inputs(random):
+        shapes = [random.choice(SIZES, random.integers(1, 4)) for _ in range(2)]
+        return [
+            random.integers(-4, 5, shape).astype(DTYPES[random.integers(len(DTYPES))]) for shape in shapes
+        ]
 
     def choose(self, options):
         return options[self.random.integers(len(options))]
@@ -86,7 +92,9 @@ class Graph:
                 self.normalize,
             ]
             steps += [self.matmul, self.matmul, self.gather, self.insert, self.iota]
-        value, array = self.choose(steps)(value, array, int(self.random.integers(max(array.ndim, 1))))
+        self.keep(*self.choose(steps)(value, array, int(self.random.integers(max(array.ndim, 1)))))
+
+    def keep(self, value, array):
         if array.size <= 6000 and array.ndim <= 4 and np.abs(array.astype("f8")).max() < 20_000:
             self.values.append((value, np.asarray(array)))
 
@@ -193,3 +201,77 @@ class Graph:
 
         positions = np.indices(array.shape)[axis].astype(array.dtype)
         return build.elementwise([value], type_name(array.dtype), element), array + positions
+
+
+class DecoderGraph(Graph):
+    """Mostly a decoder's steps along the last axis of a few rows, in any order."""
+
+    @staticmethod
+    def inputs(random):
+        rows = random.choice([1, 1, 2, 5, 9])
+        return [random.integers(-2, 3, (rows, random.choice([8, 12, 37]))).astype("f4") for _ in range(2)]
+
+    def grow(self):
+        value, array = self.pick()
+        if not array.ndim or self.random.random() < 0.15:
+            return super().grow()
+        steps = [self.project, self.normalize, self.rotate, self.store] * 2
+        step = self.choose([*steps, self.heads, self.binary, self.columns])
+        return self.keep(*step(value, array, array.ndim - 1))
+
+    def project(self, value, array, axis):
+        """One input's linears, which may meet."""
+        if array.dtype != np.float32:
+            return value, array
+        width, loops = self.choose([8, 16, 24, 40]), range(array.ndim)
+        maps, shape = [[*loops[:-1], array.ndim], [array.ndim, axis], loops], [*array.shape[:-1], width]
+        step = lambda x, w, total: arithmetic("add", total, arithmetic("mul", x, w))  # noqa: E731
+        for _ in range(self.choose([1, 1, 2, 3])):
+            weights, numbers = self.constant((array.shape[axis], width), array.dtype)
+            zeros, iterators = (
+                build.fill(shape, build.scalar(0, "f32")),
+                ["parallel"] * array.ndim + ["reduction"],
+            )
+            self.keep(build.generic([value, weights], [zeros], maps, step, iterators)[0], array @ numbers)
+        return self.values.pop() if len(self.values) > 2 else (value, array)
+
+    def heads(self, value, array, axis):
+        shape = [
+            *array.shape[:axis],
+            *([2, array.shape[axis] // 2] if array.shape[axis] % 2 == 0 else array.shape[axis:]),
+        ]
+        return tensors.reshape(value, shape), array.reshape(shape)
+
+    def columns(self, value, array, axis, taken=None):
+        size = array.shape[axis]
+        taken = taken or self.choose([range(size // 2, size), range(-(-size // 2)), range(0, size, 2)])
+        return tensors.take(value, [*map(range, array.shape[:axis]), taken]), array[..., taken]
+
+    def rotate(self, value, array, axis):
+        size = array.shape[axis]
+        if size < 2:
+            return value, array
+        ranges = self.choose(
+            [(range(size // 2, size), range(size // 2)), (range(1, size, 2), range(0, size, 2))]
+        )
+        parts, arrays = zip(*(self.columns(value, array, axis, each) for each in ranges), strict=True)
+        turned, shape = tensors.concat(parts, axis), array.shape
+        expected = np.concatenate(arrays, axis)
+        if ranges[0].step == 2 and size % 2 == 0:
+            pairs = tensors.concat(
+                [tensors.reshape(x, [*shape[:axis], size // 2, 1]) for x in parts], axis + 1
+            )
+            turned, expected = tensors.reshape(pairs, shape), np.stack(arrays, -1).reshape(shape)
+        difference = lambda x, y: arithmetic("sub", x, y)  # noqa: E731
+        return build.elementwise([value, turned], type_name(array.dtype), difference), array - expected
+
+    def store(self, value, array, _):
+        """Into one slot of a larger tensor, which may be made of the same value."""
+        shape = (3, *array.shape)
+        spread = tensors.broadcast(value, shape, [0]), np.broadcast_to(array, shape)
+        cache, old = self.choose([spread, *[self.like(spread[1])] * 3])
+        slot, new = self.choose(range(3)), old.copy()
+        new[slot], sizes = array, (1, *array.shape)
+        return tensors.insert_slice(
+            tensors.reshape(value, sizes), cache, [slot, *[0] * array.ndim], sizes
+        ), new

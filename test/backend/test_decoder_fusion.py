@@ -12,6 +12,7 @@ import pipeline
 import pipeline_kernels
 from backend.decoders import Decoder, Design
 from backend.harness import compiled, imported, kinds, parsed, run
+from backend.random_graphs import DecoderGraph, random_graph
 from backend.targets import H100, as_gpu, opcodes
 from frontends.harness import Function
 from pipeline._driver.options import Options
@@ -23,7 +24,7 @@ GPUS = [H100, *(pipeline_kernels.PROFILES[name] for name in ("nvidia", "amd", "i
 
 
 @pytest.fixture(autouse=True)
-def seed():
+def seeded():
     torch.manual_seed(0)
 
 
@@ -175,3 +176,11 @@ def test_verify_checks_a_fused_dispatch(device):
     assert all(each.difference.within_bounds for each in findings) and findings[-1].stage == "model"
     checked = {each.kind for each in findings if each.stage == "dispatch"}
     assert "linear_f32" in checked and not checked & {"rows", "scatter"}
+
+
+@pytest.mark.parametrize("seed", [38, 135, 198, 214, 237, 257, *map(slow, range(300, 400))])
+def test_a_random_graph_of_such_steps_matches_numpy(seed, device):
+    module, inputs, expected = random_graph(seed, DecoderGraph)
+    results = run(compiled(module, as_gpu(device, "mali" if seed % 2 else "nvidia")), *inputs, device=device)
+    for result, array in zip(results if len(expected) > 1 else [results], expected, strict=True):
+        np.testing.assert_array_equal(result, array, strict=True)
