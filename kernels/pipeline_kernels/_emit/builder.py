@@ -24,7 +24,7 @@ from pipeline_kernels._analysis.index import ZERO, Atom, Index, fits_16_bits, va
 # A register's MLIR type. Nearly all are "i1", "i32" or "f32".
 Kind = str
 
-_WIDE_TEAM = 256
+_WIDE_TEAM, _FEW_STEPS = 256, 8
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,
@@ -314,7 +314,7 @@ class Builder:
     ) -> list[Reg]:
         lanes = lane.high + 1
         # A driver unrolls a loop whose count it knows. For a very long row, that runs out of registers.
-        if limit is None and count % lanes == 0 and lanes < _WIDE_TEAM:
+        if limit is None and count % lanes == 0 and (lanes < _WIDE_TEAM or count <= lanes * _FEW_STEPS):
             steps = count // lanes
             bounds = (self.constant(0), self.constant(steps), self.constant(1))
             return self.counted_loop(

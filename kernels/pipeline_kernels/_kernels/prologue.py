@@ -13,8 +13,8 @@ from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.rows import RowsConfig, assume_reduced, reduce_rows, write_row
 
-# An invocation reads so many elements in about the time of a barrier.
-_SHORT_SHARE = 32
+# An invocation reads so many elements in one load. A second would take longer than a barrier.
+_SHORT_SHARE = 4
 # A subgroup of this size is soon through any row.
 _LARGE_SUBGROUP = 32
 
