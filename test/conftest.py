@@ -10,7 +10,7 @@ from pipeline.runtime import Device, devices
 from support.disguise import Disguise
 from support.drivers import CHOSEN, DISGUISED, LAVAPIPE, LAVAPIPE_26, SOFTWARE_DRIVERS
 from support.tools import missing
-from support.validation import ValidationLog
+from support.validation import NEW_LAYER, ValidationLog
 
 # The same examples in every run, however long they take.
 settings.register_profile(
@@ -83,9 +83,11 @@ def driver(use_driver):
 
 
 @pytest.fixture
-def matrix_driver(use_driver):
-    """A driver with cooperative matrices, which Debian's validation layer would hide."""
-    driver = use_driver(CHOSEN or LAVAPIPE_26, validate=False)
+def matrix_driver(use_driver, monkeypatch):
+    """A driver with cooperative matrices, under a validation layer that knows them."""
+    driver = use_driver(CHOSEN or LAVAPIPE_26, validate=NEW_LAYER.exists())
+    if NEW_LAYER.exists():
+        monkeypatch.setenv("VK_LAYER_PATH", str(NEW_LAYER))
     if CHOSEN and not devices()[0].matrix_shapes:
         pytest.skip("the chosen device has no cooperative matrices")
     return driver

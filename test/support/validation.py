@@ -5,6 +5,10 @@ import fcntl
 import os
 from pathlib import Path
 
+from support.tools import ROOT
+
+# Debian's layer would hide cooperative matrices.
+NEW_LAYER = ROOT / ".tools/validation/share/vulkan/explicit_layer.d"
 _MANIFEST = Path("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")
 _CAPACITY = 1 << 20
 
