@@ -1,6 +1,8 @@
 """Norms, rotary embeddings and cache writes run inside their neighbours' dispatches."""
 
+import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -120,6 +122,20 @@ def test_a_norm_keeps_its_dispatch_where_repeating_it_would_cost_more():
     inputs = (torch.randn(9, 16), torch.randn(1, 16), torch.randn(4096), torch.randn(1, 16))
     found = dispatch_kinds(str(imported(Function(branches), *inputs)), H100)
     assert found["rows"] == 2 and found["reduction"] == 1
+
+
+def test_paired_and_plain_columns_take_turns_in_workgroup_memory():
+    first, second = torch.randn(2, 128, 128)
+
+    def linears(x):
+        left, right = (x @ first).chunk(2, -1)
+        return left * right, x @ second
+
+    module = imported(Function(linears), torch.randn(64, 128))
+    config = {"variant": "matrix", "rows": 2, "columns": 2, "workgroup": 128, "row_tiles": 2, "stage": 2}
+    artifact = compiled(module, replace(H100, max_shared_memory=32768), config, precision="f16")
+    assert kinds(artifact).total() == 1 and 'variant = "matrix"' in str(module)
+    assert int(re.search(r"shared_memory = (\d+)", str(module))[1]) <= 32768
 
 
 class Recurrence(nn.Module):
