@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
 
-.PHONY: bench bench-gpu demo test test-models test-onnx-nodes lint driver
+.PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops lint driver
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -27,6 +27,10 @@ test-models: .venv/.installed-dev driver
 # Every node test of the onnx package. For example: make test-onnx-nodes ARGS=resize
 test-onnx-nodes: .venv/.installed-dev driver
 	PYTHONPATH=test $(BIN)/python -m onnx_import.node_tests $(ARGS)
+
+# PyTorch's operator database, edge values and random programs. For example: make test-torch-ops ARGS="pool --most 4"
+test-torch-ops: .venv/.installed-dev driver
+	OMP_NUM_THREADS=1 PYTHONPATH=test nice $(BIN)/python -m torch_sweep $(ARGS)
 
 # For example: make bench ARGS="linear --shape 64x4096x4096"
 bench: .venv/.installed-bench .tools/llama.cpp driver

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline._frontends import boundary, opaque
-from pipeline._frontends.functions import functions, inline_calls, module_ops, remove_unused_ops, return_of
+from pipeline._frontends.functions import (
+    functions,
+    inline_calls,
+    module_ops,
+    remove_unused_ops,
+    return_of,
+    update_type,
+)
 from pipeline._frontends.in_place import update_in_place
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.legality import check_legal
@@ -14,11 +21,12 @@ from pipeline._frontends.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.torch_ops import lower_own_ops
 from pipeline._frontends.torch_values import is_vtensor, literal, shape_and_dtype, torch_name
 from pipeline_errors import ModelError
+from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import nested_ops
+from pipeline_ir.traversal import nested_ops, producer
 
 # These are torch-mlir's own pipelines, less the passes that inline, quantize, and verify its contract.
 _FROM_ONNX = "func.func(convert-torch-onnx-to-torch{allow-non-finites=true},canonicalize)"
@@ -32,6 +40,7 @@ _TO_LINALG = (
     "convert-torch-to-arith,convert-torch-to-tensor,memref-expand,canonicalize,"
     "resolve-shaped-type-result-dims,cse),torch-func-backend-type-conversion,func.func(canonicalize)"
 )
+_CROSSING = "torch_c.from_builtin_tensor"
 _FINALIZE = "func.func(torch-finalizing-backend-type-conversion)"
 
 
@@ -89,6 +98,7 @@ def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
         refine_shapes(module, in_torch=True)
     outline_kept_ops(module, keep)
     lower_own_ops(module)
+    _cancel_crossings(module)
     opaque.hide(module)
     opaque.hide_unknown_operators(module)
     run_passes(module, _DECOMPOSE)
@@ -99,3 +109,18 @@ def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
     # Finalizing would stop at the first op that is left. The gate lists them all.
     if not any(op.name.removeprefix("opaque.").startswith("torch.") for op in nested_ops(module.operation)):
         run_passes(module, _FINALIZE)
+
+
+def _cancel_crossings(module: ir.Module) -> None:
+    """No tensor enters the torch dialect only to leave it. On the way in, a constant would lose its sign."""
+    returns = [return_of(function) for function in signature.entry_points(module)]
+    for op in module_ops(module):
+        entry = producer(op.operands[0], _CROSSING) if op.name == "torch_c.to_builtin_tensor" else None
+        if entry and entry.operands[0].type == op.result.type:
+            replace_op(op, entry.operands[0])
+    for op in returns:
+        for position, operand in enumerate(op.operands):
+            if entry := producer(operand, _CROSSING):
+                op.operands[position] = entry.operands[0]
+        update_type(op.parent)
+    remove_unused_ops(module)

@@ -77,9 +77,9 @@ def replace(op: ir.Operation, *tensors: ir.Value) -> None:
 
 
 def literal(array: Array) -> ir.Value:
-    """A constant vtensor."""
+    """A constant vtensor. torch-mlir cannot lower an unsigned literal."""
     type_, name = vtensor_type(array.shape, array.dtype), _signed_name(array.dtype)
-    if array.size > opaque.LARGEST_VISIBLE_CONSTANT or not array.size or array.dtype.kind not in "iuf":
+    if array.size > opaque.LARGEST_VISIBLE_CONSTANT or not array.size or array.dtype.kind not in "if":
         attribute = make_attribute(array)
         constant = ir.Operation.create(opaque.CONSTANT, [attribute.type], attributes={"value": attribute})
         return from_builtin(constant.result, type_)

@@ -23,7 +23,9 @@ from pipeline_ir.editing import replace_op
 from pipeline_ir.traversal import nested_ops, symbol_name
 
 _TO_GENERICS = "func.func(convert-elementwise-to-linalg, linalg-generalize-named-ops)"
-_TO_BUFFERS = "one-shot-bufferize, buffer-deallocation-pipeline, convert-bufferization-to-memref"
+_TO_BUFFERS = """
+    one-shot-bufferize{allow-return-allocs-from-loops}, buffer-deallocation-pipeline,
+    convert-bufferization-to-memref"""
 _TO_LLVM = """
     func.func(convert-linalg-to-loops, arith-expand), convert-math-to-funcs,
     convert-math-to-llvm{approximate-log1p=false}, convert-math-to-libm,

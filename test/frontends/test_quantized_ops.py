@@ -51,7 +51,7 @@ def test_dynamic_quantization_per_tensor(choose, driver):
     def function(x):
         scale, zero = getattr(OPS, choose).tensor(x, -128, 127, 1e-6, torch.int8)
         codes = OPS.quantize_per_tensor.tensor(x, scale, zero, *INT8)
-        return codes, OPS.dequantize_per_tensor.tensor(codes, scale, zero, *INT8)
+        return codes, OPS.dequantize_per_tensor.tensor(codes, scale, zero, *INT8), scale, scale.float(), zero
 
     check_on_device(Function(function), floats(5, 9) + 1, driver=driver, tolerance=0)
 
@@ -104,3 +104,19 @@ def test_quantized_embedding_stays_packed(driver):
     ao.quantize_(model, SCHEMES["w4"](), lambda module, _: isinstance(module, torch.nn.Embedding))
     _, artifact = check_on_device(model, integers(300, 2, 5), driver=driver, tolerance=0)
     assert sum(memoryview(data).nbytes for data in artifact.data.values()) < 300 * 64 * 1.4
+
+
+def test_f64_scales_decide_near_ties_in_f64(driver):
+    scales = torch.tensor([0.1, 0.3, 0.007, -1 / 3, 0.25], dtype=torch.float64)
+    ties = ((torch.arange(-127, 127) + 0.5) * scales[:, None]).float()
+    x = torch.cat([ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2), ties * 1e9, ties * 0], 1)
+    model = Function(lambda x, *given: OPS.quantize_per_channel(x, *given, 0, *INT8), scales, torch.arange(5))
+    check_on_device(model, x, driver=driver, tolerance=0)
+
+
+def test_bf16_scales_round_their_product(driver):
+    def function(codes, scales):
+        return OPS.dequantize_per_channel_group(codes, scales, None, -8, 7, torch.int8, 8, torch.float32)
+
+    codes = (integers(16, 8, 32) - 8).to(torch.int8)
+    check_on_device(Function(function, floats(8, 4).bfloat16()), codes, driver=driver, tolerance=0)

@@ -52,3 +52,11 @@ def test_changes_to_inputs_and_buffers_reach_the_caller():
     x, y = floats(3), floats(3)
     for _ in range(2):
         assert_close([compiled(x)[0], x, model.total], [eager(y)[0], y, eager.total])
+
+
+def test_a_write_that_pytorch_does_not_count_gives_new_results():
+    model, x = torch.nn.Linear(5, 4), floats(2, 5)
+    compiled = torch.compile(model, backend="pipeline")
+    compiled(x)
+    model.weight.data += 1
+    assert_close(compiled(x), model(x))

@@ -192,13 +192,13 @@ def test_an_update_of_slices_is_one_scatter_of_slices():
 
 def test_every_unsupported_op_is_listed_with_its_line():
     def function(x):
-        return x.median(0).values + x.mode().values
+        return x.lgamma() + torch.linalg.svdvals(x)
 
     with pytest.raises(pipeline.CompileError) as error:
         imported(Function(function), floats(3, 3))
     lines = str(error.value).splitlines()
-    assert any("aten.mode is not supported" in line and "harness.py:" in line for line in lines)
-    assert any("aten.median.dim is not supported" in line for line in lines)
+    assert any("lgamma is not supported" in line and "harness.py:" in line for line in lines)
+    assert any("aten._linalg_svd is not supported" in line for line in lines)
 
 
 @pytest.mark.parametrize(

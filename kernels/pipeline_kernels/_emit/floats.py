@@ -136,6 +136,9 @@ def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     b, known = dividend.builder, divisor.constant
     if known and abs(math.frexp(known)[0]) == 0.5 and 2.0**-126 <= abs(known) <= 2.0**126:
         return dividend * (1 / known)
+    if known == 0:
+        # lavapipe takes a division by a constant zero to be undefined.
+        return dividend * math.copysign(math.inf, known)
     if _is_estimate(dividend.value) or _is_estimate(divisor.value) or b.use("exact_division"):
         return dividend / divisor
     top, bottom = dividend.bitcast("i32"), divisor.bitcast("i32")

@@ -1,9 +1,11 @@
 """Reading by position, and finding positions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import reduction
-from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.loops import Body, elementwise, generic
 from pipeline._frontends.emit.movement import along, from_front
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.emit.tensor import Tensor, constant
@@ -38,3 +40,8 @@ def position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tenso
     steps = positions(x.shape[axis], axis, x.rank, np.int32)
     candidates = elementwise(candidate, steps, x, reduction(extreme, x, [axis]))
     return reduction("max" if last else "min", candidates, [axis])
+
+
+def tabulate(shape: Sequence[int], dtype: np.typing.DTypeLike, element: Body) -> Tensor:
+    """The tensor that holds `element(i, j, ...)` at each position."""
+    return generic(lambda: element(*map(Scalar.loop_index, range(len(shape)))), [], shape, dtype)

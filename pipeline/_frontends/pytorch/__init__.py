@@ -25,7 +25,7 @@ def import_programs(
     with _TRACING, quietly():
         # torchao writes warnings as it is imported.
         from pipeline._frontends.pytorch.block_scaled import with_stand_ins
-        from pipeline._frontends.pytorch.decompositions import decompose
+        from pipeline._frontends.pytorch.decompose import decompose
         from pipeline._frontends.pytorch.exporting import static_programs
         from pipeline._frontends.pytorch.graph_import import import_program
         from pipeline._frontends.pytorch.missing_ops import missing_ops

@@ -40,7 +40,9 @@ def _export_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes)
     if example_inputs is None:
         raise UsageError("an nn.Module needs example_inputs: a tuple of arguments, or a dict of them by name")
     if isinstance(example_inputs, Mapping):
-        args, kwargs = [], dict(example_inputs)
+        # The inputs keep the order in which they are given here, and may be passed by position.
+        declared = [name for name in inspect.signature(module.forward).parameters if name in example_inputs]
+        args, kwargs = [], dict.fromkeys(declared) | dict(example_inputs)
     else:
         args, kwargs = (
             list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs],
@@ -52,7 +54,18 @@ def _export_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes)
     with reported_as(ModelError, f"torch.export cannot trace {type(module).__name__}"):
         if shapes:
             args, kwargs = _resized(module, args, kwargs, shapes)
-        return _export(module, args, kwargs)
+        with module.register_forward_hook(_check_outputs):
+            return _export(module, args, kwargs)
+
+
+def _check_outputs(module: torch.nn.Module, _: Any, outputs: Any) -> None:
+    for output in pytree.tree_leaves(outputs):
+        if type(output).__name__.endswith("Cache"):
+            raise ModelError(
+                f"{type(module).__name__} returns a {type(output).__name__}, which is not made of tensors. "
+                "Set model.config.use_cache = False. Or, to generate text, wrap the model in a module that "
+                "keeps the keys and values in buffers, and returns only the logits"
+            )
 
 
 def _resized(

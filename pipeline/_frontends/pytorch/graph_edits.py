@@ -1,19 +1,19 @@
-"""Rewrites of a functional FX graph that keep PyTorch's meaning where torch-mlir would lose it."""
+"""Rewrites of a functional FX graph that leave the lowerings only the forms that they take."""
 
 import operator
-from collections.abc import Callable
 from types import MappingProxyType
-from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
-from torch.fx import Graph, Node, map_arg
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._subclasses import FakeTensorMode
+from torch.fx import Graph, Node
 
-aten = torch.ops.aten
-Call = Callable[..., Node]
+from pipeline._frontends.pytorch.explicit import count_dimensions_from_the_front, promote
+from pipeline._frontends.pytorch.locations import describe_node
+from pipeline._frontends.pytorch.nodes import Builder, arguments_of, aten, is_tensor, op_name, value_of
+from pipeline_errors import CompileError
 
-_HALVES = (torch.float16, torch.bfloat16)
-_DIVISIONS = (aten.div, aten.floor_divide, aten.remainder, aten.fmod)
 _ASSERTIONS = (
     aten._assert_scalar,
     aten._assert_async,
@@ -21,123 +21,75 @@ _ASSERTIONS = (
     aten.sym_constrain_range,
     aten.sym_constrain_range_for_size,
 )
-# With tensors for operands, each of these rounds at most once.
-_EXACT_IN_HALF = (
-    aten.add,
-    aten.sub,
-    aten.mul,
-    aten.div,
-    aten.neg,
-    aten.abs,
-    aten.relu,
-    aten.where,
-    aten.clone,
-)
-_SUMS = (
-    aten._softmax,
-    aten._log_softmax,
-    aten.native_layer_norm,
-    aten.rms_norm,
-    aten.cumsum,
-    aten.cumprod,
-    aten.avg_pool2d,
-    aten.avg_pool3d,
-    aten._adaptive_avg_pool2d,
-    aten.upsample_bilinear2d,
-)
 _INTEGER_ARITHMETIC = MappingProxyType(
     {
         operator.add: aten.add.Tensor,
         operator.sub: aten.sub.Tensor,
         operator.mul: aten.mul.Tensor,
         operator.mod: aten.remainder.Tensor,
-        operator.floordiv: aten.floor_divide.default,
+        operator.floordiv: aten.div.Tensor_mode,
     }
 )
 
 
 def edit_graph(graph: Graph) -> None:
-    mode = detect_fake_mode([node.meta.get("val") for node in graph.nodes])
+    mode = detect_fake_mode([node.meta.get("val") for node in graph.nodes]) or FakeTensorMode()
     for node in list(graph.nodes):
-        if not isinstance(node.target, torch._ops.OpOverload):
-            continue
-        if node.target.overloadpacket in _ASSERTIONS:
+        if getattr(node.target, "overloadpacket", None) in _ASSERTIONS:
             graph.erase_node(node)
-            continue
-
-        def call(target: Any, *args: Any, origin: Node = node, **kwargs: Any) -> Node:
-            new = graph.call_function(target, args, kwargs)
-            new.meta = {
-                key: origin.meta[key] for key in ("stack_trace", "nn_module_stack") if key in origin.meta
-            }
-            fake_args, fake_kwargs = map_arg((new.args, new.kwargs), lambda each: each.meta["val"])
-            new.meta["val"] = target(*fake_args, **fake_kwargs)
-            return new
-
-        if mode is not None:
+        elif node.op == "call_function" and is_tensor(node) and "0" in map(str, value_of(node).shape):
+            # Whichever op it came from, a tensor without elements takes no computing.
             with graph.inserting_before(node), mode:
-                for edit in (_skip_empty, _index_by_tensor, _widen):
-                    if node.users:
-                        edit(node, call)
+                shape, dtype = list(value_of(node).shape), value_of(node).dtype
+                node.replace_all_uses_with(Builder(node)(aten.full.default, shape, 0, dtype=dtype))
+    for edit in (
+        _index_by_tensor,
+        _read_storage,
+        _narrow_parameters,
+        count_dimensions_from_the_front,
+        promote,
+    ):
+        for node in list(graph.nodes):
+            if node.users and isinstance(node.target, torch._ops.OpOverload):
+                with graph.inserting_before(node), mode:
+                    edit(node, Builder(node))
     graph.eliminate_dead_code()
 
 
-def _skip_empty(node: Node, call: Call) -> None:
-    """Several of torch-mlir's lowerings crash on a tensor without elements."""
-    value, packet = node.meta.get("val"), node.target.overloadpacket
-    empty = [each for each in node.all_input_nodes if _is_empty(each)]
-    if _is_empty(node) or (empty and packet in (aten.mm, aten.bmm, aten.sum)):
-        node.replace_all_uses_with(call(aten.full.default, list(value.shape), 0, dtype=value.dtype))
-    elif empty and packet is aten.cat:
-        parts = [
-            call(aten._to_copy.default, each, dtype=value.dtype) for each in node.args[0] if each not in empty
-        ]
-        node.replace_all_uses_with(call(node.target, parts, *node.args[1:]))
-    elif empty and packet in (aten.scatter, aten.scatter_add, aten.scatter_reduce, aten.slice_scatter):
-        node.replace_all_uses_with(node.args[0])
-
-
-def _is_empty(node: Node) -> bool:
-    value = node.meta.get("val")
-    return isinstance(value, torch.Tensor) and "0" in map(str, value.shape)
-
-
-def _wider_type(node: Node, dtype: torch.dtype | None) -> torch.dtype | None:
-    """The type in which an op has to take an operand, where that is not the operand's own.
-
-    PyTorch computes an op on 16-bit floats in f32 and rounds once, not after each step of its decomposition.
-    torch-mlir divides and reduces bytes as if they had a sign.
-    """
-    packet, tags = node.target.overloadpacket, node.target.tags
-    if dtype == torch.uint8 and (packet in _DIVISIONS or torch.Tag.reduction in tags):
-        return torch.int32
-    if packet in _EXACT_IN_HALF and not node.kwargs and all(isinstance(each, Node) for each in node.args):
-        return None
-    computes = packet in _SUMS or torch.Tag.pointwise in tags or torch.Tag.reduction in tags
-    return torch.float32 if dtype in _HALVES and computes else None
-
-
-def _widen(node: Node, call: Call) -> None:
-    wide = {
-        each: call(aten._to_copy.default, each, dtype=dtype)
-        for each in node.all_input_nodes
-        if (dtype := _wider_type(node, getattr(each.meta["val"], "dtype", None)))
-    }
-    if not wide:
+def _read_storage(node: Node, call: Builder) -> None:
+    """`as_strided` addresses the memory under its operand, so it is given that memory as a vector."""
+    if node.target is not aten.as_strided.default:
         return
-    args, kwargs = map_arg((node.args, node.kwargs), lambda each: wide.get(each, each))
-    if kwargs.get("dtype") in _HALVES:
-        kwargs = {**kwargs, "dtype": torch.float32}
-    result = call(node.target, *args, **kwargs)
-    several = not isinstance(node.meta["val"], torch.Tensor)
-    for old in list(node.users) if several else [node]:
-        new = call(operator.getitem, result, old.args[1]) if several else result
-        if new.meta["val"].dtype != old.meta["val"].dtype:
-            new = call(aten._to_copy.default, new, dtype=old.meta["val"].dtype)
-        old.replace_all_uses_with(new)
+    base, size, stride, offset = arguments_of(node).values()
+    offset = value_of(base).storage_offset() if offset is None else offset
+    while base.target is operator.getitem or getattr(base.target, "is_view", False):
+        if base.target is operator.getitem and not getattr(base.args[0].target, "is_view", False):
+            break
+        base = base.args[0]
+    memory = value_of(base)
+    offset -= memory.storage_offset()
+    last = offset + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
+    is_inside = 0 <= offset <= last < memory.numel() and is_non_overlapping_and_dense_or_false(memory)
+    if not is_inside or memory.dtype != value_of(node).dtype:
+        raise CompileError(
+            f"{describe_node(node)} is not supported: it reads memory that is not its tensor's"
+        )
+    order = sorted(range(memory.dim()), key=memory.stride, reverse=True)
+    vector = call(aten.view.default, call(aten.permute.default, base, order), [-1])
+    node.args, node.kwargs = (vector, size, stride, offset), {}
 
 
-def _index_by_tensor(node: Node, call: Call) -> None:
+def _narrow_parameters(node: Node, _: Builder) -> None:
+    """PyTorch hands a scale that it chose in f32 to a cast as an f64. No device needs that detour."""
+    if "quantize_per_tensor" not in op_name(node):
+        return
+    widenings = ((torch.float32, torch.float64), (torch.int32, torch.int64))
+    for each in node.all_input_nodes[1:]:
+        if op_name(each) == "_to_copy" and (value_of(each.args[0]).dtype, value_of(each).dtype) in widenings:
+            node.replace_input_with(each, each.args[0])
+
+
+def _index_by_tensor(node: Node, call: Builder) -> None:
     """A slice at `position.item()` becomes a gather or a scatter, with the position left on the device."""
     packet = node.target.overloadpacket
     writes = packet in (aten.slice_scatter, aten.select_scatter)
@@ -164,13 +116,14 @@ def _index_by_tensor(node: Node, call: Call) -> None:
         node.replace_all_uses_with(new)
 
 
-def _as_tensor(number: Node | int, call: Call) -> Node | None:
+def _as_tensor(number: Node | int, call: Builder) -> Node | None:
     """An integer that was read from tensors, as an i64 tensor of rank zero."""
     if not isinstance(number, Node):
-        return call(aten.scalar_tensor.default, number, dtype=torch.int64)
+        return call(aten.full.default, [], number, dtype=torch.int64)
     if number.target in (aten._local_scalar_dense.default, aten.item.default):
         return call(aten._to_copy.default, call(aten.view.default, number.args[0], []), dtype=torch.int64)
     if number.target not in _INTEGER_ARITHMETIC:
         return None
     operands = [_as_tensor(each, call) for each in number.args]
-    return None if None in operands else call(_INTEGER_ARITHMETIC[number.target], *operands)
+    options = {"rounding_mode": "floor"} if number.target is operator.floordiv else {}
+    return None if None in operands else call(_INTEGER_ARITHMETIC[number.target], *operands, **options)

@@ -4,39 +4,31 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import zip_longest
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.fx import Node
 from torch_mlir import ir
-from torch_mlir.extras import fx_importer
 
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
-from pipeline._frontends.pytorch.errors import reported_as
-from pipeline._frontends.pytorch.locations import node_location
+from pipeline._frontends.pytorch.graph_lowering import GraphLowering
+from pipeline._frontends.pytorch.refusals import refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute
-from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of
-
-
-class _Types(fx_importer.ContextCache):  # type: ignore[misc]
-    def get_node_location(self, node: Node) -> ir.Location:
-        return node_location(node)
 
 
 def import_program(
     module: ir.Module, name: str, program: ExportedProgram, state: Mapping[str, str], decoders: Decoders
 ) -> None:
     """Adds a function from the inputs and the state to the outputs and the new state."""
-    _refuse_what_has_no_lowering(program)
-    with reported_as(CompileError, "a strided view cannot be imported"):
-        fx_importer.rewrite_as_strided(program.graph)
+    refuse_what_has_no_lowering(program.graph)
     nodes = {node.name: node for node in program.graph.nodes}
     stored, specs = stored_tensors(program), program.graph_signature.input_specs
     arguments = {
@@ -49,30 +41,31 @@ def import_program(
             arguments[nodes[spec.arg.name]] = _state_attributes(state[spec.target], stored[spec.target])
     types = [vtensor_type(node.meta["val"].shape, numpy_dtype(node.meta["val"].dtype)) for node in arguments]
     function = create_function(module, name, types)
-    body, context = body_of(function), module.context
-    importer = fx_importer.GraphNodeImporter(
-        fx_importer.FxImporter(module=module), context, _Types(context), body
-    )
+    body = body_of(function)
+    lowering = GraphLowering(module, body)
     for node, argument in zip(arguments, body.arguments, strict=True):
-        importer.bind_node_value(node, argument)
+        lowering.bind(node, argument)
     for spec in specs:
-        if spec.target in stored and spec.target not in state:
-            importer.bind_node_value(
-                nodes[spec.arg.name], partial(_weight, body, spec.target, stored[spec.target], decoders)
+        if spec.target in decoders:
+            lowering.bind(
+                nodes[spec.arg.name], partial(_decoded, body, spec.target, stored[spec.target], decoders)
             )
+        elif spec.target in stored and spec.target not in state:
+            lowering.bind_weight(nodes[spec.arg.name], spec.target, partial(to_array, stored[spec.target]))
     for node in program.graph.nodes:
         if node.op == "call_function":
-            with reported_as(CompileError, f"{_describe(node)} cannot be imported"):
-                importer.import_nodes([node])
+            lowering.lower(node)
 
     outputs = list(
         zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     )
     returned = [node for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT]
+    # A function that only changes state returns nothing.
+    if program.call_spec.out_spec.is_leaf() and returned == [None]:
+        returned = []
     results = [
         (node, {signature.NAME: ir.StringAttr.get(key)} if key else {})
         for node, key in zip_longest(returned, _output_names(program))
-        if isinstance(node, Node)
     ]
     results += [
         (node, {signature.STATE: ir.StringAttr.get(state[spec.target])})
@@ -80,33 +73,20 @@ def import_program(
         if spec.kind != OutputKind.USER_INPUT_MUTATION and spec.target in state
     ]
     with ir.InsertionPoint(body):
-        ir.Operation.create(
-            "func.return", operands=[importer.resolve_node_value(node) for node, _ in results]
-        )
+        values = [_result(lowering, each, position) for position, (each, _) in enumerate(results)]
+        ir.Operation.create("func.return", operands=values)
     update_type(function)
     signature.set_argument_attributes(function, list(arguments.values()))
     signature.set_result_attributes(function, [attributes for _, attributes in results])
 
 
-def _describe(node: Node) -> str:
-    op = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
-    return f"{describe_location(node_location(node))}: {op}"
-
-
-def _refuse_what_has_no_lowering(program: ExportedProgram) -> None:
-    problems: dict[object, str] = {}
-    for node in program.graph.nodes:
-        if isinstance(node.target, torch._ops.HigherOrderOperator):
-            problems.setdefault(node.target, f"{_describe(node)} is not supported")
-        elif torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            hint = "draws random numbers, which is not supported. Was the model exported without .eval()?"
-            problems.setdefault(node.target, f"{_describe(node)} {hint}")
-        elif not problems and not all(
-            str(size).isdigit() for size in getattr(node.meta.get("val"), "shape", ())
-        ):
-            problems[node.target] = f"{_describe(node)} is not supported: its shape depends on the data"
-    if problems:
-        raise CompileError("\n".join(problems.values()))
+def _result(lowering: GraphLowering, output: object, position: int) -> ir.Value:
+    """A number is returned as a tensor of rank zero."""
+    if isinstance(output, Node):
+        return lowering.vtensor(output)
+    if isinstance(output, int | float):
+        return literal(np.array(output))
+    raise CompileError(f"output {position} of the model is {output!r}. Return only tensors and numbers")
 
 
 def _output_names(program: ExportedProgram) -> list[str]:
@@ -116,11 +96,9 @@ def _output_names(program: ExportedProgram) -> list[str]:
     return keys if all(isinstance(key, str) for key in keys) and keys and len(keys) == tree.num_leaves else []
 
 
-def _weight(body: ir.Block, name: str, tensor: torch.Tensor, decoders: Decoders) -> ir.Value:
+def _decoded(body: ir.Block, name: str, tensor: torch.Tensor, decoders: Decoders) -> ir.Value:
     with ir.InsertionPoint(body), ir.Location.name(name):
-        if name in decoders:
-            return from_builtin(decoders[name](), vtensor_type(tensor.shape, numpy_dtype(tensor.dtype)))
-        return literal(to_array(tensor))
+        return from_builtin(decoders[name](), vtensor_type(tensor.shape, numpy_dtype(tensor.dtype)))
 
 
 def _state_attributes(name: str, value: torch.Tensor) -> dict[str, ir.Attribute]:

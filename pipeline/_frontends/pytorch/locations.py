@@ -8,6 +8,8 @@ import torch
 from torch.fx import Node
 from torch_mlir import ir
 
+from pipeline_ir.locations import describe_location
+
 _COMPILER = str(Path(__file__).parent)
 # As a prefix, torch's folder covers torchao's too. Generated code is in files such as <eval_with_key>.
 _LIBRARIES = (str(Path(torch.__file__).parent), "<")
@@ -24,6 +26,11 @@ def node_location(node: Node) -> ir.Location:
     modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
     name = modules[-1] if modules else node.name
     return ir.Location.name(name, ir.Location.file(*place, 0) if place else ir.Location.unknown())
+
+
+def describe_node(node: Node) -> str:
+    op = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+    return f"{describe_location(node_location(node))}: {str(op).removesuffix('.default')}"
 
 
 def _own_line(node: Node) -> tuple[str, int] | None:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 
+from pipeline._frontends.pytorch.nodes import op_name
 from pipeline_errors import ModelError
 
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -29,8 +31,10 @@ def find_state(programs: Mapping[str, ExportedProgram]) -> dict[str, dict[str, s
     by_memory: dict[tuple[int, ...], str] = {}
     by_name: dict[str, torch.Tensor] = {}
     for entry, program in programs.items():
-        for spec in program.graph_signature.output_specs:
-            if spec.kind in _MUTATIONS and spec.target:
+        buffers = program.graph_signature.inputs_to_buffers
+        outputs = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
+        for spec, new in outputs:
+            if spec.kind in _MUTATIONS and spec.target and buffers.get(_copied(new).name) != spec.target:
                 tensor = stored[entry][spec.target]
                 by_name.setdefault(by_memory.setdefault(_memory(tensor), spec.target), tensor)
     state: dict[str, dict[str, str]] = {entry: {} for entry in programs}
@@ -43,6 +47,13 @@ def find_state(programs: Mapping[str, ExportedProgram]) -> dict[str, dict[str, s
                 raise ModelError(f"the entry points share the buffer {name}, but differ on its shape or type")
             state[entry][target] = name
     return state
+
+
+def _copied(node: Node) -> Node:
+    """What a value is only a copy of. A buffer that is given its own value does not change."""
+    while op_name(node) == "clone":
+        node = node.args[0]
+    return node
 
 
 def _memory(tensor: torch.Tensor) -> tuple[int, ...]:

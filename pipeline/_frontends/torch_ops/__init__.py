@@ -1,5 +1,7 @@
 """Torch ops that we lower ourselves, because torch-mlir has no lowering or loses what the op says."""
 
+from types import MappingProxyType
+
 from torch_mlir import ir
 
 from pipeline._frontends.functions import module_ops
@@ -9,13 +11,16 @@ from pipeline_errors import CompileError, ModelError
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
 
+_FAMILIES = (attention, bags, copies, indexed_update, quantized, rowwise)
+OWN_LOWERINGS = MappingProxyType(
+    {name: each for family in _FAMILIES for name, each in family.LOWERINGS.items()}
+)
+
 
 def lower_own_ops(module: ir.Module) -> None:
     """A lowering builds the op's results as builtin tensors, or returns None to leave it to torch-mlir."""
-    families = (attention, bags, copies, indexed_update, quantized, rowwise)
-    lowerings = {name: lowering for family in families for name, lowering in family.LOWERINGS.items()}
     for op in module_ops(module):
-        if (lowering := lowerings.get(torch_name(op))) and not any(
+        if (lowering := OWN_LOWERINGS.get(torch_name(op))) and not any(
             map(is_dynamic, [*op.operands, *op.results])
         ):
             with before(op):

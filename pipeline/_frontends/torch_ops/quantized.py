@@ -7,6 +7,7 @@ from types import MappingProxyType
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.quantization import (
     GivenQuantization,
     dequantize,
@@ -15,6 +16,7 @@ from pipeline._frontends.quantization import (
     quantize,
 )
 from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
+from pipeline._frontends.torch_ops.wide_scales import quantize_in_f64
 from pipeline._frontends.torch_values import constant_value, shape_and_dtype, to_builtin
 from pipeline_ir.build import astype, elementwise
 
@@ -64,7 +66,15 @@ def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     x = to_builtin(op.operands[0])
     if shape_and_dtype(op.operands[0])[1] != np.float32:
         x = elementwise([x], np.float32, lambda value: astype(value, np.float32))
-    return [quantize(x, _parameters(op, layout, op.result))]
+    parameters = _parameters(op, layout, op.result)
+    if layout is _per_channel and shape_and_dtype(op.operands[1])[1] == np.float64:
+        scales, zeros = (
+            Tensor(array_or_tensor(op.operands[at]), shape_and_dtype(op.operands[at])[1]) for at in (1, 2)
+        )
+        values, limits = Tensor(x, np.float32), parameters.limits or full_range(parameters.storage)
+        axis = values.axis(option(op.operands[3]))
+        return [quantize_in_f64(values, scales, zeros, axis, limits, parameters.storage).value]
+    return [quantize(x, parameters)]
 
 
 def _dequantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:

@@ -1,45 +1,70 @@
 """Reduces an exported program to the ops that the lowering knows."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 import torch.ao.quantization.fx._decomposed as pt2e
 import torchao  # noqa: F401  Registers its ops.
-from torch._decomp import decomposition_table
+from torch._decomp import core_aten_decompositions, decomposition_table
+from torch._export.utils import _is_cia_op
 from torch._inductor.decomposition import decompositions as inductor_table
 from torch.export import ExportedProgram
-from torch_mlir import ir
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-from pipeline._frontends.pytorch.aten_gaps import Table, gap_table
+from pipeline._frontends.pytorch.decompose import (
+    fake_quantization,
+    gaps,
+    indexing,
+    linear_algebra,
+    primitives,
+    statistics,
+)
+from pipeline._frontends.pytorch.decompose.fake_quantization import check_observers_are_frozen
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
+from pipeline._frontends.pytorch.nodes import Table
+from pipeline._frontends.pytorch.ops import LOWERINGS
 from pipeline_errors import CompileError
 
-aten, decomposed, ao = torch.ops.aten, torch.ops.quantized_decomposed, torch.ops.torchao
+decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao
 Parameters = tuple[torch.Tensor, torch.Tensor]
+_WITH_SCALE_TENSORS = (
+    "quantize_per_channel",
+    "dequantize_per_channel",
+    "dequantize_per_channel_group",
+    "dequantize_per_token",
+)
 
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """A new, functional program."""
+    check_observers_are_frozen(program)
     with reported_as(CompileError, "PyTorch cannot decompose the program"):
-        program = program.run_decompositions(_table())
-    edit_graph(program.graph)
+        program = program.run_decompositions(dict(decompositions()))
+        edit_graph(program.graph)
     return program
 
 
-def _table() -> Table:
+@cache
+def decompositions() -> Table:
+    """PyTorch's own for every op that has no lowering, and ours where it has none or theirs do not serve."""
     # torchao registers the Python bodies of its ops with Inductor.
     table = {op: body for op, body in inductor_table.items() if op.namespace == "torchao"}
-    table |= {op: body for op, body in decomposition_table.items() if _is_unknown_to_torch_mlir(op)}
-    table |= get_decomposition_table() | gap_table()
-    # Layer norm may be kept, and select_scatter would become a select over the whole tensor.
-    del table[aten.native_layer_norm.default], table[aten.select_scatter.default]
+    table |= {op: body for op, body in decomposition_table.items() if _is_plain_function(op)}
+    table |= core_aten_decompositions().materialize() | get_decomposition_table()
+    table = {op: body for op, body in table.items() if not _has_lowering(op)}
+    for ours in (gaps, indexing, linear_algebra, statistics, fake_quantization, primitives):
+        table |= ours.DECOMPOSITIONS
     asymmetric_tokens = pt2e._choose_qparams_per_token_asymmetric_impl
     return table | {
         ao.quantize_affine.default: _unless_in_f32(table[ao.quantize_affine.default]),
         ao.dequantize_affine.default: _unless_in_f32(table[ao.dequantize_affine.default]),
+        **{
+            getattr(decomposed, name).default: _if_in_half(getattr(pt2e, name))
+            for name in _WITH_SCALE_TENSORS
+        },
         decomposed.choose_qparams.tensor: _choose_affine,
         decomposed.choose_qparams_symmetric.tensor: _choose_symmetric,
         decomposed.choose_qparams_per_token.default: pt2e.choose_qparams_per_token,
@@ -49,12 +74,24 @@ def _table() -> Table:
     }
 
 
-def _is_unknown_to_torch_mlir(op: Any) -> bool:
+def _is_plain_function(op: Any) -> bool:
     if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten" or op._schema.is_mutable:
         return False
-    if torch.Tag.core in op.tags or torch.Tag.nondeterministic_seeded in op.tags or not op._schema.returns:
-        return False
-    return not ir.Context.current.is_registered_operation(f"torch.{op}".removesuffix(".default"))
+    return torch.Tag.nondeterministic_seeded not in op.tags and bool(op._schema.returns)
+
+
+def _has_lowering(op: Any) -> bool:
+    name = str(op.overloadpacket).removeprefix("aten.")
+    return name in LOWERINGS and not _is_cia_op(op)
+
+
+def _if_in_half(body: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+    """With 16-bit scales, PyTorch rounds each step of a cast to their type."""
+
+    def decomposition(x: torch.Tensor, scale: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        return body(x, scale, *args, **kwargs) if scale.dtype.itemsize == 2 else NotImplemented
+
+    return decomposition
 
 
 def _unless_in_f32(body: Callable[..., torch.Tensor]) -> Callable[..., Any]:
@@ -69,16 +106,17 @@ def _unless_in_f32(body: Callable[..., torch.Tensor]) -> Callable[..., Any]:
 
 
 def _choose_affine(x: torch.Tensor, low: int, high: int, eps: float, dtype: torch.dtype) -> Parameters:
-    # PyTorch widens this scale to f64 and then uses it as an f32. No device needs that detour.
-    least, most = x.amin().clamp(max=0).float(), x.amax().clamp(min=0).float()
-    scale = ((most - least) / float(high - low)).clamp(min=eps)
+    least, most = x.amin().clamp(max=0), x.amax().clamp(min=0)
+    scale = ((most - least) / float(high - low)).float().clamp(min=eps)
     zero = (low - torch.round(least / scale)).clamp(low, high)
-    return scale.reshape(1), zero.to(torch.int32).reshape(1)
+    return scale.reshape(1).double(), zero.to(torch.int32).reshape(1).long()
 
 
 def _choose_symmetric(x: torch.Tensor, low: int, high: int, eps: float, dtype: torch.dtype) -> Parameters:
-    scale = (x.abs().amax().float() / ((high - low) / 2)).clamp(min=eps)
-    return scale.reshape(1), torch.full([1], 128 if dtype == torch.uint8 else 0, dtype=torch.int32)
+    scale = (x.abs().amax() / ((high - low) / 2)).float().clamp(min=eps)
+    return scale.reshape(1).double(), torch.full(
+        [1], 128 if dtype == torch.uint8 else 0, dtype=torch.int32
+    ).long()
 
 
 def _quantize_groups(

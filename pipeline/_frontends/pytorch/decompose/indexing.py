@@ -1,0 +1,170 @@
+"""Decompositions of the ATen ops that search, or write at positions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipeline._frontends.pytorch.nodes import Table, aten
+
+
+def _search_sorted(
+    sequence: Tensor,
+    values: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Counts the elements before each value, for which their order does not matter."""
+    sequence = sequence.unsqueeze(-2) if sequence.dim() > 1 else sequence
+    after = sequence > values[..., None] if right or side == "right" else sequence >= values[..., None]
+    return (~after).to(torch.int32).sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    if not source.numel():
+        return x.clone()
+    taken = (mask.flatten().long().cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.flatten()[taken].reshape(x.shape), x)
+
+
+def _scatter_value(x: Tensor, dim: int, index: Tensor, value: float, **options: str) -> Tensor:
+    return x.scatter(dim, index, torch.full(index.shape, value, dtype=x.dtype), **options)
+
+
+def _scatter_with(x: Tensor, dim: int, index: Tensor, source: Tensor, *, reduce: str) -> Tensor:
+    return x.scatter_reduce(dim, index, source, "sum" if reduce == "add" else "prod")
+
+
+def _scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Any:
+    if include_self and reduce != "mean":
+        return NotImplemented
+    ones = torch.ones(index.shape, dtype=torch.int32)
+    counts = torch.full(x.shape, int(include_self), dtype=torch.int32).scatter_add(dim, index, ones)
+    if not include_self:
+        x = x.masked_fill(counts > 0, _identity(reduce, x.dtype))
+    if reduce != "mean":
+        return x.scatter_reduce(dim, index, source, reduce)
+    rounding = None if x.is_floating_point() else "floor"
+    return x.scatter_add(dim, index, source).div(counts.clamp(min=1), rounding_mode=rounding).to(x.dtype)
+
+
+def _identity(reduce: str, dtype: torch.dtype) -> float:
+    if reduce not in ("amax", "amin"):
+        return int(reduce == "prod")
+    if dtype == torch.bool:
+        return reduce == "amin"
+    if dtype.is_floating_point:
+        return math.inf if reduce == "amin" else -math.inf
+    return torch.iinfo(dtype).max if reduce == "amin" else torch.iinfo(dtype).min
+
+
+def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
+    along = [-1 if axis == dim % x.dim() else 1 for axis in range(x.dim())]
+    return x.scatter_reduce(dim, index.long().reshape(along).expand(source.shape), source, reduce, **options)
+
+
+def _segment_reduce(
+    x: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    initial: float | None = None,
+    **_: Any,
+) -> Any:
+    if offsets is None:
+        if lengths is None:
+            return NotImplemented
+        offsets = functional.pad(lengths.cumsum(-1), [1, 0])
+    name = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
+    shape = [offsets.shape[-1] + 1 if each == axis % x.dim() else size for each, size in enumerate(x.shape)]
+    trailing = (..., *[None] * (x.dim() - offsets.dim()))
+    # The first place and the last take what is in no segment.
+    places = torch.searchsorted(
+        offsets, torch.arange(x.shape[axis]).expand(*offsets.shape[:-1], -1), right=True
+    )
+    totals = x.new_full(shape, _identity(name, x.dtype) if initial is None else initial)
+    totals = totals.scatter_reduce(axis, places[trailing].expand(x.shape), x, name).narrow(
+        axis, 1, shape[axis] - 2
+    )
+    counts = offsets.diff()[trailing]
+    return totals / (counts if initial is None else counts.clamp(min=1)) if reduce == "mean" else totals
+
+
+def _repeated_positions(counts: Tensor, *, output_size: int | None = None) -> Any:
+    if output_size is None:
+        return NotImplemented
+    return torch.searchsorted(counts.cumsum(0), torch.arange(output_size), right=True).to(counts.dtype)
+
+
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return x.flatten().index_put([index.flatten()], source.flatten(), accumulate).reshape(x.shape)
+
+
+def _diagonal_scatter(x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    steps = torch.arange(source.shape[-1])
+    where = [*[None] * (x.dim() - 2), steps + max(-offset, 0), steps + max(offset, 0)]
+    return aten.index_put(x.movedim((dim1, dim2), (-2, -1)), where, source.to(x.dtype)).movedim(
+        (-2, -1), (dim1, dim2)
+    )
+
+
+def _strided_scatter(
+    x: Tensor, source: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None = None
+) -> Any:
+    if not x.is_contiguous() or x.storage_offset():
+        return NotImplemented
+    return _put(x, torch.arange(x.numel()).as_strided(size, stride, offset), source)
+
+
+def _unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+    outer = x.shape[: -len(size)]
+    flat = x.new_zeros(*outer, math.prod(size)).scatter(
+        -1, indices.flatten(len(outer)), x.flatten(len(outer))
+    )
+    return flat.reshape(*outer, *size)
+
+
+def _max_pool_gradient(gradient: Tensor, x: Tensor, *options: Any) -> Tensor:
+    zeros, indices = x.new_zeros(x.flatten(-2).shape), options[-1]
+    return zeros.scatter_add(-1, indices.flatten(-2), gradient.flatten(-2)).reshape(x.shape)
+
+
+def _nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The k-th row is where the running count first reaches k."""
+    if not x.numel() or not x.dim():
+        return torch.full([size, x.dim()], fill_value)
+    places = torch.searchsorted((x != 0).flatten().cumsum(0), torch.arange(1, size + 1))
+    columns = [places // math.prod(x.shape[axis + 1 :]) % x.shape[axis] for axis in range(x.dim())]
+    return torch.stack(columns, 1).masked_fill(places[:, None] == x.numel(), fill_value)
+
+
+DECOMPOSITIONS: Table = {
+    **dict.fromkeys((aten.max_unpool2d.default, aten.max_unpool3d.default), _unpool),
+    **dict.fromkeys((aten.scatter.value, aten.scatter.value_reduce), _scatter_value),
+    aten.as_strided_scatter.default: _strided_scatter,
+    aten.bucketize.Tensor: lambda x, boundaries, **options: _search_sorted(boundaries, x, **options),
+    aten.diagonal_scatter.default: _diagonal_scatter,
+    aten.index_reduce.default: _index_reduce,
+    aten.masked_scatter.default: _masked_scatter,
+    aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
+    aten.nonzero_static.default: _nonzero_static,
+    aten.repeat_interleave.Tensor: _repeated_positions,
+    aten.segment_reduce.default: _segment_reduce,
+    aten.put.default: _put,
+    aten.scatter.reduce: _scatter_with,
+    aten.scatter_reduce.two: _scatter_reduce,
+    aten.searchsorted.Tensor: _search_sorted,
+    aten._unsafe_index.Tensor: aten.index.Tensor,
+    aten._unsafe_index_put.default: aten.index_put.default,
+}

@@ -1,0 +1,57 @@
+"""Reading and adding the nodes of an FX graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+aten = torch.ops.aten
+# Decompositions, by op. One returns NotImplemented for a form that has a lowering.
+Table = dict[Any, Callable[..., Any]]
+
+
+def op_name(node: Node) -> str:
+    """`add` for every overload of `aten.add`. Any other op has its namespace before its name."""
+    return str(getattr(node.target, "overloadpacket", "")).removeprefix("aten.")
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """All of an op's arguments, by name and in the order of its schema."""
+    return {
+        each.name: node.args[at] if at < len(node.args) else node.kwargs.get(each.name, each.default_value)
+        for at, each in enumerate(node.target._schema.arguments)
+    }
+
+
+def split_arguments(op: Any, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional arguments, and the keywords."""
+    keywords = [each.name for each in op._schema.arguments if each.kwarg_only]
+    positional = tuple(value for name, value in arguments.items() if name not in keywords)
+    return positional, {name: arguments[name] for name in keywords}
+
+
+def value_of(argument: Any) -> Any:
+    """The argument, with what was traced in place of each node."""
+    return map_arg(argument, lambda node: node.meta.get("val"))
+
+
+def is_tensor(argument: Any) -> bool:
+    return isinstance(argument, Node) and isinstance(value_of(argument), torch.Tensor)
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Adds nodes at the graph's insertion point, which report the place of `origin` as theirs."""
+
+    origin: Node
+
+    def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        new, meta = self.origin.graph.call_function(target, args, kwargs), self.origin.meta
+        new.meta = {key: meta[key] for key in ("stack_trace", "nn_module_stack") if key in meta}
+        new.meta["val"] = target(*value_of(new.args), **value_of(new.kwargs))
+        return new
+
+    def cast(self, tensor: Node, dtype: torch.dtype) -> Node:
+        return tensor if value_of(tensor).dtype == dtype else self(aten._to_copy.default, tensor, dtype=dtype)

@@ -1,0 +1,29 @@
+"""One call of an ATen op, as its lowering sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline._frontends.emit.tensor import Shape, Tensor
+from pipeline_ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    # By the names of the op's schema, and in its order.
+    arguments: dict[str, Any]
+    # Of the first result.
+    shape: Shape
+    dtype: DType
+
+    def __getitem__(self, key: int | str) -> Any:
+        return list(self.arguments.values())[key] if isinstance(key, int) else self.arguments[key]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An argument that some overloads lack, or that may be None."""
+        return default if self.arguments.get(name) is None else self.arguments[name]
+
+
+# A result may have any shape with the right elements in the right order. None leaves the op to torch-mlir.
+Lowering = Callable[[Call], Tensor | Sequence[Tensor] | None]

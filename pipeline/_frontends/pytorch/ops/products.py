@@ -1,0 +1,37 @@
+"""Matrix products and convolutions. torch-mlir has those of floats, but would sum integers in 64 bits."""
+
+from pipeline._frontends.emit.arithmetic import add, cast, widened
+from pipeline._frontends.emit.loops import contract
+from pipeline._frontends.emit.movement import along, reshape
+from pipeline._frontends.emit.scalar import is_floating
+from pipeline._frontends.emit.tensor import Tensor
+from pipeline._frontends.emit.windows import grouped_product, padded
+from pipeline._frontends.pytorch.ops.call import Call, Lowering
+from pipeline._frontends.pytorch.ops.windows import windows_of
+
+
+def _matmul(call: Call) -> Tensor | None:
+    a, b = call[0], call[1]
+    if is_floating(call.dtype) and a.dtype == call.dtype and a.size:
+        return None
+    *batch, row, column, inner = range(a.rank + 1)
+    factors = [(cast(a, call.dtype), [*batch, row, inner]), (cast(b, call.dtype), [*batch, inner, column])]
+    return contract(factors, (*call.shape, a.shape[-1]), a.rank)
+
+
+def _convolution(call: Call) -> Tensor | None:
+    x, weight, bias, groups = call[0], call["weight"], call["bias"], call["groups"]
+    is_spelled_out = all(len(call[each]) == x.rank - 2 for each in ("stride", "padding", "dilation"))
+    if is_floating(x.dtype) and x.size and is_spelled_out and (x.rank == 4 or groups == 1):
+        return None
+    windows = windows_of(call, weight.shape[2:])
+    sums = reshape(
+        grouped_product(widened(padded(x, windows, 0)), widened(weight), windows, groups), call.shape
+    )
+    return cast(add(sums, bias and along(widened(bias), 1, x.rank)), x.dtype)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(("mm", "bmm", "_int_mm"), _matmul),
+    "convolution": _convolution,
+}

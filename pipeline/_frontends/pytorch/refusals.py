@@ -1,0 +1,53 @@
+"""The gate before the lowering: it names all the nodes that cannot compile, at once."""
+
+import operator
+from collections.abc import Container
+
+import torch
+from torch.fx import Graph, Node
+
+from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
+from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS
+from pipeline._frontends.pytorch.locations import describe_node
+from pipeline._frontends.pytorch.nodes import is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.ops import LOWERINGS, POINTWISE
+from pipeline._frontends.torch_ops import OWN_LOWERINGS
+from pipeline_errors import CompileError
+
+
+def refuse_what_has_no_lowering(graph: Graph) -> None:
+    firsts: dict[tuple[object, str], Node] = {}
+    for node, problem in find_problems(graph, checked_pairs()).items():
+        firsts.setdefault((node.target, problem), node)
+    if firsts:
+        raise CompileError("\n".join(f"{describe_node(node)} {why}" for (_, why), node in firsts.items()))
+
+
+def find_problems(graph: Graph, checked: Container[Pair]) -> dict[Node, str]:
+    calls = [node for node in graph.nodes if node.op == "call_function"]
+    # What follows from a shape that is not known says nothing new.
+    causes = [node for node in calls if all(map(_is_static, node.all_input_nodes))]
+    return {node: problem for node in causes if (problem := _problem(node, checked))}
+
+
+def _problem(node: Node, checked: Container[Pair]) -> str | None:
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return "draws random numbers, which is not supported. Was the model exported without .eval()?"
+    if not _is_static(node):
+        return "is not supported: its shape depends on the data"
+    if node.target is operator.getitem or node.target in NUMBER_OPS:
+        return None
+    if is_tensor(node) and value_of(node).layout != torch.strided:
+        return "is not supported: it makes a sparse tensor"
+    numbers = [each for each in node.all_input_nodes if not is_tensor(each)]
+    if numbers and op_name(node) not in (*POINTWISE, "full") and op_name(node) in LOWERINGS:
+        return "is not supported with a number that is read from a tensor"
+    if op_name(node) not in LOWERINGS:
+        return None if str(node.target).removesuffix(".default") in OWN_LOWERINGS else "is not supported"
+    unchecked = [dtype for op, dtype in pairs_of(node) if (op, dtype) not in checked]
+    return f"is not supported for {unchecked[0]}" if unchecked else None
+
+
+def _is_static(node: Node) -> bool:
+    values = value_of(node) if isinstance(value_of(node), list | tuple) else [value_of(node)]
+    return all(str(size).isdigit() for value in values for size in getattr(value, "shape", ()))

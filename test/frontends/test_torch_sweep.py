@@ -1,0 +1,45 @@
+"""A seeded part of `make test-torch-ops`."""
+
+import random
+
+import torch
+
+from pipeline._frontends.pytorch.checked import checked_pairs
+from pipeline._frontends.pytorch.ops import LOWERINGS
+from torch_sweep import database, edges, programs
+from torch_sweep.cases import FAILED, RIGHT, WRONG, Case, fault
+from torch_sweep.judge import judge
+
+
+def test_samples_of_the_operator_database():
+    rng = random.Random(0)
+    names = rng.sample(sorted(database.operators()), 25)
+    drawn = [database.some_of(database.samples(name, rng.choice(database.TYPES)), 1, 0) for name in names]
+    cases = judge([case for each in drawn for case in each], ["reference"], export=False)
+    assert {case.name: case.detail for case in cases if case.outcome in (WRONG, FAILED)} == {}
+    assert sum(case.outcome == RIGHT for case in cases) >= 8
+
+
+def test_edge_values():
+    rng = random.Random(0)
+    drawn = [edges.samples(name, rng.choice(database.TYPES))[0] for name in rng.sample(edges.NAMES, 25)]
+    cases = judge(drawn, ["reference"], export=False)
+    assert cases
+    assert {case.name: case.detail for case in cases if case.outcome != RIGHT} == {}
+
+
+def test_random_programs(driver):
+    cases = judge(list(map(programs.program, range(4))), ["reference", None])
+    assert [(case.outcome, case.detail) for case in cases] == [(RIGHT, "")] * 4
+
+
+def test_the_table_lists_every_lowering():
+    assert {op for op, _ in checked_pairs()} == set(LOWERINGS)
+
+
+def test_the_judge_sees_a_wrong_number():
+    x = torch.tensor([1.0, 2, torch.nan])
+    case = Case("negation", torch.neg, [x])
+    case.expected = case.expect()
+    assert not fault(case, [-x])
+    assert all(fault(case, [each]) for each in (-x * 1.001, -x.nan_to_num(), -x.double(), -x[None]))

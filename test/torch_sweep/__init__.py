@@ -1,0 +1,1 @@
+"""Holds the PyTorch front end to PyTorch: its operator database, edge values, and random programs."""

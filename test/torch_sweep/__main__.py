@@ -1,0 +1,167 @@
+"""Compares the PyTorch front end with PyTorch, op by op: `make test-torch-ops`.
+
+A sample is right, or is refused with one of our errors. Anything else is a fault, and fails the command.
+So does a table of checked ops that differs from what the `edges` cases show to be right.
+"""
+
+import argparse
+import collections
+import contextlib
+import gc
+import json
+import multiprocessing
+import re
+import sys
+import time
+import warnings
+from pathlib import Path
+from unittest import mock
+from urllib.parse import quote
+
+from pipeline._frontends.pytorch import checked, refusals
+from torch_sweep import database, edges, programs
+from torch_sweep.cases import COMPLEX, DYNAMIC, FAILED, REFUSED, RIGHT, WRONG
+from torch_sweep.judge import judge
+
+CRASHED = "CRASHED"
+OUTCOMES = (RIGHT, REFUSED, COMPLEX, DYNAMIC, WRONG, FAILED, CRASHED)
+FAULTS = (WRONG, FAILED, CRASHED)
+
+
+class Everything:
+    def __contains__(self, _):
+        return True
+
+
+def run(name, options):
+    """One record for each case of an op."""
+    source = {"edges": edges, "programs": programs}.get(name.partition(".")[0], database)
+    types = [each for each in source.TYPES if not options.types or each in options.types]
+    cases, kinds = [], {}
+    for type_name in types:
+        every = source.samples(name, type_name)
+        chosen = database.some_of(every, options.most if source is database else None, options.seed)
+        cases += chosen
+        kinds |= {case.name: {"type": type_name, "weight": len(every) / len(chosen)} for case in chosen}
+    # The table is what these cases show, so it must not stop them.
+    with (
+        mock.patch.object(refusals, "checked_pairs", Everything)
+        if source is edges
+        else contextlib.nullcontext()
+    ):
+        devices = [None if each == "vulkan" else each for each in options.device]
+        export = options.export or source is programs
+        # A device computes f64 in f32, so only the reference is held to PyTorch's results there.
+        doubles = (
+            [case for case in cases if kinds[case.name]["type"] == "float64"]
+            if devices != ["reference"]
+            else []
+        )
+        judged = judge(doubles, ["reference"], export) + judge(
+            [case for case in cases if case not in doubles], devices, export
+        )
+    return [
+        {"name": case.name, "outcome": case.outcome, "detail": case.detail, "pairs": sorted(set(case.pairs))}
+        | kinds[case.name]
+        for case in judged
+    ]
+
+
+def work(names, options):
+    for name in names:
+        start, records = time.process_time(), run(name, options)
+        file_of(name, options).write_text(json.dumps(records))
+        counts = collections.Counter(each["outcome"] for each in records)
+        print(f"{name}: {dict(counts)}, {time.process_time() - start:.1f} s", flush=True)
+        for each in records:
+            if each["outcome"] in FAULTS:
+                print(
+                    f"  {each['outcome']} {each['name']}: {' '.join(each['detail'].split())[:300]}",
+                    flush=True,
+                )
+
+
+def file_of(name, options):
+    return options.results / f"{quote(name)}.json"
+
+
+def read(name, options):
+    return json.loads(file_of(name, options).read_text())
+
+
+def sweep(names, options):
+    """A worker takes op after op. If it dies, the op that it had not finished is to blame."""
+    options.results.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        path = file_of(name, options)
+        if path.exists() and (
+            not options.resume or any(each["outcome"] in FAULTS for each in read(name, options))
+        ):
+            path.unlink()
+    gc.freeze()
+    while left := [name for name in names if not file_of(name, options).exists()]:
+        worker = multiprocessing.get_context("fork").Process(target=work, args=(left, options))
+        worker.start()
+        worker.join()
+        if worker.exitcode:
+            name = next(name for name in left if not file_of(name, options).exists())
+            print(f"  {CRASHED} {name}: exit status {worker.exitcode}", flush=True)
+            record = {"name": name, "outcome": CRASHED, "pairs": [], "type": "", "weight": 1}
+            file_of(name, options).write_text(json.dumps([record]))
+    return {name: read(name, options) for name in names}
+
+
+def report(title, records):
+    """The share that runs counts each sample for as many as it was drawn from."""
+    print(f"\n{title:14}" + "".join(f"{each:>9}" for each in OUTCOMES) + "  share that runs")
+    for type_name in dict.fromkeys(each["type"] for each in records):
+        counts, weights = collections.Counter(), collections.Counter()
+        for each in records:
+            counts[each["outcome"]] += each["type"] == type_name
+            weights[each["outcome"]] += each["weight"] * (each["type"] == type_name)
+        share = weights[RIGHT] / max(weights.total() - weights[COMPLEX] - weights[DYNAMIC], 1)
+        print(f"{type_name:14}" + "".join(f"{counts[each]:9,}" for each in OUTCOMES) + f"{share:17.1%}")
+
+
+def table_of(records):
+    types = collections.defaultdict(set)
+    for op, dtype in (pair for each in records if each["outcome"] == RIGHT for pair in each["pairs"]):
+        types[op].add(dtype)
+    return "".join(f"{op:26}{' '.join(sorted(types[op]))}\n" for op in sorted(types))
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the ops' names")
+    parser.add_argument("--device", nargs="+", default=["reference"], help="'reference', 'vulkan', or a name")
+    parser.add_argument("--types", nargs="+", help="only these, such as float32")
+    parser.add_argument("--most", type=int, help="draw this many of an op's samples for each type")
+    parser.add_argument("--export", action="store_true", help="trace every case with torch.export")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--results", type=Path, default=Path("build/torch-ops"), help="a folder for each op's"
+    )
+    parser.add_argument("--resume", action="store_true", help="keep the results of ops that had no fault")
+    parser.add_argument("--update", action="store_true", help="write the table of checked ops")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    groups = {"edges": edges.NAMES, "programs": programs.NAMES, "op_db": database.operators()}
+    records = sweep(
+        [each for group in groups.values() for each in group if re.search(options.pattern, each)], options
+    )
+    for title, names in groups.items():
+        if found := [each for name in names for each in records.get(name, [])]:
+            report(title, found)
+    if set(edges.NAMES) <= set(records) and not options.types:
+        table = table_of([each for name in edges.NAMES for each in records[name]])
+        if options.update:
+            checked.TABLE.write_text(table)
+        elif table != checked.TABLE.read_text():
+            return f"{checked.TABLE.name} is not what the sweep showed. Run it with --update"
+    return int(any(each["outcome"] in FAULTS for found in records.values() for each in found))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
