@@ -4,6 +4,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
 
+# Without bytecode, each of the tests' processes would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops lint driver
 
 demo: .venv/.installed
@@ -22,7 +25,7 @@ test: lint driver
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
 
 test-models: .venv/.installed-dev driver
-	$(BIN)/pytest -m models
+	$(BIN)/pytest -m models --durations 10
 
 # Every node test of the onnx package. For example: make test-onnx-nodes ARGS=resize
 test-onnx-nodes: .venv/.installed-dev driver

@@ -1,3 +1,5 @@
+import gc
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from pipeline.runtime import Device, devices
 from support.disguise import Disguise
 from support.drivers import CHOSEN, DISGUISED, LAVAPIPE, LAVAPIPE_26, SOFTWARE_DRIVERS
+from support.quick_torch import speed_up_decompositions
 from support.tools import missing
 from support.validation import NEW_LAYER, ValidationLog
 
@@ -35,6 +38,17 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", constants.HF_HOME)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_frameworks():
+    with pytest.MonkeyPatch.context() as patch:
+        if "torch" in sys.modules:
+            speed_up_decompositions(patch)
+        # Importing them made a million objects, which each full collection would visit again.
+        gc.freeze()
+        gc.set_threshold(50_000)
         yield
 
 

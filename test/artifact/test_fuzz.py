@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -19,7 +20,7 @@ ODD_VALUES = (None, True, -1, 0, 3, 1 << 31, 1 << 70, 0.5, float("nan"), "", "in
 def damage(data, draw):
     """Half of the damage goes to the ZIP's headers, which are a small part of the file."""
     data = bytearray(data)
-    headers = [index for index in range(len(data) - 1) if data[index : index + 2] == b"PK"]
+    headers = [found.start() for found in re.finditer(b"PK", bytes(data))]
     for _ in range(draw.choice((1, 1, 1, 2, 8))):
         at = draw.choice(headers) + draw.randrange(60) if draw.random() < 0.5 else draw.randrange(len(data))
         at, size = min(at, len(data) - 1), draw.choice((1, 2, 4, 8, 100))

@@ -91,6 +91,7 @@ def test_an_index_out_of_range_is_an_error_after_the_run(bad, device):
         run(compiled(module_of(gather, table, rows)), table, rows, device=device)
 
 
+@pytest.mark.models
 def test_a_table_past_the_binding_range_is_split(device):
     table, rows = (
         RANDOM.integers(-128, 128, (140_000, 1000), np.int8),

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pipeline_kernels
@@ -16,6 +16,7 @@ from pipeline_ir.constants import make_constant
 from pipeline_kernels import PROFILES
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26
+from support.marks import repeats
 
 SIZES = st.sampled_from([1, 2, 3, 4, 7, 13, 16, 31, 64, 67, 130])
 CONFIGS = st.fixed_dictionaries(
@@ -34,7 +35,7 @@ CONFIGS = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=40)
 @given(st.sampled_from(list(SCHEMES)), st.lists(SIZES, min_size=1, max_size=2), SIZES, SIZES, CONFIGS)
 def test_any_shape_scheme_and_tile_matches_numpy(device, scheme, rows, k, n, config):
     check(Linear(scheme, rows, k, n), device, config)
@@ -64,7 +65,7 @@ def test_sizes_past_sixteen_bits_outlast_the_loop_limit(scheme, shape, use_drive
     check(Linear(scheme, *shape), Device(), {"narrow_indices": True}, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", repeats(PROFILES, quick=["portable", "software", "nvidia", "mali"]))
 @pytest.mark.parametrize(("scheme", "rows"), [("w4", 1), ("w8", 70), ("w8a8", 70)])
 def test_each_profiles_default_is_right(profile, scheme, rows, use_driver):
     """With this driver's subgroups, and so few invocations wanted that the large variants are chosen."""
@@ -127,6 +128,7 @@ def test_weights_past_the_binding_range_are_split(device):
     assert max(buffer.size for buffer in artifact.manifest.buffers) <= 1 << 16
 
 
+@pytest.mark.models
 def test_a_linear_of_300_megabytes_runs(device):
     assert size_of(check(Linear("w8", 1, 12_288, 24_576), device), "weights") > 300e6
 

@@ -10,6 +10,7 @@ from torch import nn
 
 import pipeline
 from backend.harness import compiled, dispatches, imported, kinds, run, size_of, target_of
+from pipeline_ir.editing import clone_module
 from pipeline_kernels._targets import PROFILES
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22
@@ -36,7 +37,8 @@ def targets(device):
 
 
 def check(function, *inputs, device):
-    artifacts = [compiled(imported(Function(function), *inputs), target) for target in targets(device)]
+    module = imported(Function(function), *inputs)
+    artifacts = [compiled(clone_module(module), target) for target in targets(device)]
     for artifact in artifacts:
         assert relative_error(run(artifact, *inputs, device=device), function(*inputs)) < 1e-5
     return artifacts[0]

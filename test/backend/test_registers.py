@@ -8,11 +8,7 @@ from backend.harness import compiled
 from backend.linears import Linear
 from pipeline._runtime.statistics import kernel_statistics
 from support.drivers import RADV
-
-MODELS = [
-    pytest.param(name, marks=pytest.mark.models if recipe.pretrained else ())
-    for name, recipe in zoo.MODELS.items()
-]
+from support.marks import repeats
 
 
 def check(artifact):
@@ -23,10 +19,10 @@ def check(artifact):
         assert statistics["Subgroups per SIMD"] >= 8 or not kernel.kind.startswith(("linear", "conv")), kernel
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["unet_int8", "dlrm_offsets", "tiny_w4"]))
 def test_no_kernel_of_the_zoo_spills(name, use_driver):
     use_driver(RADV, validate=False)
-    check(pipeline.compile(zoo.build(name).program, target="amd"))
+    check(pipeline.compile(zoo.build(name).imported, target="amd"))
 
 
 @pytest.mark.parametrize("scheme", ["w8", "w4", "w8a8", "w4a8"])

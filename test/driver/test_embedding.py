@@ -104,40 +104,46 @@ def test_the_public_names():
     assert not hasattr(pipeline, "Compilation")
 
 
-def run_on_iree(source, inputs):
+def iree(tool, *arguments):
     """IREE carries an LLVM of its own, so it runs in other processes."""
     require_module("iree")
-    tools = Path(sys.executable).parent
-    command("compile", source, "--emit", "linalg", "-o", "plain.mlir").succeeded()
+    subprocess.run([Path(sys.executable).with_name(f"iree-{tool}"), *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def iree_module(tmp_path_factory):
+    """All the programs, each under its own name: IREE takes longer to start than to compile one."""
+    folder = tmp_path_factory.mktemp("iree")
+    sources = {name: case.path for name, case in CASES.items()}
+    with ir.Context(), ir.Location.unknown():
+        whole = ir.Module.create()
+        for name, source in (sources | {"scatter": saved(SCATTER, folder / "scatter.mlir")}).items():
+            part = ir.Module.parse(command("compile", source, "--emit", "linalg").succeeded())
+            (function,) = part.body.operations
+            function.clone(ir.InsertionPoint(whole.body)).attributes["sym_name"] = ir.StringAttr.get(name)
     target = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-    subprocess.run(
-        [
-            tools / "iree-compile",
-            "plain.mlir",
-            *target,
-            "--iree-llvmcpu-target-cpu=generic",
-            "-o",
-            "plain.vmfb",
-        ],
-        check=True,
-    )
-    count = len(pipeline.lower(source, "imported").body.operations[0].type.results)
+    plain = saved(str(whole), folder / "plain.mlir")
+    iree("compile", plain, *target, "--iree-llvmcpu-target-cpu=generic", "-o", folder / "plain.vmfb")
+    return folder / "plain.vmfb"
+
+
+def run_on_iree(module, name, inputs, count):
     flags = [f"--output=@out{position}.npy" for position in range(count)]
     for position, array in enumerate(inputs):
         np.save(f"in{position}.npy", array)
         flags.append(f"--input=@in{position}.npy")
-    runner = [tools / "iree-run-module", "--module=plain.vmfb", "--function=main", "--device=local-sync"]
-    subprocess.run([*runner, *flags], check=True)
+    iree("run-module", f"--module={module}", f"--function={name}", "--device=local-sync", *flags)
     return [np.load(f"out{position}.npy") for position in range(count)]
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_iree_gives_the_same_numbers(name):
-    CASES[name].check(run_on_iree(CASES[name].path, CASES[name].arrays("inputs")))
+def test_iree_gives_the_same_numbers(name, iree_module):
+    case = CASES[name]
+    case.check(run_on_iree(iree_module, name, case.arrays("inputs"), len(case.arrays("expected"))))
 
 
-def test_iree_runs_a_scatter():
+def test_iree_runs_a_scatter(iree_module):
     new, expected = np.float32([[1, 2, 3], [4, 5, 6]]), np.zeros((5, 3), np.float32)
-    (result,) = run_on_iree(saved(SCATTER), [new, expected, np.array([[3], [0]])])
+    (result,) = run_on_iree(iree_module, "scatter", [new, expected, np.array([[3], [0]])], 1)
     expected[[3, 0]] = new
     np.testing.assert_array_equal(result, expected)

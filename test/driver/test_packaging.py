@@ -11,6 +11,7 @@ import pytest
 
 import pipeline
 from support.cases import CASES
+from support.marks import repeats
 from support.tools import ROOT, missing
 
 PACKAGES = ["dialect_passes", "pipeline", "pipeline_errors", "pipeline_ir", "pipeline_kernels"]
@@ -62,7 +63,7 @@ def test_the_wheel_holds_the_typed_packages_and_nothing_else(wheel):
     assert {f"{package}/py.typed" for package in PACKAGES} <= set(names)
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.12"])
+@pytest.mark.parametrize("version", repeats(["3.11", "3.12"], quick=["3.12"]))
 def test_a_wheel_and_a_git_url_compile_and_run(version, wheel, repository, driver):
     run(find_python(version), "-m", "venv", "--without-pip", "env")
     for requirement in ([wheel], ["--force-reinstall", "--no-deps", f"git+{repository.as_uri()}"]):

@@ -89,15 +89,19 @@ def test_memory_stays_flat_over_a_thousand_steps(tiny_llama, use_driver, driver)
         assert resident_bytes() - before < 2 << 20
 
 
-def test_chat_answers_from_a_saved_artifact(tiny_llama, tmp_path, driver, capsys):
+def word_tokenizer(**options):
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
-    model, artifact = tiny_llama
     words = Tokenizer(models.WordLevel({f"w{each}": each for each in range(256)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=words, **options)
+
+
+def test_chat_answers_from_a_saved_artifact(tiny_llama, tmp_path, driver, capsys):
+    model, artifact = tiny_llama
     template = "{% for message in messages %}{{ message.content }} {% endfor %}"
-    PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(tmp_path)
+    word_tokenizer(chat_template=template).save_pretrained(tmp_path)
     artifact.save(tmp_path / "tiny.vkm")
     flags = {"--model": tmp_path, "--artifact": tmp_path / "tiny.vkm", "--context": CONTEXT, "--tokens": 4}
     chat.main(["w7 w9", "w30", *(f"{flag}={value}" for flag, value in flags.items())])
@@ -121,15 +125,15 @@ def test_smollm_generates_pytorchs_tokens(driver):
 
 
 def test_search_embeds_like_pytorch_at_each_length(tmp_path, driver):
-    from transformers import AutoTokenizer, BertConfig, BertModel
+    from transformers import BertConfig, BertModel
 
-    tokenizer = AutoTokenizer.from_pretrained(zoo.text.MINILM)
-    BertModel(
-        BertConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64)
-    ).save_pretrained(tmp_path)
+    torch.manual_seed(0)
+    tokenizer = word_tokenizer(pad_token="w0")
+    sizes = {"vocab_size": 256, "hidden_size": 32, "intermediate_size": 64}
+    BertModel(BertConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(tmp_path)
     encoder, lengths = search.SentenceEncoder(tmp_path), (4, 12)
     with pipeline.load(search.compile_encoder(encoder, lengths)) as model, torch.no_grad():
-        for text in ("rain", "a sentence of a few more words", "too long " * 20):
+        for text in ("w1 w5 w2", "w1 w9 w30 w7 w7 w200 w41 w3 w2", "w8 w11 " * 20):
             tokens = tokenizer(text, truncation=True, max_length=12, return_tensors="pt")
             expected = encoder(tokens["input_ids"], tokens["attention_mask"])
             np.testing.assert_allclose(search.embed(model, tokenizer, text, lengths), expected, atol=1e-5)

@@ -8,6 +8,7 @@ from torch.utils import _pytree as pytree
 import pipeline
 import zoo
 from support.cases import relative_error
+from support.marks import repeats
 
 
 def text(**extra):
@@ -68,7 +69,7 @@ ARCHITECTURES = {
 }
 
 
-@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize("kind", repeats(ARCHITECTURES, quick=["t5"]))
 def test_small_architecture_matches_pytorch(kind, driver):
     sizes, inputs = ARCHITECTURES[kind]
     torch.manual_seed(0)

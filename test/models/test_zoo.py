@@ -14,12 +14,11 @@ import zoo
 from pipeline._frontends.functions import module_ops
 from support.cases import relative_error
 from support.command import command
+from support.marks import repeats
 from support.tools import validate_shaders
 from zoo import recommender
 
-SMALL = [name for name, recipe in zoo.MODELS.items() if not recipe.pretrained]
-IN_CI = [*SMALL, "minilm_w8"]
-EVERY = [pytest.param(name, marks=[] if name in IN_CI else [pytest.mark.models]) for name in zoo.MODELS]
+QUICK = ["mlp_int8", "unet_int8", "dlrm_unpack", "dlrm_offsets", "tiny_w4"]
 DIALECTS = ["torch", "linalg-on-tensors"]
 PACKED_KERNEL = re.compile(r"(linear|conv|depthwise)_w\d(a8)?")
 
@@ -30,10 +29,20 @@ def folder(tmp_path_factory):
 
 
 @cache
+def saved(name, folder):
+    return zoo.build(name).save(folder)
+
+
+@cache
 def stock_mlir(name, dialect, folder):
     path = folder / f"{name}_{dialect}.mlir"
     path.write_text(zoo.build(name).stock_mlir(dialect))
     return path
+
+
+def assert_matches(result, sample):
+    assert (result.shape, result.dtype) == (sample.expected.shape, sample.expected.dtype)
+    assert relative_error(result, sample.expected) <= sample.bound
 
 
 def compile_and_run(sample, path, driver, *flags):
@@ -44,8 +53,7 @@ def compile_and_run(sample, path, driver, *flags):
     command("run", artifact, "--inputs", inputs, "--outputs", outputs).succeeded()
     with np.load(outputs) as results:
         (result,) = results.values()
-    assert (result.shape, result.dtype) == (sample.expected.shape, sample.expected.dtype)
-    assert relative_error(result, sample.expected) <= sample.bound
+    assert_matches(result, sample)
     return pipeline.Artifact.read(artifact)
 
 
@@ -93,27 +101,27 @@ def assert_memory_is_tight(sample, artifact, bits):
     assert bytes_of(artifact, "arena") <= 1.25 * peak
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=QUICK))
 def test_model_matches_pytorch(name, folder, driver):
     sample = zoo.build(name)
-    artifact = compile_and_run(sample, sample.save(folder), driver)
+    artifact = compile_and_run(sample, saved(sample.name, folder), driver)
     validate_shaders(artifact.shaders)
     if not name.startswith("dlrm"):
         assert_weights_meet_packed_kernels(sample, artifact)
-    if name in ("minilm_w8", "minilm_w4"):
+    if name in ("minilm_w8", "minilm_w4", "tiny_w4"):
         assert_memory_is_tight(sample, artifact, bits=int(name[-1]))
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in SMALL else [pytest.mark.models]) for name in zoo.MODELS]
-)
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["mlp_int8", "dlrm_offsets", "tiny_w4"]))
 def test_model_passes_verify(name, folder, driver):
-    path = zoo.build(name).save(folder)
+    path = saved(name, folder)
     command("verify", path, "--inputs", path.with_suffix(".inputs.npz")).succeeded()
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("name", ["mlp_int8", "unet_int8", "minilm_w8"])
+@pytest.mark.parametrize(
+    "name", ["mlp_int8", "unet_int8", pytest.param("minilm_w8", marks=pytest.mark.models)]
+)
 def test_stock_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
     sample = zoo.build(name)
     assert_weights_meet_packed_kernels(
@@ -121,28 +129,29 @@ def test_stock_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
     )
 
 
-@pytest.mark.parametrize("name", ["mlp_int8", "unet_x86"])
-def test_model_matches_on_every_driver(name, folder, each_driver):
+@pytest.mark.parametrize("name", repeats(["mlp_int8", "unet_x86"], quick=["unet_x86"]))
+def test_model_matches_on_every_driver(name, each_driver):
     sample = zoo.build(name)
-    compile_and_run(sample, sample.save(folder), each_driver)
+    with pipeline.load(pipeline.compile(sample.imported, target=each_driver.target)) as model:
+        assert_matches(model(*sample.inputs), sample)
 
 
 @pytest.mark.parametrize(
     ("name", "dialect"),
     [("unet_int8", None), ("unet_x86", None), *(("unet_int8", each) for each in DIALECTS)],
 )
-def test_unet_concatenates_in_integers(name, dialect, folder):
-    source = stock_mlir(name, dialect, folder) if dialect else zoo.build(name).program
+def test_unet_concatenates_and_pools_in_integers(name, dialect, folder):
+    source = stock_mlir(name, dialect, folder) if dialect else zoo.build(name).imported
     module = pipeline.lower(source, "optimized")
-    assert {str(op.result.type.element_type) for op in module_ops(module) if op.name == "tensor.concat"} == {
-        "i8"
-    }
+    ops = [op for op in module_ops(module) if op.name.endswith(("concat", "_max"))]
+    assert any(op.name == "tensor.concat" for op in ops)
+    assert {str(op.result.type.element_type) for op in ops} == {"i8"}
 
 
 @pytest.mark.parametrize("keep", [(), ("--keep", "embedding_bag_byte_unpack")], ids=["decomposed", "kept"])
 def test_dlrm_never_holds_a_float_table(keep, folder, driver):
     sample = zoo.build("dlrm_unpack")
-    artifact = compile_and_run(sample, sample.save(folder), driver, *keep)
+    artifact = compile_and_run(sample, saved(sample.name, folder), driver, *keep)
     assert ("embedding_bag_byte_unpack" in [kernel.kind for kernel in artifact.manifest.kernels]) == bool(
         keep
     )

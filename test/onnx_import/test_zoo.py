@@ -6,6 +6,7 @@ import pipeline
 from onnx_import import zoo
 from onnx_import.graphs import quantized_products
 from support.cases import relative_error
+from support.marks import repeats
 
 ON_CODES = {"MatMulInteger", "MatMulNBits", "QGemm", "QLinearConv", "QLinearMatMul"}
 
@@ -18,13 +19,7 @@ def count_quantized_products(graph):
     )
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.models if each.pretrained else ())
-        for name, each in zoo.MODELS.items()
-    ],
-)
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["unet_onnx_qdq", "tiny_onnx_nbits"]))
 def test_model_matches_onnx_runtime_on_quantized_kernels(name, driver):
     sample = zoo.build(name)
     artifact = pipeline.compile(sample.model, shapes=sample.shapes)

@@ -7,8 +7,11 @@ import pytest
 
 from dialect_passes import FoldQdq, optimize
 from passes.deep_graphs import SHAPES, clamps_and_moves, copies, deep_graph, shape_chain
+from support.marks import repeats
 
 each_shape = pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.__name__)
+# Both are past Python's limit on recursion.
+each_length = pytest.mark.parametrize("length", repeats([2000, 20_000], quick=[2000]))
 
 
 def calls(shape, ops):
@@ -36,14 +39,16 @@ def test_passes_that_must_take_turns_finish_the_job():
     assert list(g.ops()) == ["quant.qcast", "quant.scast", "func.return"]
 
 
-def test_a_chain_of_20_000_copies_overflows_no_stack():
-    g = deep_graph(copies, 20_000)
+@each_length
+def test_a_long_chain_of_copies_overflows_no_stack(length):
+    g = deep_graph(copies, length)
     optimize(g.module)
     assert list(g.ops()) == ["func.return"]
 
 
-def test_a_chain_of_20_000_shape_ops_is_replayed():
-    g = deep_graph(shape_chain, 20_000)
+@each_length
+def test_a_long_chain_of_shape_ops_is_replayed(length):
+    g = deep_graph(shape_chain, length)
     pads = g.ops()["tensor.pad f32"]
     FoldQdq().run(g.module)
     assert g.ops()["tensor.pad i8"] == pads and not g.ops()["quant.qcast"]

@@ -12,6 +12,7 @@ from torch_mlir.compiler_utils import OutputType, lower_mlir_module
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
+import pipeline
 from zoo import convolutional, quantizers, recommender, text
 
 # The relative L2 error allowed against PyTorch. With int8 activations, a sum that lands on the other side of
@@ -75,6 +76,11 @@ class Sample:
     def program(self):
         with torch.no_grad():
             return torch.export.export(self.model, self.tensors)
+
+    @cached_property
+    def imported(self):
+        """For the tests that are about a later phase. Compiling a module leaves it as it was."""
+        return pipeline.lower(self.program, "imported")
 
     def save(self, folder):
         """Writes NAME.pt2, which it returns, NAME.inputs.npz and NAME.expected.npz."""
