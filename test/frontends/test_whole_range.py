@@ -2,9 +2,12 @@
 
 import numpy as np
 import onnx
+import pytest
 
 from onnx_import.graphs import Graph, run_ours
 from support.whole_range import FUNCTIONS, assert_close, whole_range
+
+pytestmark = pytest.mark.models
 
 X = whole_range(2000)
 

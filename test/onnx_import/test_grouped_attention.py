@@ -38,14 +38,18 @@ CASES = {
     "sink": (8, 3, [5], {"sink": np.float32([-1, 0, 1, 3]), "local_window_size": 3}),
     "smooth and bidirectional": (2, 3, [5], {"smooth_softmax": 1, "causal": 0}),
 }
+RARE = ("later position ids", "padded prompt in a fixed cache", "smooth and bidirectional")
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(each, marks=pytest.mark.models) if each in RARE else each for each in CASES]
+)
 def test_attention(case):
     graph, (*sizes, options) = Graph(), CASES[case]
     graph.check(*attention(graph, *sizes, **options), tolerance=1e-5)
 
 
+@pytest.mark.models
 def test_a_padded_chunk_is_right_in_its_valid_rows():
     graph = Graph()
     result, keys, _ = attention(graph, 8, 3, [4, 6], valid=graph.input(np.int32([2, 2])))
@@ -53,7 +57,14 @@ def test_a_padded_chunk_is_right_in_its_valid_rows():
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "total"), [(8, None, 5), (8, 9, 9), ("past", "past", 5), ("past", None, 9)]
+    ("before", "after", "total"),
+    [
+        (8, None, 5),
+        *(
+            pytest.param(*each, marks=pytest.mark.models)
+            for each in [(8, 9, 9), ("past", "past", 5), ("past", None, 9)]
+        ),
+    ],
 )
 def test_declared_shapes_size_the_cache_where_the_total_comes_at_run_time(before, after, total):
     graph = Graph()

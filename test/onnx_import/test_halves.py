@@ -44,6 +44,7 @@ def test_weights_stay_narrow():
     assert stored < 1.2 * 2 * (64 * 256 + 64 * 32 * 9)
 
 
+@pytest.mark.models
 def test_packed_weights_keep_their_kernels():
     graph = Graph()
     x, steps = graph.Relu(graph.input(halves(2, 64))), scales(16, 2).astype(np.float16)

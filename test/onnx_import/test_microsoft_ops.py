@@ -56,7 +56,10 @@ def test_a_quantized_average_counts_all_of_its_last_window(driver):
     )
 
 
-@pytest.mark.parametrize(("depth", "kind"), [(64, 0), (24, 1), (7, 1)])
+@pytest.mark.parametrize(
+    ("depth", "kind"),
+    [(24, 1), *(pytest.param(*each, marks=pytest.mark.models) for each in [(64, 0), (7, 1)])],
+)
 def test_bitsandbytes_weights(depth, kind, driver):
     graph, count = Graph(), 5 * depth
     weights = codes(np.uint8, -(-count // 2)), scales(-(-count // 16))
@@ -73,7 +76,13 @@ def test_bitsandbytes_weights_stay_packed():
     assert sum(map(len, pipeline.compile(model).data.values())) < 1.2 * sum(each.nbytes for each in weights)
 
 
-@pytest.mark.parametrize(("op", "gates", "states"), [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)])
+@pytest.mark.parametrize(
+    ("op", "gates", "states"),
+    [
+        ("LSTM", 4, 2),
+        *(pytest.param(*each, marks=pytest.mark.models) for each in [("RNN", 1, 1), ("GRU", 3, 1)]),
+    ],
+)
 def test_empty_sequences_and_activations_with_parameters(op, gates, states, driver):
     graph, names = Graph(), {"RNN": ["LeakyRelu"], "GRU": ["HardSigmoid", "Tanh"]}
     activations = names.get(op, ["Sigmoid", "LeakyRelu", "ScaledTanh"]) * 2

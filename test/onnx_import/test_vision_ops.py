@@ -8,7 +8,7 @@ from onnx_import.graphs import Graph, codes, floats
 pytestmark = pytest.mark.usefixtures("driver")
 
 
-@pytest.mark.parametrize("opset", [10, 21])
+@pytest.mark.parametrize("opset", [pytest.param(10, marks=pytest.mark.models), 21])
 def test_roi_align(opset):
     graph = Graph(opset)
     boxes = np.float32([[1, 2, 15, 9], [-9, -7, 30, 40], [4, 4, 4, 4], [6.3, 1, 6.9, 12], [50, 50, 60, 60]])
@@ -42,7 +42,7 @@ def test_columns_fold_into_an_image():
     graph.check(graph.Col2Im(graph.input(floats(2, 12, 9)), [5, 6], [2, 3], **geometry), tolerance=1e-6)
 
 
-@pytest.mark.parametrize(("factor", "codes_apart"), [(2, 0), (1.7, 1)])
+@pytest.mark.parametrize(("factor", "codes_apart"), [(2, 0), pytest.param(1.7, 1, marks=pytest.mark.models)])
 def test_linear_resizing_of_codes_truncates(factor, codes_apart):
     graph = Graph()
     first, last = graph.input(codes(np.uint8, 1, 2, 5, 6)), graph.input(codes(np.int8, 1, 5, 6, 2))
