@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 
+import pipeline
 from onnx_import.graphs import Graph, run_ours
 from support.whole_range import FUNCTIONS, assert_close, whole_range
 
@@ -21,3 +23,15 @@ def test_onnx(driver):
     results = run_ours(graph.model(*(graph.node(name, x) for name in names)), graph.feeds)
     for name, result in zip(names, results, strict=True):
         assert_close(name, result, functions[name], X)
+
+
+def test_pytorch(driver):
+    names = [name for name in FUNCTIONS if hasattr(torch, name)]
+
+    class Functions(torch.nn.Module):
+        def forward(self, x):
+            return tuple(getattr(torch, name)(x) for name in names)
+
+    results = pipeline.load(pipeline.compile(Functions(), example_inputs=(torch.tensor(X),)))(X)
+    for name, result in zip(names, results, strict=True):
+        assert_close(name, result, FUNCTIONS[name], X)
