@@ -9,6 +9,7 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.editing import before
+from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
@@ -20,7 +21,7 @@ from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.attention_operands import is_in_halves, read_as_stored, shared_heads
 from pipeline_kernels._dispatch.editing import PRIVATE, erase_dead_ops
 from pipeline_kernels._dispatch.key_split import split_keys
-from pipeline_kernels._dispatch.softmax import Softmax, fold, hidden_in, rounded, softmax, uncast
+from pipeline_kernels._dispatch.softmax import Softmax, hidden_in, rounded, softmax, uncast
 from pipeline_kernels._kernels.attention_defaults import parts_for, prefers_matrices
 from pipeline_kernels._options import Options
 

@@ -8,6 +8,7 @@ import math
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
+from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
@@ -15,22 +16,22 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, variables
 from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._dispatch.softmax import exponential, fold, rounded, with_row
+from pipeline_kernels._dispatch.softmax import exponential, rounded, with_row
 
 
 def split_keys(attention: Attention, parts: int) -> ir.Value:
     """What stands for the result of `attention.mix`."""
     batches, queries, width, _, keys = attention.mix.sizes
     positions = round_up(keys, parts * CHUNK) // parts
-    logits = _padded(attention.logits.op.result, parts * positions, -math.inf)
-    values = _padded(attention.mix.right, parts * positions, 0)
+    logits = tensors.pad_to(attention.logits.op.result, (batches, queries, parts * positions), -math.inf)
+    values = tensors.pad_to(attention.mix.right, (batches, width, 1, parts * positions), 0)
 
     shape = (batches, queries, parts, positions)
     b, m, part, position = space = variables("split", shape)
     logits = materialize([Term(logits, (b, m, dealt_key(part, parts, position)), True)], space, shape, "f32")
     tops = fold(logits, 3, "arith.maximumf", LOWEST)
     weights = with_row(logits, 3, tops, exponential)
-    totals = fold(weights, 3, "arith.addf", 0)
+    totals = fold(weights, 3, "arith.addf")
 
     shape = (batches * parts, queries, 1, positions)
     b, m, _, position = space = variables("split", shape)
@@ -42,14 +43,6 @@ def split_keys(attention: Attention, parts: int) -> ir.Value:
     right = materialize([Term(values, point, True)], space, shape, "f32")
     sums = tensors.reshape(Contraction.create(left, right).result, (batches, parts, queries, width))
     return _combined(tops, totals, sums, guarded=attention.is_guarded)
-
-
-def _padded(tensor: ir.Value, length: int, filler: float) -> ir.Value:
-    *others, last = shape_of(tensor)
-    if last == length:
-        return tensor
-    before = [0] * (len(others) + 1)
-    return tensors.pad(tensor, before, [*before[1:], length - last], build.scalar(filler, "f32"))
 
 
 def _combined(tops: ir.Value, totals: ir.Value, sums: ir.Value, *, guarded: bool) -> ir.Value:

@@ -9,6 +9,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare, predicate_name
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.index import Index
@@ -24,9 +25,9 @@ def hidden_in(element: str) -> float:
 
 def softmax(logits: ir.Value, axis: int, *, guarded: bool = False) -> ir.Value:
     """Where `guarded`, a row of nothing but minus infinity gives zeros, and not NaN."""
-    element, largest = type_of(logits), fold(logits, axis, "arith.maximumf", -math.inf)
+    element, largest = type_of(logits), fold(logits, axis, "arith.maximumf")
     weights = with_row(logits, axis, largest, exponential)
-    result = with_row(weights, axis, fold(weights, axis, "arith.addf", 0), partial(build.apply, "arith.divf"))
+    result = with_row(weights, axis, fold(weights, axis, "arith.addf"), partial(build.apply, "arith.divf"))
 
     def guard(probability: ir.Value, top: ir.Value) -> ir.Value:
         is_empty = compare("oeq", top, build.scalar(-math.inf, element))
@@ -41,16 +42,6 @@ def exponential(logit: ir.Value, top: ir.Value) -> ir.Value:
 
 def rounded(weight: ir.Value) -> ir.Value:
     return build.convert(build.convert(weight, "f16"), "f32")
-
-
-def fold(values: ir.Value, axis: int, combiner: str, start: float) -> ir.Value:
-    """One number for each row along an axis."""
-    shape = shape_of(values)
-    loops = range(len(shape))
-    rows = [loop for loop in loops if loop != axis]
-    output = build.fill([shape[row] for row in rows], build.scalar(start, type_of(values)))
-    iterators = ["reduction" if loop == axis else "parallel" for loop in loops]
-    return build.generic([values], [output], [loops, rows], partial(build.apply, combiner), iterators)[0]
 
 
 def with_row(values: ir.Value, axis: int, row: ir.Value, formula: build.Body) -> ir.Value:

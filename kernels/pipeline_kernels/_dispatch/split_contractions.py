@@ -12,12 +12,13 @@ from torch_mlir import ir
 
 from pipeline_ir import tensors
 from pipeline_ir.editing import replacing
+from pipeline_ir.folds import fold
 from pipeline_ir.signature import KEPT
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.index import unflatten, variables
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._dispatch.split_rows import ALIGNMENT, LEAST_PARTS, fold_each, part_size
+from pipeline_kernels._dispatch.split_rows import ALIGNMENT, LEAST_PARTS, part_size
 from pipeline_kernels._targets import Target
 
 # With shorter parts, the second dispatch costs more than the split saves.
@@ -84,5 +85,4 @@ def _split_contraction(contraction: Contraction, across: int, within: int) -> No
     with replacing(contraction.op) as replace:
         sums = Contraction.create(*map(in_parts, list(contraction.op.operands)[:-1])).result
         combiner = "arith.addf" if type_of(sums) == "f32" else "arith.addi"
-        (total,) = fold_each([tensors.reshape(sums, (batches, parts, rows, columns))], 1, [combiner])
-        replace(total)
+        replace(fold(tensors.reshape(sums, (batches, parts, rows, columns)), 1, combiner))

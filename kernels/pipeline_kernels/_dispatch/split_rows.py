@@ -16,6 +16,7 @@ from torch_mlir import ir
 
 from pipeline_ir import build, tensors
 from pipeline_ir.editing import before
+from pipeline_ir.folds import fold_each
 from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import is_used
@@ -151,20 +152,3 @@ def _rebuild(alike: list[_Rows], size: int) -> None:
     for rows, totals in zip(alike, values, strict=True):
         with before(rows.result.owner.operation):
             rows.result.replace_all_uses_with(rows.from_totals(totals))
-
-
-def fold_each(inputs: list[ir.Value], axis: int, combiners: list[str]) -> list[ir.Value]:
-    """One op that reduces an axis of each input."""
-    shape = shape_of(inputs[0])
-    kept = [loop for loop in range(len(shape)) if loop != axis]
-    starts = [
-        build.fill([shape[loop] for loop in kept], build.scalar(neutral_number(name, element), element))
-        for name, element in zip(combiners, map(type_of, inputs), strict=True)
-    ]
-
-    def body(*values: ir.Value) -> list[ir.Value]:
-        return [build.apply(name, values[len(inputs) + n], values[n]) for n, name in enumerate(combiners)]
-
-    maps = [range(len(shape))] * len(inputs) + [kept] * len(inputs)
-    iterators = ["parallel" if loop in kept else "reduction" for loop in range(len(shape))]
-    return build.generic(inputs, starts, maps, body, iterators)
