@@ -28,7 +28,7 @@ from support.cases import relative_error
 def test_a_deep_linear_is_summed_in_parts(scheme, rows, depth, columns, device):
     linear = Linear(scheme, rows, depth, columns)
     artifact = check(linear, device, target=as_gpu(device))
-    assert kinds(artifact)["reduction"] == 1 and len(dispatches(artifact)) == 2
+    assert kinds(artifact) == {linear.scheme.kind: 1, "reduction": 1}
 
 
 def test_a_linear_that_fills_the_device_stays_whole():

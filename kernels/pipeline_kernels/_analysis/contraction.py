@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -111,6 +112,15 @@ class Contraction:
 
 def stored_type(operand: ir.Value) -> str:
     """The type of the largest tensor that an operand is computed from."""
-    terms = Term(operand, variables("p", shape_of(operand))).walk(into=lambda _: True)
-    leaves = [each.element.value for each in terms if each.is_leaf and each.element]
-    return type_of(max(leaves, key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand))
+    return type_of(
+        max(_sources(operand), key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand)
+    )
+
+
+def _sources(tensor: ir.Value) -> Iterator[ir.Value]:
+    """A pad is not stored either, so this looks through it."""
+    for term in Term(tensor, variables("p", shape_of(tensor))).walk(into=lambda _: True):
+        if term.op and term.name == "tensor.pad":
+            yield from _sources(term.op.operands[0])
+        elif term.is_leaf and term.element:
+            yield term.element.value
