@@ -1,5 +1,7 @@
 """Reads a `Program` off the IR of the `spirv` phase."""
 
+from collections import Counter
+
 import numpy as np
 from torch_mlir import ir
 
@@ -108,8 +110,8 @@ class _Reader:
         windows, _ = bind(function, self.options.target.max_bindings)
         x, y, z = launch.grid
         results = " ".join(f"{type_of(each)}{list(shape_of(each))}" for each in returned_values(function))
-        sizes = (each.sizes for each in Contraction.all_in(function))
-        products = dict.fromkeys(map(_describe, sizes))
+        alike = Counter(each.sizes for each in Contraction.all_in(function))
+        products = [_describe(sizes, sizes.batch * count) for sizes, count in alike.items()]
         return Step(
             name=text(function, "sym_name"),
             shader=list(self.kernels).index(launch.shader),
@@ -163,9 +165,9 @@ def _region(placement: Placement) -> Region:
     return Region(placement.buffer, placement.offset, placement.layout.nbytes)
 
 
-def _describe(sizes: Sizes) -> str:
+def _describe(sizes: Sizes, count: int) -> str:
     product = f"M={sizes.rows} K={sizes.groups * sizes.depth} N={sizes.columns}"
-    return f"{sizes.batch} × {product}" if sizes.batch > 1 else product
+    return f"{count} × {product}" if count > 1 else product
 
 
 def _source(function: ir.Operation) -> str:

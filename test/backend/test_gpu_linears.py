@@ -28,6 +28,13 @@ def test_few_rows_take_one_barrier_and_scale_each_group_once(rows):
     assert count["OpControlBarrier"] == 1 and count["OpGroupNonUniformShuffleXor"] and not count["OpFMul"]
 
 
+def test_a_description_counts_every_product():
+    gate, up = torch.randn(2, 24, 16)
+    module = imported(Function(lambda x: F.linear(x, gate).relu() * F.linear(x, up)), torch.randn(1, 16))
+    (dispatch,) = dispatches(compiled(module, H100))
+    assert dispatch.description.startswith("2 × M=1 K=16 N=24 →")
+
+
 @pytest.fixture
 def matrix_device(matrix_driver):
     return Device()
