@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pipeline_errors import CompileError
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import power_of_two, round_up
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._kernels.steps import add_each, apply_scales, multiply, read
+from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
-_STEPS = 4
 _MAX_PRODUCTS = 2048
 
 
@@ -82,17 +82,7 @@ def _accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index
     group_lane, step_lane = (lane, ZERO) if sizes.groups > max(lane.high, 1) else (ZERO, lane)
 
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
-        def take(start: Index, count: int, sums: list[Reg]) -> list[Reg]:
-            # A few steps at a time: the loads are still shared, but few decoded values wait in registers.
-            for done in range(0, count, _STEPS):
-                steps = (group, start + done, min(_STEPS, count - done))
-                left, right = (
-                    read(kernel, tile.batch, lines, *steps, packed=config.packed_dot)
-                    for lines in (tile.inputs, tile.weights)
-                )
-                sums = multiply(b, sums, left, list(right), packed=config.packed_dot)
-            return sums
-
+        take = partial(add_products, kernel, tile, group, packed=config.packed_dot)
         sums = tile.zeros(b, tile.linear.product_type) if is_scaled else totals
         sums = b.loop(turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane)
         sums = b.loop(rest, sums, lambda step, x: take(step + turns * config.depth, 1, x), step_lane)

@@ -9,6 +9,22 @@ from pipeline_kernels._emit.lowering import packed_dot
 from pipeline_kernels._emit.packing import pack_bytes
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile
 
+# How many steps are decoded at once. The loads are still shared, but few values wait in registers.
+_STEPS = 4
+
+
+def add_products(
+    kernel: Kernel, tile: Tile, group: Index, start: Index, count: int, sums: list[Reg], *, packed: bool
+) -> list[Reg]:
+    """Takes `count` steps of a group, straight from memory."""
+    for done in range(0, count, _STEPS):
+        steps = (group, start + done, min(_STEPS, count - done))
+        left, right = (
+            read(kernel, tile.batch, x, *steps, packed=packed) for x in (tile.inputs, tile.weights)
+        )
+        sums = multiply(kernel.b, sums, left, list(right), packed=packed)
+    return sums
+
 
 def read(
     kernel: Kernel,

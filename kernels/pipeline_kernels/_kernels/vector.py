@@ -17,13 +17,11 @@ from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.steps import add_each, apply_scales, multiply, read, write_run
+from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales, write_run
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
 from pipeline_kernels._options import Options
 from pipeline_kernels._targets import Target
 
-# How many steps are decoded at once. The loads are still shared, but few values wait in registers.
-_STEPS = 4
 _MAX_ROWS = _MAX_COLUMNS = 8
 
 
@@ -87,13 +85,7 @@ class VectorConfig(TileConfig):
             for start in (first + done for done in range(0, count, run)):
                 group, step = unflatten(start, sizes[3:])
                 sums = tile.zeros(b, linear.product_type) if linear.is_scaled else totals
-                for done in range(0, run, _STEPS):
-                    steps = (group, step + done, min(_STEPS, run - done))
-                    left, right = (
-                        read(kernel, tile.batch, lines, *steps, packed=self.packed_dot)
-                        for lines in (tile.inputs, tile.weights)
-                    )
-                    sums = multiply(b, sums, left, list(right), packed=self.packed_dot)
+                sums = add_products(kernel, tile, group, step, run, sums, packed=self.packed_dot)
                 totals = apply_scales(kernel, tile, group, totals, sums) if linear.is_scaled else sums
             return totals
 
