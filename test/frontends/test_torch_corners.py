@@ -66,6 +66,7 @@ CORNERS = {
     "NaN compared": (lambda x: (x.argmax(), x.max(0), x.isclose(x.flip(0)), x.sort(stable=True)), SPECIAL),
     "a floored quotient": (lambda x, y: (x // 0.1, x // y), torch.tensor([1.0, -1]), torch.tensor(0.1)),
     "a literal": (lambda x: x + torch.tensor([1, 200], dtype=torch.uint8), BYTES[:2]),
+    "spaced integers": (lambda x: x + torch.linspace(4.3, -3, 50, dtype=torch.int32), BYTES[:1]),
     "the variance of one": (lambda x: x.var(), floats(1)),
     "the reciprocal of zero": (lambda x: 1 / x, torch.tensor([0.0, -0.0, 2])),
     "integers with numbers": (

@@ -134,6 +134,23 @@ def _filled(
     return torch.full(x.shape if size is None else size, value, dtype=dtype or x.dtype)
 
 
+def _spaced(op: Any) -> Callable[..., Any]:
+    """Integers are truncated from f64, where the last bit counts. Only a known, linear range is made."""
+
+    def decomposition(
+        start: Any, end: Any, steps: int, *base: float, dtype: torch.dtype | None = None, **options: Any
+    ) -> Any:
+        if dtype is None or dtype.is_floating_point or dtype.is_complex:
+            return decomposition_table[op](start, end, steps, *base, dtype=dtype, **options)
+        if op is not aten.linspace.default:
+            return NotImplemented
+        start, end, at = int(start), int(end), torch.arange(steps, dtype=torch.float64)
+        step = (end - start) / max(steps - 1, 1)
+        return (start + step * at).where(at < max(steps // 2, 1), end - step * (steps - 1 - at)).to(dtype)
+
+    return decomposition
+
+
 def _round(x: Tensor, *, decimals: int) -> Tensor:
     wide, power = x.to(torch.promote_types(x.dtype, torch.float32)), 10.0 ** abs(decimals)
     return ((wide * power).round() / power if decimals >= 0 else (wide / power).round() * power).to(x.dtype)
@@ -157,7 +174,13 @@ def _unless_bytes(op: Any) -> Callable[..., Any]:
 
 _RESIZES = ("upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
 _VIEWS = (("detach", "default"), ("select", "int"), ("slice", "Tensor"), ("split", "Tensor"))
+_RANGES = [
+    getattr(packet, overload)
+    for packet in (aten.linspace, aten.logspace)
+    for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
+]
 DECOMPOSITIONS: Table = {
+    **{op: _spaced(op) for op in _RANGES},
     **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
     **{op: _unless_bytes(op) for op in (aten.upsample_bilinear2d.default, aten.upsample_bicubic2d.default)},
     **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),
