@@ -9,7 +9,7 @@ import torch.ao.quantization as qat
 from torch.nn import functional
 
 import pipeline
-from frontends.harness import Function, check_on_device, floats, imported, integers
+from frontends.harness import Function, assert_close, check_on_device, floats, imported, integers
 from pipeline._frontends.pytorch import refusals
 from torch_sweep.cases import RIGHT, Case
 from torch_sweep.judge import judge
@@ -28,6 +28,7 @@ def rotate(x, angles):
 
 def fake_quantized_linear(x, weight, scales, zeros):
     weight = torch.fake_quantize_per_channel_affine(weight, scales, zeros, 0, -127, 127)
+    x = torch.fake_quantize_per_tensor_affine(x, scales[:1], zeros[:1], -128, 127)
     return functional.linear(torch.fake_quantize_per_tensor_affine(x, 0.04, 5, -128, 127), weight)
 
 
@@ -80,13 +81,6 @@ CORNERS = {
         floats(1, 3, 13, 16),
     ),
     "complex rotation": (rotate, floats(1, 2, 5, 8), floats(5, 4)),
-    "fake quantization": (
-        fake_quantized_linear,
-        floats(3, 16),
-        floats(4, 16),
-        floats(4).abs() / 50,
-        torch.zeros(4, dtype=torch.int32),
-    ),
     "median": (lambda x: x.median(1), floats(3, 4)),
     "reflected sampling": (
         lambda x, grid: functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False),
@@ -106,6 +100,14 @@ def test_corners_match_pytorch(driver):
     cases = [Case(name, function, inputs) for name, (function, *inputs) in CORNERS.items()]
     judge(cases, ["reference", None])
     assert {case.name: case.detail for case in cases if case.outcome != RIGHT} == {}
+
+
+def test_fake_quantization_in_a_saved_program(tmp_path):
+    """A loaded program is traced more strictly: no op may run to find its own shape."""
+    model = Function(fake_quantized_linear, floats(4, 16), floats(4).abs() / 50, torch.arange(4).int())
+    x, path = floats(3, 16), tmp_path / "model.pt2"
+    torch.export.save(torch.export.export(model, (x,)), path)
+    assert_close(pipeline.load(path, "reference")(x), model(x))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -32,8 +32,10 @@ def _fake_quantize(x: Tensor, scale: Any, zero: Any, low: int, high: int) -> tup
     return ((codes.fmax(codes.new_full([], low)).clamp(max=high) - zero) * scale).to(x.dtype), inside
 
 
-def _per_tensor(x: Tensor, scale: float, zero: int, low: int, high: int) -> tuple[Tensor, Tensor]:
-    return _fake_quantize(x, torch.full([], scale, dtype=torch.float32), zero, low, high)
+def _per_tensor(x: Tensor, scale: float | Tensor, zero: int | Tensor, low: int, high: int) -> Tensor:
+    if isinstance(scale, Tensor) and isinstance(zero, Tensor):
+        return _fake_quantize(x, scale.float().reshape([]), zero.int().reshape([]), low, high)[0]
+    return _fake_quantize(x, torch.full([], scale, dtype=torch.float32), zero, low, high)[0]
 
 
 def _per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:
@@ -62,6 +64,7 @@ def _per_channel_values(*arguments: Any) -> Any:
 DECOMPOSITIONS: Table = {
     aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default: _if_enabled,
     aten.fake_quantize_per_channel_affine.default: _per_channel_values,
-    aten.fake_quantize_per_tensor_affine_cachemask.default: _per_tensor,
+    aten.fake_quantize_per_tensor_affine.default: _per_tensor,
+    aten.fake_quantize_per_tensor_affine.tensor_qparams: _per_tensor,
     aten._fused_moving_avg_obs_fq_helper_functional.default: _after_frozen_observer,
 }
