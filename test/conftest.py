@@ -48,8 +48,15 @@ def quick_frameworks():
             speed_up_decompositions(patch)
         # Importing them made a million objects, which each full collection would visit again.
         gc.freeze()
-        gc.set_threshold(50_000)
         yield
+
+
+@pytest.fixture(autouse=True)
+def release_models(request):
+    """A traced model is held by cycles, and the collector does not know how large it is."""
+    yield
+    if request.node.get_closest_marker("models"):
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
