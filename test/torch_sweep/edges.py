@@ -132,7 +132,7 @@ _PROBES = {
     "layer_norm": lambda x: functional.layer_norm(x[1:], [4], x[2], x[3]),
     "var": lambda x: (x.var(-1), x[1:2, 1].var()),
     "mm": lambda x: (x[1:] @ x[1:].t(), x[None, 1:].bmm(x[None, 1:].mT)),
-    "_int_mm": lambda x: aten._int_mm(x, x),
+    "_int_mm": lambda x: aten._int_mm(x, x.to(torch.int8)),
     "convolution": lambda x: functional.conv2d(
         _image(x)[:, :, 1:], _image(x)[:, :, 2:, :3], x[3, :1], padding=1
     ),
