@@ -22,13 +22,40 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Formula:
+    """One step of an entry point's arithmetic on sizes, which a call takes in order.
+
+    A `constant` is `left`, and an `axis` is the size of input `left` along its axis `right`. For the other
+    ops, both are positions of earlier formulas. `divide` rounds down, and gives 0 for a divisor of 0.
+    """
+
+    op: Literal["constant", "axis", "add", "subtract", "multiply", "divide", "minimum", "maximum"]
+    left: int
+    right: int = 0
+
+
+@dataclass(frozen=True)
+class Range:
+    """An axis whose size is the value of a formula, from `least` up to what the tensor's `shape` says."""
+
+    axis: int
+    name: str
+    least: int
+    formula: int
+
+
+@dataclass(frozen=True)
 class Tensor:
-    """An input, a result or a piece of state: row-major from the start of its span, as numpy holds it."""
+    """An input, a result or a piece of state: row-major from the start of its span, as numpy holds it.
+
+    That is so at any size in its `ranges`, so its live elements have no gaps between them.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     span: Span
+    ranges: tuple[Range, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,16 +78,22 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Dispatch:
-    """One launch of a kernel. No result depends on the fields after `bindings`."""
+    """One launch of a kernel. No result depends on the fields after `live_grid`."""
 
     name: str
     kernel: int
     grid: tuple[int, int, int]
     bindings: tuple[Binding, ...]
+    # Whether all earlier dispatches must finish first. That holds for the later ones even if it is skipped.
+    barrier: bool = True
+    # Three formulas, where the grid follows the sizes. `grid` is then its limit, and an empty one is skipped.
+    live_grid: tuple[int, ...] = ()
     description: str = ""
     source: str = ""
     flops: int = 0
     bytes_moved: int = 0
+    # Formulas for those two, where they follow the sizes.
+    live_work: tuple[int, ...] = ()
     # Positions in the entry point's `values`.
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
@@ -88,10 +121,26 @@ class Check:
 
 
 @dataclass(frozen=True)
+class SizeWord:
+    """A 32-bit word that is given the value of a formula before each run."""
+
+    span: Span
+    formula: int
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A call is refused with `message` unless the formula is zero."""
+
+    formula: int
+    message: str
+
+
+@dataclass(frozen=True)
 class EntryPoint:
     """One callable function. Entry points share every buffer, so only one runs at a time.
 
-    No dispatch writes to an input's span, and inputs, results and checks never overlap.
+    No dispatch writes to an input's span, and inputs, results, checks and sizes never overlap.
     """
 
     name: str
@@ -100,6 +149,9 @@ class EntryPoint:
     dispatches: tuple[Dispatch, ...]
     checks: tuple[Check, ...] = ()
     values: tuple[Value, ...] = ()
+    formulas: tuple[Formula, ...] = ()
+    sizes: tuple[SizeWord, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 @dataclass(frozen=True)
