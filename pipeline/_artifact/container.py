@@ -2,25 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pipeline._artifact.archive import Archive
+from pipeline._artifact.flat import flatten, joined, reports, unflatten
+from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import Manifest
 from pipeline._artifact.records import from_json, parse_versioned, to_json
 from pipeline_errors import ArtifactError
 
 FORMAT_NAME = "pipeline-artifact"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MANIFEST_BYTES = 256 << 20
 MANIFEST = "manifest.json"
+PROGRAM = "program.bin"
 
 _SHADER = "kernels/{}.spv"
 _DATA = "buffers/{}.bin"
 
 
 @dataclass(frozen=True)
-class _Document:
-    format: str
-    version: int
+class _Whole:
+    """All of a program as JSON, which is how version 1 held it."""
+
     # The buffers that have data. Listing them tells a lost member from a buffer of zeros.
     data: tuple[int, ...]
     program: Manifest
@@ -29,20 +33,43 @@ class _Document:
 def to_members(
     manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview]
 ) -> dict[str, bytes | memoryview]:
-    document = _Document(FORMAT_NAME, FORMAT_VERSION, tuple(sorted(data)), manifest)
     return {
-        MANIFEST: to_json(document),
+        MANIFEST: _document(reports=reports(manifest)),
+        PROGRAM: flatten(FORMAT_VERSION, manifest, sorted(data)),
         **{_SHADER.format(index): code for index, code in enumerate(shaders)},
-        **{_DATA.format(index): data[index] for index in document.data},
+        **{_DATA.format(index): data[index] for index in sorted(data)},
     }
 
 
+def to_loose_files(
+    manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview]
+) -> dict[str, bytes | memoryview]:
+    """The members, with a manifest that spells out the program too, for an engine that reads JSON."""
+    whole = _document(data=sorted(data), program=manifest, reports=reports(manifest))
+    return to_members(manifest, shaders, data) | {MANIFEST: whole}
+
+
 def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, memoryview]]:
+    document = _read_document(archive)
+    if document["version"] > 1:
+        program, indices = unflatten(archive.read(PROGRAM, MAX_MANIFEST_BYTES), document["version"])
+        document |= {"data": indices, "program": joined(program, document.get("reports"))}
+    whole = from_json(_Whole, document, "manifest")
+    manifest = whole.program if document["version"] > 1 else with_barriers(whole.program)
+    shaders = [bytes(archive.read(_SHADER.format(index))) for index in range(len(manifest.kernels))]
+    data = {index: archive.read(_DATA.format(index)) for index in dict.fromkeys(whole.data)}
+    return manifest, shaders, data
+
+
+def format_version(archive: Archive) -> int:
+    return int(_read_document(archive)["version"])
+
+
+def _document(**contents: object) -> bytes:
+    return to_json({"format": FORMAT_NAME, "version": FORMAT_VERSION, **contents})
+
+
+def _read_document(archive: Archive) -> dict[str, Any]:
     if MANIFEST not in archive:
         raise ArtifactError(f"it is corrupted, or another kind of ZIP file: there is no {MANIFEST}")
-    text = bytes(archive.read(MANIFEST, MAX_MANIFEST_BYTES))
-    document = from_json(_Document, parse_versioned(text, FORMAT_NAME, FORMAT_VERSION), "manifest")
-    kernels = range(len(document.program.kernels))
-    shaders = [bytes(archive.read(_SHADER.format(index))) for index in kernels]
-    data = {index: archive.read(_DATA.format(index)) for index in dict.fromkeys(document.data)}
-    return document.program, shaders, data
+    return parse_versioned(bytes(archive.read(MANIFEST, MAX_MANIFEST_BYTES)), FORMAT_NAME, FORMAT_VERSION)

@@ -1,7 +1,7 @@
 """What the compiler tells the runtime: memory, kernels, and the order to run them in."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Formula:
     """
 
     op: Literal["constant", "axis", "add", "subtract", "multiply", "divide", "minimum", "maximum"]
-    left: int
+    left: Annotated[int, "signed"]
     right: int = 0
 
 

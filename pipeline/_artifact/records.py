@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from pipeline_errors import ArtifactError
 
@@ -51,6 +51,8 @@ def _decoder(kind: Any) -> _Decoder:
         return _tuple_decoder(arguments)
     if get_origin(kind) is Literal:
         return _checked(lambda value: value in arguments, "one of " + ", ".join(arguments))
+    if kind == Annotated[int, "signed"]:
+        return _checked(lambda value: type(value) is int and -(2**63) <= value < 2**63, "an integer")
     if kind is int:
         return _checked(lambda value: type(value) is int and 0 <= value < 2**63, "a whole number")
     if kind is float:
@@ -81,7 +83,7 @@ def _tuple_decoder(arguments: tuple[Any, ...]) -> _Decoder:
 
 
 def _record_decoder(kind: Any) -> _Decoder:
-    fields = {name: _decoder(hint) for name, hint in get_type_hints(kind).items()}
+    fields = {name: _decoder(hint) for name, hint in get_type_hints(kind, include_extras=True).items()}
     required = [field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING]
 
     def decode(value: Any, where: str) -> Any:

@@ -26,6 +26,7 @@ def validate(manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, me
     for tensor in manifest.state:
         _validate_tensor(manifest, tensor, f"state {tensor.name!r}")
         _require_kind(manifest, tensor.span, "state", f"state {tensor.name!r}")
+        _require(not tensor.ranges, f"state {tensor.name!r} has a range of sizes")
     for entry in manifest.entry_points:
         _validate_entry_point(manifest, entry)
 
@@ -64,19 +65,50 @@ def _validate_entry_point(manifest: Manifest, entry: EntryPoint) -> None:
     for tensor in entry.outputs:
         _validate_tensor(manifest, tensor, f"result {tensor.name!r}")
     for check in entry.checks:
-        _validate_span(manifest, check.span, "a check")
-        _require_kind(manifest, check.span, "arena", "a check")
-        _require(check.span.size >= 4, "a check is smaller than a word")
+        _validate_word(manifest, check.span, "a check")
+    _validate_sizes(manifest, entry)
     for value in entry.values:
         _validate_span(manifest, value.span, "a value of the memory plan")
     for dispatch in entry.dispatches:
         _validate_dispatch(manifest, entry, dispatch)
 
 
+def _validate_sizes(manifest: Manifest, entry: EntryPoint) -> None:
+    for position, formula in enumerate(entry.formulas):
+        what = f"formula {position}"
+        if formula.op == "axis":
+            _require(0 <= formula.left < len(entry.inputs), f"{what} names an input that does not exist")
+            rank = len(entry.inputs[formula.left].shape)
+            _require(0 <= formula.right < rank, f"{what} names an axis that does not exist")
+        elif formula.op != "constant":
+            is_ordered = 0 <= formula.left < position and 0 <= formula.right < position
+            _require(is_ordered, f"{what} uses one that does not come before it")
+    for tensor in entry.inputs + entry.outputs:
+        what, axes = f"a range of {tensor.name!r}", [each.axis for each in tensor.ranges]
+        _require(len(set(axes)) == len(axes), f"{what} shares its axis with another")
+        for each in tensor.ranges:
+            _require(0 <= each.axis < len(tensor.shape), f"{what} names an axis that does not exist")
+            _require(0 <= each.least <= tensor.shape[each.axis], f"{what} is empty")
+            _require_formulas(entry, [each.formula], what)
+    for word in entry.sizes:
+        _validate_word(manifest, word.span, "a size")
+        _require_formulas(entry, [word.formula], "a size")
+    _require_formulas(entry, [each.formula for each in entry.conditions], "a condition")
+
+
+def _validate_word(manifest: Manifest, span: Span, what: str) -> None:
+    _validate_span(manifest, span, what)
+    _require_kind(manifest, span, "arena", what)
+    _require(span.size >= 4, f"{what} is smaller than a word")
+
+
 def _validate_dispatch(manifest: Manifest, entry: EntryPoint, dispatch: Dispatch) -> None:
     what = f"dispatch {dispatch.name!r}"
     _require(dispatch.kernel < len(manifest.kernels), f"{what} names a kernel that does not exist")
     _require(bool(dispatch.bindings), f"{what} binds nothing")
+    _require(len(dispatch.live_grid) in (0, 3), f"the live grid of {what} is not three formulas")
+    _require(len(dispatch.live_work) in (0, 2), f"the live work of {what} is not two formulas")
+    _require_formulas(entry, dispatch.live_grid + dispatch.live_work, what)
     for binding in dispatch.bindings:
         _validate_span(manifest, binding.span, f"a binding of {what}")
         _require(binding.span.size > 0, f"{what} has an empty binding")
@@ -103,6 +135,11 @@ def _validate_span(manifest: Manifest, span: Span, what: str) -> None:
     _require(span.buffer < len(manifest.buffers), f"{what} lies in a buffer that does not exist")
     _require(span.offset % 4 == 0 and span.size % 4 == 0, f"{what} is not aligned to four bytes")
     _require(span.offset + span.size <= manifest.buffers[span.buffer].size, f"{what} ends past its buffer")
+
+
+def _require_formulas(entry: EntryPoint, positions: Iterable[int], what: str) -> None:
+    exist = all(0 <= position < len(entry.formulas) for position in positions)
+    _require(exist, f"{what} names a formula that does not exist")
 
 
 def _require_kind(manifest: Manifest, span: Span, kind: str, what: str) -> None:

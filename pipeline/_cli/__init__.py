@@ -16,6 +16,7 @@ from pipeline._cli.opt import opt
 from pipeline._cli.output import complain
 from pipeline._cli.run import run
 from pipeline._cli.tune import tune
+from pipeline._cli.upgrade import upgrade
 from pipeline._cli.verify import verify
 from pipeline_errors import PipelineError, UsageError
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (compile, run, verify, inspect, bench, tune, devices):
+for command in (compile, run, verify, inspect, bench, tune, devices, upgrade):
     app.command(no_args_is_help=command is not devices)(command)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.
 app.command(

@@ -154,9 +154,9 @@ def _write_ir(module: "ir.Module", path: Path, largest: int | None = None) -> No
 
 def _write_kernels(artifact: "Artifact", folder: Path) -> None:
     """The members of an artifact as loose files. The manifest names the others, so it comes last."""
-    from pipeline._artifact.container import to_members
+    from pipeline._artifact.container import to_loose_files
 
-    members = to_members(artifact.manifest, artifact.shaders, artifact.data)
+    members = to_loose_files(artifact.manifest, artifact.shaders, artifact.data)
     for name, contents in reversed(members.items()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with writing(folder / name) as file:

@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 import pipeline_kernels
 from pipeline._artifact import Artifact, manifest
+from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import Span
 from pipeline_kernels import Function, Options, Port, Program, Step
 
@@ -46,7 +47,7 @@ def _artifact(program: Program, options: Options) -> Artifact:
         precision=options.precision,
         problems=program.problems,
     )
-    return Artifact(described, [each.code for each in program.shaders], program.data)
+    return Artifact(with_barriers(described), [each.code for each in program.shaders], program.data)
 
 
 def _entry_point(function: Function) -> manifest.EntryPoint:

@@ -11,7 +11,6 @@ from pipeline._runtime.arrays import Array, view_as
 from pipeline._runtime.commands import CommandPool, Commands, Place
 from pipeline._runtime.device import DeviceTensor
 from pipeline._runtime.gpu import Submission
-from pipeline._runtime.hazards import barriers_before
 from pipeline._runtime.memory import Allocation, round_up
 from pipeline._runtime.program import Program
 from pipeline._runtime.schedule import Piece, submissions
@@ -154,12 +153,11 @@ class Function:
 
     def _record_body(self) -> list[Handle]:
         dispatches, body = self.entry.dispatches, []
-        waits = barriers_before(dispatches)
         for batch in self.batches:
             with self.program.command_pool.record() as commands:
                 for piece in batch:
                     # To a validation layer, the pieces of a dispatch all write the same bytes.
-                    if waits[piece.position] or any(piece.base):
+                    if dispatches[piece.position].barrier or any(piece.base):
                         commands.barrier("compute", "compute")
                     self.launch(commands, piece)
                 if batch is self.batches[-1]:

@@ -13,6 +13,7 @@ import pytest
 
 from pipeline._artifact import Artifact
 from pipeline_errors import ArtifactError, UsageError
+from support.broken import BROKEN_RULES, sound, write_broken
 from support.handmade import BIAS, WEIGHTS, accumulator, biased, checked, program
 
 
@@ -22,14 +23,18 @@ def path(tmp_path):
     return tmp_path / "model.vkm"
 
 
-def rewrite(path, change, compression=zipfile.ZIP_STORED):
-    """Edits the manifest as another tool would, with the checksums right."""
+def rewrite(path, change, compression=zipfile.ZIP_STORED, member="manifest.json"):
+    """Edits a member as another tool would, with the checksums right. JSON is edited in place."""
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    document = json.loads(members["manifest.json"])
-    change(document)
+    if member == "manifest.json":
+        document = json.loads(members[member])
+        change(document)
+        members[member] = json.dumps(document)
+    else:
+        members[member] = change(members[member])
     with zipfile.ZipFile(path, "w", compression) as archive:
-        for name, contents in (members | {"manifest.json": json.dumps(document)}).items():
+        for name, contents in members.items():
             archive.writestr(name, contents)
 
 
@@ -43,8 +48,9 @@ def setting(address, value):
     return change
 
 
-def test_a_saved_artifact_reads_back_and_saves_to_the_same_bytes(tmp_path):
-    artifact = accumulator()
+@pytest.mark.parametrize("build", [accumulator, sound])
+def test_a_saved_artifact_reads_back_and_saves_to_the_same_bytes(tmp_path, build):
+    artifact = build()
     artifact.save(tmp_path / "first.vkm")
     again = Artifact.read(tmp_path / "first.vkm")
     assert (again.manifest, again.shaders, again.data) == (artifact.manifest, artifact.shaders, artifact.data)
@@ -56,7 +62,13 @@ def test_a_saved_artifact_reads_back_and_saves_to_the_same_bytes(tmp_path):
 def test_the_file_is_a_plain_zip_that_records_no_time(path):
     with zipfile.ZipFile(path) as archive:
         assert archive.testzip() is None
-        assert archive.namelist() == ["manifest.json", "kernels/0.spv", "buffers/0.bin", "buffers/1.bin"]
+        assert archive.namelist() == [
+            "manifest.json",
+            "program.bin",
+            "kernels/0.spv",
+            "buffers/0.bin",
+            "buffers/1.bin",
+        ]
         assert {info.date_time for info in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
         assert archive.read("buffers/0.bin") == BIAS.tobytes()
 
@@ -146,46 +158,52 @@ def test_a_bad_file_is_named_with_its_fault(path, damage, message):
         Artifact.read(path)
 
 
-ENTRY = "program.entry_points.0"
+@pytest.mark.parametrize(("address", "value", "message"), BROKEN_RULES)
+def test_a_program_that_breaks_a_rule_is_refused(path, address, value, message):
+    write_broken(path, address, value)
+    with pytest.raises(ArtifactError, match=message):
+        Artifact.read(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda words: words[:-8], "cut short"),
+        (lambda words: words + bytes(8), "followed by other bytes"),
+        (lambda words: words[:8] + b"\3" + words[9:], "not of format version 2"),
+        (lambda words: words.replace(b"portable\0", b"portable!"), "text with no end"),
+        (lambda words: words.replace(b"portable", b"port\xe4ble"), "not UTF-8"),
+        (lambda words: words[:-8] + (2).to_bytes(8, "little"), "buffers/2.bin is missing"),
+    ],
+)
+def test_a_flat_member_that_does_not_parse_is_refused(path, change, message):
+    rewrite(path, change, member="program.bin")
+    with pytest.raises(ArtifactError, match=message):
+        Artifact.read(path)
+
+
+ENTRY = "reports.entry_points.0"
 
 
 @pytest.mark.parametrize(
     ("address", "value", "message"),
     [
-        ("version", 2, "format version 2, which is newer than this release's 1"),
-        ("version", "1", "no format version"),
+        ("version", 3, "format version 3, which is newer than this release's 2"),
+        ("version", "2", "no format version"),
         ("format", "other", "its format is not pipeline-artifact"),
-        ("data", [0, 2], "buffers/2.bin is missing"),
-        ("program", [], "manifest.program is not an object"),
-        ("program.buffers.0", {"kind": "weights"}, r"buffers\[0\] lacks size"),
-        ("program.buffers.0.kind", "code", "is not one of weights, state, arena"),
-        ("program.buffers.0.size", 8, "larger than the buffer"),
-        ("program.buffers.2.size", -4, "is not a whole number"),
-        ("program.buffers.2.size", 1 << 50, "past the limit of 4 GiB"),
-        ("program.buffers", [{"kind": "arena", "size": 1 << 32}] * 65, "past the limit of 256 GiB"),
-        ("program.kernels.0.subgroup", 12, "not a power of two"),
-        ("program.entry_points", [], "no entry point"),
-        (f"{ENTRY}.inputs.0.dtype", "object", "unknown type 'object'"),
-        (f"{ENTRY}.inputs.0.shape", [2], "larger than its span"),
-        (f"{ENTRY}.inputs.0.shape", [1] * 33, "limit of 32 dimensions"),
-        (f"{ENTRY}.inputs.0.shape", [0, 1 << 62], "dimensions past the limit"),
-        (f"{ENTRY}.inputs.0.span.buffer", 0, "outside the arena"),
-        (f"{ENTRY}.outputs.0.span.buffer", 3, "a buffer that does not exist"),
-        (f"{ENTRY}.outputs.0.span.offset", 2, "not aligned"),
-        (f"{ENTRY}.checks.0.span.size", 0, "smaller than a word"),
-        (f"{ENTRY}.dispatches.0.kernel", 1, "a kernel that does not exist"),
-        (f"{ENTRY}.dispatches.0.grid", [1, 1], "not a list of 3"),
+        ("reports", [], "reports do not fit"),
+        (f"{ENTRY}.dispatches", [], "reports do not fit"),
+        (f"{ENTRY}.dispatches.0", {}, r"dispatches\[0\] lacks name"),
         (f"{ENTRY}.dispatches.0.reads", [0], "a value that does not exist"),
-        (f"{ENTRY}.dispatches.0.bindings.0.span.offset", 4096, "ends past its buffer"),
-        (f"{ENTRY}.dispatches.0.bindings.2.span.buffer", 0, "writes to weights"),
     ],
 )
-def test_a_manifest_that_breaks_a_rule_is_refused(path, address, value, message):
+def test_reports_that_break_a_rule_are_refused(path, address, value, message):
     rewrite(path, setting(address, value))
     with pytest.raises(ArtifactError, match=message):
         Artifact.read(path)
 
 
-def test_keys_from_a_later_release_are_skipped(path):
-    rewrite(path, setting(f"{ENTRY}.colour", "red"))
+@pytest.mark.parametrize("key", ["colour", "name"])
+def test_keys_from_a_later_release_are_skipped_and_reports_change_no_run(path, key):
+    rewrite(path, setting(f"{ENTRY}.{key}", "red"))
     assert Artifact.read(path).manifest == program(checked()).manifest

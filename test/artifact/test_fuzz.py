@@ -5,12 +5,13 @@ import random
 import re
 import sys
 import tempfile
+import zipfile
 from collections import Counter
 from pathlib import Path
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.archive import write_archive
-from pipeline._artifact.container import MANIFEST, to_members
+from pipeline._artifact.container import MANIFEST
 from pipeline_errors import ArtifactError
 
 ORIGINAL = Path(__file__).with_name("version_1.vkm")
@@ -72,8 +73,9 @@ def slots(document):
 
 def fuzz_manifest(count, folder):
     """Here the checksums are right. A manifest that passes keeps every span inside its buffer."""
-    artifact, outcomes = Artifact.read(ORIGINAL), Counter()
-    members = to_members(artifact.manifest, artifact.shaders, artifact.data)
+    outcomes = Counter()
+    with zipfile.ZipFile(ORIGINAL) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
     for seed in range(count):
         draw, document = random.Random(seed), json.loads(members[MANIFEST])
         node, key = draw.choice(list(slots(document)))

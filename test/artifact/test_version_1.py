@@ -1,5 +1,6 @@
 """Every release must open and run this artifact of the first format."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,16 +8,31 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pipeline
+from support.command import command
 
+VERSION_1 = Path(__file__).with_name("version_1.vkm")
 WEIGHTS = (np.array([[-128, 2, 3], [4, 127, 6], [7, 8, -9], [10, -11, 12]]) - 1) * 0.5
 
 
-def test_an_artifact_of_format_version_1_runs(each_driver):
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_an_artifact_of_format_version_1_runs(each_driver, tmp_path, upgraded):
+    path = shutil.copy(VERSION_1, tmp_path)
+    if upgraded:
+        command("upgrade", path).succeeded()
     x = np.arange(8, dtype=np.float32).reshape(2, 4)
-    with pipeline.load(Path(__file__).with_name("version_1.vkm")) as model:
+    with pipeline.load(path) as model:
         assert_array_equal(model["add"](x), x @ WEIGHTS)
         assert_array_equal(model["read"](rows=[1, 0, 1]), (10 + x @ WEIGHTS)[[1, 0, 1]])
         with pytest.raises(pipeline.InputError, match="out of range"):
             model["read"]([0, 2, 0])
         model.reset()
         assert_array_equal(model.state()["total"], np.full((2, 3), 10))
+
+
+def test_an_upgrade_keeps_the_program_and_is_needed_once(tmp_path):
+    new = tmp_path / "new.vkm"
+    command("upgrade", VERSION_1, "-o", new).succeeded()
+    before, after = pipeline.Artifact.read(VERSION_1), pipeline.Artifact.read(new)
+    assert (after.manifest, after.shaders, after.data) == (before.manifest, before.shaders, before.data)
+    assert not after.manifest.entry_points[0].dispatches[0].barrier
+    assert "already has format version 2" in command("upgrade", new).succeeded()

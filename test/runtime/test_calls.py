@@ -31,7 +31,7 @@ def test_a_chain_that_reuses_memory_gives_the_same_results_on_every_run(each_dri
 
 
 def test_the_validation_layer_notices_a_missing_barrier(driver, validation, monkeypatch):
-    monkeypatch.setattr("pipeline._runtime.function.barriers_before", lambda chain: [False] * len(chain))
+    monkeypatch.setattr("pipeline._artifact.hazards._Bytes.overlaps", lambda self, span: False)
     load(program(reusing()))
     assert "SYNC-HAZARD" in validation.take()
 

@@ -7,14 +7,19 @@ from functools import cache
 import numpy as np
 
 from pipeline._artifact import Artifact
+from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import (
     Binding,
     Buffer,
     Check,
+    Condition,
     Dispatch,
     EntryPoint,
+    Formula,
     Kernel,
     Manifest,
+    Range,
+    SizeWord,
     Span,
     Tensor,
 )
@@ -96,7 +101,7 @@ def program(*entry_points, state=()):
     """The weights are BIAS and then zeros. The state starts as FIRST_TOTAL."""
     buffers = tuple(Buffer(kind, BUFFER_BYTES) for kind in ("weights", "state", "arena"))
     manifest = Manifest("portable", (), 0, buffers, (Kernel("add", 1),), entry_points, state)
-    return Artifact(manifest, [assembled(_ADD)], {WEIGHTS: BIAS, STATE: FIRST_TOTAL})
+    return Artifact(with_barriers(manifest), [assembled(_ADD)], {WEIGHTS: BIAS, STATE: FIRST_TOTAL})
 
 
 def biased(name="main", words=4):
@@ -145,3 +150,42 @@ def accumulator():
     step = EntryPoint("step", (ints("x", x),), (ints("y", y),), (add(x, total, y), add(y, zeros, total)))
     peek = EntryPoint("peek", (), (ints("y", y),), (add(total, zeros, y),))
     return program(step, peek, state=(ints("total", total),))
+
+
+def ranged():
+    """a + b + BIAS, and the count of its elements, for 1..4 rows of 2..16. Three rows of three are refused.
+
+    The first sum has one variant for a single row, and one for more.
+    """
+    formulas = (
+        Formula("axis", 0, 0),
+        Formula("axis", 0, 1),
+        Formula("multiply", 0, 1),
+        Formula("constant", 1),
+        Formula("constant", -9),
+        Formula("divide", 3, 0),  # 5: whether there is one row
+        Formula("subtract", 3, 5),
+        Formula("add", 2, 4),
+        Formula("divide", 7, 7),
+        Formula("subtract", 3, 8),  # 9: whether there are nine elements
+        Formula("minimum", 9, 6),
+        Formula("maximum", 2, 3),
+    )
+    ranges = (Range(0, "rows", 1, 0), Range(1, "columns", 2, 1))
+    a, b, y = (Tensor(name, (4, 16), "int32", slot(n, 64), ranges) for n, name in enumerate("aby"))
+    partial, size, count = slot(3, 64), slot(4, 1), slot(5, 1)
+    dispatches = (
+        replace(add(a.span, b.span, partial), name="sum", live_grid=(1, 5, 3)),
+        replace(add(b.span, a.span, partial), name="sum", live_grid=(2, 6, 3)),
+        replace(add(partial, slot(0, 64, WEIGHTS), y.span), live_grid=(11, 3, 3), live_work=(2, 2)),
+        add(size, slot(1, 1, WEIGHTS), count),
+    )
+    return EntryPoint(
+        "main",
+        (a, b),
+        (y, ints("count", count)),
+        dispatches,
+        formulas=formulas,
+        sizes=(SizeWord(size, 2),),
+        conditions=(Condition(10, "three rows of three are refused"),),
+    )

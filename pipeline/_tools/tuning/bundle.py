@@ -17,6 +17,7 @@ from pipeline._artifact.atomic import replacing
 from pipeline._artifact.container import MAX_MANIFEST_BYTES
 from pipeline._artifact.dtypes import ITEM_SIZES
 from pipeline._artifact.files import naming_failures
+from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import Manifest, Tensor
 from pipeline._artifact.records import from_json, parse_versioned, to_json
 from pipeline._artifact.validation import MAX_BUFFER_BYTES
@@ -145,8 +146,9 @@ def _fits(patterns: Sequence[bytes], tensors: Sequence[Tensor]) -> bool:
 
 
 def _read_program(archive: Archive, variant: _Variant) -> Artifact:
+    """The first bundles did not list their barriers."""
     shaders, data = ([_expand(archive, name) for name in names] for names in (variant.shaders, variant.data))
-    return Artifact(variant.program, shaders, dict(enumerate(data)))
+    return Artifact(with_barriers(variant.program), shaders, dict(enumerate(data)))
 
 
 def _expand(archive: Archive, name: str) -> bytes:

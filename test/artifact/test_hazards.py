@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline._artifact.hazards import place_barriers
 from pipeline._artifact.manifest import Binding, Dispatch, Span
-from pipeline._runtime.hazards import barriers_before
 
 spans = st.builds(Span, st.integers(0, 1), st.integers(0, 20), st.integers(1, 5))
 bindings = st.lists(st.builds(Binding, spans, st.booleans()), min_size=1, max_size=3)
@@ -24,4 +24,14 @@ def test_barriers_match_a_comparison_of_every_pair(launches):
         waits = any(conflict(binding, earlier) for binding in launch for earlier in running)
         running = launch if waits else running + launch
         expected.append(waits)
-    assert barriers_before([Dispatch("", 0, (1, 1, 1), tuple(launch)) for launch in launches]) == expected
+    placed = place_barriers([Dispatch("", 0, (1, 1, 1), tuple(launch)) for launch in launches])
+    assert [each.barrier for each in placed] == expected
+
+
+def test_variants_wait_together_and_not_for_each_other():
+    def step(name, reads, writes):
+        bindings = (Binding(Span(0, reads, 1), False), Binding(Span(0, writes, 1), True))
+        return Dispatch(name, 0, (1, 1, 1), bindings, live_grid=(0, 0, 0))
+
+    placed = place_barriers([step("a", 0, 1), step("b", 0, 2), step("b", 1, 2), step("c", 2, 3)])
+    assert [each.barrier for each in placed] == [False, True, False, True]

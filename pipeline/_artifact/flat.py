@@ -1,0 +1,137 @@
+"""The flat member: all that a run needs, as 64-bit words. docs/artifact-format.md describes it.
+
+What its records have besides is for reports. Both parts read back as JSON would, and `joined` makes them one.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from pipeline._artifact import manifest as records
+from pipeline._artifact.manifest import Manifest
+from pipeline_errors import ArtifactError
+
+_MAGIC = b"vkm-flat"
+_WORD = struct.Struct("<q")
+# The file's layout. It never changes within a format version.
+_FIELDS: dict[Any, str] = {
+    Manifest: "target features shared_memory min_subgroup buffers kernels state entry_points",
+    records.Buffer: "kind size",
+    records.Kernel: "workgroup subgroup",
+    records.EntryPoint: "name inputs outputs formulas conditions sizes checks dispatches",
+    records.Tensor: "name dtype shape span ranges",
+    records.Span: "buffer offset size",
+    records.Range: "axis name least formula",
+    records.Formula: "op left right",
+    records.Condition: "formula message",
+    records.SizeWord: "span formula",
+    records.Check: "span message",
+    records.Dispatch: "kernel barrier grid live_grid flops bytes_moved live_work bindings",
+    records.Binding: "span writes",
+}
+_LISTS_WITH_REPORTS = {"kernels", "entry_points", "dispatches"}
+_INDICES = tuple[int, ...]
+
+
+def flatten(version: int, manifest: Manifest, data: Sequence[int]) -> bytes:
+    """`data` lists the buffers that have a member."""
+    return b"".join([_MAGIC, *_words(int, version), *_words(Manifest, manifest), *_words(_INDICES, data)])
+
+
+def unflatten(contents: memoryview, version: int) -> tuple[dict[str, Any], list[int]]:
+    """The part of a manifest that a run needs, and the buffers that have a member."""
+    reader = _Reader(contents)
+    if reader.take(len(_MAGIC)) != _MAGIC or reader.read(int) != version:
+        raise ArtifactError(f"its program is not of format version {version}")
+    program, data = reader.read(Manifest), reader.read(_INDICES)
+    if reader.position != len(contents):
+        raise ArtifactError("its program is followed by other bytes")
+    return program, data
+
+
+def reports(record: Any) -> dict[str, Any]:
+    """The fields that `flatten` leaves out, in a tree of the same shape."""
+    flat = _layout(type(record))
+    found = {name: value for name, value in vars(record).items() if name not in flat}
+    for name in flat.keys() & _LISTS_WITH_REPORTS:
+        found[name] = [reports(each) for each in getattr(record, name)]
+    return dict(sorted(found.items()))
+
+
+def joined(program: dict[str, Any], reported: Any) -> dict[str, Any]:
+    """Reports cannot change what runs."""
+    if not isinstance(reported, dict):
+        raise ArtifactError("its reports do not fit its program")
+    whole = reported | program
+    for name in program.keys() & _LISTS_WITH_REPORTS:
+        if not isinstance(reported.get(name), list) or len(reported[name]) != len(program[name]):
+            raise ArtifactError("its reports do not fit its program")
+        whole[name] = list(map(joined, program[name], reported[name]))
+    return whole
+
+
+@cache
+def _layout(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {name: hints[name] for name in _FIELDS[kind].split()}
+
+
+def _words(kind: Any, value: Any) -> Iterator[bytes]:
+    if kind in (int, bool):
+        yield _WORD.pack(value)
+    elif kind is str:
+        text = value.encode(errors="backslashreplace")
+        yield _WORD.pack(len(text)) + text + _padding(len(text))
+    elif kind in _FIELDS:
+        for name, field in _layout(kind).items():
+            yield from _words(field, getattr(value, name))
+    elif get_origin(kind) is Literal:
+        yield _WORD.pack(get_args(kind).index(value))
+    else:
+        yield _WORD.pack(len(value))
+        for item in value:
+            yield from _words(get_args(kind)[0], item)
+
+
+def _padding(length: int) -> bytes:
+    """At least one zero, so that C can use a text where it lies."""
+    return bytes(_WORD.size - length % _WORD.size)
+
+
+class _Reader:
+    def __init__(self, contents: memoryview) -> None:
+        self._contents = contents
+        self.position = 0
+
+    def take(self, size: int) -> memoryview:
+        start, self.position = self.position, self.position + size
+        if not start <= self.position <= len(self._contents):
+            raise ArtifactError("its program is cut short")
+        return self._contents[start : self.position]
+
+    def read(self, kind: Any) -> Any:
+        """A word that its type does not allow stays as it is, for `from_json` to refuse by name."""
+        if kind in _FIELDS:
+            return {name: self.read(field) for name, field in _layout(kind).items()}
+        (word,) = _WORD.unpack(self.take(_WORD.size))
+        if kind is int:
+            return word
+        if kind is str:
+            return self._text(word)
+        if kind is bool or get_origin(kind) is Literal:
+            choices = get_args(kind) or (False, True)
+            return choices[word] if 0 <= word < len(choices) else word
+        if word < 0:
+            raise ArtifactError("its program has a list of negative length")
+        item = get_args(kind)[0]
+        return [self.read(item) for _ in range(word)]
+
+    def _text(self, length: int) -> str:
+        text, padding = self.take(length), _padding(length)
+        if self.take(len(padding)) != padding:
+            raise ArtifactError("its program has a text with no end")
+        try:
+            return str(text, "utf-8")
+        except UnicodeDecodeError:
+            raise ArtifactError("its program has a text that is not UTF-8") from None
