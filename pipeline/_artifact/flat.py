@@ -52,9 +52,9 @@ def unflatten(contents: memoryview, version: int) -> tuple[dict[str, Any], list[
 
 def reports(record: Any) -> dict[str, Any]:
     """The fields that `flatten` leaves out, in a tree of the same shape."""
-    flat = _layout(type(record))
+    flat = set(_FIELDS[type(record)].split())
     found = {name: value for name, value in vars(record).items() if name not in flat}
-    for name in flat.keys() & _LISTS_WITH_REPORTS:
+    for name in flat & _LISTS_WITH_REPORTS:
         found[name] = [reports(each) for each in getattr(record, name)]
     return dict(sorted(found.items()))
 
