@@ -116,7 +116,7 @@ def compile(
         tuned = not no_tuning and (tuning or True)
         options = flags.compiler_options(progress, target, shape, keep, precision, enable, disable, tuned)
         compilation = Compilation(model, options)
-        compilation.prepare(phases[-1].name)
+        compilation.stop_at(phases[-1].name)
         explainer = Explainer(compilation) if explain else None
         for number, phase in enumerate(phases, 1):
             module = compilation.advance(phase.name)

@@ -31,6 +31,11 @@ class Compilation(Unit):
         if phases_through(last)[-1].needs_target:
             _ = self.kernel_options
 
+    def stop_at(self, last: str) -> None:
+        """Says, before any phase runs, that the IR after this one is all that is wanted."""
+        self.may_stay_dynamic = not phases_through(last)[-1].needs_target
+        self.prepare(last)
+
     def advance(self, last: str) -> ir.Module:
         """Runs the phases up to `last` that have not run yet."""
         self.prepare(last)
@@ -40,6 +45,7 @@ class Compilation(Unit):
 
     def emit(self, last: str) -> ir.Module:
         """The IR after a phase, for use outside this compilation."""
+        self.stop_at(last)
         module = self.advance(last)
         return for_other_toolchains(module) if last == "linalg" else module
 

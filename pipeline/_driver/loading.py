@@ -36,10 +36,11 @@ def load(source: Any, device: int | str | runtime.Device | None = None, *, cache
             raise UsageError(f"{source} is a model, not an artifact: pass it to pipeline.compile first")
         return runtime.load(source, device, cache=cache)
     check_reference_source(source)
-    from pipeline._driver.api import lower
+    from pipeline._driver.compilation import Compilation
+    from pipeline._driver.options import Options
     from pipeline._reference.model import ReferenceModel
 
-    return ReferenceModel(lower(source, "imported"))
+    return ReferenceModel(Compilation(source, Options()).advance("imported"))
 
 
 def is_model_file(source: object) -> bool:

@@ -26,6 +26,8 @@ class Unit:
     module: ir.Module
     # From the `optimized` phase on.
     explanation: Explanation
+    # Only kernels need static shapes.
+    may_stay_dynamic = False
 
     def __init__(self, source: Any, options: Options) -> None:
         self.source = source
@@ -52,7 +54,11 @@ def _import(unit: Unit) -> None:
 
     options = unit.options
     unit.module = import_model(
-        unit.source, example_inputs=options.example_inputs, shapes=options.shapes, keep=options.keep
+        unit.source,
+        example_inputs=options.example_inputs,
+        shapes=options.shapes,
+        keep=options.keep,
+        may_stay_dynamic=unit.may_stay_dynamic,
     )
     check_tensor_sizes(unit.module)
 

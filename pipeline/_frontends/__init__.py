@@ -27,8 +27,12 @@ def import_model(
     shapes: Sequence[Shapes] = (),
     keep: Sequence[str] = (),
     context: ir.Context | None = None,
+    may_stay_dynamic: bool = False,
 ) -> ir.Module:
-    """A new module with one public function per entry point. `source` is left as it was."""
+    """A new module with one public function per entry point. `source` is left as it was.
+
+    With `may_stay_dynamic`, MLIR that is given no shapes keeps its `?`.
+    """
     kept = check_keep(keep)
     if isinstance(source, ir.Module):
         context = source.context
@@ -46,7 +50,9 @@ def import_model(
         if source is sources:
             return merge_entries(
                 {
-                    name: import_model(each, shapes=shapes, keep=kept, context=context)
+                    name: import_model(
+                        each, shapes=shapes, keep=kept, context=context, may_stay_dynamic=may_stay_dynamic
+                    )
                     for name, each in sources.items()
                 }
             )
@@ -57,7 +63,7 @@ def import_model(
             model = Path(source) if isinstance(source, str | os.PathLike) else source
             return import_onnx(model, shapes=shapes, keep=kept, context=context)
         module = checked_copy(source) if isinstance(source, ir.Module) else parse_file(Path(source))
-        return import_mlir(module, shapes, kept)
+        return import_mlir(module, shapes, kept, may_stay_dynamic=may_stay_dynamic)
 
 
 def _format_of(source: Any) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from pipeline._frontends.functions import functions
-from pipeline._frontends.torch_values import torch_name
+from pipeline._frontends.torch_values import is_dynamic, torch_name
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
@@ -17,6 +17,7 @@ _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
 _ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield", "cf.assert")
 # What feeds a torch op that was not lowered is left over with it, and says nothing new.
 _PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
+_WITHOUT_SIZES = " on dynamic dimensions: give their sizes with --shape"
 _MOST_LINES = 20
 
 
@@ -29,9 +30,10 @@ def check_structure(module: ir.Module) -> None:
             raise CompileError(f"{describe_location(function.location)}: @{symbol_name(function)} {problem}")
 
 
-def check_legal(module: ir.Module) -> None:
+def check_legal(module: ir.Module, *, dynamic: bool = False) -> None:
+    """With `dynamic`, sizes may be unknown, and a function may check them."""
     places: dict[str, list[ir.Location]] = {}
-    for problem, location in _problems(module):
+    for problem, location in _problems(module, dynamic):
         places.setdefault(problem, []).append(location)
     lines = [
         f"{describe_location(first)}: {problem}" + (f" (and {len(others)} more)" if others else "")
@@ -47,21 +49,24 @@ def check_legal(module: ir.Module) -> None:
         raise CompileError(describe_error(error)) from None
 
 
-def _problems(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
+def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Location]]:
     defined = {symbol_name(function): function for function in functions(module)}
     illegal = [
         op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
     ]
+    if dynamic:
+        illegal = [op for op in illegal if op.name != "cf.assert"]
     causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
     for op in causes or illegal:
         name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
-        yield f"{name} is not supported", op.location
+        is_unsized = dynamic and any(map(is_dynamic, [*op.operands, *op.results]))
+        yield f"{name} is not supported{_WITHOUT_SIZES if is_unsized else ''}", op.location
     if illegal:
         return
     for function in defined.values():
         body = body_of(function)
         for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
-            if problem := _type_problem(value):
+            if problem := _type_problem(value, dynamic):
                 yield problem, value.location
 
 
@@ -75,12 +80,12 @@ def _is_legal(op: ir.Operation, defined: dict[str, ir.Operation]) -> bool:
     return op.name.partition(".")[0] in _DIALECTS
 
 
-def _type_problem(value: ir.Value) -> str | None:
+def _type_problem(value: ir.Value, dynamic: bool) -> str | None:
     type_ = value.type
     if not isinstance(type_, ir.RankedTensorType):
         is_scalar = isinstance(type_, ir.IntegerType | ir.FloatType | ir.IndexType)
         return None if is_scalar else f"the type {type_} is not supported: values must be ranked tensors"
-    if not type_.has_static_shape:
+    if not type_.has_static_shape and not dynamic:
         return "a shape that depends on the data is not supported"
     if isinstance(type_.element_type, ir.IntegerType | ir.FloatType | ir.ComplexType):
         try:

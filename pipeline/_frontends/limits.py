@@ -16,8 +16,9 @@ def check_tensor_sizes(module: ir.Module) -> None:
         for block in function.regions[0].blocks:
             for value in [*block.arguments, *(result for op in block.operations for result in op.results)]:
                 shape = value.type.shape if isinstance(value.type, ir.RankedTensorType) else []
-                if math.prod(shape) > MAX_ELEMENTS:
+                if math.prod(size for size in shape if size >= 0) > MAX_ELEMENTS:
+                    sizes = "x".join("?" if size < 0 else str(size) for size in shape)
                     raise CompileError(
                         f"{describe_location(value.location)}: a tensor of shape "
-                        f"{'x'.join(map(str, shape))} is past the limit of {MAX_ELEMENTS:,} elements"
+                        f"{sizes} is past the limit of {MAX_ELEMENTS:,} elements"
                     )

@@ -44,8 +44,8 @@ _CROSSING = "torch_c.from_builtin_tensor"
 _FINALIZE = "func.func(torch-finalizing-backend-type-conversion)"
 
 
-def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
-    """Lowers in place, and raises a CompileError that lists whatever is left."""
+def lower_module(module: ir.Module, *, keep: Sequence[str] = (), dynamic: bool = False) -> None:
+    """Lowers in place, and raises a CompileError that lists whatever is left. With `dynamic`, `?` may be."""
     inline_calls(module)
     boundary.record_unsigned_types(module)
     _load_weights(module)
@@ -60,7 +60,7 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
     boundary.expose_storage_types(module)
     opaque.reveal(module)
     remove_unused_ops(module)
-    check_legal(module)
+    check_legal(module, dynamic=dynamic)
 
 
 def _is_in_torch_dialect(module: ir.Module) -> bool:

@@ -13,7 +13,7 @@ from pipeline._frontends.legality import check_structure
 from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.ml_program import legalize_globals
 from pipeline._frontends.shapes import Shapes
-from pipeline._frontends.static_shapes import specialize_entry_points
+from pipeline._frontends.static_shapes import dynamic_entry_points, specialize_entry_points
 from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
@@ -97,10 +97,14 @@ def checked_copy(module: ir.Module) -> ir.Module:
     return clone_module(module)
 
 
-def import_mlir(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> ir.Module:
+def import_mlir(
+    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
+) -> ir.Module:
     check_structure(module)
     inline_calls(module)
     legalize_globals(module)
-    specialize_entry_points(module, shapes)
-    lower_module(module, keep=keep)
+    dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
+    if not dynamic:
+        specialize_entry_points(module, shapes)
+    lower_module(module, keep=keep, dynamic=dynamic)
     return module

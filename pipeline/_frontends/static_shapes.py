@@ -23,11 +23,14 @@ _REFINE_TORCH = "torch-shape-refinement-pipeline,func.func(torch-scalarize-shape
 _REFINE_BUILTIN = "func.func(canonicalize,resolve-shaped-type-result-dims,canonicalize)"
 
 
+def dynamic_entry_points(module: ir.Module) -> list[ir.Operation]:
+    entries = signature.entry_points(module)
+    return [each for each in entries if any(ANONYMOUS in shape for shape in _declared(each).values())]
+
+
 def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> None:
     """Each entry point with dynamic arguments becomes one for each of `shapes`."""
-    entries = signature.entry_points(module)
-    dynamic = [each for each in entries if any(ANONYMOUS in shape for shape in _declared(each).values())]
-    for function in dynamic or (entries if shapes else []):
+    for function in dynamic_entry_points(module) or (signature.entry_points(module) if shapes else []):
         for name, given in zip(entry_names(symbol_name(function), len(shapes)), shapes or [{}], strict=True):
             fixed = fix_shapes(_declared(function), given)
             copy = function.clone(ip=ir.InsertionPoint(function)).operation

@@ -9,6 +9,7 @@ import pipeline_kernels
 from dialect_passes import lower_quant
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.compilation import Compilation
+from pipeline._frontends.static_shapes import dynamic_entry_points, has_dynamic_shapes
 from pipeline_errors import CompileError
 from pipeline_ir.editing import clone_module
 from pipeline_ir.signature import entry_points
@@ -21,7 +22,7 @@ class Totals:
     dequantizes: int
     requantizes: int
     float_bytes: int
-    # None where the target has no kernels for the model, which does not stop it being emitted.
+    # None where the model keeps a `?`, or the target has no kernels for it. Neither stops it being emitted.
     dispatches: int | None
 
 
@@ -53,6 +54,8 @@ class Explainer:
 
     def _count_dispatches(self, module: ir.Module) -> int | None:
         self._compilation.options.progress("Counting dispatches", 0, 0)
+        if has_dynamic_shapes(module) or dynamic_entry_points(module):
+            return None
         lower_quant(module)
         try:
             pipeline_kernels.form_dispatches(module, self._compilation.kernel_options)

@@ -146,9 +146,18 @@ def test_globals_become_constants_and_state(save):
 def test_dynamic_quant_ops_take_the_given_shapes(save):
     path = save(ROUNDING.replace("4x", "?x"))
     with pytest.raises(pipeline.UsageError, match=r"x \[\?\]\n.*--shape x=1"):
-        imported(path)
+        pipeline.compile(path, target="portable")
+    with pytest.raises(pipeline.UsageError, match="--shape x=1"):
+        pipeline.load(path, "reference")
     model = pipeline.load(imported(path, shapes=[{"x": (4,)}, {"x": (2,)}]), "reference")
     assert (model(X).tolist(), model(X[:2]).tolist()) == (ROUNDED, ROUNDED[:2])
+
+
+@pytest.mark.parametrize("phase", ["imported", "optimized", "linalg"])
+def test_dynamic_dimensions_stay_until_kernels_need_them(phase, save):
+    module = pipeline.lower(save(ROUNDING.replace("4x", "?x")), phase)
+    assert "-> tensor<?xf32>" in str(module)
+    assert run(module, X, shapes={"x": (4,)}).tolist() == ROUNDED
 
 
 @pytest.mark.parametrize("dialect", ["torch", "linalg-on-tensors"])
