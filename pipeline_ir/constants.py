@@ -1,6 +1,7 @@
 """Constants as numpy arrays, and back."""
 
 import io
+from weakref import WeakValueDictionary
 
 import numpy as np
 from torch_mlir import ir
@@ -13,6 +14,8 @@ _WITH_BUFFER_PROTOCOL = {"bool", "float16", "float32", "float64"} | {
 }
 _ATTRIBUTE_SECTION, _RESOURCE_SECTION = 2, 5
 _DENSE_ELEMENTS_OF_FIRST_TYPE = b"\x25\x01"
+# The bindings cannot give a resource's memory back. Each entry lasts as long as the context that holds it.
+_BORROWED: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 def read_constant(value: ir.Value) -> Array | None:
@@ -33,6 +36,8 @@ def read_attribute(attribute: ir.Attribute) -> Array:
         return np.empty(shape, dtype)
     size = int(np.prod(shape)) * dtype.itemsize
     if not isinstance(attribute, ir.DenseElementsAttr):
+        if (borrowed := _BORROWED.get(hash(attribute))) is not None:
+            return borrowed.view(dtype).reshape(shape)
         # The bindings do not downcast a parsed resource, whose text is only its name.
         if not str(attribute).startswith("dense_resource"):
             raise ModelError("a constant is neither dense nor a resource")
@@ -60,6 +65,18 @@ def make_attribute(array: Array) -> ir.DenseElementsAttr:
     if bit_width(name) < 8:
         bits = bits & np.uint8((1 << bit_width(name)) - 1)
     return ir.DenseElementsAttr.get(bits, type=tensor)
+
+
+def borrow_array(array: Array) -> ir.Attribute:
+    """A resource attribute on the memory of a contiguous array of whole bytes, which must not change."""
+    data = array.reshape(-1).view(np.uint8)
+    data.flags.writeable = False
+    tensor = ir.RankedTensorType.get(array.shape, ir.Type.parse(type_name(array.dtype)))
+    attribute = ir.DenseResourceElementsAttr.get_from_buffer(
+        data, "weights", tensor, alignment=array.itemsize
+    )
+    _BORROWED[hash(attribute)] = data
+    return attribute
 
 
 def make_constant(array: Array) -> ir.Value:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir import build
 from pipeline_ir.dtypes import Array, bit_width
+
+# On a constant that is one field of a stated format, which nothing may widen or fold: that format's `code`.
+STORED = "pipeline.stored"
+_EVERY_BYTE = 0x01010101
 
 
 class Field(NamedTuple):
@@ -21,24 +27,57 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class WeightFormat:
-    """Bit planes that hold each weight's code, and tables of what runs of weights share, such as scales.
+    """A code for each weight, and tables of what runs of weights share, such as scales.
 
-    `decode` builds `arith` ops. It takes one element of each plane and then of each table, in their stored
-    types, and gives the weight.
+    `decode` builds scalar ops. It takes the code and one element of each table, in their stored types, and
+    gives the weight.
+
+    With `planes`, a code is cut into pieces of those widths, low bits first, and reaches `decode` as an i32.
+    Each plane is packed in words. Four neighbouring pieces lie at one place of a word's four bytes, so that
+    one mask joins the planes of four codes.
     """
 
-    planes: tuple[str, ...]
+    code: str
     tables: tuple[Field, ...]
     decode: Callable[..., ir.Value]
+    planes: tuple[int, ...] = ()
+    signed: bool = True
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return (*map(Field, self.planes), *self.tables)
+        planes = [Field("i32", 32 // bits) for bits in self.planes]
+        return (*(planes or [Field(self.code)]), *self.tables)
 
-    @property
-    def block(self) -> int:
-        """The fewest weights that decode without any others."""
-        return math.lcm(*(each.run for each in self.fields))
+    def column_bytes(self, depth: int) -> int:
+        return sum(-(-depth // each.run) * bit_width(each.element) for each in self.fields) // 8
+
+    def pack(self, codes: Array, *tables: Array) -> tuple[Array, ...]:
+        """An array for each field. Codes that are cut into planes come as a byte each."""
+        starts = (sum(self.planes[:n]) for n in range(len(self.planes)))
+        planes = [_pack_plane(codes, *each) for each in zip(starts, self.planes, strict=True)]
+        return (*(planes or [codes]), *tables)
+
+    def weight(self, step: Callable[[], ir.Value], *elements: ir.Value) -> ir.Value:
+        """A weight, from the element of each field that holds it. `step` builds its index in the column."""
+        if not self.planes:
+            return self.decode(*elements)
+        count = len(self.planes)
+        return self.decode(self._unpack(step(), elements[:count]), *elements[count:])
+
+    def _unpack(self, step: ir.Value, words: Sequence[ir.Value]) -> ir.Value:
+        k, bits = ir.AffineDimExpr.get(0), sum(self.planes)
+        quad = ir.AffineFloorDivExpr.get(k, ir.AffineConstantExpr.get(4))
+        places = [quad % (8 // width) * width for width in self.planes]
+        word, place = words[0], k % 4 * 8 + places[0]
+        if len(words) > 1:
+            word, place = _number(0), k % 4 * 8
+            for n, width in enumerate(self.planes):
+                pieces = build.apply("arith.shrui", words[n], _at(places[n], step))
+                pieces = build.apply("arith.andi", pieces, _number(((1 << width) - 1) * _EVERY_BYTE))
+                pieces = build.apply("arith.shli", pieces, _number(sum(self.planes[:n])))
+                word = build.apply("arith.ori", pieces, word)
+        on_top = build.apply("arith.shli", word, _at(place * -1 + (32 - bits), step))
+        return build.apply("arith.shrsi" if self.signed else "arith.shrui", on_top, _number(32 - bits))
 
 
 @dataclass(frozen=True)
@@ -52,12 +91,43 @@ class PackedWeights:
     arrays: tuple[Array, ...]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.arrays[0].shape
+    def columns(self) -> int:
+        return max(each.shape[1] for each in self.arrays)
 
     @property
-    def plane_bytes(self) -> int:
-        return math.prod(self.shape) * sum(map(bit_width, self.format.planes)) // 8
+    def nbytes(self) -> int:
+        """Of the largest field."""
+        fields = zip(self.arrays, self.format.fields, strict=True)
+        return max(math.prod(x.shape) * bit_width(field.element) // 8 for x, field in fields)
 
-    def columns(self, part: slice) -> PackedWeights:
-        return replace(self, arrays=tuple(x[:, part] if x.shape[1] > 1 else x for x in self.arrays))
+    def part(self, columns: slice) -> PackedWeights:
+        return replace(self, arrays=tuple(x[:, columns] if x.shape[1] > 1 else x for x in self.arrays))
+
+
+def planes_for(bits: int) -> tuple[int, ...]:
+    """The fewest planes that hold a code of under eight bits."""
+    return tuple(width for width in (4, 2, 1) if bits & width)
+
+
+def stored_code(op: ir.Operation | None) -> str:
+    """The type of the codes, if this op holds or decodes weights in a stated format."""
+    return str(op.attributes[STORED].value) if op is not None and STORED in op.attributes else ""
+
+
+def _pack_plane(codes: Array, start: int, bits: int) -> Array:
+    if missing := -codes.shape[-1] % (32 // bits):
+        codes = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, missing)])
+    quads = np.ascontiguousarray(codes).view(np.uint32)
+    words = (quads >> start if start else quads) & np.uint32(((1 << bits) - 1) * _EVERY_BYTE)
+    while bits < 8:
+        words, bits = words[..., ::2] | words[..., 1::2] << bits, 2 * bits
+    return words.view(np.int32)
+
+
+def _number(value: int) -> ir.Value:
+    return build.scalar(value, "i32")
+
+
+def _at(expr: ir.AffineExpr, step: ir.Value) -> ir.Value:
+    mapping = ir.AffineMapAttr.get(ir.AffineMap.get(1, 0, [expr]))
+    return build.convert(build.create("affine.apply", step.type, [step], {"map": mapping}), "i32")

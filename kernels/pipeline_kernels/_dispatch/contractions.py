@@ -256,12 +256,12 @@ class _Rewrite:
     ) -> ir.Value:
         packed, columns = weights.packed(element, scaled=scaled), self.product.columns.size
         width = columns
-        if packed.plane_bytes > self.max_bytes:
-            width = max(1, columns * self.max_bytes // packed.plane_bytes // 64 * 64)
+        if packed.nbytes > self.max_bytes:
+            width = max(1, columns * self.max_bytes // packed.nbytes // 64 * 64)
         results = []
         for start in range(0, columns, width):
-            part = packed.columns(slice(start, start + width))
-            space, shape = self._space(Axis("n", (variable("n", part.shape[1]),)))
+            part = packed.part(slice(start, start + width))
+            space, shape = self._space(Axis("n", (variable("n", part.columns),)))
             scale = None
             if weights.scale and self.is_grouped:
                 table = weights.scale.columns(slice(start, start + width))

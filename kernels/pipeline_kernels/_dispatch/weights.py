@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +17,7 @@ from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.scalar_ops import as_number
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variable
+from pipeline_kernels._analysis.ops import apply_index
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import Constants
 
@@ -120,15 +122,15 @@ class AffineWeights:
 
         fields = tuple(Field(type_name(each.values.dtype), each.run) for each in tables.values())
         arrays = (self.codes, *(each.values for each in tables.values()))
-        return PackedWeights(WeightFormat((self.element,), fields, decode), arrays)
+        return PackedWeights(WeightFormat(self.element, fields, decode), arrays)
 
 
 def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], element: str) -> ir.Value:
     """The operand of a contraction, over its `(b, n, g, j)`."""
     b, n, g, j = space
-    fields = zip(weights.arrays, weights.format.fields, strict=True)
-    terms = [Table(values, field.run).term(b, n, g * shape[3] + j) for values, field in fields]
-    return materialize(terms, space, shape, element, weights.format.decode)
+    form, k = weights.format, g * shape[3] + j
+    terms = [Table(x, field.run).term(b, n, k) for x, field in zip(weights.arrays, form.fields, strict=True)]
+    return materialize(terms, space, shape, element, partial(form.weight, partial(apply_index, k, space)))
 
 
 def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: bool = True) -> Array | None:

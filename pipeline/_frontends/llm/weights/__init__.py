@@ -1,0 +1,18 @@
+"""Weights as their files store them, and the layers that read them so."""
+
+from pipeline._frontends.llm.weights.layers import experts, linear, lookup
+from pipeline._frontends.llm.weights.matrix import Matrix, stack
+from pipeline._frontends.llm.weights.sources import from_array, from_awq, from_gguf, from_gptq, quantized
+
+__all__ = [
+    "Matrix",
+    "experts",
+    "from_array",
+    "from_awq",
+    "from_gguf",
+    "from_gptq",
+    "linear",
+    "lookup",
+    "quantized",
+    "stack",
+]

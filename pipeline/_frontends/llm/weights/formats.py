@@ -1,0 +1,123 @@
+"""The arithmetic of each format. Every one computes in f32, in the order that its definition does."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline_ir import build
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.weight_format import Field, WeightFormat, planes_for
+
+_IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+# Twice the sizes of the numbers in E2M1, a hexadecimal digit each.
+_FP4_SIZES = 0xC8643210
+
+
+def _format(code: str, formula: Callable[..., Scalar], *tables: Field, signed: bool = True) -> WeightFormat:
+    def decode(*elements: ir.Value) -> ir.Value:
+        return formula(*map(Scalar, elements)).value
+
+    planes = planes_for(bit_width(code)) if bit_width(code) < 8 else ()
+    return WeightFormat(code, tables, decode, planes, signed)
+
+
+def _float(x: Scalar) -> Scalar:
+    return x.to(np.float32)
+
+
+def _parts(x: Scalar, bits: int) -> tuple[Scalar, Scalar]:
+    """Two unsigned numbers that share an element, so that one load fetches both."""
+    word = Scalar(x.value, unsigned=True).to(np.uint32)
+    return Scalar((word & (1 << bits) - 1).value), Scalar(word.binary("shr", bits).value)
+
+
+def _halves(word: Scalar) -> list[Scalar]:
+    return [_float(_as_float(each.to(np.int16), "f16")) for each in _parts(word, 16)]
+
+
+def _as_float(bits: Scalar, element: str) -> Scalar:
+    return Scalar(build.create("arith.bitcast", build.as_type(element), [bits.value]))
+
+
+def _scaled(code: Scalar, scale: Scalar) -> Scalar:
+    return _float(code) * _float(scale)
+
+
+def _scaled_twice(code: Scalar, step: Scalar, scale: Scalar) -> Scalar:
+    return _float(code) * (_float(scale) * _float(step))
+
+
+def _with_offset(code: Scalar, pair: Scalar) -> Scalar:
+    # The product fits an f32's mantissa, so it makes no difference whether a device fuses the two steps.
+    return _float(code).apply("math.fma", *_halves(pair))
+
+
+def _with_minimum(code: Scalar, steps: Scalar, pair: Scalar) -> Scalar:
+    counts = _parts(steps, bit_width(str(steps.value.type)) // 2)
+    scale, minimum = (unit * _float(count) for unit, count in zip(_halves(pair), counts, strict=True))
+    return _float(code).apply("math.fma", scale, -minimum)
+
+
+def _iq4_level(code: Scalar) -> Scalar:
+    """Picks one of four words and then one of its bytes, where a table would cost a load."""
+    words = [code.like(int(each)) for each in np.array(_IQ4_LEVELS, np.int8).view(">i4")]
+    for bit in (4, 8):
+        is_clear = (code & bit).compare("eq", 0)
+        words = [low.where(is_clear, high) for low, high in zip(words[::2], words[1::2], strict=True)]
+    return words[0].binary("shl", (code & 3) * 8).binary("shr", 24)
+
+
+def _mxfp4(code: Scalar, exponent: Scalar) -> Scalar:
+    size = code.like(_FP4_SIZES).binary("shr", (code & 7) * 4) & 15
+    power = Scalar(exponent.value, unsigned=True).to(np.int32)
+    # Half of 2 ** (power - 127). The two smallest are subnormal.
+    bits = power.like(1 << 21).binary("shl", power).where(power.compare("lt", 2), (power - 1) * (1 << 23))
+    return _float((-size).where(code.compare("lt", 0), size)) * _as_float(bits, "f32")
+
+
+@functools.cache
+def floats(element: str) -> WeightFormat:
+    return _format(element, _float)
+
+
+@functools.cache
+def with_zero_points(bits: int, run: int, scale: str) -> WeightFormat:
+    """GPTQ's and AWQ's `(code - zero) * scale`. Codes and zero points are held less half their range."""
+
+    def formula(code: Scalar, zero: Scalar, factor: Scalar) -> Scalar:
+        return (_float(code) - _float(zero)) * _float(factor)
+
+    return _format(f"i{bits}", formula, Field("i8", run), Field(scale, run))
+
+
+@functools.cache
+def symmetric(bits: int, run: int, scale: str = "f16") -> WeightFormat:
+    return _format(f"i{bits}", _scaled, Field(scale, run))
+
+
+_SCALE, _PAIR = Field("f16", 32), Field("i32", 32)
+_BLOCK_SCALE, _BLOCK_PAIR = Field("f16", 256), Field("i32", 256)
+
+GGML = {
+    "F32": floats("f32"),
+    "F16": floats("f16"),
+    "BF16": floats("bf16"),
+    "Q4_0": symmetric(4, 32),
+    "Q4_1": _format("i4", _with_offset, _PAIR, signed=False),
+    "Q5_0": symmetric(5, 32),
+    "Q5_1": _format("i5", _with_offset, _PAIR, signed=False),
+    "Q8_0": symmetric(8, 32),
+    "Q2_K": _format("i2", _with_minimum, Field("i8", 16), _BLOCK_PAIR, signed=False),
+    "Q3_K": _format("i3", _scaled_twice, Field("i8", 16), _BLOCK_SCALE),
+    "Q4_K": _format("i4", _with_minimum, Field("i16", 32), _BLOCK_PAIR, signed=False),
+    "Q5_K": _format("i5", _with_minimum, Field("i16", 32), _BLOCK_PAIR, signed=False),
+    "Q6_K": _format("i6", _scaled_twice, Field("i8", 16), _BLOCK_SCALE),
+    "IQ4_NL": _format("i4", lambda code, scale: _scaled(_iq4_level(code), scale), _SCALE),
+    "IQ4_XS": _format(
+        "i4", lambda code, *scales: _scaled_twice(_iq4_level(code), *scales), Field("i8", 32), _BLOCK_SCALE
+    ),
+    "MXFP4": _format("i4", _mxfp4, Field("i8", 32)),
+}

@@ -1,0 +1,138 @@
+"""Where ggml's blocks keep their codes and tables.
+
+Each function takes blocks as `[count, bytes]`. It gives the codes in the weights' order, a byte each, and
+then the bytes of each table of its format. A signed code is in two's complement.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline_ir.dtypes import Array
+
+Fields = tuple[Array, ...]
+
+
+class Block(NamedTuple):
+    weights: int
+    nbytes: int
+    split: Callable[[Array], Fields]
+
+
+def _cut(blocks: Array, *sizes: int) -> list[Array]:
+    """Parts of these sizes, and the rest."""
+    return np.split(blocks, np.cumsum(sizes), axis=1)
+
+
+def _spread(data: Array, bits: int, span: int, to: int = 0) -> Array:
+    """Pieces of `bits`, moved up to bit `to`. Each `span` bytes give their low pieces, then the next."""
+    # Several bytes at a time are as quick to shift as one.
+    lane = np.dtype(f"u{min(span, 8)}")
+    words = np.ascontiguousarray(data).view(lane).reshape(-1, span // lane.itemsize)
+    mask = np.full(lane.itemsize, (1 << bits) - 1 << to, np.uint8).view(lane)[0]
+    runs = [(words >> at - to if at >= to else words << to - at) & mask for at in range(0, 8, bits)]
+    return np.stack([each.view(f"V{span}") for each in runs], 1).view(np.uint8).reshape(len(data), -1)
+
+
+def _five_bits(high: Array, low: Array) -> Array:
+    codes: Array = np.unpackbits(high, axis=1, bitorder="little") * np.uint8(16) | _spread(low, 4, 16)
+    return codes
+
+
+def _steps_and_minimums(packed: Array) -> Array:
+    """Eight pairs of 6 bits. The last four keep their high bits above the first four."""
+    first, last = packed[:, :8], _spread(packed[:, 8:], 4, 4)
+    halves = np.stack([first & 63, last | first >> 6 << 4], 1).reshape(-1, 2, 2, 4)
+    return halves.transpose(0, 1, 3, 2).reshape(-1, 16)
+
+
+def _q4_0(blocks: Array) -> Fields:
+    scale, codes = _cut(blocks, 2)
+    return _spread(codes, 4, 16) ^ 8, scale
+
+
+def _q4_1(blocks: Array) -> Fields:
+    pair, codes = _cut(blocks, 4)
+    return _spread(codes, 4, 16), pair
+
+
+def _q5_0(blocks: Array) -> Fields:
+    scale, high, low = _cut(blocks, 2, 4)
+    return _five_bits(~high, low), scale
+
+
+def _q5_1(blocks: Array) -> Fields:
+    pair, high, low = _cut(blocks, 4, 4)
+    return _five_bits(high, low), pair
+
+
+def _q8_0(blocks: Array) -> Fields:
+    scale, codes = _cut(blocks, 2)
+    return codes, scale
+
+
+def _q2_k(blocks: Array) -> Fields:
+    steps, codes, pair = _cut(blocks, 16, 64)
+    return _spread(codes, 2, 32), steps, pair
+
+
+def _q3_k(blocks: Array) -> Fields:
+    high, low, steps_low, steps_high, scale = _cut(blocks, 32, 64, 8, 4)
+    steps = _spread(steps_low, 4, 8) | _spread(steps_high, 2, 4, to=4)
+    return _spread(low, 2, 32) | _spread(~high, 1, 32, to=2), steps - 32, scale
+
+
+def _q4_k(blocks: Array) -> Fields:
+    pair, steps, codes = _cut(blocks, 4, 12)
+    return _spread(codes, 4, 32), _steps_and_minimums(steps), pair
+
+
+def _q5_k(blocks: Array) -> Fields:
+    pair, steps, high, low = _cut(blocks, 4, 12, 32)
+    return _spread(low, 4, 32) | _spread(high, 1, 32, to=4), _steps_and_minimums(steps), pair
+
+
+def _q6_k(blocks: Array) -> Fields:
+    low, high, steps, scale = _cut(blocks, 128, 64, 16)
+    return _spread(low, 4, 64) | _spread(high ^ 0xAA, 2, 32, to=4), steps, scale
+
+
+def _iq4_nl(blocks: Array) -> Fields:
+    scale, codes = _cut(blocks, 2)
+    return _spread(codes, 4, 16), scale
+
+
+def _iq4_xs(blocks: Array) -> Fields:
+    scale, steps_high, steps_low, codes = _cut(blocks, 2, 2, 4)
+    steps = _spread(steps_low, 4, 1) | _spread(steps_high, 2, 1, to=4)
+    return _spread(codes, 4, 16), steps - 32, scale
+
+
+def _mxfp4(blocks: Array) -> Fields:
+    exponent, codes = _cut(blocks, 1)
+    return _spread(codes, 4, 16), exponent
+
+
+def _plain(blocks: Array) -> Fields:
+    return (blocks,)
+
+
+BLOCKS = {
+    "F32": Block(1, 4, _plain),
+    "F16": Block(1, 2, _plain),
+    "BF16": Block(1, 2, _plain),
+    "Q4_0": Block(32, 18, _q4_0),
+    "Q4_1": Block(32, 20, _q4_1),
+    "Q5_0": Block(32, 22, _q5_0),
+    "Q5_1": Block(32, 24, _q5_1),
+    "Q8_0": Block(32, 34, _q8_0),
+    "Q2_K": Block(256, 84, _q2_k),
+    "Q3_K": Block(256, 110, _q3_k),
+    "Q4_K": Block(256, 144, _q4_k),
+    "Q5_K": Block(256, 176, _q5_k),
+    "Q6_K": Block(256, 210, _q6_k),
+    "IQ4_NL": Block(32, 18, _iq4_nl),
+    "IQ4_XS": Block(256, 136, _iq4_xs),
+    "MXFP4": Block(32, 17, _mxfp4),
+}

@@ -1,0 +1,141 @@
+"""Layers on stored weights, as plain linalg: constants that hold each field, and a generic that decodes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.emit.arithmetic import cast, compare, maximum, minimum, subtract, where
+from pipeline._frontends.emit.indexing import gather_elements
+from pipeline._frontends.emit.loops import Access, contract, generic
+from pipeline._frontends.emit.movement import concat, reshape, take
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.llm.weights.matrix import Matrix, pack, stack
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir import build
+from pipeline_ir.constants import borrow_array
+from pipeline_ir.dtypes import Array, dtype_of
+from pipeline_ir.weight_format import STORED, WeightFormat
+
+# Every device can bind a piece of this size, with its padding. A linear and a lookup share the same pieces.
+_PIECE_BYTES = 7 << 24
+
+
+def linear(x: Tensor, matrix: Matrix) -> Tensor:
+    """`x @ matrix.T` in f32, over the last axis."""
+    _check_input(x, matrix)
+    x, last, results = cast(x, np.float32), x.rank - 1, []
+    for piece in _pieces([matrix]):
+        ordered = x if piece.orders is None else take(x, constant(piece.orders[0]), last)
+        weights = piece.decode(piece.fields)
+        factors: list[Access] = [
+            (ordered, [*range(last), last + 1]),
+            (weights, [ir.AffineConstantExpr.get(0), last, last + 1]),
+        ]
+        results.append(contract(factors, (*x.shape[:-1], *weights.shape[1:]), x.rank))
+    return concat(results, last)
+
+
+def experts(x: Tensor, matrices: Sequence[Matrix], chosen: Tensor) -> Tensor:
+    """`x[token] @ matrices[chosen[token, slot]].T` as `[tokens, slots, rows]`. It reads no other expert.
+
+    `x` is `[tokens, columns]`, or `[tokens, slots, columns]` to give each slot its own input.
+    """
+    _check_input(x, matrices[0])
+    x, results = cast(x, np.float32), []
+    for piece in _pieces(matrices):
+        weights = piece.decode([take(each, chosen, 0) for each in piece.fields])
+        inputs: Access = (x, [0, 1, 3] if x.rank == 3 else [0, 3])
+        if piece.orders is not None:
+            each_slot = generic(
+                lambda element: element, [inputs], (*weights.shape[:2], 1, x.shape[-1]), x.dtype
+            )
+            orders = take(constant(piece.orders), chosen, 0)
+            inputs = (gather_elements(reshape(each_slot, orders.shape), orders, 2), [0, 1, 3])
+        results.append(contract([inputs, (weights, range(4))], weights.shape, 3))
+    return concat(results, 2)
+
+
+def lookup(matrix: Matrix, indices: Tensor) -> Tensor:
+    """The rows with these numbers, as `[*indices.shape, columns]` in f32."""
+    pieces, found = list(_pieces([matrix])), None
+    for piece in pieces:
+        # An index past either end of the matrix stays out of range, and so is reported.
+        local = maximum(subtract(indices, piece.start), 0) if piece.start else indices
+        local = local if piece is pieces[-1] else minimum(local, piece.fields[0].shape[1] - 1)
+        rows = piece.decode([take(each, local, 1) for each in piece.fields])
+        if piece.orders is not None:
+            rows = take(rows, constant(np.argsort(piece.orders[0])), rows.rank - 1)
+        is_inside = reshape(compare("ge", indices, piece.start), (*indices.shape, 1))
+        found = rows if found is None else where(is_inside, rows, found)
+    assert found is not None
+    return reshape(found, found.shape[1:])
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The same rows of one or more matrices, in one format. Each field is `[matrix, row, column // run]`."""
+
+    start: int
+    columns: int
+    format: WeightFormat
+    fields: list[Tensor]
+    # `[matrix, column]`, where any matrix has its columns out of order.
+    orders: Array | None
+
+    def decode(self, fields: Sequence[Tensor]) -> Tensor:
+        """The weights of these fields, or of rows taken from them."""
+        last = fields[0].rank - 1
+        column = ir.AffineDimExpr.get(last)
+        accesses: list[Access] = [
+            (x, [*range(last), ir.AffineFloorDivExpr.get(column, ir.AffineConstantExpr.get(each.run))])
+            for x, each in zip(fields, self.format.fields, strict=True)
+        ]
+
+        def body(*elements: Scalar) -> Scalar:
+            return Scalar(
+                self.format.weight(lambda: build.loop_index(last), *(each.value for each in elements))
+            )
+
+        return generic(body, accesses, (*fields[0].shape[:-1], self.columns), np.float32)
+
+
+def _pieces(matrices: Sequence[Matrix]) -> Iterator[_Piece]:
+    if len({each.shape for each in matrices}) > 1:
+        raise ModelError(f"experts differ in shape: {sorted({each.shape for each in matrices})}")
+    rows, columns = matrices[0].shape
+    changes = sorted({0, rows, *(row for each in matrices for row in each.changes())})
+    for start, stop in itertools.pairwise(changes):
+        sources = [each[start : start + 1].parts[0].source for each in matrices]
+        form = sources[0].format
+        if any(each.format != form for each in sources):
+            raise CompileError("experts that differ in format are not supported")
+        orders = None
+        if any(each.order is not None for each in sources):
+            orders = np.array([np.arange(columns) if x.order is None else x.order for x in sources], np.int32)
+        most = max(1, _PIECE_BYTES // (len(matrices) * form.column_bytes(columns)) // 64) * 64
+        for first in range(start, stop, most):
+            fields = _fields(matrices, first, min(first + most, stop), form)
+            yield _Piece(first, columns, form, fields, orders)
+
+
+def _fields(matrices: Sequence[Matrix], start: int, stop: int, form: WeightFormat) -> list[Tensor]:
+    packed, key = matrices[0].packed, (ir.Context.current, start, stop, *matrices[1:])
+    if key not in packed:
+        arrays = pack(stack([each[start:stop] for each in matrices]))
+        packed[key] = [borrow_array(each.reshape(len(matrices), stop - start, -1)) for each in arrays]
+    mark = {STORED: ir.StringAttr.get(form.code)}
+    return [
+        Tensor(
+            build.create("arith.constant", x.type, [], {"value": x, **mark}), dtype_of(x.type.element_type)
+        )
+        for x in packed[key]
+    ]
+
+
+def _check_input(x: Tensor, matrix: Matrix) -> None:
+    if x.shape[-1] != matrix.shape[1]:
+        raise ModelError(f"weights of shape {matrix.shape} do not fit an input of shape {x.shape}")
