@@ -23,11 +23,21 @@ Bytes = bytes | bytearray | memoryview | npt.NDArray[Any]
 class Artifact:
     """A compiled model, ready to save or to load onto a device."""
 
-    def __init__(self, manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, Bytes]) -> None:
-        """`shaders` has one SPIR-V module for each kernel. `data` holds the first bytes of some buffers."""
+    def __init__(
+        self,
+        manifest: Manifest,
+        shaders: Sequence[bytes],
+        data: Mapping[int, Bytes],
+        attachments: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """`shaders` has one SPIR-V module for each kernel. `data` holds the first bytes of some buffers.
+
+        `attachments` are files that a run does not read, such as a tokenizer.
+        """
         self.manifest = manifest
         self.shaders = tuple(bytes(code) for code in shaders)
         self.data = {index: _flat_bytes(contents) for index, contents in data.items()}
+        self.attachments = dict(attachments or {})
         validate(self.manifest, self.shaders, self.data)
 
     def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
@@ -41,7 +51,7 @@ class Artifact:
         else:
             raise UsageError(f"save takes a path or an open binary stream, not {path!r}")
         with naming_failures("write", name), destination as file:
-            write_archive(file, to_members(self.manifest, self.shaders, self.data))
+            write_archive(file, to_members(self.manifest, self.shaders, self.data, self.attachments))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Artifact":

@@ -19,6 +19,7 @@ PROGRAM = "program.bin"
 
 _SHADER = "kernels/{}.spv"
 _DATA = "buffers/{}.bin"
+_ATTACHMENT = "attachments/{}"
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,22 @@ class _Whole:
     # The buffers that have data. Listing them tells a lost member from a buffer of zeros.
     data: tuple[int, ...]
     program: Manifest
+    attachments: tuple[str, ...] = ()
 
 
 def to_members(
-    manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview]
+    manifest: Manifest,
+    shaders: Sequence[bytes],
+    data: Mapping[int, memoryview],
+    attachments: Mapping[str, bytes] | None = None,
 ) -> dict[str, bytes | memoryview]:
+    listed = {"attachments": list(attachments)} if attachments else {}
     return {
-        MANIFEST: _document(reports=reports(manifest)),
+        MANIFEST: _document(reports=reports(manifest), **listed),
         PROGRAM: flatten(FORMAT_VERSION, manifest, sorted(data)),
         **{_SHADER.format(index): code for index, code in enumerate(shaders)},
         **{_DATA.format(index): data[index] for index in sorted(data)},
+        **{_ATTACHMENT.format(name): contents for name, contents in (attachments or {}).items()},
     }
 
 
@@ -49,7 +56,7 @@ def to_loose_files(
     return to_members(manifest, shaders, data) | {MANIFEST: whole}
 
 
-def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, memoryview]]:
+def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, memoryview], dict[str, bytes]]:
     document = _read_document(archive)
     if document["version"] > 1:
         program, indices = unflatten(archive.read(PROGRAM, MAX_MANIFEST_BYTES), document["version"])
@@ -58,7 +65,8 @@ def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, mem
     manifest = whole.program if document["version"] > 1 else with_barriers(whole.program)
     shaders = [bytes(archive.read(_SHADER.format(index))) for index in range(len(manifest.kernels))]
     data = {index: archive.read(_DATA.format(index)) for index in dict.fromkeys(whole.data)}
-    return manifest, shaders, data
+    attachments = {name: bytes(archive.read(_ATTACHMENT.format(name))) for name in whole.attachments}
+    return manifest, shaders, data, attachments
 
 
 def format_version(archive: Archive) -> int:

@@ -14,6 +14,7 @@ import pytest
 from pipeline._artifact import Artifact
 from pipeline_errors import ArtifactError, UsageError
 from support.broken import BROKEN_RULES, sound, write_broken
+from support.command import command
 from support.handmade import BIAS, WEIGHTS, accumulator, biased, checked, program
 
 
@@ -207,3 +208,11 @@ def test_reports_that_break_a_rule_are_refused(path, address, value, message):
 def test_keys_from_a_later_release_are_skipped_and_reports_change_no_run(path, key):
     rewrite(path, setting(f"{ENTRY}.{key}", "red"))
     assert Artifact.read(path).manifest == program(checked()).manifest
+
+
+def test_attachments_are_saved_and_an_upgrade_keeps_them(tmp_path):
+    plain, attachments = program(checked()), {"words.json": b"[]", "empty": b""}
+    Artifact(plain.manifest, plain.shaders, plain.data, attachments).save(tmp_path / "model.vkm")
+    command("upgrade", tmp_path / "model.vkm", "-o", tmp_path / "new.vkm").succeeded()
+    assert Artifact.read(tmp_path / "new.vkm").attachments == attachments
+    assert zipfile.ZipFile(tmp_path / "new.vkm").read("attachments/words.json") == b"[]"
