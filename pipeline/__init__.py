@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pipeline._artifact import Artifact
     from pipeline._driver.api import compile, lower
     from pipeline._driver.loading import load
+    from pipeline._generate.language_model import LanguageModel
     from pipeline.runtime import Model
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ __all__ = [
     "CompileError",
     "DeviceError",
     "InputError",
+    "LanguageModel",
     "Model",
     "ModelError",
     "PipelineError",
@@ -43,6 +45,7 @@ __all__ = [
 # Imported on first use, so that a device needs no MLIR and `--help` needs no numpy.
 _HOMES = {
     "Artifact": "_artifact",
+    "LanguageModel": "_generate.language_model",
     "Model": "runtime",
     "compile": "_driver.api",
     "load": "_driver.loading",

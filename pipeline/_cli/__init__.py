@@ -12,6 +12,7 @@ from pipeline._cli.bench import bench
 from pipeline._cli.compile import compile
 from pipeline._cli.devices import devices
 from pipeline._cli.inspect import inspect
+from pipeline._cli.language import chat, generate
 from pipeline._cli.opt import opt
 from pipeline._cli.output import complain
 from pipeline._cli.run import run
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (compile, run, verify, inspect, bench, tune, devices, upgrade):
+for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, upgrade):
     app.command(no_args_is_help=command is not devices)(command)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.
 app.command(
@@ -54,6 +55,7 @@ def _pipeline(
       pipeline compile model.onnx --shape input_ids=1x128 -o model.vkm
       pipeline run model.vkm --inputs in.npz --outputs out.npz
       pipeline verify model.pt2
+      pipeline chat model.gguf
     """
 
 

@@ -35,7 +35,7 @@ def bench(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     keep: flags.KeepFlag = None,
-    precision: flags.PrecisionFlag = "f32",
+    precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Time each entry point of an artifact or a model.

@@ -1,6 +1,7 @@
 """`pipeline compile`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -70,7 +71,9 @@ def compile(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     keep: flags.KeepFlag = None,
-    precision: flags.PrecisionFlag = "f32",
+    precision: flags.PrecisionFlag = None,
+    context: flags.ContextFlag = None,
+    quantize: flags.QuantizeFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
     tuning: _Tuning = None,
@@ -89,6 +92,7 @@ def compile(
     Examples:
       pipeline compile model.pt2 -o model.vkm
       pipeline compile model.onnx --shape input_ids=1x32 --shape input_ids=1x128
+      pipeline compile model.gguf --context 8192
       pipeline compile model.mlir --emit optimized --explain
       pipeline compile model.mlir --target portable --emit spirv --spv-dir kernels
     """
@@ -99,8 +103,10 @@ def compile(
         raise UsageError("--tuning-bundle goes with an artifact, not with --emit")
     if explain and len(phases) == 1:
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
+    from pipeline._frontends.llm.sources import is_language_model, short_name
+
     if output is None:
-        output = Path("-" if emit else f"{model.stem}.vkm")
+        output = Path("-" if emit else f"{short_name(model) if is_language_model(model) else model.stem}.vkm")
     to_stdout = str(output) == "-"
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
@@ -115,7 +121,7 @@ def compile(
     with showing_progress() as progress:
         tuned = not no_tuning and (tuning or True)
         options = flags.compiler_options(progress, target, shape, keep, precision, enable, disable, tuned)
-        compilation = Compilation(model, options)
+        compilation = Compilation(model, replace(options, context=context, quantize=quantize))
         compilation.stop_at(phases[-1].name)
         explainer = Explainer(compilation) if explain else None
         for number, phase in enumerate(phases, 1):

@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 # What `--disable` can leave out of the `dispatches` phase.
 _DISPATCH_STEPS = ("assign-layouts",)
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .mlir, .mlirbc, .pt2 or .onnx file.")]
+ModelPath = Annotated[
+    Path,
+    Argument(
+        metavar="MODEL", help="A .mlir, .mlirbc, .pt2, .onnx or .gguf file, or a Hugging Face folder or name."
+    ),
+]
 ArtifactPath = Annotated[
     Path, Argument(metavar="ARTIFACT|MODEL", help="A compiled artifact, or a model to compile first.")
 ]
@@ -40,8 +45,24 @@ KeepFlag = Annotated[
     list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
 ]
 PrecisionFlag = Annotated[
-    Literal["f32", "f16"],
-    Option("--precision", help="f16 lets products round their operands to f16. Sums stay in f32."),
+    Literal["f32", "f16"] | None,
+    Option(
+        "--precision",
+        help="f16 lets products round their operands to f16, and halves a language model's cache. Sums stay "
+        "in f32. [default: f16 for a language model, else f32]",
+    ),
+]
+ContextFlag = Annotated[
+    int | None,
+    Option(
+        "--context",
+        "-c",
+        metavar="N",
+        help="The most tokens that a language model takes in. [default: its own length, up to 4096]",
+    ),
+]
+QuantizeFlag = Annotated[
+    Literal["int4", "int8"] | None, Option("--quantize", help="Round a language model's float weights.")
 ]
 EnableFlag = Annotated[
     list[str] | None, Option("--enable", metavar="PASS", help="Also run a pass, such as remove-fake-quant.")
@@ -86,7 +107,7 @@ def compiler_options(
     target: "Target",
     shape: Sequence[str] | None,
     keep: Sequence[str] | None,
-    precision: PrecisionFlag = "f32",
+    precision: PrecisionFlag = None,
     enable: Sequence[str] | None = None,
     disable: Sequence[str] | None = None,
     tuning: bool | Path = True,

@@ -32,7 +32,7 @@ def run(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     keep: flags.KeepFlag = None,
-    precision: flags.PrecisionFlag = "f32",
+    precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Run an artifact or a model once.

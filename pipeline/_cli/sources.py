@@ -17,11 +17,11 @@ def open_artifact(
     shape: Sequence[str] | None,
     keep: Sequence[str] | None,
     target: str = "auto",
-    precision: PrecisionFlag = "f32",
+    precision: PrecisionFlag = None,
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
-        if shape or keep or target != "auto" or precision != "f32":
+        if shape or keep or target != "auto" or precision == "f16":
             raise UsageError(
                 f"--target, --shape, --keep and --precision are for a model, and {path} is not one"
             )

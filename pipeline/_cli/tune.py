@@ -49,7 +49,7 @@ def tune(
     device: flags.DeviceFlag = None,
     shape: flags.ShapeFlag = None,
     keep: flags.KeepFlag = None,
-    precision: flags.PrecisionFlag = "f32",
+    precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Time candidate kernels on the device, and record the winners for later compiles.
@@ -77,7 +77,7 @@ def tune(
     results_so_far(path)
     if is_model_file(source) or not is_bundle(source):
         cases = compile_cases(open_artifact(source, opened, shape, keep, precision=precision), opened.info)
-    elif shape or keep or precision != "f32":
+    elif shape or keep or precision == "f16":
         raise UsageError(f"--shape, --keep and --precision are for a model, and {source} is a bundle")
     else:
         cases = read_bundle(source)

@@ -24,7 +24,7 @@ def verify(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     keep: flags.KeepFlag = None,
-    precision: flags.PrecisionFlag = "f32",
+    precision: flags.PrecisionFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
     as_json: flags.JsonFlag = False,

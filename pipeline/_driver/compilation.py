@@ -57,7 +57,7 @@ class Compilation(Unit):
             dataclasses.replace(each, source=without_folders(each.source)) for each in self.rewrites()
         ]
         manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
-        return Artifact(manifest, artifact.shaders, artifact.data)
+        return Artifact(manifest, artifact.shaders, artifact.data, self.attachments)
 
     def rewrites(self) -> tuple[Rewrite, ...]:
         return tuple(

@@ -17,6 +17,10 @@ Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
 Progress = Callable[[str, int, int], None]
 Precision = Literal["f32", "f16"]
+Quantize = Literal["int4", "int8"]
+
+# Positions are counted in f32.
+_LONGEST_CONTEXT = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Options:
     target: Target = "auto"
     shapes: Sequence[Shapes] = ()
     keep: Sequence[str] = ()
-    precision: Precision = "f32"
+    precision: Precision | None = None
     tuning: bool | str | os.PathLike[str] = True
     passes: Sequence[Pass] = DEFAULT_PASSES
     hooks: Mapping[str, Hook] = field(default_factory=dict)
@@ -35,7 +39,17 @@ class Options:
     without: frozenset[str] = frozenset()
     after_pass: Callable[[str, ir.Module], None] | None = None
     progress: Progress = lambda activity, done, total: None
+    context: int | None = None
+    quantize: Quantize | None = None
 
     def __post_init__(self) -> None:
-        if self.precision not in (precisions := get_args(Precision)):
+        if self.precision not in (None, *(precisions := get_args(Precision))):
             raise UsageError(f"the precision must be {' or '.join(precisions)}, not {self.precision!r}")
+        if self.quantize not in (None, *(schemes := get_args(Quantize))):
+            raise UsageError(f"quantize must be {' or '.join(schemes)}, not {self.quantize!r}")
+        if self.context is not None and not (
+            type(self.context) is int and 0 < self.context <= _LONGEST_CONTEXT
+        ):
+            raise UsageError(
+                f"the context must be from 1 to {_LONGEST_CONTEXT:,} tokens, not {self.context!r}"
+            )

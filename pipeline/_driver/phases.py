@@ -6,9 +6,11 @@ Each phase imports what it needs as it runs, so that reading the table costs not
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipeline._extras import require_extra
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
     import pipeline_kernels
     from dialect_passes import Explanation
-    from pipeline._driver.options import Options
+    from pipeline._driver.options import Options, Precision
 
 
 class Unit:
@@ -32,12 +34,24 @@ class Unit:
     def __init__(self, source: Any, options: Options) -> None:
         self.source = source
         self.options = options
+        # Files for the artifact to carry, such as a tokenizer.
+        self.attachments: dict[str, bytes] = {}
+
+    @cached_property
+    def is_language_model(self) -> bool:
+        from pipeline._frontends import is_language_model
+
+        return is_language_model(self.source)
+
+    @property
+    def precision(self) -> Precision:
+        return self.options.precision or ("f16" if self.is_language_model else "f32")
 
     @cached_property
     def kernel_options(self) -> pipeline_kernels.Options:
         from pipeline._driver.targets import kernel_options
 
-        return kernel_options(self.options)
+        return kernel_options(replace(self.options, precision=self.precision))
 
 
 class Phase(NamedTuple):
@@ -53,12 +67,36 @@ def _import(unit: Unit) -> None:
     from pipeline._frontends.limits import check_tensor_sizes
 
     options = unit.options
+    if unit.is_language_model:
+        return _import_language_model(unit)
+    if options.context or options.quantize:
+        raise UsageError("--context and --quantize are for a language model in GGUF or from Hugging Face")
     unit.module = import_model(
         unit.source,
         example_inputs=options.example_inputs,
         shapes=options.shapes,
         keep=options.keep,
         may_stay_dynamic=unit.may_stay_dynamic,
+    )
+    check_tensor_sizes(unit.module)
+
+
+def _import_language_model(unit: Unit) -> None:
+    require_extra("llm", "Language models")
+    from pipeline._frontends.limits import check_tensor_sizes
+    from pipeline._frontends.llm.module import import_language_model
+
+    options = unit.options
+    if options.shapes or options.keep or options.example_inputs is not None:
+        raise UsageError(
+            "a language model takes no shapes, example inputs or ops to keep: --context sets its size"
+        )
+    unit.module, unit.attachments = import_language_model(
+        unit.source,
+        context=options.context,
+        quantize=options.quantize,
+        precision=unit.precision,
+        progress=partial(options.progress, "Importing"),
     )
     check_tensor_sizes(unit.module)
 

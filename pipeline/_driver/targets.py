@@ -18,7 +18,7 @@ def kernel_options(options: Options) -> pipeline_kernels.Options:
     target = _profile_or_device(options.target)
     return pipeline_kernels.Options(
         pipeline_kernels.resolve_target(target if isinstance(target, str) else dataclasses.asdict(target)),
-        precision=options.precision,
+        precision=options.precision or "f32",
         tuning=_tuned_configurations(options, target),
         without=options.without,
         progress=partial(options.progress, "Generating kernels"),

@@ -7,15 +7,16 @@ from typing import Any
 
 from torch_mlir import ir
 
+from pipeline._extras import require_extra
 from pipeline._frontends.entries import merge_entries
-from pipeline._frontends.extras import require_extra
 from pipeline._frontends.keep import KEEPABLE, check_keep
+from pipeline._frontends.llm.sources import is_language_model
 from pipeline._frontends.mlir_source import checked_copy, import_mlir, parse_file
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir.context import create_context, importing
 
-__all__ = ["KEEPABLE", "import_model"]
+__all__ = ["KEEPABLE", "import_model", "is_language_model"]
 
 _FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
 
@@ -84,12 +85,15 @@ def _format_of(source: Any) -> str:
 
 
 def _format_of_file(path: Path) -> str:
+    if is_language_model(path):
+        raise UsageError(f"{path} is a language model, which cannot share an artifact with other models")
     if not path.exists():
         raise ModelError(f"{path}: no such file")
     if path.is_dir():
-        raise ModelError(f"{path} is a directory, not a model")
+        raise ModelError(f"{path} is a directory, not a model: it has no config.json")
     if path.suffix.lower() not in _FORMATS:
-        raise ModelError(f"{path}: unknown kind of model. The extension must be one of {', '.join(_FORMATS)}")
+        suffixes = ", ".join([*_FORMATS, ".gguf"])
+        raise ModelError(f"{path}: unknown kind of model. The extension must be one of {suffixes}")
     if not os.access(path, os.R_OK):
         raise ModelError(f"{path}: permission denied")
     if path.is_file() and not path.stat().st_size:

@@ -100,7 +100,7 @@ class _Verifier:
         self._trials: list[_Trial] = []
         self._jit = Jit()
         self._module = self._compilation.advance("imported")
-        self._model_bounds = model_bounds(self._module, options.precision)
+        self._model_bounds = model_bounds(self._module, self._compilation.precision)
 
     def choose_trials(self, arrays: Mapping[str, Array] | None, entry: str | None, seed: int) -> None:
         self._options.progress("Running the reference", 0, 0)
@@ -201,7 +201,7 @@ class _Verifier:
         artifact = isolate_dispatch(self._module, name, kernel_options)
         tensors = artifact.manifest.entry_points[0].inputs
         inputs = [array.view(numpy_dtype(each.dtype)) for array, each in zip(arguments, tensors, strict=True)]
-        bounds = dispatch_bounds(function, self._options.precision)
+        bounds = dispatch_bounds(function, self._compilation.precision)
         (dispatch, *_) = artifact.manifest.entry_points[0].dispatches
         kind, source = function.attributes["pipeline.kernel"].value, dispatch.source
         with load(artifact, device, cache=False) as model:

@@ -1,0 +1,219 @@
+"""`pipeline generate` and `pipeline chat`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from pipeline._cli import flags
+from pipeline._cli.output import complain, say
+from pipeline._cli.progress import showing_progress
+from pipeline_errors import InputError, UsageError
+
+if TYPE_CHECKING:
+    from pipeline._generate.language_model import LanguageModel
+    from pipeline._generate.request import Settings
+
+_Model = Annotated[
+    Path,
+    Argument(
+        metavar="MODEL|ARTIFACT",
+        help="A .gguf file, a Hugging Face folder or name, or what `pipeline compile` made of one.",
+    ),
+]
+_Prompt = Annotated[str, Argument(metavar="PROMPT", help="The text to go on from, or - for standard input.")]
+_Messages = Annotated[
+    list[str] | None, Argument(metavar="[MESSAGE]...", help="What to say. [default: each line that you type]")
+]
+_System = Annotated[str | None, Option("--system", metavar="TEXT", help="Instructions that open the chat.")]
+_MaxTokens = Annotated[
+    int | None,
+    Option("--max-tokens", "-n", metavar="N", help="The most tokens to add. [default: until the model ends]"),
+]
+_Temperature = Annotated[
+    float | None,
+    Option(
+        "--temperature",
+        "--temp",
+        metavar="T",
+        help="0 takes the likeliest token. [default: the model's, or 0.8]",
+    ),
+]
+_TopK = Annotated[
+    int | None,
+    Option(
+        "--top-k", metavar="K", help="Keep the K likeliest tokens; 0 is all. [default: the model's, or 40]"
+    ),
+]
+_TopP = Annotated[
+    float | None,
+    Option(
+        "--top-p", metavar="P", help="Keep the likeliest up to a sum of P. [default: the model's, or 0.95]"
+    ),
+]
+_MinP = Annotated[
+    float | None,
+    Option(
+        "--min-p",
+        metavar="P",
+        help="Keep those P times as likely as the best. [default: the model's, or 0.05]",
+    ),
+]
+_Penalty = Annotated[
+    float | None,
+    Option(
+        "--repetition-penalty",
+        "--repeat-penalty",
+        metavar="R",
+        help="Above 1, avoid the last 64 tokens. [default: the model's, or 1]",
+    ),
+]
+_Seed = Annotated[int | None, Option("--seed", metavar="S", help="Make the choices repeatable.")]
+_Stop = Annotated[
+    list[str] | None, Option("--stop", metavar="TEXT", help="End before this text. May repeat.")
+]
+_NoCache = Annotated[bool, Option("--no-cache", help="Compile the model afresh, and keep nothing on disk.")]
+
+# A terminal would act on these.
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"}
+
+
+def generate(
+    model: _Model,
+    prompt: _Prompt,
+    max_tokens: _MaxTokens = None,
+    temperature: _Temperature = None,
+    top_k: _TopK = None,
+    top_p: _TopP = None,
+    min_p: _MinP = None,
+    repetition_penalty: _Penalty = None,
+    seed: _Seed = None,
+    stop: _Stop = None,
+    context: flags.ContextFlag = None,
+    quantize: flags.QuantizeFlag = None,
+    precision: flags.PrecisionFlag = None,
+    device: flags.DeviceFlag = None,
+    no_cache: _NoCache = False,
+) -> None:
+    """Continue a text with a language model. A model is compiled on its first use.
+
+    \b
+    Examples:
+      pipeline generate model.gguf "Once upon a time" --max-tokens 64
+      pipeline generate model.vkm - --temperature 0 --stop "###" < prompt.txt
+    """
+    settings = _settings(max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed, stop)
+    text = _decoded(sys.stdin.buffer.read()) if prompt == "-" else prompt
+    with _open(model, device, no_cache, context=context, quantize=quantize, precision=precision) as opened:
+        _print(opened.generate(text, **settings), [])
+
+
+def chat(
+    model: _Model,
+    messages: _Messages = None,
+    system: _System = None,
+    max_tokens: _MaxTokens = None,
+    temperature: _Temperature = None,
+    top_k: _TopK = None,
+    top_p: _TopP = None,
+    min_p: _MinP = None,
+    repetition_penalty: _Penalty = None,
+    seed: _Seed = None,
+    stop: _Stop = None,
+    context: flags.ContextFlag = None,
+    quantize: flags.QuantizeFlag = None,
+    precision: flags.PrecisionFlag = None,
+    device: flags.DeviceFlag = None,
+    no_cache: _NoCache = False,
+) -> None:
+    """Chat with a language model. A model is compiled on its first use.
+
+    Type /clear to start again, and /exit or Ctrl-D to leave. Ctrl-C cuts a reply short.
+
+    \b
+    Examples:
+      pipeline chat HuggingFaceTB/SmolLM2-135M-Instruct
+      pipeline chat model.gguf "Why is the sky blue?" --system "Answer in one sentence."
+    """
+    settings = _settings(max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed, stop)
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    history, is_typed = opening, not messages and sys.stdin.isatty()
+    with _open(model, device, no_cache, context=context, quantize=quantize, precision=precision) as opened:
+        # A model that cannot chat says so before anything is typed.
+        _ = opened._template
+        for message in messages or (_typed_lines() if is_typed else _piped_lines()):
+            if message == "/exit":
+                break
+            if message == "/clear":
+                history = opening
+                continue
+            asked, reply = [*history, {"role": "user", "content": message}], list[str]()
+            try:
+                _print(opened.chat(asked, **settings), reply)
+            except (InputError, KeyboardInterrupt) as error:
+                if not is_typed:
+                    raise
+                if isinstance(error, InputError):
+                    complain(f"{error}. /clear starts a new chat")
+            if reply:
+                history = [*asked, {"role": "assistant", "content": "".join(reply)}]
+
+
+def _settings(*values: Any) -> "Settings":
+    """From the flags, in the order of `Settings`. They are checked before a long compilation."""
+    from pipeline._generate.request import Request, Settings
+
+    settings: Any = dict(zip(Settings.__annotations__, values, strict=True))
+    Request.of(settings, {})
+    return settings
+
+
+def _open(model: Path, device: str | None, no_cache: bool, **options: Any) -> "LanguageModel":
+    from pipeline._generate.language_model import LanguageModel
+
+    with showing_progress() as progress:
+        return LanguageModel(model, device, cache=not no_cache, progress=progress, **options)
+
+
+def _print(pieces: Iterable[str], printed: list[str]) -> None:
+    """Ends its line even after an error. `printed` collects the pieces."""
+    escapes = _ESCAPES if sys.stdout.isatty() else {}
+    try:
+        for piece in pieces:
+            printed.append(piece)
+            _write(piece.translate(escapes))
+    finally:
+        _write("\n")
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"standard input is not UTF-8, at byte {error.start}") from None
+
+
+def _piped_lines() -> Iterator[str]:
+    return filter(None, (_decoded(line).strip() for line in sys.stdin.buffer))
+
+
+def _typed_lines() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401 (importing it gives `input` its editing and history)
+    say("Type /clear to start again, and /exit or Ctrl-D to leave.", sys.stderr)
+    while True:
+        try:
+            line = input("\n> ").strip()
+        except EOFError:
+            say()
+            return
+        if line:
+            yield line

@@ -1,0 +1,153 @@
+"""The decoder that all the families are cases of."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.emit.arithmetic import add, scaled
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import reshape, sliced, split
+from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.llm import layers, weights
+from pipeline._frontends.llm.checkpoint import Checkpoint, Design
+from pipeline_errors import ModelError
+
+EMBEDDING = "token_embd"
+# The next values of the state replace the old ones in it.
+State = dict[str, Tensor]
+
+
+def cache_names(layer: int) -> tuple[str, str]:
+    return f"blk.{layer}.keys", f"blk.{layer}.values"
+
+
+class Decoder:
+    def __init__(self, checkpoint: Checkpoint, design: Design, progress: Callable[[int, int], None]) -> None:
+        self._checkpoint, self._design, self._progress = checkpoint, design, progress
+        # Each is packed once, however many layers and entry points read it.
+        self._matrices, self._experts_of = cache(checkpoint.matrix), cache(checkpoint.experts)
+        self.vocabulary = self._matrix(EMBEDDING, None, design.width).shape[0]
+
+    def logits(self, tokens: Tensor, places: Tensor, state: State) -> Tensor:
+        """[1, vocabulary], after the last token. Each token sees the cache up to its own place."""
+        design, context = self._design, state[cache_names(0)[0]].shape[1]
+        with ir.Location.name(EMBEDDING):
+            x = weights.lookup(self._matrix(EMBEDDING, self.vocabulary, design.width), tokens)
+            x = scaled(x, design.width**0.5 if design.family.scales_embedding else 1)
+        with ir.Location.name("positions"):
+            rotaries = dict.fromkeys(layer.rotary for layer in design.layers)
+            angles = {each: layers.angles_at(places, each) for each in rotaries}
+            windows = dict.fromkeys(layer.window for layer in design.layers)
+            masks = {each: layers.visible_keys(places, context, each) for each in windows}
+        for number, layer in enumerate(design.layers):
+            self._progress(number, len(design.layers))
+            with ir.Location.name(f"blk.{number}.attn"):
+                x = add(
+                    x, self._attention(number, x, places, angles[layer.rotary], masks[layer.window], state)
+                )
+            with ir.Location.name(f"blk.{number}.ffn"):
+                x = add(x, self._feed_forward(f"blk.{number}", x))
+        with ir.Location.name("output"):
+            last = self._norm("output_norm", sliced(x, {0: slice(-1, None)}))
+            logits = self._linear("output" if self._has("output") else EMBEDDING, last, self.vocabulary)
+            return (
+                elementwise(lambda x: layers.capped(x, design.logit_cap), logits)
+                if design.logit_cap
+                else logits
+            )
+
+    def _attention(
+        self, number: int, x: Tensor, places: Tensor, angles: layers.Angles, visible: Tensor, state: State
+    ) -> Tensor:
+        design, block, count = self._design, f"blk.{number}", x.shape[0]
+        heads = {"q": design.heads, "k": design.key_heads, "v": design.key_heads}
+        sizes = {f"{block}.attn_{part}": each * design.head_width for part, each in heads.items()}
+        projected = self._linears(sizes, f"{block}.attn_qkv", self._norm(f"{block}.attn_norm", x))
+        queries, keys, values = (
+            reshape(each, (count, size, design.head_width))
+            for each, size in zip(projected, heads.values(), strict=True)
+        )
+        if design.family.head_norms:
+            queries, keys = (
+                self._norm(f"{block}.attn_q_norm", queries),
+                self._norm(f"{block}.attn_k_norm", keys),
+            )
+        queries, keys = (layers.rotated(each, angles, design.turns_neighbours) for each in (queries, keys))
+        for name, new in zip(cache_names(number), (keys, values), strict=True):
+            state[name] = layers.stored(state[name], places, new)
+        keys, values = (state[name] for name in cache_names(number))
+        mixed = layers.attend(queries, keys, values, visible, design.score_scale, design.score_cap)
+        joined = reshape(mixed, (count, design.heads * design.head_width))
+        result = self._linear(f"{block}.attn_output", joined, design.width)
+        return self._norm(f"{block}.post_attention_norm", result) if design.family.post_norms else result
+
+    def _feed_forward(self, block: str, x: Tensor) -> Tensor:
+        design, normed = self._design, self._norm(f"{block}.ffn_norm", x)
+        if self._has(f"{block}.ffn_gate_inp"):
+            result = self._mixture(block, normed)
+        else:
+            inner = self._matrix(f"{block}.ffn_down", design.width, None).shape[1]
+            # Where the gate has no tensor, `ffn_up` holds them both.
+            sizes = {f"{block}.ffn_gate": inner, f"{block}.ffn_up": inner}
+            hidden = layers.gated(design.family.activation, *self._linears(sizes, f"{block}.ffn_up", normed))
+            result = self._linear(f"{block}.ffn_down", hidden, design.width)
+        return self._norm(f"{block}.post_ffw_norm", result) if design.family.post_norms else result
+
+    def _mixture(self, block: str, x: Tensor) -> Tensor:
+        design, scores = self._design, self._linear(f"{block}.ffn_gate_inp", x, None)
+        experts = scores.shape[1]
+        if not 0 < design.chosen_experts <= experts:
+            raise ModelError(f"a token cannot go through {design.chosen_experts} of {experts} experts")
+        chosen, shares = layers.route(scores, design.chosen_experts, design.normalizes_shares)
+        down = self._experts(f"{block}.ffn_down_exps", experts, design.width, None)
+        gate, up = (
+            weights.experts(
+                x, self._experts(f"{block}.{name}", experts, down[0].shape[1], design.width), chosen
+            )
+            for name in ("ffn_gate_exps", "ffn_up_exps")
+        )
+        return layers.blend(
+            weights.experts(layers.gated(design.family.activation, gate, up), down, chosen), shares
+        )
+
+    def _linears(self, sizes: dict[str, int], joined: str, x: Tensor) -> list[Tensor]:
+        """Those of `sizes`, or else the one that does the work of them all."""
+        if self._has(next(iter(sizes))) or not self._has(joined):
+            return [self._linear(name, x, size) for name, size in sizes.items()]
+        return split(self._linear(joined, x, sum(sizes.values())), list(sizes.values()), 1)
+
+    def _linear(self, name: str, x: Tensor, outputs: int | None) -> Tensor:
+        product = weights.linear(x, self._matrix(name, outputs, x.shape[1]))
+        has_bias = self._checkpoint.has(f"{name}.bias")
+        return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
+
+    def _norm(self, name: str, x: Tensor) -> Tensor:
+        return layers.rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), self._design.epsilon)
+
+    def _has(self, name: str) -> bool:
+        return self._checkpoint.has(f"{name}.weight")
+
+    def _matrix(self, name: str, *shape: int | None) -> weights.Matrix:
+        matrix = self._matrices(f"{name}.weight")
+        self._check_shape(f"{name}.weight", matrix.shape, shape)
+        return matrix
+
+    def _experts(self, name: str, *shape: int | None) -> list[weights.Matrix]:
+        matrices = self._experts_of(f"{name}.weight")
+        self._check_shape(f"{name}.weight", (len(matrices), *matrices[0].shape), shape)
+        return matrices
+
+    def _vector(self, name: str, size: int) -> Tensor:
+        vector = self._checkpoint.vector(name)
+        self._check_shape(name, vector.shape, (size,))
+        return constant(vector, np.float32)
+
+    def _check_shape(self, name: str, shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> None:
+        if len(shape) != len(wanted) or any(y not in (x, None) for x, y in zip(shape, wanted, strict=True)):
+            raise ModelError(
+                f"{self._checkpoint.path}: the tensor {self._checkpoint.own_name(name)} has the shape "
+                f"{'x'.join(map(str, shape))}, but the model's settings call for "
+                + "x".join("?" if each is None else str(each) for each in wanted)
+            )

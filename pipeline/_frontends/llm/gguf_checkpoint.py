@@ -1,0 +1,153 @@
+"""A language model in GGUF."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pipeline._frontends.llm import weights
+from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Layer, Text
+from pipeline._frontends.llm.families import FAMILIES
+from pipeline._frontends.llm.gguf_file import StoredTensor, read_gguf
+from pipeline._frontends.llm.gguf_vocabulary import read_text
+from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
+from pipeline._frontends.llm.sources import model_files
+from pipeline_errors import CompileError, ModelError, UsageError
+from pipeline_ir.dtypes import Array
+
+# The tensors' shapes say the same, or they change nothing.
+_HARMLESS = (
+    "vocab_size",
+    "feed_forward_length",
+    "expert_count",
+    "expert_feed_forward_length",
+    "expert_shared_feed_forward_length",
+    "rope.scaling.finetuned",
+    "tensor_data_layout",
+)
+_LONG, _SHORT, _FACTORS = "rope_factors_long.weight", "rope_factors_short.weight", "rope_freqs.weight"
+
+
+class GgufCheckpoint(Checkpoint):
+    def __init__(self, path: Path, quantize: str | None) -> None:
+        self.path, self._quantize = path, quantize
+        self._file, self._tensors = read_gguf(model_files(path))
+        self._unread = dict(self._tensors)
+        if quantize and any(each.type.name not in FLOATS for each in self._tensors.values()):
+            raise UsageError(f"--quantize is for float weights, and those of {path} are quantized already")
+        self._file.expect("general.type", "model")
+        architecture = self._file.text("general.architecture")
+        families = {family.architecture: family for family in reversed(FAMILIES)}
+        if architecture not in families:
+            raise CompileError(
+                f"{path}: the architecture '{architecture}' is not supported. "
+                f"Those that are: {', '.join(sorted(families))}"
+            )
+        self._family, self._settings = families[architecture], self._file.under(f"{architecture}.")
+        self.trained_context = self._settings.count("context_length")
+
+    def design(self, context: int) -> Design:
+        settings, family = self._settings, self._family
+        width, heads = settings.count("embedding_length"), settings.count("attention.head_count")
+        head_width = settings.count("attention.key_length", width // heads)
+        layers = self._layers(settings.count("rope.dimension_count", head_width), context)
+        scaled_by = width // heads if len(layers) == family.gguf_layers_scaled_by_width else head_width
+
+        def cap(key: str) -> float:
+            return settings.number(key, family.defaults.get(key, 0), may_be_zero=True)
+
+        design = Design(
+            family,
+            layers,
+            width,
+            heads,
+            key_heads=settings.count("attention.head_count_kv", heads),
+            head_width=head_width,
+            epsilon=settings.number("attention.layer_norm_rms_epsilon"),
+            score_scale=max(scaled_by, 1) ** -0.5,
+            score_cap=cap("attn_logit_softcapping"),
+            logit_cap=cap("final_logit_softcapping"),
+            turns_neighbours=family.gguf_turns_neighbours,
+            chosen_experts=settings.count("expert_used_count", 0, least=0),
+            normalizes_shares=True,
+        )
+        settings.expect("attention.value_length", head_width)
+        settings.expect("attention.causal", True)
+        for key in ("pooling_type", "expert_group_count", "expert_group_used_count"):
+            settings.expect(key, 0)
+        settings.refuse_unread(*_HARMLESS)
+        return design
+
+    def text(self) -> Text:
+        return read_text(self._file)
+
+    def has(self, name: str) -> bool:
+        return name in self._tensors
+
+    def matrix(self, name: str) -> weights.Matrix:
+        return self._rows(name, rank=2)
+
+    def experts(self, name: str) -> list[weights.Matrix]:
+        return self._rows(name, rank=3).split(self._tensors[name].shape[0])
+
+    def vector(self, name: str) -> Array:
+        tensor = self._take(name)
+        if tensor.type.name not in FLOATS:
+            raise CompileError(f"{self.path}: the vector {name} is in {tensor.type.name}, and not in floats")
+        return _floats(tensor).astype(np.float32)
+
+    def unread(self) -> list[str]:
+        return list(self._unread)
+
+    def _take(self, name: str) -> StoredTensor:
+        if name not in self._tensors:
+            raise ModelError(f"{self.path} lacks the tensor {name}")
+        self._unread.pop(name, None)
+        return self._tensors[name]
+
+    def _rows(self, name: str, rank: int) -> weights.Matrix:
+        tensor = self._take(name)
+        with self.naming(name):
+            if len(tensor.shape) != rank:
+                raise ModelError(f"it has {len(tensor.shape)} dimensions, and should have {rank}")
+            if not self._quantize or ROUTER in name:
+                return weights.from_gguf(tensor.type.name, tensor.read(), tensor.shape[-1])
+            return weights.quantized(_floats(tensor).reshape(-1, tensor.shape[-1]), self._quantize)
+
+    def _layers(self, features: int, context: int) -> tuple[Layer, ...]:
+        settings, family = self._settings, self._family
+        count = settings.count("block_count")
+        self._take(f"blk.{count - 1}.attn_norm.weight")
+        local = rotary = self._rotary(features, context)
+        if family.local_base:
+            local = Rotary.of(settings.number("rope.freq_base_swa", family.local_base), features)
+        window = settings.count("attention.sliding_window", 0, least=0)
+        if isinstance(settings.values.get(pattern := "attention.sliding_window_pattern"), list):
+            slides = settings.items(pattern, bool)
+            if len(slides) != count:
+                settings.refuse(pattern)
+        else:
+            period = settings.count(pattern, family.period, least=0)
+            slides = [not period or (number + 1) % period for number in range(count)]
+        return tuple(Layer(local, window) if each and window else Layer(rotary, 0) for each in slides)
+
+    def _rotary(self, features: int, context: int) -> Rotary:
+        settings = self._settings
+        base = settings.number("rope.freq_base", 10_000)
+        factor = settings.number("rope.scaling.factor", 0, may_be_zero=True)
+        factor = factor or settings.number("rope.scale_linear", 1)
+        trained = settings.count("rope.scaling.original_context_length", self.trained_context)
+        settings.expect("rope.scaling.type", "none", "linear", "yarn", "longrope")
+        kind, rotary = settings.text("rope.scaling.type", "linear"), Rotary.of(base, features)
+        if kind == "yarn":
+            fast = settings.number("rope.scaling.yarn_beta_fast", 32)
+            slow = settings.number("rope.scaling.yarn_beta_slow", 1)
+            rotary = rotary.as_yarn(factor, base, trained, fast, slow).slowed(1, yarn_magnitude(factor))
+        elif kind != "none":
+            rotary = rotary.slowed(factor)
+        factors = {name: self.vector(name) for name in (_FACTORS, _LONG, _SHORT) if self.has(name)}
+        chosen = factors.get(_FACTORS, factors.get(_LONG if context > trained else _SHORT, 1))
+        return rotary.slowed(chosen, settings.number("rope.scaling.attn_factor", 1))
+
+
+def _floats(tensor: StoredTensor) -> Array:
+    return tensor.read().view(FLOATS[tensor.type.name])

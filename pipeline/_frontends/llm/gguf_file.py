@@ -1,0 +1,140 @@
+"""GGUF's container, in one file or split over several.
+
+`gguf.GGUFReader` makes numpy arrays for each string, which takes many seconds for a large vocabulary. So this
+reads the header itself.
+"""
+
+import math
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+
+from pipeline._frontends.llm.settings import Settings
+from pipeline._frontends.llm.sources import GGUF_MAGIC
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import Array
+
+_VERSIONS = (2, 3)
+_MOST_DIMENSIONS = 4
+_SCALARS = {
+    GGUFValueType.UINT8: "B",
+    GGUFValueType.INT8: "b",
+    GGUFValueType.UINT16: "H",
+    GGUFValueType.INT16: "h",
+    GGUFValueType.UINT32: "I",
+    GGUFValueType.INT32: "i",
+    GGUFValueType.UINT64: "Q",
+    GGUFValueType.INT64: "q",
+    GGUFValueType.FLOAT32: "f",
+    GGUFValueType.FLOAT64: "d",
+    GGUFValueType.BOOL: "?",
+}
+_FORMATS = {int(kind): code for kind, code in _SCALARS.items()}
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    file: Array
+    offset: int
+    type: GGMLQuantizationType
+    # As numpy has it: the last axis is the one that blocks run along.
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        elements, size = GGML_QUANT_SIZES[self.type]
+        return math.prod(self.shape) // elements * size
+
+    def read(self) -> Array:
+        """Its bytes, with the last axis of `shape` counting them."""
+        return self.file[self.offset : self.offset + self.size].reshape(*self.shape[:-1], -1)
+
+
+def read_gguf(paths: list[Path]) -> tuple[Settings, dict[str, StoredTensor]]:
+    """The settings, which the first file holds, and where the tensors of all the files are."""
+    parts = [_read_part(path) for path in paths]
+    settings = parts[0][0]
+    tensors = {name: tensor for _, part in parts for name, tensor in part.items()}
+    if (count := settings.count("split.count", 1, least=0)) > len(paths):
+        raise ModelError(
+            f"{paths[0]} is one of {count} parts. Their names must end as in -00001-of-{count:05}.gguf"
+        )
+    if settings.count("split.tensors.count", len(tensors), least=0) != len(tensors):
+        raise ModelError(f"the {len(paths)} parts of {paths[0]} are not of one model: their tensors differ")
+    return settings, tensors
+
+
+def _read_part(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
+    with path.open("rb") as file:
+        if file.read(len(GGUF_MAGIC)) != GGUF_MAGIC:
+            raise ModelError(f"{path} is not a GGUF file: it does not start with 'GGUF'")
+        header = _Header(file, path)
+        if (version := header.number("I")) not in _VERSIONS:
+            kind = f"of version {version}" if version & 0xFFFF else "big-endian"
+            raise ModelError(f"{path} is {kind}. Only little-endian GGUF of versions 2 and 3 is supported")
+        tensor_count, setting_count = header.number("Q"), header.number("Q")
+        settings = Settings({header.text(): header.value() for _ in range(setting_count)}, path)
+        entries = [header.tensor() for _ in range(tensor_count)]
+        start = file.tell() + -file.tell() % settings.count("general.alignment", GGUF_DEFAULT_ALIGNMENT)
+    mapped = np.asarray(np.memmap(path, np.uint8, "r"))
+    tensors = {
+        name: StoredTensor(mapped, start + offset, kind, shape) for name, shape, kind, offset in entries
+    }
+    if len(tensors) < len(entries):
+        raise header.damaged("two tensors have one name")
+    end = 0
+    for name, tensor in sorted(tensors.items(), key=lambda each: each[1].offset):
+        if tensor.offset < end:
+            raise header.damaged(f"the tensor {name} overlaps another")
+        end = tensor.offset + tensor.size
+    if end > header.file_size:
+        raise ModelError(f"{path} is truncated: it has {header.file_size:,} bytes, and should have {end:,}")
+    return settings, tensors
+
+
+class _Header:
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._path, self.file_size = file, path, path.stat().st_size
+
+    def number(self, code: str) -> Any:
+        return struct.unpack(f"<{code}", self._take(struct.calcsize(code)))[0]
+
+    def text(self) -> str:
+        return self._take(int.from_bytes(self._take(8), "little")).decode(errors="replace")
+
+    def value(self) -> Any:
+        kind = self.number("I")
+        if kind != GGUFValueType.ARRAY:
+            return self._values(kind, 1)[0]
+        return self._values(self.number("I"), self.number("Q"))
+
+    def tensor(self) -> tuple[str, tuple[int, ...], GGMLQuantizationType, int]:
+        name, rank = self.text(), self.number("I")
+        if not 0 < rank <= _MOST_DIMENSIONS:
+            raise self.damaged(f"a tensor has {rank} dimensions")
+        shape = tuple(reversed(self._values(GGUFValueType.UINT64, rank)))
+        if (kind := self.number("I")) not in GGML_QUANT_SIZES:
+            raise CompileError(f"{self._path}: the tensor {name} has the unknown type {kind}")
+        if 0 in shape or shape[-1] % GGML_QUANT_SIZES[kind][0]:
+            raise self.damaged(f"the tensor {name} has the shape {shape}, which is not of whole blocks")
+        return name, shape, GGMLQuantizationType(kind), self.number("Q")
+
+    def damaged(self, reason: str) -> ModelError:
+        return ModelError(f"{self._path} is damaged: {reason}")
+
+    def _values(self, kind: int, count: int) -> list[Any]:
+        if kind == GGUFValueType.STRING:
+            return [self.text() for _ in range(count)]
+        if kind not in _FORMATS:
+            raise self.damaged(f"a setting has the type {kind}")
+        code = _FORMATS[kind]
+        return np.frombuffer(self._take(count * struct.calcsize(code)), f"<{code}").tolist()
+
+    def _take(self, size: int) -> bytes:
+        if size > self.file_size or len(data := self._file.read(size)) < size:
+            raise ModelError(f"{self._path} is truncated or damaged: its header runs past its end")
+        return data

@@ -1,0 +1,185 @@
+"""A language model in a Hugging Face folder, with its weights in safetensors."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import count, takewhile
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from pipeline._frontends.llm import weights
+from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Text
+from pipeline._frontends.llm.hub_config import family_and_config, read_design
+from pipeline._frontends.llm.hub_vocabulary import read_text
+from pipeline._frontends.llm.settings import Settings
+from pipeline_errors import CompileError, ModelError, UsageError
+from pipeline_ir.dtypes import Array
+
+_DTYPES = {**FLOATS, "I32": np.int32}
+# The modules that each of GGUF's may be. `{}` is an expert's number.
+_MODULES = {
+    "token_embd": ["embed_tokens"],
+    "output_norm": ["norm"],
+    "output": ["lm_head"],
+    "attn_norm": ["input_layernorm"],
+    **{f"attn_{part}": [f"self_attn.{part}_proj"] for part in ("q", "k", "v", "qkv")},
+    **{f"attn_{part}_norm": [f"self_attn.{part}_norm"] for part in ("q", "k")},
+    "attn_output": ["self_attn.o_proj"],
+    "post_attention_norm": ["post_attention_layernorm"],
+    "ffn_norm": ["pre_feedforward_layernorm"],
+    "post_ffw_norm": ["post_feedforward_layernorm"],
+    "ffn_gate": ["mlp.gate_proj"],
+    "ffn_up": ["mlp.up_proj", "mlp.gate_up_proj"],
+    "ffn_down": ["mlp.down_proj"],
+    "ffn_gate_inp": ["mlp.gate", "block_sparse_moe.gate"],
+    "ffn_gate_exps": ["mlp.experts.{}.gate_proj", "block_sparse_moe.experts.{}.w1"],
+    "ffn_down_exps": ["mlp.experts.{}.down_proj", "block_sparse_moe.experts.{}.w2"],
+    "ffn_up_exps": ["mlp.experts.{}.up_proj", "block_sparse_moe.experts.{}.w3"],
+}
+_NAME = re.compile(r"(?:blk\.(\d+)\.)?(\w+)\.(weight|bias)")
+_WRAPPING = re.compile(r"^(model\.|language_model\.)+")
+_NOT_FOR_TEXT = re.compile(r"\b(vision_tower|multi_modal_projector|rotary_emb)\.")
+
+
+class HubCheckpoint(Checkpoint):
+    def __init__(self, folder: Path, quantize: str | None) -> None:
+        self.path, self._quantize = folder, quantize
+        self._whole_config = Settings.read(folder / "config.json")
+        self._family, self._config = family_and_config(self._whole_config)
+        self.trained_context = self._config.count("max_position_embeddings")
+        self._packing = _packing(folder, self._whole_config)
+        if quantize and self._packing.values:
+            raise UsageError(f"--quantize is for float weights, and those of {folder} are quantized already")
+        self._tensors = {_WRAPPING.sub("", name): x for path in _shards(folder) for name, x in _mapped(path)}
+        if self._repeats_the_embedding():
+            del self._tensors["lm_head.weight"]
+        self._unread = dict(self._tensors)
+
+    def design(self, context: int) -> Design:
+        if not (self._is_tied or self.has("output.weight")):
+            raise ModelError(f"{self.path} lacks the tensor lm_head.weight, and its embedding is not tied")
+        self._take(self.own_name(f"blk.{self._config.count('num_hidden_layers') - 1}.attn_norm.weight"))
+        return read_design(self._family, self._config, context)
+
+    def text(self) -> Text:
+        return read_text(self.path, self._whole_config)
+
+    def has(self, name: str) -> bool:
+        return self._holds(self.own_name(name))
+
+    def matrix(self, name: str) -> weights.Matrix:
+        return self._matrix(self.own_name(name), None if ROUTER in name else self._quantize)
+
+    def experts(self, name: str) -> list[weights.Matrix]:
+        pattern = self.own_name(name)
+        names = [pattern.format(0), *takewhile(self._holds, map(pattern.format, count(1)))]
+        return [self._matrix(each, self._quantize) for each in names]
+
+    def vector(self, name: str) -> Array:
+        vector = self._take(self.own_name(name)).astype(np.float32)
+        return vector + np.float32(self._family.gain_offset) if name.endswith("norm.weight") else vector
+
+    def unread(self) -> list[str]:
+        return list(self._unread)
+
+    def own_name(self, name: str) -> str:
+        layer, module, kind = _NAME.findall(name)[0]
+        if module == "ffn_norm" and not self._family.post_norms:
+            module = "post_attention_norm"
+        names = [f"layers.{layer}.{each}.{kind}" if layer else f"{each}.{kind}" for each in _MODULES[module]]
+        return next(filter(self._holds, names), names[0])
+
+    @cached_property
+    def _is_tied(self) -> bool:
+        return self._whole_config.flag("tie_word_embeddings", self._config.flag("tie_word_embeddings"))
+
+    def _repeats_the_embedding(self) -> bool:
+        head, embedding = (self._tensors.get(f"{name}.weight") for name in ("lm_head", "embed_tokens"))
+        return (
+            self._is_tied and head is not None and embedding is not None and np.array_equal(head, embedding)
+        )
+
+    def _holds(self, name: str) -> bool:
+        return any(
+            each in self._tensors for each in (name.format(0), name.format(0).replace(".weight", ".qweight"))
+        )
+
+    def _take(self, name: str) -> Array:
+        if name not in self._tensors:
+            raise ModelError(f"{self.path} lacks the tensor {name}")
+        self._unread.pop(name, None)
+        return self._tensors[name]
+
+    def _matrix(self, name: str, quantize: str | None) -> weights.Matrix:
+        module, packing = name.removesuffix(".weight"), self._packing
+        if f"{module}.qweight" not in self._tensors:
+            array = self._take(name)
+            with self.naming(name):
+                return weights.quantized(array, quantize) if quantize else weights.from_array(array)
+        codes, zeros, scales = (self._take(f"{module}.{each}") for each in ("qweight", "qzeros", "scales"))
+        group_size = packing.count("group_size", least=-1)
+        with self.naming(name):
+            if packing.text("quant_method") == "awq":
+                return weights.from_awq(codes, zeros, scales, group_size=group_size)
+            groups = self._take(f"{module}.g_idx") if f"{module}.g_idx" in self._tensors else None
+            version = 2 if packing.text("checkpoint_format", packing.text("format", "")) == "gptq_v2" else 1
+            bits = packing.count("bits")
+            return weights.from_gptq(
+                codes, zeros, scales, groups, bits=bits, group_size=group_size, version=version
+            )
+
+
+def _packing(folder: Path, config: Settings) -> Settings:
+    """How the weights are quantized. AutoGPTQ wrote that in a file of its own."""
+    packing = config.section("quantization_config")
+    if not packing.values and (own := Settings.read(folder / "quantize_config.json")).values:
+        packing = own.with_defaults({"quant_method": "gptq"})
+    if packing.values:
+        packing.expect("quant_method", "gptq", "awq")
+        if packing.text("quant_method") == "awq":
+            expected: dict[str, tuple[object, ...]] = {"bits": (4,), "zero_point": (True,)}
+            expected |= dict.fromkeys(("version", "format"), ("gemm", "GEMM"))
+        else:
+            expected = {"is_marlin_format": (False,), "dynamic": ({},), "pack_dtype": ("int32",)}
+            expected |= dict.fromkeys(("checkpoint_format", "format"), ("gptq", "gptq_v2"))
+        for key, values in expected.items():
+            packing.expect(key, *values)
+    return packing
+
+
+def _shards(folder: Path) -> list[Path]:
+    if (single := folder / "model.safetensors").exists():
+        return [single]
+    index = Settings.read(folder / "model.safetensors.index.json").section("weight_map")
+    if names := sorted(set(map(index.text, index.values))):
+        return [folder / Path(name).name for name in names]
+    if len(others := list(folder.glob("*.safetensors"))) != 1:
+        raise ModelError(
+            f"{folder} has no model.safetensors, and no index of its parts. "
+            "Loading the model with transformers and saving it again writes them"
+        )
+    return others
+
+
+def _mapped(path: Path) -> Iterator[tuple[str, Array]]:
+    """The package checks the file. Its own arrays would be copies, so these are views of a map."""
+    if not path.is_file():
+        raise ModelError(f"{path}: no such file")
+    try:
+        safe_open(path, "numpy")
+    except SafetensorError as error:
+        raise ModelError(f"{path} is truncated or damaged: {error}") from None
+    data = np.asarray(np.memmap(path, np.uint8, "r"))
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    for name, entry in json.loads(data[8:start].tobytes()).items():
+        if name == "__metadata__" or _NOT_FOR_TEXT.search(name):
+            continue
+        if entry["dtype"] not in _DTYPES:
+            raise CompileError(
+                f"{path}: the tensor {name} is of type {entry['dtype']}, which is not supported"
+            )
+        first, last = entry["data_offsets"]
+        yield name, data[start + first : start + last].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])

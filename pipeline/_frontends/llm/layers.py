@@ -1,0 +1,140 @@
+"""The parts of a decoder, on rows of tokens. Each is spelled as the back end's fusions expect it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline._frontends.emit.arithmetic import cast, divide, multiply, reduction
+from pipeline._frontends.emit.indexing import gather_elements, positions
+from pipeline._frontends.emit.loops import contract, elementwise, generic, reduce
+from pipeline._frontends.emit.movement import concat, repeat, reshape, sliced, stack
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.llm.rotary import Rotary
+from pipeline._frontends.scatter import overwrite
+
+
+class Angles(NamedTuple):
+    """Each is [tokens, 1, pairs]."""
+
+    cosines: Tensor
+    sines: Tensor
+
+
+def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
+    """Along the last axis."""
+    width = x.shape[-1]
+    squares = reduction("add", elementwise(lambda each: each * each, x), [-1])
+    factor = elementwise(lambda total: (total * (1 / width) + epsilon).apply("math.rsqrt"), squares)
+    return elementwise(lambda each, by, weight: each * by * weight, x, factor, gain)
+
+
+def softmax(x: Tensor) -> Tensor:
+    odds = elementwise(lambda each, top: (each - top).apply("math.exp"), x, reduction("max", x, [-1]))
+    return divide(odds, reduction("add", odds, [-1]))
+
+
+def capped(x: Scalar, cap: float) -> Scalar:
+    return (x * (1 / cap)).apply("math.tanh") * cap if cap else x
+
+
+def gated(activation: str, gate: Tensor, x: Tensor) -> Tensor:
+    """Both activations are `gate * sigmoid(z)`, since `(1 + tanh(z)) / 2` is `sigmoid(2 z)`."""
+
+    def body(gate: Scalar, each: Scalar) -> Scalar:
+        z = gate if activation == "silu" else gate * (gate * gate * 0.044715 + 1) * math.sqrt(8 / math.pi)
+        return gate / ((-z).apply("math.exp") + 1) * each
+
+    return elementwise(body, gate, x)
+
+
+def angles_at(places: Tensor, rotary: Rotary) -> Angles:
+    column, frequencies = reshape(places, (places.shape[0], 1, 1)), constant(rotary.frequencies, np.float32)
+
+    def wave(name: str) -> Tensor:
+        def body(frequency: Scalar, place: Scalar) -> Scalar:
+            height = (frequency * place.to(np.float32)).apply(name)
+            return height if rotary.magnitude == 1 else height * rotary.magnitude
+
+        return elementwise(body, frequencies, column)
+
+    return Angles(wave("math.cos"), wave("math.sin"))
+
+
+def rotated(x: Tensor, angles: Angles, turns_neighbours: bool) -> Tensor:
+    """`x` is [tokens, heads, features]. Features past the pairs stay as they are."""
+    end = 2 * angles.sines.shape[-1]
+    sides = (
+        (slice(0, end, 2), slice(1, end, 2)) if turns_neighbours else (slice(end // 2), slice(end // 2, end))
+    )
+    operands = [*(sliced(x, {2: side}) for side in sides), *angles]
+    turned = [
+        elementwise(lambda first, second, cosine, sine: first * cosine - second * sine, *operands),
+        elementwise(lambda first, second, cosine, sine: second * cosine + first * sine, *operands),
+    ]
+    if turns_neighbours:
+        turned = [reshape(stack(turned, -1), (*x.shape[:2], end))]
+    return concat([*turned, *([sliced(x, {2: slice(end, None)})] if end < x.shape[2] else [])], 2)
+
+
+def stored(cache: Tensor, places: Tensor, new: Tensor) -> Tensor:
+    """`cache` is [heads, context, features], and `new` is [tokens, heads, features]."""
+    column = reshape(places, (places.shape[0], 1))
+    return Tensor(overwrite(cache.value, column.value, cast(new, cache.dtype).value, [1]), cache.dtype)
+
+
+def visible_keys(places: Tensor, context: int, window: int) -> Tensor:
+    """[tokens, context]."""
+
+    def body(place: Scalar, key: Scalar) -> Scalar:
+        is_past = key.compare("le", place)
+        return is_past & key.compare("gt", place - window) if window else is_past
+
+    column = reshape(places, (places.shape[0], 1))
+    return elementwise(body, column, positions(context, 1, 2, places.dtype), dtype=np.bool_)
+
+
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor, scale: float, cap: float
+) -> Tensor:
+    """The queries and the result are [tokens, heads, features]. The keys and values are caches."""
+    (count, heads, features), context = queries.shape, keys.shape[1]
+    keys, values = (repeat(cast(each, np.float32), 0, heads // each.shape[0]) for each in (keys, values))
+    scores = contract([(queries, [1, 0, 3]), (keys, [0, 2, 3])], (heads, count, context, features), kept=3)
+    logits = elementwise(
+        lambda score, seen: capped(score * scale, cap).where(seen, -math.inf), scores, visible
+    )
+    mixed = contract(
+        [(softmax(logits), [0, 1, 3]), (values, [0, 3, 2])], (heads, count, features, context), kept=3
+    )
+    return generic(lambda each: each, [(mixed, [1, 0, 2])], queries.shape, np.float32)
+
+
+def route(logits: Tensor, chosen: int, normalizes: bool) -> tuple[Tensor, Tensor]:
+    """For each token, its best experts and their shares. Of two that tie, the first is the better."""
+    count, experts = logits.shape
+    numbers = constant(np.arange(experts), np.int32)
+
+    def is_beaten(own: Scalar, other: Scalar, number: Scalar, rival: Scalar) -> Scalar:
+        return (other.compare("gt", own) | other.compare("eq", own) & rival.compare("lt", number)).to(
+            np.int32
+        )
+
+    contests = [(logits, [0, 1]), (logits, [0, 2]), (numbers, [1]), (numbers, [2])]
+    ranks = reduce(generic(is_beaten, contests, (count, experts, experts), np.int32), [2], "add", 0)
+    holders = generic(
+        lambda rank, wanted, number: number.where(rank.compare("eq", wanted), 0),
+        [(ranks, [0, 2]), (constant(np.arange(chosen), np.int32), [1]), (numbers, [2])],
+        (count, chosen, experts),
+        np.int32,
+    )
+    best = reduce(holders, [2], "max", 0)
+    if normalizes:
+        return best, softmax(gather_elements(logits, best, 1))
+    return best, gather_elements(softmax(logits), best, 1)
+
+
+def blend(results: Tensor, shares: Tensor) -> Tensor:
+    """Of [tokens, chosen, features], by [tokens, chosen]."""
+    return reduce(multiply(results, reshape(shares, (*shares.shape, 1))), [1], "add", 0)

@@ -1,0 +1,124 @@
+"""A language model as a module with its entry points, and the attachments that go with it."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._artifact.language import ADVANCE, LANGUAGE_FILE, LOGITS, Language
+from pipeline._artifact.records import to_json
+from pipeline._frontends.emit.indexing import position_of
+from pipeline._frontends.emit.movement import reshape
+from pipeline._frontends.emit.tensor import Shape, Tensor
+from pipeline._frontends.functions import create_function, remove_unused_ops, update_type
+from pipeline._frontends.llm.checkpoint import Checkpoint, Text
+from pipeline._frontends.llm.decoder import Decoder, State, cache_names
+from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
+from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
+from pipeline._frontends.llm.sources import locate
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir import build, signature
+from pipeline_ir.context import create_context
+from pipeline_ir.dtypes import element_type
+from pipeline_ir.traversal import body_of
+
+_DEFAULT_CONTEXT = 4096
+# The most tokens in one call. It sizes the arena.
+_BATCH = 1
+_LISTED = 3
+
+
+class _Port(NamedTuple):
+    shape: Shape
+    dtype: type[np.generic]
+
+
+def import_language_model(
+    source: str | os.PathLike[str],
+    *,
+    context: int | None,
+    quantize: str | None,
+    precision: str,
+    progress: Callable[[int, int], None],
+) -> tuple[ir.Module, dict[str, bytes]]:
+    checkpoint = _open(source, quantize)
+    context = _context(checkpoint, context)
+    design, text = checkpoint.design(context), checkpoint.text()
+    decoder = Decoder(checkpoint, design, progress)
+    language = _language(checkpoint, text, context, decoder.vocabulary)
+    cache = _Port(
+        (design.key_heads, context, design.head_width), np.float16 if precision == "f16" else np.float32
+    )
+    caches = {name: cache for number in range(len(design.layers)) for name in cache_names(number)}
+    kept = {LOGITS: _Port((decoder.vocabulary,), np.float32)}
+
+    def advance(inputs: list[Tensor], state: State) -> dict[str, Tensor]:
+        state[LOGITS] = reshape(decoder.logits(inputs[0], inputs[1], state), (decoder.vocabulary,))
+        return {"likeliest": position_of("max", state[LOGITS], 0)}
+
+    with create_context(), ir.Location.unknown():
+        module = ir.Module.create()
+        for name, n in ((ADVANCE, min(context, _BATCH)),):
+            row = _Port((n,), np.int32)
+            _add_entry_point(module, name, {"tokens": row, "positions": row}, caches | kept, advance)
+        _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: state[LOGITS]})
+        remove_unused_ops(module)
+    if unread := checkpoint.unread():
+        raise CompileError(
+            f"{checkpoint.path} has tensors that its family and settings have no use for: "
+            f"{', '.join(unread[:_LISTED])}{', ...' * (len(unread) > _LISTED)}"
+        )
+    return module, {LANGUAGE_FILE: to_json(language), **text.files}
+
+
+def _open(source: str | os.PathLike[str], quantize: str | None) -> Checkpoint:
+    path = locate(source)
+    if path.is_dir():
+        return HubCheckpoint(path, quantize)
+    return GgufCheckpoint(path, quantize)
+
+
+def _context(checkpoint: Checkpoint, wanted: int | None) -> int:
+    trained = checkpoint.trained_context
+    if wanted and wanted > trained:
+        warnings.warn(
+            f"the model was trained on {trained} tokens, so its text may fall apart past that", stacklevel=2
+        )
+    return wanted or min(trained, _DEFAULT_CONTEXT)
+
+
+def _language(checkpoint: Checkpoint, text: Text, context: int, vocabulary: int) -> Language:
+    if text.size > vocabulary:
+        raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
+    shared = {name: value for name, value in vars(text).items() if name not in ("files", "size")}
+    return Language(context, min(context, _BATCH), vocabulary, **shared)
+
+
+def _add_entry_point(
+    module: ir.Module,
+    name: str,
+    inputs: Mapping[str, _Port],
+    states: Mapping[str, _Port],
+    body: Callable[[list[Tensor], State], dict[str, Tensor]],
+) -> None:
+    ports = [*inputs.values(), *states.values()]
+    function = create_function(
+        module, name, [build.tensor_type(x.shape, element_type(x.dtype)) for x in ports]
+    )
+    arguments = [
+        Tensor(value, port.dtype) for value, port in zip(body_of(function).arguments, ports, strict=True)
+    ]
+    state = dict(zip(states, arguments[len(inputs) :], strict=True))
+    with ir.InsertionPoint(body_of(function)):
+        results = body(arguments[: len(inputs)], state)
+        ir.Operation.create("func.return", operands=[x.value for x in (*results.values(), *state.values())])
+    update_type(function)
+    kept = [{signature.STATE: ir.StringAttr.get(each)} for each in states]
+    for write, names in (
+        (signature.set_argument_attributes, inputs),
+        (signature.set_result_attributes, results),
+    ):
+        write(function, [*({signature.NAME: ir.StringAttr.get(each)} for each in names), *kept])

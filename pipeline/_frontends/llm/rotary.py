@@ -1,0 +1,52 @@
+"""The frequencies of the rotary embedding, and the ways of stretching them over a longer context."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from pipeline_errors import ModelError
+
+
+@dataclass(frozen=True)
+class Rotary:
+    # The angle of each pair of features, for each step of the position.
+    frequencies: tuple[float, ...]
+    # Multiplies the sines and the cosines.
+    magnitude: float = 1
+
+    @classmethod
+    def of(cls, base: float, features: int) -> Rotary:
+        return cls(tuple(base ** (-pair / (features // 2)) for pair in range(features // 2)))
+
+    def slowed(self, factors: npt.ArrayLike, magnitude: float = 1) -> Rotary:
+        """By one factor, or by one for each pair."""
+        divisors = np.asarray(factors, np.float64)
+        if divisors.shape not in ((), (len(self.frequencies),)) or not (divisors > 0).all():
+            raise ModelError(f"the rotary embedding needs {len(self.frequencies)} positive factors")
+        return Rotary(tuple((self.frequencies / divisors).tolist()), self.magnitude * magnitude)
+
+    def as_llama3(self, factor: float, trained: int, low: float, high: float) -> Rotary:
+        """Slows pairs that turn under `low` times in the trained context, and spares those over `high`."""
+        turns = np.multiply(self.frequencies, trained / math.tau)
+        return self._blended(factor, 1 - np.interp(turns, [low, high], [0, 1]))
+
+    def as_yarn(
+        self, factor: float, base: float, trained: int, fast: float = 32, slow: float = 1, whole: bool = True
+    ) -> Rotary:
+        """The same idea, with a ramp over the pairs' numbers, whose ends are rounded if `whole`."""
+        pairs = len(self.frequencies)
+        first, last = (pairs * math.log(trained / (turns * math.tau), base) for turns in (fast, slow))
+        first, last = (math.floor(first), math.ceil(last)) if whole else (first, last)
+        first, last = max(first, 0), min(last, 2 * pairs - 1)
+        return self._blended(factor, ((np.arange(pairs) - first) / max(last - first, 1e-3)).clip(0, 1))
+
+    def _blended(self, factor: float, share: npt.NDArray[np.float64]) -> Rotary:
+        return self.slowed(1 / (share / factor + 1 - share))
+
+
+def yarn_magnitude(factor: float, weight: float = 1) -> float:
+    return 1 + 0.1 * weight * math.log(max(factor, 1))

@@ -1,0 +1,86 @@
+"""Compiles a language model for a device once, and keeps the artifact for later starts."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from pipeline._artifact import Artifact
+from pipeline._driver.options import Options
+from pipeline._extras import require_extra
+from pipeline._frontends.llm.sources import locate, model_files, short_name
+from pipeline._runtime.device_info import DeviceInfo
+from pipeline._runtime.tuning_file import winners
+from pipeline._units import format_bytes
+from pipeline_errors import ArtifactError, DeviceError
+
+_MOST_KEPT_BYTES = 32 << 30
+_LONGEST_NAME = 60
+_COMPILER = ("pipeline", "pipeline_kernels", "dialect_passes", "pipeline_ir")
+
+
+def compiled(source: Path, device: DeviceInfo, options: Options, folder: Path | None) -> Artifact:
+    """A folder that cannot be used only costs time."""
+    require_extra("llm", "Language models")
+    path = locate(source)
+    if folder is None:
+        return _compile(path, device, options)
+    # An artifact for the same purpose, of an older file or from an older compiler, is of no more use.
+    purpose = _digest(path.resolve(), device.name, options.context, options.quantize, options.precision)
+    sources = (Path(each) for name in _COMPILER for each in _folders_of(name))
+    files = [*model_files(path), *sorted(file for each in sources for file in each.rglob("*.py"))]
+    version = _digest(device, winners(None, device), *map(_stamp, files))
+    kept = folder / f"{short_name(source)[:_LONGEST_NAME]}-{purpose}-{version}.vkm"
+    with suppress(ArtifactError):
+        artifact = Artifact.read(kept)
+        with suppress(OSError):
+            kept.touch()
+        return artifact
+    artifact = _compile(path, device, options)
+    with suppress(OSError, ArtifactError):
+        folder.mkdir(parents=True, exist_ok=True)
+        _make_room(folder, purpose)
+        options.progress("Saving", 0, 0)
+        artifact.save(kept)
+    return artifact
+
+
+def _compile(path: Path, device: DeviceInfo, options: Options) -> Artifact:
+    from pipeline._driver.compilation import Compilation
+
+    # GGUF's weights stay the size that they are, so a model that cannot fit need not be compiled first.
+    size = 0 if path.is_dir() or options.quantize else sum(each.stat().st_size for each in model_files(path))
+    if size > device.memory:
+        raise DeviceError(
+            f"{path.name} takes {format_bytes(size)}, but {device.name} has {format_bytes(device.memory)} "
+            "of memory. Choose a smaller model, or a file with fewer bits for each weight"
+        )
+    return Compilation(path, replace(options, target=device)).artifact()
+
+
+def _make_room(folder: Path, purpose: str) -> None:
+    """Removes the artifacts that a new one outdates, and the least recently used past the limit."""
+    for outdated in folder.glob(f"*-{purpose}-*.vkm"):
+        outdated.unlink()
+    total = 0
+    for path in sorted(folder.glob("*.vkm"), key=lambda each: -each.stat().st_mtime):
+        total += path.stat().st_size
+        if total > _MOST_KEPT_BYTES:
+            path.unlink()
+
+
+def _folders_of(package: str) -> Iterable[str]:
+    spec = find_spec(package)
+    return (spec and spec.submodule_search_locations) or ()
+
+
+def _stamp(path: Path) -> tuple[str, int, int, int]:
+    """The time of the last change shows a copy that has kept its original's time."""
+    status = path.stat()
+    return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,91 @@
+"""Each family's logits against transformers', from a folder and from GGUF, past the sliding window."""
+
+import numpy as np
+import pytest
+
+import pipeline
+from language import tiny
+from support.cases import relative_error
+from support.marks import repeats
+
+_LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_TRAINED = {"original_max_position_embeddings": 16}
+_FACTORS = {"long_factor": [1, 2.0, 3.0, 4.5, 6.0, 8.0], "short_factor": [1, 1.1, 1.2, 1.3, 1.4, 1.5]}
+_GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 7}
+_EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "head_dim": 16}
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0, **settings}}
+
+
+def phi3(trained):
+    stretched = rope("longrope", partial_rotary_factor=0.75, **_FACTORS)
+    return {"model_type": "phi3", "original_max_position_embeddings": trained, **stretched}
+
+
+FAMILIES = {
+    "llama": {"tie_word_embeddings": True},
+    "llama with biases": {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4},
+    "llama 3": rope("llama3", **_LLAMA3, **_TRAINED),
+    "mistral": {"model_type": "mistral", "sliding_window": 7, "head_dim": 24},
+    "mixtral": {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen2": {"model_type": "qwen2"},
+    "qwen2 with yarn": {"model_type": "qwen2", **rope("yarn", factor=4.0, **_TRAINED)},
+    "qwen3": {"model_type": "qwen3", "head_dim": 32},
+    "qwen3 moe": {"model_type": "qwen3_moe", "norm_topk_prob": True, **_EXPERTS},
+    "gemma2": {
+        "model_type": "gemma2",
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 3.0,
+        **_GEMMA,
+    },
+    "gemma3": {
+        "model_type": "gemma3_text",
+        "num_hidden_layers": 6,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        **_GEMMA,
+    },
+    "phi3": {"model_type": "phi3", "sliding_window": 7},
+    "phi3 short": phi3(trained=48),
+    "phi3 long": phi3(trained=8),
+}
+# GGUF has no way to say these.
+FOLDERS_ONLY = {
+    "qwen2 with a window": {
+        "model_type": "qwen2",
+        "use_sliding_window": True,
+        "sliding_window": 7,
+        "max_window_layers": 1,
+    },
+    "qwen3 moe with a dense layer": {"model_type": "qwen3_moe", "mlp_only_layers": [0], **_EXPERTS},
+    "gemma3 with its own scale": {
+        "model_type": "gemma3_text",
+        "sliding_window_pattern": 2,
+        **_GEMMA,
+        "query_pre_attn_scalar": 9,
+    },
+}
+TOKENS = np.random.default_rng(0).integers(tiny.VOCABULARY, size=30).tolist()
+
+
+def check_logits(source, model, bound=1e-2, **options):
+    """A prompt, two more parts of it, and then token by token."""
+    expected = tiny.logits_of(model, TOKENS)
+    with pipeline.LanguageModel(source, context=40, cache=False, **options) as loaded:
+        for count in (9, 11, 28, 29, 30):
+            assert relative_error(loaded.logits(TOKENS[:count]), expected[count - 1]) < bound, count
+
+
+@pytest.mark.parametrize(
+    "name", repeats([*FAMILIES, *FOLDERS_ONLY], quick=["gemma3 with its own scale", "phi3 long"])
+)
+def test_a_folder_gives_the_logits_of_transformers(name, driver, tmp_path):
+    model = tiny.network(**(FAMILIES | FOLDERS_ONLY)[name])
+    check_logits(tiny.save_folder(model, tmp_path), model, 1e-4, precision="f32")
+
+
+@pytest.mark.parametrize("name", repeats(FAMILIES, quick=["mixtral"]))
+def test_a_gguf_file_gives_them_with_an_f16_cache(name, driver, tmp_path):
+    model = tiny.network(**FAMILIES[name])
+    check_logits(tiny.save_gguf(model, tmp_path / "model.gguf"), model)
