@@ -108,6 +108,12 @@ def loop_index(loop: int) -> ir.Value:
     return create("linalg.index", ir.IndexType.get(), attributes={"dim": dim})
 
 
+def apply_affine(expr: ir.AffineExpr, *dims: ir.Value) -> ir.Value:
+    """An index that a kernel can still reason about, as it cannot about one from `arith` ops."""
+    mapping = ir.AffineMapAttr.get(ir.AffineMap.get(len(dims), 0, [expr]))
+    return create("affine.apply", ir.IndexType.get(), dims, {"map": mapping})
+
+
 def extract(tensor: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
     return create("tensor.extract", tensor.type.element_type, [tensor, *indices])
 

@@ -24,6 +24,10 @@ class Field(NamedTuple):
     element: str
     run: int = 1
 
+    def place(self, step: ir.AffineExpr) -> ir.AffineExpr:
+        """Which of a column's elements holds the weight at a step."""
+        return ir.AffineFloorDivExpr.get(step, ir.AffineConstantExpr.get(self.run))
+
 
 @dataclass(frozen=True)
 class WeightFormat:
@@ -129,5 +133,4 @@ def _number(value: int) -> ir.Value:
 
 
 def _at(expr: ir.AffineExpr, step: ir.Value) -> ir.Value:
-    mapping = ir.AffineMapAttr.get(ir.AffineMap.get(1, 0, [expr]))
-    return build.convert(build.create("affine.apply", step.type, [step], {"map": mapping}), "i32")
+    return build.convert(build.apply_affine(expr, step), "i32")

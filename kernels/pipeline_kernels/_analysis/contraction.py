@@ -10,9 +10,11 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.dtypes import bit_width
-from pipeline_ir.traversal import top_level_ops
+from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.index import variables
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._analysis.records import ROLE, set_text, text
 from pipeline_kernels._analysis.terms import Term
 
@@ -111,15 +113,22 @@ class Contraction:
 
 
 def stored_type(operand: ir.Value) -> str:
-    """The type of the largest tensor that an operand is computed from."""
-    return type_of(
-        max(_sources(operand), key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand)
-    )
+    """The type of its format's codes, or else of the largest tensor that an operand is computed from."""
+    largest = max(_sources(operand), key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand)
+    return stored_code(producer(largest)) or type_of(largest)
+
+
+def steps_per_load(operand: ir.Value) -> int:
+    """How many of an operand's elements one load of 16 bytes gives: of a code in planes, the widest's."""
+    return VECTOR_BYTES * 8 // power_of_two(bit_width(stored_type(operand)))
 
 
 def _sources(tensor: ir.Value) -> Iterator[ir.Value]:
     """A pad is not stored either, so this looks through it."""
     for term in Term(tensor, variables("p", shape_of(tensor))).walk(into=lambda _: True):
+        if term.element and stored_code(producer(term.element.value)):
+            yield term.element.value
+            return
         if term.op and term.name == "tensor.pad":
             yield from _sources(term.op.operands[0])
         elif term.is_leaf and term.element:

@@ -57,9 +57,7 @@ def affine_expr(index: Index, dims: Point) -> ir.AffineExpr:
 
 def apply_index(index: Index, loops: Point) -> ir.Value:
     """Computes an index in the body of a generic, whose first loops these variables stand for."""
-    mapping = ir.AffineMapAttr.get(ir.AffineMap.get(len(loops), 0, [affine_expr(index, loops)]))
-    counters = [build.loop_index(loop) for loop in range(len(loops))]
-    return build.create("affine.apply", ir.IndexType.get(), counters, {"map": mapping})
+    return build.apply_affine(affine_expr(index, loops), *map(build.loop_index, range(len(loops))))
 
 
 def slice_point(op: ir.Operation, part: ir.Value, point: Point) -> Point:

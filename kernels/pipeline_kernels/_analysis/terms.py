@@ -200,19 +200,24 @@ def materialize(
     maps = [[affine_expr(index, space) for index in each.point] for each in inputs]
 
     def body(*arguments: ir.Value) -> ir.Value:
-        built: dict[Term, ir.Value] = {}
-
-        def rebuild(term: Term) -> ir.Value:
-            if term.element and is_input(term):
-                return arguments[inputs.index(term.element)]
-            if term._trail[-1] not in built:
-                built[term._trail[-1]] = _clone(term, space, [rebuild(each) for each in term.operands])
-            return built[term._trail[-1]]
-
-        return formula(*map(rebuild, terms))
+        return formula(*recompute(terms, space, dict(zip(inputs, arguments, strict=False))))
 
     operands = [_trim(each.value, exprs, shape) for each, exprs in zip(inputs, maps, strict=True)]
     return build.generic(operands, [build.empty(shape, element)], [*maps, range(len(shape))], body)[0]
+
+
+def recompute(terms: list[Term], space: Point, given: dict[Term, ir.Value]) -> list[ir.Value]:
+    """Builds the terms' ops again in a body, down to the elements that are `given`."""
+    built: dict[Term, ir.Value] = {}
+
+    def rebuild(term: Term) -> ir.Value:
+        if term.element and term.element in given:
+            return given[term.element]
+        if term._trail[-1] not in built:
+            built[term._trail[-1]] = _clone(term, space, [rebuild(each) for each in term.operands])
+        return built[term._trail[-1]]
+
+    return list(map(rebuild, terms))
 
 
 def _clone(term: Term, space: Point, operands: list[ir.Value]) -> ir.Value:

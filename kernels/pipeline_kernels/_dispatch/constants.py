@@ -10,6 +10,7 @@ from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
+from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE
 from pipeline_kernels._dispatch.editing import erase_dead_ops
@@ -22,7 +23,7 @@ class Constants(Evaluator):
     """Leaves to the device what would grow if it were computed here."""
 
     def compute(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
-        if ROLE in op.attributes:
+        if ROLE in op.attributes or stored_code(op):
             return []
         limit = _size_limit(op, {value: compact(self.known[value]).nbytes for value in reads})
         generic = Generic.of(op)

@@ -17,16 +17,22 @@ from pipeline_ir.editing import replacing
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of, type_of
+from pipeline_ir.weight_format import PackedWeights
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.products import Axis, Factor, Product
+from pipeline_kernels._dispatch.recovered import recover
+from pipeline_kernels._dispatch.stated import StatedWeights
 from pipeline_kernels._dispatch.weights import AffineWeights, Table, decoded
 from pipeline_kernels._options import Options
 
 _I32_LIMIT = 1 << 31
+# Formats with shorter groups are mixed with ones that have offsets, and linears share a dispatch only if
+# all or none of them scale their groups.
+_LEAST_STATED_RUN = 32
 
 
 def form_contractions(function: ir.Operation, options: Options) -> None:
@@ -54,14 +60,21 @@ class _Rewrite:
     def __init__(self, product: Product, options: Options) -> None:
         limit = options.target.max_buffer_bytes
         self.product, self.target, self.max_bytes = product, options.target, limit - limit // 8
-        self.weights = self._read_weights() if product.right.is_constant else None
+        axes = (product.batch, product.columns, product.depth)
+        # The right side over one variable for each of these axes.
+        self.right = product.right.substitute({k: v for x in axes for k, v in x.loops_at(x.index).items()})
+        self.grid = tuple(x.index for x in axes), tuple(x.size for x in axes)
+        self.stated = StatedWeights.of(self.right.whole)
+        is_known = self.right.is_constant and not self.stated
+        self.weights = (
+            AffineWeights.evaluate(self.right.whole, self.right.quantized, *self.grid) if is_known else None
+        )
         if self.weights and self.weights.rounding == options.precision:
             # At this precision a kernel may round its operands so, and need not.
             self.weights = replace(self.weights, rounding="f32")
         self.in_integers = not is_float(type_of(product.result)) or self._fits_integers()
-        scale = self.weights and self.weights.scale
-        self.is_grouped = bool(scale and scale.varies_along_k) and (self.in_integers or self._is_thin())
-        self.run = scale.run if scale and self.is_grouped else product.run
+        run = self._group_run()
+        self.is_grouped, self.run = bool(run), run or product.run
         self.groups = product.depth.size // self.run
 
     def result(self) -> ir.Value:
@@ -93,22 +106,20 @@ class _Rewrite:
         terms = [total, *corrections, *epilogue.scales, *starts]
         return materialize(terms, product.point, shape_of(product.result), element, formula)
 
-    def _read_weights(self) -> AffineWeights | None:
-        axes = (self.product.batch, self.product.columns, self.product.depth)
-        right = self.product.right.substitute(
-            {old: new for x in axes for old, new in x.loops_at(x.index).items()}
-        )
-        return AffineWeights.evaluate(
-            right.whole, right.quantized, tuple(x.index for x in axes), tuple(x.size for x in axes)
-        )
+    def _group_run(self) -> int | None:
+        """How many steps share a scale, if the kernel is to scale each group's sum and not each weight."""
+        if self.stated:
+            run = self.stated.run(self.product.depth.index)
+            return run if run >= _LEAST_STATED_RUN and self._is_thin(run) else None
+        if not (self.weights and (scale := self.weights.scale) and scale.varies_along_k):
+            return None
+        is_thin = self.weights.rounding == "f32" and self._is_thin(scale.run)
+        return scale.run if self.in_integers or is_thin else None
 
-    def _is_thin(self) -> bool:
+    def _is_thin(self, run: int) -> bool:
         """Whether so few rows share each weight that it is cheaper to scale the sum of its group."""
-        product, weights = self.product, self.weights
-        assert weights and weights.scale
-        is_regular = (
-            weights.rounding == "f32" and product.depth.size % weights.scale.run == weights.scale.run % 8 == 0
-        )
+        product = self.product
+        is_regular = product.depth.size % run == run % 8 == 0
         return is_regular and product.rows.size <= self.target.vector_rows and product.columns.size > 1
 
     def _fits_integers(self) -> bool:
@@ -170,6 +181,12 @@ class _Rewrite:
     def _float_product(self) -> _Epilogue:
         product, weights = self.product, self.weights
         left = self._as_is(product.left, product.rows, "f32")
+        if self.stated:
+            space, shape = self._space(product.columns)
+            operands = self.stated.operands(product.depth.index, space, shape, is_grouped=self.is_grouped)
+            return _Epilogue(Contraction.create(left, *operands).result)
+        if weights is None and self.right.is_constant and (found := recover(self.right.whole, *self.grid)):
+            return _Epilogue(self._contract_packed(left, found, "f32"))
         if weights is None:
             return _Epilogue(
                 Contraction.create(left, self._as_is(product.right, product.columns, "f32")).result
@@ -254,8 +271,13 @@ class _Rewrite:
     def _contract(
         self, left: ir.Value, weights: AffineWeights, element: str, *, scaled: bool = False
     ) -> ir.Value:
-        packed, columns = weights.packed(element, scaled=scaled), self.product.columns.size
-        width = columns
+        scale = weights.scale if self.is_grouped else None
+        return self._contract_packed(left, weights.packed(element, scaled=scaled), element, scale)
+
+    def _contract_packed(
+        self, left: ir.Value, packed: PackedWeights, element: str, scales: Table | None = None
+    ) -> ir.Value:
+        width = columns = self.product.columns.size
         if packed.nbytes > self.max_bytes:
             width = max(1, columns * self.max_bytes // packed.nbytes // 64 * 64)
         results = []
@@ -263,8 +285,8 @@ class _Rewrite:
             part = packed.part(slice(start, start + width))
             space, shape = self._space(Axis("n", (variable("n", part.columns),)))
             scale = None
-            if weights.scale and self.is_grouped:
-                table = weights.scale.columns(slice(start, start + width))
+            if scales:
+                table = scales.columns(slice(start, start + width))
                 term = table.term(space[0], space[1], space[2] * self.run)
                 scale = materialize([term], space[:3], shape[:3], "f32", lambda x: build.convert(x, "f32"))
             results.append(Contraction.create(left, decoded(part, space, shape, element), scale).result)

@@ -8,6 +8,7 @@ from pipeline_ir import build
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import is_used, users
 from pipeline_ir.values import is_tensor, type_of
+from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._dispatch.costs import cost, is_free
@@ -34,7 +35,7 @@ def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], op
                 and all(rounds(reader, value) for reader in users(value))
             ):
                 rounded.add(value)
-                if Generic.of(op) and not is_free(op) and KEPT not in op.attributes:
+                if Generic.of(op) and not is_free(op) and KEPT not in op.attributes and not stored_code(op):
                     _narrow(op, value)
 
 

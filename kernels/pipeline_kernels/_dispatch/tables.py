@@ -15,6 +15,7 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import top_level_ops, users
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
+from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import OPERAND
 from pipeline_kernels._analysis.records import ROLE, text
 
@@ -29,9 +30,14 @@ def is_stored_constant(op: ir.Operation | None) -> bool:
     return not (isinstance(value, ir.DenseElementsAttr) and value.is_splat)
 
 
+def _tables(function: ir.Operation) -> list[ir.Operation]:
+    """The constants whose format is ours to choose."""
+    return [op for op in top_level_ops(function) if is_stored_constant(op) and not stored_code(op)]
+
+
 def pack_small_codes(function: ir.Operation) -> None:
     """Tables of bytes that need only four bits, such as a 4-bit embedding's, are stored in four."""
-    for op in filter(is_stored_constant, top_level_ops(function)):
+    for op in _tables(function):
         codes = read_constant(op.result) if type_of(op.result) == "i8" else None
         if codes is None or codes.size < _WORTH_PACKING:
             continue
@@ -47,7 +53,7 @@ def pack_small_codes(function: ir.Operation) -> None:
 def share_tied_tables(function: ir.Operation) -> None:
     """A table with a linear's weights in another shape, such as a tied embedding, reads that copy."""
     tables: dict[tuple[str, int], list[ir.Operation]] = defaultdict(list)
-    for op in filter(is_stored_constant, top_level_ops(function)):
+    for op in _tables(function):
         tables[type_of(op.result), size_of(op.result)].append(op)
     for alike in tables.values():
         weights = [op for op in alike if any(text(user, ROLE) == OPERAND for user in users(op.result))]

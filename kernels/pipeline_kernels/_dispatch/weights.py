@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,13 +16,17 @@ from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float, type_name
 from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.scalar_ops import as_number
-from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat
+from pipeline_ir.values import size_of
+from pipeline_ir.weight_format import STORED, Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variable
 from pipeline_kernels._analysis.ops import apply_index
+from pipeline_kernels._analysis.records import set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import Constants
 
-_INTEGERS = (ml_dtypes.int2, ml_dtypes.int4, np.int8, np.int16, np.int32)
+_INTEGERS = {2: ml_dtypes.int2, 4: ml_dtypes.int4, 8: np.int8, 16: np.int16, 32: np.int32}
+# Codes of these widths are cut into planes, and so do not take a byte.
+_IN_PLANES = (5, 6)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,14 @@ class Table:
     def varies_along_k(self) -> bool:
         return self.values.shape[-1] > 1
 
+    def narrowed(self) -> Table:
+        """Floats that go with runs of weights take 16 bits, if that changes none."""
+        if not self.varies_along_k or self.values.dtype != np.float32:
+            return self
+        with np.errstate(over="ignore"):
+            narrow = (self.values.astype(each) for each in (np.float16, ml_dtypes.bfloat16))
+            return replace(self, values=next((x for x in narrow if (x == self.values).all()), self.values))
+
     def spread(self, depth: int) -> Array:
         return self.values.repeat(self.run, axis=-1)[..., :depth] if self.varies_along_k else self.values
 
@@ -66,6 +79,7 @@ class AffineWeights:
     zero: Table | None = None
     scale: Table | None = None
     rounding: str = "f32"
+    planes: tuple[int, ...] = ()
 
     @staticmethod
     def evaluate(
@@ -78,16 +92,23 @@ class AffineWeights:
         if found is None:
             values = _evaluate(whole, space, shape, may_expand=False)
             return None if values is None else AffineWeights(values)
+        widths = sorted(
+            [*_INTEGERS, *(_IN_PLANES if may_take_planes(shape) and not is_shared(whole) else ())]
+        )
         codes = _evaluate(found.codes.term, space, shape)
         numbers = [*filter(None, [found.zero]), *map(Number, found.scales)]
         tables = [table for each in numbers if (table := _evaluate_table(each, space, shape))]
         if codes is None or len(tables) < len(numbers):
             return None
         zero, scale = tables.pop(0) if found.zero else None, _product(tables, shape[2])
+        scale = scale and scale.narrowed()
         if is_float(found.codes.term.type):
             return AffineWeights(codes, zero, scale, found.rounding)
-        codes, zero = _narrow(as_number(codes, found.codes.term.type, signed=found.codes.signed), zero)
-        return AffineWeights(codes, zero, scale, found.rounding)
+        codes = as_number(codes, found.codes.term.type, signed=found.codes.signed)
+        codes, zero, bits = _narrow(codes, zero, widths)
+        return AffineWeights(
+            codes, zero, scale, found.rounding, planes_for(bits) if bits in _IN_PLANES else ()
+        )
 
     @property
     def element(self) -> str:
@@ -121,8 +142,9 @@ class AffineWeights:
             return build.convert(build.convert(value, self.rounding) if scaled else value, element)
 
         fields = tuple(Field(type_name(each.values.dtype), each.run) for each in tables.values())
-        arrays = (self.codes, *(each.values for each in tables.values()))
-        return PackedWeights(WeightFormat(self.element, fields, decode), arrays)
+        code = f"i{sum(self.planes)}" if self.planes else self.element
+        form = WeightFormat(code, fields, decode, self.planes)
+        return PackedWeights(form, form.pack(self.codes, *(each.values for each in tables.values())))
 
 
 def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], element: str) -> ir.Value:
@@ -130,28 +152,52 @@ def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], elemen
     b, n, g, j = space
     form, k = weights.format, g * shape[3] + j
     terms = [Table(x, field.run).term(b, n, k) for x, field in zip(weights.arrays, form.fields, strict=True)]
-    return materialize(terms, space, shape, element, partial(form.weight, partial(apply_index, k, space)))
+    value = materialize(terms, space, shape, element, partial(form.weight, partial(apply_index, k, space)))
+    if form.planes:
+        set_text(value.owner.operation, STORED, form.code)
+    return value
+
+
+def may_take_planes(shape: tuple[int, ...]) -> bool:
+    """Whether each column of `(b, n, k)` fills whole words of any plane."""
+    return shape[1] > 1 and shape[2] % 32 == 0
+
+
+def is_shared(whole: Term) -> bool:
+    """Whether more than this sum reads the weights, as a tied embedding does. A new format is a copy."""
+    terms = [each for each in whole.walk(into=lambda _: True) if each.element and each.constant is None]
+    sizes = [size_of(each.element.value) for each in terms if each.element]
+    return any(size == max(sizes) and not each.is_sole_use for each, size in zip(terms, sizes, strict=True))
+
+
+def longest_run(term: Term, step: Index) -> int:
+    """How many steps in a row read the same elements, as a power of two that the indexing shows."""
+    depth = step.high + 1
+    for run in (1 << bits for bits in range(8, 0, -1) if depth % (1 << bits) == 0):
+        within = variable("within", run)
+        if not term.substitute({step: variable("start", depth // run) * run + within}).depends_on(within):
+            return run
+    return 1
 
 
 def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: bool = True) -> Array | None:
     return (Evaluator() if may_expand else Constants()).get(materialize([term], space, shape, term.type))
 
 
-def _evaluate_table(number: Number[Term], space: Point, shape: tuple[int, ...]) -> Table | None:
+def evaluate_runs(term: Term, space: Point, shape: tuple[int, ...]) -> Table | None:
     """Reads one element of each run that the indexing shows, so that a scale is never repeated per weight."""
     (b, n, k), depth = space, shape[2]
-    for run in (1 << bits for bits in range(8, -1, -1) if depth % (1 << bits) == 0):
-        start, within = variable("start", depth // run), variable("within", run)
-        term = number.term.substitute({k: start * run + within})
-        if not term.depends_on(within):
-            break
-    values = _evaluate(term, (b, n, start), (*shape[:2], depth // run))
-    if values is None:
-        return None
-    values = compact(values)
-    return Table.of(
-        values if is_float(term.type) else as_number(values, term.type, signed=number.signed), run, depth
-    )
+    run = longest_run(term, k)
+    start = variable("start", depth // run)
+    values = _evaluate(term.substitute({k: start * run}), (b, n, start), (*shape[:2], depth // run))
+    return None if values is None else Table.of(values, run, depth)
+
+
+def _evaluate_table(number: Number[Term], space: Point, shape: tuple[int, ...]) -> Table | None:
+    table, element = evaluate_runs(number.term, space, shape), number.term.type
+    if table is None or is_float(element):
+        return table
+    return replace(table, values=as_number(table.values, element, signed=number.signed))
 
 
 def _product(scales: list[Table], depth: int) -> Table | None:
@@ -164,29 +210,28 @@ def _product(scales: list[Table], depth: int) -> Table | None:
     return Table.of(np.prod(np.broadcast_arrays(*factors), axis=0), run, depth)
 
 
-def _narrowest(low: int, high: int) -> type:
-    return next(
-        each for each in _INTEGERS if ml_dtypes.iinfo(each).min <= low and high <= ml_dtypes.iinfo(each).max
-    )
+def _width(low: int, high: int, widths: Iterable[int]) -> int:
+    return next(bits for bits in widths if -(1 << bits - 1) <= low and high < 1 << bits - 1)
 
 
-def _narrow(codes: Array, zero: Table | None) -> tuple[Array, Table | None]:
+def _narrow(codes: Array, zero: Table | None, widths: list[int]) -> tuple[Array, Table | None, int]:
     """Signed codes of the least width, with the zero points folded into them where that costs no bits."""
     low, high = int(codes.min()), int(codes.max())
     half = (high - low + 1) // 2
-    dtype = _narrowest(-half, high - low - half)
+    bits = _width(-half, high - low - half, widths)
+    dtype = _INTEGERS.get(bits, np.int8)
     zero = zero or Table(np.zeros((1, 1, 1)), codes.shape[2])
     points = zero.values.astype(np.float64)
     is_whole = bool((points % 1 == 0).all() and np.abs(points).max() < 1 << 24)
     if is_whole:
         centred = codes - zero.spread(codes.shape[2]).astype(np.int32) if points.any() else codes
-        if _narrowest(int(centred.min()), int(centred.max())) == dtype:
-            return centred.astype(dtype), None
-    offset = low - int(ml_dtypes.iinfo(dtype).min)
+        if _width(int(centred.min()), int(centred.max()), widths) == bits:
+            return centred.astype(dtype), None, bits
+    offset = low + (1 << bits - 1)
     points -= offset
     stored = (
-        points.astype(np.int32).astype(_narrowest(int(points.min()), int(points.max())))
+        points.astype(np.int32).astype(_INTEGERS[_width(int(points.min()), int(points.max()), _INTEGERS)])
         if is_whole
         else points.astype("f4")
     )
-    return (codes.astype(np.int32) - offset).astype(dtype), Table(stored, zero.run)
+    return (codes.astype(np.int32) - offset).astype(dtype), Table(stored, zero.run).narrowed(), bits

@@ -62,6 +62,7 @@ class BitField(NamedTuple):
     word: Reg
     shift: int
     bits: int
+    signed: bool = True
 
 
 @dataclass(eq=False, slots=True)
@@ -73,8 +74,10 @@ class Reg:
     kind: Kind
     scope: Scope
     constant: float | None = None
-    # Where this is a signed integer or an f16 that was unpacked from a word.
+    # Where this is an integer or an f16 that was unpacked from a word.
     field: BitField | None = None
+    # Where this is a word moved up by a known number of bits, which may be the first step in unpacking.
+    lifted: tuple[Reg, int] | None = None
 
     def _binary(self, on_integers: str, on_floats: str, other: Reg | float) -> Reg:
         if self.kind == "f32":

@@ -62,6 +62,8 @@ class Elements:
         self._held: dict[ir.Value, Sequence[Scalar]] = {}
         self._checked: dict[tuple[Reg, ir.Operation], Scope] = {}
         self._generics: dict[ir.Operation, Generic] = {}
+        # Registers that hold a symbolic index. What is computed from one stays symbolic too.
+        self._indices: dict[Reg, Index] = {}
 
     def assume(self, value: ir.Value, scalar: Scalar) -> None:
         """Gives the one element of `value` that whatever is computed next can need."""
@@ -156,6 +158,8 @@ class Elements:
         b = self.b
         if index.constant is not None and 0 <= index.constant < size:
             return Index(int(index.constant)), b.constant(True, "i1")
+        if (known := self._indices.get(index)) and 0 <= known.low <= known.high < size:
+            return known, b.constant(True, "i1")
         is_valid = index.compare("ult", size)
         self._check(is_valid, op)
         return b.bind(is_valid.select(index, 0), size), is_valid
@@ -237,7 +241,7 @@ class Elements:
             assert array is not None
             return [scalars.constant(b, array.flat[0], type_of(op.result))]
         if name == "linalg.index":
-            return [b.index(loops[op.attributes["dim"].value])]
+            return [self._index(loops[op.attributes["dim"].value])]
         operands = [values.get(value) or self.at(value) for value in inputs[name == "tensor.extract" :]]
         types = [type_of(result) for result in op.results]
         match name:
@@ -248,9 +252,10 @@ class Elements:
                 # An index has a known range, so each operand is lifted into one that holds negatives too.
                 mapping = op.attributes["map"].value
                 inputs_at = tuple(
-                    b.bind(single(each) + _INDEX_BIAS, 2 * _INDEX_BIAS) - _INDEX_BIAS for each in operands
+                    self._indices.get(each) or b.bind(each + _INDEX_BIAS, 2 * _INDEX_BIAS) - _INDEX_BIAS
+                    for each in to_registers(operands)
                 )
-                return [b.index(evaluate_affine(mapping.results[0], inputs_at, mapping.n_dims))]
+                return [self._index(evaluate_affine(mapping.results[0], inputs_at, mapping.n_dims))]
             case "cf.assert":
                 self._check(single(operands[0]), op)
                 return []
@@ -259,6 +264,11 @@ class Elements:
             case "scf.for":
                 return from_registers(self._run_for(op, operands, values, loops), types)
         return [scalars.evaluate(op, operands)]
+
+    def _index(self, index: Index) -> Reg:
+        register = self.b.index(index)
+        self._indices[register] = index
+        return register
 
     def _run_if(
         self, op: ir.Operation, condition: Reg, values: dict[ir.Value, Scalar], loops: Point

@@ -35,5 +35,7 @@ def _widened(field: BitField) -> Reg:
     if field.bits == 8:
         return field.word
     half = 1 << field.bits - 1
+    if not field.signed:
+        return field.word >> field.shift & every_byte(2 * half - 1)
     biased = (field.word >> field.shift & every_byte(2 * half - 1)) ^ every_byte(half)
     return biased + every_byte(0x80 - half) ^ every_byte(0x80)

@@ -12,7 +12,7 @@ from torch_mlir import ir
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.predicates import predicate_name
 from pipeline_kernels._emit import floats
-from pipeline_kernels._emit.builder import Builder, Kind, Reg
+from pipeline_kernels._emit.builder import BitField, Builder, Kind, Reg
 from pipeline_kernels._emit.functions import FUNCTIONS, power
 from pipeline_kernels._emit.wide import Wide
 
@@ -144,7 +144,8 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
             b.pure("arith.fptoui" if target == "i32" and not signed else "arith.fptosi", "i32", value), target
         )
     word = single(_as_number(value, signed=signed))
-    if not signed and 1 < bit_width(source) < 32:
+    is_short = word.field is not None and (signed or not word.field.signed)
+    if not signed and 1 < bit_width(source) < 32 and not is_short:
         word &= (1 << bit_width(source)) - 1
     if not is_float(target):
         if target == "i64":
@@ -153,7 +154,7 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     is_large = not signed and bit_width(source) >= 32
     if word.constant is not None and not is_large:
         return floats.round_to(b.constant(word.constant, "f32"), target)
-    if b.style.avoids_conversions and bit_width(source) <= 16:
+    if b.style.avoids_conversions and (bit_width(source) <= 16 or is_short):
         return floats.round_to(_as_float_by_bits(word), target)
     return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
 
@@ -163,10 +164,10 @@ def _as_float_by_bits(word: Reg) -> Reg:
     if word.field is None:
         return (word + _MAGIC_BITS).bitcast("f32") - _MAGIC
     # A field needs no unpacking. Flipping its sign bit adds half of its range.
-    source, shift, bits = word.field
+    source, shift, bits, signed = word.field
     source, shift = source.shift_in_zeros(shift // 16 * 16), shift % 16
-    half = 1 << bits - 1
-    biased = (source & (2 * half - 1) << shift) ^ (150 - shift << 23 | half << shift)
+    half = signed << bits - 1
+    biased = (source & (1 << bits) - 1 << shift) ^ (150 - shift << 23 | half << shift)
     return biased.bitcast("f32") - (2.0 ** (23 - shift) + half)
 
 
@@ -192,6 +193,8 @@ def _as_number(value: Scalar, *, signed: bool) -> Scalar:
 
 
 def _narrow(word: Reg, element: str) -> Reg:
+    if word.field and word.field.bits < bit_width(element):
+        return word
     return (word & 1).compare("ne", 0) if element == "i1" else sign_extend(word, bit_width(element))
 
 
@@ -235,7 +238,7 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
     b = to_registers(operands)[0].builder
     if name in _SHIFTS:
         if not isinstance(left, Wide):
-            return b.apply(name, left, single(right))
+            return _shift(name, left, single(right))
         by = to_registers([right])[0]
         return left << by if name == "arith.shli" else left.shift_right(by, signed=signed)
     zero, one = (Wide.constant(b, n) if element == "i64" else b.constant(n) for n in (0, 1))
@@ -255,6 +258,16 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
     if name == "arith.floordivsi":
         return select(is_inexact & is_negative, operator.sub(quotient, one), quotient)
     return select(is_inexact & ~is_negative, operator.add(quotient, one), quotient)
+
+
+def _shift(name: str, word: Reg, by: Reg) -> Reg:
+    """Notes where a shift up and one down unpack a code, which later steps may then read in place."""
+    result, (source, lift) = word.builder.apply(name, word, by), word.lifted or (word, 0)
+    if by.constant and name == "arith.shli":
+        result.lifted = word, int(by.constant)
+    elif by.constant and max(24, lift - 1) < by.constant < 32:
+        result.field = BitField(source, int(by.constant) - lift, 32 - int(by.constant), name == "arith.shrsi")
+    return result
 
 
 def _integer_power(base: Scalar, exponent: Scalar, one: Scalar, element: str) -> Scalar:

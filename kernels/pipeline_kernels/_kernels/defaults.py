@@ -4,10 +4,9 @@ import itertools
 import math
 from dataclasses import replace
 
-from pipeline_ir.dtypes import bit_width
 from pipeline_ir.values import size_of
-from pipeline_kernels._analysis.contraction import stored_type
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
+from pipeline_kernels._analysis.contraction import steps_per_load
+from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._kernels import matrix
 from pipeline_kernels._kernels.general import GeneralConfig
@@ -45,7 +44,7 @@ def for_rows(reductions: list[Generic], target: Target) -> RowsConfig:
 def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
     # One turn takes a whole load of weights.
-    depth = max(8, min(32, VECTOR_BYTES * 8 // bit_width(stored_type(first.right))))
+    depth = max(8, min(32, steps_per_load(first.right)))
     if target.simd_lanes:
         return _on_cpu(linears, target, min(depth, 16))
     packed = first.is_int8 and "int8_dot_accelerated" in target.features
@@ -93,7 +92,7 @@ def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
 def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
     """An invocation takes more columns, which share its loads of the input, while the device stays full."""
     sizes, twins = linears[0].sizes, len(linears[0].contractions)
-    depth = min(32, VECTOR_BYTES * 8 // bit_width(stored_type(linears[0].contractions[0].right)))
+    depth = min(32, steps_per_load(linears[0].contractions[0].right))
     columns, turns = (
         sizes.batch * sum(each.sizes.columns for each in linears),
         sizes.groups * sizes.depth // depth,

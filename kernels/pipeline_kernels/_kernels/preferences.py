@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from torch_mlir import ir
 
 from pipeline_ir.dtypes import bit_width
-from pipeline_ir.traversal import body_of, returned_values
+from pipeline_ir.traversal import body_of, captured_values, producer, returned_values
 from pipeline_ir.values import shape_of, type_of
+from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, Digit, Layout
+from pipeline_kernels._analysis.layout import VECTOR_BYTES, Digit, Layout, power_of_two
 from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.tiles import Linear
@@ -52,11 +53,14 @@ class Preferences:
         along, weight = b if contraction.is_depthwise else j, math.prod(contraction.sizes)
         for argument, point in _arguments(Term(contraction.left, (b, m, g, j))) if has_left else ():
             self._prefer(argument.arg_number, point, along, weight)
+        fields: list[ir.Value] = []
         for operand in filter(None, (contraction.right, contraction.scale)):
-            for argument, point in _arguments(Term(operand, (b, n, g, j)[: len(shape_of(operand))])):
+            term = Term(operand, (b, n, g, j)[: len(shape_of(operand))])
+            for argument, point in _arguments(term):
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)
-                if len(point) == 3 and _is_by_columns(point, n, g + j):
-                    self.weights[argument.arg_number] = _tiled(argument, contraction)
+                fields += [argument] if len(point) == 3 and _is_by_columns(point, n, g + j) else []
+            fields += _chosen_fields(term)
+        self.weights |= {each.arg_number: _tiled(each, fields, contraction) for each in fields}
 
     def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:
         """Asks for the axis that a first step `along` a variable moves."""
@@ -71,16 +75,28 @@ def _is_by_columns(point: Point, column: Index, step: Index) -> bool:
     return point[_COLUMN].variables == column.variables and not point[_BATCH].depends_on(column, step)
 
 
-def _tiled(weights: ir.Value, contraction: Contraction) -> Layout:
-    """A tile's columns side by side, one vector of each at a time: then it reads memory straight through."""
+def _chosen_fields(weight: Term) -> list[ir.Value]:
+    """Those of a stated format that are read at a run-time index, as experts are."""
+    if not (weight.element and stored_code(producer(weight.element.value))):
+        return []
+    tables = captured_values(weight.element.value.owner.operation)
+    return [each for each in tables if producer(each) is None and len(shape_of(each)) == 3]
+
+
+def _tiled(weights: ir.Value, fields: list[ir.Value], contraction: Contraction) -> Layout:
+    """A tile's columns side by side, one vector of each at a time: then it reads memory straight through.
+
+    The other fields keep pace with the widest, so a tile's scales are neighbours.
+    """
     shape, bits = shape_of(weights), bit_width(type_of(weights))
     if contraction.is_depthwise:
         return Layout.dense(shape, bits, (_COLUMN, _DEPTH, _BATCH))
-    sizes = {_COLUMN: PANEL, _DEPTH: VECTOR_BYTES * 8 // bits}
+    vectors = max(shape_of(x)[_DEPTH] * bit_width(type_of(x)) for x in fields) / (VECTOR_BYTES * 8)
+    sizes = {_COLUMN: PANEL, _DEPTH: power_of_two(round(shape[_DEPTH] / vectors))}
     # A block that would be mostly padding is not worth its memory.
     blocks = {axis: size for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]}
     layout = Layout.dense(shape, bits, blocks=list(blocks.items()))
-    if not (contraction.is_int8 and bits < 8 and _DEPTH in blocks):
+    if not (contraction.is_int8 and bits < 8 and blocks.get(_DEPTH, 0) * bits >= 32):
         return layout
     # Four neighbouring codes go to the four bytes of a word, where one mask makes them an operand.
     per_byte = 8 // bits

@@ -13,7 +13,7 @@ from torch_mlir import ir
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.values import shape_of
-from pipeline_kernels._analysis.contraction import stored_type
+from pipeline_kernels._analysis.contraction import steps_per_load
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._emit.builder import Reg
@@ -120,7 +120,7 @@ class Filler:
     def _lines(self, operand: ir.Value, first: Index, count: int, turn: Index, start: Index) -> list[_Piece]:
         """An invocation takes what one load of 16 bytes decodes to, or less where others would be idle."""
         slab, length = self.slab, self.slab.stage * self.slab.turn_vectors
-        expansion = bit_width(slab.matrix.operand) // bit_width(stored_type(operand))
+        expansion = steps_per_load(operand) * bit_width(slab.matrix.operand) // (VECTOR_BYTES * 8)
         share = math.gcd(length, power_of_two(min(expansion, count * length // self.kernel.workgroup)))
         pieces = []
         for item, wanted in self._items(count * length // share):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from torch_mlir import ir
@@ -30,12 +31,8 @@ def linear(x: Tensor, matrix: Matrix) -> Tensor:
     x, last, results = cast(x, np.float32), x.rank - 1, []
     for piece in _pieces([matrix]):
         ordered = x if piece.orders is None else take(x, constant(piece.orders[0]), last)
-        weights = piece.decode(piece.fields)
-        factors: list[Access] = [
-            (ordered, [*range(last), last + 1]),
-            (weights, [ir.AffineConstantExpr.get(0), last, last + 1]),
-        ]
-        results.append(contract(factors, (*x.shape[:-1], *weights.shape[1:]), x.rank))
+        factors = [(ordered, [*range(last), last + 1]), (piece.decode(), [last, last + 1])]
+        results.append(contract(factors, (*x.shape[:-1], piece.rows, piece.columns), x.rank))
     return concat(results, last)
 
 
@@ -47,7 +44,7 @@ def experts(x: Tensor, matrices: Sequence[Matrix], chosen: Tensor) -> Tensor:
     _check_input(x, matrices[0])
     x, results = cast(x, np.float32), []
     for piece in _pieces(matrices):
-        weights = piece.decode([take(each, chosen, 0) for each in piece.fields])
+        weights = piece.take(chosen, matrices=True)
         inputs: Access = (x, [0, 1, 3] if x.rank == 3 else [0, 3])
         if piece.orders is not None:
             each_slot = generic(
@@ -65,14 +62,14 @@ def lookup(matrix: Matrix, indices: Tensor) -> Tensor:
     for piece in pieces:
         # An index past either end of the matrix stays out of range, and so is reported.
         local = maximum(subtract(indices, piece.start), 0) if piece.start else indices
-        local = local if piece is pieces[-1] else minimum(local, piece.fields[0].shape[1] - 1)
-        rows = piece.decode([take(each, local, 1) for each in piece.fields])
+        local = local if piece is pieces[-1] else minimum(local, piece.rows - 1)
+        rows = piece.take(local, matrices=False)
         if piece.orders is not None:
             rows = take(rows, constant(np.argsort(piece.orders[0])), rows.rank - 1)
         is_inside = reshape(compare("ge", indices, piece.start), (*indices.shape, 1))
         found = rows if found is None else where(is_inside, rows, found)
     assert found is not None
-    return reshape(found, found.shape[1:])
+    return found
 
 
 @dataclass(frozen=True)
@@ -80,27 +77,39 @@ class _Piece:
     """The same rows of one or more matrices, in one format. Each field is `[matrix, row, column // run]`."""
 
     start: int
+    rows: int
     columns: int
     format: WeightFormat
     fields: list[Tensor]
     # `[matrix, column]`, where any matrix has its columns out of order.
     orders: Array | None
 
-    def decode(self, fields: Sequence[Tensor]) -> Tensor:
-        """The weights of these fields, or of rows taken from them."""
-        last = fields[0].rank - 1
-        column = ir.AffineDimExpr.get(last)
-        accesses: list[Access] = [
-            (x, [*range(last), ir.AffineFloorDivExpr.get(column, ir.AffineConstantExpr.get(each.run))])
-            for x, each in zip(fields, self.format.fields, strict=True)
-        ]
+    def decode(self) -> Tensor:
+        """The weights of the only matrix."""
+        first, column = ir.AffineConstantExpr.get(0), ir.AffineDimExpr.get(1)
+        fields = zip(self.fields, self.format.fields, strict=True)
+        accesses: list[Access] = [(x, [first, 0, field.place(column)]) for x, field in fields]
+        return generic(partial(self._weight, 1), accesses, (self.rows, self.columns), np.float32)
 
-        def body(*elements: Scalar) -> Scalar:
-            return Scalar(
-                self.format.weight(lambda: build.loop_index(last), *(each.value for each in elements))
+    def take(self, indices: Tensor, *, matrices: bool) -> Tensor:
+        """The weights of the matrices with these numbers, or else of such rows of the only one."""
+        shape = (*indices.shape, *[self.rows] * matrices, self.columns)
+        last = len(shape) - 1
+
+        def body(index: Scalar) -> Scalar:
+            line = (
+                (index.to_index(), Scalar.loop_index(last - 1))
+                if matrices
+                else (Scalar(build.index(0)), index.to_index())
             )
+            places = (field.place(ir.AffineDimExpr.get(0)) for field in self.format.fields)
+            within = (Scalar(build.apply_affine(each, build.loop_index(last))) for each in places)
+            return self._weight(last, *(x.at(*line, at) for x, at in zip(self.fields, within, strict=True)))
 
-        return generic(body, accesses, (*fields[0].shape[:-1], self.columns), np.float32)
+        return generic(body, [(indices, range(indices.rank))], shape, np.float32)
+
+    def _weight(self, loop: int, *elements: Scalar) -> Scalar:
+        return Scalar(self.format.weight(partial(build.loop_index, loop), *(x.value for x in elements)))
 
 
 def _pieces(matrices: Sequence[Matrix]) -> Iterator[_Piece]:
@@ -118,8 +127,8 @@ def _pieces(matrices: Sequence[Matrix]) -> Iterator[_Piece]:
             orders = np.array([np.arange(columns) if x.order is None else x.order for x in sources], np.int32)
         most = max(1, _PIECE_BYTES // (len(matrices) * form.column_bytes(columns)) // 64) * 64
         for first in range(start, stop, most):
-            fields = _fields(matrices, first, min(first + most, stop), form)
-            yield _Piece(first, columns, form, fields, orders)
+            last = min(first + most, stop)
+            yield _Piece(first, last - first, columns, form, _fields(matrices, first, last, form), orders)
 
 
 def _fields(matrices: Sequence[Matrix], start: int, stop: int, form: WeightFormat) -> list[Tensor]:
