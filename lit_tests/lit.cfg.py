@@ -15,6 +15,7 @@ config.suffixes = [".mlir", ".test"]
 config.test_source_root = str(root)
 config.test_exec_root = str(root.parent / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 config.environment["PYTHONUTF8"] = "1"
 config.substitutions += [
     # Every rewrite that fires or declines must have its `expected-remark`.

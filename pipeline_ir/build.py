@@ -7,6 +7,7 @@ import numpy.typing as npt
 from torch_mlir import ir
 
 from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
+from pipeline_ir.dynamic import Extent, build_dynamic, sizes_of, type_shape
 from pipeline_ir.traversal import symbol_name
 
 DYNAMIC = ir.ShapedType.get_dynamic_size()
@@ -118,21 +119,15 @@ def extract(tensor: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
     return create("tensor.extract", tensor.type.element_type, [tensor, *indices])
 
 
-def empty(shape: Sequence[int], element: Element) -> ir.Value:
-    return create("tensor.empty", tensor_type(shape, element))
+def empty(shape: Sequence[Extent], element: Element) -> ir.Value:
+    return create("tensor.empty", tensor_type(type_shape(shape), element), build_dynamic(shape))
 
 
 def empty_like(tensor: ir.Value, element: Element) -> ir.Value:
-    shape = tensor.type.shape
-    sizes = [
-        create("tensor.dim", ir.IndexType.get(), [tensor, scalar(dim, "index")])
-        for dim, size in enumerate(shape)
-        if size == DYNAMIC
-    ]
-    return create("tensor.empty", tensor_type(shape, element), sizes)
+    return empty(sizes_of(tensor), element)
 
 
-def fill(shape: Sequence[int], value: ir.Value) -> ir.Value:
+def fill(shape: Sequence[Extent], value: ir.Value) -> ir.Value:
     return structured("linalg.fill", [value], [empty(shape, value.type)], lambda x, _: x).result
 
 
@@ -173,12 +168,26 @@ def elementwise(inputs: Sequence[ir.Value], element: Element, body: Callable[...
     if all(each == shapes[0] for each in shapes):
         output = empty_like(inputs[0], element)
     else:
-        output = empty(np.broadcast_shapes(*shapes), element)
+        output = empty(_broadcast_sizes(inputs), element)
     maps = [broadcast_indexing(each, output.type.shape) for each in (*shapes, output.type.shape)]
     return generic(inputs, [output], maps, lambda *args: body(*args[:-1]))[0]
 
 
-def generate(shape: Sequence[int], element: Element, body: Callable[[list[ir.Value]], ir.Value]) -> ir.Value:
+def _broadcast_sizes(inputs: Sequence[ir.Value]) -> Sequence[Extent]:
+    """A `?` never stands for a 1 that broadcasts."""
+    shapes = [each.type.shape for each in inputs]
+    known = np.broadcast_shapes(*([1 if size == DYNAMIC else size for size in each] for each in shapes))
+    sizes: list[Extent] = list(known)
+    for each, shape in zip(inputs, shapes, strict=True):
+        for dim, size in enumerate(shape, -len(shape)):
+            if size == DYNAMIC and sizes[dim] == 1:
+                sizes[dim] = sizes_of(each)[dim]
+    return sizes
+
+
+def generate(
+    shape: Sequence[Extent], element: Element, body: Callable[[list[ir.Value]], ir.Value]
+) -> ir.Value:
     """The tensor whose element at each index is `body(index)`."""
     loops = range(len(shape))
     return generic([], [empty(shape, element)], [loops], lambda _: body(list(map(loop_index, loops))))[0]
@@ -190,7 +199,7 @@ def broadcast_indexing(
     """How to read `shape` as `target`, whose dimensions are run by `loops`."""
     loops = range(len(target)) if loops is None else loops
     return [
-        loops[dimension] if size == target[dimension] else ir.AffineConstantExpr.get(0)
+        loops[dimension] if size in (target[dimension], DYNAMIC) else ir.AffineConstantExpr.get(0)
         for dimension, size in enumerate(shape, len(target) - len(shape))
     ]
 

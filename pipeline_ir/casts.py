@@ -12,9 +12,15 @@ from torch_mlir.dialects import quant
 
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.dtypes import is_float
-from pipeline_ir.quantization import EXPRESSED_TYPES, STORAGE_TYPES, Quantization, storage_name
-from pipeline_ir.traversal import producer, users
-from pipeline_ir.values import is_static
+from pipeline_ir.quantization import (
+    EXPRESSED_TYPES,
+    STORAGE_TYPES,
+    Quantization,
+    has_dynamic_blocks,
+    storage_name,
+)
+from pipeline_ir.traversal import producer
+from pipeline_ir.values import is_plain_tensor
 
 # On a qcast that multiplies by the scale's reciprocal, as PyTorch does. A bare qcast divides.
 RECIPROCAL = "pipeline.reciprocal"
@@ -41,7 +47,7 @@ def dequantize(codes: ir.Value, parameters: Quantization) -> ir.Value:
 
 @dataclass(frozen=True)
 class Quantize:
-    """A `quant.qcast` of a static tensor."""
+    """A `quant.qcast` of a ranked tensor."""
 
     op: ir.Operation
 
@@ -67,7 +73,7 @@ class Quantize:
 
     def replaced_by(self, codes: ir.Value) -> dict[ir.Operation, ir.Value | None]:
         """A replacement that leaves no storage cast to be undone by the next."""
-        readers = users(self.op.result)
+        readers = [use.owner.operation for use in self.op.result.uses]
         casts = [op for op in readers if op.name == "quant.scast"]
         rest = _storage_cast(codes, self.op.result.type) if len(casts) < len(readers) else None
         return {**dict.fromkeys(casts, codes), self.op: rest}
@@ -75,7 +81,7 @@ class Quantize:
 
 @dataclass(frozen=True)
 class Dequantize:
-    """A `quant.dcast` of a static tensor."""
+    """A `quant.dcast` of a ranked tensor."""
 
     op: ir.Operation
 
@@ -96,7 +102,7 @@ class Dequantize:
 
 
 def _is_uniform(value: ir.Value) -> bool:
-    if not is_static(value) or 0 in value.type.shape:
+    if not is_plain_tensor(value) or 0 in value.type.shape or has_dynamic_blocks(value.type):
         return False
     element = value.type.element_type
     if not isinstance(element, _UNIFORM):

@@ -16,7 +16,7 @@ from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_ir.structured import Structured
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import producer
-from pipeline_ir.values import type_of
+from pipeline_ir.values import is_static, type_of
 
 _CONVERSIONS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.trunci", "arith.sitofp")
 _UNSIGNED_CONVERSIONS = ("arith.extui", "arith.uitofp")
@@ -80,7 +80,7 @@ def table_of(term: ir.Value, depth: int = _CONSTANT_DEPTH) -> Array | None:
         return None if table is None else _convert(table, op)
     if op.name in (*RESHAPES, "tensor.extract", "tensor.splat"):
         table = table_of(op.operands[0], depth - 1)
-        if table is not None and table.ndim and op.name in RESHAPES:
+        if table is not None and table.ndim and op.name in RESHAPES and is_static(term):
             return np.broadcast_to(table, op.operands[0].type.shape).reshape(term.type.shape)
         return table if table is not None and not table.ndim else None
     elementwise = Structured.of(op)

@@ -13,6 +13,7 @@ from torch_mlir.dialects import quant
 from pipeline_errors import CompileError
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
+from pipeline_ir.dynamic import DYNAMIC
 
 # The types that rewrites reason about.
 STORAGE_TYPES = ("i2", "i4", "i8", "i16", "i32", "f4E2M1FN", "f8E4M3FN", "f8E5M2")
@@ -79,7 +80,7 @@ class Quantization:
         head = (int(self.signed), ir.Type.parse(self.storage), ir.Type.parse(self.expressed))
         limits = (self.low, self.high)
         axes = self.axes
-        blocks = [shape[axis] // self.scales.shape[axis] for axis in axes]
+        blocks = [self.block(axis, shape[axis]) for axis in axes]
         if not axes:
             element = quant.UniformQuantizedType.get(*head, self.scales.item(), self.zeros.item(), *limits)
         elif blocks == [1]:
@@ -111,6 +112,10 @@ class Quantization:
         exact = (rounded == self.scales) & (self.zeros >= low) & (self.zeros <= high)
         return bool(exact.all()) and not is_float(self.storage)
 
+    def block(self, axis: int, size: int) -> int:
+        """How many elements share a cell along one of `axes`. A `?` has as many as there are cells."""
+        return 1 if size == DYNAMIC else size // int(self.scales.shape[axis])
+
     def cast_bytes(self, elements: int) -> float:
         """What a quantize or a dequantize reads and writes."""
         return elements * (bit_width(self.storage) + bit_width(self.expressed)) / 8
@@ -123,7 +128,7 @@ class Quantization:
         """The parameters of some positions on an axis of that size. None if they cut blocks unevenly."""
         if axis not in self.axes:
             return self
-        cells = np.array(positions) // (size // self.scales.shape[axis])
+        cells = np.array(positions) // self.block(axis, size)
         kept, counts = np.unique(cells, return_counts=True)
         if (counts != counts[0]).any():
             return None
@@ -161,6 +166,15 @@ def storage_limits(storage: str, signed: bool) -> tuple[int, int]:
 def storage_name(element: ir.Type) -> str:
     """The signless type in which a quant type keeps its codes."""
     return str(element.storage_type).lstrip("su")
+
+
+def has_dynamic_blocks(quantized: ir.Type) -> bool:
+    """Whether a `?` is cut into blocks, which a grid of scales alone does not describe."""
+    element = getattr(quantized, "element_type", None)
+    if not isinstance(element, quant.UniformQuantizedSubChannelType):
+        return False
+    blocks = zip(element.quantized_dimensions, element.block_sizes, strict=True)
+    return any(quantized.shape[dim] == DYNAMIC and size > 1 for dim, size in blocks)
 
 
 def is_quantized(type_: ir.Type) -> bool:

@@ -20,7 +20,7 @@ from pipeline_ir.traversal import (
     returned_values,
     top_level_ops,
 )
-from pipeline_ir.values import is_static, shape_of
+from pipeline_ir.values import is_plain_tensor, shape_of
 
 # The reductions whose order does not matter.
 COMBINERS = frozenset(
@@ -34,7 +34,7 @@ COMBINERS = frozenset(
 
 @dataclass(frozen=True)
 class Structured:
-    """A linalg op on static tensors. Operands are numbered as in the op: inputs, then outputs."""
+    """A linalg op on tensors. Operands are numbered as in the op: inputs, then outputs."""
 
     op: ir.Operation
 
@@ -43,7 +43,7 @@ class Structured:
         """Only an op with one result, which is what the rewrites reason about."""
         if op is None or not is_linalg(op) or len(op.results) != 1:
             return None
-        return cls(op) if is_static(op.result) else None
+        return cls(op) if is_plain_tensor(op.result) else None
 
     @cached_property
     def operands(self) -> list[ir.Value]:

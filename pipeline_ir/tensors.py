@@ -1,68 +1,91 @@
-"""Builders for the ops that only move a static tensor's elements."""
+"""Builders for the ops that only move a tensor's elements."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC, create, empty, i64_attribute, scalar, structured, tensor_type
+from pipeline_ir.dynamic import Extent, Size, build_dynamic, product, sizes_of, type_shape
 
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
-Offsets = Sequence[int | ir.Value]
+Offsets = Sequence[Extent | ir.Value]
+# One element, or what builds the element at a position.
+Filler = ir.Value | Callable[[list[ir.Value]], ir.Value]
 
 
-def reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """One collapse or expansion where that is enough, else one of each."""
-    source, shape = value.type.shape, list(shape)
+def reshape(value: ir.Value, shape: Sequence[Extent], source: Sequence[Extent] | None = None) -> ir.Value:
+    """One collapse or expansion where that is enough, else one of each.
+
+    `source` is the value's own sizes, where the caller knows them in the terms of `shape`.
+    """
+    source, shape = list(sizes_of(value) if source is None else source), list(shape)
     if source == shape:
-        return value
+        return cast(value, type_shape(shape))
     if 0 in shape:
         return empty(shape, value.type.element_type)
-    result = tensor_type(shape, value.type.element_type)
     if (groups := _groups(source, shape)) is not None:
-        return create("tensor.collapse_shape", result, [value], {"reassociation": groups})
+        result = tensor_type(
+            type_shape(product(source[dim] for dim in each) for each in groups), _element(value)
+        )
+        collapsed = create("tensor.collapse_shape", result, [value], {"reassociation": _attribute(groups)})
+        return cast(collapsed, type_shape(shape))
     if (groups := _groups(shape, source)) is not None:
-        attributes = {"reassociation": groups, "static_output_shape": ir.DenseI64ArrayAttr.get(shape)}
-        return create("tensor.expand_shape", result, [value], attributes)
-    return reshape(reshape(value, [math.prod(shape)]), shape)
+        value = cast(value, type_shape(product(shape[dim] for dim in each) for each in groups))
+        static = ir.DenseI64ArrayAttr.get(type_shape(shape))
+        attributes = {"reassociation": _attribute(groups), "static_output_shape": static}
+        result = tensor_type(type_shape(shape), _element(value))
+        return create("tensor.expand_shape", result, [value, *build_dynamic(shape)], attributes)
+    return reshape(reshape(value, [product(source)], source), shape, [product(shape)])
 
 
-def is_one_reshape(source: list[int], shape: list[int]) -> bool:
+def is_one_reshape(source: Sequence[Extent], shape: Sequence[Extent]) -> bool:
     """Whether `reshape` builds at most one op."""
     return _groups(source, shape) is not None or _groups(shape, source) is not None
 
 
+def cast(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """The same tensor, under a type that says more or less of its sizes."""
+    if value.type.shape == list(shape):
+        return value
+    return create("tensor.cast", tensor_type(shape, _element(value)), [value])
+
+
 def transpose(value: ir.Value, permutation: Sequence[int]) -> ir.Value:
-    shape = [value.type.shape[dim] for dim in permutation]
-    output = empty(shape, value.type.element_type)
+    sizes = sizes_of(value)
+    output = empty([sizes[dim] for dim in permutation], value.type.element_type)
     attributes = {"permutation": ir.DenseI64ArrayAttr.get(list(permutation))}
     return structured("linalg.transpose", [value], [output], lambda x, _: x, attributes).result
 
 
-def broadcast(value: ir.Value, shape: Sequence[int], added: Sequence[int]) -> ir.Value:
+def broadcast(value: ir.Value, shape: Sequence[Extent], added: Sequence[int]) -> ir.Value:
     output = empty(shape, value.type.element_type)
     attributes = {"dimensions": ir.DenseI64ArrayAttr.get(list(added))}
     return structured("linalg.broadcast", [value], [output], lambda x, _: x, attributes).result
 
 
 def concat(values: Sequence[ir.Value], dim: int) -> ir.Value:
-    shape = values[0].type.shape
-    shape[dim] = sum(value.type.shape[dim] for value in values)
+    columns = list(zip(*(value.type.shape for value in values), strict=True))
+    shape = [max(sizes) for sizes in columns]  # DYNAMIC is negative.
+    shape[dim] = DYNAMIC if DYNAMIC in columns[dim] else sum(columns[dim])
     attributes = {"dim": i64_attribute(dim)}
     return create("tensor.concat", tensor_type(shape, values[0].type.element_type), values, attributes)
 
 
-def pad(value: ir.Value, low: Sequence[int], high: Sequence[int], filler: ir.Value) -> ir.Value:
-    shape = [sum(sizes) for sizes in zip(low, value.type.shape, high, strict=True)]
+def pad(value: ir.Value, low: Sequence[Extent], high: Sequence[Extent], filler: Filler) -> ir.Value:
+    shape = type_shape(sum(sizes) for sizes in zip(low, sizes_of(value), high, strict=True))
+    lows, highs = build_dynamic(low), build_dynamic(high)
     attributes = {
-        "static_low": ir.DenseI64ArrayAttr.get(list(low)),
-        "static_high": ir.DenseI64ArrayAttr.get(list(high)),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 0]),
+        "static_low": ir.DenseI64ArrayAttr.get(type_shape(low)),
+        "static_high": ir.DenseI64ArrayAttr.get(type_shape(high)),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, len(lows), len(highs)]),
     }
-    op = ir.Operation.create("tensor.pad", [tensor_type(shape, filler.type)], [value], attributes, regions=1)
-    with ir.InsertionPoint(op.regions[0].blocks.append(*[ir.IndexType.get()] * len(shape))):
-        ir.Operation.create("tensor.yield", [], [filler])
+    result = tensor_type(shape, _element(value))
+    op = ir.Operation.create("tensor.pad", [result], [value, *lows, *highs], attributes, regions=1)
+    block = op.regions[0].blocks.append(*[ir.IndexType.get()] * len(shape))
+    with ir.InsertionPoint(block):
+        element = filler if isinstance(filler, ir.Value) else filler(list(block.arguments))
+        ir.Operation.create("tensor.yield", [], [element])
     return op.result
 
 
@@ -75,12 +98,12 @@ def pad_to(value: ir.Value, shape: Sequence[int], filler: float) -> ir.Value:
 def extract_slice(
     value: ir.Value,
     offsets: Offsets,
-    sizes: Sequence[int],
-    strides: Sequence[int] | None = None,
+    sizes: Sequence[Extent],
+    strides: Sequence[Extent] | None = None,
     shape: Sequence[int] | None = None,
 ) -> ir.Value:
     """`shape` is the result's, where it drops some of the unit `sizes`."""
-    result = tensor_type(sizes if shape is None else shape, value.type.element_type)
+    result = tensor_type(type_shape(sizes) if shape is None else shape, value.type.element_type)
     return _slice_op("tensor.extract_slice", result, [value], offsets, sizes, strides)
 
 
@@ -96,8 +119,8 @@ def insert_slice(
     value: ir.Value,
     destination: ir.Value,
     offsets: Offsets,
-    sizes: Sequence[int],
-    strides: Sequence[int] | None = None,
+    sizes: Sequence[Extent],
+    strides: Sequence[Extent] | None = None,
 ) -> ir.Value:
     return _slice_op("tensor.insert_slice", destination.type, [value, destination], offsets, sizes, strides)
 
@@ -107,31 +130,42 @@ def _slice_op(
     result: ir.Type,
     tensors: list[ir.Value],
     offsets: Offsets,
-    sizes: Sequence[int],
-    strides: Sequence[int] | None,
+    sizes: Sequence[Extent],
+    strides: Sequence[Extent] | None,
 ) -> ir.Value:
-    dynamic = [each for each in offsets if isinstance(each, ir.Value)]
+    strides = strides or [1] * len(sizes)
+    built = [each.build() if isinstance(each, Size) else each for each in offsets]
+    dynamic = [[x for x in built if isinstance(x, ir.Value)], build_dynamic(sizes), build_dynamic(strides)]
     attributes = {
-        "static_offsets": ir.DenseI64ArrayAttr.get([x if isinstance(x, int) else DYNAMIC for x in offsets]),
-        "static_sizes": ir.DenseI64ArrayAttr.get(list(sizes)),
-        "static_strides": ir.DenseI64ArrayAttr.get(list(strides or [1] * len(sizes))),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1] * len(tensors) + [len(dynamic), 0, 0]),
+        "static_offsets": ir.DenseI64ArrayAttr.get([x if isinstance(x, int) else DYNAMIC for x in built]),
+        "static_sizes": ir.DenseI64ArrayAttr.get(type_shape(sizes)),
+        "static_strides": ir.DenseI64ArrayAttr.get(type_shape(strides)),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1] * len(tensors) + list(map(len, dynamic))),
     }
-    return create(name, result, tensors + dynamic, attributes)
+    return create(name, result, [*tensors, *(x for each in dynamic for x in each)], attributes)
 
 
-def _groups(fine: list[int], coarse: list[int]) -> ir.Attribute | None:
+def _groups(fine: Sequence[Extent], coarse: Sequence[Extent]) -> list[list[int]] | None:
     """The reassociation that collapses one shape into the other, if there is one."""
     groups: list[list[int]] = []
     at = 0
     for size in coarse:
-        start, product = at, 1
-        while at < len(fine) and (at == start or product < size):
-            product *= fine[at]
-            at += 1
-        if at == start or product != size:
+        start, total = at, product([])
+        while at < len(fine) and (at == start or total != size):
+            total, at = total * fine[at], at + 1
+        if at == start or total != size:
             return None
         groups.append(list(range(start, at)))
+    if any(size != 1 for size in fine[at:]):
+        return None
     if groups:
         groups[-1] += range(at, len(fine))
+    return groups
+
+
+def _attribute(groups: list[list[int]]) -> ir.Attribute:
     return ir.ArrayAttr.get([ir.ArrayAttr.get([i64_attribute(d) for d in each]) for each in groups])
+
+
+def _element(value: ir.Value) -> ir.Type:
+    return value.type.element_type

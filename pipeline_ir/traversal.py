@@ -1,5 +1,7 @@
 """Ways around the IR that hide the bindings' two views of an op."""
 
+from collections.abc import Iterator
+
 from torch_mlir import ir
 
 
@@ -13,8 +15,17 @@ def producer(value: ir.Value, *names: str) -> ir.Operation | None:
 
 
 def users(value: ir.Value) -> list[ir.Operation]:
-    """The ops that read a value, once each."""
-    return list(dict.fromkeys(use.owner.operation for use in value.uses))
+    """The ops that read a value's elements, once each."""
+    return list(dict.fromkeys(_readers(value)))
+
+
+def asks_size(op: ir.Operation) -> bool:
+    """Whether an op only asks for the size of a tensor that has a `?`. That needs none of its elements."""
+    return op.name == "tensor.dim" and not op.operands[0].type.has_static_shape
+
+
+def _readers(value: ir.Value) -> Iterator[ir.Operation]:
+    return (op for use in value.uses if not asks_size(op := use.owner.operation))
 
 
 def is_used(value: ir.Value) -> bool:
@@ -23,7 +34,7 @@ def is_used(value: ir.Value) -> bool:
 
 def has_one_user(value: ir.Value) -> bool:
     """Stops at the second user, so a value with thousands costs no more."""
-    owners = (use.owner.operation for use in value.uses)
+    owners = _readers(value)
     first = next(owners, None)
     return first is not None and all(owner == first for owner in owners)
 

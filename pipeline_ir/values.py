@@ -25,3 +25,9 @@ def type_of(value: ir.Value) -> str:
 def is_static(value: ir.Value) -> bool:
     type_ = value.type
     return isinstance(type_, ir.RankedTensorType) and type_.has_static_shape and type_.encoding is None
+
+
+def is_plain_tensor(value: ir.Value) -> bool:
+    """Of a known rank and without an encoding. Its sizes may be `?`."""
+    type_ = value.type
+    return isinstance(type_, ir.RankedTensorType) and type_.encoding is None

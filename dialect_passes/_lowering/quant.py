@@ -1,16 +1,14 @@
 """The quant dialect to arithmetic. Upstream's `lower-quant-ops` truncates and wraps."""
 
 from torch_mlir import ir
-from torch_mlir.dialects import quant
 
 from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
 from pipeline_errors import CompileError
 from pipeline_ir import signature
-from pipeline_ir.build import DYNAMIC
 from pipeline_ir.casts import RECIPROCAL
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
-from pipeline_ir.quantization import Quantization, is_quantized, storage_name
+from pipeline_ir.quantization import Quantization, has_dynamic_blocks, is_quantized, storage_name
 from pipeline_ir.traversal import defined_values, nested_ops
 
 
@@ -31,16 +29,11 @@ def lower_quant(module: ir.Module | ir.Operation) -> None:
 
 def _formula(op: ir.Operation) -> Formula:
     quantized = op.result.type if op.name == "quant.qcast" else op.operands[0].type
-    if isinstance(quantized, ir.UnrankedTensorType) or _has_dynamic_blocks(quantized):
+    if isinstance(quantized, ir.UnrankedTensorType) or has_dynamic_blocks(quantized):
         raise CompileError(f"{describe_location(op.location)}: {op.name} needs a static shape here")
     if op.name == "quant.qcast":
         return quantize_formula(Quantization.of(quantized), reciprocal=RECIPROCAL in op.attributes)
     return dequantize_formula(Quantization.of(quantized))
-
-
-def _has_dynamic_blocks(quantized: ir.Type) -> bool:
-    element = getattr(quantized, "element_type", None)
-    return isinstance(element, quant.UniformQuantizedSubChannelType) and DYNAMIC in quantized.shape
 
 
 def _use_storage_types(op: ir.Operation) -> None:

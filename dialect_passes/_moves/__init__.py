@@ -9,13 +9,13 @@ from dialect_passes._moves.pool import read_max_pool
 from dialect_passes._moves.views import Reshape, read_rearrangement, read_view
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, users
-from pipeline_ir.values import is_static
+from pipeline_ir.values import is_plain_tensor
 
 __all__ = ["Move", "move_from", "read_move"]
 
 
 def read_move(op: ir.Operation | None) -> Move | None:
-    """The op as a move between static tensors that have elements."""
+    """The op as a move between ranked tensors that have elements."""
     if op is None or len(op.results) != 1 or not _has_elements(op.result):
         return None
     move: Move | None
@@ -37,4 +37,4 @@ def move_from(value: ir.Value, user: ir.Operation) -> Move | None:
 
 
 def _has_elements(value: ir.Value) -> bool:
-    return is_static(value) and 0 not in value.type.shape
+    return is_plain_tensor(value) and 0 not in value.type.shape

@@ -4,6 +4,7 @@ Packing has many spellings, so it is known by what it does: every code, tried at
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from torch_mlir import ir
@@ -17,6 +18,7 @@ from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_ir.evaluator import Evaluator
 from pipeline_ir.scalar_ops import storage_of
 from pipeline_ir.traversal import dependencies, producer, users
+from pipeline_ir.values import is_static
 
 _CASTS = ("quant.scast", "builtin.unrealized_conversion_cast")
 _MOST_VALUES = 96
@@ -27,11 +29,11 @@ _TRIALS = 16
 
 @dataclass(frozen=True)
 class Route:
-    """The codes go through `head`, are reshaped from one of `shapes` to the other, and go through `tail`."""
+    """The codes go through `head`, then a packing from one of `shapes` to the other, then `tail`."""
 
     start: Dissolved
     head: list[Move]
-    shapes: tuple[list[int], list[int]]
+    shapes: tuple[list[int], list[int]] | None
     tail: list[Move]
 
 
@@ -44,7 +46,7 @@ def find_route(codes: ir.Value) -> Route | Declined | None:
         value = _uncast(move.source)
     tail.reverse()
     if start := _read_quantize(value):
-        return Route(start, [], (value.type.shape, value.type.shape), tail)
+        return Route(start, [], None, tail)
 
     between = _values_above(value)
     starts = [(each, start) for each in between if (start := _read_quantize(each))]
@@ -52,6 +54,8 @@ def find_route(codes: ir.Value) -> Route | Declined | None:
         return None
     if len(starts) > 1:
         return Declined("the codes come from several quantizes")
+    if not all(map(is_static, between)):
+        return Declined("the ops between can be tried only on static shapes")
     route = _bypass_packing(*starts[0], between, value, tail)
     return route or Declined(
         "the ops between do not give back the quantize's codes in the dequantize's shape"
@@ -68,7 +72,7 @@ def _bypass_packing(
         return None
     head = _moves_below(first, between)
     before = [first, *(move.op.result for move in head)]
-    after = [last, *(move.op.result for move in tail)]
+    after = [last, *takewhile(is_static, (move.op.result for move in tail))]
     pairs = [(i, j) for i in range(len(before)) for j in reversed(range(len(after)))]
     codes = np.arange(1 << bits) if is_float(q.storage) else np.arange(q.low, q.high + 1)
     for trial in _trials(codes, first.type.shape):

@@ -7,9 +7,10 @@ from torch_mlir import ir
 
 from dialect_passes._moves.move import Move
 from pipeline_ir import build
+from pipeline_ir.dynamic import sizes_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, is_used, producer
-from pipeline_ir.values import is_static
+from pipeline_ir.values import is_plain_tensor
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Gather(Move):
         return 2 * self.size
 
     def followed(self) -> Mapping[int, int]:
-        source, result = self.source.type.shape, self.op.result.type.shape
+        source, result = sizes_of(self.source), sizes_of(self.op.result)
         structured = Structured.of(self.op)
         if structured is None:
             gathered = list(self.op.attributes["gather_dims"])
@@ -41,7 +42,7 @@ class Gather(Move):
 
     def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:
         element = value.type.element_type
-        output = build.empty(self.op.result.type.shape, element) if self.op.regions else None
+        output = build.empty_like(self.op.result, element) if self.op.regions else None
         copy = self.op.clone().operation
         structured = Structured.of(copy)
         if structured is None or output is None:
@@ -57,7 +58,7 @@ class Gather(Move):
 
 def read_gather(op: ir.Operation) -> Gather | None:
     if op.name == "tensor.gather":
-        return Gather(op, op.operands[0], "gather") if is_static(op.operands[1]) else None
+        return Gather(op, op.operands[0], "gather") if is_plain_tensor(op.operands[1]) else None
     structured = Structured.of(op) if op.name == "linalg.generic" else None
     extract = producer(structured.yielded, "tensor.extract") if structured else None
     if structured is None or extract is None or extract.block != structured.body:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,10 +10,13 @@ from torch_mlir import ir
 
 from dialect_passes._quant.numbers import exact_code, quantize_number
 from dialect_passes._rewriting.pattern import Declined
-from pipeline_ir.build import scalar
+from pipeline_ir.build import DYNAMIC, scalar
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.elements import place_axes
 from pipeline_ir.quantization import Quantization
+
+# What a `?` counts as when bytes are weighed: more than the static sizes beside it.
+_TYPICAL_SIZE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,11 @@ class Move(ABC):
 
     @property
     def source_size(self) -> int:
-        return math.prod(self.source.type.shape)
+        return estimated_size(self.source.type.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self.op.result.type.shape)
+        return estimated_size(self.op.result.type.shape)
 
     @property
     def traffic(self) -> int:
@@ -71,11 +74,20 @@ class Move(ABC):
 
     def forward(self, q: Quantization) -> Quantization | Declined:
         """The parameters of the result, given those of the source."""
-        return remap(q, self.followed(), self.op.result.type.rank, self.kind)
+        return self._carry(q, self.followed(), self.source.type.shape, self.op.result.type.shape)
 
     def backward(self, q: Quantization) -> Quantization | Declined:
         """The parameters of the source, given those of the result."""
-        return remap(q, {to: dim for dim, to in self.followed().items()}, self.source.type.rank, self.kind)
+        dims = {to: dim for dim, to in self.followed().items()}
+        return self._carry(q, dims, self.op.result.type.shape, self.source.type.shape)
+
+    def _carry(
+        self, q: Quantization, dims: Mapping[int, int], old: list[int], new: list[int]
+    ) -> Quantization | Declined:
+        for axis in q.axes:
+            if axis in dims and q.block(axis, old[axis]) != q.block(axis, new[dims[axis]]):
+                return Declined(f"the {self.kind} hides the size of axis {axis}, which is cut into blocks")
+        return remap(q, dims, len(new), self.kind)
 
     def filler_code(self, filler: float, q: Quantization) -> int | None:
         """The code to fill with, such that a dequantize after the move gives the same result as before."""
@@ -126,6 +138,10 @@ class Crossing:
         with self.move.op.location:
             filler = None if self.code is None else scalar(self.code, self.parameters.storage)
             return self.move.replay(codes, filler, signed=self.parameters.signed)
+
+
+def estimated_size(shape: Sequence[int]) -> int:
+    return math.prod(_TYPICAL_SIZE if size == DYNAMIC else size for size in shape)
 
 
 def remap(q: Quantization, dims: Mapping[int, int], rank: int, kind: str) -> Quantization | Declined:

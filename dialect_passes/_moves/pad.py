@@ -5,22 +5,32 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._moves.move import Move
-from dialect_passes._moves.views import slice_positions
+from dialect_passes._moves.move import Crossing, Move
+from dialect_passes._moves.spans import Span, slice_spans
+from dialect_passes._moves.views import restrict
+from dialect_passes._quant.arithmetic import refine
+from dialect_passes._quant.numbers import quantize_in_cells
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir import build, tensors
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array, dtype_of
+from pipeline_ir.dynamic import mixed_list, sizes_of
 from pipeline_ir.elements import number_of
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.traversal import body_of, producer
-from pipeline_ir.values import is_static
+from pipeline_ir.values import is_plain_tensor
 
 
 @dataclass(frozen=True)
 class Pad(Move):
-    """The source lies at `positions` of the result."""
+    """The source lies at `spans` of the result."""
 
-    positions: list[range]
+    spans: list[Span]
     value: float
+
+    @property
+    def size(self) -> int:
+        return max(super().size, self.source_size)
 
     @property
     def filler(self) -> float:
@@ -31,41 +41,77 @@ class Pad(Move):
         return self.value == 0 and self.op.name == "tensor.pad"
 
     def followed(self) -> Mapping[int, int]:
-        shape = self.op.result.type.shape
-        return {dim: dim for dim, size in enumerate(shape) if self.positions[dim] == range(size)}
+        pairs = zip(self.spans, sizes_of(self.op.result), strict=True)
+        return {dim: dim for dim, (span, size) in enumerate(pairs) if span.covers(size)}
 
     def backward(self, q: Quantization) -> Quantization | Declined:
-        for axis in q.axes:
-            taken = q.take(axis, self.op.result.type.shape[axis], self.positions[axis])
-            if taken is None:
-                return Declined(f"the pad cuts the blocks of axis {axis}")
-            q = taken
-        return q
+        return restrict(q, self.op.result, self.spans, self.source.type.shape, self.kind)
 
-    def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:
+    def hoist_by_cells(self, q: Quantization, *, reciprocal: bool) -> Crossing | Declined:
+        """As `hoist`, but the filler may have another code in each cell of the grid."""
+        crossing = self.hoist(q, reciprocal=reciprocal)
+        moved, codes = self.backward(q), quantize_in_cells(self.value, q, reciprocal=reciprocal)
+        if isinstance(crossing, Crossing) or isinstance(moved, Declined) or codes is None:
+            return crossing
+        return _CellCrossing(self, moved, None, codes)
+
+    def replay(self, value: ir.Value, filler: tensors.Filler | None, *, signed: bool = True) -> ir.Value:
         assert filler is not None
-        shape, low = self.op.result.type.shape, [each.start for each in self.positions]
+        starts = [each.start for each in self.spans]
         if self.op.name == "tensor.pad":
-            high = [size - each.stop for size, each in zip(shape, self.positions, strict=True)]
-            return tensors.pad(value, low, high, filler)
-        strides = [each.step for each in self.positions]
-        return tensors.insert_slice(value, build.fill(shape, filler), low, value.type.shape, strides)
+            padded = tensors.pad(value, starts, mixed_list(self.op, "static_high", 2), filler)
+            return tensors.cast(padded, self.op.result.type.shape)
+        shape = sizes_of(self.op.result)
+        if isinstance(filler, ir.Value):
+            filled = build.fill(shape, filler)
+        else:
+            filled = build.generate(shape, value.type.element_type, filler)
+        sizes, steps = [each.size for each in self.spans], [each.step for each in self.spans]
+        return tensors.insert_slice(value, filled, starts, sizes, steps)
+
+
+@dataclass(frozen=True)
+class _CellCrossing(Crossing):
+    """`fillers` is a grid of codes over the pad's result."""
+
+    fillers: Array
+
+    def replay(self, codes: ir.Value) -> ir.Value:
+        assert isinstance(self.move, Pad)
+        shape = self.move.op.result.type.shape
+        axes = [axis for axis, cells in enumerate(self.fillers.shape) if cells > 1]
+        sizes = [
+            max(shape[axis], cells) if axis in axes else 1 for axis, cells in enumerate(self.fillers.shape)
+        ]
+        with self.move.op.location:
+            table = make_constant(
+                refine(self.fillers, sizes).squeeze().astype(dtype_of(self.parameters.storage))
+            )
+            return self.move.replay(codes, lambda at: build.extract(table, [at[axis] for axis in axes]))
 
 
 def read_pad(op: ir.Operation | None) -> Pad | None:
     if op is None or op.name not in ("tensor.pad", "tensor.insert_slice"):
         return None
     source = op.operands[0]
-    if not is_static(source) or not is_static(op.result) or source.type.rank != op.result.type.rank:
+    if (
+        not is_plain_tensor(source)
+        or not is_plain_tensor(op.result)
+        or source.type.rank != op.result.type.rank
+    ):
         return None
     if op.name == "tensor.insert_slice":
-        positions = [each for each in slice_positions(op) if each is not None]
-        value = number_of(op.operands[1]) if len(positions) == source.type.rank else None
+        spans, value = slice_spans(op), number_of(op.operands[1])
+        amounts = [each.step - 1 for each in spans]
     else:
-        low, high = list(op.attributes["static_low"]), list(op.attributes["static_high"])
-        positions = [range(start, start + size) for start, size in zip(low, source.type.shape, strict=True)]
-        value = _yielded_number(op) if min(low + high, default=0) >= 0 else None
-    return None if value is None else Pad(op, source, "pad", positions, value)
+        spans = list(map(Span, mixed_list(op, "static_low", 1), sizes_of(source)))
+        amounts, value = (
+            [*(each.start for each in spans), *mixed_list(op, "static_high", 2)],
+            _yielded_number(op),
+        )
+    if value is None or any(isinstance(each, int) and each < 0 for each in amounts):
+        return None
+    return Pad(op, source, "pad", spans, value)
 
 
 def _yielded_number(pad: ir.Operation) -> float | None:

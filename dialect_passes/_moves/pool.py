@@ -10,11 +10,13 @@ from dialect_passes._moves.move import Move
 from dialect_passes._moves.pad import Pad, read_pad
 from dialect_passes._quant.numbers import dequantize_number, exact_code
 from pipeline_ir import build
+from pipeline_ir.dtypes import Array
+from pipeline_ir.dynamic import DYNAMIC, sizes_of
 from pipeline_ir.elements import number_of
 from pipeline_ir.quantization import Quantization, storage_limits
 from pipeline_ir.structured import Structured, evaluate_index
 from pipeline_ir.traversal import has_one_user, producer
-from pipeline_ir.values import is_static
+from pipeline_ir.values import is_plain_tensor
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class MaxPool(Move):
         """No code stands for −∞, but the least one never wins against a real element either."""
         least = storage_limits(q.storage, q.signed)[0]
         never_wins = q.storage.startswith("i") and (dequantize_number(least, q) >= filler).all()
-        return least if never_wins else exact_code(filler, q)
+        may_be_empty = DYNAMIC in self.structured.reduced_shape
+        return least if never_wins and not may_be_empty else exact_code(filler, q)
 
     def followed(self) -> Mapping[int, int]:
         followed = self.structured.followed(0)
@@ -48,8 +51,8 @@ class MaxPool(Move):
         assert filler is not None
         if self.padding is not None:
             value = self.padding.replay(value, filler)
-        inputs = [value, *(build.empty(window.type.shape, filler.type) for window in self.op.operands[1:-1])]
-        outputs = [build.fill(self.op.result.type.shape, filler)]
+        inputs = [value, *(build.empty_like(window, filler.type) for window in self.op.operands[1:-1])]
+        outputs = [build.fill(sizes_of(self.op.result), filler)]
 
         def body(x: ir.Value, *rest: ir.Value) -> ir.Value:
             return build.apply("arith.maxsi" if signed else "arith.maxui", rest[-1], x)
@@ -68,7 +71,7 @@ def read_max_pool(structured: Structured) -> MaxPool | None:
         return None
     if list(maximum.operands) not in ([arguments[0], arguments[-1]], [arguments[-1], arguments[0]]):
         return None
-    if not all(is_static(operand) and 0 not in operand.type.shape for operand in op.operands):
+    if not all(is_plain_tensor(operand) and 0 not in operand.type.shape for operand in op.operands):
         return None
     initial = number_of(op.operands[-1])
     if initial is None or len(arguments) != len(op.operands):
@@ -85,12 +88,23 @@ def read_max_pool(structured: Structured) -> MaxPool | None:
 
 
 def _no_empty_window(pool: Structured, padding: Pad) -> bool:
-    loops, window = np.indices(pool.extents, sparse=True), tuple(pool.reduced)
+    whole, window = padding.followed(), tuple(pool.reduced)
+    dynamic = [loop for loop, extent in enumerate(pool.extents) if extent == DYNAMIC]
+    # Two steps of a dynamic loop show which dimensions it moves along.
+    loops = np.indices([2 if extent == DYNAMIC else extent for extent in pool.extents], sparse=True)
     indices = [evaluate_index(index, loops) for index in pool.maps[0].results]
+
+    def moves(index: Array, loop: int) -> bool:
+        return index.ndim > 0 and index.shape[loop] > 1
+
     # Dimensions are checked one by one, which is enough only if each has window loops of its own.
-    if any(sum(index.ndim > 0 and index.shape[loop] > 1 for index in indices) > 1 for loop in window):
+    if any(loop in dynamic or sum(moves(index, loop) for index in indices) > 1 for loop in window):
         return False
-    return all(
-        index.ndim and np.isin(index, positions).any(axis=window).all()
-        for index, positions in zip(indices, padding.positions, strict=True)
-    )
+    for dim, (index, span) in enumerate(zip(indices, padding.spans, strict=True)):
+        if dim in whole:
+            continue
+        if span.positions is None or not index.ndim or any(moves(index, loop) for loop in dynamic):
+            return False
+        if not np.isin(index, span.positions).any(axis=window).all():
+            return False
+    return True

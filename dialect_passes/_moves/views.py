@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._moves.move import Move, remap
+from dialect_passes._moves.move import Move, estimated_size, remap
+from dialect_passes._moves.spans import Span, covers_all, slice_spans
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir import build, tensors
+from pipeline_ir.dynamic import DYNAMIC, reassociation, sizes_of
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, producer
-from pipeline_ir.values import is_static
+from pipeline_ir.values import is_plain_tensor, is_static
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape")
 
@@ -29,55 +31,70 @@ class Reshape(Move):
     def ops(self) -> list[ir.Operation]:
         return [self.op] if self.first is None else [self.op, self.first]
 
+    @property
+    def size(self) -> int:
+        return self.source_size
+
     def followed(self) -> Mapping[int, int]:
-        return same_dims(self.source.type.shape, self.op.result.type.shape)
+        followed = same_dims(self.source.type.shape, self.op.result.type.shape)
+        if is_static(self.source) and is_static(self.op.result):
+            return followed
+        steps = [_ungrouped_dims(op) for op in reversed(self.ops)]
+        first, last = steps[0], steps[-1]
+        return followed | (
+            first if self.first is None else {d: last[at] for d, at in first.items() if at in last}
+        )
 
     def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:
-        return tensors.reshape(value, self.op.result.type.shape)
+        if is_static(self.source) and is_static(self.op.result):
+            return tensors.reshape(value, self.op.result.type.shape)
+        for op in reversed(self.ops):
+            value = _with_source(op, value)
+        return value
 
 
 @dataclass(frozen=True)
 class Slice(Move):
-    """`positions` is None along a dimension whose offset or stride is known only at run time."""
-
-    positions: list[range | None]
-
+    spans: list[Span]
     is_view = True
+
+    @property
+    def size(self) -> int:
+        """A size that is `?` and not the whole dimension's is taken to drop elements."""
+        is_partial = not is_static(self.op.result) and not covers_all(self.spans, self.source)
+        return min(super().size, self.source_size // 2) if is_partial else super().size
 
     @property
     def sizes(self) -> list[int]:
         return list(self.op.attributes["static_sizes"])
 
     @property
-    def static_positions(self) -> list[range] | None:
-        static = [each for each in self.positions if each is not None]
-        return static if len(static) == len(self.positions) else None
-
-    @property
-    def whole_dims(self) -> list[int]:
-        return [dim for dim, size in enumerate(self.source.type.shape) if self.positions[dim] == range(size)]
+    def kept_dims(self) -> dict[int, int]:
+        """Where each dimension lands that is not of size one. The result may drop the others."""
+        shapes = (self.sizes, self.op.result.type.shape)
+        return dict(
+            zip(*([dim for dim, size in enumerate(each) if size != 1] for each in shapes), strict=True)
+        )
 
     def followed(self) -> Mapping[int, int]:
-        kept = same_dims(self.sizes, self.op.result.type.shape)
-        return {dim: kept[dim] for dim in self.whole_dims if dim in kept}
+        sizes = sizes_of(self.source)
+        return {dim: to for dim, to in self.kept_dims.items() if self.spans[dim].covers(sizes[dim])}
 
     def forward(self, q: Quantization) -> Quantization | Declined:
-        for axis in q.axes:
-            positions = self.positions[axis]
-            if positions is None:
-                return Declined(f"the slice of axis {axis}, along which the scales vary, is not static")
-            taken = q.take(axis, self.source.type.shape[axis], positions)
-            if taken is None:
-                return Declined(f"the slice cuts the blocks of axis {axis}")
-            q = taken
-        shape = self.op.result.type.shape
-        return remap(q, same_dims(self.sizes, shape), len(shape), self.kind)
+        taken = restrict(q, self.source, self.spans, self.sizes, self.kind)
+        if isinstance(taken, Declined):
+            return taken
+        return remap(taken, self.kept_dims, self.op.result.type.rank, self.kind)
 
     def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:
-        result = build.tensor_type(self.op.result.type.shape, value.type.element_type)
-        return build.create(
-            self.op.name, result, [value, *self.op.operands[1:]], build.attributes_of(self.op)
-        )
+        return _with_source(self.op, value)
+
+    def reduced(self, whole_rank: ir.Value) -> ir.Value:
+        """The slice's result, given its elements in a tensor that still has the source's rank."""
+        sizes = [each.size for each in self.spans]
+        places = {to: dim for dim, to in self.kept_dims.items()}
+        shape = [sizes[places[dim]] if dim in places else 1 for dim in range(self.op.result.type.rank)]
+        return tensors.reshape(tensors.cast(whole_rank, self.sizes), shape, sizes)
 
 
 @dataclass(frozen=True)
@@ -93,12 +110,14 @@ class Rearrangement(Move):
         return followed if len(set(followed.values())) == len(followed) else {}
 
     def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:
-        output = build.empty(self.op.result.type.shape, value.type.element_type)
+        output = build.empty_like(self.op.result, value.type.element_type)
         attributes = build.attributes_of(self.op)
         return build.structured(self.op.name, [value], [output], lambda x, *_: x, attributes).result
 
 
 def read_view(op: ir.Operation) -> Move | None:
+    if op.name == "tensor.cast":
+        return Reshape(op, op.operands[0], "shape cast", None)
     if op.name not in RESHAPES:
         return read_slice(op)
     first = producer(op.operands[0], "tensor.collapse_shape")
@@ -108,25 +127,40 @@ def read_view(op: ir.Operation) -> Move | None:
 
 
 def read_slice(op: ir.Operation) -> Slice | None:
-    if op.name != "tensor.extract_slice" or not is_static(op.result) or not is_static(op.operands[0]):
+    if (
+        op.name != "tensor.extract_slice"
+        or not is_plain_tensor(op.result)
+        or not is_plain_tensor(op.operands[0])
+    ):
         return None
-    return Slice(op, op.operands[0], "slice", slice_positions(op))
+    return Slice(op, op.operands[0], "slice", slice_spans(op))
 
 
-def slice_positions(op: ir.Operation) -> list[range | None]:
-    """What `tensor.extract_slice` or `tensor.insert_slice` covers along each dimension."""
-    parts = zip(*(op.attributes[f"static_{name}"] for name in ("offsets", "sizes", "strides")), strict=True)
-    return [
-        None
-        if build.DYNAMIC in (offset, size, stride) or stride < 1
-        else range(offset, offset + size * stride, stride)
-        for offset, size, stride in parts
-    ]
+def restrict(
+    q: Quantization, whole: ir.Value, spans: list[Span], shape: list[int], kind: str
+) -> Quantization | Declined:
+    """The parameters of a part of a tensor, which has that shape."""
+    for axis in q.axes:
+        size, span = whole.type.shape[axis], spans[axis]
+        if span.positions is not None:
+            taken = q.take(axis, size, span.positions)
+        elif span.covers(sizes_of(whole)[axis]):
+            taken = q if q.block(axis, size) == q.block(axis, shape[axis]) else None
+        else:
+            return Declined(f"the {kind} of axis {axis}, along which the scales vary, is not static")
+        if taken is None:
+            return Declined(f"the {kind} cuts the blocks of axis {axis}")
+        q = taken
+    return q
 
 
 def read_rearrangement(structured: Structured) -> Rearrangement | None:
     op = structured.op
-    if len(op.operands) != 2 or structured.input_of(structured.yielded) != 0 or not is_static(op.operands[0]):
+    if (
+        len(op.operands) != 2
+        or structured.input_of(structured.yielded) != 0
+        or not is_plain_tensor(op.operands[0])
+    ):
         return None
     if not structured.is_parallel or not structured.is_pure:
         return None
@@ -134,12 +168,42 @@ def read_rearrangement(structured: Structured) -> Rearrangement | None:
     if structured.is_aligned(0):
         kind = "copy"
     else:
-        kind = "broadcast" if math.prod(source.type.shape) < math.prod(op.result.type.shape) else "transpose"
+        grows = estimated_size(source.type.shape) < estimated_size(op.result.type.shape)
+        kind = "broadcast" if grows else "transpose"
     return Rearrangement(op, source, kind, structured)
 
 
 def same_dims(first: list[int], second: list[int]) -> dict[int, int]:
-    """The dimensions longer than one that a reshape leaves whole."""
-    places = {(math.prod(second[:dim]), size): dim for dim, size in enumerate(second) if size > 1}
-    keys = {dim: (math.prod(first[:dim]), size) for dim, size in enumerate(first)}
-    return {dim: places[key] for dim, key in keys.items() if key in places}
+    """The dimensions that a reshape leaves whole, going by the shapes alone. None is of size one."""
+    dims = _same_dims_from_left(first, second)
+    if DYNAMIC in first or DYNAMIC in second:
+        mirrored = _same_dims_from_left(first[::-1], second[::-1])
+        dims |= {len(first) - 1 - dim: len(second) - 1 - to for dim, to in mirrored.items()}
+    return dims
+
+
+def _same_dims_from_left(first: list[int], second: list[int]) -> dict[int, int]:
+    def keys(shape: list[int]) -> dict[tuple[int, int], int]:
+        known = shape[: shape.index(DYNAMIC)] if DYNAMIC in shape else shape
+        return {(math.prod(known[:dim]), size): dim for dim, size in enumerate(known) if size > 1}
+
+    places = keys(second)
+    return {dim: places[key] for key, dim in keys(first).items() if key in places}
+
+
+def _ungrouped_dims(op: ir.Operation) -> dict[int, int]:
+    """The dimensions that a reshape groups with nothing but ones, whatever their sizes."""
+    if op.name == "tensor.cast":
+        return {dim: dim for dim in range(op.result.type.rank)}
+    if op.name == "tensor.reshape":
+        return {}
+    collapses = op.name == "tensor.collapse_shape"
+    fine = (op.operands[0] if collapses else op.result).type.shape
+    groups = ([dim for dim in group if fine[dim] != 1] for group in reassociation(op))
+    pairs = [(group[0], coarse) for coarse, group in enumerate(groups) if len(group) == 1]
+    return dict(pairs) if collapses else {coarse: dim for dim, coarse in pairs}
+
+
+def _with_source(op: ir.Operation, value: ir.Value) -> ir.Value:
+    result = build.tensor_type(op.result.type.shape, value.type.element_type)
+    return build.create(op.name, result, [value, *op.operands[1:]], build.attributes_of(op))

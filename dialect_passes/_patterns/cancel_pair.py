@@ -3,15 +3,15 @@
 With other parameters the pair stays, but side by side, where the tensor is smallest.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from torch_mlir import ir
 
 from dialect_passes._moves import Move, read_move
-from dialect_passes._moves.move import Crossing
+from dialect_passes._moves.move import Crossing, estimated_size
 from dialect_passes._moves.origins import HORIZON, origins
+from dialect_passes._moves.pad import Pad
 from dialect_passes._quant.numbers import keeps_steps
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.casts import Dequantize, Quantize, dequantize
@@ -19,6 +19,8 @@ from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.elements import known_constant
 from pipeline_ir.quantization import Quantization, storage_limits
 from pipeline_ir.traversal import has_one_user, producer
+
+_UNREADABLE = Declined("the rewrites take only ranked tensors of the usual types, whose blocks are static")
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,19 @@ class _Match:
 def _match(op: ir.Operation) -> _Match | Declined | None:
     quantize = Quantize.of(op)
     moves = _moves_above(op.operands[0])
-    cast = Dequantize.of(producer(moves[0].source if moves else op.operands[0]))
+    first = producer(moves[0].source if moves else op.operands[0], "quant.dcast")
+    cast = Dequantize.of(first)
     if quantize is None or cast is None:
-        return None
+        return None if first is None else _UNREADABLE
 
-    sunk, hoisted = _sink(cast, moves), _hoist(quantize, moves)
+    sunk = _sink(cast, moves)
     sinkable = [each for each in sunk if isinstance(each, Crossing)]
+    hoisted = _hoist(quantize, moves, len(sinkable))
     hoistable = [each for each in hoisted[::-1] if isinstance(each, Crossing)]
     meetings = range(len(moves) - len(hoistable), len(sinkable) + 1)
     if not meetings:
         return next(each for each in sunk if isinstance(each, Declined))
-    sizes = [math.prod(cast.op.result.type.shape), *(move.size for move in moves)]
+    sizes = [estimated_size(cast.op.result.type.shape), *(move.size for move in moves)]
     at = min(meetings, key=sizes.__getitem__)
     match = _Match(cast, sinkable[:at], quantize, hoistable[at - meetings.start :])
     obstacle = None if moves else match.obstacle
@@ -102,11 +106,13 @@ def _sink(cast: Dequantize, moves: list[Move]) -> list[Crossing | Declined]:
     return steps
 
 
-def _hoist(quantize: Quantize, moves: list[Move]) -> list[Crossing | Declined]:
+def _hoist(quantize: Quantize, moves: list[Move], sinkable: int) -> list[Crossing | Declined]:
+    """A pad with a table of fillers is no move to other rewrites, so it is built only where it has to be."""
     steps: list[Crossing | Declined] = []
     q = quantize.parameters
-    for move in reversed(moves):
-        steps.append(step := move.hoist(q, reciprocal=quantize.reciprocal))
+    for at, move in reversed(list(enumerate(moves))):
+        hoist = move.hoist_by_cells if isinstance(move, Pad) and at >= sinkable else move.hoist
+        steps.append(step := hoist(q, reciprocal=quantize.reciprocal))
         if isinstance(step, Declined):
             break
         q = step.parameters

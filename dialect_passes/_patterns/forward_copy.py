@@ -5,11 +5,13 @@ Tensors are values, so this cannot make results alias: whoever gives them memory
 
 from torch_mlir import ir
 
-from dialect_passes._moves.views import RESHAPES, slice_positions
+from dialect_passes._moves.spans import covers_all, slice_spans
+from dialect_passes._moves.views import RESHAPES
 from dialect_passes._rewriting.pattern import Declined, Pattern
+from pipeline_ir.dynamic import DYNAMIC, sizes_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import producer
-from pipeline_ir.values import is_static, type_of
+from pipeline_ir.values import is_plain_tensor, type_of
 
 _LINALG = ("linalg.generic", "linalg.copy", "linalg.transpose", "linalg.broadcast", "linalg.map")
 _CASTS = ("tensor.cast", "tensor.bitcast", "arith.bitcast", "quant.scast")
@@ -31,15 +33,21 @@ def _match(op: ir.Operation) -> ir.Value | Declined | None:
         inner = producer(op.operands[0], op.name)
         undone = [] if inner is None else [inner.operands[0]]
         return next((each for each in [op.operands[0], *undone] if each.type == op.result.type), None)
-    if not is_static(op.result):
+    if not is_plain_tensor(op.result):
         return None
     candidates = list(op.operands) if op.name == "tensor.concat" else [op.operands[0]]
-    source = next((each for each in candidates if each.type == op.result.type), None)
-    if op.name in _SLICES and slice_positions(op) != [range(size) for size in op.result.type.shape]:
-        return None
+    return next((each for each in candidates if each.type == op.result.type and _is_whole(op, each)), None)
+
+
+def _is_whole(op: ir.Operation, source: ir.Value) -> bool:
+    """Equal types say nothing of the sizes that are `?`."""
+    if op.name in _SLICES:
+        return covers_all(slice_spans(op), source if op.name == "tensor.extract_slice" else op.result)
     if op.name == "tensor.pad" and ("nofold" in op.attributes or any(op.attributes["static_low"])):
-        return None
-    return source
+        return False
+    if op.name.startswith("bufferization.") or (op.name in RESHAPES and source.type.shape.count(DYNAMIC) < 2):
+        return True
+    return sizes_of(source) == sizes_of(op.result)
 
 
 def _match_linalg(op: ir.Operation) -> ir.Value | Declined | None:

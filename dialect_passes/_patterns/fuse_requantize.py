@@ -29,10 +29,8 @@ def _rewrite(_: ir.Operation, match: Match) -> Replacement:
     dequantize, quantize = match
     first, second = dequantize.parameters, quantize.parameters
     narrow = max(bit_width(first.storage), bit_width(second.storage)) <= 16
-    one_shift = all(
-        q.zeros.min() == q.zeros.max() and abs(q.zeros.flat[0]) <= 1 << 16 for q in (first, second)
-    )
-    if narrow and one_shift and keeps_steps(first, second, reciprocal=quantize.reciprocal):
+    small_shifts = all(abs(q.zeros).max() <= 1 << 16 for q in (first, second))
+    if narrow and small_shifts and keeps_steps(first, second, reciprocal=quantize.reciprocal):
         formula = shift_formula(first, second)
     else:
         formula = dequantize_formula(first).then(quantize_formula(second, reciprocal=quantize.reciprocal))

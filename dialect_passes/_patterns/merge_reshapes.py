@@ -1,28 +1,43 @@
 """reshape(reshape(x))  →  x or one reshape."""
 
+from dataclasses import dataclass
+
 from torch_mlir import ir
 
 from dialect_passes._moves.views import RESHAPES
-from dialect_passes._rewriting.pattern import Declined, Pattern
+from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
+from pipeline_ir.dynamic import Extent, collapsed, sizes_of
 from pipeline_ir.tensors import is_one_reshape, reshape
 from pipeline_ir.traversal import producer
-from pipeline_ir.values import is_static
+from pipeline_ir.values import is_plain_tensor, is_static
+
+_EXPAND = "tensor.expand_shape"
 
 
-def _match(op: ir.Operation) -> ir.Value | Declined | None:
+@dataclass(frozen=True)
+class _Match:
+    source: ir.Value
+    source_sizes: list[Extent]
+    sizes: list[Extent]
+
+
+def _match(op: ir.Operation) -> _Match | Declined | None:
     inner = producer(op.operands[0], *RESHAPES)
-    if inner is None or not is_static(inner.operands[0]) or not is_static(op.result):
+    if inner is None or not is_plain_tensor(inner.operands[0]) or not is_plain_tensor(op.result):
         return None
-    source, shape = inner.operands[0], op.result.type.shape
-    if 0 in shape or not is_one_reshape(source.type.shape, shape):
+    source, sizes = inner.operands[0], sizes_of(op.result)
+    source_sizes = sizes_of(source)
+    if inner.name == _EXPAND and not is_static(source):
+        # Nothing else says that the sizes of an expansion multiply to those of its source.
+        middle = collapsed(sizes, op) if op.name == _EXPAND else sizes_of(inner.result)
+        source_sizes = collapsed(middle, inner)
+    if 0 in sizes or not is_one_reshape(source_sizes, sizes):
         return Declined("no single reshape does what the two do")
-    return source
+    return _Match(source, source_sizes, sizes)
 
 
-MERGE_RESHAPES = Pattern(
-    "merge-reshapes",
-    RESHAPES,
-    _match,
-    lambda op, source: [reshape(source, op.result.type.shape)],
-    "two reshapes were merged",
-)
+def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
+    return [reshape(match.source, match.sizes, match.source_sizes)]
+
+
+MERGE_RESHAPES = Pattern("merge-reshapes", RESHAPES, _match, _rewrite, "two reshapes were merged")

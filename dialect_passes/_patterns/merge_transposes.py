@@ -5,7 +5,7 @@ from torch_mlir import ir
 from dialect_passes._moves.views import read_rearrangement
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.structured import Structured
-from pipeline_ir.tensors import transpose
+from pipeline_ir.tensors import cast, transpose
 from pipeline_ir.traversal import has_one_user, producer
 
 Match = tuple[ir.Value, list[int]]
@@ -32,9 +32,10 @@ def _permutation(op: ir.Operation | None) -> list[int] | None:
     return [read.index(loop) for loop in written]
 
 
-def _rewrite(_: ir.Operation, match: Match) -> Replacement:
+def _rewrite(op: ir.Operation, match: Match) -> Replacement:
     source, permutation = match
-    return [source if permutation == sorted(permutation) else transpose(source, permutation)]
+    merged = source if permutation == sorted(permutation) else transpose(source, permutation)
+    return [cast(merged, op.result.type.shape)]
 
 
 MERGE_TRANSPOSES = Pattern(

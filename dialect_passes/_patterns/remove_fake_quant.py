@@ -38,7 +38,8 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
     head = _carry(route.start.parameters, route.head)
     if isinstance(head, Declined):
         return head
-    q = remap(head[0], same_dims(*route.shapes), len(route.shapes[1]), "packing")
+    shapes = route.shapes
+    q = head[0] if shapes is None else remap(head[0], same_dims(*shapes), len(shapes[1]), "packing")
     tail = q if isinstance(q, Declined) else _carry(q, route.tail)
     if isinstance(tail, Declined):
         return tail
@@ -51,7 +52,7 @@ def _read_dequantize(op: ir.Operation) -> Dissolved | Declined | None:
     if op.name == "quant.dcast":
         cast = Dequantize.of(op)
         return (
-            Declined("its shape is not static")
+            Declined("it is no uniform dequantize of a ranked tensor")
             if cast is None
             else Dissolved(op.operands[0], cast.parameters)
         )
@@ -86,7 +87,9 @@ def _agree(first: Quantization, second: Quantization) -> bool:
 
 def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
     value = _replay(match.route.start.source, match.head)
-    return [_replay(reshape(value, match.route.shapes[1]), match.tail)]
+    if shapes := match.route.shapes:
+        value = reshape(value, shapes[1])
+    return [_replay(value, match.tail)]
 
 
 def _replay(value: ir.Value, steps: Steps) -> ir.Value:

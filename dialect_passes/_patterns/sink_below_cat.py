@@ -9,15 +9,15 @@ from dialect_passes._moves.cat import Cat
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.casts import Dequantize, dequantize
 from pipeline_ir.dtypes import is_float
+from pipeline_ir.dynamic import DYNAMIC
 from pipeline_ir.quantization import Quantization
-from pipeline_ir.tensors import concat
 from pipeline_ir.traversal import producer
 
 
 @dataclass(frozen=True)
 class _Match:
     casts: list[Dequantize]
-    dim: int
+    cat: Cat
     parameters: Quantization
 
 
@@ -29,26 +29,32 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
     joined = _join(cat, [cast.parameters for cast in casts]) if len(casts) == len(cat.parts) else None
     if joined is None or (is_float(joined.storage) and joined.axes):
         return Declined("the cat's inputs have different parameters")
-    return _Match(casts, cat.dim, joined)
+    return _Match(casts, cat, joined)
 
 
 def _join(cat: Cat, parts: list[Quantization]) -> Quantization | None:
     first = parts[0]
+    if not all(cat.keeps_blocks(each, value) for each, (value, _) in zip(parts, cat.parts, strict=True)):
+        return None
     if cat.dim not in first.axes:
         return first if all(each == first for each in parts) else None
     grids = {(*each.scales.shape[: cat.dim], 0, *each.scales.shape[cat.dim + 1 :]) for each in parts}
     if len(grids) > 1 or not all(cat.dim in each.axes for each in parts):
         return None
     blocks = {
-        len(span) // each.scales.shape[cat.dim] for (_, span), each in zip(cat.parts, parts, strict=True)
+        each.block(cat.dim, value.type.shape[cat.dim])
+        for (value, _), each in zip(cat.parts, parts, strict=True)
     }
     scales = np.concatenate([each.scales for each in parts], cat.dim)
     joined = replace(first, scales=scales, zeros=np.concatenate([each.zeros for each in parts], cat.dim))
+    if DYNAMIC in (value.type.shape[cat.dim] for value, _ in cat.parts):
+        # Such an input is as long as its list of scales.
+        return joined if blocks == {1} else None
     return joined if len(blocks) == 1 and cat.split(joined) == parts else None
 
 
 def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
-    return [dequantize(concat([cast.codes() for cast in match.casts], match.dim), match.parameters)]
+    return [dequantize(match.cat.join([cast.codes() for cast in match.casts]), match.parameters)]
 
 
 SINK_BELOW_CAT = Pattern("sink-below-cat", ("tensor.concat",), _match, _rewrite, "the cat now joins codes")

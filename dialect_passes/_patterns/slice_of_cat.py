@@ -1,6 +1,5 @@
 """slice(cat(a, b))  →  slice(a), or cat(slice(a), slice(b)) where it spans both."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,40 +7,41 @@ from torch_mlir import ir
 
 from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.origins import HORIZON
-from dialect_passes._moves.views import read_slice
+from dialect_passes._moves.spans import Span, take
+from dialect_passes._moves.views import Slice, read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
-from pipeline_ir.tensors import concat, reshape, take
+from pipeline_ir.tensors import concat
 from pipeline_ir.traversal import producer
 
 
 @dataclass(frozen=True)
 class _Match:
+    slice: Slice
     dim: int
-    pieces: list[tuple[ir.Value, list[range]]]
+    pieces: list[tuple[ir.Value, list[Span]]]
 
 
 def _match(op: ir.Operation) -> _Match | Declined | None:
     cat = Cat.of(producer(op.operands[0]))
     slice_ = read_slice(op) if cat else None
-    if cat is None or slice_ is None or not slice_.size:
+    if cat is None or slice_ is None or 0 in slice_.sizes:
         return None
-    positions = slice_.static_positions
-    if positions is None:
-        return Declined("the slice is not static")
-    wanted, pieces = positions[cat.dim], []
-    for value, span in cat.parts:
-        if inside := wanted[bisect_left(wanted, span.start) : bisect_left(wanted, span.stop)]:
-            shifted = range(inside.start - span.start, inside.stop - span.start, inside.step)
-            pieces.append((value, [*positions[: cat.dim], shifted, *positions[cat.dim + 1 :]]))
-    dissolves = all(use.owner.name in (op.name, "quant.qcast") for use in islice(cat.op.result.uses, HORIZON))
-    if len(pieces) > 1 and not dissolves:
+    spans, pieces = slice_.spans, []
+    for value, place in cat.parts:
+        inside = spans[cat.dim].within(place)
+        if inside is None:
+            return Declined("which inputs of the cat the slice reads is known only at run time")
+        if inside.size != 0:
+            pieces.append((value, [*spans[: cat.dim], inside, *spans[cat.dim + 1 :]]))
+    readers = (use.owner.name for use in islice(cat.op.result.uses, HORIZON))
+    if len(pieces) > 1 and not all(name in (op.name, "quant.qcast", "tensor.dim") for name in readers):
         return Declined("the slice spans several inputs of a cat that is built anyway")
-    return _Match(cat.dim, pieces)
+    return _Match(slice_, cat.dim, pieces) if pieces else None
 
 
-def _rewrite(op: ir.Operation, match: _Match) -> Replacement:
-    pieces = [take(value, positions) for value, positions in match.pieces]
-    return [reshape(concat(pieces, match.dim) if len(pieces) > 1 else pieces[0], op.result.type.shape)]
+def _rewrite(_: ir.Operation, match: _Match) -> Replacement:
+    pieces = [take(value, spans) for value, spans in match.pieces]
+    return [match.slice.reduced(concat(pieces, match.dim) if len(pieces) > 1 else pieces[0])]
 
 
 SLICE_OF_CAT = Pattern(

@@ -3,29 +3,31 @@
 from torch_mlir import ir
 
 from dialect_passes._moves.pad import read_pad
-from dialect_passes._moves.views import read_slice
+from dialect_passes._moves.spans import Span, take
+from dialect_passes._moves.views import Slice, read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
-from pipeline_ir.tensors import reshape, take
 from pipeline_ir.traversal import producer
 
-Match = tuple[ir.Value, list[range]]
+Match = tuple[Slice, ir.Value, list[Span]]
 
 
 def _match(op: ir.Operation) -> Match | Declined | None:
     pad = read_pad(producer(op.operands[0], "tensor.pad"))
     slice_ = read_slice(op) if pad else None
-    if pad is None or slice_ is None or not slice_.size or slice_.static_positions is None:
+    if pad is None or slice_ is None or 0 in slice_.sizes:
         return None
-    pairs = list(zip(slice_.static_positions, pad.positions, strict=True))
-    if not all(wanted[0] in real and wanted[-1] in real for wanted, real in pairs):
-        return Declined("the slice reads some of the padding")
-    return pad.source, [
-        range(each.start - real.start, each.stop - real.start, each.step) for each, real in pairs
-    ]
+    spans, unpadded = [], pad.followed()
+    for dim, (wanted, real) in enumerate(zip(slice_.spans, pad.spans, strict=True)):
+        inside = wanted if dim in unpadded else wanted.within(real)
+        if inside is None or inside.size != wanted.size:
+            return Declined(f"the slice {'may read' if inside is None else 'reads'} some of the padding")
+        spans.append(inside)
+    return slice_, pad.source, spans
 
 
-def _rewrite(op: ir.Operation, match: Match) -> Replacement:
-    return [reshape(take(*match), op.result.type.shape)]
+def _rewrite(_: ir.Operation, match: Match) -> Replacement:
+    slice_, source, spans = match
+    return [slice_.reduced(take(source, spans))]
 
 
 SLICE_OF_PAD = Pattern(

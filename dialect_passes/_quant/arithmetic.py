@@ -7,9 +7,10 @@ import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir.build import DYNAMIC, apply, convert, empty_like, generic, scalar
+from pipeline_ir.build import apply, convert, empty_like, generic, scalar
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
+from pipeline_ir.dynamic import Extent, Size, sizes_of
 from pipeline_ir.quantization import Quantization, storage_limits
 from pipeline_ir.tensors import reshape
 
@@ -79,7 +80,9 @@ def shift_formula(first: Quantization, second: Quantization) -> Formula:
         x = apply("arith.addi", convert(code, "i32", signed=first.signed), shift)
         return convert(_clamp(x, second.low, second.high, "si"), second.storage)
 
-    return Formula(emit, [np.array(second.zeros.flat[0] - first.zeros.flat[0], np.int32)], second.storage)
+    cells = common_grid([first.zeros.shape, second.zeros.shape], max(first.zeros.ndim, second.zeros.ndim))
+    shifts = np.asarray(refine(second.zeros, cells) - refine(first.zeros, cells), np.int32)
+    return Formula(emit, [_simplest(shifts)], second.storage)
 
 
 def difference_type(q: Quantization) -> str:
@@ -100,15 +103,15 @@ def evaluate(formula: Formula, value: ir.Value, doc: str | None = None) -> ir.Va
     grids = formula.grids
     if not isinstance(value.type, ir.RankedTensorType):
         return formula.emit(value, *map(_scalar_of, grids))
-    shape = value.type.shape
+    shape = sizes_of(value)
     cells = common_grid([grid.shape for grid in grids], len(shape))
-    split: list[int] = []
+    split: list[Extent] = []
     loops = []
     for size, count in zip(shape, cells, strict=True):
         loops.append(len(split))
-        split += [size] if count in (1, size) or size == DYNAMIC else [count, size // count]
+        split += [size] if isinstance(size, Size) or count in (1, size) else [count, size // count]
 
-    inputs, maps = [reshape(value, split)], [list(range(len(split)))]
+    inputs, maps = [reshape(value, split, shape)], [list(range(len(split)))]
     for grid in grids:
         if grid.ndim:
             axes = [dim for dim, count in enumerate(grid.shape) if count > 1]
@@ -123,7 +126,7 @@ def evaluate(formula: Formula, value: ir.Value, doc: str | None = None) -> ir.Va
     [result] = generic(inputs, [empty_like(inputs[0], formula.result)], [*maps, maps[0]], body)
     if doc is not None:
         result.owner.attributes["doc"] = ir.StringAttr.get(doc)
-    return reshape(result, shape)
+    return reshape(result, shape, split)
 
 
 def common_grid(grids: Sequence[Sequence[int]], rank: int) -> list[int]:
@@ -142,10 +145,12 @@ def refine(grid: Array, cells: Sequence[int]) -> Array:
 
 
 def _zero_grid(q: Quantization, element: str) -> list[Array]:
-    if not q.zeros.any():
-        return []
-    first = q.zeros.flat[0]
-    return [(np.array(first) if (q.zeros == first).all() else q.zeros).astype(dtype_of(element))]
+    return [_simplest(q.zeros).astype(dtype_of(element))] if q.zeros.any() else []
+
+
+def _simplest(grid: Array) -> Array:
+    first = grid.flat[0]
+    return np.array(first) if (grid == first).all() else grid
 
 
 def holds_codes(element: str, q: Quantization) -> bool:

@@ -12,7 +12,7 @@ from pipeline_ir.dequantized import Dequantized, readings
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.elements import Aligned, definition, table_of, tensor_of
 from pipeline_ir.quantization import EXPRESSED_TYPES, STORAGE_TYPES, Quantization, storage_limits
-from pipeline_ir.values import is_static, type_of
+from pipeline_ir.values import is_plain_tensor, type_of
 
 _RUN_TIME = Declined("its scales or zero points are not constants")
 
@@ -27,7 +27,7 @@ class Dissolved:
 def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
     """convert(clamp(roundeven(x / scale) + zero)), where float codes have no roundeven."""
     conversion = definition(result, "arith.fptosi", "arith.fptoui", "arith.truncf")
-    if conversion is None or not is_static(result):
+    if conversion is None or not is_plain_tensor(result):
         return None
     storage, clamps = type_of(result), read_clamps(conversion.operands[0])
     if storage not in STORAGE_TYPES or not clamps:
@@ -62,7 +62,7 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
 
 def read_dissolved_dequantize(result: ir.Value) -> Dissolved | Declined | None:
     """(convert(code) − zero) × scale, with the difference taken in floats or in wider integers."""
-    if not is_static(result) or not definition(result, "arith.mulf"):
+    if not is_plain_tensor(result) or not definition(result, "arith.mulf"):
         return None
     # No conversion may follow the product, so nothing deeper than its own operands is read.
     matches = (_read_product(each, type_of(result)) for each in readings(Aligned(result), depth=1))

@@ -10,13 +10,18 @@ from pipeline_ir.quantization import Quantization, storage_limits
 
 def quantize_number(value: float, q: Quantization, *, reciprocal: bool) -> int | None:
     """The integer code of a number, where every cell of the grid gives the same one."""
+    codes = quantize_in_cells(value, q, reciprocal=reciprocal)
+    return int(codes.flat[0]) if codes is not None and (codes == codes.flat[0]).all() else None
+
+
+def quantize_in_cells(value: float, q: Quantization, *, reciprocal: bool) -> Array | None:
+    """The integer code of a number in each cell of the grid."""
     factors = scale_factors(q, reciprocal=reciprocal)
     with np.errstate(all="ignore"):
         x = np.array(value).astype(factors.dtype)
         scaled = np.asarray(x * factors if reciprocal else x / factors).astype(np.float64)
     codes = np.clip(np.rint(scaled) + q.zeros, q.low, q.high)
-    first = codes.flat[0]
-    return int(first) if not is_float(q.storage) and (codes == first).all() else None
+    return None if is_float(q.storage) or np.isnan(codes).any() else np.asarray(codes).astype(np.int64)
 
 
 def dequantize_number(code: float, q: Quantization) -> Array:

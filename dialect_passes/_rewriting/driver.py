@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch_mlir.rewrite as rewrite
@@ -12,10 +13,11 @@ from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replace
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.build import create
+from pipeline_ir.dynamic import size_before
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
 from pipeline_ir.structured import Structured
-from pipeline_ir.traversal import body_of, has_one_user, is_used, producer, users
+from pipeline_ir.traversal import asks_size, body_of, dependencies, has_one_user, is_used, producer, users
 
 # A pattern, and the name of the pass that it reports under.
 Rule = tuple[str, Pattern[Any]]
@@ -104,8 +106,10 @@ class _Run:
         eraser = _Eraser(rewriter)
         if isinstance(new, Mapping):
             for old, value in new.items():
-                if value is not None or not is_used(old.result):
-                    eraser.remove(old, None if value is None else [value])
+                if value is not None:
+                    eraser.remove(old, [value])
+                elif eraser.frees(old):
+                    eraser.remove(old, None)
         else:
             eraser.remove(op, list(new))
         # Many patterns wait for a value to have one user.
@@ -137,26 +141,41 @@ class _Eraser:
 
     rewriter: Any
     suspects: dict[ir.Operation, None] = field(default_factory=dict)
+    survivors: dict[ir.Operation, None] = field(default_factory=dict)
 
     def remove(self, op: ir.Operation, values: list[ir.Value] | None) -> None:
-        self.suspects.update(dict.fromkeys(filter(None, map(producer, op.operands))))
+        self.suspects.update(dict.fromkeys(filter(None, map(producer, dependencies(op)))))
         self.suspects.pop(op, None)
+        self.survivors.pop(op, None)
         if values is None:
             self.rewriter.erase_op(op)
         else:
             self.rewriter.replace_op(op, values)
 
+    def frees(self, op: ir.Operation, *, only_pure: bool = False) -> bool:
+        """Whether nothing needs the op. What only asks for its sizes is answered without it."""
+        queries = []
+        for use in chain.from_iterable(result.uses for result in op.results):
+            if not asks_size(user := use.owner.operation):
+                return False
+            queries.append(user)
+        sizes = [size for query in queries if (size := size_before(op, query)) is not None]
+        if len(sizes) < len(queries) or (only_pure and not _is_pure(op)):
+            return False
+        for query, size in zip(queries, sizes, strict=True):
+            with before(op):
+                self.remove(query, [size.build()])
+        return True
+
     def sweep(self) -> list[ir.Operation]:
         """Returns the ops that lost a user, and live on."""
-        survivors: dict[ir.Operation, None] = {}
         while self.suspects:
             op, _ = self.suspects.popitem()
-            if any(map(is_used, op.results)) or not _is_pure(op):
-                survivors[op] = None
+            if not self.frees(op, only_pure=True):
+                self.survivors[op] = None
             else:
-                survivors.pop(op, None)
                 self.remove(op, None)
-        return list(survivors)
+        return list(self.survivors)
 
 
 def _is_pure(op: ir.Operation) -> bool:

@@ -21,18 +21,17 @@ func.func @elided_scales(%codes: tensor<4xi8>, %out: tensor<4xf32>) -> tensor<4x
   return %x : tensor<4xf32>
 }
 
-func.func @other_types(%dynamic: tensor<?x!q>, %scalar: !q, %odd: tensor<2x!odd>, %coded: tensor<2x!q, "mine">)
-    -> (tensor<?x!q>, !q, tensor<2x!odd>, tensor<2x!q, "mine">) {
-  %0 = quant.dcast %dynamic : tensor<?x!q> to tensor<?xf32>
-  %cat = tensor.concat dim(0) %0, %0 : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
-  %1 = quant.qcast %cat : tensor<?xf32> to tensor<?x!q>
+func.func @other_types(%unranked: tensor<*x!q>, %scalar: !q, %odd: tensor<2x!odd>, %coded: tensor<2x!q, "mine">)
+    -> (tensor<*x!q>, !q, tensor<2x!odd>, tensor<2x!q, "mine">) {
+  %0 = quant.dcast %unranked : tensor<*x!q> to tensor<*xf32>
+  %1 = quant.qcast %0 : tensor<*xf32> to tensor<*x!q>
   %2 = quant.dcast %scalar : !q to f32
   %3 = quant.qcast %2 : f32 to !q
   %4 = quant.dcast %odd : tensor<2x!odd> to tensor<2xtf32>
   %5 = quant.qcast %4 : tensor<2xtf32> to tensor<2x!odd>
   %6 = quant.dcast %coded : tensor<2x!q, "mine"> to tensor<2xf32, "mine">
   %7 = quant.qcast %6 : tensor<2xf32, "mine"> to tensor<2x!q, "mine">
-  return %1, %3, %5, %7 : tensor<?x!q>, !q, tensor<2x!odd>, tensor<2x!q, "mine">
+  return %1, %3, %5, %7 : tensor<*x!q>, !q, tensor<2x!odd>, tensor<2x!q, "mine">
 }
 
 func.func @buffers(%from: memref<4xcomplex<f32>>, %to: memref<4xcomplex<f32>>, %again: i1) {

@@ -88,3 +88,26 @@ func.func @wide_codes(%q: tensor<2x!q>) -> tensor<2x!q> {
   %0 = quant.qcast %x : tensor<2xf32> to tensor<2x!q>
   return %0 : tensor<2x!q>
 }
+
+// -----
+
+// CHECK-LABEL: @each_channel_pads_with_its_own_zero_point
+// CHECK: %[[ZEROS:.*]] = arith.constant dense<[1, -2]> : tensor<2xi8>
+// CHECK: tensor.pad %arg0
+// CHECK-NEXT: ^bb0(%[[CHANNEL:.*]]: index, %{{.*}}: index)
+// CHECK-NEXT: tensor.extract %[[ZEROS]][%[[CHANNEL]]]
+// CHECK-NOT: f32
+!q = !quant.uniform<i8:f32:0, {1.0:1, 0.5:-2}>
+func.func @each_channel_pads_with_its_own_zero_point(%codes: tensor<2x2xi8>) -> tensor<2x3xi8> {
+  %zero = arith.constant 0.0 : f32
+  %0 = quant.scast %codes : tensor<2x2xi8> to tensor<2x2x!q>
+  %1 = quant.dcast %0 : tensor<2x2x!q> to tensor<2x2xf32>
+  %2 = tensor.pad %1 low[0, 1] high[0, 0] {
+  ^bb0(%i: index, %j: index):
+    tensor.yield %zero : f32
+  } : tensor<2x2xf32> to tensor<2x3xf32>
+  // expected-remark @below {{fired: dequantize and quantize cancelled, with 1 op replayed on the codes}}
+  %3 = quant.qcast %2 : tensor<2x3xf32> to tensor<2x3x!q>
+  %4 = quant.scast %3 : tensor<2x3x!q> to tensor<2x3xi8>
+  return %4 : tensor<2x3xi8>
+}

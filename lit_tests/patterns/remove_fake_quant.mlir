@@ -46,12 +46,13 @@ func.func @other_parameters(%x: tensor<2xf32>) -> tensor<2xf32> {
 // -----
 
 // CHECK-LABEL: @dynamic_shape
-// CHECK: quant.dcast
+// CHECK-NEXT: tensor.extract_slice {{.*}} to tensor<?xf32>
+// CHECK-NEXT: return
 !q = !quant.uniform<i8:f32, 0.5>
 func.func @dynamic_shape(%x: tensor<4xf32>, %size: index) -> tensor<?xf32> {
   %0 = quant.qcast %x : tensor<4xf32> to tensor<4x!q>
   %1 = tensor.extract_slice %0[0] [%size] [1] : tensor<4x!q> to tensor<?x!q>
-  // expected-remark @below {{declined: its shape is not static}}
+  // expected-remark @below {{fired: the quantize and dequantize were removed}}
   %2 = quant.dcast %1 : tensor<?x!q> to tensor<?xf32>
   return %2 : tensor<?xf32>
 }

@@ -24,7 +24,7 @@ func.func @cat_stays(%x: tensor<3xf32>, %at: index) -> (tensor<2xf32>, tensor<2x
   %cat = tensor.concat dim(0) %x, %x : (tensor<3xf32>, tensor<3xf32>) -> tensor<6xf32>
   // expected-remark @below {{declined: the slice spans several inputs of a cat that is built anyway}}
   %0 = tensor.extract_slice %cat[2] [2] [1] : tensor<6xf32> to tensor<2xf32>
-  // expected-remark @below {{declined: the slice is not static}}
+  // expected-remark @below {{declined: which inputs of the cat the slice reads is known only at run time}}
   %1 = tensor.extract_slice %cat[%at] [2] [1] : tensor<6xf32> to tensor<2xf32>
   return %0, %1, %cat : tensor<2xf32>, tensor<2xf32>, tensor<6xf32>
 }

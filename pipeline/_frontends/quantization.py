@@ -145,9 +145,10 @@ def _blockwise(
     for size, count, block in zip(shape, grid, parameters.block, strict=True):
         split += [count, block] if count > 1 and block > 1 else [size]
         table += [count, 1] if count > 1 and block > 1 else [count]
-    return reshape(
-        elementwise([reshape(x, split), *(_table(each, table) for each in given)], dtype, body), shape
-    )
+    tables = [_table(each, table) for each in given]
+    if split == list(shape):
+        return elementwise([x, *tables], dtype, body)
+    return reshape(elementwise([reshape(x, split), *tables], dtype, body), shape)
 
 
 def _table(parameter: Array | ir.Value, shape: Sequence[int]) -> ir.Value:

@@ -273,3 +273,27 @@ def test_a_bad_file_gets_a_short_error(fault, save):
 def test_a_missing_file_or_an_unknown_extension(name, message, save):
     with pytest.raises(pipeline.ModelError, match=message):
         imported(save(ROUNDING, "model.bin").with_name(name))
+
+
+@pytest.mark.parametrize("dialect", ["torch", "linalg-on-tensors"])
+def test_stock_casts_on_a_dynamic_batch_are_rewritten(dialect, save):
+    ops, parameters = torch.ops.quantized_decomposed, (0.1, 3, -128, 127, torch.int8)
+
+    def function(codes, y):
+        x = ops.dequantize_per_tensor(codes, *parameters)
+        return ops.quantize_per_tensor(torch.cat([x.transpose(1, 2), y], 1), *parameters)
+
+    def inputs(batch):
+        return (floats(batch, 4, 3) * 50).to(torch.int8), floats(batch, 2, 4)
+
+    model, batch = Function(function), {0: torch.export.Dim("batch")}
+    text = str(fx.export_and_import(model, *inputs(6), output_type=dialect, dynamic_shapes=((batch, batch),)))
+    module = pipeline.lower(save(text), "optimized")
+    counts = op_counts(module)
+    assert (counts["quant.dcast"], counts["quant.qcast"], "-> tensor<?x5x4xi8>" in str(module)) == (
+        0,
+        1,
+        True,
+    )
+    shapes = {"arg0": (7, 4, 3), "arg1": (7, 2, 4)}
+    assert_close(run(module, *inputs(7), shapes=shapes), model(*inputs(7)))

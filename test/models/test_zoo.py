@@ -11,6 +11,7 @@ import torch
 
 import pipeline
 import zoo
+from dialect_passes import DEFAULT_PASSES
 from pipeline._frontends.functions import module_ops
 from support.cases import relative_error
 from support.command import command
@@ -158,3 +159,15 @@ def test_dlrm_never_holds_a_float_table(keep, folder, driver):
     float_table = recommender.ROWS * recommender.WIDTH * torch.float32.itemsize
     own = sum(tensor.nbytes for tensor in sample.model.state_dict().values())
     assert bytes_of(artifact, "weights") + bytes_of(artifact, "arena") < own + float_table / 2
+
+
+@pytest.mark.parametrize(
+    "off", repeats(dict.fromkeys(each.name for each in DEFAULT_PASSES), quick=["fold-qdq"])
+)
+def test_no_default_pass_adds_dispatches_or_bytes(off, folder):
+    def work(passes):
+        source = stock_mlir("unet_int8", "linalg-on-tensors", folder)
+        [entry] = pipeline.compile(source, target="portable", passes=passes).manifest.entry_points
+        return np.array([len(entry.dispatches), sum(each.bytes_moved for each in entry.dispatches)])
+
+    assert (work(DEFAULT_PASSES) <= work([each for each in DEFAULT_PASSES if each.name != off])).all()

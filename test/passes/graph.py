@@ -1,8 +1,11 @@
 """Builds a function op by op, and computes with numpy what each op should give."""
 
+import math
+import operator
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,6 +15,7 @@ from pipeline._reference import Reference
 from pipeline_ir import build, casts, tensors
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import bit_width, dtype_of, type_name
+from pipeline_ir.dynamic import DYNAMIC, product, sizes_of, type_shape
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.traversal import body_of
 
@@ -59,10 +63,30 @@ class Node:
         return list(self.array.shape)
 
 
+def leading_alike(first, second):
+    return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
+def resized(x, dim, size):
+    """The sizes of a node, with one in place of a dimension or of a slice of them."""
+    sizes = sizes_of(x.value)
+    sizes[dim] = [size] if isinstance(dim, slice) else size
+    return sizes
+
+
+def with_static_blocks(x, q):
+    """A grid cannot cut a `?` into blocks."""
+    blocked = [axis for axis in q.axes if q.scales.shape[axis] != x.shape[axis]]
+    shape = [x.shape[dim] if dim in blocked else size for dim, size in enumerate(x.value.type.shape)]
+    return tensors.cast(x.value, shape)
+
+
 class Graph:
     """Within `with Graph() as g`, each method adds ops to the function. `finish` ends it."""
 
-    def __init__(self, context=None, seed=0):
+    def __init__(self, context=None, seed=0, dynamic=False):
+        """With `dynamic`, about half of the inputs' sizes are `?`."""
+        self.dynamic = dynamic
         self.context = context or ir.Context()
         self.context.enable_multithreading(False)
         self.random = np.random.default_rng(seed)
@@ -85,7 +109,8 @@ class Graph:
     def input(self, array):
         array = np.asarray(array)
         self.inputs.append(array)
-        type_ = build.tensor_type(array.shape, type_name(array.dtype))
+        shape = [DYNAMIC if self.dynamic and self.random.random() < 0.5 else size for size in array.shape]
+        type_ = build.tensor_type(shape, type_name(array.dtype))
         return Node(self.block.add_argument(type_, ir.Location.unknown()), array)
 
     def constant(self, array):
@@ -105,10 +130,13 @@ class Graph:
         return self.input(mixed.astype(dtype_of(storage)))
 
     def q(self, x, q, reciprocal=False):
-        return Node(casts.quantize(x.value, q, reciprocal=reciprocal), quantized(x.array, q, reciprocal))
+        return Node(
+            casts.quantize(with_static_blocks(x, q), q, reciprocal=reciprocal),
+            quantized(x.array, q, reciprocal),
+        )
 
     def dq(self, x, q):
-        return Node(casts.dequantize(x.value, q), dequantized(x.array, q))
+        return Node(casts.dequantize(with_static_blocks(x, q), q), dequantized(x.array, q))
 
     def cat(self, parts, dim):
         return Node(
@@ -120,18 +148,32 @@ class Graph:
         spans = [range(size)[each] for size, each in zip(x.shape, slices, strict=True)]
         array = x.array[slices].squeeze() if squeeze else x.array[slices]
         parts = ([getattr(span, name) for span in spans] for name in ("start", "step"))
-        value = tensors.extract_slice(x.value, next(parts), list(map(len, spans)), next(parts), array.shape)
+        sizes = [
+            size - (whole - len(span)) if span.step == 1 else len(span)
+            for size, whole, span in zip(sizes_of(x.value), x.shape, spans, strict=True)
+        ]
+        sizes = [1 if squeeze and len(span) == 1 else size for size, span in zip(sizes, spans, strict=True)]
+        shape = type_shape(size for size in sizes if not (squeeze and size == 1 and isinstance(size, int)))
+        value = tensors.extract_slice(x.value, next(parts), sizes, next(parts), shape)
         return Node(value, array)
 
     def reshape(self, x, shape):
-        return Node(tensors.reshape(x.value, shape), x.array.reshape(shape))
+        """Sizes at either end stay as they are, and the first between them takes up what is `?` there."""
+        old, sizes = sizes_of(x.value), list(shape)
+        head = leading_alike(x.shape, sizes)
+        tail = leading_alike(x.shape[head:][::-1], sizes[head:][::-1])
+        middle = sizes[head : len(sizes) - tail]
+        if middle:
+            middle[0] = product(old[head : len(old) - tail]) // math.prod(middle[1:])
+        sizes = [*old[:head], *middle, *old[len(old) - tail :]]
+        return Node(tensors.reshape(x.value, sizes), x.array.reshape(shape))
 
     def transpose(self, x, permutation):
         return Node(tensors.transpose(x.value, permutation), x.array.transpose(permutation))
 
     def broadcast(self, x, dim, size):
         array = np.expand_dims(x.array, dim).repeat(size, dim)
-        return Node(tensors.broadcast(x.value, array.shape, [dim]), array)
+        return Node(tensors.broadcast(x.value, resized(x, slice(dim, dim), size), [dim]), array)
 
     def copy(self, x):
         return Node(build.elementwise([x.value], x.value.type.element_type, lambda each: each), x.array)
@@ -145,8 +187,9 @@ class Graph:
         strides = [2 if each == dim else 1 for each in range(x.array.ndim)]
         array = np.full(np.multiply(x.shape, strides), filler, x.array.dtype)
         array[tuple(slice(None, None, stride) for stride in strides)] = x.array
-        filled = build.fill(array.shape, build.scalar(filler, x.value.type.element_type))
-        return Node(tensors.insert_slice(x.value, filled, [0] * len(strides), x.shape, strides), array)
+        sizes = sizes_of(x.value)
+        filled = build.fill(resized(x, dim, sizes[dim] * 2), build.scalar(filler, x.value.type.element_type))
+        return Node(tensors.insert_slice(x.value, filled, [0] * len(strides), sizes, strides), array)
 
     def gather(self, x, dim, indices):
         ids = self.input(np.array(indices, np.int32))
@@ -157,7 +200,7 @@ class Graph:
             at[dim] = build.convert(index, "index")
             return build.extract(x.value, at)
 
-        output = build.empty(array.shape, x.value.type.element_type)
+        output = build.empty(resized(x, dim, sizes_of(ids.value)[0]), x.value.type.element_type)
         return Node(build.generic([ids.value], [output], [[dim], range(array.ndim)], body)[0], array)
 
     def max_pool(self, x, window=2, stride=2, initial=-np.inf):
@@ -166,7 +209,7 @@ class Graph:
         array = np.maximum(windows.max(-1), np.array(initial).astype(x.array.dtype))
         element, rank = x.value.type.element_type, array.ndim
         inputs = [x.value, build.empty([window], element)]
-        outputs = [build.fill(array.shape, build.scalar(initial, element))]
+        outputs = [build.fill(resized(x, rank - 1, array.shape[-1]), build.scalar(initial, element))]
 
         def body(each, _, best):
             return build.apply("arith.maximumf", best, each)

@@ -1,14 +1,15 @@
 """Runs the ops of random graphs and of their rewrites with numpy, which is quicker than the reference."""
 
 import itertools
+import math
 
 import numpy as np
 
-from dialect_passes._moves.views import slice_positions
 from passes.graph import dequantized, quantized
 from pipeline_ir.casts import Dequantize, Quantize
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import bit_width, dtype_of
+from pipeline_ir.dynamic import DYNAMIC
 from pipeline_ir.structured import Structured, evaluate_index
 from pipeline_ir.traversal import body_of
 from pipeline_ir.values import type_of
@@ -20,7 +21,8 @@ FUNCTIONS = {
     **dict.fromkeys(["minimumf", "minnumf", "minsi"], np.minimum),
     **dict.fromkeys(["addf", "addi"], np.add),
     **dict.fromkeys(["subf", "subi"], np.subtract),
-    "mulf": np.multiply,
+    **dict.fromkeys(["mulf", "muli"], np.multiply),
+    "divui": np.floor_divide,
     "divf": np.divide,
     "roundeven": np.rint,
     "select": np.where,
@@ -42,7 +44,7 @@ def evaluate(op, operands, known, loops):
     if name in FUNCTIONS:
         return compute(op, name, operands)
     if dialect == "tensor":
-        return move(op, name, operands, known)
+        return checked(op, move(op, name, operands, known))
     if cast := Quantize.of(op):
         return quantized(operands[0], cast.parameters, cast.reciprocal)
     if cast := Dequantize.of(op):
@@ -52,6 +54,13 @@ def evaluate(op, operands, known, loops):
     if name == "index":
         return loops[op.attributes["dim"].value]
     return {"scast": lambda: operands[0], "constant": lambda: read_constant(op.result)}[name]()
+
+
+def checked(op, array):
+    """The type's sizes are the array's, where it gives them."""
+    shape = getattr(op.result.type, "shape", np.shape(array))
+    assert all(size in (DYNAMIC, actual) for size, actual in zip(shape, np.shape(array), strict=True))
+    return array
 
 
 def compute(op, name, operands):
@@ -68,26 +77,56 @@ def compute(op, name, operands):
 def move(op, name, operands, known):
     if name == "extract":
         return operands[0][tuple(operands[1:])]
+    if name == "dim":
+        return np.array(operands[0].shape[operands[1]])
+    run_time = iter(operands[{"empty": 0, "insert_slice": 2}.get(name, 1) :])
+
+    def filled_in(numbers):
+        return [int(next(run_time)) if each == DYNAMIC else each for each in numbers]
+
     shape = op.result.type.shape
     if name == "empty":
-        return np.zeros(shape, dtype_of(type_of(op.result)))
+        return np.zeros(filled_in(shape), dtype_of(type_of(op.result)))
+    if name == "cast":
+        return operands[0]
     if name == "concat":
         return np.concatenate(operands, op.attributes["dim"].value)
     if name == "pad":
-        widths = list(zip(op.attributes["static_low"], op.attributes["static_high"], strict=True))
-        return np.pad(operands[0], widths, constant_values=interpret(body_of(op), [], known)[0])
-    if name == "extract_slice":
-        return operands[0][np.ix_(*slice_positions(op))].reshape(shape)
-    if name == "insert_slice":
-        result = operands[1].copy()
-        result[np.ix_(*slice_positions(op))] = operands[0]
+        low, high = (filled_in(op.attributes[f"static_{side}"]) for side in ("low", "high"))
+        padded = np.add(operands[0].shape, np.add(low, high))
+        [filler] = interpret(body_of(op), np.indices(padded), known)
+        result = np.broadcast_to(filler, padded).copy()
+        result[tuple(slice(at, at + size) for at, size in zip(low, operands[0].shape, strict=True))] = (
+            operands[0]
+        )
         return result
-    assert name in ("expand_shape", "collapse_shape")
-    return operands[0].reshape(shape)
+    if name == "expand_shape":
+        return operands[0].reshape(filled_in(shape))
+    if name == "collapse_shape":
+        groups = op.attributes["reassociation"]
+        return operands[0].reshape([math.prod(operands[0].shape[d.value] for d in each) for each in groups])
+    starts, sizes, steps = (filled_in(op.attributes[f"static_{x}"]) for x in ("offsets", "sizes", "strides"))
+    box = np.ix_(*(at + step * np.arange(size) for at, size, step in zip(starts, sizes, steps, strict=True)))
+    if name == "extract_slice":
+        run_time = (
+            size for size, static in zip(sizes, op.attributes["static_sizes"], strict=True) if static < 0
+        )
+        return operands[0][box].reshape(filled_in(shape))
+    result = operands[1].copy()
+    result[box] = operands[0]
+    return result
 
 
 def iterate(structured, operands, known):
-    counts, reduced = structured.extents, structured.reduced
+    pairs = zip(structured.loop_numbers, operands, strict=True)
+    bounds = {
+        pair
+        for loops, each in pairs
+        for pair in zip(loops, np.shape(each), strict=True)
+        if pair[0] is not None
+    }
+    counts, reduced = [size for _, size in sorted(bounds)], structured.reduced
+    assert len(counts) == len(structured.extents)
     result = operands[-1] = np.array(operands[-1])
     loops = list(np.indices(counts, sparse=True))
     for step in itertools.product(*(range(counts[loop]) for loop in reduced)):

@@ -1,6 +1,6 @@
 """Seeded graphs of Q, DQ, cats and shape ops, with mixed signs, ranges and axes.
 
-PYTHONPATH=test python -m passes.random_graphs 10000 [--first SEED] [--on numpy|reference|device]
+PYTHONPATH=test python -m passes.random_graphs 10000 [--first SEED] [--on numpy|reference|device] [--dynamic]
 """
 
 import argparse
@@ -162,9 +162,9 @@ def on_device(g):
 RUNNERS = {"numpy": on_numpy, "reference": on_reference, "device": on_device}
 
 
-def check_seed(seed, runner="numpy"):
+def check_seed(seed, runner="numpy", dynamic=False):
     """Bit-exact, terminating and idempotent. Every fourth graph is dissolved into arithmetic first."""
-    with Graph(seed=seed) as g:
+    with Graph(seed=seed, dynamic=dynamic) as g:
         Drawing(g).draw()
     if seed % 4 == 0:
         lower_quant(g.module)
@@ -183,13 +183,16 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--on", choices=RUNNERS, default="numpy", help="what runs the optimised graphs")
+    parser.add_argument(
+        "--dynamic", action="store_true", help="hide half of the sizes; only numpy runs those"
+    )
     options = parser.parse_args()
     fired, failed = Counter(), 0
     for seed in range(options.first, options.first + options.count):
         if seed % 500 == 0:
             print(f"seed {seed}", flush=True)
         try:
-            fired += check_seed(seed, options.on)
+            fired += check_seed(seed, options.on, options.dynamic)
         except (AssertionError, pipeline.PipelineError) as error:
             failed += 1
             print(f"seed {seed} failed: {type(error).__name__} {str(error)[:300]}", flush=True)

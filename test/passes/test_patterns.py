@@ -5,6 +5,7 @@ import pytest
 from torch_mlir import ir
 
 import dialect_passes as passes
+import pipeline
 from dialect_passes._quant.arithmetic import dequantize_formula, evaluate, quantize_formula
 from passes.graph import Graph, Node, params
 from pipeline_ir import build
@@ -254,3 +255,17 @@ def test_remove_pair_reads_four_bit_floats_as_arithmetic(jit):
         )
         g.finish(Node(evaluate(dequantize_formula(q), g.transpose(codes, [1, 0]).value), x.array.T))
     assert fired(g, passes.RemoveFakeQuant(), jit) == {"remove-pair"}
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("zeros", [[3, -7, 0, 100], [9, 9, -128, 1]], ids=["cancels", "shifts"])
+@pytest.mark.parametrize("dilates", [False, True], ids=["pad", "dilation"])
+def test_a_pad_between_casts_with_a_zero_point_per_channel_needs_no_floats(dilates, zeros, dynamic, driver):
+    first, second = (params(ROWS.scales, np.reshape(each, (4, 1, 1))) for each in ([3, -7, 0, 100], zeros))
+    with Graph(dynamic=dynamic) as g:
+        x = g.dq(g.codes(4, 3, 5), first)
+        g.finish(g.q(g.dilate(x, 2) if dilates else g.pad(x, [0, 1, 0], [0, 0, 2]), second))
+    passes.optimize(g.module)
+    assert "f32" not in str(g.module)
+    with pipeline.load(pipeline.compile(g.module, target=driver.target, shapes={"arg0": (4, 3, 5)})) as model:
+        g.check_results([model(*g.inputs)])

@@ -8,11 +8,12 @@ from dialect_passes import DEFAULT_PASSES
 from passes.random_graphs import check_seed
 
 
-def test_the_optimiser_is_exact_and_idempotent_and_the_graphs_reach_its_patterns():
+@pytest.mark.parametrize(("count", "dynamic"), [(400, False), (200, True)])
+def test_the_optimiser_is_exact_and_idempotent_and_the_graphs_reach_its_patterns(count, dynamic):
     fired = Counter()
-    for seed in range(400):
+    for seed in range(count):
         try:
-            fired += check_seed(seed)
+            fired += check_seed(seed, dynamic=dynamic)
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise

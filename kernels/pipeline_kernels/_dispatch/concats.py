@@ -1,11 +1,15 @@
 """Concats that cost nothing, because each input is written straight into its part of the result."""
 
+import math
+
 from torch_mlir import ir
 
 from pipeline_ir import tensors
 from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import producer, returned_values, top_level_ops
-from pipeline_kernels._analysis.ops import UPDATES, concat_parts
+from pipeline_ir.values import size_of
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.ops import UPDATES, concat_parts, reduction_of
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import copy
 from pipeline_kernels._dispatch.groups import Graph
@@ -47,10 +51,12 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
             reader.name in UPDATES for reader in graph.readers(op.result)
         ):
             continue
-        if not any(
+        in_place = [
             is_movable(x) and (producer(x) in graph.group_of or (x in graph.stored and producer(x, op.name)))
             for x in parts
-        ):
+        ]
+        # Each of the other parts would take a dispatch.
+        if not any(in_place) or (not all(in_place) and _is_read_once(graph, op.result)):
             continue
         for n, part in enumerate(parts):
             if not is_movable(part):
@@ -62,3 +68,14 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
     graph.ops = top_level_ops(graph.function)
     graph.position = {op: n for n, op in enumerate(graph.ops)}
     return placed
+
+
+def _is_read_once(graph: Graph, value: ir.Value) -> bool:
+    """Whether one pooling or reduction is all that reads it, perhaps inside other concats, and only once."""
+    readers = graph.readers(value)
+    for _ in range(_MOST_PARTS):
+        if len(readers) == 1 and readers[0].name == "tensor.concat":
+            value = readers[0].result
+            readers = graph.readers(value)
+    reduction = reduction_of(readers[0]) if len(readers) == 1 and not Contraction.of(readers[0]) else None
+    return reduction is not None and math.prod(reduction.extents) <= size_of(value)

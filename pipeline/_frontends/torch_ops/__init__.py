@@ -20,9 +20,7 @@ OWN_LOWERINGS = MappingProxyType(
 def lower_own_ops(module: ir.Module) -> None:
     """A lowering builds the op's results as builtin tensors, or returns None to leave it to torch-mlir."""
     for op in module_ops(module):
-        if (lowering := OWN_LOWERINGS.get(torch_name(op))) and not any(
-            map(is_dynamic, [*op.operands, *op.results])
-        ):
+        if (lowering := OWN_LOWERINGS.get(torch_name(op))) and _has_needed_sizes(op):
             with before(op):
                 try:
                     results = lowering(op)
@@ -32,3 +30,7 @@ def lower_own_ops(module: ir.Module) -> None:
                     ) from None
                 if results is not None:
                     replace(op, *results)
+
+
+def _has_needed_sizes(op: ir.Operation) -> bool:
+    return not any(map(is_dynamic, [*op.operands, *op.results])) or quantized.takes_dynamic_sizes(op)

@@ -17,8 +17,14 @@ from pipeline._frontends.quantization import (
 )
 from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
 from pipeline._frontends.torch_ops.wide_scales import quantize_in_f64
-from pipeline._frontends.torch_values import constant_value, shape_and_dtype, to_builtin
-from pipeline_ir.build import astype, elementwise
+from pipeline._frontends.torch_values import (
+    constant_value,
+    is_dynamic,
+    shape_and_dtype,
+    to_builtin,
+    torch_name,
+)
+from pipeline_ir.build import DYNAMIC, astype, elementwise
 
 # From an op's operands after the first, and the tensor's shape: the block, then scale, zero, min and max.
 Layout = Callable[[list[ir.Value], Sequence[int]], tuple[Sequence[int], list[ir.Value]]]
@@ -47,7 +53,8 @@ def _affine(operands: list[ir.Value], shape: Sequence[int]) -> tuple[Sequence[in
 
 
 def _parameters(op: ir.Operation, layout: Layout, codes: ir.Value) -> GivenQuantization:
-    shape, storage = shape_and_dtype(codes)
+    sizes, storage = shape_and_dtype(codes)
+    shape = [DYNAMIC if size < 0 else size for size in sizes]
     block, (scale, zero, low, high) = layout(list(op.operands)[1:], shape)
     limits = [np.asarray(option(each)).item() for each in (low, high)]
     least, most = (
@@ -80,6 +87,17 @@ def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
 def _dequantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     codes = op.operands[0]
     return [dequantize(to_builtin(codes), _parameters(op, layout, codes), shape_and_dtype(op.result)[1])]
+
+
+def takes_dynamic_sizes(op: ir.Operation) -> bool:
+    """Whether the op is a cast with parameters per tensor, or per channel of a static axis."""
+    name = torch_name(op)
+    if name not in LOWERINGS or "[" not in str(op.result.type) or any(map(is_dynamic, op.operands[1:])):
+        return False
+    if name.endswith("_per_channel"):
+        is_wide = name in _QUANTIZE and shape_and_dtype(op.operands[1])[1] == np.float64
+        return not is_wide and shape_and_dtype(op.result)[0][option(op.operands[3])] >= 0
+    return "_per_tensor" in name
 
 
 _LAYOUTS: dict[str, Layout] = {

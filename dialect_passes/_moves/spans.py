@@ -1,0 +1,70 @@
+"""The positions along one dimension that a slice takes, or that a pad or a cat puts its input at."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_ir.dynamic import Extent, at_most, mixed_list, sizes_of, type_shape
+from pipeline_ir.tensors import cast, extract_slice
+
+
+@dataclass(frozen=True)
+class Span:
+    start: Extent
+    size: Extent
+    step: Extent = 1
+
+    @property
+    def positions(self) -> range | None:
+        """None where they are known only at run time, or run backwards."""
+        if isinstance(self.start, int) and isinstance(self.size, int) and isinstance(self.step, int):
+            return range(self.start, self.start + self.size * self.step, self.step) if self.step > 0 else None
+        return None
+
+    def covers(self, size: Extent) -> bool:
+        """Whether it is all of a dimension of that size, in order."""
+        return self.start == 0 and self.size == size and (self.step == 1 or size == 1)
+
+    def within(self, outer: Span) -> Span | None:
+        """Its part in a span without gaps, counted from there. None where that depends on the sizes."""
+        if (mine := self.positions) is not None and (theirs := outer.positions) is not None:
+            inside = mine[bisect_left(mine, theirs.start) : bisect_left(mine, theirs.stop)]
+            return Span(inside.start - theirs.start, len(inside), inside.step)
+        if not at_most(1, self.step):
+            return None
+        stop, outer_stop = self.start + (self.size - 1) * self.step + 1, outer.start + outer.size
+        if at_most(outer.start, self.start) and at_most(stop, outer_stop):
+            return Span(self.start - outer.start, self.size, self.step)
+        if at_most(stop, outer.start) or at_most(outer_stop, self.start):
+            return Span(0, 0)
+        starts = _ordered(self.start, outer.start)
+        stops = _ordered(stop, outer_stop)
+        if self.step != 1 or starts is None or stops is None or not at_most(starts[1], stops[0]):
+            return None
+        return Span(starts[1] - outer.start, stops[0] - starts[1])
+
+
+def slice_spans(op: ir.Operation) -> list[Span]:
+    """What `tensor.extract_slice` or `tensor.insert_slice` covers along each dimension."""
+    lists = enumerate(("offsets", "sizes", "strides"), 1 if op.name == "tensor.extract_slice" else 2)
+    return list(map(Span, *(mixed_list(op, f"static_{name}", segment) for segment, name in lists)))
+
+
+def covers_all(spans: Sequence[Span], tensor: ir.Value) -> bool:
+    return all(span.covers(size) for span, size in zip(spans, sizes_of(tensor), strict=True))
+
+
+def take(value: ir.Value, spans: Sequence[Span]) -> ir.Value:
+    """A slice of the same rank, or the value itself if that is all of it."""
+    sizes = [each.size for each in spans]
+    if covers_all(spans, value):
+        return cast(value, type_shape(sizes))
+    return extract_slice(value, [each.start for each in spans], sizes, [each.step for each in spans])
+
+
+def _ordered(first: Extent, second: Extent) -> tuple[Extent, Extent] | None:
+    return (first, second) if at_most(first, second) else (second, first) if at_most(second, first) else None
