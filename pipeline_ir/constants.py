@@ -36,8 +36,8 @@ def read_attribute(attribute: ir.Attribute) -> Array:
         return np.empty(shape, dtype)
     size = int(np.prod(shape)) * dtype.itemsize
     if not isinstance(attribute, ir.DenseElementsAttr):
-        if (borrowed := _BORROWED.get(hash(attribute))) is not None:
-            return borrowed.view(dtype).reshape(shape)
+        if (borrowed := borrowed_array(attribute)) is not None:
+            return borrowed
         # The bindings do not downcast a parsed resource, whose text is only its name.
         if not str(attribute).startswith("dense_resource"):
             raise ModelError("a constant is neither dense nor a resource")
@@ -77,6 +77,16 @@ def borrow_array(array: Array) -> ir.Attribute:
     )
     _BORROWED[hash(attribute)] = data
     return attribute
+
+
+def borrowed_array(attribute: ir.Attribute) -> Array | None:
+    """What `borrow_array` was given, if it made this attribute. It outlasts the context."""
+    data = _BORROWED.get(hash(attribute))
+    return (
+        None
+        if data is None
+        else data.view(dtype_of(attribute.type.element_type)).reshape(attribute.type.shape)
+    )
 
 
 def make_constant(array: Array) -> ir.Value:

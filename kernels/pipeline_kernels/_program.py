@@ -1,10 +1,11 @@
 """What the back end hands over: all that running a module takes, with no IR left in it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline_ir.dtypes import Array
-from pipeline_kernels._analysis.records import Allocation, Launch
+from pipeline_kernels._analysis.records import Allocation, Launch, Placement
 
 
 class Region(NamedTuple):
@@ -71,10 +72,30 @@ class Function:
 
 
 @dataclass(frozen=True)
+class Pending:
+    """An allocation's bytes, in which some tensors are laid out only as they are read, and never kept so."""
+
+    others: Array
+    tensors: list[tuple[Placement, Array]]
+
+    @property
+    def nbytes(self) -> int:
+        return self.others.nbytes
+
+    def pieces(self) -> Iterator[memoryview]:
+        done = 0
+        for placement, array in sorted(self.tensors, key=lambda each: each[0].offset):
+            data = placement.layout.pack(array)
+            yield from (self.others[done : placement.offset].data, data.data)
+            done = placement.offset + data.size
+        yield self.others[done:].data
+
+
+@dataclass(frozen=True)
 class Program:
     allocations: tuple[Allocation, ...]
     # The first bytes of some allocations.
-    data: dict[int, Array]
+    data: Mapping[int, Array | Pending]
     shaders: tuple[Shader, ...]
     functions: tuple[Function, ...]
     state: tuple[Port, ...]

@@ -1,12 +1,12 @@
 """Reads a `Program` off the IR of the `spirv` phase."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import signature
-from pipeline_ir.constants import read_attribute
+from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
@@ -20,7 +20,7 @@ from pipeline_kernels._analysis.records import Allocation, Launch, Placement, Wo
 from pipeline_kernels._emit.lowering import serialize
 from pipeline_kernels._options import Options
 from pipeline_kernels._problems import describe_problems
-from pipeline_kernels._program import Function, Lifetime, Port, Program, Region, Shader, Step
+from pipeline_kernels._program import Function, Lifetime, Pending, Port, Program, Region, Shader, Step
 
 
 def read_program(module: ir.Module, options: Options) -> Program:
@@ -35,6 +35,7 @@ class _Reader:
             tuple[Allocation, ...], module.operation.attributes[records.ALLOCATIONS]
         )
         self.data: dict[int, Array] = {}
+        self.pending: dict[int, list[tuple[Placement, Array]]] = defaultdict(list)
         self.filled: set[Placement] = set()
         self.state: dict[str, Port] = {}
         self.kernels: dict[str, tuple[Launch, str]] = {}
@@ -44,7 +45,8 @@ class _Reader:
         symbols = {text(op.operation, "sym_name"): op.operation for op in self.module.body.operations}
         shaders = tuple(Shader(kind, serialize(symbols[x.shader]), x) for x, kind in self.kernels.values())
         state, problems = tuple(self.state.values()), describe_problems(self.module)
-        return Program(self.allocations, self.data, shaders, functions, state, problems)
+        data = {n: Pending(x, self.pending[n]) if n in self.pending else x for n, x in self.data.items()}
+        return Program(self.allocations, data, shaders, functions, state, problems)
 
     def _entry_point(self, entry: ir.Operation) -> Function:
         arguments, results, ops = arguments_of(entry), returned_values(entry), top_level_ops(entry)
@@ -98,10 +100,13 @@ class _Reader:
     def _fill(self, placement: Placement, value: ir.Attribute) -> None:
         if placement not in self.filled:
             self.filled.add(placement)
-            data = placement.layout.pack(read_attribute(value))
             if placement.buffer not in self.data:
                 self.data[placement.buffer] = np.zeros(self.allocations[placement.buffer].size, np.uint8)
-            self.data[placement.buffer][placement.offset :][: data.size] = data
+            if (borrowed := borrowed_array(value)) is not None:
+                self.pending[placement.buffer].append((placement, borrowed))
+            else:
+                data = placement.layout.pack(read_attribute(value))
+                self.data[placement.buffer][placement.offset :][: data.size] = data
 
     def _dispatch(self, function: ir.Operation, reads: list[int | None], writes: list[int | None]) -> Step:
         launch = from_attribute(Launch, function.attributes[records.LAUNCH])

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+from pipeline._artifact.contents import Streamed
 from pipeline_errors import ArtifactError
 
 ALIGNMENT = 64
@@ -23,11 +24,11 @@ _ZIP64_FIELD_BYTES = 20
 _UNIX = 3
 
 
-def write_archive(file: BinaryIO, members: Mapping[str, bytes | memoryview]) -> None:
+def write_archive(file: BinaryIO, members: Mapping[str, bytes | memoryview | Streamed]) -> None:
     """The same members give the same bytes: no time or owner is recorded."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, contents in members.items():
-            is_large = len(contents) >= 1 << 30
+            is_large = (contents.nbytes if isinstance(contents, Streamed) else len(contents)) >= 1 << 30
             header = _LOCAL_HEADER.size + len(name) + _PADDING_FIELD.size + is_large * _ZIP64_FIELD_BYTES
             padding = -(archive.start_dir + header) % ALIGNMENT
             info = zipfile.ZipInfo(name)
@@ -35,7 +36,7 @@ def write_archive(file: BinaryIO, members: Mapping[str, bytes | memoryview]) -> 
             info.external_attr = (stat.S_IFREG | 0o644) << 16
             info.extra = _PADDING_FIELD.pack(_PADDING_ID, 2 + padding, ALIGNMENT) + bytes(padding)
             with archive.open(info, "w", force_zip64=is_large) as member:
-                member.write(contents)
+                member.writelines(contents.pieces() if isinstance(contents, Streamed) else [contents])
 
 
 class Archive:

@@ -4,20 +4,16 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
-import numpy.typing as npt
+from typing import BinaryIO
 
 from pipeline._artifact.archive import Archive, write_archive
 from pipeline._artifact.atomic import replacing, spooling
 from pipeline._artifact.container import from_members, to_members
+from pipeline._artifact.contents import Bytes, Contents, Streamed
 from pipeline._artifact.files import naming_failures
 from pipeline._artifact.manifest import Manifest
 from pipeline._artifact.validation import validate
 from pipeline_errors import UsageError
-
-Bytes = bytes | bytearray | memoryview | npt.NDArray[Any]
 
 
 class Artifact:
@@ -27,7 +23,7 @@ class Artifact:
         self,
         manifest: Manifest,
         shaders: Sequence[bytes],
-        data: Mapping[int, Bytes],
+        data: Mapping[int, Bytes | Streamed],
         attachments: Mapping[str, bytes] | None = None,
     ) -> None:
         """`shaders` has one SPIR-V module for each kernel. `data` holds the first bytes of some buffers.
@@ -36,9 +32,9 @@ class Artifact:
         """
         self.manifest = manifest
         self.shaders = tuple(bytes(code) for code in shaders)
-        self.data = {index: _flat_bytes(contents) for index, contents in data.items()}
+        self.data = Contents(data)
         self.attachments = dict(attachments or {})
-        validate(self.manifest, self.shaders, self.data)
+        validate(self.manifest, self.shaders, self.data.sources)
 
     def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
         """Writes to a path or a binary stream. If that fails, an older file is left as it was."""
@@ -51,7 +47,7 @@ class Artifact:
         else:
             raise UsageError(f"save takes a path or an open binary stream, not {path!r}")
         with naming_failures("write", name), destination as file:
-            write_archive(file, to_members(self.manifest, self.shaders, self.data, self.attachments))
+            write_archive(file, to_members(self.manifest, self.shaders, self.data.sources, self.attachments))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Artifact":
@@ -66,9 +62,3 @@ class Artifact:
     def __repr__(self) -> str:
         names = ", ".join(entry.name for entry in self.manifest.entry_points)
         return f"<Artifact for {self.manifest.target}: {names}>"
-
-
-def _flat_bytes(contents: Bytes) -> memoryview:
-    if isinstance(contents, np.ndarray):
-        return np.ascontiguousarray(contents).reshape(-1).view(np.uint8).data
-    return memoryview(contents).cast("B")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline._artifact.archive import Archive
 from pipeline._artifact.flat import flatten, joined, reports, unflatten
@@ -21,6 +21,8 @@ _SHADER = "kernels/{}.spv"
 _DATA = "buffers/{}.bin"
 _ATTACHMENT = "attachments/{}"
 
+_Data = TypeVar("_Data")
+
 
 @dataclass(frozen=True)
 class _Whole:
@@ -35,9 +37,9 @@ class _Whole:
 def to_members(
     manifest: Manifest,
     shaders: Sequence[bytes],
-    data: Mapping[int, memoryview],
+    data: Mapping[int, _Data],
     attachments: Mapping[str, bytes] | None = None,
-) -> dict[str, bytes | memoryview]:
+) -> dict[str, bytes | _Data]:
     listed = {"attachments": list(attachments)} if attachments else {}
     return {
         MANIFEST: _document(reports=reports(manifest), **listed),

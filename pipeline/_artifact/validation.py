@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from pipeline._artifact.contents import Streamed
 from pipeline._artifact.dtypes import ITEM_SIZES
 from pipeline._artifact.manifest import Dispatch, EntryPoint, Manifest, Span, Tensor
 from pipeline_errors import ArtifactError
@@ -17,7 +18,7 @@ _SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 _SPIRV_HEADER_BYTES = 20
 
 
-def validate(manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview]) -> None:
+def validate(manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview | Streamed]) -> None:
     _validate_buffers(manifest, data)
     _validate_kernels(manifest, shaders)
     _require(bool(manifest.entry_points), "there is no entry point")
@@ -31,7 +32,7 @@ def validate(manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, me
         _validate_entry_point(manifest, entry)
 
 
-def _validate_buffers(manifest: Manifest, data: Mapping[int, memoryview]) -> None:
+def _validate_buffers(manifest: Manifest, data: Mapping[int, memoryview | Streamed]) -> None:
     sizes = [buffer.size for buffer in manifest.buffers]
     _require(len(sizes) <= MAX_BUFFERS, f"there are {len(sizes)} buffers, past the limit of {MAX_BUFFERS}")
     for index, size in enumerate(sizes):

@@ -17,6 +17,7 @@ from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._dispatch.dequantized import match_dequantized
+from pipeline_kernels._dispatch.stated import StatedWeights
 
 _MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 # A convolution with fewer channels than this takes a whole row of its window as one run.
@@ -37,7 +38,8 @@ class Factor:
             tables = (x for x in each.op.operands if is_tensor(x)) if each.op else ()
             return each.op is not None and all(x in constants for x in tables)
 
-        return Factor(term, match_dequantized(term), all(map(is_constant, term.walk(into=lambda _: False))))
+        quantized = None if StatedWeights.of(term) else match_dequantized(term)
+        return Factor(term, quantized, all(map(is_constant, term.walk(into=lambda _: False))))
 
     @property
     def terms(self) -> list[Term]:

@@ -39,20 +39,18 @@ class StatedWeights:
         """A contraction's right operand over its `(b, n, g, j)`, and where it is grouped its scales."""
         weight = self.term.substitute({step: space[2] * shape[3] + space[3]})
         if not is_grouped:
-            return [self._operand(weight, space, shape)]
+            self._mark(weight.element)
+            return [materialize([weight], space, shape, "f32")]
         code, scale = weight.match("arith.mulf")
-        scale = scale.substitute({space[3]: ZERO})
-        return [self._operand(code, space, shape), self._operand(scale, space[:3], shape[:3])]
+        codes = materialize([code], space, shape, "f32")
+        self._mark(Term(codes))
+        return [codes, materialize([scale.substitute({space[3]: ZERO})], space[:3], shape[:3], "f32")]
 
-    def _operand(self, term: Term, space: Point, shape: tuple[int, ...]) -> ir.Value:
-        value = materialize([term], space, shape, "f32", into=lambda each: each == term)
-        # A term cannot see into the op that chooses experts. That stays, and must not be stored either.
-        for op in filter(
-            Generic.of, [value.owner.operation, *([term.op] if term.op and term.is_leaf else [])]
-        ):
-            set_text(op, STORED, self.code)
-            set_text(op, ROLE, OPERAND)
-        return value
+    def _mark(self, decoded: Term | None) -> None:
+        """What decodes weights is part of their operand, and so is never stored."""
+        if decoded and (generic := Generic.producing(decoded.value)):
+            set_text(generic.op, STORED, self.code)
+            set_text(generic.op, ROLE, OPERAND)
 
 
 def _code_behind(term: Term) -> str:
