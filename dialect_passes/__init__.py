@@ -3,7 +3,7 @@
 from dialect_passes._census import Census
 from dialect_passes._lowering.quant import lower_quant
 from dialect_passes._lowering.scatter import expand_scatter
-from dialect_passes._optimize import Explanation, optimize
+from dialect_passes._optimize import Explanation, apply_passes, optimize
 from dialect_passes._passes import (
     DEFAULT_PASSES,
     PASSES,
@@ -18,6 +18,7 @@ from dialect_passes._passes import (
     SinkDequantize,
     SplitQuantizedCat,
 )
+from dialect_passes._registry import Registry
 from dialect_passes._rewriting.passes import Pass, PatternPass
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark
 
@@ -37,10 +38,12 @@ __all__ = [
     "Pattern",
     "PatternPass",
     "RaiseQuant",
+    "Registry",
     "Remark",
     "RemoveFakeQuant",
     "SinkDequantize",
     "SplitQuantizedCat",
+    "apply_passes",
     "expand_scatter",
     "lower_quant",
     "optimize",

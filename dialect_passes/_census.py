@@ -10,6 +10,7 @@ from torch_mlir import ir
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._patterns.fuse_requantize import REQUANTIZE
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize, read_dissolved_quantize
+from pipeline_ir.foreign import own_operation
 from pipeline_ir.signature import entry_points
 from pipeline_ir.values import is_static
 
@@ -27,7 +28,7 @@ class Census:
 
     @classmethod
     def of(cls, module: ir.Module) -> Self:
-        with module.context:
+        with own_operation(module).context:
             blocks = [block for function in entry_points(module) for block in function.regions[0].blocks]
             ops = [op.operation for block in blocks for op in block.operations]
             kinds = Counter(map(_kind, ops))

@@ -29,6 +29,7 @@ from dialect_passes._patterns.split_cat import SPLIT_CAT
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Pattern, Remark
 from dialect_passes._rewriting.schedule import settle
+from pipeline_ir.foreign import own_operation
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Optimize(Pass):
     name = "optimize"
 
     def run(self, module: ir.Module | ir.Operation) -> list[Remark]:
-        return settle(module.operation, DEFAULT_PASSES)
+        return settle(own_operation(module), DEFAULT_PASSES)
 
 
 # What `optimize` runs, by priority.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from torch_mlir import ir
+from torch_mlir._mlir_libs import _stablehlo
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 from torch_mlir.passmanager import PassManager
 
@@ -26,8 +27,9 @@ def importing(context: ir.Context) -> Iterator[ir.Context]:
     """Enters the context, with torch-mlir's dialects loaded and the front ends' `opaque` ops allowed."""
     allowed = context.allow_unregistered_dialects
     with context, ir.Location.unknown():
-        if not context.is_registered_operation("torch_c.to_builtin_tensor"):
+        if not all(map(context.is_registered_operation, ("torch_c.to_builtin_tensor", "stablehlo.add"))):
             register_dialect(context)
+            _stablehlo.register_dialect(context)
             context.load_all_available_dialects()
             # torch_c and tm_tensor can be loaded only as the dependencies of a pass.
             loading = "func.func(convert-torch-to-tmtensor),torch-func-backend-type-conversion"

@@ -63,7 +63,7 @@ def release_models(request):
 def progress_clock(monkeypatch):
     """Stands still, so that a command prints the same on a busy machine."""
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr("pipeline._cli.progress.time", clock)
+    monkeypatch.setattr("pipeline._driver.progress.time", clock)
     return clock
 
 

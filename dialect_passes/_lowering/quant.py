@@ -7,6 +7,7 @@ from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.casts import RECIPROCAL
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.foreign import own_operation
 from pipeline_ir.locations import describe_location
 from pipeline_ir.quantization import Quantization, has_dynamic_blocks, is_quantized, storage_name
 from pipeline_ir.traversal import defined_values, nested_ops
@@ -14,7 +15,7 @@ from pipeline_ir.traversal import defined_values, nested_ops
 
 def lower_quant(module: ir.Module | ir.Operation) -> None:
     """Turns each quant cast into one `linalg.generic`, and each quant type into its storage type."""
-    with module.context:
+    with own_operation(module).context:
         ops = nested_ops(module.operation)
         formulas = [(op, _formula(op)) for op in ops if op.name in ("quant.qcast", "quant.dcast")]
         storage_casts = [op for op in ops if op.name == "quant.scast"]

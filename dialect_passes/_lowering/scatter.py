@@ -5,6 +5,7 @@ from torch_mlir import ir
 from pipeline_ir.build import apply, convert, create, extract, for_loop, i64_attribute, scalar
 from pipeline_ir.dynamic import Extent, Size, sizes_of, type_shape
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.foreign import own_operation
 from pipeline_ir.tensors import extract_slice, insert_slice
 from pipeline_ir.traversal import nested_ops
 
@@ -14,7 +15,7 @@ def expand_scatter(module: ir.Module | ir.Operation, *, checked: bool = False) -
 
     An index out of range is clamped, and with `checked` it also fails a `cf.assert`.
     """
-    with module.context:
+    with own_operation(module).context:
         for op in [op for op in nested_ops(module.operation) if op.name == "tensor.scatter"]:
             with before(op):
                 replace_op(op, _loops(op, op.operands[1], [], checked))

@@ -10,7 +10,7 @@ import torch_mlir.rewrite as rewrite
 from torch_mlir import ir
 
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
-from pipeline_errors import CompileError
+from pipeline_errors import CompileError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.build import create
 from pipeline_ir.dynamic import size_before
@@ -30,9 +30,30 @@ def apply_rules(root: ir.Operation, rules: Sequence[Rule]) -> list[Remark]:
     """Applies the rules, the earliest first, until none fires. Only refusals that stand then are reported."""
     remarks: list[Remark] = []
     with root.context:
+        _check_roots(rules)
         for function in _functions(root):
             remarks += _Run(function, rules).finish()
     return remarks
+
+
+def _check_roots(rules: Sequence[Rule]) -> None:
+    """A misspelt root would never match, and nothing would say why."""
+    for pass_name, pattern in rules:
+        for root in pattern.roots or ("",):
+            if not _is_known(root):
+                raise UsageError(
+                    f"the pattern {pattern.name} of {pass_name} has the root {root!r}, which is no known op"
+                )
+
+
+def _is_known(name: str) -> bool:
+    context = ir.Context.current
+    dialect, dot, _ = name.partition(".")
+    try:
+        context.get_dialect_descriptor(dialect)  # This also loads it.
+    except ValueError:
+        return bool(dot) and context.allow_unregistered_dialects
+    return bool(context.is_registered_operation(name))
 
 
 def _functions(root: ir.Operation) -> list[ir.Operation]:
@@ -93,6 +114,11 @@ class _Run:
         self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))
         with ir.InsertionPoint(self.scratch.body), op.location:
             replacement = pattern.rewrite(op, match)
+        if not isinstance(replacement, Mapping) and not _fits(replacement, op):
+            raise CompileError(
+                f"{describe_location(op.location)}: the rewrite of {pattern.name} must return a list with a "
+                f"value for each result of {op.name}, other than that result itself"
+            )
         built = [each.operation for each in self.scratch.body.operations]
         for each in built:
             each.move_before(op)
@@ -176,6 +202,13 @@ class _Eraser:
             else:
                 self.remove(op, None)
         return list(self.survivors)
+
+
+def _fits(values: Any, op: ir.Operation) -> bool:
+    """MLIR would abort on any other replacement."""
+    if isinstance(values, ir.Value) or not hasattr(values, "__len__") or len(values) != len(op.results):
+        return False
+    return all(isinstance(new, ir.Value) and new != old for new, old in zip(values, op.results, strict=True))
 
 
 def _is_pure(op: ir.Operation) -> bool:

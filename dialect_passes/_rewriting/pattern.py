@@ -35,6 +35,10 @@ class Pattern(Generic[Match]):
     rewrite: Callable[[ir.Operation, Match], Replacement]
     summary: str = "rewritten"
 
+    def __post_init__(self) -> None:
+        if isinstance(self.roots, str):
+            object.__setattr__(self, "roots", (self.roots,))
+
 
 @dataclass(frozen=True)
 class Remark:

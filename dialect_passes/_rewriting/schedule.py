@@ -7,6 +7,7 @@ from torch_mlir import ir
 from dialect_passes._rewriting.driver import apply_rules
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Remark
+from pipeline_ir.progress import report
 
 # Real models settle long before. A graph built so that passes must take turns op by op would cost a sweep
 # for each, so after this many turns the passes share one driver.
@@ -24,8 +25,9 @@ def settle(
     declined: dict[int, list[Remark]] = {}
     at = turns = 0
     while at < len(passes):
+        report(passes[at].name)
         if turns < _MOST_TURNS or not passes[at].patterns:
-            remarks = passes[at].run(root)
+            remarks = passes[at].run(root) or []
         else:
             rules = [(each.name, pattern) for each in passes[: at + 1] for pattern in each.patterns]
             remarks = apply_rules(root, rules)

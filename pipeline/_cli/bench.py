@@ -6,7 +6,7 @@ from typer import Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import print_json, print_table, say
-from pipeline._cli.progress import showing_progress
+from pipeline._driver.progress import showing_progress
 from pipeline._units import format_count, format_seconds
 
 if TYPE_CHECKING:

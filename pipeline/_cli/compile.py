@@ -9,9 +9,9 @@ from typer import Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, print_table, say, writing
-from pipeline._cli.progress import showing_progress
 from pipeline._cli.tune import write_tuning_bundle
 from pipeline._driver.phases import PHASES, phases_through
+from pipeline._driver.progress import showing_progress
 from pipeline._units import format_bytes, format_count, format_seconds
 from pipeline_errors import UsageError
 
@@ -74,6 +74,7 @@ def compile(
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
     quantize: flags.QuantizeFlag = None,
+    plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
     tuning: _Tuning = None,
@@ -120,7 +121,9 @@ def compile(
 
     with showing_progress() as progress:
         tuned = not no_tuning and (tuning or True)
-        options = flags.compiler_options(progress, target, shape, keep, precision, enable, disable, tuned)
+        options = flags.compiler_options(
+            progress, target, shape, keep, precision, enable, disable, tuned, plugins
+        )
         compilation = Compilation(model, replace(options, context=context, quantize=quantize))
         compilation.stop_at(phases[-1].name)
         explainer = Explainer(compilation) if explain else None

@@ -1,12 +1,14 @@
 """The arguments and flags that several commands share, and the compiler options that they make."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from pipeline._cli.output import say
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
@@ -67,6 +69,10 @@ QuantizeFlag = Annotated[
 EnableFlag = Annotated[
     list[str] | None, Option("--enable", metavar="PASS", help="Also run a pass, such as remove-fake-quant.")
 ]
+PluginFlag = Annotated[
+    list[Path] | None,
+    Option("--load-pass-plugin", metavar="FILE.py", help="Let --enable name the passes of a Python file."),
+]
 DisableFlag = Annotated[list[str] | None, Option("--disable", metavar="PASS", help="Leave a pass out.")]
 DeviceFlag = Annotated[
     str | None,
@@ -111,17 +117,19 @@ def compiler_options(
     enable: Sequence[str] | None = None,
     disable: Sequence[str] | None = None,
     tuning: bool | Path = True,
+    plugins: Sequence[Path] | None = None,
 ) -> "Options":
-    from dialect_passes import DEFAULT_PASSES, PASSES
+    from dialect_passes import DEFAULT_PASSES, Registry
     from pipeline._driver.options import Options
 
-    enable, disable = enable or (), disable or ()
-    default = [each.name for each in DEFAULT_PASSES]
-    for names, valid in ((enable, list(PASSES)), (disable, [*default, *_DISPATCH_STEPS])):
-        for name in names:
-            if name not in valid:
-                raise UsageError(f"there is no pass named {name!r} here. Choose from {', '.join(valid)}")
-    passes = [*DEFAULT_PASSES, *(PASSES[name]() for name in enable if name not in default)]
+    registry, disable = Registry(plugins or ()), disable or ()
+    default = dict.fromkeys(each.name for each in DEFAULT_PASSES)
+    for name in disable:
+        if name not in (valid := [*default, *_DISPATCH_STEPS]):
+            raise UsageError(f"there is no pass named {name!r} here. Choose from {', '.join(valid)}")
+    passes = [*DEFAULT_PASSES, *(registry.create(name) for name in enable or () if name not in default)]
+    if registry.loaded and not any(each.name in registry.loaded for each in passes):
+        say(f"warning: no pass of a plugin runs. Add --enable {' or '.join(registry.loaded)}", sys.stderr)
     return Options(
         target=target,
         shapes=parse_shapes(shape or ()),

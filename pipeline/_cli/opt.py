@@ -30,7 +30,7 @@ _SWITCHES = {
     "--mlir-print-ir-before-all": "Print the IR to standard error before each pass.",
     "--mlir-print-ir-after-all": "Print the IR to standard error after each pass.",
 }
-_WITH_VALUES = ("-o", "--output", "--mlir-elide-elementsattrs-if-larger")
+_WITH_VALUES = ("-o", "--output", "--mlir-elide-elementsattrs-if-larger", "--load-pass-plugin")
 
 
 def opt(context: typer.Context) -> None:
@@ -38,11 +38,12 @@ def opt(context: typer.Context) -> None:
     flags, passes = _split(context.args)
     options = _parser().parse_args(flags)
 
+    from dialect_passes import Registry
     from pipeline._tools.opt import Settings, transform
     from pipeline._tools.opt.steps import list_passes
 
     if options.list_passes:
-        print_table(["pass", "what it does"], list_passes())
+        print_table(["pass", "what it does"], list_passes(Registry(options.load_pass_plugin)))
         return
     path = None if options.file == "-" else Path(options.file)
     check_destination(options.output)
@@ -72,6 +73,13 @@ def _parser() -> argparse.ArgumentParser:
     for flag, text in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=text)
     parser.add_argument(_WITH_VALUES[2], type=int, metavar="N", help="Elide constants of more elements.")
+    parser.add_argument(
+        _WITH_VALUES[3],
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="Add the passes of a Python file.",
+    )
     return parser
 
 

@@ -7,7 +7,7 @@ from typer import Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, say
-from pipeline._cli.progress import showing_progress
+from pipeline._driver.progress import showing_progress
 from pipeline._units import format_type
 
 if TYPE_CHECKING:

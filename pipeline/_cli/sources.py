@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pipeline._artifact import Artifact
 from pipeline._cli.flags import PrecisionFlag, compiler_options
-from pipeline._cli.progress import showing_progress
 from pipeline._driver.loading import is_model_file
+from pipeline._driver.progress import showing_progress
 from pipeline.runtime import Device
 from pipeline_errors import UsageError
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, say
-from pipeline._cli.progress import showing_progress
+from pipeline._driver.progress import showing_progress
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:

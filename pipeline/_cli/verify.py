@@ -8,7 +8,7 @@ import typer
 
 from pipeline._cli import flags
 from pipeline._cli.output import complain, print_json, print_table, say
-from pipeline._cli.progress import showing_progress
+from pipeline._driver.progress import showing_progress
 from pipeline._units import format_count
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def verify(
     shape: flags.ShapeFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
+    plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
     as_json: flags.JsonFlag = False,
@@ -48,7 +49,9 @@ def verify(
     opened = None if device == REFERENCE else Device(device)
     with showing_progress() as progress:
         chosen = opened.info if opened and target == "auto" else target
-        options = flags.compiler_options(progress, chosen, shape, keep, precision, enable, disable)
+        options = flags.compiler_options(
+            progress, chosen, shape, keep, precision, enable, disable, plugins=plugins
+        )
         findings = verifier.verify(model, options, opened, arrays, entry, seed)
 
     passed = all(finding.difference.within_bounds for finding in findings)

@@ -1,15 +1,18 @@
 """The compiler's public functions."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Pass
+from dialect_passes import DEFAULT_PASSES, Pass, Registry
 from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
-from pipeline._driver.options import Hook, Options, Precision, Quantize, Shapes, Target
+from pipeline._driver.options import Hook, Options, Precision, Progress, Quantize, Shapes, Target
+from pipeline._driver.progress import showing_progress
 
 
 def compile(
@@ -23,8 +26,9 @@ def compile(
     context: int | None = None,
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
-    passes: Sequence[Pass] = DEFAULT_PASSES,
+    passes: Sequence[Pass | str] = DEFAULT_PASSES,
     hooks: Mapping[str, Hook] | None = None,
+    progress: bool | Progress = False,
 ) -> Artifact:
     """Compiles a model for a Vulkan device. `source` is left as it was.
 
@@ -42,8 +46,10 @@ def compile(
         context: The most tokens that a language model takes in: by default its own length, up to 4096.
         quantize: "int4" or "int8" rounds a language model's float weights.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
-        passes: The passes of the `optimized` phase.
+        passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".
         hooks: By phase, a function that is given the module after that phase, and may change it in place.
+        progress: True shows progress on standard error. A function is instead called with what is being
+            done, and with how many of how many steps are done, where the total is 0 if it is not known.
     """
     options = Options(
         example_inputs,
@@ -52,12 +58,13 @@ def compile(
         keep,
         precision,
         tuning,
-        passes,
+        Registry().resolve(passes),
         hooks or {},
         context=context,
         quantize=quantize,
     )
-    return Compilation(source, options).artifact()
+    with _reporting(options, progress) as options:
+        return Compilation(source, options).artifact()
 
 
 def lower(
@@ -72,8 +79,9 @@ def lower(
     context: int | None = None,
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
-    passes: Sequence[Pass] = DEFAULT_PASSES,
+    passes: Sequence[Pass | str] = DEFAULT_PASSES,
     hooks: Mapping[str, Hook] | None = None,
+    progress: bool | Progress = False,
 ) -> ir.Module:
     """Like `compile`, but stops after a phase and returns its IR.
 
@@ -86,12 +94,24 @@ def lower(
         keep,
         precision,
         tuning,
-        passes,
+        Registry().resolve(passes),
         hooks or {},
         context=context,
         quantize=quantize,
     )
-    return Compilation(source, options).emit(phase)
+    with _reporting(options, progress) as options:
+        return Compilation(source, options).emit(phase)
+
+
+@contextmanager
+def _reporting(options: Options, progress: bool | Progress) -> Iterator[Options]:
+    if callable(progress):
+        yield replace(options, progress=progress)
+    elif progress:
+        with showing_progress() as show:
+            yield replace(options, progress=show)
+    else:
+        yield options
 
 
 def _listed(shapes: Shapes | Sequence[Shapes]) -> Sequence[Shapes]:

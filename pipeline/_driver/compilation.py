@@ -14,6 +14,7 @@ from pipeline._driver.phases import PHASES, Phase, Unit, phases_through
 from pipeline_errors import CompileError
 from pipeline_ir.context import describe_error
 from pipeline_ir.locations import without_folders
+from pipeline_ir.progress import reporting_to
 
 
 class Compilation(Unit):
@@ -52,7 +53,9 @@ class Compilation(Unit):
     def artifact(self) -> Artifact:
         from pipeline._driver.assemble import assemble
 
-        artifact = assemble(self.advance(PHASES[-1].name), self.kernel_options)
+        module = self.advance(PHASES[-1].name)
+        self.options.progress("Packing the weights", 0, 0)
+        artifact = assemble(module, self.kernel_options)
         rewrites = [
             dataclasses.replace(each, source=without_folders(each.source)) for each in self.rewrites()
         ]
@@ -62,13 +65,14 @@ class Compilation(Unit):
     def rewrites(self) -> tuple[Rewrite, ...]:
         return tuple(
             Rewrite(remark.pass_name, remark.pattern, remark.fired, remark.message, remark.location)
-            for remark in self.explanation.remarks
+            for remark in self.remarks
         )
 
     def _run(self, phase: Phase) -> None:
         self.options.progress(phase.activity, 0, 0)
         start = time.perf_counter()
-        phase.run(self)
+        with reporting_to(lambda step, *count: self.options.progress(f"{phase.activity} ({step})", *count)):
+            phase.run(self)
         self._verify(f"the phase {phase.name}")
         self.seconds[phase.name] = time.perf_counter() - start
         if hook := self.options.hooks.get(phase.name):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch_mlir import ir
 
     import pipeline_kernels
-    from dialect_passes import Explanation
+    from dialect_passes import Remark
     from pipeline._driver.options import Options, Precision
 
 
@@ -27,7 +27,7 @@ class Unit:
     # From the `imported` phase on. Later phases change it in place.
     module: ir.Module
     # From the `optimized` phase on.
-    explanation: Explanation
+    remarks: list[Remark]
     # Only kernels need static shapes.
     may_stay_dynamic = False
 
@@ -102,10 +102,10 @@ def _import_language_model(unit: Unit) -> None:
 
 
 def _optimize(unit: Unit) -> None:
-    from dialect_passes import optimize
+    from dialect_passes import apply_passes
 
     options = unit.options
-    unit.explanation = optimize(unit.module, options.passes, options.after_pass)
+    unit.remarks = apply_passes(unit.module, options.passes, options.after_pass)
 
 
 def _lower_quant(unit: Unit) -> None:

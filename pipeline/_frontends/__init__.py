@@ -15,6 +15,7 @@ from pipeline._frontends.mlir_source import checked_copy, import_mlir, parse_fil
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir.context import create_context, importing
+from pipeline_ir.foreign import is_mlir
 
 __all__ = ["KEEPABLE", "import_model", "is_language_model"]
 
@@ -63,14 +64,14 @@ def import_model(
 
             model = Path(source) if isinstance(source, str | os.PathLike) else source
             return import_onnx(model, shapes=shapes, keep=kept, context=context)
-        module = checked_copy(source) if isinstance(source, ir.Module) else parse_file(Path(source))
+        module = checked_copy(source) if is_mlir(source) else parse_file(Path(source))
         return import_mlir(module, shapes, kept, may_stay_dynamic=may_stay_dynamic)
 
 
 def _format_of(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         return _format_of_file(Path(source))
-    if isinstance(source, ir.Module):
+    if is_mlir(source):
         return "mlir"
     # Judged by name, so that asking imports neither framework.
     classes = [(each.__module__.partition(".")[0], each.__name__) for each in type(source).__mro__]

@@ -2,9 +2,11 @@
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from torch_mlir import ir
 
@@ -18,6 +20,7 @@ from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
+from pipeline_ir.foreign import read_foreign
 from pipeline_ir.locations import file_name
 from pipeline_ir.strings import check_strings
 from pipeline_ir.traversal import body_of, nested_ops
@@ -30,10 +33,9 @@ def parse_file(path: Path) -> ir.Module:
         # The parser's own reader takes neither a byte order mark nor a file name that is not UTF-8.
         in_memory = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8 or file_name(path) != str(path)
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8) if in_memory else None
-    context = ir.Context.current
-    allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, False
     try:
-        module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
+        with _only_known_dialects():
+            module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
     except ir.MLIRError as error:
         message = describe_error(error).removeprefix(_NAME_OF_TEXT_IN_MEMORY).removeprefix("unknown location")
         raise ModelError(f"{path}{message}" if message.startswith(":") else message) from None
@@ -42,8 +44,6 @@ def parse_file(path: Path) -> ir.Module:
         raise ModelError(
             f"{path} is neither MLIR text nor MLIR bytecode, or a name in it is not UTF-8"
         ) from None
-    finally:
-        context.allow_unregistered_dialects = allowed
     check_strings(module, str(path))
     if in_memory:
         _set_file_name(module, path)
@@ -51,6 +51,16 @@ def parse_file(path: Path) -> ir.Module:
         raise ModelError(f"{path} holds no public function")
     _name_inputs(module, path)
     return module
+
+
+@contextmanager
+def _only_known_dialects() -> Iterator[None]:
+    context = ir.Context.current
+    allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, False
+    try:
+        yield
+    finally:
+        context.allow_unregistered_dialects = allowed
 
 
 def _set_file_name(module: ir.Module, path: Path) -> None:
@@ -86,7 +96,13 @@ def _name_at(place: ir.Location, path: Path) -> str | None:
     return match[1].decode() if match else None
 
 
-def checked_copy(module: ir.Module) -> ir.Module:
+def checked_copy(source: Any) -> ir.Module:
+    """A module of any bindings and any context, in the current one."""
+    if isinstance(source, ir.Module) and source.context is ir.Context.current:
+        module = source
+    else:
+        with _only_known_dialects():
+            module = read_foreign(source)
     check_strings(module, "the module")
     try:
         module.operation.verify()

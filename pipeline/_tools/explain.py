@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 import pipeline_kernels
-from dialect_passes import lower_quant
+from dialect_passes import Census, lower_quant
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.compilation import Compilation
 from pipeline._frontends.static_shapes import dynamic_entry_points, has_dynamic_shapes
@@ -45,10 +45,9 @@ class Explainer:
             self._copies[phase] = clone_module(self._compilation.module)
 
     def finish(self) -> Report:
-        explanation = self._compilation.explanation
         before, after = (
-            Totals(**dataclasses.asdict(census), dispatches=self._count_dispatches(self._copies[phase]))
-            for phase, census in (("imported", explanation.before), ("optimized", explanation.after))
+            Totals(**dataclasses.asdict(Census.of(module)), dispatches=self._count_dispatches(module))
+            for module in self._copies.values()
         )
         return Report(self._compilation.rewrites(), before, after)
 

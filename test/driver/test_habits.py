@@ -96,7 +96,7 @@ def test_only_long_work_off_a_terminal_reports_in_lines(progress_clock):
     assert command("compile", DEMO, "--target", "portable").stderr == ""
     progress_clock.monotonic = itertools.count(step=60).__next__
     lines = command("compile", DEMO, "--target", "portable").stderr.splitlines()
-    assert lines[0] == "Importing"
+    assert lines[0].startswith("Importing (")
     assert any(line.startswith("Generating kernels: ") for line in lines)
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from dialect_passes import Registry
 from pipeline._tools.opt.diagnostics import Diagnostic, check_expectations, collecting
 from pipeline._tools.opt.steps import Step, parse_steps
-from pipeline_errors import ModelError, PipelineError
+from pipeline_errors import ModelError, PipelineError, UsageError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.strings import check_strings
 
@@ -35,6 +36,7 @@ class Settings:
     mlir_print_ir_before_all: bool
     mlir_print_ir_after_all: bool
     mlir_elide_elementsattrs_if_larger: int | None
+    load_pass_plugin: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def transform(source: bytes, name: str, passes: Sequence[str], settings: Setting
     outputs, succeeded = [], True
     with importing(create_context()) as context:
         context.allow_unregistered_dialects = settings.allow_unregistered_dialect
-        steps = parse_steps(passes)
+        steps = parse_steps(passes, Registry(settings.load_pass_plugin))
         for part in _parts(source.removeprefix(codecs.BOM_UTF8), settings.split_input_file):
             with collecting(context) as diagnostics:
                 outputs.append(_transform_part(part, steps, settings, diagnostics, report))
@@ -79,15 +81,17 @@ def _transform_part(
         for step in steps:
             if settings.mlir_print_ir_before_all:
                 report(f"// -----// IR Dump Before {step.name} //----- //\n{_text(module, settings)}")
-            diagnostics += [
-                each for each in step.run(module) if settings.explain or each.severity != "remark"
-            ]
+            for each in step.run(module):
+                if settings.explain if each.severity == "remark" else each not in diagnostics:
+                    diagnostics.append(each)
             if settings.mlir_print_ir_after_all:
                 report(f"// -----// IR Dump After {step.name} //----- //\n{_text(module, settings)}")
     except ir.MLIRError as error:
         found = [each for info in error.error_diagnostics for each in Diagnostic.of(info)]
         diagnostics += found or [Diagnostic("-", "error", error.message)]
         return b""
+    except UsageError:
+        raise
     except PipelineError as error:
         diagnostics.append(Diagnostic.of_error(error))
         return b""

@@ -1,27 +1,27 @@
 """A textual pipeline as a list of steps, each one of our passes or one of upstream's."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes import PASSES, Remark, lower_quant
+from dialect_passes import PASSES, Pass, Registry, lower_quant
 from pipeline._frontends.legality import check_legal
+from pipeline._frontends.mlir_source import import_mlir
+from pipeline._frontends.torch_values import torch_name
 from pipeline._tools.opt.diagnostics import Diagnostic
 from pipeline_errors import UsageError
+from pipeline_ir.context import importing
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import is_used, nested_ops, producer
 
-_ASSIGN_LAYOUTS = "assign-layouts"
 # Where a pass may have to be nested. mlir-opt finds this out for itself.
 _ANCHORS = ("func.func", "gpu.module", "spirv.module")
 _ELEMENT = re.compile(r"\s*(?P<name>[\w.-]+)\s*(\{(?P<options>.*)\}|\((?P<nested>.*)\))?\s*", re.DOTALL)
-_BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
+_CAST = re.compile(r"quantize|^tosa\.rescale$|\.[qd]cast$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -30,33 +30,27 @@ class Step:
     run: Callable[[ir.Module], list[Diagnostic]]
 
 
-def list_passes() -> list[tuple[str, str]]:
-    rows = [(name, each.__doc__ or "") for name, each in PASSES.items()]
-    return [
-        *rows,
-        (
-            _ASSIGN_LAYOUTS,
-            "Form dispatches for the portable target, and give each tensor a layout and a place.",
-        ),
-    ]
+def list_passes(registry: Registry) -> list[tuple[str, str]]:
+    rows = [(name, registry.describe(name)) for name in registry.names()]
+    return rows + [(name, (run.__doc__ or "").partition("\n")[0]) for name, run in _PHASES.items()]
 
 
-def parse_steps(pipelines: Sequence[str]) -> list[Step]:
-    return [step for pipeline in pipelines for step in _parse(pipeline, ())]
+def parse_steps(pipelines: Sequence[str], registry: Registry) -> list[Step]:
+    return [step for pipeline in pipelines for step in _parse(pipeline, (), registry)]
 
 
-def _parse(pipeline: str, anchors: tuple[str, ...]) -> Iterator[Step]:
+def _parse(pipeline: str, anchors: tuple[str, ...], registry: Registry) -> Iterator[Step]:
     for text in _elements(pipeline):
         element = _ELEMENT.fullmatch(text)
         if element is None:
             raise UsageError(f"cannot read '{text}' as a pass")
-        name, options = element["name"], element["options"] or ""
+        name = element["name"]
         if element["nested"] is not None:
-            yield from _parse(element["nested"], (*anchors, name))
-        elif name in PASSES:
-            yield Step(name, partial(_run_ours, PASSES[name](**_options(name, PASSES[name], options)).run))
-        elif name == _ASSIGN_LAYOUTS and not options:
-            yield Step(name, partial(_run_ours, _assign_layouts))
+            yield from _parse(element["nested"], (*anchors, name), registry)
+        elif name in _PHASES and not element["options"]:
+            yield Step(name, partial(_run_phase, _PHASES[name]))
+        elif name in registry:
+            yield Step(name, partial(_run_ours, registry.create(text)))
         else:
             yield Step(name, partial(_run_upstream, name, _upstream_manager(name, text, anchors)))
 
@@ -73,18 +67,6 @@ def _elements(pipeline: str) -> list[str]:
     return [each for each in elements if each.strip()]
 
 
-def _options(name: str, kind: Any, text: str) -> dict[str, Any]:
-    fields = {field.name.replace("_", "-"): field for field in dataclasses.fields(kind)}
-    options = {}
-    for key, _, value in (each.partition("=") for each in text.split()):
-        if key not in fields:
-            raise UsageError(f"{name} has no option '{key}'. Its options: {', '.join(fields) or 'none'}")
-        if value not in _BOOLEANS:
-            raise UsageError(f"the option '{key}' of {name} is true or false, not '{value}'")
-        options[fields[key].name] = _BOOLEANS[value]
-    return options
-
-
 def _upstream_manager(name: str, text: str, anchors: tuple[str, ...]) -> PassManager:
     if anchors[:1] != ("builtin.module",):
         anchors = ("builtin.module", *anchors)
@@ -97,21 +79,48 @@ def _upstream_manager(name: str, text: str, anchors: tuple[str, ...]) -> PassMan
     raise UsageError(f"cannot run '{name}': {errors[0]}. `pipeline opt --list-passes` lists ours")
 
 
-def _run_ours(run: Callable[[ir.Module], list[Remark]], module: ir.Module) -> list[Diagnostic]:
-    remarks = run(module)
+def _run_ours(pass_: Pass, module: ir.Module) -> list[Diagnostic]:
+    remarks = pass_.run(module.operation) or []
     module.operation.verify()
+    outcomes = [(each, "fired" if each.fired else "declined") for each in remarks]
+    found = [
+        Diagnostic(x.location, "remark", f"{x.pass_name} {outcome}: {x.message}") for x, outcome in outcomes
+    ]
+    return found + _foreign_casts(module) if pass_.name in PASSES else found
+
+
+def _foreign_casts(module: ir.Module) -> list[Diagnostic]:
+    """A warning for the first of each kind of Q or DQ that our passes do not see."""
+    places: dict[str, ir.Location] = {}
+    for op in nested_ops(module.operation):
+        if not op.name.startswith(("quant.", "linalg.")) and _CAST.search(name := torch_name(op)):
+            places.setdefault(name if op.name == "torch.operator" else op.name, op.location)
+    advice = "The passes rewrite only the quant dialect and linalg"
     return [
         Diagnostic(
-            each.location,
-            "remark",
-            f"{each.pass_name} {'fired' if each.fired else 'declined'}: {each.message}",
+            describe_location(place), "warning", f"{name} is left alone. {advice}: run --import-model first"
         )
-        for each in remarks
+        for name, place in places.items()
     ]
 
 
-def _assign_layouts(module: ir.Module) -> list[Remark]:
-    """Layouts are chosen among kernels, so this is the whole `dispatches` phase."""
+def _run_phase(run: Callable[[ir.Module], None], module: ir.Module) -> list[Diagnostic]:
+    run(module)
+    module.operation.verify()
+    return []
+
+
+def _import_model(module: ir.Module) -> None:
+    """Lower the torch dialect, TOSA and StableHLO to linalg, with Q/DQ as quant ops."""
+    with importing(module.context):
+        import_mlir(module, (), (), may_stay_dynamic=True)
+
+
+def _assign_layouts(module: ir.Module) -> None:
+    """Form dispatches for the portable target, and give each tensor a layout and a place.
+
+    Layouts are chosen among kernels, so this is the whole `dispatches` phase.
+    """
     import pipeline_kernels
 
     check_legal(module)
@@ -119,7 +128,9 @@ def _assign_layouts(module: ir.Module) -> list[Remark]:
     pipeline_kernels.form_dispatches(
         module, pipeline_kernels.Options(pipeline_kernels.resolve_target("portable"))
     )
-    return []
+
+
+_PHASES = {"import-model": _import_model, "assign-layouts": _assign_layouts}
 
 
 def _run_upstream(name: str, manager: PassManager, module: ir.Module) -> list[Diagnostic]:
