@@ -1,11 +1,14 @@
 """What a real GPU's compiler makes of the kernels. RADV needs no hardware for that."""
 
+import numpy as np
 import pytest
 
 import pipeline
 import zoo
 from backend.harness import compiled
 from backend.linears import Linear
+from backend.stored import FORMATS, layers, random_matrix
+from pipeline._frontends.llm import weights
 from pipeline._runtime.statistics import kernel_statistics
 from support.drivers import RADV
 from support.marks import repeats
@@ -30,3 +33,11 @@ def test_no_kernel_of_the_zoo_spills(name, use_driver):
 def test_a_large_linear_keeps_eight_waves(scheme, shape, use_driver):
     use_driver(RADV, validate=False)
     check(compiled(Linear(scheme, *shape).module(), "amd"))
+
+
+@pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q6_K"]))
+@pytest.mark.parametrize("rows", [1, 128])
+def test_a_stored_format_keeps_eight_waves(kind, rows, use_driver):
+    use_driver(RADV, validate=False)
+    matrix = weights.stack([random_matrix(kind, 8, 2048)[0]] * 256)
+    check(compiled(layers(lambda x: [weights.linear(x, matrix)], np.zeros((rows, 2048), np.float32)), "amd"))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.dtypes import bit_width
+from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
@@ -114,13 +114,23 @@ class Contraction:
 
 def stored_type(operand: ir.Value) -> str:
     """The type of its format's codes, or else of the largest tensor that an operand is computed from."""
-    largest = max(_sources(operand), key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand)
+    largest = _largest_source(operand)
     return stored_code(producer(largest)) or type_of(largest)
+
+
+def is_in_blocks(operand: ir.Value) -> bool:
+    """Whether its weights are codes of a known format, which come from several planes or tables at once."""
+    code = stored_code(producer(_largest_source(operand)))
+    return bool(code) and not is_float(code)
 
 
 def steps_per_load(operand: ir.Value) -> int:
     """How many of an operand's elements one load of 16 bytes gives: of a code in planes, the widest's."""
     return VECTOR_BYTES * 8 // power_of_two(bit_width(stored_type(operand)))
+
+
+def _largest_source(operand: ir.Value) -> ir.Value:
+    return max(_sources(operand), key=lambda x: (size_of(x), -bit_width(type_of(x))), default=operand)
 
 
 def _sources(tensor: ir.Value) -> Iterator[ir.Value]:

@@ -24,7 +24,7 @@ from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.products import Axis, Factor, Product
-from pipeline_kernels._dispatch.recovered import recover
+from pipeline_kernels._dispatch.recovered import has_scaled_scales, is_shared, recover
 from pipeline_kernels._dispatch.stated import StatedWeights
 from pipeline_kernels._dispatch.weights import AffineWeights, Table, decoded
 from pipeline_kernels._options import Options
@@ -61,13 +61,10 @@ class _Rewrite:
         limit = options.target.max_buffer_bytes
         self.product, self.target, self.max_bytes = product, options.target, limit - limit // 8
         axes = (product.batch, product.columns, product.depth)
-        # The right side over one variable for each of these axes.
-        self.right = product.right.substitute({k: v for x in axes for k, v in x.loops_at(x.index).items()})
-        self.grid = tuple(x.index for x in axes), tuple(x.size for x in axes)
-        self.stated = StatedWeights.of(self.right.whole)
-        is_known = self.right.is_constant and not self.stated
-        self.weights = (
-            AffineWeights.evaluate(self.right.whole, self.right.quantized, *self.grid) if is_known else None
+        right = product.right.substitute({k: v for x in axes for k, v in x.loops_at(x.index).items()})
+        self.stated = StatedWeights.of(right.whole)
+        self.weights, self.recovered = (
+            _read_weights(right, axes) if right.is_constant and not self.stated else (None, None)
         )
         if self.weights and self.weights.rounding == options.precision:
             # At this precision a kernel may round its operands so, and need not.
@@ -108,6 +105,8 @@ class _Rewrite:
 
     def _group_run(self) -> int | None:
         """How many steps share a scale, if the kernel is to scale each group's sum and not each weight."""
+        if self.recovered and not self.in_integers:
+            return None
         if self.stated:
             run = self.stated.run(self.product.depth.index)
             return run if run >= _LEAST_STATED_RUN and self._is_thin(run) else None
@@ -185,8 +184,8 @@ class _Rewrite:
             space, shape = self._space(product.columns)
             operands = self.stated.operands(product.depth.index, space, shape, is_grouped=self.is_grouped)
             return _Epilogue(Contraction.create(left, *operands).result)
-        if weights is None and self.right.is_constant and (found := recover(self.right.whole, *self.grid)):
-            return _Epilogue(self._contract_packed(left, found, "f32"))
+        if self.recovered:
+            return _Epilogue(self._contract_packed(left, self.recovered, "f32"))
         if weights is None:
             return _Epilogue(
                 Contraction.create(left, self._as_is(product.right, product.columns, "f32")).result
@@ -296,6 +295,16 @@ class _Rewrite:
         return table.term(
             *(flatten(axis.loops, axis.shape) for axis in (self.product.batch, self.product.columns))
         )
+
+
+def _read_weights(right: Factor, axes: Sequence[Axis]) -> tuple[AffineWeights | None, PackedWeights | None]:
+    """As `(codes - zero) * scale` where that loses nothing, and else by their own formula."""
+    space, shape = tuple(x.index for x in axes), tuple(x.size for x in axes)
+    # Evaluating adds readers, so this comes first.
+    may_repack = not is_shared(right.whole)
+    weights = AffineWeights.evaluate(right.whole, right.quantized, space, shape, may_repack=may_repack)
+    is_wanted = weights is None or (right.quantized and has_scaled_scales(right.quantized, space[2]))
+    return weights, recover(right.whole, space, shape) if may_repack and is_wanted else None
 
 
 def _arithmetic(name: str, left: ir.Value, right: ir.Value) -> ir.Value:

@@ -3,12 +3,13 @@
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.dequantized import Dequantized
 from pipeline_ir.dtypes import bit_width, is_float, type_name
 from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
-from pipeline_kernels._analysis.index import Point
+from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.terms import Term, recompute
-from pipeline_kernels._dispatch.weights import Table, evaluate_runs, is_shared, may_take_planes
+from pipeline_kernels._dispatch.weights import Table, evaluate_runs, may_take_planes
 
 
 def recover(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights | None:
@@ -16,12 +17,10 @@ def recover(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights 
 
     `space` is `(b, n, k)`. None where that would take more memory than the constants do as they are.
     """
-    terms = list(whole.walk(into=lambda _: True))
-    found = (each.element for each in terms if each.is_leaf and each.constant is None)
-    leaves = sorted(filter(None, found), key=lambda each: -size_of(each.value))
-    if not leaves or is_shared(whole) or any(each.name == "linalg.index" for each in terms):
+    leaves = sorted(_leaves(whole), key=lambda each: -size_of(each.value))
+    if not leaves or any(each.name == "linalg.index" for each in whole.walk(into=lambda _: True)):
         return None
-    if any(each.type in ("i1", "index") for each in leaves):
+    if any(each.name != "arith.constant" or each.type in ("i1", "index") for each in leaves):
         return None
     tables = [table for each in leaves if (table := _table(each, space, shape))]
     if len(tables) < len(leaves) or tables[0].run > 1 or tables[0].values.shape != shape:
@@ -40,6 +39,24 @@ def recover(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights 
             form = WeightFormat(f"i{bits}", fields, decode, planes_for(bits), signed=low < 0)
             codes = codes.astype("i1")
     return PackedWeights(form, form.pack(codes, *(each.values for each in tables)))
+
+
+def is_shared(whole: Term) -> bool:
+    """Whether more than this sum reads the weights, as a tied embedding does. A new format is a copy."""
+    terms = [each for each in whole.walk(into=lambda _: True) if each.element and each.constant is None]
+    sizes = [size_of(each.element.value) for each in terms if each.element]
+    return any(size == max(sizes) and not each.is_sole_use for each, size in zip(terms, sizes, strict=True))
+
+
+def has_scaled_scales(found: Dequantized[Term], step: Index) -> bool:
+    """Whether several tables along a column make each scale. Their product would take more bits."""
+    return sum(leaf.depends_on(step) for scale in found.scales for leaf in _leaves(scale)) > 1
+
+
+def _leaves(term: Term) -> list[Term]:
+    """The tensors' elements that a term is computed from."""
+    terms = term.walk(into=lambda _: True)
+    return [each.element for each in terms if each.element and each.is_leaf and each.constant is None]
 
 
 def _table(leaf: Term, space: Point, shape: tuple[int, ...]) -> Table | None:

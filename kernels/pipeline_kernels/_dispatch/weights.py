@@ -16,7 +16,6 @@ from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float, type_name
 from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.scalar_ops import as_number
-from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import STORED, Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variable
 from pipeline_kernels._analysis.ops import apply_index
@@ -83,7 +82,12 @@ class AffineWeights:
 
     @staticmethod
     def evaluate(
-        whole: Term, found: Dequantized[Term] | None, space: Point, shape: tuple[int, ...]
+        whole: Term,
+        found: Dequantized[Term] | None,
+        space: Point,
+        shape: tuple[int, ...],
+        *,
+        may_repack: bool,
     ) -> AffineWeights | None:
         """Reads terms over `space`, which is `(b, n, k)`.
 
@@ -92,9 +96,7 @@ class AffineWeights:
         if found is None:
             values = _evaluate(whole, space, shape, may_expand=False)
             return None if values is None else AffineWeights(values)
-        widths = sorted(
-            [*_INTEGERS, *(_IN_PLANES if may_take_planes(shape) and not is_shared(whole) else ())]
-        )
+        widths = sorted([*_INTEGERS, *(_IN_PLANES if may_repack and may_take_planes(shape) else ())])
         codes = _evaluate(found.codes.term, space, shape)
         numbers = [*filter(None, [found.zero]), *map(Number, found.scales)]
         tables = [table for each in numbers if (table := _evaluate_table(each, space, shape))]
@@ -161,13 +163,6 @@ def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], elemen
 def may_take_planes(shape: tuple[int, ...]) -> bool:
     """Whether each column of `(b, n, k)` fills whole words of any plane."""
     return shape[1] > 1 and shape[2] % 32 == 0
-
-
-def is_shared(whole: Term) -> bool:
-    """Whether more than this sum reads the weights, as a tied embedding does. A new format is a copy."""
-    terms = [each for each in whole.walk(into=lambda _: True) if each.element and each.constant is None]
-    sizes = [size_of(each.element.value) for each in terms if each.element]
-    return any(size == max(sizes) and not each.is_sole_use for each, size in zip(terms, sizes, strict=True))
 
 
 def longest_run(term: Term, step: Index) -> int:

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 from pipeline_ir.values import size_of
-from pipeline_kernels._analysis.contraction import steps_per_load
+from pipeline_kernels._analysis.contraction import is_in_blocks, steps_per_load
 from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._kernels import matrix
@@ -46,7 +46,8 @@ def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
     # One turn takes a whole load of weights.
     depth = max(8, min(32, steps_per_load(first.right)))
     if target.simd_lanes:
-        return _on_cpu(linears, target, min(depth, 16))
+        # A turn that takes a whole block loads each of its tables once.
+        return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else min(depth, 16))
     packed = first.is_int8 and "int8_dot_accelerated" in target.features
     sizes, twins = first.sizes, len(linears[0].contractions)
     columns = sum(each.sizes.columns for each in linears)
