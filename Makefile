@@ -3,11 +3,14 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
+C := pipeline/_c_runtime
+C_FLAGS := -std=c99 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -I $(C)/include
+C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOrUnsafeBufferHandling
 
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops lint driver
+.PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops test-c-runtime lint driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -24,7 +27,7 @@ test: lint driver
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
 
-test-models: .venv/.installed-dev driver
+test-models: .venv/.installed-dev driver c-tools
 	$(BIN)/pytest -m models --durations 10
 
 # Every node test of the onnx package. For example: make test-onnx-nodes ARGS=resize
@@ -35,6 +38,13 @@ test-onnx-nodes: .venv/.installed-dev driver
 test-torch-ops: .venv/.installed-dev driver
 	OMP_NUM_THREADS=1 PYTHONPATH=test nice $(BIN)/python -m torch_sweep $(ARGS)
 
+# The C runtime's slow checks: other compilers and systems, static analysis, the long fuzz, and whole models.
+test-c-runtime: .venv/.installed-dev driver c-tools
+	.ci/apt-install clang clang-format gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-mingw-w64-x86-64-win32
+	clang-format --dry-run --Werror $(C)/*/*.[ch] test/c_runtime/*.[ch] benchmarks/*.c
+	printf '%s\n' $(C)/*/*.c | xargs -P 2 -I FILE clang-tidy --quiet --checks='$(C_ANALYSES)' FILE -- $(C_FLAGS)
+	$(BIN)/pytest -m models test/c_runtime $(ARGS)
+
 # For example: make bench ARGS="linear --shape 64x4096x4096"
 bench: .venv/.installed-bench .tools/llama.cpp driver
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -42,14 +52,19 @@ bench: .venv/.installed-bench .tools/llama.cpp driver
 bench-gpu: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-dev c-tools
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	clang-tidy --quiet $(C)/*/*.c -- $(C_FLAGS)
 
 driver:
 	@ls /usr/share/vulkan/icd.d/lvp_icd*.json >/dev/null 2>&1 || .ci/apt-install libvulkan1 mesa-vulkan-drivers
+
+c-tools:
+	@(command -v cmake && command -v g++ && command -v clang-tidy && ls /usr/include/vulkan) >/dev/null 2>&1 || \
+		.ci/apt-install cmake g++ clang-tidy libvulkan-dev
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -7,13 +7,13 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import generate, linear, machine, models, overhead, variants
+from benchmarks import c_runtime, generate, linear, machine, models, overhead, variants
 from benchmarks.problem import SCHEMES, Linear
 from benchmarks.trial import STATISTICS, Settings
 from pipeline.runtime import Device
 from pipeline_errors import PipelineError
 
-SECTIONS = ("linear", "models", "generate", "grids", "indices", "overhead")
+SECTIONS = ("linear", "models", "generate", "grids", "indices", "overhead", "c")
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -64,6 +64,7 @@ def main() -> int:
         "grids": lambda: variants.grids(arguments.shape or variants.RAGGED_SHAPES, settings),
         "indices": lambda: variants.indices(arguments.shape or variants.SMALL_SHAPES, settings),
         "overhead": lambda: overhead.run(settings),
+        "c": c_runtime.run,
     }
     heading = {"machine": machine.describe(device), "statistic": settings.statistic}
     print(f"{heading['machine']}. Statistic: {settings.statistic}.\n")

@@ -8,7 +8,9 @@ import pytest
 import torch_mlir.ir  # noqa: F401
 from hypothesis import HealthCheck, settings
 
-from pipeline.runtime import Device, devices
+from pipeline._artifact import Artifact
+from pipeline.runtime import Device, devices, load
+from support.c_runtime import CRuntime
 from support.disguise import Disguise
 from support.drivers import CHOSEN, DISGUISED, LAVAPIPE, LAVAPIPE_26, SOFTWARE_DRIVERS
 from support.quick_torch import speed_up_decompositions
@@ -130,3 +132,16 @@ def disguised(use_driver, monkeypatch):
 def each_driver(request, use_driver):
     """Runs the test on the chosen device, or else on each software driver and on one disguised as a GPU."""
     return use_driver(request.param)
+
+
+@pytest.fixture(scope="session")
+def c_runtime(tmp_path_factory):
+    return CRuntime(tmp_path_factory.mktemp("c"))
+
+
+@pytest.fixture(params=["python", "c"])
+def runtime(request):
+    """Holds both runtimes to a test. Each has `read`, which checks an artifact's file, and `load`."""
+    if request.param == "c":
+        return request.getfixturevalue("c_runtime")
+    return SimpleNamespace(read=Artifact.read, load=load)

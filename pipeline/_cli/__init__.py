@@ -11,6 +11,7 @@ from pipeline import __version__
 from pipeline._cli.bench import bench
 from pipeline._cli.compile import compile
 from pipeline._cli.devices import devices
+from pipeline._cli.export_runtime import export_runtime
 from pipeline._cli.inspect import inspect
 from pipeline._cli.language import chat, generate
 from pipeline._cli.opt import opt
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, upgrade):
+for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, upgrade, export_runtime):
     app.command(no_args_is_help=command is not devices)(command)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.
 app.command(

@@ -3,7 +3,7 @@
 import importlib
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from pipeline_errors import DeviceError
@@ -28,6 +28,34 @@ _FAILURES = {
 }
 
 
+class _AndroidFfi:
+    """The binding's `ffi`, but it opens the Vulkan library by the only name that Android has for it."""
+
+    def __init__(self, ffi: Any) -> None:
+        self._ffi = ffi
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ffi, name)
+
+    def dlopen(self, _: str) -> Any:
+        return self._ffi.dlopen("libvulkan.so")
+
+
+def _import_binding() -> Any:
+    """The binding opens the library as it is imported, and takes no other name for it."""
+    with suppress(OSError):
+        return importlib.import_module("vulkan")
+    declarations: Any = importlib.import_module("vulkan._vulkancache")
+    ffi = declarations.ffi
+    declarations.ffi = _AndroidFfi(ffi)
+    try:
+        module: Any = importlib.import_module("vulkan")
+    finally:
+        declarations.ffi = ffi
+    module.ffi = module._vulkan.ffi = ffi
+    return module
+
+
 class _Binding:
     """The `vulkan` module, imported on first use: the import fails on a machine with no Vulkan loader."""
 
@@ -35,7 +63,7 @@ class _Binding:
         if name.startswith("_"):
             raise AttributeError(name)
         try:
-            module = importlib.import_module("vulkan")
+            module = _import_binding()
         except OSError:
             raise DeviceError(NO_DRIVER) from None
         value = getattr(module, name)

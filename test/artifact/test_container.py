@@ -153,17 +153,17 @@ def test_saving_through_a_link_or_into_a_pipe_keeps_it(path):
         (lambda path: rewrite(path, lambda document: None, zipfile.ZIP_DEFLATED), "compressed"),
     ],
 )
-def test_a_bad_file_is_named_with_its_fault(path, damage, message):
+def test_a_bad_file_is_named_with_its_fault(runtime, path, damage, message):
     damage(path)
     with pytest.raises(ArtifactError, match=f"model.vkm: .*{message}"):
-        Artifact.read(path)
+        runtime.read(path)
 
 
 @pytest.mark.parametrize(("address", "value", "message"), BROKEN_RULES)
-def test_a_program_that_breaks_a_rule_is_refused(path, address, value, message):
+def test_a_program_that_breaks_a_rule_is_refused(runtime, path, address, value, message):
     write_broken(path, address, value)
     with pytest.raises(ArtifactError, match=message):
-        Artifact.read(path)
+        runtime.read(path)
 
 
 @pytest.mark.parametrize(
@@ -177,10 +177,10 @@ def test_a_program_that_breaks_a_rule_is_refused(path, address, value, message):
         (lambda words: words[:-8] + (2).to_bytes(8, "little"), "buffers/2.bin is missing"),
     ],
 )
-def test_a_flat_member_that_does_not_parse_is_refused(path, change, message):
+def test_a_flat_member_that_does_not_parse_is_refused(runtime, path, change, message):
     rewrite(path, change, member="program.bin")
     with pytest.raises(ArtifactError, match=message):
-        Artifact.read(path)
+        runtime.read(path)
 
 
 ENTRY = "reports.entry_points.0"
@@ -192,6 +192,25 @@ ENTRY = "reports.entry_points.0"
         ("version", 3, "format version 3, which is newer than this release's 2"),
         ("version", "2", "no format version"),
         ("format", "other", "its format is not pipeline-artifact"),
+    ],
+)
+def test_another_format_is_refused(runtime, path, address, value, message):
+    rewrite(path, setting(address, value))
+    with pytest.raises(ArtifactError, match=message):
+        runtime.read(path)
+
+
+def test_members_past_the_limits_of_plain_zip_are_found(runtime, path, monkeypatch, driver):
+    program(biased()).save(path)
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
+    rewrite(path, lambda document: None)
+    assert b"PK\6\6" in path.read_bytes()
+    assert runtime.load(path)(np.zeros(4, np.int32)).tolist() == BIAS[:4].tolist()
+
+
+@pytest.mark.parametrize(
+    ("address", "value", "message"),
+    [
         ("reports", [], "reports do not fit"),
         (f"{ENTRY}.dispatches", [], "reports do not fit"),
         (f"{ENTRY}.dispatches.0", {}, r"dispatches\[0\] lacks name"),

@@ -1,8 +1,7 @@
-"""A seeded fuzzer of the reader. For the long run: python test/artifact/test_fuzz.py 20000"""
+"""A seeded fuzzer of the reader. For the long run: PYTHONPATH=test python test/artifact/test_fuzz.py 20000"""
 
 import json
 import random
-import re
 import sys
 import tempfile
 import zipfile
@@ -13,33 +12,10 @@ from pipeline._artifact import Artifact
 from pipeline._artifact.archive import write_archive
 from pipeline._artifact.container import MANIFEST
 from pipeline_errors import ArtifactError
+from support.broken import damage
 
 ORIGINAL = Path(__file__).with_name("version_1.vkm")
 ODD_VALUES = (None, True, -1, 0, 3, 1 << 31, 1 << 70, 0.5, float("nan"), "", "int8", [], [[]], [0] * 40, {})
-
-
-def damage(data, draw):
-    """Half of the damage goes to the ZIP's headers, which are a small part of the file."""
-    data = bytearray(data)
-    headers = [found.start() for found in re.finditer(b"PK", bytes(data))]
-    for _ in range(draw.choice((1, 1, 1, 2, 8))):
-        at = draw.choice(headers) + draw.randrange(60) if draw.random() < 0.5 else draw.randrange(len(data))
-        at, size = min(at, len(data) - 1), draw.choice((1, 2, 4, 8, 100))
-        match draw.randrange(7):
-            case 0 | 1:
-                data[at] ^= 1 << draw.randrange(8)
-            case 2:
-                data[at : at + size] = draw.choice((draw.randbytes(size), bytes(size), b"\xff" * size))
-            case 3:
-                del data[at + 1 :]
-            case 4:
-                del data[at + 1 : at + 1 + size]
-            case 5:
-                data[at:at] = draw.randbytes(size)
-            case 6:
-                source = draw.randrange(len(data))
-                data[at : at + size] = data[source : source + size]
-    return data
 
 
 def contents(artifact):

@@ -13,7 +13,18 @@ from pipeline._driver.phases import PHASES
 from support.command import command, process, without_progress
 from support.programs import DEMO, identity, saved
 
-COMMANDS = ["compile", "run", "verify", "inspect", "bench", "tune", "opt", "devices"]
+COMMANDS = [
+    "compile",
+    "run",
+    "verify",
+    "inspect",
+    "bench",
+    "tune",
+    "opt",
+    "devices",
+    "upgrade",
+    "export-runtime",
+]
 
 
 def imported_packages(*arguments):

@@ -12,17 +12,11 @@ import pytest
 import pipeline
 from support.cases import CASES
 from support.marks import repeats
-from support.tools import ROOT, missing
+from support.tools import ROOT, missing, run
 
 PACKAGES = ["dialect_passes", "pipeline", "pipeline_errors", "pipeline_ir", "pipeline_kernels"]
 CASE = CASES["linear_w4"]
 INPUTS = CASE.path.with_suffix(".inputs.npz")
-
-
-def run(*arguments, **options):
-    result = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def find_python(version):
@@ -74,6 +68,9 @@ def test_a_wheel_and_a_git_url_compile_and_run(version, wheel, repository, drive
         with np.load("out.npz") as results:
             CASE.check(list(results.values()))
         Path("out.npz").unlink()
+        run("env/bin/pipeline", "export-runtime", "vkm")
+        run("diff", "--recursive", "vkm", ROOT / "pipeline/_c_runtime")
+        shutil.rmtree("vkm")
     shutil.rmtree("env")
 
 

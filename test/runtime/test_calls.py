@@ -21,8 +21,8 @@ from support.handmade import BIAS, FIRST_TOTAL, accumulator, biased, checked, pa
 X = np.arange(4, dtype=np.int32)
 
 
-def test_a_chain_that_reuses_memory_gives_the_same_results_on_every_run(each_driver, staged):
-    model = load(program(reusing()), Device(_staged=staged))
+def test_a_chain_that_reuses_memory_gives_the_same_results_on_every_run(runtime, each_driver, staged):
+    model = runtime.load(program(reusing()), Device(_staged=staged))
     for seed in range(5):
         a, b = np.random.default_rng(seed).integers(-1000, 1000, (2, 64), np.int32)
         y, z = model(a, b)
@@ -127,14 +127,14 @@ def test_shapes_choose_the_entry_point(device):
         model(np.ones(5, np.int32))
 
 
-def test_a_name_chooses_among_entry_points_with_the_same_inputs(driver):
-    model = load(program(biased("biased"), replace(passing((4,), np.int32), name="same")))
+def test_a_name_chooses_among_entry_points_with_the_same_inputs(runtime, driver):
+    model = runtime.load(program(biased("biased"), replace(passing((4,), np.int32), name="same")))
     assert_array_equal(model["biased"](X), X + BIAS[:4])
     assert_array_equal(model["same"](X), X)
     with pytest.raises(InputError, match="fit biased and same: choose one"):
         model(X)
     with pytest.raises(InputError, match=r"no entry point named 'other'.*\n  biased"):
-        model["other"]
+        model["other"](X)
 
 
 def test_state_is_shared_by_entry_points_and_can_be_reset(device):

@@ -51,12 +51,12 @@ def test_cooperative_matrices_are_listed_and_enabled(use_driver):
     assert ("int8", "int32") in [(shape.operand, shape.accumulator) for shape in info.matrix_shapes]
 
 
-def test_no_driver(monkeypatch, tmp_path):
+def test_no_driver(runtime, monkeypatch, tmp_path):
     for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         monkeypatch.setenv(variable, str(tmp_path / "none.json"))
     assert devices() == []
     with pytest.raises(DeviceError, match=r"no Vulkan driver was found.*mesa-vulkan-drivers"):
-        load(program(biased()))
+        runtime.load(program(biased()))
 
 
 def test_no_loader(tmp_path):
@@ -78,8 +78,8 @@ ADD = add(slot(0, 4), slot(1, 4), slot(2, 4))
         (lambda: changed(kernels=(Kernel("add", 32, subgroup=32),)), r"subgroups of 32 \(it has 4\)"),
         (lambda: changed(kernels=(Kernel("add", 512),)), r"512 invocations in a workgroup \(it has 256\)"),
         (lambda: changed(min_subgroup=8), r"8 invocations in a subgroup \(it has 4\)"),
-        (lambda: changed(shared_memory=1 << 20), "1,048,576 bytes of shared memory"),
-        (lambda: with_dispatch(replace(ADD, grid=(1, 70000, 1))), "70,000 workgroups along y"),
+        (lambda: changed(shared_memory=1 << 20), "1,?048,?576 bytes of shared memory"),
+        (lambda: with_dispatch(replace(ADD, grid=(1, 70000, 1))), "70,?000 workgroups along y"),
         (lambda: with_dispatch(replace(ADD, bindings=ADD.bindings * 20)), "60 bindings in a kernel"),
         (lambda: with_dispatch(add(Span(ARENA, 4, 16), slot(1, 4), slot(2, 4))), "no multiple of 256"),
         (
@@ -91,28 +91,30 @@ ADD = add(slot(0, 4), slot(1, 4), slot(2, 4))
         ),
         (
             lambda: changed(buffers=(*WEIGHTS_AND_STATE, *[Buffer("arena", 1 << 30)] * 100)),
-            "needs 107,374,190,592 bytes of memory",
+            "needs 107,?374,?190,?592 bytes of memory",
         ),
     ],
 )
-def test_unmet_needs_are_refused_before_anything_is_allocated(use_driver, monkeypatch, build, message):
+def test_unmet_needs_are_refused_before_anything_is_allocated(
+    runtime, use_driver, monkeypatch, build, message
+):
     use_driver(SWIFTSHADER)
     monkeypatch.setattr(vk, "lib", Intercepted(vkAllocateMemory=lambda *_: pytest.fail("allocated")))
     with pytest.raises(DeviceError, match=message):
-        load(build())
+        runtime.load(build())
 
 
-def test_a_kernel_gets_the_subgroup_size_that_it_asks_for(each_driver):
+def test_a_kernel_gets_the_subgroup_size_that_it_asks_for(runtime, each_driver):
     device = Device()
     artifact = changed(kernels=(Kernel("add", 1, subgroup=device.info.subgroup_size),))
     if each_driver.disguise:
         with pytest.raises(DeviceError, match=r"subgroups of 32 \(it has no fixed size\)"):
-            load(artifact, device)
+            runtime.load(artifact, device)
     else:
-        assert_array_equal(load(artifact, device)(X), X + BIAS[:4])
+        assert_array_equal(runtime.load(artifact, device)(X), X + BIAS[:4])
 
 
-def test_running_out_of_memory_frees_what_was_taken(device, monkeypatch):
+def test_running_out_of_memory_frees_what_was_taken(runtime, device, monkeypatch):
     real, live = vk.lib, []
 
     def allocate(*arguments):
@@ -128,9 +130,9 @@ def test_running_out_of_memory_frees_what_was_taken(device, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(vk, "lib", Intercepted(vkAllocateMemory=allocate, vkFreeMemory=free))
         with pytest.raises(DeviceError, match=r"cannot allocate [\d,]+ bytes: the device ran out of memory"):
-            load(program(biased()), device)
+            runtime.load(program(biased()), device)
         assert not live
-    assert_array_equal(load(program(biased()), device)(X), X + BIAS[:4])
+    assert_array_equal(runtime.load(program(biased()), device)(X), X + BIAS[:4])
 
 
 def test_a_lost_device_is_an_error_and_can_be_closed(device, monkeypatch):

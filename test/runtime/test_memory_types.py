@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Buffer, EntryPoint
 from pipeline._runtime.vulkan import vk
-from pipeline.runtime import load
 from pipeline_errors import DeviceError, InputError
 from support.disguise import CACHED, LOCAL, VISIBLE, recorded
 from support.handmade import FIRST_TOTAL, accumulator, add, checked, ints, program, slot
@@ -54,41 +53,43 @@ def check(model, words=256):
         (PHONE, 256, [LOCAL | VISIBLE] * 3, 0),
     ],
 )
-def test_only_what_the_host_cannot_reach_quickly_is_copied(gpu, words, flags, copies, disguised, monkeypatch):
+def test_only_what_the_host_cannot_reach_quickly_is_copied(
+    runtime, gpu, words, flags, copies, disguised, monkeypatch
+):
     device = disguised(**gpu)
     copied = recorded(monkeypatch, "vkCmdCopyBuffer")
-    model = load(doubling(words), device)
+    model = runtime.load(doubling(words), device)
     check(model, words)
     assert flags_of_buffers() == flags
     assert len(copied) == copies + 2 * (flags[0] == LOCAL)
 
 
-def test_a_small_window_is_left_to_others(disguised):
-    model = load(doubling(sizes=(4096, 4096, MIB // 2)), disguised(**SMALL_BAR))
+def test_a_small_window_is_left_to_others(runtime, disguised):
+    model = runtime.load(doubling(sizes=(4096, 4096, MIB // 2)), disguised(**SMALL_BAR))
     check(model)
     assert flags_of_buffers()[:3] == [LOCAL] * 3
 
 
-def test_a_full_window_is_no_failure(disguised):
+def test_a_full_window_is_no_failure(runtime, disguised):
     device = disguised(**SMALL_BAR)
-    models = [load(doubling(sizes=(4096, 4096, MIB // 8)), device, cache=False) for _ in range(9)]
+    models = [runtime.load(doubling(sizes=(4096, 4096, MIB // 8)), device, cache=False) for _ in range(9)]
     check(models[-1])
     assert flags_of_buffers().count(LOCAL | VISIBLE) == 8
 
 
-def test_an_integrated_gpu_goes_on_in_the_hosts_memory(disguised):
-    model = load(doubling(sizes=(3 * MIB // 4, 2 * MIB, MIB // 2)), disguised(**APU))
+def test_an_integrated_gpu_goes_on_in_the_hosts_memory(runtime, disguised):
+    model = runtime.load(doubling(sizes=(3 * MIB // 4, 2 * MIB, MIB // 2)), disguised(**APU))
     check(model)
     assert flags_of_buffers()[:3] == [LOCAL | VISIBLE, VISIBLE, VISIBLE]
 
 
-def test_a_card_does_not(disguised):
+def test_a_card_does_not(runtime, disguised):
     device = disguised(**{**APU, "kind": "DISCRETE_GPU"})
     with pytest.raises(DeviceError, match=r"the model needs .* bytes of memory"):
-        load(doubling(sizes=(2 * MIB, 4096, 4096)), device)
-    first = load(doubling(sizes=(3 * MIB // 4, 4096, 4096)), device)
+        runtime.load(doubling(sizes=(2 * MIB, 4096, 4096)), device)
+    first = runtime.load(doubling(sizes=(3 * MIB // 4, 4096, 4096)), device)
     with pytest.raises(DeviceError, match="the device ran out of memory"):
-        load(doubling(sizes=(3 * MIB // 4, 4096, 4096)), device)
+        runtime.load(doubling(sizes=(3 * MIB // 4, 4096, 4096)), device)
     check(first)
 
 
@@ -102,14 +103,14 @@ def test_a_large_tensor_is_not_read_from_uncached_memory(disguised, monkeypatch)
 
 
 @pytest.mark.parametrize("gpu", [WHOLE_BAR, SMALL_BAR, NO_BAR])
-def test_state_and_checks_work_in_any_memory(gpu, disguised):
+def test_state_and_checks_work_in_any_memory(runtime, gpu, disguised):
     device, x = disguised(**gpu), np.arange(4, dtype=np.int32)
-    model = load(accumulator(), device)
+    model = runtime.load(accumulator(), device)
     model["step"](x)
-    assert_array_equal(model.state()["total"], FIRST_TOTAL + x)
+    assert_array_equal(model["peek"](), FIRST_TOTAL + x)
     model.reset()
     assert_array_equal(model["peek"](), FIRST_TOTAL)
-    model = load(program(checked()), device)
+    model = runtime.load(program(checked()), device)
     with pytest.raises(InputError, match="x is not zero"):
-        model([3])
-    assert model([0]) == 0
+        model(np.int32([3]))
+    assert model(np.int32([0])) == 0

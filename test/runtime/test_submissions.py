@@ -35,8 +35,8 @@ def test_a_short_call_is_one_submission(device, monkeypatch):
 
 
 @pytest.mark.parametrize("work", [{"flops": 80 * 10**9}, {"bytes_moved": 6 * 10**9}])
-def test_a_long_call_is_split_and_waited_for_once(work, disguised, monkeypatch):
-    model = load(program(costing(reusing(), **work)), disguised())
+def test_a_long_call_is_split_and_waited_for_once(runtime, work, disguised, monkeypatch):
+    model = runtime.load(program(costing(reusing(), **work)), disguised())
     submitted, waited = recorded(monkeypatch, "vkQueueSubmit"), recorded(monkeypatch, "vkWaitForFences")
     assert_array_equal(model(A, B), [2 * A + 3 * B, 3 * A + 4 * B])
     assert (len(submitted), len(waited)) == (3, 1)
@@ -67,8 +67,8 @@ def test_the_pieces_cover_a_grid_once_and_each_fills_the_device(grid, flops, dis
     assert (runs == 1).all()
 
 
-def test_nothing_stays_in_flight_when_a_later_submission_fails(disguised, monkeypatch):
-    model = load(program(costing(reusing(), flops=10**11)), disguised())
+def test_nothing_stays_in_flight_when_a_later_submission_fails(runtime, disguised, monkeypatch):
+    model = runtime.load(program(costing(reusing(), flops=10**11)), disguised())
     real, outcomes = vk.lib, iter([None, vk.VK_ERROR_OUT_OF_HOST_MEMORY])
     with monkeypatch.context() as patch:
         patch.setattr(

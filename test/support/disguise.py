@@ -21,12 +21,12 @@ class Intercepted:
         return getattr(self.real, name)
 
 
-def recorded(monkeypatch, function):
-    """The arguments of each call of a Vulkan function from now on."""
+def recorded(monkeypatch, function, keep=tuple):
+    """The arguments of each call of a Vulkan function from now on, or what `keep` makes of them."""
     calls, real = [], getattr(vk.lib, function)
 
     def record(*arguments):
-        calls.append(arguments)
+        calls.append(keep(arguments))
         return real(*arguments)
 
     monkeypatch.setattr(vk, "lib", Intercepted(**{function: record}))

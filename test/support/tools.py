@@ -22,6 +22,12 @@ def require_program(name):
     return shutil.which(name) or missing(name)
 
 
+def run(*arguments, **options):
+    result = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
 def require_module(name):
     if importlib.util.find_spec(name) is None:
         missing(name)

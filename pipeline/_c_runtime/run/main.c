@@ -1,0 +1,215 @@
+/* vkm-run: calls a model once, on .npy files. It uses only what vkm.h offers. */
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef _WIN32
+#include <direct.h>
+#define make_folder(path) _mkdir(path)
+#else
+#include <sys/stat.h>
+#define make_folder(path) mkdir(path, 0777)
+#endif
+
+#include "npy.h"
+#include "vkm.h"
+
+static const char usage[] = "Usage: vkm-run [OPTIONS] MODEL.vkm OUTDIR [IN0.npy IN1.npy ...]\n"
+                            "       vkm-run MODEL.vkm\n"
+                            "\n"
+                            "Calls the model once, and writes its results to OUTDIR as 0.npy, 1.npy, ...\n"
+                            "Given only a model, it lists the entry points.\n"
+                            "\n"
+                            "  --entry NAME     The entry point. By default the one that the inputs fit.\n"
+                            "  --device DEVICE  An index or part of a name. By default the best.\n"
+                            "  --cache FOLDER   Keeps the driver's compiled kernels there.\n";
+
+enum { FAILED = 1, WRONG_USE = 2, LONGEST_FILE_NAME = 40 };
+
+typedef struct Job {
+    const char *entry, *device_choice, *cache;
+    /* The model, the folder, and then the inputs. */
+    char **paths;
+    size_t path_count;
+
+    vkm_artifact *artifact;
+    const vkm_contents *contents;
+    vkm_device *device;
+    vkm_model *model;
+    vkm_tensor *inputs;
+    size_t input_count;
+} Job;
+
+/* Names come from the model, so none may act as a terminal's code. */
+static void print_text(FILE *stream, const char *text) {
+    for (; *text; text++)
+        fputc(((unsigned char)*text < ' ' && *text != '\n') || *text == '\x7F' ? '?' : *text, stream);
+}
+
+static bool succeeded(vkm_status status) {
+    if (status.code == VKM_OK)
+        return true;
+    fputs("error: ", stderr);
+    print_text(stderr, status.message);
+    fputc('\n', stderr);
+    return false;
+}
+
+/* True where there is no fault. */
+static bool could(const char *action, const char *path, const char *fault) {
+    if (fault)
+        fprintf(stderr, "error: cannot %s %s: %s\n", action, path, fault);
+    return !fault;
+}
+
+static void list_tensors(const char *role, const vkm_tensor_info *tensors, size_t count) {
+    for (const vkm_tensor_info *tensor = tensors; tensor < tensors + count; tensor++) {
+        printf("  %-6s ", role);
+        print_text(stdout, tensor->name);
+        printf("%s%s[", *tensor->name ? ": " : "", tensor->dtype);
+        for (size_t i = 0; i < tensor->rank; i++) {
+            fputs(i ? "x" : "", stdout);
+            if (tensor->axes[i].name)
+                printf("%lld..", (long long)tensor->axes[i].least);
+            printf("%lld", (long long)tensor->axes[i].most);
+        }
+        puts("]");
+    }
+}
+
+static void list_entry_points(const vkm_contents *contents) {
+    for (size_t i = 0; i < contents->entry_point_count; i++) {
+        const vkm_entry_point *entry = &contents->entry_points[i];
+        print_text(stdout, entry->name);
+        putchar('\n');
+        list_tensors("input", entry->inputs, entry->input_count);
+        list_tensors("result", entry->outputs, entry->output_count);
+        list_tensors("state", contents->state, contents->state_count);
+    }
+}
+
+/* A file cannot name a type of ml_dtypes, so its plain bytes take the type that the model expects. */
+static const char *type_of_input(const Job *job, size_t position, const char *saved) {
+    for (size_t i = 0; i < job->contents->entry_point_count; i++) {
+        const vkm_entry_point *entry = &job->contents->entry_points[i];
+        if ((!job->entry || !strcmp(job->entry, entry->name)) && position < entry->input_count &&
+            !strcmp(npy_saved_type(entry->inputs[position].dtype), saved))
+            return entry->inputs[position].dtype;
+    }
+    return saved;
+}
+
+static bool read_inputs(Job *job) {
+    job->inputs = calloc(job->path_count, sizeof(vkm_tensor));
+    if (!job->inputs)
+        return could("read", "the inputs", strerror(ENOMEM));
+    job->input_count = job->path_count - 2;
+    for (size_t i = 0; i < job->input_count; i++) {
+        if (!could("read", job->paths[i + 2], npy_read(job->paths[i + 2], &job->inputs[i])))
+            return false;
+        job->inputs[i].dtype = type_of_input(job, i, job->inputs[i].dtype);
+    }
+    return true;
+}
+
+/* Makes the missing folders of a path. Any fault shows when the first file is written. */
+static void make_folders(char *path) {
+    for (char *slash = path; (slash = strchr(slash, '/')) != NULL; *slash++ = '/') {
+        *slash = '\0';
+        make_folder(path);
+    }
+}
+
+static const char *replace(const char *partial, const char *path) {
+#ifdef _WIN32
+    remove(path);
+#endif
+    return rename(partial, path) == 0 ? NULL : strerror(errno);
+}
+
+/* No older result is replaced until all the new ones are whole. */
+static bool write_results(const char *folder, const vkm_tensor *results, size_t count) {
+    size_t size = strlen(folder) + LONGEST_FILE_NAME;
+    char *path = malloc(2 * size);
+    if (!path)
+        return could("write", folder, strerror(ENOMEM));
+    char *partial = path + size;
+    bool is_sound = true;
+    snprintf(path, size, "%s/", folder);
+    make_folders(path);
+    for (int is_renaming = 0; is_renaming <= 1; is_renaming++) {
+        for (size_t i = 0; i < count; i++) {
+            snprintf(path, size, "%s/%zu.npy", folder, i);
+            snprintf(partial, size, "%s/.%zu.partial", folder, i);
+            if (is_sound)
+                is_sound = could("write", path,
+                                 is_renaming ? replace(partial, path) : npy_write(partial, &results[i]));
+            if (!is_sound && is_renaming)
+                remove(partial);
+        }
+    }
+    free(path);
+    return is_sound;
+}
+
+static bool run(Job *job) {
+    const vkm_tensor *results;
+    size_t count;
+    if (!succeeded(vkm_artifact_open(job->paths[0], &job->artifact)) ||
+        !succeeded(vkm_artifact_contents(job->artifact, &job->contents)))
+        return false;
+    if (job->path_count == 1) {
+        list_entry_points(job->contents);
+        return true;
+    }
+    return read_inputs(job) && succeeded(vkm_device_open(job->device_choice, &job->device)) &&
+           succeeded(vkm_model_load(job->device, job->artifact, job->cache, &job->model)) &&
+           succeeded(
+               vkm_model_run(job->model, job->entry, job->inputs, job->input_count, &results, &count)) &&
+           write_results(job->paths[1], results, count);
+}
+
+/* Returns false for an option that is unknown or lacks its value. The paths move to the start of `words`. */
+static bool parse_arguments(char **words, Job *job) {
+    job->paths = words;
+    for (; *words; words++) {
+        const char **option = !strcmp(*words, "--entry")    ? &job->entry
+                              : !strcmp(*words, "--device") ? &job->device_choice
+                              : !strcmp(*words, "--cache")  ? &job->cache
+                                                            : NULL;
+        if (option && words[1]) {
+            *option = *++words;
+        } else if (**words == '-' || !**words) {
+            fprintf(stderr, "error: '%s' %s\n\n", *words, option ? "needs a value" : "is no option or path");
+            return false;
+        } else {
+            job->paths[job->path_count++] = *words;
+        }
+    }
+    return job->path_count > 0;
+}
+
+int main(int count, char **words) {
+    Job job = {0};
+    for (int i = 1; i < count; i++) {
+        if (!strcmp(words[i], "--help") || !strcmp(words[i], "-h")) {
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        }
+    }
+    if (count < 2 || !parse_arguments(words + 1, &job)) {
+        fputs(usage, stderr);
+        return WRONG_USE;
+    }
+    bool has_run = run(&job);
+    vkm_model_free(job.model);
+    vkm_device_close(job.device);
+    vkm_artifact_close(job.artifact);
+    for (size_t i = 0; i < job.input_count; i++)
+        free((void *)job.inputs[i].data);
+    free(job.inputs);
+    return has_run ? EXIT_SUCCESS : FAILED;
+}

@@ -1,0 +1,18 @@
+/* ZIP files whose members are stored whole, so that they can be used where they lie. */
+
+#ifndef VKM_ARCHIVE_H
+#define VKM_ARCHIVE_H
+
+#include "base.h"
+
+typedef struct Archive {
+    size_t count;
+    struct Member *members; /* Sorted by name. */
+} Archive;
+
+/* Lists the members, and checks each against its checksum. */
+bool vkm_read_archive(vkm_status *status, Pool *pool, Bytes file, Archive *archive);
+bool vkm_has_member(const Archive *archive, const char *name);
+bool vkm_read_member(vkm_status *status, const Archive *archive, const char *name, Bytes *contents);
+
+#endif

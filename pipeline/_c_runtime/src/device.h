@@ -1,0 +1,100 @@
+/* An open Vulkan device: its functions, what it can do, and its queue. */
+
+#ifndef VKM_DEVICE_H
+#define VKM_DEVICE_H
+
+#include "base.h"
+
+/* clang-format off */
+#define INSTANCE_FUNCTIONS(X) \
+    X(DestroyInstance) X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) \
+    X(EnumerateDeviceLayerProperties) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) \
+    X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) \
+    X(GetPhysicalDeviceQueueFamilyProperties) X(CreateDevice) X(GetDeviceProcAddr)
+#define DEVICE_FUNCTIONS(X) \
+    X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(QueueWaitIdle) \
+    X(CreateFence) X(DestroyFence) X(ResetFences) X(WaitForFences) \
+    X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(BindBufferMemory) \
+    X(AllocateMemory) X(FreeMemory) X(MapMemory) \
+    X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline) \
+    X(CreatePipelineLayout) X(DestroyPipelineLayout) \
+    X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
+    X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) X(CreateDescriptorPool) \
+    X(DestroyDescriptorPool) X(AllocateDescriptorSets) X(UpdateDescriptorSets) \
+    X(CreateCommandPool) X(DestroyCommandPool) X(ResetCommandPool) X(AllocateCommandBuffers) \
+    X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CmdFillBuffer) \
+    X(CmdBindPipeline) X(CmdBindDescriptorSets) X(CmdDispatch) X(CmdDispatchBase)
+/* By the names that an artifact knows them by. */
+#define FEATURES(X) \
+    X(int8) X(int16) X(int64) X(float16) X(storage8) X(storage16) X(int8_dot) \
+    X(vulkan_memory_model) X(device_scope) X(cooperative_matrix) X(subgroup_size_control) X(full_subgroups) \
+    X(subgroup_shuffle) X(subgroup_arithmetic) X(preserve_infinity) X(round_float16) X(exact_float16) \
+    X(exact_division) X(long_loops)
+/* clang-format on */
+
+#define DECLARE_FUNCTION(name) PFN_vk##name name;
+#define DECLARE_FEATURE(name) FEATURE_##name,
+
+typedef enum { FEATURES(DECLARE_FEATURE) FEATURE_COUNT } Feature;
+
+struct vkm_device {
+    Pool pool;
+    void *library;
+    void *own_lock;
+    bool is_ours; /* Whether we made the instance and the device. */
+    vkm_vulkan vulkan;
+    struct {
+        INSTANCE_FUNCTIONS(DECLARE_FUNCTION)
+        DEVICE_FUNCTIONS(DECLARE_FUNCTION)
+    } vk;
+
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t version; /* The newest Vulkan that the instance, the device and we all know. */
+    size_t extension_count;
+    VkExtensionProperties *extensions; /* Those that it offers. */
+    bool has[FEATURE_COUNT];
+    uint64_t max_allocation;
+    /* A driver may choose among the subgroup sizes from the least to the most, unless a pipeline asks. */
+    uint32_t least_subgroup, most_subgroup;
+    bool can_require_subgroup;
+};
+
+/* A structure of features of any type, all of which are a header and then flags. */
+typedef struct FeatureBlock {
+    VkStructureType sType;
+    void *pNext;
+    VkBool32 flags[sizeof(VkPhysicalDeviceFeatures) / sizeof(VkBool32)];
+} FeatureBlock;
+
+/* What `vkCreateDevice` needs in order to turn on all that we can use. */
+typedef struct Enabling {
+    FeatureBlock blocks[8];
+    const char *extensions[10];
+} Enabling;
+
+bool vkm_succeeded(vkm_status *status, VkResult result, const char *function);
+
+/* Calls a function of the device. */
+#define CALL(status, device, function, ...)                                                                  \
+    vkm_succeeded(status, (device)->vk.function((device)->vulkan.device, __VA_ARGS__), "vk" #function)
+/* Vulkan leaves a handle undefined after a failure, and this makes it null. */
+#define CREATE(status, device, kind, info, handle)                                                           \
+    (CALL(status, device, Create##kind, info, NULL, &(handle)) || ((handle) = VK_NULL_HANDLE, false))
+#define DESTROY(device, kind, handle) (device)->vk.Destroy##kind((device)->vulkan.device, handle, NULL)
+
+/* choice.c: fills in the physical device and the queue's family. */
+bool vkm_choose_device(vkm_status *status, vkm_device *device, const char *choice);
+bool vkm_can_compute(const vkm_device *device, VkPhysicalDevice physical, uint32_t family);
+
+/* features.c */
+bool vkm_query_device(vkm_status *status, vkm_device *device);
+void vkm_enable_features(const vkm_device *device, Enabling *enabling, VkDeviceCreateInfo *info);
+void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_with);
+bool vkm_has_feature(const vkm_device *device, const char *name);
+
+/* Submits each of the buffers by itself, and waits for the last. Nothing is in flight when it returns. */
+bool vkm_submit(vkm_status *status, const vkm_device *device, const VkCommandBuffer *buffers, size_t count,
+                VkFence fence);
+
+#endif

@@ -1,0 +1,240 @@
+/* What a device can do: which features it has, how to turn them on, and which of them are on. */
+
+#include <string.h>
+
+#include "device.h"
+
+#define TYPE(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name
+#define NEVER_CORE UINT32_MAX
+#define FLOAT_CONTROLS "VK_KHR_shader_float_controls"
+#define SIZE_CONTROL "VK_EXT_subgroup_size_control"
+#define MATRICES "VK_KHR_cooperative_matrix"
+/* A device that offers this, as MoltenVK does, may be opened only with it. */
+#define PORTABILITY "VK_KHR_portability_subset"
+/* Headers before 1.3.255 lack the structure. Its first flag is `cooperativeMatrix`. */
+#define MATRIX_FEATURES ((VkStructureType)1000506000)
+#define FIRST_WITH_MATRICES VK_MAKE_API_VERSION(0, 1, 3, 255)
+
+/* Under LP_NATIVE_VECTOR_WIDTH=1024, lavapipe reports subgroups of 32, but its vectors end at 512 bits. */
+enum { LAVAPIPE_LANES = 16 };
+
+/* A device has a structure of features from a version of Vulkan, or through an extension. */
+static const struct {
+    VkStructureType type;
+    uint32_t core_from;
+    const char *extension;
+} groups[] = {
+    {TYPE(FEATURES_2), VK_API_VERSION_1_1, ""},
+    {TYPE(16BIT_STORAGE_FEATURES), VK_API_VERSION_1_1, ""},
+    {TYPE(8BIT_STORAGE_FEATURES), VK_API_VERSION_1_2, "VK_KHR_8bit_storage"},
+    {TYPE(SHADER_FLOAT16_INT8_FEATURES), VK_API_VERSION_1_2, "VK_KHR_shader_float16_int8"},
+    {TYPE(VULKAN_MEMORY_MODEL_FEATURES), VK_API_VERSION_1_2, "VK_KHR_vulkan_memory_model"},
+    {TYPE(SHADER_INTEGER_DOT_PRODUCT_FEATURES), VK_API_VERSION_1_3, "VK_KHR_shader_integer_dot_product"},
+    {TYPE(SUBGROUP_SIZE_CONTROL_FEATURES), VK_API_VERSION_1_3, SIZE_CONTROL},
+    {MATRIX_FEATURES, NEVER_CORE, MATRICES},
+};
+
+/* clang-format off */
+#define FLAG(name, type, structure, member) {FEATURE_##name, TYPE(type), offsetof(VkPhysicalDevice##structure, member)}
+/* clang-format on */
+
+/* Where a feature's flag lies. An app may also have set it in the structure of a whole Vulkan version. */
+static const struct {
+    Feature feature;
+    VkStructureType type;
+    size_t offset;
+} flags[] = {
+    FLAG(int16, FEATURES_2, Features2, features.shaderInt16),
+    FLAG(int64, FEATURES_2, Features2, features.shaderInt64),
+    FLAG(storage16, 16BIT_STORAGE_FEATURES, 16BitStorageFeatures, storageBuffer16BitAccess),
+    FLAG(storage16, VULKAN_1_1_FEATURES, Vulkan11Features, storageBuffer16BitAccess),
+    FLAG(storage8, 8BIT_STORAGE_FEATURES, 8BitStorageFeatures, storageBuffer8BitAccess),
+    FLAG(storage8, VULKAN_1_2_FEATURES, Vulkan12Features, storageBuffer8BitAccess),
+    FLAG(float16, SHADER_FLOAT16_INT8_FEATURES, ShaderFloat16Int8Features, shaderFloat16),
+    FLAG(float16, VULKAN_1_2_FEATURES, Vulkan12Features, shaderFloat16),
+    FLAG(int8, SHADER_FLOAT16_INT8_FEATURES, ShaderFloat16Int8Features, shaderInt8),
+    FLAG(int8, VULKAN_1_2_FEATURES, Vulkan12Features, shaderInt8),
+    FLAG(vulkan_memory_model, VULKAN_MEMORY_MODEL_FEATURES, VulkanMemoryModelFeatures, vulkanMemoryModel),
+    FLAG(vulkan_memory_model, VULKAN_1_2_FEATURES, Vulkan12Features, vulkanMemoryModel),
+    FLAG(device_scope, VULKAN_MEMORY_MODEL_FEATURES, VulkanMemoryModelFeatures, vulkanMemoryModelDeviceScope),
+    FLAG(int8_dot, SHADER_INTEGER_DOT_PRODUCT_FEATURES, ShaderIntegerDotProductFeatures,
+         shaderIntegerDotProduct),
+    FLAG(int8_dot, VULKAN_1_3_FEATURES, Vulkan13Features, shaderIntegerDotProduct),
+    FLAG(subgroup_size_control, SUBGROUP_SIZE_CONTROL_FEATURES, SubgroupSizeControlFeatures,
+         subgroupSizeControl),
+    FLAG(subgroup_size_control, VULKAN_1_3_FEATURES, Vulkan13Features, subgroupSizeControl),
+    FLAG(full_subgroups, SUBGROUP_SIZE_CONTROL_FEATURES, SubgroupSizeControlFeatures, computeFullSubgroups),
+    FLAG(full_subgroups, VULKAN_1_3_FEATURES, Vulkan13Features, computeFullSubgroups),
+    {FEATURE_cooperative_matrix, MATRIX_FEATURES, offsetof(FeatureBlock, flags)},
+};
+
+/* A validation layer from before cooperative matrices takes enabling them for an error. */
+static void hide_matrices_from_old_layer(vkm_device *device) {
+    VkLayerProperties layers[16];
+    uint32_t count = COUNT(layers);
+    if (device->vk.EnumerateDeviceLayerProperties(device->vulkan.physical_device, &count, layers) < 0)
+        return;
+    for (uint32_t i = 0; i < count; i++) {
+        if (strcmp(layers[i].layerName, "VK_LAYER_KHRONOS_validation") != 0 ||
+            layers[i].specVersion >= FIRST_WITH_MATRICES)
+            continue;
+        for (size_t each = 0; each < device->extension_count; each++)
+            if (!strcmp(device->extensions[each].extensionName, MATRICES))
+                device->extensions[each].extensionName[0] = '\0';
+    }
+}
+
+bool vkm_query_device(vkm_status *status, vkm_device *device) {
+    VkPhysicalDevice physical = device->vulkan.physical_device;
+    PFN_vkEnumerateDeviceExtensionProperties list = device->vk.EnumerateDeviceExtensionProperties;
+    uint32_t count = 0;
+    device->vk.GetPhysicalDeviceProperties(physical, &device->properties);
+    device->vk.GetPhysicalDeviceMemoryProperties(physical, &device->memory);
+    device->version = MIN(device->properties.apiVersion, MIN(device->vulkan.api_version, VK_API_VERSION_1_3));
+    if (!vkm_succeeded(status, list(physical, NULL, &count, NULL), "listing extensions") ||
+        !ALLOCATE(status, &device->pool, device->extensions, count) ||
+        !vkm_succeeded(status, list(physical, NULL, &count, device->extensions), "listing extensions"))
+        return false;
+    device->extension_count = count;
+    hide_matrices_from_old_layer(device);
+    return true;
+}
+
+static bool offers(const vkm_device *device, const char *extension, uint32_t core_from) {
+    for (size_t i = 0; i < device->extension_count && device->version < core_from; i++)
+        if (!strcmp(device->extensions[i].extensionName, extension))
+            return true;
+    return device->version >= core_from;
+}
+
+/* Reads a structure through bytes, since its type is not known. */
+static bool is_set(const void *structure, size_t flag) {
+    VkStructureType type;
+    VkBool32 value = VK_FALSE;
+    memcpy(&type, structure, sizeof type);
+    if (type == flags[flag].type)
+        memcpy(&value, (const char *)structure + flags[flag].offset, sizeof value);
+    return value;
+}
+
+static void add_extension(const vkm_device *device, const char *name, uint32_t core_from, Enabling *enabling,
+                          VkDeviceCreateInfo *info) {
+    if (device->version < core_from && offers(device, name, core_from))
+        enabling->extensions[info->enabledExtensionCount++] = name;
+}
+
+/* Only what we use is turned on: robust buffer access, for one, would slow every load. */
+void vkm_enable_features(const vkm_device *device, Enabling *enabling, VkDeviceCreateInfo *info) {
+    memset(enabling, 0, sizeof *enabling);
+    info->ppEnabledExtensionNames = enabling->extensions;
+    add_extension(device, PORTABILITY, NEVER_CORE, enabling, info);
+    add_extension(device, FLOAT_CONTROLS, VK_API_VERSION_1_2, enabling, info);
+    for (size_t group = 0; group < COUNT(groups); group++) {
+        if (!offers(device, groups[group].extension, groups[group].core_from))
+            continue;
+        FeatureBlock offered = {.sType = groups[group].type};
+        VkPhysicalDeviceFeatures2 all = {.sType = TYPE(FEATURES_2), .pNext = group ? &offered : NULL};
+        device->vk.GetPhysicalDeviceFeatures2(device->vulkan.physical_device, &all);
+
+        FeatureBlock *block = &enabling->blocks[group];
+        bool is_used = false;
+        for (size_t flag = 0; flag < COUNT(flags); flag++) {
+            if (is_set(group ? (void *)&offered : (void *)&all, flag)) {
+                block->flags[(flags[flag].offset - offsetof(FeatureBlock, flags)) / sizeof(VkBool32)] =
+                    VK_TRUE;
+                is_used = true;
+            }
+        }
+        if (is_used) {
+            block->sType = groups[group].type;
+            block->pNext = (void *)info->pNext;
+            info->pNext = block;
+            add_extension(device, groups[group].extension, groups[group].core_from, enabling, info);
+        }
+    }
+}
+
+static void query(const vkm_device *device, void *properties) {
+    VkPhysicalDeviceProperties2 all = {.sType = TYPE(PROPERTIES_2), .pNext = properties};
+    device->vk.GetPhysicalDeviceProperties2(device->vulkan.physical_device, &all);
+}
+
+static bool is_named(const vkm_device *device, const char *start) {
+    return !strncmp(device->properties.deviceName, start, strlen(start));
+}
+
+static void learn_features(vkm_device *device, const VkDeviceCreateInfo *info) {
+    if (info->pEnabledFeatures) {
+        device->has[FEATURE_int16] = info->pEnabledFeatures->shaderInt16;
+        device->has[FEATURE_int64] = info->pEnabledFeatures->shaderInt64;
+    }
+    for (const void *each = info->pNext; each;) {
+        for (size_t flag = 0; flag < COUNT(flags); flag++)
+            device->has[flags[flag].feature] |= is_set(each, flag);
+        memcpy((void *)&each, (const char *)each + offsetof(VkBaseInStructure, pNext), sizeof each);
+    }
+}
+
+static void learn_float_controls(vkm_device *device, const VkDeviceCreateInfo *info) {
+    bool *has = device->has;
+    bool is_enabled = device->version >= VK_API_VERSION_1_2;
+    for (uint32_t i = 0; i < info->enabledExtensionCount; i++)
+        is_enabled |= !strcmp(info->ppEnabledExtensionNames[i], FLOAT_CONTROLS);
+    if (!is_enabled)
+        return;
+    VkPhysicalDeviceFloatControlsProperties controls = {.sType = TYPE(FLOAT_CONTROLS_PROPERTIES)};
+    query(device, &controls);
+    has[FEATURE_preserve_infinity] = controls.shaderSignedZeroInfNanPreserveFloat32;
+    has[FEATURE_round_float16] = has[FEATURE_float16] && controls.shaderRoundingModeRTEFloat16 &&
+                                 controls.shaderRoundingModeRTEFloat32 &&
+                                 controls.shaderSignedZeroInfNanPreserveFloat16;
+    has[FEATURE_exact_float16] =
+        has[FEATURE_round_float16] && controls.shaderDenormPreserveFloat16 &&
+        controls.denormBehaviorIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+}
+
+static void learn_subgroups(vkm_device *device) {
+    VkPhysicalDeviceSubgroupProperties usual = {.sType = TYPE(SUBGROUP_PROPERTIES)};
+    query(device, &usual);
+    if (usual.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) {
+        device->has[FEATURE_subgroup_shuffle] = usual.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+        device->has[FEATURE_subgroup_arithmetic] =
+            usual.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
+    }
+    device->least_subgroup = device->most_subgroup = usual.subgroupSize;
+    if (is_named(device, "llvmpipe") && usual.subgroupSize > LAVAPIPE_LANES) {
+        device->least_subgroup = LAVAPIPE_LANES;
+    } else if (offers(device, SIZE_CONTROL, VK_API_VERSION_1_3)) {
+        VkPhysicalDeviceSubgroupSizeControlProperties control = {.sType =
+                                                                     TYPE(SUBGROUP_SIZE_CONTROL_PROPERTIES)};
+        query(device, &control);
+        if (control.minSubgroupSize > 0 && control.minSubgroupSize <= control.maxSubgroupSize) {
+            device->least_subgroup = control.minSubgroupSize;
+            device->most_subgroup = control.maxSubgroupSize;
+        }
+        device->can_require_subgroup = device->has[FEATURE_subgroup_size_control] &&
+                                       control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
+    }
+}
+
+void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_with) {
+    learn_features(device, created_with);
+    learn_float_controls(device, created_with);
+    learn_subgroups(device);
+    device->has[FEATURE_long_loops] = !is_named(device, "llvmpipe");
+    /* No property says so, but these divide with the CPU's own instruction. */
+    device->has[FEATURE_exact_division] = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU &&
+                                          (is_named(device, "llvmpipe") || is_named(device, "SwiftShader"));
+    VkPhysicalDeviceMaintenance3Properties maintenance = {.sType = TYPE(MAINTENANCE_3_PROPERTIES)};
+    query(device, &maintenance);
+    device->max_allocation = maintenance.maxMemoryAllocationSize;
+}
+
+bool vkm_has_feature(const vkm_device *device, const char *name) {
+#define NAME(feature) #feature,
+    static const char *const names[] = {FEATURES(NAME)};
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (!strcmp(name, names[i]))
+            return device->has[i];
+    return false;
+}

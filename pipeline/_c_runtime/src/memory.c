@@ -1,0 +1,148 @@
+/* Buffers on the device, and which of its kinds of memory each one gets. */
+
+#include <string.h>
+
+#include "model.h"
+
+enum {
+    LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+    VISIBLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+    /* Some cards show the host only a window of 256 MiB, which every process and the driver share. */
+    SHARES_OF_A_WINDOW = 8,
+    /* Weights pass through a staging buffer of this size, so that they are never held twice. */
+    STAGING_BYTES = 32 << 20,
+    /* Each read of uncached memory crosses the bus, so past this a copy by the device is faster. */
+    FEW_BYTES = 256,
+};
+
+/* A type with any other flag has a special purpose. */
+static bool grants(VkMemoryType type, uint32_t wish) {
+    return (type.propertyFlags & wish) == wish &&
+           !(type.propertyFlags & ~(uint32_t)(LOCAL | VISIBLE | CACHED));
+}
+
+static bool has_room(const VkPhysicalDeviceMemoryProperties *memory, VkMemoryType type, Use use,
+                     uint64_t size) {
+    uint64_t heap = memory->memoryHeaps[type.heapIndex].size;
+    for (uint32_t i = 0; i < memory->memoryTypeCount && grants(type, LOCAL | VISIBLE); i++) {
+        VkMemoryType other = memory->memoryTypes[i];
+        if (grants(other, LOCAL) && memory->memoryHeaps[other.heapIndex].size > heap)
+            return use == CALLS && size <= heap / SHARES_OF_A_WINDOW;
+    }
+    return size <= heap;
+}
+
+/* The flags to look for, the best first, and then a zero. */
+static const uint32_t *wishes(const vkm_device *device, Use use) {
+    static const uint32_t staging[] = {VISIBLE | CACHED, VISIBLE, 0};
+    static const uint32_t own[] = {LOCAL | VISIBLE | CACHED, LOCAL | VISIBLE, LOCAL, 0};
+    /* An integrated GPU's own heap is just a part of the host's memory, and may be a small one. */
+    static const uint32_t any[] = {LOCAL | VISIBLE | CACHED, LOCAL | VISIBLE, LOCAL, VISIBLE, 0};
+    if (use == STAGING)
+        return staging;
+    return device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? any : own;
+}
+
+/* Vulkan lists the types so that the first which fits has no needless property. */
+static bool allocate_memory(vkm_status *status, const vkm_device *device, Use use, Allocation *made) {
+    VkMemoryRequirements needs;
+    device->vk.GetBufferMemoryRequirements(device->vulkan.device, made->buffer, &needs);
+    uint32_t untried = needs.memoryTypeBits;
+    for (const uint32_t *wish = wishes(device, use); *wish; wish++) {
+        for (uint32_t i = 0; i < device->memory.memoryTypeCount; i++) {
+            VkMemoryType type = device->memory.memoryTypes[i];
+            if (!(untried >> i & 1) || !grants(type, *wish) ||
+                !has_room(&device->memory, type, use, needs.size))
+                continue;
+            untried &= ~(1U << i);
+            VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size, i};
+            VkDeviceMemory memory;
+            if (device->vk.AllocateMemory(device->vulkan.device, &info, NULL, &memory) != VK_SUCCESS)
+                continue;
+            void *mapped = NULL;
+            made->memory = memory;
+            if (!CALL(status, device, BindBufferMemory, made->buffer, memory, 0) ||
+                (*wish & VISIBLE && !CALL(status, device, MapMemory, memory, 0, made->size, 0, &mapped)))
+                return false;
+            made->mapped = mapped;
+            made->is_cached = mapped && type.propertyFlags & CACHED;
+            return true;
+        }
+    }
+    return FAIL(status, VKM_ERROR_DEVICE, "cannot allocate %lld bytes: the device ran out of memory",
+                (Word)made->size);
+}
+
+bool vkm_create_buffer(vkm_status *status, const vkm_device *device, uint64_t size, Use use,
+                       Allocation *made) {
+    VkBufferCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = round_up(MAX(size, 1), 4),
+        .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+    };
+    if (use != STAGING)
+        info.usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
+    made->size = info.size;
+    return CREATE(status, device, Buffer, &info, made->buffer) && allocate_memory(status, device, use, made);
+}
+
+void vkm_destroy_buffer(const vkm_device *device, const Allocation *allocation) {
+    DESTROY(device, Buffer, allocation->buffer);
+    if (allocation->memory)
+        device->vk.FreeMemory(device->vulkan.device, allocation->memory, NULL);
+}
+
+bool vkm_is_read_in_place(const vkm_device *device, const Allocation *allocation, uint64_t size) {
+    if (!allocation->mapped)
+        return false;
+    for (uint32_t i = 0; i < device->memory.memoryTypeCount; i++)
+        if (grants(device->memory.memoryTypes[i], VISIBLE | CACHED))
+            return allocation->is_cached || size <= FEW_BYTES;
+    return true;
+}
+
+static bool run_transfer(vkm_status *status, vkm_model *model) {
+    vkm_barrier(model->device, &model->transfers, TRANSFER, EVERY_STAGE);
+    return vkm_end_commands(status, model->device, &model->transfers) &&
+           vkm_submit(status, model->device, model->transfers.buffers, 1, model->fence);
+}
+
+static bool upload(vkm_status *status, vkm_model *model, const Allocation *allocation, Bytes data) {
+    const vkm_device *device = model->device;
+    Allocation staging = {0};
+    bool is_sound = vkm_create_buffer(status, device, MIN(data.size, STAGING_BYTES), STAGING, &staging);
+    for (size_t start = 0; is_sound && start < data.size; start += STAGING_BYTES) {
+        size_t size = MIN(data.size - start, STAGING_BYTES);
+        memcpy(staging.mapped, data.data + start, size);
+        is_sound = vkm_restart_commands(status, device, &model->transfers);
+        if (is_sound) {
+            VkBufferCopy region = {0, start, size};
+            device->vk.CmdCopyBuffer(current(&model->transfers), staging.buffer, allocation->buffer, 1,
+                                     &region);
+            is_sound = run_transfer(status, model);
+        }
+    }
+    vkm_destroy_buffer(device, &staging);
+    return is_sound;
+}
+
+bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const Allocation *allocation, Bytes data) {
+    if (allocation->is_cached) {
+        memset(allocation->mapped + data.size, 0, (size_t)allocation->size - data.size);
+    } else if (data.size < allocation->size) {
+        uint64_t start = data.size - data.size % 4;
+        if (!vkm_restart_commands(status, model->device, &model->transfers))
+            return false;
+        model->device->vk.CmdFillBuffer(current(&model->transfers), allocation->buffer, start,
+                                        allocation->size - start, 0);
+        if (!run_transfer(status, model))
+            return false;
+    }
+    if (data.size == 0)
+        return true;
+    if (!allocation->mapped)
+        return upload(status, model, allocation, data);
+    memcpy(allocation->mapped, data.data, data.size);
+    return true;
+}

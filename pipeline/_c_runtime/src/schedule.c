@@ -1,0 +1,128 @@
+/* Records a call, with long work split into submissions.
+ *
+ * A system resets a device that takes too long over one. The driver still gets them all at once, so the
+ * device never waits for the host. */
+
+#include "model.h"
+
+/* A dispatch that reports absurd work must not make as many submissions. */
+enum { MOST_PIECES = 1024 };
+
+/* What a slow device of a kind does in about half a second, and the workgroups that fill a fast one. */
+typedef struct Budget {
+    double flops, bytes_moved, dispatches, workgroups;
+} Budget;
+
+/* A dispatch that is too long by itself is cut across the longest axis of its grid. */
+typedef struct Cut {
+    uint64_t pieces;
+    int axis;
+    double share; /* Of one submission, for each piece. */
+} Cut;
+
+static double workgroups(const Word *grid) {
+    return (double)grid[0] * (double)grid[1] * (double)grid[2];
+}
+
+/* `grid` is not empty, and lies within the dispatch's own. */
+static Cut cut(const vkm_device *device, const Dispatch *dispatch, const Word *grid) {
+    Budget budget = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+                        ? (Budget){200e9, 16e9, 8192, 1024}
+                        : (Budget){20e9, 4e9, 4096, 32};
+    double whole =
+        MAX((double)dispatch->flops / budget.flops, (double)dispatch->bytes_moved / budget.bytes_moved);
+    double share = MAX(whole * workgroups(grid) / workgroups(dispatch->grid.items), 1 / budget.dispatches);
+    int axis = 0;
+    for (int other = 1; other < 3; other++)
+        axis = grid[other] > grid[axis] ? other : axis;
+    double most = MIN(workgroups(grid) / budget.workgroups, (double)MIN(grid[axis], MOST_PIECES));
+    uint64_t pieces = (uint64_t)MAX(1, MIN(share + 1, most));
+    return (Cut){pieces, axis, share / (double)pieces};
+}
+
+bool vkm_may_run_in_pieces(const vkm_device *device, const Dispatch *dispatch) {
+    return workgroups(dispatch->grid.items) > 0 && cut(device, dispatch, dispatch->grid.items).pieces > 1;
+}
+
+static void launch(const vkm_model *model, const Function *function, size_t at, const Word *grid, Cut whole,
+                   uint64_t piece) {
+    const vkm_device *device = model->device;
+    const Pipeline *pipeline = &model->pipelines[function->entry->dispatches.items[at].kernel];
+    VkCommandBuffer buffer = current(&function->commands);
+    uint64_t length = (uint64_t)grid[whole.axis];
+    uint32_t base[3] = {0, 0, 0};
+    uint32_t size[3] = {(uint32_t)grid[0], (uint32_t)grid[1], (uint32_t)grid[2]};
+    base[whole.axis] = (uint32_t)(length * piece / whole.pieces);
+    size[whole.axis] = (uint32_t)(length * (piece + 1) / whole.pieces) - base[whole.axis];
+    device->vk.CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+    device->vk.CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->layout, 0, 1,
+                                     &function->descriptors[at], 0, NULL);
+    if (piece > 0)
+        device->vk.CmdDispatchBase(buffer, base[0], base[1], base[2], size[0], size[1], size[2]);
+    else
+        device->vk.CmdDispatch(buffer, size[0], size[1], size[2]);
+}
+
+static bool record_dispatches(vkm_status *status, const vkm_model *model, Function *function) {
+    const vkm_device *device = model->device;
+    double spent = 0;
+    bool must_wait = false;
+    for (size_t at = 0; at < function->entry->dispatches.count; at++) {
+        const Dispatch *dispatch = &function->entry->dispatches.items[at];
+        Word grid[3];
+        for (int axis = 0; axis < 3; axis++)
+            grid[axis] = dispatch->live_grid.count ? function->values[dispatch->live_grid.items[axis]]
+                                                   : dispatch->grid.items[axis];
+        /* The barrier of a dispatch that is skipped falls to the next that runs. */
+        must_wait |= dispatch->barrier;
+        if (workgroups(grid) == 0)
+            continue;
+        Cut whole = cut(device, dispatch, grid);
+        for (uint64_t piece = 0; piece < whole.pieces; piece++) {
+            if (spent > 0 && spent + whole.share > 1) {
+                if (!vkm_next_submission(status, device, &function->commands))
+                    return false;
+                spent = 0;
+            }
+            /* To a validation layer, the pieces of a dispatch all write the same bytes. */
+            if (must_wait || piece > 0)
+                vkm_barrier(device, &function->commands, COMPUTE, COMPUTE);
+            launch(model, function, at, grid, whole, piece);
+            must_wait = false;
+            spent += whole.share;
+        }
+    }
+    return true;
+}
+
+static void record_copies(const vkm_model *model, const Function *function, bool to_device) {
+    const vkm_device *device = model->device;
+    VkCommandBuffer buffer = current(&function->commands);
+    bool has_copied = false;
+    EACH (const Port, port, function->ports) {
+        if (!port->is_staged || port->live_size == 0 || !(to_device ? port->is_written : port->is_read))
+            continue;
+        VkBuffer own = model->buffers[port->span.buffer].buffer;
+        uint64_t offset = (uint64_t)port->span.offset;
+        if (to_device)
+            device->vk.CmdCopyBuffer(buffer, model->staging.buffer, own, 1,
+                                     &(VkBufferCopy){port->staging_offset, offset, port->live_size});
+        else
+            device->vk.CmdCopyBuffer(buffer, own, model->staging.buffer, 1,
+                                     &(VkBufferCopy){offset, port->staging_offset, port->live_size});
+        has_copied = true;
+    }
+    if (has_copied)
+        vkm_barrier(device, &function->commands, TRANSFER, EVERY_STAGE);
+}
+
+bool vkm_record(vkm_status *status, const vkm_model *model, Function *function) {
+    if (!vkm_restart_commands(status, model->device, &function->commands))
+        return false;
+    record_copies(model, function, true);
+    if (!record_dispatches(status, model, function))
+        return false;
+    vkm_barrier(model->device, &function->commands, COMPUTE, EVERY_STAGE);
+    record_copies(model, function, false);
+    return vkm_end_commands(status, model->device, &function->commands);
+}

@@ -1,0 +1,173 @@
+/* Matching a call's inputs with an entry point's. */
+
+#include <string.h>
+
+#include "model.h"
+
+static void append_given(vkm_status *status, const vkm_tensor *given) {
+    vkm_append(status, "%s[", given->dtype);
+    for (size_t axis = 0; axis < given->rank; axis++)
+        vkm_append(status, "%s%lld", axis ? "x" : "", (Word)given->shape[axis]);
+    vkm_append(status, "]");
+}
+
+static void append_expected(vkm_status *status, const Tensor *tensor) {
+    vkm_append(status, "%s[", tensor->dtype);
+    for (size_t axis = 0; axis < tensor->shape.count; axis++) {
+        const Range *range = vkm_range_of(tensor, axis);
+        vkm_append(status, "%s", axis ? "x" : "");
+        if (range)
+            vkm_append(status, "%lld..", range->least);
+        vkm_append(status, "%lld", tensor->shape.items[axis]);
+    }
+    vkm_append(status, "]");
+}
+
+static void append_signature(vkm_status *status, const EntryPoint *entry) {
+    vkm_append(status, "%s(", entry->name);
+    EACH (const Tensor, input, entry->inputs) {
+        vkm_append(status, "%s%s: ", input == entry->inputs.items ? "" : ", ", input->name);
+        append_expected(status, input);
+    }
+    vkm_append(status, ")");
+}
+
+static void append_entry_points(vkm_status *status, const Program *program) {
+    vkm_append(status, ". These were compiled:");
+    EACH (const EntryPoint, entry, program->entry_points) {
+        vkm_append(status, "\n  ");
+        append_signature(status, entry);
+    }
+}
+
+static bool has_type(const Tensor *tensor, const vkm_tensor *given) {
+    return !strcmp(given->dtype, tensor->dtype) || vkm_must_widen(tensor, given);
+}
+
+/* The first axis whose size is not allowed, or else the rank. */
+static size_t first_bad_axis(const Tensor *tensor, const vkm_tensor *given) {
+    for (size_t axis = 0; axis < given->rank; axis++) {
+        const Range *range = vkm_range_of(tensor, axis);
+        Word most = tensor->shape.items[axis];
+        if (given->shape[axis] > most || given->shape[axis] < (range ? range->least : most))
+            return axis;
+    }
+    return given->rank;
+}
+
+static bool has_shape(const Tensor *tensor, const vkm_tensor *given) {
+    return given->rank == tensor->shape.count && first_bad_axis(tensor, given) == given->rank;
+}
+
+typedef enum { MISFIT, WIDENED, EXACT } Fit;
+
+static Fit fit_of(const EntryPoint *entry, const vkm_tensor *inputs, size_t count) {
+    Fit fit = count == entry->inputs.count ? EXACT : MISFIT;
+    for (size_t i = 0; i < count && fit != MISFIT; i++) {
+        const Tensor *tensor = &entry->inputs.items[i];
+        if (!has_shape(tensor, &inputs[i]) || !has_type(tensor, &inputs[i]))
+            fit = MISFIT;
+        else if (vkm_must_widen(tensor, &inputs[i]))
+            fit = WIDENED;
+    }
+    return fit;
+}
+
+static bool refuse_input(vkm_status *status, const Tensor *tensor, const vkm_tensor *given) {
+    size_t axis = given->rank == tensor->shape.count ? first_bad_axis(tensor, given) : given->rank;
+    const Range *range = axis < given->rank ? vkm_range_of(tensor, axis) : NULL;
+    if (range)
+        return FAIL(status, VKM_ERROR_INPUT,
+                    "input '%s' has %lld along axis %zu, but the range of %s is %lld..%lld", tensor->name,
+                    (Word)given->shape[axis], axis, range->name, range->least, tensor->shape.items[axis]);
+    vkm_fail(status, VKM_ERROR_INPUT, "input '%s' has the wrong %s: expected ", tensor->name,
+             has_shape(tensor, given) ? "type" : "shape");
+    append_expected(status, tensor);
+    vkm_append(status, ", got ");
+    append_given(status, given);
+    return false;
+}
+
+static bool check_input(vkm_status *status, const Tensor *tensor, const vkm_tensor *given) {
+    if (!has_shape(tensor, given) || !has_type(tensor, given))
+        return refuse_input(status, tensor, given);
+    Word size = vkm_must_widen(tensor, given) ? 4 : (Word)tensor->item_size;
+    for (size_t axis = 0; axis < given->rank; axis++)
+        size *= given->shape[axis];
+    if (given->size != (uint64_t)size)
+        return FAIL(status, VKM_ERROR_INPUT, "input '%s' has %zu bytes, but its type and shape take %lld",
+                    tensor->name, given->size, size);
+    return given->data || size == 0 ||
+           FAIL(status, VKM_ERROR_USAGE, "the data of input '%s' is null", tensor->name);
+}
+
+static bool check_inputs(vkm_status *status, const EntryPoint *entry, const vkm_tensor *inputs,
+                         size_t count) {
+    if (count != entry->inputs.count) {
+        vkm_fail(status, VKM_ERROR_INPUT, "too %s inputs: got %zu for ",
+                 count > entry->inputs.count ? "many" : "few", count);
+        append_signature(status, entry);
+        return false;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!check_input(status, &entry->inputs.items[i], &inputs[i]))
+            return false;
+    return true;
+}
+
+static Function *find_named(vkm_status *status, const vkm_model *model, const char *name) {
+    for (size_t i = 0; i < model->program.entry_points.count; i++)
+        if (!strcmp(model->functions[i].entry->name, name))
+            return &model->functions[i];
+    vkm_fail(status, VKM_ERROR_INPUT, "there is no entry point named '%s'", name);
+    append_entry_points(status, &model->program);
+    return NULL;
+}
+
+static Function *find_fitting(vkm_status *status, const vkm_model *model, const vkm_tensor *inputs,
+                              size_t count) {
+    Function *found = NULL;
+    const Function *rival = NULL;
+    Fit best = MISFIT;
+    if (model->program.entry_points.count == 1)
+        return model->functions;
+    for (size_t i = 0; i < model->program.entry_points.count; i++) {
+        Fit fit = fit_of(model->functions[i].entry, inputs, count);
+        if (fit > best) {
+            best = fit;
+            found = &model->functions[i];
+            rival = NULL;
+        } else if (found && fit == best && !rival) {
+            rival = &model->functions[i];
+        }
+    }
+    if (rival) {
+        vkm_fail(status, VKM_ERROR_INPUT, "these inputs fit %s and %s: choose one by its name",
+                 found->entry->name, rival->entry->name);
+    } else if (!found) {
+        vkm_fail(status, VKM_ERROR_INPUT, "no entry point takes (");
+        for (size_t i = 0; i < count; i++) {
+            vkm_append(status, "%s", i ? ", " : "");
+            append_given(status, &inputs[i]);
+        }
+        vkm_append(status, ")");
+        append_entry_points(status, &model->program);
+    }
+    return rival ? NULL : found;
+}
+
+bool vkm_must_widen(const Tensor *tensor, const vkm_tensor *given) {
+    return tensor->item_size == 8 && !strcmp(tensor->dtype, "int64") && !strcmp(given->dtype, "int32");
+}
+
+Function *vkm_match(vkm_status *status, const vkm_model *model, const char *name, const vkm_tensor *inputs,
+                    size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!inputs[i].dtype || inputs[i].rank > VKM_MAX_RANK) {
+            vkm_fail(status, VKM_ERROR_USAGE, "input %zu has no dtype, or a rank past %d", i, VKM_MAX_RANK);
+            return NULL;
+        }
+    }
+    Function *function = name ? find_named(status, model, name) : find_fitting(status, model, inputs, count);
+    return function && check_inputs(status, function->entry, inputs, count) ? function : NULL;
+}

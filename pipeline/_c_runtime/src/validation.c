@@ -1,0 +1,226 @@
+/* The rules that a program must keep before anything is allocated for it. No number in it is negative. */
+
+#include "program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_BUFFER_BYTES (4LL << 30)
+#define MAX_TOTAL_BYTES (256LL << 30)
+enum { MAX_BUFFERS = 4096, SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_BYTES = 20 };
+
+#define REQUIRE(condition, ...)                                                                              \
+    do {                                                                                                     \
+        if (!(condition))                                                                                    \
+            return FAIL(status, VKM_ERROR_ARTIFACT, __VA_ARGS__);                                            \
+    } while (0)
+
+/* How a message names a record. */
+typedef char Label[200];
+
+static bool is_below(Word position, size_t count) {
+    return (uint64_t)position < count;
+}
+
+static bool are_below(Words positions, size_t count) {
+    EACH (const Word, position, positions)
+        if (!is_below(*position, count))
+            return false;
+    return true;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Each of the records starts with its name. */
+static bool validate_names(vkm_status *status, const char *what, const void *records, size_t count,
+                           size_t size) {
+    Pool pool = NULL;
+    const char **names;
+    if (!ALLOCATE(status, &pool, names, count))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        memcpy((void *)&names[i], (const char *)records + i * size, sizeof *names);
+    qsort((void *)names, count, sizeof *names, compare_names);
+    for (size_t i = 1; i < count; i++)
+        if (!strcmp(names[i - 1], names[i]))
+            vkm_fail(status, VKM_ERROR_ARTIFACT, "more than one %s is named '%s'", what, names[i]);
+    vkm_free_pool(pool);
+    return status->code == VKM_OK;
+}
+
+static bool validate_buffers(vkm_status *status, const vkm_artifact *artifact) {
+    const Program *program = &artifact->program;
+    size_t count = program->buffers.count;
+    REQUIRE(count <= MAX_BUFFERS, "there are %zu buffers, past the limit of %d", count, MAX_BUFFERS);
+    Word total = 0;
+    for (size_t i = 0; i < count; i++) {
+        Word size = program->buffers.items[i].size;
+        REQUIRE(size <= MAX_BUFFER_BYTES, "buffer %zu takes %lld bytes, past the limit of 4 GiB", i, size);
+        REQUIRE(artifact->data[i].size <= (uint64_t)size, "the data of buffer %zu is larger than the buffer",
+                i);
+        total += size;
+    }
+    REQUIRE(total <= MAX_TOTAL_BYTES, "the memory plan takes %lld bytes, past the limit of 256 GiB", total);
+    return true;
+}
+
+static bool validate_kernels(vkm_status *status, const vkm_artifact *artifact) {
+    for (size_t i = 0; i < artifact->program.kernels.count; i++) {
+        Kernel kernel = artifact->program.kernels.items[i];
+        Bytes code = artifact->shaders[i];
+        REQUIRE(code.size > SPIRV_HEADER_BYTES && code.size % 4 == 0 &&
+                    vkm_little_endian(code.data, 4) == SPIRV_MAGIC,
+                "kernel %zu is not SPIR-V", i);
+        REQUIRE(kernel.workgroup > 0, "kernel %zu has an empty workgroup", i);
+        REQUIRE((kernel.subgroup & (kernel.subgroup - 1)) == 0,
+                "kernel %zu's subgroup size is not a power of two", i);
+    }
+    return true;
+}
+
+static bool validate_span(vkm_status *status, const Program *program, Span span, const char *what) {
+    REQUIRE(is_below(span.buffer, program->buffers.count), "%s lies in a buffer that does not exist", what);
+    REQUIRE(span.offset % 4 == 0 && span.size % 4 == 0, "%s is not aligned to four bytes", what);
+    REQUIRE(span.offset <= program->buffers.items[span.buffer].size - span.size, "%s ends past its buffer",
+            what);
+    return true;
+}
+
+static Kind kind_of(const Program *program, Span span) {
+    return program->buffers.items[span.buffer].kind;
+}
+
+static bool validate_word(vkm_status *status, const Program *program, Span span, const char *what) {
+    if (!validate_span(status, program, span, what))
+        return false;
+    REQUIRE(kind_of(program, span) == ARENA, "%s lies outside the arena buffers", what);
+    REQUIRE(span.size >= 4, "%s is smaller than a word", what);
+    return true;
+}
+
+static bool validate_ranges(vkm_status *status, const Tensor *tensor, size_t formulas, const char *what) {
+    EACH (const Range, range, tensor->ranges) {
+        REQUIRE(is_below(range->axis, tensor->shape.count), "a range of %s names an axis that does not exist",
+                what);
+        REQUIRE(vkm_range_of(tensor, (size_t)range->axis) == range,
+                "a range of %s shares its axis with another", what);
+        REQUIRE(range->least <= tensor->shape.items[range->axis], "a range of %s is empty", what);
+        REQUIRE(is_below(range->formula, formulas), "a range of %s names a formula that does not exist",
+                what);
+    }
+    return true;
+}
+
+static bool validate_tensor(vkm_status *status, const Program *program, const Tensor *tensor,
+                            const char *role, size_t formulas) {
+    Label what;
+    snprintf(what, sizeof what, "%s '%s'", role, tensor->name);
+    if (!validate_span(status, program, tensor->span, what))
+        return false;
+    REQUIRE(tensor->item_size > 0, "%s has the unknown type '%s'", what, tensor->dtype);
+    REQUIRE(tensor->shape.count <= VKM_MAX_RANK, "%s has more than the limit of %d dimensions", what,
+            VKM_MAX_RANK);
+    Word extent = 1;
+    bool is_empty = false;
+    EACH (const Word, size, tensor->shape) {
+        REQUIRE(*size <= MAX_BUFFER_BYTES / extent, "%s has dimensions past the limit", what);
+        extent *= MAX(*size, 1);
+        is_empty |= *size == 0;
+    }
+    REQUIRE(is_empty || extent * (Word)tensor->item_size <= tensor->span.size, "%s is larger than its span",
+            what);
+    return validate_ranges(status, tensor, formulas, what);
+}
+
+static bool validate_formulas(vkm_status *status, const EntryPoint *entry) {
+    for (size_t i = 0; i < entry->formulas.count; i++) {
+        Formula formula = entry->formulas.items[i];
+        if (formula.op == AXIS) {
+            REQUIRE(is_below(formula.left, entry->inputs.count),
+                    "formula %zu names an input that does not exist", i);
+            REQUIRE(is_below(formula.right, entry->inputs.items[formula.left].shape.count),
+                    "formula %zu names an axis that does not exist", i);
+        } else if (formula.op != CONSTANT) {
+            REQUIRE(is_below(formula.left, i) && is_below(formula.right, i),
+                    "formula %zu uses one that does not come before it", i);
+        }
+    }
+    return true;
+}
+
+static bool validate_dispatch(vkm_status *status, const Program *program, const EntryPoint *entry,
+                              size_t at) {
+    const Dispatch *dispatch = &entry->dispatches.items[at];
+    size_t formulas = entry->formulas.count;
+    Label what;
+    snprintf(what, sizeof what, "dispatch %zu of '%s'", at, entry->name);
+    REQUIRE(is_below(dispatch->kernel, program->kernels.count), "%s names a kernel that does not exist",
+            what);
+    REQUIRE(dispatch->bindings.count > 0, "%s binds nothing", what);
+    REQUIRE(dispatch->grid.count == 3, "the grid of %s is not a list of 3", what);
+    REQUIRE(dispatch->live_grid.count == 0 || dispatch->live_grid.count == 3,
+            "the live grid of %s is not three formulas", what);
+    REQUIRE(dispatch->live_work.count == 0 || dispatch->live_work.count == 2,
+            "the live work of %s is not two formulas", what);
+    REQUIRE(are_below(dispatch->live_grid, formulas) && are_below(dispatch->live_work, formulas),
+            "%s names a formula that does not exist", what);
+    EACH (const Binding, binding, dispatch->bindings) {
+        if (!validate_span(status, program, binding->span, what))
+            return false;
+        REQUIRE(binding->span.size > 0, "%s has an empty binding", what);
+        REQUIRE(!binding->writes || kind_of(program, binding->span) != WEIGHTS, "%s writes to weights", what);
+    }
+    return true;
+}
+
+static bool validate_entry_point(vkm_status *status, const Program *program, const EntryPoint *entry) {
+    size_t formulas = entry->formulas.count;
+    if (!validate_names(status, "input", entry->inputs.items, entry->inputs.count, sizeof(Tensor)))
+        return false;
+    EACH (const Tensor, input, entry->inputs) {
+        if (!validate_tensor(status, program, input, "input", formulas))
+            return false;
+        REQUIRE(kind_of(program, input->span) == ARENA, "input '%s' lies outside the arena buffers",
+                input->name);
+    }
+    EACH (const Tensor, output, entry->outputs)
+        if (!validate_tensor(status, program, output, "result", formulas))
+            return false;
+    EACH (const Check, check, entry->checks)
+        if (!validate_word(status, program, check->span, "a check"))
+            return false;
+    EACH (const SizeWord, word, entry->sizes) {
+        if (!validate_word(status, program, word->span, "a size"))
+            return false;
+        REQUIRE(is_below(word->formula, formulas), "a size names a formula that does not exist");
+    }
+    EACH (const Condition, condition, entry->conditions)
+        REQUIRE(is_below(condition->formula, formulas), "a condition names a formula that does not exist");
+    for (size_t i = 0; i < entry->dispatches.count; i++)
+        if (!validate_dispatch(status, program, entry, i))
+            return false;
+    return validate_formulas(status, entry);
+}
+
+bool vkm_validate(vkm_status *status, const vkm_artifact *artifact) {
+    const Program *program = &artifact->program;
+    size_t entries = program->entry_points.count;
+    if (!validate_buffers(status, artifact) || !validate_kernels(status, artifact) ||
+        !validate_names(status, "entry point", program->entry_points.items, entries, sizeof(EntryPoint)) ||
+        !validate_names(status, "state", program->state.items, program->state.count, sizeof(Tensor)))
+        return false;
+    REQUIRE(entries > 0, "there is no entry point");
+    EACH (const Tensor, tensor, program->state) {
+        REQUIRE(tensor->ranges.count == 0, "state '%s' has a range of sizes", tensor->name);
+        if (!validate_tensor(status, program, tensor, "state", 0))
+            return false;
+        REQUIRE(kind_of(program, tensor->span) == STATE, "state '%s' lies outside the state buffers",
+                tensor->name);
+    }
+    EACH (const EntryPoint, entry, program->entry_points)
+        if (!validate_entry_point(status, program, entry))
+            return false;
+    return true;
+}

@@ -1,0 +1,148 @@
+"""Under ASan and UBSan, no damaged file and no failure crashes the library or leaks.
+
+For the long run: make test-c-runtime
+"""
+
+import io
+import random
+import struct
+import subprocess
+import zipfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from pipeline._artifact import Artifact
+from pipeline._artifact.archive import write_archive
+from pipeline_errors import ArtifactError
+from support.broken import damage, sound
+from support.c_runtime import SOURCES
+from support.drivers import SWIFTSHADER
+from support.handmade import accumulator, checked
+from support.marks import repeats
+from support.tools import ROOT, require_program, run
+
+HERE = Path(__file__).parent
+ODD_WORDS = (
+    -1,
+    0,
+    1,
+    2,
+    3,
+    4,
+    7,
+    33,
+    256,
+    4096,
+    2**31,
+    2**32,
+    2**32 + 4,
+    2**62,
+    2**63 - 4,
+    2**63 - 1,
+    -(2**63),
+)
+
+
+@pytest.fixture(scope="module")
+def stress(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stress")
+    files = [each for each in sorted(SOURCES.glob("src/*.c")) if not each.name.startswith("system")]
+    (folder / "all.c").write_text("".join(f'#include "{each}"\n' for each in files))
+    flags = ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    units = [folder / "all.c", SOURCES / "src/system_posix.c", HERE / "idle_driver.c", HERE / "stress.c"]
+    linking = ["-Wl,--wrap=calloc,--wrap=realloc", "-o", folder / "stress"]
+    run(require_program("gcc"), *flags, "-I", SOURCES / "include", *units, *linking)
+    return folder / "stress"
+
+
+def rich():
+    """Has every kind of record."""
+    artifact = sound()
+    entries = (
+        *artifact.manifest.entry_points,
+        replace(checked(), name="café"),
+        *accumulator().manifest.entry_points,
+    )
+    return Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, artifact.data)
+
+
+@pytest.fixture
+def path(tmp_path):
+    rich().save(tmp_path / "model.vkm")
+    return tmp_path / "model.vkm"
+
+
+def members_of(artifact):
+    artifact.save(stream := io.BytesIO())
+    with zipfile.ZipFile(stream) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def damage_words(program, draw):
+    words = list(struct.unpack(f"<{len(program) // 8}q", program))
+    for _ in range(draw.choice((1, 1, 1, 2, 4))):
+        at = draw.randrange(len(words))
+        near = words[at] ^ 1 << draw.randrange(draw.choice((4, 12, 63)))
+        words[at] = draw.choice((near, near, draw.choice(ODD_WORDS), draw.choice(words)))
+    return struct.pack(f"<{len(words)}q", *words)
+
+
+def damaged(members, draw):
+    """Four in five have their checksums repaired. The others have damage in the ZIP's own records."""
+    kind, name = draw.randrange(10), draw.choice(list(members))
+    if kind < 6:
+        members = members | {"program.bin": damage_words(members["program.bin"], draw)}
+    elif kind < 8:
+        name = "program.bin" if kind == 6 else name
+        members = members | {name: bytes(damage(members[name], draw))}
+    write_archive(stream := io.BytesIO(), members)
+    return stream.getvalue() if kind < 8 else bytes(damage(stream.getvalue(), draw))
+
+
+def python_opens(path):
+    """None if it objects only to the reports, which C does not parse."""
+    try:
+        return bool(Artifact.read(path))
+    except ArtifactError as error:
+        return None if any(word in str(error) for word in ("JSON", "reports")) else False
+
+
+@pytest.mark.parametrize("count", repeats([600, 125_000], quick=[600]))
+def test_damaged_artifacts_do_no_harm_and_both_runtimes_refuse_the_same(stress, count, tmp_path):
+    originals = [members_of(rich()), members_of(Artifact.read(ROOT / "test/artifact/version_1.vkm"))]
+    path, outcomes = tmp_path / "damaged.vkm", Counter()
+    with subprocess.Popen([stress, "damaged"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        for seed in range(count):
+            members = originals[seed % 2]
+            contents = damaged(members, random.Random(seed))
+            child.stdin.write(struct.pack("<Q", len(contents)) + contents)
+            child.stdin.flush()
+            outcome = child.stdout.readline().decode().strip()
+            assert outcome, f"seed {seed} crashed"
+            outcomes[outcome] += 1
+            if members["manifest.json"] in contents:
+                path.write_bytes(contents)
+                assert python_opens(path) in (None, outcome != "refused"), f"seed {seed}: {outcome}"
+    print(outcomes)
+    assert child.returncode == 0
+    assert min(outcomes[each] for each in ("refused", "opened", "ran")) > count / 50
+
+
+def test_any_allocation_or_call_of_the_driver_may_fail(stress, path):
+    assert int(run(stress, "failing", path)) > 400
+
+
+@pytest.mark.parametrize("count", repeats([20, 1000], quick=[20]))
+def test_loading_and_freeing_leaks_nothing(stress, path, count, use_driver):
+    """On SwiftShader, since lavapipe has leaks of its own."""
+    use_driver(SWIFTSHADER, validate=False)
+    run(stress, "cycles", path, count)
+
+
+def test_threads_share_a_device_and_an_artifact(stress, path, driver, monkeypatch):
+    """The validation layer reports a queue that two threads use at once. It has leaks of its own."""
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+    run(stress, "threads", path)
