@@ -52,8 +52,14 @@ def constant_derived(function: ir.Operation) -> set[ir.Value]:
 
 
 def fold_constants(function: ir.Operation) -> None:
-    constants, ops = Constants(), top_level_ops(function)
-    folded = [(op, [constants.get(result) for result in op.results]) for op in ops]
+    constants, ops, derived = Constants(), top_level_ops(function), constant_derived(function)
+    folded = []
+    for op in ops:
+        if op.results and op.results[0] in derived and _is_summary(op) and constants.get(op.results[0]) is None:
+            # Codes are widened on the way to their sums, and only the sums are kept.
+            wide = Evaluator(constants.known)
+            constants.known |= {x: array for x in op.results if (array := wide.get(x)) is not None}
+        folded.append((op, [constants.get(result) for result in op.results]))
     for op, arrays in reversed(folded):
         if op.name in ("arith.constant", "tensor.empty") or any(array is None for array in arrays):
             continue
@@ -63,6 +69,13 @@ def fold_constants(function: ir.Operation) -> None:
                     result.replace_all_uses_with(_build(array, result))
         op.erase()
     erase_dead_ops(function)
+
+
+def _is_summary(op: ir.Operation) -> bool:
+    generic = Generic.of(op)
+    if generic is None or ROLE in op.attributes or generic.first_output != 1:
+        return False
+    return generic.reduced_size > 1 and 4 * size_of(op.results[0]) <= _SMALL_BYTES
 
 
 def _build(array: Array, like: ir.Value) -> ir.Value:
