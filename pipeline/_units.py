@@ -21,5 +21,5 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def format_type(dtype: object, shape: Sequence[int]) -> str:
+def format_type(dtype: object, shape: Sequence[int | str]) -> str:
     return f"{dtype}[{'x'.join(map(str, shape))}]"

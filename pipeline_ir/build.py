@@ -199,7 +199,7 @@ def broadcast_indexing(
     """How to read `shape` as `target`, whose dimensions are run by `loops`."""
     loops = range(len(target)) if loops is None else loops
     return [
-        loops[dimension] if size in (target[dimension], DYNAMIC) else ir.AffineConstantExpr.get(0)
+        loops[dimension] if size != 1 or target[dimension] == 1 else ir.AffineConstantExpr.get(0)
         for dimension, size in enumerate(shape, len(target) - len(shape))
     ]
 

@@ -1,11 +1,15 @@
 """`tensor.scatter` to loops. Upstream defines the op, but cannot bufferize it."""
 
+from functools import partial, reduce
+
 from torch_mlir import ir
 
-from pipeline_ir.build import apply, convert, create, extract, for_loop, i64_attribute, scalar
+from pipeline_ir.build import apply, convert, create, elementwise, extract, for_loop, i64_attribute, scalar
 from pipeline_ir.dynamic import Extent, Size, sizes_of, type_shape
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
+from pipeline_ir.predicates import compare
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.tensors import extract_slice, insert_slice
 from pipeline_ir.traversal import nested_ops
 
@@ -30,11 +34,20 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
 
     sizes = sizes_of(op.operands[1])
     offsets: list[int | ir.Value] = [0] * len(sizes)
-    for position, dim in enumerate(op.attributes["scatter_dims"]):
-        index = convert(extract(indices, [*at, scalar(position, "index")]), "index")
-        offsets[dim], sizes[dim] = _clamp(index, sizes[dim], checked), 1
+    dims = list(op.attributes["scatter_dims"])
+    given = [extract(indices, [*at, scalar(position, "index")]) for position in range(len(dims))]
+    if MAY_SKIP in op.attributes:
+        skips = reduce(
+            partial(apply, "arith.ori"), (compare("eq", x, scalar(SKIPPED, x.type)) for x in given)
+        )
+        given = [apply("arith.select", skips, scalar(0, each.type), each) for each in given]
+    for dim, index in zip(dims, given, strict=True):
+        offsets[dim], sizes[dim] = _clamp(convert(index, "index"), sizes[dim], checked), 1
     shape = sizes_of(source)[len(batch) :]
     piece = extract_slice(source, [*at, *[0] * len(shape)], [*[1] * len(at), *shape], shape=type_shape(shape))
+    if MAY_SKIP in op.attributes:
+        old = extract_slice(destination, offsets, sizes, shape=type_shape(shape))
+        piece = elementwise([old, piece], piece.type.element_type, partial(apply, "arith.select", skips))
     return insert_slice(piece, destination, offsets, sizes)
 
 

@@ -1,7 +1,7 @@
 """From linalg to dispatches, and on to a `Program` of SPIR-V. Private to `pipeline`, which drives it."""
 
 from pipeline_kernels._ceilings import ceiling_program
-from pipeline_kernels._dispatch.isolate import isolate
+from pipeline_kernels._dispatch.isolate import isolate, needed_elements
 from pipeline_kernels._dispatch.phase import form_dispatches
 from pipeline_kernels._generate import generate_kernels
 from pipeline_kernels._options import Options
@@ -21,6 +21,7 @@ __all__ = [
     "form_dispatches",
     "generate_kernels",
     "isolate",
+    "needed_elements",
     "read_program",
     "resolve_target",
     "tuning_problems",

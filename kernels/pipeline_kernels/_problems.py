@@ -13,6 +13,7 @@ from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import Index, flatten, unflatten, variables
 from pipeline_kernels._analysis.ops import UPDATES, apply_index
 from pipeline_kernels._analysis.records import KERNEL, WORK, Work, from_attribute
+from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._kernels.selection import choose
 from pipeline_kernels._options import Options
 
@@ -24,6 +25,8 @@ class Problem:
     key: str
     dispatch: str
     candidates: list[dict[str, object]]
+    # The sizes of the call to time, where the dispatch has ranges.
+    sample: tuple[int, ...]
 
 
 def tuning_problems(module: ir.Module, options: Options) -> list[Problem]:
@@ -31,11 +34,10 @@ def tuning_problems(module: ir.Module, options: Options) -> list[Problem]:
     problems: dict[str, Problem] = {}
     with module.context, ir.Location.unknown():
         for name, function in functions_by_name(module).items():
-            choice = choose(function, options) if KERNEL in function.attributes else None
-            if choice and choice.problem and choice.problem not in problems:
-                problems[choice.problem] = Problem(
-                    choice.problem, name, [each.fields() for each in choice.candidates(options)]
-                )
+            for choice in choose(function, options)[1] if KERNEL in function.attributes else ():
+                if choice.problem and choice.problem not in problems:
+                    candidates = [each.fields() for each in choice.candidates(options)]
+                    problems[choice.problem] = Problem(choice.problem, name, candidates, choice.sample)
     return list(problems.values())
 
 
@@ -43,11 +45,12 @@ def describe_problems(module: ir.Module) -> str:
     """A module with one dispatch function for each problem, and a caller that takes its weights as inputs."""
     posing: dict[str, ir.Operation] = {}
     for function in functions_by_name(module).values():
-        if WORK in function.attributes and (key := from_attribute(Work, function.attributes[WORK]).problem):
-            posing.setdefault(key, function)
+        for variant in variants_of(function) if WORK in function.attributes else ():
+            if key := from_attribute(Work, variant.work).problem:
+                posing.setdefault(key, function)
     problems = ir.Module.create()
     with ir.InsertionPoint(problems.body):
-        for function in posing.values():
+        for function in dict.fromkeys(posing.values()):
             dispatch = function.clone().operation
             _fix_places(dispatch)
             _show_every_key(dispatch)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeline_ir.dtypes import Array
+from pipeline_ir.sizes import Dim
 from pipeline_kernels._analysis.records import Allocation, Launch, Placement
 
 
@@ -27,7 +28,7 @@ class Port(NamedTuple):
     """An input, a result or a piece of state."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Dim, ...]
     dtype: str
     region: Region
 
@@ -44,7 +45,7 @@ class Lifetime(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """One dispatch. `reads` and `writes` are positions in its function's `lifetimes`."""
+    """One variant of a dispatch. `reads` and `writes` are positions in its function's `lifetimes`."""
 
     name: str
     shader: int
@@ -58,6 +59,9 @@ class Step:
     reads: tuple[int, ...]
     writes: tuple[int, ...]
     problem: str
+    # In the call at hand: the grid, which is empty where the step is skipped, and the flops and bytes moved.
+    live_grid: tuple[Dim, ...]
+    live_work: tuple[Dim, Dim]
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,9 @@ class Function:
     # Each word that a kernel sets to report a fault, and its message.
     checks: tuple[tuple[Region, str], ...]
     lifetimes: tuple[Lifetime, ...]
+    # Where kernels find the call's sizes, a word for each slot, and what the call must make zero.
+    sizes: Region | None
+    conditions: tuple[tuple[Dim, str], ...]
 
 
 @dataclass(frozen=True)

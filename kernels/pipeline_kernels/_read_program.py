@@ -1,22 +1,29 @@
 """Reads a `Program` off the IR of the `spirv` phase."""
 
+import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir import signature
+from pipeline_ir import ranges, signature
 from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
+from pipeline_ir.ranges import Symbols
+from pipeline_ir.sizes import Dim, minimum, most
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
-from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis import records
 from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
-from pipeline_kernels._analysis.contraction import Contraction, Sizes
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.extents import box_of, flattened, steps_of
 from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._analysis.records import Allocation, Launch, Placement, Work, from_attribute, text
+from pipeline_kernels._analysis.specializations import turns_among, with_specializations
+from pipeline_kernels._analysis.variants import Variant, turns_of, variants_of
 from pipeline_kernels._emit.lowering import serialize
 from pipeline_kernels._options import Options
 from pipeline_kernels._problems import describe_problems
@@ -41,45 +48,55 @@ class _Reader:
         self.kernels: dict[str, tuple[Launch, str]] = {}
 
     def program(self) -> Program:
-        functions = tuple(self._entry_point(each) for each in signature.entry_points(self.module))
+        functions = tuple(self._entry_point(*each) for each in with_specializations(self.module))
         symbols = {text(op.operation, "sym_name"): op.operation for op in self.module.body.operations}
         shaders = tuple(Shader(kind, serialize(symbols[x.shader]), x) for x, kind in self.kernels.values())
         state, problems = tuple(self.state.values()), describe_problems(self.module)
         data = {n: Pending(x, self.pending[n]) if n in self.pending else x for n, x in self.data.items()}
         return Program(self.allocations, data, shaders, functions, state, problems)
 
-    def _entry_point(self, entry: ir.Operation) -> Function:
-        arguments, results, ops = arguments_of(entry), returned_values(entry), top_level_ops(entry)
-        inputs = self._tensors(arguments, signature.argument_attributes(entry))
-        outputs = self._tensors(results, signature.result_attributes(entry))
+    def _entry_point(self, entry: ir.Operation, *specializations: ir.Operation) -> Function:
+        """The steps of a specialization follow the entry point's own, and a call skips one or the other."""
+        symbols, bodies = ranges.symbols_in(entry), (entry, *specializations)
+        inputs = self._tensors(arguments_of(entry), signature.argument_attributes(entry), symbols)
+        outputs = self._tensors(returned_values(entry), signature.result_attributes(entry), symbols)
+        ops = [op for body in bodies for op in top_level_ops(body)]
         for op in (op for op in ops if records.PLACEMENT in op.attributes):
             self._fill(from_attribute(Placement, op.attributes[records.PLACEMENT]), op.attributes["value"])
-        calls = [op for op in ops if op.name == "func.call"]
-        values = _Lifetimes(self.allocations, ops)
-        dispatches, checks = [], []
-        for step, call in enumerate(calls):
+        values, steps, checks = _Lifetimes(self.allocations, ops), list[Step](), []
+        turns = dict(zip(bodies, turns_among(entry, specializations), strict=True))
+        for call in (op for op in ops if op.name == "func.call"):
             function = self.functions[text(call, "callee")]
-            placements = placements_of(function)
-            numbers = [
-                values.touch(*each, step)
-                for each in zip((*call.operands, *call.results), placements, strict=False)
-            ]
-            dispatches.append(
-                self._dispatch(function, numbers[: len(call.operands)], numbers[len(call.operands) :])
-            )
+            placements, count = placements_of(function), len(call.operands)
+            touched = list(zip((*call.operands, *call.results), placements, strict=False))
+            for variant, turn in zip(variants_of(function), turns_of(function), strict=True):
+                numbers = [values.touch(*each, len(steps)) for each in touched]
+                step = self._dispatch(function, variant, numbers[:count], numbers[count:])
+                x, *others = step.live_grid
+                steps.append(replace(step, live_grid=(x * turn * turns[call.parent], *others)))
             for n, message in enumerate(check_messages(function)):
                 region = Region(placements[-1].buffer, placements[-1].offset + 4 * n, 4)
                 checks.append((region, f"{message}, at {_source(function)}"))
-        values.extend(arguments, 0, len(calls) - 1)
-        values.extend(results, len(calls) - 1)
+        values.extend([x for body in bodies for x in arguments_of(body)], 0, len(steps) - 1)
+        values.extend([x for body in bodies for x in returned_values(body)], len(steps) - 1)
+        words = [each for each in signature.argument_attributes(entry) if ranges.SIZES in each]
         return Function(
-            text(entry, "sym_name"), inputs, outputs, tuple(dispatches), tuple(checks), values.all()
+            text(entry, "sym_name"),
+            inputs,
+            outputs,
+            tuple(steps),
+            tuple(checks),
+            values.all(),
+            next((_region(from_attribute(Placement, each[records.PLACEMENT])) for each in words), None),
+            tuple(ranges.conditions_of(entry)),
         )
 
-    def _tensors(self, values: list[ir.Value], attributes: list[dict[str, ir.Attribute]]) -> tuple[Port, ...]:
-        """The inputs or the results among these. The others are state."""
+    def _tensors(
+        self, values: list[ir.Value], attributes: list[dict[str, ir.Attribute]], symbols: Symbols
+    ) -> tuple[Port, ...]:
+        """The inputs or the results among these. The others are state, and the sizes."""
         tensors: list[Port] = []
-        for value, known in zip(values, attributes, strict=True):
+        for value, known in (x for x in zip(values, attributes, strict=True) if ranges.SIZES not in x[1]):
             placement = from_attribute(Placement, known[records.PLACEMENT])
             label = known.get(signature.STATE, known.get(signature.NAME))
             dtype = (
@@ -87,7 +104,7 @@ class _Reader:
             )
             tensor = Port(
                 f"arr_{len(tensors)}" if label is None else label.value,
-                shape_of(value),
+                ranges.live_shape(value.type, known, symbols),
                 dtype,
                 _region(placement),
             )
@@ -108,15 +125,21 @@ class _Reader:
                 data = placement.layout.pack(read_attribute(value))
                 self.data[placement.buffer][placement.offset :][: data.size] = data
 
-    def _dispatch(self, function: ir.Operation, reads: list[int | None], writes: list[int | None]) -> Step:
-        launch = from_attribute(Launch, function.attributes[records.LAUNCH])
-        work = from_attribute(Work, function.attributes[records.WORK])
+    def _dispatch(
+        self, function: ir.Operation, variant: Variant, reads: list[int | None], writes: list[int | None]
+    ) -> Step:
+        assert variant.launch is not None
+        launch, work = from_attribute(Launch, variant.launch), from_attribute(Work, variant.work)
+        symbols, moved = ranges.symbols_in(function), _bytes_moved(function)
         self.kernels.setdefault(launch.shader, (launch, text(function, records.KERNEL)))
         windows, _ = bind(function, self.options.target.max_bindings)
         x, y, z = launch.grid
-        results = " ".join(f"{type_of(each)}{list(shape_of(each))}" for each in returned_values(function))
-        alike = Counter(each.sizes for each in Contraction.all_in(function))
-        products = [_describe(sizes, sizes.batch * count) for sizes, count in alike.items()]
+        results = " ".join(
+            f"{type_of(x)}{[each.count for each in box_of(x)]}" for x in returned_values(function)
+        )
+        alike = Counter(_live_sizes(each) for each in Contraction.all_in(function))
+        products = [_describe(sizes, count) for sizes, count in alike.items()]
+        products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
         return Step(
             name=text(function, "sym_name"),
             shader=list(self.kernels).index(launch.shader),
@@ -125,10 +148,12 @@ class _Reader:
             description=f"{', '.join(products)} → {results}" if products else results,
             source=_source(function),
             flops=work.flops,
-            bytes_moved=_bytes_moved(function),
+            bytes_moved=most(moved),
             reads=tuple(n for n in reads if n is not None),
             writes=tuple(n for n in writes if n is not None),
             problem=work.problem,
+            live_grid=tuple(ranges.parse_size(each, symbols) for each in launch.live_grid),
+            live_work=(sum(2 * count * math.prod(sizes) for sizes, count in alike.items()), moved),
         )
 
 
@@ -170,24 +195,30 @@ def _region(placement: Placement) -> Region:
     return Region(placement.buffer, placement.offset, placement.layout.nbytes)
 
 
-def _describe(sizes: Sizes, count: int) -> str:
-    product = f"M={sizes.rows} K={sizes.groups * sizes.depth} N={sizes.columns}"
-    return f"{count} × {product}" if count > 1 else product
+def _live_sizes(contraction: Contraction) -> tuple[Dim, ...]:
+    steps = steps_of(contraction.op, math.prod(contraction.sizes[3:]))
+    return tuple(each.count for each in (*box_of(contraction.result), steps))
+
+
+def _describe(sizes: tuple[Dim, ...], count: int) -> str:
+    batch, rows, columns, depth = sizes
+    product = f"M={rows} K={depth} N={columns}"
+    return f"{batch * count} × {product}" if batch * count != 1 else product
 
 
 def _source(function: ir.Operation) -> str:
     return without_folders(describe_location(function.location))
 
 
-def _bytes_moved(function: ir.Operation) -> int:
+def _bytes_moved(function: ir.Operation) -> Dim:
     """Each tensor once. A gather reads, and an update writes, no more than the other side holds."""
     values = [*arguments_of(function), *returned_values(function)]
-    counts = [size_of(value) for value in values]
+    counts = [flattened(box_of(value)).count for value in values]
     for result, argument in updated_arguments(function).items():
         place = len(arguments_of(function)) + result
-        counts[argument], counts[place] = 0, size_of(values[place].owner.operands[0])
+        counts[argument], counts[place] = 0, flattened(box_of(values[place].owner.operands[0])).count
     if text(function, records.KERNEL) == "gather":
-        counts = [min(count, counts[-1]) for count in counts]
+        counts = [minimum(count, counts[-1]) for count in counts]
     return sum(
         count * each.layout.bits // 8 for count, each in zip(counts, placements_of(function), strict=False)
     )

@@ -34,6 +34,7 @@ def bench(
     seed: flags.SeedFlag = 0,
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
+    dim: flags.DimFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
@@ -54,7 +55,7 @@ def bench(
 
     arrays = read_npz(inputs) if inputs else None
     opened = Device(device)
-    artifact = open_artifact(source, opened, shape, keep, target, precision)
+    artifact = open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, target, precision)
     entries = select_entries(artifact.manifest.entry_points, entry)
     report: dict[str, Any] = {"device": opened.info.name, "driver": opened.info.driver, "entry_points": []}
     with showing_progress() as progress, load(artifact, opened) as model:

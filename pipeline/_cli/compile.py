@@ -70,6 +70,7 @@ def compile(
     output: _Output = None,
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
+    dim: flags.DimFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
@@ -122,7 +123,7 @@ def compile(
     with showing_progress() as progress:
         tuned = not no_tuning and (tuning or True)
         options = flags.compiler_options(
-            progress, target, shape, keep, precision, enable, disable, tuned, plugins
+            progress, target, flags.parse_shapes(shape, dim), keep, precision, enable, disable, tuned, plugins
         )
         compilation = Compilation(model, replace(options, context=context, quantize=quantize))
         compilation.stop_at(phases[-1].name)

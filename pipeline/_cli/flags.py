@@ -2,9 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # What `--disable` can leave out of the `dispatches` phase.
 _DISPATCH_STEPS = ("assign-layouts",)
+_SIZE = r"[0-9]{1,12}(\.\.[0-9]{1,12})?"
 
 ModelPath = Annotated[
     Path,
@@ -40,8 +41,13 @@ ShapeFlag = Annotated[
     Option(
         "--shape",
         metavar="NAME=1x128",
-        help="Fix an input's dynamic dimensions. Name an input again to add an entry point of another shape.",
+        help="Sizes for an input's dynamic dimensions, or ranges as in 1..8x1..512. Name an input again "
+        "to add an entry point of another shape.",
     ),
+]
+DimFlag = Annotated[
+    list[str] | None,
+    Option("--dim", metavar="NAME=1..8", help="A size or a range, by the model's own name for a dimension."),
 ]
 KeepFlag = Annotated[
     list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
@@ -111,7 +117,7 @@ JsonFlag = Annotated[bool, Option("--json", help="Report as JSON.")]
 def compiler_options(
     progress: Callable[[str, int, int], None],
     target: "Target",
-    shape: Sequence[str] | None,
+    shapes: Sequence[Mapping[Any, Any]],
     keep: Sequence[str] | None,
     precision: PrecisionFlag = None,
     enable: Sequence[str] | None = None,
@@ -132,7 +138,7 @@ def compiler_options(
         say(f"warning: no pass of a plugin runs. Add --enable {' or '.join(registry.loaded)}", sys.stderr)
     return Options(
         target=target,
-        shapes=parse_shapes(shape or ()),
+        shapes=shapes,
         keep=keep or (),
         precision=precision,
         tuning=tuning,
@@ -142,21 +148,34 @@ def compiler_options(
     )
 
 
-def parse_shapes(flags: Sequence[str]) -> list[dict[str, tuple[int, ...]]]:
-    """The shapes of each entry point. An input that is given only one has it in all of them."""
-    shapes: dict[str, list[tuple[int, ...]]] = {}
-    for flag in flags:
+def parse_shapes(shape: Sequence[str] | None, dim: Sequence[str] | None = None) -> list[dict[Any, Any]]:
+    """The shapes of each entry point. What is given only one has it in all of them."""
+    if not shape and not dim:
+        return []
+    from pipeline._frontends.shapes import Dimension
+
+    shapes: dict[Any, list[Any]] = {}
+    for flag in shape or ():
         name, _, sizes = flag.rpartition("=")
-        if not name or not re.fullmatch(r"[0-9]{1,12}([xX×,][0-9]{1,12})*", sizes):
+        if not name or not re.fullmatch(f"{_SIZE}([xX×,]{_SIZE})*", sizes):
             raise UsageError(
-                f"--shape {flag}: write an input's name and sizes, as in --shape input_ids=1x128"
+                f"--shape {flag}: write an input's name and sizes, as in --shape input_ids=1..8x128"
             )
-        shapes.setdefault(name, []).append(tuple(map(int, re.findall("[0-9]+", sizes))))
-    count = max(map(len, shapes.values()), default=0)
-    for name, given in shapes.items():
+        shapes.setdefault(name, []).append(tuple(map(_size, re.split("[xX×,]", sizes))))
+    for flag in dim or ():
+        name, _, size = flag.rpartition("=")
+        if not name or not re.fullmatch(_SIZE, size):
+            raise UsageError(f"--dim {flag}: write a dimension's name and size, as in --dim batch_size=1..8")
+        shapes.setdefault(Dimension(name), []).append(_size(size))
+    count = max(map(len, shapes.values()))
+    for key, given in shapes.items():
         if len(given) not in (1, count):
+            what = f"--shape gives {key}" if isinstance(key, str) else f"--dim gives {key.name}"
             raise UsageError(
-                f"--shape gives {name} {len(given)} shapes, but there are {count} entry points: "
-                f"give it one or {count}"
+                f"{what} {len(given)} shapes, but there are {count} entry points: give it one or {count}"
             )
-    return [{name: given[entry % len(given)] for name, given in shapes.items()} for entry in range(count)]
+    return [{key: given[entry % len(given)] for key, given in shapes.items()} for entry in range(count)]
+
+
+def _size(text: str) -> int | tuple[int, ...]:
+    return tuple(map(int, text.split(".."))) if ".." in text else int(text)

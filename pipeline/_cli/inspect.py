@@ -9,7 +9,7 @@ from typer import Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import check_destination, print_json, print_table, say, writing
-from pipeline._units import format_bytes, format_count, format_type
+from pipeline._units import format_bytes, format_count
 from pipeline_errors import DeviceError, InputError, UsageError
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def inspect(
     device: flags.DeviceFlag = None,
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
+    dim: flags.DimFlag = None,
     keep: flags.KeepFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
@@ -59,7 +60,7 @@ def inspect(
     if html:
         output = output or Path(f"{source.stem}.html")
         check_destination(output, source)
-    artifact = open_artifact(source, None, shape, keep, target)
+    artifact = open_artifact(source, None, flags.parse_shapes(shape, dim), keep, target)
     if html:
         page = render_page(source.name, artifact.manifest, None if no_times else _measure(artifact, device))
         with writing(output) as file:
@@ -82,7 +83,8 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
             seconds = {}
             for entry in artifact.manifest.entry_points:
                 call(model, [entry], None, seed=0)
-                seconds[entry.name] = [each.seconds for each in profile(model, entry.name)]
+                timed = {each.position: each.seconds for each in profile(model, entry.name)}
+                seconds[entry.name] = [timed.get(n, 0.0) for n in range(len(entry.dispatches))]
             return Times(model.device.info.name, seconds)
     except (DeviceError, InputError) as error:
         if device is not None:
@@ -92,6 +94,7 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
 
 
 def _print_manifest(manifest: "Manifest") -> None:
+    from pipeline._runtime.signature import format_tensor
     from pipeline._tools.report.summary import memory_bytes
 
     say(
@@ -101,7 +104,7 @@ def _print_manifest(manifest: "Manifest") -> None:
     for label, size in zip(("Weights:", "Arena:", "State:"), memory_bytes(manifest).values(), strict=True):
         say(f"{label:9} {format_bytes(size)} ({size:,} bytes)" if size >= 1024 else f"{label:9} {size} bytes")
     for tensor in manifest.state:
-        say(f"  state  {tensor.name}: {format_type(tensor.dtype, tensor.shape)}")
+        say(f"  state  {tensor.name}: {format_tensor(tensor)}")
     for entry in manifest.entry_points:
         kinds = [manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
         tally = ", ".join(f"{count} {kind}" for kind, count in Counter(kinds).most_common())
@@ -111,7 +114,7 @@ def _print_manifest(manifest: "Manifest") -> None:
         )
         for role, tensors in (("input", entry.inputs), ("output", entry.outputs)):
             for tensor in tensors:
-                say(f"  {role:6} {tensor.name}: {format_type(tensor.dtype, tensor.shape)}")
+                say(f"  {role:6} {tensor.name}: {format_tensor(tensor)}")
         say()
         print_table(
             ["Dispatch", "Kernel", "Work", ">Grid", "Source"],

@@ -31,6 +31,7 @@ def run(
     seed: flags.SeedFlag = 0,
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
+    dim: flags.DimFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
@@ -57,15 +58,15 @@ def run(
         from pipeline._reference.model import ReferenceModel
 
         with showing_progress() as progress:
-            module = Compilation(source, flags.compiler_options(progress, target, shape, keep)).advance(
-                "imported"
-            )
+            module = Compilation(
+                source, flags.compiler_options(progress, target, flags.parse_shapes(shape, dim), keep)
+            ).advance("imported")
             progress("Running the reference", 0, 0)
             reference = ReferenceModel(module)
             done = call(reference, select_entries(reference._entries, entry), arrays, seed)
     else:
         opened = Device(device)
-        artifact = open_artifact(source, opened, shape, keep, target, precision)
+        artifact = open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, target, precision)
         entries = select_entries(artifact.manifest.entry_points, entry)
         with load(artifact, opened) as model:
             done = call(model, entries, arrays, seed)

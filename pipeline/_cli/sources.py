@@ -1,7 +1,8 @@
 """The ARTIFACT|MODEL argument of a command, as an artifact."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pipeline._artifact import Artifact
 from pipeline._cli.flags import PrecisionFlag, compiler_options
@@ -14,20 +15,20 @@ from pipeline_errors import UsageError
 def open_artifact(
     path: Path,
     device: Device | None,
-    shape: Sequence[str] | None,
+    shapes: Sequence[Mapping[Any, Any]],
     keep: Sequence[str] | None,
     target: str = "auto",
     precision: PrecisionFlag = None,
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
-        if shape or keep or target != "auto" or precision == "f16":
+        if shapes or keep or target != "auto" or precision == "f16":
             raise UsageError(
-                f"--target, --shape, --keep and --precision are for a model, and {path} is not one"
+                f"--target, --shape, --dim, --keep and --precision are for a model, and {path} is not one"
             )
         return Artifact.read(path)
     from pipeline._driver.compilation import Compilation
 
     with showing_progress() as progress:
         chosen = device.info if device and target == "auto" else target
-        return Compilation(path, compiler_options(progress, chosen, shape, keep, precision)).artifact()
+        return Compilation(path, compiler_options(progress, chosen, shapes, keep, precision)).artifact()

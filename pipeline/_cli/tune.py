@@ -48,6 +48,7 @@ def tune(
     budget: _Budget = None,
     device: flags.DeviceFlag = None,
     shape: flags.ShapeFlag = None,
+    dim: flags.DimFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
@@ -76,7 +77,10 @@ def tune(
     # A file that is not ours is refused before any long work.
     results_so_far(path)
     if is_model_file(source) or not is_bundle(source):
-        cases = compile_cases(open_artifact(source, opened, shape, keep, precision=precision), opened.info)
+        cases = compile_cases(
+            open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, precision=precision),
+            opened.info,
+        )
     elif shape or keep or precision == "f16":
         raise UsageError(f"--shape, --keep and --precision are for a model, and {source} is a bundle")
     else:

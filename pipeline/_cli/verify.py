@@ -23,6 +23,7 @@ def verify(
     seed: flags.SeedFlag = 0,
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
+    dim: flags.DimFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     plugins: flags.PluginFlag = None,
@@ -50,7 +51,14 @@ def verify(
     with showing_progress() as progress:
         chosen = opened.info if opened and target == "auto" else target
         options = flags.compiler_options(
-            progress, chosen, shape, keep, precision, enable, disable, plugins=plugins
+            progress,
+            chosen,
+            flags.parse_shapes(shape, dim),
+            keep,
+            precision,
+            enable,
+            disable,
+            plugins=plugins,
         )
         findings = verifier.verify(model, options, opened, arrays, entry, seed)
 

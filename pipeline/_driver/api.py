@@ -11,8 +11,9 @@ from torch_mlir import ir
 from dialect_passes import DEFAULT_PASSES, Pass, Registry
 from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
-from pipeline._driver.options import Hook, Options, Precision, Progress, Quantize, Shapes, Target
+from pipeline._driver.options import Extent, Hook, Options, Precision, Progress, Quantize, Shapes, Target
 from pipeline._driver.progress import showing_progress
+from pipeline._frontends.shapes import Dimension
 
 
 def compile(
@@ -21,6 +22,7 @@ def compile(
     target: Target = "auto",
     *,
     shapes: Shapes | Sequence[Shapes] = (),
+    dims: Mapping[str, Extent] | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -40,6 +42,8 @@ def compile(
         target: "auto" (this machine's best device, else "portable"), a profile's name, a `DeviceInfo`, or
             the path of the JSON that `pipeline devices --json` wrote.
         shapes: Sizes for dynamic dimensions, as `{input name: shape}`. A list gives an entry point for each.
+            A size may be a pair `(least, most)`, and each call then brings its own.
+        dims: The same by the model's own names for dimensions, as `{"batch_size": (1, 8)}`.
         keep: Ops to leave whole, such as "softmax".
         precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.
             That is the default for a language model, whose cache it halves; for others it is "f32".
@@ -54,7 +58,7 @@ def compile(
     options = Options(
         example_inputs,
         target,
-        _listed(shapes),
+        _listed(shapes, dims or {}),
         keep,
         precision,
         tuning,
@@ -74,6 +78,7 @@ def lower(
     target: Target = "auto",
     *,
     shapes: Shapes | Sequence[Shapes] = (),
+    dims: Mapping[str, Extent] | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -90,7 +95,7 @@ def lower(
     options = Options(
         example_inputs,
         target,
-        _listed(shapes),
+        _listed(shapes, dims or {}),
         keep,
         precision,
         tuning,
@@ -114,5 +119,7 @@ def _reporting(options: Options, progress: bool | Progress) -> Iterator[Options]
         yield options
 
 
-def _listed(shapes: Shapes | Sequence[Shapes]) -> Sequence[Shapes]:
-    return [shapes] if isinstance(shapes, Mapping) else shapes
+def _listed(shapes: Shapes | Sequence[Shapes], dims: Mapping[str, Extent]) -> Sequence[Mapping[Any, Any]]:
+    named = {Dimension(name): size for name, size in dims.items()}
+    listed = [shapes] if isinstance(shapes, Mapping) else shapes
+    return [{**each, **named} for each in listed or [{}]] if named else listed

@@ -1,11 +1,15 @@
 """The back end's `Program` as an artifact."""
 
+from dataclasses import replace
+
 from torch_mlir import ir
 
 import pipeline_kernels
 from pipeline._artifact import Artifact, manifest
 from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import Span
+from pipeline._sizing import Formulas
+from pipeline_ir.sizes import evaluate
 from pipeline_kernels import Function, Options, Port, Program, Step
 
 
@@ -15,15 +19,25 @@ def assemble(module: ir.Module, options: Options) -> Artifact:
 
 
 def isolate_dispatch(
-    module: ir.Module, name: str, options: Options, *, with_weights: bool = True
+    module: ir.Module, name: str, options: Options, sizes: tuple[int, ...] = (), *, with_weights: bool = True
 ) -> Artifact:
     """One dispatch of a module in the `dispatches` phase.
 
-    Without its weights, they are inputs like the rest.
+    Without its weights, they are inputs like the rest. One with ranges runs at `sizes`.
     """
-    alone = pipeline_kernels.isolate(module, name, options, with_weights=with_weights)
+    alone = pipeline_kernels.isolate(module, name, options, sizes, with_weights=with_weights)
     pipeline_kernels.generate_kernels(alone, options)
-    return assemble(alone, options)
+    program = pipeline_kernels.read_program(alone, options)
+    (function,) = program.functions
+    steps = tuple(_at_sizes(each, sizes) for each in function.steps)
+    return _artifact(replace(program, functions=(replace(function, steps=steps),)), options)
+
+
+def _at_sizes(step: Step, sizes: tuple[int, ...]) -> Step:
+    x, y, z, flops, moved = (evaluate(each, sizes) for each in (*step.live_grid, *step.live_work))
+    return replace(
+        step, grid=(x, y, z), live_grid=(), flops=flops, bytes_moved=moved, live_work=(flops, moved)
+    )
 
 
 def ceiling_artifact(options: Options) -> Artifact:
@@ -42,7 +56,7 @@ def _artifact(program: Program, options: Options) -> Artifact:
             manifest.Kernel(x.kind, x.launch.workgroup, x.launch.subgroup) for x in program.shaders
         ),
         entry_points=tuple(map(_entry_point, program.functions)),
-        state=tuple(map(_tensor, program.state)),
+        state=tuple(_tensor(each, Formulas([])) for each in program.state),
         min_subgroup=max((each.min_subgroup for each in launches), default=1),
         precision=options.precision,
         problems=program.problems,
@@ -51,30 +65,36 @@ def _artifact(program: Program, options: Options) -> Artifact:
 
 
 def _entry_point(function: Function) -> manifest.EntryPoint:
+    formulas = Formulas([each.shape for each in function.inputs])
     return manifest.EntryPoint(
         function.name,
-        tuple(map(_tensor, function.inputs)),
-        tuple(map(_tensor, function.outputs)),
-        tuple(map(_dispatch, function.steps)),
+        tuple(_tensor(each, formulas) for each in function.inputs),
+        tuple(_tensor(each, formulas) for each in function.outputs),
+        tuple(_dispatch(each, formulas) for each in function.steps),
         tuple(manifest.Check(Span(*region), message) for region, message in function.checks),
         tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
+        sizes=formulas.words(Span(*function.sizes)) if function.sizes else (),
+        conditions=formulas.conditions(function.conditions),
+        formulas=formulas.all(),
     )
 
 
-def _tensor(port: Port) -> manifest.Tensor:
-    return manifest.Tensor(port.name, port.shape, port.dtype, Span(*port.region))
+def _tensor(port: Port, formulas: Formulas) -> manifest.Tensor:
+    return formulas.tensor(port.name, port.shape, port.dtype, Span(*port.region))
 
 
-def _dispatch(step: Step) -> manifest.Dispatch:
+def _dispatch(step: Step, formulas: Formulas) -> manifest.Dispatch:
     return manifest.Dispatch(
         name=step.name,
         kernel=step.shader,
         grid=step.grid,
         bindings=tuple(manifest.Binding(Span(*region), writes) for region, writes in step.bindings),
+        live_grid=formulas.where_ranged(step.live_grid),
         description=step.description,
         source=step.source,
         flops=step.flops,
         bytes_moved=step.bytes_moved,
+        live_work=formulas.where_ranged(step.live_work),
         reads=step.reads,
         writes=step.writes,
         problem=step.problem,

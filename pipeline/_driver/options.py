@@ -11,7 +11,9 @@ from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
 
-Shapes = Mapping[str, Sequence[int]]
+# A size, or the least and the most of a range.
+Extent = int | tuple[int, int]
+Shapes = Mapping[str, Sequence[Extent]]
 Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
@@ -29,7 +31,8 @@ class Options:
 
     example_inputs: Any = None
     target: Target = "auto"
-    shapes: Sequence[Shapes] = ()
+    # By input, or by a front end's `Dimension`.
+    shapes: Sequence[Mapping[Any, Any]] = ()
     keep: Sequence[str] = ()
     precision: Precision | None = None
     tuning: bool | str | os.PathLike[str] = True

@@ -1,5 +1,6 @@
 """How the arguments and results of a function divide into inputs, outputs and state."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,9 +8,11 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
+from pipeline._artifact.formulas import Sized, at_sizes
 from pipeline._artifact.manifest import EntryPoint, Span, Tensor
 from pipeline._reference.arrays import ArrayType
-from pipeline_ir import signature
+from pipeline._sizing import Formulas
+from pipeline_ir import ranges, signature
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
@@ -22,22 +25,39 @@ _NOWHERE = Span(0, 0, 0)
 class Interface:
     entry: EntryPoint
     initial_state: dict[str, Array]
-    # For each argument and each result, the name of the state that it is, or None.
+    # For each argument but the sizes, and each result, the name of the state that it is, or None.
     argument_states: list[str | None]
     result_states: list[str | None]
+    # The entry point whose calls it takes over at its sizes, if there is one.
+    specializes: str
+
+    def sized(self, inputs: Sequence[Array]) -> Sized:
+        return at_sizes(self.entry, [each.shape for each in inputs])
 
     def arguments(self, inputs: Sequence[Array], state: Mapping[str, Array]) -> list[Array]:
-        remaining = iter(inputs)
-        return [next(remaining) if name is None else state[name] for name in self.argument_states]
+        remaining, words = map(_with_room, inputs, self.entry.inputs), self.sized(inputs).words
+        arguments = [next(remaining) if name is None else state[name] for name in self.argument_states]
+        return [*arguments, np.array(words, np.int32)] if words else arguments
 
-    def split(self, results: Sequence[Array]) -> tuple[list[Array], dict[str, Array]]:
-        """The outputs and the next state, in their types at the boundary."""
+    def split(
+        self, inputs: Sequence[Array], results: Sequence[Array]
+    ) -> tuple[list[Array], dict[str, Array]]:
+        """The outputs of a call and the next state, in their types and live shapes at the boundary."""
         pairs = list(zip(self.result_states, results, strict=True))
-        outputs = [result for name, result in pairs if name is None]
-        dtypes = [numpy_dtype(tensor.dtype) for tensor in self.entry.outputs]
-        return [output.view(dtype) for output, dtype in zip(outputs, dtypes, strict=True)], {
-            name: result.view(self.initial_state[name].dtype) for name, result in pairs if name is not None
-        }
+        outputs = zip((x for name, x in pairs if name is None), self.sized(inputs).entry.outputs, strict=True)
+        return [
+            x.reshape(-1)[: math.prod(y.shape)].view(numpy_dtype(y.dtype)).reshape(y.shape)
+            for x, y in outputs
+        ], {name: result.view(self.initial_state[name].dtype) for name, result in pairs if name is not None}
+
+
+def _with_room(array: Array, tensor: Tensor) -> Array:
+    """A device has anything past the live elements, so here they are followed by the worst."""
+    if array.shape == tensor.shape:
+        return array
+    whole = np.full(math.prod(tensor.shape), np.nan if "float" in tensor.dtype else -1).astype(array.dtype)
+    whole[: array.size] = array.reshape(-1)
+    return whole.reshape(tensor.shape)
 
 
 def read_interfaces(module: ir.Module) -> dict[str, Interface]:
@@ -45,24 +65,40 @@ def read_interfaces(module: ir.Module) -> dict[str, Interface]:
 
 
 def _interface(function: ir.Operation) -> Interface:
-    types = function.attributes["function_type"].value
-    arguments = list(zip(types.inputs, signature.argument_attributes(function), strict=True))
+    types, symbols = function.attributes["function_type"].value, ranges.symbols_in(function)
+    pairs = zip(types.inputs, signature.argument_attributes(function), strict=True)
+    arguments = [each for each in pairs if ranges.SIZES not in each[1]]
     results = list(zip(types.results, signature.result_attributes(function), strict=True))
+    inputs, outputs = ([x for x in each if _state(x[1]) is None] for each in (arguments, results))
+    formulas = Formulas([ranges.live_shape(*each, symbols) for each in inputs])
+
+    def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[Tensor, ...]:
+        fixed = (_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(values))
+        shapes = (ranges.live_shape(*value, symbols) for value in values)
+        return tuple(
+            formulas.tensor(x.name, shape, x.dtype, x.span) for x, shape in zip(fixed, shapes, strict=True)
+        )
+
+    entry = EntryPoint(
+        symbol_name(function),
+        tensors(inputs),
+        tensors(outputs),
+        dispatches=(),
+        sizes=formulas.words(_NOWHERE),
+        conditions=formulas.conditions(ranges.conditions_of(function)),
+        formulas=formulas.all(),
+    )
     return Interface(
-        EntryPoint(symbol_name(function), _tensors(arguments), _tensors(results), dispatches=()),
+        entry,
         {name: _initial(*argument) for argument in arguments if (name := _state(argument[1])) is not None},
         [_state(attributes) for _, attributes in arguments],
         [_state(attributes) for _, attributes in results],
+        function.attributes[ranges.SPECIALIZES].value if ranges.SPECIALIZES in function.attributes else "",
     )
 
 
 def _state(attributes: _Attributes) -> str | None:
     return attributes[signature.STATE].value if signature.STATE in attributes else None
-
-
-def _tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[Tensor, ...]:
-    plain = [value for value in values if _state(value[1]) is None]
-    return tuple(_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(plain))
 
 
 def _tensor(type: ir.Type, attributes: _Attributes, default_name: str = "") -> Tensor:

@@ -19,7 +19,7 @@ class ReferenceModel(BaseModel):
     def __init__(self, module: ir.Module) -> None:
         self._reference = Reference(module)
         self._interfaces = read_interfaces(module)
-        super().__init__([interface.entry for interface in self._interfaces.values()])
+        super().__init__([each.entry for each in self._interfaces.values() if not each.specializes])
         self._state: dict[str, Array] = {}
         self._reset()
 
@@ -27,7 +27,7 @@ class ReferenceModel(BaseModel):
         interface = self._interfaces[entry.name]
         inputs = [np.asarray(argument) for argument in arguments]
         outputs, state = interface.split(
-            self._reference.run(interface.arguments(inputs, self._state), entry.name)
+            inputs, self._reference.run(interface.arguments(inputs, self._state), entry.name)
         )
         self._state |= state
         return outputs

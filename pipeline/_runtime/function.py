@@ -1,181 +1,56 @@
-"""One entry point, recorded once and replayed by each call."""
+"""One entry point, recorded once for each set of sizes and replayed by each call."""
 
 from collections.abc import Sequence
-from contextlib import closing
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pipeline._artifact.manifest import EntryPoint, Span
-from pipeline._runtime.arrays import Array, view_as
-from pipeline._runtime.commands import CommandPool, Commands, Place
-from pipeline._runtime.device import DeviceTensor
-from pipeline._runtime.gpu import Submission
-from pipeline._runtime.memory import Allocation, round_up
+from pipeline._artifact.dtypes import numpy_dtype
+from pipeline._artifact.formulas import at_sizes
+from pipeline._artifact.manifest import EntryPoint
+from pipeline._runtime.memory import Allocation
 from pipeline._runtime.program import Program
-from pipeline._runtime.schedule import Piece, submissions
-from pipeline._runtime.signature import Argument
-from pipeline._runtime.vulkan import Handle, Scope
-from pipeline_errors import InputError
+from pipeline._runtime.recording import Recording
+from pipeline_errors import UsageError
 
-_STAGING_ALIGNMENT = 64
-
-
-class _Copy(NamedTuple):
-    source: Place
-    destination: Place
-    size: int
-
-
-class _Port(NamedTuple):
-    """How the host reaches an input, a result or a check."""
-
-    # The bytes on the device where those are mapped, and otherwise their stand-in, at `staging`.
-    view: Array
-    place: Place
-    staging: Place | None
-
-    def upload(self) -> list[_Copy]:
-        return [_Copy(self.staging, self.place, self.view.nbytes)] if self.staging else []
-
-    def download(self) -> list[_Copy]:
-        return [_Copy(self.place, self.staging, self.view.nbytes)] if self.staging else []
-
-
-class _Slot(NamedTuple):
-    """An input, a result or a check, and its bytes in the staging buffer unless the host reaches its own."""
-
-    span: Span
-    shape: tuple[int, ...]
-    dtype: str
-    staged_bytes: int | None
-
-
-def _slots(program: Program, entry: EntryPoint) -> list[_Slot]:
-    def slot(span: Span, shape: tuple[int, ...], dtype: str, read_bytes: int) -> _Slot:
-        is_direct = program.buffers[span.buffer].is_read_in_place(read_bytes)
-        return _Slot(span, shape, dtype, None if is_direct else round_up(span.size, _STAGING_ALIGNMENT))
-
-    return [
-        *(slot(each.span, each.shape, each.dtype, 0) for each in entry.inputs),
-        *(slot(each.span, each.shape, each.dtype, each.span.size) for each in entry.outputs),
-        *(slot(each.span, (1,), "uint32", 4) for each in entry.checks),
-    ]
-
-
-def allocate_staging(program: Program) -> Allocation | None:
-    """One buffer for every entry point, if any needs one."""
-    sizes = [
-        [slot.staged_bytes for slot in _slots(program, entry) if slot.staged_bytes is not None]
-        for entry in program.manifest.entry_points
-    ]
-    return Allocation(program.gpu, program.scope, max(map(sum, sizes)), "staging") if any(sizes) else None
+# The commands for so many sets of sizes are kept.
+_MOST_RECORDINGS = 256
 
 
 class Function:
     """A callable entry point. Its caller lets only one of a program's functions run at a time."""
 
     def __init__(self, program: Program, entry: EntryPoint, staging: Allocation | None) -> None:
-        self.program = program
-        self.entry = entry
-        ports = self._open_ports(staging)
-        first_output, first_check = len(entry.inputs), len(entry.inputs) + len(entry.outputs)
-        self._inputs = ports[:first_output]
-        self._outputs = ports[first_output:first_check]
-        self._checks = ports[first_check:]
-        self._input_types = [(port.view.shape, port.view.dtype) for port in self._inputs]
+        self._program, self._entry, self._staging = program, entry, staging
         self._descriptors = program.bind(entry.dispatches)
-        self.batches = submissions(entry.dispatches, program.gpu.adapter.info)
-        self._body = self._record_body()
-        self.device_only = Submission(self._body)
-        self._host_to_host = self._around_body(
-            program.command_pool,
-            [copy for port in self._inputs for copy in port.upload()],
-            [copy for port in self._outputs for copy in port.download()],
-        )
+        self._types = [numpy_dtype(each.dtype) for each in entry.inputs]
+        self._recordings: dict[tuple[tuple[int, ...], ...], Recording] = {}
+        self._latest: Recording | None = None
+        if not entry.formulas:
+            self.at([each.shape for each in entry.inputs])
 
-    def takes_as_is(self, values: Sequence[object]) -> bool:
-        """The usual call's quick test: numpy arrays that need no conversion."""
-        return [type(v) is np.ndarray and (v.shape, v.dtype) for v in values] == self._input_types
+    @property
+    def latest(self) -> Recording:
+        """That of the last call."""
+        if self._latest is None:
+            raise UsageError(f"{self._entry.name} has ranges, so it needs a call to give it sizes")
+        return self._latest
 
-    def call_on_host(self, arrays: Sequence[Array]) -> list[Array]:
-        for port, array in zip(self._inputs, arrays, strict=True):
-            port.view[...] = array
-        self._run(self._host_to_host)
-        return [port.view.copy() for port in self._outputs]
+    def at(self, shapes: Sequence[tuple[int, ...]]) -> Recording:
+        """For inputs that each fit by themselves."""
+        if (key := tuple(shapes)) not in self._recordings:
+            sized = at_sizes(self._entry, shapes)
+            if len(self._recordings) == _MOST_RECORDINGS:
+                del self._recordings[next(iter(self._recordings))]
+            descriptors = [self._descriptors[each] for each in sized.positions]
+            self._recordings[key] = Recording(self._program, sized, descriptors, self._staging)
+        self._latest = self._recordings[key]
+        return self._latest
 
-    def call(self, arguments: Sequence[Argument], results: Sequence[DeviceTensor] | None) -> list[Argument]:
-        """Any argument may be on the device. Results go to `results`, or else to the host."""
-        arrays = [argument for argument in arguments if not isinstance(argument, DeviceTensor)]
-        if results is None and len(arrays) == len(arguments):
-            return list(self.call_on_host(arrays))
-        before = []
-        for port, argument in zip(self._inputs, arguments, strict=True):
-            if isinstance(argument, DeviceTensor):
-                before.append(_Copy(argument._allocation.at(0), port.place, argument.nbytes))
-            else:
-                port.view[...] = argument
-                before += port.upload()
-        if results is None:
-            after = [copy for port in self._outputs for copy in port.download()]
-        else:
-            pairs = zip(self._outputs, results, strict=True)
-            after = [_Copy(port.place, result._allocation.at(0), result.nbytes) for port, result in pairs]
-        with closing(Scope(self.program.gpu)) as scope:
-            self._run(self._around_body(CommandPool(self.program.gpu, scope), before, after))
-        return [port.view.copy() for port in self._outputs] if results is None else list(results)
-
-    def launch(self, commands: Commands, piece: Piece) -> None:
-        at = piece.position
-        self.program.launch(commands, self.entry.dispatches[at], self._descriptors[at], piece)
-
-    def _run(self, submission: Submission) -> None:
-        for port in self._checks:
-            port.view[0] = 0
-        self.program.gpu.run(submission)
-        if self._checks:
-            failed = [
-                c.message for c, port in zip(self.entry.checks, self._checks, strict=True) if port.view[0]
-            ]
-            if failed:
-                raise InputError("; ".join(dict.fromkeys(failed)))
-
-    def _open_ports(self, staging: Allocation | None) -> list[_Port]:
-        ports, offset = [], 0
-        for span, shape, dtype, staged_bytes in _slots(self.program, self.entry):
-            if staging is None or staged_bytes is None:
-                window, stand_in = self.program.buffers[span.buffer].window(span.offset, span.size), None
-            else:
-                window, stand_in = staging.window(offset, span.size), staging.at(offset)
-                offset += staged_bytes
-            ports.append(_Port(view_as(window, shape, dtype), self.program.place(span), stand_in))
-        return ports
-
-    def _record_body(self) -> list[Handle]:
-        dispatches, body = self.entry.dispatches, []
-        for batch in self.batches:
-            with self.program.command_pool.record() as commands:
-                for piece in batch:
-                    # To a validation layer, the pieces of a dispatch all write the same bytes.
-                    if dispatches[piece.position].barrier or any(piece.base):
-                        commands.barrier("compute", "compute")
-                    self.launch(commands, piece)
-                if batch is self.batches[-1]:
-                    commands.barrier("compute", "compute", "transfer", "host")
-            body.append(commands.handle)
-        return body
-
-    def _around_body(self, pool: CommandPool, before: list[_Copy], after: list[_Copy]) -> Submission:
-        before = before + [copy for port in self._checks for copy in port.upload()]
-        after = after + [copy for port in self._checks for copy in port.download()]
-        return Submission(self._body, _record_copies(pool, before), _record_copies(pool, after))
-
-
-def _record_copies(pool: CommandPool, copies: list[_Copy]) -> list[Handle]:
-    if not copies:
-        return []
-    with pool.record() as commands:
-        for copy in copies:
-            commands.copy(*copy)
-        commands.barrier("transfer", "compute", "transfer", "host")
-    return [commands.handle]
+    def ready_for(self, values: Sequence[Any]) -> Recording | None:
+        """The usual call's quick test: numpy arrays that need no conversion, of sizes that it has seen."""
+        if [type(each) is np.ndarray and each.dtype for each in values] != self._types:
+            return None
+        found = self._recordings.get(tuple([each.shape for each in values]))
+        self._latest = found or self._latest
+        return found

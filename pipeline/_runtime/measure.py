@@ -13,9 +13,9 @@ from pipeline._artifact.manifest import Dispatch, EntryPoint
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.commands import CommandPool
 from pipeline._runtime.device import Device
-from pipeline._runtime.function import Function
 from pipeline._runtime.gpu import Submission
 from pipeline._runtime.model import Model
+from pipeline._runtime.recording import Recording
 from pipeline._runtime.vulkan import Handle, Scope, call, vk
 from pipeline_errors import DeviceError
 
@@ -41,6 +41,8 @@ class Ceilings:
 class DispatchTime:
     dispatch: Dispatch
     seconds: float
+    # Among all of the entry point's dispatches, of which a call may skip some.
+    position: int
 
     @property
     def gflops(self) -> float:
@@ -90,8 +92,8 @@ def profile(
     with dispatch_timer(model, entry) as sample:
         sample()
         medians = np.median([sample() for _ in repeats(seconds, at_least)], axis=0)
-    pairs = zip(_entry(model, entry).dispatches, medians, strict=True)
-    return [DispatchTime(dispatch, float(median)) for dispatch, median in pairs]
+    with _holding(model, entry) as recording:
+        return list(map(DispatchTime, recording.entry.dispatches, medians.tolist(), recording.positions))
 
 
 @contextmanager
@@ -139,17 +141,17 @@ def repeats(seconds: float, at_least: int) -> Iterator[None]:
 
 
 @contextmanager
-def _holding(model: Model, entry: str | None) -> Iterator[Function]:
+def _holding(model: Model, entry: str | None) -> Iterator[Recording]:
     with model._lock:
         model._require_open()
-        yield model._functions[_entry(model, entry).name]
+        yield model._functions[_entry(model, entry).name].latest
 
 
 def _entry(model: Model, name: str | None) -> EntryPoint:
     return model._entry(model.entry_points[0] if name is None else name)
 
 
-def _record_with_timestamps(function: Function, scope: Scope, queries: Handle) -> Submission:
+def _record_with_timestamps(function: Recording, scope: Scope, queries: Handle) -> Submission:
     pool, finished = CommandPool(function.program.gpu, scope), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
     last_pieces = {piece.position: piece for batch in function.batches for piece in batch}
     body: list[Handle] = []

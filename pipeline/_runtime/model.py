@@ -9,9 +9,10 @@ from pipeline._artifact.manifest import EntryPoint
 from pipeline._runtime.arrays import Array, view_as
 from pipeline._runtime.base_model import BaseModel
 from pipeline._runtime.device import Device, DeviceTensor
-from pipeline._runtime.function import Function, allocate_staging
+from pipeline._runtime.function import Function
 from pipeline._runtime.needs import check_needs
 from pipeline._runtime.program import Program
+from pipeline._runtime.recording import allocate_staging
 from pipeline._runtime.signature import Argument
 from pipeline._runtime.vulkan import Scope
 from pipeline_errors import InputError
@@ -38,8 +39,8 @@ class Model(BaseModel):
         # The usual call skips the general matching, which would cost as much as a small model's run.
         with self._lock:
             function = self._only_function
-            if function is not None and not named_inputs and function.takes_as_is(inputs):
-                results = function.call_on_host(inputs)
+            if function is not None and not named_inputs and (recording := function.ready_for(inputs)):
+                results = recording.call_on_host(inputs)
                 return results[0] if len(results) == 1 else tuple(results)
         return super().__call__(*inputs, **named_inputs)
 
@@ -55,8 +56,9 @@ class Model(BaseModel):
                     f"input {tensor.name!r} is on another Device. "
                     "Load both models on the same one, as in load(path, device=other_model.device)"
                 )
-        results = [DeviceTensor(self._device, t.shape, t.dtype) for t in entry.outputs] if on_device else None
-        return self._functions[entry.name].call(arguments, results)
+        recording = self._functions[entry.name].at([each.shape for each in arguments])
+        results = [DeviceTensor(self._device, t.shape, t.dtype) for t in recording.entry.outputs if on_device]
+        return recording.call(arguments, results if on_device else None)
 
     def _reset(self) -> None:
         self._program.reset_state()

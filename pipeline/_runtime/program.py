@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Dispatch, Span
-from pipeline._runtime.commands import CommandPool, Commands, Place
+from pipeline._runtime.commands import Commands, Place
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.memory import Allocation, ByteArray
 from pipeline._runtime.pipelines import Pipelines
@@ -35,7 +35,6 @@ class Program:
             if buffer.kind == "state"
         }
         self._pipelines = Pipelines(gpu, scope, artifact, cache_folder)
-        self.command_pool = CommandPool(gpu, scope)
 
     def place(self, span: Span) -> Place:
         return self.buffers[span.buffer].at(span.offset)

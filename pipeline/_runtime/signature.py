@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from pipeline._artifact.dtypes import numpy_dtype
+from pipeline._artifact.formulas import misfit
 from pipeline._artifact.manifest import EntryPoint, Tensor
 from pipeline._runtime.arrays import Array, to_array
 from pipeline._runtime.device import DeviceTensor
@@ -14,8 +17,13 @@ Argument = Array | DeviceTensor
 
 
 def describe(entry: EntryPoint) -> str:
-    inputs = ", ".join(f"{tensor.name}: {format_type(tensor.dtype, tensor.shape)}" for tensor in entry.inputs)
+    inputs = ", ".join(f"{tensor.name}: {format_tensor(tensor)}" for tensor in entry.inputs)
     return f"{entry.name}({inputs})"
+
+
+def format_tensor(tensor: Tensor) -> str:
+    ranges = {each.axis: f"{each.least}..{tensor.shape[each.axis]}" for each in tensor.ranges}
+    return format_type(tensor.dtype, [ranges.get(axis, size) for axis, size in enumerate(tensor.shape)])
 
 
 def list_entries(entries: Sequence[EntryPoint]) -> str:
@@ -41,6 +49,8 @@ def match(
         if _may_fit(entry, positional):
             with suppress(InputError):
                 fitting.append((entry, bind(entry, positional, named)))
+    # Inputs that fit one entry point as they are do not count for another that would widen them.
+    fitting = [each for each in fitting if not _widens(each[0], positional, named)] or fitting
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
@@ -61,7 +71,16 @@ def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, ob
 def _may_fit(entry: EntryPoint, positional: Sequence[object]) -> bool:
     """Spares most entry points that do not fit the cost of an error message."""
     pairs = zip(positional, entry.inputs, strict=False)
-    return all(getattr(value, "shape", tensor.shape) == tensor.shape for value, tensor in pairs)
+    return all(
+        tensor.ranges or getattr(value, "shape", tensor.shape) == tensor.shape for value, tensor in pairs
+    )
+
+
+def _widens(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> bool:
+    pairs = zip(_in_order(entry, positional, named), entry.inputs, strict=True)
+    return any(
+        x.dtype == "int64" and str(getattr(value, "dtype", "")).endswith("int32") for value, x in pairs
+    )
 
 
 def _in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
@@ -81,13 +100,17 @@ def _in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[st
 
 def _conform(value: object, tensor: Tensor) -> Argument:
     argument = value if isinstance(value, DeviceTensor) else to_array(value, tensor.dtype)
-    has_shape = argument.shape == tensor.shape
+    problem = None if argument.shape == tensor.shape else misfit(tensor, argument.shape)
     # Equal names let either byte order pass, but a name is slow to get.
-    if has_shape and (argument.dtype == numpy_dtype(tensor.dtype) or argument.dtype.name == tensor.dtype):
+    if problem is None and (
+        argument.dtype == numpy_dtype(tensor.dtype) or argument.dtype.name == tensor.dtype
+    ):
         return argument
+    if problem is None and (argument.dtype.name, tensor.dtype) == ("int32", "int64"):
+        return np.asarray(argument, np.int64)
     raise InputError(
-        f"input {tensor.name!r} has the wrong {'type' if has_shape else 'shape'}: "
-        f"expected {format_type(tensor.dtype, tensor.shape)}, got {_type_of(argument)}"
+        f"input {tensor.name!r} has the wrong {'type' if problem is None else 'shape'}: "
+        f"expected {format_tensor(tensor)}, got {_type_of(argument)}" + (f", so {problem}" if problem else "")
     )
 
 

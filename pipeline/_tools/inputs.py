@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline._artifact.dtypes import numpy_dtype
+from pipeline._artifact.formulas import at_sizes, largest_shapes
 from pipeline._artifact.manifest import EntryPoint, Tensor
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.signature import find_entry, list_entries, match
@@ -67,9 +68,8 @@ def _retyped(array: Array, name: str) -> Array:
 def on_seeded_inputs(entry: EntryPoint, seed: int, run: Callable[[list[Array]], _Result]) -> _Result:
     """Runs on made-up inputs. Wide integers are usually indices, so if they prove too large they become 0."""
     generator = np.random.default_rng(seed)
-    inputs = [
-        np.asarray(_made_up(tensor, generator)).astype(numpy_dtype(tensor.dtype)) for tensor in entry.inputs
-    ]
+    tensors = at_sizes(entry, largest_shapes(entry)).entry.inputs
+    inputs = [np.asarray(_made_up(tensor, generator)).astype(numpy_dtype(tensor.dtype)) for tensor in tensors]
     try:
         return run(inputs)
     except InputError:

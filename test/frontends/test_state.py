@@ -113,3 +113,13 @@ def test_buffers_of_one_name_and_two_shapes_are_refused():
     }
     with pytest.raises(pipeline.ModelError, match=r"buffer0.*shape or type"):
         imported(programs)
+
+
+@pytest.mark.parametrize("source", [torch.tensor(2.75), floats(4) * 9, (floats(3, 4) * 9).half()])
+def test_a_copy_into_a_whole_buffer_converts_and_broadcasts(source):
+    def function(new, buffer):
+        return buffer.copy_(new * 2) / 4
+
+    model = Function(function, torch.zeros(3, 4, dtype=torch.int32))
+    with pipeline.load(imported(model, source), "reference") as loaded:
+        assert_close([loaded(source), loaded.state()["buffer0"]], [model(source), model.buffer0], 0)

@@ -28,6 +28,7 @@ from pipeline._frontends.pytorch.decompose import decompositions
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.graph_import import import_program
 from pipeline._frontends.pytorch.quiet import quietly
+from pipeline._frontends.ranged_entry import InputSizes
 from pipeline_ir.context import create_context, importing
 from torch_sweep.cases import RIGHT, fault, pairs_among, refuse, tensors_of
 
@@ -68,7 +69,7 @@ def _import(module, name, case):
             refuse(case, problems)
         return False
     case.pairs = pairs_among(program.graph.nodes)
-    import_program(module, name, program, {}, {})
+    import_program(module, name, program, {}, {}, InputSizes({}))
     return True
 
 

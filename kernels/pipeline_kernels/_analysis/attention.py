@@ -8,9 +8,12 @@ from functools import cached_property
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.sizes import Dim, evaluate, minimum, most
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.extents import Extent, box_of
+from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, text
@@ -48,6 +51,9 @@ class Attention:
     scores: Contraction
     logits: Generic
     mix: Contraction
+    # As for a `Linear`.
+    row_limit: int = 0
+    sample: tuple[int, ...] = ()
 
     @staticmethod
     def find(function: ir.Operation) -> Attention | None:
@@ -78,17 +84,38 @@ class Attention:
         return int(self.logits.op.attributes[HEADS].value)
 
     @cached_property
+    def live(self) -> tuple[Extent, Extent]:
+        """The groups and the queries that a call needs. A kernel's own indices count only those."""
+        batches, queries, _ = box_of(self.scores.result)
+        return batches.runs(self.heads), queries
+
+    @cached_property
+    def counts(self) -> tuple[Dim, Dim]:
+        """Of the groups and the rows."""
+        groups, queries = (evaluate(x.count, self.sample) if self.sample else x.count for x in self.live)
+        return groups, self.heads * (minimum(queries, self.row_limit) if self.row_limit else queries)
+
+    @cached_property
     def groups(self) -> int:
-        return self.scores.sizes.batch // self.heads
+        return max(most(self.counts[0]), 1)
 
     @cached_property
     def rows(self) -> int:
         """The queries of all the heads in a group."""
-        return self.scores.sizes.rows * self.heads
+        return max(most(self.counts[1]), 1)
 
     @cached_property
     def keys(self) -> int:
         return self.scores.sizes.columns
+
+    @cached_property
+    def live_keys(self) -> Dim:
+        return box_of(self.scores.result)[2].end
+
+    @cached_property
+    def values(self) -> ir.Value:
+        """A kernel stops at the extent, so it needs no mask on the values past it."""
+        return self.mix.right if self.extent is None else mask_of(self.mix.right)[0]
 
     @cached_property
     def parts(self) -> int:

@@ -62,7 +62,9 @@ class Launch:
     """How a dispatch runs. `shader` names a `spirv.module`, and `subgroup` is the size it relies on, or 0."""
 
     shader: str
+    # The most workgroups along each axis, and their number in a call as a formula of its sizes.
     grid: tuple[int, ...]
+    live_grid: tuple[str, ...]
     workgroup: int
     subgroup: int
     min_subgroup: int

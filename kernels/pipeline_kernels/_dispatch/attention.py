@@ -11,9 +11,13 @@ from pipeline_ir import build
 from pipeline_ir.editing import before
 from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
+from pipeline_ir.ranges import are_below, size_value
+from pipeline_ir.sizes import Dim
+from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
@@ -40,6 +44,8 @@ class _Attention:
     scores: Contraction
     # From the logits down to the scores.
     path: list[Term]
+    # How many of the keys are live, where they have a range.
+    keys: Dim | None
 
 
 def form_attention(function: ir.Operation, options: Options) -> None:
@@ -67,14 +73,18 @@ def _match(mix: Contraction) -> _Attention | None:
     if groups != 1 or width > _MAX_HEAD or type_of(mix.left) != "f32":
         return None
     b, m, n = point = variables("a", (batch, queries, keys))
-    found = Softmax.match(Term(mix.left, (b, m, ZERO, n)), n)
+    weights, limits = mask_of(mix.left)
+    if [index for index, _ in limits] not in ([], [variables("mask", shape_of(weights))[3]]):
+        return None
+    live = next((size for _, size in limits), None)
+    found = Softmax.match(Term(weights, (b, m, ZERO, n)), n, [(n, size) for _, size in limits])
     path = found and _path_to_scores(found.logits, point, _MAX_STEPS)
     scores = Contraction.of(path[-1].op) if path else None
     if not (found and path and scores) or type_of(scores.left) != "f32":
         return None
     sizes = scores.sizes
     fits = sizes[:4] == (batch, queries, keys, 1) and sizes.depth <= _MAX_HEAD
-    return _Attention(point, found, scores, path) if fits else None
+    return _Attention(point, found, scores, path, live) if fits else None
 
 
 def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
@@ -108,7 +118,9 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
     def is_between(term: Term) -> bool:
         return not Contraction.of(term.op) and bool(_path_to_scores(term, point, _MAX_STEPS))
 
-    extent = _extent(found.path, point, shape)
+    extent = _extent(found.path, point, shape, found.keys)
+    if extent is None and found.keys is not None:
+        extent = Term(build.fill([1, 1], size_value(found.keys, "i32")), (ZERO, ZERO), is_pinned=True)
     terms = [found.softmax.logits, *([extent] if extent else [])]
 
     def formula(logit: ir.Value, *extents: ir.Value) -> ir.Value:
@@ -116,7 +128,7 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
         for each in extents:
             is_seen = compare("slt", build.convert(build.loop_index(2), "i32"), each)
             logit = build.apply("arith.select", is_seen, logit, build.scalar(float("-inf"), "f32"))
-        return logit
+        return _if_live(logit, found.keys, -math.inf)
 
     logits = materialize(terms, point, shape, "f32", formula, is_between)
     op = logits.owner.operation
@@ -142,7 +154,14 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
     return attention
 
 
-def _extent(path: list[Term], point: Point, shape: tuple[int, ...]) -> Term | None:
+def _if_live(value: ir.Value, keys: Dim | None, otherwise: float) -> ir.Value:
+    if keys is None:
+        return value
+    is_live = are_below([(build.loop_index(2), keys)])
+    return build.apply("arith.select", is_live, value, build.scalar(otherwise, value.type))
+
+
+def _extent(path: list[Term], point: Point, shape: tuple[int, ...], live: Dim | None) -> Term | None:
     """For each query, one past the last key that its mask shows. So a cache is read only where filled.
 
     A query that sees no key still weighs those that a finite number hides.
@@ -169,7 +188,8 @@ def _extent(path: list[Term], point: Point, shape: tuple[int, ...]) -> Term | No
             is_shown, is_finite = (compare("ugt", value, build.scalar(x, "f32")) for x in (hidden, -math.inf))
         after = build.apply("arith.addi", build.convert(build.loop_index(2), "i32"), build.scalar(1, "i32"))
         finite = build.apply("arith.select", is_finite, after, build.scalar(0, "i32"))
-        return build.apply("arith.select", is_shown, build.apply("arith.addi", after, keys()), finite)
+        found = build.apply("arith.select", is_shown, build.apply("arith.addi", after, keys()), finite)
+        return _if_live(found, live, neutral_number("arith.maxsi", "i32"))
 
     def keys() -> ir.Value:
         return build.scalar(shape[2], "i32")

@@ -61,7 +61,7 @@ def is_in_halves(attention: Attention) -> bool:
             return False
         return all(type_of(x) == "f16" or all(map(is_rounded, users(x))) for x in op.results)
 
-    operands = (attention.scores.left, attention.scores.right, attention.mix.right)
+    operands = (attention.scores.left, attention.scores.right, attention.values)
     return all(map(is_half, operands)) and all(map(is_rounded, users(attention.mix.result)))
 
 

@@ -55,7 +55,12 @@ def fold_constants(function: ir.Operation) -> None:
     constants, ops, derived = Constants(), top_level_ops(function), constant_derived(function)
     folded = []
     for op in ops:
-        if op.results and op.results[0] in derived and _is_summary(op) and constants.get(op.results[0]) is None:
+        if (
+            op.results
+            and op.results[0] in derived
+            and _is_summary(op)
+            and constants.get(op.results[0]) is None
+        ):
             # Codes are widened on the way to their sums, and only the sums are kept.
             wide = Evaluator(constants.known)
             constants.known |= {x: array for x in op.results if (array := wide.get(x)) is not None}

@@ -18,8 +18,10 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import PackedWeights
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.guards import masked
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
+from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._dispatch.constants import constant_derived
 from pipeline_kernels._dispatch.editing import erase_dead_ops
@@ -156,9 +158,13 @@ class _Rewrite:
             | side.loops_at(index)
             | self.product.depth.loops_at(g * self.run + j)
         )
-        return materialize(
+        operand = materialize(
             [term.substitute(values) for term in terms], (b, index, g, j), shape, element, formula
         )
+        if self.product.live.is_whole:
+            return operand
+        set_text(operand.owner.operation, ROLE, OPERAND)
+        return masked(operand, {3: self.product.live}, 0)
 
     def _as_is(self, factor: Factor, side: Axis, element: str) -> ir.Value:
         return self._operand([factor.whole], side, element, lambda x: build.convert(x, element))

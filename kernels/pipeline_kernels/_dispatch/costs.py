@@ -6,6 +6,7 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import arguments_of
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.contraction import OPERAND
+from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, text
 
@@ -28,12 +29,14 @@ def cost(op: ir.Operation) -> int:
 
 
 def is_free(op: ir.Operation) -> bool:
-    """Whether an op is only indexing, or a decoding whose input is cheaper to read than its result."""
+    """Whether an op is indexing, a mask, or a decoding whose input is cheaper to read than its result."""
     if op.name in (*VIEWS, "arith.constant", "tensor.empty", "tensor.pad") or not is_tensor(op.results[0]):
         return True
     generic = Generic.of(op)
     if generic is None or text(op, ROLE):
         return text(op, ROLE) == OPERAND
+    if len(op.results) == 1 and mask_of(op.result)[1]:
+        return True
     if not generic.is_plain or len(op.results) > 1 or (steps := cost(op)) > _DEQUANTIZE_STEPS:
         return False
     inputs = [generic.operands[n] for n in generic.read_operands if size_of(generic.operands[n]) > 1]

@@ -10,6 +10,7 @@ from pipeline_ir.dtypes import is_float
 from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_kernels._analysis.guards import Limit, masked_by, unguarded
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.terms import Term, materialize, pad_value
 
@@ -31,9 +32,11 @@ def pad_codes(function: ir.Operation) -> None:
         if op.name != "tensor.pad" or pad_value(op).constant != 0:
             continue
         source, low, high = op.operands[0], integers(op, "static_low"), integers(op, "static_high")
-        point = variables("p", shape_of(source))
+        point = variables("mask", shape_of(source))
         padded = [index for index, *amounts in zip(point, low, high, strict=True) if any(amounts)]
-        found = match_dequantized(Term(source, point))
+        inside, limits = unguarded(Term(source, point), lambda filler: filler == 0)
+        found = match_dequantized(inside)
+        padded += [index for index, _ in limits]
         if not found or not found.is_integer or any(each.depends_on(*padded) for each in found.scales):
             continue
         if (
@@ -42,7 +45,7 @@ def pad_codes(function: ir.Operation) -> None:
             and (not found.zero or _is_a_code(found.zero, found.codes))
         ):
             with replacing(op) as substitute:
-                substitute(_dequantize_padded(op, found, point))
+                substitute(_dequantize_padded(op, found, point, limits))
 
 
 def _is_a_code(zero: Number[Term], codes: Number[Term]) -> bool:
@@ -52,7 +55,9 @@ def _is_a_code(zero: Number[Term], codes: Number[Term]) -> bool:
     return 0 <= value + (1 << codes.bits - 1 if codes.signed else 0) < 1 << codes.bits
 
 
-def _dequantize_padded(op: ir.Operation, found: Dequantized[Term], point: tuple[Index, ...]) -> ir.Value:
+def _dequantize_padded(
+    op: ir.Operation, found: Dequantized[Term], point: tuple[Index, ...], limits: list[Limit]
+) -> ir.Value:
     storage, element, shape = found.codes.term.type, type_of(op.result), shape_of(op.result)
     if found.zero is None:
         filler = build.scalar(0, storage)
@@ -60,9 +65,11 @@ def _dequantize_padded(op: ir.Operation, found: Dequantized[Term], point: tuple[
         filler = build.scalar(found.zero.term.constant, storage)
     else:
         filler = build.extract(materialize([found.zero.term], (), (), storage), [])
-    codes = materialize([found.codes.term], point, shape_of(op.operands[0]), storage)
+    codes = masked_by(
+        materialize([found.codes.term], point, shape_of(op.operands[0]), storage), limits, filler
+    )
     padded = tensors.pad(codes, integers(op, "static_low"), integers(op, "static_high"), filler)
-    wider = variables("p", shape)
+    wider = variables("mask", shape)
     exact = element if is_float(element) else "i32"
 
     def formula(code: ir.Value, *scales: ir.Value) -> ir.Value:

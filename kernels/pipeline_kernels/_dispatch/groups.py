@@ -17,6 +17,7 @@ from pipeline_kernels._analysis.attention import is_logits
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
+from pipeline_kernels._analysis.guards import is_guarded
 from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
@@ -225,7 +226,10 @@ def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
             continue
         budget -= cost(op)
         is_foreign = text(op, KEPT) != text(anchor, KEPT) and not is_free(op)
-        if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0 or not reach.take(op):
+        # A kernel that follows its anchor's live elements would never set a mask's dead ones.
+        if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0 or is_guarded(op):
+            return
+        if not reach.take(op):
             return
         yield op
         for reader in (each for result in op.results for each in graph.readers(result)):

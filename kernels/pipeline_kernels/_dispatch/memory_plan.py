@@ -11,7 +11,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import body_of, returned_values, top_level_ops
+from pipeline_ir.traversal import arguments_of, body_of, returned_values, top_level_ops
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.layout import Layout, round_up
@@ -51,9 +51,12 @@ class MemoryPlanner:
         self._limit = limit
         self._permanent: dict[Hashable, Placement] = {}
 
-    def plan(self, entry: ir.Operation, callee_of: Callees, layouts: dict[ir.Value, Layout]) -> None:
-        """Entry points share their weights and state by content and name, and take turns in the arena."""
-        ops = top_level_ops(entry)
+    def plan(self, entries: list[ir.Operation], callee_of: Callees, layouts: dict[ir.Value, Layout]) -> None:
+        """Entry points share their weights and state by content and name, and take turns in the arena.
+
+        `entries` are one of them and its specializations, which have its inputs and results too.
+        """
+        ops = [op for entry in entries for op in top_level_ops(entry)]
         calls = [op for op in ops if op.name == "func.call"]
         for value, layout in layouts.items():
             if layout.nbytes > self._limit:
@@ -61,13 +64,14 @@ class MemoryPlanner:
                     f"{describe_location(value.location)}: a {value.type} takes {layout.nbytes} bytes, "
                     f"and the target binds at most {self._limit}"
                 )
-        homes = {x: self._keep("state", name, layouts[x]) for name, x in state_arguments(entry).items()}
+        states = (each for entry in entries for each in state_arguments(entry).items())
+        homes = {x: self._keep("state", name, layouts[x]) for name, x in states}
         for value in (x for call in calls for x in call.operands if isinstance(x, ir.OpResult)):
             if (op := value.owner.operation).name == "arith.constant":
                 homes[value] = self._keep("weights", (op.attributes["value"], layouts[value]), layouts[value])
                 op.attributes[PLACEMENT] = to_attribute(homes[value])
 
-        owners, blocks = _owners(ops, callee_of), dict[Hashable, _Block]()
+        owners, blocks = _owners(ops, callee_of, entries), dict[Hashable, _Block]()
 
         def touch(value: ir.Value, *steps: int) -> None:
             owner = owners.get(value, value)
@@ -75,7 +79,7 @@ class MemoryPlanner:
                 block = blocks.setdefault(owner, _Block(layouts[owner].nbytes, steps[0], steps[0]))
                 block.first, block.last = min(block.first, *steps), max(block.last, *steps)
 
-        for argument in body_of(entry).arguments:
+        for argument in body_of(entries[0]).arguments:
             touch(argument, 0, len(calls))
         checks = {
             call: Layout.dense([n], 32) for call in calls if (n := len(check_messages(callee_of(call))))
@@ -84,7 +88,7 @@ class MemoryPlanner:
         for step, call in enumerate(calls):
             for value in (*call.operands, *call.results):
                 touch(value, step)
-        for result in returned_values(entry):
+        for result in returned_values(entries[0]):
             touch(result, len(calls))
         self._pack(list(blocks.values()))
 
@@ -99,14 +103,15 @@ class MemoryPlanner:
                 [Placement(blocks[call].buffer, blocks[call].offset, checks[call])] if call in checks else []
             )
             callee_of(call).attributes[PLACEMENTS] = to_attribute(placements)
-        inputs = zip(signature.argument_attributes(entry), body_of(entry).arguments, strict=True)
-        signature.set_argument_attributes(
-            entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in inputs]
-        )
-        outputs = zip(signature.result_attributes(entry), returned_values(entry), strict=True)
-        signature.set_result_attributes(
-            entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in outputs]
-        )
+        for entry in entries:
+            inputs = zip(signature.argument_attributes(entry), body_of(entry).arguments, strict=True)
+            signature.set_argument_attributes(
+                entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in inputs]
+            )
+            outputs = zip(signature.result_attributes(entry), returned_values(entry), strict=True)
+            signature.set_result_attributes(
+                entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in outputs]
+            )
 
     def _keep(self, kind: MemoryKind, key: Hashable, layout: Layout) -> Placement:
         if key not in self._permanent:
@@ -162,10 +167,18 @@ def _lowest_gap(rivals: list[_Block], size: int) -> int:
     return offset
 
 
-def _owners(ops: list[ir.Operation], callee_of: Callees) -> dict[ir.Value, ir.Value]:
+def _owners(
+    ops: list[ir.Operation], callee_of: Callees, entries: list[ir.Operation]
+) -> dict[ir.Value, ir.Value]:
     """For a part of a concat, or the result of an update, the value whose memory it lies in."""
     owners = outermost_concats(ops)
     for call in (op for op in ops if op.name == "func.call"):
         for result, argument in updated_arguments(callee_of(call)).items():
             owners[call.results[result]] = owners.get(call.operands[argument], call.operands[argument])
-    return owners
+    shared = {
+        owners.get(own, own): owners.get(general, general)
+        for ports in (arguments_of, returned_values)
+        for each in entries[1:]
+        for own, general in zip(ports(each), ports(entries[0]), strict=False)
+    }
+    return {value: shared.get(owner, owner) for value, owner in owners.items()} | shared

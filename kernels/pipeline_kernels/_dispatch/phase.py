@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
@@ -11,10 +12,12 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
+from pipeline_kernels._analysis.specializations import symbols_left, with_specializations
 from pipeline_kernels._dispatch.attention import form_attention
 from pipeline_kernels._dispatch.concats import place_concats, split_long_concats
 from pipeline_kernels._dispatch.constants import constant_derived, fold_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
+from pipeline_kernels._dispatch.demand import note_demand, note_live_updates
 from pipeline_kernels._dispatch.dequantized import pad_codes
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.fusion import fuse_producers
@@ -68,8 +71,13 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         taken = functions_by_name(module)
         names = (name for n in itertools.count() if (name := f"dispatch_{n}") not in taken)
         for entry in entries:
+            note_live_updates(entry)
             _fuse(entry, names, options)
-        for function in functions_by_name(module).values():
+        functions = functions_by_name(module)
+        for entry, *specializations in with_specializations(module):
+            if symbols := symbols_left(entry, specializations):
+                note_demand(entry, partial(_callee, functions), symbols)
+        for function in functions.values():
             if function not in entries:
                 select_kernel(function, options)
         plan_memory(module, options)
@@ -99,11 +107,17 @@ def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
 
 
 def plan_memory(module: ir.Module, options: Options) -> None:
-    functions, planner = functions_by_name(module), MemoryPlanner(options.target.max_buffer_bytes)
-
-    def callee_of(call: ir.Operation) -> ir.Operation:
-        return functions[text(call, "callee")]
-
-    for entry in entry_points(module):
-        planner.plan(entry, callee_of, assign_layouts(entry, callee_of, reorder=options.assigns_layouts))
+    callee_of, planner = (
+        partial(_callee, functions_by_name(module)),
+        MemoryPlanner(options.target.max_buffer_bytes),
+    )
+    for entries in with_specializations(module):
+        layouts = (assign_layouts(each, callee_of, reorder=options.assigns_layouts) for each in entries)
+        planner.plan(
+            entries, callee_of, {value: layout for each in layouts for value, layout in each.items()}
+        )
     module.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
+
+
+def _callee(functions: dict[str, ir.Operation], call: ir.Operation) -> ir.Operation:
+    return functions[text(call, "callee")]

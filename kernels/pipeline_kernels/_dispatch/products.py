@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
 from pipeline_ir.dequantized import Dequantized
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
+from pipeline_kernels._analysis.extents import Extent, flattened
+from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
@@ -102,6 +104,8 @@ class Product:
     depth: Axis
     # How many steps of `depth` are neighbours in the left operand: a convolution's channels.
     run: int
+    # The steps of `depth` that count. Only some do where it has a range.
+    live: Extent
 
     @staticmethod
     def match(op: ir.Operation, constants: set[ir.Value]) -> Product | None:
@@ -112,7 +116,8 @@ class Product:
         reduction = Term(result, point).reduction("in")
         if reduction is None or reduction.combiner not in _MULTIPLY or result in constants:
             return None
-        terms = reduction.step.match(_MULTIPLY[reduction.combiner])
+        step, limits = unguarded(reduction.step, lambda filler: filler == 0)
+        terms = step.match(_MULTIPLY[reduction.combiner])
         if not terms or type_of(result) in ("i1", "i8", "i16", "i64", "index") or has_control_flow(generic):
             return None
         left, right = sorted(
@@ -122,7 +127,7 @@ class Product:
         batch = [x for x in moving if x.atom in left.variables and x.atom in right.variables]
         columns = [x for x in moving if x.atom in right.variables and x not in batch]
         rows = [x for x in moving if x not in batch and x not in columns]
-        is_written_so = reduction.step.op in generic.body_ops
+        is_written_so = step.op in generic.body_ops
         has_reuse = (rows and columns) or (is_written_so and (rows or columns))
         if not (has_reuse or (right.is_constant and right.quantized and size_of(result))):
             return None
@@ -136,7 +141,13 @@ class Product:
             Axis(name, tuple(loops))
             for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
         )
-        return Product(result, point, reduction.start, left, right, *axes, run=run)  # type: ignore[arg-type, misc]
+        live = flattened(box_within(tuple(depth), limits))
+        if any(box_within(tuple(depth), [each]) == box_within(tuple(depth), []) for each in limits):
+            return None
+        if limits:
+            # Packed weights are never masked, so these are read like any other tensor.
+            right, run = replace(right, is_constant=False), live.size
+        return Product(result, point, reduction.start, left, right, *axes, run=run, live=live)  # type: ignore[arg-type, misc]
 
 
 def has_control_flow(generic: Generic) -> bool:

@@ -12,6 +12,7 @@ from pipeline_ir import build
 from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare, predicate_name
 from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.guards import Limit, unguarded
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.terms import Term
 
@@ -60,8 +61,11 @@ class Softmax:
     blank: Term | None = None
 
     @staticmethod
-    def match(term: Term, column: Index) -> "Softmax | None":
-        """`exp(x - max(x)) / sum(exp(x - max(x)))` along `column`, with or without a guard for empty rows."""
+    def match(term: Term, column: Index, live: list[Limit]) -> "Softmax | None":
+        """`exp(x - max(x)) / sum(exp(x - max(x)))` along `column`, with or without a guard for empty rows.
+
+        Its reductions take in just the columns that are `live`.
+        """
         term, guard = uncast(term), None
         if (choice := term.match("arith.select")) and choice[1].constant == 0:
             guard, term = choice[0], uncast(choice[2])
@@ -73,10 +77,11 @@ class Softmax:
         ):
             return None
         logits, largest = difference
-        summed = _over_row(total, column, ("arith.addf",), lambda start: start == 0)
+        summed = _over_row(total, column, live, ("arith.addf",), lambda start: start == 0)
         compared = _over_row(
             uncast(largest),
             column,
+            live,
             ("arith.maximumf", "arith.maxnumf"),
             lambda start: start <= hidden_in(logits.type),
         )
@@ -84,7 +89,7 @@ class Softmax:
             return None
         if not uncast(compared).same_as(uncast(logits)):
             return None
-        if guard is None or _is_nan_of(guard, term) or _is_empty_row(guard, logits, column):
+        if guard is None or _is_nan_of(guard, term) or _is_empty_row(guard, logits, column, live):
             return Softmax(logits, guarded=guard is not None)
         return None if guard.depends_on(column) else Softmax(logits, guarded=False, blank=guard)
 
@@ -96,7 +101,11 @@ def uncast(term: Term) -> Term:
 
 
 def _over_row(
-    term: Term, column: Index, combiners: tuple[str, ...], is_neutral: Callable[[float], bool]
+    term: Term,
+    column: Index,
+    live: list[Limit],
+    combiners: tuple[str, ...],
+    is_neutral: Callable[[float], bool],
 ) -> Term | None:
     """What a reduction over all the columns takes in at `column`."""
     found = term.reduction("softmax")
@@ -105,7 +114,8 @@ def _over_row(
     loops = [loop for loop in found.variables if loop.atom]
     if [loop.high for loop in loops] != [column.high] or found.start.constant is None:
         return None
-    return found.step.substitute({loops[0]: column}) if is_neutral(found.start.constant) else None
+    step, limits = unguarded(found.step.substitute({loops[0]: column}), is_neutral)
+    return step if is_neutral(found.start.constant) and limits == live else None
 
 
 def _is_nan_of(guard: Term, probability: Term) -> bool:
@@ -114,9 +124,9 @@ def _is_nan_of(guard: Term, probability: Term) -> bool:
     return is_test and all(uncast(each).same_as(probability) for each in guard.operands)
 
 
-def _is_empty_row(guard: Term, logits: Term, column: Index) -> bool:
+def _is_empty_row(guard: Term, logits: Term, column: Index, live: list[Limit]) -> bool:
     """PyTorch's guard."""
-    test = _over_row(guard, column, ("arith.andi",), lambda start: start != 0)
+    test = _over_row(guard, column, live, ("arith.andi",), lambda start: start != 0)
     if test is None or _predicate(test) != "oeq":
         return False
     return uncast(test.operands[0]).same_as(uncast(logits)) and test.operands[1].constant == -math.inf

@@ -6,6 +6,7 @@ bits.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import is_used
 from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_kernels._analysis.extents import Extent, flattened
+from pipeline_kernels._analysis.guards import box_within, masked, neutral_for, unguarded
 from pipeline_kernels._analysis.index import Point, unflatten, variables
 from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.ops import Generic
@@ -50,13 +53,25 @@ def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
         invocations, length = size_of(alike[0].result) * (target.simd_lanes or _LANES), alike[0].length
         parts = min(target.parallelism // invocations, length // _LEAST_PART)
         if length > _SHORT_ROW and parts >= LEAST_PARTS:
-            _rebuild(alike, part_size(length, parts))
+            live = functools.reduce(Extent.__or__, (each.live for each in alike))
+            _rebuild(alike, part_size(length, parts) if live.is_whole else _live_part_size(live), live)
         elif any(each.stages for each in alike):
-            _rebuild(alike, length)
+            _rebuild(alike, length, Extent.whole(length))
 
 
 def part_size(length: int, parts: int) -> int:
     return round_up(-(-length // parts), ALIGNMENT)
+
+
+def _live_part_size(live: Extent) -> int:
+    """Small, and whole digits or an even share of one, so that a call takes only the parts that it needs."""
+    size = 1
+    for radix, _ in reversed(live.digits):
+        share = max(each for each in range(1, _LEAST_PART // size + 1) if radix % each == 0)
+        size *= share
+        if share < radix:
+            break
+    return size
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,11 @@ class _Rows:
         return neutral_number(self.reduction.combiner, type_of(self.result))
 
     @property
+    def live(self) -> Extent:
+        limits = unguarded(self.reduction.step, neutral_for(self.reduction.combiner, type_of(self.result)))[1]
+        return flattened(box_within(self.reduction.variables, limits))
+
+    @property
     def key(self) -> object:
         terms = (x for x in self.reduction.step.walk(into=lambda _: False) if x.constant is None)
         read = frozenset(x.element or x for x in terms if x.element or x.is_leaf)
@@ -141,13 +161,21 @@ def _may_rebuild(generic: Generic) -> bool:
     return generic.reduced_size > 0 and generic.is_order_free
 
 
-def _rebuild(alike: list[_Rows], size: int) -> None:
+def _rebuild(alike: list[_Rows], size: int, live: Extent) -> None:
     count, parts = size_of(alike[0].result), -(-alike[0].length // size)
     combiners = [each.reduction.combiner for each in alike]
+
+    def within(values: list[ir.Value], axis: int, extent: Extent) -> list[ir.Value]:
+        pairs = zip(values, alike, strict=True)
+        return values if live.is_whole else [masked(x, {axis: extent}, rows.neutral) for x, rows in pairs]
+
     with before(alike[0].result.owner.operation):
         values = [tensors.pad_to(each.steps(), (count, parts * size), each.neutral) for each in alike]
         if parts > 1:
-            values = fold_each([tensors.reshape(each, (count, parts, size)) for each in values], 2, combiners)
+            values = [tensors.reshape(each, (count, parts, size)) for each in values]
+            values = within(
+                fold_each(within(values, 2, live.within_runs(size)), 2, combiners), 1, live.runs(size)
+            )
         values = fold_each(values, 1, combiners)
     for rows, totals in zip(alike, values, strict=True):
         with before(rows.result.owner.operation):

@@ -7,6 +7,7 @@ from torch_mlir import ir
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import before
+from pipeline_ir.ranges import MAY_SKIP
 from pipeline_ir.traversal import integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 
@@ -29,10 +30,22 @@ def _winning_updates(op: ir.Operation, count: int) -> ir.Value:
     places = build.empty([size if axis in axes else 1 for axis, size in enumerate(shape)], "i32")
     winners = build.create(op.name, places.type, [numbers, places, indices], build.attributes_of(op))
 
+    def coordinate(update: ir.Value, column: int) -> ir.Value:
+        given = build.extract(indices, [update, build.index(column)])
+        # One that is skipped may read any place, and a wrong one is reported by the scatter itself.
+        return (
+            build.apply("arith.maxsi", given, build.scalar(0, given.type))
+            if MAY_SKIP in op.attributes
+            else given
+        )
+
     def winning(at: list[ir.Value]) -> ir.Value:
         place = [build.index(0)] * len(shape)
         for column, axis in enumerate(axes):
-            place[axis] = build.to_index(build.extract(indices, [at[0], build.index(column)]))
-        return build.extract(updates, [build.to_index(build.extract(winners, place)), at[1]])
+            place[axis] = build.to_index(coordinate(at[0], column))
+        winner = build.extract(winners, place)
+        if MAY_SKIP in op.attributes:
+            winner = build.apply("arith.minui", winner, build.scalar(count - 1, "i32"))
+        return build.extract(updates, [build.to_index(winner), at[1]])
 
     return tensors.reshape(build.generate(shape_of(updates), type_of(source), winning), shape_of(source))

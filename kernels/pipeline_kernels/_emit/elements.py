@@ -16,6 +16,7 @@ from pipeline_ir.constants import read_constant
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
+from pipeline_kernels._analysis.extents import Extent, steps_of, whole_runs
 from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten
 from pipeline_kernels._analysis.ops import (
     VIEWS,
@@ -27,7 +28,8 @@ from pipeline_kernels._analysis.ops import (
     view_source,
 )
 from pipeline_kernels._emit import scalars
-from pipeline_kernels._emit.builder import Builder, Reg, Scope
+from pipeline_kernels._emit.builder import Reg, Scope
+from pipeline_kernels._emit.live import Live
 from pipeline_kernels._emit.memory import Stored
 from pipeline_kernels._emit.scalars import Scalar, from_registers, single, to_registers
 
@@ -47,14 +49,14 @@ _LONG_SUM = 256
 class Elements:
     def __init__(
         self,
-        b: Builder,
+        live: Live,
         stored: Mapping[ir.Value, Stored],
         report: Callable[[str], None],
         *,
         max_steps: int,
     ) -> None:
         """`report` emits a failed check. No loop takes over `max_steps`."""
-        self.b = b
+        self.b, self._live = live.b, live
         self.max_steps = max_steps
         self._stored, self._report = stored, report
         self._known: dict[tuple[ir.Value, Point], Scalar] = {}
@@ -125,9 +127,11 @@ class Elements:
 
         width = size if size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
         runs = size // width if size else 0
+        needed = whole_runs(steps_of(generic.op, size), width) if runs > 1 else Extent.whole(runs)
+        limit = self._live.limit(needed.count, runs)
 
         def take_run(run: Index, carried: Sequence[Reg]) -> list[Reg]:
-            return take([run * width + j for j in range(width)], carried)
+            return take([self._live.place(needed, run) * width + j for j in range(width)], carried)
 
         def add_run(run: Index, carried: list[Reg]) -> list[Reg]:
             """Kahan's summation carries what each addition loses into the next."""
@@ -138,9 +142,9 @@ class Elements:
 
         combiner = generic.combiner(0) if runs > _LONG_SUM * (lane.high + 1) and len(types) == 1 else None
         if combiner and combiner[0].name == "arith.addf":
-            carried = b.loop(runs, [single(starts[0]), b.constant(0, "f32")], add_run, lane)[:1]
+            carried = b.loop(runs, [single(starts[0]), b.constant(0, "f32")], add_run, lane, limit)[:1]
         else:
-            carried = b.loop(runs, to_registers(starts), take_run, lane)
+            carried = b.loop(runs, to_registers(starts), take_run, lane, limit)
         rest = size - runs * width
         return from_registers(b.loop(rest, carried, lambda i, x: take([i + runs * width], x), lane), types)
 

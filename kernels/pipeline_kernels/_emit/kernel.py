@@ -8,6 +8,8 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
+from pipeline_ir.ranges import sizes_position
+from pipeline_ir.sizes import Dim, Size, minimum, most
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
@@ -16,7 +18,9 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._emit.builder import Builder, Kind, Reg, Style
 from pipeline_kernels._emit.elements import Elements
+from pipeline_kernels._emit.live import Live
 from pipeline_kernels._emit.memory import VECTOR, Shared, Stored, Write
+from pipeline_kernels._emit.scalars import single
 from pipeline_kernels._targets import Target
 
 # Indices are 32-bit, and an invocation may take several elements.
@@ -29,11 +33,13 @@ class Kernel:
     """Collects a kernel's body in `block`. Whoever fills it calls `launch` or `invocations` once."""
 
     def __init__(
-        self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool
+        self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool, row_limit: int
     ) -> None:
-        self.function, self.target, self.block = function, target, block
+        """No call that takes this kernel has over `row_limit` rows, unless that is 0."""
+        self.function, self.target, self.block, self.row_limit = function, target, block, row_limit
         self.b = Builder(block, Style(narrow_indices, target.slow_conversions, target.features))
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
+        self.live_grid: tuple[Dim, ...] = self.grid
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
         self.subgroup, self.min_subgroup = 0, 1
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
@@ -59,45 +65,60 @@ class Kernel:
         self._checks = stored[-1]
         self._arrays: dict[tuple[str, Kind, int], Shared] = {}
         loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
+        self.live = Live(
+            self.b, lambda slot: single(stored[sizes_position(function) or 0].load((Index(slot),)))
+        )
         self.elements = Elements(
-            self.b,
+            self.live,
             dict(zip(arguments, stored, strict=False)),
             self._report,
             max_steps=target.max_loop_steps // (4 * loops + 1),
         )
 
     @contextmanager
-    def launch(self, workgroups: int, size: int) -> Iterator[tuple[Index, Index]]:
+    def launch(self, count: Dim, size: int) -> Iterator[tuple[Index, Index]]:
         """Gives the workgroup, from one flat range, and the invocation in it."""
-        b = self.b
+        b, workgroups = self.b, max(most(count), 1)
         if workgroups * size > _MAX_INVOCATIONS:
             raise CompileError(
                 f"a kernel needs {workgroups * size} invocations, past the limit of {_MAX_INVOCATIONS}"
             )
         self.workgroup, self.grid = size, _fold(workgroups, self.target.max_workgroup_count)
+        x, y, _ = self.grid
+        self.live_grid = minimum(count, x), minimum(-(-count // x), y), -(-count // (x * y))
+        if workgroups == x:
+            self.live_grid, count = (count, 1, 1), workgroups
         flat = ZERO
         for axis in (2, 1, 0):
             flat = flat * self.grid[axis] + self._id("gpu.block_id", axis, self.grid[axis])
-        with b.when(b.below(flat, workgroups)):
+        with b.when(self.live.below(flat, count)):
             yield b.bind(b.index(flat), workgroups), self._id("gpu.thread_id", 0, size)
 
     @contextmanager
-    def invocations(self, count: int, workgroup: int, lanes: int = 1) -> Iterator[tuple[Index, Index, Reg]]:
+    def invocations(self, count: Dim, workgroup: int, lanes: int = 1) -> Iterator[tuple[Index, Index, Reg]]:
         """Gives one of `count` items, a lane among those that share it, and whether this invocation has one.
 
         The spare invocations of the last workgroup repeat the last item, so that all control flow is uniform.
         """
-        size = max(lanes, min(workgroup, 1 << (count * lanes - 1).bit_length()))
+        size = max(lanes, min(workgroup, 1 << (most(count) * lanes - 1).bit_length()))
         with self.launch(-(-count * lanes // size), size) as (number, local):
             item = (number * size + local) // lanes
-            yield item.clamp(0, count - 1), local % lanes, self.b.below(item, count)
+            yield item.clamp(0, most(count) - 1), local % lanes, self.live.below(item, count)
 
-    def share_out(self, workgroup: Index, counts: Sequence[int], emit: Callable[[int, Index], None]) -> None:
+    def share_out(self, workgroup: Index, counts: Sequence[Dim], emit: Callable[[int, Index], None]) -> None:
         """Gives each part of a kernel so many workgroups. `emit` takes the part, and one of those."""
+        b, start = self.b, 0
         for part, count in enumerate(counts):
-            with self.b.when(self.b.within(workgroup, count)):
-                emit(part, self.b.bind(self.b.index(workgroup), count))
-            workgroup -= count
+            if isinstance(start, Size) or isinstance(count, Size):
+                own = b.index(workgroup) - self.live.size(start)
+                is_mine = (
+                    own.compare("ult", self.live.size(count)) if len(counts) > 1 else b.constant(True, "i1")
+                )
+            else:
+                own, is_mine = None, b.within(workgroup - start, count)
+            with b.when(is_mine):
+                emit(part, b.bind(own or b.index(workgroup - start), most(count)))
+            start += count
 
     def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
         """Computes points of a result, and stores those that are wanted."""

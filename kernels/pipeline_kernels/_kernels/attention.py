@@ -6,9 +6,10 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
+from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.layout import power_of_two, round_up
+from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.functions import exp
 from pipeline_kernels._emit.kernel import Kernel
@@ -62,18 +63,18 @@ class AttentionConfig(HeadsConfig):
         _emit(kernel, attention, self)
 
     def invocations(self, attention: Attention, target: Target) -> int:
-        return math.prod(self.items(attention)) * self.lanes * self.team
+        return most(math.prod(self.items(attention))) * self.lanes * self.team
 
-    def items(self, attention: Attention) -> tuple[int, int, int]:
+    def items(self, attention: Attention) -> tuple[Dim, int, Dim]:
         """The groups, the parts, and the tiles of rows."""
-        tiles = round_up(-(-attention.rows // self.rows), self.workgroup if self.uniform_heads else 1)
-        return attention.groups, attention.parts, tiles
+        (groups, rows), together = attention.counts, self.workgroup if self.uniform_heads else 1
+        return groups, attention.parts, -(-rows // (self.rows * together)) * together
 
 
 def _emit(kernel: Kernel, attention: Attention, config: AttentionConfig) -> None:
     b, items, size = kernel.b, config.items(attention), config.lanes * config.team
     with kernel.invocations(math.prod(items), config.workgroup, size) as (item, local, is_active):
-        group, part, tile = unflatten(item, items)
+        group, part, tile = kernel.live.unflatten(item, items)
         heads, lane = Heads(kernel, attention, group, part), local // config.team
         team = _Team(heads, config, tile * config.rows, local % config.team)
         near = min(config.lanes, kernel.target.subgroup // config.team)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
@@ -70,7 +71,7 @@ class MatrixAttentionConfig(HeadsConfig):
         return config if plan.team and fits else None
 
     def invocations(self, attention: Attention, target: Target) -> int:
-        return math.prod(self._plan(attention, target).counts) * self.workgroup
+        return most(math.prod(self._plan(attention, target).counts)) * self.workgroup
 
     def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
         plan = self._plan(attention, kernel.target)
@@ -127,8 +128,9 @@ class _Plan:
         return self.config.workgroup // self.height
 
     @property
-    def counts(self) -> tuple[int, int, int]:
-        return self.attention.groups, self.attention.parts, -(-self.attention.rows // self.height)
+    def counts(self) -> tuple[Dim, int, Dim]:
+        groups, rows = self.attention.counts
+        return groups, self.attention.parts, -(-rows // self.height)
 
     @property
     def blocks(self) -> int:
@@ -175,9 +177,9 @@ class _Workgroup:
 
     def __init__(self, kernel: Kernel, plan: _Plan, number: Index, local: Index) -> None:
         self.kernel, self.plan, self.local = kernel, plan, local
-        group, part, tile = unflatten(number, plan.counts)
+        group, part, tile = kernel.live.unflatten(number, plan.counts)
         # Under a causal mask the last rows have the most to do, so they start first.
-        self.top = (Index(plan.counts[2] - 1) - tile) * plan.height
+        self.top = kernel.live.from_end(tile, plan.counts[2]) * plan.height
         self.heads, self.matrices = Heads(kernel, plan.attention, group, part), Matrices(kernel, plan.matrix)
         self.row, self.member = local // plan.team, local % plan.team
         self.extent = self._extent()

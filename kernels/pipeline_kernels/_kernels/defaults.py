@@ -49,7 +49,7 @@ def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
         # A turn that takes a whole block loads each of its tables once.
         return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else min(depth, 16))
     packed = first.is_int8 and "int8_dot_accelerated" in target.features
-    sizes, twins = first.sizes, len(linears[0].contractions)
+    sizes, twins = linears[0].sizes, len(linears[0].contractions)
     columns = sum(each.sizes.columns for each in linears)
 
     if sizes.rows <= target.vector_rows:
@@ -132,7 +132,7 @@ def _on_matrices(linears: list[Linear], options: Options) -> MatrixConfig | None
     def duration(config: MatrixConfig) -> int:
         slab, blocks = (
             config.slab(linears[0], target),
-            sum(config.workgroups(each, target) for each in linears),
+            sum(int(config.workgroups(each, target)) for each in linears),
         )
         height, width = slab.height, twins * slab.width
         return -(-blocks // target.cores) * (height * width + _STAGING_COST * (height + width))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.sizes import maximum
 from pipeline_ir.values import shape_of, size_of
+from pipeline_kernels._analysis.extents import box_of, flattened
 from pipeline_kernels._analysis.index import Index, Point, unflatten
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
 from pipeline_kernels._emit.kernel import Kernel
@@ -29,14 +31,17 @@ def _emit(kernel: Kernel, config: GeneralConfig) -> None:
     results = {value: stored for value, stored in kernel.outputs.items() if size_of(value)}
     # Enough to fill a word, so that no two invocations share one.
     width = max([config.width, *(32 // stored.layout.bits for stored in results.values())])
-    count = max((-(-size_of(value) // width) for value in results), default=1)
+    extents = {x: flattened(tuple(box_of(x)[axis] for axis in y.layout.order)) for x, y in results.items()}
+    count = maximum(*(-(-each.count // width) for each in extents.values())) if results else 1
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for value, stored in results.items():
-            size, layout = size_of(value), stored.layout
-            positions = [item * width + offset for offset in range(width)]
+            size, layout, extent = size_of(value), stored.layout, extents[value]
+            items = [item * width + offset for offset in range(width)]
+            positions = items if extent.is_prefix else [kernel.live.place(extent, each) for each in items]
             points = [_point_at(position.clamp(0, size - 1), value, layout) for position in positions]
-            if layout.is_part or len(layout.digits) > len(shape_of(value)):
-                kernel.write(value, points, [is_active & b.below(position, size) for position in positions])
+            if layout.is_part or len(layout.digits) > len(shape_of(value)) or not extent.is_prefix:
+                wanted = [is_active & kernel.live.has(extent, each) for each in items]
+                kernel.write(value, points, wanted)
                 continue
             # What lies past the last element is this tensor's own padding, up to the end of a vector.
             run = math.gcd(width, VECTOR_BYTES * 8 // layout.bits)

@@ -6,11 +6,12 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pipeline_ir.traversal import returned_values
 from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
+from pipeline_kernels._analysis.extents import LIVE, whole_box
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._emit.builder import Builder, Reg
 from pipeline_kernels._emit.functions import exp
@@ -45,7 +46,7 @@ class HeadsConfig(Config):
     def emit(self, kernel: Kernel) -> None:
         attention = Attention.find(kernel.function)
         assert attention is not None
-        self.emit_attention(kernel, attention)
+        self.emit_attention(kernel, replace(attention, row_limit=kernel.row_limit))
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,14 @@ class Heads:
         return self.kernel.elements.register(self.attention.scores.left, *self._query(row), ZERO, feature)
 
     def key(self, position: Index, feature: Index) -> Reg:
-        point = (self.group * self.attention.heads, self._key(position), ZERO, feature)
+        point = (self._first_head, self._key(position), ZERO, feature)
         return self.kernel.elements.register(self.attention.scores.right, *point)
 
     def value(self, position: Index, feature: Index) -> Reg:
         attention = self.attention
-        batch = self.group * attention.heads * attention.parts + self.part
+        batch = self._first_head * attention.parts + self.part
         point = (batch, feature, ZERO, position.clamp(0, attention.positions - 1))
-        return self.kernel.elements.register(attention.mix.right, *point)
+        return self.kernel.elements.register(attention.values, *point)
 
     def logit(self, row: Index, position: Index, product: Reg) -> Reg:
         attention, elements = self.attention, self.kernel.elements
@@ -89,6 +90,9 @@ class Heads:
         keys = functools.reduce(
             larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)
         )
+        if LIVE in self.attention.scores.op.attributes:
+            # A row that is not needed may have any extent.
+            keys = b.apply("arith.minui", keys, self.kernel.live.size(self.attention.live_keys))
         if parts == 1:
             return keys
         seen, deal = b.bind(keys, self.attention.keys + 1), parts * CHUNK
@@ -98,6 +102,7 @@ class Heads:
         """Runs the epilogue on a row's sums. Each feature comes with whether there is one."""
         kernel, attention, (top, total, *sums) = self.kernel, self.attention, state
         (batch, query), wanted = self._query(row), wanted & kernel.b.below(row, attention.rows)
+        wanted &= kernel.live.has(attention.live[1], row.clamp(0, attention.rows - 1) // attention.heads)
         if attention.parts > 1:
             is_first = wanted & features[0][1] & kernel.b.below(features[0][0], 1)
             for value, register in zip(returned_values(kernel.function), (top, total), strict=False):
@@ -112,12 +117,17 @@ class Heads:
 
     @cached_property
     def _mix(self) -> Linear:
-        return Linear.all_in(self.kernel.function, [self.attention.mix])[0]
+        linear = Linear.all_in(self.kernel.function, [self.attention.mix])[0]
+        return replace(linear, live=whole_box(self.attention.mix.sizes[:3]))
+
+    @property
+    def _first_head(self) -> Index:
+        return self.kernel.live.place(self.attention.live[0], self.group) * self.attention.heads
 
     def _query(self, row: Index) -> tuple[Index, Index]:
         """The batch and the query. Neighbouring rows have the same query, and so most often the same mask."""
         row, heads = row.clamp(0, self.attention.rows - 1), self.attention.heads
-        return self.group * heads + row % heads, row // heads
+        return self._first_head + row % heads, self.kernel.live.place(self.attention.live[1], row // heads)
 
     def _key(self, position: Index) -> Index:
         return dealt_key(self.part, self.attention.parts, position).clamp(0, self.attention.keys - 1)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline_errors import CompileError
-from pipeline_kernels._analysis.index import ZERO, Index, unflatten
-from pipeline_kernels._analysis.layout import power_of_two, round_up
+from pipeline_ir.sizes import Dim, most
+from pipeline_kernels._analysis.index import ZERO, Index
+from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales
@@ -51,7 +52,7 @@ class RegistersConfig(TileConfig):
         lanes = power_of_two(min(self.lanes, config.workgroup))
         return replace(config, rows=rows, columns=columns, depth=depth, lanes=lanes)
 
-    def workgroups(self, linear: Linear, target: Target) -> int:
+    def workgroups(self, linear: Linear, target: Target) -> Dim:
         return -(-math.prod(_tile_counts(linear, self)) * self.lanes // self.workgroup)
 
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
@@ -61,15 +62,15 @@ class RegistersConfig(TileConfig):
 def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: Index, local: Index) -> None:
     b, counts = kernel.b, _tile_counts(linear, config)
     number, lane = (workgroup * config.workgroup + local) // config.lanes, local % config.lanes
-    batch, row, column = unflatten(number.clamp(0, math.prod(counts) - 1), counts)
+    batch, row, column = kernel.live.unflatten(number.clamp(0, most(math.prod(counts)) - 1), counts)
     if config.square_grid:
         high, wide = _square(config)
-        batch, row, column, down, across = unflatten(
+        batch, row, column, down, across = kernel.live.unflatten(
             number, (counts[0], counts[1] // high, counts[2] // wide, high, wide)
         )
         row, column = row * high + down, column * wide + across
     tile = Tile.at(
-        b, linear, batch, row, column, config, b.below(number, math.prod(counts)), b.below(lane, 1)
+        b, linear, batch, row, column, config, kernel.live.below(number, math.prod(counts)), b.below(lane, 1)
     )
     sums = _accumulate(kernel, tile, config, lane)
     tile.finish(kernel, kernel.across_lanes(lane, sums, add_each))
@@ -84,25 +85,24 @@ def _accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
         take = partial(add_products, kernel, tile, group, packed=config.packed_dot)
         sums = tile.zeros(b, tile.linear.product_type) if is_scaled else totals
-        sums = b.loop(turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane)
+        limit = tile.linear.turns(kernel, config.depth, turns)
+        sums = b.loop(
+            turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane, limit
+        )
         sums = b.loop(rest, sums, lambda step, x: take(step + turns * config.depth, 1, x), step_lane)
         return apply_scales(kernel, tile, group, totals, sums) if is_scaled else sums
 
     return b.loop(sizes.groups, tile.zeros(b, tile.linear.accumulator), add_group, group_lane)
 
 
-def _tile_counts(linear: Linear, config: RegistersConfig) -> tuple[int, int, int]:
-    sizes = linear.sizes
+def _tile_counts(linear: Linear, config: RegistersConfig) -> tuple[Dim, Dim, Dim]:
     high, wide = (
         _square(config)
         if config.square_grid
         else (1, config.workgroup // config.lanes if config.uniform_rows else 1)
     )
-    return (
-        sizes.batch,
-        round_up(-(-sizes.rows // config.rows), high),
-        round_up(-(-sizes.columns // config.columns), wide),
-    )
+    batches, down, across = linear.tiles(config.rows * high, config.columns * wide)
+    return batches, down * high, across * wide
 
 
 def _square(config: RegistersConfig) -> tuple[int, int]:

@@ -12,9 +12,10 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import ZERO, Index, unflatten
+from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
@@ -109,7 +110,7 @@ class MatrixConfig(LinearConfig):
         height, width = self.row_tiles * self.rows * matrix.rows, across * self.columns * matrix.columns
         return Slab(linear, matrix, height, width, self.stage)
 
-    def workgroups(self, linear: Linear, target: Target) -> int:
+    def workgroups(self, linear: Linear, target: Target) -> Dim:
         return math.prod(_block_counts(self.slab(linear, target)))
 
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
@@ -135,7 +136,7 @@ class _Block:
         self.matrices = Matrices(kernel, slab.matrix)
         self.memory = kernel.shared("slabs", VECTOR, config._memory_size(slab, kernel.target))
         # Neighbouring workgroups take the same columns, so that the cache serves all but one their weights.
-        batch, along, down = unflatten(workgroup, _block_counts(slab))
+        batch, along, down = kernel.live.unflatten(workgroup, _block_counts(slab))
         self.filler = Filler(kernel, slab, batch, down * slab.height, along * slab.width, local)
         self.subgroup, self.lane = local // kernel.subgroup, local % kernel.subgroup
         top, side = self.subgroup % config.row_tiles, self.subgroup // config.row_tiles
@@ -223,6 +224,6 @@ class _Block:
             kernel.b.loop(matrix.rows * quads, [], partial(write, top), self.lane)
 
 
-def _block_counts(slab: Slab) -> tuple[int, int, int]:
-    sizes = slab.linear.sizes
-    return sizes.batch, -(-sizes.columns // slab.width), -(-sizes.rows // slab.height)
+def _block_counts(slab: Slab) -> tuple[Dim, Dim, Dim]:
+    batches, down, along = slab.linear.tiles(slab.height, slab.width)
+    return batches, along, down

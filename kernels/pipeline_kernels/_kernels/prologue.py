@@ -7,7 +7,9 @@ from torch_mlir import ir
 
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of, size_of
+from pipeline_kernels._analysis.extents import box_of, values_of
 from pipeline_kernels._analysis.index import Index, substitute, unflatten
+from pipeline_kernels._analysis.ops import written_value
 from pipeline_kernels._analysis.prologue import ReducedRows, prologue_of
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
@@ -61,17 +63,22 @@ class ResultRowsConfig(RowsConfig):
         )
         parts = [rows for result in results if (rows := ReducedRows.of(result, ops))]
         assert len(parts) == len(results)
-        counts = [-(-(each.row.high + 1) // per_workgroup) for each in parts]
+        boxes = [box_of(written_value(each)) for each in results]
+        extents = [values_of(x.row, x.point, box) for x, box in zip(parts, boxes, strict=True)]
+        counts = [-(-each.count // per_workgroup) for each in extents]
 
         def emit_part(n: int, workgroup: Index) -> None:
             rows, item, lane = parts[n], workgroup * per_workgroup + local // self.lanes, local % self.lanes
-            this_row = {rows.row: item.clamp(0, rows.row.high)}
+            this_row = {rows.row: kernel.live.place(extents[n], item)}
             with kernel.elements.assuming({}):
                 for generic, point in rows.needs:
                     assume_reduced(kernel, generic, substitute(point, this_row), lane)
-                is_active = kernel.b.below(item, rows.row.high + 1)
+                points, is_active = (
+                    {results[n]: substitute(rows.point, this_row)},
+                    kernel.live.has(extents[n], item),
+                )
                 write_row(
-                    kernel, {results[n]: substitute(rows.point, this_row)}, rows.column, lane, is_active
+                    kernel, points, rows.column, values_of(rows.column, rows.point, boxes[n]), lane, is_active
                 )
 
         with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):

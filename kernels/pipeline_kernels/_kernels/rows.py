@@ -3,6 +3,7 @@
 A few lanes share each row. They take the reductions one after the other, and then write the row out.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch_mlir import ir
 from pipeline_ir.structured import neutral_number, read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._analysis.extents import Extent, box_of, values_of, whole_runs
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
 from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
@@ -57,7 +59,12 @@ class RowsConfig(Config):
 
 def _emit(kernel: Kernel, config: RowsConfig) -> None:
     b, (row, column, points) = kernel.b, row_points(kernel.function)
-    with kernel.invocations(row.high + 1, config.workgroup, config.lanes) as (this_row, lane, is_active):
+    rows = _needed_values(
+        row, {x: points[x] for each in reductions_in(kernel.function) for x in each.op.results}
+    )
+    columns = _needed_values(column, {x: points[x] for x in kernel.outputs if column.depends_on(*points[x])})
+    with kernel.invocations(rows.count, config.workgroup, config.lanes) as (item, lane, is_active):
+        this_row = kernel.live.place(rows, item)
         points = {value: substitute(point, {row: this_row}) for value, point in points.items()}
         for generic in reductions_in(kernel.function):
             assume_reduced(kernel, generic, points[generic.op.results[0]], lane)
@@ -65,7 +72,13 @@ def _emit(kernel: Kernel, config: RowsConfig) -> None:
         for value in (value for value in kernel.outputs if value not in whole_rows):
             kernel.write(value, [points[value]], [is_active & b.below(lane, 1)])
         if whole_rows:
-            write_row(kernel, whole_rows, column, lane, is_active)
+            write_row(kernel, whole_rows, column, columns, lane, is_active)
+
+
+def _needed_values(counter: Index, points: Points) -> Extent:
+    """Those at which any of the points is needed."""
+    extents = (values_of(counter, point, box_of(value)) for value, point in points.items())
+    return functools.reduce(Extent.__or__, extents) if points else Extent.whole(counter.high + 1)
 
 
 def assume_reduced(kernel: Kernel, generic: Generic, point: Point, lane: Index) -> None:
@@ -74,8 +87,10 @@ def assume_reduced(kernel: Kernel, generic: Generic, point: Point, lane: Index) 
         kernel.elements.assume(result, total)
 
 
-def write_row(kernel: Kernel, points: Points, column: Index, lane: Index, is_active: Reg) -> None:
-    """The lanes compute and store these points of results, for every value of `column`."""
+def write_row(
+    kernel: Kernel, points: Points, column: Index, needed: Extent, lane: Index, is_active: Reg
+) -> None:
+    """The lanes compute and store these points of results, for the `needed` values of `column`."""
 
     def write(columns: list[Index]) -> list[Reg]:
         for value, point in points.items():
@@ -85,7 +100,12 @@ def write_row(kernel: Kernel, points: Points, column: Index, lane: Index, is_act
 
     width = kernel.elements.unroll(column.high + 1, lane)
     runs, rest = divmod(column.high + 1, width)
-    kernel.b.loop(runs, [], lambda i, _: write([i * width + j for j in range(width)]), lane)
+    live, needed = kernel.live, whole_runs(needed, width)
+
+    def write_run(item: Index, _: object) -> list[Reg]:
+        return write([live.place(needed, item) * width + j for j in range(width)])
+
+    kernel.b.loop(runs, [], write_run, lane, live.limit(needed.count, runs))
     kernel.b.loop(rest, [], lambda i, _: write([i + runs * width]), lane)
 
 

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from torch_mlir import ir
 
 from pipeline_errors import UsageError
 from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.ranges import symbols_in
 from pipeline_ir.signature import KEPT
+from pipeline_ir.sizes import Dim, evaluate, maximum, most
 from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.bindings import updated_arguments
-from pipeline_kernels._analysis.contraction import Contraction, stored_type
+from pipeline_kernels._analysis.contraction import Contraction, Sizes, stored_type
+from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.ops import written_value
 from pipeline_kernels._analysis.prologue import prologue_of
-from pipeline_kernels._analysis.records import CONFIG, KERNEL, WORK, Work, set_text, text, to_attribute
+from pipeline_kernels._analysis.records import KERNEL, Work, set_text, text, to_attribute
+from pipeline_kernels._analysis.variants import Variant, set_rows, set_variants
 from pipeline_kernels._kernels import attention_defaults, defaults, tuning
 from pipeline_kernels._kernels.attention import AttentionConfig
 from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig
@@ -30,11 +35,13 @@ from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
 from pipeline_kernels._kernels.prologue import ResultRowsConfig
 from pipeline_kernels._kernels.rows import RowsConfig, reductions_in
+from pipeline_kernels._kernels.samples import samples
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._kernels.update import UpdateConfig
 from pipeline_kernels._kernels.vector import VectorConfig
 from pipeline_kernels._options import Options
+from pipeline_kernels._targets import Target
 
 _LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, VectorConfig, MatrixConfig)}
 _ATTENTIONS = {each.variant: each for each in (AttentionConfig, MatrixAttentionConfig)}
@@ -58,6 +65,9 @@ class Choice:
     default: Config
     problem: str = ""
     linears: list[Linear] = field(default_factory=list)
+    # It is for calls of up to so many rows, or with 0 of any number, and is made for the sizes in `sample`.
+    row_limit: int = 0
+    sample: tuple[int, ...] = ()
 
     def tuned(self, changes: Mapping[str, Any], options: Options) -> Config:
         """The default with these changes, as far as they are legal. Other families' fields do not count."""
@@ -95,19 +105,42 @@ class _AttentionChoice(Choice):
         return attention_defaults.candidates(self.default, self.attention, options.target)
 
 
-def choose(function: ir.Operation, options: Options) -> Choice:
-    target, contractions = options.target, Contraction.all_in(function)
+def choose(function: ir.Operation, options: Options) -> tuple[Dim, list[Choice]]:
+    """The number of rows, and a choice for each part of its range, from the fewest on."""
+    contractions, symbols = Contraction.all_in(function), symbols_in(function)
     if attention := Attention.find(function):
-        default = attention_defaults.for_attention(attention, target)
-        return _AttentionChoice(
-            "attention", problem=_attention_problem(attention), default=default, attention=attention
+        rows, make = attention.live[1].count, partial(_for_attention, attention, options)
+    elif contractions and not contractions[0].is_depthwise:
+        linears = Linear.all_in(function)
+        rows, make = (
+            maximum(*(each.counts[1] for each in linears)),
+            partial(_for_linears, contractions, linears, options),
         )
-    if contractions and not contractions[0].is_depthwise:
-        linears, first = Linear.all_in(function), contractions[0]
-        kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"
-        shapes = "+".join(map(_shape, contractions))
-        problem = f"{kind} {shapes} f16" if options.precision == "f16" else f"{kind} {shapes}"
-        return Choice(kind, defaults.for_linears(linears, options).legal(linears, options), problem, linears)
+    else:
+        return 0, [_for_elements(function, contractions, options.target)]
+    parts = samples(rows, symbols, options.target)
+    return rows, [replace(make(sample), row_limit=limit, sample=sample) for limit, sample in parts]
+
+
+def _for_attention(attention: Attention, options: Options, sample: tuple[int, ...]) -> Choice:
+    attention = replace(attention, sample=sample)
+    default = attention_defaults.for_attention(attention, options.target)
+    return _AttentionChoice(
+        "attention", problem=_attention_problem(attention), default=default, attention=attention
+    )
+
+
+def _for_linears(
+    contractions: list[Contraction], linears: list[Linear], options: Options, sample: tuple[int, ...]
+) -> Choice:
+    linears, first = [replace(each, sample=sample) for each in linears], contractions[0]
+    kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"
+    shapes = "+".join(_shape(each, sample) for each in contractions)
+    problem = f"{kind} {shapes} f16" if options.precision == "f16" else f"{kind} {shapes}"
+    return Choice(kind, defaults.for_linears(linears, options).legal(linears, options), problem, linears)
+
+
+def _for_elements(function: ir.Operation, contractions: list[Contraction], target: Target) -> Choice:
     results, reductions = returned_values(function), reductions_in(function)
     general = defaults.for_elements(max(map(size_of, results)), target, has_loops=bool(reductions))
     if contractions:
@@ -131,18 +164,25 @@ def choose(function: ir.Operation, options: Options) -> Choice:
 
 
 def select_kernel(function: ir.Operation, options: Options) -> None:
-    """Records the kernel's kind, its configuration and its work on a dispatch."""
-    choice = choose(function, options)
-    changes = options.tuning.get(choice.problem, options.tuning.get("*", {})) if choice.problem else {}
+    """Records the kernel's kind, and the configuration and the work of each variant, on a dispatch."""
+    rows, choices = choose(function, options)
     kept = next(filter(None, (text(op, KEPT) for op in top_level_ops(function))), None)
-    set_text(function, KERNEL, kept or choice.kind)
-    function.attributes[CONFIG] = to_attribute(choice.tuned(changes, options).fields())
-    flops = sum(2 * math.prod(each.sizes) for each in Contraction.all_in(function))
-    function.attributes[WORK] = to_attribute(Work(choice.problem, flops))
+    set_text(function, KERNEL, kept or choices[0].kind)
+    flops, variants = sum(2 * math.prod(each.sizes) for each in Contraction.all_in(function)), list[Variant]()
+    for choice in choices:
+        changes = options.tuning.get(choice.problem, options.tuning.get("*", {})) if choice.problem else {}
+        config = to_attribute(choice.tuned(changes, options).fields())
+        work = Work(choice.problem, flops * choice.row_limit // most(rows) if choice.row_limit else flops)
+        if variants and variants[-1].config == config:
+            variants.pop()
+        variants.append(Variant(config, to_attribute(work), choice.row_limit))
+    set_variants(function, variants)
+    if len(variants) > 1:
+        set_rows(function, rows)
 
 
-def config_of(function: ir.Operation) -> Config:
-    fields = {each.name: each.attr.value for each in function.attributes[CONFIG]}
+def config_of(variant: Variant) -> Config:
+    fields = {each.name: each.attr.value for each in variant.config}
     return _FAMILIES[fields["variant"]].like(fields)
 
 
@@ -150,7 +190,8 @@ def _attention_problem(attention: Attention) -> str:
     sizes = (
         attention.groups,
         attention.heads,
-        *attention.scores.sizes[1:3],
+        attention.rows // attention.heads,
+        evaluate(attention.live_keys, attention.sample),
         attention.depth,
         attention.width,
     )
@@ -158,9 +199,10 @@ def _attention_problem(attention: Attention) -> str:
     return f"{problem} f16" if attention.rounds_weights else problem
 
 
-def _shape(contraction: Contraction) -> str:
+def _shape(contraction: Contraction, sample: tuple[int, ...]) -> str:
     """The same whether a float sum scales its weights or its groups."""
-    sizes = contraction.sizes
+    counts = (evaluate(each.count, sample) for each in box_of(contraction.result))
+    sizes = Sizes._make([*counts, *contraction.sizes[3:]])
     if contraction.scale is not None and contraction.product_type == "f32":
         sizes = sizes._replace(groups=1, depth=sizes.groups * sizes.depth)
     return "x".join(map(str, sizes))

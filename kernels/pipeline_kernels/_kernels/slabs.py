@@ -125,7 +125,7 @@ class Filler:
         pieces = []
         for item, wanted in self._items(count * length // share):
             line = item * share // length
-            source = (first + line).clamp(0, shape_of(operand)[1] - 1)
+            source = first + line
             for place in (item * share % length + n for n in range(share)):
                 vector = self._vector(
                     operand, source, turn + place // slab.turn_vectors, place % slab.turn_vectors
@@ -143,7 +143,7 @@ class Filler:
         at, first = (self.batch, line, group.clamp(0, groups - 1)), run.clamp(0, runs - 1) * count
         values = [
             b.below(step, depth).select(
-                self.kernel.elements.register(operand, *at, step.clamp(0, depth - 1)), 0
+                slab.linear.read(self.kernel, operand, *at, step.clamp(0, depth - 1)), 0
             )
             for step in (first + n for n in range(count))
         ]
@@ -152,13 +152,13 @@ class Filler:
         return join_words(words + [b.constant(0)] * (4 - len(words)), VECTOR)
 
     def _scales(self, scale: ir.Value, twin: int, first: Index) -> list[_Piece]:
-        slab, (_, columns, groups) = self.slab, shape_of(scale)
+        slab, groups = self.slab, shape_of(scale)[2]
         pieces = []
         for item, wanted in self._items(slab.stage // slab.run * slab.width // 4):
             turn, line = item * 4 // slab.width * slab.run, item * 4 % slab.width
             group = ((first + turn) // slab.group_turns).clamp(0, groups - 1)
-            lines = ((self.side + line + n).clamp(0, columns - 1) for n in range(4))
-            words = [self.kernel.elements.register(scale, self.batch, n, group).bitcast("i32") for n in lines]
+            lines = (self.side + line + n for n in range(4))
+            words = [slab.linear.read(self.kernel, scale, self.batch, n, group).bitcast("i32") for n in lines]
             pieces.append((join_words(words, VECTOR), slab.scales(twin, line, turn), wanted))
         return pieces
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
-from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.index import Index, unflatten
+from pipeline_ir.sizes import Dim
+from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.layout import power_of_two, round_up
 from pipeline_kernels._emit.builder import Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
@@ -61,7 +62,7 @@ class StagedConfig(TileConfig):
             return replace(config, stage=stage, float_products=in_floats)
         return RegistersConfig.like(config.fields()).legal(linears, options)
 
-    def workgroups(self, linear: Linear, target: Target) -> int:
+    def workgroups(self, linear: Linear, target: Target) -> Dim:
         return math.prod(_block_counts(linear, self))
 
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
@@ -77,7 +78,7 @@ class StagedConfig(TileConfig):
 
 def _emit(kernel: Kernel, linear: Linear, config: StagedConfig, workgroup: Index, local: Index) -> None:
     b, sizes, across = kernel.b, linear.sizes, config.workgroup // config.row_tiles
-    batch, block_row, block_column = unflatten(workgroup, _block_counts(linear, config))
+    batch, block_row, block_column = kernel.live.unflatten(workgroup, _block_counts(linear, config))
     first_row, first_column = (
         block_row * (config.row_tiles * config.rows),
         block_column * (across * config.columns),
@@ -89,7 +90,7 @@ def _emit(kernel: Kernel, linear: Linear, config: StagedConfig, workgroup: Index
     # Turns are numbered through all the groups. What is left of each group after its whole turns comes last.
     per_group, rest = divmod(sizes.depth, config.depth)
     turns = sizes.groups * per_group
-    shared = (kernel, config, batch, per_group, turns)
+    shared = (kernel, config, tile, per_group, turns)
     left = _Side(*shared, "left", tile.inputs, first_row, config.row_tiles, down, is_staged=across > 1)
     right = _Side(*shared, "right", tile.weights, first_column, across, along, is_staged=config.row_tiles > 1)
     kind = "f32" if config.float_products else linear.product_type
@@ -134,10 +135,12 @@ def _emit(kernel: Kernel, linear: Linear, config: StagedConfig, workgroup: Index
 
     def add_rest(step: Index, totals: list[Reg]) -> list[Reg]:
         group, start = step // rest, step % rest + per_group * config.depth
-        x, w = (read(kernel, batch, lines, group, start, 1) for lines in (tile.inputs, tile.weights))
+        x, w = (read(kernel, tile, lines, group, start, 1) for lines in (tile.inputs, tile.weights))
         return multiply(b, totals, x, list(w), packed=False)
 
-    totals = b.loop(-(-turns // config.stage), tile.zeros(b, linear.accumulator), add_stage)
+    stages = -(-turns // config.stage)
+    limit = linear.turns(kernel, config.stage * config.depth, stages)
+    totals = b.loop(stages, tile.zeros(b, linear.accumulator), add_stage, limit=limit)
     tile.finish(kernel, b.loop(sizes.groups * rest, totals, add_rest))
 
 
@@ -147,7 +150,7 @@ class _Side:
 
     kernel: Kernel
     config: StagedConfig
-    batch: Index
+    tile: Tile
     per_group: int
     turns: int
     name: str
@@ -163,7 +166,7 @@ class _Side:
 
         def fill_one(item: Index, _: object) -> list[Reg]:
             line, turn = item // self.config.stage, item % self.config.stage
-            sources = [(x, (self.first + line).clamp(0, shape_of(x)[1] - 1)) for x in self._operands]
+            sources = [(x, self.first + line) for x in self._operands]
             for operand, values in zip(
                 self._operands, self._from_memory(sources, first_turn + turn), strict=True
             ):
@@ -215,7 +218,7 @@ class _Side:
         turn, depth = turn.clamp(0, self.turns - 1), self.config.depth
         return read(
             self.kernel,
-            self.batch,
+            self.tile,
             lines,
             turn // self.per_group,
             turn % self.per_group * depth,
@@ -240,10 +243,5 @@ def _words_per_turn(config: StagedConfig) -> int:
     return -(-config.depth // 4) if config.packed_dot else config.depth
 
 
-def _block_counts(linear: Linear, config: StagedConfig) -> tuple[int, int, int]:
-    sizes, across = linear.sizes, config.workgroup // config.row_tiles
-    return (
-        sizes.batch,
-        -(-sizes.rows // (config.row_tiles * config.rows)),
-        -(-sizes.columns // (across * config.columns)),
-    )
+def _block_counts(linear: Linear, config: StagedConfig) -> tuple[Dim, Dim, Dim]:
+    return linear.tiles(config.row_tiles * config.rows, config.workgroup // config.row_tiles * config.columns)

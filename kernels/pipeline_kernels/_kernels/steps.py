@@ -19,16 +19,14 @@ def add_products(
     """Takes `count` steps of a group, straight from memory."""
     for done in range(0, count, _STEPS):
         steps = (group, start + done, min(_STEPS, count - done))
-        left, right = (
-            read(kernel, tile.batch, x, *steps, packed=packed) for x in (tile.inputs, tile.weights)
-        )
+        left, right = (read(kernel, tile, x, *steps, packed=packed) for x in (tile.inputs, tile.weights))
         sums = multiply(kernel.b, sums, left, list(right), packed=packed)
     return sums
 
 
 def read(
     kernel: Kernel,
-    batch: Index,
+    tile: Tile,
     lines: Iterable[Line],
     group: Index,
     start: Index,
@@ -39,7 +37,7 @@ def read(
 ) -> Iterator[list[Reg]]:
     """`count` steps of each line. Where `packed`, a register is four bytes."""
     for operand, line in lines:
-        values = [kernel.elements.register(operand, batch, line, group, start + n) for n in range(count)]
+        values = [tile.linear.read(kernel, operand, tile.batch, line, group, start + n) for n in range(count)]
         if as_floats:
             values = [as_float(each) for each in values]
         yield pack_bytes(values) if packed else values
@@ -74,7 +72,7 @@ def apply_scales(
     """Adds one group's sums, times its scales, to the tile."""
     operands = [each.scale for each in tile.linear.contractions if each.scale is not None]
     scales = [
-        kernel.elements.register(each, tile.batch, column, group)
+        tile.linear.read(kernel, each, tile.batch, column, group)
         for column in tile.columns
         for each in operands
     ]

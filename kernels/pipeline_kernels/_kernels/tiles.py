@@ -10,11 +10,13 @@ from typing import Self
 
 from torch_mlir import ir
 
+from pipeline_ir.sizes import Dim, evaluate, least, maximum, minimum, most
 from pipeline_ir.traversal import returned_values
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.epilogue import Cover, Element, Epilogue
+from pipeline_kernels._analysis.extents import Box, box_of, steps_of, union
 from pipeline_kernels._analysis.index import Index, substitute, variables
 from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Builder, Kind, Reg
@@ -42,6 +44,12 @@ class Linear:
 
     contractions: list[Contraction]
     outputs: dict[ir.Value, Cover]
+    # The batches, rows and columns that a call needs. A kernel's own indices count only those.
+    live: Box
+    # The kernel is for calls of up to so many rows, unless this is 0.
+    row_limit: int = 0
+    # The sizes of the call that a configuration is being chosen for.
+    sample: tuple[int, ...] = ()
 
     @staticmethod
     def all_in(function: ir.Operation, contractions: Sequence[Contraction] = ()) -> list[Linear]:
@@ -52,12 +60,37 @@ class Linear:
         for twins in dict.fromkeys(map(epilogue.twins_of, epilogue.columns)):
             parts = {x: {at: y for at, y in covers[x].items() if y.sources <= twins} for x in covers}
             if outputs := {value: cover for value, cover in parts.items() if cover}:
-                linears.append(Linear([x for x in by_result.values() if Columns(x.result) in twins], outputs))
+                own = [x for x in by_result.values() if Columns(x.result) in twins]
+                linears.append(Linear(own, outputs, functools.reduce(union, (box_of(x.result) for x in own))))
         return sorted(linears, key=lambda each: -len(each.contractions))
 
-    @property
+    @functools.cached_property
     def sizes(self) -> Sizes:
-        return self.contractions[0].sizes
+        """The most that the kernel's indices reach."""
+        return Sizes._make([*(max(most(each), 1) for each in self.counts), *self.contractions[0].sizes[3:]])
+
+    @functools.cached_property
+    def counts(self) -> tuple[Dim, Dim, Dim]:
+        """Of the batches, the rows and the columns."""
+        batches, rows, columns = (
+            evaluate(x.count, self.sample) if self.sample else x.count for x in self.live
+        )
+        return batches, minimum(rows, self.row_limit) if self.row_limit else rows, columns
+
+    def tiles(self, height: int, width: int) -> tuple[Dim, Dim, Dim]:
+        batches, rows, columns = self.counts
+        return batches, -(-rows // height), -(-columns // width)
+
+    def turns(self, kernel: Kernel, steps: int, turns: int) -> Reg | None:
+        """How many of a loop's turns, of so many steps each, hold all that is not masked."""
+        needed = steps_of(self.contractions[0].op, self.sizes.groups * self.sizes.depth)
+        return None if needed.is_whole else kernel.live.limit(-(-needed.end // steps), turns)
+
+    def read(self, kernel: Kernel, operand: ir.Value, batch: Index, line: Index, *steps: Index) -> Reg:
+        """An element of an input, of weights or of scales. A line past the last gives another."""
+        axis = 1 if operand == self.contractions[0].left else 2
+        line = kernel.live.place(self.live[axis], line)
+        return kernel.elements.register(operand, kernel.live.place(self.live[0], batch), line, *steps)
 
     @property
     def accumulator(self) -> Kind:
@@ -76,11 +109,12 @@ class Linear:
 
         Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it.
         """
-        space = variables("tile", self.sizes[:3])
+        space, live = variables("tile", self.contractions[0].sizes[:3]), kernel.live
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
         for at, sums, wanted in elements:
             totals = dict(zip((each.result for each in self.contractions), sums, strict=True))
-            values = dict(zip(space, at, strict=True))
+            values = dict(zip(space, map(live.place, self.live, at), strict=True))
+            wanted &= kernel.b.all_of(list(map(live.has, self.live, at)))
             compute = _evaluator(kernel.elements, totals, values)
             for value, cover in self.outputs.items():
                 writes[value] += [
@@ -119,21 +153,26 @@ class LinearConfig(Config):
         """The nearest configuration that the problem and the target allow, in any family."""
 
     @abstractmethod
-    def workgroups(self, linear: Linear, target: Target) -> int: ...
+    def workgroups(self, linear: Linear, target: Target) -> Dim: ...
 
     @abstractmethod
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None: ...
 
     def emit(self, kernel: Kernel) -> None:
-        linears = Linear.all_in(kernel.function)
+        linears = [replace(each, row_limit=kernel.row_limit) for each in Linear.all_in(kernel.function)]
         counts = [self.workgroups(each, kernel.target) for each in linears]
+        others = [x for x in kernel.outputs if not any(x in each.outputs for each in linears)]
+        counts[0] = maximum(counts[0], 1) if others else counts[0]
         with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
             hold_prologue(kernel, local)
             kernel.share_out(
                 workgroup, counts, lambda n, x: self.emit_workgroup(kernel, linears[n], x, local)
             )
-            for result in (x for x in kernel.outputs if not any(x in each.outputs for each in linears)):
-                write_for_others(kernel, result, workgroup * self.workgroup + local)
+            # Only so many workgroups are sure to run.
+            sure = least(sum(counts))
+            for result in others:
+                with kernel.b.when(kernel.b.below(workgroup, sure)):
+                    write_for_others(kernel, result, workgroup.clamp(0, sure - 1) * self.workgroup + local)
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
         columns = max(1, min(self.columns, MAX_SIDE, max(each.sizes.columns for each in linears)))

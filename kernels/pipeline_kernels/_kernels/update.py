@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.sizes import maximum
 from pipeline_ir.traversal import integers, producer
 from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_kernels._analysis.extents import box_of, flattened
 from pipeline_kernels._analysis.index import Index, Point, unflatten
 from pipeline_kernels._analysis.ops import UPDATES, reshape_point, slice_point, written_value
 from pipeline_kernels._emit import scalars
@@ -33,15 +36,16 @@ class UpdateConfig(Config):
 
 
 def _emit(kernel: Kernel, config: UpdateConfig) -> None:
-    b, width = kernel.b, config.width
+    live, width = kernel.live, config.width
     sources = {result: written_value(result) for result in kernel.outputs}
-    count = max(1, -(-max(map(size_of, sources.values())) // width))
+    extents = {result: flattened(box_of(source)) for result, source in sources.items()}
+    count = maximum(1, *(-(-each.count // width) for each in extents.values()))
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for result, source in sources.items():
             size, writes = size_of(source), []
             for position in (item * width + offset for offset in range(width if size else 0)):
-                point = unflatten(position.clamp(0, size - 1), shape_of(source))
-                wanted = is_active & b.below(position, size)
+                point = unflatten(live.place(extents[result], position), shape_of(source))
+                wanted = is_active & live.has(extents[result], position)
                 writes.append(computed(kernel, result, point, wanted))
             kernel.outputs[result].store(writes)
 
@@ -56,12 +60,18 @@ def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wan
     if op is None:
         return Write(layout.address(point), scalar, wanted)
     target, starts = (_scattered if op.name == "tensor.scatter" else _inserted)(kernel.elements, op, point)
+    is_kept = kernel.b.all_of([~_is_skipped(each) for each in starts.values() if MAY_SKIP in op.attributes])
     for axis, start in starts.items():
-        index = scalars.single(scalars.convert(start, type_of(op.operands[2]), "index"))
+        index = is_kept.select(scalars.single(scalars.convert(start, type_of(op.operands[2]), "index")), 0)
         room = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
         safe, is_valid = kernel.elements.checked_index(index, room, op)
         target[axis], wanted = target[axis] + safe, wanted & is_valid
-    return Write(layout.address(tuple(target)), scalar, wanted)
+    return Write(layout.address(tuple(target)), scalar, wanted & is_kept)
+
+
+def _is_skipped(coordinate: Scalar) -> Reg:
+    low, *high = scalars.to_registers([coordinate])
+    return low.builder.all_of([low.equals(SKIPPED), *(each.equals(-1) for each in high)])
 
 
 def _span(op: ir.Operation, axis: int) -> int:

@@ -12,6 +12,7 @@ import math
 import operator
 from dataclasses import dataclass, replace
 
+from pipeline_ir.sizes import Dim
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.builder import Reg
@@ -58,11 +59,11 @@ class VectorConfig(TileConfig):
             return config
         return RegistersConfig.like(config.fields() | {"lanes": config.lanes}).legal(linears, options)
 
-    def workgroups(self, linear: Linear, target: Target) -> int:
+    def workgroups(self, linear: Linear, target: Target) -> Dim:
         return math.prod(self._block_counts(linear))
 
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
-        batch, down, along = unflatten(workgroup, self._block_counts(linear))
+        batch, down, along = kernel.live.unflatten(workgroup, self._block_counts(linear))
         first_row, first_column = down * self.rows, along * (self.across * self.columns)
         tile = Tile(
             linear,
@@ -90,8 +91,8 @@ class VectorConfig(TileConfig):
             return totals
 
         turns, rest = divmod(sizes.groups * sizes.depth, self.depth)
-        zeros = tile.zeros(b, linear.accumulator)
-        totals = b.loop(turns, zeros, lambda turn, x: take(turn * self.depth, self.depth, x), lane)
+        zeros, limit = tile.zeros(b, linear.accumulator), linear.turns(kernel, self.depth, turns)
+        totals = b.loop(turns, zeros, lambda turn, x: take(turn * self.depth, self.depth, x), lane, limit)
         return b.loop(rest, totals, lambda step, x: take(step + turns * self.depth, 1, x), lane)
 
     def _finish(self, kernel: Kernel, block: Tile, sums: list[Reg], local: Index) -> None:
@@ -133,6 +134,5 @@ class VectorConfig(TileConfig):
         """The parts of a workgroup that cannot reach each other by shuffles."""
         return max(1, self.workgroup // max(target.subgroup, self.across))
 
-    def _block_counts(self, linear: Linear) -> tuple[int, int, int]:
-        sizes = linear.sizes
-        return sizes.batch, -(-sizes.rows // self.rows), -(-sizes.columns // (self.across * self.columns))
+    def _block_counts(self, linear: Linear) -> tuple[Dim, Dim, Dim]:
+        return linear.tiles(self.rows, self.across * self.columns)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import reduction
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.loops import Body, elementwise, generic
 from pipeline._frontends.emit.movement import along, from_front
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
@@ -15,7 +16,14 @@ from pipeline_errors import CompileError
 
 def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:
     """0, 1, 2, ... along one axis, shaped to broadcast."""
+    if is_ranged([size]):
+        return along(counting(0, size, 1, dtype), axis, rank)
     return along(constant(np.arange(size), dtype), axis, rank)
+
+
+def counting(start: int, count: int, step: int, dtype: np.typing.DTypeLike) -> Tensor:
+    """Computed on the device, in 32 bits."""
+    return tabulate([count], dtype, lambda at: (at * step + start).to(np.int64).to(dtype))
 
 
 def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:

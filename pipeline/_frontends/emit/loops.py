@@ -1,12 +1,15 @@
 """The forms of `linalg.generic`: maps, tables and reductions."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
+from pipeline._frontends.emit.conditions import agree
+from pipeline._frontends.emit.digits import Digits, confine, is_ranged, room
+from pipeline._frontends.emit.padding import laid_out
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.emit.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
@@ -31,26 +34,33 @@ def generic(
     if 0 in shape:
         return initial or full(result_shape, 0, dtype)
     # One known element becomes a constant in the body, unless a reduction needs its shape for a bound.
-    literal = [tensor.array is not None and tensor.size == 1 and not reduced for tensor, _ in inputs]
+    literal = [tensor.known is not None and tensor.size == 1 and not reduced for tensor, _ in inputs]
     operands = [access for access, inlined in zip(inputs, literal, strict=True) if not inlined]
+    loops = _digits_of_loops(shape, operands)
+    digits = [loops[loop] for loop in parallel]
 
     def scalar_body(*arguments: ir.Value) -> ir.Value:
         rest = iter(arguments)
         scalars = [
-            Scalar(_first_element(tensor) if inlined else next(rest), is_unsigned(tensor.dtype))
+            Scalar(tensor.element() if inlined else next(rest), is_unsigned(tensor.dtype))
             for (tensor, _), inlined in zip(inputs, literal, strict=True)
         ]
         running = [Scalar(next(rest), is_unsigned(initial.dtype))] if initial else []
         return body(*scalars, *running).value
 
     (result,) = build.generic(
-        [tensor.value for tensor, _ in operands],
-        [_starting_value(initial) if initial else build.empty(result_shape, element_type(dtype))],
+        [_as_read(*access, loops).padded for access in operands],
+        [
+            _starting_value(initial, digits)
+            if initial
+            else build.empty([*map(room, digits)], element_type(dtype))
+        ],
         [*(indices for _, indices in operands), parallel],
         scalar_body,
         ["reduction" if loop in reduced else "parallel" for loop in range(len(shape))],
     )
-    return Tensor(result, dtype)
+    confine(result.owner.operation, loops)
+    return Tensor(result, dtype, digits)
 
 
 def elementwise(
@@ -89,10 +99,45 @@ def contract(factors: Sequence[Access], shape: Sequence[int], kept: int) -> Tens
     return generic(body, factors, shape, zeros.dtype, range(kept, len(shape)), zeros)
 
 
-def _starting_value(initial: Tensor) -> ir.Value:
-    is_splat = initial.array is not None and (initial.size == 1 or not any(initial.array.strides))
-    return build.fill(initial.shape, _first_element(initial)) if is_splat else initial.value
+def _starting_value(initial: Tensor, digits: Sequence[Digits]) -> ir.Value:
+    initial = laid_out(initial, digits)
+    return build.fill(initial.room, initial.element()) if initial.is_splat else initial.padded
 
 
-def _first_element(tensor: Tensor) -> ir.Value:
-    return build.scalar(np.asarray(tensor.array).flat[0].item(), element_type(tensor.dtype))
+def _loop_of(index: int | ir.AffineExpr) -> int | None:
+    return (
+        index if isinstance(index, int) else index.position if isinstance(index, ir.AffineDimExpr) else None
+    )
+
+
+def _digits_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Digits]:
+    """Those of the largest operand that a loop runs through, so that this need not move."""
+    loops: list[Digits] = [(size,) for size in shape]
+    if not is_ranged(shape):
+        return loops
+    # A formula of loops needs their true positions.
+    computed = {
+        x for _, indices in operands for each in indices if _loop_of(each) is None for x in _loops_in(each)
+    }
+    for tensor, indices in sorted(operands, key=lambda each: math.prod(each[0].room)):
+        for loop, size, digits in zip(map(_loop_of, indices), tensor.shape, tensor.digits, strict=True):
+            if loop is not None and loop not in computed and size == shape[loop] and not tensor.is_splat:
+                loops[loop] = digits
+    return loops
+
+
+def _loops_in(index: int | ir.AffineExpr) -> list[int]:
+    if isinstance(index, ir.AffineBinaryExpr):
+        return _loops_in(index.lhs) + _loops_in(index.rhs)
+    return [] if (loop := _loop_of(index)) is None else [loop]
+
+
+def _as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Digits]) -> Tensor:
+    if not x.is_ranged and not is_ranged(*loops):
+        return x
+    axes: list[Digits] = []
+    for loop, size in zip(map(_loop_of, indices), x.shape, strict=True):
+        if loop is not None:
+            agree(size, math.prod(loops[loop]))
+        axes.append((size,) if loop is None else loops[loop])
+    return laid_out(x, axes)

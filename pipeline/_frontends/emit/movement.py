@@ -1,28 +1,37 @@
 """Ops that only move elements. On a constant they fold, so weights keep their own type."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from pipeline._frontends.emit import ranged
+from pipeline._frontends.emit.conditions import require_at_most, require_equal_products, require_zero
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.loops import elementwise, generic
+from pipeline._frontends.emit.padding import reshaped
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import Array, element_type
+from pipeline_ir.sizes import maximum, minimum
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """One size may be -1."""
     known = math.prod(size for size in shape if size != -1)
-    target = tuple(x.size // max(known, 1) if size == -1 else size for size in shape)
+    target = tuple(x.size // (1 if known == 0 else known) if size == -1 else size for size in shape)
     if math.prod(target) != x.size:
-        raise ModelError(f"a tensor of shape {x.shape} cannot be reshaped to {tuple(shape)}")
+        message = f"a tensor of shape {x.shape} cannot be reshaped to {tuple(shape)}"
+        require_equal_products(x.shape, target, message)
     if target == x.shape:
         return x
-    if x.array is not None:
-        return constant(x.array.reshape(target))
+    if is_ranged(x.shape, target):
+        return reshaped(x, target)
+    if x.known is not None:
+        return constant(x.known.reshape(target), x.dtype)
     return Tensor(tensors.reshape(x.value, target), x.dtype)
 
 
@@ -42,7 +51,7 @@ def transpose(x: Tensor, permutation: Sequence[int]) -> Tensor:
         return x
     if x.array is not None:
         return constant(x.array.transpose(permutation))
-    return Tensor(tensors.transpose(x.value, permutation), x.dtype)
+    return Tensor(tensors.transpose(x.padded, permutation), x.dtype, [x.digits[each] for each in permutation])
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -54,8 +63,8 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
-    if x.array is not None and x.size == 1:
-        return full(shape, x.array.reshape(()), x.dtype)
+    if x.known is not None and x.size == 1:
+        return full(shape, x.known.reshape(()), x.dtype)
     return elementwise(lambda element: element, x, shape=shape)
 
 
@@ -72,14 +81,16 @@ def repeat(x: Tensor, axis: int, times: int) -> Tensor:
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     axis = parts[0].axis(axis)
-    parts = [part for part in parts if part.size] or parts
+    parts = [part for part in parts if part.size != 0] or parts
+    if any(part.is_ranged for part in parts) and len({(part.rank, part.dtype) for part in parts}) == 1:
+        return ranged.concat(parts, axis)
     if len({(replace_axis(part.shape, axis), part.dtype) for part in parts}) > 1:
         raise ModelError(f"the shapes {[part.shape for part in parts]} cannot be joined along axis {axis}")
     if len(parts) == 1:
         return parts[0]
-    arrays = [part.array for part in parts if part.array is not None]
+    arrays = [part.known for part in parts if part.known is not None]
     if len(arrays) == len(parts):
-        return constant(np.concatenate(arrays, axis))
+        return constant(np.concatenate(arrays, axis), parts[0].dtype)
     return Tensor(tensors.concat([part.value for part in parts], axis), parts[0].dtype)
 
 
@@ -91,8 +102,12 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 def sliced(x: Tensor, slices: dict[int, slice]) -> Tensor:
     """Python's slices, by axis."""
     by_axis = {x.axis(axis): each for axis, each in slices.items()}
-    if x.array is not None:
-        return constant(x.array[tuple(by_axis.get(axis, slice(None)) for axis in range(x.rank))])
+    if x.is_ranged or is_ranged(*((each.start, each.stop) for each in slices.values())):
+        for axis, part in by_axis.items():
+            x = ranged.stretch(x, axis, *ranged.positions_in(part, x.shape[axis]))
+        return x
+    if x.known is not None:
+        return constant(x.known[tuple(by_axis.get(axis, slice(None)) for axis in range(x.rank))], x.dtype)
     ranges = [range(size)[by_axis.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
     shape = tuple(map(len, ranges))
     if 0 in shape:
@@ -108,18 +123,40 @@ def sliced(x: Tensor, slices: dict[int, slice]) -> Tensor:
 
 
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
-    if sum(sizes) != x.shape[x.axis(axis)] or min(sizes, default=0) < 0:
-        raise ModelError(f"an axis of size {x.shape[axis]} cannot be split into {list(sizes)}")
-    ends = np.cumsum(sizes).tolist()
-    return [sliced(x, {axis: slice(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
+    axis, message = x.axis(axis), f"an axis of size {x.shape[axis]} cannot be split into {list(sizes)}"
+    require_zero(sum(sizes) - x.shape[axis], message)
+    require_at_most(0, minimum(0, *sizes), message)
+    starts = itertools.accumulate(sizes, initial=0)
+    return [narrowed(x, axis, start, size) for size, start in zip(sizes, starts, strict=False)]
+
+
+def narrowed(x: Tensor, axis: int, start: int, length: int) -> Tensor:
+    """So many elements from `start` on, which must all be there."""
+    if x.is_ranged or is_ranged([start, length]):
+        return ranged.stretch(x, axis, start, length, 1)
+    return sliced(x, {axis: slice(start, start + length)})
+
+
+def selected(x: Tensor, axis: int, index: int) -> Tensor:
+    """One element along the axis, which stays with a size of 1."""
+    return narrowed(x, axis, start_of(index, x.shape[axis]), 1)
+
+
+def start_of(index: int, size: int) -> int:
+    """An index that may count from the back, counted from the front."""
+    start = index + size if index < 0 else index
+    message = f"the index {index} is out of range for a size of {size}"
+    require_at_most(maximum(start + 1, size - start), size, message)
+    return start
 
 
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
     """Pads the last axes. A negative amount crops."""
     before, after = ([0] * (x.rank - len(amounts)) + list(amounts) for amounts in (before, after))
     shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
-    if min(shape, default=0) < 0:
-        raise ModelError(f"a tensor of shape {x.shape} cannot be cropped to {shape}")
+    require_at_most(0, minimum(0, *shape), f"a tensor of shape {x.shape} cannot be cropped to {shape}")
+    if is_ranged(x.shape, before, after):
+        return ranged.pad(x, before, shape, value)
     crops = zip(before, after, x.shape, strict=True)
     x = sliced(
         x,
@@ -152,9 +189,13 @@ def take_known(x: Tensor, indices: Array, axis: int) -> Tensor:
     size, shape = x.shape[axis], replace_axis(x.shape, axis, *indices.shape)
     if indices.size == 0:
         return full(shape, 0, x.dtype)
+    if is_ranged([size]):
+        if indices.size == 1:
+            return reshape(selected(x, axis, indices.item()), shape)
+        return _gather(x, constant(indices), axis, may_be_negative=True)
     indices = known_indices(indices, size)
-    if x.array is not None:
-        return constant(np.take(x.array, indices, axis))
+    if x.known is not None and not x.is_ranged:
+        return constant(np.take(x.known, indices, axis), x.dtype)
     flat, first = indices.ravel(), int(indices.flat[0])
     if np.array_equal(flat, np.arange(first, first + flat.size)):
         return reshape(sliced(x, {axis: slice(first, first + flat.size)}), shape)

@@ -11,6 +11,8 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
 from pipeline_ir.predicates import compare
+from pipeline_ir.ranges import size_value
+from pipeline_ir.sizes import Size
 
 # The op for floats, for signed integers and for unsigned ones.
 _BINARY = {
@@ -55,11 +57,14 @@ class Scalar:
         return is_float(str(self.value.type))
 
     def like(self, other: Scalar | float) -> Scalar:
-        return (
-            other
-            if isinstance(other, Scalar)
-            else Scalar(build.scalar(other, self.value.type), self.unsigned)
+        if isinstance(other, Scalar):
+            return other
+        value = (
+            size_value(other, self.value.type)
+            if isinstance(other, Size)
+            else build.scalar(other, self.value.type)
         )
+        return Scalar(value, self.unsigned)
 
     def apply(self, op: str, *others: Scalar | float) -> Scalar:
         return Scalar(

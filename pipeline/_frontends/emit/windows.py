@@ -1,16 +1,21 @@
 """Windows that slide along the last axes: pools and convolutions."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import limits
+from pipeline._frontends.emit.arithmetic import divide, limits
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.indexing import tabulate
 from pipeline._frontends.emit.loops import Access, contract, generic
 from pipeline._frontends.emit.movement import pad, reshape
-from pipeline._frontends.emit.tensor import Tensor, full
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
+from pipeline_ir.sizes import maximum
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,8 @@ class Window:
     @property
     def reach(self) -> int:
         """How far past the end of the axis the last window reads."""
-        return max(
-            (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.before - self.size,
-            0,
-        )
+        end = (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+        return maximum(end - self.before - self.size, 0)
 
     def position(self, place: int, tap: int) -> ir.AffineExpr:
         """What is read of the padded axis, by the loops over the places and over the taps."""
@@ -70,6 +73,29 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     )
 
 
+def average(sums: Tensor, windows: Sequence[Window], counted: Sequence[tuple[int, int]]) -> Tensor:
+    """Divides the windows' sums by their numbers of taps between the two `counted` positions of each axis."""
+    if not is_ranged(each.size for each in windows):
+        pairs = zip(windows, counted, strict=True)
+        counts = [((each.taps() >= low) & (each.taps() < high)).sum(1) for each, (low, high) in pairs]
+        table = functools.reduce(np.multiply.outer, counts)
+        return divide(sums, constant(table if np.ptp(table) else table.flat[0], sums.dtype))
+
+    def count(window: Window, low: int, high: int, place: Scalar) -> Scalar:
+        first = place * window.stride - window.before
+        taps = (first + tap * window.dilation for tap in range(window.kernel))
+        inside = [(tap.compare("ge", low) & tap.compare("lt", high)).to(np.int32) for tap in taps]
+        return functools.reduce(Scalar.__add__, inside)
+
+    def total(*places: Scalar) -> Scalar:
+        counts = (
+            count(each, *ends, place) for each, ends, place in zip(windows, counted, places, strict=True)
+        )
+        return functools.reduce(Scalar.__mul__, counts).to(sums.dtype)
+
+    return divide(sums, tabulate([each.count for each in windows], sums.dtype, total))
+
+
 def grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
     x = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
     weights = reshape(weights, (groups, -1, *weights.shape[1:]))
@@ -81,3 +107,23 @@ def grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: i
     ]
     loops = (x.shape[0], *weights.shape[:2], *(each.count for each in windows), *weights.shape[2:])
     return contract(factors, loops, kept=channel)
+
+
+def enlarged(x: Tensor, axis: int, offsets: Array) -> Tensor:
+    """Each element gives way to one for each of `offsets` from it, which is interpolated linearly."""
+    factor, size, below = len(offsets), x.shape[axis], np.floor(offsets)
+    steps, fractions = constant(below, np.int32), constant(offsets - below, x.dtype)
+
+    def element(*at: Scalar) -> Scalar:
+        phase = at[axis].binary("rem", factor)
+        first = at[axis] / factor + steps.at(phase).to_index()
+
+        def read(position: Scalar) -> Scalar:
+            return x.near(*at[:axis], position.clamp(0, size - 1), *at[axis + 1 :])
+
+        if np.array_equal(offsets, below):
+            return read(first)
+        share = fractions.at(phase)
+        return read(first) * (-share + 1) + (read(first + 1) * share).where(share.compare("ne", 0), 0)
+
+    return tabulate([*x.shape[:axis], size * factor, *x.shape[axis + 1 :]], x.dtype, element)

@@ -6,12 +6,14 @@ Each node becomes an op for torch-mlir to lower, or linalg where torch-mlir's lo
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from torch_mlir import ir
 
+from pipeline._frontends.emit.padding import packed, unpacked
 from pipeline._frontends.emit.scalar import is_unsigned
 from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.entries import entry_names
@@ -20,10 +22,12 @@ from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import declare_opset, forget_opset
 from pipeline._frontends.onnx.walk import Walker
-from pipeline._frontends.shapes import ANONYMOUS, Declared, Shapes, fix_shapes
+from pipeline._frontends.ranged_entry import InputSizes, define_entry, shape_attributes
+from pipeline._frontends.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir import build, signature
-from pipeline_ir.dtypes import element_type
+from pipeline_ir.dtypes import DType, element_type
+from pipeline_ir.sizes import most
 from pipeline_ir.traversal import body_of
 
 
@@ -35,7 +39,8 @@ def import_onnx(
     with context, np.errstate(all="ignore"):
         module = ir.Module.create()
         for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
-            _add_entry_point(module, name, model, fix_shapes(_declared_shapes(model, given), given))
+            fixed = fix_shapes(_declared_shapes(model, given), given)
+            define_entry(module, fixed, partial(_add_entry_point, module, name, model))
         lower_module(module, keep=keep)
         forget_opset(module)
     return module
@@ -44,7 +49,7 @@ def import_onnx(
 def _declared_shapes(model: Model, given: Shapes) -> Declared:
     """A dimension's name is only a hint in ONNX, so one that the user gives two sizes binds nothing."""
     declared: dict[str, list[int | str]] = {}
-    sizes: dict[int | str, set[int]] = defaultdict(set)
+    sizes: dict[int | str, set[Bounds]] = defaultdict(set)
     for position, each in enumerate(model.inputs):
         shape = given.get(each.name, given.get(f"arr_{position}"))
         if each.dimensions is None and shape is None:
@@ -53,37 +58,40 @@ def _declared_shapes(model: Model, given: Shapes) -> Declared:
             )
         declared[each.name] = [ANONYMOUS] * len(shape or ()) if each.dimensions is None else each.dimensions
         for dimension, size in zip(declared[each.name], shape or (), strict=False):
-            sizes[dimension].add(size)
+            sizes[dimension].add(bounds_of(size, f"--shape {each.name}"))
     return {
         name: [ANONYMOUS if isinstance(each, str) and len(sizes[each]) > 1 else each for each in dimensions]
         for name, dimensions in declared.items()
     }
 
 
-def _add_entry_point(module: ir.Module, name: str, model: Model, shapes: dict[str, Shape]) -> None:
-    types = [build.tensor_type(shapes[each.name], element_type(each.dtype)) for each in model.inputs]
+def _add_entry_point(module: ir.Module, name: str, model: Model, sizes: InputSizes) -> None:
+    shapes = [sizes.shapes[each.name] for each in model.inputs]
+    pairs = list(zip(model.inputs, shapes, strict=True))
+    types = [build.tensor_type(list(map(most, shape)), element_type(each.dtype)) for each, shape in pairs]
     function = create_function(module, name, types)
+    signature.set_argument_attributes(function, [_attributes(x.name, x.dtype, shape) for x, shape in pairs])
+    sizes.declare(function)
     declare_opset(function)
     body = body_of(function)
-    inputs = {
-        each.name: Tensor(argument, each.dtype)
-        for each, argument in zip(model.inputs, body.arguments, strict=True)
-    }
     with ir.InsertionPoint(body):
+        inputs = {
+            each.name: unpacked(argument, each.dtype, shape)
+            for (each, shape), argument in zip(pairs, body.arguments, strict=False)
+        }
         values = Walker(model).run_main(inputs)
         outputs = []
         for declared, value in zip(model.proto.graph.output, values, strict=True):
             if not isinstance(value, Tensor):
                 raise CompileError(f"the output '{declared.name}' is not a tensor, which is not supported")
             outputs.append((declared.name, value))
-        ir.Operation.create("func.return", operands=[tensor.value for _, tensor in outputs])
+        ir.Operation.create("func.return", operands=[packed(tensor) for _, tensor in outputs])
     update_type(function)
-    signature.set_argument_attributes(function, [_attributes(*each) for each in inputs.items()])
-    signature.set_result_attributes(function, [_attributes(*each) for each in outputs])
+    signature.set_result_attributes(function, [_attributes(name, x.dtype, x.shape) for name, x in outputs])
 
 
-def _attributes(name: str, tensor: Tensor) -> dict[str, ir.Attribute]:
-    attributes: dict[str, ir.Attribute] = {signature.NAME: ir.StringAttr.get(name)}
-    if is_unsigned(tensor.dtype) and tensor.dtype != bool:
-        attributes[signature.DTYPE] = ir.StringAttr.get(tensor.dtype.name)
+def _attributes(name: str, dtype: DType, shape: Shape) -> dict[str, ir.Attribute]:
+    attributes = {signature.NAME: ir.StringAttr.get(name), **shape_attributes(shape)}
+    if is_unsigned(dtype) and dtype != np.bool_:
+        attributes[signature.DTYPE] = ir.StringAttr.get(dtype.name)
     return attributes

@@ -6,10 +6,13 @@ from typing import Any
 
 import onnx
 
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
+from pipeline_ir.ranges import size_text
+from pipeline_ir.sizes import RangeError, describe, least
 
 # A tensor, a sequence of them, or an optional that is absent.
 Value = Tensor | list[Tensor] | None
@@ -57,7 +60,8 @@ class Node:
         return value
 
     def known(self, position: int) -> Array:
-        array = self[position].array
+        """Sizes with ranges may be among its numbers."""
+        array = None if self[position].is_ranged else self[position].known
         if array is None:
             name = self.input_names[position]
             raise RunTimeOperandError(
@@ -123,7 +127,11 @@ class Node:
     @property
     def shape(self) -> Shape:
         """Of the first output."""
-        shape = static_shape(self.inferred.get(self.output_names[0]))
+        given = [each for each in self.inputs if isinstance(each, Tensor)]
+        ranged = {size_text(size): size for each in given for size in each.shape if is_ranged([size])}
+        shape = static_shape(self.inferred.get(self.output_names[0]), ranged)
+        if shape is None and ranged:
+            raise RangeError(f"it cannot take a range of sizes, and {describe(next(iter(ranged.values())))}")
         if shape is None:
             raise ModelError("the shape of its result cannot be inferred")
         return shape
@@ -134,9 +142,11 @@ class Node:
         return dtype_from_onnx(self.inferred[self.output_names[0]].tensor_type.elem_type)
 
 
-def static_shape(type_: onnx.TypeProto | None) -> Shape | None:
+def static_shape(type_: onnx.TypeProto | None, named: Mapping[str, int] | None = None) -> Shape | None:
     if type_ is None or not type_.tensor_type.HasField("shape"):
         return None
-    dimensions = type_.tensor_type.shape.dim
-    is_static = all(each.HasField("dim_value") and each.dim_value >= 0 for each in dimensions)
-    return tuple(each.dim_value for each in dimensions) if is_static else None
+    sizes = [
+        each.dim_value if each.HasField("dim_value") else (named or {}).get(each.dim_param, -1)
+        for each in type_.tensor_type.shape.dim
+    ]
+    return tuple(sizes) if all(least(each) >= 0 for each in sizes) else None

@@ -11,6 +11,8 @@ from pipeline._frontends.onnx.microsoft import check_attribute
 from pipeline._frontends.onnx.model import domain_of
 from pipeline._frontends.onnx.node import Value
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.ranges import size_text
+from pipeline_ir.sizes import Size
 
 # Before this one, broadcasting was an attribute and followed other rules.
 _OLDEST_OPSET = 7
@@ -89,4 +91,5 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 
 
 def _type_of(tensor: Tensor) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
+    shape = [size_text(size) if isinstance(size, Size) else size for size in tensor.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

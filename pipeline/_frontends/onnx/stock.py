@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
+from pipeline._frontends.emit.digits import room
 from pipeline._frontends.emit.tensor import Shape, Tensor, full
 from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
 from pipeline_ir.signature import entry_points
@@ -25,15 +26,18 @@ def forget_opset(module: ir.Module) -> None:
 
 
 def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: Attribute) -> Tensor:
-    """An ONNX op with one result, of its first input's type."""
+    """An ONNX op with one result, of its first input's type. It must keep any ranges where they are."""
     dtype = inputs[0].dtype
     if 0 in shape or any(each.size == 0 for each in inputs):
         return full(shape, 0, dtype)
-    operands = [from_builtin(each.value, vtensor_type(each.shape, each.dtype)) for each in inputs]
+    operands = [from_builtin(each.padded, vtensor_type(each.room, each.dtype)) for each in inputs]
+    digits = inputs[0].digits if inputs[0].is_ranged else [(size,) for size in shape]
     named = {f"torch.onnx.{name}": _attribute(value) for name, value in attributes.items()}
     named["name"] = ir.StringAttr.get(f"onnx.{op_type}")
-    op = ir.Operation.create("torch.operator", [vtensor_type(shape, dtype)], operands, named)
-    return Tensor(to_builtin(op.result), dtype)
+    op = ir.Operation.create(
+        "torch.operator", [vtensor_type(list(map(room, digits)), dtype)], operands, named
+    )
+    return Tensor(to_builtin(op.result), dtype, digits)
 
 
 def _attribute(value: Attribute) -> ir.Attribute:

@@ -18,6 +18,7 @@ from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
 from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.schema import find_function, find_schema, infer
+from pipeline._frontends.onnx.size_arithmetic import fold_sizes
 from pipeline_errors import CompileError, ModelError, PipelineError
 
 _DEEPEST_NESTING = 50
@@ -109,6 +110,8 @@ class Walker:
         node = Node(proto.op_type, opset, *names, inputs, attributes, inferred, self._declared, run_subgraph)
         if schema and not domain_of(proto) and can_fold(node):
             return lower_in_f32(node, partial(fold, proto), folds=True)
+        if inferred and not domain_of(proto) and (folded := fold_sizes(node)):
+            return (folded,)
         if lowering := LOWERINGS.get(_qualified(proto)):
             return lower_in_f32(node, lowering)
         if schema and (function := find_function(schema, proto, inputs, opset)):

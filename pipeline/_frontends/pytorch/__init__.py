@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torch_mlir import ir
@@ -9,6 +10,7 @@ from torch_mlir import ir
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.pytorch.quiet import quietly
+from pipeline._frontends.ranged_entry import define_entry
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import UsageError
 
@@ -26,20 +28,22 @@ def import_programs(
         # torchao writes warnings as it is imported.
         from pipeline._frontends.pytorch.block_scaled import with_stand_ins
         from pipeline._frontends.pytorch.decompose import decompose
-        from pipeline._frontends.pytorch.exporting import static_programs
+        from pipeline._frontends.pytorch.exporting import sized_programs
         from pipeline._frontends.pytorch.graph_import import import_program
         from pipeline._frontends.pytorch.missing_ops import missing_ops
         from pipeline._frontends.pytorch.state import find_state
 
-        module, programs, decoders = ir.Module.create(), {}, {}
+        module, programs, decoders, ranges = ir.Module.create(), {}, {}, {}
         with missing_ops():
             for name, source in sources.items():
-                variants = static_programs(source, examples.get(name), shapes)
+                variants = sized_programs(source, examples.get(name), shapes)
                 for entry, variant in zip(entry_names(name, len(variants)), variants, strict=True):
-                    plain, decoders[entry] = with_stand_ins(variant)
+                    plain, decoders[entry] = with_stand_ins(variant.program)
+                    ranges[entry] = variant.shapes
                     programs[entry] = decompose(plain)
             state = find_state(programs)
             for name, program in programs.items():
-                import_program(module, name, program, state[name], decoders[name])
+                define = partial(import_program, module, name, program, state[name], decoders[name])
+                define_entry(module, ranges[name], define)
     lower_module(module, keep=keep)
     return module

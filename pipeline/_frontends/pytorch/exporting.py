@@ -1,25 +1,38 @@
-"""From a file, a module or an exported program, to programs of static shapes."""
+"""From a file, a module or an exported program, to a program for each set of shapes."""
 
 import inspect
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.tensor import Shape
 from pipeline._frontends.pytorch.archive import load_program
 from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline_errors import CompileError, ModelError, UsageError
+from pipeline_ir.sizes import most, span
+
+_ByTensor = Mapping[torch.Tensor, Shape]
 
 
-def static_programs(source: Any, example_inputs: Any, shapes: Sequence[Shapes]) -> list[ExportedProgram]:
+class Sized(NamedTuple):
+    """A program, and its inputs' shapes where any has a range."""
+
+    program: ExportedProgram
+    shapes: Mapping[str, Shape] = MappingProxyType({})
+
+
+def sized_programs(source: Any, example_inputs: Any, shapes: Sequence[Shapes]) -> list[Sized]:
     """One program for each of `shapes`, or the only one where none are given."""
     if isinstance(source, torch.nn.Module):
         return [_export_module(source, example_inputs, each) for each in shapes or [{}]]
@@ -31,12 +44,30 @@ def static_programs(source: Any, example_inputs: Any, shapes: Sequence[Shapes]) 
     return [_specialize(program, each) for each in shapes or [{}]]
 
 
-def _export(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ExportedProgram:
+def _export(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], shapes: _ByTensor
+) -> Sized:
+    """Where `shapes` has a range, the trace keeps a symbol."""
+    ranged = {tensor: shape for tensor, shape in shapes.items() if is_ranged(shape)}
+    if not ranged:
+        with torch.no_grad():
+            return Sized(torch.export.export(module, tuple(args), dict(kwargs)))
+    marks = torch.export.ShapesCollection()
+    for tensor, shape in ranged.items():
+        marks[tensor] = {axis: Dim.DYNAMIC for axis, size in enumerate(shape) if is_ranged([size])}
     with torch.no_grad():
-        return torch.export.export(module, tuple(args), dict(kwargs))
+        program = torch.export.export(module, tuple(args), dict(kwargs), dynamic_shapes=marks)
+    tensors = filter(torch.is_tensor, pytree.tree_leaves((args, kwargs)))
+    pairs = zip(_input_tensors(program), tensors, strict=True)
+    return Sized(program, {name: ranged.get(tensor, tuple(tensor.shape)) for name, tensor in pairs})
 
 
-def _export_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes) -> ExportedProgram:
+def _example(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+    """Tracing learns of sizes that must be equal only where they are so, and takes 0 and 1 for fixed."""
+    return torch.zeros([max(most(size), 2) if is_ranged([size]) else size for size in shape], dtype=dtype)
+
+
+def _export_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes) -> Sized:
     if example_inputs is None:
         raise UsageError("an nn.Module needs example_inputs: a tuple of arguments, or a dict of them by name")
     if isinstance(example_inputs, Mapping):
@@ -52,10 +83,9 @@ def _export_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes)
     # Export would take a tensor that is passed twice for one input.
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), (args, kwargs))
     with reported_as(ModelError, f"torch.export cannot trace {type(module).__name__}"):
-        if shapes:
-            args, kwargs = _resized(module, args, kwargs, shapes)
+        resized = _resized(module, args, kwargs, shapes) if shapes else (args, kwargs, {})
         with module.register_forward_hook(_check_outputs):
-            return _export(module, args, kwargs)
+            return _export(module, *resized)
 
 
 def _check_outputs(module: torch.nn.Module, _: Any, outputs: Any) -> None:
@@ -70,7 +100,7 @@ def _check_outputs(module: torch.nn.Module, _: Any, outputs: Any) -> None:
 
 def _resized(
     module: torch.nn.Module, args: list[Any], kwargs: dict[str, Any], shapes: Shapes
-) -> tuple[list[Any], dict[str, Any]]:
+) -> tuple[list[Any], dict[str, Any], _ByTensor]:
     """The example inputs, with zeros of the given shapes in place of those that `shapes` names."""
     parameters = inspect.signature(module.forward).parameters.values()
     names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD][: len(args)]
@@ -81,8 +111,10 @@ def _resized(
         name: [ANONYMOUS] * value.dim() if name in shapes or f"arr_{position}" in shapes else value.shape
         for position, (name, value) in enumerate(tensors.items())
     }
-    inputs |= {name: tensors[name].new_zeros(shape) for name, shape in fix_shapes(declared, shapes).items()}
-    return [inputs[name] for name in names], {name: inputs[name] for name in kwargs}
+    fixed = fix_shapes(declared, shapes)
+    inputs |= {name: _example(shape, tensors[name].dtype) for name, shape in fixed.items()}
+    by_tensor = {inputs[name]: shape for name, shape in fixed.items()}
+    return [inputs[name] for name in names], {name: inputs[name] for name in kwargs}, by_tensor
 
 
 def _user_inputs(program: ExportedProgram) -> list[Any]:
@@ -101,30 +133,38 @@ def _input_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
     return {name: nodes[name].meta["val"] for name in names}
 
 
-def _specialize(program: ExportedProgram, shapes: Shapes) -> ExportedProgram:
-    """Traces the program again at fixed sizes, which folds all of its shape arithmetic."""
+def _specialize(program: ExportedProgram, shapes: Shapes) -> Sized:
+    """At fixed sizes it is traced again, which folds all of its shape arithmetic."""
     tensors = _input_tensors(program)
     declared = {name: [_dimension(size) for size in tensor.shape] for name, tensor in tensors.items()}
-    fixed = fix_shapes(declared, shapes)
-    if not any(isinstance(size, str) for shape in declared.values() for size in shape):
-        return program
     ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
+    # Export assumes sizes of at least 2 as it traces, and yet allows 0 and 1.
+    bounded = {
+        name: (max(int(x.lower), 1), int(x.upper))
+        for name, x in ranges.items()
+        if x.upper.is_Integer and x.lower.is_Integer
+    }
+    fixed = fix_shapes(declared, shapes, bounded)
+    if not any(isinstance(size, str) for shape in declared.values() for size in shape):
+        return Sized(program)
     for name, shape in fixed.items():
         for axis, (dimension, size) in enumerate(zip(declared[name], shape, strict=True)):
-            # Export assumes sizes of at least 2 as it traces, and yet allows 0 and 1.
-            if (bounds := ranges.get(str(dimension))) and not bounds.lower <= max(size, 2) <= max(
-                bounds.upper, 2
+            low, high = (max(each, 2) for each in span(size))
+            if (bounds := ranges.get(str(dimension))) and not (
+                bounds.lower <= low and high <= max(bounds.upper, 2)
             ):
                 raise UsageError(
-                    f"--shape {name}: dimension {axis} is {size}, but the model was exported for "
-                    f"sizes from {bounds.lower} to {bounds.upper}"
+                    f"--shape {name}: dimension {axis} is {'..'.join(map(str, dict.fromkeys(span(size))))}, "
+                    f"but the model was exported for sizes from {bounds.lower} to {bounds.upper}"
                 )
-    flat = [
-        torch.zeros(fixed[each.name], dtype=tensors[each.name].dtype) if each.name in fixed else each.value
-        for each in _user_inputs(program)
-    ]
+    # Only a trace of a saved program shows the guards that it keeps as text.
+    if is_ranged(*fixed.values()) and not program._guards_code:
+        return Sized(program, fixed)
+    examples = {name: _example(shape, tensors[name].dtype) for name, shape in fixed.items()}
+    flat = [examples[each.name] if each.name in fixed else each.value for each in _user_inputs(program)]
+    args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
     with reported_as(UsageError, "the model was not exported for these shapes"):
-        return _export(program.module(), *pytree.tree_unflatten(flat, program.call_spec.in_spec))
+        return _export(program.module(), args, kwargs, {examples[name]: fixed[name] for name in fixed})
 
 
 def _dimension(size: int | torch.SymInt) -> int | str:

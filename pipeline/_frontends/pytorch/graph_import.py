@@ -11,21 +11,30 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.fx import Node
 from torch_mlir import ir
 
+from pipeline._frontends.emit.tensor import Shape
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
 from pipeline._frontends.pytorch.refusals import refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
+from pipeline._frontends.pytorch.symbols import Symbols
+from pipeline._frontends.ranged_entry import InputSizes, shape_attributes
 from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute
+from pipeline_ir.sizes import most
 from pipeline_ir.traversal import body_of
 
 
 def import_program(
-    module: ir.Module, name: str, program: ExportedProgram, state: Mapping[str, str], decoders: Decoders
+    module: ir.Module,
+    name: str,
+    program: ExportedProgram,
+    state: Mapping[str, str],
+    decoders: Decoders,
+    sizes: InputSizes,
 ) -> None:
     """Adds a function from the inputs and the state to the outputs and the new state."""
     refuse_what_has_no_lowering(program.graph)
@@ -39,12 +48,20 @@ def import_program(
     for spec in specs:
         if spec.target in state:
             arguments[nodes[spec.arg.name]] = _state_attributes(state[spec.target], stored[spec.target])
-    types = [vtensor_type(node.meta["val"].shape, numpy_dtype(node.meta["val"].dtype)) for node in arguments]
+    shapes = {node: sizes.shapes.get(node.name, tuple(node.meta["val"].shape)) for node in arguments}
+    types = [vtensor_type(list(map(most, shapes[x])), numpy_dtype(x.meta["val"].dtype)) for x in arguments]
     function = create_function(module, name, types)
-    body = body_of(function)
-    lowering = GraphLowering(module, body)
-    for node, argument in zip(arguments, body.arguments, strict=True):
-        lowering.bind(node, argument)
+    signature.set_argument_attributes(
+        function, [x | shape_attributes(shapes[node]) for node, x in arguments.items()]
+    )
+    sizes.declare(function)
+    body, symbols = body_of(function), Symbols(shapes)
+    if sizes.symbols:
+        with ir.InsertionPoint(body):
+            symbols.require_what_tracing_assumed(program.graph)
+    lowering = GraphLowering(module, body, symbols)
+    for node, argument in zip(arguments, body.arguments, strict=False):
+        lowering.bind_input(node, argument, shapes[node])
     for spec in specs:
         if spec.target in decoders:
             lowering.bind(
@@ -74,18 +91,20 @@ def import_program(
     ]
     with ir.InsertionPoint(body):
         values = [_result(lowering, each, position) for position, (each, _) in enumerate(results)]
-        ir.Operation.create("func.return", operands=values)
+        ir.Operation.create("func.return", operands=[value for value, _ in values])
     update_type(function)
-    signature.set_argument_attributes(function, list(arguments.values()))
-    signature.set_result_attributes(function, [attributes for _, attributes in results])
+    pairs = zip(results, values, strict=True)
+    signature.set_result_attributes(
+        function, [known | shape_attributes(shape) for (_, known), (_, shape) in pairs]
+    )
 
 
-def _result(lowering: GraphLowering, output: object, position: int) -> ir.Value:
+def _result(lowering: GraphLowering, output: object, position: int) -> tuple[ir.Value, Shape]:
     """A number is returned as a tensor of rank zero."""
     if isinstance(output, Node):
-        return lowering.vtensor(output)
+        return lowering.result(output)
     if isinstance(output, int | float):
-        return literal(np.array(output))
+        return literal(np.array(output)), ()
     raise CompileError(f"output {position} of the model is {output!r}. Return only tensors and numbers")
 
 

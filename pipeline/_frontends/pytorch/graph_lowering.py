@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Graph, Node, map_arg
 from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.movement import reshape
+from pipeline._frontends.emit.padding import packed, unpacked
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.pytorch.arrays import numpy_dtype
 from pipeline._frontends.pytorch.errors import reported_as
@@ -21,10 +23,13 @@ from pipeline._frontends.pytorch.nodes import arguments_of, op_name, value_of
 from pipeline._frontends.pytorch.ops import LOWERINGS
 from pipeline._frontends.pytorch.ops.call import Call
 from pipeline._frontends.pytorch.ops.complex_numbers import Complex
+from pipeline._frontends.pytorch.padded_ops import digits_like, padded_arguments, padded_like
+from pipeline._frontends.pytorch.symbols import Symbols, is_size
 from pipeline._frontends.torch_values import from_builtin, literal, shape_and_dtype, to_builtin, vtensor_type
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, DType
+from pipeline_ir.sizes import Size, maximum, minimum
 
 # Python's arithmetic on numbers that were read from tensors, as the ops that do the same.
 NUMBER_OPS: dict[Any, tuple[str, dict[str, Any]]] = {
@@ -32,9 +37,15 @@ NUMBER_OPS: dict[Any, tuple[str, dict[str, Any]]] = {
     operator.floordiv: ("div", {"rounding_mode": "floor"}),
     operator.mod: ("remainder", {}),
     operator.truediv: ("div", {}),
+    torch._sym_sqrt: ("sqrt", {}),
     torch.sym_float: ("_to_copy", {}),
     torch.sym_max: ("maximum", {}),
     torch.sym_min: ("minimum", {}),
+}
+_SIZE_OPS = {
+    **{each: each for each in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
+    torch.sym_max: maximum,
+    torch.sym_min: minimum,
 }
 _NUMBER_TYPES = {torch.SymBool: np.bool_, torch.SymInt: np.int64, torch.SymFloat: np.float64}
 
@@ -47,16 +58,28 @@ class _Types(fx_importer.ContextCache):  # type: ignore[misc]
 class GraphLowering:
     """Builds at the end of `body`. A node's value crosses between the two forms when it is first needed."""
 
-    def __init__(self, module: ir.Module, body: ir.Block) -> None:
-        context, self._body = module.context, body
+    def __init__(self, module: ir.Module, body: ir.Block, symbols: Symbols) -> None:
+        context, self._body, self._symbols = module.context, body, symbols
         self._importer = fx_importer.GraphNodeImporter(
             fx_importer.FxImporter(module=module), context, _Types(context), body
         )
         self._values: dict[Node, Any] = {}
         self._weights: dict[Node, Callable[[], Any]] = {}
+        # For a node with ranges that went through the torch dialect, the operand whose dead places it has.
+        self._models: dict[Node, Tensor] = {}
+        self._stand_ins: dict[Node, Node] = {}
+        self._scratch = Graph()
 
     def bind(self, node: Node, vtensor: ir.Value | Callable[[], ir.Value]) -> None:
         self._importer.bind_node_value(node, vtensor)
+
+    def bind_input(self, node: Node, vtensor: ir.Value, shape: Shape) -> None:
+        if not is_ranged(shape):
+            self.bind(node, vtensor)
+            return
+        with ir.InsertionPoint(self._body):
+            given = unpacked(to_builtin(vtensor), shape_and_dtype(vtensor)[1], shape)
+            self._set(node, self._shaped(given, value_of(node)))
 
     def bind_weight(self, node: Node, name: str, read: Callable[[], Array]) -> None:
         def build(make: Callable[[Array], Any]) -> Any:
@@ -69,24 +92,83 @@ class GraphLowering:
     def vtensor(self, node: Node) -> ir.Value:
         return self._importer.resolve_node_value(node)
 
+    def result(self, node: Node) -> tuple[ir.Value, Shape]:
+        """As a function returns it, with its shape if that has ranges."""
+        value = constant(self._values[node]) if is_size(node) else self._values.get(node)
+        if not isinstance(value, Tensor) or not (value.is_ranged or is_size(node)):
+            return self.vtensor(node), ()
+        whole = packed(value)
+        return from_builtin(whole, vtensor_type(whole.type.shape, value.dtype)), value.shape
+
     def lower(self, node: Node) -> None:
         with ir.InsertionPoint(self._body), node_location(node):
             try:
-                result = self._result(node)
+                result = self._size(node) if is_size(node) else self._result(node)
+                if result is None and any(map(self._has_ranges, node.all_input_nodes)):
+                    result = self._import_padded(node)
+                    if result is None:
+                        return
             except (CompileError, ModelError) as error:
                 raise type(error)(f"{describe_node(node)}: {error}") from None
         if result is None:
-            with reported_as(CompileError, f"{describe_node(node)} cannot be imported"):
-                self._importer.import_nodes([node])
+            self._import(node)
         else:
-            self._values[node] = result
-            self.bind(node, partial(self._as_vtensor, node))
+            self._set(node, result)
+
+    def _set(self, node: Node, value: Any) -> None:
+        self._values[node] = value
+        self.bind(node, partial(self._as_vtensor, node))
+
+    def _import(self, node: Node) -> None:
+        with reported_as(CompileError, f"{describe_node(node)} cannot be imported"):
+            self._importer.import_nodes([node])
+
+    def _size(self, node: Node) -> Any:
+        """From its operands where it can be: the traced formula may hold only for sizes from 2 on."""
+        operands = [self._values.get(each) if isinstance(each, Node) else each for each in node.args]
+        if node.target in _SIZE_OPS and all(isinstance(each, int | Size) for each in operands):
+            return _SIZE_OPS[node.target](*operands)
+        return self._symbols.size(value_of(node))
+
+    def _has_ranges(self, node: Node) -> bool:
+        value = self._values.get(node)
+        return node in self._models or is_size(node) or (isinstance(value, Tensor) and value.is_ranged)
+
+    def _import_padded(self, node: Node) -> Tensor | None:
+        """Hands an op that works place by place to the torch dialect, dead places and all."""
+        source, traced = node.args[0], value_of(node)
+        model = self._models[source] if node.target is operator.getitem else self._value(source)
+        arguments: tuple[Any, Any]
+        if node.target is operator.getitem:
+            arguments = (self._stand_ins[source], node.args[1]), {}
+        else:
+            arguments = padded_arguments(node, model, self._operand, self._stand_in)
+        stand_in = self._scratch.call_function(node.target, *arguments)
+        stand_in.meta = {**node.meta, "val": padded_like(traced, model, self._symbols)}
+        stand_in.meta.pop("tensor_meta", None)
+        self._import(stand_in)
+        if isinstance(traced, list | tuple):
+            self._models[node], self._stand_ins[node] = model, stand_in
+            return None
+        vtensor = self.vtensor(stand_in)
+        return Tensor(
+            to_builtin(vtensor), shape_and_dtype(vtensor)[1], digits_like(self._symbols.shape(traced), model)
+        )
+
+    def _operand(self, node: Node) -> Any:
+        """Only one with ranges is replaced."""
+        return self._values[node] if self._has_ranges(node) else node
+
+    def _stand_in(self, value: Tensor) -> Node:
+        node = self._scratch.call_function(operator.pos)
+        self._set(node, value)
+        return node
 
     def _result(self, node: Node) -> Any:
         traced = value_of(node)
         if node.target is operator.getitem:
             results, position = node.args
-            return _shaped(self._values[results][position], traced) if results in self._values else None
+            return self._shaped(self._values[results][position], traced) if results in self._values else None
         if node.target in NUMBER_OPS:
             name, options = NUMBER_OPS[node.target]
             arguments = dict(zip(("self", "other"), node.args, strict=False)) | options
@@ -96,10 +178,10 @@ class GraphLowering:
             return None
         is_several = isinstance(traced, list | tuple)
         call = Call(
-            name, dict(map_arg(arguments, self._value)), *_type_of(traced[0] if is_several else traced)
+            name, dict(map_arg(arguments, self._value)), *self._type_of(traced[0] if is_several else traced)
         )
         result = LOWERINGS[name](_without_scalars(call))
-        return result if result is None or is_several else _shaped(result, traced)
+        return result if result is None or is_several else self._shaped(result, traced)
 
     def _value(self, node: Node) -> Any:
         if node in self._weights:
@@ -110,15 +192,27 @@ class GraphLowering:
         return self._values[node]
 
     def _as_vtensor(self, node: Node) -> ir.Value:
-        tensor, type_ = self._values[node], vtensor_type(*_type_of(value_of(node)))
+        tensor = self._values[node]
         with ir.InsertionPoint(self._body), node_location(node):
-            return from_builtin(tensor.value, type_) if tensor.array is None else literal(tensor.array)
+            if tensor.array is not None:
+                return literal(tensor.array)
+            return from_builtin(tensor.padded, vtensor_type(tensor.room, tensor.dtype))
 
+    def _type_of(self, traced: Any) -> tuple[Shape, DType]:
+        if isinstance(traced, torch.Tensor):
+            return self._symbols.shape(traced), numpy_dtype(traced.dtype)
+        return (), np.dtype(_NUMBER_TYPES.get(type(traced), type(traced)))
 
-def _type_of(traced: Any) -> tuple[Shape, DType]:
-    if isinstance(traced, torch.Tensor):
-        return tuple(map(int, traced.shape)), numpy_dtype(traced.dtype)
-    return (), np.dtype(_NUMBER_TYPES.get(type(traced), type(traced)))
+    def _shaped(self, result: Any, traced: Any) -> Any:
+        # One of several results may be refused only once it is asked for.
+        if isinstance(result, CompileError):
+            raise result
+        shape, dtype = self._type_of(traced)
+        if isinstance(result, Complex):
+            return result.map(lambda part: reshape(part, shape))
+        if result.dtype != dtype:
+            raise CompileError(f"a result of {dtype.name} from {result.dtype.name} is not supported")
+        return reshape(result, shape)
 
 
 def _weight(array: Array) -> Tensor | Complex:
@@ -138,12 +232,3 @@ def _without_scalars(call: Call) -> Call:
         if isinstance(each, Tensor) and not each.rank
     }
     return replace(call, arguments=call.arguments | lines)
-
-
-def _shaped(result: Any, traced: Any) -> Any:
-    shape, dtype = _type_of(traced)
-    if isinstance(result, Complex):
-        return result.map(lambda part: reshape(part, shape))
-    if result.dtype != dtype:
-        raise CompileError(f"a result of {dtype.name} from {result.dtype.name} is not supported")
-    return reshape(result, shape)

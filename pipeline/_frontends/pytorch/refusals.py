@@ -11,6 +11,7 @@ from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.ops import LOWERINGS, POINTWISE
+from pipeline._frontends.pytorch.symbols import follows_from_inputs, is_size
 from pipeline._frontends.torch_ops import OWN_LOWERINGS
 from pipeline_errors import CompileError
 
@@ -35,11 +36,11 @@ def _problem(node: Node, checked: Container[Pair]) -> str | None:
         return "draws random numbers, which is not supported. Was the model exported without .eval()?"
     if not _is_static(node):
         return "is not supported: its shape depends on the data"
-    if node.target is operator.getitem or node.target in NUMBER_OPS:
+    if node.target is operator.getitem or node.target in NUMBER_OPS or is_size(node):
         return None
     if is_tensor(node) and value_of(node).layout != torch.strided:
         return "is not supported: it makes a sparse tensor"
-    numbers = [each for each in node.all_input_nodes if not is_tensor(each)]
+    numbers = [each for each in node.all_input_nodes if not is_tensor(each) and not is_size(each)]
     if numbers and op_name(node) not in (*POINTWISE, "full") and op_name(node) in LOWERINGS:
         return "is not supported with a number that is read from a tensor"
     if op_name(node) not in LOWERINGS:
@@ -50,4 +51,4 @@ def _problem(node: Node, checked: Container[Pair]) -> str | None:
 
 def _is_static(node: Node) -> bool:
     values = value_of(node) if isinstance(value_of(node), list | tuple) else [value_of(node)]
-    return all(str(size).isdigit() for value in values for size in getattr(value, "shape", ()))
+    return all(follows_from_inputs(size) for value in values for size in getattr(value, "shape", ()))

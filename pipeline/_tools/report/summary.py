@@ -32,7 +32,13 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
 
 
 def _tensor(tensor: Tensor) -> dict[str, Any]:
-    return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
+    ranges = [
+        {"axis": x.axis, "name": x.name, "least": x.least, "most": tensor.shape[x.axis]}
+        for x in tensor.ranges
+    ]
+    return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape} | (
+        {"ranges": ranges} if ranges else {}
+    )
 
 
 def _dispatch(manifest: Manifest, dispatch: Dispatch) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.Options) -> tuple
         weights[dispatch.problem] += dispatch.flops + dispatch.bytes_moved
     cases, refusals = [], []
     for problem in pipeline_kernels.tuning_problems(module, options):
-        build = partial(_candidate, module, problem.dispatch, options)
+        build = partial(_candidate, module, problem.dispatch, problem.sample, options)
         try:
             (entry,) = build(problem.candidates[0]).manifest.entry_points
         except CompileError as error:
@@ -62,9 +62,15 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.Options) -> tuple
 
 
 def _candidate(
-    module: ir.Module, dispatch: str, options: pipeline_kernels.Options, config: Config
+    module: ir.Module,
+    dispatch: str,
+    sizes: tuple[int, ...],
+    options: pipeline_kernels.Options,
+    config: Config,
 ) -> Artifact:
-    return isolate_dispatch(module, dispatch, replace(options, tuning={"*": config}), with_weights=False)
+    return isolate_dispatch(
+        module, dispatch, replace(options, tuning={"*": config}), sizes, with_weights=False
+    )
 
 
 def _taking_bits(build: Callable[[Config], Artifact], config: Config) -> Artifact:

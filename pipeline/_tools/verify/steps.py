@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
@@ -68,6 +69,11 @@ class _Trial:
     def name(self) -> str:
         return self.interface.entry.name
 
+    def live(self, results: Sequence[Array]) -> list[Array]:
+        """The outputs, less their dead elements, and then the state."""
+        outputs, state = self.interface.split(self.inputs, results)
+        return [*outputs, *(state[name] for name in sorted(state))]
+
 
 def verify(
     source: Any,
@@ -114,7 +120,8 @@ class _Verifier:
         if arrays is None:
             self._trials = [on_seeded_inputs(each, seed, partial(run, each.name)) for each in entries]
         else:
-            chosen, inputs = bind_arrays(entries, arrays)
+            general = [each for each in entries if not interfaces[each.name].specializes]
+            chosen, inputs = bind_arrays(general or entries, arrays)
             self._trials = [run(chosen.name, inputs)]
 
     def check_import(self, path: Path) -> None:
@@ -128,7 +135,7 @@ class _Verifier:
             except NoAnswerError as error:
                 self.findings.append(dataclasses.replace(finding, skipped=str(error)))
                 continue
-            outputs, state = trial.interface.split(trial.results)
+            outputs, state = trial.interface.split(trial.inputs, trial.results)
             ours, theirs = [*outputs, *state.values()], [*answer.outputs, *map(answer.state, state)]
             same_types = [each.dtype for each in ours] == [each.dtype for each in theirs]
             difference = compare(ours, theirs, finding.bounds) if same_types else INCOMPARABLE
@@ -166,25 +173,27 @@ class _Verifier:
         with load(self._compilation.artifact(), device, cache=False) as model:
             self._options.progress("Running the whole model", 0, 0)
 
-            def run(trial: _Trial, state: Mapping[str, Array]) -> list[Array]:
+            def run(trial: _Trial) -> list[Array]:
                 model.reset()
-                outputs = as_list(model[trial.name](*trial.inputs))
+                state, name = trial.interface.result_states, trial.interface.specializes or trial.name
+                outputs = as_list(model[name](*trial.inputs))
                 return [*outputs, *(array for name, array in sorted(model.state().items()) if name in state)]
 
             for trial in self._trials:
-                outputs, state = trial.interface.split(trial.results)
-                expected = [*outputs, *(state[name] for name in sorted(state))]
                 finding = Finding("model", trial.name, trial.name, Difference(), self._model_bounds)
-                self._record(finding, partial(run, trial, state), expected)
+                self._record(finding, partial(run, trial), trial.live(trial.results))
 
     def _check_pass(self, name: str, module: ir.Module) -> None:
         self._options.progress(f"Checking {name}", 0, 0)
         self._check_reference("pass", name, Reference(module, self._jit), EXACT)
 
     def _check_reference(self, stage: _Stage, name: str, reference: Reference, bounds: Bounds) -> None:
+        def run(trial: _Trial) -> list[Array]:
+            return trial.live(reference.run(trial.arguments, trial.name))
+
         for trial in self._trials:
             finding = Finding(stage, name, trial.name, Difference(), bounds)
-            self._record(finding, partial(reference.run, trial.arguments, trial.name), trial.results)
+            self._record(finding, partial(run, trial), trial.live(trial.results))
 
     def _check_dispatch(
         self,
@@ -195,10 +204,15 @@ class _Verifier:
         expected: Sequence[Array],
     ) -> None:
         from pipeline._driver.assemble import isolate_dispatch
+        from pipeline_kernels import needed_elements
 
         name = symbol_name(function)
         kernel_options = dataclasses.replace(self._compilation.kernel_options, progress=None)
-        artifact = isolate_dispatch(self._module, name, kernel_options)
+        sizes = tuple(trial.interface.sized(trial.inputs).words)
+        artifact = isolate_dispatch(self._module, name, kernel_options, sizes)
+        if sizes:
+            pairs = zip(needed_elements(function, sizes), expected, strict=True)
+            expected = [np.where(is_needed, each, np.zeros((), each.dtype)) for is_needed, each in pairs]
         tensors = artifact.manifest.entry_points[0].inputs
         inputs = [array.view(numpy_dtype(each.dtype)) for array, each in zip(arguments, tensors, strict=True)]
         bounds = dispatch_bounds(function, self._compilation.precision)

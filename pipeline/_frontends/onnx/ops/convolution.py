@@ -28,7 +28,8 @@ def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
         )
     shape = (x.shape[0], weights.shape[0], *(each.count for each in windows))
     x = padded(x, windows, 0)
-    if is_floating(x.dtype) and (len(windows) == 2 or (len(windows) <= 3 and groups == 1)):
+    is_stock = len(windows) == 2 or (len(windows) <= 3 and groups == 1)
+    if is_floating(x.dtype) and is_stock and not x.is_ranged and not weights.is_ranged:
         steps = {
             "strides": [each.stride for each in windows],
             "dilations": [each.dilation for each in windows],

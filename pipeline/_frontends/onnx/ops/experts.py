@@ -8,6 +8,7 @@ from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, red
 from pipeline._frontends.emit.indexing import gather_elements
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import broadcast, move_axis, repeat, reshape, sliced, take
+from pipeline._frontends.emit.rows import sorted_positions
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
@@ -17,8 +18,8 @@ from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.normalization import softmax
 from pipeline._frontends.onnx.ops.packed_weights import unpack
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
-from pipeline._frontends.onnx.ops.reduction import top_positions
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.sizes import most
 
 
 def _mixture(node: Node) -> Tensor:
@@ -31,10 +32,10 @@ def _mixture(node: Node) -> Tensor:
         raise ModelError(
             f"a router of shape {node[1].shape} does not fit its tokens, its experts and k={count}"
         )
-    if not tokens:
+    if tokens == 0:
         return node[0]
-    chosen = top_positions(widened(node[1]), 1, count)
-    if tokens * count < experts:
+    chosen = sorted_positions(widened(node[1]), 1, "ge", count)
+    if most(tokens) * count < experts:
         rows = reshape(repeat(x, 0, count), (tokens * count, 1, -1))
         results = reshape(_experts(node, rows, reshape(chosen, [-1])), (tokens, count, -1))
     else:

@@ -3,14 +3,17 @@
 import numpy as np
 
 from pipeline._frontends.emit import arithmetic, movement
-from pipeline._frontends.emit.indexing import combiner, gather_elements, positions
+from pipeline._frontends.emit.conditions import are_alike, require_at_most
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.indexing import gather_elements, positions
 from pipeline._frontends.emit.loops import elementwise, generic
 from pipeline._frontends.emit.movement import along, from_front, reshape
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant
+from pipeline._frontends.emit.updates import accumulated_along, scattered
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.scatter import accumulate, accumulate_along, overwrite
 from pipeline_errors import ModelError
+from pipeline_ir.dtypes import DType
 
 
 def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
@@ -20,15 +23,23 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none"
         return x
     updates = reshape(updates, (-1, *x.shape[depth:]))
     indices = _coordinates(reshape(indices, (updates.shape[0], depth)), x.shape[:depth])
-    operands = (x.value, indices.value, updates.value, range(depth))
-    result = overwrite(*operands) if reduction == "none" else accumulate(*operands, combiner(reduction, x))
-    return Tensor(result, x.dtype)
+    return scattered(x, indices, updates, range(depth), reduction)
 
 
 def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
-    if indices.array is not None:
+    if indices.array is not None and not is_ranged(sizes):
         return constant(movement.known_indices(indices.array, sizes))
     return elementwise(from_front, indices, constant(sizes, indices.dtype))
+
+
+def _grid(shape: Shape, dtype: DType) -> list[Tensor]:
+    """Each element's coordinates."""
+    if is_ranged(shape):
+        return [
+            movement.broadcast(positions(size, axis, len(shape), dtype), shape)
+            for axis, size in enumerate(shape)
+        ]
+    return [constant(each, dtype) for each in np.indices(shape)]
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
@@ -51,21 +62,21 @@ def _gather_nd(node: Node) -> Tensor:
 
 def _scatter_elements(node: Node) -> Tensor:
     x, indices, axis = node[0], node[1], node[0].axis(node.get("axis", 0))
-    if node[2].shape != indices.shape or indices.rank != x.rank:
+    if indices.rank != x.rank or not are_alike(node[2].shape, indices.shape):
         raise ModelError(f"indices of shape {indices.shape} do not fit updates of shape {node[2].shape}")
-    if any(indices.shape[each] > x.shape[each] for each in range(x.rank) if each != axis):
-        raise ModelError(f"indices of shape {indices.shape} do not fit a tensor of shape {x.shape}")
+    for each in (each for each in range(x.rank) if each != axis):
+        message = f"indices of shape {indices.shape} do not fit a tensor of shape {x.shape}"
+        require_at_most(indices.shape[each], x.shape[each], message)
     if (reduction := node.get("reduction", "none")) != "none":
-        operands = (x.value, _coordinates(indices, x.shape[axis : axis + 1]).value, node[2].value)
-        return Tensor(accumulate_along(*operands, axis, combiner(reduction, x)), x.dtype)
-    grid = [constant(each, indices.dtype) for each in np.indices(indices.shape)]
+        return accumulated_along(x, _coordinates(indices, x.shape[axis : axis + 1]), node[2], axis, reduction)
+    grid = _grid(indices.shape, indices.dtype)
     grid[axis] = indices
     return scatter(x, movement.stack(grid, -1), node[2])
 
 
 def _tensor_scatter(node: Node) -> Tensor:
     cache, update, axis = node[0], node[1], node[0].axis(node.get("axis", -2))
-    grid = [constant(each, np.int64) for each in np.indices(update.shape[: axis + 1])]
+    grid = _grid(update.shape[: axis + 1], np.dtype(np.int64))
     if starts := node.optional(2):
         grid[axis] = arithmetic.add(grid[axis], along(starts, 0, axis + 1))
     if node.choice("mode", "linear", "circular") == "circular":

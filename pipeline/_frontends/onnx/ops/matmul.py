@@ -4,6 +4,7 @@ import math
 import string
 
 from pipeline._frontends.emit.arithmetic import add, cast, scaled, widened
+from pipeline._frontends.emit.conditions import are_alike
 from pipeline._frontends.emit.loops import contract
 from pipeline._frontends.emit.movement import broadcast, move_axis, reshape
 from pipeline._frontends.emit.scalar import is_floating
@@ -16,7 +17,11 @@ from pipeline_errors import ModelError
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """numpy's. All the rows that meet one matrix join one product, so weights are never broadcast."""
-    if min(a.rank, b.rank) == 0 or a.shape[-1] != b.shape[-min(b.rank, 2)] or a.dtype != b.dtype:
+    if (
+        min(a.rank, b.rank) == 0
+        or a.dtype != b.dtype
+        or not are_alike(a.shape[-1:], [b.shape[-min(b.rank, 2)]])
+    ):
         raise ModelError(
             f"{a.dtype.name}{list(a.shape)} and {b.dtype.name}{list(b.shape)} cannot be multiplied"
         )
@@ -30,12 +35,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         )
         b = reshape(broadcast(b, (*batch, depth, *columns)), (math.prod(batch), depth, *columns))
     shape = (*a.shape[:-1], b.shape[-1])
-    if is_floating(a.dtype):
+    if is_floating(a.dtype) and not a.is_ranged and not b.is_ranged:
         product = stock("MatMul", [a, b], shape)
     else:
         # torch-mlir would accumulate in 64 bits.
         *outer, row, column, inner = range(a.rank + 1)
-        product = contract([(a, [*outer, row, inner]), (b, [*outer, inner, column])], (*shape, depth), a.rank)
+        factors = [(widened(a), [*outer, row, inner]), (widened(b), [*outer, inner, column])]
+        product = cast(contract(factors, (*shape, depth), a.rank), a.dtype)
     return reshape(product, (*batch, *rows, *columns))
 
 

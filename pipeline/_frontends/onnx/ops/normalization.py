@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pipeline._frontends.emit import rows
 from pipeline._frontends.emit.arithmetic import (
     add,
     cast,
@@ -15,10 +16,13 @@ from pipeline._frontends.emit.arithmetic import (
     subtract,
     widened,
 )
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.formulas import absolute
+from pipeline._frontends.emit.indexing import positions
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import along, broadcast, reshape, take
-from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.rows import inverse_rms, inverse_root, standardize
+from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.emit.windows import Window, window_reduce
 from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.elementwise import function, log1p
@@ -28,6 +32,8 @@ from pipeline_errors import CompileError, ModelError
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
+    if is_ranged([x.shape[axis]]):
+        return cast(rows.softmax(widened(x), axis), x.dtype)
     return cast(stock("Softmax", [widened(x)], x.shape, axis=x.axis(axis)), x.dtype)
 
 
@@ -43,24 +49,11 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
 
 def layer_norm(x: Tensor, gain: Tensor, bias: Tensor | None, axis: int, epsilon: float) -> Tensor:
     wide, row = widened(x), x.shape[axis:]
-    if gain.rank > len(row) or (bias and bias.rank > len(row)):
-        return _affine(_standardize(wide, range(x.axis(axis), x.rank), epsilon), gain, bias, x)
+    if is_ranged(row) or gain.rank > len(row) or (bias and bias.rank > len(row)):
+        return _affine(standardize(wide, range(x.axis(axis), x.rank), epsilon), gain, bias, x)
     parameters = [broadcast(cast(each, wide.dtype), row) for each in (gain, bias or full(row, 0, wide.dtype))]
     result = stock("LayerNormalization", [wide, *parameters], x.shape, axis=x.axis(axis), epsilon=epsilon)
     return cast(result, x.dtype)
-
-
-def _inverse_root(mean_square: Tensor, epsilon: float) -> Tensor:
-    return elementwise(lambda each: (each + epsilon).apply("math.rsqrt"), mean_square)
-
-
-def _inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return _inverse_root(mean(multiply(x, x), axes), epsilon)
-
-
-def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    centred = subtract(x, mean(x, axes))
-    return multiply(centred, _inverse_rms(centred, axes, epsilon))
 
 
 def _affine(normal: Tensor, gain: Tensor, bias: Tensor | None, original: Tensor) -> Tensor:
@@ -70,7 +63,7 @@ def _affine(normal: Tensor, gain: Tensor, bias: Tensor | None, original: Tensor)
 
 def _rms_norm(x: Tensor, gain: Tensor, axis: int, epsilon: float) -> Tensor:
     wide = widened(x)
-    normal = multiply(wide, _inverse_rms(wide, range(x.axis(axis), x.rank), epsilon))
+    normal = multiply(wide, inverse_rms(wide, range(x.axis(axis), x.rank), epsilon))
     return _affine(normal, gain, None, gain)
 
 
@@ -86,7 +79,7 @@ def _layer_norm(node: Node) -> tuple[Tensor, ...]:
         return (result,)
     wide, axes = cast(x, np.float32), range(axis, x.rank)
     centre = mean(wide, axes)
-    return result, centre, _inverse_rms(subtract(wide, centre), axes, epsilon)
+    return result, centre, inverse_rms(subtract(wide, centre), axes, epsilon)
 
 
 def _skip_norm(node: Node) -> tuple[Value, ...]:
@@ -105,11 +98,11 @@ def embed_layer_norm(
 ) -> tuple[Value, ...]:
     """`parameters` are the tables of words, positions and segments, then the norm's gain and bias."""
     ids, segments, mask = node[0], node.optional(1), node.optional(7)
-    indices = (ids, position_ids or constant(np.arange(ids.shape[-1])), segments)
-    rows = [take(table, each, 0) for table, each in zip(parameters, indices, strict=False) if table and each]
-    if len(rows) < (3 if segments else 2):
+    indices = (ids, position_ids or positions(ids.shape[-1], 0, 1), segments)
+    found = [take(table, each, 0) for table, each in zip(parameters, indices, strict=False) if table and each]
+    if len(found) < (3 if segments else 2):
         raise ModelError("it lacks a table of embeddings")
-    total = add(add(rows[0], rows[1]), rows[2] if segments else None)
+    total = add(add(found[0], found[1]), found[2] if segments else None)
     lengths = (
         reshape(reduction("add", cast(compare("eq", mask, 1), np.int32), [1]), [-1])
         if mask
@@ -128,14 +121,14 @@ def _batch_norm(node: Node) -> Tensor:
     if not node.get("spatial", 1):
         raise CompileError("a 'spatial' of 0 is not supported")
     gain, bias, centre, variance = _channels(node, 1, 2, 3, 4)
-    factor = multiply(gain, _inverse_root(variance, node.get("epsilon", 1e-5)))
+    factor = multiply(gain, inverse_root(variance, node.get("epsilon", 1e-5)))
     return _affine(subtract(widened(node[0]), centre), factor, bias, node[0])
 
 
 def _group_norm(node: Node) -> Tensor:
     x = node[0]
     groups = reshape(widened(x), (x.shape[0], node.get("num_groups", x.shape[1]), -1))
-    normal = reshape(_standardize(groups, [2], node.get("epsilon", 1e-5)), (x.shape[0], node[1].size, -1))
+    normal = reshape(standardize(groups, [2], node.get("epsilon", 1e-5)), (x.shape[0], node[1].size, -1))
     return reshape(_affine(normal, along(node[1], 1, 3), along(node[2], 1, 3), x), x.shape)
 
 

@@ -1,17 +1,16 @@
 """Pools."""
 
-import functools
 import math
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, divide, mean, reduction, widened
+from pipeline._frontends.emit.arithmetic import add, cast, mean, reduction, widened
 from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.loops import Access, elementwise, generic
 from pipeline._frontends.emit.movement import move_axis, reshape, take
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, check_size, constant, full
-from pipeline._frontends.emit.windows import Window, padded, window_reduce
+from pipeline._frontends.emit.windows import Window, average, padded, window_reduce
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.indexing import scatter
 from pipeline._frontends.onnx.ops.windows import windows_of
@@ -20,7 +19,7 @@ from pipeline_errors import CompileError, ModelError
 
 
 def average_pool(node: Node, x: Tensor) -> Tensor:
-    windows, counts = windows_of(node, x, node.require("kernel_shape")), []
+    windows, counted = windows_of(node, x, node.require("kernel_shape")), []
     for each in windows:
         if node.get("count_include_pad") and each.dilation > 1 and each.reach > each.after:
             raise CompileError(
@@ -32,10 +31,8 @@ def average_pool(node: Node, x: Tensor) -> Tensor:
         if node.get("count_include_pad") and node.op_type == "QLinearAveragePool":
             # This one also counts what `ceil_mode` reaches past the padding.
             high = each.size + each.reach
-        counts.append(((each.taps() >= low) & (each.taps() < high)).sum(1))
-    table = functools.reduce(np.multiply.outer, counts)
-    sums = window_reduce("add", widened(x), windows)
-    return cast(divide(sums, constant(table if np.ptp(table) else table.flat[0], sums.dtype)), x.dtype)
+        counted.append((low, high))
+    return cast(average(window_reduce("add", widened(x), windows), windows, counted), x.dtype)
 
 
 def global_average_pool(x: Tensor) -> Tensor:
@@ -84,7 +81,7 @@ def _max_unpool(node: Node) -> Tensor:
 def _greatest(node: Node, x: Tensor) -> Tensor:
     kernel = node.require("kernel_shape")
     windows = windows_of(node, x, kernel)
-    if x.rank != 4 or x.dtype != np.float32:
+    if x.rank != 4 or x.dtype != np.float32 or x.is_ranged:
         return window_reduce("max", x, windows)
     shape = (*x.shape[:2], *(each.count for each in windows))
     steps = {"strides": [each.stride for each in windows], "dilations": [each.dilation for each in windows]}

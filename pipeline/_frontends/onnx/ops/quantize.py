@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from pipeline._frontends import quantization
 from pipeline._frontends.emit.arithmetic import add, cast, divide, limits, reduction, widened
+from pipeline._frontends.emit.conditions import are_alike
 from pipeline._frontends.emit.loops import Body, elementwise, generic
 from pipeline._frontends.emit.movement import along, reshape, take_known
 from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
@@ -33,7 +34,7 @@ def quantize(
         codes = np.clip(np.rint(values / steps) + origins, *limits(storage))
         return constant(codes.astype(np.int64).astype(storage))
     if static := _static_parameters(x, scale, zero, storage, blocks):
-        return Tensor(casts.quantize(x.value, static), storage)
+        return x.alike(casts.quantize(x.padded, static), storage)
     low, high = limits(storage)
 
     def body(value: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
@@ -52,17 +53,21 @@ def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1,
         return constant(np.empty(codes.shape, np.float32))
     if codes.array is not None and not is_floating(codes.dtype):
         bounds, codes, zero = limits(codes.dtype), as_bytes(codes), zero and as_bytes(zero)
-    if _is_ragged(codes, blocks):
+    if scale.is_ranged or _is_ragged(codes, blocks):
 
         def body(code: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
             value = code.to(np.float32)
             return (value - origin.to(np.float32) if origin else value) * step.to(np.float32)
 
         return _blockwise(body, codes, scale, zero, blocks, np.dtype(np.float32))
+    blocks = [
+        room if block == size else block
+        for block, size, room in zip(blocks, codes.shape, codes.room, strict=True)
+    ]
     parameters = quantization.GivenQuantization(
         codes.dtype, blocks, _parameter(scale), _parameter(zero) if zero else None, bounds
     )
-    return Tensor(quantization.dequantize(codes.value, parameters), np.float32)
+    return codes.alike(quantization.dequantize(codes.padded, parameters), np.float32)
 
 
 def as_bytes(codes: Tensor) -> Tensor:
@@ -90,7 +95,7 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _is_ragged(x: Tensor, blocks: list[int]) -> bool:
-    return any(size % block for size, block in zip(x.shape, blocks, strict=True))
+    return any(size % block != 0 for size, block in zip(x.shape, blocks, strict=True))
 
 
 def _grid(x: Tensor, blocks: list[int]) -> list[int]:
@@ -114,13 +119,13 @@ def _blockwise(
 ) -> Tensor:
     """Gives the body each element, with its block's scale and zero point."""
     grid, accesses = _grid(x, blocks), [(x, list(map(ir.AffineDimExpr.get, range(x.rank))))]
-    axes = [axis for axis, cells in enumerate(grid) if cells > 1]
+    axes = [axis for axis, cells in enumerate(grid) if cells != 1]
     cell = [
         ir.AffineFloorDivExpr.get(ir.AffineDimExpr.get(axis), ir.AffineConstantExpr.get(blocks[axis]))
         for axis in axes
     ]
     for table in filter(None, (scale, zero)):
-        shape, indices = ([grid[axis] for axis in axes], cell) if table.size > 1 else ([], [])
+        shape, indices = ([grid[axis] for axis in axes], cell) if table.size != 1 else ([], [])
         accesses.append((reshape(table, shape), indices))
     return generic(body, accesses, x.shape, dtype)
 
@@ -143,7 +148,7 @@ def _blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int
     else:
         blocks = [block if each == axis else 1 for each in range(x.rank)]
         expected = tuple(-(-size // each) for size, each in zip(x.shape, blocks, strict=True))
-    if scale.shape != expected:
+    if not are_alike(scale.shape, expected):
         raise ModelError(f"a tensor of shape {x.shape} needs scales of shape {expected}, not {scale.shape}")
     return blocks
 

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from torch_mlir import ir
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import cast, reduction, widened
+from pipeline._frontends.emit.conditions import require_at_most
 from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.indexing import combiner, gather_elements, position_of, positions
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import pad, replace_axis, reshape, sliced
-from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.rows import scan, sorted_positions
 from pipeline._frontends.emit.tensor import Tensor, full
-from pipeline._frontends.lines import scan, sorted_order
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import function
-from pipeline_errors import ModelError
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -92,24 +90,18 @@ def _scan(node: Node) -> Tensor:
     if node.get("exclusive"):
         before, after = (replace_axis((0,) * x.rank, axis, amount) for amount in (1, -1))
         x = pad(x, before, after, identity)
-    return cast(sliced(Tensor(scan(x.value, axis, combiner(combine, x)), x.dtype), direction), node[0].dtype)
-
-
-def top_positions(x: Tensor, axis: int, count: int, order: str = "ge") -> Tensor:
-    def in_order(earlier: ir.Value, later: ir.Value) -> ir.Value:
-        return Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later)).value
-
-    return Tensor(sorted_order([x.value], axis, in_order, count), np.int32)
+    return cast(sliced(scan(x, axis, combiner(combine, x)), direction), node[0].dtype)
 
 
 def _top_k(node: Node) -> tuple[Tensor, Tensor]:
     x, axis = node[0], node[0].axis(node.get("axis", -1))
     count = np.asarray(node.require("k", operand=1)).item()
-    if not 0 <= count <= x.shape[axis]:
-        raise ModelError(f"an axis of size {x.shape[axis]} has no top {count}")
+    require_at_most(
+        abs(2 * count - x.shape[axis]), x.shape[axis], f"an axis of size {x.shape[axis]} has no top {count}"
+    )
     if 0 in (shape := replace_axis(x.shape, axis, count)):
         return full(shape, 0, x.dtype), full(shape, 0, np.int64)
-    indices = top_positions(x, axis, count, "ge" if node.get("largest", 1) else "le")
+    indices = sorted_positions(x, axis, "ge" if node.get("largest", 1) else "le", count)
     return gather_elements(x, indices, axis), cast(indices, np.int64)
 
 

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import add, cast, where, widened
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import along, take_known
 from pipeline._frontends.emit.scalar import bits_of, is_floating
 from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.windows import enlarged
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
+from pipeline_ir.sizes import RangeError, describe, exact_quotient, most
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -56,6 +59,9 @@ def _resize(node: Node) -> Tensor:
         size = x.shape[axis]
         if scale == 1 and not crops:
             continue
+        if is_ranged([size, count]):
+            x = _enlarged(node, x, axis, scale, mode, transform)
+            continue
         at = _source_positions(transform, size, count, np.float32(scale), *region)
         if mode == "nearest":
             legacy = "floor" if scale > 1 else "ceil"
@@ -72,18 +78,32 @@ def _resize(node: Node) -> Tensor:
     return cast(x, node[0].dtype)
 
 
+def _enlarged(node: Node, x: Tensor, axis: int, scale: float, mode: str, transform: str) -> Tensor:
+    """Along an axis with a range, by a factor at which every source position is exact."""
+    is_periodic = transform in ("asymmetric", "half_pixel", "pytorch_half_pixel") and scale in (2, 4, 8, 16)
+    if not is_periodic or mode == "cubic" or node.get("exclude_outside"):
+        raise RangeError(
+            f"{describe(x.shape[axis])}, and a range can only be enlarged 2, 4, 8 or 16 times, "
+            "by nearest or linear without align_corners"
+        )
+    at = _source_positions(transform, 2, int(scale), np.float32(scale), 0, 1)
+    if mode == "nearest":
+        at = _ROUNDINGS[node.get("nearest_mode", "floor" if node.opset < 11 else "round_prefer_floor")](at)
+    return enlarged(x, axis, at)
+
+
 def _targets(node: Node, axes: list[int]) -> list[tuple[float, int]]:
     """The scale and the new size of each axis."""
     sizes = [node[0].shape[axis] for axis in axes]
     scales, counts = node.get("scales", operand=1 if node.opset < 11 else 2), node.get("sizes", operand=3)
-    if len(counts or scales or ()) != len(axes) or min(counts or scales) <= 0 or 0 in sizes:
+    if len(counts or scales or ()) != len(axes) or any(most(x) <= 0 for x in counts or scales) or 0 in sizes:
         raise ModelError(f"it needs a positive scale or size for each of {len(axes)} axes")
     if not counts:
         return [
-            (scale, int(np.float32(scale) * np.float32(size)))
+            (scale, size * int(scale) if is_ranged([size]) else int(np.float32(scale) * np.float32(size)))
             for scale, size in zip(scales, sizes, strict=True)
         ]
-    scales = [count / size for count, size in zip(counts, sizes, strict=True)]
+    scales = [exact_quotient(count, size) or count / size for count, size in zip(counts, sizes, strict=True)]
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return list(zip(scales, counts, strict=True))

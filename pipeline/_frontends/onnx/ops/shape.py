@@ -1,15 +1,23 @@
 """Ops that make constants, or rearrange a tensor in a way that is known at compile time."""
 
+import itertools
 import math
+from typing import Literal
 
 import numpy as np
 
 from pipeline._frontends.emit import movement
 from pipeline._frontends.emit.arithmetic import where
+from pipeline._frontends.emit.conditions import require_at_most
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.formulas import floored_remainder
+from pipeline._frontends.emit.indexing import counting, tabulate
 from pipeline._frontends.emit.movement import reshape, transpose
+from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.sizes import least, maximum, minimum
 
 _CONSTANT_TYPES = {
     "value": None,
@@ -28,13 +36,15 @@ def _constant(node: Node) -> Tensor:
 
 
 def _constant_of_shape(node: Node) -> Tensor:
-    node.known(0)
-    value = node.get("value", np.zeros(1, np.float32))
-    return full(node.shape, value.flat[0], value.dtype)
+    shape, value = node.known(0).tolist(), node.get("value", np.zeros(1, np.float32))
+    require_at_most(0, minimum(0, *shape), f"it cannot have the shape {shape}")
+    return full(shape if is_ranged(shape) else node.shape, value.flat[0], value.dtype)
 
 
 def _range(node: Node) -> Tensor:
     start, limit, delta = (node.number(position) for position in range(3))
+    if is_ranged([start, limit]) and delta:
+        return counting(start, maximum(-((start - limit) // delta), 0), delta, node[0].dtype)
     if not delta or not math.isfinite(count := (limit - start) / delta):
         raise ModelError(f"it cannot count from {start} to {limit} in steps of {delta}")
     check_size([math.ceil(count)])
@@ -43,9 +53,23 @@ def _range(node: Node) -> Tensor:
 
 def _reshape(node: Node) -> Tensor:
     """Any op that keeps the elements' order. ONNX's inference works out the shape."""
-    if node.optional(1):
-        node.known(1)
-    return reshape(node[0], node.shape)
+    x, given = node[0], node.known(1).tolist() if node.optional(1) else []
+    if node.op_type == "Reshape" and is_ranged(x.shape, given):
+        return reshape(x, [_size_in_reshape(node, axis, size) for axis, size in enumerate(given)])
+    if node.op_type == "Flatten" and x.is_ranged:
+        axis = node.get("axis", 1)
+        return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return reshape(x, node.shape)
+
+
+def _size_in_reshape(node: Node, axis: int, size: int) -> int:
+    """A zero stands for the input's size."""
+    if node.get("allowzero") or least(size) > 0 or size == -1:
+        return size
+    kept = node[0].shape[node[0].axis(axis)] if size == 0 or axis < node[0].rank else 0
+    if size not in (0, kept):
+        require_at_most(1, size, f"a reshape's size {size} must be positive")
+    return kept if size == 0 else size
 
 
 def _expand(node: Node) -> Tensor:
@@ -55,7 +79,9 @@ def _expand(node: Node) -> Tensor:
 def _tile(node: Node) -> Tensor:
     pairs = list(zip(node.known(1).tolist(), node[0].shape, strict=True))
     apart = reshape(node[0], [each for _, size in pairs for each in (1, size)])
-    return reshape(movement.broadcast(apart, tuple(each for pair in pairs for each in pair)), node.shape)
+    return reshape(
+        movement.broadcast(apart, tuple(each for pair in pairs for each in pair)), [x * y for x, y in pairs]
+    )
 
 
 def _slice(node: Node) -> Tensor:
@@ -68,7 +94,7 @@ def _slice(node: Node) -> Tensor:
     return movement.sliced(
         node[0],
         {
-            axis: slice(max(start, -node[0].shape[axis]), end, step)
+            axis: slice(maximum(start, -node[0].shape[axis]) if step < 0 else start, end, step)
             for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
         },
     )
@@ -77,7 +103,8 @@ def _slice(node: Node) -> Tensor:
 def _split(node: Node) -> tuple[Tensor, ...]:
     axis, count = node[0].axis(node.get("axis", 0)), len(node.output_names)
     size = node[0].shape[axis]
-    even = np.diff(np.minimum(np.arange(count + 1) * -(-size // count), size)).tolist()
+    ends = [minimum(n * -(-size // count), size) for n in range(count + 1)]
+    even = [end - start for start, end in itertools.pairwise(ends)]
     return tuple(movement.split(node[0], node.get("split", even, operand=1), axis))
 
 
@@ -99,9 +126,27 @@ def _pad(node: Node) -> Tensor:
     for axis in axes:
         if x.shape[axis] == 0:
             raise ModelError("it pads from an empty axis")
-        sources = np.pad(np.arange(x.shape[axis]), (max(before[axis], 0), max(after[axis], 0)), mode)
-        x = movement.take_known(x, sources, axis)
+        x = _padded_from_itself(x, axis, max(before[axis], 0), max(after[axis], 0), mode)
     return x
+
+
+def _padded_from_itself(
+    x: Tensor, axis: int, before: int, after: int, mode: Literal["edge", "reflect", "wrap"]
+) -> Tensor:
+    size = x.shape[axis]
+    if not is_ranged([size]):
+        return movement.take_known(x, np.pad(np.arange(size), (before, after), mode), axis)
+
+    def source(place: Scalar) -> Scalar:
+        at, period = place.to(np.int32) - before, maximum(size if mode == "wrap" else 2 * size - 2, 1)
+        if mode == "edge":
+            return at.clamp(0, size - 1)
+        at = floored_remainder(at, at.like(period))
+        return at if mode == "wrap" else at.binary("min", -at + period)
+
+    return (
+        movement.take(x, tabulate([before + size + after], np.int32, source), axis) if before or after else x
+    )
 
 
 def _depth_to_space(node: Node) -> Tensor:
@@ -110,14 +155,16 @@ def _depth_to_space(node: Node) -> Tensor:
         moved = transpose(reshape(node[0], (batch, block, block, -1, height, width)), (0, 3, 4, 1, 5, 2))
     else:
         moved = transpose(reshape(node[0], (batch, -1, block, block, height, width)), (0, 1, 4, 2, 5, 3))
-    return reshape(moved, node.shape)
+    return reshape(moved, (batch, moved.shape[1], height * block, width * block))
 
 
 def _space_to_depth(node: Node) -> Tensor:
     (batch, channels, height, width), block = node[0].shape, node.require("blocksize")
     blocks = reshape(node[0], (batch, channels, height // block, block, width // block, block))
     order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    return reshape(transpose(blocks, order), node.shape)
+    return reshape(
+        transpose(blocks, order), (batch, channels * block * block, height // block, width // block)
+    )
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from pipeline._frontends.emit.conditions import require_at_most
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.emit.windows import Window
 from pipeline._frontends.onnx.node import Node
 from pipeline_errors import ModelError
+from pipeline_ir.sizes import maximum, minimum
 
 
 def geometry(node: Node, kernel: Sequence[int]) -> list[tuple[int, int, int, int, int]]:
@@ -38,14 +40,16 @@ def windows_of(node: Node, x: Tensor, kernel: Sequence[int]) -> list[Window]:
     ):
         span = (taps - 1) * dilation + 1
         if automatic.startswith("SAME"):
-            before, after = split_padding(node, max((-(-size // stride) - 1) * stride + span - size, 0))
+            before, after = split_padding(node, maximum((-(-size // stride) - 1) * stride + span - size, 0))
         elif automatic == "VALID":
             before = after = 0
         room = size + before + after - span
         count = room // stride + 1
-        if node.get("ceil_mode") and room % stride and count * stride < size + before:
-            count += 1
-        if count < 1:
-            raise ModelError(f"a kernel of shape {tuple(kernel)} is larger than its input of shape {x.shape}")
+        if node.get("ceil_mode"):
+            # One more window may reach past the padding, unless it would start past the input.
+            count = maximum(count, minimum(-(-room // stride) + 1, -(-(size + before) // stride)))
+        require_at_most(
+            1, count, f"a kernel of shape {tuple(kernel)} is larger than its input of shape {x.shape}"
+        )
         windows.append(Window(size, taps, stride, dilation, before, after, count))
     return windows

@@ -24,6 +24,7 @@ from pipeline._frontends.pytorch.decompose import (
 from pipeline._frontends.pytorch.decompose.fake_quantization import check_observers_are_frozen
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
+from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import Table
 from pipeline._frontends.pytorch.ops import LOWERINGS
 from pipeline_errors import CompileError
@@ -42,8 +43,10 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     """A new, functional program."""
     check_observers_are_frozen(program)
     with reported_as(CompileError, "PyTorch cannot decompose the program"):
-        program = program.run_decompositions(dict(decompositions()))
+        guards = Guards(program)
+        program = program.run_decompositions(guards.watching(decompositions()))
         edit_graph(program.graph)
+        guards.record(program)
     return program
 
 

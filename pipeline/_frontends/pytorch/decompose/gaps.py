@@ -179,6 +179,18 @@ _RANGES = [
     for packet in (aten.linspace, aten.logspace)
     for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 ]
+
+
+def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
+    """PyTorch drops a copy that fills a whole buffer, even one that converts or broadcasts."""
+    if (destination.shape, destination.dtype) == (source.shape, source.dtype):
+        return NotImplemented
+    spread = source.reshape(source.shape[max(source.dim() - destination.dim(), 0) :]).expand(
+        destination.shape
+    )
+    return aten.copy(destination, spread.to(destination.dtype))
+
+
 DECOMPOSITIONS: Table = {
     **{op: _spaced(op) for op in _RANGES},
     **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
@@ -200,6 +212,7 @@ DECOMPOSITIONS: Table = {
     aten._trilinear.default: _trilinear,
     aten.addbmm.default: _sum_of_products,
     aten.convolution.default: _transposed_convolution,
+    aten.copy.default: _converting_copy,
     aten.empty_like.default: lambda x, **options: _filled(x, 0, **options),
     aten.empty_strided.default: lambda size, _, dtype=None, **__: torch.empty(size, dtype=dtype),
     aten.fill.Scalar: _filled,

@@ -20,8 +20,10 @@ def _variance_and_mean(
     mean = wide.mean(dim, True)
     deviations = wide - mean
     squares = (deviations * deviations).sum(dim, keepdim)
-    freedom = x.numel() // max(mean.numel(), 1) - (1 if correction is None else correction)
-    return (squares / max(freedom, 0)).to(x.dtype), mean.reshape(squares.shape).to(x.dtype)
+    freedom = math.prod(x.shape[axis] for axis in (dim if dim and x.dim() else range(x.dim()))) - (
+        1 if correction is None else correction
+    )
+    return (squares / torch.sym_max(freedom, 0)).to(x.dtype), mean.reshape(squares.shape).to(x.dtype)
 
 
 def _from_sorted(

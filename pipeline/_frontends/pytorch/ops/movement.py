@@ -6,23 +6,40 @@ import math
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import cast
-from pipeline._frontends.emit.indexing import tabulate
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.indexing import counting, tabulate
 from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import broadcast, concat, pad, reshape, sliced, split, transpose
+from pipeline._frontends.emit.movement import (
+    broadcast,
+    concat,
+    move_axis,
+    pad,
+    replace_axis,
+    reshape,
+    selected,
+    sliced,
+    split,
+    start_of,
+    transpose,
+)
+from pipeline._frontends.emit.padding import compact, laid_out
+from pipeline._frontends.emit.ranged import positions_in
 from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
 from pipeline._frontends.emit.tensor import Tensor, full
+from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.pytorch.ops.call import Call, Lowering
 from pipeline._frontends.pytorch.ops.pointwise import as_tensor, converted
 from pipeline_errors import CompileError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
+from pipeline_ir.sizes import RangeError, describe, least, most
 
-_RESHAPES = ("_unsafe_view", "alias", "clone", "squeeze", "unsqueeze")
+_RESHAPES = ("_unsafe_view", "alias", "clone", "unsqueeze")
 
 
 def _full(call: Call) -> Tensor:
     value = as_tensor(call.get("fill_value", 0), call.dtype)
-    if value.array is None or math.prod(call.shape) <= 1:
+    if value.array is None or is_ranged(call.shape) or math.prod(call.shape) <= 1:
         return broadcast(value, call.shape)
     return Tensor(
         build.fill(call.shape, build.scalar(value.array.item(), element_type(call.dtype))), call.dtype
@@ -32,11 +49,13 @@ def _full(call: Call) -> Tensor:
 def _arange(call: Call) -> Tensor:
     start, step = call.get("start", 0), call.get("step", 1)
     if not is_floating(call.dtype):
-        start, step = int(start), int(step)
+        start, step = (each if is_ranged([each]) else int(each) for each in (start, step))
+    is_whole = all(is_ranged([each]) or each % 1 == 0 for each in (start, step))
     # A device has too few digits for a range of fractions, and too few bits in an index for a far one.
-    if start % 1 or step % 1 or abs(start) + abs(step) * call.shape[0] >= 2**31:
-        return Tensor((start + step * np.arange(call.shape[0])).astype(call.dtype), call.dtype)
-    return tabulate(call.shape, call.dtype, lambda at: (at * step + start).to(np.int64).to(call.dtype))
+    if not is_whole or most(abs(start)) + most(abs(step)) * most(call.shape[0]) >= 2**31:
+        numbers = np.asarray(start + step * np.arange(most(call.shape[0]))).astype(call.dtype)
+        return Tensor(numbers, call.dtype, [call.shape])
+    return counting(start, call.shape[0], step, call.dtype)
 
 
 def _view(call: Call) -> Tensor:
@@ -55,12 +74,14 @@ def _view(call: Call) -> Tensor:
 
 def _slice_of(call: Call) -> dict[int, slice]:
     if "index" in call.arguments:
-        return {call["dim"]: slice(call["index"], call["index"] + 1 or None)}
+        return {call["dim"]: slice(call["index"], None if call["index"] == -1 else call["index"] + 1)}
     return {call["dim"]: slice(call["start"], call["end"], call["step"])}
 
 
 def _write_slice(call: Call) -> Tensor:
     x, slices = call[0], _slice_of(call)
+    if x.is_ranged or call["src"].is_ranged or is_ranged(*((x.start, x.stop) for x in slices.values())):
+        return _write_live_slice(call)
     ranges = [range(size)[slices.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
     sizes = tuple(map(len, ranges))
     source = reshape(call["src"], sizes)
@@ -68,6 +89,32 @@ def _write_slice(call: Call) -> Tensor:
         return source if source.size else x
     offsets, steps = [each.start for each in ranges], [each.step if len(each) > 1 else 1 for each in ranges]
     return Tensor(tensors.insert_slice(source.value, x.value, offsets, sizes, steps), x.dtype)
+
+
+def _write_live_slice(call: Call) -> Tensor:
+    x, axis = compact(call[0], [call["dim"]]), call["dim"]
+    start, length, step = positions_in(_slice_of(call)[axis], x.shape[axis])
+    if "index" in call.arguments:
+        start, length = start_of(call["index"], x.shape[axis]), 1
+    source = reshape(call["src"], replace_axis(x.shape, axis, length))
+    if (start, length, step) == (0, x.shape[axis], 1) or source.size == 0:
+        return x if source.size == 0 else source
+    if is_ranged([start, length]):
+        places = reshape(counting(start, length, step, np.int32), (length, 1))
+        return scattered(x, places, move_axis(source, axis, 0), [axis])
+    source = laid_out(source, [*x.digits[:axis], (length,), *x.digits[axis + 1 :]])
+    offsets, steps = (replace_axis((other,) * x.rank, axis, own) for other, own in ((0, start), (1, step)))
+    return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.room, steps))
+
+
+def _squeeze(call: Call) -> Tensor:
+    dims = call.get("dim", range(call[0].rank))
+    for size in (call[0].shape[axis] for axis in ([dims] if isinstance(dims, int) else dims)):
+        if is_ranged([size]) and least(size) <= 1:
+            raise RangeError(
+                f"its rank would change with a size, as {describe(size)}: name the dimensions to drop"
+            )
+    return call[0]
 
 
 def _pad(call: Call) -> Tensor:
@@ -80,7 +127,7 @@ def _repeat(call: Call) -> Tensor:
     counts = call["repeats"]
     sizes = [1] * (len(counts) - call[0].rank) + list(call[0].shape)
     pairs = [
-        ((1, size), (count, size)) if count > 1 else ((size,),) * 2
+        ((1, size), (count, size)) if count != 1 else ((size,),) * 2
         for count, size in zip(counts, sizes, strict=True)
     ]
     before, after = (tuple(size for pair in pairs for size in pair[side]) for side in (0, 1))
@@ -131,12 +178,11 @@ def _strided(call: Call) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_RESHAPES, lambda call: call[0]),
-    **dict.fromkeys(("select", "slice"), lambda call: sliced(call[0], _slice_of(call))),
     **dict.fromkeys(("select_scatter", "slice_scatter"), _write_slice),
     **dict.fromkeys(("_to_copy", "_local_scalar_dense"), lambda call: converted(call[0], call.dtype)),
     "arange": _arange,
     "as_strided": _strided,
-    "cat": lambda call: concat([each for each in call[0] if each.size], call["dim"]),
+    "cat": lambda call: concat([each for each in call[0] if each.size != 0], call["dim"]),
     "constant_pad_nd": _pad,
     "copy": lambda call: broadcast(reshape(call["src"], call["src"].shape[-len(call.shape) :]), call.shape),
     "diagonal": _diagonal,
@@ -148,6 +194,9 @@ LOWERINGS: dict[str, Lowering] = {
     "full": _full,
     "permute": lambda call: transpose(call[0], call["dims"]) if call["dims"] else call[0],
     "repeat": _repeat,
+    "select": lambda call: selected(call[0], call["dim"], call["index"]),
+    "slice": lambda call: sliced(call[0], _slice_of(call)),
+    "squeeze": _squeeze,
     "split_with_sizes": lambda call: split(call[0], call["split_sizes"], call["dim"]),
     "unfold": _unfold,
     "view": _view,

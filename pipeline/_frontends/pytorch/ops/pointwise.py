@@ -123,7 +123,7 @@ def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
 def _clamp(call: Call) -> Tensor:
     x = call[0]
     for bound, extreme, beyond in ((call["min"], "max", "lt"), (call["max"], "min", "gt")):
-        if isinstance(bound, Tensor) or (bound is not None and math.isnan(bound)):
+        if isinstance(bound, Tensor) or (isinstance(bound, float) and math.isnan(bound)):
             x = _map(call, lambda a, b, name=extreme: a.binary(name, b), x, bound)
         elif bound is not None:
             x = _map(call, lambda a, b, name=beyond: b.where(a.compare(name, b), a), x, bound)

@@ -12,17 +12,19 @@ from pipeline._frontends.pytorch.ops.windows import windows_of
 
 def _matmul(call: Call) -> Tensor | None:
     a, b = call[0], call[1]
-    if is_floating(call.dtype) and a.dtype == call.dtype and a.size:
+    if is_floating(call.dtype) and a.dtype == call.dtype and not (a.is_ranged or b.is_ranged) and a.size:
         return None
     *batch, row, column, inner = range(a.rank + 1)
-    factors = [(cast(a, call.dtype), [*batch, row, inner]), (cast(b, call.dtype), [*batch, inner, column])]
-    return contract(factors, (*call.shape, a.shape[-1]), a.rank)
+    a, b = (widened(cast(each, call.dtype)) for each in (a, b))
+    factors = [(a, [*batch, row, inner]), (b, [*batch, inner, column])]
+    return cast(contract(factors, (*call.shape, a.shape[-1]), a.rank), call.dtype)
 
 
 def _convolution(call: Call) -> Tensor | None:
     x, weight, bias, groups = call[0], call["weight"], call["bias"], call["groups"]
     is_spelled_out = all(len(call[each]) == x.rank - 2 for each in ("stride", "padding", "dilation"))
-    if is_floating(x.dtype) and x.size and is_spelled_out and (x.rank == 4 or groups == 1):
+    is_fixed = not x.is_ranged and not weight.is_ranged
+    if is_floating(x.dtype) and is_fixed and x.size and is_spelled_out and (x.rank == 4 or groups == 1):
         return None
     windows = windows_of(call, weight.shape[2:])
     sums = reshape(

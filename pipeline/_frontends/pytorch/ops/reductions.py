@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import cast, divide, limits
+from pipeline._frontends.emit import rows
+from pipeline._frontends.emit.arithmetic import add, cast, divide, limits, mean, multiply, subtract
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.indexing import combiner, position_of
 from pipeline._frontends.emit.loops import elementwise, reduce
 from pipeline._frontends.emit.movement import reshape
-from pipeline._frontends.emit.scalar import Scalar, is_unsigned
+from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor
-from pipeline._frontends.lines import Combine, permute, scan, sorted_order
+from pipeline._frontends.lines import Combine
 from pipeline._frontends.pytorch.ops.call import Call, Lowering
 from pipeline._frontends.pytorch.ops.pointwise import log_add_exp
 
@@ -54,7 +55,7 @@ def _extreme(call: Call) -> Tensor | list[Tensor]:
 
 
 def _scan(call: Call, combine: Combine) -> Tensor:
-    return Tensor(scan(call[0].value, call["dim"], combine), call[0].dtype)
+    return rows.scan(call[0], call["dim"], combine)
 
 
 def _running(name: str) -> Lowering:
@@ -70,23 +71,31 @@ def _running_extreme(call: Call) -> list[Tensor]:
 
     axis, values = call["dim"], _scan(call, combiner(call.name.removeprefix("cum"), call[0]))
     found = elementwise(candidate, call[0], values, dtype=np.int32)
-    return [values, cast(Tensor(scan(found.value, axis, combiner("max", found)), np.int32), np.int64)]
+    return [values, cast(rows.scan(found, axis, combiner("max", found)), np.int64)]
 
 
 def _sort(call: Call) -> list[Tensor]:
     x, axis = call[0], call["dim"]
     order = "ge" if call.get("descending", call.get("largest")) else "le"
-
-    def in_order(earlier: ir.Value, later: ir.Value) -> ir.Value:
-        return Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later)).value
-
-    positions = sorted_order([x.value], axis, in_order, call.get("k"))
-    return [Tensor(permute(x.value, positions, axis), x.dtype), cast(Tensor(positions, np.int32), np.int64)]
+    positions = rows.sorted_positions(x, axis, order, call.get("k"))
+    return [rows.permuted(x, positions, axis), cast(positions, np.int64)]
 
 
-def _normalization(call: Call) -> Tensor | None:
-    """These may be kept whole, so torch-mlir decomposes them. It takes no scalar."""
-    return None if call.shape else elementwise(lambda x: (x - x).apply("math.exp"), call[0])
+def _softmax(call: Call) -> Tensor | None:
+    """This and a layer norm may be kept whole, so torch-mlir decomposes them. It takes no scalar."""
+    if not call.shape or is_ranged([call.shape[call["dim"]]]):
+        return rows.softmax(call[0], call["dim"])
+    return None
+
+
+def _layer_norm(call: Call) -> list[Tensor] | None:
+    x, epsilon = call[0], call["eps"]
+    axes = range(x.rank - len(call["normalized_shape"]), x.rank)
+    if not is_ranged(x.shape[axes.start :]):
+        return None
+    centre = mean(x, axes)
+    factor = rows.inverse_rms(centred := subtract(x, centre), axes, epsilon)
+    return [add(multiply(multiply(centred, factor), call["weight"]), call["bias"]), centre, factor]
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -94,7 +103,8 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("cummax", "cummin"), _running_extreme),
     **dict.fromkeys(("max", "min"), _extreme),
     **dict.fromkeys(("sort", "topk"), _sort),
-    **dict.fromkeys(("_softmax", "native_layer_norm"), _normalization),
+    "_softmax": _softmax,
+    "native_layer_norm": _layer_norm,
     "all": _test("and"),
     "amax": _reduction("max"),
     "amin": _reduction("min"),

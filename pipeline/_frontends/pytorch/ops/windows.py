@@ -1,21 +1,23 @@
 """Pools, and the resizing that filters. Along each axis, an output reads a few inputs at known positions."""
 
-import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import cast, divide, limits, widened
+from pipeline._frontends.emit.arithmetic import cast, divide, limits, mean, widened
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.loops import Access, Body, elementwise, generic
-from pipeline._frontends.emit.movement import replace_axis
+from pipeline._frontends.emit.movement import concat, narrowed, replace_axis
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.emit.windows import Window, window_reduce
+from pipeline._frontends.emit.windows import Window, average, enlarged, window_reduce
 from pipeline._frontends.pytorch.ops.call import Call, Lowering
 from pipeline._frontends.pytorch.ops.filters import fixed_point, resize_filter
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
+from pipeline_ir.sizes import RangeError, describe, exact_quotient
 
 
 def windows_of(call: Call, kernel: Sequence[int]) -> list[Window]:
@@ -34,23 +36,24 @@ def _pool_windows(call: Call) -> list[Window]:
 
 
 def _average_pool(call: Call) -> Tensor:
-    windows, counts = _pool_windows(call), []
-    for each in windows:
-        margin = each.before if call["count_include_pad"] else 0
-        counts.append(((each.taps() >= -margin) & (each.taps() < each.size + margin)).sum(1))
-    table = np.asarray(call.get("divisor_override", functools.reduce(np.multiply.outer, counts)))
-    divisor = constant(table if np.ptp(table) else table.flat[0], call.dtype)
-    return divide(window_reduce("add", call[0], windows), divisor)
+    windows = _pool_windows(call)
+    margins = [each.before if call["count_include_pad"] else 0 for each in windows]
+    sums = window_reduce("add", call[0], windows)
+    if divisor := call.get("divisor_override"):
+        return divide(sums, divisor)
+    return average(sums, windows, [(-x, each.size + x) for x, each in zip(margins, windows, strict=True)])
 
 
-def _max_pool(call: Call) -> list[Tensor]:
+def _max_pool(call: Call) -> list[Any]:
     windows, taps = _pool_windows(call), []
+    largest = window_reduce("max", call[0], windows)
+    if is_ranged(call[0].shape[-len(windows) :]):
+        return [largest, RangeError("the indices of a pool cannot take a range of sizes")]
     for each in windows:
         inside = np.ma.masked_outside(each.taps(), 0, each.size - 1)
         if not inside.count(1).all():
             raise CompileError("a window that holds nothing but padding is not supported")
         taps.append(np.clip(each.taps(), inside.min(1).data[:, None], inside.max(1).data[:, None]))
-    largest = window_reduce("max", call[0], windows)
     return [largest, _position_of_largest(call[0], largest, taps)]
 
 
@@ -104,6 +107,10 @@ def _adaptive_max_pool(call: Call) -> list[Tensor]:
 
 def _adaptive_average_pool(call: Call) -> Tensor:
     x, axes = call[0], _pooled_axes(call)
+    if is_ranged(*axes):
+        for axis, (_, count) in enumerate(axes, x.rank - len(axes)):
+            x = _adaptive_average_along(x, axis, count)
+        return x
     if not any(size % count for size, count in axes):
         windows = [Window(size, size // count, size // count, 1, 0, 0, count) for size, count in axes]
         return divide(window_reduce("add", x, windows), math.prod(each.kernel for each in windows))
@@ -111,6 +118,14 @@ def _adaptive_average_pool(call: Call) -> Tensor:
         taps, lengths = _adaptive_taps(*each)
         x = _filtered(x, axis, taps, (np.arange(taps.shape[1]) < lengths[:, None]) / lengths[:, None])
     return x
+
+
+def _adaptive_average_along(x: Tensor, axis: int, count: int) -> Tensor:
+    size = x.shape[axis]
+    if count == size:
+        return x
+    ends = [(n * size // count, -(-(n + 1) * size // count)) for n in range(count)]
+    return concat([mean(narrowed(x, axis, start, end - start), [axis]) for start, end in ends], axis)
 
 
 def _filtered(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
@@ -134,6 +149,9 @@ def _resize(call: Call) -> Tensor:
     for axis, scale in ((3, call["scales_w"]), (2, call["scales_h"])):
         if x.shape[axis] == call.shape[axis]:
             continue
+        if is_ranged([x.shape[axis], call.shape[axis]]):
+            x = _enlarged(call, x, axis, scale)
+            continue
         real = np.float64 if is_bytes else x.dtype.type
         taps, weights = resize_filter(
             call.name, x.shape[axis], call.shape[axis], scale, call["align_corners"], real
@@ -148,6 +166,18 @@ def _resize(call: Call) -> Tensor:
             dtype=np.uint8,
         )
     return cast(x, call.dtype)
+
+
+def _enlarged(call: Call, x: Tensor, axis: int, scale: float | None) -> Tensor:
+    factor = exact_quotient(call.shape[axis], x.shape[axis])
+    is_plain = call.name == "upsample_bilinear2d" and not call["align_corners"] and call.dtype != np.uint8
+    if not is_plain or factor not in (2, 4, 8, 16) or scale not in (None, factor):
+        ranged = x.shape[axis] if is_ranged([x.shape[axis]]) else call.shape[axis]
+        raise RangeError(
+            f"{describe(ranged)}, and a range can only be enlarged 2, 4, 8 or 16 times, "
+            "by nearest or bilinear without align_corners"
+        )
+    return enlarged(x, axis, (np.arange(factor) + 0.5) / factor - 0.5)
 
 
 LOWERINGS: dict[str, Lowering] = {

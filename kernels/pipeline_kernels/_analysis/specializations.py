@@ -1,0 +1,56 @@
+"""Functions of fixed sizes that take over some of an entry point's calls, such as those of one token.
+
+Such a function is fused and planned for its own sizes. It has the entry point's arguments and results.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch_mlir import ir
+
+from pipeline_ir import ranges, signature, sizes
+from pipeline_ir.ranges import Symbols
+from pipeline_ir.sizes import Dim
+from pipeline_ir.traversal import arguments_of, symbol_name
+from pipeline_ir.values import shape_of
+from pipeline_kernels._analysis.records import text
+
+
+def with_specializations(module: ir.Module) -> list[list[ir.Operation]]:
+    """Each entry point, followed by its specializations."""
+    functions = signature.entry_points(module)
+    return [
+        [entry, *(each for each in functions if text(each, ranges.SPECIALIZES) == symbol_name(entry))]
+        for entry in functions
+        if ranges.SPECIALIZES not in entry.attributes
+    ]
+
+
+def turns_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> list[Dim]:
+    """For the entry point and each of these, a size that is 1 in the calls that it takes, and else 0."""
+    own = [
+        sizes.maximum(1 - sum(abs(x - y) for x, y in _fixed_sizes(entry, each)), 0)
+        for each in specializations
+    ]
+    return [1 - sum(own), *own]
+
+
+def symbols_left(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> Symbols:
+    """The entry point's symbols, less a least size that it never sees. That spares it a variant."""
+    symbols = ranges.symbols_in(entry)
+    if len(symbols) != 1 or (only := symbols[0]).least + 1 == only.most:
+        return symbols
+    is_taken = any((only.size, only.least) in _fixed_sizes(entry, each) for each in specializations)
+    return (replace(only, least=only.least + is_taken),)
+
+
+def _fixed_sizes(entry: ir.Operation, specialization: ir.Operation) -> set[tuple[Dim, int]]:
+    symbols = ranges.symbols_in(entry)
+    arguments = zip(
+        arguments_of(entry), signature.argument_attributes(entry), arguments_of(specialization), strict=False
+    )
+    return {
+        pair
+        for value, attributes, fixed in arguments
+        for pair in zip(ranges.live_shape(value.type, attributes, symbols), shape_of(fixed), strict=True)
+    }

@@ -1,0 +1,133 @@
+"""An entry point at the sizes of one call."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pipeline._artifact.manifest import Dispatch, EntryPoint, Tensor
+from pipeline_errors import ArtifactError, InputError
+
+_OPS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": lambda left, right: left // right if right else 0,
+    "minimum": min,
+    "maximum": max,
+}
+# Enough to reach a multiple of what an image model halves its sizes by.
+_MOST_STEPS = 128
+
+
+class Sized(NamedTuple):
+    """`entry` has no ranges left, and only the dispatches that run."""
+
+    entry: EntryPoint
+    # Where each of those is among all the dispatches, and the value of each size word.
+    positions: list[int]
+    words: list[int]
+
+
+def misfit(tensor: Tensor, shape: tuple[int, ...]) -> str | None:
+    """Why an input cannot have this shape, if it cannot. Empty where no range is to blame."""
+    ranges = {each.axis: each for each in tensor.ranges}
+    pairs = list(enumerate(zip(shape, tensor.shape, strict=False)))
+    if len(shape) != len(tensor.shape) or any(x != most for axis, (x, most) in pairs if axis not in ranges):
+        return ""
+    for axis, (size, most) in pairs:
+        if axis in ranges and not ranges[axis].least <= size <= most:
+            return f"{ranges[axis].name} is {size}, outside its range of {ranges[axis].least}..{most}"
+    return None
+
+
+def at_sizes(entry: EntryPoint, shapes: Sequence[tuple[int, ...]]) -> Sized:
+    """For inputs that each fit by themselves."""
+    if not entry.formulas:
+        return Sized(entry, list(range(len(entry.dispatches))), [])
+    values = _evaluate(entry, shapes)
+    _check_agreement(entry, shapes, values)
+    positions, dispatches, waits = [], [], False
+    for position, dispatch in enumerate(entry.dispatches):
+        waits |= dispatch.barrier
+        grid = _within([values[each] for each in dispatch.live_grid] or dispatch.grid, dispatch.grid)
+        if all(grid) or not dispatch.live_grid:
+            positions.append(position)
+            dispatches.append(_with_grid(dispatch, grid, values, waits))
+            waits = False
+    inputs, outputs = (tuple(_sized(x, values) for x in each) for each in (entry.inputs, entry.outputs))
+    words = [values[each.formula] for each in entry.sizes]
+    _within([each + (1 << 31) for each in words], [(3 << 31) - 1] * len(words))
+    return Sized(
+        replace(entry, inputs=inputs, outputs=outputs, dispatches=tuple(dispatches)), positions, words
+    )
+
+
+def largest_shapes(entry: EntryPoint) -> list[tuple[int, ...]]:
+    """Those of the largest call that is found to meet the entry point's conditions."""
+    free = [(x.left, x.right) for x in entry.formulas if x.op == "axis"]
+    least = {(n, each.axis): each.least for n, tensor in enumerate(entry.inputs) for each in tensor.ranges}
+    refusal = None
+    # All the ranges shrink together: a step at a time, and then by halves.
+    for step, share in [*((n, 1) for n in range(_MOST_STEPS)), *((0, 2 << n) for n in range(8))]:
+        shapes = [list(each.shape) for each in entry.inputs]
+        for number, axis in free:
+            shapes[number][axis] = max(shapes[number][axis] // share - step, least.get((number, axis), 0))
+        values = _evaluate(entry, shapes)
+        try:
+            found = [_sized(tensor, values).shape for tensor in entry.inputs]
+            _check_agreement(entry, found, values)
+        except InputError as error:
+            refusal = refusal or error
+        else:
+            return found
+    raise InputError(f"found no sizes to make inputs up for: {refusal}. Give some with --inputs")
+
+
+def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]]) -> list[int]:
+    values: list[int] = []
+    for each in entry.formulas:
+        if each.op in _OPS:
+            value = _OPS[each.op](values[each.left], values[each.right])
+        else:
+            value = shapes[each.left][each.right] if each.op == "axis" else each.left
+        if not -(1 << 63) <= value < 1 << 63:
+            raise ArtifactError("the artifact is damaged: a size overflows")
+        values.append(value)
+    return values
+
+
+def _check_agreement(entry: EntryPoint, shapes: Sequence[tuple[int, ...]], values: list[int]) -> None:
+    for tensor, shape in zip(entry.inputs, shapes, strict=True):
+        for each in (each for each in tensor.ranges if shape[each.axis] != values[each.formula]):
+            raise InputError(
+                f"input {tensor.name!r} has a size of {shape[each.axis]} along axis {each.axis}, but that is "
+                f"{each.name} ({each.least}..{tensor.shape[each.axis]}), which the other sizes make "
+                f"{values[each.formula]}"
+            )
+    for condition in (each for each in entry.conditions if values[each.formula]):
+        given = ", ".join(
+            f"{x.name} {list(shape)}" for x, shape in zip(entry.inputs, shapes, strict=True) if x.ranges
+        )
+        raise InputError(f"{condition.message}. The call has {given}")
+
+
+def _sized(tensor: Tensor, values: list[int]) -> Tensor:
+    live = {each.axis: values[each.formula] for each in tensor.ranges}
+    shape = [live.get(axis, size) for axis, size in enumerate(tensor.shape)]
+    return replace(tensor, shape=_within(shape, tensor.shape), ranges=())
+
+
+def _with_grid(dispatch: Dispatch, grid: tuple[int, ...], values: list[int], waits: bool) -> Dispatch:
+    work = zip(
+        [values[each] for each in dispatch.live_work], (dispatch.flops, dispatch.bytes_moved), strict=False
+    )
+    flops, moved = [max(min(each), 0) for each in work] or (dispatch.flops, dispatch.bytes_moved)
+    x, y, z = grid
+    return replace(dispatch, grid=(x, y, z), barrier=waits, flops=flops, bytes_moved=moved)
+
+
+def _within(sizes: Sequence[int], limits: Sequence[int]) -> tuple[int, ...]:
+    if not all(0 <= size <= limit for size, limit in zip(sizes, limits, strict=True)):
+        raise ArtifactError("the artifact is damaged: a size is past its limit")
+    return tuple(sizes)

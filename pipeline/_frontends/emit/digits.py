@@ -1,0 +1,159 @@
+"""Where the live elements of an axis lie.
+
+An axis that merges `[b, n]` keeps room for the largest `n` in each of its `b` runs. So it is a number in a
+mixed radix, each of whose *digits* counts up to a size. An axis of one digit has all its live elements first.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from torch_mlir import ir
+
+from pipeline_ir import build, sizes
+from pipeline_ir.editing import before
+from pipeline_ir.ranges import are_below, size_value
+from pipeline_ir.sizes import Dim, Size, most
+from pipeline_ir.structured import Structured, neutral_number
+from pipeline_ir.traversal import nested_ops, producer, terminator
+
+# The outermost comes first.
+Digits = tuple[Dim, ...]
+
+_DIVISIONS = tuple(
+    f"arith.{x}" for x in ("divsi", "remsi", "floordivsi", "ceildivsi", "divui", "remui", "ceildivui")
+)
+
+
+def joined(digits: Iterable[Dim]) -> Digits:
+    """A fixed size leaves no gaps, so it joins the digit before it."""
+    result: list[Dim] = []
+    for digit in digits:
+        if result and not isinstance(digit, Size):
+            result[-1] *= digit
+        else:
+            result += [digit]
+    return tuple(each for each in result if each != 1) or (1,)
+
+
+def room(digits: Digits) -> int:
+    return math.prod(map(most, digits))
+
+
+def regrouped(axes: Sequence[Digits], shape: Sequence[Dim]) -> list[Digits] | None:
+    """The same digits as the axes of another shape, if no element has to move."""
+    pending, result = list(joined(digit for axis in axes for digit in axis)), []
+    for size in shape:
+        taken: list[Dim] = []
+        while size != 1 and pending:
+            if isinstance(inner := sizes.exact_quotient(pending[0], size), int):
+                taken, pending[:1], size = [*taken, size], [inner] if inner != 1 else [], 1
+            elif (rest := sizes.exact_quotient(size, pending[0])) is not None:
+                taken, size = [*taken, pending.pop(0)], rest
+            else:
+                return None
+        result.append(joined(taken))
+    is_whole = [math.prod(each) for each in result] == list(shape) and pending in ([], [1])
+    return result if is_whole and math.prod(map(room, result)) == math.prod(map(room, axes)) else None
+
+
+def split(number: ir.Value, radices: Sequence[Dim]) -> list[ir.Value]:
+    """A number's digits. The first takes all that is left."""
+    digits = []
+    for radix in reversed(radices[1:]):
+        divisor = size_value(sizes.maximum(radix, 1))
+        digits.append(build.apply("arith.remui", number, divisor))
+        number = build.apply("arith.divui", number, divisor)
+    return [number, *reversed(digits)]
+
+
+def join(digits: Sequence[ir.Value], radices: Sequence[Dim]) -> ir.Value:
+    number, *others = digits
+    for digit, radix in zip(others, radices[1:], strict=True):
+        number = build.apply("arith.addi", build.apply("arith.muli", number, size_value(radix)), digit)
+    return number
+
+
+def place_of(position: ir.Value, digits: Digits) -> ir.Value:
+    """The index that holds a position among the live elements. Any other position gives a live one too."""
+
+    def bounded(value: ir.Value, size: Dim) -> ir.Value:
+        return build.apply("arith.select", are_below([(value, size)]), value, build.index(0))
+
+    return join(list(map(bounded, split(position, digits), digits)), list(map(most, digits)))
+
+
+def is_live(loops: dict[int, Digits]) -> ir.Value:
+    """Inside a linalg op, of whose loops at least one has a range."""
+    limits = [
+        (value, size)
+        for loop, digits in loops.items()
+        if is_ranged(digits)
+        for value, size in zip(split(build.loop_index(loop), list(map(most, digits))), digits, strict=True)
+        if isinstance(size, Size)
+    ]
+    return are_below(limits)
+
+
+def is_ranged(*axes: Iterable[Dim]) -> bool:
+    return any(isinstance(each, Size) for axis in axes for each in axis)
+
+
+def confine(op: ir.Operation, loops: Sequence[Digits]) -> None:
+    """Makes a linalg op's body, which was written for the live steps alone, harmless at the dead ones."""
+    if not is_ranged(*loops):
+        return
+    structured, inner = Structured(op), nested_ops(op)[:-1]
+    for each in inner:
+        if each.name == "linalg.index" and len(digits := loops[each.attributes["dim"].value]) > 1:
+            with before(each):
+                place = build.loop_index(each.attributes["dim"].value)
+                each.result.replace_all_uses_with(join(split(place, list(map(most, digits))), digits))
+    if risks := [(each, *risk) for each in inner for risk in _risks(each)]:
+        with ir.InsertionPoint.at_block_begin(structured.body), op.location:
+            live = is_live(dict(enumerate(loops)))
+        for each, operand, safe in risks:
+            _select(each, operand, live, safe)
+    if is_ranged(*(reduced := {loop: loops[loop] for loop in structured.reduced}).values()):
+        _skip_dead_steps(Structured(op), reduced)
+
+
+def _risks(op: ir.Operation) -> list[tuple[int, float | ir.Value]]:
+    """The operands for which a dead element could cause a fault, each with a value that cannot."""
+    if op.name == "tensor.extract":
+        indices = enumerate(list(op.operands)[1:], 1)
+        return [(n, 0) for n, index in indices if not producer(index, "arith.constant", "linalg.index")]
+    if op.name == "cf.assert":
+        return [(0, 1)]
+    if op.name == "scf.for":
+        return [(0, 0), (1, 0), (2, 1)]
+    return [(1, 1)] if op.name in _DIVISIONS and _varies(op.operands[1]) else []
+
+
+def _varies(value: ir.Value) -> bool:
+    op = producer(value)
+    return op is None or (op.name != "arith.constant" and op.parent.name != "func.func")
+
+
+def _skip_dead_steps(op: Structured, reduced: dict[int, Digits]) -> None:
+    """A dead step is selected away. Multiplying by zero would let a NaN through."""
+    combiners = [op.combiner(n) for n in range(len(op.op.results))]
+    with ir.InsertionPoint.at_block_begin(op.body), op.op.location:
+        live = is_live(reduced)
+    for n, found in enumerate(combiners):
+        if found:
+            combiner, step = found
+            _select(
+                combiner,
+                list(combiner.operands).index(step),
+                live,
+                neutral_number(combiner.name, str(step.type)),
+            )
+        else:
+            _select(terminator(op.body), n, live, op.body.arguments[op.first_output + n])
+
+
+def _select(op: ir.Operation, operand: int, live: ir.Value, otherwise: float | ir.Value) -> None:
+    with before(op):
+        value = op.operands[operand]
+        otherwise = otherwise if isinstance(otherwise, ir.Value) else build.scalar(otherwise, value.type)
+        op.operands[operand] = build.apply("arith.select", live, value, otherwise)

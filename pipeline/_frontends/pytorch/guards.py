@@ -1,0 +1,43 @@
+"""The guards of a program with symbolic sizes: all that tracing has assumed of them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch.export import ExportedProgram
+
+from pipeline._frontends.pytorch.nodes import Table, aten, value_of
+from pipeline._frontends.pytorch.symbols import GUARDS, expression, follows_from_inputs
+
+
+class Guards:
+    """Watches a program through its decomposition, which may assume more."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        inputs = [value_of(node) for node in program.graph.find_nodes(op="placeholder")]
+        is_symbolic = any(isinstance(x, torch.SymInt) for each in inputs for x in getattr(each, "shape", ()))
+        self._environment = detect_fake_mode(inputs).shape_env if is_symbolic else None
+        self._origins: dict[Any, str] = {}
+        for node in program.graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
+            if is_symbolic and follows_from_inputs(condition := value_of(node.args[0])):
+                self._origins[expression(condition)] = ""
+
+    def watching(self, table: Table) -> Table:
+        if self._environment is None:
+            return dict(table)
+        return {op: partial(self._run, op, body) for op, body in table.items()}
+
+    def record(self, program: ExportedProgram) -> None:
+        guards = [each.expr for each in self._environment.guards] if self._environment else []
+        known = (each for each in guards if all(x.name[0] == "s" for x in each.free_symbols))
+        program.graph.output_node().meta[GUARDS] = dict.fromkeys(known, "") | self._origins
+
+    def _run(self, op: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        assert self._environment is not None
+        guards = self._environment.guards
+        earlier = len(guards)
+        result = body(*args, **kwargs)
+        self._origins |= {each.expr: str(op.overloadpacket) for each in guards[earlier:]}
+        return result
