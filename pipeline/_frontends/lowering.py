@@ -19,6 +19,7 @@ from pipeline._frontends.legality import check_legal
 from pipeline._frontends.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.torch_ops import lower_own_ops
+from pipeline._frontends.torch_ops.dynamic_views import lower_dynamic_views
 from pipeline._frontends.torch_values import is_vtensor, literal, shape_and_dtype, torch_name
 from pipeline_errors import ModelError
 from pipeline_ir import signature
@@ -103,6 +104,7 @@ def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
     opaque.hide_unknown_operators(module)
     run_passes(module, _DECOMPOSE)
     lower_own_ops(module)
+    lower_dynamic_views(module)
     opaque.hide(module)
     run_passes(module, _TO_LINALG)
     remove_unused_ops(module)

@@ -10,20 +10,21 @@ from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._frontends.functions import functions, inline_calls
-from pipeline._frontends.legality import check_structure
+from pipeline._frontends.dynamic import pad_to_ranges
+from pipeline._frontends.functions import functions, inline_calls, remove_unused_ops
+from pipeline._frontends.legality import check_legal, check_structure
 from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.ml_program import legalize_globals
 from pipeline._frontends.shapes import Shapes
 from pipeline._frontends.static_shapes import dynamic_entry_points, specialize_entry_points
-from pipeline_errors import ModelError
+from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
 from pipeline_ir.foreign import read_foreign
 from pipeline_ir.locations import file_name
 from pipeline_ir.strings import check_strings
-from pipeline_ir.traversal import body_of, nested_ops
+from pipeline_ir.traversal import body_of, functions_by_name, nested_ops
 
 _NAME_OF_TEXT_IN_MEMORY = "-"
 
@@ -120,7 +121,13 @@ def import_mlir(
     inline_calls(module)
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
-    if not dynamic:
-        specialize_entry_points(module, shapes)
-    lower_module(module, keep=keep, dynamic=dynamic)
+    ranged = {} if dynamic else specialize_entry_points(module, shapes)
+    if ranged and keep:
+        raise UsageError("--keep does not go with a range of sizes for MLIR")
+    lower_module(module, keep=keep, dynamic=dynamic or bool(ranged))
+    if ranged:
+        for name, inputs in ranged.items():
+            pad_to_ranges(module, functions_by_name(module)[name], inputs)
+        remove_unused_ops(module)
+        check_legal(module)
     return module

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline._frontends import opaque
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.tensor import Shape
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import module_ops, update_type
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
@@ -28,17 +30,24 @@ def dynamic_entry_points(module: ir.Module) -> list[ir.Operation]:
     return [each for each in entries if any(ANONYMOUS in shape for shape in _declared(each).values())]
 
 
-def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> None:
-    """Each entry point with dynamic arguments becomes one for each of `shapes`."""
+def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict[str, dict[str, Shape]]:
+    """Each entry point with dynamic arguments becomes one for each of `shapes`.
+
+    A dimension with a range stays dynamic. Returns the shapes of the entry points that have one.
+    """
+    ranged: dict[str, dict[str, Shape]] = {}
     for function in dynamic_entry_points(module) or (signature.entry_points(module) if shapes else []):
         for name, given in zip(entry_names(symbol_name(function), len(shapes)), shapes or [{}], strict=True):
             fixed = fix_shapes(_declared(function), given)
             copy = function.clone(ip=ir.InsertionPoint(function)).operation
             copy.attributes["sym_name"] = ir.StringAttr.get(name)
             for argument, shape in zip(body_of(copy).arguments, fixed.values(), strict=True):
-                _fix_argument(copy, argument, shape)
+                pairs = zip(shape, _shape(argument.type), strict=True)
+                _fix_argument(copy, argument, [old if is_ranged([size]) else size for size, old in pairs])
             update_type(copy)
+            ranged |= {name: fixed} if is_ranged(*fixed.values()) else {}
         function.erase()
+    return ranged
 
 
 def _declared(function: ir.Operation) -> dict[str, list[int | str]]:

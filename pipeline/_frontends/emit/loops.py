@@ -36,7 +36,7 @@ def generic(
     # One known element becomes a constant in the body, unless a reduction needs its shape for a bound.
     literal = [tensor.known is not None and tensor.size == 1 and not reduced for tensor, _ in inputs]
     operands = [access for access, inlined in zip(inputs, literal, strict=True) if not inlined]
-    loops = _digits_of_loops(shape, operands)
+    loops = digits_of_loops(shape, operands)
     digits = [loops[loop] for loop in parallel]
 
     def scalar_body(*arguments: ir.Value) -> ir.Value:
@@ -49,7 +49,7 @@ def generic(
         return body(*scalars, *running).value
 
     (result,) = build.generic(
-        [_as_read(*access, loops).padded for access in operands],
+        [as_read(*access, loops).padded for access in operands],
         [
             _starting_value(initial, digits)
             if initial
@@ -110,7 +110,7 @@ def _loop_of(index: int | ir.AffineExpr) -> int | None:
     )
 
 
-def _digits_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Digits]:
+def digits_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Digits]:
     """Those of the largest operand that a loop runs through, so that this need not move."""
     loops: list[Digits] = [(size,) for size in shape]
     if not is_ranged(shape):
@@ -132,7 +132,7 @@ def _loops_in(index: int | ir.AffineExpr) -> list[int]:
     return [] if (loop := _loop_of(index)) is None else [loop]
 
 
-def _as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Digits]) -> Tensor:
+def as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Digits]) -> Tensor:
     if not x.is_ranged and not is_ranged(*loops):
         return x
     axes: list[Digits] = []
