@@ -3,12 +3,14 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from torch_mlir import ir
 
 import pipeline_kernels
-from backend.harness import compiled, kinds, run, size_of, target_of
+from backend.harness import compiled, imported, kinds, run, size_of, target_of
 from backend.stored import layers
 from backend.targets import as_gpu
+from frontends.harness import Function
 from pipeline._frontends.emit.arithmetic import cast, multiply, subtract
 from pipeline._frontends.emit.loops import contract
 from pipeline._frontends.emit.movement import reshape, take
@@ -85,6 +87,21 @@ def test_codes_times_a_scale_less_a_minimum(low, high, bits, device):
         layouts = [each.layout for each in placements_of(functions_by_name(module)["dispatch_0"])]
     # Four columns lie side by side in each plane and in both tables.
     assert sum((1, 1, 4) in [digit[:3] for digit in each.digits] for each in layouts) == bits.bit_count() + 2
+
+
+def test_codes_that_pytorch_unpacks_from_bytes(device):
+    codes, scales, minimums = codes_in(0, 16, np.uint8), table(), table()
+    packed, d, m = map(torch.from_numpy, (codes[..., :16] | codes[..., 16:] << 4, scales, minimums))
+
+    def linear(x):
+        q = torch.cat([packed & 15, packed >> 4], -1)
+        return x @ (q.float() * d.float() - m.float()).reshape(N, K).T
+
+    x = torch.randn(1, K)
+    artifact = compiled(imported(Function(linear), x), target_of(device))
+    expected = x.numpy() @ (codes * scales.astype("f4") - minimums).reshape(N, K).T
+    assert relative_error(run(artifact, x, device=device), expected) < 1e-5
+    assert kinds(artifact) == {"linear_w4": 1} and size_of(artifact, "weights") == N * K * 5 // 8
 
 
 def test_scales_of_scales_stay_as_they_are_stored(device):

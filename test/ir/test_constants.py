@@ -1,10 +1,13 @@
+import gc
+
 import ml_dtypes
 import numpy as np
 import pytest
 from torch_mlir import ir
 
 from pipeline_errors import ModelError
-from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir import constants
+from pipeline_ir.constants import borrow_array, make_attribute, read_attribute
 
 NARROW = [
     ml_dtypes.int2,
@@ -46,3 +49,14 @@ def test_a_resource_is_read():
 def test_an_elided_resource_is_refused_by_name():
     with pytest.raises(ModelError, match="__elided__"):
         read_attribute(ir.Attribute.parse("dense_resource<__elided__> : tensor<4xi8>"))
+
+
+def test_a_borrowed_array_is_not_copied_and_goes_with_its_context():
+    array = np.arange(12, dtype=np.float16).reshape(3, 4).copy()
+    with ir.Context(), ir.Location.unknown():
+        found = read_attribute(borrow_array(array))
+    np.testing.assert_array_equal(found, array, strict=True)
+    assert np.shares_memory(found, array)
+    # Were it still known, an attribute of a later context at the same address would be taken for it.
+    gc.collect()
+    assert not any(np.shares_memory(each, array) for each in constants._BORROWED.values())
