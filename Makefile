@@ -27,7 +27,7 @@ test: lint driver
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
 
-test-models: .venv/.installed-dev driver c-tools
+test-models: .venv/.installed-dev .tools/llama.cpp driver c-tools
 	$(BIN)/pytest -m models --durations 10
 
 # Every node test of the onnx package. For example: make test-onnx-nodes ARGS=resize

@@ -1,148 +1,123 @@
-"""Text generation with the chat example's model: python -m benchmarks.generate [--driver ICD.json]"""
+"""A GGUF file beside llama-bench: python -m benchmarks.generate [--driver ICD.json] [--model FILE.gguf]"""
 
 import argparse
-import multiprocessing
+import itertools
+import json
 import os
+import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from functools import partial
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-import chat
 import pipeline
 from benchmarks import machine
-from benchmarks.engines import ggml
-from benchmarks.linear import PEER_TOLERANCE
-from benchmarks.problem import Linear
-from benchmarks.table import Row, Table, ratio
-from benchmarks.trial import Engine, Outcome, Settings, fastest, take_turns
-from pipeline._runtime.measure import device_runner, profile
-from pipeline.runtime import Device, Model
+from benchmarks.table import Table, ratio
+from benchmarks.trial import Settings, relative_error
+from pipeline._runtime.measure import repeats
+from pipeline.runtime import Device
 
-_PROMPT_LENGTH, _CHECKED_TOKENS = 64, 8
+_TEXT = "The river rose all night, and by morning the lower town was rowing to work."
+# llama.cpp's CPU kernels round the activations to 8 bits.
+_TOLERANCE = 0.1
+_WITHOUT_MATRICES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 
 
-def run(settings: Settings, name: str = "HuggingFaceTB/SmolLM2-135M-Instruct", context: int = 1024) -> Table:
-    import torch
+def run(settings: Settings, path: Path | None = None, prompt: int = 128, steps: int = 16) -> Table:
+    from language import llama_cpp
 
-    from cached_decoder import compile_decoder, load_quantized
-
-    network = load_quantized(name)
-    artifact = compile_decoder(network, context, chat.CHUNK)
-    prompt = np.random.default_rng(0).integers(network.config.vocab_size, size=_PROMPT_LENGTH).tolist()
-    table = Table(f"{name} in int4, after {_PROMPT_LENGTH} tokens in a cache of {context}")
-    linears = [each for each in network.modules() if isinstance(each, torch.nn.Linear)]
-    with pipeline.load(artifact) as model, torch.no_grad():
-        tokens = list(islice(chat.Generator(model, context).continuation(prompt), _CHECKED_TOKENS))
-        logits = network(torch.tensor([prompt + tokens[:-1]])).logits[0, -len(tokens) :]
-        if tokens != logits.argmax(1).tolist():
-            table.failed = True
-            table.notes.append("The generated tokens are not PyTorch's.")
-        for entry, rows in (("prefill", chat.CHUNK), ("decode", 1)):
-            # Only the last token's logits are computed, so the last linear has one row.
-            problems = [
-                Linear("w4", 1 if each is linears[-1] else rows, each.in_features, each.out_features)
-                for each in linears
-            ]
-            peer = _time_ggml(entry, problems, settings)
-            table.rows.append(_measure_step(model, artifact, entry, rows, peer, settings))
-            table.notes += [f"ggml on {entry}: {peer.failure}"] if peer.failure else []
-    table.notes.append(_describe_memory(artifact, network))
-    first, second = _time_starts(artifact, context, prompt[: chat.CHUNK])
-    table.notes.append(
-        f"From loading the artifact to the first token after {chat.CHUNK}: "
-        f"{second:.2f} s on a second start, {first:.2f} s on the first."
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = path or llama_cpp.smollm(Path(folder), "Q4_K_M")
+        table = Table(f"{path.name} beside llama-bench, in tokens a second")
+        start = time.perf_counter()
+        pipeline.compile(path, tuning=False).save(artifact := Path(folder) / "model.vkm")
+        seconds, share = time.perf_counter() - start, artifact.stat().st_size / path.stat().st_size
+        table.notes.append(f"It compiles in {seconds:.1f} s, to an artifact of {share:.2f}× the file.")
+        tokens, expected = llama_cpp.logits(path, _TEXT)
+        with pipeline.LanguageModel(artifact) as model:
+            if not (error := relative_error(model.logits(tokens), expected)) < _TOLERANCE:
+                table.failed = True
+                table.notes.append(f"The logits are {error:.2g} from llama.cpp's.")
+            ours = _time_ours(model, len(expected), prompt, steps, settings.seconds)
+        theirs = _time_llama_bench(path, prompt, steps, table.notes)
+    for step, count in (("prefill", prompt), ("decode", steps)):
+        rate, mode = max(theirs[step], default=(None, None))
+        row = {"step": step, "tokens": count, "ours": ours[step], "llama-bench": rate, "its best mode": mode}
+        table.rows.append(row | {"speed-up": ratio(ours[step], rate)})
     return table
 
 
-def _measure_step(
-    model: Model, artifact: pipeline.Artifact, entry: str, rows: int, peer: Outcome, settings: Settings
-) -> Row:
-    inputs = np.ones((1, rows), np.int64), np.arange(rows) + _PROMPT_LENGTH
-    # In turns, so that a change in the machine's load cannot pass for the host's share.
-    calls = [lambda: model[entry](*inputs).argmax(), device_runner(model, entry)]
-    whole, device = take_turns(calls, replace(settings, seconds=8 * settings.seconds))
-    times = profile(model, entry, settings.seconds)
-    kernels = artifact.manifest.kernels
-    in_linears = sum(
-        each.seconds for each in times if kernels[each.dispatch.kernel].kind.startswith("linear_w")
-    )
-    # Timestamps slow a run down, so they only divide up the time of a run without them.
-    linears = device * in_linears / sum(each.seconds for each in times)
-    return {
-        "step": entry,
-        "tokens": rows,
-        "dispatches": len(times),
-        "ms": whole,
-        "tokens/s": 1e3 * rows / whole,
-        "host %": 100 * max(1 - device / whole, 0.0),
-        "linears %": 100 * linears / whole,
-        "linears ms": linears,
-        "ggml's linears ms": peer.milliseconds,
-        "speed-up": ratio(peer.milliseconds, linears),
-    }
+def _time_ours(
+    model: pipeline.LanguageModel, size: int, prompt: int, steps: int, seconds: float
+) -> dict[str, float]:
+    """As llama-bench does: random tokens from an empty cache, with the logits fetched after each call."""
+    random, first_tokens = np.random.default_rng(0), itertools.cycle(range(size))
+
+    def fresh(count: int) -> list[int]:
+        return [next(first_tokens), *random.integers(size, size=count - 1).tolist()]
+
+    def decode(tokens: list[int]) -> None:
+        for count in range(len(tokens)):
+            model.logits(tokens[: count + 1])
+
+    def rate(work: Callable[[list[int]], object], count: int) -> float:
+        times = []
+        work(fresh(count))
+        for _ in repeats(seconds, 3):
+            tokens, start = fresh(count), time.perf_counter()
+            work(tokens)
+            times.append(time.perf_counter() - start)
+        return count / statistics.median(times)
+
+    return {"prefill": rate(model.logits, prompt), "decode": rate(decode, steps)}
 
 
-def _time_ggml(job: str, problems: list[Linear], settings: Settings) -> Outcome:
-    engines = [
-        Engine("ggml", partial(ggml.linears, problems, each), PEER_TOLERANCE) for each in (False, True)
-    ]
-    last = problems[-1]
-    return fastest(job, engines, Linear(last.scheme, last.m, last.k, last.n).expected(), settings)["ggml"]
+def _time_llama_bench(
+    path: Path, prompt: int, steps: int, notes: list[str]
+) -> dict[str, list[tuple[float, str]]]:
+    """By step, the rate in each of its modes."""
+    from language import llama_cpp
 
-
-def _describe_memory(artifact: pipeline.Artifact, network: Any) -> str:
-    megabytes = {
-        kind: sum(buffer.size for buffer in artifact.manifest.buffers if buffer.kind == kind) / 1e6
-        for kind in ("weights", "state", "arena")
-    }
-    # A tied embedding counts once.
-    distinct = {each.qdata.numpy().tobytes(): each for each in network.parameters() if hasattr(each, "qdata")}
-    packed = sum(each.numel() / 2 + each.scale.nbytes for each in distinct.values())
-    return (
-        f"Device memory: weights {megabytes['weights']:.1f} MB, cache {megabytes['state']:.1f} MB, arena "
-        f"{megabytes['arena']:.1f} MB. The weights take {megabytes['weights'] * 1e6 / packed:.2f}× "
-        "their packed codes and scales."
-    )
-
-
-def _time_starts(artifact: pipeline.Artifact, context: int, prompt: list[int]) -> list[float]:
-    """Two new processes, one after the other, with caches that start empty."""
-    with tempfile.TemporaryDirectory() as folder:
-        artifact.save(path := Path(folder) / "model.vkm")
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            return [pool.submit(_time_first_token, path, context, prompt).result() for _ in range(2)]
-
-
-def _time_first_token(path: Path, context: int, prompt: list[int]) -> float:
-    os.environ["XDG_CACHE_HOME"] = str(path.parent)
-    start = time.perf_counter()
-    with pipeline.load(path) as model:
-        next(chat.Generator(model, context).continuation(prompt))
-        return time.perf_counter() - start
+    rates: dict[str, list[tuple[float, str]]] = {"prefill": [], "decode": []}
+    for has_matrices, has_flash in itertools.product((False, True), repeat=2):
+        mode = f"{'' if has_matrices else 'no '}matrices, {'' if has_flash else 'no '}flash attention"
+        # Unless it is named, a software device is skipped.
+        environment = {
+            "GGML_VK_VISIBLE_DEVICES": "0",
+            **os.environ,
+            **({} if has_matrices else _WITHOUT_MATRICES),
+        }
+        flags = ("-p", prompt, "-n", steps, "-fa", int(has_flash), "-dev", "Vulkan0", "-r", 2, "-o", "json")
+        try:
+            results = json.loads(llama_cpp.run("bench", "-m", path, *flags, environment=environment))
+        except llama_cpp.Failure as failure:
+            notes.append(f"llama-bench failed with {mode}: {str(failure).strip().splitlines()[-1]}")
+            continue
+        for each in results:
+            step, rate = "prefill" if each["n_prompt"] else "decode", statistics.median(each["samples_ts"])
+            print(f"llama-bench, {mode}, {step}: {rate:.3g} tokens/s", file=sys.stderr)
+            rates[step].append((rate, mode))
+    return rates
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name or a folder")
-    parser.add_argument("--context", type=int, default=1024, help="the tokens that the cache holds")
+    parser.add_argument("--model", type=Path, metavar="FILE.gguf", help="by default SmolLM2-135M in Q4_K_M")
+    parser.add_argument("--prompt", type=int, default=128, help="the tokens of the prefill")
+    parser.add_argument("--steps", type=int, default=16, help="the tokens to decode")
     parser.add_argument(
         "--driver", type=Path, metavar="ICD.json", help="the one driver that every engine sees"
     )
-    parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each step")
+    parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each step of ours")
     arguments = parser.parse_args()
     if arguments.driver:
         os.environ["VK_ICD_FILENAMES"] = os.environ["VK_DRIVER_FILES"] = str(arguments.driver.resolve())
     device = Device().info
-    table = run(Settings(device.kind == "software", arguments.seconds), arguments.model, arguments.context)
+    settings = Settings(device.kind == "software", arguments.seconds)
+    table = run(settings, arguments.model, arguments.prompt, arguments.steps)
     print(f"{machine.describe(device)}\n\n{table.markdown()}")
     return int(table.failed)
 

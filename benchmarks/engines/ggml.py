@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,28 +54,17 @@ class _Graph:
 
 
 def linear(linear: Linear, cooperative_matrices: bool = False) -> Run:
-    return linears([linear], cooperative_matrices)
-
-
-def linears(problems: Sequence[Linear], cooperative_matrices: bool = False) -> Run:
-    """One graph of independent linears, each with weights of its own.
-
-    A call uploads the last one's input and returns its result. The others' inputs stay on the device.
-    """
-    graph, uploads = _Graph(cooperative_matrices), []
-    for problem in problems:
-        x_data = np.pad(problem.x, ((0, 0), (0, -problem.k % GROUP)))
-        x, bias = graph.matrix(_F32, *x_data.shape), graph.matrix(_F32, 1, problem.n)
-        weights = graph.matrix(_Q4_0 if problem.bits == 4 else _Q8_0, problem.n, x_data.shape[1])
-        product = graph.call("mul_mat", graph.context, weights, x)
-        graph.call("mul_mat_set_prec", product, _PRECISION_F32)
-        y = graph.call("add", graph.context, product, bias)
-        graph.call("build_forward_expand", graph.handle, y)
-        uploads += [(x, x_data), (weights, _blocks(problem)), (bias, problem.bias)]
+    graph, x_data = _Graph(cooperative_matrices), np.pad(linear.x, ((0, 0), (0, -linear.k % GROUP)))
+    x, bias = graph.matrix(_F32, *x_data.shape), graph.matrix(_F32, 1, linear.n)
+    weights = graph.matrix(_Q4_0 if linear.bits == 4 else _Q8_0, linear.n, x_data.shape[1])
+    product = graph.call("mul_mat", graph.context, weights, x)
+    graph.call("mul_mat_set_prec", product, _PRECISION_F32)
+    y = graph.call("add", graph.context, product, bias)
+    graph.call("build_forward_expand", graph.handle, y)
     graph.call("backend_alloc_ctx_tensors", graph.context, graph.backend)
-    for tensor, array in uploads:
-        graph.copy("set", tensor, array)
-    y_data = np.empty((problems[-1].m, problems[-1].n), np.float32)
+    graph.copy("set", weights, _blocks(linear))
+    graph.copy("set", bias, linear.bias)
+    y_data = np.empty((linear.m, linear.n), np.float32)
 
     def run() -> Array:
         graph.copy("set", x, x_data)

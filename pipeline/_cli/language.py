@@ -142,8 +142,8 @@ def chat(
     opening = [] if system is None else [{"role": "system", "content": system}]
     history, is_typed = opening, not messages and sys.stdin.isatty()
     with _open(model, device, no_cache, context=context, quantize=quantize, precision=precision) as opened:
-        # A model that cannot chat says so before anything is typed.
-        _ = opened._template
+        # This runs nothing yet, but a model that cannot chat says so before anything is typed.
+        opened.chat([*opening, {"role": "user", "content": ""}])
         for message in messages or (_typed_lines() if is_typed else _piped_lines()):
             if message == "/exit":
                 break

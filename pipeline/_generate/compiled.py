@@ -10,11 +10,11 @@ from pathlib import Path
 from pipeline._artifact import Artifact
 from pipeline._driver.options import Options
 from pipeline._extras import require_extra
-from pipeline._frontends.llm.sources import locate, model_files, short_name
+from pipeline._frontends.llm.sources import is_language_model, locate, model_files, short_name
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.tuning_file import winners
 from pipeline._units import format_bytes
-from pipeline_errors import ArtifactError, DeviceError
+from pipeline_errors import ArtifactError, DeviceError, ModelError
 
 _MOST_KEPT_BYTES = 32 << 30
 _LONGEST_NAME = 60
@@ -25,6 +25,11 @@ def compiled(source: Path, device: DeviceInfo, options: Options, folder: Path | 
     """A folder that cannot be used only costs time."""
     require_extra("llm", "Language models")
     path = locate(source)
+    if not is_language_model(path):
+        reason = "has no config.json" if path.is_dir() else "is not a GGUF file or an artifact"
+        raise ModelError(
+            f"{path} {reason}. A language model is a GGUF file, or a Hugging Face folder or name"
+        )
     if folder is None:
         return _compile(path, device, options)
     # An artifact for the same purpose, of an older file or from an older compiler, is of no more use.

@@ -19,7 +19,6 @@ from pipeline._artifact.language import LANGUAGE_FILE, Language
 from pipeline._artifact.records import from_json
 from pipeline._extras import require_extra
 from pipeline._generate.request import Request, Settings
-from pipeline._generate.sampling import Sampling
 from pipeline._generate.session import Session
 from pipeline._generate.streaming import texts_of, until
 from pipeline._runtime.pipeline_cache import default_folder
@@ -81,7 +80,9 @@ class LanguageModel:
             folder = default_folder() if cache is True else Path(cache) if cache else None
             artifact = compiled(Path(source), device.info, options, folder and folder / "models")
         if LANGUAGE_FILE not in artifact.attachments:
-            raise UsageError(f"{source} has no tokenizer: it was not compiled from GGUF or from Hugging Face")
+            raise UsageError(
+                f"{source} has no tokenizer: it was not compiled from GGUF or from a Hugging Face folder"
+            )
         self._language = from_json(Language, json.loads(artifact.attachments[LANGUAGE_FILE]), LANGUAGE_FILE)
         self._tokenizer = Tokenizer(artifact.attachments)
         _check_memory(artifact, self._language, device.info)
@@ -124,7 +125,7 @@ class LanguageModel:
             stop: The text ends before the first of these strings.
         """
         tokens = self._prompt(self.encode(prompt) if isinstance(prompt, str) else prompt)
-        return self._stream(tokens, tokens[-_LEAD:], settings)
+        return self._stream(tokens, tokens[-_LEAD:], Request.of(settings, self._language.sampling))
 
     def chat(
         self, messages: str | Sequence[Mapping[str, Any]], **settings: Unpack[Settings]
@@ -138,8 +139,8 @@ class LanguageModel:
             raise InputError('chat takes a list of messages, each with a "role" and a "content" as strings')
         literal = [{**each, "content": self._tokenizer.literal(each["content"])} for each in listed]
         tokens, prefix = self._tokenizer.encode(self._template.render(literal)), self._language.chat_prefix
-        has_prefix = tuple(tokens[: len(prefix)]) == prefix
-        return self._stream(self._prompt(tokens if has_prefix else [*prefix, *tokens]), [], settings)
+        prompt = self._prompt(tokens if tuple(tokens[: len(prefix)]) == prefix else [*prefix, *tokens])
+        return self._stream(prompt, [], Request.of(settings, self._language.sampling))
 
     def close(self) -> None:
         """Frees the device's memory now."""
@@ -176,32 +177,29 @@ class LanguageModel:
         if len(checked) > self.context:
             raise InputError(
                 f"{len(checked)} tokens do not fit the context of {self.context}. "
-                "Shorten the text, or compile the model with a larger --context"
+                "A larger --context holds more"
             )
         return checked
 
-    def _stream(self, prompt: list[int], lead: list[int], settings: Settings) -> Iterator[str]:
-        """Checks the settings now, and not when the first piece is asked for."""
-        request = Request.of(settings, self._language.sampling)
-        tokens = self._continuation(prompt, request.sampling, np.random.default_rng(request.seed))
-        decode = partial(self._tokenizer.decode, shows_control=False)
-        return until(texts_of(islice(tokens, request.max_tokens), decode, lead), request.stops)
+    def _stream(self, tokens: list[int], lead: list[int], request: Request) -> Iterator[str]:
+        random, is_full = np.random.default_rng(request.seed), False
 
-    def _continuation(
-        self, tokens: list[int], sampling: Sampling, random: np.random.Generator
-    ) -> Iterator[int]:
-        while len(tokens) <= self.context:
-            if sampling.is_greedy:
-                token = self._session.likeliest(tokens)
-            else:
-                token = sampling.choose(self._session.logits(tokens), tokens, random.random())
-            if token in self._language.end_tokens:
-                return
-            yield token
-            tokens.append(token)
-        raise InputError(
-            f"the context of {self.context} tokens is full. Compile the model with a larger --context"
-        )
+        def continuation() -> Iterator[int]:
+            nonlocal is_full
+            while not (is_full := len(tokens) > self.context):
+                if request.sampling.is_greedy:
+                    token = self._session.likeliest(tokens)
+                else:
+                    token = request.sampling.choose(self._session.logits(tokens), tokens, random.random())
+                if token in self._language.end_tokens:
+                    return
+                yield token
+                tokens.append(token)
+
+        decode = partial(self._tokenizer.decode, shows_control=False)
+        yield from until(texts_of(islice(continuation(), request.max_tokens), decode, lead), request.stops)
+        if is_full:
+            raise InputError(f"the context of {self.context} tokens is full. A larger --context holds more")
 
 
 def _is_artifact(path: Path) -> bool:

@@ -53,7 +53,7 @@ def test_console_examples(page, driver):
 
 
 def test_the_command_line_page_is_complete():
-    text = (ROOT / "docs/cli.md").read_text()
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("cli.md", "language-models.md"))
     for name, each in get_command(app).commands.items():
         assert f"[`{name}" in text
         for parameter in each.params:

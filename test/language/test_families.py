@@ -1,10 +1,17 @@
 """Each family's logits against transformers', from a folder and from GGUF, past the sliding window."""
 
+import json
+
 import numpy as np
 import pytest
+import transformers
 
 import pipeline
-from language import tiny
+import pipeline_kernels
+from backend.targets import as_gpu
+from language import conversion, llama_cpp, tiny
+from pipeline._driver.compilation import Compilation
+from pipeline._driver.options import Options
 from support.cases import relative_error
 from support.marks import repeats
 
@@ -69,10 +76,10 @@ FOLDERS_ONLY = {
 TOKENS = np.random.default_rng(0).integers(tiny.VOCABULARY, size=30).tolist()
 
 
-def check_logits(source, model, bound=1e-2, **options):
+def check_logits(source, model, bound=1e-2, context=40, **options):
     """A prompt, two more parts of it, and then token by token."""
     expected = tiny.logits_of(model, TOKENS)
-    with pipeline.LanguageModel(source, context=40, cache=False, **options) as loaded:
+    with pipeline.LanguageModel(source, context=context, cache=False, **options) as loaded:
         for count in (9, 11, 28, 29, 30):
             assert relative_error(loaded.logits(TOKENS[:count]), expected[count - 1]) < bound, count
 
@@ -88,4 +95,49 @@ def test_a_folder_gives_the_logits_of_transformers(name, driver, tmp_path):
 @pytest.mark.parametrize("name", repeats(FAMILIES, quick=["mixtral"]))
 def test_a_gguf_file_gives_them_with_an_f16_cache(name, driver, tmp_path):
     model = tiny.network(**FAMILIES[name])
-    check_logits(tiny.save_gguf(model, tmp_path / "model.gguf"), model)
+    check_logits(conversion.save_gguf(model, tmp_path / "model.gguf"), model)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in ("mistral", "phi3", "phi3 short")])
+def test_llama_cpp_reads_the_same_model_from_the_gguf_file(name, driver, tmp_path):
+    """It has no window for Mistral and Phi-3, and its least context is past that of the short factors."""
+    path = conversion.save_gguf(tiny.network(**FAMILIES[name]), tmp_path / "model.gguf")
+    tokens, expected = llama_cpp.logits(
+        path, "the cat and 12 other cats sat on the mat in 1999, or was it 2000?"
+    )
+    with pipeline.LanguageModel(path, cache=False) as loaded:
+        assert relative_error(loaded.logits(tokens), expected) < 1e-2
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", ["llama 3", "gemma3", "phi3 long"])
+def test_a_config_of_transformers_4_means_the_same(name, driver, tmp_path):
+    model = tiny.network(**FAMILIES[name])
+    config = json.loads((tiny.save_folder(model, tmp_path) / "config.json").read_text())
+    rope = config.pop("rope_parameters")
+    if config.pop("layer_types", None):
+        config["rope_local_base_freq"], rope = rope["sliding_attention"]["rope_theta"], rope["full_attention"]
+    config |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    config["rope_scaling"] = {"type": rope.pop("rope_type"), **rope}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    check_logits(tmp_path, model)
+
+
+@pytest.mark.models
+def test_gemma_3_with_images_serves_for_text(driver, tmp_path):
+    text = tiny.network(**FAMILIES["gemma3"]).config
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.Gemma3Config(text_config=text.to_dict(), vision_config=vision)
+    model = transformers.Gemma3ForConditionalGeneration(config).eval()
+    check_logits(tiny.save_folder(model, tmp_path), model)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("profile", ["nvidia", "mali"])
+@pytest.mark.parametrize("name", ["llama", "gemma2", "qwen3 moe"])
+def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
+    model = tiny.network(**FAMILIES[name])
+    compilation = Compilation(conversion.save_gguf(model, tmp_path / "model.gguf"), Options(context=40))
+    compilation.kernel_options = pipeline_kernels.Options(as_gpu(device, profile), "f16")
+    check_logits(compilation.artifact(), model, context=None, device=device)

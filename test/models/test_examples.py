@@ -1,92 +1,15 @@
 """The scripts of examples/, with small models in local folders, and with the real ones under `-m models`."""
 
-import resource
-from itertools import islice
-
 import numpy as np
 import pytest
 import torch
+from transformers import AutoTokenizer
 
-import cached_decoder
 import chat
 import classify
 import pipeline
 import search
-import zoo
-from support.drivers import CHOSEN, LAVAPIPE
-
-CONTEXT = 96
-
-
-@pytest.fixture(scope="module")
-def tiny_llama(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("llama")
-    torch.manual_seed(0)
-    zoo.text.random_llama().save_pretrained(folder)
-    return compiled(folder)
-
-
-def compiled(name):
-    model = cached_decoder.load_quantized(name)
-    return model, cached_decoder.compile_decoder(model, CONTEXT, chat.CHUNK, (CHOSEN or LAVAPIPE).describe())
-
-
-def assert_greedy_like_pytorch(model, generator, prompt):
-    """Each token is PyTorch's first choice after the same text, unless two logits tie within rounding."""
-    tokens = list(islice(generator.continuation(prompt), 32))
-    with torch.no_grad():
-        logits = model(torch.tensor([prompt + tokens[:-1]])).logits[0, len(prompt) - 1 :]
-    chosen = logits[range(len(tokens)), tokens]
-    assert (logits.amax(1) - chosen).max() <= 1e-5 * logits.abs().max()
-
-
-def test_generation_matches_pytorch_short_then_long_and_after_a_reset(tiny_llama, driver):
-    model, artifact = tiny_llama
-    prompts = [np.random.default_rng(length).integers(256, size=length).tolist() for length in (3, 49, 16)]
-    with pipeline.load(artifact) as loaded:
-        generator = chat.Generator(loaded, CONTEXT)
-        for prompt in prompts[:2]:
-            assert_greedy_like_pytorch(model, generator, prompt)
-        loaded.reset()
-        assert not any(cache.any() for cache in loaded.state().values())
-        assert_greedy_like_pytorch(model, chat.Generator(loaded, CONTEXT), prompts[2])
-
-
-def test_running_past_the_cache_is_an_error(tiny_llama, driver):
-    with pipeline.load(tiny_llama[1]) as loaded:
-        generator = chat.Generator(loaded, CONTEXT)
-        with pytest.raises(pipeline.InputError, match=f"do not fit a cache of {CONTEXT}"):
-            list(generator.continuation([1] * (CONTEXT - 2)))
-        with pytest.raises(pipeline.InputError, match="out of range"):
-            loaded["decode"]([[1]], [CONTEXT])
-
-
-def test_entry_points_share_the_weights_and_a_step_copies_no_cache(tiny_llama):
-    model, artifact = tiny_llama
-    manifest = artifact.manifest
-    packed = sum(
-        each.numel() // 2 + each.scale.nbytes if hasattr(each, "qdata") else each.nbytes
-        for each in model.parameters()
-    )
-    assert sum(buffer.size for buffer in manifest.buffers if buffer.kind == "weights") <= 1.15 * packed
-    one_cache = min(tensor.span.size for tensor in manifest.state)
-    (decode,) = (entry for entry in manifest.entry_points if entry.name == "decode")
-    in_arena = [value for value in decode.values if manifest.buffers[value.span.buffer].kind == "arena"]
-    assert max(value.span.size for value in in_arena) < one_cache
-
-
-def test_memory_stays_flat_over_a_thousand_steps(tiny_llama, use_driver, driver):
-    def resident_bytes():
-        with open("/proc/self/statm") as file:  # noqa: PTH123
-            return int(file.read().split()[1]) * resource.getpagesize()
-
-    use_driver(driver, validate=False)
-    with pipeline.load(tiny_llama[1]) as loaded:
-        for step in range(1100):
-            if step == 100:
-                before = resident_bytes()
-            loaded["decode"]([[step % 256]], [step % CONTEXT])
-        assert resident_bytes() - before < 2 << 20
+from language import tiny
 
 
 def word_tokenizer(**options):
@@ -98,30 +21,25 @@ def word_tokenizer(**options):
     return PreTrainedTokenizerFast(tokenizer_object=words, **options)
 
 
-def test_chat_answers_from_a_saved_artifact(tiny_llama, tmp_path, driver, capsys):
-    model, artifact = tiny_llama
-    template = "{% for message in messages %}{{ message.content }} {% endfor %}"
-    word_tokenizer(chat_template=template).save_pretrained(tmp_path)
-    artifact.save(tmp_path / "tiny.vkm")
-    flags = {"--model": tmp_path, "--artifact": tmp_path / "tiny.vkm", "--context": CONTEXT, "--tokens": 4}
-    chat.main(["w7 w9", "w30", *(f"{flag}={value}" for flag, value in flags.items())])
+def test_chat_answers_as_transformers_does_with_the_same_4_bits(tmp_path, driver, capsys):
+    model = tiny.network(num_hidden_layers=1, max_position_embeddings=128)
+    tokenizer = AutoTokenizer.from_pretrained(tiny.save_folder(model, tmp_path / "model"))
+    flags = {
+        "--model": tmp_path / "model",
+        "--artifact": tmp_path / "tiny.vkm",
+        "--context": 96,
+        "--tokens": 4,
+    }
+    chat.main(["the cat", "sat", *(f"{flag}={value}" for flag, value in flags.items())])
 
-    history, answers = [], []
-    for message in ([7, 9], [30]):
-        history = model.generate(torch.tensor([history + message]), max_new_tokens=4, eos_token_id=None)[
-            0
-        ].tolist()
-        answers.append(" ".join(f"w{token}" for token in history[-4:]))
-    assert capsys.readouterr().out.splitlines() == answers
-
-
-@pytest.mark.models
-def test_smollm_generates_pytorchs_tokens(driver):
-    model, artifact = compiled(zoo.text.SMOLLM)
-    with pipeline.load(artifact) as loaded:
-        for length in (5, 23, 60):
-            prompt = zoo.text.token_ids(zoo.text.SMOLLM, length)[0].tolist()
-            assert_greedy_like_pytorch(model, chat.Generator(loaded, CONTEXT), prompt)
+    history = []
+    for message in ("the cat", "sat"):
+        history.append({"role": "user", "content": message})
+        prompt = tokenizer.apply_chat_template(history, add_generation_prompt=True, return_dict=False)
+        answer = tiny.greedy(tiny.round_weights(model, "Q4_0"), prompt, 4)
+        history.append({"role": "assistant", "content": tokenizer.decode(answer, skip_special_tokens=True)})
+    assert capsys.readouterr().out == "".join(each["content"] + "\n" for each in history[1::2])
+    assert (tmp_path / "tiny.vkm").exists()
 
 
 def test_search_embeds_like_pytorch_at_each_length(tmp_path, driver):

@@ -10,6 +10,9 @@ import numpy.typing as npt
 
 from pipeline_errors import ModelError
 
+# Far past any model's. A damaged file may ask for billions.
+_MOST_FEATURES = 1 << 14
+
 
 @dataclass(frozen=True)
 class Rotary:
@@ -20,6 +23,8 @@ class Rotary:
 
     @classmethod
     def of(cls, base: float, features: int) -> Rotary:
+        if not 2 <= features <= _MOST_FEATURES or base <= 1:
+            raise ModelError(f"no rotary embedding has {features} features and the base {base}")
         return cls(tuple(base ** (-pair / (features // 2)) for pair in range(features // 2)))
 
     def slowed(self, factors: npt.ArrayLike, magnitude: float = 1) -> Rotary:

@@ -1,0 +1,58 @@
+"""llama.cpp's programs, from `make .tools/llama.cpp`."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import transformers
+
+from language import conversion
+from support.tools import ROOT, require_program
+from zoo.text import SMOLLM
+
+
+class Failure(Exception):
+    pass
+
+
+def run(program, *arguments, environment=(), **options):
+    command = [require_program(ROOT / ".tools/llama.cpp/bin" / f"llama-{program}"), *map(str, arguments)]
+    # The tests' validation layer is not for llama.cpp's use of Vulkan.
+    variables = os.environ | {"VK_INSTANCE_LAYERS": ""} | dict(environment)
+    result = subprocess.run(command, capture_output=True, env=variables, **options)
+    if result.returncode:
+        raise Failure(f"status {result.returncode}\n{result.stderr.decode(errors='replace')[-2000:]}")
+    return result.stdout
+
+
+def tokenize(path, text):
+    flags = ("--ids", "--stdin", "--no-escape", "--log-disable")
+    return json.loads(run("tokenize", "-m", path, *flags, input=text.encode()))
+
+
+def quantize(path, kind, *flags):
+    result = path.with_name(f"{path.stem}-{kind}.gguf")
+    run("quantize", "--allow-requantize", *flags, path, result, kind)
+    return result
+
+
+def logits(path, text):
+    """The text's tokens, and the logits after them. Only for weights in f32 does the CPU round nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        exact = ("-dev", "none", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-escape")
+        run("debug", "-m", path, "-p", text, *exact, "--save-logits", "--logits-output-dir", folder)
+        (tokens,) = Path(folder).glob("*-tokens.bin")
+        scores = tokens.with_name(tokens.name.replace("-tokens", ""))
+        return np.fromfile(tokens, np.int32).tolist(), np.fromfile(scores, np.float32)
+
+
+def smollm(folder, kind):
+    """SmolLM2-135M as a GGUF file of this type."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    settings = conversion.byte_pair_settings(tokenizer.backend_tokenizer, "smollm")
+    settings |= {"tokenizer.ggml.bos_token_id": 1, "tokenizer.chat_template": tokenizer.chat_template}
+    return quantize(conversion.save_gguf(model, folder / "SmolLM2-135M.gguf", settings), kind)
