@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Self
 
@@ -22,9 +23,6 @@ from pipeline_ir.quantization import (
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import is_plain_tensor
 
-# On a qcast that multiplies by the scale's reciprocal, as PyTorch does. A bare qcast divides.
-RECIPROCAL = "pipeline.reciprocal"
-
 _UNIFORM = (
     quant.UniformQuantizedType,
     quant.UniformQuantizedPerAxisType,
@@ -32,9 +30,26 @@ _UNIFORM = (
 )
 
 
-def quantize(value: ir.Value, parameters: Quantization, *, reciprocal: bool = False) -> ir.Value:
+class Rounding(Enum):
+    """The formulas of a quantize, which disagree near ties. A value is the attribute that marks a qcast."""
+
+    # round(x / scale) + zero, as in ONNX. This is a bare qcast's.
+    DIVIDE = ""
+    # round(x * (1 / scale)) + zero, as in PyTorch
+    RECIPROCAL = "pipeline.reciprocal"
+    # round(x / scale + zero), as in StableHLO
+    ZERO_FIRST = "pipeline.zero_first"
+
+    @classmethod
+    def of(cls, qcast: ir.Operation) -> "Rounding":
+        return next(
+            (each for each in (cls.RECIPROCAL, cls.ZERO_FIRST) if each.value in qcast.attributes), cls.DIVIDE
+        )
+
+
+def quantize(value: ir.Value, parameters: Quantization, *, rounding: Rounding = Rounding.DIVIDE) -> ir.Value:
     """The codes of a float tensor."""
-    attributes = {RECIPROCAL: ir.UnitAttr.get()} if reciprocal else {}
+    attributes = {rounding.value: ir.UnitAttr.get()} if rounding.value else {}
     return _codes(create("quant.qcast", parameters.tensor_type(value.type.shape), [value], attributes))
 
 
@@ -64,12 +79,12 @@ class Quantize:
         return Quantization.of(self.op.result.type)
 
     @property
-    def reciprocal(self) -> bool:
-        return RECIPROCAL in self.op.attributes
+    def rounding(self) -> Rounding:
+        return Rounding.of(self.op)
 
     def apply(self, value: ir.Value, parameters: Quantization) -> ir.Value:
         """The codes of another value, by this op's formula."""
-        return quantize(value, parameters, reciprocal=self.reciprocal)
+        return quantize(value, parameters, rounding=self.rounding)
 
     def replaced_by(self, codes: ir.Value) -> dict[ir.Operation, ir.Value | None]:
         """A replacement that leaves no storage cast to be undone by the next."""

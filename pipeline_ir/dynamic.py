@@ -67,6 +67,11 @@ class Size:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, int | Size) and not (self - other).terms
 
+    @property
+    def simplified(self) -> Extent:
+        """An `int` where it is a constant after all."""
+        return self if any(self.terms) else int(self.terms.get((), 0))
+
     def build(self) -> ir.Value:
         """The number as an `index`, at the insertion point."""
         divisor = math.lcm(*(factor.denominator for factor in self.terms.values()))

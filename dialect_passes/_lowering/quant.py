@@ -5,7 +5,7 @@ from torch_mlir import ir
 from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
 from pipeline_errors import CompileError
 from pipeline_ir import signature
-from pipeline_ir.casts import RECIPROCAL
+from pipeline_ir.casts import Rounding
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.locations import describe_location
@@ -33,7 +33,7 @@ def _formula(op: ir.Operation) -> Formula:
     if isinstance(quantized, ir.UnrankedTensorType) or has_dynamic_blocks(quantized):
         raise CompileError(f"{describe_location(op.location)}: {op.name} needs a static shape here")
     if op.name == "quant.qcast":
-        return quantize_formula(Quantization.of(quantized), reciprocal=RECIPROCAL in op.attributes)
+        return quantize_formula(Quantization.of(quantized), rounding=Rounding.of(op))
     return dequantize_formula(Quantization.of(quantized))
 
 

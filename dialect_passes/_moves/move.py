@@ -11,6 +11,7 @@ from torch_mlir import ir
 from dialect_passes._quant.numbers import exact_code, quantize_number
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir.build import DYNAMIC, scalar
+from pipeline_ir.casts import Rounding
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.elements import place_axes
 from pipeline_ir.quantization import Quantization
@@ -105,14 +106,14 @@ class Move(ABC):
             return Declined(f"no single code stands for {self.filler:g}, which fills the {self.kind}")
         return Crossing(self, moved, code)
 
-    def hoist(self, q: Quantization, *, reciprocal: bool) -> "Crossing | Declined":
+    def hoist(self, q: Quantization, *, rounding: Rounding) -> "Crossing | Declined":
         """How a quantize of the result becomes one of the source."""
         moved = self._storable(q) or self.backward(q)
         if isinstance(moved, Declined):
             return moved
         if self.filler is None:
             return Crossing(self, moved, None)
-        code = quantize_number(self.filler, q, reciprocal=reciprocal)
+        code = quantize_number(self.filler, q, rounding=rounding)
         if code is None:
             return Declined(
                 f"{self.filler:g}, which fills the {self.kind}, does not quantize to a single code"

@@ -12,6 +12,7 @@ from dialect_passes._quant.arithmetic import refine
 from dialect_passes._quant.numbers import quantize_in_cells
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir import build, tensors
+from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.dynamic import mixed_list, sizes_of
@@ -47,10 +48,10 @@ class Pad(Move):
     def backward(self, q: Quantization) -> Quantization | Declined:
         return restrict(q, self.op.result, self.spans, self.source.type.shape, self.kind)
 
-    def hoist_by_cells(self, q: Quantization, *, reciprocal: bool) -> Crossing | Declined:
+    def hoist_by_cells(self, q: Quantization, *, rounding: Rounding) -> Crossing | Declined:
         """As `hoist`, but the filler may have another code in each cell of the grid."""
-        crossing = self.hoist(q, reciprocal=reciprocal)
-        moved, codes = self.backward(q), quantize_in_cells(self.value, q, reciprocal=reciprocal)
+        crossing = self.hoist(q, rounding=rounding)
+        moved, codes = self.backward(q), quantize_in_cells(self.value, q, rounding=rounding)
         if isinstance(crossing, Crossing) or isinstance(moved, Declined) or codes is None:
             return crossing
         return _CellCrossing(self, moved, None, codes)

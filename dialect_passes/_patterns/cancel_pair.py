@@ -45,7 +45,7 @@ class _Match:
             return "their storage types differ"
         if not np.array_equal(first.zeros, second.zeros):
             return "their zero points differ"
-        if not keeps_steps(first, second, reciprocal=self.quantize.reciprocal):
+        if not keeps_steps(first, second, rounding=self.quantize.rounding):
             same = np.array_equal(first.scales, second.scales)
             return f"{first.expressed} does not keep every code apart" if same else "their scales differ"
         if not _never_clamps(self, second):
@@ -112,7 +112,7 @@ def _hoist(quantize: Quantize, moves: list[Move], sinkable: int) -> list[Crossin
     q = quantize.parameters
     for at, move in reversed(list(enumerate(moves))):
         hoist = move.hoist_by_cells if isinstance(move, Pad) and at >= sinkable else move.hoist
-        steps.append(step := hoist(q, reciprocal=quantize.reciprocal))
+        steps.append(step := hoist(q, rounding=quantize.rounding))
         if isinstance(step, Declined):
             break
         q = step.parameters

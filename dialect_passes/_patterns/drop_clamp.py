@@ -20,7 +20,7 @@ def _match(op: ir.Operation) -> ir.Value | Declined | None:
         return None
     (clamp, inner), q = found, quantize.parameters
     for bound, code in ((clamp.low, q.low), (clamp.high, q.high)):
-        if quantize_number(bound, q, reciprocal=quantize.reciprocal) != code:
+        if quantize_number(bound, q, rounding=quantize.rounding) != code:
             return Declined(f"the quantize does not saturate at the clamp's bound {bound:g}")
     if not has_one_user(quantize.source) and has_one_user(inner) and Structured.of(producer(inner)):
         return Declined("the clamp has other users, and its input would have to be stored as well")

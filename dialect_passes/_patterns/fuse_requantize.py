@@ -30,10 +30,10 @@ def _rewrite(_: ir.Operation, match: Match) -> Replacement:
     first, second = dequantize.parameters, quantize.parameters
     narrow = max(bit_width(first.storage), bit_width(second.storage)) <= 16
     small_shifts = all(abs(q.zeros).max() <= 1 << 16 for q in (first, second))
-    if narrow and small_shifts and keeps_steps(first, second, reciprocal=quantize.reciprocal):
+    if narrow and small_shifts and keeps_steps(first, second, rounding=quantize.rounding):
         formula = shift_formula(first, second)
     else:
-        formula = dequantize_formula(first).then(quantize_formula(second, reciprocal=quantize.reciprocal))
+        formula = dequantize_formula(first).then(quantize_formula(second, rounding=quantize.rounding))
     return quantize.replaced_by(evaluate(formula, dequantize.codes(), doc=REQUANTIZE))
 
 

@@ -25,7 +25,7 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
         return None
     if not has_one_user(quantize.source):
         return Declined(f"the {move.kind} has other users")
-    crossing = move.hoist(quantize.parameters, reciprocal=quantize.reciprocal)
+    crossing = move.hoist(quantize.parameters, rounding=quantize.rounding)
     if isinstance(crossing, Declined):
         return crossing
     if not _pays(move, quantize):

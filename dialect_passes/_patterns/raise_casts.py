@@ -45,7 +45,7 @@ RAISE_QUANTIZE = Pattern(
     "raise-quantize",
     _ELEMENTWISE,
     _match_quantize,
-    lambda _, found: [quantize(found.source, found.parameters, reciprocal=found.reciprocal)],
+    lambda _, found: [quantize(found.source, found.parameters, rounding=found.rounding)],
     "arithmetic became a quantize",
 )
 RAISE_DEQUANTIZE = Pattern(

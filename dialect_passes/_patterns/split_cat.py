@@ -11,7 +11,7 @@ from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.origins import has_dequantized_origin
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.build import attributes_of, create
-from pipeline_ir.casts import Quantize
+from pipeline_ir.casts import Quantize, Rounding
 from pipeline_ir.traversal import producer, users
 
 # Where each level of a nest has parameters of its own, the copies grow with the square of its depth.
@@ -55,8 +55,8 @@ def _match(op: ir.Operation) -> _Group | Declined | None:
     return declined
 
 
-def _key(quantize: Quantize) -> tuple[ir.Type, bool]:
-    return quantize.op.result.type.element_type, quantize.reciprocal
+def _key(quantize: Quantize) -> tuple[ir.Type, Rounding]:
+    return quantize.op.result.type.element_type, quantize.rounding
 
 
 def _quantizes(cat: ir.Operation, like: Quantize | None = None) -> list[Quantize]:

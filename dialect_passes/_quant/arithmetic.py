@@ -8,6 +8,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir.build import apply, convert, empty_like, generic, scalar
+from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
 from pipeline_ir.dynamic import Extent, Size, sizes_of
@@ -32,16 +33,19 @@ class Formula:
         return Formula(emit, [*self.grids, *other.grids], other.result)
 
 
-def quantize_formula(q: Quantization, *, reciprocal: bool) -> Formula:
+def quantize_formula(q: Quantization, *, rounding: Rounding) -> Formula:
     """Scales, rounds half to even, adds the zero point and saturates. A NaN becomes the lowest integer."""
     wide = _at_least_f32(q.expressed)
-    factors = scale_factors(q, reciprocal=reciprocal)
+    factors = scale_factors(q, rounding=rounding)
     in_floats = is_float(q.storage) or holds_codes(wide, q)
 
     def emit(x: ir.Value, factor: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        x = convert(
-            apply("arith.mulf" if reciprocal else "arith.divf", convert(x, factor.type), factor), wide
+        x = apply(
+            "arith.mulf" if rounding is Rounding.RECIPROCAL else "arith.divf", convert(x, factor.type), factor
         )
+        if rounding is Rounding.ZERO_FIRST and zero is not None:
+            x, zero = apply("arith.addf", x, convert(zero, x.type)), None
+        x = convert(x, wide)
         if not is_float(q.storage):
             x = apply("math.roundeven", x)
         if not in_floats:
@@ -69,7 +73,7 @@ def dequantize_formula(q: Quantization) -> Formula:
             x = convert(apply("arith.subi", convert(code, "i64", signed=q.signed), zero), wide)
         return convert(apply("arith.mulf", x, scale), q.expressed)
 
-    scales = scale_factors(q, reciprocal=False).astype(dtype_of(wide))
+    scales = scale_factors(q, rounding=Rounding.DIVIDE).astype(dtype_of(wide))
     return Formula(emit, [scales, *_zero_grid(q, wide if in_floats else "i64")], q.expressed)
 
 
@@ -90,9 +94,9 @@ def difference_type(q: Quantization) -> str:
     return q.expressed if holds_codes(q.expressed, q) else _at_least_f32(q.expressed)
 
 
-def scale_factors(q: Quantization, *, reciprocal: bool) -> Array:
+def scale_factors(q: Quantization, *, rounding: Rounding) -> Array:
     """The scales in the expressed type, or their reciprocals, which are rounded once, as PyTorch's are."""
-    if not reciprocal:
+    if rounding is not Rounding.RECIPROCAL:
         return q.scales.astype(dtype_of(q.expressed))
     with np.errstate(over="ignore"):
         return np.asarray(1 / q.scales).astype(dtype_of(_at_least_f32(q.expressed)))

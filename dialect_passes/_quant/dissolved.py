@@ -7,6 +7,7 @@ from torch_mlir import ir
 
 from dialect_passes._quant.arithmetic import difference_type, holds_codes
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir.casts import Rounding
 from pipeline_ir.clamps import read_clamps
 from pipeline_ir.dequantized import Dequantized, readings
 from pipeline_ir.dtypes import Array, bit_width, is_float
@@ -21,7 +22,7 @@ _RUN_TIME = Declined("its scales or zero points are not constants")
 class Dissolved:
     source: ir.Value
     parameters: Quantization
-    reciprocal: bool = False
+    rounding: Rounding = Rounding.DIVIDE
 
 
 def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
@@ -57,7 +58,7 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
         return q
     if not (holds_codes(q.expressed, q) or is_float(storage)) or (reciprocal and bit_width(q.expressed) < 32):
         return Declined(f"it rounds in {q.expressed} where a quant op is exact")
-    return Dissolved(source, q, reciprocal)
+    return Dissolved(source, q, Rounding.RECIPROCAL if reciprocal else Rounding.DIVIDE)
 
 
 def read_dissolved_dequantize(result: ir.Value) -> Dissolved | Declined | None:

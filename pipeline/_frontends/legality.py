@@ -1,6 +1,6 @@
 """The gate at the end of every front end: it names all that cannot compile, at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from torch_mlir import ir
 
@@ -32,8 +32,17 @@ def check_structure(module: ir.Module) -> None:
 
 def check_legal(module: ir.Module, *, dynamic: bool = False) -> None:
     """With `dynamic`, sizes may be unknown, and a function may check them."""
+    refuse(_problems(module, dynamic))
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise CompileError(describe_error(error)) from None
+
+
+def refuse(problems: Iterable[tuple[str, ir.Location]]) -> None:
+    """Raises one error for all the problems, if there are any."""
     places: dict[str, list[ir.Location]] = {}
-    for problem, location in _problems(module, dynamic):
+    for problem, location in problems:
         places.setdefault(problem, []).append(location)
     lines = [
         f"{describe_location(first)}: {problem}" + (f" (and {len(others)} more)" if others else "")
@@ -43,10 +52,6 @@ def check_legal(module: ir.Module, *, dynamic: bool = False) -> None:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} other problems"]
     if lines:
         raise CompileError("\n".join(lines))
-    try:
-        module.operation.verify()
-    except ir.MLIRError as error:
-        raise CompileError(describe_error(error)) from None
 
 
 def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Location]]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline._frontends import boundary, opaque
+from pipeline._frontends.dialects import lower_dialects
 from pipeline._frontends.functions import (
     functions,
     inline_calls,
@@ -49,6 +50,7 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = (), dynamic: bool =
     """Lowers in place, and raises a CompileError that lists whatever is left. With `dynamic`, `?` may be."""
     inline_calls(module)
     boundary.record_unsigned_types(module)
+    lower_dialects(module)
     _load_weights(module)
     if _is_in_torch_dialect(module):
         _lower_torch(module, keep)

@@ -10,6 +10,11 @@ from typing import Any
 
 from torch_mlir import ir
 
+from pipeline._frontends.dialects.stablehlo import (
+    call_decompositions,
+    is_portable_artifact,
+    read_portable_artifact,
+)
 from pipeline._frontends.dynamic import pad_to_ranges
 from pipeline._frontends.functions import functions, inline_calls, remove_unused_ops
 from pipeline._frontends.legality import check_legal, check_structure
@@ -32,11 +37,14 @@ _NAME_OF_TEXT_IN_MEMORY = "-"
 def parse_file(path: Path) -> ir.Module:
     with path.open("rb") as file:
         # The parser's own reader takes neither a byte order mark nor a file name that is not UTF-8.
-        in_memory = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8 or file_name(path) != str(path)
+        in_memory = (start := file.read(32)).startswith(codecs.BOM_UTF8) or file_name(path) != str(path)
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8) if in_memory else None
     try:
         with _only_known_dialects():
-            module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
+            if is_portable_artifact(start):
+                module = read_portable_artifact(path.read_bytes(), str(path))
+            else:
+                module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
     except ir.MLIRError as error:
         message = describe_error(error).removeprefix(_NAME_OF_TEXT_IN_MEMORY).removeprefix("unknown location")
         raise ModelError(f"{path}{message}" if message.startswith(":") else message) from None
@@ -118,6 +126,7 @@ def import_mlir(
     module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
 ) -> ir.Module:
     check_structure(module)
+    call_decompositions(module)
     inline_calls(module)
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))

@@ -17,9 +17,11 @@ _PREFIX = "opaque."
 LARGEST_VISIBLE_CONSTANT = 64
 
 
-def hide(module: ir.Module) -> None:
+def hide(module: ir.Module, *, weights: bool = True) -> None:
     for op in nested_ops(module.operation):
-        if op.name == "quant.qcast" or (op.name == "arith.constant" and _is_weight(op.attributes["value"])):
+        if op.name == "quant.qcast" or (
+            weights and op.name == "arith.constant" and _is_weight(op.attributes["value"])
+        ):
             _rename(op, _PREFIX + op.name)
 
 

@@ -14,6 +14,7 @@ from torch_mlir.dialects import math as math_ops
 from pipeline_errors import ModelError
 from pipeline_ir import casts
 from pipeline_ir.build import astype, elementwise, scalar
+from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
 from pipeline_ir.quantization import Quantization
@@ -45,7 +46,7 @@ def quantize(x: ir.Value, parameters: GivenQuantization) -> ir.Value:
     """Multiplies f32 values by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
     storage = np.dtype(parameters.storage)
     if static := _static_parameters(shape_of(x), parameters, np.dtype(np.float32)):
-        return casts.quantize(x, static, reciprocal=True)
+        return casts.quantize(x, static, rounding=Rounding.RECIPROCAL)
     low, high = parameters.limits or full_range(storage)
     is_float_code = is_float(type_name(storage))
 

@@ -13,6 +13,7 @@ from torch_mlir import ir
 
 from pipeline._reference import Reference
 from pipeline_ir import build, casts, tensors
+from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import bit_width, dtype_of, type_name
 from pipeline_ir.dynamic import DYNAMIC, product, sizes_of, type_shape
@@ -33,14 +34,19 @@ def spread(grid, shape):
     return grid
 
 
-def quantized(x, q, reciprocal=False):
+def quantized(x, q, rounding=Rounding.DIVIDE):
     scales = spread(q.scales, x.shape)
     wide = np.promote_types(np.float32, x.dtype)
     with np.errstate(over="ignore"):
         scaled = (
-            x.astype(wide) * np.asarray(1 / scales).astype(wide) if reciprocal else x / scales.astype(x.dtype)
+            x.astype(wide) * np.asarray(1 / scales).astype(wide)
+            if rounding is Rounding.RECIPROCAL
+            else x / scales.astype(x.dtype)
         )
-    codes = np.clip(np.rint(np.asarray(scaled).astype(np.float64)) + spread(q.zeros, x.shape), q.low, q.high)
+    zeros = spread(q.zeros, x.shape)
+    if rounding is Rounding.ZERO_FIRST:
+        scaled, zeros = scaled + zeros.astype(x.dtype), 0
+    codes = np.clip(np.rint(np.asarray(scaled).astype(np.float64)) + zeros, q.low, q.high)
     return np.asarray(codes).astype(np.int64).astype(dtype_of(q.storage))
 
 
@@ -129,10 +135,10 @@ class Graph:
         mixed = np.where(self.random.random(shape) < 0.2, extremes, self.random.integers(-half, half, shape))
         return self.input(mixed.astype(dtype_of(storage)))
 
-    def q(self, x, q, reciprocal=False):
+    def q(self, x, q, rounding=Rounding.DIVIDE):
         return Node(
-            casts.quantize(with_static_blocks(x, q), q, reciprocal=reciprocal),
-            quantized(x.array, q, reciprocal),
+            casts.quantize(with_static_blocks(x, q), q, rounding=rounding),
+            quantized(x.array, q, rounding),
         )
 
     def dq(self, x, q):

@@ -46,7 +46,7 @@ def evaluate(op, operands, known, loops):
     if dialect == "tensor":
         return checked(op, move(op, name, operands, known))
     if cast := Quantize.of(op):
-        return quantized(operands[0], cast.parameters, cast.reciprocal)
+        return quantized(operands[0], cast.parameters, cast.rounding)
     if cast := Dequantize.of(op):
         return dequantized(operands[0], cast.parameters)
     if structured := Structured.of(op):

@@ -15,6 +15,7 @@ from dialect_passes import lower_quant, optimize
 from passes.graph import Graph, params
 from passes.interpreter import interpret
 from pipeline._reference import Reference
+from pipeline_ir.casts import Rounding
 from pipeline_ir.quantization import storage_limits
 
 SCALES = (0.05, 0.3, 0.1, 0.5)
@@ -71,7 +72,8 @@ class Drawing:
 
     def quantize(self, x):
         q = self.parameters(x.shape)
-        return self.g.q(x, q, reciprocal=self.random.random() < 0.3), q
+        rounding = [Rounding.DIVIDE, *Rounding][int(self.random.random() * 4)]
+        return self.g.q(x, q, rounding), q
 
     def cat(self, x):
         dim = self.below(len(x.shape))

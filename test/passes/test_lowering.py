@@ -8,6 +8,7 @@ from torch_mlir import ir
 from dialect_passes import expand_scatter
 from passes.graph import Graph, Node, params
 from pipeline_ir import build
+from pipeline_ir.casts import Rounding
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.quantization import Quantization
 
@@ -23,7 +24,7 @@ def check_both_casts(q, jit):
     with Graph() as g:
         x = g.floats(4, 60, step=0.3, expressed=q.expressed)
         x.array.flat[:4] = [np.inf, -np.inf, 6e4, -6e4]
-        g.finish(g.q(x, q), g.q(x, q, reciprocal=True), g.dq(g.codes(4, 60, storage=q.storage), q))
+        g.finish(*(g.q(x, q, each) for each in Rounding), g.dq(g.codes(4, 60, storage=q.storage), q))
     g.check(jit)
 
 
@@ -50,7 +51,7 @@ def test_a_zero_point_beyond_the_signed_range_survives_a_blocked_type(jit):
 def test_the_two_formulas_differ_and_each_is_kept(jit):
     with Graph() as g:
         x = g.input((np.arange(-120, 120) + 0.5).astype(np.float32) * np.float32(0.3))
-        g.finish(g.q(x, params(0.3)), g.q(x, params(0.3), reciprocal=True))
+        g.finish(g.q(x, params(0.3)), g.q(x, params(0.3), rounding=Rounding.RECIPROCAL))
     assert (g.expected[0] != g.expected[1]).any()
     g.check(jit)
 

@@ -9,7 +9,7 @@ import pipeline
 from dialect_passes._quant.arithmetic import dequantize_formula, evaluate, quantize_formula
 from passes.graph import Graph, Node, params
 from pipeline_ir import build
-from pipeline_ir.casts import Dequantize
+from pipeline_ir.casts import Dequantize, Rounding
 from pipeline_ir.dtypes import dtype_of
 
 Q, OTHER, UNSIGNED = params(0.05, 3), params(0.11, -7), params(0.3, 128, "u8")
@@ -45,7 +45,7 @@ def on_grid(q, grid):
 @pytest.mark.parametrize("q", [UNSIGNED, ROWS], ids=["unsigned", "per axis"])
 def test_hoist_over_move(move, grid, q, jit):
     with Graph() as g:
-        g.finish(g.q(move(g, g.floats(4, 1, 4)), on_grid(q, grid), reciprocal=True))
+        g.finish(g.q(move(g, g.floats(4, 1, 4)), on_grid(q, grid), rounding=Rounding.RECIPROCAL))
     assert "hoist-over-move" in fired(g, passes.HoistQuantize(), jit)
     assert g.block.operations[0].name == "quant.qcast"
 
@@ -110,13 +110,13 @@ def test_fuse_requantize(first, second, jit):
     assert g.ops()["linalg.generic"] == 1 and not g.ops()["linalg.generic f32"]
 
 
-@pytest.mark.parametrize("reciprocal", [False, True])
+@pytest.mark.parametrize("rounding", [Rounding.DIVIDE, Rounding.RECIPROCAL])
 @pytest.mark.parametrize(
     "q", [UNSIGNED, ROWS, params(0.3, 0, "i4", (-7, 7)), params(0.3, 5, expressed="f64")]
 )
-def test_raise_casts(q, reciprocal, jit):
+def test_raise_casts(q, rounding, jit):
     with Graph() as g:
-        g.finish(g.dq(g.q(g.floats(4, 5, 20, step=0.3, expressed=q.expressed), q, reciprocal), q))
+        g.finish(g.dq(g.q(g.floats(4, 5, 20, step=0.3, expressed=q.expressed), q, rounding), q))
     passes.lower_quant(g.module)
     assert fired(g, passes.RaiseQuant(), jit) == {"raise-quantize", "raise-dequantize"}
     assert not g.ops()["linalg.generic"]
@@ -161,7 +161,12 @@ def test_slice_of_cat(window, jit):
 def test_share(jit):
     with Graph() as g:
         x = g.floats(50, step=0.3)
-        g.finish(*(g.cat([g.q(x, UNSIGNED, reciprocal)] * 2, 0) for reciprocal in (False, True, False)))
+        g.finish(
+            *(
+                g.cat([g.q(x, UNSIGNED, each)] * 2, 0)
+                for each in (Rounding.DIVIDE, Rounding.RECIPROCAL, Rounding.DIVIDE)
+            )
+        )
     assert fired(g, passes.FoldQdq(), jit) == {"share-quantize", "share-codes"}
     assert g.ops()["quant.qcast"] == g.ops()["tensor.concat"] == 2
 
@@ -251,7 +256,8 @@ def test_remove_pair_reads_four_bit_floats_as_arithmetic(jit):
     with Graph() as g:
         x = g.floats(2, 3)
         codes = Node(
-            evaluate(quantize_formula(q, reciprocal=False), x.value), x.array.astype(dtype_of(q.storage))
+            evaluate(quantize_formula(q, rounding=Rounding.DIVIDE), x.value),
+            x.array.astype(dtype_of(q.storage)),
         )
         g.finish(Node(evaluate(dequantize_formula(q), g.transpose(codes, [1, 0]).value), x.array.T))
     assert fired(g, passes.RemoveFakeQuant(), jit) == {"remove-pair"}

@@ -1,0 +1,51 @@
+"""Ops on tensors of a quant type that take no notice of its scales."""
+
+from torch_mlir import ir
+
+from pipeline_ir.build import create, tensor_type
+from pipeline_ir.constants import make_constant, read_attribute
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.quantization import is_quantized
+from pipeline_ir.traversal import defined_values, nested_ops
+
+_SIGN_CAST = "builtin.unrealized_conversion_cast"
+
+
+def run_on_codes(op: ir.Operation) -> None:
+    """Gives the op, and those in its regions, integers for quant types. Unsigned codes are `ui8`."""
+    with before(op):
+        if not len(op.operands):
+            values = op.attributes["values" if op.name == "tosa.const" else "value"]
+            replace_op(op, create("quant.scast", op.result.type, [make_constant(read_attribute(values))]))
+            return
+        for position, operand in enumerate(op.operands):
+            if is_quantized(operand.type):
+                codes = create("quant.scast", _codes_type(operand.type, keep_sign=False), [operand])
+                op.operands[position] = _cast(codes, _codes_type(operand.type))
+    for result in op.results:
+        if is_quantized(quantized := result.type):
+            uses = [(use.owner, use.operand_number) for use in result.uses]
+            with ir.InsertionPoint.after(op), op.location:
+                result.set_type(_codes_type(quantized))
+                restored = create(
+                    "quant.scast", quantized, [_cast(result, _codes_type(quantized, keep_sign=False))]
+                )
+            for user, position in uses:
+                user.operands[position] = restored
+    for value in (each for inner in nested_ops(op) for each in defined_values(inner)):
+        if is_quantized(value.type):
+            value.set_type(_codes_type(value.type))
+
+
+def has_quant_types(op: ir.Operation) -> bool:
+    return any(is_quantized(each.type) for each in (*op.operands, *op.results))
+
+
+def _codes_type(quantized: ir.Type, *, keep_sign: bool = True) -> ir.Type:
+    element = quantized.element_type
+    make = ir.IntegerType.get_unsigned if keep_sign and not element.is_signed else ir.IntegerType.get_signless
+    return tensor_type(quantized.shape, make(element.storage_type.width))
+
+
+def _cast(value: ir.Value, type_: ir.Type) -> ir.Value:
+    return value if value.type == type_ else create(_SIGN_CAST, type_, [value])

@@ -1,0 +1,72 @@
+"""TOSA. Its ops carry their own zero points and multipliers, so a quant type only names the storage."""
+
+from torch_mlir import ir
+
+from pipeline._frontends.dialects.codes import has_quant_types, run_on_codes
+from pipeline._frontends.functions import module_ops
+from pipeline_ir.build import apply, scalar
+from pipeline_ir.context import run_passes
+from pipeline_ir.dynamic import Size, mixed_list
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.predicates import compare
+from pipeline_ir.tensors import cast, pad
+from pipeline_ir.traversal import nested_ops, returned_values
+
+_CHECKED = """
+abs add argmax arithmetic_right_shift avg_pool2d bitwise_and bitwise_not bitwise_or bitwise_xor cast ceil
+clamp clz concat const const_shape conv2d conv3d cos depthwise_conv2d equal erf exp floor gather greater
+greater_equal identity intdiv log logical_and logical_left_shift logical_not logical_or logical_right_shift
+logical_xor matmul max_pool2d maximum minimum mul negate pad pow reciprocal reduce_all reduce_any reduce_max
+reduce_min reduce_product reduce_sum rescale reshape resize reverse rsqrt select sigmoid sin slice sub table
+tanh tile transpose transpose_conv2d
+"""
+CHECKED = frozenset(f"tosa.{name}" for name in _CHECKED.split())
+# Upstream's own pipeline validates against one profile. It also decomposes a padded depthwise convolution
+# into invalid IR, so here the named ops go first, and again after a transposed convolution has become them.
+_TO_LINALG = (
+    "func.func(tosa-infer-shapes,tosa-to-linalg-named,tosa-optional-decompositions,tosa-make-broadcastable,"
+    "tosa-to-linalg-named,tosa-to-linalg,tosa-to-tensor,tosa-to-arith{include-apply-rescale=true},canonicalize)"
+)
+
+
+def problem(op: ir.Operation) -> str | None:
+    if op.name not in CHECKED:
+        return "is not supported"
+    if op.name == "tosa.rescale" and "INEXACT" in str(op.attributes["rounding_mode"]):
+        return "is not supported with INEXACT_ROUND"
+    return None
+
+
+def prepare(module: ir.Module) -> None:
+    for op in module_ops(module):
+        if op.name in CHECKED and has_quant_types(op):
+            run_on_codes(op)
+
+
+def lower(module: ir.Module) -> None:
+    run_passes(module, _TO_LINALG)
+    for op in nested_ops(module.operation):
+        if op.name == "math.ctlz":
+            with before(op):
+                replace_op(op, _leading_zeros(op.operands[0]))
+        elif op.name == "tensor.pad" and len(op.operands) > 1:
+            _fix_amounts(op)
+
+
+def _fix_amounts(op: ir.Operation) -> None:
+    """Upstream gives a pad its constant amounts as operands, and kernels want them as attributes."""
+    sides = [mixed_list(op, f"static_{side}", segment) for segment, side in enumerate(("low", "high"), 1)]
+    low, high = ([Size.of(each).simplified for each in side] for side in sides)
+    with before(op):
+        [filler] = returned_values(op)
+        replace_op(op, cast(pad(op.operands[0], low, high, filler), op.result.type.shape))
+
+
+def _leading_zeros(x: ir.Value) -> ir.Value:
+    """By a binary search, since kernels have no such op. An average pool counts them too."""
+    zero, width = scalar(0, x.type), x.type.width
+    count = scalar(width, x.type)
+    for step in (scalar(width >> n, x.type) for n in range(1, width.bit_length())):
+        shift = apply("arith.select", compare("ne", apply("arith.shrui", x, step), zero), step, zero)
+        x, count = apply("arith.shrui", x, shift), apply("arith.subi", count, shift)
+    return apply("arith.subi", count, x)

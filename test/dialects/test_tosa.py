@@ -1,0 +1,68 @@
+"""TOSA, against its reference model."""
+
+import re
+
+import numpy as np
+import pytest
+
+import pipeline
+from dialects.program import assert_agree, parse, run, written
+from dialects.tosa_cases import CASES, EXPECTED, rescale, reshape
+from pipeline._frontends.dialects.tosa import CHECKED
+from support.marks import repeats
+
+
+def expected(name):
+    with np.load(EXPECTED) as archive:
+        return [archive[key] for key in archive if key.rpartition(".")[0] == name]
+
+
+@pytest.mark.parametrize("name", repeats(CASES, quick=["rescales"]))
+def test_ops_agree_with_the_reference_model(name, driver):
+    assert_agree(run(*written("tosa", CASES[name]), driver)[0], expected(name))
+
+
+def test_an_int8_network_is_exact_and_runs_on_integer_kernels(driver):
+    results, artifact = run(*written("tosa", CASES["network"]), driver)
+    assert_agree(results, expected("network"))
+    assert len(np.unique(results[0])) > 40
+    assert sum(kernel.kind.endswith("w8a8") for kernel in artifact.manifest.kernels) >= 3
+
+
+@pytest.mark.models
+def test_a_rescale_needs_no_64_bit_integers(each_driver):
+    assert_agree(run(*written("tosa", CASES["rescales"]), each_driver)[0], expected("rescales"))
+
+
+def test_every_op_that_is_let_through_has_a_case():
+    texts = (written("tosa", each)[0] for each in CASES.values())
+    assert {name for text in texts for name in re.findall(r'"(tosa\.\w+)"', text)} == CHECKED
+
+
+def test_quant_types_only_name_the_storage(driver):
+    def program(p):
+        x = p.given(np.uint8([[0, 3, 200, 255]]), "!quant.uniform<u8:f32, 0.1:128>")
+        codes = rescale(p, x, "i8", [30], (-128, 0), "SINGLE", unsigned=(True, False), power=True)
+        return p.op("identity", reshape(p, codes, 4))
+
+    text, inputs = written("tosa", program)
+    text = re.sub(r"<1x!quant[^>]*>>", "<1xi8>", text).replace("4xi8>", "4x!quant.uniform<i8:f32, 0.1>>")
+    assert run(text, inputs, driver)[0][0].tolist() == [-128, -125, 72, 127]
+
+
+def test_a_dynamic_batch_stays_or_takes_its_size(driver):
+    text, inputs = written("tosa", CASES["products_i8"])
+    text = re.sub(r"<2x(7x6x4|5x3x5|5x3x8|10x7x8|5x9|9x3|5x3)xi", r"<?x\1xi", text)
+    assert "tensor<?x5x3x5xi32>" in str(pipeline.lower(parse(text), "linalg"))
+    shapes = {f"arg{n}": each.shape for n, each in enumerate(inputs)}
+    assert_agree(run(text, inputs, driver, shapes=shapes)[0], expected("products_i8"))
+
+
+def test_what_is_not_checked_is_refused_by_name():
+    def program(p):
+        x = p.input((1, 4, 2), "i8")
+        scattered = p.op("scatter", x, p.input((1, 1), "i32"), p.input((1, 1, 2), "i8"))
+        return rescale(p, scattered, "i8", [30], mode="INEXACT")
+
+    with pytest.raises(pipeline.CompileError, match=r"(?s)tosa.scatter is not supported.*INEXACT_ROUND"):
+        pipeline.lower(parse(written("tosa", program)[0]), "imported")
