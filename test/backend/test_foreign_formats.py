@@ -85,8 +85,11 @@ def test_codes_times_a_scale_less_a_minimum(low, high, bits, device):
     pipeline_kernels.form_dispatches(module, pipeline_kernels.Options(target_of(device)))
     with module.context, ir.Location.unknown():
         layouts = [each.layout for each in placements_of(functions_by_name(module)["dispatch_0"])]
-    # Four columns lie side by side in each plane and in both tables.
-    assert sum((1, 1, 4) in [digit[:3] for digit in each.digits] for each in layouts) == bits.bit_count() + 2
+    # Columns lie side by side in each plane and in both tables.
+    assert (
+        sum(any(digit.axis == 1 < digit.unit for digit in each.digits) for each in layouts)
+        == bits.bit_count() + 2
+    )
 
 
 def test_codes_that_pytorch_unpacks_from_bytes(device):

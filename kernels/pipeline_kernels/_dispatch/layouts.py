@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.layout import Layout, stored_bits
 from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
 from pipeline_kernels._dispatch.tables import is_stored_constant
 from pipeline_kernels._kernels.preferences import Preferences
+from pipeline_kernels._options import Options
 
 Callees = Callable[[ir.Operation], ir.Operation]
 
@@ -28,10 +29,10 @@ def row_major(value: ir.Value) -> Layout:
     return Layout.dense(shape_of(value), bit_width(element) if is_packed else stored_bits(element))
 
 
-def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) -> dict[ir.Value, Layout]:
+def assign_layouts(entry: ir.Operation, callee_of: Callees, options: Options) -> dict[ir.Value, Layout]:
     """Arguments, results and whatever is updated in place stay row-major.
 
-    Weights are tiled even without `reorder`.
+    Weights are tiled even where the options assign no other layouts.
     """
     ops = top_level_ops(entry)
     calls = [op for op in ops if op.name == "func.call"]
@@ -40,7 +41,7 @@ def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) ->
     layouts: dict[ir.Value, Layout] = {}
     votes: dict[ir.Value, Counter[int]] = defaultdict(Counter)
     for call in calls:
-        values, preferences = [*call.operands, *call.results], Preferences.of(callee_of(call))
+        values, preferences = [*call.operands, *call.results], Preferences.of(callee_of(call), options.target)
         for n, argument in updated_arguments(callee_of(call)).items():
             fixed.update([call.operands[argument], call.results[n]])
         for n, layout in preferences.weights.items():
@@ -57,7 +58,7 @@ def assign_layouts(entry: ir.Operation, callee_of: Callees, *, reorder: bool) ->
         return next((chosen[each] for each in alike), None)
 
     chosen: dict[ir.Value, int] = {}
-    for call in calls if reorder else ():
+    for call in calls if options.assigns_layouts else ():
         for result in call.results:
             value = whole.get(result, result)
             if value not in fixed and value not in layouts and (last := innermost(value, call)) is not None:

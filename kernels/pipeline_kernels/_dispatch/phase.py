@@ -112,7 +112,7 @@ def plan_memory(module: ir.Module, options: Options) -> None:
         MemoryPlanner(options.target.max_buffer_bytes),
     )
     for entries in with_specializations(module):
-        layouts = (assign_layouts(each, callee_of, reorder=options.assigns_layouts) for each in entries)
+        layouts = (assign_layouts(each, callee_of, options) for each in entries)
         planner.plan(
             entries, callee_of, {value: layout for each in layouts for value, layout in each.items()}
         )

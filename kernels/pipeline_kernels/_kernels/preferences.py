@@ -13,29 +13,33 @@ from pipeline_ir.traversal import body_of, captured_values, producer, returned_v
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, Digit, Layout, power_of_two
 from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.tiles import Linear
+from pipeline_kernels._targets import Target
 
 # Weights are interleaved by this many columns whatever the tile, so that entry points can share them.
 PANEL = 4
 _BATCH, _COLUMN, _DEPTH = range(3)
+# A CPU prefetches poorly where each of its lanes reads a panel of fewer vectors than this.
+_SHORT_PANEL = 192
 
 
 @dataclass
 class Preferences:
     """By position among a dispatch's arguments and then its results."""
 
+    simd_lanes: int
     weights: dict[int, Layout] = field(default_factory=dict)
     # The axis that should be contiguous, and how much that matters.
     innermost: dict[int, tuple[int, int]] = field(default_factory=dict)
 
     @staticmethod
-    def of(function: ir.Operation) -> Preferences:
-        preferences, contractions = Preferences(), Contraction.all_in(function)
+    def of(function: ir.Operation, target: Target) -> Preferences:
+        preferences, contractions = Preferences(target.simd_lanes), Contraction.all_in(function)
         attention = Attention.find(function)
         for each in contractions:
             is_mix = attention is not None and each == attention.mix
@@ -60,7 +64,8 @@ class Preferences:
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)
                 fields += [argument] if len(point) == 3 and _is_by_columns(point, n, g + j) else []
             fields += _chosen_fields(term)
-        self.weights |= {each.arg_number: _tiled(each, fields, contraction) for each in fields}
+        lanes = self.simd_lanes if is_in_blocks(contraction.right) else 0
+        self.weights |= {each.arg_number: _tiled(each, fields, contraction, lanes) for each in fields}
 
     def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:
         """Asks for the axis that a first step `along` a variable moves."""
@@ -83,16 +88,21 @@ def _chosen_fields(weight: Term) -> list[ir.Value]:
     return [each for each in tables if producer(each) is None and len(shape_of(each)) == 3]
 
 
-def _tiled(weights: ir.Value, fields: list[ir.Value], contraction: Contraction) -> Layout:
+def _tiled(weights: ir.Value, fields: list[ir.Value], contraction: Contraction, lanes: int) -> Layout:
     """A tile's columns side by side, one vector of each at a time: then it reads memory straight through.
 
-    The other fields keep pace with the widest, so a tile's scales are neighbours.
+    The other fields keep pace with the widest, so a tile's scales are neighbours. A CPU's `lanes` share
+    a panel where their own would be short.
     """
     shape, bits = shape_of(weights), bit_width(type_of(weights))
     if contraction.is_depthwise:
         return Layout.dense(shape, bits, (_COLUMN, _DEPTH, _BATCH))
     vectors = max(shape_of(x)[_DEPTH] * bit_width(type_of(x)) for x in fields) / (VECTOR_BYTES * 8)
-    sizes = {_COLUMN: PANEL, _DEPTH: power_of_two(round(shape[_DEPTH] / vectors))}
+    is_shared = lanes and vectors * PANEL < _SHORT_PANEL and shape[_COLUMN] % (PANEL * lanes) == 0
+    sizes = {
+        _COLUMN: PANEL * lanes if is_shared else PANEL,
+        _DEPTH: power_of_two(round(shape[_DEPTH] / vectors)),
+    }
     # A block that would be mostly padding is not worth its memory.
     blocks = {axis: size for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]}
     layout = Layout.dense(shape, bits, blocks=list(blocks.items()))
