@@ -81,7 +81,7 @@ def _words(kind: Any, value: Any) -> Iterator[bytes]:
     if kind in (int, bool):
         yield _WORD.pack(value)
     elif kind is str:
-        text = value.encode(errors="backslashreplace")
+        text = value.replace("\0", r"\x00").encode(errors="backslashreplace")
         yield _WORD.pack(len(text)) + text + _padding(len(text))
     elif kind in _FIELDS:
         for name, field in _layout(kind).items():
@@ -129,8 +129,8 @@ class _Reader:
 
     def _text(self, length: int) -> str:
         text, padding = self.take(length), _padding(length)
-        if self.take(len(padding)) != padding:
-            raise ArtifactError("its program has a text with no end")
+        if self.take(len(padding)) != padding or 0 in bytes(text):
+            raise ArtifactError("its program has a text with no end, or an early one")
         try:
             return str(text, "utf-8")
         except UnicodeDecodeError:

@@ -90,16 +90,15 @@ def damage_words(program, draw):
     return struct.pack(f"<{len(words)}q", *words)
 
 
-def damaged(members, draw):
-    """Four in five have their checksums repaired. The others have damage in the ZIP's own records."""
-    kind, name = draw.randrange(10), draw.choice(list(members))
-    if kind < 6:
+def damaged(members, draw, is_repaired):
+    """Damage to a member, whose checksum is then repaired, or else to the file."""
+    name = draw.choice(["program.bin", draw.choice(list(members))])
+    if is_repaired and draw.random() < 0.75:
         members = members | {"program.bin": damage_words(members["program.bin"], draw)}
-    elif kind < 8:
-        name = "program.bin" if kind == 6 else name
+    elif is_repaired:
         members = members | {name: bytes(damage(members[name], draw))}
     write_archive(stream := io.BytesIO(), members)
-    return stream.getvalue() if kind < 8 else bytes(damage(stream.getvalue(), draw))
+    return stream.getvalue() if is_repaired else bytes(damage(stream.getvalue(), draw))
 
 
 def python_opens(path):
@@ -116,14 +115,15 @@ def test_damaged_artifacts_do_no_harm_and_both_runtimes_refuse_the_same(stress, 
     path, outcomes = tmp_path / "damaged.vkm", Counter()
     with subprocess.Popen([stress, "damaged"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         for seed in range(count):
-            members = originals[seed % 2]
-            contents = damaged(members, random.Random(seed))
+            members, is_repaired = originals[seed // 2 % 2], seed % 5 > 0
+            contents = damaged(members, random.Random(seed), is_repaired)
             child.stdin.write(struct.pack("<Q", len(contents)) + contents)
             child.stdin.flush()
             outcome = child.stdout.readline().decode().strip()
             assert outcome, f"seed {seed} crashed"
             outcomes[outcome] += 1
-            if members["manifest.json"] in contents:
+            # Python's zipfile overlooks some damage to the directory.
+            if members["manifest.json"] in contents and (is_repaired or outcome != "refused"):
                 path.write_bytes(contents)
                 assert python_opens(path) in (None, outcome != "refused"), f"seed {seed}: {outcome}"
     print(outcomes)

@@ -97,8 +97,8 @@ static const char *read_text(Reader *reader) {
     const uint8_t *text = read_bytes(reader, length + (uint64_t)padding);
     if (!text)
         return "";
-    if (vkm_little_endian(text + length, padding) != 0)
-        refuse(reader, "has a text with no end");
+    if (vkm_little_endian(text + length, padding) != 0 || strlen((const char *)text) != length)
+        refuse(reader, "has a text with no end, or an early one");
     else if (!is_utf8(text, text + length))
         refuse(reader, "has a text that is not UTF-8");
     else
