@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 import pipeline
 import zoo
@@ -93,3 +94,23 @@ def test_a_decode_loop(c_runtime, driver, tmp_path):
     for _ in range(20):
         tokens.append(int(language_model.logits(tokens).argmax()))
     assert both.calls >= 40
+
+
+class Pooling(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.linear = torch.nn.Embedding(50, 32), torch.nn.Linear(32, 24)
+
+    def forward(self, tokens):
+        x = self.linear(self.table(tokens))
+        return (x @ x.transpose(1, 2)).softmax(-1), x.mean(1)
+
+
+@pytest.mark.models
+def test_a_range_of_sizes(c_runtime, driver):
+    example = torch.zeros(2, 5, dtype=torch.int64)
+    artifact = pipeline.compile(Pooling().eval(), (example,), shapes={"tokens": [(1, 3), (1, 40)]})
+    both, draw = Both(pipeline.load(artifact), c_runtime.load(artifact)), np.random.default_rng(0)
+    for batch, length in [(3, 40), (1, 1), *draw.integers(1, (4, 41), (8, 2))]:
+        weights, _ = both(draw.integers(50, size=(batch, length), dtype=np.int32))
+        assert weights.shape == (batch, length, length)

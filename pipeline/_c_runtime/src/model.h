@@ -132,6 +132,7 @@ bool vkm_record(vkm_status *status, const vkm_model *model, Function *function);
 /* signature.c: finds the function that a call means, once each input alone has been checked against it. */
 Function *vkm_match(vkm_status *status, const vkm_model *model, const char *name, const vkm_tensor *inputs,
                     size_t count);
+void vkm_append_types(vkm_status *status, const vkm_tensor *tensors, size_t count);
 /* Whether an int32 tensor stands for an int64 one. */
 bool vkm_must_widen(const Tensor *tensor, const vkm_tensor *given);
 

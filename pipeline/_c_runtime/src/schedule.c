@@ -20,18 +20,36 @@ typedef struct Cut {
     double share; /* Of one submission, for each piece. */
 } Cut;
 
+/* A dispatch at the sizes of a call. */
+typedef struct Work {
+    Word grid[3];
+    Word flops, bytes_moved;
+} Work;
+
+/* Null values give the most that it can be. */
+static Work work_of(const Dispatch *dispatch, const Word *values) {
+    Work work = {{0}, dispatch->flops, dispatch->bytes_moved};
+    for (size_t axis = 0; axis < 3; axis++)
+        work.grid[axis] = values && dispatch->live_grid.count ? values[dispatch->live_grid.items[axis]]
+                                                              : dispatch->grid.items[axis];
+    if (values && dispatch->live_work.count) {
+        work.flops = MIN(work.flops, values[dispatch->live_work.items[0]]);
+        work.bytes_moved = MIN(work.bytes_moved, values[dispatch->live_work.items[1]]);
+    }
+    return work;
+}
+
 static double workgroups(const Word *grid) {
     return (double)grid[0] * (double)grid[1] * (double)grid[2];
 }
 
-/* `grid` is not empty, and lies within the dispatch's own. */
-static Cut cut(const vkm_device *device, const Dispatch *dispatch, const Word *grid) {
+static Cut cut(const vkm_device *device, const Work *work) {
+    const Word *grid = work->grid;
     Budget budget = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
                         ? (Budget){200e9, 16e9, 8192, 1024}
                         : (Budget){20e9, 4e9, 4096, 32};
-    double whole =
-        MAX((double)dispatch->flops / budget.flops, (double)dispatch->bytes_moved / budget.bytes_moved);
-    double share = MAX(whole * workgroups(grid) / workgroups(dispatch->grid.items), 1 / budget.dispatches);
+    double share = MAX((double)work->flops / budget.flops, (double)work->bytes_moved / budget.bytes_moved);
+    share = MAX(share, 1 / budget.dispatches);
     int axis = 0;
     for (int other = 1; other < 3; other++)
         axis = grid[other] > grid[axis] ? other : axis;
@@ -41,7 +59,8 @@ static Cut cut(const vkm_device *device, const Dispatch *dispatch, const Word *g
 }
 
 bool vkm_may_run_in_pieces(const vkm_device *device, const Dispatch *dispatch) {
-    return workgroups(dispatch->grid.items) > 0 && cut(device, dispatch, dispatch->grid.items).pieces > 1;
+    Work most = work_of(dispatch, NULL);
+    return cut(device, &most).pieces > 1;
 }
 
 static void launch(const vkm_model *model, const Function *function, size_t at, const Word *grid, Cut whole,
@@ -69,15 +88,12 @@ static bool record_dispatches(vkm_status *status, const vkm_model *model, Functi
     bool must_wait = false;
     for (size_t at = 0; at < function->entry->dispatches.count; at++) {
         const Dispatch *dispatch = &function->entry->dispatches.items[at];
-        Word grid[3];
-        for (int axis = 0; axis < 3; axis++)
-            grid[axis] = dispatch->live_grid.count ? function->values[dispatch->live_grid.items[axis]]
-                                                   : dispatch->grid.items[axis];
+        Work work = work_of(dispatch, function->values);
         /* The barrier of a dispatch that is skipped falls to the next that runs. */
         must_wait |= dispatch->barrier;
-        if (workgroups(grid) == 0)
+        if (workgroups(work.grid) == 0)
             continue;
-        Cut whole = cut(device, dispatch, grid);
+        Cut whole = cut(device, &work);
         for (uint64_t piece = 0; piece < whole.pieces; piece++) {
             if (spent > 0 && spent + whole.share > 1) {
                 if (!vkm_next_submission(status, device, &function->commands))
@@ -87,7 +103,7 @@ static bool record_dispatches(vkm_status *status, const vkm_model *model, Functi
             /* To a validation layer, the pieces of a dispatch all write the same bytes. */
             if (must_wait || piece > 0)
                 vkm_barrier(device, &function->commands, COMPUTE, COMPUTE);
-            launch(model, function, at, grid, whole, piece);
+            launch(model, function, at, work.grid, whole, piece);
             must_wait = false;
             spent += whole.share;
         }

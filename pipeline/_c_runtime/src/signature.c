@@ -4,11 +4,14 @@
 
 #include "model.h"
 
-static void append_given(vkm_status *status, const vkm_tensor *given) {
-    vkm_append(status, "%s[", given->dtype);
-    for (size_t axis = 0; axis < given->rank; axis++)
-        vkm_append(status, "%s%lld", axis ? "x" : "", (Word)given->shape[axis]);
-    vkm_append(status, "]");
+void vkm_append_types(vkm_status *status, const vkm_tensor *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const vkm_tensor *given = &tensors[i];
+        vkm_append(status, "%s%s[", i ? ", " : "", given->dtype);
+        for (size_t axis = 0; axis < given->rank; axis++)
+            vkm_append(status, "%s%lld", axis ? "x" : "", (Word)given->shape[axis]);
+        vkm_append(status, "]");
+    }
 }
 
 static void append_expected(vkm_status *status, const Tensor *tensor) {
@@ -84,7 +87,7 @@ static bool refuse_input(vkm_status *status, const Tensor *tensor, const vkm_ten
              has_shape(tensor, given) ? "type" : "shape");
     append_expected(status, tensor);
     vkm_append(status, ", got ");
-    append_given(status, given);
+    vkm_append_types(status, given, 1);
     return false;
 }
 
@@ -146,10 +149,7 @@ static Function *find_fitting(vkm_status *status, const vkm_model *model, const 
                  found->entry->name, rival->entry->name);
     } else if (!found) {
         vkm_fail(status, VKM_ERROR_INPUT, "no entry point takes (");
-        for (size_t i = 0; i < count; i++) {
-            vkm_append(status, "%s", i ? ", " : "");
-            append_given(status, &inputs[i]);
-        }
+        vkm_append_types(status, inputs, count);
         vkm_append(status, ")");
         append_entry_points(status, &model->program);
     }

@@ -65,9 +65,13 @@ static bool check_agreement(vkm_status *status, const Function *function, const 
                             tensor->name, (Word)inputs[i].shape[range->axis], range->axis, range->name,
                             function->values[range->formula], range->least, tensor->shape.items[range->axis]);
     }
-    EACH (const Condition, condition, entry->conditions)
-        if (function->values[condition->formula] != 0)
-            return FAIL(status, VKM_ERROR_INPUT, "%s", condition->message);
+    EACH (const Condition, condition, entry->conditions) {
+        if (function->values[condition->formula] != 0) {
+            vkm_fail(status, VKM_ERROR_INPUT, "%s. The call has ", condition->message);
+            vkm_append_types(status, inputs, entry->inputs.count);
+            return false;
+        }
+    }
     return true;
 }
 
