@@ -36,7 +36,9 @@ def _refine(function: ir.Operation, module: ir.Module) -> None:
     for op in top_level_ops(function):
         if op.name == "tensor.cast":
             with before(op):
-                replace_op(op, create("stablehlo.bitcast_convert", op.result.type, list(op.operands)))
+                # Of StableHLO's ops that may change nothing, this one takes every type.
+                order = {"permutation": ir.DenseI64ArrayAttr.get(list(range(op.result.type.rank)))}
+                replace_op(op, create("stablehlo.transpose", op.result.type, list(op.operands), order))
     _register_passes()
     alone = ir.Module.create()
     alone.body.append(function)
