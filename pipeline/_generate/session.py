@@ -37,10 +37,7 @@ class Session:
             del self._cached[start:]
             batch = tokens[start : start + self._batch]
             places = np.arange(start, start + len(batch), dtype=np.int32)
-            extra = (0, self._batch - len(batch))
-            likeliest = self.model[ADVANCE](
-                np.pad(np.array(batch, np.int32), extra, "edge"), np.pad(places, extra, "edge")
-            )
+            likeliest = self.model[ADVANCE](np.array(batch, np.int32), places)
             self._cached += batch
             self._likeliest = likeliest.item()
         return self._likeliest

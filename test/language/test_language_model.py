@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 import pipeline
 from language import conversion, tiny
 from pipeline._generate.template import ChatTemplate
-from pipeline._runtime.function import Function
+from pipeline._runtime.base_model import NamedEntryPoint
 from support.cases import CASES, relative_error
 from support.command import command, process
 from support.tools import ROOT
@@ -35,14 +35,14 @@ def with_language(artifact_file, **fields):
 @pytest.fixture
 def calls(monkeypatch):
     """Each call on the device, as its inputs and the number of results that reach the host."""
-    seen, call = [], Function.call
+    seen, call = [], NamedEntryPoint.__call__
 
-    def watched(self, arguments, *others):
-        results = call(self, arguments, *others)
-        seen.append(([each.tolist() for each in arguments], sum(each.size for each in results)))
+    def watched(self, *arguments):
+        results = call(self, *arguments)
+        seen.append(([each.tolist() for each in arguments], results.size))
         return results
 
-    monkeypatch.setattr(Function, "call", watched)
+    monkeypatch.setattr(NamedEntryPoint, "__call__", watched)
     return seen
 
 
@@ -55,7 +55,7 @@ def test_greedy_text_is_that_of_transformers_and_fetches_one_number_a_token(mode
     tokens = model.encode(PROMPT)
     expected = tiny.greedy(network, tokens, 12)
     assert "".join(model.generate(PROMPT, max_tokens=12, temperature=0)) == text_of(expected)
-    assert fed(calls) == [*tokens, *expected[:-1]]
+    assert [inputs[0] for inputs, _ in calls] == [tokens, *([each] for each in expected[:-1])]
     assert {fetched for _, fetched in calls} == {1}
 
 
@@ -71,16 +71,23 @@ def test_only_the_tokens_past_a_shared_prefix_run(model, network, calls):
         assert fed(calls, 1) == new
 
 
+def test_a_prompt_longer_than_one_call_runs_in_parts(artifact_file, network, device, calls):
+    tokens = list(range(5, 20))
+    with pipeline.LanguageModel(with_language(artifact_file, batch=7), device) as model:
+        assert relative_error(model.logits(tokens), tiny.logits_of(network, tokens)[-1]) < 1e-4
+    assert [len(inputs[0]) for inputs, _ in calls if inputs] == [7, 7, 1]
+
+
 def test_an_interrupted_call_leaves_no_stale_keys(model, network, monkeypatch):
     model.logits([5, 6, 7])
-    call = Function.call
+    call = NamedEntryPoint.__call__
 
     def interrupted(*arguments):
         call(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Function, "call", interrupted)
+        patch.setattr(NamedEntryPoint, "__call__", interrupted)
         model.logits([5, 9, 9])
     assert relative_error(model.logits([5, 6, 7, 8]), tiny.logits_of(network, [5, 6, 7, 8])[-1]) < 1e-4
 

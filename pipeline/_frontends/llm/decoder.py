@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.emit.arithmetic import add, scaled
 from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import reshape, sliced, split
+from pipeline._frontends.emit.movement import reshape, selected, split
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.llm import layers, weights
 from pipeline._frontends.llm.checkpoint import Checkpoint, Design
@@ -50,7 +50,7 @@ class Decoder:
             with ir.Location.name(f"blk.{number}.ffn"):
                 x = add(x, self._feed_forward(f"blk.{number}", x))
         with ir.Location.name("output"):
-            last = self._norm("output_norm", sliced(x, {0: slice(-1, None)}))
+            last = self._norm("output_norm", selected(x, 0, -1))
             logits = self._linear("output" if self._has("output") else EMBEDDING, last, self.vocabulary)
             return (
                 elementwise(lambda x: layers.capped(x, design.logit_cap), logits)

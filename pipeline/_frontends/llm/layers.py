@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import cast, divide, multiply, reduction
+from pipeline._frontends.emit.arithmetic import cast, multiply
 from pipeline._frontends.emit.indexing import gather_elements, positions
 from pipeline._frontends.emit.loops import contract, elementwise, generic, reduce
 from pipeline._frontends.emit.movement import concat, repeat, reshape, sliced, stack
+from pipeline._frontends.emit.rows import inverse_rms, softmax
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant
+from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.llm.rotary import Rotary
-from pipeline._frontends.scatter import overwrite
 
 
 class Angles(NamedTuple):
@@ -24,15 +25,7 @@ class Angles(NamedTuple):
 
 def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
     """Along the last axis."""
-    width = x.shape[-1]
-    squares = reduction("add", elementwise(lambda each: each * each, x), [-1])
-    factor = elementwise(lambda total: (total * (1 / width) + epsilon).apply("math.rsqrt"), squares)
-    return elementwise(lambda each, by, weight: each * by * weight, x, factor, gain)
-
-
-def softmax(x: Tensor) -> Tensor:
-    odds = elementwise(lambda each, top: (each - top).apply("math.exp"), x, reduction("max", x, [-1]))
-    return divide(odds, reduction("add", odds, [-1]))
+    return elementwise(lambda each, by, weight: each * by * weight, x, inverse_rms(x, [-1], epsilon), gain)
 
 
 def capped(x: Scalar, cap: float) -> Scalar:
@@ -81,7 +74,7 @@ def rotated(x: Tensor, angles: Angles, turns_neighbours: bool) -> Tensor:
 def stored(cache: Tensor, places: Tensor, new: Tensor) -> Tensor:
     """`cache` is [heads, context, features], and `new` is [tokens, heads, features]."""
     column = reshape(places, (places.shape[0], 1))
-    return Tensor(overwrite(cache.value, column.value, cast(new, cache.dtype).value, [1]), cache.dtype)
+    return scattered(cache, column, cast(new, cache.dtype), [1])
 
 
 def visible_keys(places: Tensor, context: int, window: int) -> Tensor:
@@ -106,7 +99,7 @@ def attend(
         lambda score, seen: capped(score * scale, cap).where(seen, -math.inf), scores, visible
     )
     mixed = contract(
-        [(softmax(logits), [0, 1, 3]), (values, [0, 3, 2])], (heads, count, features, context), kept=3
+        [(softmax(logits, -1), [0, 1, 3]), (values, [0, 3, 2])], (heads, count, features, context), kept=3
     )
     return generic(lambda each: each, [(mixed, [1, 0, 2])], queries.shape, np.float32)
 
@@ -131,8 +124,8 @@ def route(logits: Tensor, chosen: int, normalizes: bool) -> tuple[Tensor, Tensor
     )
     best = reduce(holders, [2], "max", 0)
     if normalizes:
-        return best, softmax(gather_elements(logits, best, 1))
-    return best, gather_elements(softmax(logits), best, 1)
+        return best, softmax(gather_elements(logits, best, 1), -1)
+    return best, gather_elements(softmax(logits, -1), best, 1)
 
 
 def blend(results: Tensor, shares: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from pipeline._artifact.language import ADVANCE, LANGUAGE_FILE, LOGITS, Language
 from pipeline._artifact.records import to_json
 from pipeline._frontends.emit.indexing import position_of
 from pipeline._frontends.emit.movement import reshape
+from pipeline._frontends.emit.padding import unpacked
 from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.functions import create_function, remove_unused_ops, update_type
 from pipeline._frontends.llm.checkpoint import Checkpoint, Text
@@ -19,15 +20,17 @@ from pipeline._frontends.llm.decoder import Decoder, State, cache_names
 from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
 from pipeline._frontends.llm.sources import locate
+from pipeline._frontends.ranged_entry import InputSizes, shape_attributes
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build, signature
+from pipeline_ir import build, ranges, signature
 from pipeline_ir.context import create_context
 from pipeline_ir.dtypes import element_type
+from pipeline_ir.sizes import Symbol, most
 from pipeline_ir.traversal import body_of
 
 _DEFAULT_CONTEXT = 4096
 # The most tokens in one call. It sizes the arena.
-_BATCH = 1
+_BATCH = 512
 _LISTED = 3
 
 
@@ -55,15 +58,21 @@ def import_language_model(
     caches = {name: cache for number in range(len(design.layers)) for name in cache_names(number)}
     kept = {LOGITS: _Port((decoder.vocabulary,), np.float32)}
 
+    def rows(count: int) -> dict[str, _Port]:
+        return dict.fromkeys(("tokens", "positions"), _Port((count,), np.int32))
+
     def advance(inputs: list[Tensor], state: State) -> dict[str, Tensor]:
         state[LOGITS] = reshape(decoder.logits(inputs[0], inputs[1], state), (decoder.vocabulary,))
         return {"likeliest": position_of("max", state[LOGITS], 0)}
 
     with create_context(), ir.Location.unknown():
         module = ir.Module.create()
-        for name, n in ((ADVANCE, min(context, _BATCH)),):
-            row = _Port((n,), np.int32)
-            _add_entry_point(module, name, {"tokens": row, "positions": row}, caches | kept, advance)
+        count = Symbol(0, "tokens", 1, language.batch).size if language.batch > 1 else 1
+        _add_entry_point(module, ADVANCE, rows(count), caches | kept, advance)
+        if language.batch > 1:
+            # With one token known at compile time, norms join their linears and attention splits its keys.
+            single = _add_entry_point(module, f"{ADVANCE}_of_one", rows(1), caches | kept, advance)
+            single.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(ADVANCE)
         _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: state[LOGITS]})
         remove_unused_ops(module)
     if unread := checkpoint.unread():
@@ -103,22 +112,27 @@ def _add_entry_point(
     inputs: Mapping[str, _Port],
     states: Mapping[str, _Port],
     body: Callable[[list[Tensor], State], dict[str, Tensor]],
-) -> None:
+) -> ir.Operation:
     ports = [*inputs.values(), *states.values()]
-    function = create_function(
-        module, name, [build.tensor_type(x.shape, element_type(x.dtype)) for x in ports]
+    types = [build.tensor_type(list(map(most, each.shape)), element_type(each.dtype)) for each in ports]
+    function, kept = (
+        create_function(module, name, types),
+        [{signature.STATE: ir.StringAttr.get(x)} for x in states],
     )
-    arguments = [
-        Tensor(value, port.dtype) for value, port in zip(body_of(function).arguments, ports, strict=True)
+    named = [
+        {signature.NAME: ir.StringAttr.get(key), **shape_attributes(x.shape)} for key, x in inputs.items()
     ]
-    state = dict(zip(states, arguments[len(inputs) :], strict=True))
-    with ir.InsertionPoint(body_of(function)):
+    signature.set_argument_attributes(function, named + kept)
+    InputSizes({key: port.shape for key, port in inputs.items()}).declare(function)
+    with ir.InsertionPoint(block := body_of(function)):
+        arguments = [
+            unpacked(x, port.dtype, port.shape) for x, port in zip(block.arguments, ports, strict=False)
+        ]
+        state = dict(zip(states, arguments[len(inputs) :], strict=True))
         results = body(arguments[: len(inputs)], state)
         ir.Operation.create("func.return", operands=[x.value for x in (*results.values(), *state.values())])
     update_type(function)
-    kept = [{signature.STATE: ir.StringAttr.get(each)} for each in states]
-    for write, names in (
-        (signature.set_argument_attributes, inputs),
-        (signature.set_result_attributes, results),
-    ):
-        write(function, [*({signature.NAME: ir.StringAttr.get(each)} for each in names), *kept])
+    signature.set_result_attributes(
+        function, [{signature.NAME: ir.StringAttr.get(x)} for x in results] + kept
+    )
+    return function
