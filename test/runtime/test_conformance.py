@@ -71,6 +71,13 @@ def test_entry_points_that_share_the_arena_keep_their_own_sizes(runtime, device)
         assert model["other"](counting(2, 5), counting(2, 5))[1] == 2
 
 
+def test_the_barrier_of_a_skipped_variant_still_holds(runtime, driver, validation):
+    entry = ranged()
+    earlier = replace(entry.dispatches[0], name="earlier", live_grid=())
+    check_ranged(runtime.load(program(replace(entry, dispatches=(earlier, *entry.dispatches)))), 2, 4)
+    assert not validation.take()
+
+
 def test_work_and_copies_follow_the_live_size(runtime, driver, monkeypatch):
     copied = recorded(monkeypatch, "vkCmdCopyBuffer", keep=lambda arguments: arguments[4].size)
     launched = recorded(monkeypatch, "vkCmdDispatch", keep=lambda arguments: arguments[1:])
