@@ -22,7 +22,7 @@ def _remembered(function: _Function) -> _Function:
 
 
 def _digest(*parts: object) -> bytes:
-    # Indices nest deeply and share parts, so they compare by digest. It also orders them the same in every
+    # Indices nest deeply and share parts, so atoms compare by digest. It also orders them the same in every
     # run.
     return blake2b(repr(parts).encode(), digest_size=12).digest()
 
@@ -48,28 +48,36 @@ class Atom:
 class Index:
     """A constant plus multiples of atoms."""
 
-    __slots__ = ("constant", "high", "key", "low", "terms", "variables")
+    __slots__ = ("_hash", "constant", "high", "low", "terms", "variables")
 
     def __init__(self, constant: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
-        self.constant = constant
-        self.terms = tuple(sorted(((a, n) for a, n in terms if n), key=lambda t: (-abs(t[1]), t[0].key)))
-        self.low: int = constant + sum(n * (a.low if n > 0 else a.high) for a, n in self.terms)
-        self.high: int = constant + sum(n * (a.high if n > 0 else a.low) for a, n in self.terms)
-        self.key = _digest(constant, *((a.key, n) for a, n in self.terms))
-        self.variables: frozenset[Atom] = frozenset().union(
-            *({a} if a.kind == "variable" else a.of.variables for a, _ in self.terms)
-        )
+        kept = [term for term in terms if term[1]]
+        if len(kept) > 1:
+            kept.sort(key=lambda term: (-abs(term[1]), term[0].key))
+        self.constant = self.low = self.high = constant
+        self.terms = tuple(kept)
+        self.variables: frozenset[Atom] = frozenset()
+        for atom, factor in kept:
+            self.low += factor * (atom.low if factor > 0 else atom.high)
+            self.high += factor * (atom.high if factor > 0 else atom.low)
+            self.variables |= {atom} if atom.kind == "variable" else atom.of.variables
+        self._hash = hash((constant, self.terms))
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self.key == other.key
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    @property
+    def key(self) -> bytes:
+        return _digest(self.constant, *((atom.key, factor) for atom, factor in self.terms))
 
     @property
     def atom(self) -> Atom | None:
         """The atom that this index is, with no factor or offset."""
-        return self.terms[0][0] if not self.constant and [n for _, n in self.terms] == [1] else None
+        is_bare = not self.constant and len(self.terms) == 1 and self.terms[0][1] == 1
+        return self.terms[0][0] if is_bare else None
 
     def depends_on(self, *others: Index) -> bool:
         return any(self.variables & other.variables for other in others)

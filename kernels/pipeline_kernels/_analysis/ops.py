@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Self
 
 from torch_mlir import ir
@@ -16,24 +18,31 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflat
 VIEWS = (*RESHAPES, "tensor.extract_slice")
 # These write part of their second operand in place.
 UPDATES = ("tensor.insert_slice", "tensor.scatter")
+_AFFINE_OPS: dict[type, Callable[[Index, Index], Index]] = {
+    ir.AffineAddExpr: lambda x, y: x + y,
+    ir.AffineMulExpr: lambda x, y: y * x.constant if y.terms else x * y.constant,
+    ir.AffineModExpr: lambda x, y: x % y.constant,
+    ir.AffineFloorDivExpr: lambda x, y: x // y.constant,
+    ir.AffineCeilDivExpr: lambda x, y: (x + (y.constant - 1)) // y.constant,
+}
+
+
+def affine_function(expr: ir.AffineExpr, first_symbol: int = 0) -> Callable[[Point], Index]:
+    """Reads an expression once, for a kernel to evaluate at many points."""
+    if isinstance(expr, ir.AffineDimExpr):
+        return itemgetter(expr.position)
+    if isinstance(expr, ir.AffineSymbolExpr):
+        return itemgetter(first_symbol + expr.position)
+    if isinstance(expr, ir.AffineConstantExpr):
+        number = Index(expr.value)
+        return lambda _: number
+    left, right = (affine_function(side, first_symbol) for side in (expr.lhs, expr.rhs))
+    combine = _AFFINE_OPS[type(expr)]
+    return lambda dims: combine(left(dims), right(dims))
 
 
 def evaluate_affine(expr: ir.AffineExpr, dims: Point, first_symbol: int = 0) -> Index:
-    if isinstance(expr, ir.AffineDimExpr):
-        return dims[expr.position]
-    if isinstance(expr, ir.AffineSymbolExpr):
-        return dims[first_symbol + expr.position]
-    if isinstance(expr, ir.AffineConstantExpr):
-        return Index(expr.value)
-    left, right = (evaluate_affine(side, dims, first_symbol) for side in (expr.lhs, expr.rhs))
-    if isinstance(expr, ir.AffineAddExpr):
-        return left + right
-    if isinstance(expr, ir.AffineMulExpr):
-        return right * left.constant if right.terms else left * right.constant
-    if isinstance(expr, ir.AffineModExpr):
-        return left % right.constant
-    rounding = right.constant - 1 if isinstance(expr, ir.AffineCeilDivExpr) else 0
-    return (left + rounding) // right.constant
+    return affine_function(expr, first_symbol)(dims)
 
 
 def affine_expr(index: Index, dims: Point) -> ir.AffineExpr:

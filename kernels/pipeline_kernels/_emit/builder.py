@@ -200,13 +200,16 @@ class Builder:
         return ir.IntegerAttr.get(self.type(kind), value)
 
     def constant(self, value: float, kind: Kind = "i32") -> Reg:
+        if value and (known := self._shared.get((kind, value))):
+            return known
         if kind.startswith("f"):
             with np.errstate(over="ignore"):
                 value = float(np.float32(value))
         else:
             half = {"i1": 1, "i16": 1 << 15, "i64": 1 << 63}.get(kind, 1 << 31)
             value = (int(value) + half) % (2 * half) - half
-        key = (kind, repr(value))
+        # The two zeros are equal as numbers, and a NaN is not even equal to itself.
+        key = (kind, value if value == value != 0 else repr(value))
         if key not in self._shared:
             is_float = isinstance(value, float)
             number = (
@@ -237,10 +240,8 @@ class Builder:
         self, name: str, kind: Kind, first: Reg | ir.Value, *others: Reg | float, **attributes: ir.Attribute
     ) -> Reg:
         """An op with no effect. Plain numbers take the type of the first operand."""
-        operands = [
-            first,
-            *(self.register(each, first.kind if isinstance(first, Reg) else "i32") for each in others),
-        ]
+        like = first.kind if isinstance(first, Reg) else "i32"
+        operands = [first, *[x if isinstance(x, Reg) else self.constant(x, like) for x in others]]
         key = (name, kind, *operands, *attributes.values())
         known = self._shared.get(key)
         if known is None or not known.scope.is_open:

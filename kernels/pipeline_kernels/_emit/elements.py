@@ -22,12 +22,12 @@ from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
     concat_parts,
-    evaluate_affine,
     pad_source,
     part_point,
     view_source,
 )
 from pipeline_kernels._emit import scalars
+from pipeline_kernels._emit.bodies import Body, Step
 from pipeline_kernels._emit.builder import Reg, Scope
 from pipeline_kernels._emit.live import Live
 from pipeline_kernels._emit.memory import Stored
@@ -37,6 +37,9 @@ BODY_OPS = scalars.SUPPORTED | {
     *("affine.apply", "arith.constant", "cf.assert", "linalg.index", "linalg.yield"),
     *("scf.for", "scf.if", "scf.yield", "tensor.extract", "tensor.yield"),
 }
+
+# An index stays symbolic for as long as only other indices are computed from it.
+_Values = dict[ir.Value, Scalar | Index]
 
 # Reductions up to this size have no loop.
 _UNROLLED = 32
@@ -63,9 +66,8 @@ class Elements:
         self._assumed: dict[ir.Value, Scalar] = {}
         self._held: dict[ir.Value, Sequence[Scalar]] = {}
         self._checked: dict[tuple[Reg, ir.Operation], Scope] = {}
-        self._generics: dict[ir.Operation, Generic] = {}
-        # Registers that hold a symbolic index. What is computed from one stays symbolic too.
-        self._indices: dict[Reg, Index] = {}
+        self._bodies: dict[ir.Value, Body] = {}
+        self._steps: dict[ir.Block, list[Step]] = {}
 
     def assume(self, value: ir.Value, scalar: Scalar) -> None:
         """Gives the one element of `value` that whatever is computed next can need."""
@@ -95,7 +97,7 @@ class Elements:
 
     def run(self, generic: Generic, loops: Point, accumulators: Sequence[Scalar]) -> list[Scalar]:
         """One step of a generic's body."""
-        arguments, values = arguments_of(generic.op), {}
+        arguments, values = arguments_of(generic.op), _Values()
         for n in generic.read_operands:
             if n < generic.first_output:
                 values[arguments[n]] = self.at(generic.operands[n], generic.point_of(n, loops))
@@ -162,8 +164,6 @@ class Elements:
         b = self.b
         if index.constant is not None and 0 <= index.constant < size:
             return Index(int(index.constant)), b.constant(True, "i1")
-        if (known := self._indices.get(index)) and 0 <= known.low <= known.high < size:
-            return known, b.constant(True, "i1")
         is_valid = index.compare("ult", size)
         self._check(is_valid, op)
         return b.bind(is_valid.select(index, 0), size), is_valid
@@ -185,6 +185,8 @@ class Elements:
             return self._stored[value].load(point)
         if value in self._held:
             return self._pick(self._held[value], flatten(point, shape_of(value)))
+        if value in self._bodies:
+            return self._generic(self._bodies[value], value.result_number, point)
         op = value.owner.operation
         if op.name == "tensor.empty" or not size_of(value):
             return self._zero(value)
@@ -195,14 +197,19 @@ class Elements:
         if op.name == "tensor.concat":
             return self._concat(op, point)
         if op.name != "linalg.generic":
-            return self._run_op(op, {}, ())[0]
-        generic = self._generics.setdefault(op, Generic(op))
-        loops = generic.loops_for(value.result_number, point)
+            return self._scalar(self._run_op(Step(op), {}, ())[0])
+        self._bodies[value] = Body(op)
+        return self._generic(self._bodies[value], value.result_number, point)
+
+    def _generic(self, generic: Body, number: int, point: Point) -> Scalar:
+        loops = generic.loops_for(number, point)
+        if generic.is_map:
+            return self.run(generic, loops, ())[0]
         first = generic.point_of(generic.first_output, loops)
         results = self.reduce(generic, first, self.starts(generic, loops))
-        for n, (result, scalar) in enumerate(zip(op.results, results, strict=True), generic.first_output):
-            self._known[result, generic.point_of(n, loops)] = scalar
-        return results[value.result_number]
+        for n, pair in enumerate(zip(generic.op.results, results, strict=True), generic.first_output):
+            self._known[pair[0], generic.point_of(n, loops)] = pair[1]
+        return results[number]
 
     def _pick(self, held: Sequence[Scalar], position: Index) -> Scalar:
         """Registers cannot be indexed."""
@@ -232,51 +239,54 @@ class Elements:
             )
         return from_registers(result, [element])[0]
 
-    def _run_block(self, block: ir.Block, values: dict[ir.Value, Scalar], loops: Point) -> list[Scalar]:
-        *ops, last = (op.operation for op in block.operations)
-        for op in ops:
-            values.update(zip(op.results, self._run_op(op, values, loops), strict=True))
-        return [values.get(value) or self.at(value) for value in last.operands]
+    def _run_block(self, block: ir.Block, values: _Values, loops: Point) -> list[Scalar]:
+        if block not in self._steps:
+            self._steps[block] = [Step(op.operation) for op in block.operations]
+        *steps, last = self._steps[block]
+        for step in steps:
+            values.update(zip(step.results, self._run_op(step, values, loops), strict=True))
+        return [self._scalar(values.get(value) or self.at(value)) for value in last.inputs]
 
-    def _run_op(self, op: ir.Operation, values: dict[ir.Value, Scalar], loops: Point) -> list[Scalar]:
-        b, name, inputs = self.b, op.name, list(op.operands)
-        if name == "arith.constant":
-            array = read_constant(op.result)
-            assert array is not None
-            return [scalars.constant(b, array.flat[0], type_of(op.result))]
-        if name == "linalg.index":
-            return [self._index(loops[op.attributes["dim"].value])]
-        operands = [values.get(value) or self.at(value) for value in inputs[name == "tensor.extract" :]]
-        types = [type_of(result) for result in op.results]
-        match name:
-            case "tensor.extract":
-                sized = zip(operands, shape_of(inputs[0]), strict=True)
-                return [self.at(inputs[0], tuple(self.checked_index(single(i), n, op)[0] for i, n in sized))]
+    def _run_op(self, step: Step, values: _Values, loops: Point) -> Sequence[Scalar | Index]:
+        op, given = step.op, [values.get(value) or self.at(value) for value in step.inputs]
+        match step.name:
+            case "arith.constant":
+                array = read_constant(op.result)
+                assert array is not None
+                return [scalars.constant(self.b, array.flat[0], step.types[0])]
+            case "linalg.index":
+                return [loops[op.attributes["dim"].value]]
             case "affine.apply":
-                # An index has a known range, so each operand is lifted into one that holds negatives too.
-                mapping = op.attributes["map"].value
-                inputs_at = tuple(
-                    self._indices.get(each) or b.bind(each + _INDEX_BIAS, 2 * _INDEX_BIAS) - _INDEX_BIAS
-                    for each in to_registers(operands)
-                )
-                return [self._index(evaluate_affine(mapping.results[0], inputs_at, mapping.n_dims))]
+                return [step.formula(tuple(map(self._symbolic, given)))]
+            case "tensor.extract":
+                sized = zip(given, shape_of(op.operands[0]), strict=True)
+                return [self.at(op.operands[0], tuple(self._within(i, size, op) for i, size in sized))]
+        operands = list(map(self._scalar, given))
+        match step.name:
             case "cf.assert":
                 self._check(single(operands[0]), op)
                 return []
             case "scf.if":
-                return from_registers(self._run_if(op, single(operands[0]), values, loops), types)
+                return from_registers(self._run_if(op, single(operands[0]), values, loops), step.types)
             case "scf.for":
-                return from_registers(self._run_for(op, operands, values, loops), types)
-        return [scalars.evaluate(op, operands)]
+                return from_registers(self._run_for(op, operands, values, loops), step.types)
+        return [scalars.evaluate(step, operands)]
 
-    def _index(self, index: Index) -> Reg:
-        register = self.b.index(index)
-        self._indices[register] = index
-        return register
+    def _scalar(self, value: Scalar | Index) -> Scalar:
+        return self.b.index(value) if isinstance(value, Index) else value
 
-    def _run_if(
-        self, op: ir.Operation, condition: Reg, values: dict[ir.Value, Scalar], loops: Point
-    ) -> list[Reg]:
+    def _symbolic(self, value: Scalar | Index) -> Index:
+        """An index has a known range, so a register is lifted into one that holds negatives too."""
+        if isinstance(value, Index):
+            return value
+        return self.b.bind(single(value) + _INDEX_BIAS, 2 * _INDEX_BIAS) - _INDEX_BIAS
+
+    def _within(self, index: Scalar | Index, size: int, op: ir.Operation) -> Index:
+        if isinstance(index, Index) and 0 <= index.low <= index.high < size:
+            return index
+        return self.checked_index(single(self._scalar(index)), size, op)[0]
+
+    def _run_if(self, op: ir.Operation, condition: Reg, values: _Values, loops: Point) -> list[Reg]:
         def side(region: ir.Region) -> Callable[[], list[Reg]]:
             return lambda: [
                 x for block in region.blocks for x in to_registers(self._run_block(block, values, loops))
@@ -285,9 +295,7 @@ class Elements:
         kinds = [kind for result in op.results for kind in scalars.kinds_of(type_of(result))]
         return self.b.branch(condition, kinds, side(op.regions[0]), side(op.regions[1]))
 
-    def _run_for(
-        self, op: ir.Operation, operands: list[Scalar], values: dict[ir.Value, Scalar], loops: Point
-    ) -> list[Reg]:
+    def _run_for(self, op: ir.Operation, operands: list[Scalar], values: _Values, loops: Point) -> list[Reg]:
         counter, *carried = body_of(op).arguments
         counted = type_of(counter)
 

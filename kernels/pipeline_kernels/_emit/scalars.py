@@ -7,11 +7,10 @@ f32.
 import operator
 from collections.abc import Callable, Sequence
 
-from torch_mlir import ir
-
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.predicates import predicate_name
 from pipeline_kernels._emit import floats
+from pipeline_kernels._emit.bodies import Step
 from pipeline_kernels._emit.builder import BitField, Builder, Kind, Reg
 from pipeline_kernels._emit.functions import FUNCTIONS, power
 from pipeline_kernels._emit.wide import Wide
@@ -100,9 +99,9 @@ def sign_extend(word: Reg, bits: int) -> Reg:
     return word << 32 - bits >> 32 - bits if bits < 32 else word
 
 
-def evaluate(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
+def evaluate(step: Step, operands: Sequence[Scalar]) -> Scalar:
     """One op of `SUPPORTED`."""
-    name, source, target = op.name, str(op.operands[0].type), str(op.result.type)
+    name, source, target = step.name, step.input_types[0], step.types[0]
     if name == "arith.select":
         return select(single(operands[0]), operands[1], operands[2])
     if name in _SIGNED_CASTS or name in _UNSIGNED_CASTS:
@@ -110,9 +109,9 @@ def evaluate(op: ir.Operation, operands: Sequence[Scalar]) -> Scalar:
     if name == "arith.bitcast":
         return from_bits(to_bits(operands[0], source), target)
     if name in ("arith.cmpi", "arith.cmpf"):
-        return _compare(predicate_name(op), *(_as_number(x, signed=True) for x in operands))
+        return _compare(predicate_name(step.op), *(_as_number(x, signed=True) for x in operands))
     if name == "math.fpowi":
-        exponent = single(convert(operands[1], str(op.operands[1].type), "f32"))
+        exponent = single(convert(operands[1], step.input_types[1], "f32"))
         return floats.round_to(power(single(operands[0]), exponent), target)
     if not is_float(source):
         return _integer_op(name, operands, target)

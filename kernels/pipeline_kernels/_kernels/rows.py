@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, var
 from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
 from pipeline_kernels._emit import scalars
+from pipeline_kernels._emit.bodies import Step
 from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.scalars import Scalar, from_registers, to_registers
@@ -122,7 +123,7 @@ def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane:
     def combine(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
         pairs = zip(numbers, from_registers(mine, all_types), from_registers(theirs, all_types), strict=True)
         return to_registers(
-            [scalars.evaluate(combiners[n], x) if n in combiners else x[0] for n, *x in pairs]
+            [scalars.evaluate(Step(combiners[n]), x) if n in combiners else x[0] for n, *x in pairs]
         )
 
     neutral = [
