@@ -15,7 +15,7 @@ from pipeline.runtime import Device
 from pipeline_errors import ArtifactError, InputError
 from support.broken import edited
 from support.disguise import recorded
-from support.handmade import BIAS, FIRST_TOTAL, accumulator, biased, passing, program, ranged
+from support.handmade import BIAS, FIRST_TOTAL, accumulator, add, biased, passing, program, ranged, slot
 from support.tools import run
 
 X = np.arange(4, dtype=np.int32)
@@ -73,7 +73,8 @@ def test_entry_points_that_share_the_arena_keep_their_own_sizes(runtime, device)
 
 def test_the_barrier_of_a_skipped_variant_still_holds(runtime, driver, validation):
     entry = ranged()
-    earlier = replace(entry.dispatches[0], name="earlier", live_grid=())
+    # It reads what the variants write.
+    earlier = add(slot(3, 64), slot(3, 64), slot(6, 64))
     check_ranged(runtime.load(program(replace(entry, dispatches=(earlier, *entry.dispatches)))), 2, 4)
     assert not validation.take()
 
