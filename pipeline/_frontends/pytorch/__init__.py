@@ -13,6 +13,7 @@ from pipeline._frontends.pytorch.quiet import quietly
 from pipeline._frontends.ranged_entry import define_entry
 from pipeline._frontends.shapes import Shapes
 from pipeline_errors import UsageError
+from pipeline_ir.progress import report
 
 # Tracing patches torch's own classes while it runs, so only one thread may trace.
 _TRACING = threading.RLock()
@@ -25,6 +26,7 @@ def import_programs(
     if not isinstance(examples, Mapping):
         raise UsageError("with a dict of models, example_inputs is a dict with the same keys")
     with _TRACING, quietly():
+        report("starting PyTorch")
         # torchao writes warnings as it is imported.
         from pipeline._frontends.pytorch.block_scaled import with_stand_ins
         from pipeline._frontends.pytorch.decompose import decompose
@@ -36,10 +38,12 @@ def import_programs(
         module, programs, decoders, ranges = ir.Module.create(), {}, {}, {}
         with missing_ops():
             for name, source in sources.items():
+                report("reading the model")
                 variants = sized_programs(source, examples.get(name), shapes)
                 for entry, variant in zip(entry_names(name, len(variants)), variants, strict=True):
                     plain, decoders[entry] = with_stand_ins(variant.program)
                     ranges[entry] = variant.shapes
+                    report("decomposing")
                     programs[entry] = decompose(plain)
             state = find_state(programs)
             for name, program in programs.items():

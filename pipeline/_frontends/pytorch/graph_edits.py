@@ -35,7 +35,7 @@ _INTEGER_ARITHMETIC = MappingProxyType(
 def edit_graph(graph: Graph) -> None:
     mode = detect_fake_mode([node.meta.get("val") for node in graph.nodes]) or FakeTensorMode()
     for node in list(graph.nodes):
-        if getattr(node.target, "overloadpacket", None) in _ASSERTIONS:
+        if is_assertion(node):
             graph.erase_node(node)
         elif node.op == "call_function" and is_tensor(node) and "0" in map(str, value_of(node).shape):
             # Whichever op it came from, a tensor without elements takes no computing.
@@ -54,6 +54,10 @@ def edit_graph(graph: Graph) -> None:
                 with graph.inserting_before(node), mode:
                     edit(node, Builder(node))
     graph.eliminate_dead_code()
+
+
+def is_assertion(node: Node) -> bool:
+    return getattr(node.target, "overloadpacket", None) in _ASSERTIONS
 
 
 def _read_storage(node: Node, call: Builder) -> None:

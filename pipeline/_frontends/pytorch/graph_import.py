@@ -24,6 +24,7 @@ from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute
+from pipeline_ir.progress import counted
 from pipeline_ir.sizes import most
 from pipeline_ir.traversal import body_of
 
@@ -69,7 +70,7 @@ def import_program(
             )
         elif spec.target in stored and spec.target not in state:
             lowering.bind_weight(nodes[spec.arg.name], spec.target, partial(to_array, stored[spec.target]))
-    for node in program.graph.nodes:
+    for node in counted("lowering ops", program.graph.nodes):
         if node.op == "call_function":
             lowering.lower(node)
 

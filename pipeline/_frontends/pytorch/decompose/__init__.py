@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from pipeline._frontends.pytorch.decompose import (
     statistics,
 )
 from pipeline._frontends.pytorch.decompose.fake_quantization import check_observers_are_frozen
+from pipeline._frontends.pytorch.decompose.repeats import decompose_repeats
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.guards import Guards
@@ -44,7 +46,8 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     check_observers_are_frozen(program)
     with reported_as(CompileError, "PyTorch cannot decompose the program"):
         guards = Guards(program)
-        program = program.run_decompositions(guards.watching(decompositions()))
+        trace = methodcaller("run_decompositions", guards.watching(decompositions()))
+        program = decompose_repeats(program, trace) or trace(program)
         edit_graph(program.graph)
         guards.record(program)
     return program

@@ -1,0 +1,228 @@
+"""Decomposes each distinct call once. Tracing takes milliseconds for an op, and layers repeat the same ops.
+
+One small program holds a sample of each call. PyTorch decomposes that, and the result is copied into place.
+This takes a program in which no call depends on more than its arguments' types: one that is static, and
+changes nothing in place.
+"""
+
+import copy
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensor
+from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry, ModuleCallSignature
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
+from torch.fx import Graph, Node, map_arg
+from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from pipeline._frontends.pytorch.graph_edits import is_assertion
+from pipeline._frontends.pytorch.nodes import aten, op_name
+from pipeline._frontends.pytorch.state import stored_tensors
+
+_PLACE = ("stack_trace", "nn_module_stack")
+_INNER_TENSOR = "export.access_subclass_inner_tensor"
+_WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+
+
+def decompose_repeats(
+    program: ExportedProgram, decompose: Callable[[ExportedProgram], ExportedProgram]
+) -> ExportedProgram | None:
+    """None for a program that has to be traced whole, or that repeats too little."""
+    calls = [node for node in program.graph.nodes if _is_computed(node)]
+    if not all(map(_stands_alone, calls)) or not _only_weights_are_classes(program):
+        return None
+    keys = {node: _key(node) for node in calls}
+    samples = {key: node for node, key in reversed(keys.items())}
+    if not calls or 2 * len(samples) > len(calls):
+        return None
+    decomposed = decompose(_sample_program(program, list(samples.values())))
+    if any(op_name(node) == "as_strided" or node.op == "get_attr" for node in decomposed.graph.nodes):
+        return None
+    return _Assembly(program, decomposed, samples).program(keys)
+
+
+def _is_computed(node: Node) -> bool:
+    is_access = node.target is operator.getitem or op_name(node) == _INNER_TENSOR
+    return node.op == "call_function" and not is_access and not is_assertion(node)
+
+
+def _only_weights_are_classes(program: ExportedProgram) -> bool:
+    """Whether each tensor of a subclass is a weight, which the program only takes apart."""
+    names = program.graph_signature.user_inputs
+    wrapped = (x for x in program.graph.nodes if is_traceable_wrapper_subclass(x.meta.get("val")))
+    return all(
+        (x.name not in names if x.op == "placeholder" else op_name(x) == _INNER_TENSOR)
+        and all(op_name(user) == _INNER_TENSOR for user in x.users)
+        for x in wrapped
+    )
+
+
+def _stands_alone(node: Node) -> bool:
+    values = [each.meta.get("val") for each in _tensor_inputs(node)] + _results(node)
+    is_static = all(type(x) is FakeTensor and not x._has_symbolic_sizes_strides for x in values)
+    return is_static and all(x.layout == torch.strided for x in values) and _is_pure(node)
+
+
+def _is_pure(node: Node) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return not node.target._schema.is_mutable or node.target is aten.detach_.default
+    bodies = (getattr(node.graph.owning_module, x.target) for x in node.all_input_nodes if x.op == "get_attr")
+    inner = (each for body in bodies for each in body.graph.nodes if _is_computed(each))
+    return node.target.__name__ in _WRAPPERS and all(map(_is_pure, inner))
+
+
+def _tensor_inputs(node: Node) -> list[Node]:
+    return [each for each in node.all_input_nodes if each.op != "get_attr"]
+
+
+def _results(node: Node) -> list[Any]:
+    value = node.meta.get("val")
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _key(node: Node) -> Hashable:
+    """As text, since 1, 1.0 and True are equal and yet promote differently."""
+    inputs = node.all_input_nodes
+
+    def described(each: Node) -> object:
+        value = each.meta.get("val")
+        return (
+            each.name
+            if each.op == "get_attr"
+            else (inputs.index(each), value.shape, value.stride(), value.dtype)
+        )
+
+    return node.target, repr(map_arg((node.args, node.kwargs), described))
+
+
+def _sample_program(program: ExportedProgram, samples: list[Node]) -> ExportedProgram:
+    """Each call has inputs of its own, and all its results are outputs."""
+    graph, outputs = Graph(), []
+    inputs = {
+        (node, each): graph.placeholder(f"x{n}_{m}")
+        for n, node in enumerate(samples)
+        for m, each in enumerate(_tensor_inputs(node))
+    }
+    with detect_fake_mode([_results(node) for node in samples]):
+        for (_, source), new in inputs.items():
+            value = source.meta["val"]
+            new.meta["val"] = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
+    for node in samples:
+        given = {
+            x: graph.node_copy(x) if x.op == "get_attr" else inputs[node, x] for x in node.all_input_nodes
+        }
+        call = graph.node_copy(node, given.__getitem__)
+        if call.target is aten.detach_.default:
+            call.target = aten.detach.default
+        if not isinstance(node.meta["val"], list | tuple):
+            outputs.append(call)
+            continue
+        for position, value in enumerate(node.meta["val"]):
+            outputs.append(graph.call_function(operator.getitem, (call, position)))
+            outputs[-1].meta = call.meta | {"val": value}
+    graph.output(tuple(outputs))
+    signature = ExportGraphSignature(
+        [InputSpec(InputKind.USER_INPUT, TensorArgument(each.name), None) for each in inputs.values()],
+        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(each.name), None) for each in outputs],
+    )
+    trees = pytree.tree_structure(((0,) * len(inputs), {})), pytree.tree_structure((0,) * len(outputs))
+    entry = ModuleCallEntry("", ModuleCallSignature([], [], *trees))
+    return ExportedProgram(
+        program.graph_module, graph, signature, {}, {}, [entry], verifiers=program.verifiers
+    )
+
+
+class _Assembly:
+    """The program, with the decomposition of its sample in the place of each call."""
+
+    def __init__(
+        self, original: ExportedProgram, decomposed: ExportedProgram, samples: dict[Hashable, Node]
+    ) -> None:
+        self._original, self._graph = original, Graph()
+        self._specs = list(original.graph_signature.input_specs)
+        self._stored, self._added = stored_tensors(original), dict[str, torch.Tensor]()
+        self._values: dict[Node, Any] = {
+            x: self._graph.node_copy(x) for x in original.graph.find_nodes(op="placeholder")
+        }
+        self._weights = {x: spec.target for x, spec in zip(self._values, self._specs, strict=True)}
+        for node in original.graph.nodes:
+            if op_name(node) == _INNER_TENSOR:
+                self._add_inner_tensor(node)
+        # A decomposition may bring constants of its own.
+        self._constants, given = {}, []
+        for node, spec in zip(
+            decomposed.graph.find_nodes(op="placeholder"), decomposed.graph_signature.input_specs, strict=True
+        ):
+            if spec.kind == InputKind.USER_INPUT:
+                given.append(node)
+            else:
+                self._constants[node] = self._add_constant(
+                    f"decomposed.{spec.target}", decomposed.constants[spec.target], node
+                )
+        inputs, outputs = iter(given), iter(decomposed.graph.output_node().args[0])
+        self._templates = {
+            key: ([next(inputs) for _ in _tensor_inputs(node)], [next(outputs) for _ in _results(node)])
+            for key, node in samples.items()
+        }
+
+    def program(self, keys: dict[Node, Hashable]) -> ExportedProgram:
+        original, values = self._original, self._values
+        for node in original.graph.nodes:
+            if node in keys:
+                values[node] = self._copy(node, *self._templates[keys[node]])
+            elif node.target is operator.getitem:
+                values[node] = values[node.args[0]][node.args[1]]
+        self._graph.node_copy(original.graph.output_node(), values.__getitem__)
+        program = copy.copy(original)
+        program._graph_module = _LazyGraphModule(torch.nn.Module(), self._graph)
+        program._graph_signature = replace(original.graph_signature, input_specs=self._specs)
+        # Their parts are constants now.
+        plain = {
+            name: torch.empty(0)
+            for name, each in original.state_dict.items()
+            if is_traceable_wrapper_subclass(each)
+        }
+        program._state_dict = original.state_dict | plain
+        program._constants = original.constants | self._added
+        return program
+
+    def _add_inner_tensor(self, node: Node) -> None:
+        """A quantized weight is a class that holds codes and scales."""
+        whole, part = self._weights[node.args[0]], node.args[1]
+        name = self._weights[node] = f"{whole}.{part}"
+        self._values[node] = self._add_constant(name, getattr(self._stored[whole], part), node)
+
+    def _add_constant(self, name: str, tensor: torch.Tensor, like: Node) -> Node:
+        self._stored[name] = self._added[name] = tensor
+        node = self._graph.placeholder(f"constant_{len(self._specs)}")
+        node.meta["val"] = like.meta["val"]
+        self._specs.append(InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), name))
+        return node
+
+    def _copy(self, call: Node, inputs: list[Node], outputs: list[Node]) -> Any:
+        copies = self._constants | {
+            x: self._values[y] for x, y in zip(inputs, _tensor_inputs(call), strict=True)
+        }
+        is_op = isinstance(call.target, torch._ops.OpOverload)
+        for node in sorted(_needed_for(outputs)):
+            copies[node] = new = self._graph.node_copy(node, copies.__getitem__)
+            new.meta = {"val": node.meta.get("val")} | {
+                x: y for x, y in (call if is_op else node).meta.items() if x in _PLACE
+            }
+        results = [copies[each] for each in outputs]
+        return results if isinstance(call.meta["val"], list | tuple) else results[0]
+
+
+def _needed_for(outputs: list[Node]) -> set[Node]:
+    found, pending = set(), list(outputs)
+    while pending:
+        if (node := pending.pop()) not in found and node.op != "placeholder":
+            found.add(node)
+            pending += node.all_input_nodes
+    return found
