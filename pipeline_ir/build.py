@@ -8,7 +8,9 @@ from torch_mlir import ir
 
 from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
 from pipeline_ir.dynamic import Extent, build_dynamic, sizes_of, type_shape
+from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import symbol_name
+from pipeline_ir.values import element_name, type_of
 
 DYNAMIC = ir.ShapedType.get_dynamic_size()
 
@@ -38,10 +40,13 @@ def i64_attribute(value: int) -> ir.Attribute:
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
 
 
+_parse_type, _parse_attribute = remembered(ir.Type.parse), remembered(ir.Attribute.parse)
+
+
 def as_type(element: Element) -> ir.Type:
     if isinstance(element, ir.Type):
         return element
-    return ir.Type.parse(element if isinstance(element, str) else type_name(element))
+    return _parse_type(element if isinstance(element, str) else type_name(element), ir.Context.current)
 
 
 def tensor_type(shape: Sequence[int], element: Element) -> ir.Type:
@@ -50,7 +55,7 @@ def tensor_type(shape: Sequence[int], element: Element) -> ir.Type:
 
 def scalar(value: float, element: Element) -> ir.Value:
     element = as_type(element)
-    name = str(element)
+    name = element_name(element)
     if is_float(name):
         attribute = ir.FloatAttr.get(element, float(value))
     else:
@@ -70,7 +75,7 @@ def apply(name: str, *operands: ir.Value) -> ir.Value:
 
 def convert(value: ir.Value, element: ir.Type | str, *, signed: bool = True) -> ir.Value:
     """A scalar in another type. `signed` says how the integer side reads."""
-    source, target = str(value.type), str(element)
+    source, target = type_of(value), element if isinstance(element, str) else element_name(element)
     if source == target:
         return value
     sign = "si" if signed else "ui"
@@ -156,7 +161,7 @@ def generic(
             [ir.AffineMapAttr.get(indexing_map(len(iterators), each)) for each in maps]
         ),
         "iterator_types": ir.ArrayAttr.get(
-            [ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in iterators]
+            [_parse_attribute(f"#linalg.iterator_type<{kind}>", ir.Context.current) for kind in iterators]
         ),
     }
     return list(structured("linalg.generic", inputs, outputs, body, attributes).results)

@@ -1,11 +1,13 @@
 """The MLIR context that models are read into, and its diagnostics as our errors."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from torch_mlir import ir
-from torch_mlir._mlir_libs import _stablehlo
+from torch_mlir._mlir_libs import _mlir, _stablehlo
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 from torch_mlir.passmanager import PassManager
 
@@ -14,6 +16,25 @@ from pipeline_ir.locations import describe_location
 
 _LONGEST_MESSAGE = 300
 _NOT_LEGALIZED = re.compile(r"failed to legalize operation '(?:torch\.)?([\w.]+)'.*")
+
+
+# These have no Python classes, and the bindings would search for them again at each op.
+for _dialect in ("opaque", "torch_c", "tm_tensor", "stablehlo"):
+    sys.modules.setdefault(f"torch_mlir.dialects.{_dialect}", ModuleType(_dialect))
+
+
+@contextmanager
+def without_op_classes() -> Iterator[None]:
+    """Keeps the bindings from importing a dialect's classes at its first op. It holds for the process.
+
+    Those of linalg and torch take longer to import than a small model to compile, and we use none of them.
+    """
+    settings = _mlir.globals
+    searched, settings.dialect_search_modules = settings.dialect_search_modules, []
+    try:
+        yield
+    finally:
+        settings.dialect_search_modules = searched
 
 
 def create_context() -> ir.Context:

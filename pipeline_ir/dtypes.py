@@ -1,5 +1,6 @@
 """MLIR's element types as numpy's."""
 
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -50,9 +51,14 @@ def dtype_of(element: ir.Type | str) -> DType:
 
 def type_name(dtype: npt.DTypeLike) -> str:
     """The signless MLIR type for a numpy type."""
-    name = _TYPE_NAMES.get(np.dtype(np.dtype(dtype).name.removeprefix("u")))
+    return _type_name(np.dtype(dtype))
+
+
+@cache
+def _type_name(dtype: DType) -> str:
+    name = _TYPE_NAMES.get(np.dtype(dtype.name.removeprefix("u")))
     if name is None:
-        raise CompileError(f"the element type {np.dtype(dtype).name} is not supported")
+        raise CompileError(f"the element type {dtype.name} is not supported")
     return name
 
 
@@ -64,6 +70,7 @@ def is_float(name: str) -> bool:
     return not name.startswith("i")
 
 
+@cache
 def bit_width(name: str) -> int:
     if name == "index":
         return 64

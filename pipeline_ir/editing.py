@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from torch_mlir import ir
 
+from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import nested_ops
 
 
@@ -19,6 +20,7 @@ def replace_op(op: ir.Operation, *values: ir.Value) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.erase()
+    forget_ops()
 
 
 def clone_module(module: ir.Module) -> ir.Module:

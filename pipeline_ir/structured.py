@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from torch_mlir import ir
-from torch_mlir.dialects import linalg
+from torch_mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
 from pipeline_ir.dtypes import Array, bit_width
+from pipeline_ir.remembering import lazy, remembered, remembered_of_ops
 from pipeline_ir.traversal import (
     arguments_of,
     body_of,
@@ -45,66 +45,68 @@ class Structured:
             return None
         return cls(op) if is_plain_tensor(op.result) else None
 
-    @cached_property
+    @lazy
     def operands(self) -> list[ir.Value]:
         return list(self.op.operands)
 
-    @cached_property
+    @lazy
     def first_output(self) -> int:
         return len(self.operands) - len(self.op.results)
 
-    @cached_property
+    @lazy
     def body(self) -> ir.Block:
         return body_of(self.op)
 
-    @cached_property
+    @lazy
     def body_ops(self) -> list[ir.Operation]:
         return top_level_ops(self.op)
 
-    @cached_property
+    @lazy
     def yields(self) -> list[ir.Value]:
         return returned_values(self.op)
 
-    @cached_property
+    @lazy
     def maps(self) -> list[ir.AffineMap]:
-        return [each.value for each in linalg.get_indexing_maps(self.op)]
+        return self._indexing.maps
 
-    @cached_property
+    @lazy
     def indices(self) -> list[list[ir.AffineExpr]]:
         """What indexes each dimension of each operand."""
-        return [list(each.results) for each in self.maps]
+        return self._indexing.indices
 
-    @cached_property
+    @lazy
     def loop_numbers(self) -> list[list[int | None]]:
         """For each dimension of each operand, the loop that indexes it alone."""
-        return [
-            [e.position if isinstance(e, ir.AffineDimExpr) else None for e in each] for each in self.indices
-        ]
+        return self._indexing.loop_numbers
 
-    @cached_property
+    @lazy
+    def _indexing(self) -> "_Indexing":
+        return _read_indexing(get_indexing_maps(self.op))
+
+    @lazy
     def extents(self) -> tuple[int, ...]:
-        extents = [1] * self.maps[-1].n_dims
+        extents = [1] * self._indexing.loops
         for operand, loops in zip(self.operands, self.loop_numbers, strict=True):
             for loop, size in zip(loops, shape_of(operand), strict=True):
                 if loop is not None:
                     extents[loop] = size
         return tuple(extents)
 
-    @cached_property
+    @lazy
     def reduced(self) -> list[int]:
         """The loops that the output does not depend on."""
         kept = self.loop_numbers[self.first_output]
-        return [loop for loop in range(len(self.extents)) if loop not in kept]
+        return [loop for loop in range(self._indexing.loops) if loop not in kept]
 
-    @cached_property
+    @lazy
     def reduced_shape(self) -> tuple[int, ...]:
         return tuple(self.extents[loop] for loop in self.reduced)
 
-    @cached_property
+    @lazy
     def reduced_size(self) -> int:
         return math.prod(self.reduced_shape)
 
-    @cached_property
+    @lazy
     def read_operands(self) -> list[int]:
         """The operands whose elements the body uses."""
         arguments = enumerate(self.body.arguments)
@@ -112,7 +114,7 @@ class Structured:
             n for n, arg in arguments if is_used(arg) or (n >= self.first_output and not self.reduced_size)
         ]
 
-    @cached_property
+    @lazy
     def is_plain(self) -> bool:
         """Whether each result is a formula of operands: no reduction, control flow or check."""
         if self.reduced_size != 1:
@@ -132,7 +134,7 @@ class Structured:
                 tainted.update(each.results)
         return None if step in tainted else (op, step)
 
-    @cached_property
+    @lazy
     def is_order_free(self) -> bool:
         used = (n for n, result in enumerate(self.op.results) if is_used(result))
         return all(self.combiner(n) for n in used)
@@ -179,6 +181,21 @@ class Structured:
         return self.followed(operand) == {dim: dim for dim, size in enumerate(shape) if size != 1}
 
 
+class _Indexing(NamedTuple):
+    loops: int
+    maps: list[ir.AffineMap]
+    indices: list[list[ir.AffineExpr]]
+    loop_numbers: list[list[int | None]]
+
+
+@remembered
+def _read_indexing(attribute: ir.Attribute) -> _Indexing:
+    maps = [each.value for each in attribute]
+    indices = [list(each.results) for each in maps]
+    numbers = [[e.position if isinstance(e, ir.AffineDimExpr) else None for e in each] for each in indices]
+    return _Indexing(maps[-1].n_dims, maps, indices, numbers)
+
+
 def neutral_number(combiner: str, element: str) -> float:
     """What one of `COMBINERS` may take in with no effect."""
     half = 1 << bit_width(element) - 1
@@ -191,6 +208,7 @@ def is_linalg(op: ir.Operation) -> bool:
     return op.name.startswith("linalg.") and bool(len(op.regions))
 
 
+@remembered_of_ops
 def read_values(op: ir.Operation) -> list[ir.Value]:
     """The values whose contents an op reads. A destination that is wholly overwritten is not one."""
     loops = Structured(op) if is_linalg(op) else None

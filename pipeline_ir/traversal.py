@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from torch_mlir import ir
 
+from pipeline_ir.remembering import remembered_of_ops
+
 
 def producer(value: ir.Value, *names: str) -> ir.Operation | None:
     """The op that defines a value, provided that it has one of `names`, where any are given."""
@@ -88,13 +90,20 @@ def integers(op: ir.Operation, attribute: str) -> list[int]:
     return list(op.attributes[attribute])
 
 
+@remembered_of_ops
 def captured_values(op: ir.Operation) -> list[ir.Value]:
     """What an op's regions read from outside it."""
-    if not len(op.regions):
-        return []
-    ops = nested_ops(op)
-    defined = {value for each in ops for value in defined_values(each)}
-    return list(dict.fromkeys(value for each in ops[:-1] for value in each.operands if value not in defined))
+    read: list[ir.Value] = []
+    defined: set[ir.Value] = set()
+    for region in op.regions:
+        for block in region.blocks:
+            defined.update(block.arguments)
+            for inner in block.operations:
+                if len(inner.regions):
+                    read += captured_values(inner.operation)
+                read += inner.operands
+                defined.update(inner.results)
+    return [value for value in dict.fromkeys(read) if value not in defined]
 
 
 def dependencies(op: ir.Operation) -> list[ir.Value]:

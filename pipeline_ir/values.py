@@ -4,13 +4,16 @@ import math
 
 from torch_mlir import ir
 
+from pipeline_ir.remembering import remembered
+
 
 def is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.RankedTensorType)
 
 
 def shape_of(value: ir.Value) -> tuple[int, ...]:
-    return tuple(value.type.shape) if is_tensor(value) else ()
+    type_ = value.type
+    return tuple(type_.shape) if isinstance(type_, ir.RankedTensorType) else ()
 
 
 def size_of(value: ir.Value) -> int:
@@ -19,7 +22,13 @@ def size_of(value: ir.Value) -> int:
 
 def type_of(value: ir.Value) -> str:
     """The name of a scalar's type, or of a tensor's element type."""
-    return str(getattr(value.type, "element_type", value.type))
+    return element_name(value.type)
+
+
+@remembered
+def element_name(type_: ir.Type) -> str:
+    """Printing a type is slow."""
+    return str(getattr(type_, "element_type", type_))
 
 
 def is_static(value: ir.Value) -> bool:

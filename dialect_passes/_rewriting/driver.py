@@ -166,13 +166,17 @@ class _Eraser:
     """Erases what a rewrite leaves dead at once. Left to the driver, it would count as a user for a sweep."""
 
     rewriter: Any
-    suspects: dict[ir.Operation, None] = field(default_factory=dict)
-    survivors: dict[ir.Operation, None] = field(default_factory=dict)
+    # Ops by their first results. An op's own hash changes with its operands.
+    suspects: dict[ir.Value, ir.Operation] = field(default_factory=dict)
+    survivors: dict[ir.Value, ir.Operation] = field(default_factory=dict)
 
     def remove(self, op: ir.Operation, values: list[ir.Value] | None) -> None:
-        self.suspects.update(dict.fromkeys(filter(None, map(producer, dependencies(op)))))
-        self.suspects.pop(op, None)
-        self.survivors.pop(op, None)
+        self.suspects.update(
+            (each.results[0], each) for each in filter(None, map(producer, dependencies(op)))
+        )
+        for result in op.results:
+            self.suspects.pop(result, None)
+            self.survivors.pop(result, None)
         if values is None:
             self.rewriter.erase_op(op)
         else:
@@ -196,12 +200,12 @@ class _Eraser:
     def sweep(self) -> list[ir.Operation]:
         """Returns the ops that lost a user, and live on."""
         while self.suspects:
-            op, _ = self.suspects.popitem()
+            key, op = self.suspects.popitem()
             if not self.frees(op, only_pure=True):
-                self.survivors[op] = None
+                self.survivors[key] = op
             else:
                 self.remove(op, None)
-        return list(self.survivors)
+        return list(self.survivors.values())
 
 
 def _fits(values: Any, op: ir.Operation) -> bool:

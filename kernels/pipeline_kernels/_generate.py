@@ -7,6 +7,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir.locations import describe_location
 from pipeline_ir.ranges import size_text, symbols_in
+from pipeline_ir.remembering import unchanging
 from pipeline_ir.traversal import body_of, functions_by_name
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.extents import boxes_of
@@ -26,7 +27,7 @@ from pipeline_kernels._targets import SHORT_LOOPS
 
 def generate_kernels(module: ir.Module, options: Options) -> None:
     """Adds the `spirv.module`s, and tells each dispatch function how to launch its own."""
-    with module.context, ir.Location.unknown():
+    with module.context, ir.Location.unknown(), unchanging():
         dispatches = [
             function for function in functions_by_name(module).values() if KERNEL in function.attributes
         ]
@@ -48,7 +49,7 @@ def generate_kernels(module: ir.Module, options: Options) -> None:
 
 def _identity(function: ir.Operation, options: Options) -> object:
     """All that a kernel's code depends on, but for its variant."""
-    body = function.get_asm(use_local_scope=True).partition("\n")[2]
+    body = function.get_asm(use_local_scope=True, assume_verified=True).partition("\n")[2]
     _, accesses = bind(function, options.target.max_bindings)
     layouts = tuple(each.layout for each in placements_of(function))
     return (

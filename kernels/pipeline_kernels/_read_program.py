@@ -12,6 +12,7 @@ from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.ranges import Symbols
+from pipeline_ir.remembering import remembering, unchanging
 from pipeline_ir.sizes import Dim, minimum, most
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
@@ -31,7 +32,7 @@ from pipeline_kernels._program import Function, Lifetime, Pending, Port, Program
 
 
 def read_program(module: ir.Module, options: Options) -> Program:
-    with module.context, ir.Location.unknown():
+    with module.context, ir.Location.unknown(), remembering(), unchanging():
         return _Reader(module, options).program()
 
 

@@ -1,5 +1,6 @@
 """The `pipeline` command. Each subcommand imports the compiler as it runs, so that `--help` is quick."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -63,7 +64,8 @@ def _pipeline(
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         # The process is ours, and it makes many lasting objects that the collector would keep visiting.
-        gc.set_threshold(50_000)
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="pipeline")
     except PipelineError as error:

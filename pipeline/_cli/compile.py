@@ -1,6 +1,7 @@
 """`pipeline compile`."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -119,8 +120,9 @@ def compile(
 
     from pipeline._driver.compilation import Compilation
     from pipeline._tools.explain import Explainer
+    from pipeline_ir.context import without_op_classes
 
-    with showing_progress() as progress:
+    with showing_progress() as progress, nullcontext() if plugins or enable else without_op_classes():
         tuned = not no_tuning and (tuning or True)
         options = flags.compiler_options(
             progress, target, flags.parse_shapes(shape, dim), keep, precision, enable, disable, tuned, plugins

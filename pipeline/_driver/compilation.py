@@ -15,6 +15,7 @@ from pipeline_errors import CompileError
 from pipeline_ir.context import describe_error
 from pipeline_ir.locations import without_folders
 from pipeline_ir.progress import reporting_to
+from pipeline_ir.remembering import remembering
 
 
 class Compilation(Unit):
@@ -71,7 +72,10 @@ class Compilation(Unit):
     def _run(self, phase: Phase) -> None:
         self.options.progress(phase.activity, 0, 0)
         start = time.perf_counter()
-        with reporting_to(lambda step, *count: self.options.progress(f"{phase.activity} ({step})", *count)):
+        with (
+            remembering(),
+            reporting_to(lambda step, *count: self.options.progress(f"{phase.activity} ({step})", *count)),
+        ):
             phase.run(self)
         self._verify(f"the phase {phase.name}")
         self.seconds[phase.name] = time.perf_counter() - start

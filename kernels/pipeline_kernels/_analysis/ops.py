@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Self
 
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.remembering import remembered_of_ops
 from pipeline_ir.structured import Structured
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import integers, producer
@@ -132,7 +133,7 @@ class Generic(Structured):
 
     @classmethod
     def of(cls, op: ir.Operation | None) -> Self | None:
-        return cls(op) if op is not None and op.name == "linalg.generic" else None
+        return _shared(cls, op) if op is not None and op.name == "linalg.generic" else None
 
     @classmethod
     def producing(cls, value: ir.Value) -> Self | None:
@@ -151,6 +152,9 @@ class Generic(Structured):
     def point_of(self, operand: int, loops: Point) -> Point:
         numbered = zip(self.loop_numbers[operand], self.indices[operand], strict=True)
         return tuple(evaluate_affine(expr, loops) if loop is None else loops[loop] for loop, expr in numbered)
+
+
+_shared = remembered_of_ops(call)
 
 
 def reduction_of(op: ir.Operation) -> Generic | None:

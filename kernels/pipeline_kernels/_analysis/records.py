@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from torch_mlir import ir
 
+from pipeline_ir.remembering import remembered
 from pipeline_kernels._analysis.layout import Layout
 
 # On a dispatch function: what reports call its kernel, its `Config`, its `Work` and its `Launch`.
@@ -88,6 +89,7 @@ def to_attribute(value: object) -> ir.Attribute:
     return ir.StringAttr.get(str(value))
 
 
+@remembered
 def from_attribute(kind: type[T], attribute: ir.Attribute) -> T:
     result: Any
     if dataclasses.is_dataclass(kind):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
+from pipeline_ir.remembering import lazy
 from pipeline_ir.signature import KEPT
 from pipeline_ir.tensors import extract_slice
 from pipeline_ir.traversal import body_of, has_one_user, producer, returned_values
@@ -34,7 +34,7 @@ class Term:
     def type(self) -> str:
         return type_of(self.value)
 
-    @cached_property
+    @lazy
     def _trail(self) -> list[Term]:
         """The same number, traced back through everything that only moves it."""
         trail = [self]
@@ -47,7 +47,7 @@ class Term:
         """The earliest tensor element that holds this number. None for a step inside a body."""
         return next((term for term in reversed(self._trail) if is_tensor(term.value)), None)
 
-    @cached_property
+    @lazy
     def op(self) -> ir.Operation | None:
         """What computes this number: a scalar op, or else the tensor op that a term cannot see into."""
         return producer(self._trail[-1].value)
@@ -65,7 +65,7 @@ class Term:
         """Whether nothing else reads the tensors that this number passes through."""
         return all(has_one_user(term.value) for term in self._trail if is_tensor(term.value))
 
-    @cached_property
+    @lazy
     def operands(self) -> list[Term]:
         if self.is_leaf or self.op is None:
             return []
@@ -76,7 +76,7 @@ class Term:
         """The operands, provided that the op has one of these names."""
         return self.operands if self.name in names else []
 
-    @cached_property
+    @lazy
     def constant(self) -> float | None:
         """The number, where it is the same at every point."""
         array = read_constant(self._trail[-1].value) if self.name == "arith.constant" else None
@@ -99,7 +99,7 @@ class Term:
                 if term.element is None or into(term):
                     pending += term.operands
 
-    @cached_property
+    @lazy
     def variables(self) -> frozenset[Atom]:
         """The variables that the number may depend on."""
         indices: list[Index] = []

@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from pipeline_ir import tensors
 from pipeline_ir.editing import replacing
+from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import producer, returned_values, top_level_ops
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import Contraction
@@ -65,6 +66,7 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
             taken.add(op.operands[n])
         graph.stored.update([*op.operands, op.result])
         placed.append(op)
+    forget_ops()
     graph.ops = top_level_ops(graph.function)
     graph.position = {op: n for n, op in enumerate(graph.ops)}
     return placed

@@ -64,7 +64,8 @@ def fold_constants(function: ir.Operation) -> None:
             # Codes are widened on the way to their sums, and only the sums are kept.
             wide = Evaluator(constants.known)
             constants.known |= {x: array for x in op.results if (array := wide.get(x)) is not None}
-        folded.append((op, [constants.get(result) for result in op.results]))
+        if all(each in derived or not size_of(each) for each in op.results):
+            folded.append((op, [constants.get(result) for result in op.results]))
     for op, arrays in reversed(folded):
         if op.name in ("arith.constant", "tensor.empty") or any(array is None for array in arrays):
             continue

@@ -14,6 +14,7 @@ from pipeline_ir import build, tensors
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.editing import replacing
+from pipeline_ir.progress import counted
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of, type_of
@@ -40,7 +41,7 @@ _LEAST_STATED_RUN = 32
 def form_contractions(function: ir.Operation, options: Options) -> None:
     """Weights that would nearly fill a binding are split by columns."""
     constants = constant_derived(function)
-    for op in top_level_ops(function):
+    for op in counted("products", top_level_ops(function)):
         if KEPT not in op.attributes and (product := Product.match(op, constants)):
             with replacing(op) as substitute:
                 substitute(_Rewrite(product, options).result())

@@ -3,6 +3,7 @@
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.records import ROLE, text
@@ -18,6 +19,7 @@ def erase_dead_ops(function: ir.Operation) -> None:
     for op in reversed(top_level_ops(function)):
         if len(op.results) and not any(map(is_used, op.results)) and text(op, ROLE) != CHECK:
             op.erase()
+    forget_ops()
 
 
 def copy(value: ir.Value) -> ir.Value:

@@ -7,6 +7,7 @@ preference.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import cache, partial
 
 from torch_mlir import ir
 
@@ -40,8 +41,9 @@ def assign_layouts(entry: ir.Operation, callee_of: Callees, options: Options) ->
     fixed = {*body_of(entry).arguments, *returned_values(entry)}
     layouts: dict[ir.Value, Layout] = {}
     votes: dict[ir.Value, Counter[int]] = defaultdict(Counter)
+    preferences_of = cache(partial(Preferences.of, target=options.target))
     for call in calls:
-        values, preferences = [*call.operands, *call.results], Preferences.of(callee_of(call), options.target)
+        values, preferences = [*call.operands, *call.results], preferences_of(callee_of(call))
         for n, argument in updated_arguments(callee_of(call)).items():
             fixed.update([call.operands[argument], call.results[n]])
         for n, layout in preferences.weights.items():

@@ -8,6 +8,7 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.build import call, define_function
 from pipeline_ir.editing import clone_ops
+from pipeline_ir.remembering import forget_ops
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import is_used
 from pipeline_ir.values import shape_of, type_of
@@ -48,6 +49,7 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
     for op in reversed(graph.ops):
         if not any(map(is_used, op.results)):
             op.erase()
+    forget_ops()
 
 
 def _copy_ops(

@@ -8,6 +8,8 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from pipeline_ir.accumulators import widen_accumulators
+from pipeline_ir.progress import counted, report
+from pipeline_ir.remembering import unchanging
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.contraction import Contraction
@@ -21,7 +23,7 @@ from pipeline_kernels._dispatch.demand import note_demand, note_live_updates
 from pipeline_kernels._dispatch.dequantized import pad_codes
 from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.fusion import fuse_producers
-from pipeline_kernels._dispatch.groups import Graph, attention_ops, grow_groups
+from pipeline_kernels._dispatch.groups import Graph, Group, attention_ops, grow_groups
 from pipeline_kernels._dispatch.half_activations import narrow_activations
 from pipeline_kernels._dispatch.layouts import assign_layouts
 from pipeline_kernels._dispatch.memory_plan import MemoryPlanner
@@ -32,6 +34,7 @@ from pipeline_kernels._dispatch.prologues import join_row_readers, join_thin_lin
 from pipeline_kernels._dispatch.split_contractions import split_contractions
 from pipeline_kernels._dispatch.split_rows import split_rows
 from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
+from pipeline_kernels._dispatch.twins import Twins, copy_attributes, first_twins
 from pipeline_kernels._dispatch.updates import separate_storage
 from pipeline_kernels._dispatch.wide_scatters import settle_wide_scatters
 from pipeline_kernels._kernels.selection import select_kernel
@@ -45,16 +48,19 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         normalize(module)
         entries = entry_points(module)
         for entry in entries:
-            pad_codes(entry)
-            form_contractions(entry, options)
+            with unchanging():
+                pad_codes(entry)
+                form_contractions(entry, options)
             form_attention(entry, options)
+        report("folding constants")
         generalize(module)
         for entry in entries:
             widen_accumulators(entry)
             fold_constants(entry)
         _share_equal_ops(module)
         for entry in entries:
-            ops = _outside_attention(entry)
+            with unchanging():
+                ops = _outside_attention(entry)
             if options.precision == "f16":
                 narrow_activations(ops, constant_derived(entry), options)
             split_rows(ops, options.target)
@@ -68,19 +74,29 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             share_tied_tables(entry)
             split_large_constants(entry, limit)
         _share_equal_ops(module)
+        report("fusing")
         taken = functions_by_name(module)
         names = (name for n in itertools.count() if (name := f"dispatch_{n}") not in taken)
         for entry in entries:
             note_live_updates(entry)
             _fuse(entry, names, options)
-        functions = functions_by_name(module)
-        for entry, *specializations in with_specializations(module):
-            if symbols := symbols_left(entry, specializations):
-                note_demand(entry, partial(_callee, functions), symbols)
-        for function in functions.values():
-            if function not in entries:
-                select_kernel(function, options)
-        plan_memory(module, options)
+        with unchanging():
+            _choose_kernels(module, options)
+
+
+def _choose_kernels(module: ir.Module, options: Options) -> None:
+    """Layers repeat, so a dispatch that is like an earlier one takes that one's choices."""
+    functions, entries = functions_by_name(module), entry_points(module)
+    for entry, *specializations in with_specializations(module):
+        if symbols := symbols_left(entry, specializations):
+            note_demand(entry, partial(_callee, functions), symbols)
+    twins = first_twins([each for each in functions.values() if each not in entries])
+    for name, twin in counted("choosing kernels", twins.items()):
+        if functions[name] == twin:
+            select_kernel(twin, options)
+        else:
+            copy_attributes(twin, functions[name])
+    plan_memory(module, options, twins)
 
 
 def _share_equal_ops(module: ir.Module) -> None:
@@ -95,6 +111,11 @@ def _outside_attention(entry: ir.Operation) -> list[ir.Operation]:
 
 def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
     graph = Graph(entry, split_long_concats(entry) + separate_storage(entry))
+    with unchanging():
+        outline(graph, _groups(graph, options), names)
+
+
+def _groups(graph: Graph, options: Options) -> list[Group]:
     grow_groups(graph, options.target)
     placed = place_concats(graph) if options.assigns_layouts else []
     groups = fuse_producers(graph, placed)
@@ -103,16 +124,19 @@ def _fuse(entry: ir.Operation, names: Iterator[str], options: Options) -> None:
     groups = merge_groups(graph, groups, options.target)
     if options.target.saves_dispatches:
         groups = join_thin_linears(graph, groups, options.target)
-    outline(graph, groups, names)
+    return groups
 
 
-def plan_memory(module: ir.Module, options: Options) -> None:
+def plan_memory(module: ir.Module, options: Options, twins: Twins | None = None) -> None:
     callee_of, planner = (
         partial(_callee, functions_by_name(module)),
         MemoryPlanner(options.target.max_buffer_bytes),
     )
+
     for entries in with_specializations(module):
-        layouts = (assign_layouts(each, callee_of, options) for each in entries)
+        layouts = (
+            assign_layouts(each, partial(_callee, twins) if twins else callee_of, options) for each in entries
+        )
         planner.plan(
             entries, callee_of, {value: layout for each in layouts for value, layout in each.items()}
         )

@@ -1,0 +1,75 @@
+"""Caches for what is read from the IR. Each lasts for one `with` block, so none keeps a context alive."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, Generic, TypeVar, cast
+
+T = TypeVar("T")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Answers = ContextVar[dict[Any, Any] | None]
+
+_OF_CONSTANTS: _Answers = ContextVar("of_constants", default=None)
+_OF_OPS: _Answers = ContextVar("of_ops", default=None)
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Turns on `remembered`, for work within one context."""
+    yield from _scope(_OF_CONSTANTS)
+
+
+@contextmanager
+def unchanging() -> Iterator[None]:
+    """Turns on `remembered_of_ops`. Within it, whatever erases an op or changes one calls `forget_ops`."""
+    yield from _scope(_OF_OPS)
+
+
+def forget_ops() -> None:
+    if answers := _OF_OPS.get():
+        answers.clear()
+
+
+def remembered(function: _Function) -> _Function:
+    """For a function of types and attributes, which never change."""
+    return _cached(function, _OF_CONSTANTS)
+
+
+def remembered_of_ops(function: _Function) -> _Function:
+    """For a function of ops and values. Callers share its result, so they must not change it."""
+    return _cached(function, _OF_OPS)
+
+
+class lazy(Generic[T]):
+    """`cached_property` without Python 3.11's lock, which costs more than most of what it guards."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        value = instance.__dict__[self._name] = self._compute(instance)
+        return value
+
+
+def _scope(variable: _Answers) -> Iterator[None]:
+    token = variable.set({})
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def _cached(function: _Function, variable: _Answers) -> _Function:
+    @wraps(function)
+    def cached(*arguments: Any) -> Any:
+        answers = variable.get()
+        if answers is None:
+            return function(*arguments)
+        key = (function, arguments)
+        answer = answers.get(key, key)
+        if answer is key:
+            answer = answers[key] = function(*arguments)
+        return answer
+
+    return cast(_Function, cached)
