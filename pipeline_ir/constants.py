@@ -1,6 +1,7 @@
 """Constants as numpy arrays, and back."""
 
 import io
+import math
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch_mlir import ir
 
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, type_name
+from pipeline_ir.values import element_name
 
 _WITH_BUFFER_PROTOCOL = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -25,16 +27,26 @@ def read_constant(value: ir.Value) -> Array | None:
     return read_attribute(value.owner.attributes["value"])
 
 
+def read_uniform(value: ir.Value) -> Array | None:
+    """The one number that an `arith.constant` holds everywhere. It never reads weights to find out."""
+    attribute = value.owner.attributes["value"]
+    if isinstance(value.type, ir.RankedTensorType):
+        size, is_splat = math.prod(value.type.shape), getattr(attribute, "is_splat", False)
+        if size != 1 and not (size and is_splat):
+            return None
+    return np.asarray(read_attribute(attribute).flat[0])
+
+
 def read_attribute(attribute: ir.Attribute) -> Array:
     """A scalar, dense or resource attribute as an array. A splat is a broadcast view."""
     if isinstance(attribute, ir.BoolAttr):
         return np.array(attribute.value)
     if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
-        return np.array(attribute.value).astype(dtype_of(attribute.type))
-    shape, dtype = attribute.type.shape, dtype_of(attribute.type.element_type)
+        return np.array(attribute.value).astype(dtype_of(element_name(attribute.type)))
+    shape, dtype = attribute.type.shape, dtype_of(element_name(attribute.type))
     if 0 in shape:
         return np.empty(shape, dtype)
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     if not isinstance(attribute, ir.DenseElementsAttr):
         if (borrowed := borrowed_array(attribute)) is not None:
             return borrowed

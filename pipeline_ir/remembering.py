@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+__all__ = ["forget_ops", "lazy", "remembered", "remembered_of_ops", "remembering", "unchanging"]
 
 T = TypeVar("T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -41,7 +43,7 @@ def remembered_of_ops(function: _Function) -> _Function:
     return _cached(function, _OF_OPS)
 
 
-class lazy(Generic[T]):
+class _Lazy(Generic[T]):
     """`cached_property` without Python 3.11's lock, which costs more than most of what it guards."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -50,6 +52,12 @@ class lazy(Generic[T]):
     def __get__(self, instance: Any, owner: type | None = None) -> T:
         value = instance.__dict__[self._name] = self._compute(instance)
         return value
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as lazy
+else:
+    lazy = _Lazy
 
 
 def _scope(variable: _Answers) -> Iterator[None]:

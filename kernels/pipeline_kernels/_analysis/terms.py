@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.constants import read_constant
+from pipeline_ir.constants import read_constant, read_uniform
 from pipeline_ir.remembering import lazy
 from pipeline_ir.signature import KEPT
 from pipeline_ir.tensors import extract_slice
@@ -79,10 +79,8 @@ class Term:
     @lazy
     def constant(self) -> float | None:
         """The number, where it is the same at every point."""
-        array = read_constant(self._trail[-1].value) if self.name == "arith.constant" else None
-        if array is None or not array.size or (array.size > 1 and any(array.strides)):
-            return None
-        return float(array.flat[0])
+        array = read_uniform(self._trail[-1].value) if self.name == "arith.constant" else None
+        return None if array is None else float(array)
 
     def same_as(self, other: Term) -> bool:
         mine, theirs = self._trail[-1], other._trail[-1]

@@ -2,11 +2,16 @@
 
 import importlib
 import re
+import typing
 import zipfile
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
 
 import torchao  # noqa: F401  A saved program names its ops and tensor classes.
+from torch._export.serde import serialize
 from torch.export import ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 
@@ -21,7 +26,20 @@ def load_program(path: Path) -> ExportedProgram:
         for module in sorted(set(re.findall(r'type\\*": \\*"(transformers(?:\.\w+)+)\.\w+', graphs))):
             importlib.import_module(module)
         # torch.export.load would replace the cause of a failure by "check the warnings above".
-        return next(iter(load_pt2(file).exported_programs.values()))
+        with patch.object(serialize, "typing", _typing_with_a_memory()):
+            return next(iter(load_pt2(file).exported_programs.values()))
+
+
+def _typing_with_a_memory() -> SimpleNamespace:
+    """The loader resolves a class's type hints again for each of its records, which is half of its time."""
+    known: dict[type, dict[str, Any]] = {}
+
+    def get_type_hints(record: type, **options: Any) -> dict[str, Any]:
+        if record not in known:
+            known[record] = typing.get_type_hints(record, **options)
+        return known[record]
+
+    return SimpleNamespace(**vars(typing) | {"get_type_hints": get_type_hints})
 
 
 def _read_graphs(path: Path) -> str:
