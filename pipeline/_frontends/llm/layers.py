@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from torch_mlir import ir
 
 from pipeline._frontends.emit.arithmetic import cast, multiply
 from pipeline._frontends.emit.indexing import gather_elements, positions
-from pipeline._frontends.emit.loops import contract, elementwise, generic, reduce
-from pipeline._frontends.emit.movement import concat, repeat, reshape, sliced, stack
-from pipeline._frontends.emit.rows import inverse_rms, softmax
+from pipeline._frontends.emit.loops import Access, contract, elementwise, generic, reduce
+from pipeline._frontends.emit.movement import concat, reshape, sliced, stack
+from pipeline._frontends.emit.rows import softmax
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.emit.updates import scattered
@@ -25,7 +26,11 @@ class Angles(NamedTuple):
 
 def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
     """Along the last axis."""
-    return elementwise(lambda each, by, weight: each * by * weight, x, inverse_rms(x, [-1], epsilon), gain)
+    *outer, last = loops = range(x.rank)
+    squares = reduce(multiply(x, x), [last], "add", 0)
+    factor = elementwise(lambda total: (total * (1 / x.shape[-1]) + epsilon).apply("math.rsqrt"), squares)
+    operands: list[Access] = [(x, loops), (factor, outer), (gain, [last])]
+    return generic(lambda each, by, weight: each * by * weight, operands, x.shape, x.dtype)
 
 
 def capped(x: Scalar, cap: float) -> Scalar:
@@ -93,15 +98,20 @@ def attend(
 ) -> Tensor:
     """The queries and the result are [tokens, heads, features]. The keys and values are caches."""
     (count, heads, features), context = queries.shape, keys.shape[1]
-    keys, values = (repeat(cast(each, np.float32), 0, heads // each.shape[0]) for each in (keys, values))
+    group = ir.AffineFloorDivExpr.get(
+        ir.AffineDimExpr.get(0), ir.AffineConstantExpr.get(heads // keys.shape[0])
+    )
+    keys, values = (
+        generic(lambda x: x.to(np.float32), [(each, [group, 1, 2])], (heads, context, features), np.float32)
+        for each in (keys, values)
+    )
     scores = contract([(queries, [1, 0, 3]), (keys, [0, 2, 3])], (heads, count, context, features), kept=3)
     logits = elementwise(
         lambda score, seen: capped(score * scale, cap).where(seen, -math.inf), scores, visible
     )
-    mixed = contract(
-        [(softmax(logits, -1), [0, 1, 3]), (values, [0, 3, 2])], (heads, count, features, context), kept=3
+    return contract(
+        [(softmax(logits, -1), [1, 0, 3]), (values, [1, 3, 2])], (*queries.shape, context), kept=3
     )
-    return generic(lambda each: each, [(mixed, [1, 0, 2])], queries.shape, np.float32)
 
 
 def route(logits: Tensor, chosen: int, normalizes: bool) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,8 @@ from pipeline._artifact.records import to_json
 from pipeline._frontends.emit.indexing import position_of
 from pipeline._frontends.emit.movement import reshape
 from pipeline._frontends.emit.padding import unpacked
-from pipeline._frontends.emit.tensor import Shape, Tensor
+from pipeline._frontends.emit.tensor import Shape, Tensor, constant
+from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.functions import create_function, remove_unused_ops, update_type
 from pipeline._frontends.llm.checkpoint import Checkpoint, Text
 from pipeline._frontends.llm.decoder import Decoder, State, cache_names
@@ -45,8 +46,13 @@ def import_language_model(
     context: int | None,
     quantize: str | None,
     precision: str,
+    specializes: bool,
     progress: Callable[[int, int], None],
 ) -> tuple[ir.Module, dict[str, bytes]]:
+    """With `specializes`, calls of one token get a function of their own.
+
+    There, norms can join their linears, and attention can split its keys.
+    """
     checkpoint = _open(source, quantize)
     context = _context(checkpoint, context)
     design, text = checkpoint.design(context), checkpoint.text()
@@ -56,24 +62,25 @@ def import_language_model(
         (design.key_heads, context, design.head_width), np.float16 if precision == "f16" else np.float32
     )
     caches = {name: cache for number in range(len(design.layers)) for name in cache_names(number)}
-    kept = {LOGITS: _Port((decoder.vocabulary,), np.float32)}
+    kept = {LOGITS: _Port((1, decoder.vocabulary), np.float32)}
 
     def rows(count: int) -> dict[str, _Port]:
         return dict.fromkeys(("tokens", "positions"), _Port((count,), np.int32))
 
     def advance(inputs: list[Tensor], state: State) -> dict[str, Tensor]:
-        state[LOGITS] = reshape(decoder.logits(inputs[0], inputs[1], state), (decoder.vocabulary,))
-        return {"likeliest": position_of("max", state[LOGITS], 0)}
+        logits = decoder.logits(inputs[0], inputs[1], state)
+        # As an update, the linear writes them in place.
+        state[LOGITS] = scattered(state[LOGITS], constant([[0]], np.int32), logits, [0])
+        return {"likeliest": position_of("max", reshape(state[LOGITS], [-1]), 0)}
 
     with create_context(), ir.Location.unknown():
         module = ir.Module.create()
         count = Symbol(0, "tokens", 1, language.batch).size if language.batch > 1 else 1
         _add_entry_point(module, ADVANCE, rows(count), caches | kept, advance)
-        if language.batch > 1:
-            # With one token known at compile time, norms join their linears and attention splits its keys.
+        if specializes and language.batch > 1:
             single = _add_entry_point(module, f"{ADVANCE}_of_one", rows(1), caches | kept, advance)
             single.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(ADVANCE)
-        _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: state[LOGITS]})
+        _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: reshape(state[LOGITS], [-1])})
         remove_unused_ops(module)
     if unread := checkpoint.unread():
         raise CompileError(
