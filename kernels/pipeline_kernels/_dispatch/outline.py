@@ -10,7 +10,8 @@ from pipeline_ir.build import call, define_function
 from pipeline_ir.editing import clone_ops
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.signature import KEPT
-from pipeline_ir.traversal import is_used
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import is_used, producer
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.prologue import mark_prologue
@@ -33,7 +34,7 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
         outputs: list[ir.Value] = [
             x for op in members for x in op.results if x in needed or text(op, ROLE) == CHECK
         ]
-        ops = graph.ops_of(group)
+        ops = _in_order_of_need(graph.ops_of(group), members)
         with group.members[0].location:
             with ir.InsertionPoint(graph.function.block):
                 body = partial(_copy_ops, ops, inputs[group], outputs)
@@ -50,6 +51,24 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
         if not any(map(is_used, op.results)):
             op.erase()
     forget_ops()
+
+
+def _in_order_of_need(ops: list[ir.Operation], members: list[ir.Operation]) -> list[ir.Operation]:
+    """Each inlined op just before its first reader, so that a layer's dispatch reads like the next one's.
+
+    An op that all layers share would otherwise stand inside the first, and before the others.
+    """
+    left, ordered = set(ops), []
+    pending = [(op, False) for op in reversed([*members, *ops])]
+    while pending:
+        op, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(op)
+        elif op in left:
+            left.remove(op)
+            sources = filter(None, map(producer, reversed(read_values(op))))
+            pending += [(op, True), *((each, False) for each in sources)]
+    return ordered
 
 
 def _copy_ops(
