@@ -167,6 +167,8 @@ def _settings(*values: Any) -> "Settings":
     from pipeline._generate.request import Request, Settings
 
     settings: Any = dict(zip(Settings.__annotations__, values, strict=True))
+    # In llama.cpp, -1 is no limit and a random seed.
+    settings |= {name: None for name in ("max_tokens", "seed") if settings[name] == -1}
     Request.of(settings, {})
     return settings
 

@@ -90,7 +90,7 @@ def _download(name: str) -> Path:
     try:
         folder = Path(snapshot_download(repository, allow_patterns=patterns if tag else list(_FOLDER_FILES)))
     except (OSError, errors.HFValidationError, errors.HfHubHTTPError) as error:
-        reason = " ".join(str(error).split())
+        reason = " ".join(str(error.__cause__ or error).split())
         raise ModelError(f"{name} is no file here, and Hugging Face does not give it: {reason}") from None
     if not tag:
         if not any(folder.glob("*.safetensors")):
