@@ -31,6 +31,7 @@ from pipeline_kernels._dispatch.merging import merge_groups
 from pipeline_kernels._dispatch.normal_form import generalize, normalize
 from pipeline_kernels._dispatch.outline import outline
 from pipeline_kernels._dispatch.prologues import join_row_readers, join_thin_linears
+from pipeline_kernels._dispatch.scales import share_scales
 from pipeline_kernels._dispatch.split_contractions import split_contractions
 from pipeline_kernels._dispatch.split_rows import split_rows
 from pipeline_kernels._dispatch.tables import pack_small_codes, share_tied_tables, split_large_constants
@@ -80,6 +81,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         for entry in entries:
             note_live_updates(entry)
             _fuse(entry, names, options)
+        share_scales(module, entries, options.target)
         with unchanging():
             _choose_kernels(module, options)
 

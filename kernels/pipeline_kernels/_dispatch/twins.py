@@ -11,7 +11,7 @@ Twins = dict[str, ir.Operation]
 
 def first_twins(functions: list[ir.Operation]) -> Twins:
     firsts: dict[str, ir.Operation] = {}
-    return {symbol_name(each): firsts.setdefault(_nameless_text(each), each) for each in functions}
+    return {symbol_name(each): firsts.setdefault(nameless_text(each), each) for each in functions}
 
 
 def copy_attributes(source: ir.Operation, twin: ir.Operation) -> None:
@@ -20,5 +20,5 @@ def copy_attributes(source: ir.Operation, twin: ir.Operation) -> None:
             twin.attributes[name] = attribute
 
 
-def _nameless_text(function: ir.Operation) -> str:
+def nameless_text(function: ir.Operation) -> str:
     return str(function.get_asm(use_local_scope=True, assume_verified=True).partition("(")[2])

@@ -159,7 +159,7 @@ def _for_elements(function: ir.Operation, contractions: list[Contraction], targe
         if is_fed_back or config.lanes > 1 or len(results) > 1 or len(reductions) > 1:
             return Choice("rows" if is_fed_back else "reduction", config)
         return Choice("reduction", general)
-    is_gather = any(op.name == "tensor.extract" for op in nested_ops(function))
+    is_gather = any(op.name == "tensor.extract" and op.parent != function for op in nested_ops(function))
     return Choice("gather" if is_gather else "elementwise", general)
 
 
