@@ -8,7 +8,7 @@ from pipeline_kernels._options import Options
 from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Function, Port, Program, Step
 from pipeline_kernels._read_program import read_program
-from pipeline_kernels._targets import PROFILES, resolve_target
+from pipeline_kernels._targets import PROFILES, Target, resolve_target
 
 __all__ = [
     "PROFILES",
@@ -17,6 +17,7 @@ __all__ = [
     "Port",
     "Program",
     "Step",
+    "Target",
     "ceiling_program",
     "form_dispatches",
     "generate_kernels",

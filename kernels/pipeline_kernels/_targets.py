@@ -54,6 +54,11 @@ class Target:
     simd_lanes: int = 0
 
     @property
+    def max_keys(self) -> int:
+        """Of one attention kernel, whose loop takes two a step."""
+        return 2 * self.max_loop_steps
+
+    @property
     def cores(self) -> int:
         """About how many large workgroups run without slowing each other."""
         return max(1, self.parallelism // 512)

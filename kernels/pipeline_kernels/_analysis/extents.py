@@ -14,6 +14,7 @@ from torch_mlir import ir
 from pipeline_ir import sizes
 from pipeline_ir.dtypes import Array
 from pipeline_ir.ranges import Symbols, parse_size, size_text, symbols_in
+from pipeline_ir.remembering import remembered
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, flatten, unflatten, variable
@@ -247,6 +248,7 @@ def boxes_of(op: ir.Operation, name: str = LIVE) -> list[Box]:
     return parse_boxes(op.attributes[name], symbols_in(op if op.name == "func.func" else op.parent))
 
 
+@remembered
 def parse_boxes(attribute: ir.Attribute, symbols: Symbols) -> list[Box]:
     return [tuple(_parse(each.value, symbols) for each in box) for box in attribute]
 

@@ -52,8 +52,8 @@ def form_attention(function: ir.Operation, options: Options) -> None:
     weights: set[ir.Value] = set()
     for number, mix in enumerate(Contraction.all_in(function)):
         found = _match(mix)
-        # The kernel's loop takes two keys a step. What mixes one attention's values cannot score another's.
-        if not found or mix.sizes.depth > 2 * options.target.max_loop_steps or found.scores.left in weights:
+        # What mixes one attention's values cannot score another's.
+        if not found or mix.sizes.depth > options.target.max_keys or found.scores.left in weights:
             continue
         if not options.target.simd_lanes:
             read_as_stored(found.scores, mix)

@@ -64,6 +64,7 @@ from pipeline_kernels._analysis.ops import (
 )
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._dispatch.layouts import Callees
+from pipeline_kernels._dispatch.twins import copy_attributes, nameless_text
 
 # On a scatter, until its dispatch is known: the updates that it does not skip.
 _UPDATES = "pipeline.updates"
@@ -92,13 +93,20 @@ def note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> No
         _add(demand, [(value, space.box_of(point, shape_of(value)))])
     tensor = ranges.sizes_argument(entry)
     assert tensor is not None
+    marked: dict[object, tuple[ir.Operation, list[Box]]] = {}
     for op in reversed(top_level_ops(entry)):
         boxes = [demand.get(each) or whole_box(shape_of(each)) for each in op.results]
         if op.name != "func.call":
             _add(demand, _reads(op, boxes, symbols))
             continue
         function = callee_of(op)
-        _add(demand, zip(op.operands, _through_dispatch(op, function, boxes, tensor, symbols), strict=False))
+        # Layers repeat, and so does what is asked of them.
+        key = (nameless_text(function), tuple(boxes), tuple(each == tensor for each in op.operands))
+        if key in marked:
+            _mark_like(marked[key][0], function, symbols)
+        else:
+            marked[key] = function, _through_dispatch(op, function, boxes, tensor, symbols)
+        _add(demand, zip(op.operands, marked[key][1], strict=False))
         if len(op.operands) < len(arguments_of(function)):
             with before(op):
                 replace_op(op, *build.call(function, [*op.operands, tensor]))
@@ -122,6 +130,16 @@ def _through_dispatch(
     arguments = [demand.get(each) or whole_box(shape_of(each)) for each in arguments_of(function)]
     set_boxes(function, arguments + results)
     return arguments
+
+
+def _mark_like(twin: ir.Operation, function: ir.Operation, symbols: Symbols) -> None:
+    if len(arguments_of(function)) < len(arguments_of(twin)):
+        ranges.add_sizes(function, symbols)
+    copy_attributes(twin, function)
+    for source, op in zip(top_level_ops(twin), top_level_ops(function), strict=True):
+        if _UPDATES in op.attributes:
+            del op.attributes[_UPDATES]
+        copy_attributes(source, op)
 
 
 def _like(others: list[Box], unused: ir.Value) -> Box:
