@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from pipeline._cli.export_runtime import export_runtime
 from pipeline._cli.inspect import inspect
 from pipeline._cli.language import chat, generate
 from pipeline._cli.opt import opt
-from pipeline._cli.output import complain
+from pipeline._cli.output import complain, printable
 from pipeline._cli.run import run
 from pipeline._cli.tune import tune
 from pipeline._cli.upgrade import upgrade
@@ -66,6 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The process is ours, and it makes many lasting objects that the collector would keep visiting.
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
+        warnings.formatwarning = lambda message, *place, **line: f"warning: {printable(message)}\n"
     try:
         app(arguments, prog_name="pipeline")
     except PipelineError as error:

@@ -96,8 +96,7 @@ def _import_language_model(unit: Unit) -> None:
         context=options.context,
         quantize=options.quantize,
         precision=unit.precision,
-        # It doubles the work of compiling, and a CPU would run the same kernels.
-        specializes=not (unit.may_stay_dynamic or unit.kernel_options.target.simd_lanes),
+        target=None if unit.may_stay_dynamic else unit.kernel_options.target,
         progress=partial(options.progress, "Importing"),
     )
     check_tensor_sizes(unit.module)

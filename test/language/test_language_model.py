@@ -272,6 +272,8 @@ def test_the_commands_say_what_is_wrong(artifact_file, gguf_file, driver, tmp_pa
     command("generate", artifact_file, "a", "--context", 8).refused("keeps the context")
     command("generate", gguf_file, "a", "--top-p", 2).refused("top-p")
     command("generate", gguf_file, "a", "--context", 0).refused("context must be")
+    with pytest.warns(UserWarning, match="trained on 96 tokens"):
+        command("compile", gguf_file, "--context", 200_000, "--target", "portable").refused("can hold 120000")
     command("generate", tmp_path / "none.gguf", "a").refused("no such file")
     command("generate", CASES["linear_w4"].path, "a").refused("is not a GGUF file")
     command("compile", CASES["linear_w4"].path, "--quantize", "int4").refused("for a language model")

@@ -28,10 +28,13 @@ from pipeline_ir.context import create_context
 from pipeline_ir.dtypes import element_type
 from pipeline_ir.sizes import Symbol, most
 from pipeline_ir.traversal import body_of
+from pipeline_kernels import Target
 
 _DEFAULT_CONTEXT = 4096
 # The most tokens in one call. It sizes the arena.
 _BATCH = 512
+# A long context takes fewer at a time: their mask must fit a binding, and their scores an index.
+_MOST_MASKED, _MOST_SCORES = 1 << 26, 1 << 30
 _LISTED = 3
 
 
@@ -46,21 +49,20 @@ def import_language_model(
     context: int | None,
     quantize: str | None,
     precision: str,
-    specializes: bool,
+    target: Target | None,
     progress: Callable[[int, int], None],
 ) -> tuple[ir.Module, dict[str, bytes]]:
-    """With `specializes`, calls of one token get a function of their own.
-
-    There, norms can join their linears, and attention can split its keys.
-    """
+    """`target` is absent where no kernels will follow."""
     checkpoint = _open(source, quantize)
     context = _context(checkpoint, context)
     design, text = checkpoint.design(context), checkpoint.text()
     decoder = Decoder(checkpoint, design, progress)
-    language = _language(checkpoint, text, context, decoder.vocabulary)
+    language = _language(checkpoint, text, context, decoder.vocabulary, design.heads)
     cache = _Port(
         (design.key_heads, context, design.head_width), np.float16 if precision == "f16" else np.float32
     )
+    if target:
+        _check_context(cache, target)
     caches = {name: cache for number in range(len(design.layers)) for name in cache_names(number)}
     kept = {LOGITS: _Port((1, decoder.vocabulary), np.float32)}
 
@@ -77,7 +79,9 @@ def import_language_model(
         module = ir.Module.create()
         count = Symbol(0, "tokens", 1, language.batch).size if language.batch > 1 else 1
         _add_entry_point(module, ADVANCE, rows(count), caches | kept, advance)
-        if specializes and language.batch > 1:
+        # With one token known at compile time, norms join their linears and attention splits its keys.
+        # That doubles the work of compiling, and a CPU would gain nothing.
+        if target and not target.simd_lanes and language.batch > 1:
             single = _add_entry_point(module, f"{ADVANCE}_of_one", rows(1), caches | kept, advance)
             single.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(ADVANCE)
         _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: reshape(state[LOGITS], [-1])})
@@ -106,11 +110,25 @@ def _context(checkpoint: Checkpoint, wanted: int | None) -> int:
     return wanted or min(trained, _DEFAULT_CONTEXT)
 
 
-def _language(checkpoint: Checkpoint, text: Text, context: int, vocabulary: int) -> Language:
+def _check_context(cache: _Port, target: Target) -> None:
+    """A layer's keys must fit one binding, and attention's loop over them the driver's limit."""
+    heads, context, features = cache.shape
+    longest = min(
+        target.max_keys, target.max_buffer_bytes // (heads * features * np.dtype(cache.dtype).itemsize)
+    )
+    if context > longest:
+        raise CompileError(
+            f"a context of {context} tokens is too long for the target {target.name}, which can hold "
+            f"{longest} of this model's. Choose a smaller --context"
+        )
+
+
+def _language(checkpoint: Checkpoint, text: Text, context: int, vocabulary: int, heads: int) -> Language:
     if text.size > vocabulary:
         raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
     shared = {name: value for name, value in vars(text).items() if name not in ("files", "size")}
-    return Language(context, min(context, _BATCH), vocabulary, **shared)
+    batch = min(context, _BATCH, max(1, min(_MOST_MASKED, _MOST_SCORES // heads) // context))
+    return Language(context, batch, vocabulary, **shared)
 
 
 def _add_entry_point(
