@@ -12,6 +12,7 @@ from backend.targets import as_gpu
 from language import conversion, llama_cpp, tiny
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
+from pipeline_ir.traversal import functions_by_name, top_level_ops
 from support.cases import relative_error
 from support.marks import repeats
 
@@ -133,11 +134,32 @@ def test_gemma_3_with_images_serves_for_text(driver, tmp_path):
     check_logits(tiny.save_folder(model, tmp_path), model)
 
 
-@pytest.mark.models
-@pytest.mark.parametrize("profile", ["nvidia", "mali"])
-@pytest.mark.parametrize("name", ["llama", "gemma2", "qwen3 moe"])
+@pytest.mark.parametrize("profile", repeats(["nvidia", "mali"], quick=["nvidia"]))
+@pytest.mark.parametrize("name", repeats(["llama", "gemma2", "qwen3 moe"], quick=["llama"]))
 def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     model = tiny.network(**FAMILIES[name])
     compilation = Compilation(conversion.save_gguf(model, tmp_path / "model.gguf"), Options(context=40))
     compilation.kernel_options = pipeline_kernels.Options(as_gpu(device, profile), "f16")
     check_logits(compilation.artifact(), model, context=None, device=device)
+
+
+@pytest.mark.models
+def test_large_matrices_are_cut_up_and_large_experts_take_fewer_tokens_a_call(driver, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline._frontends.llm.weights.layers._PIECE_BYTES", 40_000)
+    monkeypatch.setattr("pipeline._frontends.llm.module.MAX_ELEMENTS", 5 * 2 * 96 * 64)
+    model = tiny.network(**FAMILIES["mixtral"], tie_word_embeddings=True)
+    artifact = pipeline.compile(conversion.save_gguf(model, tmp_path / "model.gguf"), context=40)
+    assert json.loads(artifact.attachments["language.json"])["batch"] == 5
+    check_logits(artifact, model, context=None)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("target", ["nvidia", "amd", "mali"])
+def test_a_llama_layer_is_six_dispatches_for_one_token_on_a_gpu(target, tmp_path):
+    def dispatches(layers):
+        sizes = {"hidden_size": 256, "intermediate_size": 512, "max_position_embeddings": 4096}
+        path = conversion.save_gguf(tiny.network(num_hidden_layers=layers, **sizes), tmp_path / "model.gguf")
+        module = pipeline.lower(path, "dispatches", target=target, quantize="int4")
+        return sum(op.name == "func.call" for op in top_level_ops(functions_by_name(module)["main_of_one"]))
+
+    assert dispatches(2) - dispatches(1) <= 6

@@ -1,5 +1,6 @@
 """The decoder that all the families are cases of."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -29,6 +30,15 @@ class Decoder:
         # Each is packed once, however many layers and entry points read it.
         self._matrices, self._experts_of = cache(checkpoint.matrix), cache(checkpoint.experts)
         self.vocabulary = self._matrix(EMBEDDING, None, design.width).shape[0]
+
+    def largest_row(self, context: int) -> int:
+        """The most elements that a token adds to any one tensor: its scores, or its experts' weights."""
+        design = self._design
+        names = (f"blk.{number}.ffn_down_exps" for number in range(len(design.layers)))
+        experts = [
+            math.prod(self._experts_of(f"{name}.weight")[0].shape) for name in names if self._has(name)
+        ]
+        return max(design.heads * context, design.chosen_experts * max(experts, default=0))
 
     def logits(self, tokens: Tensor, places: Tensor, state: State) -> Tensor:
         """[1, vocabulary], after the last token. Each token sees the cache up to its own place."""

@@ -16,6 +16,7 @@ from pipeline._frontends.emit.padding import unpacked
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.functions import create_function, remove_unused_ops, update_type
+from pipeline._frontends.limits import MAX_ELEMENTS
 from pipeline._frontends.llm.checkpoint import Checkpoint, Text
 from pipeline._frontends.llm.decoder import Decoder, State, cache_names
 from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
@@ -33,8 +34,8 @@ from pipeline_kernels import Target
 _DEFAULT_CONTEXT = 4096
 # The most tokens in one call. It sizes the arena.
 _BATCH = 512
-# A long context takes fewer at a time: their mask must fit a binding, and their scores an index.
-_MOST_MASKED, _MOST_SCORES = 1 << 26, 1 << 30
+# The mask of all the keys for a call's tokens must fit a binding.
+_LARGEST_MASK = 1 << 26
 _LISTED = 3
 
 
@@ -57,7 +58,7 @@ def import_language_model(
     context = _context(checkpoint, context)
     design, text = checkpoint.design(context), checkpoint.text()
     decoder = Decoder(checkpoint, design, progress)
-    language = _language(checkpoint, text, context, decoder.vocabulary, design.heads)
+    language = _language(checkpoint, text, context, decoder)
     cache = _Port(
         (design.key_heads, context, design.head_width), np.float16 if precision == "f16" else np.float32
     )
@@ -123,11 +124,14 @@ def _check_context(cache: _Port, target: Target) -> None:
         )
 
 
-def _language(checkpoint: Checkpoint, text: Text, context: int, vocabulary: int, heads: int) -> Language:
+def _language(checkpoint: Checkpoint, text: Text, context: int, decoder: Decoder) -> Language:
+    vocabulary = decoder.vocabulary
     if text.size > vocabulary:
         raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
     shared = {name: value for name, value in vars(text).items() if name not in ("files", "size")}
-    batch = min(context, _BATCH, max(1, min(_MOST_MASKED, _MOST_SCORES // heads) // context))
+    batch = min(
+        context, _BATCH, _LARGEST_MASK // context, max(1, MAX_ELEMENTS // decoder.largest_row(context))
+    )
     return Language(context, batch, vocabulary, **shared)
 
 
