@@ -65,7 +65,7 @@ def _pipeline(
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         # The process is ours, and it makes many lasting objects that the collector would keep visiting.
-        gc.set_threshold(500_000)
+        gc.set_threshold(2_000_000)
         atexit.register(gc.freeze)
         warnings.formatwarning = lambda message, *place, **line: f"warning: {printable(message)}\n"
     try:

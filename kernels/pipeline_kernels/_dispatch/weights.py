@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,13 +12,14 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.constants import make_constant
+from pipeline_ir.constants import make_constant, read_constant
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float, type_name
 from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.scalar_ops import as_number
+from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import STORED, Field, PackedWeights, WeightFormat, planes_for
-from pipeline_kernels._analysis.index import ZERO, Index, Point, variable
+from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, variable
 from pipeline_kernels._analysis.ops import apply_index
 from pipeline_kernels._analysis.records import set_text
 from pipeline_kernels._analysis.terms import Term, materialize
@@ -176,6 +178,12 @@ def longest_run(term: Term, step: Index) -> int:
 
 
 def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: bool = True) -> Array | None:
+    element = term.element
+    if element and term.name == "arith.constant" and size_of(element.value) == math.prod(shape):
+        # Most weights are read in the order that they lie in, which takes no gather.
+        array = read_constant(element.value)
+        if array is not None and flatten(element.point, array.shape) == flatten(space, shape):
+            return array.reshape(shape)
     return (Evaluator() if may_expand else Constants()).get(materialize([term], space, shape, term.type))
 
 
