@@ -27,7 +27,8 @@ def settle(
     while at < len(passes):
         report(passes[at].name)
         if turns < _MOST_TURNS or not passes[at].patterns:
-            remarks = passes[at].run(root) or []
+            with root.context, root.location:
+                remarks = passes[at].run(root) or []
         else:
             rules = [(each.name, pattern) for each in passes[: at + 1] for pattern in each.patterns]
             remarks = apply_rules(root, rules)

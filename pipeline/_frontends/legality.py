@@ -17,7 +17,7 @@ _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
 _ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield", "cf.assert")
 # What feeds a torch op that was not lowered is left over with it, and says nothing new.
 _PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
-_WITHOUT_SIZES = " on dynamic dimensions: give their sizes with --shape"
+_WITHOUT_SIZES = " on dynamic dimensions: give them fixed sizes with --shape"
 _MOST_LINES = 20
 
 

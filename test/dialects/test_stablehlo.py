@@ -32,7 +32,7 @@ def interpreted(text, inputs):
         return [np.array(read_attribute(each)) for each in _stablehlo.eval_module(module, arguments)]
 
 
-@pytest.mark.parametrize("name", repeats(CASES, quick=["moves"]))
+@pytest.mark.parametrize("name", repeats(CASES, quick=[]))
 def test_ops_agree_with_the_interpreter(name, driver):
     text, inputs = written("stablehlo", CASES[name])
     assert_agree(run(text, inputs, driver)[0], interpreted(text, inputs))
@@ -43,6 +43,7 @@ def batch_norm(p):
     return p.op("batch_norm_inference", x, *statistics, attributes="epsilon = 0.01 : f32, feature_index = 1")
 
 
+@pytest.mark.models
 def test_batch_norm_which_the_interpreter_lacks(driver):
     text, inputs = written("stablehlo", batch_norm)
     x, scale, offset, mean, variance = inputs

@@ -50,6 +50,7 @@ def test_quant_types_only_name_the_storage(driver):
     assert run(text, inputs, driver)[0][0].tolist() == [-128, -125, 72, 127]
 
 
+@pytest.mark.models
 def test_a_dynamic_batch_stays_or_takes_its_size(driver):
     text, inputs = written("tosa", CASES["products_i8"])
     text = re.sub(r"<2x(7x6x4|5x3x5|5x3x8|10x7x8|5x9|9x3|5x3)xi", r"<?x\1xi", text)

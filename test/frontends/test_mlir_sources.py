@@ -12,6 +12,7 @@ from torch_mlir import fx, ir
 import pipeline
 import zoo
 from frontends.harness import Function, assert_close, floats, imported, op_counts
+from support.marks import repeats
 
 ROUNDING = """\
 !q = tensor<4x!quant.uniform<i8:f32, 0.5>>
@@ -275,7 +276,7 @@ def test_a_missing_file_or_an_unknown_extension(name, message, save):
         imported(save(ROUNDING, "model.bin").with_name(name))
 
 
-@pytest.mark.parametrize("dialect", ["torch", "linalg-on-tensors"])
+@pytest.mark.parametrize("dialect", repeats(["torch", "linalg-on-tensors"], quick=["torch"]))
 def test_stock_casts_on_a_dynamic_batch_are_rewritten(dialect, save):
     ops, parameters = torch.ops.quantized_decomposed, (0.1, 3, -128, 127, torch.int8)
 

@@ -24,7 +24,7 @@ class Rename(Pass):
     serial_number: int = 0
 
     def run(self, module):
-        name = ir.StringAttr.get(f"{self.stem}{self.serial_number + 1}", module.context)
+        name = ir.StringAttr.get(f"{self.stem}{self.serial_number + 1}")
         module.regions[0].blocks[0].operations[0].attributes["sym_name"] = name
         return []
 """

@@ -8,7 +8,9 @@ from dialect_passes import DEFAULT_PASSES
 from passes.random_graphs import check_seed
 
 
-@pytest.mark.parametrize(("count", "dynamic"), [(400, False), (200, True)])
+@pytest.mark.parametrize(
+    ("count", "dynamic"), [(400, False), pytest.param(400, True, marks=pytest.mark.models)]
+)
 def test_the_optimiser_is_exact_and_idempotent_and_the_graphs_reach_its_patterns(count, dynamic):
     fired = Counter()
     for seed in range(count):
@@ -30,3 +32,7 @@ def test_the_reference_is_exact(seed):
 @pytest.mark.parametrize("seed", range(430, 440))
 def test_the_device_is_exact(seed):
     check_seed(seed, "device")
+
+
+def test_a_few_graphs_with_dynamic_sizes_are_exact():
+    assert sum((check_seed(seed, dynamic=True) for seed in range(40)), Counter()).total() > 100
