@@ -1,7 +1,8 @@
 """The `pipeline` backend of torch.compile, for inference.
 
 Dynamo hands over weights as inputs, and reuses a graph for other shapes and other weights. An artifact holds
-fixed shapes and packed weights, so each graph keeps one model for each of those that it meets.
+packed weights, so each graph keeps a model for each set that it meets. Its symbolic sizes become ranges,
+which double when a call outgrows them. A graph that cannot take ranges gets a model for each shape.
 """
 
 import zlib
@@ -14,8 +15,14 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import pipeline
 from pipeline._frontends.pytorch.arrays import to_array
+from pipeline_errors import CompileError, InputError, ModelError, UsageError
 
-_TENSOR = object()
+_TENSOR, _SIZE = object(), object()
+# A range without an upper bound reaches at least this far.
+_LEAST_BOUND = 16
+
+# An argument, and one of its axes.
+_Axis = tuple[int, int]
 
 
 def compile_graph(
@@ -28,7 +35,25 @@ def compile_graph(
     weights = [
         at for at, node in enumerate(nodes) if at not in mutated and _is_weight(node, example_inputs[at])
     ]
-    return _CompiledGraph(graph, weights, mutated, dict(options or {}))
+    axes = {
+        (at, axis): size
+        for at, fake in enumerate(traced)
+        if isinstance(fake, torch.Tensor) and at not in weights
+        for axis, size in enumerate(fake.shape)
+        if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
+    }
+    places = {size.node.expr: place for place, size in axes.items()}
+    sizes = {
+        at: places[x.node.expr]
+        for at, x in enumerate(traced)
+        if isinstance(x, torch.SymInt) and x.node.expr in places
+    }
+    bounds = {place: size.node.shape_env.bound_sympy(size.node.expr) for place, size in axes.items()}
+    ranges = {
+        place: (int(max(x.lower, 1)), int(x.upper) if x.upper.is_Integer else None)
+        for place, x in bounds.items()
+    }
+    return _CompiledGraph(graph, weights, mutated, dict(options or {}), ranges, sizes)
 
 
 def _is_weight(node: torch.fx.Node, example: Any) -> bool:
@@ -45,10 +70,11 @@ class _Frozen(torch.nn.Module):  # type: ignore[misc]
         arguments: Sequence[Any],
         inputs: list[int],
         mutated: list[int],
+        sizes: Mapping[int, _Axis],
         record: Callable[[list[Any]], None],
     ) -> None:
         super().__init__()
-        self.record = record
+        self.record, self.sizes = record, sizes
         self.graph, self.inputs, self.mutated, self.count = graph, inputs, mutated, len(arguments)
         for at, value in enumerate(arguments):
             if at not in inputs:
@@ -57,20 +83,26 @@ class _Frozen(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: torch.Tensor) -> list[Any]:
         given = dict(zip(self.inputs, tensors, strict=True))
+        given |= {at: given[tensor].shape[axis] for at, (tensor, axis) in self.sizes.items()}
         arguments = [given[at] if at in given else getattr(self, f"bound{at}") for at in range(self.count)]
         results = [*self.graph(*arguments), *(arguments[at].clone() for at in self.mutated)]
-        self.record([_TENSOR if torch.is_tensor(each) else each for each in results])
-        return list(filter(torch.is_tensor, results))
+        kinds = [
+            _TENSOR if torch.is_tensor(x) else _SIZE if isinstance(x, torch.SymInt) else x for x in results
+        ]
+        self.record(kinds)
+        return [each for each, kind in zip(results, kinds, strict=True) if kind is _TENSOR or kind is _SIZE]
 
 
 @dataclass(frozen=True)
 class _Variant:
     model: Callable[..., Any]
-    # For each result: what it always is at these shapes, or `_TENSOR` for the model's next tensor.
+    # For each result: what it always is at these shapes, or `_TENSOR` or `_SIZE` for the model's next one.
     numbers: list[Any]
     # Held so that no other tensor takes the identity of one of them.
     weights: list[torch.Tensor]
     versions: list[Hashable]
+    # The most that it takes along each axis with a range.
+    bounds: Mapping[_Axis, int]
 
 
 @dataclass
@@ -79,42 +111,79 @@ class _CompiledGraph:
     weights: list[int]
     mutated: list[int]
     options: dict[str, Any]
+    # The least size of each symbolic axis, and the most if it has one.
+    ranges: dict[_Axis, tuple[int, int | None]]
+    # The arguments that are the size of such an axis.
+    sizes: dict[int, _Axis]
     variants: dict[Hashable, _Variant] = field(default_factory=dict)
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         inputs = [at for at, each in enumerate(arguments) if torch.is_tensor(each) and at not in self.weights]
-        key = tuple(
-            (each.shape, each.dtype) if at in inputs else id(each) if at in self.weights else each
-            for at, each in enumerate(arguments)
+        try:
+            variant = self._variant(arguments, inputs)
+            returned = variant.model(*(arguments[at].detach() for at in inputs))
+        except (CompileError, InputError, ModelError, UsageError):
+            if not self.ranges:
+                raise
+            # At fixed sizes it either works, or fails with the error that is the user's own.
+            self.ranges, self.sizes = {}, {}
+            return self(*arguments)
+        tensors = (
+            torch.as_tensor(each) for each in (returned if isinstance(returned, tuple) else [returned])
         )
-        versions = [_version(arguments[at], self.options.get("frozen", False)) for at in self.weights]
-        if key not in self.variants or self.variants[key].versions != versions:
-            self.variants[key] = self._compile(arguments, inputs, versions)
-        variant = self.variants[key]
-        returned = variant.model(*(arguments[at].detach() for at in inputs))
-        tensors = iter(returned if isinstance(returned, tuple) else [returned])
-        results = [torch.as_tensor(next(tensors)) if each is _TENSOR else each for each in variant.numbers]
+        results = [
+            next(tensors) if x is _TENSOR else int(next(tensors)) if x is _SIZE else x
+            for x in variant.numbers
+        ]
         with torch.no_grad():
             for at in reversed(self.mutated):
                 arguments[at].copy_(results.pop())
         return results
 
-    def _compile(self, arguments: Sequence[Any], inputs: list[int], versions: list[Hashable]) -> _Variant:
+    def _variant(self, arguments: Sequence[Any], inputs: list[int]) -> _Variant:
+        def identity(at: int, argument: Any) -> Hashable:
+            if at in inputs:
+                return argument.dtype, *(
+                    None if (at, n) in self.ranges else x for n, x in enumerate(argument.shape)
+                )
+            return id(argument) if at in self.weights else None if at in self.sizes else argument
+
+        key = tuple(map(identity, range(len(arguments)), arguments))
+        versions = [_version(arguments[at], self.options.get("frozen", False)) for at in self.weights]
+        known, bounds = self.variants.get(key), dict[_Axis, int]()
+        for (at, axis), (_, most) in self.ranges.items():
+            doubled = 1 << (arguments[at].shape[axis] - 1).bit_length()
+            bounds[at, axis] = most or max(doubled, known.bounds[at, axis] if known else _LEAST_BOUND)
+        if known is None or (known.versions, known.bounds) != (versions, bounds):
+            self.variants[key] = self._compile(arguments, inputs, versions, bounds)
+        return self.variants[key]
+
+    def _compile(
+        self,
+        arguments: Sequence[Any],
+        inputs: list[int],
+        versions: list[Hashable],
+        bounds: Mapping[_Axis, int],
+    ) -> _Variant:
         options = dict(self.options)
         device = options.pop("device", None)
         options.pop("frozen", None)
         numbers: list[Any] = []
-        frozen = _Frozen(self.graph, arguments, inputs, self.mutated, numbers.extend)
-        with torch.no_grad():
-            program = torch.export.export(frozen, tuple(arguments[at].detach().clone() for at in inputs))
+        frozen = _Frozen(self.graph, arguments, inputs, self.mutated, self.sizes, numbers.extend)
+        examples = tuple(arguments[at].detach() for at in inputs)
+        ranges = {place: (self.ranges[place][0], most) for place, most in bounds.items()}
+        shapes = {
+            f"arr_{n}": [ranges.get((at, axis), size) for axis, size in enumerate(arguments[at].shape)]
+            for n, at in enumerate(inputs)
+            if ranges
+        }
         source = (
-            pipeline.lower(program, "linalg")
+            pipeline.lower(frozen, "linalg", examples, shapes=shapes)
             if device == "reference"
-            else pipeline.compile(program, **options)
+            else pipeline.compile(frozen, examples, shapes=shapes, **options)
         )
-        return _Variant(
-            pipeline.load(source, device), numbers, [arguments[at] for at in self.weights], versions
-        )
+        weights = [arguments[at] for at in self.weights]
+        return _Variant(pipeline.load(source, device), numbers, weights, versions, bounds)
 
 
 def _version(weight: torch.Tensor, is_frozen: bool) -> Hashable:

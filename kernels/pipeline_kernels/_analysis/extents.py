@@ -97,6 +97,15 @@ class Extent:
     def __and__(self, other: Extent) -> Extent:
         return _combined(self, other, sizes.minimum)
 
+    def under(self, guard: Extent) -> Extent:
+        """What is left where a guard holds. Its counts are the true sizes, so they serve in any doubt."""
+        if guard.is_whole:
+            return self
+        pairs = zip(self.regrouped(guard.units).digits, guard.digits, strict=True)
+        return Extent.of(
+            (radix, own if sizes.most(own - live) <= 0 else live) for (_, own), (radix, live) in pairs
+        )
+
     def at(self, values: tuple[int, ...]) -> Extent:
         return Extent.of((radix, sizes.evaluate(live, values)) for radix, live in self.digits)
 

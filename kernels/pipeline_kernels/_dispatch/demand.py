@@ -228,7 +228,7 @@ def _narrowed(box: Box, loops: Point, limits: frozenset[Limit]) -> Box:
     if not limits:
         return box
     ordered = sorted(limits, key=lambda each: (each[0].key, str(each[1])))
-    return tuple(x & y for x, y in zip(box, box_within(loops, ordered), strict=True))
+    return tuple(x.under(y) for x, y in zip(box, box_within(loops, ordered), strict=True))
 
 
 def _needed(ops: list[ir.Operation], roots: list[ir.Value], loops: Point) -> dict[ir.Value, frozenset[Limit]]:

@@ -11,8 +11,9 @@ from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_kernels._kernels.attention import AttentionConfig
 from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig, matrix_for
-from pipeline_kernels._kernels.defaults import _SMALL_PROBLEM, _even_share, _lanes
+from pipeline_kernels._kernels.defaults import _SMALL_PROBLEM, _even_share, _lanes, may_be_few
 from pipeline_kernels._kernels.heads import HeadsConfig
+from pipeline_kernels._kernels.samples import SHORT_TILE
 from pipeline_kernels._targets import Target
 
 # So many keys take one workgroup no longer than a second dispatch takes to start.
@@ -118,4 +119,6 @@ def _on_cpu(attention: Attention, target: Target) -> AttentionConfig:
     rows = _even_share(
         -(-attention.rows // simd), max(1, _CPU_FEATURES // attention.depth) if is_large else 1
     )
+    if may_be_few(attention.live[1].count):
+        rows = min(rows, max(1, SHORT_TILE // simd))
     return AttentionConfig(rows=rows, workgroup=simd, uniform_heads=True)

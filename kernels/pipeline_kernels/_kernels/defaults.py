@@ -4,8 +4,10 @@ import itertools
 import math
 from dataclasses import replace
 
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.sizes import Dim, Size, least
 from pipeline_ir.values import size_of
-from pipeline_kernels._analysis.contraction import is_in_blocks, steps_per_load
+from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load, stored_type
 from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._kernels import matrix
@@ -14,6 +16,7 @@ from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
 from pipeline_kernels._kernels.preferences import PANEL
 from pipeline_kernels._kernels.rows import RowsConfig
+from pipeline_kernels._kernels.samples import SHORT_TILE
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._kernels.vector import VectorConfig
@@ -141,6 +144,15 @@ def _on_matrices(linears: list[Linear], options: Options) -> MatrixConfig | None
     return min((each for each in configs if isinstance(each, MatrixConfig)), key=duration, default=None)
 
 
+def may_be_few(rows: Dim) -> bool:
+    return isinstance(rows, Size) and least(rows) < 4 * SHORT_TILE
+
+
+def needs_tall_tiles(contraction: Contraction) -> bool:
+    """Whether its weights take so long to decode that each should serve as many rows as it can."""
+    return is_in_blocks(contraction.right) or bit_width(stored_type(contraction.right)) < 8
+
+
 def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
     """A load costs many instructions here, so tiles are large and all lanes read one staged input."""
     sizes, twins, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
@@ -162,6 +174,8 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
             uniform_rows=is_wide,
         )
     tallest, wide = target.tile[0], max(1, target.tile[1] // twins)
+    if may_be_few(linears[0].live[1].count) and not needs_tall_tiles(linears[0].contractions[0]):
+        tallest = min(tallest, SHORT_TILE)
 
     def instructions(shape: tuple[int, int]) -> float:
         """For each step of the sum: the products, the loads of weights, and the staging."""

@@ -1,20 +1,27 @@
 """Where the range of a dispatch's rows is cut, and the call that stands for each part."""
 
 import bisect
+from collections.abc import Sequence
 from functools import lru_cache
 
 from pipeline_ir.ranges import Symbols
 from pipeline_ir.sizes import Dim, evaluate, most, symbols_of
 from pipeline_kernels._targets import Target
 
-# Each variant is one more kernel to compile. On a CPU, a tile's time is nearly in proportion to its rows.
-_CPU_LIMITS = (1, 4, 16)
+# On a CPU, a tile takes as long for one live row as for all, and one of twice this height saves a tenth.
+SHORT_TILE = 16
 _SHORT_PROMPT = 128
 
 
-def samples(rows: Dim, symbols: Symbols, target: Target) -> list[tuple[int, tuple[int, ...]]]:
+def row_limits(target: Target, *, needs_tall_tiles: bool) -> tuple[int, ...]:
+    """Each is one more kernel to compile. On a CPU, a tile of `SHORT_TILE` rows suits all other calls."""
+    if target.simd_lanes:
+        return (1, SHORT_TILE) if needs_tall_tiles else (1,)
+    return 1, target.vector_rows, _SHORT_PROMPT
+
+
+def samples(rows: Dim, symbols: Symbols, limits: Sequence[int]) -> list[tuple[int, tuple[int, ...]]]:
     """The most rows of each part, or 0 for the last, with the sizes of a call that has about as many."""
-    limits = _CPU_LIMITS if target.simd_lanes else (1, target.vector_rows, _SHORT_PROMPT)
     found = ((limit, _largest_call(rows, symbols, limit)) for limit in limits if 2 * limit <= most(rows))
     smaller = [(limit, call) for limit, call in found if call and 2 * evaluate(rows, call) > limit]
     return [*smaller, (0, tuple(each.most for each in symbols))]

@@ -35,7 +35,7 @@ from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.matrix import MatrixConfig
 from pipeline_kernels._kernels.prologue import ResultRowsConfig
 from pipeline_kernels._kernels.rows import RowsConfig, reductions_in
-from pipeline_kernels._kernels.samples import samples
+from pipeline_kernels._kernels.samples import row_limits, samples
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._kernels.update import UpdateConfig
@@ -118,7 +118,12 @@ def choose(function: ir.Operation, options: Options) -> tuple[Dim, list[Choice]]
         )
     else:
         return 0, [_for_elements(function, contractions, options.target)]
-    parts = samples(rows, symbols, options.target)
+    is_packed = bool(symbols) and any(defaults.needs_tall_tiles(each) for each in contractions)
+    parts = (
+        samples(rows, symbols, row_limits(options.target, needs_tall_tiles=is_packed))
+        if symbols
+        else [(0, ())]
+    )
     return rows, [replace(make(sample), row_limit=limit, sample=sample) for limit, sample in parts]
 
 
