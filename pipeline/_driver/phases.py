@@ -69,14 +69,15 @@ def _import(unit: Unit) -> None:
     options = unit.options
     if unit.is_language_model:
         return _import_language_model(unit)
-    if options.context or options.quantize:
-        raise UsageError("--context and --quantize are for a language model in GGUF or from Hugging Face")
+    if options.quantize:
+        raise UsageError("--quantize is for a language model in GGUF or from Hugging Face")
     unit.module = import_model(
         unit.source,
         example_inputs=options.example_inputs,
         shapes=options.shapes,
         keep=options.keep,
         may_stay_dynamic=unit.may_stay_dynamic,
+        cached_tokens=options.context,
     )
     check_tensor_sizes(unit.module)
 

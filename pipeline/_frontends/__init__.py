@@ -30,10 +30,12 @@ def import_model(
     keep: Sequence[str] = (),
     context: ir.Context | None = None,
     may_stay_dynamic: bool = False,
+    cached_tokens: int | None = None,
 ) -> ir.Module:
     """A new module with one public function per entry point. `source` is left as it was.
 
-    With `may_stay_dynamic`, MLIR that is given no shapes keeps its `?`.
+    With `may_stay_dynamic`, MLIR that is given no shapes keeps its `?`. With `cached_tokens`, an ONNX
+    decoder keeps its past as state.
     """
     kept = check_keep(keep)
     if isinstance(source, ir.Module):
@@ -42,6 +44,8 @@ def import_model(
     if not sources:
         raise UsageError("the dict of models is empty")
     formats = [_format_of(each) for each in sources.values()]
+    if cached_tokens and (formats != ["onnx"] or source is sources):
+        raise UsageError("--context is for a language model in GGUF or from Hugging Face, or an ONNX decoder")
     with importing(context or create_context()) as context:
         if all(each == "torch" for each in formats):
             require_extra("torch", "PyTorch models")
@@ -63,7 +67,7 @@ def import_model(
             from pipeline._frontends.onnx import import_onnx
 
             model = Path(source) if isinstance(source, str | os.PathLike) else source
-            return import_onnx(model, shapes=shapes, keep=kept, context=context)
+            return import_onnx(model, shapes=shapes, keep=kept, context=context, cached_tokens=cached_tokens)
         module = checked_copy(source) if is_mlir(source) else parse_file(Path(source))
         return import_mlir(module, shapes, kept, may_stay_dynamic=may_stay_dynamic)
 

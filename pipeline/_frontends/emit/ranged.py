@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from pipeline._frontends.emit.conditions import agree
+from pipeline._frontends.emit.conditions import agree, require_at_most
 from pipeline._frontends.emit.digits import is_ranged, room
 from pipeline._frontends.emit.loops import generic
 from pipeline._frontends.emit.padding import compact, fitted, laid_out, masked
@@ -24,6 +24,9 @@ def positions_in(part: slice, size: int) -> tuple[int, int, int]:
             return default
         # Exporters write the largest integer for "to the end".
         given = given if is_ranged([given]) else max(-most(size) - 1, min(given, most(size)))
+        if least(given) < 0 < most(given):
+            require_at_most(0, given, f"a slice takes {given} to count from the start")
+            return minimum(given, high)
         return maximum(given + size, low) if given < 0 else minimum(given, high)
 
     if step > 0:

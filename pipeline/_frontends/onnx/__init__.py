@@ -5,7 +5,7 @@ Each node becomes an op for torch-mlir to lower, or linalg where torch-mlir's lo
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from torch_mlir import ir
 
 from pipeline._frontends.emit.padding import packed, unpacked
 from pipeline._frontends.emit.scalar import is_unsigned
-from pipeline._frontends.emit.tensor import Shape, Tensor
+from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import declare_opset, forget_opset
 from pipeline._frontends.onnx.walk import Walker
@@ -32,15 +33,24 @@ from pipeline_ir.traversal import body_of
 
 
 def import_onnx(
-    source: Path | onnx.ModelProto, *, shapes: Sequence[Shapes], keep: Sequence[str], context: ir.Context
+    source: Path | onnx.ModelProto,
+    *,
+    shapes: Sequence[Shapes],
+    keep: Sequence[str],
+    context: ir.Context,
+    cached_tokens: int | None = None,
 ) -> ir.Module:
     model = read_model(source)
+    model, caches = find_caches(model, cached_tokens) if cached_tokens else (model, [])
     # Constants overflow and divide by zero as they would at run time, without a warning.
     with context, np.errstate(all="ignore"):
         module = ir.Module.create()
         for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
-            fixed = fix_shapes(_declared_shapes(model, given), given)
-            define_entry(module, fixed, partial(_add_entry_point, module, name, model))
+            declared, defaults = _declared_shapes(model, given), None
+            if cached_tokens:
+                declared, defaults = with_default_sizes(declared, cached_tokens)
+            define = partial(_add_entry_point, module, name, model, caches)
+            define_entry(module, fix_shapes(declared, given, defaults), define)
         lower_module(module, keep=keep)
         forget_opset(module)
     return module
@@ -65,29 +75,40 @@ def _declared_shapes(model: Model, given: Shapes) -> Declared:
     }
 
 
-def _add_entry_point(module: ir.Module, name: str, model: Model, sizes: InputSizes) -> None:
-    shapes = [sizes.shapes[each.name] for each in model.inputs]
-    pairs = list(zip(model.inputs, shapes, strict=True))
-    types = [build.tensor_type(list(map(most, shape)), element_type(each.dtype)) for each, shape in pairs]
+def _add_entry_point(
+    module: ir.Module, name: str, model: Model, caches: Sequence[Cache], sizes: InputSizes
+) -> None:
+    ports = [(each, sizes.shapes[each.name]) for each in model.inputs]
+    states = [(each.past, each.shape(sizes.shapes)) for each in caches]
+    marks = [{signature.STATE: ir.StringAttr.get(each.past.name)} for each in caches]
+    types = [build.tensor_type(list(map(most, shape)), element_type(x.dtype)) for x, shape in ports + states]
     function = create_function(module, name, types)
-    signature.set_argument_attributes(function, [_attributes(x.name, x.dtype, shape) for x, shape in pairs])
+    signature.set_argument_attributes(function, [_attributes(x.name, x.dtype, y) for x, y in ports] + marks)
     sizes.declare(function)
     declare_opset(function)
     body = body_of(function)
+    arguments = dict(zip((each.name for each, _ in ports + states), body.arguments, strict=False))
     with ir.InsertionPoint(body):
-        inputs = {
-            each.name: unpacked(argument, each.dtype, shape)
-            for (each, shape), argument in zip(pairs, body.arguments, strict=False)
-        }
-        values = Walker(model).run_main(inputs)
-        outputs = []
-        for declared, value in zip(model.proto.graph.output, values, strict=True):
-            if not isinstance(value, Tensor):
-                raise CompileError(f"the output '{declared.name}' is not a tensor, which is not supported")
-            outputs.append((declared.name, value))
-        ir.Operation.create("func.return", operands=[packed(tensor) for _, tensor in outputs])
+        inputs = {BRANCH: constant([True])} if caches else {}
+        inputs |= {x.name: unpacked(arguments[x.name], x.dtype, shape) for x, shape in ports}
+        inputs |= {x.past.name: x.read(arguments[x.past.name], sizes.shapes) for x in caches}
+        outputs = _run(model, inputs)
+        presents = dict(outputs)
+        outputs = [each for each in outputs if all(each[0] != cache.present for cache in caches)]
+        results = [packed(tensor) for _, tensor in outputs]
+        results += [each.next_state(presents[each.present], sizes.shapes) for each in caches]
+        ir.Operation.create("func.return", operands=results)
     update_type(function)
-    signature.set_result_attributes(function, [_attributes(name, x.dtype, x.shape) for name, x in outputs])
+    signature.set_result_attributes(function, [_attributes(n, x.dtype, x.shape) for n, x in outputs] + marks)
+
+
+def _run(model: Model, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]:
+    outputs = []
+    for declared, value in zip(model.proto.graph.output, Walker(model).run_main(inputs), strict=True):
+        if not isinstance(value, Tensor):
+            raise CompileError(f"the output '{declared.name}' is not a tensor, which is not supported")
+        outputs.append((declared.name, value))
+    return outputs
 
 
 def _attributes(name: str, dtype: DType, shape: Shape) -> dict[str, ir.Attribute]:

@@ -24,7 +24,8 @@ from pipeline._frontends.emit.movement import (
     take,
     take_known,
 )
-from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.prefix import appended
+from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.normalization import softmax
@@ -34,7 +35,7 @@ from pipeline_errors import CompileError, ModelError
 
 def as_heads(x: Tensor, count: int) -> Tensor:
     """[batch, time, heads × size] as [batch, heads, time, size], which it may be already."""
-    if x.rank != 4 and (count < 1 or not x.size):
+    if x.rank != 4 and (count < 1 or x.size == 0):
         raise ModelError(f"a tensor of shape {x.shape} cannot be divided among {count} heads")
     return x if x.rank == 4 else move_axis(reshape(x, (*x.shape[:2], count, -1)), 2, 1)
 
@@ -63,17 +64,17 @@ def _masked_attention(
     if mask:
         penalty = node.get("mask_filter_value", -10000.0)
         scores = add(scores, where(_allowed(mask, batch, keys), full((), 0, scores.dtype), penalty))
-    if node.get("unidirectional") and queries > 1:
-        visible = np.tri(queries, keys, past, bool)
+    if node.get("unidirectional") and queries != 1:
+        row, column = positions(queries, 2, 4, np.int32), positions(keys, 3, 4, np.int32)
         # In ONNX Runtime the last query sees every key, even where there are more keys than queries.
-        visible[-1] = True
-        scores = where(constant(visible), scores, -np.inf)
+        last = where(compare("eq", row, queries - 1), keys, add(row, past))
+        scores = where(compare("le", column, last), scores, -np.inf)
     return weighted_sum(scores, value)
 
 
 def _allowed(mask: Tensor, batch: int, keys: int) -> Tensor:
     """A mask is each sequence's end, and then perhaps its start, or a 0 for each score to leave out."""
-    if mask.rank in (2, 3) and mask.size:
+    if mask.rank in (2, 3) and mask.size != 0:
         return compare("gt", reshape(mask, (mask.shape[0], 1, -1, mask.shape[-1])), 0)
     if mask.shape not in ((batch,), (2 * batch,)):
         raise CompileError(f"a mask of shape {mask.shape} is not supported")
@@ -124,8 +125,9 @@ def _multi_head_attention(node: Node) -> tuple[Tensor, ...]:
             add(part, each) if part.rank == 3 else part for part, each in zip(parts, biases, strict=True)
         ]
     query, key, value = (as_heads(part, count) for part in parts)
-    if past := node[6].shape[2] if node.optional(6) else 0:
-        key, value = concat([node[6], key], 2), concat([node[7], value], 2)
+    past = node[6].shape[2] if node.optional(6) else 0
+    if past != 0:
+        key, value = appended(node[6], key, 2), appended(node[7], value, 2)
     return _masked_attention(node, (query, key, value), past, node.optional(4), node.optional(5)), key, value
 
 

@@ -5,15 +5,29 @@ from torch_mlir.dialects import cf
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import add, cast, compare, scaled, subtract, where, widened
+from pipeline._frontends.emit.conditions import are_alike
 from pipeline._frontends.emit.indexing import gather_elements, positions
 from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import pad, repeat, replace_axis, reshape, sliced, split
+from pipeline._frontends.emit.movement import (
+    broadcast,
+    pad,
+    repeat,
+    replace_axis,
+    reshape,
+    sliced,
+    split,
+    stack,
+    transpose,
+)
+from pipeline._frontends.emit.prefix import Prefix
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.attention import as_heads, rotate, scaled_scores, weighted_sum
 from pipeline._frontends.onnx.ops.elementwise import function
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.sizes import maximum, minimum, most
 
 _both = arithmetic.binary("and")
 
@@ -24,15 +38,22 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
     for name in ("k_quant_type", "v_quant_type"):
         node.choice(name, "NONE")
     query, key, value = _projections(node)
-    count, past = query.shape[2], node[3].shape[2] if node.optional(3) else 0
-    rows = _cache_rows(node, past, count)
+    buffers = [each.whole for each in node.inputs[3:5] if isinstance(each, Prefix)]
+    count, past = query.shape[2], (buffers or [node[3]])[0].shape[2] if node.optional(3) else 0
+    rows = past if len(buffers) == 2 else _cache_rows(node, past, count)
     lengths = _lengths(node, past, rows)
     fresh = _column(node[16]) if node.optional(16) else count
-    start = arithmetic.maximum(subtract(lengths, fresh), 0) if past else full((1, 1), 0, np.int32)
+    start = arithmetic.maximum(subtract(lengths, fresh), 0) if past != 0 else full((1, 1), 0, np.int32)
     at = add(start, positions(count, 1, 2, np.int32))
     if node.get("do_rotary"):
         rotation = (_rotary_positions(node, at), node[7], node[8], node.get("rotary_interleaved"))
         query, key = rotate(query, *rotation), rotate(key, *rotation)
+    if len(buffers) == 2:
+        key, value = _written(buffers[0], key, at), _written(buffers[1], value, at)
+        # No sequence reaches past the total, so the work follows that where it is known.
+        total = rows if node[6].known is None else minimum(node.number(6), rows)
+        keys, values = (sliced(each, {2: slice(total)}) for each in (key, value))
+        return _attend(node, query, keys, values, at, lengths), key, value
     key, value = (_cache(node.optional(3 + i), new, start, rows) for i, new in enumerate((key, value)))
     return _attend(node, query, key, value, at, lengths), key, value
 
@@ -57,21 +78,21 @@ def _cache_rows(node: Node, past: int, count: int) -> int:
 
     Where the total comes at run time, the shapes that the model declares tell which.
     """
-    if node[6].array is not None:
-        return max(past, int(node.number(6)), count)
-    if past < count or not (node.wants(1) or node.wants(2)):
+    if node[6].known is not None:
+        return maximum(maximum(past, node.number(6)), count)
+    if most(past - count) < 0 or not (node.wants(1) or node.wants(2)):
         return past + count
     before = node.declared_size(node.input_names[3], 2)
     after = node.declared_size(node.output_names[1 if node.wants(1) else 2], 2)
     if isinstance(after, int):
-        return max(past, after)
+        return maximum(past, after)
     return past if (after == before if after else isinstance(before, int)) else past + count
 
 
 def _lengths(node: Node, past: int, rows: int) -> Tensor:
     """Of each sequence, with its new tokens."""
     lengths = add(_column(node[5]), 1)
-    if node[6].array is None and (node.wants(1) or node.wants(2)):
+    if node[6].known is None and (node.wants(1) or node.wants(2)):
         needed = arithmetic.maximum(_column(node[6]), past)
         message = f"total_sequence_length does not give present_key {rows} rows: declare that output's shape"
         lengths = _checked(lengths, compare("eq", needed, rows), message)
@@ -102,17 +123,31 @@ def _rotary_positions(node: Node, at: Tensor) -> Tensor:
     return where(compare("eq", _column(node[6]), count), counted, given)
 
 
-def _cache(past: Tensor | None, new: Tensor, start: Tensor, rows: int) -> Tensor:
-    """Each sequence's new rows follow its own first `start` rows, and zeros follow them."""
-    count = new.shape[2]
-    if past is None or not past.size:
-        return pad(new, [0, 0], [rows - count, 0])
-    if (replace_axis(past.shape, 2), past.dtype) != (replace_axis(new.shape, 2), new.dtype):
+def _written(past: Tensor, new: Tensor, at: Tensor) -> Tensor:
+    """A buffer that past and present share. `at` has each sequence's rows, and the others stay."""
+    _check_fit(past, new)
+    batch, _, count, _ = new.shape
+    columns = (broadcast(each, (batch, count)) for each in (positions(batch, 0, 2, np.int32), at))
+    places = reshape(stack(list(columns), 2), (batch * count, 2))
+    rows = reshape(transpose(new, [0, 2, 1, 3]), (batch * count, *replace_axis(new.shape, 2)[1:]))
+    return Prefix(scattered(past, places, rows, [0, 2]), 2, past.shape[2])
+
+
+def _check_fit(past: Tensor, new: Tensor) -> None:
+    if past.dtype != new.dtype or not are_alike(replace_axis(past.shape, 2), replace_axis(new.shape, 2)):
         raise ModelError(
             f"a cache of {past.dtype.name}{list(past.shape)} does not fit the new keys and values"
         )
+
+
+def _cache(past: Tensor | None, new: Tensor, start: Tensor, rows: int) -> Tensor:
+    """Each sequence's new rows follow its own first `start` rows, and zeros follow them."""
+    count = new.shape[2]
+    if past is None or past.size == 0:
+        return pad(new, [0, 0], [rows - count, 0])
+    _check_fit(past, new)
     offsets = subtract(positions(rows, 2, 4, np.int32), reshape(start, (-1, 1, 1, 1)))
-    if count > 1:
+    if count != 1:
         shape = replace_axis(new.shape, 2, rows)
         new = gather_elements(new, elementwise(lambda row: row.clamp(0, count - 1), offsets, shape=shape), 2)
 

@@ -13,6 +13,7 @@ from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.formulas import floored_remainder
 from pipeline._frontends.emit.indexing import counting, tabulate
 from pipeline._frontends.emit.movement import reshape, transpose
+from pipeline._frontends.emit.prefix import appended
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
@@ -167,9 +168,14 @@ def _space_to_depth(node: Node) -> Tensor:
     )
 
 
+def _concat(node: Node) -> Tensor:
+    parts, axis = node.tensors(), node.require("axis")
+    return appended(parts[0], parts[1], axis) if len(parts) == 2 else movement.concat(parts, axis)
+
+
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
-    "Concat": lambda node: movement.concat(node.tensors(), node.require("axis")),
+    "Concat": _concat,
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
