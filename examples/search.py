@@ -2,7 +2,7 @@
 
     python examples/search.py notes.txt "how do I get a refund?"
 
-The encoder is compiled at several lengths, which share one copy of the weights.
+The encoder is compiled once, for a range of batch sizes and lengths.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import pipeline
 
-LENGTHS = (16, 64, 256)
+BATCH, LONGEST = 8, 256
 
 
 class SentenceEncoder(torch.nn.Module):
@@ -27,21 +27,22 @@ class SentenceEncoder(torch.nn.Module):
 
     def forward(self, tokens, mask):
         states = self.model(input_ids=tokens, attention_mask=mask).last_hidden_state
-        return torch.nn.functional.normalize((states * mask[..., None]).sum(1))[0]
+        return torch.nn.functional.normalize((states * mask[..., None]).sum(1))
 
 
-def compile_encoder(encoder, lengths):
-    example = torch.ones(1, 1, dtype=torch.int64)
-    shapes = [{"tokens": (1, length), "mask": (1, length)} for length in lengths]
-    return pipeline.compile(encoder, (example, example), shapes=shapes)
+def compile_encoder(encoder, longest):
+    example, shape = torch.ones(1, 1, dtype=torch.int64), [(1, BATCH), (1, longest)]
+    return pipeline.compile(encoder, (example, example), shapes={"tokens": shape, "mask": shape})
 
 
-def embed(model, tokenizer, text, lengths):
-    """Pads to the shortest length that fits. The call picks its entry point by that shape."""
-    tokens = tokenizer(text, truncation=True, max_length=lengths[-1])["input_ids"]
-    padding = next(length for length in lengths if length >= len(tokens)) - len(tokens)
-    mask = [1] * len(tokens) + [0] * padding
-    return model(np.array([tokens + [tokenizer.pad_token_id] * padding]), np.array([mask]))
+def embed(model, tokenizer, texts, longest):
+    batches = (
+        tokenizer(
+            texts[at : at + BATCH], padding=True, truncation=True, max_length=longest, return_tensors="np"
+        )
+        for at in range(0, len(texts), BATCH)
+    )
+    return np.concatenate([model(each["input_ids"], each["attention_mask"]) for each in batches])
 
 
 def main(arguments=None):
@@ -58,12 +59,11 @@ def main(arguments=None):
     if not lines:
         parser.error(f"{options.file} has no text")
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    lengths = sorted({min(length, tokenizer.model_max_length) for length in LENGTHS})
-    with pipeline.load(compile_encoder(SentenceEncoder(options.model), lengths)) as model:
-        vectors = np.stack([embed(model, tokenizer, line, lengths) for line in lines])
-        for query in options.queries:
+    longest = min(LONGEST, tokenizer.model_max_length)
+    with pipeline.load(compile_encoder(SentenceEncoder(options.model), longest)) as model:
+        vectors, wanted = (embed(model, tokenizer, each, longest) for each in (lines, options.queries))
+        for query, scores in zip(options.queries, wanted @ vectors.T, strict=True):
             print(query)
-            scores = vectors @ embed(model, tokenizer, query, lengths)
             for best in np.argsort(-scores)[: options.top]:
                 print(f"  {scores[best]:.3f}  {lines[best]}")
 

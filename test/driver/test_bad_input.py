@@ -66,7 +66,7 @@ def test_a_bad_model(name, contents, phrases, no_driver):
         (["--target", "missing.json"], ["missing.json", "No such file"]),
         (["--target", DEMO], ["pipeline devices --json"]),
         (["--keep", "gelu"], ["gelu", "softmax"]),
-        (["--shape", "x"], ["--shape input_ids=1x128"]),
+        (["--shape", "x"], ["--shape input_ids=1..8x128"]),
         (["--shape", "x=-1"], ["--shape x=-1"]),
         (["--shape", "z=2"], ["no such input"]),
         (

@@ -54,7 +54,16 @@ def residual_chain(length, name):
         for step, span in enumerate(spans)
     ]
     dispatches = [
-        Dispatch(name, 0, (1, 1, 1), (), name, name, reads=(max(step - 1, 0), step), writes=(step + 1,))
+        Dispatch(
+            name,
+            0,
+            (1, 1, 1),
+            (),
+            description=name,
+            source=name,
+            reads=(max(step - 1, 0), step),
+            writes=(step + 1,),
+        )
         for step in range(length)
     ]
     ends = [(Tensor(name, (64,), values[step].dtype, spans[step]),) for step in (0, -1)]

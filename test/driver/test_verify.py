@@ -66,8 +66,8 @@ def test_a_wrong_pass_is_named(monkeypatch, no_driver):
 def test_a_wrong_kernel_is_named(monkeypatch, driver):
     isolate = assembly.isolate_dispatch
 
-    def planted(module, name, options):
-        artifact = isolate(module, name, options)
+    def planted(module, name, *rest):
+        artifact = isolate(module, name, *rest)
         return with_sums_for_products(artifact) if name == "dispatch_1" else artifact
 
     monkeypatch.setattr(assembly, "isolate_dispatch", planted)

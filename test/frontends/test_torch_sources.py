@@ -51,7 +51,7 @@ def test_example_inputs_fix_a_dynamic_program(dynamic_program):
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        ([], r"dynamic dimensions: tokens \[\w+, \w+, 3\], mask(.|\n)*--shape tokens=1x1x3 --shape mask=1x1"),
+        ([], r"dynamic dimensions: tokens \[\w+, 1..16, 3\], mask(.|\n)*--shape tokens=1x1..16x3"),
         ([{"token": (1, 5, 3)}], "no such input. The inputs are tokens"),
         ([{"tokens": (1, 5, 4)}], "does not fit"),
         ([{"tokens": (1, 5, 3), "mask": (1, 6)}], "already 5"),

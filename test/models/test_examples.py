@@ -42,19 +42,19 @@ def test_chat_answers_as_transformers_does_with_the_same_4_bits(tmp_path, driver
     assert (tmp_path / "tiny.vkm").exists()
 
 
-def test_search_embeds_like_pytorch_at_each_length(tmp_path, driver):
+def test_search_embeds_like_pytorch_at_any_batch_and_length(tmp_path, driver):
     from transformers import BertConfig, BertModel
 
     torch.manual_seed(0)
     tokenizer = word_tokenizer(pad_token="w0")
     sizes = {"vocab_size": 256, "hidden_size": 32, "intermediate_size": 64}
     BertModel(BertConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(tmp_path)
-    encoder, lengths = search.SentenceEncoder(tmp_path), (4, 12)
-    with pipeline.load(search.compile_encoder(encoder, lengths)) as model, torch.no_grad():
-        for text in ("w1 w5 w2", "w1 w9 w30 w7 w7 w200 w41 w3 w2", "w8 w11 " * 20):
-            tokens = tokenizer(text, truncation=True, max_length=12, return_tensors="pt")
-            expected = encoder(tokens["input_ids"], tokens["attention_mask"])
-            np.testing.assert_allclose(search.embed(model, tokenizer, text, lengths), expected, atol=1e-5)
+    encoder = search.SentenceEncoder(tmp_path)
+    texts = ["w1 w9 w30 w7 w7 w200 w41 w3 w2", "w8 w11 " * 20, *(f"w{n} w5" for n in range(search.BATCH))]
+    alone = [tokenizer(text, truncation=True, max_length=12, return_tensors="pt") for text in texts]
+    with pipeline.load(search.compile_encoder(encoder, 12)) as model, torch.no_grad():
+        expected = torch.cat([encoder(each["input_ids"], each["attention_mask"]) for each in alone])
+        np.testing.assert_allclose(search.embed(model, tokenizer, texts, 12), expected, atol=1e-5)
 
 
 @pytest.mark.models

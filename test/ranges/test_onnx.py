@@ -81,6 +81,9 @@ CASES = {
     "images": {
         "conv": lambda g, x: g.Conv(image(g, x), floats(4, 2, 3, 3), pads=[1] * 4, strides=[2, 2]),
         "transposed": lambda g, x: g.ConvTranspose(image(g, x), floats(2, 3, 2, 2), strides=[2, 2]),
+        "dilated": lambda g, x: g.ConvTranspose(
+            image(g, x), floats(2, 3, 3, 2), strides=[3, 2], dilations=[2, 1], pads=[1, 0, 1, 1]
+        ),
         "max": lambda g, x: g.MaxPool(image(g, x), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]),
         "average": lambda g, x: g.AveragePool(image(g, x), kernel_shape=[3, 3], pads=[1] * 4),
         "global": lambda g, x: g.GlobalAveragePool(image(g, x)),
@@ -128,5 +131,5 @@ def test_every_size_matches_onnx_runtime(group, driver):
     ],
 )
 def test_an_op_that_cannot_take_a_range_is_named(case, op):
-    with pytest.raises(pipeline.CompileError, match=rf"\({op}\).*range of sizes.*is \d+\.\.\d+"):
+    with pytest.raises(pipeline.CompileError, match=rf"\({op}\).*length is 2\.\.20"):
         pipeline.lower(build(case), "imported", dims=DIMS)

@@ -25,7 +25,7 @@ def quantized_dynamically(x):
 def written(x):
     x = x.clone()
     x[:, -1] = 5
-    x[:, x.shape[1] // 2 :, :2] += 1
+    x[:, :, :2] += 1
     x[x > 1] = 0
     return x
 
@@ -37,7 +37,7 @@ def image(x):
 # Each takes [batch, length, 8].
 GROUPS = {
     "views": {
-        "merged": lambda x: (x.reshape(-1, 8) * 2, x.flatten(), x.transpose(0, 1).reshape(x.shape)),
+        "merged": lambda x: (x.reshape(-1, 8) * 2, x.flatten(), x.transpose(0, 1).contiguous().view(-1, 4)),
         "ends": lambda x: (x[:, -1], x[-1], x[:, 1:], x[:, :-1], x[:, ::3], x[:, x.shape[1] // 2 :]),
         "flip": lambda x: (x.flip(1), x.flip(0, 2), x.flatten(0, 1).flip(0), x.roll(1, 1)),
         "cat": lambda x: (
@@ -74,6 +74,7 @@ GROUPS = {
     },
     "images": {
         "convolution": lambda x: functional.conv2d(image(x), FILTERS, stride=2, padding=1),
+        "transposed": lambda x: functional.conv_transpose2d(image(x), FILTERS[:2], stride=2, padding=1),
         "pools": lambda x: (
             functional.max_pool2d(image(x), 3, 2, 1),
             functional.adaptive_avg_pool2d(image(x), 2),
@@ -81,6 +82,10 @@ GROUPS = {
         "average": lambda x: functional.avg_pool2d(image(x), 3, 1, 1, count_include_pad=False),
         "nearest": lambda x: functional.interpolate(image(x), scale_factor=2),
         "bilinear": lambda x: functional.interpolate(image(x), scale_factor=2, mode="bilinear"),
+        "to a size": lambda x: (
+            functional.interpolate(image(x), (7, 3), mode="bilinear"),
+            functional.interpolate(TABLE[None, None], x.shape[1:], mode="bilinear", align_corners=True),
+        ),
     },
 }
 

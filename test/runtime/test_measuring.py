@@ -19,14 +19,14 @@ X = np.arange(4, dtype=np.int32)
 
 
 def test_a_profile_times_every_dispatch(each_driver):
-    entry = reusing()
-    times = profile(load(program(entry)), seconds=0)
-    assert tuple(time.dispatch for time in times) == entry.dispatches
+    artifact = program(reusing())
+    times = profile(load(artifact), seconds=0)
+    assert tuple(time.dispatch for time in times) == artifact.manifest.entry_points[0].dispatches
     assert all(time.seconds > 1e-9 for time in times)
 
 
 def test_a_dispatch_is_compared_with_the_nearer_ceiling():
-    time = DispatchTime(biased(words=64).dispatches[0], seconds=1e-9)
+    time = DispatchTime(biased(words=64).dispatches[0], seconds=1e-9, position=0)
     assert (time.gflops, time.gbytes_per_second) == pytest.approx((64, 768))
     assert time.share_of(Ceilings(gflops=128, gbytes_per_second=7680)) == pytest.approx(0.5)
     assert time.share_of(Ceilings(gflops=1280, gbytes_per_second=1024)) == pytest.approx(0.75)

@@ -19,7 +19,7 @@ from unittest import mock
 from urllib.parse import quote
 
 from pipeline._frontends.pytorch import checked, refusals
-from torch_sweep import database, edges, programs
+from torch_sweep import database, edges, programs, ranged
 from torch_sweep.cases import COMPLEX, DYNAMIC, FAILED, REFUSED, RIGHT, WRONG
 from torch_sweep.judge import judge
 
@@ -35,6 +35,9 @@ class Everything:
 
 def run(name, options):
     """One record for each case of an op."""
+    devices = [None if each == "vulkan" else each for each in options.device]
+    if name in ranged.NAMES:
+        return [record(case, type="mixed", weight=1) for case in ranged.judged(name, devices)]
     source = {"edges": edges, "programs": programs}.get(name.partition(".")[0], database)
     types = [each for each in source.TYPES if not options.types or each in options.types]
     cases, kinds = [], {}
@@ -49,7 +52,6 @@ def run(name, options):
         if source is edges
         else contextlib.nullcontext()
     ):
-        devices = [None if each == "vulkan" else each for each in options.device]
         export = options.export or source is programs
         # A device computes f64 in f32, so only the reference is held to PyTorch's results there.
         doubles = (
@@ -60,11 +62,12 @@ def run(name, options):
         judged = judge(doubles, ["reference"], export) + judge(
             [case for case in cases if case not in doubles], devices, export
         )
-    return [
-        {"name": case.name, "outcome": case.outcome, "detail": case.detail, "pairs": sorted(set(case.pairs))}
-        | kinds[case.name]
-        for case in judged
-    ]
+    return [record(case, **kinds[case.name]) for case in judged]
+
+
+def record(case, **kind):
+    pairs = sorted(set(case.pairs))
+    return {"name": case.name, "outcome": case.outcome, "detail": case.detail, "pairs": pairs, **kind}
 
 
 def work(names, options):
@@ -147,7 +150,12 @@ def main():
     parser.add_argument("--update", action="store_true", help="write the table of checked ops")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    groups = {"edges": edges.NAMES, "programs": programs.NAMES, "op_db": database.operators()}
+    groups = {
+        "edges": edges.NAMES,
+        "programs": programs.NAMES,
+        "ranged": ranged.NAMES,
+        "op_db": database.operators(),
+    }
     records = sweep(
         [each for group in groups.values() for each in group if re.search(options.pattern, each)], options
     )

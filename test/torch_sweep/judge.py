@@ -17,7 +17,7 @@ from torch_sweep.cases import COMPLEX, FAILED, REFUSED, RIGHT, WRONG, fault, pai
 _BATCH = 48
 
 
-class _Part(torch.nn.Module):
+class Part(torch.nn.Module):
     def __init__(self, case):
         super().__init__()
         self.function, self.count = case.function, len(case.inputs)
@@ -31,7 +31,7 @@ class _Part(torch.nn.Module):
 class _Batch(torch.nn.Module):
     def __init__(self, cases):
         super().__init__()
-        self.parts = torch.nn.ModuleList(map(_Part, cases))
+        self.parts = torch.nn.ModuleList(map(Part, cases))
 
     def forward(self, inputs):
         return [part(*own) for part, own in zip(self.parts, inputs, strict=True)]
@@ -64,7 +64,7 @@ def _export(cases, devices):
             parts = [cases[: len(cases) // 2], cases[len(cases) // 2 :]]
         else:
             parts, cases[0].detail = [], f"{type(error).__name__}: {error}"
-            cases[0].outcome = REFUSED if _is_refusal(error) else FAILED
+            cases[0].outcome = REFUSED if is_refusal(error) else FAILED
         for part in filter(None, parts):
             _export(part, devices)
         return
@@ -76,7 +76,7 @@ def _export(cases, devices):
             case.outcome = WRONG if case.detail else RIGHT
 
 
-def _is_refusal(error):
+def is_refusal(error):
     """MLIR's complaints about IR that we built arrive as the same kind of error, and are faults."""
     is_invalid = re.search(r"invalid IR|' op |the reference", str(error))
     return isinstance(error, pipeline.CompileError | pipeline.ModelError) and not is_invalid

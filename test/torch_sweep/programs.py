@@ -81,7 +81,10 @@ def order(x, dim):
 
 
 def _tensor(rng):
-    shape, dtype = rng.choice(_SHAPES), rng.choice(_DTYPES)
+    return drawn(rng, rng.choice(_SHAPES), rng.choice(_DTYPES))
+
+
+def drawn(rng, shape, dtype):
     low, high = {torch.bool: (0, 2), torch.uint8: (0, 256), torch.int8: (-128, 128)}.get(dtype, (-20, 21))
     x = torch.tensor([rng.randrange(low, high) for _ in range(torch.Size(shape).numel())]).reshape(shape)
     return (x / 4 if dtype.is_floating_point else x).to(dtype)
@@ -99,7 +102,7 @@ def _function(steps, inputs):
     return function
 
 
-def _is_exact(case):
+def is_exact(case):
     """Whether every value is a small multiple of 1/64, in a call and in the next."""
     try:
         results = [each.double() for call in case.expect() for each in call]
@@ -127,7 +130,7 @@ def program(seed):
             rng.choice(_DTYPES),
         )
         case = Case(f"program {seed}", _function([*steps, step], len(inputs)), inputs, buffers)
-        if _is_exact(case):
+        if is_exact(case):
             steps.append(step)
         if len(steps) == length:
             return case

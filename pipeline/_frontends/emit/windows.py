@@ -15,6 +15,7 @@ from pipeline._frontends.emit.movement import pad, reshape
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
+from pipeline_ir.ranges import are_below
 from pipeline_ir.sizes import maximum
 
 
@@ -127,3 +128,22 @@ def enlarged(x: Tensor, axis: int, offsets: Array) -> Tensor:
         return read(first) * (-share + 1) + (read(first + 1) * share).where(share.compare("ne", 0), 0)
 
     return tabulate([*x.shape[:axis], size * factor, *x.shape[axis + 1 :]], x.dtype, element)
+
+
+def overlapped(x: Tensor, axis: int, window: Window) -> Tensor:
+    """Along the axis are the taps of each window in turn. Each pixel is the sum of those that lie on it."""
+
+    def share(at: Sequence[Scalar], back: int) -> Scalar:
+        reach = at[axis] + window.before
+        number = reach / window.stride - back
+        offset = reach.binary("rem", window.stride) + back * window.stride
+        tap = offset / window.dilation
+        is_there = Scalar(are_below([(number.value, window.count), (tap.value, window.kernel)]))
+        element = x.near(*at[:axis], number * window.kernel + tap, *at[axis + 1 :])
+        return element.where(is_there & offset.binary("rem", window.dilation).compare("eq", 0), 0)
+
+    steps = range((window.kernel - 1) * window.dilation // window.stride + 1)
+    shape = [*x.shape[:axis], window.size, *x.shape[axis + 1 :]]
+    return tabulate(
+        shape, x.dtype, lambda *at: functools.reduce(Scalar.__add__, (share(at, n) for n in steps))
+    )

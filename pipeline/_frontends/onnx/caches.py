@@ -45,15 +45,16 @@ class Cache:
 
     def read(self, state: ir.Value, inputs: Mapping[str, Shape]) -> Tensor:
         whole = Tensor(state, self.past.dtype, [(size,) for size in self.shape(inputs)])
+        tokens = [inputs[name][1] for name in _TOKENS if len(inputs.get(name, ())) > 1]
+        if _MASK in inputs and tokens:
+            require_at_most(tokens[0], inputs[_MASK][-1], f"{_MASK} must cover the past and the new tokens")
         if self.is_taken_whole:
             return Prefix(whole, 2, whole.shape[2])
         if self.along is None:
             return whole
-        total, new = inputs[_MASK][-1], next(inputs[name][1] for name in _TOKENS if name in inputs)
-        if most(total) > self.context:
+        if most(total := inputs[_MASK][-1]) > self.context:
             raise UsageError(f"{_MASK} may have {most(total)} tokens, but the context is {self.context}")
-        require_at_most(new, total, f"{_MASK} must cover the past and the new tokens")
-        return Prefix(whole, self.along, total - new)
+        return Prefix(whole, self.along, total - tokens[0])
 
     def next_state(self, present: Tensor, inputs: Mapping[str, Shape]) -> ir.Value:
         shape = self.shape(inputs)

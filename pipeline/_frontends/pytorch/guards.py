@@ -30,9 +30,13 @@ class Guards:
         return {op: partial(self._run, op, body) for op, body in table.items()}
 
     def record(self, program: ExportedProgram) -> None:
-        guards = [each.expr for each in self._environment.guards] if self._environment else []
-        known = (each for each in guards if all(x.name[0] == "s" for x in each.free_symbols))
-        program.graph.output_node().meta[GUARDS] = dict.fromkeys(known, "") | self._origins
+        guards = {}
+        if self._environment:
+            known = (each.expr for each in self._environment.guards)
+            found = dict.fromkeys((x for x in known if all(y.name[0] == "s" for y in x.free_symbols)), "")
+            # Of two symbols that turned out to be equal, the graph has only one.
+            guards = {self._environment.replace(x): op for x, op in (found | self._origins).items()}
+        program.graph.output_node().meta[GUARDS] = guards
 
     def _run(self, op: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         assert self._environment is not None

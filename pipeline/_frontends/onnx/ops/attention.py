@@ -25,7 +25,7 @@ from pipeline._frontends.emit.movement import (
     take_known,
 )
 from pipeline._frontends.emit.prefix import appended
-from pipeline._frontends.emit.tensor import Tensor, full
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.normalization import softmax
@@ -67,7 +67,7 @@ def _masked_attention(
     if node.get("unidirectional") and queries != 1:
         row, column = positions(queries, 2, 4, np.int32), positions(keys, 3, 4, np.int32)
         # In ONNX Runtime the last query sees every key, even where there are more keys than queries.
-        last = where(compare("eq", row, queries - 1), keys, add(row, past))
+        last = where(compare("eq", row, queries - 1), constant(keys, np.int32), add(row, past))
         scores = where(compare("le", column, last), scores, -np.inf)
     return weighted_sum(scores, value)
 

@@ -1,14 +1,17 @@
 """Convolution, and its transpose."""
 
 import math
+import operator
 
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import add, cast, widened
+from pipeline._frontends.emit.conditions import require_at_most
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.movement import along, move_axis, reshape, transpose
 from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor, full
-from pipeline._frontends.emit.windows import Window, grouped_product, padded
+from pipeline._frontends.emit.windows import Window, grouped_product, overlapped, padded
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.matmul import matmul
@@ -16,6 +19,7 @@ from pipeline._frontends.onnx.ops.resize import mix
 from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import ModelError
+from pipeline_ir.sizes import maximum, minimum
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
@@ -70,7 +74,7 @@ def _conv_transpose(node: Node) -> Tensor:
     shares = reshape(shares, (batch, groups, *sizes, weights.shape[1], *kernel))
     pairs = [each for axis in range(rank) for each in (2 + axis, 3 + rank + axis)]
     shares = transpose(shares, (0, 1, 2 + rank, *pairs))
-    result = reshape(shares, (batch, groups * weights.shape[1], *np.multiply(sizes, kernel).tolist()))
+    result = reshape(shares, (batch, groups * weights.shape[1], *map(operator.mul, sizes, kernel)))
     return add_channel_bias(
         cast(_overlap(result, _transposed_windows(node, x, kernel)), x.dtype), node.optional(2)
     )
@@ -89,6 +93,9 @@ def _col2im(node: Node) -> Tensor:
 def _overlap(result: Tensor, windows: list[Window]) -> Tensor:
     """Along each spatial axis are the taps of each window in turn. Those that meet at a pixel are summed."""
     for axis, window in enumerate(windows, 2):
+        if is_ranged([window.count]):
+            result = overlapped(result, axis, window)
+            continue
         reached = window.taps().ravel()
         order = np.argsort(reached, kind="stable")
         first, last = (
@@ -108,10 +115,9 @@ def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[
         whole = (count - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
         size = whole - before - after
         if wanted or auto_pad(node).startswith("SAME"):
-            size = wanted[axis - len(kernel)] if wanted else min(count * stride, whole)
-            before, after = split_padding(node, max(whole - size, 0))
-        if size < 1:
-            raise ModelError("its padding leaves no output")
+            size = wanted[axis - len(kernel)] if wanted else minimum(count * stride, whole)
+            before, after = split_padding(node, maximum(whole - size, 0))
+        require_at_most(1, size, "its padding leaves no output")
         windows.append(Window(size, taps, stride, dilation, before, after, count))
     return windows
 

@@ -54,7 +54,7 @@ def _transposed_convolution(
     )
     pairs = [dim for axis in range(rank) for dim in (2 + rank + axis, 2 + axis)]
     sizes = [size * step for size, step in zip(y.shape[2:], stride, strict=True)]
-    y = y.unflatten(1, (channels, *stride)).permute(0, 1, *pairs).reshape(len(y), channels, *sizes)
+    y = y.unflatten(1, (channels, *stride)).permute(0, 1, *pairs).reshape(y.shape[0], channels, *sizes)
     for axis in range(rank):
         y = _resized(y, axis + 2, padding[axis], lengths[axis])
     return y if bias is None else y + bias.reshape(-1, *[1] * rank)
@@ -71,7 +71,9 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     if not dims:
         return _roll(x.flatten(), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        if x.numel() and (cut := -shift % x.shape[dim]):
+        if x.dim() and isinstance(size := x.shape[dim], torch.SymInt):
+            x = x.index_select(dim, (torch.arange(size) - shift) % size)
+        elif 0 not in x.shape and (cut := -shift % x.shape[dim]):
             x = torch.cat([x.narrow(dim, cut, x.shape[dim] - cut), x.narrow(dim, 0, cut)], dim)
     return x.clone()
 
@@ -162,7 +164,10 @@ def _resize(name: str) -> Callable[..., Tensor]:
     def decomposition(
         x: Tensor, size: Sequence[int] | None, corners: bool, factors: Sequence[float] | None
     ) -> Tensor:
-        size = size or [int(each * factor) for each, factor in zip(x.shape[2:], factors or (), strict=True)]
+        size = size or [
+            each * int(factor) if factor == int(factor) else int(each * factor)
+            for each, factor in zip(x.shape[2:], factors or (), strict=True)
+        ]
         return getattr(aten, name).default(x, size, corners, *factors or ())
 
     return decomposition
@@ -170,6 +175,26 @@ def _resize(name: str) -> Callable[..., Tensor]:
 
 def _unless_bytes(op: Any) -> Callable[..., Any]:
     return lambda x, *rest: NotImplemented if x.dtype == torch.uint8 else decomposition_table[op](x, *rest)
+
+
+def _bilinear(x: Tensor, size: Sequence[int], corners: bool, *factors: float | None) -> Any:
+    """PyTorch's own decomposition would fix the sizes that have a range."""
+    if x.dtype == torch.uint8 or not any(isinstance(each, torch.SymInt) for each in (*x.shape[2:], *size)):
+        return _unless_bytes(aten.upsample_bilinear2d.default)(x, size, corners, *factors)
+    y = x.to(torch.promote_types(x.dtype, torch.float32))
+    for dim, count, factor in reversed(list(zip((2, 3), size, (*factors, None, None), strict=False))):
+        old, new = (torch.full((), each, dtype=y.dtype) for each in (x.shape[dim], count))
+        steps = torch.arange(count).to(y.dtype)
+        if corners:
+            at = steps * ((old - 1) / (new - 1).clamp(min=1))
+        else:
+            at = ((steps + 0.5) * (1 / factor if factor else old / new) - 0.5).clamp(min=0)
+        at = at.where(old != new, steps)
+        first = at.floor().minimum(old - 1)
+        low, high = (y.index_select(dim, each.long()) for each in (first, (first + 1).minimum(old - 1)))
+        share = (at - first).clamp(max=1).reshape(-1, *[1] * (3 - dim))
+        y = low * (1 - share) + high * share
+    return y.to(x.dtype)
 
 
 _RESIZES = ("upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
@@ -194,7 +219,8 @@ def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = F
 DECOMPOSITIONS: Table = {
     **{op: _spaced(op) for op in _RANGES},
     **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
-    **{op: _unless_bytes(op) for op in (aten.upsample_bilinear2d.default, aten.upsample_bicubic2d.default)},
+    aten.upsample_bilinear2d.default: _bilinear,
+    aten.upsample_bicubic2d.default: _unless_bytes(aten.upsample_bicubic2d.default),
     **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),
     **dict.fromkeys((aten.__rshift__.Tensor, aten.__rshift__.Scalar), torch.bitwise_right_shift),
     **{

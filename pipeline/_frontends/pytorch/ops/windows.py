@@ -12,12 +12,12 @@ from pipeline._frontends.emit.loops import Access, Body, elementwise, generic
 from pipeline._frontends.emit.movement import concat, narrowed, replace_axis
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.emit.windows import Window, average, enlarged, window_reduce
+from pipeline._frontends.emit.windows import Window, average, window_reduce
 from pipeline._frontends.pytorch.ops.call import Call, Lowering
 from pipeline._frontends.pytorch.ops.filters import fixed_point, resize_filter
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import RangeError, describe, exact_quotient
+from pipeline_ir.sizes import RangeError
 
 
 def windows_of(call: Call, kernel: Sequence[int]) -> list[Window]:
@@ -149,9 +149,6 @@ def _resize(call: Call) -> Tensor:
     for axis, scale in ((3, call["scales_w"]), (2, call["scales_h"])):
         if x.shape[axis] == call.shape[axis]:
             continue
-        if is_ranged([x.shape[axis], call.shape[axis]]):
-            x = _enlarged(call, x, axis, scale)
-            continue
         real = np.float64 if is_bytes else x.dtype.type
         taps, weights = resize_filter(
             call.name, x.shape[axis], call.shape[axis], scale, call["align_corners"], real
@@ -166,18 +163,6 @@ def _resize(call: Call) -> Tensor:
             dtype=np.uint8,
         )
     return cast(x, call.dtype)
-
-
-def _enlarged(call: Call, x: Tensor, axis: int, scale: float | None) -> Tensor:
-    factor = exact_quotient(call.shape[axis], x.shape[axis])
-    is_plain = call.name == "upsample_bilinear2d" and not call["align_corners"] and call.dtype != np.uint8
-    if not is_plain or factor not in (2, 4, 8, 16) or scale not in (None, factor):
-        ranged = x.shape[axis] if is_ranged([x.shape[axis]]) else call.shape[axis]
-        raise RangeError(
-            f"{describe(ranged)}, and a range can only be enlarged 2, 4, 8 or 16 times, "
-            "by nearest or bilinear without align_corners"
-        )
-    return enlarged(x, axis, (np.arange(factor) + 0.5) / factor - 0.5)
 
 
 LOWERINGS: dict[str, Lowering] = {
