@@ -6,7 +6,7 @@ import torch
 
 from pipeline._frontends.pytorch.checked import checked_pairs
 from pipeline._frontends.pytorch.ops import LOWERINGS
-from torch_sweep import database, edges, programs
+from torch_sweep import database, edges, programs, ranged
 from torch_sweep.cases import FAILED, RIGHT, WRONG, Case, fault
 from torch_sweep.judge import judge
 
@@ -31,6 +31,11 @@ def test_edge_values():
 def test_random_programs(driver):
     cases = judge(list(map(programs.program, range(4))), ["reference", None])
     assert [(case.outcome, case.detail) for case in cases] == [(RIGHT, "")] * 4
+
+
+def test_random_programs_with_ranges(driver):
+    cases = [case for case in map(programs.program, (0, 3)) if ranged.judge(case, [None])]
+    assert [(case.outcome, case.detail) for case in cases] == [(RIGHT, "")] * 2
 
 
 def test_the_table_lists_every_lowering():

@@ -16,6 +16,8 @@ from support.ranges import drawn_sizes, poison
 pytestmark = pytest.mark.models
 
 TEXTS = [(1, 8), (1, 512)]
+DIMS = {"batch_size": TEXTS[0], "sequence_length": TEXTS[1]}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = (
     "The parcel arrives on Monday, unless the roads are closed by snow.",
     "We return your money within a week of getting the goods back.",
@@ -36,16 +38,35 @@ def batches(name):
         yield inputs
 
 
-@pytest.mark.parametrize(
-    ("file", "bound"), [("model", zoo.FLOAT_ACTIVATIONS), ("model_quantized", zoo.DYNAMIC_INT8)]
-)
-def test_minilm_from_onnx(file, bound, driver):
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
-    artifact = pipeline.compile(model, dims=dict(zip(("batch_size", "sequence_length"), TEXTS, strict=True)))
-    with pipeline.load(artifact) as loaded:
-        for inputs in batches("sentence-transformers/all-MiniLM-L6-v2"):
+def minilm(file):
+    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
+
+
+def test_minilm_from_onnx(driver):
+    model = minilm("model")
+    with pipeline.load(pipeline.compile(model, dims=DIMS)) as loaded:
+        for inputs in batches(MINILM):
             result, (expected,) = poison(loaded)(**inputs), run_onnx_runtime(model, inputs)
-            assert result.shape == expected.shape and relative_error(result, expected) <= bound
+            assert (
+                result.shape == expected.shape and relative_error(result, expected) <= zoo.FLOAT_ACTIVATIONS
+            )
+
+
+def test_quantized_minilm_from_onnx(driver):
+    """One code that rounds the other way spreads through every later layer.
+
+    So the first layer is held to the usual bound, and the last must be nearer to ONNX Runtime's than that is
+    to the float model's.
+    """
+    model, original = minilm("model_quantized"), minilm("model")
+    model.graph.output.add(name="/encoder/layer.0/output/LayerNorm/Add_1_output_0")
+    with pipeline.load(pipeline.compile(model, dims=DIMS)) as loaded:
+        for inputs in batches(MINILM):
+            results, expected = poison(loaded)(**inputs), run_onnx_runtime(model, inputs)
+            assert [each.shape for each in results] == [each.shape for each in expected]
+            last, first = map(relative_error, results, expected)
+            assert first <= zoo.STATIC_INT8
+            assert last <= relative_error(expected[0], *run_onnx_runtime(original, inputs))
 
 
 @torch.no_grad()
@@ -55,9 +76,7 @@ def test_a_reranker_from_pytorch(driver):
     calls = [{key: torch.tensor(each) for key, each in inputs.items()} for inputs in batches(name)]
     with pipeline.load(pipeline.compile(model, calls[0], shapes=dict.fromkeys(calls[0], TEXTS))) as loaded:
         for inputs in calls:
-            torch.testing.assert_close(
-                poison(loaded)(**inputs).logits, model(**inputs).logits, rtol=1e-4, atol=1e-4
-            )
+            torch.testing.assert_close(poison(loaded)(**inputs), model(**inputs).logits, rtol=1e-4, atol=1e-4)
 
 
 @torch.no_grad()
@@ -69,7 +88,7 @@ def test_resnet_18_with_a_range_of_batch_height_and_width(driver):
     with pipeline.load(artifact) as loaded:
         for count, height, width in drawn_sizes(ranges, 20):
             x = torch.randn(count, 3, height, width)
-            result, expected = poison(loaded)(x).logits, model(x).logits
+            result, expected = poison(loaded)(x), model(x).logits
             assert (
                 result.shape == expected.shape and relative_error(result, expected) <= zoo.FLOAT_ACTIVATIONS
             )

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import sympy
 import torch
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
+from torch.fx import Graph
+from torch.utils._pytree import tree_leaves
 
 from pipeline._frontends.pytorch.nodes import Table, aten, value_of
 from pipeline._frontends.pytorch.symbols import GUARDS, expression, follows_from_inputs
@@ -32,10 +35,15 @@ class Guards:
     def record(self, program: ExportedProgram) -> None:
         guards = {}
         if self._environment:
-            known = (each.expr for each in self._environment.guards)
+            # PyTorch also asks whether strides are contiguous, which changes no number.
+            known = (
+                x.expr for x in self._environment.guards if "contiguous" not in str(x.sloc.framework_loc)
+            )
             found = dict.fromkeys((x for x in known if all(y.name[0] == "s" for y in x.free_symbols)), "")
             # Of two symbols that turned out to be equal, the graph has only one.
             guards = {self._environment.replace(x): op for x, op in (found | self._origins).items()}
+            sizes = _derived_sizes(program.graph)
+            guards = {_allowing_one(x, sizes): op for x, op in guards.items()}
         program.graph.output_node().meta[GUARDS] = guards
 
     def _run(self, op: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -45,3 +53,25 @@ class Guards:
         result = body(*args, **kwargs)
         self._origins |= {each.expr: str(op.overloadpacket) for each in guards[earlier:]}
         return result
+
+
+def _derived_sizes(graph: Graph) -> set[Any]:
+    tensors = (x for node in graph.nodes for x in tree_leaves(node.meta.get("val")) if torch.is_tensor(x))
+    return {
+        sympy.expand(expression(size))
+        for tensor in tensors
+        for size in tensor.shape
+        if isinstance(size, torch.SymInt)
+    }
+
+
+def _allowing_one(guard: Any, sizes: set[Any]) -> Any:
+    """Export takes an input's size of 1 for one like any other. So does this for sizes such as `n - 1`."""
+    if not guard.is_Relational or guard.rel_op == "==":
+        return guard
+    guard = guard.reversed if guard.rel_op[0] == "<" else guard
+    excess = sympy.expand(guard.lhs - guard.rhs)
+    if guard.rel_op == "!=":
+        return sympy.true if {excess + 1, 1 - excess} & sizes else guard
+    size = excess + (1 if guard.rel_op == ">" else 2)
+    return sympy.Ge(size, 1) if size in sizes and not size.is_Symbol else guard

@@ -134,5 +134,8 @@ def _slowest(entry: EntryPoint, seconds: Sequence[float], anchor: str) -> Markup
             *rates,
         ]
 
-    steps = sorted(range(len(seconds)), key=lambda step: -seconds[step])[:_SLOWEST_SHOWN]
+    # A variant for other sizes has not run.
+    steps = sorted((step for step, time in enumerate(seconds) if time), key=lambda step: -seconds[step])[
+        :_SLOWEST_SHOWN
+    ]
     return table(["Slowest", "Work", ">Time", ">GFLOP/s", ">GB/s"], map(row, steps))

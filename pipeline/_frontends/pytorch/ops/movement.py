@@ -28,7 +28,7 @@ from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
 from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.pytorch.ops.call import Call, Lowering
-from pipeline._frontends.pytorch.ops.pointwise import as_tensor, converted
+from pipeline._frontends.pytorch.ops.pointwise import as_tensor
 from pipeline_errors import CompileError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
@@ -179,7 +179,7 @@ def _strided(call: Call) -> Tensor:
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_RESHAPES, lambda call: call[0]),
     **dict.fromkeys(("select_scatter", "slice_scatter"), _write_slice),
-    **dict.fromkeys(("_to_copy", "_local_scalar_dense"), lambda call: converted(call[0], call.dtype)),
+    **dict.fromkeys(("_to_copy", "_local_scalar_dense"), lambda call: as_tensor(call[0], call.dtype)),
     "arange": _arange,
     "as_strided": _strided,
     "cat": lambda call: concat([each for each in call[0] if each.size != 0], call["dim"]),
