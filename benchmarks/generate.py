@@ -26,7 +26,7 @@ _TOLERANCE = 0.1
 _WITHOUT_MATRICES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 
 
-def run(settings: Settings, path: Path | None = None, prompt: int = 128, steps: int = 16) -> Table:
+def run(settings: Settings, path: Path | None = None, prompt: int = 64, steps: int = 16) -> Table:
     from language import llama_cpp
 
     with tempfile.TemporaryDirectory() as folder:
@@ -42,7 +42,7 @@ def run(settings: Settings, path: Path | None = None, prompt: int = 128, steps: 
                 table.failed = True
                 table.notes.append(f"The logits are {error:.2g} from llama.cpp's.")
             ours = _time_ours(model, len(expected), prompt, steps, settings.seconds)
-        theirs = _time_llama_bench(path, prompt, steps, table.notes)
+        theirs = _time_llama_bench(path, prompt, steps, settings.timeout, table.notes)
     for step, count in (("prefill", prompt), ("decode", steps)):
         rate, mode = max(theirs[step], default=(None, None))
         row = {"step": step, "tokens": count, "ours": ours[step], "llama-bench": rate, "its best mode": mode}
@@ -76,7 +76,7 @@ def _time_ours(
 
 
 def _time_llama_bench(
-    path: Path, prompt: int, steps: int, notes: list[str]
+    path: Path, prompt: int, steps: int, timeout: float | None, notes: list[str]
 ) -> dict[str, list[tuple[float, str]]]:
     """By step, the rate in each of its modes."""
     from language import llama_cpp
@@ -92,7 +92,9 @@ def _time_llama_bench(
         }
         flags = ("-p", prompt, "-n", steps, "-fa", int(has_flash), "-dev", "Vulkan0", "-r", 2, "-o", "json")
         try:
-            results = json.loads(llama_cpp.run("bench", "-m", path, *flags, environment=environment))
+            results = json.loads(
+                llama_cpp.run("bench", "-m", path, *flags, environment=environment, timeout=timeout)
+            )
         except llama_cpp.Failure as failure:
             notes.append(f"llama-bench failed with {mode}: {str(failure).strip().splitlines()[-1]}")
             continue
@@ -106,7 +108,7 @@ def _time_llama_bench(
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, metavar="FILE.gguf", help="by default SmolLM2-135M in Q4_K_M")
-    parser.add_argument("--prompt", type=int, default=128, help="the tokens of the prefill")
+    parser.add_argument("--prompt", type=int, default=64, help="the tokens of the prefill")
     parser.add_argument("--steps", type=int, default=16, help="the tokens to decode")
     parser.add_argument(
         "--driver", type=Path, metavar="ICD.json", help="the one driver that every engine sees"

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import TextIOWrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -106,7 +107,7 @@ def generate(
       pipeline generate model.vkm - --temperature 0 --stop "###" < prompt.txt
     """
     settings = _settings(max_tokens, temperature, top_k, top_p, min_p, repetition_penalty, seed, stop)
-    text = _decoded(sys.stdin.buffer.read()) if prompt == "-" else prompt
+    text = "".join(_input_lines()).removesuffix("\n") if prompt == "-" else prompt
     with _open(model, device, no_cache, context=context, quantize=quantize, precision=precision) as opened:
         _print(opened.generate(text, **settings), [])
 
@@ -144,7 +145,9 @@ def chat(
     with _open(model, device, no_cache, context=context, quantize=quantize, precision=precision) as opened:
         # This runs nothing yet, but a model that cannot chat says so before anything is typed.
         opened.chat([*opening, {"role": "user", "content": ""}])
-        for message in messages or (_typed_lines() if is_typed else _piped_lines()):
+        for message in messages or (
+            _typed_lines() if is_typed else filter(None, map(str.strip, _input_lines()))
+        ):
             if message == "/exit":
                 break
             if message == "/clear":
@@ -196,15 +199,12 @@ def _write(text: str) -> None:
     sys.stdout.buffer.flush()
 
 
-def _decoded(data: bytes) -> str:
+def _input_lines() -> Iterator[str]:
+    cast(TextIOWrapper, sys.stdin).reconfigure(encoding="utf-8-sig", newline=None)
     try:
-        return data.decode("utf-8-sig")
+        yield from iter(sys.stdin.readline, "")
     except UnicodeDecodeError as error:
-        raise UsageError(f"standard input is not UTF-8, at byte {error.start}") from None
-
-
-def _piped_lines() -> Iterator[str]:
-    return filter(None, (_decoded(line).strip() for line in sys.stdin.buffer))
+        raise UsageError(f"standard input is not UTF-8: {error.reason}") from None
 
 
 def _typed_lines() -> Iterator[str]:

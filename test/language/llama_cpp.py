@@ -22,7 +22,10 @@ def run(program, *arguments, environment=(), **options):
     command = [require_program(ROOT / ".tools/llama.cpp/bin" / f"llama-{program}"), *map(str, arguments)]
     # The tests' validation layer is not for llama.cpp's use of Vulkan.
     variables = os.environ | {"VK_INSTANCE_LAYERS": ""} | dict(environment)
-    result = subprocess.run(command, capture_output=True, env=variables, **options)
+    try:
+        result = subprocess.run(command, capture_output=True, env=variables, **options)
+    except subprocess.TimeoutExpired as error:
+        raise Failure(f"no result in {error.timeout:g} s") from None
     if result.returncode:
         raise Failure(f"status {result.returncode}\n{result.stderr.decode(errors='replace')[-2000:]}")
     return result.stdout

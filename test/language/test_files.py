@@ -43,9 +43,8 @@ def test_split_files_and_a_file_without_an_extension_are_the_same_model(network,
     command("compile", parts[0].rename(tmp_path / "renamed.gguf")).refused("one of 3 parts")
 
 
-@pytest.mark.parametrize(
-    ("scheme", "kind"), [("int4", "Q4_0"), pytest.param("int8", "Q8_0", marks=pytest.mark.models)]
-)
+@pytest.mark.models
+@pytest.mark.parametrize(("scheme", "kind"), [("int4", "Q4_0"), ("int8", "Q8_0")])
 def test_shards_in_bf16_are_quantized_as_llama_cpp_would(scheme, kind, driver, tmp_path):
     model = tiny.network(num_hidden_layers=1).bfloat16()
     tiny.save_folder(model, tmp_path, max_shard_size="60KB")

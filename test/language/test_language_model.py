@@ -230,7 +230,7 @@ def test_compile_and_generate_need_no_pytorch_and_the_artifact_no_other_file(
         "tiny-v0.1.vkm",
         "-",
         *flags,
-        input="\ufeff" + PROMPT,
+        input=f"\ufeff{PROMPT}\r\n",
         cwd=tmp_path,
         python=["-Ximporttime"],
     )

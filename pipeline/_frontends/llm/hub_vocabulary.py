@@ -1,5 +1,6 @@
 """The tokenizer, the chat template and the settings for generation in a Hugging Face folder."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer
@@ -47,7 +48,7 @@ def _tokenizer(path: Path, settings: Settings) -> Tokenizer:
             f"{path.parent} has no {path.name}. Saving its tokenizer with transformers writes one"
         )
     try:
-        tokenizer = Tokenizer.from_buffer(path.read_bytes())
+        tokenizer = Tokenizer.from_buffer(path.read_bytes().removeprefix(BOM_UTF8))
     except ValueError as error:
         raise ModelError(f"{path} is not a valid tokenizer: {error}") from None
     tokenizer.no_truncation()
