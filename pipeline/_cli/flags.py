@@ -66,7 +66,8 @@ ContextFlag = Annotated[
         "--context",
         "-c",
         metavar="N",
-        help="The most tokens that a language model takes in. [default: its own length, up to 4096]",
+        help="The most tokens that a language model takes in. [default: its own length, up to 4096] "
+        "With it, an ONNX decoder keeps its past on the device.",
     ),
 ]
 QuantizeFlag = Annotated[

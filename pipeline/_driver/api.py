@@ -48,6 +48,7 @@ def compile(
         precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.
             That is the default for a language model, whose cache it halves; for others it is "f32".
         context: The most tokens that a language model takes in: by default its own length, up to 4096.
+            With it, an ONNX decoder keeps its past on the device.
         quantize: "int4" or "int8" rounds a language model's float weights.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
         passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".

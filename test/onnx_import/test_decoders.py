@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import pipeline
 from onnx_import.graphs import Graph, floats, run_onnx_runtime
@@ -100,9 +101,7 @@ def assert_decodes(model, loaded, batch, steps):
         feeds = {"input_ids": random.integers(0, 50, (batch, count))}
         feeds["attention_mask"] = np.ones((batch, kept + count), np.int64)
         expected, *presents = run_onnx_runtime(model, feeds | {x: y[..., :kept, :] for x, y in pasts.items()})
-        np.testing.assert_allclose(
-            poison(loaded)(**feeds), expected, 0, 2e-5 * np.abs(expected).max(), strict=True
-        )
+        np.testing.assert_allclose(loaded(**feeds), expected, 0, 2e-5 * np.abs(expected).max(), strict=True)
         pasts = dict(zip(pasts, presents, strict=True))
 
 
@@ -113,7 +112,7 @@ STYLES = {each.__name__: each for each in (concatenated, grouped, multi_head, st
 def test_the_past_stays_on_the_device(style, driver):
     model = decoder(STYLES[style])
     with pipeline.load(pipeline.compile(model, context=CONTEXT)) as loaded:
-        assert_decodes(model, loaded, 1, [(0, 5), (5, 1), (6, 3), (2, 1), (3, 21), (0, 1)])
+        assert_decodes(model, poison(loaded), 1, [(0, 5), (5, 1), (6, 3), (2, 1), (3, 21), (0, 1)])
         assert all(each.shape[-2] == CONTEXT for each in loaded.state().values())
         with pytest.raises(pipeline.InputError, match=r"total_sequence_length is 25, outside .* 1\.\.24"):
             loaded(np.int64([[1]]), np.ones((1, CONTEXT + 1), np.int64))
@@ -127,7 +126,26 @@ def test_a_batch_may_have_a_range(attention, driver):
     model = decoder(attention)
     with pipeline.load(pipeline.compile(model, context=CONTEXT, dims={"batch_size": (1, 3)})) as loaded:
         for batch in (3, 2):
-            assert_decodes(model, loaded, batch, [(0, 4), (4, 1), (5, 1)])
+            assert_decodes(model, poison(loaded), batch, [(0, 4), (4, 1), (5, 1)])
+
+
+def test_a_merged_decoder_takes_its_branch_with_a_past():
+    model = decoder(concatenated)
+    graph, outputs = model.graph, [each.name for each in model.graph.output]
+    merged = Graph()
+    merged.proto.input.extend(graph.input)
+    branch = helper.make_graph(graph.node, "branch", [], graph.output, graph.initializer)
+    first = helper.make_graph(
+        [helper.make_node("Identity", ["input_ids"], [x]) for x in outputs], "first", [], graph.output
+    )
+    condition = merged.input([True], "use_cache_branch")
+    merged.proto.node.append(
+        helper.make_node("If", [condition], outputs, then_branch=branch, else_branch=first)
+    )
+    with pipeline.load(
+        pipeline.lower(merged.model(*outputs), "imported", context=CONTEXT), "reference"
+    ) as loaded:
+        assert_decodes(model, loaded, 1, [(0, 3), (3, 1)])
 
 
 def test_a_model_without_a_past_takes_no_context():

@@ -181,9 +181,19 @@ def _bind(proto: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -
 
 
 def _reads(proto: onnx.NodeProto) -> list[str]:
-    graphs = [each.g for each in proto.attribute if each.HasField("g")]
-    inner = [name for graph in graphs for each in graph.node for name in _reads(each)]
-    return [*proto.input, *inner, *(each.name for graph in graphs for each in graph.output)]
+    return [
+        *proto.input,
+        *(name for each in proto.attribute if each.HasField("g") for name in _captures(each.g)),
+    ]
+
+
+def _captures(graph: onnx.GraphProto) -> list[str]:
+    """A merged decoder's branches define names that the outer graph has too."""
+    own = {x.name for x in (*graph.input, *graph.initializer)} | {
+        x for each in graph.node for x in each.output
+    }
+    used = (*(name for each in graph.node for name in _reads(each)), *(each.name for each in graph.output))
+    return [name for name in used if name not in own]
 
 
 def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
