@@ -16,6 +16,11 @@ DIMS = {"batch": (1, 4), "length": (1, 128)}
 FLAGS = ("--dim", "batch=1..4", "--dim", "length=1..16")
 
 
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def encoder():
     g = Graph()
     tokens, mask = (g.input(np.int64([[0]]), name, [*DIMS]) for name in ("tokens", "mask"))
