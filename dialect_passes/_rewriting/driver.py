@@ -108,7 +108,7 @@ class _Run:
         match = pattern.match(op) if len(self.fired) < self.limit else None
         if isinstance(match, Declined):
             self.declined[op, index] = (match, op.location)
-        if match is None or isinstance(match, Declined):
+        if match is None or match is False or isinstance(match, Declined):
             return True
         self.declined.clear()
         self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))

@@ -24,8 +24,8 @@ class Declined:
 class Pattern(Generic[Match]):
     """A rewrite of the ops named in `roots`.
 
-    `match` only reads the IR. It returns a record of what it found, a reason to decline, or None where the
-    op is no concern of this pattern. `rewrite` takes the op and that record, and builds before the op.
+    `match` only reads the IR. It returns a record of what it found, a reason to decline, or None or False
+    where the op is no concern of this pattern. `rewrite` takes the op and that record, and builds before it.
     `summary` says what happened, and may refer to the record as `{0}`.
     """
 

@@ -46,6 +46,11 @@ def test_compile_runs_a_plugin_s_pass_once_it_is_enabled():
     assert "maxnumf" not in unused.succeeded() and "--enable fast-max" in unused.stderr
 
 
+def test_a_match_that_returns_false_does_not_fire(plugin):
+    path = plugin(PLUGIN.read_text().replace('Declined("an operand may be NaN")', "False"))
+    assert command("opt", SOURCE, "--load-pass-plugin", path, "--fast-max").succeeded().count("maxnumf") == 1
+
+
 def test_a_class_takes_options_and_is_listed(plugin):
     flag = f"--load-pass-plugin={plugin(chr(0xFEFF) + RENAME.replace(chr(10), chr(13) + chr(10)))}"
     assert "@g42(" in command("opt", SOURCE, "--rename=stem=g serial-number=41", flag).succeeded()
