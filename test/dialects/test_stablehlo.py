@@ -214,3 +214,26 @@ def test_computed_sizes_follow_from_the_given_shapes(driver):
     assert_agree(run(SYMBOLIC, [x], driver, shapes=[{"arg0": (5, 2)}, {"arg0": (3, 2)}])[0], [x.argmax(0)])
     with pytest.raises(pipeline.CompileError, match="b is 1"):
         pipeline.lower(parse(SYMBOLIC), "imported", shapes={"arg0": (1, 2)})
+
+
+COMPUTED_SHAPES = """
+!t = tensor<?x2xf32>
+func.func @main(%x: !t) -> tensor<?xf32> {
+  %two = stablehlo.constant dense<2> : tensor<1xi32>
+  %bias = stablehlo.constant dense<[10.0, 20.0]> : tensor<2xf32>
+  %b = stablehlo.get_dimension_size %x, dim = 0 : (!t) -> tensor<i32>
+  %rows = stablehlo.reshape %b : (tensor<i32>) -> tensor<1xi32>
+  %shape = stablehlo.concatenate %rows, %two, dim = 0 : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
+  %wide = stablehlo.dynamic_broadcast_in_dim %bias, %shape, dims = [1] : (tensor<2xf32>, tensor<2xi32>) -> !t
+  %sum = stablehlo.add %x, %wide : !t
+  %count = stablehlo.multiply %rows, %two : tensor<1xi32>
+  %flat = stablehlo.dynamic_reshape %sum, %count : (!t, tensor<1xi32>) -> tensor<?xf32>
+  return %flat : tensor<?xf32>
+}
+"""
+
+
+def test_computed_sizes_take_a_range(driver):
+    x = np.float32([[1, 9], [7, 2], [3, 4]])
+    results, _ = run(COMPUTED_SHAPES, [x], driver, shapes={"arg0": [(1, 8), 2]})
+    assert_agree(results, [(x + np.float32([10, 20])).ravel()])

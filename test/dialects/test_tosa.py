@@ -59,6 +59,24 @@ def test_a_dynamic_batch_stays_or_takes_its_size(driver):
     assert_agree(run(text, inputs, driver, shapes=shapes)[0], expected("products_i8"))
 
 
+SUM = """
+func.func @main(%x: tensor<?x?xf32>, %y: tensor<?x?xf32>) -> tensor<?x?xf32> {
+  %0 = tosa.add %x, %y : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
+  %1 = tosa.sub %0, %x : (tensor<?x?xf32>, tensor<?x?xf32>) -> tensor<?x?xf32>
+  return %1 : tensor<?x?xf32>
+}
+"""
+
+
+@pytest.mark.parametrize("rows", [(1, 8), 1])
+def test_two_dynamic_operands_meet(rows, driver):
+    assert "cf.assert" in str(pipeline.lower(parse(SUM), "linalg"))
+    x = np.float32([[1, 9], [7, 2], [3, 4]])
+    y = x[: 1 if rows == 1 else 3] * 2
+    results, _ = run(SUM, [x, y], driver, shapes={"arg0": [(1, 8), (1, 4)], "arg1": [rows, (1, 4)]})
+    assert_agree(results, [x + y - x])
+
+
 def test_what_is_not_checked_is_refused_by_name():
     def program(p):
         x = p.input((1, 4, 2), "i8")

@@ -6,11 +6,12 @@ from pipeline._frontends.dialects.codes import has_quant_types, run_on_codes
 from pipeline._frontends.functions import module_ops
 from pipeline_ir.build import apply, scalar
 from pipeline_ir.context import run_passes
-from pipeline_ir.dynamic import Size, mixed_list
+from pipeline_ir.dynamic import Size, mixed_list, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.predicates import compare
 from pipeline_ir.tensors import cast, pad
-from pipeline_ir.traversal import nested_ops, returned_values
+from pipeline_ir.traversal import nested_ops, returned_values, terminator
+from pipeline_ir.values import is_tensor
 
 _CHECKED = """
 abs add argmax arithmetic_right_shift avg_pool2d bitwise_and bitwise_not bitwise_or bitwise_xor cast ceil
@@ -44,6 +45,7 @@ def prepare(module: ir.Module) -> None:
 
 
 def lower(module: ir.Module) -> None:
+    has_own_branches = any(op.name == "scf.if" for op in module_ops(module))
     run_passes(module, _TO_LINALG)
     for op in nested_ops(module.operation):
         if op.name == "math.ctlz":
@@ -51,6 +53,20 @@ def lower(module: ir.Module) -> None:
                 replace_op(op, _leading_zeros(op.operands[0]))
         elif op.name == "tensor.pad" and len(op.operands) > 1:
             _fix_amounts(op)
+        elif op.name == "scf.if" and not has_own_branches and all(map(is_tensor, op.results)):
+            _forbid_stretching(op)
+
+
+def _forbid_stretching(branch: ir.Operation) -> None:
+    """Upstream broadcasts a `?` in a branch, if it is 1. Here it has to be its full size already."""
+    [stretched], [operand] = (terminator(region.blocks[0]).operands for region in branch.regions)
+    with before(branch):
+        for size, wanted in zip(sizes_of(operand), sizes_of(stretched), strict=True):
+            if size != wanted:
+                is_full = compare("eq", Size.of(size).build(), Size.of(wanted).build())
+                message = {"msg": ir.StringAttr.get("a dynamic dimension does not broadcast")}
+                ir.Operation.create("cf.assert", [], [is_full], message)
+    replace_op(branch, operand)
 
 
 def _fix_amounts(op: ir.Operation) -> None:
