@@ -1,5 +1,6 @@
 """`pipeline upgrade`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,9 @@ def upgrade(
     contents = Artifact.read(artifact)
     if output is None and format_version(Archive(artifact)) == FORMAT_VERSION:
         typer.echo(f"{artifact} already has format version {FORMAT_VERSION}")
+        return
+    if str(output) == "-":
+        contents.save(sys.stdout.buffer)
         return
     contents.save(output or artifact)
     typer.echo(f"Wrote {output or artifact} in format version {FORMAT_VERSION}")

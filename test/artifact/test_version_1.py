@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pipeline
+from pipeline._cli.upgrade import upgrade
 from support.command import command
 
 VERSION_1 = Path(__file__).with_name("version_1.vkm")
@@ -36,3 +37,9 @@ def test_an_upgrade_keeps_the_program_and_is_needed_once(tmp_path):
     assert (after.manifest, after.shaders, after.data) == (before.manifest, before.shaders, before.data)
     assert not after.manifest.entry_points[0].dispatches[0].barrier
     assert "already has format version 2" in command("upgrade", new).succeeded()
+
+
+def test_an_upgrade_may_go_to_standard_output(tmp_path, capfdbinary):
+    upgrade(VERSION_1, Path("-"))
+    (tmp_path / "new.vkm").write_bytes(capfdbinary.readouterr().out)
+    assert "already has format version 2" in command("upgrade", tmp_path / "new.vkm").succeeded()
