@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from pipeline._cli import flags
 from pipeline._cli.output import complain, say
-from pipeline._driver.progress import showing_progress
 from pipeline_errors import InputError, UsageError
 
 if TYPE_CHECKING:
@@ -179,8 +178,7 @@ def _settings(*values: Any) -> "Settings":
 def _open(model: Path, device: str | None, no_cache: bool, **options: Any) -> "LanguageModel":
     from pipeline._generate.language_model import LanguageModel
 
-    with showing_progress() as progress:
-        return LanguageModel(model, device, cache=not no_cache, progress=progress, **options)
+    return LanguageModel(model, device, cache=not no_cache, progress=True, **options)
 
 
 def _print(pieces: Iterable[str], printed: list[str]) -> None:

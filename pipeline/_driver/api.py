@@ -1,8 +1,7 @@
 """The compiler's public functions."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from dialect_passes import DEFAULT_PASSES, Pass, Registry
 from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Extent, Hook, Options, Precision, Progress, Quantize, Shapes, Target
-from pipeline._driver.progress import showing_progress
+from pipeline._driver.progress import reporter
 from pipeline._frontends.shapes import Dimension
 
 
@@ -68,8 +67,8 @@ def compile(
         context=context,
         quantize=quantize,
     )
-    with _reporting(options, progress) as options:
-        return Compilation(source, options).artifact()
+    with reporter(progress) as report:
+        return Compilation(source, replace(options, progress=report)).artifact()
 
 
 def lower(
@@ -105,19 +104,8 @@ def lower(
         context=context,
         quantize=quantize,
     )
-    with _reporting(options, progress) as options:
-        return Compilation(source, options).emit(phase)
-
-
-@contextmanager
-def _reporting(options: Options, progress: bool | Progress) -> Iterator[Options]:
-    if callable(progress):
-        yield replace(options, progress=progress)
-    elif progress:
-        with showing_progress() as show:
-            yield replace(options, progress=show)
-    else:
-        yield options
+    with reporter(progress) as report:
+        return Compilation(source, replace(options, progress=report)).emit(phase)
 
 
 def _listed(shapes: Shapes | Sequence[Shapes], dims: Mapping[str, Extent]) -> Sequence[Mapping[Any, Any]]:

@@ -11,6 +11,18 @@ _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_LOOKS = 10, 0.5
 
 
 @contextmanager
+def reporter(
+    progress: bool | Callable[[str, int, int], None] | None,
+) -> Iterator[Callable[[str, int, int], None]]:
+    """The function that the `progress` argument of a public function stands for."""
+    if progress and not callable(progress):
+        with showing_progress() as show:
+            yield show
+    else:
+        yield progress or (lambda activity, done, total: None)
+
+
+@contextmanager
 def showing_progress() -> Iterator[Callable[[str, int, int], None]]:
     if not sys.stderr.isatty():
         with _OccasionalLines() as lines:

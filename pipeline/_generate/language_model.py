@@ -17,6 +17,7 @@ from pipeline import runtime
 from pipeline._artifact import Artifact
 from pipeline._artifact.language import LANGUAGE_FILE, Language
 from pipeline._artifact.records import from_json
+from pipeline._driver.progress import reporter
 from pipeline._extras import require_extra
 from pipeline._generate.request import Request, Settings
 from pipeline._generate.session import Session
@@ -44,7 +45,7 @@ class LanguageModel:
         quantize: Literal["int4", "int8"] | None = None,
         precision: Literal["f32", "f16"] | None = None,
         cache: bool | str | os.PathLike[str] = True,
-        progress: Callable[[str, int, int], None] | None = None,
+        progress: bool | Callable[[str, int, int], None] = False,
     ) -> None:
         """Loads a model, and compiles it first unless that has been done before.
 
@@ -55,7 +56,7 @@ class LanguageModel:
             quantize: Rounds float weights.
             precision: "f32" keeps the cache and every product in f32.
             cache: The folder that keeps compiled models: by default the user's, or none if false.
-            progress: Is told the activity, and how many of how many of its steps are done.
+            progress: As for `compile`.
         """
         require_extra("llm", "Language models", only=("tokenizers", "jinja2"))
         from pipeline._generate.tokenizer import Tokenizer
@@ -65,29 +66,31 @@ class LanguageModel:
                 f"a language model is a path, a name or an Artifact, not a {type(source).__name__}"
             )
         device = device if isinstance(device, runtime.Device) else runtime.Device(device)
-        progress = progress or (lambda activity, done, total: None)
-        if isinstance(source, Artifact) or _is_artifact(Path(source)):
-            artifact = source if isinstance(source, Artifact) else Artifact.read(source)
-            if (context, quantize, precision) != (None, None, None):
-                raise UsageError(
-                    "an artifact keeps the context, weights and precision that it was compiled with"
-                )
-        else:
-            from pipeline._driver.options import Options
-            from pipeline._generate.compiled import compiled
+        with reporter(progress) as report:
+            if isinstance(source, Artifact) or _is_artifact(Path(source)):
+                artifact = source if isinstance(source, Artifact) else Artifact.read(source)
+                if (context, quantize, precision) != (None, None, None):
+                    raise UsageError(
+                        "an artifact keeps the context, weights and precision that it was compiled with"
+                    )
+            else:
+                from pipeline._driver.options import Options
+                from pipeline._generate.compiled import compiled
 
-            options = Options(context=context, quantize=quantize, precision=precision, progress=progress)
-            folder = default_folder() if cache is True else Path(cache) if cache else None
-            artifact = compiled(Path(source), device.info, options, folder and folder / "models")
-        if LANGUAGE_FILE not in artifact.attachments:
-            raise UsageError(
-                f"{source} has no tokenizer: it was not compiled from GGUF or from a Hugging Face folder"
+                options = Options(context=context, quantize=quantize, precision=precision, progress=report)
+                folder = default_folder() if cache is True else Path(cache) if cache else None
+                artifact = compiled(Path(source), device.info, options, folder and folder / "models")
+            if LANGUAGE_FILE not in artifact.attachments:
+                raise UsageError(
+                    f"{source} has no tokenizer: it was not compiled from GGUF or from a Hugging Face folder"
+                )
+            self._language = from_json(
+                Language, json.loads(artifact.attachments[LANGUAGE_FILE]), LANGUAGE_FILE
             )
-        self._language = from_json(Language, json.loads(artifact.attachments[LANGUAGE_FILE]), LANGUAGE_FILE)
-        self._tokenizer = Tokenizer(artifact.attachments)
-        _check_memory(artifact, self._language, device.info)
-        progress("Loading", 0, 0)
-        self._session = Session(runtime.load(artifact, device, cache=cache), self._language)
+            self._tokenizer = Tokenizer(artifact.attachments)
+            _check_memory(artifact, self._language, device.info)
+            report("Loading", 0, 0)
+            self._session = Session(runtime.load(artifact, device, cache=cache), self._language)
 
     @property
     def context(self) -> int:
@@ -197,7 +200,8 @@ class LanguageModel:
                 tokens.append(token)
 
         decode = partial(self._tokenizer.decode, shows_control=False)
-        yield from until(texts_of(islice(continuation(), request.max_tokens), decode, lead), request.stops)
+        most = request.max_tokens and min(request.max_tokens, self.context + 1)
+        yield from until(texts_of(islice(continuation(), most), decode, lead), request.stops)
         if is_full:
             raise InputError(f"the context of {self.context} tokens is full. A larger --context holds more")
 

@@ -283,3 +283,9 @@ def test_the_commands_say_what_is_wrong(artifact_file, gguf_file, driver, tmp_pa
 def test_the_manuals_example_runs(artifact_file, driver):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/language-models.md").read_text(), re.DOTALL)
     exec(example.replace('"model.gguf"', repr(str(artifact_file))), {})
+
+
+def test_progress_may_be_true_and_a_limit_of_any_size(artifact_file, device):
+    model = pipeline.LanguageModel(artifact_file, device, progress=True)
+    with model, pytest.raises(pipeline.InputError, match="is full"):
+        list(model.generate([5] * model.context, max_tokens=10**30, temperature=0))
