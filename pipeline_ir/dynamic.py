@@ -29,43 +29,43 @@ _Monomial: TypeAlias = tuple["_Dim | ir.Value", ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Size:
+class DynamicSize:
     """A whole number that is known only at run time. Arithmetic on one gives another, as it does for `?`."""
 
     terms: Mapping[_Monomial, Fraction]
 
     @classmethod
-    def of(cls, size: Extent) -> Size:
-        return size if isinstance(size, Size) else cls._summed([((), Fraction(size))])
+    def of(cls, size: Extent) -> DynamicSize:
+        return size if isinstance(size, DynamicSize) else cls._summed([((), Fraction(size))])
 
     @classmethod
-    def _summed(cls, terms: Iterable[tuple[_Monomial, Fraction]]) -> Size:
+    def _summed(cls, terms: Iterable[tuple[_Monomial, Fraction]]) -> DynamicSize:
         total: dict[_Monomial, Fraction] = {}
         for monomial, factor in terms:
             total[monomial] = total.get(monomial, Fraction()) + factor
         return cls({monomial: factor for monomial, factor in total.items() if factor})
 
-    def __add__(self, other: Extent) -> Size:
-        return self._summed([*self.terms.items(), *Size.of(other).terms.items()])
+    def __add__(self, other: Extent) -> DynamicSize:
+        return self._summed([*self.terms.items(), *DynamicSize.of(other).terms.items()])
 
-    def __mul__(self, other: Extent) -> Size:
-        others = Size.of(other).terms.items()
+    def __mul__(self, other: Extent) -> DynamicSize:
+        others = DynamicSize.of(other).terms.items()
         return self._summed((a + b, x * y) for a, x in self.terms.items() for b, y in others)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __sub__(self, other: Extent) -> Size:
+    def __sub__(self, other: Extent) -> DynamicSize:
         return self + -1 * other
 
-    def __rsub__(self, other: Extent) -> Size:
+    def __rsub__(self, other: Extent) -> DynamicSize:
         return -1 * self + other
 
-    def __floordiv__(self, divisor: int) -> Size:
+    def __floordiv__(self, divisor: int) -> DynamicSize:
         """Only for a divisor that is known to leave no remainder."""
-        return Size({monomial: factor / divisor for monomial, factor in self.terms.items()})
+        return DynamicSize({monomial: factor / divisor for monomial, factor in self.terms.items()})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, int | Size) and not (self - other).terms
+        return isinstance(other, int | DynamicSize) and not (self - other).terms
 
     @property
     def simplified(self) -> Extent:
@@ -80,7 +80,7 @@ class Size:
         return total if divisor == 1 else _index_op("arith.divui", total, _index(divisor))
 
 
-Extent: TypeAlias = int | Size
+Extent: TypeAlias = int | DynamicSize
 
 
 def at_most(first: Extent, second: Extent) -> bool:
@@ -99,7 +99,7 @@ def product(sizes: Iterable[Extent]) -> Extent:
 
 
 def sizes_of(tensor: ir.Value) -> list[Extent]:
-    """A tensor's shape, with a `Size` for each `?`. That names the tensor itself only as a last resort."""
+    """A tensor's shape, with a `DynamicSize` for each `?`. That names the tensor itself only as a last resort."""
     shape = tensor.type.shape
     return [_Reader().dim(tensor, dim) for dim in range(len(shape))] if DYNAMIC in shape else shape
 
@@ -110,12 +110,12 @@ def mixed_list(op: ir.Operation, attribute: str, segment: int) -> list[Extent]:
 
 
 def type_shape(sizes: Iterable[Extent]) -> list[int]:
-    return [DYNAMIC if isinstance(each, Size) else each for each in sizes]
+    return [DYNAMIC if isinstance(each, DynamicSize) else each for each in sizes]
 
 
 def build_dynamic(sizes: Iterable[Extent]) -> list[ir.Value]:
     """The operands that go with `type_shape`."""
-    return [each.build() for each in sizes if isinstance(each, Size)]
+    return [each.build() for each in sizes if isinstance(each, DynamicSize)]
 
 
 def collapsed(sizes: Sequence[Extent], reshape: ir.Operation) -> list[Extent]:
@@ -127,12 +127,12 @@ def reassociation(reshape: ir.Operation) -> list[list[int]]:
     return [[each.value for each in group] for group in reshape.attributes["reassociation"]]
 
 
-def size_before(op: ir.Operation, query: ir.Operation) -> Size | None:
+def size_before(op: ir.Operation, query: ir.Operation) -> DynamicSize | None:
     """What a `tensor.dim` of an op's result gives, in terms of what comes before the op."""
     tensor, dim = query.operands[0], _constant(query.operands[1])
     if dim is None or not isinstance(tensor.type, ir.RankedTensorType) or not 0 <= dim < tensor.type.rank:
         return None
-    size = Size.of(_Reader().dim(tensor, dim))
+    size = DynamicSize.of(_Reader().dim(tensor, dim))
     unknowns = (each for monomial in size.terms for each in monomial if isinstance(each, _Dim))
     return None if any(each.tensor in list(op.results) for each in unknowns) else size
 
@@ -146,16 +146,16 @@ class _Reader:
             return int(size)
         op = self._producer(tensor)
         found = None if op is None else self._result_dim(op, tensor, dim)
-        return _unknown(_Dim(tensor, dim)) if found is None else Size.of(found)
+        return _unknown(_Dim(tensor, dim)) if found is None else DynamicSize.of(found)
 
-    def index(self, value: ir.Value) -> Size:
+    def index(self, value: ir.Value) -> DynamicSize:
         if (number := _constant(value)) is not None:
-            return Size.of(number)
+            return DynamicSize.of(number)
         op = self._producer(value)
         if op is not None and op.name == "tensor.dim" and (dim := _constant(op.operands[1])) is not None:
             tensor = op.operands[0]
             if isinstance(tensor.type, ir.RankedTensorType) and 0 <= dim < tensor.type.rank:
-                return Size.of(self.dim(tensor, dim))
+                return DynamicSize.of(self.dim(tensor, dim))
         if op is not None and op.name in ("arith.addi", "arith.subi", "arith.muli"):
             a, b = map(self.index, op.operands)
             return a + b if op.name == "arith.addi" else a - b if op.name == "arith.subi" else a * b
@@ -189,7 +189,9 @@ class _Reader:
             case "tensor.insert_slice" | "tensor.scatter":
                 return self.dim(operands[1], dim)
             case "tensor.extract_slice":
-                sizes = [each for each in self.mixed_list(op, "static_sizes", 2) if isinstance(each, Size)]
+                sizes = [
+                    each for each in self.mixed_list(op, "static_sizes", 2) if isinstance(each, DynamicSize)
+                ]
                 return sizes[shape[:dim].count(DYNAMIC)]
             case "tensor.pad":
                 low, high = self.mixed_list(op, "static_low", 1), self.mixed_list(op, "static_high", 2)
@@ -216,9 +218,9 @@ class _Reader:
         return self.dim(op.operands[0], coarse) // math.prod(others)
 
 
-def _affine(expression: ir.AffineExpr, operands: list[Size], dims: int) -> Size | None:
+def _affine(expression: ir.AffineExpr, operands: list[DynamicSize], dims: int) -> DynamicSize | None:
     if isinstance(expression, ir.AffineConstantExpr):
-        return Size.of(expression.value)
+        return DynamicSize.of(expression.value)
     if isinstance(expression, ir.AffineDimExpr | ir.AffineSymbolExpr):
         return operands[expression.position + dims * isinstance(expression, ir.AffineSymbolExpr)]
     left, right = _affine(expression.lhs, operands, dims), _affine(expression.rhs, operands, dims)
@@ -227,8 +229,8 @@ def _affine(expression: ir.AffineExpr, operands: list[Size], dims: int) -> Size 
     return left + right if isinstance(expression, ir.AffineAddExpr) else left * right
 
 
-def _unknown(unknown: _Dim | ir.Value) -> Size:
-    return Size({(unknown,): Fraction(1)})
+def _unknown(unknown: _Dim | ir.Value) -> DynamicSize:
+    return DynamicSize({(unknown,): Fraction(1)})
 
 
 def _constant(value: ir.Value) -> int | None:

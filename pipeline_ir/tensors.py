@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC, create, empty, i64_attribute, scalar, structured, tensor_type
-from pipeline_ir.dynamic import Extent, Size, build_dynamic, product, sizes_of, type_shape
+from pipeline_ir.dynamic import DynamicSize, Extent, build_dynamic, product, sizes_of, type_shape
 
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
@@ -134,7 +134,7 @@ def _slice_op(
     strides: Sequence[Extent] | None,
 ) -> ir.Value:
     strides = strides or [1] * len(sizes)
-    built = [each.build() if isinstance(each, Size) else each for each in offsets]
+    built = [each.build() if isinstance(each, DynamicSize) else each for each in offsets]
     dynamic = [[x for x in built if isinstance(x, ir.Value)], build_dynamic(sizes), build_dynamic(strides)]
     attributes = {
         "static_offsets": ir.DenseI64ArrayAttr.get([x if isinstance(x, int) else DYNAMIC for x in built]),

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from torch_mlir import ir
 
 from pipeline_ir.build import apply, convert, create, elementwise, extract, for_loop, i64_attribute, scalar
-from pipeline_ir.dynamic import Extent, Size, sizes_of, type_shape
+from pipeline_ir.dynamic import DynamicSize, Extent, sizes_of, type_shape
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.predicates import compare
@@ -29,7 +29,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     source, _, indices = op.operands
     batch = sizes_of(indices)[:-1]
     if len(at) < len(batch):
-        bounds = scalar(0, "index"), Size.of(batch[len(at)]).build()
+        bounds = scalar(0, "index"), DynamicSize.of(batch[len(at)]).build()
         return for_loop(*bounds, [destination], lambda i, x: [_loops(op, x, [*at, i], checked)])[0]
 
     sizes = sizes_of(op.operands[1])
@@ -52,7 +52,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
 
 
 def _clamp(index: ir.Value, size: Extent, checked: bool) -> ir.Value:
-    clamped = apply("arith.minui", index, Size.of(size - 1).build())
+    clamped = apply("arith.minui", index, DynamicSize.of(size - 1).build())
     if checked:
         equal = {"predicate": i64_attribute(0)}
         in_range = create("arith.cmpi", ir.IntegerType.get_signless(1), [index, clamped], equal)

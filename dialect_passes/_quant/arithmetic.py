@@ -11,7 +11,7 @@ from pipeline_ir.build import apply, convert, empty_like, generic, scalar
 from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
-from pipeline_ir.dynamic import Extent, Size, sizes_of
+from pipeline_ir.dynamic import DynamicSize, Extent, sizes_of
 from pipeline_ir.quantization import Quantization, storage_limits
 from pipeline_ir.tensors import reshape
 
@@ -113,7 +113,7 @@ def evaluate(formula: Formula, value: ir.Value, doc: str | None = None) -> ir.Va
     loops = []
     for size, count in zip(shape, cells, strict=True):
         loops.append(len(split))
-        split += [size] if isinstance(size, Size) or count in (1, size) else [count, size // count]
+        split += [size] if isinstance(size, DynamicSize) or count in (1, size) else [count, size // count]
 
     inputs, maps = [reshape(value, split, shape)], [list(range(len(split)))]
     for grid in grids:

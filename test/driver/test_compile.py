@@ -141,7 +141,7 @@ def test_several_shapes_make_several_entry_points(driver):
 
 
 def test_the_runtime_knows_the_same_model_files_as_the_compiler():
-    assert set(MODEL_SUFFIXES) == set(_FORMATS)
+    assert set(MODEL_SUFFIXES) == {*_FORMATS, ".gguf"}
 
 
 def test_a_kept_op_stays_whole_for_one_compilation(driver):

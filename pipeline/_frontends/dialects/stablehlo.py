@@ -11,7 +11,7 @@ from pipeline_errors import ModelError
 from pipeline_ir.build import apply, convert, create, empty_like, generic, scalar, tensor_type
 from pipeline_ir.casts import Rounding
 from pipeline_ir.context import run_passes
-from pipeline_ir.dynamic import Size, sizes_of
+from pipeline_ir.dynamic import DynamicSize, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.quantization import Quantization, is_quantized
 from pipeline_ir.tensors import cast
@@ -165,7 +165,7 @@ def _batch_norm(op: ir.Operation) -> ir.Value:
 
 
 def _size(op: ir.Operation) -> ir.Value:
-    size = Size.of(sizes_of(op.operands[0])[op.attributes["dimension"].value]).build()
+    size = DynamicSize.of(sizes_of(op.operands[0])[op.attributes["dimension"].value]).build()
     return create("tensor.from_elements", op.result.type, [convert(size, "i32")])
 
 

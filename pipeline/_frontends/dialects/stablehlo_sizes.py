@@ -11,7 +11,7 @@ from pipeline._frontends.torch_values import is_dynamic
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.context import run_passes
-from pipeline_ir.dynamic import Extent, Size, sizes_of
+from pipeline_ir.dynamic import DynamicSize, Extent, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.traversal import arguments_of, top_level_ops
 from pipeline_ir.values import is_tensor
@@ -44,7 +44,7 @@ def _spell_out_shapes(function: ir.Operation) -> None:
     for op in top_level_ops(function):
         if op.name in _SHAPED and op.operands[1] in known:
             with before(op):
-                sizes = [Size.of(each).build() for each in known[op.operands[1]]]
+                sizes = [DynamicSize.of(each).build() for each in known[op.operands[1]]]
                 op.operands[1] = create("tensor.from_elements", tensor_type([len(sizes)], "index"), sizes)
         elif len(op.results) == 1 and _may_be_shape(op.result) and (found := _evaluate(op, known)):
             known[op.result] = found

@@ -6,7 +6,7 @@ from pipeline._frontends.dialects.codes import has_quant_types, run_on_codes
 from pipeline._frontends.functions import module_ops
 from pipeline_ir.build import apply, scalar
 from pipeline_ir.context import run_passes
-from pipeline_ir.dynamic import Size, mixed_list, sizes_of
+from pipeline_ir.dynamic import DynamicSize, mixed_list, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.predicates import compare
 from pipeline_ir.tensors import cast, pad
@@ -63,7 +63,7 @@ def _forbid_stretching(branch: ir.Operation) -> None:
     with before(branch):
         for size, wanted in zip(sizes_of(operand), sizes_of(stretched), strict=True):
             if size != wanted:
-                is_full = compare("eq", Size.of(size).build(), Size.of(wanted).build())
+                is_full = compare("eq", DynamicSize.of(size).build(), DynamicSize.of(wanted).build())
                 message = {"msg": ir.StringAttr.get("a dynamic dimension does not broadcast")}
                 ir.Operation.create("cf.assert", [], [is_full], message)
     replace_op(branch, operand)
@@ -72,7 +72,7 @@ def _forbid_stretching(branch: ir.Operation) -> None:
 def _fix_amounts(op: ir.Operation) -> None:
     """Upstream gives a pad its constant amounts as operands, and kernels want them as attributes."""
     sides = [mixed_list(op, f"static_{side}", segment) for segment, side in enumerate(("low", "high"), 1)]
-    low, high = ([Size.of(each).simplified for each in side] for side in sides)
+    low, high = ([DynamicSize.of(each).simplified for each in side] for side in sides)
     with before(op):
         [filler] = returned_values(op)
         replace_op(op, cast(pad(op.operands[0], low, high, filler), op.result.type.shape))
