@@ -40,6 +40,12 @@ def grouped(g, x):
     return g.microsoft("GroupQueryAttention", *operands, num_heads=2, kv_num_heads=1, outputs=3)[0]
 
 
+def padded_by_size(g, x):
+    """As PyTorch exports it, with the amounts in pairs that are then transposed."""
+    pairs = g.Reshape(g.Concat([0, 0, 1], size(g, x, 0), [0, 0], axis=0), [-1, 2])
+    return g.Pad(x, g.Reshape(g.Transpose(pairs), [-1]))
+
+
 # Each takes [batch, length, 8].
 CASES = {
     "shapes": {
@@ -52,6 +58,7 @@ CASES = {
         "concat": lambda g, x: g.Concat(x, g.Neg(x), axis=1),
         "split": lambda g, x: g.Split(x, axis=2, num_outputs=2, outputs=2)[1],
         "pad": lambda g, x: g.Pad(x, [0, 1, 0, 1, 2, 0], np.float32(3)),
+        "pad by a size": padded_by_size,
         "tile": lambda g, x: g.Tile(x, [2, 2, 1]),
         "range": lambda g, x: g.Range(np.int64(1), count(g, x, 1), np.int64(2)),
         "shape": lambda g, x: g.Cast(g.Shape(x), to=1),
@@ -120,6 +127,17 @@ def test_every_size_matches_onnx_runtime(group, driver):
     model = build(*CASES[group].values())
     with pipeline.load(pipeline.compile(model, dims=DIMS)) as loaded:
         for sizes in drawn_sizes(list(DIMS.values()), 6):
+            assert_matches(loaded, model, floats(*sizes, 8))
+
+
+@pytest.mark.models
+def test_a_recurrent_layer_stops_at_the_live_length(driver):
+    graph = Graph()
+    x = graph.input(floats(1, 1, 8), "x", ["length", "batch", 8])
+    weights = (floats(2, 16, 8), floats(2, 16, 4))
+    model = graph.model(*graph.LSTM(x, *weights, hidden_size=4, direction="bidirectional", outputs=3))
+    with pipeline.load(pipeline.compile(model, dims={"length": (1, 3), "batch": (1, 2)})) as loaded:
+        for sizes in ((1, 2), (3, 2), (2, 1)):
             assert_matches(loaded, model, floats(*sizes, 8))
 
 

@@ -49,8 +49,8 @@ def transpose(x: Tensor, permutation: Sequence[int]) -> Tensor:
         raise ModelError(f"{list(permutation)} does not permute the axes of a tensor of rank {x.rank}")
     if list(permutation) == sorted(permutation):
         return x
-    if x.array is not None:
-        return constant(x.array.transpose(permutation))
+    if x.known is not None and not x.is_ranged:
+        return constant(x.known.transpose(permutation), x.dtype)
     return Tensor(tensors.transpose(x.padded, permutation), x.dtype, [x.digits[each] for each in permutation])
 
 

@@ -7,14 +7,24 @@ import numpy as np
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import add, multiply, subtract
-from pipeline._frontends.emit.movement import move_axis, reshape, split, stack, take_known, transpose
-from pipeline._frontends.emit.tensor import Tensor, full
+from pipeline._frontends.emit.movement import (
+    move_axis,
+    narrowed,
+    pad,
+    reshape,
+    split,
+    stack,
+    take_known,
+    transpose,
+)
+from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, parameter_count
 from pipeline._frontends.onnx.ops.control_flow import check_steps
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
 from pipeline_errors import ModelError
+from pipeline_ir.sizes import least, most
 
 # Of the input, both weights, the bias, the lengths, both initial states and the peepholes.
 _RANKS = (3, 3, 3, 2, 1, 3, 3, 2)
@@ -103,24 +113,29 @@ def _lstm(direction: _Direction, x: Tensor, hidden: Tensor, cell: Tensor) -> lis
 def _unroll(
     direction: _Direction, cell: Cell, x: Tensor, states: list[Tensor], backwards: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    shares, lengths, outputs = direction.project(x, 1), direction.node.optional(4), {}
-    check_steps(x.shape[0])
-    for step in range(x.shape[0])[:: -1 if backwards else 1]:
+    """A range of lengths takes the steps of the longest, and those past the end change nothing."""
+    length, steps, outputs = x.shape[0], range(most(x.shape[0])), {}
+    check_steps(len(steps))
+    shares = pad(direction.project(x, 1), [0, 0, 0], [len(steps) - length, 0, 0])
+    lengths, shortest = constant([length], np.int32), least(length)
+    if given := direction.node.optional(4):
+        lengths, shortest = given, 0 if given.array is None else given.array.min(initial=len(steps))
+    for step in steps[:: -1 if backwards else 1]:
         following = cell(direction, _row(shares, step), *states)
         outputs[step] = following[0]
-        if lengths and not (lengths.array is not None and (lengths.array > step).all()):
+        if step >= shortest:
             running = arithmetic.compare("gt", reshape(lengths, (-1, 1)), step)
             outputs[step] = arithmetic.where(running, following[0], 0)
             following = [
                 arithmetic.where(running, new, old) for new, old in zip(following, states, strict=True)
             ]
         states = following
-    if lengths and not (lengths.array is not None and lengths.array.all()):
+    if not shortest:
         # A sequence of no steps ends in zeros, not in its initial state.
         states = [
             arithmetic.where(arithmetic.compare("gt", reshape(lengths, (-1, 1)), 0), x, 0) for x in states
         ]
-    return stack([outputs[step] for step in range(x.shape[0])], 0), states
+    return narrowed(stack([outputs[step] for step in steps], 0), 0, 0, length), states
 
 
 def _recurrent(cell: Cell, state_count: int, *activations: str) -> Lowering:
