@@ -34,6 +34,12 @@ def image(x):
     return x.unflatten(2, (2, 4)).transpose(1, 2)
 
 
+def attended(x):
+    """As GPT-2 does it: the view holds only for the strides of PyTorch's own kernel."""
+    heads = functional.scaled_dot_product_attention(image(x), image(x), image(x))
+    return heads.transpose(1, 2).contiguous().view(-1, 8)
+
+
 # Each takes [batch, length, 8].
 GROUPS = {
     "views": {
@@ -72,6 +78,11 @@ GROUPS = {
         "scatter of wide numbers": lambda x: x.argsort(2).scatter(2, x.argsort(2), (x * 9).long()),
         "integer division": lambda x: 100 // ((x * 3).long().abs() + 1),
     },
+    "layers": {
+        "attention": attended,
+        "group norm": lambda x: functional.group_norm(x.mT, 2, TABLE[0], TABLE[1]),
+        "largest": lambda x: functional.adaptive_max_pool2d(image(x), (2, 1)),
+    },
     "images": {
         "convolution": lambda x: functional.conv2d(image(x), FILTERS, stride=2, padding=1),
         "transposed": lambda x: functional.conv_transpose2d(image(x), FILTERS[:2], stride=2, padding=1),
@@ -99,6 +110,17 @@ def test_every_size_matches_pytorch(group, driver):
             x = floats(*size, 8)
             assert_close(poison(loaded)(x), model(x), 2e-5)
     assert_close(pipeline.load(module, "reference")(x), model(x), 2e-5)
+
+
+@pytest.mark.models
+def test_sizes_that_change_only_strides_are_not_refused(driver):
+    attention = torch.nn.MultiheadAttention(8, 2).eval().requires_grad_(False)
+    model = Function(lambda x, y: (attention(x, y, y)[0], x.reshape(x.shape[1], -1, 8)))
+    shapes = {"arr_0": [(1, 5), (1, 3), 8], "arr_1": [(1, 7), (1, 3), 8]}
+    with pipeline.load(pipeline.compile(model, (floats(4, 2, 8), floats(3, 2, 8)), shapes=shapes)) as loaded:
+        for queries, keys, batch in ((1, 4, 2), (3, 1, 3), (4, 7, 2)):
+            x, y = floats(queries, batch, 8), floats(keys, batch, 8)
+            assert_close(poison(loaded)(x, y), model(x, y), 2e-5)
 
 
 def test_a_saved_program_with_bounded_dims_needs_no_flag(tmp_path, driver):
@@ -156,7 +178,8 @@ def test_a_call_is_refused_where_the_trace_would_be_wrong(driver):
         (lambda x: x.squeeze(), r"aten\.squeeze.*its rank would change"),
         (lambda x: torch.fft.rfft(x).abs(), r"aten\._fft_r2c.*cannot take a range"),
         (lambda x: x * 2 if x.shape[1] > 4 else x, "traced for sizes with .* is 1..8"),
-        (lambda x: x + torch.ones(8), "cannot trace|needs a size"),
+        (lambda x: x + torch.ones(8), "needs a size of 8"),
+        (lambda x: sum(x.unbind(1)), r"arr_0.shape\[1\] is 1..8, but .* A loop over a size"),
     ],
 )
 def test_what_cannot_take_a_range_is_refused(function, message):

@@ -20,7 +20,7 @@ from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline_errors import CompileError, ModelError, UsageError
-from pipeline_ir.sizes import most, span
+from pipeline_ir.sizes import RangeError, describe, most, span
 
 _ByTensor = Mapping[torch.Tensor, Shape]
 
@@ -54,12 +54,24 @@ def _export(
             return Sized(torch.export.export(module, tuple(args), dict(kwargs)))
     marks = torch.export.ShapesCollection()
     for tensor, shape in ranged.items():
-        marks[tensor] = {axis: Dim.DYNAMIC for axis, size in enumerate(shape) if is_ranged([size])}
+        marks[tensor] = {axis: Dim.AUTO for axis, size in enumerate(shape) if is_ranged([size])}
     with torch.no_grad():
         program = torch.export.export(module, tuple(args), dict(kwargs), dynamic_shapes=marks)
     tensors = filter(torch.is_tensor, pytree.tree_leaves((args, kwargs)))
     pairs = zip(_input_tensors(program), tensors, strict=True)
-    return Sized(program, {name: ranged.get(tensor, tuple(tensor.shape)) for name, tensor in pairs})
+    sized = Sized(program, {name: ranged.get(tensor, tuple(tensor.shape)) for name, tensor in pairs})
+    _check_ranges_are_kept(sized)
+    return sized
+
+
+def _check_ranges_are_kept(sized: Sized) -> None:
+    for name, tensor in _input_tensors(sized.program).items():
+        for size, traced in zip(sized.shapes[name], tensor.shape, strict=True):
+            if is_ranged([size]) and isinstance(fixed := _dimension(traced), int):
+                raise RangeError(
+                    f"{describe(size)}, but PyTorch's trace of the model needs a size of {fixed}. "
+                    "A loop over a size fixes it, as in nn.LSTM, and so does taking it as a plain int"
+                )
 
 
 def _example(shape: Shape, dtype: torch.dtype) -> torch.Tensor:

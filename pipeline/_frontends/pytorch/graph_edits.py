@@ -5,14 +5,16 @@ from types import MappingProxyType
 
 import torch
 from torch._guards import detect_fake_mode
-from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
 from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.explicit import count_dimensions_from_the_front, promote
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import Builder, arguments_of, aten, is_tensor, op_name, value_of
 from pipeline_errors import CompileError
+from pipeline_ir.sizes import RangeError
 
 _ASSERTIONS = (
     aten._assert_scalar,
@@ -65,6 +67,11 @@ def _read_storage(node: Node, call: Builder) -> None:
     if node.target is not aten.as_strided.default:
         return
     base, size, stride, offset = arguments_of(node).values()
+    if _keeps_order(value_of(base), value_of(node)):
+        node.target, node.args, node.kwargs = aten.view.default, (base, size), {}
+        return
+    if any(isinstance(each, Node) for each in (*size, *stride, offset)):
+        raise RangeError(f"{describe_node(node)}: it cannot take a range of sizes")
     offset = value_of(base).storage_offset() if offset is None else offset
     while base.target is operator.getitem or getattr(base.target, "is_view", False):
         if base.target is operator.getitem and not getattr(base.args[0].target, "is_view", False):
@@ -81,6 +88,11 @@ def _read_storage(node: Node, call: Builder) -> None:
     order = sorted(range(memory.dim()), key=memory.stride, reverse=True)
     vector = call(aten.view.default, call(aten.permute.default, base, order), [-1])
     node.args, node.kwargs = (vector, size, stride, offset), {}
+
+
+def _keeps_order(x: torch.Tensor, y: torch.Tensor) -> bool:
+    is_same_span = (x.numel() == y.numel()) & (x.storage_offset() == y.storage_offset())
+    return statically_known_true(is_same_span) and is_contiguous_or_false(x) and is_contiguous_or_false(y)
 
 
 def _narrow_parameters(node: Node, _: Builder) -> None:

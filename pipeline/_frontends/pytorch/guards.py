@@ -35,10 +35,7 @@ class Guards:
     def record(self, program: ExportedProgram) -> None:
         guards = {}
         if self._environment:
-            # PyTorch also asks whether strides are contiguous, which changes no number.
-            known = (
-                x.expr for x in self._environment.guards if "contiguous" not in str(x.sloc.framework_loc)
-            )
+            known = (x.expr for x in self._environment.guards if not _is_about_strides(x))
             found = dict.fromkeys((x for x in known if all(y.name[0] == "s" for y in x.free_symbols)), "")
             # Of two symbols that turned out to be equal, the graph has only one.
             guards = {self._environment.replace(x): op for x, op in (found | self._origins).items()}
@@ -51,8 +48,16 @@ class Guards:
         guards = self._environment.guards
         earlier = len(guards)
         result = body(*args, **kwargs)
-        self._origins |= {each.expr: str(op.overloadpacket) for each in guards[earlier:]}
+        self._origins |= {
+            x.expr: str(op.overloadpacket) for x in guards[earlier:] if not _is_about_strides(x)
+        }
         return result
+
+
+def _is_about_strides(guard: Any) -> bool:
+    """PyTorch asks whether strides are contiguous, and which axes a view keeps. Neither changes a number."""
+    place = str(guard.sloc.framework_loc)
+    return "contiguous" in place or ("_reshape_view_helper" in place and isinstance(guard.expr, sympy.Ne))
 
 
 def _derived_sizes(graph: Graph) -> set[Any]:

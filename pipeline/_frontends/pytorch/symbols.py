@@ -11,6 +11,7 @@ import torch
 from torch.fx import Graph, Node
 
 from pipeline._frontends.emit.conditions import agree, require_zero
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.tensor import Shape
 from pipeline._frontends.pytorch.nodes import value_of
 from pipeline_errors import UsageError
@@ -113,11 +114,17 @@ class Symbols:
             )
         if not guard.is_Relational:
             raise RangeError(f"the model was traced for sizes with {guard}, which cannot be checked")
-        # As export does, this takes a size of 0 or 1 for one like any other.
-        if guard.rel_op == "!=" and {guard.lhs, guard.rhs} & {0, 1} and not guard.has(*_remainders(guard)):
+        if guard.rel_op == "!=" and not guard.has(*_remainders(guard)) and self._is_about_one(guard):
             return 0
         numerator, _ = self._fraction(guard.lhs - guard.rhs)
         return _VIOLATIONS[guard.rel_op](numerator)
+
+    def _is_about_one(self, guard: Any) -> bool:
+        """As export does, this takes a size of 0 or 1 for one like any other. So too in `8 * n != 8`."""
+        if {guard.lhs, guard.rhs} & {0, 1}:
+            return True
+        (a, b), (c, d) = map(self._fraction, guard.args)
+        return is_ranged(sizes.exact_quotient(x, y) or 0 for x, y in ((a * d, b * c), (b * c, a * d)))
 
     def _convert(self, traced: Any) -> Dim:
         name = type(traced).__name__

@@ -1,12 +1,13 @@
 """Pools, and the resizing that filters. Along each axis, an output reads a few inputs at known positions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import cast, divide, limits, mean, widened
+from pipeline._frontends.emit.arithmetic import cast, divide, limits, mean, reduction, widened
 from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.loops import Access, Body, elementwise, generic
 from pipeline._frontends.emit.movement import concat, narrowed, replace_axis
@@ -18,6 +19,8 @@ from pipeline._frontends.pytorch.ops.filters import fixed_point, resize_filter
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import RangeError
+
+_NO_INDICES = "the indices of a pool cannot take a range of sizes"
 
 
 def windows_of(call: Call, kernel: Sequence[int]) -> list[Window]:
@@ -48,7 +51,7 @@ def _max_pool(call: Call) -> list[Any]:
     windows, taps = _pool_windows(call), []
     largest = window_reduce("max", call[0], windows)
     if is_ranged(call[0].shape[-len(windows) :]):
-        return [largest, RangeError("the indices of a pool cannot take a range of sizes")]
+        return [largest, RangeError(_NO_INDICES)]
     for each in windows:
         inside = np.ma.masked_outside(each.taps(), 0, each.size - 1)
         if not inside.count(1).all():
@@ -98,7 +101,9 @@ def _pooled_axes(call: Call) -> list[tuple[int, int]]:
     return list(zip(call[0].shape, call.shape, strict=True))[-_rank(call) :]
 
 
-def _adaptive_max_pool(call: Call) -> list[Tensor]:
+def _adaptive_max_pool(call: Call) -> list[Any]:
+    if is_ranged(*_pooled_axes(call)):
+        return [_adaptive_in_range(call, partial(reduction, "max")), RangeError(_NO_INDICES)]
     x, taps = call[0], [_adaptive_taps(*each)[0] for each in _pooled_axes(call)]
     initial = full(call.shape, limits(x.dtype)[0], x.dtype)
     largest = _over_taps(x, taps, initial, lambda element, _, total: element.binary("max", total))
@@ -108,9 +113,7 @@ def _adaptive_max_pool(call: Call) -> list[Tensor]:
 def _adaptive_average_pool(call: Call) -> Tensor:
     x, axes = call[0], _pooled_axes(call)
     if is_ranged(*axes):
-        for axis, (_, count) in enumerate(axes, x.rank - len(axes)):
-            x = _adaptive_average_along(x, axis, count)
-        return x
+        return _adaptive_in_range(call, mean)
     if not any(size % count for size, count in axes):
         windows = [Window(size, size // count, size // count, 1, 0, 0, count) for size, count in axes]
         return divide(window_reduce("add", x, windows), math.prod(each.kernel for each in windows))
@@ -120,12 +123,13 @@ def _adaptive_average_pool(call: Call) -> Tensor:
     return x
 
 
-def _adaptive_average_along(x: Tensor, axis: int, count: int) -> Tensor:
-    size = x.shape[axis]
-    if count == size:
-        return x
-    ends = [(n * size // count, -(-(n + 1) * size // count)) for n in range(count)]
-    return concat([mean(narrowed(x, axis, start, end - start), [axis]) for start, end in ends], axis)
+def _adaptive_in_range(call: Call, pool: Callable[[Tensor, list[int]], Tensor]) -> Tensor:
+    x = call[0]
+    for axis, (size, count) in enumerate(_pooled_axes(call), x.rank - _rank(call)):
+        if count != size:
+            ends = [(n * size // count, -(-(n + 1) * size // count)) for n in range(count)]
+            x = concat([pool(narrowed(x, axis, start, end - start), [axis]) for start, end in ends], axis)
+    return x
 
 
 def _filtered(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
