@@ -28,6 +28,7 @@ from pipeline_errors import DeviceError, InputError, ModelError, UsageError
 
 if TYPE_CHECKING:
     from pipeline._generate.template import ChatTemplate
+    from pipeline._generate.tokenizer import Tokenizer
 
 # A text goes on from this many of the prompt's tokens, which decide whether its first space shows.
 _LEAD = 8
@@ -59,7 +60,6 @@ class LanguageModel:
             progress: As for `compile`.
         """
         require_extra("llm", "Language models", only=("tokenizers", "jinja2"))
-        from pipeline._generate.tokenizer import Tokenizer
 
         if not isinstance(source, str | os.PathLike | Artifact):
             raise UsageError(
@@ -87,7 +87,7 @@ class LanguageModel:
             self._language = from_json(
                 Language, json.loads(artifact.attachments[LANGUAGE_FILE]), LANGUAGE_FILE
             )
-            self._tokenizer = Tokenizer(artifact.attachments)
+            self._attachments = artifact.attachments
             _check_memory(artifact, self._language, device.info)
             report("Loading", 0, 0)
             self._session = Session(runtime.load(artifact, device, cache=cache), self._language)
@@ -154,6 +154,12 @@ class LanguageModel:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @cached_property
+    def _tokenizer(self) -> "Tokenizer":
+        from pipeline._generate.tokenizer import Tokenizer
+
+        return Tokenizer(self._attachments)
 
     @cached_property
     def _template(self) -> "ChatTemplate":

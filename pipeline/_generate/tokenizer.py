@@ -10,7 +10,7 @@ from tokenizers import normalizers
 from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Pieces
 from pipeline._artifact.records import from_json
 from pipeline._generate.sentence_piece import SentencePiece
-from pipeline_errors import InputError
+from pipeline_errors import InputError, ModelError
 
 # Unicode keeps this code point for a program's own use. Inside a control token's text, it hides the token.
 _BREAK = "\ufdd0"
@@ -18,6 +18,8 @@ _BREAK = "\ufdd0"
 
 class Tokenizer:
     def __init__(self, files: Mapping[str, bytes]) -> None:
+        if not files.keys() & {PIECES_FILE, TOKENIZER_FILE}:
+            raise ModelError("this model came without a tokenizer, so it takes no text: only `logits` works")
         self._vocabulary = (
             SentencePiece(from_json(Pieces, json.loads(files[PIECES_FILE]), PIECES_FILE), _BREAK)
             if PIECES_FILE in files

@@ -238,3 +238,15 @@ def test_what_is_wrong_with_a_folder_is_refused_by_name(network, tmp_path):
         refused(f"has no {name}")
     (tmp_path / "config.json").write_text("{")
     refused("config.json is not valid JSON")
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("form", ["folder", "gguf"])
+def test_a_model_without_a_tokenizer_gives_logits_and_no_text(form, network, driver, tmp_path):
+    network.save_pretrained(tmp_path)
+    if form == "gguf":
+        tmp_path = conversion.save_gguf(network, tmp_path / "model.gguf", {"tokenizer.ggml.model": "none"})
+    artifact = pipeline.compile(tmp_path)
+    check_logits(artifact, network, context=None)
+    with pytest.raises(pipeline.ModelError, match="without a tokenizer"):
+        pipeline.LanguageModel(artifact).generate("Hello")

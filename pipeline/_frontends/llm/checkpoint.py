@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ml_dtypes
@@ -58,17 +58,20 @@ class Design:
 
 @dataclass(frozen=True)
 class Text:
-    """The vocabulary's files and its number of tokens. The other fields become those of a `Language`."""
+    """The vocabulary's files and its number of tokens. The other fields become those of a `Language`.
 
-    files: dict[str, bytes]
-    size: int
-    prefix: tuple[int, ...]
-    suffix: tuple[int, ...]
-    chat_prefix: tuple[int, ...]
-    end_tokens: tuple[int, ...]
-    template: str
-    template_texts: dict[str, str]
-    sampling: dict[str, float]
+    A model without a vocabulary has the defaults, and still gives logits.
+    """
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    size: int = 0
+    prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = ()
+    chat_prefix: tuple[int, ...] = ()
+    end_tokens: tuple[int, ...] = ()
+    template: str = ""
+    template_texts: dict[str, str] = field(default_factory=dict)
+    sampling: dict[str, float] = field(default_factory=dict)
 
 
 class Checkpoint(ABC):

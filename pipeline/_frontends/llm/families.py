@@ -30,6 +30,8 @@ class Family:
     local_base: float = 0
     # GGUF reorders each head's features, so that the rotation turns neighbours.
     gguf_turns_neighbours: bool = False
+    # The first GGUF files of Gemma 2 lack their window.
+    gguf_window: int = 0
     # GGUF lacks Gemma's scale of the scores. The model of this many layers takes it from width / heads.
     gguf_layers_scaled_by_width: int = 0
 
@@ -66,6 +68,7 @@ GEMMA2 = Family(
     gain_offset=1,
     windows="periodic",
     period=2,
+    gguf_window=4096,
     gguf_layers_scaled_by_width=46,
 )
 GEMMA3 = replace(
@@ -76,6 +79,7 @@ GEMMA3 = replace(
     head_norms=True,
     period=6,
     local_base=10_000,
+    gguf_window=0,
     gguf_layers_scaled_by_width=62,
 )
 

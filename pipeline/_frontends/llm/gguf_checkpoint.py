@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from gguf import ExpertGatingFuncType
 
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Layer, Text
@@ -24,6 +25,19 @@ _HARMLESS = (
     "rope.scaling.finetuned",
     "tensor_data_layout",
 )
+# These change nothing at these values.
+_NEUTRAL = {
+    "attention.causal": (True,),
+    "attention.clamp_kqv": (0,),
+    "attention.max_alibi_bias": (0,),
+    "pooling_type": (0,),
+    "expert_group_count": (0, 1),
+    "expert_group_used_count": (0, 1),
+    "expert_shared_count": (0,),
+    "expert_gating_func": (ExpertGatingFuncType.SOFTMAX,),
+    "expert_weights_norm": (True,),
+    "expert_weights_scale": (0, 1),
+}
 _LONG, _SHORT, _FACTORS = "rope_factors_long.weight", "rope_factors_short.weight", "rope_freqs.weight"
 
 
@@ -71,9 +85,8 @@ class GgufCheckpoint(Checkpoint):
             normalizes_shares=True,
         )
         settings.expect("attention.value_length", head_width)
-        settings.expect("attention.causal", True)
-        for key in ("pooling_type", "expert_group_count", "expert_group_used_count"):
-            settings.expect(key, 0)
+        for key, values in _NEUTRAL.items():
+            settings.expect(key, *values)
         settings.refuse_unread(*_HARMLESS)
         return design
 
@@ -120,7 +133,7 @@ class GgufCheckpoint(Checkpoint):
         local = rotary = self._rotary(features, context)
         if family.local_base:
             local = Rotary.of(settings.number("rope.freq_base_swa", family.local_base), features)
-        window = settings.count("attention.sliding_window", 0, least=0)
+        window = settings.count("attention.sliding_window", family.gguf_window, least=0)
         if isinstance(settings.values.get(pattern := "attention.sliding_window_pattern"), list):
             slides = settings.items(pattern, bool)
             if len(slides) != count:

@@ -74,7 +74,8 @@ _SAMPLING = {
 
 def read_text(file: Settings) -> Text:
     settings = file.under("tokenizer.ggml.")
-    kind = settings.text("model")
+    if (kind := settings.text("model", "none")) in ("none", "no_vocab"):
+        return Text()
     settings.expect("model", "llama", "gpt2")
     texts = settings.items("tokens", str)
     types = _one_each(settings, "token_type", int, len(texts), TokenType.NORMAL)

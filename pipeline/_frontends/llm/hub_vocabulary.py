@@ -16,6 +16,8 @@ _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 def read_text(folder: Path, config: Settings) -> Text:
     settings = Settings.read(folder / "tokenizer_config.json")
+    if not (settings.values or (folder / TOKENIZER_FILE).exists()):
+        return Text()
     generation = Settings.read(folder / "generation_config.json")
     tokenizer = _tokenizer(folder / TOKENIZER_FILE, settings)
     texts = {

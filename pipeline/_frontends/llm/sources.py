@@ -83,13 +83,14 @@ def _is_hub_name(path: Path) -> bool:
 
 def _download(name: str) -> Path:
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import httpx
 
     repository, _, tag = name.partition(":")
     spellings = dict.fromkeys((tag, tag.upper(), tag.lower()))
     patterns = [f"*[-._]{each}{end}.gguf" for each in spellings for end in ("", "-?????-of-?????")]
     try:
         folder = Path(snapshot_download(repository, allow_patterns=patterns if tag else list(_FOLDER_FILES)))
-    except (OSError, errors.HFValidationError, errors.HfHubHTTPError) as error:
+    except (OSError, errors.HFValidationError, httpx.HTTPError) as error:
         reason = " ".join(str(error.__cause__ or error).split())
         raise ModelError(f"{name} is no file here, and Hugging Face does not give it: {reason}") from None
     if not tag:
