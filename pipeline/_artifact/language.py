@@ -17,9 +17,9 @@ PIECES_FILE = "pieces.json"
 @dataclass(frozen=True)
 class Language:
     # The tokens that the cache holds, the most in one call, and the number of logits.
-    context: int
-    batch: int
-    vocabulary: int
+    context: int = 0
+    batch: int = 0
+    vocabulary: int = 0
     # Tokens that go before and after every text, and before every conversation.
     prefix: tuple[int, ...] = ()
     suffix: tuple[int, ...] = ()

@@ -75,8 +75,9 @@ def test_a_folder_says_what_starts_and_ends_a_text(tmp_path):
     config = f'{{"eos_token": {{"content": "<|im_end|>"}}, "chat_template": {templates}}}'
     (tmp_path / "tokenizer_config.json").write_text(config)
     text = hub_vocabulary.read_text(tmp_path, Settings({"eos_token_id": 9}, tmp_path))
-    assert (text.prefix, text.suffix, text.end_tokens) == ((1,), (), (0, 2, 7))
-    assert (text.template, text.sampling) == ("b", {"top_k": 20})
+    language = text.language
+    assert (language.prefix, language.suffix, language.end_tokens) == ((1,), (), (0, 2, 7))
+    assert (language.template, language.sampling) == ("b", {"top_k": 20})
     assert Tokenizer(text.files).encode(ALL_TEXT) == tiny.byte_pairs().encode(ALL_TEXT).ids
 
 
@@ -123,4 +124,4 @@ def test_tokens_are_llama_cpps(name, network, tmp_path):
         "".join(reversed(ALL_TEXT)),
         tiny.CORPUS[3],
     ):
-        assert [*found.prefix, *tokenizer.encode(text)] == llama_cpp.tokenize(path, text)
+        assert [*found.language.prefix, *tokenizer.encode(text)] == llama_cpp.tokenize(path, text)

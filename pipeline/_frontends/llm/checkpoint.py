@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from pipeline._artifact.language import Language
 from pipeline._frontends.llm.families import Family
 from pipeline._frontends.llm.rotary import Rotary
 from pipeline._frontends.llm.settings import Settings
@@ -58,20 +59,13 @@ class Design:
 
 @dataclass(frozen=True)
 class Text:
-    """The vocabulary's files and its number of tokens. The other fields become those of a `Language`.
-
-    A model without a vocabulary has the defaults, and still gives logits.
-    """
+    """A model without a vocabulary has the defaults, and still gives logits."""
 
     files: dict[str, bytes] = field(default_factory=dict)
+    # The number of tokens.
     size: int = 0
-    prefix: tuple[int, ...] = ()
-    suffix: tuple[int, ...] = ()
-    chat_prefix: tuple[int, ...] = ()
-    end_tokens: tuple[int, ...] = ()
-    template: str = ""
-    template_texts: dict[str, str] = field(default_factory=dict)
-    sampling: dict[str, float] = field(default_factory=dict)
+    # Without its sizes, which follow from the compiled program.
+    language: Language = field(default_factory=Language)
 
 
 class Checkpoint(ABC):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gguf import TokenType
 
-from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Pieces
+from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Language, Pieces
 from pipeline._frontends.llm.checkpoint import Text, recommended_sampling
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
@@ -105,9 +105,7 @@ def read_text(file: Settings) -> Text:
     def added(name: str, default: bool) -> tuple[int, ...]:
         return (marks[name],) if settings.flag(f"add_{name}_token", default) and name in marks else ()
 
-    return Text(
-        files,
-        size=len(texts),
+    language = Language(
         prefix=added("bos", starts_by_default),
         suffix=added("eos", False),
         chat_prefix=added("bos", starts_by_default),
@@ -116,6 +114,7 @@ def read_text(file: Settings) -> Text:
         template_texts={f"{name}_token": texts[marks[name]] for name in ("bos", "eos") if name in marks},
         sampling=recommended_sampling(file.under("general.sampling."), _SAMPLING),
     )
+    return Text(files, len(texts), language)
 
 
 def _one_each(settings: Settings, key: str, kind: type, count: int, default: object) -> list[Any]:

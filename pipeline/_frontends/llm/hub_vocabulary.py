@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer
 
-from pipeline._artifact.language import TOKENIZER_FILE
+from pipeline._artifact.language import TOKENIZER_FILE, Language
 from pipeline._frontends.llm.checkpoint import Text, recommended_sampling
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
@@ -30,9 +30,7 @@ def read_text(folder: Path, config: Settings) -> Text:
         ends.add(end)
     marked = tokenizer.encode("a")
     own = [at for at, sequence in enumerate(marked.sequence_ids) if sequence is not None] or [len(marked)]
-    return Text(
-        {TOKENIZER_FILE: tokenizer.to_str().encode()},
-        size=tokenizer.get_vocab_size(with_added_tokens=False),
+    language = Language(
         prefix=tuple(marked.ids[: own[0]]),
         suffix=tuple(marked.ids[own[-1] + 1 :]),
         # Here a template writes its own.
@@ -41,6 +39,11 @@ def read_text(folder: Path, config: Settings) -> Text:
         template=_template(folder, settings),
         template_texts=texts,
         sampling=recommended_sampling(generation, {name: name for name in _SAMPLING}),
+    )
+    return Text(
+        {TOKENIZER_FILE: tokenizer.to_str().encode()},
+        tokenizer.get_vocab_size(with_added_tokens=False),
+        language,
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -128,11 +129,10 @@ def _language(checkpoint: Checkpoint, text: Text, context: int, decoder: Decoder
     vocabulary = decoder.vocabulary
     if text.size > vocabulary:
         raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
-    shared = {name: value for name, value in vars(text).items() if name not in ("files", "size")}
     batch = min(
         context, _BATCH, _LARGEST_MASK // context, max(1, MAX_ELEMENTS // decoder.largest_row(context))
     )
-    return Language(context, batch, vocabulary, **shared)
+    return replace(text.language, context=context, batch=batch, vocabulary=vocabulary)
 
 
 def _add_entry_point(
