@@ -225,7 +225,8 @@ func.func @main(%x: !t) -> tensor<?xf32> {
   %rows = stablehlo.reshape %b : (tensor<i32>) -> tensor<1xi32>
   %shape = stablehlo.concatenate %rows, %two, dim = 0 : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
   %wide = stablehlo.dynamic_broadcast_in_dim %bias, %shape, dims = [1] : (tensor<2xf32>, tensor<2xi32>) -> !t
-  %sum = stablehlo.add %x, %wide : !t
+  %same = stablehlo.dynamic_broadcast_in_dim %x, %shape, dims = [0, 1] : (!t, tensor<2xi32>) -> !t
+  %sum = stablehlo.add %same, %wide : !t
   %count = stablehlo.multiply %rows, %two : tensor<1xi32>
   %flat = stablehlo.dynamic_reshape %sum, %count : (!t, tensor<1xi32>) -> tensor<?xf32>
   return %flat : tensor<?xf32>

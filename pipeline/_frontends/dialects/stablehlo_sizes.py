@@ -6,6 +6,7 @@ from functools import cache
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo
 
+from pipeline._frontends.dialects.broadcasts import assert_full_size
 from pipeline._frontends.functions import functions
 from pipeline._frontends.torch_values import is_dynamic
 from pipeline_ir.build import create, tensor_type
@@ -20,6 +21,7 @@ _REFINE = (
     "stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism,stablehlo-check-shape-assertions)"
 )
 _SHAPED = ("stablehlo.dynamic_broadcast_in_dim", "stablehlo.dynamic_reshape")
+_EXPANDING = "known_expanding_dimensions"
 _ARITHMETIC = {"add": operator.add, "multiply": operator.mul, "subtract": operator.sub}
 _register_passes = cache(_stablehlo.register_stablehlo_passes)
 
@@ -44,10 +46,22 @@ def _spell_out_shapes(function: ir.Operation) -> None:
     for op in top_level_ops(function):
         if op.name in _SHAPED and op.operands[1] in known:
             with before(op):
+                if op.name == "stablehlo.dynamic_broadcast_in_dim":
+                    _forbid_stretching(op, known[op.operands[1]])
                 sizes = [DynamicSize.of(each).build() for each in known[op.operands[1]]]
                 op.operands[1] = create("tensor.from_elements", tensor_type([len(sizes)], "index"), sizes)
         elif len(op.results) == 1 and _may_be_shape(op.result) and (found := _evaluate(op, known)):
             known[op.result] = found
+
+
+def _forbid_stretching(broadcast: ir.Operation, shape: list[Extent]) -> None:
+    """Upstream lowers it only where it is told, of each `?`, whether that expands."""
+    attributes, sizes = broadcast.attributes, sizes_of(broadcast.operands[0])
+    expanding = list(attributes[_EXPANDING]) if _EXPANDING in attributes else []
+    kept = [dim for dim, size in enumerate(sizes) if isinstance(size, DynamicSize) and dim not in expanding]
+    for dim in kept:
+        assert_full_size(sizes[dim], shape[attributes["broadcast_dimensions"][dim]])
+    attributes["known_nonexpanding_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
 
 
 def _may_be_shape(value: ir.Value) -> bool:

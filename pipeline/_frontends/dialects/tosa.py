@@ -2,6 +2,7 @@
 
 from torch_mlir import ir
 
+from pipeline._frontends.dialects.broadcasts import assert_full_size
 from pipeline._frontends.dialects.codes import has_quant_types, run_on_codes
 from pipeline._frontends.functions import module_ops
 from pipeline_ir.build import apply, scalar
@@ -58,14 +59,11 @@ def lower(module: ir.Module) -> None:
 
 
 def _forbid_stretching(branch: ir.Operation) -> None:
-    """Upstream broadcasts a `?` in a branch, if it is 1. Here it has to be its full size already."""
+    """Upstream broadcasts a `?` in a branch, if it is 1."""
     [stretched], [operand] = (terminator(region.blocks[0]).operands for region in branch.regions)
     with before(branch):
         for size, wanted in zip(sizes_of(operand), sizes_of(stretched), strict=True):
-            if size != wanted:
-                is_full = compare("eq", DynamicSize.of(size).build(), DynamicSize.of(wanted).build())
-                message = {"msg": ir.StringAttr.get("a dynamic dimension does not broadcast")}
-                ir.Operation.create("cf.assert", [], [is_full], message)
+            assert_full_size(size, wanted)
     replace_op(branch, operand)
 
 
