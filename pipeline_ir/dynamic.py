@@ -99,7 +99,7 @@ def product(sizes: Iterable[Extent]) -> Extent:
 
 
 def sizes_of(tensor: ir.Value) -> list[Extent]:
-    """A tensor's shape, with a `DynamicSize` for each `?`. That names the tensor itself only as a last resort."""
+    """A tensor's shape, with a `DynamicSize` for each `?`. That names the tensor only as a last resort."""
     shape = tensor.type.shape
     return [_Reader().dim(tensor, dim) for dim in range(len(shape))] if DYNAMIC in shape else shape
 
