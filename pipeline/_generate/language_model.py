@@ -186,7 +186,7 @@ class LanguageModel:
         if len(checked) > self.context:
             raise InputError(
                 f"{len(checked)} tokens do not fit the context of {self.context}. "
-                "A larger --context holds more"
+                "Compile with a larger context"
             )
         return checked
 
@@ -209,7 +209,7 @@ class LanguageModel:
         most = request.max_tokens and min(request.max_tokens, self.context + 1)
         yield from until(texts_of(islice(continuation(), most), decode, lead), request.stops)
         if is_full:
-            raise InputError(f"the context of {self.context} tokens is full. A larger --context holds more")
+            raise InputError(f"the context of {self.context} tokens is full. Compile with a larger one")
 
 
 def _is_artifact(path: Path) -> bool:
