@@ -64,6 +64,7 @@ CASES = {
         "shape": lambda g, x: g.Cast(g.Shape(x), to=1),
         "size": lambda g, x: g.Size(x),
         "causal": lambda g, x: g.Trilu(g.Expand(np.float32(1), g.Gather(g.Shape(x), [1, 1])), upper=0),
+        "eye": lambda g, x: g.EyeLike(g.Flatten(x, axis=1), k=1),
         "zeros": lambda g, x: g.ConstantOfShape(g.Shape(x)),
     },
     "sums": {

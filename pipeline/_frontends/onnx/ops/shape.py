@@ -52,6 +52,15 @@ def _range(node: Node) -> Tensor:
     return constant((start + np.arange(math.ceil(count)) * delta).astype(node[0].dtype))
 
 
+def _eye(node: Node) -> Tensor:
+    (rows, columns), offset = node.shape, node.get("k", 0)
+    if not node[0].is_ranged:
+        return constant(np.eye(rows, columns, offset), node.dtype)
+    return tabulate(
+        node.shape, node.dtype, lambda row, column: (row + offset).compare("eq", column).to(node.dtype)
+    )
+
+
 def _reshape(node: Node) -> Tensor:
     """Any op that keeps the elements' order. ONNX's inference works out the shape."""
     x, given = node[0], node.known(1).tolist() if node.optional(1) else []
@@ -180,7 +189,7 @@ LOWERINGS: dict[str, Lowering] = {
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,
-    "EyeLike": lambda node: constant(np.eye(node.shape[0], node.shape[1], node.get("k", 0)), node.dtype),
+    "EyeLike": _eye,
     "Identity": lambda node: node.inputs[0],
     "Pad": _pad,
     "Range": _range,
