@@ -198,3 +198,34 @@ def test_torch_compile_keeps_one_model_until_a_size_outgrows_it(driver, monkeypa
     for rows in (5, 7, 3, 16, 20, 9):
         assert_close(fast(floats(rows, 4)), model(floats(rows, 4)))
     assert compiled == [{}, {"arr_0": [(2, 16), 4]}, {"arr_0": [(2, 32), 4]}]
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_torch_compile_takes_the_fused_kernels_of_inference(norm_first, driver):
+    options = {"activation": "gelu" if norm_first else "relu", "norm_first": norm_first}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+
+    def model(x, padding):
+        future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)
+        return layer(x, src_key_padding_mask=padding), *layer.self_attn(x, x, x, attn_mask=future)
+
+    torch._dynamo.reset()
+    fast = torch.compile(model, backend="pipeline")
+    for length in (5, 7) if norm_first else (4,):
+        x, padding = floats(2, length, 8), torch.arange(length) >= torch.tensor([[2], [9]])
+        with torch.no_grad():
+            assert_close(fast(x, padding), model(x, padding), 2e-5)
+
+
+@pytest.mark.models
+def test_attention_takes_a_convolution_of_one_frame(driver):
+    def encoded(x):
+        frames = functional.conv1d(x.mT, TABLE.view(8, 8, 5), stride=2).mT
+        heads, mask = image(frames), torch.ones(frames.shape[1], frames.shape[1], dtype=torch.bool)
+        return functional.scaled_dot_product_attention(heads, heads, heads, mask.expand(2, 1, -1, -1))
+
+    artifact = pipeline.compile(Function(encoded), floats(2, 9, 8), shapes={"arr_0": [2, (5, 20), 8]})
+    with pipeline.load(artifact) as loaded:
+        for x in (floats(2, 5, 8) / 8, floats(2, 12, 8) / 8):
+            assert_close(poison(loaded)(x), encoded(x), 2e-5)

@@ -1,5 +1,6 @@
 """The guards of a program with symbolic sizes: all that tracing has assumed of them."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.fx import Graph
 from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.functions import Max, Mod
 
 from pipeline._frontends.pytorch.nodes import Table, aten, value_of
 from pipeline._frontends.pytorch.symbols import GUARDS, expression, follows_from_inputs
@@ -55,9 +57,10 @@ class Guards:
 
 
 def _is_about_strides(guard: Any) -> bool:
-    """PyTorch asks whether strides are contiguous, and which axes a view keeps. Neither changes a number."""
+    """PyTorch asks about the order of strides, and which axes a view keeps. Neither changes a number."""
     place = str(guard.sloc.framework_loc)
-    return "contiguous" in place or ("_reshape_view_helper" in place and isinstance(guard.expr, sympy.Ne))
+    is_of_layout = re.search("contiguous|channels_last|_prims_common.* in __lt__", place) is not None
+    return is_of_layout or ("_reshape_view_helper" in place and isinstance(guard.expr, sympy.Ne))
 
 
 def _derived_sizes(graph: Graph) -> set[Any]:
@@ -75,8 +78,13 @@ def _allowing_one(guard: Any, sizes: set[Any]) -> Any:
     if not guard.is_Relational or guard.rel_op == "==":
         return guard
     guard = guard.reversed if guard.rel_op[0] == "<" else guard
-    excess = sympy.expand(guard.lhs - guard.rhs)
+    # A stride is a product of Max(1, size).
+    strides = {Max(1, x): x for x in (each.args[-1] for each in guard.atoms(Max)) if sympy.expand(x) in sizes}
+    excess = sympy.expand((guard.lhs - guard.rhs).xreplace(strides))
     if guard.rel_op == "!=":
-        return sympy.true if {excess + 1, 1 - excess} & sizes else guard
+        divides_one = isinstance(excess, Mod) and excess.args[0] == 1
+        return sympy.true if {excess + 1, 1 - excess} & sizes or divides_one else guard
     size = excess + (1 if guard.rel_op == ">" else 2)
-    return sympy.Ge(size, 1) if size in sizes and not size.is_Symbol else guard
+    factors = sympy.factor(size).as_powers_dict()
+    is_size = size in sizes or all(sympy.expand(each) in sizes for each in factors)
+    return sympy.Ge(size, 1) if is_size and not size.is_Symbol else guard

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.nn import functional
 
 from pipeline._frontends.pytorch.nodes import Table, aten
@@ -198,14 +197,6 @@ def _bilinear(x: Tensor, size: Sequence[int], corners: bool, *factors: float | N
     return y.to(x.dtype)
 
 
-def _attention(query: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-    """The kernel lays its result out as the query is, and the views that were traced rely on that."""
-    result, weights = decomposition_table[_ATTENTION](query, *args, **kwargs)
-    order = sorted(range(4), key=lambda dim: -optimization_hint(query.stride(dim)))
-    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(4)]), weights
-
-
-_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 _RESIZES = ("upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
 _VIEWS = (("detach", "default"), ("select", "int"), ("slice", "Tensor"), ("split", "Tensor"))
 _RANGES = [
@@ -228,7 +219,6 @@ def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = F
 DECOMPOSITIONS: Table = {
     **{op: _spaced(op) for op in _RANGES},
     **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
-    _ATTENTION: _attention,
     aten.upsample_bilinear2d.default: _bilinear,
     aten.upsample_bicubic2d.default: _unless_bytes(aten.upsample_bicubic2d.default),
     **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),
