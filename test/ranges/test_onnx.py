@@ -1,5 +1,7 @@
 """ONNX graphs with ranges, against ONNX Runtime at each size."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,15 @@ def padded_by_size(g, x):
     """As PyTorch exports it, with the amounts in pairs that are then transposed."""
     pairs = g.Reshape(g.Concat([0, 0, 1], size(g, x, 0), [0, 0], axis=0), [-1, 2])
     return g.Pad(x, g.Reshape(g.Transpose(pairs), [-1]))
+
+
+def resized(g, x, **options):
+    """By a scale, to a fixed size, and to a range."""
+    y = g.Resize(image(g, x), None, np.float32([1, 1, 1.5, 1]), **options)
+    y = g.Resize(y, None, None, g.Concat(size(g, x, 0), [2, 7, 4], axis=0), **options)
+    return g.Resize(
+        y, None, None, g.Concat(size(g, x, 0), [2], size(g, x, 1), size(g, x, 0), axis=0), **options
+    )
 
 
 # Each takes [batch, length, 8].
@@ -98,6 +109,11 @@ CASES = {
         "instance": lambda g, x: g.InstanceNormalization(image(g, x), floats(2), floats(2)),
         "resize": lambda g, x: g.Resize(image(g, x), None, np.float32([1, 1, 2, 2]), mode="linear"),
     },
+    "resizes": {
+        f"{mode} {transform}": partial(resized, mode=mode, coordinate_transformation_mode=transform)
+        for mode in ("nearest", "linear")
+        for transform in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    },
     "attention": {
         "standard": lambda g, x: g.Attention(x, x, x, q_num_heads=2, kv_num_heads=2, is_causal=1),
         "heads": lambda g, x: g.microsoft("MultiHeadAttention", x, x, x, num_heads=2, unidirectional=1),
@@ -129,6 +145,16 @@ def test_every_size_matches_onnx_runtime(group, driver):
     with pipeline.load(pipeline.compile(model, dims=DIMS)) as loaded:
         for sizes in drawn_sizes(list(DIMS.values()), 6):
             assert_matches(loaded, model, floats(*sizes, 8))
+
+
+@pytest.mark.parametrize("length", [14, (2, 14)])
+def test_a_position_just_off_a_half_is_a_tie(length, driver):
+    graph = Graph()
+    x = graph.input(floats(1), "x", ["length"])
+    rounded = ((19, "round_prefer_floor"), (1, "round_prefer_ceil"))
+    model = graph.model(*(graph.Resize(x, None, None, [n], nearest_mode=mode) for n, mode in rounded))
+    with pipeline.load(pipeline.compile(model, dims={"length": length})) as loaded:
+        assert_matches(loaded, model, floats(14))
 
 
 @pytest.mark.models

@@ -110,26 +110,6 @@ def grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: i
     return contract(factors, loops, kept=channel)
 
 
-def enlarged(x: Tensor, axis: int, offsets: Array) -> Tensor:
-    """Each element gives way to one for each of `offsets` from it, which is interpolated linearly."""
-    factor, size, below = len(offsets), x.shape[axis], np.floor(offsets)
-    steps, fractions = constant(below, np.int32), constant(offsets - below, x.dtype)
-
-    def element(*at: Scalar) -> Scalar:
-        phase = at[axis].binary("rem", factor)
-        first = at[axis] / factor + steps.at(phase).to_index()
-
-        def read(position: Scalar) -> Scalar:
-            return x.near(*at[:axis], position.clamp(0, size - 1), *at[axis + 1 :])
-
-        if np.array_equal(offsets, below):
-            return read(first)
-        share = fractions.at(phase)
-        return read(first) * (-share + 1) + (read(first + 1) * share).where(share.compare("ne", 0), 0)
-
-    return tabulate([*x.shape[:axis], size * factor, *x.shape[axis + 1 :]], x.dtype, element)
-
-
 def overlapped(x: Tensor, axis: int, window: Window) -> Tensor:
     """Along the axis are the taps of each window in turn. Each pixel is the sum of those that lie on it."""
 

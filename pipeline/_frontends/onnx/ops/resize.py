@@ -2,28 +2,27 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import add, cast, where, widened
 from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.indexing import tabulate
 from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import along, take_known
-from pipeline._frontends.emit.scalar import bits_of, is_floating
+from pipeline._frontends.emit.movement import along, replace_axis, take_known
+from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
 from pipeline._frontends.emit.tensor import Tensor, constant
-from pipeline._frontends.emit.windows import enlarged
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import RangeError, describe, exact_quotient, most
+from pipeline_ir.sizes import RangeError, describe, most
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
+# The fraction above which a position rounds up. ONNX Runtime takes what is within 1e-6 of a half for a tie.
+_ROUNDINGS = {"round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6, "floor": 1.0, "ceil": 0.0}
+_IN_RANGE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+# An axis's scale, which is 0 where it changes with the sizes of a call, and its new size.
+_Target = tuple[float, int]
 
 
 def mix(x: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
@@ -60,15 +59,12 @@ def _resize(node: Node) -> Tensor:
         if scale == 1 and not crops:
             continue
         if is_ranged([size, count]):
-            x = _enlarged(node, x, axis, scale, mode, transform)
+            x = _resized_in_range(node, x, axis, (scale, count), mode, transform)
             continue
         at = _source_positions(transform, size, count, np.float32(scale), *region)
         if mode == "nearest":
-            legacy = "floor" if scale > 1 else "ceil"
-            rounding = _ROUNDINGS.get(node.get("nearest_mode", legacy if is_legacy else "round_prefer_floor"))
-            if rounding is None:
-                raise ModelError(f"'{node.get('nearest_mode')}' is not a nearest_mode")
-            x = take_known(x, np.clip(rounding(at), 0, size - 1).astype(np.int64), axis)
+            nearest = np.floor(at) + (at - np.floor(at) > _threshold(node, scale))
+            x = take_known(x, np.clip(nearest, 0, size - 1).astype(np.int64), axis)
         else:
             x = mix(x, axis, *_filter(node, mode, at, size, scale))
         if crops:
@@ -78,35 +74,67 @@ def _resize(node: Node) -> Tensor:
     return cast(x, node[0].dtype)
 
 
-def _enlarged(node: Node, x: Tensor, axis: int, scale: float, mode: str, transform: str) -> Tensor:
-    """Along an axis with a range, by a factor at which every source position is exact."""
-    is_periodic = transform in ("asymmetric", "half_pixel", "pytorch_half_pixel") and scale in (2, 4, 8, 16)
-    if not is_periodic or mode == "cubic" or node.get("exclude_outside"):
+def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: str, transform: str) -> Tensor:
+    """The device finds the source positions, with the roundings of `_source_positions`."""
+    size, (scale, count) = x.shape[axis], target
+    if mode == "cubic" or transform not in _IN_RANGE or node.get("exclude_outside") or node.get("antialias"):
         raise RangeError(
-            f"{describe(x.shape[axis])}, and a range can only be enlarged 2, 4, 8 or 16 times, "
-            "by nearest or linear without align_corners"
+            f"{describe(size if is_ranged([size]) else count)}, and a range takes only plain nearest and "
+            f"linear resizing, by {', '.join(_IN_RANGE)}"
         )
-    at = _source_positions(transform, 2, int(scale), np.float32(scale), 0, 1)
-    if mode == "nearest":
-        at = _ROUNDINGS[node.get("nearest_mode", "floor" if node.opset < 11 else "round_prefer_floor")](at)
-    return enlarged(x, axis, at)
+
+    def source(place: Scalar) -> Scalar:
+        at, old, new = (place.like(each).to(np.int32).to(np.float32) for each in (place, size, count))
+        if transform == "align_corners":
+            return at * (old - 1) / (new - 1).binary("max", 1)
+        margin = 0 if transform == "asymmetric" else 0.5
+        moved = (at + margin) / (scale or new / old) - margin
+        moved = moved.where(new.compare("gt", 1), 0) if transform == "pytorch_half_pixel" else moved
+        return moved.clamp(0, old - 1)
+
+    def element(*at: Scalar) -> Scalar:
+        def read(position: Scalar) -> Scalar:
+            return x.near(*at[:axis], position.to(np.int32).to_index().clamp(0, size - 1), *at[axis + 1 :])
+
+        position = positions.at(at[axis])
+        first = position.apply("math.floor")
+        if mode == "nearest":
+            return read((first + 1).where((position - first).compare("gt", _threshold(node, scale)), first))
+        share = (position - first).to(x.dtype)
+        return read(first) * (-share + 1) + (read(first + 1) * share).where(share.compare("ne", 0), 0)
+
+    positions = tabulate([count], np.float32, source)
+    return tabulate(replace_axis(x.shape, axis, count), x.dtype, element)
 
 
-def _targets(node: Node, axes: list[int]) -> list[tuple[float, int]]:
-    """The scale and the new size of each axis."""
+def _threshold(node: Node, scale: float) -> float:
+    default = "round_prefer_floor" if node.opset >= 11 else "floor" if scale > 1 else "ceil"
+    if (name := node.get("nearest_mode", default)) not in _ROUNDINGS:
+        raise ModelError(f"'{name}' is not a nearest_mode")
+    return _ROUNDINGS[name]
+
+
+def _scaled(size: int, scale: float) -> int:
+    if not is_ranged([size]):
+        return int(np.float32(scale) * np.float32(size))
+    top, bottom = scale.as_integer_ratio()
+    if most(size) * top > 1 << 24:
+        raise RangeError(f"{describe(size)}, and its products with the scale {scale:g} are not exact in f32")
+    return size * top // bottom
+
+
+def _targets(node: Node, axes: list[int]) -> list[_Target]:
     sizes = [node[0].shape[axis] for axis in axes]
     scales, counts = node.get("scales", operand=1 if node.opset < 11 else 2), node.get("sizes", operand=3)
     if len(counts or scales or ()) != len(axes) or any(most(x) <= 0 for x in counts or scales) or 0 in sizes:
         raise ModelError(f"it needs a positive scale or size for each of {len(axes)} axes")
     if not counts:
-        return [
-            (scale, size * int(scale) if is_ranged([size]) else int(np.float32(scale) * np.float32(size)))
-            for scale, size in zip(scales, sizes, strict=True)
-        ]
-    scales = [exact_quotient(count, size) or count / size for count, size in zip(counts, sizes, strict=True)]
+        return [(scale, _scaled(size, scale)) for scale, size in zip(scales, sizes, strict=True)]
+    pairs = list(zip(counts, sizes, strict=True))
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
-        return list(zip(scales, counts, strict=True))
+        return [(1 if new == old else 0 if is_ranged([new, old]) else new / old, new) for new, old in pairs]
+    scales = [count / size for count, size in pairs]
     common = min(scales) if policy == "not_larger" else max(scales)
     return [(common, int(common * size + 0.5)) for size in sizes]
 
