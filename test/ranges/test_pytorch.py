@@ -24,6 +24,7 @@ def quantized_dynamically(x):
 
 def written(x):
     x = x.clone()
+    x[:, 1:] = x[:, :-1].clone()
     x[:, -1] = 5
     x[:, :, :2] += 1
     x[x > 1] = 0

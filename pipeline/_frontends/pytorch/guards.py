@@ -57,9 +57,11 @@ class Guards:
 
 
 def _is_about_strides(guard: Any) -> bool:
-    """PyTorch asks about the order of strides, and which axes a view keeps. Neither changes a number."""
+    """PyTorch asks how strides are ordered or overlap, and which axes a view keeps. None changes a number."""
     place = str(guard.sloc.framework_loc)
-    is_of_layout = re.search("contiguous|channels_last|_prims_common.* in __lt__", place) is not None
+    is_of_layout = (
+        re.search("contiguous|channels_last|meta_copy_|_prims_common.* in __lt__", place) is not None
+    )
     return is_of_layout or ("_reshape_view_helper" in place and isinstance(guard.expr, sympy.Ne))
 
 
