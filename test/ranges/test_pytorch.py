@@ -119,7 +119,7 @@ def test_sizes_that_change_only_strides_are_not_refused(driver):
     model = Function(lambda x, y: (attention(x, y, y)[0], x.reshape(x.shape[1], -1, 8)))
     shapes = {"arr_0": [(1, 5), (1, 3), 8], "arr_1": [(1, 7), (1, 3), 8]}
     with pipeline.load(pipeline.compile(model, (floats(4, 2, 8), floats(3, 2, 8)), shapes=shapes)) as loaded:
-        for queries, keys, batch in ((1, 4, 2), (3, 1, 3), (4, 7, 2)):
+        for queries, keys, batch in ((1, 1, 1), (1, 4, 2), (3, 1, 3), (4, 7, 2)):
             x, y = floats(queries, batch, 8), floats(keys, batch, 8)
             assert_close(poison(loaded)(x, y), model(x, y), 2e-5)
 

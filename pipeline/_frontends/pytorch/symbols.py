@@ -97,6 +97,10 @@ class Symbols:
             self._require(guard)
 
     def _require(self, guard: Any) -> None:
+        # From b * n == c * n, it follows that b and c are one size.
+        pair = sympy.fraction(guard.lhs / guard.rhs) if isinstance(guard, sympy.Eq) else ()
+        if pair and all(each.is_Symbol for each in pair):
+            agree(*map(self._convert, pair))
         names = {each: sympy.Symbol(str(self._convert(each))) for each in guard.free_symbols}
         message = f"the model was traced for sizes with {guard.xreplace(names)}"
         violation = self._violation(guard)
@@ -114,17 +118,21 @@ class Symbols:
             )
         if not guard.is_Relational:
             raise RangeError(f"the model was traced for sizes with {guard}, which cannot be checked")
-        if guard.rel_op == "!=" and not guard.has(*_remainders(guard)) and self._is_about_one(guard):
+        if not guard.has(*_remainders(guard)) and self._is_about_one(guard):
             return 0
         numerator, _ = self._fraction(guard.lhs - guard.rhs)
         return _VIOLATIONS[guard.rel_op](numerator)
 
     def _is_about_one(self, guard: Any) -> bool:
-        """As export does, this takes a size of 0 or 1 for one like any other. So too in `8 * n != 8`."""
-        if {guard.lhs, guard.rhs} & {0, 1}:
+        """As export does, this takes a size of 0 or 1 for one like any other. So too in `8 * n > 8`."""
+        if guard.rel_op == "!=" and {guard.lhs, guard.rhs} & {0, 1}:
             return True
         (a, b), (c, d) = map(self._fraction, guard.args)
-        return is_ranged(sizes.exact_quotient(x, y) or 0 for x, y in ((a * d, b * c), (b * c, a * d)))
+        ratios = [sizes.exact_quotient(x, y) or 0 for x, y in ((a * d, b * c), (b * c, a * d))]
+        if guard.rel_op == "!=":
+            return is_ranged(ratios)
+        excess = {">": ratios[0], "<": ratios[1]}.get(guard.rel_op, 0)
+        return is_ranged([excess]) and excess == math.prod(each.size for each in sizes.symbols_of(excess))
 
     def _convert(self, traced: Any) -> Dim:
         name = type(traced).__name__
