@@ -91,14 +91,13 @@ class Layout:
 
     def pack(self, array: Array) -> Array:
         """A constant's bytes in this layout."""
-        by_axis = sorted(self.digits, key=lambda digit: (digit.axis, -digit.unit))
+        by_axis = sorted(range(len(self.digits)), key=lambda n: (self.digits[n].axis, -self.digits[n].unit))
         padded = [math.prod(d.extent for d in self.digits if d.axis == axis) for axis in range(array.ndim)]
         codes = array.view(f"u{array.dtype.itemsize}")
         if tuple(padded) != array.shape:
             codes = np.pad(codes, [(0, full - size) for full, size in zip(padded, array.shape, strict=True)])
-        codes = codes.reshape([digit.extent for digit in by_axis])
-        positions = [next(n for n, each in enumerate(by_axis) if each is digit) for digit in self.digits]
-        data = np.ascontiguousarray(codes.transpose(positions)).reshape(-1).view(np.uint8)
+        codes = codes.reshape([self.digits[n].extent for n in by_axis])
+        data = np.ascontiguousarray(codes.transpose(np.argsort(by_axis))).reshape(-1).view(np.uint8)
         if self.bits >= 8:
             return data
         per_byte, mask = 8 // self.bits, (1 << self.bits) - 1
