@@ -52,12 +52,14 @@ def test_many_rows_of_any_scheme_use_matrices(scheme, rows, matrix_device):
     assert "cooperative_matrix" in artifact.manifest.features
 
 
+@pytest.mark.models
 def test_the_largest_block(matrix_device):
     target = as_gpu(matrix_device, parallelism=512)
     (dispatch,) = dispatches(check(Linear("w8a8", 64, 24, 61), matrix_device, {"stage": 1}, target))
     assert math.prod(dispatch.grid) == 1
 
 
+@pytest.mark.models
 def test_one_buffer_and_a_slab_that_is_no_power_of_two(matrix_device):
     config = {"variant": "matrix", "rows": 3, "columns": 1, "workgroup": 64, "stage": 3}
     check(Linear("w4a8", [2, 19], 64, 45), matrix_device, config | {"double_buffered": False})

@@ -250,12 +250,12 @@ BAD = {
     ),
     "two foreign ops": (
         """func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {
-             %a = chlo.asin %x : tensor<2xf32> -> tensor<2xf32>
-             %b = chlo.acos %a : tensor<2xf32> -> tensor<2xf32>
+             %a = stablehlo.custom_call @a(%x) : (tensor<2xf32>) -> tensor<2xf32>
+             %b = stablehlo.custom_call @b(%a) : (tensor<2xf32>) -> tensor<2xf32>
              return %b : tensor<2xf32>
            }""",
         pipeline.CompileError,
-        r"model.mlir:2:\d+: chlo.asin is not supported\n.*model.mlir:3:\d+: chlo.acos",
+        r'model.mlir:2:\d+: stablehlo.custom_call of "a" is not supported\n.*model.mlir:3:\d+: .* of "b"',
     ),
 }
 

@@ -154,6 +154,7 @@ def test_a_bad_source_is_explained(source, examples, error, message):
         pipeline.compile(source, examples)
 
 
+@pytest.mark.models
 def test_a_saved_hugging_face_model_compiles_quietly_in_a_new_process(tmp_path):
     model = zoo.quantizers.torchao(zoo.text.random_llama(layers=1), "w8")
     with torch.no_grad():

@@ -42,6 +42,7 @@ def assert_greedy_like_pytorch(model, loaded, prompt):
     assert (logits.amax(1) - chosen).max() <= 1e-5 * logits.abs().max()
 
 
+@pytest.mark.models
 def test_generation_matches_pytorch_short_then_long_and_after_a_reset(tiny_llama, driver):
     model, artifact = tiny_llama
     prompts = [np.random.default_rng(length).integers(256, size=length).tolist() for length in (3, 49, 16)]
@@ -72,6 +73,7 @@ def test_entry_points_share_the_weights_and_a_step_copies_no_cache(tiny_llama):
     assert max(value.span.size for value in in_arena) < one_cache
 
 
+@pytest.mark.models
 def test_memory_stays_flat_over_a_thousand_steps(tiny_llama, use_driver, driver):
     def resident_bytes():
         with open("/proc/self/statm") as file:  # noqa: PTH123

@@ -69,7 +69,7 @@ ARCHITECTURES = {
 }
 
 
-@pytest.mark.parametrize("kind", repeats(ARCHITECTURES, quick=["t5"]))
+@pytest.mark.parametrize("kind", repeats(ARCHITECTURES, quick=[]))
 def test_small_architecture_matches_pytorch(kind, driver):
     sizes, inputs = ARCHITECTURES[kind]
     torch.manual_seed(0)

@@ -113,7 +113,7 @@ def test_model_matches_pytorch(name, folder, driver):
         assert_memory_is_tight(sample, artifact, bits=int(name[-1]))
 
 
-@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["mlp_int8", "dlrm_offsets", "tiny_w4"]))
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["mlp_int8", "dlrm_offsets"]))
 def test_model_passes_verify(name, folder, driver):
     path = saved(name, folder)
     command("verify", path, "--inputs", path.with_suffix(".inputs.npz")).succeeded()
@@ -130,7 +130,7 @@ def test_stock_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
     )
 
 
-@pytest.mark.parametrize("name", repeats(["mlp_int8", "unet_x86"], quick=["unet_x86"]))
+@pytest.mark.parametrize("name", repeats(["mlp_int8", "unet_x86"], quick=["mlp_int8"]))
 def test_model_matches_on_every_driver(name, each_driver):
     sample = zoo.build(name)
     with pipeline.load(pipeline.compile(sample.imported, target=each_driver.target)) as model:
@@ -161,9 +161,7 @@ def test_dlrm_never_holds_a_float_table(keep, folder, driver):
     assert bytes_of(artifact, "weights") + bytes_of(artifact, "arena") < own + float_table / 2
 
 
-@pytest.mark.parametrize(
-    "off", repeats(dict.fromkeys(each.name for each in DEFAULT_PASSES), quick=["fold-qdq"])
-)
+@pytest.mark.parametrize("off", repeats(dict.fromkeys(each.name for each in DEFAULT_PASSES), quick=[]))
 def test_no_default_pass_adds_dispatches_or_bytes(off, folder):
     def work(passes):
         source = stock_mlir("unet_int8", "linalg-on-tensors", folder)

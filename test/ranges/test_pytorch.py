@@ -102,7 +102,7 @@ GROUPS = {
 }
 
 
-@pytest.mark.parametrize("group", repeats(list(GROUPS), quick=("views", "reductions")))
+@pytest.mark.parametrize("group", repeats(list(GROUPS), quick=("reductions",)))
 def test_every_size_matches_pytorch(group, driver):
     model = Function(lambda x: {name: each(x) for name, each in GROUPS[group].items()})
     module = pipeline.lower(model, "imported", floats(2, 5, 8), shapes={"arr_0": [*RANGES, 8]})
