@@ -20,7 +20,7 @@ from pipeline_ir import build
 from pipeline_ir.predicates import compare
 from pipeline_kernels import PROFILES
 from support import spirv
-from support.drivers import DISGUISED
+from support.drivers import DISGUISED, LAVAPIPE_26
 from support.tools import validate_shaders
 
 SMALL_MATRICES = {"variant": "matrix", "rows": 1, "columns": 1, "workgroup": 8, "stage": 1}
@@ -110,10 +110,14 @@ def test_infinities_and_nan_survive_on_every_profile(profile, disguised):
     assert_allclose(run(artifact, x, device=disguised()), [np.e, 0, 7, np.inf, 0], 1e-6)
 
 
+def with_matrices(**changes):
+    """Debian's lavapipe has none."""
+    disguise = replace(DISGUISED.disguise, varies_subgroups=False, **changes)
+    return replace(LAVAPIPE_26, name=DISGUISED.name, target="auto", disguise=disguise)
+
+
 def test_the_operands_of_matrices_round_to_the_nearest_half(use_driver):
-    use_driver(
-        replace(DISGUISED, disguise=replace(DISGUISED.disguise, varies_subgroups=False)), validate=False
-    )
+    use_driver(with_matrices(), validate=False)
     gpu, linear = Device(), Linear("w8", 32, 32, 32)
     linear.codes[:], linear.scales, linear.bias[:] = np.eye(32)[:, None], np.ones((32, 1, 1), "f4"), 0
     x = np.random.default_rng(0).normal(size=(32, 32)).astype("f4")
@@ -125,8 +129,7 @@ def test_the_operands_of_matrices_round_to_the_nearest_half(use_driver):
 
 
 def test_vulkan_1_2_runs_its_own_matrices(use_driver):
-    older = replace(DISGUISED.disguise, version=(1, 2), varies_subgroups=False)
-    use_driver(replace(DISGUISED, disguise=older), validate=False)
+    use_driver(with_matrices(version=(1, 2)), validate=False)
     artifact = check(Linear("w8a8", 32, 64, 32), Device(), SMALL_MATRICES)
     assert "cooperative_matrix" in artifact.manifest.features
 
