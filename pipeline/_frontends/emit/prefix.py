@@ -5,7 +5,7 @@ import numpy as np
 from pipeline._frontends.emit.arithmetic import add
 from pipeline._frontends.emit.conditions import are_alike
 from pipeline._frontends.emit.indexing import positions
-from pipeline._frontends.emit.movement import concat, replace_axis, transpose
+from pipeline._frontends.emit.movement import concat, move_axis, replace_axis
 from pipeline._frontends.emit.ranged import stretch
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.emit.updates import scattered
@@ -25,7 +25,7 @@ def appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
         return concat([past, new], axis)
     axis, start = past.along, past.shape[past.along]
     places = add(positions(new.shape[axis], 0, 2, np.int32), constant(start, np.int32))
-    rows = transpose(new, [axis, *(each for each in range(new.rank) if each != axis)])
+    rows = move_axis(new, axis, 0)
     return Prefix(scattered(past.whole, places, rows, [axis]), axis, start + new.shape[axis])
 
 

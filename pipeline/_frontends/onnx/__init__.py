@@ -1,6 +1,6 @@
 """The ONNX front end.
 
-It walks the graph once for each set of input shapes, so every shape is known and shape arithmetic folds.
+It walks the graph once for each set of input shapes, so shape arithmetic folds, to numbers or formulas.
 Each node becomes an op for torch-mlir to lower, or linalg where torch-mlir's lowering is missing or wrong.
 """
 
