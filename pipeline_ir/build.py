@@ -40,7 +40,7 @@ def i64_attribute(value: int) -> ir.Attribute:
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
 
 
-_parse_type, _parse_attribute = remembered(ir.Type.parse), remembered(ir.Attribute.parse)
+_parse_type = remembered(ir.Type.parse)
 
 
 def as_type(element: Element) -> ir.Type:
@@ -156,15 +156,26 @@ def generic(
     """
     if iterators is None:
         iterators = ["parallel"] * outputs[0].type.rank
-    attributes = {
+    keys = tuple(each if isinstance(each, ir.AffineMap) else tuple(each) for each in maps)
+    return list(
+        structured(
+            "linalg.generic", inputs, outputs, body, _loops(ir.Context.current, keys, tuple(iterators))
+        ).results
+    )
+
+
+@remembered
+def _loops(
+    _: ir.Context, maps: tuple[Indexing, ...], iterators: tuple[str, ...]
+) -> Mapping[str, ir.Attribute]:
+    return {
         "indexing_maps": ir.ArrayAttr.get(
             [ir.AffineMapAttr.get(indexing_map(len(iterators), each)) for each in maps]
         ),
         "iterator_types": ir.ArrayAttr.get(
-            [_parse_attribute(f"#linalg.iterator_type<{kind}>", ir.Context.current) for kind in iterators]
+            [ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in iterators]
         ),
     }
-    return list(structured("linalg.generic", inputs, outputs, body, attributes).results)
 
 
 def elementwise(inputs: Sequence[ir.Value], element: Element, body: Callable[..., ir.Value]) -> ir.Value:
@@ -222,7 +233,7 @@ def structured(
         attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([len(inputs), len(outputs)])
     operands = [*inputs, *outputs]
     op = ir.Operation.create(name, [each.type for each in outputs], operands, attributes, regions=1)
-    types = [getattr(each.type, "element_type", each.type) for each in operands]
+    types = [getattr(type_ := each.type, "element_type", type_) for each in operands]
     block = op.regions[0].blocks.append(*types)
     with ir.InsertionPoint(block):
         results = body(*block.arguments)

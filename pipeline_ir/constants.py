@@ -11,9 +11,9 @@ from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, type_name
 from pipeline_ir.values import element_name
 
-_WITH_BUFFER_PROTOCOL = {"bool", "float16", "float32", "float64"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+_WITH_BUFFER_PROTOCOL = set(
+    map(np.dtype, ("?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"))
+)
 _ATTRIBUTE_SECTION, _RESOURCE_SECTION = 2, 5
 _DENSE_ELEMENTS_OF_FIRST_TYPE = b"\x25\x01"
 # The bindings cannot give a resource's memory back. Each entry lasts as long as the context that holds it.
@@ -59,7 +59,7 @@ def read_attribute(attribute: ir.Attribute) -> Array:
         return np.frombuffer(blob[-size:], dtype).reshape(shape)
     if attribute.is_splat:
         return np.broadcast_to(read_attribute(attribute.get_splat_value()), shape)
-    if dtype.name in _WITH_BUFFER_PROTOCOL:
+    if dtype in _WITH_BUFFER_PROTOCOL:
         return np.asarray(attribute)
     section = _bytecode_section(attribute, _ATTRIBUTE_SECTION)
     marker = bytes(section[:64]).index(_DENSE_ELEMENTS_OF_FIRST_TYPE)

@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.dtypes import is_float
+from pipeline_ir.values import type_of
 
 _NAMES = {
     "arith.cmpi": ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"),
@@ -25,5 +26,5 @@ def comparison(predicate: str, element: str) -> tuple[str, ir.Attribute]:
 
 
 def compare(predicate: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    name, number = comparison(predicate, str(left.type))
+    name, number = comparison(predicate, type_of(left))
     return build.create(name, ir.IntegerType.get_signless(1), [left, right], {"predicate": number})

@@ -95,8 +95,7 @@ class Structured:
     @lazy
     def reduced(self) -> list[int]:
         """The loops that the output does not depend on."""
-        kept = self.loop_numbers[self.first_output]
-        return [loop for loop in range(self._indexing.loops) if loop not in kept]
+        return self._indexing.absent[self.first_output]
 
     @lazy
     def reduced_shape(self) -> tuple[int, ...]:
@@ -104,15 +103,14 @@ class Structured:
 
     @lazy
     def reduced_size(self) -> int:
-        return math.prod(self.reduced_shape)
+        return math.prod(self.reduced_shape) if self.reduced else 1
 
     @lazy
     def read_operands(self) -> list[int]:
         """The operands whose elements the body uses."""
-        arguments = enumerate(self.body.arguments)
-        return [
-            n for n, arg in arguments if is_used(arg) or (n >= self.first_output and not self.reduced_size)
-        ]
+        # With no steps, the outputs are the results.
+        first_kept = len(self.operands) if self.reduced_size else self.first_output
+        return [n for n, argument in enumerate(self.body.arguments) if n >= first_kept or is_used(argument)]
 
     @lazy
     def is_plain(self) -> bool:
@@ -186,6 +184,8 @@ class _Indexing(NamedTuple):
     maps: list[ir.AffineMap]
     indices: list[list[ir.AffineExpr]]
     loop_numbers: list[list[int | None]]
+    # For each operand, the loops that are not among those.
+    absent: list[list[int]]
 
 
 @remembered
@@ -193,7 +193,10 @@ def _read_indexing(attribute: ir.Attribute) -> _Indexing:
     maps = [each.value for each in attribute]
     indices = [list(each.results) for each in maps]
     numbers = [[e.position if isinstance(e, ir.AffineDimExpr) else None for e in each] for each in indices]
-    return _Indexing(maps[-1].n_dims, maps, indices, numbers)
+    loops = maps[-1].n_dims
+    return _Indexing(
+        loops, maps, indices, numbers, [[n for n in range(loops) if n not in x] for x in numbers]
+    )
 
 
 def neutral_number(combiner: str, element: str) -> float:

@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.records import (
     to_attribute,
 )
 from pipeline_kernels._analysis.variants import Variant, set_variants, variants_of
+from pipeline_kernels._dispatch.twins import likeness
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.lowering import lower, new_kernel_module
 from pipeline_kernels._kernels.selection import config_of
@@ -49,12 +50,10 @@ def generate_kernels(module: ir.Module, options: Options) -> None:
 
 def _identity(function: ir.Operation, options: Options) -> object:
     """All that a kernel's code depends on, but for its variant."""
-    body = function.get_asm(use_local_scope=True, assume_verified=True).partition("\n")[2]
     _, accesses = bind(function, options.target.max_bindings)
     layouts = tuple(each.layout for each in placements_of(function))
     return (
-        body,
-        function.attributes["function_type"],
+        likeness(function),
         tuple(accesses),
         layouts,
         symbols_in(function),
@@ -79,7 +78,8 @@ def _generate(
         kernel.b.features.add("long_loops")
     features = tuple(sorted(kernel.b.features | options.target.features & {"preserve_infinity"}))
     shader = lower(scratch, main, [binding for binding, _ in kernel.buffers], kernel.workgroup, features)
-    set_text(shader.clone(ir.InsertionPoint(module.body)).operation, "sym_name", name)
+    set_text(shader, "sym_name", name)
+    module.body.append(shader)
     return Launch(
         name,
         kernel.grid,

@@ -66,6 +66,16 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = (), dynamic: bool =
     check_legal(module, dynamic=dynamic)
 
 
+def tidy_module(module: ir.Module) -> None:
+    """All that `lower_module` has to do where a front end has built static, signless linalg itself."""
+    opaque.hide(module)
+    run_passes(module, "func.func(canonicalize,cse)")
+    update_in_place(module)
+    opaque.reveal(module)
+    remove_unused_ops(module)
+    check_legal(module)
+
+
 def _is_in_torch_dialect(module: ir.Module) -> bool:
     return any(
         is_vtensor(each.type) for function in functions(module) for each in return_of(function).operands

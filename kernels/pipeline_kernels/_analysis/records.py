@@ -74,8 +74,10 @@ class Launch:
 
 
 def to_attribute(value: object) -> ir.Attribute:
+    if isinstance(value, Layout):
+        return _layout_attribute(value)
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = _fields(value)
     if isinstance(value, dict):
         return ir.DictAttr.get({name: to_attribute(each) for name, each in value.items()})
     if isinstance(value, tuple) and value and all(type(each) is int for each in value):
@@ -87,6 +89,15 @@ def to_attribute(value: object) -> ir.Attribute:
     if isinstance(value, int):
         return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
     return ir.StringAttr.get(str(value))
+
+
+@remembered
+def _layout_attribute(layout: Layout) -> ir.Attribute:
+    return to_attribute(_fields(layout))
+
+
+def _fields(record: Any) -> dict[str, object]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 @remembered

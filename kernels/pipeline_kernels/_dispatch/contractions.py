@@ -91,7 +91,7 @@ class _Rewrite:
 
         def formula(value: ir.Value, *rest: ir.Value) -> ir.Value:
             if corrections:
-                kind, (sums, *zeros) = str(value.type), rest[: len(corrections)]
+                kind, (sums, *zeros) = type_of(value), rest[: len(corrections)]
                 zero = build.scalar(epilogue.shift, kind)
                 if epilogue.zero:
                     zero = _arithmetic("add", epilogue.zero.convert(zeros[0], kind), zero)
@@ -315,7 +315,7 @@ def _read_weights(right: Factor, axes: Sequence[Axis]) -> tuple[AffineWeights | 
 
 
 def _arithmetic(name: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    return build.apply(f"arith.{name}{'f' if is_float(str(left.type)) else 'i'}", left, right)
+    return build.apply(f"arith.{name}{'f' if is_float(type_of(left)) else 'i'}", left, right)
 
 
 def _reach(found: Dequantized[Term]) -> int:

@@ -64,7 +64,7 @@ from pipeline_kernels._analysis.ops import (
 )
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._dispatch.layouts import Callees
-from pipeline_kernels._dispatch.twins import copy_attributes, nameless_text
+from pipeline_kernels._dispatch.twins import copy_attributes, marked_likeness
 
 # On a scatter, until its dispatch is known: the updates that it does not skip.
 _UPDATES = "pipeline.updates"
@@ -101,7 +101,7 @@ def note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> No
             continue
         function = callee_of(op)
         # Layers repeat, and so does what is asked of them.
-        key = (nameless_text(function), tuple(boxes), tuple(each == tensor for each in op.operands))
+        key = (marked_likeness(function), tuple(boxes), tuple(each == tensor for each in op.operands))
         if key in marked:
             _mark_like(marked[key][0], function, symbols)
         else:

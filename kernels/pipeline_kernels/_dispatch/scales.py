@@ -14,7 +14,7 @@ from pipeline_ir.editing import before, replace_op
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._dispatch.twins import nameless_text
+from pipeline_kernels._dispatch.twins import marked_likeness
 from pipeline_kernels._targets import Target
 
 _READERS = {"f32": ("arith.mulf", "arith.divf", "arith.addf", "arith.subf"), "i32": ("arith.muli",)}
@@ -30,13 +30,13 @@ def share_scales(module: ir.Module, entries: list[ir.Operation], target: Target)
             function = functions[text(call, "callee")]
             by_type[function.attributes["function_type"]].append((call, function))
     for calls in by_type.values():
-        # Printing is slow, and most models have nothing to share.
+        # Comparing is slow, and most models have nothing to share.
         if len({frozenset(map(_value, _scalars(function))) for _, function in calls}) == 1:
             continue
         alike = defaultdict(list)
         for call, function in calls:
             scales = list(filter(_is_scale, _sort_scalars(function)))
-            alike[_text_without(function, scales)].append((call, function, scales))
+            alike[_likeness_without(function, scales)].append((call, function, scales))
         for group in alike.values():
             columns = zip(*(map(_value, scales) for *_, scales in group), strict=True)
             varying = [len(set(column)) > 1 for column in columns]
@@ -73,13 +73,13 @@ def _is_scale(op: ir.Operation) -> bool:
     )
 
 
-def _text_without(function: ir.Operation, scales: list[ir.Operation]) -> str:
+def _likeness_without(function: ir.Operation, scales: list[ir.Operation]) -> object:
     values = list(map(_value, scales))
     for each in scales:
         each.attributes["value"] = ir.Attribute.parse(
             f"1{'.0' if type_of(each.result) == 'f32' else ''} : {each.result.type}"
         )
-    masked = nameless_text(function)
+    masked = marked_likeness(function)
     for each, value in zip(scales, values, strict=True):
         each.attributes["value"] = value
     return masked

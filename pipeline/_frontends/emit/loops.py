@@ -13,7 +13,6 @@ from pipeline._frontends.emit.padding import laid_out
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.emit.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
-from pipeline_ir.dtypes import element_type
 
 Body = Callable[..., Scalar]
 # A tensor and, for each of its axes, the loop that indexes it or an expression of the loops.
@@ -50,11 +49,7 @@ def generic(
 
     (result,) = build.generic(
         [as_read(*access, loops).padded for access in operands],
-        [
-            _starting_value(initial, digits)
-            if initial
-            else build.empty([*map(room, digits)], element_type(dtype))
-        ],
+        [_starting_value(initial, digits) if initial else build.empty([*map(room, digits)], dtype)],
         [*(indices for _, indices in operands), parallel],
         scalar_body,
         ["reduction" if loop in reduced else "parallel" for loop in range(len(shape))],

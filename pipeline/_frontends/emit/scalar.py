@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +14,7 @@ from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
 from pipeline_ir.predicates import compare
 from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Size
+from pipeline_ir.values import type_of
 
 # The op for floats, for signed integers and for unsigned ones.
 _BINARY = {
@@ -31,6 +33,7 @@ _BINARY = {
 }
 
 
+@cache
 def is_unsigned(dtype: DType) -> bool:
     return dtype.name.startswith(("uint", "bool"))
 
@@ -54,7 +57,7 @@ class Scalar:
 
     @property
     def floating(self) -> bool:
-        return is_float(str(self.value.type))
+        return is_float(type_of(self.value))
 
     def like(self, other: Scalar | float) -> Scalar:
         if isinstance(other, Scalar):
@@ -97,7 +100,7 @@ class Scalar:
 
     def to(self, dtype: npt.DTypeLike) -> Scalar:
         """Converts as C does: floats round to the nearest, and towards zero into integers, which wrap."""
-        source, target, unsigned = str(self.value.type), type_name(dtype), is_unsigned(np.dtype(dtype))
+        source, target, unsigned = type_of(self.value), type_name(dtype), is_unsigned(np.dtype(dtype))
         if source == target:
             return Scalar(self.value, unsigned)
         if target == "i1":

@@ -19,7 +19,7 @@ from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
 from pipeline_ir.constants import make_constant
-from pipeline_ir.dtypes import Array, DType, element_type
+from pipeline_ir.dtypes import Array, DType
 from pipeline_ir.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.sizes import RangeError, Size
 from pipeline_ir.traversal import producer
@@ -97,7 +97,7 @@ class Tensor:
         number = self.known.flat[position]
         if isinstance(number, Size):
             return Scalar(size_value(number, np.int64)).to(self.dtype).value
-        return build.scalar(np.asarray(number).item(), element_type(self.dtype))
+        return build.scalar(np.asarray(number).item(), self.dtype)
 
     def axis(self, axis: int) -> int:
         """An axis that may count from the back, counted from the front."""

@@ -18,10 +18,10 @@ from pipeline._frontends.emit.scalar import is_unsigned
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import create_function, update_type
-from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.lowering import tidy_module
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.model import Model, read_model
-from pipeline._frontends.onnx.stock import declare_opset, forget_opset
+from pipeline._frontends.onnx.stock import lower_stock_ops
 from pipeline._frontends.onnx.walk import Walker
 from pipeline._frontends.ranged_entry import InputSizes, define_entry, shape_attributes
 from pipeline._frontends.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
@@ -51,8 +51,8 @@ def import_onnx(
                 declared, defaults = with_default_sizes(declared, cached_tokens)
             define = partial(_add_entry_point, module, name, model, caches)
             define_entry(module, fix_shapes(declared, given, defaults), define)
-        lower_module(module, keep=keep)
-        forget_opset(module)
+        lower_stock_ops(module, keep)
+        tidy_module(module)
     return module
 
 
@@ -85,7 +85,6 @@ def _add_entry_point(
     function = create_function(module, name, types)
     signature.set_argument_attributes(function, [_attributes(x.name, x.dtype, y) for x, y in ports] + marks)
     sizes.declare(function)
-    declare_opset(function)
     body = body_of(function)
     arguments = dict(zip((each.name for each, _ in ports + states), body.arguments, strict=False))
     with ir.InsertionPoint(body):

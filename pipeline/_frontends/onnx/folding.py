@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 
 import onnx
-from onnx.reference import ReferenceEvaluator
 
 from pipeline._frontends.emit.scalar import bits_of
 from pipeline._frontends.emit.tensor import Tensor, constant
@@ -45,6 +44,9 @@ def can_fold(node: Node) -> bool:
 
 
 def _evaluate(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> tuple[Tensor, ...]:
+    # It is slow to import, and many models fold nothing but moves.
+    from onnx.reference import ReferenceEvaluator
+
     inputs = [onnx.ValueInfoProto(name=name) for name in feeds]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = onnx.helper.make_graph([proto], "node", inputs, outputs)

@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, numpy_helper
 
@@ -69,15 +71,21 @@ def read_model(source: Path | onnx.ModelProto) -> Model:
 
 def _raw_strings(message: Message) -> Iterator[tuple[Message, str]]:
     """The fields in which protobuf gives a string as bytes, because it is not UTF-8."""
-    for field in message.DESCRIPTOR.fields:
-        if field.type == field.TYPE_STRING:
-            value = getattr(message, field.name)
-            if not isinstance(value, str) and (isinstance(value, bytes) or bytes in map(type, value)):
-                yield message, field.name
-        elif field.type == field.TYPE_MESSAGE:
-            value = getattr(message, field.name)
-            for each in [value] * message.HasField(field.name) if isinstance(value, Message) else value:
-                yield from _raw_strings(each)
+    strings, messages = _fields_with_text(message.DESCRIPTOR)
+    for name in strings:
+        value = getattr(message, name)
+        if not isinstance(value, str) and (isinstance(value, bytes) or bytes in map(type, value)):
+            yield message, name
+    for name in messages:
+        value = getattr(message, name)
+        for each in [value] * message.HasField(name) if isinstance(value, Message) else value:
+            yield from _raw_strings(each)
+
+
+@cache
+def _fields_with_text(kind: Descriptor) -> tuple[list[str], list[str]]:
+    strings = [each.name for each in kind.fields if each.type == each.TYPE_STRING]
+    return strings, [each.name for each in kind.fields if each.type == each.TYPE_MESSAGE]
 
 
 def _with_readable_strings(original: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,23 +1,26 @@
 """What ONNX's own definitions say of a node: whether it is valid, its results' types, and its expansion."""
 
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.microsoft import check_attribute
 from pipeline._frontends.onnx.model import domain_of
 from pipeline._frontends.onnx.node import Value
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import Array
 from pipeline_ir.ranges import size_text
 from pipeline_ir.sizes import Size
 
 # Before this one, broadcasting was an attribute and followed other rules.
 _OLDEST_OPSET = 7
 # Inference reads operands that hold a size for each axis, or for each part of a split.
-_MOST_ELEMENTS_READ = 1024
+_MOST_ELEMENTS_READ, _MOST_FLOATS_READ = 1024, 32
 
 
 def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -35,33 +38,65 @@ def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.O
     return schema
 
 
-def infer(
-    schema: onnx.defs.OpSchema, proto: onnx.NodeProto, inputs: Sequence[Value], opsets: Mapping[str, int]
+class Inference:
+    """Layers repeat, so a node that differs from an earlier one only in its names gets that one's answer."""
+
+    def __init__(self) -> None:
+        self._answers: dict[object, list[onnx.TypeProto | None]] = {}
+
+    def infer(
+        self,
+        schema: onnx.defs.OpSchema,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Value],
+        opsets: Mapping[str, int],
+    ) -> dict[str, onnx.TypeProto]:
+        """Checks the node too. Subgraphs, sequences and optionals are left to their lowerings."""
+        for each in proto.attribute:
+            if each.name in schema.attributes:
+                check_attribute(each, schema.attributes[each.name].type.name)
+        named = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
+        tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
+        has_subgraph = any(each.HasField("g") for each in proto.attribute)
+        # Exporters give Range vectors of one element, which runtimes take and inference does not.
+        if len(tensors) < len(named) or has_subgraph or schema.deprecated or proto.op_type == "Range":
+            return {}
+        data = {name: array for name, x in tensors.items() if (array := _data_to_read(x)) is not None}
+        question = (
+            (proto.domain, proto.op_type, *opsets.items(), *map(bool, proto.output)),
+            tuple(blake2b(each.SerializeToString()).digest() for each in proto.attribute),
+            *(name and (tensors[name].dtype, *_shape_of(tensors[name])) for name in proto.input),
+            *(data[name].tobytes() if name in data else None for name in proto.input),
+        )
+        if question not in self._answers:
+            types = _infer(schema, proto, tensors, data, opsets)
+            self._answers[question] = [types.get(name) for name in proto.output]
+        return {
+            name: x for name, x in zip(proto.output, self._answers[question], strict=True) if x is not None
+        }
+
+
+def _data_to_read(tensor: Tensor) -> Array | None:
+    most = _MOST_FLOATS_READ if is_floating(tensor.dtype) else _MOST_ELEMENTS_READ
+    # No lowering needs a shape that int32 operands decide, and inference rejects a Pad's.
+    is_read = (
+        tensor.array is not None and tensor.rank <= 1 and tensor.size <= most and tensor.dtype != np.int32
+    )
+    return tensor.array if is_read else None
+
+
+def _infer(
+    schema: onnx.defs.OpSchema,
+    proto: onnx.NodeProto,
+    tensors: Mapping[str, Tensor],
+    data: Mapping[str, Array],
+    opsets: Mapping[str, int],
 ) -> dict[str, onnx.TypeProto]:
-    """Checks the node too. Subgraphs, sequences and optionals are left to their lowerings."""
-    for each in proto.attribute:
-        if each.name in schema.attributes:
-            check_attribute(each, schema.attributes[each.name].type.name)
-    named = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
-    tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-    if len(tensors) < len(named) or any(each.HasField("g") for each in proto.attribute) or schema.deprecated:
-        return {}
-    # Exporters give Range vectors of one element, which runtimes take and inference does not.
-    if proto.op_type == "Range":
-        return {}
     types = {name: _type_of(tensor) for name, tensor in tensors.items()}
-    data = {
-        name: numpy_helper.from_array(tensor.array, name)
-        for name, tensor in tensors.items()
-        if tensor.array is not None
-        and tensor.rank <= 1
-        and tensor.size <= _MOST_ELEMENTS_READ
-        # No lowering needs a shape that int32 operands decide, and inference rejects a Pad's.
-        and tensor.dtype != np.int32
-    }
+    values = {name: numpy_helper.from_array(array, name) for name, array in data.items()}
     imports = [helper.make_opsetid(*each) for each in opsets.items()]
     try:
-        return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+        return onnx.shape_inference.infer_node_outputs(schema, proto, types, values, opset_imports=imports)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise ModelError(str(error).splitlines()[0].rpartition("Error] ")[2]) from None
 
@@ -91,5 +126,8 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 
 
 def _type_of(tensor: Tensor) -> onnx.TypeProto:
-    shape = [size_text(size) if isinstance(size, Size) else size for size in tensor.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), _shape_of(tensor))
+
+
+def _shape_of(tensor: Tensor) -> list[int | str]:
+    return [size_text(size) if isinstance(size, Size) else size for size in tensor.shape]

@@ -1,43 +1,105 @@
-"""Ops that torch-mlir lowers. They are all written in one opset, whichever the model has."""
+"""Ops that torch-mlir lowers. They are all written in one opset, whichever the model has.
 
+Its passes are slow, and layers repeat. So they see one op of each form, in a module apart, and what they make
+of it is copied into the model.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 
 from torch_mlir import ir
 
 from pipeline._frontends.emit.digits import room
 from pipeline._frontends.emit.tensor import Shape, Tensor, full
+from pipeline._frontends.functions import create_function, functions, module_ops, update_type
+from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
-from pipeline_ir.signature import entry_points
+from pipeline_ir import build
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import clone_ops, replacing
+from pipeline_ir.traversal import (
+    arguments_of,
+    body_of,
+    dependencies,
+    nested_ops,
+    returned_values,
+    top_level_ops,
+)
+from pipeline_ir.values import shape_of, type_of
 
 _OPSET = 21
-_OPSET_ATTRIBUTE = "torch.onnx_meta.opset_version"
+# Holds an op's place, and its attributes, until the whole graph is read.
+_STAND_IN = "opaque.onnx"
 
 Attribute = int | float | str | Sequence[int]
 
 
-def declare_opset(function: ir.Operation) -> None:
-    function.attributes[_OPSET_ATTRIBUTE] = _attribute(_OPSET)
-
-
-def forget_opset(module: ir.Module) -> None:
-    for function in entry_points(module):
-        if _OPSET_ATTRIBUTE in function.attributes:
-            del function.attributes[_OPSET_ATTRIBUTE]
-
-
 def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: Attribute) -> Tensor:
-    """An ONNX op with one result, of its first input's type. It must keep any ranges where they are."""
+    """An ONNX op on floats, with one result of its first input's type. It must keep any ranges in place."""
     dtype = inputs[0].dtype
     if 0 in shape or any(each.size == 0 for each in inputs):
         return full(shape, 0, dtype)
-    operands = [from_builtin(each.padded, vtensor_type(each.room, each.dtype)) for each in inputs]
     digits = inputs[0].digits if inputs[0].is_ranged else [(size,) for size in shape]
     named = {f"torch.onnx.{name}": _attribute(value) for name, value in attributes.items()}
     named["name"] = ir.StringAttr.get(f"onnx.{op_type}")
-    op = ir.Operation.create(
-        "torch.operator", [vtensor_type(list(map(room, digits)), dtype)], operands, named
-    )
-    return Tensor(to_builtin(op.result), dtype, digits)
+    result = build.tensor_type(list(map(room, digits)), dtype)
+    return Tensor(build.create(_STAND_IN, result, [each.padded for each in inputs], named), dtype, digits)
+
+
+def lower_stock_ops(module: ir.Module, keep: Sequence[str]) -> None:
+    forms: dict[object, list[ir.Operation]] = defaultdict(list)
+    for op in (op for op in module_ops(module) if op.name == _STAND_IN):
+        types = (each.type for each in (*op.operands, op.result))
+        forms[*types, *build.attributes_of(op).items()].append(op)
+    if not forms:
+        return
+    apart = _one_of_each([first for first, *_ in forms.values()])
+    lower_module(apart, keep=keep)
+    main, *kept = functions(apart)
+    for function in kept:
+        module.body.append(function)
+    ops, arguments = top_level_ops(main), iter(arguments_of(main))
+    for alike, result in zip(forms.values(), returned_values(main), strict=True):
+        inputs, lowered = [next(arguments) for _ in alike[0].operands], _computing(result, ops)
+        for op in alike:
+            values = dict(zip(inputs, op.operands, strict=True))
+            with replacing(op) as replace:
+                for each in (x for clone in clone_ops(lowered, values) for x in nested_ops(clone)):
+                    each.location = op.location
+                replace(values[result])
+
+
+def _one_of_each(ops: Sequence[ir.Operation]) -> ir.Module:
+    """A function that takes all the ops' operands, and returns each op's result."""
+    module = ir.Module.create()
+    function = create_function(module, "main", [each.type for op in ops for each in op.operands])
+    function.attributes["torch.onnx_meta.opset_version"] = _attribute(_OPSET)
+    arguments, results = iter(arguments_of(function)), []
+    with ir.InsertionPoint(body_of(function)):
+        for op in ops:
+            with op.location:
+                operands = [from_builtin(next(arguments), _torch_type(each)) for each in op.operands]
+                result = build.create(
+                    "torch.operator", _torch_type(op.result), operands, build.attributes_of(op)
+                )
+                results.append(to_builtin(result))
+        ir.Operation.create("func.return", operands=results)
+    update_type(function)
+    return module
+
+
+def _torch_type(value: ir.Value) -> ir.Type:
+    return vtensor_type(shape_of(value), dtype_of(type_of(value)))
+
+
+def _computing(result: ir.Value, ops: Sequence[ir.Operation]) -> list[ir.Operation]:
+    """Those of a function's ops that a value depends on, in order."""
+    needed, found = {result}, []
+    for op in reversed(ops):
+        if not needed.isdisjoint(op.results):
+            needed.update(dependencies(op))
+            found.append(op)
+    return found[::-1]
 
 
 def _attribute(value: Attribute) -> ir.Attribute:

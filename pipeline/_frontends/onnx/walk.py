@@ -17,7 +17,7 @@ from pipeline._frontends.onnx.microsoft import check_signature
 from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
 from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
-from pipeline._frontends.onnx.schema import find_function, find_schema, infer
+from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
 from pipeline_errors import CompileError, ModelError, PipelineError
 
@@ -37,7 +37,7 @@ class _Scope:
 
 class Walker:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self._inference = model, Inference()
         self._functions = {(each.domain, each.name, each.overload): each for each in model.proto.functions}
         graph = model.proto.graph
         self._declared = {each.name: each.type for each in (*graph.value_info, *graph.input, *graph.output)}
@@ -102,7 +102,7 @@ class Walker:
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
         if not schema and _qualified(proto) in LOWERINGS:
             check_signature(proto, inputs)
-        inferred = infer(schema, proto, inputs, scope.opsets) if schema else {}
+        inferred = self._inference.infer(schema, proto, inputs, scope.opsets) if schema else {}
         for type_ in inferred.values():
             check_size(static_shape(type_) or ())
         attributes = {each.name: self._read_attribute(each) for each in proto.attribute}
