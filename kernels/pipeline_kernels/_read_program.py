@@ -47,6 +47,7 @@ class _Reader:
         self.filled: set[Placement] = set()
         self.state: dict[str, Port] = {}
         self.kernels: dict[str, tuple[Launch, str]] = {}
+        self.first_steps: dict[Variant, Step] = {}
 
     def program(self) -> Program:
         functions = tuple(self._entry_point(*each) for each in with_specializations(self.module))
@@ -129,11 +130,24 @@ class _Reader:
     def _dispatch(
         self, function: ir.Operation, variant: Variant, reads: list[int | None], writes: list[int | None]
     ) -> Step:
+        if variant not in self.first_steps:
+            self.first_steps[variant] = self._unbound_step(function, variant)
+        windows, _ = bind(function, self.options.target.max_bindings)
+        return replace(
+            self.first_steps[variant],
+            name=text(function, "sym_name"),
+            bindings=tuple((Region(w.buffer, w.start, w.end - w.start), w.writes) for w in windows),
+            source=_source(function),
+            reads=tuple(n for n in reads if n is not None),
+            writes=tuple(n for n in writes if n is not None),
+        )
+
+    def _unbound_step(self, function: ir.Operation, variant: Variant) -> Step:
+        """What all the dispatches of one shader have in common."""
         assert variant.launch is not None
         launch, work = from_attribute(Launch, variant.launch), from_attribute(Work, variant.work)
         symbols, moved = ranges.symbols_in(function), _bytes_moved(function)
         self.kernels.setdefault(launch.shader, (launch, text(function, records.KERNEL)))
-        windows, _ = bind(function, self.options.target.max_bindings)
         x, y, z = launch.grid
         results = " ".join(
             f"{type_of(x)}{[each.count for each in box_of(x)]}" for x in returned_values(function)
@@ -142,16 +156,16 @@ class _Reader:
         products = [_describe(sizes, count) for sizes, count in alike.items()]
         products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
         return Step(
-            name=text(function, "sym_name"),
+            name="",
             shader=list(self.kernels).index(launch.shader),
             grid=(x, y, z),
-            bindings=tuple((Region(w.buffer, w.start, w.end - w.start), w.writes) for w in windows),
+            bindings=(),
             description=f"{', '.join(products)} → {results}" if products else results,
-            source=_source(function),
+            source="",
             flops=work.flops,
             bytes_moved=most(moved),
-            reads=tuple(n for n in reads if n is not None),
-            writes=tuple(n for n in writes if n is not None),
+            reads=(),
+            writes=(),
             problem=work.problem,
             live_grid=tuple(ranges.parse_size(each, symbols) for each in launch.live_grid),
             live_work=(sum(2 * count * math.prod(sizes) for sizes, count in alike.items()), moved),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline_ir.dtypes import Array, bit_width
+from pipeline_ir.remembering import lazy
 from pipeline_kernels._analysis.index import Index, Point
 
 # Kernels read four words at a time, so every tensor is padded to that.
@@ -76,7 +77,7 @@ class Layout:
     def order(self) -> tuple[int, ...]:
         return tuple(dict.fromkeys(digit.axis for digit in self.digits))
 
-    @property
+    @lazy
     def nbytes(self) -> int:
         """Up to the last element, and padded."""
         elements = self.offset + 1 + sum(max(digit.extent - 1, 0) * digit.stride for digit in self.digits)

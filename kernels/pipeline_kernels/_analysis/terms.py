@@ -42,7 +42,7 @@ class Term:
             trail.append(earlier)
         return trail
 
-    @property
+    @lazy
     def element(self) -> Term | None:
         """The earliest tensor element that holds this number. None for a step inside a body."""
         return next((term for term in reversed(self._trail) if is_tensor(term.value)), None)
@@ -52,11 +52,11 @@ class Term:
         """What computes this number: a scalar op, or else the tensor op that a term cannot see into."""
         return producer(self._trail[-1].value)
 
-    @property
+    @lazy
     def name(self) -> str:
         return self.op.name if self.op else "argument"
 
-    @property
+    @lazy
     def is_leaf(self) -> bool:
         return is_tensor(self._trail[-1].value) or self.op is None
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from torch_mlir import ir
 
 from pipeline_ir.dequantized import Dequantized
+from pipeline_ir.remembering import lazy
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import Extent, flattened
 from pipeline_kernels._analysis.guards import box_within, unguarded
@@ -47,7 +48,7 @@ class Factor:
     def terms(self) -> list[Term]:
         return self.quantized.terms if self.quantized else [self.whole]
 
-    @property
+    @lazy
     def variables(self) -> frozenset[Atom]:
         return frozenset().union(*(_varying_part(term).variables for term in self.terms))
 

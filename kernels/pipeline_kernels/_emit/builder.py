@@ -171,7 +171,7 @@ class Builder:
         self._scopes = [Scope(ir.InsertionPoint(block), 0, 0)]
         self.style = style
         self._shared: dict[object, Reg] = {}
-        self._types: dict[Kind, ir.Type] = {}
+        self.type: Callable[[Kind], ir.Type] = functools.cache(ir.Type.parse)
         self._variables: dict[Reg, int] = {}
         # The optional features that the code relies on.
         self.features: set[str] = set()
@@ -190,11 +190,6 @@ class Builder:
     @property
     def scope(self) -> Scope:
         return self._scopes[-1]
-
-    def type(self, kind: Kind) -> ir.Type:
-        if kind not in self._types:
-            self._types[kind] = ir.Type.parse(kind)
-        return self._types[kind]
 
     def integer_attribute(self, value: int, kind: Kind = "i64") -> ir.Attribute:
         return ir.IntegerAttr.get(self.type(kind), value)
@@ -234,24 +229,35 @@ class Builder:
                 return first
             if name in _FOLDS and first.constant is not None and second.constant is not None:
                 return self.constant(_FOLDS[name](int(first.constant), int(second.constant)), first.kind)
+            return self.pure(name, first.kind, first, second)
         return self.pure(name, first.kind, first, *others)
 
     def pure(
         self, name: str, kind: Kind, first: Reg | ir.Value, *others: Reg | float, **attributes: ir.Attribute
     ) -> Reg:
         """An op with no effect. Plain numbers take the type of the first operand."""
-        like = first.kind if isinstance(first, Reg) else "i32"
-        operands = [first, *[x if isinstance(x, Reg) else self.constant(x, like) for x in others]]
-        key = (name, kind, *operands, *attributes.values())
+        # Nearly every op of a kernel passes through here, so this is one plain loop.
+        depth = self._scopes[-1].floor
+        if isinstance(first, Reg):
+            like, values, depth = first.kind, [first.value], max(depth, first.scope.depth)
+        else:
+            like, values = "i32", [first]
+        parts: list[object] = [name, kind, first]
+        for other in others:
+            operand = other if isinstance(other, Reg) else self.constant(other, like)
+            parts.append(operand)
+            values.append(operand.value)
+            if operand.scope.depth > depth:
+                depth = operand.scope.depth
+        key = (*parts, *attributes.values()) if attributes else tuple(parts)
         known = self._shared.get(key)
         if known is None or not known.scope.is_open:
-            depth = max([self._scopes[-1].floor] + [x.scope.depth for x in operands if isinstance(x, Reg)])
-            known = self._shared[key] = self._create(name, kind, operands, attributes, self._scopes[depth])
+            known = self._shared[key] = self._create(name, kind, values, attributes, self._scopes[depth])
         return known
 
     def emit(self, name: str, kind: Kind, *operands: Reg | ir.Value, **attributes: ir.Attribute) -> Reg:
         """An op that must run exactly here."""
-        return self._create(name, kind, operands, attributes, self._scopes[-1])
+        return self._create(name, kind, _values(operands), attributes, self._scopes[-1])
 
     def effect(
         self,
@@ -262,8 +268,7 @@ class Builder:
         **attributes: ir.Attribute,
     ) -> ir.Operation:
         """An op that must run exactly here, with any number of results."""
-        values = [each.value if isinstance(each, Reg) else each for each in operands]
-        types = [self.type(kind) for kind in results]
+        types, values = [self.type(kind) for kind in results], _values(operands)
         return ir.Operation.create(name, types, values, attributes, regions=regions, ip=self._scopes[-1].at)
 
     def results(self, op: ir.Operation) -> list[Reg]:
@@ -411,20 +416,10 @@ class Builder:
         outer.at = resume
 
     def _create(
-        self,
-        name: str,
-        kind: Kind,
-        operands: Sequence[Reg | ir.Value],
-        attributes: dict[str, ir.Attribute],
-        scope: Scope,
+        self, name: str, kind: Kind, values: list[ir.Value], attributes: dict[str, ir.Attribute], scope: Scope
     ) -> Reg:
-        values = [each.value if isinstance(each, Reg) else each for each in operands]
-        return Reg(
-            self,
-            ir.Operation.create(name, [self.type(kind)], values, attributes, ip=scope.at).result,
-            kind,
-            scope,
-        )
+        op = ir.Operation.create(name, [self.type(kind)], values, attributes or None, ip=scope.at)
+        return Reg(self, op.result, kind, scope)
 
     def _sum(self, index: Index, kind: Kind) -> Reg:
         if kind == "i32" and self.style.narrows_indices and index.terms and fits_16_bits(index):
@@ -448,3 +443,7 @@ class Builder:
         if atom.kind == "quotient":
             return self.apply("arith.divui", inner + lift * divisor, divisor) - lift
         return self.apply("arith.remui", inner + lift * divisor, divisor)
+
+
+def _values(operands: Sequence[Reg | ir.Value]) -> list[ir.Value]:
+    return [each.value if isinstance(each, Reg) else each for each in operands]
