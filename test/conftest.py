@@ -48,8 +48,9 @@ def quick_frameworks():
     with pytest.MonkeyPatch.context() as patch:
         if "torch" in sys.modules:
             speed_up_decompositions(patch)
-        # Importing them made a million objects, which each full collection would visit again.
+        # Importing them made a million objects, and tracing makes more, which each collection would visit.
         gc.freeze()
+        gc.set_threshold(200_000)
         yield
 
 

@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
+from pipeline._driver.collector import collecting_rarely
 from pipeline._driver.export import for_other_toolchains
 from pipeline._driver.options import Options
 from pipeline._driver.phases import PHASES, Phase, Unit, phases_through
@@ -56,7 +57,8 @@ class Compilation(Unit):
 
         module = self.advance(PHASES[-1].name)
         self.options.progress("Packing the weights", 0, 0)
-        artifact = assemble(module, self.kernel_options)
+        with collecting_rarely():
+            artifact = assemble(module, self.kernel_options)
         rewrites = [
             dataclasses.replace(each, source=without_folders(each.source)) for each in self.rewrites()
         ]
@@ -73,6 +75,7 @@ class Compilation(Unit):
         self.options.progress(phase.activity, 0, 0)
         start = time.perf_counter()
         with (
+            collecting_rarely(),
             remembering(),
             reporting_to(lambda step, *count: self.options.progress(f"{phase.activity} ({step})", *count)),
         ):

@@ -1,7 +1,9 @@
 """Vulkan's validation layer, with synchronization checks, and what it has to say."""
 
 import contextlib
+import ctypes
 import fcntl
+import json
 import os
 from pathlib import Path
 
@@ -19,6 +21,8 @@ class ValidationLog:
     installed = _MANIFEST.exists()
 
     def __init__(self, folder):
+        # Loading the layer takes longer than opening a device, and the loader would do it for each.
+        self._library = ctypes.CDLL(json.loads(_MANIFEST.read_text())["layer"]["library_path"])
         pipe, settings = folder / "messages", folder / "vk_layer_settings.txt"
         os.mkfifo(pipe)
         self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
