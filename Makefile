@@ -10,7 +10,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops test-c-runtime lint driver c-tools
+.PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -53,9 +53,14 @@ bench-gpu: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 lint: .venv/.installed-dev c-tools
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint-types lint-others
+
+lint-types:
+	$(BIN)/mypy
+
+lint-others:
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/mypy
 	$(BIN)/lint-imports
 	clang-tidy --quiet $(C)/*/*.c -- $(C_FLAGS)
 

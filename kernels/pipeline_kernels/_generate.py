@@ -77,7 +77,8 @@ def _generate(
     if options.target.max_loop_steps > SHORT_LOOPS and kernel.b.loop_steps > SHORT_LOOPS:
         kernel.b.features.add("long_loops")
     features = tuple(sorted(kernel.b.features | options.target.features & {"preserve_infinity"}))
-    shader = lower(scratch, main, [binding for binding, _ in kernel.buffers], kernel.workgroup, features)
+    bindings = [binding for binding, _ in kernel.buffers]
+    shader = lower(scratch, main, kernel.b.made, bindings, kernel.workgroup, features)
     set_text(shader, "sym_name", name)
     module.body.append(shader)
     return Launch(

@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._emit.wide import Wide
 
 # Below this, a count of quarter turns has few enough bits for its products with `_PIECES` to be exact.

@@ -5,7 +5,7 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import producer
-from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.registers import Reg
 
 _ADD, _AND, _OR = 1, 2, 14
 _SWAP = "pipeline.compare_and_swap"

@@ -28,9 +28,9 @@ from pipeline_kernels._analysis.ops import (
 )
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.bodies import Body, Step
-from pipeline_kernels._emit.builder import Reg, Scope
 from pipeline_kernels._emit.live import Live
 from pipeline_kernels._emit.memory import Stored
+from pipeline_kernels._emit.registers import Reg, Scope
 from pipeline_kernels._emit.scalars import Scalar, from_registers, single, to_registers
 
 BODY_OPS = scalars.SUPPORTED | {

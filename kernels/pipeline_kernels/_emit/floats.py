@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.traversal import producer
-from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._emit.wide import Wide
 
 _SIGN = 0x80000000

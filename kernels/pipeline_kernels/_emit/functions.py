@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from pipeline_kernels._emit.angles import quarter_turns
-from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.floats import divide_exactly
+from pipeline_kernels._emit.registers import Reg
 
 _SMALLEST = 2.0**-126
 # Vulkan promises nothing of a division by more than this.

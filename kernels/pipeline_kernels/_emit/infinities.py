@@ -9,19 +9,21 @@ from pipeline_ir import build
 from pipeline_ir.editing import replacing
 from pipeline_ir.predicates import compare, comparison, predicate_name
 from pipeline_ir.traversal import body_of
+from pipeline_ir.values import type_of
+from pipeline_kernels._emit.builder import Made
 
 _SELF_TESTS = {"une": "uno", "oeq": "ord"}
 
 
-def hide_infinities(function: ir.Operation, ops: list[ir.Operation]) -> None:
+def hide_infinities(function: ir.Operation, made: Made) -> None:
     """A driver that does not preserve infinities and NaN may fold away code that names one.
 
     So each is made at run time, and the hardware, which knows no such licence, computes with it.
     """
-    for op in (op for op in ops if op.name == "arith.cmpf" and op.operands[0] == op.operands[1]):
+    for op in (op for op in made["arith.cmpf"] if op.operands[0] == op.operands[1]):
         predicate = predicate_name(op)
         op.attributes["predicate"] = comparison(_SELF_TESTS.get(predicate, predicate), "f32")[1]
-    constants = (op for op in ops if op.name == "arith.constant" and str(op.result.type) == "f32")
+    constants = (op for op in made["arith.constant"] if type_of(op.result) == "f32")
     if specials := [op for op in constants if not math.isfinite(op.attributes["value"].value)]:
         with ir.InsertionPoint.at_block_begin(body_of(function)):
             axis = {"dimension": ir.Attribute.parse("#gpu<dim x>")}

@@ -16,10 +16,11 @@ from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._emit.builder import Builder, Kind, Reg, Style
+from pipeline_kernels._emit.builder import Builder, Style
 from pipeline_kernels._emit.elements import Elements
 from pipeline_kernels._emit.live import Live
 from pipeline_kernels._emit.memory import VECTOR, Shared, Stored, Write
+from pipeline_kernels._emit.registers import Kind, Reg
 from pipeline_kernels._emit.scalars import single
 from pipeline_kernels._targets import Target
 

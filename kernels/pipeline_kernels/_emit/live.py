@@ -9,7 +9,8 @@ from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Size, Symbol
 from pipeline_kernels._analysis.extents import Extent
 from pipeline_kernels._analysis.index import Index, Point, flatten, unflatten
-from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.builder import Builder
+from pipeline_kernels._emit.registers import Reg
 
 
 class Live:

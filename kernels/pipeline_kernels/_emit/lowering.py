@@ -12,8 +12,9 @@ from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_kernels._emit import infinities
 from pipeline_kernels._emit.atomics import finish_atomic
-from pipeline_kernels._emit.builder import Reg
+from pipeline_kernels._emit.builder import Made
 from pipeline_kernels._emit.merging import allow_merging
+from pipeline_kernels._emit.registers import Reg
 
 _PIPELINE = (
     "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
@@ -85,6 +86,7 @@ def new_kernel_module() -> tuple[ir.Module, ir.Operation]:
 def lower(
     module: ir.Module,
     function: ir.Operation,
+    made: Made,
     bindings: Sequence[int],
     workgroup: int,
     features: Sequence[str],
@@ -104,22 +106,16 @@ def lower(
         f"#spirv.entry_point_abi<workgroup_size = [{workgroup}, 1, 1]>"
     )
     function.parent.attributes["spirv.target_env"] = _environment(features)
-    allow_merging(ops := nested_ops(function))
+    allow_merging(made)
     if "preserve_infinity" not in features:
-        infinities.hide_infinities(function, ops)
+        infinities.hide_infinities(function, made)
     passes = PassManager.parse(_PIPELINE)
     # The driver verifies the finished shader. What stands in for an op on matrices is not valid before that.
     passes.enable_verifier(False)
     passes.run(module.operation)
     (shader,) = (op.operation for op in module.body.operations if op.operation.name == "spirv.module")
-    for op in nested_ops(shader):
-        name = op.name
-        if name == "spirv.IMul" and _DOT in op.attributes:
-            _restore_packed_dot(op)
-        elif name.startswith("spirv.Atomic"):
-            finish_atomic(op, "QueueFamily" if "vulkan_memory_model" in features else "Device")
-        elif name == "spirv.IsNan" and "preserve_infinity" not in features:
-            infinities.find_nan_by_bits(op)
+    if "int8_dot" in features or made["memref.atomic_rmw"] or "preserve_infinity" not in features:
+        _finish_ops(shader, features)
     _declare_modes(shader, features)
     if "vulkan_memory_model" in features:
         _adopt_vulkan_memory_model(shader)
@@ -161,6 +157,17 @@ def _environment(features: Sequence[str]) -> ir.Attribute:
     # MLIR allows cooperative matrices only in a newer version than Vulkan asks for.
     requirements = _requirements(features, "1.6" if "cooperative_matrix" in features else "1.3")
     return ir.Attribute.parse(f"#spirv.target_env<{requirements}, #spirv.resource_limits<>>")
+
+
+def _finish_ops(shader: ir.Operation, features: Sequence[str]) -> None:
+    for op in nested_ops(shader):
+        name = op.name
+        if name == "spirv.IMul" and _DOT in op.attributes:
+            _restore_packed_dot(op)
+        elif name.startswith("spirv.Atomic"):
+            finish_atomic(op, "QueueFamily" if "vulkan_memory_model" in features else "Device")
+        elif name == "spirv.IsNan" and "preserve_infinity" not in features:
+            infinities.find_nan_by_bits(op)
 
 
 def _declare_modes(shader: ir.Operation, features: Sequence[str]) -> None:

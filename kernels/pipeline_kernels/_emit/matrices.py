@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._emit.builder import Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import Shared, subscript
+from pipeline_kernels._emit.registers import Kind, Reg
 from pipeline_kernels._targets import Matrix
 
 # The gpu dialect cannot convert integers. A widening stands in for that until it is SPIR-V.

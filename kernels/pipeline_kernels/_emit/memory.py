@@ -9,7 +9,8 @@ from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._emit import atomics, scalars
-from pipeline_kernels._emit.builder import BitField, Builder, Kind, Reg
+from pipeline_kernels._emit.builder import Builder
+from pipeline_kernels._emit.registers import BitField, Kind, Reg
 from pipeline_kernels._emit.scalars import Scalar
 from pipeline_kernels._emit.wide import Wide
 

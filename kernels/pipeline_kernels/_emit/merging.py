@@ -7,6 +7,7 @@ exactness does not need it: within a sum, which may be reordered anyway, and fro
 from torch_mlir import ir
 
 from pipeline_ir.traversal import producer, users
+from pipeline_kernels._emit.builder import Made
 
 _MARK = "no_contraction"
 _ADD, _SUBTRACT, _MULTIPLY = "spirv.FAdd", "spirv.FSub", "spirv.FMul"
@@ -16,15 +17,15 @@ _CARRIERS = ("arith.select", "arith.bitcast", "arith.negf", "vector.from_element
 _CONVERSIONS = ("arith.sitofp", "arith.uitofp")
 
 
-def allow_merging(ops: list[ir.Operation]) -> None:
-    """`ops` are all of a kernel's, in order."""
-    sums: set[ir.Operation | None] = set()
-    for op in (op for op in ops if op.name in (_ADD, _SUBTRACT, _MULTIPLY)):
-        is_sum = op.name == _ADD and any(_is_partial_sum(x) or producer(x) in sums for x in op.operands)
-        if is_sum and all(reader.name != _SUBTRACT for reader in users(op.result)):
-            sums.add(op)
-        if op in sums or _is_term(op) or _stands_alone(op):
+def allow_merging(made: Made) -> None:
+    for op in (*made[_ADD], *made[_SUBTRACT], *made[_MULTIPLY]):
+        if _is_sum(op) or _is_term(op) or _stands_alone(op):
             del op.attributes[_MARK]
+
+
+def _is_sum(op: ir.Operation) -> bool:
+    is_sum = op.name == _ADD and any(map(_is_partial_sum, op.operands))
+    return is_sum and all(reader.name != _SUBTRACT for reader in users(op.result))
 
 
 def _is_partial_sum(value: ir.Value) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline_kernels._emit import floats
-from pipeline_kernels._emit.builder import BitField, Reg
+from pipeline_kernels._emit.registers import BitField, Reg
 from pipeline_kernels._emit.scalars import every_byte
 
 

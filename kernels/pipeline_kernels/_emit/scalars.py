@@ -11,8 +11,9 @@ from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.predicates import predicate_name
 from pipeline_kernels._emit import floats
 from pipeline_kernels._emit.bodies import Step
-from pipeline_kernels._emit.builder import BitField, Builder, Kind, Reg
+from pipeline_kernels._emit.builder import Builder
 from pipeline_kernels._emit.functions import FUNCTIONS, power
+from pipeline_kernels._emit.registers import BitField, Kind, Reg
 from pipeline_kernels._emit.wide import Wide
 
 Scalar = Reg | Wide

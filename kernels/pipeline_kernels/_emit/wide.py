@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pipeline_kernels._emit.builder import Builder, Reg
+from pipeline_kernels._emit.builder import Builder
+from pipeline_kernels._emit.registers import Reg
 
 _WORD = float(1 << 32)
 

@@ -17,10 +17,10 @@ from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
-from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.matrices import Matrices, features_for
 from pipeline_kernels._emit.memory import VECTOR, word_of
+from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.slabs import Filler, Slab
 from pipeline_kernels._kernels.steps import write_run

@@ -19,8 +19,8 @@ from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.bodies import Step
-from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._emit.scalars import Scalar, from_registers, to_registers
 from pipeline_kernels._emit.wide import Wide
 from pipeline_kernels._kernels.config import Config

@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
+from pipeline_ir.remembering import lazy
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.layout import power_of_two, round_up
-from pipeline_kernels._emit.builder import Kind, Reg
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.memory import BUNDLE_WORDS, Shared, join_words, word_of
+from pipeline_kernels._emit.registers import Kind, Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile, TileConfig
@@ -197,20 +198,20 @@ class _Side:
             )
             yield [word.bitcast(kind) for word in words]
 
-    @property
+    @lazy
     def _width(self) -> int:
         return BUNDLE_WORDS[self.kernel.target.bundle]
 
-    @property
+    @lazy
     def _bundles(self) -> int:
         """How many one turn of one line takes."""
         return -(-_words_per_turn(self.config) // self._width)
 
-    @property
+    @lazy
     def _operands(self) -> list[ir.Value]:
         return list(dict.fromkeys(operand for operand, _ in self.lines))
 
-    @property
+    @lazy
     def _height(self) -> int:
         return len(self.lines) // len(self._operands)
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from pipeline_ir.sizes import Dim
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._analysis.layout import power_of_two
-from pipeline_kernels._emit.builder import Reg
 from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales, write_run
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
