@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -67,6 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The process is ours, and it makes many lasting objects that the collector would keep visiting.
         gc.set_threshold(2_000_000)
         atexit.register(gc.freeze)
+        # Closed input reads as empty.
+        sys.stdin = sys.stdin or Path(os.devnull).open()  # noqa: SIM115
         warnings.formatwarning = lambda message, *place, **line: f"warning: {printable(message)}\n"
     try:
         app(arguments, prog_name="pipeline")

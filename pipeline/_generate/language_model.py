@@ -22,7 +22,7 @@ from pipeline._extras import require_extra
 from pipeline._generate.request import Request, Settings
 from pipeline._generate.session import Session
 from pipeline._generate.streaming import texts_of, until
-from pipeline._runtime.pipeline_cache import default_folder
+from pipeline._runtime.pipeline_cache import cache_folder
 from pipeline._units import format_bytes
 from pipeline_errors import DeviceError, InputError, ModelError, UsageError
 
@@ -78,7 +78,7 @@ class LanguageModel:
                 from pipeline._generate.compiled import compiled
 
                 options = Options(context=context, quantize=quantize, precision=precision, progress=report)
-                folder = default_folder() if cache is True else Path(cache) if cache else None
+                folder = cache_folder(cache)
                 artifact = compiled(Path(source), device.info, options, folder and folder / "models")
             if LANGUAGE_FILE not in artifact.attachments:
                 raise UsageError(

@@ -12,6 +12,8 @@ from pipeline_errors import ModelError, UsageError
 
 # The repetition penalty looks at this many of the last tokens.
 _RECENT = 64
+# Within this, no penalized logit overflows.
+_MOST_PENALTY = 1e250
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,9 @@ class Sampling:
             if not (_is_finite(value) and 0 <= value <= most):
                 span = "from 0 to 1" if most == 1 else "of 0 or more"
                 raise UsageError(f"{name} must be a number {span}, not {value!r}")
-        if not (_is_finite(self.repetition_penalty) and self.repetition_penalty > 0):
-            raise UsageError(f"the repetition penalty must be above 0, not {self.repetition_penalty!r}")
+        penalty, least, most = self.repetition_penalty, 1 / _MOST_PENALTY, _MOST_PENALTY
+        if not (_is_finite(penalty) and least <= penalty <= most):
+            raise UsageError(f"the repetition penalty must be from {least:g} to {most:g}, not {penalty!r}")
 
     @property
     def is_greedy(self) -> bool:

@@ -1,14 +1,13 @@
 """Finding devices, and putting an artifact on one."""
 
 import os
-from pathlib import Path
 
 from pipeline._artifact import Artifact
 from pipeline._runtime.adapter import find_adapters
 from pipeline._runtime.device import Device
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.model import Model
-from pipeline._runtime.pipeline_cache import default_folder
+from pipeline._runtime.pipeline_cache import cache_folder
 from pipeline_errors import DeviceError, UsageError
 
 
@@ -35,5 +34,5 @@ def load(
         artifact = Artifact.read(artifact)
     elif not isinstance(artifact, Artifact):
         raise UsageError(f"load takes an Artifact or the path of one, not a {type(artifact).__name__}")
-    folder = default_folder() if cache is True else Path(cache) if cache else None
+    folder = cache_folder(cache)
     return Model(artifact, device if isinstance(device, Device) else Device(device), folder)

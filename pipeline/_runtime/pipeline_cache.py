@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline._artifact.atomic import replacing
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.vulkan import Handle, Scope, call, vk
+from pipeline_errors import UsageError
 
 MAX_FOLDER_BYTES = 512 << 20
 
@@ -16,6 +17,13 @@ _SUFFIX = ".vkcache"
 _DIGEST_BYTES = 32
 # A driver that caches nothing returns just Vulkan's header.
 _HEADER_BYTES = 32
+
+
+def cache_folder(cache: bool | str | os.PathLike[str]) -> Path | None:
+    """What the `cache` argument of a public function stands for."""
+    if cache and not isinstance(cache, bool | str | os.PathLike):
+        raise UsageError(f"cache is true, false or a folder, not {cache!r}")
+    return default_folder() if cache is True else Path(cache) if cache else None
 
 
 def default_folder() -> Path:

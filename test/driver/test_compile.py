@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -156,3 +157,15 @@ def test_a_kept_op_stays_whole_for_one_compilation(driver):
     assert "call @softmax" in command("compile", model, "--emit", "linalg", "--keep", "softmax").succeeded()
     assert "call" not in command("compile", model, "--emit", "linalg").succeeded()
     assert "(softmax)" in command("verify", model, "--keep", "softmax").succeeded()
+
+
+def test_compiling_leaves_the_collector_as_it_was():
+    before, during = gc.get_threshold(), []
+    pipeline.compile(
+        CASES["linear_w4"].path, target="portable", progress=lambda *_: during.append(gc.get_threshold()[0])
+    )
+    assert max(during) > before[0]
+    assert gc.get_threshold() == before
+    with pytest.raises(pipeline.ModelError):
+        pipeline.compile("missing.mlir", target="portable")
+    assert gc.get_threshold() == before

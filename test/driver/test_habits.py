@@ -124,3 +124,7 @@ def test_a_closed_pipe_is_no_traceback():
     result = subprocess.run(arguments, stdout=theirs, stderr=subprocess.PIPE)
     os.close(theirs)
     assert without_progress(result.stderr.decode()) == ""
+
+
+def test_closed_input_reads_as_empty():
+    assert process("opt", preexec_fn=lambda: os.close(0)).succeeded().split() == ["module", "{", "}"]

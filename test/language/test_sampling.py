@@ -75,6 +75,7 @@ def test_the_models_settings_fill_in_except_for_greedy_decoding():
         ({"min_p": "0.1"}, "min-p"),
         ({"top_k": 2.5}, "top-k"),
         ({"repetition_penalty": 0}, "penalty"),
+        ({"repetition_penalty": 1e-320}, "penalty"),
         ({"max_tokens": -1}, "number of tokens"),
         ({"seed": -3}, "seed"),
         ({"stop": ["a", ""]}, "stop"),

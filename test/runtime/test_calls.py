@@ -201,6 +201,11 @@ def test_a_closed_model_says_so(driver):
             use()
 
 
+def test_a_cache_is_a_folder_or_a_truth_value(driver):
+    with pytest.raises(UsageError, match="cache is true, false or a folder"):
+        load(program(biased()), cache=3)
+
+
 def test_a_model_is_not_copied(driver):
     with pytest.raises(UsageError, match="cannot be copied"):
         copy.copy(load(program(biased())))
