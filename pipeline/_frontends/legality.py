@@ -11,6 +11,7 @@ from pipeline_ir import signature
 from pipeline_ir.context import describe_error
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location
+from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import body_of, nested_ops, symbol_name
 
 _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
@@ -71,7 +72,7 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
     for function in defined.values():
         body = body_of(function)
         for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
-            if problem := _type_problem(value, dynamic):
+            if problem := _type_problem(value.type, dynamic):
                 yield problem, value.location
 
 
@@ -85,8 +86,8 @@ def _is_legal(op: ir.Operation, defined: dict[str, ir.Operation]) -> bool:
     return op.name.partition(".")[0] in _DIALECTS
 
 
-def _type_problem(value: ir.Value, dynamic: bool) -> str | None:
-    type_ = value.type
+@remembered
+def _type_problem(type_: ir.Type, dynamic: bool) -> str | None:
     if not isinstance(type_, ir.RankedTensorType):
         is_scalar = isinstance(type_, ir.IntegerType | ir.FloatType | ir.IndexType)
         return None if is_scalar else f"the type {type_} is not supported: values must be ranked tensors"

@@ -7,6 +7,7 @@ from pipeline_ir import build
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.remembering import unchanging
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
@@ -52,20 +53,8 @@ def constant_derived(function: ir.Operation) -> set[ir.Value]:
 
 
 def fold_constants(function: ir.Operation) -> None:
-    constants, ops, derived = Constants(), top_level_ops(function), constant_derived(function)
-    folded = []
-    for op in ops:
-        if (
-            op.results
-            and op.results[0] in derived
-            and _is_summary(op)
-            and constants.get(op.results[0]) is None
-        ):
-            # Codes are widened on the way to their sums, and only the sums are kept.
-            wide = Evaluator(constants.known)
-            constants.known |= {x: array for x in op.results if (array := wide.get(x)) is not None}
-        if all(each in derived or not size_of(each) for each in op.results):
-            folded.append((op, [constants.get(result) for result in op.results]))
+    with unchanging():
+        folded = _evaluate(function)
     for op, arrays in reversed(folded):
         if op.name in ("arith.constant", "tensor.empty") or any(array is None for array in arrays):
             continue
@@ -75,6 +64,19 @@ def fold_constants(function: ir.Operation) -> None:
                     result.replace_all_uses_with(_build(array, result))
         op.erase()
     erase_dead_ops(function)
+
+
+def _evaluate(function: ir.Operation) -> list[tuple[ir.Operation, list[Array | None]]]:
+    constants, derived, folded = Constants(), constant_derived(function), []
+    for op in top_level_ops(function):
+        results = list(op.results)
+        if results and results[0] in derived and _is_summary(op) and constants.get(results[0]) is None:
+            # Codes are widened on the way to their sums, and only the sums are kept.
+            wide = Evaluator(constants.known)
+            constants.known |= {x: array for x in results if (array := wide.get(x)) is not None}
+        if all(each in derived or not size_of(each) for each in results):
+            folded.append((op, [constants.get(each) for each in results]))
+    return folded
 
 
 def _is_summary(op: ir.Operation) -> bool:

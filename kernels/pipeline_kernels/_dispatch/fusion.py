@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.remembering import remembered_of_ops
 from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import captured_values, nested_ops, producer
@@ -61,7 +62,7 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
         else:
             group = graph.group_of.get(op) or graph.add(Group([op], op))
             wanted = {group: _Demand(frozenset([()]), 1, 0)}
-        nests = _has_op(op, "scf.for", "tensor.extract") or ((x := Generic.of(op)) and x.reduced_size > 1)
+        nests = _loops_and_gathers(op) or ((x := Generic.of(op)) and x.reduced_size > 1)
         for value, path, repeats in _reads(op):
             if (source := producer(value)) is None:
                 continue
@@ -74,8 +75,13 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
     return sorted(dict.fromkeys(graph.group_of.values()), key=lambda group: graph.rank(group.last))
 
 
-def _has_op(op: ir.Operation, *names: str) -> bool:
-    return any(each.name in names for each in nested_ops(op))
+def _has_loop(op: ir.Operation) -> bool:
+    return any(each.name == "scf.for" for each in _loops_and_gathers(op))
+
+
+@remembered_of_ops
+def _loops_and_gathers(op: ir.Operation) -> list[ir.Operation]:
+    return [each for each in nested_ops(op) if each.name in ("scf.for", "tensor.extract")]
 
 
 def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
@@ -91,7 +97,7 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
     for n in generic.read_operands:
         is_aligned = generic.reduced_size == 1 and generic.indices[n] == generic.indices[-1]
         reads.append((generic.operands[n], None if is_aligned else (op, n), 1))
-    for gather in (each for each in nested_ops(op) if each.name == "tensor.extract"):
+    for gather in (each for each in _loops_and_gathers(op) if each.name == "tensor.extract"):
         reads.append((gather.operands[0], gather, 1 if gather.parent == op else _LOOP_STEPS))
     return [
         (value, path, times * math.prod(generic.extents) / max(size_of(value), 1))
@@ -117,7 +123,7 @@ def _should_inline(
         return True
     if any(group.kept != text(op, KEPT) for group in wanted):
         return False
-    if any(demand.is_nested for demand in wanted.values()) and _has_op(op, "scf.for"):
+    if any(demand.is_nested for demand in wanted.values()) and _has_loop(op):
         return False
     extra = sum(demand.repeats * len(demand.paths) for demand in wanted.values()) - 1
     if extra <= 0.25 or (extra <= 8 and extra * size_of(result) * cost(op) <= _DISPATCH_COST):

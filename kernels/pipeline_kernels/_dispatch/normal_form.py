@@ -11,6 +11,7 @@ from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import clone_ops, replacing
 from pipeline_ir.locations import describe_location
+from pipeline_ir.remembering import remembered
 from pipeline_ir.signature import KEPT, entry_points
 from pipeline_ir.traversal import (
     arguments_of,
@@ -21,7 +22,7 @@ from pipeline_ir.traversal import (
     returned_values,
     top_level_ops,
 )
-from pipeline_ir.values import is_tensor, shape_of, type_of
+from pipeline_ir.values import element_name, is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, text
 from pipeline_kernels._dispatch.editing import CHECK, erase_dead_ops
@@ -55,13 +56,14 @@ def generalize(module: ir.Module) -> None:
 
 
 def _expansion(op: ir.Operation) -> Callable[[ir.Operation], list[ir.Value]] | None:
-    if any(is_tensor(value) and not value.type.has_static_shape for value in (*op.operands, *op.results)):
-        return None
     if op.name.startswith(("arith.", "math.")) and len(op.operands) and is_tensor(op.results[0]):
-        return _elementwise
-    if op.name == "tensor.extract_slice" and len(op.operands) == 1:
+        expand: Callable[[ir.Operation], list[ir.Value]] = _elementwise
+    elif op.name in _EXPANSIONS and not (op.name == "tensor.extract_slice" and len(op.operands) == 1):
+        expand = _EXPANSIONS[op.name]
+    else:
         return None
-    return _EXPANSIONS.get(op.name)
+    is_static = all(x.type.has_static_shape for x in (*op.operands, *op.results) if is_tensor(x))
+    return expand if is_static else None
 
 
 def _generate(result: ir.Value, element: Callable[[list[ir.Value]], ir.Value]) -> list[ir.Value]:
@@ -222,7 +224,7 @@ def _problems(function: ir.Operation) -> list[str]:
     reasons = (
         [] if all(map(is_tensor, signature)) else [(function, "an argument or a result is not a tensor")]
     )
-    reasons += [(function, reason) for value in signature if (reason := _type_problem(value))]
+    reasons += [(function, reason) for value in signature if (reason := _type_problem(value.type))]
     for top in top_level_ops(function):
         for op in nested_ops(top):
             if op.name == "affine.apply" and not _is_linear(op.attributes["map"].value.results[0]):
@@ -232,7 +234,9 @@ def _problems(function: ir.Operation) -> list[str]:
                 place = " outside a linalg op" if op.name in BODY_OPS else ""
                 reasons.append((op, f"{op.name} cannot be compiled{place}"))
             reasons += [
-                (op, reason) for value in op.results if is_used(value) and (reason := _type_problem(value))
+                (op, reason)
+                for value in op.results
+                if (reason := _type_problem(value.type)) and is_used(value)
             ]
         if (generic := Generic.of(top)) and (reason := _output_problem(generic)):
             reasons.append((top, reason))
@@ -250,11 +254,12 @@ def _is_linear(expr: ir.AffineExpr) -> bool:
     return is_scaling and _is_linear(expr.lhs) and _is_linear(expr.rhs)
 
 
-def _type_problem(value: ir.Value) -> str | None:
-    if is_tensor(value) and not value.type.has_static_shape:
-        return f"{value.type} has a dynamic shape"
+@remembered
+def _type_problem(type_: ir.Type) -> str | None:
+    if isinstance(type_, ir.RankedTensorType) and not type_.has_static_shape:
+        return f"{type_} has a dynamic shape"
     try:
-        dtype_of(type_of(value))
+        dtype_of(element_name(type_))
     except CompileError as error:
         return str(error)
     return None

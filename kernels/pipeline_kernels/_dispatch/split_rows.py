@@ -18,6 +18,7 @@ from torch_mlir import ir
 from pipeline_ir import build, tensors
 from pipeline_ir.editing import before
 from pipeline_ir.folds import fold_each
+from pipeline_ir.remembering import unchanging
 from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import is_used
@@ -42,14 +43,9 @@ _SHORT_ROW, _LEAST_PART, _LANES = 16384, 2048, 256
 
 def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
     """Reductions of the same elements, such as a dynamic quantize's minimum and maximum, become one op."""
-    groups: dict[object, list[_Rows]] = defaultdict(list)
-    absorbed: set[ir.Operation] = set()
-    for op in (op for op in reversed(ops) if op not in absorbed):
-        for rows in map(_Rows.with_earlier_stages, _Rows.all_of(op)):
-            if rows.stages or rows.length > _SHORT_ROW:
-                groups[rows.key].insert(0, rows)
-                absorbed.update(rows.stages)
-    for alike in groups.values():
+    with unchanging():
+        groups = _long_or_staged(ops)
+    for alike in groups:
         invocations, length = size_of(alike[0].result) * (target.simd_lanes or _LANES), alike[0].length
         parts = min(target.parallelism // invocations, length // _LEAST_PART)
         if length > _SHORT_ROW and parts >= LEAST_PARTS:
@@ -57,6 +53,17 @@ def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
             _rebuild(alike, part_size(length, parts) if live.is_whole else _live_part_size(live), live)
         elif any(each.stages for each in alike):
             _rebuild(alike, length, Extent.whole(length))
+
+
+def _long_or_staged(ops: Sequence[ir.Operation]) -> list[list[_Rows]]:
+    groups: dict[object, list[_Rows]] = defaultdict(list)
+    absorbed: set[ir.Operation] = set()
+    for op in (op for op in reversed(ops) if op not in absorbed):
+        for rows in map(_Rows.with_earlier_stages, _Rows.all_of(op)):
+            if rows.stages or rows.length > _SHORT_ROW:
+                groups[rows.key].insert(0, rows)
+                absorbed.update(rows.stages)
+    return list(groups.values())
 
 
 def part_size(length: int, parts: int) -> int:
