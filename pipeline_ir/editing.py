@@ -23,6 +23,11 @@ def replace_op(op: ir.Operation, *values: ir.Value) -> None:
     forget_ops()
 
 
+def relocate(op: ir.Operation, location: ir.Location) -> None:
+    for each in nested_ops(op):
+        each.location = location
+
+
 def clone_module(module: ir.Module) -> ir.Module:
     """A copy in the same context. It shares the weights, which the context owns."""
     clone = ir.Module.create(module.operation.location)

@@ -41,6 +41,13 @@ def test_each_copy_is_located_at_its_own_node():
     assert places == [f'loc("{first}")', f'loc("{second}")']
 
 
+def test_each_kept_dispatch_names_its_own_node():
+    graph = Graph()
+    second = graph.Softmax(first := graph.Softmax(graph.input(floats(2, 3))))
+    artifact = pipeline.compile(graph.model(second), target="portable", keep=["softmax"])
+    assert [each.source for each in artifact.manifest.entry_points[0].dispatches] == [first, second]
+
+
 @pytest.mark.parametrize("keep", [["softmax"], ["softmax", "layer_norm"]])
 def test_each_call_of_a_kept_op_stays_apart(keep, driver):
     graph = Graph()

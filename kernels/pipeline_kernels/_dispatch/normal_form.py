@@ -9,7 +9,7 @@ from torch_mlir.passmanager import PassManager
 from pipeline_errors import CompileError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import clone_ops, replacing
+from pipeline_ir.editing import clone_ops, relocate, replacing
 from pipeline_ir.locations import describe_location
 from pipeline_ir.remembering import remembered
 from pipeline_ir.signature import KEPT, entry_points
@@ -214,6 +214,8 @@ def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) ->
         with replacing(call) as replace:
             values = dict(zip(arguments_of(callee), call.operands, strict=True))
             for op in clone_ops(top_level_ops(callee), values):
+                # Calls at many places may share a callee.
+                relocate(op, call.location)
                 if KEPT in callee.attributes and op.name == "linalg.generic":
                     set_text(op, KEPT, f"{text(callee, KEPT)}#{number}")
             replace(*(values[value] for value in returned_values(callee)))

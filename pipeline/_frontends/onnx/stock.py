@@ -16,12 +16,11 @@ from pipeline._frontends.lowering import lower_module
 from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import clone_ops, replacing
+from pipeline_ir.editing import clone_ops, relocate, replacing
 from pipeline_ir.traversal import (
     arguments_of,
     body_of,
     dependencies,
-    nested_ops,
     returned_values,
     top_level_ops,
 )
@@ -64,8 +63,8 @@ def lower_stock_ops(module: ir.Module, keep: Sequence[str]) -> None:
         for op in alike:
             values = dict(zip(inputs, op.operands, strict=True))
             with replacing(op) as replace:
-                for each in (x for clone in clone_ops(lowered, values) for x in nested_ops(clone)):
-                    each.location = op.location
+                for clone in clone_ops(lowered, values):
+                    relocate(clone, op.location)
                 replace(values[result])
 
 
