@@ -55,3 +55,10 @@ def test_each_call_of_a_kept_op_stays_apart(keep, driver):
     assert op_names(pipeline.lower(model, "imported", keep=keep)).count("func.call") == 2 * len(keep)
     actual = pipeline.load(pipeline.compile(model, keep=keep))(*graph.feeds.values())
     np.testing.assert_allclose(actual, run_onnx_runtime(model, graph.feeds)[0], atol=1e-5)
+
+
+def test_inference_checks_a_long_operand_of_floats():
+    graph = Graph(opset=9)
+    hot = graph.OneHot(np.full(40, -1, np.float32), np.int64(3), graph.input(floats(2)))
+    with pytest.raises(pipeline.ModelError, match="negative"):
+        pipeline.lower(graph.model(hot), "imported")

@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.microsoft import check_attribute
 from pipeline._frontends.onnx.model import domain_of
@@ -20,7 +19,7 @@ from pipeline_ir.sizes import Size
 # Before this one, broadcasting was an attribute and followed other rules.
 _OLDEST_OPSET = 7
 # Inference reads operands that hold a size for each axis, or for each part of a split.
-_MOST_ELEMENTS_READ, _MOST_FLOATS_READ = 1024, 32
+_MOST_ELEMENTS_READ = 1024
 
 
 def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -77,12 +76,10 @@ class Inference:
 
 
 def _data_to_read(tensor: Tensor) -> Array | None:
-    most = _MOST_FLOATS_READ if is_floating(tensor.dtype) else _MOST_ELEMENTS_READ
+    if tensor.array is None or tensor.rank > 1 or tensor.size > _MOST_ELEMENTS_READ:
+        return None
     # No lowering needs a shape that int32 operands decide, and inference rejects a Pad's.
-    is_read = (
-        tensor.array is not None and tensor.rank <= 1 and tensor.size <= most and tensor.dtype != np.int32
-    )
-    return tensor.array if is_read else None
+    return None if tensor.dtype == np.int32 else tensor.array
 
 
 def _infer(
