@@ -11,9 +11,9 @@ from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, type_name
 from pipeline_ir.values import element_name
 
-_WITH_BUFFER_PROTOCOL = set(
-    map(np.dtype, ("?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"))
-)
+_WITH_BUFFER_PROTOCOL = {np.dtype(name) for name in ("bool", "float16", "float32", "float64")} | {
+    np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 _ATTRIBUTE_SECTION, _RESOURCE_SECTION = 2, 5
 _DENSE_ELEMENTS_OF_FIRST_TYPE = b"\x25\x01"
 # The bindings cannot give a resource's memory back. Each entry lasts as long as the context that holds it.

@@ -23,6 +23,13 @@ def replace_op(op: ir.Operation, *values: ir.Value) -> None:
     forget_ops()
 
 
+def move_to_front(ops: Sequence[ir.Operation]) -> None:
+    """Puts them first in their block, in this order."""
+    for op in reversed(ops):
+        if op != (first := op.block.operations[0].operation):
+            op.move_before(first)
+
+
 def relocate(op: ir.Operation, location: ir.Location) -> None:
     for each in nested_ops(op):
         each.location = location

@@ -7,7 +7,7 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.build import call, define_function
-from pipeline_ir.editing import clone_ops
+from pipeline_ir.editing import clone_ops, move_to_front
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
@@ -26,9 +26,7 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
     needed = graph.stored.union(*inputs.values())
     replacements: list[tuple[ir.Value, ir.Value]] = []
     # Merged linears run where the first did, ahead of the others' weights.
-    for op in reversed([op for op in graph.ops if op.name == "arith.constant"]):
-        if op != (first := op.block.operations[0].operation):
-            op.move_before(first)
+    move_to_front([op for op in graph.ops if op.name == "arith.constant"])
     for group in groups:
         members = sorted(group.members, key=graph.rank)
         outputs: list[ir.Value] = [

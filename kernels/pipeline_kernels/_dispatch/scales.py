@@ -10,7 +10,7 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import before, replace_op
+from pipeline_ir.editing import before, move_to_front, replace_op
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_kernels._analysis.records import ROLE, text
@@ -56,10 +56,8 @@ def _sort_scalars(function: ir.Operation) -> list[ir.Operation]:
     """Puts them first, in the order of their use. Theirs was that of the whole model."""
     scalars = {op.result: op for op in _scalars(function)}
     used = dict.fromkeys(x for op in nested_ops(function) for x in op.operands if x in scalars)
-    for op in (scalars[each] for each in reversed(used)):
-        if op != (first := body_of(function).operations[0].operation):
-            op.move_before(first)
-    return [scalars[each] for each in used]
+    move_to_front(ordered := [scalars[each] for each in used])
+    return ordered
 
 
 def _is_scale(op: ir.Operation) -> bool:
