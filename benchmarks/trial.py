@@ -23,6 +23,10 @@ STATISTICS = ("median", "minimum", "cpu")
 _LEAST_DRIVER_SHARE = 0.2
 
 
+class FallbackError(Exception):
+    """An engine will not run a job on the device alone."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """`statistic` is the figure to compare: the median or least wall time, or the CPU time of all threads."""
@@ -107,6 +111,8 @@ def _report(sender: Connection, engine: Engine, expected: Array, settings: Setti
     os.dup2(silence, 2)
     try:
         sender.send(_check_and_time(engine, expected, settings))
+    except FallbackError:
+        sender.send(Outcome(failure="refused, since it would fall back to the CPU"))
     except Exception as error:  # noqa: BLE001 - whatever an engine raises is its outcome
         sender.send(Outcome(failure=f"{type(error).__name__}: {error}".splitlines()[0][:300]))
 

@@ -5,14 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.problem import Array, Linear
-from benchmarks.trial import Run
+from benchmarks.trial import FallbackError, Run
 
 
 def linear(linear: Linear, webgpu: bool, accuracy_level: int = 0) -> Run:
     from benchmarks.onnx_linear import nbits_model, qdq_model
 
     source = qdq_model(linear) if linear.scheme == "w8a8" else nbits_model(linear, accuracy_level)
-    return model(source.SerializeToString(), {"x": linear.x}, webgpu, allow_cpu_nodes=False)
+    try:
+        return model(source.SerializeToString(), {"x": linear.x}, webgpu, allow_cpu_nodes=False)
+    except Exception as error:
+        # ONNX Runtime has no class for it.
+        if "fallback to CPU EP" in str(error):
+            raise FallbackError from error
+        raise
 
 
 def model(
