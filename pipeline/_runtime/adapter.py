@@ -32,8 +32,8 @@ _COMPONENT_TYPES = (
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 )  # fmt: skip
 _SHADER_FEATURES = (
-    "int8", "int16", "int64", "storage8", "float16", "storage16", "int8_dot", "vulkan_memory_model",
-    "cooperative_matrix",
+    "int8", "int16", "int64", "storage8", "float16", "float64", "storage16", "int8_dot",
+    "vulkan_memory_model", "cooperative_matrix",
 )  # fmt: skip
 # Under LP_NATIVE_VECTOR_WIDTH=1024, lavapipe reports subgroups of 32, but its vectors end at 512 bits.
 _LAVAPIPE_LANES = 16

@@ -20,9 +20,9 @@ class DeviceInfo:
     """A Vulkan device's identity, limits and optional features.
 
     `features` holds any of: `subgroup_shuffle`, `subgroup_arithmetic`, `int8`, `int16`, `int64`,
-    `storage8`, `float16`, `storage16`, `int8_dot`, `int8_dot_accelerated`, `preserve_infinity`,
-    `round_float16`, `exact_float16`, `exact_division`, `long_loops`, `vulkan_memory_model` and
-    `cooperative_matrix`.
+    `storage8`, `float16`, `float64`, `storage16`, `int8_dot`, `int8_dot_accelerated`,
+    `preserve_infinity`, `round_float16`, `exact_float16`, `exact_division`, `long_loops`,
+    `vulkan_memory_model` and `cooperative_matrix`.
     """
 
     index: int

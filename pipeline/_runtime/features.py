@@ -18,6 +18,8 @@ class _Group:
     members: dict[str, str]
 
 
+# Our name for each member of `VkPhysicalDeviceFeatures` that we use.
+_CORE_MEMBERS = {"int16": "shaderInt16", "int64": "shaderInt64", "float64": "shaderFloat64"}
 _GROUPS = (
     _Group("16BitStorageFeatures", "VK_KHR_16bit_storage", (1, 1), {"storage16": "storageBuffer16BitAccess"}),
     _Group("8BitStorageFeatures", "VK_KHR_8bit_storage", (1, 2), {"storage8": "storageBuffer8BitAccess"}),
@@ -76,7 +78,7 @@ class Features:
         core = vk.VkPhysicalDeviceFeatures2()
         structures = [_structure(group) for group in groups]
         call("vkGetPhysicalDeviceFeatures2", physical_device, chain(core, *structures))
-        self.names = [f"int{bits}" for bits in (16, 64) if getattr(core.features, f"shaderInt{bits}")]
+        self.names = [name for name, member in _CORE_MEMBERS.items() if getattr(core.features, member)]
         plain = [_PORTABILITY] if version >= (1, 2) else [_PORTABILITY, FLOAT_CONTROLS]
         self.extensions = [name for name in plain if name in offered_extensions]
         self._members: list[tuple[_Group, list[str]]] = []
@@ -93,8 +95,8 @@ class Features:
     def enabling_structures(self) -> list[Handle]:
         """Only what we use is enabled: robust buffer access, for one, would slow every load."""
         core = vk.VkPhysicalDeviceFeatures2()
-        core.features.shaderInt16 = "int16" in self
-        core.features.shaderInt64 = "int64" in self
+        for name, member in _CORE_MEMBERS.items():
+            setattr(core.features, member, name in self)
         return [core, *(_structure(group, **dict.fromkeys(members, 1)) for group, members in self._members)]
 
 

@@ -152,13 +152,14 @@ def adopted(c_runtime, stack, **fields):
 def test_an_apps_device_has_only_the_features_that_it_was_created_with(c_runtime, use_driver):
     use_driver(LAVAPIPE_22)
     core, newer = (
-        vk.VkPhysicalDeviceFeatures(shaderInt64=1),
+        vk.VkPhysicalDeviceFeatures(shaderInt64=1, shaderFloat64=1),
         vk.VkPhysicalDeviceVulkan12Features(shaderInt8=1),
     )
     info = vk.VkDeviceCreateInfo(pEnabledFeatures=core)
+    needed = ["int8", "int16", "int64", "float64"]
     with ExitStack() as stack:
-        artifact = c_runtime.open_artifact(needing("int8", "int16", "int64"), stack)
-        for given, lacking in [(0, ["int8", "int16", "int64"]), (chain(info, newer), ["int16"])]:
+        artifact = c_runtime.open_artifact(needing(*needed), stack)
+        for given, lacking in [(0, needed), (chain(info, newer), ["int16"])]:
             device = adopted(c_runtime, stack, device_info=c_runtime.ffi.cast("void*", given))
             with pytest.raises(DeviceError, match="Create the VkDevice with those features") as refusal:
                 c_runtime.fetch("vkm_model", "vkm_model_load", device, artifact, c_runtime.ffi.NULL)

@@ -26,7 +26,7 @@
     X(CmdBindPipeline) X(CmdBindDescriptorSets) X(CmdDispatch) X(CmdDispatchBase)
 /* By the names that an artifact knows them by. */
 #define FEATURES(X) \
-    X(int8) X(int16) X(int64) X(float16) X(storage8) X(storage16) X(int8_dot) \
+    X(int8) X(int16) X(int64) X(float16) X(float64) X(storage8) X(storage16) X(int8_dot) \
     X(vulkan_memory_model) X(device_scope) X(cooperative_matrix) X(subgroup_size_control) X(full_subgroups) \
     X(subgroup_shuffle) X(subgroup_arithmetic) X(preserve_infinity) X(round_float16) X(exact_float16) \
     X(exact_division) X(long_loops)

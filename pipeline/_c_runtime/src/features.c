@@ -46,6 +46,7 @@ static const struct {
 } flags[] = {
     FLAG(int16, FEATURES_2, Features2, features.shaderInt16),
     FLAG(int64, FEATURES_2, Features2, features.shaderInt64),
+    FLAG(float64, FEATURES_2, Features2, features.shaderFloat64),
     FLAG(storage16, 16BIT_STORAGE_FEATURES, 16BitStorageFeatures, storageBuffer16BitAccess),
     FLAG(storage16, VULKAN_1_1_FEATURES, Vulkan11Features, storageBuffer16BitAccess),
     FLAG(storage8, 8BIT_STORAGE_FEATURES, 8BitStorageFeatures, storageBuffer8BitAccess),
@@ -167,6 +168,7 @@ static void learn_features(vkm_device *device, const VkDeviceCreateInfo *info) {
     if (info->pEnabledFeatures) {
         device->has[FEATURE_int16] = info->pEnabledFeatures->shaderInt16;
         device->has[FEATURE_int64] = info->pEnabledFeatures->shaderInt64;
+        device->has[FEATURE_float64] = info->pEnabledFeatures->shaderFloat64;
     }
     for (const void *each = info->pNext; each;) {
         for (size_t flag = 0; flag < COUNT(flags); flag++)
