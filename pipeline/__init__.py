@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pipeline._generate.language_model import LanguageModel
     from pipeline.runtime import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Artifact",
     "ArtifactError",
