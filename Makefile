@@ -10,7 +10,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-gpu demo test test-models test-onnx-nodes test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
+.PHONY: bench bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -26,6 +26,12 @@ demo: .venv/.installed
 test: lint driver
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+
+# The tests at both ends of each dependency's range. For example: make test-newest ARGS=test/frontends
+test-bounds: test-oldest test-newest
+
+test-oldest test-newest: test-%: .tools/%/.installed driver c-tools
+	OMP_NUM_THREADS=1 .tools/$*/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-models: .venv/.installed-dev .tools/llama.cpp driver c-tools
 	$(BIN)/pytest -m models --durations 10
@@ -82,6 +88,12 @@ c-tools:
 
 .venv/.installed-bench: .venv/.installed-dev
 	$(PIP) onnxruntime-ep-webgpu==0.4.0 ncnn==1.0.20261020
+	@touch $@
+
+.tools/oldest/.installed: PINS := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '[a-z0-9_]*>=[0-9.]*' | tr '>' '=')
+.tools/%/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PINS) --editable '.[dev]'
 	@touch $@
 
 # conda-forge's build has ggml's Vulkan backend.

@@ -3,13 +3,18 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from packaging.requirements import Requirement
 
 import pipeline
+from language import conversion, tiny
+from onnx_import.graphs import Graph, codes, floats, run_onnx_runtime, scales
 from support.cases import CASES
 from support.marks import repeats
 from support.tools import ROOT, missing, run
@@ -29,6 +34,23 @@ def find_python(version):
 
 def install(*requirements):
     run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-compile", *requirements)
+
+
+@pytest.fixture
+def install_extra(wheel):
+    """Installs the wheel with one extra alone, at the versions that pip picks."""
+
+    def install_with(extra):
+        run(sys.executable, "-m", "venv", "--without-pip", "env")
+        install(f"{wheel}[{extra}]")
+
+    yield install_with
+    shutil.rmtree("env")
+
+
+@pytest.fixture(autouse=True)
+def without_the_checkout(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +105,50 @@ def test_the_runtime_needs_only_numpy_and_vulkan(wheel, driver):
     script = "import numpy, pipeline; numpy.save('y', pipeline.load('model.vkm')(numpy.load('x.npy')))"
     run("env/bin/python", "-c", script)
     CASE.check(np.load("y.npy"))
+
+
+def test_every_dependency_has_an_upper_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = (project["optional-dependencies"][extra] for extra in ("llm", "onnx", "torch"))
+    for requirement in map(Requirement, sum(extras, project["dependencies"])):
+        assert {"<", "=="} & {specifier.operator for specifier in requirement.specifier}, requirement
+
+
+def test_the_llm_extra_alone_generates_and_chats(install_extra, driver):
+    network, tokenizer = tiny.network(num_hidden_layers=1), tiny.byte_pairs()
+    folder = tiny.save_folder(network, Path("tiny"))
+    gguf_file = conversion.save_gguf(network, Path("tiny.gguf"))
+
+    def continuation(prompt):
+        return tokenizer.decode(tiny.greedy(network, tokenizer.encode(prompt).ids, 4)).strip()
+
+    install_extra("llm")
+    flags = ("--max-tokens", 4, "--temperature", 0, "--precision", "f32")
+    assert run("env/bin/pipeline", "generate", gguf_file, "the cat", *flags).strip() == continuation(
+        "the cat"
+    )
+    reply = run("env/bin/pipeline", "chat", folder, *flags, input="Hello\n")
+    assert reply.strip() == continuation("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n")
+
+
+def test_the_onnx_extra_alone_compiles_runs_and_verifies(install_extra, driver):
+    graph = Graph()
+    weights = graph.DequantizeLinear(codes(np.int8, 16, 8), scales(8), axis=1)
+    onnx.save(graph.model(graph.Softmax(graph.MatMul(graph.input(floats(3, 16)), weights))), "model.onnx")
+    np.savez("in.npz", **graph.feeds)
+    (expected,) = run_onnx_runtime(onnx.load("model.onnx"), graph.feeds)
+
+    install_extra("onnx")
+    run("env/bin/pipeline", "compile", "model.onnx")
+    run("env/bin/pipeline", "run", "model.vkm", "--inputs", "in.npz", "--outputs", "out.npz")
+    with np.load("out.npz") as results:
+        np.testing.assert_allclose(*results.values(), expected, rtol=1e-4, atol=1e-7)
+    run("env/bin/pipeline", "verify", "model.onnx")
+
+
+@pytest.mark.models
+def test_the_torch_extra_alone_runs_the_readme(install_extra, driver):
+    """PyTorch's usual build takes gigabytes, which is why this is not among the quick tests."""
+    install_extra("torch")
+    example = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
+    run("env/bin/python", "-c", example)
