@@ -10,6 +10,8 @@ DTYPE = "pipeline.dtype"
 STATE = "pipeline.state"
 # On a state argument: its dense value after a reset. Zeros where absent.
 INITIAL = "pipeline.initial"
+# On a result: the position of the input whose next value it is. A call writes it to the caller's tensor.
+CHANGES = "pipeline.changes"
 # On a private function that stands for an op kept whole. Holds the op's name.
 KEPT = "pipeline.kept"
 
@@ -22,6 +24,11 @@ def entry_points(module: ir.Module) -> list[ir.Operation]:
         if op.operation.name == "func.func"
         and ("sym_visibility" not in op.attributes or op.attributes["sym_visibility"].value == "public")
     ]
+
+
+def changes(position: int) -> ir.Attribute:
+    """The value of `CHANGES`."""
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), position)
 
 
 def argument_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:

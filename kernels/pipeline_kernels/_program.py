@@ -31,6 +31,8 @@ class Port(NamedTuple):
     shape: tuple[Dim, ...]
     dtype: str
     region: Region
+    # For a result that is the next value of an input, the position of that input.
+    changes: int | None = None
 
 
 class Lifetime(NamedTuple):

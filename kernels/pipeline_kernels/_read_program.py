@@ -109,6 +109,7 @@ class _Reader:
                 ranges.live_shape(value.type, known, symbols),
                 dtype,
                 _region(placement),
+                known[signature.CHANGES].value if signature.CHANGES in known else None,
             )
             if signature.STATE not in known:
                 tensors.append(tensor)

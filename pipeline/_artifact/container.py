@@ -12,7 +12,7 @@ from pipeline._artifact.records import from_json, parse_versioned, to_json
 from pipeline_errors import ArtifactError
 
 FORMAT_NAME = "pipeline-artifact"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_MANIFEST_BYTES = 256 << 20
 MANIFEST = "manifest.json"
 PROGRAM = "program.bin"

@@ -3,6 +3,7 @@
 What its records have besides is for reports. Both parts read back as JSON would, and `joined` makes them one.
 """
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -14,12 +15,12 @@ from pipeline_errors import ArtifactError
 
 _MAGIC = b"vkm-flat"
 _WORD = struct.Struct("<q")
-# The file's layout. It never changes within a format version.
+# The file's layout in the newest format version.
 _FIELDS: dict[Any, str] = {
     Manifest: "target features shared_memory min_subgroup buffers kernels state entry_points",
     records.Buffer: "kind size",
     records.Kernel: "workgroup subgroup",
-    records.EntryPoint: "name inputs outputs formulas conditions sizes checks dispatches",
+    records.EntryPoint: "name inputs outputs formulas conditions sizes checks dispatches changes",
     records.Tensor: "name dtype shape span ranges",
     records.Span: "buffer offset size",
     records.Range: "axis name least formula",
@@ -27,9 +28,12 @@ _FIELDS: dict[Any, str] = {
     records.Condition: "formula message",
     records.SizeWord: "span formula",
     records.Check: "span message",
+    records.Change: "input span",
     records.Dispatch: "kernel barrier grid live_grid flops bytes_moved live_work bindings",
     records.Binding: "span writes",
 }
+# The first version that has a field, for those that version 2 lacks.
+_SINCE = {(records.EntryPoint, "changes"): 3}
 _LISTS_WITH_REPORTS = {"kernels", "entry_points", "dispatches"}
 _INDICES = tuple[int, ...]
 
@@ -41,7 +45,7 @@ def flatten(version: int, manifest: Manifest, data: Sequence[int]) -> bytes:
 
 def unflatten(contents: memoryview, version: int) -> tuple[dict[str, Any], list[int]]:
     """The part of a manifest that a run needs, and the buffers that have a member."""
-    reader = _Reader(contents)
+    reader = _Reader(contents, version)
     if reader.take(len(_MAGIC)) != _MAGIC or reader.read(int) != version:
         raise ArtifactError(f"its program is not of format version {version}")
     program, data = reader.read(Manifest), reader.read(_INDICES)
@@ -72,9 +76,9 @@ def joined(program: dict[str, Any], reported: Any) -> dict[str, Any]:
 
 
 @cache
-def _layout(kind: Any) -> dict[str, Any]:
+def _layout(kind: Any, version: float = math.inf) -> dict[str, Any]:
     hints = get_type_hints(kind)
-    return {name: hints[name] for name in _FIELDS[kind].split()}
+    return {name: hints[name] for name in _FIELDS[kind].split() if _SINCE.get((kind, name), 0) <= version}
 
 
 def _words(kind: Any, value: Any) -> Iterator[bytes]:
@@ -100,8 +104,8 @@ def _padding(length: int) -> bytes:
 
 
 class _Reader:
-    def __init__(self, contents: memoryview) -> None:
-        self._contents = contents
+    def __init__(self, contents: memoryview, version: int) -> None:
+        self._contents, self._version = contents, version
         self.position = 0
 
     def take(self, size: int) -> memoryview:
@@ -113,7 +117,7 @@ class _Reader:
     def read(self, kind: Any) -> Any:
         """A word that its type does not allow stays as it is, for `from_json` to refuse by name."""
         if kind in _FIELDS:
-            return {name: self.read(field) for name, field in _layout(kind).items()}
+            return {name: self.read(field) for name, field in _layout(kind, self._version).items()}
         (word,) = _WORD.unpack(self.take(_WORD.size))
         if kind is int:
             return word

@@ -1,6 +1,6 @@
 """What the compiler tells the runtime: memory, kernels, and the order to run them in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 
@@ -137,10 +137,18 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class Change:
+    """An input that the model changes in place, and where a run leaves its next value."""
+
+    input: int
+    span: Span
+
+
+@dataclass(frozen=True)
 class EntryPoint:
     """One callable function. Entry points share every buffer, so only one runs at a time.
 
-    No dispatch writes to an input's span, and inputs, results, checks and sizes never overlap.
+    No dispatch writes to an input's span, and inputs, results, changes, checks and sizes never overlap.
     """
 
     name: str
@@ -152,6 +160,16 @@ class EntryPoint:
     formulas: tuple[Formula, ...] = ()
     sizes: tuple[SizeWord, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def changed(self) -> tuple[Tensor, ...]:
+        """The next value of each input that changes."""
+        return tuple(replace(self.inputs[change.input], span=change.span) for change in self.changes)
+
+    @property
+    def produced(self) -> tuple[Tensor, ...]:
+        return self.outputs + self.changed
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,10 @@ def _validate_entry_point(manifest: Manifest, entry: EntryPoint) -> None:
     for tensor in entry.inputs:
         _validate_tensor(manifest, tensor, f"input {tensor.name!r}")
         _require_kind(manifest, tensor.span, "arena", f"input {tensor.name!r}")
-    for tensor in entry.outputs:
+    changed = [change.input for change in entry.changes]
+    _require(all(at < len(entry.inputs) for at in changed), "a change names an input that does not exist")
+    _require(changed == sorted(set(changed)), "the changes are not in the order of their inputs")
+    for tensor in entry.produced:
         _validate_tensor(manifest, tensor, f"result {tensor.name!r}")
     for check in entry.checks:
         _validate_word(manifest, check.span, "a check")

@@ -8,11 +8,13 @@ from pipeline._artifact.manifest import EntryPoint
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import as_list
 from pipeline._tools.inputs import bind_arrays, on_seeded_inputs
+from pipeline_errors import InputError
 
 
 @dataclass(frozen=True)
 class Call:
     entry: EntryPoint
+    # As the call left them.
     inputs: list[Array]
     outputs: list[Array]
 
@@ -21,7 +23,12 @@ def call(model: Any, entries: Sequence[EntryPoint], arrays: dict[str, Array] | N
     """Calls the entry point that the arrays fit. Without any, calls the first on made-up inputs."""
 
     def run(entry: EntryPoint, inputs: list[Array]) -> Call:
-        return Call(entry, inputs, as_list(model[entry.name](*inputs)))
+        try:
+            return Call(entry, inputs, as_list(model[entry.name](*inputs)))
+        except InputError:
+            # Made-up inputs get a second try.
+            model.reset()
+            raise
 
     if arrays is not None:
         return run(*bind_arrays(entries, arrays))

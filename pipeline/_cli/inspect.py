@@ -112,7 +112,8 @@ def _print_manifest(manifest: "Manifest") -> None:
             f"\n{entry.name}: {format_count(len(kinds), 'dispatch')}" + (f" ({tally})" if tally else ""),
             bold=True,
         )
-        for role, tensors in (("input", entry.inputs), ("output", entry.outputs)):
+        roles = {"input": entry.inputs, "output": entry.outputs, "writes": entry.changed}
+        for role, tensors in roles.items():
             for tensor in tensors:
                 say(f"  {role:6} {tensor.name}: {format_tensor(tensor)}")
         say()

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 _Outputs = Annotated[
     Path | None,
     Option(
-        "--outputs", "-o", metavar="OUT.npz", help="Where the results go, in order. [default: print them]"
+        "--outputs",
+        "-o",
+        metavar="OUT.npz",
+        help="Where the results go, in order, and then any inputs that the model changes. "
+        "[default: print them]",
     ),
 ]
 
@@ -77,17 +81,20 @@ def run(
         write_npz(outputs, results)
     if as_json:
         described = [_describe(name, array, values=not outputs) for name, array in results.items()]
-        print_json({"device": device, "entry_point": done.entry.name, "outputs": described})
+        count = len(done.outputs)
+        tensors = {"outputs": described[:count], "changed_inputs": described[count:]}
+        print_json({"device": device, "entry_point": done.entry.name, **tensors})
     elif not outputs:
         say(f"Ran {done.entry.name} on {device}" + ("" if inputs else f", with inputs from seed {seed}"))
-        _print_results(results)
+        _print_results(results, len(done.outputs))
 
 
 def _by_name(done: "Call") -> dict[str, "Array"]:
-    names = [tensor.name for tensor in done.entry.outputs]
+    names = [tensor.name for tensor in done.entry.produced]
     if len(set(names)) < len(names):
         names = [f"arr_{position}" for position in range(len(names))]
-    return dict(zip(names, done.outputs, strict=True))
+    changed = (done.inputs[change.input] for change in done.entry.changes)
+    return dict(zip(names, (*done.outputs, *changed), strict=True))
 
 
 def _describe(name: str, array: "Array", values: bool) -> dict[str, object]:
@@ -103,9 +110,10 @@ def _describe(name: str, array: "Array", values: bool) -> dict[str, object]:
     return description
 
 
-def _print_results(results: dict[str, "Array"]) -> None:
+def _print_results(results: dict[str, "Array"], output_count: int) -> None:
     import numpy as np
 
-    for name, array in results.items():
-        say(f"{name}: {format_type(array.dtype, array.shape)}", bold=True)
+    for position, (name, array) in enumerate(results.items()):
+        role = "" if position < output_count else " (changed input)"
+        say(f"{name}: {format_type(array.dtype, array.shape)}{role}", bold=True)
         say(np.array2string(array, max_line_width=110, threshold=256))

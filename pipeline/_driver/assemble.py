@@ -66,16 +66,18 @@ def _artifact(program: Program, options: Options) -> Artifact:
 
 def _entry_point(function: Function) -> manifest.EntryPoint:
     formulas = Formulas([each.shape for each in function.inputs])
+    changed = sorted((port.changes, port.region) for port in function.outputs if port.changes is not None)
     return manifest.EntryPoint(
         function.name,
         tuple(_tensor(each, formulas) for each in function.inputs),
-        tuple(_tensor(each, formulas) for each in function.outputs),
+        tuple(_tensor(each, formulas) for each in function.outputs if each.changes is None),
         tuple(_dispatch(each, formulas) for each in function.steps),
         tuple(manifest.Check(Span(*region), message) for region, message in function.checks),
         tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
         sizes=formulas.words(Span(*function.sizes)) if function.sizes else (),
         conditions=formulas.conditions(function.conditions),
         formulas=formulas.all(),
+        changes=tuple(manifest.Change(position, Span(*region)) for position, region in changed),
     )
 
 

@@ -37,7 +37,11 @@ class Session:
             del self._cached[start:]
             batch = tokens[start : start + self._batch]
             places = np.arange(start, start + len(batch), dtype=np.int32)
-            likeliest = self.model[ADVANCE](np.array(batch, np.int32), places)
+            try:
+                likeliest = self.model[ADVANCE](np.array(batch, np.int32), places)
+            except BaseException:
+                self.model._accept_torn_state()
+                raise
             self._cached += batch
             self._likeliest = likeliest.item()
         return self._likeliest

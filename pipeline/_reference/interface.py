@@ -9,7 +9,7 @@ from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.formulas import Sized, at_sizes
-from pipeline._artifact.manifest import EntryPoint, Span, Tensor
+from pipeline._artifact.manifest import Change, EntryPoint, Span, Tensor
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
 from pipeline_ir import ranges, signature
@@ -28,6 +28,8 @@ class Interface:
     # For each argument but the sizes, and each result, the name of the state that it is, or None.
     argument_states: list[str | None]
     result_states: list[str | None]
+    # Which results are the outputs, and then the next values of the inputs that change.
+    produced: list[int]
     # The entry point whose calls it takes over at its sizes, if there is one.
     specializes: str
 
@@ -43,12 +45,20 @@ class Interface:
         self, inputs: Sequence[Array], results: Sequence[Array]
     ) -> tuple[list[Array], dict[str, Array]]:
         """The outputs of a call and the next state, in their types and live shapes at the boundary."""
-        pairs = list(zip(self.result_states, results, strict=True))
-        outputs = zip((x for name, x in pairs if name is None), self.sized(inputs).entry.outputs, strict=True)
+        pairs = zip(self.result_states, results, strict=True)
+        state = {name: x.view(self.initial_state[name].dtype) for name, x in pairs if name is not None}
+        return self._live(inputs, results)[: len(self.entry.outputs)], state
+
+    def changed(self, inputs: Sequence[Array], results: Sequence[Array]) -> dict[str, Array]:
+        """The next value of each input that the call changes, by its name."""
+        names = [self.entry.inputs[change.input].name for change in self.entry.changes]
+        return dict(zip(names, self._live(inputs, results)[len(self.entry.outputs) :], strict=True))
+
+    def _live(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         return [
-            x.reshape(-1)[: math.prod(y.shape)].view(numpy_dtype(y.dtype)).reshape(y.shape)
-            for x, y in outputs
-        ], {name: result.view(self.initial_state[name].dtype) for name, result in pairs if name is not None}
+            results[at].reshape(-1)[: math.prod(x.shape)].view(numpy_dtype(x.dtype)).reshape(x.shape)
+            for at, x in zip(self.produced, self.sized(inputs).entry.produced, strict=True)
+        ]
 
 
 def _with_room(array: Array, tensor: Tensor) -> Array:
@@ -69,7 +79,11 @@ def _interface(function: ir.Operation) -> Interface:
     pairs = zip(types.inputs, signature.argument_attributes(function), strict=True)
     arguments = [each for each in pairs if ranges.SIZES not in each[1]]
     results = list(zip(types.results, signature.result_attributes(function), strict=True))
-    inputs, outputs = ([x for x in each if _state(x[1]) is None] for each in (arguments, results))
+    inputs = [argument for argument in arguments if _state(argument[1]) is None]
+    outputs = [at for at, (_, x) in enumerate(results) if _state(x) is None and signature.CHANGES not in x]
+    changes = sorted(
+        (x[signature.CHANGES].value, at) for at, (_, x) in enumerate(results) if signature.CHANGES in x
+    )
     formulas = Formulas([ranges.live_shape(*each, symbols) for each in inputs])
 
     def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[Tensor, ...]:
@@ -82,17 +96,19 @@ def _interface(function: ir.Operation) -> Interface:
     entry = EntryPoint(
         symbol_name(function),
         tensors(inputs),
-        tensors(outputs),
+        tensors([results[at] for at in outputs]),
         dispatches=(),
         sizes=formulas.words(_NOWHERE),
         conditions=formulas.conditions(ranges.conditions_of(function)),
         formulas=formulas.all(),
+        changes=tuple(Change(position, _NOWHERE) for position, _ in changes),
     )
     return Interface(
         entry,
         {name: _initial(*argument) for argument in arguments if (name := _state(argument[1])) is not None},
         [_state(attributes) for _, attributes in arguments],
         [_state(attributes) for _, attributes in results],
+        [*outputs, *(at for _, at in changes)],
         function.attributes[ranges.SPECIALIZES].value if ranges.SPECIALIZES in function.attributes else "",
     )
 

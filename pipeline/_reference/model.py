@@ -26,9 +26,9 @@ class ReferenceModel(BaseModel):
     def _run(self, entry: EntryPoint, arguments: Sequence[Argument], on_device: bool) -> list[Array]:
         interface = self._interfaces[entry.name]
         inputs = [np.asarray(argument) for argument in arguments]
-        outputs, state = interface.split(
-            inputs, self._reference.run(interface.arguments(inputs, self._state), entry.name)
-        )
+        results = self._reference.run(interface.arguments(inputs, self._state), entry.name)
+        outputs, state = interface.split(inputs, results)
+        outputs += interface.changed(inputs, results).values()
         self._state |= state
         return outputs
 

@@ -7,7 +7,8 @@ from typing import Any, NoReturn, Self
 
 from pipeline._artifact.manifest import EntryPoint
 from pipeline._runtime.arrays import Array, is_torch, to_torch
-from pipeline._runtime.signature import Argument, describe, find_entry, match
+from pipeline._runtime.changes import changed_inputs, overwrite
+from pipeline._runtime.signature import Argument, describe, find_entry, in_order, match
 from pipeline_errors import UsageError
 
 
@@ -22,7 +23,8 @@ class BaseModel(ABC):
     def __call__(self, /, *inputs: object, **named_inputs: object) -> Any:
         """Runs the entry point that the inputs fit, and returns its result, or a tuple of several.
 
-        Results are torch tensors if any input is one, and otherwise numpy arrays.
+        Results are torch tensors if any input is one, and otherwise numpy arrays. An input that the model
+        changes in place is changed for the caller, unless the call fails.
         """
         return self._call(self._entries, inputs, named_inputs, on_device=False)
 
@@ -76,7 +78,7 @@ class BaseModel(ABC):
 
     @abstractmethod
     def _run(self, entry: EntryPoint, arguments: Sequence[Argument], on_device: bool) -> list[Any]:
-        """The arguments have been checked against the signature."""
+        """Gives `entry.produced`. The arguments have been checked against the signature."""
 
     @abstractmethod
     def _reset(self) -> None: ...
@@ -102,9 +104,12 @@ class BaseModel(ABC):
         on_device: bool,
     ) -> Any:
         entry, arguments = match(entries, inputs, named)
+        changed = changed_inputs(entry, in_order(entry, inputs, named)) if entry.changes else ()
         with self._lock:
             self._require_open()
             results = self._run(entry, arguments, on_device)
+            for destination in reversed(changed):
+                overwrite(destination, results.pop())
         if not on_device and any(map(is_torch, (*inputs, *named.values()))):
             results = [to_torch(result) for result in results]
         return results[0] if len(results) == 1 else tuple(results)

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
 from pipeline._runtime.adapter import choose_adapter
 from pipeline._runtime.arrays import Array, to_array, view_as
+from pipeline._runtime.commands import transfer
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.memory import Allocation, round_up
@@ -50,7 +51,7 @@ class Device:
         if array.dtype.name not in ITEM_SIZES:
             raise InputError(f"tensors of type {array.dtype.name} are not supported")
         result = DeviceTensor(self, array.shape, array.dtype.name)
-        result._allocation.write(0, np.ascontiguousarray(array, result.dtype).reshape(-1).view(np.uint8))
+        result._overwrite(array)
         return result
 
     def _take_storage(self, size: int) -> _Storage:
@@ -67,7 +68,10 @@ class Device:
 
 
 class DeviceTensor:
-    """A tensor in a device's memory, from `Model.on_device` or `Device.upload`. It never changes."""
+    """A tensor in a device's memory, from `Model.on_device` or `Device.upload`.
+
+    It changes only as the input of a model that changes that input in place.
+    """
 
     def __init__(self, device: Device, shape: tuple[int, ...], dtype: str) -> None:
         self.device = device
@@ -88,11 +92,20 @@ class DeviceTensor:
             raise ValueError("a DeviceTensor reaches the host only by a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def _overwrite(self, source: "Array | DeviceTensor") -> None:
+        if isinstance(source, DeviceTensor):
+            with transfer(self.device._gpu) as commands:
+                commands.copy(source._allocation.at(0), self._allocation.at(0), self.nbytes)
+        else:
+            self._allocation.write(0, np.ascontiguousarray(source, self.dtype).reshape(-1).view(np.uint8))
+
     def __copy__(self) -> "DeviceTensor":
-        return self
+        twin = DeviceTensor(self.device, self.shape, self.dtype.name)
+        twin._overwrite(self)
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DeviceTensor":
-        return self
+        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"<DeviceTensor {self.dtype.name}{list(self.shape)} on {self.device.info.name}>"

@@ -33,7 +33,8 @@ class Model(BaseModel):
         except BaseException:
             self._scope.close()
             raise
-        self._only_function = self._functions[self._entries[0].name] if len(self._entries) == 1 else None
+        first, *others = self._entries
+        self._only_function = None if others or first.changes else self._functions[first.name]
 
     def __call__(self, /, *inputs: Any, **named_inputs: object) -> Any:
         # The usual call skips the general matching, which would cost as much as a small model's run.
@@ -57,14 +58,26 @@ class Model(BaseModel):
                     "Load both models on the same one, as in load(path, device=other_model.device)"
                 )
         recording = self._functions[entry.name].at([each.shape for each in arguments])
-        results = [DeviceTensor(self._device, t.shape, t.dtype) for t in recording.entry.outputs if on_device]
-        return recording.call(arguments, results if on_device else None)
+        stays = [on_device] * len(entry.outputs)
+        stays += [isinstance(arguments[change.input], DeviceTensor) for change in entry.changes]
+        places = [
+            DeviceTensor(self._device, tensor.shape, tensor.dtype) if is_on_device else None
+            for tensor, is_on_device in zip(recording.entry.produced, stays, strict=True)
+        ]
+        return recording.call(arguments, places)
 
     def _reset(self) -> None:
         self._program.reset_state()
 
+    def _accept_torn_state(self) -> None:
+        """Spares the reset after a failed call, for a caller that will not use what that call wrote."""
+        with self._lock:
+            if not self._closed:
+                self._program.is_state_torn = False
+
     def _read_state(self) -> dict[str, Array]:
         program = self._program
+        program.require_whole_state()
         return {t.name: view_as(program.read(t.span), t.shape, t.dtype) for t in program.manifest.state}
 
     def _release(self) -> None:

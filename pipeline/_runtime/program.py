@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline._artifact import Artifact
-from pipeline._artifact.manifest import Dispatch, Span
+from pipeline._artifact.manifest import Dispatch, EntryPoint, Span
 from pipeline._runtime.commands import Commands, Place
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.memory import Allocation, ByteArray
 from pipeline._runtime.pipelines import Pipelines
 from pipeline._runtime.schedule import Piece
 from pipeline._runtime.vulkan import Handle, Scope, call, fetch, pointer, vk
+from pipeline_errors import UsageError
 
 
 class Program:
@@ -21,7 +22,7 @@ class Program:
         self.scope = scope
         self.manifest = artifact.manifest
         entries = self.manifest.entry_points
-        called = {each.span.buffer for entry in entries for each in (*entry.inputs, *entry.outputs)}
+        called = {each.span.buffer for entry in entries for each in (*entry.inputs, *entry.produced)}
         self.buffers = [
             Allocation(gpu, scope, buffer.size, "calls" if index in called else "resident")
             for index, buffer in enumerate(self.manifest.buffers)
@@ -34,6 +35,8 @@ class Program:
             for index, buffer in enumerate(self.manifest.buffers)
             if buffer.kind == "state"
         }
+        # Whether a run or a reset has begun to write the state, and has not ended well.
+        self.is_state_torn = False
         self._pipelines = Pipelines(gpu, scope, artifact, cache_folder)
 
     def place(self, span: Span) -> Place:
@@ -43,8 +46,18 @@ class Program:
         return self.buffers[span.buffer].read(span.offset, span.size)
 
     def reset_state(self) -> None:
+        self.is_state_torn = bool(self._initial_state)
         for index, data in self._initial_state.items():
             self.buffers[index].initialize(data)
+        self.is_state_torn = False
+
+    def writes_state(self, entry: EntryPoint) -> bool:
+        bindings = (binding for dispatch in entry.dispatches for binding in dispatch.bindings)
+        return any(binding.writes and binding.span.buffer in self._initial_state for binding in bindings)
+
+    def require_whole_state(self) -> None:
+        if self.is_state_torn:
+            raise UsageError("an earlier call failed while it changed the model's state: call reset() first")
 
     def bind(self, dispatches: Sequence[Dispatch]) -> list[Handle]:
         """A descriptor set for each dispatch."""

@@ -58,7 +58,7 @@ def _slots(program: Program, entry: EntryPoint) -> list[_Slot]:
 
     return [
         *(slot(each.span, each.shape, each.dtype, 0) for each in entry.inputs),
-        *(slot(each.span, each.shape, each.dtype, each.span.size) for each in entry.outputs),
+        *(slot(each.span, each.shape, each.dtype, each.span.size) for each in entry.produced),
         *(slot(each.span, (1,), "uint32", 4) for each in entry.checks),
         *(slot(each.span, (1,), "uint32", 0) for each in entry.sizes),
     ]
@@ -83,14 +83,14 @@ class Recording:
         ports, entry = iter(self._open_ports(staging)), sized.entry
         self._inputs, self._outputs, self._checks, self._sizes = (
             list(islice(ports, len(each)))
-            for each in (entry.inputs, entry.outputs, entry.checks, entry.sizes)
+            for each in (entry.inputs, entry.produced, entry.checks, entry.sizes)
         )
         # Other entry points use the same memory, so each call writes these again.
         self._words = [
             *((x, 0) for x in self._checks),
             *zip(self._sizes, (x % (1 << 32) for x in sized.words), strict=True),
         ]
-        self._descriptors = descriptors
+        self._descriptors, self._writes_state = descriptors, program.writes_state(entry)
         self._scope = Scope(program.gpu)
         self._pool = CommandPool(program.gpu, self._scope)
         self.batches = submissions(entry.dispatches, program.gpu.adapter.info)
@@ -106,12 +106,14 @@ class Recording:
         for port, array in zip(self._inputs, arrays, strict=True):
             port.view[...] = array
         self._run(self._host_to_host)
-        return [port.view.copy() for port in self._outputs]
+        results = [port.view.copy() for port in self._outputs]
+        self.program.is_state_torn = False
+        return results
 
-    def call(self, arguments: Sequence[Argument], results: Sequence[DeviceTensor] | None) -> list[Argument]:
-        """Any argument may be on the device. Results go to `results`, or else to the host."""
+    def call(self, arguments: Sequence[Argument], places: Sequence[DeviceTensor | None]) -> list[Argument]:
+        """Any argument may be on the device. What it produces goes to `places`, or else to the host."""
         arrays = [argument for argument in arguments if not isinstance(argument, DeviceTensor)]
-        if results is None and len(arrays) == len(arguments):
+        if not any(places) and len(arrays) == len(arguments):
             return list(self.call_on_host(arrays))
         before = []
         for port, argument in zip(self._inputs, arguments, strict=True):
@@ -120,23 +122,28 @@ class Recording:
             else:
                 port.view[...] = argument
                 before += port.upload()
-        if results is None:
-            after = [copy for port in self._outputs for copy in port.download()]
-        else:
-            pairs = zip(self._outputs, results, strict=True)
-            after = [_Copy(port.place, result._allocation.at(0), result.nbytes) for port, result in pairs]
+        after = []
+        for port, place in zip(self._outputs, places, strict=True):
+            after += [_Copy(port.place, place._allocation.at(0), place.nbytes)] if place else port.download()
         with closing(Scope(self.program.gpu)) as scope:
             self._run(self._around_body(CommandPool(self.program.gpu, scope), before, after))
-        return [port.view.copy() for port in self._outputs] if results is None else list(results)
+        results = [place or port.view.copy() for port, place in zip(self._outputs, places, strict=True)]
+        self.program.is_state_torn = False
+        return results
 
     def launch(self, commands: Commands, piece: Piece) -> None:
         at = piece.position
         self.program.launch(commands, self.entry.dispatches[at], self._descriptors[at], piece)
 
     def _run(self, submission: Submission) -> None:
+        """Leaves the state marked as torn, until its caller has the results in hand."""
+        program = self.program
+        if program.is_state_torn:
+            program.require_whole_state()
         for port, word in self._words:
             port.view[0] = word
-        self.program.gpu.run(submission)
+        program.is_state_torn = self._writes_state
+        program.gpu.run(submission)
         if self._checks:
             failed = [
                 c.message for c, port in zip(self.entry.checks, self._checks, strict=True) if port.view[0]

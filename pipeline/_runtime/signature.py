@@ -64,7 +64,7 @@ def match(
 
 
 def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[Argument]:
-    values = _in_order(entry, positional, named)
+    values = in_order(entry, positional, named)
     return [_conform(value, tensor) for value, tensor in zip(values, entry.inputs, strict=True)]
 
 
@@ -77,13 +77,13 @@ def _may_fit(entry: EntryPoint, positional: Sequence[object]) -> bool:
 
 
 def _widens(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> bool:
-    pairs = zip(_in_order(entry, positional, named), entry.inputs, strict=True)
+    pairs = zip(in_order(entry, positional, named), entry.inputs, strict=True)
     return any(
         x.dtype == "int64" and str(getattr(value, "dtype", "")).endswith("int32") for value, x in pairs
     )
 
 
-def _in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
+def in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
     names = [tensor.name for tensor in entry.inputs]
     if len(positional) > len(names):
         raise InputError(f"too many inputs: got {len(positional)} for {describe(entry)}")

@@ -171,7 +171,7 @@ def test_a_program_that_breaks_a_rule_is_refused(runtime, path, address, value, 
     [
         (lambda words: words[:-8], "cut short"),
         (lambda words: words + bytes(8), "followed by other bytes"),
-        (lambda words: words[:8] + b"\3" + words[9:], "not of format version 2"),
+        (lambda words: words[:8] + b"\2" + words[9:], "not of format version 3"),
         (lambda words: words.replace(b"portable\0", b"portable!"), "text with no end"),
         (lambda words: words.replace(b"portable", b"port\0ble"), "an early one"),
         (lambda words: words.replace(b"portable", b"port\xe4ble"), "not UTF-8"),
@@ -190,7 +190,7 @@ ENTRY = "reports.entry_points.0"
 @pytest.mark.parametrize(
     ("address", "value", "message"),
     [
-        ("version", 3, "format version 3, which is newer than this release's 2"),
+        ("version", 4, "format version 4, which is newer than this release's 3"),
         ("version", "2", "no format version"),
         ("format", "other", "its format is not pipeline-artifact"),
     ],

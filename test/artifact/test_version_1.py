@@ -36,10 +36,10 @@ def test_an_upgrade_keeps_the_program_and_is_needed_once(tmp_path):
     before, after = pipeline.Artifact.read(VERSION_1), pipeline.Artifact.read(new)
     assert (after.manifest, after.shaders, after.data) == (before.manifest, before.shaders, before.data)
     assert not after.manifest.entry_points[0].dispatches[0].barrier
-    assert "already has format version 2" in command("upgrade", new).succeeded()
+    assert "already has format version 3" in command("upgrade", new).succeeded()
 
 
 def test_an_upgrade_may_go_to_standard_output(tmp_path, capfdbinary):
     upgrade(VERSION_1, Path("-"))
     (tmp_path / "new.vkm").write_bytes(capfdbinary.readouterr().out)
-    assert "already has format version 2" in command("upgrade", tmp_path / "new.vkm").succeeded()
+    assert "already has format version 3" in command("upgrade", tmp_path / "new.vkm").succeeded()

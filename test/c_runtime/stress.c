@@ -46,7 +46,8 @@ static int call(vkm_model *model, const vkm_entry_point *entry, int is_least) {
     size_t count;
     for (size_t i = 0; i < entry->input_count; i++)
         inputs[i] = zeros(&entry->inputs[i], is_least);
-    int has_run = is_ok(vkm_model_run(model, entry->name, inputs, entry->input_count, &results, &count));
+    int has_run =
+        is_ok(vkm_model_run_in_place(model, entry->name, inputs, entry->input_count, &results, &count));
     for (size_t i = 0; i < count; i++)
         free(memcpy(malloc(results[i].size), results[i].data, results[i].size));
     for (size_t i = 0; i < entry->input_count; i++)

@@ -14,7 +14,7 @@ from pipeline._artifact.manifest import EntryPoint, Span, Tensor
 from support.broken import sound
 from support.c_runtime import SOURCES, build
 from support.command import Outcome, command
-from support.handmade import ARENA, BIAS, FIRST_TOTAL, accumulator, biased, passing, program, ranged
+from support.handmade import ARENA, BIAS, FIRST_TOTAL, accumulator, biased, changing, passing, program, ranged
 from support.tools import ROOT, require_program, run
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -177,3 +177,15 @@ def test_it_builds_without_warnings(compiler, system, made, shared):
     chosen = [f"CMAKE_C_COMPILER={require_program(compiler)}", f"CMAKE_SYSTEM_NAME={system}"]
     (program,) = build(SOURCES, Path("build"), *chosen, f"BUILD_SHARED_LIBS={shared}").glob("vkm-run*")
     assert program.read_bytes().startswith(made)
+
+
+def test_a_changed_input_is_written_beside_the_results(vkm_run, driver):
+    program(changing()).save("model.vkm")
+    np.save("x.npy", np.arange(4, dtype=np.int32))
+    assert "cache: int32[4], changed in place" in vkm_run("model.vkm").succeeded()
+    vkm_run("model.vkm", "results", "x.npy", "x.npy").succeeded()
+    assert listing("results") == ["0.npy", "input1.npy"]
+    assert [np.load(name).tolist() for name in ("x.npy", "results/input1.npy")] == [
+        [0, 1, 2, 3],
+        [0, 2, 4, 6],
+    ]

@@ -61,7 +61,7 @@ def test_a_version_1_file_names_the_upgrade(c_runtime, driver):
 def test_null_pointers_are_errors(c_runtime):
     ffi, lib = c_runtime.ffi, c_runtime.lib
     functions = [name for name in dir(lib) if name.startswith("vkm_")]
-    assert len(functions) == 12
+    assert len(functions) == 13
     for name in functions:
         kinds = ffi.typeof(getattr(lib, name)).args
         status = getattr(lib, name)(*(ffi.cast(each, 0) for each in kinds))

@@ -20,7 +20,7 @@ from pipeline_errors import ArtifactError
 from support.broken import damage, sound
 from support.c_runtime import SOURCES
 from support.drivers import SWIFTSHADER
-from support.handmade import accumulator, checked
+from support.handmade import accumulator, changing, checked
 from support.marks import repeats
 from support.tools import ROOT, require_program, run
 
@@ -64,6 +64,7 @@ def rich():
     entries = (
         *artifact.manifest.entry_points,
         replace(checked(), name="café"),
+        replace(changing(), name="changing"),
         *accumulator().manifest.entry_points,
     )
     return Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, artifact.data)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pipeline._artifact.archive import write_archive
 from pipeline._artifact.container import to_members
-from pipeline._artifact.manifest import Buffer, Check, Range
+from pipeline._artifact.manifest import Buffer, Change, Check, Range
 from support.handmade import FIRST_TOTAL, STATE, ints, program, ranged, slot
 
 ENTRY = "entry_points.0"
@@ -44,6 +44,9 @@ BROKEN_RULES = [
     (f"{ENTRY}.sizes.0.span.buffer", 1, "outside the arena"),
     (f"{ENTRY}.sizes.0.span.size", 0, "smaller than a word"),
     (f"{ENTRY}.checks", (Check(slot(7, 0), "fault"),), "smaller than a word"),
+    (f"{ENTRY}.changes", (Change(2, slot(7, 64)),), "an input that does not exist"),
+    (f"{ENTRY}.changes", (Change(1, slot(7, 64)),) * 2, "not in the order of their inputs"),
+    (f"{ENTRY}.changes", (Change(1, slot(7, 63)),), "larger than its span"),
     (f"{ENTRY}.dispatches.0.kernel", 1, "a kernel that does not exist"),
     (f"{ENTRY}.dispatches.0.barrier", 2, "not a bool"),
     (f"{ENTRY}.dispatches.0.grid", (1, 1), "not a list of 3"),

@@ -134,18 +134,17 @@ class CModel:
     def __getitem__(self, name):
         return partial(self, entry=name)
 
-    def __call__(self, *inputs, entry=None):
+    def __call__(self, *inputs, entry=None, function="vkm_model_run_in_place"):
         runtime, ffi = self.runtime, self.runtime.ffi
-        arrays = [np.array(each, order="C") for each in inputs]
+        arrays = [np.asarray(each, order="C") for each in inputs]
         names = [ffi.new("char[]", each.dtype.name.encode()) for each in arrays]
         tensors = [
             (name, each.ndim, each.shape, ffi.cast("void*", each.ctypes.data), each.nbytes)
             for name, each in zip(names, arrays, strict=True)
         ]
         given, results, count = ffi.new("vkm_tensor[]", tensors), ffi.new("vkm_tensor**"), ffi.new("size_t*")
-        runtime.check(
-            runtime.lib.vkm_model_run(self.handle, runtime.string(entry), given, len(given), results, count)
-        )
+        run = getattr(runtime.lib, function)
+        runtime.check(run(self.handle, runtime.string(entry), given, len(given), results, count))
         found = tuple(map(self.array, results[0][0 : count[0]]))
         return found[0] if len(found) == 1 else found
 

@@ -11,6 +11,7 @@ from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import (
     Binding,
     Buffer,
+    Change,
     Check,
     Condition,
     Dispatch,
@@ -142,6 +143,14 @@ def checked():
     x, y, flag = slot(0, 1), slot(1, 1), slot(2, 1)
     dispatches = (add(x, flag, y), add(x, slot(1, 1, WEIGHTS), flag))
     return EntryPoint("main", (ints("x", x),), (ints("y", y),), dispatches, (Check(flag, "x is not zero"),))
+
+
+def changing():
+    """Returns x + BIAS, and adds x to `cache` in place."""
+    x, cache, y, new = (slot(index, 4) for index in range(4))
+    inputs = (ints("x", x), ints("cache", cache))
+    dispatches = (add(x, slot(0, 4, WEIGHTS), y), add(cache, x, new))
+    return EntryPoint("main", inputs, (ints("y", y),), dispatches, changes=(Change(1, new),))
 
 
 def accumulator():

@@ -24,16 +24,17 @@
 extern "C" {
 #endif
 
-/* The one version of the artifact format that this library reads. */
-#define VKM_FORMAT_VERSION 2
+/* The versions of the artifact format that this library reads. */
+#define VKM_OLDEST_FORMAT_VERSION 2
+#define VKM_FORMAT_VERSION 3
 #define VKM_MAX_RANK 32
 
 typedef enum vkm_code {
     VKM_OK,
-    VKM_ERROR_USAGE,    /* An argument is null, or makes no sense. */
+    VKM_ERROR_USAGE,    /* An argument is null or makes no sense, or the model needs a reset. */
     VKM_ERROR_ARTIFACT, /* The file cannot be read, is damaged, or has another format version. */
     VKM_ERROR_DEVICE,   /* There is no device, it lacks what the model needs, or it failed. */
-    VKM_ERROR_INPUT,    /* The inputs do not fit the model, which is still good for another call. */
+    VKM_ERROR_INPUT,    /* The inputs do not fit the model, or a kernel found a fault in their values. */
     VKM_ERROR_MEMORY    /* The host ran out of memory. */
 } vkm_code;
 
@@ -59,6 +60,7 @@ typedef struct vkm_tensor_info {
     size_t item_size;
     size_t rank;
     const vkm_axis *axes;
+    int is_changed; /* Whether it is an input that the entry point changes in place. */
 } vkm_tensor_info;
 
 typedef struct vkm_entry_point {
@@ -146,9 +148,18 @@ VKM_API vkm_status vkm_model_load(vkm_device *device, const vkm_artifact *artifa
  * tensor may stand for an int64 one.
  *
  * The model owns the results. They last until it has run again, so they may be that run's inputs.
- * `result_count` may be null. */
+ * `result_count` may be null.
+ *
+ * If a run fails once it has begun to change the state, all later ones fail until `vkm_model_reset`. */
 VKM_API vkm_status vkm_model_run(vkm_model *model, const char *entry_point, const vkm_tensor *inputs,
                                  size_t input_count, const vkm_tensor **results, size_t *result_count);
+
+/* The same, but it also takes an entry point that changes inputs in place, which `vkm_model_run` refuses.
+ * A run that succeeds writes to the `data` of each input that `is_changed`. That must be the app's own
+ * writable memory, of the input's exact type, and overlap no other input. */
+VKM_API vkm_status vkm_model_run_in_place(vkm_model *model, const char *entry_point, const vkm_tensor *inputs,
+                                          size_t input_count, const vkm_tensor **results,
+                                          size_t *result_count);
 
 /* Puts all state back as it was when the model was loaded. */
 VKM_API vkm_status vkm_model_reset(vkm_model *model);

@@ -21,6 +21,7 @@ static const char usage[] = "Usage: vkm-run [OPTIONS] MODEL.vkm OUTDIR [IN0.npy 
                             "       vkm-run MODEL.vkm\n"
                             "\n"
                             "Calls the model once, and writes its results to OUTDIR as 0.npy, 1.npy, ...\n"
+                            "An input that the model changes is written there too, as input0.npy, ...\n"
                             "Given only a model, it lists the entry points.\n"
                             "\n"
                             "  --entry NAME     The entry point. By default the one that the inputs fit.\n"
@@ -76,7 +77,7 @@ static void list_tensors(const char *role, const vkm_tensor_info *tensors, size_
                 printf("%lld..", (long long)tensor->axes[i].least);
             printf("%lld", (long long)tensor->axes[i].most);
         }
-        puts("]");
+        puts(tensor->is_changed ? "], changed in place" : "]");
     }
 }
 
@@ -91,13 +92,28 @@ static void list_entry_points(const vkm_contents *contents) {
     }
 }
 
+/* That input of an entry point, if the job may call it. */
+static const vkm_tensor_info *input_of(const Job *job, size_t entry_index, size_t position) {
+    const vkm_entry_point *entry = &job->contents->entry_points[entry_index];
+    bool may_run = !job->entry || !strcmp(job->entry, entry->name);
+    return may_run && position < entry->input_count ? &entry->inputs[position] : NULL;
+}
+
+static bool may_change(const Job *job, size_t position) {
+    for (size_t i = 0; i < job->contents->entry_point_count; i++) {
+        const vkm_tensor_info *input = input_of(job, i, position);
+        if (input && input->is_changed)
+            return true;
+    }
+    return false;
+}
+
 /* A file cannot name a type of ml_dtypes, so its plain bytes take the type that the model expects. */
 static const char *type_of_input(const Job *job, size_t position, const char *saved) {
     for (size_t i = 0; i < job->contents->entry_point_count; i++) {
-        const vkm_entry_point *entry = &job->contents->entry_points[i];
-        if ((!job->entry || !strcmp(job->entry, entry->name)) && position < entry->input_count &&
-            !strcmp(npy_saved_type(entry->inputs[position].dtype), saved))
-            return entry->inputs[position].dtype;
+        const vkm_tensor_info *input = input_of(job, i, position);
+        if (input && !strcmp(npy_saved_type(input->dtype), saved))
+            return input->dtype;
     }
     return saved;
 }
@@ -131,7 +147,8 @@ static const char *replace(const char *partial, const char *path) {
 }
 
 /* No older result is replaced until all the new ones are whole. */
-static bool write_results(const char *folder, const vkm_tensor *results, size_t count) {
+static bool write_results(const Job *job, const vkm_tensor *results, size_t count) {
+    const char *folder = job->paths[1];
     size_t size = strlen(folder) + LONGEST_FILE_NAME;
     char *path = malloc(2 * size);
     if (!path)
@@ -141,12 +158,17 @@ static bool write_results(const char *folder, const vkm_tensor *results, size_t 
     snprintf(path, size, "%s/", folder);
     make_folders(path);
     for (int is_renaming = 0; is_renaming <= 1; is_renaming++) {
-        for (size_t i = 0; i < count; i++) {
-            snprintf(path, size, "%s/%zu.npy", folder, i);
+        for (size_t i = 0; i < count + job->input_count; i++) {
+            bool is_input = i >= count;
+            size_t number = is_input ? i - count : i;
+            if (is_input && !may_change(job, number))
+                continue;
+            const vkm_tensor *tensor = &(is_input ? job->inputs : results)[number];
+            snprintf(path, size, "%s/%s%zu.npy", folder, is_input ? "input" : "", number);
             snprintf(partial, size, "%s/.%zu.partial", folder, i);
             if (is_sound)
-                is_sound = could("write", path,
-                                 is_renaming ? replace(partial, path) : npy_write(partial, &results[i]));
+                is_sound =
+                    could("write", path, is_renaming ? replace(partial, path) : npy_write(partial, tensor));
             if (!is_sound && is_renaming)
                 remove(partial);
         }
@@ -167,9 +189,9 @@ static bool run(Job *job) {
     }
     return read_inputs(job) && succeeded(vkm_device_open(job->device_choice, &job->device)) &&
            succeeded(vkm_model_load(job->device, job->artifact, job->cache, &job->model)) &&
-           succeeded(
-               vkm_model_run(job->model, job->entry, job->inputs, job->input_count, &results, &count)) &&
-           write_results(job->paths[1], results, count);
+           succeeded(vkm_model_run_in_place(job->model, job->entry, job->inputs, job->input_count, &results,
+                                            &count)) &&
+           write_results(job, results, count);
 }
 
 /* Returns false for an option that is unknown or lacks its value. The paths move to the start of `words`. */

@@ -34,7 +34,7 @@ static bool read_small_member(vkm_status *status, const Archive *archive, const 
             FAIL(status, VKM_ERROR_ARTIFACT, "%s is past the limit of 256 MiB", name));
 }
 
-static bool check_version(vkm_status *status, const Archive *archive) {
+static bool read_version(vkm_status *status, const Archive *archive, Word *found) {
     Bytes manifest;
     if (!vkm_has_member(archive, "manifest.json"))
         return FAIL(status, VKM_ERROR_ARTIFACT,
@@ -50,16 +50,17 @@ static bool check_version(vkm_status *status, const Archive *archive) {
         version = 10 * version + digits.data[i] - '0';
     if (version == 0)
         return FAIL(status, VKM_ERROR_ARTIFACT, "it has no format version");
-    if (version < VKM_FORMAT_VERSION)
+    if (version < VKM_OLDEST_FORMAT_VERSION)
         return FAIL(status, VKM_ERROR_ARTIFACT,
-                    "it has format version %d, and this library reads version %d; "
+                    "it has format version %d, and this library reads versions from %d; "
                     "`pipeline upgrade` rewrites it, with no recompiling",
-                    version, VKM_FORMAT_VERSION);
+                    version, VKM_OLDEST_FORMAT_VERSION);
     if (version > VKM_FORMAT_VERSION)
         return FAIL(status, VKM_ERROR_ARTIFACT,
                     "it has format version %d, which is newer than this release's %d; "
                     "run `pipeline export-runtime` with the compiler that wrote it",
                     version, VKM_FORMAT_VERSION);
+    *found = version;
     return true;
 }
 
@@ -87,7 +88,7 @@ static bool find_members(vkm_status *status, const Archive *archive, vkm_artifac
     return true;
 }
 
-static const vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, Tensors tensors) {
+static vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, Tensors tensors) {
     vkm_tensor_info *infos;
     if (!ALLOCATE(status, pool, infos, tensors.count))
         return NULL;
@@ -102,7 +103,7 @@ static const vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, T
             axes[axis] = range ? (vkm_axis){range->least, most, range->name} : (vkm_axis){most, most, NULL};
         }
         infos[i] =
-            (vkm_tensor_info){tensor->name, tensor->dtype, tensor->item_size, tensor->shape.count, axes};
+            (vkm_tensor_info){tensor->name, tensor->dtype, tensor->item_size, tensor->shape.count, axes, 0};
     }
     return infos;
 }
@@ -115,9 +116,14 @@ static bool describe(vkm_status *status, vkm_artifact *artifact) {
         return false;
     for (size_t i = 0; i < program->entry_points.count; i++) {
         const EntryPoint *entry = &program->entry_points.items[i];
+        vkm_tensor_info *inputs = describe_tensors(status, pool, entry->inputs);
+        if (!inputs)
+            return false;
+        EACH (const Change, change, entry->changes)
+            inputs[change->input].is_changed = 1;
         entries[i].name = entry->name;
         entries[i].input_count = entry->inputs.count;
-        entries[i].inputs = describe_tensors(status, pool, entry->inputs);
+        entries[i].inputs = inputs;
         entries[i].output_count = entry->outputs.count;
         entries[i].outputs = describe_tensors(status, pool, entry->outputs);
     }
@@ -138,12 +144,14 @@ static vkm_artifact *read_artifact(vkm_status *status, Bytes file) {
     vkm_artifact *artifact;
     Archive archive;
     Bytes flat;
+    Word version;
     if (!ALLOCATE(status, &pool, artifact, 1))
         return NULL;
     artifact->pool = pool;
-    if (vkm_read_archive(status, &artifact->pool, file, &archive) && check_version(status, &archive) &&
+    if (vkm_read_archive(status, &artifact->pool, file, &archive) &&
+        read_version(status, &archive, &version) &&
         read_small_member(status, &archive, "program.bin", &flat) &&
-        vkm_parse_program(status, &artifact->pool, flat, &artifact->program) &&
+        vkm_parse_program(status, &artifact->pool, flat, version, &artifact->program) &&
         find_members(status, &archive, artifact) && vkm_validate(status, artifact) &&
         describe(status, artifact))
         return artifact;

@@ -82,26 +82,86 @@ static void read_results(const vkm_model *model, const Function *function) {
     }
 }
 
-vkm_status vkm_model_run(vkm_model *model, const char *entry_point, const vkm_tensor *inputs,
-                         size_t input_count, const vkm_tensor **results, size_t *result_count) {
+static bool overlap(const void *one, size_t one_size, const void *other, size_t other_size) {
+    uintptr_t one_start = (uintptr_t)one;
+    uintptr_t other_start = (uintptr_t)other;
+    return MAX(one_start, other_start) < MIN(one_start + one_size, other_start + other_size);
+}
+
+/* Why the next value of an input cannot be written to it, if it cannot. */
+static const char *obstacle(const vkm_model *model, const EntryPoint *entry, const vkm_tensor *inputs,
+                            size_t at) {
+    const vkm_tensor *given = &inputs[at];
+    if (vkm_must_widen(&entry->inputs.items[at], given))
+        return "it is int32. Pass it as int64";
+    if (overlap(given->data, given->size, model->result_bytes, model->result_capacity))
+        return "it is a result, which the model owns. Pass a copy";
+    for (size_t i = 0; i < entry->inputs.count; i++)
+        if (i != at && overlap(given->data, given->size, inputs[i].data, inputs[i].size))
+            return "another input shares memory with it. Pass a copy of one of them";
+    return NULL;
+}
+
+static bool check_changes(vkm_status *status, const vkm_model *model, const EntryPoint *entry,
+                          const vkm_tensor *inputs, bool may_write) {
+    EACH (const Change, change, entry->changes) {
+        const char *reason = may_write ? obstacle(model, entry, inputs, (size_t)change->input)
+                                       : "vkm_model_run only reads. Call vkm_model_run_in_place";
+        if (reason)
+            return FAIL(status, may_write ? VKM_ERROR_INPUT : VKM_ERROR_USAGE,
+                        "%s changes its input '%s' in place, but %s", entry->name,
+                        entry->inputs.items[change->input].name, reason);
+    }
+    return true;
+}
+
+static void write_changes(const Function *function, const vkm_tensor *inputs) {
+    for (size_t i = 0; i < function->entry->changes.count; i++) {
+        const vkm_tensor *given = &inputs[function->entry->changes.items[i].input];
+        if (given->size > 0)
+            memcpy((void *)given->data, function->changes[i].host, given->size);
+    }
+}
+
+static vkm_status run(vkm_model *model, const char *entry_point, const vkm_tensor *inputs, size_t input_count,
+                      const vkm_tensor **results, size_t *result_count, bool may_write) {
     vkm_status status = {VKM_OK, ""};
     if (results)
         *results = NULL;
     if (result_count)
         *result_count = 0;
     if (!model || !results || (!inputs && input_count > 0))
-        return vkm_null_argument(__func__);
+        return vkm_null_argument(may_write ? "vkm_model_run_in_place" : "vkm_model_run");
+    if (model->is_state_torn) {
+        vkm_fail(&status, VKM_ERROR_USAGE,
+                 "an earlier call failed while it changed the model's state: call vkm_model_reset first");
+        return status;
+    }
     Function *function = vkm_match(&status, model, entry_point, inputs, input_count);
-    if (!function || !prepare(&status, model, function, inputs))
+    if (!function || !check_changes(&status, model, function->entry, inputs, may_write) ||
+        !prepare(&status, model, function, inputs))
         return status;
     write_ports(function, inputs, input_count);
+    model->is_state_torn = function->writes_state;
     if (!vkm_submit(&status, model->device, function->commands.buffers, function->commands.count,
                     model->fence) ||
         !read_checks(&status, function) || !reserve_results(&status, model, function))
         return status;
+    write_changes(function, inputs);
     read_results(model, function);
+    model->is_state_torn = false;
     *results = model->results;
     if (result_count)
         *result_count = function->entry->outputs.count;
     return status;
+}
+
+vkm_status vkm_model_run(vkm_model *model, const char *entry_point, const vkm_tensor *inputs,
+                         size_t input_count, const vkm_tensor **results, size_t *result_count) {
+    return run(model, entry_point, inputs, input_count, results, result_count, false);
+}
+
+vkm_status vkm_model_run_in_place(vkm_model *model, const char *entry_point, const vkm_tensor *inputs,
+                                  size_t input_count, const vkm_tensor **results, size_t *result_count) {
+    return run(model, entry_point, inputs, input_count, results, result_count, true);
 }

@@ -32,6 +32,8 @@ static bool create_buffers(vkm_status *status, vkm_model *model, const Bytes *da
     EACH (const EntryPoint, entry, program->entry_points) {
         mark_buffers(entry->inputs, uses);
         mark_buffers(entry->outputs, uses);
+        EACH (const Change, change, entry->changes)
+            uses[change->span.buffer] = CALLS;
     }
     for (size_t i = 0; i < count; i++) {
         Buffer buffer = program->buffers.items[i];
@@ -48,10 +50,18 @@ static Port word_port(Span span, bool is_read) {
     return (Port){.span = span, .is_written = true, .is_read = is_read, .live_size = 4};
 }
 
+static bool writes_state(const Program *program, const EntryPoint *entry) {
+    EACH (const Dispatch, dispatch, entry->dispatches)
+        EACH (const Binding, binding, dispatch->bindings)
+            if (binding->writes && program->buffers.items[binding->span.buffer].kind == STATE)
+                return true;
+    return false;
+}
+
 static bool create_function(vkm_status *status, Pool *pool, const EntryPoint *entry, Function *function) {
     function->entry = entry;
-    function->ports.count =
-        entry->inputs.count + entry->outputs.count + entry->sizes.count + entry->checks.count;
+    function->ports.count = entry->inputs.count + entry->outputs.count + entry->changes.count +
+                            entry->sizes.count + entry->checks.count;
     if (!ALLOCATE(status, pool, function->ports.items, function->ports.count) ||
         !ALLOCATE(status, pool, function->values, entry->formulas.count))
         return false;
@@ -61,6 +71,9 @@ static bool create_function(vkm_status *status, Pool *pool, const EntryPoint *en
     function->outputs = port;
     EACH (const Tensor, output, entry->outputs)
         *port++ = (Port){.span = output->span, .is_read = true};
+    function->changes = port;
+    EACH (const Change, change, entry->changes)
+        *port++ = (Port){.span = change->span, .is_read = true};
     function->sizes = port;
     EACH (const SizeWord, word, entry->sizes)
         *port++ = word_port(word->span, false);
@@ -94,6 +107,7 @@ static bool create_functions(vkm_status *status, vkm_model *model) {
         const EntryPoint *entry = &model->program.entry_points.items[i];
         if (!create_function(status, &model->pool, entry, &model->functions[i]))
             return false;
+        model->functions[i].writes_state = writes_state(&model->program, entry);
         uint64_t size = plan_staging(model, &model->functions[i]);
         staging = MAX(staging, size);
         most_results = MAX(most_results, entry->outputs.count);
@@ -125,7 +139,8 @@ vkm_status vkm_model_load(vkm_device *device, const vkm_artifact *artifact, cons
     loaded->pool = pool;
     loaded->device = device;
     VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    if (vkm_parse_program(&status, &loaded->pool, artifact->program.flat, &loaded->program) &&
+    if (vkm_parse_program(&status, &loaded->pool, artifact->program.flat, artifact->program.version,
+                          &loaded->program) &&
         CREATE(&status, device, Fence, &fence, loaded->fence) &&
         create_buffers(&status, loaded, artifact->data) && create_functions(&status, loaded) &&
         vkm_create_pipelines(&status, loaded, artifact->shaders, cache_folder) &&
@@ -143,6 +158,7 @@ vkm_status vkm_model_reset(vkm_model *model) {
     for (size_t i = 0; i < model->program.buffers.count && status.code == VKM_OK; i++)
         if (model->program.buffers.items[i].kind == STATE)
             vkm_initialize_buffer(&status, model, &model->buffers[i], model->initial_state[i]);
+    model->is_state_torn = status.code != VKM_OK;
     return status;
 }
 

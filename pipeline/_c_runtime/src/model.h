@@ -34,7 +34,7 @@ typedef struct Commands {
     size_t count, allocated;
 } Commands;
 
-/* How the host reaches an input, a result, a size word or a check. */
+/* How the host reaches an input, a result, a change, a size word or a check. */
 typedef struct Port {
     Span span;
     bool is_written, is_read; /* By the host. */
@@ -50,9 +50,9 @@ typedef struct Function {
     const EntryPoint *entry;
     VkDescriptorSet *descriptors; /* For each dispatch. */
     LIST(Port) ports;
-    Port *inputs, *outputs, *sizes, *checks; /* Parts of `ports`. */
+    Port *inputs, *outputs, *changes, *sizes, *checks; /* Parts of `ports`. */
     Commands commands;
-    bool is_recorded;
+    bool is_recorded, writes_state;
     Word *values; /* Of each formula. */
 } Function;
 
@@ -68,6 +68,7 @@ struct vkm_model {
     Function *functions;
     Commands transfers;
     VkFence fence;
+    bool is_state_torn; /* Whether a run or a reset has begun to write the state, and has not ended well. */
     /* The last call's results, and their bytes. */
     vkm_tensor *results;
     Pool result_pool;

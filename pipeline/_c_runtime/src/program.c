@@ -10,6 +10,7 @@ typedef struct Reader {
     vkm_status *status;
     Pool *pool;
     Bytes rest;
+    Word version;
 } Reader;
 
 #define READ_LIST(reader, list, read_item)                                                                   \
@@ -194,6 +195,13 @@ static Check read_check(Reader *reader) {
     return check;
 }
 
+static Change read_change(Reader *reader) {
+    Change change;
+    change.input = read_number(reader);
+    change.span = read_span(reader);
+    return change;
+}
+
 static Binding read_binding(Reader *reader) {
     Binding binding;
     binding.span = read_span(reader);
@@ -215,7 +223,7 @@ static Dispatch read_dispatch(Reader *reader) {
 }
 
 static EntryPoint read_entry_point(Reader *reader) {
-    EntryPoint entry;
+    EntryPoint entry = {0};
     entry.name = read_text(reader);
     READ_LIST(reader, entry.inputs, read_tensor);
     READ_LIST(reader, entry.outputs, read_tensor);
@@ -224,19 +232,21 @@ static EntryPoint read_entry_point(Reader *reader) {
     READ_LIST(reader, entry.sizes, read_size_word);
     READ_LIST(reader, entry.checks, read_check);
     READ_LIST(reader, entry.dispatches, read_dispatch);
+    if (reader->version >= 3)
+        READ_LIST(reader, entry.changes, read_change);
     return entry;
 }
 
-bool vkm_parse_program(vkm_status *status, Pool *pool, Bytes flat, Program *program) {
+bool vkm_parse_program(vkm_status *status, Pool *pool, Bytes flat, Word version, Program *program) {
     uint8_t *copy;
     if (!ALLOCATE(status, pool, copy, flat.size))
         return false;
     program->flat = (Bytes){memcpy(copy, flat.data, flat.size), flat.size};
-    Reader reader = {status, pool, program->flat};
+    Reader reader = {status, pool, program->flat, version};
     const uint8_t *magic = read_bytes(&reader, WORD_BYTES);
-    if (!magic || memcmp(magic, "vkm-flat", WORD_BYTES) != 0 || read_signed(&reader) != VKM_FORMAT_VERSION)
-        return FAIL(status, VKM_ERROR_ARTIFACT, "its program is not of format version %d",
-                    VKM_FORMAT_VERSION);
+    if (!magic || memcmp(magic, "vkm-flat", WORD_BYTES) != 0 || read_signed(&reader) != version)
+        return FAIL(status, VKM_ERROR_ARTIFACT, "its program is not of format version %lld", version);
+    program->version = version;
     program->target = read_text(&reader);
     READ_LIST(&reader, program->features, read_text);
     program->shared_memory = read_number(&reader);

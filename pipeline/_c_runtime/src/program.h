@@ -67,6 +67,11 @@ typedef struct Check {
     const char *message;
 } Check;
 
+typedef struct Change {
+    Word input;
+    Span span;
+} Change;
+
 typedef struct Binding {
     Span span;
     bool writes;
@@ -89,10 +94,12 @@ typedef struct EntryPoint {
     LIST(SizeWord) sizes;
     LIST(Check) checks;
     LIST(Dispatch) dispatches;
+    LIST(Change) changes;
 } EntryPoint;
 
 typedef struct Program {
     Bytes flat; /* The copy that its texts lie in. */
+    Word version;
     const char *target;
     LIST(const char *) features;
     Word shared_memory, min_subgroup;
@@ -113,7 +120,7 @@ struct vkm_artifact {
 };
 
 /* The program lies wholly in the pool, and keeps no pointer into `flat`. */
-bool vkm_parse_program(vkm_status *status, Pool *pool, Bytes flat, Program *program);
+bool vkm_parse_program(vkm_status *status, Pool *pool, Bytes flat, Word version, Program *program);
 
 /* The rest of the library relies on every rule that this checks. */
 bool vkm_validate(vkm_status *status, const vkm_artifact *artifact);

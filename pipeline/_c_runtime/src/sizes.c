@@ -118,6 +118,8 @@ bool vkm_resize(vkm_status *status, Function *function, const vkm_tensor *inputs
         return false;
     size_ports(function, entry->inputs, function->inputs);
     size_ports(function, entry->outputs, function->outputs);
+    for (size_t i = 0; i < entry->changes.count; i++)
+        function->changes[i].live_size = function->inputs[entry->changes.items[i].input].live_size;
     return true;
 }
 

@@ -175,6 +175,19 @@ static bool validate_dispatch(vkm_status *status, const Program *program, const 
     return true;
 }
 
+static bool validate_changes(vkm_status *status, const Program *program, const EntryPoint *entry) {
+    EACH (const Change, change, entry->changes) {
+        REQUIRE(is_below(change->input, entry->inputs.count), "a change names an input that does not exist");
+        REQUIRE(change == entry->changes.items || change[-1].input < change->input,
+                "the changes are not in the order of their inputs");
+        Tensor next = entry->inputs.items[change->input];
+        next.span = change->span;
+        if (!validate_tensor(status, program, &next, "result", entry->formulas.count))
+            return false;
+    }
+    return true;
+}
+
 static bool validate_entry_point(vkm_status *status, const Program *program, const EntryPoint *entry) {
     size_t formulas = entry->formulas.count;
     if (!validate_names(status, "input", entry->inputs.items, entry->inputs.count, sizeof(Tensor)))
@@ -201,7 +214,7 @@ static bool validate_entry_point(vkm_status *status, const Program *program, con
     for (size_t i = 0; i < entry->dispatches.count; i++)
         if (!validate_dispatch(status, program, entry, i))
             return false;
-    return validate_formulas(status, entry);
+    return validate_changes(status, program, entry) && validate_formulas(status, entry);
 }
 
 bool vkm_validate(vkm_status *status, const vkm_artifact *artifact) {

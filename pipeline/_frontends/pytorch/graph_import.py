@@ -46,6 +46,7 @@ def import_program(
         for spec in specs
         if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument)
     }
+    positions = {node.name: position for position, node in enumerate(arguments)}
     for spec in specs:
         if spec.target in state:
             arguments[nodes[spec.arg.name]] = _state_attributes(state[spec.target], stored[spec.target])
@@ -78,18 +79,18 @@ def import_program(
         zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     )
     returned = [node for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT]
-    # A function that only changes state returns nothing.
+    # A function that only changes state or its inputs returns nothing.
     if program.call_spec.out_spec.is_leaf() and returned == [None]:
         returned = []
     results = [
         (node, {signature.NAME: ir.StringAttr.get(key)} if key else {})
         for node, key in zip_longest(returned, _output_names(program))
     ]
-    results += [
-        (node, {signature.STATE: ir.StringAttr.get(state[spec.target])})
-        for spec, node in outputs
-        if spec.kind != OutputKind.USER_INPUT_MUTATION and spec.target in state
-    ]
+    for spec, node in outputs:
+        if spec.kind == OutputKind.USER_INPUT_MUTATION:
+            results.append((node, {signature.CHANGES: signature.changes(positions[spec.target])}))
+        elif spec.target in state:
+            results.append((node, {signature.STATE: ir.StringAttr.get(state[spec.target])}))
     with ir.InsertionPoint(body):
         values = [_result(lowering, each, position) for position, (each, _) in enumerate(results)]
         ir.Operation.create("func.return", operands=[value for value, _ in values])

@@ -45,7 +45,7 @@ def draw_graph(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float] |
         ),
         *(
             _Node(t.name, "output", format_type(t.dtype, t.shape), reads=_values_at(t, entry, False))
-            for t in entry.outputs
+            for t in entry.produced
         ),
     ]
     slowest = max(seconds or [0])

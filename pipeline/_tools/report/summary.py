@@ -24,6 +24,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
                 "name": entry.name,
                 "inputs": [_tensor(tensor) for tensor in entry.inputs],
                 "outputs": [_tensor(tensor) for tensor in entry.outputs],
+                "changed_inputs": [tensor.name for tensor in entry.changed],
                 "dispatches": [_dispatch(manifest, dispatch) for dispatch in entry.dispatches],
             }
             for entry in manifest.entry_points
