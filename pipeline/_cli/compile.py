@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from typer import Option
 
 from pipeline._cli import flags
-from pipeline._cli.output import check_destination, print_json, print_table, say, writing
+from pipeline._cli.destinations import check_destinations, fill_folder, model_inputs, with_checksum
+from pipeline._cli.output import STANDARD_OUTPUT, print_json, print_table, say, writing
 from pipeline._cli.tune import write_tuning_bundle
 from pipeline._driver.phases import PHASES, phases_through
 from pipeline._driver.progress import showing_progress
@@ -110,13 +111,13 @@ def compile(
 
     if output is None:
         output = Path("-" if emit else f"{short_name(model) if is_language_model(model) else model.stem}.vkm")
-    to_stdout = str(output) == "-"
+    to_stdout = output == STANDARD_OUTPUT
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
-    check_destination(output, model)
-    check_destination(tuning_bundle, model, tuning)
-    if tuning_bundle and tuning_bundle.resolve() == output.resolve():
-        raise UsageError(f"the artifact and the tuning bundle cannot both be {output}")
+    numbered = enumerate(phases, 1)
+    dumps = {phase: dump_ir / f"{number}-{phase.name}.mlir" for number, phase in numbered} if dump_ir else {}
+    inputs = model_inputs(model, target, tuning, *(plugins or ()))
+    check_destinations([output, tuning_bundle], inputs, dumps.values())
 
     from pipeline._driver.compilation import Compilation
     from pipeline._tools.explain import Explainer
@@ -130,13 +131,14 @@ def compile(
         compilation = Compilation(model, replace(options, context=context, quantize=quantize))
         compilation.stop_at(phases[-1].name)
         explainer = Explainer(compilation) if explain else None
-        for number, phase in enumerate(phases, 1):
+        for phase in phases:
             module = compilation.advance(phase.name)
             if explainer:
                 explainer.observe(phase.name)
-            if dump_ir:
-                dump_ir.mkdir(parents=True, exist_ok=True)
-                _write_ir(module, dump_ir / f"{number}-{phase.name}.mlir", _LARGEST_DUMPED)
+            if dump := dumps.get(phase):
+                dump.parent.mkdir(parents=True, exist_ok=True)
+                with writing(dump) as file:
+                    file.write(with_checksum(dump, _text_of(module, _LARGEST_DUMPED)))
         artifact = compilation.artifact() if spv_dir or not emit else None
         report: dict[str, Any] = {"output": str(output), "seconds": compilation.seconds}
         if explainer:
@@ -145,7 +147,8 @@ def compile(
     if artifact and spv_dir:
         _write_kernels(artifact, spv_dir)
     if emit:
-        _write_ir(compilation.emit(emit), output)
+        with writing(output) as file:
+            file.write(_text_of(compilation.emit(emit)))
     elif artifact:
         artifact.save(output)
         report |= _summary(artifact)
@@ -157,11 +160,9 @@ def compile(
         _print_report(report, timing, sys.stderr if to_stdout else sys.stdout)
 
 
-def _write_ir(module: "ir.Module", path: Path, largest: int | None = None) -> None:
+def _text_of(module: "ir.Module", largest: int | None = None) -> bytes:
     # An exception inside MLIR's printer would abort the process, so it must not be the one to write.
-    text = module.operation.get_asm(binary=True, large_elements_limit=largest, assume_verified=True)
-    with writing(path) as file:
-        file.write(text)
+    return module.operation.get_asm(binary=True, large_elements_limit=largest, assume_verified=True)
 
 
 def _write_kernels(artifact: "Artifact", folder: Path) -> None:
@@ -169,10 +170,7 @@ def _write_kernels(artifact: "Artifact", folder: Path) -> None:
     from pipeline._artifact.container import to_loose_files
 
     members = to_loose_files(artifact.manifest, artifact.shaders, artifact.data)
-    for name, contents in reversed(members.items()):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with writing(folder / name) as file:
-            file.write(contents)
+    fill_folder(folder, dict(reversed(members.items())))
 
 
 def _summary(artifact: "Artifact") -> dict[str, Any]:

@@ -5,15 +5,18 @@ from typing import Annotated
 
 import typer
 
-from pipeline._cli.output import say, writing
-from pipeline_errors import UsageError
+from pipeline._cli.destinations import fill_folder
+from pipeline._cli.output import say
 
 _SOURCES = Path(__file__).parents[1] / "_c_runtime"
-_BUILD_FILE = "CMakeLists.txt"
+# Release 0.1 left no checksums in the folders that it exported.
+_UNRECORDED_EXPORT = Path(__file__).with_name("exported_by_0_1.sha256")
 
 
 def export_runtime(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier export.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new folder, or an earlier export that has no edits.")
+    ],
 ) -> None:
     """Write the sources of the C runtime that runs this release's artifacts.
 
@@ -23,18 +26,7 @@ def export_runtime(
       cmake -S vkm -B build && cmake --build build
       build/vkm-run model.vkm results x.npy
     """
-    names = [path.relative_to(_SOURCES) for path in sorted(_SOURCES.glob("*/*.[ch]"))] + [Path(_BUILD_FILE)]
-    if not _is_export(folder):
-        for name in names:
-            if (path := folder / name).exists() and path.read_bytes() != (_SOURCES / name).read_bytes():
-                raise UsageError(f"{path} is not part of an earlier export: choose a folder of its own")
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with writing(folder / name) as file:
-            file.write((_SOURCES / name).read_bytes())
+    paths = [*sorted(_SOURCES.glob("*/*.[ch]")), _SOURCES / "CMakeLists.txt"]
+    sources = {path.relative_to(_SOURCES).as_posix(): path.read_bytes() for path in paths}
+    fill_folder(folder, sources, earlier=_UNRECORDED_EXPORT.read_text())
     say(f"Wrote the C runtime to {folder}")
-
-
-def _is_export(folder: Path) -> bool:
-    path = folder / _BUILD_FILE
-    return path.is_file() and b"add_library(vkm::vkm ALIAS" in path.read_bytes()

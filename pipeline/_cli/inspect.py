@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from pipeline._cli import flags
-from pipeline._cli.output import check_destination, print_json, print_table, say, writing
+from pipeline._cli.destinations import check_destinations, model_inputs, with_checksum
+from pipeline._cli.output import print_json, print_table, say, writing
 from pipeline._units import format_bytes, format_count
 from pipeline_errors import DeviceError, InputError, UsageError
 
@@ -57,15 +58,14 @@ def inspect(
         raise UsageError("choose one of --html and --json")
     if output and not html:
         raise UsageError("-o names the page that --html writes")
-    if html:
-        output = output or Path(f"{source.stem}.html")
-        check_destination(output, source)
+    default = Path(f"{source.stem}.html")
+    check_destinations([output], model_inputs(source, target), [default] if html and not output else [])
     artifact = open_artifact(source, None, flags.parse_shapes(shape, dim), keep, target)
     if html:
         page = render_page(source.name, artifact.manifest, None if no_times else _measure(artifact, device))
-        with writing(output) as file:
-            file.write(page.encode(errors="replace"))
-        say(f"Wrote {output}", sys.stderr)
+        with writing(output or default) as file:
+            file.write(with_checksum(default, page.encode(errors="replace")))
+        say(f"Wrote {output or default}", sys.stderr)
     elif as_json:
         print_json(summarize(artifact.manifest))
     else:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import typer
 
-from pipeline._cli.output import check_destination, print_table, say, writing
+from pipeline._cli.destinations import check_destinations
+from pipeline._cli.output import STANDARD_OUTPUT, print_table, say, writing
 from pipeline_errors import UsageError
 
 _EPILOG = """\
@@ -46,12 +47,12 @@ def opt(context: typer.Context) -> None:
         print_table(["pass", "what it does"], list_passes(Registry(options.load_pass_plugin)))
         return
     path = None if options.file == "-" else Path(options.file)
-    check_destination(options.output)
+    check_destinations([options.output], [path or Path("/dev/stdin"), *map(Path, options.load_pass_plugin)])
     source = sys.stdin.buffer.read() if path is None else path.read_bytes()
     settings = Settings(**{name: getattr(options, name) for name in Settings.__annotations__})
     result = transform(source, str(path or "<stdin>"), passes, settings, lambda text: say(text, sys.stderr))
     # As in mlir-opt, a part that fails does not hold back the others. A file is written whole or not at all.
-    if result.succeeded or options.output in (None, Path("-")):
+    if result.succeeded or options.output in (None, STANDARD_OUTPUT):
         with writing(options.output) as file:
             file.write(result.output)
     if not result.succeeded:

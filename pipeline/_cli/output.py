@@ -11,6 +11,8 @@ import typer
 
 from pipeline_errors import UsageError
 
+STANDARD_OUTPUT = Path("-")
+
 
 def printable(text: object) -> str:
     return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in str(text))
@@ -42,24 +44,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], file: T
         say(("  " + "  ".join(cells)).rstrip(), file, bold=line is lines[0])
 
 
-def check_destination(path: Path | None, *sources: Path | None) -> None:
-    """Refuses, before any long work, an output that cannot be written or that would replace an input."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a directory")
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot write {path}: there is no directory {path.parent}")
-    if path.is_file() and any(source and source.exists() and path.samefile(source) for source in sources):
-        raise UsageError(f"cannot write {path}: it is an input of this command")
-
-
 @contextmanager
 def writing(path: Path | None) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is complete. No path, or "-", stands for standard output."""
     from pipeline._artifact.atomic import replacing
 
-    if path is None or str(path) == "-":
+    if path is None or path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from pipeline._cli import flags
-from pipeline._cli.output import check_destination, print_json, say
+from pipeline._cli.destinations import check_destinations, model_inputs
+from pipeline._cli.output import print_json, say
 from pipeline._driver.progress import showing_progress
 from pipeline._units import format_type
 
@@ -54,7 +55,7 @@ def run(
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 
-    check_destination(outputs, source, inputs)
+    check_destinations([outputs], model_inputs(source, target, inputs))
     arrays = read_npz(inputs) if inputs else None
     if device == REFERENCE:
         check_reference_source(source)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from pipeline._cli import flags
-from pipeline._cli.output import check_destination, print_json, say
+from pipeline._cli.destinations import check_destinations
+from pipeline._cli.output import print_json, say
 from pipeline._driver.progress import showing_progress
 from pipeline_errors import UsageError
 
@@ -72,7 +73,7 @@ def tune(
     from pipeline._tools.tuning.tuner import Tuner
     from pipeline.runtime import Device
 
-    check_destination(output, source)
+    check_destinations([output], [source])
     path, opened = output or default_path(), Device(device)
     # A file that is not ours is refused before any long work.
     results_so_far(path)
@@ -81,8 +82,8 @@ def tune(
             open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, precision=precision),
             opened.info,
         )
-    elif shape or keep or precision == "f16":
-        raise UsageError(f"--shape, --keep and --precision are for a model, and {source} is a bundle")
+    elif shape or dim or keep or precision:
+        raise UsageError(f"--shape, --dim, --keep and --precision are for a model, and {source} is a bundle")
     else:
         cases = read_bundle(source)
     with showing_progress() as progress:

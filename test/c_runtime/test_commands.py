@@ -36,11 +36,11 @@ def listing(folder="."):
 
 def test_an_export_replaces_an_earlier_one_but_no_other_project():
     command("export-runtime", "deep/vkm").succeeded()
-    Path("deep/vkm/include/vkm.h").write_text("old")
+    Path("deep/vkm/include/vkm.h").unlink()
     command("export-runtime", "deep/vkm").succeeded()
-    run("diff", "--recursive", "deep/vkm", SOURCES)
+    run("diff", "--recursive", "--exclude=.pipeline.sha256", "deep/vkm", SOURCES)
     Path("CMakeLists.txt").write_text("project(app)")
-    command("export-runtime", ".").refused("CMakeLists.txt is not part of an earlier export")
+    command("export-runtime", ".").refused("not written by this command: CMakeLists.txt")
     command("export-runtime", "CMakeLists.txt").refused("CMakeLists.txt")
     assert listing() == ["CMakeLists.txt", "deep"]
     assert Path("CMakeLists.txt").read_text() == "project(app)"
