@@ -47,7 +47,10 @@ class Artifact:
         else:
             raise UsageError(f"save takes a path or an open binary stream, not {path!r}")
         with naming_failures("write", name), destination as file:
-            write_archive(file, to_members(self.manifest, self.shaders, self.data.sources, self.attachments))
+            write_archive(file, self._members())
+
+    def _members(self) -> Mapping[str, bytes | memoryview | Streamed]:
+        return to_members(self.manifest, self.shaders, self.data.sources, self.attachments)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Artifact":

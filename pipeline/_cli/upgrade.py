@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from pipeline._cli.output import STANDARD_OUTPUT, writing
+from pipeline_errors import UsageError
+
 
 def upgrade(
     artifact: Annotated[Path, typer.Argument(metavar="ARTIFACT", help="A .vkm file.", show_default=False)],
@@ -13,7 +16,7 @@ def upgrade(
         Path | None, typer.Option("--output", "-o", help="Where to write it. By default in its place.")
     ] = None,
 ) -> None:
-    """Rewrite an artifact in the newest format, which the C runtime needs. Nothing is compiled again.
+    """Rewrite an artifact in the newest format. Nothing is compiled again.
 
     \b
     Examples:
@@ -21,15 +24,25 @@ def upgrade(
       pipeline upgrade old.vkm -o new.vkm
     """
     from pipeline._artifact import FORMAT_VERSION, Artifact
-    from pipeline._artifact.archive import Archive
+    from pipeline._artifact.archive import Archive, write_archive
     from pipeline._artifact.container import format_version
 
     contents = Artifact.read(artifact)
     if output is None and format_version(Archive(artifact)) == FORMAT_VERSION:
         typer.echo(f"{artifact} already has format version {FORMAT_VERSION}")
         return
-    if str(output) == "-":
+    if output == STANDARD_OUTPUT:
         contents.save(sys.stdout.buffer)
         return
-    contents.save(output or artifact)
-    typer.echo(f"Wrote {output or artifact} in format version {FORMAT_VERSION}")
+    destination = output or artifact
+    foreign = sorted(set(Archive(artifact)) - contents._members().keys())
+    if foreign and destination.exists() and destination.samefile(artifact):
+        raise UsageError(
+            f"{artifact} holds {foreign[0]}, which is no part of an artifact and would be lost. "
+            "Write another file with -o"
+        )
+    with writing(destination) as file:
+        write_archive(file, contents._members())
+        # Windows replaces no file that is still mapped.
+        del contents
+    typer.echo(f"Wrote {destination} in format version {FORMAT_VERSION}")

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Self
 
 from pipeline._artifact.manifest import EntryPoint
@@ -45,13 +46,13 @@ class BaseModel(ABC):
 
     def reset(self) -> None:
         """Puts all state back as it was when the model was loaded."""
-        with self._lock:
+        with self._turn():
             self._require_open()
             self._reset()
 
     def state(self) -> dict[str, Array]:
         """A copy of each piece of state, by name."""
-        with self._lock:
+        with self._turn():
             self._require_open()
             return self._read_state()
 
@@ -89,6 +90,10 @@ class BaseModel(ABC):
     @abstractmethod
     def _release(self) -> None: ...
 
+    def _turn(self) -> AbstractContextManager[bool]:
+        """What each use of the model holds."""
+        return self._lock
+
     def _require_open(self) -> None:
         if self._closed:
             raise UsageError("the model is closed")
@@ -105,7 +110,7 @@ class BaseModel(ABC):
     ) -> Any:
         entry, arguments = match(entries, inputs, named)
         changed = changed_inputs(entry, in_order(entry, inputs, named)) if entry.changes else ()
-        with self._lock:
+        with self._turn():
             self._require_open()
             results = self._run(entry, arguments, on_device)
             for destination in reversed(changed):

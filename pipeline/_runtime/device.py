@@ -55,6 +55,7 @@ class Device:
         return result
 
     def _take_storage(self, size: int) -> _Storage:
+        self._gpu.process.require_current()
         for storage in self._spare.copy():
             if storage.allocation.size == size:
                 # Another thread may have taken it first.
@@ -85,6 +86,7 @@ class DeviceTensor:
 
     def numpy(self) -> Array:
         """A copy on the host."""
+        self.device._gpu.process.require_current()
         return view_as(self._allocation.read(0, self.nbytes), self.shape, self.dtype.name)
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:

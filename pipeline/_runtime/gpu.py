@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from pipeline._runtime.adapter import Adapter
+from pipeline._runtime.process import current_process, require_no_inherited_device
 from pipeline._runtime.vulkan import Handle, Scope, call, chain, check, fetch, pointer, vk
 
 _FOREVER = 2**64 - 1
@@ -35,6 +36,10 @@ class Gpu:
     def __init__(self, adapter: Adapter, staged: bool = False) -> None:
         self.adapter = adapter
         self.staged = staged
+        self.process, name = current_process(), adapter.info.name
+        if name.startswith("SwiftShader"):
+            # All of its devices share one pool of threads.
+            require_no_inherited_device(name)
         queue = vk.VkDeviceQueueCreateInfo(
             queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=[1.0]
         )
@@ -45,6 +50,8 @@ class Gpu:
         self.handle = fetch("VkDevice", "vkCreateDevice", adapter.handle, chain(info, *features), vk.ffi.NULL)
         self._scope = Scope(adapter)
         self._scope.defer(call, "vkDestroyDevice", self.handle, vk.ffi.NULL)
+        self.process.open_devices.update([name])
+        self._scope.defer(self.process.open_devices.subtract, [name])
         self.queue = fetch("VkQueue", "vkGetDeviceQueue", self.handle, adapter.queue_family, 0)
         self._queue_lock = threading.Lock()
 

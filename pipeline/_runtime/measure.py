@@ -142,7 +142,7 @@ def repeats(seconds: float, at_least: int) -> Iterator[None]:
 
 @contextmanager
 def _holding(model: Model, entry: str | None) -> Iterator[Recording]:
-    with model._lock:
+    with model._turn():
         model._require_open()
         yield model._functions[_entry(model, entry).name].latest
 

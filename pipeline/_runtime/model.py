@@ -1,6 +1,7 @@
 """A model on a Vulkan device."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ class Model(BaseModel):
 
     def __init__(self, artifact: Artifact, device: Device, cache_folder: Path | None) -> None:
         super().__init__(artifact.manifest.entry_points)
+        self._process = device._gpu.process
+        self._process.require_current()
         check_needs(artifact, device._gpu.adapter)
         self._device = device
         self._scope = Scope(device._gpu)
@@ -38,7 +41,7 @@ class Model(BaseModel):
 
     def __call__(self, /, *inputs: Any, **named_inputs: object) -> Any:
         # The usual call skips the general matching, which would cost as much as a small model's run.
-        with self._lock:
+        with self._turn():
             function = self._only_function
             if function is not None and not named_inputs and (recording := function.ready_for(inputs)):
                 results = recording.call_on_host(inputs)
@@ -49,6 +52,11 @@ class Model(BaseModel):
     def device(self) -> Device:
         self._require_open()
         return self._device
+
+    def _turn(self) -> AbstractContextManager[bool]:
+        # This comes first, since a fork may have copied the lock while another thread held it.
+        self._process.require_current()
+        return self._lock
 
     def _run(self, entry: EntryPoint, arguments: Sequence[Argument], on_device: bool) -> list[Any]:
         for tensor, argument in zip(entry.inputs, arguments, strict=True):
@@ -71,7 +79,7 @@ class Model(BaseModel):
 
     def _accept_torn_state(self) -> None:
         """Spares the reset after a failed call, for a caller that will not use what that call wrote."""
-        with self._lock:
+        with self._turn():
             if not self._closed:
                 self._program.is_state_torn = False
 

@@ -1,19 +1,33 @@
 """A thin layer over the `vulkan` binding: late import, error codes, and the lifetime of handles."""
 
 import importlib
+import sys
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from pipeline._runtime.process import Process, current_process
 from pipeline_errors import DeviceError
 
 # A Vulkan handle, structure or pointer, as cffi holds it.
 Handle = Any
 
-NO_DRIVER = (
-    "no Vulkan driver was found. Install your GPU's driver, or a software one "
-    "(on Debian and Ubuntu: apt install mesa-vulkan-drivers)"
+NO_DRIVER = "no Vulkan driver was found. " + {
+    "darwin": "Install MoltenVK (brew install molten-vk vulkan-loader), or the Vulkan SDK",
+    "win32": "Install your GPU's driver from its maker",
+}.get(
+    sys.platform,
+    "Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install mesa-vulkan-drivers)",
+)
+# What the binding does not try: Android's only name, and the folders that macOS does not search by itself.
+_MORE_LIBRARIES = (
+    "libvulkan.so",
+    *(
+        folder + name
+        for name in ("libvulkan.1.dylib", "libMoltenVK.dylib")
+        for folder in ("", "/usr/local/lib/", "/opt/homebrew/lib/")
+    ),
 )
 
 _FAILURES = {
@@ -28,8 +42,8 @@ _FAILURES = {
 }
 
 
-class _AndroidFfi:
-    """The binding's `ffi`, but it opens the Vulkan library by the only name that Android has for it."""
+class _SearchingFfi:
+    """The binding's `ffi`, but it knows more names for the Vulkan library."""
 
     def __init__(self, ffi: Any) -> None:
         self._ffi = ffi
@@ -37,8 +51,11 @@ class _AndroidFfi:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._ffi, name)
 
-    def dlopen(self, _: str) -> Any:
-        return self._ffi.dlopen("libvulkan.so")
+    def dlopen(self, name: str) -> Any:
+        for library in _MORE_LIBRARIES:
+            with suppress(OSError):
+                return self._ffi.dlopen(library)
+        raise OSError(f"cannot open {name}")
 
 
 def _import_binding() -> Any:
@@ -47,7 +64,7 @@ def _import_binding() -> Any:
         return importlib.import_module("vulkan")
     declarations: Any = importlib.import_module("vulkan._vulkancache")
     ffi = declarations.ffi
-    declarations.ffi = _AndroidFfi(ffi)
+    declarations.ffi = _SearchingFfi(ffi)
     try:
         module: Any = importlib.import_module("vulkan")
     finally:
@@ -126,6 +143,11 @@ def chain(head: Handle, *extensions: Handle) -> Handle:
     return following
 
 
+def _destroy(objects: ExitStack, owner: Process) -> None:
+    if not owner.is_ancestor:
+        objects.close()
+
+
 class Scope:
     """Owns Vulkan objects, and destroys them in reverse order when it is closed or collected."""
 
@@ -133,7 +155,7 @@ class Scope:
         self._stack = ExitStack()
         # The parent's objects must outlive ours, so our clean-up holds on to it.
         self._stack.callback(id, parent)
-        self._finalizer = weakref.finalize(self, self._stack.close)
+        self._finalizer = weakref.finalize(self, _destroy, self._stack, current_process())
         # At exit, another thread or an exit handler may still be using a model. The system frees it anyway.
         self._finalizer.atexit = False
 

@@ -1,6 +1,7 @@
 """Every release must open and run this artifact of the first format."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,29 @@ def test_an_upgrade_keeps_the_program_and_is_needed_once(tmp_path):
     assert (after.manifest, after.shaders, after.data) == (before.manifest, before.shaders, before.data)
     assert not after.manifest.entry_points[0].dispatches[0].barrier
     assert "already has format version 3" in command("upgrade", new).succeeded()
+
+
+def test_an_upgrade_unmaps_the_file_before_it_replaces_it_as_windows_demands(tmp_path, monkeypatch):
+    path, was_mapped, replace = shutil.copy(VERSION_1, tmp_path), [], Path.replace
+
+    def watched(self, target):
+        was_mapped.append(str(target) in Path("/proc/self/maps").read_text())
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", watched)
+    command("upgrade", path).succeeded()
+    assert was_mapped == [False]
+
+
+def test_an_upgrade_in_place_loses_no_member_that_the_user_added(tmp_path):
+    path = Path(shutil.copy(VERSION_1, tmp_path))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("LICENSE", "mine")
+    before = path.read_bytes()
+    command("upgrade", path).refused("LICENSE")
+    command("upgrade", path, "-o", path).refused("LICENSE")
+    command("upgrade", path, "-o", tmp_path / "new.vkm").succeeded()
+    assert path.read_bytes() == before
 
 
 def test_an_upgrade_may_go_to_standard_output(tmp_path, capfdbinary):

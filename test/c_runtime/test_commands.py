@@ -121,8 +121,9 @@ def test_wrong_use_and_a_failure_to_write(vkm_run, driver):
     np.save("0.npy", np.ones((2, 3), np.int32))
     vkm_run("model.vkm", "model.vkm", "0.npy", "0.npy").refused("cannot write model.vkm/0.npy")
     Path(".1.partial/taken").mkdir(parents=True)
-    vkm_run("model.vkm", ".", "0.npy", "0.npy").refused("cannot write ./1.npy")
-    assert listing() == [".1.partial", "0.npy", "model.vkm"]
+    np.save("x.npy", np.ones((2, 3), np.int32))
+    vkm_run("model.vkm", ".", "x.npy", "x.npy").refused("cannot write ./1.npy")
+    assert listing() == [".1.partial", "0.npy", "model.vkm", "x.npy"]
     assert (np.load("0.npy") == 1).all()
 
 
@@ -189,3 +190,10 @@ def test_a_changed_input_is_written_beside_the_results(vkm_run, driver):
         [0, 1, 2, 3],
         [0, 2, 4, 6],
     ]
+
+
+def test_no_result_replaces_an_input(vkm_run, driver):
+    program(biased()).save("model.vkm")
+    np.save("0.npy", np.zeros(4, np.int32))
+    vkm_run("model.vkm", ".", "0.npy").refused("the call reads that file")
+    assert (listing(), np.load("0.npy").tolist()) == (["0.npy", "model.vkm"], [0] * 4)

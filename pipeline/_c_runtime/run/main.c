@@ -146,6 +146,25 @@ static const char *replace(const char *partial, const char *path) {
     return rename(partial, path) == 0 ? NULL : strerror(errno);
 }
 
+static bool is_same_file(const char *one, const char *other) {
+#ifdef _WIN32
+    char whole[2][_MAX_PATH];
+    return _fullpath(whole[0], one, _MAX_PATH) && _fullpath(whole[1], other, _MAX_PATH) &&
+           !_stricmp(whole[0], whole[1]);
+#else
+    struct stat found[2];
+    return !stat(one, &found[0]) && !stat(other, &found[1]) && found[0].st_dev == found[1].st_dev &&
+           found[0].st_ino == found[1].st_ino;
+#endif
+}
+
+static const char *replacing_an_input(const Job *job, const char *path) {
+    for (size_t i = 0; i < job->path_count; i++)
+        if (i != 1 && is_same_file(path, job->paths[i]))
+            return "the call reads that file. Choose another folder";
+    return NULL;
+}
+
 /* No older result is replaced until all the new ones are whole. */
 static bool write_results(const Job *job, const vkm_tensor *results, size_t count) {
     const char *folder = job->paths[1];
@@ -166,6 +185,7 @@ static bool write_results(const Job *job, const vkm_tensor *results, size_t coun
             const vkm_tensor *tensor = &(is_input ? job->inputs : results)[number];
             snprintf(path, size, "%s/%s%zu.npy", folder, is_input ? "input" : "", number);
             snprintf(partial, size, "%s/.%zu.partial", folder, i);
+            is_sound = is_sound && could("write", path, replacing_an_input(job, path));
             if (is_sound)
                 is_sound =
                     could("write", path, is_renaming ? replace(partial, path) : npy_write(partial, tensor));

@@ -4,9 +4,15 @@
 
 #include "system.h"
 
-#define NO_DRIVER                                                                                            \
-    "no Vulkan driver was found. Install your GPU's driver, or a software one "                              \
-    "(on Debian and Ubuntu: apt install mesa-vulkan-drivers)"
+#if defined(__APPLE__)
+#define GET_A_DRIVER "Install MoltenVK (brew install molten-vk vulkan-loader), or the Vulkan SDK"
+#elif defined(_WIN32)
+#define GET_A_DRIVER "Install your GPU's driver from its maker"
+#else
+#define GET_A_DRIVER                                                                                         \
+    "Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install mesa-vulkan-drivers)"
+#endif
+#define NO_DRIVER "no Vulkan driver was found. " GET_A_DRIVER
 /* Headers before 1.3.208 lack these. Without them, a loader hides MoltenVK. */
 #define PORTABILITY_ENUMERATION "VK_KHR_portability_enumeration"
 enum { ENUMERATE_PORTABILITY = 1 };

@@ -65,8 +65,9 @@ unsigned long vkm_process_id(void) {
 
 PFN_vkGetInstanceProcAddr vkm_open_vulkan(void **library) {
 #ifdef __APPLE__
-    static const char *const names[] = {"libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib",
-                                        "/opt/homebrew/lib/libvulkan.1.dylib", "libMoltenVK.dylib"};
+    static const char *const names[] = {
+        "libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
+        "libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib"};
 #else
     /* Android has only the second. */
     static const char *const names[] = {"libvulkan.so.1", "libvulkan.so"};
