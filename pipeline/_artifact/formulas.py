@@ -1,8 +1,9 @@
 """An entry point at the sizes of one call."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from pipeline._artifact.manifest import Dispatch, EntryPoint, Tensor
@@ -63,25 +64,61 @@ def at_sizes(entry: EntryPoint, shapes: Sequence[tuple[int, ...]]) -> Sized:
     )
 
 
-def largest_shapes(entry: EntryPoint) -> list[tuple[int, ...]]:
-    """Those of the largest call that is found to meet the entry point's conditions."""
-    free = [(x.left, x.right) for x in entry.formulas if x.op == "axis"]
+def shapes_toward(entry: EntryPoint, fraction: float) -> list[tuple[int, ...]]:
+    """Input shapes that meet the entry point's conditions, each range as near as it can be to a goal.
+
+    The goal is its least size for a fraction of 0, and its largest for 1.
+    """
     least = {(n, each.axis): each.least for n, tensor in enumerate(entry.inputs) for each in tensor.ranges}
-    refusal = None
-    # All the ranges shrink together: a step at a time, and then by halves.
-    for step, share in [*((n, 1) for n in range(_MOST_STEPS)), *((0, 2 << n) for n in range(8))]:
-        shapes = [list(each.shape) for each in entry.inputs]
-        for number, axis in free:
-            shapes[number][axis] = max(shapes[number][axis] // share - step, least.get((number, axis), 0))
-        values = _evaluate(entry, shapes)
-        try:
-            found = [_sized(tensor, values).shape for tensor in entry.inputs]
-            _check_agreement(entry, found, values)
-        except InputError as error:
-            refusal = refusal or error
-        else:
-            return found
-    raise InputError(f"found no sizes to make inputs up for: {refusal}. Give some with --inputs")
+    axes = [(x.left, x.right) for x in entry.formulas if x.op == "axis"]
+    spans = {(n, axis): range(least.get((n, axis), 0), entry.inputs[n].shape[axis] + 1) for n, axis in axes}
+    # Equal ranges get unequal middles, so that one cannot pass for the other.
+    stagger = 1 if 0 < fraction < 1 else 0
+    goals = {
+        place: _clamp(span[round(fraction * (len(span) - 1))] + stagger * (number % 3), span, stagger)
+        for number, (place, span) in enumerate(spans.items())
+    }
+    # All the ranges move together until the conditions hold, and then each returns as far as it can.
+    steps = [sign * step for step in range(_MOST_STEPS) for sign in (-1, 1)]
+    moves = chain(
+        ({place: _clamp(goal + step, spans[place]) for place, goal in goals.items()} for step in steps),
+        ({place: _clamp(span[-1] >> bits, span) for place, span in spans.items()} for bits in range(9)),
+    )
+    sizes = next((sizes for sizes in moves if not _refusal(entry, sizes)), None)
+    if sizes is None:
+        refusal = _refusal(entry, goals)
+        raise InputError(f"found no sizes to make inputs up for: {refusal}. Give some with --inputs")
+    for place, goal in goals.items():
+        nearer = range(goal, sizes[place], 1 if goal < sizes[place] else -1)[:_MOST_STEPS]
+        sizes = next((x for size in nearer if not _refusal(entry, x := sizes | {place: size})), sizes)
+    return _shapes(entry, sizes)
+
+
+def _clamp(size: int, span: range, margin: int = 0) -> int:
+    return max(min(size, span[-1] - margin), span[0])
+
+
+def _shapes(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> list[tuple[int, ...]]:
+    """`sizes` has the axes that formulas read, by input and axis. The others follow from them."""
+    given = [
+        [sizes.get((number, axis), size) for axis, size in enumerate(tensor.shape)]
+        for number, tensor in enumerate(entry.inputs)
+    ]
+    values = _evaluate(entry, given)
+    shapes = [_live_shape(tensor, values) for tensor in entry.inputs]
+    for tensor, shape in zip(entry.inputs, shapes, strict=True):
+        if problem := misfit(tensor, shape):
+            raise InputError(problem)
+    _check_agreement(entry, shapes, values)
+    return shapes
+
+
+def _refusal(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> InputError | None:
+    try:
+        _shapes(entry, sizes)
+    except InputError as error:
+        return error
+    return None
 
 
 def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]]) -> list[int]:
@@ -112,10 +149,13 @@ def _check_agreement(entry: EntryPoint, shapes: Sequence[tuple[int, ...]], value
         raise InputError(f"{condition.message}. The call has {given}")
 
 
-def _sized(tensor: Tensor, values: list[int]) -> Tensor:
+def _live_shape(tensor: Tensor, values: list[int]) -> tuple[int, ...]:
     live = {each.axis: values[each.formula] for each in tensor.ranges}
-    shape = [live.get(axis, size) for axis, size in enumerate(tensor.shape)]
-    return replace(tensor, shape=_within(shape, tensor.shape), ranges=())
+    return tuple(live.get(axis, size) for axis, size in enumerate(tensor.shape))
+
+
+def _sized(tensor: Tensor, values: list[int]) -> Tensor:
+    return replace(tensor, shape=_within(_live_shape(tensor, values), tensor.shape), ranges=())
 
 
 def _with_grid(dispatch: Dispatch, grid: tuple[int, ...], values: list[int], waits: bool) -> Dispatch:

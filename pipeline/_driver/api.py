@@ -55,17 +55,8 @@ def compile(
         progress: True shows progress on standard error. A function is instead called with what is being
             done, and with how many of how many steps are done, where the total is 0 if it is not known.
     """
-    options = Options(
-        example_inputs,
-        target,
-        _listed(shapes, dims or {}),
-        keep,
-        precision,
-        tuning,
-        Registry().resolve(passes),
-        hooks or {},
-        context=context,
-        quantize=quantize,
+    options = options_of(
+        example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks
     )
     with reporter(progress) as report:
         return Compilation(source, replace(options, progress=report)).artifact()
@@ -92,7 +83,28 @@ def lower(
 
     The phases are "imported", "optimized", "linalg", "dispatches" and "spirv".
     """
-    options = Options(
+    options = options_of(
+        example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks
+    )
+    with reporter(progress) as report:
+        return Compilation(source, replace(options, progress=report)).emit(phase)
+
+
+def options_of(
+    example_inputs: Any,
+    target: Target,
+    shapes: Shapes | Sequence[Shapes],
+    dims: Mapping[str, Extent] | None,
+    keep: Sequence[str],
+    precision: Precision | None,
+    context: int | None,
+    quantize: Quantize | None,
+    tuning: bool | str | os.PathLike[str],
+    passes: Sequence[Pass | str],
+    hooks: Mapping[str, Hook] | None,
+) -> Options:
+    """From the arguments of `compile`."""
+    return Options(
         example_inputs,
         target,
         _listed(shapes, dims or {}),
@@ -104,8 +116,6 @@ def lower(
         context=context,
         quantize=quantize,
     )
-    with reporter(progress) as report:
-        return Compilation(source, replace(options, progress=report)).emit(phase)
 
 
 def _listed(shapes: Shapes | Sequence[Shapes], dims: Mapping[str, Extent]) -> Sequence[Mapping[Any, Any]]:

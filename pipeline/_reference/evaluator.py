@@ -4,7 +4,8 @@ One piece of code serves all equal ops, and constants are passed to it as arrays
 compile grows with the kinds of layer in a model, and not with its depth or its weights.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -82,15 +83,33 @@ class Reference:
         integers come back signed. Arguments may have either sign.
         """
         name = function or self._entry_points[0]
+        return [result.copy() for result in self._call(name, self._accepted(name, arguments), observer)]
+
+    def stream(self, arguments: Sequence[Array], name: str) -> Iterator[tuple[int, Array]]:
+        """Each result with its position, as soon as it is computed. None is held past its last use."""
+        positions = defaultdict(list)
+        for position, number in enumerate(self._functions[name].results):
+            positions[number].append(position)
+        for number, value in self._values(name, self._accepted(name, arguments), None):
+            yield from ((position, value) for position in positions[number])
+
+    def _accepted(self, name: str, arguments: Sequence[Array]) -> list[Array]:
         types = self._functions[name].arguments
         if len(arguments) != len(types):
             raise InputError(f"{name} takes {len(types)} arguments, but was given {len(arguments)}")
-        arrays = [expected.accept(array) for expected, array in zip(types, arguments, strict=True)]
-        return [result.copy() for result in self._call(name, arrays, observer)]
+        return [expected.accept(array) for expected, array in zip(types, arguments, strict=True)]
 
     def _call(self, name: str, arguments: Sequence[Array], observer: CallObserver | None) -> list[Array]:
+        results = self._functions[name].results
+        kept = {number: x for number, x in self._values(name, arguments, observer) if number in results}
+        return [kept[number] for number in results]
+
+    def _values(
+        self, name: str, arguments: Sequence[Array], observer: CallObserver | None
+    ) -> Iterator[tuple[int, Array]]:
         function = self._functions[name]
         values = dict(enumerate(arguments))
+        yield from enumerate(arguments)
         for position, step in enumerate(function.steps):
             operands = [values[number] for number in step.reads]
             if isinstance(step.action, str):
@@ -100,10 +119,10 @@ class Reference:
             else:
                 results = step.action(operands)
             values.update(zip(step.writes, results, strict=True))
+            yield from zip(step.writes, results, strict=True)
             for number in step.reads + step.writes:
                 if function.last_use[number] == position:
                     values.pop(number, None)
-        return [values[number] for number in function.results]
 
 
 def _plan(block: ir.Block, jit: Jit) -> _Function:
@@ -116,7 +135,6 @@ def _plan(block: ir.Block, jit: Jit) -> _Function:
         steps.append(_Step(action, [numbers[value] for value in inputs], writes))
     results = [numbers[value] for value in terminator.operands]
     last_use = {number: at for at, step in enumerate(steps) for number in step.reads + step.writes}
-    last_use |= dict.fromkeys(results, len(steps))
     return _Function([ArrayType.of(argument.type) for argument in block.arguments], steps, results, last_use)
 
 

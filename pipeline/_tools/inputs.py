@@ -1,12 +1,13 @@
 """The inputs of a command's call: from an `.npz`, or made up from a seed."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
 from pipeline._artifact.dtypes import numpy_dtype
-from pipeline._artifact.formulas import at_sizes, largest_shapes
+from pipeline._artifact.formulas import shapes_toward
 from pipeline._artifact.manifest import EntryPoint, Tensor
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.signature import find_entry, list_entries, match
@@ -66,14 +67,26 @@ def _retyped(array: Array, name: str) -> Array:
 
 
 def on_seeded_inputs(entry: EntryPoint, seed: int, run: Callable[[list[Array]], _Result]) -> _Result:
-    """Runs on made-up inputs. Wide integers are usually indices, so if they prove too large they become 0."""
-    generator = np.random.default_rng(seed)
-    tensors = at_sizes(entry, largest_shapes(entry)).entry.inputs
-    inputs = [np.asarray(_made_up(tensor, generator)).astype(numpy_dtype(tensor.dtype)) for tensor in tensors]
+    """Runs the largest call, on made-up inputs."""
+    inputs = made_up_inputs(entry, shapes_toward(entry, 1), np.random.default_rng(seed))
     try:
         return run(inputs)
     except InputError:
-        return run([np.zeros_like(array) if _is_index(array.dtype.name) else array for array in inputs])
+        return run(with_zero_indices(inputs))
+
+
+def made_up_inputs(
+    entry: EntryPoint, shapes: Sequence[tuple[int, ...]], generator: np.random.Generator
+) -> list[Array]:
+    return [
+        np.asarray(_made_up(replace(tensor, shape=shape), generator)).astype(numpy_dtype(tensor.dtype))
+        for tensor, shape in zip(entry.inputs, shapes, strict=True)
+    ]
+
+
+def with_zero_indices(inputs: Sequence[Array]) -> list[Array]:
+    """For made-up inputs that a model refuses: wide integers are usually indices, and were too large."""
+    return [np.zeros_like(array) if _is_index(array.dtype.name) else array for array in inputs]
 
 
 def _is_index(dtype: str) -> bool:
@@ -84,7 +97,9 @@ def _made_up(tensor: Tensor, generator: np.random.Generator) -> Array:
     if tensor.dtype == "float8_e8m0fnu":
         return np.exp2(generator.integers(-4, 4, tensor.shape))
     if "float" in tensor.dtype:
-        return generator.standard_normal(tensor.shape, np.float32)
+        return generator.standard_normal(
+            tensor.shape, np.float64 if tensor.dtype == "float64" else np.float32
+        )
     if _is_index(tensor.dtype) and len(tensor.shape) == 1:
         # This suits positions and offsets.
         return np.arange(tensor.shape[0])

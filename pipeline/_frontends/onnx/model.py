@@ -12,6 +12,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, numpy_helper
 
+from pipeline._frontends.onnx.external import read_external, reading
 from pipeline._frontends.shapes import ANONYMOUS
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType, type_name
@@ -30,20 +31,16 @@ class Model:
     proto: onnx.ModelProto
     inputs: list[Input]
     opsets: dict[str, int]
-    # Where external data lies. None for a model that came from memory.
-    folder: Path | None
+    # None for a model that came from memory.
+    path: Path | None
 
     def read_tensor(self, tensor: onnx.TensorProto) -> Array:
         dtype_from_onnx(tensor.data_type)
-        external = external_data_helper.uses_external_data(tensor)
-        if external and self.folder is None:
-            raise ModelError(f"the data of '{tensor.name}' is in an external file: give the model's path")
-        try:
-            if external:
-                return _read_external(tensor, self.folder or Path())
+        with reading(tensor):
+            if external_data_helper.uses_external_data(tensor):
+                data = read_external(tensor, self.path)
+                tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
             return numpy_helper.to_array(tensor)
-        except (OSError, ValueError, onnx.checker.ValidationError) as error:
-            raise ModelError(f"cannot read the data of '{tensor.name}': {error}") from None
 
 
 def read_model(source: Path | onnx.ModelProto) -> Model:
@@ -66,7 +63,7 @@ def read_model(source: Path | onnx.ModelProto) -> Model:
     # Old exporters list every weight as an input too.
     weights = {each.name for each in proto.graph.initializer}
     inputs = [_read_input(each) for each in proto.graph.input if each.name not in weights]
-    return Model(proto, inputs, opsets, source.parent if isinstance(source, Path) else None)
+    return Model(proto, inputs, opsets, source if isinstance(source, Path) else None)
 
 
 def _raw_strings(message: Message) -> Iterator[tuple[Message, str]]:
@@ -131,22 +128,4 @@ def _read_input(declared: onnx.ValueInfoProto) -> Input:
     ]
     return Input(
         declared.name, dtype_from_onnx(type_.elem_type), dimensions if type_.HasField("shape") else None
-    )
-
-
-def _read_external(tensor: onnx.TensorProto, folder: Path) -> Array:
-    """onnx's own reader refuses symbolic links, which are how the Hugging Face cache holds every file."""
-    place = external_data_helper.ExternalDataInfo(tensor)
-    location = Path(place.location)
-    if location.is_absolute() or ".." in location.parts:
-        raise ValueError(f"{location} is outside the model's folder")
-    path, start = folder / location, place.offset or 0
-    available = path.stat().st_size - start
-    if available < (place.length or 0):
-        raise ValueError(f"{path} is truncated")
-    with path.open("rb") as file:
-        file.seek(start)
-        data = file.read(available if place.length is None else place.length)
-    return numpy_helper.to_array(
-        onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
     )
