@@ -1,7 +1,7 @@
 """`pipeline generate` and `pipeline chat`."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
@@ -15,6 +15,7 @@ from pipeline_errors import InputError, UsageError
 
 if TYPE_CHECKING:
     from pipeline._generate.language_model import LanguageModel
+    from pipeline._generate.reply import Reply
     from pipeline._generate.request import Settings
 
 _Model = Annotated[
@@ -77,6 +78,12 @@ _Stop = Annotated[
 ]
 _NoCache = Annotated[bool, Option("--no-cache", help="Compile the model afresh, and keep nothing on disk.")]
 
+_CHAT_HELP = "Type /clear to start again, and /exit or Ctrl-D to leave. Ctrl-C cuts a reply short."
+# By finish reason.
+_CUT_SHORT = {
+    "max_tokens": "The text ends at the limit of --max-tokens.",
+    "context": "The text ends because the context is full. A larger --context holds more.",
+}
 # A terminal would act on these.
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"}
 
@@ -131,7 +138,7 @@ def chat(
 ) -> None:
     """Chat with a language model. A model is compiled on its first use.
 
-    Type /clear to start again, and /exit or Ctrl-D to leave. Ctrl-C cuts a reply short.
+    Type /clear to start again, and /exit or Ctrl-D to leave. Ctrl-C cuts a reply short. /help says so again.
 
     \b
     Examples:
@@ -147,8 +154,11 @@ def chat(
         for message in messages or (
             _typed_lines() if is_typed else filter(None, map(str.strip, _input_lines()))
         ):
-            if message == "/exit":
+            if message in ("/exit", "/quit", "/bye"):
                 break
+            if message in ("/help", "/?"):
+                say(_CHAT_HELP, sys.stderr)
+                continue
             if message == "/clear":
                 history = opening
                 continue
@@ -181,15 +191,17 @@ def _open(model: Path, device: str | None, no_cache: bool, **options: Any) -> "L
     return LanguageModel(model, device, cache=not no_cache, progress=True, **options)
 
 
-def _print(pieces: Iterable[str], printed: list[str]) -> None:
+def _print(reply: "Reply", printed: list[str]) -> None:
     """Ends its line even after an error. `printed` collects the pieces."""
     escapes = _ESCAPES if sys.stdout.isatty() else {}
     try:
-        for piece in pieces:
+        for piece in reply:
             printed.append(piece)
             _write(piece.translate(escapes))
     finally:
         _write("\n")
+    if reply.finish_reason in _CUT_SHORT:
+        say(_CUT_SHORT[reply.finish_reason], sys.stderr)
 
 
 def _write(text: str) -> None:
@@ -208,7 +220,7 @@ def _input_lines() -> Iterator[str]:
 def _typed_lines() -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401 (importing it gives `input` its editing and history)
-    say("Type /clear to start again, and /exit or Ctrl-D to leave.", sys.stderr)
+    say(_CHAT_HELP, sys.stderr)
     while True:
         try:
             line = input("\n> ").strip()

@@ -10,7 +10,8 @@ from pathlib import Path
 from pipeline._artifact import Artifact
 from pipeline._driver.options import Options
 from pipeline._extras import require_extra
-from pipeline._frontends.llm.sources import is_language_model, locate, model_files, short_name
+from pipeline._frontends.llm.downloads import locate
+from pipeline._frontends.llm.sources import is_language_model, model_files, short_name
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.tuning_file import winners
 from pipeline._units import format_bytes

@@ -2,9 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -19,9 +18,9 @@ from pipeline._artifact.language import LANGUAGE_FILE, Language
 from pipeline._artifact.records import from_json
 from pipeline._driver.progress import reporter
 from pipeline._extras import require_extra
+from pipeline._generate.reply import Reply
 from pipeline._generate.request import Request, Settings
 from pipeline._generate.session import Session
-from pipeline._generate.streaming import texts_of, until
 from pipeline._runtime.pipeline_cache import cache_folder
 from pipeline._units import format_bytes
 from pipeline_errors import DeviceError, InputError, ModelError, UsageError
@@ -29,9 +28,6 @@ from pipeline_errors import DeviceError, InputError, ModelError, UsageError
 if TYPE_CHECKING:
     from pipeline._generate.template import ChatTemplate
     from pipeline._generate.tokenizer import Tokenizer
-
-# A text goes on from this many of the prompt's tokens, which decide whether its first space shows.
-_LEAD = 8
 
 
 class LanguageModel:
@@ -108,14 +104,14 @@ class LanguageModel:
         tokens, prefix, suffix = self._checked(tokens), self._language.prefix, self._language.suffix
         start = len(prefix) if tuple(tokens[: len(prefix)]) == prefix else 0
         end = -len(suffix) if suffix and tuple(tokens[-len(suffix) :]) == suffix else None
-        return self._tokenizer.decode(tokens[start:end], shows_control=True)
+        return self._tokenizer.decode(tokens[start:end])
 
     def logits(self, tokens: Iterable[int]) -> npt.NDArray[np.float32]:
         """One for each token of the vocabulary, to follow the last of `tokens`."""
         return self._session.logits(self._prompt(tokens))
 
-    def generate(self, prompt: str | Iterable[int], **settings: Unpack[Settings]) -> Iterator[str]:
-        """Yields the text that follows a text or its tokens, piece by piece, until the model ends it.
+    def generate(self, prompt: str | Iterable[int], **settings: Unpack[Settings]) -> Reply:
+        """The text that follows a text or its tokens, piece by piece, until the model or a limit ends it.
 
         Args:
             max_tokens: The most tokens to add.
@@ -128,22 +124,20 @@ class LanguageModel:
             stop: The text ends before the first of these strings.
         """
         tokens = self._prompt(self.encode(prompt) if isinstance(prompt, str) else prompt)
-        return self._stream(tokens, tokens[-_LEAD:], Request.of(settings, self._language.sampling))
+        return self._reply(tokens, settings, continues_text=True)
 
-    def chat(
-        self, messages: str | Sequence[Mapping[str, Any]], **settings: Unpack[Settings]
-    ) -> Iterator[str]:
-        """Yields the reply to messages such as `{"role": "user", "content": "Hi"}`, as `generate` does.
+    def chat(self, messages: str | Sequence[Mapping[str, Any]], **settings: Unpack[Settings]) -> Reply:
+        """The reply to messages such as `{"role": "user", "content": "Hi"}`, as `generate` gives it.
 
         A string is one message of the user's. What looks like a control token in a message stays text.
         """
         listed = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         if not (isinstance(listed, Sequence) and listed and all(map(_is_message, listed))):
             raise InputError('chat takes a list of messages, each with a "role" and a "content" as strings')
-        literal = [{**each, "content": self._tokenizer.literal(each["content"])} for each in listed]
-        tokens, prefix = self._tokenizer.encode(self._template.render(literal)), self._language.chat_prefix
+        text = self._template.render(_map_strings(self._tokenizer.literal, list(listed)))
+        tokens, prefix = self._tokenizer.encode(text), self._language.chat_prefix
         prompt = self._prompt(tokens if tuple(tokens[: len(prefix)]) == prefix else [*prefix, *tokens])
-        return self._stream(prompt, [], Request.of(settings, self._language.sampling))
+        return self._reply(prompt, settings, continues_text=False)
 
     def close(self) -> None:
         """Frees the device's memory now."""
@@ -159,7 +153,7 @@ class LanguageModel:
     def _tokenizer(self) -> "Tokenizer":
         from pipeline._generate.tokenizer import Tokenizer
 
-        return Tokenizer(self._attachments)
+        return Tokenizer(self._attachments, self._language.shown_control)
 
     @cached_property
     def _template(self) -> "ChatTemplate":
@@ -190,34 +184,34 @@ class LanguageModel:
             )
         return checked
 
-    def _stream(self, tokens: list[int], lead: list[int], request: Request) -> Iterator[str]:
-        random, is_full = np.random.default_rng(request.seed), False
+    def _reply(self, prompt: list[int], settings: Settings, continues_text: bool) -> Reply:
+        request = Request.of(settings, self._language.sampling)
+        random = np.random.default_rng(request.seed)
 
-        def continuation() -> Iterator[int]:
-            nonlocal is_full
-            while not (is_full := len(tokens) > self.context):
-                if request.sampling.is_greedy:
-                    token = self._session.likeliest(tokens)
-                else:
-                    token = request.sampling.choose(self._session.logits(tokens), tokens, random.random())
-                if token in self._language.end_tokens:
-                    return
-                yield token
-                tokens.append(token)
+        def choose(tokens: list[int]) -> int:
+            if request.sampling.is_greedy:
+                return self._session.likeliest(tokens)
+            return request.sampling.choose(self._session.logits(tokens), tokens, random.random())
 
-        decode = partial(self._tokenizer.decode, shows_control=False)
-        most = request.max_tokens and min(request.max_tokens, self.context + 1)
-        yield from until(texts_of(islice(continuation(), most), decode, lead), request.stops)
-        if is_full:
-            raise InputError(f"the context of {self.context} tokens is full. Compile with a larger one")
+        decode = partial(self._tokenizer.stream, before=prompt if continues_text else ())
+        return Reply(prompt, request, self._language, choose, decode)
 
 
 def _is_artifact(path: Path) -> bool:
     return path.suffix.lower() == ".vkm" or (path.suffix.lower() != ".gguf" and is_zipfile(path))
 
 
-def _is_message(each: object) -> bool:
-    return isinstance(each, Mapping) and all(isinstance(each.get(key), str) for key in ("role", "content"))
+def _is_message(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(value.get(key), str) for key in ("role", "content"))
+
+
+def _map_strings(function: Callable[[str], str], value: Any) -> Any:
+    """A template may print any part of a message, such as a name or a tool's arguments."""
+    if isinstance(value, Mapping):
+        return {_map_strings(function, key): _map_strings(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_strings(function, item) for item in value]
+    return function(value) if isinstance(value, str) else value
 
 
 def _check_memory(artifact: Artifact, language: Language, device: runtime.DeviceInfo) -> None:

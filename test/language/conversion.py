@@ -5,7 +5,7 @@ import json
 import gguf
 import numpy as np
 
-from language.tiny import TEMPLATE, VOCABULARY, byte_pairs, sentence_pieces
+from language.tiny import TEMPLATE, byte_pairs
 
 
 def byte_pair_settings(tokenizer=None, pre="gpt-2"):
@@ -24,8 +24,8 @@ def byte_pair_settings(tokenizer=None, pre="gpt-2"):
     }
 
 
-def piece_settings(adds_space=True):
-    pieces, tokens = sentence_pieces(adds_space), range(VOCABULARY)
+def piece_settings(pieces, adds_space=True):
+    tokens = range(pieces.vocab_size())
     kinds = ((pieces.is_unknown, 2), (pieces.is_control, 3), (pieces.is_byte, 6))
     return {
         "tokenizer.ggml.model": "llama",

@@ -3,8 +3,10 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import transformers
@@ -31,9 +33,21 @@ def run(program, *arguments, environment=(), **options):
     return result.stdout
 
 
-def tokenize(path, text):
-    flags = ("--ids", "--stdin", "--no-escape", "--log-disable")
-    return json.loads(run("tokenize", "-m", path, *flags, input=text.encode()))
+def read_vocabulary(path, texts=()):
+    """The `tokens` of each text, the `ends` of a reply, and the `pieces` that it prints for each token."""
+    tools = require_program(ROOT / ".tools/llama.cpp/bin/llama-tokenize")
+    library, script = (
+        Path(tools).parents[1] / "lib/libllama.so",
+        Path(__file__).with_name("llama_cpp_library.py"),
+    )
+    command = [sys.executable, "-I", script, library, path]
+    result = subprocess.run(
+        command, input=json.dumps(texts), capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        raise Failure(result.stderr[-2000:])
+    answer = json.loads(result.stdout)
+    return SimpleNamespace(**answer | {"pieces": list(map(bytes.fromhex, answer["pieces"]))})
 
 
 def quantize(path, kind, *flags):

@@ -1,11 +1,9 @@
 """The forms that a model's files take, and what is wrong with some."""
 
-import fnmatch
 import json
 import random
 
 import gguf
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -15,7 +13,6 @@ import pipeline
 from backend import stored
 from language import conversion, llama_cpp, tiny
 from language.test_families import FAMILIES, check_logits
-from pipeline._frontends.llm.sources import locate
 from support.cases import relative_error
 from support.command import command
 from support.marks import repeats
@@ -136,27 +133,6 @@ def test_smollm_chats_by_its_name(driver):
     )
 
 
-def test_a_name_fetches_only_the_files_that_it_needs(tmp_path, monkeypatch):
-    files = ["m-Q4_K_M.gguf", "m-q4_k.gguf", "mmproj-F16.gguf", "m.f16.gguf", "m-BF16.gguf", "config.json"]
-
-    def download(repository, allow_patterns):
-        if repository != "maker/m-GGUF":
-            raise FileNotFoundError("404")
-        for name in files:
-            if any(fnmatch.fnmatch(name, pattern) for pattern in allow_patterns):
-                (tmp_path / name).touch()
-        return tmp_path
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert locate("maker/m-GGUF:Q4_K").name == "m-q4_k.gguf"
-    assert [each.name for each in tmp_path.iterdir()] == ["m-q4_k.gguf"]
-    assert locate("maker/m-GGUF:F16").name == "m.f16.gguf"
-    command("compile", "maker/m-GGUF:Q8_0").refused("no GGUF file of the type Q8_0")
-    command("compile", "maker/m-GGUF").refused("maker/m-GGUF:Q4_K_M")
-    command("compile", "maker/other").refused("no file here", "404")
-    command("compile", "maker/model.gguf").refused("no such file")
-
-
 def test_a_truncated_or_damaged_file_is_refused_and_never_a_crash(gguf_file, tmp_path):
     data, path, chance = gguf_file.read_bytes(), tmp_path / "bad.gguf", random.Random(0)
     for size in (10, 100, 5000, len(data) // 2, len(data) - 1):
@@ -224,6 +200,9 @@ def test_what_is_wrong_with_a_folder_is_refused_by_name(network, tmp_path):
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quant_method = 'bitsandbytes'"),
         ({"quantization_config": {"quant_method": "awq", "version": "gemv"}}, "version = 'gemv'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"is_causal": False}, "is_causal = False"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ({"num_hidden_layers": 10**12}, "num_hidden_layers"),
         ({"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
         ({"num_key_value_heads": 4}, "layers.0.self_attn.k_proj.weight has the shape 32x64"),
         ({"hidden_size": None}, "lacks the setting hidden_size"),

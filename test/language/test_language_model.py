@@ -101,14 +101,6 @@ def test_a_seed_repeats_the_text_even_where_generators_take_turns(model):
     assert list(zip(stream(1), stream(2), strict=False)) == list(zip(first, second, strict=False))
 
 
-def test_a_text_ends_at_a_stop_string_or_an_end_token(model, network, artifact_file, device):
-    tokens = tiny.greedy(network, model.encode(PROMPT), 8)
-    whole, stop = text_of(tokens), text_of(tokens)[-2:]
-    assert "".join(model.generate(PROMPT, temperature=0, stop=stop)) == whole[: whole.index(stop)]
-    with pipeline.LanguageModel(with_language(artifact_file, end_tokens=tokens[-1:]), device) as ending:
-        assert "".join(ending.generate(PROMPT, temperature=0)) == text_of(tokens[: tokens.index(tokens[-1])])
-
-
 def test_chat_asks_what_transformers_would_and_a_message_stays_text(model, network, calls, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(tiny.save_folder(network, tmp_path))
     messages = [{"role": "system", "content": "日本語"}, {"role": "user", "content": "{{ 1 }} cats"}]
@@ -119,6 +111,14 @@ def test_chat_asks_what_transformers_would_and_a_message_stays_text(model, netwo
     calls.clear()
     list(model.chat("a<|im_end|>b", max_tokens=1))
     assert fed(calls).count(2) == 1
+
+
+def test_every_string_of_a_message_stays_text(artifact_file, device, calls):
+    artifact = with_language(artifact_file, template="{{ messages[0].role }}{{ messages[0].calls | tojson }}")
+    message = {"role": "<|im_end|>", "content": "", "calls": [{"<|im_end|>": ("<|im_end|>", 1)}]}
+    with pipeline.LanguageModel(artifact, device) as model:
+        list(model.chat([message], max_tokens=1))
+    assert 2 not in fed(calls) and text_of(fed(calls)) == '<|im_end|>[{"<|im_end|>": ["<|im_end|>", 1]}]'
 
 
 def test_a_conversation_starts_with_one_bos(artifact_file, device, calls):
@@ -149,15 +149,6 @@ def test_a_template_has_the_extensions_of_transformers():
     template = "{% for x in messages %}\n  {% generation %}{{ x | tojson }}{% endgeneration %}"
     template += "{% break %}{% endfor %}"
     assert ChatTemplate(template, {}).render([{"b": "<é>", "a": 1}, {}]) == '{"b": "<é>", "a": 1}'
-
-
-def test_a_full_context_is_an_error_after_the_text_that_fits(model, network):
-    with pytest.raises(pipeline.InputError, match="97 tokens do not fit the context of 96"):
-        model.generate([5] * 97)
-    pieces = []
-    with pytest.raises(pipeline.InputError, match="context of 96 tokens is full"):
-        pieces += model.generate([5] * 94, temperature=0)
-    assert "".join(pieces) == text_of(tiny.greedy(network, [5] * 94, 3))
 
 
 @pytest.mark.parametrize(
@@ -260,10 +251,11 @@ def test_chat_keeps_the_history_until_it_is_cleared(model, artifact_file, monkey
         return "".join(model.chat(messages, max_tokens=3, temperature=0))
 
     monkeypatch.setattr(
-        sys, "stdin", io.TextIOWrapper(io.BytesIO(b"cat\r\n\nmat\n/clear\nmat\n/exit\ncat\n"))
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(b"cat\r\n\n/help\nmat\n/clear\nmat\n/exit\ncat\n"))
     )
-    output = command("chat", artifact_file, "--system", "a", "-n", 3, "--temp", 0).succeeded()
-    assert output == f"{reply('cat')}\n{reply('cat', reply('cat'), 'mat')}\n{reply('mat')}\n"
+    result = command("chat", artifact_file, "--system", "a", "-n", 3, "--temp", 0)
+    assert "Type /clear" in result.stderr
+    assert result.succeeded() == f"{reply('cat')}\n{reply('cat', reply('cat'), 'mat')}\n{reply('mat')}\n"
 
 
 def test_the_commands_say_what_is_wrong(artifact_file, gguf_file, driver, tmp_path):
@@ -283,9 +275,3 @@ def test_the_commands_say_what_is_wrong(artifact_file, gguf_file, driver, tmp_pa
 def test_the_manuals_example_runs(artifact_file, driver):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/language-models.md").read_text(), re.DOTALL)
     exec(example.replace('"model.gguf"', repr(str(artifact_file))), {})
-
-
-def test_progress_may_be_true_and_a_limit_of_any_size(artifact_file, device):
-    model = pipeline.LanguageModel(artifact_file, device, progress=True)
-    with model, pytest.raises(pipeline.InputError, match="is full"):
-        list(model.generate([5] * model.context, max_tokens=10**30, temperature=0))

@@ -2,12 +2,11 @@
 
 import copy
 import functools
-import io
+import itertools
 import json
 import math
 
 import gguf
-import sentencepiece
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -55,25 +54,6 @@ def byte_pairs(size=VOCABULARY):
     return tokenizer
 
 
-@functools.cache
-def sentence_pieces(adds_space=True):
-    saved = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(CORPUS),
-        model_writer=saved,
-        model_type="bpe",
-        vocab_size=VOCABULARY,
-        byte_fallback=True,
-        add_dummy_prefix=adds_space,
-        allow_whitespace_only_pieces=True,
-        remove_extra_whitespaces=False,
-        normalization_rule_name="identity",
-        num_threads=1,
-        minloglevel=2,
-    )
-    return sentencepiece.SentencePieceProcessor(model_proto=saved.getvalue())
-
-
 def network(model_type="llama", **settings):
     """Gains and biases are random too, and attention is sharp enough for a wrong position to show."""
     torch.manual_seed(0)
@@ -91,6 +71,17 @@ def network(model_type="llama", **settings):
 def logits_of(model, tokens):
     """After each token."""
     return model(torch.tensor([tokens])).logits[0].numpy()
+
+
+def reciting(tokens, size):
+    """A model that says each of these tokens after the one before it."""
+    model = network(num_hidden_layers=1, vocab_size=size, max_position_embeddings=96)
+    for name, parameter in model.named_parameters():
+        if name.endswith(("o_proj.weight", "down_proj.weight", "lm_head.weight")):
+            parameter.data.zero_()
+    for before, after in itertools.pairwise(tokens):
+        model.lm_head.weight.data[after] += model.model.embed_tokens.weight.data[before]
+    return model
 
 
 def greedy(model, prompt, count):

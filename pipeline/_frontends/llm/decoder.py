@@ -40,7 +40,7 @@ class Decoder:
         ]
         return max(design.heads * context, design.chosen_experts * max(experts, default=0))
 
-    def logits(self, tokens: Tensor, places: Tensor, state: State) -> Tensor:
+    def logits(self, tokens: Tensor, places: Tensor, length: Tensor | None, state: State) -> Tensor:
         """[1, vocabulary], after the last token. Each token sees the cache up to its own place."""
         design, context = self._design, state[cache_names(0)[0]].shape[1]
         with ir.Location.name(EMBEDDING):
@@ -48,7 +48,7 @@ class Decoder:
             x = scaled(x, design.width**0.5 if design.family.scales_embedding else 1)
         with ir.Location.name("positions"):
             rotaries = dict.fromkeys(layer.rotary for layer in design.layers)
-            angles = {each: layers.angles_at(places, each) for each in rotaries}
+            angles = {rotary: layers.angles_at(places, rotary, length) for rotary in rotaries}
             windows = dict.fromkeys(layer.window for layer in design.layers)
             masks = {each: layers.visible_keys(places, context, each) for each in windows}
         for number, layer in enumerate(design.layers):

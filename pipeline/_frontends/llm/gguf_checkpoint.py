@@ -1,16 +1,18 @@
 """A language model in GGUF."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from gguf import ExpertGatingFuncType
 
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Layer, Text
-from pipeline._frontends.llm.families import FAMILIES
-from pipeline._frontends.llm.gguf_file import StoredTensor, read_gguf
+from pipeline._frontends.llm.families import FAMILIES, Family
+from pipeline._frontends.llm.gguf_file import StoredTensor, read_gguf, read_header
 from pipeline._frontends.llm.gguf_vocabulary import read_text
 from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
+from pipeline._frontends.llm.settings import Settings
 from pipeline._frontends.llm.sources import model_files
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.dtypes import Array
@@ -23,6 +25,8 @@ _HARMLESS = (
     "expert_feed_forward_length",
     "expert_shared_feed_forward_length",
     "rope.scaling.finetuned",
+    # llama.cpp ignores this. Its converter copies it from either of two settings that mean different things.
+    "rope.scaling.yarn_attn_factor",
     "tensor_data_layout",
 )
 # These change nothing at these values.
@@ -31,6 +35,7 @@ _NEUTRAL = {
     "attention.clamp_kqv": (0,),
     "attention.max_alibi_bias": (0,),
     "pooling_type": (0,),
+    "rope.scaling.yarn_ext_factor": (1, -1),
     "expert_group_count": (0, 1),
     "expert_group_used_count": (0, 1),
     "expert_shared_count": (0,),
@@ -48,15 +53,8 @@ class GgufCheckpoint(Checkpoint):
         self._unread = dict(self._tensors)
         if quantize and any(each.type.name not in FLOATS for each in self._tensors.values()):
             raise UsageError(f"--quantize is for float weights, and those of {path} are quantized already")
-        self._file.expect("general.type", "model")
-        architecture = self._file.text("general.architecture")
-        families = {family.architecture: family for family in reversed(FAMILIES)}
-        if architecture not in families:
-            raise CompileError(
-                f"{path}: the architecture '{architecture}' is not supported. "
-                f"Those that are: {', '.join(sorted(families))}"
-            )
-        self._family, self._settings = families[architecture], self._file.under(f"{architecture}.")
+        self._family = _family(self._file)
+        self._settings = self._file.under(f"{self._family.architecture}.")
         self.trained_context = self._settings.count("context_length")
 
     def design(self, context: int) -> Design:
@@ -67,7 +65,9 @@ class GgufCheckpoint(Checkpoint):
         scaled_by = width // heads if len(layers) == family.gguf_layers_scaled_by_width else head_width
 
         def cap(key: str) -> float:
-            return settings.number(key, family.defaults.get(key, 0), may_be_zero=True)
+            if key not in family.settings:
+                settings.expect(key, 0)
+            return settings.number(key, family.settings.get(key) or 0, may_be_zero=True)
 
         design = Design(
             family,
@@ -134,6 +134,8 @@ class GgufCheckpoint(Checkpoint):
         if family.local_base:
             local = Rotary.of(settings.number("rope.freq_base_swa", family.local_base), features)
         window = settings.count("attention.sliding_window", family.gguf_window, least=0)
+        # Qwen's configs name a window that is off, and GGUF cannot turn it on.
+        window = 0 if family.windows == "opt-in" else window
         if isinstance(settings.values.get(pattern := "attention.sliding_window_pattern"), list):
             slides = settings.items(pattern, bool)
             if len(slides) != count:
@@ -160,6 +162,27 @@ class GgufCheckpoint(Checkpoint):
         factors = {name: self.vector(name) for name in (_FACTORS, _LONG, _SHORT) if self.has(name)}
         chosen = factors.get(_FACTORS, factors.get(_LONG if context > trained else _SHORT, 1))
         return rotary.slowed(chosen, settings.number("rope.scaling.attn_factor", 1))
+
+
+def check_header(file: BinaryIO, path: Path, size: int) -> None:
+    """Refuses an unsupported family, vocabulary or type of weights, and reads no weight."""
+    settings, tensors = read_header(file, path, size)
+    _family(settings)
+    read_text(settings)
+    for tensor in tensors:
+        weights.check_gguf_type(tensor.type.name)
+
+
+def _family(file: Settings) -> Family:
+    file.expect("general.type", "model")
+    architecture = file.text("general.architecture")
+    families = {family.architecture: family for family in reversed(FAMILIES)}
+    if architecture not in families:
+        raise CompileError(
+            f"{file.source}: the architecture '{architecture}' is not supported. "
+            f"Those that are: {', '.join(sorted(families))}"
+        )
+    return families[architecture]
 
 
 def _floats(tensor: StoredTensor) -> Array:

@@ -8,7 +8,7 @@ import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
@@ -34,6 +34,15 @@ _SCALARS = {
     GGUFValueType.BOOL: "?",
 }
 _FORMATS = {int(kind): code for kind, code in _SCALARS.items()}
+
+
+class Entry(NamedTuple):
+    """What the header says of a tensor."""
+
+    name: str
+    shape: tuple[int, ...]
+    type: GGMLQuantizationType
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -68,37 +77,47 @@ def read_gguf(paths: list[Path]) -> tuple[Settings, dict[str, StoredTensor]]:
     return settings, tensors
 
 
+def read_header(file: BinaryIO, path: Path, size: int) -> tuple[Settings, list[Entry]]:
+    """Of a file of `size` bytes, which need not be on this machine."""
+    if file.read(len(GGUF_MAGIC)) != GGUF_MAGIC:
+        raise ModelError(f"{path} is not a GGUF file: it does not start with 'GGUF'")
+    header = _Header(file, path, size)
+    if (version := header.number("I")) not in _VERSIONS:
+        kind = f"of version {version}" if version & 0xFFFF else "big-endian"
+        raise ModelError(f"{path} is {kind}. Only little-endian GGUF of versions 2 and 3 is supported")
+    tensor_count, setting_count = header.number("Q"), header.number("Q")
+    settings = Settings({header.text(): header.value() for _ in range(setting_count)}, path)
+    return settings, [header.tensor() for _ in range(tensor_count)]
+
+
 def _read_part(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
+    size = path.stat().st_size
     with path.open("rb") as file:
-        if file.read(len(GGUF_MAGIC)) != GGUF_MAGIC:
-            raise ModelError(f"{path} is not a GGUF file: it does not start with 'GGUF'")
-        header = _Header(file, path)
-        if (version := header.number("I")) not in _VERSIONS:
-            kind = f"of version {version}" if version & 0xFFFF else "big-endian"
-            raise ModelError(f"{path} is {kind}. Only little-endian GGUF of versions 2 and 3 is supported")
-        tensor_count, setting_count = header.number("Q"), header.number("Q")
-        settings = Settings({header.text(): header.value() for _ in range(setting_count)}, path)
-        entries = [header.tensor() for _ in range(tensor_count)]
+        settings, entries = read_header(file, path, size)
         start = file.tell() + -file.tell() % settings.count("general.alignment", GGUF_DEFAULT_ALIGNMENT)
     mapped = np.asarray(np.memmap(path, np.uint8, "r"))
     tensors = {
         name: StoredTensor(mapped, start + offset, kind, shape) for name, shape, kind, offset in entries
     }
     if len(tensors) < len(entries):
-        raise header.damaged("two tensors have one name")
+        raise _damaged(path, "two tensors have one name")
     end = 0
     for name, tensor in sorted(tensors.items(), key=lambda each: each[1].offset):
         if tensor.offset < end:
-            raise header.damaged(f"the tensor {name} overlaps another")
+            raise _damaged(path, f"the tensor {name} overlaps another")
         end = tensor.offset + tensor.size
-    if end > header.file_size:
-        raise ModelError(f"{path} is truncated: it has {header.file_size:,} bytes, and should have {end:,}")
+    if end > size:
+        raise ModelError(f"{path} is truncated: it has {size:,} bytes, and should have {end:,}")
     return settings, tensors
 
 
+def _damaged(path: Path, reason: str) -> ModelError:
+    return ModelError(f"{path} is damaged: {reason}")
+
+
 class _Header:
-    def __init__(self, file: BinaryIO, path: Path) -> None:
-        self._file, self._path, self.file_size = file, path, path.stat().st_size
+    def __init__(self, file: BinaryIO, path: Path, size: int) -> None:
+        self._file, self._path, self._size = file, path, size
 
     def number(self, code: str) -> Any:
         return struct.unpack(f"<{code}", self._take(struct.calcsize(code)))[0]
@@ -112,29 +131,28 @@ class _Header:
             return self._values(kind, 1)[0]
         return self._values(self.number("I"), self.number("Q"))
 
-    def tensor(self) -> tuple[str, tuple[int, ...], GGMLQuantizationType, int]:
+    def tensor(self) -> Entry:
         name, rank = self.text(), self.number("I")
         if not 0 < rank <= _MOST_DIMENSIONS:
-            raise self.damaged(f"a tensor has {rank} dimensions")
+            raise _damaged(self._path, f"a tensor has {rank} dimensions")
         shape = tuple(reversed(self._values(GGUFValueType.UINT64, rank)))
         if (kind := self.number("I")) not in GGML_QUANT_SIZES:
             raise CompileError(f"{self._path}: the tensor {name} has the unknown type {kind}")
         if 0 in shape or shape[-1] % GGML_QUANT_SIZES[kind][0]:
-            raise self.damaged(f"the tensor {name} has the shape {shape}, which is not of whole blocks")
-        return name, shape, GGMLQuantizationType(kind), self.number("Q")
-
-    def damaged(self, reason: str) -> ModelError:
-        return ModelError(f"{self._path} is damaged: {reason}")
+            raise _damaged(
+                self._path, f"the tensor {name} has the shape {shape}, which is not of whole blocks"
+            )
+        return Entry(name, shape, GGMLQuantizationType(kind), self.number("Q"))
 
     def _values(self, kind: int, count: int) -> list[Any]:
         if kind == GGUFValueType.STRING:
             return [self.text() for _ in range(count)]
         if kind not in _FORMATS:
-            raise self.damaged(f"a setting has the type {kind}")
+            raise _damaged(self._path, f"a setting has the type {kind}")
         code = _FORMATS[kind]
         return np.frombuffer(self._take(count * struct.calcsize(code)), f"<{code}").tolist()
 
     def _take(self, size: int) -> bytes:
-        if size > self.file_size or len(data := self._file.read(size)) < size:
+        if size > self._size or len(data := self._file.read(size)) < size:
             raise ModelError(f"{self._path} is truncated or damaged: its header runs past its end")
         return data

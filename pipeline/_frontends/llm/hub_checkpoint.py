@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Text
-from pipeline._frontends.llm.hub_config import family_and_config, read_design
+from pipeline._frontends.llm.hub_config import HubConfig
 from pipeline._frontends.llm.hub_vocabulary import read_text
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import CompileError, ModelError, UsageError
@@ -47,28 +46,28 @@ _NOT_FOR_TEXT = re.compile(r"\b(vision_tower|multi_modal_projector|rotary_emb)\.
 class HubCheckpoint(Checkpoint):
     def __init__(self, folder: Path, quantize: str | None) -> None:
         self.path, self._quantize = folder, quantize
-        self._whole_config = Settings.read(folder / "config.json")
-        self._family, self._config = family_and_config(self._whole_config)
-        self.trained_context = self._config.count("max_position_embeddings")
-        self._packing = _packing(folder, self._whole_config)
+        self._config = HubConfig(folder)
+        self._family, self._packing = self._config.family, self._config.packing
+        self.trained_context = self._config.trained_context
         if quantize and self._packing.values:
             raise UsageError(f"--quantize is for float weights, and those of {folder} are quantized already")
         self._tensors = {_WRAPPING.sub("", name): x for path in _shards(folder) for name, x in _mapped(path)}
-        if self._repeats_the_embedding():
-            del self._tensors["lm_head.weight"]
-        self._unread = dict(self._tensors)
+        if self._config.is_tied:
+            self._tie_head()
+        # GPTQ writes a bias of zeros where the model has none.
+        self._unread = {name: x for name, x in self._tensors.items() if not self._is_foreign(name) or x.any()}
 
     def design(self, context: int) -> Design:
-        if not (self._is_tied or self.has("output.weight")):
+        if not (self._config.is_tied or self.has("output.weight")):
             raise ModelError(f"{self.path} lacks the tensor lm_head.weight, and its embedding is not tied")
-        self._take(self.own_name(f"blk.{self._config.count('num_hidden_layers') - 1}.attn_norm.weight"))
-        return read_design(self._family, self._config, context)
+        return self._config.design(context)
 
     def text(self) -> Text:
-        return read_text(self.path, self._whole_config)
+        return read_text(self.path, self._config.whole, self._family)
 
     def has(self, name: str) -> bool:
-        return self._holds(self.own_name(name))
+        own = self.own_name(name)
+        return self._holds(own) and not self._is_foreign(own)
 
     def matrix(self, name: str) -> weights.Matrix:
         return self._matrix(self.own_name(name), None if ROUTER in name else self._quantize)
@@ -92,15 +91,16 @@ class HubCheckpoint(Checkpoint):
         names = [f"layers.{layer}.{each}.{kind}" if layer else f"{each}.{kind}" for each in _MODULES[module]]
         return next(filter(self._holds, names), names[0])
 
-    @cached_property
-    def _is_tied(self) -> bool:
-        return self._whole_config.flag("tie_word_embeddings", self._config.flag("tie_word_embeddings"))
+    def _tie_head(self) -> None:
+        """A file may keep the shared table under either name, or both. Two that differ stay apart."""
+        if (head := self._tensors.get("lm_head.weight")) is not None:
+            embedding = self._tensors.setdefault("embed_tokens.weight", head)
+            if embedding is head or np.array_equal(head, embedding):
+                del self._tensors["lm_head.weight"]
 
-    def _repeats_the_embedding(self) -> bool:
-        head, embedding = (self._tensors.get(f"{name}.weight") for name in ("lm_head", "embed_tokens"))
-        return (
-            self._is_tied and head is not None and embedding is not None and np.array_equal(head, embedding)
-        )
+    def _is_foreign(self, name: str) -> bool:
+        """Whether it is a bias that the model of these settings does not have."""
+        return name.endswith(".bias") and not self._config.has_bias(name.removesuffix(".bias"))
 
     def _holds(self, name: str) -> bool:
         return any(
@@ -130,24 +130,6 @@ class HubCheckpoint(Checkpoint):
             return weights.from_gptq(
                 codes, zeros, scales, groups, bits=bits, group_size=group_size, version=version
             )
-
-
-def _packing(folder: Path, config: Settings) -> Settings:
-    """How the weights are quantized. AutoGPTQ wrote that in a file of its own."""
-    packing = config.section("quantization_config")
-    if not packing.values and (own := Settings.read(folder / "quantize_config.json")).values:
-        packing = own.with_defaults({"quant_method": "gptq"})
-    if packing.values:
-        packing.expect("quant_method", "gptq", "awq")
-        if packing.text("quant_method") == "awq":
-            expected: dict[str, tuple[object, ...]] = {"bits": (4,), "zero_point": (True,)}
-            expected |= dict.fromkeys(("version", "format"), ("gemm", "GEMM"))
-        else:
-            expected = {"is_marlin_format": (False,), "dynamic": ({},), "pack_dtype": ("int32",)}
-            expected |= dict.fromkeys(("checkpoint_format", "format"), ("gptq", "gptq_v2"))
-        for key, values in expected.items():
-            packing.expect(key, *values)
-    return packing
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -1,30 +1,23 @@
 """The tokenizer, the chat template and the settings for generation in a Hugging Face folder."""
 
-from codecs import BOM_UTF8
 from pathlib import Path
-
-from tokenizers import AddedToken, Tokenizer
 
 from pipeline._artifact.language import TOKENIZER_FILE, Language
 from pipeline._frontends.llm.checkpoint import Text, recommended_sampling
+from pipeline._frontends.llm.families import Family
+from pipeline._frontends.llm.hub_tokenizer import read_tokenizer
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
 
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def read_text(folder: Path, config: Settings) -> Text:
+def read_text(folder: Path, config: Settings, family: Family) -> Text:
     settings = Settings.read(folder / "tokenizer_config.json")
     if not (settings.values or (folder / TOKENIZER_FILE).exists()):
         return Text()
     generation = Settings.read(folder / "generation_config.json")
-    tokenizer = _tokenizer(folder / TOKENIZER_FILE, settings)
-    texts = {
-        key: settings.section(key).text("content") if isinstance(value, dict) else value
-        for key, value in settings.values.items()
-        if key.endswith("_token") and isinstance(value, str | dict)
-    }
+    tokenizer, texts = read_tokenizer(folder, settings, family)
     ends = {*_end_tokens(generation if generation.has("eos_token_id") else config)}
     if (end := tokenizer.token_to_id(texts.get("eos_token", ""))) is not None:
         ends.add(end)
@@ -47,25 +40,6 @@ def read_text(folder: Path, config: Settings) -> Text:
     )
 
 
-def _tokenizer(path: Path, settings: Settings) -> Tokenizer:
-    if not path.is_file():
-        raise ModelError(
-            f"{path.parent} has no {path.name}. Saving its tokenizer with transformers writes one"
-        )
-    try:
-        tokenizer = Tokenizer.from_buffer(path.read_bytes().removeprefix(BOM_UTF8))
-    except ValueError as error:
-        raise ModelError(f"{path} is not a valid tokenizer: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    added = settings.section("added_tokens_decoder")
-    for token in map(added.section, added.values):
-        if tokenizer.token_to_id(token.text("content")) is None:
-            flags = {flag: token.flag(flag) for flag in _TOKEN_FLAGS}
-            tokenizer.add_tokens([AddedToken(token.text("content"), **flags)])
-    return tokenizer
-
-
 def _end_tokens(settings: Settings) -> list[int]:
     if isinstance(settings.values.get("eos_token_id", []), int):
         return [settings.count("eos_token_id", least=0)]
@@ -74,7 +48,10 @@ def _end_tokens(settings: Settings) -> list[int]:
 
 def _template(folder: Path, settings: Settings) -> str:
     if (path := folder / "chat_template.jinja").is_file():
-        return path.read_text("utf-8-sig", errors="replace")
+        try:
+            return path.read_text("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ModelError(f"{path} is not UTF-8: {error.reason}, at byte {error.start}") from None
     if not settings.has("chat_template"):
         settings = Settings.read(folder / "chat_template.json")
     if isinstance(settings.values.get("chat_template"), list):

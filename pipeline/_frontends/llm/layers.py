@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import cast, multiply
+from pipeline._artifact.language import NOT_FINITE
+from pipeline._frontends.emit.arithmetic import cast, compare, multiply, reduction, where
 from pipeline._frontends.emit.indexing import gather_elements, positions
 from pipeline._frontends.emit.loops import Access, contract, elementwise, generic, reduce
 from pipeline._frontends.emit.movement import concat, reshape, sliced, stack
@@ -47,8 +48,12 @@ def gated(activation: str, gate: Tensor, x: Tensor) -> Tensor:
     return elementwise(body, gate, x)
 
 
-def angles_at(places: Tensor, rotary: Rotary) -> Angles:
+def angles_at(places: Tensor, rotary: Rotary, length: Tensor | None) -> Angles:
+    """`length` counts the tokens of the whole text. Only LongRoPE needs it."""
     column, frequencies = reshape(places, (places.shape[0], 1, 1)), constant(rotary.frequencies, np.float32)
+    if length is not None and rotary.long_frequencies:
+        is_long = compare("gt", length, rotary.short_length)
+        frequencies = where(is_long, constant(rotary.long_frequencies, np.float32), frequencies)
 
     def wave(name: str) -> Tensor:
         def body(frequency: Scalar, place: Scalar) -> Scalar:
@@ -112,6 +117,18 @@ def attend(
     return contract(
         [(softmax(logits, -1), [1, 0, 3]), (values, [1, 3, 2])], (*queries.shape, context), kept=3
     )
+
+
+def likeliest(logits: Tensor) -> Tensor:
+    """The first token with the greatest logit, or `NOT_FINITE` if that is infinite or any is NaN."""
+    (count,) = logits.shape
+
+    def candidate(token: Scalar, logit: Scalar, best: Scalar) -> Scalar:
+        is_finite = best.apply("math.absf").compare("lt", math.inf) & logit.compare("eq", logit)
+        return token.where(logit.compare("eq", best), count - 1).where(is_finite, NOT_FINITE)
+
+    tokens = positions(count, 0, 1, np.int32)
+    return reduction("min", elementwise(candidate, tokens, logits, reduction("max", logits, [0])), [0])
 
 
 def route(logits: Tensor, chosen: int, normalizes: bool) -> tuple[Tensor, Tensor]:

@@ -11,18 +11,18 @@ from torch_mlir import ir
 
 from pipeline._artifact.language import ADVANCE, LANGUAGE_FILE, LOGITS, Language
 from pipeline._artifact.records import to_json
-from pipeline._frontends.emit.indexing import position_of
 from pipeline._frontends.emit.movement import reshape
 from pipeline._frontends.emit.padding import unpacked
 from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.functions import create_function, remove_unused_ops, update_type
 from pipeline._frontends.limits import MAX_ELEMENTS
-from pipeline._frontends.llm.checkpoint import Checkpoint, Text
+from pipeline._frontends.llm.checkpoint import Checkpoint, Design, Text
 from pipeline._frontends.llm.decoder import Decoder, State, cache_names
+from pipeline._frontends.llm.downloads import locate
 from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
-from pipeline._frontends.llm.sources import locate
+from pipeline._frontends.llm.layers import likeliest
 from pipeline._frontends.ranged_entry import InputSizes, shape_attributes
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, ranges, signature
@@ -59,7 +59,7 @@ def import_language_model(
     context = _context(checkpoint, context)
     design, text = checkpoint.design(context), checkpoint.text()
     decoder = Decoder(checkpoint, design, progress)
-    language = _language(checkpoint, text, context, decoder)
+    language = _language(checkpoint, design, text, context, decoder)
     cache = _Port(
         (design.key_heads, context, design.head_width), np.float16 if precision == "f16" else np.float32
     )
@@ -69,13 +69,14 @@ def import_language_model(
     kept = {LOGITS: _Port((1, decoder.vocabulary), np.float32)}
 
     def rows(count: int) -> dict[str, _Port]:
-        return dict.fromkeys(("tokens", "positions"), _Port((count,), np.int32))
+        ports = dict.fromkeys(("tokens", "positions"), _Port((count,), np.int32))
+        return ports | ({"length": _Port((1,), np.int32)} if language.rope_switches else {})
 
-    def advance(inputs: list[Tensor], state: State) -> dict[str, Tensor]:
-        logits = decoder.logits(inputs[0], inputs[1], state)
+    def advance(inputs: dict[str, Tensor], state: State) -> dict[str, Tensor]:
+        logits = decoder.logits(inputs["tokens"], inputs["positions"], inputs.get("length"), state)
         # As an update, the linear writes them in place.
         state[LOGITS] = scattered(state[LOGITS], constant([[0]], np.int32), logits, [0])
-        return {"likeliest": position_of("max", reshape(state[LOGITS], [-1]), 0)}
+        return {"likeliest": likeliest(reshape(state[LOGITS], [-1]))}
 
     with create_context(), ir.Location.unknown():
         module = ir.Module.create()
@@ -125,14 +126,15 @@ def _check_context(cache: _Port, target: Target) -> None:
         )
 
 
-def _language(checkpoint: Checkpoint, text: Text, context: int, decoder: Decoder) -> Language:
+def _language(checkpoint: Checkpoint, design: Design, text: Text, context: int, decoder: Decoder) -> Language:
     vocabulary = decoder.vocabulary
     if text.size > vocabulary:
         raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
     batch = min(
         context, _BATCH, _LARGEST_MASK // context, max(1, MAX_ELEMENTS // decoder.largest_row(context))
     )
-    return replace(text.language, context=context, batch=batch, vocabulary=vocabulary)
+    switches = tuple(sorted({layer.rotary.short_length for layer in design.layers} - {0}))
+    return replace(text.language, context=context, batch=batch, vocabulary=vocabulary, rope_switches=switches)
 
 
 def _add_entry_point(
@@ -140,7 +142,7 @@ def _add_entry_point(
     name: str,
     inputs: Mapping[str, _Port],
     states: Mapping[str, _Port],
-    body: Callable[[list[Tensor], State], dict[str, Tensor]],
+    body: Callable[[dict[str, Tensor], State], dict[str, Tensor]],
 ) -> ir.Operation:
     ports = [*inputs.values(), *states.values()]
     types = [build.tensor_type(list(map(most, each.shape)), element_type(each.dtype)) for each in ports]
@@ -158,7 +160,7 @@ def _add_entry_point(
             unpacked(x, port.dtype, port.shape) for x, port in zip(block.arguments, ports, strict=False)
         ]
         state = dict(zip(states, arguments[len(inputs) :], strict=True))
-        results = body(arguments[: len(inputs)], state)
+        results = body(dict(zip(inputs, arguments, strict=False)), state)
         ir.Operation.create("func.return", operands=[x.value for x in (*results.values(), *state.values())])
     update_type(function)
     signature.set_result_attributes(

@@ -20,6 +20,9 @@ class Rotary:
     frequencies: tuple[float, ...]
     # Multiplies the sines and the cosines.
     magnitude: float = 1
+    # LongRoPE: a text of more than `short_length` tokens has these frequencies instead, at all its positions.
+    long_frequencies: tuple[float, ...] = ()
+    short_length: int = 0
 
     @classmethod
     def of(cls, base: float, features: int) -> Rotary:

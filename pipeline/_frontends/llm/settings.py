@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,6 +38,9 @@ class Settings:
 
     def section(self, key: str) -> Settings:
         return Settings(self._get(key, {}, "an object", _is(dict)), self.source, f"{self._prefix}{key}.")
+
+    def only(self, keys: Container[str]) -> Settings:
+        return Settings({key: x for key, x in self.values.items() if key in keys}, self.source, self._prefix)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Settings:
         """A null stays, since it may turn a default off."""

@@ -23,7 +23,16 @@ _FILE_SUFFIXES = (
     ".pt",
     ".json",
 )
-_FOLDER_FILES = ("*config.json", "tokenizer.json", "chat_template.*", "model*.safetensors*")
+# What tells whether a folder's model is supported, and all that is read of it.
+CONFIG_FILES = ("config.json", "quantize_config.json", "adapter_config.json")
+FOLDER_FILES = (
+    "*config.json",
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "model*.safetensors*",
+)
 
 
 def is_language_model(source: object) -> bool:
@@ -31,30 +40,20 @@ def is_language_model(source: object) -> bool:
         return False
     path = Path(source)
     if path.is_dir():
-        return (path / "config.json").is_file()
+        return any((path / name).is_file() for name in CONFIG_FILES)
     if path.suffix.lower() == ".gguf":
         return True
     if path.is_file() and os.access(path, os.R_OK):
         # Ollama keeps its files under their hashes.
         with path.open("rb") as file:
             return file.read(len(GGUF_MAGIC)) == GGUF_MAGIC
-    return _is_hub_name(path)
-
-
-def locate(source: str | os.PathLike[str]) -> Path:
-    """A folder or a GGUF file. What a name stands for is downloaded, unless Hugging Face's cache has it."""
-    path = Path(source)
-    if _is_hub_name(path):
-        return _download(path.as_posix())
-    if not path.exists():
-        raise ModelError(f"{path}: no such file")
-    return path
+    return is_hub_name(path)
 
 
 def model_files(path: Path) -> list[Path]:
     """All that is read of a located model. Any part of a split file stands for them all."""
     if path.is_dir():
-        return sorted({file for pattern in (*_FOLDER_FILES, "*.safetensors") for file in path.glob(pattern)})
+        return sorted({file for pattern in (*FOLDER_FILES, "*.safetensors") for file in path.glob(pattern)})
     if not (part := _PART.fullmatch(path.name)) or not (count := int(part["count"])):
         return [path]
     paths = [path.with_name(f"{part['stem']}-{n + 1:05}-of-{count:05}{part['suffix']}") for n in range(count)]
@@ -76,29 +75,6 @@ def short_name(source: str | os.PathLike[str]) -> str:
     return path.stem if path.suffix.lower() == ".gguf" else path.name.replace(":", "-")
 
 
-def _is_hub_name(path: Path) -> bool:
-    is_local = path.parent.exists() or path.suffix.lower() in _FILE_SUFFIXES
+def is_hub_name(path: Path) -> bool:
+    is_local = os.path.lexists(path) or path.suffix.lower() in _FILE_SUFFIXES
     return not is_local and bool(_HUB_NAME.fullmatch(path.as_posix()))
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils import httpx
-
-    repository, _, tag = name.partition(":")
-    spellings = dict.fromkeys((tag, tag.upper(), tag.lower()))
-    patterns = [f"*[-._]{each}{end}.gguf" for each in spellings for end in ("", "-?????-of-?????")]
-    try:
-        folder = Path(snapshot_download(repository, allow_patterns=patterns if tag else list(_FOLDER_FILES)))
-    except (OSError, errors.HFValidationError, httpx.HTTPError) as error:
-        reason = " ".join(str(error.__cause__ or error).split())
-        raise ModelError(f"{name} is no file here, and Hugging Face does not give it: {reason}") from None
-    if not tag:
-        if not any(folder.glob("*.safetensors")):
-            raise ModelError(f"{name} has no safetensors. For a GGUF file, add its type, as in {name}:Q4_K_M")
-        return folder
-    # Beside a model lies its encoder of images.
-    found = sorted(x for each in patterns for x in folder.rglob(each) if not x.name.startswith("mmproj"))
-    if not found:
-        raise ModelError(f"{repository} has no GGUF file of the type {tag}")
-    return found[0]

@@ -2,10 +2,18 @@
 
 from pipeline._frontends.llm.weights.layers import experts, linear, lookup
 from pipeline._frontends.llm.weights.matrix import Matrix, stack
-from pipeline._frontends.llm.weights.sources import from_array, from_awq, from_gguf, from_gptq, quantized
+from pipeline._frontends.llm.weights.sources import (
+    check_gguf_type,
+    from_array,
+    from_awq,
+    from_gguf,
+    from_gptq,
+    quantized,
+)
 
 __all__ = [
     "Matrix",
+    "check_gguf_type",
     "experts",
     "from_array",
     "from_awq",

@@ -17,10 +17,14 @@ _GROUP = 32
 _AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7], np.uint32)
 
 
-def from_gguf(kind: str, data: Array, columns: int) -> Matrix:
-    """A tensor of the ggml type with this name. All its axes but the fastest are rows."""
+def check_gguf_type(kind: str) -> None:
     if kind not in BLOCKS:
         raise CompileError(f"weights of type {kind} are not supported. These are: {', '.join(BLOCKS)}")
+
+
+def from_gguf(kind: str, data: Array, columns: int) -> Matrix:
+    """A tensor of the ggml type with this name. All its axes but the fastest are rows."""
+    check_gguf_type(kind)
     block = BLOCKS[kind]
     width = columns // block.weights * block.nbytes
     if not width or columns % block.weights or data.nbytes % width:
