@@ -10,7 +10,6 @@ answer: that of ONNX Runtime, or of onnx's reference evaluator on the graph as i
 import argparse
 import collections
 import contextlib
-import multiprocessing
 import os
 import re
 import sys
@@ -26,14 +25,14 @@ from onnx.reference import ReferenceEvaluator
 
 import pipeline
 from onnx_import.graphs import run_onnx_runtime
+from onnx_import.isolation import CRASHED, in_a_process
 from pipeline._frontends.onnx.node import RunTimeOperandError
 from pipeline_errors import CompileError, ModelError
 
 PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
 PASSED_SECOND_ANSWER = "passed against a second answer"
-WRONG, CRASHED = "WRONG", "CRASHED"
+WRONG = "WRONG"
 QUANTIZED = r"^test_((dynamic|de)?quantizelinear|qlinear|matmulinteger|convinteger)(?!.*_expanded)"
-SECONDS_FOR_A_TEST = 120
 
 
 @cache
@@ -126,18 +125,6 @@ def judge(case, device):
             return PASSED_WITH_CONSTANTS if constants else PASSED, ""
 
 
-def judge_in_a_process(case, device):
-    def child():
-        sender.send(judge(case, device))
-
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join(SECONDS_FOR_A_TEST)
-    process.kill()
-    return receiver.recv() if receiver.poll() else (CRASHED, f"exit status {process.exitcode}")
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -152,7 +139,7 @@ def main():
     check_case(load_cases()["test_softmax_example"], "reference")
     counts = collections.Counter()
     for name, case in sorted(cases.items()):
-        outcome, reason = judge_in_a_process(case, options.device)
+        outcome, reason = in_a_process(judge, case, options.device)
         counts[outcome] += 1
         print(f"{name}: {outcome}" + (f": {' '.join(reason.split())[:300]}" if reason else ""), flush=True)
     for outcome, count in counts.most_common():

@@ -100,9 +100,14 @@ def _starting_value(initial: Tensor, digits: Sequence[Digits]) -> ir.Value:
 
 
 def _loop_of(index: int | ir.AffineExpr) -> int | None:
-    return (
-        index if isinstance(index, int) else index.position if isinstance(index, ir.AffineDimExpr) else None
-    )
+    if isinstance(index, int):
+        return index
+    return expr.position if isinstance(expr := _simplified(index), ir.AffineDimExpr) else None
+
+
+def _simplified(expr: ir.AffineExpr) -> ir.AffineExpr:
+    """MLIR folds `d0 floordiv 1` to `d0`, but the bindings keep the class asked for, whose `lhs` crashes."""
+    return expr.maybe_downcast()
 
 
 def digits_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Digits]:
@@ -122,8 +127,8 @@ def digits_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Di
 
 
 def _loops_in(index: int | ir.AffineExpr) -> list[int]:
-    if isinstance(index, ir.AffineBinaryExpr):
-        return _loops_in(index.lhs) + _loops_in(index.rhs)
+    if not isinstance(index, int) and isinstance(expr := _simplified(index), ir.AffineBinaryExpr):
+        return _loops_in(expr.lhs) + _loops_in(expr.rhs)
     return [] if (loop := _loop_of(index)) is None else [loop]
 
 
