@@ -1,5 +1,6 @@
 """Small ONNX graphs for tests, and their results from ONNX Runtime and from us."""
 
+import itertools
 import re
 
 import ml_dtypes
@@ -36,7 +37,7 @@ class Graph:
     """`graph.Add(a, b)` appends a node and gives its output's name. An array becomes an initializer."""
 
     def __init__(self, opset=21):
-        self.opset, self.feeds = opset, {}
+        self.opset, self.feeds, self._numbers = opset, {}, itertools.count()
         self.proto = onnx.GraphProto(name="test")
 
     def input(self, array, name=None, dimensions=None):
@@ -48,7 +49,8 @@ class Graph:
 
     def node(self, op_type, *operands, outputs=1, **attributes):
         domain, _, op_type = op_type.rpartition(".")
-        names = [f"{op_type}{len(self.proto.node)}_{index}" for index in range(outputs)]
+        number = next(self._numbers)
+        names = [f"{op_type}{number}_{index}" for index in range(outputs)]
         inputs = [self._name(each) for each in operands]
         self.proto.node.append(helper.make_node(op_type, inputs, names, domain=domain, **attributes))
         return names if outputs > 1 else names[0]
@@ -83,6 +85,19 @@ class Graph:
         name = f"constant{len(self.proto.initializer)}"
         self.proto.initializer.append(numpy_helper.from_array(np.asarray(operand), name))
         return name
+
+
+def branches(g, then, otherwise):
+    """The attributes of an `If`, from two functions that add nodes to the graph and give one output."""
+
+    def branch(define):
+        start = len(g.proto.node)
+        output = g.Identity(define())
+        inner = helper.make_graph(g.proto.node[start:], "branch", [], [onnx.ValueInfoProto(name=output)])
+        del g.proto.node[start:]
+        return inner
+
+    return {"then_branch": branch(then), "else_branch": branch(otherwise)}
 
 
 def run_onnx_runtime(model, feeds):

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import pipeline
-from onnx_import.graphs import Graph, codes, floats, op_names, run_onnx_runtime, run_ours, scales
+from onnx_import.graphs import Graph, branches, codes, floats, op_names, run_onnx_runtime, run_ours, scales
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir import signature
 from support.command import without_progress
@@ -150,11 +150,6 @@ def test_truncated_and_wrong_files_are_refused(linear, tmp_path):
     ("build", "error", "message"),
     [
         (
-            lambda g, x: g.Det(g.microsoft("Novel", x)),
-            CompileError,
-            "com.microsoft.Novel is not supported. Nor are Det",
-        ),
-        (
             lambda g, x: g.NonZero(x, name="find"),
             CompileError,
             r"find \(NonZero\): its input 'x' must be known",
@@ -181,6 +176,39 @@ def test_errors_name_the_cause(build, error, message):
     model = graph.model(build(graph, graph.input(floats(2, 3), "x")))
     with pytest.raises(error, match=message):
         pipeline.lower(model, "imported")
+
+
+def test_one_error_names_every_op_that_is_not_supported():
+    g = Graph()
+    x, flag = g.input(floats(1, 1, 3, 3), "x"), g.input(True)
+    noise = g.RandomNormalLike(x, name="noise")
+    cubic = g.GridSample(noise, floats(1, 3, 3, 2), mode="cubic", name="warp")
+    novel = g.microsoft("Novel", g.Relu(cubic), name="novel")
+    either = g.If(
+        flag,
+        **branches(g, lambda: g.Det(x, name="inner"), lambda: g.NonZero(novel, name="find")),
+        name="either",
+    )
+    never = g.If(np.array(True), **branches(g, lambda: g.Neg(x), lambda: g.Multinomial(x)))
+    called = g.node("local.Wrapped", novel, name="call")
+    sizes = [g.Reshape(x, g.input([9]), name=f"view{n}") for n in range(3)]
+    model = g.model(either, never, called, *sizes)
+    body = [onnx.helper.make_node("RandomUniformLike", ["a"], ["b"])]
+    model.functions.append(
+        onnx.helper.make_function("local", "Wrapped", ["a"], ["b"], body, model.opset_import)
+    )
+    with pytest.raises(CompileError) as caught:
+        pipeline.lower(model, "imported")
+    assert sorted(str(caught.value).splitlines()) == [
+        "call (Wrapped): b (RandomUniformLike): the op RandomUniformLike is not supported",
+        "either (If): find (NonZero): the op NonZero is not supported",
+        "either (If): inner (Det): the op Det is not supported",
+        "noise (RandomNormalLike): the op RandomNormalLike is not supported",
+        "novel (Novel): the op com.microsoft.Novel is not supported",
+        "view0 (Reshape): its input 'input2' must be known at compile time, but depends on the data"
+        " (and 2 more)",
+        "warp (GridSample): the mode 'cubic' is not supported, only linear, bilinear, nearest",
+    ]
 
 
 def test_the_command_line_is_quiet_and_needs_no_torch(linear, tmp_path):

@@ -127,8 +127,7 @@ class Node:
     @property
     def shape(self) -> Shape:
         """Of the first output."""
-        given = [each for each in self.inputs if isinstance(each, Tensor)]
-        ranged = {size_text(size): size for each in given for size in each.shape if is_ranged([size])}
+        ranged = ranged_sizes(self.inputs)
         shape = static_shape(self.inferred.get(self.output_names[0]), ranged)
         if shape is None and ranged:
             raise RangeError(f"it cannot take a range of sizes, and {describe(next(iter(ranged.values())))}")
@@ -140,6 +139,12 @@ class Node:
     def dtype(self) -> DType:
         """Of the first output."""
         return dtype_from_onnx(self.inferred[self.output_names[0]].tensor_type.elem_type)
+
+
+def ranged_sizes(values: Sequence[Value]) -> dict[str, int]:
+    """By the names under which ONNX's inference knows them."""
+    shapes = [value.shape for value in values if isinstance(value, Tensor)]
+    return {size_text(size): size for shape in shapes for size in shape if is_ranged([size])}
 
 
 def static_shape(type_: onnx.TypeProto | None, named: Mapping[str, int] | None = None) -> Shape | None:

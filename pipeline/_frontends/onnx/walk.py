@@ -2,61 +2,67 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import onnx
 from torch_mlir import ir
 
+from pipeline._frontends.emit.digits import room
 from pipeline._frontends.emit.tensor import Tensor, check_size, constant
-from pipeline._frontends.onnx.folding import ONLY_FOLDED, can_fold, fold
+from pipeline._frontends.onnx.folding import can_fold, fold
+from pipeline._frontends.onnx.graphs import label, needed, output_names, qualified, subgraphs
 from pipeline._frontends.onnx.halves import lower_in_f32
 from pipeline._frontends.onnx.microsoft import check_signature
-from pipeline._frontends.onnx.model import Model, domain_of, read_opsets
-from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, static_shape
+from pipeline._frontends.onnx.model import Model, domain_of, dtype_from_onnx, read_opsets
+from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, ranged_sizes, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
+from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
 from pipeline_errors import CompileError, ModelError, PipelineError
+from pipeline_ir import build
 
 _DEEPEST_NESTING = 50
 
 
+class _Unknown:
+    """A result of a node that was refused."""
+
+
 @dataclass(frozen=True)
 class _Scope:
-    values: ChainMap[str, Value]
+    values: ChainMap[str, Value | _Unknown]
     opsets: Mapping[str, int]
     # The attributes of the call, inside a function.
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    depth: int = 0
+    # The nodes whose function or subgraph this is, from the outermost.
+    callers: tuple[str, ...] = ()
     # Inside the standard's definition of an op, whose nodes mean nothing to the user.
     is_expansion: bool = False
+
+    def within(self, proto: onnx.NodeProto) -> "_Scope":
+        if len(self.callers) > _DEEPEST_NESTING:
+            raise MalformedError("functions are recursive, or nested too deeply")
+        callers = (*self.callers, f"{label(proto)} ({proto.op_type})")
+        return _Scope(self.values, self.opsets, self.arguments, callers, self.is_expansion)
 
 
 class Walker:
     def __init__(self, model: Model) -> None:
-        self._model, self._inference = model, Inference()
+        self._model, self._inference, self._problems = model, Inference(), Problems()
         self._functions = {(each.domain, each.name, each.overload): each for each in model.proto.functions}
         graph = model.proto.graph
         self._declared = {each.name: each.type for each in (*graph.value_info, *graph.input, *graph.output)}
 
     def run_main(self, inputs: Mapping[str, Tensor]) -> list[Value]:
-        graph, scope = self._model.proto.graph, _Scope(ChainMap(), self._model.opsets)
-        nodes = _needed(graph.node, [each.name for each in graph.output])
-        if unknown := sorted({_qualified(each) for each in nodes if not self._is_supported(each)}):
-            first = next(each for each in nodes if not self._is_supported(each))
-            others = [name for name in unknown if name != _qualified(first)]
-            also = f". Nor are {', '.join(others)}" if others else ""
-            raise CompileError(f"{_label(first)}: the op {_qualified(first)} is not supported{also}")
-        return self._run_graph(graph, inputs, scope)
-
-    def _is_supported(self, proto: onnx.NodeProto) -> bool:
-        if _qualified(proto) in LOWERINGS or _qualified(proto) in ONLY_FOLDED or self._local_function(proto):
-            return True
-        schema = find_schema(proto, self._model.opsets)
-        return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+        with suppress(UnknownValueError):
+            results = self._run_graph(self._model.proto.graph, inputs, _Scope(ChainMap(), self._model.opsets))
+        if self._problems:
+            raise self._problems.as_error()
+        return results
 
     def _local_function(self, proto: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((proto.domain, proto.op_type, proto.overload))
@@ -66,26 +72,60 @@ class Walker:
             raise CompileError("sparse initializers are not supported")
         weights = {each.name: constant(self._model.read_tensor(each)) for each in graph.initializer}
         scope = replace(outer, values=outer.values.new_child({**weights, **inputs}))
-        return self._run_nodes(graph.node, [each.name for each in graph.output], scope)
+        return self._run_nodes(graph.node, output_names(graph), scope)
 
     def _run_nodes(
-        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], outer: _Scope
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
     ) -> list[Value]:
-        if outer.depth > _DEEPEST_NESTING:
-            raise ModelError("functions are recursive, or nested too deeply")
-        scope = replace(outer, depth=outer.depth + 1)
-        for proto in _needed(nodes, outputs):
+        """Goes on past a node that is refused, to find the others."""
+        for proto in needed(nodes, outputs):
+            inner = scope.within(proto)
+            results: Sequence[Value | _Unknown]
             try:
-                with ir.Location.current if scope.is_expansion else ir.Location.name(_label(proto)):
-                    results = self._run_node(_bind(proto, scope.arguments), scope)
+                with ir.Location.current if scope.is_expansion else ir.Location.name(label(proto)):
+                    results = self._run_node(_bind(proto, scope.arguments), inner)
                 if any(proto.output[len(results) :]):
                     raise CompileError(f"its output {len(results)} is not supported")
-            except PipelineError as error:
+            except (PipelineError, UnknownValueError) as error:
                 if scope.is_expansion:
                     raise
-                raise type(error)(f"{_label(proto)} ({proto.op_type}): {error}") from None
+                self._record(error, proto, inner)
+                results = self._stand_ins(proto, scope)
             scope.values.update(zip(proto.output, results, strict=False))
         return _look_up(outputs, scope)
+
+    def _record(self, error: Exception, proto: onnx.NodeProto, scope: _Scope) -> None:
+        if isinstance(error, CompileError):
+            self._problems.add(proto, ": ".join(scope.callers), error)
+        elif not self._problems:
+            raise type(error)(f"{scope.callers[-1]}: {error}") from None
+        condition = scope.values.get(proto.input[0]) if proto.op_type == "If" and proto.input else None
+        if not isinstance(condition, Tensor) or condition.array is None:
+            self._check_names(proto, scope, has_run=isinstance(error, CompileError))
+
+    def _check_names(self, proto: onnx.NodeProto, scope: _Scope, *, has_run: bool = False) -> None:
+        """All that can be told of a node whose inputs are unknown, and of the nodes inside it."""
+        bodies = [needed(graph.node, output_names(graph)) for graph in subgraphs(proto)]
+        if function := self._local_function(proto):
+            bodies.append(needed(function.node, function.output))
+            scope = replace(scope, opsets={**scope.opsets, **read_opsets(function)})
+        elif not has_run and not _has_lowering(proto, scope):
+            self._problems.add(proto, ": ".join(scope.callers), _unsupported(proto))
+        for node in (node for body in bodies for node in body):
+            self._check_names(node, scope.within(node))
+
+    def _stand_ins(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value | _Unknown]:
+        """Tensors of the types that a refused node would give, as far as those are known."""
+        results: list[Value | _Unknown] = [_Unknown()] * len(proto.output)
+        with suppress(PipelineError, UnknownValueError):
+            inputs, schema = _look_up(proto.input, scope), find_schema(proto, scope.opsets)
+            inferred = self._inference.infer(schema, proto, inputs, scope.opsets) if schema else {}
+            for position, name in enumerate(proto.output):
+                type_ = inferred.get(name, self._declared.get(name))
+                if type_ and (shape := static_shape(type_, ranged_sizes(inputs))) is not None:
+                    dtype, digits = dtype_from_onnx(type_.tensor_type.elem_type), [(size,) for size in shape]
+                    results[position] = Tensor(build.empty([*map(room, digits)], dtype), dtype, digits)
+        return results
 
     def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Value]:
         inputs = _look_up(proto.input, scope)
@@ -100,7 +140,7 @@ class Walker:
             )
 
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
-        if not schema and _qualified(proto) in LOWERINGS:
+        if not schema and qualified(proto) in LOWERINGS:
             check_signature(proto, inputs)
         inferred = self._inference.infer(schema, proto, inputs, scope.opsets) if schema else {}
         for type_ in inferred.values():
@@ -112,11 +152,11 @@ class Walker:
             return lower_in_f32(node, partial(fold, proto), folds=True)
         if inferred and not domain_of(proto) and (folded := fold_sizes(node)):
             return (folded,)
-        if lowering := LOWERINGS.get(_qualified(proto)):
+        if lowering := LOWERINGS.get(qualified(proto)):
             return lower_in_f32(node, lowering)
         if schema and (function := find_function(schema, proto, inputs, opset)):
             return self._expand(function, proto, inputs, scope)
-        raise CompileError(f"the op {_qualified(proto)} is not supported")
+        raise _unsupported(proto)
 
     def _expand(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], scope: _Scope
@@ -133,7 +173,7 @@ class Walker:
     def _call(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], outer: _Scope
     ) -> list[Value]:
-        values: dict[str, Value] = dict.fromkeys(function.input) | dict(
+        values: dict[str, Value | _Unknown] = dict.fromkeys(function.input) | dict(
             zip(function.input, inputs, strict=False)
         )
         arguments = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
@@ -151,19 +191,26 @@ class Walker:
         return value.decode(errors="replace") if attribute.type == attribute.STRING else value
 
 
-def _qualified(proto: onnx.NodeProto) -> str:
-    return f"{proto.domain}.{proto.op_type}" if domain_of(proto) else proto.op_type
+def _has_lowering(proto: onnx.NodeProto, scope: _Scope) -> bool:
+    if qualified(proto) in LOWERINGS:
+        return True
+    schema = find_schema(proto, scope.opsets)
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def _label(proto: onnx.NodeProto) -> str:
-    return proto.name or next(filter(None, proto.output))
+def _unsupported(proto: onnx.NodeProto) -> CompileError:
+    return CompileError(f"the op {qualified(proto)} is not supported")
 
 
 def _look_up(names: Iterable[str], scope: _Scope) -> list[Value]:
+    values: list[Value] = []
     for name in names:
         if name and name not in scope.values:
-            raise ModelError(f"nothing defines '{name}'")
-    return [scope.values[name] if name else None for name in names]
+            raise MalformedError(f"nothing defines '{name}'")
+        if isinstance(value := scope.values[name] if name else None, _Unknown):
+            raise UnknownValueError
+        values.append(value)
+    return values
 
 
 def _bind(proto: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
@@ -178,36 +225,3 @@ def _bind(proto: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -
             bound.attribute.append(source)
             bound.attribute[-1].name = attribute.name
     return bound
-
-
-def _reads(proto: onnx.NodeProto) -> list[str]:
-    return [
-        *proto.input,
-        *(name for each in proto.attribute if each.HasField("g") for name in _captures(each.g)),
-    ]
-
-
-def _captures(graph: onnx.GraphProto) -> list[str]:
-    """A merged decoder's branches define names that the outer graph has too."""
-    own = {x.name for x in (*graph.input, *graph.initializer)} | {
-        x for each in graph.node for x in each.output
-    }
-    used = (*(name for each in graph.node for name in _reads(each)), *(each.name for each in graph.output))
-    return [name for name in used if name not in own]
-
-
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that the outputs depend on, each after its producers, where not every tool leaves it."""
-    producers = {name: index for index, each in enumerate(nodes) for name in each.output if name}
-    needs: dict[int, list[int]] = {}
-    pending = [producers[name] for name in outputs if name in producers]
-    while pending:
-        if (index := pending.pop()) not in needs:
-            needs[index] = [producers[name] for name in _reads(nodes[index]) if name in producers]
-            pending += needs[index]
-    if all(needed < index for index, each in needs.items() for needed in each):
-        return [nodes[index] for index in sorted(needs)]
-    try:
-        return [nodes[index] for index in TopologicalSorter(needs).static_order()]
-    except CycleError as error:
-        raise ModelError(f"the graph has a cycle through {_label(nodes[error.args[1][0]])}") from None

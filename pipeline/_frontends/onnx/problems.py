@@ -1,0 +1,37 @@
+"""What cannot compile, gathered over the whole model so that one error names it all."""
+
+import onnx
+
+from pipeline_errors import CompileError, ModelError
+
+
+class MalformedError(ModelError):
+    """The file is damaged, whatever inputs it is given and whichever branches they take."""
+
+
+class UnknownValueError(Exception):
+    """A value comes from a node that was refused, and not even its shape is known."""
+
+
+class Problems:
+    def __init__(self) -> None:
+        # By op and cause: the first error, and every place that has one like it.
+        self._found: dict[tuple[str, str], tuple[CompileError, dict[str, None]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def add(self, proto: onnx.NodeProto, place: str, error: CompileError) -> None:
+        cause = str(error)
+        for name in proto.input:
+            cause = cause.replace(f"'{name}'", "")
+        self._found.setdefault((proto.op_type, cause), (error, {}))[1][place] = None
+
+    def as_error(self) -> CompileError:
+        """Of the first problem's type."""
+        lines = [
+            f"{first}: {error}" + (f" (and {len(others)} more)" if others else "")
+            for error, (first, *others) in self._found.values()
+        ]
+        first_error, _ = next(iter(self._found.values()))
+        return type(first_error)("\n".join(lines))
