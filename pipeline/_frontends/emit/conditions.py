@@ -2,11 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pipeline_errors import ModelError
 from pipeline_ir import ranges, sizes
 from pipeline_ir.sizes import Dim, Size, Symbol
+
+_DEFERRED: ContextVar[dict[Dim, str] | None] = ContextVar("deferred", default=None)
 
 
 class TieError(Exception):
@@ -16,13 +20,27 @@ class TieError(Exception):
         self.symbol, self.size = symbol, size
 
 
+@contextmanager
+def deferred_conditions() -> Iterator[dict[Dim, str]]:
+    """For code that not every call runs. Collects the sizes that it needs to be zero, and ties no symbols."""
+    conditions: dict[Dim, str] = {}
+    token = _DEFERRED.set(conditions)
+    try:
+        yield conditions
+    finally:
+        _DEFERRED.reset(token)
+
+
 def require_zero(size: Dim, message: str) -> None:
     least, most = sizes.span(size)
     if least > 0 or most < 0:
         raise ModelError(message)
     if least != most:
         known = ", ".join(sizes.describe(each.size) for each in sizes.symbols_of(size))
-        ranges.add_condition(ranges.current_function(), size, f"{message}, where {known}")
+        if (deferred := _DEFERRED.get()) is not None:
+            deferred.setdefault(size, f"{message}, where {known}")
+        else:
+            ranges.add_condition(ranges.current_function(), size, f"{message}, where {known}")
 
 
 def require_at_most(size: Dim, limit: Dim, message: str) -> None:
@@ -32,7 +50,10 @@ def require_at_most(size: Dim, limit: Dim, message: str) -> None:
 def agree(first: Dim, second: Dim) -> Dim:
     """One of two sizes that have to be equal."""
     if sizes.span(first - second) != (0, 0):
-        symbols = [x for x in (first, second) if isinstance(x, Size) and isinstance(x.atom, Symbol)]
+        can_tie = _DEFERRED.get() is None
+        symbols = [
+            x for x in (first, second) if can_tie and isinstance(x, Size) and isinstance(x.atom, Symbol)
+        ]
         for one in sorted(symbols, key=lambda each: -each.symbols[0].slot):
             other, (symbol,) = second if one is first else first, one.symbols
             if not isinstance(other, Size):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from torch_mlir import ir
 
 from pipeline_ir import build, sizes
+from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import before
 from pipeline_ir.ranges import are_below, size_value
 from pipeline_ir.sizes import Dim, Size, most
@@ -108,30 +109,33 @@ def confine(op: ir.Operation, loops: Sequence[Digits]) -> None:
             with before(each):
                 place = build.loop_index(each.attributes["dim"].value)
                 each.result.replace_all_uses_with(join(split(place, list(map(most, digits))), digits))
-    if risks := [(each, *risk) for each in inner for risk in _risks(each)]:
+    if found := [(each, n, safe) for each in inner for n, safe in risks(each) if _may_be_dead(each, n)]:
         with ir.InsertionPoint.at_block_begin(structured.body), op.location:
             live = is_live(dict(enumerate(loops)))
-        for each, operand, safe in risks:
-            _select(each, operand, live, safe)
+        for each, operand, safe in found:
+            select_operand(each, operand, live, safe)
     if is_ranged(*(reduced := {loop: loops[loop] for loop in structured.reduced}).values()):
         _skip_dead_steps(Structured(op), reduced)
 
 
-def _risks(op: ir.Operation) -> list[tuple[int, float | ir.Value]]:
-    """The operands for which a dead element could cause a fault, each with a value that cannot."""
+def risks(op: ir.Operation) -> list[tuple[int, float]]:
+    """The operands of an op in a body that could cause a fault, each with a value that cannot."""
     if op.name == "tensor.extract":
         indices = enumerate(list(op.operands)[1:], 1)
-        return [(n, 0) for n, index in indices if not producer(index, "arith.constant", "linalg.index")]
+        return [(n, 0) for n, index in indices if not producer(index, "arith.constant")]
     if op.name == "cf.assert":
         return [(0, 1)]
     if op.name == "scf.for":
         return [(0, 0), (1, 0), (2, 1)]
-    return [(1, 1)] if op.name in _DIVISIONS and _varies(op.operands[1]) else []
+    return [(1, 1)] if op.name in _DIVISIONS and not read_constant(op.operands[1]) else []
 
 
-def _varies(value: ir.Value) -> bool:
-    op = producer(value)
-    return op is None or (op.name != "arith.constant" and op.parent.name != "func.func")
+def _may_be_dead(op: ir.Operation, operand: int) -> bool:
+    """A loop's own index is always in range, and a divisor from outside the body is the same at each step."""
+    source = producer(op.operands[operand])
+    if source is not None and op.name == "tensor.extract":
+        return source.name != "linalg.index"
+    return source is None or op.name not in _DIVISIONS or source.parent.name != "func.func"
 
 
 def _skip_dead_steps(op: Structured, reduced: dict[int, Digits]) -> None:
@@ -142,17 +146,17 @@ def _skip_dead_steps(op: Structured, reduced: dict[int, Digits]) -> None:
     for n, found in enumerate(combiners):
         if found:
             combiner, step = found
-            _select(
+            select_operand(
                 combiner,
                 list(combiner.operands).index(step),
                 live,
                 neutral_number(combiner.name, str(step.type)),
             )
         else:
-            _select(terminator(op.body), n, live, op.body.arguments[op.first_output + n])
+            select_operand(terminator(op.body), n, live, op.body.arguments[op.first_output + n])
 
 
-def _select(op: ir.Operation, operand: int, live: ir.Value, otherwise: float | ir.Value) -> None:
+def select_operand(op: ir.Operation, operand: int, live: ir.Value, otherwise: float | ir.Value) -> None:
     with before(op):
         value = op.operands[operand]
         otherwise = otherwise if isinstance(otherwise, ir.Value) else build.scalar(otherwise, value.type)

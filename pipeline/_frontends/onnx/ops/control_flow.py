@@ -1,14 +1,19 @@
-"""Branches, loops, sequences and optionals. All are resolved at compile time: loops unroll."""
+"""Branches, loops, sequences and optionals. Loops unroll, and a branch on the data runs both ways."""
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
+import onnx
 
 from pipeline._frontends.emit import movement
-from pipeline._frontends.emit.arithmetic import where
+from pipeline._frontends.emit.arithmetic import compare, where
+from pipeline._frontends.emit.branches import build_branch
+from pipeline._frontends.emit.checks import checked
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node, RunTimeOperandError, Value
+from pipeline._frontends.onnx.problems import MalformedError
 from pipeline_errors import CompileError, ModelError
 
 MOST_STEPS = 4096
@@ -30,12 +35,29 @@ def _if(node: Node) -> tuple[Value, ...]:
     branches = node.require("else_branch"), node.require("then_branch")
     if node[0].array is not None:
         return tuple(node.run_subgraph(branches[bool(node.number(0))], []))
-    pairs = list(zip(*(_tensors(node.run_subgraph(branch, [])) for branch in branches), strict=True))
+    holds = movement.reshape(node[0], ())
+    flags = compare("eq", holds, False), holds
+    results, failure = [], None
+    for is_taken, branch in zip(flags, branches, strict=True):
+        try:
+            results.append(build_branch(is_taken, partial(_branch_results, node, branch)))
+        except ModelError as error:
+            if failure or isinstance(error, MalformedError):
+                raise
+            failure = compare("eq", is_taken, False), str(error)
+    if failure:
+        # A branch that does not fit these shapes is an error only in a call that takes it.
+        return tuple(checked(result, *failure) for result in results[0])
+    pairs = list(zip(*results, strict=True))
     if any(first.shape != second.shape for first, second in pairs):
         raise RunTimeOperandError(
             f"its branches give different shapes, and '{node.input_names[0]}' depends on the data"
         )
-    return tuple(where(movement.reshape(node[0], ()), chosen, otherwise) for otherwise, chosen in pairs)
+    return tuple(where(holds, chosen, otherwise) for otherwise, chosen in pairs)
+
+
+def _branch_results(node: Node, branch: onnx.GraphProto) -> list[Tensor]:
+    return _tensors(node.run_subgraph(branch, []))
 
 
 def _loop(node: Node) -> tuple[Value, ...]:
@@ -46,10 +68,10 @@ def _loop(node: Node) -> tuple[Value, ...]:
         condition, *results = node.run_subgraph(
             node.require("body"), [constant(step), constant(True), *carried]
         )
-        if node.optional(1):
-            if not isinstance(condition, Tensor) or condition.array is None:
-                raise CompileError("a loop whose condition depends on the data is not supported")
-            going = condition.array.item()
+        # ONNX Runtime obeys the body's condition even in a loop that was given none to start with.
+        if not isinstance(condition, Tensor) or condition.array is None:
+            raise CompileError("a loop whose condition depends on the data is not supported")
+        going = condition.array.item()
         carried, outputs = results[: len(carried)], results[len(carried) :]
         scanned.append(_tensors(outputs))
     return *carried, *(movement.stack(column, 0) for column in zip(*scanned, strict=True))

@@ -1,0 +1,17 @@
+"""Checks on the data. One that fails is an error after the run."""
+
+from torch_mlir.dialects import cf
+
+from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.tensor import Tensor
+
+
+def checked(x: Tensor, condition: Tensor, message: str) -> Tensor:
+    """`x`, and an error wherever the condition does not hold. The check runs only if the result is used."""
+
+    def body(element: Scalar, holds: Scalar) -> Scalar:
+        cf.assert_(holds.value, message)
+        return element
+
+    return elementwise(body, x, condition)
