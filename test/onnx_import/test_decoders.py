@@ -1,11 +1,14 @@
 """Decoders that keep their past on the device, against ONNX Runtime with the past fed back."""
 
+from collections import defaultdict
+from functools import cache
+
 import numpy as np
 import pytest
 from onnx import helper
 
 import pipeline
-from onnx_import.graphs import Graph, floats, run_onnx_runtime
+from onnx_import.graphs import Graph, floats, reseed, run_onnx_runtime
 from support.marks import repeats
 from support.ranges import poison
 
@@ -79,6 +82,13 @@ def stacked(g, query, key, value, mask):
     return result, {"both": both}
 
 
+def convolved(g, query, key, value, mask):
+    """A hybrid: a short convolution's last inputs are a past of a fixed size."""
+    window = g.Concat(past(g, "recent", ["batch_size", 2, HEADS * WIDTH]), query, axis=1)
+    result, presents = grouped(g, g.Add(query, g.Slice(window, [0], [-2], [1])), key, value, mask)
+    return result, presents | {"recent": g.Slice(window, [-2], [2**31], [1])}
+
+
 def decoder(attention):
     g = Graph()
     tokens = g.input(np.int64([[0]]), "input_ids", ["batch_size", "sequence_length"])
@@ -90,29 +100,63 @@ def decoder(attention):
     return g.model(result, *(f"present.0.{name}" for name in presents))
 
 
-def assert_decodes(model, loaded, batch, steps):
-    """Each step keeps so many tokens of the past, and adds so many."""
-    random, pasts = np.random.default_rng(0), {}
-    for each in model.graph.input:
-        if each.name.startswith("past"):
-            shape = [x.dim_value or batch for x in each.type.tensor_type.shape.dim]
-            pasts[each.name] = np.zeros(shape, np.float32)
-    for kept, count in steps:
-        feeds = {"input_ids": random.integers(0, 50, (batch, count))}
-        feeds["attention_mask"] = np.ones((batch, kept + count), np.int64)
-        expected, *presents = run_onnx_runtime(model, feeds | {x: y[..., :kept, :] for x, y in pasts.items()})
-        np.testing.assert_allclose(loaded(**feeds), expected, 0, 2e-5 * np.abs(expected).max(), strict=True)
-        pasts = dict(zip(pasts, presents, strict=True))
+class Sequences:
+    """Calls the model, and checks each sequence against ONNX Runtime on that sequence alone."""
+
+    def __init__(self, model, loaded):
+        self.model, self.loaded, self.random = model, loaded, np.random.default_rng(0)
+        shapes = {
+            x.name: x.type.tensor_type.shape.dim for x in model.graph.input if x.name.startswith("past")
+        }
+        self.empty = {
+            name: np.zeros([x.dim_value or int(x.dim_param == "batch_size") for x in shape], np.float32)
+            for name, shape in shapes.items()
+        }
+        self.pasts = defaultdict(lambda: self.empty)
+
+    def call(self, mask, count):
+        """The mask covers the past that is kept, and `count` new tokens."""
+        tokens = self.random.integers(0, 50, (len(mask), count))
+        results, kept = self.loaded(tokens, np.int64(mask)), len(mask[0]) - count
+        names = [output.name.replace("present", "past_key_values") for output in self.model.graph.output[1:]]
+        for row, result in enumerate(results):
+            feeds = {"input_ids": tokens[[row]], "attention_mask": np.int64(mask)[[row]]}
+            for name, rows in (self.pasts[row] if kept else self.empty).items():
+                feeds[name] = with_length(rows, kept) if self.empty[name].size == 0 else rows
+            expected, *presents = run_onnx_runtime(self.model, feeds)
+            np.testing.assert_allclose(result, expected[0], 0, 2e-5 * np.abs(expected).max(), strict=True)
+            self.pasts[row] = dict(zip(names, presents, strict=True))
+
+    def decode(self, *steps):
+        """Each step has so many sequences, keeps so many tokens of their past, and adds so many."""
+        for batch, kept, count in steps:
+            self.call(np.ones((batch, kept + count)), count)
 
 
+def with_length(rows, length):
+    missing = max(length - rows.shape[-2], 0)
+    return np.pad(rows, [*[(0, 0)] * (rows.ndim - 2), (0, missing), (0, 0)])[..., :length, :]
+
+
+NOT_WRITTEN = "keeps more of a sequence's past than earlier calls have written"
 STYLES = {each.__name__: each for each in (concatenated, grouped, multi_head, stacked)}
+each_style = pytest.mark.parametrize("style", repeats(list(STYLES), quick=("concatenated", "grouped")))
 
 
-@pytest.mark.parametrize("style", repeats(list(STYLES), quick=("concatenated", "grouped")))
+@cache
+def compiled(style):
+    """For one to three sequences."""
+    reseed()
+    model = decoder(STYLES[style])
+    return model, pipeline.compile(model, context=CONTEXT, dims={"batch_size": (1, 3)})
+
+
+@each_style
 def test_the_past_stays_on_the_device(style, driver):
     model = decoder(STYLES[style])
     with pipeline.load(pipeline.compile(model, context=CONTEXT)) as loaded:
-        assert_decodes(model, poison(loaded), 1, [(0, 5), (5, 1), (6, 3), (2, 1), (3, 21), (0, 1)])
+        steps = [(0, 5), (5, 1), (6, 3), (2, 1), (3, 21), (0, 1)]
+        Sequences(model, poison(loaded)).decode(*((1, *step) for step in steps))
         assert all(each.shape[-2] == CONTEXT for each in loaded.state().values())
         with pytest.raises(pipeline.InputError, match=r"total_sequence_length is 25, outside .* 1\.\.24"):
             loaded(np.int64([[1]]), np.ones((1, CONTEXT + 1), np.int64))
@@ -120,13 +164,57 @@ def test_the_past_stays_on_the_device(style, driver):
             loaded(np.int64([[1, 2]]), np.int64([[1]]))
 
 
-@pytest.mark.models
-@pytest.mark.parametrize("attention", [concatenated, grouped])
-def test_a_batch_may_have_a_range(attention, driver):
-    model = decoder(attention)
-    with pipeline.load(pipeline.compile(model, context=CONTEXT, dims={"batch_size": (1, 3)})) as loaded:
-        for batch in (3, 2):
-            assert_decodes(model, poison(loaded), batch, [(0, 4), (4, 1), (5, 1)])
+@each_style
+def test_a_smaller_batch_leaves_the_other_sequences_alone(style, driver, runtime):
+    model, artifact = compiled(style)
+    with runtime.load(artifact) as loaded:
+        Sequences(model, loaded).decode((3, 0, 4), (1, 0, 6), (2, 4, 1), (1, 2, 3), (3, 4, 2), (3, 6, 1))
+
+
+@each_style
+def test_no_call_reads_the_past_of_an_earlier_text(style, driver, runtime):
+    model, artifact = compiled(style)
+    nothing_written, a_shorter_text = [(1, 1, 1)], [(1, 0, 9), (1, 0, 3), (1, 4, 1)]
+    one_row_after_two = [(2, 0, 9), (2, 0, 4), (1, 4, 1), (2, 5, 1)]
+    with runtime.load(artifact) as loaded:
+        for *steps, too_much in (nothing_written, a_shorter_text, one_row_after_two):
+            (sequences := Sequences(model, loaded)).decode(*steps)
+            with pytest.raises(pipeline.InputError, match=NOT_WRITTEN):
+                sequences.decode(too_much)
+            loaded.reset()
+
+
+@pytest.mark.parametrize("style", repeats(["concatenated", "multi_head", "stacked"], quick=["concatenated"]))
+def test_a_sequence_may_join_a_batch_behind_its_mask(style, driver):
+    model, artifact = compiled(style)
+    with pipeline.load(artifact) as loaded:
+        (sequences := Sequences(model, poison(loaded))).decode((2, 0, 9), (2, 0, 1), (1, 1, 2))
+        sequences.call([[1, 1, 1, 1], [1, 0, 0, 1]], 1)
+        sequences.call([[1, 1, 1, 1, 1], [1, 0, 0, 1, 1]], 1)
+        with pytest.raises(pipeline.InputError, match=NOT_WRITTEN):
+            sequences.decode((2, 5, 1))
+        loaded.reset()
+        sequences.decode((2, 0, 9), (2, 0, 1))
+        with pytest.raises(pipeline.InputError, match=NOT_WRITTEN):
+            sequences.call(np.zeros((1, 9)), 1)
+
+
+def test_a_past_of_a_fixed_size_starts_anew_with_each_text(driver):
+    model = decoder(convolved)
+    with pipeline.load(pipeline.compile(model, context=CONTEXT, dims={"batch_size": (1, 2)})) as loaded:
+        sequences = Sequences(model, poison(loaded))
+        sequences.decode((2, 0, 3), (2, 3, 1), (1, 0, 1), (1, 1, 3), (2, 4, 2))
+        with pytest.raises(pipeline.InputError, match="must keep all of a sequence's past or none"):
+            sequences.decode((1, 5, 1))
+
+
+def test_a_past_that_nothing_fills_is_refused():
+    def crossed(g, query, key, value, mask):
+        result, presents = concatenated(g, query, key, value, mask)
+        return result, presents | {"encoder": past(g, "encoder", ["batch_size", 4])}
+
+    with pytest.raises(pipeline.CompileError, match=r"'present.0.encoder' only repeats"):
+        pipeline.lower(decoder(crossed), "imported", context=CONTEXT)
 
 
 def test_a_merged_decoder_takes_its_branch_with_a_past():
@@ -145,7 +233,7 @@ def test_a_merged_decoder_takes_its_branch_with_a_past():
     with pipeline.load(
         pipeline.lower(merged.model(*outputs), "imported", context=CONTEXT), "reference"
     ) as loaded:
-        assert_decodes(model, loaded, 1, [(0, 3), (3, 1)])
+        Sequences(model, loaded).decode((1, 0, 3), (1, 3, 1))
 
 
 def test_a_model_without_a_past_takes_no_context():

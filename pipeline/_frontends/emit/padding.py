@@ -25,6 +25,19 @@ def masked(x: Tensor, filler: float, axes: Iterable[int] | None = None) -> Tenso
     return x.alike(build.elementwise([x.padded], element_type(x.dtype), body))
 
 
+def overlaid(x: Tensor, base: ir.Value) -> ir.Value:
+    """The live elements of `x` at the start of each axis of `base`, which keeps the rest along any range."""
+    x = compact(x)
+    elements = fitted(x.padded, base.type.shape)
+    if not x.is_ranged:
+        return elements
+
+    def body(new: ir.Value, old: ir.Value) -> ir.Value:
+        return build.apply("arith.select", is_live(dict(enumerate(x.digits))), new, old)
+
+    return build.elementwise([elements, base], element_type(x.dtype), body)
+
+
 def compact(x: Tensor, axes: Iterable[int] | None = None) -> Tensor:
     """With the live elements of these axes first, by default of each."""
     wanted = set(range(x.rank) if axes is None else axes)

@@ -1,11 +1,15 @@
 """The first rows of a longer tensor, such as a cache. Appending to them writes only the new rows."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline._frontends.emit.arithmetic import add
 from pipeline._frontends.emit.conditions import are_alike
+from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.indexing import positions
-from pipeline._frontends.emit.movement import concat, move_axis, replace_axis
+from pipeline._frontends.emit.movement import broadcast, concat, replace_axis, reshape, stack, transpose
 from pipeline._frontends.emit.ranged import stretch
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.emit.updates import scattered
@@ -19,14 +23,33 @@ class Prefix(Tensor):
         self.whole, self.along = whole, along
 
 
+class SharedBuffer(Prefix):
+    """A whole cache of [batch, heads, rows, size], in which each sequence has its own length."""
+
+    def __init__(self, whole: Tensor, kept: Tensor, lengths: Tensor) -> None:
+        super().__init__(whole, 2, whole.shape[2])
+        # For each sequence: how many of its old rows it still uses, and how many it has with the new ones.
+        self.kept, self.lengths = kept, lengths
+
+
 def appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
     """The two joined along an axis."""
     if not (isinstance(past, Prefix) and past.axis(axis) == past.along and _has_room(past, new)):
         return concat([past, new], axis)
     axis, start = past.along, past.shape[past.along]
-    places = add(positions(new.shape[axis], 0, 2, np.int32), constant(start, np.int32))
-    rows = move_axis(new, axis, 0)
-    return Prefix(scattered(past.whole, places, rows, [axis]), axis, start + new.shape[axis])
+    # Along a batch with a range, only the sequences of the call are written.
+    axes = [other for other, size in enumerate(new.shape) if other == axis or is_ranged([size])]
+    places = [positions(new.shape[other], n, len(axes), np.int32) for n, other in enumerate(axes)]
+    places[axes.index(axis)] = add(places[axes.index(axis)], constant(start, np.int32))
+    return Prefix(with_rows(past.whole, new, axes, places), axis, start + new.shape[axis])
+
+
+def with_rows(whole: Tensor, new: Tensor, axes: Sequence[int], places: Sequence[Tensor]) -> Tensor:
+    """`new` written into `whole`. For each of `axes`, `places` has coordinates that broadcast over them."""
+    grid, others = tuple(new.shape[axis] for axis in axes), [n for n in range(new.rank) if n not in axes]
+    coordinates = stack([broadcast(place, grid) for place in places], len(axes))
+    rows = reshape(transpose(new, [*axes, *others]), (math.prod(grid), *(new.shape[n] for n in others)))
+    return scattered(whole, reshape(coordinates, (math.prod(grid), len(axes))), rows, axes)
 
 
 def _has_room(past: Prefix, new: Tensor) -> bool:

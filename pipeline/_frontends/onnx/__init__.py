@@ -20,6 +20,7 @@ from pipeline._frontends.entries import entry_names
 from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.lowering import tidy_module
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
+from pipeline._frontends.onnx.decoder_state import DecoderState
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import lower_stock_ops
 from pipeline._frontends.onnx.walk import Walker
@@ -78,24 +79,25 @@ def _declared_shapes(model: Model, given: Shapes) -> Declared:
 def _add_entry_point(
     module: ir.Module, name: str, model: Model, caches: Sequence[Cache], sizes: InputSizes
 ) -> None:
-    ports = [(each, sizes.shapes[each.name]) for each in model.inputs]
-    states = [(each.past, each.shape(sizes.shapes)) for each in caches]
-    marks = [{signature.STATE: ir.StringAttr.get(each.past.name)} for each in caches]
-    types = [build.tensor_type(list(map(most, shape)), element_type(x.dtype)) for x, shape in ports + states]
+    state = DecoderState(caches, sizes.shapes)
+    ports = {port.name: (port.dtype, sizes.shapes[port.name]) for port in model.inputs}
+    marks = [{signature.STATE: ir.StringAttr.get(name)} for name in state.types]
+    given = ports | state.types
+    types = [build.tensor_type([*map(most, shape)], element_type(dtype)) for dtype, shape in given.values()]
     function = create_function(module, name, types)
-    signature.set_argument_attributes(function, [_attributes(x.name, x.dtype, y) for x, y in ports] + marks)
+    named = [_attributes(port, *type_) for port, type_ in ports.items()]
+    signature.set_argument_attributes(function, named + marks)
     sizes.declare(function)
     body = body_of(function)
-    arguments = dict(zip((each.name for each, _ in ports + states), body.arguments, strict=False))
+    arguments = dict(zip(given, body.arguments, strict=False))
     with ir.InsertionPoint(body):
         inputs = {BRANCH: constant([True])} if caches else {}
-        inputs |= {x.name: unpacked(arguments[x.name], x.dtype, shape) for x, shape in ports}
-        inputs |= {x.past.name: x.read(arguments[x.past.name], sizes.shapes) for x in caches}
-        outputs = _run(model, inputs)
-        presents = dict(outputs)
-        outputs = [each for each in outputs if all(each[0] != cache.present for cache in caches)]
+        inputs |= {port: unpacked(arguments[port], *type_) for port, type_ in ports.items()}
+        inputs |= state.read(arguments)
+        values = _run(model, inputs)
+        outputs = [output for output in values if all(output[0] != cache.present for cache in caches)]
         results = [packed(tensor) for _, tensor in outputs]
-        results += [each.next_state(presents[each.present], sizes.shapes) for each in caches]
+        results += state.next_values(arguments, inputs | dict(values))
         ir.Operation.create("func.return", operands=results)
     update_type(function)
     signature.set_result_attributes(function, [_attributes(n, x.dtype, x.shape) for n, x in outputs] + marks)

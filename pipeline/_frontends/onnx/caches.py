@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
-from pipeline._frontends.emit.conditions import are_alike, require_at_most
+from pipeline._frontends.emit.conditions import are_alike
 from pipeline._frontends.emit.movement import replace_axis
-from pipeline._frontends.emit.padding import compact, fitted
-from pipeline._frontends.emit.prefix import Prefix
+from pipeline._frontends.emit.padding import overlaid
+from pipeline._frontends.emit.prefix import Prefix, SharedBuffer
 from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import Input, Model
 from pipeline._frontends.shapes import ANONYMOUS, Bounds, Declared
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.sizes import most
 
-_MASK, _TOKENS = "attention_mask", ("input_ids", "inputs_embeds")
+MASK, TOKENS = "attention_mask", ("input_ids", "inputs_embeds")
 # A merged decoder's branch with a past also serves an empty one.
 BRANCH = "use_cache_branch"
 # The tokens of one call, unless the user gives their range.
@@ -45,26 +45,28 @@ class Cache:
 
     def read(self, state: ir.Value, inputs: Mapping[str, Shape]) -> Tensor:
         whole = Tensor(state, self.past.dtype, [(size,) for size in self.shape(inputs)])
-        tokens = [inputs[name][1] for name in _TOKENS if len(inputs.get(name, ())) > 1]
-        if _MASK in inputs and tokens:
-            require_at_most(tokens[0], inputs[_MASK][-1], f"{_MASK} must cover the past and the new tokens")
         if self.is_taken_whole:
             return Prefix(whole, 2, whole.shape[2])
-        if self.along is None:
+        if self.along is None or (length := past_length(inputs)) is None:
             return whole
-        if most(total := inputs[_MASK][-1]) > self.context:
-            raise UsageError(f"{_MASK} may have {most(total)} tokens, but the context is {self.context}")
-        return Prefix(whole, self.along, total - tokens[0])
+        if most(total := inputs[MASK][-1]) > self.context:
+            raise UsageError(f"{MASK} may have {most(total)} tokens, but the context is {self.context}")
+        return Prefix(whole, self.along, length)
 
-    def next_state(self, present: Tensor, inputs: Mapping[str, Shape]) -> ir.Value:
-        shape = self.shape(inputs)
-        rows = present.whole if isinstance(present, Prefix) else present
-        is_part = self.along is not None and rows is present
-        expected = replace_axis(shape, self.along or 0, inputs[_MASK][-1]) if is_part else shape
-        if rows.dtype != self.past.dtype or not are_alike(rows.shape, expected):
-            found = f"{rows.dtype.name}{list(rows.shape)}, not {self.past.dtype.name}{list(expected)}"
+    def next_state(self, present: Tensor, state: ir.Value, inputs: Mapping[str, Shape]) -> ir.Value:
+        expected = self.shape(inputs)
+        if self.along is not None and MASK in inputs and not isinstance(present, SharedBuffer):
+            expected = replace_axis(expected, self.along, inputs[MASK][-1])
+        if present.dtype != self.past.dtype or not are_alike(present.shape, expected):
+            found = f"{present.dtype.name}{list(present.shape)}, not {self.past.dtype.name}{list(expected)}"
             raise CompileError(f"'{self.present}' cannot be the next '{self.past.name}': it is {found}")
-        return fitted(compact(rows).padded, list(map(most, shape)))
+        return present.whole.padded if isinstance(present, Prefix) else overlaid(present, state)
+
+
+def past_length(inputs: Mapping[str, Shape]) -> int | None:
+    """None for a model that lacks the inputs to tell it by."""
+    counts = [inputs[name][1] for name in TOKENS if len(inputs.get(name, ())) > 1]
+    return inputs[MASK][-1] - counts[0] if inputs.get(MASK) and counts else None
 
 
 def find_caches(model: Model, context: int) -> tuple[Model, list[Cache]]:
@@ -86,11 +88,11 @@ def find_caches(model: Model, context: int) -> tuple[Model, list[Cache]]:
 def with_default_sizes(declared: Declared, context: int) -> tuple[Declared, dict[str, Bounds]]:
     """One sequence, of up to a context of tokens."""
     named, defaults = {name: list(shape) for name, shape in declared.items()}, {}
-    for name in (name for name in (*_TOKENS, "position_ids", _MASK) if len(named.get(name, ())) > 1):
+    for name in (name for name in (*TOKENS, "position_ids", MASK) if len(named.get(name, ())) > 1):
         shape, new = named[name], ("sequence_length", (1, min(context, _NEW_TOKENS)))
-        length = ("total_sequence_length", (1, context)) if name == _MASK else new
+        length = ("total_sequence_length", (1, context)) if name == MASK else new
         # Some exporters give the mask's length the name of the new tokens'.
-        if name == _MASK and shape[1] in defaults:
+        if name == MASK and shape[1] in defaults:
             shape[1] = ANONYMOUS
         for axis, (label, bounds) in enumerate((("batch_size", (1, 1)), length)):
             shape[axis] = label if shape[axis] == ANONYMOUS else shape[axis]
@@ -113,6 +115,6 @@ def _cache(model: Model, past: Input, present: str, context: int) -> Cache:
     users = [node for node in model.proto.graph.node if past.name in node.input]
     is_taken_whole = len(past.dimensions) == 4 and {x.op_type for x in users} == {"GroupQueryAttention"}
     names = {each.name for each in model.inputs if len(each.dimensions or ()) > 1}
-    if own and not is_taken_whole and not (_MASK in names and names & {*_TOKENS}):
-        raise CompileError(f"the length of '{past.name}' is read from the inputs {_MASK} and {_TOKENS[0]}")
+    if own and not is_taken_whole and not (MASK in names and names & {*TOKENS}):
+        raise CompileError(f"the length of '{past.name}' is read from the inputs {MASK} and {TOKENS[0]}")
     return Cache(past, present, context, shared, own[0] if own else None, is_taken_whole)

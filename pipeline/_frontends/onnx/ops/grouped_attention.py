@@ -1,28 +1,24 @@
 """ONNX Runtime's GroupQueryAttention, with a cache that grows or one of a fixed size."""
 
 import numpy as np
-from torch_mlir.dialects import cf
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import add, cast, compare, scaled, subtract, where, widened
+from pipeline._frontends.emit.checks import checked
 from pipeline._frontends.emit.conditions import are_alike
 from pipeline._frontends.emit.indexing import gather_elements, positions
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import (
-    broadcast,
     pad,
     repeat,
     replace_axis,
     reshape,
     sliced,
     split,
-    stack,
-    transpose,
 )
-from pipeline._frontends.emit.prefix import Prefix
+from pipeline._frontends.emit.prefix import Prefix, SharedBuffer, with_rows
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.attention import as_heads, rotate, scaled_scores, weighted_sum
 from pipeline._frontends.onnx.ops.elementwise import function
@@ -53,7 +49,8 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
         # No sequence reaches past the total, so the work follows that where it is known.
         total = rows if node[6].known is None else minimum(node.number(6), rows)
         keys, values = (sliced(each, {2: slice(total)}) for each in (key, value))
-        return _attend(node, query, keys, values, at, lengths), key, value
+        result = _attend(node, query, keys, values, at, lengths)
+        return result, SharedBuffer(key, start, lengths), SharedBuffer(value, start, lengths)
     key, value = (_cache(node.optional(3 + i), new, start, rows) for i, new in enumerate((key, value)))
     return _attend(node, query, key, value, at, lengths), key, value
 
@@ -95,19 +92,9 @@ def _lengths(node: Node, past: int, rows: int) -> Tensor:
     if node[6].known is None and (node.wants(1) or node.wants(2)):
         needed = arithmetic.maximum(_column(node[6]), past)
         message = f"total_sequence_length does not give present_key {rows} rows: declare that output's shape"
-        lengths = _checked(lengths, compare("eq", needed, rows), message)
+        lengths = checked(lengths, compare("eq", needed, rows), message)
     fits = _both(compare("gt", lengths, 0), compare("le", lengths, rows))
-    return _checked(lengths, fits, f"seqlens_k is out of range for a cache of {rows} rows")
-
-
-def _checked(x: Tensor, condition: Tensor, message: str) -> Tensor:
-    """`x`, and an error after the run wherever the condition does not hold."""
-
-    def body(element: Scalar, holds: Scalar) -> Scalar:
-        cf.assert_(holds.value, message)
-        return element
-
-    return elementwise(body, x, condition)
+    return checked(lengths, fits, f"seqlens_k is out of range for a cache of {rows} rows")
 
 
 def _rotary_positions(node: Node, at: Tensor) -> Tensor:
@@ -126,11 +113,7 @@ def _rotary_positions(node: Node, at: Tensor) -> Tensor:
 def _written(past: Tensor, new: Tensor, at: Tensor) -> Tensor:
     """A buffer that past and present share. `at` has each sequence's rows, and the others stay."""
     _check_fit(past, new)
-    batch, _, count, _ = new.shape
-    columns = (broadcast(each, (batch, count)) for each in (positions(batch, 0, 2, np.int32), at))
-    places = reshape(stack(list(columns), 2), (batch * count, 2))
-    rows = reshape(transpose(new, [0, 2, 1, 3]), (batch * count, *replace_axis(new.shape, 2)[1:]))
-    return Prefix(scattered(past, places, rows, [0, 2]), 2, past.shape[2])
+    return with_rows(past, new, [0, 2], [positions(new.shape[0], 0, 2, np.int32), at])
 
 
 def _check_fit(past: Tensor, new: Tensor) -> None:
