@@ -50,7 +50,8 @@ def draw(seed):
             values.append(value)
         except UnfitError:
             del graph.proto.node[nodes:]
-    outputs = {value.name: value.tolerance for value in (values[-1], steps.pick(*values[1:], *values[-1:] * 6))}
+    earlier = [steps.pick(*values[1:])] if random.random() < 0.4 else []
+    outputs = {value.name: value.tolerance for value in (values[-1], *earlier)}
     return Program(graph.model(*outputs), dims, inputs, list(outputs.values()))
 
 

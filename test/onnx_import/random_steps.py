@@ -157,9 +157,9 @@ class Steps:
         return x.became(self.g.Gather(x.name, indices, axis=axis), x.with_size(axis, *indices.shape))
 
     def tile(self, x):
-        repeats = [1] * x.rank
-        repeats[self.axis(x)] = 2
-        return x.became(self.g.Tile(x.name, repeats), [n * size for n, size in zip(repeats, x.sizes)])
+        axis = self.axis(x)
+        repeats = [2 if other == axis else 1 for other in range(x.rank)]
+        return x.became(self.g.Tile(x.name, repeats), x.with_size(axis, 2 * x.sizes[axis]))
 
     def move(self, x):
         return self.pick(
@@ -301,7 +301,9 @@ class Steps:
         """One for each line of the last axis. Some count from the back."""
         require(1 < x.rank < 5)
         places = self.g.Mod(self.g.ArgMax(x.name, axis=-1, keepdims=0), np.int64(count))
-        return self.g.Cast(self.g.Sub(places, np.int64(2)), to=self.pick(TensorProto.INT32, TensorProto.INT64))
+        return self.g.Cast(
+            self.g.Sub(places, np.int64(2)), to=self.pick(TensorProto.INT32, TensorProto.INT64)
+        )
 
     def block_gather(self, x):
         rows, width, block = self.pick(7, 40), self.pick(16, 48, 64), self.pick(16, 32)

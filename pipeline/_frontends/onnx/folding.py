@@ -8,6 +8,7 @@ import onnx
 from pipeline._frontends.emit.scalar import bits_of
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node, static_shape
+from pipeline._frontends.onnx.ops.elementwise import check_divisor
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array
 
@@ -20,18 +21,20 @@ _FOLDED = (
     *("GatherElements", "GatherND", "ScatterElements", "ScatterND", "Tile", "Trilu"),
 )
 # These have no lowering, since the shape of their result depends on the data.
-ONLY_FOLDED = ("Compress", "NonZero", "Unique")
+_ONLY_FOLDED = ("Compress", "NonZero", "Unique")
 # Larger ones are left to the back end, which knows what is worth storing.
 _MOST_ELEMENTS = 1 << 16
 
 
 def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...]:
+    if node.op_type in ("Div", "Mod"):
+        check_divisor(node[1])
     feeds = {name: node.known(position) for position, name in enumerate(proto.input) if name}
     return _evaluate(proto, node.opset, feeds)
 
 
 def can_fold(node: Node) -> bool:
-    if node.op_type in ONLY_FOLDED:
+    if node.op_type in _ONLY_FOLDED:
         return True
     shape = static_shape(node.inferred.get(node.output_names[0]))
     if node.op_type not in _FOLDED or shape is None or math.prod(shape) > _MOST_ELEMENTS:

@@ -20,6 +20,8 @@ from pipeline_ir.sizes import Size
 _OLDEST_OPSET = 7
 # Inference reads operands that hold a size for each axis, or for each part of a split.
 _MOST_ELEMENTS_READ = 1024
+# Runtimes take what inference does not: vectors of one element for Range, and a signal of rank 2 for STFT.
+_NOT_INFERRED = ("Range", "STFT")
 
 
 def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -57,8 +59,7 @@ class Inference:
         named = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
         tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
         has_subgraph = any(each.HasField("g") for each in proto.attribute)
-        # Exporters give Range vectors of one element, which runtimes take and inference does not.
-        if len(tensors) < len(named) or has_subgraph or schema.deprecated or proto.op_type == "Range":
+        if len(tensors) < len(named) or has_subgraph or schema.deprecated or proto.op_type in _NOT_INFERRED:
             return {}
         data = {name: array for name, x in tensors.items() if (array := _data_to_read(x)) is not None}
         question = (

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node
+from pipeline._frontends.onnx.ops.elementwise import check_divisor
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, RangeError
 
@@ -54,6 +55,8 @@ def fold_sizes(node: Node) -> Tensor | None:
         return None
     if node.dtype not in (np.int32, np.int64) and (node.dtype != np.bool_ or node.op_type == "Cast"):
         return None
+    if node.op_type in ("Div", "Mod"):
+        check_divisor(node[1])
     try:
         if node.op_type in _ELEMENTWISE:
             return constant(np.frompyfunc(_ELEMENTWISE[node.op_type], len(known), 1)(*known), node.dtype)

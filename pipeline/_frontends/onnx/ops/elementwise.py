@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import add, cast, multiply, widened
+from pipeline._frontends.emit.conditions import require_at_most
 from pipeline._frontends.emit.formulas import absolute, floored_remainder, shift_left, shift_right
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
@@ -16,9 +17,10 @@ from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock
-from pipeline_errors import CompileError
+from pipeline_errors import CompileError, ModelError
 from pipeline_ir.build import create
 from pipeline_ir.dtypes import DType, element_type
+from pipeline_ir.sizes import minimum
 
 _FLOAT_FUNCTIONS = (
     *("Ceil", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sqrt"),
@@ -110,7 +112,24 @@ def softplus(x: Scalar) -> Scalar:
     return x.binary("max", 0) + log1p((-absolute(x)).apply("math.exp"))
 
 
+def check_divisor(divisor: Tensor) -> None:
+    """As far as it is known. The device checks the rest."""
+    if divisor.known is None or divisor.is_ranged or is_floating(divisor.dtype):
+        return
+    message = "an integer is divided by zero"
+    if divisor.array is None:
+        require_at_most(1, minimum(*map(abs, divisor.known.flat)), message)
+    elif not divisor.array.all():
+        raise ModelError(message)
+
+
+def _div(node: Node) -> Tensor:
+    check_divisor(node[1])
+    return arithmetic.divide(node[0], node[1])
+
+
 def _mod(node: Node) -> Tensor:
+    check_divisor(node[1])
     return (
         arithmetic.binary("rem")(node[0], node[1])
         if node.get("fmod")
@@ -193,7 +212,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Cast": lambda node: convert(node[0], dtype_from_onnx(node.require("to")), node.get("saturate", True)),
     "CastLike": lambda node: convert(node[0], node[1].dtype, node.get("saturate", True)),
     "Clip": _clip,
-    "Div": _variadic("div"),
+    "Div": _div,
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
     "Expm1": _in_f32(_expm1),

@@ -4,6 +4,7 @@ import numpy as np
 
 from pipeline._frontends.emit.arithmetic import cast, multiply, widened
 from pipeline._frontends.emit.movement import move_axis, pad, reshape, take_known
+from pipeline._frontends.emit.scalar import is_floating
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
@@ -44,8 +45,12 @@ def _dft(node: Node) -> Tensor:
 
 
 def _stft(node: Node) -> Tensor:
+    if node[0].rank < 2 or node[0].shape[2:] not in ((), (1,), (2,)) or not is_floating(node[0].dtype):
+        raise ModelError(f"a signal cannot be of type {node[0].dtype.name}{list(node[0].shape)}")
     x, step, window = reshape(node[0], (*node[0].shape[:2], -1)), node.number(1), node.optional(2)
     length = node.number(3, window.size if window else x.shape[1])
+    if window and window.shape != (length,):
+        raise ModelError(f"a window of shape {window.shape} does not fit frames of {length}")
     if step < 1 or length > x.shape[1]:
         raise ModelError(f"frames of {length} every {step} do not fit a signal of {x.shape[1]}")
     frames = take_known(x, np.add.outer(np.arange(0, x.shape[1] - length + 1, step), np.arange(length)), 1)
