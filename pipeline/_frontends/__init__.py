@@ -16,7 +16,7 @@ from pipeline_errors import ModelError, UsageError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
 
-__all__ = ["KEEPABLE", "import_model", "is_language_model"]
+__all__ = ["KEEPABLE", "format_of", "import_model", "is_language_model"]
 
 _FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
 
@@ -42,7 +42,7 @@ def import_model(
     sources = source if isinstance(source, Mapping) else {"main": source}
     if not sources:
         raise UsageError("the dict of models is empty")
-    formats = [_format_of(each) for each in sources.values()]
+    formats = [format_of(each) for each in sources.values()]
     if cached_tokens and (formats != ["onnx"] or source is sources):
         raise UsageError("--context is for a language model in GGUF or from Hugging Face, or an ONNX decoder")
     with importing(context or create_context()) as context:
@@ -53,12 +53,14 @@ def import_model(
             examples = example_inputs if source is sources else {"main": example_inputs}
             return import_programs(sources, examples or {}, shapes, kept)
         if source is sources:
+            # PyTorch's models go together, since they may share buffers.
+            in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}
+            parts = dict((None, in_torch) if name in in_torch else (name, x) for name, x in sources.items())
+            options = {"shapes": shapes, "keep": kept, "may_stay_dynamic": may_stay_dynamic}
             return merge_entries(
                 {
-                    name: import_model(
-                        each, shapes=shapes, keep=kept, context=context, may_stay_dynamic=may_stay_dynamic
-                    )
-                    for name, each in sources.items()
+                    name: import_model(part, example_inputs=example_inputs, context=context, **options)
+                    for name, part in parts.items()
                 }
             )
         if formats == ["onnx"]:
@@ -73,7 +75,7 @@ def import_model(
         return import_mlir(module, shapes, kept, may_stay_dynamic=may_stay_dynamic)
 
 
-def _format_of(source: Any) -> str:
+def format_of(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         return _format_of_file(Path(source))
     if is_mlir(source):

@@ -10,6 +10,7 @@ from frontends.harness import Function, assert_close, floats, imported, op_count
 from pipeline._frontends.functions import return_of
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, producer
+from support.command import command
 
 
 def by_index_copy(new, at, cache):
@@ -63,7 +64,7 @@ class Counter(torch.nn.Module):
 
     def forward(self, x):
         before = self.total.clone()
-        self.total += x
+        self.total.add_(x)
         return before
 
 
@@ -76,7 +77,7 @@ def test_entry_points_share_a_buffer_that_one_of_them_only_reads(driver):
     assert counter.total.tolist() == [10, 20]
 
 
-def test_saved_programs_share_a_buffer_by_its_name(tmp_path):
+def test_programs_that_were_saved_from_one_module_share_its_buffer(tmp_path):
     paths = {name: tmp_path / f"{name}.pt2" for name in ("pair", "single")}
     for path, size in zip(paths.values(), (2, 1), strict=True):
         torch.export.save(torch.export.export(Counter(), (torch.ones(size),)), path)
@@ -104,15 +105,140 @@ def test_a_buffer_may_be_empty(driver):
         assert model.state()["empty"].shape == (0, 3)
 
 
-def test_buffers_of_one_name_and_two_shapes_are_refused():
-    programs = {
-        f"size{size}": torch.export.export(
-            Function(lambda x, total: total.add_(x) + 1, floats(size)), (floats(1),)
-        )
-        for size in (2, 3)
+class Scaler(torch.nn.Module):
+    """Its `total` is a constant."""
+
+    def __init__(self, total):
+        super().__init__()
+        self.total = torch.nn.Buffer(total)
+
+    def forward(self, x):
+        return x * self.total
+
+
+class Doubler(Counter):
+    def forward(self, x):
+        return self.total.mul_(2) + x
+
+
+def as_given(name, module, x, folder):
+    return module
+
+
+def exported(name, module, x, folder):
+    return torch.export.export(module, (x,))
+
+
+def saved(name, module, x, folder):
+    torch.export.save(torch.export.export(module, (x,)), folder / f"{name}.pt2")
+    return folder / f"{name}.pt2"
+
+
+@pytest.mark.parametrize("form", [as_given, exported, saved])
+def test_different_modules_keep_buffers_of_one_name_apart(form, driver, tmp_path):
+    x, other_counter = torch.ones(2), Counter()
+    other_counter.total = torch.nn.Buffer(torch.ones(3, 2) if form is saved else torch.tensor([10.0, 20.0]))
+    modules = {
+        "add": Counter(),
+        "double": Doubler(),
+        "scale": Scaler(Counter().total),
+        "other": other_counter,
     }
-    with pytest.raises(pipeline.ModelError, match=r"buffer0.*shape or type"):
-        imported(programs)
+    sources = {name: form(name, module, x, tmp_path) for name, module in modules.items()}
+    examples = dict.fromkeys(modules, (x,)) if form is as_given else None
+    loaded = pipeline.load(pipeline.compile(sources, examples, driver.target))
+    for name in [*modules, "add", *modules]:
+        assert_close(loaded[name](x), modules[name](x))
+    assert sorted(loaded.state()) == ["add.total", "double.total", "other.total"]
+
+
+class Around(torch.nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+class Twice(Around):
+    def forward(self, x):
+        return self.inner(self.inner(x))
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_wrappers_of_one_module_share_its_buffer_unless_files_leave_that_in_doubt(persistent, tmp_path):
+    inner, x = Counter(), torch.ones(2)
+    inner.register_buffer("total", inner.total, persistent)
+    modules = {
+        name: kind(torch.nn.Sequential(inner, torch.nn.PReLU()))
+        for name, kind in [("a", Around), ("b", Twice)]
+    }
+    loaded = pipeline.load(
+        imported({name: exported(name, modules[name], x, None) for name in modules}), "reference"
+    )
+    with pytest.raises(pipeline.ModelError, match=r"whether inner\.0\.total is one buffer or two"):
+        imported({name: saved(name, module, x, tmp_path) for name, module in modules.items()})
+    for name in "abab":
+        assert_close(loaded[name](x), modules[name](x).detach())
+
+
+def test_globals_of_different_modules_stay_apart_beside_programs_that_share(driver, tmp_path):
+    text = """
+    ml_program.global private mutable @total(dense<STEP> : tensor<2xf32>) : tensor<2xf32>
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %old = ml_program.global_load @total : tensor<2xf32>
+      %new = arith.addf %old, %x : tensor<2xf32>
+      ml_program.global_store @total = %new : tensor<2xf32>
+      return %old : tensor<2xf32>
+    }"""
+    counter, x = Counter(), torch.ones(2)
+    sources = {"one": tmp_path / "one.mlir", "a": counter, "b": counter, "two": tmp_path / "two.mlir"}
+    sources["one"].write_text(text.replace("STEP", "1.0"))
+    sources["two"].write_text(text.replace("STEP", "5.0"))
+    loaded = pipeline.load(pipeline.compile(sources, {"a": (x,), "b": (x,)}, driver.target))
+    assert loaded.entry_points == tuple(sources)
+    assert [loaded[name](x)[0] for name in [*sources, *sources]] == [1, 10, 11, 5, 2, 12, 13, 6]
+
+
+def adds_to_the_first(x, first, second):
+    first.add_(x.sum())
+    return second * 2
+
+
+@pytest.mark.parametrize("view", [torch.t, lambda whole: whole[0]])
+def test_a_changed_buffer_that_overlaps_another_is_refused(view):
+    whole = floats(2, 2)
+    models = {"add": Function(lambda x, total: total.add_(x) + 1, whole), "read": Scaler(view(whole))}
+    with pytest.raises(pipeline.ModelError, match="changes buffer0, which shares memory with total"):
+        pipeline.lower(models, "imported", dict.fromkeys(models, (floats(2),)))
+    with pytest.raises(pipeline.ModelError, match="changes one of buffer0 and buffer1, which share memory"):
+        imported(Function(adds_to_the_first, whole, view(whole)), floats(2))
+
+
+def test_a_bad_index_leaves_the_references_state_and_makes_a_device_wait_for_a_reset(runtime, driver):
+    def function(at, table, calls):
+        return table.index_fill_(0, at, 7).sum() + calls.add_(1)
+
+    good, bad = torch.tensor([1]).numpy(), torch.tensor([9]).numpy()
+    module = imported(Function(function, torch.zeros(4), torch.zeros(())), good)
+    reference, loaded = (
+        pipeline.load(module, "reference"),
+        runtime.load(pipeline.compile(module, target=driver.target)),
+    )
+    for model in (reference, loaded):
+        with pytest.raises(pipeline.InputError, match="out of range"):
+            model(bad)
+    with pytest.raises(pipeline.UsageError, match="reset"):
+        loaded(good)
+    loaded.reset()
+    assert loaded(good) == reference(good) == 8
+
+
+def test_made_up_inputs_get_their_second_try_on_fresh_state(driver, tmp_path):
+    model = Function(lambda at, table: table.add_(1)[at], torch.zeros(2))
+    pipeline.compile(model, (torch.zeros(5, dtype=torch.int64),), driver.target).save(tmp_path / "model.vkm")
+    assert "[1. 1. 1. 1. 1.]" in command("run", tmp_path / "model.vkm").succeeded()
 
 
 @pytest.mark.parametrize("source", [torch.tensor(2.75), floats(4) * 9, (floats(3, 4) * 9).half()])

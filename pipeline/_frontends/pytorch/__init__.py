@@ -33,19 +33,21 @@ def import_programs(
         from pipeline._frontends.pytorch.exporting import sized_programs
         from pipeline._frontends.pytorch.graph_import import import_program
         from pipeline._frontends.pytorch.missing_ops import missing_ops
-        from pipeline._frontends.pytorch.state import find_state
+        from pipeline._frontends.pytorch.state import find_state, refuse_changes_to_shared_storage
 
         module, programs, decoders, ranges = ir.Module.create(), {}, {}, {}
+        origins = {}
         with missing_ops():
             for name, source in sources.items():
                 report("reading the model")
                 variants = sized_programs(source, examples.get(name), shapes)
                 for entry, variant in zip(entry_names(name, len(variants)), variants, strict=True):
                     plain, decoders[entry] = with_stand_ins(variant.program)
-                    ranges[entry] = variant.shapes
+                    ranges[entry], origins[entry] = variant.shapes, source
                     report("decomposing")
+                    refuse_changes_to_shared_storage(plain)
                     programs[entry] = decompose(plain)
-            state = find_state(programs)
+            state = find_state(programs, origins)
             for name, program in programs.items():
                 define = partial(import_program, module, name, program, state[name], decoders[name])
                 define_entry(module, ranges[name], define)
