@@ -226,10 +226,23 @@ class Steps:
         return moved.became(self.g.DequantizeLinear(moved.name, scale, zero, axis=axis), is_coarse=True)
 
     def float8(self, x):
-        scale, storage = np.float32(0.25), self.pick(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2)
-        zero = np.zeros((), helper.tensor_dtype_to_np_dtype(storage))
-        codes = self.g.QuantizeLinear(x.name, scale, zero)
-        return x.became(self.g.DequantizeLinear(codes, scale, zero))
+        storage, axis = self.pick(TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2), self.axis(x)
+        others = np.int64([other for other in range(x.rank) if other != axis])
+        line = self.g.ReduceMax(x.name, others, keepdims=0, noop_with_empty_axes=1)
+        scale = self.pick(np.float32(0.25), self.computed_parameters(line, np.int8)[0])
+        codes = self.g.QuantizeLinear(x.name, scale, axis=axis, output_dtype=storage)
+        return x.became(self.g.DequantizeLinear(codes, scale, axis=axis))
+
+    def half_scales(self, x):
+        """The division is rounded to f16."""
+        require(x.rank > 1)
+        dtype, axis, block = self.pick(*BYTES, *NIBBLES), self.axis(x), self.pick(2, 8, 32)
+        scales, zeros = self.computed_parameters(self.g.Slice(x.name, [0], [2**62], [axis], [block]), dtype)
+        halves = self.g.Cast(self.g.Mul(scales, np.float32(0.8125)), to=TensorProto.FLOAT16)
+        codes = self.g.QuantizeLinear(x.name, halves, zeros, axis=axis, block_size=block)
+        return x.became(
+            self.g.DequantizeLinear(codes, scales, zeros, axis=axis, block_size=block), is_coarse=True
+        )
 
     def dynamic(self, x):
         codes, scale, zero = self.g.DynamicQuantizeLinear(x.name, outputs=3)
@@ -448,5 +461,5 @@ class Steps:
             *(self.convolution, self.n_bits, self.n_bits, self.block_gather, self.block_gather),
             *(self.gather, self.gather_codes, self.integer_matmul, self.qlinear_matmul, self.gram_matrix),
             *(self.qgemm, self.matmul_to_float, self.integer_convolution, self.qlinear_elementwise),
-            *(self.qlinear_concat, self.qlinear_softmax, self.pool, self.clamp),
+            *(self.qlinear_concat, self.qlinear_softmax, self.pool, self.clamp, self.half_scales),
         )(x)

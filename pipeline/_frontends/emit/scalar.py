@@ -103,10 +103,11 @@ class Scalar:
         source, target, unsigned = type_of(self.value), type_name(dtype), is_unsigned(np.dtype(dtype))
         if source == target:
             return Scalar(self.value, unsigned)
-        if target == "i1":
-            return (self.to(np.float32) if self.floating else self).compare("ne", 0)
         if self.floating and not is_float(target) and bit_width(target) < 32:
-            return self.to(np.float32).to(np.int32).to(dtype)
+            wide = self if source == "f64" else self.to(np.float32)
+            return wide.compare("ne", 0) if target == "i1" else wide.to(np.int32).to(dtype)
+        if target == "i1":
+            return self.compare("ne", 0)
         if self.floating and "f32" not in (source, target) and min(bit_width(source), bit_width(target)) < 16:
             return self.to(np.float32).to(dtype)
         signed = not (unsigned if self.floating else self.unsigned)

@@ -28,8 +28,6 @@ _FLOAT_FUNCTIONS = (
 )
 # Up to here a constant exponent becomes multiplications, which are exact for a negative base too.
 _LARGEST_MULTIPLIED_POWER = 8
-# Nearer to zero than this, adding or subtracting one loses more digits than a short series does.
-_SERIES_RADIUS = 1 / 32
 
 
 def function(op_type: str, x: Tensor) -> Tensor:
@@ -69,7 +67,7 @@ def _unary(body: Callable[[Scalar], Scalar]) -> Lowering:
     return lambda node: elementwise(body, node[0])
 
 
-def _in_f32(body: Callable[[Scalar], Scalar]) -> Lowering:
+def _widened_unary(body: Callable[[Scalar], Scalar]) -> Lowering:
     return lambda node: cast(elementwise(body, widened(node[0])), node[0].dtype)
 
 
@@ -82,7 +80,10 @@ def _comparison(name: str) -> Lowering:
 
 
 def _clip(node: Node) -> Tensor:
-    low, high = node.optional(1) or node.get("min"), node.optional(2) or node.get("max")
+    """A bound that is left out is the last finite value of the type, so it clips an infinity."""
+    largest = float(ml_dtypes.finfo(node[0].dtype).max) if is_floating(node[0].dtype) else None
+    low = node.optional(1) or node.get("min", largest and -largest)
+    high = node.optional(2) or node.get("max", largest)
     return arithmetic.minimum(arithmetic.maximum(node[0], low), high)
 
 
@@ -90,26 +91,8 @@ def _sign(x: Scalar) -> Scalar:
     return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), x))
 
 
-def log1p(x: Scalar) -> Scalar:
-    series = x * (x * (x * (x * -0.25 + 1 / 3) - 0.5) + 1)
-    return series.where(absolute(x).compare("lt", _SERIES_RADIUS), (x + 1).apply("math.log"))
-
-
-def _log1p(node: Node) -> Tensor:
-    if node[0].dtype == np.float64:
-        raise CompileError(
-            "f64 is not supported: devices compute it in f32, in which values near -1 become -1"
-        )
-    return cast(elementwise(log1p, widened(node[0])), node[0].dtype)
-
-
-def _expm1(x: Scalar) -> Scalar:
-    series = x * (x * (x * (x / 24 + 1 / 6) + 0.5) + 1)
-    return series.where(absolute(x).compare("lt", _SERIES_RADIUS), x.apply("math.exp") - 1)
-
-
 def softplus(x: Scalar) -> Scalar:
-    return x.binary("max", 0) + log1p((-absolute(x)).apply("math.exp"))
+    return x.binary("max", 0) + (-absolute(x)).apply("math.exp").apply("math.log1p")
 
 
 def check_divisor(divisor: Tensor) -> None:
@@ -146,12 +129,18 @@ def _pow(node: Node) -> Tensor:
         )
     if is_floating(base.dtype):
         wide = widened(base)
-        return cast(
-            elementwise(lambda a, b: a.apply("math.powf", b), wide, cast(exponent, wide.dtype)), base.dtype
-        )
+        return cast(elementwise(functools.partial(_float_power, wide.dtype), wide, exponent), base.dtype)
     if is_floating(exponent.dtype):
         raise CompileError("an integer to a float power is not supported")
     return elementwise(_integer_power, base, cast(exponent, base.dtype))
+
+
+def _float_power(dtype: DType, base: Scalar, exponent: Scalar) -> Scalar:
+    if exponent.floating:
+        return base.apply("math.powf", exponent.to(dtype))
+    # A large integer loses its parity as a float.
+    magnitude = absolute(base).apply("math.powf", exponent.to(dtype))
+    return magnitude.apply("math.copysign", base).where((exponent & 1).compare("ne", 0), magnitude)
 
 
 def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
@@ -215,7 +204,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Div": _div,
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
-    "Expm1": _in_f32(_expm1),
+    "Expm1": _widened_unary(lambda x: x.apply("math.expm1")),
     "Gelu": lambda node: gelu(node[0], node.choice("approximate", "none", "tanh")),
     "Greater": _comparison("gt"),
     "GreaterOrEqual": _comparison("ge"),
@@ -224,7 +213,7 @@ LOWERINGS: dict[str, Lowering] = {
     "LeakyRelu": lambda node: leaky_relu(node[0], node.get("alpha", 0.01)),
     "Less": _comparison("lt"),
     "LessOrEqual": _comparison("le"),
-    "Log1p": _log1p,
+    "Log1p": _widened_unary(lambda x: x.apply("math.log1p")),
     "Max": _variadic("max"),
     "Mean": lambda node: arithmetic.divide(_variadic("add")(node), len(node.inputs)),
     "Min": _variadic("min"),
@@ -238,7 +227,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Reciprocal": _unary(lambda x: x.like(1) / x),
     "Relu": lambda node: arithmetic.maximum(node[0], 0),
     "Sign": _unary(_sign),
-    "Softplus": _in_f32(softplus),
+    "Softplus": _widened_unary(softplus),
     "Sub": _variadic("sub"),
     "Sum": _variadic("add"),
     "Where": lambda node: arithmetic.where(node[0], node[1], node[2]),

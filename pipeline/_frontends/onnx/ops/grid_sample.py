@@ -9,9 +9,10 @@ from pipeline._frontends.emit.arithmetic import cast, widened
 from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.loops import generic
 from pipeline._frontends.emit.movement import take_known
-from pipeline._frontends.emit.scalar import Scalar
+from pipeline._frontends.emit.scalar import Scalar, is_floating
 from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline_errors import CompileError
 
 
 def _taps(node: Node, coordinate: Scalar, size: int) -> list[tuple[Scalar, Scalar]]:
@@ -40,7 +41,8 @@ def _taps(node: Node, coordinate: Scalar, size: int) -> list[tuple[Scalar, Scala
 
 
 def _grid_sample(node: Node) -> Tensor:
-    x = widened(node[0])
+    if not is_floating((x := widened(node[0])).dtype):
+        raise CompileError(f"sampling {x.dtype.name} is not supported: cast it to a float first")
     grid = cast(node[1], x.dtype)
 
     def body(*coordinates: Scalar) -> Scalar:
@@ -49,7 +51,9 @@ def _grid_sample(node: Node) -> Tensor:
         for corner in itertools.product(*axes):
             pixels, weights = zip(*corner, strict=True)
             element = x.at(Scalar.loop_index(0), Scalar.loop_index(1), *pixels)
-            terms.append(functools.reduce(Scalar.__mul__, weights, element))
+            weight = functools.reduce(Scalar.__mul__, weights)
+            # The pixel that stands in for the padding may be infinite.
+            terms.append((element * weight).where(weight.compare("ne", 0), 0))
         return functools.reduce(Scalar.__add__, terms)
 
     columns = [take_known(grid, np.array(each), grid.rank - 1) for each in range(x.rank - 2)]

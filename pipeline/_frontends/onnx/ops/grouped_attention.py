@@ -33,6 +33,8 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
     node.refuse(k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15)
     for name in ("k_quant_type", "v_quant_type"):
         node.choice(name, "NONE")
+    if (window := node.get("local_window_size", -1)) != -1 and (window < 1 or not node.get("causal", 1)):
+        raise ModelError(f"its 'local_window_size' must be -1, or positive in causal attention, not {window}")
     query, key, value = _projections(node)
     buffers = [each.whole for each in node.inputs[3:5] if isinstance(each, Prefix)]
     count, past = query.shape[2], (buffers or [node[3]])[0].shape[2] if node.optional(3) else 0

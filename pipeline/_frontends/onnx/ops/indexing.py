@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipeline._frontends.emit import arithmetic, movement
+from pipeline._frontends.emit.checks import checked
 from pipeline._frontends.emit.conditions import are_alike, require_at_most
 from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.indexing import gather_elements, positions
@@ -103,9 +104,23 @@ def _trilu(node: Node) -> Tensor:
     return elementwise(body, x, reshape(node.optional(1) or constant(0), ()))
 
 
+def checked_lengths(lengths: Tensor, size: int) -> Tensor:
+    """Of the sequences along an axis of this size."""
+    message = f"the length of a sequence is out of range for a size of {size}"
+    if lengths.array is None:
+        fits = arithmetic.compare("eq", lengths, elementwise(lambda length: length.clamp(0, size), lengths))
+        return checked(lengths, fits, message)
+    require_at_most(0, int(lengths.array.min(initial=0)), message)
+    require_at_most(int(lengths.array.max(initial=0)), size, message)
+    return lengths
+
+
 def _reverse_sequence(node: Node) -> Tensor:
     x, time, batch = node[0], node.get("time_axis", 0), node.get("batch_axis", 1)
-    steps, lengths = positions(x.shape[time], time, x.rank), along(node[1], batch, x.rank)
+    steps, lengths = (
+        positions(x.shape[time], time, x.rank),
+        along(checked_lengths(node[1], x.shape[time]), batch, x.rank),
+    )
     sources = elementwise(
         lambda t, n: (n - t - 1).where(t.compare("lt", n), t), steps, lengths, shape=x.shape
     )

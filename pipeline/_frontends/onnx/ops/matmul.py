@@ -12,7 +12,7 @@ from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.stock import stock
-from pipeline_errors import ModelError
+from pipeline_errors import CompileError, ModelError
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -54,8 +54,12 @@ def gemm_operands(node: Node, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _gemm(node: Node) -> Tensor:
-    product = scaled(matmul(*gemm_operands(node, node[0], node[1])), node.get("alpha", 1))
-    bias, beta = node.optional(2), node.get("beta", 1)
+    bias, alpha, beta = node.optional(2), node.get("alpha", 1), node.get("beta", 1)
+    if not is_floating(node[0].dtype) and (alpha % 1 or beta % 1):
+        raise CompileError(
+            "of integers, only a whole 'alpha' and 'beta' are supported: cast to a float first"
+        )
+    product = scaled(matmul(*gemm_operands(node, node[0], node[1])), alpha)
     return add(product, scaled(bias, beta)) if bias and beta else product
 
 

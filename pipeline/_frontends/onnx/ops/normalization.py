@@ -1,8 +1,9 @@
-"""Softmax and the norms. All compute in f32, whatever their tensors' type."""
+"""Softmax and the norms. Floats narrower than f32 are computed in f32."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from pipeline._frontends.emit import rows
 from pipeline._frontends.emit.arithmetic import (
@@ -24,8 +25,9 @@ from pipeline._frontends.emit.movement import along, broadcast, reshape, take
 from pipeline._frontends.emit.rows import inverse_rms, inverse_root, standardize
 from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.emit.windows import Window, window_reduce
+from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.ops.elementwise import function, log1p
+from pipeline._frontends.onnx.ops.elementwise import function
 from pipeline._frontends.onnx.ops.reduction import softmax_view
 from pipeline._frontends.onnx.stock import stock
 from pipeline_errors import CompileError, ModelError
@@ -44,7 +46,9 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
     rest = reduction(
         "add", elementwise(lambda a: a.apply("math.exp").where(a.compare("ne", 0), 0), shifted), [axis]
     )
-    return cast(subtract(shifted, elementwise(lambda n, r: log1p(n - 1 + r), ties, rest)), x.dtype)
+    return cast(
+        subtract(shifted, elementwise(lambda n, r: (n - 1 + r).apply("math.log1p"), ties, rest)), x.dtype
+    )
 
 
 def layer_norm(x: Tensor, gain: Tensor, bias: Tensor | None, axis: int, epsilon: float) -> Tensor:
@@ -77,9 +81,9 @@ def _layer_norm(node: Node) -> tuple[Tensor, ...]:
     result = layer_norm(x, node[1], node.optional(2), axis, epsilon)
     if not node.wants(1) and not node.wants(2):
         return (result,)
-    wide, axes = cast(x, np.float32), range(axis, x.rank)
-    centre = mean(wide, axes)
-    return result, centre, inverse_rms(subtract(wide, centre), axes, epsilon)
+    wide, axes = widened(x), range(axis, x.rank)
+    centre, stash = mean(wide, axes), dtype_from_onnx(node.get("stash_type", onnx.TensorProto.FLOAT))
+    return result, cast(centre, stash), cast(inverse_rms(subtract(wide, centre), axes, epsilon), stash)
 
 
 def _skip_norm(node: Node) -> tuple[Value, ...]:

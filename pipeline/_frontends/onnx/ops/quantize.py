@@ -1,5 +1,6 @@
 """QuantizeLinear and DequantizeLinear, with scales that are constant or come at run time."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 from torch_mlir import ir
@@ -7,8 +8,10 @@ from torch_mlir import ir
 from pipeline._frontends import quantization
 from pipeline._frontends.emit.arithmetic import add, cast, divide, limits, reduction, widened
 from pipeline._frontends.emit.conditions import are_alike
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.emit.indexing import positions
 from pipeline._frontends.emit.loops import Body, elementwise, generic
-from pipeline._frontends.emit.movement import along, reshape, take_known
+from pipeline._frontends.emit.movement import along, reshape, take, take_known
 from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
 from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
@@ -23,19 +26,19 @@ from pipeline_ir.quantization import Quantization
 def quantize(
     x: Tensor, scale: Tensor, zero: Tensor | None, storage: DType, axis: int = 1, block: int = 0
 ) -> Tensor:
-    """Divides in f32, as ONNX Runtime does for every float type."""
+    """Divides in f32."""
     x, blocks = cast(x, np.float32), _blocks(x, scale, zero, axis, block)
+    low, high = limits(storage)
     if x.size == 0:
         return full(x.shape, 0, storage)
     if all(each is None or each.array is not None for each in (x, scale, zero)):
         # Weights that the exporter left as floats in front of a quantize.
         known = [x, *(_spread(each, x, axis, block) for each in (scale, zero or constant(0)))]
         values, steps, origins = (np.asarray(each.array, np.float32) for each in known)
-        codes = np.clip(np.rint(values / steps) + origins, *limits(storage))
+        codes = np.fmin(np.fmax(np.rint(values / steps) + origins, low), high)
         return constant(codes.astype(np.int64).astype(storage))
     if static := _static_parameters(x, scale, zero, storage, blocks):
         return x.alike(casts.quantize(x.padded, static), storage)
-    low, high = limits(storage)
 
     def body(value: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
         code = (value / step.to(np.float32)).apply("math.roundeven")
@@ -158,18 +161,26 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block: int) -> Tensor:
     if parameter.size == 1:
         return reshape(parameter, ())
     axis = x.axis(axis if x.rank > 1 else 0)
-    return (
-        take_known(parameter, np.arange(x.shape[axis]) // block, axis)
-        if block > 0
-        else along(parameter, axis, x.rank)
-    )
+    if block <= 0:
+        return along(parameter, axis, x.rank)
+    if is_ranged([size := x.shape[axis]]):
+        return take(parameter, divide(positions(size, 0, 1, np.int32), block), axis)
+    return take_known(parameter, np.arange(size) // block, axis)
+
+
+def _precision(node: Node) -> DType:
+    """Of the division. Its default was f32, and since opset 23 is the type of the scale."""
+    if node.get("precision"):
+        return dtype_from_onnx(node.get("precision"))
+    is_half = node[1].dtype in (np.float16, ml_dtypes.bfloat16)
+    return node[1].dtype if is_half and node.opset >= 23 else np.dtype(np.float32)
 
 
 def _quantize_linear(node: Node) -> Tensor:
     x, scale, zero = node[0], node[1], node.optional(2)
     storage = zero.dtype if zero else dtype_from_onnx(node.get("output_dtype") or onnx.TensorProto.UINT8)
     layout = node.get("axis", 1), node.get("block_size", 0)
-    precision = dtype_from_onnx(node.get("precision") or onnx.TensorProto.FLOAT)
+    precision = _precision(node)
     if not is_floating(storage) and precision == np.float32:
         return quantize(x, scale, zero, storage, *layout)
     _blocks(x, scale, zero, *layout)

@@ -21,6 +21,7 @@ from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, parameter_count
 from pipeline._frontends.onnx.ops.control_flow import check_steps
+from pipeline._frontends.onnx.ops.indexing import checked_lengths
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
 from pipeline_errors import ModelError
@@ -119,7 +120,8 @@ def _unroll(
     shares = pad(direction.project(x, 1), [0, 0, 0], [len(steps) - length, 0, 0])
     lengths, shortest = constant([length], np.int32), least(length)
     if given := direction.node.optional(4):
-        lengths, shortest = given, 0 if given.array is None else given.array.min(initial=len(steps))
+        lengths = checked_lengths(given, length)
+        shortest = 0 if given.array is None else given.array.min(initial=len(steps))
     for step in steps[:: -1 if backwards else 1]:
         following = cell(direction, _row(shares, step), *states)
         outputs[step] = following[0]

@@ -27,6 +27,11 @@ def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
     return _sum(arithmetic.multiply(x, x), axes)
 
 
+def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The sum of integers need not fit their type."""
+    return arithmetic.mean(cast(x, np.int64) if x.dtype in (np.int32, np.uint32) else x, axes)
+
+
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     shift = elementwise(lambda top: top.where((top - top).compare("eq", 0), 0), reduction("max", x, axes))
     return arithmetic.add(function("Log", _sum(function("Exp", arithmetic.subtract(x, shift)), axes)), shift)
@@ -38,7 +43,7 @@ _REDUCERS: dict[str, Reducer] = {
     "ReduceLogSum": lambda x, axes: function("Log", _sum(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: reduction("max", x, axes),
-    "ReduceMean": arithmetic.mean,
+    "ReduceMean": _mean,
     "ReduceMin": lambda x, axes: reduction("min", x, axes),
     "ReduceProd": lambda x, axes: reduction("mul", x, axes),
     "ReduceSum": _sum,
@@ -49,7 +54,7 @@ _REDUCERS: dict[str, Reducer] = {
 def reduce_node(node: Node, x: Tensor, axes: Sequence[int] | None, reducer: Reducer) -> Tensor:
     if not axes:
         axes = [] if node.get("noop_with_empty_axes") else range(x.rank)
-    axes = [x.axis(axis) for axis in axes]
+    axes = sorted({x.axis(axis) for axis in axes})
     result = cast(reducer(widened(x), axes), x.dtype)
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     return result if node.get("keepdims", 1) else reshape(result, kept)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import cast, scaled, subtract
+from pipeline._frontends.emit.arithmetic import cast, scaled, subtract, widened
 from pipeline._frontends.emit.loops import generic
 from pipeline._frontends.emit.movement import take_known
 from pipeline._frontends.emit.scalar import Scalar
@@ -15,6 +15,7 @@ from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline_errors import ModelError
 from pipeline_ir import build
+from pipeline_ir.dtypes import DType
 
 # Samples along one axis of a bin. The cap keeps a box that is infinite or NaN from looping for ever.
 _MOST_SAMPLES = 1 << 14
@@ -24,6 +25,7 @@ _MOST_SAMPLES = 1 << 14
 class _Bin:
     """One result's share of its box, along an axis of `size` pixels."""
 
+    dtype: DType
     size: int
     start: Scalar
     extent: Scalar
@@ -31,17 +33,17 @@ class _Bin:
 
     def taps(self, sample: Scalar) -> list[tuple[Scalar, Scalar]]:
         """The two pixels that a sample reads, with their weights."""
-        at = self.start + (sample.to(np.float32) + 0.5) * self.extent / self.samples.to(np.float32)
+        at = self.start + (sample.to(self.dtype) + 0.5) * self.extent / self.samples.to(self.dtype)
         inside = at.compare("ge", -1) & at.compare("le", self.size)
         at = at.clamp(0, self.size - 1).where(inside, 0)
         below = at.to(np.int32)
-        share = at - below.to(np.float32)
+        share = at - below.to(self.dtype)
         pairs = [(below, -share + 1), ((below + 1).binary("min", self.size - 1), share)]
         return [(pixel.to_index(), weight.where(inside, 0)) for pixel, weight in pairs]
 
 
 def _roi_align(node: Node) -> Tensor:
-    x, boxes, images = cast(node[0], np.float32), cast(node[1], np.float32), node[2]
+    x, boxes, images = widened(node[0]), widened(node[1]), node[2]
     if boxes.shape != (images.size, 4) or not x.size:
         raise ModelError(f"boxes of shape {boxes.shape} do not fit {images.size} indices into {x.shape}")
     averages = node.choice("mode", "avg", "max") == "avg"
@@ -54,8 +56,8 @@ def _roi_align(node: Node) -> Tensor:
         extent = (high - low if centred else (high - low).binary("max", 1)) / shape[axis]
         fitting = extent.apply("math.ceil").apply("arith.maxnumf", 0).binary("min", _MOST_SAMPLES)
         samples = extent.like(node.get("sampling_ratio")) if node.get("sampling_ratio", 0) > 0 else fitting
-        place = Scalar(build.astype(build.loop_index(axis), np.float32))
-        return _Bin(x.shape[axis], low + place * extent, extent, samples.to(np.int32))
+        place = Scalar(build.astype(build.loop_index(axis), x.dtype))
+        return _Bin(x.dtype, x.shape[axis], low + place * extent, extent, samples.to(np.int32))
 
     def body(left: Scalar, top: Scalar, right: Scalar, bottom: Scalar, image: Scalar) -> Scalar:
         rows, columns = bin_along(2, top, bottom), bin_along(3, left, right)
@@ -72,10 +74,10 @@ def _roi_align(node: Node) -> Tensor:
 
         initial = left.like(0 if averages else -np.inf)
         total = Scalar(build.for_loop(build.index(0), count.to_index().value, [initial.value], step)[0])
-        return (total / count.to(np.float32) if averages else total).where(count.compare("gt", 0), 0)
+        return (total / count.to(x.dtype) if averages else total).where(count.compare("gt", 0), 0)
 
     edges = [take_known(boxes, np.array(each), 1) for each in range(4)]
-    return cast(generic(body, [(each, [0]) for each in (*edges, images)], shape, np.float32), node[0].dtype)
+    return cast(generic(body, [(each, [0]) for each in (*edges, images)], shape, x.dtype), node[0].dtype)
 
 
 LOWERINGS: dict[str, Lowering] = {"RoiAlign": _roi_align}

@@ -50,8 +50,9 @@ def _resize(node: Node) -> Tensor:
     transform = node.get("coordinate_transformation_mode", "asymmetric" if is_legacy else "half_pixel")
     crops = transform == "tf_crop_and_resize"
     axes = [x.axis(axis) for axis in node.get("axes", range(x.rank))]
+    real = _position_type(x, mode)
     regions: Iterable[Sequence[float]] = (
-        node.known(1).astype(np.float32).reshape(2, -1).T if crops else [(0, 1)] * len(axes)
+        node.known(1).astype(real).reshape(2, -1).T if crops else [(0, 1)] * len(axes)
     )
     masks = []
     for axis, (scale, count), region in zip(axes, _targets(node, axes), regions, strict=True):
@@ -61,7 +62,7 @@ def _resize(node: Node) -> Tensor:
         if is_ranged([size, count]):
             x = _resized_in_range(node, x, axis, (scale, count), mode, transform)
             continue
-        at = _source_positions(transform, size, count, np.float32(scale), *region)
+        at = _source_positions(transform, size, count, real(scale), *region)
         if mode == "nearest":
             nearest = np.floor(at) + (at - np.floor(at) > _threshold(node, scale))
             x = take_known(x, np.clip(nearest, 0, size - 1).astype(np.int64), axis)
@@ -76,7 +77,7 @@ def _resize(node: Node) -> Tensor:
 
 def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: str, transform: str) -> Tensor:
     """The device finds the source positions, with the roundings of `_source_positions`."""
-    size, (scale, count) = x.shape[axis], target
+    size, (scale, count), real = x.shape[axis], target, _position_type(x, mode)
     if mode == "cubic" or transform not in _IN_RANGE or node.get("exclude_outside") or node.get("antialias"):
         raise RangeError(
             f"{describe(size if is_ranged([size]) else count)}, and a range takes only plain nearest and "
@@ -84,7 +85,7 @@ def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: s
         )
 
     def source(place: Scalar) -> Scalar:
-        at, old, new = (place.like(each).to(np.int32).to(np.float32) for each in (place, size, count))
+        at, old, new = (place.like(each).to(np.int32).to(real) for each in (place, size, count))
         if transform == "align_corners":
             return at * (old - 1) / (new - 1).binary("max", 1)
         margin = 0 if transform == "asymmetric" else 0.5
@@ -103,8 +104,13 @@ def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: s
         share = (position - first).to(x.dtype)
         return read(first) * (-share + 1) + (read(first + 1) * share).where(share.compare("ne", 0), 0)
 
-    positions = tabulate([count], np.float32, source)
+    positions = tabulate([count], real, source)
     return tabulate(replace_axis(x.shape, axis, count), x.dtype, element)
+
+
+def _position_type(x: Tensor, mode: str) -> type[np.floating]:
+    """ONNX Runtime computes positions in f32, and for the nearest pixel their last bit decides ties."""
+    return np.float64 if x.dtype == np.float64 and mode != "nearest" else np.float32
 
 
 def _threshold(node: Node, scale: float) -> float:
@@ -140,10 +146,9 @@ def _targets(node: Node, axes: list[int]) -> list[_Target]:
 
 
 def _source_positions(
-    transform: str, size: int, count: int, scale: np.float32, start: float, end: float
+    transform: str, size: int, count: int, scale: np.floating, start: float, end: float
 ) -> Array:
-    """In f32, as ONNX Runtime computes them: for the nearest pixel, the last bit decides ties."""
-    at, last = np.arange(count, dtype=np.float32), size - 1
+    at, last = np.arange(count, dtype=scale.dtype), size - 1
     match transform:
         case "asymmetric":
             return at / scale

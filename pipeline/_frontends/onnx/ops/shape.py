@@ -27,6 +27,8 @@ _CONSTANT_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
+# ONNX Runtime slices up to these as far as the axis goes, even backwards.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 def _constant(node: Node) -> Tensor:
@@ -46,10 +48,11 @@ def _range(node: Node) -> Tensor:
     start, limit, delta = (node.number(position) for position in range(3))
     if is_ranged([start, limit]) and delta:
         return counting(start, maximum(-((start - limit) // delta), 0), delta, node[0].dtype)
-    if not delta or not math.isfinite(count := (limit - start) / delta):
+    if not delta or not math.isfinite(ratio := (limit - start) / delta):
         raise ModelError(f"it cannot count from {start} to {limit} in steps of {delta}")
-    check_size([math.ceil(count)])
-    return constant((start + np.arange(math.ceil(count)) * delta).astype(node[0].dtype))
+    count = -((start - limit) // delta) if isinstance(delta, int) else math.ceil(ratio)
+    check_size([count])
+    return constant((start + np.arange(count) * delta).astype(node[0].dtype))
 
 
 def _eye(node: Node) -> Tensor:
@@ -100,18 +103,19 @@ def _slice(node: Node) -> Tensor:
         node.get("axes", range(len(starts)), operand=3),
         node.get("steps", [1] * len(starts), operand=4),
     )
-    # Going backwards from before the front, Python takes nothing and ONNX takes the first element.
-    return movement.sliced(
-        node[0],
-        {
-            axis: slice(maximum(start, -node[0].shape[axis]) if step < 0 else start, end, step)
-            for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
-        },
-    )
+    slices = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step < 0:
+            # From before the front, Python takes nothing and ONNX takes the first element.
+            start, end = maximum(start, -node[0].shape[axis]), None if end in _OPEN_ENDS else end
+        slices[axis] = slice(start, end, step)
+    return movement.sliced(node[0], slices)
 
 
 def _split(node: Node) -> tuple[Tensor, ...]:
     axis, count = node[0].axis(node.get("axis", 0)), len(node.output_names)
+    if node.get("num_outputs", count) != count:
+        raise ModelError(f"its 'num_outputs' is {node.get('num_outputs')}, but it has {count} outputs")
     size = node[0].shape[axis]
     ends = [minimum(n * -(-size // count), size) for n in range(count + 1)]
     even = [end - start for start, end in itertools.pairwise(ends)]
