@@ -9,6 +9,7 @@ from onnx import helper
 
 import pipeline
 from onnx_import.graphs import Graph, floats, reseed, run_onnx_runtime
+from support.command import command
 from support.marks import repeats
 from support.ranges import poison
 
@@ -174,14 +175,16 @@ def test_a_smaller_batch_leaves_the_other_sequences_alone(style, driver, runtime
 @each_style
 def test_no_call_reads_the_past_of_an_earlier_text(style, driver, runtime):
     model, artifact = compiled(style)
-    nothing_written, a_shorter_text = [(1, 1, 1)], [(1, 0, 9), (1, 0, 3), (1, 4, 1)]
+    a_gap, a_shorter_text = [(1, 0, 1), (1, 2, 1)], [(1, 0, 9), (1, 0, 3), (1, 4, 1)]
     one_row_after_two = [(2, 0, 9), (2, 0, 4), (1, 4, 1), (2, 5, 1)]
     with runtime.load(artifact) as loaded:
-        for *steps, too_much in (nothing_written, a_shorter_text, one_row_after_two):
+        for *steps, too_much in (a_gap, a_shorter_text, one_row_after_two):
             (sequences := Sequences(model, loaded)).decode(*steps)
             with pytest.raises(pipeline.InputError, match=NOT_WRITTEN):
                 sequences.decode(too_much)
             loaded.reset()
+        # The past starts as zeros.
+        Sequences(model, loaded).decode((1, 7, 1), (1, 7, 2), (2, 5, 1), (2, 6, 1))
 
 
 @pytest.mark.parametrize("style", repeats(["concatenated", "multi_head", "stacked"], quick=["concatenated"]))
@@ -206,6 +209,12 @@ def test_a_past_of_a_fixed_size_starts_anew_with_each_text(driver):
         sequences.decode((2, 0, 3), (2, 3, 1), (1, 0, 1), (1, 1, 3), (2, 4, 2))
         with pytest.raises(pipeline.InputError, match="must keep all of a sequence's past or none"):
             sequences.decode((1, 5, 1))
+
+
+@each_style
+def test_a_benchmark_needs_no_earlier_calls(style, driver, tmp_path):
+    compiled(style)[1].save(path := tmp_path / "decoder.vkm")
+    command("bench", path, "--seconds", "0").succeeded()
 
 
 def test_a_past_that_nothing_fills_is_refused():

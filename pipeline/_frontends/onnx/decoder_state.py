@@ -86,8 +86,10 @@ class DecoderState:
             raise CompileError(f"the length of the past is read from the inputs {MASK} and {TOKENS[0]}")
         position = positions(record.shape[1], 1, 3, np.int32)
         is_kept, is_dropped = compare("lt", position, kept), compare("ge", position, kept)
-        updated = where(is_kept, record, cast(compare("lt", position, total), np.int32))
-        is_safe = _either(_either(is_dropped, compare("ne", record, 0)), is_hidden)
+        # Until its first call, a sequence has a past of zeros. So a benchmark can start at any position.
+        is_own = _either(compare("ne", record, 0), compare("eq", narrowed(record, 1, 0, 1), 0))
+        updated = cast(where(is_kept, is_own, compare("lt", position, total)), np.int32)
+        is_safe = _either(_either(is_dropped, is_own), is_hidden)
         updated = checked(updated, is_safe, _NOT_WRITTEN)
         if self._recurrent:
             is_whole = _either(_either(is_kept, compare("eq", record, 0)), self._is_new_text())

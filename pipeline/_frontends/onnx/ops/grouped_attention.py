@@ -39,7 +39,9 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
     buffers = [each.whole for each in node.inputs[3:5] if isinstance(each, Prefix)]
     count, past = query.shape[2], (buffers or [node[3]])[0].shape[2] if node.optional(3) else 0
     rows = past if len(buffers) == 2 else _cache_rows(node, past, count)
-    lengths = _lengths(node, past, rows)
+    # In a shared buffer the work follows the total, where that is known. No sequence may reach past it.
+    total = minimum(node.number(6), rows) if len(buffers) == 2 and node[6].known is not None else rows
+    lengths = _lengths(node, past, total)
     fresh = _column(node[16]) if node.optional(16) else count
     start = arithmetic.maximum(subtract(lengths, fresh), 0) if past != 0 else full((1, 1), 0, np.int32)
     at = add(start, positions(count, 1, 2, np.int32))
@@ -48,8 +50,6 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
         query, key = rotate(query, *rotation), rotate(key, *rotation)
     if len(buffers) == 2:
         key, value = _written(buffers[0], key, at), _written(buffers[1], value, at)
-        # No sequence reaches past the total, so the work follows that where it is known.
-        total = rows if node[6].known is None else minimum(node.number(6), rows)
         keys, values = (sliced(each, {2: slice(total)}) for each in (key, value))
         result = _attend(node, query, keys, values, at, lengths)
         return result, SharedBuffer(key, start, lengths), SharedBuffer(value, start, lengths)
