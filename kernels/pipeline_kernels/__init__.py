@@ -3,6 +3,7 @@
 from pipeline_kernels._ceilings import ceiling_program
 from pipeline_kernels._dispatch.isolate import isolate, needed_elements
 from pipeline_kernels._dispatch.phase import form_dispatches
+from pipeline_kernels._emit.elements import BODY_OPS
 from pipeline_kernels._generate import generate_kernels
 from pipeline_kernels._options import Options
 from pipeline_kernels._problems import tuning_problems
@@ -11,6 +12,7 @@ from pipeline_kernels._read_program import read_program
 from pipeline_kernels._targets import PROFILES, Target, resolve_target
 
 __all__ = [
+    "BODY_OPS",
     "PROFILES",
     "Function",
     "Options",

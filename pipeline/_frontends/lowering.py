@@ -1,6 +1,7 @@
 """From any mix of the torch dialect and upstream's, down to the IR that the `imported` phase promises."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from torch_mlir import ir
 
@@ -28,7 +29,7 @@ from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import nested_ops, producer
+from pipeline_ir.traversal import arguments_of, nested_ops, producer
 
 # These are torch-mlir's own pipelines, less the passes that inline, quantize, and verify its contract.
 _FROM_ONNX = "func.func(convert-torch-onnx-to-torch{allow-non-finites=true},canonicalize)"
@@ -46,14 +47,20 @@ _CROSSING = "torch_c.from_builtin_tensor"
 _FINALIZE = "func.func(torch-finalizing-backend-type-conversion)"
 
 
-def lower_module(module: ir.Module, *, keep: Sequence[str] = (), dynamic: bool = False) -> None:
-    """Lowers in place, and raises a CompileError that lists whatever is left. With `dynamic`, `?` may be."""
+def lower_module(module: ir.Module, *, keep: Sequence[str] = ()) -> None:
+    """Lowers what a front end has built, in place, and raises a CompileError that lists whatever is left."""
+    lower_to_linalg(module, partial(_lower_torch, keep=keep))
+    check_legal(module)
+
+
+def lower_to_linalg(module: ir.Module, lower_torch: Callable[[ir.Module], None]) -> None:
+    """An op that cannot be lowered stays, or leaves a refusal in its place."""
     inline_calls(module)
     boundary.record_unsigned_types(module)
     lower_dialects(module)
     _load_weights(module)
     if _is_in_torch_dialect(module):
-        _lower_torch(module, keep)
+        lower_torch(module)
     if has_dynamic_shapes(module):
         opaque.hide(module)
         refine_shapes(module, in_torch=False)
@@ -63,7 +70,6 @@ def lower_module(module: ir.Module, *, keep: Sequence[str] = (), dynamic: bool =
     boundary.expose_storage_types(module)
     opaque.reveal(module)
     remove_unused_ops(module)
-    check_legal(module, dynamic=dynamic)
 
 
 def tidy_module(module: ir.Module) -> None:
@@ -77,9 +83,12 @@ def tidy_module(module: ir.Module) -> None:
 
 
 def _is_in_torch_dialect(module: ir.Module) -> bool:
-    return any(
-        is_vtensor(each.type) for function in functions(module) for each in return_of(function).operands
-    ) or any(op.name.startswith("torch") for op in module_ops(module))
+    ports = (
+        x for function in functions(module) for x in (*arguments_of(function), *return_of(function).operands)
+    )
+    return any(is_vtensor(x.type) for x in ports) or any(
+        op.name.startswith("torch") for op in module_ops(module)
+    )
 
 
 def _load_weights(module: ir.Module) -> None:
@@ -104,24 +113,44 @@ def _load_weights(module: ir.Module) -> None:
 
 
 def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
-    opaque.hide(module)
     if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
+        opaque.hide(module)
         run_passes(module, _FROM_ONNX)
-    if has_dynamic_shapes(module):
-        refine_shapes(module, in_torch=True)
+    settle_torch_shapes(module)
     outline_kept_ops(module, keep)
+    decompose(module)
+    torch_to_linalg(module)
+
+
+def settle_torch_shapes(module: ir.Module) -> None:
+    if has_dynamic_shapes(module):
+        opaque.hide(module)
+        refine_shapes(module, in_torch=True)
+
+
+def decompose(module: ir.Module) -> bool:
+    """Lowers the ops of `torch_ops`, and has torch-mlir decompose the rest. Says whether there were any."""
     lower_own_ops(module)
     _cancel_crossings(module)
-    opaque.hide(module)
-    opaque.hide_unknown_operators(module)
-    run_passes(module, _DECOMPOSE)
+    ops = [op for op in module_ops(module) if op.name.startswith("torch.")]
+    # torch-mlir would stop at the first of these, and without its name.
+    for op in [op for op in ops if op.name == "torch.operator"]:
+        opaque.refuse(op, f"{torch_name(op)} is not supported")
+    if ops:
+        opaque.hide(module)
+        run_passes(module, _DECOMPOSE)
+    return bool(ops)
+
+
+def torch_to_linalg(module: ir.Module) -> None:
     lower_own_ops(module)
+    _cancel_crossings(module)
     lower_dynamic_views(module)
     opaque.hide(module)
     run_passes(module, _TO_LINALG)
     remove_unused_ops(module)
     # Finalizing would stop at the first op that is left. The gate lists them all.
-    if not any(op.name.removeprefix("opaque.").startswith("torch.") for op in nested_ops(module.operation)):
+    if not any(op.name.startswith(("torch.", opaque.REFUSED)) for op in nested_ops(module.operation)):
         run_passes(module, _FINALIZE)
 
 

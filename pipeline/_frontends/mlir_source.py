@@ -4,24 +4,31 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
 
+from pipeline._extras import require_extra
+from pipeline._frontends import opaque
+from pipeline._frontends.dialects.arith import settle_attributes
 from pipeline._frontends.dialects.stablehlo import (
     call_decompositions,
     is_portable_artifact,
     read_portable_artifact,
 )
 from pipeline._frontends.dynamic import pad_to_ranges
-from pipeline._frontends.functions import functions, inline_calls, remove_unused_ops
-from pipeline._frontends.legality import check_legal, check_structure
-from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.entries import merge_entries
+from pipeline._frontends.functions import functions, inline_calls, module_ops, remove_unused_ops
+from pipeline._frontends.legality import check_legal, check_structure, refuse_unknown_elements, with_refusals
+from pipeline._frontends.lowering import lower_to_linalg
 from pipeline._frontends.ml_program import legalize_globals
 from pipeline._frontends.shapes import Shapes
-from pipeline._frontends.static_shapes import dynamic_entry_points, specialize_entry_points
+from pipeline._frontends.static_shapes import dynamic_entry_points, fixed_shapes, specialize_entry_points
+from pipeline._frontends.torch_dialect import lower_torch_dialect
+from pipeline._frontends.torch_values import torch_name
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
@@ -29,7 +36,7 @@ from pipeline_ir.editing import clone_module
 from pipeline_ir.foreign import read_foreign
 from pipeline_ir.locations import file_name
 from pipeline_ir.strings import check_strings
-from pipeline_ir.traversal import body_of, functions_by_name, nested_ops
+from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, symbol_name, top_level_ops
 
 _NAME_OF_TEXT_IN_MEMORY = "-"
 
@@ -128,15 +135,49 @@ def import_mlir(
     check_structure(module)
     call_decompositions(module)
     inline_calls(module)
+    if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
+        _import_onnx_operators(module, shapes, keep)
+        return module
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
     ranged = {} if dynamic else specialize_entry_points(module, shapes)
     if ranged and keep:
         raise UsageError("--keep does not go with a range of sizes for MLIR")
-    lower_module(module, keep=keep, dynamic=dynamic or bool(ranged))
-    if ranged:
-        for name, inputs in ranged.items():
+    refuse_unknown_elements(module)
+    settle_attributes(module)
+    with with_refusals(module):
+        lower_to_linalg(module, partial(lower_torch_dialect, keep=keep, stays_dynamic=dynamic))
+    unsized = {name: fixed_shapes(function) for name, function in _with_deferred_ops(module).items()} | ranged
+    check_legal(module, dynamic=dynamic or bool(unsized))
+    if unsized:
+        for name, inputs in unsized.items():
             pad_to_ranges(module, functions_by_name(module)[name], inputs)
         remove_unused_ops(module)
         check_legal(module)
     return module
+
+
+def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> None:
+    require_extra("onnx", "ONNX operators in MLIR")
+    from pipeline._frontends.onnx import import_onnx
+    from pipeline._frontends.onnx.from_dialect import model_of
+
+    entries = {symbol_name(function): function for function in signature.entry_points(module)}
+    imported = {
+        name: import_onnx(model_of(function), shapes=shapes, keep=keep, context=module.context)
+        for name, function in entries.items()
+    }
+    for function in entries.values():
+        function.erase()
+    merged = merge_entries(imported)
+    for function in functions(merged):
+        module.body.append(function)
+
+
+def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:
+    """One may have them even at fixed sizes, since upstream infers no shape for a `torch.operator`."""
+    return {
+        symbol_name(function): function
+        for function in signature.entry_points(module)
+        if any(op.name == opaque.DEFERRED for op in top_level_ops(function))
+    }

@@ -12,6 +12,8 @@ from pipeline_ir.traversal import nested_ops
 
 QCAST = "opaque.quant.qcast"
 CONSTANT = "opaque.arith.constant"
+# An op that cannot compile, and a torch op that waits for its sizes.
+REFUSED, DEFERRED = "pending.refusal", "pending.call"
 _PREFIX = "opaque."
 # Shape arithmetic and scalars have to fold. Weights must not.
 LARGEST_VISIBLE_CONSTANT = 64
@@ -25,11 +27,16 @@ def hide(module: ir.Module, *, weights: bool = True) -> None:
             _rename(op, _PREFIX + op.name)
 
 
-def hide_unknown_operators(module: ir.Module) -> None:
-    """torch-mlir would stop at the first of them, and without its name. The gate lists them all."""
-    for op in nested_ops(module.operation):
-        if op.name == "torch.operator" and not len(op.regions):
-            _rename(op, _PREFIX + op.name)
+def refuse(op: ir.Operation, reason: str) -> None:
+    """Leaves a placeholder for the op, so that lowering goes on and one error can name every such op."""
+    with before(op):
+        placeholder = ir.Operation.create(
+            REFUSED,
+            [result.type for result in op.results],
+            list(op.operands),
+            {"reason": ir.StringAttr.get(reason)},
+        )
+    replace_op(op, *placeholder.results)
 
 
 def reveal(module: ir.Module) -> None:

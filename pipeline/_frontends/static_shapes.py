@@ -50,6 +50,13 @@ def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict
     return ranged
 
 
+def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
+    """Those of its arguments' dimensions that have no `?`."""
+    return {
+        name: tuple(x for x in shape if isinstance(x, int)) for name, shape in _declared(function).items()
+    }
+
+
 def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
     declared: dict[str, list[int | str]] = {}
     arguments = zip(body_of(function).arguments, signature.argument_attributes(function), strict=True)
@@ -112,6 +119,8 @@ def _step_over(op: ir.Operation) -> bool:
             op.operands[position] = _static_source(operand)
         update_type(op.parent)
         return False
+    if op.name == "tensor.reshape":
+        op.operands[0] = _static_source(op.operands[0])
     if len(op.results) != 1 or not is_dynamic(op.result):
         return False
     operands, old = [_static_source(operand) for operand in op.operands], op.result.type

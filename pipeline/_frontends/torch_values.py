@@ -3,6 +3,7 @@
 import enum
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from pipeline_errors import CompileError
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
 from pipeline_ir.editing import replace_op
+from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import producer
 
 _UNKNOWN_SIZE = -1
+_PLAIN_VTENSOR = re.compile(r"!torch\.vtensor<\[.*\],(?!unk)\w+>")
+_CONSTANTS = {f"torch.constant.{kind}" for kind in ("int", "float", "number", "bool", "str", "device")}
 
 
 class Unknown(enum.Enum):
@@ -26,21 +30,43 @@ class Unknown(enum.Enum):
 RUN_TIME = Unknown.RUN_TIME
 
 
+@remembered
+def _text(type_: ir.Type) -> str:
+    return str(type_)
+
+
 def is_vtensor(type_: ir.Type) -> bool:
-    return not isinstance(type_, ir.ShapedType) and str(type_).startswith("!torch.vtensor")
+    return not isinstance(type_, ir.ShapedType) and _text(type_).startswith("!torch.vtensor")
 
 
 def is_dynamic(value: ir.Value) -> bool:
     """Whether a tensor of either kind has a size, or a rank, that is not known."""
     if isinstance(value.type, ir.ShapedType):
         return not value.type.has_static_shape
-    text = str(value.type)
+    text = _text(value.type)
     return text.startswith("!torch.vtensor") and ("?" in text or "[" not in text)
+
+
+def element_name(value: ir.Value) -> str | None:
+    """Of a torch tensor, such as `ui8`. None for any other value."""
+    text = "" if isinstance(value.type, ir.ShapedType) else _text(value.type)
+    if not text.startswith(("!torch.vtensor", "!torch.tensor")):
+        return None
+    return text.rpartition(",")[2].removesuffix(">") if "," in text else "unk"
+
+
+def has_known_type(value: ir.Value) -> bool:
+    """Whether it is a vtensor of known rank, whose elements are plain numbers."""
+    return is_vtensor(value.type) and bool(_PLAIN_VTENSOR.fullmatch(_text(value.type)))
 
 
 def shape_and_dtype(value: ir.Value | ir.Type) -> tuple[tuple[int, ...], DType]:
     """The shape and the type, with its sign, of a vtensor. The bindings have no class for it."""
-    text = str(value.type if isinstance(value, ir.Value) else value)
+    return _shape_and_dtype(_text(value.type if isinstance(value, ir.Value) else value))
+
+
+@lru_cache(4096)
+def _shape_and_dtype(text: str) -> tuple[tuple[int, ...], DType]:
     match = re.fullmatch(r"!torch\.vtensor<\[(.*)\],(.+)>", text)
     if match is None:
         raise CompileError(f"expected a tensor of known rank and type, not {text}")
@@ -60,11 +86,14 @@ def _signed_name(dtype: DType) -> str:
     return ("u" if dtype.name.startswith("u") else "s") + name
 
 
-def to_builtin(value: ir.Value) -> ir.Value:
-    shape, dtype = shape_and_dtype(value)
+def builtin_type(vtensor: ir.Type) -> ir.Type:
+    shape, dtype = shape_and_dtype(vtensor)
     sizes = [ir.ShapedType.get_dynamic_size() if size == _UNKNOWN_SIZE else size for size in shape]
-    type_ = ir.RankedTensorType.get(sizes, element_type(dtype))
-    return ir.Operation.create("torch_c.to_builtin_tensor", [type_], [value]).result
+    return ir.RankedTensorType.get(sizes, element_type(dtype))
+
+
+def to_builtin(value: ir.Value) -> ir.Value:
+    return ir.Operation.create("torch_c.to_builtin_tensor", [builtin_type(value.type)], [value]).result
 
 
 def from_builtin(value: ir.Value, type_: ir.Type) -> ir.Value:
@@ -90,15 +119,16 @@ def literal(array: Array) -> ir.Value:
 
 def constant_value(value: ir.Value) -> Any:
     """What a torch value holds at compile time: an array, number, string, list or None. Else RUN_TIME."""
-    if producer(value, "torch.constant.none"):
+    op = producer(value)
+    name = op and op.name
+    if name == "torch.constant.none":
         return None
-    if op := producer(value, "torch.prim.ListConstruct"):
+    if op and name == "torch.prim.ListConstruct":
         items = [constant_value(operand) for operand in op.operands]
         return RUN_TIME if any(item is RUN_TIME for item in items) else items
-    if op := producer(value, *(f"torch.constant.{kind}" for kind in ("int", "float", "bool", "str"))):
+    if op and name in _CONSTANTS:
         return op.attributes["value"].value
-    crossing = producer(value, "torch_c.from_builtin_tensor")
-    source = crossing.operands[0] if crossing else value
+    source = op.operands[0] if op and name == "torch_c.from_builtin_tensor" else value
     if op := producer(source, "torch.vtensor.literal", "arith.constant", opaque.CONSTANT):
         return read_attribute(op.attributes["value"]).view(shape_and_dtype(value)[1])
     return RUN_TIME

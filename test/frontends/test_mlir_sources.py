@@ -12,6 +12,7 @@ from torch_mlir import fx, ir
 import pipeline
 import zoo
 from frontends.harness import Function, assert_close, floats, imported, op_counts
+from support.command import command
 from support.marks import repeats
 
 ROUNDING = """\
@@ -204,13 +205,43 @@ def test_attention_that_is_still_one_op(dialect, heads, options, save, driver):
     assert_close(pipeline.load(artifact)(*inputs), model(*inputs))
 
 
-def test_onnx_operators_as_torch_mlir_imports_them(save):
-    text = """!t = !torch.vtensor<[4],f32>
-      func.func @main(%x: !t) -> !t attributes {torch.onnx_meta.opset_version = 21 : si64} {
-        %y = torch.operator "onnx.Floor"(%x) : (!t) -> !t
-        return %y : !t
+def test_binary_metadata_is_left_unread(save):
+    metadata = r'{tfl.description = "\E9", tfl.metadata = {CONVERSION = "\10\00\FF", all = ["\80", "\81"]}}'
+    text = ROUNDING.replace("func.func", f"module attributes {metadata} {{ func.func") + "}"
+    text = text.replace("%x: tensor<4xf32>", r'%x: tensor<4xf32> {tf.index_path = ["\FE"]}')
+    for path in (save(text), save(bytecode(text), "model.mlirbc")):
+        assert run(path, X).tolist() == ROUNDED
+        command("compile", path, "--target", "portable", "-o", path.with_suffix(".vkm")).succeeded()
+        assert "tfl.metadata" in command("opt", path, "--optimize").succeeded()
+
+
+def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
+    text = """!t = tensor<2xi32>  !v = !torch.vtensor<[2],f32>  !c = tensor<complex<f32>>
+      func.func @main(%x: !t, %v: !v, %goes_on: i1, %row: tensor<1x2x1xi32>, %at: tensor<1x2xi32>)
+          -> (!t, !t, !v, !v, tensor<1x2x1xi32>, !c) {
+        %half = torch.constant.float 0.5
+        %none = torch.constant.none
+        %a = stablehlo.popcnt %x : !t
+        %b = math.cttz %x : !t
+        %loop = scf.while (%now = %b) : (!t) -> !t {
+          scf.condition(%goes_on) %now : !t
+        } do {
+        ^body(%next: !t):
+          %twice = arith.addi %next, %next : !t
+          scf.yield %twice : !t
+        }
+        %c = torch.operator "torch.aten.digamma"(%v) : (!v) -> !v
+        %d = torch.aten.bernoulli.p %c, %half, %none : !v, !torch.float, !torch.none -> !v
+        %e = tosa.scatter %row, %at, %row
+            : (tensor<1x2x1xi32>, tensor<1x2xi32>, tensor<1x2x1xi32>) -> tensor<1x2x1xi32>
+        %f = arith.constant dense<(1.0, 2.0)> : !c
+        return %a, %loop, %c, %d, %e, %f : !t, !t, !v, !v, tensor<1x2x1xi32>, !c
       }"""
-    assert run(save(text), X).tolist() == [0, 0, 1, 100]
+    with pytest.raises(pipeline.CompileError) as error:
+        imported(save(text))
+    names = "stablehlo.popcnt math.cttz scf.while aten.digamma"
+    names += " tosa.scatter complex<f32>"
+    assert [name for name in names.split() if name not in str(error.value)] == []
 
 
 ELIDED = """func.func @main() -> tensor<99xf32> {
@@ -247,6 +278,11 @@ BAD = {
         "func.func @f(%m: memref<2xf32>) { return }",
         pipeline.CompileError,
         "memref<2xf32> is not supported",
+    ),
+    "a complex constant": (
+        ELIDED.replace("99xf32", "complex<f32>").replace("dense_resource<__elided__>", "dense<(1.0, 2.0)>"),
+        pipeline.CompileError,
+        "model.mlir:2:.*complex<f32> is not supported",
     ),
     "two foreign ops": (
         """func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {

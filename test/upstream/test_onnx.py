@@ -8,12 +8,13 @@ from torch_mlir import ir
 
 import pipeline
 from onnx_import.graphs import Graph
+from pipeline._frontends.lowering import lower_module
 from pipeline_errors import CompileError
 from pipeline_ir.context import create_context, importing
 
 
 def lower_with_torch_mlir(op, inputs, result, attributes=""):
-    """One ONNX op as torch-mlir alone lowers it."""
+    """One ONNX op as torch-mlir alone lowers it. A user's file does not come this way."""
 
     def type_of(array):
         element = {"float32": "f32", "uint8": "ui8", "int32": "si32"}[array.dtype.name]
@@ -29,7 +30,8 @@ def lower_with_torch_mlir(op, inputs, result, attributes=""):
       return %r : {returned}
     }}"""
     with importing(create_context()):
-        return pipeline.lower(ir.Module.parse(text), "imported")
+        lower_module(module := ir.Module.parse(text))
+        return module
 
 
 def torch_mlir_result(op, inputs, result, attributes=""):

@@ -6,7 +6,6 @@ from pipeline._frontends import opaque
 from pipeline._frontends.dialects import stablehlo, tosa
 from pipeline._frontends.dialects.stablehlo_sizes import settle_sizes
 from pipeline._frontends.functions import module_ops
-from pipeline._frontends.legality import refuse
 from pipeline_ir.traversal import nested_ops
 
 _DIALECTS = {"tosa": tosa, "stablehlo": stablehlo}
@@ -18,16 +17,18 @@ def lower_dialects(module: ir.Module) -> None:
         return
     if "stablehlo" in names:
         settle_sizes(module)
-    ops = nested_ops(module.operation)
-    found = {name: [op for op in ops if op.name.startswith(f"{name}.")] for name in _DIALECTS}
-    refuse(
-        (f"{op.name} {problem}", op.location)
-        for name, dialect in _DIALECTS.items()
-        for op in found[name]
-        if (problem := dialect.problem(op))
-    )
+    for op in module_ops(module):
+        if problems := [
+            f"{inner.name} {problem}" for inner in nested_ops(op) if (problem := _problem(inner))
+        ]:
+            opaque.refuse(op, problems[-1])
     for name, dialect in _DIALECTS.items():
-        if found[name]:
+        if name in names:
             dialect.prepare(module)
             opaque.hide(module, weights=False)
             dialect.lower(module)
+
+
+def _problem(op: ir.Operation) -> str | None:
+    dialect = _DIALECTS.get(op.name.partition(".")[0])
+    return dialect and dialect.problem(op)

@@ -6,6 +6,7 @@ from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo
 
 from pipeline._frontends.dialects.codes import has_quant_types, run_on_codes
+from pipeline._frontends.dialects.integer_sums import run_on_integers
 from pipeline._frontends.functions import module_ops
 from pipeline_errors import ModelError
 from pipeline_ir.build import apply, convert, create, empty_like, generic, scalar, tensor_type
@@ -16,6 +17,7 @@ from pipeline_ir.editing import before, replace_op
 from pipeline_ir.quantization import Quantization, is_quantized
 from pipeline_ir.tensors import cast
 from pipeline_ir.traversal import body_of, nested_ops
+from pipeline_ir.values import type_of
 
 
 def _named(names: str) -> frozenset[str]:
@@ -75,13 +77,38 @@ def problem(op: ir.Operation) -> str | None:
         return "is not supported"
     if op.name in _REDUCTIONS and has_quant_types(op) and not _keeps_codes(op):
         return "on quant types is supported only as a maximum or a minimum"
+    if op.name == "stablehlo.power" and str(op.result.type.element_type).startswith("ui"):
+        return "is not supported on unsigned integers"
+    return _attribute_problem(op)
+
+
+def _attribute_problem(op: ir.Operation) -> str | None:
+    """Upstream ignores these attributes. `precision_config` only lets a device be less exact."""
+    if "TOTALORDER" in _text_of(op, "compare_type"):
+        return "is not supported with TOTALORDER"
+    if "TOLERANCE" in _text_of(op, "result_accuracy"):
+        return "is not supported with a result_accuracy of its own"
+    if "algorithm" in op.attributes:
+        algorithm = _stablehlo.DotAlgorithm(op.attributes["algorithm"])
+        rounded_to = [algorithm.lhs_precision_type, algorithm.rhs_precision_type]
+        is_split = algorithm.lhs_component_count > 1 or algorithm.rhs_component_count > 1
+        if is_split or rounded_to != [operand.type.element_type for operand in op.operands]:
+            return "is not supported with an algorithm that rounds its operands"
+        if algorithm.accumulation_type.width > max(op.result.type.element_type.width, 32):
+            return f"is not supported with an algorithm that sums in {algorithm.accumulation_type}"
     return None
+
+
+def _text_of(op: ir.Operation, attribute: str) -> str:
+    return str(op.attributes[attribute]) if attribute in op.attributes else ""
 
 
 def prepare(module: ir.Module) -> None:
     for op in module_ops(module):
         if op.name == "stablehlo.optimization_barrier":
             replace_op(op, *op.operands)
+        elif op.name in CHECKED and run_on_integers(op):
+            continue
         elif op.name in ("stablehlo.uniform_quantize", "stablehlo.uniform_dequantize"):
             with before(op):
                 replace_op(op, _quantized(_dequantized(op.operands[0]), op.result.type))
@@ -89,10 +116,19 @@ def prepare(module: ir.Module) -> None:
             (run_on_codes if _keeps_codes(op) else _run_on_floats)(op)
     for op in module_ops(module):
         if op.name in _PRODUCTS:
-            _widen_factors(op)
+            _widen_operands(op, [op.result.type.element_type] * 2)
+            if "algorithm" in op.attributes:
+                del op.attributes["algorithm"]
+        elif op.name in _REDUCTIONS:
+            _widen_operands(op, [result.type.element_type for result in op.results] * 2)
         elif op.name in _OWN:
             with before(op):
                 replace_op(op, _OWN[op.name](op))
+    for op in nested_ops(module.operation):
+        # Upstream would add booleans modulo two.
+        if op.name == "stablehlo.add" and type_of(op.result) == "i1":
+            with before(op):
+                replace_op(op, create("stablehlo.or", op.result.type, list(op.operands)))
 
 
 def lower(module: ir.Module) -> None:
@@ -121,11 +157,10 @@ def _run_on_floats(op: ir.Operation) -> None:
         op.result.replace_all_uses_except(codes, codes.owner.operation)
 
 
-def _widen_factors(op: ir.Operation) -> None:
-    """Upstream would extend unsigned factors as signed ones."""
-    element = op.result.type.element_type
+def _widen_operands(op: ir.Operation, elements: list[ir.Type]) -> None:
+    """Upstream would extend unsigned factors as signed ones, and cannot reduce into a wider type."""
     with before(op):
-        for position, operand in enumerate(op.operands):
+        for position, (operand, element) in enumerate(zip(op.operands, elements, strict=True)):
             if operand.type.element_type != element:
                 op.operands[position] = create(
                     "stablehlo.convert", tensor_type(operand.type.shape, element), [operand]

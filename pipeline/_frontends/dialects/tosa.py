@@ -1,18 +1,23 @@
 """TOSA. Its ops carry their own zero points and multipliers, so a quant type only names the storage."""
 
+import math
+
+import ml_dtypes
 from torch_mlir import ir
 
 from pipeline._frontends.dialects.broadcasts import assert_full_size
 from pipeline._frontends.dialects.codes import has_quant_types, run_on_codes
 from pipeline._frontends.functions import module_ops
 from pipeline_ir.build import apply, scalar
+from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
+from pipeline_ir.dtypes import is_float
 from pipeline_ir.dynamic import DynamicSize, mixed_list, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.predicates import compare
 from pipeline_ir.tensors import cast, pad
-from pipeline_ir.traversal import nested_ops, returned_values, terminator
-from pipeline_ir.values import is_tensor
+from pipeline_ir.traversal import body_of, nested_ops, returned_values, terminator
+from pipeline_ir.values import is_tensor, type_of
 
 _CHECKED = """
 abs add argmax arithmetic_right_shift avg_pool2d bitwise_and bitwise_not bitwise_or bitwise_xor cast ceil
@@ -23,6 +28,7 @@ reduce_min reduce_product reduce_sum rescale reshape resize reverse rsqrt select
 tanh tile transpose transpose_conv2d
 """
 CHECKED = frozenset(f"tosa.{name}" for name in _CHECKED.split())
+_EXTREMES = ("tosa.argmax", "tosa.max_pool2d", "tosa.reduce_max", "tosa.reduce_min")
 # Upstream's own pipeline validates against one profile. It also decomposes a padded depthwise convolution
 # into invalid IR, so here the named ops go first, and again after a transposed convolution has become them.
 _TO_LINALG = (
@@ -36,7 +42,13 @@ def problem(op: ir.Operation) -> str | None:
         return "is not supported"
     if op.name == "tosa.rescale" and "INEXACT" in str(op.attributes["rounding_mode"]):
         return "is not supported with INEXACT_ROUND"
+    if op.name == "tosa.max_pool2d" and _is_on_floats(op) and "IGNORE" in str(op.attributes["nan_mode"]):
+        return "is not supported with the nan_mode IGNORE"
     return None
+
+
+def _is_on_floats(op: ir.Operation) -> bool:
+    return isinstance(op.operands[0].type.element_type, ir.FloatType)
 
 
 def prepare(module: ir.Module) -> None:
@@ -47,7 +59,11 @@ def prepare(module: ir.Module) -> None:
 
 def lower(module: ir.Module) -> None:
     has_own_branches = any(op.name == "scf.if" for op in module_ops(module))
+    extremes = {op.location.attr for op in module_ops(module) if op.name in _EXTREMES and _is_on_floats(op)}
     run_passes(module, _TO_LINALG)
+    for op in module_ops(module) if extremes else ():
+        if op.name in ("linalg.fill", "tensor.pad") and op.location.attr in extremes:
+            _start_from_infinity(op)
     for op in nested_ops(module.operation):
         if op.name == "math.ctlz":
             with before(op):
@@ -56,6 +72,15 @@ def lower(module: ir.Module) -> None:
             _fix_amounts(op)
         elif op.name == "scf.if" and not has_own_branches and all(map(is_tensor, op.results)):
             _forbid_stretching(op)
+
+
+def _start_from_infinity(op: ir.Operation) -> None:
+    """Upstream starts a maximum or a minimum from the last finite number, which an infinity cannot beat."""
+    holder = op if op.name == "linalg.fill" else terminator(body_of(op))
+    filler, number = holder.operands[0], read_constant(holder.operands[0])
+    if number is not None and is_float(type_of(filler)) and abs(number) == ml_dtypes.finfo(number.dtype).max:
+        with before(op):
+            holder.operands[0] = scalar(math.copysign(math.inf, float(number)), filler.type)
 
 
 def _forbid_stretching(branch: ir.Operation) -> None:

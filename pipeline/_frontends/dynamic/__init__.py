@@ -5,6 +5,7 @@ from functools import partial
 
 from torch_mlir import ir
 
+from pipeline._frontends import opaque
 from pipeline._frontends.dynamic.ops import rebuild
 from pipeline._frontends.dynamic.values import Values
 from pipeline._frontends.emit.padding import packed, unpacked
@@ -45,7 +46,8 @@ def _define(module: ir.Module, old: ir.Operation, sizes: InputSizes) -> None:
                 with op.location:
                     values.update(zip(op.results, rebuild(op, values), strict=True))
             except (CompileError, ModelError) as error:
-                raise type(error)(f"{describe_location(op.location)}: {op.name}: {error}") from None
+                name = "" if op.name == opaque.DEFERRED else f"{op.name}: "
+                raise type(error)(f"{describe_location(op.location)}: {name}{error}") from None
         results = list(map(values.tensor, returned_values(old)))
         ir.Operation.create("func.return", operands=list(map(packed, results)))
     update_type(function)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._frontends import opaque
 from pipeline._frontends.dynamic import integers
 from pipeline._frontends.dynamic.values import Known, Values, known_from, with_element
 from pipeline._frontends.emit import movement, rows
@@ -18,6 +19,7 @@ from pipeline._frontends.emit.padding import laid_out
 from pipeline._frontends.emit.ranged import stretch
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant, full
+from pipeline._frontends.torch_dialect.ops import lower_deferred
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
@@ -41,6 +43,9 @@ _REFUSAL = "it cannot take a range of sizes"
 
 
 def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
+    if op.name == opaque.DEFERRED:
+        operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
+        return [_signless(result) for result in lower_deferred(op, operands)]
     if op.name == "cf.assert" and values.is_size(op.operands[0]):
         integers.require(op, values)
         return []
@@ -61,6 +66,11 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
     if op.name.startswith(("arith.", "math.", "quant.")) or op.name == "tensor.bitcast":
         return [_placewise(op, values)]
     raise RangeError(_REFUSAL)
+
+
+def _signless(x: Tensor) -> Tensor:
+    """As the types of the old function are."""
+    return x.alike(x.padded, x.dtype.name[1:]) if isinstance(x, Tensor) and x.dtype.kind == "u" else x
 
 
 def _from_elements(op: ir.Operation, values: Values) -> Known | None:

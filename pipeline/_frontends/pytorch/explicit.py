@@ -18,33 +18,23 @@ from pipeline._frontends.pytorch.nodes import (
     split_arguments,
     value_of,
 )
-from pipeline._frontends.pytorch.ops import LOWERINGS, POINTWISE
+from pipeline._frontends.pytorch.ops import LOWERINGS
+from pipeline._frontends.pytorch.ops.call import DIMENSIONS
+from pipeline._frontends.pytorch.ops.promotion import (
+    COMPARISONS,
+    HALVES,
+    PROMOTING,
+    computing_type,
+    keeps_factor_in_f32,
+)
 
-_HALVES = (torch.float16, torch.bfloat16)
-_QUARTERS = (torch.float8_e4m3fn, torch.float8_e5m2)
-_DIMENSIONS = ("dim", "dims", "dim1", "dim2", "dimension")
 # The arguments that take no part in promotion.
 _SELECTORS = ("condition", "index", "indices", "alpha")
-
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "signbit")
-_JOINS = ("cat", "copy", "index_put", "scatter", "select_scatter", "slice_scatter")
-_SUMS = (
-    *("sum", "prod", "mean", "cumsum", "cumprod", "logcumsumexp", "scatter_add", "scatter_reduce"),
-    *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
-    *("_softmax", "native_layer_norm", "cummax", "cummin"),
-)
-# PyTorch computes these on 16-bit floats as they are. Any other op computes in f32, and rounds once.
-_IN_HALF = (
-    *(*_COMPARISONS, *_JOINS, "add", "sub", "mul", "div", "fmod", "remainder"),
-    *("neg", "abs", "relu", "where", "clamp", "maximum", "minimum"),
-)
-# On booleans, these ask whether the result for integers is other than zero.
-_COUNTING = ("add", "mul", "pow", "sum", "prod", "cumsum", "cumprod", "scatter_add", "scatter_reduce")
 
 
 def count_dimensions_from_the_front(node: Node, _: Builder) -> None:
     arguments = arguments_of(node)
-    if op_name(node) not in LOWERINGS or not (names := [name for name in _DIMENSIONS if name in arguments]):
+    if op_name(node) not in LOWERINGS or not (names := [name for name in DIMENSIONS if name in arguments]):
         return
     counted = node if op_name(node) in ("cat", "unsqueeze") else node.args[0]
     rank = max(value_of(counted).dim(), 1)
@@ -56,7 +46,7 @@ def count_dimensions_from_the_front(node: Node, _: Builder) -> None:
 
 def promote(node: Node, build: Builder) -> None:
     name, arguments = op_name(node), arguments_of(node)
-    if name not in (*POINTWISE, *_JOINS, *_SUMS):
+    if name not in PROMOTING:
         return
     operands = [
         each.name
@@ -64,13 +54,10 @@ def promote(node: Node, build: Builder) -> None:
         if each.name not in _SELECTORS and arguments[each.name] is not None and _is_operand(each)
     ]
     common = _common_type(node, [arguments[each] for each in operands])
-    unrounded = "other" if common in _HALVES and _takes_factor_in_f32(name, arguments) else None
-    computed = common
-    takes_steps = name not in _IN_HALF or unrounded or arguments.get("alpha", 1) != 1
-    if (common in _HALVES and takes_steps) or (common in _QUARTERS and name == "mul"):
-        computed = torch.float32
-    elif common == torch.bool and name in _COUNTING:
-        computed = torch.int32
+    factor_rank = len(getattr(value_of(arguments.get("other")), "shape", ()))
+    unrounded = "other" if keeps_factor_in_f32(name, _name_of(common), factor_rank) else None
+    has_factor = bool(unrounded) or arguments.get("alpha", 1) != 1
+    computed = getattr(torch, computing_type(name, _name_of(common), has_factor=has_factor))
 
     def converted(operand: Any, rounded: bool) -> Any:
         if isinstance(operand, list):
@@ -98,7 +85,7 @@ def _is_operand(argument: Any) -> bool:
 
 
 def _common_type(node: Node, operands: list[Any]) -> torch.dtype:
-    if op_name(node) in _COMPARISONS:
+    if op_name(node) in COMPARISONS:
         kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
         return elementwise_dtypes(*value_of(operands), type_promotion_kind=kind)[1]
     if op_name(node) == "abs":
@@ -106,13 +93,12 @@ def _common_type(node: Node, operands: list[Any]) -> torch.dtype:
     return (value_of(node) if is_tensor(node) else value_of(node)[0]).dtype
 
 
-def _takes_factor_in_f32(name: str, arguments: dict[str, Any]) -> bool:
-    """A number that multiplies or divides 16-bit floats is not rounded to their type first."""
-    return name in ("mul", "div") and not getattr(value_of(arguments["other"]), "shape", ())
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _rounded(number: float, dtype: torch.dtype) -> float:
-    if dtype not in _HALVES:
+    if _name_of(dtype) not in HALVES:
         return number
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         return torch.tensor(float(number)).to(dtype).item()

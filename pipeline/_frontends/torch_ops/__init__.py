@@ -4,6 +4,7 @@ from types import MappingProxyType
 
 from torch_mlir import ir
 
+from pipeline._frontends import opaque
 from pipeline._frontends.functions import module_ops
 from pipeline._frontends.torch_ops import attention, bags, copies, indexed_update, quantized, rowwise
 from pipeline._frontends.torch_values import is_dynamic, replace, torch_name
@@ -17,20 +18,21 @@ OWN_LOWERINGS = MappingProxyType(
 )
 
 
+def is_lowered_here(op: ir.Operation) -> bool:
+    if torch_name(op) not in OWN_LOWERINGS:
+        return False
+    return not any(map(is_dynamic, [*op.operands, *op.results])) or quantized.takes_dynamic_sizes(op)
+
+
 def lower_own_ops(module: ir.Module) -> None:
     """A lowering builds the op's results as builtin tensors, or returns None to leave it to torch-mlir."""
-    for op in module_ops(module):
-        if (lowering := OWN_LOWERINGS.get(torch_name(op))) and _has_needed_sizes(op):
+    for op in [op for op in module_ops(module) if is_lowered_here(op)]:
+        try:
             with before(op):
-                try:
-                    results = lowering(op)
-                except (CompileError, ModelError) as error:
-                    raise type(error)(
-                        f"{describe_location(op.location)}: {torch_name(op)}: {error}"
-                    ) from None
+                results = OWN_LOWERINGS[torch_name(op)](op)
                 if results is not None:
                     replace(op, *results)
-
-
-def _has_needed_sizes(op: ir.Operation) -> bool:
-    return not any(map(is_dynamic, [*op.operands, *op.results])) or quantized.takes_dynamic_sizes(op)
+        except CompileError as error:
+            opaque.refuse(op, f"{torch_name(op)}: {error}")
+        except ModelError as error:
+            raise ModelError(f"{describe_location(op.location)}: {torch_name(op)}: {error}") from None

@@ -9,7 +9,6 @@ from torch_mlir.dialects import arith
 from pipeline._frontends.torch_ops.operands import Lowering
 from pipeline._frontends.torch_values import shape_and_dtype, to_builtin
 from pipeline_ir.build import astype, elementwise, scalar
-from pipeline_ir.dtypes import element_type
 from pipeline_ir.predicates import compare
 
 
@@ -27,17 +26,9 @@ def _copy(op: ir.Operation) -> list[ir.Value]:
     return [x if source == target else elementwise([x], target, body)]
 
 
-def _reinterpret(op: ir.Operation) -> list[ir.Value] | None:
-    (old_shape, old), (shape, dtype) = shape_and_dtype(op.operands[0]), shape_and_dtype(op.result)
-    if old_shape != shape or np.bool_ in (old, dtype):
-        return None
-    return [elementwise([to_builtin(op.operands[0])], dtype, lambda x: arith.bitcast(element_type(dtype), x))]
-
-
 LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
     {
         "dim_order_ops._to_dim_order_copy": _copy,
         "dim_order_ops._clone_dim_order": _copy,
-        "aten.view.dtype": _reinterpret,
     }
 )

@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith
 
-from pipeline._frontends.scatter import accumulate, accumulate_along, overwrite
+from pipeline._frontends.scatter import accumulate, overwrite
 from pipeline._frontends.torch_ops.operands import Lowering, option
 from pipeline._frontends.torch_values import is_vtensor, shape_and_dtype, to_builtin
 from pipeline_errors import CompileError
@@ -16,7 +16,7 @@ from pipeline_ir import build
 from pipeline_ir.build import astype, broadcast_indexing, elementwise, scalar
 from pipeline_ir.dtypes import DType, is_float, type_name
 from pipeline_ir.predicates import compare
-from pipeline_ir.tensors import concat, reshape, take
+from pipeline_ir.tensors import concat, reshape
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of
 
@@ -95,35 +95,5 @@ def _put_under_mask(
     )
 
 
-def _scatter(op: ir.Operation) -> list[ir.Value] | None:
-    """The coordinates are formulas, which a kernel computes in place. torch-mlir stores each in turn."""
-    destination, indices, source = (to_builtin(op.operands[each]) for each in (0, 2, 3))
-    rank, batch = len(shape_of(destination)), shape_of(indices)
-    if not rank or len(batch) != rank or not math.prod(batch):
-        return None
-    axis, count = option(op.operands[1]) % rank, math.prod(batch)
-
-    def column(dim: int) -> ir.Value:
-        if dim == axis:
-            return elementwise([indices], np.int64, lambda each: astype(each, np.int64))
-        return build.generate(batch, np.int64, lambda at: astype(at[dim], np.int64))
-
-    columns = [reshape(column(dim), [count, 1]) for dim in range(rank)]
-    updates = reshape(take(source, list(map(range, batch))), [count])
-    return [overwrite(destination, concat(columns, 1) if rank > 1 else columns[0], updates, range(rank))]
-
-
-def _scatter_add(op: ir.Operation) -> list[ir.Value] | None:
-    destination, indices, source = (to_builtin(op.operands[each]) for each in (0, 2, 3))
-    shape, dtype = shape_and_dtype(op.result)
-    if not shape or len(shape_of(indices)) != len(shape):
-        return None
-    axis = option(op.operands[1]) % len(shape)
-    return [accumulate_along(destination, indices, source, axis, lambda new, old: _add(dtype, old, new))]
-
-
 _PUTS = ("index_put", "index_put.hacked_twin", "_index_put_impl", "_unsafe_index_put.hacked_twin")
-LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
-    {f"aten.{name}": _index_put for name in _PUTS}
-    | {"aten.scatter.src": _scatter, "aten.scatter_add": _scatter_add}
-)
+LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType({f"aten.{name}": _index_put for name in _PUTS})
