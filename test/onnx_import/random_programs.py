@@ -13,14 +13,18 @@ import numpy as np
 import onnx
 
 import pipeline
+from backend.harness import compiled
+from backend.targets import as_gpu
 from onnx_import.graphs import Graph, run_onnx_runtime
 from onnx_import.isolation import in_a_process
 from onnx_import.random_steps import Steps, UnfitError, Value, require
 from pipeline._runtime.base_model import as_list
+from pipeline.runtime import Device
 from support.ranges import drawn_sizes, poison
 
 RIGHT, WRONG, REFUSED = "right", "WRONG", "REFUSED"
 MOST_ELEMENTS, CALLS = 40_000, 5
+TARGETS = ("auto", "portable", "nvidia", "auto", "amd", "adreno", "mali")
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,11 @@ class Program:
 def draw(seed):
     random = np.random.default_rng(seed)
     steps = Steps(graph := Graph(25), random)
-    dims = {"batch": steps.pick((1, 1), (1, 3), (2, 4)), "length": steps.pick((1, 8), (2, 19), (3, 70))}
-    width = steps.pick(8, 16, 24, 32, 40)
+    dims = {
+        "batch": steps.pick((1, 1), (1, 3), (2, 4)),
+        "length": steps.pick((1, 8), (2, 19), (3, 70), (1, 150)),
+    }
+    width = steps.pick(8, 16, 24, 32, 40, 64)
     shapes = [(*sizes, width) for sizes in drawn_sizes(list(dims.values()), CALLS, seed)]
     inputs = [np.float32(np.round(random.standard_normal(shape) * 16) / 16) for shape in shapes]
     values = [Value(graph.input(inputs[0], "x", [*dims, width]), list(np.array(shapes).T))]
@@ -55,9 +62,16 @@ def draw(seed):
     return Program(graph.model(*outputs), dims, inputs, list(outputs.values()))
 
 
-def check(seed, target="auto"):
-    program = draw(seed)
-    with pipeline.load(pipeline.compile(program.model, dims=program.dims, target=target)) as loaded:
+def compile_for(program, target, device):
+    """A GPU's kernels are held to what the device can do."""
+    if target in ("auto", "portable"):
+        return pipeline.compile(program.model, dims=program.dims, target=target)
+    return compiled(pipeline.lower(program.model, "optimized", dims=program.dims), as_gpu(device, target))
+
+
+def check(seed):
+    program, device = draw(seed), Device()
+    with pipeline.load(compile_for(program, TARGETS[seed % len(TARGETS)], device), device) as loaded:
         for x in program.inputs:
             results = zip(as_list(poison(loaded)(x)), run_onnx_runtime(program.model, {"x": x}), strict=True)
             for (actual, expected), tolerance in zip(results, program.tolerances, strict=True):
@@ -65,9 +79,9 @@ def check(seed, target="auto"):
                 np.testing.assert_allclose(actual, expected, 0, bound, err_msg=f"at {x.shape}", strict=True)
 
 
-def judge(seed, target):
+def judge(seed):
     try:
-        check(seed, target)
+        check(seed)
     except AssertionError as error:
         return WRONG, str(error)
     except pipeline.PipelineError as error:
@@ -79,13 +93,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--target", default="auto")
     options = parser.parse_args()
     # Loads the compiler once, before the forks.
-    pipeline.compile((program := draw(0)).model, dims=program.dims, target="portable")
+    compile_for(draw(0), "portable", None)
     counts = collections.Counter()
     for seed in range(options.first, options.first + options.count):
-        outcome, reason = in_a_process(judge, seed, options.target)
+        outcome, reason = in_a_process(judge, seed)
         counts[outcome] += 1
         if outcome != RIGHT:
             print(f"{seed}: {outcome}: {' '.join(reason.split())[:300]}", flush=True)

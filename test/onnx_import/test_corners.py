@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import pipeline
-from onnx_import.graphs import Graph, floats, run_ours
+from onnx_import.graphs import Graph, codes, floats, run_ours, scales
 from pipeline_errors import CompileError, InputError, ModelError
 
 pytestmark = pytest.mark.usefixtures("driver")
@@ -96,6 +96,11 @@ def grouped(g, **attributes):
     return g.microsoft("GroupQueryAttention", *operands, num_heads=2, kv_num_heads=2, **attributes)
 
 
+def ragged_experts(g):
+    layer = codes(np.uint8, 2, 48, 24), scales(2, 48, 2), None
+    return g.microsoft("QMoE", g.input(floats(1, 48)), g.input(floats(1, 2)), *layer, *layer, block_size=32)
+
+
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
@@ -103,6 +108,7 @@ def grouped(g, **attributes):
         (lambda g: g.GridSample(g.input(I32([[[[1]]]])), floats(1, 1, 1, 2)), CompileError, "sampling int32"),
         (lambda g: grouped(g, local_window_size=0), ModelError, "local_window_size"),
         (lambda g: grouped(g, local_window_size=2, causal=0), ModelError, "local_window_size"),
+        (ragged_experts, CompileError, "'block_size' must divide rows of 48"),
         (lambda g: g.Split(g.input(floats(6)), num_outputs=2, outputs=3)[0], ModelError, "num_outputs"),
         (lambda g: g.STFT(g.input(floats(1, 9)), 1, floats(4), 5), ModelError, "does not fit frames of 5"),
     ],

@@ -94,6 +94,10 @@ def _packed(node: Node, layer: int) -> tuple[Tensor, Tensor, Tensor]:
     grid = (*codes.shape[:2], math.prod(scales.shape[2:]))
     if not scales.size or codes.shape[2] % grid[2]:
         raise ModelError(f"scales of shape {scales.shape} do not fit weights of shape {codes.shape}")
+    if grid[2] > 1 and node.get("block_size", 0) not in (0, codes.shape[2] // grid[2]):
+        raise CompileError(
+            f"its 'block_size' must divide rows of {codes.shape[2]} into {grid[2]} whole blocks"
+        )
     if node.optional(11 + layer):
         zeros = constant(unpack(node.known(11 + layer), bits)[..., : scales.shape[-1]])
         zeros = reshape(as_bytes(zeros), grid)
