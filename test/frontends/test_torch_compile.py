@@ -4,7 +4,9 @@ import copy
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
+import pipeline
 from frontends.harness import assert_close, floats
 
 
@@ -60,3 +62,115 @@ def test_a_write_that_pytorch_does_not_count_gives_new_results():
     compiled(x)
     model.weight.data += 1
     assert_close(compiled(x), model(x))
+
+
+def writes_through_a_view_after_a_break(x):
+    whole = x * 2
+    column = whole[:, 1]
+    torch._dynamo.graph_break()
+    column /= column.max()
+    return whole, column
+
+
+def returns_views(x):
+    first, _, last = (x * 2).unbind(1)
+    return x[1:].t(), x.unsqueeze(0), x.reshape(-1), first, last, x.shape[0] * 2
+
+
+def returns_other_strides_and_types(x):
+    y = x.t() + 1
+    return y, y.t()[1:].view(torch.int32), x[1:].view(torch.int32), x[0].neg().expand(5, 3)
+
+
+def writes_through_data(x):
+    x.data.add_(1)
+    return x * 2
+
+
+def layouts(tensors):
+    """The strides of each, and how far it lies from each that has the same storage."""
+    return [
+        (x.stride(), [x.data_ptr() - y.data_ptr() if torch._C._is_alias_of(x, y) else None for y in tensors])
+        for x in tensors
+    ]
+
+
+def check_as_eager(compiled, function, make_inputs):
+    seen = []
+    for call in (compiled, function):
+        inputs = make_inputs()
+        seen.append([torch.as_tensor(x) for x in pytree.tree_leaves([call(*inputs), inputs])])
+    assert_close(*seen)
+    assert layouts(seen[0]) == layouts(seen[1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_through_a_view_after_a_break,
+        returns_views,
+        returns_other_strides_and_types,
+        writes_through_data,
+    ],
+)
+def test_results_share_memory_as_in_eager_mode(function):
+    compiled = torch.compile(function, backend="pipeline")
+    for rows in (4, 5, 7):
+        check_as_eager(compiled, function, lambda rows=rows: [floats(2 * rows, 3)[rows:]])
+
+
+@pytest.mark.parametrize("overlaps_at_first", [False, True])
+def test_inputs_may_overlap_in_any_call(overlaps_at_first):
+    def function(x, y):
+        x.mul_(2)
+        return y + 1, y[1:]
+
+    def shifted(rows):
+        whole = floats(9, 3)
+        return whole[1:5], whole[1 + rows : 5 + rows]
+
+    compiled = torch.compile(function, backend="pipeline")
+    calls = [
+        lambda: shifted(-1),
+        lambda: shifted(4),
+        lambda: shifted(2),
+        lambda: (floats(4, 3), floats(4, 3)),
+    ]
+    for make_inputs in calls if overlaps_at_first else reversed(calls):
+        check_as_eager(compiled, function, make_inputs)
+
+
+def test_batch_norm_in_training_updates_its_statistics():
+    model = network().train()
+    eager, compiled = copy.deepcopy(model), torch.compile(model, backend="pipeline")
+    for seed in range(2):
+        assert_close(compiled(floats(6, 5, seed=seed)), eager(floats(6, 5, seed=seed)), 1e-4)
+        assert_close(model.state_dict(), eager.state_dict())
+
+
+@torch.enable_grad()
+def test_inference_works_with_autograd_on_but_a_gradient_is_refused():
+    layer, x = torch.nn.Linear(3, 3), floats(2, 3)
+
+    def function(x, total):
+        total.add_(layer(x))
+        return layer(x).t(), x.detach() * 2
+
+    compiled, total = torch.compile(function, backend="pipeline"), torch.zeros(2, 3)
+    y, untracked = compiled(x, total)
+    assert_close([y.detach(), total.detach()], [layer(x).detach().t(), layer(x).detach()])
+    assert not untracked.requires_grad
+    for tracked in (y, y.mul_(2), total):
+        with pytest.raises(pipeline.UsageError, match="computes no gradients"):
+            torch.autograd.grad(tracked.sum() + layer.weight.sum(), layer.weight, retain_graph=True)
+    with pytest.raises(pipeline.UsageError, match="computes no gradients"):
+        compiled(x.requires_grad_(), torch.zeros(2, 3))
+
+
+def test_a_graph_may_leave_autograd_switched():
+    def function(x):
+        torch.set_grad_enabled(True)
+        return x + 1
+
+    torch.compile(function, backend="pipeline")(floats(2))
+    assert torch.is_grad_enabled()

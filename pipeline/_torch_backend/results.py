@@ -1,0 +1,163 @@
+"""A graph's results as eager mode gives them: with the same strides, and sharing the same memory.
+
+A model returns separate, row-major tensors. But code after a graph break may write through any result, and
+expects the write to reach an argument or another result. Dynamo's fake tensors tell which.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Graph, Node
+
+from pipeline._torch_backend.overlaps import View
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def traced_value(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, Node) else node
+
+
+class Results:
+    """Its lists and dicts know a result by its position."""
+
+    def __init__(self, graph: Graph) -> None:
+        placeholders, nodes = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
+        self.traced = list(map(traced_value, nodes))
+        self._arguments = list(map(traced_value, placeholders))
+        self._symbols = {
+            at: fake.node.expr for at, fake in enumerate(self._arguments) if isinstance(fake, torch.SymInt)
+        }
+        # The argument that a result is a view of.
+        self._viewed: dict[int, int] = {}
+        groups: dict[int, list[int]] = {}
+        for at, (node, fake) in enumerate(zip(nodes, self.traced, strict=True)):
+            if torch.is_tensor(fake) and (owner := _owner(node)).op == "placeholder":
+                self._viewed[at] = placeholders.index(owner)
+            elif torch.is_tensor(fake):
+                groups.setdefault(_storage(fake), []).append(at)
+        # The other tensors, by the memory that they share.
+        self._groups = list(groups.values())
+        self._orders = {at: _memory_order(self.traced[at]) for group in self._groups for at in group}
+        self._computed = [
+            *self._orders,
+            *(at for at, x in enumerate(self.traced) if isinstance(x, _SYMBOLIC)),
+        ]
+        self._views = lru_cache(256)(self._views_at)
+
+    def to_compute(self, results: Sequence[Any]) -> list[Any]:
+        """What the model returns. With its axes in the order of its strides, a tensor seldom needs a copy."""
+        orders = self._orders
+        return [results[at].permute(orders[at]) if at in orders else results[at] for at in self._computed]
+
+    def assemble(
+        self,
+        arguments: Sequence[Any],
+        computed: Sequence[torch.Tensor],
+        track: Callable[[torch.Tensor], torch.Tensor],
+    ) -> list[Any]:
+        """`track` is given the memory of each new result that requires a gradient."""
+        views = self._views(tuple(arguments[at] for at in self._symbols))
+        values, results = dict(zip(self._computed, computed, strict=True)), list(self.traced)
+        for at in values.keys() - self._orders.keys():
+            results[at] = values[at].item()
+        for at, position in self._viewed.items():
+            fake, argument = self.traced[at], arguments[position]
+            is_itself = fake is self._arguments[position]
+            results[at] = argument if is_itself else _view_of(argument, views[at], fake)
+        for group in self._groups:
+            memory = self._memory({at: values[at] for at in group}, views)
+            if any(self.traced[at].requires_grad for at in group):
+                memory = track(memory)
+            for at in group:
+                is_whole = len(group) == 1 and views[at][:2] == (memory.shape, memory.stride())
+                results[at] = memory if is_whole else _view_of(memory, views[at], self.traced[at])
+        return results
+
+    def _memory(self, values: Mapping[int, torch.Tensor], views: Mapping[int, View]) -> torch.Tensor:
+        """A tensor whose storage holds results that share memory, each in its place."""
+        (first, value), *others = values.items()
+        device, view = self.traced[first].device, views[first]
+        if not others and _is_row_major(view, self._orders[first]):
+            return value.to(device)
+        size = max(views[at].end * value.itemsize for at, value in values.items())
+        # Each type must divide it.
+        memory = torch.empty(-(-size // 8) * 8 // value.itemsize, dtype=value.dtype, device=device)
+        for at, value in values.items():
+            place = _view_of(memory, views[at], self.traced[at]).detach().permute(self._orders[at])
+            # A broadcast cannot be written whole.
+            once = tuple(slice(None if stride else 1) for stride in place.stride())
+            place[once] = value[once]
+        return memory
+
+    def _views_at(self, numbers: tuple[int, ...]) -> dict[int, View]:
+        """Each offset counts from the argument that it views, or from the first result of its group."""
+        known = dict(zip(self._symbols.values(), map(sympy.Integer, numbers), strict=True))
+
+        def evaluated(size: Any) -> int:
+            return int(size.node.expr.xreplace(known) if isinstance(size, torch.SymInt) else size)
+
+        def view(fake: torch.Tensor, start: int) -> View:
+            shape, strides = (tuple(map(evaluated, sizes)) for sizes in (fake.shape, fake.stride()))
+            return View(shape, strides, (first_byte(fake) - start) // fake.itemsize)
+
+        def first_byte(fake: torch.Tensor) -> int:
+            return int(evaluated(fake.storage_offset()) * fake.itemsize)
+
+        views = {at: view(self.traced[at], first_byte(self._arguments[x])) for at, x in self._viewed.items()}
+        for group in self._groups:
+            fakes = [self.traced[at] for at in group]
+            start = min(map(first_byte, fakes))
+            start -= start % max(fake.itemsize for fake in fakes)
+            views |= {at: view(self.traced[at], start) for at in group}
+        return views
+
+
+def _storage(fake: Any) -> int:
+    if not torch.is_tensor(fake) or fake.layout != torch.strided:
+        return id(fake)
+    return int(torch.func.debug_unwrap(fake).untyped_storage()._cdata)
+
+
+def _owner(node: Node) -> Node:
+    """What a value is a view of. Storage alone would not tell apart arguments that happened to overlap."""
+    storage = _storage(traced_value(node))
+    while sources := [x for x in node.all_input_nodes if storage in map(_storage, _leaves(traced_value(x)))]:
+        node = next((x for x in sources if traced_value(x) is traced_value(node)), sources[0])
+    return node
+
+
+def _leaves(fake: Any) -> Sequence[Any]:
+    return fake if isinstance(fake, tuple | list) else [fake]
+
+
+def _memory_order(fake: torch.Tensor) -> list[int]:
+    strides = [
+        (stride.node.hint or 0) if isinstance(stride, torch.SymInt) else stride for stride in fake.stride()
+    ]
+    is_usual = strides == sorted(strides, reverse=True) or 0 in strides
+    return list(range(fake.dim())) if is_usual else sorted(range(fake.dim()), key=lambda axis: -strides[axis])
+
+
+def _is_row_major(view: View, order: Sequence[int]) -> bool:
+    step = 1
+    for axis in reversed(order):
+        if view.shape[axis] > 1 and view.strides[axis] != step:
+            return False
+        step *= view.shape[axis]
+    return True
+
+
+def _view_of(base: torch.Tensor, view: View, fake: torch.Tensor) -> torch.Tensor:
+    offset = base.storage_offset() * base.itemsize // fake.itemsize + view.offset
+    if base.dtype != fake.dtype:
+        return base.new_empty(0, dtype=fake.dtype).set_(
+            base.untyped_storage(), offset, view.shape, view.strides
+        )
+    if base.requires_grad and not fake.requires_grad:
+        base = base.detach()
+    with torch.set_grad_enabled(torch.is_grad_enabled() or fake.grad_fn is not None):
+        return base.as_strided(view.shape, view.strides, offset)
