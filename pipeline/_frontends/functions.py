@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir import signature
-from pipeline_ir.editing import replace_op
+from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of, is_used, nested_ops, symbol_name
 
@@ -43,6 +43,34 @@ def update_type(function: ir.Operation) -> None:
     inputs = [value.type for value in body_of(function).arguments]
     results = [value.type for value in return_of(function).operands]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+
+
+def thread_argument(
+    function: ir.Operation,
+    argument: ir.Value,
+    accesses: Sequence[ir.Operation],
+    store: str,
+    mark: dict[str, ir.Attribute],
+) -> None:
+    """Replaces the loads and stores of a variable, whose first value is `argument`, by the values themselves.
+
+    If the variable changes, its last value becomes a result with the attributes `mark`.
+    """
+    current, results = argument, signature.result_attributes(function)
+    for op in accesses:
+        if op.name == store:
+            current = op.operands[0]
+            op.erase()
+        else:
+            replace_op(op, current)
+    if current != argument:
+        terminator = return_of(function)
+        with before(terminator):
+            ir.Operation.create("func.return", operands=[*terminator.operands, current])
+        terminator.erase()
+        results.append(mark)
+    update_type(function)
+    signature.set_result_attributes(function, results)
 
 
 def inline_calls(module: ir.Module) -> None:

@@ -2,7 +2,7 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.functions import module_ops, return_of, update_type
+from pipeline._frontends.functions import module_ops, thread_argument
 from pipeline_ir import signature
 from pipeline_ir.build import create
 from pipeline_ir.constants import make_attribute, read_attribute
@@ -44,23 +44,9 @@ def _thread_state(
     initial: ir.Attribute | None,
     accesses: list[ir.Operation],
 ) -> None:
-    arguments, results = signature.argument_attributes(function), signature.result_attributes(function)
+    arguments = signature.argument_attributes(function)
     state: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(symbol_name(declaration))}
     reset = {} if initial is None else {signature.INITIAL: make_attribute(read_attribute(initial))}
     argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
-    current = argument
-    for op in accesses:
-        if op.name == _STORE:
-            current = op.operands[0]
-            op.erase()
-        else:
-            replace_op(op, current)
-    if current != argument:
-        terminator = return_of(function)
-        with before(terminator):
-            ir.Operation.create("func.return", operands=[*terminator.operands, current])
-        terminator.erase()
-        results.append(state)
-    update_type(function)
+    thread_argument(function, argument, accesses, _STORE, state)
     signature.set_argument_attributes(function, [*arguments, state | reset])
-    signature.set_result_attributes(function, results)

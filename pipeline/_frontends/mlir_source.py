@@ -13,6 +13,7 @@ from torch_mlir import ir
 
 from pipeline._extras import require_extra
 from pipeline._frontends import opaque
+from pipeline._frontends.changed_inputs import check_changes, legalize_mutable_inputs
 from pipeline._frontends.dialects.arith import settle_attributes
 from pipeline._frontends.dialects.stablehlo import (
     call_decompositions,
@@ -138,6 +139,7 @@ def import_mlir(
     if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
         _import_onnx_operators(module, shapes, keep)
         return module
+    legalize_mutable_inputs(module)
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
     ranged = {} if dynamic else specialize_entry_points(module, shapes)
@@ -154,6 +156,7 @@ def import_mlir(
             pad_to_ranges(module, functions_by_name(module)[name], inputs)
         remove_unused_ops(module)
         check_legal(module)
+    check_changes(module)
     return module
 
 

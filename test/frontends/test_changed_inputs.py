@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch_mlir import fx
 
 import pipeline
 from frontends.harness import Function, assert_close, floats, imported, integers
@@ -110,3 +111,25 @@ def test_an_int32_cannot_stand_for_an_int64_that_changes(runtime, driver):
     loaded = runtime.load(pipeline.compile(Function(adds), (x, x), driver.target))
     with pytest.raises(pipeline.InputError, match=r"it is int32\. Pass it as int64"):
         loaded(x.numpy(), x.int().numpy())
+
+
+@pytest.mark.parametrize("function", [adds, swaps])
+def test_mlir_from_torch_mlir_changes_its_mutable_arguments(function, driver):
+    rows, model = {0: torch.export.Dim("rows")}, Function(function)
+    program = torch.export.export(model, (floats(5, 3), floats(5, 3)), dynamic_shapes=[(rows, rows)])
+    source = fx.export_and_import(program, experimental_support_mutation=True)
+    for size in (5, (2, 9)):
+        for loaded in on_each(imported(source, shapes={"arr_0": [size, 3], "arr_1": [size, 3]}), driver):
+            check_call(loaded, model, floats(5, 3), floats(5, 3, seed=1))
+
+
+@pytest.mark.parametrize("mark", ["0", "2", "-1", '"x"'])
+def test_a_change_must_name_an_input_of_its_type(mark, tmp_path):
+    text = """
+    func.func @main(%x: tensor<2xi32>, %y: tensor<2xf32>) -> (tensor<2xf32> {pipeline.changes = MARK}) {
+      %0 = arith.addf %y, %y : tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }"""
+    (tmp_path / "model.mlir").write_text(text.replace("MARK", mark))
+    with pytest.raises(pipeline.ModelError, match="must be the position of an input"):
+        imported(tmp_path / "model.mlir")
