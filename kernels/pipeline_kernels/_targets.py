@@ -108,7 +108,7 @@ PROFILES = {
         Target("portable"),
         Target(
             "software",
-            features=_COMMON | _NARROW_STORES | {"int64", "exact_division"},
+            features=_COMMON | _NARROW_STORES | {"int64", "float64", "exact_division"},
             subgroup=8,
             max_workgroup_size=1024,
             max_shared_memory=32768,

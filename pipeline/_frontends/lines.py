@@ -19,6 +19,7 @@ Point = Sequence[ir.Value]
 _SHORT_SCAN, _SCAN_BLOCK = 128, 32
 # A merge searches its whole runs only once for this many neighbouring results.
 _MERGE_TILE = 16
+_LONGEST_LINE = 1 << 30
 
 
 def read_at(tensor: ir.Value, at: Point, axis: int, position: ir.Value) -> ir.Value:
@@ -48,11 +49,18 @@ def search(low: ir.Value, high: ir.Value, most: int, is_before: Callable[[ir.Val
     """
 
     def halve(_: ir.Value, low: ir.Value, high: ir.Value) -> list[ir.Value]:
-        probe = arith.divui(arith.addi(low, high), index(2))
-        passed = arith.andi(compare("ult", low, high), is_before(probe))
-        return [arith.select(passed, arith.addi(probe, index(1)), low), arith.select(passed, high, probe)]
+        one = scalar(1, np.int32)
+        probe = arith.shrui(arith.addi(low, high), one)
+        passed = arith.andi(compare("ult", low, high), is_before(_position(probe)))
+        return [arith.select(passed, arith.addi(probe, one), low), arith.select(passed, high, probe)]
 
-    return for_loop(index(0), index(most.bit_length()), [low, high], halve)[0]
+    ends = [astype(end, np.int32) for end in (low, high)]
+    return _position(for_loop(index(0), index(most.bit_length()), ends, halve)[0])
+
+
+def _position(word: ir.Value) -> ir.Value:
+    """An i32 as an index. The bound, which no line reaches, lets a kernel compute with it in one word."""
+    return arith.minui(to_index(word), index(_LONGEST_LINE))
 
 
 def scan(tensor: ir.Value, axis: int, combine: Combine) -> ir.Value:
@@ -134,7 +142,7 @@ def _merge(order: ir.Value, axis: int, width: int, kept: int, holds: Callable[..
         low = arith.subi(furthest, arith.minui(rank, arith.subi(end, middle)))
         high, most = arith.minui(furthest, middle), width
         if marks is not None:
-            mark = to_index(read_at(marks, at, axis, arith.divui(place, index(_MERGE_TILE))))
+            mark = _position(read_at(marks, at, axis, arith.divui(place, index(_MERGE_TILE))))
             reach = arith.addi(mark, arith.remui(place, index(_MERGE_TILE)))
             low, high, most = arith.maxui(low, mark), arith.minui(high, reach), _MERGE_TILE - 1
 

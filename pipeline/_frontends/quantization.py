@@ -19,10 +19,11 @@ from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.tensors import reshape
-from pipeline_ir.values import shape_of
+from pipeline_ir.values import shape_of, type_of
 
 # A type prints its scales in full wherever it is used, and at some 20 microseconds each.
 _MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
+_F32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class GivenQuantization:
     zero: Array | ir.Value | None = None
     # The range of the codes, where it is narrower than the storage type's.
     limits: tuple[float, float] | None = None
+    # The type in which values and scales are multiplied.
+    arithmetic: DType = _F32
 
 
 def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
@@ -48,34 +51,35 @@ def quantize(x: ir.Value, parameters: GivenQuantization) -> ir.Value:
     if static := _static_parameters(shape_of(x), parameters, np.dtype(np.float32)):
         return casts.quantize(x, static, rounding=Rounding.RECIPROCAL)
     low, high = parameters.limits or full_range(storage)
-    is_float_code = is_float(type_name(storage))
+    is_float_code, real = is_float(type_name(storage)), parameters.arithmetic
 
     def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        value = arith.mulf(value, arith.divf(scalar(1, np.float32), astype(scale, np.float32)))
+        exact = scale if type_of(scale) == "f64" else astype(scale, real)
+        value = arith.mulf(astype(value, real), astype(arith.divf(scalar(1, exact.type), exact), real))
         if not is_float_code:
             value = math_ops.roundeven(value)
         if zero is not None:
-            value = arith.addf(value, astype(zero, np.float32, _zero_dtype(parameters)))
+            value = arith.addf(value, astype(zero, real, _zero_dtype(parameters)))
         # An integer has no NaN, so there a NaN saturates as it does in a quant op.
         maximum, minimum = (
             (arith.maximumf, arith.minimumf) if is_float_code else (arith.maxnumf, arith.minnumf)
         )
-        return astype(minimum(maximum(value, scalar(low, np.float32)), scalar(high, np.float32)), storage)
+        return astype(minimum(maximum(value, scalar(low, real)), scalar(high, real)), storage)
 
     return _blockwise(x, parameters, storage, body)
 
 
 def dequantize(codes: ir.Value, parameters: GivenQuantization, dtype: npt.DTypeLike = np.float32) -> ir.Value:
-    """(code - zero) * scale in f32, rounded once to `dtype`."""
-    shape, storage = shape_of(codes), np.dtype(parameters.storage)
+    """(code - zero) * scale, rounded once to `dtype`."""
+    shape, storage, real = shape_of(codes), np.dtype(parameters.storage), parameters.arithmetic
     if static := _static_parameters(shape, parameters, np.dtype(dtype)):
         return casts.dequantize(codes, static)
 
     def body(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        value = astype(code, np.float32, storage)
+        value = astype(code, real, storage)
         if zero is not None:
-            value = arith.subf(value, astype(zero, np.float32, _zero_dtype(parameters)))
-        return astype(arith.mulf(value, astype(scale, np.float32)), dtype)
+            value = arith.subf(value, astype(zero, real, _zero_dtype(parameters)))
+        return astype(arith.mulf(value, astype(scale, real)), dtype)
 
     return _blockwise(codes, parameters, np.dtype(dtype), body)
 
@@ -114,7 +118,7 @@ def _static_parameters(
     storage, grid = np.dtype(parameters.storage), _grid(shape, parameters)
     if isinstance(parameters.scale, ir.Value) or isinstance(parameters.zero, ir.Value):
         return None
-    if expressed != np.float32 or is_float(type_name(storage)) or 0 in shape:
+    if {expressed, parameters.arithmetic} != {_F32} or is_float(type_name(storage)) or 0 in shape:
         return None
     scales = np.asarray(parameters.scale).astype(np.float64).reshape(grid)
     zeros = np.asarray(0 if parameters.zero is None else parameters.zero).astype(np.float64)
@@ -146,17 +150,17 @@ def _blockwise(
     for size, count, block in zip(shape, grid, parameters.block, strict=True):
         split += [count, block] if count > 1 and block > 1 else [size]
         table += [count, 1] if count > 1 and block > 1 else [count]
-    tables = [_table(each, table) for each in given]
+    tables = [_table(each, table, parameters.arithmetic) for each in given]
     if split == list(shape):
         return elementwise([x, *tables], dtype, body)
     return reshape(elementwise([reshape(x, split), *tables], dtype, body), shape)
 
 
-def _table(parameter: Array | ir.Value, shape: Sequence[int]) -> ir.Value:
+def _table(parameter: Array | ir.Value, shape: Sequence[int], real: DType) -> ir.Value:
     if isinstance(parameter, ir.Value):
         shared = math.prod(shape_of(parameter)) == 1
         return reshape(parameter, [1] * len(shape) if shared else shape)
     array = np.asarray(parameter)
     if array.dtype in (np.float64, np.int64):
-        array = array.astype(np.float32 if array.dtype == np.float64 else np.int32)
+        array = array.astype(real if array.dtype == np.float64 else np.int32)
     return make_constant(array.reshape(shape) if array.size > 1 else np.broadcast_to(array.flat[0], shape))

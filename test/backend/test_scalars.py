@@ -15,7 +15,7 @@ from pipeline_ir.predicates import compare
 RANDOM = np.random.default_rng(0)
 
 
-def evaluate(formulas, *inputs, device, folded=False):
+def evaluate(formulas, *inputs, device, folded=False, target="portable"):
     """Each formula of the inputs, all in one kernel."""
 
     def body(*values):
@@ -27,7 +27,7 @@ def evaluate(formulas, *inputs, device, folded=False):
         maps = [[0]] * (len(values) + len(outputs))
         return build.generic(values, outputs, maps, lambda *x: [each(*x[: len(values)]) for each in formulas])
 
-    results = run(compiled(module_of(body, *inputs)), *inputs, device=device)
+    results = run(compiled(module_of(body, *inputs), target), *inputs, device=device)
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -101,8 +101,8 @@ def test_64_bit_values_need_no_64_bit_types(each_device):
     product, quotient, negated, whole = evaluate(formulas, x, y, doubles, device=each_device)
     np.testing.assert_array_equal(product, x * y)
     np.testing.assert_array_equal(quotient, INTEGER_OPS["divsi"](x, y))
-    np.testing.assert_array_equal(negated, -doubles.astype("f4").astype("f8"), strict=True)
-    np.testing.assert_array_equal(whole, np.minimum(doubles, 1e15).astype("f4").astype("i8"))
+    np.testing.assert_array_equal(negated, -doubles, strict=True)
+    np.testing.assert_array_equal(whole, np.minimum(doubles, 1e15).astype("i8"))
 
 
 ERF = np.vectorize(math.erf)

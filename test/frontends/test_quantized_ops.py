@@ -114,6 +114,16 @@ def test_f64_scales_decide_near_ties_in_f64(driver):
     check_on_device(model, x, driver=driver, tolerance=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32])
+def test_f64_scales_dequantize_in_f64(dtype, driver):
+    limits = torch.iinfo(dtype).min, torch.iinfo(dtype).max, dtype
+    scales, codes = torch.tensor([0.1, 0.3, 0.007], dtype=torch.float64), torch.randint(*limits[:2], (3, 200))
+    model = Function(
+        lambda x, *given: OPS.dequantize_per_channel(x, *given, 0, *limits), scales, torch.arange(3)
+    )
+    check_on_device(model, codes.to(dtype), driver=driver, tolerance=0)
+
+
 def test_bf16_scales_round_their_product(driver):
     def function(codes, scales):
         return OPS.dequantize_per_channel_group(codes, scales, None, -8, 7, torch.int8, 8, torch.float32)

@@ -13,7 +13,10 @@ def check_message(op: ir.Operation) -> str | None:
     if op.name == "cf.assert":
         return str(op.attributes["msg"].value)
     if op.name == "scf.for":
-        return "the driver ended a loop early, as lavapipe does after 65,535 steps"
+        return (
+            "a loop's bounds pass 32 bits, "
+            "or the driver ended a loop early, as lavapipe does after 65,535 steps"
+        )
     if op.name == "tensor.extract":
         shape, indices = shape_of(op.operands[0]), map(read_constant, list(op.operands)[1:])
         if not all(i is not None and 0 <= i < size for i, size in zip(indices, shape, strict=True)):

@@ -237,11 +237,11 @@ def _rejoin(index: Index) -> Index:
     return index
 
 
-def fits_16_bits(index: Index) -> bool:
+def fits_bits(index: Index, bits: int) -> bool:
     """The range proof. Sums may wrap on the way, but whatever is divided, compared or used must not."""
     inner = (atom.of for atom, _ in index.terms if atom.kind != "variable")
     return (
-        index.low >= -(1 << 14)
-        and index.high < 1 << 15
-        and all(x.high - x.low < 1 << 15 and fits_16_bits(x) for x in inner)
+        index.low >= -(1 << bits - 2)
+        and index.high < 1 << bits - 1
+        and all(x.high - x.low < 1 << bits - 1 and fits_bits(x, bits) for x in inner)
     )

@@ -12,8 +12,8 @@ from pipeline_ir import build
 from pipeline_ir.remembering import remembered_of_ops
 from pipeline_ir.structured import Structured
 from pipeline_ir.tensors import RESHAPES
-from pipeline_ir.traversal import integers, producer
-from pipeline_ir.values import shape_of, size_of
+from pipeline_ir.traversal import integers, producer, top_level_ops
+from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten
 
 VIEWS = (*RESHAPES, "tensor.extract_slice")
@@ -159,3 +159,9 @@ _shared = remembered_of_ops(call)
 
 def reduction_of(op: ir.Operation) -> Generic | None:
     return generic if (generic := Generic.of(op)) and generic.reduced_size != 1 else None
+
+
+def computes_doubles(function: ir.Operation) -> bool:
+    """One op on an f64 can take hundreds of instructions, so a kernel does not repeat such code."""
+    values = (x for op in top_level_ops(function) if op.name == "linalg.generic" for x in op.operands)
+    return any(type_of(value) == "f64" for value in values)

@@ -80,7 +80,7 @@ def _match(mix: Contraction) -> _Attention | None:
     found = Softmax.match(Term(weights, (b, m, ZERO, n)), n, [(n, size) for _, size in limits])
     path = found and _path_to_scores(found.logits, point, _MAX_STEPS)
     scores = Contraction.of(path[-1].op) if path else None
-    if not (found and path and scores) or type_of(scores.left) != "f32":
+    if not (found and path and scores) or type_of(scores.left) != "f32" or found.logits.type == "f64":
         return None
     sizes = scores.sizes
     fits = sizes[:4] == (batch, queries, keys, 1) and sizes.depth <= _MAX_HEAD

@@ -23,6 +23,8 @@ from pipeline_kernels._dispatch.dequantized import match_dequantized
 from pipeline_kernels._dispatch.stated import StatedWeights
 
 _MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+# The tiled kernels sum in one register of 32 bits.
+_UNTILED_TYPES = ("i1", "i8", "i16", "i64", "index", "f64")
 # A convolution with fewer channels than this takes a whole row of its window as one run.
 _SHORT_RUN = 8
 
@@ -119,7 +121,7 @@ class Product:
             return None
         step, limits = unguarded(reduction.step, lambda filler: filler == 0)
         terms = step.match(_MULTIPLY[reduction.combiner])
-        if not terms or type_of(result) in ("i1", "i8", "i16", "i64", "index") or has_control_flow(generic):
+        if not terms or type_of(result) in _UNTILED_TYPES or has_control_flow(generic):
             return None
         left, right = sorted(
             (Factor.of(term, constants) for term in terms), key=lambda each: each.is_constant

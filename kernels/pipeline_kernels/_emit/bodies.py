@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from torch_mlir import ir
 
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.ops import Generic, affine_function
+
+T = TypeVar("T")
+
+_ARITH = {
+    ir.AffineAddExpr: "arith.addi",
+    ir.AffineMulExpr: "arith.muli",
+    ir.AffineFloorDivExpr: "arith.floordivsi",
+    ir.AffineCeilDivExpr: "arith.ceildivsi",
+    ir.AffineModExpr: "arith.floordivsi",
+}
 
 
 class Step:
@@ -26,6 +37,25 @@ class Step:
         """Of an `affine.apply`."""
         mapping = self.op.attributes["map"].value
         return affine_function(mapping.results[0], mapping.n_dims)
+
+    def as_arithmetic(
+        self, operands: Sequence[T], constant: Callable[[int], T], apply: Callable[..., T]
+    ) -> T:
+        """Of an `affine.apply`, through `apply(name, left, right)` for ops of `arith`."""
+        mapping = self.op.attributes["map"].value
+
+        def value(expr: ir.AffineExpr) -> T:
+            if isinstance(expr, ir.AffineConstantExpr):
+                return constant(expr.value)
+            if not isinstance(expr, ir.AffineBinaryExpr):
+                return operands[expr.position + isinstance(expr, ir.AffineSymbolExpr) * mapping.n_dims]
+            left, right = value(expr.lhs), value(expr.rhs)
+            result = apply(_ARITH[type(expr)], left, right)
+            if isinstance(expr, ir.AffineModExpr):
+                return apply("arith.subi", left, apply("arith.muli", result, right))
+            return result
+
+        return value(mapping.results[0])
 
 
 class Body(Generic):

@@ -18,7 +18,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir.traversal import producer
-from pipeline_kernels._analysis.index import ZERO, Atom, Index, fits_16_bits, variable
+from pipeline_kernels._analysis.index import ZERO, Atom, Index, fits_bits, variable
 from pipeline_kernels._emit.registers import Kind, Reg, Scope
 
 Made = defaultdict[str, list[ir.Operation]]
@@ -314,7 +314,7 @@ class Builder:
         return Reg(self, op.result, kind, scope)
 
     def _sum(self, index: Index, kind: Kind) -> Reg:
-        if kind == "i32" and self.style.narrows_indices and index.terms and fits_16_bits(index):
+        if kind == "i32" and self.style.narrows_indices and index.terms and fits_bits(index, 16):
             self.features.add("int16")
             return self.pure("arith.extsi", "i32", self._sum(index, "i16"))
         # Outer terms first, so that their partial sums leave the loops.

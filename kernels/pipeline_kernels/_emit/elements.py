@@ -13,11 +13,13 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir.constants import read_constant
+from pipeline_ir.sizes import Size, span
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
 from pipeline_kernels._analysis.extents import Extent, steps_of, whole_runs
-from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten
+from pipeline_kernels._analysis.guards import as_size
+from pipeline_kernels._analysis.index import ZERO, Index, Point, fits_bits, flatten, unflatten
 from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
@@ -26,12 +28,14 @@ from pipeline_kernels._analysis.ops import (
     part_point,
     view_source,
 )
+from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._emit import scalars
 from pipeline_kernels._emit.bodies import Body, Step
 from pipeline_kernels._emit.live import Live
 from pipeline_kernels._emit.memory import Stored
 from pipeline_kernels._emit.registers import Reg, Scope
 from pipeline_kernels._emit.scalars import Scalar, from_registers, single, to_registers
+from pipeline_kernels._emit.wide import Short, Wide
 
 BODY_OPS = scalars.SUPPORTED | {
     *("affine.apply", "arith.constant", "cf.assert", "linalg.index", "linalg.yield"),
@@ -43,7 +47,6 @@ _Values = dict[ir.Value, Scalar | Index]
 
 # Reductions up to this size have no loop.
 _UNROLLED = 32
-_INDEX_BIAS = 1 << 28
 _MAX_UNROLL = 1024
 # In more steps than this, the roundings of a plain sum can add up to a visible error.
 _LONG_SUM = 256
@@ -57,10 +60,11 @@ class Elements:
         report: Callable[[str], None],
         *,
         max_steps: int,
+        unrolls: bool,
     ) -> None:
-        """`report` emits a failed check. No loop takes over `max_steps`."""
+        """`report` emits a failed check. No loop takes over `max_steps`, whatever `unrolls` says."""
         self.b, self._live = live.b, live
-        self.max_steps = max_steps
+        self.max_steps, self._unrolls = max_steps, unrolls
         self._stored, self._report = stored, report
         self._known: dict[tuple[ir.Value, Point], Scalar] = {}
         self._assumed: dict[ir.Value, Scalar] = {}
@@ -91,7 +95,7 @@ class Elements:
         if value in self._assumed:
             return self._assumed[value]
         known = self._known.get((value, point))
-        if known is None or not all(each.scope.is_open for each in to_registers([known])):
+        if known is None or not scalars.is_in_scope(known):
             known = self._known[value, point] = self._compute(value, point)
         return known
 
@@ -127,7 +131,7 @@ class Elements:
                 )
             return to_registers(values)
 
-        width = size if size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
+        width = size if self._unrolls and size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
         runs = size // width if size else 0
         needed = whole_runs(steps_of(generic.op, size), width) if runs > 1 else Extent.whole(runs)
         limit = self._live.limit(needed.count, runs)
@@ -143,7 +147,7 @@ class Elements:
             return [new, (abs(new) < math.inf).select(addend - (new - total), 0)]
 
         combiner = generic.combiner(0) if runs > _LONG_SUM * (lane.high + 1) and len(types) == 1 else None
-        if combiner and combiner[0].name == "arith.addf":
+        if combiner and combiner[0].name == "arith.addf" and types != ["f64"]:
             carried = b.loop(runs, [single(starts[0]), b.constant(0, "f32")], add_run, lane, limit)[:1]
         else:
             carried = b.loop(runs, to_registers(starts), take_run, lane, limit)
@@ -152,7 +156,7 @@ class Elements:
 
     def unroll(self, size: int, lane: Index) -> int:
         """How many elements one step of a loop takes: a vector's worth, or more to keep the loop short."""
-        lanes, width = lane.high + 1, 4
+        lanes, width = lane.high + 1, 4 if self._unrolls else 1
         while size > width * lanes * self.max_steps:
             width *= 2
         if width > _MAX_UNROLL:
@@ -197,7 +201,13 @@ class Elements:
         if op.name == "tensor.concat":
             return self._concat(op, point)
         if op.name != "linalg.generic":
-            return self._scalar(self._run_op(Step(op), {}, ())[0])
+            scalar = self._scalar(self._run_op(Step(op), {}, ())[0])
+            size = as_size(Term(value, ())) if isinstance(scalar, Short) else None
+            return (
+                Short(scalar.low, *span(size))
+                if isinstance(scalar, Short) and isinstance(size, Size)
+                else scalar
+            )
         self._bodies[value] = Body(op)
         return self._generic(self._bodies[value], value.result_number, point)
 
@@ -222,7 +232,7 @@ class Elements:
         shifted, clamped = pad_source(op, point)
         sizes = shape_of(op.operands[0])
         is_inside = self.b.all_of([self.b.within(i, size) for i, size in zip(shifted, sizes, strict=True)])
-        positions = dict(zip(arguments_of(op), map(self.b.index, point), strict=True))
+        positions = dict(zip(arguments_of(op), point, strict=True))
         (filler,) = self._run_block(body_of(op), dict(positions), ())
         return scalars.select(is_inside, self.at(op.operands[0], clamped), filler)
 
@@ -257,7 +267,7 @@ class Elements:
             case "linalg.index":
                 return [loops[op.attributes["dim"].value]]
             case "affine.apply":
-                return [step.formula(tuple(map(self._symbolic, given)))]
+                return [self._affine(step, given)]
             case "tensor.extract":
                 sized = zip(given, shape_of(op.operands[0]), strict=True)
                 return [self.at(op.operands[0], tuple(self._within(i, size, op) for i, size in sized))]
@@ -273,18 +283,22 @@ class Elements:
         return [scalars.evaluate(step, operands)]
 
     def _scalar(self, value: Scalar | Index) -> Scalar:
-        return self.b.index(value) if isinstance(value, Index) else value
+        return Short(self.b.index(value), value.low, value.high) if isinstance(value, Index) else value
 
-    def _symbolic(self, value: Scalar | Index) -> Index:
-        """An index has a known range, so a register is lifted into one that holds negatives too."""
-        if isinstance(value, Index):
-            return value
-        return self.b.bind(single(value) + _INDEX_BIAS, 2 * _INDEX_BIAS) - _INDEX_BIAS
+    def _affine(self, step: Step, given: Sequence[Scalar | Index]) -> Scalar | Index:
+        indices = tuple(value for value in given if isinstance(value, Index))
+        if len(indices) == len(given) and fits_bits(result := step.formula(indices), 32):
+            return result
+        return step.as_arithmetic(
+            list(map(self._scalar, given)),
+            lambda number: scalars.constant(self.b, number, "index"),
+            lambda name, *operands: scalars.integer_op(name, operands, "index"),
+        )
 
     def _within(self, index: Scalar | Index, size: int, op: ir.Operation) -> Index:
         if isinstance(index, Index) and 0 <= index.low <= index.high < size:
             return index
-        return self.checked_index(single(self._scalar(index)), size, op)[0]
+        return self.checked_index(scalars.as_word(self._scalar(index), "index"), size, op)[0]
 
     def _run_if(self, op: ir.Operation, condition: Reg, values: _Values, loops: Point) -> list[Reg]:
         def side(region: ir.Region) -> Callable[[], list[Reg]]:
@@ -299,10 +313,14 @@ class Elements:
         counter, *carried = body_of(op).arguments
         counted = type_of(counter)
 
-        start, stop, stride = (single(scalars.convert(bound, counted, "index")) for bound in operands[:3])
+        start, stop, stride = (scalars.as_word(bound, counted) for bound in operands[:3])
+        fit = [bound.fits_a_word() for bound in operands[:3] if isinstance(bound, Wide)]
+        # The counter stays between its bounds, which spares what is computed from it a second word.
+        least = operands[0].least if isinstance(operands[0], Short) else Short.ANY[0]
+        most = max(operands[1].most - 1, least) if isinstance(operands[1], Short) else Short.ANY[1]
 
         def step(count: Reg, registers: list[Reg]) -> list[Reg]:
-            values[counter] = scalars.convert(count, "index", counted)
+            values[counter] = scalars.convert(Short(count, least, most), "index", counted)
             values.update(
                 zip(carried, from_registers(registers[1:], [type_of(x) for x in carried]), strict=True)
             )
@@ -312,5 +330,5 @@ class Elements:
         reached, *results = self.b.counted_loop(
             [start, stop, stride], [start, *to_registers(operands[3:])], step
         )
-        self._check(reached >= stop, op)
+        self._check(self.b.all_of([reached >= stop, *fit]), op)
         return results

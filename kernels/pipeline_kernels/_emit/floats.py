@@ -1,4 +1,4 @@
-"""Every float format in an f32 register, from 32-bit integer operations where a device promises no better."""
+"""Every float up to f32 in an f32 register, from integer operations where a device promises no better."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from torch_mlir import ir
 
 from pipeline_ir.traversal import producer
 from pipeline_kernels._emit.registers import Reg
-from pipeline_kernels._emit.wide import Wide
 
 _SIGN = 0x80000000
 _INFINITY = 0x7F800000
@@ -105,27 +104,7 @@ def pack_halves(low: Reg, high: Reg) -> Reg:
 
 
 def round_to(value: Reg, element: str) -> Reg:
-    return value if element in ("f32", "f64") else decode(encode(value, element), element)
-
-
-def decode_double(bits: Wide) -> Reg:
-    """The nearest f32. What is too small for a normal one becomes zero."""
-    exponent = (bits.high.shift_in_zeros(20) & 0x7FF) - (1023 - 127)
-    mantissa = ((bits.high & 0xFFFFF) << 3) | bits.low.shift_in_zeros(29)
-    rounding = ((bits.low & 0x1FFFFFFF) + 0x0FFFFFFF + (mantissa & 1)).shift_in_zeros(29)
-    is_nan = exponent.equals(0x7FF - (1023 - 127)) & ((bits.high & 0xFFFFF) | bits.low).compare("ne", 0)
-    size = (exponent < 255).select(
-        ((exponent << 23) | mantissa) + rounding, is_nan.select(0x7FC00000, _INFINITY)
-    )
-    return ((exponent < 1).select(0, size) | (bits.high & _SIGN)).bitcast("f32")
-
-
-def encode_double(value: Reg) -> Wide:
-    bits = value.bitcast("i32")
-    size = bits & 0x7FFFFFFF
-    rebias = (size < _INFINITY).select(1023 - 127 << 20, 0x7FF - 255 << 20)
-    is_zero = size < 1 << 23
-    return Wide(is_zero.select(0, bits << 29), is_zero.select(0, (size >> 3) + rebias) | (bits & _SIGN))
+    return value if element == "f32" else decode(encode(value, element), element)
 
 
 def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:

@@ -15,7 +15,7 @@ from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
-from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.ops import Generic, computes_doubles
 from pipeline_kernels._emit.builder import Builder, Style
 from pipeline_kernels._emit.elements import Elements
 from pipeline_kernels._emit.live import Live
@@ -74,6 +74,7 @@ class Kernel:
             dict(zip(arguments, stored, strict=False)),
             self._report,
             max_steps=target.max_loop_steps // (4 * loops + 1),
+            unrolls=not computes_doubles(function),
         )
 
     @contextmanager

@@ -44,6 +44,7 @@ _FEATURES = {
     "int16": _Feature(("Int16",)),
     "int64": _Feature(("Int64",)),
     "float16": _Feature(("Float16",)),
+    "float64": _Feature(("Float64",)),
     "preserve_infinity": _Feature((), _CONTROLS, (("SignedZeroInfNanPreserve", 32),)),
     "round_float16": _Feature((), _CONTROLS, _ROUNDED_HALVES),
     "exact_float16": _Feature((), _CONTROLS, (*_ROUNDED_HALVES, ("DenormPreserve", 16))),

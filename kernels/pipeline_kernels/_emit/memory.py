@@ -42,8 +42,6 @@ class Stored:
 
     def load(self, point: Point) -> Scalar:
         address, bits = self.layout.address(point), self.layout.bits
-        if self.element == "index":
-            return self._word(address * 2)
         if bits == 64:
             return scalars.from_bits(Wide(self._word(address * 2), self._word(address * 2 + 1)), self.element)
         if bits == 32:
@@ -93,8 +91,6 @@ class Stored:
         return word_of(bundle, (word % count).constant)
 
     def _encode(self, value: Scalar) -> Scalar:
-        if self.element == "index":
-            return Wide.extend(scalars.single(value), signed=True)
         bits, width = scalars.to_bits(value, self.element), bit_width(self.element)
         return scalars.single(bits) & (1 << width) - 1 if width < 32 else bits
 

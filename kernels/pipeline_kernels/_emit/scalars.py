@@ -1,7 +1,7 @@
 """The `arith` and `math` dialects, for every element type, on 32-bit registers.
 
-A narrow integer is held sign-extended, a narrow float as the f32 of the same value, and an f64 as the nearest
-f32.
+A narrow integer is held sign-extended, a narrow float as the f32 of the same value, and an i64, an index or
+an f64 in two words.
 """
 
 import operator
@@ -12,23 +12,26 @@ from pipeline_ir.predicates import predicate_name
 from pipeline_kernels._emit import floats
 from pipeline_kernels._emit.bodies import Step
 from pipeline_kernels._emit.builder import Builder
-from pipeline_kernels._emit.functions import FUNCTIONS, power
+from pipeline_kernels._emit.doubles import Double
+from pipeline_kernels._emit.functions import EXTREMES, FUNCTIONS, divide
 from pipeline_kernels._emit.registers import BitField, Kind, Reg
-from pipeline_kernels._emit.wide import Wide
+from pipeline_kernels._emit.short_integers import result_span
+from pipeline_kernels._emit.wide import Short, Wide
 
-Scalar = Reg | Wide
+Scalar = Reg | Wide | Double
 
+_LONG = ("i64", "index")
 _MAGIC, _MAGIC_BITS = 1.5 * 2**23, 0x4B400000
 
-_FLOAT_OPS: dict[str, Callable[..., Reg]] = {
+_FLOAT_OPS: dict[str, Callable[..., Scalar]] = {
     "arith.addf": operator.add,
     "arith.subf": operator.sub,
     "arith.mulf": operator.mul,
-    "arith.divf": floats.divide_exactly,
+    "arith.divf": divide,
     **FUNCTIONS,
 }
 # These give one of their operands, or its negation, so there is nothing to round.
-_FLOAT_CHOICES = tuple(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf", "negf"))
+_FLOAT_CHOICES: dict[str, Callable[..., Scalar]] = {"arith.negf": operator.neg, **EXTREMES}
 _BITWISE = ("arith.andi", "arith.ori", "arith.xori")
 _EXTREMES = {"arith.maxsi": "sgt", "arith.minsi": "slt", "arith.maxui": "ugt", "arith.minui": "ult"}
 _RING: dict[str, Callable[..., Scalar]] = {
@@ -57,18 +60,29 @@ SUPPORTED = frozenset(
 
 def kinds_of(element: str) -> list[Kind]:
     """The registers that hold one element."""
-    if element == "i64":
+    if bit_width(element) == 64:
         return ["i32", "i32"]
     return ["f32" if is_float(element) else "i1" if element == "i1" else "i32"]
 
 
 def to_registers(scalars: Sequence[Scalar]) -> list[Reg]:
-    return [reg for x in scalars for reg in ((x.low, x.high) if isinstance(x, Wide) else (x,))]
+    bits = (x.bits if isinstance(x, Double) else x for x in scalars)
+    return [reg for x in bits for reg in (x.words if isinstance(x, Wide) else (x,))]
 
 
 def from_registers(registers: Sequence[Reg], elements: Sequence[str]) -> list[Scalar]:
-    each = iter(registers)
-    return [Wide(next(each), next(each)) if element == "i64" else next(each) for element in elements]
+    rest = iter(registers)
+    return [
+        from_bits(Wide(next(rest), next(rest)), element) if bit_width(element) == 64 else next(rest)
+        for element in elements
+    ]
+
+
+def is_in_scope(scalar: Scalar) -> bool:
+    """Whether it can still be used: the loop or the branch that computed it has not ended."""
+    bits = scalar.bits if isinstance(scalar, Double) else scalar
+    registers = [bits.low] if isinstance(bits, Short) else to_registers([bits])
+    return all(register.scope.is_open for register in registers)
 
 
 def single(scalar: Scalar) -> Reg:
@@ -77,8 +91,10 @@ def single(scalar: Scalar) -> Reg:
     return scalar
 
 
-def constant(b: Builder, value: Array, element: str) -> Scalar:
-    if element == "i64":
+def constant(b: Builder, value: Array | float, element: str) -> Scalar:
+    if element == "f64":
+        return Double.of(b, float(value))
+    if element in _LONG:
         return Wide.constant(b, int(value))
     return b.constant(float(value) if is_float(element) else int(value), kinds_of(element)[0])
 
@@ -86,6 +102,8 @@ def constant(b: Builder, value: Array, element: str) -> Scalar:
 def select(condition: Reg, chosen: Scalar, otherwise: Scalar) -> Scalar:
     if isinstance(chosen, Wide) and isinstance(otherwise, Wide):
         return chosen.where(condition, otherwise)
+    if isinstance(chosen, Double) and isinstance(otherwise, Double):
+        return Double(chosen.bits.where(condition, otherwise.bits))
     yes, no = single(chosen), single(otherwise)
     result = condition.select(yes, no)
     if (field := yes.field) and no.constant is not None and result not in (yes, no):
@@ -112,25 +130,29 @@ def evaluate(step: Step, operands: Sequence[Scalar]) -> Scalar:
     if name in ("arith.cmpi", "arith.cmpf"):
         return _compare(predicate_name(step.op), *(_as_number(x, signed=True) for x in operands))
     if name == "math.fpowi":
-        exponent = single(convert(operands[1], step.input_types[1], "f32"))
-        return floats.round_to(power(single(operands[0]), exponent), target)
+        exponent = convert(operands[1], step.input_types[1], "f64" if target == "f64" else "f32")
+        name, operands = "math.powf", [operands[0], exponent]
     if not is_float(source):
-        return _integer_op(name, operands, target)
-    registers = to_registers(operands)
+        return integer_op(name, operands, target)
     if name in _FLOAT_CHOICES:
-        return registers[0].builder.apply(name, *registers)
-    result = _FLOAT_OPS[name](*registers)
-    return floats.round_to(result, target) if is_float(target) else result
+        return _FLOAT_CHOICES[name](*operands)
+    result = _FLOAT_OPS[name](*operands)
+    return floats.round_to(result, target) if is_float(target) and isinstance(result, Reg) else result
 
 
 def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> Scalar:
     """`signed` says how the integer side reads."""
+    if isinstance(value, Double):
+        if not is_float(target):
+            return convert(value.to_integer(), "i64", target)
+        return value if target == "f64" else floats.round_to(value.to_single(to_odd=target != "f32"), target)
+    if target == "f64":
+        return _to_double(value, source, signed=signed)
     if isinstance(value, Wide):
         if not is_float(target):
-            return value.saturate() if target == "index" else _narrow(value.low, target)
-        if value.low.constant is None or value.high.constant is None:
+            return value if target in _LONG else _narrow(value.low, target)
+        if (number := value.known) is None:
             return floats.round_to(value.to_float(signed=signed), target)
-        number = (int(value.high.constant) << 32) | (int(value.low.constant) & 0xFFFFFFFF)
         return floats.round_to(
             value.low.builder.constant(number if signed else number % 2**64, "f32"), target
         )
@@ -148,8 +170,8 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     if not signed and 1 < bit_width(source) < 32 and not is_short:
         word &= (1 << bit_width(source)) - 1
     if not is_float(target):
-        if target == "i64":
-            return Wide.extend(word, signed=signed)
+        if target in _LONG:
+            return _extend(word, bit_width(source), signed=signed)
         return word if bit_width(target) > bit_width(source) else _narrow(word, target)
     is_large = not signed and bit_width(source) >= 32
     if word.constant is not None and not is_large:
@@ -157,6 +179,28 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     if b.style.avoids_conversions and (bit_width(source) <= 16 or is_short):
         return floats.round_to(_as_float_by_bits(word), target)
     return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
+
+
+def as_word(value: Scalar, element: str) -> Reg:
+    """An integer that serves as an index. One that is out of range stays so."""
+    return value.saturate() if isinstance(value, Wide) else single(convert(value, element, "i32"))
+
+
+def _extend(word: Reg, bits: int, *, signed: bool) -> Wide:
+    if bits == 32 or word.constant is not None:
+        return Wide.extend(word, signed=signed)
+    least = -(1 << bits - 1) if signed else 0
+    return Short(word, least, least + (1 << bits) - 1)
+
+
+def _to_double(value: Reg | Wide, source: str, *, signed: bool) -> Double:
+    b = (value.low if isinstance(value, Wide) else value).builder
+    if is_float(source) or bit_width(source) <= 16:
+        return Double.of(b, single(convert(value, source, "f32", signed=signed)))
+    whole = value if isinstance(value, Wide) else Wide.extend(value, signed=signed)
+    if whole.known is None:
+        return Double.from_integer(whole, is_signed=signed)
+    return Double.of(b, whole.known if signed else whole.known % 2**64)
 
 
 def _as_float_by_bits(word: Reg) -> Reg:
@@ -173,15 +217,15 @@ def _as_float_by_bits(word: Reg) -> Reg:
 
 def to_bits(value: Scalar, element: str) -> Scalar:
     """An element as memory holds it, in the low bits."""
-    if isinstance(value, Wide) or not is_float(element):
-        return _as_number(value, signed=False)
-    return floats.encode_double(value) if element == "f64" else floats.encode(value, element)
+    if isinstance(value, Double):
+        return value.bits
+    return floats.encode(single(value), element) if is_float(element) else _as_number(value, signed=False)
 
 
 def from_bits(bits: Scalar, element: str) -> Scalar:
     if isinstance(bits, Wide):
-        return floats.decode_double(bits) if element == "f64" else bits
-    return floats.decode(bits, element) if is_float(element) else _narrow(bits, element)
+        return Double(bits) if element == "f64" else bits
+    return floats.decode(single(bits), element) if is_float(element) else _narrow(single(bits), element)
 
 
 def every_byte(value: float) -> int:
@@ -202,11 +246,15 @@ def _compare(predicate: str, left: Scalar, right: Scalar) -> Reg:
     """Sign extension keeps the unsigned order too."""
     if isinstance(left, Wide) and isinstance(right, Wide):
         return left.compare(predicate, right)
+    if isinstance(left, Double) and isinstance(right, Double):
+        return left.compare(predicate, right)
     return single(left).compare(predicate, single(right))
 
 
-def _integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
-    first = operands[0]
+def integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
+    first, last = operands[0], operands[-1]
+    if isinstance(first, Short) and isinstance(last, Short) and (span := result_span(name, first, last)):
+        return Short(single(integer_op(name, [first.low, last.low], "i32")), *span)
     if name in _BITWISE:
         pairs = zip(to_registers(operands[:1]), to_registers(operands[1:]), strict=True)
         (result,) = from_registers([x.builder.apply(name, x, y) for x, y in pairs], [element])
@@ -220,13 +268,15 @@ def _integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
                 word=field.word.builder.apply(name, field.word, every_byte(mask))
             )
         return result
-    if name in _EXTREMES and element != "i64" and element != "i1":
+    if name in _EXTREMES and element not in (*_LONG, "i1"):
         return single(first).builder.apply(name, *to_registers(operands))
     if name in _EXTREMES:
-        return select(_compare(_EXTREMES[name], *(_as_number(x, signed=True) for x in operands)), *operands)
+        best = select(_compare(_EXTREMES[name], *(_as_number(x, signed=True) for x in operands)), *operands)
+        limits = [x.most for x in operands if name == "arith.minui" and isinstance(x, Short) and x.least >= 0]
+        return Short(best.low, 0, min(limits)) if limits and isinstance(best, Wide) else best
     signed = not name.endswith("ui")
-    if element == "i64":
-        return _full_width_op(name, operands, element, signed=signed)
+    if element in _LONG:
+        return _full_width_op(name, operands, "i64", signed=signed)
     words = [x if bit_width(element) >= 32 else convert(x, element, "i32", signed=signed) for x in operands]
     return _narrow(single(_full_width_op(name, words, "i32", signed=signed)), element)
 
@@ -238,7 +288,7 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
     b = to_registers(operands)[0].builder
     if name in _SHIFTS:
         if not isinstance(left, Wide):
-            return _shift(name, left, single(right))
+            return _shift(name, single(left), single(right))
         by = to_registers([right])[0]
         return left << by if name == "arith.shli" else left.shift_right(by, signed=signed)
     zero, one = (Wide.constant(b, n) if element == "i64" else b.constant(n) for n in (0, 1))

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from pipeline_kernels._emit.builder import Builder
 from pipeline_kernels._emit.registers import Reg
 
+WORD_RANGE = range(-(1 << 31), 1 << 31)
 _WORD = float(1 << 32)
 
 
-@dataclass(frozen=True)
 class Wide:
-    low: Reg
-    high: Reg
+    def __init__(self, low: Reg, high: Reg) -> None:
+        self.low, self._high = low, high
+
+    @property
+    def high(self) -> Reg:
+        return self._high
 
     @staticmethod
     def constant(builder: Builder, value: int) -> Wide:
+        if value in WORD_RANGE:
+            return Short(builder.constant(value), value, value)
         return Wide(builder.constant(value), builder.constant(value >> 32))
 
     @staticmethod
     def extend(word: Reg, *, signed: bool) -> Wide:
-        return Wide(word, word >> 31 if signed else word.builder.constant(0))
+        if word.constant is not None:
+            return Wide.constant(word.builder, int(word.constant) if signed else int(word.constant) % 2**32)
+        return Short(word, *Short.ANY) if signed else Wide(word, word.builder.constant(0))
 
     @staticmethod
     def from_float(value: Reg) -> Wide:
@@ -32,6 +40,39 @@ class Wide:
             b.pure("arith.fptoui", "i32", size - high * _WORD), b.pure("arith.fptoui", "i32", high)
         )
         return (-magnitude).where(value < 0, magnitude)
+
+    @staticmethod
+    def nearest(value: Reg) -> Wide:
+        """To a float that fits one word."""
+        b = value.builder
+        return Wide.extend(b.pure("arith.fptosi", "i32", b.apply("math.roundeven", value)), signed=True)
+
+    @staticmethod
+    def product(left: Reg, right: Reg) -> Wide:
+        """Of two unsigned words."""
+        a, b = (x.shift_in_zeros(16) for x in (left, right))
+        c, d = left & 0xFFFF, right & 0xFFFF
+        middle = a * d + (c * d).shift_in_zeros(16)
+        carry = a * b + middle.shift_in_zeros(16) + (c * b + (middle & 0xFFFF)).shift_in_zeros(16)
+        return Wide(left * right, carry)
+
+    @property
+    def words(self) -> list[Reg]:
+        return [self.low, self.high]
+
+    @property
+    def known(self) -> int | None:
+        """Its signed value, if that is a constant."""
+        if self.low.constant is None or self.high.constant is None:
+            return None
+        return int(self.high.constant) << 32 | int(self.low.constant) & 0xFFFFFFFF
+
+    def is_zero(self) -> Reg:
+        return (self.low | self.high).equals(0)
+
+    def leading_zeros(self) -> Reg:
+        low, high = (word.builder.apply("math.ctlz", word) for word in self.words)
+        return self.high.equals(0).select(low + 32, high)
 
     def to_float(self, *, signed: bool) -> Reg:
         b = self.low.builder
@@ -46,9 +87,10 @@ class Wide:
 
     def saturate(self) -> Reg:
         """As a word, such that an index that is out of range stays so."""
-        if self.high is self.low >> 31:
-            return self.low
-        return self.high.equals(self.low >> 31).select(self.low, (self.high >> 31) ^ 0x7FFFFFFF)
+        return self.fits_a_word().select(self.low, (self.high >> 31) ^ 0x7FFFFFFF)
+
+    def fits_a_word(self) -> Reg:
+        return self.high.equals(self.low >> 31)
 
     def where(self, condition: Reg, otherwise: Wide) -> Wide:
         return Wide(condition.select(self.low, otherwise.low), condition.select(self.high, otherwise.high))
@@ -77,11 +119,8 @@ class Wide:
         return (-self).where(self.high < 0, self)
 
     def __mul__(self, other: Wide) -> Wide:
-        a, b = (x.shift_in_zeros(16) for x in (self.low, other.low))
-        c, d = self.low & 0xFFFF, other.low & 0xFFFF
-        middle = a * d + (c * d).shift_in_zeros(16)
-        carry = a * b + middle.shift_in_zeros(16) + (c * b + (middle & 0xFFFF)).shift_in_zeros(16)
-        return Wide(self.low * other.low, carry + self.low * other.high + self.high * other.low)
+        low, carry = Wide.product(self.low, other.low).words
+        return Wide(low, carry + self.low * other.high + self.high * other.low)
 
     def __lshift__(self, by: Reg) -> Wide:
         bits = by & 31
@@ -103,6 +142,8 @@ class Wide:
             quotient = abs(self).divide(abs(other), signed=False)
             return (-quotient).where((self.high ^ other.high) < 0, quotient)
         b = self.low.builder
+        if (known := other.known) and known > 0 and known.bit_count() == 1:
+            return self.shift_right(b.constant(known.bit_length() - 1), signed=False)
         zero, one = b.constant(0), b.constant(1)
 
         def in_one_word() -> list[Reg]:
@@ -119,3 +160,53 @@ class Wide:
             return b.loop(64, [self.low, self.high, zero, zero], next_bit)[:2]
 
         return Wide(*b.branch((self.high | other.high).equals(0), ["i32"] * 2, in_one_word, bit_by_bit))
+
+
+class Short(Wide):
+    """One whose bounds fit a signed word, as an index's nearly always do. Its high word is made on demand."""
+
+    ANY = WORD_RANGE[0], WORD_RANGE[-1]
+
+    def __init__(self, low: Reg, least: int, most: int) -> None:
+        self.low, self.least, self.most = low, least, most
+
+    @property
+    def high(self) -> Reg:
+        return self.low >> 31 if self.least < 0 else self.low.builder.constant(0)
+
+    def to_float(self, *, signed: bool) -> Reg:
+        if signed or self.least >= 0:
+            return self.low.builder.pure("arith.sitofp", "f32", self.low)
+        return super().to_float(signed=False)
+
+    def saturate(self) -> Reg:
+        return self.low
+
+    def fits_a_word(self) -> Reg:
+        return self.low.builder.constant(True, "i1")
+
+    def where(self, condition: Reg, otherwise: Wide) -> Wide:
+        if not isinstance(otherwise, Short):
+            return super().where(condition, otherwise)
+        least, most = min(self.least, otherwise.least), max(self.most, otherwise.most)
+        return Short(condition.select(self.low, otherwise.low), least, most)
+
+    def compare(self, predicate: str, other: Wide) -> Reg:
+        """Sign extension keeps the unsigned order too."""
+        if isinstance(other, Short):
+            return self.low.compare(predicate, other.low)
+        return super().compare(predicate, other)
+
+
+def multiply_words(left: Sequence[Reg], right: Sequence[Reg]) -> list[Reg]:
+    """The whole product of two unsigned numbers of any length, each with its lowest word first."""
+    zero = left[0].builder.constant(0)
+    total = [zero] * (len(left) + len(right))
+    for row, factor in enumerate(left):
+        carry = zero
+        for place, word in enumerate(right, row):
+            total[place], carry = (
+                Wide.product(factor, word) + Wide(total[place], zero) + Wide(carry, zero)
+            ).words
+        total[row + len(right)] = carry
+    return total

@@ -33,8 +33,8 @@ _VECTORS_IN_FLIGHT = 4
 _STAGING_COST = 64
 
 
-def for_elements(count: int, target: Target, *, has_loops: bool = False) -> GeneralConfig:
-    is_plenty = count >= 4 * target.parallelism and not has_loops
+def for_elements(count: int, target: Target, *, is_long: bool = False) -> GeneralConfig:
+    is_plenty = count >= 4 * target.parallelism and not is_long
     return GeneralConfig(width=4 if is_plenty else 1, workgroup=target.workgroup)
 
 

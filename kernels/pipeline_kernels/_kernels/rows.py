@@ -22,7 +22,6 @@ from pipeline_kernels._emit.bodies import Step
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._emit.scalars import Scalar, from_registers, to_registers
-from pipeline_kernels._emit.wide import Wide
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.update import computed
 
@@ -127,19 +126,12 @@ def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane:
         )
 
     neutral = [
-        _neutral(kernel, combiners[n].name, types[n]) if n in combiners else x
+        scalars.constant(kernel.b, neutral_number(combiners[n].name, types[n]), types[n])
+        if n in combiners
+        else x
         for n, x in enumerate(starts[0])
     ]
     shares = to_registers([x for point in points for x in elements.reduce(generic, point, neutral, lane)])
     registers = combine(kernel.across_lanes(lane, shares, combine), to_registers([*itertools.chain(*starts)]))
     totals = from_registers(registers, all_types)
     return [totals[at : at + len(types)] for at in range(0, len(totals), len(types))]
-
-
-def _neutral(kernel: Kernel, combiner: str, element: str) -> Scalar:
-    value = neutral_number(combiner, element)
-    return (
-        Wide.constant(kernel.b, int(value))
-        if element == "i64"
-        else kernel.b.constant(value, scalars.kinds_of(element)[0])
-    )

@@ -21,7 +21,7 @@ from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.contraction import Contraction, Sizes, stored_type
 from pipeline_kernels._analysis.extents import box_of
-from pipeline_kernels._analysis.ops import written_value
+from pipeline_kernels._analysis.ops import computes_doubles, written_value
 from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._analysis.records import KERNEL, Work, set_text, text, to_attribute
 from pipeline_kernels._analysis.variants import Variant, set_rows, set_variants
@@ -147,7 +147,8 @@ def _for_linears(
 
 def _for_elements(function: ir.Operation, contractions: list[Contraction], target: Target) -> Choice:
     results, reductions = returned_values(function), reductions_in(function)
-    general = defaults.for_elements(max(map(size_of, results)), target, has_loops=bool(reductions))
+    is_long = bool(reductions) or computes_doubles(function)
+    general = defaults.for_elements(max(map(size_of, results)), target, is_long=is_long)
     if contractions:
         return Choice(f"depthwise_{_scheme(contractions[0])}", general)
     if prologue_of(function):

@@ -62,7 +62,7 @@ def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wan
     target, starts = (_scattered if op.name == "tensor.scatter" else _inserted)(kernel.elements, op, point)
     is_kept = kernel.b.all_of([~_is_skipped(each) for each in starts.values() if MAY_SKIP in op.attributes])
     for axis, start in starts.items():
-        index = is_kept.select(scalars.single(scalars.convert(start, type_of(op.operands[2]), "index")), 0)
+        index = is_kept.select(scalars.as_word(start, type_of(op.operands[2])), 0)
         room = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
         safe, is_valid = kernel.elements.checked_index(index, room, op)
         target[axis], wanted = target[axis] + safe, wanted & is_valid

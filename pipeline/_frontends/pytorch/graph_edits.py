@@ -97,7 +97,7 @@ def _keeps_order(x: torch.Tensor, y: torch.Tensor) -> bool:
 
 def _narrow_parameters(node: Node, _: Builder) -> None:
     """PyTorch hands a scale that it chose in f32 to a cast as an f64. No device needs that detour."""
-    if "quantize_per_tensor" not in op_name(node):
+    if "quantize_per_tensor" not in op_name(node) and not op_name(node).endswith("dequantize_per_token"):
         return
     widenings = ((torch.float32, torch.float64), (torch.int32, torch.int64))
     for each in node.all_input_nodes[1:]:

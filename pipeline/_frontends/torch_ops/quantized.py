@@ -1,13 +1,13 @@
 """The quantize and dequantize ops of PT2E and torchao."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.quantization import (
     GivenQuantization,
     dequantize,
@@ -16,8 +16,8 @@ from pipeline._frontends.quantization import (
     quantize,
 )
 from pipeline._frontends.torch_ops.operands import Lowering, array_or_tensor, option
-from pipeline._frontends.torch_ops.wide_scales import quantize_in_f64
 from pipeline._frontends.torch_values import (
+    RUN_TIME,
     constant_value,
     is_dynamic,
     shape_and_dtype,
@@ -74,19 +74,35 @@ def _quantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
     if shape_and_dtype(op.operands[0])[1] != np.float32:
         x = elementwise([x], np.float32, lambda value: astype(value, np.float32))
     parameters = _parameters(op, layout, op.result)
-    if layout is _per_channel and shape_and_dtype(op.operands[1])[1] == np.float64:
-        scales, zeros = (
-            Tensor(array_or_tensor(op.operands[at]), shape_and_dtype(op.operands[at])[1]) for at in (1, 2)
-        )
-        values, limits = Tensor(x, np.float32), parameters.limits or full_range(parameters.storage)
-        axis = values.axis(option(op.operands[3]))
-        return [quantize_in_f64(values, scales, zeros, axis, limits, parameters.storage).value]
-    return [quantize(x, parameters)]
+    return [quantize(x, _in_f64(parameters) if _has_f64_scales(op, layout) else parameters)]
 
 
 def _dequantize(layout: Layout, op: ir.Operation) -> list[ir.Value]:
-    codes = op.operands[0]
-    return [dequantize(to_builtin(codes), _parameters(op, layout, codes), shape_and_dtype(op.result)[1])]
+    codes, dtype = op.operands[0], shape_and_dtype(op.result)[1]
+    parameters = _parameters(op, layout, codes)
+    if _has_f64_scales(op, layout):
+        is_wide = dtype == np.float64 or not _f32_will_do(codes, parameters)
+    else:
+        is_wide = dtype == np.float64 and layout in (_per_tensor, _affine)
+    return [dequantize(to_builtin(codes), _in_f64(parameters) if is_wide else parameters, dtype)]
+
+
+def _has_f64_scales(op: ir.Operation, layout: Layout) -> bool:
+    """PyTorch then multiplies in f64. A scale per tensor is a plain number, so it does not count."""
+    scales = op.operands[2 if layout is _affine else 1]
+    return layout is not _per_tensor and shape_and_dtype(scales)[1] == np.float64
+
+
+def _f32_will_do(codes: ir.Value, parameters: GivenQuantization) -> bool:
+    """Whether the products are the same in f32, or are weights, whose scales a kernel holds in f32."""
+    scales = parameters.scale
+    if isinstance(scales, ir.Value) or np.dtype(parameters.storage).itemsize > 2:
+        return False
+    return np.array_equal(scales, scales.astype(np.float32)) or constant_value(codes) is not RUN_TIME
+
+
+def _in_f64(parameters: GivenQuantization) -> GivenQuantization:
+    return replace(parameters, arithmetic=np.dtype(np.float64))
 
 
 def takes_dynamic_sizes(op: ir.Operation) -> bool:
@@ -95,8 +111,7 @@ def takes_dynamic_sizes(op: ir.Operation) -> bool:
     if name not in LOWERINGS or "[" not in str(op.result.type) or any(map(is_dynamic, op.operands[1:])):
         return False
     if name.endswith("_per_channel"):
-        is_wide = name in _QUANTIZE and shape_and_dtype(op.operands[1])[1] == np.float64
-        return not is_wide and shape_and_dtype(op.result)[0][option(op.operands[3])] >= 0
+        return shape_and_dtype(op.result)[0][option(op.operands[3])] >= 0
     return "_per_tensor" in name
 
 
