@@ -10,7 +10,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
+.PHONY: bench bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -40,7 +40,12 @@ test-models: .venv/.installed-dev .tools/llama.cpp driver c-tools
 test-onnx-nodes: .venv/.installed-dev driver
 	PYTHONPATH=test $(BIN)/python -m onnx_import.node_tests $(ARGS)
 
+# Random programs of quantized ONNX ops along ranges. For example: make test-onnx-programs ARGS="--count 100"
+test-onnx-programs: .venv/.installed-dev driver
+	PYTHONPATH=test $(BIN)/python -m onnx_import.random_programs $(ARGS)
+
 # PyTorch's operator database, edge values and random programs. For example: make test-torch-ops ARGS="pool --most 4"
+# With ARGS=--mlir, each case goes through .mlir text.
 test-torch-ops: .venv/.installed-dev driver
 	OMP_NUM_THREADS=1 PYTHONPATH=test nice $(BIN)/python -m torch_sweep $(ARGS)
 
