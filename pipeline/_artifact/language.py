@@ -31,6 +31,8 @@ class Language:
     chat_prefix: tuple[int, ...] = ()
     # Any of these ends a reply.
     end_tokens: tuple[int, ...] = ()
+    # No reply has one of these.
+    suppressed_tokens: tuple[int, ...] = ()
     # The control tokens whose text a reply keeps.
     shown_control: tuple[int, ...] = ()
     # Jinja, and the texts that it may name, such as `bos_token`.
@@ -38,6 +40,7 @@ class Language:
     template_texts: dict[str, str] = field(default_factory=dict)
     # What the model's makers recommend, by the keywords of `LanguageModel.generate`.
     sampling: dict[str, float] = field(default_factory=dict)
+    stops: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

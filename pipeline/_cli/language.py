@@ -205,7 +205,9 @@ def _print(reply: "Reply", printed: list[str]) -> None:
 
 
 def _write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, errors="replace"))
+    """A file or a pipe gets UTF-8, which loses no character."""
+    encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+    sys.stdout.buffer.write(text.encode(encoding, errors="replace"))
     sys.stdout.buffer.flush()
 
 

@@ -185,13 +185,18 @@ class LanguageModel:
         return checked
 
     def _reply(self, prompt: list[int], settings: Settings, continues_text: bool) -> Reply:
-        request = Request.of(settings, self._language.sampling)
+        request = Request.of(settings, self._language.sampling, self._language.stops)
         random = np.random.default_rng(request.seed)
+        suppressed = [
+            token for token in self._language.suppressed_tokens if token < self._language.vocabulary
+        ]
 
         def choose(tokens: list[int]) -> int:
-            if request.sampling.is_greedy:
-                return self._session.likeliest(tokens)
-            return request.sampling.choose(self._session.logits(tokens), tokens, random.random())
+            if request.sampling.is_greedy and (token := self._session.likeliest(tokens)) not in suppressed:
+                return token
+            logits = self._session.logits(tokens)
+            logits[suppressed] = -np.inf
+            return request.sampling.choose(logits, tokens, random.random())
 
         decode = partial(self._tokenizer.stream, before=prompt if continues_text else ())
         return Reply(prompt, request, self._language, choose, decode)

@@ -27,12 +27,16 @@ class Request(NamedTuple):
     stops: list[str]
 
     @classmethod
-    def of(cls, settings: Settings, recommended: Mapping[str, float]) -> Self:
+    def of(cls, settings: Settings, recommended: Mapping[str, float], stops: Sequence[str] = ()) -> Self:
         names = Settings.__annotations__
         if unknown := settings.keys() - names:
             raise UsageError(f"there is no setting named {min(unknown)}. Choose from {', '.join(names)}")
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-        max_tokens, seed, stop = given.pop("max_tokens", None), given.pop("seed", None), given.pop("stop", ())
+        max_tokens, seed, stop = (
+            given.pop("max_tokens", None),
+            given.pop("seed", None),
+            given.pop("stop", stops),
+        )
         check_count("the number of tokens", max_tokens or 0)
         check_count("the seed", seed or 0)
         stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]

@@ -118,7 +118,7 @@ def _fallback_model():
 
 
 def early_llama():
-    """As Llama 2's was saved, less the added tokens: a normalizer puts a space before each stretch of text."""
+    """As Llama 2's was saved, less the added tokens: a normalizer puts a space before each stretch."""
     saved = _fallback_model()
     options = {"unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True}
     tokenizer = Tokenizer(models.BPE(saved["vocab"], list(map(tuple, saved["merges"])), **options))

@@ -16,6 +16,7 @@ from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_config import HubConfig
 from support.cases import relative_error
 from support.command import command
+from support.marks import repeats
 
 _FACTORS = {"long_factor": [2.0] * 8, "short_factor": [3.0] * 8}
 _YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
@@ -53,14 +54,16 @@ _SMALL_EXPERTS = {"num_experts": 10, "moe_intermediate_size": 8}
 _SIZES = {"mixtral": {"num_local_experts": 3}, "qwen3_moe": _SMALL_EXPERTS}
 
 
-@pytest.mark.parametrize("family", families.FAMILIES, ids=lambda x: x.model_type)
-def test_a_setting_counts_only_where_transformers_obeys_it(family, tmp_path):
-    sizes = {"head_dim": 16} | _SIZES.get(family.model_type, {})
-    weights = tiny.network(family.model_type, **sizes).state_dict()
+@pytest.mark.parametrize(
+    "model_type", repeats([family.model_type for family in families.FAMILIES], quick=["llama", "gemma3_text"])
+)
+def test_a_setting_counts_only_where_transformers_obeys_it(model_type, tmp_path):
+    sizes = {"head_dim": 16} | _SIZES.get(model_type, {})
+    weights = tiny.network(model_type, **sizes).state_dict()
 
     def both(settings):
         """Our design or a refusal, and their logits if they can run it."""
-        config = {"model_type": family.model_type} | tiny.SIZES | sizes | settings
+        config = {"model_type": model_type} | tiny.SIZES | sizes | settings
         (tmp_path / "config.json").write_text(json.dumps(config))
         try:
             design = HubConfig(tmp_path).design(40)

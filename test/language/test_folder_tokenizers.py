@@ -80,6 +80,12 @@ FOLDERS = {
     "phi3 with other flags": (llama, "phi3", lambda: _LLAMA | NAMED | listed(llama(), rstrip=True)),
     "gemma": (gemma, "gemma2", {"eos_token": "</s>"}),
     "qwen": (qwen, "qwen3", {"eos_token": "</s>"}),
+    "qwen with a first space": (qwen, "qwen2", {"eos_token": "</s>", "add_prefix_space": True}),
+    "gpt-2 with a first space": (
+        byte_pairs,
+        "llama",
+        {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True},
+    ),
     "byte pairs with a map": (
         byte_pairs,
         "llama",
@@ -205,10 +211,12 @@ def test_a_folder_says_what_starts_and_ends_a_text(tmp_path):
     save(
         tmp_path, lambda: saved, "llama", {"eos_token": {"content": "<|im_end|>"}, "chat_template": templates}
     )
-    (tmp_path / "generation_config.json").write_text('{"eos_token_id": [0, 7], "top_k": 20}', "utf-8-sig")
+    generation = {"eos_token_id": [0, 7], "top_k": 20, "suppress_tokens": [9], "stop_strings": "###"}
+    (tmp_path / "generation_config.json").write_text(json.dumps(generation), "utf-8-sig")
     tokenizer, language = read(tmp_path)
     assert (language.prefix, language.suffix, language.end_tokens) == ((1,), (), (0, 2, 7))
     assert (language.template, language.sampling) == ("b", {"top_k": 20})
+    assert (language.suppressed_tokens, language.stops) == ((9,), ("###",))
     assert tokenizer.encode(tiny.TEXTS[0]) == tiny.byte_pairs().encode(tiny.TEXTS[0]).ids
 
 

@@ -128,11 +128,15 @@ def test_a_space_may_go_only_before_the_whole_text():
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("normalizer.lowercase", True), ("suppress_tokens", [5]), ("metaspace.prepend_scheme", "always")],
+    [("normalizer.lowercase", True), ("metaspace.prepend_scheme", "always")],
 )
 def test_a_setting_that_would_change_the_text_is_refused(key, value):
     with pytest.raises(CompileError, match=key):
         read(byte_pairs() | {f"tokenizer.ggml.{key}": value})
+
+
+def test_a_file_may_suppress_tokens():
+    assert read(byte_pairs() | {"tokenizer.ggml.suppress_tokens": [5, -1]})[1].suppressed_tokens == (5,)
 
 
 def test_of_equal_scores_the_leftmost_wins():

@@ -1,13 +1,18 @@
 """How a reply starts and ends."""
 
+import contextlib
+import io
+
 import numpy as np
 import pytest
+import torch
 
 import pipeline
 import pipeline_kernels
 from backend.targets import as_gpu
 from language import conversion, scripts, tiny
 from language.test_language_model import PROMPT, text_of, with_language
+from pipeline._cli import main
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
 from pipeline._generate.reply import until
@@ -32,6 +37,17 @@ def test_a_reply_says_why_it_ended(model, network, artifact_file, device):
     with pipeline.LanguageModel(with_language(artifact_file, end_tokens=tokens[-1:]), device) as ending:
         before = text_of(tokens[: tokens.index(tokens[-1])])
         assert finished(ending.generate(PROMPT, temperature=0)) == (before, "end_token")
+
+
+def test_a_models_own_stop_strings_and_suppressed_tokens_hold(network, artifact_file, device):
+    prompt = tiny.byte_pairs().encode(PROMPT).ids
+    suppressed = tiny.greedy(network, prompt, 2)
+    generated = network.generate(torch.tensor([prompt]), max_new_tokens=6, suppress_tokens=suppressed)
+    whole = text_of(generated[0, len(prompt) :].tolist())
+    artifact = with_language(artifact_file, suppressed_tokens=[*suppressed, 10**6], stops=[whole[-1]])
+    with pipeline.LanguageModel(artifact, device) as model:
+        assert finished(model.generate(PROMPT, temperature=0)) == (whole[: whole.index(whole[-1])], "stop")
+        assert finished(model.generate(PROMPT, temperature=0, max_tokens=6, stop=[])) == (whole, "max_tokens")
 
 
 def test_a_reply_that_is_given_up_has_no_reason(model):
@@ -59,6 +75,13 @@ def test_a_command_succeeds_at_a_limit_and_names_it_apart_from_the_text(
     assert len(full.succeeded()) > len(limited.succeeded())
     assert "context is full" in full.stderr and "--max-tokens" in limited.stderr
     assert not command(name, path, "a", "--temp", 0, "--stop", full.stdout[:-1][-1]).stderr
+
+
+def test_a_file_gets_every_character_whatever_the_locale(model, artifact_file):
+    expected, file = "".join(model.generate(PROMPT, temperature=0)), io.TextIOWrapper(io.BytesIO(), "ascii")
+    with contextlib.redirect_stdout(file), contextlib.suppress(SystemExit):
+        main(["generate", str(artifact_file), PROMPT, "--temp", "0"])
+    assert not expected.isascii() and file.buffer.getvalue().decode() == expected + "\n"
 
 
 @pytest.mark.parametrize(

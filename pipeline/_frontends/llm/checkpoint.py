@@ -111,6 +111,10 @@ class Checkpoint(ABC):
             raise type(error)(f"{self.path}: the tensor {tensor}: {error}") from None
 
 
+def suppressed_tokens(settings: Settings) -> tuple[int, ...]:
+    return tuple(token for token in settings.items("suppress_tokens", int, default=[]) if token >= 0)
+
+
 def recommended_sampling(settings: Settings, keys: Mapping[str, str]) -> dict[str, float]:
     """`keys` gives the setting for each of `generate`'s keywords."""
     return {

@@ -1,5 +1,6 @@
 """Models by their names on Hugging Face. No weights are fetched for one that its settings rule out."""
 
+import glob
 import io
 import os
 import re
@@ -62,7 +63,8 @@ def _download_gguf(repository: str, tag: str) -> Path:
 
         with hub.HfFileSystem().open(f"{repository}@{revision.resolved}/{parts[0]}") as remote:
             check_header(io.BufferedReader(remote), Path(repository, parts[0]), remote.size)
-    return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=parts), parts[0])
+    patterns = list(map(glob.escape, parts))
+    return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns), parts[0])
 
 
 def _parts_of_type(repository: str, names: list[str], tag: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gguf import TokenType
 
 from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Language, Pieces
-from pipeline._frontends.llm.checkpoint import Text, recommended_sampling
+from pipeline._frontends.llm.checkpoint import Text, recommended_sampling, suppressed_tokens
 from pipeline._frontends.llm.gguf_roles import Roles
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
@@ -53,8 +53,6 @@ SPLITTINGS = {
     }.items()
     for name in names.split()
 }
-# Settings that would change the text, and the value at which each does not.
-_UNSUPPORTED = {"normalizer.lowercase": False, "normalizer.strip_accents": False, "suppress_tokens": []}
 _SAMPLING = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -69,8 +67,8 @@ def read_text(file: Settings) -> Text:
     if (kind := settings.text("model", "none")) in ("none", "no_vocab"):
         return Text()
     settings.expect("model", "llama", "gpt2")
-    for key, neutral in _UNSUPPORTED.items():
-        settings.expect(key, neutral)
+    settings.expect("normalizer.lowercase", False)
+    settings.expect("normalizer.strip_accents", False)
     texts = settings.items("tokens", str)
     types = _one_each(settings, "token_type", int, len(texts), TokenType.NORMAL)
     roles = Roles.of(settings, texts, types)
@@ -107,6 +105,7 @@ def read_text(file: Settings) -> Text:
         suffix=added("eos", False),
         chat_prefix=added("bos", starts_by_default),
         end_tokens=roles.ends,
+        suppressed_tokens=suppressed_tokens(settings),
         shown_control=roles.shown,
         template=file.text("tokenizer.chat_template", ""),
         template_texts={f"{name}_token": texts[marks[name]] for name in ("bos", "eos") if name in marks},

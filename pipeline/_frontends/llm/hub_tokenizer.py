@@ -33,6 +33,8 @@ def read_tokenizer(folder: Path, settings: Settings, family: Family) -> tuple[To
         kind = ""
     if kind == "LlamaTokenizer":
         _respace(tokenizer, settings)
+    if kind in ("GPT2Tokenizer", "Qwen2Tokenizer"):
+        _respace_bytes(tokenizer, settings)
     if not settings.has("added_tokens_decoder"):
         # An older layout, in which this file has the last word.
         settings = Settings.read(folder / "special_tokens_map.json").with_defaults(settings.values)
@@ -63,6 +65,14 @@ def _respace(tokenizer: Tokenizer, settings: Settings) -> None:
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
     steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=int(adds_space))])
+
+
+def _respace_bytes(tokenizer: Tokenizer, settings: Settings) -> None:
+    """The same for byte-level BPE, which still splits words as its file says: it was trained so."""
+    steps = tokenizer.pre_tokenizer
+    for step in steps if isinstance(steps, pre_tokenizers.Sequence) else [steps]:
+        if isinstance(step, pre_tokenizers.ByteLevel):
+            step.add_prefix_space = settings.flag("add_prefix_space")
 
 
 def _named_tokens(settings: Settings) -> dict[str, AddedToken]:

@@ -1,9 +1,10 @@
 """The tokenizer, the chat template and the settings for generation in a Hugging Face folder."""
 
 from pathlib import Path
+from typing import Any
 
 from pipeline._artifact.language import TOKENIZER_FILE, Language
-from pipeline._frontends.llm.checkpoint import Text, recommended_sampling
+from pipeline._frontends.llm.checkpoint import Text, recommended_sampling, suppressed_tokens
 from pipeline._frontends.llm.families import Family
 from pipeline._frontends.llm.hub_tokenizer import read_tokenizer
 from pipeline._frontends.llm.settings import Settings
@@ -18,9 +19,9 @@ def read_text(folder: Path, config: Settings, family: Family) -> Text:
         return Text()
     generation = Settings.read(folder / "generation_config.json")
     tokenizer, texts = read_tokenizer(folder, settings, family)
-    ends = {*_end_tokens(generation if generation.has("eos_token_id") else config)}
+    ends = _one_or_more(generation if generation.has("eos_token_id") else config, "eos_token_id", int)
     if (end := tokenizer.token_to_id(texts.get("eos_token", ""))) is not None:
-        ends.add(end)
+        ends.append(end)
     marked = tokenizer.encode("a")
     own = [at for at, sequence in enumerate(marked.sequence_ids) if sequence is not None] or [len(marked)]
     language = Language(
@@ -28,10 +29,12 @@ def read_text(folder: Path, config: Settings, family: Family) -> Text:
         suffix=tuple(marked.ids[own[-1] + 1 :]),
         # Here a template writes its own.
         chat_prefix=(),
-        end_tokens=tuple(sorted(ends)),
+        end_tokens=tuple(sorted({token for token in ends if token >= 0})),
+        suppressed_tokens=suppressed_tokens(generation),
         template=_template(folder, settings),
         template_texts=texts,
         sampling=recommended_sampling(generation, {name: name for name in _SAMPLING}),
+        stops=tuple(filter(None, _one_or_more(generation, "stop_strings", str))),
     )
     return Text(
         {TOKENIZER_FILE: tokenizer.to_str().encode()},
@@ -40,10 +43,9 @@ def read_text(folder: Path, config: Settings, family: Family) -> Text:
     )
 
 
-def _end_tokens(settings: Settings) -> list[int]:
-    if isinstance(settings.values.get("eos_token_id", []), int):
-        return [settings.count("eos_token_id", least=0)]
-    return settings.items("eos_token_id", int, default=[])
+def _one_or_more(settings: Settings, key: str, kind: type) -> list[Any]:
+    value = settings.values.get(key)
+    return [value] if type(value) is kind else list(settings.items(key, kind, default=[]))
 
 
 def _template(folder: Path, settings: Settings) -> str:
