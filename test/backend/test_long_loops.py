@@ -9,6 +9,8 @@ from backend.harness import compiled, module_of, run
 from backend.random_graphs import arithmetic
 from pipeline_errors import DeviceError
 from pipeline_ir import build
+from pipeline_ir.dtypes import type_name
+from pipeline_ir.folds import fold
 from pipeline_kernels import PROFILES
 from support.drivers import LAVAPIPE_22, SWIFTSHADER
 
@@ -44,3 +46,20 @@ def test_another_driver_runs_a_long_loop(use_driver):
     artifact, x, expected = alternating_sum(300_000)
     assert artifact.manifest.features == ("long_loops",)
     assert run(artifact, x) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "dtype"),
+    [("arith.remsi", np.fmod, "i8"), ("arith.remf", np.fmod, "f8"), ("math.ipowi", np.power, "i8")],
+)
+def test_ops_that_take_many_steps_do_not_cut_a_long_sum_short(name, function, dtype, use_driver):
+    use_driver(LAVAPIPE_22)
+    x = np.random.default_rng(0).integers(1 << 45, 1 << 50, (64, 40_000)).astype(dtype)
+    element = type_name(x.dtype)
+
+    def body(x):
+        terms = build.elementwise([x], element, lambda a: build.apply(name, a, build.scalar(7, element)))
+        return fold(terms, 1, "arith.addi" if dtype == "i8" else "arith.addf")
+
+    artifact = compiled(module_of(body, x), "software")
+    np.testing.assert_array_equal(run(artifact, x), function(x, 7).sum(1))

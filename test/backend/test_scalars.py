@@ -200,3 +200,9 @@ def test_a_constant_subgraph_leaves_no_dispatch_of_its_own(device):
 def test_a_remainder_is_exact_however_large_the_quotient(device):
     x, y = (RANDOM.normal(size=(2, 500)) * [[1e9], [3]]).astype("f4")
     np.testing.assert_array_equal(evaluate([op("arith.remf")], x, y, device=device)[0], np.fmod(x, y))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_powers_wrap(dtype, device):
+    x, y = (grid.ravel().astype(dtype) for grid in np.meshgrid([-3, -1, 0, 1, 2, 5], [0, 1, 9, 63, 64, 1001]))
+    np.testing.assert_array_equal(evaluate([op("math.ipowi")], x, y, device=device)[0], x**y)

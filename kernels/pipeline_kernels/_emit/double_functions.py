@@ -21,8 +21,8 @@ _ERFC = (
     *(1.0239277680954725e-06, 4.814048698703762e-08, -3.2544219639707915e-07, 1.1846354219468901e-07),
     *(4.1903831410347896e-08, -3.438592123629807e-08, 5.505489367975863e-10, 2.5622823612637787e-09),
 )
-# How many bits a remainder brings down at a time, and how many times the widest quotient needs.
-_DIGIT_BITS, _MOST_DIGITS = 19, 111
+# How many bits a remainder brings down at a time.
+_DIGIT_BITS = 19
 
 
 def polynomial(x: Double, coefficients: Sequence[float]) -> Double:
@@ -117,18 +117,22 @@ def remainder(x: Double, y: Double) -> Double:
     distance, reciprocal = top.exponent - bottom.exponent, 1 / bottom.mantissa.to_float(signed=False)
 
     def bring_down(done: Reg, words: list[Reg]) -> list[Reg]:
-        rest, bits = Wide(*words), b.apply("arith.minsi", distance - done, _DIGIT_BITS)
+        """Leaves less than the divisor, of either sign."""
+        rest, bits = (
+            Wide(*words),
+            b.apply("arith.minsi", b.apply("arith.maxsi", distance - done, 0), _DIGIT_BITS),
+        )
         guess = rest.to_float(signed=True) * reciprocal * (bits + 127 << 23).bitcast("f32")
         return ((rest << bits) - Wide.nearest(guess) * bottom.mantissa).words
 
-    # Each step leaves less than the divisor, of either sign.
-    steps = b.apply("arith.divsi", distance + _DIGIT_BITS, _DIGIT_BITS)
+    # Steps of a loop count against lavapipe's limit, so only a quotient past f64's whole numbers takes any.
+    words, usual = top.mantissa.words, 3 * _DIGIT_BITS
+    for done in range(0, usual, _DIGIT_BITS):
+        words = bring_down(b.constant(done), words)
+    bounds = [b.constant(usual), distance, b.constant(_DIGIT_BITS)]
     rest = Wide(
-        *b.loop(
-            _MOST_DIGITS,
-            top.mantissa.words,
-            lambda n, x: bring_down(b.index(n * _DIGIT_BITS), x),
-            limit=steps,
+        *b.branch(
+            distance > usual, ["i32"] * 2, lambda: b.counted_loop(bounds, words, bring_down), lambda: words
         )
     )
     size = Double(Parts((rest + bottom.mantissa).where(rest.high < 0, rest), bottom.exponent).rounded())

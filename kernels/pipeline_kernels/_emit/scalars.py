@@ -331,7 +331,12 @@ def _integer_power(base: Scalar, exponent: Scalar, one: Scalar, element: str) ->
             [select(is_set, operator.mul(result, factor), result), operator.mul(factor, factor)]
         )
 
-    bounds = [b.constant(n) for n in (0, 31, 1)]
-    result, _ = from_registers(b.counted_loop(bounds, to_registers([one, base]), square), [element] * 2)
+    # Steps of a loop count against lavapipe's limit, so only a power that is sure to wrap takes any.
+    usual = to_registers([one, base])
+    for step in range(6):
+        usual = square(b.constant(step), usual)
+    bounds, kinds = [b.constant(n) for n in (6, 31, 1)], kinds_of(element) * 2
+    words = b.branch(bits >= 64, kinds, lambda: b.counted_loop(bounds, usual, square), lambda: usual)
+    result, _ = from_registers(words, [element] * 2)
     # A negative power is a fraction, and so zero, unless the base is one or minus one.
     return select((bits < 0) & _compare("ne", _RING["math.absi"](base), one), operator.sub(one, one), result)

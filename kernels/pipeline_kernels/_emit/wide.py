@@ -144,22 +144,19 @@ class Wide:
         b = self.low.builder
         if (known := other.known) and known > 0 and known.bit_count() == 1:
             return self.shift_right(b.constant(known.bit_length() - 1), signed=False)
-        zero, one = b.constant(0), b.constant(1)
 
         def in_one_word() -> list[Reg]:
-            return [b.apply("arith.divui", self.low, other.low), zero]
+            return [b.apply("arith.divui", self.low, other.low), b.constant(0)]
 
-        def next_bit(_: object, words: list[Reg]) -> list[Reg]:
-            quotient, rest = Wide(*words[:2]) << one, Wide(*words[2:]) << one
-            rest = Wide(rest.low | words[1].shift_in_zeros(31), rest.high)
-            fits = rest.compare("uge", other) | (words[3] < 0)
-            rest = (rest - other).where(fits, rest)
-            return [quotient.low | fits.select(1, 0), quotient.high, rest.low, rest.high]
+        def by_estimates() -> list[Reg]:
+            """Each falls short, and settles 18 bits. A loop would count against lavapipe's limit."""
+            quotient, rest, factor = Wide.constant(b, 0), self, (1 - 2.0**-19) / other.to_float(signed=False)
+            for _ in range(4):
+                estimate = Wide.from_float(rest.to_float(signed=False) * factor)
+                quotient, rest = quotient + estimate, rest - estimate * other
+            return (quotient + Wide.extend(rest.compare("uge", other).select(1, 0), signed=False)).words
 
-        def bit_by_bit() -> list[Reg]:
-            return b.loop(64, [self.low, self.high, zero, zero], next_bit)[:2]
-
-        return Wide(*b.branch((self.high | other.high).equals(0), ["i32"] * 2, in_one_word, bit_by_bit))
+        return Wide(*b.branch((self.high | other.high).equals(0), ["i32"] * 2, in_one_word, by_estimates))
 
 
 class Short(Wide):
