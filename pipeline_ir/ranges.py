@@ -8,6 +8,7 @@ import ast
 import functools
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from torch_mlir import ir
 
@@ -22,12 +23,24 @@ SIZES = "pipeline.sizes"
 SHAPE = "pipeline.shape"
 # On an entry point: formulas that a call must make zero, each with a message.
 CONDITIONS = "pipeline.conditions"
-# On a function of fixed sizes: the entry point with ranges whose calls it takes over at those sizes.
+# On a function: the entry point with ranges of which it takes over some calls, by default at its fixed sizes.
 SPECIALIZES = "pipeline.specializes"
+# On that entry point and on each such function, where they compute different things: a `Branch`.
+BRANCH = "pipeline.branch"
 # On a `tensor.scatter` that drops each update that has `SKIPPED` for a coordinate.
 MAY_SKIP, SKIPPED = "pipeline.may_skip", -(1 << 31)
 
 Symbols = tuple[Symbol, ...]
+
+
+class Branch(NamedTuple):
+    """One of the bodies of an entry point, of which each call runs one."""
+
+    # 1 in the calls that it takes, and 0 in the others.
+    turn: Dim
+    # The entry point's symbols, in the ranges that this body was built for.
+    symbols: Symbols
+
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//"}
 _ARITH = {"+": "addi", "-": "subi", "*": "muli", "//": "floordivsi", "min": "minsi", "max": "maxsi"}
@@ -100,8 +113,24 @@ def symbols_in(function: ir.Operation) -> Symbols:
     """None for a function of fixed sizes."""
     if (position := sizes_position(function)) is None:
         return ()
-    rows = function.attributes["arg_attrs"][position][SIZES]
+    return _read_symbols(function.attributes["arg_attrs"][position][SIZES])
+
+
+def _read_symbols(rows: ir.Attribute) -> Symbols:
     return tuple(Symbol(slot, *(each.value for each in row)) for slot, row in enumerate(rows))
+
+
+def set_branch(function: ir.Operation, branch: Branch) -> None:
+    parts = [ir.StringAttr.get(size_text(branch.turn)), symbols_attribute(branch.symbols)]
+    function.attributes[BRANCH] = ir.ArrayAttr.get(parts)
+
+
+def branch_of(function: ir.Operation, symbols: Symbols) -> Branch | None:
+    """`symbols` are the entry point's."""
+    if BRANCH not in function.attributes:
+        return None
+    turn, own = function.attributes[BRANCH]
+    return Branch(parse_size(turn.value, symbols), _read_symbols(own))
 
 
 def conditions_of(function: ir.Operation) -> list[tuple[Dim, str]]:

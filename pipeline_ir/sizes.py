@@ -16,6 +16,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from pipeline_errors import CompileError
 
@@ -233,6 +234,14 @@ def evaluate(size: Dim, values: tuple[int, ...]) -> int:
     return int(substitute(size, lambda symbol: values[symbol.slot]))
 
 
+def tabulate(size: Dim, values: Mapping[Symbol, npt.NDArray[np.int64]]) -> npt.NDArray[np.int64]:
+    """Its value for each combination of these, with an axis for each symbol."""
+    axes = dict(zip(values, np.ix_(*values.values()), strict=True))
+    ops = _ARITHMETIC | {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
+    table = fold(size, lambda leaf: axes[leaf] if isinstance(leaf, Symbol) else leaf, ops)
+    return np.broadcast_to(table, [len(each) for each in values.values()])
+
+
 def spell(size: Dim, name_of: Callable[[Symbol], str]) -> str:
     """As Python would read it."""
 
@@ -327,9 +336,5 @@ def _span(size: Size) -> tuple[int, int]:
     )
     if is_simple or math.prod(counts) > _MOST_TRIED or max(-low, high) >= 1 << 62:
         return low, high
-    axes = dict(
-        zip(size.symbols, np.ix_(*(np.arange(x.least, x.most + 1) for x in size.symbols)), strict=True)
-    )
-    ops = _ARITHMETIC | {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
-    values = fold(size, lambda leaf: axes[leaf] if isinstance(leaf, Symbol) else leaf, ops)
+    values = tabulate(size, {x: np.arange(x.least, x.most + 1) for x in size.symbols})
     return int(values.min()), int(values.max())

@@ -13,7 +13,7 @@ from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.ranges import Symbols
 from pipeline_ir.remembering import remembering, unchanging
-from pipeline_ir.sizes import Dim, minimum, most
+from pipeline_ir.sizes import Dim, Size, minimum, most
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis import records
@@ -74,8 +74,10 @@ class _Reader:
             for variant, turn in zip(variants_of(function), turns_of(function), strict=True):
                 numbers = [values.touch(*each, len(steps)) for each in touched]
                 step = self._dispatch(function, variant, numbers[:count], numbers[count:])
-                x, *others = step.live_grid
-                steps.append(replace(step, live_grid=(x * turn * turns[call.parent], *others)))
+                # Out of its body's turn, a formula may be past its limit.
+                (x, *others), own = step.live_grid, turns[call.parent]
+                others = [size * own if isinstance(size, Size) else size for size in others]
+                steps.append(replace(step, live_grid=(x * turn * own, *others)))
             for n, message in enumerate(check_messages(function)):
                 region = Region(placements[-1].buffer, placements[-1].offset + 4 * n, 4)
                 checks.append((region, f"{message}, at {_source(function)}"))

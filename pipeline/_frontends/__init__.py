@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pipeline._extras import require_extra
 from pipeline._frontends.entries import merge_entries
 from pipeline._frontends.keep import KEEPABLE, check_keep
 from pipeline._frontends.llm.sources import is_language_model
-from pipeline._frontends.shapes import Shapes
+from pipeline._frontends.shapes import Shapes, for_each_model
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
@@ -56,12 +57,10 @@ def import_model(
             # PyTorch's models go together, since they may share buffers.
             in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}
             parts = dict((None, in_torch) if name in in_torch else (name, x) for name, x in sources.items())
-            options = {"shapes": shapes, "keep": kept, "may_stay_dynamic": may_stay_dynamic}
+            options = {"keep": kept, "context": context, "may_stay_dynamic": may_stay_dynamic}
+            load = partial(import_model, example_inputs=example_inputs, **options)
             return merge_entries(
-                {
-                    name: import_model(part, example_inputs=example_inputs, context=context, **options)
-                    for name, part in parts.items()
-                }
+                for_each_model(parts, shapes, lambda name, own: load(parts[name], shapes=own))
             )
         if formats == ["onnx"]:
             require_extra("onnx", "ONNX models")

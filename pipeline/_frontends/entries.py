@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from torch_mlir import ir
 
 from pipeline._frontends.functions import functions
-from pipeline_ir import signature
+from pipeline_ir import ranges, signature
 from pipeline_ir.traversal import symbol_name
 
 
@@ -24,12 +24,15 @@ def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
     namesakes = Counter(name for module in modules.values() for name in _state_names(module))
     for key, module in modules.items():
         entries = signature.entry_points(module)
+        general = [entry for entry in entries if ranges.SPECIALIZES not in entry.attributes]
         for function in functions(module) if key is not None else ():
             _rename_state(function, {name: f"{key}.{name}" for name, count in namesakes.items() if count > 1})
             old = symbol_name(function)
-            new = key if entries == [function] else f"{key}_{old}"
+            new = key if general == [function] else f"{key}_{old}"
             for user in entries:
                 ir.SymbolTable.replace_all_symbol_uses(old, new, user)
+                if user not in general and user.attributes[ranges.SPECIALIZES].value == old:
+                    user.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(new)
             function.attributes["sym_name"] = ir.StringAttr.get(new)
         for function in functions(module):
             merged.body.append(function)

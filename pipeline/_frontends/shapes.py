@@ -1,9 +1,10 @@
 """Giving a model's dynamic dimensions the sizes, or the ranges, that the user asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline_errors import UsageError
 from pipeline_ir.sizes import Symbol
@@ -22,6 +23,56 @@ Shapes = Mapping[Any, Any]
 Declared = Mapping[str, Sequence[int | str]]
 ANONYMOUS = "?"
 Bounds = tuple[int, int]
+_Key = TypeVar("_Key")
+_Loaded = TypeVar("_Loaded")
+
+
+class _MisfitError(UsageError):
+    """A key of `Shapes` that is not for this model."""
+
+    def __init__(self, message: str, key: Any = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def for_each_model(
+    models: Mapping[_Key, Any], shapes: Sequence[Shapes], load: Callable[[_Key, list[Shapes]], _Loaded]
+) -> dict[_Key, _Loaded]:
+    """Loads each model with the shapes under its own key, and with those of the shared ones that fit it."""
+    own_keys = {
+        key for given in shapes for key, value in given.items() if key in models and _are_shapes(value)
+    }
+    loaded, misfits = {}, dict[_Key, set[Any]]()
+    for name in models:
+        misfits[name] = set()
+        while name not in loaded:
+            variants = [
+                {key: value for key, value in given.items() if key not in (*own_keys, *misfits[name])}
+                | dict(own)
+                for given in shapes
+                for own in _listed(given.get(name, {}) if name in own_keys else {})
+            ]
+            is_distinct = [
+                len(models) == 1 or variant not in variants[:n] for n, variant in enumerate(variants)
+            ]
+            try:
+                loaded[name] = load(name, list(compress(variants, is_distinct)) if any(variants) else [])
+            except _MisfitError as error:
+                is_shared = error.key not in misfits[name] and any(error.key in given for given in shapes)
+                if not is_shared or all(
+                    error.key in misfits.get(other, ()) for other in models if other != name
+                ):
+                    raise
+                misfits[name].add(error.key)
+    return loaded
+
+
+def _are_shapes(value: Any) -> bool:
+    return all(isinstance(each, Mapping) for each in _listed(value))
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) and value else [value]
 
 
 def bounds_of(size: Any, flag: str) -> Bounds:
@@ -72,17 +123,17 @@ def _dimensions_of(
             others = (
                 f"The dimensions are {', '.join(names)}" if names else "The model names none: use --shape"
             )
-            raise UsageError(f"--dim {key.name}: no such dimension. {others}")
+            raise _MisfitError(f"--dim {key.name}: no such dimension. {others}", key)
         return f"--dim {key.name}={_format([sizes])}", [key.name]
     name = key if key in declared else {f"arr_{index}": x for index, x in enumerate(declared)}.get(key)
     if name is None:
-        raise UsageError(f"--shape {key}: no such input. The inputs are {_list(declared)}")
+        raise _MisfitError(f"--shape {key}: no such input. The inputs are {_list(declared)}", key)
     flag = f"--shape {key}={_format(sizes)}"
     if len(sizes) != len(keys[name]) or any(
         isinstance(dimension, int) and bounds_of(size, flag) != (dimension, dimension)
         for dimension, size in zip(keys[name], sizes, strict=True)
     ):
-        raise UsageError(f"{flag} does not fit the input's shape {_format(declared[name])}")
+        raise _MisfitError(f"{flag} does not fit the input's shape {_format(declared[name])}", key)
     return flag, keys[name]
 
 

@@ -14,6 +14,7 @@ from torch_mlir import ir
 
 from dialect_passes import lower_quant
 from pipeline._reference.arrays import ArrayType
+from pipeline._reference.branches import Branches
 from pipeline._reference.jit import Jit
 from pipeline._reference.outline import inputs_of
 from pipeline_errors import InputError
@@ -67,6 +68,7 @@ class Reference:
             lowered = clone_module(module)
             lower_quant(lowered)
             self._entry_points = [symbol_name(function) for function in entry_points(lowered)]
+            self._branches = Branches(lowered)
             with jit.batch():
                 self._functions = {
                     symbol_name(op): _plan(body_of(op.operation), jit)
@@ -82,11 +84,12 @@ class Reference:
         State is an argument and a result like any other. Results have the IR's own types, so signless
         integers come back signed. Arguments may have either sign.
         """
-        name = function or self._entry_points[0]
+        name, arguments = self._branches.taken(function or self._entry_points[0], arguments)
         return [result.copy() for result in self._call(name, self._accepted(name, arguments), observer)]
 
     def stream(self, arguments: Sequence[Array], name: str) -> Iterator[tuple[int, Array]]:
         """Each result with its position, as soon as it is computed. None is held past its last use."""
+        name, arguments = self._branches.taken(name, arguments)
         positions = defaultdict(list)
         for position, number in enumerate(self._functions[name].results):
             positions[number].append(position)

@@ -71,7 +71,12 @@ def _with_room(array: Array, tensor: Tensor) -> Array:
 
 
 def read_interfaces(module: ir.Module) -> dict[str, Interface]:
-    return {symbol_name(function): _interface(function) for function in signature.entry_points(module)}
+    """A branch has none: running its entry point runs it."""
+    return {
+        symbol_name(function): _interface(function)
+        for function in signature.entry_points(module)
+        if ranges.SPECIALIZES not in function.attributes or ranges.BRANCH not in function.attributes
+    }
 
 
 def _interface(function: ir.Operation) -> Interface:

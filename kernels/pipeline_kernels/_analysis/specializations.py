@@ -1,9 +1,10 @@
-"""Functions of fixed sizes that take over some of an entry point's calls, such as those of one token.
+"""Functions that take over some of an entry point's calls, such as those of one token.
 
 Such a function is fused and planned for its own sizes. It has the entry point's arguments and results.
+Either its sizes are fixed, or it is a branch, which computes something else and has ranges of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch_mlir import ir
@@ -28,6 +29,9 @@ def with_specializations(module: ir.Module) -> list[list[ir.Operation]]:
 
 def turns_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> list[Dim]:
     """For the entry point and each of these, a size that is 1 in the calls that it takes, and else 0."""
+    branches = [ranges.branch_of(each, ranges.symbols_in(entry)) for each in (entry, *specializations)]
+    if all(branches):
+        return [branch.turn for branch in branches if branch]
     own = [
         sizes.maximum(1 - sum(abs(x - y) for x, y in _fixed_sizes(entry, each)), 0)
         for each in specializations
@@ -35,7 +39,17 @@ def turns_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) ->
     return [1 - sum(own), *own]
 
 
-def symbols_left(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> Symbols:
+def ranged_bodies(module: ir.Module) -> Iterator[tuple[ir.Operation, Symbols]]:
+    """Each entry point and branch that has ranges, with those of the calls that it takes."""
+    for entry, *specializations in with_specializations(module):
+        if ranges.BRANCH in entry.attributes:
+            branches = ((x, ranges.branch_of(x, ranges.symbols_in(entry))) for x in (entry, *specializations))
+            yield from ((body, branch.symbols) for body, branch in branches if branch)
+        elif symbols := _symbols_left(entry, specializations):
+            yield entry, symbols
+
+
+def _symbols_left(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> Symbols:
     """The entry point's symbols, less a least size that it never sees. That spares it a variant."""
     symbols = ranges.symbols_in(entry)
     if len(symbols) != 1 or (only := symbols[0]).least + 1 == only.most:

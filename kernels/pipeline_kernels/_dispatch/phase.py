@@ -14,7 +14,7 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
-from pipeline_kernels._analysis.specializations import symbols_left, with_specializations
+from pipeline_kernels._analysis.specializations import ranged_bodies, with_specializations
 from pipeline_kernels._dispatch.attention import form_attention
 from pipeline_kernels._dispatch.concats import place_concats, split_long_concats
 from pipeline_kernels._dispatch.constants import constant_derived, fold_constants
@@ -89,9 +89,8 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
 def _choose_kernels(module: ir.Module, options: Options) -> None:
     """Layers repeat, so a dispatch that is like an earlier one takes that one's choices."""
     functions, entries = functions_by_name(module), entry_points(module)
-    for entry, *specializations in with_specializations(module):
-        if symbols := symbols_left(entry, specializations):
-            note_demand(entry, partial(_callee, functions), symbols)
+    for body, symbols in ranged_bodies(module):
+        note_demand(body, partial(_callee, functions), symbols)
     twins = first_twins([each for each in functions.values() if each not in entries])
     for name, twin in counted("choosing kernels", twins.items()):
         if functions[name] == twin:

@@ -9,7 +9,8 @@ from torch._export.verifier import SpecViolationError
 from pipeline_errors import PipelineError
 
 # Torch has no base class for its errors, and tracing raises whatever the model's own code does.
-_FAILURES = (
+FAILURES = (
+    ArithmeticError,
     AssertionError,
     AttributeError,
     EOFError,
@@ -27,6 +28,6 @@ _FAILURES = (
 def reported_as(kind: type[PipelineError], what: str) -> Iterator[None]:
     try:
         yield
-    except _FAILURES as error:
+    except FAILURES as error:
         first_line = str(error).strip().partition("\n")[0]
         raise kind(f"{what}: {first_line[:400] or type(error).__name__}") from error

@@ -16,7 +16,7 @@ from pipeline._frontends.functions import create_function, update_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
-from pipeline._frontends.pytorch.refusals import refuse_what_has_no_lowering
+from pipeline._frontends.pytorch.refusals import Refusals, lower_or_refuse, refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.pytorch.symbols import Symbols
 from pipeline._frontends.ranged_entry import InputSizes, shape_attributes
@@ -24,7 +24,6 @@ from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute
-from pipeline_ir.progress import counted
 from pipeline_ir.sizes import most
 from pipeline_ir.traversal import body_of
 
@@ -38,7 +37,9 @@ def import_program(
     sizes: InputSizes,
 ) -> None:
     """Adds a function from the inputs and the state to the outputs and the new state."""
-    refuse_what_has_no_lowering(program.graph)
+    refusals = Refusals()
+    with refusals.collecting():
+        refuse_what_has_no_lowering(program.graph)
     nodes = {node.name: node for node in program.graph.nodes}
     stored, specs = stored_tensors(program), program.graph_signature.input_specs
     arguments = {
@@ -57,9 +58,9 @@ def import_program(
         function, [x | shape_attributes(shapes[node]) for node, x in arguments.items()]
     )
     sizes.declare(function)
-    body, symbols = body_of(function), Symbols(shapes)
+    body, symbols = body_of(function), Symbols((node.meta["val"], shape) for node, shape in shapes.items())
     if sizes.symbols:
-        with ir.InsertionPoint(body):
+        with ir.InsertionPoint(body), refusals.collecting():
             symbols.require_what_tracing_assumed(program.graph)
     lowering = GraphLowering(module, body, symbols)
     for node, argument in zip(arguments, body.arguments, strict=False):
@@ -71,9 +72,8 @@ def import_program(
             )
         elif spec.target in stored and spec.target not in state:
             lowering.bind_weight(nodes[spec.arg.name], spec.target, partial(to_array, stored[spec.target]))
-    for node in counted("lowering ops", program.graph.nodes):
-        if node.op == "call_function":
-            lowering.lower(node)
+    lower_or_refuse(lowering, program.graph, refusals)
+    refusals.raise_all()
 
     outputs = list(
         zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)

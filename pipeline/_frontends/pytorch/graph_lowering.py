@@ -15,18 +15,18 @@ from torch_mlir.extras import fx_importer
 from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.movement import reshape
 from pipeline._frontends.emit.padding import packed, unpacked
-from pipeline._frontends.emit.tensor import Shape, Tensor, constant
+from pipeline._frontends.emit.tensor import Shape, Tensor, constant, full
 from pipeline._frontends.pytorch.arrays import numpy_dtype
 from pipeline._frontends.pytorch.errors import reported_as
-from pipeline._frontends.pytorch.locations import describe_node, node_location
-from pipeline._frontends.pytorch.nodes import arguments_of, op_name, value_of
+from pipeline._frontends.pytorch.locations import node_location
+from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.ops import LOWERINGS
 from pipeline._frontends.pytorch.ops.call import Call
 from pipeline._frontends.pytorch.ops.complex_numbers import Complex
 from pipeline._frontends.pytorch.padded_ops import digits_like, padded_arguments, padded_like
 from pipeline._frontends.pytorch.symbols import Symbols, is_size
 from pipeline._frontends.torch_values import from_builtin, literal, shape_and_dtype, to_builtin, vtensor_type
-from pipeline_errors import CompileError, ModelError
+from pipeline_errors import CompileError
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, DType
 from pipeline_ir.sizes import Size, maximum, minimum
@@ -102,25 +102,37 @@ class GraphLowering:
 
     def lower(self, node: Node) -> None:
         with ir.InsertionPoint(self._body), node_location(node):
-            try:
-                result = self._size(node) if is_size(node) else self._result(node)
-                if result is None and any(map(self._has_ranges, node.all_input_nodes)):
-                    result = self._import_padded(node)
-                    if result is None:
-                        return
-            except (CompileError, ModelError) as error:
-                raise type(error)(f"{describe_node(node)}: {error}") from None
+            result = self._size(node) if is_size(node) else self._result(node)
+            if result is None and any(map(self._has_ranges, node.all_input_nodes)):
+                result = self._import_padded(node)
+                if result is None:
+                    return
         if result is None:
             self._import(node)
         else:
             self._set(node, result)
+
+    def stand_in_for(self, node: Node) -> bool:
+        """Gives a node that is refused a value, if it is a tensor whose shape and type can be had."""
+        if not is_tensor(node):
+            return False
+        try:
+            shape, dtype = self._type_of(value_of(node))
+        except CompileError:
+            return False
+        # Not a constant, which would fold into the ops that follow and might fail their checks.
+        digits, real = [(size,) for size in shape], np.zeros(0, dtype).real.dtype
+        with ir.InsertionPoint(self._body), node_location(node):
+            zeros = Tensor(full(shape, 0, real).padded, real, digits)
+        self._set(node, zeros if real == dtype else Complex(zeros, zeros))
+        return True
 
     def _set(self, node: Node, value: Any) -> None:
         self._values[node] = value
         self.bind(node, partial(self._as_vtensor, node))
 
     def _import(self, node: Node) -> None:
-        with reported_as(CompileError, f"{describe_node(node)} cannot be imported"):
+        with reported_as(CompileError, "it cannot be imported"):
             self._importer.import_nodes([node])
 
     def _size(self, node: Node) -> Any:

@@ -1,92 +1,263 @@
-"""The guards of a program with symbolic sizes: all that tracing has assumed of them."""
+"""What tracing asks about symbolic sizes, and so which calls a trace is right for.
+
+- A *question* is the model's own, such as `if length > 1`. PyTorch is not told the answer.
+- A *requirement* is PyTorch's check of an op's operands. It refuses the other calls too.
+- What PyTorch asks to choose a layout, or a shortcut for sizes that are equal, 0 or 1, changes no number.
+  It is answered and forgotten.
+- Anything else that PyTorch asks is a *fork*: the other calls need another trace.
+"""
 
 import re
-from collections.abc import Callable
-from functools import partial
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import sympy
 import torch
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
-from torch.fx import Graph
-from torch.utils._pytree import tree_leaves
-from torch.utils._sympy.functions import Max, Mod
+from torch.fx.experimental import _config, symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
+from torch.utils._sympy.symbol import make_symbol
 
-from pipeline._frontends.pytorch.nodes import Table, aten, value_of
-from pipeline._frontends.pytorch.symbols import GUARDS, expression, follows_from_inputs
+from pipeline._frontends.emit.tensor import Shape
+from pipeline._frontends.pytorch.nodes import REFUSAL, Table
+from pipeline._frontends.pytorch.symbols import GUARDS, Symbols
+from pipeline._frontends.size_sets import Point, complement, largest_point, value_at
+from pipeline_ir import sizes
+from pipeline_ir.sizes import Dim, Size, Symbol
+
+_PLUMBING = ("guard_bool", "guard_size_oblivious", "bool_", "__bool__")
+_CHECKS = ("expect_true", "_assert")
+_LAYOUTS = re.compile(r"contiguous|channels_last|overlapping|meta_copy_|stride|__lt__|_from_cache_entry")
+_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+_MOST_REPLAYS = 64
+
+
+class _FixedSizeError(RuntimeError):
+    """Code needs the very value of a size, where that must not be fixed."""
 
 
 class Guards:
-    """Watches a program through its decomposition, which may assume more."""
+    """Watches one trace, and then its decomposition. For fixed sizes it does nothing."""
 
-    def __init__(self, program: ExportedProgram) -> None:
-        inputs = [value_of(node) for node in program.graph.find_nodes(op="placeholder")]
-        is_symbolic = any(isinstance(x, torch.SymInt) for each in inputs for x in getattr(each, "shape", ()))
-        self._environment = detect_fake_mode(inputs).shape_env if is_symbolic else None
-        self._origins: dict[Any, str] = {}
-        for node in program.graph.find_nodes(op="call_function", target=aten._assert_scalar.default):
-            if is_symbolic and follows_from_inputs(condition := value_of(node.args[0])):
-                self._origins[expression(condition)] = ""
+    def __init__(self, shapes: Sequence[Shape] = ()) -> None:
+        self.shapes = shapes
+        self._environment: Any = None
+        # For each of PyTorch's symbols, the input and the axis that it is the size of.
+        self._traced: dict[Any, tuple[int, int]] = {}
+        self._violation = cache(Symbols([]).violation)
+        self.is_in_model = False
+        self._answers: list[Any] = []
+        # The model's answers on each path on which it calls the same ops as in the trace.
+        self._paths: list[Any] = []
+        self._forks: list[Any] = []
+        # The sizes at which a replay answers questions.
+        self._point: Point | None = None
+        self._is_in_decomposition = False
+        self._refused: dict[Any, str] = {}
+        self._fixed_at: dict[Any, str] = {}
+        # Of the ops that are refused, those that the decomposed graph has no node for.
+        self.refusals: list[str] = []
 
-    def watching(self, table: Table) -> Table:
-        if self._environment is None:
-            return dict(table)
-        return {op: partial(self._run, op, body) for op, body in table.items()}
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Without this, PyTorch takes every symbolic size to be at least 2, and does not say so."""
+        symbols = sizes.symbols_of(*(size for shape in self.shapes for size in shape))
+        if not symbols:
+            yield
+            return
+        evaluate = SymNode.evaluate
+        with (
+            _config.patch(backed_size_oblivious=True),
+            patch.object(
+                symbolic_shapes, "make_symbol", make_symbol if all(x.least for x in symbols) else _from_zero
+            ),
+            patch.object(
+                SymNode,
+                "evaluate",
+                lambda node, **options: self._evaluate(node, partial(evaluate, node, **options)),
+            ),
+        ):
+            yield
+
+    def start(self, inputs: Sequence[torch.Tensor]) -> None:
+        """Tells PyTorch the ranges of the traced inputs."""
+        self._violation = cache(Symbols(zip(inputs, self.shapes, strict=True)).violation)
+        firsts: dict[Dim, Any] = {}
+        for number, shape in enumerate(self.shapes):
+            for axis, size in ((axis, size) for axis, size in enumerate(shape) if isinstance(size, Size)):
+                node = inputs[number].shape[axis].node
+                self._environment, self._traced[node.expr] = node.shape_env, (number, axis)
+                self._environment.constrain_symbol_range(node.expr, *sizes.span(size))
+                self._environment.evaluate_expr(sympy.Eq(node.expr, firsts.setdefault(size, node.expr)))
+
+    def explore(self, calls_the_same_ops: Callable[[], bool]) -> None:
+        """Replays the model with the answers that other sizes give."""
+        answers, self._paths = self._answers, [sympy.And(*self._answers)]
+        seen = self._replaced(self._paths[0])
+        for _ in range(_MOST_REPLAYS):
+            self._point, self._answers = largest_point(complement(self._violation(seen))), []
+            if self._point is None:
+                break
+            if calls_the_same_ops():
+                self._paths.append(sympy.And(*self._answers))
+            seen |= sympy.And(*self._answers)
+        self._point, self._answers = None, answers
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        """Whatever is asked meanwhile changes nothing in the trace."""
+        answers, point = self._answers, self._point
+        if point is None:
+            self._answers, self._point = [], {}
+        try:
+            yield
+        finally:
+            self._answers, self._point = answers, point
+
+    def decompositions(self, table: Table) -> Table:
+        """One that would fix a size leaves its op whole, to be refused with the others."""
+        return {
+            op: partial(self._decompose, op, body) if self._traced else body for op, body in table.items()
+        }
 
     def record(self, program: ExportedProgram) -> None:
-        guards = {}
-        if self._environment:
-            known = (x.expr for x in self._environment.guards if not _is_about_strides(x))
-            found = dict.fromkeys((x for x in known if all(y.name[0] == "s" for y in x.free_symbols)), "")
-            # Of two symbols that turned out to be equal, the graph has only one.
-            guards = {self._environment.replace(x): op for x, op in (found | self._origins).items()}
-            sizes = _derived_sizes(program.graph)
-            guards = {_allowing_one(x, sizes): op for x, op in guards.items()}
-        program.graph.output_node().meta[GUARDS] = guards
+        """Marks the decomposed graph with its guards and its refused ops."""
+        paths = [self._replaced(sympy.Or(*self._paths))] if self._paths else []
+        guards = [self._replaced(guard) for guard in self._recorded()]
+        program.graph.output_node().meta[GUARDS] = list(dict.fromkeys(guards + paths))
+        for node in program.graph.nodes:
+            if node.target in self._refused:
+                node.meta[REFUSAL] = self._refused[node.target]
+        left = {node.target for node in program.graph.nodes}
+        self.refusals = [f"{op} {why}" for op, why in self._refused.items() if op not in left]
 
-    def _run(self, op: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        assert self._environment is not None
-        guards = self._environment.guards
-        earlier = len(guards)
-        result = body(*args, **kwargs)
-        self._origins |= {
-            x.expr: str(op.overloadpacket) for x in guards[earlier:] if not _is_about_strides(x)
+    def elsewhere(self) -> Dim:
+        """Zero in the calls that take this trace's path, whether or not they meet its requirements."""
+        if not self._paths:
+            return sum(map(self._violation, self._answers + self._recorded()))
+        compared = [x for x in self._answers if isinstance(x, sympy.Eq) and self._replaced(x) is sympy.true]
+        return sum(map(self._violation, [self._replaced(sympy.Or(*self._paths)), *compared, *self._forks]))
+
+    def unmet(self) -> Dim:
+        """Zero in the calls that meet its requirements."""
+        return sum(self._violation(guard) for guard in self._recorded() if guard not in self._forks)
+
+    def ties(self) -> list[tuple[Symbol, Symbol]]:
+        """The ranges that must be equal, unless the model itself asked whether they are."""
+        compared = [x.free_symbols for x in self._answers if isinstance(x, sympy.Eq)]
+        pairs = ((traced, self._replaced(traced)) for traced in self._traced)
+        return [
+            (self._symbol(one), self._symbol(other))
+            for one, other in pairs
+            if other in self._traced and not any({one, other} <= symbols for symbols in compared)
+        ]
+
+    def fixed(self) -> dict[tuple[int, int], tuple[int, str]]:
+        """By input and axis, each range that the trace has fixed: its size, and the place that asked."""
+        return {
+            axis: (int(value), self._fixed_at.get(traced, ""))
+            for traced, axis in self._traced.items()
+            if (value := self._replaced(traced)).is_Integer
         }
-        return result
+
+    def _symbol(self, traced: Any) -> Symbol:
+        number, axis = self._traced[traced]
+        return sizes.symbols_of(self.shapes[number][axis])[0]
+
+    def _recorded(self) -> list[Any]:
+        guards = self._environment.guards if self._traced else ()
+        return [guard.expr for guard in guards if guard.expr.free_symbols <= self._traced.keys()]
+
+    def _replaced(self, traced: Any) -> Any:
+        """Of two symbols that turned out to be equal, the graph has only one."""
+        return self._environment.replace(traced) if self._traced else traced
+
+    def _evaluate(self, node: SymNode, evaluate: Callable[[], Any]) -> Any:
+        asked = node.expr
+        if (
+            node.shape_env is not self._environment
+            or not asked.free_symbols
+            or not asked.free_symbols <= self._traced.keys()
+        ):
+            return evaluate()
+        if not node.is_bool():
+            return self._value(asked, evaluate)
+        if self._point is not None:
+            answer = (
+                not value_at(self._violation(asked), self._point)
+                if self._point and self.is_in_model
+                else bool(node.hint)
+            )
+            return self._answer(asked, answer) if self.is_in_model else answer
+        frame = sys._getframe(2)
+        # C++ leaves no frame, but names its file.
+        is_from_cpp = frame.f_locals.get("file", "").endswith((".h", ".cpp"))
+        while frame.f_code.co_name in _PLUMBING and frame.f_back:
+            frame = frame.f_back
+        if frame.f_code.co_name in _CHECKS:
+            return evaluate()
+        if self.is_in_model:
+            return self._answer(asked, bool(node.hint))
+        guard = asked if node.hint else ~asked
+        if (
+            isinstance(guard, sympy.Ne)
+            or _LAYOUTS.search(frame.f_code.co_name)
+            or (is_from_cpp and _orders_strides(guard))
+        ):
+            return bool(node.hint)
+        earlier, answer = len(self._environment.guards), evaluate()
+        if not isinstance(guard, sympy.Eq) or any(side.is_number for side in guard.args):
+            self._forks += [guard.expr for guard in self._environment.guards[earlier:]]
+        return answer
+
+    def _answer(self, question: Any, answer: bool) -> bool:
+        if sizes.span(self._violation(guard := question if answer else ~question)) != (0, 0):
+            self._answers.append(guard)
+        return answer
+
+    def _value(self, asked: Any, evaluate: Callable[[], Any]) -> Any:
+        ranged = self._symbol(min(asked.free_symbols, key=str)).size
+        is_settled = (
+            self._environment.bound_sympy(asked).is_singleton() or self._environment._suppress_guards_tls()
+        )
+        if not is_settled and (self._is_in_decomposition or self._point is not None):
+            raise _FixedSizeError(f"cannot take a range of sizes, and {sizes.describe(ranged)}")
+        self._fixed_at = dict.fromkeys(asked.free_symbols, _place_in_model()) | self._fixed_at
+        return evaluate()
+
+    def _decompose(self, op: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        was_inside, self._is_in_decomposition = self._is_in_decomposition, True
+        try:
+            return body(*args, **kwargs)
+        except _FixedSizeError as error:
+            self._refused[op] = str(error)
+            return NotImplemented
+        finally:
+            self._is_in_decomposition = was_inside
 
 
-def _is_about_strides(guard: Any) -> bool:
-    """PyTorch asks how strides are ordered or overlap, and which axes a view keeps. None changes a number."""
-    place = str(guard.sloc.framework_loc)
-    is_of_layout = (
-        re.search("contiguous|channels_last|meta_copy_|_prims_common.* in __lt__", place) is not None
-    )
-    return is_of_layout or ("_reshape_view_helper" in place and isinstance(guard.expr, sympy.Ne))
+def _from_zero(kind: Any, number: int, positive: bool | None = None, **assumptions: Any) -> Any:
+    """Of a positive symbol, sympy itself would answer whether it is 0."""
+    return make_symbol(kind, number, **assumptions, **({"nonnegative": True} if positive else {}))
 
 
-def _derived_sizes(graph: Graph) -> set[Any]:
-    tensors = (x for node in graph.nodes for x in tree_leaves(node.meta.get("val")) if torch.is_tensor(x))
-    return {
-        sympy.expand(expression(size))
-        for tensor in tensors
-        for size in tensor.shape
-        if isinstance(size, torch.SymInt)
-    }
+def _orders_strides(guard: Any) -> bool:
+    """PyTorch sorts strides, of which one is a multiple of the other, and skips the axes under 2."""
+    if not isinstance(
+        guard, sympy.GreaterThan | sympy.StrictGreaterThan | sympy.LessThan | sympy.StrictLessThan
+    ):
+        return False
+    return bool(guard.lts == 2 or (guard.lts != 0 and sympy.denom(sympy.cancel(guard.gts / guard.lts)) == 1))
 
 
-def _allowing_one(guard: Any, sizes: set[Any]) -> Any:
-    """Export takes an input's size of 1 for one like any other. So does this for sizes such as `n - 1`."""
-    if not guard.is_Relational or guard.rel_op == "==":
-        return guard
-    guard = guard.reversed if guard.rel_op[0] == "<" else guard
-    # A stride is a product of Max(1, size).
-    strides = {Max(1, x): x for x in (each.args[-1] for each in guard.atoms(Max)) if sympy.expand(x) in sizes}
-    excess = sympy.expand((guard.lhs - guard.rhs).xreplace(strides))
-    if guard.rel_op == "!=":
-        divides_one = isinstance(excess, Mod) and excess.args[0] == 1
-        return sympy.true if {excess + 1, 1 - excess} & sizes or divides_one else guard
-    size = excess + (1 if guard.rel_op == ">" else 2)
-    factors = sympy.factor(size).as_powers_dict()
-    is_size = size in sizes or all(sympy.expand(each) in sizes for each in factors)
-    return sympy.Ge(size, 1) if is_size and not size.is_Symbol else guard
+def _place_in_model() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}: " if frame else ""

@@ -10,6 +10,8 @@ from torch.fx import Node, map_arg
 aten = torch.ops.aten
 # Decompositions, by op. One returns NotImplemented for a form that has a lowering.
 Table = dict[Any, Callable[..., Any]]
+# In the meta of a node that could not be decomposed: why it is refused.
+REFUSAL = "pipeline_refusal"
 
 
 def op_name(node: Node) -> str:

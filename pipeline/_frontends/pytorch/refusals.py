@@ -1,19 +1,64 @@
-"""The gate before the lowering: it names all the nodes that cannot compile, at once."""
+"""Names all the nodes that cannot compile, at once."""
 
 import operator
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch.fx import Graph, Node
 
 from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
-from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS
+from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS, GraphLowering
 from pipeline._frontends.pytorch.locations import describe_node
-from pipeline._frontends.pytorch.nodes import is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.nodes import REFUSAL, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.ops import LOWERINGS, POINTWISE
 from pipeline._frontends.pytorch.symbols import follows_from_inputs, is_size
 from pipeline._frontends.torch_ops import OWN_LOWERINGS
-from pipeline_errors import CompileError
+from pipeline_errors import CompileError, ModelError, PipelineError
+from pipeline_ir.progress import counted
+
+
+class Refusals:
+    """Collects errors, so that one compilation reports them all."""
+
+    def __init__(self) -> None:
+        self._errors: list[PipelineError] = []
+
+    def add(self, error: PipelineError) -> None:
+        self._errors.append(error)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except PipelineError as error:
+            self.add(error)
+
+    def raise_all(self) -> None:
+        kinds = {type(error) for error in self._errors}
+        lines = dict.fromkeys(line for error in self._errors for line in str(error).splitlines())
+        if lines:
+            raise (kinds.pop() if len(kinds) == 1 else CompileError)("\n".join(lines)) from self._errors[
+                0
+            ].__cause__
+
+
+def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -> None:
+    """Zeros stand in for the result of a refused op, so that the ops after it are tried too."""
+    problems, reported, lost = find_problems(graph, checked_pairs()), set(), set[Node]()
+    for node in counted("lowering ops", graph.nodes):
+        if node.op != "call_function":
+            continue
+        if node not in problems and lost.isdisjoint(node.all_input_nodes):
+            try:
+                lowering.lower(node)
+                continue
+            except (CompileError, ModelError) as error:
+                if (cause := (node.target, str(error))) not in reported:
+                    reported.add(cause)
+                    refusals.add(type(error)(f"{describe_node(node)}: {error}"))
+        if not (_is_static(node) and lowering.stand_in_for(node)):
+            lost.add(node)
 
 
 def refuse_what_has_no_lowering(graph: Graph) -> None:
@@ -32,6 +77,8 @@ def find_problems(graph: Graph, checked: Container[Pair]) -> dict[Node, str]:
 
 
 def _problem(node: Node, checked: Container[Pair]) -> str | None:
+    if REFUSAL in node.meta:
+        return str(node.meta[REFUSAL])
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         return "draws random numbers, which is not supported. Was the model exported without .eval()?"
     if not _is_static(node):

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
@@ -11,15 +11,13 @@ import torch
 from torch.fx import Graph, Node
 
 from pipeline._frontends.emit.conditions import agree, require_zero
-from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.emit.tensor import Shape
 from pipeline._frontends.pytorch.nodes import value_of
-from pipeline_errors import UsageError
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, RangeError
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-# In the meta of a graph's output: each guard, with the op that brought it about if one did.
+# In the meta of a graph's output: what its trace assumes of the sizes.
 GUARDS = "pipeline_guards"
 
 _FUNCTIONS: dict[str, Callable[..., Dim]] = {
@@ -60,12 +58,12 @@ def is_size(node: Node) -> bool:
 
 
 class Symbols:
-    def __init__(self, inputs: Mapping[Node, Shape]) -> None:
-        """Each input has the sizes that it is compiled for."""
+    def __init__(self, inputs: Iterable[tuple[torch.Tensor, Shape]]) -> None:
+        """Each traced input has the sizes that it is compiled for."""
         self._axes = [
             (expression(traced), size)
-            for node, shape in inputs.items()
-            for traced, size in zip(value_of(node).shape, shape, strict=True)
+            for tensor, shape in inputs
+            for traced, size in zip(tensor.shape, shape, strict=True)
         ]
         self._sizes: dict[Any, Dim] = {}
         for traced, size in sorted(self._axes, key=lambda each: not each[0].is_Symbol):
@@ -85,12 +83,6 @@ class Symbols:
         return tuple(map(self.size, traced.shape))
 
     def require_what_tracing_assumed(self, graph: Graph) -> None:
-        for guard, op in graph.output_node().meta.get(GUARDS, {}).items() if self._axes else ():
-            if op and sizes.most(self._violation(guard)):
-                symbols = sizes.symbols_of(*map(self._convert, guard.free_symbols))
-                raise RangeError(
-                    f"{op}: it cannot take a range of sizes, and {sizes.describe(symbols[0].size)}"
-                )
         for traced, size in self._axes:
             agree(size, self._convert(traced))
         for guard in graph.output_node().meta.get(GUARDS, ()):
@@ -102,37 +94,22 @@ class Symbols:
         if pair and all(each.is_Symbol for each in pair):
             agree(*map(self._convert, pair))
         names = {each: sympy.Symbol(str(self._convert(each))) for each in guard.free_symbols}
-        message = f"the model was traced for sizes with {guard.xreplace(names)}"
-        violation = self._violation(guard)
-        if len(names) == 1 and getattr(guard, "rel_op", "")[:1] in ("<", ">") and sizes.most(violation):
-            symbols = sizes.symbols_of(*map(self._convert, names))
-            raise UsageError(", but ".join([message, *(sizes.describe(each.size) for each in symbols)]))
-        require_zero(violation, message)
+        require_zero(self.violation(guard), f"the model was traced for sizes with {guard.xreplace(names)}")
 
-    def _violation(self, guard: Any) -> Dim:
+    def violation(self, guard: Any) -> Dim:
+        """Zero where the guard holds, and positive elsewhere."""
         if guard in (True, False):
             return int(not guard)
         if isinstance(guard, sympy.And | sympy.Or):
             return functools.reduce(
-                sizes.maximum if guard.func is sympy.And else sizes.minimum, map(self._violation, guard.args)
+                sizes.maximum if guard.func is sympy.And else sizes.minimum, map(self.violation, guard.args)
             )
+        if isinstance(guard, sympy.Not):
+            return _VIOLATIONS["!="](self.violation(guard.args[0]))
         if not guard.is_Relational:
             raise RangeError(f"the model was traced for sizes with {guard}, which cannot be checked")
-        if not guard.has(*_remainders(guard)) and self._is_about_one(guard):
-            return 0
         numerator, _ = self._fraction(guard.lhs - guard.rhs)
         return _VIOLATIONS[guard.rel_op](numerator)
-
-    def _is_about_one(self, guard: Any) -> bool:
-        """As export does, this takes a size of 0 or 1 for one like any other. So too in `8 * n > 8`."""
-        if guard.rel_op == "!=" and {guard.lhs, guard.rhs} & {0, 1}:
-            return True
-        (a, b), (c, d) = map(self._fraction, guard.args)
-        ratios = [sizes.exact_quotient(x, y) or 0 for x, y in ((a * d, b * c), (b * c, a * d))]
-        if guard.rel_op == "!=":
-            return is_ranged(ratios)
-        excess = {">": ratios[0], "<": ratios[1]}.get(guard.rel_op, 0)
-        return is_ranged([excess]) and excess == math.prod(each.size for each in sizes.symbols_of(excess))
 
     def _convert(self, traced: Any) -> Dim:
         name = type(traced).__name__
@@ -159,7 +136,3 @@ class Symbols:
             x, y = (y, x) if "Div" in name else (x, y)
             top, bottom = top * y + x * bottom if name == "Add" else top * x, bottom * y
         return (top, bottom) if bottom > 0 else (-top, -bottom)
-
-
-def _remainders(guard: Any) -> Iterator[Any]:
-    return (each for each in sympy.preorder_traversal(guard) if "Mod" in type(each).__name__)

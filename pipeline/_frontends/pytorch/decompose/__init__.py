@@ -42,12 +42,11 @@ _WITH_SCALE_TENSORS = (
 )
 
 
-def decompose(program: ExportedProgram) -> ExportedProgram:
+def decompose(program: ExportedProgram, guards: Guards) -> ExportedProgram:
     """A new, functional program."""
     check_observers_are_frozen(program)
-    with reported_as(CompileError, "PyTorch cannot decompose the program"):
-        guards = Guards(program)
-        trace = methodcaller("run_decompositions", guards.watching(decompositions()))
+    with reported_as(CompileError, "PyTorch cannot decompose the program"), guards.watching():
+        trace = methodcaller("run_decompositions", guards.decompositions(decompositions()))
         program = decompose_repeats(program, trace) or trace(program)
         edit_graph(program.graph)
         guards.record(program)

@@ -1,0 +1,107 @@
+"""From sources to functions: each entry point has one for each path that its model takes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.branches import join_branches
+from pipeline._frontends.entries import entry_names
+from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.pytorch.exporting import at_each_shape
+from pipeline._frontends.pytorch.graph_import import import_program
+from pipeline._frontends.pytorch.missing_ops import missing_ops
+from pipeline._frontends.pytorch.paths import Paths, follow_paths
+from pipeline._frontends.pytorch.refusals import Refusals
+from pipeline._frontends.pytorch.state import find_state
+from pipeline._frontends.pytorch.tracing.python_state import Written
+from pipeline._frontends.ranged_entry import InputSizes, define_entry
+from pipeline._frontends.shapes import Shapes, for_each_model
+from pipeline._frontends.size_sets import sizes_taken
+from pipeline_errors import UsageError
+from pipeline_ir import ranges, sizes
+from pipeline_ir.progress import report
+from pipeline_ir.sizes import RangeError
+from pipeline_ir.traversal import functions_by_name
+
+
+def import_entry_points(
+    sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes], keep: Sequence[str]
+) -> ir.Module:
+    module, refusals = ir.Module.create(), Refusals()
+    with missing_ops():
+        report("reading the model")
+        models, origins = {}, {}
+        loaded = for_each_model(
+            sources, shapes, lambda x, own: at_each_shape(sources[x], examples.get(x), own)
+        )
+        for name, variants in loaded.items():
+            named = dict(zip(entry_names(name, len(variants)), variants, strict=True))
+            models |= named
+            origins |= dict.fromkeys(named, sources[name])
+        entries = _traced(models, refusals)
+        _define(module, entries, origins, refusals)
+    refusals.raise_all()
+    lower_module(module, keep=keep)
+    for entry, paths in entries.items():
+        if len(paths.found) > 1:
+            branches = [functions_by_name(module)[name] for name in _function_names(entry, paths)]
+            join_branches(module, branches, list(paths.shapes.values()))
+        _check_ranges_are_kept(functions_by_name(module)[entry], paths.failures)
+    return module
+
+
+def _traced(models: Mapping[str, Any], refusals: Refusals) -> dict[str, Paths]:
+    """Where one trace changes a variable in Python that another may read, all are traced again to see."""
+    entries: dict[str, Paths] = {}
+    for entry, model in models.items():
+        with refusals.collecting():
+            entries[entry] = follow_paths(model, {})
+    traces = [written for paths in entries.values() for written in paths.written]
+    shared: Written = {
+        variable: all(written.get(variable, True) for written in traces)
+        for own in traces
+        for variable in own
+        if not all(variable in written for written in traces)
+    }
+    return {entry: follow_paths(models[entry], shared) for entry in entries} if shared else entries
+
+
+def _function_names(entry: str, paths: Paths) -> list[str]:
+    return [entry, *(f"{entry}.branch_{number}" for number in range(1, len(paths.found)))]
+
+
+def _define(
+    module: ir.Module, entries: Mapping[str, Paths], origins: Mapping[str, Any], refusals: Refusals
+) -> None:
+    functions = {
+        name: (entry, path)
+        for entry, paths in entries.items()
+        for name, path in zip(_function_names(entry, paths), paths.found, strict=True)
+    }
+    state = find_state(
+        {name: path.program for name, (_, path) in functions.items()},
+        {name: origins[entry] for name, (entry, _) in functions.items()},
+    )
+    for refusal in (refusal for paths in entries.values() for refusal in paths.refusals):
+        refusals.add(RangeError(refusal))
+    for name, (entry, path) in functions.items():
+        among = InputSizes(entries[entry].shapes).symbols if len(entries[entry].found) > 1 else ()
+        define = partial(import_program, module, name, path.program, state[name], path.decoders)
+        with refusals.collecting():
+            define_entry(module, path.shapes, define, among)
+
+
+def _check_ranges_are_kept(entry: ir.Operation, failures: Sequence[str]) -> None:
+    """A model may take only every n-th size, as one that halves them does. It must keep a range's ends."""
+    for condition, message in ranges.conditions_of(entry):
+        for symbol, taken in sizes_taken(condition).items():
+            period = np.diff(taken).max(initial=1)
+            if not taken.size or max(taken[0] - symbol.least, symbol.most - taken[-1]) >= period:
+                kept = "..".join(map(str, np.unique(taken[[0, -1]]))) if taken.size else "none of them"
+                narrowed = (
+                    f"{sizes.describe(symbol.size)}, of which the model takes only {kept}. Narrow the range"
+                )
+                raise UsageError("\n".join([f"{narrowed}: {message}", *failures]))

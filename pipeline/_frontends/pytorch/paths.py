@@ -1,0 +1,157 @@
+"""A program for each path that a model takes over its ranges, as after `if length > 1`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from torch.export import ExportedProgram
+
+from pipeline._frontends.emit.tensor import Shape
+from pipeline._frontends.pytorch.block_scaled import Decoders, with_stand_ins
+from pipeline._frontends.pytorch.decompose import decompose
+from pipeline._frontends.pytorch.exporting import Traceable, input_tensors
+from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.state import refuse_changes_to_shared_storage
+from pipeline._frontends.pytorch.tracing.python_state import Written
+from pipeline._frontends.ranged_entry import common_range
+from pipeline._frontends.shapes import Bounds
+from pipeline._frontends.size_sets import Point, complement, largest_point, sizes_taken
+from pipeline_ir import sizes
+from pipeline_ir.progress import report
+from pipeline_ir.sizes import Dim, RangeError, Symbol
+
+_MOST_TRACES = 12
+
+
+@dataclass(frozen=True)
+class Path:
+    """A decomposed program, and the shapes of its inputs, unless they are its own."""
+
+    program: ExportedProgram
+    decoders: Decoders
+    shapes: Mapping[str, Shape]
+
+
+@dataclass
+class Paths:
+    """Those of one entry point."""
+
+    found: list[Path] = field(default_factory=list)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    # What each trace changes in Python.
+    written: list[Written] = field(default_factory=list)
+    # What cannot compile, and belongs to no node.
+    refusals: list[str] = field(default_factory=list)
+    # Why PyTorch does not take the sizes that have no path.
+    failures: list[str] = field(default_factory=list)
+
+
+def follow_paths(model: Traceable | ExportedProgram, shared: Written) -> Paths:
+    if isinstance(model, ExportedProgram):
+        return Paths([Path(*_decomposed(model, Guards()), {})])
+    return _Search(model, shared).run()
+
+
+def _decomposed(program: ExportedProgram, guards: Guards) -> tuple[ExportedProgram, Decoders]:
+    report("decomposing")
+    plain, decoders = with_stand_ins(program)
+    refuse_changes_to_shared_storage(plain)
+    return decompose(plain, guards), decoders
+
+
+class _Search:
+    """Traces at the upper bounds, and then at the largest sizes that no trace so far is right for."""
+
+    def __init__(self, model: Traceable, shared: Written) -> None:
+        self._model, self._shared, self._paths = model, shared, Paths()
+        self._shapes = list(model.shapes)
+        # Each trace, with a formula that is zero in the calls that it is the first to take.
+        self._traces: list[tuple[ExportedProgram, Decoders, Guards, Dim]] = []
+        # Zero in the calls that no trace takes.
+        self._left: Dim = 0
+        # Zero in the calls that meet the first trace's requirements, which the others probably share.
+        self._unmet: Dim = 0
+
+    def run(self) -> Paths:
+        point: Point | None = {}
+        while point is not None:
+            if len(self._traces) + len(self._paths.failures) == _MOST_TRACES:
+                ranges = " and ".join(sizes.describe(x.size) for x in sizes.symbols_of(self._left))
+                raise RangeError(
+                    f"the model takes more than {_MOST_TRACES} paths where {ranges}. Give it narrower ranges"
+                )
+            self._trace(point)
+            point = largest_point(self._left + self._unmet) or largest_point(self._left)
+        for program, decoders, guards, elsewhere in self._traces:
+            shapes = _within(self._shapes, _hull(elsewhere) if len(self._traces) > 1 else {})
+            self._paths.found.append(Path(program, decoders, _named(program, self._fixed(shapes, guards))))
+        self._paths.shapes = _named(self._traces[0][0], self._shapes)
+        return self._paths
+
+    def _trace(self, point: Point) -> None:
+        symbols = sizes.symbols_of(*(size for shape in self._shapes for size in shape))
+        # Sizes of 0 and 1 vanish and broadcast, which PyTorch does not follow for a symbol.
+        small = {x: (size, size) for x in symbols if (size := point.get(x, x.most)) <= 1}
+        guards, decomposed = Guards(_within(self._shapes, small)), None
+        report("reading the model")
+        try:
+            program, written = self._model.trace(guards, point, self._shared)
+        except self._model.failure[0] as error:
+            if not self._traces:
+                raise
+            self._paths.failures.append(str(error))
+        else:
+            decomposed = _decomposed(program, guards)
+            self._paths.written.append(written)
+            self._paths.refusals += guards.refusals
+        elsewhere = guards.elsewhere() + sum(abs(x.size - size) for x, (size, _) in small.items())
+        if not self._traces:
+            elsewhere, self._unmet = self._tie(guards, elsewhere, guards.unmet())
+        if decomposed:
+            self._traces.append((*decomposed, guards, elsewhere + self._left))
+        self._left += complement(elsewhere)
+
+    def _tie(self, guards: Guards, *formulas: Dim) -> Shape:
+        """Sizes that the first trace needs to be equal become one, in the shapes and in these formulas.
+
+        The symbols that are left get the slots that the entry point will have.
+        """
+        ties = {symbol: symbol for symbol in sizes.symbols_of(*(x for shape in self._shapes for x in shape))}
+        for pair in guards.ties():
+            first, second = sorted((ties[symbol] for symbol in pair), key=lambda symbol: symbol.slot)
+            both = common_range(first, second)
+            ties = {old: both if new in (first, second) else new for old, new in ties.items()}
+        slots = {symbol: slot for slot, symbol in enumerate(dict.fromkeys(ties.values()))}
+        *self._shapes, tied = (
+            tuple(
+                sizes.substitute(size, lambda x: replace(ties[x], slot=slots[ties[x]]).size) for size in shape
+            )
+            for shape in (*self._shapes, formulas)
+        )
+        return tied
+
+    def _fixed(self, shapes: list[Shape], guards: Guards) -> list[Shape]:
+        """A range that the trace has fixed is refused. It takes that size, so other refusals show too."""
+        fixed = {}
+        for (number, axis), (value, place) in guards.fixed().items():
+            for symbol in sizes.symbols_of(shapes[number][axis]):
+                fixed[symbol] = value, value
+                self._paths.refusals.append(
+                    f"{place}{sizes.describe(symbol.size)}, but PyTorch's trace of the model needs a size of "
+                    f"{value}. A loop over a size fixes it, as in nn.LSTM, and so does making it a plain int"
+                )
+        return _within(shapes, fixed)
+
+
+def _hull(formula: Dim) -> dict[Symbol, Bounds]:
+    return {symbol: (int(taken[0]), int(taken[-1])) for symbol, taken in sizes_taken(formula).items()}
+
+
+def _within(shapes: Sequence[Shape], bounds: Mapping[Symbol, Bounds]) -> list[Shape]:
+    def narrowed(symbol: Symbol) -> Dim:
+        return Symbol(symbol.slot, symbol.name, *bounds[symbol]).size if symbol in bounds else symbol.size
+
+    return [tuple(sizes.substitute(size, narrowed) for size in shape) for shape in shapes]
+
+
+def _named(program: ExportedProgram, shapes: Sequence[Shape]) -> dict[str, Shape]:
+    return dict(zip(input_tensors(program), shapes, strict=True))

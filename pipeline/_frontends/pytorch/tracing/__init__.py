@@ -1,0 +1,171 @@
+"""torch.export of a module, with what it would miss: branches on sizes, and state that Python keeps."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.export._unlift import _check_input_constraints_pre_hook
+from torch.export.graph_signature import InputKind
+from torch.fx.experimental import proxy_tensor
+from torch.utils import _pytree as pytree
+
+from pipeline._frontends.emit.digits import is_ranged
+from pipeline._frontends.pytorch.errors import FAILURES
+from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.tracing.interception import Perform, intercepted
+from pipeline._frontends.pytorch.tracing.python_state import PythonState, Written
+from pipeline._frontends.pytorch.tracing.recording import DivergedError, Recording, Replay, tensors_in
+from pipeline._frontends.pytorch.tracing.snapshot import Change, Snapshot, are_same
+from pipeline_errors import ModelError
+
+
+class Trace(NamedTuple):
+    program: ExportedProgram
+    written: Written
+
+
+def trace(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], guards: Guards, shared: Written
+) -> Trace:
+    """The inputs have a symbol wherever `guards` has a range. The module is left as it was."""
+    marks = torch.export.ShapesCollection()
+    for tensor, shape in zip(_tensors(args, kwargs), guards.shapes, strict=True):
+        marks[tensor] = {axis: Dim.AUTO for axis, size in enumerate(shape) if is_ranged([size])}
+    call, original = _Call(module, guards, shared), Snapshot(module)
+    try:
+        with torch.no_grad(), guards.watching():
+            program = torch.export.export(
+                call.as_module(),
+                tuple(args),
+                dict(kwargs),
+                dynamic_shapes=marks if is_ranged(*guards.shapes) else None,
+            )
+    finally:
+        original.restore()
+    if call.changes_tensors:
+        _make_buffers(program, original.tensors())
+    return Trace(program, call.written)
+
+
+class _Call:
+    """The model's one call under export."""
+
+    def __init__(self, module: torch.nn.Module, guards: Guards, shared: Written) -> None:
+        self._module, self._guards, self._shared = module, guards, shared
+        self._real = _registered(module)
+        self.written: Written = {}
+        self.changes_tensors = False
+
+    def as_module(self) -> torch.nn.Module:
+        """It shares the model's tensors and children, so that they keep their names."""
+        twin = torch.nn.Module()
+        vars(twin).update(
+            {x: y for x, y in vars(self._module).items() if "hook" not in x and x != "_compiled_call_impl"}
+        )
+        twin.forward = functools.wraps(self._module.forward)(functools.partial(self._trace))
+        return twin
+
+    def _trace(self, *args: Any, **kwargs: Any) -> Any:
+        inputs, traced = _tensors(args, kwargs), _registered(self._module)
+        self._guards.start(inputs)
+        stand_ins = {id(real): traced[name] for name, real in self._real.items()}
+        recording = Recording(inputs)
+        state = PythonState(self._module, recording, self._shared)
+
+        def run(perform: Perform) -> Any:
+            with intercepted(perform, stand_ins, self._guards) as calls:
+                outputs = state.write_back(calls, _called(self._module, *_copied(args, kwargs)))
+            leaves, structure = pytree.tree_flatten(outputs)
+            perform(_returned, (leaves, str(structure)), {})
+            return outputs
+
+        def calls_the_same_ops() -> bool:
+            replay = Replay(recording)
+            try:
+                with self._guards.replaying():
+                    run(replay.perform)
+            except (DivergedError, *FAILURES):
+                return False
+            return replay.is_whole()
+
+        def starts_alike() -> bool:
+            state.before.restore()
+            return calls_the_same_ops() and _are_same(state.before.changes(), changes)
+
+        outputs = run(recording.perform)
+        _check_outputs(self._module, outputs)
+        changes, self.changes_tensors = state.before.changes(), any(call.changed for call in recording.calls)
+        # The model may go on to change a list that it has returned.
+        outputs = _copied(outputs)[0]
+        with _without_tracing(inputs):
+            self.written = state.check(calls_the_same_ops)
+            self._guards.explore(starts_alike)
+        state.before.restore()
+        return outputs
+
+
+def _called(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A graph runs as export itself runs one, which keeps each node's place in the source."""
+    if not isinstance(module, torch.fx.GraphModule):
+        return module(*args, **kwargs)
+    if _check_input_constraints_pre_hook in module._forward_pre_hooks.values():
+        _check_input_constraints_pre_hook(module, args, kwargs)
+    with torch.fx.traceback.preserve_node_meta():
+        return torch.fx.Interpreter(module).run(*args, *kwargs.values())
+
+
+def _returned(*_: object) -> None:
+    """Stands in a recording for the model's return."""
+
+
+def _copied(*values: Any) -> Any:
+    return pytree.tree_map(lambda leaf: leaf, values)
+
+
+def _tensors(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    return tensors_in(pytree.tree_leaves((args, kwargs)))
+
+
+def _registered(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+@contextmanager
+def _without_tracing(inputs: Sequence[torch.Tensor]) -> Iterator[None]:
+    environment = torch._guards.detect_fake_mode(inputs).shape_env
+    with (
+        proxy_tensor.disable_proxy_modes_tracing(),
+        proxy_tensor._temp_remove_pre_dispatch_torch_function_mode(),
+        patch.object(torch.nn.Module, "__call__", torch.nn.Module._wrapped_call_impl),
+        environment.ignore_fresh_unbacked_symbols(),
+    ):
+        yield
+
+
+def _are_same(first: list[Change], second: list[Change]) -> bool:
+    new = {change.variable.identity: change.new for change in second}
+    return len(first) == len(second) and all(are_same(x.new, new.get(x.variable.identity, {})) for x in first)
+
+
+def _check_outputs(module: torch.nn.Module, outputs: Any) -> None:
+    for output in pytree.tree_leaves(outputs):
+        if type(output).__name__.endswith("Cache"):
+            raise ModelError(
+                f"{type(module).__name__} returns a {type(output).__name__}, which is not made of tensors. "
+                "Set model.config.use_cache = False. Or, to generate text, wrap the model in a module that "
+                "keeps the keys and values in buffers, and returns only the logits"
+            )
+
+
+def _make_buffers(program: ExportedProgram, held: Mapping[str, torch.Tensor]) -> None:
+    """Export takes a tensor that is not registered for a constant, which it lets nothing change."""
+    paths = {id(tensor): path for path, tensor in reversed(held.items())}
+    for spec in program.graph_signature.input_specs:
+        if spec.kind == InputKind.CONSTANT_TENSOR and (path := paths.get(id(program.constants[spec.target]))):
+            if path not in program.constants and path not in program.state_dict:
+                program.constants[path], spec.target = program.constants.pop(spec.target), path
+            spec.kind, spec.persistent = InputKind.BUFFER, False

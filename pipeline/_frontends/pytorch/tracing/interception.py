@@ -1,0 +1,121 @@
+"""Sees each torch function that a model calls, and mends those that torch.export gets wrong."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.nodes import aten
+from pipeline._frontends.pytorch.tracing.recording import tensors_in
+
+# Is given a torch function with its arguments and keywords, and returns its result.
+Perform = Callable[[Any, Any, Mapping[str, Any]], Any]
+
+
+class Interception(TorchFunctionMode):  # type: ignore[misc]
+    """`stand_ins` has the traced tensor for each real parameter and buffer, by its id.
+
+    Export swaps them only where they are registered, and would take any other reference for a constant.
+    """
+
+    def __init__(self, perform: Perform, stand_ins: Mapping[int, Tensor], guards: Guards) -> None:
+        super().__init__()
+        self._perform, self.stand_ins, self._guards = perform, stand_ins, guards
+        # Each tensor that was assigned `.data`, with the value that it stands for since.
+        self.assigned: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def traced(self, tensor: Tensor) -> Tensor:
+        return self.stand_ins.get(id(tensor), tensor)
+
+    def current(self, tensor: Tensor) -> Tensor:
+        tensor = self.traced(tensor)
+        return self.assigned[id(tensor)][1] if id(tensor) in self.assigned else tensor
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function == Tensor.data.__set__:
+            self.assigned[id(self.traced(args[0]))] = self.traced(args[0]), self.current(args[1])
+            return None
+        if any(self.current(tensor) is not tensor for tensor in tensors_in((args, kwargs))):
+            args, kwargs = pytree.tree_map_only(Tensor, self.current, (args, kwargs))
+        if function in _SQUEEZES and args and _is_symbolic(args[0]):
+            function, args, kwargs = _without_axes, (args[0], _axes_of_one(*args, **kwargs)), {}
+        elif function in _BY_TWO_DIMENSIONS and args and _is_symbolic(args[0]):
+            function = _BY_TWO_DIMENSIONS[function]
+        self._guards.is_in_model = False
+        try:
+            return self._perform(_DETACHES.get(function, function), args, kwargs)
+        finally:
+            self._guards.is_in_model = True
+
+
+@contextmanager
+def intercepted(perform: Perform, stand_ins: Mapping[int, Tensor], guards: Guards) -> Iterator[Interception]:
+    attention = functional.scaled_dot_product_attention
+
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        """Its parser refuses a symbolic `is_causal=length > 1`, before any mode sees the call."""
+        args, kwargs = pytree.tree_map_only(torch.SymBool, bool, (args, kwargs))
+        return attention(*args, **kwargs)
+
+    with (
+        # Export's own handling of `self.buffer = value` knows only the root's buffers, and mixes them up.
+        patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True),
+        patch.object(functional, "scaled_dot_product_attention", attend),
+        patch.object(guards, "is_in_model", True),
+        Interception(perform, stand_ins, guards) as calls,
+    ):
+        yield calls
+
+
+def _is_symbolic(tensor: Tensor) -> bool:
+    return any(isinstance(size, torch.SymInt) for size in tensor.shape)
+
+
+def _axes_of_one(x: Tensor, dim: int | list[int] | None = None) -> list[int]:
+    """Asked as the model would, since the rank of all that follows depends on the answer."""
+    axes = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
+    return sorted((axis % x.dim() for axis in axes if x.shape[axis] == 1), reverse=True)
+
+
+def _without_axes(x: Tensor, axes: list[int]) -> Tensor:
+    for axis in axes:
+        x = x.select(axis, 0) if isinstance(x.shape[axis], torch.SymInt) else x.squeeze(axis)
+    return x
+
+
+def _max_pool1d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor:
+    def planar(option: Any, height: int) -> list[int]:
+        return [height, *([option] if isinstance(option, int) else option)]
+
+    options = (
+        planar(kernel_size, 1),
+        planar(stride or kernel_size, 1),
+        planar(padding, 0),
+        planar(dilation, 1),
+    )
+    return functional.max_pool2d(x.unsqueeze(-2), *options, ceil_mode).squeeze(-2)
+
+
+_SQUEEZES = (Tensor.squeeze, torch.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+# PyTorch's own kernel fixes every size.
+_BY_TWO_DIMENSIONS = dict.fromkeys(
+    (functional.max_pool1d, torch.max_pool1d, aten.max_pool1d.default), _max_pool1d
+)
+# A write through `.data` is not traced. A saved `torch.tensor([...])` has a `detach_` that fails on a view.
+_DETACHES = {Tensor.data.__get__: Tensor.detach, aten.detach_.default: aten.detach.default}

@@ -1,0 +1,172 @@
+"""What a model keeps in Python from one call to the next. A trace would freeze it at its first value.
+
+A tensor that is replaced by another of its shape becomes state. Any other change must be one that no later
+call can notice, as with a cached table or a result that is kept for inspection. Otherwise it is refused.
+"""
+
+import pickle
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression
+from pipeline._frontends.pytorch.tracing.interception import Interception
+from pipeline._frontends.pytorch.tracing.recording import DivergedError, Recording, storage_of, tensors_in
+from pipeline._frontends.pytorch.tracing.snapshot import Change, Identity, Snapshot, is_same
+from pipeline_errors import CompileError
+
+# The variables that calls change and that are not state, each with whether it could be.
+Written = Mapping[Identity, bool]
+# Each tensor that is to change, with its new value, by its id.
+_Updates = dict[int, tuple[Tensor, Tensor]]
+
+_LISTED = 4
+
+
+class _WriteOnly:
+    """Takes the place of a counter or a log. It can be added to, and nothing can be learnt from it."""
+
+    def _ignore(self, *_: object, **__: object) -> "_WriteOnly":
+        return self
+
+    def _diverge(self, *_: object) -> Any:
+        raise DivergedError
+
+    __add__ = __radd__ = __sub__ = __setitem__ = add = append = clear = extend = update = _ignore
+    __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __getattr__ = _diverge  # type: ignore[assignment]
+
+
+class PythonState:
+    """Made before a model's first call. `shared` is what the other traces of a compilation write."""
+
+    def __init__(self, module: torch.nn.Module, recording: Recording, shared: Written) -> None:
+        self._module, self._recording, self._shared = module, recording, shared
+        self.before, self._generators = Snapshot(module), _global_generators()
+
+    def write_back(self, calls: Interception, outputs: Any) -> Any:
+        """Ends a call: copies each new value into the tensor that it replaces, and puts that tensor back."""
+        changes = self.before.changes()
+        with torch._C.DisableTorchFunction():
+            updates = self._assigned(calls) | (self._replaced(changes, calls, outputs) if changes else {})
+        if not updates and not any(
+            calls.current(x) is not x for x in tensors_in(pytree.tree_leaves(outputs))
+        ):
+            return outputs
+        # Any of these may be one of the tensors that are about to change.
+        outputs, values = pytree.tree_map_only(
+            Tensor, Tensor.clone, (outputs, [x for _, x in updates.values()])
+        )
+        calls.assigned.clear()
+        for (old, _), value in zip(updates.values(), values, strict=True):
+            old.copy_(value)
+        return outputs
+
+    def check(self, calls_the_same_ops: Callable[[], bool]) -> Written:
+        """After the first call, refuses what a later one could notice. It leaves the variables changed."""
+        if escaped := [path for path, x in self.before.tensors().items() if self._recording.escapes(x)]:
+            raise _refusal(escaped)
+        changes = self.before.changes()
+        written = {change.variable.identity: _pairs(change) is not None for change in changes}
+        others = [x for x, could_be_state in self._shared.items() if not could_be_state and x not in written]
+        unread = [*self.before.generators(), *self.before.variables(others)]
+        has_drawn = _global_generators() != self._generators
+        if changes or has_drawn:
+            first = Snapshot(self._module)
+            self._forget_this_call(first)
+            second = Snapshot(self._module)
+            if not calls_the_same_ops():
+                raise _refusal([change.variable.path for change in changes] or ["a random generator"])
+            again = {change.variable.identity for change in second.changes()}
+            unread += [change.variable for change in first.changes() if change.variable.identity in again]
+        for variable in unread:
+            variable.set(_WriteOnly())
+        if unread and not calls_the_same_ops():
+            raise _refusal([variable.path for variable in unread])
+        return written
+
+    def _assigned(self, calls: Interception) -> _Updates:
+        """Of the tensors that were assigned `.data`, those that outlive the call."""
+        lasting = [*self._recording.inputs, *self.before.tensors().values()] if calls.assigned else []
+        updates = {x: calls.assigned[x] for x in map(id, map(calls.traced, lasting)) if x in calls.assigned}
+        for old, new in (pair for pair in updates.values() if not _are_alike(*pair)):
+            raise CompileError(
+                f"the model assigns .data of {list(new.shape)} and {new.dtype} to a tensor of "
+                f"{list(old.shape)} and {old.dtype}. Keep it in a buffer of one shape and type"
+            )
+        return updates
+
+    def _replaced(self, changes: list[Change], calls: Interception, outputs: Any) -> _Updates:
+        read = [*(call.operands for call in self._recording.calls), pytree.tree_leaves(outputs)]
+        read += [list(change.new.values()) for change in changes]
+        needed = set(map(id, [*tensors_in(read), *calls.stand_ins.values()]))
+        replaced = {
+            change.variable.identity: [(calls.traced(old), new) for old, new in pairs]
+            for change in changes
+            if (pairs := _pairs(change))
+        }
+        holders = Counter(storage_of(calls.traced(x)) for x in self.before.tensors().values())
+        moves = Counter((id(old), id(new)) for pairs in replaced.values() for old, new in pairs)
+        updates: _Updates = {}
+        for change in (change for change in changes if change.variable.identity in replaced):
+            pairs = [(old, new) for old, new in replaced[change.variable.identity] if old is not new]
+            is_state = self._shared.get(change.variable.identity) or any(
+                id(old) in needed for old, _ in pairs
+            )
+            # Whatever else refers to the old tensor must not see the new value.
+            if not pairs or (
+                is_state and all(holders[storage_of(x)] <= moves[id(x), id(y)] for x, y in pairs)
+            ):
+                updates |= {id(old): (old, new) for old, new in pairs}
+                self.before.restore([change])
+        return updates
+
+    def _forget_this_call(self, snapshot: Snapshot) -> None:
+        """A replay has the same inputs. So what was kept of them is replaced, to show if it is used."""
+        lasting = set(map(id, self.before.tensors().values()))
+
+        def is_of_this_call(leaf: Any) -> bool:
+            if isinstance(leaf, Tensor):
+                return id(leaf) not in lasting and self._recording.varies(leaf)
+            return isinstance(leaf, SYMBOLIC)
+
+        def other(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor):
+                return torch.empty_like(leaf)
+            return _WriteOnly() if leaf.node.hint is None else leaf.node.hint
+
+        for variable, leaves in snapshot.leaves.items():
+            if any(map(is_of_this_call, leaves.values())):
+                variable.set(pytree.tree_map_only(is_of_this_call, other, variable.get()))
+
+
+def _pairs(change: Change) -> list[tuple[Tensor, Tensor]] | None:
+    """Each old tensor with the new one, where nothing else has changed."""
+    if change.old.keys() != change.new.keys():
+        return None
+    pairs = [(old, change.new[at]) for at, old in change.old.items() if not is_same(old, change.new[at])]
+    return pairs if all(_are_alike(*pair) for pair in pairs) else None
+
+
+def _are_alike(old: Any, new: Any) -> bool:
+    if not isinstance(old, Tensor) or not isinstance(new, Tensor):
+        return False
+    return bool(old.dtype == new.dtype and [*map(expression, old.shape)] == [*map(expression, new.shape)])
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _refusal(paths: list[str]) -> CompileError:
+    names = list(dict.fromkeys(paths))
+    return CompileError(
+        f"the model keeps {', '.join(names[:_LISTED])}{', ...' * (len(names) > _LISTED)} in Python, where it "
+        "changes between calls. A compiled model would stay at its first value. Keep state in a buffer: "
+        "register_buffer with a tensor of a fixed shape and type, even for a number, and change that"
+    )

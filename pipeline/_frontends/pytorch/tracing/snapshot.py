@@ -1,0 +1,266 @@
+"""What Python holds for a module between calls: its attributes, and the variables that its code names."""
+
+import copy
+import random
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression
+
+ABSENT = object()
+_SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)
+_MUTABLE = (list, deque, set, dict, np.ndarray, bytearray)
+# A module's tensors and children have the names of its attributes.
+_MEMBERS = ("_parameters", "_buffers", "_modules")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
+# The globals and classes of a library hold its caches and switches, and no model's state.
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+# The packages whose objects hold none either.
+_MACHINERY = frozenset({"torch", "numpy", *sys.stdlib_module_names}) - {"types", "argparse"}
+_GENERATORS = (Iterator, random.Random, np.random.RandomState, np.random.Generator)
+
+# The values inside nested containers, by their paths from it, such as `.0.key`.
+Leaves = dict[str, Any]
+# A variable, in any snapshot that reaches it.
+Identity = tuple[int, str]
+
+
+@dataclass(frozen=True, eq=False)
+class _Scope:
+    """Named variables: those of a dict, or else the attributes of an object."""
+
+    prefix: str
+    owner: Any
+    # By default, whichever the dict has.
+    names: tuple[str, ...] | None = None
+
+    def read(self) -> dict[str, Any]:
+        if self.names is None:
+            return {name: value for name, value in self.owner.items() if name not in _BOOKKEEPING}
+        return {name: value for name in self.names if (value := self.get(name)) is not ABSENT}
+
+    def get(self, name: str) -> Any:
+        # An empty cell raises ValueError.
+        with suppress(AttributeError, KeyError, ValueError):
+            return self.owner[name] if isinstance(self.owner, dict) else getattr(self.owner, name)
+        return ABSENT
+
+    def write(self, name: str, value: Any) -> None:
+        if isinstance(self.owner, dict):
+            self.owner.pop(name) if value is ABSENT else self.owner.update({name: value})
+        else:
+            kind = type if isinstance(self.owner, type) else object
+            kind.__delattr__(self.owner, name) if value is ABSENT else kind.__setattr__(
+                self.owner, name, value
+            )
+
+
+class Variable(NamedTuple):
+    scope: _Scope
+    name: str
+
+    @property
+    def path(self) -> str:
+        return f"{self.scope.prefix}{self.name}".removesuffix(".cell_contents")
+
+    @property
+    def identity(self) -> Identity:
+        return id(self.scope.owner), self.name
+
+    def get(self) -> Any:
+        return self.scope.get(self.name)
+
+    def set(self, value: Any) -> None:
+        self.scope.write(self.name, value)
+
+
+class Change(NamedTuple):
+    variable: Variable
+    old: Leaves
+    new: Leaves
+
+
+class Snapshot:
+    """It copies containers and numpy arrays, and only refers to tensors."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._scopes: dict[_Scope, dict[str, Any]] = {}
+        self._contents: dict[Variable, list[tuple[Any, Any]]] = {}
+        self.leaves: dict[Variable, Leaves] = {}
+        pending, seen = deque[tuple[str, Any]]([("", module)]), dict[int, Any]()
+        while pending:
+            path, holder = pending.popleft()
+            if id(holder) in seen:
+                continue
+            seen[id(holder)] = holder
+            for scope in _scopes_of(holder, f"{path}." if path else ""):
+                self._scopes[scope] = scope.read()
+                for name, value in self._scopes[scope].items():
+                    variable, containers = Variable(scope, name), list[Any]()
+                    self.leaves[variable] = leaves = _leaves(value, containers)
+                    if containers:
+                        self._contents[variable] = [(each, _copied(each)) for each in containers]
+                    pending += ((variable.path + at, x) for at, x in leaves.items() if _may_hold_more(x))
+            pending += ((path, part) for part in _parts_of(holder))
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {
+            variable.path + at: leaf
+            for variable, leaves in self.leaves.items()
+            for at, leaf in leaves.items()
+            if isinstance(leaf, torch.Tensor)
+        }
+
+    def generators(self) -> list[Variable]:
+        """These change in ways that a snapshot cannot see."""
+        return [
+            x for x, leaves in self.leaves.items() if any(isinstance(y, _GENERATORS) for y in leaves.values())
+        ]
+
+    def variables(self, identities: Iterable[Identity]) -> list[Variable]:
+        """Those of them that this reaches, whether or not they are set."""
+        owners = {id(scope.owner): scope for scope in self._scopes}
+        return [Variable(owners[owner], name) for owner, name in identities if owner in owners]
+
+    def changes(self) -> list[Change]:
+        candidates = (
+            Change(x, self.leaves.get(x, {"": ABSENT}), _leaves(x.get(), [])) for x in self._altered()
+        )
+        return [change for change in candidates if not are_same(change.old, change.new)]
+
+    def restore(self, changes: Iterable[Change] | None = None) -> None:
+        """Undoes these changes, or by default all."""
+        for variable in self._altered() if changes is None else (change.variable for change in changes):
+            if variable.get() is not (value := self._scopes[variable.scope].get(variable.name, ABSENT)):
+                variable.set(value)
+            for container, contents in self._contents.get(variable, ()):
+                _refill(container, contents)
+
+    def _altered(self) -> list[Variable]:
+        """The variables that are bound anew, and those whose containers may have other contents."""
+        found = dict.fromkeys(self._contents)
+        for scope, before in self._scopes.items():
+            now = scope.read()
+            names = (name for name in before | now if now.get(name, ABSENT) is not before.get(name, ABSENT))
+            found |= {Variable(scope, name): None for name in names}
+        return list(found)
+
+
+def are_same(first: Leaves, second: Leaves) -> bool:
+    return first.keys() == second.keys() and all(is_same(leaf, second[at]) for at, leaf in first.items())
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Tensors and other objects are compared by identity."""
+    if isinstance(first, SYMBOLIC) and isinstance(second, SYMBOLIC):
+        return bool(expression(first) == expression(second))
+    return first is second or (isinstance(first, _SCALARS) and repr(first) == repr(second))
+
+
+def _leaves(value: Any, containers: list[Any], enclosing: tuple[int, ...] = ()) -> Leaves:
+    """The mutable containers on the way are added to `containers`."""
+    if not isinstance(value, (*_MUTABLE, tuple)) or id(value) in enclosing:
+        return {"": value}
+    if isinstance(value, _MUTABLE):
+        containers.append(value)
+    if isinstance(value, np.ndarray | bytearray):
+        return {"": hash((np.shape(value), np.asarray(value).tobytes()))}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {
+        f".{key}{at}": leaf
+        for key, item in items
+        for at, leaf in _leaves(item, containers, (*enclosing, id(value))).items()
+    } or {"": type(value)}
+
+
+def _copied(container: Any) -> Any:
+    return dict(container) if isinstance(container, dict) else copy.copy(container)
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if isinstance(container, np.ndarray | bytearray):
+        if np.asarray(container).tobytes() != np.asarray(contents).tobytes():
+            container[... if isinstance(container, np.ndarray) else slice(None)] = contents
+    elif not are_same(*(_top_level(each) for each in (container, contents))):
+        container.clear()
+        (container.extend if isinstance(container, list | deque) else container.update)(contents)
+
+
+def _top_level(container: Any) -> dict[Any, Any]:
+    return container if isinstance(container, dict) else dict(enumerate(container))
+
+
+def _may_hold_more(value: Any) -> bool:
+    return not isinstance(value, (*_SCALARS, *SYMBOLIC, torch.Tensor, ModuleType))
+
+
+def _is_the_users(module_name: str | None) -> bool:
+    path = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
+    return module_name not in sys.builtin_module_names and not path.startswith(_LIBRARIES)
+
+
+def _scopes_of(holder: Any, prefix: str) -> list[_Scope]:
+    if isinstance(holder, torch.nn.Module):
+        # A graph module compiles its code at the first call.
+        tensors = tuple(name for name, value in vars(holder).items() if torch.is_tensor(value))
+        own = _Scope(prefix, vars(holder), tensors if isinstance(holder, torch.fx.GraphModule) else None)
+        return [own, *(_Scope(prefix, vars(holder)[members]) for members in _MEMBERS)]
+    if isinstance(holder, FunctionType):
+        return list(_scopes_of_function(holder))
+    if isinstance(holder, type):
+        data = tuple(x for x, y in vars(holder).items() if not hasattr(type(y), "__get__") and x[:2] != "__")
+        return [_Scope(f"{holder.__name__}.", holder, data)] if _is_the_users(holder.__module__) else []
+    if type(holder).__module__.partition(".")[0] in _MACHINERY:
+        return []
+    members = (member for kind in type(holder).__mro__[:-1] for member in vars(kind).values())
+    slots = tuple(
+        x.__name__ for x in members if isinstance(x, MemberDescriptorType) and x.__name__[:2] != "__"
+    )
+    return [_Scope(prefix, holder, slots), _Scope(prefix, getattr(holder, "__dict__", {}))]
+
+
+def _scopes_of_function(function: FunctionType) -> Iterator[_Scope]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        yield _Scope(f"{name}.", cell, ("cell_contents",))
+    if not _is_the_users(function.__globals__.get("__name__")):
+        return
+    names, prefix = tuple(dict.fromkeys(_names_in(function.__code__))), f"{function.__name__}."
+    yield _Scope("", function.__globals__, names)
+    yield _Scope(prefix, vars(function))
+    yield _Scope(prefix, function, ("__defaults__", "__kwdefaults__"))
+    for name in names:
+        if isinstance(imported := function.__globals__.get(name), ModuleType) and _is_the_users(
+            imported.__name__
+        ):
+            yield _Scope(f"{name}.", vars(imported), names)
+
+
+def _parts_of(holder: Any) -> list[Any]:
+    """The code that it runs, and what that is bound to."""
+    if isinstance(holder, MethodType):
+        return [holder.__self__, holder.__func__]
+    if isinstance(holder, partial):
+        return [holder.func, *holder.args, *holder.keywords.values()]
+    if isinstance(holder, type):
+        methods = (getattr(x, "__func__", getattr(x, "fget", x)) for x in vars(holder).values())
+        own = [method for method in methods if isinstance(method, FunctionType)]
+        return [*holder.__bases__, *own] if _is_the_users(holder.__module__) else []
+    hooks = [vars(holder)[each].values() for each in _HOOKS] if isinstance(holder, torch.nn.Module) else []
+    return [type(holder), *(hook for registered in hooks for hook in registered)]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
+        yield from _names_in(inner)

@@ -1,0 +1,200 @@
+"""Models that take another path at some sizes of a range, against PyTorch at each size."""
+
+import itertools
+
+import pytest
+import torch
+import transformers
+from torch.export import Dim
+from torch.nn import functional
+
+import pipeline
+from frontends.harness import Function, assert_close, floats, integers
+from pipeline_ir.signature import entry_points
+from support.command import command
+from support.ranges import poison
+
+ROWS, TABLE = {"arr_0": [(1, 8), 4]}, floats(1, 1, 8, 8)
+
+
+def centred(x):
+    return x - x.mean(0) if x.shape[0] > 1 else x
+
+
+def attended(query, key):
+    return functional.scaled_dot_product_attention(
+        query[None], key[None], key[None], is_causal=query.shape[0] > 1
+    )
+
+
+def resized(x):
+    is_native = x.shape[0] * x.shape[1] == 64 and x.shape[0] == x.shape[1]
+    return x + (TABLE if is_native else functional.interpolate(TABLE, x.shape, mode="bicubic"))[0, 0]
+
+
+def lowered(function, shapes):
+    model = function if isinstance(function, torch.nn.Module) else Function(function)
+    examples = tuple(
+        floats(*(size if isinstance(size, int) else 3 for size in shape)) for shape in shapes.values()
+    )
+    return pipeline.lower(model, "imported", examples, shapes=shapes)
+
+
+def check(function, shapes, bodies, on_device=False):
+    """At every combination of sizes. PyTorch's own refusals must be ours too."""
+    module = lowered(function, shapes)
+    assert len(entry_points(module)) == bodies
+    spans = [
+        [[x] if isinstance(x, int) else range(x[0], x[1] + 1) for x in shape] for shape in shapes.values()
+    ]
+    with (
+        pipeline.load(pipeline.compile(module)) if on_device else pipeline.load(module, "reference") as loaded
+    ):
+        assert loaded.entry_points == ("main",)
+        for call in itertools.product(*(itertools.product(*shape) for shape in spans)):
+            inputs = [floats(*shape, seed=seed) for seed, shape in enumerate(call)]
+            try:
+                expected = function(*inputs)
+            except RuntimeError:
+                with pytest.raises(pipeline.InputError):
+                    loaded(*inputs)
+            else:
+                assert_close((poison(loaded) if on_device else loaded)(*inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "bodies"),
+    [
+        (attended, {"arr_0": [(1, 3), 4], "arr_1": [(1, 4), 4]}, 2),
+        (lambda x: centred(x[::4]), ROWS, 2),
+        (lambda x: x.sum(0) / x.shape[0] if x.numel() else x.new_ones(4), {"arr_0": [(0, 3), 4]}, 2),
+        (lambda x: x * 2 if x.shape[0] == 8 else x[:, :3] if x.shape[0] % 2 else -x, ROWS, 3),
+        (
+            lambda x, y: x + y if x.shape == y.shape else x + y.sum(),
+            {"arr_0": [(1, 3)], "arr_1": [(1, 3)]},
+            2,
+        ),
+        (lambda x: x.sum() + x.squeeze().shape[0], ROWS, 2),
+        (lambda x: x * x[:2].shape[0] + max(x.shape[0], 2), ROWS, 1),
+        (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
+    ],
+    ids=["causal", "strided", "empty", "three ways", "equal", "squeeze", "clamped", "native size"],
+)
+def test_each_size_takes_its_own_branch(function, shapes, bodies):
+    check(function, shapes, bodies)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [centred, lambda x: (x, x.sum(0, True)) if x.shape[0] > 4 else (x.repeat(3, 1), x)],
+    ids=["one row", "larger results"],
+)
+def test_branches_on_the_device(function, driver):
+    check(function, ROWS, 2, on_device=True)
+
+
+def test_branches_share_their_state_and_change_their_inputs(runtime, tmp_path):
+    def step(x, total, count):
+        if x.shape[0] == 1:
+            count += 1
+            x *= 2
+        else:
+            total.copy_(x.sum(0))
+        return total * count
+
+    model = Function(step, torch.zeros(4), torch.ones(()))
+    artifact = pipeline.compile(model, floats(2, 4), shapes=ROWS)
+    with runtime.load(artifact) as loaded:
+        for rows in (3, 1, 1, 8, 1):
+            ours, theirs = floats(rows, 4).numpy(), floats(rows, 4)
+            assert_close([loaded(ours), ours], [model(theirs), theirs])
+
+
+def test_a_question_whose_answer_changes_nothing_adds_no_branch():
+    options = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=9, max_position_embeddings=6, **options)
+    ).eval()
+    names = ("input_ids", "attention_mask")
+    examples, shapes = dict.fromkeys(names, integers(2, 2, 3)), {name: [(1, 3), (1, 6)] for name in names}
+    module = pipeline.lower(model, "imported", examples, shapes=shapes)
+    assert len(entry_points(module)) == 1
+    loaded = pipeline.load(module, "reference")
+    for shape in ((1, 1), (3, 1), (2, 6)):
+        inputs = {"input_ids": integers(9, *shape), "attention_mask": torch.ones(shape, dtype=torch.int64)}
+        assert_close(loaded(**inputs), [each.detach() for each in model(**inputs).values()])
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x: x[:, :5] * 2, {"arr_0": [2, (5, 9)]}),
+        (lambda x: (x[:, :5] * 2, x[:, -3:].sum(1), x[:, 2:]), {"arr_0": [2, (1, 9)]}),
+        (lambda x, y: x[:, : y.shape[1]] + y, {"arr_0": [2, (2, 5)], "arr_1": [2, (2, 5)]}),
+        (torch.nn.MaxPool1d(3, 2, 1, ceil_mode=True), {"input": [(1, 2), 2, (2, 7)]}),
+        (lambda x: x.view(2, -1), {"arr_0": [(1, 8), 3]}),
+    ],
+    ids=["from its end", "past its end", "to another's size", "max pool", "even"],
+)
+def test_no_call_in_the_range_is_refused_that_pytorch_takes(function, shapes):
+    check(function, shapes, 1)
+
+
+def one_size(x):
+    if x.shape[0] * x.shape[1] != 64:
+        raise ValueError("needs 64 patches")
+    return x + 1
+
+
+def halved(x):
+    size = x.shape[0]
+    while size > 1:
+        x, size = x * 2, size - 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "message"),
+    [
+        (one_size, [(2, 8), (2, 8)], r"2\.\.8, of which the model takes only 8(.|\n)*needs 64 patches"),
+        (lambda x: x[3], [(1, 8)], r"1\.\.8, of which the model takes only 4\.\.8"),
+        (
+            lambda x: x if x.shape[0] > 1 else x.int(),
+            [(1, 8)],
+            r"returns \(f32.*\) for some sizes, and \(i32\[1\]\)",
+        ),
+        (halved, [(1, 40)], "more than 12 paths"),
+    ],
+)
+def test_a_range_that_cannot_be_kept_is_refused_at_compile_time(function, shape, message):
+    with pytest.raises(pipeline.PipelineError, match=message):
+        lowered(function, {"arr_0": shape})
+
+
+@pytest.mark.parametrize("size", [1, (1, 8)])
+@pytest.mark.parametrize("dimension", [Dim("rows", min=2, max=8), Dim.AUTO])
+def test_a_saved_program_is_not_compiled_for_sizes_that_it_has_no_trace_of(dimension, size, tmp_path):
+    program = torch.export.export(Function(centred), (floats(4, 4),), dynamic_shapes=(({0: dimension},),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    with pytest.raises(pipeline.UsageError, match=r"exported for sizes from 2.*Compile the nn\.Module"):
+        pipeline.lower(tmp_path / "model.pt2", "imported", shapes={"arr_0": [size, 4]})
+
+
+def test_the_guards_of_a_saved_program_hold(tmp_path):
+    model = Function(lambda x: x[::4] * 2 if x[::4].shape[0] != 1 else x[::4])
+    torch.export.save(
+        torch.export.export(model, (floats(8, 4),), dynamic_shapes=(({0: Dim.AUTO},),)),
+        path := tmp_path / "model.pt2",
+    )
+    with pytest.raises(pipeline.UsageError, match=r"takes only 5\.\.8"):
+        pipeline.lower(path, "imported", shapes={"arr_0": [(2, 8), 4]})
+    loaded = pipeline.load(pipeline.lower(path, "imported", shapes={"arr_0": [(5, 12), 4]}), "reference")
+    assert_close(loaded(floats(5, 4)), model(floats(5, 4)))
+
+
+def test_branches_survive_as_mlir(driver, tmp_path):
+    (path := tmp_path / "model.mlir").write_text(str(lowered(centred, ROWS)))
+    assert "Verified" in command("verify", path).succeeded()
+    with pipeline.load(pipeline.compile({"centre": path})) as loaded:
+        for x in (floats(1, 4), floats(5, 4)):
+            assert_close(loaded["centre"](x), centred(x))
