@@ -56,8 +56,10 @@ def layer_norm(x: Tensor, gain: Tensor, bias: Tensor | None, axis: int, epsilon:
     if is_ranged(row) or gain.rank > len(row) or (bias and bias.rank > len(row)):
         return _affine(standardize(wide, range(x.axis(axis), x.rank), epsilon), gain, bias, x)
     parameters = [broadcast(cast(each, wide.dtype), row) for each in (gain, bias or full(row, 0, wide.dtype))]
-    result = stock("LayerNormalization", [wide, *parameters], x.shape, axis=x.axis(axis), epsilon=epsilon)
-    return cast(result, x.dtype)
+    options = {"axis": x.axis(axis), "stash_type": onnx.helper.np_dtype_to_tensor_dtype(wide.dtype)}
+    return cast(
+        stock("LayerNormalization", [wide, *parameters], x.shape, epsilon=epsilon, **options), x.dtype
+    )
 
 
 def _affine(normal: Tensor, gain: Tensor, bias: Tensor | None, original: Tensor) -> Tensor:
