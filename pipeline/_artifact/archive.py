@@ -1,11 +1,13 @@
 """ZIP files whose members are stored whole and aligned, so that they can be used where they are mapped."""
 
 import mmap
+import os
 import stat
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -54,6 +56,7 @@ class Archive:
                     self._members = {info.filename: info for info in directory.infolist()}
             except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error):
                 raise ArtifactError("it is truncated or corrupted") from None
+            self._path, self._status = path.resolve(), os.fstat(file.fileno())
             self._bytes = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def __contains__(self, name: str) -> bool:
@@ -61,6 +64,16 @@ class Archive:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
+
+    def require_unchanged(self) -> None:
+        """A mapping shows what is written over its file. One that is replaced or removed stays as it was."""
+        with suppress(OSError):
+            now, then = self._path.stat(), self._status
+            if os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (
+                then.st_size,
+                then.st_mtime_ns,
+            ):
+                raise ArtifactError(f"{self._path} has been written to since it was read: read it again")
 
     def read(self, name: str, limit: int | None = None) -> memoryview:
         """A member's bytes, checked against their checksum and not copied."""

@@ -34,6 +34,7 @@ class Artifact:
         self.shaders = tuple(bytes(code) for code in shaders)
         self.data = Contents(data)
         self.attachments = dict(attachments or {})
+        self._archive: Archive | None = None
         validate(self.manifest, self.shaders, self.data.sources)
 
     def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
@@ -50,6 +51,7 @@ class Artifact:
             write_archive(file, self._members())
 
     def _members(self) -> Mapping[str, bytes | memoryview | Streamed]:
+        self._require_unchanged()
         return to_members(self.manifest, self.shaders, self.data.sources, self.attachments)
 
     @classmethod
@@ -60,7 +62,14 @@ class Artifact:
                 f"an artifact is mapped from a file, so give its path, not a {type(path).__name__}"
             )
         with naming_failures("read the artifact", Path(path)):
-            return cls(*from_members(Archive(Path(path))))
+            archive = Archive(Path(path))
+            artifact = cls(*from_members(archive))
+        artifact._archive = archive
+        return artifact
+
+    def _require_unchanged(self) -> None:
+        if self._archive:
+            self._archive.require_unchanged()
 
     def __repr__(self) -> str:
         names = ", ".join(entry.name for entry in self.manifest.entry_points)

@@ -26,6 +26,7 @@ class Model(BaseModel):
         super().__init__(artifact.manifest.entry_points)
         self._process = device._gpu.process
         self._process.require_current()
+        artifact._require_unchanged()
         check_needs(artifact, device._gpu.adapter)
         self._device = device
         self._scope = Scope(device._gpu)

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 from pipeline._artifact import Artifact
+from pipeline.runtime import load
 from pipeline_errors import ArtifactError, UsageError
 from support.broken import BROKEN_RULES, sound, write_broken
 from support.command import command
-from support.handmade import BIAS, WEIGHTS, accumulator, biased, checked, program
+from support.handmade import BIAS, FIRST_TOTAL, WEIGHTS, accumulator, biased, checked, program
 
 
 @pytest.fixture
@@ -236,3 +237,16 @@ def test_attachments_are_saved_and_an_upgrade_keeps_them(tmp_path):
     command("upgrade", tmp_path / "model.vkm", "-o", tmp_path / "new.vkm").succeeded()
     assert Artifact.read(tmp_path / "new.vkm").attachments == attachments
     assert zipfile.ZipFile(tmp_path / "new.vkm").read("attachments/words.json") == b"[]"
+
+
+def test_an_artifact_outlives_its_file_but_is_not_used_once_that_is_written_over(driver, tmp_path):
+    path = tmp_path / "model.vkm"
+    accumulator().save(path)
+    replaced = Artifact.read(path)
+    replaced.save(path)
+    overwritten = Artifact.read(path)
+    path.write_bytes(b"something else")
+    for use in (lambda: load(overwritten), lambda: overwritten.save(tmp_path / "copy.vkm")):
+        with pytest.raises(ArtifactError, match="has been written to since it was read"):
+            use()
+    assert load(replaced)["peek"]().tolist() == FIRST_TOTAL.tolist()

@@ -14,6 +14,7 @@ import pipeline
 from language import conversion, tiny
 from pipeline._generate.template import ChatTemplate
 from pipeline._runtime.base_model import NamedEntryPoint
+from pipeline._runtime.gpu import Gpu
 from support.cases import CASES, relative_error
 from support.command import command, process
 from support.tools import ROOT
@@ -80,14 +81,14 @@ def test_a_prompt_longer_than_one_call_runs_in_parts(artifact_file, network, dev
 
 def test_an_interrupted_call_leaves_no_stale_keys(model, network, monkeypatch):
     model.logits([5, 6, 7])
-    call = NamedEntryPoint.__call__
+    call = Gpu.run
 
     def interrupted(*arguments):
         call(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(NamedEntryPoint, "__call__", interrupted)
+        patch.setattr(Gpu, "run", interrupted)
         model.logits([5, 9, 9])
     assert relative_error(model.logits([5, 6, 7, 8]), tiny.logits_of(network, [5, 6, 7, 8])[-1]) < 1e-4
 
