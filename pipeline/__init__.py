@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from pipeline._driver.api import compile, lower
     from pipeline._driver.loading import load
     from pipeline._generate.language_model import LanguageModel
+    from pipeline._generate.reply import Reply
+    from pipeline._tools.verify import Finding, Verification, verify
     from pipeline.runtime import Model
 
 __version__ = "0.2.0"
@@ -31,25 +33,33 @@ __all__ = [
     "ArtifactError",
     "CompileError",
     "DeviceError",
+    "Finding",
     "InputError",
     "LanguageModel",
     "Model",
     "ModelError",
     "PipelineError",
+    "Reply",
     "UsageError",
+    "Verification",
     "compile",
     "load",
     "lower",
+    "verify",
 ]
 
 # Imported on first use, so that a device needs no MLIR and `--help` needs no numpy.
 _HOMES = {
     "Artifact": "_artifact",
+    "Finding": "_tools.verify",
     "LanguageModel": "_generate.language_model",
     "Model": "runtime",
+    "Reply": "_generate.reply",
+    "Verification": "_tools.verify",
     "compile": "_driver.api",
     "load": "_driver.loading",
     "lower": "_driver.api",
+    "verify": "_tools.verify",
 }
 
 if not TYPE_CHECKING:

@@ -49,11 +49,6 @@ _Kernels = Annotated[
         "--spv-dir", metavar="DIR", help="Also write each kernel as a .spv file, with bindings and grids."
     ),
 ]
-_Tuning = Annotated[
-    Path | None,
-    Option("--tuning", metavar="FILE", help="What `pipeline tune` wrote. [default: the user's own file]"),
-]
-_NoTuning = Annotated[bool, Option("--no-tuning", help="Use the target's default configurations.")]
 _Bundle = Annotated[
     Path | None,
     Option(
@@ -80,8 +75,8 @@ def compile(
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
-    tuning: _Tuning = None,
-    no_tuning: _NoTuning = False,
+    tuning: flags.TuningFlag = None,
+    no_tuning: flags.NoTuningFlag = False,
     tuning_bundle: _Bundle = None,
     emit: _Emit = None,
     spv_dir: _Kernels = None,
@@ -124,7 +119,7 @@ def compile(
     from pipeline_ir.context import without_op_classes
 
     with showing_progress() as progress, nullcontext() if plugins or enable else without_op_classes():
-        tuned = not no_tuning and (tuning or True)
+        tuned = flags.parse_tuning(tuning, no_tuning)
         options = flags.compiler_options(
             progress, target, flags.parse_shapes(shape, dim), keep, precision, enable, disable, tuned, plugins
         )

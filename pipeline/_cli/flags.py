@@ -81,6 +81,11 @@ PluginFlag = Annotated[
     Option("--load-pass-plugin", metavar="FILE.py", help="Let --enable name the passes of a Python file."),
 ]
 DisableFlag = Annotated[list[str] | None, Option("--disable", metavar="PASS", help="Leave a pass out.")]
+TuningFlag = Annotated[
+    Path | None,
+    Option("--tuning", metavar="FILE", help="What `pipeline tune` wrote. [default: the user's own file]"),
+]
+NoTuningFlag = Annotated[bool, Option("--no-tuning", help="Use the target's default configurations.")]
 DeviceFlag = Annotated[
     str | None,
     Option(
@@ -147,6 +152,10 @@ def compiler_options(
         without=frozenset(disable) & frozenset(_DISPATCH_STEPS),
         progress=progress,
     )
+
+
+def parse_tuning(file: Path | None, is_off: bool) -> bool | Path:
+    return not is_off and (file or True)
 
 
 def parse_shapes(shape: Sequence[str] | None, dim: Sequence[str] | None = None) -> list[dict[Any, Any]]:

@@ -1,5 +1,6 @@
 """`pipeline run`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -85,6 +86,8 @@ def run(
         count = len(done.outputs)
         tensors = {"outputs": described[:count], "changed_inputs": described[count:]}
         print_json({"device": device, "entry_point": done.entry.name, **tensors})
+    elif outputs and not inputs and done.inputs:
+        say(f"{outputs} has the results of {done.entry.name} for inputs made up from seed {seed}", sys.stderr)
     elif not outputs:
         say(f"Ran {done.entry.name} on {device}" + ("" if inputs else f", with inputs from seed {seed}"))
         _print_results(results, len(done.outputs))

@@ -22,11 +22,14 @@ def open_artifact(
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
-        if shapes or keep or target != "auto" or precision == "f16":
+        if shapes or keep or target != "auto":
+            raise UsageError(f"--target, --shape, --dim and --keep are for a model, and {path} is not one")
+        artifact = Artifact.read(path)
+        if precision not in (None, compiled := artifact.manifest.precision):
             raise UsageError(
-                f"--target, --shape, --dim, --keep and --precision are for a model, and {path} is not one"
+                f"--precision is for a model, and {path} was compiled with --precision {compiled}"
             )
-        return Artifact.read(path)
+        return artifact
     from pipeline._driver.compilation import Compilation
 
     with showing_progress() as progress:

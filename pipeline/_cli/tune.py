@@ -82,7 +82,7 @@ def tune(
             open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, precision=precision),
             opened.info,
         )
-    elif shape or dim or keep or precision:
+    elif shape or dim or keep or precision == "f16":
         raise UsageError(f"--shape, --dim, --keep and --precision are for a model, and {source} is a bundle")
     else:
         cases = read_bundle(source)

@@ -17,8 +17,6 @@ from backend.harness import compiled, imported, kinds, parsed, run
 from backend.random_graphs import DecoderGraph, random_graph
 from backend.targets import H100, as_gpu, opcodes
 from frontends.harness import Function
-from pipeline._driver.options import Options
-from pipeline._tools.verify import verify
 from pipeline_ir.traversal import functions_by_name
 from support.cases import relative_error
 
@@ -188,9 +186,9 @@ def test_a_fused_write_past_the_cache_is_refused_and_writes_nothing(device):
 
 
 def test_verify_checks_a_fused_dispatch(device):
-    findings = verify(Keys(), Options(keys_inputs(3), "mali"), device)
-    assert all(each.difference.within_bounds for each in findings) and findings[-1].stage == "model"
-    checked = {each.kind for each in findings if each.stage == "dispatch"}
+    result = pipeline.verify(Keys(), keys_inputs(3), "mali", device=device)
+    assert result.verified and result.steps[-1].stage == "model"
+    checked = {step.kind for step in result.steps if step.stage == "dispatch"}
     assert "linear_f32" in checked and not checked & {"rows", "scatter"}
 
 

@@ -126,3 +126,13 @@ def test_devices(driver):
     assert CHOSEN or (maker, best["kind"]) == ("llvmpipe", "software")
     assert maker in command("devices").succeeded()
     command("run", DEMO, "--device", maker.swapcase()).succeeded()
+
+
+def test_an_artifact_keeps_its_precision(driver):
+    command("compile", DEMO, "--precision", "f16").succeeded()
+    command("run", "demo.vkm", "--precision", "f32").refused("was compiled with --precision f16")
+
+
+def test_saved_results_of_made_up_inputs_are_called_so():
+    outcome = command("run", DEMO, "--device", "reference", "--outputs", "out.npz")
+    assert "inputs made up from seed 0" in outcome.stderr

@@ -1,5 +1,6 @@
 """`verify` names a planted fault, and no innocent step."""
 
+import inspect
 import math
 
 import ml_dtypes
@@ -8,13 +9,14 @@ import pytest
 from torch_mlir import ir
 
 import dialect_passes
+import pipeline
 from dialect_passes import DEFAULT_PASSES, Pattern, PatternPass
 from pipeline._artifact import Artifact
 from pipeline._driver import assemble as assembly
-from pipeline._tools.verify.bounds import EXACT, Bounds, compare, dispatch_bounds
+from pipeline._tools.verify.bounds import EXACT, Bounds, compare, dispatch_bounds, model_bounds
 from support.cases import CASES
 from support.command import command
-from support.programs import DEMO, TOTAL, saved
+from support.programs import DEMO, SUBTRACT, TOTAL, saved
 
 OP_FADD, OP_FMUL = 129, 133
 
@@ -48,6 +50,27 @@ def test_a_sound_model_passes(driver):
     assert all(
         step in text for step in ("pass fold-qdq", "dispatch_0", "dispatch_1", "the whole model", "Verified")
     )
+
+
+def test_the_function_returns_what_the_command_prints(driver):
+    result = pipeline.verify(DEMO, inputs={"x": np.ones((2, 16), np.float32)})
+    assert isinstance(result, pipeline.Verification) and result and result.verified and not result.departure
+    assert all(
+        isinstance(step, pipeline.Finding) and step.calls == ("main(x [2, 16])",) for step in result.steps
+    )
+    assert command("verify", DEMO).succeeded().endswith(f"{result}\n")
+    assert "No framework was compared" in str(result)
+
+
+def test_the_function_takes_all_that_compile_does():
+    of_compile, of_verify = (inspect.signature(x).parameters for x in (pipeline.compile, pipeline.verify))
+    assert of_compile.items() <= of_verify.items() and list(of_compile)[:3] == list(of_verify)[:3]
+
+
+def test_a_departure_is_a_false_result():
+    result = pipeline.verify(DEMO, device="reference", hooks={"optimized": DROP_QUANTIZATION.run})
+    assert not result and not result.verified
+    assert (result.departure.stage, result.departure.name) == ("pass", "the hook on optimized")
 
 
 def test_every_entry_point_and_its_state_is_checked(driver):
@@ -106,6 +129,13 @@ def test_only_sums_and_functions_may_differ(case, exact):
     assert (dispatch_bounds(module.operation, "f32") == EXACT) == exact
 
 
+@pytest.mark.parametrize(("element", "within"), [("f32", True), ("f64", False)])
+def test_f64_is_held_to_its_own_precision(element, within):
+    module = ir.Module.parse(SUBTRACT.replace("f32", element), ir.Context())
+    result = compare([np.float64([1 + 1e-7])], [np.float64([1])], model_bounds(module, "f32"))
+    assert result.within_bounds == within
+
+
 @pytest.mark.parametrize(
     ("result", "expected", "bounds", "within", "largest"),
     [
@@ -120,6 +150,8 @@ def test_only_sums_and_functions_may_differ(case, exact):
         (np.float32([np.nan, -np.inf]), np.float32([np.nan, -np.inf]), EXACT, True, 0),
         (np.float32([np.nan, 1]), np.float32([0, 1]), Bounds(1, 1), False, math.inf),
         (np.float32([2, -np.inf]), np.float32([1, -np.inf]), Bounds(1e-4, 1), False, 1),
+        (np.float64([1e300, 2e300]), np.float64([1e300, 3e300]), Bounds(1e-4, 1), False, 1e300),
+        (np.float32([2, -3e38]), np.float32([1, -3e38]), Bounds(1e-4, 1), False, 1),
         (np.array([True, True]), np.array([False, True]), Bounds(1e-4, 1), False, 1),
         (np.float32([1, 2]), np.float32([[1, 2]]), Bounds(1, 1), False, math.inf),
     ],

@@ -11,11 +11,14 @@ from torch_mlir import ir
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.traversal import nested_ops
 
-_FLOAT_ERROR = 1e-4
-_F16_PRODUCT_ERROR = 5e-3
+# By the precision that was compiled for.
+_FLOAT_ERRORS = {"f32": 1e-4, "f16": 5e-3}
+_F64_ERROR = 1e-10
 # A sum that lands on the other side of a rounding boundary moves a code, and later layers amplify that.
 _STATIC_CODES_ERROR = 2e-2
 _DYNAMIC_CODES_ERROR = 1e-1
+# A mask adds such a number, which would hide any error in the other elements.
+_MASKED = -1e9
 
 _EXACT_MATH = {
     "math.absf",
@@ -44,6 +47,8 @@ class Bounds:
     codes: int | None
     # Whether codes that read as signed may be unsigned ones, for which 127 and -128 are neighbours.
     unsigned: bool = False
+    # Whether inexact values are rounded to codes or to narrow floats, where a near-tie can go either way.
+    has_ties: bool = False
 
 
 EXACT = Bounds(0, 0)
@@ -60,6 +65,10 @@ class Difference:
     of: int = 0
     within_bounds: bool = True
 
+    @property
+    def badness(self) -> tuple[bool, float]:
+        return not self.within_bounds, self.relative_error
+
 
 # Of results that have other shapes or types.
 INCOMPARABLE = Difference(relative_error=math.inf, largest=math.inf, within_bounds=False)
@@ -67,35 +76,42 @@ INCOMPARABLE = Difference(relative_error=math.inf, largest=math.inf, within_boun
 
 def dispatch_bounds(function: ir.Operation, precision: str) -> Bounds:
     ops = nested_ops(function)
-    if not _is_inexact(ops):
+    if not _inexact(ops):
         return EXACT
     names = {op.name for op in ops}
-    error = max(_float_error(ops, precision), _STATIC_CODES_ERROR if "math.roundeven" in names else 0)
-    return Bounds(error, codes=1, unsigned="arith.fptoui" in names)
+    has_codes = "math.roundeven" in names
+    error = max(_float_error(ops, precision), _STATIC_CODES_ERROR * has_codes)
+    return Bounds(error, codes=1, unsigned="arith.fptoui" in names, has_ties=has_codes)
+
+
+def float_bounds(module: ir.Module) -> Bounds:
+    """For a model in which no near-tie rounds the other way."""
+    ops = nested_ops(module.operation)
+    return Bounds(_float_error(ops, "f32"), codes=None, unsigned=True) if _inexact(ops) else EXACT
 
 
 def model_bounds(module: ir.Module, precision: str) -> Bounds:
     """For a module of the `imported` phase, where only run-time quantization is spelled as arithmetic."""
     ops = nested_ops(module.operation)
+    if not _inexact(ops):
+        return EXACT
     names = {op.name for op in ops}
-    error = _float_error(ops, precision)
-    if "math.roundeven" in names:
-        error = max(error, _DYNAMIC_CODES_ERROR)
-    elif "quant.qcast" in names:
-        error = max(error, _STATIC_CODES_ERROR)
-    return Bounds(error, codes=None, unsigned=True) if _is_inexact(ops) else EXACT
+    of_codes = max(
+        _DYNAMIC_CODES_ERROR * ("math.roundeven" in names), _STATIC_CODES_ERROR * ("quant.qcast" in names)
+    )
+    error = max(_float_error(ops, precision), of_codes)
+    return Bounds(error, codes=None, unsigned=True, has_ties=error > _FLOAT_ERRORS[precision])
 
 
-def _is_inexact(ops: Sequence[ir.Operation]) -> bool:
-    """Whether there is float arithmetic beyond the steps of quantizing and dequantizing."""
-    return any(
-        op.name == "linalg.softmax"
+def _inexact(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+    """The float arithmetic beyond the steps of quantizing and dequantizing."""
+    return [
+        op
+        for op in ops
+        if op.name == "linalg.softmax"
         or (op.name.startswith("math.") and op.name not in _EXACT_MATH)
         or (op.name in _FLOAT_ARITHMETIC and not _is_quantization_step(op))
-        # The device computes these in f32.
-        or any(_width(value.type) == 64 for value in op.results)
-        for op in ops
-    )
+    ]
 
 
 def _is_quantization_step(op: ir.Operation) -> bool:
@@ -107,7 +123,7 @@ def _is_quantization_step(op: ir.Operation) -> bool:
     )
 
 
-def _float_error(ops: Iterable[ir.Operation], precision: str) -> float:
+def _float_error(ops: Sequence[ir.Operation], precision: str) -> float:
     """Each narrow float that arithmetic is rounded to may land one step away."""
     rounded = {
         dtype_of(op.result.type)
@@ -116,28 +132,35 @@ def _float_error(ops: Iterable[ir.Operation], precision: str) -> float:
         and isinstance(op.result.type, ir.FloatType)
     }
     steps = [min(4 * float(ml_dtypes.finfo(dtype).eps), _DYNAMIC_CODES_ERROR) for dtype in rounded]
-    return max([_F16_PRODUCT_ERROR if precision == "f16" else _FLOAT_ERROR, *steps])
+    types = {str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in _inexact(ops)}
+    return max([_F64_ERROR if types == {"f64"} else _FLOAT_ERRORS[precision], *steps])
 
 
-def _width(type: ir.Type) -> int:
-    return type.width if isinstance(type, ir.FloatType) else 0
+def compare(
+    results: Sequence[Array], expected: Sequence[Array], bounds: Bounds, floor: float = 0
+) -> Difference:
+    """Errors are relative to the expected elements, or to elements of the size `floor` if that is more."""
+    return max(differences(results, expected, bounds, floor), key=lambda x: x.badness, default=Difference())
 
 
-def compare(results: Sequence[Array], expected: Sequence[Array], bounds: Bounds) -> Difference:
-    if [(each.shape, each.itemsize) for each in results] != [
-        (each.shape, each.itemsize) for each in expected
-    ]:
-        return INCOMPARABLE
-    differences = (
-        _difference(position, result.view(wanted.dtype), wanted, bounds)
+def differences(
+    results: Sequence[Array], expected: Sequence[Array], bounds: Bounds, floor: float = 0
+) -> list[Difference]:
+    if [(x.shape, x.itemsize) for x in results] != [(x.shape, x.itemsize) for x in expected]:
+        return [INCOMPARABLE]
+    return [
+        _difference(position, result.view(wanted.dtype), wanted, bounds, floor)
         for position, (result, wanted) in enumerate(zip(results, expected, strict=True))
-    )
-    return max(
-        differences, key=lambda each: (not each.within_bounds, each.relative_error), default=Difference()
-    )
+    ]
 
 
-def _difference(position: int, result: Array, expected: Array, bounds: Bounds) -> Difference:
+def typical_size(array: Array) -> float:
+    """The root mean square of the elements, in which an infinity or a mask counts as zero."""
+    wide = array.astype(np.float64)
+    return _norm(wide[np.isfinite(wide) & (wide > _MASKED)]) / math.sqrt(max(array.size, 1))
+
+
+def _difference(position: int, result: Array, expected: Array, bounds: Bounds, floor: float) -> Difference:
     differs = (result != expected) & ~((result != result) & (expected != expected))
     if not differs.any():
         return Difference(position, of=expected.size)
@@ -145,13 +168,20 @@ def _difference(position: int, result: Array, expected: Array, bounds: Bounds) -
     with np.errstate(all="ignore"):
         gaps = _gaps(result[differs], expected[differs], wrap=has_codes and bounds.unsigned)
         wide = expected.astype(np.float64)
-        relative = float(np.linalg.norm(gaps) / (np.linalg.norm(wide[np.isfinite(wide)]) or 1))
+        size = _norm(wide[np.isfinite(wide) & (differs | (wide > _MASKED))])
+        relative = _norm(gaps) / (max(size, floor * math.sqrt(expected.size)) or 1)
     largest = float(gaps.max())
     if has_codes and bounds.codes is not None:
         within = largest <= bounds.codes
     else:
         within = relative <= bounds.relative and bounds != EXACT
     return Difference(position, relative, largest, int(differs.sum()), expected.size, within)
+
+
+def _norm(values: Array) -> float:
+    """The squares of large f64 values would overflow, and those of small ones vanish."""
+    largest = float(np.abs(values).max(initial=0))
+    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest
 
 
 def _gaps(result: Array, expected: Array, wrap: bool) -> Array:

@@ -1,14 +1,13 @@
-"""The framework that a model comes from, whose numbers its imported IR must give."""
+"""What a verification needs of the framework that a model comes from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
+from typing import Any, Literal, Protocol
 
+from pipeline._tools.verify.trials import Trial
 from pipeline_errors import PipelineError
 from pipeline_ir.dtypes import Array
-
-FRAMEWORKS = {".pt2": "PyTorch", ".onnx": "ONNX Runtime"}
 
 
 class NoAnswerError(PipelineError):
@@ -18,19 +17,43 @@ class NoAnswerError(PipelineError):
 @dataclass(frozen=True)
 class Answer:
     outputs: list[Array]
-    # A buffer after the call, by its name.
-    state: Callable[[str], Array] = dict[str, Array]().__getitem__
+    # After the call. A cache may be given only as far as it is written.
+    state: Mapping[str, Array]
+    inputs: Sequence[Array]
     # Why the framework's own numbers may be wrong here, if they may.
     doubt: str = ""
 
 
-def ask_framework(path: Path, inputs: Mapping[str, Array]) -> Answer:
-    if path.suffix.lower() == ".pt2":
-        from pipeline._tools.verify import pytorch
+@dataclass(frozen=True)
+class Layer:
+    """A result of one of the model's ops."""
 
-        return pytorch.run(path, inputs)
-    if not find_spec("onnxruntime"):
-        raise NoAnswerError("it is not installed: pip install onnxruntime")
-    from pipeline._tools.verify import onnx_runtime
+    name: str
+    # An inexact op may be one code off. A subgraph may hold many layers, and drift as a whole model does.
+    kind: Literal["exact", "inexact", "subgraph"]
 
-    return onnx_runtime.run(path, inputs)
+
+class Exchange(Protocol):
+    def __call__(
+        self, position: int, theirs: Array, operands: Iterable[Array], *, is_doubtful: bool = False
+    ) -> Array:
+        """Takes the framework's result for a layer, and gives the one that it is to go on with."""
+
+
+@dataclass(frozen=True)
+class LayeredCall:
+    """A trial's call, from our state, with the result of each layer in view."""
+
+    layers: Sequence[Layer]
+    # The model with those results as its outputs, for us to import, and its inputs by name.
+    source: Any
+    inputs: Mapping[str, Array]
+    # Runs the framework.
+    run: Callable[[Exchange], Answer]
+
+
+class Framework(Protocol):
+    def run(self, trial: Trial) -> Answer:
+        """All of the trial's calls, from the framework's own initial state."""
+
+    def layered(self, trial: Trial) -> AbstractContextManager[LayeredCall]: ...

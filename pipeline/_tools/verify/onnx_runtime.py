@@ -1,76 +1,67 @@
-"""What ONNX Runtime's CPU provider makes of a model, with graph optimisation off."""
+"""What ONNX Runtime makes of a model. A decoder has its past fed back."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
-from onnx import helper, numpy_helper
-from onnxruntime.capi import onnxruntime_pybind11_state as bindings
 
+from pipeline._frontends.onnx.caches import BRANCH, find_caches, past_length
+from pipeline._frontends.onnx.graphs import output_names
 from pipeline._frontends.onnx.model import read_model
-from pipeline._tools.verify.framework import Answer, NoAnswerError
+from pipeline._tools.verify.framework import Answer, Exchange, LayeredCall, NoAnswerError
+from pipeline._tools.verify.onnx_layers import OnnxLayers
+from pipeline._tools.verify.onnx_session import Session
+from pipeline._tools.verify.trials import Call, Trial
 from pipeline_ir.dtypes import Array
-from pipeline_ir.locations import file_name
-
-# Its errors have no base class of their own.
-_FAILURES: tuple[type[Exception], ...] = (
-    *(each for each in vars(bindings).values() if isinstance(each, type) and issubclass(each, Exception)),
-    *(RuntimeError, ValueError),
-)
-_FATAL_ONLY = 4
-_INTEGER_PRODUCTS = (
-    *("ConvInteger", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
-    *("QAttention", "QGemm", "QLinearConv", "QLinearMatMul"),
-)
 
 
-def run(path: Path, inputs: Mapping[str, Array]) -> Answer:
-    model = read_model(path).proto
-    # This only permits the runtime to quantize activations, which would blur the comparison.
-    for attribute in (each for node in model.graph.node for each in node.attribute):
-        if attribute.name == "accuracy_level":
-            attribute.i = 0
-    try:
-        outputs = _run(model, inputs, path.parent)
-    except _FAILURES as error:
-        reason = str(error).strip().partition("\n")[0][:400]
-        raise NoAnswerError(f"it cannot run the model: {reason}") from None
-    if _has_signed_weights(model) and _saturates():
-        return Answer(outputs, doubt="on this processor it saturates sums of uint8 × int8 products")
-    return Answer(outputs)
+class OnnxRuntime:
+    def __init__(self, source: Any, context: int | None) -> None:
+        self._model = read_model(Path(source) if isinstance(source, str | os.PathLike) else source)
+        self._caches = find_caches(self._model, context)[1] if context else []
+        is_merged = context and any(port.name == BRANCH for port in self._model.inputs)
+        self._constants = {BRANCH: np.array([True])} if is_merged else {}
 
+    def run(self, trial: Trial) -> Answer:
+        state: Mapping[str, Array] = trial.call.interface.initial_state
+        for call in trial.calls:
+            answer = self._answer(call, self._session.run(self._feeds(call, state) | self._constants))
+            state = answer.state
+        return replace(answer, doubt=self._session.doubt)
 
-def _run(model: onnx.ModelProto, inputs: Mapping[str, Array], folder: Path) -> list[Array]:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", file_name(folder)
-    )
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-    )
-    return list(session.run(None, dict(inputs)))
+    @contextmanager
+    def layered(self, trial: Trial) -> Iterator[LayeredCall]:
+        def run(exchange: Exchange) -> Answer:
+            return self._answer(trial.call, layers.run(exchange))
 
+        feeds = self._feeds(trial.call, trial.state)
+        layers = OnnxLayers(self._model, feeds, self._constants)
+        yield LayeredCall(layers.layers(), layers.exposed(), feeds, run)
 
-def _has_signed_weights(model: onnx.ModelProto) -> bool:
-    signed = {each.name for each in model.graph.initializer if each.data_type == onnx.TensorProto.INT8}
-    return any(
-        each.op_type in _INTEGER_PRODUCTS and signed.intersection(each.input) for each in model.graph.node
-    )
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self._model.proto, self._model.path)
 
+    def _feeds(self, call: Call, state: Mapping[str, Array]) -> dict[str, Array]:
+        """The call's inputs, and as much of each past as its mask covers."""
+        feeds = call.named_inputs
+        shapes = {name: array.shape for name, array in feeds.items()}
+        length = past_length(shapes)
+        for cache in self._caches:
+            shape = list(cache.shape(shapes))
+            if cache.along is not None:
+                if length is None:
+                    raise NoAnswerError(f"no input tells how much of {cache.past.name} to give it")
+                shape[cache.along] = length
+            feeds[cache.past.name] = np.ascontiguousarray(state[cache.past.name][tuple(map(slice, shape))])
+        return feeds
 
-def _saturates() -> bool:
-    """As it does on an x86 processor without VNNI."""
-    a, b = np.full((4, 4), 255, np.uint8), np.full((4, 4), 127, np.int8)
-    graph = helper.make_graph(
-        [helper.make_node("MatMulInteger", ["a", "b"], ["y"])],
-        "probe",
-        [],
-        [onnx.ValueInfoProto(name="y")],
-        [numpy_helper.from_array(a, "a"), numpy_helper.from_array(b, "b")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 10)], ir_version=5)
-    return not np.array_equal(_run(model, {}, Path())[0], a.astype(np.int32) @ b)
+    def _answer(self, call: Call, values: Mapping[str, Array]) -> Answer:
+        pasts = {cache.present: cache.past.name for cache in self._caches}
+        outputs = [values[name] for name in output_names(self._model.proto.graph) if name not in pasts]
+        return Answer(outputs, {past: values[present] for present, past in pasts.items()}, call.inputs)

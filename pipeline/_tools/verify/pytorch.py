@@ -1,38 +1,166 @@
-"""What PyTorch itself makes of a `.pt2`, with none of our rewriting."""
+"""What PyTorch itself makes of a model, with none of our rewriting. An `nn.Module` runs eagerly."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
+from pipeline._frontends.pytorch import TRACING
 from pipeline._frontends.pytorch.archive import load_program
 from pipeline._frontends.pytorch.arrays import to_array, to_tensor
 from pipeline._frontends.pytorch.errors import reported_as
+from pipeline._frontends.pytorch.exporting import arguments_of
 from pipeline._frontends.pytorch.missing_ops import missing_ops
 from pipeline._frontends.pytorch.quiet import quietly
-from pipeline._tools.verify.framework import Answer, NoAnswerError
+from pipeline._frontends.pytorch.tracing.snapshot import Snapshot
+from pipeline._tools.verify.framework import Answer, Exchange, LayeredCall, NoAnswerError
+from pipeline._tools.verify.pytorch_layers import TorchLayers
+from pipeline._tools.verify.trials import Call, Trial
 from pipeline_ir.dtypes import Array
 
 
-def run(path: Path, inputs: Mapping[str, Array]) -> Answer:
-    """Loads the program afresh, since a call may change its buffers."""
-    with quietly(), missing_ops(), torch.no_grad():
-        program = load_program(path)
-        flat = [
-            to_tensor(inputs[spec.arg.name]) if isinstance(spec.arg, TensorArgument) else spec.arg.value
-            for spec in program.graph_signature.input_specs
-            if spec.kind == InputKind.USER_INPUT
-        ]
-        with reported_as(NoAnswerError, "it cannot run the program"):
-            module = program.module()
-            args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
-            outputs = [each for each in pytree.tree_leaves(module(*args, **kwargs)) if each is not None]
+@dataclass(frozen=True)
+class _Model:
+    module: torch.nn.Module
+    # The leaves of `(args, kwargs)`. A call's inputs take the places of the tensors.
+    leaves: Sequence[Any]
+    tree: Any
 
-    def state(name: str) -> Array:
-        owner, _, attribute = name.rpartition(".")
-        return to_array(getattr(module.get_submodule(owner), attribute))
+    def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, Any]:
+        remaining = iter(tensors)
+        return pytree.tree_unflatten(
+            [next(remaining) if torch.is_tensor(x) else x for x in self.leaves], self.tree
+        )
 
-    return Answer([to_array(x) if isinstance(x, torch.Tensor) else np.array(x) for x in outputs], state)
+    def buffers(self, states: Collection[str]) -> dict[str, torch.Tensor]:
+        """Where two models use one name, that of the state starts with an entry point's."""
+        tensors = Snapshot(self.module).tensors() if states else {}
+        found = {name: tensors.get(name, tensors.get(name.partition(".")[2])) for name in states}
+        return {name: tensor for name, tensor in found.items() if tensor is not None}
+
+
+class PyTorch:
+    """`key_of` gives the key of an entry point's model."""
+
+    def __init__(
+        self, sources: Mapping[str, Any], examples: Mapping[str, Any], key_of: Callable[[str], str]
+    ) -> None:
+        with _running():
+            self._models = {key: _model(source, examples.get(key)) for key, source in sources.items()}
+        self._saved = [key for key, source in sources.items() if isinstance(source, str | os.PathLike)]
+        self._key_of = key_of
+
+    def run(self, trial: Trial) -> Answer:
+        with self._before(trial) as model, _running():
+            args, kwargs = model.arguments(tensors := _tensors(trial.call))
+            return _answer(trial, model, model.module(*args, **kwargs), tensors)
+
+    @contextmanager
+    def layered(self, trial: Trial) -> Iterator[LayeredCall]:
+        def run(exchange: Exchange) -> Answer:
+            with _running():
+                return _answer(trial, model, layers.run(pytree.tree_leaves(arguments), exchange), tensors)
+
+        with self._before(trial) as model:
+            with _running():
+                for name, buffer in model.buffers(trial.call.interface.initial_state).items():
+                    buffer.copy_(to_tensor(trial.state[name]))
+                arguments = model.arguments(tensors := _tensors(trial.call))
+                layers = TorchLayers(torch.export.export(model.module, *arguments))
+            inputs = dict(zip(layers.input_names, trial.call.inputs, strict=True))
+            yield LayeredCall(layers.layers(), layers.exposed, inputs, run)
+
+    @contextmanager
+    def _before(self, trial: Trial) -> Iterator[_Model]:
+        """The trial's model after the earlier calls. Then all the models are put back as they were."""
+        keys = [self._key_of(call.entry.name) for call in trial.calls]
+        with TRACING, ExitStack() as restoring:
+            for key in dict.fromkeys(keys):
+                restoring.enter_context(_restored(self._models[key].module))
+            with _running():
+                # Files keep no tensor's identity, so they share the buffers that we take for one.
+                shared: dict[str, torch.Tensor] = {}
+                for key, call in zip(keys, trial.calls, strict=True):
+                    states = call.interface.initial_state if key in self._saved else ()
+                    for name, buffer in self._models[key].buffers(states).items():
+                        buffer.data = shared.setdefault(name, buffer).data
+                for key, call in zip(keys, trial.earlier, strict=False):
+                    args, kwargs = self._models[key].arguments(_tensors(call))
+                    self._models[key].module(*args, **kwargs)
+            yield self._models[keys[-1]]
+
+
+@contextmanager
+def _restored(module: torch.nn.Module) -> Iterator[None]:
+    """A copy of the module would still share the globals and closures of its code."""
+    snapshot = Snapshot(module)
+    plain = (
+        x for x in snapshot.tensors().values() if type(x.data) is torch.Tensor and x.layout == torch.strided
+    )
+    saved = [(tensor, tensor.data, tensor.data.clone()) for tensor in plain if not tensor.is_quantized]
+    try:
+        yield
+    finally:
+        snapshot.restore()
+        with torch.inference_mode():
+            for tensor, memory, values in saved:
+                if not tensor.data.is_set_to(memory):
+                    tensor.data = memory
+                if not _has_same_bytes(memory, values):
+                    memory.copy_(values)
+
+
+def _has_same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.equal(*(x.contiguous().reshape(-1).view(torch.uint8) for x in (first, second)))
+
+
+def example_arrays(source: Any, example_inputs: Any) -> dict[str, Array]:
+    """By position. Only an `nn.Module` is traced with them: for a program they give sizes."""
+    leaves = (
+        pytree.tree_leaves(arguments_of(source, example_inputs))
+        if isinstance(source, torch.nn.Module)
+        else []
+    )
+    return {f"arr_{position}": to_array(x) for position, x in enumerate(filter(torch.is_tensor, leaves))}
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    with (
+        TRACING,
+        quietly(),
+        missing_ops(),
+        torch.no_grad(),
+        reported_as(NoAnswerError, "it cannot run the model"),
+    ):
+        yield
+
+
+def _model(source: Any, example_inputs: Any) -> _Model:
+    if isinstance(source, torch.nn.Module):
+        args, kwargs = arguments_of(source, example_inputs)
+        return _Model(source, *pytree.tree_flatten((tuple(args), kwargs)))
+    program = load_program(Path(source)) if isinstance(source, str | os.PathLike) else source
+    inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    leaves = [torch.empty(0) if isinstance(x, TensorArgument) else x.value for x in inputs]
+    return _Model(program.module(), leaves, program.call_spec.in_spec)
+
+
+def _tensors(call: Call) -> list[torch.Tensor]:
+    return list(map(to_tensor, call.inputs))
+
+
+def _answer(trial: Trial, model: _Model, outputs: Any, inputs: Sequence[torch.Tensor]) -> Answer:
+    leaves = [x for x in pytree.tree_leaves(outputs) if x is not None]
+    return Answer(
+        [to_array(x).copy() if torch.is_tensor(x) else np.array(x) for x in leaves],
+        {name: to_array(buffer).copy() for name, buffer in model.buffers(trial.expected.state).items()},
+        list(map(to_array, inputs)),
+    )

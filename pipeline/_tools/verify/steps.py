@@ -1,237 +1,236 @@
 """The steps of a verification: the import, each pass, each dispatch, and then the whole program."""
 
-import dataclasses
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._driver.compilation import Compilation
+from pipeline._driver.loading import REFERENCE
 from pipeline._driver.options import Options
 from pipeline._reference import Jit, Reference
-from pipeline._reference.interface import Interface, read_interfaces
+from pipeline._reference.interface import read_interfaces
+from pipeline._runtime.arrays import to_array
 from pipeline._runtime.base_model import as_list
-from pipeline._tools.inputs import bind_arrays, on_seeded_inputs, select_entries
-from pipeline._tools.verify.bounds import (
-    EXACT,
-    INCOMPARABLE,
-    Bounds,
-    Difference,
-    compare,
-    dispatch_bounds,
-    model_bounds,
-)
-from pipeline._tools.verify.framework import FRAMEWORKS, NoAnswerError, ask_framework
-from pipeline.runtime import Device, load
+from pipeline._tools.inputs import bind_arrays, select_entries
+from pipeline._tools.verify.bounds import EXACT, Bounds, Difference, dispatch_bounds, model_bounds
+from pipeline._tools.verify.findings import Finding, Stage, Verification
+from pipeline._tools.verify.imports import ImportCheck
+from pipeline._tools.verify.near_ties import NearTies
+from pipeline._tools.verify.oracles import Oracles
+from pipeline._tools.verify.trials import Call, Effects, Planner, Trial
+from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
-
-_Stage = Literal["import", "pass", "phase", "dispatch", "model"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    stage: _Stage
-    name: str
-    entry_point: str
-    difference: Difference
-    bounds: Bounds
-    # A dispatch's kind of kernel, and where in the model it comes from.
-    kind: str = ""
-    source: str = ""
-    # Why there were no results to compare, if there were none.
-    failure: str = ""
-    # Why the step could not be checked, if it could not.
-    skipped: str = ""
 
 
 class _Departure(Exception):
     """Ends the verification, since all that follows a wrong step is wrong too."""
 
 
-@dataclass
-class _Trial:
-    """One call of an entry point, from the initial state, and its results before any pass."""
-
-    interface: Interface
-    inputs: list[Array]
-    arguments: list[Array]
-    results: list[Array]
-
-    @property
-    def name(self) -> str:
-        return self.interface.entry.name
-
-    def live(self, results: Sequence[Array]) -> list[Array]:
-        """The outputs, less their dead elements, and then the state."""
-        outputs, state = self.interface.split(self.inputs, results)
-        return [*outputs, *(state[name] for name in sorted(state))]
-
-
-def verify(
+def check_steps(
     source: Any,
     options: Options,
-    device: Device | None,
-    arrays: Mapping[str, Array] | None = None,
-    entry: str | None = None,
-    seed: int = 0,
-) -> list[Finding]:
-    """A finding for each step, up to the first that departs. Kernels are checked only on a device."""
+    choice: int | str | Device | None,
+    inputs: Any,
+    entry: str | None,
+    seed: int,
+) -> Verification:
+    """`pipeline.verify` describes the arguments. Kernels are checked only on a Vulkan device."""
+    device = None if choice == REFERENCE else choice if isinstance(choice, Device) else Device(choice)
+    if device and options.target == "auto":
+        options = replace(options, target=device.info)
     verifier = _Verifier(source, options)
-    verifier.choose_trials(arrays, entry, seed)
-    try:
-        if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in FRAMEWORKS:
-            verifier.check_import(Path(source))
+    verifier.plan(None if inputs is None else _by_name(inputs), entry, seed)
+    with suppress(_Departure):
+        verifier.check_import()
         verifier.check_passes()
         if device:
             verifier.check_dispatches(device)
             verifier.check_model(device)
-    except _Departure:
-        pass
-    return verifier.findings
+    findings = tuple(verifier.findings.values())
+    gaps = tuple(dict.fromkeys([*verifier.gaps, *(gap for finding in findings for gap in finding.gaps)]))
+    return Verification(device.info.name if device else REFERENCE, findings, gaps)
+
+
+def _by_name(inputs: Any) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        listed = inputs if isinstance(inputs, tuple | list) else [inputs]
+        inputs = {f"arr_{position}": value for position, value in enumerate(listed)}
+    return {name: to_array(value) for name, value in inputs.items()}
 
 
 class _Verifier:
     def __init__(self, source: Any, options: Options) -> None:
-        self.findings: list[Finding] = []
+        self.findings: dict[tuple[str, str, str], Finding] = {}
         self._options = options
-        self._compilation = Compilation(source, dataclasses.replace(options, after_pass=self._check_pass))
-        self._trials: list[_Trial] = []
+        self._compilation = Compilation(source, replace(options, after_pass=self._check_pass))
+        self._trials: list[Trial] = []
         self._jit = Jit()
         self._module = self._compilation.advance("imported")
         self._model_bounds = model_bounds(self._module, self._compilation.precision)
+        self._near_ties = NearTies(self._module, self._jit, self._compilation.precision)
+        self._oracles = Oracles(source, options)
+        self.gaps = self._oracles.gaps()
 
-    def choose_trials(self, arrays: Mapping[str, Array] | None, entry: str | None, seed: int) -> None:
+    def plan(self, arrays: Mapping[str, Array] | None, entry: str | None, seed: int) -> None:
         self._options.progress("Running the reference", 0, 0)
-        interfaces, reference = read_interfaces(self._module), Reference(self._module, self._jit)
+        interfaces = read_interfaces(self._module)
+        state = {name: x for interface in interfaces.values() for name, x in interface.initial_state.items()}
+        planner = Planner(Reference(self._module, self._jit), state, seed)
         entries = select_entries([interface.entry for interface in interfaces.values()], entry)
+        chosen, given = [interfaces[entry.name] for entry in entries], list[Array]()
+        if arrays is not None:
+            general = [interface.entry for interface in chosen if not interface.specializes]
+            fitting, given = bind_arrays(general or entries, arrays)
+            chosen = [interfaces[fitting.name]]
+            planner.add_given(Call(chosen[0], given))
+        others = chosen
+        if self._options.context and not self._compilation.is_language_model:
+            from pipeline._tools.verify.decoders import add_texts, has_growing_past
 
-        def run(name: str, inputs: list[Array]) -> _Trial:
-            arguments = interfaces[name].arguments(inputs, interfaces[name].initial_state)
-            return _Trial(interfaces[name], inputs, arguments, reference.run(arguments, name))
+            others = [interface for interface in chosen if not has_growing_past(interface)]
+            for interface in filter(has_growing_past, chosen):
+                add_texts(planner, interface)
+        planner.add_sizes(others, given)
+        for call in filter(None, map(self._oracles.example_call, chosen if arrays is None else ())):
+            planner.add_given(call)
+        if not planner.trials:
+            raise InputError(f"{planner.gaps[0]}. Give some with --inputs")
+        self._trials, self.gaps = planner.trials, self.gaps + planner.gaps
 
-        if arrays is None:
-            self._trials = [on_seeded_inputs(each, seed, partial(run, each.name)) for each in entries]
-        else:
-            general = [each for each in entries if not interfaces[each.name].specializes]
-            chosen, inputs = bind_arrays(general or entries, arrays)
-            self._trials = [run(chosen.name, inputs)]
-
-    def check_import(self, path: Path) -> None:
-        name, bounds = FRAMEWORKS[path.suffix.lower()], model_bounds(self._module, "f32")
-        self._options.progress(f"Running {name}", 0, 0)
-        for trial in self._trials:
-            finding = Finding("import", name, trial.name, Difference(), bounds)
-            inputs = zip((each.name for each in trial.interface.entry.inputs), trial.inputs, strict=True)
-            try:
-                answer = ask_framework(path, dict(inputs))
-            except NoAnswerError as error:
-                self.findings.append(dataclasses.replace(finding, skipped=str(error)))
-                continue
-            outputs, state = trial.interface.split(trial.inputs, trial.results)
-            ours, theirs = [*outputs, *state.values()], [*answer.outputs, *map(answer.state, state)]
-            same_types = [each.dtype for each in ours] == [each.dtype for each in theirs]
-            difference = compare(ours, theirs, finding.bounds) if same_types else INCOMPARABLE
-            if answer.doubt and not difference.within_bounds:
-                self.findings.append(dataclasses.replace(finding, skipped=answer.doubt))
-            else:
-                self._add(dataclasses.replace(finding, difference=difference))
+    def check_import(self) -> None:
+        check = ImportCheck(self._oracles, self._options, self._module, self._jit).check
+        for finding in filter(None, map(check, self._trials)):
+            self._add(finding)
 
     def check_passes(self) -> None:
-        self._compilation.advance("optimized")
-        if "optimized" in self._options.hooks:
-            self._check_pass("the hook on optimized", self._module)
+        for phase in ("optimized", "linalg"):
+            self._compilation.advance(phase)
+            if phase in self._options.hooks:
+                self._check_pass(f"the hook on {phase}", self._module)
 
     def check_dispatches(self, device: Device) -> None:
         module = self._compilation.advance("dispatches")
         reference = Reference(module, self._jit)
         self._check_reference("phase", "dispatches", reference, self._model_bounds)
-        pending = {
+        near_ties = NearTies(module, self._jit, self._compilation.precision)
+        kernels = {
             symbol_name(op): op.operation
             for op in module.body.operations
             if "pipeline.kernel" in op.attributes
         }
-        total = len(pending)
+        # Sizes choose among kernels. Of the calls at one size, the last has the most in its state.
+        trials = {str(trial.call): trial for trial in self._trials}.values()
+        done: set[tuple[str, str]] = set()
 
-        def check(trial: _Trial, name: str, arguments: Sequence[Array], expected: Sequence[Array]) -> None:
-            if function := pending.pop(name, None):
-                self._options.progress("Checking dispatches", total - len(pending), total)
-                self._check_dispatch(trial, function, device, arguments, expected)
+        def check(trial: Trial, name: str, arguments: Sequence[Array], expected: Sequence[Array]) -> None:
+            if name in kernels and (name, str(trial.call)) not in done:
+                self._options.progress("Checking dispatches", len(done), len(kernels) * len(trials))
+                done.add((name, str(trial.call)))
+                self._check_dispatch(trial, kernels[name], device, arguments, expected, near_ties)
 
-        for trial in self._trials:
-            reference.run(trial.arguments, trial.name, partial(check, trial))
+        for trial in trials:
+            arguments = trial.call.interface.arguments(trial.call.inputs, trial.state)
+            reference.run(arguments, trial.call.entry.name, partial(check, trial))
 
     def check_model(self, device: Device) -> None:
-        """Shows what single dispatches cannot: the memory plan, layouts and barriers."""
+        """Shows what single dispatches cannot: the memory plan, layouts, barriers, and what calls leave."""
         with load(self._compilation.artifact(), device, cache=False) as model:
             self._options.progress("Running the whole model", 0, 0)
-
-            def run(trial: _Trial) -> list[Array]:
-                model.reset()
-                state, name = trial.interface.result_states, trial.interface.specializes or trial.name
-                outputs = as_list(model[name](*trial.inputs))
-                return [*outputs, *(array for name, array in sorted(model.state().items()) if name in state)]
-
             for trial in self._trials:
-                finding = Finding("model", trial.name, trial.name, Difference(), self._model_bounds)
-                self._record(finding, partial(run, trial), trial.live(trial.results))
+                finding = _finding("model", trial.call.entry.name, trial, self._model_bounds)
+                self._compare(finding, trial, partial(_on_device, model, trial))
 
     def _check_pass(self, name: str, module: ir.Module) -> None:
         self._options.progress(f"Checking {name}", 0, 0)
         self._check_reference("pass", name, Reference(module, self._jit), EXACT)
 
-    def _check_reference(self, stage: _Stage, name: str, reference: Reference, bounds: Bounds) -> None:
-        def run(trial: _Trial) -> list[Array]:
-            return trial.live(reference.run(trial.arguments, trial.name))
-
+    def _check_reference(self, stage: Stage, name: str, reference: Reference, bounds: Bounds) -> None:
         for trial in self._trials:
-            finding = Finding(stage, name, trial.name, Difference(), bounds)
-            self._record(finding, partial(run, trial), trial.live(trial.results))
+            run = partial(trial.call.run, reference, trial.state)
+            self._compare(_finding(stage, name, trial, bounds), trial, run)
 
     def _check_dispatch(
         self,
-        trial: _Trial,
+        trial: Trial,
         function: ir.Operation,
         device: Device,
         arguments: Sequence[Array],
-        expected: Sequence[Array],
+        results: Sequence[Array],
+        near_ties: NearTies,
     ) -> None:
         from pipeline._driver.assemble import isolate_dispatch
         from pipeline_kernels import needed_elements
 
         name = symbol_name(function)
-        kernel_options = dataclasses.replace(self._compilation.kernel_options, progress=None)
-        sizes = tuple(trial.interface.sized(trial.inputs).words)
+        kernel_options = replace(self._compilation.kernel_options, progress=None)
+        sizes = tuple(trial.call.interface.sized(trial.call.inputs).words)
         artifact = isolate_dispatch(self._module, name, kernel_options, sizes)
-        if sizes:
-            pairs = zip(needed_elements(function, sizes), expected, strict=True)
-            expected = [np.where(is_needed, each, np.zeros((), each.dtype)) for is_needed, each in pairs]
-        tensors = artifact.manifest.entry_points[0].inputs
-        inputs = [array.view(numpy_dtype(each.dtype)) for array, each in zip(arguments, tensors, strict=True)]
-        bounds = dispatch_bounds(function, self._compilation.precision)
-        (dispatch, *_) = artifact.manifest.entry_points[0].dispatches
-        kind, source = function.attributes["pipeline.kernel"].value, dispatch.source
-        with load(artifact, device, cache=False) as model:
-            finding = Finding("dispatch", name, trial.name, Difference(), bounds, kind, source)
-            self._record(finding, lambda: as_list(model(*inputs)), expected)
 
-    def _record(self, finding: Finding, run: Callable[[], list[Array]], expected: Sequence[Array]) -> None:
-        try:
-            finding = dataclasses.replace(finding, difference=compare(run(), expected, finding.bounds))
-        except InputError as error:
-            finding = dataclasses.replace(
-                finding, difference=Difference(within_bounds=False), failure=str(error)
+        def needed(arrays: Sequence[Array]) -> Sequence[Array]:
+            pairs = zip(needed_elements(function, sizes), arrays, strict=True) if sizes else ()
+            return [np.where(is_needed, x, np.zeros((), x.dtype)) for is_needed, x in pairs] or arrays
+
+        (entry,) = artifact.manifest.entry_points
+        inputs = [
+            x.view(numpy_dtype(tensor.dtype)) for x, tensor in zip(arguments, entry.inputs, strict=True)
+        ]
+        finding = _finding("dispatch", name, trial, dispatch_bounds(function, self._compilation.precision))
+        kind, source = function.attributes["pipeline.kernel"].value, entry.dispatches[0].source
+        with load(artifact, device, cache=False) as model:
+            self._judge(
+                replace(finding, kind=kind, source=source),
+                lambda: as_list(model(*inputs)),
+                needed(results),
+                lambda reference: needed(reference.run(arguments, name)),
+                near_ties,
             )
+
+    def _compare(self, finding: Finding, trial: Trial, run: Callable[[], Effects]) -> None:
+        self._judge(
+            finding,
+            lambda: run().arrays,
+            trial.expected.arrays,
+            lambda reference: trial.replay(reference).arrays,
+            self._near_ties,
+        )
+
+    def _judge(
+        self,
+        finding: Finding,
+        run: Callable[[], Sequence[Array]],
+        expected: Sequence[Array],
+        evaluate: Callable[[Reference], Sequence[Array]],
+        near_ties: NearTies,
+    ) -> None:
+        try:
+            finding = near_ties.judged(finding, run(), expected, evaluate)
+        except InputError as error:
+            finding = replace(finding, difference=Difference(within_bounds=False), failure=str(error))
         self._add(finding)
 
     def _add(self, finding: Finding) -> None:
-        self.findings.append(finding)
-        if not finding.difference.within_bounds:
+        key = finding.stage, finding.name, finding.entry_point
+        self.findings[key] = self.findings[key].joined(finding) if key in self.findings else finding
+        if not finding.passed:
             raise _Departure
+
+
+def _finding(stage: Stage, name: str, trial: Trial, bounds: Bounds) -> Finding:
+    return Finding(stage, name, trial.call.entry.name, Difference(), bounds, (str(trial),))
+
+
+def _on_device(model: Model, trial: Trial) -> Effects:
+    model.reset()
+    for call in trial.calls:
+        inputs = [array.copy() for array in call.inputs]
+        outputs = as_list(model[call.interface.specializes or call.entry.name](*inputs))
+    state = model.state()
+    return Effects(outputs, {name: state[name] for name in trial.expected.state}, inputs)

@@ -1,0 +1,52 @@
+"""`pipeline.verify`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dialect_passes import DEFAULT_PASSES, Pass
+from pipeline._driver.api import options_of
+from pipeline._driver.options import Extent, Hook, Precision, Progress, Quantize, Shapes, Target
+from pipeline._driver.progress import reporter
+from pipeline._tools.verify.findings import Verification
+from pipeline._tools.verify.steps import check_steps
+from pipeline.runtime import Device
+
+
+def verify(
+    source: Any,
+    example_inputs: Any = None,
+    target: Target = "auto",
+    *,
+    inputs: Any = None,
+    device: int | str | Device | None = None,
+    entry: str | None = None,
+    seed: int = 0,
+    shapes: Shapes | Sequence[Shapes] = (),
+    dims: Mapping[str, Extent] | None = None,
+    keep: Sequence[str] = (),
+    precision: Precision | None = None,
+    context: int | None = None,
+    quantize: Quantize | None = None,
+    tuning: bool | str | os.PathLike[str] = True,
+    passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    hooks: Mapping[str, Hook] | None = None,
+    progress: bool | Progress = False,
+) -> Verification:
+    """Compiles a model as `compile` does, and finds the first step that changes its results.
+
+    A step that departs is no exception: the result is then false, and names it. `source` is left as it was.
+
+    Args:
+        inputs: The arrays of a call, as a tuple or a dict by name. By default the example inputs, or else
+            made-up ones. They are cut or repeated for the other sizes of a range.
+        device: As for `load`. With "reference", only the import and the passes are checked.
+        entry: The entry point. By default the one that `inputs` fit, or else all.
+        seed: The seed of made-up inputs.
+    """
+    options = options_of(
+        example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks
+    )
+    with reporter(progress) as report:
+        return check_steps(source, replace(options, progress=report), device, inputs, entry, seed)

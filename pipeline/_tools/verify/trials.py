@@ -1,0 +1,168 @@
+"""The calls that a verification makes, and what the imported model gives for them on the reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline._artifact.formulas import shapes_toward
+from pipeline._artifact.manifest import EntryPoint
+from pipeline._reference import Reference
+from pipeline._reference.interface import Interface
+from pipeline._tools.inputs import made_up_inputs, with_zero_indices
+from pipeline_errors import InputError
+from pipeline_ir.dtypes import Array
+
+State = Mapping[str, Array]
+# How far along its ranges a call is: their least sizes, middle ones, and the largest.
+FRACTIONS = (0, 0.5, 1)
+
+
+@dataclass(frozen=True)
+class Call:
+    interface: Interface
+    inputs: Sequence[Array]
+
+    @property
+    def entry(self) -> EntryPoint:
+        return self.interface.entry
+
+    @property
+    def named_inputs(self) -> dict[str, Array]:
+        return {tensor.name: array for tensor, array in zip(self.entry.inputs, self.inputs, strict=True)}
+
+    def run(self, reference: Reference, state: State) -> "Effects":
+        results = reference.run(self.interface.arguments(self.inputs, state), self.entry.name)
+        outputs, written = self.interface.split(self.inputs, results)
+        inputs = self.named_inputs | self.interface.changed(self.inputs, results)
+        return Effects(outputs, dict(sorted(written.items())), list(inputs.values()))
+
+    def __str__(self) -> str:
+        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.named_inputs.items())
+        return f"{self.entry.name}({shapes})"
+
+
+@dataclass(frozen=True)
+class Effects:
+    """All that a call gives or leaves."""
+
+    outputs: Sequence[Array]
+    state: State
+    inputs: Sequence[Array]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [*self.outputs, *self.state.values(), *self.inputs]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A call, after the earlier ones that led from the initial state to `state`."""
+
+    earlier: tuple[Call, ...]
+    call: Call
+    state: State
+    expected: Effects
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return (*self.earlier, self.call)
+
+    def replay(self, reference: Reference) -> Effects:
+        """All of its calls, on another reference."""
+        state = {name: x for call in self.calls for name, x in call.interface.initial_state.items()}
+        for call in self.earlier:
+            state |= call.run(reference, state).state
+        return self.call.run(reference, state)
+
+    def __str__(self) -> str:
+        return f"{self.call}, as call {len(self.calls)}" if self.earlier else str(self.call)
+
+
+class Planner:
+    """Collects trials. Each series of calls starts from the initial state."""
+
+    def __init__(self, reference: Reference, initial_state: State, seed: int) -> None:
+        self.trials: list[Trial] = []
+        self.generator = np.random.default_rng(seed)
+        self._reference, self._initial_state = reference, initial_state
+        self._earlier: tuple[Call, ...] = ()
+        self._state = initial_state
+        # By the description of a call.
+        self._refusals: dict[str, InputError] = {}
+
+    @property
+    def gaps(self) -> list[str]:
+        return [
+            f"{call} was not checked, since made-up inputs do not suit it: {refusal}"
+            for call, refusal in self._refusals.items()
+            if not self._has(call)
+        ]
+
+    def restart(self) -> None:
+        self._earlier, self._state = (), self._initial_state
+
+    def add_given(self, call: Call) -> None:
+        """Raises InputError if the model refuses the call."""
+        self.restart()
+        self._add(call)
+        if self._initial_state:
+            self.add_any([call])
+
+    def add_sizes(self, interfaces: Sequence[Interface], given: Sequence[Array] = ()) -> None:
+        """Each entry point at each of its sizes. With state they take turns, and each is called twice."""
+        for fraction in FRACTIONS:
+            self.restart()
+            accepted = []
+            for interface in interfaces:
+                calls = self._candidates(interface, fraction, given)
+                if calls and not self._has(str(calls[0])) and self._add_first(calls):
+                    accepted.append(interface)
+            for interface in accepted if self._initial_state else ():
+                # A cache may be full by now. Then a smaller size has had the second call.
+                self.add_any(self._candidates(interface, fraction, given))
+
+    def add_any(self, candidates: Sequence[Call], *, is_compared: bool = True) -> bool:
+        """Adds the first that the model accepts, if it accepts any."""
+        for call in candidates:
+            try:
+                self._add(call, is_compared=is_compared)
+            except InputError as error:
+                self._refusals[str(call)] = error
+            else:
+                return True
+        return False
+
+    def _add_first(self, candidates: Sequence[Call]) -> bool:
+        """The calls of other entry points may have left no room for it."""
+        if self.add_any(candidates):
+            return True
+        self.restart()
+        return bool(self._initial_state) and self.add_any(candidates)
+
+    def _add(self, call: Call, *, is_compared: bool = True) -> None:
+        effects = call.run(self._reference, self._state)
+        if is_compared:
+            self.trials.append(Trial(self._earlier, call, self._state, effects))
+        if self._initial_state:
+            self._earlier, self._state = (*self._earlier, call), {**self._state, **effects.state}
+
+    def _has(self, call: str) -> bool:
+        return any(str(trial.call) == call for trial in self.trials)
+
+    def _candidates(self, interface: Interface, fraction: float, given: Sequence[Array]) -> list[Call]:
+        try:
+            shapes = shapes_toward(interface.entry, fraction)
+        except InputError as error:
+            self._refusals[f"The range of {interface.entry.name}"] = error
+            return []
+        made_up = made_up_inputs(interface.entry, shapes, self.generator)
+        resized = [list(map(_resized, given, shapes))] if given and all(x.size for x in given) else []
+        return [Call(interface, inputs) for inputs in (*resized, made_up, with_zero_indices(made_up))]
+
+
+def _resized(array: Array, shape: tuple[int, ...]) -> Array:
+    """Cut or repeated along each axis, so that tokens stay tokens."""
+    for axis, size in enumerate(shape):
+        array = array.take(range(size), axis, mode="wrap")
+    return array
