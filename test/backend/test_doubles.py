@@ -151,3 +151,15 @@ def test_whole_powers_and_their_logs_are_exact(device):
     expected = np.ldexp(1.0, exponents.astype(int)), exponents, exponents % 300
     results = evaluate(formulas, exponents, expected[0], decimals, device=device, target="software")
     np.testing.assert_array_equal(results, expected)
+
+
+def test_constants_that_are_zero_or_infinite(device):
+    exact = {"addf": np.add, "mulf": np.multiply, "divf": np.divide}
+    cases = [(name, number) for name in exact for number in (0.0, -np.inf)]
+    formulas = [
+        lambda x, n=name, y=y: build.apply(f"arith.{n}", x, build.scalar(y, "f64")) for name, y in cases
+    ]
+    for (name, y), result in zip(
+        cases, evaluate(formulas, SPECIAL, device=device, target="software"), strict=True
+    ):
+        assert_same_bits(name, result, exact[name](SPECIAL, y), SPECIAL)

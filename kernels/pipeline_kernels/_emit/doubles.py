@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -139,10 +140,14 @@ class Double:
         needs: str = "float64",
     ) -> Double:
         b = self.builder
-        operands = [Double.of(b, operand).bits for operand in (self, *others)]
-        if not ({"float64", needs} <= b.style.features and b.use("float64") and b.use(needs)):
-            return Double(in_integers(*operands))
-        pairs = (b.pure("vector.from_elements", _PAIR, *operand.words) for operand in operands)
+        operands = [Double.of(b, operand) for operand in (self, *others)]
+        known = [operand.constant for operand in operands if operand.constant is not None]
+        # A driver may fold an op as if every result were finite, as lavapipe does a division by zero.
+        is_safe = len(known) < len(operands) and all(number and math.isfinite(number) for number in known)
+        if not (is_safe and {"float64", needs} <= b.style.features):
+            return Double(in_integers(*(operand.bits for operand in operands)))
+        b.features |= {"float64", needs}
+        pairs = (b.pure("vector.from_elements", _PAIR, *operand.bits.words) for operand in operands)
         natives = [b.pure("spirv.Bitcast", "f64", pair) for pair in pairs]
         marks = {"no_contraction": ir.UnitAttr.get()} if others else {}
         pair = b.pure("spirv.Bitcast", _PAIR, b.pure(name, "f64", *natives, **marks))
