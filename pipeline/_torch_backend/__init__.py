@@ -17,10 +17,11 @@ import pipeline
 from pipeline._frontends.pytorch.arrays import to_array
 from pipeline._runtime.arrays import to_torch
 from pipeline._runtime.base_model import BaseModel, as_list
-from pipeline._torch_backend.bound_graph import Axis, BoundGraph
+from pipeline._torch_backend.bound_graph import Axis, BoundGraph, Orders
 from pipeline._torch_backend.gradients import Gradients
 from pipeline._torch_backend.overlaps import Overlap, find_overlaps
-from pipeline._torch_backend.results import Results, traced_value
+from pipeline._torch_backend.results import Results
+from pipeline._torch_backend.traced import memory_order, permuted, prepare_for_export, traced_value
 from pipeline_errors import CompileError, InputError, ModelError, UsageError
 
 # A range without an upper bound reaches at least this far.
@@ -31,10 +32,7 @@ def compile_graph(
     graph: torch.fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Sequence[Any]]:
     """`options` are `device`, as for `pipeline.load`, `frozen`, and the keywords of `pipeline.compile`."""
-    # Export cannot follow `.data`, which differs from this only in how writes are counted.
-    for node in graph.graph.find_nodes(op="call_function", target=torch._C._autograd._get_data_attr):
-        node.target = torch.detach
-        graph.recompile()
+    prepare_for_export(graph)
     return _CompiledGraph(graph, example_inputs, options or {})
 
 
@@ -59,7 +57,8 @@ class _CompiledGraph:
         self._results, self._gradients = Results(graph.graph), Gradients(graph.graph)
         nodes = graph.graph.find_nodes(op="placeholder")
         traced = list(map(traced_value, nodes))
-        self._tensors = [at for at, fake in enumerate(traced) if torch.is_tensor(fake)]
+        # For each tensor, the order of its axes in memory. A model takes it so, and thus traces its layout.
+        self._tensors = {at: memory_order(fake) for at, fake in enumerate(traced) if torch.is_tensor(fake)}
         # PyTorch does not count every write, so compiling may show more.
         self._changed = {at for at in self._tensors if traced[at]._version}
         self._weights = {at for at in self._tensors if _is_weight(nodes[at], examples[at])} - self._changed
@@ -99,16 +98,14 @@ class _CompiledGraph:
         known_changes = len(self._changed)
         overlaps = find_overlaps(arguments, self._changed)
         others = self._weights.union(*(overlap.views for overlap in overlaps))
-        inputs = [at for at in self._tensors if at not in others]
+        inputs = {at: order for at, order in self._tensors.items() if at not in others}
         model = self._variant(arguments, inputs, overlaps).model
         if len(self._changed) > known_changes:
             return self._compute(arguments)
         computed = as_list(model(*_model_inputs(arguments, inputs, overlaps)))
         return [tensor if torch.is_tensor(tensor) else to_torch(tensor) for tensor in computed]
 
-    def _variant(
-        self, arguments: Sequence[Any], inputs: list[int], overlaps: tuple[Overlap, ...]
-    ) -> _Variant:
+    def _variant(self, arguments: Sequence[Any], inputs: Orders, overlaps: tuple[Overlap, ...]) -> _Variant:
         ranges, sizes = ({}, {}) if overlaps else (self._ranges, self._sizes)
         weights = [arguments[at] for at in sorted(self._weights)]
         key = (
@@ -130,8 +127,10 @@ class _CompiledGraph:
             bound = BoundGraph(self._graph, arguments, inputs, overlaps, sizes, self._results)
             shapes = {
                 f"arr_{position}": [
-                    (ranges[at, axis][0], bounds[at, axis]) if (at, axis) in ranges else size
-                    for axis, size in enumerate(arguments[at].shape)
+                    (ranges[at, axis][0], bounds[at, axis])
+                    if (at, axis) in ranges
+                    else arguments[at].shape[axis]
+                    for axis in inputs[at]
                 ]
                 for position, at in enumerate(inputs)
                 if ranges
@@ -163,9 +162,10 @@ def _range_of(size: torch.SymInt) -> tuple[int, int | None]:
 
 
 def _model_inputs(
-    arguments: Sequence[Any], inputs: list[int], overlaps: Sequence[Overlap]
+    arguments: Sequence[Any], inputs: Orders, overlaps: Sequence[Overlap]
 ) -> list[torch.Tensor]:
-    return [*(arguments[at].detach() for at in inputs), *(overlap.memory(arguments) for overlap in overlaps)]
+    tensors = (permuted(arguments[at].detach(), order) for at, order in inputs.items())
+    return [*tensors, *(overlap.memory(arguments) for overlap in overlaps)]
 
 
 def _version(weight: torch.Tensor, is_frozen: bool) -> Hashable:

@@ -8,10 +8,13 @@ import torch
 from pipeline._runtime.base_model import BaseModel
 from pipeline._torch_backend.overlaps import Overlap
 from pipeline._torch_backend.results import Results
+from pipeline._torch_backend.traced import permuted
 from pipeline_errors import CompileError
 
 # An argument, and one of its axes.
 Axis = tuple[int, int]
+# For some arguments, the order in which a model takes their axes.
+Orders = Mapping[int, Sequence[int]]
 
 
 class BoundGraph(torch.nn.Module):  # type: ignore[misc]
@@ -21,7 +24,7 @@ class BoundGraph(torch.nn.Module):  # type: ignore[misc]
         self,
         graph: torch.fx.GraphModule,
         arguments: Sequence[Any],
-        inputs: Sequence[int],
+        inputs: Orders,
         overlaps: Sequence[Overlap],
         sizes: Mapping[int, Axis],
         results: Results,
@@ -38,7 +41,10 @@ class BoundGraph(torch.nn.Module):  # type: ignore[misc]
             )
 
     def forward(self, *tensors: torch.Tensor) -> list[Any]:
-        arguments = dict(zip(self.inputs, tensors, strict=False))
+        arguments = {
+            at: permuted(tensor, sorted(order, key=order.__getitem__))
+            for (at, order), tensor in zip(self.inputs.items(), tensors, strict=False)
+        }
         for overlap, memory in zip(self.overlaps, tensors[len(self.inputs) :], strict=True):
             arguments |= {at: memory.as_strided(*view) for at, view in overlap.views.items()}
         arguments |= {at: arguments[tensor].shape[axis] for at, (tensor, axis) in self.sizes.items()}
@@ -50,5 +56,8 @@ class BoundGraph(torch.nn.Module):  # type: ignore[misc]
         state = model.state()
         for name in state.keys() - self.bound.keys():
             raise CompileError(f"the graph changes {name}, which is not one of its inputs. Make it a buffer")
-        positions = [change.input for change in model._entries[0].changes if change.input < len(self.inputs)]
-        return {*(self.inputs[position] for position in positions), *(self.bound[name] for name in state)}
+        positions = {change.input for change in model._entries[0].changes}
+        return {
+            *(at for position, at in enumerate(self.inputs) if position in positions),
+            *(self.bound[name] for name in state),
+        }

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import Graph
 
-from pipeline._torch_backend.results import Results, traced_value
+from pipeline._torch_backend.results import Results
+from pipeline._torch_backend.traced import traced_value
 from pipeline_errors import UsageError
 
 _REFUSAL = (

@@ -10,15 +10,12 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph
 
 from pipeline._torch_backend.overlaps import View
+from pipeline._torch_backend.traced import memory_order, owner_of, permuted, storage_of, traced_value
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-
-def traced_value(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, Node) else node
 
 
 class Results:
@@ -35,13 +32,13 @@ class Results:
         self._viewed: dict[int, int] = {}
         groups: dict[int, list[int]] = {}
         for at, (node, fake) in enumerate(zip(nodes, self.traced, strict=True)):
-            if torch.is_tensor(fake) and (owner := _owner(node)).op == "placeholder":
+            if torch.is_tensor(fake) and (owner := owner_of(node)).op == "placeholder":
                 self._viewed[at] = placeholders.index(owner)
             elif torch.is_tensor(fake):
-                groups.setdefault(_storage(fake), []).append(at)
+                groups.setdefault(storage_of(fake), []).append(at)
         # The other tensors, by the memory that they share.
         self._groups = list(groups.values())
-        self._orders = {at: _memory_order(self.traced[at]) for group in self._groups for at in group}
+        self._orders = {at: memory_order(self.traced[at]) for group in self._groups for at in group}
         self._computed = [
             *self._orders,
             *(at for at, x in enumerate(self.traced) if isinstance(x, _SYMBOLIC)),
@@ -51,7 +48,7 @@ class Results:
     def to_compute(self, results: Sequence[Any]) -> list[Any]:
         """What the model returns. With its axes in the order of its strides, a tensor seldom needs a copy."""
         orders = self._orders
-        return [results[at].permute(orders[at]) if at in orders else results[at] for at in self._computed]
+        return [permuted(results[at], orders[at]) if at in orders else results[at] for at in self._computed]
 
     def assemble(
         self,
@@ -114,32 +111,6 @@ class Results:
             start -= start % max(fake.itemsize for fake in fakes)
             views |= {at: view(self.traced[at], start) for at in group}
         return views
-
-
-def _storage(fake: Any) -> int:
-    if not torch.is_tensor(fake) or fake.layout != torch.strided:
-        return id(fake)
-    return int(torch.func.debug_unwrap(fake).untyped_storage()._cdata)
-
-
-def _owner(node: Node) -> Node:
-    """What a value is a view of. Storage alone would not tell apart arguments that happened to overlap."""
-    storage = _storage(traced_value(node))
-    while sources := [x for x in node.all_input_nodes if storage in map(_storage, _leaves(traced_value(x)))]:
-        node = next((x for x in sources if traced_value(x) is traced_value(node)), sources[0])
-    return node
-
-
-def _leaves(fake: Any) -> Sequence[Any]:
-    return fake if isinstance(fake, tuple | list) else [fake]
-
-
-def _memory_order(fake: torch.Tensor) -> list[int]:
-    strides = [
-        (stride.node.hint or 0) if isinstance(stride, torch.SymInt) else stride for stride in fake.stride()
-    ]
-    is_usual = strides == sorted(strides, reverse=True) or 0 in strides
-    return list(range(fake.dim())) if is_usual else sorted(range(fake.dim()), key=lambda axis: -strides[axis])
 
 
 def _is_row_major(view: View, order: Sequence[int]) -> bool:

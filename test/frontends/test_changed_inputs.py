@@ -8,6 +8,7 @@ from torch_mlir import fx
 import pipeline
 from frontends.harness import Function, assert_close, floats, imported, integers
 from support.command import command
+from support.marks import repeats
 from support.ranges import poison
 
 
@@ -52,7 +53,13 @@ def check_call(loaded, model, *inputs):
     assert_close([loaded(*ours), ours], [() if expected is None else expected, theirs])
 
 
-@pytest.mark.parametrize("function", [adds, returns_the_input, returns_nothing, swaps, fills, writes_by_out])
+@pytest.mark.parametrize(
+    "function",
+    repeats(
+        [adds, returns_the_input, returns_nothing, swaps, fills, writes_by_out],
+        quick=[swaps, returns_nothing],
+    ),
+)
 def test_inputs_change_as_in_pytorch_at_any_size(function, driver):
     model, shape = Function(function), [(2, 9), 3]
     fixed = imported(model, floats(5, 3), floats(5, 3))
@@ -64,7 +71,10 @@ def test_inputs_change_as_in_pytorch_at_any_size(function, driver):
                 check_call(loaded, model, floats(rows, 3), floats(rows, 3, seed=1))
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "dtype",
+    repeats([torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16], quick=[torch.uint8]),
+)
 def test_an_input_of_any_type_changes_beside_state(dtype, driver):
     def function(at, rows, cache, calls):
         cache.index_copy_(0, at, rows)
@@ -113,7 +123,7 @@ def test_an_int32_cannot_stand_for_an_int64_that_changes(runtime, driver):
         loaded(x.numpy(), x.int().numpy())
 
 
-@pytest.mark.parametrize("function", [adds, swaps])
+@pytest.mark.parametrize("function", repeats([adds, swaps], quick=[swaps]))
 def test_mlir_from_torch_mlir_changes_its_mutable_arguments(function, driver):
     rows, model = {0: torch.export.Dim("rows")}, Function(function)
     program = torch.export.export(model, (floats(5, 3), floats(5, 3)), dynamic_shapes=[(rows, rows)])

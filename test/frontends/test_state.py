@@ -11,6 +11,7 @@ from pipeline._frontends.functions import return_of
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, producer
 from support.command import command
+from support.marks import repeats
 
 
 def by_index_copy(new, at, cache):
@@ -134,7 +135,7 @@ def saved(name, module, x, folder):
     return folder / f"{name}.pt2"
 
 
-@pytest.mark.parametrize("form", [as_given, exported, saved])
+@pytest.mark.parametrize("form", repeats([as_given, exported, saved], quick=[as_given, saved]))
 def test_different_modules_keep_buffers_of_one_name_apart(form, driver, tmp_path):
     x, other_counter = torch.ones(2), Counter()
     other_counter.total = torch.nn.Buffer(torch.ones(3, 2) if form is saved else torch.tensor([10.0, 20.0]))
@@ -166,7 +167,7 @@ class Twice(Around):
         return self.inner(self.inner(x))
 
 
-@pytest.mark.parametrize("persistent", [True, False])
+@pytest.mark.parametrize("persistent", repeats([True, False], quick=[False]))
 def test_wrappers_of_one_module_share_its_buffer_unless_files_leave_that_in_doubt(persistent, tmp_path):
     inner, x = Counter(), torch.ones(2)
     inner.register_buffer("total", inner.total, persistent)

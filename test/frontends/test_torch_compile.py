@@ -8,6 +8,7 @@ from torch.utils import _pytree as pytree
 
 import pipeline
 from frontends.harness import assert_close, floats
+from support.marks import repeats
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +120,19 @@ def test_results_share_memory_as_in_eager_mode(function):
         check_as_eager(compiled, function, lambda rows=rows: [floats(2 * rows, 3)[rows:]])
 
 
-@pytest.mark.parametrize("overlaps_at_first", [False, True])
+@pytest.mark.parametrize("view", [lambda x: x.permute(1, 2, 0), lambda x: x[:, :, 1:]], ids=["dense", "gaps"])
+def test_an_inputs_strides_decide_what_is_a_copy_of_it(view):
+    def function(x):
+        x.contiguous().add_(1)
+        x.permute(2, 0, 1).reshape(-1).mul_(2)
+        return x + 1
+
+    compiled = torch.compile(function, backend="pipeline")
+    for rows in (2, 5):
+        check_as_eager(compiled, function, lambda rows=rows: [view(floats(rows, 3, 4))])
+
+
+@pytest.mark.parametrize("overlaps_at_first", repeats([False, True], quick=[True]))
 def test_inputs_may_overlap_in_any_call(overlaps_at_first):
     def function(x, y):
         x.mul_(2)
