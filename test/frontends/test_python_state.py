@@ -9,7 +9,9 @@ import types
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch import nn
+from transformers.integrations import executorch
 
 import pipeline
 from frontends.harness import assert_close, floats, imported
@@ -99,6 +101,37 @@ def by_reference(self, x):
     return self.h * 2
 
 
+def started(self, x):
+    previous, self.h = x if self.h is None else self.h, x
+    return x - previous
+
+
+def calibrated(self, x):
+    if not hasattr(self, "scale"):
+        self.scale = x.abs().max()
+    return x / self.scale
+
+
+def counted_lazily(self, x):
+    if self.count is None:
+        self.count = torch.zeros(())
+    self.count += 1
+    return x * self.count
+
+
+def begun_with_zeros(self, x):
+    if self.h is None:
+        self.h = torch.zeros_like(x)
+    return recurrent(self, x)
+
+
+def filled_once(self, x):
+    if not self.is_filled:
+        self.is_filled = True
+        self.h[0] = x[1]
+    return self.h + x
+
+
 def referring():
     model = Model(by_reference, h=nn.Buffer(zeros()))
     model.cache = types.SimpleNamespace(h=model.h)
@@ -113,7 +146,13 @@ def after_an_empty_buffer():
     return model
 
 
+def sharing_its_start():
+    start = zeros()
+    return Model(lambda self, x: accumulated(self, x) + self.start, h=start, start=start)
+
+
 STATEFUL = {
+    "a start that is shared": sharing_its_start,
     "a recurrent cell": lambda: Model(recurrent, cell=nn.GRUCell(4, 4), h=zeros()),
     "in place": lambda: Model(in_place, h=zeros()),
     "a delay": lambda: Model(delayed, h=nn.Buffer(zeros())),
@@ -129,6 +168,11 @@ STATEFUL = {
     ),
     "a reference to a buffer": referring,
     "after an empty buffer": after_an_empty_buffer,
+    "None at first": lambda: Model(begun_with_zeros, cell=nn.GRUCell(4, 4), h=None),
+    "the input at first": lambda: Model(started, h=None),
+    "set once": lambda: Model(calibrated),
+    "made once, then changed in place": lambda: Model(counted_lazily, count=None),
+    "a buffer that is filled once": lambda: Model(filled_once, is_filled=False, h=nn.Buffer(zeros())),
 }
 
 
@@ -218,24 +262,6 @@ def joined(self, x):
     return self.past.sum(0)
 
 
-def started(self, x):
-    previous, self.h = x if self.h is None else self.h, x
-    return x - previous
-
-
-def calibrated(self, x):
-    if not hasattr(self, "scale"):
-        self.scale = x.abs().max()
-    return x / self.scale
-
-
-def counted_lazily(self, x):
-    if self.count is None:
-        self.count = torch.zeros(())
-    self.count += 1
-    return x * self.count
-
-
 def toggled(self, x):
     is_first, self.is_first = self.is_first, False
     return x if is_first else -x
@@ -283,20 +309,11 @@ class Counting(nn.Module):
         return x * self.steps
 
 
-def sharing_its_start():
-    start = zeros()
-    return Model(lambda self, x: accumulated(self, x) + self.start, h=start, start=start)
-
-
 REFUSED = {
     "pos": lambda: Model(counted, pos=0),
     "0.pos": lambda: nn.Sequential(Model(warmed_up, pos=0)),
     "past": lambda: Model(grown, past=[]),
     "0.past": lambda: nn.Sequential(Model(joined, past=nn.Buffer(zeros()))),
-    "h": lambda: Model(started, h=None),
-    "0.h": lambda: nn.Sequential(sharing_its_start()),
-    "scale": lambda: Model(calibrated),
-    "count": lambda: Model(counted_lazily, count=None),
     "is_first": lambda: Model(toggled, is_first=True),
     "counts": lambda: Model(in_numpy, counts=np.zeros(4, np.float32)),
     "memory": lambda: Model(in_a_dict, memory={"step": 0}),
@@ -348,3 +365,28 @@ def test_one_entry_point_reads_what_another_keeps():
     assert_close(loaded["read"](x), 3 * x)
     with pytest.raises(pipeline.CompileError, match=r"keeps box\.h in Python"):
         pipeline.lower(writer_and_reader(0), "imported", examples)
+
+
+def test_what_the_first_call_leaves_is_refused_along_a_range_or_for_two_entry_points():
+    for shapes in ({"x": [(2, 5), 4]}, [{"x": [2, 4]}, {"x": [3, 4]}]):
+        with pytest.raises(pipeline.CompileError, match="keeps h in Python"):
+            imported(Model(started, h=None), floats(2, 4), shapes=shapes)
+
+
+@pytest.mark.models
+def test_t5_decodes_with_a_static_cache():
+    sizes = {"vocab_size": 9, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes)).eval()
+
+    def decoder():
+        return executorch.Seq2SeqLMDecoderExportableModuleWithStaticCache(t5, 4, 1)
+
+    def step(position, text):
+        return torch.tensor([[position + text]]), floats(1, 3, 8, seed=text), torch.tensor([position])
+
+    loaded = pipeline.load(imported(decoder(), *step(0, 0)), "reference")
+    for text in (1, 2):
+        eager = decoder()
+        for position in range(3):
+            assert_close(loaded(*step(position, text)), eager(*step(position, text)).detach())
+        loaded.reset()

@@ -1,5 +1,6 @@
 """From sources to functions: each entry point has one for each path that its model takes."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +17,8 @@ from pipeline._frontends.pytorch.missing_ops import missing_ops
 from pipeline._frontends.pytorch.paths import Paths, follow_paths
 from pipeline._frontends.pytorch.refusals import Refusals
 from pipeline._frontends.pytorch.state import find_state
-from pipeline._frontends.pytorch.tracing.python_state import Written
+from pipeline._frontends.pytorch.tracing.python_state import refusal
+from pipeline._frontends.pytorch.tracing.snapshot import Identity
 from pipeline._frontends.ranged_entry import InputSizes, define_entry
 from pipeline._frontends.shapes import Shapes, for_each_model
 from pipeline._frontends.size_sets import sizes_taken
@@ -59,14 +61,18 @@ def _traced(models: Mapping[str, Any], refusals: Refusals) -> dict[str, Paths]:
     for entry, model in models.items():
         with refusals.collecting():
             entries[entry] = follow_paths(model, {})
-    traces = [written for paths in entries.values() for written in paths.written]
-    shared: Written = {
-        variable: all(written.get(variable, True) for written in traces)
-        for own in traces
-        for variable in own
-        if not all(variable in written for written in traces)
+    traces = [effects for paths in entries.values() for effects in paths.effects]
+    shared: dict[Identity, bool] = {}
+    for writer, other in itertools.permutations(traces, 2):
+        if writer.initialized and not writer.written.keys().isdisjoint(other.written):
+            raise refusal(writer.initialized)
+        for variable in (x for x in writer.written if x[0] in other.owners and x not in other.written):
+            shared[variable] = shared.get(variable, True) and writer.written[variable]
+    owners = {owner for owner, _ in shared}
+    return {
+        entry: follow_paths(models[entry], shared) if any(owners & x.owners for x in paths.effects) else paths
+        for entry, paths in entries.items()
     }
-    return {entry: follow_paths(models[entry], shared) for entry in entries} if shared else entries
 
 
 def _function_names(entry: str, paths: Paths) -> list[str]:
@@ -85,8 +91,8 @@ def _define(
         {name: path.program for name, (_, path) in functions.items()},
         {name: origins[entry] for name, (entry, _) in functions.items()},
     )
-    for refusal in (refusal for paths in entries.values() for refusal in paths.refusals):
-        refusals.add(RangeError(refusal))
+    for reason in (reason for paths in entries.values() for reason in paths.refusals):
+        refusals.add(RangeError(reason))
     for name, (entry, path) in functions.items():
         among = InputSizes(entries[entry].shapes).symbols if len(entries[entry].found) > 1 else ()
         define = partial(import_program, module, name, path.program, state[name], path.decoders)

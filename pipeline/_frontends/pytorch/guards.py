@@ -88,6 +88,7 @@ class Guards:
     def start(self, inputs: Sequence[torch.Tensor]) -> None:
         """Tells PyTorch the ranges of the traced inputs."""
         self._violation = cache(Symbols(zip(inputs, self.shapes, strict=True)).violation)
+        self._traced, self._answers, self._forks = {}, [], []
         firsts: dict[Dim, Any] = {}
         for number, shape in enumerate(self.shapes):
             for axis, size in ((axis, size) for axis, size in enumerate(shape) if isinstance(size, Size)):

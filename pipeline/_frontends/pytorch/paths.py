@@ -11,7 +11,7 @@ from pipeline._frontends.pytorch.decompose import decompose
 from pipeline._frontends.pytorch.exporting import Traceable, input_tensors
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.state import refuse_changes_to_shared_storage
-from pipeline._frontends.pytorch.tracing.python_state import Written
+from pipeline._frontends.pytorch.tracing.python_state import Effects, Written
 from pipeline._frontends.ranged_entry import common_range
 from pipeline._frontends.shapes import Bounds
 from pipeline._frontends.size_sets import Point, complement, largest_point, sizes_taken
@@ -37,8 +37,8 @@ class Paths:
 
     found: list[Path] = field(default_factory=list)
     shapes: Mapping[str, Shape] = field(default_factory=dict)
-    # What each trace changes in Python.
-    written: list[Written] = field(default_factory=list)
+    # Those of each trace.
+    effects: list[Effects] = field(default_factory=list)
     # What cannot compile, and belongs to no node.
     refusals: list[str] = field(default_factory=list)
     # Why PyTorch does not take the sizes that have no path.
@@ -94,14 +94,14 @@ class _Search:
         guards, decomposed = Guards(_within(self._shapes, small)), None
         report("reading the model")
         try:
-            program, written = self._model.trace(guards, point, self._shared)
+            program, effects = self._model.trace(guards, point, self._shared)
         except self._model.failure[0] as error:
             if not self._traces:
                 raise
             self._paths.failures.append(str(error))
         else:
             decomposed = _decomposed(program, guards)
-            self._paths.written.append(written)
+            self._paths.effects.append(effects)
             self._paths.refusals += guards.refusals
         elsewhere = guards.elsewhere() + sum(abs(x.size - size) for x, (size, _) in small.items())
         if not self._traces:

@@ -16,16 +16,23 @@ from torch.utils import _pytree as pytree
 from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.pytorch.errors import FAILURES
 from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.tracing.first_call import FirstOrLater
 from pipeline._frontends.pytorch.tracing.interception import Perform, intercepted
-from pipeline._frontends.pytorch.tracing.python_state import PythonState, Written
-from pipeline._frontends.pytorch.tracing.recording import DivergedError, Recording, Replay, tensors_in
+from pipeline._frontends.pytorch.tracing.python_state import Effects, FirstCallError, PythonState, Written
+from pipeline._frontends.pytorch.tracing.recording import (
+    DivergedError,
+    Recording,
+    Replay,
+    returned,
+    tensors_in,
+)
 from pipeline._frontends.pytorch.tracing.snapshot import Change, Snapshot, are_same
 from pipeline_errors import ModelError
 
 
 class Trace(NamedTuple):
     program: ExportedProgram
-    written: Written
+    effects: Effects
 
 
 def trace(
@@ -35,30 +42,43 @@ def trace(
     marks = torch.export.ShapesCollection()
     for tensor, shape in zip(_tensors(args, kwargs), guards.shapes, strict=True):
         marks[tensor] = {axis: Dim.AUTO for axis, size in enumerate(shape) if is_ranged([size])}
-    call, original = _Call(module, guards, shared), Snapshot(module)
+    original, dynamic_shapes = Snapshot(module), marks if is_ranged(*guards.shapes) else None
+
+    def exported(call: _Call) -> Trace:
+        try:
+            with torch.no_grad(), guards.watching():
+                program = torch.export.export(
+                    call.as_module(), tuple(args), dict(kwargs), dynamic_shapes=dynamic_shapes
+                )
+        finally:
+            original.restore()
+        if call.changes_tensors:
+            _make_buffers(program, original.tensors() | call.added)
+        return Trace(program, call.effects)
+
     try:
-        with torch.no_grad(), guards.watching():
-            program = torch.export.export(
-                call.as_module(),
-                tuple(args),
-                dict(kwargs),
-                dynamic_shapes=marks if is_ranged(*guards.shapes) else None,
-            )
-    finally:
-        original.restore()
-    if call.changes_tensors:
-        _make_buffers(program, original.tensors())
-    return Trace(program, call.written)
+        return exported(_Call(module, guards, shared))
+    except FirstCallError as error:
+        first_call = error
+    return exported(_Call(module, guards, shared, first_call))
 
 
 class _Call:
     """The model's one call under export."""
 
-    def __init__(self, module: torch.nn.Module, guards: Guards, shared: Written) -> None:
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        guards: Guards,
+        shared: Written,
+        first_call: FirstCallError | None = None,
+    ) -> None:
         self._module, self._guards, self._shared = module, guards, shared
-        self._real = _registered(module)
-        self.written: Written = {}
-        self.changes_tensors = False
+        self._real, self._plan = _registered(module), first_call and first_call.plan
+        self.effects = first_call.effects if first_call else Effects({}, frozenset())
+        # State that the module has no tensor for.
+        self.added = dict(self._plan.state) if self._plan else {}
+        self.changes_tensors = bool(self.added)
 
     def as_module(self) -> torch.nn.Module:
         """It shares the model's tensors and children, so that they keep their names."""
@@ -80,30 +100,32 @@ class _Call:
             with intercepted(perform, stand_ins, self._guards) as calls:
                 outputs = state.write_back(calls, _called(self._module, *_copied(args, kwargs)))
             leaves, structure = pytree.tree_flatten(outputs)
-            perform(_returned, (leaves, str(structure)), {})
-            return outputs
+            return pytree.tree_unflatten(perform(returned, (leaves, str(structure)), {}), structure)
 
-        def calls_the_same_ops() -> bool:
-            replay = Replay(recording)
+        def replays(replay: Replay) -> bool:
             try:
                 with self._guards.replaying():
                     run(replay.perform)
             except (DivergedError, *FAILURES):
                 return False
-            return replay.is_whole()
+            return not replay.has_diverged
 
         def starts_alike() -> bool:
             state.before.restore()
-            return calls_the_same_ops() and _are_same(state.before.changes(), changes)
+            is_same = replays(replay := Replay(recording)) and replay.keeps_constants()
+            return is_same and _are_same(state.before.changes(), changes)
 
-        outputs = run(recording.perform)
-        _check_outputs(self._module, outputs)
-        changes, self.changes_tensors = state.before.changes(), any(call.changed for call in recording.calls)
-        # The model may go on to change a list that it has returned.
-        outputs = _copied(outputs)[0]
-        with _without_tracing(inputs):
-            self.written = state.check(calls_the_same_ops)
-            self._guards.explore(starts_alike)
+        if self._plan:
+            outputs = run((merged := FirstOrLater(self._plan, inputs)).perform)
+            merged.finish()
+            self._guards.explore(lambda: False)
+        else:
+            outputs = run(recording.perform)
+            _check_outputs(self._module, outputs)
+            changes, self.changes_tensors = state.before.changes(), any(x.changed for x in recording.calls)
+            with _without_tracing(inputs):
+                self.effects = state.check(replays)
+                self._guards.explore(starts_alike)
         state.before.restore()
         return outputs
 
@@ -116,10 +138,6 @@ def _called(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, A
         _check_input_constraints_pre_hook(module, args, kwargs)
     with torch.fx.traceback.preserve_node_meta():
         return torch.fx.Interpreter(module).run(*args, *kwargs.values())
-
-
-def _returned(*_: object) -> None:
-    """Stands in a recording for the model's return."""
 
 
 def _copied(*values: Any) -> Any:

@@ -1,23 +1,32 @@
 """What a model keeps in Python from one call to the next. A trace would freeze it at its first value.
 
-A tensor that is replaced by another of its shape becomes state. Any other change must be one that no later
-call can notice, as with a cached table or a result that is kept for inspection. Otherwise it is refused.
+A tensor that is replaced by another of its shape becomes state, and so does one that the first call leaves
+for the others. Any other change must be one that no later call can notice, as with a cached table or a result
+that is kept for inspection. Otherwise it is refused.
 """
 
 import pickle
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression
+from pipeline._frontends.pytorch.symbols import SYMBOLIC
+from pipeline._frontends.pytorch.tracing.first_call import Plan, plan_first_call
 from pipeline._frontends.pytorch.tracing.interception import Interception
-from pipeline._frontends.pytorch.tracing.recording import DivergedError, Recording, storage_of, tensors_in
+from pipeline._frontends.pytorch.tracing.recording import (
+    DivergedError,
+    Recording,
+    Replay,
+    are_alike,
+    storage_of,
+    tensors_in,
+)
 from pipeline._frontends.pytorch.tracing.snapshot import Change, Identity, Snapshot, is_same
 from pipeline_errors import CompileError
 
@@ -27,6 +36,23 @@ Written = Mapping[Identity, bool]
 _Updates = dict[int, tuple[Tensor, Tensor]]
 
 _LISTED = 4
+
+
+class Effects(NamedTuple):
+    """What one trace does in Python."""
+
+    written: Written
+    # The ids of the dicts and objects whose variables it can reach.
+    owners: frozenset[int]
+    # The paths of the variables that its first call sets for the later ones.
+    initialized: tuple[str, ...] = ()
+
+
+class FirstCallError(Exception):
+    """The first call differs from the others, so the model must be traced again by this plan."""
+
+    def __init__(self, plan: Plan, effects: Effects) -> None:
+        self.plan, self.effects = plan, effects
 
 
 class _WriteOnly:
@@ -67,10 +93,14 @@ class PythonState:
             old.copy_(value)
         return outputs
 
-    def check(self, calls_the_same_ops: Callable[[], bool]) -> Written:
+    def check(self, replays: Callable[[Replay], bool]) -> Effects:
         """After the first call, refuses what a later one could notice. It leaves the variables changed."""
+
+        def calls_the_same_ops() -> bool:
+            return replays(replay := Replay(self._recording)) and replay.keeps_constants()
+
         if escaped := [path for path, x in self.before.tensors().items() if self._recording.escapes(x)]:
-            raise _refusal(escaped)
+            raise refusal(escaped)
         changes = self.before.changes()
         written = {change.variable.identity: _pairs(change) is not None for change in changes}
         others = [x for x, could_be_state in self._shared.items() if not could_be_state and x not in written]
@@ -81,20 +111,31 @@ class PythonState:
             self._forget_this_call(first)
             second = Snapshot(self._module)
             if not calls_the_same_ops():
-                raise _refusal([change.variable.path for change in changes] or ["a random generator"])
+                first.restore()
+                paths = tuple(change.variable.path for change in changes)
+                plan = (
+                    changes
+                    and not unread
+                    and plan_first_call(self._module, self.before, self._recording, replays)
+                )
+                if not plan:
+                    raise refusal(paths or ["a random generator"])
+                raise FirstCallError(
+                    plan, Effects(dict.fromkeys(written, False), self.before.owners(), paths)
+                )
             again = {change.variable.identity for change in second.changes()}
             unread += [change.variable for change in first.changes() if change.variable.identity in again]
         for variable in unread:
             variable.set(_WriteOnly())
         if unread and not calls_the_same_ops():
-            raise _refusal([variable.path for variable in unread])
-        return written
+            raise refusal([variable.path for variable in unread])
+        return Effects(written, self.before.owners())
 
     def _assigned(self, calls: Interception) -> _Updates:
         """Of the tensors that were assigned `.data`, those that outlive the call."""
         lasting = [*self._recording.inputs, *self.before.tensors().values()] if calls.assigned else []
         updates = {x: calls.assigned[x] for x in map(id, map(calls.traced, lasting)) if x in calls.assigned}
-        for old, new in (pair for pair in updates.values() if not _are_alike(*pair)):
+        for old, new in (pair for pair in updates.values() if not are_alike(*pair)):
             raise CompileError(
                 f"the model assigns .data of {list(new.shape)} and {new.dtype} to a tensor of "
                 f"{list(old.shape)} and {old.dtype}. Keep it in a buffer of one shape and type"
@@ -150,20 +191,14 @@ def _pairs(change: Change) -> list[tuple[Tensor, Tensor]] | None:
     if change.old.keys() != change.new.keys():
         return None
     pairs = [(old, change.new[at]) for at, old in change.old.items() if not is_same(old, change.new[at])]
-    return pairs if all(_are_alike(*pair) for pair in pairs) else None
-
-
-def _are_alike(old: Any, new: Any) -> bool:
-    if not isinstance(old, Tensor) or not isinstance(new, Tensor):
-        return False
-    return bool(old.dtype == new.dtype and [*map(expression, old.shape)] == [*map(expression, new.shape)])
+    return pairs if all(are_alike(*pair) for pair in pairs) else None
 
 
 def _global_generators() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
-def _refusal(paths: list[str]) -> CompileError:
+def refusal(paths: Sequence[str]) -> CompileError:
     names = list(dict.fromkeys(paths))
     return CompileError(
         f"the model keeps {', '.join(names[:_LISTED])}{', ...' * (len(names) > _LISTED)} in Python, where it "

@@ -4,6 +4,8 @@ A replay computes nothing: each call is answered with the result that was record
 model's own Python, where another trace would take seconds.
 """
 
+import itertools
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -24,6 +26,8 @@ class DivergedError(Exception):
 
 
 class Call(NamedTuple):
+    # How many calls came before it, queries included.
+    number: int
     function: Any
     arguments: Any
     operands: list[torch.Tensor]
@@ -34,7 +38,11 @@ class Call(NamedTuple):
     @property
     def is_query(self) -> bool:
         """As `x.shape` is, or a conversion to the type that a tensor has already."""
-        if self.changed or (self.result is None and self.function.__name__ != "__get__"):
+        if (
+            self.changed
+            or self.function is returned
+            or (self.result is None and self.function.__name__ != "__get__")
+        ):
             return False
         return all(
             any(leaf is operand for operand in self.operands)
@@ -49,9 +57,10 @@ class Recording:
         self.calls: list[Call] = []
         self.inputs = inputs
         self._escaped: set[int] = set()
+        self._numbers = itertools.count()
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
-        call = _performed(function, args, kwargs)
+        call = _performed(function, args, kwargs, next(self._numbers))
         if not call.is_query:
             self.calls.append(call)
         if function.__name__ in _ESCAPES and call.is_query:
@@ -68,7 +77,11 @@ class Recording:
 
     def is_constant(self, call: Call) -> bool:
         has_result = bool(call.changed or tensors_in(call.result))
-        return has_result and not any(map(self.varies, [*call.operands, *tensors_in(call.result)]))
+        return (
+            has_result
+            and call.function is not returned
+            and not any(map(self.varies, [*call.operands, *tensors_in(call.result)]))
+        )
 
     @cached_property
     def makers(self) -> dict[int, int]:
@@ -95,35 +108,58 @@ class Replay:
     """It may leave out calls that make constants, as a model does that has cached them."""
 
     def __init__(self, recording: Recording) -> None:
-        self._recording, self._position, self._skipped = recording, 0, set[int]()
+        self._recording, self._position = recording, 0
+        # The positions of the calls that it has left out.
+        self.skipped: set[int] = set()
         # The model may catch the error.
-        self._has_diverged = False
+        self.has_diverged = False
+
+    def may_skip(self, call: Call) -> bool:
+        return self._recording.is_constant(call)
+
+    def takes_operands(self, call: Call, operands: list[torch.Tensor]) -> bool:
+        return all(map(operator.is_, operands, call.operands))
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
-        calls, key = self._recording.calls, _key(_arguments(args, kwargs))
-        for position in range(self._position, len(calls)):
-            if calls[position].function == function and _key(calls[position].arguments) == key:
-                self._skipped.update(range(self._position, position))
+        key, operands = _key(_arguments(args, kwargs)), tensors_in((args, kwargs))
+        for position in range(self._position, len(self._recording.calls)):
+            call = self._recording.calls[position]
+            if (
+                call.function == function
+                and _key(call.arguments) == key
+                and self.takes_operands(call, operands)
+            ):
+                self.skipped.update(range(self._position, position))
                 self._position = position + 1
-                return calls[position].result
-            if not self._recording.is_constant(calls[position]):
+                return call.result
+            if not self.may_skip(call):
                 break
-        if _changed(function, args, kwargs) or not (call := _performed(function, args, kwargs)).is_query:
-            self._has_diverged = True
+        if changed_by(function, args, kwargs) or not (call := _performed(function, args, kwargs)).is_query:
+            self.has_diverged = True
             raise DivergedError
         return call.result
 
-    def is_whole(self) -> bool:
-        calls, makers = self._recording.calls, self._recording.makers
-        skipped = self._skipped.union(range(self._position, len(calls)))
-        if self._has_diverged or not all(self._recording.is_constant(calls[each]) for each in skipped):
-            return False
-        # A cached constant must not change again, and a new one must get all its changes.
-        return not skipped or all(
-            (position in skipped) == (makers.get(storage_of(tensor)) in skipped)
-            for position, call in enumerate(calls)
+    def keeps_constants(self) -> bool:
+        """A cached constant must not change again, and a new one must get all its changes."""
+        return not self.skipped or all(
+            (position in self.skipped) == (self._recording.makers.get(storage_of(tensor)) in self.skipped)
+            for position, call in enumerate(self._recording.calls)
             for tensor in call.changed
         )
+
+
+def returned(leaves: list[Any], structure: str) -> list[Any]:
+    """Stands in a recording for the model's return."""
+    return leaves
+
+
+def are_alike(first: Any, second: Any) -> bool:
+    """Whether they are tensors of one shape and type."""
+    if not isinstance(first, torch.Tensor) or not isinstance(second, torch.Tensor):
+        return False
+    return bool(
+        first.dtype == second.dtype and [*map(expression, first.shape)] == [*map(expression, second.shape)]
+    )
 
 
 def tensors_in(nested: Any) -> list[torch.Tensor]:
@@ -135,10 +171,12 @@ def storage_of(tensor: torch.Tensor) -> int:
         return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
-def _performed(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Call:
+def _performed(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any], number: int = -1) -> Call:
     arguments = _arguments(args, kwargs)
     result = function(*args, **kwargs)
-    return Call(function, arguments, tensors_in(arguments), result, _changed(function, args, kwargs))
+    return Call(
+        number, function, arguments, tensors_in(arguments), result, changed_by(function, args, kwargs)
+    )
 
 
 def _arguments(args: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -149,16 +187,18 @@ def _arguments(args: Any, kwargs: Mapping[str, Any]) -> Any:
     return copied, torch.is_autocast_enabled("cpu")
 
 
-def _changed(function: Any, args: Any, kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+def changed_by(function: Any, args: Any, kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
     if kwargs.get("inplace") or _IN_PLACE.fullmatch(function.__name__):
         return tensors_in([*args, *kwargs.values()][:1])
     return tensors_in(kwargs.get("out"))
 
 
 def _key(arguments: Any) -> Any:
+    """All but the tensors."""
+
     def of_leaf(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            return id(leaf)
+            return torch.Tensor
         # As text, since 1, 1.0 and True are equal and yet promote differently.
         return str(expression(leaf)) if isinstance(leaf, SYMBOLIC) else repr(leaf)
 

@@ -128,6 +128,9 @@ class Snapshot:
             x for x, leaves in self.leaves.items() if any(isinstance(y, _GENERATORS) for y in leaves.values())
         ]
 
+    def owners(self) -> frozenset[int]:
+        return frozenset(id(scope.owner) for scope in self._scopes)
+
     def variables(self, identities: Iterable[Identity]) -> list[Variable]:
         """Those of them that this reaches, whether or not they are set."""
         owners = {id(scope.owner): scope for scope in self._scopes}
