@@ -41,7 +41,8 @@ def compile(
         target: "auto" (this machine's best device, else "portable"), a profile's name, a `DeviceInfo`, or
             the path of the JSON that `pipeline devices --json` wrote.
         shapes: Sizes for dynamic dimensions, as `{input name: shape}`. A list gives an entry point for each.
-            A size may be a pair `(least, most)`, and each call then brings its own.
+            A size may be a pair `(least, most)`, and each call then brings its own. In a dict of
+            models, each takes those that fit its inputs, and those under its own key.
         dims: The same by the model's own names for dimensions, as `{"batch_size": (1, 8)}`.
         keep: Ops to leave whole, such as "softmax".
         precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.

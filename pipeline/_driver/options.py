@@ -13,7 +13,9 @@ from pipeline_errors import UsageError
 
 # A size, or the least and the most of a range.
 Extent = int | tuple[int, int]
-Shapes = Mapping[str, Sequence[Extent]]
+InputShapes = Mapping[str, Sequence[Extent]]
+# For a dict of models, a model's key may hold that one's own.
+Shapes = Mapping[str, Sequence[Extent] | InputShapes | Sequence[InputShapes]]
 Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.

@@ -179,3 +179,56 @@ def test_two_threads_import_at_once():
         modules = list(pool.map(lambda model: imported(model, x), models))
     for model, module in zip(models, modules, strict=True):
         assert_close(pipeline.load(module, "reference")(x), model(x).detach())
+
+
+class Scale(torch.nn.Module):
+    def forward(self, gain):
+        return gain * 2
+
+
+def test_shapes_go_to_the_models_of_a_dict_that_they_are_for():
+    models = {"pool": Pooled(), "many": Scale(), "one": Scale()}
+    examples = {"pool": inputs(2, 4), "many": floats(2), "one": floats(1)}
+    shapes = {"tokens": [2, (1, 6), 3], "mask": [2, (1, 6)], "many": {"gain": [(2, 5)]}}
+    model = pipeline.load(pipeline.lower(models, "imported", examples, shapes=shapes), "reference")
+    assert model.entry_points == ("pool", "many", "one")
+    assert_close(model(*inputs(2, 5)), Pooled()(*inputs(2, 5)))
+    for size in (1, 5):
+        assert_close(model(floats(size)), floats(size) * 2)
+    with pytest.raises(pipeline.UsageError, match="--shape token: no such input"):
+        pipeline.lower(models, "imported", examples, shapes={"token": [2, 5, 3]})
+
+
+def test_a_list_of_shapes_multiplies_only_the_models_that_it_is_for():
+    models, examples = {"scale": Scale(), "relu": torch.nn.ReLU()}, {"scale": floats(2), "relu": floats(2, 2)}
+    module = pipeline.lower(models, "imported", examples, shapes=[{"gain": [1]}, {"gain": [3]}])
+    assert pipeline.load(module, "reference").entry_points == ("scale_0", "scale_1", "relu")
+
+
+@pytest.mark.parametrize("rows", [3, (1, 5)])
+def test_a_saved_program_may_hold_a_tensor_literal(rows, tmp_path):
+    model = Function(lambda x: x * torch.tensor([1.0, -2.0]))
+    program = torch.export.export(model, (floats(4, 2),), dynamic_shapes=(({0: Dim("rows")},),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    loaded = pipeline.load(imported(tmp_path / "model.pt2", shapes={"arr_0": [rows, 2]}), "reference")
+    assert_close(loaded(floats(3, 2)), model(floats(3, 2)))
+
+
+def test_one_error_names_all_that_cannot_compile():
+    def several(x):
+        return torch.fft.rfft(x.lgamma()).abs(), x.to(torch.float8_e4m3fn).flip(0).float()
+
+    models = {"several": Function(several), "loop": Function(lambda x: sum(x.unbind(1)).erfinv())}
+    with pytest.raises(pipeline.CompileError) as error:
+        pipeline.lower(models, "imported", dict.fromkeys(models, floats(2, 8)), shapes={"arr_0": [2, (2, 8)]})
+    causes = (
+        "lgamma is not supported",
+        "_fft_r2c: it cannot take a range",
+        "flip is not supported for float8",
+    )
+    assert all(cause in str(error.value) for cause in (*causes, "needs a size of 8", "erf_inv is not"))
+
+
+def test_an_input_cannot_change_its_shape():
+    with pytest.raises(pipeline.CompileError, match=r"unsqueeze_ on an input.*Use unsqueeze"):
+        imported(Function(lambda x: x.unsqueeze_(0) * 2), floats(3))

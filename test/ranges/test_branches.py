@@ -77,8 +77,9 @@ def check(function, shapes, bodies, on_device=False):
         (lambda x: x.sum() + x.squeeze().shape[0], ROWS, 2),
         (lambda x: x * x[:2].shape[0] + max(x.shape[0], 2), ROWS, 1),
         (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
+        (lambda x: x.chunk(2)[-1] * 2, {"arr_0": [(1, 5), 4]}, 2),
     ],
-    ids=["causal", "strided", "empty", "three ways", "equal", "squeeze", "clamped", "native size"],
+    ids=["causal", "strided", "empty", "three ways", "equal", "squeeze", "clamped", "native size", "chunks"],
 )
 def test_each_size_takes_its_own_branch(function, shapes, bodies):
     check(function, shapes, bodies)

@@ -7,6 +7,7 @@
 - Anything else that PyTorch asks is a *fork*: the other calls need another trace.
 """
 
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,7 @@ _CHECKS = ("expect_true", "_assert")
 _LAYOUTS = re.compile(r"contiguous|channels_last|overlapping|meta_copy_|stride|__lt__|_from_cache_entry")
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
 _MOST_REPLAYS = 64
+_FEW_VALUES = 3
 
 
 class _FixedSizeError(RuntimeError):
@@ -188,7 +190,7 @@ class Guards:
         ):
             return evaluate()
         if not node.is_bool():
-            return self._value(asked, evaluate)
+            return self._value(node, evaluate)
         if self._point is not None:
             answer = (
                 not value_at(self._violation(asked), self._point)
@@ -212,25 +214,31 @@ class Guards:
             or (is_from_cpp and _orders_strides(guard))
         ):
             return bool(node.hint)
-        earlier, answer = len(self._environment.guards), evaluate()
-        if not isinstance(guard, sympy.Eq) or any(side.is_number for side in guard.args):
-            self._forks += [guard.expr for guard in self._environment.guards[earlier:]]
-        return answer
+        ties_ranges = isinstance(guard, sympy.Eq) and not any(side.is_number for side in guard.args)
+        return evaluate() if ties_ranges else self._fork(evaluate)
 
     def _answer(self, question: Any, answer: bool) -> bool:
         if sizes.span(self._violation(guard := question if answer else ~question)) != (0, 0):
             self._answers.append(guard)
         return answer
 
-    def _value(self, asked: Any, evaluate: Callable[[], Any]) -> Any:
-        ranged = self._symbol(min(asked.free_symbols, key=str)).size
-        is_settled = (
-            self._environment.bound_sympy(asked).is_singleton() or self._environment._suppress_guards_tls()
-        )
-        if not is_settled and (self._is_in_decomposition or self._point is not None):
+    def _value(self, node: SymNode, evaluate: Callable[[], Any]) -> Any:
+        """A number that has only a few values, as the count of `chunk`'s parts has, is a fork."""
+        spread = sizes.most(self._violation(sympy.Eq(node.expr, node.hint))) if node.is_int() else math.inf
+        if not spread or self._environment._suppress_guards_tls():
+            return node.hint
+        if spread < _FEW_VALUES and self._point is None:
+            return self._fork(evaluate)
+        if self._is_in_decomposition or self._point is not None:
+            ranged = self._symbol(min(node.expr.free_symbols, key=str)).size
             raise _FixedSizeError(f"cannot take a range of sizes, and {sizes.describe(ranged)}")
-        self._fixed_at = dict.fromkeys(asked.free_symbols, _place_in_model()) | self._fixed_at
+        self._fixed_at = dict.fromkeys(node.expr.free_symbols, _place_in_model()) | self._fixed_at
         return evaluate()
+
+    def _fork(self, evaluate: Callable[[], Any]) -> Any:
+        earlier, answer = len(self._environment.guards), evaluate()
+        self._forks += [guard.expr for guard in self._environment.guards[earlier:]]
+        return answer
 
     def _decompose(self, op: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         was_inside, self._is_in_decomposition = self._is_in_decomposition, True

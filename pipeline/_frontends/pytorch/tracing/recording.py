@@ -16,8 +16,10 @@ import torch
 from torch.fx.node import map_aggregate
 
 from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression, follows_from_inputs
+from pipeline_errors import CompileError
 
 _IN_PLACE = re.compile(r"(?!__)\w+_(\.\w+)?|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift))__")
+_RESHAPES = re.compile(r"((un)?squeeze|t|transpose)_(\.\w+)?")
 _ESCAPES = ("numpy", "tolist", "item", "__array__", "__bool__", "__float__", "__index__", "__int__")
 
 
@@ -61,6 +63,9 @@ class Recording:
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         call = _performed(function, args, kwargs, next(self._numbers))
+        if _RESHAPES.fullmatch(function.__name__) and any(x is y for x in call.changed for y in self.inputs):
+            name = function.__name__.partition("_")[0]
+            raise CompileError(f"the model calls {name}_ on an input, whose shape cannot change. Use {name}")
         if not call.is_query:
             self.calls.append(call)
         if function.__name__ in _ESCAPES and call.is_query:
