@@ -18,11 +18,10 @@ class NotConstantError(Exception):
 
 
 def _truncating_division(x: Array, y: Array) -> Any:
-    if not y.all():
-        raise NotConstantError
     return (x - np.fmod(x, y)) // y
 
 
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.floordivsi", "arith.remsi", "arith.remui")
 _CONVERSIONS = "extf truncf extsi extui trunci sitofp uitofp index_cast index_castui"
 _SAME_NAME = (
     "ceil copysign cos cosh exp exp2 expm1 floor isinf isnan "
@@ -76,7 +75,7 @@ def compute(op: ir.Operation, operands: Sequence[Array]) -> Array:
     ]
     if predicate:
         return _compare(predicate, *numbers)
-    if name not in FUNCTIONS:
+    if name not in FUNCTIONS or (name in _DIVISIONS and not numbers[1].all()):
         raise NotConstantError
     return as_element(FUNCTIONS[name](*numbers), element)
 

@@ -89,6 +89,7 @@ _PROBES = {
         x.clamp(min=0.5),
         x.clamp(1, 100),
     ),
+    "assertion": lambda x: (torch._assert_async(x.bool().any(), "all are zero"), x.clone()),
     "clamp": lambda x: x.clamp(x[1], x[2]),
     "where": lambda x: torch.where(torch.arange(4) > 1, x, x.t()),
     "to": lambda x: (

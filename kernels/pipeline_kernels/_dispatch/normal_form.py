@@ -24,8 +24,9 @@ from pipeline_ir.traversal import (
 )
 from pipeline_ir.values import element_name, is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
-from pipeline_kernels._analysis.records import ROLE, set_text, text
-from pipeline_kernels._dispatch.editing import CHECK, erase_dead_ops
+from pipeline_kernels._analysis.records import set_text, text
+from pipeline_kernels._dispatch.checks import hold_assertions
+from pipeline_kernels._dispatch.editing import erase_dead_ops
 from pipeline_kernels._dispatch.softmax import softmax
 from pipeline_kernels._emit.elements import BODY_OPS
 
@@ -172,14 +173,7 @@ def _unpack(op: ir.Operation) -> list[ir.Value]:
 
 
 def _assert(op: ir.Operation) -> list[ir.Value]:
-    """A check outside any body gets a tensor to compute, and so a dispatch to run in."""
-
-    def element(_: object) -> ir.Value:
-        op.clone()
-        return op.operands[0]
-
-    (holder,) = _generate(build.empty([], "i1"), element)
-    set_text(holder.owner.operation, ROLE, CHECK)
+    hold_assertions([op])
     return []
 
 

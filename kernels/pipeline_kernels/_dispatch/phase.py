@@ -16,6 +16,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._analysis.specializations import ranged_bodies, with_specializations
 from pipeline_kernels._dispatch.attention import form_attention
+from pipeline_kernels._dispatch.checks import check_divisors, merge_assertions
 from pipeline_kernels._dispatch.concats import place_concats, split_long_concats
 from pipeline_kernels._dispatch.constants import constant_derived, fold_constants
 from pipeline_kernels._dispatch.contractions import form_contractions
@@ -60,6 +61,8 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
             fold_constants(entry)
         _share_equal_ops(module)
         for entry in entries:
+            check_divisors(entry)
+            merge_assertions(entry)
             with unchanging():
                 ops = _outside_attention(entry)
             if options.precision == "f16":

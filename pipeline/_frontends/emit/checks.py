@@ -3,8 +3,10 @@
 from torch_mlir.dialects import cf
 
 from pipeline._frontends.emit.loops import elementwise
+from pipeline._frontends.emit.movement import reshape
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor
+from pipeline_ir import build
 
 
 def checked(x: Tensor, condition: Tensor, message: str) -> Tensor:
@@ -15,3 +17,8 @@ def checked(x: Tensor, condition: Tensor, message: str) -> Tensor:
         return element
 
     return elementwise(body, x, condition)
+
+
+def require(condition: Tensor, message: str) -> None:
+    """An error unless its one element holds, whatever else the function computes."""
+    cf.assert_(build.extract(reshape(condition, ()).padded, []), message)

@@ -18,7 +18,7 @@ from pipeline._frontends.emit.digits import Digits, is_ranged, place_of, room
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
-from pipeline_ir.constants import make_constant
+from pipeline_ir.constants import make_constant, read_uniform
 from pipeline_ir.dtypes import Array, DType
 from pipeline_ir.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.sizes import RangeError, Size
@@ -107,8 +107,10 @@ class Tensor:
 
     def at(self, *indices: Scalar) -> Scalar:
         """An index past the live size is an error after the run."""
+        # MLIR folds an extract from a splat away, and its check with it.
+        is_splat = self.size == 1 or _is_splat(self.padded)
         for index, size in zip(indices, self.shape, strict=True):
-            if is_ranged([size]) and not producer(index.value, "linalg.index"):
+            if (is_splat or is_ranged([size])) and not producer(index.value, "linalg.index"):
                 cf.assert_(are_below([(index.value, size)]), f"an index is out of range for a size of {size}")
         return self.near(*indices)
 
@@ -125,6 +127,13 @@ class Tensor:
             return make_constant(known)
         parts = [build.fill([1], self.element(n)) for n in range(known.size)]
         return tensors.reshape(tensors.concat(parts, 0), known.shape)
+
+
+def _is_splat(value: ir.Value) -> bool:
+    while view := producer(value, *tensors.RESHAPES, "tensor.extract_slice", "linalg.transpose"):
+        value = view.operands[0]
+    source = producer(value, "arith.constant", "linalg.fill")
+    return source is not None and (source.name == "linalg.fill" or read_uniform(value) is not None)
 
 
 def constant(values: Any, dtype: npt.DTypeLike | None = None) -> Tensor:

@@ -10,19 +10,13 @@ from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from pipeline._frontends.pytorch.assertions import ASSERTING, is_number_assertion
 from pipeline._frontends.pytorch.explicit import count_dimensions_from_the_front, promote
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import Builder, arguments_of, aten, is_tensor, op_name, value_of
 from pipeline_errors import CompileError
 from pipeline_ir.sizes import RangeError
 
-_ASSERTIONS = (
-    aten._assert_scalar,
-    aten._assert_async,
-    aten._assert_tensor_metadata,
-    aten.sym_constrain_range,
-    aten.sym_constrain_range_for_size,
-)
 _INTEGER_ARITHMETIC = MappingProxyType(
     {
         operator.add: aten.add.Tensor,
@@ -37,7 +31,10 @@ _INTEGER_ARITHMETIC = MappingProxyType(
 def edit_graph(graph: Graph) -> None:
     mode = detect_fake_mode([node.meta.get("val") for node in graph.nodes]) or FakeTensorMode()
     for node in list(graph.nodes):
-        if is_assertion(node):
+        if add_assertion := ASSERTING.get(node.target):
+            with graph.inserting_before(node), mode:
+                add_assertion(node, Builder(node))
+        if is_number_assertion(node):
             graph.erase_node(node)
         elif node.op == "call_function" and is_tensor(node) and "0" in map(str, value_of(node).shape):
             # Whichever op it came from, a tensor without elements takes no computing.
@@ -56,10 +53,6 @@ def edit_graph(graph: Graph) -> None:
                 with graph.inserting_before(node), mode:
                     edit(node, Builder(node))
     graph.eliminate_dead_code()
-
-
-def is_assertion(node: Node) -> bool:
-    return getattr(node.target, "overloadpacket", None) in _ASSERTIONS
 
 
 def _read_storage(node: Node, call: Builder) -> None:

@@ -193,7 +193,7 @@ class GraphLowering:
             name, dict(map_arg(arguments, self._value)), *self._type_of(traced[0] if is_several else traced)
         )
         result = LOWERINGS[name](_without_scalars(call))
-        return result if result is None or is_several else self._shaped(result, traced)
+        return result if result is None or traced is None or is_several else self._shaped(result, traced)
 
     def _value(self, node: Node) -> Any:
         if node in self._weights:

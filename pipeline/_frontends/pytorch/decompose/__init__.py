@@ -16,6 +16,7 @@ from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 from pipeline._frontends.pytorch.decompose import (
     attention,
+    checks,
     fake_quantization,
     gaps,
     indexing,
@@ -61,7 +62,16 @@ def decompositions() -> Table:
     table |= {op: body for op, body in decomposition_table.items() if _is_plain_function(op)}
     table |= core_aten_decompositions().materialize() | get_decomposition_table()
     table = {op: body for op, body in table.items() if not _has_lowering(op)}
-    for ours in (attention, gaps, indexing, linear_algebra, statistics, fake_quantization, primitives):
+    for ours in (
+        attention,
+        checks,
+        gaps,
+        indexing,
+        linear_algebra,
+        statistics,
+        fake_quantization,
+        primitives,
+    ):
         table |= ours.DECOMPOSITIONS
     asymmetric_tokens = pt2e._choose_qparams_per_token_asymmetric_impl
     return table | {

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.nodes import Table, aten
 
 
@@ -21,6 +22,8 @@ def _search_sorted(
     sorter: Tensor | None = None,
 ) -> Tensor:
     """Counts the elements before each value, for which their order does not matter."""
+    if sorter is not None:
+        require((sorter >= 0) & (sorter < sequence.shape[-1]), "searchsorted: the sorter is out of range")
     sequence = sequence.unsqueeze(-2) if sequence.dim() > 1 else sequence
     after = sequence > values[..., None] if right or side == "right" else sequence >= values[..., None]
     return (~after).to(torch.int32).sum(-1).to(torch.int32 if out_int32 else torch.int64)
@@ -29,6 +32,7 @@ def _search_sorted(
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     if not source.numel():
+        require(~mask, "masked_scatter: the source has too few elements")
         return x.clone()
     taken = (mask.flatten().long().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, source.flatten()[taken].reshape(x.shape), x)
@@ -79,6 +83,7 @@ def _segment_reduce(
     lengths: Tensor | None = None,
     offsets: Tensor | None = None,
     axis: int = 0,
+    unsafe: bool = False,
     initial: float | None = None,
     **_: Any,
 ) -> Any:
@@ -86,6 +91,9 @@ def _segment_reduce(
         if lengths is None:
             return NotImplemented
         offsets = functional.pad(lengths.cumsum(-1), [1, 0])
+        if not unsafe:
+            are_right = (lengths >= 0) & (offsets[..., -1:] == x.shape[axis])
+            require(are_right, "segment_reduce: the lengths are negative, or do not add up to the input's")
     name = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
     shape = [offsets.shape[-1] + 1 if each == axis % x.dim() else size for each, size in enumerate(x.shape)]
     trailing = (..., *[None] * (x.dim() - offsets.dim()))
@@ -104,6 +112,8 @@ def _segment_reduce(
 def _repeated_positions(counts: Tensor, *, output_size: int | None = None) -> Any:
     if output_size is None:
         return NotImplemented
+    are_right = (counts >= 0) & (counts.sum() == output_size)
+    require(are_right, "repeat_interleave: the repeats are negative, or do not add up to output_size")
     return torch.searchsorted(counts.cumsum(0), torch.arange(output_size), right=True).to(counts.dtype)
 
 

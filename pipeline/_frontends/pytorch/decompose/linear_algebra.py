@@ -1,7 +1,4 @@
-"""Factorizations and solvers for small matrices, unrolled into one step for each row.
-
-PyTorch raises an error for a singular matrix. Here it gives infinities or NaN, as the `_ex` functions do.
-"""
+"""Factorizations and solvers for small matrices, unrolled into one step for each row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pipeline._frontends.pytorch.assertions import linalg_message
+from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.nodes import Table, aten
 
 _MOST_ROWS = 32
@@ -29,6 +28,10 @@ def _identity(a: Tensor) -> Tensor:
 def _first_failure(failed: Tensor) -> Tensor:
     """LAPACK's `info`: where on the diagonal it failed, counted from one, or zero."""
     return torch.cat([failed.new_zeros(*failed.shape[:-1], 1), failed], -1).int().argmax(-1).int()
+
+
+def _check_errors(info: Tensor, name: str, **_: Any) -> None:
+    require(info == 0, linalg_message(name))
 
 
 def _solve_triangular(
@@ -57,7 +60,15 @@ def _cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> 
     for step in range(size):
         column = a[..., step : step + 1] / a[..., step : step + 1, step : step + 1].sqrt()
         a = column.where(_at(size, step), (a - column * column.mT).where(_past(size, step), a))
-    return a.tril().mT if upper else a.tril(), _first_failure(~(a.diagonal(0, -2, -1) > 0))
+    info = _first_failure(~(a.diagonal(0, -2, -1) > 0))
+    if check_errors:
+        _check_errors(info, "linalg.cholesky_ex")
+    return a.tril().mT if upper else a.tril(), info
+
+
+def _cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
+    require(factor.diagonal(0, -2, -1) != 0, "cholesky_inverse: the factor is singular")
+    return _cholesky_solve(_identity(factor), factor, upper)
 
 
 def _cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
@@ -84,7 +95,10 @@ def _factor(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tup
         )
         eliminated = factors.where(_at(columns, step), (a - factors * row).where(_past(columns, step), a))
         a = eliminated.where(_past(rows, step)[:, None], a)
-    return a.clone(), (torch.cat(pivots, -1) + 1).int(), _first_failure(a.diagonal(0, -2, -1) == 0)
+    info = _first_failure(a.diagonal(0, -2, -1) == 0)
+    if check_errors:
+        _check_errors(info, "an LU factorization")
+    return a.clone(), (torch.cat(pivots, -1) + 1).int(), info
 
 
 def _permutation(lu: Tensor, pivots: Tensor) -> Tensor:
@@ -117,14 +131,14 @@ def _lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoi
 
 
 def _solve(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, ...]:
-    lu, pivots, info = _factor(a)
+    lu, pivots, info = _factor(a, check_errors=check_errors)
     is_vector = b.dim() == 1 or b.shape == a.shape[:-1]
     x = _lu_solve(lu, pivots, b[..., None] if is_vector else b, left=left)
     return x[..., 0] if is_vector else x, lu, pivots, info
 
 
 def _invert(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    lu, pivots, info = _factor(a)
+    lu, pivots, info = _factor(a, check_errors=check_errors)
     return _lu_solve(lu, pivots, _identity(a)), info
 
 
@@ -165,11 +179,11 @@ def _if_small(decomposition: Callable[..., Any], matrix: int = 0) -> Callable[..
 
 
 DECOMPOSITIONS: Table = {
-    aten._linalg_check_errors.default: lambda *_, **__: None,
+    aten._linalg_check_errors.default: _check_errors,
     aten._linalg_det.default: _if_small(_determinant),
     aten._linalg_slogdet.default: _if_small(_log_determinant),
     aten._linalg_solve_ex.default: _if_small(_solve),
-    aten.cholesky_inverse.default: _if_small(lambda a, upper=False: _cholesky_solve(_identity(a), a, upper)),
+    aten.cholesky_inverse.default: _if_small(_cholesky_inverse),
     aten.cholesky_solve.default: _if_small(_cholesky_solve, 1),
     aten.linalg_cholesky_ex.default: _if_small(_cholesky),
     aten.linalg_householder_product.default: _if_small(

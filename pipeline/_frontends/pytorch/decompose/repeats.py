@@ -21,7 +21,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from pipeline._frontends.pytorch.graph_edits import is_assertion
+from pipeline._frontends.pytorch.assertions import is_number_assertion
 from pipeline._frontends.pytorch.nodes import aten, op_name
 from pipeline._frontends.pytorch.state import stored_tensors
 
@@ -42,6 +42,8 @@ def decompose_repeats(
     if not calls or 2 * len(samples) > len(calls):
         return None
     decomposed = decompose(_sample_program(program, list(samples.values())))
+    if decomposed.graph_signature.input_tokens:
+        return None
     if any(op_name(node) == "as_strided" or node.op == "get_attr" for node in decomposed.graph.nodes):
         return None
     return _Assembly(program, decomposed, samples).program(keys)
@@ -49,7 +51,7 @@ def decompose_repeats(
 
 def _is_computed(node: Node) -> bool:
     is_access = node.target is operator.getitem or op_name(node) == _INNER_TENSOR
-    return node.op == "call_function" and not is_access and not is_assertion(node)
+    return node.op == "call_function" and not is_access and not is_number_assertion(node)
 
 
 def _only_weights_are_classes(program: ExportedProgram) -> bool:
@@ -83,7 +85,7 @@ def _tensor_inputs(node: Node) -> list[Node]:
 
 def _results(node: Node) -> list[Any]:
     value = node.meta.get("val")
-    return list(value) if isinstance(value, list | tuple) else [value]
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _key(node: Node) -> Hashable:
@@ -120,10 +122,10 @@ def _sample_program(program: ExportedProgram, samples: list[Node]) -> ExportedPr
         call = graph.node_copy(node, given.__getitem__)
         if call.target is aten.detach_.default:
             call.target = aten.detach.default
-        if not isinstance(node.meta["val"], list | tuple):
+        if isinstance(node.meta.get("val"), torch.Tensor):
             outputs.append(call)
             continue
-        for position, value in enumerate(node.meta["val"]):
+        for position, value in enumerate(_results(node)):
             outputs.append(graph.call_function(operator.getitem, (call, position)))
             outputs[-1].meta = call.meta | {"val": value}
     graph.output(tuple(outputs))
@@ -170,6 +172,11 @@ class _Assembly:
             key: ([next(inputs) for _ in _tensor_inputs(node)], [next(outputs) for _ in _results(node)])
             for key, node in samples.items()
         }
+        # Each assertion, and the samples' inputs that it follows from.
+        self._assertions = {
+            node: {x for step in _needed_for([node]) for x in step.all_input_nodes if x in given}
+            for node in decomposed.graph.find_nodes(op="call_function", target=aten._assert_async.msg)
+        }
 
     def program(self, keys: dict[Node, Hashable]) -> ExportedProgram:
         original, values = self._original, self._values
@@ -210,13 +217,14 @@ class _Assembly:
             x: self._values[y] for x, y in zip(inputs, _tensor_inputs(call), strict=True)
         }
         is_op = isinstance(call.target, torch._ops.OpOverload)
-        for node in sorted(_needed_for(outputs)):
+        assertions = [node for node, sources in self._assertions.items() if sources.issubset(inputs)]
+        for node in sorted(_needed_for(outputs + assertions)):
             copies[node] = new = self._graph.node_copy(node, copies.__getitem__)
             new.meta = {"val": node.meta.get("val")} | {
                 x: y for x, y in (call if is_op else node).meta.items() if x in _PLACE
             }
         results = [copies[each] for each in outputs]
-        return results if isinstance(call.meta["val"], list | tuple) else results[0]
+        return results[0] if isinstance(call.meta.get("val"), torch.Tensor) else results
 
 
 def _needed_for(outputs: list[Node]) -> set[Node]:

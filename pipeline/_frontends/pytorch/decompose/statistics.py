@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.nodes import Table, aten
 
 Found = tuple[Tensor, Tensor]
@@ -64,6 +65,7 @@ def _span(x: Tensor, given: Sequence[float] | None, margin: float) -> Found:
     """The outer edges of a histogram, which move apart by `margin` where they would be equal."""
     given = given or (None if x.numel() else (0, 1))
     low, high = (x.new_full([], each) for each in given) if given else x.aminmax()
+    require(low.isfinite() & high.isfinite(), "the range of a histogram is not finite")
     return low.where(low != high, low - margin), high.where(low != high, high + margin)
 
 

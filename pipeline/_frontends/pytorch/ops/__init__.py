@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from pipeline._frontends.pytorch.ops import (
+    assertions,
     complex_numbers,
     indexing,
     movement,
@@ -13,6 +14,6 @@ from pipeline._frontends.pytorch.ops import (
 )
 
 POINTWISE = frozenset(pointwise.LOWERINGS)
-_FAMILIES = (indexing, movement, pointwise, products, reductions, windows)
+_FAMILIES = (assertions, indexing, movement, pointwise, products, reductions, windows)
 _REAL = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
 LOWERINGS = MappingProxyType(complex_numbers.extend(_REAL))
