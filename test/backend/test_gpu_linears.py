@@ -79,8 +79,8 @@ def test_activations_between_matrices_are_halves(matrix_device):
         return x + F.conv2d(F.conv2d(x, up, padding=1).relu(), down, padding=1)
 
     artifact = compiled(imported(Function(block), x), as_gpu(matrix_device), {"stage": 1}, precision="f16")
-    # The residual keeps every bit.
-    assert values_between(artifact) == ["float32", "float16"]
+    # The residual keeps every bit. The last is for elements that overflow f16.
+    assert values_between(artifact) == ["float32", "float16", "float32"]
     assert relative_error(run(artifact, x, device=matrix_device), block(x)) < 2e-3
     assert set(values_between(compiled(imported(Function(block), x), H100))) == {"float32"}
 

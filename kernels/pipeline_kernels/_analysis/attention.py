@@ -8,12 +8,14 @@ from functools import cached_property
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.halves import Halves
 from pipeline_ir.sizes import Dim, evaluate, minimum, most
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.extents import Extent, box_of
 from pipeline_kernels._analysis.guards import mask_of
+from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, text
@@ -71,6 +73,12 @@ class Attention:
     def rounds_weights(self) -> bool:
         """Whether its weights are f16, and so may all its operands be."""
         return Term(self.mix.left, variables("weight", shape_of(self.mix.left))).name == "arith.extf"
+
+    @cached_property
+    def unbounded(self) -> set[ir.Value]:
+        """Those of the queries, keys and values that may be past f16's range."""
+        factors = () if self.scores.halves == Halves.FIT else (self.scores.left, self.scores.right)
+        return {operand for operand in (*factors, self.values) if not is_half(operand)}
 
     @property
     def extent(self) -> int | None:

@@ -10,6 +10,7 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.halves import Halves
 from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
@@ -49,7 +50,9 @@ class Contraction:
         return [each for op in top_level_ops(function) if (each := Contraction.of(op))]
 
     @staticmethod
-    def create(left: ir.Value, right: ir.Value, scale: ir.Value | None = None) -> Contraction:
+    def create(
+        left: ir.Value, right: ir.Value, scale: ir.Value | None = None, halves: Halves = Halves.MAY_OVERFLOW
+    ) -> Contraction:
         is_integer = type_of(left) != "f32"
         element = "i32" if is_integer and scale is None else "f32"
 
@@ -70,6 +73,7 @@ class Contraction:
         for operand in operands:
             set_text(operand.owner.operation, ROLE, OPERAND)
         set_text(result.owner.operation, ROLE, CONTRACTION)
+        halves.mark(result.owner.operation)
         return Contraction(result.owner.operation)
 
     @property
@@ -106,9 +110,16 @@ class Contraction:
     def is_int8(self) -> bool:
         return type_of(self.left) == type_of(self.right) == "i8"
 
+    @property
+    def halves(self) -> Halves:
+        return Halves.of(self.op)
+
     def is_like(self, other: Contraction) -> bool:
         """Whether one kernel can compute both: the same input, by weights of the same kind."""
-        kinds = [(x.left, type_of(x.right), type_of(x.result), x.scale is None) for x in (self, other)]
+        kinds = [
+            (x.left, type_of(x.right), type_of(x.result), x.scale is None, x.halves == Halves.UNFIT)
+            for x in (self, other)
+        ]
         return kinds[0] == kinds[1] and not self.is_depthwise
 
 

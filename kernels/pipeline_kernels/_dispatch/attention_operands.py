@@ -8,6 +8,7 @@ from pipeline_ir.traversal import users
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, set_text
@@ -51,10 +52,6 @@ def _source(term: Term) -> Term:
 
 def is_in_halves(attention: Attention) -> bool:
     """Whether the operands are f16 already, and the result is rounded as coarsely as the weights would be."""
-
-    def is_half(operand: ir.Value) -> bool:
-        term = Term(operand, variables("half", shape_of(operand)))
-        return [each.type for each in term.match("arith.extf")] == ["f16"]
 
     def is_rounded(op: ir.Operation) -> bool:
         if op.name not in VIEWS and not ((generic := Generic.of(op)) and generic.is_plain):

@@ -27,7 +27,7 @@ def _joined(contraction: Contraction, columns: Columns, sets: list[Columns]) -> 
     """These columns of the result, put together from the sets among them."""
     if columns in sets:
         operands = (_columns_of(each, columns) for each in (contraction.right, contraction.scale) if each)
-        return Contraction.create(contraction.left, *operands).result
+        return Contraction.create(contraction.left, *operands, halves=contraction.halves).result
     depth, rows = len(columns.runs), contraction.sizes[:2]
     cut, _ = next(each.runs[depth] for each in sets if each.runs[:depth] == columns.runs)
     parts = [

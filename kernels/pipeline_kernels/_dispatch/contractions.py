@@ -14,6 +14,7 @@ from pipeline_ir import build, tensors
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.editing import replacing
+from pipeline_ir.halves import Halves
 from pipeline_ir.progress import counted
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import top_level_ops
@@ -187,16 +188,16 @@ class _Rewrite:
     def _float_product(self) -> _Epilogue:
         product, weights = self.product, self.weights
         left = self._as_is(product.left, product.rows, "f32")
+        halves = Halves.of(product.result.owner.operation)
         if self.stated:
             space, shape = self._space(product.columns)
             operands = self.stated.operands(product.depth.index, space, shape, is_grouped=self.is_grouped)
-            return _Epilogue(Contraction.create(left, *operands).result)
+            return _Epilogue(Contraction.create(left, *operands, halves=halves).result)
         if self.recovered:
             return _Epilogue(self._contract_packed(left, self.recovered, "f32"))
         if weights is None:
-            return _Epilogue(
-                Contraction.create(left, self._as_is(product.right, product.columns, "f32")).result
-            )
+            right = self._as_is(product.right, product.columns, "f32")
+            return _Epilogue(Contraction.create(left, right, halves=halves).result)
         if self.is_grouped:
             return _Epilogue(self._contract(left, weights, "f32"))
         scaled = weights.scale is not None and (weights.scale.varies_along_k or weights.rounding != "f32")

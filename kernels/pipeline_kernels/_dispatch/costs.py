@@ -7,6 +7,7 @@ from pipeline_ir.traversal import arguments_of
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.contraction import OPERAND
 from pipeline_kernels._analysis.guards import mask_of
+from pipeline_kernels._analysis.halves import JOIN
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE, text
 
@@ -35,7 +36,7 @@ def is_free(op: ir.Operation) -> bool:
     generic = Generic.of(op)
     if generic is None or text(op, ROLE):
         return text(op, ROLE) == OPERAND
-    if len(op.results) == 1 and mask_of(op.result)[1]:
+    if JOIN in op.attributes or (len(op.results) == 1 and mask_of(op.result)[1]):
         return True
     if not generic.is_plain or len(op.results) > 1 or (steps := cost(op)) > _DEQUANTIZE_STEPS:
         return False

@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
 from pipeline_kernels._analysis.guards import is_guarded
+from pipeline_kernels._analysis.halves import is_overflow
 from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
@@ -265,7 +266,7 @@ def _live_bits(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
         bit_width(type_of(value)) * size_of(value)
         for op in members
         for value in op.results
-        if is_used(value) and reach.is_large(value)
+        if is_used(value) and reach.is_large(value) and not is_overflow(value)
         if value in graph.stored or not inside.issuperset(graph.readers(value))
     ]
 

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.halves import LARGEST_HALF, Halves
+from pipeline_ir.predicates import compare
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import is_used, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.halves import JOIN, SPLIT
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._dispatch.costs import cost, is_free
 from pipeline_kernels._kernels import matrix
@@ -17,8 +20,8 @@ from pipeline_kernels._options import Options
 
 
 def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], options: Options) -> None:
-    # The tensors whose numbers reach nothing but matrices, unchanged.
-    rounded: set[ir.Value] = set()
+    # The tensors whose numbers reach nothing but matrices, unchanged, and whether they are known to fit f16.
+    rounded: dict[ir.Value, bool] = {}
 
     def rounds(reader: ir.Operation, value: ir.Value) -> bool:
         if contraction := Contraction.of(reader):
@@ -27,6 +30,10 @@ def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], op
             )
         return _only_moves(reader) and reader.result in rounded
 
+    def fits(reader: ir.Operation) -> bool:
+        contraction = Contraction.of(reader)
+        return contraction.halves == Halves.FIT if contraction else rounded[reader.result]
+
     for op in reversed(ops):
         for value in (each for each in op.results if is_tensor(each) and type_of(each) == "f32"):
             if (
@@ -34,9 +41,9 @@ def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], op
                 and value not in constants
                 and all(rounds(reader, value) for reader in users(value))
             ):
-                rounded.add(value)
+                rounded[value] = all(map(fits, users(value)))
                 if Generic.of(op) and not is_free(op) and KEPT not in op.attributes and not stored_code(op):
-                    _narrow(op, value)
+                    (_narrow if rounded[value] else _narrow_with_overflow)(op, value)
 
 
 def _only_moves(op: ir.Operation) -> bool:
@@ -52,3 +59,26 @@ def _narrow(op: ir.Operation, value: ir.Value) -> None:
     with ir.InsertionPoint.after(narrow.owner.operation), op.location:
         wide = build.elementwise([narrow], "f32", lambda x: build.convert(x, "f32"))
     value.replace_all_uses_except(wide, narrow.owner.operation)
+
+
+def _narrow_with_overflow(op: ir.Operation, value: ir.Value) -> None:
+    with ir.InsertionPoint.after(op), op.location:
+        outputs = [build.empty_like(value, element) for element in ("f16", "f32")]
+        parts = build.generic([value], outputs, [range(value.type.rank)] * 3, _split)
+        joined = build.elementwise(parts, "f32", _join)
+    split = parts[0].owner.operation
+    split.attributes[SPLIT] = joined.owner.attributes[JOIN] = ir.UnitAttr.get()
+    value.replace_all_uses_except(joined, split)
+
+
+def _split(x: ir.Value, *_: ir.Value) -> list[ir.Value]:
+    return [build.convert(x, "f16"), build.apply("arith.select", _overflows(x), x, build.scalar(0, "f32"))]
+
+
+def _join(half: ir.Value, overflow: ir.Value) -> ir.Value:
+    wide = build.convert(half, "f32")
+    return build.apply("arith.select", _overflows(wide), overflow, wide)
+
+
+def _overflows(x: ir.Value) -> ir.Value:
+    return compare("ogt", build.apply("math.absf", x), build.scalar(LARGEST_HALF, "f32"))

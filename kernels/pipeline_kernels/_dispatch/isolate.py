@@ -15,6 +15,7 @@ from pipeline_ir.traversal import functions_by_name, producer, returned_values, 
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.extents import Box, box_of
 from pipeline_kernels._analysis.guards import masked
+from pipeline_kernels._analysis.halves import SPLIT
 from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._analysis.variants import set_variants, turns_of, variants_of
@@ -39,6 +40,9 @@ def isolate(
     with module.context, original.location:
         alone = ir.Module.create()
         dispatch = functions_by_name(module)[name].clone(ir.InsertionPoint(alone.body)).operation
+        # Alone, an overflow is a result, and its zeros are compared too.
+        for split in (op for op in top_level_ops(dispatch) if SPLIT in op.attributes):
+            del split.attributes[SPLIT]
         wanted = [each.layout for each in placements_of(dispatch)]
         layouts: dict[ir.Value, Layout] = {}
         updated = updated_arguments(dispatch).values()

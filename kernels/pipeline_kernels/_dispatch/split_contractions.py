@@ -83,6 +83,7 @@ def _split_contraction(contraction: Contraction, across: int, within: int) -> No
         return materialize([Term(whole, (batch, line, *at), is_pinned=True)], space, shape, type_of(operand))
 
     with replacing(contraction.op) as replace:
-        sums = Contraction.create(*map(in_parts, list(contraction.op.operands)[:-1])).result
+        operands = map(in_parts, list(contraction.op.operands)[:-1])
+        sums = Contraction.create(*operands, halves=contraction.halves).result
         combiner = "arith.addf" if type_of(sums) == "f32" else "arith.addi"
         replace(fold(tensors.reshape(sums, (batches, parts, rows, columns)), 1, combiner))

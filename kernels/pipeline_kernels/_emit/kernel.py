@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from torch_mlir import ir
@@ -14,6 +15,7 @@ from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.checks import check_messages
+from pipeline_kernels._analysis.halves import is_overflow, joined_halves
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, computes_doubles
 from pipeline_kernels._emit.builder import Builder, Style
@@ -62,20 +64,27 @@ class Kernel:
             )
             for at, home, element in zip(accesses, placements_of(function), types, strict=False)
         ]
-        self.outputs = dict(zip(results, stored[len(arguments) :], strict=False))
+        inputs, outputs = dict(zip(arguments, stored, strict=False)), stored[len(arguments) :]
+        self.outputs = {
+            x: replace(y, is_sparse=is_overflow(x)) for x, y in zip(results, outputs, strict=False)
+        }
         self._checks = stored[-1]
         self._arrays: dict[tuple[str, Kind, int], Shared] = {}
         loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
         self.live = Live(
             self.b, lambda slot: single(stored[sizes_position(function) or 0].load((Index(slot),)))
         )
-        self.elements = Elements(
+        elements_of = partial(
+            Elements,
             self.live,
-            dict(zip(arguments, stored, strict=False)),
-            self._report,
+            report=self._report,
             max_steps=target.max_loop_steps // (4 * loops + 1),
             unrolls=not computes_doubles(function),
         )
+        self.elements = elements_of(inputs)
+        # For operands that are rounded to f16 anyway: a joined tensor reads as its halves alone.
+        halves = {joined: inputs[x] for joined, x in joined_halves(function).items() if x in inputs}
+        self.rounded_elements = elements_of(inputs | halves) if halves else self.elements
 
     @contextmanager
     def launch(self, count: Dim, size: int) -> Iterator[tuple[Index, Index]]:

@@ -39,6 +39,8 @@ class Stored:
     bundle: Kind
     # Whether two invocations may write one element, of which one must then win whole.
     is_contested: bool
+    # Whether its zeros may be left unwritten.
+    is_sparse: bool = False
 
     def load(self, point: Point) -> Scalar:
         address, bits = self.layout.address(point), self.layout.bits
@@ -59,6 +61,13 @@ class Stored:
         return value
 
     def store(self, writes: Sequence[Write]) -> None:
+        if self.is_sparse:
+            with self.b.when(~self.b.all_of([scalars.single(write.value).equals(0) for write in writes])):
+                self._store(writes)
+        else:
+            self._store(writes)
+
+    def _store(self, writes: Sequence[Write]) -> None:
         """Elements that provably fill a word or a bundle are written as one."""
         bits = self.layout.bits
         encoded = [Write(each.address, self._encode(each.value), each.wanted) for each in writes]

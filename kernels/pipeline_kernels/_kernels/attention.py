@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.index import Index, unflatten
+from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.functions import exp
 from pipeline_kernels._emit.kernel import Kernel
@@ -85,6 +85,17 @@ def _emit(kernel: Kernel, attention: Attention, config: AttentionConfig) -> None
                 heads.write(row, team.outputs, state, is_first)
         else:
             _finish_together(team, states, lane // near, is_first, local)
+
+
+def attend_rows(heads: Heads, config: AttentionConfig, top: Index, height: int, local: Index) -> None:
+    """Part of another kernel: the workgroup's teams share out `height` rows, and write their results."""
+
+    def attend_row(row: Index, _: object) -> list[Reg]:
+        team = _Team(heads, config, top + row, local % config.team)
+        heads.write(top + row, team.outputs, team.attend(ZERO)[0], heads.kernel.b.constant(True, "i1"))
+        return []
+
+    heads.kernel.b.loop(height, [], attend_row, local // config.team)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Attention on cooperative matrices: a workgroup takes many rows through the keys, a block at a time.
 
 No invocation knows which elements of a matrix it holds. So a block's scores pass through workgroup memory to
-the team that runs their row's softmax, and come back as weights in f16.
+the team that runs their row's softmax, and come back as weights in f16. A workgroup that meets an operand
+past f16's range computes its rows again, in f32 and without matrices.
 """
 
 from __future__ import annotations
@@ -9,10 +10,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from torch_mlir import ir
+
+from pipeline_ir.halves import LARGEST_HALF
 from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
@@ -23,6 +28,7 @@ from pipeline_kernels._emit.matrices import Matrices, features_for
 from pipeline_kernels._emit.memory import VECTOR, join_words, word_of
 from pipeline_kernels._emit.packing import pack_halves
 from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._kernels.attention import AttentionConfig, attend_rows
 from pipeline_kernels._kernels.heads import Heads, HeadsConfig, State, empty_state, feature_run
 from pipeline_kernels._kernels.steps import add_each
 from pipeline_kernels._targets import Matrix, Target
@@ -67,7 +73,7 @@ class MatrixAttentionConfig(HeadsConfig):
         least = max(matrix.depth, matrix.columns * plan.across, _HALVES * plan.team)
         config = replace(config, keys=max(least, power_of_two(min(self.keys, _MAX_KEYS))))
         plan = replace(plan, config=config)
-        fits = plan.shared_bytes <= target.max_shared_memory and 2 * plan.blocks <= target.max_loop_steps
+        fits = plan.shared_bytes <= target.max_shared_memory and plan.loop_steps <= target.max_loop_steps
         return config if plan.team and fits else None
 
     def invocations(self, attention: Attention, target: Target) -> int:
@@ -76,8 +82,7 @@ class MatrixAttentionConfig(HeadsConfig):
     def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
         plan = self._plan(attention, kernel.target)
         with kernel.launch(math.prod(plan.counts), self.workgroup) as (number, local):
-            workgroup = _Workgroup(kernel, plan, number, local)
-            workgroup.finish(*workgroup.attend())
+            _Workgroup(kernel, plan, number, local).run()
 
     def _plan(self, attention: Attention, target: Target) -> _Plan:
         matrix = matrix_for(target)
@@ -137,6 +142,19 @@ class _Plan:
         return -(-self.attention.positions // self.config.keys)
 
     @property
+    def in_f32(self) -> AttentionConfig:
+        """For rows that are computed again. Large teams keep it within the registers of the rest."""
+        features = max(self.attention.depth, self.attention.width)
+        return AttentionConfig(team=power_of_two(min(self.subgroup, features // _HALVES)), run=_HALVES)
+
+    @property
+    def loop_steps(self) -> int:
+        passes = (
+            -(-self.height * self.in_f32.team // self.config.workgroup) if self.attention.unbounded else 0
+        )
+        return 2 * self.blocks + passes * (self.attention.positions // self.in_f32.keys + 2)
+
+    @property
     def queries(self) -> _Region:
         return _Region(0, self.height, round_up(self.attention.depth, self.matrix.depth) // _HALVES)
 
@@ -164,12 +182,18 @@ class _Plan:
 
     @property
     def shared_bytes(self) -> int:
-        """With each row's factor, and a word for each invocation to agree on the extent."""
-        return self.vectors * VECTOR_BYTES + 4 * (self.height + self.config.workgroup)
+        """With each row's factor, and words for the invocations to agree on the extent and on overflow."""
+        workgroup = self.config.workgroup
+        words = workgroup + (2 * workgroup // self.subgroup if self.attention.unbounded else 0)
+        return self.vectors * VECTOR_BYTES + 4 * (self.height + words)
 
 
-# A vector, where it goes, and whether to store it.
-_Piece = tuple[Reg, Index, Reg]
+class _Piece(NamedTuple):
+    vector: Reg
+    at: Index
+    wanted: Reg
+    # Whether an element that matters was past f16's range.
+    overflows: Reg
 
 
 class _Workgroup:
@@ -189,30 +213,55 @@ class _Workgroup:
         self.rows = [(subgroup // plan.across * rows + n) * plan.matrix.rows for n in range(rows)]
         self.side = subgroup % plan.across * plan.matrix.columns
 
-    def attend(self) -> tuple[State, list[Reg]]:
-        """The row's largest logit and this member's share of its total, and the subgroup's sums."""
+    def run(self) -> None:
+        """Queries are checked ahead of the loop. Keys and values are checked in it, if at all."""
+        b, plan = self.kernel.b, self.plan
+        scores, values = plan.attention.scores, plan.attention.values
+
+        def on_matrices() -> list[Reg]:
+            overflows, top, total, *sums = self._attend()
+            overflows = self._agree(overflows, scores.right, values)
+            with b.when(~overflows):
+                self._finish([top, total], sums)
+            return [overflows]
+
+        overflows = self._agree(self._store(self._fetch_queries()), scores.left)
+        (overflows,) = b.branch(overflows, ["i1"], lambda: [overflows], on_matrices)
+        if overflows.constant is None:
+            with b.when(overflows):
+                attend_rows(self.heads, plan.in_f32, self.top, plan.height, self.local)
+
+    def _agree(self, overflows: Reg, *operands: ir.Value) -> Reg:
+        """Whether any invocation met an overflow in these operands."""
+        if self.plan.attention.unbounded.isdisjoint(operands):
+            return self.kernel.b.constant(False, "i1")
+        return self.kernel.across_lanes(self.local, [overflows], lambda x, y: [x[0] | y[0]])[0]
+
+    def _attend(self) -> list[Reg]:
+        """Whether this invocation met an overflow, its `State` without sums, and the subgroup's sums."""
         kernel, plan, size = self.kernel, self.plan, self.plan.config.keys
-        queries = self._queries()
-        self._store(self._keys(ZERO))
+        queries = self._held_queries()
+        overflows = self._store(self._keys(ZERO))
         kernel.barrier()
 
         def take_block(block: Index, carried: list[Reg]) -> list[Reg]:
+            overflows, top, total, *sums = carried
             with kernel.b.loading_first():
                 self._score(queries)
                 kernel.barrier()
-                self._store(self._values(block * size))
+                overflows |= self._store(self._values(block * size))
             with kernel.b.loading_first():
-                state = self._weigh(block * size, carried[:2])
-                self._store(self._keys((block + 1).clamp(0, plan.blocks - 1) * size))
+                state = self._weigh(block * size, [top, total])
+                overflows |= self._store(self._keys((block + 1).clamp(0, plan.blocks - 1) * size))
             kernel.barrier()
-            return state + self._mix(carried[2:])
+            return [overflows, *state, *self._mix(sums)]
 
         sums = [self.matrices.zeros("f32")] * (len(self._columns(plan.values)) * len(self.rows))
         limit = self.extent and (self.extent + (size - 1)) / size
-        carried = kernel.b.loop(plan.blocks, empty_state(kernel.b, 0) + sums, take_block, limit=limit)
-        return carried[:2], carried[2:]
+        start = [overflows, *empty_state(kernel.b, 0), *sums]
+        return kernel.b.loop(plan.blocks, start, take_block, limit=limit)
 
-    def finish(self, state: State, sums: list[Reg]) -> None:
+    def _finish(self, state: State, sums: list[Reg]) -> None:
         """The sums reach their teams as the scores did, as many at a time."""
         kernel, plan, width = self.kernel, self.plan, self.plan.attention.width
         (total,) = kernel.across_lanes(self.member, state[1:], add_each)
@@ -237,10 +286,14 @@ class _Workgroup:
         own = self.heads.extent([self.top + self.row])
         return own and self._largest(self.local, own, "arith.maxsi")
 
-    def _queries(self) -> list[list[Reg]]:
+    def _fetch_queries(self) -> list[_Piece]:
+        attention = self.plan.attention
+        is_live = functools.partial(self.kernel.live.below, limit=attention.counts[1])
+        return self._fetch(self.plan.queries, self.top, attention.scores.left, self.heads.query, is_live)
+
+    def _held_queries(self) -> list[list[Reg]]:
         """Those that stay in registers, by step."""
-        region, depth = self.plan.queries, self.plan.attention.depth
-        self._store(self._fetch(region, self.top, self.heads.query, depth))
+        region = self.plan.queries
         if not self.plan.config.holds_queries:
             return []
         self.kernel.barrier()
@@ -249,16 +302,22 @@ class _Workgroup:
         return queries
 
     def _keys(self, first: Index) -> list[_Piece]:
-        return self._fetch(self.plan.keys, first, self.heads.key, self.plan.attention.depth)
+        return self._fetch(
+            self.plan.keys, first, self.plan.attention.scores.right, self.heads.key, self._is_seen
+        )
 
     def _values(self, first: Index) -> list[_Piece]:
         """A block may end in NaN, which no weight would hide."""
-        b, attention = self.kernel.b, self.plan.attention
+        values = self.plan.attention.values
+        return self._fetch(self.plan.values, first, values, self.heads.value, self._is_seen, zeroes_rest=True)
 
-        def is_live(position: Index) -> Reg:
-            return b.index(position) < self.extent if self.extent else b.below(position, attention.positions)
-
-        return self._fetch(self.plan.values, first, self.heads.value, attention.width, is_live)
+    def _is_seen(self, position: Index) -> Reg:
+        b = self.kernel.b
+        return (
+            b.index(position) < self.extent
+            if self.extent
+            else b.below(position, self.plan.attention.positions)
+        )
 
     def _score(self, queries: list[list[Reg]]) -> None:
         region, matrices = self.plan.keys, self.matrices
@@ -339,23 +398,35 @@ class _Workgroup:
         self,
         region: _Region,
         first: Index,
+        operand: ir.Value,
         element: Callable[[Index, Index], Reg],
-        features: int,
-        is_live: Callable[[Index], Reg] | None = None,
+        is_live: Callable[[Index], Reg],
+        *,
+        zeroes_rest: bool = False,
     ) -> list[_Piece]:
         """This invocation's share of a region, padded with zeros. With no loop, all loads start at once."""
-        b, count, pieces = self.kernel.b, region.lines * region.length, []
-        run = math.gcd(features, _HALVES)
+        b, attention, count, pieces = self.kernel.b, self.plan.attention, region.lines * region.length, []
+        features = attention.width if operand == attention.values else attention.depth
+        run, fits = math.gcd(features, _HALVES), operand not in attention.unbounded
         for item in (self.local + done for done in range(0, count, self.kernel.workgroup)):
             line, place = unflatten(item.clamp(0, count - 1), (region.lines, region.length))
             numbers = (place * (_HALVES // run) + n for n in range(_HALVES // run))
             pairs = (each for number in numbers for each in feature_run(b, number, run, features))
-            words = pack_halves([is_real.select(element(first + line, n), 0) for n, is_real in pairs])
-            words = [is_live(first + line).select(each, 0) for each in words] if is_live else words
-            pieces.append((join_words(words, VECTOR), region.at(line, place * _HALVES), b.below(item, count)))
+            elements = [is_real.select(element(first + line, n), 0) for n, is_real in pairs]
+            words = pack_halves(elements)
+            words = [is_live(first + line).select(word, 0) for word in words] if zeroes_rest else words
+            overflows = b.constant(False, "i1") if fits else is_live(first + line) & _any_overflow(elements)
+            at = region.at(line, place * _HALVES)
+            pieces.append(_Piece(join_words(words, VECTOR), at, b.below(item, count), overflows))
         return pieces
 
-    def _store(self, pieces: list[_Piece]) -> None:
-        for vector, at, wanted in pieces:
-            with self.kernel.b.when(wanted):
-                self.memory[at] = vector
+    def _store(self, pieces: list[_Piece]) -> Reg:
+        """Returns whether any overflows."""
+        for piece in pieces:
+            with self.kernel.b.when(piece.wanted):
+                self.memory[piece.at] = piece.vector
+        return functools.reduce(operator.or_, (piece.overflows for piece in pieces))
+
+
+def _any_overflow(elements: list[Reg]) -> Reg:
+    return functools.reduce(operator.or_, (abs(element) > LARGEST_HALF for element in elements))

@@ -72,11 +72,11 @@ def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: In
     tile = Tile.at(
         b, linear, batch, row, column, config, kernel.live.below(number, math.prod(counts)), b.below(lane, 1)
     )
-    sums = _accumulate(kernel, tile, config, lane)
+    sums = accumulate(kernel, tile, config, lane)
     tile.finish(kernel, kernel.across_lanes(lane, sums, add_each))
 
 
-def _accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index) -> list[Reg]:
+def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index = ZERO) -> list[Reg]:
     b, sizes, is_scaled = kernel.b, tile.linear.sizes, tile.linear.is_scaled
     turns, rest = divmod(sizes.depth, config.depth)
     # Lanes share out the groups where there are enough, and else the steps within each.

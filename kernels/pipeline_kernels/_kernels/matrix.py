@@ -12,16 +12,19 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pipeline_ir.halves import Halves
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.index import ZERO, Index
+from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
+from pipeline_kernels._emit.builder import Builder
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.matrices import Matrices, features_for
 from pipeline_kernels._emit.memory import VECTOR, word_of
 from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
+from pipeline_kernels._kernels.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
 from pipeline_kernels._kernels.slabs import Filler, Slab
 from pipeline_kernels._kernels.steps import write_run
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
@@ -60,9 +63,8 @@ def matrix_for(contraction: Contraction, target: Target) -> Matrix | None:
 
 
 def is_allowed(contraction: Contraction, options: Options) -> bool:
-    return matrix_for(contraction, options.target) is not None and (
-        contraction.is_int8 or options.precision == "f16"
-    )
+    may_round = options.precision == "f16" and contraction.halves != Halves.UNFIT
+    return matrix_for(contraction, options.target) is not None and (contraction.is_int8 or may_round)
 
 
 def is_preferred(contraction: Contraction, options: Options) -> bool:
@@ -99,7 +101,7 @@ class MatrixConfig(LinearConfig):
             for each in (fitted, replace(fitted, double_buffered=False)):
                 slab = each.slab(linears[0], target)
                 fits = each._memory_size(slab, target) * VECTOR_BYTES <= target.max_shared_memory
-                if fits and slab.count <= target.max_loop_steps:
+                if fits and each._loop_steps(slab, target) <= target.max_loop_steps:
                     return each
         return RegistersConfig.like(config.fields()).legal(linears, options)
 
@@ -114,12 +116,18 @@ class MatrixConfig(LinearConfig):
         return math.prod(_block_counts(self.slab(linear, target)))
 
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
-        block = _Block(kernel, self, self.slab(linear, kernel.target), workgroup, local)
+        slab = self.slab(replace(linear, reads_halves=True), kernel.target)
+        block = _Block(kernel, self, slab, workgroup, local)
         block.finish(block.accumulate())
 
     def _strip_stride(self, slab: Slab) -> int:
         """The vectors in a row of one subgroup's sums, with one to spare against bank conflicts."""
         return len(slab.linear.contractions) * self.columns * slab.matrix.columns // 4 + 1
+
+    def _loop_steps(self, slab: Slab, target: Target) -> int:
+        """At worst, when every sum overflows."""
+        runs = self.rows * -(-self.columns * slab.matrix.rows * slab.matrix.columns // 4 // target.subgroup)
+        return slab.count + (runs * loop_steps_in_f32(slab.linear.sizes) if _may_overflow(slab.linear) else 0)
 
     def _memory_size(self, slab: Slab, target: Target) -> int:
         strips = self.workgroup // target.subgroup * slab.matrix.rows * self._strip_stride(slab)
@@ -201,27 +209,67 @@ class _Block:
 
     def finish(self, sums: list[Reg]) -> None:
         """A row of matrices at a time. Each invocation takes four neighbouring columns."""
-        kernel, matrix, linear = self.kernel, self.slab.matrix, self.slab.linear
+        kernel, b, matrix, linear = self.kernel, self.kernel.b, self.slab.matrix, self.slab.linear
         stride, quads = self.config._strip_stride(self.slab), self.config.columns * matrix.columns // 4
-        strip, side = self.subgroup * (matrix.rows * stride), self.filler.side + self.columns[0][1]
+        strip = self.subgroup * (matrix.rows * stride)
 
-        def write(top: Index, item: Index, _: object) -> list[Reg]:
-            row, quad = item // quads, item % quads
-            twins = [
-                self.memory[strip + row * stride + quad + n * quads] for n in range(len(linear.contractions))
-            ]
+        def write(number: Index, item: Index, overflowed: list[Reg]) -> list[Reg]:
+            at = strip + item // quads * stride + item % quads
+            twins = [self.memory[at + n * quads] for n in range(len(linear.contractions))]
             values = [
                 word_of(x, n).bitcast(linear.accumulator) for n, x in itertools.product(range(4), twins)
             ]
-            write_run(kernel, linear, self.filler.batch, self.filler.top + top + row, side + quad * 4, values)
-            return []
+            row, column = self._place(number, item)
+            has_failed = has_overflowed(kernel, linear, row, values) if overflowed else b.constant(0, "i1")
+            with b.when(~has_failed):
+                write_run(kernel, linear, self.filler.batch, row, column, values)
+            return [rows | has_failed.select(_bit(b, row), 0) for rows in overflowed]
 
-        for n, top in enumerate(self.rows):
+        # Rows that overflowed are only noted here, a bit for each, while the sums fill the registers.
+        overflowed = [b.constant(0)] if _may_overflow(linear) else []
+        for n in range(len(self.rows)):
             kernel.barrier()
             for place, total in enumerate(sums[n :: len(self.rows)]):
                 self.matrices.store(total, self.memory, strip + place * matrix.columns // 4, stride)
             kernel.barrier()
-            kernel.b.loop(matrix.rows * quads, [], partial(write, top), self.lane)
+            overflowed = b.loop(matrix.rows * quads, overflowed, partial(write, Index(n)), self.lane)
+        if overflowed:
+            self._finish_in_f32(overflowed[0], matrix.rows * quads)
+
+    def _finish_in_f32(self, overflowed: Reg, items: int) -> None:
+        """Each invocation takes the same items as it did there."""
+        kernel, b, linear, batch = self.kernel, self.kernel.b, self.slab.linear, self.filler.batch
+
+        def write(number: Index, item: Index, _: object) -> list[Reg]:
+            row, first = self._place(number, item)
+            with b.when(~(overflowed & _bit(b, row)).equals(0)):
+                write_run(
+                    kernel, linear, batch, row, first, sums_in_f32(kernel, linear, batch, row, first, 4)
+                )
+            return []
+
+        # With a limit the items stay a loop. Inlined, they would get the elements that `finish` computed.
+        def write_row(number: Index, _: object) -> list[Reg]:
+            return b.loop(items, [], partial(write, number), self.lane, limit=b.constant(items))
+
+        with b.when(~overflowed.equals(0)):
+            b.loop(len(self.rows), [], write_row)
+
+    def _place(self, number: Index, item: Index) -> tuple[Index, Index]:
+        """The row and the first column of four results, in one of this subgroup's rows of matrices."""
+        matrix = self.slab.matrix
+        row, quad = unflatten(item, (matrix.rows, self.config.columns * matrix.columns // 4))
+        top, side = self.filler.top + self.rows[0], self.filler.side + self.columns[0][1]
+        return top + number * matrix.rows + row, side + quad * 4
+
+
+def _bit(b: Builder, row: Index) -> Reg:
+    """Rows that share one are computed again together."""
+    return b.constant(1) << b.index(row % 32)
+
+
+def _may_overflow(linear: Linear) -> bool:
+    return not all(x.is_int8 or x.halves == Halves.FIT for x in linear.contractions)
 
 
 def _block_counts(slab: Slab) -> tuple[Dim, Dim, Dim]:

@@ -51,6 +51,8 @@ class Linear:
     row_limit: int = 0
     # The sizes of the call that a configuration is being chosen for.
     sample: tuple[int, ...] = ()
+    # Whether an operand that is kept as f16 reads as infinite where it overflows, which is quicker.
+    reads_halves: bool = False
 
     @staticmethod
     def all_in(function: ir.Operation, contractions: Sequence[Contraction] = ()) -> list[Linear]:
@@ -91,7 +93,8 @@ class Linear:
         """An element of an input, of weights or of scales. A line past the last gives another."""
         axis = 1 if operand == self.contractions[0].left else 2
         line = kernel.live.place(self.live[axis], line)
-        return kernel.elements.register(operand, kernel.live.place(self.live[0], batch), line, *steps)
+        elements = kernel.rounded_elements if self.reads_halves else kernel.elements
+        return elements.register(operand, kernel.live.place(self.live[0], batch), line, *steps)
 
     @property
     def accumulator(self) -> Kind:

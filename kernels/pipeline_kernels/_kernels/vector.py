@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._emit.kernel import Kernel
 from pipeline_kernels._emit.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
+from pipeline_kernels._kernels.overflow import has_overflowed, sums_in_f32
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales, write_run
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
 from pipeline_kernels._options import Options
@@ -66,7 +67,7 @@ class VectorConfig(TileConfig):
         batch, down, along = kernel.live.unflatten(workgroup, self._block_counts(linear))
         first_row, first_column = down * self.rows, along * (self.across * self.columns)
         tile = Tile(
-            linear,
+            replace(linear, reads_halves=kernel.rounded_elements is not kernel.elements),
             batch,
             first_row,
             first_column + local % self.across,
@@ -125,7 +126,12 @@ class VectorConfig(TileConfig):
                 for n in range(count)
                 for twin in range(twins)
             ]
-            write_run(kernel, linear, block.batch, block.first_row + row, block.first_column + first, totals)
+            row, first, sums = block.first_row + row, block.first_column + first, totals
+            if linear.reads_halves:
+                again = functools.partial(sums_in_f32, kernel, linear, block.batch, row, first, count)
+                has_failed = has_overflowed(kernel, linear, row, totals)
+                sums = b.branch(has_failed, ["f32"] * len(totals), again, lambda: totals)
+            write_run(kernel, linear, block.batch, row, first, sums)
             return []
 
         b.loop(self.rows * width // count, [], write, local)

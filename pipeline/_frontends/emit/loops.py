@@ -13,6 +13,7 @@ from pipeline._frontends.emit.padding import laid_out
 from pipeline._frontends.emit.scalar import Scalar, is_unsigned
 from pipeline._frontends.emit.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
+from pipeline_ir.halves import Halves
 
 Body = Callable[..., Scalar]
 # A tensor and, for each of its axes, the loop that indexes it or an expression of the loops.
@@ -84,14 +85,19 @@ def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Ten
     )
 
 
-def contract(factors: Sequence[Access], shape: Sequence[int], kept: int) -> Tensor:
+def contract(
+    factors: Sequence[Access], shape: Sequence[int], kept: int, halves: Halves = Halves.MAY_OVERFLOW
+) -> Tensor:
     """The sum of products over all the loops but the first `kept`, in the factors' own type."""
 
     def body(*scalars: Scalar) -> Scalar:
         return scalars[-1] + functools.reduce(Scalar.__mul__, scalars[:-1])
 
     zeros = full(shape[:kept], 0, factors[0][0].dtype)
-    return generic(body, factors, shape, zeros.dtype, range(kept, len(shape)), zeros)
+    sums = generic(body, factors, shape, zeros.dtype, range(kept, len(shape)), zeros)
+    if halves != Halves.MAY_OVERFLOW:
+        halves.mark(sums.padded.owner.operation)
+    return sums
 
 
 def _starting_value(initial: Tensor, digits: Sequence[Digits]) -> ir.Value:

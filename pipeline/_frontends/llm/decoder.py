@@ -11,9 +11,12 @@ from pipeline._frontends.emit.arithmetic import add, scaled
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import reshape, selected, split
 from pipeline._frontends.emit.tensor import Tensor, constant
-from pipeline._frontends.llm import layers, weights
+from pipeline._frontends.llm import bounds, layers, weights
+from pipeline._frontends.llm.bounds import CacheFormat
 from pipeline._frontends.llm.checkpoint import Checkpoint, Design
 from pipeline_errors import ModelError
+from pipeline_ir.dtypes import Array
+from pipeline_ir.halves import Halves
 
 EMBEDDING = "token_embd"
 # The next values of the state replace the old ones in it.
@@ -25,8 +28,11 @@ def cache_names(layer: int) -> tuple[str, str]:
 
 
 class Decoder:
-    def __init__(self, checkpoint: Checkpoint, design: Design, progress: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, design: Design, precision: str, progress: Callable[[int, int], None]
+    ) -> None:
         self._checkpoint, self._design, self._progress = checkpoint, design, progress
+        self._in_halves = precision == "f16"
         # Each is packed once, however many layers and entry points read it.
         self._matrices, self._experts_of = cache(checkpoint.matrix), cache(checkpoint.experts)
         self.vocabulary = self._matrix(EMBEDDING, None, design.width).shape[0]
@@ -39,6 +45,11 @@ class Decoder:
             math.prod(self._experts_of(f"{name}.weight")[0].shape) for name in names if self._has(name)
         ]
         return max(design.heads * context, design.chosen_experts * max(experts, default=0))
+
+    def cache_formats(self, number: int) -> tuple[CacheFormat, CacheFormat]:
+        """Of a layer's keys and values. They are f16 only where no text can overflow that."""
+        keys, values = (CacheFormat.holding(self._head_bound(number, part)) for part in "kv")
+        return keys, values
 
     def logits(self, tokens: Tensor, places: Tensor, length: Tensor | None, state: State) -> Tensor:
         """[1, vocabulary], after the last token. Each token sees the cache up to its own place."""
@@ -74,7 +85,9 @@ class Decoder:
         design, block, count = self._design, f"blk.{number}", x.shape[0]
         heads = {"q": design.heads, "k": design.key_heads, "v": design.key_heads}
         sizes = {f"{block}.attn_{part}": each * design.head_width for part, each in heads.items()}
-        projected = self._linears(sizes, f"{block}.attn_qkv", self._norm(f"{block}.attn_norm", x))
+        of_keys, of_values = formats = self.cache_formats(number)
+        normed, bound = self._norm(f"{block}.attn_norm", x), self._norm_bound(f"{block}.attn_norm")
+        projected = self._linears(sizes, f"{block}.attn_qkv", normed, bound, not of_keys.is_plain_half)
         queries, keys, values = (
             reshape(each, (count, size, design.head_width))
             for each, size in zip(projected, heads.values(), strict=True)
@@ -85,12 +98,16 @@ class Decoder:
                 self._norm(f"{block}.attn_k_norm", keys),
             )
         queries, keys = (layers.rotated(each, angles, design.turns_neighbours) for each in (queries, keys))
-        for name, new in zip(cache_names(number), (keys, values), strict=True):
-            state[name] = layers.stored(state[name], places, new)
+        for name, new, form in zip(cache_names(number), (keys, values), formats, strict=True):
+            state[name] = layers.stored(state[name], places, scaled(new, form.scale))
+        queries = scaled(queries, 1 / of_keys.scale)
         keys, values = (state[name] for name in cache_names(number))
-        mixed = layers.attend(queries, keys, values, visible, design.score_scale, design.score_cap)
-        joined = reshape(mixed, (count, design.heads * design.head_width))
-        result = self._linear(f"{block}.attn_output", joined, design.width)
+        fit = of_keys.is_plain_half and bounds.fits_half(self._head_bound(number, "q"))
+        halves = Halves.FIT if fit else Halves.MAY_OVERFLOW
+        mixed = layers.attend(queries, keys, values, visible, design.score_scale, design.score_cap, halves)
+        joined = reshape(scaled(mixed, 1 / of_values.scale), (count, design.heads * design.head_width))
+        # A mean of values is no larger than they are.
+        result = self._linear(f"{block}.attn_output", joined, design.width, self._head_bound(number, "v"))
         return self._norm(f"{block}.post_attention_norm", result) if design.family.post_norms else result
 
     def _feed_forward(self, block: str, x: Tensor) -> Tensor:
@@ -101,12 +118,14 @@ class Decoder:
             inner = self._matrix(f"{block}.ffn_down", design.width, None).shape[1]
             # Where the gate has no tensor, `ffn_up` holds them both.
             sizes = {f"{block}.ffn_gate": inner, f"{block}.ffn_up": inner}
-            hidden = layers.gated(design.family.activation, *self._linears(sizes, f"{block}.ffn_up", normed))
-            result = self._linear(f"{block}.ffn_down", hidden, design.width)
+            gate, up = self._linears(sizes, f"{block}.ffn_up", normed, self._norm_bound(f"{block}.ffn_norm"))
+            hidden = layers.gated(design.family.activation, gate, up)
+            result = self._linear(f"{block}.ffn_down", hidden, design.width, math.inf)
         return self._norm(f"{block}.post_ffw_norm", result) if design.family.post_norms else result
 
     def _mixture(self, block: str, x: Tensor) -> Tensor:
-        design, scores = self._design, self._linear(f"{block}.ffn_gate_inp", x, None)
+        design, bound = self._design, self._norm_bound(f"{block}.ffn_norm")
+        scores = self._linear(f"{block}.ffn_gate_inp", x, None, bound)
         experts = scores.shape[1]
         if not 0 < design.chosen_experts <= experts:
             raise ModelError(f"a token cannot go through {design.chosen_experts} of {experts} experts")
@@ -122,19 +141,58 @@ class Decoder:
             weights.experts(layers.gated(design.family.activation, gate, up), down, chosen), shares
         )
 
-    def _linears(self, sizes: dict[str, int], joined: str, x: Tensor) -> list[Tensor]:
+    def _linears(
+        self, sizes: dict[str, int], joined: str, x: Tensor, bound: float, is_amplified: bool = False
+    ) -> list[Tensor]:
         """Those of `sizes`, or else the one that does the work of them all."""
         if self._has(next(iter(sizes))) or not self._has(joined):
-            return [self._linear(name, x, size) for name, size in sizes.items()]
-        return split(self._linear(joined, x, sum(sizes.values())), list(sizes.values()), 1)
+            return [self._linear(name, x, size, bound, is_amplified) for name, size in sizes.items()]
+        whole = self._linear(joined, x, sum(sizes.values()), bound, is_amplified)
+        return split(whole, list(sizes.values()), 1)
 
-    def _linear(self, name: str, x: Tensor, outputs: int | None) -> Tensor:
-        product = weights.linear(x, self._matrix(name, outputs, x.shape[1]))
+    def _linear(
+        self,
+        name: str,
+        x: Tensor,
+        outputs: int | None,
+        bound: float | None = None,
+        is_amplified: bool = False,
+    ) -> Tensor:
+        """`bound` is on the elements of `x`. One row is never rounded to f16, and needs none."""
+        matrix, halves = self._matrix(name, outputs, x.shape[1]), Halves.MAY_OVERFLOW
+        if self._in_halves and bound is not None:
+            halves = bounds.for_linear(bound, weights.row_bounds(matrix), is_amplified=is_amplified)
+        product = weights.linear(x, matrix, halves)
         has_bias = self._checkpoint.has(f"{name}.bias")
         return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
         return layers.rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), self._design.epsilon)
+
+    def _norm_bound(self, name: str) -> float:
+        return bounds.after_norm(self._array(f"{name}.weight", self._design.width))
+
+    def _head_bound(self, number: int, part: str) -> float:
+        """Of a layer's queries, keys or values, as attention reads them. Only f16 needs a finite one."""
+        design, block = self._design, f"blk.{number}"
+        if not self._in_halves:
+            return math.inf
+        if part == "v":
+            return self._projection_bound(block, part)
+        if design.family.head_norms:
+            pair = bounds.after_norm(self._array(f"{block}.attn_{part}_norm.weight", design.head_width))
+        else:
+            pair = math.sqrt(2) * self._projection_bound(block, part)
+        # The rotation may turn the whole length of a pair of features into one.
+        return pair * max(1, design.layers[number].rotary.magnitude)
+
+    def _projection_bound(self, block: str, part: str) -> float:
+        is_joined = self._has(f"{block}.attn_qkv") and not self._has(f"{block}.attn_q")
+        name, width = f"{block}.attn_{'qkv' if is_joined else part}", self._design.width
+        matrix, has_bias = self._matrix(name, None, width), self._checkpoint.has(f"{name}.bias")
+        bias = self._array(f"{name}.bias", matrix.shape[0]) if has_bias else np.zeros(1)
+        gain = self._array(f"{block}.attn_norm.weight", width)
+        return bounds.after_linear(gain, weights.row_bounds(matrix).max(), bias)
 
     def _has(self, name: str) -> bool:
         return self._checkpoint.has(f"{name}.weight")
@@ -150,9 +208,12 @@ class Decoder:
         return matrices
 
     def _vector(self, name: str, size: int) -> Tensor:
+        return constant(self._array(name, size), np.float32)
+
+    def _array(self, name: str, size: int) -> Array:
         vector = self._checkpoint.vector(name)
         self._check_shape(name, vector.shape, (size,))
-        return constant(vector, np.float32)
+        return vector
 
     def _check_shape(self, name: str, shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> None:
         if len(shape) != len(wanted) or any(y not in (x, None) for x, y in zip(shape, wanted, strict=True)):

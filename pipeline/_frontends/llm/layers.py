@@ -16,6 +16,7 @@ from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.llm.rotary import Rotary
+from pipeline_ir.halves import Halves
 
 
 class Angles(NamedTuple):
@@ -99,9 +100,18 @@ def visible_keys(places: Tensor, context: int, window: int) -> Tensor:
 
 
 def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor, scale: float, cap: float
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    visible: Tensor,
+    scale: float,
+    cap: float,
+    halves: Halves,
 ) -> Tensor:
-    """The queries and the result are [tokens, heads, features]. The keys and values are caches."""
+    """The queries and the result are [tokens, heads, features]. The keys and values are caches.
+
+    `halves` is for the queries and the keys.
+    """
     (count, heads, features), context = queries.shape, keys.shape[1]
     group = ir.AffineFloorDivExpr.get(
         ir.AffineDimExpr.get(0), ir.AffineConstantExpr.get(heads // keys.shape[0])
@@ -110,7 +120,8 @@ def attend(
         generic(lambda x: x.to(np.float32), [(each, [group, 1, 2])], (heads, context, features), np.float32)
         for each in (keys, values)
     )
-    scores = contract([(queries, [1, 0, 3]), (keys, [0, 2, 3])], (heads, count, context, features), kept=3)
+    factors: list[Access] = [(queries, [1, 0, 3]), (keys, [0, 2, 3])]
+    scores = contract(factors, (heads, count, context, features), kept=3, halves=halves)
     logits = elementwise(
         lambda score, seen: capped(score * scale, cap).where(seen, -math.inf), scores, visible
     )

@@ -58,14 +58,8 @@ def import_language_model(
     checkpoint = _open(source, quantize)
     context = _context(checkpoint, context)
     design, text = checkpoint.design(context), checkpoint.text()
-    decoder = Decoder(checkpoint, design, progress)
+    decoder = Decoder(checkpoint, design, precision, progress)
     language = _language(checkpoint, design, text, context, decoder)
-    cache = _Port(
-        (design.key_heads, context, design.head_width), np.float16 if precision == "f16" else np.float32
-    )
-    if target:
-        _check_context(cache, target)
-    caches = {name: cache for number in range(len(design.layers)) for name in cache_names(number)}
     kept = {LOGITS: _Port((1, decoder.vocabulary), np.float32)}
 
     def rows(count: int) -> dict[str, _Port]:
@@ -79,6 +73,13 @@ def import_language_model(
         return {"likeliest": likeliest(reshape(state[LOGITS], [-1]))}
 
     with create_context(), ir.Location.unknown():
+        caches = {
+            name: _Port((design.key_heads, context, design.head_width), form.dtype)
+            for number in range(len(design.layers))
+            for name, form in zip(cache_names(number), decoder.cache_formats(number), strict=True)
+        }
+        for cache in caches.values() if target else ():
+            _check_context(cache, target)
         module = ir.Module.create()
         count = Symbol(0, "tokens", 1, language.batch).size if language.batch > 1 else 1
         _add_entry_point(module, ADVANCE, rows(count), caches | kept, advance)

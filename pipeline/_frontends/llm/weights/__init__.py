@@ -1,6 +1,6 @@
 """Weights as their files store them, and the layers that read them so."""
 
-from pipeline._frontends.llm.weights.layers import experts, linear, lookup
+from pipeline._frontends.llm.weights.layers import experts, linear, lookup, row_bounds
 from pipeline._frontends.llm.weights.matrix import Matrix, stack
 from pipeline._frontends.llm.weights.sources import (
     check_gguf_type,
@@ -22,5 +22,6 @@ __all__ = [
     "linear",
     "lookup",
     "quantized",
+    "row_bounds",
     "stack",
 ]

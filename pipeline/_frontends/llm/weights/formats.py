@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline_ir import build
-from pipeline_ir.dtypes import bit_width
+from pipeline_ir.dtypes import Array, bit_width
 from pipeline_ir.weight_format import Field, WeightFormat, planes_for
 
 _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -16,12 +17,42 @@ _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 
 _FP4_SIZES = 0xC8643210
 
 
-def _format(code: str, formula: Callable[..., Scalar], *tables: Field, signed: bool = True) -> WeightFormat:
+# From the array of a format's last field, a size for each row that none of its weights can exceed.
+Bound = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format(WeightFormat):
+    bound: Bound
+
+
+def _format(
+    code: str, formula: Callable[..., Scalar], bound: Bound, *tables: Field, signed: bool = True
+) -> Format:
     def decode(*elements: ir.Value) -> ir.Value:
         return formula(*map(Scalar, elements)).value
 
     planes = planes_for(bit_width(code)) if bit_width(code) < 8 else ()
-    return WeightFormat(code, tables, decode, planes, signed)
+    return Format(code, tables, decode, planes, signed, bound=bound)
+
+
+def _largest(numbers: Array) -> Array:
+    """Floats order as their bits do, but for the sign, and numpy is many times quicker on those."""
+    signed, unsigned = (numbers.view(f"{kind}{numbers.itemsize}") for kind in "iu")
+    extremes = np.stack([signed.max(-1).view(unsigned.dtype), unsigned.max(-1)])
+    return np.asarray(np.abs(extremes.view(numbers.dtype).astype(np.float32)).max(0), np.float64)
+
+
+def _scale_times(most: int) -> Bound:
+    return lambda scales: most * _largest(scales)
+
+
+def _pair_times(first: int, second: int) -> Bound:
+    def bound(pairs: Array) -> Array:
+        halves = pairs.view(np.float16)
+        return first * _largest(halves[..., ::2]) + second * _largest(halves[..., 1::2])
+
+    return bound
 
 
 def _float(x: Scalar) -> Scalar:
@@ -78,24 +109,28 @@ def _mxfp4(code: Scalar, exponent: Scalar) -> Scalar:
     return _float((-size).where(code.compare("lt", 0), size)) * _as_float(bits, "f32")
 
 
-@functools.cache
-def floats(element: str) -> WeightFormat:
-    return _format(element, _float)
+def _mxfp4_bound(exponents: Array) -> Array:
+    return np.asarray(6 * 2.0 ** (exponents.view(np.uint8).max(-1) - 127.0))
 
 
 @functools.cache
-def with_zero_points(bits: int, run: int, scale: str) -> WeightFormat:
+def floats(element: str) -> Format:
+    return _format(element, _float, _largest)
+
+
+@functools.cache
+def with_zero_points(bits: int, run: int, scale: str) -> Format:
     """GPTQ's and AWQ's `(code - zero) * scale`. Codes and zero points are held less half their range."""
 
     def formula(code: Scalar, zero: Scalar, factor: Scalar) -> Scalar:
         return (_float(code) - _float(zero)) * _float(factor)
 
-    return _format(f"i{bits}", formula, Field("i8", run), Field(scale, run))
+    return _format(f"i{bits}", formula, _scale_times(1 << bits), Field("i8", run), Field(scale, run))
 
 
 @functools.cache
-def symmetric(bits: int, run: int, scale: str = "f16") -> WeightFormat:
-    return _format(f"i{bits}", _scaled, Field(scale, run))
+def symmetric(bits: int, run: int, scale: str = "f16") -> Format:
+    return _format(f"i{bits}", _scaled, _scale_times(1 << bits - 1), Field(scale, run))
 
 
 _SCALE, _PAIR = Field("f16", 32), Field("i32", 32)
@@ -106,18 +141,26 @@ GGML = {
     "F16": floats("f16"),
     "BF16": floats("bf16"),
     "Q4_0": symmetric(4, 32),
-    "Q4_1": _format("i4", _with_offset, _PAIR, signed=False),
+    "Q4_1": _format("i4", _with_offset, _pair_times(15, 1), _PAIR, signed=False),
     "Q5_0": symmetric(5, 32),
-    "Q5_1": _format("i5", _with_offset, _PAIR, signed=False),
+    "Q5_1": _format("i5", _with_offset, _pair_times(31, 1), _PAIR, signed=False),
     "Q8_0": symmetric(8, 32),
-    "Q2_K": _format("i2", _with_minimum, Field("i8", 16), _BLOCK_PAIR, signed=False),
-    "Q3_K": _format("i3", _scaled_twice, Field("i8", 16), _BLOCK_SCALE),
-    "Q4_K": _format("i4", _with_minimum, Field("i16", 32), _BLOCK_PAIR, signed=False),
-    "Q5_K": _format("i5", _with_minimum, Field("i16", 32), _BLOCK_PAIR, signed=False),
-    "Q6_K": _format("i6", _scaled_twice, Field("i8", 16), _BLOCK_SCALE),
-    "IQ4_NL": _format("i4", lambda code, scale: _scaled(_iq4_level(code), scale), _SCALE),
-    "IQ4_XS": _format(
-        "i4", lambda code, *scales: _scaled_twice(_iq4_level(code), *scales), Field("i8", 32), _BLOCK_SCALE
+    "Q2_K": _format("i2", _with_minimum, _pair_times(3 * 15, 15), Field("i8", 16), _BLOCK_PAIR, signed=False),
+    "Q3_K": _format("i3", _scaled_twice, _scale_times(4 * 32), Field("i8", 16), _BLOCK_SCALE),
+    "Q4_K": _format(
+        "i4", _with_minimum, _pair_times(15 * 63, 63), Field("i16", 32), _BLOCK_PAIR, signed=False
     ),
-    "MXFP4": _format("i4", _mxfp4, Field("i8", 32)),
+    "Q5_K": _format(
+        "i5", _with_minimum, _pair_times(31 * 63, 63), Field("i16", 32), _BLOCK_PAIR, signed=False
+    ),
+    "Q6_K": _format("i6", _scaled_twice, _scale_times(32 * 128), Field("i8", 16), _BLOCK_SCALE),
+    "IQ4_NL": _format("i4", lambda code, scale: _scaled(_iq4_level(code), scale), _scale_times(127), _SCALE),
+    "IQ4_XS": _format(
+        "i4",
+        lambda code, *scales: _scaled_twice(_iq4_level(code), *scales),
+        _scale_times(127 * 32),
+        Field("i8", 32),
+        _BLOCK_SCALE,
+    ),
+    "MXFP4": _format("i4", _mxfp4, _mxfp4_bound, Field("i8", 32)),
 }

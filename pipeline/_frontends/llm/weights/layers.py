@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from torch_mlir import ir
@@ -14,26 +14,32 @@ from pipeline._frontends.emit.loops import Access, contract, generic
 from pipeline._frontends.emit.movement import concat, reshape, take
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline._frontends.emit.tensor import Tensor, constant
-from pipeline._frontends.llm.weights.matrix import Matrix, pack, stack
+from pipeline._frontends.llm.weights.formats import Format
+from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack, stack
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
-from pipeline_ir.constants import borrow_array
 from pipeline_ir.dtypes import Array, dtype_of
-from pipeline_ir.weight_format import STORED, WeightFormat
+from pipeline_ir.halves import Halves
+from pipeline_ir.weight_format import STORED
 
 # Every device can bind a piece of this size, with its padding. A linear and a lookup share the same pieces.
 _PIECE_BYTES = 7 << 24
 
 
-def linear(x: Tensor, matrix: Matrix) -> Tensor:
+def linear(x: Tensor, matrix: Matrix, halves: Halves = Halves.MAY_OVERFLOW) -> Tensor:
     """`x @ matrix.T` in f32, over the last axis."""
     _check_input(x, matrix)
     x, last, results = cast(x, np.float32), x.rank - 1, []
     for piece in _pieces([matrix]):
         ordered = x if piece.orders is None else take(x, constant(piece.orders[0]), last)
         factors = [(ordered, [*range(last), last + 1]), (piece.decode(), [last, last + 1])]
-        results.append(contract(factors, (*x.shape[:-1], piece.rows, piece.columns), x.rank))
+        results.append(contract(factors, (*x.shape[:-1], piece.rows, piece.columns), x.rank, halves))
     return concat(results, last)
+
+
+def row_bounds(matrix: Matrix) -> Array:
+    """For each row, a size that no weight exceeds, or NaN. It reads only the scales, where there are any."""
+    return np.concatenate([piece.packed.bounds[0] for piece in _pieces([matrix])])
 
 
 def experts(x: Tensor, matrices: Sequence[Matrix], chosen: Tensor) -> Tensor:
@@ -79,10 +85,24 @@ class _Piece:
     start: int
     rows: int
     columns: int
-    format: WeightFormat
-    fields: list[Tensor]
+    packed: Packed
     # `[matrix, column]`, where any matrix has its columns out of order.
     orders: Array | None
+
+    @property
+    def format(self) -> Format:
+        return self.packed.format
+
+    @cached_property
+    def fields(self) -> list[Tensor]:
+        mark = {STORED: ir.StringAttr.get(self.format.code)}
+        return [
+            Tensor(
+                build.create("arith.constant", x.type, [], {"value": x, **mark}),
+                dtype_of(x.type.element_type),
+            )
+            for x in self.packed.attributes
+        ]
 
     def decode(self) -> Tensor:
         """The weights of the only matrix."""
@@ -94,7 +114,7 @@ class _Piece:
     def take(self, indices: Tensor, *, matrices: bool) -> Tensor:
         """The weights of the matrices with these numbers, or else of such rows of the only one."""
         shape = (*indices.shape, *[self.rows] * matrices, self.columns)
-        last = len(shape) - 1
+        last, fields = len(shape) - 1, self.fields
 
         def body(index: Scalar) -> Scalar:
             line = (
@@ -104,7 +124,7 @@ class _Piece:
             )
             places = (field.place(ir.AffineDimExpr.get(0)) for field in self.format.fields)
             within = (Scalar(build.apply_affine(each, build.loop_index(last))) for each in places)
-            return self._weight(last, *(x.at(*line, at) for x, at in zip(self.fields, within, strict=True)))
+            return self._weight(last, *(x.at(*line, at) for x, at in zip(fields, within, strict=True)))
 
         return generic(body, [(indices, range(indices.rank))], shape, np.float32)
 
@@ -128,21 +148,15 @@ def _pieces(matrices: Sequence[Matrix]) -> Iterator[_Piece]:
         most = max(1, _PIECE_BYTES // (len(matrices) * form.column_bytes(columns)) // 64) * 64
         for first in range(start, stop, most):
             last = min(first + most, stop)
-            yield _Piece(first, last - first, columns, form, _fields(matrices, first, last, form), orders)
+            yield _Piece(first, last - first, columns, _packed(matrices, first, last, form), orders)
 
 
-def _fields(matrices: Sequence[Matrix], start: int, stop: int, form: WeightFormat) -> list[Tensor]:
+def _packed(matrices: Sequence[Matrix], start: int, stop: int, form: Format) -> Packed:
     packed, key = matrices[0].packed, (ir.Context.current, start, stop, *matrices[1:])
     if key not in packed:
         arrays = pack(stack([each[start:stop] for each in matrices]))
-        packed[key] = [borrow_array(each.reshape(len(matrices), stop - start, -1)) for each in arrays]
-    mark = {STORED: ir.StringAttr.get(form.code)}
-    return [
-        Tensor(
-            build.create("arith.constant", x.type, [], {"value": x, **mark}), dtype_of(x.type.element_type)
-        )
-        for x in packed[key]
-    ]
+        packed[key] = Packed(form, [each.reshape(len(matrices), stop - start, -1) for each in arrays])
+    return packed[key]
 
 
 def _check_input(x: Tensor, matrix: Matrix) -> None:

@@ -6,14 +6,16 @@ import itertools
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._frontends.llm.weights.formats import Format
 from pipeline_errors import ModelError
+from pipeline_ir.constants import borrow_array
 from pipeline_ir.dtypes import Array, dtype_of
-from pipeline_ir.weight_format import WeightFormat
 
 # So many weights are unpacked at a time, which keeps the work in a core's cache.
 _CHUNK = 1 << 18
@@ -23,7 +25,7 @@ _CHUNK = 1 << 18
 class Source:
     """One stored tensor. `read` gives the codes and the tables of some rows, for `WeightFormat.pack`."""
 
-    format: WeightFormat
+    format: Format
     columns: int
     read: Callable[[Array], Sequence[Array]]
     # What `read` reads.
@@ -40,13 +42,29 @@ class Rows(NamedTuple):
     numbers: Array
 
 
+@dataclass(frozen=True)
+class Packed:
+    """An array for each field of a format."""
+
+    format: Format
+    arrays: list[Array]
+
+    @cached_property
+    def attributes(self) -> list[ir.Attribute]:
+        return [borrow_array(array) for array in self.arrays]
+
+    @cached_property
+    def bounds(self) -> Array:
+        return self.format.bound(self.arrays[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Matrix:
     """`[rows, columns]`, where a row holds the weights of one output. Its parts may differ in format."""
 
     parts: tuple[Rows, ...]
     # What layers have packed. Those that are given the same matrix share it.
-    packed: dict[object, list[ir.Attribute]] = field(default_factory=dict)
+    packed: dict[object, Packed] = field(default_factory=dict)
 
     @staticmethod
     def of(source: Source, rows: int) -> Matrix:
