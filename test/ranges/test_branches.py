@@ -78,8 +78,22 @@ def check(function, shapes, bodies, on_device=False):
         (lambda x: x * x[:2].shape[0] + max(x.shape[0], 2), ROWS, 1),
         (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
         (lambda x: x.chunk(2)[-1] * 2, {"arr_0": [(1, 5), 4]}, 2),
+        (lambda x: functional.layer_norm(x @ x.T, [8]) if x.shape[0] == 8 else x, ROWS, 2),
+        (lambda x: (x[::4] @ TABLE[0, 0, :4]).softmax(1) if x.shape[0] < 5 else x, ROWS, 2),
     ],
-    ids=["causal", "strided", "empty", "three ways", "equal", "squeeze", "clamped", "native size", "chunks"],
+    ids=[
+        "causal",
+        "strided",
+        "empty",
+        "three ways",
+        "equal",
+        "squeeze",
+        "clamped",
+        "native size",
+        "chunks",
+        "one size",
+        "one row",
+    ],
 )
 def test_each_size_takes_its_own_branch(function, shapes, bodies):
     check(function, shapes, bodies)

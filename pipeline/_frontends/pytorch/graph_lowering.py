@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import Graph, Node, map_arg
+from torch.utils._pytree import tree_leaves
 from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
@@ -103,7 +104,10 @@ class GraphLowering:
     def lower(self, node: Node) -> None:
         with ir.InsertionPoint(self._body), node_location(node):
             result = self._size(node) if is_size(node) else self._result(node)
-            if result is None and any(map(self._has_ranges, node.all_input_nodes)):
+            # A symbolic size may have only one value in these ranges, which torch-mlir must be told.
+            if result is None and (
+                any(map(self._has_ranges, node.all_input_nodes)) or _has_symbolic_shape(node)
+            ):
                 result = self._import_padded(node)
                 if result is None:
                     return
@@ -225,6 +229,14 @@ class GraphLowering:
         if result.dtype != dtype:
             raise CompileError(f"a result of {dtype.name} from {result.dtype.name} is not supported")
         return reshape(result, shape)
+
+
+def _has_symbolic_shape(node: Node) -> bool:
+    return any(
+        isinstance(size, torch.SymInt)
+        for x in tree_leaves(value_of(node))
+        for size in getattr(x, "shape", ())
+    )
 
 
 def _weight(array: Array) -> Tensor | Complex:
