@@ -172,6 +172,11 @@ def _version(weight: torch.Tensor, is_frozen: bool) -> Hashable:
     """Changes with a weight's values. PyTorch counts no write through `.data` or numpy, so they are read."""
     if is_traceable_wrapper_subclass(weight):
         return tuple(_version(getattr(weight, name), is_frozen) for name in weight.__tensor_flatten__()[0])
-    if is_frozen:
-        return (weight.data_ptr(), None if weight.is_inference() else weight._version)
+    # Nor does it count those to an inference tensor, or batch norm's to its statistics.
+    if (
+        is_frozen
+        and not weight.is_inference()
+        and (weight.dim() > 1 or isinstance(weight, torch.nn.Parameter))
+    ):
+        return weight.data_ptr(), weight._version
     return zlib.crc32(to_array(weight).reshape(-1).view("u1").data)

@@ -65,6 +65,19 @@ def test_a_write_that_pytorch_does_not_count_gives_new_results():
     assert_close(compiled(x), model(x))
 
 
+@pytest.mark.parametrize("in_inference_mode", [False, True])
+def test_frozen_sees_the_writes_of_pytorchs_own_ops(in_inference_mode):
+    with torch.inference_mode(in_inference_mode), torch.no_grad():
+        model, x = network(), floats(6, 5)
+        compiled = torch.compile(model, backend="pipeline", options={"frozen": True})
+        compiled(x)
+        if in_inference_mode:
+            model[0].weight.add_(1)
+        else:
+            model.train()(x)
+        assert_close(compiled.eval()(x), model(x))
+
+
 def writes_through_a_view_after_a_break(x):
     whole = x * 2
     column = whole[:, 1]
