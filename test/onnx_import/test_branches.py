@@ -24,6 +24,11 @@ def scattered(g, x, ids, **options):
     return g.ScatterND(x, g.Unsqueeze(ids, [1]), g.Neg(x), **options)
 
 
+def divided(g, x, ids):
+    quotients = g.Div([[7], [8], [9]], g.Sub([[3]], g.Unsqueeze(ids, [1])))
+    return g.Mul(x, g.Cast(quotients, to=onnx.TensorProto.FLOAT))
+
+
 def nested(g, x, ids):
     inner = branches(g, lambda: g.Gather(x, ids), lambda: x)
     return g.If(g.Greater(g.ReduceMax(ids, keepdims=0), np.int64(0)), **inner)
@@ -34,6 +39,7 @@ RISKS = {
     "gather": lambda g, x, ids: g.Gather(floats(3, 4), ids),
     "scatter": scattered,
     "accumulate": lambda g, x, ids: scattered(g, x, ids, reduction="add"),
+    "divide": divided,
     "nested": nested,
 }
 

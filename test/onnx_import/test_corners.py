@@ -90,6 +90,15 @@ def test_a_known_divisor_of_zero_is_an_error(op):
             loaded(floats(1))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize(("op", "attributes"), [("Div", {}), ("Mod", {}), ("Mod", {"fmod": 1})])
+def test_a_divisor_of_zero_is_an_error_after_the_run(op, attributes, dtype):
+    g, dividends = Graph(), dtype([7, 8])
+    model = g.check(g.node(op, g.input(dividends), g.input(dtype([2, 3])), **attributes))
+    with pytest.raises(InputError, match="by zero"):
+        run_ours(model, {"input0": dividends, "input1": dtype([2, 0])})
+
+
 def grouped(g, **attributes):
     x = g.input(floats(1, 3, 16))
     operands = (x, x, x, None, None, I32([2]), I32(3))
