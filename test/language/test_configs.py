@@ -9,8 +9,12 @@ from huggingface_hub.errors import StrictDataclassError
 from safetensors.numpy import load_file, save_file
 
 import pipeline
+import pipeline_kernels
+from backend.targets import as_gpu
 from language import conversion, llama_cpp, tiny
 from language.test_families import FAMILIES, TOKENS
+from pipeline._driver.compilation import Compilation
+from pipeline._driver.options import Options
 from pipeline._frontends.llm import families
 from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_config import HubConfig
@@ -55,7 +59,7 @@ _SIZES = {"mixtral": {"num_local_experts": 3}, "qwen3_moe": _SMALL_EXPERTS}
 
 
 @pytest.mark.parametrize(
-    "model_type", repeats([family.model_type for family in families.FAMILIES], quick=["llama", "gemma3_text"])
+    "model_type", repeats([family.model_type for family in families.FAMILIES], quick=["llama"])
 )
 def test_a_setting_counts_only_where_transformers_obeys_it(model_type, tmp_path):
     sizes = {"head_dim": 16} | _SIZES.get(model_type, {})
@@ -123,12 +127,15 @@ def test_a_bias_that_the_settings_rule_out_must_be_zero(network, tmp_path):
     refused(tmp_path, "no use for: layers.0.self_attn.o_proj.bias")
 
 
-def test_longrope_switches_when_the_text_gets_there_and_back(driver, tmp_path):
+@pytest.mark.parametrize("profile", repeats([None, "nvidia"], quick=[None]))
+def test_longrope_switches_when_the_text_gets_there_and_back(profile, device, tmp_path):
     model = tiny.network(**FAMILIES["phi3 long"], num_hidden_layers=1)
-    with pipeline.LanguageModel(
-        tiny.save_folder(model, tmp_path), context=40, precision="f32", cache=False
-    ) as ours:
-        for count in (5, 8, 9, 12, 7, 30):
+    options = Options(target=device.info, context=40, precision="f32")
+    compilation = Compilation(tiny.save_folder(model, tmp_path), options)
+    if profile:
+        compilation.kernel_options = pipeline_kernels.Options(as_gpu(device, profile), "f32")
+    with pipeline.LanguageModel(compilation.artifact(), device) as ours:
+        for count in (5, 7, 8, 9, 10, 12, 7, 30):
             expected = tiny.logits_of(model, TOKENS[:count])[-1]
             assert relative_error(ours.logits(TOKENS[:count]), expected) < 1e-4, count
 

@@ -14,6 +14,7 @@ from pipeline._frontends.llm.hub_config import HubConfig
 from pipeline._frontends.llm.hub_vocabulary import read_text
 from pipeline._generate.template import ChatTemplate
 from pipeline._generate.tokenizer import Tokenizer
+from support.marks import repeats
 
 MARKS = ("<s>", "</s>", "<|user|>", "<think>")
 TEMPLATE = (
@@ -129,7 +130,9 @@ def read(folder):
     return Tokenizer(text.files), text.language
 
 
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize(
+    "name", repeats(FOLDERS, quick=["llama", "phi3 with other flags", "byte pairs with a map"])
+)
 def test_tokens_text_and_chats_are_those_of_transformers(name, tmp_path):
     (tokenizer, language), theirs = (
         read(save(tmp_path, *FOLDERS[name])),
@@ -149,7 +152,9 @@ def test_tokens_text_and_chats_are_those_of_transformers(name, tmp_path):
     assert language.end_tokens == (theirs.eos_token_id,)
 
 
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize(
+    "name", repeats(FOLDERS, quick=["mistral with normalized marks", "folded", "unigram"])
+)
 def test_a_literal_text_has_no_control_token(name, tmp_path):
     (tokenizer, _), theirs = read(save(tmp_path, *FOLDERS[name])), AutoTokenizer.from_pretrained(tmp_path)
     control = {token for token, x in theirs.added_tokens_decoder.items() if x.special and x.content in MARKS}

@@ -128,7 +128,8 @@ def test_logits_that_are_not_finite_are_an_error_and_spoil_no_later_text(target,
             assert relative_error(model.logits([5, 6]), expected) < 1e-2
 
 
-@pytest.mark.parametrize("weight", repeats([np.nan, np.inf], quick=[np.nan]))
+@pytest.mark.models
+@pytest.mark.parametrize("weight", [np.nan, np.inf])
 def test_one_such_logit_is_enough(weight, driver, tmp_path):
     network = tiny.reciting([5, 6], tiny.VOCABULARY)
     network.lm_head.weight.data[300, network.model.embed_tokens.weight[5].argmax()] = weight
