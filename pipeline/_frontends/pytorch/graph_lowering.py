@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -196,7 +195,7 @@ class GraphLowering:
         call = Call(
             name, dict(map_arg(arguments, self._value)), *self._type_of(traced[0] if is_several else traced)
         )
-        result = LOWERINGS[name](_without_scalars(call))
+        result = LOWERINGS[name](call.without_scalars())
         return result if result is None or traced is None or is_several else self._shaped(result, traced)
 
     def _value(self, node: Node) -> Any:
@@ -244,15 +243,3 @@ def _weight(array: Array) -> Tensor | Complex:
     if array.dtype.kind == "c":
         return Complex(constant(array.real), constant(array.imag))
     return constant(array) if array.size <= 1 else Tensor(make_constant(array), array.dtype)
-
-
-def _without_scalars(call: Call) -> Call:
-    """To an op that works along a dimension, a scalar is a line of one element."""
-    if not {"dim", "dims", "dimension"} & set(call.arguments):
-        return call
-    lines = {
-        name: reshape(each, (1,))
-        for name, each in call.arguments.items()
-        if isinstance(each, Tensor) and not each.rank
-    }
-    return replace(call, arguments=call.arguments | lines)
