@@ -75,7 +75,11 @@ def compute(op: ir.Operation, operands: Sequence[Array]) -> Array:
     ]
     if predicate:
         return _compare(predicate, *numbers)
-    if name not in FUNCTIONS or (name in _DIVISIONS and not numbers[1].all()):
+    if (
+        name not in FUNCTIONS
+        or (name in _DIVISIONS and not numbers[1].all())
+        or "roundingmode" in op.attributes
+    ):
         raise NotConstantError
     return as_element(FUNCTIONS[name](*numbers), element)
 
