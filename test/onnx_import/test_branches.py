@@ -7,6 +7,7 @@ from onnx import helper
 
 import pipeline
 from onnx_import.graphs import Graph, branches, floats, run_onnx_runtime
+from support.marks import repeats
 from support.ranges import poison
 
 
@@ -45,7 +46,7 @@ RISKS = {
 
 
 @pytest.mark.parametrize("device", ["vulkan", "reference"])
-@pytest.mark.parametrize("risk", list(RISKS))
+@pytest.mark.parametrize("risk", repeats(list(RISKS), quick=("gather", "scatter", "divide")))
 def test_only_the_branch_that_is_taken_checks_its_indices(risk, device, driver):
     g = Graph()
     x, ids, flag = g.input(floats(3, 4), "x"), g.input([0, 1, 2], "ids"), g.input(True, "flag")
@@ -73,7 +74,7 @@ DEMANDS = {
 }
 
 
-@pytest.mark.parametrize("demand", list(DEMANDS))
+@pytest.mark.parametrize("demand", repeats(list(DEMANDS), quick=("an index", "equal sizes")))
 def test_only_the_branch_that_is_taken_asks_anything_of_sizes(demand, driver):
     g = Graph()
     x, y, flag = g.input(floats(1), "x", ["n"]), g.input(floats(1), "y", ["m"]), g.input(True, "flag")

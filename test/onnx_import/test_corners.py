@@ -7,6 +7,7 @@ from onnx import TensorProto
 import pipeline
 from onnx_import.graphs import Graph, codes, floats, run_ours, scales
 from pipeline_errors import CompileError, InputError, ModelError
+from support.marks import repeats
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -90,7 +91,7 @@ def test_a_known_divisor_of_zero_is_an_error(op):
             loaded(floats(1))
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", repeats([np.uint8, np.int32, np.int64], quick=[np.int64]))
 @pytest.mark.parametrize(("op", "attributes"), [("Div", {}), ("Mod", {}), ("Mod", {"fmod": 1})])
 def test_a_divisor_of_zero_is_an_error_after_the_run(op, attributes, dtype):
     g, dividends = Graph(), dtype([7, 8])

@@ -152,7 +152,7 @@ def compiled(style):
     return model, pipeline.compile(model, context=CONTEXT, dims={"batch_size": (1, 3)})
 
 
-@each_style
+@pytest.mark.parametrize("style", repeats(list(STYLES), quick=("concatenated",)))
 def test_the_past_stays_on_the_device(style, driver):
     model = decoder(STYLES[style])
     with pipeline.load(pipeline.compile(model, context=CONTEXT)) as loaded:
