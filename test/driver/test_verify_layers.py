@@ -118,12 +118,13 @@ def test_a_pytorch_layer_is_named(scheme):
 class Sentences(CalibrationDataReader):
     def __init__(self, repository):
         tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-        tokenizer.enable_padding(length=32)
+        tokenizer.enable_truncation(32)
+        tokenizer.no_padding()
         texts = ["The cat sat on the mat.", "A compiler turns programs into programs.", "Rain is expected."]
         self.feeds = [
             {"input_ids": np.array([x.ids]), "attention_mask": np.array([x.attention_mask])}
             | {"token_type_ids": np.array([x.type_ids])}
-            for x in map(tokenizer.encode, texts)
+            for x in tokenizer.encode_batch([text * 8 for text in texts])
         ]
         self._remaining = iter(self.feeds)
 
@@ -138,8 +139,11 @@ def test_minilm_from_onnx_runtimes_quantizer(is_static, driver):
     model, sentences = onnx.load(hf_hub_download(repository, "onnx/model.onnx")), Sentences(repository)
     quantize_static(model, "int8.onnx", sentences) if is_static else quantize_dynamic(model, "int8.onnx")
     np.savez("in.npz", **sentences.feeds[0])
-    text = command("verify", "int8.onnx", "--shape", "input_ids=1x32", "--inputs", "in.npz").succeeded()
-    assert "Verified" in text
+    report = command(
+        "verify", "int8.onnx", "--shape", "input_ids=1x32", "--inputs", "in.npz", "--json"
+    ).json()
+    first, *_, last = report["steps"]
+    assert (first["stage"], first["skipped"], first["doubt"], last["stage"]) == ("import", "", "", "model")
     hooks = {"imported": scaling("layer.3/intermediate", 1.02, "math.erf")}
     result = pipeline.verify("int8.onnx", shapes={"input_ids": (1, 32)}, device="reference", hooks=hooks)
     assert result.departure.source == "/encoder/layer.3/intermediate/intermediate_act_fn/Erf (Erf)"

@@ -188,6 +188,32 @@ def test_only_tensor_ops_are_called(target, members):
         load_program(write(with_target(members, target)))
 
 
+def test_arithmetic_on_sizes_is_given_no_text(members):
+    def edit(graph):
+        operand = {"name": "a", "arg": {"as_string": CODE}}
+        graph["graph_module"]["graph"]["nodes"][0] |= {"target": "_operator.add", "inputs": [operand] * 2}
+
+    with pytest.raises(pipeline.ModelError, match=r"passes text to _operator\.add"):
+        load_program(write(with_graph(members, edit)))
+
+
+@pytest.mark.models
+def test_a_constant_input_stays_text():
+    shapes = torch.export.ShapesCollection()
+    shapes[x := floats(4)] = {0: Dim.DYNAMIC}
+    program = torch.export.export(Function(lambda x, text: x + 1), (x, CODE), dynamic_shapes=shapes)
+    torch.export.save(program, "model.pt2")
+    assert pipeline.verify("model.pt2", shapes={"arr_0": [(2, 8)]}, device="reference").verified
+
+
+def test_blocks_under_autocast_load():
+    def function(x):
+        with torch.autocast("cpu", enabled=False):
+            return x @ x
+
+    check_saved(Function(function), floats(2, 2))
+
+
 def test_all_custom_ops_are_named(members):
     path = write(with_target(members, "torch.ops.mine.first.default", "torch.ops.mine.second.default"))
     with pytest.raises(pipeline.CompileError, match=r"mine\.first, mine\.second"):

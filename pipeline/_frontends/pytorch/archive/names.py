@@ -77,6 +77,12 @@ def operator(target: str) -> str:
     return target
 
 
+def check_takes_text(target: str) -> None:
+    """Arithmetic on sizes ends in sympy, which evaluates text. An op's schema checks what it is given."""
+    if not target.startswith(("torch.ops.", "torch.amp.")):
+        raise NeedsCodeError(f"it passes text to {target}")
+
+
 def _is_tensor_op(namespace: str, name: str, overload: str | None) -> bool:
     if namespace == "higher_order":
         return name in _HIGHER_ORDER_OPS and overload is None

@@ -43,6 +43,8 @@ def read_record(record: type, document: Any) -> Any:
     readers = _field_readers(record)
     fields = {name: readers[name](value) for name, value in _typed(dict, document).items() if name in readers}
     if record is schema.Node:
+        if any(named.arg.type in ("as_string", "as_strings") for named in fields["inputs"]):
+            names.check_takes_text(fields["target"])
         fields["metadata"] = {key: text for key, text in fields["metadata"].items() if key in _KEPT_METADATA}
     elif record is schema.Device:
         fields["index"] = None
