@@ -48,6 +48,10 @@ def constrained(x):
     return ROWS[start : start + 2]
 
 
+def fake_quantized(zeros):
+    return torch.fake_quantize_per_channel_affine(ROWS, X, zeros.int(), 0, 0, 255)
+
+
 def each_layer(function):
     """Calls that repeat are decomposed only once."""
     return lambda x: function(function(function(x)))
@@ -85,6 +89,11 @@ CASES = {
     "take_along_dim": (lambda x: ROWS.take_along_dim(x), [5], [-1], INDEX),
     "nll_loss": (lambda x: F.nll_loss(ROWS, x), [0, -100, 1], [0, -1, 1], INDEX),
     "binary_cross_entropy": (lambda x: F.binary_cross_entropy(X[:1] / 8, x), [1.0], [1.5], "between 0 and 1"),
+    "quantile": (lambda x: X.quantile(x), [0.5], [-0.1], "between 0 and 1"),
+    "embedding_bag": (lambda x: F.embedding_bag(tensor([0, 1, 2]), ROWS, x), [0, 2], [1, 2], "first offset"),
+    "fake_quantize": (fake_quantized, [0, 1, 2], [0, 300, 1], "zero point"),
+    "sqrt of a number": (lambda x: X * torch._sym_sqrt(x.item()), 4.0, -4.0, "square root"),
+    "full": (lambda x: torch.full([2], x.item(), dtype=torch.int8), -128, 400, "does not fit"),
     "histc": (lambda x: x.histc(2), [1.0, 2.0], [1.0, np.inf], "not finite"),
     "histogram": (lambda x: x.histogram(2)[0], [1.0, 2.0], [1.0, np.nan], "not finite"),
     "repeat_interleave": (lambda x: X.repeat_interleave(x, output_size=3), [2, 0, 1], [1, 0, 1], "add up"),
@@ -99,7 +108,7 @@ QUICK = ["//", "one_hot below", "_assert_async", "_check", "solve"]
 def test_a_value_that_pytorch_rejects(name, driver):
     function, *inputs, message = CASES[name]
     good, bad = (torch.as_tensor(values).contiguous() for values in inputs)
-    with pytest.raises((RuntimeError, IndexError, ZeroDivisionError)):
+    with pytest.raises((RuntimeError, IndexError, ValueError, ZeroDivisionError)):
         function(bad)
     module = imported(Function(function), good)
     for source, device in ((module, "reference"), (pipeline.compile(module, target=driver.target), None)):

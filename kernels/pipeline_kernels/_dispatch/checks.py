@@ -38,6 +38,9 @@ def check_divisors(function: ir.Operation) -> None:
     """A device gives an arbitrary quotient for a divisor of zero. Constants must have been folded."""
     for op in (view.operation for kind in _DIVISIONS for view in ir.get_ops_of_type(function, kind)):
         divisor, top = op.operands[1], op
+        # Most divide an index by a literal.
+        if read_constant(divisor):
+            continue
         while top.parent != function:
             top = top.parent
         loops = variables("divisor", generic.extents) if (generic := Generic.of(top)) else ()

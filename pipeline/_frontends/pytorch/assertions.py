@@ -63,6 +63,29 @@ def _check_divisor(node: Node, call: Builder) -> None:
         call(aten._assert_async.msg, _as_tensor(divisor, torch.bool, call), "a number is divided by zero")
 
 
+def _check_root(node: Node, call: Builder) -> None:
+    if not follows_from_inputs(value_of(node)):
+        is_negative = call(aten.lt.Scalar, _as_tensor(node.args[0], torch.float64, call), 0)
+        call(
+            aten._assert_async.msg,
+            call(aten.logical_not.default, is_negative),
+            "a negative number has no square root",
+        )
+
+
+def _check_fill(node: Node, call: Builder) -> None:
+    """A number must fit the integers that it fills. An unsigned type wraps a negative one of its own size."""
+    number, dtype = node.args[1], value_of(node).dtype
+    is_narrow = not (dtype.is_floating_point or dtype.is_complex or dtype in (torch.bool, torch.int64))
+    if is_narrow and not follows_from_inputs(value_of(number)):
+        limits = torch.iinfo(dtype)
+        wide = _as_tensor(number, torch.float64 if _is_float(number) else torch.int64, call)
+        fits = call(
+            aten.eq.Tensor, wide, call(aten.clamp.default, wide, limits.min or -limits.max, limits.max)
+        )
+        call(aten._assert_async.msg, fits, f"a number does not fit {dtype}")
+
+
 def _as_tensor(number: Any, dtype: torch.dtype, call: Builder) -> Node:
     """Of rank zero."""
     target = number.target if isinstance(number, Node) and isinstance(value_of(number), SYMBOLIC) else None
@@ -90,5 +113,7 @@ ASSERTING: dict[Any, Callable[[Node, Builder], None]] = {
     **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), _check_divisor),
     aten._assert_async.msg: _cast_condition,
     aten._assert_scalar.default: _check_number,
+    aten.full.default: _check_fill,
+    torch._sym_sqrt: _check_root,
     torch.ops.higher_order.with_effects: _check_factorization,
 }

@@ -110,6 +110,8 @@ def _float_bag(op: ir.Operation) -> list[ir.Value]:
         return [arith.select(skipped, total, new), arith.select(skipped, count, counted)]
 
     def element(at: list[ir.Value]) -> ir.Value:
+        first = astype(extract(offsets, [index(0)]), np.int64)
+        cf.assert_(compare("eq", first, scalar(0, np.int64)), "an embedding bag's first offset must be 0")
         total, count = bags.fold(at[0], [scalar(0, wide), scalar(0, np.int32)], partial(add_row, at[1]))
         if mode == _MEAN:
             total = arith.divf(total, astype(arith.maxui(count, scalar(1, np.int32)), wide))

@@ -39,7 +39,16 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, *args: Any, **options: Any)
     return decomposition_table[aten.binary_cross_entropy.default](x, target, *args, **options)
 
 
+def _at_shares(op: Any) -> Callable[..., Tensor]:
+    def decomposition(x: Tensor, shares: Tensor, *args: Any, **options: Any) -> Tensor:
+        require((shares >= 0) & (shares <= 1), "a quantile must be between 0 and 1")
+        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, x, shares, *args, **options)
+
+    return decomposition
+
+
 DECOMPOSITIONS: Table = {
+    **{op: _at_shares(op) for op in (aten.quantile.default, aten.nanquantile.default)},
     **{op: _from_the_front(op) for op in (aten.index_add.default, aten.index_copy.default)},
     # Export removes the overload without a message as dead code.
     aten._assert_async.default: lambda condition: require(condition, "torch._assert_async failed"),

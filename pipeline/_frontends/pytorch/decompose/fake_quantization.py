@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
+from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import Table, aten, op_name
 from pipeline._frontends.pytorch.state import stored_tensors
@@ -56,8 +57,10 @@ def _after_frozen_observer(x: Tensor, _: Tensor, enabled: Tensor, *rest: Any) ->
     return *_if_enabled(x, *statistics[2:], enabled, low, high, axis), *(each.clone() for each in statistics)
 
 
-def _per_channel_values(*arguments: Any) -> Any:
-    results = _per_channel(*arguments)
+def _per_channel_values(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:
+    if not zero.is_floating_point():
+        require((zero >= low) & (zero <= high), "fake_quantize: a zero point is out of the codes' range")
+    results = _per_channel(x, scale, zero, axis, low, high)
     return results if results is NotImplemented else results[0]
 
 
