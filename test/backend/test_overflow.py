@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import dialect_passes
 import pipeline
 from backend.attentions import Attention, check, uses_matrices
-from backend.harness import compiled, imported, run
+from backend.harness import compiled, imported, kinds, run
 from backend.stored import FORMATS, random_matrix
 from backend.targets import as_gpu
 from frontends.harness import Function, floats
@@ -70,7 +70,7 @@ def test_an_activation_that_is_stored_as_f16_keeps_what_overflows(device):
             assert_rows_close(poison(loaded)(x), model(x))
 
 
-@pytest.mark.parametrize("large", ["queries", "keys", "values"])
+@pytest.mark.parametrize("large", repeats(["queries", "keys", "values"], quick=["keys"]))
 def test_attention(large, device):
     attention = Attention(2, 2, 19, 40, 16, 12, "causal", live=37)
     queries, keys, values, _ = attention.inputs
@@ -82,6 +82,14 @@ def test_attention(large, device):
         scaled[..., 5] *= 2.0**24
         other[..., 5] /= 2.0**24
     assert uses_matrices(check(attention, device, as_gpu(device), precision="f16"))
+
+
+@pytest.mark.models
+def test_attention_whose_keys_are_split(device):
+    attention = Attention(1, 1, 12, 600, 8, 8, "causal", live=590)
+    attention.inputs[2][0, 70, 3] = 1e6
+    artifact = check(attention, device, as_gpu(device), precision="f16")
+    assert uses_matrices(artifact) and kinds(artifact)["reduction"]
 
 
 @pytest.mark.parametrize("kind", FORMATS)
