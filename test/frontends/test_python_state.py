@@ -15,6 +15,7 @@ from transformers.integrations import executorch
 
 import pipeline
 from frontends.harness import assert_close, floats, imported
+from support.marks import repeats
 
 
 class Model(nn.Module):
@@ -189,7 +190,12 @@ def check_calls(model, sizes=(2, 2, 2), **options):
     return loaded
 
 
-@pytest.mark.parametrize("name", STATEFUL)
+@pytest.mark.parametrize(
+    "name",
+    repeats(
+        STATEFUL, quick=("a recurrent cell", "containers", "data", "buffers of one name", "None at first")
+    ),
+)
 def test_a_tensor_that_is_replaced_is_state(name):
     assert check_calls(STATEFUL[name]()).state()
 
@@ -233,7 +239,7 @@ HARMLESS = {
 }
 
 
-@pytest.mark.parametrize("name", HARMLESS)
+@pytest.mark.parametrize("name", repeats(HARMLESS, quick=("a cached table", "a counter and a log")))
 def test_a_change_that_no_call_can_notice_is_allowed(name):
     assert not check_calls(HARMLESS[name]()).state()
 

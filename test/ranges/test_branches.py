@@ -12,6 +12,7 @@ import pipeline
 from frontends.harness import Function, assert_close, floats, integers
 from pipeline_ir.signature import entry_points
 from support.command import command
+from support.marks import repeats
 from support.ranges import poison
 
 ROWS, TABLE = {"arr_0": [(1, 8), 4]}, floats(1, 1, 8, 8)
@@ -62,41 +63,29 @@ def check(function, shapes, bodies, on_device=False):
                 assert_close((poison(loaded) if on_device else loaded)(*inputs), expected)
 
 
-@pytest.mark.parametrize(
-    ("function", "shapes", "bodies"),
-    [
-        (attended, {"arr_0": [(1, 3), 4], "arr_1": [(1, 4), 4]}, 2),
-        (lambda x: centred(x[::4]), ROWS, 2),
-        (lambda x: x.sum(0) / x.shape[0] if x.numel() else x.new_ones(4), {"arr_0": [(0, 3), 4]}, 2),
-        (lambda x: x * 2 if x.shape[0] == 8 else x[:, :3] if x.shape[0] % 2 else -x, ROWS, 3),
-        (
-            lambda x, y: x + y if x.shape == y.shape else x + y.sum(),
-            {"arr_0": [(1, 3)], "arr_1": [(1, 3)]},
-            2,
-        ),
-        (lambda x: x.sum() + x.squeeze().shape[0], ROWS, 2),
-        (lambda x: x * x[:2].shape[0] + max(x.shape[0], 2), ROWS, 1),
-        (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
-        (lambda x: x.chunk(2)[-1] * 2, {"arr_0": [(1, 5), 4]}, 2),
-        (lambda x: functional.layer_norm(x @ x.T, [8]) if x.shape[0] == 8 else x, ROWS, 2),
-        (lambda x: (x[::4] @ TABLE[0, 0, :4]).softmax(1) if x.shape[0] < 5 else x, ROWS, 2),
-    ],
-    ids=[
-        "causal",
-        "strided",
-        "empty",
-        "three ways",
-        "equal",
-        "squeeze",
-        "clamped",
-        "native size",
-        "chunks",
-        "one size",
-        "one row",
-    ],
-)
-def test_each_size_takes_its_own_branch(function, shapes, bodies):
-    check(function, shapes, bodies)
+# Each with its shapes, and the number of its paths.
+BRANCHING = {
+    "causal": (attended, {"arr_0": [(1, 3), 4], "arr_1": [(1, 4), 4]}, 2),
+    "strided": (lambda x: centred(x[::4]), ROWS, 2),
+    "empty": (lambda x: x.sum(0) / x.shape[0] if x.numel() else x.new_ones(4), {"arr_0": [(0, 3), 4]}, 2),
+    "three ways": (lambda x: x * 2 if x.shape[0] == 8 else x[:, :3] if x.shape[0] % 2 else -x, ROWS, 3),
+    "equal": (
+        lambda x, y: x + y if x.shape == y.shape else x + y.sum(),
+        {"arr_0": [(1, 3)], "arr_1": [(1, 3)]},
+        2,
+    ),
+    "squeeze": (lambda x: x.sum() + x.squeeze().shape[0], ROWS, 2),
+    "clamped": (lambda x: x * x[:2].shape[0] + max(x.shape[0], 2), ROWS, 1),
+    "native size": (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
+    "chunks": (lambda x: x.chunk(2)[-1] * 2, {"arr_0": [(1, 5), 4]}, 2),
+    "one size": (lambda x: functional.layer_norm(x @ x.T, [8]) if x.shape[0] == 8 else x, ROWS, 2),
+    "one row": (lambda x: (x[::4] @ TABLE[0, 0, :4]).softmax(1) if x.shape[0] < 5 else x, ROWS, 2),
+}
+
+
+@pytest.mark.parametrize("name", repeats(BRANCHING, quick=("causal", "strided", "empty")))
+def test_each_size_takes_its_own_branch(name):
+    check(*BRANCHING[name])
 
 
 @pytest.mark.parametrize(
@@ -125,6 +114,7 @@ def test_branches_share_their_state_and_change_their_inputs(runtime, tmp_path):
             assert_close([loaded(ours), ours], [model(theirs), theirs])
 
 
+@pytest.mark.models
 def test_a_question_whose_answer_changes_nothing_adds_no_branch():
     options = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     model = transformers.BertModel(
@@ -178,7 +168,7 @@ def halved(x):
             [(1, 8)],
             r"returns \(f32.*\) for some sizes, and \(i32\[1\]\)",
         ),
-        (halved, [(1, 40)], "more than 12 paths"),
+        pytest.param(halved, [(1, 40)], "more than 12 paths", marks=pytest.mark.models),
     ],
 )
 def test_a_range_that_cannot_be_kept_is_refused_at_compile_time(function, shape, message):
@@ -207,6 +197,7 @@ def test_the_guards_of_a_saved_program_hold(tmp_path):
     assert_close(loaded(floats(5, 4)), model(floats(5, 4)))
 
 
+@pytest.mark.models
 def test_branches_survive_as_mlir(driver, tmp_path):
     (path := tmp_path / "model.mlir").write_text(str(lowered(centred, ROWS)))
     assert "Verified" in command("verify", path).succeeded()
