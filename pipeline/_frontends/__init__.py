@@ -57,8 +57,13 @@ def import_model(
             # PyTorch's models go together, since they may share buffers.
             in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}
             parts = dict((None, in_torch) if name in in_torch else (name, x) for name, x in sources.items())
-            options = {"keep": kept, "context": context, "may_stay_dynamic": may_stay_dynamic}
-            load = partial(import_model, example_inputs=example_inputs, **options)
+            load = partial(
+                import_model,
+                example_inputs=example_inputs,
+                keep=kept,
+                context=context,
+                may_stay_dynamic=may_stay_dynamic,
+            )
             return merge_entries(
                 for_each_model(parts, shapes, lambda name, own: load(parts[name], shapes=own))
             )

@@ -166,7 +166,7 @@ def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Se
     from pipeline._frontends.onnx.from_dialect import model_of
 
     entries = {symbol_name(function): function for function in signature.entry_points(module)}
-    imported = {
+    imported: dict[str | None, ir.Module] = {
         name: import_onnx(model_of(function), shapes=shapes, keep=keep, context=module.context)
         for name, function in entries.items()
     }

@@ -51,7 +51,11 @@ class Contraction:
 
     @staticmethod
     def create(
-        left: ir.Value, right: ir.Value, scale: ir.Value | None = None, halves: Halves = Halves.MAY_OVERFLOW
+        left: ir.Value,
+        right: ir.Value,
+        scale: ir.Value | None = None,
+        *,
+        halves: Halves = Halves.MAY_OVERFLOW,
     ) -> Contraction:
         is_integer = type_of(left) != "f32"
         element = "i32" if is_integer and scale is None else "f32"

@@ -64,7 +64,8 @@ class Kernel:
             )
             for at, home, element in zip(accesses, placements_of(function), types, strict=False)
         ]
-        inputs, outputs = dict(zip(arguments, stored, strict=False)), stored[len(arguments) :]
+        inputs: dict[ir.Value, Stored] = dict(zip(arguments, stored, strict=False))
+        outputs = stored[len(arguments) :]
         self.outputs = {
             x: replace(y, is_sparse=is_overflow(x)) for x, y in zip(results, outputs, strict=False)
         }

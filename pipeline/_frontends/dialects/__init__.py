@@ -31,4 +31,4 @@ def lower_dialects(module: ir.Module) -> None:
 
 def _problem(op: ir.Operation) -> str | None:
     dialect = _DIALECTS.get(op.name.partition(".")[0])
-    return dialect and dialect.problem(op)
+    return dialect.problem(op) if dialect else None

@@ -42,7 +42,7 @@ def run_on_integers(op: ir.Operation) -> bool:
     if (product := _scales_and_depth(op, *operands)) is None:
         return False
     scales, depth = product
-    if not np.allclose(*np.broadcast_arrays(scales, result.scales), rtol=_SAME_SCALE, atol=0):
+    if not np.allclose(scales, result.scales, rtol=_SAME_SCALE, atol=0):
         return False
     bound = depth * math.prod(map(_reach, operands))
     _multiply(op, "i32" if bound < 1 << 31 else "i64", bound)

@@ -78,8 +78,9 @@ def import_language_model(
             for number in range(len(design.layers))
             for name, form in zip(cache_names(number), decoder.cache_formats(number), strict=True)
         }
-        for cache in caches.values() if target else ():
-            _check_context(cache, target)
+        if target:
+            for cache in caches.values():
+                _check_context(cache, target)
         module = ir.Module.create()
         count = Symbol(0, "tokens", 1, language.batch).size if language.batch > 1 else 1
         _add_entry_point(module, ADVANCE, rows(count), caches | kept, advance)

@@ -35,7 +35,8 @@ def import_entry_points(
     module, refusals = ir.Module.create(), Refusals()
     with missing_ops():
         report("reading the model")
-        models, origins = {}, {}
+        models: dict[str, Any] = {}
+        origins: dict[str, Any] = {}
         loaded = for_each_model(
             sources, shapes, lambda x, own: at_each_shape(sources[x], examples.get(x), own)
         )

@@ -30,7 +30,7 @@ def run(call: Call, name: str | None = None, /, **arguments: Any) -> Any:
     """The call's result, or with a name, that of another op whose result is to have the same type."""
     if name:
         call = from_the_front(replace(call, name=name, arguments=arguments))
-    results = LOWERINGS[call.name](_promoted(call).without_scalars())
+    results: Any = LOWERINGS[call.name](_promoted(call).without_scalars())
     if isinstance(results, Tensor):
         return converted(results, call.dtype)
     return results and [converted(results[0], call.dtype), *results[1:]]

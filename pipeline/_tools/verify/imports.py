@@ -1,6 +1,7 @@
 """The first step: the imported model against the framework that it comes from."""
 
 from dataclasses import replace
+from typing import Any
 
 from torch_mlir import ir
 
@@ -73,7 +74,12 @@ class ImportCheck:
         return compare(ours, theirs, self._of_floats) if same_types else INCOMPARABLE
 
 
+def _corner(array: Array) -> Any:
+    """The part of a padded state that an array covers."""
+    return ..., *map(slice, array.shape)
+
+
 def _aligned(ours: Effects, theirs: Answer) -> tuple[list[Array], list[Array]]:
     """The arrays that both have, side by side."""
-    state = [ours.state[name][(..., *map(slice, array.shape))] for name, array in theirs.state.items()]
+    state = [ours.state[name][_corner(array)] for name, array in theirs.state.items()]
     return [*ours.outputs, *state, *ours.inputs], [*theirs.outputs, *theirs.state.values(), *theirs.inputs]

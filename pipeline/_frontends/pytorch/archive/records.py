@@ -39,7 +39,7 @@ _STRING_RULES: dict[str, Callable[[str], Any]] = {
 }
 
 
-def read_record(record: type, document: Any) -> Any:
+def read_record(record: Any, document: Any) -> Any:
     readers = _field_readers(record)
     fields = {name: readers[name](value) for name, value in _typed(dict, document).items() if name in readers}
     if record is schema.Node:

@@ -181,7 +181,7 @@ def _check_outputs(module: torch.nn.Module, outputs: Any) -> None:
 
 def _make_buffers(program: ExportedProgram, held: Mapping[str, torch.Tensor]) -> None:
     """Export takes a tensor that is not registered for a constant, which it lets nothing change."""
-    paths = {id(tensor): path for path, tensor in reversed(held.items())}
+    paths = {id(tensor): path for path, tensor in reversed([*held.items()])}
     for spec in program.graph_signature.input_specs:
         if spec.kind == InputKind.CONSTANT_TENSOR and (path := paths.get(id(program.constants[spec.target]))):
             if path not in program.constants and path not in program.state_dict:

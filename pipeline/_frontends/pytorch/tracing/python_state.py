@@ -65,7 +65,7 @@ class _WriteOnly:
         raise DivergedError
 
     __add__ = __radd__ = __sub__ = __setitem__ = add = append = clear = extend = update = _ignore
-    __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __getattr__ = _diverge  # type: ignore[assignment]
+    __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __getattr__ = _diverge
 
 
 class PythonState:

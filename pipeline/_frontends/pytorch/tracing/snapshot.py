@@ -194,7 +194,7 @@ def _copied(container: Any) -> Any:
 def _refill(container: Any, contents: Any) -> None:
     if isinstance(container, np.ndarray | bytearray):
         if np.asarray(container).tobytes() != np.asarray(contents).tobytes():
-            container[... if isinstance(container, np.ndarray) else slice(None)] = contents
+            np.asarray(container)[...] = contents
     elif not are_same(*(_top_level(each) for each in (container, contents))):
         container.clear()
         (container.extend if isinstance(container, list | deque) else container.update)(contents)
