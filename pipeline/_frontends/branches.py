@@ -53,11 +53,11 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
                     rebuilt, untaken, "; or ".join(reasons) or "no trace of the model has these sizes"
                 )
         else:
-            inputs, outputs = (
+            taken, given = (
                 {key: x.get(key, port) for key, port in y.items()}
                 for x, y in ((own_arguments, all_arguments), (own_results, all_results))
             )
-            rebuilt = _rebuilt(module, function, inputs, outputs, branch.symbols)
+            rebuilt = _rebuilt(module, function, taken, given, branch.symbols)
             rebuilt.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(name)
         ranges.set_branch(rebuilt, branch)
     for function in branches:

@@ -8,7 +8,7 @@ from torch import tensor
 
 import pipeline
 from backend.harness import dispatches
-from frontends.harness import Function, assert_close, floats, imported, integers
+from frontends.harness import Function, assert_close, check, floats, imported, integers
 from support.marks import repeats
 from support.ranges import poison
 
@@ -164,3 +164,11 @@ def test_division_by_zero_in_plain_mlir(is_scalar, driver, tmp_path):
             assert model(np.int32(7), np.int32(2)) == 4
             with pytest.raises(pipeline.InputError, match="divided by zero"):
                 model(np.int32(7), np.int32(0))
+
+
+def test_an_unused_selection_is_not_kept_for_the_bounds_of_its_size():
+    def function(x):
+        _ = x[x > 0], x.nonzero(), x[x[:, 0] > 0]
+        return x * 2
+
+    check(Function(function), floats(4, 3))

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from pipeline._frontends.pytorch.nodes import Builder, aten, op_name, value_of
+from pipeline._frontends.pytorch.nodes import Builder, aten, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression, follows_from_inputs
 
 _ON_NUMBERS = (
@@ -51,9 +52,22 @@ def _check_factorization(node: Node, call: Builder) -> None:
 
 def _check_number(node: Node, call: Builder) -> None:
     """Export restates each `sym_constrain_range` as these. One on the inputs' sizes is a guard."""
-    if not follows_from_inputs(condition := value_of(node.args[0])):
+    if not follows_from_inputs(condition := value_of(node.args[0])) and not _always_holds(node.args[0]):
         message = f"an assertion on the data failed: {expression(condition)}"
         call(aten._assert_async.msg, _as_tensor(node.args[0], torch.bool, call), message)
+
+
+def _always_holds(condition: Node) -> bool:
+    """Export bounds the size of a selection, such as `x[mask]`. That must not keep an unused one alive."""
+    if condition.target not in (operator.ge, operator.le):
+        return False
+    size, bound = condition.args
+    if getattr(size, "target", None) is not aten.sym_size.int or isinstance(bound, Node):
+        return False
+    counts = [value_of(source).numel() for source in size.args[0].all_input_nodes if is_tensor(source)]
+    if condition.target is operator.ge:
+        return bool(bound <= 0)
+    return all(statically_known_true(count <= bound) for count in counts)
 
 
 def _check_divisor(node: Node, call: Builder) -> None:
