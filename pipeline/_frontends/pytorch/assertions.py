@@ -67,7 +67,7 @@ def _always_holds(condition: Node) -> bool:
     counts = [value_of(source).numel() for source in size.args[0].all_input_nodes if is_tensor(source)]
     if condition.target is operator.ge:
         return bool(bound <= 0)
-    return all(statically_known_true(count <= bound) for count in counts)
+    return any(statically_known_true(count <= bound) for count in counts)
 
 
 def _check_divisor(node: Node, call: Builder) -> None:
