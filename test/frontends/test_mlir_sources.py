@@ -239,7 +239,7 @@ def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
       }"""
     with pytest.raises(pipeline.CompileError) as error:
         imported(save(text))
-    names = "stablehlo.popcnt math.cttz scf.while aten.digamma"
+    names = "stablehlo.popcnt math.cttz scf.while aten.digamma aten.bernoulli.p"
     names += " tosa.scatter complex<f32>"
     assert [name for name in names.split() if name not in str(error.value)] == []
 

@@ -6,8 +6,8 @@ import torch
 
 from pipeline._frontends.pytorch.checked import checked_pairs
 from pipeline._frontends.pytorch.ops import LOWERINGS
-from torch_sweep import database, edges, programs, ranged
-from torch_sweep.cases import FAILED, RIGHT, WRONG, Case, fault
+from torch_sweep import database, edges, mlir, programs, ranged
+from torch_sweep.cases import FAILED, FAULTS, RIGHT, WRONG, Case, fault
 from torch_sweep.judge import judge
 
 
@@ -26,6 +26,19 @@ def test_edge_values():
     cases = judge(drawn, ["reference"], export=False)
     assert cases
     assert {case.name: case.detail for case in cases if case.outcome != RIGHT} == {}
+
+
+def test_samples_as_mlir_text():
+    rng = random.Random(0)
+    names = [(database, name) for name in rng.sample(sorted(database.operators()), 12)]
+    names += [(edges, name) for name in rng.sample(edges.NAMES, 8)]
+    drawn = [
+        database.some_of(source.samples(name, rng.choice(database.TYPES)), 1, 0) for source, name in names
+    ]
+    trials = mlir.trials_of([case for each in drawn for case in each], ("whole", "raw", "torch"))
+    mlir.judge(trials, ["reference"], gate=True)
+    assert {(x.case.name, x.form): x.detail for x in trials if x.outcome in FAULTS} == {}
+    assert {trial.form for trial in trials if trial.outcome == RIGHT} == set(mlir.FORMS) - {"linalg"}
 
 
 def test_random_programs(driver):

@@ -2,6 +2,9 @@
 
 A sample is right, or is refused with one of our errors. Anything else is a fault, and fails the command.
 So does a table of checked ops that differs from what the `edges` cases show to be right.
+
+With `--mlir` the cases go through `.mlir` text instead, as stock torch-mlir writes it. Then the table is
+that of the torch dialect, and every case has its say in it.
 """
 
 import argparse
@@ -19,13 +22,13 @@ from unittest import mock
 from urllib.parse import quote
 
 from pipeline._frontends.pytorch import checked, refusals
-from torch_sweep import database, edges, programs, ranged
-from torch_sweep.cases import COMPLEX, DYNAMIC, FAILED, REFUSED, RIGHT, WRONG
+from pipeline._frontends.torch_dialect import checked as checked_dialect
+from torch_sweep import database, edges, layers, mlir, mlir_plan, mlir_table, programs, ranged
+from torch_sweep.cases import AS_WRITTEN, COMPLEX, CRASHED, DYNAMIC, FAULTS, REFUSED, RIGHT
 from torch_sweep.judge import judge
 
-CRASHED = "CRASHED"
-OUTCOMES = (RIGHT, REFUSED, COMPLEX, DYNAMIC, WRONG, FAILED, CRASHED)
-FAULTS = (WRONG, FAILED, CRASHED)
+OUTCOMES = (RIGHT, AS_WRITTEN, REFUSED, COMPLEX, DYNAMIC, *FAULTS)
+_MLIR_PROGRAMS = 5
 
 
 class Everything:
@@ -35,11 +38,15 @@ class Everything:
 
 def run(name, options):
     """One record for each case of an op."""
-    devices = [None if each == "vulkan" else each for each in options.device]
+    devices = options.device
     if name in ranged.NAMES:
         return [record(case, type="mixed", weight=1) for case in ranged.judged(name, devices)]
-    source = {"edges": edges, "programs": programs}.get(name.partition(".")[0], database)
+    source = {"edges": edges, "layers": layers, "programs": programs}.get(name.partition(".")[0], database)
     types = [each for each in source.TYPES if not options.types or each in options.types]
+    if options.mlir:
+        return mlir_plan.records_of(
+            name, source, types, options, options.results / "texts" / f"{quote(name)}.json"
+        )
     cases, kinds = [], {}
     for type_name in types:
         every = source.samples(name, type_name)
@@ -53,15 +60,7 @@ def run(name, options):
         else contextlib.nullcontext()
     ):
         export = options.export or source is programs
-        # A device computes f64 in f32, so only the reference is held to PyTorch's results there.
-        doubles = (
-            [case for case in cases if kinds[case.name]["type"] == "float64"]
-            if devices != ["reference"]
-            else []
-        )
-        judged = judge(doubles, ["reference"], export) + judge(
-            [case for case in cases if case not in doubles], devices, export
-        )
+        judged = judge(cases, devices, export)
     return [record(case, **kinds[case.name]) for case in judged]
 
 
@@ -72,16 +71,22 @@ def record(case, **kind):
 
 def work(names, options):
     for name in names:
-        start, records = time.process_time(), run(name, options)
+        start, records = time.perf_counter(), run(name, options)
+        options.coverage.count(records if options.mlir else [])
         file_of(name, options).write_text(json.dumps(records))
         counts = collections.Counter(each["outcome"] for each in records)
-        print(f"{name}: {dict(counts)}, {time.process_time() - start:.1f} s", flush=True)
+        print(f"{name}: {dict(counts)}, {time.perf_counter() - start:.1f} s", flush=True)
         for each in records:
-            if each["outcome"] in FAULTS:
+            if is_our_fault(each):
                 print(
                     f"  {each['outcome']} {each['name']}: {' '.join(each['detail'].split())[:300]}",
                     flush=True,
                 )
+
+
+def is_our_fault(record):
+    """In the torch dialect, a fault of torch-mlir's only keeps a pair out of the table."""
+    return record["outcome"] in FAULTS and not ("form" in record and mlir_table.suspects(record))
 
 
 def file_of(name, options):
@@ -94,13 +99,13 @@ def read(name, options):
 
 def sweep(names, options):
     """A worker takes op after op. If it dies, the op that it had not finished is to blame."""
-    options.results.mkdir(parents=True, exist_ok=True)
+    (options.results / "texts").mkdir(parents=True, exist_ok=True)
     for name in names:
         path = file_of(name, options)
-        if path.exists() and (
-            not options.resume or any(each["outcome"] in FAULTS for each in read(name, options))
-        ):
+        if path.exists() and (not options.resume or any(map(is_our_fault, read(name, options)))):
             path.unlink()
+        elif path.exists() and options.mlir:
+            options.coverage.count(read(name, options))
     gc.freeze()
     while left := [name for name in names if not file_of(name, options).exists()]:
         worker = multiprocessing.get_context("fork").Process(target=work, args=(left, options))
@@ -114,16 +119,37 @@ def sweep(names, options):
     return {name: read(name, options) for name in names}
 
 
-def report(title, records):
+def report(title, records, by="type"):
     """The share that runs counts each sample for as many as it was drawn from."""
     print(f"\n{title:14}" + "".join(f"{each:>9}" for each in OUTCOMES) + "  share that runs")
-    for type_name in dict.fromkeys(each["type"] for each in records):
+    for label in dict.fromkeys(each.get(by) for each in records):
         counts, weights = collections.Counter(), collections.Counter()
         for each in records:
-            counts[each["outcome"]] += each["type"] == type_name
-            weights[each["outcome"]] += each["weight"] * (each["type"] == type_name)
-        share = weights[RIGHT] / max(weights.total() - weights[COMPLEX] - weights[DYNAMIC], 1)
-        print(f"{type_name:14}" + "".join(f"{counts[each]:9,}" for each in OUTCOMES) + f"{share:17.1%}")
+            counts[each["outcome"]] += each.get(by) == label
+            weights[each["outcome"]] += each["weight"] * (each.get(by) == label)
+        runs = weights[RIGHT] + weights[AS_WRITTEN]
+        share = runs / max(weights.total() - weights[COMPLEX] - weights[DYNAMIC], 1)
+        print(f"{label!s:14}" + "".join(f"{counts[each]:9,}" for each in OUTCOMES) + f"{share:17.1%}")
+
+
+def conclude_mlir(records, is_complete, options):
+    """A part of the sweep is judged by the table as it stands."""
+    pairs = mlir_table.checked_pairs(records) if is_complete else checked_dialect.checked_pairs()
+    records = mlir_table.with_gate(records, pairs)
+    report("by form", records, "form")
+    report("by type", records)
+    faults = [each for each in records if each["outcome"] in FAULTS]
+    for each in faults:
+        print(f"  {each['outcome']} {each['name']}")
+    return (
+        is_complete and settle_table(checked_dialect.TABLE, mlir_table.table_text(pairs), options)
+    ) or bool(faults)
+
+
+def settle_table(path, table, options):
+    if options.update:
+        path.write_text(table)
+    return None if table == path.read_text() else f"{path} is not what the sweep showed. Run it with --update"
 
 
 def table_of(records):
@@ -143,12 +169,15 @@ def main():
     parser.add_argument("--most", type=int, help="draw this many of an op's samples for each type")
     parser.add_argument("--export", action="store_true", help="trace every case with torch.export")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--results", type=Path, default=Path("build/torch-ops"), help="a folder for each op's"
-    )
+    parser.add_argument("--mlir", action="store_true", help="go through .mlir text")
+    parser.add_argument("--forms", nargs="+", choices=mlir.FORMS, default=mlir.FORMS, help="only these texts")
+    parser.add_argument("--results", type=Path, help="a folder for each op's, by default in build")
     parser.add_argument("--resume", action="store_true", help="keep the results of ops that had no fault")
     parser.add_argument("--update", action="store_true", help="write the table of checked ops")
     options = parser.parse_args()
+    options.device = [None if each == "vulkan" else each for each in options.device]
+    options.results = options.results or Path("build/mlir-ops" if options.mlir else "build/torch-ops")
+    options.coverage = mlir_plan.Coverage()
     warnings.simplefilter("ignore")
     groups = {
         "edges": edges.NAMES,
@@ -156,18 +185,27 @@ def main():
         "ranged": ranged.NAMES,
         "op_db": database.operators(),
     }
+    if options.mlir:
+        mlir.warm_up()
+        groups = {
+            "edges": edges.NAMES,
+            "layers": layers.NAMES,
+            "op_db": groups["op_db"],
+            "programs": programs.NAMES[:_MLIR_PROGRAMS],
+        }
     records = sweep(
         [each for group in groups.values() for each in group if re.search(options.pattern, each)], options
     )
+    if options.mlir:
+        is_complete = not (options.pattern or options.types or options.most) and options.forms == mlir.FORMS
+        return conclude_mlir([each for found in records.values() for each in found], is_complete, options)
     for title, names in groups.items():
         if found := [each for name in names for each in records.get(name, [])]:
             report(title, found)
     if set(edges.NAMES) <= set(records) and not options.types:
         table = table_of([each for name in edges.NAMES for each in records[name]])
-        if options.update:
-            checked.TABLE.write_text(table)
-        elif table != checked.TABLE.read_text():
-            return f"{checked.TABLE.name} is not what the sweep showed. Run it with --update"
+        if complaint := settle_table(checked.TABLE, table, options):
+            return complaint
     return int(any(each["outcome"] in FAULTS for found in records.values() for each in found))
 
 

@@ -13,6 +13,10 @@ from pipeline._frontends.pytorch.nodes import op_name
 from pipeline._frontends.pytorch.ops import LOWERINGS
 
 RIGHT, REFUSED, WRONG, FAILED = "right", "refused", "WRONG", "FAILED"
+CRASHED = "CRASHED"
+FAULTS = (WRONG, FAILED, CRASHED)
+# The result is that of the text, but torch-mlir has written another program than PyTorch's.
+AS_WRITTEN = "written"
 # These two are refused as well, and are outside what the compiler sets out to do.
 COMPLEX, DYNAMIC = "complex", "dynamic"
 

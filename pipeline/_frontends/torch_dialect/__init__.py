@@ -11,6 +11,7 @@ from pipeline._frontends.functions import remove_unused_ops
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.lowering import decompose, settle_torch_shapes, torch_to_linalg
 from pipeline._frontends.static_shapes import has_dynamic_shapes
+from pipeline._frontends.torch_dialect.checked import refuse_unchecked_ops
 from pipeline._frontends.torch_dialect.halves import compute_halves_in_f32
 from pipeline._frontends.torch_dialect.ops import lower_aten_ops
 from pipeline._frontends.torch_dialect.quantized_tensors import lower_quantized_tensors
@@ -21,6 +22,7 @@ def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic
     settle_torch_shapes(module)
     lower_quantized_tensors(module)
     remove_unused_ops(module)
+    refuse_unchecked_ops(module, stays_dynamic=stays_dynamic)
     compute_halves_in_f32(module)
     outline_kept_ops(module, keep)
     lower_aten_ops(module, stays_dynamic=stays_dynamic)

@@ -12,7 +12,7 @@ from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import cast, limits, reduction, widened
 from pipeline._frontends.emit.formulas import absolute
 from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import broadcast, reshape, transpose
+from pipeline._frontends.emit.movement import along, broadcast, reshape, transpose
 from pipeline._frontends.emit.scalar import Scalar, is_floating
 from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.pytorch.ops.call import Call
@@ -40,6 +40,7 @@ _OTHER_NAMES = {
     "split_with_sizes": "split_with_sizes_copy",
     "transpose": "mT t",
     "var": "var_mean",
+    "max_pool1d_with_indices": "max_pool1d",
     **{f"max_pool{rank}d_with_indices": f"max_pool{rank}d" for rank in (2, 3)},
     **{f"_adaptive_avg_pool{rank}d": f"adaptive_avg_pool{rank}d" for rank in (2, 3)},
 }
@@ -81,9 +82,15 @@ def _ignoring_nan(call: Call) -> Tensor:
 
 
 def _is_finite(call: Call) -> Tensor:
-    if not is_floating(call[0].dtype):
-        return full(call[0].shape, True, np.bool_)
-    return elementwise(lambda x: absolute(x).compare("lt", math.inf), widened(call[0]), dtype=np.bool_)
+    def body(x: Scalar) -> Scalar:
+        return absolute(x).compare("lt", math.inf) if x.floating else x.compare("eq", x)
+
+    return elementwise(body, widened(call[0]), dtype=np.bool_)
+
+
+def _where(call: Call, condition: Tensor, chosen: Any, otherwise: Any) -> Any:
+    first, second = (as_tensor(operand, call.dtype) for operand in (chosen, otherwise))
+    return run(call, "where", condition=condition, self=first, other=second)
 
 
 def _is_close(call: Call) -> Any:
@@ -100,6 +107,23 @@ def _is_close(call: Call) -> Any:
         return is_close | (a.compare("ne", a) & b.compare("ne", b)) if call["equal_nan"] else is_close
 
     return elementwise(body, x, y, gap, allowed, dtype=np.bool_)
+
+
+def _interpolate(call: Call) -> Tensor:
+    """From the nearer end."""
+
+    def body(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
+        is_near = absolute(weight).compare("lt", 0.5)
+        return start.where(is_near, end) + weight.where(is_near, weight - 1) * (end - start)
+
+    wide = np.dtype(np.float64 if call.dtype == np.float64 else np.float32)
+    return cast(elementwise(body, *(as_tensor(call[n], wide) for n in range(3))), call.dtype)
+
+
+def _prelu(call: Call) -> Tensor:
+    x = widened(call[0])
+    slopes = along(cast(call["weight"], x.dtype), 1, x.rank)
+    return cast(elementwise(lambda a, slope: a.where(a.compare("gt", 0), a * slope), x, slopes), call.dtype)
 
 
 def _variance(call: Call) -> list[Tensor]:
@@ -142,13 +166,15 @@ def _scatter_reduce(call: Call) -> Any:
     )
 
 
-def _strided(call: Call) -> Any:
-    """Its operand is known to lie in memory in row-major order."""
-    x, offset = call[0], call.get("storage_offset", 0)
-    last = offset + sum((size - 1) * step for size, step in zip(call["size"], call["stride"], strict=True))
-    if not 0 <= offset <= last < x.size:
-        raise CompileError("it reads memory that is not its tensor's")
-    return run(call, "as_strided", self=reshape(x, (-1,)), stride=call["stride"], storage_offset=offset)
+def _pool_lines(call: Call) -> Any:
+    """As the pool of an image of one row."""
+    x, options = call[0], dict(call.arguments)
+    for name, neutral in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
+        if options.get(name):
+            options[name] = [neutral, *options[name]]
+    options["self"] = reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+    shape = (*call.shape[:-1], 1, call.shape[-1])
+    return lower_call(Call(call.name.replace("1d", "2d"), options, shape, call.dtype))
 
 
 def _resize(call: Call) -> Any:
@@ -168,19 +194,23 @@ def _convolution(call: Call) -> Any:
     return None if call["transposed"] else run(call)
 
 
+_LINE_POOLS = ("adaptive_avg_pool1d", "adaptive_max_pool1d", "avg_pool1d", "max_pool1d_with_indices")
 _RESIZES = ("upsample_{}2d", "_upsample_{}2d_aa")
 _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     **dict.fromkeys(("fmax", "fmin"), _ignoring_nan),
     **{name.format(mode): _resize for name in _RESIZES for mode in ("bilinear", "bicubic")},
-    "as_strided": _strided,
+    **dict.fromkeys(_LINE_POOLS, _pool_lines),
     "clamp": _clamp,
     "convolution": _convolution,
     "dropout": _dropout,
     "floor_divide": lambda call: run(call, "div", self=call[0], other=call[1], rounding_mode="floor"),
     "full": _full,
+    "index": lambda call: run(call, "index", **call.arguments) if any(call["indices"]) else call[0],
     "isclose": _is_close,
     "isfinite": _is_finite,
-    "masked_fill": lambda call: run(call, "where", condition=call["mask"], self=call["value"], other=call[0]),
+    "lerp": _interpolate,
+    "masked_fill": lambda call: _where(call, call["mask"], call["value"], call[0]),
+    "prelu": _prelu,
     "rsub": lambda call: run(call, "sub", self=call[1], other=call[0], alpha=call["alpha"]),
     "scatter": _scatter,
     "scatter_reduce": _scatter_reduce,
@@ -188,4 +218,5 @@ _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     "transpose": _transpose,
     "var": _variance,
     "view": lambda call: run(call, "view", self=call[0]),
+    "where": lambda call: _where(call, call[0], call[1], call[2]),
 }

@@ -16,7 +16,8 @@ from pipeline._frontends.functions import module_ops
 from pipeline._frontends.pytorch.ops.call import Call
 from pipeline._frontends.torch_dialect.calls import from_the_front
 from pipeline._frontends.torch_dialect.composites import FAMILIES, lower_call
-from pipeline._frontends.torch_dialect.shapes import SHAPE_RULES
+from pipeline._frontends.torch_dialect.placewise import at_each_place
+from pipeline._frontends.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
 from pipeline._frontends.torch_dialect.signatures import OPERAND_NAMES
 from pipeline._frontends.torch_values import (
     RUN_TIME,
@@ -37,13 +38,15 @@ from pipeline_ir import build
 from pipeline_ir.dtypes import DType, dtype_of
 from pipeline_ir.editing import before
 from pipeline_ir.sizes import RangeError
+from pipeline_ir.tensors import cast
 from pipeline_ir.traversal import is_used, producer, users
 
 # The shape, with -1 for a `?`, and the type of a result.
 Declared = tuple[Shape, DType]
+# Gives a vtensor for each result that is used.
+_Lowering = Callable[[ir.Operation], Sequence[ir.Value | None] | None]
 
-# PyTorch lays these ops' results out in row-major order, whatever their operands' layout.
-_CONTIGUOUS = ("aten.mean.dim", "aten.sum.dim_IntList", "aten.mm", "aten.bmm", "vtensor.literal")
+_NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
 
 
 def family_of(name: str) -> str:
@@ -72,17 +75,21 @@ def is_static(op: ir.Operation) -> bool:
     )
 
 
-def has_own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> bool:
+def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
+    """None for an op that is left to torch-mlir."""
     name = torch_name(op)
     if name not in OPERAND_NAMES or len(op.operands) < len(OPERAND_NAMES[name]):
-        return False
+        return None
     if not all(map(has_known_type, results_of(op))):
-        return False
-    computed = [x for x in operands_of(op) if not has_known_type(x) and constant_value(x) is RUN_TIME]
-    if not computed and is_static(op):
-        return True
-    are_sizes = all(str(operand.type) == "!torch.int" and _is_size(operand) for operand in computed)
-    return are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES
+        return None
+    numbers = [x for x in operands_of(op) if not has_known_type(x) and constant_value(x) is RUN_TIME]
+    if not numbers and is_static(op):
+        return _lower
+    are_sizes = all(str(number.type) == "!torch.int" and _is_size(number) for number in numbers)
+    if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
+        return _defer
+    is_placewise = family_of(name) in PLACEWISE and all(str(number.type) in _NUMBERS for number in numbers)
+    return _lower_placewise if is_placewise and 0 not in shape_and_dtype(op.result)[0] else None
 
 
 def _is_size(number: ir.Value) -> bool:
@@ -96,10 +103,10 @@ def lower_aten_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
     # Constants overflow as they would at run time, without a warning.
     with np.errstate(all="ignore"):
         for op in named:
-            if has_own_lowering(op, stays_dynamic=stays_dynamic):
+            if lowering := own_lowering(op, stays_dynamic=stays_dynamic):
                 try:
                     with before(op):
-                        results = _lower(op) if is_static(op) else _defer(op)
+                        results = lowering(op)
                 except (CompileError, ModelError) as error:
                     opaque.refuse(op, f"{torch_name(op)}: {error}")
                 else:
@@ -132,15 +139,13 @@ def _read(operands: Sequence[ir.Value], computed: Callable[[ir.Value], Any]) -> 
 def _tensor(vtensor: ir.Value) -> Tensor:
     """Nothing folds into a weight here, since another op may share it."""
     shape, dtype = shape_and_dtype(vtensor)
-    if max(shape, default=1) == 1 and (known := constant_value(vtensor)) is not RUN_TIME:
+    if set(shape) <= {1} and (known := constant_value(vtensor)) is not RUN_TIME:
         return constant(known)
     crossing = producer(vtensor, "torch_c.from_builtin_tensor")
     return Tensor(crossing.operands[0] if crossing else to_builtin(vtensor), dtype)
 
 
 def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
-    if torch_name(op) == "aten.as_strided" and not _is_contiguous(op.operands[0]):
-        raise CompileError("the torch dialect does not say how its operand lies in memory. Compile the .pt2")
     olds = results_of(op)
     tensors = _results(torch_name(op), _read(list(op.operands), _tensor), list(map(shape_and_dtype, olds)))
     if tensors is None:
@@ -157,9 +162,29 @@ def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
     return [vtensor(old, new) if is_used(old) else None for old, new in zip(olds, tensors, strict=True)]
 
 
-def _is_contiguous(vtensor: ir.Value) -> bool:
-    op = producer(vtensor)
-    return op is None or torch_name(op) in _CONTIGUOUS
+def _lower_placewise(op: ir.Operation) -> list[ir.Value | None]:
+    name, dtype = torch_name(op), shape_and_dtype(op.result)[1]
+    operands = _read(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
+    varying = [x for x in operands if isinstance(x, Tensor) and (x.known is None or x.rank)]
+
+    def lower(singles: list[ir.Value]) -> ir.Value:
+        given = {old: Tensor(new, old.dtype) for old, new in zip(varying, singles, strict=True)}
+        results = _results(name, [given.get(operand, operand) for operand in operands], [((), dtype)])
+        assert results is not None
+        single: ir.Value = results[0].value
+        return single
+
+    result = at_each_place([x.value for x in varying], build.as_type(dtype), lower)
+    return [from_builtin(cast(result, builtin_type(op.result.type).shape), op.result.type)]
+
+
+def _tensor_or_number(operand: ir.Value) -> Tensor:
+    """A number that is computed at run time becomes a tensor of rank zero."""
+    if is_vtensor(operand.type):
+        return _tensor(operand)
+    element = _NUMBERS[str(operand.type)]
+    number = build.create(f"torch_c.to_{element}", build.as_type(element), [operand])
+    return Tensor(build.generate([], element, lambda _: number), dtype_of(element))
 
 
 def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -> list[Any] | None:

@@ -12,11 +12,13 @@ from pipeline._frontends.pytorch.ops import POINTWISE
 from pipeline._frontends.pytorch.ops.call import Call
 from pipeline_ir.sizes import maximum, minimum
 
+_COMPOSED = "_to_copy dropout floor_divide fmax fmin isclose isfinite lerp masked_fill rsub square"
+# The families in which no place affects another.
+PLACEWISE = frozenset((*POINTWISE, *_COMPOSED.split()))
 # These lowerings give their results the right shapes unasked.
-_SELF_SHAPED = """_to_copy cat constant_pad_nd cummax cummin cumprod cumsum dropout embedding flip
-    floor_divide fmax fmin gather index index_put index_select isclose isfinite logcumsumexp masked_fill
-    permute rsub scatter scatter_add scatter_reduce select_scatter slice slice_scatter sort
-    split_with_sizes square topk transpose"""
+_SELF_SHAPED = """cat constant_pad_nd cummax cummin cumprod cumsum embedding flip gather index index_put
+    index_select logcumsumexp permute prelu scatter scatter_add scatter_reduce select_scatter slice
+    slice_scatter sort split_with_sizes topk transpose"""
 _REDUCTIONS = "all amax amin any argmax argmin max mean min prod sum var"
 
 
@@ -87,7 +89,7 @@ _POOLS = ("avg_pool{}d", "max_pool{}d_with_indices", "_adaptive_avg_pool{}d", "a
 # By family. Any other op with a `?` is left to torch-mlir.
 SHAPE_RULES: MappingProxyType[str, Callable[[Call], Shape] | None] = MappingProxyType(
     {
-        **dict.fromkeys((*POINTWISE, *_SELF_SHAPED.split())),
+        **dict.fromkeys((*PLACEWISE, *_SELF_SHAPED.split())),
         **dict.fromkeys(_REDUCTIONS.split(), _reduced),
         **{name.format(rank): _pooled for name in _POOLS for rank in (2, 3)},
         "arange": _counted,

@@ -27,6 +27,8 @@ _OPS_BY_OPERANDS = {
     "self exponent": "pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor",
     "input p train": "dropout",
     "self other rtol atol equal_nan": "isclose",
+    "self end weight": "lerp.Scalar lerp.Tensor",
+    "self weight": "prelu",
     "self approximate": "gelu",
     "self min max": "clamp clamp.Tensor",
     "self min": "clamp_min clamp_min.Tensor",
@@ -53,7 +55,6 @@ _OPS_BY_OPERANDS = {
     "self repeats": "repeat",
     "self offset dim1 dim2": "diagonal",
     "self dimension size step": "unfold",
-    "self size stride storage_offset": "as_strided",
     "self pad value": "constant_pad_nd",
     "self src": "copy",
     "tensors dim": "cat",
@@ -82,10 +83,11 @@ _OPS_BY_OPERANDS = {
     # Products and windows.
     "self mat2": "_int_mm bmm mm",
     "input weight bias stride padding dilation transposed output_padding groups": "convolution",
-    "self kernel_size stride padding dilation ceil_mode": f"{_POOLS.format(2)} {_POOLS.format(3)}",
+    "self kernel_size stride padding dilation ceil_mode": " ".join(map(_POOLS.format, (1, 2, 3))),
+    "self kernel_size stride padding ceil_mode count_include_pad": "avg_pool1d",
     "self kernel_size stride padding ceil_mode count_include_pad divisor_override": "avg_pool2d avg_pool3d",
     "self output_size": """_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_avg_pool2d adaptive_avg_pool3d
-        adaptive_max_pool2d adaptive_max_pool3d""",
+        adaptive_avg_pool1d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d""",
     "self output_size align_corners scales_h scales_w": """_upsample_bicubic2d_aa _upsample_bilinear2d_aa
         upsample_bicubic2d upsample_bilinear2d""",
     "input output_size align_corners scale_factors": """_upsample_bicubic2d_aa.vec _upsample_bilinear2d_aa.vec

@@ -93,6 +93,9 @@ def _float_bag(op: ir.Operation) -> list[ir.Value]:
     table, ids, offsets = (to_builtin(op.operands[each]) for each in range(3))
     bags, mode = _Bags(ids, offsets, optional_tensor(op.operands[6])), option(op.operands[4])
     padding, (shape, dtype) = option(op.operands[8]), shape_and_dtype(op.results[0])
+    if padding is not None and padding < 0 and op.name == "torch.aten.embedding_bag.padding_idx":
+        # Only this op counts it from the end. To the others, -1 means none.
+        padding += shape_of(table)[0]
     wide = np.promote_types(dtype, np.float32)
 
     def add_row(
