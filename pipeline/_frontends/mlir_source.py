@@ -14,7 +14,7 @@ from torch_mlir import ir
 from pipeline._extras import require_extra
 from pipeline._frontends import opaque
 from pipeline._frontends.changed_inputs import check_changes, legalize_mutable_inputs
-from pipeline._frontends.dialects.arith import settle_attributes
+from pipeline._frontends.dialects.attributes import settle_attributes
 from pipeline._frontends.dialects.stablehlo import (
     call_decompositions,
     is_portable_artifact,

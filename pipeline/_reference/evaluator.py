@@ -149,8 +149,8 @@ def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]
     if op.name == "arith.constant":
         constant = read_attribute(op.attributes["value"])
         return lambda _: [results[0].accept(constant)], []
-    if op.name == "tensor.empty":
-        return lambda _: [results[0].zeros()], []
+    if op.name == "tensor.empty" or (results and all(0 in result.shape for result in results)):
+        return lambda _: [result.zeros() for result in results], []
     if op.name in _REINTERPRETATIONS:
         return lambda arrays: [arrays[0].view(results[0].dtype).reshape(results[0].shape)], [op.operands[0]]
     if op.name == "linalg.softmax":

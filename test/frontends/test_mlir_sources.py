@@ -205,6 +205,13 @@ def test_attention_that_is_still_one_op(dialect, heads, options, save, driver):
     assert_close(pipeline.load(artifact)(*inputs), model(*inputs))
 
 
+def test_stock_linalg_that_crops_or_has_no_elements(save, driver):
+    model = Function(lambda x: (torch.nn.functional.pad(x, [1, -1, -2, 3], value=1), x.narrow(1, 0, 0)))
+    path = save(str(fx.export_and_import(model, floats(4, 4), output_type="linalg-on-tensors")))
+    for loaded in (pipeline.load(path, "reference"), pipeline.load(pipeline.compile(path))):
+        assert_close(loaded(floats(4, 4)), model(floats(4, 4)))
+
+
 def test_binary_metadata_is_left_unread(save):
     metadata = r'{tfl.description = "\E9", tfl.metadata = {CONVERSION = "\10\00\FF", all = ["\80", "\81"]}}'
     text = ROUNDING.replace("func.func", f"module attributes {metadata} {{ func.func") + "}"

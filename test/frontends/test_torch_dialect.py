@@ -85,6 +85,17 @@ def test_an_op_that_is_not_shown_right_for_a_type_is_refused():
         pipeline.lower(module, "imported")
 
 
+@pytest.mark.parametrize("options", [{"decomposition_table": {}}, {"dynamic": True}])
+def test_a_pad_that_shifts_is_not_folded_away(options):
+    def function(x):
+        return functional.pad(x, [1, -1, -1, 1], value=2)
+
+    module = pipeline.lower(
+        written(function, floats(3, 2, 4), **options), "imported", shapes={"arg0": (3, 2, 4)}
+    )
+    assert_close(pipeline.load(module, "reference")(floats(3, 2, 4)), function(floats(3, 2, 4)))
+
+
 def test_a_bag_counts_its_padding_index_from_the_end():
     def function(table, ids, offsets):
         return torch.embedding_bag(table, ids, offsets, False, 1, False, None, False, -1)[0]

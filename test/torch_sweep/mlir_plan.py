@@ -14,6 +14,8 @@ _TORCH_OP = re.compile(r'= torch\.(operator "torch\.)?(?!prim\.List|constant|vte
 _ELEMENT = re.compile(r"\],(\w+)>")
 # torch-mlir never finishes one, so it stays out of the table untried.
 _SCALAR_SOFTMAX = re.compile(r"softmax.* : !torch.vtensor<\[\],")
+# Linalg that draws random numbers, may shift past a type's width, or asserts that no divisor is zero.
+_WITHOUT_ONE_RESULT = re.compile(r"global_load|arith\.sh[lr]|tensor with zero element")
 _SAMPLES = 6
 _IN_TORCH = ("whole", "raw", "torch")
 
@@ -73,7 +75,7 @@ def _needs_every_type(trial):
 def _times(trial, type_name, source):
     """How often an op on its types is to be seen before a text adds nothing. None for no limit."""
     if trial.form == "linalg":
-        return None
+        return 0 if _WITHOUT_ONE_RESULT.search(trial.text) else None
     if _SCALAR_SOFTMAX.search(trial.text):
         return 0
     if trial.form in mlir.STAGES:
@@ -81,7 +83,7 @@ def _times(trial, type_name, source):
     if source is database or not _may_compile(trial) or type_name not in (*database.TYPES, "mixed"):
         return 0
     if type_name == "float32":
-        return 3
+        return None if source is layers else 3
     ours = PLACEWISE if trial.form == "dynamic" else SHAPE_RULES
     is_ours = all(name in OPERAND_NAMES and family_of(name) in ours for name in _ops(trial))
     return int(type_name in ("uint8", "mixed") or not is_ours)

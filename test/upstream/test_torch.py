@@ -59,6 +59,10 @@ def test_select_scatter_becomes_a_select_over_the_whole_tensor():
     assert "insert_slice" not in stock(lambda x, v: x.select_scatter(v, 0, 1), floats(3, 4), floats(4))
 
 
+def test_a_pad_that_shifts_is_folded_away():
+    assert "return %arg0" in stock(lambda x: torch.nn.functional.pad(x, [1, -1]), floats(2, 4))
+
+
 def test_a_scan_of_halves_rounds_at_every_step():
     assert re.search(r"arith.addf .* : bf16", stock(lambda x: x.cumsum(0), floats(9).bfloat16()))
 

@@ -15,10 +15,12 @@ from pipeline._frontends.torch_dialect.checked import refuse_unchecked_ops
 from pipeline._frontends.torch_dialect.halves import compute_halves_in_f32
 from pipeline._frontends.torch_dialect.ops import lower_aten_ops
 from pipeline._frontends.torch_dialect.quantized_tensors import lower_quantized_tensors
+from pipeline._frontends.torch_dialect.shifts import split_shifts
 
 
 def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:
     """Unless the module stays dynamic, an op with `?` may become a deferred one, for `pad_to_ranges`."""
+    split_shifts(module)
     settle_torch_shapes(module)
     lower_quantized_tensors(module)
     remove_unused_ops(module)

@@ -1,4 +1,4 @@
-"""Attributes of upstream's scalar ops that change a result. No later phase reads them.
+"""Attributes of upstream's ops that change a result. No later phase reads them.
 
 The others, such as `fastmath`, `overflow` and `exact`, only allow a compiler what we do not do.
 """
@@ -10,9 +10,11 @@ from torch_mlir import ir
 from pipeline._frontends import opaque
 from pipeline._frontends.emit.scalar import Scalar
 from pipeline_ir import build
+from pipeline_ir.build import DYNAMIC
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.traversal import nested_ops
+from pipeline_ir.tensors import take
+from pipeline_ir.traversal import arguments_of, integers, is_used, nested_ops
 from pipeline_ir.values import is_tensor, type_of
 
 _MODE = "roundingmode"
@@ -26,8 +28,28 @@ def settle_attributes(module: ir.Module) -> None:
     for op in nested_ops(module.operation):
         if _MODE in op.attributes and op.name.startswith(("arith.", "math.")):
             _settle_rounding(op, _MODES[op.attributes[_MODE].value])
+        elif op.name == "tensor.pad" and any(DYNAMIC < x < 0 for side in _amounts(op) for x in side):
+            _crop_first(op)
         elif op.name == "scf.for" and "unsignedCmp" in op.attributes:
             opaque.refuse(op, "scf.for is not supported with unsigned bounds")
+
+
+def _amounts(pad: ir.Operation) -> list[list[int]]:
+    return [integers(pad, f"static_{side}") for side in ("low", "high")]
+
+
+def _crop_first(pad: ir.Operation) -> None:
+    """torch-mlir writes a crop as a negative amount, which upstream does not define."""
+    source, (low, high) = pad.operands[0], _amounts(pad)
+    axes = zip(source.type.shape, low, high, strict=True)
+    kept = [range(max(-first, 0), size + min(last, 0)) for size, first, last in axes]
+    if len(pad.operands) > 1 or not all(kept) or any(map(is_used, arguments_of(pad))):
+        opaque.refuse(pad, "tensor.pad is not supported with these negative amounts")
+        return
+    with before(pad):
+        pad.operands[0] = take(source, kept)
+    for side, amounts in (("low", low), ("high", high)):
+        pad.attributes[f"static_{side}"] = ir.DenseI64ArrayAttr.get([max(x, 0) for x in amounts])
 
 
 def _settle_rounding(op: ir.Operation, mode: str) -> None:
