@@ -96,6 +96,15 @@ def test_a_pad_that_shifts_is_not_folded_away(options):
     assert_close(pipeline.load(module, "reference")(floats(3, 2, 4)), function(floats(3, 2, 4)))
 
 
+def test_a_change_in_place_is_refused_though_its_result_is_unused():
+    def function(table, ids):
+        return functional.embedding(ids, table + 1, max_norm=1.0)
+
+    module = written(function, floats(5, 3), torch.tensor([4, 0]), decomposition_table={})
+    with pytest.raises(pipeline.CompileError, match="embedding_renorm_ changes a tensor in place"):
+        pipeline.lower(module, "imported")
+
+
 def test_a_bag_counts_its_padding_index_from_the_end():
     def function(table, ids, offsets):
         return torch.embedding_bag(table, ids, offsets, False, 1, False, None, False, -1)[0]

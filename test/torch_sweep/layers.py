@@ -52,6 +52,9 @@ _ON_FLOATS = {
     "reflection_pad2d": lambda x, w: aten.reflection_pad2d(x, [1, 2, 1, 0]),
     "replication_pad2d": lambda x, w: aten.replication_pad2d(x, [1, 2, 1, 0]),
     "fake_quantize": lambda x, w: torch.fake_quantize_per_tensor_affine(x, 0.3, 3, -8, 7),
+    "fake_quantize per channel": lambda x, w: torch.fake_quantize_per_channel_affine(
+        x, torch.tensor([0.1, 0.3, 0.5, 2]), torch.tensor([3, 0, -1, 2], dtype=torch.int32), 1, -8, 7
+    ),
 }
 _ON_ANY = {
     "pad": lambda x, w: functional.pad(x, [1, 0, 0, 2], value=1),

@@ -11,7 +11,7 @@ from pipeline._frontends.functions import remove_unused_ops
 from pipeline._frontends.keep import outline_kept_ops
 from pipeline._frontends.lowering import decompose, settle_torch_shapes, torch_to_linalg
 from pipeline._frontends.static_shapes import has_dynamic_shapes
-from pipeline._frontends.torch_dialect.checked import refuse_unchecked_ops
+from pipeline._frontends.torch_dialect.checked import refuse_changes_in_place, refuse_unchecked_ops
 from pipeline._frontends.torch_dialect.halves import compute_halves_in_f32
 from pipeline._frontends.torch_dialect.ops import lower_aten_ops
 from pipeline._frontends.torch_dialect.quantized_tensors import lower_quantized_tensors
@@ -20,6 +20,7 @@ from pipeline._frontends.torch_dialect.shifts import split_shifts
 
 def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:
     """Unless the module stays dynamic, an op with `?` may become a deferred one, for `pad_to_ranges`."""
+    refuse_changes_in_place(module)
     split_shifts(module)
     settle_torch_shapes(module)
     lower_quantized_tensors(module)

@@ -11,6 +11,7 @@ A row is one of these:
   There, `values` is the mode of an op of which only the first result is used.
 """
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -35,6 +36,7 @@ from pipeline._frontends.torch_values import (
     shape_and_dtype,
     torch_name,
 )
+from pipeline_ir.editing import before
 from pipeline_ir.traversal import is_used
 
 TABLE = Path(__file__).with_suffix(".txt")
@@ -46,6 +48,7 @@ _PLUMBING = (
     *("torch.vtensor.literal", "torch.tensor_static_info_cast", "torch.derefine", "torch.prim.List"),
     *("torch.aten.size", "torch.aten.dim", "torch.aten.numel", "torch.aten._assert_tensor_metadata"),
 )
+_IN_PLACE = re.compile(r"\w+\.\w*[^_]_(\.\w+)?")
 _PADS = ("aten.constant_pad_nd", "aten.pad")
 
 
@@ -53,6 +56,19 @@ _PADS = ("aten.constant_pad_nd", "aten.pad")
 def checked_pairs() -> frozenset[Pair]:
     rows = (line.split() for line in TABLE.read_text().splitlines())
     return frozenset((row, element) for row, *elements in rows for element in elements)
+
+
+def refuse_changes_in_place(module: ir.Module) -> None:
+    """One changes its operand for later ops, which value semantics cannot say. Its result may be unused."""
+    for op in module_ops(module):
+        if (
+            op.name == "torch.operator"
+            and _IN_PLACE.fullmatch(name := torch_name(op))
+            and name not in OPERAND_NAMES
+        ):
+            reason = f"{name} changes a tensor in place. Call run_decompositions() before the import"
+            with before(op):
+                ir.Operation.create(opaque.REFUSED, attributes={"reason": ir.StringAttr.get(reason)})
 
 
 def refuse_unchecked_ops(module: ir.Module, *, stays_dynamic: bool) -> None:

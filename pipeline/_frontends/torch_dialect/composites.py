@@ -40,6 +40,8 @@ _OTHER_NAMES = {
     "split_with_sizes": "split_with_sizes_copy",
     "transpose": "mT t",
     "var": "var_mean",
+    "fake_quantize": """fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask
+        fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask""",
     "max_pool1d_with_indices": "max_pool1d",
     **{f"max_pool{rank}d_with_indices": f"max_pool{rank}d" for rank in (2, 3)},
     **{f"_adaptive_avg_pool{rank}d": f"adaptive_avg_pool{rank}d" for rank in (2, 3)},
@@ -118,6 +120,23 @@ def _interpolate(call: Call) -> Tensor:
 
     wide = np.dtype(np.float64 if call.dtype == np.float64 else np.float32)
     return cast(elementwise(body, *(as_tensor(call[n], wide) for n in range(3))), call.dtype)
+
+
+def _fake_quantize(call: Call) -> list[Any]:
+    """NaN gets the least code."""
+
+    def body(value: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
+        code = (value * (scale.like(1) / scale)).apply("math.roundeven") + zero
+        code = code.apply("arith.maxnumf", call["quant_min"]).apply("arith.minnumf", call["quant_max"])
+        return (code - zero) * scale
+
+    x, f32 = widened(call[0]), np.dtype(np.float32)
+    if x.dtype != f32 or (isinstance(zero := call["zero_point"], Tensor) and is_floating(zero.dtype)):
+        raise CompileError("it is not supported in f64, or with zero points that are floats")
+    axis = x.axis(call["axis"]) if "axis" in call.arguments else 0
+    parameters = (along(as_tensor(call[name], f32), axis, x.rank) for name in ("scale", "zero_point"))
+    mask = CompileError("the mask, which serves only the gradient, is not supported")
+    return [cast(elementwise(body, x, *parameters), call.dtype), mask]
 
 
 def _prelu(call: Call) -> Tensor:
@@ -203,6 +222,7 @@ _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     "clamp": _clamp,
     "convolution": _convolution,
     "dropout": _dropout,
+    "fake_quantize": _fake_quantize,
     "floor_divide": lambda call: run(call, "div", self=call[0], other=call[1], rounding_mode="floor"),
     "full": _full,
     "index": lambda call: run(call, "index", **call.arguments) if any(call["indices"]) else call[0],

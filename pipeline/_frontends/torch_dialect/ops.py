@@ -151,7 +151,9 @@ def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
     if tensors is None:
         return None
 
-    def vtensor(old: ir.Value, new: Tensor) -> ir.Value:
+    def vtensor(old: ir.Value, new: Tensor | CompileError) -> ir.Value:
+        if isinstance(new, CompileError):
+            raise new
         if new.array is not None and new.size <= 1:
             return literal(new.array)
         # A weight that is passed through stays a constant to the casts that read it.

@@ -16,9 +16,9 @@ _COMPOSED = "_to_copy dropout floor_divide fmax fmin isclose isfinite lerp maske
 # The families in which no place affects another.
 PLACEWISE = frozenset((*POINTWISE, *_COMPOSED.split()))
 # These lowerings give their results the right shapes unasked.
-_SELF_SHAPED = """cat constant_pad_nd cummax cummin cumprod cumsum embedding flip gather index index_put
-    index_select logcumsumexp permute prelu scatter scatter_add scatter_reduce select_scatter slice
-    slice_scatter sort split_with_sizes topk transpose"""
+_SELF_SHAPED = """cat constant_pad_nd cummax cummin cumprod cumsum embedding fake_quantize flip gather index
+    index_put index_select logcumsumexp permute prelu scatter scatter_add scatter_reduce select_scatter
+    slice slice_scatter sort split_with_sizes topk transpose"""
 _REDUCTIONS = "all amax amin any argmax argmin max mean min prod sum var"
 
 

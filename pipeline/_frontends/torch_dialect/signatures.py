@@ -12,6 +12,7 @@ _RESHAPES = """alias alias_copy clone contiguous detach detach_ detach_copy lift
 _CONVERSIONS = "_to_copy to.device to.dtype to.dtype_layout to.other type_as"
 _LIKE = "empty_like ones_like zeros_like zero"
 _OF_ALL = "all any max mean min prod sum"
+_FAKE = "fake_quantize_per_{0}_affine fake_quantize_per_{0}_affine_cachemask"
 _POOLS = "max_pool{0}d max_pool{0}d_with_indices"
 
 _OPS_BY_OPERANDS = {
@@ -28,6 +29,8 @@ _OPS_BY_OPERANDS = {
     "input p train": "dropout",
     "self other rtol atol equal_nan": "isclose",
     "self end weight": "lerp.Scalar lerp.Tensor",
+    "self scale zero_point quant_min quant_max": _FAKE.format("tensor"),
+    "self scale zero_point axis quant_min quant_max": _FAKE.format("channel"),
     "self weight": "prelu",
     "self approximate": "gelu",
     "self min max": "clamp clamp.Tensor",
