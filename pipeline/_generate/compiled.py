@@ -1,6 +1,8 @@
 """Compiles a language model for a device once, and keeps the artifact for later starts."""
 
 import hashlib
+import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -42,7 +44,8 @@ def compiled(source: Path, device: DeviceInfo, options: Options, folder: Path | 
     with suppress(ArtifactError):
         artifact = Artifact.read(kept)
         with suppress(OSError):
-            kept.touch()
+            # Only its time of access may change: a new time of writing tells every reader that it is spoilt.
+            os.utime(kept, ns=(time.time_ns(), kept.stat().st_mtime_ns))
         return artifact
     artifact = _compile(path, device, options)
     with suppress(OSError, ArtifactError):
@@ -71,7 +74,7 @@ def _make_room(folder: Path, purpose: str) -> None:
     for outdated in folder.glob(f"*-{purpose}-*.vkm"):
         outdated.unlink()
     total = 0
-    for path in sorted(folder.glob("*.vkm"), key=lambda each: -each.stat().st_mtime):
+    for path in sorted(folder.glob("*.vkm"), key=lambda each: -each.stat().st_atime):
         total += path.stat().st_size
         if total > _MOST_KEPT_BYTES:
             path.unlink()

@@ -127,8 +127,9 @@ def test_the_llm_extra_alone_generates_and_chats(install_extra, driver):
     assert run("env/bin/pipeline", "generate", gguf_file, "the cat", *flags).strip() == continuation(
         "the cat"
     )
-    reply = run("env/bin/pipeline", "chat", folder, *flags, input="Hello\n")
-    assert reply.strip() == continuation("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n")
+    # The second chat finds the model in the cache.
+    replies = {run("env/bin/pipeline", "chat", folder, *flags, input="Hello\n").strip() for _ in range(2)}
+    assert replies == {continuation("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n")}
 
 
 def test_the_onnx_extra_alone_compiles_runs_and_verifies(install_extra, driver):

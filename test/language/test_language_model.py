@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shutil
 import sys
@@ -199,6 +200,9 @@ def test_a_file_is_compiled_once_and_again_when_it_or_an_option_changes(
     assert compiles() and not compiles()
     kept = list((tmp_path / "cache/models").iterdir())
     assert len(kept) == 2
+    for each in kept:
+        os.utime(each, (0, 0))
+    assert not compiles() and max(each.stat().st_atime for each in kept) > 0
     for each in kept:
         each.write_bytes(each.read_bytes()[:-100])
     assert compiles() and not compiles()
