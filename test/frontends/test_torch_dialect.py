@@ -10,9 +10,11 @@ from torch_mlir import fx
 import pipeline
 from dialects.program import parse
 from frontends.harness import Function, assert_close, floats
+from frontends.test_value_errors import CASES as VALUE_ERRORS
 from pipeline._frontends.torch_dialect.checked import checked_pairs
 from pipeline._frontends.torch_dialect.ops import family_of
 from pipeline._frontends.torch_dialect.signatures import OPERAND_NAMES
+from support.marks import repeats
 from support.ranges import poison
 
 CODES = torch.tensor(
@@ -102,6 +104,27 @@ def test_a_change_in_place_is_refused_though_its_result_is_unused():
 
     module = written(function, floats(5, 3), torch.tensor([4, 0]), decomposition_table={})
     with pytest.raises(pipeline.CompileError, match="embedding_renorm_ changes a tensor in place"):
+        pipeline.lower(module, "imported")
+
+
+# In the raw form, PyTorch's decompositions or torch-mlir's importer have dropped the others' checks.
+REJECTED = ["//", "%", "number /", "one_hot above", "one_hot below", "one_hot of one class", "fake_quantize"]
+
+
+@pytest.mark.parametrize("name", repeats([*REJECTED, "nll_loss"], quick=["number /", "one_hot above"]))
+def test_a_value_that_pytorch_rejects_is_an_error(name, driver):
+    function, *inputs, message = VALUE_ERRORS[name]
+    good, bad = map(torch.as_tensor, inputs)
+    module = written(function, good)
+    for model in (pipeline.load(module, "reference"), pipeline.load(pipeline.compile(module))):
+        with pytest.raises(pipeline.InputError, match=message):
+            model(bad)
+        assert_close(model(good), function(good))
+
+
+def test_one_hot_is_refused_where_it_could_not_check_its_classes():
+    module = written(lambda x: functional.one_hot(x, 3), torch.tensor([2, 0, 1]), dynamic=True)
+    with pytest.raises(pipeline.CompileError, match="one_hot is not supported for si64 on dynamic"):
         pipeline.lower(module, "imported")
 
 

@@ -69,6 +69,7 @@ _ON_ANY = {
     "like": lambda x, w: (torch.zeros_like(x), torch.ones_like(x), torch.full_like(x, 1), x.new_ones(5, 2)),
     "scalar": lambda x, w: x[0, 0, 0, 0].expand(5, 2),
     "positions": lambda x, w: [x[:, 0, 0, 0] + torch.arange(*start, 5) for start in ((), (0,))],
+    "one_hot": lambda x, w: functional.one_hot(x[:, 0].long().abs() % 3, 3),
     "largest": lambda x, w: x.max(2).values,
 }
 NAMES = tuple(f"layers.{name}" for name in (*_ON_FLOATS, *_ON_ANY))

@@ -5,6 +5,9 @@ from collections import defaultdict
 from pipeline_ir.dtypes import type_name
 from torch_sweep.cases import AS_WRITTEN, FAULTS, REFUSED, RIGHT
 
+# These let values through that PyTorch rejects, and no sample has such values.
+_TOO_LENIENT = ("aten.one_hot?",)
+
 
 def checked_pairs(records):
     """Those of right results, less those of torch-mlir's lowerings that may be behind a fault."""
@@ -14,7 +17,7 @@ def checked_pairs(records):
         is_alone = len({row for row, _ in suspects(record)}) == 1
         if is_alone or checked.issuperset(map(tuple, record["pairs"])):
             checked -= {pair for pair in checked if any(_shares_fault(pair, x) for x in suspects(record))}
-    return checked
+    return {pair for pair in checked if pair[0] not in _TOO_LENIENT}
 
 
 def suspects(record):

@@ -13,6 +13,7 @@ from pipeline._frontends.lowering import decompose, settle_torch_shapes, torch_t
 from pipeline._frontends.static_shapes import has_dynamic_shapes
 from pipeline._frontends.torch_dialect.checked import refuse_changes_in_place, refuse_unchecked_ops
 from pipeline._frontends.torch_dialect.halves import compute_halves_in_f32
+from pipeline._frontends.torch_dialect.numbers import check_numbers
 from pipeline._frontends.torch_dialect.ops import lower_aten_ops
 from pipeline._frontends.torch_dialect.quantized_tensors import lower_quantized_tensors
 from pipeline._frontends.torch_dialect.shifts import split_shifts
@@ -26,6 +27,7 @@ def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic
     lower_quantized_tensors(module)
     remove_unused_ops(module)
     refuse_unchecked_ops(module, stays_dynamic=stays_dynamic)
+    check_numbers(module)
     compute_halves_in_f32(module)
     outline_kept_ops(module, keep)
     lower_aten_ops(module, stays_dynamic=stays_dynamic)

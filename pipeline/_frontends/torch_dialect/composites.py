@@ -10,7 +10,9 @@ import numpy as np
 
 from pipeline._frontends.emit import arithmetic
 from pipeline._frontends.emit.arithmetic import cast, limits, reduction, widened
+from pipeline._frontends.emit.checks import checked
 from pipeline._frontends.emit.formulas import absolute
+from pipeline._frontends.emit.indexing import positions
 from pipeline._frontends.emit.loops import elementwise
 from pipeline._frontends.emit.movement import along, broadcast, reshape, transpose
 from pipeline._frontends.emit.scalar import Scalar, is_floating
@@ -130,13 +132,31 @@ def _fake_quantize(call: Call) -> list[Any]:
         code = code.apply("arith.maxnumf", call["quant_min"]).apply("arith.minnumf", call["quant_max"])
         return (code - zero) * scale
 
-    x, f32 = widened(call[0]), np.dtype(np.float32)
-    if x.dtype != f32 or (isinstance(zero := call["zero_point"], Tensor) and is_floating(zero.dtype)):
+    x, zero, f32 = widened(call[0]), call["zero_point"], np.dtype(np.float32)
+    if x.dtype != f32 or (isinstance(zero, Tensor) and is_floating(zero.dtype)):
         raise CompileError("it is not supported in f64, or with zero points that are floats")
     axis = x.axis(call["axis"]) if "axis" in call.arguments else 0
-    parameters = (along(as_tensor(call[name], f32), axis, x.rank) for name in ("scale", "zero_point"))
+    if isinstance(zero, Tensor):
+        zero = _within(
+            zero, call["quant_min"], call["quant_max"], "a zero point is outside the range of codes"
+        )
+    parameters = (along(as_tensor(given, f32), axis, x.rank) for given in (call["scale"], zero))
     mask = CompileError("the mask, which serves only the gradient, is not supported")
     return [cast(elementwise(body, x, *parameters), call.dtype), mask]
+
+
+def _one_hot(call: Call) -> Tensor:
+    x, classes = call[0], call["num_classes"]
+    if classes < 0:
+        raise CompileError("the number of classes depends on the data")
+    column = reshape(_within(x, 0, classes - 1, "one_hot: an index is out of range"), (*x.shape, 1))
+    return cast(arithmetic.compare("eq", column, positions(classes, 0, 1, x.dtype)), call.dtype)
+
+
+def _within(x: Tensor, low: int, high: int, message: str) -> Tensor:
+    """`x`, and an error after the run if an element is outside the bounds."""
+    holds = elementwise(lambda a: a.compare("ge", low) & a.compare("le", high), x, dtype=np.bool_)
+    return checked(x, holds, message)
 
 
 def _prelu(call: Call) -> Tensor:
@@ -230,6 +250,7 @@ _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     "isfinite": _is_finite,
     "lerp": _interpolate,
     "masked_fill": lambda call: _where(call, call["mask"], call["value"], call[0]),
+    "one_hot": _one_hot,
     "prelu": _prelu,
     "rsub": lambda call: run(call, "sub", self=call[1], other=call[0], alpha=call["alpha"]),
     "scatter": _scatter,

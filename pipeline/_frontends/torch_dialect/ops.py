@@ -46,7 +46,7 @@ Declared = tuple[Shape, DType]
 # Gives a vtensor for each result that is used.
 _Lowering = Callable[[ir.Operation], Sequence[ir.Value | None] | None]
 
-_NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
+NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
 
 
 def family_of(name: str) -> str:
@@ -85,17 +85,17 @@ def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
     numbers = [x for x in operands_of(op) if not has_known_type(x) and constant_value(x) is RUN_TIME]
     if not numbers and is_static(op):
         return _lower
-    are_sizes = all(str(number.type) == "!torch.int" and _is_size(number) for number in numbers)
+    are_sizes = all(str(number.type) == "!torch.int" and is_size(number) for number in numbers)
     if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
         return _defer
-    is_placewise = family_of(name) in PLACEWISE and all(str(number.type) in _NUMBERS for number in numbers)
+    is_placewise = family_of(name) in PLACEWISE and all(str(number.type) in NUMBERS for number in numbers)
     return _lower_placewise if is_placewise and 0 not in shape_and_dtype(op.result)[0] else None
 
 
-def _is_size(number: ir.Value) -> bool:
+def is_size(number: ir.Value) -> bool:
     """Whether it follows from sizes alone, and not from a tensor's elements."""
     op = producer(number)
-    return op is not None and (op.name == "torch.aten.size.int" or all(map(_is_size, op.operands)))
+    return op is not None and (op.name == "torch.aten.size.int" or all(map(is_size, op.operands)))
 
 
 def lower_aten_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
@@ -184,9 +184,13 @@ def _tensor_or_number(operand: ir.Value) -> Tensor:
     """A number that is computed at run time becomes a tensor of rank zero."""
     if is_vtensor(operand.type):
         return _tensor(operand)
-    element = _NUMBERS[str(operand.type)]
-    number = build.create(f"torch_c.to_{element}", build.as_type(element), [operand])
-    return Tensor(build.generate([], element, lambda _: number), dtype_of(element))
+    number = builtin_number(operand)
+    return Tensor(build.generate([], number.type, lambda _: number), dtype_of(number.type))
+
+
+def builtin_number(number: ir.Value) -> ir.Value:
+    element = NUMBERS[str(number.type)]
+    return build.create(f"torch_c.to_{element}", build.as_type(element), [number])
 
 
 def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -> list[Any] | None:

@@ -96,6 +96,7 @@ SHAPE_RULES: MappingProxyType[str, Callable[[Call], Shape] | None] = MappingProx
         "copy": lambda call: call[0].shape,
         "expand": lambda call: _expanded(call) if "size" in call.arguments else call["other"].shape,
         "full": lambda call: tuple(call.get("size", call["self"].shape if "self" in call.arguments else ())),
+        "one_hot": lambda call: (*call[0].shape, call["num_classes"]),
         "repeat": _repeated,
         "select": lambda call: replace_axis(call[0].shape, call["dim"]),
         "view": lambda call: call["other"].shape if "other" in call.arguments else _viewed(call),

@@ -31,6 +31,7 @@ _OPS_BY_OPERANDS = {
     "self end weight": "lerp.Scalar lerp.Tensor",
     "self scale zero_point quant_min quant_max": _FAKE.format("tensor"),
     "self scale zero_point axis quant_min quant_max": _FAKE.format("channel"),
+    "self num_classes": "one_hot",
     "self weight": "prelu",
     "self approximate": "gelu",
     "self min max": "clamp clamp.Tensor",
