@@ -3,7 +3,11 @@
 import collections
 import copy
 import itertools
+import queue
 import random
+import sys
+import sysconfig
+import threading
 import types
 
 import numpy as np
@@ -11,6 +15,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from transformers.activations import ACT2FN
 from transformers.integrations import executorch
 
 import pipeline
@@ -133,6 +138,11 @@ def filled_once(self, x):
     return self.h + x
 
 
+def in_a_user_dict(self, x):
+    self.memory["h"] = self.memory["h"] + x
+    return self.memory["h"]
+
+
 def referring():
     model = Model(by_reference, h=nn.Buffer(zeros()))
     model.cache = types.SimpleNamespace(h=model.h)
@@ -162,6 +172,7 @@ STATEFUL = {
     "containers": lambda: Model(
         in_containers, memory={"h": [3, zeros()]}, box=types.SimpleNamespace(h=zeros()), slots=Slotted()
     ),
+    "a UserDict": lambda: Model(in_a_user_dict, memory=collections.UserDict(h=zeros())),
     "a full window": lambda: Model(in_a_window, window=collections.deque([zeros(), zeros()], 2)),
     "data": lambda: Model(through_data, h=nn.Buffer(zeros()), c=nn.Parameter(zeros())),
     "buffers of one name": lambda: Model(
@@ -205,6 +216,28 @@ def test_state_has_the_name_of_its_attribute():
     assert set(check_calls(model).state()) == {"0.memory.h.1", "0.box.h", "0.slots.h", "1.h"}
 
 
+INSTALLED = """
+import torch
+
+total = torch.zeros(2, 4)
+
+class Summing(torch.nn.Module):
+    def forward(self, x):
+        global total
+        total = total + x
+        return total
+"""
+
+
+def test_a_global_of_an_installed_model_is_state(monkeypatch):
+    installed = types.ModuleType("summing")
+    installed.__file__ = f"{sysconfig.get_path('purelib')}/summing.py"
+    monkeypatch.setitem(sys.modules, "summing", installed)
+    exec(INSTALLED, vars(installed))
+    loaded, x = pipeline.load(imported(installed.Summing(), floats(2, 4)), "reference"), floats(2, 4)
+    assert_close([loaded(x), loaded(x)], [x, 2 * x])
+
+
 def cached(self, x):
     if self.table is None or len(self.table) < x.shape[0]:
         self.table = torch.zeros(x.shape[0], 4)
@@ -230,8 +263,16 @@ def observed(self, x):
     return self.last * 2
 
 
+def hooked():
+    model, features = nn.Sequential(nn.Linear(4, 3), nn.ReLU()), []
+    model[0].register_forward_hook(lambda _, __, output: features.append(output))
+    return model
+
+
 HARMLESS = {
+    "a hook that keeps features": hooked,
     "a cached table": lambda: Model(cached, table=None),
+    "a dict that builds its items": lambda: Model(lambda _, x: ACT2FN["relu"](x)),
     "a conversion": lambda: Model(converted, table=torch.arange(4)),
     "a counter and a log": lambda: Model(observed, calls=0, last=None, log=[]),
     "a layer that sets its weight": lambda: nn.utils.spectral_norm(nn.Linear(4, 3)).eval(),
@@ -239,7 +280,9 @@ HARMLESS = {
 }
 
 
-@pytest.mark.parametrize("name", repeats(HARMLESS, quick=("a cached table", "a counter and a log")))
+@pytest.mark.parametrize(
+    "name", repeats(HARMLESS, quick=("a hook that keeps features", "a cached table", "a counter and a log"))
+)
 def test_a_change_that_no_call_can_notice_is_allowed(name):
     assert not check_calls(HARMLESS[name]()).state()
 
@@ -288,6 +331,22 @@ def read_into_python(self, x):
     return x * self.pos.tolist()
 
 
+def queued():
+    def step(self, x):
+        self.waiting.put(x)
+        return x - self.waiting.get()
+
+    model = Model(step, waiting=queue.Queue())
+    model.waiting.put(zeros())
+    return model
+
+
+def counted_per_thread():
+    model = Model(lambda self, x: counted(self.local, x), local=threading.local())
+    model.local.pos = 0
+    return model
+
+
 def closed_over():
     steps = 0
 
@@ -315,7 +374,14 @@ class Counting(nn.Module):
         return x * self.steps
 
 
+class Summing(nn.Module):
+    def forward(self, x):
+        Summing.total = Summing.total + x if hasattr(Summing, "total") else x
+        return Summing.total
+
+
 REFUSED = {
+    "Summing.total": Summing,
     "pos": lambda: Model(counted, pos=0),
     "0.pos": lambda: nn.Sequential(Model(warmed_up, pos=0)),
     "past": lambda: Model(grown, past=[]),
@@ -324,6 +390,8 @@ REFUSED = {
     "counts": lambda: Model(in_numpy, counts=np.zeros(4, np.float32)),
     "memory": lambda: Model(in_a_dict, memory={"step": 0}),
     "1.pos": lambda: nn.Sequential(nn.ReLU(), Model(read_into_python, pos=torch.tensor(0))),
+    "waiting": queued,
+    "local.pos": counted_per_thread,
     "steps": closed_over,
     "STEPS": lambda: Model(in_a_global),
     "Counting.steps": Counting,
@@ -334,7 +402,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_any_other_change_is_refused_by_name(name):
-    with pytest.raises(pipeline.CompileError, match=f"keeps {name} in Python.*register_buffer"):
+    with pytest.raises(pipeline.CompileError, match=f"keeps {name} in Python.*register_buffer.*logging"):
         imported(REFUSED[name](), floats(2, 4))
 
 
@@ -353,6 +421,20 @@ def test_data_of_another_shape_is_refused():
 
     with pytest.raises(pipeline.CompileError, match=r"\.data of \[4\].*buffer"):
         imported(Model(step, h=nn.Buffer(zeros())), floats(2, 4))
+
+
+def test_an_item_that_is_set_in_an_input_is_refused_unless_its_container_is_returned():
+    def summed(_, batch):
+        batch["h"][0] = batch["h"][0] + batch["x"]
+        return batch
+
+    def lowered(step):
+        return pipeline.lower(Model(step), "imported", ({"x": floats(2, 4), "h": [zeros()]},))
+
+    with pytest.raises(pipeline.CompileError, match=r"sets x\['h'\]\[0\].*copy_"):
+        lowered(lambda self, batch: summed(self, batch)["h"][0])
+    x = floats(2, 4)
+    assert_close(pipeline.load(lowered(summed), "reference")(x, x), [x, 2 * x])
 
 
 def writer_and_reader(start):

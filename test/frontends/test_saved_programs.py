@@ -168,6 +168,13 @@ def test_a_file_that_needs_code_is_refused_by_name(place, members, monkeypatch, 
     (MARKER.rmdir if MARKER.is_dir() else MARKER.unlink)()
 
 
+def test_text_with_a_quote_is_refused_as_perhaps_harmless(tmp_path):
+    program = torch.export.export(Function(lambda x, _: x + 1), (floats(2), "it's"))
+    torch.export.save(program, tmp_path / "model.pt2")
+    with pytest.raises(pipeline.ModelError, match=r"it's\" may well be harmless.*torch\.export\.load"):
+        load_program(tmp_path / "model.pt2")
+
+
 def test_sample_inputs_are_never_read(members):
     path = write(members | {"data/sample_inputs/model.pt": pickled(Marker())})
     assert (

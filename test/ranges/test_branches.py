@@ -33,6 +33,22 @@ def resized(x):
     return x + (TABLE if is_native else functional.interpolate(TABLE, x.shape, mode="bicubic"))[0, 0]
 
 
+def written_through(reshaped):
+    def function(x):
+        y = x * 1
+        reshaped(y).add_(1)
+        return y
+
+    return function
+
+
+def written_before_a_copy_is_read(x):
+    y = x * 1
+    copy = y.t().contiguous().t().contiguous()
+    y += 1
+    return copy
+
+
 def lowered(function, shapes):
     model = function if isinstance(function, torch.nn.Module) else Function(function)
     examples = tuple(
@@ -79,11 +95,22 @@ BRANCHING = {
     "native size": (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
     "chunks": (lambda x: x.chunk(2)[-1] * 2, {"arr_0": [(1, 5), 4]}, 2),
     "one size": (lambda x: functional.layer_norm(x @ x.T, [8]) if x.shape[0] == 8 else x, ROWS, 2),
+    "an int": (lambda x: x * 2 if isinstance(x.shape[0], int) else x, ROWS, 1),
+    "is contiguous": (lambda x: x * 2 if x.t().is_contiguous() else x, ROWS, 2),
+    "a slice is contiguous": (lambda x: x * 2 if x[:, :3].is_contiguous() else x, {"arr_0": [2, (2, 5)]}, 2),
+    "contiguous copies": (written_through(lambda y: y.t().contiguous()), ROWS, 2),
+    "reshape copies": (written_through(lambda y: y.t().reshape(-1)), ROWS, 2),
+    "two copies": (written_before_a_copy_is_read, ROWS, 2),
+    "reshape never copies": (written_through(lambda y: y.flatten()), ROWS, 1),
+    "a copy that nothing can tell": (lambda x: (x * 1).t().reshape(-1).add_(1), ROWS, 1),
     "one row": (lambda x: (x[::4] @ TABLE[0, 0, :4]).softmax(1) if x.shape[0] < 5 else x, ROWS, 2),
 }
 
 
-@pytest.mark.parametrize("name", repeats(BRANCHING, quick=("causal", "strided", "empty")))
+@pytest.mark.parametrize(
+    "name",
+    repeats(BRANCHING, quick=("causal", "strided", "empty", "an int", "is contiguous", "contiguous copies")),
+)
 def test_each_size_takes_its_own_branch(name):
     check(*BRANCHING[name])
 
@@ -162,6 +189,7 @@ def halved(x):
     ("function", "shape", "message"),
     [
         (one_size, [(2, 8), (2, 8)], r"2\.\.8, of which the model takes only 8(.|\n)*needs 64 patches"),
+        (lambda x: x / len(x), [(1, 8)], r"For len\(x\), write x\.shape\[0\]"),
         (lambda x: x[3], [(1, 8)], r"1\.\.8, of which the model takes only 4\.\.8"),
         (
             lambda x: x if x.shape[0] > 1 else x.int(),

@@ -137,7 +137,8 @@ class _Search:
                 fixed[symbol] = value, value
                 self._paths.refusals.append(
                     f"{place}{sizes.describe(symbol.size)}, but PyTorch's trace of the model needs a size of "
-                    f"{value}. A loop over a size fixes it, as in nn.LSTM, and so does making it a plain int"
+                    f"{value}. A loop over a size fixes it, as in nn.LSTM, and so does making it a plain "
+                    "int. For len(x), write x.shape[0]"
                 )
         return _within(shapes, fixed)
 

@@ -38,7 +38,10 @@ def identifier(name: str) -> str:
 def quotable(text: str) -> str:
     """Text that stays inside whichever quotes it is pasted between."""
     if not text.isprintable() or re.search(r"""['"\\]""", text):
-        raise NeedsCodeError(f"the text {text!r:.80} has quotes, backslashes or control characters")
+        raise NeedsCodeError(
+            f"the text {text!r:.80} may well be harmless, but PyTorch pastes it into Python as it is, so it "
+            "must have no quotes, backslashes or control characters"
+        )
     return text
 
 

@@ -16,8 +16,10 @@ from torch.utils import _pytree as pytree
 from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.pytorch.errors import FAILURES
 from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.tracing.contiguity import Aliases
 from pipeline._frontends.pytorch.tracing.first_call import FirstOrLater
-from pipeline._frontends.pytorch.tracing.interception import Perform, intercepted
+from pipeline._frontends.pytorch.tracing.input_containers import refuse_lost_items
+from pipeline._frontends.pytorch.tracing.interception import Perform, intercepted, sizes_as_numbers
 from pipeline._frontends.pytorch.tracing.python_state import Effects, FirstCallError, PythonState, Written
 from pipeline._frontends.pytorch.tracing.recording import (
     DivergedError,
@@ -95,10 +97,14 @@ class _Call:
         stand_ins = {id(real): traced[name] for name, real in self._real.items()}
         recording = Recording(inputs)
         state = PythonState(self._module, recording, self._shared)
+        namespaces = state.before.globals_naming("isinstance") if is_ranged(*self._guards.shapes) else []
 
         def run(perform: Perform) -> Any:
             with intercepted(perform, stand_ins, self._guards) as calls:
-                outputs = state.write_back(calls, _called(self._module, *_copied(args, kwargs)))
+                with sizes_as_numbers(namespaces):
+                    outputs = _called(self._module, *(copies := _copied(args, kwargs)))
+                refuse_lost_items(self._module, (args, kwargs), copies, outputs)
+                outputs = state.write_back(calls, outputs)
             leaves, structure = pytree.tree_flatten(outputs)
             return pytree.tree_unflatten(perform(returned, (leaves, str(structure)), {}), structure)
 
@@ -112,16 +118,18 @@ class _Call:
 
         def starts_alike() -> bool:
             state.before.restore()
-            is_same = replays(replay := Replay(recording)) and replay.keeps_constants()
-            return is_same and _are_same(state.before.changes(), changes)
+            has_same_ops = replays(replay := Replay(recording)) and replay.keeps_constants()
+            return has_same_ops and _are_same(state.before.changes(), changes) and aliases.are_as_traced()
 
         if self._plan:
-            outputs = run((merged := FirstOrLater(self._plan, inputs)).perform)
+            outputs = run((merged := FirstOrLater(self._plan, recording)).perform)
+            Aliases(recording, self._guards).check()
             merged.finish()
             self._guards.explore(lambda: False)
         else:
             outputs = run(recording.perform)
             _check_outputs(self._module, outputs)
+            (aliases := Aliases(recording, self._guards)).check()
             changes, self.changes_tensors = state.before.changes(), any(x.changed for x in recording.calls)
             with _without_tracing(inputs):
                 self.effects = state.check(replays)

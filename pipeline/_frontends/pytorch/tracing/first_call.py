@@ -135,8 +135,9 @@ def _replacements(snapshot: Snapshot, paths: Mapping[int, str]) -> dict[str, Ten
 class FirstOrLater:
     """Makes the calls of a first call, so that they serve for the later ones too."""
 
-    def __init__(self, plan: Plan, inputs: list[Tensor]) -> None:
-        self._plan, self._numbers, self._results = plan, itertools.count(), {-1: inputs}
+    def __init__(self, plan: Plan, recording: Recording) -> None:
+        self._plan, self._numbers, self._results = plan, itertools.count(), {-1: recording.inputs}
+        self._recording = recording
         self._has_run = plan.state[HAS_RUN][0]
         # For each piece of state that is changed in place, the tensor that the ops change.
         self._working: dict[str, Tensor] = {}
@@ -153,7 +154,7 @@ class FirstOrLater:
         earlier = {
             x: x.clone() for x in changed_by(function, args, kwargs) if number in self._plan.first_writes
         }
-        result = function(*args, **kwargs)
+        result = self._recording.perform(function, args, kwargs)
         for tensor, value in earlier.items():
             tensor.copy_(torch.where(self._has_run, value, tensor))
         self._results[number] = tensors_in(result)

@@ -1,7 +1,7 @@
 """Sees each torch function that a model calls, and mends those that torch.export gets wrong."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import aten
+from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is_contiguous
 from pipeline._frontends.pytorch.tracing.recording import tensors_in
 
 # Is given a torch function with its arguments and keywords, and returns its result.
@@ -45,6 +46,8 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
             return None
         if any(self.current(tensor) is not tensor for tensor in tensors_in((args, kwargs))):
             args, kwargs = pytree.tree_map_only(Tensor, self.current, (args, kwargs))
+        if function is Tensor.is_contiguous and has_ranged_layout(args[0]):
+            return is_contiguous(*args, **kwargs)
         if function in _SQUEEZES and args and _is_symbolic(args[0]):
             function, args, kwargs = _without_axes, (args[0], _axes_of_one(*args, **kwargs)), {}
         elif function in _BY_TWO_DIMENSIONS and args and _is_symbolic(args[0]):
@@ -73,6 +76,20 @@ def intercepted(perform: Perform, stand_ins: Mapping[int, Tensor], guards: Guard
         Interception(perform, stand_ins, guards) as calls,
     ):
         yield calls
+
+
+@contextmanager
+def sizes_as_numbers(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """For the code with these globals, a symbolic size is an instance of `int`, as a real one is."""
+    with ExitStack() as undo:
+        for namespace in (namespace for namespace in namespaces if "isinstance" not in namespace):
+            namespace["isinstance"] = _is_instance
+            undo.callback(namespace.pop, "isinstance")
+        yield
+
+
+def _is_instance(value: Any, kinds: Any) -> bool:
+    return isinstance(value, kinds) or (type(value) in _NUMBERS and isinstance(_NUMBERS[type(value)], kinds))
 
 
 def _is_symbolic(tensor: Tensor) -> bool:
@@ -112,6 +129,7 @@ def _max_pool1d(
     return functional.max_pool2d(x.unsqueeze(-2), *options, ceil_mode).squeeze(-2)
 
 
+_NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 _SQUEEZES = (Tensor.squeeze, torch.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 # PyTorch's own kernel fixes every size.
 _BY_TWO_DIMENSIONS = dict.fromkeys(

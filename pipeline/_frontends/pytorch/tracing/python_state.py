@@ -58,13 +58,18 @@ class FirstCallError(Exception):
 class _WriteOnly:
     """Takes the place of a counter or a log. It can be added to, and nothing can be learnt from it."""
 
-    def _ignore(self, *_: object, **__: object) -> "_WriteOnly":
+    def _add(self, _: object) -> "_WriteOnly":
         return self
+
+    def _ignore(self, *_: object, **__: object) -> None:
+        """A forward hook that returned anything else would replace its layer's output."""
 
     def _diverge(self, *_: object) -> Any:
         raise DivergedError
 
-    __add__ = __radd__ = __sub__ = __setitem__ = add = append = clear = extend = update = _ignore
+    __add__ = __radd__ = __sub__ = _add
+    __setitem__ = add = append = appendleft = clear = discard = extend = insert = update = _ignore
+    put = put_nowait = _ignore
     __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __getattr__ = _diverge
 
 
@@ -203,5 +208,6 @@ def refusal(paths: Sequence[str]) -> CompileError:
     return CompileError(
         f"the model keeps {', '.join(names[:_LISTED])}{', ...' * (len(names) > _LISTED)} in Python, where it "
         "changes between calls. A compiled model would stay at its first value. Keep state in a buffer: "
-        "register_buffer with a tensor of a fixed shape and type, even for a number, and change that"
+        "register_buffer with a tensor of a fixed shape and type, even for a number, and change that. "
+        "If it is only for logging, remove it"
     )

@@ -20,6 +20,7 @@ from pipeline_errors import CompileError
 
 _IN_PLACE = re.compile(r"(?!__)\w+_(\.\w+)?|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift))__")
 _RESHAPES = re.compile(r"((un)?squeeze|t|transpose)_(\.\w+)?")
+_VIEWS_OR_COPIES = re.compile(r"(contiguous|flatten|ravel|reshape|reshape_as)(\.\w+)?")
 _ESCAPES = ("numpy", "tolist", "item", "__array__", "__bool__", "__float__", "__index__", "__int__")
 
 
@@ -57,6 +58,8 @@ class Call(NamedTuple):
 class Recording:
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         self.calls: list[Call] = []
+        # Those that copy their operand only if its strides need it, queries included.
+        self.views_or_copies: list[Call] = []
         self.inputs = inputs
         self._escaped: set[int] = set()
         self._numbers = itertools.count()
@@ -68,6 +71,8 @@ class Recording:
             raise CompileError(f"the model calls {name}_ on an input, whose shape cannot change. Use {name}")
         if not call.is_query:
             self.calls.append(call)
+        if _VIEWS_OR_COPIES.fullmatch(function.__name__):
+            self.views_or_copies.append(call)
         if function.__name__ in _ESCAPES and call.is_query:
             self._escaped.update(map(id, call.operands))
         return call.result

@@ -1,14 +1,15 @@
 """What Python holds for a module between calls: its attributes, and the variables that its code names."""
 
 import copy
+import queue
 import random
 import sys
 import sysconfig
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -24,16 +25,21 @@ _MUTABLE = (list, deque, set, dict, np.ndarray, bytearray)
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
-# The globals and classes of a library hold its caches and switches, and no model's state.
+# A library's globals and classes hold its caches and switches, and no state, unless it defines the model.
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 # The packages whose objects hold none either.
-_MACHINERY = frozenset({"torch", "numpy", *sys.stdlib_module_names}) - {"types", "argparse"}
+_MACHINERY = frozenset({"torch", "numpy", *sys.stdlib_module_names})
+# But for those of SimpleNamespace, Namespace, UserDict and threading.local.
+_MACHINERY -= {"types", "argparse", "collections", "_thread"}
 _GENERATORS = (Iterator, random.Random, np.random.RandomState, np.random.Generator)
+_QUEUES = (queue.Queue, queue.SimpleQueue)
 
 # The values inside nested containers, by their paths from it, such as `.0.key`.
 Leaves = dict[str, Any]
 # A variable, in any snapshot that reaches it.
 Identity = tuple[int, str]
+# Whether the globals and classes of the Python module of this name may hold state.
+_IsWatched = Callable[[str | None], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +48,20 @@ class _Scope:
 
     prefix: str
     owner: Any
-    # By default, whichever the dict has.
+    # By default, whichever the dict or the class has.
     names: tuple[str, ...] | None = None
 
     def read(self) -> dict[str, Any]:
+        if isinstance(self.owner, type):
+            members = vars(self.owner).items()
+            return {name: x for name, x in members if name[:2] != "__" and not hasattr(type(x), "__get__")}
         if self.names is None:
             return {name: value for name, value in self.owner.items() if name not in _BOOKKEEPING}
         return {name: value for name in self.names if (value := self.get(name)) is not ABSENT}
 
     def get(self, name: str) -> Any:
+        if isinstance(self.owner, type):
+            return vars(self.owner).get(name, ABSENT)
         # An empty cell raises ValueError.
         with suppress(AttributeError, KeyError, ValueError):
             return self.owner[name] if isinstance(self.owner, dict) else getattr(self.owner, name)
@@ -98,13 +109,14 @@ class Snapshot:
         self._scopes: dict[_Scope, dict[str, Any]] = {}
         self._contents: dict[Variable, list[tuple[Any, Any]]] = {}
         self.leaves: dict[Variable, Leaves] = {}
+        is_watched = cache(partial(_is_watched, _defining_modules(module)))
         pending, seen = deque[tuple[str, Any]]([("", module)]), dict[int, Any]()
         while pending:
             path, holder = pending.popleft()
             if id(holder) in seen:
                 continue
             seen[id(holder)] = holder
-            for scope in _scopes_of(holder, f"{path}." if path else ""):
+            for scope in _scopes_of(holder, f"{path}." if path else "", is_watched):
                 self._scopes[scope] = scope.read()
                 for name, value in self._scopes[scope].items():
                     variable, containers = Variable(scope, name), list[Any]()
@@ -112,7 +124,7 @@ class Snapshot:
                     if containers:
                         self._contents[variable] = [(each, _copied(each)) for each in containers]
                     pending += ((variable.path + at, x) for at, x in leaves.items() if _may_hold_more(x))
-            pending += ((path, part) for part in _parts_of(holder))
+            pending += ((path, part) for part in _parts_of(holder, is_watched))
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {
@@ -124,9 +136,12 @@ class Snapshot:
 
     def generators(self) -> list[Variable]:
         """These change in ways that a snapshot cannot see."""
-        return [
-            x for x, leaves in self.leaves.items() if any(isinstance(y, _GENERATORS) for y in leaves.values())
-        ]
+        kinds = (*_GENERATORS, *_QUEUES)
+        return [x for x, leaves in self.leaves.items() if any(isinstance(y, kinds) for y in leaves.values())]
+
+    def globals_naming(self, name: str) -> list[dict[str, Any]]:
+        """Those of the functions whose code has this name in it."""
+        return [x.owner for x in self._scopes if isinstance(x.owner, dict) and name in (x.names or ())]
 
     def owners(self) -> frozenset[int]:
         return frozenset(id(scope.owner) for scope in self._scopes)
@@ -179,51 +194,61 @@ def _leaves(value: Any, containers: list[Any], enclosing: tuple[int, ...] = ()) 
         containers.append(value)
     if isinstance(value, np.ndarray | bytearray):
         return {"": hash((np.shape(value), np.asarray(value).tobytes()))}
-    items = value.items() if isinstance(value, dict) else enumerate(value)
     return {
         f".{key}{at}": leaf
-        for key, item in items
+        for key, item in _top_level(value).items()
         for at, leaf in _leaves(item, containers, (*enclosing, id(value))).items()
     } or {"": type(value)}
 
 
 def _copied(container: Any) -> Any:
-    return dict(container) if isinstance(container, dict) else copy.copy(container)
+    return _top_level(container) if isinstance(container, dict) else copy.copy(container)
 
 
 def _refill(container: Any, contents: Any) -> None:
     if isinstance(container, np.ndarray | bytearray):
         if np.asarray(container).tobytes() != np.asarray(contents).tobytes():
             np.asarray(container)[...] = contents
-    elif not are_same(*(_top_level(each) for each in (container, contents))):
+    elif not are_same(_top_level(container), _top_level(contents)):
         container.clear()
         (container.extend if isinstance(container, list | deque) else container.update)(contents)
 
 
 def _top_level(container: Any) -> dict[Any, Any]:
-    return container if isinstance(container, dict) else dict(enumerate(container))
+    """What a dict stores. A subclass may build something else for each lookup, as transformers' do."""
+    if isinstance(container, OrderedDict):
+        return dict(OrderedDict.items(container))
+    return dict(dict.items(container) if isinstance(container, dict) else enumerate(container))
 
 
 def _may_hold_more(value: Any) -> bool:
     return not isinstance(value, (*_SCALARS, *SYMBOLIC, torch.Tensor, ModuleType))
 
 
-def _is_the_users(module_name: str | None) -> bool:
+def _defining_modules(module: torch.nn.Module) -> set[str]:
+    """The Python modules that define its layers, and whichever base classes have a `forward`."""
+    kinds = set(map(type, module.modules()))
+    bases = {base for kind in kinds for base in kind.__mro__ if "forward" in vars(base)}
+    return {x.__module__ for x in kinds | bases if x.__module__.partition(".")[0] not in _MACHINERY}
+
+
+def _is_watched(defining: set[str], module_name: str | None) -> bool:
+    if module_name in defining:
+        return True
     path = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
     return module_name not in sys.builtin_module_names and not path.startswith(_LIBRARIES)
 
 
-def _scopes_of(holder: Any, prefix: str) -> list[_Scope]:
+def _scopes_of(holder: Any, prefix: str, is_watched: _IsWatched) -> list[_Scope]:
     if isinstance(holder, torch.nn.Module):
         # A graph module compiles its code at the first call.
         tensors = tuple(name for name, value in vars(holder).items() if torch.is_tensor(value))
         own = _Scope(prefix, vars(holder), tensors if isinstance(holder, torch.fx.GraphModule) else None)
         return [own, *(_Scope(prefix, vars(holder)[members]) for members in _MEMBERS)]
     if isinstance(holder, FunctionType):
-        return list(_scopes_of_function(holder))
+        return list(_scopes_of_function(holder, is_watched))
     if isinstance(holder, type):
-        data = tuple(x for x, y in vars(holder).items() if not hasattr(type(y), "__get__") and x[:2] != "__")
-        return [_Scope(f"{holder.__name__}.", holder, data)] if _is_the_users(holder.__module__) else []
+        return [_Scope(f"{holder.__name__}.", holder)] if is_watched(holder.__module__) else []
     if type(holder).__module__.partition(".")[0] in _MACHINERY:
         return []
     members = (member for kind in type(holder).__mro__[:-1] for member in vars(kind).values())
@@ -233,23 +258,23 @@ def _scopes_of(holder: Any, prefix: str) -> list[_Scope]:
     return [_Scope(prefix, holder, slots), _Scope(prefix, getattr(holder, "__dict__", {}))]
 
 
-def _scopes_of_function(function: FunctionType) -> Iterator[_Scope]:
+def _scopes_of_function(function: FunctionType, is_watched: _IsWatched) -> Iterator[_Scope]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         yield _Scope(f"{name}.", cell, ("cell_contents",))
-    if not _is_the_users(function.__globals__.get("__name__")):
+    if not is_watched(function.__globals__.get("__name__")):
         return
     names, prefix = tuple(dict.fromkeys(_names_in(function.__code__))), f"{function.__name__}."
     yield _Scope("", function.__globals__, names)
     yield _Scope(prefix, vars(function))
     yield _Scope(prefix, function, ("__defaults__", "__kwdefaults__"))
     for name in names:
-        if isinstance(imported := function.__globals__.get(name), ModuleType) and _is_the_users(
+        if isinstance(imported := function.__globals__.get(name), ModuleType) and is_watched(
             imported.__name__
         ):
             yield _Scope(f"{name}.", vars(imported), names)
 
 
-def _parts_of(holder: Any) -> list[Any]:
+def _parts_of(holder: Any, is_watched: _IsWatched) -> list[Any]:
     """The code that it runs, and what that is bound to."""
     if isinstance(holder, MethodType):
         return [holder.__self__, holder.__func__]
@@ -258,7 +283,7 @@ def _parts_of(holder: Any) -> list[Any]:
     if isinstance(holder, type):
         methods = (getattr(x, "__func__", getattr(x, "fget", x)) for x in vars(holder).values())
         own = [method for method in methods if isinstance(method, FunctionType)]
-        return [*holder.__bases__, *own] if _is_the_users(holder.__module__) else []
+        return [*holder.__bases__, *own] if is_watched(holder.__module__) else []
     hooks = [vars(holder)[each].values() for each in _HOOKS] if isinstance(holder, torch.nn.Module) else []
     return [type(holder), *(hook for registered in hooks for hook in registered)]
 

@@ -1,0 +1,113 @@
+"""Strides that a model can observe, and that depend on a size: `x.t()` is contiguous if `x` has one row.
+
+PyTorch answers for a whole range at once. Here each comparison is asked as the model's own question, so the
+sizes that answer differently get a trace of their own.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.symbols import follows_from_inputs
+from pipeline._frontends.pytorch.tracing.recording import Call, Recording, storage_of
+from pipeline_errors import CompileError
+
+# From the outermost axis to the innermost.
+_ORDERS = {torch.channels_last: (0, 2, 3, 1), torch.channels_last_3d: (0, 2, 3, 4, 1)}
+
+
+class Aliases:
+    """`reshape` and `contiguous` return a view or a copy. A later write in place can show which."""
+
+    def __init__(self, recording: Recording, guards: Guards) -> None:
+        self._guards = guards
+        with torch._C.DisableTorchFunction():
+            ranged = [call for call in recording.views_or_copies if has_ranged_layout(call.operands[0])]
+        self._calls = _observable(ranged, recording) if ranged else []
+
+    def are_as_traced(self) -> bool:
+        return self._mistraced() is None
+
+    def check(self) -> None:
+        if call := self._mistraced():
+            raise CompileError(
+                f"the model writes in place after {call.function.__name__}, which returns a view at some "
+                "sizes and a copy at others. Call clone() on its result, or give it fixed sizes"
+            )
+
+    def _mistraced(self) -> Call | None:
+        with torch._C.DisableTorchFunction(), patch.object(self._guards, "is_in_model", True):
+            return next((x for x in self._calls if x.result.numel() != 0 and _is_view(x) != _shares(x)), None)
+
+
+def has_ranged_layout(x: Tensor) -> bool:
+    numbers = (*x.shape, *x.stride()) if x.layout == torch.strided else ()
+    return any(isinstance(n, torch.SymInt) for n in numbers) and all(map(follows_from_inputs, numbers))
+
+
+def is_contiguous(x: Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+    order = _ORDERS.get(memory_format, range(x.dim()))
+    if len(order) != x.dim():
+        return False
+    axes = _long_axes(x, order)
+    is_dense = not axes or (axes[-1][1] == 1 and not _gaps(axes))
+    return bool(is_dense or (memory_format not in _ORDERS and x.numel() == 0))
+
+
+def _is_view(call: Call) -> bool:
+    x, shape = call.operands[0], call.result.shape
+    # ravel makes its operand contiguous first.
+    if call.function.__name__.startswith(("contiguous", "ravel")):
+        (_, keywords), _ = call.arguments
+        return is_contiguous(x, keywords.get("memory_format", torch.contiguous_format))
+    blocks = [math.prod(shape[axis:]) for axis in range(len(shape))]
+    return all(any(gap == block for block in blocks) for gap in _gaps(_long_axes(x, range(x.dim()))))
+
+
+def _shares(call: Call) -> bool:
+    return storage_of(call.operands[0]) == storage_of(call.result)
+
+
+def _long_axes(x: Tensor, order: Iterable[int]) -> list[tuple[Any, Any]]:
+    """Their sizes and strides. The stride of an axis of 1 does not matter."""
+    return [(x.shape[axis], x.stride(axis)) for axis in order if x.shape[axis] != 1]
+
+
+def _gaps(axes: Sequence[tuple[Any, Any]]) -> list[Any]:
+    """For each axis that cannot merge with the next, the number of elements in one step along it."""
+    return [
+        math.prod(size for size, _ in axes[position:])
+        for position, ((_, outer), (size, inner)) in enumerate(itertools.pairwise(axes), 1)
+        if outer != size * inner
+    ]
+
+
+def _observable(calls: list[Call], recording: Recording) -> list[Call]:
+    """Those where one side is written afterwards, and the other is then read, or outlives the call."""
+    # A family is all that would share one storage if none of the calls copied.
+    roots: dict[int, int] = {}
+    families = defaultdict[int, list[Call]](list)
+    for call in calls:
+        source = storage_of(call.operands[0])
+        roots[storage_of(call.result)] = root = roots.setdefault(source, source)
+        families[root].append(call)
+    writes = [
+        (x.number, storage) for x in recording.calls for y in x.changed if (storage := storage_of(y)) in roots
+    ]
+    if not writes:
+        return []
+    last_reads = {storage_of(operand): call.number for call in recording.calls for operand in call.operands}
+    found: dict[int, Call] = {}
+    for number, written in writes:
+        earlier = [call for call in families[roots[written]] if call.number < number]
+        others = {storage_of(x) for call in earlier for x in (call.operands[0], call.result)} - {written}
+        is_seen = any(x not in recording.makers or last_reads.get(x, -1) >= number for x in others)
+        found |= {x.number: x for x in earlier if is_seen or (_shares(x) and storage_of(x.result) == written)}
+    return list(found.values())
