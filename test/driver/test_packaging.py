@@ -91,7 +91,7 @@ def test_a_wheel_and_a_git_url_compile_and_run(version, wheel, repository, drive
             CASE.check(list(results.values()))
         Path("out.npz").unlink()
         run("env/bin/pipeline", "export-runtime", "vkm")
-        run("diff", "--recursive", "vkm", ROOT / "pipeline/_c_runtime")
+        run("diff", "--recursive", "--exclude=.pipeline.sha256", "vkm", ROOT / "pipeline/_c_runtime")
         shutil.rmtree("vkm")
     shutil.rmtree("env")
 

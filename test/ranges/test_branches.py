@@ -95,7 +95,7 @@ BRANCHING = {
     "native size": (resized, {"arr_0": [(6, 8), (7, 8)]}, 2),
     "chunks": (lambda x: x.chunk(2)[-1] * 2, {"arr_0": [(1, 5), 4]}, 2),
     "one size": (lambda x: functional.layer_norm(x @ x.T, [8]) if x.shape[0] == 8 else x, ROWS, 2),
-    "an int": (lambda x: x * 2 if isinstance(x.shape[0], int) else x, ROWS, 1),
+    "an int": (lambda x: x * 2 if isinstance(x.shape[0], int) and type(x.shape[0]) is int else x, ROWS, 1),
     "is contiguous": (lambda x: x * 2 if x.t().is_contiguous() else x, ROWS, 2),
     "a slice is contiguous": (lambda x: x * 2 if x[:, :3].is_contiguous() else x, {"arr_0": [2, (2, 5)]}, 2),
     "contiguous copies": (written_through(lambda y: y.t().contiguous()), ROWS, 2),

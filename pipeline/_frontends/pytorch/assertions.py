@@ -58,10 +58,15 @@ def _check_number(node: Node, call: Builder) -> None:
 
 
 def _always_holds(condition: Node) -> bool:
-    """Export bounds the size of a selection, such as `x[mask]`. That must not keep an unused one alive."""
+    """Export bounds the size of a selection, such as `x[mask]`. That must not keep an unused one alive.
+
+    It also bounds a view's offset in memory, which no longer has a meaning.
+    """
     if condition.target not in (operator.ge, operator.le):
         return False
     size, bound = condition.args
+    if getattr(size, "target", None) is aten.sym_storage_offset.default:
+        return True
     if getattr(size, "target", None) is not aten.sym_size.int or isinstance(bound, Node):
         return False
     counts = [value_of(source).numel() for source in size.args[0].all_input_nodes if is_tensor(source)]

@@ -19,7 +19,12 @@ from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.tracing.contiguity import Aliases
 from pipeline._frontends.pytorch.tracing.first_call import FirstOrLater
 from pipeline._frontends.pytorch.tracing.input_containers import refuse_lost_items
-from pipeline._frontends.pytorch.tracing.interception import Perform, intercepted, sizes_as_numbers
+from pipeline._frontends.pytorch.tracing.interception import (
+    TYPE_TESTS,
+    Perform,
+    intercepted,
+    sizes_as_numbers,
+)
 from pipeline._frontends.pytorch.tracing.python_state import Effects, FirstCallError, PythonState, Written
 from pipeline._frontends.pytorch.tracing.recording import (
     DivergedError,
@@ -97,7 +102,7 @@ class _Call:
         stand_ins = {id(real): traced[name] for name, real in self._real.items()}
         recording = Recording(inputs)
         state = PythonState(self._module, recording, self._shared)
-        namespaces = state.before.globals_naming("isinstance") if is_ranged(*self._guards.shapes) else []
+        namespaces = state.before.globals_naming({*TYPE_TESTS}) if is_ranged(*self._guards.shapes) else []
 
         def run(perform: Perform) -> Any:
             with intercepted(perform, stand_ins, self._guards) as calls:

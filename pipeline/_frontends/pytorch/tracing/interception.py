@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from types import GenericAlias
 from typing import Any
 from unittest.mock import patch
 
@@ -82,14 +83,34 @@ def intercepted(perform: Perform, stand_ins: Mapping[int, Tensor], guards: Guard
 def sizes_as_numbers(namespaces: Iterable[dict[str, Any]]) -> Iterator[None]:
     """For the code with these globals, a symbolic size is an instance of `int`, as a real one is."""
     with ExitStack() as undo:
-        for namespace in (namespace for namespace in namespaces if "isinstance" not in namespace):
-            namespace["isinstance"] = _is_instance
-            undo.callback(namespace.pop, "isinstance")
+        for namespace in namespaces:
+            for name in TYPE_TESTS.keys() - namespace.keys():
+                namespace[name] = TYPE_TESTS[name]
+                undo.callback(namespace.pop, name)
         yield
 
 
 def _is_instance(value: Any, kinds: Any) -> bool:
     return isinstance(value, kinds) or (type(value) in _NUMBERS and isinstance(_NUMBERS[type(value)], kinds))
+
+
+class _Type:
+    """Stands for `type`, both as a function and as the class of classes."""
+
+    def __call__(self, value: Any, *definition: Any) -> Any:
+        return type(value, *definition) if definition else type(_NUMBERS.get(type(value), value))
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, type)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(type, name)
+
+    def __getitem__(self, parameters: Any) -> Any:
+        return GenericAlias(type, parameters)
+
+
+TYPE_TESTS = {"isinstance": _is_instance, "type": _Type()}
 
 
 def _is_symbolic(tensor: Tensor) -> bool:

@@ -139,9 +139,11 @@ class Snapshot:
         kinds = (*_GENERATORS, *_QUEUES)
         return [x for x, leaves in self.leaves.items() if any(isinstance(y, kinds) for y in leaves.values())]
 
-    def globals_naming(self, name: str) -> list[dict[str, Any]]:
-        """Those of the functions whose code has this name in it."""
-        return [x.owner for x in self._scopes if isinstance(x.owner, dict) and name in (x.names or ())]
+    def globals_naming(self, names: set[str]) -> list[dict[str, Any]]:
+        """Those of the functions whose code has one of these names in it."""
+        return [
+            x.owner for x in self._scopes if isinstance(x.owner, dict) and names.intersection(x.names or ())
+        ]
 
     def owners(self) -> frozenset[int]:
         return frozenset(id(scope.owner) for scope in self._scopes)
