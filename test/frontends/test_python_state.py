@@ -234,6 +234,8 @@ def test_a_global_of_an_installed_model_is_state(monkeypatch):
     installed.__file__ = f"{sysconfig.get_path('purelib')}/summing.py"
     monkeypatch.setitem(sys.modules, "summing", installed)
     exec(INSTALLED, vars(installed))
+    # Its layer is defined in another file of the package.
+    installed.Summing.__module__ = "summing.layers"
     loaded, x = pipeline.load(imported(installed.Summing(), floats(2, 4)), "reference"), floats(2, 4)
     assert_close([loaded(x), loaded(x)], [x, 2 * x])
 

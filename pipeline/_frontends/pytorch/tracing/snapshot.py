@@ -31,6 +31,8 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 _MACHINERY = frozenset({"torch", "numpy", *sys.stdlib_module_names})
 # But for those of SimpleNamespace, Namespace, UserDict and threading.local.
 _MACHINERY -= {"types", "argparse", "collections", "_thread"}
+# What its models share is slow to search, and keeps state only in objects that a model holds.
+_ONE_FILE_A_MODEL = ("transformers",)
 _GENERATORS = (Iterator, random.Random, np.random.RandomState, np.random.Generator)
 _QUEUES = (queue.Queue, queue.SimpleQueue)
 
@@ -228,14 +230,17 @@ def _may_hold_more(value: Any) -> bool:
 
 
 def _defining_modules(module: torch.nn.Module) -> set[str]:
-    """The Python modules that define its layers, and whichever base classes have a `forward`."""
+    """The packages that define its layers, and whichever base classes have a `forward`."""
     kinds = set(map(type, module.modules()))
     bases = {base for kind in kinds for base in kind.__mro__ if "forward" in vars(base)}
-    return {x.__module__ for x in kinds | bases if x.__module__.partition(".")[0] not in _MACHINERY}
+    packages = {kind.__module__: kind.__module__.partition(".")[0] for kind in kinds | bases}
+    return {
+        name if top in _ONE_FILE_A_MODEL else top for name, top in packages.items() if top not in _MACHINERY
+    }
 
 
 def _is_watched(defining: set[str], module_name: str | None) -> bool:
-    if module_name in defining:
+    if not defining.isdisjoint([module_name, (module_name or "").partition(".")[0]]):
         return True
     path = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
     return module_name not in sys.builtin_module_names and not path.startswith(_LIBRARIES)
