@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Most of the dependencies' modules are never imported, so none is compiled ahead.
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # The tests pin the behaviour of these releases.
 TESTED := torch==2.13.0 torchao==0.18.0 onnx==1.24.0 onnxruntime==1.32.0
 C := pipeline/_c_runtime

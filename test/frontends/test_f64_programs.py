@@ -5,6 +5,7 @@ import torch
 
 import pipeline
 from frontends.harness import Function, assert_close, floats
+from support.marks import repeats
 
 TIMES = 1.7e9 + torch.arange(12, dtype=torch.float64).reshape(3, 4) / 8
 CASES = {
@@ -20,7 +21,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", repeats(CASES, quick=CASES.keys() - {"attention"}))
 def test_f64_programs(name, driver):
     function, x, tolerance = CASES[name]
     with pipeline.load(pipeline.compile(Function(function), (x,), target="portable")) as model:
