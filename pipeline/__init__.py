@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from pipeline._artifact import Artifact
     from pipeline._driver.api import compile, lower
     from pipeline._driver.loading import load
-    from pipeline._generate.language_model import LanguageModel
-    from pipeline._generate.reply import Reply
+    from pipeline._text.language_model import LanguageModel
+    from pipeline._text.reply import Reply
     from pipeline._tools.verify import Finding, Verification, verify
     from pipeline.runtime import Model
 

@@ -1,11 +1,11 @@
 """From linalg to dispatches, and on to a `Program` of SPIR-V. Private to `pipeline`, which drives it."""
 
 from pipeline_kernels._ceilings import ceiling_program
-from pipeline_kernels._dispatch.isolate import isolate, needed_elements
-from pipeline_kernels._dispatch.phase import form_dispatches
-from pipeline_kernels._emit.elements import BODY_OPS
+from pipeline_kernels._codegen.elements import BODY_OPS
 from pipeline_kernels._generate import generate_kernels
 from pipeline_kernels._options import Options
+from pipeline_kernels._passes.isolate import isolate, needed_elements
+from pipeline_kernels._passes.phase import form_dispatches
 from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Function, Port, Program, Step
 from pipeline_kernels._read_program import read_program

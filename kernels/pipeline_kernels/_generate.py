@@ -18,11 +18,11 @@ from pipeline_kernels._analysis.records import (
     to_attribute,
 )
 from pipeline_kernels._analysis.variants import Variant, set_variants, variants_of
-from pipeline_kernels._dispatch.twins import likeness
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.lowering import lower, new_kernel_module
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.lowering import lower, new_kernel_module
 from pipeline_kernels._kernels.selection import config_of
 from pipeline_kernels._options import Options
+from pipeline_kernels._passes.twins import likeness
 from pipeline_kernels._targets import SHORT_LOOPS
 
 

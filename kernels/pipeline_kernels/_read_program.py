@@ -25,7 +25,7 @@ from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._analysis.records import Allocation, Launch, Placement, Work, from_attribute, text
 from pipeline_kernels._analysis.specializations import turns_among, with_specializations
 from pipeline_kernels._analysis.variants import Variant, turns_of, variants_of
-from pipeline_kernels._emit.lowering import serialize
+from pipeline_kernels._codegen.lowering import serialize
 from pipeline_kernels._options import Options
 from pipeline_kernels._problems import describe_problems
 from pipeline_kernels._program import Function, Lifetime, Pending, Port, Program, Region, Shader, Step

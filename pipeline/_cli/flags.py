@@ -162,7 +162,7 @@ def parse_shapes(shape: Sequence[str] | None, dim: Sequence[str] | None = None) 
     """The shapes of each entry point. What is given only one has it in all of them."""
     if not shape and not dim:
         return []
-    from pipeline._frontends.shapes import Dimension
+    from pipeline._frontends.common.shapes import Dimension
 
     shapes: dict[Any, list[Any]] = {}
     for flag in shape or ():

@@ -14,9 +14,9 @@ from pipeline._cli.output import complain, say
 from pipeline_errors import InputError, UsageError
 
 if TYPE_CHECKING:
-    from pipeline._generate.language_model import LanguageModel
-    from pipeline._generate.reply import Reply
-    from pipeline._generate.request import Settings
+    from pipeline._text.language_model import LanguageModel
+    from pipeline._text.reply import Reply
+    from pipeline._text.request import Settings
 
 _Model = Annotated[
     Path,
@@ -176,7 +176,7 @@ def chat(
 
 def _settings(*values: Any) -> "Settings":
     """From the flags, in the order of `Settings`. They are checked before a long compilation."""
-    from pipeline._generate.request import Request, Settings
+    from pipeline._text.request import Request, Settings
 
     settings: Any = dict(zip(Settings.__annotations__, values, strict=True))
     # In llama.cpp, -1 is no limit and a random seed.
@@ -186,7 +186,7 @@ def _settings(*values: Any) -> "Settings":
 
 
 def _open(model: Path, device: str | None, no_cache: bool, **options: Any) -> "LanguageModel":
-    from pipeline._generate.language_model import LanguageModel
+    from pipeline._text.language_model import LanguageModel
 
     return LanguageModel(model, device, cache=not no_cache, progress=True, **options)
 

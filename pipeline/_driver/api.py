@@ -12,7 +12,7 @@ from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Extent, Hook, Options, Precision, Progress, Quantize, Shapes, Target
 from pipeline._driver.progress import reporter
-from pipeline._frontends.shapes import Dimension
+from pipeline._frontends.common.shapes import Dimension
 
 
 def compile(

@@ -64,7 +64,7 @@ class Phase(NamedTuple):
 
 def _import(unit: Unit) -> None:
     from pipeline._frontends import import_model
-    from pipeline._frontends.limits import check_tensor_sizes
+    from pipeline._frontends.common.limits import check_tensor_sizes
 
     options = unit.options
     if unit.is_language_model:
@@ -84,7 +84,7 @@ def _import(unit: Unit) -> None:
 
 def _import_language_model(unit: Unit) -> None:
     require_extra("llm", "Language models")
-    from pipeline._frontends.limits import check_tensor_sizes
+    from pipeline._frontends.common.limits import check_tensor_sizes
     from pipeline._frontends.llm.module import import_language_model
 
     options = unit.options

@@ -9,10 +9,10 @@ from typing import Any
 from torch_mlir import ir
 
 from pipeline._extras import require_extra
-from pipeline._frontends.entries import merge_entries
-from pipeline._frontends.keep import KEEPABLE, check_keep
+from pipeline._frontends.common.entries import merge_entries
+from pipeline._frontends.common.keep import KEEPABLE, check_keep
+from pipeline._frontends.common.shapes import Shapes, for_each_model
 from pipeline._frontends.llm.sources import is_language_model
-from pipeline._frontends.shapes import Shapes, for_each_model
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
@@ -73,7 +73,7 @@ def import_model(
 
             model = Path(source) if isinstance(source, str | os.PathLike) else source
             return import_onnx(model, shapes=shapes, keep=kept, context=context, cached_tokens=cached_tokens)
-        from pipeline._frontends.mlir_source import checked_copy, import_mlir, parse_file
+        from pipeline._frontends.mlir.source import checked_copy, import_mlir, parse_file
 
         module = checked_copy(source) if is_mlir(source) else parse_file(Path(source))
         return import_mlir(module, shapes, kept, may_stay_dynamic=may_stay_dynamic)

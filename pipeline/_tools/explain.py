@@ -9,7 +9,7 @@ import pipeline_kernels
 from dialect_passes import Census, lower_quant
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.compilation import Compilation
-from pipeline._frontends.static_shapes import dynamic_entry_points, has_dynamic_shapes
+from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, has_dynamic_shapes
 from pipeline_errors import CompileError
 from pipeline_ir.editing import clone_module
 from pipeline_ir.signature import entry_points

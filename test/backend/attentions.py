@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from backend.harness import compiled, module_of, run
-from pipeline._frontends.attention import attention
+from pipeline._tensor_ops.attention import attention
 from pipeline_ir import tensors
 from support.tools import validate_shaders
 

@@ -4,8 +4,8 @@ import gguf
 import numpy as np
 
 from backend.harness import module_of
-from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.llm import weights
+from pipeline._tensor_ops.tensor import Tensor
 
 GGML = (
     *("F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"),

@@ -11,10 +11,10 @@ from backend.harness import compiled, imported, kinds, run, size_of, target_of
 from backend.stored import layers
 from backend.targets import as_gpu
 from frontends.harness import Function
-from pipeline._frontends.emit.arithmetic import cast, multiply, subtract
-from pipeline._frontends.emit.loops import contract
-from pipeline._frontends.emit.movement import reshape, take
-from pipeline._frontends.emit.tensor import constant
+from pipeline._tensor_ops.arithmetic import cast, multiply, subtract
+from pipeline._tensor_ops.loops import contract
+from pipeline._tensor_ops.movement import reshape, take
+from pipeline._tensor_ops.tensor import constant
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.bindings import placements_of
 from support.cases import relative_error

@@ -12,7 +12,7 @@ from torch_mlir._mlir_libs import _stablehlo
 import pipeline
 from dialects.program import Program, array, assert_agree, parse, run, written
 from dialects.stablehlo_cases import CASES, broadcast, combining, convolve, dot, pool
-from pipeline._frontends.dialects.stablehlo import CHECKED
+from pipeline._frontends.mlir.dialects.stablehlo import CHECKED
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.dtypes import dtype_of

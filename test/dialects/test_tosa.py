@@ -8,7 +8,7 @@ import pytest
 import pipeline
 from dialects.program import assert_agree, parse, run, written
 from dialects.tosa_cases import CASES, EXPECTED, rescale, reshape
-from pipeline._frontends.dialects.tosa import CHECKED
+from pipeline._frontends.mlir.dialects.tosa import CHECKED
 from support.marks import repeats
 
 

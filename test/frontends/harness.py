@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import pipeline
-from pipeline._frontends.functions import module_ops
+from pipeline._frontends.common.functions import module_ops
 
 
 class Function(torch.nn.Module):

@@ -7,7 +7,7 @@ import torch
 
 import pipeline
 from frontends.harness import Function, assert_close, floats, imported, op_counts
-from pipeline._frontends.functions import return_of
+from pipeline._frontends.common.functions import return_of
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, producer
 from support.command import command

@@ -11,9 +11,9 @@ import pipeline
 from dialects.program import parse
 from frontends.harness import Function, assert_close, floats
 from frontends.test_value_errors import CASES as VALUE_ERRORS
-from pipeline._frontends.torch_dialect.checked import checked_pairs
-from pipeline._frontends.torch_dialect.ops import family_of
-from pipeline._frontends.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_dialect.checked import checked_pairs
+from pipeline._frontends.mlir.torch_dialect.ops import family_of
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from support.marks import repeats
 from support.ranges import poison
 

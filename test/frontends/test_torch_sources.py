@@ -13,7 +13,7 @@ from torch.export import Dim
 import pipeline
 import zoo
 from frontends.harness import Function, assert_close, check, floats, imported, op_counts
-from pipeline._frontends.functions import module_ops
+from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.pytorch.missing_ops import missing_ops
 from pipeline_ir.locations import describe_location
 from pipeline_ir.signature import entry_points

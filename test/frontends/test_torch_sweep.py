@@ -4,8 +4,8 @@ import random
 
 import torch
 
+from pipeline._frontends.aten import LOWERINGS
 from pipeline._frontends.pytorch.checked import checked_pairs
-from pipeline._frontends.pytorch.ops import LOWERINGS
 from torch_sweep import database, edges, mlir, programs, ranged
 from torch_sweep.cases import FAILED, FAULTS, RIGHT, WRONG, Case, fault
 from torch_sweep.judge import judge

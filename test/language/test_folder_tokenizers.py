@@ -12,8 +12,8 @@ from language import scripts, tiny
 from pipeline import InputError, PipelineError
 from pipeline._frontends.llm.hub_config import HubConfig
 from pipeline._frontends.llm.hub_vocabulary import read_text
-from pipeline._generate.template import ChatTemplate
-from pipeline._generate.tokenizer import Tokenizer
+from pipeline._text.template import ChatTemplate
+from pipeline._text.tokenizer import Tokenizer
 from support.marks import repeats
 
 MARKS = ("<s>", "</s>", "<|user|>", "<think>")

@@ -15,7 +15,7 @@ from language import conversion, llama_cpp, scripts
 from pipeline import CompileError
 from pipeline._frontends.llm import gguf_roles, gguf_vocabulary
 from pipeline._frontends.llm.settings import Settings
-from pipeline._generate.tokenizer import Tokenizer
+from pipeline._text.tokenizer import Tokenizer
 
 _CAPITALS, _SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 

@@ -13,9 +13,9 @@ from transformers import AutoTokenizer
 
 import pipeline
 from language import conversion, tiny
-from pipeline._generate.template import ChatTemplate
 from pipeline._runtime.base_model import NamedEntryPoint
 from pipeline._runtime.gpu import Gpu
+from pipeline._text.template import ChatTemplate
 from support.cases import CASES, relative_error
 from support.command import command, process
 from support.tools import ROOT

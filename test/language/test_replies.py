@@ -15,7 +15,7 @@ from language.test_language_model import PROMPT, text_of, with_language
 from pipeline._cli import main
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
-from pipeline._generate.reply import until
+from pipeline._text.reply import until
 from support.cases import relative_error
 from support.command import command
 from support.marks import repeats

@@ -6,8 +6,8 @@ import torch
 import transformers
 
 from pipeline import ModelError, UsageError
-from pipeline._generate.request import Request
-from pipeline._generate.sampling import Sampling
+from pipeline._text.request import Request
+from pipeline._text.sampling import Sampling
 
 LOGITS = np.random.default_rng(1).normal(size=50).astype(np.float32) * 2
 HISTORY = [int(LOGITS.argmax()), 3, 3, 20]

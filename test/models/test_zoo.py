@@ -12,7 +12,7 @@ import torch
 import pipeline
 import zoo
 from dialect_passes import DEFAULT_PASSES
-from pipeline._frontends.functions import module_ops
+from pipeline._frontends.common.functions import module_ops
 from support.cases import relative_error
 from support.command import command
 from support.marks import repeats

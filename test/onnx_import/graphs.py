@@ -10,7 +10,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import pipeline
-from pipeline._frontends.functions import module_ops
+from pipeline._frontends.common.functions import module_ops
 
 _RANDOM = np.random.RandomState(0)
 

@@ -5,7 +5,7 @@ import pytest
 
 import pipeline
 from onnx_import.graphs import Graph, floats, op_names, run_onnx_runtime
-from pipeline._frontends.functions import module_ops
+from pipeline._frontends.common.functions import module_ops
 
 
 def layers(graph, x, count):

@@ -21,8 +21,8 @@ from pathlib import Path
 from unittest import mock
 from urllib.parse import quote
 
+from pipeline._frontends.mlir.torch_dialect import checked as checked_dialect
 from pipeline._frontends.pytorch import checked, refusals
-from pipeline._frontends.torch_dialect import checked as checked_dialect
 from torch_sweep import database, edges, layers, mlir, mlir_plan, mlir_table, programs, ranged
 from torch_sweep.cases import AS_WRITTEN, COMPLEX, CRASHED, DYNAMIC, FAULTS, REFUSED, RIGHT
 from torch_sweep.judge import judge

@@ -4,9 +4,15 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
+from pipeline._frontends.common.torch_values import (
+    RUN_TIME,
+    constant_value,
+    is_vtensor,
+    shape_and_dtype,
+    torch_name,
+)
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array, to_tensor
 from pipeline._frontends.pytorch.nodes import split_arguments
-from pipeline._frontends.torch_values import RUN_TIME, constant_value, is_vtensor, shape_and_dtype, torch_name
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 

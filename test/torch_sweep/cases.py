@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from pipeline._frontends.aten import LOWERINGS
 from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.checked import pairs_of
 from pipeline._frontends.pytorch.nodes import op_name
-from pipeline._frontends.pytorch.ops import LOWERINGS
 
 RIGHT, REFUSED, WRONG, FAILED = "right", "refused", "WRONG", "FAILED"
 CRASHED = "CRASHED"

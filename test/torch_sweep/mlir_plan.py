@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from pipeline._frontends.torch_dialect.ops import family_of
-from pipeline._frontends.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
-from pipeline._frontends.torch_dialect.signatures import OPERAND_NAMES
-from pipeline._frontends.torch_ops import OWN_LOWERINGS
+from pipeline._frontends.mlir.torch_dialect.ops import family_of
+from pipeline._frontends.mlir.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_ops import OWN_LOWERINGS
 from torch_sweep import database, edges, layers, mlir, programs
 from torch_sweep.cases import RIGHT
 

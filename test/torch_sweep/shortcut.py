@@ -22,13 +22,13 @@ from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
 import pipeline
-from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.common.ranged_entry import InputSizes
+from pipeline._frontends.mlir.lowering import lower_module
 from pipeline._frontends.pytorch import refusals
 from pipeline._frontends.pytorch.decompose import decompositions
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.graph_import import import_program
 from pipeline._frontends.pytorch.quiet import quietly
-from pipeline._frontends.ranged_entry import InputSizes
 from pipeline_ir.context import create_context, importing
 from torch_sweep.cases import RIGHT, fault, pairs_among, refuse, tensors_of
 

@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 import pipeline
 from onnx_import.graphs import Graph
-from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.mlir.lowering import lower_module
 from pipeline_errors import CompileError
 from pipeline_ir.context import create_context, importing
 

@@ -22,12 +22,12 @@ from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
-from pipeline_kernels._emit.functions import exp
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.matrices import Matrices, features_for
-from pipeline_kernels._emit.memory import VECTOR, join_words, word_of
-from pipeline_kernels._emit.packing import pack_halves
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.functions import exp
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.matrices import Matrices, features_for
+from pipeline_kernels._codegen.memory import VECTOR, join_words, word_of
+from pipeline_kernels._codegen.packing import pack_halves
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention import AttentionConfig, attend_rows
 from pipeline_kernels._kernels.heads import Heads, HeadsConfig, State, empty_state, feature_run
 from pipeline_kernels._kernels.steps import add_each

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from pipeline_kernels._emit.kernel import Kernel
+from pipeline_kernels._codegen.kernel import Kernel
 
 
 @dataclass(frozen=True, kw_only=True)

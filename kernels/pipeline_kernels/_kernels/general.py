@@ -10,8 +10,8 @@ from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.extents import box_of, flattened
 from pipeline_kernels._analysis.index import Index, Point, unflatten
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.memory import Write
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.memory import Write
 from pipeline_kernels._kernels.config import Config
 
 

@@ -13,10 +13,10 @@ from pipeline_ir.traversal import returned_values
 from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
 from pipeline_kernels._analysis.extents import LIVE, whole_box
 from pipeline_kernels._analysis.index import ZERO, Index
-from pipeline_kernels._emit.builder import Builder
-from pipeline_kernels._emit.functions import exp
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.functions import exp
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.steps import add_each
 from pipeline_kernels._kernels.tiles import Linear

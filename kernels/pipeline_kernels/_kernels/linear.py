@@ -14,8 +14,8 @@ from pipeline_errors import CompileError
 from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._analysis.layout import power_of_two
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
 from pipeline_kernels._options import Options

@@ -18,11 +18,11 @@ from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
-from pipeline_kernels._emit.builder import Builder
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.matrices import Matrices, features_for
-from pipeline_kernels._emit.memory import VECTOR, word_of
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.matrices import Matrices, features_for
+from pipeline_kernels._codegen.memory import VECTOR, word_of
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
 from pipeline_kernels._kernels.slabs import Filler, Slab

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from pipeline_kernels._analysis.contraction import Sizes
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig, accumulate
 from pipeline_kernels._kernels.tiles import Linear, Tile
 

@@ -11,8 +11,8 @@ from pipeline_kernels._analysis.extents import box_of, values_of
 from pipeline_kernels._analysis.index import Index, substitute, unflatten
 from pipeline_kernels._analysis.ops import written_value
 from pipeline_kernels._analysis.prologue import ReducedRows, prologue_of
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.rows import RowsConfig, assume_reduced, reduce_rows, write_row
 
 # An invocation reads so many elements in one load. A second would take longer than a barrier.

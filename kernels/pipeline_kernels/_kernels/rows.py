@@ -17,11 +17,11 @@ from pipeline_kernels._analysis.extents import Extent, box_of, values_of, whole_
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
 from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
-from pipeline_kernels._emit import scalars
-from pipeline_kernels._emit.bodies import Step
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.registers import Reg
-from pipeline_kernels._emit.scalars import Scalar, from_registers, to_registers
+from pipeline_kernels._codegen import scalars
+from pipeline_kernels._codegen.bodies import Step
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._codegen.scalars import Scalar, from_registers, to_registers
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.update import computed
 

@@ -16,10 +16,10 @@ from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import steps_per_load
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.memory import VECTOR, Shared, join_words
-from pipeline_kernels._emit.packing import pack_bytes, pack_halves
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.memory import VECTOR, Shared, join_words
+from pipeline_kernels._codegen.packing import pack_bytes, pack_halves
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.tiles import Linear
 from pipeline_kernels._targets import Matrix
 

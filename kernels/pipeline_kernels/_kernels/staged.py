@@ -17,9 +17,9 @@ from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._analysis.layout import power_of_two, round_up
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.memory import BUNDLE_WORDS, Shared, join_words, word_of
-from pipeline_kernels._emit.registers import Kind, Reg
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.memory import BUNDLE_WORDS, Shared, join_words, word_of
+from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile, TileConfig

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._emit.builder import Builder
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.lowering import packed_dot
-from pipeline_kernels._emit.packing import pack_bytes
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.lowering import packed_dot
+from pipeline_kernels._codegen.packing import pack_bytes
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile
 
 # How many steps are decoded at once. The loads are still shared, but few values wait in registers.

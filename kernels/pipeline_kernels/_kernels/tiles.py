@@ -19,12 +19,12 @@ from pipeline_kernels._analysis.epilogue import Cover, Element, Epilogue
 from pipeline_kernels._analysis.extents import Box, box_of, steps_of, union
 from pipeline_kernels._analysis.index import Index, substitute, variables
 from pipeline_kernels._analysis.layout import power_of_two
-from pipeline_kernels._emit.builder import Builder
-from pipeline_kernels._emit.elements import Elements
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.memory import Write
-from pipeline_kernels._emit.registers import Kind, Reg
-from pipeline_kernels._emit.scalars import Scalar
+from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.elements import Elements
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.memory import Write
+from pipeline_kernels._codegen.registers import Kind, Reg
+from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.prologue import hold_prologue, write_for_others
 from pipeline_kernels._kernels.update import write_to

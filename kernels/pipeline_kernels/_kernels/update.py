@@ -12,12 +12,12 @@ from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import box_of, flattened
 from pipeline_kernels._analysis.index import Index, Point, unflatten
 from pipeline_kernels._analysis.ops import UPDATES, reshape_point, slice_point, written_value
-from pipeline_kernels._emit import scalars
-from pipeline_kernels._emit.elements import Elements
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.memory import Write
-from pipeline_kernels._emit.registers import Reg
-from pipeline_kernels._emit.scalars import Scalar
+from pipeline_kernels._codegen import scalars
+from pipeline_kernels._codegen.elements import Elements
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.memory import Write
+from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
 
 # A point of an update's destination, and the run-time offsets that some of its axes still lack.

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from pipeline_ir.sizes import Dim
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._analysis.layout import power_of_two
-from pipeline_kernels._emit.kernel import Kernel
-from pipeline_kernels._emit.registers import Reg
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.overflow import has_overflowed, sums_in_f32
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales, write_run

@@ -7,13 +7,13 @@ from functools import cache
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import add, scaled
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import reshape, selected, split
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.llm import bounds, layers, weights
 from pipeline._frontends.llm.bounds import CacheFormat
 from pipeline._frontends.llm.checkpoint import Checkpoint, Design
+from pipeline._tensor_ops.arithmetic import add, scaled
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import reshape, selected, split
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.halves import Halves

@@ -7,15 +7,15 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._artifact.language import NOT_FINITE
-from pipeline._frontends.emit.arithmetic import cast, compare, multiply, reduction, where
-from pipeline._frontends.emit.indexing import gather_elements, positions
-from pipeline._frontends.emit.loops import Access, contract, elementwise, generic, reduce
-from pipeline._frontends.emit.movement import concat, reshape, sliced, stack
-from pipeline._frontends.emit.rows import softmax
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor, constant
-from pipeline._frontends.emit.updates import scattered
 from pipeline._frontends.llm.rotary import Rotary
+from pipeline._tensor_ops.arithmetic import cast, compare, multiply, reduction, where
+from pipeline._tensor_ops.indexing import gather_elements, positions
+from pipeline._tensor_ops.loops import Access, contract, elementwise, generic, reduce
+from pipeline._tensor_ops.movement import concat, reshape, sliced, stack
+from pipeline._tensor_ops.rows import softmax
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline._tensor_ops.updates import scattered
 from pipeline_ir.halves import Halves
 
 

@@ -11,19 +11,19 @@ from torch_mlir import ir
 
 from pipeline._artifact.language import ADVANCE, LANGUAGE_FILE, LOGITS, Language
 from pipeline._artifact.records import to_json
-from pipeline._frontends.emit.movement import reshape
-from pipeline._frontends.emit.padding import unpacked
-from pipeline._frontends.emit.tensor import Shape, Tensor, constant
-from pipeline._frontends.emit.updates import scattered
-from pipeline._frontends.functions import create_function, remove_unused_ops, update_type
-from pipeline._frontends.limits import MAX_ELEMENTS
+from pipeline._frontends.common.functions import create_function, remove_unused_ops, update_type
+from pipeline._frontends.common.limits import MAX_ELEMENTS
+from pipeline._frontends.common.ranged_entry import InputSizes, shape_attributes
 from pipeline._frontends.llm.checkpoint import Checkpoint, Design, Text
 from pipeline._frontends.llm.decoder import Decoder, State, cache_names
 from pipeline._frontends.llm.downloads import locate
 from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
 from pipeline._frontends.llm.layers import likeliest
-from pipeline._frontends.ranged_entry import InputSizes, shape_attributes
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.padding import unpacked
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant
+from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, ranges, signature
 from pipeline_ir.context import create_context

@@ -13,19 +13,19 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
-from pipeline._frontends.emit.padding import packed, unpacked
-from pipeline._frontends.emit.scalar import is_unsigned
-from pipeline._frontends.emit.tensor import Shape, Tensor, constant
-from pipeline._frontends.entries import entry_names
-from pipeline._frontends.functions import create_function, update_type
-from pipeline._frontends.lowering import tidy_module
+from pipeline._frontends.common.entries import entry_names
+from pipeline._frontends.common.functions import create_function, update_type
+from pipeline._frontends.common.ranged_entry import InputSizes, define_entry, shape_attributes
+from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
+from pipeline._frontends.mlir.lowering import tidy_module
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.decoder_state import DecoderState
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import lower_stock_ops
 from pipeline._frontends.onnx.walk import Walker
-from pipeline._frontends.ranged_entry import InputSizes, define_entry, shape_attributes
-from pipeline._frontends.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
+from pipeline._tensor_ops.padding import packed, unpacked
+from pipeline._tensor_ops.scalar import is_unsigned
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir import build, signature
 from pipeline_ir.dtypes import DType, element_type

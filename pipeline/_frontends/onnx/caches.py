@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
-from pipeline._frontends.emit.conditions import are_alike
-from pipeline._frontends.emit.movement import replace_axis
-from pipeline._frontends.emit.padding import overlaid
-from pipeline._frontends.emit.prefix import Prefix, SharedBuffer
-from pipeline._frontends.emit.tensor import Shape, Tensor
+from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared
 from pipeline._frontends.onnx.model import Input, Model
-from pipeline._frontends.shapes import ANONYMOUS, Bounds, Declared
+from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.movement import replace_axis
+from pipeline._tensor_ops.padding import overlaid
+from pipeline._tensor_ops.prefix import Prefix, SharedBuffer
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.sizes import most
 

@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import binary, cast, compare, where
-from pipeline._frontends.emit.checks import checked
-from pipeline._frontends.emit.conditions import require_at_most
-from pipeline._frontends.emit.indexing import positions
-from pipeline._frontends.emit.movement import narrowed, pad, reshape
-from pipeline._frontends.emit.padding import overlaid
-from pipeline._frontends.emit.prefix import SharedBuffer
-from pipeline._frontends.emit.tensor import Shape, Tensor, constant
 from pipeline._frontends.onnx.caches import MASK, TOKENS, Cache, past_length
+from pipeline._tensor_ops.arithmetic import binary, cast, compare, where
+from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.movement import narrowed, pad, reshape
+from pipeline._tensor_ops.padding import overlaid
+from pipeline._tensor_ops.prefix import SharedBuffer
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import DType
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import onnx
 
-from pipeline._frontends.emit.scalar import bits_of
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node, static_shape
 from pipeline._frontends.onnx.ops.elementwise import check_divisor
+from pipeline._tensor_ops.scalar import bits_of
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array
 

@@ -11,8 +11,13 @@ import onnx
 from onnx import helper, numpy_helper
 from torch_mlir import ir
 
-from pipeline._frontends.legality import refuse
-from pipeline._frontends.torch_values import constant_value, has_known_type, shape_and_dtype, torch_name
+from pipeline._frontends.common.legality import refuse
+from pipeline._frontends.common.torch_values import (
+    constant_value,
+    has_known_type,
+    shape_and_dtype,
+    torch_name,
+)
 from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.build import attributes_of

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from pipeline._frontends.emit.arithmetic import cast
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node, Value
+from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.tensor import Tensor, constant
 
 # These stay in f16, unless all that they are given comes from a chain.
 _MOVES = (

@@ -5,9 +5,9 @@ from types import MappingProxyType
 
 import onnx
 
-from pipeline._frontends.emit.scalar import is_floating
-from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Value
+from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 
 _WINDOW = "auto_pad kernel_shape pads strides"

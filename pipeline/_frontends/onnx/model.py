@@ -12,8 +12,8 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, numpy_helper
 
+from pipeline._frontends.common.shapes import ANONYMOUS
 from pipeline._frontends.onnx.external import read_external, reading
-from pipeline._frontends.shapes import ANONYMOUS
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType, type_name
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import onnx
 
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.tensor import Shape, Tensor
 from pipeline._frontends.onnx.model import dtype_from_onnx
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
 from pipeline_ir.ranges import size_text

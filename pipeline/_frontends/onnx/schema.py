@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.microsoft import check_attribute
 from pipeline._frontends.onnx.model import domain_of
 from pipeline._frontends.onnx.node import Value
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.ranges import size_text

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Node
 from pipeline._frontends.onnx.ops.elementwise import check_divisor
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, RangeError
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from pipeline._frontends.emit.digits import room
-from pipeline._frontends.emit.tensor import Shape, Tensor, full
-from pipeline._frontends.functions import create_function, functions, module_ops, update_type
-from pipeline._frontends.lowering import lower_module
-from pipeline._frontends.torch_values import from_builtin, to_builtin, vtensor_type
+from pipeline._frontends.common.functions import create_function, functions, module_ops, update_type
+from pipeline._frontends.common.torch_values import from_builtin, to_builtin, vtensor_type
+from pipeline._frontends.mlir.lowering import lower_module
+from pipeline._tensor_ops.digits import room
+from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import clone_ops, relocate, replacing

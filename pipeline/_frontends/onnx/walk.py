@@ -10,8 +10,6 @@ from typing import Any
 import onnx
 from torch_mlir import ir
 
-from pipeline._frontends.emit.digits import room
-from pipeline._frontends.emit.tensor import Tensor, check_size, constant
 from pipeline._frontends.onnx.folding import can_fold, fold
 from pipeline._frontends.onnx.graphs import label, needed, output_names, qualified, subgraphs
 from pipeline._frontends.onnx.halves import lower_in_f32
@@ -22,6 +20,8 @@ from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
+from pipeline._tensor_ops.digits import room
+from pipeline._tensor_ops.tensor import Tensor, check_size, constant
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir import build
 

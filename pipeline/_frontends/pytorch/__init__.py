@@ -6,8 +6,8 @@ from typing import Any
 
 from torch_mlir import ir
 
+from pipeline._frontends.common.shapes import Shapes
 from pipeline._frontends.pytorch.quiet import quietly
-from pipeline._frontends.shapes import Shapes
 from pipeline_errors import UsageError
 from pipeline_ir.progress import report
 

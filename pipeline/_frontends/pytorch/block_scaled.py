@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from torch_mlir import ir
 
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
-from pipeline._frontends.quantization import GivenQuantization, dequantize
+from pipeline._tensor_ops.quantization import GivenQuantization, dequantize
 from pipeline_ir.constants import make_constant
 
 Decoders = dict[str, Callable[[], ir.Value]]

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.branches import join_branches
-from pipeline._frontends.entries import entry_names
-from pipeline._frontends.lowering import lower_module
+from pipeline._frontends.common.entries import entry_names
+from pipeline._frontends.common.ranged_entry import InputSizes, define_entry
+from pipeline._frontends.common.shapes import Shapes, for_each_model
+from pipeline._frontends.common.size_sets import sizes_taken
+from pipeline._frontends.mlir.lowering import lower_module
+from pipeline._frontends.pytorch.branches import join_branches
 from pipeline._frontends.pytorch.exporting import at_each_shape
 from pipeline._frontends.pytorch.graph_import import import_program
 from pipeline._frontends.pytorch.missing_ops import missing_ops
@@ -19,9 +22,6 @@ from pipeline._frontends.pytorch.refusals import Refusals
 from pipeline._frontends.pytorch.state import find_state
 from pipeline._frontends.pytorch.tracing.python_state import refusal
 from pipeline._frontends.pytorch.tracing.snapshot import Identity
-from pipeline._frontends.ranged_entry import InputSizes, define_entry
-from pipeline._frontends.shapes import Shapes, for_each_model
-from pipeline._frontends.size_sets import sizes_taken
 from pipeline_errors import UsageError
 from pipeline_ir import ranges, sizes
 from pipeline_ir.progress import report

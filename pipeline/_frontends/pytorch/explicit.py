@@ -10,6 +10,15 @@ import torch
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.fx import Node
 
+from pipeline._frontends.aten import LOWERINGS
+from pipeline._frontends.aten.call import DIMENSIONS
+from pipeline._frontends.aten.promotion import (
+    COMPARISONS,
+    HALVES,
+    PROMOTING,
+    computing_type,
+    keeps_factor_in_f32,
+)
 from pipeline._frontends.pytorch.nodes import (
     Builder,
     arguments_of,
@@ -17,15 +26,6 @@ from pipeline._frontends.pytorch.nodes import (
     op_name,
     split_arguments,
     value_of,
-)
-from pipeline._frontends.pytorch.ops import LOWERINGS
-from pipeline._frontends.pytorch.ops.call import DIMENSIONS
-from pipeline._frontends.pytorch.ops.promotion import (
-    COMPARISONS,
-    HALVES,
-    PROMOTING,
-    computing_type,
-    keeps_factor_in_f32,
 )
 
 # The arguments that take no part in promotion.

@@ -13,15 +13,15 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from pipeline._frontends.emit.tensor import Shape
+from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
+from pipeline._frontends.common.size_sets import Point, value_at
 from pipeline._frontends.pytorch.archive import load_program
 from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.tracing import Trace, trace
 from pipeline._frontends.pytorch.tracing.python_state import Written
-from pipeline._frontends.shapes import ANONYMOUS, Shapes, fix_shapes
-from pipeline._frontends.size_sets import Point, value_at
+from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError, ModelError, PipelineError, UsageError
 from pipeline_ir.sizes import span
 

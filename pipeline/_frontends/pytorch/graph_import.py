@@ -11,16 +11,16 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.fx import Node
 from torch_mlir import ir
 
-from pipeline._frontends.emit.tensor import Shape
-from pipeline._frontends.functions import create_function, update_type
+from pipeline._frontends.common.functions import create_function, update_type
+from pipeline._frontends.common.ranged_entry import InputSizes, shape_attributes
+from pipeline._frontends.common.torch_values import from_builtin, literal, vtensor_type
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
 from pipeline._frontends.pytorch.refusals import Refusals, lower_or_refuse, refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.pytorch.symbols import Symbols
-from pipeline._frontends.ranged_entry import InputSizes, shape_attributes
-from pipeline._frontends.torch_values import from_builtin, literal, vtensor_type
+from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute

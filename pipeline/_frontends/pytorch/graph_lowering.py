@@ -12,20 +12,26 @@ from torch.utils._pytree import tree_leaves
 from torch_mlir import ir
 from torch_mlir.extras import fx_importer
 
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.movement import reshape
-from pipeline._frontends.emit.padding import packed, unpacked
-from pipeline._frontends.emit.tensor import Shape, Tensor, constant, full
+from pipeline._frontends.aten import LOWERINGS
+from pipeline._frontends.aten.call import Call
+from pipeline._frontends.aten.complex_numbers import Complex
+from pipeline._frontends.common.torch_values import (
+    from_builtin,
+    literal,
+    shape_and_dtype,
+    to_builtin,
+    vtensor_type,
+)
 from pipeline._frontends.pytorch.arrays import numpy_dtype
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.ops import LOWERINGS
-from pipeline._frontends.pytorch.ops.call import Call
-from pipeline._frontends.pytorch.ops.complex_numbers import Complex
 from pipeline._frontends.pytorch.padded_ops import digits_like, padded_arguments, padded_like
 from pipeline._frontends.pytorch.symbols import Symbols, is_size
-from pipeline._frontends.torch_values import from_builtin, literal, shape_and_dtype, to_builtin, vtensor_type
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.padding import packed, unpacked
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, DType

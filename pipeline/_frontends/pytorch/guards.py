@@ -25,10 +25,10 @@ from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy.symbol import make_symbol
 
-from pipeline._frontends.emit.tensor import Shape
+from pipeline._frontends.common.size_sets import Point, complement, largest_point, value_at
 from pipeline._frontends.pytorch.nodes import REFUSAL, Table
 from pipeline._frontends.pytorch.symbols import GUARDS, Symbols
-from pipeline._frontends.size_sets import Point, complement, largest_point, value_at
+from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Size, Symbol
 

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from pipeline._frontends.emit.digits import Digits, is_ranged, room
-from pipeline._frontends.emit.movement import reshape
-from pipeline._frontends.emit.padding import laid_out
-from pipeline._frontends.emit.tensor import Shape, Tensor
+from pipeline._frontends.mlir.torch_ops import quantized
 from pipeline._frontends.pytorch.nodes import op_name
 from pipeline._frontends.pytorch.symbols import Symbols
-from pipeline._frontends.torch_ops import quantized
+from pipeline._tensor_ops.digits import Digits, is_ranged, room
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.padding import laid_out
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir.sizes import RangeError, Size, describe
 
 # The last two only get here where no row has a range.

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 
 from torch.export import ExportedProgram
 
-from pipeline._frontends.emit.tensor import Shape
+from pipeline._frontends.common.ranged_entry import common_range
+from pipeline._frontends.common.shapes import Bounds
+from pipeline._frontends.common.size_sets import Point, complement, largest_point, sizes_taken
 from pipeline._frontends.pytorch.block_scaled import Decoders, with_stand_ins
 from pipeline._frontends.pytorch.decompose import decompose
 from pipeline._frontends.pytorch.exporting import Traceable, input_tensors
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.state import refuse_changes_to_shared_storage
 from pipeline._frontends.pytorch.tracing.python_state import Effects, Written
-from pipeline._frontends.ranged_entry import common_range
-from pipeline._frontends.shapes import Bounds
-from pipeline._frontends.size_sets import Point, complement, largest_point, sizes_taken
+from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import sizes
 from pipeline_ir.progress import report
 from pipeline_ir.sizes import Dim, RangeError, Symbol

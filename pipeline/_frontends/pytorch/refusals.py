@@ -7,13 +7,13 @@ from contextlib import contextmanager
 import torch
 from torch.fx import Graph, Node
 
+from pipeline._frontends.aten import LOWERINGS, POINTWISE
+from pipeline._frontends.mlir.torch_ops import OWN_LOWERINGS
 from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
 from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS, GraphLowering
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import REFUSAL, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.ops import LOWERINGS, POINTWISE
 from pipeline._frontends.pytorch.symbols import follows_from_inputs, is_size
-from pipeline._frontends.torch_ops import OWN_LOWERINGS
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir.progress import counted
 

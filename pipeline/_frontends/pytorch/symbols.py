@@ -10,9 +10,9 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
-from pipeline._frontends.emit.conditions import agree, require_zero
-from pipeline._frontends.emit.tensor import Shape
 from pipeline._frontends.pytorch.nodes import value_of
+from pipeline._tensor_ops.conditions import agree, require_zero
+from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, RangeError
 

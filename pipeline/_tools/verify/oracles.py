@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline._driver.options import Options
 from pipeline._frontends import format_of, is_language_model
-from pipeline._frontends.mlir_source import checked_copy, parse_file
+from pipeline._frontends.mlir.source import checked_copy, parse_file
 from pipeline._reference.interface import Interface
 from pipeline._tools.inputs import bind_arrays
 from pipeline._tools.verify.framework import Framework, NoAnswerError

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.scalar import Scalar
+from pipeline._tensor_ops.scalar import Scalar
 from pipeline_ir import build
 from pipeline_ir.dtypes import Array, bit_width
 from pipeline_ir.weight_format import Field, WeightFormat, planes_for

@@ -8,14 +8,14 @@ from functools import cached_property, partial
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import cast, compare, maximum, minimum, subtract, where
-from pipeline._frontends.emit.indexing import gather_elements
-from pipeline._frontends.emit.loops import Access, contract, generic
-from pipeline._frontends.emit.movement import concat, reshape, take
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.llm.weights.formats import Format
 from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack, stack
+from pipeline._tensor_ops.arithmetic import cast, compare, maximum, minimum, subtract, where
+from pipeline._tensor_ops.indexing import gather_elements
+from pipeline._tensor_ops.loops import Access, contract, generic
+from pipeline._tensor_ops.movement import concat, reshape, take
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
 from pipeline_ir.dtypes import Array, dtype_of

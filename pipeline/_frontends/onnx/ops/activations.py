@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from pipeline._frontends.emit.arithmetic import cast, widened
-from pipeline._frontends.emit.formulas import absolute
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import softplus
+from pipeline._tensor_ops.arithmetic import cast, widened
+from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 
 

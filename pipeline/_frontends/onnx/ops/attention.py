@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import (
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.normalization import softmax
+from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import (
     add,
     cast,
     compare,
@@ -13,8 +17,8 @@ from pipeline._frontends.emit.arithmetic import (
     where,
     widened,
 )
-from pipeline._frontends.emit.indexing import positions
-from pipeline._frontends.emit.movement import (
+from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.movement import (
     concat,
     move_axis,
     reshape,
@@ -24,12 +28,8 @@ from pipeline._frontends.emit.movement import (
     take,
     take_known,
 )
-from pipeline._frontends.emit.prefix import appended
-from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.matmul import matmul
-from pipeline._frontends.onnx.ops.normalization import softmax
-from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
+from pipeline._tensor_ops.prefix import appended
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 
 

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import onnx
 
-from pipeline._frontends.emit import movement
-from pipeline._frontends.emit.arithmetic import compare, where
-from pipeline._frontends.emit.branches import build_branch
-from pipeline._frontends.emit.checks import checked
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node, RunTimeOperandError, Value
 from pipeline._frontends.onnx.problems import MalformedError
+from pipeline._tensor_ops import movement
+from pipeline._tensor_ops.arithmetic import compare, where
+from pipeline._tensor_ops.branches import build_branch
+from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 
 MOST_STEPS = 4096

@@ -5,19 +5,19 @@ import operator
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, widened
-from pipeline._frontends.emit.conditions import require_at_most
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.movement import along, move_axis, reshape, transpose
-from pipeline._frontends.emit.scalar import is_floating
-from pipeline._frontends.emit.tensor import Tensor, full
-from pipeline._frontends.emit.windows import Window, grouped_product, overlapped, padded
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.resize import mix
 from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
 from pipeline._frontends.onnx.stock import stock
+from pipeline._tensor_ops.arithmetic import add, cast, widened
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.movement import along, move_axis, reshape, transpose
+from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.windows import Window, grouped_product, overlapped, padded
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import maximum, minimum
 

@@ -7,16 +7,16 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import add, cast, multiply, widened
-from pipeline._frontends.emit.conditions import require_at_most
-from pipeline._frontends.emit.formulas import absolute, floored_remainder, shift_left, shift_right
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
-from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.stock import stock
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import add, cast, multiply, widened
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.formulas import absolute, floored_remainder, shift_left, shift_right
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.build import create
 from pipeline_ir.dtypes import DType, element_type

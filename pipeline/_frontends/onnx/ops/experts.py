@@ -4,13 +4,6 @@ import math
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, reduction, widened
-from pipeline._frontends.emit.indexing import gather_elements
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import broadcast, move_axis, repeat, reshape, sliced, take
-from pipeline._frontends.emit.rows import sorted_positions
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, sigmoid
 from pipeline._frontends.onnx.ops.elementwise import gelu
@@ -18,6 +11,13 @@ from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.normalization import softmax
 from pipeline._frontends.onnx.ops.packed_weights import unpack
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
+from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, reduction, widened
+from pipeline._tensor_ops.indexing import gather_elements
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced, take
+from pipeline._tensor_ops.rows import sorted_positions
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import most
 

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import add, cast, compare, scaled, subtract, where, widened
-from pipeline._frontends.emit.checks import checked
-from pipeline._frontends.emit.conditions import are_alike
-from pipeline._frontends.emit.indexing import gather_elements, positions
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import (
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.attention import as_heads, rotate, scaled_scores, weighted_sum
+from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import add, cast, compare, scaled, subtract, where, widened
+from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.indexing import gather_elements, positions
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import (
     pad,
     repeat,
     replace_axis,
@@ -16,12 +19,9 @@ from pipeline._frontends.emit.movement import (
     sliced,
     split,
 )
-from pipeline._frontends.emit.prefix import Prefix, SharedBuffer, with_rows
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.attention import as_heads, rotate, scaled_scores, weighted_sum
-from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._tensor_ops.prefix import Prefix, SharedBuffer, with_rows
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import maximum, minimum, most
 

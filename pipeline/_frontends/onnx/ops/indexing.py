@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic, movement
-from pipeline._frontends.emit.checks import checked
-from pipeline._frontends.emit.conditions import are_alike, require_at_most
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.indexing import gather_elements, positions
-from pipeline._frontends.emit.loops import elementwise, generic
-from pipeline._frontends.emit.movement import along, from_front, reshape
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Shape, Tensor, constant
-from pipeline._frontends.emit.updates import accumulated_along, scattered
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._tensor_ops import arithmetic, movement
+from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.conditions import are_alike, require_at_most
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.indexing import gather_elements, positions
+from pipeline._tensor_ops.loops import elementwise, generic
+from pipeline._tensor_ops.movement import along, from_front, reshape
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant
+from pipeline._tensor_ops.updates import accumulated_along, scattered
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import DType
 

@@ -3,15 +3,15 @@
 import math
 import string
 
-from pipeline._frontends.emit.arithmetic import add, cast, scaled, widened
-from pipeline._frontends.emit.conditions import are_alike
-from pipeline._frontends.emit.loops import contract
-from pipeline._frontends.emit.movement import broadcast, move_axis, reshape
-from pipeline._frontends.emit.scalar import is_floating
-from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.stock import stock
+from pipeline._tensor_ops.arithmetic import add, cast, scaled, widened
+from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.loops import contract
+from pipeline._tensor_ops.movement import broadcast, move_axis, reshape
+from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes
 from pipeline_errors import CompileError, ModelError
 
 

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from pipeline._frontends.emit import rows
-from pipeline._frontends.emit.arithmetic import (
+from pipeline._frontends.onnx.model import dtype_from_onnx
+from pipeline._frontends.onnx.node import Lowering, Node, Value
+from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._frontends.onnx.ops.reduction import softmax_view
+from pipeline._frontends.onnx.stock import stock
+from pipeline._tensor_ops import rows
+from pipeline._tensor_ops.arithmetic import (
     add,
     cast,
     compare,
@@ -17,19 +22,14 @@ from pipeline._frontends.emit.arithmetic import (
     subtract,
     widened,
 )
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.formulas import absolute
-from pipeline._frontends.emit.indexing import positions
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import along, broadcast, reshape, take
-from pipeline._frontends.emit.rows import inverse_rms, inverse_root, standardize
-from pipeline._frontends.emit.tensor import Tensor, full
-from pipeline._frontends.emit.windows import Window, window_reduce
-from pipeline._frontends.onnx.model import dtype_from_onnx
-from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.ops.elementwise import function
-from pipeline._frontends.onnx.ops.reduction import softmax_view
-from pipeline._frontends.onnx.stock import stock
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import along, broadcast, reshape, take
+from pipeline._tensor_ops.rows import inverse_rms, inverse_root, standardize
+from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.windows import Window, window_reduce
 from pipeline_errors import CompileError, ModelError
 
 

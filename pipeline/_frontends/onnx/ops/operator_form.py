@@ -4,11 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import add, cast, divide, multiply, subtract, widened
-from pipeline._frontends.emit.movement import along, concat, move_axis, reshape
-from pipeline._frontends.emit.scalar import is_floating
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.convolution import add_channel_bias, convolve
 from pipeline._frontends.onnx.ops.elementwise import function, leaky_relu
@@ -17,6 +12,11 @@ from pipeline._frontends.onnx.ops.normalization import embed_layer_norm, softmax
 from pipeline._frontends.onnx.ops.pooling import average_pool, global_average_pool
 from pipeline._frontends.onnx.ops.quantize import dequantize, dynamic_quantize, quantize
 from pipeline._frontends.onnx.ops.reduction import reduce_node, softmax_view
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract, widened
+from pipeline._tensor_ops.movement import along, concat, move_axis, reshape
+from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 
 

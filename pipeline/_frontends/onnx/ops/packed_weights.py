@@ -5,9 +5,12 @@ import math
 import ml_dtypes
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, where, widened
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import (
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
+from pipeline._tensor_ops.arithmetic import add, cast, where, widened
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import (
     along,
     broadcast,
     from_front,
@@ -19,11 +22,8 @@ from pipeline._frontends.emit.movement import (
     take_known,
     transpose,
 )
-from pipeline._frontends.emit.scalar import is_floating
-from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.matmul import matmul
-from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
+from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
 

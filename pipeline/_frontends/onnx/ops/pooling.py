@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, mean, reduction, widened
-from pipeline._frontends.emit.formulas import absolute
-from pipeline._frontends.emit.loops import Access, elementwise, generic
-from pipeline._frontends.emit.movement import move_axis, reshape, take
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor, check_size, constant, full
-from pipeline._frontends.emit.windows import Window, average, padded, window_reduce
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.indexing import scatter
 from pipeline._frontends.onnx.ops.windows import windows_of
 from pipeline._frontends.onnx.stock import stock
+from pipeline._tensor_ops.arithmetic import add, cast, mean, reduction, widened
+from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.loops import Access, elementwise, generic
+from pipeline._tensor_ops.movement import move_axis, reshape, take
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, check_size, constant, full
+from pipeline._tensor_ops.windows import Window, average, padded, window_reduce
 from pipeline_errors import CompileError, ModelError
 
 

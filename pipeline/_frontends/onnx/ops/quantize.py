@@ -5,18 +5,18 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
-from pipeline._frontends import quantization
-from pipeline._frontends.emit.arithmetic import add, cast, divide, limits, reduction, widened
-from pipeline._frontends.emit.conditions import are_alike
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.indexing import positions
-from pipeline._frontends.emit.loops import Body, elementwise, generic
-from pipeline._frontends.emit.movement import along, reshape, take, take_known
-from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating, is_unsigned
-from pipeline._frontends.emit.tensor import Tensor, constant, full
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import convert
+from pipeline._tensor_ops import quantization
+from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, reduction, widened
+from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.loops import Body, elementwise, generic
+from pipeline._tensor_ops.movement import along, reshape, take, take_known
+from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating, is_unsigned
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir import build, casts
 from pipeline_ir.dtypes import Array, DType, type_name

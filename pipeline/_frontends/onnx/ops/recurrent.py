@@ -5,9 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import add, multiply, subtract
-from pipeline._frontends.emit.movement import (
+from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._frontends.onnx.ops.activations import activate, parameter_count
+from pipeline._frontends.onnx.ops.control_flow import check_steps
+from pipeline._frontends.onnx.ops.indexing import checked_lengths
+from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import add, multiply, subtract
+from pipeline._tensor_ops.movement import (
     move_axis,
     narrowed,
     pad,
@@ -17,13 +23,7 @@ from pipeline._frontends.emit.movement import (
     take_known,
     transpose,
 )
-from pipeline._frontends.emit.tensor import Tensor, constant, full
-from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.activations import activate, parameter_count
-from pipeline._frontends.onnx.ops.control_flow import check_steps
-from pipeline._frontends.onnx.ops.indexing import checked_lengths
-from pipeline._frontends.onnx.ops.matmul import matmul
-from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import least, most
 

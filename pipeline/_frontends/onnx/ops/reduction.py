@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline._frontends.emit import arithmetic
-from pipeline._frontends.emit.arithmetic import cast, reduction, widened
-from pipeline._frontends.emit.conditions import require_at_most
-from pipeline._frontends.emit.formulas import absolute
-from pipeline._frontends.emit.indexing import combiner, gather_elements, position_of, positions
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import pad, replace_axis, reshape, sliced
-from pipeline._frontends.emit.rows import scan, sorted_positions
-from pipeline._frontends.emit.tensor import Tensor, full
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import cast, reduction, widened
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.indexing import combiner, gather_elements, position_of, positions
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import pad, replace_axis, reshape, sliced
+from pipeline._tensor_ops.rows import scan, sorted_positions
+from pipeline._tensor_ops.tensor import Tensor, full
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 

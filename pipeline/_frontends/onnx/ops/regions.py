@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.emit.arithmetic import cast, scaled, subtract, widened
-from pipeline._frontends.emit.loops import generic
-from pipeline._frontends.emit.movement import take_known
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._tensor_ops.arithmetic import cast, scaled, subtract, widened
+from pipeline._tensor_ops.loops import generic
+from pipeline._tensor_ops.movement import take_known
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import ModelError
 from pipeline_ir import build
 from pipeline_ir.dtypes import DType

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pipeline._frontends.emit.arithmetic import add, cast, where, widened
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.indexing import tabulate
-from pipeline._frontends.emit.loops import elementwise
-from pipeline._frontends.emit.movement import along, replace_axis, take_known
-from pipeline._frontends.emit.scalar import Scalar, bits_of, is_floating
-from pipeline._frontends.emit.tensor import Tensor, constant
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._tensor_ops.arithmetic import add, cast, where, widened
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.indexing import tabulate
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import along, replace_axis, take_known
+from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import RangeError, describe, most

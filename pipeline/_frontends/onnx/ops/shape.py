@@ -6,17 +6,17 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline._frontends.emit import movement
-from pipeline._frontends.emit.arithmetic import where
-from pipeline._frontends.emit.conditions import require_at_most
-from pipeline._frontends.emit.digits import is_ranged
-from pipeline._frontends.emit.formulas import floored_remainder
-from pipeline._frontends.emit.indexing import counting, tabulate
-from pipeline._frontends.emit.movement import reshape, transpose
-from pipeline._frontends.emit.prefix import appended
-from pipeline._frontends.emit.scalar import Scalar
-from pipeline._frontends.emit.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline._frontends.onnx.node import Lowering, Node
+from pipeline._tensor_ops import movement
+from pipeline._tensor_ops.arithmetic import where
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.formulas import floored_remainder
+from pipeline._tensor_ops.indexing import counting, tabulate
+from pipeline._tensor_ops.movement import reshape, transpose
+from pipeline._tensor_ops.prefix import appended
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import least, maximum, minimum
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from pipeline._frontends.emit.conditions import require_at_most
-from pipeline._frontends.emit.tensor import Tensor
-from pipeline._frontends.emit.windows import Window
 from pipeline._frontends.onnx.node import Node
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.tensor import Tensor
+from pipeline._tensor_ops.windows import Window
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import maximum, minimum
 

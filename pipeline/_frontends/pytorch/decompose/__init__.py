@@ -14,6 +14,7 @@ from torch._inductor.decomposition import decompositions as inductor_table
 from torch.export import ExportedProgram
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
+from pipeline._frontends.aten import LOWERINGS
 from pipeline._frontends.pytorch.decompose import (
     attention,
     checks,
@@ -30,7 +31,6 @@ from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import Table
-from pipeline._frontends.pytorch.ops import LOWERINGS
 from pipeline_errors import CompileError
 
 decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pipeline._frontends.aten import POINTWISE
 from pipeline._frontends.pytorch.nodes import Table, aten
-from pipeline._frontends.pytorch.ops import POINTWISE
 
 prims = torch.ops.prims
 

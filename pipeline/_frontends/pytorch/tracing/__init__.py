@@ -13,7 +13,6 @@ from torch.export.graph_signature import InputKind
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
-from pipeline._frontends.emit.digits import is_ranged
 from pipeline._frontends.pytorch.errors import FAILURES
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.tracing.contiguity import Aliases
@@ -34,6 +33,7 @@ from pipeline._frontends.pytorch.tracing.recording import (
     tensors_in,
 )
 from pipeline._frontends.pytorch.tracing.snapshot import Change, Snapshot, are_same
+from pipeline._tensor_ops.digits import is_ranged
 from pipeline_errors import ModelError
 
 

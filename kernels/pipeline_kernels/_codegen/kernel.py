@@ -1,0 +1,248 @@
+"""The `gpu.func` of one dispatch: its buffers, its grid, and the ways in which invocations work together."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from torch_mlir import ir
+
+from pipeline_errors import CompileError
+from pipeline_ir.ranges import sizes_position
+from pipeline_ir.sizes import Dim, Size, minimum, most
+from pipeline_ir.traversal import body_of, returned_values, top_level_ops
+from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.bindings import bind, placements_of
+from pipeline_kernels._analysis.checks import check_messages
+from pipeline_kernels._analysis.halves import is_overflow, joined_halves
+from pipeline_kernels._analysis.index import ZERO, Index, Point
+from pipeline_kernels._analysis.ops import Generic, computes_doubles
+from pipeline_kernels._codegen.builder import Builder, Style
+from pipeline_kernels._codegen.elements import Elements
+from pipeline_kernels._codegen.live import Live
+from pipeline_kernels._codegen.memory import VECTOR, Shared, Stored, Write
+from pipeline_kernels._codegen.registers import Kind, Reg
+from pipeline_kernels._codegen.scalars import single
+from pipeline_kernels._targets import Target
+
+# Indices are 32-bit, and an invocation may take several elements.
+_MAX_INVOCATIONS = 1 << 30
+# How many values one invocation combines after one barrier.
+_MOST_SHARES = 16
+
+
+class Kernel:
+    """Collects a kernel's body in `block`. Whoever fills it calls `launch` or `invocations` once."""
+
+    def __init__(
+        self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool, row_limit: int
+    ) -> None:
+        """No call that takes this kernel has over `row_limit` rows, unless that is 0."""
+        self.function, self.target, self.block, self.row_limit = function, target, block, row_limit
+        self.b = Builder(block, Style(narrow_indices, target.slow_conversions, target.features))
+        self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
+        self.live_grid: tuple[Dim, ...] = self.grid
+        # The size of subgroup that the code relies on, or 0, and the least that it can do with.
+        self.subgroup, self.min_subgroup = 0, 1
+        # The binding and element of each of the function's arguments. A binding may be seen as two types.
+        self.buffers: dict[tuple[int, Kind], ir.Value] = {}
+        _, accesses = bind(function, target.max_bindings)
+        self._messages = check_messages(function)
+        arguments, results = list(body_of(function).arguments), returned_values(function)
+        types = [*map(type_of, arguments + results), "i32"]
+        is_contested = any(op.name == "tensor.scatter" for op in top_level_ops(function))
+        stored = [
+            Stored(
+                self.b,
+                partial(self._buffer, at.binding),
+                at.offset // 4,
+                home.layout,
+                element,
+                target.bundle,
+                is_contested,
+            )
+            for at, home, element in zip(accesses, placements_of(function), types, strict=False)
+        ]
+        inputs: dict[ir.Value, Stored] = dict(zip(arguments, stored, strict=False))
+        outputs = stored[len(arguments) :]
+        self.outputs = {
+            x: replace(y, is_sparse=is_overflow(x)) for x, y in zip(results, outputs, strict=False)
+        }
+        self._checks = stored[-1]
+        self._arrays: dict[tuple[str, Kind, int], Shared] = {}
+        loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
+        self.live = Live(
+            self.b, lambda slot: single(stored[sizes_position(function) or 0].load((Index(slot),)))
+        )
+        elements_of = partial(
+            Elements,
+            self.live,
+            report=self._report,
+            max_steps=target.max_loop_steps // (4 * loops + 1),
+            unrolls=not computes_doubles(function),
+        )
+        self.elements = elements_of(inputs)
+        # For operands that are rounded to f16 anyway: a joined tensor reads as its halves alone.
+        halves = {joined: inputs[x] for joined, x in joined_halves(function).items() if x in inputs}
+        self.rounded_elements = elements_of(inputs | halves) if halves else self.elements
+
+    @contextmanager
+    def launch(self, count: Dim, size: int) -> Iterator[tuple[Index, Index]]:
+        """Gives the workgroup, from one flat range, and the invocation in it."""
+        b, workgroups = self.b, max(most(count), 1)
+        if workgroups * size > _MAX_INVOCATIONS:
+            raise CompileError(
+                f"a kernel needs {workgroups * size} invocations, past the limit of {_MAX_INVOCATIONS}"
+            )
+        self.workgroup, self.grid = size, _fold(workgroups, self.target.max_workgroup_count)
+        x, y, _ = self.grid
+        self.live_grid = minimum(count, x), minimum(-(-count // x), y), -(-count // (x * y))
+        if workgroups == x:
+            self.live_grid, count = (count, 1, 1), workgroups
+        flat = ZERO
+        for axis in (2, 1, 0):
+            flat = flat * self.grid[axis] + self._id("gpu.block_id", axis, self.grid[axis])
+        with b.when(self.live.below(flat, count)):
+            yield b.bind(b.index(flat), workgroups), self._id("gpu.thread_id", 0, size)
+
+    @contextmanager
+    def invocations(self, count: Dim, workgroup: int, lanes: int = 1) -> Iterator[tuple[Index, Index, Reg]]:
+        """Gives one of `count` items, a lane among those that share it, and whether this invocation has one.
+
+        The spare invocations of the last workgroup repeat the last item, so that all control flow is uniform.
+        """
+        size = max(lanes, min(workgroup, 1 << (most(count) * lanes - 1).bit_length()))
+        with self.launch(-(-count * lanes // size), size) as (number, local):
+            item = (number * size + local) // lanes
+            yield item.clamp(0, most(count) - 1), local % lanes, self.live.below(item, count)
+
+    def share_out(self, workgroup: Index, counts: Sequence[Dim], emit: Callable[[int, Index], None]) -> None:
+        """Gives each part of a kernel so many workgroups. `emit` takes the part, and one of those."""
+        b, start = self.b, 0
+        for part, count in enumerate(counts):
+            if isinstance(start, Size) or isinstance(count, Size):
+                own = b.index(workgroup) - self.live.size(start)
+                is_mine = (
+                    own.compare("ult", self.live.size(count)) if len(counts) > 1 else b.constant(True, "i1")
+                )
+            else:
+                own, is_mine = None, b.within(workgroup - start, count)
+            with b.when(is_mine):
+                emit(part, b.bind(own or b.index(workgroup - start), most(count)))
+            start += count
+
+    def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
+        """Computes points of a result, and stores those that are wanted."""
+        stored, pairs = self.outputs[value], zip(points, wanted, strict=True)
+        stored.store([Write(stored.layout.address(x), self.elements.at(value, x), y) for x, y in pairs])
+
+    def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
+        """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
+        count = max([count, *(size for *key, size in self._arrays if key == [purpose, kind])])
+        if (purpose, kind, count) not in self._arrays:
+            self.shared_memory += count * {VECTOR: 16, "i64": 8}.get(kind, 4)
+            memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")
+            segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
+            op = ir.Operation.create(
+                "memref.alloc", [memref], [], segments, ip=ir.InsertionPoint.at_block_begin(self.block)
+            )
+            self._arrays[purpose, kind, count] = Shared(self.b, op.result, kind)
+        return self._arrays[purpose, kind, count]
+
+    def barrier(self) -> None:
+        self.b.effect("gpu.barrier")
+
+    def across_lanes(
+        self,
+        lane: Index,
+        values: list[Reg],
+        combine: Callable[[list[Reg], list[Reg]], list[Reg]],
+        stride: int = 1,
+    ) -> list[Reg]:
+        """Combines the values of lanes that are `stride` invocations apart, which all get the result."""
+        span, reach = (lane.high + 1) * stride, stride
+        while reach < span:
+            words = [each.select(1, 0) if each.kind == "i1" else each for each in values]
+            if 2 * reach <= self.target.subgroup:
+                shares = [words, self._shuffle(words, reach)]
+            elif self._has_room(len(words) * self.workgroup // reach * stride):
+                shares = self._exchange(words, stride, reach, min(span // reach, _MOST_SHARES))
+            else:
+                shares = [words, self._swap(words, reach)]
+            reach *= len(shares)
+            typed = (
+                [y.equals(1) if x.kind == "i1" else y for x, y in zip(values, share, strict=True)]
+                for share in shares
+            )
+            values = functools.reduce(combine, list(typed))
+        return values
+
+    def _has_room(self, words: int) -> bool:
+        return self.shared_memory + 4 * words <= self.target.max_shared_memory // 4
+
+    def _exchange(self, words: list[Reg], stride: int, reach: int, count: int) -> list[list[Reg]]:
+        """The words of `count` neighbouring teams of `reach` invocations, each of which agrees in itself.
+
+        It has an array of its own, so one barrier is enough unless it runs again.
+        """
+        b, local, slots = (
+            self.b,
+            self._id("gpu.thread_id", 0, self.workgroup),
+            self.workgroup // reach * stride,
+        )
+        array, team = self.shared(f"exchange {len(self._arrays)}", "i32", len(words) * slots), local // reach
+        with b.when(b.below(local % reach, stride)):
+            for n, word in enumerate(words):
+                array[team * stride + local % stride + n * slots] = word.bitcast("i32")
+        self.barrier()
+        places = [(team // count * count + other) * stride + local % stride for other in range(count)]
+        shares = [[array[at + n * slots].bitcast(x.kind) for n, x in enumerate(words)] for at in places]
+        if b.is_in_loop:
+            self.barrier()
+        return shares
+
+    def _shuffle(self, words: list[Reg], distance: int) -> list[Reg]:
+        b, self.min_subgroup = self.b, max(self.min_subgroup, 2 * distance)
+        b.features.add("subgroup_shuffle")
+        scope = ir.Attribute.parse("#spirv.scope<Subgroup>")
+        name = "spirv.GroupNonUniformShuffleXor"
+        return [b.emit(name, each.kind, each, b.constant(distance), execution_scope=scope) for each in words]
+
+    def _swap(self, words: list[Reg], distance: int) -> list[Reg]:
+        """The same through workgroup memory, a word at a time, for more words than it holds at once."""
+        exchange = self.shared("exchange", "i32", self.workgroup)
+        local = self._id("gpu.thread_id", 0, self.workgroup)
+        partner, others = self.b.bind(self.b.index(local) ^ distance, self.workgroup), []
+        for word in words:
+            exchange[local] = word.bitcast("i32")
+            self.barrier()
+            others.append(exchange[partner].bitcast(word.kind))
+            self.barrier()
+        return others
+
+    def _id(self, name: str, axis: int, size: int) -> Index:
+        b = self.b
+        if size == 1:
+            return ZERO
+        dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
+        return b.bind(b.pure("arith.index_cast", "i32", b.emit(name, "index", dimension=dimension)), size)
+
+    def _buffer(self, binding: int, kind: Kind) -> ir.Value:
+        if (binding, kind) not in self.buffers:
+            memref = ir.Type.parse(f"memref<?x{kind}, #spirv.storage_class<StorageBuffer>>")
+            self.buffers[binding, kind] = self.block.add_argument(memref, ir.Location.unknown())
+        return self.buffers[binding, kind]
+
+    def _report(self, message: str) -> None:
+        b = self.b
+        self._checks.store(
+            [Write(Index(self._messages.index(message)), b.constant(1), b.constant(True, "i1"))]
+        )
+
+
+def _fold(workgroups: int, limits: Sequence[int]) -> tuple[int, int, int]:
+    """A grid within the device's limits that has few workgroups to spare."""
+    z = -(-workgroups // (limits[0] * limits[1]))
+    y = -(-workgroups // (limits[0] * z))
+    return -(-workgroups // (y * z)), y, z

@@ -1,0 +1,86 @@
+"""The sizes of the call at hand, inside a kernel.
+
+A kernel counts only the items that the call needs, and finds the place of each in the padded tensors.
+"""
+
+from collections.abc import Callable, Sequence
+
+from pipeline_ir import sizes
+from pipeline_ir.sizes import Dim, Size, Symbol
+from pipeline_kernels._analysis.extents import Extent
+from pipeline_kernels._analysis.index import Index, Point, flatten, unflatten
+from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.registers import Reg
+
+
+class Live:
+    def __init__(self, b: Builder, load: Callable[[int], Reg]) -> None:
+        """`load` gives the size in a slot."""
+        self.b, self._load = b, load
+
+    def size(self, size: Dim) -> Reg:
+        b = self.b
+
+        def floor_divide(dividend: Reg, divisor: Reg) -> Reg:
+            quotient = dividend / divisor
+            return (quotient * divisor > dividend).select(quotient - 1, quotient)
+
+        ops = {"+": Reg.__add__, "-": Reg.__sub__, "*": Reg.__mul__, "//": floor_divide}
+        ops |= {
+            "min": lambda x, y: b.apply("arith.minsi", x, y),
+            "max": lambda x, y: b.apply("arith.maxsi", x, y),
+        }
+        result: Reg = sizes.fold(
+            size, lambda x: self._load(x.slot) if isinstance(x, Symbol) else b.constant(x), ops
+        )
+        return result
+
+    def limit(self, count: Dim, most: int) -> Reg | None:
+        """For a loop of `most` steps, of which only `count` are needed."""
+        count = sizes.minimum(count, most)
+        return None if count == most else self.size(count)
+
+    def below(self, index: Index, limit: Dim) -> Reg:
+        """The limit's fixed factor is taken out, so that neighbours share their answer's register."""
+        if not isinstance(limit, Size) or index.high < sizes.least(limit):
+            return self.b.below(index, sizes.least(limit))
+        factor = sizes.fixed_factor(limit)
+        return self.b.index(index // factor) < self.size(limit // factor)
+
+    def unflatten(self, number: Index, counts: Sequence[Dim]) -> Point:
+        """A number past the last gives another point. Fixed factors stay in the index, for its proofs."""
+        if not any(isinstance(each, Size) for each in counts):
+            return unflatten(number, counts)
+        b, digits = self.b, list[Index]()
+        for n, count in reversed(list(enumerate(counts))):
+            factor = max(sizes.fixed_factor(count), 1)
+            digit, number, radix = number % factor, number // factor, sizes.maximum(count // factor, 1)
+            if isinstance(radix, Size) and n:
+                whole, divisor = b.index(number), self.size(radix)
+                quotient = b.apply("arith.divui", whole, divisor)
+                digit += b.bind(whole - quotient * divisor, sizes.most(radix)) * factor
+                number = b.bind(quotient, number.high // sizes.least(radix) + 1)
+            elif isinstance(radix, Size):
+                last = b.apply("arith.minui", b.index(number), self.size(radix - 1))
+                digit += b.bind(last, sizes.most(radix)) * factor
+            digits.append(digit)
+        return tuple(reversed(digits))
+
+    def from_end(self, index: Index, count: Dim) -> Index:
+        if not isinstance(count, Size):
+            return Index(count - 1) - index
+        return self.b.bind(self.size(count - 1) - self.b.index(index), sizes.most(count))
+
+    def place(self, extent: Extent, item: Index) -> Index:
+        """The index of one of an extent's items. One past them has a place too, at which nothing matters."""
+        if extent.is_prefix:
+            return item.clamp(0, extent.size - 1)
+        radices, counts = zip(*extent.digits, strict=True)
+        digits = (
+            x.clamp(0, radix - 1) for x, radix in zip(self.unflatten(item, counts), radices, strict=True)
+        )
+        return flatten(list(digits), radices)
+
+    def has(self, extent: Extent, item: Index) -> Reg:
+        """Whether to store an item. Past a prefix that does no harm, as far as there is room."""
+        return self.below(item, extent.size if extent.is_prefix else extent.count)

@@ -1,0 +1,41 @@
+"""Operands as the words that dot products and matrices take. What was loaded so costs little or nothing."""
+
+from collections.abc import Sequence
+
+from pipeline_kernels._codegen import floats
+from pipeline_kernels._codegen.registers import BitField, Reg
+from pipeline_kernels._codegen.scalars import every_byte
+
+
+def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
+    words = []
+    for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
+        if field := _common_field(quad, 8):
+            words.append(_widened(field))
+        else:
+            first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
+            words.append(sum(rest, first))
+    return words
+
+
+def pack_halves(values: Sequence[Reg]) -> list[Reg]:
+    pairs = (values[at : at + 2] for at in range(0, len(values), 2))
+    return [field.word if (field := _common_field(pair, 16)) else floats.pack_halves(*pair) for pair in pairs]
+
+
+def _common_field(values: Sequence[Reg], spacing: int) -> BitField | None:
+    """The first value's field, provided that the others are its like in each further part of its word."""
+    first = values[0].field
+    expected = first and [first._replace(shift=first.shift + at) for at in range(0, 32, spacing)]
+    return first if [each.field for each in values] == expected else None
+
+
+def _widened(field: BitField) -> Reg:
+    """The same field of each byte of a word, sign-extended to that byte."""
+    if field.bits == 8:
+        return field.word
+    half = 1 << field.bits - 1
+    if not field.signed:
+        return field.word >> field.shift & every_byte(2 * half - 1)
+    biased = (field.word >> field.shift & every_byte(2 * half - 1)) ^ every_byte(half)
+    return biased + every_byte(0x80 - half) ^ every_byte(0x80)

@@ -1,0 +1,78 @@
+"""Checks that a call's data must pass: the model's own assertions, and that no integer divisor is zero."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+from torch_mlir.dialects import arith, cf
+
+from pipeline_ir import build, sizes
+from pipeline_ir.constants import read_constant
+from pipeline_ir.editing import before
+from pipeline_ir.predicates import compare
+from pipeline_ir.traversal import top_level_ops
+from pipeline_kernels._analysis.guards import as_size
+from pipeline_kernels._analysis.index import variables
+from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.records import ROLE, set_text, text
+from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._passes.editing import CHECK, erase_dead_ops
+
+_DIVISIONS = (
+    *(arith.DivSIOp, arith.RemSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp),
+    *(arith.DivUIOp, arith.RemUIOp, arith.CeilDivUIOp),
+)
+
+
+def hold_assertions(assertions: Sequence[ir.Operation]) -> None:
+    """Copies assertions from outside any body into a generic, so that they have a dispatch to run in."""
+
+    def element(_: object) -> ir.Value:
+        for assertion in assertions:
+            assertion.clone()
+        return assertions[0].operands[0]
+
+    set_text(build.generate([], "i1", element).owner.operation, ROLE, CHECK)
+
+
+def check_divisors(function: ir.Operation) -> None:
+    """A device gives an arbitrary quotient for a divisor of zero. Constants must have been folded."""
+    for op in (view.operation for kind in _DIVISIONS for view in ir.get_ops_of_type(function, kind)):
+        divisor, top = op.operands[1], op
+        # Most divide an index by a literal.
+        if read_constant(divisor):
+            continue
+        while top.parent != function:
+            top = top.parent
+        loops = variables("divisor", generic.extents) if (generic := Generic.of(top)) else ()
+        if _may_be_zero(Term(divisor, loops)):
+            with before(op):
+                is_nonzero = compare("ne", divisor, build.scalar(0, divisor.type))
+                assertion = cf.AssertOp(is_nonzero, "an integer is divided by zero").operation
+                if top == op:
+                    hold_assertions([assertion])
+                    assertion.erase()
+
+
+def _may_be_zero(divisor: Term) -> bool:
+    if divisor.op and divisor.name == "arith.constant":
+        array = read_constant(divisor.op.result)
+        return array is None or not array.all()
+    if (size := as_size(divisor)) is not None:
+        least, most = sizes.span(size)
+        return least <= 0 <= most
+    sources = divisor.match("arith.select")[1:] or divisor.match("arith.extsi", "arith.extui")
+    return not sources or any(map(_may_be_zero, sources))
+
+
+def merge_assertions(function: ir.Operation) -> None:
+    """One dispatch runs them all. Those that repeat a condition, or are known to hold, are dropped."""
+    holders = [op for op in top_level_ops(function) if text(op, ROLE) == CHECK]
+    if not holders:
+        return
+    by_condition = {op.operands[0]: op for holder in reversed(holders) for op in top_level_ops(holder)}
+    if assertions := [op for condition, op in by_condition.items() if not read_constant(condition)]:
+        with before(holders[-1]):
+            hold_assertions(assertions[::-1])
+    for holder in holders:
+        holder.erase()
+    erase_dead_ops(function)

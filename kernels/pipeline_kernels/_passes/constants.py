@@ -1,0 +1,101 @@
+"""Constant folding that never unpacks a weight, and never writes a broadcast out."""
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline_ir import build
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
+from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.remembering import unchanging
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import is_used, top_level_ops
+from pipeline_ir.values import is_tensor, size_of, type_of
+from pipeline_ir.weight_format import stored_code
+from pipeline_kernels._analysis.ops import VIEWS, Generic
+from pipeline_kernels._analysis.records import ROLE
+from pipeline_kernels._passes.editing import erase_dead_ops
+
+# A result may be this much larger than what it is computed from. Tables of positions and masks fit.
+_SMALL_BYTES = 1 << 20
+
+
+class Constants(Evaluator):
+    """Leaves to the device what would grow if it were computed here."""
+
+    def compute(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
+        if ROLE in op.attributes or stored_code(op):
+            return []
+        limit = _size_limit(op, {value: compact(self.known[value]).nbytes for value in reads})
+        generic = Generic.of(op)
+        is_view = op.name in (*VIEWS, "arith.constant", "tensor.empty") or (generic and not generic.body_ops)
+        if not is_view and sum(size_of(x) * dtype_of(type_of(x)).itemsize for x in op.results) > limit:
+            return []
+        results = super().compute(op, reads)
+        return results if not reads or sum(compact(each).nbytes for each in results) <= limit else []
+
+
+def _size_limit(op: ir.Operation, sizes: dict[ir.Value, int]) -> int:
+    widest = max((bit_width(type_of(each)) for each in op.results), default=0)
+    codes = [
+        size for value, size in sizes.items() if size > 2 and 1 < bit_width(type_of(value)) < min(widest, 32)
+    ]
+    return max(codes) if codes else max(sum(sizes.values()), _SMALL_BYTES)
+
+
+def constant_derived(function: ir.Operation) -> set[ir.Value]:
+    """The values that depend on no argument, whether or not they fold."""
+    derived: set[ir.Value] = set()
+    for op in top_level_ops(function):
+        if derived.issuperset(read_values(op)):
+            derived.update(op.results)
+    return derived
+
+
+def fold_constants(function: ir.Operation) -> None:
+    with unchanging():
+        folded = _evaluate(function)
+    for op, arrays in reversed(folded):
+        if op.name in ("arith.constant", "tensor.empty") or any(array is None for array in arrays):
+            continue
+        with ir.InsertionPoint(op), op.location:
+            for result, array in zip(op.results, arrays, strict=True):
+                if is_used(result) and array is not None:
+                    result.replace_all_uses_with(_build(array, result))
+        op.erase()
+    erase_dead_ops(function)
+
+
+def _evaluate(function: ir.Operation) -> list[tuple[ir.Operation, list[Array | None]]]:
+    constants, derived, folded = Constants(), constant_derived(function), []
+    for op in top_level_ops(function):
+        results = list(op.results)
+        if results and results[0] in derived and _is_summary(op) and constants.get(results[0]) is None:
+            # Codes are widened on the way to their sums, and only the sums are kept.
+            wide = Evaluator(constants.known)
+            constants.known |= {x: array for x in results if (array := wide.get(x)) is not None}
+        if all(each in derived or not size_of(each) for each in results):
+            folded.append((op, [constants.get(each) for each in results]))
+    return folded
+
+
+def _is_summary(op: ir.Operation) -> bool:
+    generic = Generic.of(op)
+    if generic is None or ROLE in op.attributes or generic.first_output != 1:
+        return False
+    return generic.reduced_size > 1 and 4 * size_of(op.results[0]) <= _SMALL_BYTES
+
+
+def _build(array: Array, like: ir.Value) -> ir.Value:
+    element, small = type_of(like), compact(array)
+    if not is_tensor(like):
+        return build.scalar(float(array) if is_float(element) else int(array), element)
+    if element == "index":
+        return build.elementwise([make_constant(array)], element, lambda x: build.convert(x, element))
+    if small.size <= 1 or small.shape == array.shape:
+        return make_constant(np.broadcast_to(small, array.shape) if array.size else array)
+    kept = [axis for axis, size in enumerate(small.shape) if size > 1]
+    output = build.empty(array.shape, element)
+    return build.generic(
+        [make_constant(small.squeeze())], [output], [kept, range(array.ndim)], lambda x, _: x
+    )[0]

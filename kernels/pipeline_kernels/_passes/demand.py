@@ -1,0 +1,280 @@
+"""Works back from an entry point's live results to the elements that each op has to compute.
+
+Only a guard narrows what an op asks of its operands. So skipping the rest changes no result, whatever the
+front end meant.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from torch_mlir import ir
+
+from pipeline_ir import build, ranges, signature, sizes
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED, Symbols
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import (
+    arguments_of,
+    captured_values,
+    integers,
+    is_used,
+    nested_ops,
+    producer,
+    returned_values,
+    top_level_ops,
+)
+from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
+from pipeline_kernels._analysis.checks import check_message
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.extents import (
+    STEPS,
+    Box,
+    Extent,
+    Space,
+    flattened,
+    parse_boxes,
+    set_boxes,
+    union,
+    whole_box,
+)
+from pipeline_kernels._analysis.guards import (
+    Limit,
+    as_index,
+    bound_in,
+    box_within,
+    limits_in,
+    mask_of,
+    neutral_for,
+    unguarded,
+)
+from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
+from pipeline_kernels._analysis.ops import (
+    UPDATES,
+    VIEWS,
+    Generic,
+    concat_parts,
+    pad_source,
+    part_point,
+    reshape_point,
+    view_source,
+)
+from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._passes.layouts import Callees
+from pipeline_kernels._passes.twins import copy_attributes, marked_likeness
+
+# On a scatter, until its dispatch is known: the updates that it does not skip.
+_UPDATES = "pipeline.updates"
+
+_Demand = dict[ir.Value, Box]
+_Reads = Iterator[tuple[ir.Value, Box]]
+
+
+def note_live_updates(entry: ir.Operation) -> None:
+    """Before fusion, which may store the indices and so hide their guard."""
+    for op in (op for op in top_level_ops(entry) if MAY_SKIP in op.attributes):
+        indices = op.operands[2]
+        columns = list(concat.operands) if (concat := producer(indices, "tensor.concat")) else [indices]
+        limits, point = [], variables("update", shape_of(indices)[:-1])
+        for column in (each for each in columns if shape_of(each)[:-1] == shape_of(indices)[:-1]):
+            limits += unguarded(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
+        set_boxes(op, [box_within(point, limits)], _UPDATES)
+
+
+def note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> None:
+    """Marks the ops of each dispatch, and hands the sizes to those that need them."""
+    demand: _Demand = {}
+    for value, attributes in zip(returned_values(entry), signature.result_attributes(entry), strict=True):
+        space, count = Space(), math.prod(ranges.live_shape(value.type, attributes, symbols))
+        point = unflatten(space.index(Extent.of([(size_of(value), count)])), shape_of(value))
+        _add(demand, [(value, space.box_of(point, shape_of(value)))])
+    tensor = ranges.sizes_argument(entry)
+    assert tensor is not None
+    marked: dict[object, tuple[ir.Operation, list[Box]]] = {}
+    for op in reversed(top_level_ops(entry)):
+        boxes = [demand.get(each) or whole_box(shape_of(each)) for each in op.results]
+        if op.name != "func.call":
+            _add(demand, _reads(op, boxes, symbols))
+            continue
+        function = callee_of(op)
+        # Layers repeat, and so does what is asked of them.
+        key = (marked_likeness(function), tuple(boxes), tuple(each == tensor for each in op.operands))
+        if key in marked:
+            _mark_like(marked[key][0], function, symbols)
+        else:
+            marked[key] = function, _through_dispatch(op, function, boxes, tensor, symbols)
+        _add(demand, zip(op.operands, marked[key][1], strict=False))
+        if len(op.operands) < len(arguments_of(function)):
+            with before(op):
+                replace_op(op, *build.call(function, [*op.operands, tensor]))
+
+
+def _through_dispatch(
+    call: ir.Operation, function: ir.Operation, results: list[Box], tensor: ir.Value, symbols: Symbols
+) -> list[Box]:
+    if tensor in (operands := list(call.operands)):
+        marked = {ranges.SIZES: ranges.symbols_attribute(symbols)}
+        signature.set_argument_attributes(function, [marked if x == tensor else {} for x in operands])
+    demand: _Demand = {}
+    _add(demand, zip(returned_values(function), results, strict=True))
+    for op in reversed(top_level_ops(function)):
+        wanted = [demand[each] for each in op.results if each in demand]
+        boxes = [demand.get(each) or _like(wanted, each) for each in op.results]
+        set_boxes(op, boxes)
+        _add(demand, _reads(op, boxes, symbols))
+    if tensor not in operands and not all(x.is_whole for box in demand.values() for x in box):
+        ranges.add_sizes(function, symbols)
+    arguments = [demand.get(each) or whole_box(shape_of(each)) for each in arguments_of(function)]
+    set_boxes(function, arguments + results)
+    return arguments
+
+
+def _mark_like(twin: ir.Operation, function: ir.Operation, symbols: Symbols) -> None:
+    if len(arguments_of(function)) < len(arguments_of(twin)):
+        ranges.add_sizes(function, symbols)
+    copy_attributes(twin, function)
+    for source, op in zip(top_level_ops(twin), top_level_ops(function), strict=True):
+        if _UPDATES in op.attributes:
+            del op.attributes[_UPDATES]
+        copy_attributes(source, op)
+
+
+def _like(others: list[Box], unused: ir.Value) -> Box:
+    """A result that nothing reads asks for no more than another of its op."""
+    same = (box for box in others if tuple(each.size for each in box) == shape_of(unused))
+    return next(same, whole_box(shape_of(unused)))
+
+
+def _add(demand: _Demand, reads: Iterable[tuple[ir.Value, Box]]) -> None:
+    for value, box in reads:
+        demand[value] = union(demand[value], box) if value in demand else box
+
+
+def _reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
+    if generic := Generic.of(op):
+        yield from _generic_reads(generic, boxes)
+        return
+    space, others = Space(), captured_values(op)
+    if op.name in UPDATES:
+        yield op.operands[0], _source_box(op, boxes[0], symbols)
+        yield op.operands[1], boxes[0]
+        others += list(op.operands)[2:]
+    elif op.name in (*VIEWS, "tensor.pad") and size_of(op.result):
+        point, source = space.point(boxes[0]), op.operands[0]
+        at = pad_source(op, point)[1] if op.name == "tensor.pad" else view_source(op, point)
+        yield source, space.box_of(at, shape_of(source))
+    elif op.name == "tensor.concat":
+        point, (axis, parts) = space.point(boxes[0]), concat_parts(op)
+        yield from ((x, space.box_of(part_point(point, axis, x, start), shape_of(x))) for x, start in parts)
+    else:
+        others = read_values(op)
+    yield from ((each, whole_box(shape_of(each))) for each in others)
+
+
+def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
+    if update.name == "tensor.scatter":
+        batch = whole_box(shape_of(update.operands[2])[:-1])
+        if _UPDATES in update.attributes:
+            (batch,) = parse_boxes(update.attributes[_UPDATES], symbols)
+            del update.attributes[_UPDATES]
+        axes = integers(update, "scatter_dims")
+        box = (*batch, *(Extent.whole(1) if axis in axes else x for axis, x in enumerate(result)))
+    else:
+        sizes = integers(update, "static_sizes")
+        box = tuple(
+            x if x.size == size else Extent.whole(size) for x, size in zip(result, sizes, strict=True)
+        )
+    space, shape = Space(), shape_of(update.operands[0])
+    return space.box_of(reshape_point(space.point(box), tuple(x.size for x in box), shape), shape)
+
+
+def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
+    """What feeds a check is needed at every live step: a kernel may compute more than it is asked for."""
+    found: dict[int, list[Extent]] = defaultdict(list)
+    for numbers, box in zip(generic.loop_numbers[generic.first_output :], results, strict=True):
+        for loop, extent in zip(numbers, box, strict=True):
+            found[-1 if loop is None else loop].append(extent)
+    whole = whole_box(generic.extents)
+    wanted = tuple(functools.reduce(Extent.__or__, found[n] or [x]) for n, x in enumerate(whole))
+    if not math.prod(generic.extents):
+        yield from ((each, whole_box(shape_of(each))) for each in read_values(generic.op))
+        return
+    loops, inner = variables("loop", generic.extents), nested_ops(generic.op)[:-1]
+    checks = [op for op in inner if check_message(op)]
+    arguments = arguments_of(generic.op)
+    for box, roots in ((wanted, generic.yields), (whole, [x for op in checks for x in op.operands])):
+        for value, limits in _needed(inner, roots, loops).items():
+            if value in arguments and (n := arguments.index(value)) < generic.first_output:
+                space, shape = Space(), shape_of(generic.operands[n])
+                point = space.point(_narrowed(box, loops, limits))
+                yield generic.operands[n], space.box_of(generic.point_of(n, point), shape)
+    for n in (n for n in generic.read_operands if n >= generic.first_output):
+        yield generic.operands[n], results[n - generic.first_output]
+    for gather in (op for op in inner if op.name == "tensor.extract"):
+        table, *indices = gather.operands
+        yield (
+            table,
+            tuple(_reach(Term(x, loops), size) for x, size in zip(indices, shape_of(table), strict=True)),
+        )
+    yield from ((each, ()) for each in captured_values(generic.op) if not is_tensor(each))
+    if generic.reduced_size > 1:
+        set_boxes(generic.op, [(_steps(generic, loops),)], STEPS)
+
+
+def _narrowed(box: Box, loops: Point, limits: frozenset[Limit]) -> Box:
+    if not limits:
+        return box
+    ordered = sorted(limits, key=lambda each: (each[0].key, str(each[1])))
+    return tuple(x.under(y) for x, y in zip(box, box_within(loops, ordered), strict=True))
+
+
+def _needed(ops: list[ir.Operation], roots: list[ir.Value], loops: Point) -> dict[ir.Value, frozenset[Limit]]:
+    """The values that the roots follow from, each with the limits outside which it cannot matter."""
+    needed = dict.fromkeys(roots, frozenset[Limit]())
+    for op in reversed(ops) if roots else ():
+        wanted = [needed[each] for each in op.results if each in needed]
+        if not wanted and op.name != "scf.yield":
+            continue
+        outer = frozenset.intersection(*wanted) if wanted else frozenset()
+        guard = limits_in(Term(op.operands[0], loops)) if op.name == "arith.select" else []
+        for n, value in enumerate(op.operands):
+            limits = outer.union(guard) if n == 1 else outer
+            needed[value] = needed.get(value, limits) & limits
+    return needed
+
+
+def _reach(index: Term, size: int) -> Extent:
+    """What a gather may read along one axis. Guards send it to the first element, which may be anything."""
+    space = Space()
+
+    def through_select(term: Term) -> Index | None:
+        if not (choice := term.match("arith.select")) or choice[2].constant != 0:
+            return None
+        if (found := bound_in(choice[0])) and found[0].same_as(choice[1]):
+            return space.variable(sizes.most(found[1]), sizes.maximum(found[1], 1))
+        return as_index(choice[1], through_select)
+
+    found = as_index(index, through_select)
+    is_inside = found is not None and found.low >= 0 and found.high < size
+    return space.extent_of(found, size) if found is not None and is_inside else Extent.whole(size)
+
+
+def _steps(generic: Generic, loops: Point) -> Extent:
+    if contraction := Contraction.of(generic.op):
+        shape = shape_of(contraction.left)
+        return flattened(box_within(variables("mask", shape), mask_of(contraction.left)[1])[2:])
+    boxes = []
+    for n in (n for n, result in enumerate(generic.op.results) if is_used(result)):
+        limits: list[Limit] = []
+        if combiner := generic.combiner(n):
+            limits = unguarded(Term(combiner[1], loops), neutral_for(combiner[0].name, type_of(combiner[1])))[
+                1
+            ]
+        elif (choice := producer(generic.yields[n], "arith.select")) and len(generic.op.results) == 1:
+            is_kept = choice.operands[2] == arguments_of(generic.op)[-1]
+            limits = limits_in(Term(choice.operands[0], loops)) if is_kept else []
+        boxes.append(box_within(tuple(loops[each] for each in generic.reduced), limits))
+    return flattened(functools.reduce(union, boxes)) if boxes else Extent.whole(generic.reduced_size)

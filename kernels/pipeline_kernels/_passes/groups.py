@@ -1,0 +1,295 @@
+"""The first half of fusion: each contraction, attention and reduction takes in the ops that follow it."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torch_mlir import ir
+
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.signature import KEPT
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import is_used, producer, top_level_ops, users
+from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._analysis.attention import is_logits
+from pipeline_kernels._analysis.columns import Columns
+from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.epilogue import Epilogue
+from pipeline_kernels._analysis.guards import is_guarded
+from pipeline_kernels._analysis.halves import is_overflow
+from pipeline_kernels._analysis.index import variable
+from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
+from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
+from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._passes.costs import cost, is_free
+from pipeline_kernels._targets import Target
+
+_MAX_MEMBERS = 64
+# A tile repeats its epilogue for each element that it holds.
+_MAX_EPILOGUE_COST = 120
+
+
+@dataclass(eq=False)
+class Group:
+    """The ops of one dispatch. `members` belong to it alone, and `inlined` ops may be in other groups too."""
+
+    members: list[ir.Operation]
+    # The op that the dispatch takes the place of.
+    last: ir.Operation
+    inlined: list[ir.Operation] = field(default_factory=list)
+    # Whether its epilogue treats some of a contraction's columns unlike the others.
+    is_cut: bool = False
+    # Whether its reductions are taken ahead of its own work.
+    has_prologue: bool = False
+
+    @property
+    def kept(self) -> str:
+        return text(self.last, KEPT)
+
+    @property
+    def contractions(self) -> list[Contraction]:
+        return [each for op in self.members if (each := Contraction.of(op))]
+
+    @property
+    def results(self) -> list[ir.Value]:
+        return [result for op in self.members for result in op.results]
+
+    @property
+    def reductions(self) -> list[Generic]:
+        """Other than contractions."""
+        return [each for op in self.members if (each := reduction_of(op)) and not Contraction.of(op)]
+
+    @property
+    def updates(self) -> list[ir.Operation]:
+        return [op for op in self.members if op.name in UPDATES]
+
+
+class Graph:
+    """A function's ops in order, and the group that each belongs to."""
+
+    def __init__(self, function: ir.Operation, stored: list[ir.Value]) -> None:
+        self.function = function
+        self.ops = top_level_ops(function)
+        self.position = {op: n for n, op in enumerate(self.ops)}
+        self.stored = set(stored)
+        self.group_of: dict[ir.Operation, Group] = {}
+
+    def readers(self, value: ir.Value) -> list[ir.Operation]:
+        """The top-level ops that use a value, in their bodies or otherwise. The return is one."""
+        found = []
+        for op in users(value):
+            while op.parent != self.function:
+                op = op.parent
+            found.append(op)
+        return list(dict.fromkeys(found))
+
+    def rank(self, op: ir.Operation) -> int:
+        return self.position.get(op, len(self.ops))
+
+    def ops_of(self, *groups: Group) -> list[ir.Operation]:
+        return sorted({op for group in groups for op in (*group.members, *group.inlined)}, key=self.rank)
+
+    def inputs_of(self, group: Group) -> list[ir.Value]:
+        ops = self.ops_of(group)
+        inside = {result for op in ops for result in op.results}
+        return list(dict.fromkeys(value for op in ops for value in read_values(op) if value not in inside))
+
+    def add(self, group: Group) -> Group:
+        self.group_of.update(dict.fromkeys(group.members, group))
+        return group
+
+    def absorb(self, host: Group, guest: Group) -> None:
+        host.members += guest.members
+        host.inlined = list(dict.fromkeys(host.inlined + guest.inlined))
+        host.is_cut |= guest.is_cut
+        self.add(host)
+
+
+class _Tile:
+    """What may follow a contraction's result. Only a linear's kernel can update, or pair columns."""
+
+    budget = _MAX_EPILOGUE_COST
+
+    def __init__(self, graph: Graph, members: list[ir.Operation], target: Target) -> None:
+        self.graph, self.epilogue = graph, Epilogue([Columns(members[-1].result)])
+        is_linear = len(members) == 1 and not Contraction(members[0]).is_depthwise
+        self.may_cut = is_linear and target.saves_dispatches
+        self.updates_left = target.max_updates if is_linear else 0
+        self.siblings: dict[ir.Operation, Points] = {}
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.epilogue.columns) > 1
+
+    def leads_to(self, op: ir.Operation) -> bool:
+        return self.epilogue.leads_to(op)
+
+    def take(self, op: ir.Operation) -> bool:
+        if op.name in UPDATES:
+            self.updates_left -= 1
+            # A source is stored where its update has to wait for others, who read what it overwrites.
+            if self.updates_left < 0 or op.operands[0] in self.graph.stored:
+                return False
+        elif op.name in ("tensor.concat", "tensor.extract_slice") and not self.may_cut:
+            return False
+        return self.epilogue.take(op, may_cut=self.may_cut)
+
+    def is_large(self, value: ir.Value) -> bool:
+        return value in self.epilogue.covers and not producer(value, *UPDATES)
+
+    def must_store(self, op: ir.Operation) -> bool:
+        return False
+
+
+class _Row:
+    """What may follow a reduction: whatever needs only the row at hand."""
+
+    is_cut = False
+
+    def __init__(self, graph: Graph, reduction: Generic, target: Target) -> None:
+        self.graph, self.target = graph, target
+        row = variable("row", size_of(reduction.op.results[0]))
+        self.column = variable("column", reduction.reduced_size)
+        self.points = result_points(reduction, row_loops(reduction, row, self.column))
+        self.budget = _MAX_EPILOGUE_COST * 8
+        self.siblings = _siblings(graph, reduction.op, self.points)
+
+    def leads_to(self, op: ir.Operation) -> bool:
+        return any(value in self.points for value in read_values(op))
+
+    def take(self, op: ir.Operation) -> bool:
+        found = propagate(op, self.points, self.column) if self.leads_to(op) else self.siblings[op]
+        self.points.update(found or {})
+        return found is not None
+
+    def is_large(self, value: ir.Value) -> bool:
+        """One value per row is too small to count."""
+        return value in self.points and self.column.depends_on(*self.points[value])
+
+    def must_store(self, op: ir.Operation) -> bool:
+        """A contraction reads its operands too often to compute them, so one left out costs a dispatch."""
+        readers = (reader for result in op.results for reader in self.graph.readers(result))
+        return self.target.saves_dispatches and any(text(each, ROLE) == OPERAND for each in readers)
+
+
+def grow_groups(graph: Graph, target: Target) -> None:
+    for op in graph.ops:
+        generic = Generic.of(op)
+        if op in graph.group_of or generic is None or (generic.reduced_size == 1 and not Contraction.of(op)):
+            continue
+        if Contraction.of(op):
+            members = attention_ops(graph, op) or [op]
+            group = _grow(graph, members, _Tile(graph, members, target))
+            graph.add(_join_twin(graph, members) or group)
+        else:
+            graph.add(_grow(graph, [op], _Row(graph, generic, target)))
+
+
+def attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
+    """Everything from the scores to the contraction that mixes the values."""
+    if not is_logits(graph.readers(scores.result)[0]):
+        return []
+    members, known = [scores], {scores.result}
+    for op in graph.ops[graph.rank(scores) + 1 :]:
+        if known.intersection(read_values(op)):
+            members.append(op)
+            known.update(op.results)
+            if Contraction.of(op):
+                break
+    return members
+
+
+def _grow(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Group:
+    """Adds readers to `members` in order until one does not fit, so no dependency can leave and return.
+
+    The group ends where there is least to store, which may be short of that.
+    """
+    best, least = Group(list(members), members[-1]), _live_bits(graph, members, reach)
+    for op in _followers(graph, members, reach):
+        members.append(op)
+        if not is_free(op) or op.results[0] in graph.stored:
+            live = _live_bits(graph, members, reach)
+            if len(live) <= 1 or sum(live) <= sum(least) or reach.must_store(op):
+                best, least = Group(list(members), op, is_cut=reach.is_cut), live
+    return best
+
+
+def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Iterator[ir.Operation]:
+    anchor, budget = members[-1], reach.budget
+    queue = sorted(
+        {graph.rank(op) for op in (*reach.siblings, *(x for y in anchor.results for x in graph.readers(y)))}
+    )
+    while queue and (rank := heapq.heappop(queue)) < len(graph.ops) and len(members) < _MAX_MEMBERS:
+        op = graph.ops[rank]
+        if op in members or not (reach.leads_to(op) or op in reach.siblings):
+            continue
+        budget -= cost(op)
+        is_foreign = text(op, KEPT) != text(anchor, KEPT) and not is_free(op)
+        # A kernel that follows its anchor's live elements would never set a mask's dead ones.
+        if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0 or is_guarded(op):
+            return
+        if not reach.take(op):
+            return
+        yield op
+        for reader in (each for result in op.results for each in graph.readers(result)):
+            heapq.heappush(queue, graph.rank(reader))
+
+
+def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Operation, Points]:
+    """Later reductions of the same rows, such as the maximum beside the minimum of a dynamic quantize."""
+    first = Generic(anchor)
+    if not first.first_output:
+        return {}
+    source, found = first.operands[0], {}
+    if (conversion := producer(source)) and _is_conversion(conversion):
+        source = conversion.operands[0]
+    near = graph.readers(source)
+    for op in [*near, *(x for each in filter(_is_conversion, near) for x in graph.readers(each.results[0]))]:
+        other = Generic.of(op)
+        if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not text(op, ROLE):
+            is_alike = other.extents == first.extents and other.reduced == first.reduced
+            if is_alike and other.first_output == 1 and other.indices[0] == first.indices[0]:
+                found[op] = result_points(other, first.loops_for(0, points[anchor.results[0]]))
+    return found
+
+
+def _is_conversion(op: ir.Operation) -> bool:
+    return (generic := Generic.of(op)) is not None and generic.is_plain and generic.first_output == 1
+
+
+def _live_bits(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> list[int]:
+    """The size of each value that the group would have to store."""
+    inside = set(members)
+    return [
+        bit_width(type_of(value)) * size_of(value)
+        for op in members
+        for value in op.results
+        if is_used(value) and reach.is_large(value) and not is_overflow(value)
+        if value in graph.stored or not inside.issuperset(graph.readers(value))
+    ]
+
+
+def _join_twin(graph: Graph, members: list[ir.Operation]) -> Group | None:
+    """Two linears of one input whose results meet in one epilogue, as in a gated MLP, become one kernel."""
+    outside = [
+        x for op in members for result in op.results for x in graph.readers(result) if x not in members
+    ]
+    twin = graph.group_of.get(outside[0]) if outside else None
+    if twin is None or any(graph.group_of.get(op) is not twin for op in outside):
+        return None
+    first, *others = (each for op in members + twin.members if (each := Contraction.of(op)))
+    if (
+        len(others) != 1
+        or others[0].op in members
+        or not first.is_like(others[0])
+        or first.sizes != others[0].sizes
+    ):
+        return None
+    joined = sorted(twin.members + members, key=graph.rank)
+    epilogue = Epilogue([Columns(first.result), Columns(others[0].result)])
+    if not all(epilogue.take(op) for op in joined if not Contraction.of(op)):
+        return None
+    twin.members = joined
+    return twin

@@ -1,0 +1,84 @@
+"""Stores as f16 what only matrices read. They would round it so in any case, and it moves half the bytes."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+
+from pipeline_ir import build
+from pipeline_ir.halves import LARGEST_HALF, Halves
+from pipeline_ir.predicates import compare
+from pipeline_ir.signature import KEPT
+from pipeline_ir.traversal import is_used, users
+from pipeline_ir.values import is_tensor, type_of
+from pipeline_ir.weight_format import stored_code
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.halves import JOIN, SPLIT
+from pipeline_kernels._analysis.ops import VIEWS, Generic
+from pipeline_kernels._kernels import matrix
+from pipeline_kernels._options import Options
+from pipeline_kernels._passes.costs import cost, is_free
+
+
+def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], options: Options) -> None:
+    # The tensors whose numbers reach nothing but matrices, unchanged, and whether they are known to fit f16.
+    rounded: dict[ir.Value, bool] = {}
+
+    def rounds(reader: ir.Operation, value: ir.Value) -> bool:
+        if contraction := Contraction.of(reader):
+            return value in (contraction.left, contraction.right) and matrix.is_preferred(
+                contraction, options
+            )
+        return _only_moves(reader) and reader.result in rounded
+
+    def fits(reader: ir.Operation) -> bool:
+        contraction = Contraction.of(reader)
+        return contraction.halves == Halves.FIT if contraction else rounded[reader.result]
+
+    for op in reversed(ops):
+        for value in (each for each in op.results if is_tensor(each) and type_of(each) == "f32"):
+            if (
+                is_used(value)
+                and value not in constants
+                and all(rounds(reader, value) for reader in users(value))
+            ):
+                rounded[value] = all(map(fits, users(value)))
+                if Generic.of(op) and not is_free(op) and KEPT not in op.attributes and not stored_code(op):
+                    (_narrow if rounded[value] else _narrow_with_overflow)(op, value)
+
+
+def _only_moves(op: ir.Operation) -> bool:
+    if generic := Generic.of(op):
+        return generic.is_plain and len(op.results) == 1 and not cost(op)
+    return op.name in (*VIEWS, "tensor.pad")
+
+
+def _narrow(op: ir.Operation, value: ir.Value) -> None:
+    """The rounding joins the dispatch that computes the value, and the widening those that read it."""
+    with ir.InsertionPoint.after(op), op.location:
+        narrow = build.elementwise([value], "f16", lambda x: build.convert(x, "f16"))
+    with ir.InsertionPoint.after(narrow.owner.operation), op.location:
+        wide = build.elementwise([narrow], "f32", lambda x: build.convert(x, "f32"))
+    value.replace_all_uses_except(wide, narrow.owner.operation)
+
+
+def _narrow_with_overflow(op: ir.Operation, value: ir.Value) -> None:
+    with ir.InsertionPoint.after(op), op.location:
+        outputs = [build.empty_like(value, element) for element in ("f16", "f32")]
+        parts = build.generic([value], outputs, [range(value.type.rank)] * 3, _split)
+        joined = build.elementwise(parts, "f32", _join)
+    split = parts[0].owner.operation
+    split.attributes[SPLIT] = joined.owner.attributes[JOIN] = ir.UnitAttr.get()
+    value.replace_all_uses_except(joined, split)
+
+
+def _split(x: ir.Value, *_: ir.Value) -> list[ir.Value]:
+    return [build.convert(x, "f16"), build.apply("arith.select", _overflows(x), x, build.scalar(0, "f32"))]
+
+
+def _join(half: ir.Value, overflow: ir.Value) -> ir.Value:
+    wide = build.convert(half, "f32")
+    return build.apply("arith.select", _overflows(wide), overflow, wide)
+
+
+def _overflows(x: ir.Value) -> ir.Value:
+    return compare("ogt", build.apply("math.absf", x), build.scalar(LARGEST_HALF, "f32"))

@@ -1,0 +1,97 @@
+"""One dispatch as a program of its own, to check or to time it."""
+
+import functools
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline_ir.build import call, define_function
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import Array
+from pipeline_ir.ranges import sizes_position
+from pipeline_ir.signature import entry_points
+from pipeline_ir.sizes import evaluate
+from pipeline_ir.traversal import functions_by_name, producer, returned_values, top_level_ops
+from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
+from pipeline_kernels._analysis.extents import Box, box_of
+from pipeline_kernels._analysis.guards import masked
+from pipeline_kernels._analysis.halves import SPLIT
+from pipeline_kernels._analysis.layout import Layout
+from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
+from pipeline_kernels._analysis.variants import set_variants, turns_of, variants_of
+from pipeline_kernels._kernels.selection import select_kernel
+from pipeline_kernels._options import Options
+from pipeline_kernels._passes.editing import copy
+from pipeline_kernels._passes.layouts import row_major
+from pipeline_kernels._passes.memory_plan import MemoryPlanner
+
+
+def isolate(
+    module: ir.Module, name: str, options: Options, sizes: tuple[int, ...], *, with_weights: bool
+) -> ir.Module:
+    """A module whose entry point has the dispatch's own arguments and results.
+
+    The dispatch keeps its layouts, so its kernel is the same: copies before and after it convert.
+    `with_weights` keeps its constants too, and the arguments in their place are ignored.
+    Where it has ranges, it runs at `sizes`, and the results are zeros wherever those do not need them.
+    """
+    calls = (op for entry in entry_points(module) for op in top_level_ops(entry) if op.name == "func.call")
+    original = next(op for op in calls if text(op, "callee") == name)
+    with module.context, original.location:
+        alone = ir.Module.create()
+        dispatch = functions_by_name(module)[name].clone(ir.InsertionPoint(alone.body)).operation
+        # Alone, an overflow is a result, and its zeros are compared too.
+        for split in (op for op in top_level_ops(dispatch) if SPLIT in op.attributes):
+            del split.attributes[SPLIT]
+        wanted = [each.layout for each in placements_of(dispatch)]
+        layouts: dict[ir.Value, Layout] = {}
+        updated = updated_arguments(dispatch).values()
+
+        def convert(value: ir.Value, layout: Layout, *, always: bool = False, box: Box = ()) -> ir.Value:
+            live = {axis: extent.at(sizes) for axis, extent in enumerate(box) if not extent.is_whole}
+            if layouts.setdefault(value, row_major(value)) == layout and not always and not live:
+                return value
+            with ir.InsertionPoint(alone.body):
+                function = define_function(
+                    f"copy_{len(layouts)}", [value.type], lambda x: [masked(copy(x), live, 0)]
+                )
+            select_kernel(function, options)
+            (result,) = call(function, [value])
+            layouts[result] = layout
+            return result
+
+        def body(*arguments: ir.Value) -> list[ir.Value]:
+            layouts.update({argument: row_major(argument) for argument in arguments})
+            operands = []
+            for n, (argument, operand) in enumerate(zip(arguments, original.operands, strict=True)):
+                if with_weights and (constant := producer(operand, "arith.constant")):
+                    operands.append(constant.clone().result)
+                    layouts[operands[-1]] = wanted[n]
+                elif n == sizes_position(dispatch):
+                    operands.append(make_constant(np.array(sizes, np.int32)))
+                    layouts[operands[-1]] = wanted[n]
+                else:
+                    operands.append(convert(argument, wanted[n], always=n in updated))
+            results = call(dispatch, operands)
+            layouts.update(zip(results, wanted[len(operands) :], strict=False))
+            pairs = zip(results, returned_values(dispatch), strict=True)
+            return [convert(result, row_major(result), box=box_of(inner)) for result, inner in pairs]
+
+        with ir.InsertionPoint(alone.body):
+            entry = define_function(
+                "main", [each.type for each in original.operands], body, visibility="public"
+            )
+        if options.tuning:
+            select_kernel(dispatch, options)
+        taken = zip(variants_of(dispatch), turns_of(dispatch), strict=True)
+        set_variants(dispatch, [variant for variant, turn in taken if evaluate(turn, sizes)])
+        functions, planner = functions_by_name(alone), MemoryPlanner(options.target.max_buffer_bytes)
+        planner.plan([entry], lambda op: functions[text(op, "callee")], layouts)
+        alone.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
+    return alone
+
+
+def needed_elements(dispatch: ir.Operation, sizes: tuple[int, ...]) -> list[Array]:
+    """For each result, whether a call at these sizes needs each element."""
+    flags = ([extent.at(sizes).as_array() for extent in box_of(x)] for x in returned_values(dispatch))
+    return [functools.reduce(np.logical_and.outer, each, np.array(True)) for each in flags]

@@ -1,0 +1,184 @@
+"""Gives every tensor a place: weights and state for good, and the rest in an arena while they live."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import arguments_of, body_of, returned_values, top_level_ops
+from pipeline_kernels._analysis.bindings import updated_arguments
+from pipeline_kernels._analysis.checks import check_messages
+from pipeline_kernels._analysis.layout import Layout, round_up
+from pipeline_kernels._analysis.ops import outermost_concats
+from pipeline_kernels._analysis.records import (
+    PLACEMENT,
+    PLACEMENTS,
+    Allocation,
+    MemoryKind,
+    Placement,
+    to_attribute,
+)
+from pipeline_kernels._passes.layouts import Callees
+from pipeline_kernels._passes.updates import state_arguments
+
+# The largest alignment that Vulkan lets a device ask of a binding.
+ALIGNMENT = 256
+_BRIEF = 16
+
+
+@dataclass(eq=False)
+class _Block:
+    """Arena memory that is in use from step `first` to step `last`."""
+
+    size: int
+    first: int
+    last: int
+    buffer: int = -1
+    offset: int = 0
+
+
+class MemoryPlanner:
+    """No allocation is larger than `limit`, so any tensors in one can share a binding."""
+
+    def __init__(self, limit: int) -> None:
+        self.allocations: list[Allocation] = []
+        self._limit = limit
+        self._permanent: dict[Hashable, Placement] = {}
+
+    def plan(self, entries: list[ir.Operation], callee_of: Callees, layouts: dict[ir.Value, Layout]) -> None:
+        """Entry points share their weights and state by content and name, and take turns in the arena.
+
+        `entries` are one of them and its specializations, which have its inputs and results too.
+        """
+        ops = [op for entry in entries for op in top_level_ops(entry)]
+        calls = [op for op in ops if op.name == "func.call"]
+        for value, layout in layouts.items():
+            if layout.nbytes > self._limit:
+                raise CompileError(
+                    f"{describe_location(value.location)}: a {value.type} takes {layout.nbytes} bytes, "
+                    f"and the target binds at most {self._limit}"
+                )
+        states = (each for entry in entries for each in state_arguments(entry).items())
+        homes = {x: self._keep("state", name, layouts[x]) for name, x in states}
+        for value in (x for call in calls for x in call.operands if isinstance(x, ir.OpResult)):
+            if (op := value.owner.operation).name == "arith.constant":
+                homes[value] = self._keep("weights", (op.attributes["value"], layouts[value]), layouts[value])
+                op.attributes[PLACEMENT] = to_attribute(homes[value])
+
+        owners, blocks = _owners(ops, callee_of, entries), dict[Hashable, _Block]()
+
+        def touch(value: ir.Value, *steps: int) -> None:
+            owner = owners.get(value, value)
+            if owner not in homes:
+                block = blocks.setdefault(owner, _Block(layouts[owner].nbytes, steps[0], steps[0]))
+                block.first, block.last = min(block.first, *steps), max(block.last, *steps)
+
+        for argument in body_of(entries[0]).arguments:
+            touch(argument, 0, len(calls))
+        checks = {
+            call: Layout.dense([n], 32) for call in calls if (n := len(check_messages(callee_of(call))))
+        }
+        blocks.update({call: _Block(layout.nbytes, 0, len(calls)) for call, layout in checks.items()})
+        for step, call in enumerate(calls):
+            for value in (*call.operands, *call.results):
+                touch(value, step)
+        for result in returned_values(entries[0]):
+            touch(result, len(calls))
+        self._pack(list(blocks.values()))
+
+        def placement(value: ir.Value) -> Placement:
+            owner = owners.get(value, value)
+            home = homes.get(owner) or blocks[owner]
+            return Placement(home.buffer, home.offset, layouts[value])
+
+        for call in calls:
+            placements = [placement(value) for value in (*call.operands, *call.results)]
+            placements += (
+                [Placement(blocks[call].buffer, blocks[call].offset, checks[call])] if call in checks else []
+            )
+            callee_of(call).attributes[PLACEMENTS] = to_attribute(placements)
+        for entry in entries:
+            inputs = zip(signature.argument_attributes(entry), body_of(entry).arguments, strict=True)
+            signature.set_argument_attributes(
+                entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in inputs]
+            )
+            outputs = zip(signature.result_attributes(entry), returned_values(entry), strict=True)
+            signature.set_result_attributes(
+                entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in outputs]
+            )
+
+    def _keep(self, kind: MemoryKind, key: Hashable, layout: Layout) -> Placement:
+        if key not in self._permanent:
+            last = self._buffers(kind)[-1:]
+            offset = round_up(self.allocations[last[0]].size, ALIGNMENT) if last else self._limit
+            buffer, offset = (
+                (last[0], offset) if offset + layout.nbytes <= self._limit else (len(self.allocations), 0)
+            )
+            self._extend(kind, buffer, offset + layout.nbytes)
+            self._permanent[key] = Placement(buffer, offset, layout)
+        return self._permanent[key]
+
+    def _pack(self, blocks: list[_Block]) -> None:
+        """Largest first, each into the lowest gap that is free for its whole life."""
+        by_start: list[_Block] = []
+        long_lived: list[_Block] = []
+        for block in sorted(blocks, key=lambda each: -each.size):
+            # Most blocks live for a few steps, so the rivals of one are found among its neighbours in time.
+            start, stop = (
+                bisect.bisect_left(by_start, x, key=lambda y: y.first)
+                for x in (block.first - _BRIEF, block.last + 1)
+            )
+            rivals = [
+                x
+                for x in (*long_lived, *by_start[start:stop])
+                if x.first <= block.last and block.first <= x.last
+            ]
+            for block.buffer in (*self._buffers("arena"), len(self.allocations)):
+                block.offset = _lowest_gap([x for x in rivals if x.buffer == block.buffer], block.size)
+                if block.offset + block.size <= self._limit:
+                    break
+            self._extend("arena", block.buffer, block.offset + block.size)
+            if block.last - block.first > _BRIEF:
+                long_lived.append(block)
+            else:
+                bisect.insort(by_start, block, key=lambda each: each.first)
+
+    def _buffers(self, kind: MemoryKind) -> list[int]:
+        return [n for n, each in enumerate(self.allocations) if each.kind == kind]
+
+    def _extend(self, kind: MemoryKind, buffer: int, size: int) -> None:
+        if buffer == len(self.allocations):
+            self.allocations.append(Allocation(kind, size))
+        self.allocations[buffer] = Allocation(kind, max(size, self.allocations[buffer].size))
+
+
+def _lowest_gap(rivals: list[_Block], size: int) -> int:
+    offset = 0
+    for rival in sorted(rivals, key=lambda each: each.offset):
+        if offset + size <= rival.offset:
+            break
+        offset = max(offset, round_up(rival.offset + rival.size, ALIGNMENT))
+    return offset
+
+
+def _owners(
+    ops: list[ir.Operation], callee_of: Callees, entries: list[ir.Operation]
+) -> dict[ir.Value, ir.Value]:
+    """For a part of a concat, or the result of an update, the value whose memory it lies in."""
+    owners = outermost_concats(ops)
+    for call in (op for op in ops if op.name == "func.call"):
+        for result, argument in updated_arguments(callee_of(call)).items():
+            owners[call.results[result]] = owners.get(call.operands[argument], call.operands[argument])
+    shared = {
+        owners.get(own, own): owners.get(general, general)
+        for ports in (arguments_of, returned_values)
+        for each in entries[1:]
+        for own, general in zip(ports(each), ports(entries[0]), strict=False)
+    }
+    return {value: shared.get(owner, owner) for value, owner in owners.items()} | shared

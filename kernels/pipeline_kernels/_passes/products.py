@@ -1,0 +1,169 @@
+"""Finds sums of products, and sorts their loops into batch, rows, columns and depth.
+
+A matmul, a convolution of any rank, stride or grouping, and a multiply followed by a sum all look alike here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torch_mlir import ir
+
+from pipeline_ir.dequantized import Dequantized
+from pipeline_ir.remembering import lazy
+from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
+from pipeline_kernels._analysis.extents import Extent, flattened
+from pipeline_kernels._analysis.guards import box_within, unguarded
+from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
+from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._passes.dequantized import match_dequantized
+from pipeline_kernels._passes.stated import StatedWeights
+
+_MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+# The tiled kernels sum in one register of 32 bits.
+_UNTILED_TYPES = ("i1", "i8", "i16", "i64", "index", "f64")
+# A convolution with fewer channels than this takes a whole row of its window as one run.
+_SHORT_RUN = 8
+
+
+@dataclass(frozen=True)
+class Factor:
+    whole: Term
+    quantized: Dequantized[Term] | None
+    is_constant: bool
+
+    @staticmethod
+    def of(term: Term, constants: set[ir.Value]) -> Factor:
+        def is_constant(each: Term) -> bool:
+            if each.element:
+                return each.element.value in constants
+            tables = (x for x in each.op.operands if is_tensor(x)) if each.op else ()
+            return each.op is not None and all(x in constants for x in tables)
+
+        quantized = None if StatedWeights.of(term) else match_dequantized(term)
+        return Factor(term, quantized, all(map(is_constant, term.walk(into=lambda _: False))))
+
+    @property
+    def terms(self) -> list[Term]:
+        return self.quantized.terms if self.quantized else [self.whole]
+
+    @lazy
+    def variables(self) -> frozenset[Atom]:
+        return frozenset().union(*(_varying_part(term).variables for term in self.terms))
+
+    def substitute(self, values: dict[Index, Index]) -> Factor:
+        return Factor(
+            self.whole.substitute(values),
+            self.quantized and self.quantized.map(lambda term: term.substitute(values)),
+            self.is_constant,
+        )
+
+
+def _varying_part(term: Term) -> Term:
+    """Looks under steps such as a constant factor, which may follow a broadcast and so hide it."""
+    while len(varying := [each for each in term.operands if each.variables]) == 1:
+        (term,) = varying
+    return term
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Several of an op's loops, counted as one."""
+
+    name: str
+    loops: Point
+
+    @property
+    def shape(self) -> list[int]:
+        return [loop.high + 1 for loop in self.loops]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def index(self) -> Index:
+        return variable(self.name, self.size)
+
+    def loops_at(self, index: Index) -> dict[Index, Index]:
+        return dict(zip(self.loops, unflatten(index, self.shape), strict=True))
+
+
+@dataclass(frozen=True)
+class Product:
+    """`result[point] = start + sum(left * right)`. A constant side is on the right."""
+
+    result: ir.Value
+    point: Point
+    start: Term
+    left: Factor
+    right: Factor
+    batch: Axis
+    rows: Axis
+    columns: Axis
+    depth: Axis
+    # How many steps of `depth` are neighbours in the left operand: a convolution's channels.
+    run: int
+    # The steps of `depth` that count. Only some do where it has a range.
+    live: Extent
+
+    @staticmethod
+    def match(op: ir.Operation, constants: set[ir.Value]) -> Product | None:
+        generic = Generic.of(op)
+        if generic is None or len(op.results) != 1 or not generic.reduced or not math.prod(generic.extents):
+            return None
+        result, point = op.result, variables("out", shape_of(op.result))
+        reduction = Term(result, point).reduction("in")
+        if reduction is None or reduction.combiner not in _MULTIPLY or result in constants:
+            return None
+        step, limits = unguarded(reduction.step, lambda filler: filler == 0)
+        terms = step.match(_MULTIPLY[reduction.combiner])
+        if not terms or type_of(result) in _UNTILED_TYPES or has_control_flow(generic):
+            return None
+        left, right = sorted(
+            (Factor.of(term, constants) for term in terms), key=lambda each: each.is_constant
+        )
+        moving = [index for index in point if index.atom]
+        batch = [x for x in moving if x.atom in left.variables and x.atom in right.variables]
+        columns = [x for x in moving if x.atom in right.variables and x not in batch]
+        rows = [x for x in moving if x not in batch and x not in columns]
+        is_written_so = step.op in generic.body_ops
+        has_reuse = (rows and columns) or (is_written_so and (rows or columns))
+        if not (has_reuse or (right.is_constant and right.quantized and size_of(result))):
+            return None
+        # A conversion after a broadcast still names the loops that the codes under it do not depend on.
+        left, right = (
+            x.substitute({loop: ZERO for loop in moving if loop.atom not in x.variables})
+            for x in (left, right)
+        )
+        depth, run = _order_depth([x for x in reduction.variables if x.atom], left, moving)
+        axes = (
+            Axis(name, tuple(loops))
+            for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
+        )
+        live = flattened(box_within(tuple(depth), limits))
+        if any(box_within(tuple(depth), [each]) == box_within(tuple(depth), []) for each in limits):
+            return None
+        if limits:
+            # Packed weights are never masked, so these are read like any other tensor.
+            right, run = replace(right, is_constant=False), live.size
+        return Product(result, point, reduction.start, left, right, *axes, run=run, live=live)  # type: ignore[arg-type, misc]
+
+
+def has_control_flow(generic: Generic) -> bool:
+    return any(len(op.regions) or op.name == "cf.assert" for op in generic.body_ops)
+
+
+def _order_depth(loops: Sequence[Index], left: Factor, outer: Sequence[Index]) -> tuple[list[Index], int]:
+    """The loops that slide a window come first, so that each tap's channels are one run."""
+    element = left.terms[0].element
+    sliding = [index for index in (element.point if element else ()) if index.depends_on(*outer)]
+    taps = [loop for loop in loops if loop.depends_on(*sliding)]
+    channels = [loop for loop in loops if loop not in taps]
+    run = math.prod(loop.high + 1 for loop in channels)
+    if taps and run < _SHORT_RUN:
+        run *= math.prod(loop.high + 1 for loop in taps[1:])
+    return taps + channels, run if run >= _SHORT_RUN else math.prod(loop.high + 1 for loop in loops)

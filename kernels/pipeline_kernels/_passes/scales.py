@@ -1,0 +1,102 @@
+"""Dispatches that differ only in scales and zero points read those from memory, and so share a kernel."""
+
+import math
+from collections import defaultdict
+from itertools import compress
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline_ir import build
+from pipeline_ir.constants import make_constant
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import before, move_to_front, replace_op
+from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
+from pipeline_ir.values import is_tensor, type_of
+from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._passes.twins import marked_likeness
+from pipeline_kernels._targets import Target
+
+_READERS = {"f32": ("arith.mulf", "arith.divf", "arith.addf", "arith.subf"), "i32": ("arith.muli",)}
+# The bindings that a dispatch needs besides its tensors': one for each table, and one for its checks.
+_MORE_BINDINGS = len(_READERS) + 1
+
+
+def share_scales(module: ir.Module, entries: list[ir.Operation], target: Target) -> None:
+    """Where tensors have to share bindings, their offsets are in the code, and no two layers are alike."""
+    functions, by_type = functions_by_name(module), defaultdict(list)
+    for call in (op for entry in entries for op in top_level_ops(entry) if op.name == "func.call"):
+        if len(call.operands) + len(call.results) + _MORE_BINDINGS <= target.max_bindings:
+            function = functions[text(call, "callee")]
+            by_type[function.attributes["function_type"]].append((call, function))
+    for calls in by_type.values():
+        # Comparing is slow, and most models have nothing to share.
+        if len({frozenset(map(_value, _scalars(function))) for _, function in calls}) == 1:
+            continue
+        alike = defaultdict(list)
+        for call, function in calls:
+            scales = list(filter(_is_scale, _sort_scalars(function)))
+            alike[_likeness_without(function, scales)].append((call, function, scales))
+        for group in alike.values():
+            columns = zip(*(map(_value, scales) for *_, scales in group), strict=True)
+            varying = [len(set(column)) > 1 for column in columns]
+            for call, function, scales in group if any(varying) else ():
+                _read_from_tables(call, function, list(compress(scales, varying)))
+
+
+def _value(constant: ir.Operation) -> ir.Attribute:
+    return constant.attributes["value"]
+
+
+def _scalars(function: ir.Operation) -> list[ir.Operation]:
+    return [op for op in top_level_ops(function) if op.name == "arith.constant" and not is_tensor(op.result)]
+
+
+def _sort_scalars(function: ir.Operation) -> list[ir.Operation]:
+    """Puts them first, in the order of their use. Theirs was that of the whole model."""
+    scalars = {op.result: op for op in _scalars(function)}
+    used = dict.fromkeys(x for op in nested_ops(function) for x in op.operands if x in scalars)
+    move_to_front(ordered := [scalars[each] for each in used])
+    return ordered
+
+
+def _is_scale(op: ir.Operation) -> bool:
+    """Kernels rely on the constants in a contraction, and multiply where a divisor is a power of two."""
+    if type_of(op.result) not in _READERS:
+        return False
+    readers, value = users(op.result), op.attributes["value"].value
+    is_divisor = any(each.name == "arith.divf" for each in readers)
+    return not (is_divisor and abs(math.frexp(value)[0]) in (0, 0.5)) and all(
+        each.name in _READERS[type_of(op.result)] and ROLE not in each.parent.attributes for each in readers
+    )
+
+
+def _likeness_without(function: ir.Operation, scales: list[ir.Operation]) -> object:
+    values = list(map(_value, scales))
+    for each in scales:
+        each.attributes["value"] = ir.Attribute.parse(
+            f"1{'.0' if type_of(each.result) == 'f32' else ''} : {each.result.type}"
+        )
+    masked = marked_likeness(function)
+    for each, value in zip(scales, values, strict=True):
+        each.attributes["value"] = value
+    return masked
+
+
+def _read_from_tables(call: ir.Operation, function: ir.Operation, scales: list[ir.Operation]) -> None:
+    body, operands = body_of(function), list(call.operands)
+    for element, alike in {x: [op for op in scales if type_of(op.result) == x] for x in _READERS}.items():
+        if not alike:
+            continue
+        # A constant with one value would go back into the code, so each table ends with two that differ.
+        numbers = [*(each.attributes["value"].value for each in alike), 0, 1]
+        with before(call):
+            operands.append(make_constant(np.array(numbers, dtype_of(element))))
+        table = body.add_argument(operands[-1].type, function.location)
+        for place, each in enumerate(alike):
+            with before(each):
+                replace_op(each, build.extract(table, [build.index(place)]))
+    types = [each.type for each in operands], [each.type for each in call.results]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+    with before(call):
+        replace_op(call, *build.call(function, operands))

@@ -1,0 +1,61 @@
+"""Weights whose format a front end has stated. Their constants are used as they are, and never read here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_ir.structured import read_values
+from pipeline_ir.traversal import producer
+from pipeline_ir.weight_format import STORED, stored_code
+from pipeline_kernels._analysis.contraction import OPERAND
+from pipeline_kernels._analysis.index import ZERO, Index, Point
+from pipeline_kernels._analysis.ops import Generic, reduction_of
+from pipeline_kernels._analysis.records import ROLE, set_text
+from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._passes.weights import longest_run
+
+
+@dataclass(frozen=True)
+class StatedWeights:
+    """The term of one weight, and the type of its code."""
+
+    term: Term
+    code: str
+
+    @staticmethod
+    def of(term: Term) -> StatedWeights | None:
+        return StatedWeights(term, code) if (code := _code_behind(term)) else None
+
+    def run(self, step: Index) -> int:
+        """How many steps share a scale, where a weight is a product whose second factor is that."""
+        factors = self.term.match("arith.mulf")
+        return longest_run(factors[1], step) if factors else 1
+
+    def operands(
+        self, step: Index, space: Point, shape: tuple[int, ...], *, is_grouped: bool
+    ) -> list[ir.Value]:
+        """A contraction's right operand over its `(b, n, g, j)`, and where it is grouped its scales."""
+        weight = self.term.substitute({step: space[2] * shape[3] + space[3]})
+        if not is_grouped:
+            self._mark(weight.element)
+            return [materialize([weight], space, shape, "f32")]
+        code, scale = weight.match("arith.mulf")
+        codes = materialize([code], space, shape, "f32")
+        self._mark(Term(codes))
+        return [codes, materialize([scale.substitute({space[3]: ZERO})], space[:3], shape[:3], "f32")]
+
+    def _mark(self, decoded: Term | None) -> None:
+        """What decodes weights is part of their operand, and so is never stored."""
+        if decoded and (generic := Generic.producing(decoded.value)):
+            set_text(generic.op, STORED, self.code)
+            set_text(generic.op, ROLE, OPERAND)
+
+
+def _code_behind(term: Term) -> str:
+    """Of the constant that holds a weight, or that the op which decodes it reads."""
+    if term.element is None or (op := producer(term.element.value)) is None:
+        return ""
+    sources = [] if reduction_of(op) else map(producer, read_values(op))
+    return next(filter(None, map(stored_code, (op, *sources))), "")

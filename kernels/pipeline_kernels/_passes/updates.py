@@ -1,0 +1,105 @@
+"""Makes writing in place safe, and gives every result memory of its own."""
+
+from torch_mlir import ir
+
+from pipeline_ir import build, tensors
+from pipeline_ir.signature import STATE, argument_attributes, result_attributes
+from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
+from pipeline_ir.values import is_tensor, shape_of
+from pipeline_kernels._analysis.ops import UPDATES
+from pipeline_kernels._passes.editing import copy
+
+
+def state_arguments(function: ir.Operation) -> dict[str, ir.Value]:
+    pairs = zip(argument_attributes(function), body_of(function).arguments, strict=True)
+    return {attributes[STATE].value: argument for attributes, argument in pairs if STATE in attributes}
+
+
+def separate_storage(function: ir.Operation) -> list[ir.Value]:
+    """Inserts the copies that are needed, and returns the values that must be stored.
+
+    Afterwards an update may overwrite its destination, each state's next value is a chain of updates of that
+    state, and the other results are distinct values that ops compute.
+    """
+    end, states = terminator(body_of(function)), state_arguments(function)
+    names = [each[STATE].value if STATE in each else None for each in result_attributes(function)]
+    stored: list[ir.Value] = []
+
+    def stored_copy(value: ir.Value) -> ir.Value:
+        stored.append(copy(value))
+        return stored[-1]
+
+    for n, name in enumerate(names):
+        if name and 0 in shape_of(states[name]):
+            end.operands[n] = states[name]
+    owned = [
+        states[name]
+        for name, value in zip(names, end.operands, strict=True)
+        if name and _root(value) == states[name]
+    ]
+    last: list[ir.Operation] = []
+    for n, name in enumerate(names):
+        value, state = end.operands[n], states[name] if name else None
+        if state is None or value == state or (state in owned and _use_count(state) == 1):
+            continue
+        # Others read the old state, so this write goes after them all, from values that are ready by then.
+        update = producer(value, *UPDATES)
+        if update is None or update.operands[1] != state or _use_count(value) > 1:
+            with ir.InsertionPoint(end), end.location:
+                shape = shape_of(value)
+                end.operands[n] = tensors.insert_slice(value, state, [0] * len(shape), shape)
+            update = end.operands[n].owner.operation
+        last.append(update)
+    for update in last:
+        with ir.InsertionPoint(end), update.location:
+            for n in (n for n in range(len(update.operands)) if n != 1):
+                operand = update.operands[n]
+                update.operands[n] = (
+                    stored_copy(operand) if is_tensor(operand) else _stored_scalar(operand, stored)
+                )
+    for update in last:
+        update.move_before(end)
+
+    for update in (op for op in top_level_ops(function) if op.name in UPDATES and op not in last):
+        destination = update.operands[1]
+        is_scratch = (op := producer(destination)) is not None and op.name not in (
+            "arith.constant",
+            "tensor.empty",
+        )
+        if _use_count(destination) > 1 or not (is_scratch or destination in owned):
+            with ir.InsertionPoint(update), update.location:
+                update.operands[1] = copy(destination)
+        stored += [update.operands[1], update.result]
+
+    results: list[ir.Value] = []
+    with ir.InsertionPoint(last[0] if last else end), end.location:
+        for n in (n for n, name in enumerate(names) if not name):
+            value = end.operands[n]
+            op = producer(value)
+            if (
+                op is None
+                or op.name in ("arith.constant", "tensor.empty")
+                or value in results
+                or not producer(_root(value))
+            ):
+                end.operands[n] = copy(value)
+            results.append(end.operands[n])
+    return [value for value in (*stored, *end.operands) if producer(value)]
+
+
+def _stored_scalar(value: ir.Value, stored: list[ir.Value]) -> ir.Value:
+    stored.append(build.generic([], [build.empty([], "i32")], [[]], lambda _: build.convert(value, "i32"))[0])
+    return build.convert(build.extract(stored[-1], []), "index")
+
+
+def _use_count(value: ir.Value) -> int:
+    return sum(1 for _ in value.uses)
+
+
+def _root(value: ir.Value) -> ir.Value:
+    """The value whose memory a chain of updates writes, as far as no one else reads the steps between."""
+    while update := producer(value, *UPDATES):
+        value = update.operands[1]
+        if _use_count(value) > 1:
+            break
+    return value

@@ -1,0 +1,203 @@
+"""Ops that make, convert or move elements, at places that are known at compile time."""
+
+import functools
+import math
+
+import numpy as np
+
+from pipeline._frontends.aten.call import Call, Lowering
+from pipeline._frontends.aten.pointwise import as_tensor
+from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.indexing import counting, tabulate
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import (
+    broadcast,
+    concat,
+    move_axis,
+    pad,
+    replace_axis,
+    reshape,
+    selected,
+    sliced,
+    split,
+    start_of,
+    transpose,
+)
+from pipeline._tensor_ops.padding import compact, laid_out
+from pipeline._tensor_ops.ranged import positions_in
+from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.updates import scattered
+from pipeline_errors import CompileError
+from pipeline_ir import build, tensors
+from pipeline_ir.dtypes import element_type
+from pipeline_ir.sizes import RangeError, describe, least, most
+
+_RESHAPES = ("_unsafe_view", "alias", "clone", "unsqueeze")
+
+
+def _full(call: Call) -> Tensor:
+    value = as_tensor(call.get("fill_value", 0), call.dtype)
+    if value.array is None or is_ranged(call.shape) or math.prod(call.shape) <= 1:
+        return broadcast(value, call.shape)
+    return Tensor(
+        build.fill(call.shape, build.scalar(value.array.item(), element_type(call.dtype))), call.dtype
+    )
+
+
+def _arange(call: Call) -> Tensor:
+    start, step = call.get("start", 0), call.get("step", 1)
+    if not is_floating(call.dtype):
+        start, step = (each if is_ranged([each]) else int(each) for each in (start, step))
+    is_whole = all(is_ranged([each]) or each % 1 == 0 for each in (start, step))
+    # A device has too few digits for a range of fractions, and too few bits in an index for a far one.
+    if not is_whole or most(abs(start)) + most(abs(step)) * most(call.shape[0]) >= 2**31:
+        numbers = np.asarray(start + step * np.arange(most(call.shape[0]))).astype(call.dtype)
+        return Tensor(numbers, call.dtype, [call.shape])
+    return counting(start, call.shape[0], step, call.dtype)
+
+
+def _view(call: Call) -> Tensor:
+    x = call[0]
+    if x.dtype == call.dtype:
+        return x
+    if np.bool_ in (x.dtype, call.dtype) and x.dtype.itemsize == call.dtype.itemsize:
+        return cast(x, call.dtype)
+    if bits_of(x.dtype) != bits_of(call.dtype):
+        raise CompileError("a view as a type of another width is not supported")
+    element = element_type(call.dtype)
+    return elementwise(
+        lambda a: Scalar(build.create("arith.bitcast", element, [a.value])), x, dtype=call.dtype
+    )
+
+
+def _slice_of(call: Call) -> dict[int, slice]:
+    if "index" in call.arguments:
+        return {call["dim"]: slice(call["index"], None if call["index"] == -1 else call["index"] + 1)}
+    return {call["dim"]: slice(call["start"], call["end"], call["step"])}
+
+
+def _write_slice(call: Call) -> Tensor:
+    x, slices = call[0], _slice_of(call)
+    if x.is_ranged or call["src"].is_ranged or is_ranged(*((x.start, x.stop) for x in slices.values())):
+        return _write_live_slice(call)
+    ranges = [range(size)[slices.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
+    sizes = tuple(map(len, ranges))
+    source = reshape(call["src"], sizes)
+    if sizes == x.shape or not source.size:
+        return source if source.size else x
+    offsets, steps = [each.start for each in ranges], [each.step if len(each) > 1 else 1 for each in ranges]
+    return Tensor(tensors.insert_slice(source.value, x.value, offsets, sizes, steps), x.dtype)
+
+
+def _write_live_slice(call: Call) -> Tensor:
+    x, axis = compact(call[0], [call["dim"]]), call["dim"]
+    start, length, step = positions_in(_slice_of(call)[axis], x.shape[axis])
+    if "index" in call.arguments:
+        start, length = start_of(call["index"], x.shape[axis]), 1
+    source = reshape(call["src"], replace_axis(x.shape, axis, length))
+    if (start, length, step) == (0, x.shape[axis], 1) or source.size == 0:
+        return x if source.size == 0 else source
+    if is_ranged([start, length]):
+        places = reshape(counting(start, length, step, np.int32), (length, 1))
+        return scattered(x, places, move_axis(source, axis, 0), [axis])
+    source = laid_out(source, [*x.digits[:axis], (length,), *x.digits[axis + 1 :]])
+    offsets, steps = (replace_axis((other,) * x.rank, axis, own) for other, own in ((0, start), (1, step)))
+    return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.room, steps))
+
+
+def _squeeze(call: Call) -> Tensor:
+    dims = call.get("dim", range(call[0].rank))
+    for size in (call[0].shape[axis] for axis in ([dims] if isinstance(dims, int) else dims)):
+        if is_ranged([size]) and least(size) <= 1:
+            raise RangeError(
+                f"its rank would change with a size, as {describe(size)}: name the dimensions to drop"
+            )
+    return call[0]
+
+
+def _pad(call: Call) -> Tensor:
+    # A part of a complex number comes as a constant tensor.
+    value = np.asarray(getattr(call["value"], "array", call["value"]))
+    return pad(call[0], call["pad"][-2::-2], call["pad"][::-2], value.astype(call.dtype).item())
+
+
+def _repeat(call: Call) -> Tensor:
+    counts = call["repeats"]
+    sizes = [1] * (len(counts) - call[0].rank) + list(call[0].shape)
+    pairs = [
+        ((1, size), (count, size)) if count != 1 else ((size,),) * 2
+        for count, size in zip(counts, sizes, strict=True)
+    ]
+    before, after = (tuple(size for pair in pairs for size in pair[side]) for side in (0, 1))
+    return broadcast(reshape(call[0], before), after)
+
+
+def _flip(call: Call) -> Tensor:
+    def element(*at: Scalar) -> Scalar:
+        return x.at(
+            *(-each + (x.shape[axis] - 1) if axis in call["dims"] else each for axis, each in enumerate(at))
+        )
+
+    x = call[0]
+    return tabulate(x.shape, x.dtype, element)
+
+
+def _diagonal(call: Call) -> Tensor:
+    x, starts = call[0], {call["dim1"]: max(-call["offset"], 0), call["dim2"]: max(call["offset"], 0)}
+
+    def element(*at: Scalar) -> Scalar:
+        others = iter(at)
+        return x.at(*(at[-1] + starts[axis] if axis in starts else next(others) for axis in range(x.rank)))
+
+    return tabulate(call.shape, x.dtype, element)
+
+
+def _unfold(call: Call) -> Tensor:
+    x, axis = call[0], call["dimension"]
+    if x.size == 1:
+        return x
+    return tabulate(
+        call.shape,
+        x.dtype,
+        lambda *at: x.at(*at[:axis], at[axis] * call["step"] + at[-1], *at[axis + 1 : -1]),
+    )
+
+
+def _strided(call: Call) -> Tensor:
+    """By now it reads a vector that is the whole of its storage."""
+    x, shape = call[0], call.shape or (1,)
+
+    def element(*at: Scalar) -> Scalar:
+        steps = map(Scalar.__mul__, at, call["stride"] or [0])
+        return x.at(functools.reduce(Scalar.__add__, steps) + call["storage_offset"])
+
+    return tabulate(shape, x.dtype, element)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(_RESHAPES, lambda call: call[0]),
+    **dict.fromkeys(("select_scatter", "slice_scatter"), _write_slice),
+    **dict.fromkeys(("_to_copy", "_local_scalar_dense"), lambda call: as_tensor(call[0], call.dtype)),
+    "arange": _arange,
+    "as_strided": _strided,
+    "cat": lambda call: concat([each for each in call[0] if each.size != 0], call["dim"]),
+    "constant_pad_nd": _pad,
+    "copy": lambda call: broadcast(reshape(call["src"], call["src"].shape[-len(call.shape) :]), call.shape),
+    "diagonal": _diagonal,
+    "empty": lambda call: full(call.shape, 0, call.dtype),
+    "expand": lambda call: (
+        call[0] if call[0].size == math.prod(call.shape) else broadcast(call[0], call.shape)
+    ),
+    "flip": _flip,
+    "full": _full,
+    "permute": lambda call: transpose(call[0], call["dims"]) if call["dims"] else call[0],
+    "repeat": _repeat,
+    "select": lambda call: selected(call[0], call["dim"], call["index"]),
+    "slice": lambda call: sliced(call[0], _slice_of(call)),
+    "squeeze": _squeeze,
+    "split_with_sizes": lambda call: split(call[0], call["split_sizes"], call["dim"]),
+    "unfold": _unfold,
+    "view": _view,
+}

@@ -1,0 +1,118 @@
+"""Reductions, scans and sorts."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline._frontends.aten.call import Call, Lowering
+from pipeline._frontends.aten.pointwise import log_add_exp
+from pipeline._tensor_ops import rows
+from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, mean, multiply, subtract
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.indexing import combiner, position_of
+from pipeline._tensor_ops.lines import Combine
+from pipeline._tensor_ops.loops import elementwise, reduce
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor
+
+
+def _axes(call: Call) -> Sequence[int]:
+    dim = call.get("dim")
+    if dim == [] and call.name in ("all", "any"):
+        return []
+    return [dim] if isinstance(dim, int) else sorted(dim or range(call[0].rank))
+
+
+def _fold(call: Call, x: Tensor, combine: str) -> Tensor:
+    least, greatest = limits(x.dtype)
+    identity = {"add": 0, "or": 0, "mul": 1, "and": 1, "max": least, "min": greatest}[combine]
+    axes = _axes(call)
+    return x if all(x.shape[axis] == 1 for axis in axes) else reduce(x, axes, combine, identity)
+
+
+def _reduction(combine: str) -> Lowering:
+    return lambda call: _fold(call, call[0], combine)
+
+
+def _test(combine: str) -> Lowering:
+    return lambda call: cast(_fold(call, cast(call[0], np.bool_), combine), call.dtype)
+
+
+def _mean(call: Call) -> Tensor:
+    return divide(_fold(call, call[0], "add"), math.prod(call[0].shape[axis] for axis in _axes(call)))
+
+
+def _position(call: Call) -> Tensor:
+    x = call[0] if call["dim"] is not None else reshape(call[0], (-1,))
+    return cast(position_of(call.name.removeprefix("arg"), x, call.get("dim", 0)), np.int64)
+
+
+def _extreme(call: Call) -> Tensor | list[Tensor]:
+    values = _fold(call, call[0], call.name)
+    return [values, _position(call)] if "dim" in call.arguments else values
+
+
+def _scan(call: Call, combine: Combine) -> Tensor:
+    return rows.scan(call[0], call["dim"], combine)
+
+
+def _running(name: str) -> Lowering:
+    return lambda call: _scan(call, combiner(name, call[0]))
+
+
+def _running_extreme(call: Call) -> list[Tensor]:
+    """Of equal elements the last one counts, and so does the last NaN."""
+
+    def candidate(element: Scalar, best: Scalar) -> Scalar:
+        found = element.compare("eq", best) | element.compare("ne", element)
+        return Scalar.loop_index(axis).to(np.int32).where(found, 0)
+
+    axis, values = call["dim"], _scan(call, combiner(call.name.removeprefix("cum"), call[0]))
+    found = elementwise(candidate, call[0], values, dtype=np.int32)
+    return [values, cast(rows.scan(found, axis, combiner("max", found)), np.int64)]
+
+
+def _sort(call: Call) -> list[Tensor]:
+    x, axis = call[0], call["dim"]
+    order = "ge" if call.get("descending", call.get("largest")) else "le"
+    positions = rows.sorted_positions(x, axis, order, call.get("k"))
+    return [rows.permuted(x, positions, axis), cast(positions, np.int64)]
+
+
+def _softmax(call: Call) -> Tensor | None:
+    """This and a layer norm may be kept whole, so torch-mlir decomposes them. It takes no scalar."""
+    if not call.shape or is_ranged([call.shape[call["dim"]]]):
+        return rows.softmax(call[0], call["dim"])
+    return None
+
+
+def _layer_norm(call: Call) -> list[Tensor] | None:
+    x, epsilon = call[0], call["eps"]
+    axes = range(x.rank - len(call["normalized_shape"]), x.rank)
+    if not is_ranged(x.shape[axes.start :]):
+        return None
+    centre = mean(x, axes)
+    factor = rows.inverse_rms(centred := subtract(x, centre), axes, epsilon)
+    return [add(multiply(multiply(centred, factor), call["weight"]), call["bias"]), centre, factor]
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(("argmax", "argmin"), _position),
+    **dict.fromkeys(("cummax", "cummin"), _running_extreme),
+    **dict.fromkeys(("max", "min"), _extreme),
+    **dict.fromkeys(("sort", "topk"), _sort),
+    "_softmax": _softmax,
+    "native_layer_norm": _layer_norm,
+    "all": _test("and"),
+    "amax": _reduction("max"),
+    "amin": _reduction("min"),
+    "any": _test("or"),
+    "cumprod": _running("mul"),
+    "cumsum": _running("add"),
+    "logcumsumexp": lambda call: _scan(call, lambda a, b: log_add_exp(Scalar(a), Scalar(b)).value),
+    "mean": _mean,
+    "prod": _reduction("mul"),
+    "sum": _reduction("add"),
+}

@@ -1,0 +1,1 @@
+"""What the front ends share: entry points, shapes from the user, and the legality gate."""

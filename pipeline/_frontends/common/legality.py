@@ -1,0 +1,143 @@
+"""The gate at the end of every front end: it names all that cannot compile, at once."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from torch_mlir import ir
+
+from pipeline._frontends.common import opaque
+from pipeline._frontends.common.functions import functions, module_ops
+from pipeline._frontends.common.torch_values import is_dynamic, torch_name
+from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.context import describe_error
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.locations import describe_location
+from pipeline_ir.remembering import remembered
+from pipeline_ir.traversal import body_of, nested_ops, symbol_name
+
+_DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
+_ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield")
+# What feeds a torch op that was not lowered is left over with it, and says nothing new.
+_PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
+_WITHOUT_SIZES = " on dynamic dimensions: give them fixed sizes with --shape"
+
+
+def check_structure(module: ir.Module) -> None:
+    """What must hold before anything is rewritten: entry points have a body, and bodies are one block."""
+    entries = signature.entry_points(module)
+    for function in [*entries, *functions(module)]:
+        if (blocks := len(function.regions[0].blocks)) != 1:
+            problem = "has branches, and control flow is not supported" if blocks else "has no body"
+            raise CompileError(f"{describe_location(function.location)}: @{symbol_name(function)} {problem}")
+
+
+def refuse_unknown_elements(module: ir.Module) -> None:
+    """Before a pass meets an op on complex numbers, or on another type that nothing here can hold."""
+    for op in module_ops(module):
+        tensors = [x.type for x in (*op.operands, *op.results) if isinstance(x.type, ir.RankedTensorType)]
+        if len(op.results) and (problem := next(filter(None, map(_element_problem, tensors)), None)):
+            opaque.refuse(op, f"{op.name}: {problem}")
+
+
+@contextmanager
+def with_refusals(module: ir.Module) -> Iterator[None]:
+    """An error that ends the lowering also names the ops that were refused until then."""
+    try:
+        yield
+    except CompileError as error:
+        refused = [op for op in nested_ops(module.operation) if op.name == opaque.REFUSED]
+        lines = _lines((_why(op, dynamic=False), op.location) for op in refused)
+        raise type(error)("\n".join([*lines, str(error)])) from None
+
+
+def check_legal(module: ir.Module, *, dynamic: bool = False) -> None:
+    """With `dynamic`, sizes may be unknown."""
+    refuse(_problems(module, dynamic))
+    try:
+        module.operation.verify()
+    except ir.MLIRError as error:
+        raise CompileError(describe_error(error)) from None
+
+
+def refuse(problems: Iterable[tuple[str, ir.Location]]) -> None:
+    """Raises one error for all the problems, if there are any."""
+    if lines := _lines(problems):
+        raise CompileError("\n".join(lines))
+
+
+def _lines(problems: Iterable[tuple[str, ir.Location]]) -> list[str]:
+    places: dict[str, list[ir.Location]] = {}
+    for problem, location in problems:
+        places.setdefault(problem, []).append(location)
+    return [
+        f"{describe_location(first)}: {problem}" + (f" (and {len(others)} more)" if others else "")
+        for problem, (first, *others) in places.items()
+    ]
+
+
+def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Location]]:
+    defined = {symbol_name(function): function for function in functions(module)}
+    illegal = [
+        op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
+    ]
+    if dynamic:
+        illegal = [op for op in illegal if op.name != opaque.DEFERRED]
+    causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
+    for op in causes or illegal:
+        yield _why(op, dynamic), op.location
+    if illegal:
+        yield from _without_kernels(module)
+        return
+    for function in defined.values():
+        body = body_of(function)
+        for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
+            if problem := _type_problem(value.type, dynamic):
+                yield problem, value.location
+
+
+def _without_kernels(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
+    """The back end would refuse these next."""
+    from pipeline_kernels import BODY_OPS
+
+    for op in nested_ops(module.operation):
+        if op.name.startswith(("arith.", "math.")) and op.name not in BODY_OPS:
+            yield f"{op.name} is not supported on a device", op.location
+
+
+def _why(op: ir.Operation, dynamic: bool) -> str:
+    if op.name == opaque.REFUSED:
+        return str(op.attributes["reason"].value)
+    name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
+    is_unsized = dynamic and any(map(is_dynamic, [*op.operands, *op.results]))
+    return f"{name} is not supported{_WITHOUT_SIZES if is_unsized else ''}"
+
+
+def _is_legal(op: ir.Operation, defined: dict[str, ir.Operation]) -> bool:
+    if op.name == "func.call":
+        return op.attributes["callee"].value in defined
+    if op.name in _ONLY_IN_BODIES:
+        while op.name.startswith("scf."):
+            op = op.parent
+        return op.name != "func.func"
+    return op.name.partition(".")[0] in _DIALECTS or op.name == "cf.assert"
+
+
+@remembered
+def _type_problem(type_: ir.Type, dynamic: bool) -> str | None:
+    if not isinstance(type_, ir.RankedTensorType):
+        is_scalar = isinstance(type_, ir.IntegerType | ir.FloatType | ir.IndexType)
+        return None if is_scalar else f"the type {type_} is not supported: values must be ranked tensors"
+    if not type_.has_static_shape and not dynamic:
+        return "a shape that depends on the data is not supported"
+    return _element_problem(type_)
+
+
+@remembered
+def _element_problem(type_: ir.Type) -> str | None:
+    if isinstance(type_.element_type, ir.IntegerType | ir.FloatType | ir.ComplexType):
+        try:
+            dtype_of(type_.element_type)
+        except CompileError as error:
+            return str(error)
+    return None

@@ -1,0 +1,92 @@
+"""Building an entry point whose inputs may have ranges of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from torch_mlir import ir
+
+from pipeline._frontends.common.functions import functions
+from pipeline._frontends.common.size_sets import outside
+from pipeline._tensor_ops.conditions import TieError, require_zero
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.tensor import Shape
+from pipeline_errors import UsageError
+from pipeline_ir import ranges, sizes
+from pipeline_ir.sizes import Dim, Size, Symbol
+from pipeline_ir.traversal import body_of
+
+
+@dataclass(frozen=True)
+class InputSizes:
+    shapes: Mapping[str, Shape]
+    # Symbols that a formula of others has replaced. Their ranges still hold.
+    replaced: tuple[tuple[Symbol, Dim], ...] = ()
+    # For a branch of an entry point, that one's symbols. The branch has their slots, in ranges of its own.
+    among: tuple[Symbol, ...] = ()
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        own = {
+            x.slot: x for x in sizes.symbols_of(*(size for shape in self.shapes.values() for size in shape))
+        }
+        return tuple(({symbol.slot: symbol for symbol in self.among} | own).values())
+
+    def declare(self, function: ir.Operation) -> None:
+        """Once the function has its other arguments and their attributes, and before its body is built."""
+        if self.symbols:
+            ranges.add_sizes(function, self.symbols)
+        with ir.InsertionPoint(body_of(function)):
+            for symbol, size in self.replaced:
+                require_zero(
+                    outside(size, symbol),
+                    f"{symbol.name} is {size}, and must be {symbol.least}..{symbol.most}",
+                )
+
+    def tied(self, symbol: Symbol, size: Dim) -> InputSizes:
+        if not (isinstance(size, Size) and isinstance(other := size.atom, Symbol)):
+            return replace(self, replaced=(*self.replaced, (symbol, size)))._with({symbol: size})
+        return self._with(dict.fromkeys((symbol, other), common_range(other, symbol).size))
+
+    def numbered(self) -> InputSizes:
+        if self.among:
+            return self
+        return self._with({each: replace(each, slot=slot).size for slot, each in enumerate(self.symbols)})
+
+    def _with(self, changes: Mapping[Symbol, Dim]) -> InputSizes:
+        def changed(size: Dim) -> int:
+            return sizes.substitute(size, lambda symbol: changes.get(symbol, symbol.size))
+
+        shapes = {name: tuple(map(changed, shape)) for name, shape in self.shapes.items()}
+        return replace(self, shapes=shapes, replaced=tuple((x, changed(size)) for x, size in self.replaced))
+
+
+def common_range(kept: Symbol, other: Symbol) -> Symbol:
+    """The first of two symbols that must be equal, with the sizes that both allow."""
+    both = replace(kept, least=max(kept.least, other.least), most=min(kept.most, other.most))
+    if both.least > both.most:
+        found = " and ".join(sizes.describe(symbol.size) for symbol in (other, kept))
+        raise UsageError(f"the model needs two sizes to be equal, but {found}")
+    return both
+
+
+def define_entry(
+    module: ir.Module,
+    shapes: Mapping[str, Shape],
+    define: Callable[[InputSizes], None],
+    among: tuple[Symbol, ...] = (),
+) -> None:
+    """`define` adds a function to the module. It is tried again whenever two sizes turn out to be one."""
+    inputs, earlier = InputSizes(shapes, among=among), len(functions(module))
+    while True:
+        try:
+            return define(inputs := inputs.numbered())
+        except TieError as tie:
+            inputs = inputs.tied(tie.symbol, tie.size)
+        for function in functions(module)[earlier:]:
+            function.erase()
+
+
+def shape_attributes(shape: Sequence[Dim]) -> dict[str, ir.Attribute]:
+    return {ranges.SHAPE: ranges.shape_attribute(shape)} if is_ranged(shape) else {}

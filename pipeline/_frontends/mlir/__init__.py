@@ -1,0 +1,1 @@
+"""MLIR text, bytecode and modules: the torch dialect, TOSA, StableHLO and linalg."""

@@ -1,0 +1,50 @@
+"""Inputs that MLIR changes in place, as results that are marked `pipeline.changes`."""
+
+from torch_mlir import ir
+
+from pipeline._frontends.common.functions import thread_argument
+from pipeline_errors import ModelError
+from pipeline_ir import ranges, signature
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import arguments_of, returned_values, top_level_ops
+
+_MUTABLE, _READ, _WRITE = "!torch.tensor", "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"
+
+
+def legalize_mutable_inputs(module: ir.Module) -> None:
+    """torch-mlir's importer gives a changed input a mutable type, and only reads or overwrites it whole."""
+    for function in signature.entry_points(module):
+        for position, argument in enumerate(_inputs(function)):
+            if not isinstance(argument.type, ir.ShapedType) and str(argument.type).startswith(_MUTABLE):
+                _legalize(function, argument, position)
+
+
+def _legalize(function: ir.Operation, argument: ir.Value, position: int) -> None:
+    users = [use.owner.operation for use in argument.uses]
+    if all(op.name in (_READ, _WRITE) and op.parent == function for op in users):
+        argument.set_type(ir.Type.parse(str(argument.type).replace(_MUTABLE, "!torch.vtensor", 1)))
+        accesses = [op for op in top_level_ops(function) if op in users]
+        thread_argument(
+            function, argument, accesses, _WRITE, {signature.CHANGES: signature.changes(position)}
+        )
+
+
+def check_changes(module: ir.Module) -> None:
+    for function in signature.entry_points(module):
+        unchanged = dict(enumerate(_inputs(function)))
+        for result, known in zip(
+            returned_values(function), signature.result_attributes(function), strict=True
+        ):
+            if (mark := known.get(signature.CHANGES)) is None:
+                continue
+            argument = unchanged.pop(mark.value, None) if isinstance(mark, ir.IntegerAttr) else None
+            if argument is None or argument.type != result.type or signature.STATE in known:
+                raise ModelError(
+                    f"{describe_location(function.location)}: {signature.CHANGES} = {mark} must be the "
+                    "position of an input that has the result's type, and that no other result changes"
+                )
+
+
+def _inputs(function: ir.Operation) -> list[ir.Value]:
+    pairs = zip(arguments_of(function), signature.argument_attributes(function), strict=True)
+    return [argument for argument, known in pairs if not known.keys() & {signature.STATE, ranges.SIZES}]

@@ -1,0 +1,34 @@
+"""TOSA and StableHLO, down to linalg. Upstream's passes lower the ops that our tests have checked."""
+
+from torch_mlir import ir
+
+from pipeline._frontends.common import opaque
+from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.mlir.dialects import stablehlo, tosa
+from pipeline._frontends.mlir.dialects.stablehlo_sizes import settle_sizes
+from pipeline_ir.traversal import nested_ops
+
+_DIALECTS = {"tosa": tosa, "stablehlo": stablehlo}
+
+
+def lower_dialects(module: ir.Module) -> None:
+    names = {op.name.partition(".")[0] for op in module_ops(module)}
+    if names.isdisjoint(_DIALECTS):
+        return
+    if "stablehlo" in names:
+        settle_sizes(module)
+    for op in module_ops(module):
+        if problems := [
+            f"{inner.name} {problem}" for inner in nested_ops(op) if (problem := _problem(inner))
+        ]:
+            opaque.refuse(op, problems[-1])
+    for name, dialect in _DIALECTS.items():
+        if name in names:
+            dialect.prepare(module)
+            opaque.hide(module, weights=False)
+            dialect.lower(module)
+
+
+def _problem(op: ir.Operation) -> str | None:
+    dialect = _DIALECTS.get(op.name.partition(".")[0])
+    return dialect.problem(op) if dialect else None

@@ -1,0 +1,300 @@
+"""Each op on tensors with `?`, by the builders that know ranges."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.common import opaque
+from pipeline._frontends.mlir.dynamic import integers
+from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, with_element
+from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
+from pipeline._tensor_ops import movement, rows
+from pipeline._tensor_ops.arithmetic import where
+from pipeline._tensor_ops.conditions import agree, require_at_most
+from pipeline._tensor_ops.digits import confine, room
+from pipeline._tensor_ops.loops import Access, as_read, digits_of_loops
+from pipeline._tensor_ops.padding import laid_out
+from pipeline._tensor_ops.ranged import stretch
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline_ir import build
+from pipeline_ir.constants import read_constant
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.dynamic import reassociation
+from pipeline_ir.editing import before, clone_ops, replace_op
+from pipeline_ir.ranges import size_value
+from pipeline_ir.sizes import RangeError
+from pipeline_ir.structured import Structured, is_linalg
+from pipeline_ir.traversal import (
+    arguments_of,
+    captured_values,
+    dependencies,
+    is_used,
+    nested_ops,
+    returned_values,
+    top_level_ops,
+)
+from pipeline_ir.values import is_tensor
+
+_REFUSAL = "it cannot take a range of sizes"
+
+
+def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
+    if op.name == opaque.DEFERRED:
+        operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
+        return [_signless(result) for result in lower_deferred(op, operands)]
+    if op.name == "cf.assert" and values.is_size(op.operands[0]):
+        integers.require(op, values)
+        return []
+    if len(op.results) == 1 and (size := integers.fold(op, values)) is not None:
+        return [size]
+    if op.name in _ON_SIZES and (known := _ON_SIZES[op.name](op, values)) is not None:
+        return [known]
+    tensors = [each for each in (*dependencies(op), *op.results) if is_tensor(each)]
+    if all(each.type.has_static_shape for each in tensors) and not any(
+        values.tensor(x).is_ranged for x in tensors if x in values
+    ):
+        (copy,) = clone_ops([op], {each: values.value(each) for each in dependencies(op)})
+        return list(map(known_from, copy.results))
+    if op.name in _ON_TENSORS:
+        return [_ON_TENSORS[op.name](op, values)]
+    if is_linalg(op):
+        return _loops(Structured(op), values)
+    if op.name.startswith(("arith.", "math.", "quant.")) or op.name == "tensor.bitcast":
+        return [_placewise(op, values)]
+    raise RangeError(_REFUSAL)
+
+
+def _signless(x: Tensor) -> Tensor:
+    """As the types of the old function are."""
+    return x.alike(x.padded, x.dtype.name[1:]) if isinstance(x, Tensor) and x.dtype.kind == "u" else x
+
+
+def _from_elements(op: ir.Operation, values: Values) -> Known | None:
+    if not all(map(values.is_size, op.operands)):
+        return None
+    sizes = np.array(list(map(values.size, op.operands)), object).reshape(op.result.type.shape)
+    return constant(sizes, dtype_of(op.result.type.element_type))
+
+
+def _known_element(op: ir.Operation, values: Values) -> Known | None:
+    x, at = values.tensor(op.operands[0]), [values[each] for each in list(op.operands)[1:]]
+    is_inside = not x.is_ranged and all(
+        isinstance(i, int) and 0 <= i < n for i, n in zip(at, x.shape, strict=True)
+    )
+    if x.known is None or x.dtype != np.int64 or not is_inside:
+        return None
+    size: int = x.known.item(*map(values.size, list(op.operands)[1:]))
+    return size
+
+
+def _small_integers(op: ir.Operation, _: Values) -> Known | None:
+    """They may be a shape."""
+    is_small = (
+        is_tensor(op.result)
+        and op.result.type.rank <= 1
+        and str(op.result.type.element_type) in ("i64", "index")
+    )
+    return constant(read_constant(op.result), np.int64) if is_small else None
+
+
+def _result_shape(op: ir.Operation, values: Values) -> list[int]:
+    return values.sizes(op.result.type.shape, list(op.operands)[op.name == "tensor.splat" :])
+
+
+def _filled(shape: Sequence[int], filler: ir.Value, values: Values) -> Tensor:
+    dtype, number = dtype_of(filler.type), read_constant(filler)
+    if number is not None:
+        return full(shape, number, dtype)
+    digits = [(size,) for size in shape]
+    return Tensor(build.fill(list(map(room, digits)), values.value(filler)), dtype, digits)
+
+
+def _fill(op: ir.Operation, values: Values) -> Known:
+    if op.operands[0].type != op.result.type.element_type:
+        return _loops(Structured(op), values)[0]
+    return _filled(values.tensor(op.operands[1]).shape, op.operands[0], values)
+
+
+def _reshape(op: ir.Operation, values: Values) -> Tensor:
+    x = values.tensor(op.operands[0])
+    if op.name == "tensor.collapse_shape":
+        shape = [math.prod(x.shape[axis] for axis in group) for group in reassociation(op)]
+    elif op.name == "tensor.expand_shape":
+        shape = values.sizes(op.attributes["static_output_shape"], list(op.operands)[1:])
+    elif op.name == "tensor.cast":
+        shape = [
+            own if x == build.DYNAMIC else agree(own, x)
+            for own, x in zip(x.shape, op.result.type.shape, strict=True)
+        ]
+    elif (given := values.tensor(op.operands[1]).known) is not None:
+        shape = given.tolist()
+    else:
+        raise RangeError("its shape depends on the data")
+    return movement.reshape(x, shape)
+
+
+def _segments(op: ir.Operation, values: Values, *names: str) -> list[list[int]]:
+    """The lists of the last segments of an op's operands."""
+    operands, lists = list(op.operands), list[list[int]]()
+    for name, length in zip(
+        reversed(names), reversed(list(op.attributes["operandSegmentSizes"])), strict=False
+    ):
+        operands, own = operands[: len(operands) - length], operands[len(operands) - length :]
+        lists.insert(0, values.sizes(op.attributes[f"static_{name}"], own))
+    return lists
+
+
+def _extract_slice(op: ir.Operation, values: Values) -> Tensor:
+    x, parts = values.tensor(op.operands[0]), _segments(op, values, "offsets", "sizes", "strides")
+    for axis, (start, length, step) in enumerate(zip(*parts, strict=True)):
+        require_at_most(start + (length - 1) * step, x.shape[axis] - 1, "a slice ends past its tensor")
+        x = stretch(x, axis, start, length, int(step))
+    kept = iter(
+        size for size, given in zip(x.shape, op.attributes["static_sizes"], strict=True) if given != 1
+    )
+    return movement.reshape(x, [1 if size == 1 else next(kept) for size in op.result.type.shape])
+
+
+def _insert_slice(op: ir.Operation, values: Values) -> Tensor:
+    source, whole = values.tensor(op.operands[0]), values.tensor(op.operands[1])
+    starts, lengths, steps = _segments(op, values, "offsets", "sizes", "strides")
+    if set(steps) - {1}:
+        raise RangeError(f"with strides, {_REFUSAL}")
+    rest = [size - start - length for size, start, length in zip(whole.shape, starts, lengths, strict=True)]
+    inside = movement.pad(full(lengths, True, np.bool_), starts, rest)
+    return where(inside, movement.pad(movement.reshape(source, lengths), starts, rest), whole)
+
+
+def _pad(op: ir.Operation, values: Values) -> Tensor:
+    if (filler := read_constant(returned_values(op)[0])) is None:
+        raise RangeError(f"with a filler that is not constant, {_REFUSAL}")
+    return movement.pad(values.tensor(op.operands[0]), *_segments(op, values, "low", "high"), filler.item())  # type: ignore[call-arg, arg-type]
+
+
+def _placewise(op: ir.Operation, values: Values) -> Known:
+    tensors = [values.tensor(each) for each in op.operands if is_tensor(each)]
+    shape = [functools.reduce(agree, sizes) for sizes in zip(*(each.shape for each in tensors), strict=True)]
+    digits = digits_of_loops(shape, [(each, range(each.rank)) for each in tensors])
+    operands = [
+        with_element(laid_out(values.tensor(x), digits).padded, x.type.element_type)
+        if is_tensor(x)
+        else values.value(x)
+        for x in op.operands
+    ]
+    type_ = build.tensor_type(list(map(room, digits)), op.result.type.element_type)
+    return known_from(build.create(op.name, type_, operands, build.attributes_of(op)), digits)
+
+
+def _loops(op: Structured, values: Values) -> list[Known]:
+    accesses: list[Access] = [
+        (values.tensor(x), at) for x, at in zip(op.operands, op.indices, strict=True) if is_tensor(x)
+    ]
+    sizes: dict[int, int] = {}
+    for tensor, indices in accesses:
+        for index, size in zip(indices, tensor.shape, strict=True):
+            if isinstance(index, ir.AffineDimExpr):
+                sizes[index.position] = agree(sizes.get(index.position, size), size)
+    loops = digits_of_loops([sizes[loop] for loop in range(len(sizes))], accesses)
+    read = iter([as_read(*each, loops) for each in accesses])
+    tensors = [next(read) if is_tensor(each) else None for each in op.operands]
+
+    def operand(n: int) -> ir.Value:
+        old, tensor = op.operands[n], tensors[n]
+        if tensor is None:
+            return values.value(old)
+        if n >= op.first_output and not is_used(op.body.arguments[min(n, len(op.body.arguments) - 1)]):
+            return build.empty(tensor.room, old.type.element_type)
+        return with_element(tensor.padded, old.type.element_type)
+
+    operands, kept = list(map(operand, range(len(tensors)))), op.loop_numbers[op.first_output]
+    results = build.generic(
+        operands[: op.first_output],
+        operands[op.first_output :],
+        op.maps,
+        lambda *arguments: _copy_body(op.op, arguments, values),
+        ["parallel" if loop in kept else "reduction" for loop in range(len(loops))],
+    )
+    confine(results[0].owner.operation, loops)
+    return [
+        known_from(x, like.digits)
+        for x, like in zip(results, tensors[op.first_output :], strict=True)
+        if like
+    ]
+
+
+def _generate(op: ir.Operation, values: Values) -> Known:
+    digits = [(size,) for size in _result_shape(op, values)]
+    element = op.result.type.element_type
+    result = build.generate(list(map(room, digits)), element, lambda at: _copy_body(op, at, values)[0])
+    confine(result.owner.operation, digits)
+    return known_from(result, digits)
+
+
+def _copy_body(op: ir.Operation, arguments: Sequence[ir.Value], values: Values) -> list[ir.Value]:
+    mapping = dict(zip(arguments_of(op), arguments, strict=False))
+    mapping |= {each: values.value(each) for each in captured_values(op) if not is_tensor(each)}
+    for copy in (x for each in clone_ops(top_level_ops(op), mapping) for x in nested_ops(each)):
+        if any(is_tensor(each) for each in copy.operands):
+            with before(copy):
+                new = _read_in_body(copy, values.tensor(copy.operands[0]))
+            mapping = {old: new if each == copy.result else each for old, each in mapping.items()}
+            replace_op(copy, new)
+    return [mapping[each] for each in returned_values(op)]
+
+
+def _read_in_body(op: ir.Operation, x: Tensor) -> ir.Value:
+    if op.name == "tensor.extract":
+        return build.convert(x.at(*map(Scalar, list(op.operands)[1:])).value, op.result.type)
+    if op.name != "tensor.dim" or (axis := read_constant(op.operands[1])) is None:
+        raise RangeError(f"with {op.name} in its body, {_REFUSAL}")
+    return size_value(x.shape[int(axis)])
+
+
+def _extract(op: ir.Operation, values: Values) -> ir.Value:
+    x, at = values.tensor(op.operands[0]), list(map(values.value, list(op.operands)[1:]))
+    return build.extract(
+        build.generate([], x.padded.type.element_type, lambda _: x.at(*map(Scalar, at)).value), []
+    )
+
+
+def _empty(op: ir.Operation, values: Values) -> Known | None:
+    element = op.result.type.element_type
+    return (
+        full(_result_shape(op, values), 0, dtype_of(getattr(element, "storage_type", element)))
+        if len(op.operands)
+        else None
+    )
+
+
+_Rule = Callable[[ir.Operation, Values], Known | None]
+# These are tried first, whatever their operands' shapes.
+_ON_SIZES: dict[str, _Rule] = {
+    "arith.constant": _small_integers,
+    "tensor.dim": lambda op, values: values.tensor(op.operands[0]).shape[values.size(op.operands[1])],
+    "tensor.empty": _empty,
+    "tensor.extract": _known_element,
+    "tensor.from_elements": _from_elements,
+}
+_ON_TENSORS: dict[str, Callable[[ir.Operation, Values], Known]] = {
+    **{f"tensor.{name}": _reshape for name in ("cast", "collapse_shape", "expand_shape", "reshape")},
+    "linalg.fill": _fill,
+    "linalg.softmax": lambda op, values: rows.softmax(
+        values.tensor(op.operands[0]), op.attributes["dimension"].value
+    ),
+    "linalg.transpose": lambda op, values: movement.transpose(
+        values.tensor(op.operands[0]), list(op.attributes["permutation"])
+    ),
+    "tensor.concat": lambda op, values: movement.concat(
+        list(map(values.tensor, op.operands)), op.attributes["dim"].value
+    ),
+    "tensor.extract": _extract,
+    "tensor.extract_slice": _extract_slice,
+    "tensor.generate": _generate,
+    "tensor.insert_slice": _insert_slice,
+    "tensor.pad": _pad,
+    "tensor.splat": lambda op, values: _filled(_result_shape(op, values), op.operands[0], values),
+}

@@ -1,0 +1,52 @@
+"""ml_program's globals: those that are only read become constants, and the others state."""
+
+from torch_mlir import ir
+
+from pipeline._frontends.common.functions import module_ops, thread_argument
+from pipeline_ir import signature
+from pipeline_ir.build import create
+from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.traversal import body_of, symbol_name
+
+_LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
+
+
+def legalize_globals(module: ir.Module) -> None:
+    declared = [op.operation for op in module.body.operations if op.operation.name == "ml_program.global"]
+    if not declared:
+        return
+    accesses: dict[str, list[ir.Operation]] = {symbol_name(each): [] for each in declared}
+    for op in module_ops(module):
+        if op.name in (*_LOADS, _STORE):
+            accesses[op.attributes["global"].value].append(op)
+    for declaration in declared:
+        ops = accesses[symbol_name(declaration)]
+        value = declaration.attributes["value"] if "value" in declaration.attributes else None  # noqa: SIM401
+        if any(op.name == _STORE for op in ops):
+            by_function: dict[ir.Operation, list[ir.Operation]] = {}
+            for op in ops:
+                by_function.setdefault(op.parent, []).append(op)
+            for function, own in by_function.items():
+                _thread_state(function, declaration, value, own)
+        elif value is not None:
+            for op in ops:
+                with before(op):
+                    replace_op(op, create("arith.constant", op.result.type, attributes={"value": value}))
+        elif ops:
+            continue
+        declaration.erase()
+
+
+def _thread_state(
+    function: ir.Operation,
+    declaration: ir.Operation,
+    initial: ir.Attribute | None,
+    accesses: list[ir.Operation],
+) -> None:
+    arguments = signature.argument_attributes(function)
+    state: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(symbol_name(declaration))}
+    reset = {} if initial is None else {signature.INITIAL: make_attribute(read_attribute(initial))}
+    argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
+    thread_argument(function, argument, accesses, _STORE, state)
+    signature.set_argument_attributes(function, [*arguments, state | reset])

@@ -1,0 +1,160 @@
+"""Gives MLIR functions static arguments, and carries those shapes through their bodies."""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+
+from pipeline._frontends.common import opaque
+from pipeline._frontends.common.entries import entry_names
+from pipeline._frontends.common.functions import module_ops, update_type
+from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
+from pipeline._frontends.common.torch_values import (
+    is_dynamic,
+    is_vtensor,
+    shape_and_dtype,
+    torch_name,
+    vtensor_type,
+)
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.tensor import Shape
+from pipeline_ir import signature
+from pipeline_ir.build import create, tensor_type
+from pipeline_ir.constants import read_constant
+from pipeline_ir.context import run_passes
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.tensors import reshape
+from pipeline_ir.traversal import body_of, producer, symbol_name
+
+_TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
+_ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)
+_REFINE_TORCH = "torch-shape-refinement-pipeline,func.func(torch-scalarize-shapes,canonicalize)"
+_REFINE_BUILTIN = "func.func(canonicalize,resolve-shaped-type-result-dims,canonicalize)"
+
+
+def dynamic_entry_points(module: ir.Module) -> list[ir.Operation]:
+    entries = signature.entry_points(module)
+    return [each for each in entries if any(ANONYMOUS in shape for shape in _declared(each).values())]
+
+
+def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict[str, dict[str, Shape]]:
+    """Each entry point with dynamic arguments becomes one for each of `shapes`.
+
+    A dimension with a range stays dynamic. Returns the shapes of the entry points that have one.
+    """
+    ranged: dict[str, dict[str, Shape]] = {}
+    for function in dynamic_entry_points(module) or (signature.entry_points(module) if shapes else []):
+        for name, given in zip(entry_names(symbol_name(function), len(shapes)), shapes or [{}], strict=True):
+            fixed = fix_shapes(_declared(function), given)
+            copy = function.clone(ip=ir.InsertionPoint(function)).operation
+            copy.attributes["sym_name"] = ir.StringAttr.get(name)
+            for argument, shape in zip(body_of(copy).arguments, fixed.values(), strict=True):
+                pairs = zip(shape, _shape(argument.type), strict=True)
+                _fix_argument(copy, argument, [old if is_ranged([size]) else size for size, old in pairs])
+            update_type(copy)
+            ranged |= {name: fixed} if is_ranged(*fixed.values()) else {}
+        function.erase()
+    return ranged
+
+
+def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
+    """Those of its arguments' dimensions that have no `?`."""
+    return {
+        name: tuple(x for x in shape if isinstance(x, int)) for name, shape in _declared(function).items()
+    }
+
+
+def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
+    declared: dict[str, list[int | str]] = {}
+    arguments = zip(body_of(function).arguments, signature.argument_attributes(function), strict=True)
+    for position, (argument, attributes) in enumerate(arguments):
+        name = attributes[signature.NAME].value if signature.NAME in attributes else f"arg{position}"
+        declared[name] = [ANONYMOUS if size < 0 else size for size in _shape(argument.type)]
+    return declared
+
+
+def _shape(type_: ir.Type) -> Sequence[int]:
+    if is_vtensor(type_):
+        return shape_and_dtype(type_)[0]
+    return type_.shape if isinstance(type_, ir.RankedTensorType) else []
+
+
+def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Sequence[int]) -> None:
+    old = argument.type
+    if list(_shape(old)) == list(shape):
+        return
+    in_torch = is_vtensor(old)
+    argument.set_type(
+        vtensor_type(shape, shape_and_dtype(old)[1]) if in_torch else tensor_type(shape, old.element_type)
+    )
+    with ir.InsertionPoint.at_block_begin(body_of(function)), argument.location:
+        cast = create(_TORCH_CAST if in_torch else _BUILTIN_CAST, old, [argument])
+    argument.replace_all_uses_except(cast, cast.owner.operation)
+
+
+def refine_shapes(module: ir.Module, *, in_torch: bool) -> None:
+    """Runs upstream's shape inference and steps over the ops at which it stops, until neither helps."""
+    left = _count_dynamic(module)
+    if in_torch:
+        for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
+            for op in [op for op in module_ops(module) if op.name == name]:
+                op.erase()
+    while left:
+        run_passes(module, _REFINE_TORCH if in_torch else _REFINE_BUILTIN)
+        stepped = [_step_over(op) for op in module_ops(module)]
+        previous, left = left, _count_dynamic(module)
+        if not any(stepped) and left >= previous:
+            return
+
+
+def has_dynamic_shapes(module: ir.Module) -> bool:
+    return _count_dynamic(module) > 0
+
+
+def _count_dynamic(module: ir.Module) -> int:
+    return sum(is_dynamic(result) for op in module_ops(module) for result in op.results)
+
+
+def _static_source(value: ir.Value) -> ir.Value:
+    cast = producer(value, _TORCH_CAST, _BUILTIN_CAST)
+    return cast.operands[0] if cast and not is_dynamic(cast.operands[0]) else value
+
+
+def _step_over(op: ir.Operation) -> bool:
+    if op.name == "func.return":
+        for position, operand in enumerate(op.operands):
+            op.operands[position] = _static_source(operand)
+        update_type(op.parent)
+        return False
+    if op.name == "tensor.reshape":
+        op.operands[0] = _static_source(op.operands[0])
+    if len(op.results) != 1 or not is_dynamic(op.result):
+        return False
+    operands, old = [_static_source(operand) for operand in op.operands], op.result.type
+    if any(map(is_dynamic, operands)):
+        return False
+    if op.name == "tensor.reshape" and (shape := _constant_shape(operands[1])) is not None:
+        with before(op):
+            replace_op(op, create(_BUILTIN_CAST, old, [reshape(operands[0], shape)]))
+        return True
+    if op.name == "tensor.concat":
+        shape, axis = operands[0].type.shape, op.attributes["dim"].value
+        shape[axis] = sum(operand.type.shape[axis] for operand in operands)
+        new, cast = tensor_type(shape, old.element_type), _BUILTIN_CAST
+    elif op.name.startswith(_ELEMENTWISE):
+        new, cast = tensor_type(operands[-1].type.shape, old.element_type), _BUILTIN_CAST
+    elif "quantize_" in torch_name(op):
+        new, cast = vtensor_type(shape_and_dtype(operands[0])[0], shape_and_dtype(old)[1]), _TORCH_CAST
+    else:
+        return False
+    for position, operand in enumerate(operands):
+        op.operands[position] = operand
+    op.result.set_type(new)
+    with ir.InsertionPoint.after(op), op.location:
+        widened = create(cast, old, [op.result])
+    op.result.replace_all_uses_except(widened, widened.owner.operation)
+    return True
+
+
+def _constant_shape(shape: ir.Value) -> list[int] | None:
+    sizes = read_constant(shape)
+    return None if sizes is None else sizes.tolist()

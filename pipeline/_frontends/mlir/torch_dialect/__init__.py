@@ -1,0 +1,39 @@
+"""The torch dialect as files hold it. Its ops get the lowerings that those of a PyTorch program get.
+
+torch-mlir decomposes and lowers only the rest, and only for the types on which it has been shown right.
+"""
+
+from collections.abc import Sequence
+
+from torch_mlir import ir
+
+from pipeline._frontends.common.functions import remove_unused_ops
+from pipeline._frontends.common.keep import outline_kept_ops
+from pipeline._frontends.mlir.lowering import decompose, settle_torch_shapes, torch_to_linalg
+from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes
+from pipeline._frontends.mlir.torch_dialect.checked import refuse_changes_in_place, refuse_unchecked_ops
+from pipeline._frontends.mlir.torch_dialect.halves import compute_halves_in_f32
+from pipeline._frontends.mlir.torch_dialect.numbers import check_numbers
+from pipeline._frontends.mlir.torch_dialect.ops import lower_aten_ops
+from pipeline._frontends.mlir.torch_dialect.quantized_tensors import lower_quantized_tensors
+from pipeline._frontends.mlir.torch_dialect.shifts import split_shifts
+
+
+def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:
+    """Unless the module stays dynamic, an op with `?` may become a deferred one, for `pad_to_ranges`."""
+    refuse_changes_in_place(module)
+    split_shifts(module)
+    settle_torch_shapes(module)
+    lower_quantized_tensors(module)
+    remove_unused_ops(module)
+    refuse_unchecked_ops(module, stays_dynamic=stays_dynamic)
+    check_numbers(module)
+    compute_halves_in_f32(module)
+    outline_kept_ops(module, keep)
+    lower_aten_ops(module, stays_dynamic=stays_dynamic)
+    was_static = not has_dynamic_shapes(module)
+    if decompose(module):
+        if was_static:
+            settle_torch_shapes(module)
+        lower_aten_ops(module, stays_dynamic=stays_dynamic)
+    torch_to_linalg(module)

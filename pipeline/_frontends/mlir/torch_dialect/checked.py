@@ -1,0 +1,142 @@
+"""The ops and types of the torch dialect that have been shown to give PyTorch's results. Others are refused.
+
+`make test-torch-ops ARGS=--mlir` fails unless `checked.txt` lists just the pairs that it sees come out right.
+A row is one of these:
+
+- `sum`: every op that shares that lowering of ours;
+- `aten.pad:reflect`: an op that torch-mlir lowers, with the mode that it is given as a string. Operands
+  that are `empty`, a first one that is a `scalar`, a pad that is `cropping` and a convolution that is
+  `irregular` count as modes too;
+- `aten.silu..`: the same along a range of sizes, and `aten.silu?` in a module that keeps its `?`.
+  There, `values` is the mode of an op of which only the first result is used.
+"""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from torch_mlir import ir
+
+from pipeline._frontends.common import opaque
+from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.common.torch_values import (
+    constant_value,
+    element_name,
+    has_known_type,
+    shape_and_dtype,
+    torch_name,
+)
+from pipeline._frontends.mlir.torch_dialect.ops import (
+    family_of,
+    is_static,
+    operands_of,
+    own_lowering,
+    results_of,
+)
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_ops import OWN_LOWERINGS, is_lowered_here
+from pipeline._tensor_ops.tensor import Shape
+from pipeline_ir.editing import before
+from pipeline_ir.traversal import is_used
+
+TABLE = Path(__file__).with_suffix(".txt")
+
+Pair = tuple[str, str]
+
+# These compute no elements.
+_PLUMBING = (
+    *("torch.vtensor.literal", "torch.tensor_static_info_cast", "torch.derefine", "torch.prim.List"),
+    *("torch.aten.size", "torch.aten.dim", "torch.aten.numel", "torch.aten._assert_tensor_metadata"),
+)
+_IN_PLACE = re.compile(r"\w+\.\w*[^_]_(\.\w+)?")
+_PADS = ("aten.constant_pad_nd", "aten.pad")
+
+
+@cache
+def checked_pairs() -> frozenset[Pair]:
+    rows = (line.split() for line in TABLE.read_text().splitlines())
+    return frozenset((row, element) for row, *elements in rows for element in elements)
+
+
+def refuse_changes_in_place(module: ir.Module) -> None:
+    """One changes its operand for later ops, which value semantics cannot say. Its result may be unused."""
+    for op in module_ops(module):
+        if (
+            op.name == "torch.operator"
+            and _IN_PLACE.fullmatch(name := torch_name(op))
+            and name not in OPERAND_NAMES
+        ):
+            reason = f"{name} changes a tensor in place. Call run_decompositions() before the import"
+            with before(op):
+                ir.Operation.create(opaque.REFUSED, attributes={"reason": ir.StringAttr.get(reason)})
+
+
+def refuse_unchecked_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
+    problems = [(op, _problem(op, stays_dynamic)) for op in module_ops(module)]
+    for op, problem in problems:
+        if problem:
+            opaque.refuse(op, f"{torch_name(op)} {problem}")
+
+
+def pairs_of(op: ir.Operation, *, stays_dynamic: bool) -> list[Pair]:
+    """A lowering of ours counts by the type of its first tensor, and torch-mlir's by that of each."""
+    if not op.name.startswith("torch.") or op.name.startswith(_PLUMBING):
+        return []
+    given, made = ([*filter(None, map(element_name, values))] for values in (operands_of(op), results_of(op)))
+    if own_lowering(op, stays_dynamic=stays_dynamic):
+        row = family_of(torch_name(op))
+        converts = not given or row in ("_to_copy", "full", "where")
+        return [(row, element) for element in (*given[:1], *made[:converts])]
+    if is_lowered_here(op):
+        return []
+    modes = [] if op.name == "torch.aten.einsum" else map(_mode, op.operands)
+    row = ":".join(filter(None, [torch_name(op), *modes, _degeneracy(op)]))
+    if not is_static(op):
+        is_partial = len(op.results) > 1 and not any(map(is_used, list(op.results)[1:]))
+        row += ":values" * is_partial + ("?" if stays_dynamic else "..")
+    converts = not given or (torch_name(op) in OPERAND_NAMES and family_of(torch_name(op)) == "_to_copy")
+    return [(row, element) for element in dict.fromkeys([*given, *(made if converts else ())])]
+
+
+def _mode(operand: ir.Value) -> str | None:
+    mode = constant_value(operand) if str(operand.type) == "!torch.str" else None
+    return mode if isinstance(mode, str) and mode.isidentifier() else None
+
+
+def _degeneracy(op: ir.Operation) -> str | None:
+    """torch-mlir often slips on these alone."""
+    if torch_name(op) in _PADS and any(
+        isinstance(x, int) and x < 0 for x in map(constant_value, operands_of(op)[1:-1])
+    ):
+        return "cropping"
+    shapes = [shape_and_dtype(x)[0] for x in (*operands_of(op), *results_of(op)) if has_known_type(x)]
+    if torch_name(op).startswith("aten.conv") and _is_irregular(op, shapes):
+        return "irregular"
+    return "empty" if any(0 in shape for shape in shapes) else "scalar" if shapes[:1] == [()] else None
+
+
+def _is_irregular(convolution: ir.Operation, shapes: list[Shape]) -> bool:
+    """Without a batch, or with one stride or padding for all axes."""
+    lists = [
+        option for option in map(constant_value, list(convolution.operands)[3:]) if isinstance(option, list)
+    ]
+    return len(shapes) < 2 or any(len(option) != len(shapes[0]) - 2 for option in lists)
+
+
+def _problem(op: ir.Operation, stays_dynamic: bool) -> str | None:
+    checked = checked_pairs()
+    unchecked = [pair for pair in pairs_of(op, stays_dynamic=stays_dynamic) if pair not in checked]
+    if not unchecked:
+        return None
+    row, element = unchecked[0]
+    name, _, mode = row.rstrip("?.").partition(":")
+    in_mode = f" ({mode.replace(':', ', ')})" if mode else ""
+    if row.endswith(("?", "..")) and ((row.rstrip("?."), element) in checked or _is_ours(name, element)):
+        return f"is not supported for {element}{in_mode} on dynamic dimensions: give fixed sizes with --shape"
+    if any(other == row for other, _ in checked):
+        return f"is not supported for {element}{in_mode}"
+    return f"is not supported{in_mode}"
+
+
+def _is_ours(name: str, element: str) -> bool:
+    return name in OWN_LOWERINGS or (name in OPERAND_NAMES and (family_of(name), element) in checked_pairs())

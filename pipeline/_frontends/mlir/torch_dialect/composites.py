@@ -1,0 +1,263 @@
+"""Torch ops in terms of those that have a lowering. In a PyTorch program, FX decomposes these."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from pipeline._frontends.aten.call import Call
+from pipeline._frontends.aten.pointwise import as_tensor
+from pipeline._frontends.mlir.torch_dialect.calls import run
+from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops.arithmetic import cast, limits, reduction, widened
+from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import along, broadcast, reshape, transpose
+from pipeline._tensor_ops.scalar import Scalar, is_floating
+from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline_errors import CompileError
+from pipeline_ir.sizes import maximum
+
+_OTHER_NAMES = {
+    "view": """_unsafe_view alias alias_copy clone contiguous detach detach_ detach_copy flatten
+        lift_fresh_copy reshape reshape_as squeeze unflatten unsqueeze view_as view_copy""",
+    "_to_copy": "convert_element_type to type_as",
+    "full": """NumToTensor empty empty_like empty_strided fill full_like new_empty new_full new_ones new_zeros
+        ones ones_like scalar_tensor zero zeros zeros_like""",
+    "expand": "broadcast_to expand_as",
+    "clamp": "clamp_max clamp_min hardtanh",
+    "bitwise_and": "__and__",
+    "bitwise_or": "__or__",
+    "bitwise_xor": "__xor__",
+    "bitwise_left_shift": "__lshift__",
+    "bitwise_right_shift": "__rshift__",
+    "index": "_unsafe_index",
+    "select": "select_copy",
+    "slice": "slice_copy",
+    "split_with_sizes": "split_with_sizes_copy",
+    "transpose": "mT t",
+    "var": "var_mean",
+    "fake_quantize": """fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask
+        fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask""",
+    "max_pool1d_with_indices": "max_pool1d",
+    **{f"max_pool{rank}d_with_indices": f"max_pool{rank}d" for rank in (2, 3)},
+    **{f"_adaptive_avg_pool{rank}d": f"adaptive_avg_pool{rank}d" for rank in (2, 3)},
+}
+# The one name of the ops that share a lowering.
+FAMILIES = MappingProxyType(
+    {name: family for family, names in _OTHER_NAMES.items() for name in names.split()}
+)
+
+
+def lower_call(call: Call) -> Any:
+    """As a lowering's. The call has its op's own name."""
+    family = FAMILIES.get(call.name, call.name)
+    return _COMPOSITES[family](call) if family in _COMPOSITES else run(replace(call, name=family))
+
+
+def _full(call: Call) -> Any:
+    given = (call[name] for name in ("fill_value", "value", "s", "a") if name in call.arguments)
+    return run(call, "full", fill_value=next(given, int("ones" in call.name)))
+
+
+def _transpose(call: Call) -> Tensor:
+    x: Tensor = call[0]
+    first, second = call.get("dim0", x.rank - 2), call.get("dim1", x.rank - 1)
+    swapped = {first: second, second: first}
+    return transpose(x, [swapped.get(axis, axis) for axis in range(x.rank)]) if x.rank > 1 else x
+
+
+def _clamp(call: Call) -> Any:
+    low, high = (call.get(name, call.get(f"{name}_val")) for name in ("min", "max"))
+    if call.name == "hardtanh" and not is_floating(call.dtype):
+        least, greatest = limits(call.dtype)
+        low, high = max(int(low), least), min(int(high), greatest)
+    return run(call, "clamp", self=call[0], min=low, max=high)
+
+
+def _ignoring_nan(call: Call) -> Tensor:
+    relation, operands = "gt" if call.name == "fmax" else "lt", (cast(call[n], call.dtype) for n in (0, 1))
+    return elementwise(lambda a, b: a.where(b.compare("ne", b) | a.compare(relation, b), b), *operands)
+
+
+def _is_finite(call: Call) -> Tensor:
+    def body(x: Scalar) -> Scalar:
+        return absolute(x).compare("lt", math.inf) if x.floating else x.compare("eq", x)
+
+    return elementwise(body, widened(call[0]), dtype=np.bool_)
+
+
+def _where(call: Call, condition: Tensor, chosen: Any, otherwise: Any) -> Any:
+    first, second = (as_tensor(operand, call.dtype) for operand in (chosen, otherwise))
+    return run(call, "where", condition=condition, self=first, other=second)
+
+
+def _is_close(call: Call) -> Any:
+    x, y = call[0], call[1]
+    if x.dtype != y.dtype:
+        raise CompileError("its operands differ in type")
+    numbers = replace(call, dtype=x.dtype if is_floating(x.dtype) else np.dtype(np.float32))
+    gap = run(numbers, "abs", self=run(numbers, "sub", self=x, other=y, alpha=1))
+    allowed = run(numbers, "abs", self=run(numbers, "mul", self=y, other=call["rtol"]))
+    allowed = run(numbers, "add", self=allowed, other=call["atol"], alpha=1)
+
+    def body(a: Scalar, b: Scalar, distance: Scalar, bound: Scalar) -> Scalar:
+        is_close = a.compare("eq", b) | (distance.compare("le", bound) & distance.compare("lt", math.inf))
+        return is_close | (a.compare("ne", a) & b.compare("ne", b)) if call["equal_nan"] else is_close
+
+    return elementwise(body, x, y, gap, allowed, dtype=np.bool_)
+
+
+def _interpolate(call: Call) -> Tensor:
+    """From the nearer end."""
+
+    def body(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
+        is_near = absolute(weight).compare("lt", 0.5)
+        return start.where(is_near, end) + weight.where(is_near, weight - 1) * (end - start)
+
+    wide = np.dtype(np.float64 if call.dtype == np.float64 else np.float32)
+    return cast(elementwise(body, *(as_tensor(call[n], wide) for n in range(3))), call.dtype)
+
+
+def _fake_quantize(call: Call) -> list[Any]:
+    """NaN gets the least code."""
+
+    def body(value: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
+        code = (value * (scale.like(1) / scale)).apply("math.roundeven") + zero
+        code = code.apply("arith.maxnumf", call["quant_min"]).apply("arith.minnumf", call["quant_max"])
+        return (code - zero) * scale
+
+    x, zero, f32 = widened(call[0]), call["zero_point"], np.dtype(np.float32)
+    if x.dtype != f32 or (isinstance(zero, Tensor) and is_floating(zero.dtype)):
+        raise CompileError("it is not supported in f64, or with zero points that are floats")
+    axis = x.axis(call["axis"]) if "axis" in call.arguments else 0
+    if isinstance(zero, Tensor):
+        zero = _within(
+            zero, call["quant_min"], call["quant_max"], "a zero point is outside the range of codes"
+        )
+    parameters = (along(as_tensor(given, f32), axis, x.rank) for given in (call["scale"], zero))
+    mask = CompileError("the mask, which serves only the gradient, is not supported")
+    return [cast(elementwise(body, x, *parameters), call.dtype), mask]
+
+
+def _one_hot(call: Call) -> Tensor:
+    x, classes = call[0], call["num_classes"]
+    if classes < 0:
+        raise CompileError("the number of classes depends on the data")
+    column = reshape(_within(x, 0, classes - 1, "one_hot: an index is out of range"), (*x.shape, 1))
+    return cast(arithmetic.compare("eq", column, positions(classes, 0, 1, x.dtype)), call.dtype)
+
+
+def _within(x: Tensor, low: int, high: int, message: str) -> Tensor:
+    """`x`, and an error after the run if an element is outside the bounds."""
+    holds = elementwise(lambda a: a.compare("ge", low) & a.compare("le", high), x, dtype=np.bool_)
+    return checked(x, holds, message)
+
+
+def _prelu(call: Call) -> Tensor:
+    x = widened(call[0])
+    slopes = along(cast(call["weight"], x.dtype), 1, x.rank)
+    return cast(elementwise(lambda a, slope: a.where(a.compare("gt", 0), a * slope), x, slopes), call.dtype)
+
+
+def _variance(call: Call) -> list[Tensor]:
+    x = widened(call[0]) if call[0].rank else reshape(widened(call[0]), (1,))
+    axes = call["dim"] or range(x.rank)
+    mean = arithmetic.mean(x, axes)
+    deviations = arithmetic.subtract(x, mean)
+    squares = reduction("add", arithmetic.multiply(deviations, deviations), axes)
+    count, correction = math.prod(x.shape[axis] for axis in axes), call.get("correction", 1)
+    freedom = maximum(count - int(correction), 0) if correction % 1 == 0 else max(int(count) - correction, 0)
+    return [cast(part, call.dtype) for part in (arithmetic.divide(squares, freedom), mean)]
+
+
+def _scatter(call: Call) -> Any:
+    x, index = call["self"], call["index"]
+    source = call.get("src") or broadcast(as_tensor(call["value"], call.dtype), index.shape)
+    operands = {"self": x, "dim": call["dim"], "index": index, "src": source}
+    if "reduce" not in call.arguments:
+        return run(call, "scatter", **operands)
+    return run(call, "scatter_reduce", **operands, reduce="sum" if call["reduce"] == "add" else "prod")
+
+
+def _scatter_reduce(call: Call) -> Any:
+    x, combine, places = call["self"], call["reduce"], {"dim": call["dim"], "index": call["index"]}
+    if call["include_self"] and combine != "mean":
+        return run(call)
+    start, ones = full(x.shape, call["include_self"], np.int32), full(call["index"].shape, 1, np.int32)
+    counts = run(replace(call, dtype=np.dtype(np.int32)), "scatter_add", self=start, **places, src=ones)
+    if not call["include_self"]:
+        least, greatest = limits(x.dtype)
+        identity = {"prod": 1, "amax": least, "amin": greatest}.get(combine, 0)
+        x = arithmetic.where(arithmetic.compare("eq", counts, 0), x, identity)
+    if combine != "mean":
+        return run(call, "scatter_reduce", self=x, **places, src=call["src"], reduce=combine)
+    totals = run(call, "scatter_add", self=x, **places, src=call["src"])
+    rounding = None if is_floating(x.dtype) else "floor"
+    wide = call if is_floating(x.dtype) else replace(call, dtype=np.promote_types(x.dtype, np.int32))
+    return cast(
+        run(wide, "div", self=totals, other=arithmetic.maximum(counts, 1), rounding_mode=rounding), x.dtype
+    )
+
+
+def _pool_lines(call: Call) -> Any:
+    """As the pool of an image of one row."""
+    x, options = call[0], dict(call.arguments)
+    for name, neutral in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
+        if options.get(name):
+            options[name] = [neutral, *options[name]]
+    options["self"] = reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+    shape = (*call.shape[:-1], 1, call.shape[-1])
+    return lower_call(Call(call.name.replace("1d", "2d"), options, shape, call.dtype))
+
+
+def _resize(call: Call) -> Any:
+    height, width = call.get("scale_factors", (call.get("scales_h"), call.get("scales_w")))
+    return run(
+        call, call.name, self=call[0], align_corners=call["align_corners"], scales_h=height, scales_w=width
+    )
+
+
+def _dropout(call: Call) -> Any:
+    if call["train"] and call["p"]:
+        raise CompileError("it draws random numbers. Was the model exported without .eval()?")
+    return call[0]
+
+
+def _convolution(call: Call) -> Any:
+    return None if call["transposed"] else run(call)
+
+
+_LINE_POOLS = ("adaptive_avg_pool1d", "adaptive_max_pool1d", "avg_pool1d", "max_pool1d_with_indices")
+_RESIZES = ("upsample_{}2d", "_upsample_{}2d_aa")
+_COMPOSITES: dict[str, Callable[[Call], Any]] = {
+    **dict.fromkeys(("fmax", "fmin"), _ignoring_nan),
+    **{name.format(mode): _resize for name in _RESIZES for mode in ("bilinear", "bicubic")},
+    **dict.fromkeys(_LINE_POOLS, _pool_lines),
+    "clamp": _clamp,
+    "convolution": _convolution,
+    "dropout": _dropout,
+    "fake_quantize": _fake_quantize,
+    "floor_divide": lambda call: run(call, "div", self=call[0], other=call[1], rounding_mode="floor"),
+    "full": _full,
+    "index": lambda call: run(call, "index", **call.arguments) if any(call["indices"]) else call[0],
+    "isclose": _is_close,
+    "isfinite": _is_finite,
+    "lerp": _interpolate,
+    "masked_fill": lambda call: _where(call, call["mask"], call["value"], call[0]),
+    "one_hot": _one_hot,
+    "prelu": _prelu,
+    "rsub": lambda call: run(call, "sub", self=call[1], other=call[0], alpha=call["alpha"]),
+    "scatter": _scatter,
+    "scatter_reduce": _scatter_reduce,
+    "square": lambda call: run(call, "pow", self=call[0], exponent=2),
+    "transpose": _transpose,
+    "var": _variance,
+    "view": lambda call: run(call, "view", self=call[0]),
+    "where": lambda call: _where(call, call[0], call[1], call[2]),
+}

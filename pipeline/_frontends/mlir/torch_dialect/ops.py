@@ -1,0 +1,269 @@
+"""Reads an op of the torch dialect as a call, and replaces it by that call's linalg."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.aten.call import Call
+from pipeline._frontends.common import opaque
+from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.common.torch_values import (
+    RUN_TIME,
+    builtin_type,
+    constant_value,
+    element_name,
+    from_builtin,
+    has_known_type,
+    is_dynamic,
+    is_vtensor,
+    literal,
+    shape_and_dtype,
+    to_builtin,
+    torch_name,
+)
+from pipeline._frontends.mlir.torch_dialect.calls import from_the_front
+from pipeline._frontends.mlir.torch_dialect.composites import FAMILIES, lower_call
+from pipeline._frontends.mlir.torch_dialect.placewise import at_each_place
+from pipeline._frontends.mlir.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._tensor_ops.conditions import agree
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir import build
+from pipeline_ir.dtypes import DType, dtype_of
+from pipeline_ir.editing import before
+from pipeline_ir.sizes import RangeError
+from pipeline_ir.tensors import cast
+from pipeline_ir.traversal import is_used, producer, users
+
+# The shape, with -1 for a `?`, and the type of a result.
+Declared = tuple[Shape, DType]
+# Gives a vtensor for each result that is used.
+_Lowering = Callable[[ir.Operation], Sequence[ir.Value | None] | None]
+
+NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
+
+
+def family_of(name: str) -> str:
+    """`sum` for `aten.sum.dim_IntList`."""
+    return FAMILIES.get(name.split(".")[1], name.split(".")[1])
+
+
+def results_of(op: ir.Operation) -> list[ir.Value]:
+    """Where an op gives a list of tensors, they are the results of the op that unpacks it."""
+    if len(op.results) == 1 and [user.name for user in users(op.result)] == ["torch.prim.ListUnpack"]:
+        return list(users(op.result)[0].results)
+    return list(op.results)
+
+
+def operands_of(op: ir.Operation) -> list[ir.Value]:
+    """With the items of a list in its place."""
+    lists = ((operand, producer(operand, "torch.prim.ListConstruct")) for operand in op.operands)
+    return [item for operand, listed in lists for item in (listed.operands if listed else [operand])]
+
+
+def is_static(op: ir.Operation) -> bool:
+    """Whether all its sizes and options are known."""
+    return not any(map(is_dynamic, results_of(op))) and not any(
+        is_dynamic(operand) if is_vtensor(operand.type) else constant_value(operand) is RUN_TIME
+        for operand in operands_of(op)
+    )
+
+
+def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
+    """None for an op that is left to torch-mlir."""
+    name = torch_name(op)
+    if name not in OPERAND_NAMES or len(op.operands) < len(OPERAND_NAMES[name]):
+        return None
+    if not all(map(has_known_type, results_of(op))):
+        return None
+    numbers = [x for x in operands_of(op) if not has_known_type(x) and constant_value(x) is RUN_TIME]
+    if not numbers and is_static(op):
+        return _lower
+    are_sizes = all(str(number.type) == "!torch.int" and is_size(number) for number in numbers)
+    if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
+        return _defer
+    is_placewise = family_of(name) in PLACEWISE and all(str(number.type) in NUMBERS for number in numbers)
+    return _lower_placewise if is_placewise and 0 not in shape_and_dtype(op.result)[0] else None
+
+
+def is_size(number: ir.Value) -> bool:
+    """Whether it follows from sizes alone, and not from a tensor's elements."""
+    op = producer(number)
+    return op is not None and (op.name == "torch.aten.size.int" or all(map(is_size, op.operands)))
+
+
+def lower_aten_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
+    named = [op for op in module_ops(module) if torch_name(op) in OPERAND_NAMES]
+    # Constants overflow as they would at run time, without a warning.
+    with np.errstate(all="ignore"):
+        for op in named:
+            if lowering := own_lowering(op, stays_dynamic=stays_dynamic):
+                try:
+                    with before(op):
+                        results = lowering(op)
+                except (CompileError, ModelError) as error:
+                    opaque.refuse(op, f"{torch_name(op)}: {error}")
+                else:
+                    _replace(op, results)
+
+
+def _replace(op: ir.Operation, results: Sequence[ir.Value | None] | None) -> None:
+    """Without results, the op is left to torch-mlir."""
+    if results is not None:
+        for old, new in zip(results_of(op), results, strict=True):
+            if new is not None:
+                old.replace_all_uses_with(new)
+        for unpack in users(op.results[0]):
+            unpack.erase()
+        op.erase()
+
+
+def _read(operands: Sequence[ir.Value], computed: Callable[[ir.Value], Any]) -> list[Any]:
+    """Options as Python values. `computed` gives what stands for a tensor or a size."""
+
+    def read(operand: ir.Value) -> Any:
+        if listed := producer(operand, "torch.prim.ListConstruct"):
+            return list(map(read, listed.operands))
+        is_computed = is_vtensor(operand.type) or constant_value(operand) is RUN_TIME
+        return computed(operand) if is_computed else constant_value(operand)
+
+    return list(map(read, operands))
+
+
+def _tensor(vtensor: ir.Value) -> Tensor:
+    """Nothing folds into a weight here, since another op may share it."""
+    shape, dtype = shape_and_dtype(vtensor)
+    if set(shape) <= {1} and (known := constant_value(vtensor)) is not RUN_TIME:
+        return constant(known)
+    crossing = producer(vtensor, "torch_c.from_builtin_tensor")
+    return Tensor(crossing.operands[0] if crossing else to_builtin(vtensor), dtype)
+
+
+def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
+    olds = results_of(op)
+    tensors = _results(torch_name(op), _read(list(op.operands), _tensor), list(map(shape_and_dtype, olds)))
+    if tensors is None:
+        return None
+
+    def vtensor(old: ir.Value, new: Tensor | CompileError) -> ir.Value:
+        if isinstance(new, CompileError):
+            raise new
+        if new.array is not None and new.size <= 1:
+            return literal(new.array)
+        # A weight that is passed through stays a constant to the casts that read it.
+        crossing = producer(new.value, "torch_c.to_builtin_tensor")
+        is_passed = crossing is not None and crossing.operands[0].type == old.type
+        return crossing.operands[0] if crossing and is_passed else from_builtin(new.value, old.type)
+
+    return [vtensor(old, new) if is_used(old) else None for old, new in zip(olds, tensors, strict=True)]
+
+
+def _lower_placewise(op: ir.Operation) -> list[ir.Value | None]:
+    name, dtype = torch_name(op), shape_and_dtype(op.result)[1]
+    operands = _read(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
+    varying = [x for x in operands if isinstance(x, Tensor) and (x.known is None or x.rank)]
+
+    def lower(singles: list[ir.Value]) -> ir.Value:
+        given = {old: Tensor(new, old.dtype) for old, new in zip(varying, singles, strict=True)}
+        results = _results(name, [given.get(operand, operand) for operand in operands], [((), dtype)])
+        assert results is not None
+        single: ir.Value = results[0].value
+        return single
+
+    result = at_each_place([x.value for x in varying], build.as_type(dtype), lower)
+    return [from_builtin(cast(result, builtin_type(op.result.type).shape), op.result.type)]
+
+
+def _tensor_or_number(operand: ir.Value) -> Tensor:
+    """A number that is computed at run time becomes a tensor of rank zero."""
+    if is_vtensor(operand.type):
+        return _tensor(operand)
+    number = builtin_number(operand)
+    return Tensor(build.generate([], number.type, lambda _: number), dtype_of(number.type))
+
+
+def builtin_number(number: ir.Value) -> ir.Value:
+    element = NUMBERS[str(number.type)]
+    return build.create(f"torch_c.to_{element}", build.as_type(element), [number])
+
+
+def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -> list[Any] | None:
+    """A result that is refused only once it is asked for is that error."""
+    shape, dtype = declared[0]
+    if all(0 in sizes and -1 not in sizes for sizes, _ in declared):
+        return [full(sizes, 0, element) for sizes, element in declared]
+    arguments = dict(zip(OPERAND_NAMES[name], operands, strict=False))
+    call = from_the_front(Call(name.split(".")[1], arguments, shape, dtype))
+    rule = SHAPE_RULES[family_of(name)] if -1 in shape else None
+    if rule:
+        call = replace(call, shape=rule(call))
+    results = lower_call(call)
+    if results is None:
+        return None
+    found = [results] if isinstance(results, Tensor) else results
+    return [
+        result
+        if isinstance(result, CompileError)
+        else _as_declared(reshape(result, call.shape) if rule else result, *own)
+        for result, own in zip(found, declared, strict=False)
+    ]
+
+
+def _as_declared(result: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    if result.dtype != dtype:
+        raise CompileError(f"a result of {dtype.name} from {result.dtype.name} is not supported")
+    if -1 not in shape:
+        return reshape(result, shape)
+    if len(shape) != result.rank:
+        raise ModelError(f"its result has the rank {result.rank}, not {len(shape)}")
+    pairs = zip(result.shape, shape, strict=True)
+    return reshape(result, [size if given == -1 else agree(size, given) for size, given in pairs])
+
+
+def _defer(op: ir.Operation) -> list[ir.Value | None]:
+    """One op on builtin types that records the call, to be lowered once its sizes are formulas."""
+    operands: list[ir.Value] = []
+
+    def passed(operand: ir.Value) -> dict[str, Any]:
+        if is_vtensor(operand.type):
+            operands.append(to_builtin(operand))
+            return {"operand": len(operands) - 1, "type": element_name(operand)}
+        operands.append(build.create("torch_c.to_i64", build.as_type("i64"), [operand]))
+        return {"operand": len(operands) - 1}
+
+    olds = results_of(op)
+    declared = [(shape_and_dtype(old)[0], element_name(old)) for old in olds]
+    record = json.dumps([torch_name(op), _read(list(op.operands), passed), declared])
+    types = [builtin_type(old.type) for old in olds]
+    deferred = ir.Operation.create(opaque.DEFERRED, types, operands, {"call": ir.StringAttr.get(record)})
+    return [from_builtin(new, old.type) for old, new in zip(olds, deferred.results, strict=True)]
+
+
+def lower_deferred(op: ir.Operation, operands: Sequence[Any]) -> list[Tensor]:
+    """`operands` has a signless tensor, or a size, for each of the op's."""
+
+    def restored(record: dict[str, Any]) -> Any:
+        given = operands[record["operand"]]
+        if "type" not in record:
+            return given
+        dtype = dtype_of(record["type"])
+        return given if given.dtype == dtype else given.alike(given.padded, dtype)
+
+    name, arguments, declared = json.loads(op.attributes["call"].value, object_hook=restored)
+    try:
+        with np.errstate(all="ignore"):
+            results = _results(name, arguments, [(tuple(shape), dtype_of(x)) for shape, x in declared])
+        if results is None:
+            raise RangeError("it is not supported on dynamic dimensions. Compile the .pt2")
+        for old, new in zip(op.results, results, strict=True):
+            if isinstance(new, CompileError) and is_used(old):
+                raise new
+    except (CompileError, ModelError) as error:
+        raise type(error)(f"{name}: {error}") from None
+    return results

@@ -1,0 +1,53 @@
+"""Tensors of `!torch.qint8` and its like, in which torch-mlir has spelled PT2E's casts.
+
+One is made from floats or from codes, and is then read as codes or as floats. Any other use is refused.
+"""
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._frontends.common import opaque
+from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.common.torch_values import (
+    element_name,
+    replace,
+    shape_and_dtype,
+    to_builtin,
+    torch_name,
+)
+from pipeline._frontends.mlir.torch_ops.operands import array_or_tensor, option
+from pipeline._tensor_ops.quantization import GivenQuantization, dequantize, per_axis_block, quantize
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir.editing import before
+from pipeline_ir.traversal import producer
+
+_QUANTIZE = "torch.aten.quantize_per_tensor"
+_PER_CHANNEL = "torch.aten._make_per_channel_quantized_tensor"
+_MAKERS = (_QUANTIZE, _PER_CHANNEL, "torch.aten._make_per_tensor_quantized_tensor")
+_READERS = ("torch.aten.int_repr", "torch.aten.dequantize.self", "torch.aten.dequantize.tensor")
+_STORAGE = {"!torch.qint8": np.int8, "!torch.quint8": np.uint8, "!torch.qint32": np.int32}
+
+
+def lower_quantized_tensors(module: ir.Module) -> None:
+    for op in module_ops(module):
+        maker = producer(op.operands[0], *_MAKERS) if op.name in _READERS else None
+        if maker and element_name(maker.result) in _STORAGE:
+            try:
+                with before(op):
+                    replace(op, _read(op, maker))
+            except (CompileError, ModelError) as error:
+                opaque.refuse(op, f"{torch_name(op)}: {error}")
+
+
+def _read(reader: ir.Operation, maker: ir.Operation) -> ir.Value:
+    source, scale, zero = list(maker.operands)[:3]
+    x, storage = to_builtin(source), np.dtype(_STORAGE[str(element_name(maker.result))])
+    shape, dtype = x.type.shape, shape_and_dtype(source)[1]
+    if dtype != (np.float32 if maker.name == _QUANTIZE else storage):
+        raise CompileError(f"{storage.name} codes from {dtype.name} are not supported")
+    block = per_axis_block(shape, option(maker.operands[3])) if maker.name == _PER_CHANNEL else shape
+    parameters = GivenQuantization(storage, block, array_or_tensor(scale), array_or_tensor(zero))
+    codes = quantize(x, parameters) if maker.name == _QUANTIZE else x
+    if reader.name == "torch.aten.int_repr":
+        return codes
+    return dequantize(codes, parameters, shape_and_dtype(reader.result)[1])

@@ -1,0 +1,194 @@
+"""Makes one entry point of functions that are each right for some of its sizes."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from torch_mlir import ir
+
+from pipeline._frontends.common.functions import create_function, return_of, update_type
+from pipeline._frontends.common.ranged_entry import shape_attributes
+from pipeline._frontends.common.size_sets import complement, outside
+from pipeline._tensor_ops.padding import fitted
+from pipeline._tensor_ops.tensor import Shape
+from pipeline_ir import build, ranges, signature, sizes, tensors
+from pipeline_ir.ranges import Branch, Symbols
+from pipeline_ir.sizes import Dim, RangeError
+from pipeline_ir.traversal import arguments_of, body_of, symbol_name
+
+
+class _Port(NamedTuple):
+    """An argument or a result."""
+
+    element: ir.Type
+    shape: Shape
+    attributes: dict[str, ir.Attribute]
+
+
+# By position for an input or an output, and else by what its attributes say that it is.
+_Ports = dict[Hashable, _Port]
+
+
+def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: Sequence[Shape]) -> None:
+    """A call runs the first whose shapes and conditions it meets. The first also becomes the entry point.
+
+    All get the same arguments and results, in one order. Only the entry point's have room for every call.
+    """
+    symbols = tuple(sizes.symbols_of(*(size for shape in inputs for size in shape)))
+    arguments, results = zip(*map(_ports_of, branches), strict=True)
+    turns: list[Dim] = []
+    for function, own in zip(branches, arguments, strict=True):
+        turns.append(complement(_misfit(function, own, inputs, symbols) + sum(turns)))
+    all_arguments = {key: port for ports in arguments for key, port in ports.items() if key != ranges.SIZES}
+    all_arguments |= {n: all_arguments[n]._replace(shape=shape) for n, shape in enumerate(inputs)}
+    all_results = _joined_results(results, turns, all_arguments, symbols)
+    name = symbol_name(branches[0])
+    reasons = dict.fromkeys(message for function in branches for _, message in ranges.conditions_of(function))
+    for function, turn, own_arguments, own_results in zip(branches, turns, arguments, results, strict=True):
+        branch = Branch(turn, ranges.symbols_in(function))
+        if function == branches[0]:
+            rebuilt = _rebuilt(module, function, all_arguments, all_results, symbols)
+            if sizes.most(untaken := 1 - sum(turns)):
+                ranges.add_condition(
+                    rebuilt, untaken, "; or ".join(reasons) or "no trace of the model has these sizes"
+                )
+        else:
+            taken, given = (
+                {key: x.get(key, port) for key, port in y.items()}
+                for x, y in ((own_arguments, all_arguments), (own_results, all_results))
+            )
+            rebuilt = _rebuilt(module, function, taken, given, branch.symbols)
+            rebuilt.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(name)
+        ranges.set_branch(rebuilt, branch)
+    for function in branches:
+        function.erase()
+
+
+def _keyed(
+    values: Sequence[ir.Value], attributes: Sequence[Mapping[str, ir.Attribute]]
+) -> dict[Hashable, ir.Value]:
+    def key(position: int, known: Mapping[str, ir.Attribute]) -> Hashable:
+        role = next((role for role in (signature.STATE, signature.CHANGES) if role in known), None)
+        return (role, known[role].value) if role else ranges.SIZES if ranges.SIZES in known else position
+
+    return {key(n, known): value for n, (value, known) in enumerate(zip(values, attributes, strict=True))}
+
+
+def _ports_of(function: ir.Operation) -> tuple[_Ports, _Ports]:
+    symbols = ranges.symbols_in(function)
+
+    def ports(values: Sequence[ir.Value], attributes: list[dict[str, ir.Attribute]]) -> _Ports:
+        return {
+            key: _Port(value.type.element_type, ranges.live_shape(value.type, known, symbols), known)
+            for (key, value), known in zip(_keyed(values, attributes).items(), attributes, strict=True)
+        }
+
+    return (
+        ports(arguments_of(function), signature.argument_attributes(function)),
+        ports(list(return_of(function).operands), signature.result_attributes(function)),
+    )
+
+
+def _over(symbols: Symbols, size: Dim) -> Dim:
+    """The same formula, in other ranges."""
+    return sizes.substitute(size, lambda symbol: symbols[symbol.slot].size)
+
+
+def _misfit(function: ir.Operation, arguments: _Ports, inputs: Sequence[Shape], symbols: Symbols) -> Dim:
+    """Zero in the calls that a branch is right for."""
+    axes = (pair for n, shape in enumerate(inputs) for pair in zip(shape, arguments[n].shape, strict=True))
+    return (
+        sum(abs(size - _over(symbols, own)) for size, own in dict.fromkeys(axes))
+        + sum(outside(symbols[own.slot].size, own) for own in ranges.symbols_in(function))
+        + sum(abs(_over(symbols, condition)) for condition, _ in ranges.conditions_of(function))
+    )
+
+
+def _joined_results(
+    results: Sequence[_Ports], turns: Sequence[Dim], arguments: _Ports, symbols: Symbols
+) -> _Ports:
+    def described(ports: _Ports) -> list[tuple[object, ...]]:
+        outputs = (port for key, port in ports.items() if isinstance(key, int))
+        return [
+            (x.element, len(x.shape), *map(x.attributes.get, (signature.NAME, signature.DTYPE)))
+            for x in outputs
+        ]
+
+    for other in (ports for ports in results if described(ports) != described(results[0])):
+        first, second = (
+            ", ".join(f"{x.element}{list(x.shape)}" for key, x in ports.items() if isinstance(key, int))
+            for ports in (results[0], other)
+        )
+        raise RangeError(
+            f"the model returns ({first}) for some sizes, and ({second}) for others. Give those sizes entry "
+            "points of their own. After aten.squeeze of a range, its rank would change: name the axes to drop"
+        )
+    joined = {key: port for ports in results for key, port in ports.items()}
+    for key, port in joined.items():
+        if isinstance(key, int):
+            axes = zip(*(ports[key].shape for ports in results), strict=True)
+            shape = tuple(_piecewise([_over(symbols, size) for size in axis], turns) for axis in axes)
+        else:
+            shape = arguments[_argument_for(key)].shape
+        joined[key] = port._replace(shape=shape)
+    return joined
+
+
+def _piecewise(choices: Sequence[Dim], turns: Sequence[Dim]) -> Dim:
+    """The first formula, if it gives the others' sizes in their turns."""
+    differences = (turn * (choice - choices[0]) for choice, turn in zip(choices, turns, strict=True))
+    return sizes.maximum(choices[0] + sum(x for x in differences if sizes.span(x) != (0, 0)), 0)
+
+
+def _argument_for(result: Hashable) -> Hashable:
+    """The state or the input of which a result is the next value."""
+    assert isinstance(result, tuple)
+    return result if result[0] == signature.STATE else result[1]
+
+
+def _rebuilt(
+    module: ir.Module, function: ir.Operation, arguments: _Ports, results: _Ports, symbols: Symbols
+) -> ir.Operation:
+    """A function with these ports and the old ops. State that they do not change is returned as it is."""
+    types = [
+        build.tensor_type(list(map(sizes.most, port.shape)), port.element) for port in arguments.values()
+    ]
+    with function.location:
+        new = create_function(module, symbol_name(function), types)
+        new.move_before(function)
+        signature.set_argument_attributes(new, list(map(_attributes, arguments.values())))
+        ranges.add_sizes(new, symbols)
+        given = dict(zip([*arguments, ranges.SIZES], arguments_of(new), strict=True))
+        with ir.InsertionPoint(body_of(new)):
+            for key, old in _keyed(arguments_of(function), signature.argument_attributes(function)).items():
+                old.replace_all_uses_with(_with_room(given[key], old.type.shape))
+            returned = _keyed(list(return_of(function).operands), signature.result_attributes(function))
+            for op in list(body_of(function).operations)[:-1]:
+                body_of(new).append(op)
+            values = [
+                _with_room(
+                    returned[key] if key in returned else given[_argument_for(key)],
+                    list(map(sizes.most, port.shape)),
+                )
+                for key, port in results.items()
+            ]
+            ir.Operation.create("func.return", operands=values)
+    update_type(new)
+    signature.set_result_attributes(new, list(map(_attributes, results.values())))
+    return new
+
+
+def _attributes(port: _Port) -> dict[str, ir.Attribute]:
+    return {
+        name: value for name, value in port.attributes.items() if name != ranges.SHAPE
+    } | shape_attributes(port.shape)
+
+
+def _with_room(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """The live elements of a port lie without gaps from its start, whatever its type."""
+    if list(value.type.shape) == list(shape):
+        return value
+    if 0 in (*value.type.shape, *shape):
+        return build.fill(shape, build.scalar(0, value.type.element_type))
+    flat = tensors.reshape(value, [math.prod(value.type.shape)])
+    return tensors.reshape(fitted(flat, [math.prod(shape)]), shape)

@@ -1,0 +1,87 @@
+"""Whole-tensor arithmetic, with numpy's broadcasting."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from pipeline._tensor_ops.loops import elementwise, reduce
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.scalar import bits_of, is_floating
+from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline_errors import ModelError
+from pipeline_ir.dtypes import DType
+
+
+def binary(name: str) -> Callable[[Tensor, Tensor | float | None], Tensor]:
+    """One of `Scalar.binary`'s ops on tensors. A second operand that is absent changes nothing."""
+
+    def apply(left: Tensor, right: Tensor | float | None) -> Tensor:
+        if right is None:
+            return left
+        return elementwise(lambda a, b: a.binary(name, b), left, _like(left, right))
+
+    return apply
+
+
+add, subtract, multiply, divide = binary("add"), binary("sub"), binary("mul"), binary("div")
+maximum, minimum = binary("max"), binary("min")
+
+
+def compare(name: str, left: Tensor, right: Tensor | float) -> Tensor:
+    return elementwise(lambda a, b: a.compare(name, b), left, _like(left, right), dtype=np.bool_)
+
+
+def where(condition: Tensor, chosen: Tensor, otherwise: Tensor | float) -> Tensor:
+    return elementwise(lambda a, c, b: a.where(c, b), chosen, condition, _like(chosen, otherwise))
+
+
+def scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else multiply(x, factor)
+
+
+def cast(x: Tensor, dtype: npt.DTypeLike) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    # A constant of higher rank may be weights, which stay as narrow as they are.
+    if x.array is not None and x.rank <= 1:
+        return constant(x.array.astype(dtype))
+    return elementwise(lambda element: element.to(dtype), x, dtype=dtype)
+
+
+def widened(x: Tensor) -> Tensor:
+    """Narrow floats as f32, in which sums and chains of ops are computed."""
+    return cast(x, np.float32) if is_floating(x.dtype) and bits_of(x.dtype) < 32 else x
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest value."""
+    if is_floating(dtype):
+        return -math.inf, math.inf
+    if dtype == np.bool_:
+        return 0, 1
+    return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+
+
+def reduction(name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Reduces with "add", "mul", "max" or "min", and keeps the axes, with size 1."""
+    least, greatest = limits(x.dtype)
+    axes = [x.axis(axis) for axis in axes]
+    if all(x.shape[axis] == 1 for axis in axes):
+        return x
+    result = reduce(x, axes, name, {"add": 0, "mul": 1, "max": least, "min": greatest}[name])
+    return reshape(result, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
+
+
+def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return divide(reduction("add", x, axes), math.prod(x.shape[axis] for axis in axes))
+
+
+def _like(x: Tensor, other: Tensor | float) -> Tensor:
+    if not isinstance(other, Tensor):
+        return constant(other, x.dtype)
+    if other.dtype != x.dtype:
+        raise ModelError(f"its operands have the types {x.dtype.name} and {other.dtype.name}")
+    return other

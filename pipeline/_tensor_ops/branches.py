@@ -1,0 +1,40 @@
+"""A branch on the data. Its ops always run, but raise no error where it is not taken."""
+
+from collections.abc import Callable
+
+from torch_mlir import ir
+
+from pipeline._tensor_ops.arithmetic import compare, where
+from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.conditions import deferred_conditions
+from pipeline._tensor_ops.digits import risks, select_operand
+from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline_ir import build
+from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.editing import before
+from pipeline_ir.traversal import nested_ops
+
+
+def build_branch(is_taken: Tensor, define: Callable[[], list[Tensor]]) -> list[Tensor]:
+    """`is_taken` has rank zero. Where it is false, the results may be anything."""
+    flag, block = is_taken.value, ir.InsertionPoint.current.block
+    start = len(block.operations)
+    with deferred_conditions() as conditions:
+        results = define()
+    for size, message in conditions.items():
+        results = [checked(result, compare("eq", constant(size), 0), message) for result in results]
+    for op in list(block.operations)[start:]:
+        _disarm(op.operation, flag)
+    return results
+
+
+def _disarm(op: ir.Operation, flag: ir.Value) -> None:
+    if op.name == "tensor.scatter":
+        indices = op.operands[2]
+        with before(op):
+            places = Tensor(indices, dtype_of(indices.type.element_type))
+            op.operands[2] = where(Tensor(flag, bool), places, 0).value
+    for inner in nested_ops(op)[:-1]:
+        for operand, safe in risks(inner):
+            with before(inner):
+                select_operand(inner, operand, build.extract(flag, []), safe)

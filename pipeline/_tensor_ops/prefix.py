@@ -1,0 +1,60 @@
+"""The first rows of a longer tensor, such as a cache. Appending to them writes only the new rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline._tensor_ops.arithmetic import add
+from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.movement import broadcast, concat, replace_axis, reshape, stack, transpose
+from pipeline._tensor_ops.ranged import stretch
+from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline._tensor_ops.updates import scattered
+from pipeline_ir.sizes import most
+
+
+class Prefix(Tensor):
+    def __init__(self, whole: Tensor, along: int, length: int) -> None:
+        rows = stretch(whole, along, 0, length, 1)
+        super().__init__(rows.padded, rows.dtype, rows.digits)
+        self.whole, self.along = whole, along
+
+
+class SharedBuffer(Prefix):
+    """A whole cache of [batch, heads, rows, size], in which each sequence has its own length."""
+
+    def __init__(self, whole: Tensor, kept: Tensor, lengths: Tensor) -> None:
+        super().__init__(whole, 2, whole.shape[2])
+        # For each sequence: how many of its old rows it still uses, and how many it has with the new ones.
+        self.kept, self.lengths = kept, lengths
+
+
+def appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
+    """The two joined along an axis."""
+    if not (isinstance(past, Prefix) and past.axis(axis) == past.along and _has_room(past, new)):
+        return concat([past, new], axis)
+    axis, start = past.along, past.shape[past.along]
+    # Along a batch with a range, only the sequences of the call are written.
+    axes = [other for other, size in enumerate(new.shape) if other == axis or is_ranged([size])]
+    places = [positions(new.shape[other], n, len(axes), np.int32) for n, other in enumerate(axes)]
+    places[axes.index(axis)] = add(places[axes.index(axis)], constant(start, np.int32))
+    return Prefix(with_rows(past.whole, new, axes, places), axis, start + new.shape[axis])
+
+
+def with_rows(whole: Tensor, new: Tensor, axes: Sequence[int], places: Sequence[Tensor]) -> Tensor:
+    """`new` written into `whole`. For each of `axes`, `places` has coordinates that broadcast over them."""
+    grid, others = tuple(new.shape[axis] for axis in axes), [n for n in range(new.rank) if n not in axes]
+    coordinates = stack([broadcast(place, grid) for place in places], len(axes))
+    rows = reshape(transpose(new, [*axes, *others]), (math.prod(grid), *(new.shape[n] for n in others)))
+    return scattered(whole, reshape(coordinates, (math.prod(grid), len(axes))), rows, axes)
+
+
+def _has_room(past: Prefix, new: Tensor) -> bool:
+    return (
+        (past.rank, past.dtype) == (new.rank, new.dtype)
+        and are_alike(*(replace_axis(each.shape, past.along) for each in (past, new)))
+        and most(past.shape[past.along] + new.shape[past.along]) <= past.whole.shape[past.along]
+    )

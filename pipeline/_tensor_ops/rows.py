@@ -1,0 +1,67 @@
+"""Softmax, the norms, scans and sorts: ops along whole lines, some of which may be partly dead."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline._tensor_ops import lines
+from pipeline._tensor_ops.arithmetic import divide, mean, multiply, reduction, subtract
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.digits import is_ranged
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.padding import compact, masked
+from pipeline._tensor_ops.scalar import Scalar, is_unsigned
+from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline_ir.sizes import most
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    weights = elementwise(lambda a, top: (a - top).apply("math.exp"), x, reduction("max", x, [axis]))
+    return divide(weights, reduction("add", weights, [axis]))
+
+
+def inverse_root(mean_square: Tensor, epsilon: float) -> Tensor:
+    return elementwise(lambda each: (each + epsilon).apply("math.rsqrt"), mean_square)
+
+
+def inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    return inverse_root(mean(multiply(x, x), axes), epsilon)
+
+
+def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    centred = subtract(x, mean(x, axes))
+    return multiply(centred, inverse_rms(centred, axes, epsilon))
+
+
+def scan(x: Tensor, axis: int, combine: lines.Combine) -> Tensor:
+    x = masked(compact(x, [axis]), 0)
+    return x.alike(lines.scan(x.padded, axis, combine))
+
+
+def permuted(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """By the result of `sorted_positions`."""
+    return positions.alike(
+        lines.permute(masked(compact(x, [axis]), 0).padded, positions.padded, axis), x.dtype
+    )
+
+
+def sorted_positions(x: Tensor, axis: int, order: str, count: int | None = None) -> Tensor:
+    """Of the first `count` elements in a stable sort by the comparison `order`."""
+
+    def in_order(earlier: ir.Value, later: ir.Value, *are_dead: ir.Value) -> ir.Value:
+        holds = Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later))
+        if are_dead:
+            holds = Scalar(are_dead[1]) | (holds & Scalar(are_dead[0]).compare("eq", 0))
+        return holds.value
+
+    x, size = masked(compact(x, [axis]), 0), x.shape[axis]
+    count = size if count is None else count
+    require_at_most(count, size, f"an axis of size {size} has no top {count}")
+    keys = [x.padded]
+    if is_ranged([size]):
+        line = [size if each == axis else 1 for each in range(x.rank)]
+        dead = masked(full(line, False, np.bool_), True)
+        keys.append(dead.padded)
+    digits = [(count,) if each == axis else old for each, old in enumerate(x.digits)]
+    return Tensor(lines.sorted_order(keys, axis, in_order, most(count)), np.int32, digits)

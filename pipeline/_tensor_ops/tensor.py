@@ -1,0 +1,170 @@
+"""A tensor of the graph: an SSA value, or a constant that enters the IR only if something uses it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from torch_mlir import ir
+from torch_mlir.dialects import cf
+
+from pipeline._tensor_ops.conditions import agree
+from pipeline._tensor_ops.digits import Digits, is_ranged, place_of, room
+from pipeline._tensor_ops.scalar import Scalar, is_unsigned
+from pipeline_errors import CompileError, ModelError
+from pipeline_ir import build, sizes, tensors
+from pipeline_ir.constants import make_constant, read_uniform
+from pipeline_ir.dtypes import Array, DType
+from pipeline_ir.ranges import are_below, outside_bodies, size_value
+from pipeline_ir.sizes import RangeError, Size
+from pipeline_ir.traversal import producer
+
+# Any of these ints may be a `Size`, which acts as one or else raises.
+Shape = tuple[int, ...]
+
+_MOST_ELEMENTS = 1 << 31
+
+
+class Tensor:
+    """Where its shape has ranges, `digits` says which elements of `padded` are live."""
+
+    def __init__(
+        self, source: ir.Value | Array, dtype: npt.DTypeLike, digits: Sequence[Digits] | None = None
+    ) -> None:
+        self.dtype: DType = np.dtype(dtype)
+        # Numbers and sizes, as far as they are known at compile time. An array may be only a broadcast.
+        self.known: Array | None = source if isinstance(source, np.ndarray) else None
+        self._value = None if isinstance(source, np.ndarray) else source
+        extents = source.shape if isinstance(source, np.ndarray) else source.type.shape
+        self.digits = tuple((each,) for each in extents) if digits is None else tuple(digits)
+        self.shape: Shape = tuple(extents if digits is None else map(math.prod, digits))
+        self.is_ranged = digits is not None and is_ranged(self.shape)
+        if 0 in self.shape:
+            self.known = np.empty(extents, dtype)
+
+    @property
+    def array(self) -> Array | None:
+        """Its numbers, if it is a constant."""
+        return None if self.known is None or self.is_ranged or self.known.dtype == object else self.known
+
+    @property
+    def is_splat(self) -> bool:
+        return (
+            self.known is not None and self.known.size > 0 and (self.size == 1 or not any(self.known.strides))
+        )
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def value(self) -> ir.Value:
+        """For code that knows nothing of dead elements."""
+        if self.is_ranged:
+            ranged = next(each for each in self.shape if is_ranged([each]))
+            raise RangeError(f"it cannot take a range of sizes, and {sizes.describe(ranged)}")
+        return self.padded
+
+    @property
+    def padded(self) -> ir.Value:
+        if self._value is None:
+            assert self.known is not None
+            with outside_bodies():
+                self._value = self._build(self.known)
+        return self._value
+
+    @property
+    def room(self) -> Shape:
+        """The shape of `padded`."""
+        return tuple(map(room, self.digits))
+
+    def alike(self, value: ir.Value, dtype: npt.DTypeLike | None = None) -> Tensor:
+        """A tensor whose live elements are at the same places."""
+        return Tensor(value, self.dtype if dtype is None else dtype, self.digits)
+
+    def element(self, position: int = 0) -> ir.Value:
+        """A known one, as a scalar."""
+        assert self.known is not None
+        number = self.known.flat[position]
+        if isinstance(number, Size):
+            return Scalar(size_value(number, np.int64)).to(self.dtype).value
+        return build.scalar(np.asarray(number).item(), self.dtype)
+
+    def axis(self, axis: int) -> int:
+        """An axis that may count from the back, counted from the front."""
+        if not -self.rank <= axis < self.rank:
+            raise ModelError(f"a tensor of rank {self.rank} has no axis {axis}")
+        return axis % self.rank
+
+    def at(self, *indices: Scalar) -> Scalar:
+        """An index past the live size is an error after the run."""
+        # MLIR folds an extract from a splat away, and its check with it.
+        is_splat = self.size == 1 or _is_splat(self.padded)
+        for index, size in zip(indices, self.shape, strict=True):
+            if (is_splat or is_ranged([size])) and not producer(index.value, "linalg.index"):
+                cf.assert_(are_below([(index.value, size)]), f"an index is out of range for a size of {size}")
+        return self.near(*indices)
+
+    def near(self, *indices: Scalar) -> Scalar:
+        """`at`, where an index past the live size gives some other element."""
+        pairs = zip(indices, self.digits, strict=True)
+        places = [place_of(x.value, digits) if is_ranged(digits) else x.value for x, digits in pairs]
+        return Scalar(build.extract(self.padded, places), is_unsigned(self.dtype))
+
+    def _build(self, known: Array) -> ir.Value:
+        if self.is_splat and self.array is None:
+            return build.fill(self.room, self.element())
+        if known.dtype != object:
+            return make_constant(known)
+        parts = [build.fill([1], self.element(n)) for n in range(known.size)]
+        return tensors.reshape(tensors.concat(parts, 0), known.shape)
+
+
+def _is_splat(value: ir.Value) -> bool:
+    while view := producer(value, *tensors.RESHAPES, "tensor.extract_slice", "linalg.transpose"):
+        value = view.operands[0]
+    source = producer(value, "arith.constant", "linalg.fill")
+    return source is not None and (source.name == "linalg.fill" or read_uniform(value) is not None)
+
+
+def constant(values: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
+    """Sizes may be among the values."""
+    given = np.asarray(values)
+    if given.dtype == object and is_ranged(given.flat):
+        return Tensor(given, np.int64 if dtype is None else dtype)
+    array = np.asarray(values, np.int64 if dtype is None and given.dtype == object else dtype)
+    return Tensor(array, array.dtype)
+
+
+def full(shape: Sequence[int], value: Any, dtype: npt.DTypeLike) -> Tensor:
+    digits, known = [(size,) for size in shape], constant(value, dtype).known
+    assert known is not None
+    return Tensor(np.broadcast_to(known, tuple(map(room, digits))), dtype, digits)
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Before a constant of this shape might be allocated."""
+    if math.prod(map(sizes.most, shape)) > _MOST_ELEMENTS:
+        raise CompileError(
+            f"a tensor of shape {tuple(shape)} is past the limit of {_MOST_ELEMENTS:,} elements"
+        )
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """A range never broadcasts, even in a call that makes it 1."""
+    try:
+        if not is_ranged(*shapes):
+            return np.broadcast_shapes(*shapes)
+        axes = zip_longest(*map(reversed, shapes), fillvalue=1)
+        return tuple(functools.reduce(agree, [x for x in each if x != 1] or [1]) for each in axes)[::-1]
+    except (ValueError, ModelError):
+        raise ModelError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
