@@ -2,9 +2,9 @@
 
 from pipeline_kernels._ceilings import ceiling_program
 from pipeline_kernels._codegen.elements import BODY_OPS
-from pipeline_kernels._generate import generate_kernels
+from pipeline_kernels._isolate import isolate, needed_elements
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.isolate import isolate, needed_elements
+from pipeline_kernels._passes.generate_spirv import generate_kernels
 from pipeline_kernels._passes.phase import form_dispatches
 from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Function, Port, Program, Step

@@ -7,8 +7,8 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.build import define_function
-from pipeline_kernels._generate import generate_kernels
 from pipeline_kernels._options import Options
+from pipeline_kernels._passes.generate_spirv import generate_kernels
 from pipeline_kernels._passes.phase import form_dispatches
 from pipeline_kernels._program import Program
 from pipeline_kernels._read_program import read_program

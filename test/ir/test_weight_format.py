@@ -6,7 +6,7 @@ from pipeline_ir import build
 from pipeline_ir.evaluator import Evaluator
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import ZERO, variable
-from pipeline_kernels._passes.weights import decoded
+from pipeline_kernels._passes.form_contractions.weights import decoded
 
 RANDOM = np.random.default_rng(0)
 DEPTH = 72

@@ -17,30 +17,30 @@ from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._analysis.specializations import ranged_bodies, with_specializations
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.attention import form_attention
-from pipeline_kernels._passes.checks import check_divisors, merge_assertions
-from pipeline_kernels._passes.concats import place_concats, split_long_concats
-from pipeline_kernels._passes.constants import constant_derived, fold_constants
-from pipeline_kernels._passes.contractions import form_contractions
-from pipeline_kernels._passes.demand import note_demand, note_live_updates
-from pipeline_kernels._passes.dequantized import pad_codes
-from pipeline_kernels._passes.editing import erase_dead_ops
-from pipeline_kernels._passes.fusion import fuse_producers
-from pipeline_kernels._passes.groups import Graph, Group, attention_ops, grow_groups
-from pipeline_kernels._passes.half_activations import narrow_activations
-from pipeline_kernels._passes.layouts import assign_layouts
-from pipeline_kernels._passes.memory_plan import MemoryPlanner
-from pipeline_kernels._passes.merging import merge_groups
-from pipeline_kernels._passes.normal_form import generalize, normalize
-from pipeline_kernels._passes.outline import outline
-from pipeline_kernels._passes.prologues import join_row_readers, join_thin_linears
-from pipeline_kernels._passes.scales import share_scales
-from pipeline_kernels._passes.split_contractions import split_contractions
-from pipeline_kernels._passes.split_rows import split_rows
-from pipeline_kernels._passes.tables import pack_small_codes, share_tied_tables, split_large_constants
-from pipeline_kernels._passes.twins import Twins, copy_attributes, first_twins
-from pipeline_kernels._passes.updates import separate_storage
-from pipeline_kernels._passes.wide_scatters import settle_wide_scatters
+from pipeline_kernels._passes.assign_layouts import assign_layouts
+from pipeline_kernels._passes.common.editing import erase_dead_ops
+from pipeline_kernels._passes.common.identical import Twins, copy_attributes, first_twins
+from pipeline_kernels._passes.fold_constants import constant_derived, fold_constants
+from pipeline_kernels._passes.form_attention.rewrite import form_attention
+from pipeline_kernels._passes.form_contractions.dequantized import pad_codes
+from pipeline_kernels._passes.form_contractions.rewrite import form_contractions
+from pipeline_kernels._passes.fuse.concats import place_concats, split_long_concats
+from pipeline_kernels._passes.fuse.groups import Graph, Group, attention_ops, grow_groups
+from pipeline_kernels._passes.fuse.merging import merge_groups
+from pipeline_kernels._passes.fuse.outline import outline
+from pipeline_kernels._passes.fuse.producers import fuse_producers
+from pipeline_kernels._passes.fuse.prologues import join_row_readers, join_thin_linears
+from pipeline_kernels._passes.fuse.updates import separate_storage
+from pipeline_kernels._passes.insert_checks import check_divisors, merge_assertions
+from pipeline_kernels._passes.narrow_activations import narrow_activations
+from pipeline_kernels._passes.normalize import generalize, normalize
+from pipeline_kernels._passes.pack_constants import pack_small_codes, share_tied_tables, split_large_constants
+from pipeline_kernels._passes.plan_memory import MemoryPlanner
+from pipeline_kernels._passes.settle_scatters import settle_wide_scatters
+from pipeline_kernels._passes.share_scales import share_scales
+from pipeline_kernels._passes.skip_padding import note_demand, note_live_updates
+from pipeline_kernels._passes.split_reductions.contractions import split_contractions
+from pipeline_kernels._passes.split_reductions.rows import split_rows
 
 
 def form_dispatches(module: ir.Module, options: Options) -> None:

@@ -15,8 +15,8 @@ from pipeline_kernels._analysis.attention import is_logits
 from pipeline_kernels._analysis.ops import UPDATES, reduction_of
 from pipeline_kernels._analysis.prologue import ReducedRows
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._passes.costs import cost
-from pipeline_kernels._passes.groups import Graph, Group
+from pipeline_kernels._passes.common.costs import cost
+from pipeline_kernels._passes.fuse.groups import Graph, Group
 from pipeline_kernels._targets import Target
 
 # These bound what every workgroup of a linear repeats: its passes over the input, the work on an element in

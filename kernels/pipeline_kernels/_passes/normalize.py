@@ -26,9 +26,9 @@ from pipeline_ir.values import element_name, is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
 from pipeline_kernels._analysis.records import set_text, text
 from pipeline_kernels._codegen.elements import BODY_OPS
-from pipeline_kernels._passes.checks import hold_assertions
-from pipeline_kernels._passes.editing import erase_dead_ops
-from pipeline_kernels._passes.softmax import softmax
+from pipeline_kernels._passes.common.editing import erase_dead_ops
+from pipeline_kernels._passes.common.softmax import softmax
+from pipeline_kernels._passes.insert_checks import hold_assertions
 
 _TENSOR_OPS = (*VIEWS, *UPDATES, "linalg.generic", "tensor.concat", "tensor.empty", "tensor.pad")
 

@@ -14,7 +14,7 @@ from pipeline_ir.editing import before, move_to_front, replace_op
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._passes.twins import marked_likeness
+from pipeline_kernels._passes.common.identical import marked_likeness
 from pipeline_kernels._targets import Target
 
 _READERS = {"f32": ("arith.mulf", "arith.divf", "arith.addf", "arith.subf"), "i32": ("arith.muli",)}

@@ -16,9 +16,9 @@ from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.prologue import mark_prologue
 from pipeline_kernels._analysis.records import ROLE, set_text, text
-from pipeline_kernels._passes.columns import cut_columns
-from pipeline_kernels._passes.editing import CHECK, PRIVATE
-from pipeline_kernels._passes.groups import Graph, Group
+from pipeline_kernels._passes.common.editing import CHECK, PRIVATE
+from pipeline_kernels._passes.fuse.columns import cut_columns
+from pipeline_kernels._passes.fuse.groups import Graph, Group
 
 
 def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:

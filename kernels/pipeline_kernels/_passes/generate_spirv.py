@@ -22,7 +22,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import lower, new_kernel_module
 from pipeline_kernels._kernels.selection import config_of
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.twins import likeness
+from pipeline_kernels._passes.common.identical import likeness
 from pipeline_kernels._targets import SHORT_LOOPS
 
 

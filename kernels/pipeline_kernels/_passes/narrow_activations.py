@@ -16,7 +16,7 @@ from pipeline_kernels._analysis.halves import JOIN, SPLIT
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._kernels import matrix
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.costs import cost, is_free
+from pipeline_kernels._passes.common.costs import cost, is_free
 
 
 def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], options: Options) -> None:

@@ -23,7 +23,7 @@ from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._passes.costs import cost, is_free
+from pipeline_kernels._passes.common.costs import cost, is_free
 from pipeline_kernels._targets import Target
 
 _MAX_MEMBERS = 64

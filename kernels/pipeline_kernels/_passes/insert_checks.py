@@ -15,7 +15,7 @@ from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, set_text, text
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._passes.editing import CHECK, erase_dead_ops
+from pipeline_kernels._passes.common.editing import CHECK, erase_dead_ops
 
 _DIVISIONS = (
     *(arith.DivSIOp, arith.RemSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp),

@@ -26,12 +26,12 @@ from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.constants import constant_derived
-from pipeline_kernels._passes.editing import erase_dead_ops
-from pipeline_kernels._passes.products import Axis, Factor, Product
-from pipeline_kernels._passes.recovered import has_scaled_scales, is_shared, recover
-from pipeline_kernels._passes.stated import StatedWeights
-from pipeline_kernels._passes.weights import AffineWeights, Table, decoded
+from pipeline_kernels._passes.common.editing import erase_dead_ops
+from pipeline_kernels._passes.fold_constants import constant_derived
+from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
+from pipeline_kernels._passes.form_contractions.inferred_weights import has_scaled_scales, is_shared, recover
+from pipeline_kernels._passes.form_contractions.products import Axis, Factor, Product
+from pipeline_kernels._passes.form_contractions.weights import AffineWeights, Table, decoded
 
 _I32_LIMIT = 1 << 31
 # Formats with shorter groups are mixed with ones that have offsets, and linears share a dispatch only if

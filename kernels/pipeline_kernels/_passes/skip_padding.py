@@ -63,8 +63,8 @@ from pipeline_kernels._analysis.ops import (
     view_source,
 )
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._passes.layouts import Callees
-from pipeline_kernels._passes.twins import copy_attributes, marked_likeness
+from pipeline_kernels._passes.assign_layouts import Callees
+from pipeline_kernels._passes.common.identical import copy_attributes, marked_likeness
 
 # On a scatter, until its dispatch is known: the updates that it does not skip.
 _UPDATES = "pipeline.updates"

@@ -21,9 +21,9 @@ from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._analysis.variants import set_variants, turns_of, variants_of
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.editing import copy
-from pipeline_kernels._passes.layouts import row_major
-from pipeline_kernels._passes.memory_plan import MemoryPlanner
+from pipeline_kernels._passes.assign_layouts import row_major
+from pipeline_kernels._passes.common.editing import copy
+from pipeline_kernels._passes.plan_memory import MemoryPlanner
 
 
 def isolate(

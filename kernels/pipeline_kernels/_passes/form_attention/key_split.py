@@ -16,7 +16,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, variables
 from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._passes.softmax import exponential, rounded, with_row
+from pipeline_kernels._passes.common.softmax import exponential, rounded, with_row
 
 
 def split_keys(attention: Attention, parts: int) -> ir.Value:

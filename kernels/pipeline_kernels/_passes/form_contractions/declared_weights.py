@@ -14,7 +14,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._passes.weights import longest_run
+from pipeline_kernels._passes.form_contractions.weights import longest_run
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ from pipeline_kernels._analysis.records import (
     Placement,
     to_attribute,
 )
-from pipeline_kernels._passes.layouts import Callees
-from pipeline_kernels._passes.updates import state_arguments
+from pipeline_kernels._passes.assign_layouts import Callees
+from pipeline_kernels._passes.fuse.updates import state_arguments
 
 # The largest alignment that Vulkan lets a device ask of a binding.
 ALIGNMENT = 256

@@ -19,8 +19,8 @@ from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._passes.dequantized import match_dequantized
-from pipeline_kernels._passes.stated import StatedWeights
+from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
+from pipeline_kernels._passes.form_contractions.dequantized import match_dequantized
 
 _MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
 # The tiled kernels sum in one register of 32 bits.

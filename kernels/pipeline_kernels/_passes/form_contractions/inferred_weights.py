@@ -12,7 +12,7 @@ from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._analysis.terms import Term, recompute
-from pipeline_kernels._passes.weights import Table, evaluate_runs, may_take_planes
+from pipeline_kernels._passes.form_contractions.weights import Table, evaluate_runs, may_take_planes
 
 
 def recover(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights | None:

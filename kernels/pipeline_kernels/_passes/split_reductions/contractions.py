@@ -18,7 +18,7 @@ from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.index import unflatten, variables
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._passes.split_rows import ALIGNMENT, LEAST_PARTS, part_size
+from pipeline_kernels._passes.split_reductions.rows import ALIGNMENT, LEAST_PARTS, part_size
 from pipeline_kernels._targets import Target
 
 # With shorter parts, the second dispatch costs more than the split saves.

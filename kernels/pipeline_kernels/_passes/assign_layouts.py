@@ -19,7 +19,7 @@ from pipeline_kernels._analysis.layout import Layout, stored_bits
 from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
 from pipeline_kernels._kernels.preferences import Preferences
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.tables import is_stored_constant
+from pipeline_kernels._passes.pack_constants import is_stored_constant
 
 Callees = Callable[[ir.Operation], ir.Operation]
 

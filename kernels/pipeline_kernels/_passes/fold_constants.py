@@ -14,7 +14,7 @@ from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._analysis.records import ROLE
-from pipeline_kernels._passes.editing import erase_dead_ops
+from pipeline_kernels._passes.common.editing import erase_dead_ops
 
 # A result may be this much larger than what it is computed from. Tables of positions and masks fit.
 _SMALL_BYTES = 1 << 20

@@ -30,7 +30,7 @@ from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._analysis.terms import Reduction, Term, materialize
-from pipeline_kernels._passes.products import has_control_flow
+from pipeline_kernels._passes.form_contractions.products import has_control_flow
 from pipeline_kernels._targets import Target
 
 # With fewer, the second dispatch costs more than the split saves.

@@ -7,7 +7,7 @@ from pipeline_ir.signature import STATE, argument_attributes, result_attributes
 from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
 from pipeline_ir.values import is_tensor, shape_of
 from pipeline_kernels._analysis.ops import UPDATES
-from pipeline_kernels._passes.editing import copy
+from pipeline_kernels._passes.common.editing import copy
 
 
 def state_arguments(function: ir.Operation) -> dict[str, ir.Value]:

@@ -24,10 +24,10 @@ from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._kernels.attention_defaults import parts_for, prefers_matrices
 from pipeline_kernels._options import Options
-from pipeline_kernels._passes.attention_operands import is_in_halves, read_as_stored, shared_heads
-from pipeline_kernels._passes.editing import PRIVATE, erase_dead_ops
-from pipeline_kernels._passes.key_split import split_keys
-from pipeline_kernels._passes.softmax import Softmax, hidden_in, rounded, softmax, uncast
+from pipeline_kernels._passes.common.editing import PRIVATE, erase_dead_ops
+from pipeline_kernels._passes.common.softmax import Softmax, hidden_in, rounded, softmax, uncast
+from pipeline_kernels._passes.form_attention.key_split import split_keys
+from pipeline_kernels._passes.form_attention.operands import is_in_halves, read_as_stored, shared_heads
 
 # A query and its result stay in registers.
 _MAX_HEAD = 256
