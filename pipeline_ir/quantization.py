@@ -13,7 +13,7 @@ from torch_mlir.dialects import quant
 from pipeline_errors import CompileError
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
-from pipeline_ir.dynamic import DYNAMIC
+from pipeline_ir.sizes.dynamic import DYNAMIC
 
 # The types that rewrites reason about.
 STORAGE_TYPES = ("i2", "i4", "i8", "i16", "i32", "f4E2M1FN", "f8E4M3FN", "f8E5M2")

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC, create, empty, i64_attribute, scalar, structured, tensor_type
-from pipeline_ir.dynamic import DynamicSize, Extent, build_dynamic, product, sizes_of, type_shape
+from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, build_dynamic, product, sizes_of, type_shape
 
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
-Offsets = Sequence[Extent | ir.Value]
+Offsets = Sequence[AnyDim | ir.Value]
 # One element, or what builds the element at a position.
 Filler = ir.Value | Callable[[list[ir.Value]], ir.Value]
 
 
-def reshape(value: ir.Value, shape: Sequence[Extent], source: Sequence[Extent] | None = None) -> ir.Value:
+def reshape(value: ir.Value, shape: Sequence[AnyDim], source: Sequence[AnyDim] | None = None) -> ir.Value:
     """One collapse or expansion where that is enough, else one of each.
 
     `source` is the value's own sizes, where the caller knows them in the terms of `shape`.
@@ -39,7 +39,7 @@ def reshape(value: ir.Value, shape: Sequence[Extent], source: Sequence[Extent] |
     return reshape(reshape(value, [product(source)], source), shape, [product(shape)])
 
 
-def is_one_reshape(source: Sequence[Extent], shape: Sequence[Extent]) -> bool:
+def is_one_reshape(source: Sequence[AnyDim], shape: Sequence[AnyDim]) -> bool:
     """Whether `reshape` builds at most one op."""
     return _groups(source, shape) is not None or _groups(shape, source) is not None
 
@@ -58,7 +58,7 @@ def transpose(value: ir.Value, permutation: Sequence[int]) -> ir.Value:
     return structured("linalg.transpose", [value], [output], lambda x, _: x, attributes).result
 
 
-def broadcast(value: ir.Value, shape: Sequence[Extent], added: Sequence[int]) -> ir.Value:
+def broadcast(value: ir.Value, shape: Sequence[AnyDim], added: Sequence[int]) -> ir.Value:
     output = empty(shape, value.type.element_type)
     attributes = {"dimensions": ir.DenseI64ArrayAttr.get(list(added))}
     return structured("linalg.broadcast", [value], [output], lambda x, _: x, attributes).result
@@ -72,7 +72,7 @@ def concat(values: Sequence[ir.Value], dim: int) -> ir.Value:
     return create("tensor.concat", tensor_type(shape, values[0].type.element_type), values, attributes)
 
 
-def pad(value: ir.Value, low: Sequence[Extent], high: Sequence[Extent], filler: Filler) -> ir.Value:
+def pad(value: ir.Value, low: Sequence[AnyDim], high: Sequence[AnyDim], filler: Filler) -> ir.Value:
     shape = type_shape(sum(sizes) for sizes in zip(low, sizes_of(value), high, strict=True))
     lows, highs = build_dynamic(low), build_dynamic(high)
     attributes = {
@@ -98,8 +98,8 @@ def pad_to(value: ir.Value, shape: Sequence[int], filler: float) -> ir.Value:
 def extract_slice(
     value: ir.Value,
     offsets: Offsets,
-    sizes: Sequence[Extent],
-    strides: Sequence[Extent] | None = None,
+    sizes: Sequence[AnyDim],
+    strides: Sequence[AnyDim] | None = None,
     shape: Sequence[int] | None = None,
 ) -> ir.Value:
     """`shape` is the result's, where it drops some of the unit `sizes`."""
@@ -119,8 +119,8 @@ def insert_slice(
     value: ir.Value,
     destination: ir.Value,
     offsets: Offsets,
-    sizes: Sequence[Extent],
-    strides: Sequence[Extent] | None = None,
+    sizes: Sequence[AnyDim],
+    strides: Sequence[AnyDim] | None = None,
 ) -> ir.Value:
     return _slice_op("tensor.insert_slice", destination.type, [value, destination], offsets, sizes, strides)
 
@@ -130,8 +130,8 @@ def _slice_op(
     result: ir.Type,
     tensors: list[ir.Value],
     offsets: Offsets,
-    sizes: Sequence[Extent],
-    strides: Sequence[Extent] | None,
+    sizes: Sequence[AnyDim],
+    strides: Sequence[AnyDim] | None,
 ) -> ir.Value:
     strides = strides or [1] * len(sizes)
     built = [each.build() if isinstance(each, DynamicSize) else each for each in offsets]
@@ -145,7 +145,7 @@ def _slice_op(
     return create(name, result, [*tensors, *(x for each in dynamic for x in each)], attributes)
 
 
-def _groups(fine: Sequence[Extent], coarse: Sequence[Extent]) -> list[list[int]] | None:
+def _groups(fine: Sequence[AnyDim], coarse: Sequence[AnyDim]) -> list[list[int]] | None:
     """The reassociation that collapses one shape into the other, if there is one."""
     groups: list[list[int]] = []
     at = 0

@@ -5,11 +5,11 @@ from functools import partial, reduce
 from torch_mlir import ir
 
 from pipeline_ir.build import apply, convert, create, elementwise, extract, for_loop, i64_attribute, scalar
-from pipeline_ir.dynamic import DynamicSize, Extent, sizes_of, type_shape
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.predicates import compare
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, sizes_of, type_shape
+from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.tensors import extract_slice, insert_slice
 from pipeline_ir.traversal import nested_ops
 
@@ -51,7 +51,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     return insert_slice(piece, destination, offsets, sizes)
 
 
-def _clamp(index: ir.Value, size: Extent, checked: bool) -> ir.Value:
+def _clamp(index: ir.Value, size: AnyDim, checked: bool) -> ir.Value:
     clamped = apply("arith.minui", index, DynamicSize.of(size - 1).build())
     if checked:
         equal = {"predicate": i64_attribute(0)}

@@ -11,8 +11,8 @@ from dialect_passes._moves.spans import Span
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir.build import attributes_of, create, tensor_type
 from pipeline_ir.dtypes import is_float
-from pipeline_ir.dynamic import Extent, sizes_of
 from pipeline_ir.quantization import Quantization
+from pipeline_ir.sizes.dynamic import AnyDim, sizes_of
 from pipeline_ir.values import is_plain_tensor
 
 
@@ -35,7 +35,7 @@ class Cat:
     def parts(self) -> list[tuple[ir.Value, Span]]:
         """Each input that may have elements, and where it lies in the result."""
         parts = []
-        start: Extent = 0
+        start: AnyDim = 0
         for each in self.op.operands:
             if (size := sizes_of(each)[self.dim]) != 0:
                 parts.append((each, Span(start, size)))

@@ -7,7 +7,7 @@ from torch_mlir import ir
 
 from dialect_passes._moves.move import Move
 from pipeline_ir import build
-from pipeline_ir.dynamic import sizes_of
+from pipeline_ir.sizes.dynamic import sizes_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, is_used, producer
 from pipeline_ir.values import is_plain_tensor

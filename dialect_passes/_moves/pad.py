@@ -15,9 +15,9 @@ from pipeline_ir import build, tensors
 from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, dtype_of
-from pipeline_ir.dynamic import mixed_list, sizes_of
 from pipeline_ir.elements import number_of
 from pipeline_ir.quantization import Quantization
+from pipeline_ir.sizes.dynamic import mixed_list, sizes_of
 from pipeline_ir.traversal import body_of, producer
 from pipeline_ir.values import is_plain_tensor
 

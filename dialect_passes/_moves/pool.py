@@ -11,9 +11,9 @@ from dialect_passes._moves.pad import Pad, read_pad
 from dialect_passes._quant.numbers import dequantize_number, exact_code
 from pipeline_ir import build
 from pipeline_ir.dtypes import Array
-from pipeline_ir.dynamic import DYNAMIC, sizes_of
 from pipeline_ir.elements import number_of
 from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of
 from pipeline_ir.structured import Structured, evaluate_index
 from pipeline_ir.traversal import has_one_user, producer
 from pipeline_ir.values import is_plain_tensor

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.dynamic import Extent, at_most, mixed_list, sizes_of, type_shape
+from pipeline_ir.sizes.dynamic import AnyDim, at_most, mixed_list, sizes_of, type_shape
 from pipeline_ir.tensors import cast, extract_slice
 
 
 @dataclass(frozen=True)
 class Span:
-    start: Extent
-    size: Extent
-    step: Extent = 1
+    start: AnyDim
+    size: AnyDim
+    step: AnyDim = 1
 
     @property
     def positions(self) -> range | None:
@@ -25,7 +25,7 @@ class Span:
             return range(self.start, self.start + self.size * self.step, self.step) if self.step > 0 else None
         return None
 
-    def covers(self, size: Extent) -> bool:
+    def covers(self, size: AnyDim) -> bool:
         """Whether it is all of a dimension of that size, in order."""
         return self.start == 0 and self.size == size and (self.step == 1 or size == 1)
 
@@ -66,5 +66,5 @@ def take(value: ir.Value, spans: Sequence[Span]) -> ir.Value:
     return extract_slice(value, [each.start for each in spans], sizes, [each.step for each in spans])
 
 
-def _ordered(first: Extent, second: Extent) -> tuple[Extent, Extent] | None:
+def _ordered(first: AnyDim, second: AnyDim) -> tuple[AnyDim, AnyDim] | None:
     return (first, second) if at_most(first, second) else (second, first) if at_most(second, first) else None

@@ -10,8 +10,8 @@ from dialect_passes._moves.move import Move, estimated_size, remap
 from dialect_passes._moves.spans import Span, covers_all, slice_spans
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir import build, tensors
-from pipeline_ir.dynamic import DYNAMIC, reassociation, sizes_of
 from pipeline_ir.quantization import Quantization
+from pipeline_ir.sizes.dynamic import DYNAMIC, reassociation, sizes_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, producer
 from pipeline_ir.values import is_plain_tensor, is_static

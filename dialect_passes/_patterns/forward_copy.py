@@ -8,7 +8,7 @@ from torch_mlir import ir
 from dialect_passes._moves.spans import covers_all, slice_spans
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._rewriting.pattern import Declined, Pattern
-from pipeline_ir.dynamic import DYNAMIC, sizes_of
+from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import is_plain_tensor, type_of

@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
-from pipeline_ir.dynamic import Extent, collapsed, sizes_of
+from pipeline_ir.sizes.dynamic import AnyDim, collapsed, sizes_of
 from pipeline_ir.tensors import is_one_reshape, reshape
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import is_plain_tensor, is_static
@@ -17,8 +17,8 @@ _EXPAND = "tensor.expand_shape"
 @dataclass(frozen=True)
 class _Match:
     source: ir.Value
-    source_sizes: list[Extent]
-    sizes: list[Extent]
+    source_sizes: list[AnyDim]
+    sizes: list[AnyDim]
 
 
 def _match(op: ir.Operation) -> _Match | Declined | None:

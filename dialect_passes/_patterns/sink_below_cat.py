@@ -9,8 +9,8 @@ from dialect_passes._moves.cat import Cat
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.casts import Dequantize, dequantize
 from pipeline_ir.dtypes import is_float
-from pipeline_ir.dynamic import DYNAMIC
 from pipeline_ir.quantization import Quantization
+from pipeline_ir.sizes.dynamic import DYNAMIC
 from pipeline_ir.traversal import producer
 
 

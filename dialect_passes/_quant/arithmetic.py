@@ -11,8 +11,8 @@ from pipeline_ir.build import apply, convert, empty_like, generic, scalar
 from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
-from pipeline_ir.dynamic import DynamicSize, Extent, sizes_of
 from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, sizes_of
 from pipeline_ir.tensors import reshape
 
 
@@ -109,7 +109,7 @@ def evaluate(formula: Formula, value: ir.Value, doc: str | None = None) -> ir.Va
         return formula.emit(value, *map(_scalar_of, grids))
     shape = sizes_of(value)
     cells = common_grid([grid.shape for grid in grids], len(shape))
-    split: list[Extent] = []
+    split: list[AnyDim] = []
     loops = []
     for size, count in zip(shape, cells, strict=True):
         loops.append(len(split))

@@ -13,9 +13,9 @@ from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replace
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.build import create
-from pipeline_ir.dynamic import size_before
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
+from pipeline_ir.sizes.dynamic import size_before
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import asks_size, body_of, dependencies, has_one_user, is_used, producer, users
 

@@ -8,9 +8,9 @@ from torch_mlir import ir
 from pipeline_ir.build import call, define_function
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array
-from pipeline_ir.ranges import sizes_position
 from pipeline_ir.signature import entry_points
 from pipeline_ir.sizes import evaluate
+from pipeline_ir.sizes.ranges import sizes_position
 from pipeline_ir.traversal import functions_by_name, producer, returned_values, top_level_ops
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.extents import Box, box_of
@@ -48,12 +48,12 @@ def isolate(
         updated = updated_arguments(dispatch).values()
 
         def convert(value: ir.Value, layout: Layout, *, always: bool = False, box: Box = ()) -> ir.Value:
-            live = {axis: extent.at(sizes) for axis, extent in enumerate(box) if not extent.is_whole}
-            if layouts.setdefault(value, row_major(value)) == layout and not always and not live:
+            partial_axes = {axis: extent.at(sizes) for axis, extent in enumerate(box) if not extent.is_whole}
+            if layouts.setdefault(value, row_major(value)) == layout and not always and not partial_axes:
                 return value
             with ir.InsertionPoint(alone.body):
                 function = define_function(
-                    f"copy_{len(layouts)}", [value.type], lambda x: [masked(copy(x), live, 0)]
+                    f"copy_{len(layouts)}", [value.type], lambda x: [masked(copy(x), partial_axes, 0)]
                 )
             select_kernel(function, options)
             (result,) = call(function, [value])

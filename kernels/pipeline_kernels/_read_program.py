@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir import ranges, signature
+from pipeline_ir import signature
 from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
-from pipeline_ir.ranges import Symbols
 from pipeline_ir.remembering import remembering, unchanging
-from pipeline_ir.sizes import Dim, Size, minimum, most
+from pipeline_ir.sizes import Dim, Size, minimum, most, ranges
+from pipeline_ir.sizes.ranges import Symbols
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis import records
@@ -108,7 +108,7 @@ class _Reader:
             )
             tensor = Port(
                 f"arr_{len(tensors)}" if label is None else label.value,
-                ranges.live_shape(value.type, known, symbols),
+                ranges.valid_shape(value.type, known, symbols),
                 dtype,
                 _region(placement),
                 known[signature.CHANGES].value if signature.CHANGES in known else None,
@@ -153,9 +153,9 @@ class _Reader:
         self.kernels.setdefault(launch.shader, (launch, text(function, records.KERNEL)))
         x, y, z = launch.grid
         results = " ".join(
-            f"{type_of(x)}{[each.count for each in box_of(x)]}" for x in returned_values(function)
+            f"{type_of(x)}{[each.valid for each in box_of(x)]}" for x in returned_values(function)
         )
-        alike = Counter(_live_sizes(each) for each in Contraction.all_in(function))
+        alike = Counter(_valid_sizes(each) for each in Contraction.all_in(function))
         products = [_describe(sizes, count) for sizes, count in alike.items()]
         products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
         return Step(
@@ -213,9 +213,9 @@ def _region(placement: Placement) -> Region:
     return Region(placement.buffer, placement.offset, placement.layout.nbytes)
 
 
-def _live_sizes(contraction: Contraction) -> tuple[Dim, ...]:
+def _valid_sizes(contraction: Contraction) -> tuple[Dim, ...]:
     steps = steps_of(contraction.op, math.prod(contraction.sizes[3:]))
-    return tuple(each.count for each in (*box_of(contraction.result), steps))
+    return tuple(each.valid for each in (*box_of(contraction.result), steps))
 
 
 def _describe(sizes: tuple[Dim, ...], count: int) -> str:
@@ -231,10 +231,10 @@ def _source(function: ir.Operation) -> str:
 def _bytes_moved(function: ir.Operation) -> Dim:
     """Each tensor once. A gather reads, and an update writes, no more than the other side holds."""
     values = [*arguments_of(function), *returned_values(function)]
-    counts = [flattened(box_of(value)).count for value in values]
+    counts = [flattened(box_of(value)).valid for value in values]
     for result, argument in updated_arguments(function).items():
         place = len(arguments_of(function)) + result
-        counts[argument], counts[place] = 0, flattened(box_of(values[place].owner.operands[0])).count
+        counts[argument], counts[place] = 0, flattened(box_of(values[place].owner.operands[0])).valid
     if text(function, records.KERNEL) == "gather":
         counts = [minimum(count, counts[-1]) for count in counts]
     return sum(

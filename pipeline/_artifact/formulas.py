@@ -105,7 +105,7 @@ def _shapes(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> list[tup
         for number, tensor in enumerate(entry.inputs)
     ]
     values = _evaluate(entry, given)
-    shapes = [_live_shape(tensor, values) for tensor in entry.inputs]
+    shapes = [_valid_shape(tensor, values) for tensor in entry.inputs]
     for tensor, shape in zip(entry.inputs, shapes, strict=True):
         if problem := misfit(tensor, shape):
             raise InputError(problem)
@@ -149,13 +149,13 @@ def _check_agreement(entry: EntryPoint, shapes: Sequence[tuple[int, ...]], value
         raise InputError(f"{condition.message}. The call has {given}")
 
 
-def _live_shape(tensor: Tensor, values: list[int]) -> tuple[int, ...]:
-    live = {each.axis: values[each.formula] for each in tensor.ranges}
-    return tuple(live.get(axis, size) for axis, size in enumerate(tensor.shape))
+def _valid_shape(tensor: Tensor, values: list[int]) -> tuple[int, ...]:
+    valid = {each.axis: values[each.formula] for each in tensor.ranges}
+    return tuple(valid.get(axis, size) for axis, size in enumerate(tensor.shape))
 
 
 def _sized(tensor: Tensor, values: list[int]) -> Tensor:
-    return replace(tensor, shape=_within(_live_shape(tensor, values), tensor.shape), ranges=())
+    return replace(tensor, shape=_within(_valid_shape(tensor, values), tensor.shape), ranges=())
 
 
 def _with_grid(dispatch: Dispatch, grid: tuple[int, ...], values: list[int], waits: bool) -> Dispatch:

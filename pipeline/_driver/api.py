@@ -10,7 +10,7 @@ from torch_mlir import ir
 from dialect_passes import DEFAULT_PASSES, Pass, Registry
 from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
-from pipeline._driver.options import Extent, Hook, Options, Precision, Progress, Quantize, Shapes, Target
+from pipeline._driver.options import Hook, Options, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
 from pipeline._driver.progress import reporter
 from pipeline._frontends.common.shapes import Dimension
 
@@ -21,7 +21,7 @@ def compile(
     target: Target = "auto",
     *,
     shapes: Shapes | Sequence[Shapes] = (),
-    dims: Mapping[str, Extent] | None = None,
+    dims: Mapping[str, SizeOrRange] | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -70,7 +70,7 @@ def lower(
     target: Target = "auto",
     *,
     shapes: Shapes | Sequence[Shapes] = (),
-    dims: Mapping[str, Extent] | None = None,
+    dims: Mapping[str, SizeOrRange] | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -95,7 +95,7 @@ def options_of(
     example_inputs: Any,
     target: Target,
     shapes: Shapes | Sequence[Shapes],
-    dims: Mapping[str, Extent] | None,
+    dims: Mapping[str, SizeOrRange] | None,
     keep: Sequence[str],
     precision: Precision | None,
     context: int | None,
@@ -119,7 +119,9 @@ def options_of(
     )
 
 
-def _listed(shapes: Shapes | Sequence[Shapes], dims: Mapping[str, Extent]) -> Sequence[Mapping[Any, Any]]:
+def _listed(
+    shapes: Shapes | Sequence[Shapes], dims: Mapping[str, SizeOrRange]
+) -> Sequence[Mapping[Any, Any]]:
     named = {Dimension(name): size for name, size in dims.items()}
     listed = [shapes] if isinstance(shapes, Mapping) else shapes
     return [{**each, **named} for each in listed or [{}]] if named else listed

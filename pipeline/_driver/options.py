@@ -12,10 +12,10 @@ from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
 
 # A size, or the least and the most of a range.
-Extent = int | tuple[int, int]
-InputShapes = Mapping[str, Sequence[Extent]]
+SizeOrRange = int | tuple[int, int]
+InputShapes = Mapping[str, Sequence[SizeOrRange]]
 # For a dict of models, a model's key may hold that one's own.
-Shapes = Mapping[str, Sequence[Extent] | InputShapes | Sequence[InputShapes]]
+Shapes = Mapping[str, Sequence[SizeOrRange] | InputShapes | Sequence[InputShapes]]
 Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.

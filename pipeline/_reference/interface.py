@@ -12,9 +12,10 @@ from pipeline._artifact.formulas import Sized, at_sizes
 from pipeline._artifact.manifest import Change, EntryPoint, Span, Tensor
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
-from pipeline_ir import ranges, signature
+from pipeline_ir import signature
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import Array
+from pipeline_ir.sizes import ranges
 from pipeline_ir.traversal import symbol_name
 
 _Attributes = Mapping[str, ir.Attribute]
@@ -37,7 +38,7 @@ class Interface:
         return at_sizes(self.entry, [each.shape for each in inputs])
 
     def arguments(self, inputs: Sequence[Array], state: Mapping[str, Array]) -> list[Array]:
-        remaining, words = map(_with_room, inputs, self.entry.inputs), self.sized(inputs).words
+        remaining, words = map(_with_padding, inputs, self.entry.inputs), self.sized(inputs).words
         arguments = [next(remaining) if name is None else state[name] for name in self.argument_states]
         return [*arguments, np.array(words, np.int32)] if words else arguments
 
@@ -47,21 +48,21 @@ class Interface:
         """The outputs of a call and the next state, in their types and live shapes at the boundary."""
         pairs = zip(self.result_states, results, strict=True)
         state = {name: x.view(self.initial_state[name].dtype) for name, x in pairs if name is not None}
-        return self._live(inputs, results)[: len(self.entry.outputs)], state
+        return self._valid_parts(inputs, results)[: len(self.entry.outputs)], state
 
     def changed(self, inputs: Sequence[Array], results: Sequence[Array]) -> dict[str, Array]:
         """The next value of each input that the call changes, by its name."""
         names = [self.entry.inputs[change.input].name for change in self.entry.changes]
-        return dict(zip(names, self._live(inputs, results)[len(self.entry.outputs) :], strict=True))
+        return dict(zip(names, self._valid_parts(inputs, results)[len(self.entry.outputs) :], strict=True))
 
-    def _live(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+    def _valid_parts(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         return [
             results[at].reshape(-1)[: math.prod(x.shape)].view(numpy_dtype(x.dtype)).reshape(x.shape)
             for at, x in zip(self.produced, self.sized(inputs).entry.produced, strict=True)
         ]
 
 
-def _with_room(array: Array, tensor: Tensor) -> Array:
+def _with_padding(array: Array, tensor: Tensor) -> Array:
     """A device has anything past the live elements, so here they are followed by the worst."""
     if array.shape == tensor.shape:
         return array
@@ -89,11 +90,11 @@ def _interface(function: ir.Operation) -> Interface:
     changes = sorted(
         (x[signature.CHANGES].value, at) for at, (_, x) in enumerate(results) if signature.CHANGES in x
     )
-    formulas = Formulas([ranges.live_shape(*each, symbols) for each in inputs])
+    formulas = Formulas([ranges.valid_shape(*each, symbols) for each in inputs])
 
     def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[Tensor, ...]:
         fixed = (_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(values))
-        shapes = (ranges.live_shape(*value, symbols) for value in values)
+        shapes = (ranges.valid_shape(*value, symbols) for value in values)
         return tuple(
             formulas.tensor(x.name, shape, x.dtype, x.span) for x, shape in zip(fixed, shapes, strict=True)
         )

@@ -7,7 +7,7 @@ from torch_mlir import ir
 from pipeline._tensor_ops.arithmetic import compare, where
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import deferred_conditions
-from pipeline._tensor_ops.digits import risks, select_operand
+from pipeline._tensor_ops.extents import risks, select_operand
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import reduction
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.lines import Combine
 from pipeline._tensor_ops.loops import Body, elementwise, generic
 from pipeline._tensor_ops.movement import along, from_front
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
+from pipeline_ir.sizes import is_ranged
 
 
 def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.int64) -> Tensor:

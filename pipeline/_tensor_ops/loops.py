@@ -8,12 +8,13 @@ import numpy.typing as npt
 from torch_mlir import ir
 
 from pipeline._tensor_ops.conditions import agree
-from pipeline._tensor_ops.digits import Digits, confine, is_ranged, room
+from pipeline._tensor_ops.extents import Extent, confine, padded_size
 from pipeline._tensor_ops.padding import laid_out
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
 from pipeline_ir.halves import Halves
+from pipeline_ir.sizes import is_ranged
 
 Body = Callable[..., Scalar]
 # A tensor and, for each of its axes, the loop that indexes it or an expression of the loops.
@@ -36,8 +37,8 @@ def generic(
     # One known element becomes a constant in the body, unless a reduction needs its shape for a bound.
     literal = [tensor.known is not None and tensor.size == 1 and not reduced for tensor, _ in inputs]
     operands = [access for access, inlined in zip(inputs, literal, strict=True) if not inlined]
-    loops = digits_of_loops(shape, operands)
-    digits = [loops[loop] for loop in parallel]
+    loops = extents_of_loops(shape, operands)
+    extents = [loops[loop] for loop in parallel]
 
     def scalar_body(*arguments: ir.Value) -> ir.Value:
         rest = iter(arguments)
@@ -50,13 +51,13 @@ def generic(
 
     (result,) = build.generic(
         [as_read(*access, loops).padded for access in operands],
-        [_starting_value(initial, digits) if initial else build.empty([*map(room, digits)], dtype)],
+        [_starting_value(initial, extents) if initial else build.empty([*map(padded_size, extents)], dtype)],
         [*(indices for _, indices in operands), parallel],
         scalar_body,
         ["reduction" if loop in reduced else "parallel" for loop in range(len(shape))],
     )
     confine(result.owner.operation, loops)
-    return Tensor(result, dtype, digits)
+    return Tensor(result, dtype, extents)
 
 
 def elementwise(
@@ -100,9 +101,9 @@ def contract(
     return sums
 
 
-def _starting_value(initial: Tensor, digits: Sequence[Digits]) -> ir.Value:
-    initial = laid_out(initial, digits)
-    return build.fill(initial.room, initial.element()) if initial.is_splat else initial.padded
+def _starting_value(initial: Tensor, extents: Sequence[Extent]) -> ir.Value:
+    initial = laid_out(initial, extents)
+    return build.fill(initial.padded_shape, initial.element()) if initial.is_splat else initial.padded
 
 
 def _loop_of(index: int | ir.AffineExpr) -> int | None:
@@ -116,19 +117,19 @@ def _simplified(expr: ir.AffineExpr) -> ir.AffineExpr:
     return expr.maybe_downcast()
 
 
-def digits_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Digits]:
+def extents_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Extent]:
     """Those of the largest operand that a loop runs through, so that this need not move."""
-    loops: list[Digits] = [(size,) for size in shape]
+    loops: list[Extent] = [(size,) for size in shape]
     if not is_ranged(shape):
         return loops
     # A formula of loops needs their true positions.
     computed = {
         x for _, indices in operands for each in indices if _loop_of(each) is None for x in _loops_in(each)
     }
-    for tensor, indices in sorted(operands, key=lambda each: math.prod(each[0].room)):
-        for loop, size, digits in zip(map(_loop_of, indices), tensor.shape, tensor.digits, strict=True):
+    for tensor, indices in sorted(operands, key=lambda each: math.prod(each[0].padded_shape)):
+        for loop, size, extents in zip(map(_loop_of, indices), tensor.shape, tensor.extents, strict=True):
             if loop is not None and loop not in computed and size == shape[loop] and not tensor.is_splat:
-                loops[loop] = digits
+                loops[loop] = extents
     return loops
 
 
@@ -138,10 +139,10 @@ def _loops_in(index: int | ir.AffineExpr) -> list[int]:
     return [] if (loop := _loop_of(index)) is None else [loop]
 
 
-def as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Digits]) -> Tensor:
+def as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Extent]) -> Tensor:
     if not x.is_ranged and not is_ranged(*loops):
         return x
-    axes: list[Digits] = []
+    axes: list[Extent] = []
     for loop, size in zip(map(_loop_of, indices), x.shape, strict=True):
         if loop is not None:
             agree(size, math.prod(loops[loop]))

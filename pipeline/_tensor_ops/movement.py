@@ -8,7 +8,6 @@ import numpy as np
 
 from pipeline._tensor_ops import ranged
 from pipeline._tensor_ops.conditions import require_at_most, require_equal_products, require_zero
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.loops import elementwise, generic
 from pipeline._tensor_ops.padding import reshaped
 from pipeline._tensor_ops.scalar import Scalar
@@ -16,7 +15,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import Array, element_type
-from pipeline_ir.sizes import maximum, minimum
+from pipeline_ir.sizes import is_ranged, maximum, minimum
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -51,7 +50,9 @@ def transpose(x: Tensor, permutation: Sequence[int]) -> Tensor:
         return x
     if x.known is not None and not x.is_ranged:
         return constant(x.known.transpose(permutation), x.dtype)
-    return Tensor(tensors.transpose(x.padded, permutation), x.dtype, [x.digits[each] for each in permutation])
+    return Tensor(
+        tensors.transpose(x.padded, permutation), x.dtype, [x.extents[each] for each in permutation]
+    )
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:

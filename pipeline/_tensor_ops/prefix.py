@@ -7,19 +7,18 @@ import numpy as np
 
 from pipeline._tensor_ops.arithmetic import add
 from pipeline._tensor_ops.conditions import are_alike
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.movement import broadcast, concat, replace_axis, reshape, stack, transpose
 from pipeline._tensor_ops.ranged import stretch
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline._tensor_ops.updates import scattered
-from pipeline_ir.sizes import most
+from pipeline_ir.sizes import is_ranged, most
 
 
 class Prefix(Tensor):
     def __init__(self, whole: Tensor, along: int, length: int) -> None:
         rows = stretch(whole, along, 0, length, 1)
-        super().__init__(rows.padded, rows.dtype, rows.digits)
+        super().__init__(rows.padded, rows.dtype, rows.extents)
         self.whole, self.along = whole, along
 
 

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 
 from pipeline._tensor_ops.conditions import agree, require_at_most
-from pipeline._tensor_ops.digits import is_ranged, room
+from pipeline._tensor_ops.extents import padded_size
 from pipeline._tensor_ops.loops import generic
 from pipeline._tensor_ops.padding import compact, fitted, laid_out, masked
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.ranges import are_below
-from pipeline_ir.sizes import least, maximum, minimum, most
+from pipeline_ir.sizes import is_ranged, least, maximum, minimum, most
+from pipeline_ir.sizes.ranges import are_below
 
 
 def positions_in(part: slice, size: int) -> tuple[int, int, int]:
@@ -46,13 +46,15 @@ def stretch(x: Tensor, axis: int, start: int, length: int, step: int) -> Tensor:
     if not isinstance(start, int) or step < 0:
         return _along(shape, axis, x, lambda position, read: read(x, position * step + start))
     x = compact(x, [axis])
-    positions = [range(size) for size in x.room]
+    positions = [range(size) for size in x.padded_shape]
     positions[axis] = positions[axis][start::step][: most(length)]
-    digits = [(length,) if each == axis else old for each, old in enumerate(x.digits)]
+    extents = [(length,) if each == axis else old for each, old in enumerate(x.extents)]
     if x.array is not None and x.array.shape[axis] >= start + (most(length) - 1) * step + 1:
         part = x.array[tuple(slice(each.start, each.stop, each.step) for each in positions)]
-        return Tensor(part, x.dtype, digits)
-    return Tensor(fitted(tensors.take(x.padded, positions), list(map(room, digits))), x.dtype, digits)
+        return Tensor(part, x.dtype, extents)
+    return Tensor(
+        fitted(tensors.take(x.padded, positions), list(map(padded_size, extents))), x.dtype, extents
+    )
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -67,7 +69,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         parts = [laid_out(x, [*shared[:axis], (x.shape[axis],), *shared[axis + 1 :]]) for x in parts]
         shared[axis] = (shape[axis],)
         whole = tensors.concat([part.padded for part in parts], axis)
-        return Tensor(fitted(whole, list(map(room, shared))), parts[0].dtype, shared)
+        return Tensor(fitted(whole, list(map(padded_size, shared))), parts[0].dtype, shared)
 
     def element(position: Scalar, read: _Read) -> Scalar:
         result, start = read(parts[0], position), parts[0].shape[axis]
@@ -87,12 +89,15 @@ def pad(x: Tensor, before: Sequence[int], shape: Sequence[int], value: float) ->
     changed = [axis for axis, size in enumerate(x.shape) if before[axis] or shape[axis] != size]
     grown = [axis for axis in changed if most(shape[axis] - before[axis] - x.shape[axis]) > 0]
     x = masked(compact(x, changed), value, grown)
-    digits = [(shape[axis],) if axis in changed else old for axis, old in enumerate(x.digits)]
-    rooms = list(map(room, digits))
-    after = [max(total - low - size, 0) for total, low, size in zip(rooms, before, x.room, strict=True)]
+    extents = [(shape[axis],) if axis in changed else old for axis, old in enumerate(x.extents)]
+    padded_shape = list(map(padded_size, extents))
+    after = [
+        max(total - low - size, 0)
+        for total, low, size in zip(padded_shape, before, x.padded_shape, strict=True)
+    ]
     filler = build.scalar(value, element_type(x.dtype))
     whole = tensors.pad(x.padded, before, after, filler) if any(before + after) else x.padded
-    return Tensor(fitted(whole, rooms), x.dtype, digits)
+    return Tensor(fitted(whole, padded_shape), x.dtype, extents)
 
 
 # Reads a tensor at the point at hand, but for this position along one axis. Any position is safe.
@@ -120,4 +125,4 @@ def _along(
 
 
 def _axes_of(x: Tensor) -> list[tuple[tuple[int, ...], int]]:
-    return list(zip(x.digits, x.shape, strict=True))
+    return list(zip(x.extents, x.shape, strict=True))

@@ -8,12 +8,11 @@ from torch_mlir import ir
 from pipeline._tensor_ops import lines
 from pipeline._tensor_ops.arithmetic import divide, mean, multiply, reduction, subtract
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.padding import compact, masked
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline._tensor_ops.tensor import Tensor, full
-from pipeline_ir.sizes import most
+from pipeline_ir.sizes import is_ranged, most
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
@@ -49,10 +48,10 @@ def permuted(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 def sorted_positions(x: Tensor, axis: int, order: str, count: int | None = None) -> Tensor:
     """Of the first `count` elements in a stable sort by the comparison `order`."""
 
-    def in_order(earlier: ir.Value, later: ir.Value, *are_dead: ir.Value) -> ir.Value:
+    def in_order(earlier: ir.Value, later: ir.Value, *are_padding: ir.Value) -> ir.Value:
         holds = Scalar(earlier, is_unsigned(x.dtype)).compare(order, Scalar(later))
-        if are_dead:
-            holds = Scalar(are_dead[1]) | (holds & Scalar(are_dead[0]).compare("eq", 0))
+        if are_padding:
+            holds = Scalar(are_padding[1]) | (holds & Scalar(are_padding[0]).compare("eq", 0))
         return holds.value
 
     x, size = masked(compact(x, [axis]), 0), x.shape[axis]
@@ -61,7 +60,7 @@ def sorted_positions(x: Tensor, axis: int, order: str, count: int | None = None)
     keys = [x.padded]
     if is_ranged([size]):
         line = [size if each == axis else 1 for each in range(x.rank)]
-        dead = masked(full(line, False, np.bool_), True)
-        keys.append(dead.padded)
-    digits = [(count,) if each == axis else old for each, old in enumerate(x.digits)]
-    return Tensor(lines.sorted_order(keys, axis, in_order, most(count)), np.int32, digits)
+        is_padding = masked(full(line, False, np.bool_), True)
+        keys.append(is_padding.padded)
+    extents = [(count,) if each == axis else old for each, old in enumerate(x.extents)]
+    return Tensor(lines.sorted_order(keys, axis, in_order, most(count)), np.int32, extents)

@@ -14,14 +14,14 @@ from torch_mlir import ir
 from torch_mlir.dialects import cf
 
 from pipeline._tensor_ops.conditions import agree
-from pipeline._tensor_ops.digits import Digits, is_ranged, place_of, room
+from pipeline._tensor_ops.extents import Extent, padded_size, place_of
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
 from pipeline_ir.constants import make_constant, read_uniform
 from pipeline_ir.dtypes import Array, DType
-from pipeline_ir.ranges import are_below, outside_bodies, size_value
-from pipeline_ir.sizes import RangeError, Size
+from pipeline_ir.sizes import RangeError, Size, is_ranged
+from pipeline_ir.sizes.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.traversal import producer
 
 # Any of these ints may be a `Size`, which acts as one or else raises.
@@ -31,21 +31,21 @@ _MOST_ELEMENTS = 1 << 31
 
 
 class Tensor:
-    """Where its shape has ranges, `digits` says which elements of `padded` are live."""
+    """Where its shape has ranges, `extents` says which elements of `padded` are live."""
 
     def __init__(
-        self, source: ir.Value | Array, dtype: npt.DTypeLike, digits: Sequence[Digits] | None = None
+        self, source: ir.Value | Array, dtype: npt.DTypeLike, extents: Sequence[Extent] | None = None
     ) -> None:
         self.dtype: DType = np.dtype(dtype)
         # Numbers and sizes, as far as they are known at compile time. An array may be only a broadcast.
         self.known: Array | None = source if isinstance(source, np.ndarray) else None
         self._value = None if isinstance(source, np.ndarray) else source
-        extents = source.shape if isinstance(source, np.ndarray) else source.type.shape
-        self.digits = tuple((each,) for each in extents) if digits is None else tuple(digits)
-        self.shape: Shape = tuple(extents if digits is None else map(math.prod, digits))
-        self.is_ranged = digits is not None and is_ranged(self.shape)
+        padded_shape = source.shape if isinstance(source, np.ndarray) else source.type.shape
+        self.extents = tuple((each,) for each in padded_shape) if extents is None else tuple(extents)
+        self.shape: Shape = tuple(padded_shape if extents is None else map(math.prod, extents))
+        self.is_ranged = extents is not None and is_ranged(self.shape)
         if 0 in self.shape:
-            self.known = np.empty(extents, dtype)
+            self.known = np.empty(padded_shape, dtype)
 
     @property
     def array(self) -> Array | None:
@@ -83,13 +83,13 @@ class Tensor:
         return self._value
 
     @property
-    def room(self) -> Shape:
+    def padded_shape(self) -> Shape:
         """The shape of `padded`."""
-        return tuple(map(room, self.digits))
+        return tuple(map(padded_size, self.extents))
 
     def alike(self, value: ir.Value, dtype: npt.DTypeLike | None = None) -> Tensor:
         """A tensor whose live elements are at the same places."""
-        return Tensor(value, self.dtype if dtype is None else dtype, self.digits)
+        return Tensor(value, self.dtype if dtype is None else dtype, self.extents)
 
     def element(self, position: int = 0) -> ir.Value:
         """A known one, as a scalar."""
@@ -116,13 +116,13 @@ class Tensor:
 
     def near(self, *indices: Scalar) -> Scalar:
         """`at`, where an index past the live size gives some other element."""
-        pairs = zip(indices, self.digits, strict=True)
-        places = [place_of(x.value, digits) if is_ranged(digits) else x.value for x, digits in pairs]
+        pairs = zip(indices, self.extents, strict=True)
+        places = [place_of(x.value, extents) if is_ranged(extents) else x.value for x, extents in pairs]
         return Scalar(build.extract(self.padded, places), is_unsigned(self.dtype))
 
     def _build(self, known: Array) -> ir.Value:
         if self.is_splat and self.array is None:
-            return build.fill(self.room, self.element())
+            return build.fill(self.padded_shape, self.element())
         if known.dtype != object:
             return make_constant(known)
         parts = [build.fill([1], self.element(n)) for n in range(known.size)]
@@ -146,9 +146,9 @@ def constant(values: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
 
 
 def full(shape: Sequence[int], value: Any, dtype: npt.DTypeLike) -> Tensor:
-    digits, known = [(size,) for size in shape], constant(value, dtype).known
+    extents, known = [(size,) for size in shape], constant(value, dtype).known
     assert known is not None
-    return Tensor(np.broadcast_to(known, tuple(map(room, digits))), dtype, digits)
+    return Tensor(np.broadcast_to(known, tuple(map(padded_size, extents))), dtype, extents)
 
 
 def check_size(shape: Sequence[int]) -> None:

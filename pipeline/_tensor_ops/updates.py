@@ -7,13 +7,13 @@ from torch_mlir import ir
 
 from pipeline._tensor_ops import scatter
 from pipeline._tensor_ops.arithmetic import cast, limits
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import combiner
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.padding import compact, laid_out, masked
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.sizes import is_ranged
+from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 
 
 def scattered(
@@ -22,8 +22,8 @@ def scattered(
     """`indices` is [N, len(axes)], and `updates` is [N, the other axes]. `combine` is "none" to overwrite."""
     x = compact(x, axes)
     indices = _checked(indices, [x.shape[axis] for axis in axes])
-    rest = (digits for axis, digits in enumerate(x.digits) if axis not in axes)
-    updates = laid_out(updates, [indices.digits[0], *rest])
+    rest = (extents for axis, extents in enumerate(x.extents) if axis not in axes)
+    updates = laid_out(updates, [indices.extents[0], *rest])
     if combine != "none":
         operands = (
             masked(x, 0).padded,

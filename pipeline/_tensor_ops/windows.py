@@ -8,15 +8,14 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._tensor_ops.arithmetic import divide, limits
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import tabulate
 from pipeline._tensor_ops.loops import Access, contract, generic
 from pipeline._tensor_ops.movement import pad, reshape
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
-from pipeline_ir.ranges import are_below
-from pipeline_ir.sizes import maximum
+from pipeline_ir.sizes import is_ranged, maximum
+from pipeline_ir.sizes.ranges import are_below
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from pipeline_ir import build, casts, tensors
 from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import bit_width, dtype_of, type_name
-from pipeline_ir.dynamic import DYNAMIC, product, sizes_of, type_shape
 from pipeline_ir.quantization import Quantization
+from pipeline_ir.sizes.dynamic import DYNAMIC, product, sizes_of, type_shape
 from pipeline_ir.traversal import body_of
 
 

@@ -9,7 +9,7 @@ from passes.graph import dequantized, quantized
 from pipeline_ir.casts import Dequantize, Quantize
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import bit_width, dtype_of
-from pipeline_ir.dynamic import DYNAMIC
+from pipeline_ir.sizes.dynamic import DYNAMIC
 from pipeline_ir.structured import Structured, evaluate_index
 from pipeline_ir.traversal import body_of
 from pipeline_ir.values import type_of

@@ -92,7 +92,7 @@ class Attention:
         return int(self.logits.op.attributes[HEADS].value)
 
     @cached_property
-    def live(self) -> tuple[Extent, Extent]:
+    def extents(self) -> tuple[Extent, Extent]:
         """The groups and the queries that a call needs. A kernel's own indices count only those."""
         batches, queries, _ = box_of(self.scores.result)
         return batches.runs(self.heads), queries
@@ -100,7 +100,7 @@ class Attention:
     @cached_property
     def counts(self) -> tuple[Dim, Dim]:
         """Of the groups and the rows."""
-        groups, queries = (evaluate(x.count, self.sample) if self.sample else x.count for x in self.live)
+        groups, queries = (evaluate(x.valid, self.sample) if self.sample else x.valid for x in self.extents)
         return groups, self.heads * (minimum(queries, self.row_limit) if self.row_limit else queries)
 
     @cached_property
@@ -117,7 +117,7 @@ class Attention:
         return self.scores.sizes.columns
 
     @cached_property
-    def live_keys(self) -> Dim:
+    def valid_keys(self) -> Dim:
         return box_of(self.scores.result)[2].end
 
     @cached_property

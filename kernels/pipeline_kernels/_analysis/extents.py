@@ -13,9 +13,9 @@ from torch_mlir import ir
 
 from pipeline_ir import sizes
 from pipeline_ir.dtypes import Array
-from pipeline_ir.ranges import Symbols, parse_size, size_text, symbols_in
 from pipeline_ir.remembering import remembered
 from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.ranges import Symbols, parse_size, size_text, symbols_in
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, flatten, unflatten, variable
 
@@ -30,18 +30,18 @@ class Extent:
     """Some of an axis's indices: those whose every digit is under its live count. The outermost is first."""
 
     # Each digit's radix, and its live count.
-    digits: tuple[tuple[int, Dim], ...]
+    subaxes: tuple[tuple[int, Dim], ...]
 
     @staticmethod
     def of(digits: Iterable[tuple[int, Dim]]) -> Extent:
         joined: list[tuple[int, Dim]] = [(1, 1)]
-        for radix, live in digits:
-            live = sizes.maximum(sizes.minimum(live, radix), 0)
+        for radix, valid in digits:
+            valid = sizes.maximum(sizes.minimum(valid, radix), 0)
             outer, count = joined[-1]
-            if live == radix or count == 1:
-                joined[-1] = outer * radix, count * live
+            if valid == radix or count == 1:
+                joined[-1] = outer * radix, count * valid
             else:
-                joined.append((radix, live))
+                joined.append((radix, valid))
         return Extent(tuple(joined))
 
     @staticmethod
@@ -49,43 +49,43 @@ class Extent:
         return Extent(((size, size),))
 
     @cached_property
-    def size(self) -> int:
-        return math.prod(radix for radix, _ in self.digits)
+    def padded(self) -> int:
+        return math.prod(radix for radix, _ in self.subaxes)
 
     @cached_property
-    def count(self) -> Dim:
-        return math.prod(live for _, live in self.digits)
+    def valid(self) -> Dim:
+        return math.prod(valid for _, valid in self.subaxes)
 
     @property
     def is_whole(self) -> bool:
-        return self.count == self.size
+        return self.valid == self.padded
 
     @property
     def is_prefix(self) -> bool:
-        return len(self.digits) == 1
+        return len(self.subaxes) == 1
 
     @property
     def end(self) -> Dim:
         """One past its last index."""
-        return self.regrouped(()).count
+        return self.regrouped(()).valid
 
     @property
     def units(self) -> tuple[int, ...]:
         """The steps of all but its innermost digit."""
-        radices = [radix for radix, _ in self.digits]
+        radices = [radix for radix, _ in self.subaxes]
         return tuple(math.prod(radices[n:]) for n in reversed(range(1, len(radices))))
 
     def regrouped(self, units: Sequence[int]) -> Extent:
         """At least the same indices, in digits with these steps. They are left as they come."""
         space = Space()
-        return Extent(tuple(space.digits_of(space.index(self), self.size, units)))
+        return Extent(tuple(space.digits_of(space.index(self), self.padded, units)))
 
     def runs(self, length: int) -> Extent:
         """The runs of so many indices that hold any of these."""
         if self.is_whole:
-            return Extent.whole(-(-self.size // length))
+            return Extent.whole(-(-self.padded // length))
         space = Space()
-        return space.extent_of(space.index(self) // length, -(-self.size // length))
+        return space.extent_of(space.index(self) // length, -(-self.padded // length))
 
     def within_runs(self, length: int) -> Extent:
         space = Space()
@@ -101,18 +101,18 @@ class Extent:
         """What is left where a guard holds. Its counts are the true sizes, so they serve in any doubt."""
         if guard.is_whole:
             return self
-        pairs = zip(self.regrouped(guard.units).digits, guard.digits, strict=True)
+        pairs = zip(self.regrouped(guard.units).subaxes, guard.subaxes, strict=True)
         return Extent.of(
-            (radix, own if sizes.most(own - live) <= 0 else live) for (_, own), (radix, live) in pairs
+            (radix, own if sizes.most(own - valid) <= 0 else valid) for (_, own), (radix, valid) in pairs
         )
 
     def at(self, values: tuple[int, ...]) -> Extent:
-        return Extent.of((radix, sizes.evaluate(live, values)) for radix, live in self.digits)
+        return Extent.of((radix, sizes.evaluate(valid, values)) for radix, valid in self.subaxes)
 
     def as_array(self) -> Array:
         """Whether each index is among them, for an extent of fixed counts."""
-        flags = np.zeros([radix for radix, _ in self.digits], bool)
-        flags[tuple(slice(live) for _, live in self.digits)] = True
+        flags = np.zeros([radix for radix, _ in self.subaxes], bool)
+        flags[tuple(slice(valid) for _, valid in self.subaxes)] = True
         return flags.reshape(-1)
 
 
@@ -124,8 +124,8 @@ def _combined(first: Extent, second: Extent, pick: Callable[[Dim, Dim], Dim]) ->
     """It may hold more indices than it has to."""
     if first == second:
         return first
-    units = _chain(sorted({*first.units, *second.units}), first.size)
-    pairs = zip(first.regrouped(units).digits, second.regrouped(units).digits, strict=True)
+    units = _chain(sorted({*first.units, *second.units}), first.padded)
+    pairs = zip(first.regrouped(units).subaxes, second.regrouped(units).subaxes, strict=True)
     return Extent.of((radix, pick(x, y)) for (radix, x), (_, y) in pairs)
 
 
@@ -144,14 +144,14 @@ class Space:
     def __init__(self) -> None:
         self._counts: dict[Atom, Dim] = {}
 
-    def variable(self, size: int, live: Dim) -> Index:
+    def variable(self, size: int, valid: Dim) -> Index:
         index = variable(f"live{len(self._counts)}", size)
         if index.atom:
-            self._counts[index.atom] = live
+            self._counts[index.atom] = valid
         return index
 
     def index(self, extent: Extent) -> Index:
-        return flatten([self.variable(*digit) for digit in extent.digits], [x for x, _ in extent.digits])
+        return flatten([self.variable(*digit) for digit in extent.subaxes], [x for x, _ in extent.subaxes])
 
     def point(self, box: Box) -> Point:
         return tuple(map(self.index, box))
@@ -197,17 +197,17 @@ def union(first: Box, second: Box) -> Box:
 def flattened(box: Box) -> Extent:
     """The axes, counted as one."""
     return (
-        Extent.of(digit for extent in box for digit in extent.digits)
-        if all(x.size for x in box)
+        Extent.of(digit for extent in box for digit in extent.subaxes)
+        if all(x.padded for x in box)
         else Extent.whole(0)
     )
 
 
 def whole_runs(extent: Extent, length: int) -> Extent:
     """Of the runs that the axis has room for in full, those that are needed."""
-    if extent.size % length == 0:
+    if extent.padded % length == 0:
         return extent.runs(length)
-    return Extent.of([(extent.size // length, -(-extent.end // length))])
+    return Extent.of([(extent.padded // length, -(-extent.end // length))])
 
 
 def values_of(counter: Index, point: Point, box: Box) -> Extent:
@@ -215,9 +215,9 @@ def values_of(counter: Index, point: Point, box: Box) -> Extent:
     size = counter.high + 1
     extent = Extent.whole(size)
     for index, needed in zip(point, box, strict=True):
-        digits = unflatten(index, [radix for radix, _ in needed.digits]) if not needed.is_whole else ()
-        for digit, (_, live) in zip(digits, needed.digits, strict=False):
-            extent &= _under(size, digit, counter, live) or extent
+        digits = unflatten(index, [radix for radix, _ in needed.subaxes]) if not needed.is_whole else ()
+        for digit, (_, valid) in zip(digits, needed.subaxes, strict=False):
+            extent &= _under(size, digit, counter, valid) or extent
     return extent
 
 
@@ -244,7 +244,9 @@ def limited(size: int, index: Index, loop: Index, limit: Dim) -> Extent | None:
 
 def set_boxes(op: ir.Operation, boxes: Sequence[Box], name: str = LIVE) -> None:
     def text(extent: Extent) -> ir.Attribute:
-        return ir.StringAttr.get("; ".join(f"{size_text(live)} of {radix}" for radix, live in extent.digits))
+        return ir.StringAttr.get(
+            "; ".join(f"{size_text(valid)} of {radix}" for radix, valid in extent.subaxes)
+        )
 
     if not all(extent.is_whole for box in boxes for extent in box):
         op.attributes[name] = ir.ArrayAttr.get([ir.ArrayAttr.get(list(map(text, box))) for box in boxes])
@@ -280,4 +282,4 @@ def steps_of(reduction: ir.Operation, size: int) -> Extent:
 @lru_cache(maxsize=1024)
 def _parse(text: str, symbols: Symbols) -> Extent:
     digits = (each.split(" of ") for each in text.split("; "))
-    return Extent(tuple((int(radix), parse_size(live, symbols)) for live, radix in digits))
+    return Extent(tuple((int(radix), parse_size(valid, symbols)) for valid, radix in digits))

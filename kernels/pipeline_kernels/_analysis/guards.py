@@ -11,8 +11,8 @@ from torch_mlir import ir
 from pipeline_ir import build, sizes
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.predicates import predicate_name
-from pipeline_ir.ranges import OPS_BY_NAME, are_below, sizes_position, symbols_in
 from pipeline_ir.sizes import Dim, Size
+from pipeline_ir.sizes.ranges import OPS_BY_NAME, are_below, sizes_position, symbols_in
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of, type_of
@@ -141,9 +141,9 @@ def masked(value: ir.Value, extents: Mapping[int, Extent], filler: float | ir.Va
     loops, limits = variables("mask", shape_of(value)), list[Limit]()
     for axis, extent in extents.items():
         digits = zip(
-            unflatten(loops[axis], [radix for radix, _ in extent.digits]), extent.digits, strict=True
+            unflatten(loops[axis], [radix for radix, _ in extent.subaxes]), extent.subaxes, strict=True
         )
-        limits += [(index, live) for index, (radix, live) in digits if live != radix]
+        limits += [(index, valid) for index, (radix, valid) in digits if valid != radix]
     return masked_by(value, limits, filler)
 
 
@@ -155,8 +155,8 @@ def masked_by(value: ir.Value, limits: Sequence[Limit], filler: float | ir.Value
         indices = [
             build.loop_index(loops.index(x)) if x in loops else apply_index(x, loops) for x, _ in limits
         ]
-        is_live = are_below([(index, size) for index, (_, size) in zip(indices, limits, strict=True)])
+        is_valid = are_below([(index, size) for index, (_, size) in zip(indices, limits, strict=True)])
         other = filler if isinstance(filler, ir.Value) else build.scalar(filler, element.type)
-        return build.apply("arith.select", is_live, element, other)
+        return build.apply("arith.select", is_valid, element, other)
 
     return build.elementwise([value], type_of(value), body) if limits else value

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from pipeline_ir import ranges, signature, sizes
-from pipeline_ir.ranges import Symbols
-from pipeline_ir.sizes import Dim
+from pipeline_ir import signature, sizes
+from pipeline_ir.sizes import Dim, ranges
+from pipeline_ir.sizes.ranges import Symbols
 from pipeline_ir.traversal import arguments_of, symbol_name
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.records import text
@@ -66,5 +66,5 @@ def _fixed_sizes(entry: ir.Operation, specialization: ir.Operation) -> set[tuple
     return {
         pair
         for value, attributes, fixed in arguments
-        for pair in zip(ranges.live_shape(value.type, attributes, symbols), shape_of(fixed), strict=True)
+        for pair in zip(ranges.valid_shape(value.type, attributes, symbols), shape_of(fixed), strict=True)
     }

@@ -31,7 +31,7 @@ from pipeline_kernels._analysis.ops import (
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._codegen import scalars
 from pipeline_kernels._codegen.bodies import Body, Step
-from pipeline_kernels._codegen.live import Live
+from pipeline_kernels._codegen.call_sizes import CallSizes
 from pipeline_kernels._codegen.memory import Stored
 from pipeline_kernels._codegen.registers import Reg, Scope
 from pipeline_kernels._codegen.scalars import Scalar, from_registers, single, to_registers
@@ -55,7 +55,7 @@ _LONG_SUM = 256
 class Elements:
     def __init__(
         self,
-        live: Live,
+        call_sizes: CallSizes,
         stored: Mapping[ir.Value, Stored],
         report: Callable[[str], None],
         *,
@@ -63,7 +63,7 @@ class Elements:
         unrolls: bool,
     ) -> None:
         """`report` emits a failed check. No loop takes over `max_steps`, whatever `unrolls` says."""
-        self.b, self._live = live.b, live
+        self.b, self._call_sizes = call_sizes.b, call_sizes
         self.max_steps, self._unrolls = max_steps, unrolls
         self._stored, self._report = stored, report
         self._known: dict[tuple[ir.Value, Point], Scalar] = {}
@@ -134,10 +134,10 @@ class Elements:
         width = size if self._unrolls and size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
         runs = size // width if size else 0
         needed = whole_runs(steps_of(generic.op, size), width) if runs > 1 else Extent.whole(runs)
-        limit = self._live.limit(needed.count, runs)
+        limit = self._call_sizes.limit(needed.valid, runs)
 
         def take_run(run: Index, carried: Sequence[Reg]) -> list[Reg]:
-            return take([self._live.place(needed, run) * width + j for j in range(width)], carried)
+            return take([self._call_sizes.place(needed, run) * width + j for j in range(width)], carried)
 
         def add_run(run: Index, carried: list[Reg]) -> list[Reg]:
             """Kahan's summation carries what each addition loses into the next."""

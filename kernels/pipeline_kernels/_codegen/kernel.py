@@ -9,8 +9,8 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.ranges import sizes_position
 from pipeline_ir.sizes import Dim, Size, minimum, most
+from pipeline_ir.sizes.ranges import sizes_position
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
@@ -19,8 +19,8 @@ from pipeline_kernels._analysis.halves import is_overflow, joined_halves
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, computes_doubles
 from pipeline_kernels._codegen.builder import Builder, Style
+from pipeline_kernels._codegen.call_sizes import CallSizes
 from pipeline_kernels._codegen.elements import Elements
-from pipeline_kernels._codegen.live import Live
 from pipeline_kernels._codegen.memory import VECTOR, Shared, Stored, Write
 from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._codegen.scalars import single
@@ -72,12 +72,12 @@ class Kernel:
         self._checks = stored[-1]
         self._arrays: dict[tuple[str, Kind, int], Shared] = {}
         loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
-        self.live = Live(
+        self.call_sizes = CallSizes(
             self.b, lambda slot: single(stored[sizes_position(function) or 0].load((Index(slot),)))
         )
         elements_of = partial(
             Elements,
-            self.live,
+            self.call_sizes,
             report=self._report,
             max_steps=target.max_loop_steps // (4 * loops + 1),
             unrolls=not computes_doubles(function),
@@ -103,7 +103,7 @@ class Kernel:
         flat = ZERO
         for axis in (2, 1, 0):
             flat = flat * self.grid[axis] + self._id("gpu.block_id", axis, self.grid[axis])
-        with b.when(self.live.below(flat, count)):
+        with b.when(self.call_sizes.below(flat, count)):
             yield b.bind(b.index(flat), workgroups), self._id("gpu.thread_id", 0, size)
 
     @contextmanager
@@ -115,16 +115,18 @@ class Kernel:
         size = max(lanes, min(workgroup, 1 << (most(count) * lanes - 1).bit_length()))
         with self.launch(-(-count * lanes // size), size) as (number, local):
             item = (number * size + local) // lanes
-            yield item.clamp(0, most(count) - 1), local % lanes, self.live.below(item, count)
+            yield item.clamp(0, most(count) - 1), local % lanes, self.call_sizes.below(item, count)
 
     def share_out(self, workgroup: Index, counts: Sequence[Dim], emit: Callable[[int, Index], None]) -> None:
         """Gives each part of a kernel so many workgroups. `emit` takes the part, and one of those."""
         b, start = self.b, 0
         for part, count in enumerate(counts):
             if isinstance(start, Size) or isinstance(count, Size):
-                own = b.index(workgroup) - self.live.size(start)
+                own = b.index(workgroup) - self.call_sizes.size(start)
                 is_mine = (
-                    own.compare("ult", self.live.size(count)) if len(counts) > 1 else b.constant(True, "i1")
+                    own.compare("ult", self.call_sizes.size(count))
+                    if len(counts) > 1
+                    else b.constant(True, "i1")
                 )
             else:
                 own, is_mine = None, b.within(workgroup - start, count)

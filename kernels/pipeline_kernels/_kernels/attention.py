@@ -74,7 +74,7 @@ class AttentionConfig(HeadsConfig):
 def _emit(kernel: Kernel, attention: Attention, config: AttentionConfig) -> None:
     b, items, size = kernel.b, config.items(attention), config.lanes * config.team
     with kernel.invocations(math.prod(items), config.workgroup, size) as (item, local, is_active):
-        group, part, tile = kernel.live.unflatten(item, items)
+        group, part, tile = kernel.call_sizes.unflatten(item, items)
         heads, lane = Heads(kernel, attention, group, part), local // config.team
         team = _Team(heads, config, tile * config.rows, local % config.team)
         near = min(config.lanes, kernel.target.subgroup // config.team)
@@ -144,11 +144,11 @@ class _Team:
     def _values(self, positions: list[Index], extent: Reg | None) -> list[list[Reg]]:
         """By feature. A turn starts within the extent, but may end in NaN, which no weight would hide."""
         heads, b = self.heads, self.heads.kernel.b
-        live = [
+        valid = [
             b.index(x) < extent if n and extent else b.constant(True, "i1") for n, x in enumerate(positions)
         ]
         return [
-            [is_live.select(heads.value(x, n), 0) for x, is_live in zip(positions, live, strict=True)]
+            [is_valid.select(heads.value(x, n), 0) for x, is_valid in zip(positions, valid, strict=True)]
             for n, _ in self.outputs
         ]
 

@@ -119,6 +119,6 @@ def _on_cpu(attention: Attention, target: Target) -> AttentionConfig:
     rows = _even_share(
         -(-attention.rows // simd), max(1, _CPU_FEATURES // attention.depth) if is_large else 1
     )
-    if may_be_few(attention.live[1].count):
+    if may_be_few(attention.extents[1].valid):
         rows = min(rows, max(1, SHORT_TILE // simd))
     return AttentionConfig(rows=rows, workgroup=simd, uniform_heads=True)

@@ -201,9 +201,9 @@ class _Workgroup:
 
     def __init__(self, kernel: Kernel, plan: _Plan, number: Index, local: Index) -> None:
         self.kernel, self.plan, self.local = kernel, plan, local
-        group, part, tile = kernel.live.unflatten(number, plan.counts)
+        group, part, tile = kernel.call_sizes.unflatten(number, plan.counts)
         # Under a causal mask the last rows have the most to do, so they start first.
-        self.top = kernel.live.from_end(tile, plan.counts[2]) * plan.height
+        self.top = kernel.call_sizes.from_end(tile, plan.counts[2]) * plan.height
         self.heads, self.matrices = Heads(kernel, plan.attention, group, part), Matrices(kernel, plan.matrix)
         self.row, self.member = local // plan.team, local % plan.team
         self.extent = self._extent()
@@ -288,8 +288,8 @@ class _Workgroup:
 
     def _fetch_queries(self) -> list[_Piece]:
         attention = self.plan.attention
-        is_live = functools.partial(self.kernel.live.below, limit=attention.counts[1])
-        return self._fetch(self.plan.queries, self.top, attention.scores.left, self.heads.query, is_live)
+        is_valid = functools.partial(self.kernel.call_sizes.below, limit=attention.counts[1])
+        return self._fetch(self.plan.queries, self.top, attention.scores.left, self.heads.query, is_valid)
 
     def _held_queries(self) -> list[list[Reg]]:
         """Those that stay in registers, by step."""
@@ -400,7 +400,7 @@ class _Workgroup:
         first: Index,
         operand: ir.Value,
         element: Callable[[Index, Index], Reg],
-        is_live: Callable[[Index], Reg],
+        is_valid: Callable[[Index], Reg],
         *,
         zeroes_rest: bool = False,
     ) -> list[_Piece]:
@@ -414,8 +414,8 @@ class _Workgroup:
             pairs = (each for number in numbers for each in feature_run(b, number, run, features))
             elements = [is_real.select(element(first + line, n), 0) for n, is_real in pairs]
             words = pack_halves(elements)
-            words = [is_live(first + line).select(word, 0) for word in words] if zeroes_rest else words
-            overflows = b.constant(False, "i1") if fits else is_live(first + line) & _any_overflow(elements)
+            words = [is_valid(first + line).select(word, 0) for word in words] if zeroes_rest else words
+            overflows = b.constant(False, "i1") if fits else is_valid(first + line) & _any_overflow(elements)
             at = region.at(line, place * _HALVES)
             pieces.append(_Piece(join_words(words, VECTOR), at, b.below(item, count), overflows))
         return pieces

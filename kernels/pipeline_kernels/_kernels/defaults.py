@@ -174,7 +174,7 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
             uniform_rows=is_wide,
         )
     tallest, wide = target.tile[0], max(1, target.tile[1] // twins)
-    if may_be_few(linears[0].live[1].count) and not needs_tall_tiles(linears[0].contractions[0]):
+    if may_be_few(linears[0].extents[1].valid) and not needs_tall_tiles(linears[0].contractions[0]):
         tallest = min(tallest, SHORT_TILE)
 
     def instructions(shape: tuple[int, int]) -> float:

@@ -32,15 +32,17 @@ def _emit(kernel: Kernel, config: GeneralConfig) -> None:
     # Enough to fill a word, so that no two invocations share one.
     width = max([config.width, *(32 // stored.layout.bits for stored in results.values())])
     extents = {x: flattened(tuple(box_of(x)[axis] for axis in y.layout.order)) for x, y in results.items()}
-    count = maximum(*(-(-each.count // width) for each in extents.values())) if results else 1
+    count = maximum(*(-(-each.valid // width) for each in extents.values())) if results else 1
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for value, stored in results.items():
             size, layout, extent = size_of(value), stored.layout, extents[value]
             items = [item * width + offset for offset in range(width)]
-            positions = items if extent.is_prefix else [kernel.live.place(extent, each) for each in items]
+            positions = (
+                items if extent.is_prefix else [kernel.call_sizes.place(extent, each) for each in items]
+            )
             points = [_point_at(position.clamp(0, size - 1), value, layout) for position in positions]
             if layout.is_part or len(layout.digits) > len(shape_of(value)) or not extent.is_prefix:
-                wanted = [is_active & kernel.live.has(extent, each) for each in items]
+                wanted = [is_active & kernel.call_sizes.has(extent, each) for each in items]
                 kernel.write(value, points, wanted)
                 continue
             # What lies past the last element is this tensor's own padding, up to the end of a vector.

@@ -93,7 +93,7 @@ class Heads:
         )
         if LIVE in self.attention.scores.op.attributes:
             # A row that is not needed may have any extent.
-            keys = b.apply("arith.minui", keys, self.kernel.live.size(self.attention.live_keys))
+            keys = b.apply("arith.minui", keys, self.kernel.call_sizes.size(self.attention.valid_keys))
         if parts == 1:
             return keys
         seen, deal = b.bind(keys, self.attention.keys + 1), parts * CHUNK
@@ -103,7 +103,9 @@ class Heads:
         """Runs the epilogue on a row's sums. Each feature comes with whether there is one."""
         kernel, attention, (top, total, *sums) = self.kernel, self.attention, state
         (batch, query), wanted = self._query(row), wanted & kernel.b.below(row, attention.rows)
-        wanted &= kernel.live.has(attention.live[1], row.clamp(0, attention.rows - 1) // attention.heads)
+        wanted &= kernel.call_sizes.has(
+            attention.extents[1], row.clamp(0, attention.rows - 1) // attention.heads
+        )
         if attention.parts > 1:
             is_first = wanted & features[0][1] & kernel.b.below(features[0][0], 1)
             for value, register in zip(returned_values(kernel.function), (top, total), strict=False):
@@ -119,16 +121,18 @@ class Heads:
     @cached_property
     def _mix(self) -> Linear:
         linear = Linear.all_in(self.kernel.function, [self.attention.mix])[0]
-        return replace(linear, live=whole_box(self.attention.mix.sizes[:3]))
+        return replace(linear, extents=whole_box(self.attention.mix.sizes[:3]))
 
     @property
     def _first_head(self) -> Index:
-        return self.kernel.live.place(self.attention.live[0], self.group) * self.attention.heads
+        return self.kernel.call_sizes.place(self.attention.extents[0], self.group) * self.attention.heads
 
     def _query(self, row: Index) -> tuple[Index, Index]:
         """The batch and the query. Neighbouring rows have the same query, and so most often the same mask."""
         row, heads = row.clamp(0, self.attention.rows - 1), self.attention.heads
-        return self._first_head + row % heads, self.kernel.live.place(self.attention.live[1], row // heads)
+        return self._first_head + row % heads, self.kernel.call_sizes.place(
+            self.attention.extents[1], row // heads
+        )
 
     def _key(self, position: Index) -> Index:
         return dealt_key(self.part, self.attention.parts, position).clamp(0, self.attention.keys - 1)

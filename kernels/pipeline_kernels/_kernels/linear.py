@@ -62,15 +62,22 @@ class RegistersConfig(TileConfig):
 def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: Index, local: Index) -> None:
     b, counts = kernel.b, _tile_counts(linear, config)
     number, lane = (workgroup * config.workgroup + local) // config.lanes, local % config.lanes
-    batch, row, column = kernel.live.unflatten(number.clamp(0, most(math.prod(counts)) - 1), counts)
+    batch, row, column = kernel.call_sizes.unflatten(number.clamp(0, most(math.prod(counts)) - 1), counts)
     if config.square_grid:
         high, wide = _square(config)
-        batch, row, column, down, across = kernel.live.unflatten(
+        batch, row, column, down, across = kernel.call_sizes.unflatten(
             number, (counts[0], counts[1] // high, counts[2] // wide, high, wide)
         )
         row, column = row * high + down, column * wide + across
     tile = Tile.at(
-        b, linear, batch, row, column, config, kernel.live.below(number, math.prod(counts)), b.below(lane, 1)
+        b,
+        linear,
+        batch,
+        row,
+        column,
+        config,
+        kernel.call_sizes.below(number, math.prod(counts)),
+        b.below(lane, 1),
     )
     sums = accumulate(kernel, tile, config, lane)
     tile.finish(kernel, kernel.across_lanes(lane, sums, add_each))

@@ -144,7 +144,7 @@ class _Block:
         self.matrices = Matrices(kernel, slab.matrix)
         self.memory = kernel.shared("slabs", VECTOR, config._memory_size(slab, kernel.target))
         # Neighbouring workgroups take the same columns, so that the cache serves all but one their weights.
-        batch, along, down = kernel.live.unflatten(workgroup, _block_counts(slab))
+        batch, along, down = kernel.call_sizes.unflatten(workgroup, _block_counts(slab))
         self.filler = Filler(kernel, slab, batch, down * slab.height, along * slab.width, local)
         self.subgroup, self.lane = local // kernel.subgroup, local % kernel.subgroup
         top, side = self.subgroup % config.row_tiles, self.subgroup // config.row_tiles

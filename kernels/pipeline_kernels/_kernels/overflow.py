@@ -20,7 +20,7 @@ _IN_F32 = RegistersConfig(depth=4)
 
 def has_overflowed(kernel: Kernel, linear: Linear, row: Index, sums: Sequence[Reg]) -> Reg:
     """A row of padding may hold anything, and does not count."""
-    return kernel.live.below(row, linear.counts[1]) & ~(abs(sum(sums[1:], sums[0])) < math.inf)
+    return kernel.call_sizes.below(row, linear.counts[1]) & ~(abs(sum(sums[1:], sums[0])) < math.inf)
 
 
 def sums_in_f32(

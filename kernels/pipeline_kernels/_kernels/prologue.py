@@ -65,17 +65,17 @@ class ResultRowsConfig(RowsConfig):
         assert len(parts) == len(results)
         boxes = [box_of(written_value(each)) for each in results]
         extents = [values_of(x.row, x.point, box) for x, box in zip(parts, boxes, strict=True)]
-        counts = [-(-each.count // per_workgroup) for each in extents]
+        counts = [-(-each.valid // per_workgroup) for each in extents]
 
         def emit_part(n: int, workgroup: Index) -> None:
             rows, item, lane = parts[n], workgroup * per_workgroup + local // self.lanes, local % self.lanes
-            this_row = {rows.row: kernel.live.place(extents[n], item)}
+            this_row = {rows.row: kernel.call_sizes.place(extents[n], item)}
             with kernel.elements.assuming({}):
                 for generic, point in rows.needs:
                     assume_reduced(kernel, generic, substitute(point, this_row), lane)
                 points, is_active = (
                     {results[n]: substitute(rows.point, this_row)},
-                    kernel.live.has(extents[n], item),
+                    kernel.call_sizes.has(extents[n], item),
                 )
                 write_row(
                     kernel, points, rows.column, values_of(rows.column, rows.point, boxes[n]), lane, is_active

@@ -63,8 +63,8 @@ def _emit(kernel: Kernel, config: RowsConfig) -> None:
         row, {x: points[x] for each in reductions_in(kernel.function) for x in each.op.results}
     )
     columns = _needed_values(column, {x: points[x] for x in kernel.outputs if column.depends_on(*points[x])})
-    with kernel.invocations(rows.count, config.workgroup, config.lanes) as (item, lane, is_active):
-        this_row = kernel.live.place(rows, item)
+    with kernel.invocations(rows.valid, config.workgroup, config.lanes) as (item, lane, is_active):
+        this_row = kernel.call_sizes.place(rows, item)
         points = {value: substitute(point, {row: this_row}) for value, point in points.items()}
         for generic in reductions_in(kernel.function):
             assume_reduced(kernel, generic, points[generic.op.results[0]], lane)
@@ -100,12 +100,12 @@ def write_row(
 
     width = kernel.elements.unroll(column.high + 1, lane)
     runs, rest = divmod(column.high + 1, width)
-    live, needed = kernel.live, whole_runs(needed, width)
+    call_sizes, needed = kernel.call_sizes, whole_runs(needed, width)
 
     def write_run(item: Index, _: object) -> list[Reg]:
-        return write([live.place(needed, item) * width + j for j in range(width)])
+        return write([call_sizes.place(needed, item) * width + j for j in range(width)])
 
-    kernel.b.loop(runs, [], write_run, lane, live.limit(needed.count, runs))
+    kernel.b.loop(runs, [], write_run, lane, call_sizes.limit(needed.valid, runs))
     kernel.b.loop(rest, [], lambda i, _: write([i + runs * width]), lane)
 
 

@@ -12,9 +12,9 @@ from torch_mlir import ir
 
 from pipeline_errors import UsageError
 from pipeline_ir.dtypes import bit_width, is_float
-from pipeline_ir.ranges import symbols_in
 from pipeline_ir.signature import KEPT
 from pipeline_ir.sizes import Dim, evaluate, maximum, most
+from pipeline_ir.sizes.ranges import symbols_in
 from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention
@@ -109,7 +109,7 @@ def choose(function: ir.Operation, options: Options) -> tuple[Dim, list[Choice]]
     """The number of rows, and a choice for each part of its range, from the fewest on."""
     contractions, symbols = Contraction.all_in(function), symbols_in(function)
     if attention := Attention.find(function):
-        rows, make = attention.live[1].count, partial(_for_attention, attention, options)
+        rows, make = attention.extents[1].valid, partial(_for_attention, attention, options)
     elif contractions and not contractions[0].is_depthwise:
         linears = Linear.all_in(function)
         rows, make = (
@@ -197,7 +197,7 @@ def _attention_problem(attention: Attention) -> str:
         attention.groups,
         attention.heads,
         attention.rows // attention.heads,
-        evaluate(attention.live_keys, attention.sample),
+        evaluate(attention.valid_keys, attention.sample),
         attention.depth,
         attention.width,
     )
@@ -207,7 +207,7 @@ def _attention_problem(attention: Attention) -> str:
 
 def _shape(contraction: Contraction, sample: tuple[int, ...]) -> str:
     """The same whether a float sum scales its weights or its groups."""
-    counts = (evaluate(each.count, sample) for each in box_of(contraction.result))
+    counts = (evaluate(each.valid, sample) for each in box_of(contraction.result))
     sizes = Sizes._make([*counts, *contraction.sizes[3:]])
     if contraction.scale is not None and contraction.product_type == "f32":
         sizes = sizes._replace(groups=1, depth=sizes.groups * sizes.depth)

@@ -79,7 +79,7 @@ class StagedConfig(TileConfig):
 
 def _emit(kernel: Kernel, linear: Linear, config: StagedConfig, workgroup: Index, local: Index) -> None:
     b, sizes, across = kernel.b, linear.sizes, config.workgroup // config.row_tiles
-    batch, block_row, block_column = kernel.live.unflatten(workgroup, _block_counts(linear, config))
+    batch, block_row, block_column = kernel.call_sizes.unflatten(workgroup, _block_counts(linear, config))
     first_row, first_column = (
         block_row * (config.row_tiles * config.rows),
         block_column * (across * config.columns),

@@ -46,7 +46,7 @@ class Linear:
     contractions: list[Contraction]
     outputs: dict[ir.Value, Cover]
     # The batches, rows and columns that a call needs. A kernel's own indices count only those.
-    live: Box
+    extents: Box
     # The kernel is for calls of up to so many rows, unless this is 0.
     row_limit: int = 0
     # The sizes of the call that a configuration is being chosen for.
@@ -76,7 +76,7 @@ class Linear:
     def counts(self) -> tuple[Dim, Dim, Dim]:
         """Of the batches, the rows and the columns."""
         batches, rows, columns = (
-            evaluate(x.count, self.sample) if self.sample else x.count for x in self.live
+            evaluate(x.valid, self.sample) if self.sample else x.valid for x in self.extents
         )
         return batches, minimum(rows, self.row_limit) if self.row_limit else rows, columns
 
@@ -87,14 +87,14 @@ class Linear:
     def turns(self, kernel: Kernel, steps: int, turns: int) -> Reg | None:
         """How many of a loop's turns, of so many steps each, hold all that is not masked."""
         needed = steps_of(self.contractions[0].op, self.sizes.groups * self.sizes.depth)
-        return None if needed.is_whole else kernel.live.limit(-(-needed.end // steps), turns)
+        return None if needed.is_whole else kernel.call_sizes.limit(-(-needed.end // steps), turns)
 
     def read(self, kernel: Kernel, operand: ir.Value, batch: Index, line: Index, *steps: Index) -> Reg:
         """An element of an input, of weights or of scales. A line past the last gives another."""
         axis = 1 if operand == self.contractions[0].left else 2
-        line = kernel.live.place(self.live[axis], line)
+        line = kernel.call_sizes.place(self.extents[axis], line)
         elements = kernel.rounded_elements if self.reads_halves else kernel.elements
-        return elements.register(operand, kernel.live.place(self.live[0], batch), line, *steps)
+        return elements.register(operand, kernel.call_sizes.place(self.extents[0], batch), line, *steps)
 
     @property
     def accumulator(self) -> Kind:
@@ -113,12 +113,12 @@ class Linear:
 
         Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it.
         """
-        space, live = variables("tile", self.contractions[0].sizes[:3]), kernel.live
+        space, call_sizes = variables("tile", self.contractions[0].sizes[:3]), kernel.call_sizes
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
         for at, sums, wanted in elements:
             totals = dict(zip((each.result for each in self.contractions), sums, strict=True))
-            values = dict(zip(space, map(live.place, self.live, at), strict=True))
-            wanted &= kernel.b.all_of(list(map(live.has, self.live, at)))
+            values = dict(zip(space, map(call_sizes.place, self.extents, at), strict=True))
+            wanted &= kernel.b.all_of(list(map(call_sizes.has, self.extents, at)))
             compute = _evaluator(kernel.elements, totals, values)
             for value, cover in self.outputs.items():
                 writes[value] += [

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.sizes import maximum
+from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.traversal import integers, producer
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import box_of, flattened
@@ -36,16 +36,16 @@ class UpdateConfig(Config):
 
 
 def _emit(kernel: Kernel, config: UpdateConfig) -> None:
-    live, width = kernel.live, config.width
+    call_sizes, width = kernel.call_sizes, config.width
     sources = {result: written_value(result) for result in kernel.outputs}
     extents = {result: flattened(box_of(source)) for result, source in sources.items()}
-    count = maximum(1, *(-(-each.count // width) for each in extents.values()))
+    count = maximum(1, *(-(-each.valid // width) for each in extents.values()))
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for result, source in sources.items():
             size, writes = size_of(source), []
             for position in (item * width + offset for offset in range(width if size else 0)):
-                point = unflatten(live.place(extents[result], position), shape_of(source))
-                wanted = is_active & live.has(extents[result], position)
+                point = unflatten(call_sizes.place(extents[result], position), shape_of(source))
+                wanted = is_active & call_sizes.has(extents[result], position)
                 writes.append(computed(kernel, result, point, wanted))
             kernel.outputs[result].store(writes)
 
@@ -63,8 +63,8 @@ def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wan
     is_kept = kernel.b.all_of([~_is_skipped(each) for each in starts.values() if MAY_SKIP in op.attributes])
     for axis, start in starts.items():
         index = is_kept.select(scalars.as_word(start, type_of(op.operands[2])), 0)
-        room = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
-        safe, is_valid = kernel.elements.checked_index(index, room, op)
+        start_count = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
+        safe, is_valid = kernel.elements.checked_index(index, start_count, op)
         target[axis], wanted = target[axis] + safe, wanted & is_valid
     return Write(layout.address(tuple(target)), scalar, wanted & is_kept)
 

@@ -64,7 +64,7 @@ class VectorConfig(TileConfig):
         return math.prod(self._block_counts(linear))
 
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
-        batch, down, along = kernel.live.unflatten(workgroup, self._block_counts(linear))
+        batch, down, along = kernel.call_sizes.unflatten(workgroup, self._block_counts(linear))
         first_row, first_column = down * self.rows, along * (self.across * self.columns)
         tile = Tile(
             replace(linear, reads_halves=kernel.rounded_elements is not kernel.elements),

@@ -38,7 +38,7 @@ from pipeline_kernels._passes.pack_constants import pack_small_codes, share_tied
 from pipeline_kernels._passes.plan_memory import MemoryPlanner
 from pipeline_kernels._passes.settle_scatters import settle_wide_scatters
 from pipeline_kernels._passes.share_scales import share_scales
-from pipeline_kernels._passes.skip_padding import note_demand, note_live_updates
+from pipeline_kernels._passes.skip_padding import note_demand, note_valid_updates
 from pipeline_kernels._passes.split_reductions.contractions import split_contractions
 from pipeline_kernels._passes.split_reductions.rows import split_rows
 
@@ -82,7 +82,7 @@ def form_dispatches(module: ir.Module, options: Options) -> None:
         taken = functions_by_name(module)
         names = (name for n in itertools.count() if (name := f"dispatch_{n}") not in taken)
         for entry in entries:
-            note_live_updates(entry)
+            note_valid_updates(entry)
             _fuse(entry, names, options)
         share_scales(module, entries, options.target)
         with unchanging():

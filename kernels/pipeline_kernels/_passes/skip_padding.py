@@ -13,9 +13,10 @@ from collections.abc import Iterable, Iterator
 
 from torch_mlir import ir
 
-from pipeline_ir import build, ranges, signature, sizes
+from pipeline_ir import build, signature, sizes
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED, Symbols
+from pipeline_ir.sizes import ranges
+from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED, Symbols
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import (
     arguments_of,
@@ -73,7 +74,7 @@ _Demand = dict[ir.Value, Box]
 _Reads = Iterator[tuple[ir.Value, Box]]
 
 
-def note_live_updates(entry: ir.Operation) -> None:
+def note_valid_updates(entry: ir.Operation) -> None:
     """Before fusion, which may store the indices and so hide their guard."""
     for op in (op for op in top_level_ops(entry) if MAY_SKIP in op.attributes):
         indices = op.operands[2]
@@ -88,7 +89,7 @@ def note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> No
     """Marks the ops of each dispatch, and hands the sizes to those that need them."""
     demand: _Demand = {}
     for value, attributes in zip(returned_values(entry), signature.result_attributes(entry), strict=True):
-        space, count = Space(), math.prod(ranges.live_shape(value.type, attributes, symbols))
+        space, count = Space(), math.prod(ranges.valid_shape(value.type, attributes, symbols))
         point = unflatten(space.index(Extent.of([(size_of(value), count)])), shape_of(value))
         _add(demand, [(value, space.box_of(point, shape_of(value)))])
     tensor = ranges.sizes_argument(entry)
@@ -144,7 +145,7 @@ def _mark_like(twin: ir.Operation, function: ir.Operation, symbols: Symbols) -> 
 
 def _like(others: list[Box], unused: ir.Value) -> Box:
     """A result that nothing reads asks for no more than another of its op."""
-    same = (box for box in others if tuple(each.size for each in box) == shape_of(unused))
+    same = (box for box in others if tuple(each.padded for each in box) == shape_of(unused))
     return next(same, whole_box(shape_of(unused)))
 
 
@@ -185,10 +186,10 @@ def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
     else:
         sizes = integers(update, "static_sizes")
         box = tuple(
-            x if x.size == size else Extent.whole(size) for x, size in zip(result, sizes, strict=True)
+            x if x.padded == size else Extent.whole(size) for x, size in zip(result, sizes, strict=True)
         )
     space, shape = Space(), shape_of(update.operands[0])
-    return space.box_of(reshape_point(space.point(box), tuple(x.size for x in box), shape), shape)
+    return space.box_of(reshape_point(space.point(box), tuple(x.padded for x in box), shape), shape)
 
 
 def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:

@@ -8,7 +8,6 @@ import numpy as np
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._tensor_ops.arithmetic import cast
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import counting, tabulate
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import (
@@ -32,7 +31,7 @@ from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import CompileError
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.sizes import RangeError, describe, least, most
+from pipeline_ir.sizes import RangeError, describe, is_ranged, least, most
 
 _RESHAPES = ("_unsafe_view", "alias", "clone", "unsqueeze")
 
@@ -81,7 +80,7 @@ def _slice_of(call: Call) -> dict[int, slice]:
 def _write_slice(call: Call) -> Tensor:
     x, slices = call[0], _slice_of(call)
     if x.is_ranged or call["src"].is_ranged or is_ranged(*((x.start, x.stop) for x in slices.values())):
-        return _write_live_slice(call)
+        return _write_valid_slice(call)
     ranges = [range(size)[slices.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
     sizes = tuple(map(len, ranges))
     source = reshape(call["src"], sizes)
@@ -91,7 +90,7 @@ def _write_slice(call: Call) -> Tensor:
     return Tensor(tensors.insert_slice(source.value, x.value, offsets, sizes, steps), x.dtype)
 
 
-def _write_live_slice(call: Call) -> Tensor:
+def _write_valid_slice(call: Call) -> Tensor:
     x, axis = compact(call[0], [call["dim"]]), call["dim"]
     start, length, step = positions_in(_slice_of(call)[axis], x.shape[axis])
     if "index" in call.arguments:
@@ -102,9 +101,9 @@ def _write_live_slice(call: Call) -> Tensor:
     if is_ranged([start, length]):
         places = reshape(counting(start, length, step, np.int32), (length, 1))
         return scattered(x, places, move_axis(source, axis, 0), [axis])
-    source = laid_out(source, [*x.digits[:axis], (length,), *x.digits[axis + 1 :]])
+    source = laid_out(source, [*x.extents[:axis], (length,), *x.extents[axis + 1 :]])
     offsets, steps = (replace_axis((other,) * x.rank, axis, own) for other, own in ((0, start), (1, step)))
-    return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.room, steps))
+    return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.padded_shape, steps))
 
 
 def _squeeze(call: Call) -> Tensor:

@@ -9,13 +9,13 @@ from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import log_add_exp
 from pipeline._tensor_ops import rows
 from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, mean, multiply, subtract
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import combiner, position_of
 from pipeline._tensor_ops.lines import Combine
 from pipeline._tensor_ops.loops import elementwise, reduce
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
+from pipeline_ir.sizes import is_ranged
 
 
 def _axes(call: Call) -> Sequence[int]:

@@ -10,7 +10,6 @@ import numpy as np
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.filters import fixed_point, resize_filter
 from pipeline._tensor_ops.arithmetic import cast, divide, limits, mean, reduction, widened
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.loops import Access, Body, elementwise, generic
 from pipeline._tensor_ops.movement import concat, narrowed, replace_axis
 from pipeline._tensor_ops.scalar import Scalar
@@ -18,7 +17,7 @@ from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline._tensor_ops.windows import Window, average, window_reduce
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import RangeError
+from pipeline_ir.sizes import RangeError, is_ranged
 
 _NO_INDICES = "the indices of a pool cannot take a range of sizes"
 

@@ -10,11 +10,10 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import functions
 from pipeline._frontends.common.size_sets import outside
 from pipeline._tensor_ops.conditions import TieError, require_zero
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import UsageError
-from pipeline_ir import ranges, sizes
-from pipeline_ir.sizes import Dim, Size, Symbol
+from pipeline_ir import sizes
+from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged, ranges
 from pipeline_ir.traversal import body_of
 
 

@@ -15,13 +15,13 @@ from pipeline._frontends.common.torch_values import (
     torch_name,
     vtensor_type,
 )
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import signature
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.sizes import is_ranged
 from pipeline_ir.tensors import reshape
 from pipeline_ir.traversal import body_of, producer, symbol_name
 

@@ -33,7 +33,7 @@ class Rounded(Tensor):
 
     def __init__(self, wide: Tensor, *, by_cast: bool) -> None:
         narrow = cast(wide, np.float16) if wide.array is None else constant(wide.array, np.float16)
-        super().__init__(narrow.padded if narrow.array is None else narrow.array, np.float16, narrow.digits)
+        super().__init__(narrow.padded if narrow.array is None else narrow.array, np.float16, narrow.extents)
         self.wide, self.by_cast = wide, by_cast
 
 

@@ -12,7 +12,7 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import create_function, functions, module_ops, update_type
 from pipeline._frontends.common.torch_values import from_builtin, to_builtin, vtensor_type
 from pipeline._frontends.mlir.lowering import lower_module
-from pipeline._tensor_ops.digits import room
+from pipeline._tensor_ops.extents import padded_size
 from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
@@ -38,11 +38,11 @@ def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: At
     dtype = inputs[0].dtype
     if 0 in shape or any(each.size == 0 for each in inputs):
         return full(shape, 0, dtype)
-    digits = inputs[0].digits if inputs[0].is_ranged else [(size,) for size in shape]
+    extents = inputs[0].extents if inputs[0].is_ranged else [(size,) for size in shape]
     named = {f"torch.onnx.{name}": _attribute(value) for name, value in attributes.items()}
     named["name"] = ir.StringAttr.get(f"onnx.{op_type}")
-    result = build.tensor_type(list(map(room, digits)), dtype)
-    return Tensor(build.create(_STAND_IN, result, [each.padded for each in inputs], named), dtype, digits)
+    result = build.tensor_type(list(map(padded_size, extents)), dtype)
+    return Tensor(build.create(_STAND_IN, result, [each.padded for each in inputs], named), dtype, extents)
 
 
 def lower_stock_ops(module: ir.Module, keep: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
-from pipeline._tensor_ops.digits import room
+from pipeline._tensor_ops.extents import padded_size
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir import build
@@ -123,8 +123,10 @@ class Walker:
             for position, name in enumerate(proto.output):
                 type_ = inferred.get(name, self._declared.get(name))
                 if type_ and (shape := static_shape(type_, ranged_sizes(inputs))) is not None:
-                    dtype, digits = dtype_from_onnx(type_.tensor_type.elem_type), [(size,) for size in shape]
-                    results[position] = Tensor(build.empty([*map(room, digits)], dtype), dtype, digits)
+                    dtype, extents = dtype_from_onnx(type_.tensor_type.elem_type), [(size,) for size in shape]
+                    results[position] = Tensor(
+                        build.empty([*map(padded_size, extents)], dtype), dtype, extents
+                    )
         return results
 
     def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Value]:

@@ -11,9 +11,9 @@ from pipeline._frontends.common.ranged_entry import shape_attributes
 from pipeline._frontends.common.size_sets import complement, outside
 from pipeline._tensor_ops.padding import fitted
 from pipeline._tensor_ops.tensor import Shape
-from pipeline_ir import build, ranges, signature, sizes, tensors
-from pipeline_ir.ranges import Branch, Symbols
-from pipeline_ir.sizes import Dim, RangeError
+from pipeline_ir import build, signature, sizes, tensors
+from pipeline_ir.sizes import Dim, RangeError, ranges
+from pipeline_ir.sizes.ranges import Branch, Symbols
 from pipeline_ir.traversal import arguments_of, body_of, symbol_name
 
 
@@ -79,7 +79,7 @@ def _ports_of(function: ir.Operation) -> tuple[_Ports, _Ports]:
 
     def ports(values: Sequence[ir.Value], attributes: list[dict[str, ir.Attribute]]) -> _Ports:
         return {
-            key: _Port(value.type.element_type, ranges.live_shape(value.type, known, symbols), known)
+            key: _Port(value.type.element_type, ranges.valid_shape(value.type, known, symbols), known)
             for (key, value), known in zip(_keyed(values, attributes).items(), attributes, strict=True)
         }
 
@@ -161,12 +161,12 @@ def _rebuilt(
         given = dict(zip([*arguments, ranges.SIZES], arguments_of(new), strict=True))
         with ir.InsertionPoint(body_of(new)):
             for key, old in _keyed(arguments_of(function), signature.argument_attributes(function)).items():
-                old.replace_all_uses_with(_with_room(given[key], old.type.shape))
+                old.replace_all_uses_with(_padded_to(given[key], old.type.shape))
             returned = _keyed(list(return_of(function).operands), signature.result_attributes(function))
             for op in list(body_of(function).operations)[:-1]:
                 body_of(new).append(op)
             values = [
-                _with_room(
+                _padded_to(
                     returned[key] if key in returned else given[_argument_for(key)],
                     list(map(sizes.most, port.shape)),
                 )
@@ -184,7 +184,7 @@ def _attributes(port: _Port) -> dict[str, ir.Attribute]:
     } | shape_attributes(port.shape)
 
 
-def _with_room(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+def _padded_to(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     """The live elements of a port lie without gaps from its start, whatever its type."""
     if list(value.type.shape) == list(shape):
         return value

@@ -26,16 +26,15 @@ from pipeline._frontends.pytorch.arrays import numpy_dtype
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.padded_ops import digits_like, padded_arguments, padded_like
+from pipeline._frontends.pytorch.padded_ops import extents_like, padded_arguments, padded_like
 from pipeline._frontends.pytorch.symbols import Symbols, is_size
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.padding import packed, unpacked
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, DType
-from pipeline_ir.sizes import Size, maximum, minimum
+from pipeline_ir.sizes import Size, is_ranged, maximum, minimum
 
 # Python's arithmetic on numbers that were read from tensors, as the ops that do the same.
 NUMBER_OPS: dict[Any, tuple[str, dict[str, Any]]] = {
@@ -130,9 +129,9 @@ class GraphLowering:
         except CompileError:
             return False
         # Not a constant, which would fold into the ops that follow and might fail their checks.
-        digits, real = [(size,) for size in shape], np.zeros(0, dtype).real.dtype
+        extents, real = [(size,) for size in shape], np.zeros(0, dtype).real.dtype
         with ir.InsertionPoint(self._body), node_location(node):
-            zeros = Tensor(full(shape, 0, real).padded, real, digits)
+            zeros = Tensor(full(shape, 0, real).padded, real, extents)
         self._set(node, zeros if real == dtype else Complex(zeros, zeros))
         return True
 
@@ -173,7 +172,7 @@ class GraphLowering:
             return None
         vtensor = self.vtensor(stand_in)
         return Tensor(
-            to_builtin(vtensor), shape_and_dtype(vtensor)[1], digits_like(self._symbols.shape(traced), model)
+            to_builtin(vtensor), shape_and_dtype(vtensor)[1], extents_like(self._symbols.shape(traced), model)
         )
 
     def _operand(self, node: Node) -> Any:
@@ -217,7 +216,7 @@ class GraphLowering:
         with ir.InsertionPoint(self._body), node_location(node):
             if tensor.array is not None:
                 return literal(tensor.array)
-            return from_builtin(tensor.padded, vtensor_type(tensor.room, tensor.dtype))
+            return from_builtin(tensor.padded, vtensor_type(tensor.padded_shape, tensor.dtype))
 
     def _type_of(self, traced: Any) -> tuple[Shape, DType]:
         if isinstance(traced, torch.Tensor):

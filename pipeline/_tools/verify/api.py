@@ -7,7 +7,7 @@ from typing import Any
 
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._driver.api import options_of
-from pipeline._driver.options import Extent, Hook, Precision, Progress, Quantize, Shapes, Target
+from pipeline._driver.options import Hook, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
 from pipeline._driver.progress import reporter
 from pipeline._tools.verify.findings import Verification
 from pipeline._tools.verify.steps import check_steps
@@ -24,7 +24,7 @@ def verify(
     entry: str | None = None,
     seed: int = 0,
     shapes: Shapes | Sequence[Shapes] = (),
-    dims: Mapping[str, Extent] | None = None,
+    dims: Mapping[str, SizeOrRange] | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,

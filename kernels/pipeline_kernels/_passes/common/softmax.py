@@ -61,7 +61,7 @@ class Softmax:
     blank: Term | None = None
 
     @staticmethod
-    def match(term: Term, column: Index, live: list[Limit]) -> "Softmax | None":
+    def match(term: Term, column: Index, valid: list[Limit]) -> "Softmax | None":
         """`exp(x - max(x)) / sum(exp(x - max(x)))` along `column`, with or without a guard for empty rows.
 
         Its reductions take in just the columns that are `live`.
@@ -77,11 +77,11 @@ class Softmax:
         ):
             return None
         logits, largest = difference
-        summed = _over_row(total, column, live, ("arith.addf",), lambda start: start == 0)
+        summed = _over_row(total, column, valid, ("arith.addf",), lambda start: start == 0)
         compared = _over_row(
             uncast(largest),
             column,
-            live,
+            valid,
             ("arith.maximumf", "arith.maxnumf"),
             lambda start: start <= hidden_in(logits.type),
         )
@@ -89,7 +89,7 @@ class Softmax:
             return None
         if not uncast(compared).same_as(uncast(logits)):
             return None
-        if guard is None or _is_nan_of(guard, term) or _is_empty_row(guard, logits, column, live):
+        if guard is None or _is_nan_of(guard, term) or _is_empty_row(guard, logits, column, valid):
             return Softmax(logits, guarded=guard is not None)
         return None if guard.depends_on(column) else Softmax(logits, guarded=False, blank=guard)
 
@@ -103,7 +103,7 @@ def uncast(term: Term) -> Term:
 def _over_row(
     term: Term,
     column: Index,
-    live: list[Limit],
+    valid: list[Limit],
     combiners: tuple[str, ...],
     is_neutral: Callable[[float], bool],
 ) -> Term | None:
@@ -115,7 +115,7 @@ def _over_row(
     if [loop.high for loop in loops] != [column.high] or found.start.constant is None:
         return None
     step, limits = unguarded(found.step.substitute({loops[0]: column}), is_neutral)
-    return step if is_neutral(found.start.constant) and limits == live else None
+    return step if is_neutral(found.start.constant) and limits == valid else None
 
 
 def _is_nan_of(guard: Term, probability: Term) -> bool:
@@ -124,9 +124,9 @@ def _is_nan_of(guard: Term, probability: Term) -> bool:
     return is_test and all(uncast(each).same_as(probability) for each in guard.operands)
 
 
-def _is_empty_row(guard: Term, logits: Term, column: Index, live: list[Limit]) -> bool:
+def _is_empty_row(guard: Term, logits: Term, column: Index, valid: list[Limit]) -> bool:
     """PyTorch's guard."""
-    test = _over_row(guard, column, live, ("arith.andi",), lambda start: start != 0)
+    test = _over_row(guard, column, valid, ("arith.andi",), lambda start: start != 0)
     if test is None or _predicate(test) != "oeq":
         return False
     return uncast(test.operands[0]).same_as(uncast(logits)) and test.operands[1].constant == -math.inf

@@ -11,8 +11,8 @@ from pipeline_ir import build
 from pipeline_ir.editing import before
 from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
-from pipeline_ir.ranges import are_below, size_value
 from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.ranges import are_below, size_value
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
@@ -76,7 +76,7 @@ def _match(mix: Contraction) -> _Attention | None:
     weights, limits = mask_of(mix.left)
     if [index for index, _ in limits] not in ([], [variables("mask", shape_of(weights))[3]]):
         return None
-    live = next((size for _, size in limits), None)
+    valid = next((size for _, size in limits), None)
     found = Softmax.match(Term(weights, (b, m, ZERO, n)), n, [(n, size) for _, size in limits])
     path = found and _path_to_scores(found.logits, point, _MAX_STEPS)
     scores = Contraction.of(path[-1].op) if path else None
@@ -84,7 +84,7 @@ def _match(mix: Contraction) -> _Attention | None:
         return None
     sizes = scores.sizes
     fits = sizes[:4] == (batch, queries, keys, 1) and sizes.depth <= _MAX_HEAD
-    return _Attention(point, found, scores, path, live) if fits else None
+    return _Attention(point, found, scores, path, valid) if fits else None
 
 
 def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
@@ -128,7 +128,7 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
         for each in extents:
             is_seen = compare("slt", build.convert(build.loop_index(2), "i32"), each)
             logit = build.apply("arith.select", is_seen, logit, build.scalar(float("-inf"), "f32"))
-        return _if_live(logit, found.keys, -math.inf)
+        return _if_valid(logit, found.keys, -math.inf)
 
     logits = materialize(terms, point, shape, "f32", formula, is_between)
     op = logits.owner.operation
@@ -154,14 +154,14 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: Options)
     return attention
 
 
-def _if_live(value: ir.Value, keys: Dim | None, otherwise: float) -> ir.Value:
+def _if_valid(value: ir.Value, keys: Dim | None, otherwise: float) -> ir.Value:
     if keys is None:
         return value
-    is_live = are_below([(build.loop_index(2), keys)])
-    return build.apply("arith.select", is_live, value, build.scalar(otherwise, value.type))
+    is_valid = are_below([(build.loop_index(2), keys)])
+    return build.apply("arith.select", is_valid, value, build.scalar(otherwise, value.type))
 
 
-def _extent(path: list[Term], point: Point, shape: tuple[int, ...], live: Dim | None) -> Term | None:
+def _extent(path: list[Term], point: Point, shape: tuple[int, ...], valid: Dim | None) -> Term | None:
     """For each query, one past the last key that its mask shows. So a cache is read only where filled.
 
     A query that sees no key still weighs those that a finite number hides.
@@ -189,7 +189,7 @@ def _extent(path: list[Term], point: Point, shape: tuple[int, ...], live: Dim | 
         after = build.apply("arith.addi", build.convert(build.loop_index(2), "i32"), build.scalar(1, "i32"))
         finite = build.apply("arith.select", is_finite, after, build.scalar(0, "i32"))
         found = build.apply("arith.select", is_shown, build.apply("arith.addi", after, keys()), finite)
-        return _if_live(found, live, neutral_number("arith.maxsi", "i32"))
+        return _if_valid(found, valid, neutral_number("arith.maxsi", "i32"))
 
     def keys() -> ir.Value:
         return build.scalar(shape[2], "i32")

@@ -108,7 +108,7 @@ class Product:
     # How many steps of `depth` are neighbours in the left operand: a convolution's channels.
     run: int
     # The steps of `depth` that count. Only some do where it has a range.
-    live: Extent
+    depth_extent: Extent
 
     @staticmethod
     def match(op: ir.Operation, constants: set[ir.Value]) -> Product | None:
@@ -144,13 +144,13 @@ class Product:
             Axis(name, tuple(loops))
             for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
         )
-        live = flattened(box_within(tuple(depth), limits))
+        depth_extent = flattened(box_within(tuple(depth), limits))
         if any(box_within(tuple(depth), [each]) == box_within(tuple(depth), []) for each in limits):
             return None
         if limits:
             # Packed weights are never masked, so these are read like any other tensor.
-            right, run = replace(right, is_constant=False), live.size
-        return Product(result, point, reduction.start, left, right, *axes, run=run, live=live)  # type: ignore[arg-type, misc]
+            right, run = replace(right, is_constant=False), depth_extent.padded
+        return Product(result, point, reduction.start, left, right, *axes, run=run, depth_extent=depth_extent)  # type: ignore[arg-type, misc]
 
 
 def has_control_flow(generic: Generic) -> bool:

@@ -163,10 +163,10 @@ class _Rewrite:
         operand = materialize(
             [term.substitute(values) for term in terms], (b, index, g, j), shape, element, formula
         )
-        if self.product.live.is_whole:
+        if self.product.depth_extent.is_whole:
             return operand
         set_text(operand.owner.operation, ROLE, OPERAND)
-        return masked(operand, {3: self.product.live}, 0)
+        return masked(operand, {3: self.product.depth_extent}, 0)
 
     def _as_is(self, factor: Factor, side: Axis, element: str) -> ir.Value:
         return self._operand([factor.whole], side, element, lambda x: build.convert(x, element))

@@ -49,8 +49,12 @@ def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
         invocations, length = size_of(alike[0].result) * (target.simd_lanes or _LANES), alike[0].length
         parts = min(target.parallelism // invocations, length // _LEAST_PART)
         if length > _SHORT_ROW and parts >= LEAST_PARTS:
-            live = functools.reduce(Extent.__or__, (each.live for each in alike))
-            _rebuild(alike, part_size(length, parts) if live.is_whole else _live_part_size(live), live)
+            row_extent = functools.reduce(Extent.__or__, (each.extent for each in alike))
+            _rebuild(
+                alike,
+                part_size(length, parts) if row_extent.is_whole else _ranged_part_size(row_extent),
+                row_extent,
+            )
         elif any(each.stages for each in alike):
             _rebuild(alike, length, Extent.whole(length))
 
@@ -70,10 +74,10 @@ def part_size(length: int, parts: int) -> int:
     return round_up(-(-length // parts), ALIGNMENT)
 
 
-def _live_part_size(live: Extent) -> int:
+def _ranged_part_size(row_extent: Extent) -> int:
     """Small, and whole digits or an even share of one, so that a call takes only the parts that it needs."""
     size = 1
-    for radix, _ in reversed(live.digits):
+    for radix, _ in reversed(row_extent.subaxes):
         share = max(each for each in range(1, _LEAST_PART // size + 1) if radix % each == 0)
         size *= share
         if share < radix:
@@ -131,7 +135,7 @@ class _Rows:
         return neutral_number(self.reduction.combiner, type_of(self.result))
 
     @property
-    def live(self) -> Extent:
+    def extent(self) -> Extent:
         limits = unguarded(self.reduction.step, neutral_for(self.reduction.combiner, type_of(self.result)))[1]
         return flattened(box_within(self.reduction.variables, limits))
 
@@ -168,20 +172,24 @@ def _may_rebuild(generic: Generic) -> bool:
     return generic.reduced_size > 0 and generic.is_order_free
 
 
-def _rebuild(alike: list[_Rows], size: int, live: Extent) -> None:
+def _rebuild(alike: list[_Rows], size: int, row_extent: Extent) -> None:
     count, parts = size_of(alike[0].result), -(-alike[0].length // size)
     combiners = [each.reduction.combiner for each in alike]
 
     def within(values: list[ir.Value], axis: int, extent: Extent) -> list[ir.Value]:
         pairs = zip(values, alike, strict=True)
-        return values if live.is_whole else [masked(x, {axis: extent}, rows.neutral) for x, rows in pairs]
+        return (
+            values if row_extent.is_whole else [masked(x, {axis: extent}, rows.neutral) for x, rows in pairs]
+        )
 
     with before(alike[0].result.owner.operation):
         values = [tensors.pad_to(each.steps(), (count, parts * size), each.neutral) for each in alike]
         if parts > 1:
             values = [tensors.reshape(each, (count, parts, size)) for each in values]
             values = within(
-                fold_each(within(values, 2, live.within_runs(size)), 2, combiners), 1, live.runs(size)
+                fold_each(within(values, 2, row_extent.within_runs(size)), 2, combiners),
+                1,
+                row_extent.runs(size),
             )
         values = fold_each(values, 1, combiners)
     for rows, totals in zip(alike, values, strict=True):

@@ -2,11 +2,11 @@
 
 from torch_mlir import ir
 
-from pipeline_ir.dynamic import DynamicSize, Extent
 from pipeline_ir.predicates import compare
+from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize
 
 
-def assert_full_size(size: Extent, full: Extent) -> None:
+def assert_full_size(size: AnyDim, full: AnyDim) -> None:
     if size != full:
         is_full = compare("eq", DynamicSize.of(size).build(), DynamicSize.of(full).build())
         message = {"msg": ir.StringAttr.get("a dynamic dimension does not broadcast")}

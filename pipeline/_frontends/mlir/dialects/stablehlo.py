@@ -12,9 +12,9 @@ from pipeline_errors import ModelError
 from pipeline_ir.build import apply, convert, create, empty_like, generic, scalar, tensor_type
 from pipeline_ir.casts import Rounding
 from pipeline_ir.context import run_passes
-from pipeline_ir.dynamic import DynamicSize, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.quantization import Quantization, is_quantized
+from pipeline_ir.sizes.dynamic import DynamicSize, sizes_of
 from pipeline_ir.tensors import cast
 from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_ir.values import type_of

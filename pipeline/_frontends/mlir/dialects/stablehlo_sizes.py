@@ -12,8 +12,8 @@ from pipeline._frontends.mlir.dialects.broadcasts import assert_full_size
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.context import run_passes
-from pipeline_ir.dynamic import DynamicSize, Extent, sizes_of
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, sizes_of
 from pipeline_ir.traversal import arguments_of, top_level_ops
 from pipeline_ir.values import is_tensor
 
@@ -42,7 +42,7 @@ def settle_sizes(module: ir.Module) -> None:
 
 def _spell_out_shapes(function: ir.Operation) -> None:
     """A shape that follows from sizes alone becomes arithmetic on them, which ranges and rewrites read."""
-    known: dict[ir.Value, list[Extent]] = {}
+    known: dict[ir.Value, list[AnyDim]] = {}
     for op in top_level_ops(function):
         if op.name in _SHAPED and op.operands[1] in known:
             with before(op):
@@ -54,7 +54,7 @@ def _spell_out_shapes(function: ir.Operation) -> None:
             known[op.result] = found
 
 
-def _forbid_stretching(broadcast: ir.Operation, shape: list[Extent]) -> None:
+def _forbid_stretching(broadcast: ir.Operation, shape: list[AnyDim]) -> None:
     """Upstream lowers it only where it is told, of each `?`, whether that expands."""
     attributes, sizes = broadcast.attributes, sizes_of(broadcast.operands[0])
     expanding = list(attributes[_EXPANDING]) if _EXPANDING in attributes else []
@@ -69,7 +69,7 @@ def _may_be_shape(value: ir.Value) -> bool:
     return is_list and str(value.type.element_type) in ("i32", "i64")
 
 
-def _evaluate(op: ir.Operation, known: dict[ir.Value, list[Extent]]) -> list[Extent] | None:
+def _evaluate(op: ir.Operation, known: dict[ir.Value, list[AnyDim]]) -> list[AnyDim] | None:
     name = op.name.removeprefix("stablehlo.")
     if name == "constant":
         return [*map(int, read_attribute(op.attributes["value"]).flat)]

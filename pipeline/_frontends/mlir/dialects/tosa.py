@@ -12,9 +12,9 @@ from pipeline_ir.build import apply, scalar
 from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
 from pipeline_ir.dtypes import is_float
-from pipeline_ir.dynamic import DynamicSize, mixed_list, sizes_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.predicates import compare
+from pipeline_ir.sizes.dynamic import DynamicSize, mixed_list, sizes_of
 from pipeline_ir.tensors import cast, pad
 from pipeline_ir.traversal import body_of, nested_ops, returned_values, terminator
 from pipeline_ir.values import is_tensor, type_of

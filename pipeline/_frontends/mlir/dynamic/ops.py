@@ -14,8 +14,8 @@ from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
 from pipeline._tensor_ops import movement, rows
 from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import agree, require_at_most
-from pipeline._tensor_ops.digits import confine, room
-from pipeline._tensor_ops.loops import Access, as_read, digits_of_loops
+from pipeline._tensor_ops.extents import confine, padded_size
+from pipeline._tensor_ops.loops import Access, as_read, extents_of_loops
 from pipeline._tensor_ops.padding import laid_out
 from pipeline._tensor_ops.ranged import stretch
 from pipeline._tensor_ops.scalar import Scalar
@@ -23,10 +23,10 @@ from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.dynamic import reassociation
 from pipeline_ir.editing import before, clone_ops, replace_op
-from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import RangeError
+from pipeline_ir.sizes.dynamic import reassociation
+from pipeline_ir.sizes.ranges import size_value
 from pipeline_ir.structured import Structured, is_linalg
 from pipeline_ir.traversal import (
     arguments_of,
@@ -109,8 +109,8 @@ def _filled(shape: Sequence[int], filler: ir.Value, values: Values) -> Tensor:
     dtype, number = dtype_of(filler.type), read_constant(filler)
     if number is not None:
         return full(shape, number, dtype)
-    digits = [(size,) for size in shape]
-    return Tensor(build.fill(list(map(room, digits)), values.value(filler)), dtype, digits)
+    extents = [(size,) for size in shape]
+    return Tensor(build.fill(list(map(padded_size, extents)), values.value(filler)), dtype, extents)
 
 
 def _fill(op: ir.Operation, values: Values) -> Known:
@@ -178,15 +178,15 @@ def _pad(op: ir.Operation, values: Values) -> Tensor:
 def _placewise(op: ir.Operation, values: Values) -> Known:
     tensors = [values.tensor(each) for each in op.operands if is_tensor(each)]
     shape = [functools.reduce(agree, sizes) for sizes in zip(*(each.shape for each in tensors), strict=True)]
-    digits = digits_of_loops(shape, [(each, range(each.rank)) for each in tensors])
+    extents = extents_of_loops(shape, [(each, range(each.rank)) for each in tensors])
     operands = [
-        with_element(laid_out(values.tensor(x), digits).padded, x.type.element_type)
+        with_element(laid_out(values.tensor(x), extents).padded, x.type.element_type)
         if is_tensor(x)
         else values.value(x)
         for x in op.operands
     ]
-    type_ = build.tensor_type(list(map(room, digits)), op.result.type.element_type)
-    return known_from(build.create(op.name, type_, operands, build.attributes_of(op)), digits)
+    type_ = build.tensor_type(list(map(padded_size, extents)), op.result.type.element_type)
+    return known_from(build.create(op.name, type_, operands, build.attributes_of(op)), extents)
 
 
 def _loops(op: Structured, values: Values) -> list[Known]:
@@ -198,7 +198,7 @@ def _loops(op: Structured, values: Values) -> list[Known]:
         for index, size in zip(indices, tensor.shape, strict=True):
             if isinstance(index, ir.AffineDimExpr):
                 sizes[index.position] = agree(sizes.get(index.position, size), size)
-    loops = digits_of_loops([sizes[loop] for loop in range(len(sizes))], accesses)
+    loops = extents_of_loops([sizes[loop] for loop in range(len(sizes))], accesses)
     read = iter([as_read(*each, loops) for each in accesses])
     tensors = [next(read) if is_tensor(each) else None for each in op.operands]
 
@@ -207,7 +207,7 @@ def _loops(op: Structured, values: Values) -> list[Known]:
         if tensor is None:
             return values.value(old)
         if n >= op.first_output and not is_used(op.body.arguments[min(n, len(op.body.arguments) - 1)]):
-            return build.empty(tensor.room, old.type.element_type)
+            return build.empty(tensor.padded_shape, old.type.element_type)
         return with_element(tensor.padded, old.type.element_type)
 
     operands, kept = list(map(operand, range(len(tensors)))), op.loop_numbers[op.first_output]
@@ -220,18 +220,20 @@ def _loops(op: Structured, values: Values) -> list[Known]:
     )
     confine(results[0].owner.operation, loops)
     return [
-        known_from(x, like.digits)
+        known_from(x, like.extents)
         for x, like in zip(results, tensors[op.first_output :], strict=True)
         if like
     ]
 
 
 def _generate(op: ir.Operation, values: Values) -> Known:
-    digits = [(size,) for size in _result_shape(op, values)]
+    extents = [(size,) for size in _result_shape(op, values)]
     element = op.result.type.element_type
-    result = build.generate(list(map(room, digits)), element, lambda at: _copy_body(op, at, values)[0])
-    confine(result.owner.operation, digits)
-    return known_from(result, digits)
+    result = build.generate(
+        list(map(padded_size, extents)), element, lambda at: _copy_body(op, at, values)[0]
+    )
+    confine(result.owner.operation, extents)
+    return known_from(result, extents)
 
 
 def _copy_body(op: ir.Operation, arguments: Sequence[ir.Value], values: Values) -> list[ir.Value]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from pipeline._tensor_ops.digits import Digits
+from pipeline._tensor_ops.extents import Extent
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Dim, Size
+from pipeline_ir.sizes.ranges import size_value
 
 # An integer that follows from the sizes alone is a `Dim`, and a boolean one is 0 or 1.
 Known = Tensor | Dim | ir.Value
@@ -53,12 +53,12 @@ def with_element(value: ir.Value, element: ir.Type) -> ir.Value:
     return build.create("quant.scast", build.tensor_type(value.type.shape, element), [value])
 
 
-def known_from(new: ir.Value, digits: Sequence[Digits] | None = None) -> Known:
+def known_from(new: ir.Value, extents: Sequence[Extent] | None = None) -> Known:
     """A tensor of a quant type is known by its codes."""
     if not isinstance(new.type, ir.RankedTensorType):
         return new
     element = new.type.element_type
     storage = element.storage_type if isinstance(element, quant.QuantizedType) else element
     return Tensor(
-        with_element(new, storage) if isinstance(storage, ir.IntegerType) else new, dtype_of(storage), digits
+        with_element(new, storage) if isinstance(storage, ir.IntegerType) else new, dtype_of(storage), extents
     )

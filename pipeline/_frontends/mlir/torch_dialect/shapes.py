@@ -73,11 +73,11 @@ def _pooled(call: Call) -> Shape:
         return (*call[0].shape[:-rank], *call["output_size"])
 
     def count(size: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
-        room = size + 2 * padding - dilation * (kernel - 1) - 1
+        slack = size + 2 * padding - dilation * (kernel - 1) - 1
         if not call["ceil_mode"]:
-            return room // stride + 1
+            return slack // stride + 1
         # The last window starts before the padding at the end.
-        return minimum((room + stride - 1) // stride, (size + padding - 1) // stride) + 1
+        return minimum((slack + stride - 1) // stride, (size + padding - 1) // stride) + 1
 
     kernel = call["kernel_size"]
     options = (kernel, call["stride"] or kernel, call["padding"], call.get("dilation", 1))

@@ -13,13 +13,12 @@ from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_paddi
 from pipeline._frontends.onnx.stock import stock
 from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.movement import along, move_axis, reshape, transpose
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window, grouped_product, overlapped, padded
 from pipeline_errors import ModelError
-from pipeline_ir.sizes import maximum, minimum
+from pipeline_ir.sizes import is_ranged, maximum, minimum
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:

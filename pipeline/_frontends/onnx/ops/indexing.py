@@ -6,7 +6,6 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import arithmetic, movement
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike, require_at_most
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import gather_elements, positions
 from pipeline._tensor_ops.loops import elementwise, generic
 from pipeline._tensor_ops.movement import along, from_front, reshape
@@ -15,6 +14,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline._tensor_ops.updates import accumulated_along, scattered
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import DType
+from pipeline_ir.sizes import is_ranged
 
 
 def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:

@@ -22,7 +22,6 @@ from pipeline._tensor_ops.arithmetic import (
     subtract,
     widened,
 )
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.formulas import absolute
 from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.loops import elementwise
@@ -31,6 +30,7 @@ from pipeline._tensor_ops.rows import inverse_rms, inverse_root, standardize
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window, window_reduce
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.sizes import is_ranged
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:

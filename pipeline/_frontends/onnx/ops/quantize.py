@@ -11,7 +11,6 @@ from pipeline._frontends.onnx.ops.elementwise import convert
 from pipeline._tensor_ops import quantization
 from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, reduction, widened
 from pipeline._tensor_ops.conditions import are_alike
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.loops import Body, elementwise, generic
 from pipeline._tensor_ops.movement import along, reshape, take, take_known
@@ -21,6 +20,7 @@ from pipeline_errors import ModelError
 from pipeline_ir import build, casts
 from pipeline_ir.dtypes import Array, DType, type_name
 from pipeline_ir.quantization import Quantization
+from pipeline_ir.sizes import is_ranged
 
 
 def quantize(
@@ -64,8 +64,8 @@ def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1,
 
         return _blockwise(body, codes, scale, zero, blocks, np.dtype(np.float32))
     blocks = [
-        room if block == size else block
-        for block, size, room in zip(blocks, codes.shape, codes.room, strict=True)
+        padded_size if block == size else block
+        for block, size, padded_size in zip(blocks, codes.shape, codes.padded_shape, strict=True)
     ]
     parameters = quantization.GivenQuantization(
         codes.dtype, blocks, _parameter(scale), _parameter(zero) if zero else None, bounds

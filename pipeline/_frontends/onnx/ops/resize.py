@@ -8,7 +8,6 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import add, cast, where, widened
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.indexing import tabulate
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, replace_axis, take_known
@@ -16,7 +15,7 @@ from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import RangeError, describe, most
+from pipeline_ir.sizes import RangeError, describe, is_ranged, most
 
 # The fraction above which a position rounds up. ONNX Runtime takes what is within 1e-6 of a half for a tie.
 _ROUNDINGS = {"round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6, "floor": 1.0, "ceil": 0.0}

@@ -10,7 +10,6 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import movement
 from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline._tensor_ops.formulas import floored_remainder
 from pipeline._tensor_ops.indexing import counting, tabulate
 from pipeline._tensor_ops.movement import reshape, transpose
@@ -18,7 +17,7 @@ from pipeline._tensor_ops.prefix import appended
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import least, maximum, minimum
+from pipeline_ir.sizes import is_ranged, least, maximum, minimum
 
 _CONSTANT_TYPES = {
     "value": None,

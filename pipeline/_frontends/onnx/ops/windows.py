@@ -43,11 +43,11 @@ def windows_of(node: Node, x: Tensor, kernel: Sequence[int]) -> list[Window]:
             before, after = split_padding(node, maximum((-(-size // stride) - 1) * stride + span - size, 0))
         elif automatic == "VALID":
             before = after = 0
-        room = size + before + after - span
-        count = room // stride + 1
+        slack = size + before + after - span
+        count = slack // stride + 1
         if node.get("ceil_mode"):
             # One more window may reach past the padding, unless it would start past the input.
-            count = maximum(count, minimum(-(-room // stride) + 1, -(-(size + before) // stride)))
+            count = maximum(count, minimum(-(-slack // stride) + 1, -(-(size + before) // stride)))
         require_at_most(
             1, count, f"a kernel of shape {tuple(kernel)} is larger than its input of shape {x.shape}"
         )

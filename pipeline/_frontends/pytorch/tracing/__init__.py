@@ -33,8 +33,8 @@ from pipeline._frontends.pytorch.tracing.recording import (
     tensors_in,
 )
 from pipeline._frontends.pytorch.tracing.snapshot import Change, Snapshot, are_same
-from pipeline._tensor_ops.digits import is_ranged
 from pipeline_errors import ModelError
+from pipeline_ir.sizes import is_ranged
 
 
 class Trace(NamedTuple):

@@ -35,7 +35,7 @@ class DynamicSize:
     terms: Mapping[_Monomial, Fraction]
 
     @classmethod
-    def of(cls, size: Extent) -> DynamicSize:
+    def of(cls, size: AnyDim) -> DynamicSize:
         return size if isinstance(size, DynamicSize) else cls._summed([((), Fraction(size))])
 
     @classmethod
@@ -45,19 +45,19 @@ class DynamicSize:
             total[monomial] = total.get(monomial, Fraction()) + factor
         return cls({monomial: factor for monomial, factor in total.items() if factor})
 
-    def __add__(self, other: Extent) -> DynamicSize:
+    def __add__(self, other: AnyDim) -> DynamicSize:
         return self._summed([*self.terms.items(), *DynamicSize.of(other).terms.items()])
 
-    def __mul__(self, other: Extent) -> DynamicSize:
+    def __mul__(self, other: AnyDim) -> DynamicSize:
         others = DynamicSize.of(other).terms.items()
         return self._summed((a + b, x * y) for a, x in self.terms.items() for b, y in others)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __sub__(self, other: Extent) -> DynamicSize:
+    def __sub__(self, other: AnyDim) -> DynamicSize:
         return self + -1 * other
 
-    def __rsub__(self, other: Extent) -> DynamicSize:
+    def __rsub__(self, other: AnyDim) -> DynamicSize:
         return -1 * self + other
 
     def __floordiv__(self, divisor: int) -> DynamicSize:
@@ -68,7 +68,7 @@ class DynamicSize:
         return isinstance(other, int | DynamicSize) and not (self - other).terms
 
     @property
-    def simplified(self) -> Extent:
+    def simplified(self) -> AnyDim:
         """An `int` where it is a constant after all."""
         return self if any(self.terms) else int(self.terms.get((), 0))
 
@@ -80,10 +80,10 @@ class DynamicSize:
         return total if divisor == 1 else _index_op("arith.divui", total, _index(divisor))
 
 
-Extent: TypeAlias = int | DynamicSize
+AnyDim: TypeAlias = int | DynamicSize
 
 
-def at_most(first: Extent, second: Extent) -> bool:
+def at_most(first: AnyDim, second: AnyDim) -> bool:
     """Whether that holds for all inputs. Only a dimension is known not to be negative."""
     if isinstance(difference := second - first, int):
         return difference >= 0
@@ -91,34 +91,34 @@ def at_most(first: Extent, second: Extent) -> bool:
     return all(factor > 0 and all(isinstance(each, _Dim) for each in monomial) for monomial, factor in terms)
 
 
-def product(sizes: Iterable[Extent]) -> Extent:
-    total: Extent = 1
+def product(sizes: Iterable[AnyDim]) -> AnyDim:
+    total: AnyDim = 1
     for each in sizes:
         total = total * each
     return total
 
 
-def sizes_of(tensor: ir.Value) -> list[Extent]:
+def sizes_of(tensor: ir.Value) -> list[AnyDim]:
     """A tensor's shape, with a `DynamicSize` for each `?`. That names the tensor only as a last resort."""
     shape = tensor.type.shape
     return [_Reader().dim(tensor, dim) for dim in range(len(shape))] if DYNAMIC in shape else shape
 
 
-def mixed_list(op: ir.Operation, attribute: str, segment: int) -> list[Extent]:
+def mixed_list(op: ir.Operation, attribute: str, segment: int) -> list[AnyDim]:
     """A list of which an attribute holds the constants, and one segment of the operands the rest."""
     return _Reader().mixed_list(op, attribute, segment)
 
 
-def type_shape(sizes: Iterable[Extent]) -> list[int]:
+def type_shape(sizes: Iterable[AnyDim]) -> list[int]:
     return [DYNAMIC if isinstance(each, DynamicSize) else each for each in sizes]
 
 
-def build_dynamic(sizes: Iterable[Extent]) -> list[ir.Value]:
+def build_dynamic(sizes: Iterable[AnyDim]) -> list[ir.Value]:
     """The operands that go with `type_shape`."""
     return [each.build() for each in sizes if isinstance(each, DynamicSize)]
 
 
-def collapsed(sizes: Sequence[Extent], reshape: ir.Operation) -> list[Extent]:
+def collapsed(sizes: Sequence[AnyDim], reshape: ir.Operation) -> list[AnyDim]:
     """The sizes on the coarse side of a collapse or an expansion, given those on its fine side."""
     return [product(sizes[dim] for dim in group) for group in reassociation(reshape)]
 
@@ -141,7 +141,7 @@ class _Reader:
     def __init__(self) -> None:
         self._budget = _HORIZON
 
-    def dim(self, tensor: ir.Value, dim: int) -> Extent:
+    def dim(self, tensor: ir.Value, dim: int) -> AnyDim:
         if (size := tensor.type.shape[dim]) != DYNAMIC:
             return int(size)
         op = self._producer(tensor)
@@ -165,7 +165,7 @@ class _Reader:
             return _unknown(value) if found is None else found
         return _unknown(value)
 
-    def mixed_list(self, op: ir.Operation, attribute: str, segment: int) -> list[Extent]:
+    def mixed_list(self, op: ir.Operation, attribute: str, segment: int) -> list[AnyDim]:
         numbers = list(op.attributes[attribute])
         if DYNAMIC not in numbers:
             return numbers
@@ -177,7 +177,7 @@ class _Reader:
         self._budget -= 1
         return producer(value) if self._budget >= 0 else None
 
-    def _result_dim(self, op: ir.Operation, result: ir.Value, dim: int) -> Extent | None:
+    def _result_dim(self, op: ir.Operation, result: ir.Value, dim: int) -> AnyDim | None:
         operands, shape = list(op.operands), result.type.shape
         if op.name.startswith("linalg.") and len(op.regions):
             return self.dim(operands[result.result_number - len(op.results)], dim)
@@ -209,7 +209,7 @@ class _Reader:
                 return self.index(size) if isinstance(size.type, ir.IndexType) else None
         return None
 
-    def _expanded_dim(self, op: ir.Operation, dim: int) -> Extent:
+    def _expanded_dim(self, op: ir.Operation, dim: int) -> AnyDim:
         """The only `?` of a group is whatever the others leave."""
         coarse, group = next((at, group) for at, group in enumerate(reassociation(op)) if dim in group)
         others = [op.result.type.shape[each] for each in group if each != dim]

@@ -75,7 +75,7 @@ def shape_attribute(shape: Sequence[Dim]) -> ir.Attribute:
     return ir.ArrayAttr.get([ir.StringAttr.get(size_text(each)) for each in shape])
 
 
-def live_shape(type_: ir.Type, attributes: Mapping[str, ir.Attribute], symbols: Symbols) -> tuple[Dim, ...]:
+def valid_shape(type_: ir.Type, attributes: Mapping[str, ir.Attribute], symbols: Symbols) -> tuple[Dim, ...]:
     if SHAPE not in attributes:
         return tuple(getattr(type_, "shape", ()))
     return tuple(parse_size(each.value, symbols) for each in attributes[SHAPE])

@@ -13,7 +13,7 @@ from pipeline_kernels._codegen.builder import Builder
 from pipeline_kernels._codegen.registers import Reg
 
 
-class Live:
+class CallSizes:
     def __init__(self, b: Builder, load: Callable[[int], Reg]) -> None:
         """`load` gives the size in a slot."""
         self.b, self._load = b, load
@@ -74,8 +74,8 @@ class Live:
     def place(self, extent: Extent, item: Index) -> Index:
         """The index of one of an extent's items. One past them has a place too, at which nothing matters."""
         if extent.is_prefix:
-            return item.clamp(0, extent.size - 1)
-        radices, counts = zip(*extent.digits, strict=True)
+            return item.clamp(0, extent.padded - 1)
+        radices, counts = zip(*extent.subaxes, strict=True)
         digits = (
             x.clamp(0, radix - 1) for x, radix in zip(self.unflatten(item, counts), radices, strict=True)
         )
@@ -83,4 +83,4 @@ class Live:
 
     def has(self, extent: Extent, item: Index) -> Reg:
         """Whether to store an item. Past a prefix that does no harm, as far as there is room."""
-        return self.below(item, extent.size if extent.is_prefix else extent.count)
+        return self.below(item, extent.padded if extent.is_prefix else extent.valid)

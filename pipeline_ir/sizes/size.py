@@ -148,6 +148,10 @@ class Size(_Integer):
         return spell(self, lambda symbol: symbol.name)
 
 
+def is_ranged(*shapes: Iterable[Dim]) -> bool:
+    return any(isinstance(size, Size) for shape in shapes for size in shape)
+
+
 def least(size: Dim) -> int:
     return span(size)[0]
 
