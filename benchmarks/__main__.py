@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import c_runtime, generate, linear, machine, models, overhead, ranges, variants
 from benchmarks.problem import SCHEMES, Linear
-from benchmarks.trial import STATISTICS, Settings
+from benchmarks.trial import STATISTICS, TrialSettings
 from pipeline.runtime import Device
 from pipeline_errors import PipelineError
 
@@ -55,7 +55,7 @@ def main() -> int:
     # Idle BLAS threads spin, which would take a core from a software driver.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     device = Device().info
-    settings = Settings(device.kind == "software", arguments.seconds, arguments.statistic)
+    settings = TrialSettings(device.kind == "software", arguments.seconds, arguments.statistic)
     shapes, schemes = arguments.shape or linear.SHAPES, arguments.scheme or SCHEMES
     sections = {
         "linear": lambda: linear.run([Linear.of(scheme, *s) for scheme in schemes for s in shapes], settings),

@@ -16,7 +16,7 @@ import numpy as np
 import pipeline
 from benchmarks import machine
 from benchmarks.table import Table, ratio
-from benchmarks.trial import Settings, relative_error
+from benchmarks.trial import TrialSettings, relative_error
 from pipeline._runtime.measure import repeats
 from pipeline.runtime import Device
 
@@ -26,7 +26,7 @@ _TOLERANCE = 0.1
 _WITHOUT_MATRICES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 
 
-def run(settings: Settings, path: Path | None = None, prompt: int = 64, steps: int = 16) -> Table:
+def run(settings: TrialSettings, path: Path | None = None, prompt: int = 64, steps: int = 16) -> Table:
     from language import llama_cpp
 
     with tempfile.TemporaryDirectory() as folder:
@@ -118,7 +118,7 @@ def main() -> int:
     if arguments.driver:
         os.environ["VK_ICD_FILENAMES"] = os.environ["VK_DRIVER_FILES"] = str(arguments.driver.resolve())
     device = Device().info
-    settings = Settings(device.kind == "software", arguments.seconds)
+    settings = TrialSettings(device.kind == "software", arguments.seconds)
     table = run(settings, arguments.model, arguments.prompt, arguments.steps)
     print(f"{machine.describe(device)}\n\n{table.markdown()}")
     return int(table.failed)

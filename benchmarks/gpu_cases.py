@@ -14,7 +14,7 @@ from pipeline._driver.assemble import ceiling_artifact
 from pipeline._driver.options import Options, Target
 from pipeline._driver.targets import kernel_options
 from pipeline._tools.tuning.candidates import tuning_cases
-from pipeline._tools.tuning.case import Case, Variant
+from pipeline._tools.tuning.case import Candidate, Case
 
 _RAGGED_SHAPES = ((1, 1000, 333), (37, 200, 45), (130, 160, 140))
 _MODELS = ("mlp_int8", "unet_int8", "dlrm_offsets", "tiny_w8", "tiny_w4", "tiny_8da4w")
@@ -30,7 +30,7 @@ def _ceilings(target: Target) -> Iterator[Case]:
         build = partial(
             pipeline.Artifact, replace(both.manifest, entry_points=(entry,)), both.shaders, both.data
         )
-        yield Case(f"ceiling {entry.name}", (Variant({}, build),), (b"",) * len(entry.inputs), 0.0)
+        yield Case(f"ceiling {entry.name}", (Candidate({}, build),), (b"",) * len(entry.inputs), 0.0)
 
 
 def _large_linears(target: Target, size: int) -> Iterator[Case]:
@@ -47,7 +47,9 @@ def _linears(target: Target) -> Iterator[Case]:
     """Every candidate configuration, against numpy."""
     for linear in (Linear.of(scheme, *shape) for scheme in SCHEMES for shape in _RAGGED_SHAPES):
         configs = [variant.config for variant in _tuning_case(linear, target).variants]
-        variants = tuple(Variant(config, partial(_configured, linear, config, target)) for config in configs)
+        variants = tuple(
+            Candidate(config, partial(_configured, linear, config, target)) for config in configs
+        )
         expected = linear.expected().astype(linear.x.dtype)
         yield Case(
             str(linear), variants, (linear.x.tobytes(),), OUR_TOLERANCE, expected=(expected.tobytes(),)
@@ -61,7 +63,7 @@ def _programs(target: Target) -> Iterator[Case]:
     def case(
         name: str, source: Any, inputs: Sequence[Array], expected: Sequence[Array], bound: float
     ) -> Case:
-        variant = Variant({}, partial(pipeline.compile, source, target=target, tuning=False))
+        variant = Candidate({}, partial(pipeline.compile, source, target=target, tuning=False))
         inputs_bytes, expected_bytes = (
             tuple(array.tobytes() for array in each) for each in (inputs, expected)
         )

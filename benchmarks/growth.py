@@ -38,7 +38,7 @@ def one_op(op_type: str, inputs: list[Any], known: int | list[int] | None = None
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), inputs
 
 
-class Formula(torch.nn.Module):
+class FunctionModule(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
@@ -48,7 +48,7 @@ class Formula(torch.nn.Module):
 
 
 def traced(function: Callable[..., Any], *inputs: Any) -> Case:
-    return torch.export.export(Formula(function), tuple(map(torch.from_numpy, inputs))), list(inputs)
+    return torch.export.export(FunctionModule(function), tuple(map(torch.from_numpy, inputs))), list(inputs)
 
 
 def floats(*shape: int) -> Any:

@@ -10,7 +10,7 @@ from benchmarks import machine
 from benchmarks.engines import ggml, ncnn, ort, ours
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table, ratio
-from benchmarks.trial import Engine, Settings, fastest
+from benchmarks.trial import Engine, TrialSettings, fastest
 
 SHAPES = ((1, 2048, 2048), (128, 384, 1536), (256, 1024, 1024), (37, 1000, 333))
 
@@ -22,7 +22,7 @@ OUR_TOLERANCE = 1e-4
 PEER_TOLERANCE = 2e-2
 
 
-def engines(linear: Linear, settings: Settings) -> Iterator[Engine]:
+def engines(linear: Linear, settings: TrialSettings) -> Iterator[Engine]:
     """A peer appears once for each way it has of running the layer, and counts with its fastest."""
     peer = partial(Engine, tolerance=PEER_TOLERANCE)
     yield Engine(OURS, partial(ours.linear, linear), OUR_TOLERANCE)
@@ -42,7 +42,7 @@ def engines(linear: Linear, settings: Settings) -> Iterator[Engine]:
         yield peer("ggml", partial(ggml.linear, linear, cooperative_matrices=True))
 
 
-def run(problems: Sequence[Linear], settings: Settings) -> Table:
+def run(problems: Sequence[Linear], settings: TrialSettings) -> Table:
     table, speedups, failures = Table("Quantized linear, host to host, in ms"), [], defaultdict(list)
     # CPU time adds up the cores, so it cannot be compared with a ceiling in wall time.
     ceiling = None if settings.statistic == "cpu" else machine.fma_ceiling(settings.seconds)

@@ -11,12 +11,12 @@ from benchmarks.engines import ort, ours
 from benchmarks.linear import CPU, OURS, PEER_TOLERANCE
 from benchmarks.problem import Array
 from benchmarks.table import Row, Table, ratio
-from benchmarks.trial import Engine, Outcome, Settings, fastest
+from benchmarks.trial import Engine, Outcome, TrialSettings, fastest
 
 _PEER = "ORT WebGPU"
 
 
-def run(settings: Settings) -> Table:
+def run(settings: TrialSettings) -> Table:
     import onnx
 
     import zoo
@@ -59,7 +59,7 @@ def run(settings: Settings) -> Table:
 
 
 def _time_peers(
-    path: Path, feeds: Mapping[str, Array], expected: Array, settings: Settings
+    path: Path, feeds: Mapping[str, Array], expected: Array, settings: TrialSettings
 ) -> dict[str, Outcome]:
     engines = [
         Engine(name, partial(ort.model, path, feeds, webgpu), PEER_TOLERANCE, uses_vulkan=webgpu)

@@ -5,11 +5,11 @@ from benchmarks.engines.ours import linear_source
 from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Table
-from benchmarks.trial import Settings, relative_error, take_turns
+from benchmarks.trial import TrialSettings, relative_error, take_turns
 from pipeline._runtime.vulkan import vk
 
 
-def run(settings: Settings) -> Table:
+def run(settings: TrialSettings) -> Table:
     linear = Linear("w8", 1, 4, 4)
     artifact = pipeline.compile(linear_source(linear), tuning=False)
     (entry,) = artifact.manifest.entry_points

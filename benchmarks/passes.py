@@ -18,7 +18,7 @@ import numpy as np
 import pipeline
 from benchmarks.problem import Array
 from benchmarks.table import Row, Table
-from benchmarks.trial import STATISTICS, Settings, relative_error, take_turns
+from benchmarks.trial import STATISTICS, TrialSettings, relative_error, take_turns
 from dialect_passes import DEFAULT_PASSES, optimize
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
@@ -42,7 +42,7 @@ class Subject:
         return Compilation(self.module, Options(passes=passes, without=without, tuning=False)).artifact()
 
 
-def effects(settings: Settings) -> Table:
+def effects(settings: TrialSettings) -> Table:
     table = Table("Each pass off, against all on")
     for subject in (_from_zoo("unet_int8", stock=True), _from_zoo("unet_x86"), _shape_ops()):
         default = subject.compile()
@@ -53,7 +53,7 @@ def effects(settings: Settings) -> Table:
     return table
 
 
-def whole_zoo(names: Sequence[str], settings: Settings) -> Table:
+def whole_zoo(names: Sequence[str], settings: TrialSettings) -> Table:
     table = Table("The optimiser off, against on")
     for subject in map(_from_zoo, names):
         row = _compare(subject, subject.compile(PASS_NAMES[:-1]), subject.compile(), settings, table)
@@ -102,7 +102,7 @@ def _shape_ops() -> Subject:
 
 
 def _compare(
-    subject: Subject, off: pipeline.Artifact, on: pipeline.Artifact, settings: Settings, table: Table
+    subject: Subject, off: pipeline.Artifact, on: pipeline.Artifact, settings: TrialSettings, table: Table
 ) -> Row:
     lists = [artifact.manifest.entry_points[0].dispatches for artifact in (off, on)]
     shaders = [
@@ -119,7 +119,7 @@ def _compare(
 
 
 def _race(
-    subject: Subject, artifacts: Sequence[pipeline.Artifact], settings: Settings, table: Table
+    subject: Subject, artifacts: Sequence[pipeline.Artifact], settings: TrialSettings, table: Table
 ) -> list[float]:
     """The milliseconds of each, host to host. They take turns, so that they meet the same load."""
     with pipeline.load(artifacts[0]) as first, pipeline.load(artifacts[1]) as second:
@@ -139,7 +139,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each pair")
     parser.add_argument("--statistic", choices=STATISTICS, default="median")
     arguments = parser.parse_args()
-    settings = Settings(False, arguments.seconds, arguments.statistic)
+    settings = TrialSettings(False, arguments.seconds, arguments.statistic)
     sections = {
         "effects": lambda: effects(settings),
         "zoo": lambda: whole_zoo(arguments.model or list(zoo.MODELS), settings),

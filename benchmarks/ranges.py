@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 
 import pipeline
 from benchmarks.table import Table
-from benchmarks.trial import Settings, take_turns
+from benchmarks.trial import TrialSettings, take_turns
 
 RANGE = ((1, 8), (1, 512))
 SIZES = ((1, 13), (3, 70), (8, 512))
@@ -24,7 +24,7 @@ def _compile(path: str, shape: Any) -> tuple[pipeline.Artifact, float]:
     return artifact, time.process_time() - start
 
 
-def run(settings: Settings) -> Table:
+def run(settings: TrialSettings) -> Table:
     table, random = Table("One artifact for 1..8×1..512"), np.random.default_rng(0)
     for kind, name in FILES.items():
         path = hf_hub_download("Xenova/all-MiniLM-L6-v2", name)

@@ -28,7 +28,7 @@ class FallbackError(Exception):
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrialSettings:
     """`statistic` is the figure to compare: the median or least wall time, or the CPU time of all threads."""
 
     is_software: bool
@@ -61,7 +61,7 @@ def relative_error(result: Array, expected: Array) -> float:
     return float(np.linalg.norm(difference) / np.linalg.norm(expected))
 
 
-def take_turns(calls: Sequence[Callable[[], object]], settings: Settings) -> list[float]:
+def take_turns(calls: Sequence[Callable[[], object]], settings: TrialSettings) -> list[float]:
     """The milliseconds of each of our own calls, which alternate so that they meet the same load."""
     clock = time.process_time if settings.statistic == "cpu" else time.perf_counter
     samples: list[list[float]] = [[] for _ in calls]
@@ -73,7 +73,9 @@ def take_turns(calls: Sequence[Callable[[], object]], settings: Settings) -> lis
     return [min(times) if settings.statistic == "minimum" else statistics.median(times) for times in samples]
 
 
-def fastest(job: str, engines: Iterable[Engine], expected: Array, settings: Settings) -> dict[str, Outcome]:
+def fastest(
+    job: str, engines: Iterable[Engine], expected: Array, settings: TrialSettings
+) -> dict[str, Outcome]:
     """The best outcome among the engines of each name."""
     best: dict[str, Outcome] = {}
     for engine in engines:
@@ -84,7 +86,7 @@ def fastest(job: str, engines: Iterable[Engine], expected: Array, settings: Sett
     return best
 
 
-def measure(engine: Engine, expected: Array, settings: Settings) -> Outcome:
+def measure(engine: Engine, expected: Array, settings: TrialSettings) -> Outcome:
     """Engines do not share a process: each brings its own Vulkan loader, and a peer may crash or hang."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
@@ -104,7 +106,7 @@ def measure(engine: Engine, expected: Array, settings: Settings) -> Outcome:
     return outcome
 
 
-def _report(sender: Connection, engine: Engine, expected: Array, settings: Settings) -> None:
+def _report(sender: Connection, engine: Engine, expected: Array, settings: TrialSettings) -> None:
     # Peers log to both streams.
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
@@ -117,7 +119,7 @@ def _report(sender: Connection, engine: Engine, expected: Array, settings: Setti
         sender.send(Outcome(failure=f"{type(error).__name__}: {error}".splitlines()[0][:300]))
 
 
-def _check_and_time(engine: Engine, expected: Array, settings: Settings) -> Outcome:
+def _check_and_time(engine: Engine, expected: Array, settings: TrialSettings) -> Outcome:
     run = engine.prepare()
     run()
     error = relative_error(run(), expected)

@@ -10,7 +10,7 @@ from benchmarks.engines.ours import linear_source
 from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import Linear
 from benchmarks.table import Row, Table
-from benchmarks.trial import Settings, relative_error, take_turns
+from benchmarks.trial import TrialSettings, relative_error, take_turns
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options, Target
 
@@ -32,7 +32,7 @@ _TILES = {
 }
 
 
-def grids(shapes: Sequence[Shape], settings: Settings) -> Table:
+def grids(shapes: Sequence[Shape], settings: TrialSettings) -> Table:
     table = Table("Linear against 2-D dispatch, with 4×4 tiles and workgroups of 64")
     for linear in (Linear("w8", *shape) for shape in shapes):
         flat, square = (_build(linear, _TILES | {"square_grid": each}) for each in (False, True))
@@ -49,7 +49,7 @@ def grids(shapes: Sequence[Shape], settings: Settings) -> Table:
     return table
 
 
-def indices(shapes: Sequence[Shape], settings: Settings) -> Table:
+def indices(shapes: Sequence[Shape], settings: TrialSettings) -> Table:
     table = Table("16 against 32-bit indices, with the default tiles")
     for linear in (Linear("w8", *shape) for shape in shapes):
         narrow, wide = (_build(linear, {"narrow_indices": each}) for each in (True, False))
@@ -83,7 +83,7 @@ def _idle(linear: Linear, artifact: pipeline.Artifact) -> str:
 
 
 def _race(
-    linear: Linear, builds: Sequence[pipeline.Artifact], settings: Settings, table: Table
+    linear: Linear, builds: Sequence[pipeline.Artifact], settings: TrialSettings, table: Table
 ) -> list[float]:
     """The milliseconds of each, host to host."""
     models = [pipeline.load(built) for built in builds]

@@ -52,9 +52,9 @@ __all__ = [
 _HOMES = {
     "Artifact": "_artifact",
     "Finding": "_tools.verify",
-    "LanguageModel": "_generate.language_model",
+    "LanguageModel": "_text.language_model",
     "Model": "runtime",
-    "Reply": "_generate.reply",
+    "Reply": "_text.reply",
     "Verification": "_tools.verify",
     "compile": "_driver.api",
     "load": "_driver.loading",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from pipeline._artifact.manifest import Condition, Formula, Range, SizeWord, Span, Tensor
+from pipeline._artifact.manifest import Condition, Formula, Range, SizeWord, Span, TensorInfo
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Size, Symbol
 
@@ -43,13 +43,13 @@ class Formulas:
     def where_ranged(self, sizes: Sequence[Dim]) -> tuple[int, ...]:
         return tuple(map(self.position, sizes)) if any(isinstance(each, Size) for each in sizes) else ()
 
-    def tensor(self, name: str, shape: Sequence[Dim], dtype: str, span: Span) -> Tensor:
+    def tensor(self, name: str, shape: Sequence[Dim], dtype: str, span: Span) -> TensorInfo:
         ranges = (
             Range(axis, str(size), max(sizes.least(size), 0), self.position(size))
             for axis, size in enumerate(shape)
             if isinstance(size, Size)
         )
-        return Tensor(name, tuple(map(sizes.most, shape)), dtype, span, tuple(ranges))
+        return TensorInfo(name, tuple(map(sizes.most, shape)), dtype, span, tuple(ranges))
 
     def words(self, span: Span) -> tuple[SizeWord, ...]:
         slots = sorted(self._slots.items())

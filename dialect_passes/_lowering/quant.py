@@ -2,7 +2,7 @@
 
 from torch_mlir import ir
 
-from dialect_passes._quant.arithmetic import Formula, dequantize_formula, evaluate, quantize_formula
+from dialect_passes._quant.arithmetic import ElementFunction, dequantize_formula, evaluate, quantize_formula
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.casts import Rounding
@@ -28,7 +28,7 @@ def lower_quant(module: ir.Module | ir.Operation) -> None:
             replace_op(op, op.operands[0])
 
 
-def _formula(op: ir.Operation) -> Formula:
+def _formula(op: ir.Operation) -> ElementFunction:
     quantized = op.result.type if op.name == "quant.qcast" else op.operands[0].type
     if isinstance(quantized, ir.UnrankedTensorType) or has_dynamic_blocks(quantized):
         raise CompileError(f"{describe_location(op.location)}: {op.name} needs a static shape here")

@@ -7,7 +7,7 @@ from typing import Self
 
 from torch_mlir import ir
 
-from dialect_passes._moves.spans import Span
+from dialect_passes._moves.slices import AxisSlice
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir.build import attributes_of, create, tensor_type
 from pipeline_ir.dtypes import is_float
@@ -32,13 +32,13 @@ class Cat:
         return cls(op, op.attributes["dim"].value)
 
     @cached_property
-    def parts(self) -> list[tuple[ir.Value, Span]]:
+    def parts(self) -> list[tuple[ir.Value, AxisSlice]]:
         """Each input that may have elements, and where it lies in the result."""
         parts = []
         start: AnyDim = 0
         for each in self.op.operands:
             if (size := sizes_of(each)[self.dim]) != 0:
-                parts.append((each, Span(start, size)))
+                parts.append((each, AxisSlice(start, size)))
                 start += size
         return parts
 

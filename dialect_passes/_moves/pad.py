@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from dialect_passes._moves.move import Crossing, Move
-from dialect_passes._moves.spans import Span, slice_spans
+from dialect_passes._moves.slices import AxisSlice, slice_spans
 from dialect_passes._moves.views import restrict
 from dialect_passes._quant.arithmetic import refine
 from dialect_passes._quant.numbers import quantize_in_cells
@@ -26,7 +26,7 @@ from pipeline_ir.values import is_plain_tensor
 class Pad(Move):
     """The source lies at `spans` of the result."""
 
-    spans: list[Span]
+    spans: list[AxisSlice]
     value: float
 
     @property
@@ -105,7 +105,7 @@ def read_pad(op: ir.Operation | None) -> Pad | None:
         spans, value = slice_spans(op), number_of(op.operands[1])
         amounts = [each.step - 1 for each in spans]
     else:
-        spans = list(map(Span, mixed_list(op, "static_low", 1), sizes_of(source)))
+        spans = list(map(AxisSlice, mixed_list(op, "static_low", 1), sizes_of(source)))
         amounts, value = (
             [*(each.start for each in spans), *mixed_list(op, "static_high", 2)],
             _yielded_number(op),

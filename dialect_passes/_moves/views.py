@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from dialect_passes._moves.move import Move, estimated_size, remap
-from dialect_passes._moves.spans import Span, covers_all, slice_spans
+from dialect_passes._moves.slices import AxisSlice, covers_all, slice_spans
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir import build, tensors
 from pipeline_ir.quantization import Quantization
@@ -55,7 +55,7 @@ class Reshape(Move):
 
 @dataclass(frozen=True)
 class Slice(Move):
-    spans: list[Span]
+    spans: list[AxisSlice]
     is_view = True
 
     @property
@@ -137,7 +137,7 @@ def read_slice(op: ir.Operation) -> Slice | None:
 
 
 def restrict(
-    q: Quantization, whole: ir.Value, spans: list[Span], shape: list[int], kind: str
+    q: Quantization, whole: ir.Value, spans: list[AxisSlice], shape: list[int], kind: str
 ) -> Quantization | Declined:
     """The parameters of a part of a tensor, which has that shape."""
     for axis in q.axes:

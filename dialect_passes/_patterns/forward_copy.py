@@ -5,7 +5,7 @@ Tensors are values, so this cannot make results alias: whoever gives them memory
 
 from torch_mlir import ir
 
-from dialect_passes._moves.spans import covers_all, slice_spans
+from dialect_passes._moves.slices import covers_all, slice_spans
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._rewriting.pattern import Declined, Pattern
 from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of

@@ -7,7 +7,7 @@ from torch_mlir import ir
 
 from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.origins import HORIZON
-from dialect_passes._moves.spans import Span, take
+from dialect_passes._moves.slices import AxisSlice, take
 from dialect_passes._moves.views import Slice, read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.tensors import concat
@@ -18,7 +18,7 @@ from pipeline_ir.traversal import producer
 class _Match:
     slice: Slice
     dim: int
-    pieces: list[tuple[ir.Value, list[Span]]]
+    pieces: list[tuple[ir.Value, list[AxisSlice]]]
 
 
 def _match(op: ir.Operation) -> _Match | Declined | None:

@@ -3,12 +3,12 @@
 from torch_mlir import ir
 
 from dialect_passes._moves.pad import read_pad
-from dialect_passes._moves.spans import Span, take
+from dialect_passes._moves.slices import AxisSlice, take
 from dialect_passes._moves.views import Slice, read_slice
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.traversal import producer
 
-Match = tuple[Slice, ir.Value, list[Span]]
+Match = tuple[Slice, ir.Value, list[AxisSlice]]
 
 
 def _match(op: ir.Operation) -> Match | Declined | None:

@@ -17,23 +17,23 @@ from pipeline_ir.tensors import reshape
 
 
 @dataclass(frozen=True)
-class Formula:
+class ElementFunction:
     """A function of one element, and of the cell of each grid that the element lies in."""
 
     emit: Callable[..., ir.Value]
     grids: Sequence[Array]
     result: str
 
-    def then(self, other: "Formula") -> "Formula":
+    def then(self, other: "ElementFunction") -> "ElementFunction":
         count = len(self.grids)
 
         def emit(x: ir.Value, *cells: ir.Value) -> ir.Value:
             return other.emit(self.emit(x, *cells[:count]), *cells[count:])
 
-        return Formula(emit, [*self.grids, *other.grids], other.result)
+        return ElementFunction(emit, [*self.grids, *other.grids], other.result)
 
 
-def quantize_formula(q: Quantization, *, rounding: Rounding) -> Formula:
+def quantize_formula(q: Quantization, *, rounding: Rounding) -> ElementFunction:
     """Scales, rounds half to even, adds the zero point and saturates. A NaN becomes the lowest integer."""
     wide = _at_least_f32(q.expressed)
     factors = scale_factors(q, rounding=rounding)
@@ -56,10 +56,10 @@ def quantize_formula(q: Quantization, *, rounding: Rounding) -> Formula:
         kind = "imumf" if is_float(q.storage) else "numf" if in_floats else "si"
         return convert(_clamp(x, q.low, q.high, kind), q.storage, signed=q.signed)
 
-    return Formula(emit, [factors, *_zero_grid(q, wide if in_floats else "i64")], q.storage)
+    return ElementFunction(emit, [factors, *_zero_grid(q, wide if in_floats else "i64")], q.storage)
 
 
-def dequantize_formula(q: Quantization) -> Formula:
+def dequantize_formula(q: Quantization) -> ElementFunction:
     """The difference from the zero point is exact, so the product is the only rounding of narrow codes."""
     wide = difference_type(q)
     in_floats = is_float(q.storage) or holds_codes(wide, q)
@@ -74,10 +74,10 @@ def dequantize_formula(q: Quantization) -> Formula:
         return convert(apply("arith.mulf", x, scale), q.expressed)
 
     scales = scale_factors(q, rounding=Rounding.DIVIDE).astype(dtype_of(wide))
-    return Formula(emit, [scales, *_zero_grid(q, wide if in_floats else "i64")], q.expressed)
+    return ElementFunction(emit, [scales, *_zero_grid(q, wide if in_floats else "i64")], q.expressed)
 
 
-def shift_formula(first: Quantization, second: Quantization) -> Formula:
+def shift_formula(first: Quantization, second: Quantization) -> ElementFunction:
     """To another zero point and range in integers, for codes of up to 16 bits whose steps are equal."""
 
     def emit(code: ir.Value, shift: ir.Value) -> ir.Value:
@@ -86,7 +86,7 @@ def shift_formula(first: Quantization, second: Quantization) -> Formula:
 
     cells = common_grid([first.zeros.shape, second.zeros.shape], max(first.zeros.ndim, second.zeros.ndim))
     shifts = np.asarray(refine(second.zeros, cells) - refine(first.zeros, cells), np.int32)
-    return Formula(emit, [_simplest(shifts)], second.storage)
+    return ElementFunction(emit, [_simplest(shifts)], second.storage)
 
 
 def difference_type(q: Quantization) -> str:
@@ -102,7 +102,7 @@ def scale_factors(q: Quantization, *, rounding: Rounding) -> Array:
         return np.asarray(1 / q.scales).astype(dtype_of(_at_least_f32(q.expressed)))
 
 
-def evaluate(formula: Formula, value: ir.Value, doc: str | None = None) -> ir.Value:
+def evaluate(formula: ElementFunction, value: ir.Value, doc: str | None = None) -> ir.Value:
     """The formula of each element. Blocks get dimensions of their own, so that every map is a projection."""
     grids = formula.grids
     if not isinstance(value.type, ir.RankedTensorType):

@@ -19,9 +19,9 @@ _WORD = struct.Struct("<q")
 _FIELDS: dict[Any, str] = {
     Manifest: "target features shared_memory min_subgroup buffers kernels state entry_points",
     records.Buffer: "kind size",
-    records.Kernel: "workgroup subgroup",
+    records.KernelInfo: "workgroup subgroup",
     records.EntryPoint: "name inputs outputs formulas conditions sizes checks dispatches changes",
-    records.Tensor: "name dtype shape span ranges",
+    records.TensorInfo: "name dtype shape span ranges",
     records.Span: "buffer offset size",
     records.Range: "axis name least formula",
     records.Formula: "op left right",

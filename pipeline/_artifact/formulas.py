@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from pipeline._artifact.manifest import Dispatch, EntryPoint, Tensor
+from pipeline._artifact.manifest import Dispatch, EntryPoint, TensorInfo
 from pipeline_errors import ArtifactError, InputError
 
 _OPS: dict[str, Callable[[int, int], int]] = {
@@ -30,7 +30,7 @@ class Sized(NamedTuple):
     words: list[int]
 
 
-def misfit(tensor: Tensor, shape: tuple[int, ...]) -> str | None:
+def misfit(tensor: TensorInfo, shape: tuple[int, ...]) -> str | None:
     """Why an input cannot have this shape, if it cannot. Empty where no range is to blame."""
     ranges = {each.axis: each for each in tensor.ranges}
     pairs = list(enumerate(zip(shape, tensor.shape, strict=False)))
@@ -149,12 +149,12 @@ def _check_agreement(entry: EntryPoint, shapes: Sequence[tuple[int, ...]], value
         raise InputError(f"{condition.message}. The call has {given}")
 
 
-def _valid_shape(tensor: Tensor, values: list[int]) -> tuple[int, ...]:
+def _valid_shape(tensor: TensorInfo, values: list[int]) -> tuple[int, ...]:
     valid = {each.axis: values[each.formula] for each in tensor.ranges}
     return tuple(valid.get(axis, size) for axis, size in enumerate(tensor.shape))
 
 
-def _sized(tensor: Tensor, values: list[int]) -> Tensor:
+def _sized(tensor: TensorInfo, values: list[int]) -> TensorInfo:
     return replace(tensor, shape=_within(_valid_shape(tensor, values), tensor.shape), ranges=())
 
 

@@ -45,7 +45,7 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorInfo:
     """An input, a result or a piece of state: row-major from the start of its span, as numpy holds it.
 
     That is so at any size in its `ranges`, so its live elements have no gaps between them.
@@ -67,7 +67,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelInfo:
     """A compute shader whose entry point is `main`. Dispatches with the same code share one."""
 
     kind: str
@@ -152,8 +152,8 @@ class EntryPoint:
     """
 
     name: str
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
     dispatches: tuple[Dispatch, ...]
     checks: tuple[Check, ...] = ()
     values: tuple[Value, ...] = ()
@@ -163,12 +163,12 @@ class EntryPoint:
     changes: tuple[Change, ...] = ()
 
     @property
-    def changed(self) -> tuple[Tensor, ...]:
+    def changed(self) -> tuple[TensorInfo, ...]:
         """The next value of each input that changes."""
         return tuple(replace(self.inputs[change.input], span=change.span) for change in self.changes)
 
     @property
-    def produced(self) -> tuple[Tensor, ...]:
+    def produced(self) -> tuple[TensorInfo, ...]:
         return self.outputs + self.changed
 
 
@@ -192,9 +192,9 @@ class Manifest:
     features: tuple[str, ...]
     shared_memory: int
     buffers: tuple[Buffer, ...]
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelInfo, ...]
     entry_points: tuple[EntryPoint, ...]
-    state: tuple[Tensor, ...] = ()
+    state: tuple[TensorInfo, ...] = ()
     # Shuffles stay within this many neighbouring invocations, so no subgroup may be smaller.
     min_subgroup: int = 1
     rewrites: tuple[Rewrite, ...] = ()

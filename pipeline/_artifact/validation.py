@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pipeline._artifact.contents import Streamed
 from pipeline._artifact.dtypes import ITEM_SIZES
-from pipeline._artifact.manifest import Dispatch, EntryPoint, Manifest, Span, Tensor
+from pipeline._artifact.manifest import Dispatch, EntryPoint, Manifest, Span, TensorInfo
 from pipeline_errors import ArtifactError
 
 MAX_BUFFER_BYTES = 4 << 30
@@ -124,7 +124,7 @@ def _validate_dispatch(manifest: Manifest, entry: EntryPoint, dispatch: Dispatch
     )
 
 
-def _validate_tensor(manifest: Manifest, tensor: Tensor, what: str) -> None:
+def _validate_tensor(manifest: Manifest, tensor: TensorInfo, what: str) -> None:
     _validate_span(manifest, tensor.span, what)
     _require(tensor.dtype in ITEM_SIZES, f"{what} has the unknown type {tensor.dtype!r}")
     _require(len(tensor.shape) <= MAX_RANK, f"{what} has more than the limit of {MAX_RANK} dimensions")

@@ -10,7 +10,7 @@ from pipeline._driver.progress import showing_progress
 from pipeline._units import format_count, format_seconds
 
 if TYPE_CHECKING:
-    from pipeline._cli.calls import Call
+    from pipeline._cli.calls import FinishedCall
     from pipeline._runtime.measure import Ceilings
     from pipeline._runtime.statistics import Statistics
     from pipeline.runtime import Device, Model
@@ -77,7 +77,7 @@ def bench(
         _print_report(report)
 
 
-def _time(model: "Model", first: "Call", seconds: float) -> dict[str, Any]:
+def _time(model: "Model", first: "FinishedCall", seconds: float) -> dict[str, Any]:
     from pipeline._runtime.measure import time_calls, time_device
 
     name = first.entry.name
@@ -102,7 +102,7 @@ def _measure_ceilings(device: "Device", seconds: float) -> "Ceilings":
 
 def _profile(
     model: "Model",
-    first: "Call",
+    first: "FinishedCall",
     seconds: float,
     ceilings: "Ceilings",
     kinds: list[str],

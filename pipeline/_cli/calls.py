@@ -12,19 +12,21 @@ from pipeline_errors import InputError
 
 
 @dataclass(frozen=True)
-class Call:
+class FinishedCall:
     entry: EntryPoint
     # As the call left them.
     inputs: list[Array]
     outputs: list[Array]
 
 
-def call(model: Any, entries: Sequence[EntryPoint], arrays: dict[str, Array] | None, seed: int) -> Call:
+def call(
+    model: Any, entries: Sequence[EntryPoint], arrays: dict[str, Array] | None, seed: int
+) -> FinishedCall:
     """Calls the entry point that the arrays fit. Without any, calls the first on made-up inputs."""
 
-    def run(entry: EntryPoint, inputs: list[Array]) -> Call:
+    def run(entry: EntryPoint, inputs: list[Array]) -> FinishedCall:
         try:
-            return Call(entry, inputs, as_list(model[entry.name](*inputs)))
+            return FinishedCall(entry, inputs, as_list(model[entry.name](*inputs)))
         except InputError:
             # Made-up inputs get a second try.
             model.reset()

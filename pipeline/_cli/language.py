@@ -16,7 +16,7 @@ from pipeline_errors import InputError, UsageError
 if TYPE_CHECKING:
     from pipeline._text.language_model import LanguageModel
     from pipeline._text.reply import Reply
-    from pipeline._text.request import Settings
+    from pipeline._text.request import RequestKeywords
 
 _Model = Annotated[
     Path,
@@ -174,11 +174,11 @@ def chat(
                 history = [*asked, {"role": "assistant", "content": "".join(reply)}]
 
 
-def _settings(*values: Any) -> "Settings":
-    """From the flags, in the order of `Settings`. They are checked before a long compilation."""
-    from pipeline._text.request import Request, Settings
+def _settings(*values: Any) -> "RequestKeywords":
+    """From the flags, in the order of `RequestKeywords`. They are checked before a long compilation."""
+    from pipeline._text.request import Request, RequestKeywords
 
-    settings: Any = dict(zip(Settings.__annotations__, values, strict=True))
+    settings: Any = dict(zip(RequestKeywords.__annotations__, values, strict=True))
     # In llama.cpp, -1 is no limit and a random seed.
     settings |= {name: None for name in ("max_tokens", "seed") if settings[name] == -1}
     Request.of(settings, {})

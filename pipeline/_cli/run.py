@@ -13,7 +13,7 @@ from pipeline._driver.progress import showing_progress
 from pipeline._units import format_type
 
 if TYPE_CHECKING:
-    from pipeline._cli.calls import Call
+    from pipeline._cli.calls import FinishedCall
     from pipeline._runtime.arrays import Array
 
 _Outputs = Annotated[
@@ -93,7 +93,7 @@ def run(
         _print_results(results, len(done.outputs))
 
 
-def _by_name(done: "Call") -> dict[str, "Array"]:
+def _by_name(done: "FinishedCall") -> dict[str, "Array"]:
     names = [tensor.name for tensor in done.entry.produced]
     if len(set(names)) < len(names):
         names = [f"arr_{position}" for position in range(len(names))]

@@ -47,7 +47,7 @@ def verify(
       pipeline verify model.mlir --device reference    # only the import and the passes
     """
     from pipeline._cli.npz import read_npz
-    from pipeline._tools.verify.steps import check_steps
+    from pipeline._tools.verify.verifier import check_steps
 
     arrays = read_npz(inputs) if inputs else None
     with showing_progress() as progress:

@@ -53,7 +53,7 @@ def _artifact(program: Program, options: Options) -> Artifact:
         shared_memory=max((each.shared_memory for each in launches), default=0),
         buffers=tuple(manifest.Buffer(each.kind, each.size) for each in program.allocations),
         kernels=tuple(
-            manifest.Kernel(x.kind, x.launch.workgroup, x.launch.subgroup) for x in program.shaders
+            manifest.KernelInfo(x.kind, x.launch.workgroup, x.launch.subgroup) for x in program.shaders
         ),
         entry_points=tuple(map(_entry_point, program.functions)),
         state=tuple(_tensor(each, Formulas([])) for each in program.state),
@@ -81,7 +81,7 @@ def _entry_point(function: Function) -> manifest.EntryPoint:
     )
 
 
-def _tensor(port: Port, formulas: Formulas) -> manifest.Tensor:
+def _tensor(port: Port, formulas: Formulas) -> manifest.TensorInfo:
     return formulas.tensor(port.name, port.shape, port.dtype, Span(*port.region))
 
 

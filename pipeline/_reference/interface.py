@@ -9,7 +9,7 @@ from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.formulas import Sized, at_sizes
-from pipeline._artifact.manifest import Change, EntryPoint, Span, Tensor
+from pipeline._artifact.manifest import Change, EntryPoint, Span, TensorInfo
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
 from pipeline_ir import signature
@@ -62,7 +62,7 @@ class Interface:
         ]
 
 
-def _with_padding(array: Array, tensor: Tensor) -> Array:
+def _with_padding(array: Array, tensor: TensorInfo) -> Array:
     """A device has anything past the live elements, so here they are followed by the worst."""
     if array.shape == tensor.shape:
         return array
@@ -92,7 +92,7 @@ def _interface(function: ir.Operation) -> Interface:
     )
     formulas = Formulas([ranges.valid_shape(*each, symbols) for each in inputs])
 
-    def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[Tensor, ...]:
+    def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[TensorInfo, ...]:
         fixed = (_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(values))
         shapes = (ranges.valid_shape(*value, symbols) for value in values)
         return tuple(
@@ -123,11 +123,11 @@ def _state(attributes: _Attributes) -> str | None:
     return attributes[signature.STATE].value if signature.STATE in attributes else None
 
 
-def _tensor(type: ir.Type, attributes: _Attributes, default_name: str = "") -> Tensor:
+def _tensor(type: ir.Type, attributes: _Attributes, default_name: str = "") -> TensorInfo:
     array = ArrayType.of(type)
     name = attributes[signature.NAME].value if signature.NAME in attributes else default_name
     dtype = attributes[signature.DTYPE].value if signature.DTYPE in attributes else array.dtype.name
-    return Tensor(name, array.shape, dtype, _NOWHERE)
+    return TensorInfo(name, array.shape, dtype, _NOWHERE)
 
 
 def _initial(type: ir.Type, attributes: _Attributes) -> Array:

@@ -11,10 +11,10 @@ from torch_mlir.passmanager import PassManager
 
 from dialect_passes import expand_scatter
 from pipeline._reference.arrays import ArrayType
-from pipeline._reference.guards import add_guards
 from pipeline._reference.loops import count_iterations, order_loops
 from pipeline._reference.narrow_floats import widen_narrow_floats
 from pipeline._reference.outline import outline
+from pipeline._reference.runtime_checks import add_runtime_checks
 from pipeline_errors import CompileError, InputError
 from pipeline_ir.accumulators import widen_accumulators
 from pipeline_ir.build import apply, convert
@@ -99,7 +99,7 @@ class Jit:
             _widen_expm1(function)
             order_loops(function)
             widen_narrow_floats(function)
-            routines[symbol_name(function)].failures = add_guards(function)
+            routines[symbol_name(function)].failures = add_runtime_checks(function)
         _run(_TO_BUFFERS, module)
         _copy_views_in_loops(module)
         _run(_TO_LLVM, module)

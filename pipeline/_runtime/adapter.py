@@ -8,7 +8,7 @@ from pipeline._runtime.features import FLOAT_CONTROLS, Features, Version
 from pipeline._runtime.vulkan import (
     NO_DRIVER,
     Handle,
-    Scope,
+    HandleScope,
     call,
     chain,
     fetch,
@@ -68,7 +68,7 @@ class Instance:
             ppEnabledExtensionNames=[_PORTABILITY] if is_portable else [],
         )
         self.handle = fetch("VkInstance", "vkCreateInstance", pointer(info), vk.ffi.NULL)
-        self._scope = Scope()
+        self._scope = HandleScope()
         self._scope.defer(call, "vkDestroyInstance", self.handle, vk.ffi.NULL)
 
     def extension_function(self, name: str) -> Handle:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline._artifact.manifest import EntryPoint, Tensor
+from pipeline._artifact.manifest import EntryPoint, TensorInfo
 from pipeline._runtime.arrays import Array, is_torch, to_torch
 from pipeline._runtime.device import DeviceTensor
 from pipeline_errors import InputError
@@ -51,7 +51,7 @@ def share_memory(one: object, other: object) -> bool:
         return True
 
 
-def _obstacle(tensor: Tensor, value: Any) -> str | None:
+def _obstacle(tensor: TensorInfo, value: Any) -> str | None:
     if not (isinstance(value, np.ndarray | DeviceTensor) or is_torch(value)):
         return f"it is a {type(value).__name__}. Pass a numpy array, a torch tensor or a DeviceTensor"
     dtype = str(value.dtype).removeprefix("torch.") if is_torch(value) else value.dtype.name

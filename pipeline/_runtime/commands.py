@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from typing import Literal, NamedTuple
 
 from pipeline._runtime.gpu import Gpu, Submission
-from pipeline._runtime.vulkan import Handle, Scope, call, fetch, pointer, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, call, fetch, pointer, vk
 
 Stage = Literal["compute", "transfer", "host"]
 
@@ -47,7 +47,7 @@ class Commands:
 class CommandPool:
     """Command buffers that last as long as `scope`. For one thread at a time."""
 
-    def __init__(self, gpu: Gpu, scope: Scope) -> None:
+    def __init__(self, gpu: Gpu, scope: HandleScope) -> None:
         self._device = gpu.handle
         info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=gpu.adapter.queue_family)
         self._pool = scope.create(gpu.handle, "CommandPool", info)
@@ -65,7 +65,7 @@ class CommandPool:
 @contextmanager
 def transfer(gpu: Gpu) -> Iterator[Commands]:
     """Records copies and fills, and runs them once when the block ends."""
-    with closing(Scope(gpu)) as scope:
+    with closing(HandleScope(gpu)) as scope:
         with CommandPool(gpu, scope).record() as commands:
             yield commands
             commands.barrier("transfer", "transfer", "compute", "host")

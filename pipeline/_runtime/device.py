@@ -14,8 +14,8 @@ from pipeline._runtime.arrays import Array, to_array, view_as
 from pipeline._runtime.commands import transfer
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.gpu import Gpu
-from pipeline._runtime.memory import Allocation, round_up
-from pipeline._runtime.vulkan import Scope
+from pipeline._runtime.memory import DeviceBuffer, round_up
+from pipeline._runtime.vulkan import HandleScope
 from pipeline_errors import InputError
 
 # Allocating is slow on a GPU, so the memory of a few small dead tensors is kept for the next.
@@ -27,8 +27,8 @@ class _Storage:
     """A tensor's allocation, which is freed when nothing refers to it."""
 
     def __init__(self, gpu: Gpu, size: int) -> None:
-        self._scope = Scope(gpu)
-        self.allocation = Allocation(gpu, self._scope, size)
+        self._scope = HandleScope(gpu)
+        self.allocation = DeviceBuffer(gpu, self._scope, size)
 
 
 class Device:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pipeline._runtime.adapter import Adapter
 from pipeline._runtime.process import current_process, require_no_inherited_device
-from pipeline._runtime.vulkan import Handle, Scope, call, chain, check, fetch, pointer, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, call, chain, check, fetch, pointer, vk
 
 _FOREVER = 2**64 - 1
 
@@ -48,7 +48,7 @@ class Gpu:
         )
         features = adapter.features.enabling_structures()
         self.handle = fetch("VkDevice", "vkCreateDevice", adapter.handle, chain(info, *features), vk.ffi.NULL)
-        self._scope = Scope(adapter)
+        self._scope = HandleScope(adapter)
         self._scope.defer(call, "vkDestroyDevice", self.handle, vk.ffi.NULL)
         self.process.open_devices.update([name])
         self._scope.defer(self.process.open_devices.subtract, [name])

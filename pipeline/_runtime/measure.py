@@ -15,8 +15,8 @@ from pipeline._runtime.commands import CommandPool
 from pipeline._runtime.device import Device
 from pipeline._runtime.gpu import Submission
 from pipeline._runtime.model import Model
-from pipeline._runtime.recording import Recording
-from pipeline._runtime.vulkan import Handle, Scope, call, vk
+from pipeline._runtime.recorded_call import RecordedCall
+from pipeline._runtime.vulkan import Handle, HandleScope, call, vk
 from pipeline_errors import DeviceError
 
 
@@ -99,7 +99,7 @@ def profile(
 @contextmanager
 def dispatch_timer(model: Model, entry: str | None = None) -> Iterator[Callable[[], Array]]:
     """Gives a function that runs an entry point once, and returns the seconds that each dispatch took."""
-    with _holding(model, entry) as function, closing(Scope(function.program.gpu)) as scope:
+    with _holding(model, entry) as function, closing(HandleScope(function.program.gpu)) as scope:
         gpu = function.program.gpu
         if not gpu.adapter.timestamp_bits:
             raise DeviceError(f"{gpu.adapter.info.name} has no timestamps, so it cannot time each dispatch")
@@ -141,7 +141,7 @@ def repeats(seconds: float, at_least: int) -> Iterator[None]:
 
 
 @contextmanager
-def _holding(model: Model, entry: str | None) -> Iterator[Recording]:
+def _holding(model: Model, entry: str | None) -> Iterator[RecordedCall]:
     with model._turn():
         model._require_open()
         yield model._functions[_entry(model, entry).name].latest
@@ -151,7 +151,7 @@ def _entry(model: Model, name: str | None) -> EntryPoint:
     return model._entry(model.entry_points[0] if name is None else name)
 
 
-def _record_with_timestamps(function: Recording, scope: Scope, queries: Handle) -> Submission:
+def _record_with_timestamps(function: RecordedCall, scope: HandleScope, queries: Handle) -> Submission:
     pool, finished = CommandPool(function.program.gpu, scope), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
     last_pieces = {piece.position: piece for batch in function.batches for piece in batch}
     body: list[Handle] = []

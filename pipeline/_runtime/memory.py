@@ -8,7 +8,7 @@ import numpy.typing as npt
 from pipeline._runtime.commands import Place, transfer
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.memory_types import MemoryType, Use, has_cached_memory, memory_types
-from pipeline._runtime.vulkan import Handle, Scope, call, failure, fetch, pointer, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, call, failure, fetch, pointer, vk
 from pipeline_errors import DeviceError
 
 ByteArray = npt.NDArray[np.uint8]
@@ -23,13 +23,13 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-class Allocation:
+class DeviceBuffer:
     """A buffer with its own memory, freed with `scope`.
 
     `mapped` is its bytes where the host can reach them, which is always so for staging.
     """
 
-    def __init__(self, gpu: Gpu, scope: Scope, size: int, use: Use = "resident") -> None:
+    def __init__(self, gpu: Gpu, scope: HandleScope, size: int, use: Use = "resident") -> None:
         self._gpu = gpu
         self.size = round_up(max(size, 1), 4)
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -84,8 +84,8 @@ class Allocation:
         if self.mapped is not None:
             self.window(offset, len(data))[:] = data
             return
-        with closing(Scope(self._gpu)) as scope:
-            staging = Allocation(self._gpu, scope, min(len(data), STAGING_BYTES), "staging")
+        with closing(HandleScope(self._gpu)) as scope:
+            staging = DeviceBuffer(self._gpu, scope, min(len(data), STAGING_BYTES), "staging")
             for start in range(0, len(data), STAGING_BYTES):
                 chunk = data[start : start + STAGING_BYTES]
                 staging.write(0, chunk)
@@ -96,8 +96,8 @@ class Allocation:
         if self.is_read_in_place(size):
             return self.window(offset, size).copy()
         data = np.empty(size, np.uint8)
-        with closing(Scope(self._gpu)) as scope:
-            staging = Allocation(self._gpu, scope, min(size, STAGING_BYTES), "staging")
+        with closing(HandleScope(self._gpu)) as scope:
+            staging = DeviceBuffer(self._gpu, scope, min(size, STAGING_BYTES), "staging")
             for start in range(0, size, STAGING_BYTES):
                 chunk = data[start : start + STAGING_BYTES]
                 with transfer(self._gpu) as commands:

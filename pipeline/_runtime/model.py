@@ -10,12 +10,12 @@ from pipeline._artifact.manifest import EntryPoint
 from pipeline._runtime.arrays import Array, view_as
 from pipeline._runtime.base_model import BaseModel
 from pipeline._runtime.device import Device, DeviceTensor
-from pipeline._runtime.function import Function
+from pipeline._runtime.entry_point import LoadedEntryPoint
 from pipeline._runtime.needs import check_needs
-from pipeline._runtime.program import Program
-from pipeline._runtime.recording import allocate_staging
+from pipeline._runtime.program import LoadedProgram
+from pipeline._runtime.recorded_call import allocate_staging
 from pipeline._runtime.signature import Argument
-from pipeline._runtime.vulkan import Scope
+from pipeline._runtime.vulkan import HandleScope
 from pipeline_errors import InputError
 
 
@@ -29,11 +29,13 @@ class Model(BaseModel):
         artifact._require_unchanged()
         check_needs(artifact, device._gpu.adapter)
         self._device = device
-        self._scope = Scope(device._gpu)
+        self._scope = HandleScope(device._gpu)
         try:
-            self._program = Program(device._gpu, self._scope, artifact, cache_folder)
+            self._program = LoadedProgram(device._gpu, self._scope, artifact, cache_folder)
             staging = allocate_staging(self._program)
-            self._functions = {entry.name: Function(self._program, entry, staging) for entry in self._entries}
+            self._functions = {
+                entry.name: LoadedEntryPoint(self._program, entry, staging) for entry in self._entries
+            }
         except BaseException:
             self._scope.close()
             raise

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline._artifact.atomic import replacing
 from pipeline._runtime.gpu import Gpu
-from pipeline._runtime.vulkan import Handle, Scope, call, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, call, vk
 from pipeline_errors import UsageError
 
 MAX_FOLDER_BYTES = 512 << 20
@@ -39,7 +39,7 @@ def pipeline_cache(gpu: Gpu, shaders: Sequence[bytes], folder: Path | None) -> I
     path = folder / (_key(gpu, shaders) + _SUFFIX)
     known = _read(path)
     contents = vk.ffi.from_buffer(known)
-    with closing(Scope(gpu)) as scope:
+    with closing(HandleScope(gpu)) as scope:
         info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(known), pInitialData=contents)
         cache = scope.create(gpu.handle, "PipelineCache", info)
         yield cache

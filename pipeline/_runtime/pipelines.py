@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline._artifact import Artifact
-from pipeline._artifact.manifest import Dispatch, Kernel
+from pipeline._artifact.manifest import Dispatch, KernelInfo
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.pipeline_cache import pipeline_cache
 from pipeline._runtime.schedule import pieces
-from pipeline._runtime.vulkan import Handle, Scope, call, chain, fetch, pointer, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, call, chain, fetch, pointer, vk
 
 # The binding lacks these constants.
 _REQUIRE_FULL_SUBGROUPS = 2
 _DISPATCH_BASE = 0x10
 
 
-class Layout(NamedTuple):
+class PipelineLayouts(NamedTuple):
     descriptors: Handle
     pipeline: Handle
 
@@ -26,7 +26,12 @@ class Pipelines:
     """A pipeline for each kernel that is dispatched, owned by `scope`."""
 
     def __init__(
-        self, gpu: Gpu, scope: Scope, artifact: Artifact, cache_folder: Path | None, statistics: bool = False
+        self,
+        gpu: Gpu,
+        scope: HandleScope,
+        artifact: Artifact,
+        cache_folder: Path | None,
+        statistics: bool = False,
     ) -> None:
         self._gpu = gpu
         self._scope = scope
@@ -53,10 +58,10 @@ class Pipelines:
     def pipeline(self, dispatch: Dispatch) -> Handle:
         return self._pipelines[_key(dispatch)]
 
-    def layout(self, dispatch: Dispatch) -> Layout:
+    def layout(self, dispatch: Dispatch) -> PipelineLayouts:
         return self._layouts[len(dispatch.bindings)]
 
-    def _create_layout(self, binding_count: int) -> Layout:
+    def _create_layout(self, binding_count: int) -> PipelineLayouts:
         bindings = [
             vk.VkDescriptorSetLayoutBinding(
                 binding=number,
@@ -69,10 +74,10 @@ class Pipelines:
         info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
         descriptors = self._scope.create(self._gpu.handle, "DescriptorSetLayout", info)
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[descriptors])
-        return Layout(descriptors, self._scope.create(self._gpu.handle, "PipelineLayout", info))
+        return PipelineLayouts(descriptors, self._scope.create(self._gpu.handle, "PipelineLayout", info))
 
     def _create_pipeline(
-        self, kernel: Kernel, code: bytes, layout: Layout, cache: Handle, flags: int
+        self, kernel: KernelInfo, code: bytes, layout: PipelineLayouts, cache: Handle, flags: int
     ) -> Handle:
         device, adapter = self._gpu.handle, self._gpu.adapter
         source = vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code)

@@ -7,24 +7,24 @@ from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Dispatch, EntryPoint, Span
 from pipeline._runtime.commands import Commands, Place
 from pipeline._runtime.gpu import Gpu
-from pipeline._runtime.memory import Allocation, ByteArray
+from pipeline._runtime.memory import ByteArray, DeviceBuffer
 from pipeline._runtime.pipelines import Pipelines
 from pipeline._runtime.schedule import Piece
-from pipeline._runtime.vulkan import Handle, Scope, call, fetch, pointer, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, call, fetch, pointer, vk
 from pipeline_errors import UsageError
 
 
-class Program:
+class LoadedProgram:
     """What the entry points of one model share. `scope` owns all of it."""
 
-    def __init__(self, gpu: Gpu, scope: Scope, artifact: Artifact, cache_folder: Path | None) -> None:
+    def __init__(self, gpu: Gpu, scope: HandleScope, artifact: Artifact, cache_folder: Path | None) -> None:
         self.gpu = gpu
         self.scope = scope
         self.manifest = artifact.manifest
         entries = self.manifest.entry_points
         called = {each.span.buffer for entry in entries for each in (*entry.inputs, *entry.produced)}
         self.buffers = [
-            Allocation(gpu, scope, buffer.size, "calls" if index in called else "resident")
+            DeviceBuffer(gpu, scope, buffer.size, "calls" if index in called else "resident")
             for index, buffer in enumerate(self.manifest.buffers)
         ]
         for index, buffer in enumerate(self.buffers):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.formulas import misfit
-from pipeline._artifact.manifest import EntryPoint, Tensor
+from pipeline._artifact.manifest import EntryPoint, TensorInfo
 from pipeline._runtime.arrays import Array, to_array
 from pipeline._runtime.device import DeviceTensor
 from pipeline._units import format_type
@@ -21,7 +21,7 @@ def describe(entry: EntryPoint) -> str:
     return f"{entry.name}({inputs})"
 
 
-def format_tensor(tensor: Tensor) -> str:
+def format_tensor(tensor: TensorInfo) -> str:
     ranges = {each.axis: f"{each.least}..{tensor.shape[each.axis]}" for each in tensor.ranges}
     return format_type(tensor.dtype, [ranges.get(axis, size) for axis, size in enumerate(tensor.shape)])
 
@@ -98,7 +98,7 @@ def in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str
     return [*positional, *(named[name] for name in remaining)]
 
 
-def _conform(value: object, tensor: Tensor) -> Argument:
+def _conform(value: object, tensor: TensorInfo) -> Argument:
     argument = value if isinstance(value, DeviceTensor) else to_array(value, tensor.dtype)
     problem = None if argument.shape == tensor.shape else misfit(tensor, argument.shape)
     # Equal names let either byte order pass, but a name is slow to get.

@@ -7,7 +7,7 @@ from pipeline._runtime.device import Device
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.needs import check_kernel_needs
 from pipeline._runtime.pipelines import Pipelines
-from pipeline._runtime.vulkan import Handle, Scope, fetch_all, pointer, text, vk
+from pipeline._runtime.vulkan import Handle, HandleScope, fetch_all, pointer, text, vk
 
 Statistics = dict[str, bool | int | float]
 
@@ -25,7 +25,7 @@ def kernel_statistics(artifact: Artifact, device: int | str | Device | None = No
     if "statistics" not in gpu.adapter.features:
         return results
     check_kernel_needs(artifact, gpu.adapter)
-    with closing(Scope(gpu)) as scope:
+    with closing(HandleScope(gpu)) as scope:
         pipelines = Pipelines(gpu, scope, artifact, cache_folder=None, statistics=True)
         dispatches = {d.kernel: d for entry in artifact.manifest.entry_points for d in entry.dispatches}
         for kernel, dispatch in dispatches.items():

@@ -18,7 +18,7 @@ Config = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Measurement:
     """One candidate's speed as a multiple of the default's, or else why it cannot be used."""
 
     config: Config
@@ -31,13 +31,13 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Result:
+class TuningResult:
     """`winner` is empty unless a candidate has beaten the default twice, the second time by `speedup`."""
 
     problem: str
     device: str
     driver: str
-    trials: tuple[Trial, ...]
+    trials: tuple[Measurement, ...]
     winner: Config
     speedup: float
     # Whether the best of these trials have had their second match.
@@ -52,24 +52,24 @@ class Result:
 class _Document:
     format: str
     version: int
-    results: tuple[Result, ...]
+    results: tuple[TuningResult, ...]
 
 
 def default_path() -> Path:
     return default_folder() / "tuning.json"
 
 
-def read_results(path: Path) -> tuple[Result, ...]:
+def read_results(path: Path) -> tuple[TuningResult, ...]:
     with naming_failures("read the tuning file", path):
         document = parse_versioned(path.read_bytes(), FORMAT_NAME, FORMAT_VERSION)
         return from_json(_Document, document, "tuning").results
 
 
-def results_so_far(path: Path) -> dict[tuple[str, str, str], Result]:
+def results_so_far(path: Path) -> dict[tuple[str, str, str], TuningResult]:
     return {result.key: result for result in read_results(path)} if path.exists() else {}
 
 
-def record(path: Path, result: Result) -> None:
+def record(path: Path, result: TuningResult) -> None:
     """Adds or replaces one result, and keeps whatever else the file holds by now."""
     results = results_so_far(path) | {result.key: result}
     document = _Document(FORMAT_NAME, FORMAT_VERSION, tuple(results[key] for key in sorted(results)))

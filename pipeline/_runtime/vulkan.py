@@ -148,7 +148,7 @@ def _destroy(objects: ExitStack, owner: Process) -> None:
         objects.close()
 
 
-class Scope:
+class HandleScope:
     """Owns Vulkan objects, and destroys them in reverse order when it is closed or collected."""
 
     def __init__(self, parent: object = None) -> None:

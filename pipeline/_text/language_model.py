@@ -19,9 +19,9 @@ from pipeline._artifact.records import from_json
 from pipeline._driver.progress import reporter
 from pipeline._extras import require_extra
 from pipeline._runtime.pipeline_cache import cache_folder
+from pipeline._text.prefix_cache import PrefixCache
 from pipeline._text.reply import Reply
-from pipeline._text.request import Request, Settings
-from pipeline._text.session import Session
+from pipeline._text.request import Request, RequestKeywords
 from pipeline._units import format_bytes
 from pipeline_errors import DeviceError, InputError, ModelError, UsageError
 
@@ -86,7 +86,7 @@ class LanguageModel:
             self._attachments = artifact.attachments
             _check_memory(artifact, self._language, device.info)
             report("Loading", 0, 0)
-            self._session = Session(runtime.load(artifact, device, cache=cache), self._language)
+            self._session = PrefixCache(runtime.load(artifact, device, cache=cache), self._language)
 
     @property
     def context(self) -> int:
@@ -110,7 +110,7 @@ class LanguageModel:
         """One for each token of the vocabulary, to follow the last of `tokens`."""
         return self._session.logits(self._prompt(tokens))
 
-    def generate(self, prompt: str | Iterable[int], **settings: Unpack[Settings]) -> Reply:
+    def generate(self, prompt: str | Iterable[int], **settings: Unpack[RequestKeywords]) -> Reply:
         """The text that follows a text or its tokens, piece by piece, until the model or a limit ends it.
 
         Args:
@@ -126,7 +126,7 @@ class LanguageModel:
         tokens = self._prompt(self.encode(prompt) if isinstance(prompt, str) else prompt)
         return self._reply(tokens, settings, continues_text=True)
 
-    def chat(self, messages: str | Sequence[Mapping[str, Any]], **settings: Unpack[Settings]) -> Reply:
+    def chat(self, messages: str | Sequence[Mapping[str, Any]], **settings: Unpack[RequestKeywords]) -> Reply:
         """The reply to messages such as `{"role": "user", "content": "Hi"}`, as `generate` gives it.
 
         A string is one message of the user's. What looks like a control token in a message stays text.
@@ -184,7 +184,7 @@ class LanguageModel:
             )
         return checked
 
-    def _reply(self, prompt: list[int], settings: Settings, continues_text: bool) -> Reply:
+    def _reply(self, prompt: list[int], settings: RequestKeywords, continues_text: bool) -> Reply:
         request = Request.of(settings, self._language.sampling, self._language.stops)
         random = np.random.default_rng(request.seed)
         suppressed = [

@@ -7,7 +7,7 @@ from pipeline._text.sampling import Sampling, check_count
 from pipeline_errors import UsageError
 
 
-class Settings(TypedDict, total=False):
+class RequestKeywords(TypedDict, total=False):
     """None is the same as leaving one out."""
 
     max_tokens: int | None
@@ -27,8 +27,10 @@ class Request(NamedTuple):
     stops: list[str]
 
     @classmethod
-    def of(cls, settings: Settings, recommended: Mapping[str, float], stops: Sequence[str] = ()) -> Self:
-        names = Settings.__annotations__
+    def of(
+        cls, settings: RequestKeywords, recommended: Mapping[str, float], stops: Sequence[str] = ()
+    ) -> Self:
+        names = RequestKeywords.__annotations__
         if unknown := settings.keys() - names:
             raise UsageError(f"there is no setting named {min(unknown)}. Choose from {', '.join(names)}")
         given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}

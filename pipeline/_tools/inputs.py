@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.formulas import shapes_toward
-from pipeline._artifact.manifest import EntryPoint, Tensor
+from pipeline._artifact.manifest import EntryPoint, TensorInfo
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.signature import find_entry, list_entries, match
 from pipeline._units import format_type
@@ -93,7 +93,7 @@ def _is_index(dtype: str) -> bool:
     return dtype.endswith(("int32", "int64"))
 
 
-def _made_up(tensor: Tensor, generator: np.random.Generator) -> Array:
+def _made_up(tensor: TensorInfo, generator: np.random.Generator) -> Array:
     if tensor.dtype == "float8_e8m0fnu":
         return np.exp2(generator.integers(-4, 4, tensor.shape))
     if "float" in tensor.dtype:

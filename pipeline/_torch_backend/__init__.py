@@ -37,7 +37,7 @@ def compile_graph(
 
 
 @dataclass(frozen=True)
-class _Variant:
+class _CompiledGraph:
     model: BaseModel
     # Held so that no other tensor takes the identity of one of them.
     weights: list[torch.Tensor]
@@ -79,7 +79,7 @@ class _CompiledGraph:
         }
         self._numbers = [at for at, node in enumerate(nodes) if at not in self._tensors and node.users]
         self._attributes = [*graph.parameters(), *graph.buffers()]
-        self._variants: dict[Hashable, _Variant] = {}
+        self._variants: dict[Hashable, _CompiledGraph] = {}
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         self._gradients.refuse_if_asked_for(arguments)
@@ -105,7 +105,9 @@ class _CompiledGraph:
         computed = as_list(model(*_model_inputs(arguments, inputs, overlaps)))
         return [tensor if torch.is_tensor(tensor) else to_torch(tensor) for tensor in computed]
 
-    def _variant(self, arguments: Sequence[Any], inputs: Orders, overlaps: tuple[Overlap, ...]) -> _Variant:
+    def _variant(
+        self, arguments: Sequence[Any], inputs: Orders, overlaps: tuple[Overlap, ...]
+    ) -> _CompiledGraph:
         ranges, sizes = ({}, {}) if overlaps else (self._ranges, self._sizes)
         weights = [arguments[at] for at in sorted(self._weights)]
         key = (
@@ -138,7 +140,7 @@ class _CompiledGraph:
             model = self._load(bound, _model_inputs(arguments, inputs, overlaps), shapes)
             self._changed |= bound.changed_by(model)
             self._weights -= self._changed
-            self._variants[key] = _Variant(model, weights, versions, bounds)
+            self._variants[key] = _CompiledGraph(model, weights, versions, bounds)
         return self._variants[key]
 
     def _load(self, bound: BoundGraph, examples: list[torch.Tensor], shapes: Mapping[str, Any]) -> BaseModel:

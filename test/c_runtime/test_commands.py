@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import pipeline
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
-from pipeline._artifact.manifest import EntryPoint, Span, Tensor
+from pipeline._artifact.manifest import EntryPoint, Span, TensorInfo
 from support.broken import sound
 from support.c_runtime import SOURCES, build
 from support.command import Outcome, command
@@ -50,7 +50,9 @@ def test_every_type_crosses_as_numpy_saves_it(vkm_run, driver):
     arrays = [np.array([[1, 0, 1]] * 3).astype(numpy_dtype(name)) for name in ITEM_SIZES]
     arrays += [np.full(shape, 5, np.float32) for shape in [(), (0,), (7,), (1,) * 32]]
     # Each result is its input, where that lies.
-    tensors = [Tensor(str(n), x.shape, x.dtype.name, Span(ARENA, 128 * n, 128)) for n, x in enumerate(arrays)]
+    tensors = [
+        TensorInfo(str(n), x.shape, x.dtype.name, Span(ARENA, 128 * n, 128)) for n, x in enumerate(arrays)
+    ]
     program(EntryPoint("main", tuple(tensors), tuple(tensors), ())).save("model.vkm")
     for n, x in enumerate(arrays):
         np.save(f"{n}.npy", x)

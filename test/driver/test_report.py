@@ -9,11 +9,11 @@ from pipeline._artifact.manifest import (
     Buffer,
     Dispatch,
     EntryPoint,
-    Kernel,
+    KernelInfo,
     Manifest,
     Rewrite,
     Span,
-    Tensor,
+    TensorInfo,
     Value,
 )
 from pipeline._tools.report.graph import _assign_lanes
@@ -66,10 +66,12 @@ def residual_chain(length, name):
         )
         for step in range(length)
     ]
-    ends = [(Tensor(name, (64,), values[step].dtype, spans[step]),) for step in (0, -1)]
+    ends = [(TensorInfo(name, (64,), values[step].dtype, spans[step]),) for step in (0, -1)]
     entry = EntryPoint(name, *ends, tuple(dispatches), values=tuple(values))
     rewrites = (Rewrite(name, name, True, name, name),)
-    return Manifest(name, (), 0, (Buffer("arena", 768),), (Kernel(name, 64),), (entry,), rewrites=rewrites)
+    return Manifest(
+        name, (), 0, (Buffer("arena", 768),), (KernelInfo(name, 64),), (entry,), rewrites=rewrites
+    )
 
 
 def test_the_page_of_a_model(driver):

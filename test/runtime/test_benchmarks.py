@@ -14,13 +14,13 @@ from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import SCHEMES, Linear
 from benchmarks.publish import publish
 from benchmarks.table import Table
-from benchmarks.trial import Engine, Settings, measure, relative_error
-from pipeline._tools.tuning.case import Case, Variant
+from benchmarks.trial import Engine, TrialSettings, measure, relative_error
+from pipeline._tools.tuning.case import Candidate, Case
 from pipeline.runtime import Device
 from support.handmade import BIAS, biased, program
 from support.tools import ROOT
 
-QUICK = Settings(is_software=True, seconds=0, timeout=None)
+QUICK = TrialSettings(is_software=True, seconds=0, timeout=None)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -84,7 +84,7 @@ def test_publishing_replaces_only_the_figures(tmp_path):
 @pytest.mark.parametrize(("bias", "right"), [(BIAS[:4], 1), (BIAS[1:5], 0)])
 def test_the_gpu_check_compares_with_the_expected_result(driver, bias, right):
     x, table = np.arange(4, dtype=np.int32), Table("Results")
-    variant = Variant({}, lambda: program(biased()))
+    variant = Candidate({}, lambda: program(biased()))
     case = Case("biased", (variant,), (x.tobytes(),), 0.0, expected=((x + bias).tobytes(),))
     gpu.run_case(case, Device(), 0, table)
     assert (table.rows[0]["right"], table.failed) == (right, not right)

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pipeline._artifact import Artifact
-from pipeline._artifact.manifest import Buffer, Kernel, Span
+from pipeline._artifact.manifest import Buffer, KernelInfo, Span
 from pipeline._runtime.vulkan import vk
 from pipeline.runtime import Device, devices, load
 from pipeline_errors import DeviceError
@@ -75,8 +75,11 @@ ADD = add(slot(0, 4), slot(1, 4), slot(2, 4))
     ("build", "message"),
     [
         (lambda: changed(features=("int8", "warp_drive")), "the feature int8, the feature warp_drive"),
-        (lambda: changed(kernels=(Kernel("add", 32, subgroup=32),)), r"subgroups of 32 \(it has 4\)"),
-        (lambda: changed(kernels=(Kernel("add", 512),)), r"512 invocations in a workgroup \(it has 256\)"),
+        (lambda: changed(kernels=(KernelInfo("add", 32, subgroup=32),)), r"subgroups of 32 \(it has 4\)"),
+        (
+            lambda: changed(kernels=(KernelInfo("add", 512),)),
+            r"512 invocations in a workgroup \(it has 256\)",
+        ),
         (lambda: changed(min_subgroup=8), r"8 invocations in a subgroup \(it has 4\)"),
         (lambda: changed(shared_memory=1 << 20), "1,?048,?576 bytes of shared memory"),
         (lambda: with_dispatch(replace(ADD, grid=(1, 70000, 1))), "70,?000 workgroups along y"),
@@ -106,7 +109,7 @@ def test_unmet_needs_are_refused_before_anything_is_allocated(
 
 def test_a_kernel_gets_the_subgroup_size_that_it_asks_for(runtime, each_driver):
     device = Device()
-    artifact = changed(kernels=(Kernel("add", 1, subgroup=device.info.subgroup_size),))
+    artifact = changed(kernels=(KernelInfo("add", 1, subgroup=device.info.subgroup_size),))
     if each_driver.disguise:
         with pytest.raises(DeviceError, match=r"subgroups of 32 \(it has no fixed size\)"):
             runtime.load(artifact, device)

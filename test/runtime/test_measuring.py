@@ -10,7 +10,7 @@ from pipeline._runtime.measure import Ceilings, DispatchTime, device_runner, pro
 from pipeline._runtime.pipeline_cache import pipeline_cache
 from pipeline._runtime.pipelines import Pipelines
 from pipeline._runtime.statistics import kernel_statistics
-from pipeline._runtime.vulkan import Scope
+from pipeline._runtime.vulkan import HandleScope
 from pipeline.runtime import Device, load
 from support.drivers import RADV
 from support.handmade import BIAS, FIRST_TOTAL, accumulator, biased, program, reusing
@@ -58,7 +58,7 @@ def compile_on_radv(use_driver):
 
     def compile(folder):
         gpu = Device()._gpu
-        Pipelines(gpu, Scope(gpu), program(biased()), folder)
+        Pipelines(gpu, HandleScope(gpu), program(biased()), folder)
 
     return compile
 

@@ -17,12 +17,12 @@ from pipeline._artifact.manifest import (
     Dispatch,
     EntryPoint,
     Formula,
-    Kernel,
+    KernelInfo,
     Manifest,
     Range,
     SizeWord,
     Span,
-    Tensor,
+    TensorInfo,
 )
 from support.tools import require_program
 
@@ -90,7 +90,7 @@ def slot(index, words, buffer=ARENA):
 
 
 def ints(name, span):
-    return Tensor(name, (span.size // 4,), "int32", span)
+    return TensorInfo(name, (span.size // 4,), "int32", span)
 
 
 def add(a, b, c):
@@ -101,7 +101,7 @@ def add(a, b, c):
 def program(*entry_points, state=()):
     """The weights are BIAS and then zeros. The state starts as FIRST_TOTAL."""
     buffers = tuple(Buffer(kind, BUFFER_BYTES) for kind in ("weights", "state", "arena"))
-    manifest = Manifest("portable", (), 0, buffers, (Kernel("add", 1),), entry_points, state)
+    manifest = Manifest("portable", (), 0, buffers, (KernelInfo("add", 1),), entry_points, state)
     return Artifact(with_barriers(manifest), [assembled(_ADD)], {WEIGHTS: BIAS, STATE: FIRST_TOTAL})
 
 
@@ -121,7 +121,9 @@ def counting_lanes(size):
     )
     entry = biased(words=size)
     entry = replace(entry, dispatches=(replace(*entry.dispatches, grid=(1, 1, 1)),))
-    return Artifact(replace(program(entry).manifest, kernels=(Kernel("sum", size),)), [assembled(text)], {})
+    return Artifact(
+        replace(program(entry).manifest, kernels=(KernelInfo("sum", size),)), [assembled(text)], {}
+    )
 
 
 def reusing(words=64):
@@ -134,7 +136,7 @@ def reusing(words=64):
 def passing(shape, dtype):
     """Returns its input, whatever the type, by adding zero to its words."""
     words = max(1, -(-np.empty(shape, dtype).nbytes // 4))
-    x, y = (Tensor(name, shape, np.dtype(dtype).name, slot(i, words)) for i, name in enumerate("xy"))
+    x, y = (TensorInfo(name, shape, np.dtype(dtype).name, slot(i, words)) for i, name in enumerate("xy"))
     return EntryPoint("main", (x,), (y,), (add(x.span, slot(1, words, WEIGHTS), y.span),))
 
 
@@ -181,7 +183,7 @@ def ranged():
         Formula("maximum", 2, 3),
     )
     ranges = (Range(0, "rows", 1, 0), Range(1, "columns", 2, 1))
-    a, b, y = (Tensor(name, (4, 16), "int32", slot(n, 64), ranges) for n, name in enumerate("aby"))
+    a, b, y = (TensorInfo(name, (4, 16), "int32", slot(n, 64), ranges) for n, name in enumerate("aby"))
     partial, size, count = slot(3, 64), slot(4, 1), slot(5, 1)
     dispatches = (
         replace(add(a.span, b.span, partial), name="sum", live_grid=(1, 5, 3)),

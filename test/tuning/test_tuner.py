@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from pipeline._artifact import Artifact
-from pipeline._runtime.tuning_file import Result, default_path, read_results, record, winners
+from pipeline._runtime.tuning_file import TuningResult, default_path, read_results, record, winners
 from pipeline._tools.tuning.agreement import disagreement
 from pipeline._tools.tuning.bundle import read_bundle, write_bundle
-from pipeline._tools.tuning.case import Case, Variant
+from pipeline._tools.tuning.case import Candidate, Case
 from pipeline._tools.tuning.contest import speedup
 from pipeline._tools.tuning.tuner import Tuner
 from pipeline.runtime import Device, devices
@@ -34,7 +34,7 @@ def cases_of(**problems):
     return [
         Case(
             name,
-            tuple(Variant({"tile": [tile]}, lambda each=each: each) for tile, each in enumerate(artifacts)),
+            tuple(Candidate({"tile": [tile]}, lambda each=each: each) for tile, each in enumerate(artifacts)),
             (X.tobytes(),),
             tolerance=1e-4,
             weight=artifacts[0].manifest.entry_points[0].dispatches[0].flops,
@@ -183,12 +183,12 @@ def test_winners_belong_to_a_device_and_its_driver(driver, tmp_path, monkeypatch
     here, path = devices()[0], default_path()
     updated = replace(here, driver="a later driver")
     assert winners(None, here) == {}
-    record(path, Result("linear", here.name, here.driver, (), {"tile": 1}, 2.0, True))
+    record(path, TuningResult("linear", here.name, here.driver, (), {"tile": 1}, 2.0, True))
     assert winners(None, here) == winners(path, None) == {"linear": {"tile": 1}}
     assert winners(None, updated) == winners(None, None) == {}
     with pytest.raises(UsageError, match=r"not for .*a later driver"):
         winners(path, updated)
-    record(path, Result("linear", updated.name, updated.driver, (), {"tile": 2}, 2.0, True))
+    record(path, TuningResult("linear", updated.name, updated.driver, (), {"tile": 2}, 2.0, True))
     assert [winners(path, each)["linear"] for each in (here, updated)] == [{"tile": 1}, {"tile": 2}]
     with pytest.raises(UsageError, match="several devices"):
         winners(path, None)

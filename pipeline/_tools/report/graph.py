@@ -6,7 +6,7 @@ However many dispatches there are, it grows only downwards.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pipeline._artifact.manifest import EntryPoint, Manifest, Tensor, Value
+from pipeline._artifact.manifest import EntryPoint, Manifest, TensorInfo, Value
 from pipeline._tools.report.markup import Content, Markup, tag
 from pipeline._units import format_seconds, format_type
 
@@ -53,7 +53,7 @@ def draw_graph(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float] |
     return tag("div", _draw_edges(nodes, entry.values), tag("div", rows, class_="rows"), class_="graph")
 
 
-def _values_at(tensor: Tensor, entry: EntryPoint, earliest: bool) -> tuple[int, ...]:
+def _values_at(tensor: TensorInfo, entry: EntryPoint, earliest: bool) -> tuple[int, ...]:
     """Values share memory over time. An input is the first in its place, and an output the last."""
     place = tensor.span.buffer, tensor.span.offset
     there = [n for n, value in enumerate(entry.values) if (value.span.buffer, value.span.offset) == place]

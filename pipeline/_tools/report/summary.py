@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline._artifact.manifest import Dispatch, Manifest, Tensor
+from pipeline._artifact.manifest import Dispatch, Manifest, TensorInfo
 
 
 def memory_bytes(manifest: Manifest) -> dict[str, int]:
@@ -32,7 +32,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _tensor(tensor: Tensor) -> dict[str, Any]:
+def _tensor(tensor: TensorInfo) -> dict[str, Any]:
     ranges = [
         {"axis": x.axis, "name": x.name, "least": x.least, "most": tensor.shape[x.axis]}
         for x in tensor.ranges

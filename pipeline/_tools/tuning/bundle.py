@@ -18,11 +18,11 @@ from pipeline._artifact.container import MAX_MANIFEST_BYTES
 from pipeline._artifact.dtypes import ITEM_SIZES
 from pipeline._artifact.files import naming_failures
 from pipeline._artifact.hazards import with_barriers
-from pipeline._artifact.manifest import Manifest, Tensor
+from pipeline._artifact.manifest import Manifest, TensorInfo
 from pipeline._artifact.records import from_json, parse_versioned, to_json
 from pipeline._artifact.validation import MAX_BUFFER_BYTES
 from pipeline._runtime.tuning_file import Config
-from pipeline._tools.tuning.case import Case, Variant
+from pipeline._tools.tuning.case import Candidate, Case
 from pipeline_errors import ArtifactError, CompileError
 
 FORMAT_NAME = "pipeline-bundle"
@@ -36,7 +36,7 @@ _OVERHEAD = 1000
 
 
 @dataclass(frozen=True)
-class _Variant:
+class _StoredCandidate:
     config: Config
     program: Manifest
     shaders: tuple[str, ...]
@@ -45,9 +45,9 @@ class _Variant:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _StoredCase:
     name: str
-    variants: tuple[_Variant, ...]
+    variants: tuple[_StoredCandidate, ...]
     inputs: tuple[str, ...]
     tolerance: float
     weight: int
@@ -55,10 +55,10 @@ class _Case:
 
 
 @dataclass(frozen=True)
-class _Document:
+class _BundleIndex:
     format: str
     version: int
-    cases: tuple[_Case, ...]
+    cases: tuple[_StoredCase, ...]
 
 
 class _Blobs(dict[str, bytes]):
@@ -68,10 +68,12 @@ class _Blobs(dict[str, bytes]):
             self[_BLOB.format(name)] = zlib.compress(contents)
         return name
 
-    def add_variant(self, variant: Variant) -> _Variant:
+    def add_variant(self, variant: Candidate) -> _StoredCandidate:
         artifact = variant.build()
         data = tuple(self.add(artifact.data.get(n, b"")) for n in range(len(artifact.manifest.buffers)))
-        return _Variant(variant.config, artifact.manifest, tuple(map(self.add, artifact.shaders)), data)
+        return _StoredCandidate(
+            variant.config, artifact.manifest, tuple(map(self.add, artifact.shaders)), data
+        )
 
     def size(self) -> int:
         return sum(len(blob) + _OVERHEAD for blob in self.values())
@@ -81,7 +83,7 @@ def write_bundle(cases: Sequence[Case], path: Path, progress: Callable[[int, int
     """Returns how many variants fit in `MAX_BYTES`. The cases take turns, so each keeps its first ones."""
     blobs = _Blobs()
     arrays = [(tuple(map(blobs.add, case.inputs)), tuple(map(blobs.add, case.expected))) for case in cases]
-    kept: list[list[_Variant]] = [[] for _ in cases]
+    kept: list[list[_StoredCandidate]] = [[] for _ in cases]
     turns = sorted((rank, number) for number, case in enumerate(cases) for rank in range(len(case.variants)))
     index_size = sum(
         _OVERHEAD + len(to_json([case.name, names])) for case, names in zip(cases, arrays, strict=True)
@@ -101,12 +103,12 @@ def write_bundle(cases: Sequence[Case], path: Path, progress: Callable[[int, int
         blobs = more
         kept[number].append(variant)
     stored = tuple(
-        _Case(case.name, tuple(variants), inputs, case.tolerance, case.weight, expected)
+        _StoredCase(case.name, tuple(variants), inputs, case.tolerance, case.weight, expected)
         for case, variants, (inputs, expected) in zip(cases, kept, arrays, strict=True)
         if variants
     )
     with naming_failures("write", path), replacing(path) as file:
-        write_archive(file, {_INDEX: to_json(_Document(FORMAT_NAME, FORMAT_VERSION, stored)), **blobs})
+        write_archive(file, {_INDEX: to_json(_BundleIndex(FORMAT_NAME, FORMAT_VERSION, stored)), **blobs})
     return sum(map(len, kept))
 
 
@@ -122,12 +124,12 @@ def read_bundle(path: Path) -> list[Case]:
         if _INDEX not in archive:
             raise ArtifactError("it is another kind of file: `pipeline compile --tuning-bundle` writes one")
         text = bytes(archive.read(_INDEX, MAX_MANIFEST_BYTES))
-        document = from_json(_Document, parse_versioned(text, FORMAT_NAME, FORMAT_VERSION), "bundle")
+        document = from_json(_BundleIndex, parse_versioned(text, FORMAT_NAME, FORMAT_VERSION), "bundle")
         return [_read_case(archive, case) for case in document.cases]
 
 
-def _read_case(archive: Archive, case: _Case) -> Case:
-    variants = tuple(Variant(each.config, partial(_read_program, archive, each)) for each in case.variants)
+def _read_case(archive: Archive, case: _StoredCase) -> Case:
+    variants = tuple(Candidate(each.config, partial(_read_program, archive, each)) for each in case.variants)
     inputs, expected = (tuple(_expand(archive, n) for n in names) for names in (case.inputs, case.expected))
     entries = [variant.build().manifest.entry_points for variant in variants]
     if not entries or not all(
@@ -140,12 +142,12 @@ def _read_case(archive: Archive, case: _Case) -> Case:
     return Case(case.name, variants, inputs, case.tolerance, case.weight, expected)
 
 
-def _fits(patterns: Sequence[bytes], tensors: Sequence[Tensor]) -> bool:
+def _fits(patterns: Sequence[bytes], tensors: Sequence[TensorInfo]) -> bool:
     pairs = zip(patterns, tensors, strict=False)
     return len(patterns) == len(tensors) and all(len(p) % ITEM_SIZES[t.dtype] == 0 for p, t in pairs)
 
 
-def _read_program(archive: Archive, variant: _Variant) -> Artifact:
+def _read_program(archive: Archive, variant: _StoredCandidate) -> Artifact:
     """The first bundles did not list their barriers."""
     shaders, data = ([_expand(archive, name) for name in names] for names in (variant.shaders, variant.data))
     return Artifact(with_barriers(variant.program), shaders, dict(enumerate(data)))

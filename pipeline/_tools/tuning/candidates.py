@@ -11,11 +11,11 @@ from torch_mlir import ir
 import pipeline_kernels
 from pipeline._artifact import Artifact
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
-from pipeline._artifact.manifest import Manifest, Tensor
+from pipeline._artifact.manifest import Manifest, TensorInfo
 from pipeline._driver.assemble import isolate_dispatch
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.tuning_file import Config
-from pipeline._tools.tuning.case import Case, Variant
+from pipeline._tools.tuning.case import Candidate, Case
 from pipeline_errors import ArtifactError, CompileError
 from pipeline_ir.context import create_context, describe_error
 
@@ -52,7 +52,9 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.Options) -> tuple
         cases.append(
             Case(
                 problem.key,
-                tuple(Variant(config, partial(_taking_bits, build, config)) for config in problem.candidates),
+                tuple(
+                    Candidate(config, partial(_taking_bits, build, config)) for config in problem.candidates
+                ),
                 tuple(_pattern(tensor, seed) for seed, tensor in enumerate(entry.inputs)),
                 _ROUNDED_TOLERANCE if is_rounded else _TOLERANCE,
                 weights[problem.key],
@@ -82,11 +84,11 @@ def _taking_bits(build: Callable[[Config], Artifact], config: Config) -> Artifac
     return Artifact(manifest, artifact.shaders, artifact.data)
 
 
-def _is_narrow_float(tensor: Tensor) -> bool:
+def _is_narrow_float(tensor: TensorInfo) -> bool:
     return "float" in tensor.dtype and ITEM_SIZES[tensor.dtype] <= 2
 
 
-def _pattern(tensor: Tensor, seed: int) -> bytes:
+def _pattern(tensor: TensorInfo, seed: int) -> bytes:
     """Values that suit any role: a float may be a scale, and a wide integer may be an index."""
     random = np.random.default_rng(seed)
     values: Array

@@ -7,13 +7,13 @@ import numpy as np
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.dtypes import numpy_dtype
-from pipeline._artifact.manifest import Tensor
+from pipeline._artifact.manifest import TensorInfo
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.tuning_file import Config
 
 
 @dataclass(frozen=True)
-class Variant:
+class Candidate:
     """`build` gives a program of one entry point. It may be slow, so it waits until the program is needed."""
 
     config: Config
@@ -25,7 +25,7 @@ class Case:
     """The first variant is the default."""
 
     name: str
-    variants: tuple[Variant, ...]
+    variants: tuple[Candidate, ...]
     # For each input, bytes that repeat until they fill it. So large weights take no room.
     inputs: tuple[bytes, ...]
     # The relative L2 error allowed in a float result. Unless this is 0, an integer may be one apart.
@@ -36,7 +36,7 @@ class Case:
     expected: tuple[bytes, ...] = ()
 
 
-def fill(patterns: Sequence[bytes], tensors: Sequence[Tensor]) -> list[Array]:
+def fill(patterns: Sequence[bytes], tensors: Sequence[TensorInfo]) -> list[Array]:
     return [
         np.resize(np.frombuffer(pattern, numpy_dtype(tensor.dtype)), tensor.shape)
         for pattern, tensor in zip(patterns, tensors, strict=True)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline._runtime.needs import check_needs
-from pipeline._runtime.tuning_file import Result, Trial, record, results_so_far
+from pipeline._runtime.tuning_file import Measurement, TuningResult, record, results_so_far
 from pipeline._tools.tuning.agreement import disagreement
-from pipeline._tools.tuning.case import Case, Variant, fill
+from pipeline._tools.tuning.case import Candidate, Case, fill
 from pipeline._tools.tuning.contest import contestant, speedup
 from pipeline.runtime import Device
 from pipeline_errors import CompileError, DeviceError
@@ -33,7 +33,7 @@ class Tuner:
         self._cases, self._device, self._path, self._progress = cases, device, path, progress
         known = results_so_far(path)
         blanks = (
-            Result(case.name, device.info.name, device.info.driver, (), {}, 1.0, True) for case in cases
+            TuningResult(case.name, device.info.name, device.info.driver, (), {}, 1.0, True) for case in cases
         )
         self.results = {blank.problem: known.get(blank.key, blank) for blank in blanks}
         self.total = sum(len(case.variants) - 1 for case in cases)
@@ -60,7 +60,7 @@ class Tuner:
         )
         return sorted(pending, key=lambda case: -case.weight)
 
-    def _untried(self, case: Case) -> list[Variant]:
+    def _untried(self, case: Case) -> list[Candidate]:
         trials = self.results[case.name].trials
         return [each for each in case.variants[1:] if not any(trial.is_of(each.config) for trial in trials)]
 
@@ -69,21 +69,21 @@ class Tuner:
         inputs = fill(case.inputs, baseline.manifest.entry_points[0].inputs)
         with contestant(baseline, inputs, self._device) as (expected, default):
 
-            def challenge(variant: Variant, seconds: float, at_least: int) -> Trial:
+            def challenge(variant: Candidate, seconds: float, at_least: int) -> Measurement:
                 try:
                     artifact = variant.build()
                     check_needs(artifact, self._device._gpu.adapter)
                 except (CompileError, DeviceError) as error:
-                    return Trial(variant.config, failure=str(error))
+                    return Measurement(variant.config, failure=str(error))
                 with contestant(artifact, inputs, self._device) as (results, candidate):
                     if failure := disagreement(results, expected, case.tolerance):
-                        return Trial(variant.config, failure=failure)
-                    return Trial(variant.config, speedup(default, candidate, seconds, at_least))
+                        return Measurement(variant.config, failure=failure)
+                    return Measurement(variant.config, speedup(default, candidate, seconds, at_least))
 
             for variant in self._untried(case):
                 result = self.results[case.name]
                 # Should this candidate take the driver down, the next run goes on after it.
-                self._add_trial(result, Trial(variant.config, failure=_UNFINISHED))
+                self._add_trial(result, Measurement(variant.config, failure=_UNFINISHED))
                 try:
                     trial = challenge(variant, *_HEAT)
                 except KeyboardInterrupt:
@@ -95,12 +95,12 @@ class Tuner:
                     break
             finals = [challenge(variant, *_FINAL) for variant in self._finalists(case)]
         gains = [trial for trial in finals if trial.speedup >= LEAST_SPEEDUP]
-        best = max(gains, key=lambda trial: trial.speedup, default=Trial({}, 1.0))
+        best = max(gains, key=lambda trial: trial.speedup, default=Measurement({}, 1.0))
         self._record(
             replace(self.results[case.name], winner=best.config, speedup=best.speedup, confirmed=True)
         )
 
-    def _finalists(self, case: Case) -> list[Variant]:
+    def _finalists(self, case: Case) -> list[Candidate]:
         """The best of many noisy trials is likely to have been lucky, so it has to win again."""
         trials = sorted(self.results[case.name].trials, key=lambda trial: -trial.speedup)
         promising = [trial for trial in trials if trial.speedup >= LEAST_SPEEDUP]
@@ -108,9 +108,9 @@ class Tuner:
             :_FINALISTS
         ]
 
-    def _add_trial(self, result: Result, trial: Trial) -> None:
+    def _add_trial(self, result: TuningResult, trial: Measurement) -> None:
         self._record(replace(result, trials=(*result.trials, trial), confirmed=False))
 
-    def _record(self, result: Result) -> None:
+    def _record(self, result: TuningResult) -> None:
         record(self._path, result)
         self.results[result.problem] = result

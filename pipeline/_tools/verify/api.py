@@ -10,7 +10,7 @@ from pipeline._driver.api import options_of
 from pipeline._driver.options import Hook, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
 from pipeline._driver.progress import reporter
 from pipeline._tools.verify.findings import Verification
-from pipeline._tools.verify.steps import check_steps
+from pipeline._tools.verify.verifier import check_steps
 from pipeline.runtime import Device
 
 

@@ -6,7 +6,7 @@ from pipeline._artifact.formulas import shapes_toward
 from pipeline._frontends.onnx.caches import MASK, TOKENS, past_length
 from pipeline._reference.interface import Interface
 from pipeline._tools.inputs import made_up_inputs
-from pipeline._tools.verify.trials import FRACTIONS, Call, Planner
+from pipeline._tools.verify.trials import FRACTIONS, EntryCall, Planner
 
 _POSITIONS = "position_ids"
 
@@ -37,7 +37,7 @@ def add_texts(planner: Planner, interface: Interface) -> None:
 
 def _call(
     planner: Planner, interface: Interface, shapes: dict[str, tuple[int, ...]], start: int, end: int
-) -> Call:
+) -> EntryCall:
     """For the tokens from `start` to `end`."""
     lengths = {MASK: end} | dict.fromkeys((*TOKENS, _POSITIONS, "token_type_ids"), end - start)
     sized = [
@@ -48,4 +48,4 @@ def _call(
     inputs[MASK][...] = 1
     if _POSITIONS in inputs:
         inputs[_POSITIONS][...] = np.arange(start, end)
-    return Call(interface, list(inputs.values()))
+    return EntryCall(interface, list(inputs.values()))

@@ -25,7 +25,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerResult:
     """A result of one of the model's ops."""
 
     name: str
@@ -44,7 +44,7 @@ class Exchange(Protocol):
 class LayeredCall:
     """A trial's call, from our state, with the result of each layer in view."""
 
-    layers: Sequence[Layer]
+    layers: Sequence[LayerResult]
     # The model with those results as its outputs, for us to import, and its inputs by name.
     source: Any
     inputs: Mapping[str, Array]

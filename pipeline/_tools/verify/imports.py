@@ -13,7 +13,7 @@ from pipeline._tools.verify.framework import Answer, Framework, NoAnswerError
 from pipeline._tools.verify.layers import LayerDeparture, compare_layers
 from pipeline._tools.verify.near_ties import NearTies
 from pipeline._tools.verify.oracles import Oracles
-from pipeline._tools.verify.trials import Effects, Trial
+from pipeline._tools.verify.trials import CallEffects, Trial
 from pipeline_errors import PipelineError
 from pipeline_ir.dtypes import Array
 
@@ -79,7 +79,7 @@ def _corner(array: Array) -> Any:
     return ..., *map(slice, array.shape)
 
 
-def _aligned(ours: Effects, theirs: Answer) -> tuple[list[Array], list[Array]]:
+def _aligned(ours: CallEffects, theirs: Answer) -> tuple[list[Array], list[Array]]:
     """The arrays that both have, side by side."""
     state = [ours.state[name][_corner(array)] for name, array in theirs.state.items()]
     return [*ours.outputs, *state, *ours.inputs], [*theirs.outputs, *theirs.state.values(), *theirs.inputs]

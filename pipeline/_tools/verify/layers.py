@@ -12,7 +12,7 @@ from pipeline._driver.options import Options
 from pipeline._reference import Jit, Reference
 from pipeline._reference.interface import read_interfaces
 from pipeline._tools.verify.bounds import EXACT, Bounds, Difference, compare, typical_size
-from pipeline._tools.verify.framework import Answer, Layer, LayeredCall, NoAnswerError
+from pipeline._tools.verify.framework import Answer, LayeredCall, LayerResult, NoAnswerError
 from pipeline_ir.dtypes import Array
 
 # A sum that cancels keeps the rounding errors of its terms, so no result counts as smaller than this share.
@@ -21,7 +21,7 @@ _OF_THE_OPERANDS = 1e-2
 
 @dataclass
 class LayerDeparture(Exception):
-    layer: Layer
+    layer: LayerResult
     difference: Difference
     bounds: Bounds
 

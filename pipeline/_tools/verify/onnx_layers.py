@@ -9,8 +9,8 @@ from onnx import helper, numpy_helper
 from pipeline._frontends.onnx.external import external_tensors, read_external
 from pipeline._frontends.onnx.graphs import label, needed, output_names, reads, subgraphs
 from pipeline._frontends.onnx.model import Model
-from pipeline._tools.verify.framework import Exchange, Layer
-from pipeline._tools.verify.onnx_session import Session, declared
+from pipeline._tools.verify.framework import Exchange, LayerResult
+from pipeline._tools.verify.onnx_session import OrtSession, declared
 from pipeline_ir.dtypes import Array
 
 # Not f16, since a chain of such ops is rounded only where it ends. Not int64, which holds shapes.
@@ -33,7 +33,7 @@ class OnnxLayers:
         self._places = {name: place for place, node in enumerate(self._nodes) for name in node.output if name}
         self._results = self._layer_results()
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[LayerResult]:
         return list(starmap(self._layer, self._results.items()))
 
     def exposed(self) -> onnx.ModelProto:
@@ -53,7 +53,7 @@ class OnnxLayers:
         values = dict(self._inputs)
         for position, result in enumerate(steps):
             given = {name: values[name] for name in operands[position]}
-            session = Session(self._part(given, [result]), self._model.path)
+            session = OrtSession(self._part(given, [result]), self._model.path)
             values |= session.run(given)
             if result in known:
                 values[result] = exchange(
@@ -70,17 +70,17 @@ class OnnxLayers:
         for node in self._nodes:
             if any(name in self._inputs or name in results for name in reads(node)):
                 results |= dict.fromkeys(name for name in node.output if name and name in used)
-        types = Session(self._part(self._inputs, list(results)), self._model.path).output_types()
+        types = OrtSession(self._part(self._inputs, list(results)), self._model.path).output_types()
         return {name: types[name] for name in results if types[name] in _LAYER_TYPES}
 
-    def _layer(self, result: str, type_: str) -> Layer:
+    def _layer(self, result: str, type_: str) -> LayerResult:
         node = self._nodes[self._places[result]]
         name = f"{label(node)} ({node.op_type})"
         is_call = any((x.domain, x.name) == (node.domain, node.op_type) for x in self._model.proto.functions)
         if is_call or subgraphs(node) or node.op_type == "DynamicQuantizeLSTM":
-            return Layer(name, "subgraph")
+            return LayerResult(name, "subgraph")
         is_quantize = node.op_type == "QuantizeLinear" and node.input[0] in self._results
-        return Layer(name, "exact" if is_quantize or type_ == "tensor(int32)" else "inexact")
+        return LayerResult(name, "exact" if is_quantize or type_ == "tensor(int32)" else "inexact")
 
     def _operands(self, result: str, known: Container[str]) -> list[str]:
         """The nearest of the known values that a result is computed from."""

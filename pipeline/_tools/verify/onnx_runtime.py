@@ -15,8 +15,8 @@ from pipeline._frontends.onnx.graphs import output_names
 from pipeline._frontends.onnx.model import read_model
 from pipeline._tools.verify.framework import Answer, Exchange, LayeredCall, NoAnswerError
 from pipeline._tools.verify.onnx_layers import OnnxLayers
-from pipeline._tools.verify.onnx_session import Session
-from pipeline._tools.verify.trials import Call, Trial
+from pipeline._tools.verify.onnx_session import OrtSession
+from pipeline._tools.verify.trials import EntryCall, Trial
 from pipeline_ir.dtypes import Array
 
 
@@ -44,10 +44,10 @@ class OnnxRuntime:
         yield LayeredCall(layers.layers(), layers.exposed(), feeds, run)
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self._model.proto, self._model.path)
+    def _session(self) -> OrtSession:
+        return OrtSession(self._model.proto, self._model.path)
 
-    def _feeds(self, call: Call, state: Mapping[str, Array]) -> dict[str, Array]:
+    def _feeds(self, call: EntryCall, state: Mapping[str, Array]) -> dict[str, Array]:
         """The call's inputs, and as much of each past as its mask covers."""
         feeds = call.named_inputs
         shapes = {name: array.shape for name, array in feeds.items()}
@@ -61,7 +61,7 @@ class OnnxRuntime:
             feeds[cache.past.name] = np.ascontiguousarray(state[cache.past.name][tuple(map(slice, shape))])
         return feeds
 
-    def _answer(self, call: Call, values: Mapping[str, Array]) -> Answer:
+    def _answer(self, call: EntryCall, values: Mapping[str, Array]) -> Answer:
         pasts = {cache.present: cache.past.name for cache in self._caches}
         outputs = [values[name] for name in output_names(self._model.proto.graph) if name not in pasts]
         return Answer(outputs, {past: values[present] for present, past in pasts.items()}, call.inputs)

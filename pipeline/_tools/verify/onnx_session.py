@@ -36,7 +36,7 @@ _INTEGER_PRODUCTS: dict[str, tuple[dict[int, int], int | None]] = {
 }
 
 
-class Session:
+class OrtSession:
     """`path` is the file that the model came from, if any."""
 
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
@@ -122,7 +122,7 @@ def _saturates() -> bool:
     nodes = [helper.make_node("MatMulInteger", list(operands), ["y"])]
     graph = helper.make_graph(nodes, "probe", declared(operands), [onnx.ValueInfoProto(name="y")])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 10)], ir_version=5)
-    return not (Session(model, None).run(operands)["y"] == 4 * 255 * 127).all()
+    return not (OrtSession(model, None).run(operands)["y"] == 4 * 255 * 127).all()
 
 
 def declared(arrays: Mapping[str, Array]) -> list[onnx.ValueInfoProto]:

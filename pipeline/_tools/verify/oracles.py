@@ -14,7 +14,7 @@ from pipeline._frontends.mlir.source import checked_copy, parse_file
 from pipeline._reference.interface import Interface
 from pipeline._tools.inputs import bind_arrays
 from pipeline._tools.verify.framework import Framework, NoAnswerError
-from pipeline._tools.verify.trials import Call, Trial
+from pipeline._tools.verify.trials import EntryCall, Trial
 from pipeline_errors import InputError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
@@ -52,7 +52,7 @@ class Oracles:
             for kind in sorted(kinds) + ["a language model"] * len(self._of_format("language"))
         ]
 
-    def name_for(self, call: Call) -> str | None:
+    def name_for(self, call: EntryCall) -> str | None:
         return _FRAMEWORKS.get(self._formats[self._key_of(call.entry.name)])
 
     def framework_for(self, trial: Trial) -> tuple[Framework, Trial]:
@@ -63,7 +63,7 @@ class Oracles:
         earlier = tuple(call for call in trial.earlier if self._key_of(call.entry.name) in keys)
         return framework, replace(trial, earlier=earlier)
 
-    def example_call(self, interface: Interface) -> Call | None:
+    def example_call(self, interface: Interface) -> EntryCall | None:
         """On the inputs that the model was traced with, if the entry point takes them."""
         key = self._key_of(interface.entry.name)
         if self._formats[key] == "torch" and (example := self._examples.get(key)) is not None:
@@ -71,7 +71,7 @@ class Oracles:
 
             with suppress(InputError):
                 _, inputs = bind_arrays([interface.entry], example_arrays(self._sources[key], example))
-                return Call(interface, inputs)
+                return EntryCall(interface, inputs)
         return None
 
     def _of_format(self, format_: str) -> dict[str, Any]:

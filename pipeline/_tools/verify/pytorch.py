@@ -22,7 +22,7 @@ from pipeline._frontends.pytorch.quiet import quietly
 from pipeline._frontends.pytorch.tracing.snapshot import Snapshot
 from pipeline._tools.verify.framework import Answer, Exchange, LayeredCall, NoAnswerError
 from pipeline._tools.verify.pytorch_layers import TorchLayers
-from pipeline._tools.verify.trials import Call, Trial
+from pipeline._tools.verify.trials import EntryCall, Trial
 from pipeline_ir.dtypes import Array
 
 
@@ -153,7 +153,7 @@ def _model(source: Any, example_inputs: Any) -> _Model:
     return _Model(program.module(), leaves, program.call_spec.in_spec)
 
 
-def _tensors(call: Call) -> list[torch.Tensor]:
+def _tensors(call: EntryCall) -> list[torch.Tensor]:
     return list(map(to_tensor, call.inputs))
 
 

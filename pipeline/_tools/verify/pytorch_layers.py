@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from pipeline._frontends.pytorch.arrays import to_array, to_tensor
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.state import stored_tensors
-from pipeline._tools.verify.framework import Exchange, Layer
+from pipeline._tools.verify.framework import Exchange, LayerResult
 from pipeline_ir.context import create_context
 
 _CODES = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32)
@@ -41,7 +41,7 @@ class TorchLayers:
         # With the layers' results as its outputs.
         self.exposed = _return_instead(program, results)
 
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[LayerResult]:
         with create_context():
             return list(map(_layer, self._nodes))
 
@@ -81,12 +81,12 @@ def _is_layer(node: Node) -> bool:
     return (value.is_floating_point() or value.dtype in _CODES) and not getattr(node.target, "is_view", False)
 
 
-def _layer(node: Node) -> Layer:
+def _layer(node: Node) -> LayerResult:
     # One of several results is named by the op that gives them.
     source = node if isinstance(node.target, torch._ops.OperatorBase) else node.all_input_nodes[0]
     if isinstance(source.target, torch._ops.HigherOrderOperator):
-        return Layer(describe_node(source), "subgraph")
-    return Layer(describe_node(source), "inexact" if node.meta["val"].is_floating_point() else "exact")
+        return LayerResult(describe_node(source), "subgraph")
+    return LayerResult(describe_node(source), "inexact" if node.meta["val"].is_floating_point() else "exact")
 
 
 def _return_instead(program: ExportedProgram, results: Sequence[Node]) -> ExportedProgram:

@@ -19,7 +19,7 @@ FRACTIONS = (0, 0.5, 1)
 
 
 @dataclass(frozen=True)
-class Call:
+class EntryCall:
     interface: Interface
     inputs: Sequence[Array]
 
@@ -31,11 +31,11 @@ class Call:
     def named_inputs(self) -> dict[str, Array]:
         return {tensor.name: array for tensor, array in zip(self.entry.inputs, self.inputs, strict=True)}
 
-    def run(self, reference: Reference, state: State) -> "Effects":
+    def run(self, reference: Reference, state: State) -> "CallEffects":
         results = reference.run(self.interface.arguments(self.inputs, state), self.entry.name)
         outputs, written = self.interface.split(self.inputs, results)
         inputs = self.named_inputs | self.interface.changed(self.inputs, results)
-        return Effects(outputs, dict(sorted(written.items())), list(inputs.values()))
+        return CallEffects(outputs, dict(sorted(written.items())), list(inputs.values()))
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in self.named_inputs.items())
@@ -43,7 +43,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Effects:
+class CallEffects:
     """All that a call gives or leaves."""
 
     outputs: Sequence[Array]
@@ -59,16 +59,16 @@ class Effects:
 class Trial:
     """A call, after the earlier ones that led from the initial state to `state`."""
 
-    earlier: tuple[Call, ...]
-    call: Call
+    earlier: tuple[EntryCall, ...]
+    call: EntryCall
     state: State
-    expected: Effects
+    expected: CallEffects
 
     @property
-    def calls(self) -> tuple[Call, ...]:
+    def calls(self) -> tuple[EntryCall, ...]:
         return (*self.earlier, self.call)
 
-    def replay(self, reference: Reference) -> Effects:
+    def replay(self, reference: Reference) -> CallEffects:
         """All of its calls, on another reference."""
         state = {name: x for call in self.calls for name, x in call.interface.initial_state.items()}
         for call in self.earlier:
@@ -86,7 +86,7 @@ class Planner:
         self.trials: list[Trial] = []
         self.generator = np.random.default_rng(seed)
         self._reference, self._initial_state = reference, initial_state
-        self._earlier: tuple[Call, ...] = ()
+        self._earlier: tuple[EntryCall, ...] = ()
         self._state = initial_state
         # By the description of a call.
         self._refusals: dict[str, InputError] = {}
@@ -102,7 +102,7 @@ class Planner:
     def restart(self) -> None:
         self._earlier, self._state = (), self._initial_state
 
-    def add_given(self, call: Call) -> None:
+    def add_given(self, call: EntryCall) -> None:
         """Raises InputError if the model refuses the call."""
         self.restart()
         self._add(call)
@@ -122,7 +122,7 @@ class Planner:
                 # A cache may be full by now. Then a smaller size has had the second call.
                 self.add_any(self._candidates(interface, fraction, given))
 
-    def add_any(self, candidates: Sequence[Call], *, is_compared: bool = True) -> bool:
+    def add_any(self, candidates: Sequence[EntryCall], *, is_compared: bool = True) -> bool:
         """Adds the first that the model accepts, if it accepts any."""
         for call in candidates:
             try:
@@ -133,14 +133,14 @@ class Planner:
                 return True
         return False
 
-    def _add_first(self, candidates: Sequence[Call]) -> bool:
+    def _add_first(self, candidates: Sequence[EntryCall]) -> bool:
         """The calls of other entry points may have left no room for it."""
         if self.add_any(candidates):
             return True
         self.restart()
         return bool(self._initial_state) and self.add_any(candidates)
 
-    def _add(self, call: Call, *, is_compared: bool = True) -> None:
+    def _add(self, call: EntryCall, *, is_compared: bool = True) -> None:
         effects = call.run(self._reference, self._state)
         if is_compared:
             self.trials.append(Trial(self._earlier, call, self._state, effects))
@@ -150,7 +150,7 @@ class Planner:
     def _has(self, call: str) -> bool:
         return any(str(trial.call) == call for trial in self.trials)
 
-    def _candidates(self, interface: Interface, fraction: float, given: Sequence[Array]) -> list[Call]:
+    def _candidates(self, interface: Interface, fraction: float, given: Sequence[Array]) -> list[EntryCall]:
         try:
             shapes = shapes_toward(interface.entry, fraction)
         except InputError as error:
@@ -158,7 +158,7 @@ class Planner:
             return []
         made_up = made_up_inputs(interface.entry, shapes, self.generator)
         resized = [list(map(_resized, given, shapes))] if given and all(x.size for x in given) else []
-        return [Call(interface, inputs) for inputs in (*resized, made_up, with_zero_indices(made_up))]
+        return [EntryCall(interface, inputs) for inputs in (*resized, made_up, with_zero_indices(made_up))]
 
 
 def _resized(array: Array, shape: tuple[int, ...]) -> Array:

@@ -23,7 +23,7 @@ from pipeline._tools.verify.findings import Finding, Stage, Verification
 from pipeline._tools.verify.imports import ImportCheck
 from pipeline._tools.verify.near_ties import NearTies
 from pipeline._tools.verify.oracles import Oracles
-from pipeline._tools.verify.trials import Call, Effects, Planner, Trial
+from pipeline._tools.verify.trials import CallEffects, EntryCall, Planner, Trial
 from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
 from pipeline_ir.dtypes import Array
@@ -90,7 +90,7 @@ class _Verifier:
             general = [interface.entry for interface in chosen if not interface.specializes]
             fitting, given = bind_arrays(general or entries, arrays)
             chosen = [interfaces[fitting.name]]
-            planner.add_given(Call(chosen[0], given))
+            planner.add_given(EntryCall(chosen[0], given))
         others = chosen
         if self._options.context and not self._compilation.is_language_model:
             from pipeline._tools.verify.decoders import add_texts, has_growing_past
@@ -193,7 +193,7 @@ class _Verifier:
                 near_ties,
             )
 
-    def _compare(self, finding: Finding, trial: Trial, run: Callable[[], Effects]) -> None:
+    def _compare(self, finding: Finding, trial: Trial, run: Callable[[], CallEffects]) -> None:
         self._judge(
             finding,
             lambda: run().arrays,
@@ -227,10 +227,10 @@ def _finding(stage: Stage, name: str, trial: Trial, bounds: Bounds) -> Finding:
     return Finding(stage, name, trial.call.entry.name, Difference(), bounds, (str(trial),))
 
 
-def _on_device(model: Model, trial: Trial) -> Effects:
+def _on_device(model: Model, trial: Trial) -> CallEffects:
     model.reset()
     for call in trial.calls:
         inputs = [array.copy() for array in call.inputs]
         outputs = as_list(model[call.interface.specializes or call.entry.name](*inputs))
     state = model.state()
-    return Effects(outputs, {name: state[name] for name in trial.expected.state}, inputs)
+    return CallEffects(outputs, {name: state[name] for name in trial.expected.state}, inputs)

@@ -11,11 +11,11 @@ from pipeline._runtime.arrays import Array, view_as
 from pipeline._runtime.commands import CommandPool, Commands, Place
 from pipeline._runtime.device import DeviceTensor
 from pipeline._runtime.gpu import Submission
-from pipeline._runtime.memory import Allocation, round_up
-from pipeline._runtime.program import Program
+from pipeline._runtime.memory import DeviceBuffer, round_up
+from pipeline._runtime.program import LoadedProgram
 from pipeline._runtime.schedule import Piece, submissions
 from pipeline._runtime.signature import Argument
-from pipeline._runtime.vulkan import Handle, Scope
+from pipeline._runtime.vulkan import Handle, HandleScope
 from pipeline_errors import InputError
 
 _STAGING_ALIGNMENT = 64
@@ -51,7 +51,7 @@ class _Slot(NamedTuple):
     staged_bytes: int | None
 
 
-def _slots(program: Program, entry: EntryPoint) -> list[_Slot]:
+def _slots(program: LoadedProgram, entry: EntryPoint) -> list[_Slot]:
     def slot(span: Span, shape: tuple[int, ...], dtype: str, read_bytes: int) -> _Slot:
         is_direct = program.buffers[span.buffer].is_read_in_place(read_bytes)
         return _Slot(span, shape, dtype, None if is_direct else round_up(span.size, _STAGING_ALIGNMENT))
@@ -64,20 +64,20 @@ def _slots(program: Program, entry: EntryPoint) -> list[_Slot]:
     ]
 
 
-def allocate_staging(program: Program) -> Allocation | None:
+def allocate_staging(program: LoadedProgram) -> DeviceBuffer | None:
     """One buffer for every entry point, if any needs one."""
     sizes = [
         [slot.staged_bytes for slot in _slots(program, entry) if slot.staged_bytes is not None]
         for entry in program.manifest.entry_points
     ]
-    return Allocation(program.gpu, program.scope, max(map(sum, sizes)), "staging") if any(sizes) else None
+    return DeviceBuffer(program.gpu, program.scope, max(map(sum, sizes)), "staging") if any(sizes) else None
 
 
-class Recording:
+class RecordedCall:
     """The commands of an entry point at one set of sizes."""
 
     def __init__(
-        self, program: Program, sized: Sized, descriptors: list[Handle], staging: Allocation | None
+        self, program: LoadedProgram, sized: Sized, descriptors: list[Handle], staging: DeviceBuffer | None
     ) -> None:
         self.program, self.entry, self.positions = program, sized.entry, sized.positions
         ports, entry = iter(self._open_ports(staging)), sized.entry
@@ -91,7 +91,7 @@ class Recording:
             *zip(self._sizes, (x % (1 << 32) for x in sized.words), strict=True),
         ]
         self._descriptors, self._writes_state = descriptors, program.writes_state(entry)
-        self._scope = Scope(program.gpu)
+        self._scope = HandleScope(program.gpu)
         self._pool = CommandPool(program.gpu, self._scope)
         self.batches = submissions(entry.dispatches, program.gpu.adapter.info)
         self._body = self._record_body()
@@ -125,7 +125,7 @@ class Recording:
         after = []
         for port, place in zip(self._outputs, places, strict=True):
             after += [_Copy(port.place, place._allocation.at(0), place.nbytes)] if place else port.download()
-        with closing(Scope(self.program.gpu)) as scope:
+        with closing(HandleScope(self.program.gpu)) as scope:
             self._run(self._around_body(CommandPool(self.program.gpu, scope), before, after))
         results = [place or port.view.copy() for port, place in zip(self._outputs, places, strict=True)]
         self.program.is_state_torn = False
@@ -151,7 +151,7 @@ class Recording:
             if failed:
                 raise InputError("; ".join(dict.fromkeys(failed)))
 
-    def _open_ports(self, staging: Allocation | None) -> list[_Port]:
+    def _open_ports(self, staging: DeviceBuffer | None) -> list[_Port]:
         ports, offset = [], 0
         for span, shape, dtype, staged_bytes in _slots(self.program, self.entry):
             if staging is None or staged_bytes is None:

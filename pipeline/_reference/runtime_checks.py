@@ -12,9 +12,9 @@ _SIGNED_DIVISIONS = {"arith.divsi", "arith.remsi", "arith.floordivsi", "arith.ce
 _UNSIGNED_DIVISIONS = {"arith.divui", "arith.remui", "arith.ceildivui"}
 
 
-def add_guards(function: ir.Operation) -> list[str]:
+def add_runtime_checks(function: ir.Operation) -> list[str]:
     """Guards an outlined function. A status of n stands for the n-th of the messages returned, from one."""
-    guards = _Guards(body_of(function).arguments[0])
+    guards = _Checks(body_of(function).arguments[0])
     for op in nested_ops(function):
         with ir.InsertionPoint(op):
             if op.name in _INDEXED:
@@ -27,7 +27,7 @@ def add_guards(function: ir.Operation) -> list[str]:
     return guards.messages
 
 
-class _Guards:
+class _Checks:
     def __init__(self, status: ir.Value) -> None:
         self.status = status
         self.messages: list[str] = []

@@ -12,7 +12,7 @@ from pipeline.runtime import Model
 from pipeline_errors import ModelError
 
 
-class Session:
+class PrefixCache:
     """Each call names all its tokens, so threads and unfinished generators may take turns."""
 
     def __init__(self, model: Model, language: Language) -> None:

@@ -8,46 +8,46 @@ import numpy as np
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.formulas import at_sizes
 from pipeline._artifact.manifest import EntryPoint
-from pipeline._runtime.memory import Allocation
-from pipeline._runtime.program import Program
-from pipeline._runtime.recording import Recording
+from pipeline._runtime.memory import DeviceBuffer
+from pipeline._runtime.program import LoadedProgram
+from pipeline._runtime.recorded_call import RecordedCall
 from pipeline_errors import UsageError
 
 # The commands for so many sets of sizes are kept.
 _MOST_RECORDINGS = 256
 
 
-class Function:
+class LoadedEntryPoint:
     """A callable entry point. Its caller lets only one of a program's functions run at a time."""
 
-    def __init__(self, program: Program, entry: EntryPoint, staging: Allocation | None) -> None:
+    def __init__(self, program: LoadedProgram, entry: EntryPoint, staging: DeviceBuffer | None) -> None:
         self._program, self._entry, self._staging = program, entry, staging
         self._descriptors = program.bind(entry.dispatches)
         self._types = [numpy_dtype(each.dtype) for each in entry.inputs]
-        self._recordings: dict[tuple[tuple[int, ...], ...], Recording] = {}
-        self._latest: Recording | None = None
+        self._recordings: dict[tuple[tuple[int, ...], ...], RecordedCall] = {}
+        self._latest: RecordedCall | None = None
         if not entry.formulas:
             self.at([each.shape for each in entry.inputs])
 
     @property
-    def latest(self) -> Recording:
+    def latest(self) -> RecordedCall:
         """That of the last call."""
         if self._latest is None:
             raise UsageError(f"{self._entry.name} has ranges, so it needs a call to give it sizes")
         return self._latest
 
-    def at(self, shapes: Sequence[tuple[int, ...]]) -> Recording:
+    def at(self, shapes: Sequence[tuple[int, ...]]) -> RecordedCall:
         """For inputs that each fit by themselves."""
         if (key := tuple(shapes)) not in self._recordings:
             sized = at_sizes(self._entry, shapes)
             if len(self._recordings) == _MOST_RECORDINGS:
                 del self._recordings[next(iter(self._recordings))]
             descriptors = [self._descriptors[each] for each in sized.positions]
-            self._recordings[key] = Recording(self._program, sized, descriptors, self._staging)
+            self._recordings[key] = RecordedCall(self._program, sized, descriptors, self._staging)
         self._latest = self._recordings[key]
         return self._latest
 
-    def ready_for(self, values: Sequence[Any]) -> Recording | None:
+    def ready_for(self, values: Sequence[Any]) -> RecordedCall | None:
         """The usual call's quick test: numpy arrays that need no conversion, of sizes that it has seen."""
         if [type(each) is np.ndarray and each.dtype for each in values] != self._types:
             return None

@@ -13,7 +13,7 @@ from pipeline_ir.tensors import cast, extract_slice
 
 
 @dataclass(frozen=True)
-class Span:
+class AxisSlice:
     start: AnyDim
     size: AnyDim
     step: AnyDim = 1
@@ -29,36 +29,36 @@ class Span:
         """Whether it is all of a dimension of that size, in order."""
         return self.start == 0 and self.size == size and (self.step == 1 or size == 1)
 
-    def within(self, outer: Span) -> Span | None:
+    def within(self, outer: AxisSlice) -> AxisSlice | None:
         """Its part in a span without gaps, counted from there. None where that depends on the sizes."""
         if (mine := self.positions) is not None and (theirs := outer.positions) is not None:
             inside = mine[bisect_left(mine, theirs.start) : bisect_left(mine, theirs.stop)]
-            return Span(inside.start - theirs.start, len(inside), inside.step)
+            return AxisSlice(inside.start - theirs.start, len(inside), inside.step)
         if not at_most(1, self.step):
             return None
         stop, outer_stop = self.start + (self.size - 1) * self.step + 1, outer.start + outer.size
         if at_most(outer.start, self.start) and at_most(stop, outer_stop):
-            return Span(self.start - outer.start, self.size, self.step)
+            return AxisSlice(self.start - outer.start, self.size, self.step)
         if at_most(stop, outer.start) or at_most(outer_stop, self.start):
-            return Span(0, 0)
+            return AxisSlice(0, 0)
         starts = _ordered(self.start, outer.start)
         stops = _ordered(stop, outer_stop)
         if self.step != 1 or starts is None or stops is None or not at_most(starts[1], stops[0]):
             return None
-        return Span(starts[1] - outer.start, stops[0] - starts[1])
+        return AxisSlice(starts[1] - outer.start, stops[0] - starts[1])
 
 
-def slice_spans(op: ir.Operation) -> list[Span]:
+def slice_spans(op: ir.Operation) -> list[AxisSlice]:
     """What `tensor.extract_slice` or `tensor.insert_slice` covers along each dimension."""
     lists = enumerate(("offsets", "sizes", "strides"), 1 if op.name == "tensor.extract_slice" else 2)
-    return list(map(Span, *(mixed_list(op, f"static_{name}", segment) for segment, name in lists)))
+    return list(map(AxisSlice, *(mixed_list(op, f"static_{name}", segment) for segment, name in lists)))
 
 
-def covers_all(spans: Sequence[Span], tensor: ir.Value) -> bool:
+def covers_all(spans: Sequence[AxisSlice], tensor: ir.Value) -> bool:
     return all(span.covers(size) for span, size in zip(spans, sizes_of(tensor), strict=True))
 
 
-def take(value: ir.Value, spans: Sequence[Span]) -> ir.Value:
+def take(value: ir.Value, spans: Sequence[AxisSlice]) -> ir.Value:
     """A slice of the same rank, or the value itself if that is all of it."""
     sizes = [each.size for each in spans]
     if covers_all(spans, value):
