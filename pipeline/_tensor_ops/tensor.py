@@ -19,7 +19,7 @@ from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
 from pipeline_ir.constants import make_constant, read_uniform
-from pipeline_ir.dtypes import Array, DType
+from pipeline_ir.dtypes import Array, DType, dtype_of
 from pipeline_ir.sizes import RangeError, Size, is_ranged
 from pipeline_ir.sizes.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.traversal import producer
@@ -46,6 +46,11 @@ class Tensor:
         self.is_ranged = extents is not None and is_ranged(self.shape)
         if 0 in self.shape:
             self.known = np.empty(padded_shape, dtype)
+
+    @staticmethod
+    def of(value: ir.Value) -> Tensor:
+        """For a value of a static shape, whose integers are signed."""
+        return Tensor(value, dtype_of(value.type.element_type))
 
     @property
     def array(self) -> Array | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from backend.harness import compiled, module_of, run
 from pipeline._tensor_ops.attention import attention
-from pipeline_ir import tensors
+from pipeline._tensor_ops.tensor import Tensor
 from support.tools import validate_shaders
 
 MASKS = ("none", "causal", "window", "scattered", "additive", "lowest")
@@ -51,13 +51,9 @@ class Attention:
         return [*(each.astype(self.dtype) for each in (q, k, v)), mask]
 
     def module(self):
-        def repeated(x):
-            shape = x.type.shape[1:]
-            x = tensors.broadcast(x, [self.groups, self.heads, *shape], [1])
-            return tensors.reshape(x, [self.groups * self.heads, *shape])
-
-        def body(q, k, v, mask=None):
-            return attention(q, repeated(k), repeated(v), mask, None)
+        def body(*inputs):
+            q, k, v, *masks = map(Tensor.of, inputs)
+            return attention(q, k, v, masks, zeroes_empty_rows=True).value
 
         return module_of(body, *self.inputs)
 

@@ -11,8 +11,10 @@ from pipeline._frontends.llm import bounds, layers, weights
 from pipeline._frontends.llm.bounds import CacheFormat
 from pipeline._frontends.llm.checkpoint import Checkpoint, Design
 from pipeline._tensor_ops.arithmetic import add, scaled
+from pipeline._tensor_ops.attention import attention, causal_mask, rotate, soft_cap
+from pipeline._tensor_ops.experts import blend, route
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import reshape, selected, split
+from pipeline._tensor_ops.movement import move_axis, reshape, selected, split
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array
@@ -61,7 +63,7 @@ class Decoder:
             rotaries = dict.fromkeys(layer.rotary for layer in design.layers)
             angles = {rotary: layers.angles_at(places, rotary, length) for rotary in rotaries}
             windows = dict.fromkeys(layer.window for layer in design.layers)
-            masks = {each: layers.visible_keys(places, context, each) for each in windows}
+            masks = {window: causal_mask(places, context, window) for window in windows}
         for number, layer in enumerate(design.layers):
             self._progress(number, len(design.layers))
             with ir.Location.name(f"blk.{number}.attn"):
@@ -74,9 +76,7 @@ class Decoder:
             last = self._norm("output_norm", selected(x, 0, -1))
             logits = self._linear("output" if self._has("output") else EMBEDDING, last, self.vocabulary)
             return (
-                elementwise(lambda x: layers.capped(x, design.logit_cap), logits)
-                if design.logit_cap
-                else logits
+                elementwise(lambda x: soft_cap(x, design.logit_cap), logits) if design.logit_cap else logits
             )
 
     def _attention(
@@ -97,14 +97,20 @@ class Decoder:
                 self._norm(f"{block}.attn_q_norm", queries),
                 self._norm(f"{block}.attn_k_norm", keys),
             )
-        queries, keys = (layers.rotated(each, angles, design.turns_neighbours) for each in (queries, keys))
+        queries, keys = (
+            rotate(part, *angles, interleaved=design.turns_neighbours) for part in (queries, keys)
+        )
         for name, new, form in zip(cache_names(number), (keys, values), formats, strict=True):
             state[name] = layers.stored(state[name], places, scaled(new, form.scale))
         queries = scaled(queries, 1 / of_keys.scale)
         keys, values = (state[name] for name in cache_names(number))
         fit = of_keys.is_plain_half and bounds.fits_half(self._head_bound(number, "q"))
         halves = Halves.FIT if fit else Halves.MAY_OVERFLOW
-        mixed = layers.attend(queries, keys, values, visible, design.score_scale, design.score_cap, halves)
+        by_head = move_axis(queries, 1, 0)
+        mixed = attention(
+            by_head, keys, values, [visible], scale=design.score_scale, cap=design.score_cap, halves=halves
+        )
+        mixed = move_axis(mixed, 0, 1)
         joined = reshape(scaled(mixed, 1 / of_values.scale), (count, design.heads * design.head_width))
         # A mean of values is no larger than they are.
         result = self._linear(f"{block}.attn_output", joined, design.width, self._head_bound(number, "v"))
@@ -129,7 +135,7 @@ class Decoder:
         experts = scores.shape[1]
         if not 0 < design.chosen_experts <= experts:
             raise ModelError(f"a token cannot go through {design.chosen_experts} of {experts} experts")
-        chosen, shares = layers.route(scores, design.chosen_experts, design.normalizes_shares)
+        chosen, shares = route(scores, design.chosen_experts, normalizes=design.normalizes_shares)
         down = self._experts(f"{block}.ffn_down_exps", experts, design.width, None)
         gate, up = (
             weights.experts(
@@ -137,9 +143,7 @@ class Decoder:
             )
             for name in ("ffn_gate_exps", "ffn_up_exps")
         )
-        return layers.blend(
-            weights.experts(layers.gated(design.family.activation, gate, up), down, chosen), shares
-        )
+        return blend(weights.experts(layers.gated(design.family.activation, gate, up), down, chosen), shares)
 
     def _linears(
         self, sizes: dict[str, int], joined: str, x: Tensor, bound: float, is_amplified: bool = False

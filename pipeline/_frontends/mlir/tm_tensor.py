@@ -9,6 +9,7 @@ from pipeline._frontends.common.functions import module_ops
 from pipeline._tensor_ops.attention import attention
 from pipeline._tensor_ops.lines import permute, scan, sorted_order, with_length
 from pipeline._tensor_ops.scatter import accumulate, overwrite
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_ir.editing import before, clone_ops, replace_op
 from pipeline_ir.tensors import extract_slice, reshape
 from pipeline_ir.traversal import arguments_of, body_of, returned_values, top_level_ops
@@ -54,9 +55,9 @@ def _sort(op: ir.Operation) -> list[ir.Value]:
 
 
 def _attention(op: ir.Operation) -> list[ir.Value] | None:
-    query, key, value, *mask, _ = op.operands
+    query, key, value, *masks, _ = map(Tensor.of, op.operands)
     scale = op.attributes["scale"].value if "scale" in op.attributes else None
-    return [attention(query, key, value, mask[0] if mask else None, scale)]
+    return [attention(query, key, value, masks, scale=scale, zeroes_empty_rows=True).value]
 
 
 def _scatter(op: ir.Operation) -> list[ir.Value] | None:

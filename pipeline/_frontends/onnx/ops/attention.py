@@ -4,19 +4,15 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.matmul import matmul
-from pipeline._frontends.onnx.ops.normalization import softmax
 from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import (
     add,
     cast,
     compare,
-    multiply,
-    scaled,
-    subtract,
     where,
-    widened,
 )
+from pipeline._tensor_ops.attention import attention, causal_mask, rotate
 from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.movement import (
     concat,
@@ -29,7 +25,7 @@ from pipeline._tensor_ops.movement import (
     take_known,
 )
 from pipeline._tensor_ops.prefix import appended
-from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 
 
@@ -40,36 +36,24 @@ def as_heads(x: Tensor, count: int) -> Tensor:
     return x if x.rank == 4 else move_axis(reshape(x, (*x.shape[:2], count, -1)), 2, 1)
 
 
-def _joined(x: Tensor) -> Tensor:
+def join_heads(x: Tensor) -> Tensor:
     return reshape(move_axis(x, 1, 2), (x.shape[0], x.shape[2], -1))
-
-
-def scaled_scores(node: Node, query: Tensor, key: Tensor) -> Tensor:
-    """In f32, as is all that follows up to the result."""
-    return scaled(
-        matmul(widened(query), move_axis(widened(key), 3, 2)), node.get("scale") or query.shape[-1] ** -0.5
-    )
-
-
-def weighted_sum(scores: Tensor, value: Tensor) -> Tensor:
-    return _joined(cast(matmul(softmax(scores, -1), widened(value)), value.dtype))
 
 
 def _masked_attention(
     node: Node, heads: tuple[Tensor, Tensor, Tensor], past: int, mask: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    query, key, value = heads
-    scores = add(scaled_scores(node, query, key), bias and widened(bias))
-    batch, _, queries, keys = scores.shape
+    (batch, _, queries, _), keys = heads[0].shape, heads[1].shape[2]
+    masks = [bias]
     if mask:
         penalty = node.get("mask_filter_value", -10000.0)
-        scores = add(scores, where(_allowed(mask, batch, keys), full((), 0, scores.dtype), penalty))
+        masks.append(where(_allowed(mask, batch, keys), constant(0, np.float32), penalty))
     if node.get("unidirectional") and queries != 1:
-        row, column = positions(queries, 2, 4, np.int32), positions(keys, 3, 4, np.int32)
+        row = positions(queries, 0, 1, np.int32)
         # In ONNX Runtime the last query sees every key, even where there are more keys than queries.
         last = where(compare("eq", row, queries - 1), constant(keys, np.int32), add(row, past))
-        scores = where(compare("le", column, last), scores, -np.inf)
-    return weighted_sum(scores, value)
+        masks.append(causal_mask(last, keys))
+    return join_heads(attention(*heads, masks, scale=node.get("scale") or None))
 
 
 def _allowed(mask: Tensor, batch: int, keys: int) -> Tensor:
@@ -131,26 +115,13 @@ def _multi_head_attention(node: Node) -> tuple[Tensor, ...]:
     return _masked_attention(node, (query, key, value), past, node.optional(4), node.optional(5)), key, value
 
 
-def rotate(x: Tensor, at: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool) -> Tensor:
-    """Rotary embedding of [batch, heads, time, size], at the positions [batch, time]."""
-    half, dtype, x = cosines.shape[-1], x.dtype, widened(x)
+def rotate_at(x: Tensor, at: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool) -> Tensor:
+    """Rotary embedding of [batch, heads, time, size], by the tables' rows at the positions [batch, time]."""
+    half = cosines.shape[-1]
     if not 0 < 2 * half <= x.shape[3]:
         raise ModelError(f"rotary tables of shape {cosines.shape} do not fit heads of size {x.shape[3]}")
-    cosine, sine = (
-        reshape(widened(take(table, at, 0)), (at.shape[0], 1, -1, half)) for table in (cosines, sines)
-    )
-    pair = (
-        (slice(0, 2 * half, 2), slice(1, 2 * half, 2))
-        if interleaved
-        else (slice(half), slice(half, 2 * half))
-    )
-    first, second = (sliced(x, {3: each}) for each in pair)
-    turned = [
-        subtract(multiply(first, cosine), multiply(second, sine)),
-        add(multiply(second, cosine), multiply(first, sine)),
-    ]
-    joined = reshape(stack(turned, -1), (*x.shape[:3], 2 * half)) if interleaved else concat(turned, 3)
-    return cast(concat([joined, sliced(x, {3: slice(2 * half, None)})], 3), dtype)
+    rows = (reshape(take(table, at, 0), (at.shape[0], 1, -1, half)) for table in (cosines, sines))
+    return rotate(x, *rows, interleaved=interleaved)
 
 
 def _rotary_embedding(node: Node) -> Tensor:
@@ -159,8 +130,8 @@ def _rotary_embedding(node: Node) -> Tensor:
     at = node[1] if node[1].rank == 2 else add(reshape(node[1], (1, 1)), positions(x.shape[2], 1, 2))
     half = (node.get("rotary_embedding_dim") or x.shape[-1]) // 2
     cosines, sines = (sliced(node[position], {1: slice(half)}) for position in (2, 3))
-    result = rotate(x, at, cosines, sines, node.get("interleaved"))
-    return result if node[0].rank == 4 else _joined(result)
+    result = rotate_at(x, at, cosines, sines, node.get("interleaved"))
+    return result if node[0].rank == 4 else join_heads(result)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -8,14 +8,13 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, sigmoid
 from pipeline._frontends.onnx.ops.elementwise import gelu
 from pipeline._frontends.onnx.ops.matmul import matmul
-from pipeline._frontends.onnx.ops.normalization import softmax
 from pipeline._frontends.onnx.ops.packed_weights import unpack
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
-from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, reduction, widened
+from pipeline._tensor_ops.arithmetic import add, cast, divide, reduction, widened
+from pipeline._tensor_ops.experts import blend, route
 from pipeline._tensor_ops.indexing import gather_elements
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced, take
-from pipeline._tensor_ops.rows import sorted_positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
@@ -34,7 +33,7 @@ def _mixture(node: Node) -> Tensor:
         )
     if tokens == 0:
         return node[0]
-    chosen = sorted_positions(widened(node[1]), 1, "ge", count)
+    chosen, shares = _route(node, count)
     if most(tokens) * count < experts:
         rows = reshape(repeat(x, 0, count), (tokens * count, 1, -1))
         results = reshape(_experts(node, rows, reshape(chosen, [-1])), (tokens, count, -1))
@@ -43,16 +42,17 @@ def _mixture(node: Node) -> Tensor:
         results = gather_elements(
             every, broadcast(reshape(chosen, (tokens, count, 1)), (tokens, count, x.shape[1])), 1
         )
-    shares = reshape(_shares(node, chosen), (tokens, count, 1))
-    return cast(reshape(reduction("add", multiply(results, shares), [1]), node[0].shape), node[0].dtype)
+    return cast(reshape(blend(results, shares), node[0].shape), node[0].dtype)
 
 
-def _shares(node: Node, chosen: Tensor) -> Tensor:
-    given = node.optional(14)
-    if node.op_type == "QMoE" and not given:
-        return softmax(gather_elements(widened(node[1]), chosen, 1), 1)
-    shares = gather_elements(widened(given) if given else softmax(widened(node[1]), 1), chosen, 1)
-    return divide(shares, reduction("add", shares, [1])) if node.get("normalize_routing_weights") else shares
+def _route(node: Node, count: int) -> tuple[Tensor, Tensor]:
+    """QMoE may be given the experts' shares. Where it is not, it always normalizes them."""
+    normalizes = node.get("normalize_routing_weights")
+    chosen, shares = route(widened(node[1]), count, normalizes=normalizes or node.op_type == "QMoE")
+    if given := node.optional(14):
+        shares = gather_elements(widened(given), chosen, 1)
+        shares = divide(shares, reduction("add", shares, [1])) if normalizes else shares
+    return chosen, shares
 
 
 def _experts(node: Node, x: Tensor, chosen: Tensor | None) -> Tensor:

@@ -3,17 +3,17 @@
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.attention import as_heads, rotate, scaled_scores, weighted_sum
-from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._frontends.onnx.ops.attention import as_heads, join_heads, rotate_at
 from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import add, cast, compare, scaled, subtract, where, widened
+from pipeline._tensor_ops.arithmetic import add, cast, compare, subtract, where
+from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.indexing import gather_elements, positions
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import (
+    along,
     pad,
-    repeat,
     replace_axis,
     reshape,
     sliced,
@@ -47,7 +47,7 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
     at = add(start, positions(count, 1, 2, np.int32))
     if node.get("do_rotary"):
         rotation = (_rotary_positions(node, at), node[7], node[8], node.get("rotary_interleaved"))
-        query, key = rotate(query, *rotation), rotate(key, *rotation)
+        query, key = rotate_at(query, *rotation), rotate_at(key, *rotation)
     if len(buffers) == 2:
         key, value = _written(buffers[0], key, at), _written(buffers[1], value, at)
         keys, values = (sliced(each, {2: slice(total)}) for each in (key, value))
@@ -143,28 +143,20 @@ def _cache(past: Tensor | None, new: Tensor, start: Tensor, rows: int) -> Tensor
 
 
 def _attend(node: Node, query: Tensor, key: Tensor, value: Tensor, at: Tensor, lengths: Tensor) -> Tensor:
-    sink = node.optional(11) or (constant(0, np.float32) if node.get("smooth_softmax") == 1 else None)
-    if sink:
-        # It is the score of one more key, whose value is zero.
-        key, value = (pad(each, [0, 0], [1, 0]) for each in (key, value))
-    group, rows = query.shape[1] // key.shape[1], key.shape[2]
-    scores = scaled_scores(node, query, repeat(key, 1, group))
-    if (cap := node.get("softcap", 0)) > 0:
-        scores = scaled(function("Tanh", scaled(scores, 1 / cap)), cap)
-    if bias := node.optional(10):
-        scores = add(scores, widened(pad(bias, [0], [rows - bias.shape[-1]])))
-    keys, ends = positions(rows, 3, 4, np.int32), reshape(lengths, (-1, 1, 1, 1))
-    allowed = compare("lt", keys, ends)
+    rows, ends = key.shape[2], reshape(lengths, (-1, 1, 1))
     if node.get("causal", 1):
         # A query that only pads its sequence sees what the last real one sees.
-        age = subtract(arithmetic.minimum(reshape(at, (-1, 1, at.shape[1], 1)), subtract(ends, 1)), keys)
-        allowed = compare("ge", age, 0)
-        if (window := node.get("local_window_size", -1)) > 0:
-            allowed = _both(allowed, compare("lt", age, window))
-    left_out: Tensor | float = -np.inf
-    if sink:
-        left_out = where(compare("eq", keys, rows - 1), reshape(widened(sink), (-1, 1, 1)), left_out)
-    return weighted_sum(where(allowed, scores, left_out), repeat(value, 1, group))
+        last = arithmetic.minimum(reshape(at, (-1, 1, at.shape[1])), subtract(ends, 1))
+        seen = causal_mask(last, rows, max(node.get("local_window_size", 0), 0))
+    else:
+        seen = causal_mask(subtract(ends, 1), rows)
+    bias = node.optional(10)
+    masks = [bias and pad(bias, [0], [rows - bias.shape[-1]]), seen]
+    sink = node.optional(11) or (constant(0, np.float32) if node.get("smooth_softmax") == 1 else None)
+    scale, cap = node.get("scale") or None, max(node.get("softcap", 0), 0)
+    return join_heads(
+        attention(query, key, value, masks, scale=scale, cap=cap, sink=sink and along(sink, 1, 4))
+    )
 
 
 LOWERINGS: dict[str, Lowering] = {"com.microsoft.GroupQueryAttention": _group_query_attention}
