@@ -10,14 +10,17 @@ from torch_mlir import ir
 
 from pipeline._extras import require_extra
 from pipeline._frontends.common.entries import merge_entries
-from pipeline._frontends.common.keep import KEEPABLE, check_keep
+from pipeline._frontends.common.functions import functions
 from pipeline._frontends.common.shapes import Shapes, for_each_model
 from pipeline._frontends.llm.sources import is_language_model
+from pipeline._tensor_ops.kept import KEEPABLE, check_keep, keeping
 from pipeline_errors import ModelError, UsageError
+from pipeline_ir import signature
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
+from pipeline_ir.traversal import symbol_name
 
-__all__ = ["KEEPABLE", "format_of", "import_model", "is_language_model"]
+__all__ = ["KEEPABLE", "format_of", "import_mlir", "import_model", "is_language_model"]
 
 _FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
 
@@ -52,7 +55,8 @@ def import_model(
             from pipeline._frontends.pytorch import import_programs
 
             examples = example_inputs if source is sources else {"main": example_inputs}
-            return import_programs(sources, examples or {}, shapes, kept)
+            with keeping(kept):
+                return import_programs(sources, examples or {}, shapes, kept)
         if source is sources:
             # PyTorch's models go together, since they may share buffers.
             in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}
@@ -72,11 +76,40 @@ def import_model(
             from pipeline._frontends.onnx import import_onnx
 
             model = Path(source) if isinstance(source, str | os.PathLike) else source
-            return import_onnx(model, shapes=shapes, keep=kept, context=context, cached_tokens=cached_tokens)
-        from pipeline._frontends.mlir.source import checked_copy, import_mlir, parse_file
+            with keeping(kept):
+                return import_onnx(model, shapes=shapes, context=context, cached_tokens=cached_tokens)
+        from pipeline._frontends.mlir.source import read_mlir
 
-        module = checked_copy(source) if is_mlir(source) else parse_file(Path(source))
-        return import_mlir(module, shapes, kept, may_stay_dynamic=may_stay_dynamic)
+        import_mlir(module := read_mlir(source), shapes, kept, may_stay_dynamic=may_stay_dynamic)
+        return module
+
+
+def import_mlir(
+    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
+) -> None:
+    """In place."""
+    from pipeline._frontends.mlir.source import has_onnx_operators, inline_functions, lower_mlir
+
+    inline_functions(module)
+    if has_onnx_operators(module):
+        _import_onnx_operators(module, shapes, keep)
+    else:
+        lower_mlir(module, shapes, keep, may_stay_dynamic=may_stay_dynamic)
+
+
+def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> None:
+    """Each entry point is turned back into the ONNX model that it spells, and imported as that."""
+    require_extra("onnx", "ONNX operators in MLIR")
+    from pipeline._frontends.onnx.from_dialect import model_of
+
+    imported: dict[str | None, ir.Module] = {}
+    for entry in signature.entry_points(module):
+        model = model_of(entry)
+        imported[symbol_name(entry)] = import_model(model, shapes=shapes, keep=keep, context=module.context)
+        entry.erase()
+    merged = merge_entries(imported)
+    for function in functions(merged):
+        module.body.append(function)
 
 
 def format_of(source: Any) -> str:

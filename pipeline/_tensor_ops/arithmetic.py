@@ -51,9 +51,13 @@ def cast(x: Tensor, dtype: npt.DTypeLike) -> Tensor:
     return elementwise(lambda element: element.to(dtype), x, dtype=dtype)
 
 
+def widened_type(dtype: DType) -> DType:
+    """f32 for a narrower float: the type in which sums and chains of ops are computed."""
+    return np.dtype(np.float32) if is_floating(dtype) and bits_of(dtype) < 32 else dtype
+
+
 def widened(x: Tensor) -> Tensor:
-    """Narrow floats as f32, in which sums and chains of ops are computed."""
-    return cast(x, np.float32) if is_floating(x.dtype) and bits_of(x.dtype) < 32 else x
+    return cast(x, widened_type(x.dtype))
 
 
 def limits(dtype: DType) -> tuple[float, float]:

@@ -1,12 +1,10 @@
 """Softmax, the norms, scans and sorts: ops along whole lines, some of which may be partly dead."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from torch_mlir import ir
 
 from pipeline._tensor_ops import lines
-from pipeline._tensor_ops.arithmetic import divide, mean, multiply, reduction, subtract
+from pipeline._tensor_ops.arithmetic import divide, reduction
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.padding import compact, masked
@@ -18,19 +16,6 @@ from pipeline_ir.sizes import is_ranged, most
 def softmax(x: Tensor, axis: int) -> Tensor:
     weights = elementwise(lambda a, top: (a - top).apply("math.exp"), x, reduction("max", x, [axis]))
     return divide(weights, reduction("add", weights, [axis]))
-
-
-def inverse_root(mean_square: Tensor, epsilon: float) -> Tensor:
-    return elementwise(lambda each: (each + epsilon).apply("math.rsqrt"), mean_square)
-
-
-def inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return inverse_root(mean(multiply(x, x), axes), epsilon)
-
-
-def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    centred = subtract(x, mean(x, axes))
-    return multiply(centred, inverse_rms(centred, axes, epsilon))
 
 
 def scan(x: Tensor, axis: int, combine: lines.Combine) -> Tensor:

@@ -9,8 +9,8 @@ from torch_mlir import ir
 
 from pipeline._tensor_ops.arithmetic import divide, limits
 from pipeline._tensor_ops.indexing import tabulate
-from pipeline._tensor_ops.loops import Access, contract, generic
-from pipeline._tensor_ops.movement import pad, reshape
+from pipeline._tensor_ops.loops import Access, generic
+from pipeline._tensor_ops.movement import pad
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
@@ -94,19 +94,6 @@ def average(sums: Tensor, windows: Sequence[Window], counted: Sequence[tuple[int
         return functools.reduce(Scalar.__mul__, counts).to(sums.dtype)
 
     return divide(sums, tabulate([each.count for each in windows], sums.dtype, total))
-
-
-def grouped_product(x: Tensor, weights: Tensor, windows: list[Window], groups: int) -> Tensor:
-    x = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
-    weights = reshape(weights, (groups, -1, *weights.shape[1:]))
-    batch, group, output, channel = 0, 1, 2, x.rank
-    places, taps = range(3, channel), range(channel + 1, channel + 1 + len(windows))
-    factors: list[Access] = [
-        (x, [batch, group, channel, *map(Window.position, windows, places, taps)]),
-        (weights, [group, output, channel, *taps]),
-    ]
-    loops = (x.shape[0], *weights.shape[:2], *(each.count for each in windows), *weights.shape[2:])
-    return contract(factors, loops, kept=channel)
 
 
 def overlapped(x: Tensor, axis: int, window: Window) -> Tensor:

@@ -7,6 +7,7 @@ from pipeline._frontends.aten import (
     complex_numbers,
     indexing,
     movement,
+    norms,
     pointwise,
     products,
     reductions,
@@ -14,6 +15,6 @@ from pipeline._frontends.aten import (
 )
 
 POINTWISE = frozenset(pointwise.LOWERINGS)
-_FAMILIES = (assertions, indexing, movement, pointwise, products, reductions, windows)
+_FAMILIES = (assertions, indexing, movement, norms, pointwise, products, reductions, windows)
 _REAL = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
 LOWERINGS = MappingProxyType(complex_numbers.extend(_REAL))

@@ -8,14 +8,13 @@ import numpy as np
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import log_add_exp
 from pipeline._tensor_ops import rows
-from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, mean, multiply, subtract
+from pipeline._tensor_ops.arithmetic import cast, divide, limits
 from pipeline._tensor_ops.indexing import combiner, position_of
 from pipeline._tensor_ops.lines import Combine
 from pipeline._tensor_ops.loops import elementwise, reduce
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
-from pipeline_ir.sizes import is_ranged
 
 
 def _axes(call: Call) -> Sequence[int]:
@@ -81,30 +80,11 @@ def _sort(call: Call) -> list[Tensor]:
     return [rows.permuted(x, positions, axis), cast(positions, np.int64)]
 
 
-def _softmax(call: Call) -> Tensor | None:
-    """This and a layer norm may be kept whole, so torch-mlir decomposes them. It takes no scalar."""
-    if not call.shape or is_ranged([call.shape[call["dim"]]]):
-        return rows.softmax(call[0], call["dim"])
-    return None
-
-
-def _layer_norm(call: Call) -> list[Tensor] | None:
-    x, epsilon = call[0], call["eps"]
-    axes = range(x.rank - len(call["normalized_shape"]), x.rank)
-    if not is_ranged(x.shape[axes.start :]):
-        return None
-    centre = mean(x, axes)
-    factor = rows.inverse_rms(centred := subtract(x, centre), axes, epsilon)
-    return [add(multiply(multiply(centred, factor), call["weight"]), call["bias"]), centre, factor]
-
-
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("argmax", "argmin"), _position),
     **dict.fromkeys(("cummax", "cummin"), _running_extreme),
     **dict.fromkeys(("max", "min"), _extreme),
     **dict.fromkeys(("sort", "topk"), _sort),
-    "_softmax": _softmax,
-    "native_layer_norm": _layer_norm,
     "all": _test("and"),
     "amax": _reduction("max"),
     "amin": _reduction("min"),

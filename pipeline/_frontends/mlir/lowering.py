@@ -15,15 +15,16 @@ from pipeline._frontends.common.functions import (
     update_type,
 )
 from pipeline._frontends.common.in_place import update_in_place
-from pipeline._frontends.common.keep import outline_kept_ops
 from pipeline._frontends.common.legality import check_legal
 from pipeline._frontends.common.torch_values import is_vtensor, literal, shape_and_dtype, torch_name
 from pipeline._frontends.mlir import boundary
 from pipeline._frontends.mlir.dialects import lower_dialects
+from pipeline._frontends.mlir.keep import outline_torch_ops
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.mlir.torch_ops import lower_own_ops
 from pipeline._frontends.mlir.torch_ops.dynamic_views import lower_dynamic_views
+from pipeline._tensor_ops.kept import outline_kept_ops
 from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute, read_attribute
@@ -73,16 +74,6 @@ def lower_to_linalg(module: ir.Module, lower_torch: Callable[[ir.Module], None])
     remove_unused_ops(module)
 
 
-def tidy_module(module: ir.Module) -> None:
-    """All that `lower_module` has to do where a front end has built static, signless linalg itself."""
-    opaque.hide(module)
-    run_passes(module, "func.func(canonicalize,cse)")
-    update_in_place(module)
-    opaque.reveal(module)
-    remove_unused_ops(module)
-    check_legal(module)
-
-
 def _is_in_torch_dialect(module: ir.Module) -> bool:
     ports = (
         x for function in functions(module) for x in (*arguments_of(function), *return_of(function).operands)
@@ -118,7 +109,9 @@ def _lower_torch(module: ir.Module, keep: Sequence[str]) -> None:
         opaque.hide(module)
         run_passes(module, _FROM_ONNX)
     settle_torch_shapes(module)
-    outline_kept_ops(module, keep)
+    remove_unused_ops(module)
+    outline_kept_ops(module)
+    outline_torch_ops(module, keep)
     decompose(module)
     torch_to_linalg(module)
 

@@ -11,9 +11,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._extras import require_extra
 from pipeline._frontends.common import opaque
-from pipeline._frontends.common.entries import merge_entries
 from pipeline._frontends.common.functions import functions, inline_calls, module_ops, remove_unused_ops
 from pipeline._frontends.common.legality import (
     check_legal,
@@ -39,7 +37,7 @@ from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
-from pipeline_ir.foreign import read_foreign
+from pipeline_ir.foreign import is_mlir, read_foreign
 from pipeline_ir.locations import file_name
 from pipeline_ir.strings import check_strings
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, symbol_name, top_level_ops
@@ -47,7 +45,7 @@ from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, symbol
 _NAME_OF_TEXT_IN_MEMORY = "-"
 
 
-def parse_file(path: Path) -> ir.Module:
+def _parse_file(path: Path) -> ir.Module:
     with path.open("rb") as file:
         # The parser's own reader takes neither a byte order mark nor a file name that is not UTF-8.
         in_memory = (start := file.read(32)).startswith(codecs.BOM_UTF8) or file_name(path) != str(path)
@@ -118,7 +116,7 @@ def _name_at(place: ir.Location, path: Path) -> str | None:
     return match[1].decode() if match else None
 
 
-def checked_copy(source: Any) -> ir.Module:
+def _checked_copy(source: Any) -> ir.Module:
     """A module of any bindings and any context, in the current one."""
     if isinstance(source, ir.Module) and source.context is ir.Context.current:
         module = source
@@ -135,15 +133,26 @@ def checked_copy(source: Any) -> ir.Module:
     return clone_module(module)
 
 
-def import_mlir(
-    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
-) -> ir.Module:
+def read_mlir(source: Any) -> ir.Module:
+    """A file, or a module of any bindings, as a new module in the current context."""
+    return _checked_copy(source) if is_mlir(source) else _parse_file(Path(source))
+
+
+def inline_functions(module: ir.Module) -> None:
     check_structure(module)
     call_decompositions(module)
     inline_calls(module)
-    if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
-        _import_onnx_operators(module, shapes, keep)
-        return module
+
+
+def has_onnx_operators(module: ir.Module) -> bool:
+    """Whether it is torch-mlir's spelling of an ONNX model, in `torch.operator "onnx.Conv"` and its like."""
+    return any(torch_name(op).startswith("onnx.") for op in module_ops(module))
+
+
+def lower_mlir(
+    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
+) -> None:
+    """After `inline_functions`."""
     legalize_mutable_inputs(module)
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
@@ -162,24 +171,6 @@ def import_mlir(
         remove_unused_ops(module)
         check_legal(module)
     check_changes(module)
-    return module
-
-
-def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> None:
-    require_extra("onnx", "ONNX operators in MLIR")
-    from pipeline._frontends.onnx import import_onnx
-    from pipeline._frontends.onnx.from_dialect import model_of
-
-    entries = {symbol_name(function): function for function in signature.entry_points(module)}
-    imported: dict[str | None, ir.Module] = {
-        name: import_onnx(model_of(function), shapes=shapes, keep=keep, context=module.context)
-        for name, function in entries.items()
-    }
-    for function in entries.values():
-        function.erase()
-    merged = merge_entries(imported)
-    for function in functions(merged):
-        module.body.append(function)
 
 
 def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:

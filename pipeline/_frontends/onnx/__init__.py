@@ -14,10 +14,10 @@ import onnx
 from torch_mlir import ir
 
 from pipeline._frontends.common.entries import entry_names
+from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.functions import create_function, update_type
 from pipeline._frontends.common.ranged_entry import InputSizes, define_entry, shape_attributes
 from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
-from pipeline._frontends.mlir.lowering import tidy_module
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.decoder_state import DecoderState
 from pipeline._frontends.onnx.model import Model, read_model
@@ -37,7 +37,6 @@ def import_onnx(
     source: Path | onnx.ModelProto,
     *,
     shapes: Sequence[Shapes],
-    keep: Sequence[str],
     context: ir.Context,
     cached_tokens: int | None = None,
 ) -> ir.Module:
@@ -52,8 +51,8 @@ def import_onnx(
                 declared, defaults = with_default_sizes(declared, cached_tokens)
             define = partial(_add_entry_point, module, name, model, caches)
             define_entry(module, fix_shapes(declared, given, defaults), define)
-        lower_stock_ops(module, keep)
-        tidy_module(module)
+        lower_stock_ops(module)
+        finish_module(module)
     return module
 
 

@@ -45,7 +45,7 @@ def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: At
     return Tensor(build.create(_STAND_IN, result, [each.padded for each in inputs], named), dtype, extents)
 
 
-def lower_stock_ops(module: ir.Module, keep: Sequence[str]) -> None:
+def lower_stock_ops(module: ir.Module) -> None:
     forms: dict[object, list[ir.Operation]] = defaultdict(list)
     for op in (op for op in module_ops(module) if op.name == _STAND_IN):
         types = (each.type for each in (*op.operands, op.result))
@@ -53,10 +53,8 @@ def lower_stock_ops(module: ir.Module, keep: Sequence[str]) -> None:
     if not forms:
         return
     apart = _one_of_each([first for first, *_ in forms.values()])
-    lower_module(apart, keep=keep)
-    main, *kept = functions(apart)
-    for function in kept:
-        module.body.append(function)
+    lower_module(apart)
+    (main,) = functions(apart)
     ops, arguments = top_level_ops(main), iter(arguments_of(main))
     for alike, result in zip(forms.values(), returned_values(main), strict=True):
         inputs, lowered = [next(arguments) for _ in alike[0].operands], _computing(result, ops)

@@ -9,9 +9,9 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from dialect_passes import PASSES, Pass, Registry, lower_quant
+from pipeline._frontends import import_mlir
 from pipeline._frontends.common.legality import check_legal
 from pipeline._frontends.common.torch_values import torch_name
-from pipeline._frontends.mlir.source import import_mlir
 from pipeline._tools.opt.diagnostics import Diagnostic
 from pipeline_errors import UsageError
 from pipeline_ir.context import importing

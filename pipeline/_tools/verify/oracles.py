@@ -5,19 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from pipeline._driver.options import Options
 from pipeline._frontends import format_of, is_language_model
-from pipeline._frontends.mlir.source import checked_copy, parse_file
+from pipeline._frontends.mlir.source import read_mlir
 from pipeline._reference.interface import Interface
 from pipeline._tools.inputs import bind_arrays
 from pipeline._tools.verify.framework import Framework, NoAnswerError
 from pipeline._tools.verify.trials import EntryCall, Trial
 from pipeline_errors import InputError
 from pipeline_ir.context import create_context, importing
-from pipeline_ir.foreign import is_mlir
 from pipeline_ir.traversal import nested_ops
 
 _FRAMEWORKS = {"torch": "PyTorch", "onnx": "ONNX Runtime"}
@@ -100,5 +98,5 @@ class Oracles:
 
 def _dialects_of(source: Any) -> set[str]:
     with importing(create_context()):
-        module = checked_copy(source) if is_mlir(source) else parse_file(Path(source))
+        module = read_mlir(source)
         return {op.name.partition(".")[0] for op in nested_ops(module.operation)}

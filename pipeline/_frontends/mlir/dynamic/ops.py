@@ -11,7 +11,7 @@ from pipeline._frontends.common import opaque
 from pipeline._frontends.mlir.dynamic import integers
 from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, with_element
 from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
-from pipeline._tensor_ops import movement, rows
+from pipeline._tensor_ops import movement, norms
 from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import agree, require_at_most
 from pipeline._tensor_ops.extents import confine, padded_size
@@ -284,7 +284,7 @@ _ON_SIZES: dict[str, _Rule] = {
 _ON_TENSORS: dict[str, Callable[[ir.Operation, Values], Known]] = {
     **{f"tensor.{name}": _reshape for name in ("cast", "collapse_shape", "expand_shape", "reshape")},
     "linalg.fill": _fill,
-    "linalg.softmax": lambda op, values: rows.softmax(
+    "linalg.softmax": lambda op, values: norms.softmax(
         values.tensor(op.operands[0]), op.attributes["dimension"].value
     ),
     "linalg.transpose": lambda op, values: movement.transpose(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import remove_unused_ops
-from pipeline._frontends.common.keep import outline_kept_ops
+from pipeline._frontends.mlir.keep import outline_torch_ops
 from pipeline._frontends.mlir.lowering import decompose, settle_torch_shapes, torch_to_linalg
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes
 from pipeline._frontends.mlir.torch_dialect.checked import refuse_changes_in_place, refuse_unchecked_ops
@@ -29,7 +29,7 @@ def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic
     refuse_unchecked_ops(module, stays_dynamic=stays_dynamic)
     check_numbers(module)
     compute_halves_in_f32(module)
-    outline_kept_ops(module, keep)
+    outline_torch_ops(module, keep)
     lower_aten_ops(module, stays_dynamic=stays_dynamic)
     was_static = not has_dynamic_shapes(module)
     if decompose(module):

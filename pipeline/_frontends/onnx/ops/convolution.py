@@ -7,39 +7,23 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
-from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.resize import mix
 from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
-from pipeline._frontends.onnx.stock import stock
 from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.movement import along, move_axis, reshape, transpose
-from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.products import convolution, matmul
 from pipeline._tensor_ops.tensor import Tensor, full
-from pipeline._tensor_ops.windows import Window, grouped_product, overlapped, padded
+from pipeline._tensor_ops.windows import Window, overlapped
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import is_ranged, maximum, minimum
 
 
-def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
-    windows, groups = windows_of(node, x, weights.shape[2:]), node.get("group", 1)
+def convolve(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    windows = windows_of(node, x, weights.shape[2:])
     if tuple(node.get("kernel_shape") or weights.shape[2:]) != weights.shape[2:]:
         raise ModelError(f"its 'kernel_shape' is not that of its weights, of shape {weights.shape}")
-    if groups < 1 or x.shape[1] != weights.shape[1] * groups or weights.shape[0] % groups:
-        raise ModelError(
-            f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
-        )
-    shape = (x.shape[0], weights.shape[0], *(each.count for each in windows))
-    x = padded(x, windows, 0)
-    is_stock = len(windows) == 2 or (len(windows) <= 3 and groups == 1)
-    if is_floating(x.dtype) and is_stock and not x.is_ranged and not weights.is_ranged:
-        steps = {
-            "strides": [each.stride for each in windows],
-            "dilations": [each.dilation for each in windows],
-        }
-        return stock("Conv", [x, weights], shape, group=groups, **steps)
-    # torch-mlir would accumulate integers in 64 bits, and lacks some grouped forms.
-    return cast(reshape(grouped_product(widened(x), widened(weights), windows, groups), shape), x.dtype)
+    return convolution(x, weights, bias, windows, node.get("group", 1))
 
 
 def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -47,7 +31,7 @@ def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _conv(node: Node) -> Tensor:
-    return add_channel_bias(convolve(node, node[0], node[1]), node.optional(2))
+    return convolve(node, node[0], node[1], node.optional(2))
 
 
 def _fused_conv(node: Node) -> Tensor:

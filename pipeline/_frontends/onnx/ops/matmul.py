@@ -1,48 +1,16 @@
 """Matrix products."""
 
-import math
 import string
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
-from pipeline._frontends.onnx.stock import stock
 from pipeline._tensor_ops.arithmetic import add, cast, scaled, widened
-from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.loops import contract
-from pipeline._tensor_ops.movement import broadcast, move_axis, reshape
+from pipeline._tensor_ops.movement import move_axis, reshape
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes
-from pipeline_errors import CompileError, ModelError
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """numpy's. All the rows that meet one matrix join one product, so weights are never broadcast."""
-    if (
-        min(a.rank, b.rank) == 0
-        or a.dtype != b.dtype
-        or not are_alike(a.shape[-1:], [b.shape[-min(b.rank, 2)]])
-    ):
-        raise ModelError(
-            f"{a.dtype.name}{list(a.shape)} and {b.dtype.name}{list(b.shape)} cannot be multiplied"
-        )
-    depth, rows, columns = a.shape[-1], a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    if math.prod(b.shape[:-2]) == 1:
-        a, b = reshape(a, (math.prod(a.shape[:-1]), depth)), reshape(b, (depth, math.prod(columns)))
-    else:
-        a = reshape(
-            broadcast(a, (*batch, math.prod(rows), depth)), (math.prod(batch), math.prod(rows), depth)
-        )
-        b = reshape(broadcast(b, (*batch, depth, *columns)), (math.prod(batch), depth, *columns))
-    shape = (*a.shape[:-1], b.shape[-1])
-    if is_floating(a.dtype) and not a.is_ranged and not b.is_ranged:
-        product = stock("MatMul", [a, b], shape)
-    else:
-        # torch-mlir would accumulate in 64 bits.
-        *outer, row, column, inner = range(a.rank + 1)
-        factors = [(widened(a), [*outer, row, inner]), (widened(b), [*outer, inner, column])]
-        product = cast(contract(factors, (*shape, depth), a.rank), a.dtype)
-    return reshape(product, (*batch, *rows, *columns))
+from pipeline_errors import CompileError
 
 
 def gemm_operands(node: Node, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

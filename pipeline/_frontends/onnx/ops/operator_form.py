@@ -7,14 +7,16 @@ import numpy as np
 from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.convolution import add_channel_bias, convolve
 from pipeline._frontends.onnx.ops.elementwise import function, leaky_relu
-from pipeline._frontends.onnx.ops.matmul import gemm_operands, matmul
-from pipeline._frontends.onnx.ops.normalization import embed_layer_norm, softmax
+from pipeline._frontends.onnx.ops.matmul import gemm_operands
+from pipeline._frontends.onnx.ops.normalization import embed_layer_norm
 from pipeline._frontends.onnx.ops.pooling import average_pool, global_average_pool
 from pipeline._frontends.onnx.ops.quantize import dequantize, dynamic_quantize, quantize
 from pipeline._frontends.onnx.ops.reduction import reduce_node, softmax_view
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract, widened
 from pipeline._tensor_ops.movement import along, concat, move_axis, reshape
+from pipeline._tensor_ops.norms import softmax
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError

@@ -6,7 +6,6 @@ import ml_dtypes
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline._tensor_ops.arithmetic import add, cast, where, widened
 from pipeline._tensor_ops.loops import elementwise
@@ -22,6 +21,7 @@ from pipeline._tensor_ops.movement import (
     take_known,
     transpose,
 )
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError

@@ -9,7 +9,6 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, parameter_count
 from pipeline._frontends.onnx.ops.control_flow import check_steps
 from pipeline._frontends.onnx.ops.indexing import checked_lengths
-from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import add, multiply, subtract
@@ -23,6 +22,7 @@ from pipeline._tensor_ops.movement import (
     take_known,
     transpose,
 )
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import least, most

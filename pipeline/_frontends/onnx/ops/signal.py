@@ -3,9 +3,9 @@
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._tensor_ops.arithmetic import cast, multiply, widened
 from pipeline._tensor_ops.movement import move_axis, pad, reshape, take_known
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
