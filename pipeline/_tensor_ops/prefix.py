@@ -1,6 +1,5 @@
 """The first rows of a longer tensor, such as a cache. Appending to them writes only the new rows."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from pipeline._tensor_ops.arithmetic import add
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.indexing import positions
-from pipeline._tensor_ops.movement import broadcast, concat, replace_axis, reshape, stack, transpose
+from pipeline._tensor_ops.movement import concat, replace_axis, transpose
+from pipeline._tensor_ops.puts import put_slices
 from pipeline._tensor_ops.ranged import stretch
 from pipeline._tensor_ops.tensor import Tensor, constant
-from pipeline._tensor_ops.updates import scattered
 from pipeline_ir.sizes import is_ranged, most
 
 
@@ -45,10 +44,8 @@ def appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
 
 def with_rows(whole: Tensor, new: Tensor, axes: Sequence[int], places: Sequence[Tensor]) -> Tensor:
     """`new` written into `whole`. For each of `axes`, `places` has coordinates that broadcast over them."""
-    grid, others = tuple(new.shape[axis] for axis in axes), [n for n in range(new.rank) if n not in axes]
-    coordinates = stack([broadcast(place, grid) for place in places], len(axes))
-    rows = reshape(transpose(new, [*axes, *others]), (math.prod(grid), *(new.shape[n] for n in others)))
-    return scattered(whole, reshape(coordinates, (math.prod(grid), len(axes))), rows, axes)
+    rows = transpose(new, [*axes, *(axis for axis in range(new.rank) if axis not in axes)])
+    return put_slices(whole, dict(zip(axes, places, strict=True)), rows)
 
 
 def _has_room(past: Prefix, new: Tensor) -> bool:

@@ -70,7 +70,8 @@ _OPS_BY_OPERANDS = {
     "self dim index": "gather index_select select.int select_copy.int",
     "weight indices": "embedding",
     "self indices": "index.Tensor index.Tensor_hacked_twin _unsafe_index.Tensor",
-    "self indices values accumulate": "index_put index_put.hacked_twin",
+    "self indices values accumulate": """index_put index_put.hacked_twin _index_put_impl
+        _unsafe_index_put.hacked_twin""",
     "self dim index src": "scatter.src scatter_add",
     "self dim index value": "scatter.value",
     "self dim index src reduce": "scatter.reduce",

@@ -7,12 +7,12 @@ from torch_mlir import ir
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import is_dynamic, replace, torch_name
-from pipeline._frontends.mlir.torch_ops import attention, bags, copies, indexed_update, quantized, rowwise
+from pipeline._frontends.mlir.torch_ops import attention, bags, copies, quantized, rowwise
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
 
-_FAMILIES = (attention, bags, copies, indexed_update, quantized, rowwise)
+_FAMILIES = (attention, bags, copies, quantized, rowwise)
 OWN_LOWERINGS = MappingProxyType(
     {name: each for family in _FAMILIES for name, each in family.LOWERINGS.items()}
 )

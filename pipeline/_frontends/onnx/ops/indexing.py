@@ -9,11 +9,12 @@ from pipeline._tensor_ops.conditions import are_alike, require_at_most
 from pipeline._tensor_ops.indexing import gather_elements, positions
 from pipeline._tensor_ops.loops import elementwise, generic
 from pipeline._tensor_ops.movement import along, from_front, reshape
+from pipeline._tensor_ops.prefix import with_rows
+from pipeline._tensor_ops.puts import put_along
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
-from pipeline._tensor_ops.updates import accumulated_along, scattered
+from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import ModelError
-from pipeline_ir.dtypes import DType
 from pipeline_ir.sizes import is_ranged
 
 
@@ -31,16 +32,6 @@ def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
     if indices.array is not None and not is_ranged(sizes):
         return constant(movement.known_indices(indices.array, sizes))
     return elementwise(from_front, indices, constant(sizes, indices.dtype))
-
-
-def _grid(shape: Shape, dtype: DType) -> list[Tensor]:
-    """Each element's coordinates."""
-    if is_ranged(shape):
-        return [
-            movement.broadcast(positions(size, axis, len(shape), dtype), shape)
-            for axis, size in enumerate(shape)
-        ]
-    return [constant(each, dtype) for each in np.indices(shape)]
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
@@ -68,21 +59,23 @@ def _scatter_elements(node: Node) -> Tensor:
     for each in (each for each in range(x.rank) if each != axis):
         message = f"indices of shape {indices.shape} do not fit a tensor of shape {x.shape}"
         require_at_most(indices.shape[each], x.shape[each], message)
-    if (reduction := node.get("reduction", "none")) != "none":
-        return accumulated_along(x, _coordinates(indices, x.shape[axis : axis + 1]), node[2], axis, reduction)
-    grid = _grid(indices.shape, indices.dtype)
-    grid[axis] = indices
-    return scatter(x, movement.stack(grid, -1), node[2])
+    places = _coordinates(indices, x.shape[axis : axis + 1])
+    return put_along(x, places, node[2], axis, node.get("reduction", "none"))
 
 
 def _tensor_scatter(node: Node) -> Tensor:
     cache, update, axis = node[0], node[1], node[0].axis(node.get("axis", -2))
-    grid = _grid(update.shape[: axis + 1], np.dtype(np.int64))
-    if starts := node.optional(2):
-        grid[axis] = arithmetic.add(grid[axis], along(starts, 0, axis + 1))
+    if axis == 0:
+        raise ModelError("its 'axis' cannot be that of the batch")
+    starts = node.optional(2)
+    rows = arithmetic.add(positions(update.shape[axis], 1, 2), starts and along(starts, 0, 2))
     if node.choice("mode", "linear", "circular") == "circular":
-        grid[axis] = arithmetic.binary("rem")(grid[axis], cache.shape[axis])
-    return scatter(cache, movement.stack(grid, -1), update)
+        rows = arithmetic.binary("rem")(rows, cache.shape[axis])
+    return (
+        with_rows(cache, update, [0, axis], [positions(update.shape[0], 0, 2), rows])
+        if update.size != 0
+        else cache
+    )
 
 
 def _one_hot(node: Node) -> Tensor:
