@@ -17,8 +17,8 @@ MAX_MANIFEST_BYTES = 256 << 20
 MANIFEST = "manifest.json"
 PROGRAM = "program.bin"
 
-_SHADER = "kernels/{}.spv"
-_DATA = "buffers/{}.bin"
+SHADER = "kernels/{}.spv"
+DATA = "buffers/{}.bin"
 _ATTACHMENT = "attachments/{}"
 
 _Data = TypeVar("_Data")
@@ -44,8 +44,8 @@ def to_members(
     return {
         MANIFEST: _document(reports=reports(manifest), **listed),
         PROGRAM: flatten(FORMAT_VERSION, manifest, sorted(data)),
-        **{_SHADER.format(index): code for index, code in enumerate(shaders)},
-        **{_DATA.format(index): data[index] for index in sorted(data)},
+        **{SHADER.format(index): code for index, code in enumerate(shaders)},
+        **{DATA.format(index): data[index] for index in sorted(data)},
         **{_ATTACHMENT.format(name): contents for name, contents in (attachments or {}).items()},
     }
 
@@ -65,8 +65,8 @@ def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, mem
         document |= {"data": indices, "program": joined(program, document.get("reports"))}
     whole = from_json(_Whole, document, "manifest")
     manifest = whole.program if document["version"] > 1 else with_barriers(whole.program)
-    shaders = [bytes(archive.read(_SHADER.format(index))) for index in range(len(manifest.kernels))]
-    data = {index: archive.read(_DATA.format(index)) for index in dict.fromkeys(whole.data)}
+    shaders = [bytes(archive.read(SHADER.format(index))) for index in range(len(manifest.kernels))]
+    data = {index: archive.read(DATA.format(index)) for index in dict.fromkeys(whole.data)}
     attachments = {name: bytes(archive.read(_ATTACHMENT.format(name))) for name in whole.attachments}
     return manifest, shaders, data, attachments
 

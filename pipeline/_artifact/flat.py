@@ -13,10 +13,10 @@ from pipeline._artifact import manifest as records
 from pipeline._artifact.manifest import Manifest
 from pipeline_errors import ArtifactError
 
-_MAGIC = b"vkm-flat"
+MAGIC = b"vkm-flat"
 _WORD = struct.Struct("<q")
 # The file's layout in the newest format version.
-_FIELDS: dict[Any, str] = {
+FIELDS: dict[Any, str] = {
     Manifest: "target features shared_memory min_subgroup buffers kernels state entry_points",
     records.Buffer: "kind size",
     records.KernelInfo: "workgroup subgroup",
@@ -33,20 +33,20 @@ _FIELDS: dict[Any, str] = {
     records.Binding: "span writes",
 }
 # The first version that has a field, for those that version 2 lacks.
-_SINCE = {(records.EntryPoint, "changes"): 3}
+SINCE = {(records.EntryPoint, "changes"): 3}
 _LISTS_WITH_REPORTS = {"kernels", "entry_points", "dispatches"}
 _INDICES = tuple[int, ...]
 
 
 def flatten(version: int, manifest: Manifest, data: Sequence[int]) -> bytes:
     """`data` lists the buffers that have a member."""
-    return b"".join([_MAGIC, *_words(int, version), *_words(Manifest, manifest), *_words(_INDICES, data)])
+    return b"".join([MAGIC, *_words(int, version), *_words(Manifest, manifest), *_words(_INDICES, data)])
 
 
 def unflatten(contents: memoryview, version: int) -> tuple[dict[str, Any], list[int]]:
     """The part of a manifest that a run needs, and the buffers that have a member."""
     reader = _Reader(contents, version)
-    if reader.take(len(_MAGIC)) != _MAGIC or reader.read(int) != version:
+    if reader.take(len(MAGIC)) != MAGIC or reader.read(int) != version:
         raise ArtifactError(f"its program is not of format version {version}")
     program, data = reader.read(Manifest), reader.read(_INDICES)
     if reader.position != len(contents):
@@ -56,7 +56,7 @@ def unflatten(contents: memoryview, version: int) -> tuple[dict[str, Any], list[
 
 def reports(record: Any) -> dict[str, Any]:
     """The fields that `flatten` leaves out, in a tree of the same shape."""
-    flat = set(_FIELDS[type(record)].split())
+    flat = set(FIELDS[type(record)].split())
     found = {name: value for name, value in vars(record).items() if name not in flat}
     for name in flat & _LISTS_WITH_REPORTS:
         found[name] = [reports(each) for each in getattr(record, name)]
@@ -78,7 +78,7 @@ def joined(program: dict[str, Any], reported: Any) -> dict[str, Any]:
 @cache
 def _layout(kind: Any, version: float = math.inf) -> dict[str, Any]:
     hints = get_type_hints(kind)
-    return {name: hints[name] for name in _FIELDS[kind].split() if _SINCE.get((kind, name), 0) <= version}
+    return {name: hints[name] for name in FIELDS[kind].split() if SINCE.get((kind, name), 0) <= version}
 
 
 def _words(kind: Any, value: Any) -> Iterator[bytes]:
@@ -87,7 +87,7 @@ def _words(kind: Any, value: Any) -> Iterator[bytes]:
     elif kind is str:
         text = value.replace("\0", r"\x00").encode(errors="backslashreplace")
         yield _WORD.pack(len(text)) + text + _padding(len(text))
-    elif kind in _FIELDS:
+    elif kind in FIELDS:
         for name, field in _layout(kind).items():
             yield from _words(field, getattr(value, name))
     elif get_origin(kind) is Literal:
@@ -116,7 +116,7 @@ class _Reader:
 
     def read(self, kind: Any) -> Any:
         """A word that its type does not allow stays as it is, for `from_json` to refuse by name."""
-        if kind in _FIELDS:
+        if kind in FIELDS:
             return {name: self.read(field) for name, field in _layout(kind, self._version).items()}
         (word,) = _WORD.unpack(self.take(_WORD.size))
         if kind is int:

@@ -14,8 +14,8 @@ MAX_TOTAL_BYTES = 256 << 30
 MAX_BUFFERS = 4096
 MAX_RANK = 32
 
-_SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
-_SPIRV_HEADER_BYTES = 20
+SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
+SPIRV_HEADER_BYTES = 20
 
 
 def validate(manifest: Manifest, shaders: Sequence[bytes], data: Mapping[int, memoryview | Streamed]) -> None:
@@ -52,7 +52,7 @@ def _validate_buffers(manifest: Manifest, data: Mapping[int, memoryview | Stream
 def _validate_kernels(manifest: Manifest, shaders: Sequence[bytes]) -> None:
     _require(len(shaders) == len(manifest.kernels), "the kernels and the shaders differ in number")
     for index, (kernel, code) in enumerate(zip(manifest.kernels, shaders, strict=True)):
-        is_spirv = code.startswith(_SPIRV_MAGIC) and len(code) > _SPIRV_HEADER_BYTES and len(code) % 4 == 0
+        is_spirv = code.startswith(SPIRV_MAGIC) and len(code) > SPIRV_HEADER_BYTES and len(code) % 4 == 0
         _require(is_spirv, f"kernel {index} is not SPIR-V")
         _require(kernel.workgroup > 0, f"kernel {index} has an empty workgroup")
         _require(kernel.subgroup.bit_count() <= 1, f"kernel {index}'s subgroup size is not a power of two")

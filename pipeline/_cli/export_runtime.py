@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from pipeline._c_runtime import source_files
 from pipeline._cli.destinations import fill_folder
 from pipeline._cli.output import say
 
-_SOURCES = Path(__file__).parents[1] / "_c_runtime"
-# Release 0.1 left no checksums in the folders that it exported.
+# Release 0.1 left no checksums in the folders that it exported. These tell its files from edited ones.
 _UNRECORDED_EXPORT = Path(__file__).with_name("exported_by_0_1.sha256")
 
 
@@ -26,7 +26,5 @@ def export_runtime(
       cmake -S vkm -B build && cmake --build build
       build/vkm-run model.vkm results x.npy
     """
-    paths = [*sorted(_SOURCES.glob("*/*.[ch]")), _SOURCES / "CMakeLists.txt"]
-    sources = {path.relative_to(_SOURCES).as_posix(): path.read_bytes() for path in paths}
-    fill_folder(folder, sources, earlier=_UNRECORDED_EXPORT.read_text())
+    fill_folder(folder, source_files(), earlier=_UNRECORDED_EXPORT.read_text())
     say(f"Wrote the C runtime to {folder}")

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pipeline._runtime.device_info import DeviceInfo, MatrixShape
-from pipeline._runtime.features import FLOAT_CONTROLS, Features, Version
+from pipeline._runtime.features import (
+    FLOAT_CONTROLS,
+    MATRICES,
+    SHADER_FEATURES,
+    SIZE_CONTROL,
+    Features,
+    Version,
+)
 from pipeline._runtime.vulkan import (
     NO_DRIVER,
     Handle,
@@ -23,22 +30,20 @@ _OLDEST_VERSION = (1, 1)
 _NEWEST_VERSION = (1, 3)
 
 # In the order of VkPhysicalDeviceType.
-_KINDS: tuple[Literal["other", "integrated", "discrete", "virtual", "software"], ...] = (
+KINDS: tuple[Literal["other", "integrated", "discrete", "virtual", "software"], ...] = (
     "other", "integrated", "discrete", "virtual", "software",
 )  # fmt: skip
-_BEST_KIND_FIRST = ("discrete", "integrated", "virtual", "other", "software")
+BEST_FIRST = ("discrete", "integrated", "virtual", "other", "software")
 # In the order of VkComponentTypeKHR.
 _COMPONENT_TYPES = (
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 )  # fmt: skip
-_SHADER_FEATURES = (
-    "int8", "int16", "int64", "storage8", "float16", "float64", "storage16", "int8_dot",
-    "vulkan_memory_model", "cooperative_matrix",
-)  # fmt: skip
 # Under LP_NATIVE_VECTOR_WIDTH=1024, lavapipe reports subgroups of 32, but its vectors end at 512 bits.
-_LAVAPIPE_LANES = 16
-_PORTABILITY = "VK_KHR_portability_enumeration"
-_VALIDATION = "VK_LAYER_KHRONOS_validation"
+LAVAPIPE_LANES = 16
+PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration"
+VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
+# The first version of that layer that knows cooperative matrices.
+FIRST_WITH_MATRICES = (1, 3, 255)
 
 
 class Subgroups(NamedTuple):
@@ -61,11 +66,11 @@ class Instance:
         application = vk.VkApplicationInfo(
             pEngineName="pipeline", apiVersion=vk.VK_MAKE_VERSION(*_NEWEST_VERSION, 0)
         )
-        is_portable = _PORTABILITY in offered
+        is_portable = PORTABILITY_ENUMERATION in offered
         info = vk.VkInstanceCreateInfo(
             flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if is_portable else 0,
             pApplicationInfo=application,
-            ppEnabledExtensionNames=[_PORTABILITY] if is_portable else [],
+            ppEnabledExtensionNames=[PORTABILITY_ENUMERATION] if is_portable else [],
         )
         self.handle = fetch("VkInstance", "vkCreateInstance", pointer(info), vk.ffi.NULL)
         self._scope = HandleScope()
@@ -103,7 +108,7 @@ class Adapter:
         return DeviceInfo(
             index=index,
             name=text(self.properties.deviceName),
-            kind=_KINDS[self.properties.deviceType],
+            kind=KINDS[self.properties.deviceType],
             vendor_id=self.properties.vendorID,
             driver=self._driver(),
             api_version="{}.{}.{}".format(*_version(api_version), api_version & 0xFFF),
@@ -125,7 +130,7 @@ class Adapter:
 
     def _capacity(self) -> int:
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
-        if _KINDS[self.properties.deviceType] == "integrated":
+        if KINDS[self.properties.deviceType] == "integrated":
             return sum(heap.size for heap in heaps)
         return max((x.size for x in heaps if x.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0)
 
@@ -136,7 +141,7 @@ class Adapter:
         return f"{text(driver.driverName)} {text(driver.driverInfo) or hex(self.properties.driverVersion)}"
 
     def _shader_features(self, subgroup: Handle) -> tuple[str, ...]:
-        names = [name for name in _SHADER_FEATURES if name in self.features]
+        names = list(self.features.names)
         if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
             if subgroup.supportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT:
                 names.append("subgroup_shuffle")
@@ -148,8 +153,9 @@ class Adapter:
             names.append("long_loops")
         # No property says so, but these divide with the CPU's own instruction.
         is_known = self._is_lavapipe or text(self.properties.deviceName).startswith("SwiftShader")
-        if is_known and _KINDS[self.properties.deviceType] == "software":
+        if is_known and KINDS[self.properties.deviceType] == "software":
             names.append("exact_division")
+        names = [name for name in names if name in SHADER_FEATURES]
         if "int8_dot" in names:
             dot = self._query("ShaderIntegerDotProductProperties")
             if dot.integerDotProduct4x8BitPackedSignedAccelerated:
@@ -173,9 +179,9 @@ class Adapter:
 
     def _subgroups(self) -> Subgroups:
         usual = self._query("SubgroupProperties").subgroupSize
-        if self._is_lavapipe and usual > _LAVAPIPE_LANES:
-            return Subgroups((_LAVAPIPE_LANES, usual), can_require=False)
-        if self.version < (1, 3) and "VK_EXT_subgroup_size_control" not in self._extensions:
+        if self._is_lavapipe and usual > LAVAPIPE_LANES:
+            return Subgroups((LAVAPIPE_LANES, usual), can_require=False)
+        if self.version < (1, 3) and SIZE_CONTROL not in self._extensions:
             return Subgroups((usual,), can_require=False)
         control = self._query("SubgroupSizeControlProperties")
         powers = (1 << power for power in range(8))
@@ -214,7 +220,7 @@ def find_adapters() -> list[Adapter]:
     ]
     if not usable:
         raise DeviceError("no device offers Vulkan 1.1 and compute shaders" if len(handles) else NO_DRIVER)
-    usable.sort(key=lambda handle: _BEST_KIND_FIRST.index(_KINDS[_basic_properties(handle).deviceType]))
+    usable.sort(key=lambda handle: BEST_FIRST.index(KINDS[_basic_properties(handle).deviceType]))
     return [Adapter(instance, handle, index) for index, handle in enumerate(usable)]
 
 
@@ -256,9 +262,11 @@ def _usable_extensions(handle: Handle) -> list[str]:
     """A validation layer from before cooperative matrices takes enabling them for an error."""
     names = _extension_names(vk.lib.vkEnumerateDeviceExtensionProperties, handle)
     layers = fetch_all("VkLayerProperties", vk.lib.vkEnumerateDeviceLayerProperties, handle)
-    first_to_know = vk.VK_MAKE_VERSION(1, 3, 255)
-    if any(text(layer.layerName) == _VALIDATION and layer.specVersion < first_to_know for layer in layers):
-        return [name for name in names if name != "VK_KHR_cooperative_matrix"]
+    first_to_know = vk.VK_MAKE_VERSION(*FIRST_WITH_MATRICES)
+    if any(
+        text(layer.layerName) == VALIDATION_LAYER and layer.specVersion < first_to_know for layer in layers
+    ):
+        return [name for name in names if name != MATRICES]
     return names
 
 

@@ -16,7 +16,7 @@ ByteArray = npt.NDArray[np.uint8]
 # Weights pass through a staging buffer of this size, so that they are never held twice.
 STAGING_BYTES = 32 << 20
 # Each read of uncached memory crosses the bus, so past this a copy by the device is faster.
-_FEW_BYTES = 256
+FEW_BYTES = 256
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -60,7 +60,7 @@ class DeviceBuffer:
 
     def is_read_in_place(self, size: int) -> bool:
         """Whether the host gets so many bytes sooner through `mapped` than by way of a staging buffer."""
-        is_quick = self._type.is_cached or size <= _FEW_BYTES
+        is_quick = self._type.is_cached or size <= FEW_BYTES
         return self._type.is_mapped and (is_quick or not has_cached_memory(self._gpu))
 
     def at(self, offset: int) -> Place:

@@ -10,7 +10,16 @@ Use = Literal["resident", "calls", "staging"]
 # Of VkMemoryPropertyFlags. Visible includes coherent. A type with any other flag has a special purpose.
 _LOCAL, _VISIBLE, _CACHED = 1, 2 | 4, 8
 # Some cards show the host only a window of 256 MiB, which every process and the driver share.
-_SHARES_OF_A_WINDOW = 8
+SHARES_OF_A_WINDOW = 8
+
+_OF_THE_DEVICE = (_LOCAL | _VISIBLE | _CACHED, _LOCAL | _VISIBLE, _LOCAL)
+# The flags to look for, the best first.
+PREFERENCES = {
+    "staging": (_VISIBLE | _CACHED, _VISIBLE),
+    "device": _OF_THE_DEVICE,
+    # An integrated GPU's own heap is just a part of the host's memory, and may be a small one.
+    "integrated": (*_OF_THE_DEVICE, _VISIBLE),
+}
 
 
 class MemoryType(NamedTuple):
@@ -30,16 +39,16 @@ def memory_types(gpu: Gpu, use: Use, size: int, allowed: int) -> list[MemoryType
     ]
     main_heap = max((heap for _, flags, heap in listed if flags & _LOCAL), default=0)
 
-    def has_room(flags: int, heap: int) -> bool:
+    def fits_heap(flags: int, heap: int) -> bool:
         if flags & _LOCAL and flags & _VISIBLE and heap < main_heap:
-            return use == "calls" and size <= heap // _SHARES_OF_A_WINDOW
+            return use == "calls" and size <= heap // SHARES_OF_A_WINDOW
         return size <= heap
 
     found: dict[int, MemoryType] = {}
-    for wish in _wishes(gpu, use):
+    for wanted in _preferences(gpu, use):
         for number, flags, heap in listed:
-            if flags & wish == wish and has_room(flags, heap):
-                is_mapped = bool(wish & _VISIBLE)
+            if flags & wanted == wanted and fits_heap(flags, heap):
+                is_mapped = bool(wanted & _VISIBLE)
                 found.setdefault(number, MemoryType(number, is_mapped, is_mapped and bool(flags & _CACHED)))
     return list(found.values())
 
@@ -48,11 +57,9 @@ def has_cached_memory(gpu: Gpu) -> bool:
     return any(each.is_cached for each in memory_types(gpu, "staging", 0, allowed=-1))
 
 
-def _wishes(gpu: Gpu, use: Use) -> list[int]:
+def _preferences(gpu: Gpu, use: Use) -> tuple[int, ...]:
     if use == "staging":
-        return [_VISIBLE | _CACHED, _VISIBLE]
+        return PREFERENCES["staging"]
     if gpu.staged:
-        return [_LOCAL]
-    own = [_LOCAL | _VISIBLE | _CACHED, _LOCAL | _VISIBLE, _LOCAL]
-    # An integrated GPU's own heap is just a part of the host's memory, and may be a small one.
-    return [*own, _VISIBLE] if gpu.adapter.info.kind == "integrated" else own
+        return (_LOCAL,)
+    return PREFERENCES["integrated" if gpu.adapter.info.kind == "integrated" else "device"]

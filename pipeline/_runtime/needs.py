@@ -6,7 +6,8 @@ from pipeline._artifact import Artifact
 from pipeline._runtime.adapter import Adapter
 from pipeline_errors import DeviceError
 
-_NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
+# By the version of Vulkan.
+NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 
 
 def check_needs(artifact: Artifact, adapter: Adapter) -> None:
@@ -34,7 +35,7 @@ def _unmet_features(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
         yield f"subgroups of {size} (it has {' or '.join(map(str, sizes)) or 'no fixed size'})"
     # The second word of a module holds its version.
     version = max(((code[6], code[5]) for code in artifact.shaders), default=(1, 0))
-    if version > _NEWEST_SPIRV[adapter.version]:
+    if version > NEWEST_SPIRV[adapter.version]:
         yield f"SPIR-V {version[0]}.{version[1]} (it has Vulkan {info.api_version})"
 
 

@@ -16,7 +16,7 @@ MAX_FOLDER_BYTES = 512 << 20
 _SUFFIX = ".vkcache"
 _DIGEST_BYTES = 32
 # A driver that caches nothing returns just Vulkan's header.
-_HEADER_BYTES = 32
+HEADER_BYTES = 32
 
 
 def cache_folder(cache: bool | str | os.PathLike[str]) -> Path | None:
@@ -44,7 +44,7 @@ def pipeline_cache(gpu: Gpu, shaders: Sequence[bytes], folder: Path | None) -> I
         cache = scope.create(gpu.handle, "PipelineCache", info)
         yield cache
         data = _contents(gpu, cache)
-    if len(data) > max(len(known), _HEADER_BYTES):
+    if len(data) > max(len(known), HEADER_BYTES):
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             with replacing(path) as file:

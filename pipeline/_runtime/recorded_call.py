@@ -18,7 +18,7 @@ from pipeline._runtime.signature import Argument
 from pipeline._runtime.vulkan import Handle, HandleScope
 from pipeline_errors import InputError
 
-_STAGING_ALIGNMENT = 64
+STAGING_ALIGNMENT = 64
 
 
 class _Copy(NamedTuple):
@@ -54,7 +54,7 @@ class _Slot(NamedTuple):
 def _slots(program: LoadedProgram, entry: EntryPoint) -> list[_Slot]:
     def slot(span: Span, shape: tuple[int, ...], dtype: str, read_bytes: int) -> _Slot:
         is_direct = program.buffers[span.buffer].is_read_in_place(read_bytes)
-        return _Slot(span, shape, dtype, None if is_direct else round_up(span.size, _STAGING_ALIGNMENT))
+        return _Slot(span, shape, dtype, None if is_direct else round_up(span.size, STAGING_ALIGNMENT))
 
     return [
         *(slot(each.span, each.shape, each.dtype, 0) for each in entry.inputs),

@@ -12,7 +12,7 @@ from pipeline._artifact.manifest import Dispatch
 from pipeline._runtime.device_info import DeviceInfo
 
 # A dispatch that reports absurd work must not make as many submissions.
-_MOST_PIECES = 1024
+MOST_PIECES = 1024
 
 
 class _Budget(NamedTuple):
@@ -27,8 +27,8 @@ class _Budget(NamedTuple):
         return max(dispatch.flops / self.flops, dispatch.bytes_moved / self.bytes_moved, 1 / self.dispatches)
 
 
-_DISCRETE = _Budget(flops=200e9, bytes_moved=16e9, dispatches=8192, workgroups=1024)
-_OTHERS = _Budget(flops=20e9, bytes_moved=4e9, dispatches=4096, workgroups=32)
+DISCRETE_BUDGET = _Budget(flops=200e9, bytes_moved=16e9, dispatches=8192, workgroups=1024)
+OTHER_BUDGET = _Budget(flops=20e9, bytes_moved=4e9, dispatches=4096, workgroups=32)
 
 
 class Piece(NamedTuple):
@@ -59,7 +59,7 @@ def pieces(dispatch: Dispatch, device: DeviceInfo, position: int = 0) -> list[Pi
     """A dispatch that is too long by itself is cut across the longest axis of its grid."""
     budget, (x, y, z) = _budget(device), dispatch.grid
     length = max(dispatch.grid)
-    count = max(1, min(int(budget.share(dispatch)) + 1, x * y * z // budget.workgroups, length, _MOST_PIECES))
+    count = max(1, min(int(budget.share(dispatch)) + 1, x * y * z // budget.workgroups, length, MOST_PIECES))
     axis, ends = dispatch.grid.index(length), [length * n // count for n in range(count + 1)]
     return [
         Piece(
@@ -72,4 +72,4 @@ def pieces(dispatch: Dispatch, device: DeviceInfo, position: int = 0) -> list[Pi
 
 
 def _budget(device: DeviceInfo) -> _Budget:
-    return _DISCRETE if device.kind == "discrete" else _OTHERS
+    return DISCRETE_BUDGET if device.kind == "discrete" else OTHER_BUDGET

@@ -13,14 +13,20 @@ from pipeline_errors import DeviceError
 # A Vulkan handle, structure or pointer, as cffi holds it.
 Handle = Any
 
-NO_DRIVER = "no Vulkan driver was found. " + {
-    "darwin": "Install MoltenVK (brew install molten-vk vulkan-loader), or the Vulkan SDK",
-    "win32": "Install your GPU's driver from its maker",
-}.get(
-    sys.platform,
-    "Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install mesa-vulkan-drivers)",
-)
-# What the binding does not try: Android's only name, and the folders that macOS does not search by itself.
+
+def no_driver(platform: str) -> str:
+    advice = {
+        "darwin": "Install MoltenVK (brew install molten-vk vulkan-loader), or the Vulkan SDK",
+        "win32": "Install your GPU's driver from its maker",
+    }
+    on_linux = (
+        "Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install mesa-vulkan-drivers)"
+    )
+    return f"no Vulkan driver was found. {advice.get(platform, on_linux)}"
+
+
+NO_DRIVER = no_driver(sys.platform)
+# Names that the binding does not try: Android's only one, and folders that macOS does not search.
 _MORE_LIBRARIES = (
     "libvulkan.so",
     *(
@@ -30,13 +36,14 @@ _MORE_LIBRARIES = (
     ),
 )
 
-_FAILURES = {
+# By VkResult.
+FAILURES = {
     -1: "the Vulkan driver ran out of host memory",
     -2: "the device ran out of memory",
     -4: (
-        "the device was lost; load the model again. If the call was long, the system's timeout may have "
-        "reset it: TdrDelay on Windows, amdgpu.lockup_timeout or Intel's preempt_timeout_ms on Linux. "
-        "Raise that, or use smaller inputs"
+        "the device was lost; open it and load the model again. If the call was long, the system's timeout "
+        "may have reset it: TdrDelay on Windows, amdgpu.lockup_timeout or Intel's preempt_timeout_ms on "
+        "Linux. Raise that, or use smaller inputs"
     ),
     -9: NO_DRIVER,
 }
@@ -93,7 +100,7 @@ vk = _Binding()
 
 def failure(result: int, function: str) -> DeviceError:
     name = getattr(vk.exception_codes.get(result), "__name__", f"error {result}")
-    return DeviceError(_FAILURES.get(result) or f"{function} failed with {name}")
+    return DeviceError(FAILURES.get(result) or f"{function} failed with {name}")
 
 
 def check(result: int | None, function: str) -> None:

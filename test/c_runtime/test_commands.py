@@ -11,8 +11,9 @@ from numpy.testing import assert_array_equal
 import pipeline
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
 from pipeline._artifact.manifest import EntryPoint, Span, TensorInfo
+from pipeline._c_runtime import SOURCES
 from support.broken import sound
-from support.c_runtime import SOURCES, build
+from support.c_runtime import build
 from support.command import Outcome, command
 from support.handmade import ARENA, BIAS, FIRST_TOTAL, accumulator, biased, changing, passing, program, ranged
 from support.tools import ROOT, require_program, run
@@ -38,7 +39,8 @@ def test_an_export_replaces_an_earlier_one_but_no_other_project():
     command("export-runtime", "deep/vkm").succeeded()
     Path("deep/vkm/include/vkm.h").unlink()
     command("export-runtime", "deep/vkm").succeeded()
-    run("diff", "--recursive", "--exclude=.pipeline.sha256", "deep/vkm", SOURCES)
+    others = [f"--exclude={name}" for name in (".pipeline.sha256", "__init__.py", "__pycache__", "generate")]
+    run("diff", "--recursive", *others, "deep/vkm", SOURCES)
     Path("CMakeLists.txt").write_text("project(app)")
     command("export-runtime", ".").refused("not written by this command: CMakeLists.txt")
     command("export-runtime", "CMakeLists.txt").refused("CMakeLists.txt")
@@ -75,7 +77,7 @@ def test_order_and_version_do_not_matter(vkm_run, driver, x, version):
     assert_array_equal(np.load("0.npy"), X, strict=True)
 
 
-def test_results_have_their_live_shapes(vkm_run, driver):
+def test_results_have_the_shapes_of_the_call(vkm_run, driver):
     program(ranged()).save("model.vkm")
     np.save("a.npy", np.ones((2, 3), np.int32))
     vkm_run("model.vkm", "out", "a.npy", "a.npy", "--device", "0", "--cache", "cache").succeeded()

@@ -16,9 +16,9 @@ import pytest
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.archive import write_archive
+from pipeline._c_runtime import SOURCES
 from pipeline_errors import ArtifactError
 from support.broken import damage, sound
-from support.c_runtime import SOURCES
 from support.drivers import SWIFTSHADER
 from support.handmade import accumulator, changing, checked
 from support.marks import repeats

@@ -17,9 +17,8 @@ from pipeline._runtime.vulkan import chain, vk
 from pipeline.runtime import Device
 from support.command import command
 from support.disguise import LOCAL, Intercepted
-from support.tools import ROOT, missing, require_program, run
+from support.tools import missing, require_program, run
 
-SOURCES = ROOT / "pipeline/_c_runtime"
 _ERRORS = dict(enumerate(["UsageError", "ArtifactError", "DeviceError", "InputError"], 1))
 _VULKAN_TYPES = """
 typedef void *VkInstance, *VkPhysicalDevice, *VkDevice, *VkQueue, *PFN_vkGetInstanceProcAddr;

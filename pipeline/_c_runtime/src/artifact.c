@@ -6,8 +6,6 @@
 #include "program.h"
 #include "system.h"
 
-enum { MAX_MANIFEST_BYTES = 256 << 20 };
-
 static bool skip(Bytes *json, const char *token) {
     size_t length = strlen(token);
     if (json->size < length || memcmp(json->data, token, length) != 0)
@@ -31,19 +29,20 @@ static Bytes value_of(Bytes json, const char *quoted_key) {
 static bool read_small_member(vkm_status *status, const Archive *archive, const char *name, Bytes *contents) {
     return vkm_read_member(status, archive, name, contents) &&
            (contents->size <= MAX_MANIFEST_BYTES ||
-            FAIL(status, VKM_ERROR_ARTIFACT, "%s is past the limit of 256 MiB", name));
+            FAIL(status, VKM_ERROR_ARTIFACT, "%s is past the limit of %d MiB", name,
+                 MAX_MANIFEST_BYTES >> 20));
 }
 
 static bool read_version(vkm_status *status, const Archive *archive, Word *found) {
     Bytes manifest;
-    if (!vkm_has_member(archive, "manifest.json"))
+    if (!vkm_has_member(archive, MANIFEST_MEMBER))
         return FAIL(status, VKM_ERROR_ARTIFACT,
-                    "it is corrupted, or another kind of ZIP file: there is no manifest.json");
-    if (!read_small_member(status, archive, "manifest.json", &manifest))
+                    "it is corrupted, or another kind of ZIP file: there is no " MANIFEST_MEMBER);
+    if (!read_small_member(status, archive, MANIFEST_MEMBER, &manifest))
         return false;
     Bytes format = value_of(manifest, "\"format\"");
-    if (!skip(&format, "\"pipeline-artifact\""))
-        return FAIL(status, VKM_ERROR_ARTIFACT, "its format is not pipeline-artifact");
+    if (!skip(&format, "\"" FORMAT_NAME "\""))
+        return FAIL(status, VKM_ERROR_ARTIFACT, "its format is not " FORMAT_NAME);
     Bytes digits = value_of(manifest, "\"version\"");
     int version = 0;
     for (size_t i = 0; i < MIN(digits.size, 9) && digits.data[i] >= '0' && digits.data[i] <= '9'; i++)
@@ -71,13 +70,13 @@ static bool find_members(vkm_status *status, const Archive *archive, vkm_artifac
         !ALLOCATE(status, &artifact->pool, artifact->data, program->buffers.count))
         return false;
     for (size_t i = 0; i < program->kernels.count; i++) {
-        snprintf(name, sizeof name, "kernels/%zu.spv", i);
+        snprintf(name, sizeof name, SHADER_MEMBER, i);
         if (!vkm_read_member(status, archive, name, &artifact->shaders[i]))
             return false;
     }
     EACH (const Word, index, program->buffers_with_data) {
         Bytes contents;
-        snprintf(name, sizeof name, "buffers/%lld.bin", *index);
+        snprintf(name, sizeof name, DATA_MEMBER, *index);
         if (!vkm_read_member(status, archive, name, &contents))
             return false;
         if ((uint64_t)*index >= program->buffers.count)
@@ -88,7 +87,7 @@ static bool find_members(vkm_status *status, const Archive *archive, vkm_artifac
     return true;
 }
 
-static vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, Tensors tensors) {
+static vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, TensorList tensors) {
     vkm_tensor_info *infos;
     if (!ALLOCATE(status, pool, infos, tensors.count))
         return NULL;
@@ -150,7 +149,7 @@ static vkm_artifact *read_artifact(vkm_status *status, Bytes file) {
     artifact->pool = pool;
     if (vkm_read_archive(status, &artifact->pool, file, &archive) &&
         read_version(status, &archive, &version) &&
-        read_small_member(status, &archive, "program.bin", &flat) &&
+        read_small_member(status, &archive, PROGRAM_MEMBER, &flat) &&
         vkm_parse_program(status, &artifact->pool, flat, version, &artifact->program) &&
         find_members(status, &archive, artifact) && vkm_validate(status, artifact) &&
         describe(status, artifact))

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "tables.h"
 #include "vkm.h"
 
 #if defined(__MINGW_PRINTF_FORMAT)

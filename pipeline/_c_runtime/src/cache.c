@@ -8,8 +8,7 @@
 #include "model.h"
 #include "system.h"
 
-/* A driver that caches nothing returns just Vulkan's header. */
-enum { HEADER_BYTES = 32, CHECKSUM_BYTES = 8, NAME_BYTES = 80 };
+enum { CHECKSUM_BYTES = 8, NAME_BYTES = 80 };
 
 static char *path_of(vkm_status *status, Pool *pool, const Cache *cache, const char *suffix) {
     size_t size = strlen(cache->folder) + NAME_BYTES;
@@ -77,7 +76,7 @@ void vkm_save_cache(const vkm_device *device, const Cache *cache) {
     uint8_t *data;
     size_t size = 0;
     if (cache->handle && CALL(&ignored, device, GetPipelineCacheData, cache->handle, &size, NULL) &&
-        size > MAX(cache->known_size, HEADER_BYTES) && ALLOCATE(&ignored, &pool, data, size) &&
+        size > MAX(cache->known_size, CACHE_HEADER_BYTES) && ALLOCATE(&ignored, &pool, data, size) &&
         CALL(&ignored, device, GetPipelineCacheData, cache->handle, &size, data))
         write_file(&ignored, &pool, cache, (Bytes){data, size});
     vkm_free_pool(pool);

@@ -6,7 +6,7 @@
 
 enum { RESULT_ALIGNMENT = 16 };
 
-static bool prepare(vkm_status *status, const vkm_model *model, Function *function,
+static bool prepare(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function,
                     const vkm_tensor *inputs) {
     if (!function->is_recorded || !vkm_has_sizes(function, inputs))
         function->is_recorded = vkm_resize(status, function, inputs) && vkm_record(status, model, function);
@@ -27,7 +27,7 @@ static void write_input(const Tensor *tensor, const vkm_tensor *given, const Por
 }
 
 /* Entry points share the arena, so even a size that has not changed is written again. */
-static void write_ports(const Function *function, const vkm_tensor *inputs, size_t count) {
+static void write_ports(const LoadedEntryPoint *function, const vkm_tensor *inputs, size_t count) {
     const EntryPoint *entry = function->entry;
     for (size_t i = 0; i < count; i++)
         write_input(&entry->inputs.items[i], &inputs[i], &function->inputs[i]);
@@ -39,7 +39,7 @@ static void write_ports(const Function *function, const vkm_tensor *inputs, size
         memset(function->checks[i].host, 0, sizeof(uint32_t));
 }
 
-static bool read_checks(vkm_status *status, const Function *function) {
+static bool read_checks(vkm_status *status, const LoadedEntryPoint *function) {
     for (size_t i = 0; i < function->entry->checks.count; i++) {
         const char *message = function->entry->checks.items[i].message;
         uint32_t word;
@@ -52,10 +52,10 @@ static bool read_checks(vkm_status *status, const Function *function) {
     return status->code == VKM_OK;
 }
 
-static bool reserve_results(vkm_status *status, vkm_model *model, const Function *function) {
+static bool reserve_results(vkm_status *status, vkm_model *model, const LoadedEntryPoint *function) {
     uint64_t size = RESULT_ALIGNMENT;
     for (size_t i = 0; i < function->entry->outputs.count; i++)
-        size += round_up(function->outputs[i].live_size, RESULT_ALIGNMENT);
+        size += round_up(function->outputs[i].valid_bytes, RESULT_ALIGNMENT);
     if (size <= model->result_capacity)
         return true;
     vkm_free_pool(model->result_pool);
@@ -68,14 +68,15 @@ static bool reserve_results(vkm_status *status, vkm_model *model, const Function
 }
 
 /* A copy, so that a result can be the next call's input even where their spans overlap. */
-static void read_results(const vkm_model *model, const Function *function) {
+static void read_results(const vkm_model *model, const LoadedEntryPoint *function) {
     uint8_t *next = model->result_bytes;
     for (size_t i = 0; i < function->entry->outputs.count; i++) {
         const Tensor *tensor = &function->entry->outputs.items[i];
         vkm_tensor *result = &model->results[i];
-        *result = (vkm_tensor){tensor->dtype, tensor->shape.count, {0}, next, function->outputs[i].live_size};
+        *result =
+            (vkm_tensor){tensor->dtype, tensor->shape.count, {0}, next, function->outputs[i].valid_bytes};
         for (size_t axis = 0; axis < result->rank; axis++)
-            result->shape[axis] = vkm_live_extent(function, tensor, axis);
+            result->shape[axis] = vkm_valid_size(function, tensor, axis);
         if (result->size > 0)
             memcpy(next, function->outputs[i].host, result->size);
         next += round_up(result->size, RESULT_ALIGNMENT);
@@ -115,7 +116,7 @@ static bool check_changes(vkm_status *status, const vkm_model *model, const Entr
     return true;
 }
 
-static void write_changes(const Function *function, const vkm_tensor *inputs) {
+static void write_changes(const LoadedEntryPoint *function, const vkm_tensor *inputs) {
     for (size_t i = 0; i < function->entry->changes.count; i++) {
         const vkm_tensor *given = &inputs[function->entry->changes.items[i].input];
         if (given->size > 0)
@@ -137,7 +138,7 @@ static vkm_status run(vkm_model *model, const char *entry_point, const vkm_tenso
                  "an earlier call failed while it changed the model's state: call vkm_model_reset first");
         return status;
     }
-    Function *function = vkm_match(&status, model, entry_point, inputs, input_count);
+    LoadedEntryPoint *function = vkm_match(&status, model, entry_point, inputs, input_count);
     if (!function || !check_changes(&status, model, function->entry, inputs, may_write) ||
         !prepare(&status, model, function, inputs))
         return status;

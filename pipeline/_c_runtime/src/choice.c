@@ -61,11 +61,7 @@ static bool matches(const vkm_device *device, const Candidate *candidate, size_t
 }
 
 bool vkm_choose_device(vkm_status *status, vkm_device *device, const char *choice) {
-    static const VkPhysicalDeviceType best_first[] = {
-        VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-        VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU,  VK_PHYSICAL_DEVICE_TYPE_OTHER,
-        VK_PHYSICAL_DEVICE_TYPE_CPU,
-    };
+    static const VkPhysicalDeviceType best_first[] = {BEST_DEVICE_TYPES_FIRST};
     VkInstance instance = device->vulkan.instance;
     VkPhysicalDevice *handles;
     Candidate *usable;
@@ -82,15 +78,16 @@ bool vkm_choose_device(vkm_status *status, vkm_device *device, const char *choic
     size_t found = 0;
     for (size_t kind = 0; kind < COUNT(best_first); kind++) {
         for (uint32_t i = 0; i < count; i++) {
-            Candidate each;
-            if (!is_usable(device, handles[i], &each) || each.properties.deviceType != best_first[kind])
+            Candidate candidate;
+            if (!is_usable(device, handles[i], &candidate) ||
+                candidate.properties.deviceType != best_first[kind])
                 continue;
-            if (matches(device, &each, found, choice)) {
-                device->vulkan.physical_device = each.handle;
-                device->vulkan.queue_family = each.family;
+            if (matches(device, &candidate, found, choice)) {
+                device->vulkan.physical_device = candidate.handle;
+                device->vulkan.queue_family = candidate.family;
                 return true;
             }
-            usable[found++] = each;
+            usable[found++] = candidate;
         }
     }
     if (found == 0)

@@ -4,37 +4,8 @@
 
 #include "system.h"
 
-#if defined(__APPLE__)
-#define GET_A_DRIVER "Install MoltenVK (brew install molten-vk vulkan-loader), or the Vulkan SDK"
-#elif defined(_WIN32)
-#define GET_A_DRIVER "Install your GPU's driver from its maker"
-#else
-#define GET_A_DRIVER                                                                                         \
-    "Install your GPU's driver, or a software one (on Debian and Ubuntu: apt install mesa-vulkan-drivers)"
-#endif
-#define NO_DRIVER "no Vulkan driver was found. " GET_A_DRIVER
-/* Headers before 1.3.208 lack these. Without them, a loader hides MoltenVK. */
-#define PORTABILITY_ENUMERATION "VK_KHR_portability_enumeration"
+/* Headers before 1.3.208 lack this flag. Without it, a loader hides MoltenVK. */
 enum { ENUMERATE_PORTABILITY = 1 };
-
-bool vkm_succeeded(vkm_status *status, VkResult result, const char *function) {
-    switch (result) {
-    case VK_ERROR_OUT_OF_HOST_MEMORY:
-        return FAIL(status, VKM_ERROR_DEVICE, "the Vulkan driver ran out of host memory");
-    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
-        return FAIL(status, VKM_ERROR_DEVICE, "the device ran out of memory");
-    case VK_ERROR_DEVICE_LOST:
-        return FAIL(
-            status, VKM_ERROR_DEVICE,
-            "the device was lost; open it and load the model again. If the call was long, the system's "
-            "timeout may have reset it");
-    case VK_ERROR_INCOMPATIBLE_DRIVER:
-        return FAIL(status, VKM_ERROR_DEVICE, NO_DRIVER);
-    default:
-        return result >= 0 ||
-               FAIL(status, VKM_ERROR_DEVICE, "%s failed with error %d", function, (int)result);
-    }
-}
 
 static PFN_vkVoidFunction required(vkm_status *status, PFN_vkVoidFunction function, const char *name) {
     if (!function)
@@ -215,26 +186,4 @@ void vkm_device_close(vkm_device *device) {
     vkm_close_vulkan(device->library);
     vkm_destroy_lock(device->own_lock);
     vkm_free_pool(device->pool);
-}
-
-bool vkm_submit(vkm_status *status, const vkm_device *device, const VkCommandBuffer *buffers, size_t count,
-                VkFence fence) {
-    const vkm_vulkan *vulkan = &device->vulkan;
-    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1};
-    VkResult result = device->vk.ResetFences(vulkan->device, 1, &fence);
-    vulkan->lock_queue(vulkan->user);
-    for (size_t i = 0; i < count && result == VK_SUCCESS; i++) {
-        info.pCommandBuffers = &buffers[i];
-        result = device->vk.QueueSubmit(vulkan->queue, 1, &info, i + 1 == count ? fence : VK_NULL_HANDLE);
-    }
-    vulkan->unlock_queue(vulkan->user);
-    if (result == VK_SUCCESS)
-        result = device->vk.WaitForFences(vulkan->device, 1, &fence, VK_TRUE, UINT64_MAX);
-    if (result == VK_SUCCESS)
-        return true;
-    vulkan->lock_queue(vulkan->user);
-    device->vk.QueueWaitIdle(vulkan->queue);
-    vulkan->unlock_queue(vulkan->user);
-    vkm_succeeded(status, result, "running on the device");
-    return FAIL(status, VKM_ERROR_DEVICE, "the device did not finish its work");
 }

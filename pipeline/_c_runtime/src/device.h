@@ -24,18 +24,12 @@
     X(CreateCommandPool) X(DestroyCommandPool) X(ResetCommandPool) X(AllocateCommandBuffers) \
     X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdPipelineBarrier) X(CmdCopyBuffer) X(CmdFillBuffer) \
     X(CmdBindPipeline) X(CmdBindDescriptorSets) X(CmdDispatch) X(CmdDispatchBase)
-/* By the names that an artifact knows them by. */
-#define FEATURES(X) \
-    X(int8) X(int16) X(int64) X(float16) X(float64) X(storage8) X(storage16) X(int8_dot) \
-    X(vulkan_memory_model) X(device_scope) X(cooperative_matrix) X(subgroup_size_control) X(full_subgroups) \
-    X(subgroup_shuffle) X(subgroup_arithmetic) X(preserve_infinity) X(round_float16) X(exact_float16) \
-    X(exact_division) X(long_loops)
 /* clang-format on */
 
 #define DECLARE_FUNCTION(name) PFN_vk##name name;
 #define DECLARE_FEATURE(name) FEATURE_##name,
 
-typedef enum { FEATURES(DECLARE_FEATURE) FEATURE_COUNT } Feature;
+typedef enum { SHADER_FEATURES(DECLARE_FEATURE) RUNTIME_FEATURES(DECLARE_FEATURE) FEATURE_COUNT } Feature;
 
 struct vkm_device {
     Pool pool;
@@ -69,11 +63,15 @@ typedef struct FeatureBlock {
 
 /* What `vkCreateDevice` needs in order to turn on all that we can use. */
 typedef struct Enabling {
-    FeatureBlock blocks[8];
-    const char *extensions[10];
+    FeatureBlock blocks[FEATURE_GROUP_COUNT];
+    const char *extensions[FEATURE_GROUP_COUNT + 2]; /* Also FLOAT_CONTROLS and PORTABILITY_SUBSET. */
 } Enabling;
 
+/* driver.c */
 bool vkm_succeeded(vkm_status *status, VkResult result, const char *function);
+/* Submits each of the buffers by itself, and waits for the last. Nothing is in flight when it returns. */
+bool vkm_submit(vkm_status *status, const vkm_device *device, const VkCommandBuffer *buffers, size_t count,
+                VkFence fence);
 
 /* Calls a function of the device. */
 #define CALL(status, device, function, ...)                                                                  \
@@ -92,9 +90,5 @@ bool vkm_query_device(vkm_status *status, vkm_device *device);
 void vkm_enable_features(const vkm_device *device, Enabling *enabling, VkDeviceCreateInfo *info);
 void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_with);
 bool vkm_has_feature(const vkm_device *device, const char *name);
-
-/* Submits each of the buffers by itself, and waits for the last. Nothing is in flight when it returns. */
-bool vkm_submit(vkm_status *status, const vkm_device *device, const VkCommandBuffer *buffers, size_t count,
-                VkFence fence);
 
 #endif

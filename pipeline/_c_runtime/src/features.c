@@ -6,36 +6,26 @@
 
 #define TYPE(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name
 #define NEVER_CORE UINT32_MAX
-#define FLOAT_CONTROLS "VK_KHR_shader_float_controls"
-#define SIZE_CONTROL "VK_EXT_subgroup_size_control"
-#define MATRICES "VK_KHR_cooperative_matrix"
-/* A device that offers this, as MoltenVK does, may be opened only with it. */
-#define PORTABILITY "VK_KHR_portability_subset"
-/* Headers before 1.3.255 lack the structure. Its first flag is `cooperativeMatrix`. */
-#define MATRIX_FEATURES ((VkStructureType)1000506000)
-#define FIRST_WITH_MATRICES VK_MAKE_API_VERSION(0, 1, 3, 255)
 
-/* Under LP_NATIVE_VECTOR_WIDTH=1024, lavapipe reports subgroups of 32, but its vectors end at 512 bits. */
-enum { LAVAPIPE_LANES = 16 };
+/* Headers before 1.3.255 lack this extension. */
+#ifndef VK_KHR_cooperative_matrix
+#define VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR ((VkStructureType)1000506000)
+typedef struct VkPhysicalDeviceCooperativeMatrixFeaturesKHR {
+    VkStructureType sType;
+    void *pNext;
+    VkBool32 cooperativeMatrix;
+} VkPhysicalDeviceCooperativeMatrixFeaturesKHR;
+#endif
 
 /* A device has a structure of features from a version of Vulkan, or through an extension. */
 static const struct {
     VkStructureType type;
     uint32_t core_from;
     const char *extension;
-} groups[] = {
-    {TYPE(FEATURES_2), VK_API_VERSION_1_1, ""},
-    {TYPE(16BIT_STORAGE_FEATURES), VK_API_VERSION_1_1, ""},
-    {TYPE(8BIT_STORAGE_FEATURES), VK_API_VERSION_1_2, "VK_KHR_8bit_storage"},
-    {TYPE(SHADER_FLOAT16_INT8_FEATURES), VK_API_VERSION_1_2, "VK_KHR_shader_float16_int8"},
-    {TYPE(VULKAN_MEMORY_MODEL_FEATURES), VK_API_VERSION_1_2, "VK_KHR_vulkan_memory_model"},
-    {TYPE(SHADER_INTEGER_DOT_PRODUCT_FEATURES), VK_API_VERSION_1_3, "VK_KHR_shader_integer_dot_product"},
-    {TYPE(SUBGROUP_SIZE_CONTROL_FEATURES), VK_API_VERSION_1_3, SIZE_CONTROL},
-    {MATRIX_FEATURES, NEVER_CORE, MATRICES},
-};
+} groups[] = {FEATURE_GROUPS};
 
 /* clang-format off */
-#define FLAG(name, type, structure, member) {FEATURE_##name, TYPE(type), offsetof(VkPhysicalDevice##structure, member)}
+#define FLAG(name, type, structure, member) {FEATURE_##name, type, offsetof(VkPhysicalDevice##structure, member)}
 /* clang-format on */
 
 /* Where a feature's flag lies. An app may also have set it in the structure of a whole Vulkan version. */
@@ -43,31 +33,7 @@ static const struct {
     Feature feature;
     VkStructureType type;
     size_t offset;
-} flags[] = {
-    FLAG(int16, FEATURES_2, Features2, features.shaderInt16),
-    FLAG(int64, FEATURES_2, Features2, features.shaderInt64),
-    FLAG(float64, FEATURES_2, Features2, features.shaderFloat64),
-    FLAG(storage16, 16BIT_STORAGE_FEATURES, 16BitStorageFeatures, storageBuffer16BitAccess),
-    FLAG(storage16, VULKAN_1_1_FEATURES, Vulkan11Features, storageBuffer16BitAccess),
-    FLAG(storage8, 8BIT_STORAGE_FEATURES, 8BitStorageFeatures, storageBuffer8BitAccess),
-    FLAG(storage8, VULKAN_1_2_FEATURES, Vulkan12Features, storageBuffer8BitAccess),
-    FLAG(float16, SHADER_FLOAT16_INT8_FEATURES, ShaderFloat16Int8Features, shaderFloat16),
-    FLAG(float16, VULKAN_1_2_FEATURES, Vulkan12Features, shaderFloat16),
-    FLAG(int8, SHADER_FLOAT16_INT8_FEATURES, ShaderFloat16Int8Features, shaderInt8),
-    FLAG(int8, VULKAN_1_2_FEATURES, Vulkan12Features, shaderInt8),
-    FLAG(vulkan_memory_model, VULKAN_MEMORY_MODEL_FEATURES, VulkanMemoryModelFeatures, vulkanMemoryModel),
-    FLAG(vulkan_memory_model, VULKAN_1_2_FEATURES, Vulkan12Features, vulkanMemoryModel),
-    FLAG(device_scope, VULKAN_MEMORY_MODEL_FEATURES, VulkanMemoryModelFeatures, vulkanMemoryModelDeviceScope),
-    FLAG(int8_dot, SHADER_INTEGER_DOT_PRODUCT_FEATURES, ShaderIntegerDotProductFeatures,
-         shaderIntegerDotProduct),
-    FLAG(int8_dot, VULKAN_1_3_FEATURES, Vulkan13Features, shaderIntegerDotProduct),
-    FLAG(subgroup_size_control, SUBGROUP_SIZE_CONTROL_FEATURES, SubgroupSizeControlFeatures,
-         subgroupSizeControl),
-    FLAG(subgroup_size_control, VULKAN_1_3_FEATURES, Vulkan13Features, subgroupSizeControl),
-    FLAG(full_subgroups, SUBGROUP_SIZE_CONTROL_FEATURES, SubgroupSizeControlFeatures, computeFullSubgroups),
-    FLAG(full_subgroups, VULKAN_1_3_FEATURES, Vulkan13Features, computeFullSubgroups),
-    {FEATURE_cooperative_matrix, MATRIX_FEATURES, offsetof(FeatureBlock, flags)},
-};
+} flags[] = {FEATURE_FLAGS};
 
 /* A validation layer from before cooperative matrices takes enabling them for an error. */
 static void hide_matrices_from_old_layer(vkm_device *device) {
@@ -76,12 +42,12 @@ static void hide_matrices_from_old_layer(vkm_device *device) {
     if (device->vk.EnumerateDeviceLayerProperties(device->vulkan.physical_device, &count, layers) < 0)
         return;
     for (uint32_t i = 0; i < count; i++) {
-        if (strcmp(layers[i].layerName, "VK_LAYER_KHRONOS_validation") != 0 ||
+        if (strcmp(layers[i].layerName, VALIDATION_LAYER) != 0 ||
             layers[i].specVersion >= FIRST_WITH_MATRICES)
             continue;
-        for (size_t each = 0; each < device->extension_count; each++)
-            if (!strcmp(device->extensions[each].extensionName, MATRICES))
-                device->extensions[each].extensionName[0] = '\0';
+        for (size_t at = 0; at < device->extension_count; at++)
+            if (!strcmp(device->extensions[at].extensionName, MATRICES))
+                device->extensions[at].extensionName[0] = '\0';
     }
 }
 
@@ -128,7 +94,7 @@ static void add_extension(const vkm_device *device, const char *name, uint32_t c
 void vkm_enable_features(const vkm_device *device, Enabling *enabling, VkDeviceCreateInfo *info) {
     memset(enabling, 0, sizeof *enabling);
     info->ppEnabledExtensionNames = enabling->extensions;
-    add_extension(device, PORTABILITY, NEVER_CORE, enabling, info);
+    add_extension(device, PORTABILITY_SUBSET, NEVER_CORE, enabling, info);
     add_extension(device, FLOAT_CONTROLS, VK_API_VERSION_1_2, enabling, info);
     for (size_t group = 0; group < COUNT(groups); group++) {
         if (!offers(device, groups[group].extension, groups[group].core_from))
@@ -170,10 +136,10 @@ static void learn_features(vkm_device *device, const VkDeviceCreateInfo *info) {
         device->has[FEATURE_int64] = info->pEnabledFeatures->shaderInt64;
         device->has[FEATURE_float64] = info->pEnabledFeatures->shaderFloat64;
     }
-    for (const void *each = info->pNext; each;) {
+    for (const void *link = info->pNext; link;) {
         for (size_t flag = 0; flag < COUNT(flags); flag++)
-            device->has[flags[flag].feature] |= is_set(each, flag);
-        memcpy((void *)&each, (const char *)each + offsetof(VkBaseInStructure, pNext), sizeof each);
+            device->has[flags[flag].feature] |= is_set(link, flag);
+        memcpy((void *)&link, (const char *)link + offsetof(VkBaseInStructure, pNext), sizeof link);
     }
 }
 
@@ -234,7 +200,7 @@ void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_w
 
 bool vkm_has_feature(const vkm_device *device, const char *name) {
 #define NAME(feature) #feature,
-    static const char *const names[] = {FEATURES(NAME)};
+    static const char *const names[] = {SHADER_FEATURES(NAME)};
     for (size_t i = 0; i < COUNT(names); i++)
         if (!strcmp(name, names[i]))
             return device->has[i];

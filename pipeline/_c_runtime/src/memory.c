@@ -8,52 +8,46 @@ enum {
     LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
     VISIBLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
     CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
-    /* Some cards show the host only a window of 256 MiB, which every process and the driver share. */
-    SHARES_OF_A_WINDOW = 8,
-    /* Weights pass through a staging buffer of this size, so that they are never held twice. */
-    STAGING_BYTES = 32 << 20,
-    /* Each read of uncached memory crosses the bus, so past this a copy by the device is faster. */
-    FEW_BYTES = 256,
 };
 
-/* A type with any other flag has a special purpose. */
-static bool grants(VkMemoryType type, uint32_t wish) {
-    return (type.propertyFlags & wish) == wish &&
+/* A type with a flag other than those three has a special purpose, and is never used. */
+static bool has_flags(VkMemoryType type, uint32_t wanted) {
+    return (type.propertyFlags & wanted) == wanted &&
            !(type.propertyFlags & ~(uint32_t)(LOCAL | VISIBLE | CACHED));
 }
 
-static bool has_room(const VkPhysicalDeviceMemoryProperties *memory, VkMemoryType type, Use use,
-                     uint64_t size) {
+/* Some cards show the host only a small window of their memory, so a buffer takes only a share of that. */
+static bool fits_heap(const VkPhysicalDeviceMemoryProperties *memory, VkMemoryType type, Use use,
+                      uint64_t size) {
     uint64_t heap = memory->memoryHeaps[type.heapIndex].size;
-    for (uint32_t i = 0; i < memory->memoryTypeCount && grants(type, LOCAL | VISIBLE); i++) {
+    for (uint32_t i = 0; i < memory->memoryTypeCount && has_flags(type, LOCAL | VISIBLE); i++) {
         VkMemoryType other = memory->memoryTypes[i];
-        if (grants(other, LOCAL) && memory->memoryHeaps[other.heapIndex].size > heap)
+        if (has_flags(other, LOCAL) && memory->memoryHeaps[other.heapIndex].size > heap)
             return use == CALLS && size <= heap / SHARES_OF_A_WINDOW;
     }
     return size <= heap;
 }
 
 /* The flags to look for, the best first, and then a zero. */
-static const uint32_t *wishes(const vkm_device *device, Use use) {
-    static const uint32_t staging[] = {VISIBLE | CACHED, VISIBLE, 0};
-    static const uint32_t own[] = {LOCAL | VISIBLE | CACHED, LOCAL | VISIBLE, LOCAL, 0};
-    /* An integrated GPU's own heap is just a part of the host's memory, and may be a small one. */
-    static const uint32_t any[] = {LOCAL | VISIBLE | CACHED, LOCAL | VISIBLE, LOCAL, VISIBLE, 0};
+static const uint32_t *preferences(const vkm_device *device, Use use) {
+    static const uint32_t staging[] = {STAGING_MEMORY_FLAGS, 0};
+    static const uint32_t usual[] = {DEVICE_MEMORY_FLAGS, 0};
+    static const uint32_t integrated[] = {INTEGRATED_MEMORY_FLAGS, 0};
     if (use == STAGING)
         return staging;
-    return device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? any : own;
+    return device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? integrated : usual;
 }
 
 /* Vulkan lists the types so that the first which fits has no needless property. */
-static bool allocate_memory(vkm_status *status, const vkm_device *device, Use use, Allocation *made) {
+static bool allocate_memory(vkm_status *status, const vkm_device *device, Use use, DeviceBuffer *made) {
     VkMemoryRequirements needs;
     device->vk.GetBufferMemoryRequirements(device->vulkan.device, made->buffer, &needs);
     uint32_t untried = needs.memoryTypeBits;
-    for (const uint32_t *wish = wishes(device, use); *wish; wish++) {
+    for (const uint32_t *wanted = preferences(device, use); *wanted; wanted++) {
         for (uint32_t i = 0; i < device->memory.memoryTypeCount; i++) {
             VkMemoryType type = device->memory.memoryTypes[i];
-            if (!(untried >> i & 1) || !grants(type, *wish) ||
-                !has_room(&device->memory, type, use, needs.size))
+            if (!(untried >> i & 1) || !has_flags(type, *wanted) ||
+                !fits_heap(&device->memory, type, use, needs.size))
                 continue;
             untried &= ~(1U << i);
             VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size, i};
@@ -63,7 +57,7 @@ static bool allocate_memory(vkm_status *status, const vkm_device *device, Use us
             void *mapped = NULL;
             made->memory = memory;
             if (!CALL(status, device, BindBufferMemory, made->buffer, memory, 0) ||
-                (*wish & VISIBLE && !CALL(status, device, MapMemory, memory, 0, made->size, 0, &mapped)))
+                (*wanted & VISIBLE && !CALL(status, device, MapMemory, memory, 0, made->size, 0, &mapped)))
                 return false;
             made->mapped = mapped;
             made->is_cached = mapped && type.propertyFlags & CACHED;
@@ -75,7 +69,7 @@ static bool allocate_memory(vkm_status *status, const vkm_device *device, Use us
 }
 
 bool vkm_create_buffer(vkm_status *status, const vkm_device *device, uint64_t size, Use use,
-                       Allocation *made) {
+                       DeviceBuffer *made) {
     VkBufferCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
         .size = round_up(MAX(size, 1), 4),
@@ -87,17 +81,17 @@ bool vkm_create_buffer(vkm_status *status, const vkm_device *device, uint64_t si
     return CREATE(status, device, Buffer, &info, made->buffer) && allocate_memory(status, device, use, made);
 }
 
-void vkm_destroy_buffer(const vkm_device *device, const Allocation *allocation) {
+void vkm_destroy_buffer(const vkm_device *device, const DeviceBuffer *allocation) {
     DESTROY(device, Buffer, allocation->buffer);
     if (allocation->memory)
         device->vk.FreeMemory(device->vulkan.device, allocation->memory, NULL);
 }
 
-bool vkm_is_read_in_place(const vkm_device *device, const Allocation *allocation, uint64_t size) {
+bool vkm_is_read_in_place(const vkm_device *device, const DeviceBuffer *allocation, uint64_t size) {
     if (!allocation->mapped)
         return false;
     for (uint32_t i = 0; i < device->memory.memoryTypeCount; i++)
-        if (grants(device->memory.memoryTypes[i], VISIBLE | CACHED))
+        if (has_flags(device->memory.memoryTypes[i], VISIBLE | CACHED))
             return allocation->is_cached || size <= FEW_BYTES;
     return true;
 }
@@ -108,9 +102,9 @@ static bool run_transfer(vkm_status *status, vkm_model *model) {
            vkm_submit(status, model->device, model->transfers.buffers, 1, model->fence);
 }
 
-static bool upload(vkm_status *status, vkm_model *model, const Allocation *allocation, Bytes data) {
+static bool upload(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, Bytes data) {
     const vkm_device *device = model->device;
-    Allocation staging = {0};
+    DeviceBuffer staging = {0};
     bool is_sound = vkm_create_buffer(status, device, MIN(data.size, STAGING_BYTES), STAGING, &staging);
     for (size_t start = 0; is_sound && start < data.size; start += STAGING_BYTES) {
         size_t size = MIN(data.size - start, STAGING_BYTES);
@@ -127,7 +121,7 @@ static bool upload(vkm_status *status, vkm_model *model, const Allocation *alloc
     return is_sound;
 }
 
-bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const Allocation *allocation, Bytes data) {
+bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, Bytes data) {
     if (allocation->is_cached) {
         memset(allocation->mapped + data.size, 0, (size_t)allocation->size - data.size);
     } else if (data.size < allocation->size) {

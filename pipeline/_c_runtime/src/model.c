@@ -4,9 +4,7 @@
 
 #include <string.h>
 
-enum { STAGING_ALIGNMENT = 64 };
-
-static void mark_buffers(Tensors tensors, Use *uses) {
+static void mark_buffers(TensorList tensors, Use *uses) {
     EACH (const Tensor, tensor, tensors)
         uses[tensor->span.buffer] = CALLS;
 }
@@ -47,7 +45,7 @@ static bool create_buffers(vkm_status *status, vkm_model *model, const Bytes *da
 
 static Port word_port(Span span, bool is_read) {
     span.size = 4;
-    return (Port){.span = span, .is_written = true, .is_read = is_read, .live_size = 4};
+    return (Port){.span = span, .is_written = true, .is_read = is_read, .valid_bytes = 4};
 }
 
 static bool writes_state(const Program *program, const EntryPoint *entry) {
@@ -58,7 +56,8 @@ static bool writes_state(const Program *program, const EntryPoint *entry) {
     return false;
 }
 
-static bool create_function(vkm_status *status, Pool *pool, const EntryPoint *entry, Function *function) {
+static bool create_function(vkm_status *status, Pool *pool, const EntryPoint *entry,
+                            LoadedEntryPoint *function) {
     function->entry = entry;
     function->ports.count = entry->inputs.count + entry->outputs.count + entry->changes.count +
                             entry->sizes.count + entry->checks.count;
@@ -84,11 +83,11 @@ static bool create_function(vkm_status *status, Pool *pool, const EntryPoint *en
 }
 
 /* Returns the bytes of the staging buffer that the function takes. */
-static uint64_t plan_staging(const vkm_model *model, const Function *function) {
+static uint64_t plan_staging(const vkm_model *model, const LoadedEntryPoint *function) {
     uint64_t size = 0;
     EACH (Port, port, function->ports) {
         uint64_t bytes = (uint64_t)port->span.size;
-        const Allocation *own = &model->buffers[port->span.buffer];
+        const DeviceBuffer *own = &model->buffers[port->span.buffer];
         port->is_staged = bytes > 0 && !vkm_is_read_in_place(model->device, own, port->is_read ? bytes : 0);
         port->staging_offset = size;
         size += port->is_staged ? round_up(bytes, STAGING_ALIGNMENT) : 0;

@@ -10,13 +10,13 @@
 typedef enum { RESIDENT, CALLS, STAGING } Use;
 
 /* A Vulkan buffer with its own memory. */
-typedef struct Allocation {
+typedef struct DeviceBuffer {
     VkBuffer buffer;
     VkDeviceMemory memory;
     uint64_t size;
     uint8_t *mapped; /* Null where the host cannot reach it. */
     bool is_cached;
-} Allocation;
+} DeviceBuffer;
 
 /* A kernel as the device has it. One that nothing dispatches has no bindings, and is never made. */
 typedef struct Pipeline {
@@ -38,15 +38,15 @@ typedef struct Commands {
 typedef struct Port {
     Span span;
     bool is_written, is_read; /* By the host. */
-    /* The bytes on the device where those are mapped, and otherwise their stand-in in the staging buffer. */
+    /* The bytes on the device where those are mapped, and otherwise their copy in the staging buffer. */
     uint8_t *host;
     bool is_staged;
     uint64_t staging_offset;
-    size_t live_size;
+    size_t valid_bytes;
 } Port;
 
 /* A callable entry point, with its commands for the sizes of its last call. */
-typedef struct Function {
+typedef struct LoadedEntryPoint {
     const EntryPoint *entry;
     VkDescriptorSet *descriptors; /* For each dispatch. */
     LIST(Port) ports;
@@ -54,18 +54,18 @@ typedef struct Function {
     Commands commands;
     bool is_recorded, writes_state;
     Word *values; /* Of each formula. */
-} Function;
+} LoadedEntryPoint;
 
 struct vkm_model {
     Pool pool;
     const vkm_device *device;
     Program program;
-    Allocation *buffers;
+    DeviceBuffer *buffers;
     Bytes *initial_state; /* For each buffer. */
-    Allocation staging;
+    DeviceBuffer staging;
     Pipeline *pipelines;
     VkDescriptorPool descriptor_pool;
-    Function *functions;
+    LoadedEntryPoint *functions;
     Commands transfers;
     VkFence fence;
     bool is_state_torn; /* Whether a run or a reset has begun to write the state, and has not ended well. */
@@ -85,12 +85,12 @@ bool vkm_check_needs(vkm_status *status, const vkm_device *device, const vkm_art
 
 /* memory.c */
 bool vkm_create_buffer(vkm_status *status, const vkm_device *device, uint64_t size, Use use,
-                       Allocation *made);
-void vkm_destroy_buffer(const vkm_device *device, const Allocation *allocation);
+                       DeviceBuffer *made);
+void vkm_destroy_buffer(const vkm_device *device, const DeviceBuffer *allocation);
 /* Fills the buffer with `data` and then zeros. */
-bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const Allocation *allocation, Bytes data);
+bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, Bytes data);
 /* Whether the host gets so many bytes sooner through `mapped` than by way of a staging buffer. */
-bool vkm_is_read_in_place(const vkm_device *device, const Allocation *allocation, uint64_t size);
+bool vkm_is_read_in_place(const vkm_device *device, const DeviceBuffer *allocation, uint64_t size);
 
 /* pipelines.c */
 bool vkm_create_pipelines(vkm_status *status, vkm_model *model, const Bytes *shaders,
@@ -128,19 +128,19 @@ static inline VkCommandBuffer current(const Commands *commands) {
 
 /* schedule.c */
 bool vkm_may_run_in_pieces(const vkm_device *device, const Dispatch *dispatch);
-bool vkm_record(vkm_status *status, const vkm_model *model, Function *function);
+bool vkm_record(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function);
 
 /* signature.c: finds the function that a call means, once each input alone has been checked against it. */
-Function *vkm_match(vkm_status *status, const vkm_model *model, const char *name, const vkm_tensor *inputs,
-                    size_t count);
+LoadedEntryPoint *vkm_match(vkm_status *status, const vkm_model *model, const char *name,
+                            const vkm_tensor *inputs, size_t count);
 void vkm_append_types(vkm_status *status, const vkm_tensor *tensors, size_t count);
 /* Whether an int32 tensor stands for an int64 one. */
 bool vkm_must_widen(const Tensor *tensor, const vkm_tensor *given);
 
-/* sizes.c: evaluates the formulas, and gives each port its live size. */
-bool vkm_resize(vkm_status *status, Function *function, const vkm_tensor *inputs);
+/* sizes.c: evaluates the formulas, and sets the `valid_bytes` of each port. */
+bool vkm_resize(vkm_status *status, LoadedEntryPoint *function, const vkm_tensor *inputs);
 /* Whether the inputs have the sizes that it was last given. */
-bool vkm_has_sizes(const Function *function, const vkm_tensor *inputs);
-Word vkm_live_extent(const Function *function, const Tensor *tensor, size_t axis);
+bool vkm_has_sizes(const LoadedEntryPoint *function, const vkm_tensor *inputs);
+Word vkm_valid_size(const LoadedEntryPoint *function, const Tensor *tensor, size_t axis);
 
 #endif

@@ -73,7 +73,7 @@ static void list_unmet_features(vkm_status *unmet, const vkm_device *device, con
         uint64_t version = vkm_little_endian(artifact->shaders[i].data + 5, 2);
         spirv = MAX(spirv, version);
     }
-    static const uint64_t newest_spirv[] = {0x100, 0x103, 0x105, 0x106};
+    static const uint64_t newest_spirv[] = {NEWEST_SPIRV};
     uint32_t minor = VK_API_VERSION_MINOR(device->version);
     if (spirv > newest_spirv[minor])
         vkm_append(unmet, ", SPIR-V %d.%d (it has Vulkan 1.%u)", (int)(spirv >> 8), (int)(spirv & 0xFF),
@@ -121,8 +121,7 @@ bool vkm_check_needs(vkm_status *status, const vkm_device *device, const vkm_art
     return !*unmet.message ||
            FAIL(status, VKM_ERROR_DEVICE,
                 "%s cannot run this artifact, which was compiled for %s and needs %s. %s for this device, or "
-                "with "
-                "--target portable",
+                "with --target portable",
                 name, artifact->program.target, unmet.message + strlen(", "),
                 device->is_ours ? "Compile it" : "Create the VkDevice with those features, or compile it");
 }

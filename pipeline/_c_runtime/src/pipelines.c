@@ -133,7 +133,7 @@ bool vkm_bind_descriptors(vkm_status *status, vkm_model *model) {
     if (sets > 0 && !CREATE(status, device, DescriptorPool, &info, model->descriptor_pool))
         return false;
     for (size_t i = 0; i < program->entry_points.count; i++) {
-        Function *function = &model->functions[i];
+        LoadedEntryPoint *function = &model->functions[i];
         size_t count = function->entry->dispatches.count;
         function->descriptors = vkm_allocate(status, &model->pool, count, sizeof(VkDescriptorSet));
         if (!function->descriptors)

@@ -1,14 +1,11 @@
 /* Records a call, with long work split into submissions.
  *
- * A system resets a device that takes too long over one. The driver still gets them all at once, so the
- * device never waits for the host. */
+ * The system resets a GPU that spends too long on one submission. The driver still gets them all at once, so
+ * the device never waits for the host. */
 
 #include "model.h"
 
-/* A dispatch that reports absurd work must not make as many submissions. */
-enum { MOST_PIECES = 1024 };
-
-/* What a slow device of a kind does in about half a second, and the workgroups that fill a fast one. */
+/* The most work in one submission, and the fewest workgroups in a piece of a dispatch. */
 typedef struct Budget {
     double flops, bytes_moved, dispatches, workgroups;
 } Budget;
@@ -26,7 +23,7 @@ typedef struct Work {
     Word flops, bytes_moved;
 } Work;
 
-/* Null values give the most that it can be. */
+/* If `values` is null, at the upper bounds of all sizes. */
 static Work work_of(const Dispatch *dispatch, const Word *values) {
     Work work = {{0}, dispatch->flops, dispatch->bytes_moved};
     for (size_t axis = 0; axis < 3; axis++)
@@ -46,8 +43,8 @@ static double workgroups(const Word *grid) {
 static Cut cut(const vkm_device *device, const Work *work) {
     const Word *grid = work->grid;
     Budget budget = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
-                        ? (Budget){200e9, 16e9, 8192, 1024}
-                        : (Budget){20e9, 4e9, 4096, 32};
+                        ? (Budget){DISCRETE_BUDGET}
+                        : (Budget){OTHER_BUDGET};
     double share = MAX((double)work->flops / budget.flops, (double)work->bytes_moved / budget.bytes_moved);
     share = MAX(share, 1 / budget.dispatches);
     int axis = 0;
@@ -63,8 +60,8 @@ bool vkm_may_run_in_pieces(const vkm_device *device, const Dispatch *dispatch) {
     return cut(device, &most).pieces > 1;
 }
 
-static void launch(const vkm_model *model, const Function *function, size_t at, const Word *grid, Cut whole,
-                   uint64_t piece) {
+static void launch(const vkm_model *model, const LoadedEntryPoint *function, size_t at, const Word *grid,
+                   Cut whole, uint64_t piece) {
     const vkm_device *device = model->device;
     const Pipeline *pipeline = &model->pipelines[function->entry->dispatches.items[at].kernel];
     VkCommandBuffer buffer = current(&function->commands);
@@ -82,7 +79,7 @@ static void launch(const vkm_model *model, const Function *function, size_t at, 
         device->vk.CmdDispatch(buffer, size[0], size[1], size[2]);
 }
 
-static bool record_dispatches(vkm_status *status, const vkm_model *model, Function *function) {
+static bool record_dispatches(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function) {
     const vkm_device *device = model->device;
     double spent = 0;
     bool must_wait = false;
@@ -111,28 +108,28 @@ static bool record_dispatches(vkm_status *status, const vkm_model *model, Functi
     return true;
 }
 
-static void record_copies(const vkm_model *model, const Function *function, bool to_device) {
+static void record_copies(const vkm_model *model, const LoadedEntryPoint *function, bool to_device) {
     const vkm_device *device = model->device;
     VkCommandBuffer buffer = current(&function->commands);
     bool has_copied = false;
     EACH (const Port, port, function->ports) {
-        if (!port->is_staged || port->live_size == 0 || !(to_device ? port->is_written : port->is_read))
+        if (!port->is_staged || port->valid_bytes == 0 || !(to_device ? port->is_written : port->is_read))
             continue;
         VkBuffer own = model->buffers[port->span.buffer].buffer;
         uint64_t offset = (uint64_t)port->span.offset;
         if (to_device)
             device->vk.CmdCopyBuffer(buffer, model->staging.buffer, own, 1,
-                                     &(VkBufferCopy){port->staging_offset, offset, port->live_size});
+                                     &(VkBufferCopy){port->staging_offset, offset, port->valid_bytes});
         else
             device->vk.CmdCopyBuffer(buffer, own, model->staging.buffer, 1,
-                                     &(VkBufferCopy){offset, port->staging_offset, port->live_size});
+                                     &(VkBufferCopy){offset, port->staging_offset, port->valid_bytes});
         has_copied = true;
     }
     if (has_copied)
         vkm_barrier(device, &function->commands, TRANSFER, EVERY_STAGE);
 }
 
-bool vkm_record(vkm_status *status, const vkm_model *model, Function *function) {
+bool vkm_record(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function) {
     if (!vkm_restart_commands(status, model->device, &function->commands))
         return false;
     record_copies(model, function, true);

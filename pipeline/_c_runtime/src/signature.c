@@ -118,7 +118,7 @@ static bool check_inputs(vkm_status *status, const EntryPoint *entry, const vkm_
     return true;
 }
 
-static Function *find_named(vkm_status *status, const vkm_model *model, const char *name) {
+static LoadedEntryPoint *find_named(vkm_status *status, const vkm_model *model, const char *name) {
     for (size_t i = 0; i < model->program.entry_points.count; i++)
         if (!strcmp(model->functions[i].entry->name, name))
             return &model->functions[i];
@@ -127,10 +127,10 @@ static Function *find_named(vkm_status *status, const vkm_model *model, const ch
     return NULL;
 }
 
-static Function *find_fitting(vkm_status *status, const vkm_model *model, const vkm_tensor *inputs,
-                              size_t count) {
-    Function *found = NULL;
-    const Function *rival = NULL;
+static LoadedEntryPoint *find_fitting(vkm_status *status, const vkm_model *model, const vkm_tensor *inputs,
+                                      size_t count) {
+    LoadedEntryPoint *found = NULL;
+    const LoadedEntryPoint *rival = NULL;
     Fit best = MISFIT;
     if (model->program.entry_points.count == 1)
         return model->functions;
@@ -160,14 +160,15 @@ bool vkm_must_widen(const Tensor *tensor, const vkm_tensor *given) {
     return tensor->item_size == 8 && !strcmp(tensor->dtype, "int64") && !strcmp(given->dtype, "int32");
 }
 
-Function *vkm_match(vkm_status *status, const vkm_model *model, const char *name, const vkm_tensor *inputs,
-                    size_t count) {
+LoadedEntryPoint *vkm_match(vkm_status *status, const vkm_model *model, const char *name,
+                            const vkm_tensor *inputs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (!inputs[i].dtype || inputs[i].rank > VKM_MAX_RANK) {
             vkm_fail(status, VKM_ERROR_USAGE, "input %zu has no dtype, or a rank past %d", i, VKM_MAX_RANK);
             return NULL;
         }
     }
-    Function *function = name ? find_named(status, model, name) : find_fitting(status, model, inputs, count);
+    LoadedEntryPoint *function =
+        name ? find_named(status, model, name) : find_fitting(status, model, inputs, count);
     return function && check_inputs(status, function->entry, inputs, count) ? function : NULL;
 }

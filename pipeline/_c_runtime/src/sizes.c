@@ -11,7 +11,7 @@ static bool product_overflows(Word a, Word b) {
 }
 
 /* Returns false if the result overflows. */
-static bool combine(Op op, Word a, Word b, Word *result) {
+static bool combine(FormulaOp op, Word a, Word b, Word *result) {
     switch (op) {
     case ADD:
         if (b > 0 ? a > LLONG_MAX - b : a < LLONG_MIN - b)
@@ -34,10 +34,16 @@ static bool combine(Op op, Word a, Word b, Word *result) {
         /* C rounds towards zero. */
         *result = b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
         return true;
-    default:
+    case MINIMUM:
+    case MAXIMUM:
         *result = op == MINIMUM ? MIN(a, b) : MAX(a, b);
         return true;
+    /* There is no default, so that the compiler names an op that is added. */
+    case CONSTANT:
+    case AXIS:
+        break;
     }
+    return false;
 }
 
 static bool evaluate(vkm_status *status, const EntryPoint *entry, const vkm_tensor *inputs, Word *values) {
@@ -53,7 +59,7 @@ static bool evaluate(vkm_status *status, const EntryPoint *entry, const vkm_tens
     return true;
 }
 
-static bool check_agreement(vkm_status *status, const Function *function, const vkm_tensor *inputs) {
+static bool check_agreement(vkm_status *status, const LoadedEntryPoint *function, const vkm_tensor *inputs) {
     const EntryPoint *entry = function->entry;
     for (size_t i = 0; i < entry->inputs.count; i++) {
         const Tensor *tensor = &entry->inputs.items[i];
@@ -98,20 +104,20 @@ static bool check_limits(vkm_status *status, const EntryPoint *entry, const Word
     return true;
 }
 
-Word vkm_live_extent(const Function *function, const Tensor *tensor, size_t axis) {
+Word vkm_valid_size(const LoadedEntryPoint *function, const Tensor *tensor, size_t axis) {
     const Range *range = vkm_range_of(tensor, axis);
     return range ? function->values[range->formula] : tensor->shape.items[axis];
 }
 
-static void size_ports(const Function *function, Tensors tensors, Port *ports) {
+static void size_ports(const LoadedEntryPoint *function, TensorList tensors, Port *ports) {
     for (size_t i = 0; i < tensors.count; i++) {
-        ports[i].live_size = tensors.items[i].item_size;
+        ports[i].valid_bytes = tensors.items[i].item_size;
         for (size_t axis = 0; axis < tensors.items[i].shape.count; axis++)
-            ports[i].live_size *= (size_t)vkm_live_extent(function, &tensors.items[i], axis);
+            ports[i].valid_bytes *= (size_t)vkm_valid_size(function, &tensors.items[i], axis);
     }
 }
 
-bool vkm_resize(vkm_status *status, Function *function, const vkm_tensor *inputs) {
+bool vkm_resize(vkm_status *status, LoadedEntryPoint *function, const vkm_tensor *inputs) {
     const EntryPoint *entry = function->entry;
     if (!evaluate(status, entry, inputs, function->values) || !check_agreement(status, function, inputs) ||
         !check_limits(status, entry, function->values))
@@ -119,11 +125,11 @@ bool vkm_resize(vkm_status *status, Function *function, const vkm_tensor *inputs
     size_ports(function, entry->inputs, function->inputs);
     size_ports(function, entry->outputs, function->outputs);
     for (size_t i = 0; i < entry->changes.count; i++)
-        function->changes[i].live_size = function->inputs[entry->changes.items[i].input].live_size;
+        function->changes[i].valid_bytes = function->inputs[entry->changes.items[i].input].valid_bytes;
     return true;
 }
 
-bool vkm_has_sizes(const Function *function, const vkm_tensor *inputs) {
+bool vkm_has_sizes(const LoadedEntryPoint *function, const vkm_tensor *inputs) {
     for (size_t i = 0; i < function->entry->inputs.count; i++)
         EACH (const Range, range, function->entry->inputs.items[i].ranges)
             if (inputs[i].shape[range->axis] != function->values[range->formula])

@@ -5,10 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_BUFFER_BYTES (4LL << 30)
-#define MAX_TOTAL_BYTES (256LL << 30)
-enum { MAX_BUFFERS = 4096, SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_BYTES = 20 };
-
 #define REQUIRE(condition, ...)                                                                              \
     do {                                                                                                     \
         if (!(condition))                                                                                    \
@@ -22,7 +18,7 @@ static bool is_below(Word position, size_t count) {
     return (uint64_t)position < count;
 }
 
-static bool are_below(Words positions, size_t count) {
+static bool are_below(WordList positions, size_t count) {
     EACH (const Word, position, positions)
         if (!is_below(*position, count))
             return false;
@@ -57,12 +53,14 @@ static bool validate_buffers(vkm_status *status, const vkm_artifact *artifact) {
     Word total = 0;
     for (size_t i = 0; i < count; i++) {
         Word size = program->buffers.items[i].size;
-        REQUIRE(size <= MAX_BUFFER_BYTES, "buffer %zu takes %lld bytes, past the limit of 4 GiB", i, size);
+        REQUIRE(size <= MAX_BUFFER_BYTES, "buffer %zu takes %lld bytes, past the limit of %lld GiB", i, size,
+                MAX_BUFFER_BYTES >> 30);
         REQUIRE(artifact->data[i].size <= (uint64_t)size, "the data of buffer %zu is larger than the buffer",
                 i);
         total += size;
     }
-    REQUIRE(total <= MAX_TOTAL_BYTES, "the memory plan takes %lld bytes, past the limit of 256 GiB", total);
+    REQUIRE(total <= MAX_TOTAL_BYTES, "the memory plan takes %lld bytes, past the limit of %lld GiB", total,
+            MAX_TOTAL_BYTES >> 30);
     return true;
 }
 
@@ -88,7 +86,7 @@ static bool validate_span(vkm_status *status, const Program *program, Span span,
     return true;
 }
 
-static Kind kind_of(const Program *program, Span span) {
+static BufferKind kind_of(const Program *program, Span span) {
     return program->buffers.items[span.buffer].kind;
 }
 
