@@ -37,7 +37,7 @@ def compile_graph(
 
 
 @dataclass(frozen=True)
-class _CompiledGraph:
+class _Specialization:
     model: BaseModel
     # Held so that no other tensor takes the identity of one of them.
     weights: list[torch.Tensor]
@@ -79,7 +79,7 @@ class _CompiledGraph:
         }
         self._numbers = [at for at, node in enumerate(nodes) if at not in self._tensors and node.users]
         self._attributes = [*graph.parameters(), *graph.buffers()]
-        self._variants: dict[Hashable, _CompiledGraph] = {}
+        self._variants: dict[Hashable, _Specialization] = {}
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         self._gradients.refuse_if_asked_for(arguments)
@@ -107,7 +107,7 @@ class _CompiledGraph:
 
     def _variant(
         self, arguments: Sequence[Any], inputs: Orders, overlaps: tuple[Overlap, ...]
-    ) -> _CompiledGraph:
+    ) -> _Specialization:
         ranges, sizes = ({}, {}) if overlaps else (self._ranges, self._sizes)
         weights = [arguments[at] for at in sorted(self._weights)]
         key = (
@@ -140,7 +140,7 @@ class _CompiledGraph:
             model = self._load(bound, _model_inputs(arguments, inputs, overlaps), shapes)
             self._changed |= bound.changed_by(model)
             self._weights -= self._changed
-            self._variants[key] = _CompiledGraph(model, weights, versions, bounds)
+            self._variants[key] = _Specialization(model, weights, versions, bounds)
         return self._variants[key]
 
     def _load(self, bound: BoundGraph, examples: list[torch.Tensor], shapes: Mapping[str, Any]) -> BaseModel:
