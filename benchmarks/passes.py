@@ -38,8 +38,8 @@ class Subject:
 
     def compile(self, off: Sequence[str] = ()) -> pipeline.Artifact:
         passes = [each for each in DEFAULT_PASSES if each.name not in off]
-        without = frozenset(off) & {"assign-layouts"}
-        return Compilation(self.module, Options(passes=passes, without=without, tuning=False)).artifact()
+        disabled = frozenset(off) & {"assign-layouts"}
+        return Compilation(self.module, Options(passes=passes, disabled=disabled, tuning=False)).artifact()
 
 
 def effects(settings: TrialSettings) -> Table:

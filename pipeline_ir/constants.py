@@ -79,14 +79,12 @@ def make_attribute(array: Array) -> ir.DenseElementsAttr:
     return ir.DenseElementsAttr.get(bits, type=tensor)
 
 
-def borrow_array(array: Array) -> ir.Attribute:
+def borrow_array(array: Array, name: str = "weights") -> ir.Attribute:
     """A resource attribute on the memory of a contiguous array of whole bytes, which must not change."""
     data = array.reshape(-1).view(np.uint8)
     data.flags.writeable = False
     tensor = ir.RankedTensorType.get(array.shape, ir.Type.parse(type_name(array.dtype)))
-    attribute = ir.DenseResourceElementsAttr.get_from_buffer(
-        data, "weights", tensor, alignment=array.itemsize
-    )
+    attribute = ir.DenseResourceElementsAttr.get_from_buffer(data, name, tensor, alignment=array.itemsize)
     _BORROWED[hash(attribute)] = data
     return attribute
 

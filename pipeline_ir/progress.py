@@ -1,4 +1,4 @@
-"""How a step deep inside a phase tells whoever runs that phase how far it has come."""
+"""How a step deep inside a pass tells whoever runs that pass how far it has come."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ def report(step: str, done: int = 0, total: int = 0) -> None:
         listener(step, done, total)
 
 
-def counted(step: str, items: Collection[T]) -> Iterator[T]:
+def counted(items: Collection[T], step: str = "") -> Iterator[T]:
     """The items, with a report as each is done."""
     for done, item in enumerate(items, 1):
         yield item

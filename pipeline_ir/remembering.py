@@ -17,15 +17,15 @@ _OF_OPS: _Answers = ContextVar("of_ops", default=None)
 
 
 @contextmanager
-def remembering() -> Iterator[None]:
-    """Turns on `remembered`, for work within one context."""
-    yield from _scope(_OF_CONSTANTS)
+def remembering(answers: dict[Any, Any] | None = None) -> Iterator[None]:
+    """Turns on `remembered`, for work within one context. Blocks that are given one dict share a cache."""
+    yield from _scope(_OF_CONSTANTS, {} if answers is None else answers)
 
 
 @contextmanager
 def unchanging() -> Iterator[None]:
     """Turns on `remembered_of_ops`. Within it, whatever erases an op or changes one calls `forget_ops`."""
-    yield from _scope(_OF_OPS)
+    yield from _scope(_OF_OPS, {})
 
 
 def forget_ops() -> None:
@@ -60,8 +60,8 @@ else:
     lazy = _Lazy
 
 
-def _scope(variable: _Answers) -> Iterator[None]:
-    token = variable.set({})
+def _scope(variable: _Answers, answers: dict[Any, Any]) -> Iterator[None]:
+    token = variable.set(answers)
     try:
         yield
     finally:

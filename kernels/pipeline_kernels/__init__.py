@@ -2,30 +2,36 @@
 
 from pipeline_kernels._ceilings import ceiling_program
 from pipeline_kernels._codegen.elements import BODY_OPS
+from pipeline_kernels._edits import accept_edits
 from pipeline_kernels._isolate import isolate, needed_elements
-from pipeline_kernels._options import Options
-from pipeline_kernels._passes.generate_spirv import generate_kernels
-from pipeline_kernels._passes.phase import form_dispatches
+from pipeline_kernels._options import KernelOptions, recorded_target
+from pipeline_kernels._passes.common.definition import BackendPass
+from pipeline_kernels._pipeline import BACKEND_PASSES, passes_done, run_pass, run_through
 from pipeline_kernels._problems import tuning_problems
-from pipeline_kernels._program import Function, Port, Program, Step
+from pipeline_kernels._program import Port, Program, ProgramFunction, ProgramStep
 from pipeline_kernels._read_program import read_program
 from pipeline_kernels._targets import PROFILES, Target, resolve_target
 
 __all__ = [
+    "BACKEND_PASSES",
     "BODY_OPS",
     "PROFILES",
-    "Function",
-    "Options",
+    "BackendPass",
+    "KernelOptions",
     "Port",
     "Program",
-    "Step",
+    "ProgramFunction",
+    "ProgramStep",
     "Target",
+    "accept_edits",
     "ceiling_program",
-    "form_dispatches",
-    "generate_kernels",
     "isolate",
     "needed_elements",
+    "passes_done",
     "read_program",
+    "recorded_target",
     "resolve_target",
+    "run_pass",
+    "run_through",
     "tuning_problems",
 ]

@@ -7,9 +7,8 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.build import define_function
-from pipeline_kernels._options import Options
-from pipeline_kernels._passes.generate_spirv import generate_kernels
-from pipeline_kernels._passes.phase import form_dispatches
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._pipeline import run_through
 from pipeline_kernels._program import Program
 from pipeline_kernels._read_program import read_program
 
@@ -18,7 +17,7 @@ _SUMS, _UNROLL, _STEPS = 10, 32, 64
 _SLABS = 16
 
 
-def ceiling_program(options: Options) -> Program:
+def ceiling_program(options: KernelOptions) -> Program:
     """Functions `fma` and `bandwidth`, to time for the device's best rate of each."""
     target = options.target
     invocations = max(1 << 13, 16 * target.parallelism)
@@ -29,8 +28,7 @@ def ceiling_program(options: Options) -> Program:
         with ir.InsertionPoint(module.body):
             define_function("fma", [build.tensor_type([invocations], "f32")], _multiply, "public")
             define_function("bandwidth", [build.tensor_type([_SLABS, slab], "f32")], _read, "public")
-    form_dispatches(module, options)
-    generate_kernels(module, options)
+    run_through("generate-spirv", module, options)
     program = read_program(module, options)
     fma, bandwidth = program.functions
     counted = replace(fma.steps[0], flops=2 * _SUMS * _UNROLL * _STEPS * invocations)

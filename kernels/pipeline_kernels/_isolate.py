@@ -20,22 +20,24 @@ from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._analysis.variants import set_variants, turns_of, variants_of
 from pipeline_kernels._kernels.selection import select_kernel
-from pipeline_kernels._options import Options
-from pipeline_kernels._passes.assign_layouts import row_major
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import callees, calls_in
 from pipeline_kernels._passes.common.editing import copy
+from pipeline_kernels._passes.common.memory import row_major
+from pipeline_kernels._passes.generate_spirv import generate_spirv
 from pipeline_kernels._passes.plan_memory import MemoryPlanner
 
 
 def isolate(
-    module: ir.Module, name: str, options: Options, sizes: tuple[int, ...], *, with_weights: bool
+    module: ir.Module, name: str, options: KernelOptions, sizes: tuple[int, ...], *, with_weights: bool
 ) -> ir.Module:
-    """A module whose entry point has the dispatch's own arguments and results.
+    """A module, with its shaders, whose entry point has the dispatch's own arguments and results.
 
     The dispatch keeps its layouts, so its kernel is the same: copies before and after it convert.
     `with_weights` keeps its constants too, and the arguments in their place are ignored.
     Where it has ranges, it runs at `sizes`, and the results are zeros wherever those do not need them.
     """
-    calls = (op for entry in entry_points(module) for op in top_level_ops(entry) if op.name == "func.call")
+    calls = (op for entry in entry_points(module) for op in calls_in(entry))
     original = next(op for op in calls if text(op, "callee") == name)
     with module.context, original.location:
         alone = ir.Module.create()
@@ -86,8 +88,9 @@ def isolate(
         taken = zip(variants_of(dispatch), turns_of(dispatch), strict=True)
         set_variants(dispatch, [variant for variant, turn in taken if evaluate(turn, sizes)])
         functions, planner = functions_by_name(alone), MemoryPlanner(options.target.max_buffer_bytes)
-        planner.plan([entry], lambda op: functions[text(op, "callee")], layouts)
+        planner.plan([entry], callees(functions), layouts)
         alone.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
+        generate_spirv.run(alone, options)
     return alone
 
 

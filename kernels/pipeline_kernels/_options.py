@@ -1,24 +1,31 @@
-"""What a caller may choose about the back end."""
+"""What a caller may choose about the back end. A module records the choices that its passes must agree on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pipeline_kernels._targets import Target
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.records import PRECISION, TARGET, set_text
+from pipeline_kernels._targets import Target, read_target, target_attribute
 
 
 @dataclass(frozen=True)
-class Options:
+class KernelOptions:
     target: Target
     # "f16" lets cooperative matrices round float operands to f16. They still accumulate in f32.
     precision: Literal["f32", "f16"] = "f32"
     # By problem, the fields of a `Config` to use in place of the target's default. "*" is every problem.
     tuning: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
-    # Steps to leave out, to measure what they are worth: "assign-layouts".
-    without: frozenset[str] = frozenset()
-    # Told how many dispatches have their kernel, and of how many.
-    progress: Callable[[int, int], None] | None = None
+    # The names of optional passes to leave out.
+    disabled: frozenset[str] = frozenset()
 
-    @property
-    def assigns_layouts(self) -> bool:
-        return "assign-layouts" not in self.without
+
+def record_options(module: ir.Module, options: KernelOptions) -> None:
+    module.operation.attributes[TARGET] = target_attribute(options.target)
+    set_text(module.operation, PRECISION, options.precision)
+
+
+def recorded_target(module: ir.Module) -> Target | None:
+    attributes = module.operation.attributes
+    return read_target(attributes[TARGET]) if TARGET in attributes else None

@@ -15,12 +15,12 @@ from pipeline_kernels._analysis.ops import UPDATES, apply_index
 from pipeline_kernels._analysis.records import KERNEL, WORK, Work, from_attribute
 from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._kernels.selection import choose
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`dispatch` names the first function that poses it. Each candidate is a value for `Options.tuning`."""
+    """`dispatch` names the first function that poses it. Each candidate is a tuning file's entry."""
 
     key: str
     dispatch: str
@@ -29,7 +29,7 @@ class Problem:
     sample: tuple[int, ...]
 
 
-def tuning_problems(module: ir.Module, options: Options) -> list[Problem]:
+def tuning_problems(module: ir.Module, options: KernelOptions) -> list[Problem]:
     """For a module in the `dispatches` phase. Each problem's first candidate is its default."""
     problems: dict[str, Problem] = {}
     with module.context, ir.Location.unknown():

@@ -46,7 +46,7 @@ class Lifetime(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class ProgramStep:
     """One variant of a dispatch. `reads` and `writes` are positions in its function's `lifetimes`."""
 
     name: str
@@ -67,11 +67,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Function:
+class ProgramFunction:
     name: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[ProgramStep, ...]
     # Each word that a kernel sets to report a fault, and its message.
     checks: tuple[tuple[Region, str], ...]
     lifetimes: tuple[Lifetime, ...]
@@ -106,7 +106,7 @@ class Program:
     # The first bytes of some allocations.
     data: Mapping[int, Array | Pending]
     shaders: tuple[Shader, ...]
-    functions: tuple[Function, ...]
+    functions: tuple[ProgramFunction, ...]
     state: tuple[Port, ...]
     # MLIR text with one dispatch of each tunable problem, without weights.
     problems: str

@@ -26,18 +26,27 @@ from pipeline_kernels._analysis.records import Allocation, Launch, Placement, Wo
 from pipeline_kernels._analysis.specializations import turns_among, with_specializations
 from pipeline_kernels._analysis.variants import Variant, turns_of, variants_of
 from pipeline_kernels._codegen.lowering import serialize
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._problems import describe_problems
-from pipeline_kernels._program import Function, Lifetime, Pending, Port, Program, Region, Shader, Step
+from pipeline_kernels._program import (
+    Lifetime,
+    Pending,
+    Port,
+    Program,
+    ProgramFunction,
+    ProgramStep,
+    Region,
+    Shader,
+)
 
 
-def read_program(module: ir.Module, options: Options) -> Program:
+def read_program(module: ir.Module, options: KernelOptions) -> Program:
     with module.context, ir.Location.unknown(), remembering(), unchanging():
         return _Reader(module, options).program()
 
 
 class _Reader:
-    def __init__(self, module: ir.Module, options: Options) -> None:
+    def __init__(self, module: ir.Module, options: KernelOptions) -> None:
         self.module, self.options, self.functions = module, options, functions_by_name(module)
         self.allocations = from_attribute(
             tuple[Allocation, ...], module.operation.attributes[records.ALLOCATIONS]
@@ -47,7 +56,7 @@ class _Reader:
         self.filled: set[Placement] = set()
         self.state: dict[str, Port] = {}
         self.kernels: dict[str, tuple[Launch, str]] = {}
-        self.first_steps: dict[Variant, Step] = {}
+        self.first_steps: dict[Variant, ProgramStep] = {}
 
     def program(self) -> Program:
         functions = tuple(self._entry_point(*each) for each in with_specializations(self.module))
@@ -57,7 +66,7 @@ class _Reader:
         data = {n: Pending(x, self.pending[n]) if n in self.pending else x for n, x in self.data.items()}
         return Program(self.allocations, data, shaders, functions, state, problems)
 
-    def _entry_point(self, entry: ir.Operation, *specializations: ir.Operation) -> Function:
+    def _entry_point(self, entry: ir.Operation, *specializations: ir.Operation) -> ProgramFunction:
         """The steps of a specialization follow the entry point's own, and a call skips one or the other."""
         symbols, bodies = ranges.symbols_in(entry), (entry, *specializations)
         inputs = self._tensors(arguments_of(entry), signature.argument_attributes(entry), symbols)
@@ -65,7 +74,7 @@ class _Reader:
         ops = [op for body in bodies for op in top_level_ops(body)]
         for op in (op for op in ops if records.PLACEMENT in op.attributes):
             self._fill(from_attribute(Placement, op.attributes[records.PLACEMENT]), op.attributes["value"])
-        values, steps, checks = _Lifetimes(self.allocations, ops), list[Step](), []
+        values, steps, checks = _Lifetimes(self.allocations, ops), list[ProgramStep](), []
         turns = dict(zip(bodies, turns_among(entry, specializations), strict=True))
         for call in (op for op in ops if op.name == "func.call"):
             function = self.functions[text(call, "callee")]
@@ -84,7 +93,7 @@ class _Reader:
         values.extend([x for body in bodies for x in arguments_of(body)], 0, len(steps) - 1)
         values.extend([x for body in bodies for x in returned_values(body)], len(steps) - 1)
         words = [each for each in signature.argument_attributes(entry) if ranges.SIZES in each]
-        return Function(
+        return ProgramFunction(
             text(entry, "sym_name"),
             inputs,
             outputs,
@@ -132,7 +141,7 @@ class _Reader:
 
     def _dispatch(
         self, function: ir.Operation, variant: Variant, reads: list[int | None], writes: list[int | None]
-    ) -> Step:
+    ) -> ProgramStep:
         if variant not in self.first_steps:
             self.first_steps[variant] = self._unbound_step(function, variant)
         windows, _ = bind(function, self.options.target.max_bindings)
@@ -145,7 +154,7 @@ class _Reader:
             writes=tuple(n for n in writes if n is not None),
         )
 
-    def _unbound_step(self, function: ir.Operation, variant: Variant) -> Step:
+    def _unbound_step(self, function: ir.Operation, variant: Variant) -> ProgramStep:
         """What all the dispatches of one shader have in common."""
         assert variant.launch is not None
         launch, work = from_attribute(Launch, variant.launch), from_attribute(Work, variant.work)
@@ -158,7 +167,7 @@ class _Reader:
         alike = Counter(_valid_sizes(each) for each in Contraction.all_in(function))
         products = [_describe(sizes, count) for sizes, count in alike.items()]
         products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
-        return Step(
+        return ProgramStep(
             name="",
             shader=list(self.kernels).index(launch.shader),
             grid=(x, y, z),

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch_mlir import ir
+
 from pipeline_errors import UsageError
+from pipeline_kernels._analysis.records import from_attribute, to_attribute
 
 SHORT_LOOPS, _ANY_LOOPS = 60_000, 1 << 30
 
 
 @dataclass(frozen=True)
-class Matrix:
+class MatrixProduct:
     """A cooperative matrix product that a subgroup can do. `operand` is "i8" or "f16"."""
 
     rows: int
@@ -29,7 +33,7 @@ class Target:
     features: frozenset[str] = frozenset()
     # How many neighbouring invocations are sure to share a subgroup that can shuffle.
     subgroup: int = 1
-    matrices: tuple[Matrix, ...] = ()
+    matrices: tuple[MatrixProduct, ...] = ()
     max_workgroup_size: int = 128
     max_workgroup_count: tuple[int, ...] = (65535, 65535, 65535)
     max_shared_memory: int = 16384
@@ -142,6 +146,25 @@ def resolve_target(description: str | Mapping[str, Any]) -> Target:
         raise UsageError(f"the target does not describe a device: {error!r}") from None
 
 
+def target_attribute(target: Target) -> ir.Attribute:
+    """A profile's name. A device's target also lists the fields in which it differs from that profile."""
+    profile = _profile_named(target.name)
+    own = {name: value for name, value in vars(target).items() if value != getattr(profile, name)}
+    return to_attribute({"name": target.name, **own} if own else target.name)
+
+
+def read_target(attribute: ir.Attribute) -> Target:
+    if isinstance(attribute, ir.StringAttr):
+        return resolve_target(attribute.value)
+    types = typing.get_type_hints(Target)
+    own = {entry.name: from_attribute(types[entry.name], entry.attr) for entry in attribute}
+    return replace(_profile_named(own["name"]), **own)
+
+
+def _profile_named(name: str) -> Target:
+    return PROFILES.get(name, Target(name))
+
+
 def _for_device(device: Mapping[str, Any]) -> Target:
     features = frozenset(device["features"])
     subgroup = int(device["min_subgroup_size"]) if "subgroup_shuffle" in features else 1
@@ -160,7 +183,7 @@ def _for_device(device: Mapping[str, Any]) -> Target:
         features=features,
         subgroup=subgroup,
         matrices=tuple(
-            Matrix(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand
+            MatrixProduct(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand
         ),
         max_loop_steps=SHORT_LOOPS if device["kind"] == "software" else _ANY_LOOPS,
         max_workgroup_size=int(device["max_workgroup_size"]),

@@ -12,7 +12,7 @@ from pipeline._cli import flags
 from pipeline._cli.destinations import check_destinations, fill_folder, model_inputs, with_checksum
 from pipeline._cli.output import STANDARD_OUTPUT, print_json, print_table, say, writing
 from pipeline._cli.tune import write_tuning_bundle
-from pipeline._driver.phases import PHASES, phases_through
+from pipeline._driver.phases import PHASES, Stage, all_stages, stages_through
 from pipeline._driver.progress import showing_progress
 from pipeline._units import format_bytes, format_count, format_seconds
 from pipeline_errors import UsageError
@@ -36,11 +36,12 @@ _Emit = Annotated[
     str | None,
     Option(
         "--emit",
-        metavar="PHASE",
+        metavar="PASS|PHASE",
         help="Write the MLIR after a phase: "
-        + "; ".join(f"{each.name} ({each.result})" for each in PHASES)
-        + ".",
-        autocompletion=lambda: [each.name for each in PHASES],
+        + "; ".join(f"{phase.name} ({phase.result})" for phase in PHASES)
+        + ". Or after a pass of the back end, as `pipeline opt --list-passes` names them. "
+        "The text can be edited, and compiled on.",
+        autocompletion=lambda: [name for stage in all_stages() for name in stage.names],
     ),
 ]
 _Kernels = Annotated[
@@ -58,8 +59,10 @@ _Bundle = Annotated[
     ),
 ]
 _Explain = Annotated[bool, Option("--explain", help="Report each rewrite that fired or declined, and why.")]
-_Timing = Annotated[bool, Option("--timing", help="Report the time of each phase.")]
-_Dump = Annotated[Path | None, Option("--dump-ir", metavar="DIR", help="Write the IR after each phase.")]
+_Timing = Annotated[bool, Option("--timing", help="Report the time of each pass.")]
+_Dump = Annotated[
+    Path | None, Option("--dump-ir", metavar="DIR", help="Write the IR after each pass, as NN-NAME.mlir.")
+]
 
 
 def compile(
@@ -85,7 +88,7 @@ def compile(
     dump_ir: _Dump = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
-    """Compile a model to an artifact, or stop after a phase.
+    """Compile a model to an artifact, or stop after a pass or a phase.
 
     \b
     Examples:
@@ -93,14 +96,16 @@ def compile(
       pipeline compile model.onnx --shape input_ids=1x32 --shape input_ids=1x128
       pipeline compile model.gguf --context 8192
       pipeline compile model.mlir --emit optimized --explain
+      pipeline compile model.mlir --target amd --emit fuse -o fused.mlir && pipeline compile fused.mlir
       pipeline compile model.mlir --target portable --emit spirv --spv-dir kernels
     """
-    phases = phases_through(PHASES[-1].name if emit is None else emit)
-    if spv_dir and phases != PHASES:
+    last = PHASES[-1].name if emit is None else emit
+    stages = stages_through(last)
+    if spv_dir and stages[-1].phase != PHASES[-1]:
         raise UsageError(f"--spv-dir needs the kernels, but --emit {emit} stops before them")
     if tuning_bundle and emit:
         raise UsageError("--tuning-bundle goes with an artifact, not with --emit")
-    if explain and len(phases) == 1:
+    if explain and len(stages) == 1:
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
     from pipeline._frontends.llm.sources import is_language_model, short_name
 
@@ -109,8 +114,7 @@ def compile(
     to_stdout = output == STANDARD_OUTPUT
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
-    numbered = enumerate(phases, 1)
-    dumps = {phase: dump_ir / f"{number}-{phase.name}.mlir" for number, phase in numbered} if dump_ir else {}
+    dumps = {stage.name: dump_ir / f"{stage.number:02}-{stage.name}.mlir" for stage in stages if dump_ir}
     inputs = model_inputs(model, target, tuning, *(plugins or ()))
     check_destinations([output, tuning_bundle], inputs, dumps.values())
 
@@ -124,18 +128,22 @@ def compile(
             progress, target, flags.parse_shapes(shape, dim), keep, precision, enable, disable, tuned, plugins
         )
         compilation = Compilation(model, replace(options, context=context, quantize=quantize))
-        compilation.stop_at(phases[-1].name)
+        compilation.stop_at(last)
         explainer = Explainer(compilation) if explain else None
-        for phase in phases:
-            module = compilation.advance(phase.name)
+        for stage in compilation.run_through(last):
             if explainer:
-                explainer.observe(phase.name)
-            if dump := dumps.get(phase):
+                explainer.observe(stage.phase.name)
+            # IR that the back end printed is read as what it is.
+            if dump := dumps.get(compilation.last_pass or stage.name):
                 dump.parent.mkdir(parents=True, exist_ok=True)
                 with writing(dump) as file:
-                    file.write(with_checksum(dump, _text_of(module, _LARGEST_DUMPED)))
+                    file.write(with_checksum(dump, _text_of(compilation.module, _LARGEST_DUMPED)))
         artifact = compilation.artifact() if spv_dir or not emit else None
-        report: dict[str, Any] = {"output": str(output), "seconds": compilation.seconds}
+        report: dict[str, Any] = {
+            "output": str(output),
+            "seconds": compilation.seconds,
+            "passes": [_timing(stage, seconds) for stage, seconds in compilation.timings],
+        }
         if explainer:
             report["explanation"] = explainer.finish()
 
@@ -153,6 +161,10 @@ def compile(
         print_json(report)
     else:
         _print_report(report, timing, sys.stderr if to_stdout else sys.stdout)
+
+
+def _timing(stage: Stage, seconds: float) -> dict[str, Any]:
+    return {"phase": stage.phase.name, "pass": stage.name, "seconds": seconds}
 
 
 def _text_of(module: "ir.Module", largest: int | None = None) -> bytes:
@@ -177,9 +189,9 @@ def _summary(artifact: "Artifact") -> dict[str, Any]:
 
 
 def _print_explanation(report: "Report", file: TextIO) -> None:
-    for each in report.rewrites:
-        outcome = "fired" if each.fired else "declined"
-        say(f"{each.source}: {each.pass_name}: {each.pattern} {outcome}: {each.message}", file)
+    for rewrite in report.rewrites:
+        outcome = "fired" if rewrite.fired else "declined"
+        say(f"{rewrite.source}: {rewrite.pass_name}: {rewrite.pattern} {outcome}: {rewrite.message}", file)
     say("" if report.rewrites else "No rewrite applies.\n", file)
     before, after = vars(report.before), vars(report.after)
     rows = (
@@ -194,8 +206,9 @@ def _print_report(report: dict[str, Any], timing: bool, file: TextIO) -> None:
     if "explanation" in report:
         _print_explanation(report["explanation"], file)
     if timing:
-        times = [(name, format_seconds(seconds)) for name, seconds in report["seconds"].items()]
-        print_table(["Phase", ">Time"], times, file)
+        rows = [(row["phase"], row["pass"], format_seconds(row["seconds"])) for row in report["passes"]]
+        total = ("total", "", format_seconds(sum(report["seconds"].values())))
+        print_table(["Phase", "Pass", ">Time"], [*rows, total], file)
     if "target" in report:
         weights, arena = format_bytes(report["weight_bytes"]), format_bytes(report["arena_bytes"])
         contents = f"{format_count(report['dispatches'], 'dispatch')}, {weights} of weights, {arena} of arena"

@@ -14,8 +14,6 @@ from pipeline_errors import UsageError
 if TYPE_CHECKING:
     from pipeline._driver.options import Options, Target
 
-# What `--disable` can leave out of the `dispatches` phase.
-_DISPATCH_STEPS = ("assign-layouts",)
 _SIZE = r"[0-9]{1,12}(\.\.[0-9]{1,12})?"
 
 ModelPath = Annotated[
@@ -136,9 +134,9 @@ def compiler_options(
 
     registry, disable = Registry(plugins or ()), disable or ()
     default = dict.fromkeys(each.name for each in DEFAULT_PASSES)
-    for name in disable:
-        if name not in (valid := [*default, *_DISPATCH_STEPS]):
-            raise UsageError(f"there is no pass named {name!r} here. Choose from {', '.join(valid)}")
+    in_back_end = [name for name in disable if name not in default]
+    if in_back_end:
+        _check_optional(in_back_end, list(default))
     passes = [*DEFAULT_PASSES, *(registry.create(name) for name in enable or () if name not in default)]
     if registry.loaded and not any(each.name in registry.loaded for each in passes):
         say(f"warning: no pass of a plugin runs. Add --enable {' or '.join(registry.loaded)}", sys.stderr)
@@ -149,9 +147,21 @@ def compiler_options(
         precision=precision,
         tuning=tuning,
         passes=[each for each in passes if each.name not in disable],
-        without=frozenset(disable) & frozenset(_DISPATCH_STEPS),
+        disabled=frozenset(in_back_end),
         progress=progress,
     )
+
+
+def _check_optional(names: Sequence[str], rewrites: Sequence[str]) -> None:
+    from pipeline_kernels import BACKEND_PASSES
+
+    is_optional = {backend_pass.name: backend_pass.is_optional for backend_pass in BACKEND_PASSES}
+    valid = ", ".join([*rewrites, *filter(is_optional.get, is_optional)])
+    for name in (name for name in names if not is_optional.get(name)):
+        problem = (
+            f"later passes need {name}" if name in is_optional else f"there is no pass named {name!r} here"
+        )
+        raise UsageError(f"{problem}. Choose from {valid}")
 
 
 def parse_tuning(file: Path | None, is_off: bool) -> bool | Path:

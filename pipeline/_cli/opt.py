@@ -3,6 +3,7 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -16,6 +17,7 @@ Any other flag is a pass, ours or upstream's: --NAME, or --NAME="option=value ..
 Examples:
   pipeline opt model.mlir --raise-quant --fold-qdq
   pipeline opt model.mlir --optimize --explain -o optimized.mlir
+  pipeline opt fused.mlir --target amd --select-kernels --assign-layouts
   pipeline opt --pass-pipeline='builtin.module(hoist-quantize,lower-quant,cse)' < model.mlir
 """
 _SWITCHES = {
@@ -30,8 +32,35 @@ _SWITCHES = {
     "--mlir-print-local-scope": "Print types and attributes in place, without aliases.",
     "--mlir-print-ir-before-all": "Print the IR to standard error before each pass.",
     "--mlir-print-ir-after-all": "Print the IR to standard error after each pass.",
+    "--mlir-print-ir-after-change": "Print the IR after a pass only if that changed it.",
+    "--mlir-timing": "Report the time of each pass.",
 }
-_WITH_VALUES = ("-o", "--output", "--mlir-elide-elementsattrs-if-larger", "--load-pass-plugin")
+_PASS_NAMES = {
+    "action": "extend",
+    "type": lambda names: names.split(","),
+    "default": [],
+    "metavar": "PASS,...",
+}
+_VALUED: dict[str, dict[str, Any]] = {
+    "--target": {
+        "help": "For the back end's passes, as in `compile`. Default: the module's, or else portable."
+    },
+    "--precision": {"choices": ("f32", "f16"), "help": "For the back end's passes, as in `compile`."},
+    "--mlir-print-ir-before": {**_PASS_NAMES, "help": "Print the IR to standard error before these passes."},
+    "--mlir-print-ir-after": {**_PASS_NAMES, "help": "Print the IR to standard error after these passes."},
+    "--mlir-elide-elementsattrs-if-larger": {
+        "type": int,
+        "metavar": "N",
+        "help": "Elide constants of more elements.",
+    },
+    "--load-pass-plugin": {
+        "action": "append",
+        "default": [],
+        "metavar": "FILE.py",
+        "help": "Add the passes of a Python file.",
+    },
+}
+_WITH_VALUES = ("-o", "--output", *_VALUED)
 
 
 def opt(context: typer.Context) -> None:
@@ -40,17 +69,19 @@ def opt(context: typer.Context) -> None:
     options = _parser().parse_args(flags)
 
     from dialect_passes import Registry
-    from pipeline._tools.opt import Settings, transform
-    from pipeline._tools.opt.steps import list_passes
+    from pipeline._tools.opt import transform
+    from pipeline._tools.opt.flags import OptFlags
+    from pipeline._tools.opt.schedule import list_passes
 
     if options.list_passes:
         print_table(["pass", "what it does"], list_passes(Registry(options.load_pass_plugin)))
         return
     path = None if options.file == "-" else Path(options.file)
-    check_destinations([options.output], [path or Path("/dev/stdin"), *map(Path, options.load_pass_plugin)])
+    others = filter(None, [options.target, *options.load_pass_plugin])
+    check_destinations([options.output], [path or Path("/dev/stdin"), *map(Path, others)])
     source = sys.stdin.buffer.read() if path is None else path.read_bytes()
-    settings = Settings(**{name: getattr(options, name) for name in Settings.__annotations__})
-    result = transform(source, str(path or "<stdin>"), passes, settings, lambda text: say(text, sys.stderr))
+    given = OptFlags(**{name: getattr(options, name) for name in OptFlags.__annotations__})
+    result = transform(source, str(path or "<stdin>"), passes, given, lambda text: say(text, sys.stderr))
     # As in mlir-opt, a part that fails does not hold back the others. A file is written whole or not at all.
     if result.succeeded or options.output in (None, STANDARD_OUTPUT):
         with writing(options.output) as file:
@@ -73,14 +104,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="Default: standard output.")
     for flag, text in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=text)
-    parser.add_argument(_WITH_VALUES[2], type=int, metavar="N", help="Elide constants of more elements.")
-    parser.add_argument(
-        _WITH_VALUES[3],
-        action="append",
-        default=[],
-        metavar="FILE.py",
-        help="Add the passes of a Python file.",
-    )
+    for flag, definition in _VALUED.items():
+        parser.add_argument(flag, **definition)
     return parser
 
 

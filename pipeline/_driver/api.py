@@ -52,7 +52,7 @@ def compile(
         quantize: "int4" or "int8" rounds a language model's float weights.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
         passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".
-        hooks: By phase, a function that is given the module after that phase, and may change it in place.
+        hooks: By pass or phase, a function that is given the module after it, and may change it in place.
         progress: True shows progress on standard error. A function is instead called with what is being
             done, and with how many of how many steps are done, where the total is 0 if it is not known.
     """
@@ -80,9 +80,10 @@ def lower(
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
 ) -> ir.Module:
-    """Like `compile`, but stops after a phase and returns its IR.
+    """Like `compile`, but stops after a phase or a pass, and returns IR that `compile` can go on with.
 
-    The phases are "imported", "optimized", "linalg", "dispatches" and "spirv".
+    The phases are "imported", "optimized", "linalg", "dispatches" and "spirv". The passes are those of
+    `pipeline compile --timing`, such as "fuse".
     """
     options = options_of(
         example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks

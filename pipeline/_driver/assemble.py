@@ -10,42 +10,46 @@ from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import Span
 from pipeline._sizing import Formulas
 from pipeline_ir.sizes import evaluate
-from pipeline_kernels import Function, Options, Port, Program, Step
+from pipeline_kernels import KernelOptions, Port, Program, ProgramFunction, ProgramStep
 
 
-def assemble(module: ir.Module, options: Options) -> Artifact:
+def assemble(module: ir.Module, options: KernelOptions) -> Artifact:
     """For a module in the `spirv` phase."""
     return _artifact(pipeline_kernels.read_program(module, options), options)
 
 
 def isolate_dispatch(
-    module: ir.Module, name: str, options: Options, sizes: tuple[int, ...] = (), *, with_weights: bool = True
+    module: ir.Module,
+    name: str,
+    options: KernelOptions,
+    sizes: tuple[int, ...] = (),
+    *,
+    with_weights: bool = True,
 ) -> Artifact:
     """One dispatch of a module in the `dispatches` phase.
 
     Without its weights, they are inputs like the rest. One with ranges runs at `sizes`.
     """
     alone = pipeline_kernels.isolate(module, name, options, sizes, with_weights=with_weights)
-    pipeline_kernels.generate_kernels(alone, options)
     program = pipeline_kernels.read_program(alone, options)
     (function,) = program.functions
     steps = tuple(_at_sizes(each, sizes) for each in function.steps)
     return _artifact(replace(program, functions=(replace(function, steps=steps),)), options)
 
 
-def _at_sizes(step: Step, sizes: tuple[int, ...]) -> Step:
+def _at_sizes(step: ProgramStep, sizes: tuple[int, ...]) -> ProgramStep:
     x, y, z, flops, moved = (evaluate(each, sizes) for each in (*step.live_grid, *step.live_work))
     return replace(
         step, grid=(x, y, z), live_grid=(), flops=flops, bytes_moved=moved, live_work=(flops, moved)
     )
 
 
-def ceiling_artifact(options: Options) -> Artifact:
+def ceiling_artifact(options: KernelOptions) -> Artifact:
     """Entry points `fma` and `bandwidth`, to time for the device's best rate of each."""
     return _artifact(pipeline_kernels.ceiling_program(options), options)
 
 
-def _artifact(program: Program, options: Options) -> Artifact:
+def _artifact(program: Program, options: KernelOptions) -> Artifact:
     launches = [each.launch for each in program.shaders]
     described = manifest.Manifest(
         target=options.target.name,
@@ -64,7 +68,7 @@ def _artifact(program: Program, options: Options) -> Artifact:
     return Artifact(with_barriers(described), [each.code for each in program.shaders], program.data)
 
 
-def _entry_point(function: Function) -> manifest.EntryPoint:
+def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
     formulas = Formulas([each.shape for each in function.inputs])
     changed = sorted((port.changes, port.region) for port in function.outputs if port.changes is not None)
     return manifest.EntryPoint(
@@ -85,7 +89,7 @@ def _tensor(port: Port, formulas: Formulas) -> manifest.TensorInfo:
     return formulas.tensor(port.name, port.shape, port.dtype, Span(*port.region))
 
 
-def _dispatch(step: Step, formulas: Formulas) -> manifest.Dispatch:
+def _dispatch(step: ProgramStep, formulas: Formulas) -> manifest.Dispatch:
     return manifest.Dispatch(
         name=step.name,
         kernel=step.shader,

@@ -1,7 +1,8 @@
-"""One model on its way through the phases."""
+"""One model on its way through the passes."""
 
 import dataclasses
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from torch_mlir import ir
@@ -11,8 +12,10 @@ from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.collector import collecting_rarely
 from pipeline._driver.export import for_other_toolchains
 from pipeline._driver.options import Options
-from pipeline._driver.phases import PHASES, Phase, Unit, phases_through
-from pipeline_errors import CompileError
+from pipeline._driver.phases import PHASES, Stage, stages_through
+from pipeline._driver.unit import Unit
+from pipeline_errors import CompileError, UsageError
+from pipeline_ir.attachments import read_attachments
 from pipeline_ir.context import describe_error
 from pipeline_ir.locations import without_folders
 from pipeline_ir.progress import reporting_to
@@ -24,32 +27,48 @@ class Compilation(Unit):
 
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__(source, options)
-        for phase in options.hooks:
-            phases_through(phase)
-        # The time of each phase that has run.
-        self.seconds: dict[str, float] = {}
+        for name in options.hooks:
+            stages_through(name)
+        # The passes that have run, each with its time.
+        self.timings: list[tuple[Stage, float]] = []
+        # How many passes the module is past. One that the back end printed is past some that never ran here.
+        self._done = 0
+        self._caches: dict[Any, Any] = {}
 
-    def prepare(self, last: str) -> None:
-        """Checks what the phases up to `last` will need, so that a wrong target waits for no long import."""
-        if phases_through(last)[-1].needs_target:
-            _ = self.kernel_options
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The time of each phase that has run."""
+        totals: dict[str, float] = {}
+        for stage, seconds in self.timings:
+            totals[stage.phase.name] = totals.get(stage.phase.name, 0) + seconds
+        return totals
 
     def stop_at(self, last: str) -> None:
-        """Says, before any phase runs, that the IR after this one is all that is wanted."""
-        self.may_stay_dynamic = not phases_through(last)[-1].needs_target
-        self.prepare(last)
+        """Says, before any pass runs, that the IR after this pass or phase is all that is wanted."""
+        self.may_stay_dynamic = not stages_through(last)[-1].phase.needs_target
+
+    def run_through(self, last: str) -> Iterator[Stage]:
+        """Runs the passes up to `last` that the module is not past, and yields each once it has run."""
+        stages = stages_through(last)
+        if stages[-1].phase.needs_target:
+            # A wrong target should wait for no long import.
+            _ = self.kernel_options
+        for stage in stages:
+            if stage.number > self._done:
+                self._run(stage)
+                yield stage
 
     def advance(self, last: str) -> ir.Module:
-        """Runs the phases up to `last` that have not run yet."""
-        self.prepare(last)
-        for phase in phases_through(last)[len(self.seconds) :]:
-            self._run(phase)
+        for _ in self.run_through(last):
+            pass
         return self.module
 
     def emit(self, last: str) -> ir.Module:
-        """The IR after a phase, for use outside this compilation."""
+        """The IR after a pass or a phase, for use outside this compilation."""
         self.stop_at(last)
         module = self.advance(last)
+        if stages_through(last)[-1].number < self._done:
+            raise UsageError(f"this IR is already past {last}: it was printed after {self.last_pass}")
         return for_other_toolchains(module) if last == "linalg" else module
 
     def artifact(self) -> Artifact:
@@ -60,10 +79,11 @@ class Compilation(Unit):
         with collecting_rarely():
             artifact = assemble(module, self.kernel_options)
         rewrites = [
-            dataclasses.replace(each, source=without_folders(each.source)) for each in self.rewrites()
+            dataclasses.replace(rewrite, source=without_folders(rewrite.source))
+            for rewrite in self.rewrites()
         ]
         manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
-        return Artifact(manifest, artifact.shaders, artifact.data, self.attachments)
+        return Artifact(manifest, artifact.shaders, artifact.data, read_attachments(module))
 
     def rewrites(self) -> tuple[Rewrite, ...]:
         return tuple(
@@ -71,21 +91,27 @@ class Compilation(Unit):
             for remark in self.remarks
         )
 
-    def _run(self, phase: Phase) -> None:
-        self.options.progress(phase.activity, 0, 0)
+    def _run(self, stage: Stage) -> None:
+        def report(step: str, done: int, total: int) -> None:
+            detail = step or ("" if stage.is_whole_phase else stage.name)
+            self.options.progress(stage.phase.activity + (f" ({detail})" if detail else ""), done, total)
+
+        report("", 0, 0)
         start = time.perf_counter()
-        with (
-            collecting_rarely(),
-            remembering(),
-            reporting_to(lambda step, *count: self.options.progress(f"{phase.activity} ({step})", *count)),
-        ):
-            phase.run(self)
-        self._verify(f"the phase {phase.name}")
-        self.seconds[phase.name] = time.perf_counter() - start
-        if hook := self.options.hooks.get(phase.name):
-            with self.module.context, ir.Location.unknown():
-                hook(self.module)
-            self._verify(f"the hook on {phase.name}")
+        with collecting_rarely(), remembering(self._caches), reporting_to(report):
+            stage.run(self)
+            self._verify(f"the pass {stage.name}")
+        self.timings.append((stage, time.perf_counter() - start))
+        self._done = stages_through(self.last_pass)[-1].number if self.last_pass else stage.number
+        if self._done > stage.number:
+            self.resume()
+            return
+        for name in stage.names:
+            if hook := self.options.hooks.get(name):
+                with self.module.context, ir.Location.unknown():
+                    hook(self.module)
+                self._verify(f"the hook on {name}")
+                self.accept_edits()
 
     def _verify(self, culprit: str) -> None:
         try:

@@ -40,8 +40,8 @@ class Options:
     tuning: bool | str | os.PathLike[str] = True
     passes: Sequence[Pass] = DEFAULT_PASSES
     hooks: Mapping[str, Hook] = field(default_factory=dict)
-    # Steps of the `dispatches` phase to leave out.
-    without: frozenset[str] = frozenset()
+    # The names of optional back-end passes to leave out.
+    disabled: frozenset[str] = frozenset()
     after_pass: Callable[[str, ir.Module], None] | None = None
     progress: Progress = lambda activity, done, total: None
     context: int | None = None

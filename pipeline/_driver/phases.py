@@ -1,113 +1,57 @@
-"""The phases of a compilation, in order. This table drives `--emit`, IR dumps, timing, help and hooks.
+"""The passes of a compilation, in order and by phase. They drive `--emit`, `--dump-ir`, `--timing` and hooks.
 
 Each phase imports what it needs as it runs, so that reading the table costs nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-from pipeline._extras import require_extra
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
-    from torch_mlir import ir
+    from pipeline._driver.unit import Unit
+    from pipeline_kernels import BackendPass
 
-    import pipeline_kernels
-    from dialect_passes import Remark
-    from pipeline._driver.options import Options, Precision
-
-
-class Unit:
-    """What the phases read and change: one model, and the options for it."""
-
-    # From the `imported` phase on. Later phases change it in place.
-    module: ir.Module
-    # From the `optimized` phase on.
-    remarks: list[Remark]
-    # Only kernels need static shapes.
-    may_stay_dynamic = False
-
-    def __init__(self, source: Any, options: Options) -> None:
-        self.source = source
-        self.options = options
-        # Files for the artifact to carry, such as a tokenizer.
-        self.attachments: dict[str, bytes] = {}
-
-    @cached_property
-    def is_language_model(self) -> bool:
-        from pipeline._frontends import is_language_model
-
-        return is_language_model(self.source)
-
-    @property
-    def precision(self) -> Precision:
-        return self.options.precision or ("f16" if self.is_language_model else "f32")
-
-    @cached_property
-    def kernel_options(self) -> pipeline_kernels.Options:
-        from pipeline._driver.targets import kernel_options
-
-        return kernel_options(replace(self.options, precision=self.precision))
+_Run = Callable[["Unit"], None]
 
 
 class Phase(NamedTuple):
+    """A run of passes, named for the IR that the last of them leaves."""
+
     name: str
     result: str
     activity: str
-    run: Callable[[Unit], None]
+    passes: Callable[[], dict[str, _Run]]
     needs_target: bool = False
 
 
+class Stage(NamedTuple):
+    """A pass at its place in the table."""
+
+    number: int
+    name: str
+    run: _Run
+    phase: Phase
+    ends_phase: bool
+    is_whole_phase: bool
+
+    @property
+    def names(self) -> Sequence[str]:
+        """What a user may call the IR that it leaves."""
+        return (self.name, self.phase.name) if self.ends_phase else (self.name,)
+
+
 def _import(unit: Unit) -> None:
-    from pipeline._frontends import import_model
-    from pipeline._frontends.common.limits import check_tensor_sizes
-
-    options = unit.options
-    if unit.is_language_model:
-        return _import_language_model(unit)
-    if options.quantize:
-        raise UsageError("--quantize is for a language model in GGUF or from Hugging Face")
-    unit.module = import_model(
-        unit.source,
-        example_inputs=options.example_inputs,
-        shapes=options.shapes,
-        keep=options.keep,
-        may_stay_dynamic=unit.may_stay_dynamic,
-        cached_tokens=options.context,
-    )
-    check_tensor_sizes(unit.module)
-
-
-def _import_language_model(unit: Unit) -> None:
-    require_extra("llm", "Language models")
-    from pipeline._frontends.common.limits import check_tensor_sizes
-    from pipeline._frontends.llm.module import import_language_model
-
-    options = unit.options
-    if options.shapes or options.keep or options.example_inputs is not None:
-        raise UsageError(
-            "a language model takes no shapes, example inputs or ops to keep: --context sets its size"
-        )
-    unit.module, unit.attachments = import_language_model(
-        unit.source,
-        context=options.context,
-        quantize=options.quantize,
-        precision=unit.precision,
-        target=None if unit.may_stay_dynamic else unit.kernel_options.target,
-        progress=partial(options.progress, "Importing"),
-    )
-    check_tensor_sizes(unit.module)
+    unit.import_model()
 
 
 def _optimize(unit: Unit) -> None:
     from dialect_passes import apply_passes
 
-    options = unit.options
-    unit.remarks = apply_passes(unit.module, options.passes, options.after_pass)
+    unit.remarks = apply_passes(unit.module, unit.options.passes, unit.options.after_pass)
 
 
 def _lower_quant(unit: Unit) -> None:
@@ -116,30 +60,55 @@ def _lower_quant(unit: Unit) -> None:
     lower_quant(unit.module)
 
 
-def _form_dispatches(unit: Unit) -> None:
-    from pipeline_kernels import form_dispatches
+def _back_end(part: slice) -> dict[str, _Run]:
+    from pipeline_kernels import BACKEND_PASSES, run_pass
 
-    form_dispatches(unit.module, unit.kernel_options)
+    def run(backend_pass: BackendPass, unit: Unit) -> None:
+        run_pass(backend_pass, unit.module, unit.kernel_options)
 
-
-def _generate_kernels(unit: Unit) -> None:
-    from pipeline_kernels import generate_kernels
-
-    generate_kernels(unit.module, unit.kernel_options)
+    return {backend_pass.name: partial(run, backend_pass) for backend_pass in BACKEND_PASSES[part]}
 
 
 PHASES = (
-    Phase("imported", "linalg, with Q/DQ as quant ops", "Importing", _import),
-    Phase("optimized", "the same, after the rewrites", "Optimizing", _optimize),
-    Phase("linalg", "plain upstream MLIR, for other toolchains", "Lowering", _lower_quant),
-    Phase("dispatches", "one function per dispatch", "Forming dispatches", _form_dispatches, True),
-    Phase("spirv", "the kernels as SPIR-V", "Generating kernels", _generate_kernels, True),
+    Phase("imported", "linalg, with Q/DQ as quant ops", "Importing", lambda: {"import-model": _import}),
+    Phase("optimized", "the same, after the rewrites", "Optimizing", lambda: {"optimize": _optimize}),
+    Phase(
+        "linalg",
+        "plain upstream MLIR, for other toolchains",
+        "Lowering",
+        lambda: {"lower-quant": _lower_quant},
+    ),
+    Phase(
+        "dispatches", "one function per dispatch", "Forming dispatches", partial(_back_end, slice(-1)), True
+    ),
+    Phase("spirv", "the kernels as SPIR-V", "Generating kernels", partial(_back_end, slice(-1, None)), True),
 )
 
 
-def phases_through(name: str) -> tuple[Phase, ...]:
-    """The named phase, after all that come before it."""
-    names = [phase.name for phase in PHASES]
-    if name not in names:
-        raise UsageError(f"there is no phase named {name!r}. The phases are {', '.join(names)}")
-    return PHASES[: names.index(name) + 1]
+def all_stages() -> Iterator[Stage]:
+    number = 0
+    for phase in PHASES:
+        passes = phase.passes()
+        for position, (name, run) in enumerate(passes.items(), 1):
+            yield Stage(number + position, name, run, phase, position == len(passes), len(passes) == 1)
+        number += len(passes)
+
+
+def stages_through(name: str) -> list[Stage]:
+    """The named pass, or the last of the named phase, after all that come before it."""
+    from dialect_passes import DEFAULT_PASSES
+
+    stages = []
+    for stage in all_stages():
+        stages.append(stage)
+        if name in stage.names:
+            return stages
+    if any(name == rewrite.name for rewrite in DEFAULT_PASSES):
+        raise UsageError(
+            f"{name} takes turns with the other rewrites inside `optimize`, so a compilation cannot stop "
+            f"after it. Name `optimize`, or run it alone with `pipeline opt --{name}`"
+        )
+    phases, passes = (", ".join(row.name for row in table) for table in (PHASES, stages))
+    raise UsageError(
+        f"there is no phase or pass named {name!r}. The phases are {phases}. The passes are {passes}"
+    )

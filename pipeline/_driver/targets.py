@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-from functools import partial
 from pathlib import Path
 
 import pipeline_kernels
@@ -14,14 +13,25 @@ from pipeline.runtime import DeviceInfo, devices
 from pipeline_errors import ArtifactError, UsageError
 
 
-def kernel_options(options: Options) -> pipeline_kernels.Options:
-    target = _profile_or_device(options.target)
-    return pipeline_kernels.Options(
-        pipeline_kernels.resolve_target(target if isinstance(target, str) else dataclasses.asdict(target)),
+def kernel_options(
+    options: Options, recorded: pipeline_kernels.Target | None = None
+) -> pipeline_kernels.KernelOptions:
+    """`recorded` is the target that the back end has already begun to compile the module for."""
+    named = _profile_or_device(options.target)
+    target = pipeline_kernels.resolve_target(named if isinstance(named, str) else dataclasses.asdict(named))
+    if recorded and recorded != target:
+        if options.target != "auto":
+            other = "another device's limits" if recorded.name == target.name else f"the target {target.name}"
+            raise UsageError(
+                f"this IR is already compiled in part for {recorded.name}, and cannot go on with {other}. "
+                "Leave the target out, or start from `--emit linalg` or earlier"
+            )
+        named, target = recorded.name, recorded
+    return pipeline_kernels.KernelOptions(
+        target,
         precision=options.precision or "f32",
-        tuning=_tuned_configurations(options, target),
-        without=options.without,
-        progress=partial(options.progress, "Generating kernels"),
+        tuning=_tuned_configurations(options, named),
+        disabled=options.disabled,
     )
 
 

@@ -87,7 +87,9 @@ def import_model(
 def import_mlir(
     module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
 ) -> None:
-    """In place."""
+    """In place. IR that the back end printed stays as it is, and goes on from where it was."""
+    if "pipeline.after" in module.operation.attributes:
+        return
     from pipeline._frontends.mlir.source import has_onnx_operators, inline_functions, lower_mlir
 
     inline_functions(module)

@@ -10,7 +10,7 @@ from dialect_passes import Census, lower_quant
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.compilation import Compilation
 from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, has_dynamic_shapes
-from pipeline_errors import CompileError
+from pipeline_errors import CompileError, UsageError
 from pipeline_ir.editing import clone_module
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of
@@ -34,13 +34,15 @@ class Report:
 
 
 class Explainer:
-    """Is told of each phase of a compilation as it ends."""
+    """Is told of each pass of a compilation as it ends, by its phase."""
 
     def __init__(self, compilation: Compilation) -> None:
         self._compilation = compilation
         self._copies: dict[str, ir.Module] = {}
 
     def observe(self, phase: str) -> None:
+        if self._compilation.last_pass and not self._copies:
+            raise UsageError("--explain reports on the rewrites, but this IR is already past them")
         if phase in ("imported", "optimized"):
             self._copies[phase] = clone_module(self._compilation.module)
 
@@ -57,7 +59,7 @@ class Explainer:
             return None
         lower_quant(module)
         try:
-            pipeline_kernels.form_dispatches(module, self._compilation.kernel_options)
+            pipeline_kernels.run_through("fuse", module, self._compilation.kernel_options)
         except CompileError:
             return None
         ops = (op for function in entry_points(module) for op in body_of(function).operations)

@@ -49,11 +49,11 @@ def target_of(device):
 
 def compiled(module, target="portable", config=None, **options):
     target = pipeline_kernels.resolve_target(target) if isinstance(target, str) else target
-    options = pipeline_kernels.Options(target, tuning={"*": config} if config else {}, **options)
+    options = pipeline_kernels.KernelOptions(target, tuning={"*": config} if config else {}, **options)
     dialect_passes.lower_quant(module)
-    pipeline_kernels.form_dispatches(module, options)
-    module.operation.verify()
-    pipeline_kernels.generate_kernels(module, options)
+    for backend_pass in pipeline_kernels.BACKEND_PASSES:
+        pipeline_kernels.run_pass(backend_pass, module, options)
+        module.operation.verify()
     return assemble(module, options)
 
 

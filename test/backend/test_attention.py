@@ -165,7 +165,10 @@ def test_attention_whose_result_is_the_scores_of_another(device):
 
 
 def test_the_tuner_times_attention_over_all_its_keys(device):
-    attention, options = Attention(1, 2, 1, 40, 8, 8, "causal"), pipeline_kernels.Options(as_gpu(device))
+    attention, options = (
+        Attention(1, 2, 1, 40, 8, 8, "causal"),
+        pipeline_kernels.KernelOptions(as_gpu(device)),
+    )
     module = parsed(compiled(attention.module(), options.target).manifest.problems)
     (problem,) = pipeline_kernels.tuning_problems(module, options)
     tuned = replace(options, tuning={problem.key: problem.candidates[1]})
@@ -199,5 +202,5 @@ def test_any_shape_and_mask_with_any_candidate(seed, matrix_driver):
     )
     target, precision = as_gpu(device, pick(["nvidia", "amd", "intel", "mali"])), pick(["f16", "f32"])
     module = parsed(check(attention, device, target, precision=precision).manifest.problems)
-    (problem,) = pipeline_kernels.tuning_problems(module, pipeline_kernels.Options(target, precision))
+    (problem,) = pipeline_kernels.tuning_problems(module, pipeline_kernels.KernelOptions(target, precision))
     check(attention, device, target, pick(problem.candidates[1:]), precision=precision)

@@ -34,7 +34,7 @@ def slow(*values):
 
 def dispatch_kinds(text, target):
     module = parsed(text)
-    pipeline_kernels.form_dispatches(module, pipeline_kernels.Options(target))
+    pipeline_kernels.run_through("plan-memory", module, pipeline_kernels.KernelOptions(target))
     functions = (each.attributes for each in functions_by_name(module).values())
     return Counter(each["pipeline.kernel"].value for each in functions if "pipeline.kernel" in each)
 

@@ -82,7 +82,7 @@ def test_codes_times_a_scale_less_a_minimum(low, high, bits, device):
 
     assert check(weights, codes * scales.astype("f4") - minimums, device) == (bits + 1, f"linear_w{bits}")
     module = layers(lambda x: [times(x, weights())], np.zeros((1, K), np.float32))
-    pipeline_kernels.form_dispatches(module, pipeline_kernels.Options(target_of(device)))
+    pipeline_kernels.run_through("plan-memory", module, pipeline_kernels.KernelOptions(target_of(device)))
     with module.context, ir.Location.unknown():
         layouts = [each.layout for each in placements_of(functions_by_name(module)["dispatch_0"])]
     # Columns lie side by side in each plane and in both tables.

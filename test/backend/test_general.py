@@ -150,8 +150,8 @@ def test_producers_write_straight_into_a_concat(each_device):
         return tensors.concat([total(x, 1), tensors.concat([total(x, 2), total(add(x, x), 2)], 1)], 1)
 
     expected = np.concatenate([x.sum(1), x.sum(2), 2 * x.sum(2)], 1).astype("i1")
-    for without, count in (((), 3), (("assign-layouts",), 4)):
-        artifact = compiled(module_of(body, x), without=frozenset(without))
+    for disabled, count in (((), 3), (("assign-layouts",), 4)):
+        artifact = compiled(module_of(body, x), disabled=frozenset(disabled))
         assert len(dispatches(artifact)) == count
         np.testing.assert_array_equal(run(artifact, x, device=each_device), expected)
 

@@ -160,8 +160,8 @@ def test_linears_that_share_an_input_are_one_dispatch(config, device):
 
 def test_every_tuning_candidate_is_legal_and_distinct():
     for target in PROFILES.values():
-        module, options = Linear("w8a8", 64, 256, 128).module(), pipeline_kernels.Options(target)
-        pipeline_kernels.form_dispatches(module, options)
+        module, options = Linear("w8a8", 64, 256, 128).module(), pipeline_kernels.KernelOptions(target)
+        pipeline_kernels.run_through("plan-memory", module, options)
         (problem,) = pipeline_kernels.tuning_problems(module, options)
         assert len({tuple(each.values()) for each in problem.candidates}) == len(problem.candidates) > 8
         assert all(each["workgroup"] <= target.max_workgroup_size for each in problem.candidates)

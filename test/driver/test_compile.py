@@ -10,7 +10,7 @@ from torch_mlir import ir
 import pipeline
 from pipeline._cli.flags import parse_shapes
 from pipeline._driver.loading import MODEL_SUFFIXES
-from pipeline._driver.phases import PHASES
+from pipeline._driver.phases import all_stages
 from pipeline._frontends import _FORMATS
 from support.cases import CASES
 from support.command import command, process
@@ -43,12 +43,18 @@ def test_emitted_ir_compiles_to_the_same_results(phase, driver):
     case.check(pipeline.load(pipeline.compile("out.mlir"))(*case.arrays("inputs")))
 
 
-def test_dumps_and_timing_follow_the_phase_table(no_driver):
+def test_dumps_and_timing_follow_the_table_of_passes(no_driver):
     text = command("compile", DEMO, "--dump-ir", "ir", "--timing").succeeded()
-    assert sorted(path.name for path in Path("ir").iterdir()) == [
-        f"{number}-{phase.name}.mlir" for number, phase in enumerate(PHASES, 1)
+    dumps, names = sorted(Path("ir").iterdir()), [stage.name for stage in all_stages()]
+    assert [dump.name for dump in dumps] == [
+        f"{number:02}-{name}.mlir" for number, name in enumerate(names, 1)
     ]
-    assert [line.split()[0] for line in text.splitlines()[1:-1]] == [phase.name for phase in PHASES]
+    assert "quant.qcast" in dumps[1].read_text() and "quant.qcast" not in dumps[2].read_text()
+    assert all(
+        f'pipeline.after = "{name}"' in dump.read_text()
+        for dump, name in zip(dumps[3:], names[3:], strict=True)
+    )
+    assert [line.split()[1] for line in text.splitlines()[1:-2]] == names
 
 
 def test_kernels_for_another_engine(no_driver):

@@ -79,7 +79,8 @@ def test_mlir_input_imports_no_framework(driver):
 
 
 @pytest.mark.parametrize(
-    ("words", "offered"), [("pipeline ve", "verify"), ("pipeline compile m.mlir --emit opt", "optimized")]
+    ("words", "offered"),
+    [("pipeline ve", "verify"), ("pipeline compile m.mlir --emit form-att", "form-attention")],
 )
 def test_shell_completion(words, offered):
     request = {

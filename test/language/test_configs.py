@@ -133,7 +133,7 @@ def test_longrope_switches_when_the_text_gets_there_and_back(profile, device, tm
     options = Options(target=device.info, context=40, precision="f32")
     compilation = Compilation(tiny.save_folder(model, tmp_path), options)
     if profile:
-        compilation.kernel_options = pipeline_kernels.Options(as_gpu(device, profile), "f32")
+        compilation.kernel_options = pipeline_kernels.KernelOptions(as_gpu(device, profile), "f32")
     with pipeline.LanguageModel(compilation.artifact(), device) as ours:
         for count in (5, 7, 8, 9, 10, 12, 7, 30):
             expected = tiny.logits_of(model, TOKENS[:count])[-1]

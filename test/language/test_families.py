@@ -137,7 +137,7 @@ def test_gemma_3_with_images_serves_for_text(driver, tmp_path):
 def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     model = tiny.network(**FAMILIES[name])
     compilation = Compilation(conversion.save_gguf(model, tmp_path / "model.gguf"), Options(context=40))
-    compilation.kernel_options = pipeline_kernels.Options(as_gpu(device, profile), "f16")
+    compilation.kernel_options = pipeline_kernels.KernelOptions(as_gpu(device, profile), "f16")
     check_logits(compilation.artifact(), model, context=None, device=device)
 
 

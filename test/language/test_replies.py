@@ -117,7 +117,7 @@ def test_logits_that_are_not_finite_are_an_error_and_spoil_no_later_text(target,
     )
     if target != "own":
         profile = as_gpu(device, target) if target == "nvidia" else pipeline_kernels.PROFILES[target]
-        compilation.kernel_options = pipeline_kernels.Options(profile, "f16")
+        compilation.kernel_options = pipeline_kernels.KernelOptions(profile, "f16")
     with pipeline.LanguageModel(compilation.artifact(), device) as model:
         for prompt in ([7], [5, 6, 8, 7], [5, 6, 8, 7]):
             for settings in ({"temperature": 0}, {"top_k": 1}, {"temperature": 1}):

@@ -24,6 +24,12 @@ PLACEMENT = "pipeline.placement"
 ALLOCATIONS = "pipeline.allocations"
 # On a generic: the part that it plays in a tuned kernel.
 ROLE = "pipeline.role"
+# On a scatter, from `fuse` to `skip-padding`: the updates that it does not skip.
+VALID_UPDATES = "pipeline.updates"
+# On a call, a constant or a concat, from `assign-layouts` to `plan-memory`: the `Layout` of each result.
+LAYOUTS = "pipeline.layouts"
+# On the module: the last back-end pass that it has been through, and what the passes compile for.
+AFTER, TARGET, PRECISION = "pipeline.after", "pipeline.target", "pipeline.precision"
 
 T = TypeVar("T")
 MemoryKind = Literal["weights", "state", "arena"]
@@ -82,6 +88,8 @@ def to_attribute(value: object) -> ir.Attribute:
         return ir.DictAttr.get({name: to_attribute(each) for name, each in value.items()})
     if isinstance(value, tuple) and value and all(type(each) is int for each in value):
         return ir.DenseI64ArrayAttr.get(list(value))
+    if isinstance(value, frozenset):
+        value = sorted(value)
     if isinstance(value, tuple | list):
         return ir.ArrayAttr.get([to_attribute(each) for each in value])
     if isinstance(value, bool):
@@ -108,8 +116,8 @@ def from_attribute(kind: type[T], attribute: ir.Attribute) -> T:
         result = kind(**{name: from_attribute(hint, attribute[name]) for name, hint in fields})
     elif isinstance(attribute, ir.DenseI64ArrayAttr):
         result = tuple(attribute) if typing.get_origin(kind) else kind(*attribute)
-    elif typing.get_origin(kind) is tuple:
-        result = tuple(from_attribute(typing.get_args(kind)[0], each) for each in attribute)
+    elif (collection := typing.get_origin(kind)) in (tuple, frozenset):
+        result = collection(from_attribute(typing.get_args(kind)[0], each) for each in attribute)
     else:
         result = attribute.value
     return typing.cast(T, result)

@@ -8,13 +8,13 @@ from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import Shared, subscript
 from pipeline_kernels._codegen.registers import Kind, Reg
-from pipeline_kernels._targets import Matrix
+from pipeline_kernels._targets import MatrixProduct
 
 # The gpu dialect cannot convert integers. A widening stands in for that until it is SPIR-V.
 _ELEMENTWISE = {"FAdd": "addf", "FSub": "subf", "FMul": "mulf", "FDiv": "divf", "ConvertSToF": "extf"}
 
 
-def features_for(matrix: Matrix) -> set[str]:
+def features_for(matrix: MatrixProduct) -> set[str]:
     return {"cooperative_matrix", "vulkan_memory_model", "int8" if matrix.operand == "i8" else "float16"}
 
 
@@ -26,7 +26,7 @@ class Matrices:
     """
 
     kernel: Kernel
-    shape: Matrix
+    shape: MatrixProduct
 
     def __post_init__(self) -> None:
         self.kernel.subgroup = self.kernel.target.subgroup

@@ -31,7 +31,7 @@ from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention import AttentionConfig, attend_rows
 from pipeline_kernels._kernels.heads import Heads, HeadsConfig, State, empty_state, feature_run
 from pipeline_kernels._kernels.steps import add_each
-from pipeline_kernels._targets import Matrix, Target
+from pipeline_kernels._targets import MatrixProduct, Target
 
 # How many of each a vector holds.
 _FLOATS, _HALVES = 4, 8
@@ -40,7 +40,7 @@ _WEIGHT_EXPONENT = 14
 _MAX_ROWS, _MAX_KEYS = 2, 128
 
 
-def matrix_for(target: Target) -> Matrix | None:
+def matrix_for(target: Target) -> MatrixProduct | None:
     """The largest in f16 whose sides are whole vectors."""
     usable = (
         x
@@ -117,7 +117,7 @@ class _Plan:
 
     attention: Attention
     config: MatrixAttentionConfig
-    matrix: Matrix
+    matrix: MatrixProduct
     subgroup: int
 
     @property

@@ -20,7 +20,7 @@ from pipeline_kernels._kernels.samples import SHORT_TILE
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._kernels.vector import VectorConfig
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 # With fewer products than this, a driver takes longer to compile a large tile than it could ever save.
@@ -44,7 +44,7 @@ def for_rows(reductions: list[Generic], target: Target) -> RowsConfig:
     return RowsConfig(lanes=lanes, workgroup=target.simd_lanes or target.workgroup)
 
 
-def for_linears(linears: list[Linear], options: Options) -> LinearConfig:
+def for_linears(linears: list[Linear], options: KernelOptions) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
     # One turn takes a whole load of weights.
     depth = max(8, min(32, steps_per_load(first.right)))
@@ -115,7 +115,7 @@ def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     )
 
 
-def _on_matrices(linears: list[Linear], options: Options) -> MatrixConfig | None:
+def _on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig | None:
     """The block that ends soonest. A large one stages less for each product, but leaves more cores idle."""
     target, twins = options.target, len(linears[0].contractions)
 

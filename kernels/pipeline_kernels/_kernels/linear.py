@@ -18,7 +18,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 _MAX_PRODUCTS = 2048
@@ -37,7 +37,7 @@ class RegistersConfig(TileConfig):
     # Square workgroups on a two-dimensional grid. It is here to be measured against the flat range of tiles.
     square_grid: bool = False
 
-    def legal(self, linears: list[Linear], options: Options) -> RegistersConfig:
+    def legal(self, linears: list[Linear], options: KernelOptions) -> RegistersConfig:
         """A very long sum takes longer turns on a smaller tile, to stay within the limit on loops."""
         config, sizes = self._within_limits(linears, options.target), linears[0].sizes
         rows, columns, depth = config.rows, config.columns, config.depth

@@ -28,8 +28,8 @@ from pipeline_kernels._kernels.overflow import has_overflowed, loop_steps_in_f32
 from pipeline_kernels._kernels.slabs import Filler, Slab
 from pipeline_kernels._kernels.steps import write_run
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
-from pipeline_kernels._options import Options
-from pipeline_kernels._targets import Matrix, Target
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._targets import MatrixProduct, Target
 
 # A tile's rows and columns, how many tiles lie along the rows, and how many there are.
 BLOCKS = (
@@ -47,7 +47,7 @@ _MAX_SIDE, _MAX_STAGE = 4, 8
 _LEAST_COLUMNS = 8
 
 
-def matrix_for(contraction: Contraction, target: Target) -> Matrix | None:
+def matrix_for(contraction: Contraction, target: Target) -> MatrixProduct | None:
     """The device's largest matrix for a contraction's operands."""
     operand = "i8" if contraction.is_int8 else "f16" if type_of(contraction.left) == "f32" else None
     # Scales are applied to a matrix of floats with the shape of the sums.
@@ -62,12 +62,12 @@ def matrix_for(contraction: Contraction, target: Target) -> Matrix | None:
     return max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
 
 
-def is_allowed(contraction: Contraction, options: Options) -> bool:
+def is_allowed(contraction: Contraction, options: KernelOptions) -> bool:
     may_round = options.precision == "f16" and contraction.halves != Halves.UNFIT
     return matrix_for(contraction, options.target) is not None and (contraction.is_int8 or may_round)
 
 
-def is_preferred(contraction: Contraction, options: Options) -> bool:
+def is_preferred(contraction: Contraction, options: KernelOptions) -> bool:
     """A software driver only emulates matrices."""
     sizes, target = contraction.sizes, options.target
     is_large = sizes.rows > target.vector_rows and sizes.columns >= _LEAST_COLUMNS
@@ -87,7 +87,7 @@ class MatrixConfig(LinearConfig):
     # Whether workgroup memory holds two slabs, which saves a barrier for each.
     double_buffered: bool = True
 
-    def legal(self, linears: list[Linear], options: Options) -> LinearConfig:
+    def legal(self, linears: list[Linear], options: KernelOptions) -> LinearConfig:
         target, config = options.target, self._within_limits(linears, options.target)
         if is_allowed(linears[0].contractions[0], options) and config.workgroup >= target.subgroup:
             turns = config.slab(linears[0], target).turns

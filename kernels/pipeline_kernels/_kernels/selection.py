@@ -40,7 +40,7 @@ from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig
 from pipeline_kernels._kernels.update import UpdateConfig
 from pipeline_kernels._kernels.vector import VectorConfig
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 _LINEARS = {each.variant: each for each in (RegistersConfig, StagedConfig, VectorConfig, MatrixConfig)}
@@ -69,7 +69,7 @@ class Choice:
     row_limit: int = 0
     sample: tuple[int, ...] = ()
 
-    def tuned(self, changes: Mapping[str, Any], options: Options) -> Config:
+    def tuned(self, changes: Mapping[str, Any], options: KernelOptions) -> Config:
         """The default with these changes, as far as they are legal. Other families' fields do not count."""
         if not changes:
             return self.default
@@ -77,14 +77,14 @@ class Choice:
             raise UsageError(f"the tuning for {self.problem} has a wrong or unknown {wrong[0]!r}")
         return self._changed(changes, options)
 
-    def _changed(self, changes: Mapping[str, Any], options: Options) -> Config:
+    def _changed(self, changes: Mapping[str, Any], options: KernelOptions) -> Config:
         family = _LINEARS.get(changes.get("variant", self.default.variant), RegistersConfig)
         # Only a linear of few rows has a prologue, which takes part of the memory that tiles are staged in.
         if family in (StagedConfig, MatrixConfig) and prologue_of(self.linears[0].contractions[0].op.parent):
             family = RegistersConfig
         return family.like({**self.default.fields(), **changes}).legal(self.linears, options)
 
-    def candidates(self, options: Options) -> Sequence[Config]:
+    def candidates(self, options: KernelOptions) -> Sequence[Config]:
         assert isinstance(self.default, LinearConfig)
         return tuning.candidates(self.default, self.linears, options)
 
@@ -94,18 +94,18 @@ class _AttentionChoice(Choice):
     default: HeadsConfig
     attention: Attention
 
-    def _changed(self, changes: Mapping[str, Any], options: Options) -> Config:
+    def _changed(self, changes: Mapping[str, Any], options: KernelOptions) -> Config:
         """Changes that name none of attention's variants are meant for the linears."""
         if (family := _ATTENTIONS.get(changes.get("variant", ""))) is None:
             return self.default
         kept = self.default.fields() if isinstance(self.default, family) else {}
         return family.like({**kept, **changes}).legal(self.attention, options.target) or self.default
 
-    def candidates(self, options: Options) -> Sequence[Config]:
+    def candidates(self, options: KernelOptions) -> Sequence[Config]:
         return attention_defaults.candidates(self.default, self.attention, options.target)
 
 
-def choose(function: ir.Operation, options: Options) -> tuple[Dim, list[Choice]]:
+def choose(function: ir.Operation, options: KernelOptions) -> tuple[Dim, list[Choice]]:
     """The number of rows, and a choice for each part of its range, from the fewest on."""
     contractions, symbols = Contraction.all_in(function), symbols_in(function)
     if attention := Attention.find(function):
@@ -127,7 +127,7 @@ def choose(function: ir.Operation, options: Options) -> tuple[Dim, list[Choice]]
     return rows, [replace(make(sample), row_limit=limit, sample=sample) for limit, sample in parts]
 
 
-def _for_attention(attention: Attention, options: Options, sample: tuple[int, ...]) -> Choice:
+def _for_attention(attention: Attention, options: KernelOptions, sample: tuple[int, ...]) -> Choice:
     attention = replace(attention, sample=sample)
     default = attention_defaults.for_attention(attention, options.target)
     return _AttentionChoice(
@@ -136,7 +136,7 @@ def _for_attention(attention: Attention, options: Options, sample: tuple[int, ..
 
 
 def _for_linears(
-    contractions: list[Contraction], linears: list[Linear], options: Options, sample: tuple[int, ...]
+    contractions: list[Contraction], linears: list[Linear], options: KernelOptions, sample: tuple[int, ...]
 ) -> Choice:
     linears, first = [replace(each, sample=sample) for each in linears], contractions[0]
     kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{_scheme(first)}"
@@ -169,7 +169,7 @@ def _for_elements(function: ir.Operation, contractions: list[Contraction], targe
     return Choice("gather" if is_gather else "elementwise", general)
 
 
-def select_kernel(function: ir.Operation, options: Options) -> None:
+def select_kernel(function: ir.Operation, options: KernelOptions) -> None:
     """Records the kernel's kind, and the configuration and the work of each variant, on a dispatch."""
     rows, choices = choose(function, options)
     kept = next(filter(None, (text(op, KEPT) for op in top_level_ops(function))), None)

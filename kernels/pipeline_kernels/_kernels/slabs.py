@@ -21,7 +21,7 @@ from pipeline_kernels._codegen.memory import VECTOR, Shared, join_words
 from pipeline_kernels._codegen.packing import pack_bytes, pack_halves
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.tiles import Linear
-from pipeline_kernels._targets import Matrix
+from pipeline_kernels._targets import MatrixProduct
 
 # A vector, where it goes, and whether to store it.
 _Piece = tuple[Reg, Index, Reg]
@@ -32,7 +32,7 @@ class Slab:
     """`stage` matrices of depth for `height` rows and `width` columns. Each matrix's depth is one turn."""
 
     linear: Linear
-    matrix: Matrix
+    matrix: MatrixProduct
     height: int
     width: int
     stage: int

@@ -23,7 +23,7 @@ from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.steps import apply_scales, multiply, read
 from pipeline_kernels._kernels.tiles import Line, Linear, Tile, TileConfig
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 # A float holds the sum of this many products of bytes exactly.
@@ -41,7 +41,7 @@ class StagedConfig(TileConfig):
     # Multiplies bytes as floats. That is exact within a stage, and is one instruction for two.
     float_products: bool = False
 
-    def legal(self, linears: list[Linear], options: Options) -> TileConfig:
+    def legal(self, linears: list[Linear], options: KernelOptions) -> TileConfig:
         first, target = linears[0].contractions[0], options.target
         config = self._within_limits(linears, target)
         config = replace(config, row_tiles=power_of_two(min(self.row_tiles, config.workgroup)))

@@ -28,7 +28,7 @@ from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.prologue import hold_prologue, write_for_others
 from pipeline_kernels._kernels.update import write_to
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 # An epilogue for more elements than this is a loop over the tile's rows, to keep the code small.
@@ -153,7 +153,7 @@ class LinearConfig(Config):
     columns: int = 1
 
     @abstractmethod
-    def legal(self, linears: list[Linear], options: Options) -> LinearConfig:
+    def legal(self, linears: list[Linear], options: KernelOptions) -> LinearConfig:
         """The nearest configuration that the problem and the target allow, in any family."""
 
     @abstractmethod

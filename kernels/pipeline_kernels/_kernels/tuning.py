@@ -10,12 +10,12 @@ from pipeline_kernels._kernels.matrix import BLOCKS, MatrixConfig
 from pipeline_kernels._kernels.staged import StagedConfig
 from pipeline_kernels._kernels.tiles import Linear, LinearConfig, TileConfig
 from pipeline_kernels._kernels.vector import VectorConfig
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 
 _MOST = 24
 
 
-def candidates(default: LinearConfig, linears: list[Linear], options: Options) -> list[LinearConfig]:
+def candidates(default: LinearConfig, linears: list[Linear], options: KernelOptions) -> list[LinearConfig]:
     """The default, then its neighbours and the other variants by turns, so that a short budget sees both."""
     mixed = itertools.chain(
         *itertools.zip_longest(_neighbours(default), _variants(default, linears, options))
@@ -35,7 +35,7 @@ def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
     yield config.like(fields | {"float_products": True, "packed_dot": False})
 
 
-def _variants(default: LinearConfig, linears: list[Linear], options: Options) -> Iterator[LinearConfig]:
+def _variants(default: LinearConfig, linears: list[Linear], options: KernelOptions) -> Iterator[LinearConfig]:
     target, packed = options.target, isinstance(default, TileConfig) and default.packed_dot
     if isinstance(default, VectorConfig):
         for (columns, across), workgroup in itertools.product(((4, 4), (2, 8), (1, 4), (4, 1)), (64, 256)):

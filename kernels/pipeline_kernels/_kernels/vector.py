@@ -21,7 +21,7 @@ from pipeline_kernels._kernels.linear import RegistersConfig
 from pipeline_kernels._kernels.overflow import has_overflowed, sums_in_f32
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales, write_run
 from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 _MAX_ROWS = _MAX_COLUMNS = 8
@@ -39,7 +39,7 @@ class VectorConfig(TileConfig):
         """How many invocations split each sum."""
         return self.workgroup // self.across
 
-    def legal(self, linears: list[Linear], options: Options) -> TileConfig:
+    def legal(self, linears: list[Linear], options: KernelOptions) -> TileConfig:
         target, sizes, twins = options.target, linears[0].sizes, len(linears[0].contractions)
         config, widest = self._within_limits(linears, target), max(each.sizes.columns for each in linears)
         across = power_of_two(min(self.across, config.workgroup, widest))

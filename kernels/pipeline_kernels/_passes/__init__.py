@@ -1,1 +1,1 @@
-"""The `dispatches` phase: from one linalg function to one function per kernel."""
+"""One module or folder for each pass. None imports another: what they share is in `common`."""

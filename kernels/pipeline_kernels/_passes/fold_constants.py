@@ -5,54 +5,33 @@ from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.constants import make_constant
-from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
+from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.structured import read_values
+from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
-from pipeline_ir.weight_format import stored_code
-from pipeline_kernels._analysis.ops import VIEWS, Generic
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE
-from pipeline_kernels._passes.common.editing import erase_dead_ops
-
-# A result may be this much larger than what it is computed from. Tables of positions and masks fit.
-_SMALL_BYTES = 1 << 20
-
-
-class Constants(Evaluator):
-    """Leaves to the device what would grow if it were computed here."""
-
-    def compute(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
-        if ROLE in op.attributes or stored_code(op):
-            return []
-        limit = _size_limit(op, {value: compact(self.known[value]).nbytes for value in reads})
-        generic = Generic.of(op)
-        is_view = op.name in (*VIEWS, "arith.constant", "tensor.empty") or (generic and not generic.body_ops)
-        if not is_view and sum(size_of(x) * dtype_of(type_of(x)).itemsize for x in op.results) > limit:
-            return []
-        results = super().compute(op, reads)
-        return results if not reads or sum(compact(each).nbytes for each in results) <= limit else []
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.constants import SMALL_BYTES, Constants, constant_derived
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize, share_equal_ops
 
 
-def _size_limit(op: ir.Operation, sizes: dict[ir.Value, int]) -> int:
-    widest = max((bit_width(type_of(each)) for each in op.results), default=0)
-    codes = [
-        size for value, size in sizes.items() if size > 2 and 1 < bit_width(type_of(value)) < min(widest, 32)
-    ]
-    return max(codes) if codes else max(sum(sizes.values()), _SMALL_BYTES)
+@module_pass(
+    needs="Contractions formed, so that weights are packed",
+    leaves="Normal form. What depends on no argument is a constant, or decodes one",
+)
+def fold_constants(module: ir.Module, options: KernelOptions) -> None:
+    """Compute constants with numpy, unless that would unpack a weight or write out a broadcast."""
+    generalize(module)
+    for entry in entry_points(module):
+        _fold(entry)
+    share_equal_ops(module)
 
 
-def constant_derived(function: ir.Operation) -> set[ir.Value]:
-    """The values that depend on no argument, whether or not they fold."""
-    derived: set[ir.Value] = set()
-    for op in top_level_ops(function):
-        if derived.issuperset(read_values(op)):
-            derived.update(op.results)
-    return derived
-
-
-def fold_constants(function: ir.Operation) -> None:
+def _fold(function: ir.Operation) -> None:
     with unchanging():
         folded = _evaluate(function)
     for op, arrays in reversed(folded):
@@ -83,7 +62,7 @@ def _is_summary(op: ir.Operation) -> bool:
     generic = Generic.of(op)
     if generic is None or ROLE in op.attributes or generic.first_output != 1:
         return False
-    return generic.reduced_size > 1 and 4 * size_of(op.results[0]) <= _SMALL_BYTES
+    return generic.reduced_size > 1 and 4 * size_of(op.results[0]) <= SMALL_BYTES
 
 
 def _build(array: Array, like: ir.Value) -> ir.Value:

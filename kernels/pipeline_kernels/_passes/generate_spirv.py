@@ -1,4 +1,4 @@
-"""The `spirv` phase: a shader for each dispatch, and one for all that are alike."""
+"""Builds each kernel as a `gpu.func`, which upstream's passes lower. Identical dispatches share a shader."""
 
 from dataclasses import replace
 
@@ -6,13 +6,13 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir.locations import describe_location
+from pipeline_ir.progress import counted
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes.ranges import size_text, symbols_in
-from pipeline_ir.traversal import body_of, functions_by_name
+from pipeline_ir.traversal import body_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.extents import boxes_of
 from pipeline_kernels._analysis.records import (
-    KERNEL,
     Launch,
     set_text,
     to_attribute,
@@ -21,19 +21,22 @@ from pipeline_kernels._analysis.variants import Variant, set_variants, variants_
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import lower, new_kernel_module
 from pipeline_kernels._kernels.selection import config_of
-from pipeline_kernels._options import Options
-from pipeline_kernels._passes.common.identical import likeness
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import dispatch_functions
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.identical import body_identity
 from pipeline_kernels._targets import SHORT_LOOPS
 
 
-def generate_kernels(module: ir.Module, options: Options) -> None:
-    """Adds the `spirv.module`s, and tells each dispatch function how to launch its own."""
-    with module.context, ir.Location.unknown(), unchanging():
-        dispatches = [
-            function for function in functions_by_name(module).values() if KERNEL in function.attributes
-        ]
-        launches: dict[object, ir.Attribute] = {}
-        for done, function in enumerate(dispatches, 1):
+@module_pass(
+    needs="Memory planned",
+    leaves="A `spirv.module` for each distinct dispatch, and on each dispatch how to launch it",
+)
+def generate_spirv(module: ir.Module, options: KernelOptions) -> None:
+    """Generate a shader for each dispatch, once for all that are identical."""
+    launches: dict[object, ir.Attribute] = {}
+    with unchanging():
+        for function in counted(dispatch_functions(module)):
             identity, variants = _identity(function, options), variants_of(function)
             for n, variant in enumerate(variants):
                 if (key := (identity, variant.config, variant.row_limit)) not in launches:
@@ -44,16 +47,14 @@ def generate_kernels(module: ir.Module, options: Options) -> None:
                         raise CompileError(f"{describe_location(function.location)}: {error}") from None
                 variants[n] = replace(variant, launch=launches[key])
             set_variants(function, variants)
-            if options.progress:
-                options.progress(done, len(dispatches))
 
 
-def _identity(function: ir.Operation, options: Options) -> object:
+def _identity(function: ir.Operation, options: KernelOptions) -> object:
     """All that a kernel's code depends on, but for its variant."""
     _, accesses = bind(function, options.target.max_bindings)
     layouts = tuple(each.layout for each in placements_of(function))
     return (
-        likeness(function),
+        body_identity(function),
         tuple(accesses),
         layouts,
         symbols_in(function),
@@ -62,7 +63,7 @@ def _identity(function: ir.Operation, options: Options) -> object:
 
 
 def _generate(
-    module: ir.Module, function: ir.Operation, variant: Variant, name: str, options: Options
+    module: ir.Module, function: ir.Operation, variant: Variant, name: str, options: KernelOptions
 ) -> Launch:
     config = config_of(variant)
     scratch, main = new_kernel_module()

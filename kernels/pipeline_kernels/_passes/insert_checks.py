@@ -1,7 +1,5 @@
 """Checks that a call's data must pass: the model's own assertions, and that no integer divisor is zero."""
 
-from collections.abc import Sequence
-
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf
 
@@ -13,9 +11,11 @@ from pipeline_ir.traversal import top_level_ops
 from pipeline_kernels._analysis.guards import as_size
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.records import ROLE, set_text, text
+from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._passes.common.editing import CHECK, erase_dead_ops
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.definition import entry_pass
+from pipeline_kernels._passes.common.editing import CHECK, erase_dead_ops, hold_assertions
 
 _DIVISIONS = (
     *(arith.DivSIOp, arith.RemSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp),
@@ -23,19 +23,18 @@ _DIVISIONS = (
 )
 
 
-def hold_assertions(assertions: Sequence[ir.Operation]) -> None:
-    """Copies assertions from outside any body into a generic, so that they have a dispatch to run in."""
+@entry_pass(
+    needs="Constants folded, so that most divisors are known",
+    leaves="A `cf.assert` guards each doubtful divisor. Those outside any loop share one generic",
+)
+def insert_checks(entry: ir.Operation, options: KernelOptions) -> None:
+    """Assert that no integer divisor is zero, and gather the model's own assertions in one op."""
+    _check_divisors(entry)
+    _merge_assertions(entry)
 
-    def element(_: object) -> ir.Value:
-        for assertion in assertions:
-            assertion.clone()
-        return assertions[0].operands[0]
 
-    set_text(build.generate([], "i1", element).owner.operation, ROLE, CHECK)
-
-
-def check_divisors(function: ir.Operation) -> None:
-    """A device gives an arbitrary quotient for a divisor of zero. Constants must have been folded."""
+def _check_divisors(function: ir.Operation) -> None:
+    """A device gives an arbitrary quotient for a divisor of zero."""
     for op in (view.operation for kind in _DIVISIONS for view in ir.get_ops_of_type(function, kind)):
         divisor, top = op.operands[1], op
         # Most divide an index by a literal.
@@ -64,7 +63,7 @@ def _may_be_zero(divisor: Term) -> bool:
     return not sources or any(map(_may_be_zero, sources))
 
 
-def merge_assertions(function: ir.Operation) -> None:
+def _merge_assertions(function: ir.Operation) -> None:
     """One dispatch runs them all. Those that repeat a condition, or are known to hold, are dropped."""
     holders = [op for op in top_level_ops(function) if text(op, ROLE) == CHECK]
     if not holders:

@@ -1,12 +1,11 @@
 """Stores as f16 what only matrices read. They would round it so in any case, and it moves half the bytes."""
 
-from collections.abc import Sequence
-
 from torch_mlir import ir
 
 from pipeline_ir import build
 from pipeline_ir.halves import LARGEST_HALF, Halves
 from pipeline_ir.predicates import compare
+from pipeline_ir.remembering import unchanging
 from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import is_used, users
 from pipeline_ir.values import is_tensor, type_of
@@ -15,11 +14,24 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.halves import JOIN, SPLIT
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._kernels import matrix
-from pipeline_kernels._options import Options
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.attention import outside_attention
+from pipeline_kernels._passes.common.constants import constant_derived
 from pipeline_kernels._passes.common.costs import cost, is_free
+from pipeline_kernels._passes.common.definition import entry_pass
 
 
-def narrow_activations(ops: Sequence[ir.Operation], constants: set[ir.Value], options: Options) -> None:
+@entry_pass(
+    needs="Contractions, and constants folded",
+    leaves="Such a tensor is rounded to f16 and widened again, with any overflow kept beside it",
+    is_optional=True,
+)
+def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
+    """Under `--precision f16`, store as f16 the tensors that only cooperative matrices read."""
+    if options.precision != "f16" or not options.target.matrices:
+        return
+    with unchanging():
+        ops, constants = outside_attention(entry), constant_derived(entry)
     # The tensors whose numbers reach nothing but matrices, unchanged, and whether they are known to fit f16.
     rounded: dict[ir.Value, bool] = {}
 

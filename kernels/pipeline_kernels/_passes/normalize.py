@@ -4,36 +4,32 @@ import math
 from collections.abc import Callable
 
 from torch_mlir import ir
-from torch_mlir.passmanager import PassManager
 
-from pipeline_errors import CompileError
 from pipeline_ir import build, tensors
-from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import clone_ops, relocate, replacing
-from pipeline_ir.locations import describe_location
-from pipeline_ir.remembering import remembered
 from pipeline_ir.signature import KEPT, entry_points
 from pipeline_ir.traversal import (
     arguments_of,
     functions_by_name,
     integers,
-    is_used,
-    nested_ops,
     returned_values,
     top_level_ops,
 )
-from pipeline_ir.values import element_name, is_tensor, shape_of, type_of
-from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
+from pipeline_ir.values import is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.records import set_text, text
-from pipeline_kernels._codegen.elements import BODY_OPS
-from pipeline_kernels._passes.common.editing import erase_dead_ops
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize, hold_assertions
+from pipeline_kernels._passes.common.normal_form import op_problems, refuse, signature_problems
 from pipeline_kernels._passes.common.softmax import softmax
-from pipeline_kernels._passes.insert_checks import hold_assertions
-
-_TENSOR_OPS = (*VIEWS, *UPDATES, "linalg.generic", "tensor.concat", "tensor.empty", "tensor.pad")
 
 
-def normalize(module: ir.Module) -> None:
+@module_pass(
+    needs="linalg and tensor ops on static shapes, with no `quant` op",
+    leaves="Normal form: generics, views, pads, concats and updates, and no calls",
+)
+def normalize(module: ir.Module, options: KernelOptions) -> None:
+    """Inline calls, and rewrite every op as one of the few that later passes know. Refuse what is left."""
     functions = functions_by_name(module)
     for function in functions.values():
         for op in top_level_ops(function) if len(function.regions[0].blocks) else ():
@@ -48,12 +44,11 @@ def normalize(module: ir.Module) -> None:
     for function in functions.values():
         if function not in entries:
             function.erase()
-    if problems := list(dict.fromkeys(problem for function in entries for problem in _problems(function))):
-        raise CompileError("\n".join(problems))
-
-
-def generalize(module: ir.Module) -> None:
-    PassManager.parse("builtin.module(func.func(linalg-generalize-named-ops))").run(module.operation)
+    refuse(
+        problem
+        for function in entries
+        for problem in (*signature_problems(function), *op_problems(top_level_ops(function)))
+    )
 
 
 def _expansion(op: ir.Operation) -> Callable[[ir.Operation], list[ir.Value]] | None:
@@ -213,60 +208,3 @@ def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) ->
                 if KEPT in callee.attributes and op.name == "linalg.generic":
                     set_text(op, KEPT, f"{text(callee, KEPT)}#{number}")
             replace(*(values[value] for value in returned_values(callee)))
-
-
-def _problems(function: ir.Operation) -> list[str]:
-    signature = [*arguments_of(function), *returned_values(function)]
-    reasons = (
-        [] if all(map(is_tensor, signature)) else [(function, "an argument or a result is not a tensor")]
-    )
-    reasons += [(function, reason) for value in signature if (reason := _type_problem(value.type))]
-    for top in top_level_ops(function):
-        for op in nested_ops(top):
-            if op.name == "affine.apply" and not _is_linear(op.attributes["map"].value.results[0]):
-                reasons.append((op, "affine.apply multiplies or divides by a symbol"))
-            allowed = op.name in BODY_OPS and (op != top or not len(op.regions))
-            if not (allowed or (op == top and op.name in _TENSOR_OPS)):
-                place = " outside a linalg op" if op.name in BODY_OPS else ""
-                reasons.append((op, f"{op.name} cannot be compiled{place}"))
-            reasons += [
-                (op, reason)
-                for value in op.results
-                if (reason := _type_problem(value.type)) and is_used(value)
-            ]
-        if (generic := Generic.of(top)) and (reason := _output_problem(generic)):
-            reasons.append((top, reason))
-        if top.name == "tensor.insert_slice" and build.DYNAMIC in integers(top, "static_strides"):
-            reasons.append((top, "tensor.insert_slice has strides that are not constant"))
-        if top.name == "tensor.pad" and len(top.operands) > 1:
-            reasons.append((top, "tensor.pad has amounts that are not constant"))
-    return [f"{describe_location(op.location)}: {reason}" for op, reason in reasons]
-
-
-def _is_linear(expr: ir.AffineExpr) -> bool:
-    if not isinstance(expr, ir.AffineBinaryExpr):
-        return True
-    is_scaling = isinstance(expr, ir.AffineAddExpr) or isinstance(expr.rhs, ir.AffineConstantExpr)
-    return is_scaling and _is_linear(expr.lhs) and _is_linear(expr.rhs)
-
-
-@remembered
-def _type_problem(type_: ir.Type) -> str | None:
-    if isinstance(type_, ir.RankedTensorType) and not type_.has_static_shape:
-        return f"{type_} has a dynamic shape"
-    try:
-        dtype_of(element_name(type_))
-    except CompileError as error:
-        return str(error)
-    return None
-
-
-def _output_problem(generic: Generic) -> str | None:
-    """Each output element is computed by one invocation, so no two points of the loops may be one element."""
-    outputs = generic.loop_numbers[generic.first_output :]
-    for loops, result in zip(outputs, generic.op.results, strict=True):
-        moving = [loop for loop, size in zip(loops, shape_of(result), strict=True) if size != 1]
-        kept = {loop for loop in outputs[0] if loop is not None and generic.extents[loop] != 1}
-        if len(set(moving)) != len(moving) or set(moving) != kept:
-            return "linalg.generic has an output map that is not a permutation of its parallel loops"
-    return None

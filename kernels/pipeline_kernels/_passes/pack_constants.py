@@ -13,21 +13,33 @@ from pipeline_ir import build, tensors
 from pipeline_ir.constants import make_constant, read_attribute, read_constant
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import replacing
+from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import top_level_ops, users
-from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
+from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import OPERAND
 from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.constants import is_stored_constant
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.editing import generalize, share_equal_ops
 
 _WORTH_PACKING = 1024
 
 
-def is_stored_constant(op: ir.Operation | None) -> bool:
-    """Whether this is a constant that needs memory. A kernel holds the others in its code."""
-    if op is None or op.name != "arith.constant" or not is_tensor(op.result) or not size_of(op.result):
-        return False
-    value = op.attributes["value"]
-    return not (isinstance(value, ir.DenseElementsAttr) and value.is_splat)
+@module_pass(
+    needs="Constants folded",
+    leaves="Normal form. Each constant is stored once, in its final type, and fits a binding",
+)
+def pack_constants(module: ir.Module, options: KernelOptions) -> None:
+    """Store small codes in four bits, share tied tables, and split constants that no binding can cover."""
+    # This folds, and so would undo the sharing of tables if it came after.
+    generalize(module)
+    for entry in entry_points(module):
+        _pack_small_codes(entry)
+        _share_tied_tables(entry)
+        _split_large_constants(entry, options.target.max_buffer_bytes)
+    share_equal_ops(module)
 
 
 def _tables(function: ir.Operation) -> list[ir.Operation]:
@@ -35,7 +47,7 @@ def _tables(function: ir.Operation) -> list[ir.Operation]:
     return [op for op in top_level_ops(function) if is_stored_constant(op) and not stored_code(op)]
 
 
-def pack_small_codes(function: ir.Operation) -> None:
+def _pack_small_codes(function: ir.Operation) -> None:
     """Tables of bytes that need only four bits, such as a 4-bit embedding's, are stored in four."""
     for op in _tables(function):
         codes = read_constant(op.result) if type_of(op.result) == "i8" else None
@@ -50,7 +62,7 @@ def pack_small_codes(function: ir.Operation) -> None:
                 )
 
 
-def share_tied_tables(function: ir.Operation) -> None:
+def _share_tied_tables(function: ir.Operation) -> None:
     """A table with a linear's weights in another shape, such as a tied embedding, reads that copy."""
     tables: dict[tuple[str, int], list[ir.Operation]] = defaultdict(list)
     for op in _tables(function):
@@ -70,7 +82,7 @@ def _digest(constant: ir.Operation) -> bytes:
     return sha256(read_attribute(constant.attributes["value"]).tobytes()).digest()
 
 
-def split_large_constants(function: ir.Operation, limit: int) -> None:
+def _split_large_constants(function: ir.Operation, limit: int) -> None:
     """A table that no one binding can cover becomes a concat of several, which its readers index through."""
     for op in filter(is_stored_constant, top_level_ops(function)):
         total = size_of(op.result) * bit_width(type_of(op.result)) // 8

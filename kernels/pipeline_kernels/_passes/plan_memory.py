@@ -11,12 +11,13 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import arguments_of, body_of, returned_values, top_level_ops
+from pipeline_ir.traversal import arguments_of, body_of, functions_by_name, returned_values, top_level_ops
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.layout import Layout, round_up
 from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._analysis.records import (
+    ALLOCATIONS,
     PLACEMENT,
     PLACEMENTS,
     Allocation,
@@ -24,12 +25,28 @@ from pipeline_kernels._analysis.records import (
     Placement,
     to_attribute,
 )
-from pipeline_kernels._passes.assign_layouts import Callees
-from pipeline_kernels._passes.fuse.updates import state_arguments
+from pipeline_kernels._analysis.specializations import with_specializations
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import Callees, callees
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.memory import state_arguments, take_layouts
 
 # The largest alignment that Vulkan lets a device ask of a binding.
 ALIGNMENT = 256
 _BRIEF = 16
+
+
+@module_pass(
+    needs="Kernels selected. A tensor with no layout is row-major",
+    leaves="The module lists its allocations, and every tensor has a placement in one",
+)
+def plan_memory(module: ir.Module, options: KernelOptions) -> None:
+    """Place weights and state for good, and pack the other tensors into an arena by their lifetimes."""
+    callee_of, planner = callees(functions_by_name(module)), MemoryPlanner(options.target.max_buffer_bytes)
+    for entries in with_specializations(module):
+        layouts = {value: layout for entry in entries for value, layout in take_layouts(entry).items()}
+        planner.plan(entries, callee_of, layouts)
+    module.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
 
 
 @dataclass(eq=False)

@@ -10,11 +10,14 @@ from pipeline_ir.editing import before
 from pipeline_ir.sizes.ranges import MAY_SKIP
 from pipeline_ir.traversal import integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.definition import entry_pass
 
 
-def settle_wide_scatters(function: ir.Operation) -> None:
-    """A scatter of the updates' numbers picks a winner for each place, whose value its rivals then write."""
-    for op in top_level_ops(function):
+@entry_pass(needs="Normal form", leaves="All updates of one 64-bit element write the same value")
+def settle_scatters(entry: ir.Operation, options: KernelOptions) -> None:
+    """Pick one winner among the updates that a scatter of 64-bit elements makes to the same place."""
+    for op in top_level_ops(entry):
         if op.name == "tensor.scatter" and bit_width(type_of(op.result)) == 64 and size_of(op.operands[0]):
             count = math.prod(shape_of(op.operands[2])[:-1])
             if count > 1:
@@ -23,6 +26,7 @@ def settle_wide_scatters(function: ir.Operation) -> None:
 
 
 def _winning_updates(op: ir.Operation, count: int) -> ir.Value:
+    """A 32-bit scatter of the updates' numbers picks the winners, whose values their rivals then take."""
     source, axes, shape = op.operands[0], integers(op, "scatter_dims"), shape_of(op.result)
     indices = tensors.reshape(op.operands[2], [count, len(axes)])
     updates = tensors.reshape(source, [count, size_of(source) // count])

@@ -11,22 +11,31 @@ from pipeline_ir import build
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, move_to_front, replace_op
+from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_kernels._analysis.records import ROLE, text
-from pipeline_kernels._passes.common.identical import marked_likeness
-from pipeline_kernels._targets import Target
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import calls_in
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.identical import identity
 
 _READERS = {"f32": ("arith.mulf", "arith.divf", "arith.addf", "arith.subf"), "i32": ("arith.muli",)}
 # The bindings that a dispatch needs besides its tensors': one for each table, and one for its checks.
 _MORE_BINDINGS = len(_READERS) + 1
 
 
-def share_scales(module: ir.Module, entries: list[ir.Operation], target: Target) -> None:
-    """Where tensors have to share bindings, their offsets are in the code, and no two layers are alike."""
+@module_pass(
+    needs="Dispatches",
+    leaves="Dispatches that differed only in such numbers are identical, and take them as a tensor",
+    is_optional=True,
+)
+def share_scales(module: ir.Module, options: KernelOptions) -> None:
+    """Move scales and zero points out of the code and into tables, where layers can then share a shader."""
     functions, by_type = functions_by_name(module), defaultdict(list)
-    for call in (op for entry in entries for op in top_level_ops(entry) if op.name == "func.call"):
-        if len(call.operands) + len(call.results) + _MORE_BINDINGS <= target.max_bindings:
+    for call in (call for entry in entry_points(module) for call in calls_in(entry)):
+        # Tensors that share a binding have their offsets in the code, so no two such layers are identical.
+        if len(call.operands) + len(call.results) + _MORE_BINDINGS <= options.target.max_bindings:
             function = functions[text(call, "callee")]
             by_type[function.attributes["function_type"]].append((call, function))
     for calls in by_type.values():
@@ -36,7 +45,7 @@ def share_scales(module: ir.Module, entries: list[ir.Operation], target: Target)
         alike = defaultdict(list)
         for call, function in calls:
             scales = list(filter(_is_scale, _sort_scalars(function)))
-            alike[_likeness_without(function, scales)].append((call, function, scales))
+            alike[_identity_without(function, scales)].append((call, function, scales))
         for group in alike.values():
             columns = zip(*(map(_value, scales) for *_, scales in group), strict=True)
             varying = [len(set(column)) > 1 for column in columns]
@@ -71,13 +80,13 @@ def _is_scale(op: ir.Operation) -> bool:
     )
 
 
-def _likeness_without(function: ir.Operation, scales: list[ir.Operation]) -> object:
+def _identity_without(function: ir.Operation, scales: list[ir.Operation]) -> object:
     values = list(map(_value, scales))
     for each in scales:
         each.attributes["value"] = ir.Attribute.parse(
             f"1{'.0' if type_of(each.result) == 'f32' else ''} : {each.result.type}"
         )
-    masked = marked_likeness(function)
+    masked = identity(function)
     for each, value in zip(scales, values, strict=True):
         each.attributes["value"] = value
     return masked

@@ -15,12 +15,14 @@ from torch_mlir import ir
 
 from pipeline_ir import build, signature, sizes
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import ranges
-from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED, Symbols
+from pipeline_ir.sizes.ranges import Symbols
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import (
     arguments_of,
     captured_values,
+    functions_by_name,
     integers,
     is_used,
     nested_ops,
@@ -63,29 +65,31 @@ from pipeline_kernels._analysis.ops import (
     reshape_point,
     view_source,
 )
+from pipeline_kernels._analysis.records import VALID_UPDATES
+from pipeline_kernels._analysis.specializations import ranged_bodies
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._passes.assign_layouts import Callees
-from pipeline_kernels._passes.common.identical import copy_attributes, marked_likeness
-
-# On a scatter, until its dispatch is known: the updates that it does not skip.
-_UPDATES = "pipeline.updates"
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import Callees, callees
+from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.identical import copy_attributes, identity
 
 _Demand = dict[ir.Value, Box]
 _Reads = Iterator[tuple[ir.Value, Box]]
 
 
-def note_valid_updates(entry: ir.Operation) -> None:
-    """Before fusion, which may store the indices and so hide their guard."""
-    for op in (op for op in top_level_ops(entry) if MAY_SKIP in op.attributes):
-        indices = op.operands[2]
-        columns = list(concat.operands) if (concat := producer(indices, "tensor.concat")) else [indices]
-        limits, point = [], variables("update", shape_of(indices)[:-1])
-        for column in (each for each in columns if shape_of(each)[:-1] == shape_of(indices)[:-1]):
-            limits += unguarded(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
-        set_boxes(op, [box_within(point, limits)], _UPDATES)
+@module_pass(
+    needs="Dispatches",
+    leaves="Where sizes have ranges, each op of a dispatch has its extents, and the dispatch takes the sizes",
+)
+def skip_padding(module: ir.Module, options: KernelOptions) -> None:
+    """Find the elements that a call really needs, so that kernels skip the padding of ranged tensors."""
+    callee_of = callees(functions_by_name(module))
+    with unchanging():
+        for entry, symbols in ranged_bodies(module):
+            _note_demand(entry, callee_of, symbols)
 
 
-def note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> None:
+def _note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> None:
     """Marks the ops of each dispatch, and hands the sizes to those that need them."""
     demand: _Demand = {}
     for value, attributes in zip(returned_values(entry), signature.result_attributes(entry), strict=True):
@@ -102,7 +106,7 @@ def note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> No
             continue
         function = callee_of(op)
         # Layers repeat, and so does what is asked of them.
-        key = (marked_likeness(function), tuple(boxes), tuple(each == tensor for each in op.operands))
+        key = (identity(function), tuple(boxes), tuple(each == tensor for each in op.operands))
         if key in marked:
             _mark_like(marked[key][0], function, symbols)
         else:
@@ -138,8 +142,8 @@ def _mark_like(twin: ir.Operation, function: ir.Operation, symbols: Symbols) -> 
         ranges.add_sizes(function, symbols)
     copy_attributes(twin, function)
     for source, op in zip(top_level_ops(twin), top_level_ops(function), strict=True):
-        if _UPDATES in op.attributes:
-            del op.attributes[_UPDATES]
+        if VALID_UPDATES in op.attributes:
+            del op.attributes[VALID_UPDATES]
         copy_attributes(source, op)
 
 
@@ -178,9 +182,9 @@ def _reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
 def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
     if update.name == "tensor.scatter":
         batch = whole_box(shape_of(update.operands[2])[:-1])
-        if _UPDATES in update.attributes:
-            (batch,) = parse_boxes(update.attributes[_UPDATES], symbols)
-            del update.attributes[_UPDATES]
+        if VALID_UPDATES in update.attributes:
+            (batch,) = parse_boxes(update.attributes[VALID_UPDATES], symbols)
+            del update.attributes[VALID_UPDATES]
         axes = integers(update, "scatter_dims")
         box = (*batch, *(Extent.whole(1) if axis in axes else x for axis, x in enumerate(result)))
     else:

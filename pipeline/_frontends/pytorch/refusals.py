@@ -46,7 +46,7 @@ class Refusals:
 def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -> None:
     """Zeros stand in for the result of a refused op, so that the ops after it are tried too."""
     problems, reported, lost = find_problems(graph, checked_pairs()), set(), set[Node]()
-    for node in counted("lowering ops", graph.nodes):
+    for node in counted(graph.nodes, "lowering ops"):
         if node.op != "call_function":
             continue
         if node not in problems and lost.isdisjoint(node.all_input_nodes):

@@ -30,15 +30,15 @@ class Diagnostic:
         """One of MLIR's, then its notes, less the one that only prints the op and its weights."""
         notes = [note for note in info.notes if not note.message.startswith("see current operation")]
         return [
-            cls(describe_location(each.location), each.severity.name.lower(), each.message[:_LONGEST_MESSAGE])
-            for each in (info, *notes)
+            cls(describe_location(part.location), part.severity.name.lower(), part.message[:_LONGEST_MESSAGE])
+            for part in (info, *notes)
         ]
 
     @classmethod
-    def of_error(cls, error: Exception) -> "Diagnostic":
-        """Our errors start with their location."""
-        location, separator, message = str(error).partition(": ")
-        return cls(location, "error", message) if separator else cls("-", "error", location)
+    def of_error(cls, error: Exception) -> list["Diagnostic"]:
+        """Our errors have a line for each cause, which starts with its location."""
+        lines = (line.partition(": ") for line in str(error).splitlines())
+        return [cls(place, "error", why) if why else cls("-", "error", place) for place, _, why in lines]
 
     @property
     def line(self) -> int | None:

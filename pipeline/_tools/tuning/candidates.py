@@ -26,11 +26,11 @@ _TOLERANCE = 1e-4
 _ROUNDED_TOLERANCE = 4e-3
 
 
-def tuning_cases(manifest: Manifest, options: pipeline_kernels.Options) -> tuple[list[Case], list[str]]:
+def tuning_cases(manifest: Manifest, options: pipeline_kernels.KernelOptions) -> tuple[list[Case], list[str]]:
     """The cases, and why any problem has none. A case's candidates are compiled when they are built."""
     if not manifest.problems:
         return [], []
-    options = replace(options, precision=manifest.precision, progress=None)
+    options = replace(options, precision=manifest.precision)
     try:
         module = ir.Module.parse(manifest.problems, create_context())
     except ir.MLIRError as error:
@@ -67,7 +67,7 @@ def _candidate(
     module: ir.Module,
     dispatch: str,
     sizes: tuple[int, ...],
-    options: pipeline_kernels.Options,
+    options: pipeline_kernels.KernelOptions,
     config: Config,
 ) -> Artifact:
     return isolate_dispatch(

@@ -170,9 +170,8 @@ class _Verifier:
         from pipeline_kernels import needed_elements
 
         name = symbol_name(function)
-        kernel_options = replace(self._compilation.kernel_options, progress=None)
         sizes = tuple(trial.call.interface.sized(trial.call.inputs).words)
-        artifact = isolate_dispatch(self._module, name, kernel_options, sizes)
+        artifact = isolate_dispatch(self._module, name, self._compilation.kernel_options, sizes)
 
         def needed(arrays: Sequence[Array]) -> Sequence[Array]:
             pairs = zip(needed_elements(function, sizes), arrays, strict=True) if sizes else ()

@@ -46,3 +46,7 @@ def is_free(op: ir.Operation) -> bool:
         return not steps or not generic.read_operands
     is_alone = sum(size_of(each) == size_of(largest) for each in inputs) == 1
     return is_alone and 1 < bit_width(type_of(largest)) < min(32, bit_width(type_of(op.result)))
+
+
+def has_control_flow(generic: Generic) -> bool:
+    return any(len(op.regions) or op.name == "cf.assert" for op in generic.body_ops)

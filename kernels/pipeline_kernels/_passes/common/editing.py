@@ -1,12 +1,15 @@
 """Small changes to a function that several passes make."""
 
+from collections.abc import Sequence
+
 from torch_mlir import ir
+from torch_mlir.passmanager import PassManager
 
 from pipeline_ir import build
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import type_of
-from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._analysis.records import ROLE, set_text, text
 
 # The role of a generic that runs for the sake of its checks.
 CHECK = "check"
@@ -24,3 +27,30 @@ def erase_dead_ops(function: ir.Operation) -> None:
 
 def copy(value: ir.Value) -> ir.Value:
     return build.elementwise([value], type_of(value), lambda x: x)
+
+
+def generalize(module: ir.Module) -> None:
+    """Turns named linalg ops, such as the fills that a pass has built, into generics. It also folds."""
+    _run_upstream("linalg-generalize-named-ops", module)
+
+
+def share_equal_ops(module: ir.Module) -> None:
+    _run_upstream("cse", module)
+
+
+def _run_upstream(name: str, module: ir.Module) -> None:
+    manager = PassManager.parse(f"builtin.module(func.func({name}))")
+    # The module is verified after the whole pass.
+    manager.enable_verifier(False)
+    manager.run(module.operation)
+
+
+def hold_assertions(assertions: Sequence[ir.Operation]) -> None:
+    """Copies assertions from outside any body into a generic, so that they have a dispatch to run in."""
+
+    def element(_: object) -> ir.Value:
+        for assertion in assertions:
+            assertion.clone()
+        return assertions[0].operands[0]
+
+    set_text(build.generate([], "i1", element).owner.operation, ROLE, CHECK)

@@ -1,35 +1,35 @@
-"""Dispatches that are the same but for their names, as those of repeated layers are."""
+"""Identical dispatches: those that are the same but for their names, as in repeated layers."""
 
 import io
+from collections.abc import Sequence
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from pipeline_ir.build import attributes_of
 from pipeline_ir.remembering import remembered
-from pipeline_ir.traversal import symbol_name
-
-# For each dispatch's name, the first that is like it.
-Twins = dict[str, ir.Operation]
 
 
-def first_twins(functions: list[ir.Operation]) -> Twins:
+def representatives(functions: Sequence[ir.Operation]) -> list[ir.Operation]:
+    """For each function, the first that is identical to it."""
     firsts: dict[object, ir.Operation] = {}
-    return {symbol_name(each): firsts.setdefault(marked_likeness(each), each) for each in functions}
+    return [firsts.setdefault(identity(function), function) for function in functions]
 
 
-def copy_attributes(source: ir.Operation, twin: ir.Operation) -> None:
+def copy_attributes(source: ir.Operation, destination: ir.Operation) -> None:
     for name, attribute in attributes_of(source).items():
         if name != "sym_name":
-            twin.attributes[name] = attribute
+            destination.attributes[name] = attribute
 
 
-def marked_likeness(function: ir.Operation) -> object:
-    """`likeness`, and the attributes of the function itself but for its name."""
-    return likeness(function), *(x for x in attributes_of(function).items() if x[0] != "sym_name")
+def identity(function: ir.Operation) -> object:
+    """Equal for functions with the same body and attributes."""
+    attributes = attributes_of(function)
+    del attributes["sym_name"]
+    return body_identity(function), *attributes.items()
 
 
-def likeness(function: ir.Operation) -> bytes:
+def body_identity(function: ir.Operation) -> bytes:
     """Equal for functions with the same type and body, wherever in the source those came from."""
     module = ir.Module.create(ir.Location.unknown())
     copy = function.clone(ir.InsertionPoint(module.body)).operation

@@ -1,0 +1,211 @@
+"""Recognises `softmax(f(q @ k)) @ v`, and puts it in the form that the attention kernel takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_ir import build
+from pipeline_ir.editing import before
+from pipeline_ir.folds import fold
+from pipeline_ir.predicates import compare
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.ranges import are_below, size_value
+from pipeline_ir.structured import neutral_number
+from pipeline_ir.values import shape_of, type_of
+from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
+from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.guards import mask_of
+from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
+from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
+from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._kernels.attention_defaults import parts_for, prefers_matrices
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.definition import entry_pass
+from pipeline_kernels._passes.common.editing import PRIVATE, erase_dead_ops
+from pipeline_kernels._passes.common.softmax import Softmax, hidden_in, rounded, softmax, uncast
+from pipeline_kernels._passes.form_attention.key_split import split_keys
+from pipeline_kernels._passes.form_attention.operands import is_in_halves, read_as_stored, shared_heads
+
+# A query and its result stay in registers.
+_MAX_HEAD = 256
+# How many ops may stand between the scores and the softmax.
+_MAX_STEPS = 12
+
+
+@dataclass(frozen=True)
+class _Attention:
+    """Terms are over `point`, which is `(batch, query, key)`."""
+
+    point: Point
+    softmax: Softmax
+    scores: Contraction
+    # From the logits down to the scores.
+    path: list[Term]
+    # How many of the keys are live, where they have a range.
+    keys: Dim | None
+
+
+@entry_pass(
+    needs="Contractions",
+    leaves="Two contractions around a canonical softmax, whose input has the role `logits`",
+    is_optional=True,
+)
+def form_attention(entry: ir.Operation, options: KernelOptions) -> None:
+    """Recognise attention, so that one kernel computes it and never stores the scores."""
+    weights: set[ir.Value] = set()
+    for number, mix in enumerate(Contraction.all_in(entry)):
+        found = _match(mix)
+        # What mixes one attention's values cannot score another's.
+        if not found or mix.sizes.depth > options.target.max_keys or found.scores.left in weights:
+            continue
+        if not options.target.simd_lanes:
+            read_as_stored(found.scores, mix)
+            found = _match(mix)
+        if found:
+            with before(mix.op):
+                attention = _rewrite(mix, found, number, options)
+                parts = parts_for(attention, options.target)
+                result = split_keys(attention, parts) if parts > 1 else mix.op.clone().result
+                mix.result.replace_all_uses_with(_blanked(result, found))
+            weights.add(mix.left)
+    erase_dead_ops(entry)
+
+
+def _match(mix: Contraction) -> _Attention | None:
+    batch, queries, width, groups, keys = mix.sizes
+    if groups != 1 or width > _MAX_HEAD or type_of(mix.left) != "f32":
+        return None
+    b, m, n = point = variables("a", (batch, queries, keys))
+    weights, limits = mask_of(mix.left)
+    if [index for index, _ in limits] not in ([], [variables("mask", shape_of(weights))[3]]):
+        return None
+    valid = next((size for _, size in limits), None)
+    found = Softmax.match(Term(weights, (b, m, ZERO, n)), n, [(n, size) for _, size in limits])
+    path = found and _path_to_scores(found.logits, point, _MAX_STEPS)
+    scores = Contraction.of(path[-1].op) if path else None
+    if not (found and path and scores) or type_of(scores.left) != "f32" or found.logits.type == "f64":
+        return None
+    sizes = scores.sizes
+    fits = sizes[:4] == (batch, queries, keys, 1) and sizes.depth <= _MAX_HEAD
+    return _Attention(point, found, scores, path, valid) if fits else None
+
+
+def _path_to_scores(term: Term, point: Point, steps: int) -> list[Term] | None:
+    if Contraction.of(term.op):
+        return [term] if term.element and term.element.point == point else None
+    for operand in term.operands if steps else ():
+        if operand.variables == term.variables and (rest := _path_to_scores(operand, point, steps - 1)):
+            return [term, *rest]
+    return None
+
+
+def _blanked(result: ir.Value, found: _Attention) -> ir.Value:
+    if found.softmax.blank is None:
+        return result
+    space = (*found.point[:2], variable("feature", shape_of(result)[2]))
+
+    def formula(is_blank: ir.Value, element: ir.Value) -> ir.Value:
+        return build.apply("arith.select", is_blank, build.scalar(0, "f32"), element)
+
+    return materialize(
+        [found.softmax.blank, Term(result, space, True)], space, shape_of(result), "f32", formula
+    )
+
+
+def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOptions) -> Attention:
+    point, shape = found.point, shape_of(found.scores.result)
+    # The scores may have other readers. The kernel gets a copy of its own, which it never stores.
+    scores = Term(found.scores.op.clone().result, point)
+    set_text(scores.value.owner.operation, PRIVATE, str(number))
+
+    def is_between(term: Term) -> bool:
+        return not Contraction.of(term.op) and bool(_path_to_scores(term, point, _MAX_STEPS))
+
+    extent = _extent(found.path, point, shape, found.keys)
+    if extent is None and found.keys is not None:
+        extent = Term(build.fill([1, 1], size_value(found.keys, "i32")), (ZERO, ZERO), is_pinned=True)
+    terms = [found.softmax.logits, *([extent] if extent else [])]
+
+    def formula(logit: ir.Value, *extents: ir.Value) -> ir.Value:
+        logit = build.convert(logit, "f32")
+        for each in extents:
+            is_seen = compare("slt", build.convert(build.loop_index(2), "i32"), each)
+            logit = build.apply("arith.select", is_seen, logit, build.scalar(float("-inf"), "f32"))
+        return _if_valid(logit, found.keys, -math.inf)
+
+    logits = materialize(terms, point, shape, "f32", formula, is_between)
+    op = logits.owner.operation
+    op.replace_uses_of_with(found.scores.result, scores.value)
+    set_text(op, ROLE, GUARDED_LOGITS if found.softmax.guarded else LOGITS)
+    if extent:
+        op.attributes[EXTENT] = to_attribute(list(op.operands).index(extent.value))
+    # A CPU's cache shares the keys as well, and its lanes are better spent on one head's features.
+    heads = 1 if options.target.simd_lanes else shared_heads(found.scores.right, mix.right)
+    op.attributes[HEADS] = to_attribute(heads)
+    attention = Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
+    in_halves = prefers_matrices(attention, options.target) and (
+        options.precision == "f16" or is_in_halves(attention)
+    )
+    weights, space = (
+        Term(softmax(logits, 2, guarded=found.softmax.guarded), point),
+        (*point[:2], ZERO, point[2]),
+    )
+    mix.op.operands[0] = materialize(
+        [weights], space, shape_of(mix.left), "f32", rounded if in_halves else lambda x: x
+    )
+    set_text(mix.left.owner.operation, ROLE, OPERAND)
+    return attention
+
+
+def _if_valid(value: ir.Value, keys: Dim | None, otherwise: float) -> ir.Value:
+    if keys is None:
+        return value
+    is_valid = are_below([(build.loop_index(2), keys)])
+    return build.apply("arith.select", is_valid, value, build.scalar(otherwise, value.type))
+
+
+def _extent(path: list[Term], point: Point, shape: tuple[int, ...], valid: Dim | None) -> Term | None:
+    """For each query, one past the last key that its mask shows. So a cache is read only where filled.
+
+    A query that sees no key still weighs those that a finite number hides.
+    """
+    step = next((term for term in path[:-1] if not term.match("arith.extf", "arith.truncf")), None)
+    if step is None or step.name not in ("arith.select", "arith.addf"):
+        return None
+    below = path[path.index(step) + 1]
+    mask, *others = (each for each in step.operands if each is not below)
+    hidden = hidden_in(uncast(mask).type if step.name == "arith.addf" else step.type)
+    filler = others[0].constant if others else hidden
+    if filler is None or filler > hidden:
+        return None
+    if not mask.depends_on(point[2]) or _path_to_scores(mask, point, _MAX_STEPS):
+        return None
+
+    def rank(value: ir.Value) -> ir.Value:
+        """Counts from one through the keys that are finite, and then on through those that are shown."""
+        if others:
+            is_shown = compare("eq", value, build.scalar(step.operands[1] is below, "i1"))
+            is_finite = build.scalar(filler > -math.inf, "i1")
+        else:
+            value = build.convert(value, "f32")
+            is_shown, is_finite = (compare("ugt", value, build.scalar(x, "f32")) for x in (hidden, -math.inf))
+        after = build.apply("arith.addi", build.convert(build.loop_index(2), "i32"), build.scalar(1, "i32"))
+        finite = build.apply("arith.select", is_finite, after, build.scalar(0, "i32"))
+        found = build.apply("arith.select", is_shown, build.apply("arith.addi", after, keys()), finite)
+        return _if_valid(found, valid, neutral_number("arith.maxsi", "i32"))
+
+    def keys() -> ir.Value:
+        return build.scalar(shape[2], "i32")
+
+    def count(last: ir.Value) -> ir.Value:
+        return build.apply(
+            "arith.select", compare("sgt", last, keys()), build.apply("arith.subi", last, keys()), last
+        )
+
+    space = tuple(index if mask.depends_on(index) else ZERO for index in point)
+    ranks = materialize([mask], space, tuple(index.high + 1 for index in space), "i32", rank)
+    return Term(build.elementwise([fold(ranks, 2, "arith.maxsi", 0)], "i32", count), space[:2])

@@ -19,6 +19,7 @@ from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._passes.common.costs import has_control_flow
 from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
 from pipeline_kernels._passes.form_contractions.dequantized import match_dequantized
 
@@ -151,10 +152,6 @@ class Product:
             # Packed weights are never masked, so these are read like any other tensor.
             right, run = replace(right, is_constant=False), depth_extent.padded
         return Product(result, point, reduction.start, left, right, *axes, run=run, depth_extent=depth_extent)  # type: ignore[arg-type, misc]
-
-
-def has_control_flow(generic: Generic) -> bool:
-    return any(len(op.regions) or op.name == "cf.assert" for op in generic.body_ops)
 
 
 def _order_depth(loops: Sequence[Index], left: Factor, outer: Sequence[Index]) -> tuple[list[Index], int]:

@@ -13,11 +13,7 @@ from torch_mlir import ir
 from pipeline_ir import build, tensors
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float
-from pipeline_ir.editing import replacing
 from pipeline_ir.halves import Halves
-from pipeline_ir.progress import counted
-from pipeline_ir.signature import KEPT
-from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import PackedWeights
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
@@ -25,9 +21,7 @@ from pipeline_kernels._analysis.guards import masked
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._options import Options
-from pipeline_kernels._passes.common.editing import erase_dead_ops
-from pipeline_kernels._passes.fold_constants import constant_derived
+from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
 from pipeline_kernels._passes.form_contractions.inferred_weights import has_scaled_scales, is_shared, recover
 from pipeline_kernels._passes.form_contractions.products import Axis, Factor, Product
@@ -39,14 +33,9 @@ _I32_LIMIT = 1 << 31
 _LEAST_STATED_RUN = 32
 
 
-def form_contractions(function: ir.Operation, options: Options) -> None:
-    """Weights that would nearly fill a binding are split by columns."""
-    constants = constant_derived(function)
-    for op in counted("products", top_level_ops(function)):
-        if KEPT not in op.attributes and (product := Product.match(op, constants)):
-            with replacing(op) as substitute:
-                substitute(_Rewrite(product, options).result())
-    erase_dead_ops(function)
+def as_contraction(product: Product, options: KernelOptions) -> ir.Value:
+    """What stands for the product's result. Weights that would nearly fill a binding are split by columns."""
+    return _Rewrite(product, options).result()
 
 
 @dataclass
@@ -61,7 +50,7 @@ class _Epilogue:
 
 
 class _Rewrite:
-    def __init__(self, product: Product, options: Options) -> None:
+    def __init__(self, product: Product, options: KernelOptions) -> None:
         limit = options.target.max_buffer_bytes
         self.product, self.target, self.max_bytes = product, options.target, limit - limit // 8
         axes = (product.batch, product.columns, product.depth)

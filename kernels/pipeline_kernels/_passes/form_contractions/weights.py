@@ -23,7 +23,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, variab
 from pipeline_kernels._analysis.ops import apply_index
 from pipeline_kernels._analysis.records import set_text
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._passes.fold_constants import Constants
+from pipeline_kernels._passes.common.constants import Constants
 
 _INTEGERS = {2: ml_dtypes.int2, 4: ml_dtypes.int4, 8: np.int8, 16: np.int16, 32: np.int32}
 # Codes of these widths are cut into planes, and so do not take a byte.

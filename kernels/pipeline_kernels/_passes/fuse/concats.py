@@ -11,8 +11,8 @@ from pipeline_ir.traversal import producer, returned_values, top_level_ops
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.ops import UPDATES, concat_parts, reduction_of
+from pipeline_kernels._passes.common.constants import constant_derived
 from pipeline_kernels._passes.common.editing import copy
-from pipeline_kernels._passes.fold_constants import constant_derived
 from pipeline_kernels._passes.fuse.groups import Graph
 
 # A kernel has a branch for each part, and a driver's time to compile it grows faster than their number.

@@ -13,7 +13,6 @@ from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer, top_level_ops, users
 from pipeline_ir.values import size_of, type_of
-from pipeline_kernels._analysis.attention import is_logits
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import OPERAND, Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
@@ -23,6 +22,7 @@ from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
 from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._passes.common.attention import attention_ops
 from pipeline_kernels._passes.common.costs import cost, is_free
 from pipeline_kernels._targets import Target
 
@@ -180,25 +180,11 @@ def grow_groups(graph: Graph, target: Target) -> None:
         if op in graph.group_of or generic is None or (generic.reduced_size == 1 and not Contraction.of(op)):
             continue
         if Contraction.of(op):
-            members = attention_ops(graph, op) or [op]
+            members = attention_ops(op, graph.ops[graph.rank(op) + 1 :]) or [op]
             group = _grow(graph, members, _Tile(graph, members, target))
             graph.add(_join_twin(graph, members) or group)
         else:
             graph.add(_grow(graph, [op], _Row(graph, generic, target)))
-
-
-def attention_ops(graph: Graph, scores: ir.Operation) -> list[ir.Operation]:
-    """Everything from the scores to the contraction that mixes the values."""
-    if not is_logits(graph.readers(scores.result)[0]):
-        return []
-    members, known = [scores], {scores.result}
-    for op in graph.ops[graph.rank(scores) + 1 :]:
-        if known.intersection(read_values(op)):
-            members.append(op)
-            known.update(op.results)
-            if Contraction.of(op):
-                break
-    return members
 
 
 def _grow(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Group:

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._passes.common.constants import is_stored_constant
 from pipeline_kernels._passes.common.costs import cost
 from pipeline_kernels._passes.fuse.groups import Graph, Group
-from pipeline_kernels._passes.pack_constants import is_stored_constant
 from pipeline_kernels._targets import Target
 
 _MAX_GROUPS = 4

@@ -15,11 +15,10 @@ from pipeline_ir.traversal import captured_values, nested_ops, producer
 from pipeline_ir.values import is_tensor, size_of
 from pipeline_kernels._analysis.ops import UPDATES, Generic
 from pipeline_kernels._analysis.records import ROLE, text
+from pipeline_kernels._passes.common.constants import constant_derived, is_stored_constant
 from pipeline_kernels._passes.common.costs import cost, is_free
 from pipeline_kernels._passes.common.editing import CHECK
-from pipeline_kernels._passes.fold_constants import constant_derived
 from pipeline_kernels._passes.fuse.groups import Graph, Group
-from pipeline_kernels._passes.pack_constants import is_stored_constant
 
 # These bound a kernel's code, and the recursion that generates it.
 _MAX_DEPTH, _MAX_COPIES = 40, 12

@@ -3,16 +3,29 @@
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
-from pipeline_ir.signature import STATE, argument_attributes, result_attributes
+from pipeline_ir.signature import STATE, result_attributes
+from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
 from pipeline_ir.values import is_tensor, shape_of
+from pipeline_kernels._analysis.extents import set_boxes
+from pipeline_kernels._analysis.guards import box_within, unguarded
+from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.ops import UPDATES
+from pipeline_kernels._analysis.records import VALID_UPDATES
+from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._passes.common.editing import copy
+from pipeline_kernels._passes.common.memory import state_arguments
 
 
-def state_arguments(function: ir.Operation) -> dict[str, ir.Value]:
-    pairs = zip(argument_attributes(function), body_of(function).arguments, strict=True)
-    return {attributes[STATE].value: argument for attributes, argument in pairs if STATE in attributes}
+def note_valid_updates(entry: ir.Operation) -> None:
+    """Records which updates a scatter does not skip. Fusion may store its indices, and so hide their mask."""
+    for op in (op for op in top_level_ops(entry) if MAY_SKIP in op.attributes):
+        indices = op.operands[2]
+        columns = list(concat.operands) if (concat := producer(indices, "tensor.concat")) else [indices]
+        limits, point = [], variables("update", shape_of(indices)[:-1])
+        for column in (each for each in columns if shape_of(each)[:-1] == shape_of(indices)[:-1]):
+            limits += unguarded(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
+        set_boxes(op, [box_within(point, limits)], VALID_UPDATES)
 
 
 def separate_storage(function: ir.Operation) -> list[ir.Value]:

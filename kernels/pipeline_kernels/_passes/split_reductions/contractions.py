@@ -1,8 +1,4 @@
-"""Splits a contraction's long sum into parts, where its result is too small to fill the device.
-
-The parts become one more parallel loop, and a second op combines them. Their order is part of the IR, so
-every run gives the same bits.
-"""
+"""Splits the sum of a contraction that has few results: split-K."""
 
 import math
 from collections import defaultdict

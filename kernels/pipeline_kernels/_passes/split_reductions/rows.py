@@ -1,8 +1,4 @@
-"""Gives a reduction as many stages as suit its length: one, or two where few rows would leave a device idle.
-
-The parts of a row become one more parallel loop. Their order is part of the IR, so every run gives the same
-bits.
-"""
+"""Gives a reduction one stage, or two where its few long rows would leave the device idle."""
 
 from __future__ import annotations
 
@@ -30,7 +26,7 @@ from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._analysis.terms import Reduction, Term, materialize
-from pipeline_kernels._passes.form_contractions.products import has_control_flow
+from pipeline_kernels._passes.common.costs import has_control_flow
 from pipeline_kernels._targets import Target
 
 # With fewer, the second dispatch costs more than the split saves.

@@ -1,4 +1,4 @@
-"""A textual pipeline as a list of steps, each one of our passes or one of upstream's."""
+"""A textual pipeline as a list of passes: the rewrites, the back end's and upstream's."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +8,11 @@ from functools import partial
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes import PASSES, Pass, Registry, lower_quant
+from dialect_passes import PASSES, Pass, Registry
 from pipeline._frontends import import_mlir
-from pipeline._frontends.common.legality import check_legal
 from pipeline._frontends.common.torch_values import torch_name
 from pipeline._tools.opt.diagnostics import Diagnostic
+from pipeline._tools.opt.flags import OptFlags
 from pipeline_errors import UsageError
 from pipeline_ir.context import importing
 from pipeline_ir.locations import describe_location
@@ -21,38 +21,73 @@ from pipeline_ir.traversal import is_used, nested_ops, producer
 # Where a pass may have to be nested. mlir-opt finds this out for itself.
 _ANCHORS = ("func.func", "gpu.module", "spirv.module")
 _ELEMENT = re.compile(r"\s*(?P<name>[\w.-]+)\s*(\{(?P<options>.*)\}|\((?P<nested>.*)\))?\s*", re.DOTALL)
+_IMPORT = "import-model"
 _CAST = re.compile(r"quantize|^tosa\.rescale$|\.[qd]cast$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Step:
+class ScheduledPass:
     name: str
     run: Callable[[ir.Module], list[Diagnostic]]
+    # The names of the passes that a module has to go through first.
+    prerequisites: Callable[[ir.Module], list[str]] = lambda module: []
 
 
 def list_passes(registry: Registry) -> list[tuple[str, str]]:
-    rows = [(name, registry.describe(name)) for name in registry.names()]
-    return rows + [(name, (run.__doc__ or "").partition("\n")[0]) for name, run in _PHASES.items()]
+    from pipeline_kernels import BACKEND_PASSES
+
+    return [
+        (_IMPORT, _import_model.__doc__ or ""),
+        *((name, registry.describe(name)) for name in registry.names()),
+        *((backend_pass.name, backend_pass.summary) for backend_pass in BACKEND_PASSES),
+    ]
 
 
-def parse_steps(pipelines: Sequence[str], registry: Registry) -> list[Step]:
-    return [step for pipeline in pipelines for step in _parse(pipeline, (), registry)]
+class Schedule:
+    def __init__(self, pipelines: Sequence[str], flags: OptFlags, report: Callable[[object], None]) -> None:
+        self._flags, self._report, self._registry = flags, report, Registry(flags.load_pass_plugin)
+        self._passes = [scheduled for pipeline in pipelines for scheduled in self._parse(pipeline)]
+        named = {scheduled.name for scheduled in self._passes}
+        # A name to print the IR at must be some pass's.
+        for name in {*flags.mlir_print_ir_before, *flags.mlir_print_ir_after} - named:
+            list(self._parse(name))
 
+    def passes_for(self, module: ir.Module) -> Iterator[ScheduledPass]:
+        """The caller runs each before it asks for the next, since the IR decides what must come first."""
+        for scheduled in self._passes:
+            if earlier := ", ".join(scheduled.prerequisites(module)):
+                self._report(f"note: for the IR that {scheduled.name} needs, these run first: {earlier}")
+                yield from self._parse(earlier)
+            yield scheduled
 
-def _parse(pipeline: str, anchors: tuple[str, ...], registry: Registry) -> Iterator[Step]:
-    for text in _elements(pipeline):
-        element = _ELEMENT.fullmatch(text)
-        if element is None:
-            raise UsageError(f"cannot read '{text}' as a pass")
-        name = element["name"]
-        if element["nested"] is not None:
-            yield from _parse(element["nested"], (*anchors, name), registry)
-        elif name in _PHASES and not element["options"]:
-            yield Step(name, partial(_run_phase, _PHASES[name]))
-        elif name in registry:
-            yield Step(name, partial(_run_ours, registry.create(text)))
-        else:
-            yield Step(name, partial(_run_upstream, name, _upstream_manager(name, text, anchors)))
+    def _parse(self, pipeline: str, anchors: tuple[str, ...] = ()) -> Iterator[ScheduledPass]:
+        for text in _elements(pipeline):
+            element = _ELEMENT.fullmatch(text)
+            if element is None:
+                raise UsageError(f"cannot read '{text}' as a pass")
+            name = element["name"]
+            if element["nested"] is not None:
+                yield from self._parse(element["nested"], (*anchors, name))
+            elif name in self._registry:
+                yield ScheduledPass(name, partial(_run_ours, self._registry.create(text)))
+            elif scheduled := self._pass_of_a_compilation(name):
+                if element["options"]:
+                    raise UsageError(f"{name} has no options")
+                yield scheduled
+            else:
+                yield ScheduledPass(
+                    name, partial(_run_upstream, name, _upstream_manager(name, text, anchors))
+                )
+
+    def _pass_of_a_compilation(self, name: str) -> ScheduledPass | None:
+        if name == _IMPORT:
+            return ScheduledPass(name, partial(_run_and_verify, _import_model))
+        from pipeline._tools.opt import back_end
+
+        if (backend_pass := back_end.BY_NAME.get(name)) is None:
+            return None
+        run = partial(_run_and_verify, partial(back_end.run, backend_pass, self._flags))
+        return ScheduledPass(name, run, partial(back_end.prerequisites, backend_pass))
 
 
 def _elements(pipeline: str) -> list[str]:
@@ -104,7 +139,7 @@ def _foreign_casts(module: ir.Module) -> list[Diagnostic]:
     ]
 
 
-def _run_phase(run: Callable[[ir.Module], None], module: ir.Module) -> list[Diagnostic]:
+def _run_and_verify(run: Callable[[ir.Module], None], module: ir.Module) -> list[Diagnostic]:
     run(module)
     module.operation.verify()
     return []
@@ -114,23 +149,6 @@ def _import_model(module: ir.Module) -> None:
     """Lower the torch dialect, TOSA and StableHLO to linalg, with Q/DQ as quant ops."""
     with importing(module.context):
         import_mlir(module, (), (), may_stay_dynamic=True)
-
-
-def _assign_layouts(module: ir.Module) -> None:
-    """Form dispatches for the portable target, and give each tensor a layout and a place.
-
-    Layouts are chosen among kernels, so this is the whole `dispatches` phase.
-    """
-    import pipeline_kernels
-
-    check_legal(module)
-    lower_quant(module)
-    pipeline_kernels.form_dispatches(
-        module, pipeline_kernels.Options(pipeline_kernels.resolve_target("portable"))
-    )
-
-
-_PHASES = {"import-model": _import_model, "assign-layouts": _assign_layouts}
 
 
 def _run_upstream(name: str, manager: PassManager, module: ir.Module) -> list[Diagnostic]:

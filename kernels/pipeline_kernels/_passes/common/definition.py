@@ -1,0 +1,51 @@
+"""How a back-end pass is declared: a function whose name is the pass's, and whose docstring is its help."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch_mlir import ir
+
+from pipeline_ir.signature import entry_points
+from pipeline_kernels._options import KernelOptions
+
+
+@dataclass(frozen=True)
+class BackendPass:
+    """It keeps nothing outside the IR, so a module can be printed after one pass and parsed for the next."""
+
+    name: str
+    summary: str
+    # The IR that it takes, and the IR that it gives.
+    needs: str
+    leaves: str
+    # An optimisation: later passes are right without it, so `--disable` may name it.
+    is_optional: bool
+    run: Callable[[ir.Module, KernelOptions], None]
+
+
+def module_pass(
+    *, needs: str, leaves: str, is_optional: bool = False
+) -> Callable[[Callable[[ir.Module, KernelOptions], None]], BackendPass]:
+    """Makes a pass of a function that changes a module in place."""
+
+    def declare(run: Callable[[ir.Module, KernelOptions], None]) -> BackendPass:
+        summary = (run.__doc__ or "").partition("\n")[0]
+        return BackendPass(run.__name__.replace("_", "-"), summary, needs, leaves, is_optional, run)
+
+    return declare
+
+
+def entry_pass(
+    *, needs: str, leaves: str, is_optional: bool = False
+) -> Callable[[Callable[[ir.Operation, KernelOptions], None]], BackendPass]:
+    """Makes a pass of a function that changes one entry point in place. It runs on each in turn."""
+
+    def declare(run: Callable[[ir.Operation, KernelOptions], None]) -> BackendPass:
+        def run_on_all(module: ir.Module, options: KernelOptions) -> None:
+            for entry in entry_points(module):
+                run(entry, options)
+
+        declared = module_pass(needs=needs, leaves=leaves, is_optional=is_optional)(run)
+        return replace(declared, run=run_on_all)
+
+    return declare

@@ -1,0 +1,131 @@
+"""What the passes read and change: one model, and the options for it."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
+
+from torch_mlir import ir
+
+from dialect_passes import DEFAULT_PASSES, Remark
+from pipeline._driver.options import Options, Precision
+from pipeline._extras import require_extra
+from pipeline._frontends import import_model, is_language_model
+from pipeline._frontends.common.limits import check_tensor_sizes
+from pipeline_errors import UsageError
+from pipeline_ir.attachments import set_attachments
+
+if TYPE_CHECKING:
+    import pipeline_kernels
+
+AFTER, PRECISION = "pipeline.after", "pipeline.precision"
+
+
+def _text(module: ir.Module, name: str) -> str:
+    return str(module.operation.attributes[name].value) if name in module.operation.attributes else ""
+
+
+def settled_precision(module: ir.Module, asked: Precision | None) -> Precision | None:
+    """The one that is asked for, or else the module's. Once the back end has begun, they must agree."""
+    recorded = cast(Precision | None, _text(module, PRECISION) or None)
+    if asked and recorded not in (None, asked) and _text(module, AFTER):
+        raise UsageError(f"this IR is already compiled in part at the precision {recorded}, not {asked}")
+    return asked or recorded
+
+
+class Unit:
+    # Once it is imported. Later passes change it in place.
+    module: ir.Module
+    # Only kernels need static shapes.
+    may_stay_dynamic = False
+
+    def __init__(self, source: Any, options: Options) -> None:
+        self.source = source
+        self.options = options
+        self.is_language_model = is_language_model(source)
+        self.precision: Precision = options.precision or ("f16" if self.is_language_model else "f32")
+        self.remarks: list[Remark] = []
+
+    @cached_property
+    def kernel_options(self) -> pipeline_kernels.KernelOptions:
+        from pipeline._driver.targets import kernel_options
+
+        return kernel_options(replace(self.options, precision=self.precision))
+
+    @property
+    def last_pass(self) -> str:
+        """The last of the back end's passes that the module has been through, if any."""
+        return _text(self.module, AFTER)
+
+    def resume(self) -> None:
+        """Goes on with IR that the back end printed, for the target that it records."""
+        from pipeline._driver.targets import kernel_options
+        from pipeline_kernels import recorded_target
+
+        with self.module.context:
+            target = recorded_target(self.module)
+        self.kernel_options = kernel_options(replace(self.options, precision=self.precision), target)
+        if self.options.shapes or self.options.keep or tuple(self.options.passes) != DEFAULT_PASSES:
+            warnings.warn(
+                f"shapes, ops to keep and rewrites have no effect on IR that is past {self.last_pass}",
+                stacklevel=1,
+            )
+        self.accept_edits()
+
+    def accept_edits(self) -> None:
+        if self.last_pass:
+            from pipeline_kernels import accept_edits
+
+            accept_edits(self.module, self.kernel_options)
+
+    def import_model(self) -> None:
+        if self.is_language_model:
+            self._import_language_model()
+        else:
+            self._import_other_model()
+        check_tensor_sizes(self.module)
+        # A module carries its precision, so that its text compiles on to the same kernels.
+        if (precision := settled_precision(self.module, self.options.precision)) not in (
+            None,
+            self.precision,
+        ):
+            self.precision = precision
+            self.kernel_options = replace(self.kernel_options, precision=precision)
+        if self.precision != "f32" or PRECISION in self.module.operation.attributes:
+            self.module.operation.attributes[PRECISION] = ir.StringAttr.get(
+                self.precision, self.module.context
+            )
+
+    def _import_other_model(self) -> None:
+        options = self.options
+        if options.quantize:
+            raise UsageError("--quantize is for a language model in GGUF or from Hugging Face")
+        self.module = import_model(
+            self.source,
+            example_inputs=options.example_inputs,
+            shapes=options.shapes,
+            keep=options.keep,
+            may_stay_dynamic=self.may_stay_dynamic,
+            cached_tokens=options.context,
+        )
+
+    def _import_language_model(self) -> None:
+        require_extra("llm", "Language models")
+        from pipeline._frontends.llm.module import import_language_model
+
+        options = self.options
+        if options.shapes or options.keep or options.example_inputs is not None:
+            raise UsageError(
+                "a language model takes no shapes, example inputs or ops to keep: --context sets its size"
+            )
+        self.module, attachments = import_language_model(
+            self.source,
+            context=options.context,
+            quantize=options.quantize,
+            precision=self.precision,
+            target=self.kernel_options.target,
+            progress=partial(options.progress, "Importing"),
+        )
+        set_attachments(self.module, attachments)
