@@ -20,12 +20,8 @@ class Formulas:
         self._slots: dict[int, int] = {}
         for number, shape in enumerate(inputs):
             for axis, size in enumerate(shape):
-                if (
-                    isinstance(size, Size)
-                    and isinstance(size.atom, Symbol)
-                    and size.atom.slot not in self._slots
-                ):
-                    self._slots[size.atom.slot] = self._add("axis", number, axis)
+                if isinstance(size, Size) and (symbol := size.symbol) and symbol.slot not in self._slots:
+                    self._slots[symbol.slot] = self._add("axis", number, axis)
 
     def all(self) -> tuple[Formula, ...]:
         return tuple(self._positions)

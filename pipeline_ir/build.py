@@ -8,7 +8,8 @@ from torch_mlir import ir
 
 from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
 from pipeline_ir.remembering import remembered
-from pipeline_ir.sizes.dynamic import AnyDim, build_dynamic, sizes_of, type_shape
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.dynamic import build_dynamic, sizes_of, type_shape
 from pipeline_ir.traversal import symbol_name
 from pipeline_ir.values import element_name, type_of
 
@@ -124,7 +125,7 @@ def extract(tensor: ir.Value, indices: Sequence[ir.Value]) -> ir.Value:
     return create("tensor.extract", tensor.type.element_type, [tensor, *indices])
 
 
-def empty(shape: Sequence[AnyDim], element: Element) -> ir.Value:
+def empty(shape: Sequence[Dim], element: Element) -> ir.Value:
     return create("tensor.empty", tensor_type(type_shape(shape), element), build_dynamic(shape))
 
 
@@ -132,7 +133,7 @@ def empty_like(tensor: ir.Value, element: Element) -> ir.Value:
     return empty(sizes_of(tensor), element)
 
 
-def fill(shape: Sequence[AnyDim], value: ir.Value) -> ir.Value:
+def fill(shape: Sequence[Dim], value: ir.Value) -> ir.Value:
     return structured("linalg.fill", [value], [empty(shape, value.type)], lambda x, _: x).result
 
 
@@ -189,11 +190,11 @@ def elementwise(inputs: Sequence[ir.Value], element: Element, body: Callable[...
     return generic(inputs, [output], maps, lambda *args: body(*args[:-1]))[0]
 
 
-def _broadcast_sizes(inputs: Sequence[ir.Value]) -> Sequence[AnyDim]:
+def _broadcast_sizes(inputs: Sequence[ir.Value]) -> Sequence[Dim]:
     """A `?` never stands for a 1 that broadcasts."""
     shapes = [each.type.shape for each in inputs]
     known = np.broadcast_shapes(*([1 if size == DYNAMIC else size for size in each] for each in shapes))
-    sizes: list[AnyDim] = list(known)
+    sizes: list[Dim] = list(known)
     for each, shape in zip(inputs, shapes, strict=True):
         for dim, size in enumerate(shape, -len(shape)):
             if size == DYNAMIC and sizes[dim] == 1:
@@ -201,9 +202,7 @@ def _broadcast_sizes(inputs: Sequence[ir.Value]) -> Sequence[AnyDim]:
     return sizes
 
 
-def generate(
-    shape: Sequence[AnyDim], element: Element, body: Callable[[list[ir.Value]], ir.Value]
-) -> ir.Value:
+def generate(shape: Sequence[Dim], element: Element, body: Callable[[list[ir.Value]], ir.Value]) -> ir.Value:
     """The tensor whose element at each index is `body(index)`."""
     loops = range(len(shape))
     return generic([], [empty(shape, element)], [loops], lambda _: body(list(map(loop_index, loops))))[0]

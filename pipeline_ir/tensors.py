@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC, create, empty, i64_attribute, scalar, structured, tensor_type
-from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, build_dynamic, product, sizes_of, type_shape
+from pipeline_ir.sizes import Dim, Size
+from pipeline_ir.sizes.dynamic import build_dynamic, build_size, collapsed, sizes_of, type_shape
 
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
-Offsets = Sequence[AnyDim | ir.Value]
+Offsets = Sequence[Dim | ir.Value]
 # One element, or what builds the element at a position.
 Filler = ir.Value | Callable[[list[ir.Value]], ir.Value]
 
 
-def reshape(value: ir.Value, shape: Sequence[AnyDim], source: Sequence[AnyDim] | None = None) -> ir.Value:
+def reshape(value: ir.Value, shape: Sequence[Dim], source: Sequence[Dim] | None = None) -> ir.Value:
     """One collapse or expansion where that is enough, else one of each.
 
     `source` is the value's own sizes, where the caller knows them in the terms of `shape`.
@@ -25,21 +26,20 @@ def reshape(value: ir.Value, shape: Sequence[AnyDim], source: Sequence[AnyDim] |
     if 0 in shape:
         return empty(shape, value.type.element_type)
     if (groups := _groups(source, shape)) is not None:
-        result = tensor_type(
-            type_shape(product(source[dim] for dim in each) for each in groups), _element(value)
-        )
-        collapsed = create("tensor.collapse_shape", result, [value], {"reassociation": _attribute(groups)})
-        return cast(collapsed, type_shape(shape))
+        result = tensor_type(type_shape(collapsed(source, groups)), _element(value))
+        coarse = create("tensor.collapse_shape", result, [value], {"reassociation": _attribute(groups)})
+        return cast(coarse, type_shape(shape))
     if (groups := _groups(shape, source)) is not None:
-        value = cast(value, type_shape(product(shape[dim] for dim in each) for each in groups))
+        value = cast(value, type_shape(collapsed(shape, groups)))
         static = ir.DenseI64ArrayAttr.get(type_shape(shape))
         attributes = {"reassociation": _attribute(groups), "static_output_shape": static}
         result = tensor_type(type_shape(shape), _element(value))
         return create("tensor.expand_shape", result, [value, *build_dynamic(shape)], attributes)
-    return reshape(reshape(value, [product(source)], source), shape, [product(shape)])
+    flat_source, flat_shape = (collapsed(sizes, [range(len(sizes))]) for sizes in (source, shape))
+    return reshape(reshape(value, flat_source, source), shape, flat_shape)
 
 
-def is_one_reshape(source: Sequence[AnyDim], shape: Sequence[AnyDim]) -> bool:
+def is_one_reshape(source: Sequence[Dim], shape: Sequence[Dim]) -> bool:
     """Whether `reshape` builds at most one op."""
     return _groups(source, shape) is not None or _groups(shape, source) is not None
 
@@ -58,7 +58,7 @@ def transpose(value: ir.Value, permutation: Sequence[int]) -> ir.Value:
     return structured("linalg.transpose", [value], [output], lambda x, _: x, attributes).result
 
 
-def broadcast(value: ir.Value, shape: Sequence[AnyDim], added: Sequence[int]) -> ir.Value:
+def broadcast(value: ir.Value, shape: Sequence[Dim], added: Sequence[int]) -> ir.Value:
     output = empty(shape, value.type.element_type)
     attributes = {"dimensions": ir.DenseI64ArrayAttr.get(list(added))}
     return structured("linalg.broadcast", [value], [output], lambda x, _: x, attributes).result
@@ -72,7 +72,7 @@ def concat(values: Sequence[ir.Value], dim: int) -> ir.Value:
     return create("tensor.concat", tensor_type(shape, values[0].type.element_type), values, attributes)
 
 
-def pad(value: ir.Value, low: Sequence[AnyDim], high: Sequence[AnyDim], filler: Filler) -> ir.Value:
+def pad(value: ir.Value, low: Sequence[Dim], high: Sequence[Dim], filler: Filler) -> ir.Value:
     shape = type_shape(sum(sizes) for sizes in zip(low, sizes_of(value), high, strict=True))
     lows, highs = build_dynamic(low), build_dynamic(high)
     attributes = {
@@ -98,8 +98,8 @@ def pad_to(value: ir.Value, shape: Sequence[int], filler: float) -> ir.Value:
 def extract_slice(
     value: ir.Value,
     offsets: Offsets,
-    sizes: Sequence[AnyDim],
-    strides: Sequence[AnyDim] | None = None,
+    sizes: Sequence[Dim],
+    strides: Sequence[Dim] | None = None,
     shape: Sequence[int] | None = None,
 ) -> ir.Value:
     """`shape` is the result's, where it drops some of the unit `sizes`."""
@@ -119,8 +119,8 @@ def insert_slice(
     value: ir.Value,
     destination: ir.Value,
     offsets: Offsets,
-    sizes: Sequence[AnyDim],
-    strides: Sequence[AnyDim] | None = None,
+    sizes: Sequence[Dim],
+    strides: Sequence[Dim] | None = None,
 ) -> ir.Value:
     return _slice_op("tensor.insert_slice", destination.type, [value, destination], offsets, sizes, strides)
 
@@ -130,11 +130,11 @@ def _slice_op(
     result: ir.Type,
     tensors: list[ir.Value],
     offsets: Offsets,
-    sizes: Sequence[AnyDim],
-    strides: Sequence[AnyDim] | None,
+    sizes: Sequence[Dim],
+    strides: Sequence[Dim] | None,
 ) -> ir.Value:
     strides = strides or [1] * len(sizes)
-    built = [each.build() if isinstance(each, DynamicSize) else each for each in offsets]
+    built = [build_size(offset) if isinstance(offset, Size) else offset for offset in offsets]
     dynamic = [[x for x in built if isinstance(x, ir.Value)], build_dynamic(sizes), build_dynamic(strides)]
     attributes = {
         "static_offsets": ir.DenseI64ArrayAttr.get([x if isinstance(x, int) else DYNAMIC for x in built]),
@@ -145,12 +145,12 @@ def _slice_op(
     return create(name, result, [*tensors, *(x for each in dynamic for x in each)], attributes)
 
 
-def _groups(fine: Sequence[AnyDim], coarse: Sequence[AnyDim]) -> list[list[int]] | None:
+def _groups(fine: Sequence[Dim], coarse: Sequence[Dim]) -> list[list[int]] | None:
     """The reassociation that collapses one shape into the other, if there is one."""
     groups: list[list[int]] = []
     at = 0
     for size in coarse:
-        start, total = at, product([])
+        start, total = at, 1
         while at < len(fine) and (at == start or total != size):
             total, at = total * fine[at], at + 1
         if at == start or total != size:

@@ -8,7 +8,8 @@ from pipeline_ir.build import apply, convert, create, elementwise, extract, for_
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.predicates import compare
-from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, sizes_of, type_shape
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.dynamic import build_size, sizes_of, type_shape
 from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.tensors import extract_slice, insert_slice
 from pipeline_ir.traversal import nested_ops
@@ -29,7 +30,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     source, _, indices = op.operands
     batch = sizes_of(indices)[:-1]
     if len(at) < len(batch):
-        bounds = scalar(0, "index"), DynamicSize.of(batch[len(at)]).build()
+        bounds = scalar(0, "index"), build_size(batch[len(at)])
         return for_loop(*bounds, [destination], lambda i, x: [_loops(op, x, [*at, i], checked)])[0]
 
     sizes = sizes_of(op.operands[1])
@@ -51,8 +52,8 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     return insert_slice(piece, destination, offsets, sizes)
 
 
-def _clamp(index: ir.Value, size: AnyDim, checked: bool) -> ir.Value:
-    clamped = apply("arith.minui", index, DynamicSize.of(size - 1).build())
+def _clamp(index: ir.Value, size: Dim, checked: bool) -> ir.Value:
+    clamped = apply("arith.minui", index, build_size(size - 1))
     if checked:
         equal = {"predicate": i64_attribute(0)}
         in_range = create("arith.cmpi", ir.IntegerType.get_signless(1), [index, clamped], equal)

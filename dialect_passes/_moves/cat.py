@@ -12,7 +12,8 @@ from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir.build import attributes_of, create, tensor_type
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.quantization import Quantization
-from pipeline_ir.sizes.dynamic import AnyDim, sizes_of
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.dynamic import sizes_of
 from pipeline_ir.values import is_plain_tensor
 
 
@@ -35,7 +36,7 @@ class Cat:
     def parts(self) -> list[tuple[ir.Value, AxisSlice]]:
         """Each input that may have elements, and where it lies in the result."""
         parts = []
-        start: AnyDim = 0
+        start: Dim = 0
         for each in self.op.operands:
             if (size := sizes_of(each)[self.dim]) != 0:
                 parts.append((each, AxisSlice(start, size)))

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.sizes.dynamic import AnyDim, at_most, mixed_list, sizes_of, type_shape
+from pipeline_ir.sizes import Dim, is_at_most
+from pipeline_ir.sizes.dynamic import mixed_list, sizes_of, type_shape
 from pipeline_ir.tensors import cast, extract_slice
 
 
 @dataclass(frozen=True)
 class AxisSlice:
-    start: AnyDim
-    size: AnyDim
-    step: AnyDim = 1
+    start: Dim
+    size: Dim
+    step: Dim = 1
 
     @property
     def positions(self) -> range | None:
@@ -25,7 +26,7 @@ class AxisSlice:
             return range(self.start, self.start + self.size * self.step, self.step) if self.step > 0 else None
         return None
 
-    def covers(self, size: AnyDim) -> bool:
+    def covers(self, size: Dim) -> bool:
         """Whether it is all of a dimension of that size, in order."""
         return self.start == 0 and self.size == size and (self.step == 1 or size == 1)
 
@@ -34,16 +35,16 @@ class AxisSlice:
         if (mine := self.positions) is not None and (theirs := outer.positions) is not None:
             inside = mine[bisect_left(mine, theirs.start) : bisect_left(mine, theirs.stop)]
             return AxisSlice(inside.start - theirs.start, len(inside), inside.step)
-        if not at_most(1, self.step):
+        if not is_at_most(1, self.step):
             return None
         stop, outer_stop = self.start + (self.size - 1) * self.step + 1, outer.start + outer.size
-        if at_most(outer.start, self.start) and at_most(stop, outer_stop):
+        if is_at_most(outer.start, self.start) and is_at_most(stop, outer_stop):
             return AxisSlice(self.start - outer.start, self.size, self.step)
-        if at_most(stop, outer.start) or at_most(outer_stop, self.start):
+        if is_at_most(stop, outer.start) or is_at_most(outer_stop, self.start):
             return AxisSlice(0, 0)
         starts = _ordered(self.start, outer.start)
         stops = _ordered(stop, outer_stop)
-        if self.step != 1 or starts is None or stops is None or not at_most(starts[1], stops[0]):
+        if self.step != 1 or starts is None or stops is None or not is_at_most(starts[1], stops[0]):
             return None
         return AxisSlice(starts[1] - outer.start, stops[0] - starts[1])
 
@@ -66,5 +67,11 @@ def take(value: ir.Value, spans: Sequence[AxisSlice]) -> ir.Value:
     return extract_slice(value, [each.start for each in spans], sizes, [each.step for each in spans])
 
 
-def _ordered(first: AnyDim, second: AnyDim) -> tuple[AnyDim, AnyDim] | None:
-    return (first, second) if at_most(first, second) else (second, first) if at_most(second, first) else None
+def _ordered(first: Dim, second: Dim) -> tuple[Dim, Dim] | None:
+    return (
+        (first, second)
+        if is_at_most(first, second)
+        else (second, first)
+        if is_at_most(second, first)
+        else None
+    )

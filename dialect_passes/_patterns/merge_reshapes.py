@@ -6,7 +6,8 @@ from torch_mlir import ir
 
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
-from pipeline_ir.sizes.dynamic import AnyDim, collapsed, sizes_of
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.dynamic import collapsed, reassociation, sizes_of
 from pipeline_ir.tensors import is_one_reshape, reshape
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import is_plain_tensor, is_static
@@ -17,8 +18,8 @@ _EXPAND = "tensor.expand_shape"
 @dataclass(frozen=True)
 class _Match:
     source: ir.Value
-    source_sizes: list[AnyDim]
-    sizes: list[AnyDim]
+    source_sizes: list[Dim]
+    sizes: list[Dim]
 
 
 def _match(op: ir.Operation) -> _Match | Declined | None:
@@ -29,8 +30,8 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
     source_sizes = sizes_of(source)
     if inner.name == _EXPAND and not is_static(source):
         # Nothing else says that the sizes of an expansion multiply to those of its source.
-        middle = collapsed(sizes, op) if op.name == _EXPAND else sizes_of(inner.result)
-        source_sizes = collapsed(middle, inner)
+        middle = collapsed(sizes, reassociation(op)) if op.name == _EXPAND else sizes_of(inner.result)
+        source_sizes = collapsed(middle, reassociation(inner))
     if 0 in sizes or not is_one_reshape(source_sizes, sizes):
         return Declined("no single reshape does what the two do")
     return _Match(source, source_sizes, sizes)

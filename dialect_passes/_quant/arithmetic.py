@@ -12,7 +12,8 @@ from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float, type_name
 from pipeline_ir.quantization import Quantization, storage_limits
-from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, sizes_of
+from pipeline_ir.sizes import Dim, Size
+from pipeline_ir.sizes.dynamic import sizes_of
 from pipeline_ir.tensors import reshape
 
 
@@ -109,11 +110,11 @@ def evaluate(formula: ElementFunction, value: ir.Value, doc: str | None = None) 
         return formula.emit(value, *map(_scalar_of, grids))
     shape = sizes_of(value)
     cells = common_grid([grid.shape for grid in grids], len(shape))
-    split: list[AnyDim] = []
+    split: list[Dim] = []
     loops = []
     for size, count in zip(shape, cells, strict=True):
         loops.append(len(split))
-        split += [size] if isinstance(size, DynamicSize) or count in (1, size) else [count, size // count]
+        split += [size] if isinstance(size, Size) or count in (1, size) else [count, size // count]
 
     inputs, maps = [reshape(value, split, shape)], [list(range(len(split)))]
     for grid in grids:

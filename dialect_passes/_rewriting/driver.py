@@ -15,7 +15,7 @@ from pipeline_ir import signature
 from pipeline_ir.build import create
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
-from pipeline_ir.sizes.dynamic import size_before
+from pipeline_ir.sizes.dynamic import build_size, size_before
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import asks_size, body_of, dependencies, has_one_user, is_used, producer, users
 
@@ -194,7 +194,7 @@ class _Eraser:
             return False
         for query, size in zip(queries, sizes, strict=True):
             with before(op):
-                self.remove(query, [size.build()])
+                self.remove(query, [build_size(size)])
         return True
 
     def sweep(self) -> list[ir.Operation]:

@@ -12,8 +12,7 @@ from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.remembering import remembering, unchanging
-from pipeline_ir.sizes import Dim, Size, minimum, most, ranges
-from pipeline_ir.sizes.ranges import Symbols
+from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size, ranges
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis import records
@@ -179,7 +178,7 @@ class _Reader:
             reads=(),
             writes=(),
             problem=work.problem,
-            live_grid=tuple(ranges.parse_size(each, symbols) for each in launch.live_grid),
+            live_grid=tuple(parse_size(each, symbols) for each in launch.live_grid),
             live_work=(sum(2 * count * math.prod(sizes) for sizes, count in alike.items()), moved),
         )
 

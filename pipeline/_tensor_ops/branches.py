@@ -7,7 +7,7 @@ from torch_mlir import ir
 from pipeline._tensor_ops.arithmetic import compare, where
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import deferred_conditions
-from pipeline._tensor_ops.extents import risks, select_operand
+from pipeline._tensor_ops.masks import faulting_operands, mask_operand
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
@@ -35,6 +35,6 @@ def _disarm(op: ir.Operation, flag: ir.Value) -> None:
             places = Tensor(indices, dtype_of(indices.type.element_type))
             op.operands[2] = where(Tensor(flag, bool), places, 0).value
     for inner in nested_ops(op)[:-1]:
-        for operand, safe in risks(inner):
+        for operand, safe in faulting_operands(inner):
             with before(inner):
-                select_operand(inner, operand, build.extract(flag, []), safe)
+                mask_operand(inner, operand, build.extract(flag, []), safe)

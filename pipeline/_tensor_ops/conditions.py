@@ -51,9 +51,7 @@ def agree(first: Dim, second: Dim) -> Dim:
     """One of two sizes that have to be equal."""
     if sizes.span(first - second) != (0, 0):
         can_tie = _DEFERRED.get() is None
-        symbols = [
-            x for x in (first, second) if can_tie and isinstance(x, Size) and isinstance(x.atom, Symbol)
-        ]
+        symbols = [x for x in (first, second) if can_tie and isinstance(x, Size) and x.symbol]
         for one in sorted(symbols, key=lambda each: -each.symbols[0].slot):
             other, (symbol,) = second if one is first else first, one.symbols
             if not isinstance(other, Size):

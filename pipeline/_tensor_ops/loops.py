@@ -8,13 +8,13 @@ import numpy.typing as npt
 from torch_mlir import ir
 
 from pipeline._tensor_ops.conditions import agree
-from pipeline._tensor_ops.extents import Extent, confine, padded_size
-from pipeline._tensor_ops.padding import laid_out
+from pipeline._tensor_ops.masks import mask_body
+from pipeline._tensor_ops.relayout import with_extents
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
 from pipeline_ir.halves import Halves
-from pipeline_ir.sizes import is_ranged
+from pipeline_ir.sizes import Axis, Extent, Size, extents_of, is_ranged, padded_shape
 
 Body = Callable[..., Scalar]
 # A tensor and, for each of its axes, the loop that indexes it or an expression of the loops.
@@ -51,12 +51,14 @@ def generic(
 
     (result,) = build.generic(
         [as_read(*access, loops).padded for access in operands],
-        [_starting_value(initial, extents) if initial else build.empty([*map(padded_size, extents)], dtype)],
+        [_starting_value(initial, extents) if initial else build.empty(padded_shape(extents), dtype)],
         [*(indices for _, indices in operands), parallel],
         scalar_body,
         ["reduction" if loop in reduced else "parallel" for loop in range(len(shape))],
     )
-    confine(result.owner.operation, loops)
+    if not is_ranged(shape):
+        return Tensor(result, dtype)
+    mask_body(result.owner.operation, loops)
     return Tensor(result, dtype, extents)
 
 
@@ -101,8 +103,8 @@ def contract(
     return sums
 
 
-def _starting_value(initial: Tensor, extents: Sequence[Extent]) -> ir.Value:
-    initial = laid_out(initial, extents)
+def _starting_value(initial: Tensor, extents: Sequence[Axis]) -> ir.Value:
+    initial = with_extents(initial, extents)
     return build.fill(initial.padded_shape, initial.element()) if initial.is_splat else initial.padded
 
 
@@ -117,19 +119,23 @@ def _simplified(expr: ir.AffineExpr) -> ir.AffineExpr:
     return expr.maybe_downcast()
 
 
-def extents_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Extent]:
-    """Those of the largest operand that a loop runs through, so that this need not move."""
-    loops: list[Extent] = [(size,) for size in shape]
+def extents_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[Axis]:
+    """Each loop takes the extent of the largest operand that it indexes, so that this one need not move."""
+    loops: list[Axis] = list(shape)
     if not is_ranged(shape):
         return loops
-    # A formula of loops needs their true positions.
-    computed = {
-        x for _, indices in operands for each in indices if _loop_of(each) is None for x in _loops_in(each)
-    }
-    for tensor, indices in sorted(operands, key=lambda each: math.prod(each[0].padded_shape)):
-        for loop, size, extents in zip(map(_loop_of, indices), tensor.shape, tensor.extents, strict=True):
-            if loop is not None and loop not in computed and size == shape[loop] and not tensor.is_splat:
-                loops[loop] = extents
+    # An index such as `d0 * 2 + d1` needs the true positions of its loops.
+    indices = (index for _, own in operands for index in own)
+    computed = {loop for index in indices if _loop_of(index) is None for loop in _loops_in(index)}
+    for tensor, own in sorted(operands, key=lambda access: math.prod(access[0].padded_shape)):
+        for loop, extent in zip(map(_loop_of, own), tensor.extents, strict=True):
+            if (
+                loop is not None
+                and loop not in computed
+                and extent.valid == shape[loop]
+                and not tensor.is_splat
+            ):
+                loops[loop] = extent
     return loops
 
 
@@ -139,12 +145,13 @@ def _loops_in(index: int | ir.AffineExpr) -> list[int]:
     return [] if (loop := _loop_of(index)) is None else [loop]
 
 
-def as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Extent]) -> Tensor:
-    if not x.is_ranged and not is_ranged(*loops):
+def as_read(x: Tensor, indices: Sequence[int | ir.AffineExpr], loops: Sequence[Axis]) -> Tensor:
+    """An operand, moved to the extents of the loops that index it."""
+    if not x.is_ranged and not any(isinstance(loop, Extent | Size) for loop in loops):
         return x
-    axes: list[Extent] = []
+    extents, axes = extents_of(loops), list[Axis]()
     for loop, size in zip(map(_loop_of, indices), x.shape, strict=True):
         if loop is not None:
-            agree(size, math.prod(loops[loop]))
-        axes.append((size,) if loop is None else loops[loop])
-    return laid_out(x, axes)
+            agree(size, extents[loop].valid)
+        axes.append(size if loop is None else extents[loop])
+    return with_extents(x, axes)

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline._tensor_ops import ranged
 from pipeline._tensor_ops.conditions import require_at_most, require_equal_products, require_zero
 from pipeline._tensor_ops.loops import elementwise, generic
-from pipeline._tensor_ops.padding import reshaped
+from pipeline._tensor_ops.relayout import reshaped
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import ModelError

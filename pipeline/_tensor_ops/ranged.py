@@ -4,14 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 
 from pipeline._tensor_ops.conditions import agree, require_at_most
-from pipeline._tensor_ops.extents import padded_size
 from pipeline._tensor_ops.loops import generic
-from pipeline._tensor_ops.padding import compact, fitted, laid_out, masked
+from pipeline._tensor_ops.relayout import compact, masked, resized, with_extents
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.sizes import is_ranged, least, maximum, minimum, most
+from pipeline_ir.sizes import Extent, is_ranged, least, maximum, minimum, most, padded_shape
 from pipeline_ir.sizes.ranges import are_below
 
 
@@ -48,13 +47,11 @@ def stretch(x: Tensor, axis: int, start: int, length: int, step: int) -> Tensor:
     x = compact(x, [axis])
     positions = [range(size) for size in x.padded_shape]
     positions[axis] = positions[axis][start::step][: most(length)]
-    extents = [(length,) if each == axis else old for each, old in enumerate(x.extents)]
+    extents = [length if each == axis else old for each, old in enumerate(x.extents)]
     if x.array is not None and x.array.shape[axis] >= start + (most(length) - 1) * step + 1:
         part = x.array[tuple(slice(each.start, each.stop, each.step) for each in positions)]
         return Tensor(part, x.dtype, extents)
-    return Tensor(
-        fitted(tensors.take(x.padded, positions), list(map(padded_size, extents))), x.dtype, extents
-    )
+    return Tensor(resized(tensors.take(x.padded, positions), padded_shape(extents)), x.dtype, extents)
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -63,13 +60,11 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) == 1:
         return parts[0]
     if not is_ranged(part.shape[axis] for part in parts[:-1]):
-        shared = [
-            old if size == shape[n] else (shape[n],) for n, (old, size) in enumerate(_axes_of(parts[-1]))
-        ]
-        parts = [laid_out(x, [*shared[:axis], (x.shape[axis],), *shared[axis + 1 :]]) for x in parts]
-        shared[axis] = (shape[axis],)
+        shared = [old if size == shape[n] else shape[n] for n, (old, size) in enumerate(_axes_of(parts[-1]))]
+        parts = [with_extents(x, [*shared[:axis], x.shape[axis], *shared[axis + 1 :]]) for x in parts]
+        shared[axis] = shape[axis]
         whole = tensors.concat([part.padded for part in parts], axis)
-        return Tensor(fitted(whole, list(map(padded_size, shared))), parts[0].dtype, shared)
+        return Tensor(resized(whole, padded_shape(shared)), parts[0].dtype, shared)
 
     def element(position: Scalar, read: _Read) -> Scalar:
         result, start = read(parts[0], position), parts[0].shape[axis]
@@ -89,15 +84,14 @@ def pad(x: Tensor, before: Sequence[int], shape: Sequence[int], value: float) ->
     changed = [axis for axis, size in enumerate(x.shape) if before[axis] or shape[axis] != size]
     grown = [axis for axis in changed if most(shape[axis] - before[axis] - x.shape[axis]) > 0]
     x = masked(compact(x, changed), value, grown)
-    extents = [(shape[axis],) if axis in changed else old for axis, old in enumerate(x.extents)]
-    padded_shape = list(map(padded_size, extents))
+    extents = [shape[axis] if axis in changed else old for axis, old in enumerate(x.extents)]
     after = [
         max(total - low - size, 0)
-        for total, low, size in zip(padded_shape, before, x.padded_shape, strict=True)
+        for total, low, size in zip(padded_shape(extents), before, x.padded_shape, strict=True)
     ]
     filler = build.scalar(value, element_type(x.dtype))
     whole = tensors.pad(x.padded, before, after, filler) if any(before + after) else x.padded
-    return Tensor(fitted(whole, padded_shape), x.dtype, extents)
+    return Tensor(resized(whole, padded_shape(extents)), x.dtype, extents)
 
 
 # Reads a tensor at the point at hand, but for this position along one axis. Any position is safe.
@@ -119,10 +113,12 @@ def _along(
     def read(x: Tensor, position: Scalar) -> Scalar:
         if not is_ranged([x.shape[axis]]):
             position = position.apply("arith.minui", x.shape[axis] - 1)
-        return x.near(*(position if each == axis else Scalar.loop_index(each) for each in range(x.rank)))
+        return x.unchecked_at(
+            *(position if each == axis else Scalar.loop_index(each) for each in range(x.rank))
+        )
 
     return generic(lambda: element(Scalar.loop_index(axis), read), [], shape, like.dtype)
 
 
-def _axes_of(x: Tensor) -> list[tuple[tuple[int, ...], int]]:
+def _axes_of(x: Tensor) -> list[tuple[Extent, int]]:
     return list(zip(x.extents, x.shape, strict=True))

@@ -7,7 +7,7 @@ from pipeline._tensor_ops import lines
 from pipeline._tensor_ops.arithmetic import divide, reduction
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.padding import compact, masked
+from pipeline._tensor_ops.relayout import compact, masked
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir.sizes import is_ranged, most
@@ -47,5 +47,5 @@ def sorted_positions(x: Tensor, axis: int, order: str, count: int | None = None)
         line = [size if each == axis else 1 for each in range(x.rank)]
         is_padding = masked(full(line, False, np.bool_), True)
         keys.append(is_padding.padded)
-    extents = [(count,) if each == axis else old for each, old in enumerate(x.extents)]
+    extents = [count if each == axis else old for each, old in enumerate(x.extents)]
     return Tensor(lines.sorted_order(keys, axis, in_order, most(count)), np.int32, extents)

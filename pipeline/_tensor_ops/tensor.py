@@ -14,13 +14,14 @@ from torch_mlir import ir
 from torch_mlir.dialects import cf
 
 from pipeline._tensor_ops.conditions import agree
-from pipeline._tensor_ops.extents import Extent, padded_size, place_of
+from pipeline._tensor_ops.masks import padded_index
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
 from pipeline_ir.constants import make_constant, read_uniform
 from pipeline_ir.dtypes import Array, DType, dtype_of
-from pipeline_ir.sizes import RangeError, Size, is_ranged
+from pipeline_ir.remembering import lazy
+from pipeline_ir.sizes import Axis, Extent, RangeError, Size, extents_of, is_ranged, padded_shape
 from pipeline_ir.sizes.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.traversal import producer
 
@@ -31,26 +32,37 @@ _MOST_ELEMENTS = 1 << 31
 
 
 class Tensor:
-    """Where its shape has ranges, `extents` says which elements of `padded` are live."""
+    """A value or a constant, with numpy's type for it, which knows the signs that MLIR's integers lack.
+
+    `shape` has the true sizes. Where some have ranges, the value is `padded` to their upper bounds, and
+    `extents` says which of its elements are valid.
+    """
 
     def __init__(
-        self, source: ir.Value | Array, dtype: npt.DTypeLike, extents: Sequence[Extent] | None = None
+        self, source: ir.Value | Array, dtype: npt.DTypeLike, axes: Sequence[Axis] | None = None
     ) -> None:
+        """`axes` is needed only where there are ranges. `source` has their padded shape."""
         self.dtype: DType = np.dtype(dtype)
-        # Numbers and sizes, as far as they are known at compile time. An array may be only a broadcast.
+        # Its numbers and sizes, if they are known at compile time. The array may be only a broadcast.
         self.known: Array | None = source if isinstance(source, np.ndarray) else None
         self._value = None if isinstance(source, np.ndarray) else source
-        padded_shape = source.shape if isinstance(source, np.ndarray) else source.type.shape
-        self.extents = tuple((each,) for each in padded_shape) if extents is None else tuple(extents)
-        self.shape: Shape = tuple(padded_shape if extents is None else map(math.prod, extents))
-        self.is_ranged = extents is not None and is_ranged(self.shape)
+        stored = source.shape if isinstance(source, np.ndarray) else source.type.shape
+        self.shape: Shape = tuple(stored)
+        if axes is not None:
+            self.extents = extents_of(axes)
+            self.shape = tuple(extent.valid for extent in self.extents)
+        self.is_ranged = axes is not None and is_ranged(self.shape)
         if 0 in self.shape:
-            self.known = np.empty(padded_shape, dtype)
+            self.known = np.empty(stored, dtype)
 
     @staticmethod
     def of(value: ir.Value) -> Tensor:
         """For a value of a static shape, whose integers are signed."""
         return Tensor(value, dtype_of(value.type.element_type))
+
+    @lazy
+    def extents(self) -> tuple[Extent, ...]:
+        return extents_of(self.shape)
 
     @property
     def array(self) -> Array | None:
@@ -73,9 +85,9 @@ class Tensor:
 
     @property
     def value(self) -> ir.Value:
-        """For code that knows nothing of dead elements."""
+        """For code that knows nothing of padding, and so must refuse a range."""
         if self.is_ranged:
-            ranged = next(each for each in self.shape if is_ranged([each]))
+            ranged = next(size for size in self.shape if isinstance(size, Size))
             raise RangeError(f"it cannot take a range of sizes, and {sizes.describe(ranged)}")
         return self.padded
 
@@ -89,15 +101,14 @@ class Tensor:
 
     @property
     def padded_shape(self) -> Shape:
-        """The shape of `padded`."""
-        return tuple(map(padded_size, self.extents))
+        return padded_shape(self.extents) if self.is_ranged else self.shape
 
     def alike(self, value: ir.Value, dtype: npt.DTypeLike | None = None) -> Tensor:
-        """A tensor whose live elements are at the same places."""
+        """Another value, with the same extents."""
         return Tensor(value, self.dtype if dtype is None else dtype, self.extents)
 
     def element(self, position: int = 0) -> ir.Value:
-        """A known one, as a scalar."""
+        """Of a known tensor: the element at a row-major position, as a scalar."""
         assert self.known is not None
         number = self.known.flat[position]
         if isinstance(number, Size):
@@ -111,18 +122,18 @@ class Tensor:
         return axis % self.rank
 
     def at(self, *indices: Scalar) -> Scalar:
-        """An index past the live size is an error after the run."""
+        """An element, inside a body. An index past the true size is an error after the run."""
         # MLIR folds an extract from a splat away, and its check with it.
         is_splat = self.size == 1 or _is_splat(self.padded)
         for index, size in zip(indices, self.shape, strict=True):
             if (is_splat or is_ranged([size])) and not producer(index.value, "linalg.index"):
                 cf.assert_(are_below([(index.value, size)]), f"an index is out of range for a size of {size}")
-        return self.near(*indices)
+        return self.unchecked_at(*indices)
 
-    def near(self, *indices: Scalar) -> Scalar:
-        """`at`, where an index past the live size gives some other element."""
+    def unchecked_at(self, *indices: Scalar) -> Scalar:
+        """`at`, except that along a range, an index past the true size gives some other element."""
         pairs = zip(indices, self.extents, strict=True)
-        places = [place_of(x.value, extents) if is_ranged(extents) else x.value for x, extents in pairs]
+        places = [at.value if extent.is_whole else padded_index(at.value, extent) for at, extent in pairs]
         return Scalar(build.extract(self.padded, places), is_unsigned(self.dtype))
 
     def _build(self, known: Array) -> ir.Value:
@@ -151,14 +162,14 @@ def constant(values: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
 
 
 def full(shape: Sequence[int], value: Any, dtype: npt.DTypeLike) -> Tensor:
-    extents, known = [(size,) for size in shape], constant(value, dtype).known
+    known = constant(value, dtype).known
     assert known is not None
-    return Tensor(np.broadcast_to(known, tuple(map(padded_size, extents))), dtype, extents)
+    return Tensor(np.broadcast_to(known, padded_shape(shape)), dtype, shape if is_ranged(shape) else None)
 
 
 def check_size(shape: Sequence[int]) -> None:
     """Before a constant of this shape might be allocated."""
-    if math.prod(map(sizes.most, shape)) > _MOST_ELEMENTS:
+    if math.prod(padded_shape(shape)) > _MOST_ELEMENTS:
         raise CompileError(
             f"a tensor of shape {tuple(shape)} is past the limit of {_MOST_ELEMENTS:,} elements"
         )
@@ -170,6 +181,6 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         if not is_ranged(*shapes):
             return np.broadcast_shapes(*shapes)
         axes = zip_longest(*map(reversed, shapes), fillvalue=1)
-        return tuple(functools.reduce(agree, [x for x in each if x != 1] or [1]) for each in axes)[::-1]
+        return tuple(functools.reduce(agree, [n for n in axis if n != 1] or [1]) for axis in axes)[::-1]
     except (ValueError, ModelError):
         raise ModelError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None

@@ -9,7 +9,7 @@ from pipeline._tensor_ops import scatter
 from pipeline._tensor_ops.arithmetic import cast, limits
 from pipeline._tensor_ops.indexing import combiner
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.padding import compact, laid_out, masked
+from pipeline._tensor_ops.relayout import compact, masked, with_extents
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir.sizes import is_ranged
@@ -23,7 +23,7 @@ def scattered(
     x = compact(x, axes)
     indices = _checked(indices, [x.shape[axis] for axis in axes])
     rest = (extents for axis, extents in enumerate(x.extents) if axis not in axes)
-    updates = laid_out(updates, [indices.extents[0], *rest])
+    updates = with_extents(updates, [indices.extents[0], *rest])
     if combine != "none":
         operands = (
             masked(x, 0).padded,
@@ -42,7 +42,7 @@ def scattered(
 def accumulated_along(x: Tensor, indices: Tensor, source: Tensor, axis: int, combine: str) -> Tensor:
     """Each of `indices` says where on its own line the element of `source` at its place goes."""
     if x.is_ranged or indices.is_ranged or source.is_ranged:
-        source = masked(laid_out(compact(source), [(size,) for size in indices.shape]), _neutral(combine, x))
+        source = masked(with_extents(compact(source), indices.shape), _neutral(combine, x))
         x, indices = masked(compact(x), 0), masked(compact(_checked(indices, [x.shape[axis]])), 0)
     return x.alike(
         scatter.accumulate_along(x.padded, indices.padded, source.padded, axis, combiner(combine, x))

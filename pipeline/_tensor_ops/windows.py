@@ -105,7 +105,7 @@ def overlapped(x: Tensor, axis: int, window: Window) -> Tensor:
         offset = reach.binary("rem", window.stride) + back * window.stride
         tap = offset / window.dilation
         is_there = Scalar(are_below([(number.value, window.count), (tap.value, window.kernel)]))
-        element = x.near(*at[:axis], number * window.kernel + tap, *at[axis + 1 :])
+        element = x.unchecked_at(*at[:axis], number * window.kernel + tap, *at[axis + 1 :])
         return element.where(is_there & offset.binary("rem", window.dilation).compare("eq", 0), 0)
 
     steps = range((window.kernel - 1) * window.dilation // window.stride + 1)

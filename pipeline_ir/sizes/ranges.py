@@ -4,17 +4,17 @@ Each tensor has room for its largest size, and one more argument holds the sizes
 lies past them is *dead*: it may be anything, so whatever could let it count selects it away first.
 """
 
-import ast
 import functools
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from torch_mlir import ir
 
 from pipeline_ir import build, signature, sizes
 from pipeline_ir.predicates import compare
-from pipeline_ir.sizes import Dim, Symbol
+from pipeline_ir.sizes import Dim, Symbol, Symbols, parse_size, size_text
+from pipeline_ir.sizes.dynamic import ARITH_OPS
 from pipeline_ir.traversal import arguments_of
 
 # On the tensor of sizes: the name and the range of each symbol in it.
@@ -30,8 +30,6 @@ BRANCH = "pipeline.branch"
 # On a `tensor.scatter` that drops each update that has `SKIPPED` for a coordinate.
 MAY_SKIP, SKIPPED = "pipeline.may_skip", -(1 << 31)
 
-Symbols = tuple[Symbol, ...]
-
 
 class Branch(NamedTuple):
     """One of the bodies of an entry point, of which each call runs one."""
@@ -42,33 +40,7 @@ class Branch(NamedTuple):
     symbols: Symbols
 
 
-_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//"}
-_ARITH = {"+": "addi", "-": "subi", "*": "muli", "//": "floordivsi", "min": "minsi", "max": "maxsi"}
-OPS_BY_NAME = {f"arith.{name}": op for op, name in _ARITH.items()}
-
-
-def size_text(size: Dim) -> str:
-    return sizes.spell(size, lambda symbol: f"s{symbol.slot}")
-
-
-@lru_cache(maxsize=4096)
-def parse_size(text: str, symbols: Symbols) -> Dim:
-    def value(node: ast.expr) -> Dim:
-        result: Dim
-        match node:
-            case ast.Constant(int(number)):
-                result = number
-            case ast.Name(name):
-                result = symbols[int(name[1:])].size
-            case ast.BinOp(left, op, right):
-                result = sizes.OPS[_OPERATORS[type(op)]](value(left), value(right))
-            case ast.Call(ast.Name(name), operands):
-                result = sizes.OPS[name](*map(value, operands))
-            case _:
-                raise ValueError(f"{text!r} is not a size")
-        return result
-
-    return value(ast.parse(text, mode="eval").body)
+OPS_BY_NAME = {name: op for op, name in ARITH_OPS.items()}
 
 
 def shape_attribute(shape: Sequence[Dim]) -> ir.Attribute:

@@ -17,7 +17,8 @@ from pipeline_ir.casts import Rounding
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import bit_width, dtype_of, type_name
 from pipeline_ir.quantization import Quantization
-from pipeline_ir.sizes.dynamic import DYNAMIC, product, sizes_of, type_shape
+from pipeline_ir.sizes import divided_evenly
+from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of, type_shape
 from pipeline_ir.traversal import body_of
 
 
@@ -170,7 +171,7 @@ class Graph:
         tail = leading_alike(x.shape[head:][::-1], sizes[head:][::-1])
         middle = sizes[head : len(sizes) - tail]
         if middle:
-            middle[0] = product(old[head : len(old) - tail]) // math.prod(middle[1:])
+            middle[0] = divided_evenly(math.prod(old[head : len(old) - tail]), math.prod(middle[1:]))
         sizes = [*old[:head], *middle, *old[len(old) - tail :]]
         return Node(tensors.reshape(x.value, sizes), x.array.reshape(shape))
 

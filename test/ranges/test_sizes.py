@@ -9,9 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline_ir import sizes
-from pipeline_ir.sizes import RangeError, Symbol
-from pipeline_ir.sizes.ranges import parse_size, size_text
-from pipeline_kernels._analysis.extents import Extent
+from pipeline_ir.sizes import Extent, RangeError, Symbol, parse_size, size_text
 
 SYMBOLS = (Symbol(0, "b", 0, 3), Symbol(1, "n", 1, 12))
 B, N = (each.size for each in SYMBOLS)

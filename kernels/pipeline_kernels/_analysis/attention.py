@@ -9,11 +9,11 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir.halves import Halves
-from pipeline_ir.sizes import Dim, evaluate, minimum, most
+from pipeline_ir.sizes import Dim, Extent, evaluate, minimum, most
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.extents import Extent, box_of
+from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import Index, variables

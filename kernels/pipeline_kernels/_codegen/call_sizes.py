@@ -6,8 +6,7 @@ A kernel counts only the items that the call needs, and finds the place of each 
 from collections.abc import Callable, Sequence
 
 from pipeline_ir import sizes
-from pipeline_ir.sizes import Dim, Size, Symbol
-from pipeline_kernels._analysis.extents import Extent
+from pipeline_ir.sizes import Dim, Extent, Size, Symbol
 from pipeline_kernels._analysis.index import Index, Point, flatten, unflatten
 from pipeline_kernels._codegen.builder import Builder
 from pipeline_kernels._codegen.registers import Reg

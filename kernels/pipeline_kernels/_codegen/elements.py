@@ -13,11 +13,11 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir.constants import read_constant
-from pipeline_ir.sizes import Size, span
+from pipeline_ir.sizes import Extent, Size, span
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
-from pipeline_kernels._analysis.extents import Extent, steps_of, whole_runs
+from pipeline_kernels._analysis.extents import steps_of, whole_runs
 from pipeline_kernels._analysis.guards import as_size
 from pipeline_kernels._analysis.index import ZERO, Index, Point, fits_bits, flatten, unflatten
 from pipeline_kernels._analysis.ops import (

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.sizes import Extent
 from pipeline_ir.structured import neutral_number, read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import size_of, type_of
-from pipeline_kernels._analysis.extents import Extent, box_of, values_of, whole_runs
+from pipeline_kernels._analysis.extents import box_of, values_of, whole_runs
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
 from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace

@@ -4,8 +4,7 @@ import bisect
 from collections.abc import Sequence
 from functools import lru_cache
 
-from pipeline_ir.sizes import Dim, evaluate, most, symbols_of
-from pipeline_ir.sizes.ranges import Symbols
+from pipeline_ir.sizes import Dim, Symbols, evaluate, most, symbols_of
 from pipeline_kernels._targets import Target
 
 # On a CPU, a tile takes as long for one live row as for all, and one of twice this height saves a tenth.

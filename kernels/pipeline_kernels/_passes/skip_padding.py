@@ -16,8 +16,7 @@ from torch_mlir import ir
 from pipeline_ir import build, signature, sizes
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.sizes import ranges
-from pipeline_ir.sizes.ranges import Symbols
+from pipeline_ir.sizes import Extent, Symbols, ranges
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import (
     arguments_of,
@@ -36,7 +35,6 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.extents import (
     STEPS,
     Box,
-    Extent,
     Space,
     flattened,
     parse_boxes,

@@ -23,8 +23,8 @@ from pipeline._tensor_ops.movement import (
     start_of,
     transpose,
 )
-from pipeline._tensor_ops.padding import compact, laid_out
 from pipeline._tensor_ops.ranged import positions_in
+from pipeline._tensor_ops.relayout import compact, with_extents
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.updates import scattered
@@ -53,7 +53,7 @@ def _arange(call: Call) -> Tensor:
     # A device has too few digits for a range of fractions, and too few bits in an index for a far one.
     if not is_whole or most(abs(start)) + most(abs(step)) * most(call.shape[0]) >= 2**31:
         numbers = np.asarray(start + step * np.arange(most(call.shape[0]))).astype(call.dtype)
-        return Tensor(numbers, call.dtype, [call.shape])
+        return Tensor(numbers, call.dtype, call.shape)
     return counting(start, call.shape[0], step, call.dtype)
 
 
@@ -101,7 +101,7 @@ def _write_valid_slice(call: Call) -> Tensor:
     if is_ranged([start, length]):
         places = reshape(counting(start, length, step, np.int32), (length, 1))
         return scattered(x, places, move_axis(source, axis, 0), [axis])
-    source = laid_out(source, [*x.extents[:axis], (length,), *x.extents[axis + 1 :]])
+    source = with_extents(source, [*x.extents[:axis], length, *x.extents[axis + 1 :]])
     offsets, steps = (replace_axis((other,) * x.rank, axis, own) for other, own in ((0, start), (1, step)))
     return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.padded_shape, steps))
 

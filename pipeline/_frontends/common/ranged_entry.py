@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions
-from pipeline._frontends.common.size_sets import outside
 from pipeline._tensor_ops.conditions import TieError, require_zero
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import UsageError
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged, ranges
+from pipeline_ir.sizes.sets import outside
 from pipeline_ir.traversal import body_of
 
 
@@ -44,7 +44,7 @@ class InputSizes:
                 )
 
     def tied(self, symbol: Symbol, size: Dim) -> InputSizes:
-        if not (isinstance(size, Size) and isinstance(other := size.atom, Symbol)):
+        if not (isinstance(size, Size) and (other := size.symbol)):
             return replace(self, replaced=(*self.replaced, (symbol, size)))._with({symbol: size})
         return self._with(dict.fromkeys((symbol, other), common_range(other, symbol).size))
 

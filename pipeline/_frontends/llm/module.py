@@ -21,7 +21,7 @@ from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
 from pipeline._frontends.llm.layers import likeliest
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.padding import unpacked
+from pipeline._tensor_ops.relayout import unpacked
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import CompileError, ModelError

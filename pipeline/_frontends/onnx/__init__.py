@@ -23,7 +23,7 @@ from pipeline._frontends.onnx.decoder_state import DecoderState
 from pipeline._frontends.onnx.model import Model, read_model
 from pipeline._frontends.onnx.stock import lower_stock_ops
 from pipeline._frontends.onnx.walk import Walker
-from pipeline._tensor_ops.padding import packed, unpacked
+from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.scalar import is_unsigned
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError, UsageError

@@ -13,8 +13,8 @@ from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared
 from pipeline._frontends.onnx.model import Input, Model
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.movement import replace_axis
-from pipeline._tensor_ops.padding import overlaid
 from pipeline._tensor_ops.prefix import Prefix, SharedBuffer
+from pipeline._tensor_ops.relayout import overlaid
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.sizes import most
@@ -44,7 +44,7 @@ class Cache:
         return tuple(x if isinstance(x, int) else sizes.get(axis, self.context) for axis, x in declared)
 
     def read(self, state: ir.Value, inputs: Mapping[str, Shape]) -> Tensor:
-        whole = Tensor(state, self.past.dtype, [(size,) for size in self.shape(inputs)])
+        whole = Tensor(state, self.past.dtype, self.shape(inputs))
         if self.is_taken_whole:
             return Prefix(whole, 2, whole.shape[2])
         if self.along is None or (length := past_length(inputs)) is None:

@@ -15,8 +15,8 @@ from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.movement import narrowed, pad, reshape
-from pipeline._tensor_ops.padding import overlaid
 from pipeline._tensor_ops.prefix import SharedBuffer
+from pipeline._tensor_ops.relayout import overlaid
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import DType
@@ -68,7 +68,7 @@ class DecoderState:
             results.append(cache.next_state(present, arguments[name], self._shapes))
         if self._growing:
             dtype, shape = self.types[_RECORD]
-            record = Tensor(arguments[_RECORD], dtype, [(size,) for size in shape])
+            record = Tensor(arguments[_RECORD], dtype, shape)
             results.append(overlaid(self._next_record(record, values), record.padded))
         return results
 

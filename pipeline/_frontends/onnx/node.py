@@ -10,8 +10,7 @@ from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
-from pipeline_ir.sizes import RangeError, describe, is_ranged, least
-from pipeline_ir.sizes.ranges import size_text
+from pipeline_ir.sizes import RangeError, describe, is_ranged, least, size_text
 
 # A tensor, a sequence of them, or an optional that is absent.
 Value = Tensor | list[Tensor] | None

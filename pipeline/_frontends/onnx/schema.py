@@ -13,8 +13,7 @@ from pipeline._frontends.onnx.node import Value
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import Size
-from pipeline_ir.sizes.ranges import size_text
+from pipeline_ir.sizes import Size, size_text
 
 # Before this one, broadcasting was an attribute and followed other rules.
 _OLDEST_OPSET = 7

@@ -12,11 +12,11 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import create_function, functions, module_ops, update_type
 from pipeline._frontends.common.torch_values import from_builtin, to_builtin, vtensor_type
 from pipeline._frontends.mlir.lowering import lower_module
-from pipeline._tensor_ops.extents import padded_size
 from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import clone_ops, relocate, replacing
+from pipeline_ir.sizes import padded_shape
 from pipeline_ir.traversal import (
     arguments_of,
     body_of,
@@ -38,10 +38,10 @@ def stock(op_type: str, inputs: Sequence[Tensor], shape: Shape, **attributes: At
     dtype = inputs[0].dtype
     if 0 in shape or any(each.size == 0 for each in inputs):
         return full(shape, 0, dtype)
-    extents = inputs[0].extents if inputs[0].is_ranged else [(size,) for size in shape]
+    extents = inputs[0].extents if inputs[0].is_ranged else shape
     named = {f"torch.onnx.{name}": _attribute(value) for name, value in attributes.items()}
     named["name"] = ir.StringAttr.get(f"onnx.{op_type}")
-    result = build.tensor_type(list(map(padded_size, extents)), dtype)
+    result = build.tensor_type(padded_shape(extents), dtype)
     return Tensor(build.create(_STAND_IN, result, [each.padded for each in inputs], named), dtype, extents)
 
 

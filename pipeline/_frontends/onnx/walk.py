@@ -20,10 +20,10 @@ from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
-from pipeline._tensor_ops.extents import padded_size
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir import build
+from pipeline_ir.sizes import padded_shape
 
 _DEEPEST_NESTING = 50
 
@@ -123,10 +123,8 @@ class Walker:
             for position, name in enumerate(proto.output):
                 type_ = inferred.get(name, self._declared.get(name))
                 if type_ and (shape := static_shape(type_, ranged_sizes(inputs))) is not None:
-                    dtype, extents = dtype_from_onnx(type_.tensor_type.elem_type), [(size,) for size in shape]
-                    results[position] = Tensor(
-                        build.empty([*map(padded_size, extents)], dtype), dtype, extents
-                    )
+                    dtype = dtype_from_onnx(type_.tensor_type.elem_type)
+                    results[position] = Tensor(build.empty(padded_shape(shape), dtype), dtype, shape)
         return results
 
     def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Value]:

@@ -8,12 +8,12 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import create_function, return_of, update_type
 from pipeline._frontends.common.ranged_entry import shape_attributes
-from pipeline._frontends.common.size_sets import complement, outside
-from pipeline._tensor_ops.padding import fitted
+from pipeline._tensor_ops.relayout import resized
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import build, signature, sizes, tensors
-from pipeline_ir.sizes import Dim, RangeError, ranges
-from pipeline_ir.sizes.ranges import Branch, Symbols
+from pipeline_ir.sizes import Dim, RangeError, Symbols, ranges
+from pipeline_ir.sizes.ranges import Branch
+from pipeline_ir.sizes.sets import complement, outside
 from pipeline_ir.traversal import arguments_of, body_of, symbol_name
 
 
@@ -191,4 +191,4 @@ def _padded_to(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     if 0 in (*value.type.shape, *shape):
         return build.fill(shape, build.scalar(0, value.type.element_type))
     flat = tensors.reshape(value, [math.prod(value.type.shape)])
-    return tensors.reshape(fitted(flat, [math.prod(shape)]), shape)
+    return tensors.reshape(resized(flat, [math.prod(shape)]), shape)

@@ -11,7 +11,6 @@ from torch_mlir import ir
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.ranged_entry import InputSizes, define_entry
 from pipeline._frontends.common.shapes import Shapes, for_each_model
-from pipeline._frontends.common.size_sets import sizes_taken
 from pipeline._frontends.mlir.lowering import lower_module
 from pipeline._frontends.pytorch.branches import join_branches
 from pipeline._frontends.pytorch.exporting import at_each_shape
@@ -26,6 +25,7 @@ from pipeline_errors import UsageError
 from pipeline_ir import sizes
 from pipeline_ir.progress import report
 from pipeline_ir.sizes import RangeError, ranges
+from pipeline_ir.sizes.sets import sizes_taken
 from pipeline_ir.traversal import functions_by_name
 
 

@@ -14,7 +14,6 @@ from torch.export.graph_signature import ConstantArgument, InputKind, TensorArgu
 from torch.utils import _pytree as pytree
 
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
-from pipeline._frontends.common.size_sets import Point, value_at
 from pipeline._frontends.pytorch.archive import load_program
 from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.errors import reported_as
@@ -24,6 +23,7 @@ from pipeline._frontends.pytorch.tracing.python_state import Written
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError, ModelError, PipelineError, UsageError
 from pipeline_ir.sizes import span
+from pipeline_ir.sizes.sets import Point, value_at
 
 
 @dataclass(frozen=True)

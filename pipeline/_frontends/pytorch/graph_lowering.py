@@ -29,7 +29,7 @@ from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, 
 from pipeline._frontends.pytorch.padded_ops import extents_like, padded_arguments, padded_like
 from pipeline._frontends.pytorch.symbols import Symbols, is_size
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.padding import packed, unpacked
+from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError
 from pipeline_ir.constants import make_constant
@@ -129,9 +129,9 @@ class GraphLowering:
         except CompileError:
             return False
         # Not a constant, which would fold into the ops that follow and might fail their checks.
-        extents, real = [(size,) for size in shape], np.zeros(0, dtype).real.dtype
+        real = np.zeros(0, dtype).real.dtype
         with ir.InsertionPoint(self._body), node_location(node):
-            zeros = Tensor(full(shape, 0, real).padded, real, extents)
+            zeros = Tensor(full(shape, 0, real).padded, real, shape)
         self._set(node, zeros if real == dtype else Complex(zeros, zeros))
         return True
 

@@ -25,12 +25,12 @@ from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy.symbol import make_symbol
 
-from pipeline._frontends.common.size_sets import Point, complement, largest_point, value_at
 from pipeline._frontends.pytorch.nodes import REFUSAL, Table
 from pipeline._frontends.pytorch.symbols import GUARDS, Symbols
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Size, Symbol
+from pipeline_ir.sizes.sets import Point, complement, largest_point, value_at
 
 _PLUMBING = ("guard_bool", "guard_size_oblivious", "bool_", "__bool__")
 _CHECKS = ("expect_true", "_assert")

@@ -9,11 +9,10 @@ from torch.fx import Node, map_arg
 from pipeline._frontends.mlir.torch_ops import quantized
 from pipeline._frontends.pytorch.nodes import op_name
 from pipeline._frontends.pytorch.symbols import Symbols
-from pipeline._tensor_ops.extents import Extent, padded_size
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.padding import laid_out
+from pipeline._tensor_ops.relayout import with_extents
 from pipeline._tensor_ops.tensor import Shape, Tensor
-from pipeline_ir.sizes import RangeError, Size, describe, is_ranged
+from pipeline_ir.sizes import Axis, RangeError, Size, describe, is_ranged, padded_shape
 
 # The last two only get here where no row has a range.
 _PLACEWISE = (*quantized.LOWERINGS, "_softmax", "native_layer_norm")
@@ -39,19 +38,19 @@ def padded_arguments(
             return node_of(first)
         if isinstance(value, Tensor) and value.size * first.shape[-1] == first.size:
             # A scale for each token.
-            return node_of(laid_out(reshape(value, first.shape[:-1]), first.extents[:-1]))
+            return node_of(with_extents(reshape(value, first.shape[:-1]), first.extents[:-1]))
         raise refusal
 
     return map_arg(node.args, padded), map_arg(node.kwargs, padded)
 
 
-def extents_like(shape: Shape, model: Tensor) -> list[Extent]:
-    return [model.extents[axis] if is_ranged([size]) else (size,) for axis, size in enumerate(shape)]
+def extents_like(shape: Shape, model: Tensor) -> list[Axis]:
+    return [model.extents[axis] if is_ranged([size]) else size for axis, size in enumerate(shape)]
 
 
 def padded_like(traced: Any, model: Tensor, symbols: Symbols) -> Any:
     if isinstance(traced, list | tuple):
         return tuple(padded_like(each, model, symbols) for each in traced)
-    shape = list(map(padded_size, extents_like(symbols.shape(traced), model)))
+    shape = padded_shape(extents_like(symbols.shape(traced), model))
     with traced.fake_mode:
         return torch.empty(shape, dtype=traced.dtype)

@@ -7,7 +7,6 @@ from torch.export import ExportedProgram
 
 from pipeline._frontends.common.ranged_entry import common_range
 from pipeline._frontends.common.shapes import Bounds
-from pipeline._frontends.common.size_sets import Point, complement, largest_point, sizes_taken
 from pipeline._frontends.pytorch.block_scaled import Decoders, with_stand_ins
 from pipeline._frontends.pytorch.decompose import decompose
 from pipeline._frontends.pytorch.exporting import Traceable, input_tensors
@@ -18,6 +17,7 @@ from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import sizes
 from pipeline_ir.progress import report
 from pipeline_ir.sizes import Dim, RangeError, Symbol
+from pipeline_ir.sizes.sets import Point, complement, largest_point, sizes_taken
 
 _MOST_TRACES = 12
 

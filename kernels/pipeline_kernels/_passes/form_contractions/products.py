@@ -13,8 +13,9 @@ from torch_mlir import ir
 
 from pipeline_ir.dequantized import Dequantized
 from pipeline_ir.remembering import lazy
+from pipeline_ir.sizes import Extent
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
-from pipeline_kernels._analysis.extents import Extent, flattened
+from pipeline_kernels._analysis.extents import flattened
 from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic

@@ -16,10 +16,11 @@ from pipeline_ir.editing import before
 from pipeline_ir.folds import fold_each
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.signature import KEPT
+from pipeline_ir.sizes import Extent
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import is_used
 from pipeline_ir.values import shape_of, size_of, type_of
-from pipeline_kernels._analysis.extents import Extent, flattened
+from pipeline_kernels._analysis.extents import flattened
 from pipeline_kernels._analysis.guards import box_within, masked, neutral_for, unguarded
 from pipeline_kernels._analysis.index import Point, unflatten, variables
 from pipeline_kernels._analysis.layout import round_up

@@ -3,11 +3,12 @@
 from torch_mlir import ir
 
 from pipeline_ir.predicates import compare
-from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.dynamic import build_size
 
 
-def assert_full_size(size: AnyDim, full: AnyDim) -> None:
+def assert_full_size(size: Dim, full: Dim) -> None:
     if size != full:
-        is_full = compare("eq", DynamicSize.of(size).build(), DynamicSize.of(full).build())
+        is_full = compare("eq", build_size(size), build_size(full))
         message = {"msg": ir.StringAttr.get("a dynamic dimension does not broadcast")}
         ir.Operation.create("cf.assert", [], [is_full], message)

@@ -14,7 +14,7 @@ from pipeline_ir.casts import Rounding
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.quantization import Quantization, is_quantized
-from pipeline_ir.sizes.dynamic import DynamicSize, sizes_of
+from pipeline_ir.sizes.dynamic import build_size, sizes_of
 from pipeline_ir.tensors import cast
 from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_ir.values import type_of
@@ -200,7 +200,7 @@ def _batch_norm(op: ir.Operation) -> ir.Value:
 
 
 def _size(op: ir.Operation) -> ir.Value:
-    size = DynamicSize.of(sizes_of(op.operands[0])[op.attributes["dimension"].value]).build()
+    size = build_size(sizes_of(op.operands[0])[op.attributes["dimension"].value])
     return create("tensor.from_elements", op.result.type, [convert(size, "i32")])
 
 

@@ -13,7 +13,8 @@ from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.sizes.dynamic import AnyDim, DynamicSize, sizes_of
+from pipeline_ir.sizes import Dim, Size
+from pipeline_ir.sizes.dynamic import build_size, sizes_of
 from pipeline_ir.traversal import arguments_of, top_level_ops
 from pipeline_ir.values import is_tensor
 
@@ -42,23 +43,23 @@ def settle_sizes(module: ir.Module) -> None:
 
 def _spell_out_shapes(function: ir.Operation) -> None:
     """A shape that follows from sizes alone becomes arithmetic on them, which ranges and rewrites read."""
-    known: dict[ir.Value, list[AnyDim]] = {}
+    known: dict[ir.Value, list[Dim]] = {}
     for op in top_level_ops(function):
         if op.name in _SHAPED and op.operands[1] in known:
             with before(op):
                 if op.name == "stablehlo.dynamic_broadcast_in_dim":
                     _forbid_stretching(op, known[op.operands[1]])
-                sizes = [DynamicSize.of(each).build() for each in known[op.operands[1]]]
+                sizes = [build_size(each) for each in known[op.operands[1]]]
                 op.operands[1] = create("tensor.from_elements", tensor_type([len(sizes)], "index"), sizes)
         elif len(op.results) == 1 and _may_be_shape(op.result) and (found := _evaluate(op, known)):
             known[op.result] = found
 
 
-def _forbid_stretching(broadcast: ir.Operation, shape: list[AnyDim]) -> None:
+def _forbid_stretching(broadcast: ir.Operation, shape: list[Dim]) -> None:
     """Upstream lowers it only where it is told, of each `?`, whether that expands."""
     attributes, sizes = broadcast.attributes, sizes_of(broadcast.operands[0])
     expanding = list(attributes[_EXPANDING]) if _EXPANDING in attributes else []
-    kept = [dim for dim, size in enumerate(sizes) if isinstance(size, DynamicSize) and dim not in expanding]
+    kept = [dim for dim, size in enumerate(sizes) if isinstance(size, Size) and dim not in expanding]
     for dim in kept:
         assert_full_size(sizes[dim], shape[attributes["broadcast_dimensions"][dim]])
     attributes["known_nonexpanding_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
@@ -69,7 +70,7 @@ def _may_be_shape(value: ir.Value) -> bool:
     return is_list and str(value.type.element_type) in ("i32", "i64")
 
 
-def _evaluate(op: ir.Operation, known: dict[ir.Value, list[AnyDim]]) -> list[AnyDim] | None:
+def _evaluate(op: ir.Operation, known: dict[ir.Value, list[Dim]]) -> list[Dim] | None:
     name = op.name.removeprefix("stablehlo.")
     if name == "constant":
         return [*map(int, read_attribute(op.attributes["value"]).flat)]

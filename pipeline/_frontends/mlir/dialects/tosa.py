@@ -14,7 +14,8 @@ from pipeline_ir.context import run_passes
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.predicates import compare
-from pipeline_ir.sizes.dynamic import DynamicSize, mixed_list, sizes_of
+from pipeline_ir.sizes import least, symbols_of
+from pipeline_ir.sizes.dynamic import mixed_list, sizes_of
 from pipeline_ir.tensors import cast, pad
 from pipeline_ir.traversal import body_of, nested_ops, returned_values, terminator
 from pipeline_ir.values import is_tensor, type_of
@@ -95,7 +96,7 @@ def _forbid_stretching(branch: ir.Operation) -> None:
 def _fix_amounts(op: ir.Operation) -> None:
     """Upstream gives a pad its constant amounts as operands, and kernels want them as attributes."""
     sides = [mixed_list(op, f"static_{side}", segment) for segment, side in enumerate(("low", "high"), 1)]
-    low, high = ([DynamicSize.of(each).simplified for each in side] for side in sides)
+    low, high = ([amount if symbols_of(amount) else least(amount) for amount in side] for side in sides)
     with before(op):
         [filler] = returned_values(op)
         replace_op(op, cast(pad(op.operands[0], low, high, filler), op.result.type.shape))

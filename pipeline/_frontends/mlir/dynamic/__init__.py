@@ -10,7 +10,7 @@ from pipeline._frontends.common.functions import create_function, update_type
 from pipeline._frontends.common.ranged_entry import InputSizes, define_entry, shape_attributes
 from pipeline._frontends.mlir.dynamic.ops import rebuild
 from pipeline._frontends.mlir.dynamic.values import Values
-from pipeline._tensor_ops.padding import packed, unpacked
+from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, signature

@@ -14,17 +14,17 @@ from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
 from pipeline._tensor_ops import movement, norms
 from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import agree, require_at_most
-from pipeline._tensor_ops.extents import confine, padded_size
 from pipeline._tensor_ops.loops import Access, as_read, extents_of_loops
-from pipeline._tensor_ops.padding import laid_out
+from pipeline._tensor_ops.masks import mask_body
 from pipeline._tensor_ops.ranged import stretch
+from pipeline._tensor_ops.relayout import with_extents
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, clone_ops, replace_op
-from pipeline_ir.sizes import RangeError
+from pipeline_ir.sizes import RangeError, padded_shape
 from pipeline_ir.sizes.dynamic import reassociation
 from pipeline_ir.sizes.ranges import size_value
 from pipeline_ir.structured import Structured, is_linalg
@@ -109,8 +109,7 @@ def _filled(shape: Sequence[int], filler: ir.Value, values: Values) -> Tensor:
     dtype, number = dtype_of(filler.type), read_constant(filler)
     if number is not None:
         return full(shape, number, dtype)
-    extents = [(size,) for size in shape]
-    return Tensor(build.fill(list(map(padded_size, extents)), values.value(filler)), dtype, extents)
+    return Tensor(build.fill(padded_shape(shape), values.value(filler)), dtype, shape)
 
 
 def _fill(op: ir.Operation, values: Values) -> Known:
@@ -180,12 +179,12 @@ def _placewise(op: ir.Operation, values: Values) -> Known:
     shape = [functools.reduce(agree, sizes) for sizes in zip(*(each.shape for each in tensors), strict=True)]
     extents = extents_of_loops(shape, [(each, range(each.rank)) for each in tensors])
     operands = [
-        with_element(laid_out(values.tensor(x), extents).padded, x.type.element_type)
+        with_element(with_extents(values.tensor(x), extents).padded, x.type.element_type)
         if is_tensor(x)
         else values.value(x)
         for x in op.operands
     ]
-    type_ = build.tensor_type(list(map(padded_size, extents)), op.result.type.element_type)
+    type_ = build.tensor_type(padded_shape(extents), op.result.type.element_type)
     return known_from(build.create(op.name, type_, operands, build.attributes_of(op)), extents)
 
 
@@ -218,7 +217,7 @@ def _loops(op: Structured, values: Values) -> list[Known]:
         lambda *arguments: _copy_body(op.op, arguments, values),
         ["parallel" if loop in kept else "reduction" for loop in range(len(loops))],
     )
-    confine(results[0].owner.operation, loops)
+    mask_body(results[0].owner.operation, loops)
     return [
         known_from(x, like.extents)
         for x, like in zip(results, tensors[op.first_output :], strict=True)
@@ -227,12 +226,10 @@ def _loops(op: Structured, values: Values) -> list[Known]:
 
 
 def _generate(op: ir.Operation, values: Values) -> Known:
-    extents = [(size,) for size in _result_shape(op, values)]
+    extents = _result_shape(op, values)
     element = op.result.type.element_type
-    result = build.generate(
-        list(map(padded_size, extents)), element, lambda at: _copy_body(op, at, values)[0]
-    )
-    confine(result.owner.operation, extents)
+    result = build.generate(padded_shape(extents), element, lambda at: _copy_body(op, at, values)[0])
+    mask_body(result.owner.operation, extents)
     return known_from(result, extents)
 
 

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from pipeline._tensor_ops.extents import Extent
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.sizes import Dim, Size
+from pipeline_ir.sizes import Axis, Dim, Size
 from pipeline_ir.sizes.ranges import size_value
 
 # An integer that follows from the sizes alone is a `Dim`, and a boolean one is 0 or 1.
@@ -53,7 +52,7 @@ def with_element(value: ir.Value, element: ir.Type) -> ir.Value:
     return build.create("quant.scast", build.tensor_type(value.type.shape, element), [value])
 
 
-def known_from(new: ir.Value, extents: Sequence[Extent] | None = None) -> Known:
+def known_from(new: ir.Value, extents: Sequence[Axis] | None = None) -> Known:
     """A tensor of a quant type is known by its codes."""
     if not isinstance(new.type, ir.RankedTensorType):
         return new

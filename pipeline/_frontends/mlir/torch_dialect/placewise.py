@@ -9,7 +9,8 @@ from pipeline_errors import ModelError
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import clone_ops
-from pipeline_ir.sizes.dynamic import AnyDim, sizes_of
+from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.dynamic import sizes_of
 from pipeline_ir.traversal import arguments_of, body_of, producer, returned_values, top_level_ops
 from pipeline_ir.values import is_tensor
 
@@ -33,7 +34,7 @@ def at_each_place(
 
 
 def _require_equal_sizes(tensors: Sequence[ir.Value]) -> None:
-    first: dict[int, AnyDim] = {}
+    first: dict[int, Dim] = {}
     for tensor in tensors:
         for axis, size in enumerate(sizes_of(tensor), -tensor.type.rank):
             if size == 1:

@@ -94,7 +94,9 @@ def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: s
 
     def element(*at: Scalar) -> Scalar:
         def read(position: Scalar) -> Scalar:
-            return x.near(*at[:axis], position.to(np.int32).to_index().clamp(0, size - 1), *at[axis + 1 :])
+            return x.unchecked_at(
+                *at[:axis], position.to(np.int32).to_index().clamp(0, size - 1), *at[axis + 1 :]
+            )
 
         position = positions.at(at[axis])
         first = position.apply("math.floor")
