@@ -8,9 +8,9 @@ from pipeline_ir.build import apply, convert, create, elementwise, extract, for_
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.predicates import compare
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.sizes import Dim
 from pipeline_ir.sizes.dynamic import build_size, sizes_of, type_shape
-from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.tensors import extract_slice, insert_slice
 from pipeline_ir.traversal import nested_ops
 

@@ -8,9 +8,9 @@ from torch_mlir import ir
 from pipeline_ir.build import call, define_function
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array
+from pipeline_ir.ranges import sizes_position
 from pipeline_ir.signature import entry_points
 from pipeline_ir.sizes import evaluate
-from pipeline_ir.sizes.ranges import sizes_position
 from pipeline_ir.traversal import functions_by_name, producer, returned_values, top_level_ops
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.extents import Box, box_of

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir import signature
+from pipeline_ir import ranges, signature
 from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.remembering import remembering, unchanging
-from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size, ranges
+from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis import records

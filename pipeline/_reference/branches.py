@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from torch_mlir import ir
 
 from pipeline._reference.arrays import ArrayType
-from pipeline_ir import sizes
+from pipeline_ir import ranges, sizes
 from pipeline_ir.dtypes import Array
 from pipeline_ir.signature import entry_points
-from pipeline_ir.sizes import Dim, ranges
+from pipeline_ir.sizes import Dim
 from pipeline_ir.traversal import arguments_of, symbol_name
 
 

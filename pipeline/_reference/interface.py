@@ -12,10 +12,9 @@ from pipeline._artifact.formulas import Sized, at_sizes
 from pipeline._artifact.manifest import Change, EntryPoint, Span, TensorInfo
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
-from pipeline_ir import signature
+from pipeline_ir import ranges, signature
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import ranges
 from pipeline_ir.traversal import symbol_name
 
 _Attributes = Mapping[str, ir.Attribute]

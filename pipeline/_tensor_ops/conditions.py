@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from pipeline_errors import ModelError
-from pipeline_ir import sizes
-from pipeline_ir.sizes import Dim, Size, Symbol, ranges
+from pipeline_ir import ranges, sizes
+from pipeline_ir.sizes import Dim, Size, Symbol
 
 _DEFERRED: ContextVar[dict[Dim, str] | None] = ContextVar("deferred", default=None)
 

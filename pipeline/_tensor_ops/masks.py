@@ -15,8 +15,8 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import before
+from pipeline_ir.ranges import are_below, size_value
 from pipeline_ir.sizes import Axis, Dim, Extent, Size, extents_of, maximum
-from pipeline_ir.sizes.ranges import are_below, size_value
 from pipeline_ir.structured import Structured, neutral_number
 from pipeline_ir.traversal import nested_ops, producer, terminator
 

@@ -10,8 +10,8 @@ from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
+from pipeline_ir.ranges import are_below
 from pipeline_ir.sizes import Extent, is_ranged, least, maximum, minimum, most, padded_shape
-from pipeline_ir.sizes.ranges import are_below
 
 
 def positions_in(part: slice, size: int) -> tuple[int, int, int]:

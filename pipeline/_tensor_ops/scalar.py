@@ -12,8 +12,8 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.dtypes import DType, bit_width, is_float, type_name
 from pipeline_ir.predicates import compare
+from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Size
-from pipeline_ir.sizes.ranges import size_value
 from pipeline_ir.values import type_of
 
 # The op for floats, for signed integers and for unsigned ones.

@@ -20,9 +20,9 @@ from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
 from pipeline_ir.constants import make_constant, read_uniform
 from pipeline_ir.dtypes import Array, DType, dtype_of
+from pipeline_ir.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.remembering import lazy
 from pipeline_ir.sizes import Axis, Extent, RangeError, Size, extents_of, is_ranged, padded_shape
-from pipeline_ir.sizes.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.traversal import producer
 
 # Any of these ints may be a `Size`, which acts as one or else raises.

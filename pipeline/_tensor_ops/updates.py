@@ -12,8 +12,8 @@ from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.relayout import compact, masked, with_extents
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.sizes import is_ranged
-from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 
 
 def scattered(

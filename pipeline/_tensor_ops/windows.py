@@ -14,8 +14,8 @@ from pipeline._tensor_ops.movement import pad
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
+from pipeline_ir.ranges import are_below
 from pipeline_ir.sizes import is_ranged, maximum
-from pipeline_ir.sizes.ranges import are_below
 
 
 @dataclass(frozen=True)

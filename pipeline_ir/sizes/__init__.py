@@ -4,8 +4,9 @@ size      `Size`: a formula of symbols with ranges, which acts as an int
 extent    `Extent`: which positions of a padded axis are valid
 parsing   Both, from their printed form
 sets      Sets of calls, as the zeros of a formula
-ranges    A function for a range of sizes: its tensor of sizes, its attributes, and the values of its sizes
 dynamic   The `?` of a tensor's type, as a `Size`
+
+`pipeline_ir.ranges` builds on these: it gives a function its tensor of sizes.
 """
 
 from pipeline_ir.sizes.extent import Axis, Extent, extent_text, extents_of, padded_shape

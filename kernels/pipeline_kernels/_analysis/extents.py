@@ -8,10 +8,10 @@ from itertools import pairwise
 from torch_mlir import ir
 
 from pipeline_ir import sizes
+from pipeline_ir.ranges import symbols_in
 from pipeline_ir.remembering import remembered
 from pipeline_ir.sizes import Dim, Extent, Symbols, extent_text, parse_extent
 from pipeline_ir.sizes.extent import nested_strides
-from pipeline_ir.sizes.ranges import symbols_in
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, flatten, unflatten, variable
 

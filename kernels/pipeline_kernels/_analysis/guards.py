@@ -11,8 +11,8 @@ from torch_mlir import ir
 from pipeline_ir import build, sizes
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.predicates import predicate_name
+from pipeline_ir.ranges import OPS_BY_NAME, are_below, sizes_position, symbols_in
 from pipeline_ir.sizes import Dim, Extent, Size
-from pipeline_ir.sizes.ranges import OPS_BY_NAME, are_below, sizes_position, symbols_in
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of, type_of

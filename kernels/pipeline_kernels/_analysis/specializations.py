@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from pipeline_ir import signature, sizes
-from pipeline_ir.sizes import Dim, Symbols, ranges
+from pipeline_ir import ranges, signature, sizes
+from pipeline_ir.sizes import Dim, Symbols
 from pipeline_ir.traversal import arguments_of, symbol_name
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.records import text

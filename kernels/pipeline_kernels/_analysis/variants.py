@@ -8,8 +8,8 @@ from torch_mlir import ir
 
 from pipeline_ir import sizes
 from pipeline_ir.build import attributes_of
+from pipeline_ir.ranges import symbols_in
 from pipeline_ir.sizes import Dim, parse_size, size_text
-from pipeline_ir.sizes.ranges import symbols_in
 from pipeline_kernels._analysis.records import CONFIG, LAUNCH, WORK, set_text, text, to_attribute
 
 # On a dispatch function: the variants but for the last, which is in the function's own attributes.

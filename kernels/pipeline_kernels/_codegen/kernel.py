@@ -9,8 +9,8 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
+from pipeline_ir.ranges import sizes_position
 from pipeline_ir.sizes import Dim, Size, minimum, most
-from pipeline_ir.sizes.ranges import sizes_position
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of

@@ -12,9 +12,9 @@ from torch_mlir import ir
 
 from pipeline_errors import UsageError
 from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.ranges import symbols_in
 from pipeline_ir.signature import KEPT
 from pipeline_ir.sizes import Dim, evaluate, maximum, most
-from pipeline_ir.sizes.ranges import symbols_in
 from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention

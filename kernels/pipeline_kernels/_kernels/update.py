@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.sizes import maximum
-from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.traversal import integers, producer
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import box_of, flattened

@@ -7,9 +7,9 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir.locations import describe_location
 from pipeline_ir.progress import counted
+from pipeline_ir.ranges import symbols_in
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import size_text
-from pipeline_ir.sizes.ranges import symbols_in
 from pipeline_ir.traversal import body_of
 from pipeline_kernels._analysis.bindings import bind, placements_of
 from pipeline_kernels._analysis.extents import boxes_of

@@ -7,7 +7,7 @@ from torch_mlir import ir
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import before
-from pipeline_ir.sizes.ranges import MAY_SKIP
+from pipeline_ir.ranges import MAY_SKIP
 from pipeline_ir.traversal import integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._options import KernelOptions

@@ -13,10 +13,10 @@ from collections.abc import Iterable, Iterator
 
 from torch_mlir import ir
 
-from pipeline_ir import build, signature, sizes
+from pipeline_ir import build, ranges, signature, sizes
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.sizes import Extent, Symbols, ranges
+from pipeline_ir.sizes import Extent, Symbols
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import (
     arguments_of,

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions
-from pipeline_ir import signature
-from pipeline_ir.sizes import ranges
+from pipeline_ir import ranges, signature
 from pipeline_ir.traversal import symbol_name
 
 

@@ -15,7 +15,7 @@ from pipeline_ir.build import DYNAMIC
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.sizes.ranges import MAY_SKIP
+from pipeline_ir.ranges import MAY_SKIP
 from pipeline_ir.tensors import concat, extract_slice, insert_slice, reshape
 from pipeline_ir.traversal import producer
 

@@ -11,8 +11,8 @@ from pipeline._frontends.common.functions import functions
 from pipeline._tensor_ops.conditions import TieError, require_zero
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import UsageError
-from pipeline_ir import sizes
-from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged, ranges
+from pipeline_ir import ranges, sizes
+from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged
 from pipeline_ir.sizes.sets import outside
 from pipeline_ir.traversal import body_of
 

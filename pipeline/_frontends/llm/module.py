@@ -25,10 +25,10 @@ from pipeline._tensor_ops.relayout import unpacked
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build, signature
+from pipeline_ir import build, ranges, signature
 from pipeline_ir.context import create_context
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.sizes import Symbol, most, ranges
+from pipeline_ir.sizes import Symbol, most
 from pipeline_ir.traversal import body_of
 from pipeline_kernels import Target
 

@@ -4,9 +4,8 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import thread_argument
 from pipeline_errors import ModelError
-from pipeline_ir import signature
+from pipeline_ir import ranges, signature
 from pipeline_ir.locations import describe_location
-from pipeline_ir.sizes import ranges
 from pipeline_ir.traversal import arguments_of, returned_values, top_level_ops
 
 _MUTABLE, _READ, _WRITE = "!torch.tensor", "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"

@@ -10,9 +10,9 @@ from pipeline._frontends.common.functions import create_function, return_of, upd
 from pipeline._frontends.common.ranged_entry import shape_attributes
 from pipeline._tensor_ops.relayout import resized
 from pipeline._tensor_ops.tensor import Shape
-from pipeline_ir import build, signature, sizes, tensors
-from pipeline_ir.sizes import Dim, RangeError, Symbols, ranges
-from pipeline_ir.sizes.ranges import Branch
+from pipeline_ir import build, ranges, signature, sizes, tensors
+from pipeline_ir.ranges import Branch
+from pipeline_ir.sizes import Dim, RangeError, Symbols
 from pipeline_ir.sizes.sets import complement, outside
 from pipeline_ir.traversal import arguments_of, body_of, symbol_name
 

@@ -22,9 +22,9 @@ from pipeline._frontends.pytorch.state import find_state
 from pipeline._frontends.pytorch.tracing.python_state import refusal
 from pipeline._frontends.pytorch.tracing.snapshot import Identity
 from pipeline_errors import UsageError
-from pipeline_ir import sizes
+from pipeline_ir import ranges, sizes
 from pipeline_ir.progress import report
-from pipeline_ir.sizes import RangeError, ranges
+from pipeline_ir.sizes import RangeError
 from pipeline_ir.sizes.sets import sizes_taken
 from pipeline_ir.traversal import functions_by_name
 

@@ -11,8 +11,8 @@ from pipeline_ir import build
 from pipeline_ir.editing import before
 from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
+from pipeline_ir.ranges import are_below, size_value
 from pipeline_ir.sizes import Dim
-from pipeline_ir.sizes.ranges import are_below, size_value
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention

@@ -3,8 +3,8 @@
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.signature import STATE, result_attributes
-from pipeline_ir.sizes.ranges import MAY_SKIP, SKIPPED
 from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
 from pipeline_ir.values import is_tensor, shape_of
 from pipeline_kernels._analysis.extents import set_boxes

@@ -24,9 +24,9 @@ from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, clone_ops, replace_op
+from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import RangeError, padded_shape
 from pipeline_ir.sizes.dynamic import reassociation
-from pipeline_ir.sizes.ranges import size_value
 from pipeline_ir.structured import Structured, is_linalg
 from pipeline_ir.traversal import (
     arguments_of,

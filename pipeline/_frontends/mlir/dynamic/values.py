@@ -9,8 +9,8 @@ from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
+from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Axis, Dim, Size
-from pipeline_ir.sizes.ranges import size_value
 
 # An integer that follows from the sizes alone is a `Dim`, and a boolean one is 0 or 1.
 Known = Tensor | Dim | ir.Value
