@@ -1,6 +1,12 @@
 """What a language model's artifact holds beside its program, and how that program is called."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from pipeline._artifact.files import naming_failures
+from pipeline._artifact.manifest import Manifest
+from pipeline._artifact.records import from_json, parse_json
+from pipeline_errors import ArtifactError
 
 # The entry point `main(tokens, positions)` adds tokens to the cache, and returns the likeliest next one.
 # It leaves the logits on the device, and the entry point `logits()` fetches them.
@@ -49,15 +55,37 @@ class Pieces:
 
     texts: list[str]
     scores: list[float]
-    # Tokens that are found in the text whole, and those of them that mark structure and are never shown.
+    # Tokens that are matched in the text as they are, before any merging, and those of them that are control
+    # tokens, which a reply never shows.
     whole: tuple[int, ...]
     control: tuple[int, ...]
     unknown: int
     # Whether a space goes before the text, and after each whole token.
     adds_space: bool
-    # Whole tokens that take in the white space after them.
+    # Whole tokens that swallow the white space after them.
     stripping: tuple[int, ...] = ()
     # Whether that space goes only before the text, and only if it starts with none.
     adds_only_first: bool = False
     # Whether the text is normalized to NFC.
     composes: bool = False
+
+
+def read_language(attachments: Mapping[str, bytes], manifest: Manifest) -> Language:
+    with naming_failures("read the artifact's", LANGUAGE_FILE):
+        language = from_json(Language, parse_json(attachments[LANGUAGE_FILE]), "language")
+        if not language.context or not language.batch:
+            raise ArtifactError("its context or its batch is empty")
+        results = [entry.outputs for entry in manifest.entry_points if entry.name == LOGITS]
+        if [tensor.shape for tensors in results for tensor in tensors] != [(language.vocabulary,)]:
+            raise ArtifactError(f"the program does not return {language.vocabulary} logits")
+        return language
+
+
+def read_pieces(attachments: Mapping[str, bytes]) -> Pieces:
+    with naming_failures("read the artifact's", PIECES_FILE):
+        pieces = from_json(Pieces, parse_json(attachments[PIECES_FILE]), "pieces")
+        if len(pieces.scores) != len(pieces.texts):
+            raise ArtifactError("its scores and its texts differ in number")
+        if max((*pieces.whole, *pieces.control), default=-1) >= len(pieces.texts):
+            raise ArtifactError("it names a token that has no text")
+        return pieces

@@ -18,12 +18,16 @@ def to_json(record: object, indent: int | None = None) -> bytes:
     return json.dumps(record, default=vars, indent=indent, separators=separators).encode()
 
 
-def parse_versioned(text: bytes, format_name: str, newest: int) -> dict[str, Any]:
-    """The JSON object in `text`, once it has named this format and a version that we can read."""
+def parse_json(text: bytes) -> Any:
     try:
-        document = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ArtifactError(f"its JSON is not valid ({error})") from None
+
+
+def parse_versioned(text: bytes, format_name: str, newest: int) -> dict[str, Any]:
+    """The JSON object in `text`, once it has named this format and a version that we can read."""
+    document = parse_json(text)
     if not isinstance(document, dict) or document.get("format") != format_name:
         raise ArtifactError(f"its format is not {format_name}")
     version = document.get("version")
@@ -58,6 +62,8 @@ def _decoder(kind: Any) -> _Decoder:
     if kind is float:
         return _checked(lambda value: type(value) is float and math.isfinite(value), "a number")
     container = get_origin(kind) or kind
+    if arguments and arguments[-1] is not Any:
+        return _collection_decoder(container, arguments[-1])
     return _checked(lambda value: type(value) is container, f"a {container.__name__}")
 
 
@@ -68,6 +74,17 @@ def _checked(accepts: Callable[[Any], bool], expected: str) -> _Decoder:
         return value
 
     return decode
+
+
+def _collection_decoder(container: type, item: type) -> _Decoder:
+    """A list or a dict of texts or floats. A vocabulary is long, so this checks only the set of types."""
+    allowed = {float, int} if item is float else {item}
+
+    def accepts(value: Any) -> bool:
+        items = value.values() if type(value) is dict else value
+        return type(value) is container and set(map(type, items)) <= allowed
+
+    return _checked(accepts, f"a {container.__name__} of {item.__name__}")
 
 
 def _tuple_decoder(arguments: tuple[Any, ...]) -> _Decoder:

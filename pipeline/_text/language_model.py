@@ -1,6 +1,5 @@
 """`LanguageModel`."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -14,8 +13,7 @@ import numpy.typing as npt
 
 from pipeline import runtime
 from pipeline._artifact import Artifact
-from pipeline._artifact.language import LANGUAGE_FILE, Language
-from pipeline._artifact.records import from_json
+from pipeline._artifact.language import LANGUAGE_FILE, Language, read_language
 from pipeline._driver.progress import reporter
 from pipeline._extras import require_extra
 from pipeline._runtime.pipeline_cache import cache_folder
@@ -80,13 +78,11 @@ class LanguageModel:
                 raise UsageError(
                     f"{source} has no tokenizer: it was not compiled from GGUF or from a Hugging Face folder"
                 )
-            self._language = from_json(
-                Language, json.loads(artifact.attachments[LANGUAGE_FILE]), LANGUAGE_FILE
-            )
+            self._language = read_language(artifact.attachments, artifact.manifest)
             self._attachments = artifact.attachments
             _check_memory(artifact, self._language, device.info)
             report("Loading", 0, 0)
-            self._session = PrefixCache(runtime.load(artifact, device, cache=cache), self._language)
+            self._cache = PrefixCache(runtime.load(artifact, device, cache=cache), self._language)
 
     @property
     def context(self) -> int:
@@ -108,7 +104,7 @@ class LanguageModel:
 
     def logits(self, tokens: Iterable[int]) -> npt.NDArray[np.float32]:
         """One for each token of the vocabulary, to follow the last of `tokens`."""
-        return self._session.logits(self._prompt(tokens))
+        return self._cache.logits(self._prompt(tokens))
 
     def generate(self, prompt: str | Iterable[int], **settings: Unpack[RequestKeywords]) -> Reply:
         """The text that follows a text or its tokens, piece by piece, until the model or a limit ends it.
@@ -141,7 +137,7 @@ class LanguageModel:
 
     def close(self) -> None:
         """Frees the device's memory now."""
-        self._session.model.close()
+        self._cache.model.close()
 
     def __enter__(self) -> Self:
         return self
@@ -192,9 +188,9 @@ class LanguageModel:
         ]
 
         def choose(tokens: list[int]) -> int:
-            if request.sampling.is_greedy and (token := self._session.likeliest(tokens)) not in suppressed:
+            if request.sampling.is_greedy and (token := self._cache.likeliest(tokens)) not in suppressed:
                 return token
-            logits = self._session.logits(tokens)
+            logits = self._cache.logits(tokens)
             logits[suppressed] = -np.inf
             return request.sampling.choose(logits, tokens, random.random())
 

@@ -6,6 +6,9 @@ from functools import cached_property
 
 from tokenizers import AddedToken, Tokenizer, normalizers
 
+from pipeline._artifact.language import TOKENIZER_FILE
+from pipeline_errors import ArtifactError
+
 # Byte-level BPE spells a printable byte as in Latin-1, and the others by the code points from 256 on.
 _PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and chr(byte) != " "]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
@@ -17,7 +20,11 @@ _FALLBACK_BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 class PackagedTokenizer:
     def __init__(self, saved: bytes, escape: str) -> None:
         """`escape` is dropped once the control tokens have been found."""
-        self._tokenizer, self._escape = Tokenizer.from_buffer(saved), escape
+        try:
+            self._tokenizer = Tokenizer.from_buffer(saved)
+        except ValueError as error:
+            raise ArtifactError(f"cannot read the artifact's {TOKENIZER_FILE}: {error}") from None
+        self._escape = escape
         self._added: dict[int, AddedToken] = self._tokenizer.get_added_tokens_decoder()
         self.control = {token: added.content for token, added in self._added.items() if added.special}
         self._join = " ".join if self._tokenizer.decoder is None else self._tokenizer.decoder.decode

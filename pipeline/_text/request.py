@@ -45,5 +45,6 @@ class Request(NamedTuple):
         if not all(isinstance(each, str) and each for each in stops):
             raise UsageError("each stop must be a string, and not an empty one")
         # What the makers recommend is for sampling: their penalty would change the greedy text.
-        fields = given if given.get("temperature") == 0 else {**recommended, **given}
+        known = {name: value for name, value in recommended.items() if name in Sampling.__annotations__}
+        fields = given if given.get("temperature") == 0 else known | given
         return cls(Sampling(**fields), max_tokens, seed, stops)

@@ -1,14 +1,12 @@
 """Text to tokens and back, by the vocabulary that an artifact carries."""
 
 import codecs
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, filterfalse, islice
 
-from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Pieces
-from pipeline._artifact.records import from_json
+from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, read_pieces
 from pipeline._text.packaged_tokenizer import PackagedTokenizer
 from pipeline._text.sentence_piece import SentencePiece
 from pipeline_errors import InputError, ModelError
@@ -22,7 +20,7 @@ class Tokenizer:
         if not files.keys() & {PIECES_FILE, TOKENIZER_FILE}:
             raise ModelError("this model came without a tokenizer, so it takes no text: only `logits` works")
         self._vocabulary = (
-            SentencePiece(from_json(Pieces, json.loads(files[PIECES_FILE]), PIECES_FILE), _ESCAPE)
+            SentencePiece(read_pieces(files), _ESCAPE)
             if PIECES_FILE in files
             else PackagedTokenizer(files[TOKENIZER_FILE], _ESCAPE)
         )

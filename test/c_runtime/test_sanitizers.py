@@ -3,47 +3,23 @@
 For the long run: make test-c-runtime
 """
 
-import io
 import random
 import struct
 import subprocess
-import zipfile
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pipeline._artifact import Artifact
-from pipeline._artifact.archive import write_archive
 from pipeline._c_runtime import SOURCES
 from pipeline_errors import ArtifactError
-from support.broken import damage, sound
 from support.drivers import SWIFTSHADER
-from support.handmade import accumulator, changing, checked
+from support.fuzzing import STORED, archived, damage, damage_words, members_of, originals, rich, saved
 from support.marks import repeats
-from support.tools import ROOT, require_program, run
+from support.tools import require_program, run
 
 HERE = Path(__file__).parent
-ODD_WORDS = (
-    -1,
-    0,
-    1,
-    2,
-    3,
-    4,
-    7,
-    33,
-    256,
-    4096,
-    2**31,
-    2**32,
-    2**32 + 4,
-    2**62,
-    2**63 - 4,
-    2**63 - 1,
-    -(2**63),
-)
 
 
 @pytest.fixture(scope="module")
@@ -58,37 +34,10 @@ def stress(tmp_path_factory):
     return folder / "stress"
 
 
-def rich():
-    """Has every kind of record."""
-    artifact = sound()
-    entries = (
-        *artifact.manifest.entry_points,
-        replace(checked(), name="café"),
-        replace(changing(), name="changing"),
-        *accumulator().manifest.entry_points,
-    )
-    return Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, artifact.data)
-
-
 @pytest.fixture
 def path(tmp_path):
     rich().save(tmp_path / "model.vkm")
     return tmp_path / "model.vkm"
-
-
-def members_of(artifact):
-    artifact.save(stream := io.BytesIO())
-    with zipfile.ZipFile(stream) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def damage_words(program, draw):
-    words = list(struct.unpack(f"<{len(program) // 8}q", program))
-    for _ in range(draw.choice((1, 1, 1, 2, 4))):
-        at = draw.randrange(len(words))
-        near = words[at] ^ 1 << draw.randrange(draw.choice((4, 12, 63)))
-        words[at] = draw.choice((near, near, draw.choice(ODD_WORDS), draw.choice(words)))
-    return struct.pack(f"<{len(words)}q", *words)
 
 
 def damaged(members, draw, is_repaired):
@@ -98,8 +47,7 @@ def damaged(members, draw, is_repaired):
         members = members | {"program.bin": damage_words(members["program.bin"], draw)}
     elif is_repaired:
         members = members | {name: bytes(damage(members[name], draw))}
-    write_archive(stream := io.BytesIO(), members)
-    return stream.getvalue() if is_repaired else bytes(damage(stream.getvalue(), draw))
+    return archived(members) if is_repaired else bytes(damage(archived(members), draw))
 
 
 def python_opens(path):
@@ -112,11 +60,13 @@ def python_opens(path):
 
 @pytest.mark.parametrize("count", repeats([600, 125_000], quick=[600]))
 def test_damaged_artifacts_do_no_harm_and_both_runtimes_refuse_the_same(stress, count, tmp_path):
-    originals = [members_of(rich()), members_of(Artifact.read(ROOT / "test/artifact/version_1.vkm"))]
+    # C reads a file of format 1 only once it is upgraded.
+    files = originals() | {"format 1": saved(Artifact.read(STORED / "version_1.vkm"))}
+    archives = list(map(members_of, files.values()))
     path, outcomes = tmp_path / "damaged.vkm", Counter()
     with subprocess.Popen([stress, "damaged"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         for seed in range(count):
-            members, is_repaired = originals[seed // 2 % 2], seed % 5 > 0
+            members, is_repaired = archives[seed // 2 % len(archives)], seed % 7 > 0
             contents = damaged(members, random.Random(seed), is_repaired)
             child.stdin.write(struct.pack("<Q", len(contents)) + contents)
             child.stdin.flush()

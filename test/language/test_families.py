@@ -74,10 +74,12 @@ FOLDERS_ONLY = {
         "query_pre_attn_scalar": 9,
     },
 }
+# With the cache in f16, and on a GPU a prompt's activations too.
+F16_BOUND = 1e-2
 TOKENS = np.random.default_rng(0).integers(tiny.VOCABULARY, size=30).tolist()
 
 
-def check_logits(source, model, bound=1e-2, context=40, **options):
+def check_logits(source, model, bound=1e-4, context=40, **options):
     """A prompt, two more parts of it, and then token by token."""
     expected = tiny.logits_of(model, TOKENS)
     with pipeline.LanguageModel(source, context=context, cache=False, **options) as loaded:
@@ -88,13 +90,20 @@ def check_logits(source, model, bound=1e-2, context=40, **options):
 @pytest.mark.parametrize("name", repeats([*FAMILIES, *FOLDERS_ONLY], quick=["gemma3 with its own scale"]))
 def test_a_folder_gives_the_logits_of_transformers(name, driver, tmp_path):
     model = tiny.network(**(FAMILIES | FOLDERS_ONLY)[name])
-    check_logits(tiny.save_folder(model, tmp_path), model, 1e-4, precision="f32")
+    check_logits(tiny.save_folder(model, tmp_path), model, precision="f32")
 
 
 @pytest.mark.parametrize("name", repeats(FAMILIES, quick=["mixtral"]))
+def test_a_gguf_file_gives_them(name, driver, tmp_path):
+    model = tiny.network(**FAMILIES[name])
+    check_logits(conversion.save_gguf(model, tmp_path / "model.gguf"), model, precision="f32")
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", FAMILIES)
 def test_a_gguf_file_gives_them_with_an_f16_cache(name, driver, tmp_path):
     model = tiny.network(**FAMILIES[name])
-    check_logits(conversion.save_gguf(model, tmp_path / "model.gguf"), model)
+    check_logits(conversion.save_gguf(model, tmp_path / "model.gguf"), model, F16_BOUND)
 
 
 @pytest.mark.models
@@ -120,7 +129,7 @@ def test_a_config_of_transformers_4_means_the_same(name, driver, tmp_path):
     config |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
     config["rope_scaling"] = {"type": rope.pop("rope_type"), **rope}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    check_logits(tmp_path, model)
+    check_logits(tmp_path, model, precision="f32")
 
 
 @pytest.mark.models
@@ -129,7 +138,7 @@ def test_gemma_3_with_images_serves_for_text(driver, tmp_path):
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.Gemma3Config(text_config=text.to_dict(), vision_config=vision)
     model = transformers.Gemma3ForConditionalGeneration(config).eval()
-    check_logits(tiny.save_folder(model, tmp_path), model)
+    check_logits(tiny.save_folder(model, tmp_path), model, precision="f32")
 
 
 @pytest.mark.parametrize("profile", repeats(["nvidia", "mali"], quick=["nvidia"]))
@@ -138,7 +147,7 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     model = tiny.network(**FAMILIES[name])
     compilation = Compilation(conversion.save_gguf(model, tmp_path / "model.gguf"), Options(context=40))
     compilation.kernel_options = pipeline_kernels.KernelOptions(as_gpu(device, profile), "f16")
-    check_logits(compilation.artifact(), model, context=None, device=device)
+    check_logits(compilation.artifact(), model, F16_BOUND, context=None, device=device)
 
 
 @pytest.mark.models
@@ -146,7 +155,9 @@ def test_large_matrices_are_cut_up_and_large_experts_take_fewer_tokens_a_call(dr
     monkeypatch.setattr("pipeline._frontends.llm.weights.layers._PIECE_BYTES", 40_000)
     monkeypatch.setattr("pipeline._frontends.llm.module.MAX_ELEMENTS", 5 * 2 * 96 * 64)
     model = tiny.network(**FAMILIES["mixtral"], tie_word_embeddings=True)
-    artifact = pipeline.compile(conversion.save_gguf(model, tmp_path / "model.gguf"), context=40)
+    artifact = pipeline.compile(
+        conversion.save_gguf(model, tmp_path / "model.gguf"), context=40, precision="f32"
+    )
     assert json.loads(artifact.attachments["language.json"])["batch"] == 5
     check_logits(artifact, model, context=None)
 

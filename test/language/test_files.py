@@ -48,7 +48,7 @@ def test_shards_in_bf16_are_quantized_as_llama_cpp_would(scheme, kind, driver, t
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     expected = tiny.network(num_hidden_layers=1)
     expected.load_state_dict(model.state_dict())
-    check_logits(tmp_path, tiny.round_weights(expected, kind), quantize=scheme)
+    check_logits(tmp_path, tiny.round_weights(expected, kind), quantize=scheme, precision="f32")
 
 
 @pytest.mark.parametrize("method", repeats(["gptq", "gptq_v2", "awq"], quick=["gptq"]))
@@ -80,7 +80,7 @@ def test_gptq_and_awq_folders(method, driver, tmp_path):
     own = {"version": "gemm"} if method == "awq" else {"checkpoint_format": method}
     packing = {"quant_method": method.removesuffix("_v2"), "bits": 4, "group_size": 32, **own}
     tiny.edit_json(tmp_path / "config.json", quantization_config=packing)
-    check_logits(tmp_path, model)
+    check_logits(tmp_path, model, precision="f32")
     command("compile", tmp_path, "--quantize", "int8").refused("quantized already")
 
 
@@ -225,7 +225,7 @@ def test_a_model_without_a_tokenizer_gives_logits_and_no_text(form, network, dri
     network.save_pretrained(tmp_path)
     if form == "gguf":
         tmp_path = conversion.save_gguf(network, tmp_path / "model.gguf", {"tokenizer.ggml.model": "none"})
-    artifact = pipeline.compile(tmp_path)
+    artifact = pipeline.compile(tmp_path, precision="f32")
     check_logits(artifact, network, context=None)
     with pytest.raises(pipeline.ModelError, match="without a tokenizer"):
         pipeline.LanguageModel(artifact).generate("Hello")

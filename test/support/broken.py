@@ -1,6 +1,5 @@
-"""Artifacts that break one rule each, which both runtimes must refuse, and damage at random."""
+"""Artifacts that break one rule each, which both runtimes must refuse."""
 
-import re
 from dataclasses import replace
 
 from pipeline._artifact.archive import write_archive
@@ -79,27 +78,3 @@ def write_broken(path, address, value):
     with path.open("wb") as file:
         manifest = edited(artifact.manifest, address, value)
         write_archive(file, to_members(manifest, artifact.shaders, artifact.data))
-
-
-def damage(data, draw):
-    """Half of the damage goes to the ZIP's headers, which are a small part of the file."""
-    data = bytearray(data)
-    headers = [found.start() for found in re.finditer(b"PK", bytes(data))] or [0]
-    for _ in range(draw.choice((1, 1, 1, 2, 8))):
-        at = draw.choice(headers) + draw.randrange(60) if draw.random() < 0.5 else draw.randrange(len(data))
-        at, size = min(at, len(data) - 1), draw.choice((1, 2, 4, 8, 100))
-        match draw.randrange(7):
-            case 0 | 1:
-                data[at] ^= 1 << draw.randrange(8)
-            case 2:
-                data[at : at + size] = draw.choice((draw.randbytes(size), bytes(size), b"\xff" * size))
-            case 3:
-                del data[at + 1 :]
-            case 4:
-                del data[at + 1 : at + 1 + size]
-            case 5:
-                data[at:at] = draw.randbytes(size)
-            case 6:
-                source = draw.randrange(len(data))
-                data[at : at + size] = data[source : source + size]
-    return data

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.hazards import with_barriers
+from pipeline._artifact.language import LANGUAGE_FILE, PIECES_FILE, Language, Pieces
 from pipeline._artifact.manifest import (
     Binding,
     Buffer,
@@ -24,6 +25,7 @@ from pipeline._artifact.manifest import (
     Span,
     TensorInfo,
 )
+from pipeline._artifact.records import to_json
 from support.tools import require_program
 
 # c[i] = a[i] + b[i] on words, with one invocation in a workgroup.
@@ -200,3 +202,32 @@ def ranged():
         sizes=(SizeWord(size, 2),),
         conditions=(Condition(10, "three rows of three are refused"),),
     )
+
+
+def language_model():
+    """It has the entry points and the attachments of one, but no dispatch, so all of its logits are zero."""
+    texts = ["a", "b", "ab", "\u2581", "<s>", "</s>", "<unk>", "<0x21>"]
+    pieces = Pieces(texts, [0.0, 0.0, -1.0, *[0.0] * 5], (4, 5), (4, 5), 6, adds_space=True, stripping=(5,))
+    language = Language(
+        context=64,
+        batch=8,
+        vocabulary=len(texts),
+        prefix=(4,),
+        end_tokens=(5,),
+        suppressed_tokens=(6,),
+        template="{{ bos_token }}{{ messages[0].content }}",
+        template_texts={"bos_token": "<s>"},
+        sampling={"temperature": 0.5, "top_k": 3},
+        stops=("bb",),
+    )
+    count = (Range(0, "tokens", 1, 0),)
+    inputs = tuple(
+        replace(ints(name, slot(n, 8)), ranges=count) for n, name in enumerate(["tokens", "positions"])
+    )
+    main = EntryPoint("main", inputs, (ints("next", slot(2, 1)),), (), formulas=(Formula("axis", 0, 0),))
+    logits = EntryPoint("logits", (), (replace(ints("logits", slot(3, len(texts))), dtype="float32"),), ())
+    plain, attachments = (
+        program(main, logits),
+        {LANGUAGE_FILE: to_json(language), PIECES_FILE: to_json(pieces)},
+    )
+    return Artifact(plain.manifest, plain.shaders, plain.data, attachments)
