@@ -52,12 +52,27 @@ def test_console_examples(page, driver):
         assert doctest.OutputChecker().check_output(shown.rstrip() + "...", output, doctest.ELLIPSIS), output
 
 
-def test_the_command_line_page_is_complete():
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("cli.md", "language-models.md"))
-    for name, each in get_command(app).commands.items():
-        assert f"[`{name}" in text
-        for parameter in each.params:
-            assert parameter.param_type_name == "argument" or any(flag in text for flag in parameter.opts)
+def flags_in(text):
+    return set(re.findall(r"`(--?[a-z][\w-]*)", text))
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_each_spelling_of_each_flag_is_documented_for_its_command(name):
+    """In the command's own section, or in a row of the shared flags that names the command."""
+    opening, *sections = (ROOT / "docs/cli.md").read_text().split("\n## ")
+    assert f"[`{name}" in opening
+    rows = [line.split("|") for line in opening.splitlines() if line.startswith("| `-")]
+    shared = flags_in("".join(row[1] for row in rows if f"`{name}`" in row[2]))
+    own = "".join(section for section in sections if section.startswith(f"{name}\n"))
+    if name in ("generate", "chat"):
+        own = (ROOT / "docs/language-models.md").read_text()
+    parameters = get_command(app).commands[name].params
+    flags = {flag for parameter in parameters for flag in parameter.opts if flag.startswith("-")}
+    assert shared <= flags <= shared | flags_in(own)
+
+
+def test_the_command_line_page_lists_the_phases():
+    text = (ROOT / "docs/cli.md").read_text()
     assert all(f"| `{phase.name}` | {phase.result} |" in text for phase in PHASES)
 
 
