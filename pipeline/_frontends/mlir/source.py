@@ -31,6 +31,7 @@ from pipeline._frontends.mlir.dialects.stablehlo import (
 from pipeline._frontends.mlir.dynamic import pad_to_ranges
 from pipeline._frontends.mlir.lowering import lower_to_linalg
 from pipeline._frontends.mlir.ml_program import legalize_globals
+from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, fixed_shapes, specialize_entry_points
 from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
 from pipeline_errors import ModelError, UsageError
@@ -153,6 +154,7 @@ def lower_mlir(
     module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
 ) -> None:
     """After `inline_functions`."""
+    raise_scatter_loops(module)
     legalize_mutable_inputs(module)
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))

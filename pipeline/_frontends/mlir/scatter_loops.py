@@ -1,0 +1,54 @@
+"""Turns the loops that `expand-scatter` writes back into scatters, so that `--emit linalg` compiles on."""
+
+from torch_mlir import ir
+
+from dialect_passes import expand_scatter
+from pipeline._frontends.common.functions import module_ops
+from pipeline_ir import build
+from pipeline_ir.editing import before, replace_op
+from pipeline_ir.equivalence import is_equivalent
+from pipeline_ir.ranges import MAY_SKIP
+from pipeline_ir.traversal import arguments_of, integers, nested_ops, producer, returned_values
+
+
+def raise_scatter_loops(module: ir.Module) -> None:
+    """It guesses the scatter, and takes it only if that expands to the very same loops."""
+    for loop in (op for op in module_ops(module) if op.name == "scf.for" and len(op.results) == 1):
+        firsts = {op.name: op for op in reversed(nested_ops(loop))}
+        if not firsts.keys() >= {"tensor.extract", "tensor.extract_slice", "tensor.insert_slice"}:
+            continue
+        operands = [
+            firsts["tensor.extract_slice"].operands[0],
+            loop.operands[3],
+            firsts["tensor.extract"].operands[0],
+        ]
+        offsets = integers(firsts["tensor.insert_slice"], "static_offsets")
+        attributes = {
+            "scatter_dims": ir.DenseI64ArrayAttr.get(
+                [axis for axis, start in enumerate(offsets) if start == build.DYNAMIC]
+            ),
+            "unique": ir.UnitAttr.get(),
+        }
+        if "linalg.generic" in firsts:
+            attributes[MAY_SKIP] = ir.UnitAttr.get()
+        if _expands_to(loop, operands, attributes):
+            with before(loop):
+                replace_op(loop, build.create("tensor.scatter", loop.result.type, operands, attributes))
+
+
+def _expands_to(loop: ir.Operation, operands: list[ir.Value], attributes: dict[str, ir.Attribute]) -> bool:
+    scratch = ir.Module.create()
+    with ir.InsertionPoint(scratch.body):
+        function = build.define_function(
+            "scatter",
+            [operand.type for operand in operands],
+            lambda *arguments: [build.create("tensor.scatter", loop.result.type, arguments, attributes)],
+        )
+    try:
+        function.verify()
+    except ir.MLIRError:
+        return False
+    expand_scatter(scratch)
+    expanded = producer(returned_values(function)[0])
+    given = dict(zip(arguments_of(function), operands, strict=True))
+    return expanded is not None and is_equivalent(expanded, loop, given)
