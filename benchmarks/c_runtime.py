@@ -24,7 +24,7 @@ def run() -> Table:
             shell("cmake", SOURCES, f"-DBUILD_SHARED_LIBS={shared}")
             shell("cmake", "--build", ".")
             table.notes.append(f"{name} takes {Path(folder, name).stat().st_size:,} bytes.")
-        includes = [f"-I{SOURCES / each}" for each in ("include", "src")]
+        includes = [f"-I{SOURCES / part}" for part in ("include", "src")]
         shell("cc", "-O2", *includes, Path(__file__).with_name("c_call.c"), "libvkm.a", "-ldl", "-pthread")
         bare, call = map(float, shell("./a.out", "model.vkm").split())
     for name, microseconds in (("bare submit and wait", bare), ("vkm_model_run", call)):

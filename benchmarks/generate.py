@@ -98,8 +98,11 @@ def _time_llama_bench(
         except llama_cpp.Failure as failure:
             notes.append(f"llama-bench failed with {mode}: {str(failure).strip().splitlines()[-1]}")
             continue
-        for each in results:
-            step, rate = "prefill" if each["n_prompt"] else "decode", statistics.median(each["samples_ts"])
+        for result in results:
+            step, rate = (
+                "prefill" if result["n_prompt"] else "decode",
+                statistics.median(result["samples_ts"]),
+            )
             print(f"llama-bench, {mode}, {step}: {rate:.3g} tokens/s", file=sys.stderr)
             rates[step].append((rate, mode))
     return rates

@@ -21,21 +21,21 @@ from pipeline_errors import PipelineError
 
 
 def run_case(case: Case, device: Device, seconds: float, checks: Table) -> list[float]:
-    """The least time of each variant whose result is right. Adds the case's row to `checks`."""
+    """The least time of each candidate whose result is right. Adds the case's row to `checks`."""
     print(f"Running {case.name}", file=sys.stderr)
     times, expected = [], None
-    for variant in case.variants:
-        artifact = variant.build()
+    for candidate in case.candidates:
+        artifact = candidate.build()
         (entry,) = artifact.manifest.entry_points
         with contestant(artifact, fill(case.inputs, entry.inputs), device) as (results, stopwatch):
             if expected is None:
                 expected = fill(case.expected, entry.outputs) if case.expected else results
             if failure := disagreement(results, expected, case.tolerance):
                 checks.failed = True
-                checks.notes.append(f"{case.name} with {variant.config or 'the default'}: {failure}")
+                checks.notes.append(f"{case.name} with {candidate.config or 'the default'}: {failure}")
             else:
                 times.append(min(stopwatch() for _ in repeats(seconds, 5 if seconds else 1)))
-    checks.rows.append({"case": case.name, "variants": len(case.variants), "right": len(times)})
+    checks.rows.append({"case": case.name, "variants": len(case.candidates), "right": len(times)})
     return times
 
 
@@ -45,9 +45,12 @@ def run(cases: Sequence[Case], device: Device, seconds: float) -> list[Table]:
     for case in cases:
         kind, _, name = case.name.partition(" ")
         times = run_case(case, device, seconds if kind in ("ceiling", "speed") else 0, checks)
-        dispatches = case.variants[0].build().manifest.entry_points[0].dispatches
+        dispatches = case.candidates[0].build().manifest.entry_points[0].dispatches
         timed = [dispatch for dispatch in dispatches if dispatch.problem] or dispatches
-        flops, moved = sum(each.flops for each in timed), sum(each.bytes_moved for each in timed)
+        flops, moved = (
+            sum(dispatch.flops for dispatch in timed),
+            sum(dispatch.bytes_moved for dispatch in timed),
+        )
         if kind == "ceiling":
             ceilings[name] = (flops if name == "fma" else moved) / times[0] / 1e9
         elif kind == "speed":
@@ -93,7 +96,7 @@ def _write(path: Path, target: str | DeviceInfo, size: int) -> None:
         cases, path, lambda done, total: print(f"Compiled {done} of {total}", end="\r", file=sys.stderr)
     )
     print(
-        f"The bundle holds {kept} of {sum(len(case.variants) for case in cases)} programs.", file=sys.stderr
+        f"The bundle holds {kept} of {sum(len(case.candidates) for case in cases)} programs.", file=sys.stderr
     )
 
 

@@ -46,13 +46,13 @@ def _large_linears(target: Target, size: int) -> Iterator[Case]:
 def _linears(target: Target) -> Iterator[Case]:
     """Every candidate configuration, against numpy."""
     for linear in (Linear.of(scheme, *shape) for scheme in SCHEMES for shape in _RAGGED_SHAPES):
-        configs = [variant.config for variant in _tuning_case(linear, target).variants]
-        variants = tuple(
+        configs = [candidate.config for candidate in _tuning_case(linear, target).candidates]
+        candidates = tuple(
             Candidate(config, partial(_configured, linear, config, target)) for config in configs
         )
         expected = linear.expected().astype(linear.x.dtype)
         yield Case(
-            str(linear), variants, (linear.x.tobytes(),), OUR_TOLERANCE, expected=(expected.tobytes(),)
+            str(linear), candidates, (linear.x.tobytes(),), OUR_TOLERANCE, expected=(expected.tobytes(),)
         )
 
 
@@ -63,16 +63,18 @@ def _programs(target: Target) -> Iterator[Case]:
     def case(
         name: str, source: Any, inputs: Sequence[Array], expected: Sequence[Array], bound: float
     ) -> Case:
-        variant = Candidate({}, partial(pipeline.compile, source, target=target, tuning=False))
+        candidate = Candidate({}, partial(pipeline.compile, source, target=target, tuning=False))
         inputs_bytes, expected_bytes = (
-            tuple(array.tobytes() for array in each) for each in (inputs, expected)
+            tuple(array.tobytes() for array in arrays) for arrays in (inputs, expected)
         )
-        return Case(name, (variant,), inputs_bytes, bound, expected=expected_bytes)
+        return Case(name, (candidate,), inputs_bytes, bound, expected=expected_bytes)
 
-    for name, each in CASES.items():
-        expected = each.arrays("expected")
+    for name, test_case in CASES.items():
+        expected = test_case.arrays("expected")
         is_float_sum = name.startswith("linear") and expected[0].dtype.kind == "f"
-        yield case(name, each.path, each.arrays("inputs"), expected, OUR_TOLERANCE if is_float_sum else 0.0)
+        yield case(
+            name, test_case.path, test_case.arrays("inputs"), expected, OUR_TOLERANCE if is_float_sum else 0.0
+        )
     for sample in map(zoo.build, _MODELS):
         yield case(sample.name, sample.program, sample.inputs, [sample.expected], sample.bound)
 

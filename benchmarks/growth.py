@@ -33,7 +33,7 @@ def one_op(op_type: str, inputs: list[Any], known: int | list[int] | None = None
     ]
     constants = [] if known is None else [numpy_helper.from_array(np.array(known), "known")]
     results = ["y", "indices"] if op_type == "TopK" else ["y"]
-    node = helper.make_node(op_type, names + [each.name for each in constants], results, **attributes)
+    node = helper.make_node(op_type, names + [constant.name for constant in constants], results, **attributes)
     graph = helper.make_graph([node], op_type, declared, [onnx.ValueInfoProto(name="y")], constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), inputs
 

@@ -14,7 +14,7 @@ def run(settings: TrialSettings) -> Table:
     artifact = pipeline.compile(linear_source(linear), tuning=False)
     (entry,) = artifact.manifest.entry_points
     model, x = pipeline.load(artifact), linear.x
-    gpu, submission = model.device._gpu, model._functions[entry.name].latest.device_only.last
+    gpu, submission = model.device._gpu, model._loaded_entries[entry.name].latest.device_only.last
     library, device, queue, fences = vk.lib, gpu.handle, gpu.queue, gpu._fences
 
     def bare() -> None:

@@ -23,7 +23,7 @@ from dialect_passes import DEFAULT_PASSES, optimize
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
 
-PASS_NAMES = (*dict.fromkeys(each.name for each in DEFAULT_PASSES), "assign-layouts")
+PASS_NAMES = (*dict.fromkeys(pass_.name for pass_ in DEFAULT_PASSES), "assign-layouts")
 GRAPH_SIZES = (2_000, 20_000)
 _UNTIMED = "There is no time where the model compiles to the same shaders either way."
 
@@ -37,7 +37,7 @@ class Subject:
     bound: float
 
     def compile(self, off: Sequence[str] = ()) -> pipeline.Artifact:
-        passes = [each for each in DEFAULT_PASSES if each.name not in off]
+        passes = [pass_ for pass_ in DEFAULT_PASSES if pass_.name not in off]
         disabled = frozenset(off) & {"assign-layouts"}
         return Compilation(self.module, Options(passes=passes, disabled=disabled, tuning=False)).artifact()
 
@@ -72,7 +72,7 @@ def growth() -> Table:
             module, start = deep_graph(shape, ops).module, time.process_time()
             optimize(module)
             seconds.append(time.process_time() - start)
-        row: Row = {f"{ops:,} ops": each for ops, each in zip(GRAPH_SIZES, seconds, strict=True)}
+        row: Row = {f"{ops:,} ops": elapsed for ops, elapsed in zip(GRAPH_SIZES, seconds, strict=True)}
         table.rows.append({"graph": shape.__name__} | row | {"ratio": seconds[1] / seconds[0]})
     return table
 
@@ -106,8 +106,8 @@ def _compare(
 ) -> Row:
     lists = [artifact.manifest.entry_points[0].dispatches for artifact in (off, on)]
     shaders = [
-        [each.shaders[d.kernel] for d in dispatches]
-        for each, dispatches in zip((off, on), lists, strict=True)
+        [artifact.shaders[d.kernel] for d in dispatches]
+        for artifact, dispatches in zip((off, on), lists, strict=True)
     ]
     moved = [sum(dispatch.bytes_moved for dispatch in dispatches) / 1e3 for dispatches in lists]
     row: Row = {"kB off": moved[0], "kB on": moved[1]}

@@ -33,7 +33,7 @@ def run(settings: TrialSettings) -> Table:
             static, static_seconds = _compile(path, size)
             inputs = (random.integers(1000, 20000, size), np.ones(size, np.int64), np.zeros(size, np.int64))
             with pipeline.load(ranged) as first, pipeline.load(static) as second:
-                ours, alone = take_turns([partial(each, *inputs) for each in (first, second)], settings)
+                ours, alone = take_turns([partial(model, *inputs) for model in (first, second)], settings)
             table.rows.append(
                 {
                     "MiniLM": f"{kind}, {size[0]}×{size[1]}",

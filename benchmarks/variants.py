@@ -35,7 +35,7 @@ _TILES = {
 def grids(shapes: Sequence[Shape], settings: TrialSettings) -> Table:
     table = Table("Linear against 2-D dispatch, with 4×4 tiles and workgroups of 64")
     for linear in (Linear("w8", *shape) for shape in shapes):
-        flat, square = (_build(linear, _TILES | {"square_grid": each}) for each in (False, True))
+        flat, square = (_build(linear, _TILES | {"square_grid": is_square}) for is_square in (False, True))
         flat_time, square_time = _race(linear, (flat, square), settings, table)
         row: Row = {
             "linear": str(linear),
@@ -52,7 +52,7 @@ def grids(shapes: Sequence[Shape], settings: TrialSettings) -> Table:
 def indices(shapes: Sequence[Shape], settings: TrialSettings) -> Table:
     table = Table("16 against 32-bit indices, with the default tiles")
     for linear in (Linear("w8", *shape) for shape in shapes):
-        narrow, wide = (_build(linear, {"narrow_indices": each}) for each in (True, False))
+        narrow, wide = (_build(linear, {"narrow_indices": is_narrow}) for is_narrow in (True, False))
         narrow_time, wide_time = _race(linear, (narrow, wide), settings, table)
         row: Row = {"linear": str(linear), "ms, 16-bit": narrow_time, "ms, 32-bit": wide_time}
         table.rows.append(row | {"speed-up": wide_time / narrow_time})
@@ -76,7 +76,7 @@ def _build(linear: Linear, changes: dict[str, object]) -> pipeline.Artifact:
 
 def _idle(linear: Linear, artifact: pipeline.Artifact) -> str:
     manifest = artifact.manifest
-    (dispatch,) = (each for each in manifest.entry_points[0].dispatches if each.problem)
+    (dispatch,) = (tunable for tunable in manifest.entry_points[0].dispatches if tunable.problem)
     launched = math.prod(dispatch.grid) * manifest.kernels[dispatch.kernel].workgroup
     needed = math.ceil(linear.m / _SIDE) * math.ceil(linear.n / _SIDE)
     return f"{launched - needed:,} of {launched:,}"

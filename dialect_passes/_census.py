@@ -48,6 +48,6 @@ def _kind(op: ir.Operation) -> str:
 
 
 def _float_bytes(op: ir.Operation) -> int:
-    types = [] if op.name in _COMPUTE_NOTHING else [each.type for each in op.results if is_static(each)]
-    floats = [each for each in types if isinstance(each.element_type, ir.FloatType)]
-    return sum(math.prod(each.shape) * each.element_type.width // 8 for each in floats)
+    types = [] if op.name in _COMPUTE_NOTHING else [result.type for result in op.results if is_static(result)]
+    floats = [type_ for type_ in types if isinstance(type_.element_type, ir.FloatType)]
+    return sum(math.prod(type_.shape) * type_.element_type.width // 8 for type_ in floats)

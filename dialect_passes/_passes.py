@@ -34,7 +34,7 @@ from pipeline_ir.foreign import own_operation
 
 @dataclass(frozen=True)
 class RaiseQuant(Pass):
-    """Turn the arithmetic that stock torch-mlir leaves back into quant ops."""
+    """Turn the arithmetic that torch-mlir leaves back into quant ops."""
 
     name = "raise-quant"
     patterns = (RAISE_QUANTIZE, RAISE_DEQUANTIZE)
@@ -139,7 +139,7 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
 
 PASSES: Mapping[str, type[Pass]] = MappingProxyType(
     {
-        each.name: type(each)
-        for each in (*DEFAULT_PASSES, RemoveFakeQuant(), Optimize(), LowerQuant(), ExpandScatter())
+        pass_.name: type(pass_)
+        for pass_ in (*DEFAULT_PASSES, RemoveFakeQuant(), Optimize(), LowerQuant(), ExpandScatter())
     }
 )

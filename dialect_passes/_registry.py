@@ -29,10 +29,13 @@ class Registry:
 
     def __init__(self, plugins: Iterable[str | os.PathLike[str]] = ()) -> None:
         self.loaded: dict[str, Definition] = {}
-        for path in dict.fromkeys(Path(each).resolve() for each in plugins):
-            for each in _passes_in(path):
-                if each.name in PASSES or self.loaded.setdefault(each.name, each) is not each:
-                    raise UsageError(f"{path}: there is already a pass named {each.name!r}")
+        for path in dict.fromkeys(Path(plugin).resolve() for plugin in plugins):
+            for definition in _passes_in(path):
+                if (
+                    definition.name in PASSES
+                    or self.loaded.setdefault(definition.name, definition) is not definition
+                ):
+                    raise UsageError(f"{path}: there is already a pass named {definition.name!r}")
 
     def __contains__(self, name: str) -> bool:
         return name in PASSES or name in self.loaded or name in _installed()
@@ -44,7 +47,7 @@ class Registry:
         """The first line of a pass's docstring, or else the names of its patterns."""
         definition = self._definition(name)
         if type(definition) is PatternPass:
-            return f"Apply {', '.join(each.name for each in definition.patterns)}."
+            return f"Apply {', '.join(pattern.name for pattern in definition.patterns)}."
         return (definition.__doc__ or "").strip().partition("\n")[0]
 
     def create(self, text: str) -> Pass:
@@ -65,17 +68,17 @@ class Registry:
     def resolve(self, passes: Sequence[Pass | str]) -> list[Pass]:
         """Passes as they are, and names as the passes that they stand for."""
         passes = passes.split(",") if isinstance(passes, str) else list(passes)
-        for each in passes:
-            if not isinstance(each, Pass | str):
-                raise UsageError(f"{each!r} is neither an instance of Pass nor a pass's name")
-        return [self.create(each) if isinstance(each, str) else each for each in passes]
+        for pass_ in passes:
+            if not isinstance(pass_, Pass | str):
+                raise UsageError(f"{pass_!r} is neither an instance of Pass nor a pass's name")
+        return [self.create(pass_) if isinstance(pass_, str) else pass_ for pass_ in passes]
 
     def _definition(self, name: str) -> Definition:
         return PASSES.get(name) or self.loaded.get(name) or _load_installed(_installed()[name])
 
 
 def _installed() -> Mapping[str, metadata.EntryPoint]:
-    return {each.name: each for each in metadata.entry_points(group=_ENTRY_POINTS)}
+    return {entry.name: entry for entry in metadata.entry_points(group=_ENTRY_POINTS)}
 
 
 def _load_installed(entry: metadata.EntryPoint) -> Definition:
@@ -91,11 +94,15 @@ def _load_installed(entry: metadata.EntryPoint) -> Definition:
 def _passes_in(path: Path) -> list[Definition]:
     values = list(vars(_run_file(path)).values())
     ours = tuple(PASSES.values())
-    found = [each for each in values if _is_pass(each) and each not in ours and type(each) not in ours]
+    found = [value for value in values if _is_pass(value) and value not in ours and type(value) not in ours]
     if not found:
         raise UsageError(f"{path} defines no pass: put a PatternPass or a subclass of Pass at its top level")
     # An instance stands for its class.
-    return [each for each in found if not any(type(x) is each and x.name == each.name for x in found)]
+    return [
+        definition
+        for definition in found
+        if not any(type(other) is definition and other.name == definition.name for other in found)
+    ]
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -110,7 +117,7 @@ def _run_file(path: Path) -> ModuleType:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except Exception as error:  # It is the plugin's own code that runs.
         lines = [
-            each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
         ]
         place = f"{path}:{lines[-1]}" if lines else path
         raise UsageError(f"{place}: cannot load the plugin: {type(error).__name__}: {error}") from error
@@ -127,10 +134,12 @@ def _read_options(definition: Definition, text: str) -> dict[str, Any]:
     record: Any = definition if isinstance(definition, type) else type(definition)
     declared = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
     fields = {
-        each.name.replace("_", "-"): each.name for each in declared if each.name not in ("name", "patterns")
+        field.name.replace("_", "-"): field.name
+        for field in declared
+        if field.name not in ("name", "patterns")
     }
     options: dict[str, Any] = {}
-    for key, _, value in (each.partition("=") for each in text.split()):
+    for key, _, value in (setting.partition("=") for setting in text.split()):
         if key not in fields:
             known = ", ".join(fields) or "none"
             raise UsageError(f"{definition.name} has no option '{key}'. Its options: {known}")

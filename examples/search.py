@@ -42,7 +42,7 @@ def embed(model, tokenizer, texts, longest):
         )
         for at in range(0, len(texts), BATCH)
     )
-    return np.concatenate([model(each["input_ids"], each["attention_mask"]) for each in batches])
+    return np.concatenate([model(batch["input_ids"], batch["attention_mask"]) for batch in batches])
 
 
 def main(arguments=None):
@@ -61,7 +61,7 @@ def main(arguments=None):
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     longest = min(LONGEST, tokenizer.model_max_length)
     with pipeline.load(compile_encoder(SentenceEncoder(options.model), longest)) as model:
-        vectors, wanted = (embed(model, tokenizer, each, longest) for each in (lines, options.queries))
+        vectors, wanted = (embed(model, tokenizer, texts, longest) for texts in (lines, options.queries))
         for query, scores in zip(options.queries, wanted @ vectors.T, strict=True):
             print(query)
             for best in np.argsort(-scores)[: options.top]:

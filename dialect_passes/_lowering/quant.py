@@ -64,10 +64,10 @@ def _mark_unsigned(
     types: list[ir.Type], attributes: list[dict[str, ir.Attribute]]
 ) -> list[dict[str, ir.Attribute]]:
     """The storage type is signless, so the signature has to say what the quant type said."""
-    for type_, each in zip(types, attributes, strict=True):
+    for type_, entries in zip(types, attributes, strict=True):
         element = getattr(type_, "element_type", type_)
         if is_quantized(element) and not element.is_signed:
-            each.setdefault(signature.DTYPE, ir.StringAttr.get(f"uint{element.storage_type.width}"))
+            entries.setdefault(signature.DTYPE, ir.StringAttr.get(f"uint{element.storage_type.width}"))
     return attributes
 
 

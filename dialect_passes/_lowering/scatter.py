@@ -39,9 +39,10 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     given = [extract(indices, [*at, scalar(position, "index")]) for position in range(len(dims))]
     if MAY_SKIP in op.attributes:
         skips = reduce(
-            partial(apply, "arith.ori"), (compare("eq", x, scalar(SKIPPED, x.type)) for x in given)
+            partial(apply, "arith.ori"),
+            (compare("eq", index, scalar(SKIPPED, index.type)) for index in given),
         )
-        given = [apply("arith.select", skips, scalar(0, each.type), each) for each in given]
+        given = [apply("arith.select", skips, scalar(0, index.type), index) for index in given]
     for dim, index in zip(dims, given, strict=True):
         offsets[dim], sizes[dim] = _clamp(convert(index, "index"), sizes[dim], checked), 1
     shape = sizes_of(source)[len(batch) :]

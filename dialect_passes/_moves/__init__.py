@@ -1,4 +1,7 @@
-"""Ops that only move elements, and so can be replayed on codes as well as on floats."""
+"""*Moves*: ops that only move elements, such as a slice, a transpose or a pad.
+
+A move can be *replayed*, which is to build the same op on another element type: on codes in place of floats.
+"""
 
 from torch_mlir import ir
 

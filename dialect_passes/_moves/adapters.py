@@ -1,6 +1,9 @@
-"""The way from a quantize to a dequantize: moves, and between them perhaps a packing that is undone again.
+"""Traces the codes of a dequantize back to a quantize, through moves and at most one pack and unpack:
 
-Packing has many spellings, so it is known by what it does: every code, tried at every position, comes back.
+    Q → moves → pack two int4 in a byte → unpack → moves → DQ
+
+Packing can be written in many ways, so it is recognised by evaluating it: every code, tried at every
+position, must come back unchanged.
 """
 
 from dataclasses import dataclass
@@ -49,7 +52,7 @@ def find_route(codes: ir.Value) -> Route | Declined | None:
         return Route(start, [], None, tail)
 
     between = _values_above(value)
-    starts = [(each, start) for each in between if (start := _read_quantize(each))]
+    starts = [(ancestor, start) for ancestor in between if (start := _read_quantize(ancestor))]
     if not starts:
         return None
     if len(starts) > 1:
@@ -87,21 +90,21 @@ def _bypass_packing(
 
 
 def _evaluate(values: list[ir.Value], first: ir.Value, codes: Array) -> dict[ir.Value, Array] | None:
-    """The bits of each value in a row, where `first` holds these codes. Only a code's own bits count."""
+    """Evaluates `values` with `codes` in `first`. Each is flattened, and masked to the width of a code."""
     storage = storage_of(first)
     dtype, mask = dtype_of(storage), (1 << bit_width(storage)) - 1
     evaluator = Evaluator({first: (codes.astype(np.int64) & mask).astype(f"u{dtype.itemsize}").view(dtype)})
     try:
-        if any(evaluator.get(each) is None for each in values):
+        if any(evaluator.get(value) is None for value in values):
             return None
     except (CompileError, ModelError):  # A constant was elided, or has a type that numpy lacks.
         return None
-    arrays = ((each, evaluator.known[each].ravel()) for each in values)
-    return {each: array.view(f"u{array.itemsize}") & mask for each, array in arrays}
+    arrays = ((value, evaluator.known[value].ravel()) for value in values)
+    return {value: array.view(f"u{array.itemsize}") & mask for value, array in arrays}
 
 
 def _trials(codes: Array, shape: list[int]) -> Array:
-    """Each position meets every code, in an order of its own."""
+    """Test tensors in which each position takes every code, in a random order of its own."""
     stacked = np.resize(codes.astype(np.int16), _TRIALS).reshape(-1, *[1] * len(shape))
     return np.random.default_rng(0).permuted(np.broadcast_to(stacked, [_TRIALS, *shape]), axis=0)
 
@@ -109,9 +112,9 @@ def _trials(codes: Array, shape: list[int]) -> Array:
 def _values_above(value: ir.Value) -> list[ir.Value]:
     """The codes and packed words that a value is made from, up to the quantizes."""
     found = [value]
-    for each in found:
-        op = producer(each)
-        if op is not None and len(found) < _MOST_VALUES and not _read_quantize(each):
+    for ancestor in found:
+        op = producer(ancestor)
+        if op is not None and len(found) < _MOST_VALUES and not _read_quantize(ancestor):
             found += [
                 source
                 for source in dict.fromkeys(dependencies(op))

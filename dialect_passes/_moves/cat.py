@@ -37,9 +37,9 @@ class Cat:
         """Each input that may have elements, and where it lies in the result."""
         parts = []
         start: Dim = 0
-        for each in self.op.operands:
-            if (size := sizes_of(each)[self.dim]) != 0:
-                parts.append((each, AxisSlice(start, size)))
+        for operand in self.op.operands:
+            if (size := sizes_of(operand)[self.dim]) != 0:
+                parts.append((operand, AxisSlice(start, size)))
                 start += size
         return parts
 
@@ -62,7 +62,7 @@ class Cat:
         return split
 
     def keeps_blocks(self, q: Quantization, part: ir.Value) -> bool:
-        """Across the cat's axis, one type may have a size where the other has a `?`."""
+        """Whether the part has the result's blocks on the other axes, where one type may have a `?`."""
         own, whole = part.type.shape, self.op.result.type.shape
         return all(
             q.block(axis, own[axis]) == q.block(axis, whole[axis]) for axis in q.axes if axis != self.dim

@@ -16,7 +16,7 @@ from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.elements import place_axes
 from pipeline_ir.quantization import Quantization
 
-# What a `?` counts as when bytes are weighed: more than the static sizes beside it.
+# The size that the cost model assumes for a `?`: more than the static sizes beside it.
 _TYPICAL_SIZE = 1 << 16
 
 
@@ -55,7 +55,7 @@ class Move(ABC):
         return self.is_view
 
     def bytes_on_floats(self, q: Quantization, cast: int) -> float:
-        """What it moves as floats, together with a cast of that many elements."""
+        """The bytes moved if it runs on floats, plus those of a quant cast of `cast` elements."""
         return self.traffic * bit_width(q.expressed) / 8 + q.cast_bytes(cast)
 
     def bytes_on_codes(self, q: Quantization, cast: int) -> float:
@@ -67,7 +67,7 @@ class Move(ABC):
 
     @abstractmethod
     def followed(self) -> Mapping[int, int]:
-        """The source's dimensions whose index is that of a dimension of the result."""
+        """Maps each dimension of the source that keeps its indices to its dimension in the result."""
 
     @abstractmethod
     def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:

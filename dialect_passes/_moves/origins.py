@@ -14,7 +14,7 @@ HORIZON = 16
 
 
 def origins(value: ir.Value) -> Iterator[ir.Value]:
-    """The tensors that cats and moves assemble into this one. Past the horizon, they count as origins."""
+    """The tensors that cats and moves assemble into this one. The search stops after `HORIZON` ops."""
     pending, budget = deque([value]), HORIZON
     while pending:
         value = pending.popleft()
@@ -61,4 +61,4 @@ def _is_contraction(op: ir.Operation, operand: int) -> bool:
         or structured.is_parallel
     ):
         return False
-    return any(each.name == "arith.mulf" for each in structured.body.operations)
+    return any(scalar_op.name == "arith.mulf" for scalar_op in structured.body.operations)

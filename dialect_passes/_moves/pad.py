@@ -49,7 +49,7 @@ class Pad(Move):
         return restrict(q, self.op.result, self.spans, self.source.type.shape, self.kind)
 
     def hoist_by_cells(self, q: Quantization, *, rounding: Rounding) -> Crossing | Declined:
-        """As `hoist`, but the filler may have another code in each cell of the grid."""
+        """As `hoist`, but the filler's code may differ for each scale, as with per-channel parameters."""
         crossing = self.hoist(q, rounding=rounding)
         moved, codes = self.backward(q), quantize_in_cells(self.value, q, rounding=rounding)
         if isinstance(crossing, Crossing) or isinstance(moved, Declined) or codes is None:
@@ -58,7 +58,7 @@ class Pad(Move):
 
     def replay(self, value: ir.Value, filler: tensors.Filler | None, *, signed: bool = True) -> ir.Value:
         assert filler is not None
-        starts = [each.start for each in self.spans]
+        starts = [span.start for span in self.spans]
         if self.op.name == "tensor.pad":
             padded = tensors.pad(value, starts, mixed_list(self.op, "static_high", 2), filler)
             return tensors.cast(padded, self.op.result.type.shape)
@@ -67,7 +67,7 @@ class Pad(Move):
             filled = build.fill(shape, filler)
         else:
             filled = build.generate(shape, value.type.element_type, filler)
-        sizes, steps = [each.size for each in self.spans], [each.step for each in self.spans]
+        sizes, steps = [span.size for span in self.spans], [span.step for span in self.spans]
         return tensors.insert_slice(value, filled, starts, sizes, steps)
 
 
@@ -103,14 +103,14 @@ def read_pad(op: ir.Operation | None) -> Pad | None:
         return None
     if op.name == "tensor.insert_slice":
         spans, value = slice_spans(op), number_of(op.operands[1])
-        amounts = [each.step - 1 for each in spans]
+        amounts = [span.step - 1 for span in spans]
     else:
         spans = list(map(AxisSlice, mixed_list(op, "static_low", 1), sizes_of(source)))
         amounts, value = (
-            [*(each.start for each in spans), *mixed_list(op, "static_high", 2)],
+            [*(span.start for span in spans), *mixed_list(op, "static_high", 2)],
             _yielded_number(op),
         )
-    if value is None or any(isinstance(each, int) and each < 0 for each in amounts):
+    if value is None or any(isinstance(amount, int) and amount < 0 for amount in amounts):
         return None
     return Pad(op, source, "pad", spans, value)
 

@@ -31,7 +31,7 @@ class AxisSlice:
         return self.start == 0 and self.size == size and (self.step == 1 or size == 1)
 
     def within(self, outer: AxisSlice) -> AxisSlice | None:
-        """Its part in a span without gaps, counted from there. None where that depends on the sizes."""
+        """Its intersection with a contiguous slice, relative to that. None if that depends on the sizes."""
         if (mine := self.positions) is not None and (theirs := outer.positions) is not None:
             inside = mine[bisect_left(mine, theirs.start) : bisect_left(mine, theirs.stop)]
             return AxisSlice(inside.start - theirs.start, len(inside), inside.step)
@@ -61,10 +61,10 @@ def covers_all(spans: Sequence[AxisSlice], tensor: ir.Value) -> bool:
 
 def take(value: ir.Value, spans: Sequence[AxisSlice]) -> ir.Value:
     """A slice of the same rank, or the value itself if that is all of it."""
-    sizes = [each.size for each in spans]
+    sizes = [span.size for span in spans]
     if covers_all(spans, value):
         return cast(value, type_shape(sizes))
-    return extract_slice(value, [each.start for each in spans], sizes, [each.step for each in spans])
+    return extract_slice(value, [span.start for span in spans], sizes, [span.step for span in spans])
 
 
 def _ordered(first: Dim, second: Dim) -> tuple[Dim, Dim] | None:

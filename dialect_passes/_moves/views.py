@@ -60,7 +60,7 @@ class Slice(Move):
 
     @property
     def size(self) -> int:
-        """A size that is `?` and not the whole dimension's is taken to drop elements."""
+        """For the cost model, a `?` that is not known to be the whole dimension counts as smaller."""
         is_partial = not is_static(self.op.result) and not covers_all(self.spans, self.source)
         return min(super().size, self.source_size // 2) if is_partial else super().size
 
@@ -73,7 +73,7 @@ class Slice(Move):
         """Where each dimension lands that is not of size one. The result may drop the others."""
         shapes = (self.sizes, self.op.result.type.shape)
         return dict(
-            zip(*([dim for dim, size in enumerate(each) if size != 1] for each in shapes), strict=True)
+            zip(*([dim for dim, size in enumerate(shape) if size != 1] for shape in shapes), strict=True)
         )
 
     def followed(self) -> Mapping[int, int]:
@@ -91,7 +91,7 @@ class Slice(Move):
 
     def reduced(self, whole_rank: ir.Value) -> ir.Value:
         """The slice's result, given its elements in a tensor that still has the source's rank."""
-        sizes = [each.size for each in self.spans]
+        sizes = [span.size for span in self.spans]
         places = {to: dim for dim, to in self.kept_dims.items()}
         shape = [sizes[places[dim]] if dim in places else 1 for dim in range(self.op.result.type.rank)]
         return tensors.reshape(tensors.cast(whole_rank, self.sizes), shape, sizes)

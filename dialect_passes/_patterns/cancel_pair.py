@@ -71,12 +71,12 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
         return None if first is None else _UNREADABLE
 
     sunk = _sink(cast, moves)
-    sinkable = [each for each in sunk if isinstance(each, Crossing)]
+    sinkable = [crossing for crossing in sunk if isinstance(crossing, Crossing)]
     hoisted = _hoist(quantize, moves, len(sinkable))
-    hoistable = [each for each in hoisted[::-1] if isinstance(each, Crossing)]
+    hoistable = [crossing for crossing in hoisted[::-1] if isinstance(crossing, Crossing)]
     meetings = range(len(moves) - len(hoistable), len(sinkable) + 1)
     if not meetings:
-        return next(each for each in sunk if isinstance(each, Declined))
+        return next(refusal for refusal in sunk if isinstance(refusal, Declined))
     sizes = [estimated_size(cast.op.result.type.shape), *(move.size for move in moves)]
     at = min(meetings, key=sizes.__getitem__)
     match = _Match(cast, sinkable[:at], quantize, hoistable[at - meetings.start :])
@@ -107,7 +107,7 @@ def _sink(cast: Dequantize, moves: list[Move]) -> list[Crossing | Declined]:
 
 
 def _hoist(quantize: Quantize, moves: list[Move], sinkable: int) -> list[Crossing | Declined]:
-    """A pad with a table of fillers is no move to other rewrites, so it is built only where it has to be."""
+    """Other rewrites cannot see through a pad with a table of fillers, so one is built only if needed."""
     steps: list[Crossing | Declined] = []
     q = quantize.parameters
     for at, move in reversed(list(enumerate(moves))):
@@ -124,7 +124,7 @@ def _never_clamps(match: _Match, q: Quantization) -> bool:
     has_infinities = q.storage == "f8E5M2"
     if (q.low, q.high) == storage_limits(q.storage, q.signed) and not has_infinities:
         return True
-    fillers = [each.code for each in match.sunk if each.code is not None]
+    fillers = [crossing.code for crossing in match.sunk if crossing.code is not None]
     if not all(q.low <= code <= q.high for code in fillers):
         return False
     quantized = match.dequantize.op.operands[0]

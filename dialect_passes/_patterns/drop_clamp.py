@@ -15,7 +15,7 @@ from pipeline_ir.traversal import has_one_user, producer
 def _match(op: ir.Operation) -> ir.Value | Declined | None:
     quantize = Quantize.of(op)
     clamps = read_clamps(quantize.source) if quantize else []
-    found = next(((each, inner) for each in clamps if (inner := tensor_of(each.inner)) is not None), None)
+    found = next(((clamp, inner) for clamp in clamps if (inner := tensor_of(clamp.inner)) is not None), None)
     if quantize is None or found is None:
         return None
     (clamp, inner), q = found, quantize.parameters

@@ -1,7 +1,7 @@
 """generic(x, unread) → (y, unused)  →  generic(x) → y.
 
-torch-mlir computes an argmax beside every maximum, and hands a flip its source twice. Neither is a move until
-that is gone.
+torch-mlir computes an argmax beside every maximum, and gives a flip its source twice. Neither is matched as
+a move until the extra result or operand is removed.
 """
 
 from dataclasses import dataclass
@@ -27,18 +27,20 @@ def _match(op: ir.Operation) -> _Kept | Declined | None:
     if not any(map(is_used, op.results)) or all(map(is_used, [*arguments[:count], *op.results])):
         return None
     outputs = [count + index for index, result in enumerate(op.results) if is_used(result)]
-    needed = _needed(body_of(op), [each - count for each in outputs])
-    if any(arguments[each] in needed for each in range(count, len(arguments)) if each not in outputs):
+    needed = _needed(body_of(op), [position - count for position in outputs])
+    if any(
+        arguments[position] in needed for position in range(count, len(arguments)) if position not in outputs
+    ):
         return Declined("an unused result is needed to compute another")
-    kept = _Kept([each for each in range(count) if arguments[each] in needed], outputs)
+    kept = _Kept([position for position in range(count) if arguments[position] in needed], outputs)
     if not _bounds_every_loop(op, kept):
         kept = _Kept(list(range(count)), outputs)
     return kept if len(kept.inputs + outputs) < len(arguments) and _bounds_every_loop(op, kept) else None
 
 
 def _needed(body: ir.Block, results: list[int]) -> set[ir.Value]:
-    *ops, terminator = (each.operation for each in body.operations)
-    needed = {terminator.operands[each] for each in results}
+    *ops, terminator = (view.operation for view in body.operations)
+    needed = {terminator.operands[position] for position in results}
     for op in reversed(ops):
         if not op.name.startswith(("arith.", "math.", "linalg.index")) or not needed.isdisjoint(op.results):
             needed.update(dependencies(op), op.results)
@@ -47,9 +49,12 @@ def _needed(body: ir.Block, results: list[int]) -> set[ir.Value]:
 
 def _bounds_every_loop(op: ir.Operation, kept: _Kept) -> bool:
     """An operand that is never read may still say how long a loop is, as a pooling window does."""
-    maps = [op.attributes["indexing_maps"][each].value for each in kept.inputs + kept.outputs]
+    maps = [op.attributes["indexing_maps"][position].value for position in kept.inputs + kept.outputs]
     loops = {
-        each.position for indexing in maps for each in indexing.results if isinstance(each, ir.AffineDimExpr)
+        expression.position
+        for indexing in maps
+        for expression in indexing.results
+        if isinstance(expression, ir.AffineDimExpr)
     }
     return len(loops) == maps[0].n_dims
 
@@ -57,26 +62,31 @@ def _bounds_every_loop(op: ir.Operation, kept: _Kept) -> bool:
 def _rewrite(op: ir.Operation, kept: _Kept) -> Replacement:
     positions, count = kept.inputs + kept.outputs, len(op.operands) - len(op.results)
     attributes = attributes_of(op) | {
-        "indexing_maps": ir.ArrayAttr.get([op.attributes["indexing_maps"][each] for each in positions]),
+        "indexing_maps": ir.ArrayAttr.get(
+            [op.attributes["indexing_maps"][position] for position in positions]
+        ),
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(kept.inputs), len(kept.outputs)]),
     }
-    types = [op.operands[each].type for each in kept.outputs]
+    types = [op.operands[position].type for position in kept.outputs]
     new = ir.Operation.create(
-        op.name, types, [op.operands[each] for each in positions], attributes, regions=1
+        op.name, types, [op.operands[position] for position in positions], attributes, regions=1
     )
     copy = op.clone().operation
     body_of(copy).append_to(new.regions[0])
     copy.erase()
-    _prune(body_of(new), positions, [each - count for each in kept.outputs])
+    _prune(body_of(new), positions, [position - count for position in kept.outputs])
     results = dict(zip(kept.outputs, new.results, strict=True))
-    return [results.get(each, op.operands[each]) for each in range(count, len(op.operands))]
+    return [results.get(position, op.operands[position]) for position in range(count, len(op.operands))]
 
 
 def _prune(body: ir.Block, arguments: list[int], results: list[int]) -> None:
     needed = _needed(body, results)
-    *ops, terminator = (each.operation for each in body.operations)
+    *ops, terminator = (view.operation for view in body.operations)
     ir.Operation.create(
-        terminator.name, [], [terminator.operands[each] for each in results], ip=ir.InsertionPoint(terminator)
+        terminator.name,
+        [],
+        [terminator.operands[position] for position in results],
+        ip=ir.InsertionPoint(terminator),
     )
     terminator.erase()
     for op in reversed(ops):

@@ -1,6 +1,6 @@
 """copy(x)  →  x, for every op whose result is one of its operands unchanged.
 
-Tensors are values, so this cannot make results alias: whoever gives them memory keeps them apart.
+Tensors are values, so this cannot make results alias: the memory plan still keeps them apart.
 """
 
 from torch_mlir import ir
@@ -32,11 +32,13 @@ def _match(op: ir.Operation) -> ir.Value | Declined | None:
     if op.name in _CASTS:
         inner = producer(op.operands[0], op.name)
         undone = [] if inner is None else [inner.operands[0]]
-        return next((each for each in [op.operands[0], *undone] if each.type == op.result.type), None)
+        return next((value for value in [op.operands[0], *undone] if value.type == op.result.type), None)
     if not is_plain_tensor(op.result):
         return None
     candidates = list(op.operands) if op.name == "tensor.concat" else [op.operands[0]]
-    return next((each for each in candidates if each.type == op.result.type and _is_whole(op, each)), None)
+    return next(
+        (value for value in candidates if value.type == op.result.type and _is_whole(op, value)), None
+    )
 
 
 def _is_whole(op: ir.Operation, source: ir.Value) -> bool:

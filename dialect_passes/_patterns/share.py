@@ -17,7 +17,7 @@ def _match(op: ir.Operation) -> ir.Operation | Declined | None:
         return None  # Equal float cats are what split-quantized-cat makes.
     uses = islice(op.operands[0].uses, _WINDOW)
     alike = [user for use in uses if _is_alike(user := use.owner.operation, op)]
-    twin = next((each for each in alike if attributes_of(each) == attributes_of(op)), None)
+    twin = next((other for other in alike if attributes_of(other) == attributes_of(op)), None)
     if twin is None and alike and op.name == "quant.qcast":
         return Declined(
             "another quantize of this value has the same parameters, but rounds by another formula"

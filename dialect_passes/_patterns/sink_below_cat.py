@@ -34,19 +34,18 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
 
 def _join(cat: Cat, parts: list[Quantization]) -> Quantization | None:
     first = parts[0]
-    if not all(cat.keeps_blocks(each, value) for each, (value, _) in zip(parts, cat.parts, strict=True)):
+    if not all(cat.keeps_blocks(q, value) for q, (value, _) in zip(parts, cat.parts, strict=True)):
         return None
     if cat.dim not in first.axes:
-        return first if all(each == first for each in parts) else None
-    grids = {(*each.scales.shape[: cat.dim], 0, *each.scales.shape[cat.dim + 1 :]) for each in parts}
-    if len(grids) > 1 or not all(cat.dim in each.axes for each in parts):
+        return first if all(q == first for q in parts) else None
+    grids = {(*q.scales.shape[: cat.dim], 0, *q.scales.shape[cat.dim + 1 :]) for q in parts}
+    if len(grids) > 1 or not all(cat.dim in q.axes for q in parts):
         return None
     blocks = {
-        each.block(cat.dim, value.type.shape[cat.dim])
-        for (value, _), each in zip(cat.parts, parts, strict=True)
+        q.block(cat.dim, value.type.shape[cat.dim]) for (value, _), q in zip(cat.parts, parts, strict=True)
     }
-    scales = np.concatenate([each.scales for each in parts], cat.dim)
-    joined = replace(first, scales=scales, zeros=np.concatenate([each.zeros for each in parts], cat.dim))
+    scales = np.concatenate([q.scales for q in parts], cat.dim)
+    joined = replace(first, scales=scales, zeros=np.concatenate([q.zeros for q in parts], cat.dim))
     if DYNAMIC in (value.type.shape[cat.dim] for value, _ in cat.parts):
         # Such an input is as long as its list of scales.
         return joined if blocks == {1} else None

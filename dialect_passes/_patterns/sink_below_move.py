@@ -28,18 +28,19 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
     readers = users(op.result)
     moves = list({move.op: move for user in readers if (move := move_from(op.result, user))}.values())
     attempts = [_cross(cast, move) for move in moves]
-    crossings = [each for each in attempts if isinstance(each, Crossing)]
+    crossings = [attempt for attempt in attempts if isinstance(attempt, Crossing)]
     if not crossings:
-        return next((each for each in attempts if isinstance(each, Declined)), None)
+        return next((attempt for attempt in attempts if isinstance(attempt, Declined)), None)
 
     q = cast.parameters
     added = [
-        each.move.bytes_on_codes(q, each.move.size) - each.move.bytes_on_floats(q, 0) for each in crossings
+        crossing.move.bytes_on_codes(q, crossing.move.size) - crossing.move.bytes_on_floats(q, 0)
+        for crossing in crossings
     ]
     # The original dequantize is saved only if every user leaves it.
     if len(crossings) == len(readers) and sum(added) <= q.cast_bytes(moves[0].source_size):
         return _Match(cast, crossings)
-    if paying := [each for each, cost in zip(crossings, added, strict=True) if cost <= 0]:
+    if paying := [crossing for crossing, cost in zip(crossings, added, strict=True) if cost <= 0]:
         return _Match(cast, paying)
     return Declined(f"dequantizing after the {crossings[0].move.kind} would move more bytes")
 

@@ -37,11 +37,11 @@ def _match(op: ir.Operation) -> _Group | Declined | None:
     cat, readers = Cat.of(op), users(op.result)
     if cat is None:
         return None
-    outer = [each for each in readers if each.name == op.name]
+    outer = [reader for reader in readers if reader.name == op.name]
     declined = None
-    for leader in {_key(each): each for each in _quantizes(op)}.values():
-        if any(_quantizes(each, leader) for each in outer):
-            continue  # The outer cat takes this one along.
+    for leader in {_key(quantize): quantize for quantize in _quantizes(op)}.values():
+        if any(_quantizes(outer_cat, leader) for outer_cat in outer):
+            continue  # Splitting the outer cat copies this one too.
         group = _gather(op, leader)
         if isinstance(group, _Group) and group.has_its_own_cats:
             continue
@@ -61,7 +61,7 @@ def _key(quantize: Quantize) -> tuple[ir.Type, Rounding]:
 
 def _quantizes(cat: ir.Operation, like: Quantize | None = None) -> list[Quantize]:
     found = filter(None, map(Quantize.of, users(cat.result)))
-    return [each for each in found if like is None or _key(each) == _key(like)]
+    return [quantize for quantize in found if like is None or _key(quantize) == _key(like)]
 
 
 def _gather(root: ir.Operation, leader: Quantize) -> _Group | Declined:
@@ -70,13 +70,13 @@ def _gather(root: ir.Operation, leader: Quantize) -> _Group | Declined:
     while pending:
         cat, is_ready = pending.pop()
         if is_ready:
-            quantizes[cat] = [each.op for each in _quantizes(cat, leader)]
+            quantizes[cat] = [quantize.op for quantize in _quantizes(cat, leader)]
         elif cat not in quantizes:
             foreign += not _quantizes(cat, leader)
-            inner = [each.op for value in cat.operands if (each := Cat.of(producer(value)))]
+            inner = [nested.op for value in cat.operands if (nested := Cat.of(producer(value)))]
             pending += [
                 (cat, True),
-                *((each, False) for each in inner if has_dequantized_origin(each.result)),
+                *((inner_op, False) for inner_op in inner if has_dequantized_origin(inner_op.result)),
             ]
         if foreign > _MOST_FOREIGN_CATS:
             return Declined(f"more than {_MOST_FOREIGN_CATS} cats are nested in it")
@@ -89,7 +89,7 @@ def _rewrite(_: ir.Operation, group: _Group) -> Replacement:
     for cat, quantizes in group.quantizes.items():
         with ir.InsertionPoint(cat):
             copies[cat.result] = copy = _copy(cat, [copies.get(value, value) for value in cat.operands])
-            replacement.update({each: _copy(each, [copy]) for each in quantizes})
+            replacement.update({quantize: _copy(quantize, [copy]) for quantize in quantizes})
     return replacement
 
 

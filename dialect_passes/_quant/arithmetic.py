@@ -19,7 +19,10 @@ from pipeline_ir.tensors import reshape
 
 @dataclass(frozen=True)
 class ElementFunction:
-    """A function of one element, and of the cell of each grid that the element lies in."""
+    """A function of one element and of its parameters.
+
+    A *grid* is an array of parameters, such as the scales. It has one cell for each block of the tensor.
+    """
 
     emit: Callable[..., ir.Value]
     grids: Sequence[Array]

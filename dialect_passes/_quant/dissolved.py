@@ -1,4 +1,4 @@
-"""Reads quantize and dequantize back from the arithmetic that stock torch-mlir dissolves them into."""
+"""Matches a *dissolved* quantize or dequantize: one that torch-mlir has lowered to plain arithmetic."""
 
 from dataclasses import dataclass
 
@@ -66,7 +66,7 @@ def read_dissolved_dequantize(result: ir.Value) -> Dissolved | Declined | None:
     if not is_plain_tensor(result) or not definition(result, "arith.mulf"):
         return None
     # No conversion may follow the product, so nothing deeper than its own operands is read.
-    matches = (_read_product(each, type_of(result)) for each in readings(Aligned(result), depth=1))
+    matches = (_read_product(reading, type_of(result)) for reading in readings(Aligned(result), depth=1))
     return next(filter(None, matches), None)
 
 
@@ -74,7 +74,7 @@ def _read_product(found: Dequantized[Aligned], expressed: str) -> Dissolved | De
     codes, difference = tensor_of(found.codes.term.value), found.difference
     # The codes become floats once, in the product's own type.
     steps = (*found.codes.through, *(difference.through if difference else ()))
-    if len(found.scales) != 1 or [each for each in steps if is_float(each)] != [expressed]:
+    if len(found.scales) != 1 or [step for step in steps if is_float(step)] != [expressed]:
         return None
     if codes is None or type_of(codes) not in STORAGE_TYPES or found.scales[0].type != expressed:
         return None

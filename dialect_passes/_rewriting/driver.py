@@ -27,7 +27,7 @@ _REWRITES_PER_OP = 200
 
 
 def apply_rules(root: ir.Operation, rules: Sequence[Rule]) -> list[Remark]:
-    """Applies the rules, the earliest first, until none fires. Only refusals that stand then are reported."""
+    """Applies the rules, the earliest first, until none fires. Only the final IR's refusals are reported."""
     remarks: list[Remark] = []
     with root.context:
         _check_roots(rules)
@@ -86,7 +86,7 @@ class _Run:
         config = rewrite.GreedyRewriteConfig()
         config.enable_folding = config.enable_constant_cse = False
         config.region_simplification_level = rewrite.GreedySimplifyRegionLevel.DISABLED
-        # From the bottom, a chain of copies would hand all its users up from link to link.
+        # Bottom-up, removing a chain of copies would move all its users once for each copy.
         config.use_top_down_traversal = True
         config.max_iterations = -1
         rewrite.apply_patterns_and_fold_greedily(self.function, patterns.freeze(), config)
@@ -119,9 +119,9 @@ class _Run:
                 f"{describe_location(op.location)}: the rewrite of {pattern.name} must return a list with a "
                 f"value for each result of {op.name}, other than that result itself"
             )
-        built = [each.operation for each in self.scratch.body.operations]
-        for each in built:
-            each.move_before(op)
+        built = [new_view.operation for new_view in self.scratch.body.operations]
+        for new_op in built:
+            new_op.move_before(op)
         self._commit(op, replacement, built, rewriter)
         return False
 
@@ -139,15 +139,18 @@ class _Run:
         else:
             eraser.remove(op, list(new))
         # Many patterns wait for a value to have one user.
-        lonely = [
-            each.result for each in eraser.sweep() if len(each.results) == 1 and has_one_user(each.result)
+        single_use = [
+            survivor.result
+            for survivor in eraser.sweep()
+            if len(survivor.results) == 1 and has_one_user(survivor.result)
         ]
-        self._revisit([users(value)[0] for value in lonely], rewriter)
+        self._revisit([users(value)[0] for value in single_use], rewriter)
 
     def _revisit(self, ops: Sequence[ir.Operation | None], rewriter: Any) -> None:
-        """The driver does not hear of ops built in Python, so each step along a chain would cost a sweep.
+        """Puts ops on the driver's worklist. Otherwise each step along a chain would cost a whole sweep.
 
-        It does revisit the users of an op that it replaces.
+        The driver is not notified of ops built in Python, but it does revisit the users of an op that it
+        replaces. So each op gets a placeholder operand, which is replaced at once.
         """
         for op in dict.fromkeys(ops):
             if op is not None and op.name in self.roots and len(op.operands):
@@ -163,7 +166,7 @@ class _Run:
 
 @dataclass
 class _Eraser:
-    """Erases what a rewrite leaves dead at once. Left to the driver, it would count as a user for a sweep."""
+    """Erases dead ops right after a rewrite. The driver would keep them, as users, until its next sweep."""
 
     rewriter: Any
     # Ops by their first results. An op's own hash changes with its operands.
@@ -172,7 +175,7 @@ class _Eraser:
 
     def remove(self, op: ir.Operation, values: list[ir.Value] | None) -> None:
         self.suspects.update(
-            (each.results[0], each) for each in filter(None, map(producer, dependencies(op)))
+            (source.results[0], source) for source in filter(None, map(producer, dependencies(op)))
         )
         for result in op.results:
             self.suspects.pop(result, None)
@@ -183,7 +186,7 @@ class _Eraser:
             self.rewriter.replace_op(op, values)
 
     def frees(self, op: ir.Operation, *, only_pure: bool = False) -> bool:
-        """Whether nothing needs the op. What only asks for its sizes is answered without it."""
+        """Whether the op can be erased. Users that only ask for its sizes are rewritten not to need it."""
         queries = []
         for use in chain.from_iterable(result.uses for result in op.results):
             if not asks_size(user := use.owner.operation):
@@ -198,7 +201,7 @@ class _Eraser:
         return True
 
     def sweep(self) -> list[ir.Operation]:
-        """Returns the ops that lost a user, and live on."""
+        """Erases the dead ops, and returns those that lost a user but are still needed."""
         while self.suspects:
             key, op = self.suspects.popitem()
             if not self.frees(op, only_pure=True):

@@ -25,7 +25,7 @@ class Pattern(Generic[Match]):
     """A rewrite of the ops named in `roots`.
 
     `match` only reads the IR. It returns a record of what it found, a reason to decline, or None or False
-    where the op is no concern of this pattern. `rewrite` takes the op and that record, and builds before it.
+    where the pattern does not apply to the op. `rewrite` takes the op and that record, and builds before it.
     `summary` says what happened, and may refer to the record as `{0}`.
     """
 

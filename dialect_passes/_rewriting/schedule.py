@@ -9,9 +9,9 @@ from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Remark
 from pipeline_ir.progress import report
 
-# Real models settle long before. A graph built so that passes must take turns op by op would cost a sweep
-# for each, so after this many turns the passes share one driver.
-_MOST_TURNS = 12
+# After this many restarts, the passes share one greedy driver. Real models need far fewer, but a graph in
+# which two passes must alternate op by op would otherwise cost a sweep for each op.
+_MOST_RESTARTS = 12
 
 
 def settle(
@@ -23,14 +23,14 @@ def settle(
     """
     fired: list[Remark] = []
     declined: dict[int, list[Remark]] = {}
-    at = turns = 0
+    at = restarts = 0
     while at < len(passes):
         report(passes[at].name)
-        if turns < _MOST_TURNS or not passes[at].patterns:
+        if restarts < _MOST_RESTARTS or not passes[at].patterns:
             with root.context, root.location:
                 remarks = passes[at].run(root) or []
         else:
-            rules = [(each.name, pattern) for each in passes[: at + 1] for pattern in each.patterns]
+            rules = [(pass_.name, pattern) for pass_ in passes[: at + 1] for pattern in pass_.patterns]
             remarks = apply_rules(root, rules)
             declined.clear()
         declined[at] = [remark for remark in remarks if not remark.fired]
@@ -41,10 +41,12 @@ def settle(
         elif changes:
             after_pass(" + ".join(dict.fromkeys(remark.pass_name for remark in changes)))
         # A change may give the earlier passes new work.
-        restart = bool(changes) and at > 0 and turns < _MOST_TURNS
-        at, turns = (0, turns + 1) if restart else (at + 1, turns)
+        restart = bool(changes) and at > 0 and restarts < _MOST_RESTARTS
+        at, restarts = (0, restarts + 1) if restart else (at + 1, restarts)
     # Several passes hold the same pattern.
     refusals = {
-        (each.pattern, each.message, each.location): each for remarks in declined.values() for each in remarks
+        (remark.pattern, remark.message, remark.location): remark
+        for remarks in declined.values()
+        for remark in remarks
     }
     return [*fired, *refusals.values()]

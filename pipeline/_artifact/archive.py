@@ -66,7 +66,7 @@ class Archive:
         return iter(self._members)
 
     def require_unchanged(self) -> None:
-        """A mapping shows what is written over its file. One that is replaced or removed stays as it was."""
+        """Writing to a file changes its mapping. Replacing or removing the file does not."""
         with suppress(OSError):
             now, then = self._path.stat(), self._status
             if os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (

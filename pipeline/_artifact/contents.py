@@ -1,4 +1,4 @@
-"""The first bytes of each buffer: in memory, or made as they are read."""
+"""The initial data of each buffer: in memory, or produced as it is read."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, runtime_checkable
@@ -20,12 +20,13 @@ class Streamed(Protocol):
 
 
 class Contents(Mapping[int, memoryview]):
-    """By buffer. Each look at one that is streamed makes it anew."""
+    """By buffer index. Streamed data is produced again on each access."""
 
     def __init__(self, data: Mapping[int, Bytes | Streamed]) -> None:
         given = data.sources if isinstance(data, Contents) else data
         self.sources: dict[int, memoryview | Streamed] = {
-            index: each if isinstance(each, Streamed) else _flat_bytes(each) for index, each in given.items()
+            index: contents if isinstance(contents, Streamed) else _flat_bytes(contents)
+            for index, contents in given.items()
         }
 
     def __getitem__(self, index: int) -> memoryview:

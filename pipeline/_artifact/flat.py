@@ -1,6 +1,7 @@
-"""The flat member: all that a run needs, as 64-bit words. docs/artifact-format.md describes it.
+"""`program.bin`: the fields of a manifest that a run needs, as 64-bit words. See docs/artifact-format.md.
 
-What its records have besides is for reports. Both parts read back as JSON would, and `joined` makes them one.
+The other fields are the *reports*, which go to `manifest.json`. Both parts are read into dicts and lists, and
+`joined` merges them.
 """
 
 import math
@@ -15,7 +16,7 @@ from pipeline_errors import ArtifactError
 
 MAGIC = b"vkm-flat"
 _WORD = struct.Struct("<q")
-# The file's layout in the newest format version.
+# The file's layout in the newest format version. The C runtime's structures are generated from it.
 FIELDS: dict[Any, str] = {
     Manifest: "target features shared_memory min_subgroup buffers kernels state entry_points",
     records.Buffer: "kind size",
@@ -59,12 +60,12 @@ def reports(record: Any) -> dict[str, Any]:
     flat = set(FIELDS[type(record)].split())
     found = {name: value for name, value in vars(record).items() if name not in flat}
     for name in flat & _LISTS_WITH_REPORTS:
-        found[name] = [reports(each) for each in getattr(record, name)]
+        found[name] = [reports(part) for part in getattr(record, name)]
     return dict(sorted(found.items()))
 
 
 def joined(program: dict[str, Any], reported: Any) -> dict[str, Any]:
-    """Reports cannot change what runs."""
+    """Where both have a field, the program's wins, so reports cannot change what runs."""
     if not isinstance(reported, dict):
         raise ArtifactError("its reports do not fit its program")
     whole = reported | program

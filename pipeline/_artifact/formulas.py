@@ -1,4 +1,4 @@
-"""An entry point at the sizes of one call."""
+"""Evaluates an entry point's size formulas, which gives the shapes and grids of one call."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ _OPS: dict[str, Callable[[int, int], int]] = {
     "minimum": min,
     "maximum": max,
 }
-# Enough to reach a multiple of what an image model halves its sizes by.
+# How far to search from a size. An image model may need a multiple of 32, 64 or more.
 _MOST_STEPS = 128
 
 
@@ -25,16 +25,18 @@ class Sized(NamedTuple):
     """`entry` has no ranges left, and only the dispatches that run."""
 
     entry: EntryPoint
-    # Where each of those is among all the dispatches, and the value of each size word.
+    # The position of each of those among all the dispatches, and the value of each size word.
     positions: list[int]
     words: list[int]
 
 
 def misfit(tensor: TensorInfo, shape: tuple[int, ...]) -> str | None:
-    """Why an input cannot have this shape, if it cannot. Empty where no range is to blame."""
-    ranges = {each.axis: each for each in tensor.ranges}
+    """None if the input may have this shape. Else the reason, which is empty unless it is about a range."""
+    ranges = {range_.axis: range_ for range_ in tensor.ranges}
     pairs = list(enumerate(zip(shape, tensor.shape, strict=False)))
-    if len(shape) != len(tensor.shape) or any(x != most for axis, (x, most) in pairs if axis not in ranges):
+    if len(shape) != len(tensor.shape) or any(
+        size != most for axis, (size, most) in pairs if axis not in ranges
+    ):
         return ""
     for axis, (size, most) in pairs:
         if axis in ranges and not ranges[axis].least <= size <= most:
@@ -43,7 +45,7 @@ def misfit(tensor: TensorInfo, shape: tuple[int, ...]) -> str | None:
 
 
 def at_sizes(entry: EntryPoint, shapes: Sequence[tuple[int, ...]]) -> Sized:
-    """For inputs that each fit by themselves."""
+    """Each shape has already passed `misfit`. This checks that they agree with each other."""
     if not entry.formulas:
         return Sized(entry, list(range(len(entry.dispatches))), [])
     values = _evaluate(entry, shapes)
@@ -51,14 +53,16 @@ def at_sizes(entry: EntryPoint, shapes: Sequence[tuple[int, ...]]) -> Sized:
     positions, dispatches, waits = [], [], False
     for position, dispatch in enumerate(entry.dispatches):
         waits |= dispatch.barrier
-        grid = _within([values[each] for each in dispatch.live_grid] or dispatch.grid, dispatch.grid)
+        grid = _within([values[formula] for formula in dispatch.live_grid] or dispatch.grid, dispatch.grid)
         if all(grid) or not dispatch.live_grid:
             positions.append(position)
             dispatches.append(_with_grid(dispatch, grid, values, waits))
             waits = False
-    inputs, outputs = (tuple(_sized(x, values) for x in each) for each in (entry.inputs, entry.outputs))
-    words = [values[each.formula] for each in entry.sizes]
-    _within([each + (1 << 31) for each in words], [(3 << 31) - 1] * len(words))
+    inputs, outputs = (
+        tuple(_sized(tensor, values) for tensor in tensors) for tensors in (entry.inputs, entry.outputs)
+    )
+    words = [values[word.formula] for word in entry.sizes]
+    _within([word + (1 << 31) for word in words], [(3 << 31) - 1] * len(words))
     return Sized(
         replace(entry, inputs=inputs, outputs=outputs, dispatches=tuple(dispatches)), positions, words
     )
@@ -69,16 +73,18 @@ def shapes_toward(entry: EntryPoint, fraction: float) -> list[tuple[int, ...]]:
 
     The goal is its least size for a fraction of 0, and its largest for 1.
     """
-    least = {(n, each.axis): each.least for n, tensor in enumerate(entry.inputs) for each in tensor.ranges}
-    axes = [(x.left, x.right) for x in entry.formulas if x.op == "axis"]
+    least = {
+        (n, range_.axis): range_.least for n, tensor in enumerate(entry.inputs) for range_ in tensor.ranges
+    }
+    axes = [(formula.left, formula.right) for formula in entry.formulas if formula.op == "axis"]
     spans = {(n, axis): range(least.get((n, axis), 0), entry.inputs[n].shape[axis] + 1) for n, axis in axes}
-    # Equal ranges get unequal middles, so that one cannot pass for the other.
+    # Axes with equal ranges get different middle sizes, so that mixing two up shows.
     stagger = 1 if 0 < fraction < 1 else 0
     goals = {
         place: _clamp(span[round(fraction * (len(span) - 1))] + stagger * (number % 3), span, stagger)
         for number, (place, span) in enumerate(spans.items())
     }
-    # All the ranges move together until the conditions hold, and then each returns as far as it can.
+    # Move all the sizes together until the conditions hold. Then move each back toward its goal.
     steps = [sign * step for step in range(_MOST_STEPS) for sign in (-1, 1)]
     moves = chain(
         ({place: _clamp(goal + step, spans[place]) for place, goal in goals.items()} for step in steps),
@@ -90,7 +96,7 @@ def shapes_toward(entry: EntryPoint, fraction: float) -> list[tuple[int, ...]]:
         raise InputError(f"found no sizes to make inputs up for: {refusal}. Give some with --inputs")
     for place, goal in goals.items():
         nearer = range(goal, sizes[place], 1 if goal < sizes[place] else -1)[:_MOST_STEPS]
-        sizes = next((x for size in nearer if not _refusal(entry, x := sizes | {place: size})), sizes)
+        sizes = next((moved for size in nearer if not _refusal(entry, moved := sizes | {place: size})), sizes)
     return _shapes(entry, sizes)
 
 
@@ -123,11 +129,11 @@ def _refusal(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> InputEr
 
 def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]]) -> list[int]:
     values: list[int] = []
-    for each in entry.formulas:
-        if each.op in _OPS:
-            value = _OPS[each.op](values[each.left], values[each.right])
+    for formula in entry.formulas:
+        if formula.op in _OPS:
+            value = _OPS[formula.op](values[formula.left], values[formula.right])
         else:
-            value = shapes[each.left][each.right] if each.op == "axis" else each.left
+            value = shapes[formula.left][formula.right] if formula.op == "axis" else formula.left
         if not -(1 << 63) <= value < 1 << 63:
             raise ArtifactError("the artifact is damaged: a size overflows")
         values.append(value)
@@ -136,21 +142,25 @@ def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]]) -> list[int]:
 
 def _check_agreement(entry: EntryPoint, shapes: Sequence[tuple[int, ...]], values: list[int]) -> None:
     for tensor, shape in zip(entry.inputs, shapes, strict=True):
-        for each in (each for each in tensor.ranges if shape[each.axis] != values[each.formula]):
+        for range_ in tensor.ranges:
+            if shape[range_.axis] == values[range_.formula]:
+                continue
             raise InputError(
-                f"input {tensor.name!r} has a size of {shape[each.axis]} along axis {each.axis}, but that is "
-                f"{each.name} ({each.least}..{tensor.shape[each.axis]}), which the other sizes make "
-                f"{values[each.formula]}"
+                f"input {tensor.name!r} has a size of {shape[range_.axis]} along axis {range_.axis}, but "
+                f"that is {range_.name} ({range_.least}..{tensor.shape[range_.axis]}), which the other sizes "
+                f"make {values[range_.formula]}"
             )
-    for condition in (each for each in entry.conditions if values[each.formula]):
+    for condition in (condition for condition in entry.conditions if values[condition.formula]):
         given = ", ".join(
-            f"{x.name} {list(shape)}" for x, shape in zip(entry.inputs, shapes, strict=True) if x.ranges
+            f"{tensor.name} {list(shape)}"
+            for tensor, shape in zip(entry.inputs, shapes, strict=True)
+            if tensor.ranges
         )
         raise InputError(f"{condition.message}. The call has {given}")
 
 
 def _valid_shape(tensor: TensorInfo, values: list[int]) -> tuple[int, ...]:
-    valid = {each.axis: values[each.formula] for each in tensor.ranges}
+    valid = {range_.axis: values[range_.formula] for range_ in tensor.ranges}
     return tuple(valid.get(axis, size) for axis, size in enumerate(tensor.shape))
 
 
@@ -160,9 +170,11 @@ def _sized(tensor: TensorInfo, values: list[int]) -> TensorInfo:
 
 def _with_grid(dispatch: Dispatch, grid: tuple[int, ...], values: list[int], waits: bool) -> Dispatch:
     work = zip(
-        [values[each] for each in dispatch.live_work], (dispatch.flops, dispatch.bytes_moved), strict=False
+        [values[formula] for formula in dispatch.live_work],
+        (dispatch.flops, dispatch.bytes_moved),
+        strict=False,
     )
-    flops, moved = [max(min(each), 0) for each in work] or (dispatch.flops, dispatch.bytes_moved)
+    flops, moved = [max(min(amounts), 0) for amounts in work] or (dispatch.flops, dispatch.bytes_moved)
     x, y, z = grid
     return replace(dispatch, grid=(x, y, z), barrier=waits, flops=flops, bytes_moved=moved)
 

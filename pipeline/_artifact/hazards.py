@@ -32,7 +32,7 @@ class _Bytes:
 
 def with_barriers(manifest: Manifest) -> Manifest:
     """The same program, with a barrier wherever one is needed and nowhere else."""
-    entries = (replace(each, dispatches=place_barriers(each.dispatches)) for each in manifest.entry_points)
+    entries = (replace(entry, dispatches=place_barriers(entry.dispatches)) for entry in manifest.entry_points)
     return replace(manifest, entry_points=tuple(entries))
 
 
@@ -41,7 +41,7 @@ def place_barriers(dispatches: Sequence[Dispatch]) -> tuple[Dispatch, ...]:
     placed = []
     touched, written = _Bytes(), _Bytes()
     for variants in _variants(dispatches):
-        bindings = [binding for each in variants for binding in each.bindings]
+        bindings = [binding for variant in variants for binding in variant.bindings]
         waits = any((touched if b.writes else written).overlaps(b.span) for b in bindings)
         if waits:
             touched, written = _Bytes(), _Bytes()
@@ -49,16 +49,16 @@ def place_barriers(dispatches: Sequence[Dispatch]) -> tuple[Dispatch, ...]:
             touched.add(binding.span)
             if binding.writes:
                 written.add(binding.span)
-        placed += [replace(each, barrier=waits and n == 0) for n, each in enumerate(variants)]
+        placed += [replace(variant, barrier=waits and n == 0) for n, variant in enumerate(variants)]
     return tuple(placed)
 
 
 def _variants(dispatches: Sequence[Dispatch]) -> list[list[Dispatch]]:
-    """Of neighbours that have one name and live grids, only one runs."""
+    """Consecutive dispatches with one name and a `live_grid` are variants for different sizes: one runs."""
     groups: list[list[Dispatch]] = []
-    for each in dispatches:
-        if groups and each.live_grid and groups[-1][0].live_grid and groups[-1][0].name == each.name:
-            groups[-1].append(each)
+    for dispatch in dispatches:
+        if groups and dispatch.live_grid and groups[-1][0].live_grid and groups[-1][0].name == dispatch.name:
+            groups[-1].append(dispatch)
         else:
-            groups.append([each])
+            groups.append([dispatch])
     return groups

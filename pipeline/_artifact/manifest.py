@@ -23,7 +23,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Formula:
-    """One step of an entry point's arithmetic on sizes, which a call takes in order.
+    """One instruction of an entry point's arithmetic on sizes. A call evaluates them in order.
 
     A `constant` is `left`, and an `axis` is the size of input `left` along its axis `right`. For the other
     ops, both are positions of earlier formulas. `divide` rounds down, and gives 0 for a divisor of 0.
@@ -48,7 +48,7 @@ class Range:
 class TensorInfo:
     """An input, a result or a piece of state: row-major from the start of its span, as numpy holds it.
 
-    That is so at any size in its `ranges`, so its live elements have no gaps between them.
+    `shape` has the upper bounds. At smaller sizes it is still contiguous: all the padding is at the end.
     """
 
     name: str
@@ -84,20 +84,21 @@ class Dispatch:
     kernel: int
     grid: tuple[int, int, int]
     bindings: tuple[Binding, ...]
-    # Whether all earlier dispatches must finish first. That holds for the later ones even if it is skipped.
+    # Whether all earlier dispatches must finish first. The barrier stays even if a call skips the dispatch.
     barrier: bool = True
-    # Three formulas, where the grid follows the sizes. `grid` is then its limit, and an empty one is skipped.
+    # Three formulas for the grid of a call, if that depends on the sizes. `grid` is then its upper bound.
+    # A call skips a dispatch whose grid has a zero.
     live_grid: tuple[int, ...] = ()
     description: str = ""
     source: str = ""
     flops: int = 0
     bytes_moved: int = 0
-    # Formulas for those two, where they follow the sizes.
+    # Formulas for those two, if they depend on the sizes.
     live_work: tuple[int, ...] = ()
     # Positions in the entry point's `values`.
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
-    # What a tuning file knows this dispatch by. Empty where there is nothing to tune.
+    # This dispatch's key in a tuning file. Empty where there is nothing to tune.
     problem: str = ""
 
 

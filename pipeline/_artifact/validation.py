@@ -88,16 +88,16 @@ def _validate_sizes(manifest: Manifest, entry: EntryPoint) -> None:
             is_ordered = 0 <= formula.left < position and 0 <= formula.right < position
             _require(is_ordered, f"{what} uses one that does not come before it")
     for tensor in entry.inputs + entry.outputs:
-        what, axes = f"a range of {tensor.name!r}", [each.axis for each in tensor.ranges]
+        what, axes = f"a range of {tensor.name!r}", [range_.axis for range_ in tensor.ranges]
         _require(len(set(axes)) == len(axes), f"{what} shares its axis with another")
-        for each in tensor.ranges:
-            _require(0 <= each.axis < len(tensor.shape), f"{what} names an axis that does not exist")
-            _require(0 <= each.least <= tensor.shape[each.axis], f"{what} is empty")
-            _require_formulas(entry, [each.formula], what)
+        for range_ in tensor.ranges:
+            _require(0 <= range_.axis < len(tensor.shape), f"{what} names an axis that does not exist")
+            _require(0 <= range_.least <= tensor.shape[range_.axis], f"{what} is empty")
+            _require_formulas(entry, [range_.formula], what)
     for word in entry.sizes:
         _validate_word(manifest, word.span, "a size")
         _require_formulas(entry, [word.formula], "a size")
-    _require_formulas(entry, [each.formula for each in entry.conditions], "a condition")
+    _require_formulas(entry, [condition.formula for condition in entry.conditions], "a condition")
 
 
 def _validate_word(manifest: Manifest, span: Span, what: str) -> None:

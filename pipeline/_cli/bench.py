@@ -63,7 +63,7 @@ def bench(
             progress("Measuring the device's ceilings", 0, 0)
             report["ceilings"] = _measure_ceilings(opened, seconds)
             statistics = kernel_statistics(artifact, opened)
-        for candidates in [[each] for each in entries] if arrays is None else [entries]:
+        for candidates in [[selected] for selected in entries] if arrays is None else [entries]:
             progress("Timing", 0, 0)
             first = call(model, candidates, arrays, seed)
             timed = _time(model, first, seconds)
@@ -112,16 +112,16 @@ def _profile(
 
     return [
         {
-            "name": each.dispatch.name,
-            "kind": kinds[each.dispatch.kernel],
-            "description": each.dispatch.description,
-            "seconds": each.seconds,
-            "gflops": each.gflops,
-            "gbytes_per_second": each.gbytes_per_second,
-            "share_of_ceiling": each.share_of(ceilings),
-            "statistics": statistics[each.dispatch.kernel],
+            "name": timed.dispatch.name,
+            "kind": kinds[timed.dispatch.kernel],
+            "description": timed.dispatch.description,
+            "seconds": timed.seconds,
+            "gflops": timed.gflops,
+            "gbytes_per_second": timed.gbytes_per_second,
+            "share_of_ceiling": timed.share_of(ceilings),
+            "statistics": statistics[timed.dispatch.kernel],
         }
-        for each in profile(model, first.entry.name, seconds)
+        for timed in profile(model, first.entry.name, seconds)
     ]
 
 
@@ -140,7 +140,7 @@ def _print_report(report: dict[str, Any]) -> None:
 
 
 def _print_profile(dispatches: list[dict[str, Any]]) -> None:
-    total = sum(each["seconds"] for each in dispatches)
+    total = sum(dispatch["seconds"] for dispatch in dispatches)
     figures = [
         name for name in dispatches[0]["statistics"] if any(word in name.lower() for word in _WORTH_A_COLUMN)
     ]
@@ -149,22 +149,22 @@ def _print_profile(dispatches: list[dict[str, Any]]) -> None:
         [*header, *(f">{name}" for name in figures), "Work"],
         (
             [
-                each["name"],
-                each["kind"],
-                format_seconds(each["seconds"]),
-                f"{each['seconds'] / total:.1%}",
-                f"{each['gflops']:.2f}",
-                f"{each['gbytes_per_second']:.2f}",
-                f"{each['share_of_ceiling']:.0%}",
-                *(each["statistics"].get(name, "") for name in figures),
-                each["description"],
+                dispatch["name"],
+                dispatch["kind"],
+                format_seconds(dispatch["seconds"]),
+                f"{dispatch['seconds'] / total:.1%}",
+                f"{dispatch['gflops']:.2f}",
+                f"{dispatch['gbytes_per_second']:.2f}",
+                f"{dispatch['share_of_ceiling']:.0%}",
+                *(dispatch["statistics"].get(name, "") for name in figures),
+                dispatch["description"],
             ]
-            for each in dispatches
+            for dispatch in dispatches
         ),
     )
     by_kind: dict[str, float] = {}
-    for each in dispatches:
-        by_kind[each["kind"]] = by_kind.get(each["kind"], 0) + each["seconds"]
+    for dispatch in dispatches:
+        by_kind[dispatch["kind"]] = by_kind.get(dispatch["kind"], 0) + dispatch["seconds"]
     say()
     print_table(
         ["Kernel", ">Time", ">Share"],

@@ -133,12 +133,12 @@ def compiler_options(
     from pipeline._driver.options import Options
 
     registry, disable = Registry(plugins or ()), disable or ()
-    default = dict.fromkeys(each.name for each in DEFAULT_PASSES)
+    default = dict.fromkeys(pass_.name for pass_ in DEFAULT_PASSES)
     in_back_end = [name for name in disable if name not in default]
     if in_back_end:
         _check_optional(in_back_end, list(default))
     passes = [*DEFAULT_PASSES, *(registry.create(name) for name in enable or () if name not in default)]
-    if registry.loaded and not any(each.name in registry.loaded for each in passes):
+    if registry.loaded and not any(pass_.name in registry.loaded for pass_ in passes):
         say(f"warning: no pass of a plugin runs. Add --enable {' or '.join(registry.loaded)}", sys.stderr)
     return Options(
         target=target,
@@ -146,7 +146,7 @@ def compiler_options(
         keep=keep or (),
         precision=precision,
         tuning=tuning,
-        passes=[each for each in passes if each.name not in disable],
+        passes=[pass_ for pass_ in passes if pass_.name not in disable],
         disabled=frozenset(in_back_end),
         progress=progress,
     )

@@ -83,7 +83,7 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
             seconds = {}
             for entry in artifact.manifest.entry_points:
                 call(model, [entry], None, seed=0)
-                timed = {each.position: each.seconds for each in profile(model, entry.name)}
+                timed = {timing.position: timing.seconds for timing in profile(model, entry.name)}
                 seconds[entry.name] = [timed.get(n, 0.0) for n in range(len(entry.dispatches))]
             return Times(model.device.info.name, seconds)
     except (DeviceError, InputError) as error:
@@ -120,7 +120,13 @@ def _print_manifest(manifest: "Manifest") -> None:
         print_table(
             ["Dispatch", "Kernel", "Work", ">Grid", "Source"],
             (
-                [each.name, kind, each.description, "x".join(map(str, each.grid)), each.source]
-                for each, kind in zip(entry.dispatches, kinds, strict=True)
+                [
+                    dispatch.name,
+                    kind,
+                    dispatch.description,
+                    "x".join(map(str, dispatch.grid)),
+                    dispatch.source,
+                ]
+                for dispatch, kind in zip(entry.dispatches, kinds, strict=True)
             ),
         )

@@ -15,7 +15,10 @@ STANDARD_OUTPUT = Path("-")
 
 
 def printable(text: object) -> str:
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in str(text))
+    return "".join(
+        character if character.isprintable() or character == "\n" else repr(character)[1:-1]
+        for character in str(text)
+    )
 
 
 def say(text: object = "", file: TextIO | None = None, *, bold: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Entry points with several bodies, of which each call runs the one whose turn it is."""
+"""Entry points with a function for each branch on a size. A call runs the one whose condition holds."""
 
 import math
 from collections import defaultdict
@@ -28,7 +28,7 @@ class Branches:
             )
             if branch := ranges.branch_of(function, ranges.symbols_in(functions[entry])):
                 self._bodies[entry].append(
-                    (name, branch.turn, [ArrayType.of(x.type) for x in arguments_of(function)])
+                    (name, branch.turn, [ArrayType.of(argument.type) for argument in arguments_of(function)])
                 )
 
     def taken(self, entry: str, arguments: Sequence[Array]) -> tuple[str, Sequence[Array]]:
@@ -37,6 +37,6 @@ class Branches:
             if sizes.evaluate(turn, tuple(arguments[-1].tolist())):
                 pairs = zip(arguments, types, strict=True)
                 return name, [
-                    x.reshape(-1)[: math.prod(type_.shape)].reshape(type_.shape) for x, type_ in pairs
+                    array.reshape(-1)[: math.prod(type_.shape)].reshape(type_.shape) for array, type_ in pairs
                 ]
         return entry, arguments

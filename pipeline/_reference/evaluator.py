@@ -25,7 +25,7 @@ from pipeline_ir.locations import describe_location
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, symbol_name
 
-# Is told of each call that a function makes: the callee's name, its arguments and its results.
+# Called for each `func.call`, with the callee's name, its arguments and its results.
 CallObserver = Callable[[str, Sequence[Array], Sequence[Array]], None]
 _Compute = Callable[[Sequence[Array]], list[Array]]
 
@@ -39,7 +39,7 @@ _REINTERPRETATIONS = {
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Instruction:
     # A callee's name, or the code for any other op.
     action: str | _Compute
     reads: list[int]
@@ -47,11 +47,11 @@ class _Step:
 
 
 @dataclass(frozen=True)
-class _Function:
-    """Steps over numbered values, of which the arguments come first."""
+class _CompiledFunction:
+    """Instructions on numbered values, of which the arguments come first."""
 
     arguments: list[ArrayType]
-    steps: list[_Step]
+    steps: list[_Instruction]
     results: list[int]
     last_use: dict[int, int]
 
@@ -104,7 +104,9 @@ class Reference:
 
     def _call(self, name: str, arguments: Sequence[Array], observer: CallObserver | None) -> list[Array]:
         results = self._functions[name].results
-        kept = {number: x for number, x in self._values(name, arguments, observer) if number in results}
+        kept = {
+            number: array for number, array in self._values(name, arguments, observer) if number in results
+        }
         return [kept[number] for number in results]
 
     def _values(
@@ -128,17 +130,19 @@ class Reference:
                     values.pop(number, None)
 
 
-def _plan(block: ir.Block, jit: Jit) -> _Function:
+def _plan(block: ir.Block, jit: Jit) -> _CompiledFunction:
     numbers: dict[ir.Value, int] = {argument: number for number, argument in enumerate(block.arguments)}
     *body, terminator = (op.operation for op in block.operations)
     steps = []
     for op in body:
         action, inputs = _action(op, jit)
         writes = [numbers.setdefault(result, len(numbers)) for result in op.results]
-        steps.append(_Step(action, [numbers[value] for value in inputs], writes))
+        steps.append(_Instruction(action, [numbers[value] for value in inputs], writes))
     results = [numbers[value] for value in terminator.operands]
     last_use = {number: at for at, step in enumerate(steps) for number in step.reads + step.writes}
-    return _Function([ArrayType.of(argument.type) for argument in block.arguments], steps, results, last_use)
+    return _CompiledFunction(
+        [ArrayType.of(argument.type) for argument in block.arguments], steps, results, last_use
+    )
 
 
 def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]:
@@ -155,7 +159,9 @@ def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]
         return lambda arrays: [arrays[0].view(results[0].dtype).reshape(results[0].shape)], [op.operands[0]]
     if op.name == "linalg.softmax":
         return partial(_softmax, op.attributes["dimension"].value), [op.operands[0]]
-    if op.name.startswith("linalg.") and any(0 in getattr(each.type, "shape", ()) for each in op.operands):
+    if op.name.startswith("linalg.") and any(
+        0 in getattr(operand.type, "shape", ()) for operand in op.operands
+    ):
         # One of its loops has no steps, so the outputs stay as they were.
         return list, list(op.operands)[-len(results) :]
     inputs = inputs_of(op)

@@ -30,11 +30,11 @@ class Interface:
     result_states: list[str | None]
     # Which results are the outputs, and then the next values of the inputs that change.
     produced: list[int]
-    # The entry point whose calls it takes over at its sizes, if there is one.
+    # The entry point that this function replaces at certain sizes, if there is one.
     specializes: str
 
     def sized(self, inputs: Sequence[Array]) -> Sized:
-        return at_sizes(self.entry, [each.shape for each in inputs])
+        return at_sizes(self.entry, [array.shape for array in inputs])
 
     def arguments(self, inputs: Sequence[Array], state: Mapping[str, Array]) -> list[Array]:
         remaining, words = map(_with_padding, inputs, self.entry.inputs), self.sized(inputs).words
@@ -44,9 +44,11 @@ class Interface:
     def split(
         self, inputs: Sequence[Array], results: Sequence[Array]
     ) -> tuple[list[Array], dict[str, Array]]:
-        """The outputs of a call and the next state, in their types and live shapes at the boundary."""
+        """The outputs of a call and the next state, in the caller's types and without padding."""
         pairs = zip(self.result_states, results, strict=True)
-        state = {name: x.view(self.initial_state[name].dtype) for name, x in pairs if name is not None}
+        state = {
+            name: array.view(self.initial_state[name].dtype) for name, array in pairs if name is not None
+        }
         return self._valid_parts(inputs, results)[: len(self.entry.outputs)], state
 
     def changed(self, inputs: Sequence[Array], results: Sequence[Array]) -> dict[str, Array]:
@@ -56,13 +58,16 @@ class Interface:
 
     def _valid_parts(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         return [
-            results[at].reshape(-1)[: math.prod(x.shape)].view(numpy_dtype(x.dtype)).reshape(x.shape)
-            for at, x in zip(self.produced, self.sized(inputs).entry.produced, strict=True)
+            results[at]
+            .reshape(-1)[: math.prod(tensor.shape)]
+            .view(numpy_dtype(tensor.dtype))
+            .reshape(tensor.shape)
+            for at, tensor in zip(self.produced, self.sized(inputs).entry.produced, strict=True)
         ]
 
 
 def _with_padding(array: Array, tensor: TensorInfo) -> Array:
-    """A device has anything past the live elements, so here they are followed by the worst."""
+    """A device's padding may hold anything, so this pads with NaN or -1, which show if they are used."""
     if array.shape == tensor.shape:
         return array
     whole = np.full(math.prod(tensor.shape), np.nan if "float" in tensor.dtype else -1).astype(array.dtype)
@@ -71,7 +76,7 @@ def _with_padding(array: Array, tensor: TensorInfo) -> Array:
 
 
 def read_interfaces(module: ir.Module) -> dict[str, Interface]:
-    """A branch has none: running its entry point runs it."""
+    """By function name. A function that is only a branch of an entry point has none."""
     return {
         symbol_name(function): _interface(function)
         for function in signature.entry_points(module)
@@ -82,20 +87,21 @@ def read_interfaces(module: ir.Module) -> dict[str, Interface]:
 def _interface(function: ir.Operation) -> Interface:
     types, symbols = function.attributes["function_type"].value, ranges.symbols_in(function)
     pairs = zip(types.inputs, signature.argument_attributes(function), strict=True)
-    arguments = [each for each in pairs if ranges.SIZES not in each[1]]
+    arguments = [pair for pair in pairs if ranges.SIZES not in pair[1]]
     results = list(zip(types.results, signature.result_attributes(function), strict=True))
     inputs = [argument for argument in arguments if _state(argument[1]) is None]
     outputs = [at for at, (_, x) in enumerate(results) if _state(x) is None and signature.CHANGES not in x]
     changes = sorted(
         (x[signature.CHANGES].value, at) for at, (_, x) in enumerate(results) if signature.CHANGES in x
     )
-    formulas = Formulas([ranges.valid_shape(*each, symbols) for each in inputs])
+    formulas = Formulas([ranges.valid_shape(*argument, symbols) for argument in inputs])
 
     def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[TensorInfo, ...]:
         fixed = (_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(values))
         shapes = (ranges.valid_shape(*value, symbols) for value in values)
         return tuple(
-            formulas.tensor(x.name, shape, x.dtype, x.span) for x, shape in zip(fixed, shapes, strict=True)
+            formulas.tensor(tensor.name, shape, tensor.dtype, tensor.span)
+            for tensor, shape in zip(fixed, shapes, strict=True)
         )
 
     entry = EntryPoint(

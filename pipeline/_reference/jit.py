@@ -89,7 +89,9 @@ class Jit:
         routines = {symbol_name(function): routine for routine, function in self._pending.values()}
         expand_scatter(module, checked=True)
         _run(_TO_GENERICS, module)
-        brief = [each for each in module.body.operations if count_iterations(each) < _WORTH_OPTIMISING]
+        brief = [
+            function for function in module.body.operations if count_iterations(function) < _WORTH_OPTIMISING
+        ]
         for function in brief:
             function.attributes["llvm.passthrough"] = ir.ArrayAttr.get(
                 [ir.StringAttr.get("optnone"), ir.StringAttr.get("noinline")]

@@ -14,9 +14,9 @@ def count_iterations(function: ir.Operation) -> int:
         if op.name == "linalg.generic":
             sizes = {
                 expression.position: size
-                for operand, each in zip(op.operands, op.attributes["indexing_maps"], strict=True)
+                for operand, indexing in zip(op.operands, op.attributes["indexing_maps"], strict=True)
                 for expression, size in zip(
-                    each.value.results, getattr(operand.type, "shape", ()), strict=True
+                    indexing.value.results, getattr(operand.type, "shape", ()), strict=True
                 )
                 if isinstance(expression, ir.AffineDimExpr)
             }
@@ -38,7 +38,7 @@ def _contiguous_loop(maps: list[ir.AffineMap]) -> int | None:
     """The loop along the result's rows, unless it steps across the rows of an operand."""
     if not maps or not len(maps[-1].results) or not isinstance(row := maps[-1].results[-1], ir.AffineDimExpr):
         return None
-    strided = any(expression == row for each in maps for expression in list(each.results)[:-1])
+    strided = any(expression == row for indexing in maps for expression in list(indexing.results)[:-1])
     return None if strided else row.position
 
 
@@ -49,9 +49,9 @@ def _make_innermost(op: ir.Operation, maps: list[ir.AffineMap], loop: int) -> No
     op.attributes["indexing_maps"] = ir.ArrayAttr.get(
         [
             ir.AffineMapAttr.get(
-                ir.AffineMap.get(count, 0, [part.compose(renumber) for part in each.results])
+                ir.AffineMap.get(count, 0, [part.compose(renumber) for part in indexing.results])
             )
-            for each in maps
+            for indexing in maps
         ]
     )
     iterators = op.attributes["iterator_types"]

@@ -19,7 +19,9 @@ class ReferenceModel(BaseModel):
     def __init__(self, module: ir.Module) -> None:
         self._reference = Reference(module)
         self._interfaces = read_interfaces(module)
-        super().__init__([each.entry for each in self._interfaces.values() if not each.specializes])
+        super().__init__(
+            [interface.entry for interface in self._interfaces.values() if not interface.specializes]
+        )
         self._state: dict[str, Array] = {}
         self._reset()
 

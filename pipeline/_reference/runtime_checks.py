@@ -1,4 +1,4 @@
-"""Turns what would crash the process into a status word: failed assertions, wild indices, zero divisors."""
+"""Turns what would crash the process into a status word: failed assertions, bad indices, zero divisors."""
 
 from torch_mlir import ir
 from torch_mlir.dialects import arith
@@ -13,18 +13,18 @@ _UNSIGNED_DIVISIONS = {"arith.divui", "arith.remui", "arith.ceildivui"}
 
 
 def add_runtime_checks(function: ir.Operation) -> list[str]:
-    """Guards an outlined function. A status of n stands for the n-th of the messages returned, from one."""
-    guards = _Checks(body_of(function).arguments[0])
+    """Adds the checks to an outlined function. A status of n stands for the returned message n - 1."""
+    checks = _Checks(body_of(function).arguments[0])
     for op in nested_ops(function):
         with ir.InsertionPoint(op):
             if op.name in _INDEXED:
-                guards.keep_in_range(op, _INDEXED[op.name])
+                checks.keep_in_range(op, _INDEXED[op.name])
             elif op.name in _SIGNED_DIVISIONS | _UNSIGNED_DIVISIONS:
-                guards.keep_divisible(op)
+                checks.keep_divisible(op)
             elif op.name == "cf.assert":
-                guards.require(op.operands[0], op.attributes["msg"].value)
+                checks.require(op.operands[0], op.attributes["msg"].value)
                 op.erase()
-    return guards.messages
+    return checks.messages
 
 
 class _Checks:

@@ -132,7 +132,9 @@ class Adapter:
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
         if KINDS[self.properties.deviceType] == "integrated":
             return sum(heap.size for heap in heaps)
-        return max((x.size for x in heaps if x.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0)
+        return max(
+            (heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT), default=0
+        )
 
     def _driver(self) -> str:
         if self.version < (1, 2) and "VK_KHR_driver_properties" not in self._extensions:

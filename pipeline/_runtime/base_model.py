@@ -46,13 +46,13 @@ class BaseModel(ABC):
 
     def reset(self) -> None:
         """Puts all state back as it was when the model was loaded."""
-        with self._turn():
+        with self._locked():
             self._require_open()
             self._reset()
 
     def state(self) -> dict[str, Array]:
         """A copy of each piece of state, by name."""
-        with self._turn():
+        with self._locked():
             self._require_open()
             return self._read_state()
 
@@ -90,8 +90,8 @@ class BaseModel(ABC):
     @abstractmethod
     def _release(self) -> None: ...
 
-    def _turn(self) -> AbstractContextManager[bool]:
-        """What each use of the model holds."""
+    def _locked(self) -> AbstractContextManager[bool]:
+        """The lock that each use of the model holds."""
         return self._lock
 
     def _require_open(self) -> None:
@@ -110,7 +110,7 @@ class BaseModel(ABC):
     ) -> Any:
         entry, arguments = match(entries, inputs, named)
         changed = changed_inputs(entry, in_order(entry, inputs, named)) if entry.changes else ()
-        with self._turn():
+        with self._locked():
             self._require_open()
             results = self._run(entry, arguments, on_device)
             for destination in reversed(changed):

@@ -81,7 +81,7 @@ def _addresses(value: Any) -> Array:
 
 
 def _may_repeat_elements(array: Array) -> bool:
-    """It does not, if each axis steps over all that the finer ones reach."""
+    """No two elements share memory if each stride is at least the span of all axes with smaller strides."""
     reach = array.itemsize
     for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if size > 1 and stride < reach:

@@ -18,7 +18,7 @@ from pipeline._runtime.memory import DeviceBuffer, round_up
 from pipeline._runtime.vulkan import HandleScope
 from pipeline_errors import InputError
 
-# Allocating is slow on a GPU, so the memory of a few small dead tensors is kept for the next.
+# Allocating is slow on a GPU, so the memory of a few small freed tensors is kept for the next.
 _SPARE_COUNT = 16
 _SPARE_BYTES = 16 << 20
 
@@ -102,9 +102,9 @@ class DeviceTensor:
             self._allocation.write(0, np.ascontiguousarray(source, self.dtype).reshape(-1).view(np.uint8))
 
     def __copy__(self) -> "DeviceTensor":
-        twin = DeviceTensor(self.device, self.shape, self.dtype.name)
-        twin._overwrite(self)
-        return twin
+        copy = DeviceTensor(self.device, self.shape, self.dtype.name)
+        copy._overwrite(self)
+        return copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DeviceTensor":
         return self.__copy__()

@@ -13,44 +13,44 @@ from pipeline._runtime.program import LoadedProgram
 from pipeline._runtime.recorded_call import RecordedCall
 from pipeline_errors import UsageError
 
-# The commands for so many sets of sizes are kept.
+# The most sets of sizes whose recorded commands are kept.
 _MOST_RECORDINGS = 256
 
 
 class LoadedEntryPoint:
-    """A callable entry point. Its caller lets only one of a program's functions run at a time."""
+    """A callable entry point. Its caller lets only one of a program's entry points run at a time."""
 
     def __init__(self, program: LoadedProgram, entry: EntryPoint, staging: DeviceBuffer | None) -> None:
         self._program, self._entry, self._staging = program, entry, staging
         self._descriptors = program.bind(entry.dispatches)
-        self._types = [numpy_dtype(each.dtype) for each in entry.inputs]
+        self._types = [numpy_dtype(tensor.dtype) for tensor in entry.inputs]
         self._recordings: dict[tuple[tuple[int, ...], ...], RecordedCall] = {}
         self._latest: RecordedCall | None = None
         if not entry.formulas:
-            self.at([each.shape for each in entry.inputs])
+            self.at([tensor.shape for tensor in entry.inputs])
 
     @property
     def latest(self) -> RecordedCall:
-        """That of the last call."""
+        """The commands of the last call."""
         if self._latest is None:
             raise UsageError(f"{self._entry.name} has ranges, so it needs a call to give it sizes")
         return self._latest
 
     def at(self, shapes: Sequence[tuple[int, ...]]) -> RecordedCall:
-        """For inputs that each fit by themselves."""
+        """The commands for these input shapes, each of which is within its own ranges."""
         if (key := tuple(shapes)) not in self._recordings:
             sized = at_sizes(self._entry, shapes)
             if len(self._recordings) == _MOST_RECORDINGS:
                 del self._recordings[next(iter(self._recordings))]
-            descriptors = [self._descriptors[each] for each in sized.positions]
+            descriptors = [self._descriptors[position] for position in sized.positions]
             self._recordings[key] = RecordedCall(self._program, sized, descriptors, self._staging)
         self._latest = self._recordings[key]
         return self._latest
 
     def ready_for(self, values: Sequence[Any]) -> RecordedCall | None:
-        """The usual call's quick test: numpy arrays that need no conversion, of sizes that it has seen."""
-        if [type(each) is np.ndarray and each.dtype for each in values] != self._types:
+        """The fast path: the commands for numpy arrays of the exact types, if these sizes are recorded."""
+        if [type(value) is np.ndarray and value.dtype for value in values] != self._types:
             return None
-        found = self._recordings.get(tuple([each.shape for each in values]))
+        found = self._recordings.get(tuple([value.shape for value in values]))
         self._latest = found or self._latest
         return found

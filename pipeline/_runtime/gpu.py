@@ -20,7 +20,7 @@ class Submission:
     def __init__(
         self, body: Sequence[Handle], before: Sequence[Handle] = (), after: Sequence[Handle] = ()
     ) -> None:
-        batches = [[each] for each in body]
+        batches = [[buffer] for buffer in body]
         batches[0][:0] = before
         batches[-1] += after
         self._infos = [vk.VkSubmitInfo(pCommandBuffers=batch) for batch in batches]

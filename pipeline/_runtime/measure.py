@@ -53,7 +53,7 @@ class DispatchTime:
         return self.dispatch.bytes_moved / self.seconds / 1e9
 
     def share_of(self, ceilings: Ceilings) -> float:
-        """How near the dispatch comes to whichever ceiling it is nearer."""
+        """The larger of its shares of the peak arithmetic and of the peak bandwidth."""
         return max(self.gflops / ceilings.gflops, self.gbytes_per_second / ceilings.gbytes_per_second)
 
 
@@ -72,16 +72,16 @@ def device_runner(model: Model, entry: str | None = None) -> Callable[[], None]:
     """Submits an entry point, the first by default, and waits. Its inputs are those of the last call."""
 
     def run() -> None:
-        with _holding(model, entry) as function:
-            function.program.gpu.run(function.device_only)
+        with _holding(model, entry) as recording:
+            recording.program.gpu.run(recording.device_only)
 
     return run
 
 
 def time_device(model: Model, entry: str | None = None, seconds: float = 1.0, at_least: int = 5) -> Timing:
     """A call without its copies to and from the host."""
-    with _holding(model, entry) as function:
-        gpu, submission = function.program.gpu, function.device_only
+    with _holding(model, entry) as recording:
+        gpu, submission = recording.program.gpu, recording.device_only
         return time_calls(lambda: gpu.run(submission), seconds, at_least)
 
 
@@ -99,14 +99,14 @@ def profile(
 @contextmanager
 def dispatch_timer(model: Model, entry: str | None = None) -> Iterator[Callable[[], Array]]:
     """Gives a function that runs an entry point once, and returns the seconds that each dispatch took."""
-    with _holding(model, entry) as function, closing(HandleScope(function.program.gpu)) as scope:
-        gpu = function.program.gpu
+    with _holding(model, entry) as recording, closing(HandleScope(recording.program.gpu)) as scope:
+        gpu = recording.program.gpu
         if not gpu.adapter.timestamp_bits:
             raise DeviceError(f"{gpu.adapter.info.name} has no timestamps, so it cannot time each dispatch")
-        stamps = np.empty(len(function.entry.dispatches) + 1, np.uint64)
+        stamps = np.empty(len(recording.entry.dispatches) + 1, np.uint64)
         info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=len(stamps))
         queries = scope.create(gpu.handle, "QueryPool", info)
-        submission = _record_with_timestamps(function, scope, queries)
+        submission = _record_with_timestamps(recording, scope, queries)
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         destination = (stamps.nbytes, vk.ffi.from_buffer(stamps), stamps.itemsize, flags)
         seconds_per_tick = gpu.adapter.properties.limits.timestampPeriod * 1e-9
@@ -142,26 +142,26 @@ def repeats(seconds: float, at_least: int) -> Iterator[None]:
 
 @contextmanager
 def _holding(model: Model, entry: str | None) -> Iterator[RecordedCall]:
-    with model._turn():
+    with model._locked():
         model._require_open()
-        yield model._functions[_entry(model, entry).name].latest
+        yield model._loaded_entries[_entry(model, entry).name].latest
 
 
 def _entry(model: Model, name: str | None) -> EntryPoint:
     return model._entry(model.entry_points[0] if name is None else name)
 
 
-def _record_with_timestamps(function: RecordedCall, scope: HandleScope, queries: Handle) -> Submission:
-    pool, finished = CommandPool(function.program.gpu, scope), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-    last_pieces = {piece.position: piece for batch in function.batches for piece in batch}
+def _record_with_timestamps(recording: RecordedCall, scope: HandleScope, queries: Handle) -> Submission:
+    pool, finished = CommandPool(recording.program.gpu, scope), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+    last_pieces = {piece.position: piece for batch in recording.batches for piece in batch}
     body: list[Handle] = []
-    for batch in function.batches:
+    for batch in recording.batches:
         with pool.record() as commands:
             if not body:
                 call("vkCmdResetQueryPool", commands.handle, queries, 0, len(last_pieces) + 1)
                 call("vkCmdWriteTimestamp", commands.handle, finished, queries, 0)
             for piece in batch:
-                function.launch(commands, piece)
+                recording.launch(commands, piece)
                 commands.barrier("compute", "compute", "transfer")
                 if piece == last_pieces[piece.position]:
                     call("vkCmdWriteTimestamp", commands.handle, finished, queries, piece.position + 1)

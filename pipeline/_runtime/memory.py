@@ -52,14 +52,14 @@ class DeviceBuffer:
         device, memory = self._gpu.handle, vk.ffi.new("VkDeviceMemory*")
         needs = fetch("VkMemoryRequirements", "vkGetBufferMemoryRequirements", device, self.handle)
         result = vk.VK_ERROR_OUT_OF_DEVICE_MEMORY
-        for each in memory_types(self._gpu, use, needs.size, needs.memoryTypeBits):
-            info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=each.number)
+        for memory_type in memory_types(self._gpu, use, needs.size, needs.memoryTypeBits):
+            info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=memory_type.number)
             if not (result := vk.lib.vkAllocateMemory(device, pointer(info), vk.ffi.NULL, memory)):
-                return memory[0], each
+                return memory[0], memory_type
         raise failure(result, "vkAllocateMemory")
 
     def is_read_in_place(self, size: int) -> bool:
-        """Whether the host gets so many bytes sooner through `mapped` than by way of a staging buffer."""
+        """Whether the host reads `size` bytes sooner through `mapped` than by way of a staging buffer."""
         is_quick = self._type.is_cached or size <= FEW_BYTES
         return self._type.is_mapped and (is_quick or not has_cached_memory(self._gpu))
 

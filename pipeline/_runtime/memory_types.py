@@ -33,9 +33,9 @@ def memory_types(gpu: Gpu, use: Use, size: int, allowed: int) -> list[MemoryType
     memory = gpu.adapter.memory
     # Vulkan lists the types so that the first which fits has no needless property.
     listed = [
-        (number, each.propertyFlags, memory.memoryHeaps[each.heapIndex].size)
-        for number, each in enumerate(memory.memoryTypes[0 : memory.memoryTypeCount])
-        if allowed >> number & 1 and not each.propertyFlags & ~(_LOCAL | _VISIBLE | _CACHED)
+        (number, memory_type.propertyFlags, memory.memoryHeaps[memory_type.heapIndex].size)
+        for number, memory_type in enumerate(memory.memoryTypes[0 : memory.memoryTypeCount])
+        if allowed >> number & 1 and not memory_type.propertyFlags & ~(_LOCAL | _VISIBLE | _CACHED)
     ]
     main_heap = max((heap for _, flags, heap in listed if flags & _LOCAL), default=0)
 
@@ -54,7 +54,7 @@ def memory_types(gpu: Gpu, use: Use, size: int, allowed: int) -> list[MemoryType
 
 
 def has_cached_memory(gpu: Gpu) -> bool:
-    return any(each.is_cached for each in memory_types(gpu, "staging", 0, allowed=-1))
+    return any(memory_type.is_cached for memory_type in memory_types(gpu, "staging", 0, allowed=-1))
 
 
 def _preferences(gpu: Gpu, use: Use) -> tuple[int, ...]:

@@ -33,20 +33,20 @@ class Model(BaseModel):
         try:
             self._program = LoadedProgram(device._gpu, self._scope, artifact, cache_folder)
             staging = allocate_staging(self._program)
-            self._functions = {
+            self._loaded_entries = {
                 entry.name: LoadedEntryPoint(self._program, entry, staging) for entry in self._entries
             }
         except BaseException:
             self._scope.close()
             raise
         first, *others = self._entries
-        self._only_function = None if others or first.changes else self._functions[first.name]
+        self._only_entry = None if others or first.changes else self._loaded_entries[first.name]
 
     def __call__(self, /, *inputs: Any, **named_inputs: object) -> Any:
         # The usual call skips the general matching, which would cost as much as a small model's run.
-        with self._turn():
-            function = self._only_function
-            if function is not None and not named_inputs and (recording := function.ready_for(inputs)):
+        with self._locked():
+            only = self._only_entry
+            if only is not None and not named_inputs and (recording := only.ready_for(inputs)):
                 results = recording.call_on_host(inputs)
                 return results[0] if len(results) == 1 else tuple(results)
         return super().__call__(*inputs, **named_inputs)
@@ -56,7 +56,7 @@ class Model(BaseModel):
         self._require_open()
         return self._device
 
-    def _turn(self) -> AbstractContextManager[bool]:
+    def _locked(self) -> AbstractContextManager[bool]:
         # This comes first, since a fork may have copied the lock while another thread held it.
         self._process.require_current()
         return self._lock
@@ -68,7 +68,7 @@ class Model(BaseModel):
                     f"input {tensor.name!r} is on another Device. "
                     "Load both models on the same one, as in load(path, device=other_model.device)"
                 )
-        recording = self._functions[entry.name].at([each.shape for each in arguments])
+        recording = self._loaded_entries[entry.name].at([argument.shape for argument in arguments])
         stays = [on_device] * len(entry.outputs)
         stays += [isinstance(arguments[change.input], DeviceTensor) for change in entry.changes]
         places = [
@@ -81,8 +81,8 @@ class Model(BaseModel):
         self._program.reset_state()
 
     def _accept_torn_state(self) -> None:
-        """Spares the reset after a failed call, for a caller that will not use what that call wrote."""
-        with self._turn():
+        """Allows calls after a failed one without a reset, for a caller that will not read what it wrote."""
+        with self._locked():
             if not self._closed:
                 self._program.is_state_torn = False
 
@@ -92,7 +92,7 @@ class Model(BaseModel):
         return {t.name: view_as(program.read(t.span), t.shape, t.dtype) for t in program.manifest.state}
 
     def _release(self) -> None:
-        self._only_function = None
+        self._only_entry = None
         # Dropping these lets the device close, even while the caller still holds the model.
-        del self._functions, self._program, self._device
+        del self._loaded_entries, self._program, self._device
         self._scope.close()

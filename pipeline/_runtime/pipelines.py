@@ -39,7 +39,7 @@ class Pipelines:
         entry_points = artifact.manifest.entry_points
         dispatches = [dispatch for entry in entry_points for dispatch in entry.dispatches]
         keys = sorted(set(map(_key, dispatches)))
-        in_pieces = {_key(each) for each in dispatches if len(pieces(each, gpu.adapter.info)) > 1}
+        in_pieces = {_key(dispatch) for dispatch in dispatches if len(pieces(dispatch, gpu.adapter.info)) > 1}
         self._layouts = {count: self._create_layout(count) for count in sorted({count for _, count in keys})}
         with (
             pipeline_cache(gpu, artifact.shaders, cache_folder) as cache,

@@ -8,7 +8,7 @@ from pipeline_errors import DeviceError
 
 class Process:
     def __init__(self) -> None:
-        # Whether the code that reads this runs in a fork of the process.
+        # True in a forked child, for the processes that it was forked from.
         self.is_ancestor = False
         # By name.
         self.open_devices: Counter[str] = Counter()

@@ -22,7 +22,7 @@ class LoadedProgram:
         self.scope = scope
         self.manifest = artifact.manifest
         entries = self.manifest.entry_points
-        called = {each.span.buffer for entry in entries for each in (*entry.inputs, *entry.produced)}
+        called = {tensor.span.buffer for entry in entries for tensor in (*entry.inputs, *entry.produced)}
         self.buffers = [
             DeviceBuffer(gpu, scope, buffer.size, "calls" if index in called else "resident")
             for index, buffer in enumerate(self.manifest.buffers)
@@ -35,7 +35,7 @@ class LoadedProgram:
             for index, buffer in enumerate(self.manifest.buffers)
             if buffer.kind == "state"
         }
-        # Whether a run or a reset has begun to write the state, and has not ended well.
+        # Torn means half written: a run or a reset began to write the state, and has not succeeded.
         self.is_state_torn = False
         self._pipelines = Pipelines(gpu, scope, artifact, cache_folder)
 

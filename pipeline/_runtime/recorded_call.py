@@ -30,7 +30,7 @@ class _Copy(NamedTuple):
 class _Port(NamedTuple):
     """How the host reaches an input, a result, a check or a size."""
 
-    # The bytes on the device where those are mapped, and otherwise their stand-in, at `staging`.
+    # The bytes on the device where those are mapped, and otherwise their copy at `staging`.
     view: Array
     place: Place
     staging: Place | None
@@ -43,7 +43,7 @@ class _Port(NamedTuple):
 
 
 class _Slot(NamedTuple):
-    """What a port is for, and its bytes in the staging buffer unless the host reaches its own."""
+    """The tensor behind a port. `staged_bytes` is None if the host accesses it without a staging copy."""
 
     span: Span
     shape: tuple[int, ...]
@@ -57,10 +57,10 @@ def _slots(program: LoadedProgram, entry: EntryPoint) -> list[_Slot]:
         return _Slot(span, shape, dtype, None if is_direct else round_up(span.size, STAGING_ALIGNMENT))
 
     return [
-        *(slot(each.span, each.shape, each.dtype, 0) for each in entry.inputs),
-        *(slot(each.span, each.shape, each.dtype, each.span.size) for each in entry.produced),
-        *(slot(each.span, (1,), "uint32", 4) for each in entry.checks),
-        *(slot(each.span, (1,), "uint32", 0) for each in entry.sizes),
+        *(slot(tensor.span, tensor.shape, tensor.dtype, 0) for tensor in entry.inputs),
+        *(slot(tensor.span, tensor.shape, tensor.dtype, tensor.span.size) for tensor in entry.produced),
+        *(slot(check.span, (1,), "uint32", 4) for check in entry.checks),
+        *(slot(word.span, (1,), "uint32", 0) for word in entry.sizes),
     ]
 
 
@@ -82,13 +82,13 @@ class RecordedCall:
         self.program, self.entry, self.positions = program, sized.entry, sized.positions
         ports, entry = iter(self._open_ports(staging)), sized.entry
         self._inputs, self._outputs, self._checks, self._sizes = (
-            list(islice(ports, len(each)))
-            for each in (entry.inputs, entry.produced, entry.checks, entry.sizes)
+            list(islice(ports, len(records)))
+            for records in (entry.inputs, entry.produced, entry.checks, entry.sizes)
         )
         # Other entry points use the same memory, so each call writes these again.
         self._words = [
-            *((x, 0) for x in self._checks),
-            *zip(self._sizes, (x % (1 << 32) for x in sized.words), strict=True),
+            *((port, 0) for port in self._checks),
+            *zip(self._sizes, (word % (1 << 32) for word in sized.words), strict=True),
         ]
         self._descriptors, self._writes_state = descriptors, program.writes_state(entry)
         self._scope = HandleScope(program.gpu)
@@ -136,7 +136,7 @@ class RecordedCall:
         self.program.launch(commands, self.entry.dispatches[at], self._descriptors[at], piece)
 
     def _run(self, submission: Submission) -> None:
-        """Leaves the state marked as torn, until its caller has the results in hand."""
+        """Leaves the state marked as torn. The caller clears that once it has copied the results."""
         program = self.program
         if program.is_state_torn:
             program.require_whole_state()
@@ -155,11 +155,11 @@ class RecordedCall:
         ports, offset = [], 0
         for span, shape, dtype, staged_bytes in _slots(self.program, self.entry):
             if staging is None or staged_bytes is None:
-                window, stand_in = self.program.buffers[span.buffer].window(span.offset, span.size), None
+                window, staged = self.program.buffers[span.buffer].window(span.offset, span.size), None
             else:
-                window, stand_in = staging.window(offset, span.size), staging.at(offset)
+                window, staged = staging.window(offset, span.size), staging.at(offset)
                 offset += staged_bytes
-            ports.append(_Port(view_as(window, shape, dtype), self.program.place(span), stand_in))
+            ports.append(_Port(view_as(window, shape, dtype), self.program.place(span), staged))
         return ports
 
     def _record_body(self) -> list[Handle]:

@@ -1,7 +1,7 @@
 """Splitting long work into submissions.
 
-A system resets a device that takes too long over one: after two seconds on Windows, and on Linux after up
-to ten. The driver still gets them all at once, so the device never waits for the host.
+The system resets a GPU that spends too long on one submission: two seconds on Windows, and on Linux up to
+ten. The driver still gets them all at once, so the device never waits for the host.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,15 @@ from typing import NamedTuple
 from pipeline._artifact.manifest import Dispatch
 from pipeline._runtime.device_info import DeviceInfo
 
-# A dispatch that reports absurd work must not make as many submissions.
+# Limits the submissions of a dispatch whose reported work is absurd.
 MOST_PIECES = 1024
 
 
 class _Budget(NamedTuple):
-    """What a slow device of a kind does in about half a second, and the workgroups that fill a fast one."""
+    """The most work in one submission: what a slow device of its kind does in about half a second.
+
+    `workgroups` is the least in a piece of a dispatch, which is enough to fill a fast device.
+    """
 
     flops: float
     bytes_moved: float
@@ -64,8 +67,8 @@ def pieces(dispatch: Dispatch, device: DeviceInfo, position: int = 0) -> list[Pi
     return [
         Piece(
             position,
-            tuple(start if each == axis else 0 for each in range(3)),
-            tuple(stop - start if each == axis else size for each, size in enumerate(dispatch.grid)),
+            tuple(start if other == axis else 0 for other in range(3)),
+            tuple(stop - start if other == axis else size for other, size in enumerate(dispatch.grid)),
         )
         for start, stop in pairwise(ends)
     ]

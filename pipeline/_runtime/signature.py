@@ -22,7 +22,7 @@ def describe(entry: EntryPoint) -> str:
 
 
 def format_tensor(tensor: TensorInfo) -> str:
-    ranges = {each.axis: f"{each.least}..{tensor.shape[each.axis]}" for each in tensor.ranges}
+    ranges = {range_.axis: f"{range_.least}..{tensor.shape[range_.axis]}" for range_ in tensor.ranges}
     return format_type(tensor.dtype, [ranges.get(axis, size) for axis, size in enumerate(tensor.shape)])
 
 
@@ -49,8 +49,8 @@ def match(
         if _may_fit(entry, positional):
             with suppress(InputError):
                 fitting.append((entry, bind(entry, positional, named)))
-    # Inputs that fit one entry point as they are do not count for another that would widen them.
-    fitting = [each for each in fitting if not _widens(each[0], positional, named)] or fitting
+    # An exact match wins over one that would widen int32 to int64.
+    fitting = [fit for fit in fitting if not _widens(fit[0], positional, named)] or fitting
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
@@ -69,7 +69,7 @@ def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, ob
 
 
 def _may_fit(entry: EntryPoint, positional: Sequence[object]) -> bool:
-    """Spares most entry points that do not fit the cost of an error message."""
+    """A quick test that rules out most entry points before `bind` builds an error message for them."""
     pairs = zip(positional, entry.inputs, strict=False)
     return all(
         tensor.ranges or getattr(value, "shape", tensor.shape) == tensor.shape for value, tensor in pairs
@@ -79,7 +79,8 @@ def _may_fit(entry: EntryPoint, positional: Sequence[object]) -> bool:
 def _widens(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> bool:
     pairs = zip(in_order(entry, positional, named), entry.inputs, strict=True)
     return any(
-        x.dtype == "int64" and str(getattr(value, "dtype", "")).endswith("int32") for value, x in pairs
+        tensor.dtype == "int64" and str(getattr(value, "dtype", "")).endswith("int32")
+        for value, tensor in pairs
     )
 
 
@@ -101,7 +102,7 @@ def in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str
 def _conform(value: object, tensor: TensorInfo) -> Argument:
     argument = value if isinstance(value, DeviceTensor) else to_array(value, tensor.dtype)
     problem = None if argument.shape == tensor.shape else misfit(tensor, argument.shape)
-    # Equal names let either byte order pass, but a name is slow to get.
+    # Comparing names accepts either byte order, but is slow, so it comes second.
     if problem is None and (
         argument.dtype == numpy_dtype(tensor.dtype) or argument.dtype.name == tensor.dtype
     ):

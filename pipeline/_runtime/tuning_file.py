@@ -18,7 +18,7 @@ Config = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Measurement:
+class TuningTrial:
     """One candidate's speed as a multiple of the default's, or else why it cannot be used."""
 
     config: Config
@@ -37,10 +37,10 @@ class TuningResult:
     problem: str
     device: str
     driver: str
-    trials: tuple[Measurement, ...]
+    trials: tuple[TuningTrial, ...]
     winner: Config
     speedup: float
-    # Whether the best of these trials have had their second match.
+    # Whether the best of these trials have been timed a second time.
     confirmed: bool
 
     @property
@@ -82,8 +82,8 @@ def record(path: Path, result: TuningResult) -> None:
 def winners(path: Path | None, device: DeviceInfo | None) -> dict[str, Config]:
     """The configurations to compile with, from the file at `path` or else from the user's own.
 
-    A named profile is no one device, so it takes nothing from the user's file. From a file that is named for
-    it, it takes the results of the one device there.
+    `device` is None for a profile such as `adreno`, which covers many devices. It takes nothing from the
+    user's own file, and a file at `path` must then be for a single device.
     """
     if path is None:
         results = tuple(results_so_far(default_path()).values()) if device else ()
@@ -95,7 +95,7 @@ def winners(path: Path | None, device: DeviceInfo | None) -> dict[str, Config]:
         raise UsageError(f"{path} is for several devices ({listing}): give one's JSON as the target")
     if device is not None:
         results = tuple(
-            each for each in results if (each.device, each.driver) == (device.name, device.driver)
+            result for result in results if (result.device, result.driver) == (device.name, device.driver)
         )
         if path is not None and measured and not results:
             raise UsageError(f"{path} is for {listing}, not for {device.name}, {device.driver}")

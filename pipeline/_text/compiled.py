@@ -25,7 +25,7 @@ _COMPILER = ("pipeline", "pipeline_kernels", "dialect_passes", "pipeline_ir")
 
 
 def compiled(source: Path, device: DeviceInfo, options: Options, folder: Path | None) -> Artifact:
-    """A folder that cannot be used only costs time."""
+    """From the cache in `folder`, or else compiled now. A folder that cannot be used is ignored."""
     require_extra("llm", "Language models")
     path = locate(source)
     if not is_language_model(path):
@@ -35,22 +35,25 @@ def compiled(source: Path, device: DeviceInfo, options: Options, folder: Path | 
         )
     if folder is None:
         return _compile(path, device, options)
-    # An artifact for the same purpose, of an older file or from an older compiler, is of no more use.
+    # `purpose` is the model and its options. A new `version` of it replaces the older ones.
     purpose = _digest(path.resolve(), device.name, options.context, options.quantize, options.precision)
-    sources = (Path(each) for name in _COMPILER for each in _folders_of(name))
-    files = [*model_files(path), *sorted(file for each in sources for file in each.rglob("*.py"))]
+    sources = (Path(place) for name in _COMPILER for place in _folders_of(name))
+    files = [
+        *model_files(path),
+        *sorted(file for source_folder in sources for file in source_folder.rglob("*.py")),
+    ]
     version = _digest(device, winners(None, device), *map(_stamp, files))
     kept = folder / f"{short_name(source)[:_LONGEST_NAME]}-{purpose}-{version}.vkm"
     with suppress(ArtifactError):
         artifact = Artifact.read(kept)
         with suppress(OSError):
-            # Only its time of access may change: a new time of writing tells every reader that it is spoilt.
+            # Only its time of access may change: a new mtime tells readers that it was overwritten.
             os.utime(kept, ns=(time.time_ns(), kept.stat().st_mtime_ns))
         return artifact
     artifact = _compile(path, device, options)
     with suppress(OSError, ArtifactError):
         folder.mkdir(parents=True, exist_ok=True)
-        _make_room(folder, purpose)
+        _evict(folder, purpose)
         options.progress("Saving", 0, 0)
         artifact.save(kept)
     return artifact
@@ -60,7 +63,7 @@ def _compile(path: Path, device: DeviceInfo, options: Options) -> Artifact:
     from pipeline._driver.compilation import Compilation
 
     # GGUF's weights stay the size that they are, so a model that cannot fit need not be compiled first.
-    size = 0 if path.is_dir() or options.quantize else sum(each.stat().st_size for each in model_files(path))
+    size = 0 if path.is_dir() or options.quantize else sum(file.stat().st_size for file in model_files(path))
     if size > device.memory:
         raise DeviceError(
             f"{path.name} takes {format_bytes(size)}, but {device.name} has {format_bytes(device.memory)} "
@@ -69,12 +72,12 @@ def _compile(path: Path, device: DeviceInfo, options: Options) -> Artifact:
     return Compilation(path, replace(options, target=device)).artifact()
 
 
-def _make_room(folder: Path, purpose: str) -> None:
+def _evict(folder: Path, purpose: str) -> None:
     """Removes the artifacts that a new one outdates, and the least recently used past the limit."""
     for outdated in folder.glob(f"*-{purpose}-*.vkm"):
         outdated.unlink()
     total = 0
-    for path in sorted(folder.glob("*.vkm"), key=lambda each: -each.stat().st_atime):
+    for path in sorted(folder.glob("*.vkm"), key=lambda kept: -kept.stat().st_atime):
         total += path.stat().st_size
         if total > _MOST_KEPT_BYTES:
             path.unlink()
@@ -86,7 +89,7 @@ def _folders_of(package: str) -> Iterable[str]:
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int]:
-    """The time of the last change shows a copy that has kept its original's time."""
+    """The ctime shows a file that was replaced by a copy with the same mtime."""
     status = path.stat()
     return path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

@@ -217,7 +217,7 @@ def _map_strings(function: Callable[[str], str], value: Any) -> Any:
 
 def _check_memory(artifact: Artifact, language: Language, device: runtime.DeviceInfo) -> None:
     sizes = {
-        kind: sum(each.size for each in artifact.manifest.buffers if each.kind == kind)
+        kind: sum(buffer.size for buffer in artifact.manifest.buffers if buffer.kind == kind)
         for kind in ("weights", "state", "arena")
     }
     if sum(sizes.values()) > device.memory:

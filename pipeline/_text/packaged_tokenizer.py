@@ -91,7 +91,9 @@ class PackagedTokenizer:
         own = [] if source.normalizer is None else [source.normalizer]
         escaping.normalizer = normalizers.Sequence([normalizers.Replace(self._escape, ""), *own])
         escaping.pre_tokenizer = source.pre_tokenizer
-        escaping.add_tokens([_unnormalized(x) if x.special else x for _, x in sorted(self._added.items())])
+        escaping.add_tokens(
+            [_unnormalized(added) if added.special else added for _, added in sorted(self._added.items())]
+        )
         return escaping
 
 

@@ -13,13 +13,16 @@ from pipeline_errors import ModelError
 
 
 class PrefixCache:
-    """Each call names all its tokens, so threads and unfinished generators may take turns."""
+    """Runs only the tokens past the prefix that is cached.
+
+    Each call is given its whole text, so threads and unfinished generators may share the model.
+    """
 
     def __init__(self, model: Model, language: Language) -> None:
         self.model, self._batch, self._rope_switches = model, language.batch, language.rope_switches
         self._lock = threading.Lock()
         self._cached: list[int] = []
-        # How many of the switches the cached text was past.
+        # How many of the RoPE switch lengths the cached text exceeds.
         self._switches_passed = 0
         # The likeliest token after the cached ones, if the device holds their logits.
         self._likeliest: int | None = None

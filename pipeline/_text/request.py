@@ -42,9 +42,9 @@ class Request(NamedTuple):
         check_count("the number of tokens", max_tokens or 0)
         check_count("the seed", seed or 0)
         stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
-        if not all(isinstance(each, str) and each for each in stops):
+        if not all(isinstance(text, str) and text for text in stops):
             raise UsageError("each stop must be a string, and not an empty one")
-        # What the makers recommend is for sampling: their penalty would change the greedy text.
+        # At temperature 0 the model's recommendations are ignored: a penalty would change the greedy text.
         known = {name: value for name, value in recommended.items() if name in Sampling.__annotations__}
         fields = given if given.get("temperature") == 0 else known | given
         return cls(Sampling(**fields), max_tokens, seed, stops)

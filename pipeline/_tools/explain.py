@@ -34,7 +34,7 @@ class Report:
 
 
 class Explainer:
-    """Is told of each pass of a compilation as it ends, by its phase."""
+    """Observes each pass of a compilation as it ends."""
 
     def __init__(self, compilation: Compilation) -> None:
         self._compilation = compilation

@@ -1,8 +1,8 @@
 """The `pipeline` backend of torch.compile, for inference.
 
 Dynamo hands over weights as inputs, and reuses a graph for other shapes and other weights. An artifact holds
-packed weights, so each graph keeps a model for each set that it meets. Its symbolic sizes become ranges,
-which double when a call outgrows them. A graph that cannot take ranges gets a model for each shape.
+packed weights, so each graph keeps a model for each set of weights that it meets. Its symbolic sizes become
+ranges, which double when a call outgrows them. A graph that cannot take ranges gets a model for each shape.
 """
 
 import zlib
@@ -42,12 +42,12 @@ class _Specialization:
     # Held so that no other tensor takes the identity of one of them.
     weights: list[torch.Tensor]
     versions: list[Hashable]
-    # The most that it takes along each axis with a range.
+    # The upper bound of each axis with a range.
     bounds: Mapping[Axis, int]
 
 
 class _CompiledGraph:
-    """Its sets and dicts know an argument by its position."""
+    """Its sets and dicts are keyed by an argument's position."""
 
     def __init__(
         self, graph: torch.fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any]
@@ -57,9 +57,9 @@ class _CompiledGraph:
         self._results, self._gradients = Results(graph.graph), Gradients(graph.graph)
         nodes = graph.graph.find_nodes(op="placeholder")
         traced = list(map(traced_value, nodes))
-        # For each tensor, the order of its axes in memory. A model takes it so, and thus traces its layout.
+        # For each tensor, the order of its axes in memory. The model takes it permuted to that order.
         self._tensors = {at: memory_order(fake) for at, fake in enumerate(traced) if torch.is_tensor(fake)}
-        # PyTorch does not count every write, so compiling may show more.
+        # PyTorch's version counters miss some writes, so compiling may add to this set.
         self._changed = {at for at in self._tensors if traced[at]._version}
         self._weights = {at for at in self._tensors if _is_weight(nodes[at], examples[at])} - self._changed
         axes = {
@@ -79,7 +79,7 @@ class _CompiledGraph:
         }
         self._numbers = [at for at, node in enumerate(nodes) if at not in self._tensors and node.users]
         self._attributes = [*graph.parameters(), *graph.buffers()]
-        self._variants: dict[Hashable, _Specialization] = {}
+        self._specializations: dict[Hashable, _Specialization] = {}
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         self._gradients.refuse_if_asked_for(arguments)
@@ -99,29 +99,29 @@ class _CompiledGraph:
         overlaps = find_overlaps(arguments, self._changed)
         others = self._weights.union(*(overlap.views for overlap in overlaps))
         inputs = {at: order for at, order in self._tensors.items() if at not in others}
-        model = self._variant(arguments, inputs, overlaps).model
+        model = self._specialization(arguments, inputs, overlaps).model
         if len(self._changed) > known_changes:
             return self._compute(arguments)
         computed = as_list(model(*_model_inputs(arguments, inputs, overlaps)))
         return [tensor if torch.is_tensor(tensor) else to_torch(tensor) for tensor in computed]
 
-    def _variant(
+    def _specialization(
         self, arguments: Sequence[Any], inputs: Orders, overlaps: tuple[Overlap, ...]
     ) -> _Specialization:
         ranges, sizes = ({}, {}) if overlaps else (self._ranges, self._sizes)
         weights = [arguments[at] for at in sorted(self._weights)]
         key = (
             *(
-                None if (at, axis) in ranges else x
+                None if (at, axis) in ranges else size
                 for at in inputs
-                for axis, x in enumerate(arguments[at].shape)
+                for axis, size in enumerate(arguments[at].shape)
             ),
             *(arguments[at] for at in self._numbers if at not in sizes),
             tuple(map(id, weights)),
             overlaps,
         )
         versions = [_version(tensor, self._is_frozen) for tensor in (*weights, *self._attributes)]
-        known, bounds = self._variants.get(key), dict[Axis, int]()
+        known, bounds = self._specializations.get(key), dict[Axis, int]()
         for (at, axis), (_, most) in ranges.items():
             doubled = 1 << (arguments[at].shape[axis] - 1).bit_length()
             bounds[at, axis] = most or max(doubled, known.bounds[at, axis] if known else _LEAST_BOUND)
@@ -140,8 +140,8 @@ class _CompiledGraph:
             model = self._load(bound, _model_inputs(arguments, inputs, overlaps), shapes)
             self._changed |= bound.changed_by(model)
             self._weights -= self._changed
-            self._variants[key] = _Specialization(model, weights, versions, bounds)
-        return self._variants[key]
+            self._specializations[key] = _Specialization(model, weights, versions, bounds)
+        return self._specializations[key]
 
     def _load(self, bound: BoundGraph, examples: list[torch.Tensor], shapes: Mapping[str, Any]) -> BaseModel:
         if self._device == "reference":
@@ -171,10 +171,10 @@ def _model_inputs(
 
 
 def _version(weight: torch.Tensor, is_frozen: bool) -> Hashable:
-    """Changes with a weight's values. PyTorch counts no write through `.data` or numpy, so they are read."""
+    """Changes with a weight's values: a checksum, since `_version` misses writes through `.data` or numpy."""
     if is_traceable_wrapper_subclass(weight):
         return tuple(_version(getattr(weight, name), is_frozen) for name in weight.__tensor_flatten__()[0])
-    # Nor does it count those to an inference tensor, or batch norm's to its statistics.
+    # It also misses writes to an inference tensor, and batch norm's to its statistics.
     if (
         is_frozen
         and not weight.is_inference()

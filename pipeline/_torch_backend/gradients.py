@@ -39,9 +39,9 @@ class Gradients:
         self._final_mode = switches[-1].args[0] if switches else None
 
     def refuse_if_asked_for(self, arguments: Sequence[Any]) -> None:
-        """Parameters require a gradient by default. Any other leaf does because its owner wants one."""
+        """Parameters require a gradient by default, so only another leaf shows that the caller wants one."""
         if self._records and any(
-            x.is_leaf and not isinstance(x, torch.nn.Parameter) for x in _sources(arguments)
+            source.is_leaf and not isinstance(source, torch.nn.Parameter) for source in _sources(arguments)
         ):
             raise UsageError(_REFUSAL)
 
@@ -56,7 +56,9 @@ class Gradients:
 
         def track(tensor: torch.Tensor) -> torch.Tensor:
             with torch.enable_grad():
-                return _Undifferentiable.apply(tensor, *(x for x in _sources(arguments) if x is not tensor))
+                return _Undifferentiable.apply(
+                    tensor, *(source for source in _sources(arguments) if source is not tensor)
+                )
 
         for at in self._tracked.intersection(changed):
             track(arguments[at])

@@ -59,5 +59,8 @@ def _overlap(tensors: dict[int, torch.Tensor]) -> Overlap:
     if len({tensor.dtype for tensor in tensors.values()}) > 1:
         raise InputError("the graph changes a tensor that overlaps one of another type. Pass a copy of one")
     start = min(tensor.storage_offset() for tensor in tensors.values())
-    views = (View(tuple(x.shape), x.stride(), x.storage_offset() - start) for x in tensors.values())
+    views = (
+        View(tuple(tensor.shape), tensor.stride(), tensor.storage_offset() - start)
+        for tensor in tensors.values()
+    )
     return Overlap(tuple(zip(tensors, views, strict=True)))

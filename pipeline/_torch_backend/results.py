@@ -19,7 +19,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Results:
-    """Its lists and dicts know a result by its position."""
+    """Its lists and dicts are keyed by a result's position."""
 
     def __init__(self, graph: Graph) -> None:
         placeholders, nodes = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
@@ -41,7 +41,7 @@ class Results:
         self._orders = {at: memory_order(self.traced[at]) for group in self._groups for at in group}
         self._computed = [
             *self._orders,
-            *(at for at, x in enumerate(self.traced) if isinstance(x, _SYMBOLIC)),
+            *(at for at, fake in enumerate(self.traced) if isinstance(fake, _SYMBOLIC)),
         ]
         self._views = lru_cache(256)(self._views_at)
 
@@ -104,7 +104,10 @@ class Results:
         def first_byte(fake: torch.Tensor) -> int:
             return int(evaluated(fake.storage_offset()) * fake.itemsize)
 
-        views = {at: view(self.traced[at], first_byte(self._arguments[x])) for at, x in self._viewed.items()}
+        views = {
+            at: view(self.traced[at], first_byte(self._arguments[argument]))
+            for at, argument in self._viewed.items()
+        }
         for group in self._groups:
             fakes = [self.traced[at] for at in group]
             start = min(map(first_byte, fakes))

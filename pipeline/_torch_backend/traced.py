@@ -24,15 +24,17 @@ def owner_of(node: Node) -> Node:
     """What a value is a view of. Storage alone would not tell apart arguments that happened to overlap."""
     storage = storage_of(traced_value(node))
     while sources := [
-        x for x in node.all_input_nodes if storage in map(storage_of, _leaves(traced_value(x)))
+        source for source in node.all_input_nodes if storage in map(storage_of, _leaves(traced_value(source)))
     ]:
-        node = next((x for x in sources if traced_value(x) is traced_value(node)), sources[0])
+        node = next((source for source in sources if traced_value(source) is traced_value(node)), sources[0])
     return node
 
 
 def memory_order(fake: torch.Tensor) -> list[int]:
     """The axes from the longest stride to the shortest."""
-    strides = [(x.node.hint or 0) if isinstance(x, torch.SymInt) else x for x in fake.stride()]
+    strides = [
+        (stride.node.hint or 0) if isinstance(stride, torch.SymInt) else stride for stride in fake.stride()
+    ]
     axes = list(range(fake.dim()))
     return axes if 0 in strides else sorted(axes, key=lambda axis: -strides[axis])
 
@@ -42,7 +44,7 @@ def permuted(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
 
 
 def prepare_for_export(module: GraphModule) -> None:
-    """Export traces inputs without gaps, where a reshape may alias what in eager mode it copies."""
+    """Export traces contiguous inputs, so a reshape that copies in eager mode would alias. Adds a clone."""
     graph = module.graph
     for node in list(graph.nodes):
         if node.target is torch._C._autograd._get_data_attr:

@@ -88,7 +88,7 @@ def test_a_decode_loop(c_runtime, driver, tmp_path):
     tiny.save_folder(tiny.network(), tmp_path / "llama")
     pipeline.compile(tmp_path / "llama", context=48).save("model.vkm")
     language_model = pipeline.LanguageModel("model.vkm")
-    session = language_model._session
+    session = language_model._cache
     session.model = both = Both(session.model, c_runtime.load("model.vkm"))
     tokens = list(range(19))
     for _ in range(20):

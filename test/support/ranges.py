@@ -20,4 +20,4 @@ def drawn_sizes(ranges, count, seed=0):
 
 def last_call(model, entry="main"):
     """The dispatches that it ran, with their grids."""
-    return model._functions[entry].latest.entry.dispatches
+    return model._loaded_entries[entry].latest.entry.dispatches

@@ -54,7 +54,7 @@ def test_a_bundle_has_no_weights_and_is_timed_by_the_runtime_alone(tmp_path):
     (tmp_path / "device.json").write_text(command("devices", "--json").succeeded())
     command("compile", W4.path, "--target", "device.json", "--tuning-bundle", "w4.vkb").succeeded()
     (case,) = read_bundle(tmp_path / "w4.vkb")
-    programs = [variant.build() for variant in case.variants]
+    programs = [candidate.build() for candidate in case.candidates]
     assert len(programs) == 3
     assert not any(len(data) for program in programs for data in program.data.values())
     result = pipeline.load(programs[0])(*fill(case.inputs, programs[0].manifest.entry_points[0].inputs))

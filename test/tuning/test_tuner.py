@@ -139,9 +139,9 @@ def test_a_full_bundle_keeps_the_first_candidates_of_every_problem(tmp_path, mon
     kept = save(cases_of(first=many, second=many), tmp_path / "model.vkb")
     assert (tmp_path / "model.vkb").stat().st_size < 30_000
     first, second = read_bundle(tmp_path / "model.vkb")
-    assert len(first.variants) + len(second.variants) == kept
-    assert len(first.variants) >= len(second.variants) >= kept // 2 > 3
-    assert second.variants[2].build().manifest == many[2].manifest
+    assert len(first.candidates) + len(second.candidates) == kept
+    assert len(first.candidates) >= len(second.candidates) >= kept // 2 > 3
+    assert second.candidates[2].build().manifest == many[2].manifest
 
 
 def test_the_budget_goes_to_the_largest_problem_first(tune, timed, monkeypatch):

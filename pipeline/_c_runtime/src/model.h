@@ -68,7 +68,7 @@ struct vkm_model {
     LoadedEntryPoint *functions;
     Commands transfers;
     VkFence fence;
-    bool is_state_torn; /* Whether a run or a reset has begun to write the state, and has not ended well. */
+    bool is_state_torn; /* Half written: a run or a reset began to write it, and has not succeeded. */
     /* The last call's results, and their bytes. */
     vkm_tensor *results;
     Pool result_pool;
@@ -89,7 +89,7 @@ bool vkm_create_buffer(vkm_status *status, const vkm_device *device, uint64_t si
 void vkm_destroy_buffer(const vkm_device *device, const DeviceBuffer *allocation);
 /* Fills the buffer with `data` and then zeros. */
 bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, Bytes data);
-/* Whether the host gets so many bytes sooner through `mapped` than by way of a staging buffer. */
+/* Whether the host reads `size` bytes sooner through `mapped` than by way of a staging buffer. */
 bool vkm_is_read_in_place(const vkm_device *device, const DeviceBuffer *allocation, uint64_t size);
 
 /* pipelines.c */
@@ -130,7 +130,7 @@ static inline VkCommandBuffer current(const Commands *commands) {
 bool vkm_may_run_in_pieces(const vkm_device *device, const Dispatch *dispatch);
 bool vkm_record(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function);
 
-/* signature.c: finds the function that a call means, once each input alone has been checked against it. */
+/* signature.c: finds the entry point that a call means, once each input alone has been checked against it. */
 LoadedEntryPoint *vkm_match(vkm_status *status, const vkm_model *model, const char *name,
                             const vkm_tensor *inputs, size_t count);
 void vkm_append_types(vkm_status *status, const vkm_tensor *tensors, size_t count);

@@ -7,7 +7,7 @@
 /* The most of each thing that the program uses. */
 typedef struct Usage {
     Word workgroup, bindings, binding_size, allocation, total, grid[3];
-    Word offsets; /* The bits of all of them. */
+    Word offsets; /* The bitwise or of all bindings' offsets. */
 } Usage;
 
 static Usage measure(const Program *program) {

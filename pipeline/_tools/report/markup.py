@@ -28,10 +28,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
     classes = ["number" if name.startswith(">") else None for name in header]
 
     def row(cell: str, contents: Iterable[Content]) -> Markup:
-        return tag("tr", (tag(cell, each, class_=kind) for each, kind in zip(contents, classes, strict=True)))
+        return tag(
+            "tr", (tag(cell, content, class_=kind) for content, kind in zip(contents, classes, strict=True))
+        )
 
     headings = row("th", (name.removeprefix(">") for name in header))
-    return tag("table", tag("thead", headings), tag("tbody", (row("td", each) for each in rows)))
+    return tag("table", tag("thead", headings), tag("tbody", (row("td", cells) for cells in rows)))
 
 
 def _plain(value: object) -> str:

@@ -68,9 +68,9 @@ def _facts(manifest: Manifest) -> Markup:
 def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Content]:
     if not rewrites:
         yield tag("p", "No rewrite applies to this model.", class_="muted")
-    for name in dict.fromkeys(each.pass_name for each in rewrites):
-        own = [each for each in rewrites if each.pass_name == name]
-        fired = sum(each.fired for each in own)
+    for name in dict.fromkeys(rewrite.pass_name for rewrite in rewrites):
+        own = [rewrite for rewrite in rewrites if rewrite.pass_name == name]
+        fired = sum(rewrite.fired for rewrite in own)
         yield tag(
             "details",
             tag("summary", tag("strong", name), f": {fired:,} fired, {len(own) - fired:,} declined"),
@@ -112,7 +112,8 @@ def _by_kind(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float]) ->
     kinds = [manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
     counts = Counter(kinds)
     totals = {
-        kind: sum(time for each, time in zip(kinds, seconds, strict=True) if each == kind) for kind in counts
+        kind: sum(time for dispatch_kind, time in zip(kinds, seconds, strict=True) if dispatch_kind == kind)
+        for kind in counts
     }
     return table(
         ["Kernel", ">Dispatches", ">Time", ">Share"],

@@ -8,7 +8,8 @@ from pipeline._artifact.manifest import Dispatch, Manifest, TensorInfo
 def memory_bytes(manifest: Manifest) -> dict[str, int]:
     keys = {"weights": "weight_bytes", "arena": "arena_bytes", "state": "state_bytes"}
     return {
-        key: sum(each.size for each in manifest.buffers if each.kind == kind) for kind, key in keys.items()
+        key: sum(buffer.size for buffer in manifest.buffers if buffer.kind == kind)
+        for kind, key in keys.items()
     }
 
 
@@ -34,8 +35,8 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
 
 def _tensor(tensor: TensorInfo) -> dict[str, Any]:
     ranges = [
-        {"axis": x.axis, "name": x.name, "least": x.least, "most": tensor.shape[x.axis]}
-        for x in tensor.ranges
+        {"axis": range_.axis, "name": range_.name, "least": range_.least, "most": tensor.shape[range_.axis]}
+        for range_ in tensor.ranges
     ]
     return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape} | (
         {"ranges": ranges} if ranges else {}

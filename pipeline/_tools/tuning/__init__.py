@@ -1,1 +1,1 @@
-"""Fitting kernels to a device by measurement. Only `problems` and `candidates` need the compiler."""
+"""Fitting kernels to a device by measurement. Only `candidates` needs the compiler."""

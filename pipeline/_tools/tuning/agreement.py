@@ -8,7 +8,7 @@ from pipeline._runtime.arrays import Array
 
 
 def disagreement(results: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
-    """How the results depart from those expected, or nothing if they agree.
+    """How the results differ from those expected. Empty if they agree.
 
     A reordered sum moves a float by its rounding, and may move a quantized code by one.
     """

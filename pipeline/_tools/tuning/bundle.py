@@ -1,4 +1,4 @@
-"""A bundle: cases in a file, which travels to a device that has only the runtime.
+"""A tuning bundle: a file of candidate kernels, to be timed on a device that has only the runtime.
 
 It is a ZIP file like an artifact's. `bundle.json` lists the cases, and names each shader, buffer and input by
 its hash. Those are compressed, and stored once however many programs use them.
@@ -31,7 +31,8 @@ MAX_BYTES = 40_000_000
 
 _INDEX = "bundle.json"
 _BLOB = "blobs/{}.zlib"
-# More than the ZIP's two headers for a member, or than the index needs besides its variants, for a case.
+# An upper bound on the bytes of a member's ZIP headers, and on those of a case in the index without its
+# candidates.
 _OVERHEAD = 1000
 
 
@@ -47,6 +48,7 @@ class _StoredCandidate:
 @dataclass(frozen=True)
 class _StoredCase:
     name: str
+    # The file's key for the candidates.
     variants: tuple[_StoredCandidate, ...]
     inputs: tuple[str, ...]
     tolerance: float
@@ -68,11 +70,11 @@ class _Blobs(dict[str, bytes]):
             self[_BLOB.format(name)] = zlib.compress(contents)
         return name
 
-    def add_variant(self, variant: Candidate) -> _StoredCandidate:
-        artifact = variant.build()
+    def add_candidate(self, candidate: Candidate) -> _StoredCandidate:
+        artifact = candidate.build()
         data = tuple(self.add(artifact.data.get(n, b"")) for n in range(len(artifact.manifest.buffers)))
         return _StoredCandidate(
-            variant.config, artifact.manifest, tuple(map(self.add, artifact.shaders)), data
+            candidate.config, artifact.manifest, tuple(map(self.add, artifact.shaders)), data
         )
 
     def size(self) -> int:
@@ -80,11 +82,13 @@ class _Blobs(dict[str, bytes]):
 
 
 def write_bundle(cases: Sequence[Case], path: Path, progress: Callable[[int, int], None]) -> int:
-    """Returns how many variants fit in `MAX_BYTES`. The cases take turns, so each keeps its first ones."""
+    """Returns how many candidates fit in `MAX_BYTES`. Each case adds one in turn, in order."""
     blobs = _Blobs()
     arrays = [(tuple(map(blobs.add, case.inputs)), tuple(map(blobs.add, case.expected))) for case in cases]
     kept: list[list[_StoredCandidate]] = [[] for _ in cases]
-    turns = sorted((rank, number) for number, case in enumerate(cases) for rank in range(len(case.variants)))
+    turns = sorted(
+        (rank, number) for number, case in enumerate(cases) for rank in range(len(case.candidates))
+    )
     index_size = sum(
         _OVERHEAD + len(to_json([case.name, names])) for case, names in zip(cases, arrays, strict=True)
     )
@@ -92,20 +96,20 @@ def write_bundle(cases: Sequence[Case], path: Path, progress: Callable[[int, int
         progress(done, len(turns))
         more = _Blobs(blobs)
         try:
-            variant = more.add_variant(cases[number].variants[rank])
+            candidate = more.add_candidate(cases[number].candidates[rank])
         except CompileError:
             if rank == 0:
                 raise
             continue
-        index_size += len(to_json(variant)) + 1
+        index_size += len(to_json(candidate)) + 1
         if index_size + more.size() >= MAX_BYTES:
             break
         blobs = more
-        kept[number].append(variant)
+        kept[number].append(candidate)
     stored = tuple(
-        _StoredCase(case.name, tuple(variants), inputs, case.tolerance, case.weight, expected)
-        for case, variants, (inputs, expected) in zip(cases, kept, arrays, strict=True)
-        if variants
+        _StoredCase(case.name, tuple(candidates), inputs, case.tolerance, case.weight, expected)
+        for case, candidates, (inputs, expected) in zip(cases, kept, arrays, strict=True)
+        if candidates
     )
     with naming_failures("write", path), replacing(path) as file:
         write_archive(file, {_INDEX: to_json(_BundleIndex(FORMAT_NAME, FORMAT_VERSION, stored)), **blobs})
@@ -129,17 +133,19 @@ def read_bundle(path: Path) -> list[Case]:
 
 
 def _read_case(archive: Archive, case: _StoredCase) -> Case:
-    variants = tuple(Candidate(each.config, partial(_read_program, archive, each)) for each in case.variants)
+    candidates = tuple(
+        Candidate(stored.config, partial(_read_program, archive, stored)) for stored in case.variants
+    )
     inputs, expected = (tuple(_expand(archive, n) for n in names) for names in (case.inputs, case.expected))
-    entries = [variant.build().manifest.entry_points for variant in variants]
+    entries = [candidate.build().manifest.entry_points for candidate in candidates]
     if not entries or not all(
-        len(each) == 1
-        and _fits(inputs, each[0].inputs)
-        and (not expected or _fits(expected, each[0].outputs))
-        for each in entries
+        len(entry_points) == 1
+        and _fits(inputs, entry_points[0].inputs)
+        and (not expected or _fits(expected, entry_points[0].outputs))
+        for entry_points in entries
     ):
         raise ArtifactError(f"the programs of {case.name!r} do not fit its arrays")
-    return Case(case.name, variants, inputs, case.tolerance, case.weight, expected)
+    return Case(case.name, candidates, inputs, case.tolerance, case.weight, expected)
 
 
 def _fits(patterns: Sequence[bytes], tensors: Sequence[TensorInfo]) -> bool:
@@ -147,10 +153,12 @@ def _fits(patterns: Sequence[bytes], tensors: Sequence[TensorInfo]) -> bool:
     return len(patterns) == len(tensors) and all(len(p) % ITEM_SIZES[t.dtype] == 0 for p, t in pairs)
 
 
-def _read_program(archive: Archive, variant: _StoredCandidate) -> Artifact:
-    """The first bundles did not list their barriers."""
-    shaders, data = ([_expand(archive, name) for name in names] for names in (variant.shaders, variant.data))
-    return Artifact(with_barriers(variant.program), shaders, dict(enumerate(data)))
+def _read_program(archive: Archive, candidate: _StoredCandidate) -> Artifact:
+    """Some stored bundles list no barriers, so they are placed again."""
+    shaders, data = (
+        [_expand(archive, name) for name in names] for names in (candidate.shaders, candidate.data)
+    )
+    return Artifact(with_barriers(candidate.program), shaders, dict(enumerate(data)))
 
 
 def _expand(archive: Archive, name: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Programs that must agree with each other, whether they come from the compiler or from a bundle."""
+"""A tuning case: the candidate kernels for one problem, which must all give the same results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Case:
-    """The first variant is the default."""
+    """The first candidate is the default."""
 
     name: str
-    variants: tuple[Candidate, ...]
-    # For each input, bytes that repeat until they fill it. So large weights take no room.
+    candidates: tuple[Candidate, ...]
+    # For each input, bytes that repeat until they fill it. This keeps large weights out of a bundle.
     inputs: tuple[bytes, ...]
     # The relative L2 error allowed in a float result. Unless this is 0, an integer may be one apart.
     tolerance: float

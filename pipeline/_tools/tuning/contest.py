@@ -1,4 +1,4 @@
-"""Timing a candidate against the default. They take turns, so that both meet the same load and clocks."""
+"""Timing a candidate against the default. Runs alternate, so that both meet the same load and clocks."""
 
 import statistics
 import time
@@ -11,7 +11,7 @@ from pipeline._runtime.base_model import as_list
 from pipeline._runtime.measure import device_runner, dispatch_timer, repeats
 from pipeline.runtime import Device, Model
 
-# A candidate whose best time is this much worse is not worth more runs.
+# A candidate is dropped if the default's best time is under this share of its own.
 _HOPELESS = 0.6
 _RUNS_BEFORE_GIVING_UP = 3
 _LEAST_SHARE_OF_WINS = 0.75
@@ -30,14 +30,14 @@ def contestant(
         if not device._gpu.adapter.timestamp_bits:
             yield results, _wall_clock(device_runner(model))
             return
-        # Any others only bring the operands into the layouts that they have inside the model.
+        # The other dispatches only convert operands to the layouts that they have inside the model.
         tuned = [index for index, dispatch in enumerate(entry.dispatches) if dispatch.problem] or slice(None)
         with dispatch_timer(model) as sample:
             yield results, lambda: float(sample()[tuned].sum())
 
 
 def speedup(default: Stopwatch, candidate: Stopwatch, seconds: float, at_least: int) -> float:
-    """The lesser of the gains in best and in median time. It is no gain unless it wins most of the turns."""
+    """The lesser of the gains in best and in median time, and at most 1 unless it wins most of the runs."""
     defaults, candidates = [], []
     for _ in repeats(seconds, at_least):
         defaults.append(default())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline._runtime.needs import check_needs
-from pipeline._runtime.tuning_file import Measurement, TuningResult, record, results_so_far
+from pipeline._runtime.tuning_file import TuningResult, TuningTrial, record, results_so_far
 from pipeline._tools.tuning.agreement import disagreement
 from pipeline._tools.tuning.case import Candidate, Case, fill
 from pipeline._tools.tuning.contest import contestant, speedup
@@ -20,8 +20,8 @@ LEAST_SPEEDUP = 1.05
 _UNFINISHED = "the tuner crashed, was killed or lost the device while timing it"
 _FINALISTS = 2
 # The seconds and the least number of runs of each round.
-_HEAT = (0.1, 4)
-_FINAL = (0.5, 20)
+_FIRST_ROUND = (0.1, 4)
+_FINAL_ROUND = (0.5, 20)
 
 
 class Tuner:
@@ -36,14 +36,14 @@ class Tuner:
             TuningResult(case.name, device.info.name, device.info.driver, (), {}, 1.0, True) for case in cases
         )
         self.results = {blank.problem: known.get(blank.key, blank) for blank in blanks}
-        self.total = sum(len(case.variants) - 1 for case in cases)
+        self.total = sum(len(case.candidates) - 1 for case in cases)
 
     @property
     def untried(self) -> int:
         return sum(len(self._untried(case)) for case in self._cases)
 
     def run(self, budget: float = math.inf) -> None:
-        """Gives each case time in proportion to its weight, heaviest first. What one leaves, others get."""
+        """Gives each case time in proportion to its weight, heaviest first. Unused time passes on."""
         deadline = time.monotonic() + budget
         self._progress(self.total - self.untried, self.total)
         while pending := self._pending():
@@ -62,30 +62,34 @@ class Tuner:
 
     def _untried(self, case: Case) -> list[Candidate]:
         trials = self.results[case.name].trials
-        return [each for each in case.variants[1:] if not any(trial.is_of(each.config) for trial in trials)]
+        return [
+            candidate
+            for candidate in case.candidates[1:]
+            if not any(trial.is_of(candidate.config) for trial in trials)
+        ]
 
     def _tune(self, case: Case, deadline: float) -> None:
-        baseline = case.variants[0].build()
+        baseline = case.candidates[0].build()
         inputs = fill(case.inputs, baseline.manifest.entry_points[0].inputs)
         with contestant(baseline, inputs, self._device) as (expected, default):
 
-            def challenge(variant: Candidate, seconds: float, at_least: int) -> Measurement:
+            def challenge(candidate: Candidate, seconds: float, at_least: int) -> TuningTrial:
                 try:
-                    artifact = variant.build()
+                    artifact = candidate.build()
                     check_needs(artifact, self._device._gpu.adapter)
                 except (CompileError, DeviceError) as error:
-                    return Measurement(variant.config, failure=str(error))
-                with contestant(artifact, inputs, self._device) as (results, candidate):
+                    return TuningTrial(candidate.config, failure=str(error))
+                with contestant(artifact, inputs, self._device) as (results, stopwatch):
                     if failure := disagreement(results, expected, case.tolerance):
-                        return Measurement(variant.config, failure=failure)
-                    return Measurement(variant.config, speedup(default, candidate, seconds, at_least))
+                        return TuningTrial(candidate.config, failure=failure)
+                    return TuningTrial(candidate.config, speedup(default, stopwatch, seconds, at_least))
 
-            for variant in self._untried(case):
+            for candidate in self._untried(case):
                 result = self.results[case.name]
-                # Should this candidate take the driver down, the next run goes on after it.
-                self._add_trial(result, Measurement(variant.config, failure=_UNFINISHED))
+                # Recorded first, so that if this candidate crashes the driver, the next run skips it.
+                self._add_trial(result, TuningTrial(candidate.config, failure=_UNFINISHED))
                 try:
-                    trial = challenge(variant, *_HEAT)
+                    trial = challenge(candidate, *_FIRST_ROUND)
                 except KeyboardInterrupt:
                     self._record(result)
                     raise
@@ -93,9 +97,9 @@ class Tuner:
                 self._progress(self.total - self.untried, self.total)
                 if time.monotonic() >= deadline:
                     break
-            finals = [challenge(variant, *_FINAL) for variant in self._finalists(case)]
+            finals = [challenge(candidate, *_FINAL_ROUND) for candidate in self._finalists(case)]
         gains = [trial for trial in finals if trial.speedup >= LEAST_SPEEDUP]
-        best = max(gains, key=lambda trial: trial.speedup, default=Measurement({}, 1.0))
+        best = max(gains, key=lambda trial: trial.speedup, default=TuningTrial({}, 1.0))
         self._record(
             replace(self.results[case.name], winner=best.config, speedup=best.speedup, confirmed=True)
         )
@@ -104,11 +108,11 @@ class Tuner:
         """The best of many noisy trials is likely to have been lucky, so it has to win again."""
         trials = sorted(self.results[case.name].trials, key=lambda trial: -trial.speedup)
         promising = [trial for trial in trials if trial.speedup >= LEAST_SPEEDUP]
-        return [variant for trial in promising for variant in case.variants if trial.is_of(variant.config)][
-            :_FINALISTS
-        ]
+        return [
+            candidate for trial in promising for candidate in case.candidates if trial.is_of(candidate.config)
+        ][:_FINALISTS]
 
-    def _add_trial(self, result: TuningResult, trial: Measurement) -> None:
+    def _add_trial(self, result: TuningResult, trial: TuningTrial) -> None:
         self._record(replace(result, trials=(*result.trials, trial), confirmed=False))
 
     def _record(self, result: TuningResult) -> None:

@@ -56,7 +56,7 @@ EXACT = Bounds(0, 0)
 
 @dataclass(frozen=True)
 class Difference:
-    """Of the result that is worst against its bound."""
+    """The errors of the result that is worst against its bound."""
 
     result: int = 0
     relative_error: float = 0
@@ -70,7 +70,7 @@ class Difference:
         return not self.within_bounds, self.relative_error
 
 
-# Of results that have other shapes or types.
+# For results whose shapes or types differ.
 INCOMPARABLE = Difference(relative_error=math.inf, largest=math.inf, within_bounds=False)
 
 
@@ -124,7 +124,7 @@ def _is_quantization_step(op: ir.Operation) -> bool:
 
 
 def _float_error(ops: Sequence[ir.Operation], precision: str) -> float:
-    """Each narrow float that arithmetic is rounded to may land one step away."""
+    """Each narrow float that arithmetic is rounded to may differ in its last bits."""
     rounded = {
         dtype_of(op.result.type)
         for op in ops
@@ -140,13 +140,19 @@ def compare(
     results: Sequence[Array], expected: Sequence[Array], bounds: Bounds, floor: float = 0
 ) -> Difference:
     """Errors are relative to the expected elements, or to elements of the size `floor` if that is more."""
-    return max(differences(results, expected, bounds, floor), key=lambda x: x.badness, default=Difference())
+    return max(
+        differences(results, expected, bounds, floor),
+        key=lambda difference: difference.badness,
+        default=Difference(),
+    )
 
 
 def differences(
     results: Sequence[Array], expected: Sequence[Array], bounds: Bounds, floor: float = 0
 ) -> list[Difference]:
-    if [(x.shape, x.itemsize) for x in results] != [(x.shape, x.itemsize) for x in expected]:
+    if [(array.shape, array.itemsize) for array in results] != [
+        (array.shape, array.itemsize) for array in expected
+    ]:
         return [INCOMPARABLE]
     return [
         _difference(position, result.view(wanted.dtype), wanted, bounds, floor)

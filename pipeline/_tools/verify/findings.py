@@ -31,7 +31,7 @@ class Finding:
     skipped: str = ""
     # Why a difference that looks large is put down to near-ties, if it is.
     near_ties: str = ""
-    # Why passing shows little, if it does.
+    # Why a pass of this step proves little, if that is so.
     doubt: str = ""
 
     @property
@@ -67,9 +67,9 @@ class Finding:
         return skipped + [doubt] * bool(self.doubt and self.passed)
 
     def joined(self, other: "Finding") -> "Finding":
-        """With the same step's finding for other calls."""
+        """Merged with the same step's finding for other calls."""
         worse, better = sorted(
-            (self, other), key=lambda x: (bool(x.calls), x.difference.badness), reverse=True
+            (self, other), key=lambda finding: (bool(finding.calls), finding.difference.badness), reverse=True
         )
         return replace(
             worse,

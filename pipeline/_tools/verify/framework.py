@@ -17,7 +17,7 @@ class NoAnswerError(PipelineError):
 @dataclass(frozen=True)
 class Answer:
     outputs: list[Array]
-    # After the call. A cache may be given only as far as it is written.
+    # After the call. A cache may hold only the part that is written.
     state: Mapping[str, Array]
     inputs: Sequence[Array]
     # Why the framework's own numbers may be wrong here, if they may.
@@ -37,12 +37,12 @@ class Exchange(Protocol):
     def __call__(
         self, position: int, theirs: Array, operands: Iterable[Array], *, is_doubtful: bool = False
     ) -> Array:
-        """Takes the framework's result for a layer, and gives the one that it is to go on with."""
+        """Takes the framework's result for a layer, and returns the value for it to continue with."""
 
 
 @dataclass(frozen=True)
 class LayeredCall:
-    """A trial's call, from our state, with the result of each layer in view."""
+    """A trial's call, set up so that the result of each layer can be compared."""
 
     layers: Sequence[LayerResult]
     # The model with those results as its outputs, for us to import, and its inputs by name.

@@ -25,7 +25,7 @@ class ImportCheck:
         self._near_ties = NearTies(module, jit, "f32")
 
     def check(self, trial: Trial) -> Finding | None:
-        """None for an entry point that has no framework."""
+        """Returns None for an entry point that has no framework."""
         if not (name := self._oracles.name_for(trial.call)):
             return None
         finding = Finding("import", name, trial.call.entry.name, Difference(), self._of_floats, (str(trial),))
@@ -59,7 +59,7 @@ class ImportCheck:
         return finding
 
     def _compare_layers(self, framework: Framework, trial: Trial) -> str:
-        """Empty if the framework gives our results from our layers, and else what is in the way."""
+        """Empty if the framework, fed our result for each layer, gives our outputs. Else why not."""
         self._options.progress("Comparing layers", 0, 0)
         try:
             with framework.layered(trial) as call:
@@ -75,7 +75,7 @@ class ImportCheck:
 
 
 def _corner(array: Array) -> Any:
-    """The part of a padded state that an array covers."""
+    """The index of the valid part of a padded state, given an array of that part's shape."""
     return ..., *map(slice, array.shape)
 
 

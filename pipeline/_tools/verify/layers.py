@@ -15,7 +15,8 @@ from pipeline._tools.verify.bounds import EXACT, Bounds, Difference, compare, ty
 from pipeline._tools.verify.framework import Answer, LayeredCall, LayerResult, NoAnswerError
 from pipeline_ir.dtypes import Array
 
-# A sum that cancels keeps the rounding errors of its terms, so no result counts as smaller than this share.
+# A sum that cancels keeps the rounding errors of its terms. So errors are relative to the result, or to this
+# share of the operands' size if that is larger.
 _OF_THE_OPERANDS = 1e-2
 
 

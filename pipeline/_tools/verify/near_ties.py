@@ -22,7 +22,7 @@ from pipeline_ir.dtypes import Array
 from pipeline_ir.editing import before, clone_module
 from pipeline_ir.traversal import nested_ops
 
-# By precision, how far a sum may be off, as a share of its own size plus that of a large code.
+# By precision, a sum x may be off by `_SUM_ERRORS * (|x| + _LARGE_CODE)`, in units of one code.
 _SUM_ERRORS, _LARGE_CODE = {"f32": 1e-6, "f16": 5e-4}, 100
 # The drift is chaotic, and two runs only sample it.
 _MARGIN = 2
@@ -39,7 +39,7 @@ class NearTies:
     def judged(
         self, finding: Finding, results: Sequence[Array], expected: Sequence[Array], evaluate: _Evaluate
     ) -> Finding:
-        """Holds results to the finding's bounds, or else to the drift. `evaluate` is what gave `expected`."""
+        """Compares within the finding's bounds, or else the drift. `evaluate` recomputes `expected`."""
         finding = replace(finding, difference=compare(results, expected, finding.bounds))
         if finding.passed or not finding.bounds.has_ties:
             return finding
@@ -50,12 +50,14 @@ class NearTies:
         return replace(finding, near_ties="the reference's own move it as far" if finding.passed else "")
 
     def _widened(self, bounds: Bounds, expected: Sequence[Array], evaluate: _Evaluate) -> Bounds:
-        """So that they hold what the model gives if all of its near-ties round up, or all down."""
+        """Bounds that cover the model's results when all of its near-ties round up, or all down."""
         drifts: list[Difference] = []
         for reference in self._references:
             with suppress(InputError):
                 drifts += (
-                    x for x in differences(evaluate(reference), expected, bounds) if x.largest < math.inf
+                    drift
+                    for drift in differences(evaluate(reference), expected, bounds)
+                    if drift.largest < math.inf
                 )
         relative = max([bounds.relative, *(_MARGIN * drift.relative_error for drift in drifts)])
         of_codes = [int(drift.largest) for drift in drifts if "int" in expected[drift.result].dtype.name]

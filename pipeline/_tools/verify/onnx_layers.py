@@ -27,7 +27,7 @@ class OnnxLayers:
         self._model, self._inputs, self._outputs = model, inputs, output_names(graph)
         self._weights = [
             *graph.initializer,
-            *(numpy_helper.from_array(x, name) for name, x in constants.items()),
+            *(numpy_helper.from_array(array, name) for name, array in constants.items()),
         ]
         self._nodes = needed(graph.node, self._outputs)
         self._places = {name: place for place, node in enumerate(self._nodes) for name in node.output if name}
@@ -76,7 +76,10 @@ class OnnxLayers:
     def _layer(self, result: str, type_: str) -> LayerResult:
         node = self._nodes[self._places[result]]
         name = f"{label(node)} ({node.op_type})"
-        is_call = any((x.domain, x.name) == (node.domain, node.op_type) for x in self._model.proto.functions)
+        is_call = any(
+            (function.domain, function.name) == (node.domain, node.op_type)
+            for function in self._model.proto.functions
+        )
         if is_call or subgraphs(node) or node.op_type == "DynamicQuantizeLSTM":
             return LayerResult(name, "subgraph")
         is_quantize = node.op_type == "QuantizeLinear" and node.input[0] in self._results

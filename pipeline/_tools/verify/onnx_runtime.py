@@ -1,4 +1,4 @@
-"""What ONNX Runtime makes of a model. A decoder has its past fed back."""
+"""Runs a model on ONNX Runtime. A decoder gets each call's `present` as the next one's `past`."""
 
 import os
 from collections.abc import Iterator, Mapping

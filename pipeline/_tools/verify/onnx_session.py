@@ -19,7 +19,7 @@ from pipeline._tools.verify.framework import NoAnswerError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.locations import file_name
 
-# Its errors have no base class of their own.
+# ONNX Runtime's errors have no base class of their own.
 _FAILURES: tuple[type[Exception], ...] = (
     *(kind for kind in vars(bindings).values() if isinstance(kind, type) and issubclass(kind, Exception)),
     *(RuntimeError, ValueError),
@@ -61,7 +61,9 @@ class OrtSession:
         return {output.name: output.type for output in self._session.get_outputs()}
 
     def _forbid_shortcuts(self, graph: onnx.GraphProto, signed: set[str]) -> None:
-        signed = signed | {x.name for x in graph.initializer if x.data_type == TensorProto.INT8}
+        signed = signed | {
+            tensor.name for tensor in graph.initializer if tensor.data_type == TensorProto.INT8
+        }
         conversions: list[onnx.NodeProto] = []
         for node in graph.node:
             for subgraph in subgraphs(node):
@@ -77,8 +79,10 @@ class OrtSession:
                 if operands.get(input_zero or -1) in signed or {operands[at] for at in weights} - signed:
                     self.doubt = "on this processor it saturates sums of 8-bit products"
                 else:
-                    conversions += (x for at in weights.items() for x in _make_unsigned(node, *at))
-        # It sorts the nodes itself.
+                    conversions += (
+                        conversion for at in weights.items() for conversion in _make_unsigned(node, *at)
+                    )
+        # ONNX Runtime sorts the nodes itself.
         graph.node.extend(conversions)
 
 
@@ -92,7 +96,7 @@ def _reported() -> Iterator[None]:
 
 
 def _resolve_external_data(model: onnx.ModelProto, path: Path | None) -> str:
-    """It is given only files that we would read, and follows no links. Returns the folder of them all."""
+    """Checks and resolves the data files, since ONNX Runtime follows no links. Returns their folder."""
     files = [(tensor, data_file(tensor, path).resolve()) for tensor in external_tensors(model)]
     folder = os.path.commonpath([file.parent for _, file in files]) if files else ""
     for tensor, file in files:
@@ -117,7 +121,7 @@ def _make_unsigned(node: onnx.NodeProto, weights: int, zero: int) -> Iterator[on
 
 @cache
 def _saturates() -> bool:
-    """As it does for uint8 × int8 on an x86 processor without VNNI."""
+    """Whether ONNX Runtime saturates uint8 × int8 sums, as it does on an x86 processor without VNNI."""
     operands = {"a": np.full((4, 4), 255, np.uint8), "b": np.full((4, 4), 127, np.int8)}
     nodes = [helper.make_node("MatMulInteger", list(operands), ["y"])]
     graph = helper.make_graph(nodes, "probe", declared(operands), [onnx.ValueInfoProto(name="y")])

@@ -41,7 +41,7 @@ class Oracles:
         self._sessions: dict[str, Framework] = {}
 
     def gaps(self) -> list[str]:
-        """For the models that have no framework, and that the reference cannot run as they are."""
+        """A sentence for each kind of model whose import nothing independent can check."""
         dialects = {name for model in self._of_format("mlir").values() for name in _dialects_of(model)}
         kinds = {kind for dialect, kind in _LOWERED_DIALECTS.items() if dialect in dialects}
         return [
@@ -54,7 +54,7 @@ class Oracles:
         return _FRAMEWORKS.get(self._formats[self._key_of(call.entry.name)])
 
     def framework_for(self, trial: Trial) -> tuple[Framework, Trial]:
-        """And the trial, less the earlier calls of other frameworks' models, which share no state with it."""
+        """Also returns the trial without earlier calls to other frameworks' models, which share no state."""
         key = self._key_of(trial.call.entry.name)
         in_torch = self._of_format("torch")
         framework, keys = (self._pytorch, in_torch) if key in in_torch else (self._onnx_runtime(key), [key])
@@ -62,7 +62,7 @@ class Oracles:
         return framework, replace(trial, earlier=earlier)
 
     def example_call(self, interface: Interface) -> EntryCall | None:
-        """On the inputs that the model was traced with, if the entry point takes them."""
+        """The call on the inputs that the model was traced with, if the entry point takes them."""
         key = self._key_of(interface.entry.name)
         if self._formats[key] == "torch" and (example := self._examples.get(key)) is not None:
             from pipeline._tools.verify.pytorch import example_arrays

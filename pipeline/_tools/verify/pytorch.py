@@ -36,11 +36,11 @@ class _Model:
     def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, Any]:
         remaining = iter(tensors)
         return pytree.tree_unflatten(
-            [next(remaining) if torch.is_tensor(x) else x for x in self.leaves], self.tree
+            [next(remaining) if torch.is_tensor(leaf) else leaf for leaf in self.leaves], self.tree
         )
 
     def buffers(self, states: Collection[str]) -> dict[str, torch.Tensor]:
-        """Where two models use one name, that of the state starts with an entry point's."""
+        """A state's name has the prefix `KEY.` where two models have a buffer of one name."""
         tensors = Snapshot(self.module).tensors() if states else {}
         found = {name: tensors.get(name, tensors.get(name.partition(".")[2])) for name in states}
         return {name: tensor for name, tensor in found.items() if tensor is not None}
@@ -85,7 +85,7 @@ class PyTorch:
             for key in dict.fromkeys(keys):
                 restoring.enter_context(_restored(self._models[key].module))
             with _running():
-                # Files keep no tensor's identity, so they share the buffers that we take for one.
+                # A .pt2 does not record which tensors are one object, so share those that we share.
                 shared: dict[str, torch.Tensor] = {}
                 for key, call in zip(keys, trial.calls, strict=True):
                     states = call.interface.initial_state if key in self._saved else ()
@@ -102,7 +102,9 @@ def _restored(module: torch.nn.Module) -> Iterator[None]:
     """A copy of the module would still share the globals and closures of its code."""
     snapshot = Snapshot(module)
     plain = (
-        x for x in snapshot.tensors().values() if type(x.data) is torch.Tensor and x.layout == torch.strided
+        tensor
+        for tensor in snapshot.tensors().values()
+        if type(tensor.data) is torch.Tensor and tensor.layout == torch.strided
     )
     saved = [(tensor, tensor.data, tensor.data.clone()) for tensor in plain if not tensor.is_quantized]
     try:
@@ -118,7 +120,7 @@ def _restored(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _has_same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return torch.equal(*(x.contiguous().reshape(-1).view(torch.uint8) for x in (first, second)))
+    return torch.equal(*(tensor.contiguous().reshape(-1).view(torch.uint8) for tensor in (first, second)))
 
 
 def example_arrays(source: Any, example_inputs: Any) -> dict[str, Array]:
@@ -128,7 +130,9 @@ def example_arrays(source: Any, example_inputs: Any) -> dict[str, Array]:
         if isinstance(source, torch.nn.Module)
         else []
     )
-    return {f"arr_{position}": to_array(x) for position, x in enumerate(filter(torch.is_tensor, leaves))}
+    return {
+        f"arr_{position}": to_array(tensor) for position, tensor in enumerate(filter(torch.is_tensor, leaves))
+    }
 
 
 @contextmanager
@@ -149,7 +153,9 @@ def _model(source: Any, example_inputs: Any) -> _Model:
         return _Model(source, *pytree.tree_flatten((tuple(args), kwargs)))
     program = load_program(Path(source)) if isinstance(source, str | os.PathLike) else source
     inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    leaves = [torch.empty(0) if isinstance(x, TensorArgument) else x.value for x in inputs]
+    leaves = [
+        torch.empty(0) if isinstance(argument, TensorArgument) else argument.value for argument in inputs
+    ]
     return _Model(program.module(), leaves, program.call_spec.in_spec)
 
 
@@ -158,9 +164,9 @@ def _tensors(call: EntryCall) -> list[torch.Tensor]:
 
 
 def _answer(trial: Trial, model: _Model, outputs: Any, inputs: Sequence[torch.Tensor]) -> Answer:
-    leaves = [x for x in pytree.tree_leaves(outputs) if x is not None]
+    leaves = [leaf for leaf in pytree.tree_leaves(outputs) if leaf is not None]
     return Answer(
-        [to_array(x).copy() if torch.is_tensor(x) else np.array(x) for x in leaves],
+        [to_array(leaf).copy() if torch.is_tensor(leaf) else np.array(leaf) for leaf in leaves],
         {name: to_array(buffer).copy() for name, buffer in model.buffers(trial.expected.state).items()},
         list(map(to_array, inputs)),
     )

@@ -27,7 +27,7 @@ class TorchLayers:
         inputs = [
             spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
         ]
-        self.input_names = [x.name for x in inputs if isinstance(x, TensorArgument)]
+        self.input_names = [argument.name for argument in inputs if isinstance(argument, TensorArgument)]
         varying = {
             node for node in program.graph.find_nodes(op="placeholder") if node.name in self.input_names
         }
@@ -54,7 +54,9 @@ class TorchLayers:
                 if node in positions:
                     values = (self.env[operand] for operand in node.all_input_nodes)
                     operands = (
-                        to_array(x) for x in values if type(x) is torch.Tensor and x.is_floating_point()
+                        to_array(value)
+                        for value in values
+                        if type(value) is torch.Tensor and value.is_floating_point()
                     )
                     ours = to_tensor(exchange(positions[node], theirs := to_array(result), operands))
                     # In place, since the result may be a buffer or an input.

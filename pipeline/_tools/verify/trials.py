@@ -44,7 +44,7 @@ class EntryCall:
 
 @dataclass(frozen=True)
 class CallEffects:
-    """All that a call gives or leaves."""
+    """A call's outputs, and the state and inputs after it."""
 
     outputs: Sequence[Array]
     state: State
@@ -70,7 +70,7 @@ class Trial:
 
     def replay(self, reference: Reference) -> CallEffects:
         """All of its calls, on another reference."""
-        state = {name: x for call in self.calls for name, x in call.interface.initial_state.items()}
+        state = {name: array for call in self.calls for name, array in call.interface.initial_state.items()}
         for call in self.earlier:
             state |= call.run(reference, state).state
         return self.call.run(reference, state)
@@ -110,7 +110,7 @@ class Planner:
             self.add_any([call])
 
     def add_sizes(self, interfaces: Sequence[Interface], given: Sequence[Array] = ()) -> None:
-        """Each entry point at each of its sizes. With state they take turns, and each is called twice."""
+        """Each entry point at each of its sizes. With state they alternate, and each is called twice."""
         for fraction in FRACTIONS:
             self.restart()
             accepted = []
@@ -123,7 +123,7 @@ class Planner:
                 self.add_any(self._candidates(interface, fraction, given))
 
     def add_any(self, candidates: Sequence[EntryCall], *, is_compared: bool = True) -> bool:
-        """Adds the first that the model accepts, if it accepts any."""
+        """Adds the first call that the model accepts, and returns whether there was one."""
         for call in candidates:
             try:
                 self._add(call, is_compared=is_compared)
@@ -134,7 +134,7 @@ class Planner:
         return False
 
     def _add_first(self, candidates: Sequence[EntryCall]) -> bool:
-        """The calls of other entry points may have left no room for it."""
+        """Earlier calls may have filled a cache, so a refused call is tried again from the initial state."""
         if self.add_any(candidates):
             return True
         self.restart()
@@ -157,7 +157,7 @@ class Planner:
             self._refusals[f"The range of {interface.entry.name}"] = error
             return []
         made_up = made_up_inputs(interface.entry, shapes, self.generator)
-        resized = [list(map(_resized, given, shapes))] if given and all(x.size for x in given) else []
+        resized = [list(map(_resized, given, shapes))] if given and all(array.size for array in given) else []
         return [EntryCall(interface, inputs) for inputs in (*resized, made_up, with_zero_indices(made_up))]
 
 

@@ -82,7 +82,11 @@ class _Verifier:
     def plan(self, arrays: Mapping[str, Array] | None, entry: str | None, seed: int) -> None:
         self._options.progress("Running the reference", 0, 0)
         interfaces = read_interfaces(self._module)
-        state = {name: x for interface in interfaces.values() for name, x in interface.initial_state.items()}
+        state = {
+            name: array
+            for interface in interfaces.values()
+            for name, array in interface.initial_state.items()
+        }
         planner = Planner(Reference(self._module, self._jit), state, seed)
         entries = select_entries([interface.entry for interface in interfaces.values()], entry)
         chosen, given = [interfaces[entry.name] for entry in entries], list[Array]()
@@ -175,11 +179,14 @@ class _Verifier:
 
         def needed(arrays: Sequence[Array]) -> Sequence[Array]:
             pairs = zip(needed_elements(function, sizes), arrays, strict=True) if sizes else ()
-            return [np.where(is_needed, x, np.zeros((), x.dtype)) for is_needed, x in pairs] or arrays
+            return [
+                np.where(is_needed, array, np.zeros((), array.dtype)) for is_needed, array in pairs
+            ] or arrays
 
         (entry,) = artifact.manifest.entry_points
         inputs = [
-            x.view(numpy_dtype(tensor.dtype)) for x, tensor in zip(arguments, entry.inputs, strict=True)
+            array.view(numpy_dtype(tensor.dtype))
+            for array, tensor in zip(arguments, entry.inputs, strict=True)
         ]
         finding = _finding("dispatch", name, trial, dispatch_bounds(function, self._compilation.precision))
         kind, source = function.attributes["pipeline.kernel"].value, entry.dispatches[0].source
