@@ -9,7 +9,7 @@ from pipeline_ir.traversal import producer
 
 
 def is_equivalent(first: ir.Operation, second: ir.Operation, given: Mapping[ir.Value, ir.Value]) -> bool:
-    """Locations and our own attributes aside. `given` pairs what they read from outside, but for constants."""
+    """Locations and our own attributes aside. `given` pairs what they read from outside, less constants."""
     return _match(first, second, dict(given))
 
 
@@ -17,7 +17,7 @@ def _match(first: ir.Operation, second: ir.Operation, pairs: dict[ir.Value, ir.V
     if _header(first) != _header(second):
         return False
     for own, other in zip(first.operands, second.operands, strict=True):
-        if pairs.get(own) != other and not _are_equal_constants(own, other):
+        if not (own in pairs and pairs[own] == other) and not _are_equal_constants(own, other):
             return False
     for own_block, other_block in zip(_blocks(first), _blocks(second), strict=True):
         pairs.update(zip(own_block.arguments, other_block.arguments, strict=True))
