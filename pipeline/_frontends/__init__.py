@@ -56,7 +56,7 @@ def import_model(
 
             examples = example_inputs if source is sources else {"main": example_inputs}
             with keeping(kept):
-                return import_programs(sources, examples or {}, shapes, kept)
+                return import_programs(sources, examples or {}, shapes)
         if source is sources:
             # PyTorch's models go together, since they may share buffers.
             in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}

@@ -1,25 +1,24 @@
 """Quantize and dequantize: quant ops where a quant type can hold the parameters, else the same arithmetic."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
-from torch_mlir.dialects import arith
-from torch_mlir.dialects import math as math_ops
 
+from pipeline._tensor_ops.conditions import require_zero
+from pipeline._tensor_ops.loops import Access, Body, as_read, generic
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.scalar import Scalar, is_floating, is_unsigned
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import ModelError
-from pipeline_ir import casts
-from pipeline_ir.build import astype, elementwise, scalar
+from pipeline_ir import build, casts
 from pipeline_ir.casts import Rounding
-from pipeline_ir.constants import make_constant
-from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
+from pipeline_ir.dtypes import DType, type_name
 from pipeline_ir.quantization import Quantization
-from pipeline_ir.tensors import reshape
-from pipeline_ir.values import shape_of, type_of
 
 # A type prints its scales in full wherever it is used, and at some 20 microseconds each.
 _MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
@@ -31,10 +30,11 @@ class GivenQuantization:
     """Parameters as a model gives them, perhaps at run time. A `Quantization` is what a type can hold."""
 
     storage: DType
-    # How many elements along each dimension share a scale.
+    # How many elements along each axis share a scale. The last block of an axis may be short.
     block: Sequence[int]
-    scale: Array | ir.Value
-    zero: Array | ir.Value | None = None
+    # One for each block, in any shape. One zero point may also serve all the blocks.
+    scale: Tensor
+    zero: Tensor | None = None
     # The range of the codes, where it is narrower than the storage type's.
     limits: tuple[float, float] | None = None
     # The type in which values and scales are multiplied.
@@ -45,122 +45,137 @@ def per_axis_block(shape: Sequence[int], axis: int) -> list[int]:
     return [1 if dimension == axis % len(shape) else size for dimension, size in enumerate(shape)]
 
 
-def quantize(x: ir.Value, parameters: GivenQuantization) -> ir.Value:
-    """Multiplies f32 values by 1 / scale, as PyTorch does, then rounds half to even and saturates."""
-    storage = np.dtype(parameters.storage)
-    if static := _static_parameters(shape_of(x), parameters, np.dtype(np.float32)):
-        return casts.quantize(x, static, rounding=Rounding.RECIPROCAL)
-    low, high = parameters.limits or full_range(storage)
-    is_float_code, real = is_float(type_name(storage)), parameters.arithmetic
-
-    def body(value: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        exact = scale if type_of(scale) == "f64" else astype(scale, real)
-        value = arith.mulf(astype(value, real), astype(arith.divf(scalar(1, exact.type), exact), real))
-        if not is_float_code:
-            value = math_ops.roundeven(value)
-        if zero is not None:
-            value = arith.addf(value, astype(zero, real, _zero_dtype(parameters)))
-        # An integer has no NaN, so there a NaN saturates as it does in a quant op.
-        maximum, minimum = (
-            (arith.maximumf, arith.minimumf) if is_float_code else (arith.maxnumf, arith.minnumf)
-        )
-        return astype(minimum(maximum(value, scalar(low, real)), scalar(high, real)), storage)
-
-    return _blockwise(x, parameters, storage, body)
-
-
-def dequantize(codes: ir.Value, parameters: GivenQuantization, dtype: npt.DTypeLike = np.float32) -> ir.Value:
-    """(code - zero) * scale, rounded once to `dtype`."""
-    shape, storage, real = shape_of(codes), np.dtype(parameters.storage), parameters.arithmetic
-    if static := _static_parameters(shape, parameters, np.dtype(dtype)):
-        return casts.dequantize(codes, static)
-
-    def body(code: ir.Value, scale: ir.Value, zero: ir.Value | None = None) -> ir.Value:
-        value = astype(code, real, storage)
-        if zero is not None:
-            value = arith.subf(value, astype(zero, real, _zero_dtype(parameters)))
-        return astype(arith.mulf(value, astype(scale, real)), dtype)
-
-    return _blockwise(codes, parameters, np.dtype(dtype), body)
-
-
 def full_range(storage: DType) -> tuple[float, float]:
-    if is_float(type_name(storage)):
+    if is_floating(storage):
         return float(ml_dtypes.finfo(storage).min), float(ml_dtypes.finfo(storage).max)
     return ml_dtypes.iinfo(storage).min, ml_dtypes.iinfo(storage).max
 
 
-def _zero_dtype(parameters: GivenQuantization) -> DType:
-    """A zero point of the codes' width has their sign too."""
-    zero, storage = parameters.zero, np.dtype(parameters.storage)
-    if isinstance(zero, np.ndarray):
-        return zero.dtype
-    if zero is None or zero.type.element_type == element_type(storage):
-        return storage
-    return dtype_of(zero.type.element_type)
+def quantize(x: Tensor, given: GivenQuantization, rounding: Rounding) -> Tensor:
+    """Scales f32 values, rounds half to even, adds the zero point and saturates.
+
+    `rounding` is ONNX's `DIVIDE` or PyTorch's `RECIPROCAL`.
+    """
+    storage, real = given.storage, given.arithmetic
+    if static := _as_quant_type(x.shape, given, _F32):
+        return x.alike(casts.quantize(x.padded, static, rounding=rounding), storage)
+    low, high = given.limits or full_range(storage)
+
+    def body(value: Scalar, scale: Scalar, zero: Scalar | None = None) -> Scalar:
+        if rounding == Rounding.RECIPROCAL:
+            exact = scale if scale.value.type == ir.F64Type.get() else scale.to(real)
+            code = value.to(real) * (exact.like(1) / exact).to(real)
+        else:
+            code = value.to(real) / scale.to(real)
+        code = code if is_floating(storage) else code.apply("math.roundeven")
+        code = code + zero.to(real) if zero else code
+        if is_floating(storage):
+            return Scalar(build.astype(code.clamp(low, high).value, storage))
+        # An integer has no NaN, so there a NaN saturates as it does in a quant op.
+        code = code.apply("arith.maxnumf", low).apply("arith.minnumf", high)
+        return Scalar(build.astype(code.value, storage))
+
+    return _blockwise(body, x, given, storage)
 
 
-def _grid(shape: Sequence[int], parameters: GivenQuantization) -> list[int]:
-    """The number of scales along each dimension."""
-    block, scale = list(parameters.block), parameters.scale
-    count = math.prod(shape_of(scale)) if isinstance(scale, ir.Value) else np.size(scale)
-    grid = [size // each if each else 1 for size, each in zip(shape, block, strict=False)]
-    covered = [cells * each for cells, each in zip(grid, block, strict=False)]
-    if covered != list(shape) or len(block) != len(shape) or count != math.prod(grid):
-        raise ModelError(f"a tensor {list(shape)} in blocks of {block} cannot have {count} scales")
+def dequantize(codes: Tensor, given: GivenQuantization, dtype: npt.DTypeLike = np.float32) -> Tensor:
+    """(code - zero) * scale, rounded once to `dtype`."""
+    if static := _as_quant_type(codes.shape, given, np.dtype(dtype)):
+        return codes.alike(casts.dequantize(codes.padded, static), dtype)
+
+    def body(code: Scalar, scale: Scalar, zero: Scalar | None = None) -> Scalar:
+        value = code.to(given.arithmetic)
+        value = value - zero.to(given.arithmetic) if zero else value
+        return (value * scale.to(given.arithmetic)).to(dtype)
+
+    return _blockwise(body, codes, given, np.dtype(dtype))
+
+
+def _grid(shape: Shape, given: GivenQuantization) -> list[int]:
+    """The number of blocks along each axis."""
+    message = f"a tensor {list(shape)} in blocks of {list(given.block)} cannot have {given.scale.size} scales"
+    if len(given.block) != len(shape) or any(b == 0 != n for n, b in zip(shape, given.block, strict=True)):
+        raise ModelError(message)
+    grid = [1 if block == size else -(-size // block) for size, block in zip(shape, given.block, strict=True)]
+    require_zero(math.prod(grid) - given.scale.size, message)
     return grid
 
 
-def _static_parameters(
-    shape: Sequence[int], parameters: GivenQuantization, expressed: DType
-) -> Quantization | None:
+def _has_short_blocks(shape: Shape, given: GivenQuantization) -> bool:
+    return any(size != block and size % block != 0 for size, block in zip(shape, given.block, strict=True))
+
+
+def _as_quant_type(shape: Shape, given: GivenQuantization, expressed: DType) -> Quantization | None:
     """The parameters as a quant type holds them, if one can."""
-    storage, grid = np.dtype(parameters.storage), _grid(shape, parameters)
-    if isinstance(parameters.scale, ir.Value) or isinstance(parameters.zero, ir.Value):
+    storage, scales, zeros = given.storage, given.scale.array, (given.zero or constant(0)).array
+    if scales is None or zeros is None or {expressed, given.arithmetic} != {_F32} or is_floating(storage):
         return None
-    if {expressed, parameters.arithmetic} != {_F32} or is_float(type_name(storage)) or 0 in shape:
+    grid = _grid(shape, given)
+    if 0 in shape or _has_short_blocks(shape, given):
         return None
-    scales = np.asarray(parameters.scale).astype(np.float64).reshape(grid)
-    zeros = np.asarray(0 if parameters.zero is None else parameters.zero).astype(np.float64)
-    zeros = zeros.reshape(grid if zeros.size > 1 else ())
+    scales = scales.astype(np.float64).reshape(grid)
+    zeros = zeros.astype(np.float64).reshape(grid if zeros.size > 1 else ())
     least, most = full_range(storage)
-    low, high = parameters.limits or (least, most)
+    low, high = given.limits or (least, most)
     are_codes = (zeros == np.round(zeros)) & (zeros >= least) & (zeros <= most)
     if not are_codes.all() or low < least or high > most:
         return None
-    signed = not storage.name.startswith("u")
-    static = Quantization.make(type_name(storage), scales, zeros, signed=signed, limits=(int(low), int(high)))
+    static = Quantization.make(
+        type_name(storage), scales, zeros, signed=not is_unsigned(storage), limits=(int(low), int(high))
+    )
     is_blocked = [grid[axis] == shape[axis] for axis in static.axes] not in ([], [True])
     if is_blocked and static.scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE:
         return None
     return static if static.fits_a_type else None
 
 
-def _blockwise(
-    x: ir.Value, parameters: GivenQuantization, dtype: DType, body: Callable[..., ir.Value]
-) -> ir.Value:
+def _blockwise(body: Body, x: Tensor, given: GivenQuantization, dtype: DType) -> Tensor:
     """`body(element, scale[, zero])`, each element with the parameters of its block."""
-    shape, grid = shape_of(x), _grid(shape_of(x), parameters)
-    given = [parameters.scale]
-    if isinstance(parameters.zero, ir.Value) or (parameters.zero is not None and np.any(parameters.zero)):
-        given.append(parameters.zero)
-    # A blocked dimension splits in two, so that the parameters broadcast along the inner one.
+    if x.size == 0:
+        return full(x.shape, 0, dtype)
+    grid, has_zero = (
+        _grid(x.shape, given),
+        given.zero and (given.zero.array is None or given.zero.array.any()),
+    )
+    tables = [_narrowed(table, given.arithmetic) for table in (given.scale, has_zero and given.zero) if table]
+    if _has_short_blocks(x.shape, given):
+        cells = [
+            ir.AffineFloorDivExpr.get(
+                ir.AffineDimExpr.get(axis), ir.AffineConstantExpr.get(given.block[axis])
+            )
+            for axis, count in enumerate(grid)
+            if count != 1
+        ]
+        accesses: list[Access] = [
+            (reshape(table, [n for n in grid if n != 1]), cells)
+            if table.size != 1
+            else (reshape(table, ()), [])
+            for table in tables
+        ]
+        return generic(body, [(x, range(x.rank)), *accesses], x.shape, dtype)
+    # A blocked axis splits in two, [count, block], so that the parameters broadcast along the inner one.
     split: list[int] = []
-    table: list[int] = []
-    for size, count, block in zip(shape, grid, parameters.block, strict=True):
-        split += [count, block] if count > 1 and block > 1 else [size]
-        table += [count, 1] if count > 1 and block > 1 else [count]
-    tables = [_table(each, table, parameters.arithmetic) for each in given]
-    if split == list(shape):
-        return elementwise([x, *tables], dtype, body)
-    return reshape(elementwise([reshape(x, split), *tables], dtype, body), shape)
+    cover: list[int] = []
+    for size, count, block in zip(x.shape, grid, given.block, strict=True):
+        split += [size] if 1 in (count, block) else [count, block]
+        cover += [count] if 1 in (count, block) else [count, 1]
+    blocks = reshape(x, split)
+    tables = [reshape(table, cover if table.size != 1 else [1] * len(cover)) for table in tables]
+    operands = [
+        blocks,
+        *(as_read(t, build.broadcast_indexing(t.shape, split), blocks.extents) for t in tables),
+    ]
+
+    def scalar_body(*values: ir.Value) -> ir.Value:
+        return body(*map(Scalar, values, (is_unsigned(operand.dtype) for operand in operands))).value
+
+    # Unlike `elementwise`, this builder takes the `?` of an MLIR file that is to stay dynamic.
+    result = build.elementwise([operand.padded for operand in operands], dtype, scalar_body)
+    return reshape(blocks.alike(result, dtype), x.shape)
 
 
-def _table(parameter: Array | ir.Value, shape: Sequence[int], real: DType) -> ir.Value:
-    if isinstance(parameter, ir.Value):
-        shared = math.prod(shape_of(parameter)) == 1
-        return reshape(parameter, [1] * len(shape) if shared else shape)
-    array = np.asarray(parameter)
-    if array.dtype in (np.float64, np.int64):
-        array = array.astype(real if array.dtype == np.float64 else np.int32)
-    return make_constant(array.reshape(shape) if array.size > 1 else np.broadcast_to(array.flat[0], shape))
+def _narrowed(table: Tensor, real: DType) -> Tensor:
+    """Constants of 64 bits, which many devices lack, in the types that they are computed in."""
+    if table.array is None or table.dtype not in (np.float64, np.int64):
+        return table
+    return constant(table.array.astype(real if table.dtype == np.float64 else np.int32))

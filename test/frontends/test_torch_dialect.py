@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
+import torchao  # noqa: F401  Both register ops.
 from torch.export import Dim
 from torch.nn import functional
 from torch_mlir import fx
@@ -11,9 +13,10 @@ import pipeline
 from dialects.program import parse
 from frontends.harness import Function, assert_close, floats
 from frontends.test_value_errors import CASES as VALUE_ERRORS
-from pipeline._frontends.mlir.torch_dialect.checked import checked_pairs
+from pipeline._frontends.mlir.torch_dialect.checked import UNGATED_ROWS, checked_pairs
 from pipeline._frontends.mlir.torch_dialect.ops import family_of
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.pytorch.missing_ops import missing_ops
 from support.marks import repeats
 from support.ranges import poison
 
@@ -172,6 +175,7 @@ def test_quantized_tensors_become_quant_ops():
     assert (found.tolist(), values.tolist()) == (codes.tolist(), ((codes - 130) * np.float32(0.1)).tolist())
 
 
+@missing_ops()
 def test_operands_have_the_names_of_pytorchs_schemas():
     for op, names in OPERAND_NAMES.items():
         namespace, packet, overload = (*op.split("."), "default")[:3]
@@ -180,4 +184,6 @@ def test_operands_have_the_names_of_pytorchs_schemas():
 
 
 def test_the_table_lists_every_lowering():
-    assert {row for row, _ in checked_pairs() if "." not in row} == set(map(family_of, OPERAND_NAMES))
+    assert {row for row, _ in checked_pairs() if "." not in row} == set(
+        map(family_of, OPERAND_NAMES)
+    ) - UNGATED_ROWS

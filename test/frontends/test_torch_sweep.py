@@ -4,7 +4,7 @@ import random
 
 import torch
 
-from pipeline._frontends.aten import LOWERINGS
+from pipeline._frontends.aten import LOWERINGS, UNGATED
 from pipeline._frontends.pytorch.checked import checked_pairs
 from torch_sweep import database, edges, mlir, programs, ranged
 from torch_sweep.cases import FAILED, FAULTS, RIGHT, WRONG, Case, fault
@@ -52,7 +52,7 @@ def test_random_programs_with_ranges(driver):
 
 
 def test_the_table_lists_every_lowering():
-    assert {op for op, _ in checked_pairs()} == set(LOWERINGS)
+    assert {op for op, _ in checked_pairs()} == set(LOWERINGS) - UNGATED
 
 
 def test_the_judge_sees_a_wrong_number():

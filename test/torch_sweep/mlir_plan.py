@@ -6,7 +6,6 @@ from collections import Counter
 from pipeline._frontends.mlir.torch_dialect.ops import family_of
 from pipeline._frontends.mlir.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
-from pipeline._frontends.mlir.torch_ops import OWN_LOWERINGS
 from torch_sweep import database, edges, layers, mlir, programs
 from torch_sweep.cases import RIGHT
 
@@ -62,9 +61,7 @@ def _ops(trial):
 def _may_compile(trial):
     """torch-mlir lowers no op that it has no definition of."""
     found = _TORCH_OP.findall(trial.text)
-    return all(
-        name in OPERAND_NAMES or name in OWN_LOWERINGS for is_operator, name, _ in found if is_operator
-    )
+    return all(name in OPERAND_NAMES for is_operator, name, _ in found if is_operator)
 
 
 def _needs_every_type(trial):

@@ -22,8 +22,8 @@ from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
 import pipeline
+from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.ranged_entry import InputSizes
-from pipeline._frontends.mlir.lowering import lower_module
 from pipeline._frontends.pytorch import refusals
 from pipeline._frontends.pytorch.decompose import decompositions
 from pipeline._frontends.pytorch.graph_edits import edit_graph
@@ -42,7 +42,7 @@ def settle(batch, devices):
             }
             if not imported:
                 return
-            lower_module(module)
+            finish_module(module)
         for device in devices:
             source = module if device == "reference" else pipeline.compile(module)
             with pipeline.load(source, device, cache=False) as model:

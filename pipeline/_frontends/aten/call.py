@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch_mlir import ir
+
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.tensor import Shape, Tensor
-from pipeline_ir.dtypes import DType
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant
+from pipeline_ir.dtypes import Array, DType
 
 # The arguments that name dimensions. A lowering gets them counted from the front.
 DIMENSIONS = ("dim", "dims", "dim1", "dim2", "dimension")
@@ -40,5 +42,21 @@ class Call:
         return replace(self, arguments=self.arguments | lines)
 
 
-# A result may have any shape with the right elements in the right order. None leaves the op to torch-mlir.
-Lowering = Callable[[Call], Tensor | Sequence[Tensor] | None]
+class Weight(Tensor):
+    """A constant that no op folds into, since another op or entry point may share it."""
+
+    def __init__(self, value: ir.Value, dtype: DType, read: Callable[[], Array]) -> None:
+        super().__init__(value, dtype)
+        self.read = read
+
+
+def as_constant(argument: Any) -> Tensor:
+    """A number or a weight as a tensor whose `array` is known. Any other tensor stays as it is."""
+    if isinstance(argument, Weight):
+        return constant(argument.read())
+    return argument if isinstance(argument, Tensor) else constant(argument)
+
+
+# A result may have any shape with the right elements in the right order. One of several results may be a
+# `CompileError`, which is raised if that result is used.
+Lowering = Callable[[Call], Tensor | Sequence[Tensor]]

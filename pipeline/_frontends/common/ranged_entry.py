@@ -7,14 +7,18 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import functions
+from pipeline._frontends.common.functions import create_function, functions, update_type
 from pipeline._tensor_ops.conditions import TieError, require_zero
-from pipeline._tensor_ops.tensor import Shape
+from pipeline._tensor_ops.relayout import packed, unpacked
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import UsageError
-from pipeline_ir import ranges, sizes
-from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged
+from pipeline_ir import build, ranges, signature, sizes
+from pipeline_ir.dtypes import DType, element_type
+from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged, most
 from pipeline_ir.sizes.sets import outside
 from pipeline_ir.traversal import body_of
+
+Attributes = dict[str, ir.Attribute]
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,32 @@ def define_entry(
             inputs = inputs.tied(tie.symbol, tie.size)
         for function in functions(module)[earlier:]:
             function.erase()
+
+
+def open_entry(
+    module: ir.Module, name: str, sizes: InputSizes, inputs: Sequence[tuple[DType, Shape, Attributes]]
+) -> tuple[ir.Operation, list[Tensor]]:
+    """A new entry point and its inputs. Build at the end of its body, and then call `close_entry`."""
+    types = [build.tensor_type([*map(most, shape)], element_type(dtype)) for dtype, shape, _ in inputs]
+    function = create_function(module, name, types)
+    signature.set_argument_attributes(function, [_port_attributes(*port) for port in inputs])
+    sizes.declare(function)
+    with ir.InsertionPoint(body_of(function)):
+        pairs = zip(body_of(function).arguments, inputs, strict=False)
+        return function, [unpacked(argument, dtype, shape) for argument, (dtype, shape, _) in pairs]
+
+
+def close_entry(function: ir.Operation, results: Sequence[tuple[Tensor, Attributes]]) -> None:
+    with ir.InsertionPoint(body_of(function)):
+        ir.Operation.create("func.return", operands=[packed(result) for result, _ in results])
+    update_type(function)
+    signature.set_result_attributes(function, [_port_attributes(x.dtype, x.shape, own) for x, own in results])
+
+
+def _port_attributes(dtype: DType, shape: Shape, own: Attributes) -> Attributes:
+    """With what the type does not say: the ranges, and that integers are unsigned."""
+    sign = {signature.DTYPE: ir.StringAttr.get(dtype.name)} if dtype.name.startswith("u") else {}
+    return own | shape_attributes(shape) | sign
 
 
 def shape_attributes(shape: Sequence[Dim]) -> dict[str, ir.Attribute]:

@@ -128,10 +128,16 @@ def constant_value(value: ir.Value) -> Any:
         return RUN_TIME if any(item is RUN_TIME for item in items) else items
     if op and name in _CONSTANTS:
         return op.attributes["value"].value
-    source = op.operands[0] if op and name == "torch_c.from_builtin_tensor" else value
-    if op := producer(source, "torch.vtensor.literal", "arith.constant", opaque.CONSTANT):
+    if op := constant_op(value):
         return read_attribute(op.attributes["value"]).view(shape_and_dtype(value)[1])
     return RUN_TIME
+
+
+def constant_op(vtensor: ir.Value) -> ir.Operation | None:
+    """The op that holds its elements, if it is a constant."""
+    crossing = producer(vtensor, "torch_c.from_builtin_tensor")
+    source = crossing.operands[0] if crossing else vtensor
+    return producer(source, "torch.vtensor.literal", "arith.constant", opaque.CONSTANT)
 
 
 def torch_name(op: ir.Operation) -> str:

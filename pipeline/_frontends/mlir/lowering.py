@@ -22,8 +22,7 @@ from pipeline._frontends.mlir.dialects import lower_dialects
 from pipeline._frontends.mlir.keep import outline_torch_ops
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
-from pipeline._frontends.mlir.torch_ops import lower_own_ops
-from pipeline._frontends.mlir.torch_ops.dynamic_views import lower_dynamic_views
+from pipeline._frontends.mlir.torch_dialect.dynamic_views import lower_dynamic_views
 from pipeline._tensor_ops.kept import outline_kept_ops
 from pipeline_errors import ModelError
 from pipeline_ir import signature
@@ -123,8 +122,7 @@ def settle_torch_shapes(module: ir.Module) -> None:
 
 
 def decompose(module: ir.Module) -> bool:
-    """Lowers the ops of `torch_ops`, and has torch-mlir decompose the rest. Says whether there were any."""
-    lower_own_ops(module)
+    """Has torch-mlir decompose the torch ops that are left. Says whether there were any."""
     _cancel_crossings(module)
     ops = [op for op in module_ops(module) if op.name.startswith("torch.")]
     # torch-mlir would stop at the first of these, and without its name.
@@ -137,7 +135,6 @@ def decompose(module: ir.Module) -> bool:
 
 
 def torch_to_linalg(module: ir.Module) -> None:
-    lower_own_ops(module)
     _cancel_crossings(module)
     lower_dynamic_views(module)
     opaque.hide(module)

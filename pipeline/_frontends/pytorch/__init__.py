@@ -1,4 +1,4 @@
-"""PyTorch programs, through torch.export and torch-mlir's FX importer."""
+"""PyTorch programs, through torch.export: traced, decomposed, and lowered node by node."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ TRACING = threading.RLock()
 
 
 def import_programs(
-    sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes], keep: Sequence[str]
+    sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes]
 ) -> ir.Module:
     """One module, with an entry point for each source at each of its shapes."""
     if not isinstance(examples, Mapping):
@@ -26,4 +26,4 @@ def import_programs(
         # torchao writes warnings as it is imported.
         from pipeline._frontends.pytorch.entry_points import import_entry_points
 
-        return import_entry_points(sources, examples, shapes, keep)
+        return import_entry_points(sources, examples, shapes)

@@ -13,13 +13,13 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch_mlir import ir
 
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._tensor_ops.quantization import GivenQuantization, dequantize
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir.constants import make_constant
 
-Decoders = dict[str, Callable[[], ir.Value]]
+Decoders = dict[str, Callable[[], Tensor]]
 
 
 def with_stand_ins(program: ExportedProgram) -> tuple[ExportedProgram, Decoders]:
@@ -44,7 +44,7 @@ def _is_block_scaled(weight: Any) -> bool:
     return weight.dim() == 2 and weight.qdata.is_contiguous() and not is_fp6
 
 
-def _decode(weight: Any) -> ir.Value:
+def _decode(weight: Any) -> Tensor:
     from torchao.prototype.mx_formats.utils import from_blocked
 
     rows, columns = weight.shape
@@ -59,5 +59,5 @@ def _decode(weight: Any) -> ir.Value:
     scales = scales.float()
     if getattr(weight, "per_tensor_scale", None) is not None:
         scales = weight.per_tensor_scale * scales
-    parameters = GivenQuantization(codes.dtype, [1, weight.block_size], to_array(scales))
-    return dequantize(make_constant(codes), parameters, numpy_dtype(weight.dtype))
+    parameters = GivenQuantization(codes.dtype, [1, weight.block_size], constant(to_array(scales)))
+    return dequantize(Tensor(make_constant(codes), codes.dtype), parameters, numpy_dtype(weight.dtype))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torch.fx import Node
 
+from pipeline._frontends.aten import UNGATED
 from pipeline._frontends.pytorch.nodes import is_tensor, op_name, value_of
 
 TABLE = Path(__file__).with_suffix(".txt")
@@ -24,5 +25,7 @@ def checked_pairs() -> frozenset[Pair]:
 def pairs_of(node: Node) -> list[Pair]:
     """An op counts by the type of its first tensor. One that makes or converts a tensor counts by its own."""
     name, tensors = op_name(node), list(filter(is_tensor, node.all_input_nodes))
+    if name in UNGATED:
+        return []
     counted = [*tensors[:1], node] if not tensors or name in ("_to_copy", "where") else tensors[:1]
     return [(name, str(value_of(each).dtype).removeprefix("torch.")) for each in counted]

@@ -9,9 +9,9 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.common.entries import entry_names
+from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.ranged_entry import InputSizes, define_entry
 from pipeline._frontends.common.shapes import Shapes, for_each_model
-from pipeline._frontends.mlir.lowering import lower_module
 from pipeline._frontends.pytorch.branches import join_branches
 from pipeline._frontends.pytorch.exporting import at_each_shape
 from pipeline._frontends.pytorch.graph_import import import_program
@@ -30,7 +30,7 @@ from pipeline_ir.traversal import functions_by_name
 
 
 def import_entry_points(
-    sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes], keep: Sequence[str]
+    sources: Mapping[str, Any], examples: Mapping[str, Any], shapes: Sequence[Shapes]
 ) -> ir.Module:
     module, refusals = ir.Module.create(), Refusals()
     with missing_ops():
@@ -47,7 +47,7 @@ def import_entry_points(
         entries = _traced(models, refusals)
         _define(module, entries, origins, refusals)
     refusals.raise_all()
-    lower_module(module, keep=keep)
+    finish_module(module)
     for entry, paths in entries.items():
         if len(paths.found) > 1:
             branches = [functions_by_name(module)[name] for name in _function_names(entry, paths)]

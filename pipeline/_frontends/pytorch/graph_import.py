@@ -1,30 +1,29 @@
-"""One functional exported program as a function of the torch dialect."""
+"""One functional exported program as an entry point."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.fx import Node
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import create_function, update_type
-from pipeline._frontends.common.ranged_entry import InputSizes, shape_attributes
-from pipeline._frontends.common.torch_values import from_builtin, literal, vtensor_type
+from pipeline._frontends.aten.call import Weight
+from pipeline._frontends.aten.complex_numbers import Complex
+from pipeline._frontends.common.ranged_entry import Attributes, InputSizes, close_entry, open_entry
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
+from pipeline._frontends.pytorch.nodes import value_of
 from pipeline._frontends.pytorch.refusals import Refusals, lower_or_refuse, refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.pytorch.symbols import Symbols
-from pipeline._tensor_ops.tensor import Shape
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir import signature
-from pipeline_ir.constants import make_attribute
-from pipeline_ir.sizes import most
+from pipeline_ir.constants import make_attribute, make_constant
 from pipeline_ir.traversal import body_of
 
 
@@ -47,34 +46,33 @@ def import_program(
         for spec in specs
         if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument)
     }
-    positions = {node.name: position for position, node in enumerate(arguments)}
     for spec in specs:
         if spec.target in state:
             arguments[nodes[spec.arg.name]] = _state_attributes(state[spec.target], stored[spec.target])
-    shapes = {node: sizes.shapes.get(node.name, tuple(node.meta["val"].shape)) for node in arguments}
-    types = [vtensor_type(list(map(most, shapes[x])), numpy_dtype(x.meta["val"].dtype)) for x in arguments]
-    function = create_function(module, name, types)
-    signature.set_argument_attributes(
-        function, [x | shape_attributes(shapes[node]) for node, x in arguments.items()]
-    )
-    sizes.declare(function)
-    body, symbols = body_of(function), Symbols((node.meta["val"], shape) for node, shape in shapes.items())
-    if sizes.symbols:
-        with ir.InsertionPoint(body), refusals.collecting():
-            symbols.require_what_tracing_assumed(program.graph)
-    lowering = GraphLowering(module, body, symbols)
-    for node, argument in zip(arguments, body.arguments, strict=False):
-        lowering.bind_input(node, argument, shapes[node])
-    for spec in specs:
-        if spec.target in decoders:
-            lowering.bind(
-                nodes[spec.arg.name], partial(_decoded, body, spec.target, stored[spec.target], decoders)
-            )
-        elif spec.target in stored and spec.target not in state:
-            lowering.bind_weight(nodes[spec.arg.name], spec.target, partial(to_array, stored[spec.target]))
-    lower_or_refuse(lowering, program.graph, refusals)
-    refusals.raise_all()
+    shapes = {node: sizes.shapes.get(node.name, tuple(value_of(node).shape)) for node in arguments}
+    ports = [(numpy_dtype(value_of(node).dtype), shapes[node], own) for node, own in arguments.items()]
+    function, inputs = open_entry(module, name, sizes, ports)
+    symbols = Symbols((value_of(node), shape) for node, shape in shapes.items())
+    weights = {
+        nodes[spec.arg.name]: partial(_weight, spec.target, stored[spec.target], decoders)
+        for spec in specs
+        if spec.target in stored and spec.target not in state
+    }
+    with ir.InsertionPoint(body_of(function)):
+        if sizes.symbols:
+            with refusals.collecting():
+                symbols.require_what_tracing_assumed(program.graph)
+        lowering = GraphLowering(symbols, dict(zip(arguments, inputs, strict=True)), weights)
+        lower_or_refuse(lowering, program.graph, refusals)
+        refusals.raise_all()
+        outputs = enumerate(_outputs(program, state, list(arguments)))
+        close_entry(function, [(_result(lowering, output, n), own) for n, (output, own) in outputs])
 
+
+def _outputs(
+    program: ExportedProgram, state: Mapping[str, str], inputs: Sequence[Node]
+) -> list[tuple[object, Attributes]]:
+    """What the model returns, and then the new values of its state and of the inputs that it changes."""
     outputs = list(
         zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     )
@@ -88,26 +86,21 @@ def import_program(
     ]
     for spec, node in outputs:
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
-            results.append((node, {signature.CHANGES: signature.changes(positions[spec.target])}))
+            position = [given.name for given in inputs].index(spec.target)
+            results.append((node, {signature.CHANGES: signature.changes(position)}))
         elif spec.target in state:
             results.append((node, {signature.STATE: ir.StringAttr.get(state[spec.target])}))
-    with ir.InsertionPoint(body):
-        values = [_result(lowering, each, position) for position, (each, _) in enumerate(results)]
-        ir.Operation.create("func.return", operands=[value for value, _ in values])
-    update_type(function)
-    pairs = zip(results, values, strict=True)
-    signature.set_result_attributes(
-        function, [known | shape_attributes(shape) for (_, known), (_, shape) in pairs]
-    )
+    return results
 
 
-def _result(lowering: GraphLowering, output: object, position: int) -> tuple[ir.Value, Shape]:
+def _result(lowering: GraphLowering, output: object, position: int) -> Tensor:
     """A number is returned as a tensor of rank zero."""
-    if isinstance(output, Node):
-        return lowering.result(output)
-    if isinstance(output, int | float):
-        return literal(np.array(output)), ()
-    raise CompileError(f"output {position} of the model is {output!r}. Return only tensors and numbers")
+    if not isinstance(output, Node | int | float):
+        raise CompileError(f"output {position} of the model is {output!r}. Return only tensors and numbers")
+    value = lowering.value(output) if isinstance(output, Node) else output
+    if isinstance(value, Complex):
+        raise CompileError(f"output {position} of the model is complex. Return torch.view_as_real of it")
+    return value if isinstance(value, Tensor) else constant(value)
 
 
 def _output_names(program: ExportedProgram) -> list[str]:
@@ -117,13 +110,20 @@ def _output_names(program: ExportedProgram) -> list[str]:
     return keys if all(isinstance(key, str) for key in keys) and keys and len(keys) == tree.num_leaves else []
 
 
-def _decoded(body: ir.Block, name: str, tensor: torch.Tensor, decoders: Decoders) -> ir.Value:
-    with ir.InsertionPoint(body), ir.Location.name(name):
-        return from_builtin(decoders[name](), vtensor_type(tensor.shape, numpy_dtype(tensor.dtype)))
+def _weight(name: str, tensor: torch.Tensor, decoders: Decoders) -> Tensor | Complex:
+    with ir.Location.name(name):
+        if name in decoders:
+            return decoders[name]()
+        array = to_array(tensor)
+        if array.dtype.kind == "c":
+            return Complex(constant(array.real), constant(array.imag))
+        return (
+            constant(array) if array.size <= 1 else Weight(make_constant(array), array.dtype, lambda: array)
+        )
 
 
-def _state_attributes(name: str, value: torch.Tensor) -> dict[str, ir.Attribute]:
-    attributes: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(name)}
+def _state_attributes(name: str, value: torch.Tensor) -> Attributes:
+    attributes: Attributes = {signature.STATE: ir.StringAttr.get(name)}
     array = to_array(value)
     if array.reshape(-1).view("u1").any():
         attributes[signature.INITIAL] = make_attribute(array)

@@ -8,7 +8,6 @@ import torch
 from torch.fx import Graph, Node
 
 from pipeline._frontends.aten import LOWERINGS, POINTWISE
-from pipeline._frontends.mlir.torch_ops import OWN_LOWERINGS
 from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
 from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS, GraphLowering
 from pipeline._frontends.pytorch.locations import describe_node
@@ -91,7 +90,7 @@ def _problem(node: Node, checked: Container[Pair]) -> str | None:
     if numbers and op_name(node) not in (*POINTWISE, "full") and op_name(node) in LOWERINGS:
         return "is not supported with a number that is read from a tensor"
     if op_name(node) not in LOWERINGS:
-        return None if str(node.target).removesuffix(".default") in OWN_LOWERINGS else "is not supported"
+        return "is not supported"
     unchecked = [dtype for op, dtype in pairs_of(node) if (op, dtype) not in checked]
     return f"is not supported for {unchecked[0]}" if unchecked else None
 

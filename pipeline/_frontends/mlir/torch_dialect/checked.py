@@ -17,6 +17,7 @@ from pathlib import Path
 
 from torch_mlir import ir
 
+from pipeline._frontends.aten import UNGATED
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import (
@@ -34,12 +35,13 @@ from pipeline._frontends.mlir.torch_dialect.ops import (
     results_of,
 )
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
-from pipeline._frontends.mlir.torch_ops import OWN_LOWERINGS, is_lowered_here
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import is_used
 
 TABLE = Path(__file__).with_suffix(".txt")
+
+UNGATED_ROWS = UNGATED | {"scaled_dot_product_attention"}
 
 Pair = tuple[str, str]
 
@@ -86,9 +88,7 @@ def pairs_of(op: ir.Operation, *, stays_dynamic: bool) -> list[Pair]:
     if own_lowering(op, stays_dynamic=stays_dynamic):
         row = family_of(torch_name(op))
         converts = not given or row in ("_to_copy", "full", "where")
-        return [(row, element) for element in (*given[:1], *made[:converts])]
-    if is_lowered_here(op):
-        return []
+        return [(row, element) for element in (*given[:1], *made[:converts]) if row not in UNGATED_ROWS]
     modes = [] if op.name == "torch.aten.einsum" else map(_mode, op.operands)
     row = ":".join(filter(None, [torch_name(op), *modes, _degeneracy(op)]))
     if not is_static(op):
@@ -139,4 +139,5 @@ def _problem(op: ir.Operation, stays_dynamic: bool) -> str | None:
 
 
 def _is_ours(name: str, element: str) -> bool:
-    return name in OWN_LOWERINGS or (name in OPERAND_NAMES and (family_of(name), element) in checked_pairs())
+    row = family_of(name) if name in OPERAND_NAMES else ""
+    return row in UNGATED_ROWS or (row, element) in checked_pairs()

@@ -13,9 +13,10 @@ from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._frontends.mlir.torch_dialect.calls import run
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, limits, reduction, widened
+from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.formulas import absolute
-from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.indexing import counting, positions
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, broadcast, reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar, is_floating
@@ -230,6 +231,15 @@ def _dropout(call: Call) -> Any:
     return call[0]
 
 
+def _attention(call: Call) -> Tensor:
+    query, key, mask = call["query"], call["key"], call["attn_mask"]
+    if call["dropout_p"]:
+        raise CompileError("dropout draws random numbers, which is not supported")
+    if call["is_causal"]:
+        mask = causal_mask(counting(0, query.shape[-2], 1, np.int32), key.shape[-2])
+    return attention(query, key, call["value"], [mask], scale=call["scale"], zeroes_empty_rows=True)
+
+
 def _convolution(call: Call) -> Any:
     return None if call["transposed"] else run(call)
 
@@ -254,6 +264,7 @@ _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     "one_hot": _one_hot,
     "prelu": _prelu,
     "rsub": lambda call: run(call, "sub", self=call[1], other=call[0], alpha=call["alpha"]),
+    "scaled_dot_product_attention": _attention,
     "scatter": _scatter,
     "scatter_reduce": _scatter_reduce,
     "square": lambda call: run(call, "pow", self=call[0], exponent=2),

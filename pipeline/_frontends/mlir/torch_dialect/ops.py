@@ -3,17 +3,19 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.aten.call import Call
+from pipeline._frontends.aten.call import Call, Weight
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import (
     RUN_TIME,
     builtin_type,
+    constant_op,
     constant_value,
     element_name,
     from_builtin,
@@ -49,9 +51,14 @@ _Lowering = Callable[[ir.Operation], Sequence[ir.Value | None] | None]
 NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
 
 
+def call_name(name: str) -> str:
+    """`sum` for `aten.sum.dim_IntList`. An op from outside PyTorch's core keeps its namespace."""
+    namespace, op, *_ = name.split(".")
+    return op if namespace in ("aten", "prim", "prims") else f"{namespace}.{op}"
+
+
 def family_of(name: str) -> str:
-    """`sum` for `aten.sum.dim_IntList`."""
-    return FAMILIES.get(name.split(".")[1], name.split(".")[1])
+    return FAMILIES.get(call_name(name), call_name(name))
 
 
 def results_of(op: ir.Operation) -> list[ir.Value]:
@@ -83,13 +90,26 @@ def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
     if not all(map(has_known_type, results_of(op))):
         return None
     numbers = [x for x in operands_of(op) if not has_known_type(x) and constant_value(x) is RUN_TIME]
-    if not numbers and is_static(op):
+    if not numbers and (is_static(op) or _is_cast_of_any_size(op)):
         return _lower
     are_sizes = all(str(number.type) == "!torch.int" and is_size(number) for number in numbers)
     if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
         return _defer
     is_placewise = family_of(name) in PLACEWISE and all(str(number.type) in NUMBERS for number in numbers)
     return _lower_placewise if is_placewise and 0 not in shape_and_dtype(op.result)[0] else None
+
+
+def _is_cast_of_any_size(op: ir.Operation) -> bool:
+    """Whether it quantizes or dequantizes per tensor, or per channel of a static axis."""
+    name = call_name(torch_name(op))
+    if not name.startswith("quantized_decomposed.") or any(map(is_dynamic, op.operands[1:])):
+        return False
+    shape = shape_and_dtype(op.result)[0]
+    if not has_known_type(op.operands[0]) or shape_and_dtype(op.operands[0])[0] != shape:
+        return False
+    return (
+        shape[constant_value(op.operands[3])] >= 0 if name.endswith("_per_channel") else "_per_tensor" in name
+    )
 
 
 def is_size(number: ir.Value) -> bool:
@@ -124,7 +144,7 @@ def _replace(op: ir.Operation, results: Sequence[ir.Value | None] | None) -> Non
         op.erase()
 
 
-def _read(operands: Sequence[ir.Value], computed: Callable[[ir.Value], Any]) -> list[Any]:
+def read_operands(operands: Sequence[ir.Value], computed: Callable[[ir.Value], Any]) -> list[Any]:
     """Options as Python values. `computed` gives what stands for a tensor or a size."""
 
     def read(operand: ir.Value) -> Any:
@@ -136,18 +156,20 @@ def _read(operands: Sequence[ir.Value], computed: Callable[[ir.Value], Any]) -> 
     return list(map(read, operands))
 
 
-def _tensor(vtensor: ir.Value) -> Tensor:
-    """Nothing folds into a weight here, since another op may share it."""
-    shape, dtype = shape_and_dtype(vtensor)
-    if set(shape) <= {1} and (known := constant_value(vtensor)) is not RUN_TIME:
-        return constant(known)
+def tensor_of(vtensor: ir.Value) -> Tensor:
+    (shape, dtype), is_constant = shape_and_dtype(vtensor), constant_op(vtensor)
+    if is_constant and set(shape) <= {1}:
+        return constant(constant_value(vtensor))
     crossing = producer(vtensor, "torch_c.from_builtin_tensor")
-    return Tensor(crossing.operands[0] if crossing else to_builtin(vtensor), dtype)
+    value = crossing.operands[0] if crossing else to_builtin(vtensor)
+    return Weight(value, dtype, partial(constant_value, vtensor)) if is_constant else Tensor(value, dtype)
 
 
 def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
     olds = results_of(op)
-    tensors = _results(torch_name(op), _read(list(op.operands), _tensor), list(map(shape_and_dtype, olds)))
+    tensors = _results(
+        torch_name(op), read_operands(list(op.operands), tensor_of), list(map(shape_and_dtype, olds))
+    )
     if tensors is None:
         return None
 
@@ -166,7 +188,7 @@ def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
 
 def _lower_placewise(op: ir.Operation) -> list[ir.Value | None]:
     name, dtype = torch_name(op), shape_and_dtype(op.result)[1]
-    operands = _read(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
+    operands = read_operands(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
     varying = [x for x in operands if isinstance(x, Tensor) and (x.known is None or x.rank)]
 
     def lower(singles: list[ir.Value]) -> ir.Value:
@@ -183,7 +205,7 @@ def _lower_placewise(op: ir.Operation) -> list[ir.Value | None]:
 def _tensor_or_number(operand: ir.Value) -> Tensor:
     """A number that is computed at run time becomes a tensor of rank zero."""
     if is_vtensor(operand.type):
-        return _tensor(operand)
+        return tensor_of(operand)
     number = builtin_number(operand)
     return Tensor(build.generate([], number.type, lambda _: number), dtype_of(number.type))
 
@@ -199,7 +221,7 @@ def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -
     if all(0 in sizes and -1 not in sizes for sizes, _ in declared):
         return [full(sizes, 0, element) for sizes, element in declared]
     arguments = dict(zip(OPERAND_NAMES[name], operands, strict=False))
-    call = from_the_front(Call(name.split(".")[1], arguments, shape, dtype))
+    call = from_the_front(Call(call_name(name), arguments, shape, dtype))
     rule = SHAPE_RULES[family_of(name)] if -1 in shape else None
     if rule:
         call = replace(call, shape=rule(call))
@@ -239,7 +261,7 @@ def _defer(op: ir.Operation) -> list[ir.Value | None]:
 
     olds = results_of(op)
     declared = [(shape_and_dtype(old)[0], element_name(old)) for old in olds]
-    record = json.dumps([torch_name(op), _read(list(op.operands), passed), declared])
+    record = json.dumps([torch_name(op), read_operands(list(op.operands), passed), declared])
     types = [builtin_type(old.type) for old in olds]
     deferred = ir.Operation.create(opaque.DEFERRED, types, operands, {"call": ir.StringAttr.get(record)})
     return [from_builtin(new, old.type) for old, new in zip(olds, deferred.results, strict=True)]

@@ -6,18 +6,21 @@ One is made from floats or from codes, and is then read as codes or as floats. A
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._frontends.aten.call import as_constant
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import (
     element_name,
+    is_vtensor,
     replace,
     shape_and_dtype,
-    to_builtin,
     torch_name,
 )
-from pipeline._frontends.mlir.torch_ops.operands import array_or_tensor, option
+from pipeline._frontends.mlir.torch_dialect.ops import read_operands, tensor_of
 from pipeline._tensor_ops.quantization import GivenQuantization, dequantize, per_axis_block, quantize
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.casts import Rounding
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import producer
 
@@ -34,20 +37,25 @@ def lower_quantized_tensors(module: ir.Module) -> None:
         if maker and element_name(maker.result) in _STORAGE:
             try:
                 with before(op):
-                    replace(op, _read(op, maker))
+                    replace(op, _read(op, maker).value)
             except (CompileError, ModelError) as error:
                 opaque.refuse(op, f"{torch_name(op)}: {error}")
 
 
-def _read(reader: ir.Operation, maker: ir.Operation) -> ir.Value:
-    source, scale, zero = list(maker.operands)[:3]
-    x, storage = to_builtin(source), np.dtype(_STORAGE[str(element_name(maker.result))])
-    shape, dtype = x.type.shape, shape_and_dtype(source)[1]
-    if dtype != (np.float32 if maker.name == _QUANTIZE else storage):
-        raise CompileError(f"{storage.name} codes from {dtype.name} are not supported")
-    block = per_axis_block(shape, option(maker.operands[3])) if maker.name == _PER_CHANNEL else shape
-    parameters = GivenQuantization(storage, block, array_or_tensor(scale), array_or_tensor(zero))
-    codes = quantize(x, parameters) if maker.name == _QUANTIZE else x
+def _read(reader: ir.Operation, maker: ir.Operation) -> Tensor:
+    x, scale, zero, *options = read_operands(list(maker.operands), _tensor)
+    storage = np.dtype(_STORAGE[str(element_name(maker.result))])
+    if x.dtype != (np.float32 if maker.name == _QUANTIZE else storage):
+        raise CompileError(f"{storage.name} codes from {x.dtype.name} are not supported")
+    block = per_axis_block(x.shape, options[0]) if maker.name == _PER_CHANNEL else x.shape
+    given = GivenQuantization(storage, block, as_constant(scale), as_constant(zero))
+    codes = quantize(x, given, Rounding.RECIPROCAL) if maker.name == _QUANTIZE else x
     if reader.name == "torch.aten.int_repr":
         return codes
-    return dequantize(codes, parameters, shape_and_dtype(reader.result)[1])
+    return dequantize(codes, given, shape_and_dtype(reader.result)[1])
+
+
+def _tensor(operand: ir.Value) -> Tensor:
+    if not is_vtensor(operand.type):
+        raise CompileError("an option that is computed at run time is not supported")
+    return tensor_of(operand)

@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from pipeline._frontends.aten import POINTWISE
+from pipeline._frontends.aten import POINTWISE, quantized
 from pipeline._frontends.aten.call import Call
 from pipeline._tensor_ops.movement import replace_axis
 from pipeline._tensor_ops.tensor import Shape
@@ -89,7 +89,7 @@ _POOLS = ("avg_pool{}d", "max_pool{}d_with_indices", "_adaptive_avg_pool{}d", "a
 # By family. Any other op with a `?` is left to torch-mlir.
 SHAPE_RULES: MappingProxyType[str, Callable[[Call], Shape] | None] = MappingProxyType(
     {
-        **dict.fromkeys((*PLACEWISE, *_SELF_SHAPED.split())),
+        **dict.fromkeys((*PLACEWISE, *quantized.LOWERINGS, *_SELF_SHAPED.split())),
         **dict.fromkeys(_REDUCTIONS.split(), _reduced),
         **{name.format(rank): _pooled for name in _POOLS for rank in (2, 3)},
         "arange": _counted,

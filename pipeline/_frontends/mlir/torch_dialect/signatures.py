@@ -85,7 +85,10 @@ _OPS_BY_OPERANDS = {
     "self dim descending": "sort",
     "self stable dim descending": "sort.stable",
     "self k dim largest": "topk",
+    "weight indices offsets scale_grad_by_freq mode sparse per_sample_weights include_last_offset "
+    "padding_idx": "_embedding_bag _embedding_bag_forward_only embedding_bag.padding_idx",
     # Products and windows.
+    "query key value attn_mask dropout_p is_causal scale": "scaled_dot_product_attention",
     "self mat2": "_int_mm bmm mm",
     "input weight bias stride padding dilation transposed output_padding groups": "convolution",
     "self kernel_size stride padding dilation ceil_mode": " ".join(map(_POOLS.format, (1, 2, 3))),
@@ -98,14 +101,32 @@ _OPS_BY_OPERANDS = {
     "input output_size align_corners scale_factors": """_upsample_bicubic2d_aa.vec _upsample_bilinear2d_aa.vec
         upsample_bicubic2d.vec upsample_bilinear2d.vec""",
 }
+_CASTS = "quantized_decomposed.quantize_{0} quantized_decomposed.dequantize_{0}"
+_ROWWISE = " ".join(f"quantized.embedding_bag_{width}_{{0}}" for width in ("byte", "4bit", "2bit"))
+# The same for the ops outside ATen, which are named in full.
+_OTHER_OPS_BY_OPERANDS = {
+    "a": "prim.NumToTensor.Scalar prims.convert_element_type",
+    "self": "dim_order_ops._clone_dim_order dim_order_ops._to_dim_order_copy",
+    "input scale zero_point quant_min quant_max": " ".join(
+        _CASTS.format(f"per_tensor{overload}") for overload in ("", ".tensor", ".tensor2")
+    ),
+    "input scales zero_points quant_min quant_max": "quantized_decomposed.dequantize_per_token",
+    "input scales zero_points axis quant_min quant_max": _CASTS.format("per_channel"),
+    "input scales zero_points quant_min quant_max dtype group_size": (
+        "quantized_decomposed.dequantize_per_channel_group"
+    ),
+    "input block_size scale zero_point output_dtype quant_min quant_max": "torchao.quantize_affine",
+    "input block_size scale zero_point input_dtype quant_min quant_max": "torchao.dequantize_affine",
+    "weight": _ROWWISE.format("unpack"),
+    "weight indices offsets scale_grad_by_freq mode pruned_weights per_sample_weights "
+    "compressed_indices_mapping": _ROWWISE.format("rowwise_offsets"),
+}
 
 OPERAND_NAMES = MappingProxyType(
     {
-        **{
-            f"aten.{op}": tuple(names.split())
-            for names, ops in _OPS_BY_OPERANDS.items()
-            for op in ops.split()
-        },
-        **dict.fromkeys(("prim.NumToTensor.Scalar", "prims.convert_element_type"), ("a",)),
+        namespace + op: tuple(names.split())
+        for namespace, table in (("aten.", _OPS_BY_OPERANDS), ("", _OTHER_OPS_BY_OPERANDS))
+        for names, ops in table.items()
+        for op in ops.split()
     }
 )

@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import onnx
-from torch_mlir import ir
 
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
@@ -12,14 +11,13 @@ from pipeline._tensor_ops import quantization
 from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, reduction, widened
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.indexing import positions
-from pipeline._tensor_ops.loops import Body, elementwise, generic
+from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape, take, take_known
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating, is_unsigned
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError
-from pipeline_ir import build, casts
-from pipeline_ir.dtypes import Array, DType, type_name
-from pipeline_ir.quantization import Quantization
+from pipeline_ir.casts import Rounding
+from pipeline_ir.dtypes import DType
 from pipeline_ir.sizes import is_ranged
 
 
@@ -29,48 +27,25 @@ def quantize(
     """Divides in f32."""
     x, blocks = cast(x, np.float32), _blocks(x, scale, zero, axis, block)
     low, high = limits(storage)
-    if x.size == 0:
-        return full(x.shape, 0, storage)
-    if all(each is None or each.array is not None for each in (x, scale, zero)):
+    if x.size != 0 and all(each is None or each.array is not None for each in (x, scale, zero)):
         # Weights that the exporter left as floats in front of a quantize.
         known = [x, *(_spread(each, x, axis, block) for each in (scale, zero or constant(0)))]
         values, steps, origins = (np.asarray(each.array, np.float32) for each in known)
         codes = np.fmin(np.fmax(np.rint(values / steps) + origins, low), high)
         return constant(codes.astype(np.int64).astype(storage))
-    if static := _static_parameters(x, scale, zero, storage, blocks):
-        return x.alike(casts.quantize(x.padded, static), storage)
-
-    def body(value: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
-        code = (value / step.to(np.float32)).apply("math.roundeven")
-        code = code + origin.to(np.float32) if origin else code
-        saturated = code.apply("arith.maxnumf", low).apply("arith.minnumf", high)
-        return Scalar(build.convert(saturated.value, type_name(storage), signed=not is_unsigned(storage)))
-
-    return _blockwise(body, x, scale, zero, blocks, storage)
+    given = quantization.GivenQuantization(storage, blocks, scale, zero)
+    return quantization.quantize(x, given, Rounding.DIVIDE)
 
 
 def dequantize(codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1, block: int = 0) -> Tensor:
     """To f32."""
     blocks, bounds = _blocks(codes, scale, zero, axis, block), None
-    if codes.size == 0:
-        return constant(np.empty(codes.shape, np.float32))
     if codes.array is not None and not is_floating(codes.dtype):
         bounds, codes, zero = limits(codes.dtype), as_bytes(codes), zero and as_bytes(zero)
-    if scale.is_ranged or _is_ragged(codes, blocks):
-
-        def body(code: Scalar, step: Scalar, origin: Scalar | None = None) -> Scalar:
-            value = code.to(np.float32)
-            return (value - origin.to(np.float32) if origin else value) * step.to(np.float32)
-
-        return _blockwise(body, codes, scale, zero, blocks, np.dtype(np.float32))
-    blocks = [
-        padded_size if block == size else block
-        for block, size, padded_size in zip(blocks, codes.shape, codes.padded_shape, strict=True)
-    ]
-    parameters = quantization.GivenQuantization(
-        codes.dtype, blocks, _parameter(scale), _parameter(zero) if zero else None, bounds
-    )
-    return codes.alike(quantization.dequantize(codes.padded, parameters), np.float32)
+    if scale.array is not None and scale.dtype.name == "float8_e8m0fnu":
+        scale = constant(scale.array.astype(np.float32))
+    given = quantization.GivenQuantization(codes.dtype, blocks, scale, zero, bounds)
+    return quantization.dequantize(codes, given)
 
 
 def as_bytes(codes: Tensor) -> Tensor:
@@ -95,48 +70,6 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     scale = elementwise(step, low, high)
     zero = elementwise(origin, low, scale, dtype=np.uint8)
     return quantize(x, scale, zero, zero.dtype), scale, zero
-
-
-def _is_ragged(x: Tensor, blocks: list[int]) -> bool:
-    return any(size % block != 0 for size, block in zip(x.shape, blocks, strict=True))
-
-
-def _grid(x: Tensor, blocks: list[int]) -> list[int]:
-    return [-(-size // block) for size, block in zip(x.shape, blocks, strict=True)]
-
-
-def _static_parameters(
-    x: Tensor, scale: Tensor, zero: Tensor | None, storage: DType, blocks: list[int]
-) -> Quantization | None:
-    """The parameters as a quant type holds them, if one can."""
-    zeros = zero.array if zero else np.array(0)
-    if scale.array is None or zeros is None or _is_ragged(x, blocks):
-        return None
-    tables = (each.reshape(_grid(x, blocks) if each.size > 1 else ()) for each in (scale.array, zeros))
-    static = Quantization.make(type_name(storage), *tables, signed=not is_unsigned(storage))
-    return static if static.fits_a_type else None
-
-
-def _blockwise(
-    body: Body, x: Tensor, scale: Tensor, zero: Tensor | None, blocks: list[int], dtype: DType
-) -> Tensor:
-    """Gives the body each element, with its block's scale and zero point."""
-    grid, accesses = _grid(x, blocks), [(x, list(map(ir.AffineDimExpr.get, range(x.rank))))]
-    axes = [axis for axis, cells in enumerate(grid) if cells != 1]
-    cell = [
-        ir.AffineFloorDivExpr.get(ir.AffineDimExpr.get(axis), ir.AffineConstantExpr.get(blocks[axis]))
-        for axis in axes
-    ]
-    for table in filter(None, (scale, zero)):
-        shape, indices = ([grid[axis] for axis in axes], cell) if table.size != 1 else ([], [])
-        accesses.append((reshape(table, shape), indices))
-    return generic(body, accesses, x.shape, dtype)
-
-
-def _parameter(tensor: Tensor) -> Array | ir.Value:
-    if tensor.array is None:
-        return tensor.value
-    return tensor.array.astype(np.float32) if tensor.dtype.name == "float8_e8m0fnu" else tensor.array
 
 
 def _blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int) -> list[int]:
