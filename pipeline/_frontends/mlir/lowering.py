@@ -19,10 +19,10 @@ from pipeline._frontends.common.legality import check_legal
 from pipeline._frontends.common.torch_values import is_vtensor, literal, shape_and_dtype, torch_name
 from pipeline._frontends.mlir import boundary
 from pipeline._frontends.mlir.dialects import lower_dialects
+from pipeline._frontends.mlir.dynamic_views import lower_dynamic_views
 from pipeline._frontends.mlir.keep import outline_torch_ops
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
-from pipeline._frontends.mlir.torch_dialect.dynamic_views import lower_dynamic_views
 from pipeline._tensor_ops.kept import outline_kept_ops
 from pipeline_errors import ModelError
 from pipeline_ir import signature
