@@ -125,6 +125,14 @@ def insert_slice(
     return _slice_op("tensor.insert_slice", destination.type, [value, destination], offsets, sizes, strides)
 
 
+def scatter(destination: ir.Value, indices: ir.Value, updates: ir.Value, dims: Sequence[int]) -> ir.Value:
+    """`indices` is [N, len(dims)], and `updates` is [N, the destination's other dimensions]."""
+    window = [1 if dim in dims else size for dim, size in enumerate(destination.type.shape)]
+    source = reshape(updates, [updates.type.shape[0], *window])
+    attributes = {"scatter_dims": ir.DenseI64ArrayAttr.get(list(dims)), "unique": ir.UnitAttr.get()}
+    return create("tensor.scatter", destination.type, [source, destination, indices], attributes)
+
+
 def _slice_op(
     name: str,
     result: ir.Type,

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import cast, compare, where, widened
-from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.loops import Access, contract, elementwise
 from pipeline._tensor_ops.movement import broadcast, concat, pad, repeat, reshape, sliced, stack
-from pipeline._tensor_ops.rows import softmax
+from pipeline._tensor_ops.norms import softmax
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes
 from pipeline_ir.build import broadcast_indexing

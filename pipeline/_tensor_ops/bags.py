@@ -14,7 +14,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import cf
 
-from pipeline._tensor_ops.indexing import tabulate
+from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir import build

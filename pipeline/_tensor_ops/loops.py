@@ -71,6 +71,11 @@ def elementwise(
     return generic(body, accesses, shape, operands[0].dtype if dtype is None else dtype)
 
 
+def tabulate(shape: Sequence[int], dtype: npt.DTypeLike, element: Body) -> Tensor:
+    """The tensor that holds `element(i, j, ...)` at each position."""
+    return generic(lambda: element(*map(Scalar.loop_index, range(len(shape)))), [], shape, dtype)
+
+
 def broadcast_access(tensor: Tensor, shape: Shape) -> Access:
     return tensor, build.broadcast_indexing(tensor.shape, shape)
 

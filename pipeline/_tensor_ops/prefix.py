@@ -6,17 +6,16 @@ import numpy as np
 
 from pipeline._tensor_ops.arithmetic import add
 from pipeline._tensor_ops.conditions import are_alike
-from pipeline._tensor_ops.indexing import positions
-from pipeline._tensor_ops.movement import concat, replace_axis, transpose
-from pipeline._tensor_ops.puts import put_slices
-from pipeline._tensor_ops.ranged import stretch
+from pipeline._tensor_ops.movement import concat, narrowed, replace_axis, transpose
+from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.scatter import put_slices
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir.sizes import is_ranged, most
 
 
 class Prefix(Tensor):
     def __init__(self, whole: Tensor, along: int, length: int) -> None:
-        rows = stretch(whole, along, 0, length, 1)
+        rows = narrowed(whole, along, 0, length)
         super().__init__(rows.padded, rows.dtype, rows.extents)
         self.whole, self.along = whole, along
 
@@ -32,7 +31,7 @@ class SharedBuffer(Prefix):
 
 def appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
     """The two joined along an axis."""
-    if not (isinstance(past, Prefix) and past.axis(axis) == past.along and _has_room(past, new)):
+    if not (isinstance(past, Prefix) and past.axis(axis) == past.along and _fits(past, new)):
         return concat([past, new], axis)
     axis, start = past.along, past.shape[past.along]
     # Along a batch with a range, only the sequences of the call are written.
@@ -48,7 +47,7 @@ def with_rows(whole: Tensor, new: Tensor, axes: Sequence[int], places: Sequence[
     return put_slices(whole, dict(zip(axes, places, strict=True)), rows)
 
 
-def _has_room(past: Prefix, new: Tensor) -> bool:
+def _fits(past: Prefix, new: Tensor) -> bool:
     return (
         (past.rank, past.dtype) == (new.rank, new.dtype)
         and are_alike(*(replace_axis(each.shape, past.along) for each in (past, new)))

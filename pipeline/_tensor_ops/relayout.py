@@ -30,6 +30,11 @@ def masked(x: Tensor, filler: float, axes: Iterable[int] | None = None) -> Tenso
     return x.alike(build.elementwise([x.padded], element_type(x.dtype), body))
 
 
+def filled(x: Tensor, filler: float) -> Tensor:
+    """`masked`, as a tensor of the padded shape, for code that takes only fixed sizes."""
+    return Tensor(masked(x, filler).padded, x.dtype) if x.is_ranged else x
+
+
 def overlaid(x: Tensor, base: ir.Value) -> ir.Value:
     """`base`, with the valid elements of `x` written over the start of each axis."""
     x = compact(x)

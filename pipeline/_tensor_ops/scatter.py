@@ -1,151 +1,171 @@
-"""Scatters. `indices` is [N, len(dimensions)], and `updates` is [N, the destination's other dimensions]."""
+"""Writing at indices. One that is out of range is an error after the run, and updates in padding are dropped.
+
+`combine` is "none" to overwrite, or else "add", "mul", "max" or "min".
+"""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from torch_mlir import ir
-from torch_mlir.dialects import arith, cf
 
-from pipeline._tensor_ops.lines import Combine, Point, permute, read_at, search, sorted_order, with_length
-from pipeline_ir.build import (
-    Indexing,
-    astype,
-    broadcast_indexing,
-    create,
-    elementwise,
-    extract,
-    for_loop,
-    generate,
-    generic,
-    index,
-    loop_index,
-    scalar,
-    to_index,
+from pipeline._tensor_ops.accumulate import accumulate, accumulate_along, checked_index
+from pipeline._tensor_ops.arithmetic import binary, cast, limits, where
+from pipeline._tensor_ops.gather import from_front, indexed_shape
+from pipeline._tensor_ops.lines import Combine, combiner
+from pipeline._tensor_ops.loops import elementwise, tabulate
+from pipeline._tensor_ops.movement import (
+    Stride,
+    broadcast,
+    move_axis,
+    replace_axis,
+    reshape,
+    sliced,
+    stack,
+    strided,
+    transpose,
 )
-from pipeline_ir.predicates import compare
-from pipeline_ir.tensors import insert_slice, reshape, take, transpose
-from pipeline_ir.values import shape_of
-
-# Up to this many updates on a line, each of its elements looks at them all. More are sorted first.
-_FEW_UPDATES = 64
-# lavapipe ends a loop after 65,535 steps, and one invocation may compute several elements.
-_MOST_STEPS, _UNROLL = 4096, 32
-
-
-def overwrite(
-    destination: ir.Value, indices: ir.Value, updates: ir.Value, dimensions: Sequence[int]
-) -> ir.Value:
-    window = [1 if each in dimensions else size for each, size in enumerate(shape_of(destination))]
-    source = reshape(updates, [shape_of(updates)[0], *window])
-    attributes = {"scatter_dims": ir.DenseI64ArrayAttr.get(list(dimensions)), "unique": ir.UnitAttr.get()}
-    return create("tensor.scatter", destination.type, [source, destination, indices], attributes)
+from pipeline._tensor_ops.positions import counting
+from pipeline._tensor_ops.relayout import compact, filled, masked, with_extents
+from pipeline._tensor_ops.scalar import Scalar, is_floating
+from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline_errors import CompileError
+from pipeline_ir import tensors
+from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.sizes import is_ranged, minimum
 
 
-def accumulate(
-    destination: ir.Value, indices: ir.Value, updates: ir.Value, dimensions: Sequence[int], combine: Combine
-) -> ir.Value:
-    """Each element takes `combine(update, element)` of the updates that name it, in their order."""
-    shape, (count, *rest) = shape_of(destination), shape_of(updates)
-
-    def row(at: Point) -> ir.Value:
-        number = scalar(0, np.int32)
-        for column, size in enumerate(shape[each] for each in dimensions):
-            coordinate = _checked(extract(indices, [at[0], index(column)]), size)
-            number = arith.addi(arith.muli(number, scalar(size, np.int32)), coordinate)
-        return number
-
-    axes = [*dimensions, *(each for each in range(len(shape)) if each not in dimensions)]
-    moved = destination if axes == sorted(axes) else transpose(destination, axes)
-    rows = reshape(moved, [math.prod(shape[each] for each in dimensions), *rest])
-    keys = generate([count, *[1] * len(rest)], np.int32, row)
-    result = reshape(_accumulate_lines(rows, keys, updates, 0, combine), shape_of(moved))
-    return result if axes == sorted(axes) else transpose(result, np.argsort(axes).tolist())
+def scatter(
+    x: Tensor, indices: Tensor, updates: Tensor, axes: Sequence[int], combine: str | Combine = "none"
+) -> Tensor:
+    """The general form. `indices` is [N, len(axes)], and `updates` is [N, the other axes of `x`]."""
+    x = compact(x, axes)
+    indices = _within(indices, [x.shape[axis] for axis in axes])
+    rest = (extent for axis, extent in enumerate(x.extents) if axis not in axes)
+    updates = with_extents(updates, [indices.extents[0], *rest])
+    if combine != "none":
+        operands = filled(x, 0), filled(indices, 0), filled(updates, _neutral(combine, x))
+        return x.alike(accumulate(*operands, axes, combiner(combine)).padded)
+    if indices.is_ranged:
+        indices = masked(indices if indices.dtype == np.int32 else cast(indices, np.int64), SKIPPED)
+    result = tensors.scatter(x.padded, indices.padded, updates.padded, axes)
+    if indices.is_ranged:
+        result.owner.attributes[MAY_SKIP] = ir.UnitAttr.get()
+    return x.alike(result)
 
 
-def accumulate_along(
-    destination: ir.Value, indices: ir.Value, source: ir.Value, axis: int, combine: Combine
-) -> ir.Value:
-    """`accumulate`, where each element of `indices` gives the place on its own line of one from `source`."""
-    if 0 in shape_of(indices):
-        return destination
-    length = shape_of(destination)[axis]
-    sizes = with_length(indices, axis, length)
-    keys = elementwise([indices], np.int32, lambda each: _checked(each, length))
-    lines, updates = (
-        take(destination, list(map(range, sizes))),
-        take(source, list(map(range, shape_of(keys)))),
+def insert_slice(x: Tensor, source: Tensor, axis: int, stride: Stride) -> Tensor:
+    """`x[:, start::step] = source` for an `axis` of 1. The step must be positive."""
+    x, source = compact(x, [axis]), reshape(source, replace_axis(x.shape, axis, stride.length))
+    if stride == (0, x.shape[axis], 1) or source.size == 0:
+        return x if source.size == 0 else source
+    if is_ranged(stride):
+        places = reshape(counting(*stride, np.int32), (stride.length, 1))
+        return scatter(x, places, move_axis(source, axis, 0), [axis])
+    source = with_extents(source, [*x.extents[:axis], stride.length, *x.extents[axis + 1 :]])
+    offsets, steps = (
+        replace_axis((0,) * x.rank, axis, stride.start),
+        replace_axis((1,) * x.rank, axis, stride.step),
     )
-    result = _accumulate_lines(lines, keys, updates, axis, combine)
-    return result if lines == destination else insert_slice(result, destination, [0] * len(sizes), sizes)
+    return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.padded_shape, steps))
 
 
-def _checked(coordinate: ir.Value, size: int) -> ir.Value:
-    wide = astype(coordinate, np.int64)
-    cf.assert_(compare("ult", wide, scalar(size, np.int64)), "a scatter's index is out of range")
-    return astype(wide, np.int32)
+def put_slices(x: Tensor, indices: Mapping[int, Tensor], slices: Tensor, combine: str = "none") -> Tensor:
+    """`indices` are by axis, and broadcast to the leading axes of `slices`. None counts from the back."""
+    batch_rank = slices.rank - (x.rank - len(indices))
+    batch, rest = slices.shape[:batch_rank], slices.shape[batch_rank:]
+    coordinates = stack([broadcast(column, batch) for column in indices.values()], -1)
+    count = math.prod(batch)
+    return scatter(
+        x,
+        reshape(coordinates, (count, len(indices))),
+        reshape(slices, (count, *rest)),
+        list(indices),
+        combine,
+    )
 
 
-def _accumulate_lines(
-    destination: ir.Value, keys: ir.Value, updates: ir.Value, axis: int, combine: Combine
-) -> ir.Value:
-    """`keys` broadcasts against `updates`, and says where on its line each goes."""
-    shape, count = shape_of(destination), shape_of(keys)[axis]
-    if 0 in shape or not count:
-        return destination
-    if count <= _FEW_UPDATES:
-        return _compare_all(destination, keys, updates, axis, combine)
-    order = sorted_order([keys], axis, partial(compare, "sle"))
-    ascending = permute(keys, order, axis)
-
-    def first_update(at: Point) -> ir.Value:
-        def is_before(position: ir.Value) -> ir.Value:
-            key = read_at(ascending, at, axis, arith.minui(position, index(count - 1)))
-            return compare("ult", to_index(key), at[axis])
-
-        return astype(search(index(0), index(count), count, is_before), np.int32)
-
-    starts = generate(with_length(keys, axis, shape[axis] + 1), np.int32, first_update)
-
-    def element(totals: ir.Value, share: range, at: Point) -> ir.Value:
-        def apply(position: ir.Value, total: ir.Value) -> ir.Value:
-            return combine(read_at(updates, at, axis, to_index(read_at(order, at, axis, position))), total)
-
-        bounds = (to_index(read_at(starts, at, axis, arith.addi(at[axis], index(n)))) for n in (0, 1))
-        start, stop = (arith.minui(arith.maxui(x, index(share.start)), index(share.stop)) for x in bounds)
-        return _fold(start, stop, extract(totals, at), apply, _UNROLL if count > _MOST_STEPS else 1)
-
-    # All the updates may name one element, so each op takes only as many as one invocation could.
-    for first in range(0, count, _MOST_STEPS * _UNROLL):
-        share = range(first, first + _MOST_STEPS * _UNROLL)
-        destination = generate(shape, destination.type.element_type, partial(element, destination, share))
-    return destination
+def put(x: Tensor, indices: Mapping[int, Tensor], values: Tensor, combine: str = "none") -> Tensor:
+    """numpy's `x[indices] = values`, with integer indices by axis."""
+    shape, loops = indexed_shape(x, indices)
+    start, end, batch = loops.start, loops.stop, shape[loops.start : loops.stop]
+    if x.size == 0 or 0 in batch:
+        return x
+    values = broadcast(reshape(values, values.shape[-len(shape) :] if shape else ()), shape)
+    columns = {
+        axis: elementwise(
+            lambda at, axis=axis: from_front(at.to(np.int64), x.shape[axis]),
+            column,
+            dtype=np.int64,
+            shape=batch,
+        )
+        for axis, column in indices.items()
+    }
+    return put_slices(
+        x, columns, transpose(values, [*range(start, end), *range(start), *range(end, len(shape))]), combine
+    )
 
 
-def _fold(start: ir.Value, stop: ir.Value, total: ir.Value, apply: Combine, unroll: int) -> ir.Value:
-    """`apply(position, total)` for each position in turn."""
-
-    def run(step: ir.Value, total: ir.Value) -> list[ir.Value]:
-        first = arith.addi(start, arith.muli(step, index(unroll)))
-        for offset in range(unroll):
-            total = apply(arith.addi(first, index(offset)), total)
-        return [total]
-
-    runs = arith.divui(arith.subi(stop, start), index(unroll))
-    (total,) = for_loop(index(0), runs, [total], run)
-    if unroll == 1:
-        return total
-    return _fold(arith.addi(start, arith.muli(runs, index(unroll))), stop, total, apply, 1)
+def put_under_mask(x: Tensor, axis: int, mask: Tensor, values: Tensor, combine: str = "none") -> Tensor:
+    """numpy's `x[:, mask] = values`, where the mask's first axis is `axis` of `x`."""
+    trailing = x.rank - axis - mask.rank
+    own = values.shape[max(values.rank - trailing, 0) :]
+    if math.prod(own) != values.size:
+        raise CompileError("under a boolean mask, every selected place must get the same value")
+    mask, new = reshape(mask, (*mask.shape, *[1] * trailing)), reshape(values, own)
+    return where(mask, new if combine == "none" else binary(combine)(x, new), x)
 
 
-def _compare_all(
-    destination: ir.Value, keys: ir.Value, updates: ir.Value, axis: int, combine: Combine
-) -> ir.Value:
-    def body(key: ir.Value, update: ir.Value, total: ir.Value) -> ir.Value:
-        return arith.select(compare("eq", to_index(key), loop_index(axis)), combine(update, total), total)
+def put_along(x: Tensor, indices: Tensor, source: Tensor, axis: int, combine: str = "none") -> Tensor:
+    """`x[i, indices[i, j]] = source[i, j]` for an `axis` of 1, at any rank. `source` may be larger."""
+    if indices.size == 0:
+        return x
+    if combine != "none":
+        return _combine_along(x, indices, source, axis, combine)
 
-    rank = len(shape_of(destination))
-    line = [rank if each == axis else each for each in range(rank)]
-    maps: list[Indexing] = [broadcast_indexing(shape_of(keys), shape_of(updates), line), line, range(rank)]
-    return generic([keys, updates], [destination], maps, body, ["parallel"] * rank + ["reduction"])[0]
+    def coordinate(along: int) -> Tensor:
+        if indices.array is not None:
+            return constant(np.indices(indices.shape)[along], indices.dtype)
+        return tabulate(indices.shape, indices.dtype, lambda *at: at[along].to(indices.dtype))
+
+    columns = {along: indices if along == axis else coordinate(along) for along in range(x.rank)}
+    return put_slices(x, columns, sliced(source, dict(enumerate(map(slice, indices.shape)))))
+
+
+def _combine_along(x: Tensor, indices: Tensor, source: Tensor, axis: int, combine: str) -> Tensor:
+    x = compact(x)
+    length = x.padded_shape[axis]
+    # Across the axis, no call has more indices than `x` has lines, whatever their own ranges allow.
+    sizes = replace_axis(tuple(map(minimum, indices.shape, x.padded_shape)), axis, indices.shape[axis])
+    indices = _corner(indices, sizes)
+    source = filled(with_extents(compact(_corner(source, sizes)), sizes), _neutral(combine, x))
+    indices = filled(compact(_within(indices, [x.shape[axis]])), 0)
+    keys = elementwise(lambda index: checked_index(index, length), indices, dtype=np.int32)
+    whole = filled(x, 0)
+    lines = _corner(whole, replace_axis(keys.shape, axis, length))
+    result = accumulate_along(lines, keys, source, axis, combiner(combine)).padded
+    if lines.shape != whole.shape:
+        result = tensors.insert_slice(result, whole.padded, [0] * x.rank, lines.shape)
+    return x.alike(result)
+
+
+def _corner(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return strided(x, {axis: Stride(0, size) for axis, size in enumerate(shape)})
+
+
+def _within(indices: Tensor, sizes: Sequence[int]) -> Tensor:
+    """An index into padding becomes -1, which fails the check against the padded size."""
+
+    def body(index: Scalar, size: Scalar) -> Scalar:
+        return index.to(np.int64).where(index.to(np.int64).compare("lt", size), -1)
+
+    return elementwise(body, indices, constant(sizes), dtype=np.int64) if is_ranged(sizes) else indices
+
+
+def _neutral(combine: str | Combine, x: Tensor) -> float:
+    """The update that changes nothing. A function comes only with fixed sizes, which need none."""
+    least, greatest = limits(x.dtype)
+    neutrals = {"add": -0.0 if is_floating(x.dtype) else 0, "mul": 1, "max": least, "min": greatest}
+    if isinstance(combine, str) and combine not in neutrals:
+        raise CompileError(f"the reduction '{combine}' is not supported")
+    return neutrals[combine] if isinstance(combine, str) else 0

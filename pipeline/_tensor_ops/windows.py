@@ -8,8 +8,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._tensor_ops.arithmetic import divide, limits
-from pipeline._tensor_ops.indexing import tabulate
-from pipeline._tensor_ops.loops import Access, generic
+from pipeline._tensor_ops.loops import Access, generic, tabulate
 from pipeline._tensor_ops.movement import pad
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full

@@ -12,8 +12,9 @@ from backend.stored import layers
 from backend.targets import as_gpu
 from frontends.harness import Function
 from pipeline._tensor_ops.arithmetic import cast, multiply, subtract
+from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import contract
-from pipeline._tensor_ops.movement import reshape, take
+from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import constant
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.bindings import placements_of

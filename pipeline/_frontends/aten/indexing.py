@@ -3,51 +3,16 @@
 import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
-from pipeline._tensor_ops.loops import elementwise, generic
-from pipeline._tensor_ops.movement import from_front
-from pipeline._tensor_ops.puts import put, put_along, put_under_mask
-from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes
+from pipeline._tensor_ops.gather import gather_elements, indexed
+from pipeline._tensor_ops.scatter import put, put_along, put_under_mask
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError
-from pipeline_ir.build import broadcast_indexing
 
 _COMBINERS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
-def _read(x: Tensor, indices: dict[int, Tensor], from_back: bool = False) -> Tensor:
-    if x.size == 0:
-        raise CompileError("it gathers from an empty tensor")
-    batch, axes = broadcast_shapes(*(each.shape for each in indices.values())), list(indices)
-    rest = [axis for axis in range(x.rank) if axis not in indices]
-    place = _place_of_batch(axes)
-    shape = [x.shape[axis] for axis in rest]
-    shape[place:place] = batch
-    loops = range(place, place + len(batch))
-
-    def element(*given: Scalar) -> Scalar:
-        others = (Scalar.loop_index(loop) for loop in range(len(shape)) if loop not in loops)
-        at = dict(zip(rest, others, strict=True))
-        for axis, index in zip(axes, given, strict=True):
-            at[axis] = (from_front(index, x.shape[axis]) if from_back else index).to_index()
-        return x.at(*(at[axis] for axis in range(x.rank)))
-
-    accesses = [(each, broadcast_indexing(each.shape, batch, loops)) for each in indices.values()]
-    return generic(element, accesses, shape, x.dtype)
-
-
 def _indices_by_axis(call: Call) -> dict[int, Tensor]:
     return {axis: index for axis, index in enumerate(call["indices"]) if index is not None}
-
-
-def _gather(call: Call) -> Tensor:
-    x, axis = call[0], call["dim"]
-
-    def element(index: Scalar) -> Scalar:
-        return x.at(
-            *(index.to_index() if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank))
-        )
-
-    return elementwise(element, call["index"], dtype=x.dtype)
 
 
 def _scatter(call: Call) -> Tensor:
@@ -66,16 +31,11 @@ def _index_put(call: Call) -> Tensor:
     return put_under_mask(x, axis, mask, call["values"], combine)
 
 
-def _place_of_batch(axes: list[int]) -> int:
-    """As in numpy, the indices' dimensions replace the indexed ones if these are adjacent, else lead."""
-    return axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-
-
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), _scatter),
-    "embedding": lambda call: _read(call["weight"], {0: call["indices"]}),
-    "gather": _gather,
-    "index": lambda call: _read(call[0], _indices_by_axis(call), from_back=True),
+    "embedding": lambda call: indexed(call["weight"], {0: call["indices"]}, from_back=False),
+    "gather": lambda call: gather_elements(call[0], call["index"], call["dim"], from_back=False),
+    "index": lambda call: indexed(call[0], _indices_by_axis(call)),
     "index_put": _index_put,
-    "index_select": lambda call: _read(call[0], {call["dim"]: call["index"]}),
+    "index_select": lambda call: indexed(call[0], {call["dim"]: call["index"]}, from_back=False),
 }

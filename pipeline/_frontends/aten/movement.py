@@ -8,28 +8,27 @@ import numpy as np
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._tensor_ops.arithmetic import cast
-from pipeline._tensor_ops.indexing import counting, tabulate
-from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.loops import elementwise, tabulate
 from pipeline._tensor_ops.movement import (
+    Stride,
     broadcast,
     concat,
-    move_axis,
+    flip,
     pad,
-    replace_axis,
     reshape,
     selected,
     sliced,
     split,
     start_of,
+    tile,
     transpose,
 )
-from pipeline._tensor_ops.ranged import positions_in
-from pipeline._tensor_ops.relayout import compact, with_extents
+from pipeline._tensor_ops.positions import counting
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.scatter import insert_slice
 from pipeline._tensor_ops.tensor import Tensor, full
-from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import CompileError
-from pipeline_ir import build, tensors
+from pipeline_ir import build
 from pipeline_ir.dtypes import element_type
 from pipeline_ir.sizes import RangeError, describe, is_ranged, least, most
 
@@ -71,39 +70,15 @@ def _view(call: Call) -> Tensor:
     )
 
 
-def _slice_of(call: Call) -> dict[int, slice]:
-    if "index" in call.arguments:
-        return {call["dim"]: slice(call["index"], None if call["index"] == -1 else call["index"] + 1)}
-    return {call["dim"]: slice(call["start"], call["end"], call["step"])}
+def _slice_of(call: Call) -> slice:
+    return slice(call["start"], call["end"], call["step"])
 
 
 def _write_slice(call: Call) -> Tensor:
-    x, slices = call[0], _slice_of(call)
-    if x.is_ranged or call["src"].is_ranged or is_ranged(*((x.start, x.stop) for x in slices.values())):
-        return _write_valid_slice(call)
-    ranges = [range(size)[slices.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
-    sizes = tuple(map(len, ranges))
-    source = reshape(call["src"], sizes)
-    if sizes == x.shape or not source.size:
-        return source if source.size else x
-    offsets, steps = [each.start for each in ranges], [each.step if len(each) > 1 else 1 for each in ranges]
-    return Tensor(tensors.insert_slice(source.value, x.value, offsets, sizes, steps), x.dtype)
-
-
-def _write_valid_slice(call: Call) -> Tensor:
-    x, axis = compact(call[0], [call["dim"]]), call["dim"]
-    start, length, step = positions_in(_slice_of(call)[axis], x.shape[axis])
+    x, axis = call[0], call["dim"]
     if "index" in call.arguments:
-        start, length = start_of(call["index"], x.shape[axis]), 1
-    source = reshape(call["src"], replace_axis(x.shape, axis, length))
-    if (start, length, step) == (0, x.shape[axis], 1) or source.size == 0:
-        return x if source.size == 0 else source
-    if is_ranged([start, length]):
-        places = reshape(counting(start, length, step, np.int32), (length, 1))
-        return scattered(x, places, move_axis(source, axis, 0), [axis])
-    source = with_extents(source, [*x.extents[:axis], length, *x.extents[axis + 1 :]])
-    offsets, steps = (replace_axis((other,) * x.rank, axis, own) for other, own in ((0, start), (1, step)))
-    return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.padded_shape, steps))
+        return insert_slice(x, call["src"], axis, Stride(start_of(call["index"], x.shape[axis]), 1))
+    return insert_slice(x, call["src"], axis, Stride.of(_slice_of(call), x.shape[axis]))
 
 
 def _squeeze(call: Call) -> Tensor:
@@ -120,27 +95,6 @@ def _pad(call: Call) -> Tensor:
     # A part of a complex number comes as a constant tensor.
     value = np.asarray(getattr(call["value"], "array", call["value"]))
     return pad(call[0], call["pad"][-2::-2], call["pad"][::-2], value.astype(call.dtype).item())
-
-
-def _repeat(call: Call) -> Tensor:
-    counts = call["repeats"]
-    sizes = [1] * (len(counts) - call[0].rank) + list(call[0].shape)
-    pairs = [
-        ((1, size), (count, size)) if count != 1 else ((size,),) * 2
-        for count, size in zip(counts, sizes, strict=True)
-    ]
-    before, after = (tuple(size for pair in pairs for size in pair[side]) for side in (0, 1))
-    return broadcast(reshape(call[0], before), after)
-
-
-def _flip(call: Call) -> Tensor:
-    def element(*at: Scalar) -> Scalar:
-        return x.at(
-            *(-each + (x.shape[axis] - 1) if axis in call["dims"] else each for axis, each in enumerate(at))
-        )
-
-    x = call[0]
-    return tabulate(x.shape, x.dtype, element)
 
 
 def _diagonal(call: Call) -> Tensor:
@@ -189,12 +143,12 @@ LOWERINGS: dict[str, Lowering] = {
     "expand": lambda call: (
         call[0] if call[0].size == math.prod(call.shape) else broadcast(call[0], call.shape)
     ),
-    "flip": _flip,
+    "flip": lambda call: flip(call[0], call["dims"]) if call[0].rank else call[0],
     "full": _full,
     "permute": lambda call: transpose(call[0], call["dims"]) if call["dims"] else call[0],
-    "repeat": _repeat,
+    "repeat": lambda call: tile(call[0], call["repeats"]),
     "select": lambda call: selected(call[0], call["dim"], call["index"]),
-    "slice": lambda call: sliced(call[0], _slice_of(call)),
+    "slice": lambda call: sliced(call[0], {call["dim"]: _slice_of(call)}),
     "squeeze": _squeeze,
     "split_with_sizes": lambda call: split(call[0], call["split_sizes"], call["dim"]),
     "unfold": _unfold,

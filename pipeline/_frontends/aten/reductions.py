@@ -7,13 +7,14 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import log_add_exp
-from pipeline._tensor_ops import rows
 from pipeline._tensor_ops.arithmetic import cast, divide, limits
-from pipeline._tensor_ops.indexing import combiner, position_of
 from pipeline._tensor_ops.lines import Combine
 from pipeline._tensor_ops.loops import elementwise, reduce
 from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.positions import position_of
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scan import scan
+from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor
 
 
@@ -53,12 +54,8 @@ def _extreme(call: Call) -> Tensor | list[Tensor]:
     return [values, _position(call)] if "dim" in call.arguments else values
 
 
-def _scan(call: Call, combine: Combine) -> Tensor:
-    return rows.scan(call[0], call["dim"], combine)
-
-
-def _running(name: str) -> Lowering:
-    return lambda call: _scan(call, combiner(name, call[0]))
+def _running(combine: str | Combine) -> Lowering:
+    return lambda call: scan(call[0], call["dim"], combine)
 
 
 def _running_extreme(call: Call) -> list[Tensor]:
@@ -68,16 +65,14 @@ def _running_extreme(call: Call) -> list[Tensor]:
         found = element.compare("eq", best) | element.compare("ne", element)
         return Scalar.loop_index(axis).to(np.int32).where(found, 0)
 
-    axis, values = call["dim"], _scan(call, combiner(call.name.removeprefix("cum"), call[0]))
+    axis, values = call["dim"], scan(call[0], call["dim"], call.name.removeprefix("cum"))
     found = elementwise(candidate, call[0], values, dtype=np.int32)
-    return [values, cast(rows.scan(found, axis, combiner("max", found)), np.int64)]
+    return [values, cast(scan(found, axis, "max"), np.int64)]
 
 
 def _sort(call: Call) -> list[Tensor]:
-    x, axis = call[0], call["dim"]
-    order = "ge" if call.get("descending", call.get("largest")) else "le"
-    positions = rows.sorted_positions(x, axis, order, call.get("k"))
-    return [rows.permuted(x, positions, axis), cast(positions, np.int64)]
+    values, positions = sort(call[0], call["dim"], call.get("descending", call.get("largest")), call.get("k"))
+    return [values, cast(positions, np.int64)]
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -91,7 +86,7 @@ LOWERINGS: dict[str, Lowering] = {
     "any": _test("or"),
     "cumprod": _running("mul"),
     "cumsum": _running("add"),
-    "logcumsumexp": lambda call: _scan(call, lambda a, b: log_add_exp(Scalar(a), Scalar(b)).value),
+    "logcumsumexp": _running(log_add_exp),
     "mean": _mean,
     "prod": _reduction("mul"),
     "sum": _reduction("add"),

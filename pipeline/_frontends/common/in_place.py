@@ -10,13 +10,12 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
-from pipeline._tensor_ops.scatter import overwrite
 from pipeline_ir.build import DYNAMIC
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.ranges import MAY_SKIP
-from pipeline_ir.tensors import concat, extract_slice, insert_slice, reshape
+from pipeline_ir.tensors import concat, extract_slice, insert_slice, reshape, scatter
 from pipeline_ir.traversal import producer
 
 
@@ -87,9 +86,7 @@ def _move_scatter(update: ir.Operation, base: ir.Value, box: _Box, dims: dict[in
     columns |= {dim: make_constant(np.full((count, 1), box.offsets[dim], dtype)) for dim in partial}
     order = sorted(columns)
     rest = [size for dim, size in enumerate(box.sizes) if dim not in columns]
-    moved = overwrite(
-        base, concat([columns[dim] for dim in order], 1), reshape(source, [count, *rest]), order
-    )
+    moved = scatter(base, concat([columns[dim] for dim in order], 1), reshape(source, [count, *rest]), order)
     if MAY_SKIP in update.attributes:
         moved.owner.attributes[MAY_SKIP] = update.attributes[MAY_SKIP]
     return moved

@@ -8,12 +8,12 @@ import numpy as np
 from pipeline._artifact.language import NOT_FINITE
 from pipeline._frontends.llm.rotary import Rotary
 from pipeline._tensor_ops.arithmetic import cast, compare, multiply, reduction, where
-from pipeline._tensor_ops.indexing import positions
 from pipeline._tensor_ops.loops import Access, elementwise, generic, reduce
 from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Tensor, constant
-from pipeline._tensor_ops.updates import scattered
 
 
 class Angles(NamedTuple):
@@ -62,7 +62,7 @@ def angles_at(places: Tensor, rotary: Rotary, length: Tensor | None) -> Angles:
 def stored(cache: Tensor, places: Tensor, new: Tensor) -> Tensor:
     """`cache` is [heads, context, features], and `new` is [tokens, heads, features]."""
     column = reshape(places, (places.shape[0], 1))
-    return scattered(cache, column, cast(new, cache.dtype), [1])
+    return scatter(cache, column, cast(new, cache.dtype), [1])
 
 
 def likeliest(logits: Tensor) -> Tensor:

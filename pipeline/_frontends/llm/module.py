@@ -22,8 +22,8 @@ from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
 from pipeline._frontends.llm.layers import likeliest
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.relayout import unpacked
+from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
-from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, ranges, signature
 from pipeline_ir.context import create_context
@@ -69,7 +69,7 @@ def import_language_model(
     def advance(inputs: dict[str, Tensor], state: State) -> dict[str, Tensor]:
         logits = decoder.logits(inputs["tokens"], inputs["positions"], inputs.get("length"), state)
         # As an update, the linear writes them in place.
-        state[LOGITS] = scattered(state[LOGITS], constant([[0]], np.int32), logits, [0])
+        state[LOGITS] = scatter(state[LOGITS], constant([[0]], np.int32), logits, [0])
         return {"likeliest": likeliest(reshape(state[LOGITS], [-1]))}
 
     with create_context(), ir.Location.unknown():

@@ -11,9 +11,9 @@ from torch_mlir import ir
 from pipeline._frontends.llm.weights.formats import Format
 from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack, stack
 from pipeline._tensor_ops.arithmetic import cast, compare, maximum, minimum, subtract, where
-from pipeline._tensor_ops.indexing import gather_elements
+from pipeline._tensor_ops.gather import gather_elements, take
 from pipeline._tensor_ops.loops import Access, contract, generic
-from pipeline._tensor_ops.movement import concat, reshape, take
+from pipeline._tensor_ops.movement import concat, reshape
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError

@@ -16,7 +16,6 @@ from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import agree, require_at_most
 from pipeline._tensor_ops.loops import Access, as_read, extents_of_loops
 from pipeline._tensor_ops.masks import mask_body
-from pipeline._tensor_ops.ranged import stretch
 from pipeline._tensor_ops.relayout import with_extents
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
@@ -151,7 +150,7 @@ def _extract_slice(op: ir.Operation, values: Values) -> Tensor:
     x, parts = values.tensor(op.operands[0]), _segments(op, values, "offsets", "sizes", "strides")
     for axis, (start, length, step) in enumerate(zip(*parts, strict=True)):
         require_at_most(start + (length - 1) * step, x.shape[axis] - 1, "a slice ends past its tensor")
-        x = stretch(x, axis, start, length, int(step))
+        x = movement.strided(x, {axis: movement.Stride(start, length, int(step))})
     kept = iter(
         size for size, given in zip(x.shape, op.attributes["static_sizes"], strict=True) if given != 1
     )

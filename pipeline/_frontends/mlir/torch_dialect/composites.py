@@ -16,9 +16,9 @@ from pipeline._tensor_ops.arithmetic import cast, limits, reduction, widened
 from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.formulas import absolute
-from pipeline._tensor_ops.indexing import counting, positions
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, broadcast, reshape, transpose
+from pipeline._tensor_ops.positions import counting, positions
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError

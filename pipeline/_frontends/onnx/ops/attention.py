@@ -13,17 +13,9 @@ from pipeline._tensor_ops.arithmetic import (
     where,
 )
 from pipeline._tensor_ops.attention import attention, causal_mask, rotate
-from pipeline._tensor_ops.indexing import positions
-from pipeline._tensor_ops.movement import (
-    concat,
-    move_axis,
-    reshape,
-    sliced,
-    split,
-    stack,
-    take,
-    take_known,
-)
+from pipeline._tensor_ops.gather import take, take_known
+from pipeline._tensor_ops.movement import concat, move_axis, reshape, sliced, split, stack
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.prefix import appended
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError

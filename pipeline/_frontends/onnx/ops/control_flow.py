@@ -13,6 +13,7 @@ from pipeline._tensor_ops import movement
 from pipeline._tensor_ops.arithmetic import compare, where
 from pipeline._tensor_ops.branches import build_branch
 from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 
@@ -90,7 +91,7 @@ def _scan(node: Node) -> tuple[Value, ...]:
     check_steps(steps := sources[0].shape[axes[0]])
     for step in range(steps):
         items = [
-            movement.take_known(source, np.array(~step if back else step), axis)
+            take_known(source, np.array(~step if back else step), axis)
             for source, axis, back in zip(sources, axes, backwards, strict=True)
         ]
         results = node.run_subgraph(node.require("body"), [*carried, *items])
@@ -125,7 +126,7 @@ def _sequence_erase(node: Node) -> list[Tensor]:
 def _split_to_sequence(node: Node) -> list[Tensor]:
     x, axis, sizes = node[0], node[0].axis(node.get("axis", 0)), node.get("split", operand=1)
     if sizes is None and not node.get("keepdims", 1):
-        return [movement.take_known(x, np.array(each), axis) for each in range(x.shape[axis])]
+        return [take_known(x, np.array(each), axis) for each in range(x.shape[axis])]
     if not isinstance(sizes, list):
         sizes = np.diff([*range(0, x.shape[axis], sizes or 1), x.shape[axis]]).tolist()
     return movement.split(x, sizes, axis)

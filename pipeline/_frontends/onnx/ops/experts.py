@@ -12,9 +12,9 @@ from pipeline._frontends.onnx.ops.packed_weights import unpack
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline._tensor_ops.arithmetic import add, cast, divide, reduction, widened
 from pipeline._tensor_ops.experts import blend, route
-from pipeline._tensor_ops.indexing import gather_elements
+from pipeline._tensor_ops.gather import gather_elements, take
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced, take
+from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError

@@ -8,8 +8,8 @@ import numpy as np
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.loops import generic
-from pipeline._tensor_ops.movement import take_known
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError

@@ -3,53 +3,47 @@
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._tensor_ops import arithmetic, movement
+from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike, require_at_most
-from pipeline._tensor_ops.indexing import gather_elements, positions
-from pipeline._tensor_ops.loops import elementwise, generic
-from pipeline._tensor_ops.movement import along, from_front, reshape
+from pipeline._tensor_ops.gather import from_front, gather, gather_elements, known_indices, take, take_known
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import along, reshape
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.prefix import with_rows
-from pipeline._tensor_ops.puts import put_along
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scatter import put_along, scatter
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
-from pipeline._tensor_ops.updates import scattered
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import is_ranged
 
 
-def scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
     """ScatterND: each row of `indices` names a slice of `x`, by its leading coordinates."""
     depth = indices.shape[-1]
     if updates.size == 0:
         return x
     updates = reshape(updates, (-1, *x.shape[depth:]))
     indices = _coordinates(reshape(indices, (updates.shape[0], depth)), x.shape[:depth])
-    return scattered(x, indices, updates, range(depth), reduction)
+    return scatter(x, indices, updates, range(depth), reduction)
 
 
 def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
     if indices.array is not None and not is_ranged(sizes):
-        return constant(movement.known_indices(indices.array, sizes))
+        return constant(known_indices(indices.array, sizes))
     return elementwise(from_front, indices, constant(sizes, indices.dtype))
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
-    return [
-        movement.take_known(indices, np.array(each), indices.rank - 1) for each in range(indices.shape[-1])
-    ]
+    return [take_known(indices, np.array(each), indices.rank - 1) for each in range(indices.shape[-1])]
 
 
 def _gather_nd(node: Node) -> Tensor:
     x, indices, batch = node[0], node[1], node.get("batch_dims", 0)
     outer, sizes = indices.rank - 1, x.shape[batch : batch + indices.shape[-1]]
 
-    def body(*coordinates: Scalar) -> Scalar:
-        inner = map(Scalar.loop_index, range(outer, len(node.shape)))
-        return x.at(*map(Scalar.loop_index, range(batch)), *(each.to_index() for each in coordinates), *inner)
-
-    columns = _columns(_coordinates(indices, sizes))
-    return generic(body, [(column, range(outer)) for column in columns], node.shape, x.dtype)
+    columns = [(column, range(outer)) for column in _columns(_coordinates(indices, sizes))]
+    return gather(x, node.shape, [*range(batch), *columns, *range(outer, len(node.shape))], from_back=False)
 
 
 def _scatter_elements(node: Node) -> Tensor:
@@ -121,14 +115,14 @@ def _reverse_sequence(node: Node) -> Tensor:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "Gather": lambda node: movement.take(node[0], node[1], node[0].axis(node.get("axis", 0))),
+    "Gather": lambda node: take(node[0], node[1], node[0].axis(node.get("axis", 0))),
     "GatherElements": lambda node: gather_elements(node[0], node[1], node[0].axis(node.get("axis", 0))),
     "GatherND": _gather_nd,
     "OneHot": _one_hot,
     "ReverseSequence": _reverse_sequence,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
-    "ScatterND": lambda node: scatter(node[0], node[1], node[2], node.get("reduction", "none")),
+    "ScatterND": lambda node: scatter_nd(node[0], node[1], node[2], node.get("reduction", "none")),
     "TensorScatter": _tensor_scatter,
     "Trilu": _trilu,
 }

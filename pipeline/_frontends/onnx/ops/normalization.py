@@ -20,10 +20,11 @@ from pipeline._tensor_ops.arithmetic import (
     widened,
 )
 from pipeline._tensor_ops.formulas import absolute
-from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import reshape, take
+from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.norms import softmax
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window, window_reduce
 from pipeline_errors import CompileError, ModelError

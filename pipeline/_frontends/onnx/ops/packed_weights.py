@@ -8,19 +8,9 @@ import numpy as np
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline._tensor_ops.arithmetic import add, cast, where, widened
+from pipeline._tensor_ops.gather import from_front, take, take_known
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import (
-    along,
-    broadcast,
-    from_front,
-    pad,
-    replace_axis,
-    reshape,
-    sliced,
-    take,
-    take_known,
-    transpose,
-)
+from pipeline._tensor_ops.movement import along, broadcast, pad, replace_axis, reshape, sliced, transpose
 from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant, full

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.indexing import scatter
+from pipeline._frontends.onnx.ops.indexing import scatter_nd
 from pipeline._frontends.onnx.ops.windows import windows_of
 from pipeline._frontends.onnx.stock import stock
 from pipeline._tensor_ops.arithmetic import add, cast, mean, reduction, widened
 from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import Access, elementwise, generic
-from pipeline._tensor_ops.movement import move_axis, reshape, take
+from pipeline._tensor_ops.movement import move_axis, reshape
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant, full
 from pipeline._tensor_ops.windows import Window, average, padded, window_reduce
@@ -75,7 +76,7 @@ def _max_unpool(node: Node) -> Tensor:
     if node[1].shape != node[0].shape or min(shape) < 1:
         raise ModelError(f"indices of shape {node[1].shape} do not fit values of shape {node[0].shape}")
     zeros = full([math.prod(shape)], 0, node[0].dtype)
-    return reshape(scatter(zeros, reshape(node[1], (-1, 1)), node[0]), shape)
+    return reshape(scatter_nd(zeros, reshape(node[1], (-1, 1)), node[0]), shape)
 
 
 def _greatest(node: Node, x: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ from pipeline._frontends.onnx.ops.elementwise import convert
 from pipeline._tensor_ops import quantization
 from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, reduction, widened
 from pipeline._tensor_ops.conditions import are_alike
-from pipeline._tensor_ops.indexing import positions
+from pipeline._tensor_ops.gather import take, take_known
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import along, reshape, take, take_known
+from pipeline._tensor_ops.movement import along, reshape
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating, is_unsigned
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError

@@ -12,16 +12,8 @@ from pipeline._frontends.onnx.ops.indexing import checked_lengths
 from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import add, multiply, subtract
-from pipeline._tensor_ops.movement import (
-    move_axis,
-    narrowed,
-    pad,
-    reshape,
-    split,
-    stack,
-    take_known,
-    transpose,
-)
+from pipeline._tensor_ops.gather import take_known
+from pipeline._tensor_ops.movement import move_axis, narrowed, pad, reshape, split, stack, transpose
 from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError

@@ -8,13 +8,13 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import function
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, reduction, widened
-from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.formulas import absolute
-from pipeline._tensor_ops.indexing import combiner, gather_elements, position_of, positions
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import pad, replace_axis, reshape, sliced
-from pipeline._tensor_ops.rows import scan, sorted_positions
-from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.movement import flip, pad, replace_axis, reshape
+from pipeline._tensor_ops.positions import position_of, positions
+from pipeline._tensor_ops.scan import scan
+from pipeline._tensor_ops.sort import sort
+from pipeline._tensor_ops.tensor import Tensor
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -90,24 +90,19 @@ def _scan(node: Node) -> Tensor:
     combine, identity = ("add", 0) if node.op_type == "CumSum" else ("mul", 1)
     if x.size == 0:
         return node[0]
-    direction = {axis: slice(None, None, -1 if node.get("reverse") else 1)}
-    x = sliced(x, direction)
+    reversed_axes = [axis] if node.get("reverse") else []
+    x = flip(x, reversed_axes)
     if node.get("exclusive"):
         before, after = (replace_axis((0,) * x.rank, axis, amount) for amount in (1, -1))
         x = pad(x, before, after, identity)
-    return cast(sliced(scan(x, axis, combiner(combine, x)), direction), node[0].dtype)
+    return cast(flip(scan(x, axis, combine), reversed_axes), node[0].dtype)
 
 
 def _top_k(node: Node) -> tuple[Tensor, Tensor]:
     x, axis = node[0], node[0].axis(node.get("axis", -1))
     count = np.asarray(node.require("k", operand=1)).item()
-    require_at_most(
-        abs(2 * count - x.shape[axis]), x.shape[axis], f"an axis of size {x.shape[axis]} has no top {count}"
-    )
-    if 0 in (shape := replace_axis(x.shape, axis, count)):
-        return full(shape, 0, x.dtype), full(shape, 0, np.int64)
-    indices = sorted_positions(x, axis, "ge" if node.get("largest", 1) else "le", count)
-    return gather_elements(x, indices, axis), cast(indices, np.int64)
+    values, indices = sort(x, axis, node.get("largest", 1), count)
+    return values, cast(indices, np.int64)
 
 
 LOWERINGS: dict[str, Lowering] = {

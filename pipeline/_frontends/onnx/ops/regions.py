@@ -9,8 +9,8 @@ from torch_mlir import ir
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import cast, scaled, subtract, widened
+from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.loops import generic
-from pipeline._tensor_ops.movement import take_known
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import ModelError

@@ -8,9 +8,9 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import add, cast, where, widened
-from pipeline._tensor_ops.indexing import tabulate
-from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import along, replace_axis, take_known
+from pipeline._tensor_ops.gather import take_known
+from pipeline._tensor_ops.loops import elementwise, tabulate
+from pipeline._tensor_ops.movement import along, replace_axis
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError

@@ -11,8 +11,10 @@ from pipeline._tensor_ops import movement
 from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.formulas import floored_remainder
-from pipeline._tensor_ops.indexing import counting, tabulate
+from pipeline._tensor_ops.gather import take, take_known
+from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.movement import reshape, transpose
+from pipeline._tensor_ops.positions import counting
 from pipeline._tensor_ops.prefix import appended
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, check_size, constant, full
@@ -88,14 +90,6 @@ def _expand(node: Node) -> Tensor:
     return movement.broadcast(node[0], broadcast_shapes(node[0].shape, tuple(node.known(1).ravel().tolist())))
 
 
-def _tile(node: Node) -> Tensor:
-    pairs = list(zip(node.known(1).tolist(), node[0].shape, strict=True))
-    apart = reshape(node[0], [each for _, size in pairs for each in (1, size)])
-    return reshape(
-        movement.broadcast(apart, tuple(each for pair in pairs for each in pair)), [x * y for x, y in pairs]
-    )
-
-
 def _slice(node: Node) -> Tensor:
     starts, ends = node.require("starts", operand=1), node.require("ends", operand=2)
     axes, steps = (
@@ -148,7 +142,7 @@ def _padded_from_itself(
 ) -> Tensor:
     size = x.shape[axis]
     if not is_ranged([size]):
-        return movement.take_known(x, np.pad(np.arange(size), (before, after), mode), axis)
+        return take_known(x, np.pad(np.arange(size), (before, after), mode), axis)
 
     def source(place: Scalar) -> Scalar:
         at, period = place.to(np.int32) - before, maximum(size if mode == "wrap" else 2 * size - 2, 1)
@@ -157,9 +151,7 @@ def _padded_from_itself(
         at = floored_remainder(at, at.like(period))
         return at if mode == "wrap" else at.binary("min", -at + period)
 
-    return (
-        movement.take(x, tabulate([before + size + after], np.int32, source), axis) if before or after else x
-    )
+    return take(x, tabulate([before + size + after], np.int32, source), axis) if before or after else x
 
 
 def _depth_to_space(node: Node) -> Tensor:
@@ -201,6 +193,6 @@ LOWERINGS: dict[str, Lowering] = {
     "Slice": _slice,
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
-    "Tile": _tile,
+    "Tile": lambda node: movement.tile(node[0], node.known(1).tolist()),
     "Transpose": lambda node: transpose(node[0], node.get("perm", range(node[0].rank)[::-1])),
 }

@@ -4,7 +4,8 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import cast, multiply, widened
-from pipeline._tensor_ops.movement import move_axis, pad, reshape, take_known
+from pipeline._tensor_ops.gather import take_known
+from pipeline._tensor_ops.movement import move_axis, pad, reshape
 from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant

@@ -1,16 +1,12 @@
-"""Reading by position, and finding positions."""
-
-from collections.abc import Sequence
+"""`arange` and `argmax`: tensors that hold positions."""
 
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import reduction
-from pipeline._tensor_ops.lines import Combine
-from pipeline._tensor_ops.loops import Body, elementwise, generic
-from pipeline._tensor_ops.movement import along, from_front
-from pipeline._tensor_ops.scalar import Scalar, is_unsigned
+from pipeline._tensor_ops.loops import elementwise, tabulate
+from pipeline._tensor_ops.movement import along
+from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
-from pipeline_errors import CompileError
 from pipeline_ir.sizes import is_ranged
 
 
@@ -26,20 +22,6 @@ def counting(start: int, count: int, step: int, dtype: np.typing.DTypeLike) -> T
     return tabulate([count], dtype, lambda at: (at * step + start).to(np.int64).to(dtype))
 
 
-def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    def body(index: Scalar) -> Scalar:
-        chosen = from_front(index, x.shape[axis]).to_index()
-        return x.at(*(chosen if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank)))
-
-    return elementwise(body, indices, dtype=x.dtype)
-
-
-def combiner(name: str, x: Tensor) -> Combine:
-    if name not in ("add", "mul", "max", "min"):
-        raise CompileError(f"the reduction '{name}' is not supported")
-    return lambda left, right: Scalar(left, is_unsigned(x.dtype)).binary(name, Scalar(right)).value
-
-
 def position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tensor:
     def candidate(position: Scalar, element: Scalar, best: Scalar) -> Scalar:
         found = element.compare("eq", best) | element.compare("ne", element)
@@ -48,8 +30,3 @@ def position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tenso
     steps = positions(x.shape[axis], axis, x.rank, np.int32)
     candidates = elementwise(candidate, steps, x, reduction(extreme, x, [axis]))
     return reduction("max" if last else "min", candidates, [axis])
-
-
-def tabulate(shape: Sequence[int], dtype: np.typing.DTypeLike, element: Body) -> Tensor:
-    """The tensor that holds `element(i, j, ...)` at each position."""
-    return generic(lambda: element(*map(Scalar.loop_index, range(len(shape)))), [], shape, dtype)

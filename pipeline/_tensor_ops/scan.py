@@ -1,0 +1,44 @@
+"""Running totals along an axis: `cumsum`, `cumprod`, `cummax` and their like."""
+
+from pipeline._tensor_ops.lines import Combine, Point, as_position, combiner, loop, on_line, per_point
+from pipeline._tensor_ops.movement import replace_axis
+from pipeline._tensor_ops.relayout import compact, filled
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor
+
+# A scan of up to `_SHORT` elements is one op. A longer one works in blocks, so that no loop is long.
+_SHORT, _BLOCK = 128, 32
+
+
+def scan(x: Tensor, axis: int, combine: str | Combine) -> Tensor:
+    """The running `combine(total, element)`, which must be associative. "add" gives `cumsum`."""
+    x = compact(x, [axis])
+    return x.alike(_scan(filled(x, 0), axis, combiner(combine)).padded)
+
+
+def _scan(x: Tensor, axis: int, combine: Combine) -> Tensor:
+    """Each element combines the scanned totals of the blocks before its own with its part of that block."""
+
+    def total(at: Point, first: Scalar, last: Scalar) -> Scalar:
+        def step(position: Scalar, so_far: Scalar) -> list[Scalar]:
+            return [combine(so_far, on_line(x, at, axis, position + 1))]
+
+        return loop(first, last, [on_line(x, at, axis, first)], step)[0]
+
+    if x.shape[axis] <= _SHORT:
+        return per_point(x.shape, x.dtype, lambda at: total(at, as_position(0), at[axis]))
+
+    def block_total(at: Point) -> Scalar:
+        first = at[axis] * _BLOCK
+        return total(at, first, first + (_BLOCK - 1))
+
+    blocks = replace_axis(x.shape, axis, (x.shape[axis] - 1) // _BLOCK)
+    carries = _scan(per_point(blocks, x.dtype, block_total), axis, combine)
+
+    def with_carry(at: Point) -> Scalar:
+        block = at[axis] / _BLOCK
+        own = total(at, block * _BLOCK, at[axis])
+        earlier = on_line(carries, at, axis, block.binary("max", 1) - 1)
+        return own.where(block.compare("eq", 0), combine(earlier, own))
+
+    return per_point(x.shape, x.dtype, with_carry)
