@@ -44,7 +44,7 @@ class Subject:
 
 def effects(settings: TrialSettings) -> Table:
     table = Table("Each pass off, against all on")
-    for subject in (_from_zoo("unet_int8", stock=True), _from_zoo("unet_x86"), _shape_ops()):
+    for subject in (_from_zoo("unet_int8", by_torch_mlir=True), _from_zoo("unet_x86"), _shape_ops()):
         default = subject.compile()
         for name in PASS_NAMES:
             row = _compare(subject, subject.compile([name]), default, settings, table)
@@ -77,16 +77,22 @@ def growth() -> Table:
     return table
 
 
-def _from_zoo(name: str, stock: bool = False) -> Subject:
+def _from_zoo(name: str, by_torch_mlir: bool = False) -> Subject:
     import zoo
 
     sample = zoo.build(name)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "stock.mlir")
-        if stock:
-            path.write_text(sample.stock_mlir("linalg-on-tensors"))
-        module = pipeline.lower(path if stock else sample.program, "imported")
-    return Subject(f"{name}, stock" if stock else name, module, sample.inputs, sample.expected, sample.bound)
+        path = Path(folder, "linalg.mlir")
+        if by_torch_mlir:
+            path.write_text(sample.linalg.mlir("linalg-on-tensors"))
+        module = pipeline.lower(path if by_torch_mlir else sample.program, "imported")
+    return Subject(
+        f"{name}, from torch-mlir" if by_torch_mlir else name,
+        module,
+        sample.inputs,
+        sample.expected,
+        sample.bound,
+    )
 
 
 def _shape_ops() -> Subject:

@@ -17,12 +17,12 @@ def _match(op: ir.Operation) -> ir.Operation | Declined | None:
         return None  # Equal float cats are what split-quantized-cat makes.
     uses = islice(op.operands[0].uses, _WINDOW)
     alike = [user for use in uses if _is_alike(user := use.owner.operation, op)]
-    twin = next((other for other in alike if attributes_of(other) == attributes_of(op)), None)
-    if twin is None and alike and op.name == "quant.qcast":
+    equal = next((other for other in alike if attributes_of(other) == attributes_of(op)), None)
+    if equal is None and alike and op.name == "quant.qcast":
         return Declined(
             "another quantize of this value has the same parameters, but rounds by another formula"
         )
-    return twin
+    return equal
 
 
 def _is_alike(other: ir.Operation, op: ir.Operation) -> bool:
@@ -35,17 +35,17 @@ def _is_alike(other: ir.Operation, op: ir.Operation) -> bool:
     )
 
 
-def _rewrite(op: ir.Operation, twin: ir.Operation) -> Replacement:
+def _rewrite(op: ir.Operation, equal: ir.Operation) -> Replacement:
     # Asking which op is first renumbers the block, so a cast just moves up to its operand.
     source = producer(op.operands[0])
     if len(op.operands) > 1:
-        if op.is_before_in_block(twin):
-            twin.move_before(op)
+        if op.is_before_in_block(equal):
+            equal.move_before(op)
     elif source is not None and source.block == op.block:
-        twin.move_after(source)
-    elif (first := op.block.operations[0].operation) != twin:
-        twin.move_before(first)
-    return [twin.result]
+        equal.move_after(source)
+    elif (first := op.block.operations[0].operation) != equal:
+        equal.move_before(first)
+    return [equal.result]
 
 
 SHARE_QUANTIZE = Pattern(

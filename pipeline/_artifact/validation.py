@@ -110,8 +110,8 @@ def _validate_dispatch(manifest: Manifest, entry: EntryPoint, dispatch: Dispatch
     what = f"dispatch {dispatch.name!r}"
     _require(dispatch.kernel < len(manifest.kernels), f"{what} names a kernel that does not exist")
     _require(bool(dispatch.bindings), f"{what} binds nothing")
-    _require(len(dispatch.live_grid) in (0, 3), f"the live grid of {what} is not three formulas")
-    _require(len(dispatch.live_work) in (0, 2), f"the live work of {what} is not two formulas")
+    _require(len(dispatch.live_grid) in (0, 3), f"the live_grid of {what} is not three formulas")
+    _require(len(dispatch.live_work) in (0, 2), f"the live_work of {what} is not two formulas")
     _require_formulas(entry, dispatch.live_grid + dispatch.live_work, what)
     for binding in dispatch.bindings:
         _validate_span(manifest, binding.span, f"a binding of {what}")

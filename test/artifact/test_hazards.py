@@ -25,7 +25,7 @@ def test_barriers_match_a_comparison_of_every_pair(launches):
         running = launch if waits else running + launch
         expected.append(waits)
     placed = place_barriers([Dispatch("", 0, (1, 1, 1), tuple(launch)) for launch in launches])
-    assert [each.barrier for each in placed] == expected
+    assert [dispatch.barrier for dispatch in placed] == expected
 
 
 def test_variants_wait_together_and_not_for_each_other():
@@ -34,4 +34,4 @@ def test_variants_wait_together_and_not_for_each_other():
         return Dispatch(name, 0, (1, 1, 1), bindings, live_grid=(0, 0, 0))
 
     placed = place_barriers([step("a", 0, 1), step("b", 0, 2), step("b", 1, 2), step("c", 2, 3)])
-    assert [each.barrier for each in placed] == [False, True, False, True]
+    assert [dispatch.barrier for dispatch in placed] == [False, True, False, True]

@@ -32,7 +32,7 @@ def vkm_run(c_runtime):
 
 
 def listing(folder="."):
-    return sorted(each.name for each in Path(folder).iterdir())
+    return sorted(path.name for path in Path(folder).iterdir())
 
 
 def test_an_export_replaces_an_earlier_one_but_no_other_project():
@@ -145,7 +145,7 @@ def test_the_manuals_program_prints_the_models_result(driver):
         command(*arguments).succeeded() if program_name == "pipeline" else run(program_name, *arguments)
     expected = pipeline.load("demo.vkm")(np.arange(32, dtype="f4").reshape(2, 16) / 32)
     printed = run(*last.split())
-    assert printed.split() == [f"{each:.4f}" for each in expected.ravel()]
+    assert printed.split() == [f"{value:.4f}" for value in expected.ravel()]
     assert printed in MANUAL
 
 

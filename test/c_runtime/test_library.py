@@ -64,7 +64,7 @@ def test_null_pointers_are_errors(c_runtime):
     assert len(functions) == 13
     for name in functions:
         kinds = ffi.typeof(getattr(lib, name)).args
-        status = getattr(lib, name)(*(ffi.cast(each, 0) for each in kinds))
+        status = getattr(lib, name)(*(ffi.cast(kind, 0) for kind in kinds))
         if status is not None:
             with pytest.raises(UsageError, match=f"{name} was given a null pointer"):
                 c_runtime.check(status)
@@ -174,7 +174,9 @@ def test_an_apps_device_has_only_the_features_that_it_was_created_with(c_runtime
 
 def test_an_apps_queue_is_used_under_its_lock_and_waited_for_outside(c_runtime, driver, monkeypatch):
     ffi, events, vulkan_of = c_runtime.ffi, [], c_runtime.vulkan_of
-    lock, unlock = (ffi.callback("void(void*)", lambda _, each=each: events.append(each)) for each in "()")
+    lock, unlock = (
+        ffi.callback("void(void*)", lambda _, event=event: events.append(event)) for event in "()"
+    )
 
     def with_lock(*arguments):
         vulkan = vulkan_of(*arguments)

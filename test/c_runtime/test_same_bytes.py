@@ -21,7 +21,7 @@ from support.tools import run
 
 
 def assert_same_bytes(found, expected):
-    described = [[(x.dtype, x.shape, x.tobytes()) for x in as_list(each)] for each in (found, expected)]
+    described = [[(x.dtype, x.shape, x.tobytes()) for x in as_list(results)] for results in (found, expected)]
     assert described[0] == described[1]
 
 

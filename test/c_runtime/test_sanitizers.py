@@ -25,8 +25,8 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="module")
 def stress(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stress")
-    files = [each for each in sorted(SOURCES.glob("src/*.c")) if not each.name.startswith("system")]
-    (folder / "all.c").write_text("".join(f'#include "{each}"\n' for each in files))
+    files = [source for source in sorted(SOURCES.glob("src/*.c")) if not source.name.startswith("system")]
+    (folder / "all.c").write_text("".join(f'#include "{source}"\n' for source in files))
     flags = ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     units = [folder / "all.c", SOURCES / "src/system_posix.c", HERE / "idle_driver.c", HERE / "stress.c"]
     linking = ["-Wl,--wrap=calloc,--wrap=realloc", "-o", folder / "stress"]
@@ -79,7 +79,7 @@ def test_damaged_artifacts_do_no_harm_and_both_runtimes_refuse_the_same(stress, 
                 assert python_opens(path) in (None, outcome != "refused"), f"seed {seed}: {outcome}"
     print(outcomes)
     assert child.returncode == 0
-    assert min(outcomes[each] for each in ("refused", "opened", "ran")) > count / 50
+    assert min(outcomes[kind] for kind in ("refused", "opened", "ran")) > count / 50
 
 
 def test_any_allocation_or_call_of_the_driver_may_fail(stress, path):

@@ -71,14 +71,16 @@ class Program:
         """By default the result is of the first operand's type."""
         shape = operands[0].shape if shape is None else tuple(shape)
         result = Value(f"%{len(self.lines)}", shape, element or operands[0].element)
-        names, types = (", ".join(getattr(each, part) for each in operands) for part in ("name", "type"))
+        names, types = (
+            ", ".join(getattr(operand, part) for operand in operands) for part in ("name", "type")
+        )
         op = f'"{self.dialect}.{name}"({names}) {region} {{{attributes}}}'
         self.lines.append(f"{result.name} = {op} : ({types}) -> {result.type}")
         return result
 
     def text(self, results):
-        arguments = ", ".join(f"{each.name}: {each.type}" for each in self.arguments)
-        names, types = (", ".join(getattr(each, part) for each in results) for part in ("name", "type"))
+        arguments = ", ".join(f"{argument.name}: {argument.type}" for argument in self.arguments)
+        names, types = (", ".join(getattr(result, part) for result in results) for part in ("name", "type"))
         body = "\n".join(self.lines)
         return f"func.func @main({arguments}) -> ({types}) {{\n{body}\nreturn {names} : {types}\n}}\n"
 

@@ -58,7 +58,7 @@ def convolve(
     groups=1,
     **windows,
 ):
-    attributes = [f"{name} = {array(*each)}" for name, each in windows.items()]
+    attributes = [f"{name} = {array(*values)}" for name, values in windows.items()]
     attributes += [
         f"dimension_numbers = #stablehlo.conv<{layout}>",
         f"feature_group_count = {groups}",
@@ -101,7 +101,7 @@ def integer_arithmetic(p, element):
         *(p.op(name, a, b) for name in binary.split()),
         *(p.op(f"shift_{name}", a, count) for name in ("left", "right_arithmetic", "right_logical")),
         *(p.op(name, a) for name in ("not", *(("abs", "negate", "sign") if element[0] == "i" else ()))),
-        *(p.op("convert", a, element=each) for each in ("i1", "i16", "ui32", "f32")),
+        *(p.op("convert", a, element=target) for target in ("i1", "i16", "ui32", "f32")),
         p.op("convert", p.input(S, "f32", 0, 100), element=element),
         p.op("clamp", count, a, p.constant(100, element)),
         compare(p, "LT", a, b),
@@ -110,7 +110,7 @@ def integer_arithmetic(p, element):
 
 @case
 def moves(p):
-    x, at = p.input((2, 5, 3), "ui8"), [p.given(np.array(each, np.int32), "i32") for each in (-1, 9, 1)]
+    x, at = p.input((2, 5, 3), "ui8"), [p.given(np.array(start, np.int32), "i32") for start in (-1, 9, 1)]
     bounds = f"start_indices = {array(1, 0, 1)}, limit_indices = {array(2, 5, 3)}, strides = {array(1, 2, 1)}"
     amounts = f"edge_padding_low = {array(1, -1, 0)}, edge_padding_high = {array(0, 2, -1)}"
     rows = "offset_dims = [0, 2], collapsed_slice_dims = [1], start_index_map = [1], index_vector_dim = 1"

@@ -24,12 +24,14 @@ def interpreted(text, inputs):
     run_passes(module, "func.func(stablehlo-legalize-deprecated-ops)")
     with module.context, ir.Location.unknown():
         arguments = [
-            make_attribute(each)
-            if each.dtype == bool
-            else ir.DenseElementsAttr.get(each, signless=each.dtype.kind != "u", shape=each.shape)
-            for each in inputs
+            make_attribute(value)
+            if value.dtype == bool
+            else ir.DenseElementsAttr.get(value, signless=value.dtype.kind != "u", shape=value.shape)
+            for value in inputs
         ]
-        return [np.array(read_attribute(each)) for each in _stablehlo.eval_module(module, arguments)]
+        return [
+            np.array(read_attribute(attribute)) for attribute in _stablehlo.eval_module(module, arguments)
+        ]
 
 
 @pytest.mark.parametrize("name", repeats(CASES, quick=[]))
@@ -51,7 +53,7 @@ def test_batch_norm_which_the_interpreter_lacks(driver):
 
 
 def test_every_op_that_is_let_through_has_a_case():
-    texts = [written("stablehlo", each)[0] for each in (*CASES.values(), batch_norm, lambda p: network(p)[0])]
+    texts = [written("stablehlo", case)[0] for case in (*CASES.values(), batch_norm, lambda p: network(p)[0])]
     assert {name for text in texts for name in re.findall(r"(?<!#)stablehlo\.\w+", text)} == CHECKED
 
 
@@ -65,7 +67,7 @@ class Q:
     axis: int = 0
 
     def __str__(self):
-        pairs = ", ".join(f"{each:.9e}:{self.zero}" for each in np.ravel(self.scale))
+        pairs = ", ".join(f"{scale:.9e}:{self.zero}" for scale in np.ravel(self.scale))
         parameters = f":{self.axis}, {{{pairs}}}" if np.ndim(self.scale) else f", {pairs}"
         return f"!quant.uniform<{self.storage.replace('ui', 'u')}:f32{parameters}>"
 

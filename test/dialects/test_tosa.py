@@ -35,7 +35,7 @@ def test_a_rescale_needs_no_64_bit_integers(each_driver):
 
 
 def test_every_op_that_is_let_through_has_a_case():
-    texts = (written("tosa", each)[0] for each in CASES.values())
+    texts = (written("tosa", case)[0] for case in CASES.values())
     assert {name for text in texts for name in re.findall(r'"(tosa\.\w+)"', text)} == CHECKED
 
 
@@ -55,7 +55,7 @@ def test_a_dynamic_batch_stays_or_takes_its_size(driver):
     text, inputs = written("tosa", CASES["products_i8"])
     text = re.sub(r"<2x(7x6x4|5x3x5|5x3x8|10x7x8|5x9|9x3|5x3)xi", r"<?x\1xi", text)
     assert "tensor<?x5x3x5xi32>" in str(pipeline.lower(parse(text), "linalg"))
-    shapes = {f"arg{n}": each.shape for n, each in enumerate(inputs)}
+    shapes = {f"arg{n}": array.shape for n, array in enumerate(inputs)}
     assert_agree(run(text, inputs, driver, shapes=shapes)[0], expected("products_i8"))
 
 

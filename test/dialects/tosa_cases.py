@@ -45,7 +45,7 @@ def rescale(
 
 def convolve(p, name, x, weights, shape, pad, stride, dilation=None, zeros=(-7, 0)):
     wide = "i32" if x.element == "i8" else "f32"
-    zeros = [zero(p, each if wide == "i32" else 0, x.element) for each in zeros]
+    zeros = [zero(p, point if wide == "i32" else 0, x.element) for point in zeros]
     attributes = (
         f"{'pad' if dilation else 'out_pad'} = {array(*pad)}, stride = {array(*stride)}, acc_type = {wide}"
     )
@@ -58,7 +58,7 @@ def convolve(p, name, x, weights, shape, pad, stride, dilation=None, zeros=(-7, 
 def pool(p, name, x, shape, kernel, stride, pad, zeros=()):
     attributes = f"kernel = {array(*kernel)}, stride = {array(*stride)}, pad = {array(*pad)}"
     attributes += f", acc_type = {'i32' if x.element == 'i8' else 'f32'}" if zeros else ""
-    return p.op(name, x, *(zero(p, each, x.element) for each in zeros), shape=shape, attributes=attributes)
+    return p.op(name, x, *(zero(p, point, x.element) for point in zeros), shape=shape, attributes=attributes)
 
 
 def clamp(p, x, low, high):
@@ -180,9 +180,9 @@ def reductions(p):
 
     x, codes, flags = p.input(S, "f32"), p.input(S, "i8", -3, 3), p.input((3, 2), "i1")
     return [
-        *(along(f"reduce_{name}", each) for name in ("max", "min") for each in (x, codes)),
-        *(along("argmax", each, shape=[3], element="i32") for each in (x, codes)),
-        *(along("reduce_sum", each) for each in (x, p.input(S, "i32", -9999, 9999))),
+        *(along(f"reduce_{name}", operand) for name in ("max", "min") for operand in (x, codes)),
+        *(along("argmax", operand, shape=[3], element="i32") for operand in (x, codes)),
+        *(along("reduce_sum", operand) for operand in (x, p.input(S, "i32", -9999, 9999))),
         *(along(f"reduce_{name}", flags) for name in ("all", "any")),
         along("reduce_product", x),
     ]
@@ -205,7 +205,7 @@ def moves(p):
 
 def products(p, element):
     x, pad, zeros = p.input((2, 7, 6, 4), element), (1, 2, 0, 1), (-7, 11)
-    points = [zero(p, each if element == "i8" else 0, element) for each in zeros]
+    points = [zero(p, point if element == "i8" else 0, element) for point in zeros]
     factors = p.input((2, 5, 9), element), p.input((2, 9, 3), element)
     volume = p.input((1, 3, 4, 4, 2), element)
     return [
@@ -284,9 +284,9 @@ def on_the_reference_model(tools, text, inputs):
 
 if __name__ == "__main__":
     found = {
-        name: on_the_reference_model(Path(sys.argv[1]), *written("tosa", each))
-        for name, each in CASES.items()
+        name: on_the_reference_model(Path(sys.argv[1]), *written("tosa", build))
+        for name, build in CASES.items()
     }
     np.savez_compressed(
-        EXPECTED, **{f"{name}.{n}": x for name, each in found.items() for n, x in enumerate(each)}
+        EXPECTED, **{f"{name}.{n}": x for name, results in found.items() for n, x in enumerate(results)}
     )

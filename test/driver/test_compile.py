@@ -68,8 +68,8 @@ def test_kernels_for_another_engine(no_driver):
         program["entry_points"][0]["dispatches"], artifact.manifest.entry_points[0].dispatches, strict=True
     ):
         assert tuple(written["grid"]) == dispatch.grid
-        assert [each["span"] for each in written["bindings"]] == [
-            vars(each.span) for each in dispatch.bindings
+        assert [binding["span"] for binding in written["bindings"]] == [
+            vars(binding.span) for binding in dispatch.bindings
         ]
     assert {
         number: Path(f"out/buffers/{number}.bin").read_bytes() for number in artifact.data

@@ -84,7 +84,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
 
 
 @pytest.mark.parametrize("hidden", [False, True])

@@ -41,8 +41,8 @@ class Page(HTMLParser):
     def all(self, tag, attribute):
         return [
             attributes[attribute]
-            for each, attributes in self.elements
-            if each == tag and attribute in attributes
+            for name, attributes in self.elements
+            if name == tag and attribute in attributes
         ]
 
 

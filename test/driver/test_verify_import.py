@@ -58,7 +58,7 @@ def test_a_pt2_is_compared_with_pytorch_in_its_outputs_and_state(monkeypatch):
 
 def test_each_entry_point_is_compared_with_onnx_runtime(sigmoid):
     steps = verify(*sigmoid, "--json").json()["steps"]
-    assert [(each["stage"], each["name"], each["skipped"]) for each in steps[:2]] == [
+    assert [(step["stage"], step["name"], step["skipped"]) for step in steps[:2]] == [
         ("import", "ONNX Runtime", "")
     ] * 2
 

@@ -55,7 +55,7 @@ def test_shards_in_bf16_are_quantized_as_llama_cpp_would(scheme, kind, driver, t
 def test_gptq_and_awq_folders(method, driver, tmp_path):
     model = tiny.network("qwen2", num_hidden_layers=1)
     tensors = load_file(tiny.save_folder(model, tmp_path) / "model.safetensors")
-    for seed, name in enumerate(each for each in list(tensors) if each.endswith("proj.weight")):
+    for seed, name in enumerate(key for key in list(tensors) if key.endswith("proj.weight")):
         rows, columns = tensors.pop(name).shape
         groups = np.arange(columns, dtype=np.int32) // 32
         groups = groups if method == "awq" else np.random.default_rng(seed).permutation(groups)
@@ -173,7 +173,7 @@ def test_a_truncated_or_damaged_file_is_refused_and_never_a_crash(gguf_file, tmp
             "IQ2_XXS",
         ),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_gguf_has_and_we_lack_is_refused_by_name(settings, tensors, phrase, network, tmp_path):
     architecture, own, weights = conversion.as_gguf(network)

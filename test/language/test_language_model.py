@@ -41,7 +41,7 @@ def calls(monkeypatch):
 
     def watched(self, *arguments):
         results = call(self, *arguments)
-        seen.append(([each.tolist() for each in arguments], results.size))
+        seen.append(([array.tolist() for array in arguments], results.size))
         return results
 
     monkeypatch.setattr(NamedEntryPoint, "__call__", watched)
@@ -50,14 +50,14 @@ def calls(monkeypatch):
 
 def fed(calls, position=0):
     """The tokens that ran, or their places."""
-    return [each for inputs, _ in calls if inputs for each in inputs[position]]
+    return [value for inputs, _ in calls if inputs for value in inputs[position]]
 
 
 def test_greedy_text_is_that_of_transformers_and_fetches_one_number_a_token(model, network, calls):
     tokens = model.encode(PROMPT)
     expected = tiny.greedy(network, tokens, 12)
     assert "".join(model.generate(PROMPT, max_tokens=12, temperature=0)) == text_of(expected)
-    assert [inputs[0] for inputs, _ in calls] == [tokens, *([each] for each in expected[:-1])]
+    assert [inputs[0] for inputs, _ in calls] == [tokens, *([token] for token in expected[:-1])]
     assert {fetched for _, fetched in calls} == {1}
 
 
@@ -200,11 +200,11 @@ def test_a_file_is_compiled_once_and_again_when_it_or_an_option_changes(
     assert compiles() and not compiles()
     kept = list((tmp_path / "cache/models").iterdir())
     assert len(kept) == 2
-    for each in kept:
-        os.utime(each, (0, 0))
-    assert not compiles() and max(each.stat().st_atime for each in kept) > 0
-    for each in kept:
-        each.write_bytes(each.read_bytes()[:-100])
+    for cached in kept:
+        os.utime(cached, (0, 0))
+    assert not compiles() and max(cached.stat().st_atime for cached in kept) > 0
+    for cached in kept:
+        cached.write_bytes(cached.read_bytes()[:-100])
     assert compiles() and not compiles()
     assert compiles(cache=path / "no folder")
 

@@ -94,7 +94,7 @@ def greedy(model, prompt, count):
 def round_weights(model, kind):
     """A copy whose matrices have been through a ggml type."""
     model, kind = copy.deepcopy(model), gguf.GGMLQuantizationType[kind]
-    for parameter in (each for each in model.parameters() if each.ndim > 1):
+    for parameter in (parameter for parameter in model.parameters() if parameter.ndim > 1):
         parameter.data = torch.tensor(gguf.dequantize(gguf.quantize(parameter.data.numpy(), kind), kind))
     return model
 

@@ -63,8 +63,8 @@ def test_entry_points_share_the_weights_and_a_step_copies_no_cache(tiny_llama):
     model, artifact = tiny_llama
     manifest = artifact.manifest
     packed = sum(
-        each.numel() // 2 + each.scale.nbytes if hasattr(each, "qdata") else each.nbytes
-        for each in model.parameters()
+        weight.numel() // 2 + weight.scale.nbytes if hasattr(weight, "qdata") else weight.nbytes
+        for weight in model.parameters()
     )
     assert sum(buffer.size for buffer in manifest.buffers if buffer.kind == "weights") <= 1.15 * packed
     one_cache = min(tensor.span.size for tensor in manifest.state)

@@ -16,7 +16,7 @@ def word_tokenizer(**options):
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
-    words = Tokenizer(models.WordLevel({f"w{each}": each for each in range(256)}, "w0"))
+    words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(256)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     return PreTrainedTokenizerFast(tokenizer_object=words, **options)
 
@@ -38,7 +38,7 @@ def test_chat_answers_as_transformers_does_with_the_same_4_bits(tmp_path, driver
         prompt = tokenizer.apply_chat_template(history, add_generation_prompt=True, return_dict=False)
         answer = tiny.greedy(tiny.round_weights(model, "Q4_0"), prompt, 4)
         history.append({"role": "assistant", "content": tokenizer.decode(answer, skip_special_tokens=True)})
-    assert capsys.readouterr().out == "".join(each["content"] + "\n" for each in history[1::2])
+    assert capsys.readouterr().out == "".join(message["content"] + "\n" for message in history[1::2])
     assert (tmp_path / "tiny.vkm").exists()
 
 
@@ -53,7 +53,7 @@ def test_search_embeds_like_pytorch_at_any_batch_and_length(tmp_path, driver):
     texts = ["w1 w9 w30 w7 w7 w200 w41 w3 w2", "w8 w11 " * 20, *(f"w{n} w5" for n in range(search.BATCH))]
     alone = [tokenizer(text, truncation=True, max_length=12, return_tensors="pt") for text in texts]
     with pipeline.load(search.compile_encoder(encoder, 12)) as model, torch.no_grad():
-        expected = torch.cat([encoder(each["input_ids"], each["attention_mask"]) for each in alone])
+        expected = torch.cat([encoder(tokens["input_ids"], tokens["attention_mask"]) for tokens in alone])
         np.testing.assert_allclose(search.embed(model, tokenizer, texts, 12), expected, atol=1e-5)
 
 

@@ -48,7 +48,7 @@ def assert_matches(result, sample):
 
 def compile_and_run(sample, path, driver, *flags):
     """Returns the artifact, once its result is within the model's bound."""
-    artifact, inputs, outputs = (path.with_suffix(each) for each in (".vkm", ".in.npz", ".out.npz"))
+    artifact, inputs, outputs = (path.with_suffix(suffix) for suffix in (".vkm", ".in.npz", ".out.npz"))
     np.savez(inputs, *sample.inputs)
     command("compile", path, "-o", artifact, "--target", driver.target, *flags).succeeded()
     command("run", artifact, "--inputs", inputs, "--outputs", outputs).succeeded()
@@ -68,12 +68,12 @@ def assert_weights_meet_packed_kernels(sample, artifact):
     ]
     (entry,) = artifact.manifest.entry_points
     packed = [
-        each
-        for each in entry.dispatches
-        if PACKED_KERNEL.fullmatch(artifact.manifest.kernels[each.kernel].kind)
+        dispatch
+        for dispatch in entry.dispatches
+        if PACKED_KERNEL.fullmatch(artifact.manifest.kernels[dispatch.kernel].kind)
     ]
     # Linears that share an input are one dispatch, whose problem lists them all.
-    assert sum(each.problem.count("+") + 1 for each in packed) == len(layers) > 0
+    assert sum(dispatch.problem.count("+") + 1 for dispatch in packed) == len(layers) > 0
 
 
 def bytes_of(artifact, kind):
@@ -139,7 +139,7 @@ def test_model_matches_on_every_driver(name, each_driver):
 
 @pytest.mark.parametrize(
     ("name", "dialect"),
-    [("unet_int8", None), ("unet_x86", None), *(("unet_int8", each) for each in DIALECTS)],
+    [("unet_int8", None), ("unet_x86", None), *(("unet_int8", dialect) for dialect in DIALECTS)],
 )
 def test_unet_concatenates_and_pools_in_integers(name, dialect, folder):
     source = stock_mlir(name, dialect, folder) if dialect else zoo.build(name).imported
@@ -161,11 +161,11 @@ def test_dlrm_never_holds_a_float_table(keep, folder, driver):
     assert bytes_of(artifact, "weights") + bytes_of(artifact, "arena") < own + float_table / 2
 
 
-@pytest.mark.parametrize("off", repeats(dict.fromkeys(each.name for each in DEFAULT_PASSES), quick=[]))
+@pytest.mark.parametrize("off", repeats(dict.fromkeys(pass_.name for pass_ in DEFAULT_PASSES), quick=[]))
 def test_no_default_pass_adds_dispatches_or_bytes(off, folder):
     def work(passes):
         source = stock_mlir("unet_int8", "linalg-on-tensors", folder)
         [entry] = pipeline.compile(source, target="portable", passes=passes).manifest.entry_points
-        return np.array([len(entry.dispatches), sum(each.bytes_moved for each in entry.dispatches)])
+        return np.array([len(entry.dispatches), sum(dispatch.bytes_moved for dispatch in entry.dispatches)])
 
-    assert (work(DEFAULT_PASSES) <= work([each for each in DEFAULT_PASSES if each.name != off])).all()
+    assert (work(DEFAULT_PASSES) <= work([pass_ for pass_ in DEFAULT_PASSES if pass_.name != off])).all()

@@ -152,7 +152,7 @@ class Graph:
 
     def slice(self, x, *slices, squeeze=False):
         slices += (slice(None),) * (x.array.ndim - len(slices))
-        spans = [range(size)[each] for size, each in zip(x.shape, slices, strict=True)]
+        spans = [range(size)[part] for size, part in zip(x.shape, slices, strict=True)]
         array = x.array[slices].squeeze() if squeeze else x.array[slices]
         parts = ([getattr(span, name) for span in spans] for name in ("start", "step"))
         sizes = [
@@ -183,7 +183,7 @@ class Graph:
         return Node(tensors.broadcast(x.value, resized(x, slice(dim, dim), size), [dim]), array)
 
     def copy(self, x):
-        return Node(build.elementwise([x.value], x.value.type.element_type, lambda each: each), x.array)
+        return Node(build.elementwise([x.value], x.value.type.element_type, lambda element: element), x.array)
 
     def pad(self, x, low, high, filler=0):
         value = tensors.pad(x.value, low, high, build.scalar(filler, x.value.type.element_type))
@@ -191,7 +191,7 @@ class Graph:
 
     def dilate(self, x, dim, filler=0):
         """As a transposed convolution does: an insertion, with a stride, into a filled tensor."""
-        strides = [2 if each == dim else 1 for each in range(x.array.ndim)]
+        strides = [2 if axis == dim else 1 for axis in range(x.array.ndim)]
         array = np.full(np.multiply(x.shape, strides), filler, x.array.dtype)
         array[tuple(slice(None, None, stride) for stride in strides)] = x.array
         sizes = sizes_of(x.value)
@@ -203,7 +203,7 @@ class Graph:
         array = x.array.take(indices, dim)
 
         def body(index, _):
-            at = [build.loop_index(each) for each in range(array.ndim)]
+            at = [build.loop_index(axis) for axis in range(array.ndim)]
             at[dim] = build.convert(index, "index")
             return build.extract(x.value, at)
 
@@ -218,8 +218,8 @@ class Graph:
         inputs = [x.value, build.empty([window], element)]
         outputs = [build.fill(resized(x, rank - 1, array.shape[-1]), build.scalar(initial, element))]
 
-        def body(each, _, best):
-            return build.apply("arith.maximumf", best, each)
+        def body(candidate, _, best):
+            return build.apply("arith.maximumf", best, candidate)
 
         if rank == 3:
             sizes = {"strides": stride, "dilations": 1}
@@ -236,13 +236,15 @@ class Graph:
     def clamp(self, x, low=0.0, high=None):
         """The lower bound as torch-mlir spells a ReLU, and the upper as a minimum."""
 
-        def body(each):
-            bound = build.scalar(low, each.type)
+        def body(element):
+            bound = build.scalar(low, element.type)
             ugt = {"predicate": ir.IntegerAttr.get(build.as_type("i64"), 9)}
-            above = build.create("arith.cmpf", build.as_type("i1"), [each, bound], ugt)
-            each = build.apply("arith.select", above, each, bound)
+            above = build.create("arith.cmpf", build.as_type("i1"), [element, bound], ugt)
+            element = build.apply("arith.select", above, element, bound)
             return (
-                each if high is None else build.apply("arith.minimumf", each, build.scalar(high, each.type))
+                element
+                if high is None
+                else build.apply("arith.minimumf", element, build.scalar(high, element.type))
             )
 
         bounds = np.array([low, np.inf if high is None else high]).astype(x.array.dtype)
@@ -250,12 +252,12 @@ class Graph:
         return Node(build.elementwise([x.value], x.value.type.element_type, body), array)
 
     def finish(self, *results):
-        ir.Operation.create("func.return", [], [each.value for each in results])
+        ir.Operation.create("func.return", [], [result.value for result in results])
         type_ = ir.FunctionType.get(
-            [each.type for each in self.block.arguments], [each.value.type for each in results]
+            [argument.type for argument in self.block.arguments], [result.value.type for result in results]
         )
         self.function.attributes["function_type"] = ir.TypeAttr.get(type_)
-        self.expected = [np.asarray(each.array) for each in results]
+        self.expected = [np.asarray(result.array) for result in results]
         self.module.operation.verify()
 
     def ops(self):

@@ -32,11 +32,11 @@ FUNCTIONS = {
 
 def interpret(block, arguments, outer=(), loops=()):
     known = dict(outer) | dict(zip(block.arguments, arguments, strict=False))
-    *ops, terminator = (each.operation for each in block.operations)
+    *ops, terminator = (view.operation for view in block.operations)
     with np.errstate(all="ignore"):
         for op in ops:
-            known[op.result] = evaluate(op, [known[each] for each in op.operands], known, loops)
-    return [known[each] for each in terminator.operands]
+            known[op.result] = evaluate(op, [known[operand] for operand in op.operands], known, loops)
+    return [known[operand] for operand in terminator.operands]
 
 
 def evaluate(op, operands, known, loops):
@@ -65,9 +65,9 @@ def checked(op, array):
 
 def compute(op, name, operands):
     if name in ("extui", "uitofp", "maxui"):
-        operands = [each.astype(np.int64) % (1 << bit_width(type_of(op.operands[0]))) for each in operands]
+        operands = [array.astype(np.int64) % (1 << bit_width(type_of(op.operands[0]))) for array in operands]
     elif name.endswith("si") and not name.startswith("fp"):
-        operands = [each.astype(np.int64) for each in operands]
+        operands = [array.astype(np.int64) for array in operands]
     result = np.asarray(FUNCTIONS[name](*operands))
     if name.startswith("fpto"):
         result = result.astype(np.int64)
@@ -82,7 +82,7 @@ def move(op, name, operands, known):
     run_time = iter(operands[{"empty": 0, "insert_slice": 2}.get(name, 1) :])
 
     def filled_in(numbers):
-        return [int(next(run_time)) if each == DYNAMIC else each for each in numbers]
+        return [int(next(run_time)) if number == DYNAMIC else number for number in numbers]
 
     shape = op.result.type.shape
     if name == "empty":
@@ -104,7 +104,7 @@ def move(op, name, operands, known):
         return operands[0].reshape(filled_in(shape))
     if name == "collapse_shape":
         groups = op.attributes["reassociation"]
-        return operands[0].reshape([math.prod(operands[0].shape[d.value] for d in each) for each in groups])
+        return operands[0].reshape([math.prod(operands[0].shape[d.value] for d in group) for group in groups])
     starts, sizes, steps = (filled_in(op.attributes[f"static_{x}"]) for x in ("offsets", "sizes", "strides"))
     box = np.ix_(*(at + step * np.arange(size) for at, size, step in zip(starts, sizes, steps, strict=True)))
     if name == "extract_slice":
@@ -121,8 +121,8 @@ def iterate(structured, operands, known):
     pairs = zip(structured.loop_numbers, operands, strict=True)
     bounds = {
         pair
-        for loops, each in pairs
-        for pair in zip(loops, np.shape(each), strict=True)
+        for loops, operand in pairs
+        for pair in zip(loops, np.shape(operand), strict=True)
         if pair[0] is not None
     }
     counts, reduced = [size for _, size in sorted(bounds)], structured.reduced
@@ -132,7 +132,10 @@ def iterate(structured, operands, known):
     for step in itertools.product(*(range(counts[loop]) for loop in reduced)):
         for loop, index in zip(reduced, step, strict=True):
             loops[loop] = np.array(index)
-        at = [tuple(evaluate_index(each, loops) for each in indexing.results) for indexing in structured.maps]
+        at = [
+            tuple(evaluate_index(expression, loops) for expression in indexing.results)
+            for indexing in structured.maps
+        ]
         elements = [operand[index] for operand, index in zip(operands, at, strict=True)]
         [result[at[-1]]] = interpret(structured.body, elements, known, loops)
     return result

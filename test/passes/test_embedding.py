@@ -39,12 +39,12 @@ def test_passes_run_between_upstream_s_in_the_caller_s_manager():
     module, remarks = parse("cat_slice_and_quantize"), []
     manager = PassManager("builtin.module", module.context)
     manager.add("cse")
-    for each in (passes.SplitQuantizedCat(), passes.HoistQuantize(), passes.FoldQdq(), passes.LowerQuant()):
-        each.add_to(manager, remarks.append)
+    for pass_ in (passes.SplitQuantizedCat(), passes.HoistQuantize(), passes.FoldQdq(), passes.LowerQuant()):
+        pass_.add_to(manager, remarks.append)
     manager.add("canonicalize")
     manager.run(module.operation)
     assert "-> tensor<4x64xi8>" in str(module) and "quant." not in str(module)
-    assert list(dict.fromkeys(each.pass_name for each in remarks if each.fired)) == [
+    assert list(dict.fromkeys(remark.pass_name for remark in remarks if remark.fired)) == [
         "split-quantized-cat",
         "hoist-quantize",
         "fold-qdq",
@@ -76,7 +76,9 @@ def test_a_caller_s_pattern_makes_work_for_ours(jit):
     )
     g.check(jit)
     assert steps == ["negations", "fold-qdq"]
-    assert [(each.fired, each.message) for each in explanation.remarks if each.pass_name == "negations"] == [
+    assert [
+        (remark.fired, remark.message) for remark in explanation.remarks if remark.pass_name == "negations"
+    ] == [
         (True, "cancelled"),
         (False, "it negates only once"),
     ]
@@ -84,7 +86,7 @@ def test_a_caller_s_pattern_makes_work_for_ours(jit):
 
 def test_the_explanation_has_locations_and_counts():
     explanation = passes.optimize(parse("dq_shape_ops_q"))
-    [fold] = [each for each in explanation.remarks if each.pass_name == "fold-qdq"]
+    [fold] = [remark for remark in explanation.remarks if remark.pass_name == "fold-qdq"]
     assert fold.location == f"{CASES['dq_shape_ops_q'].path}:13:8"
     assert explanation.before == passes.Census(1, 1, 0, float_bytes=4 * (48 + 24 + 24 + 24))
     assert explanation.after == passes.Census(0, 0, 0, 0)

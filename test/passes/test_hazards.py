@@ -22,7 +22,7 @@ def run(source, *inputs, **options):
 def checked(g, **options):
     results = run(g.module, *g.inputs, **options)
     g.check_results(results)
-    return [each.tolist() for each in results]
+    return [result.tolist() for result in results]
 
 
 def onnx_model(nodes, x, **constants):
@@ -47,7 +47,7 @@ def test_scales_follow_their_axis():
             (lambda x: g.reshape(x, [9, 3]), 1),
         ]:
             x = move(g.dq(g.codes(3, 3, 3), params(scales.reshape(3, 1, 1))))
-            grid = [3 if each == axis else 1 for each in range(len(x.shape))]
+            grid = [3 if other == axis else 1 for other in range(len(x.shape))]
             results += [x, g.q(x, params(scales.reshape(grid)))]
         g.finish(*results)
     checked(g)
@@ -157,7 +157,7 @@ class Clones(torch.nn.Module):
 def test_results_are_separate_arrays():
     x = np.float32([-1, 2, 3])
     results = run(Clones(), x, example_inputs=(torch.from_numpy(x),))
-    assert [each.tolist() for each in results] == [[0, 2, 3], [0, 2, 3], [-1, 2, 3]]
+    assert [result.tolist() for result in results] == [[0, 2, 3], [0, 2, 3], [-1, 2, 3]]
     for index, result in enumerate(results):
         assert not any(np.shares_memory(result, other) for other in [x, *results[:index]])
 
@@ -178,7 +178,7 @@ class CopyThenMutate(torch.nn.Module):
 def test_a_copy_keeps_the_values_from_before_its_source_changed():
     x = np.float32([1, 2, 3])
     with pipeline.load(pipeline.compile(CopyThenMutate(), (torch.from_numpy(x),))) as model:
-        assert [each.tolist() for each in model(x)] == [[2, 3, 4], [4, 6, 8], [0, 0, 0, 0]]
+        assert [result.tolist() for result in model(x)] == [[2, 3, 4], [4, 6, 8], [0, 0, 0, 0]]
         assert model(x * 10)[2].tolist() == [0, 1, 2, 0]
 
 

@@ -24,7 +24,7 @@ def check_both_casts(q, jit):
     with Graph() as g:
         x = g.floats(4, 60, step=0.3, expressed=q.expressed)
         x.array.flat[:4] = [np.inf, -np.inf, 6e4, -6e4]
-        g.finish(*(g.q(x, q, each) for each in Rounding), g.dq(g.codes(4, 60, storage=q.storage), q))
+        g.finish(*(g.q(x, q, rounding) for rounding in Rounding), g.dq(g.codes(4, 60, storage=q.storage), q))
     g.check(jit)
 
 

@@ -38,7 +38,7 @@ def fired(g, pass_, jit):
 
 
 def on_grid(q, grid):
-    return q.regrid(lambda each: each.reshape(grid)) if q.axes else q
+    return q.regrid(lambda array: array.reshape(grid)) if q.axes else q
 
 
 @each_move
@@ -163,8 +163,8 @@ def test_share(jit):
         x = g.floats(50, step=0.3)
         g.finish(
             *(
-                g.cat([g.q(x, UNSIGNED, each)] * 2, 0)
-                for each in (Rounding.DIVIDE, Rounding.RECIPROCAL, Rounding.DIVIDE)
+                g.cat([g.q(x, UNSIGNED, rounding)] * 2, 0)
+                for rounding in (Rounding.DIVIDE, Rounding.RECIPROCAL, Rounding.DIVIDE)
             )
         )
     assert fired(g, passes.FoldQdq(), jit) == {"share-quantize", "share-codes"}
@@ -202,7 +202,7 @@ def test_drop_unused_turns_a_maximum_with_its_index_into_a_move(jit):
 
     with Graph() as g:
         x = g.dq(g.codes(3, 5), Q)
-        outputs = [build.fill([3], build.scalar(*each)) for each in ((-np.inf, "f32"), (0, "i32"))]
+        outputs = [build.fill([3], build.scalar(*initial)) for initial in ((-np.inf, "f32"), (0, "i32"))]
         best, _ = build.generic(
             [x.value] * 2, outputs, [[0, 1], [0, 1], [0], [0]], body, ["parallel", "reduction"]
         )
@@ -225,15 +225,15 @@ def test_remove_pair_gives_the_unquantized_elements(jit):
 def nibbles(g, codes, signed):
     """Packs bytes that hold four bits each, and unpacks them, op by op as PyTorch would."""
 
-    def each(name, x, number):
+    def with_number(name, x, number):
         return build.elementwise([x], "i8", lambda code: build.apply(name, code, build.scalar(number, "i8")))
 
     padded = g.pad(codes, [0, 0], [0, 1])
     even, odd = (g.slice(padded, slice(None), slice(start, None, 2)) for start in (0, 1))
-    halves = [each("arith.andi", even.value, 15), each("arith.shli", odd.value, 4)]
+    halves = [with_number("arith.andi", even.value, 15), each("arith.shli", odd.value, 4)]
     packed = build.elementwise(halves, "i8", lambda low, high: build.apply("arith.ori", low, high))
     shift = "arith.shrsi" if signed else "arith.shrui"
-    low, high = each(shift, each("arith.shli", packed, 4), 4), each(shift, packed, 4)
+    low, high = with_number(shift, each("arith.shli", packed, 4), 4), each(shift, packed, 4)
     pairs = [g.reshape(Node(half, like.array), [*like.shape, 1]) for half, like in ((low, even), (high, odd))]
     return g.slice(g.reshape(g.cat(pairs, 2), padded.shape), slice(None), slice(codes.shape[1]))
 
@@ -244,7 +244,7 @@ def test_remove_pair_drops_packing_only_where_it_is_undone(signed, jit):
     with Graph() as g:
         x = g.floats(2, 5)
         g.finish(Node(g.dq(nibbles(g, g.q(x, q), signed), q).value, x.array))
-    [remark] = [each for each in passes.RemoveFakeQuant().run(g.module) if each.pattern == "remove-pair"]
+    [remark] = [found for found in passes.RemoveFakeQuant().run(g.module) if found.pattern == "remove-pair"]
     assert remark.fired == signed
     if signed:
         assert list(g.ops()) == ["func.return"]
@@ -267,7 +267,9 @@ def test_remove_pair_reads_four_bit_floats_as_arithmetic(jit):
 @pytest.mark.parametrize("zeros", [[3, -7, 0, 100], [9, 9, -128, 1]], ids=["cancels", "shifts"])
 @pytest.mark.parametrize("dilates", [False, True], ids=["pad", "dilation"])
 def test_a_pad_between_casts_with_a_zero_point_per_channel_needs_no_floats(dilates, zeros, dynamic, driver):
-    first, second = (params(ROWS.scales, np.reshape(each, (4, 1, 1))) for each in ([3, -7, 0, 100], zeros))
+    first, second = (
+        params(ROWS.scales, np.reshape(points, (4, 1, 1))) for points in ([3, -7, 0, 100], zeros)
+    )
     with Graph(dynamic=dynamic) as g:
         x = g.dq(g.codes(4, 3, 5), first)
         g.finish(g.q(g.dilate(x, 2) if dilates else g.pad(x, [0, 1, 0], [0, 0, 2]), second))

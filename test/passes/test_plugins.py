@@ -9,7 +9,7 @@ from support.cases import CASES
 from support.command import command
 from support.tools import ROOT, require_module
 
-PLUGIN, SOURCE = (ROOT / "examples/plugin" / f"fast_max.{each}" for each in ("py", "mlir"))
+PLUGIN, SOURCE = (ROOT / "examples/plugin" / f"fast_max.{suffix}" for suffix in ("py", "mlir"))
 PAD = CASES["pad_zero_point"]
 RENAME = """\
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ def test_the_optimiser_is_exact_and_idempotent_and_the_graphs_reach_its_patterns
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
-    unreached = {pattern.name for each in DEFAULT_PASSES for pattern in each.patterns} - set(fired)
+    unreached = {pattern.name for pass_ in DEFAULT_PASSES for pattern in pass_.patterns} - set(fired)
     assert unreached <= {"drop-unused", "slice-of-pad"}
 
 

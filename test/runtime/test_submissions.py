@@ -21,7 +21,7 @@ A, B = np.random.default_rng(0).integers(-1000, 1000, (2, 64), np.int32)
 
 
 def costing(entry, **work):
-    return replace(entry, dispatches=tuple(replace(each, **work) for each in entry.dispatches))
+    return replace(entry, dispatches=tuple(replace(dispatch, **work) for dispatch in entry.dispatches))
 
 
 def test_a_short_call_is_one_submission(device, monkeypatch):
@@ -47,12 +47,12 @@ def test_a_long_dispatch_runs_in_pieces(each_driver, monkeypatch, tmp_path):
     artifact = pipeline.compile(
         saved(SUBTRACT.replace("?", str(x.size)), tmp_path / "model.mlir"), target="portable"
     )
-    entries = tuple(costing(each, flops=500 * 10**9) for each in artifact.manifest.entry_points)
+    entries = tuple(costing(entry, flops=500 * 10**9) for entry in artifact.manifest.entry_points)
     model = load(Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, {}), device)
     submitted = recorded(monkeypatch, "vkQueueSubmit")
     assert_array_equal(model(3 * x, x), 2 * x)
     assert len(submitted) == (3 if device.info.kind == "discrete" else 26)
-    assert [each.seconds > 0 for each in profile(model, seconds=0, at_least=1)] == [True]
+    assert [timing.seconds > 0 for timing in profile(model, seconds=0, at_least=1)] == [True]
     assert len(submitted) == 3 * (3 if device.info.kind == "discrete" else 26)
 
 

@@ -30,7 +30,7 @@ def build(sources, folder, *definitions):
     """Any warning is an error."""
     if not Path("/usr/include/vulkan/vulkan_core.h").exists():
         missing("libvulkan-dev")
-    flags = [f"-D{each}" for each in ("VKM_WARNINGS_AS_ERRORS=ON", *definitions)]
+    flags = [f"-D{definition}" for definition in ("VKM_WARNINGS_AS_ERRORS=ON", *definitions)]
     run(require_program("cmake"), "-S", sources, "-B", folder, *flags)
     run("cmake", "--build", folder)
     return folder
@@ -135,11 +135,11 @@ class CModel:
 
     def __call__(self, *inputs, entry=None, function="vkm_model_run_in_place"):
         runtime, ffi = self.runtime, self.runtime.ffi
-        arrays = [np.asarray(each, order="C") for each in inputs]
-        names = [ffi.new("char[]", each.dtype.name.encode()) for each in arrays]
+        arrays = [np.asarray(value, order="C") for value in inputs]
+        names = [ffi.new("char[]", array.dtype.name.encode()) for array in arrays]
         tensors = [
-            (name, each.ndim, each.shape, ffi.cast("void*", each.ctypes.data), each.nbytes)
-            for name, each in zip(names, arrays, strict=True)
+            (name, array.ndim, array.shape, ffi.cast("void*", array.ctypes.data), array.nbytes)
+            for name, array in zip(names, arrays, strict=True)
         ]
         given, results, count = ffi.new("vkm_tensor[]", tensors), ffi.new("vkm_tensor**"), ffi.new("size_t*")
         run = getattr(runtime.lib, function)
@@ -178,7 +178,10 @@ class _Functions:
         if self.staged and name == "vkGetPhysicalDeviceMemoryProperties":
             memory = arguments[1]
             self.type_count = memory.memoryTypeCount
-            types = [(each.propertyFlags, each.heapIndex) for each in memory.memoryTypes[0 : self.type_count]]
+            types = [
+                (memory_type.propertyFlags, memory_type.heapIndex)
+                for memory_type in memory.memoryTypes[0 : self.type_count]
+            ]
             memory.memoryTypes = [(flags & mask, heap) for mask in (LOCAL, ~LOCAL) for flags, heap in types]
             memory.memoryTypeCount *= 2
         return result

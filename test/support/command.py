@@ -45,7 +45,7 @@ def command(*arguments):
     status = 0
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         try:
-            main([str(each) for each in arguments])
+            main([str(argument) for argument in arguments])
         except SystemExit as exit:
             status = exit.code or 0
     return Outcome(status, stdout.buffer.getvalue().decode(), stderr.buffer.getvalue().decode())

@@ -6,4 +6,4 @@ import pytest
 def repeats(values, *, quick):
     """Parameters for a slow test. `make test` runs those in `quick`, and `make test-models` the others."""
     assert set(quick) <= set(values)
-    return [pytest.param(each, marks=() if each in quick else pytest.mark.models) for each in values]
+    return [pytest.param(value, marks=() if value in quick else pytest.mark.models) for value in values]

@@ -15,7 +15,7 @@ def drawn_sizes(ranges, count, seed=0):
     """Both ends, and then sizes that are as often small as large."""
     random, (least, most) = np.random.default_rng(seed), np.array(ranges).T
     draws = np.exp(random.uniform(np.log(least + 1), np.log(most + 2), (count - 2, len(ranges)))) - 1
-    return [tuple(each) for each in np.array([least, most, *np.clip(draws, least, most)], int).tolist()]
+    return [tuple(sizes) for sizes in np.array([least, most, *np.clip(draws, least, most)], int).tolist()]
 
 
 def last_call(model, entry="main"):

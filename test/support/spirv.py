@@ -63,6 +63,6 @@ def take_liberties(code):
             values = {one: 1, nearly_one: 1 - 2**-24, shrink: 1 - 2**-12}
             new += [(CONSTANT, [f32, n, int(np.float32(y).view("u4"))]) for n, y in values.items()]
     first = next(n for n, (opcode, _) in enumerate(new) if opcode == DECORATE)
-    new[first:first] = [(DECORATE, [each, NO_CONTRACTION]) for each in products if each not in marked]
+    new[first:first] = [(DECORATE, [result, NO_CONTRACTION]) for result in products if result not in marked]
     header[3] = next(ids)
     return header + [word for opcode, x in new for word in (len(x) + 1 << 16 | opcode, *x)]

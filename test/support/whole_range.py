@@ -25,7 +25,7 @@ _SIZES = [
     _TINY,
     np.inf,
 ]
-SPECIAL = np.float32([*_SIZES, *(-float(each) for each in _SIZES), np.nan])
+SPECIAL = np.float32([*_SIZES, *(-float(size) for size in _SIZES), np.nan])
 
 _NUMPY = "acos acosh asin asinh atan atanh cbrt ceil cos cosh exp exp2 expm1 floor log log10 log1p log2"
 FUNCTIONS = {
@@ -49,9 +49,9 @@ def whole_range(count):
 def assert_close(name, result, function, *inputs, tolerance=1e-5):
     """Each element by itself. A device may flush a subnormal result to zero."""
     with np.errstate(all="ignore"):
-        expected = function(*(each.astype(np.float64) for each in inputs)).astype(np.float32)
+        expected = function(*(array.astype(np.float64) for array in inputs)).astype(np.float32)
         close = np.isclose(result, expected, rtol=tolerance, atol=_TINY, equal_nan=True)
     wrong = [
-        tuple(float(each[i]) for each in (*inputs, result, expected)) for i in np.flatnonzero(~close)[:8]
+        tuple(float(array[i]) for array in (*inputs, result, expected)) for i in np.flatnonzero(~close)[:8]
     ]
     assert not wrong, f"{name} is wrong {(~close).sum()} times, as in (inputs, got, right): {wrong}"

@@ -24,7 +24,7 @@ def short_search(driver, tmp_path, monkeypatch):
     problems = pipeline_kernels.tuning_problems
 
     def first_few(module, options):
-        return [replace(each, candidates=each.candidates[:3]) for each in problems(module, options)]
+        return [replace(problem, candidates=problem.candidates[:3]) for problem in problems(module, options)]
 
     monkeypatch.setattr(pipeline_kernels, "tuning_problems", first_few)
     monkeypatch.setattr("pipeline._tools.tuning.tuner.speedup", lambda *_: 2.0)
@@ -38,7 +38,7 @@ def test_a_later_compile_uses_the_winners_of_an_artifact(name):
     command("compile", case.path, "-o", "default.vkm").succeeded()
     (result,) = command("tune", "default.vkm", "--json").json()["results"]
     assert [trial["failure"] for trial in result["trials"]] == ["", ""]
-    assert [each.winner for each in read_results(default_path())] == [result["winner"]]
+    assert [tuned.winner for tuned in read_results(default_path())] == [result["winner"]]
     default, tuned = Artifact.read("default.vkm"), pipeline.compile(case.path)
     assert tuned.shaders != default.shaders
     assert pipeline.compile(case.path, tuning=False).shaders == default.shaders

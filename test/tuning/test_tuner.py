@@ -34,7 +34,10 @@ def cases_of(**problems):
     return [
         Case(
             name,
-            tuple(Candidate({"tile": [tile]}, lambda each=each: each) for tile, each in enumerate(artifacts)),
+            tuple(
+                Candidate({"tile": [tile]}, lambda artifact=artifact: artifact)
+                for tile, artifact in enumerate(artifacts)
+            ),
             (X.tobytes(),),
             tolerance=1e-4,
             weight=artifacts[0].manifest.entry_points[0].dispatches[0].flops,
@@ -164,7 +167,7 @@ runpy.run_module("pipeline.runtime", run_name="__main__")
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert 'rejected {"tile": [1]}' in result.stdout
     assert "Timed 1 of 1" in result.stderr
-    assert [each.problem for each in read_results(tmp_path / "tuning.json")] == ["linear"]
+    assert [tuned.problem for tuned in read_results(tmp_path / "tuning.json")] == ["linear"]
 
 
 def test_a_damaged_bundle_is_refused(tmp_path):
@@ -189,7 +192,7 @@ def test_winners_belong_to_a_device_and_its_driver(driver, tmp_path, monkeypatch
     with pytest.raises(UsageError, match=r"not for .*a later driver"):
         winners(path, updated)
     record(path, TuningResult("linear", updated.name, updated.driver, (), {"tile": 2}, 2.0, True))
-    assert [winners(path, each)["linear"] for each in (here, updated)] == [{"tile": 1}, {"tile": 2}]
+    assert [winners(path, device)["linear"] for device in (here, updated)] == [{"tile": 1}, {"tile": 2}]
     with pytest.raises(UsageError, match="several devices"):
         winners(path, None)
 

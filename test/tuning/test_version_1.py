@@ -12,13 +12,17 @@ from support.cases import CASES
 from support.drivers import LAVAPIPE
 
 FILE = Path(__file__).with_name("version_1.json")
-WINNERS = {each["problem"].split()[0]: each["winner"] for each in json.loads(FILE.read_text())["results"]}
+WINNERS = {
+    result["problem"].split()[0]: result["winner"] for result in json.loads(FILE.read_text())["results"]
+}
 
 
 def choices(source, tuning):
     functions = functions_by_name(pipeline.lower(source, "dispatches", target="software", tuning=tuning))
-    configs = (each.attributes[CONFIG] for each in functions.values() if CONFIG in each.attributes)
-    (linear,) = (each for each in configs if "columns" in each)
+    configs = (
+        function.attributes[CONFIG] for function in functions.values() if CONFIG in function.attributes
+    )
+    (linear,) = (config for config in configs if "columns" in config)
     return {name: linear[name].value for name in ("variant", "rows", "columns", "workgroup")}
 
 

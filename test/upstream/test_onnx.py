@@ -20,7 +20,7 @@ def lower_with_torch_mlir(op, inputs, result, attributes=""):
         element = {"float32": "f32", "uint8": "ui8", "int32": "si32"}[array.dtype.name]
         return f"!torch.vtensor<[{','.join(map(str, array.shape))}],{element}>"
 
-    names, types = [f"%a{index}" for index in range(len(inputs))], [type_of(each) for each in inputs]
+    names, types = [f"%a{index}" for index in range(len(inputs))], [type_of(array) for array in inputs]
     arguments = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, types, strict=True))
     returned = type_of(result)
     text = f"""

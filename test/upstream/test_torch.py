@@ -14,7 +14,7 @@ from frontends.harness import Function, floats
 OPS = torch.ops.quantized
 
 
-def stock(function, *inputs):
+def lowered(function, *inputs):
     return str(fx.export_and_import(Function(function), *inputs, output_type="linalg-on-tensors"))
 
 
@@ -51,20 +51,20 @@ def test_pytorch_loads_damaged_weights():
 
 
 def test_an_update_of_rows_becomes_a_scatter_of_single_elements():
-    text = stock(lambda x, i, v: x.index_copy(1, i, v), floats(2, 8, 4), torch.arange(3), floats(2, 3, 4))
+    text = lowered(lambda x, i, v: x.index_copy(1, i, v), floats(2, 8, 4), torch.arange(3), floats(2, 3, 4))
     assert "tensor<24x3xi64>" in text
 
 
 def test_select_scatter_becomes_a_select_over_the_whole_tensor():
-    assert "insert_slice" not in stock(lambda x, v: x.select_scatter(v, 0, 1), floats(3, 4), floats(4))
+    assert "insert_slice" not in lowered(lambda x, v: x.select_scatter(v, 0, 1), floats(3, 4), floats(4))
 
 
 def test_a_pad_that_shifts_is_folded_away():
-    assert "return %arg0" in stock(lambda x: torch.nn.functional.pad(x, [1, -1]), floats(2, 4))
+    assert "return %arg0" in lowered(lambda x: torch.nn.functional.pad(x, [1, -1]), floats(2, 4))
 
 
 def test_a_scan_of_halves_rounds_at_every_step():
-    assert re.search(r"arith.addf .* : bf16", stock(lambda x: x.cumsum(0), floats(9).bfloat16()))
+    assert re.search(r"arith.addf .* : bf16", lowered(lambda x: x.cumsum(0), floats(9).bfloat16()))
 
 
 @pytest.mark.parametrize(
@@ -78,4 +78,4 @@ def test_a_scan_of_halves_rounds_at_every_step():
 )
 def test_forms_that_torch_mlir_does_not_lower(function, inputs):
     with pytest.raises(TorchMlirCompilerError):
-        stock(function, *inputs)
+        lowered(function, *inputs)

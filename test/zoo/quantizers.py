@@ -37,7 +37,7 @@ class _LinearsOnly(xnnpack.XNNPACKQuantizer):
     STATIC_OPS = DYNAMIC_OPS = ("linear",)
 
     def transform_for_annotation(self, model):
-        # The stock transform makes every scalar a float tensor, a transformer's indices included.
+        # The default transform makes every scalar a float tensor, a transformer's indices included.
         return model
 
 

@@ -159,9 +159,9 @@ static bool validate_dispatch(vkm_status *status, const Program *program, const 
     REQUIRE(dispatch->bindings.count > 0, "%s binds nothing", what);
     REQUIRE(dispatch->grid.count == 3, "the grid of %s is not a list of 3", what);
     REQUIRE(dispatch->live_grid.count == 0 || dispatch->live_grid.count == 3,
-            "the live grid of %s is not three formulas", what);
+            "the live_grid of %s is not three formulas", what);
     REQUIRE(dispatch->live_work.count == 0 || dispatch->live_work.count == 2,
-            "the live work of %s is not two formulas", what);
+            "the live_work of %s is not two formulas", what);
     REQUIRE(are_below(dispatch->live_grid, formulas) && are_below(dispatch->live_work, formulas),
             "%s names a formula that does not exist", what);
     EACH (const Binding, binding, dispatch->bindings) {
