@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 import pipeline
 from language import conversion, tiny
 from onnx_import.graphs import Graph, codes, floats, run_onnx_runtime, scales
+from pipeline._c_runtime import source_files
 from support.cases import CASES
 from support.marks import repeats
 from support.tools import ROOT, missing, run
@@ -32,20 +33,44 @@ def find_python(version):
     return missing(f"Python {version}")
 
 
-def install(*requirements):
-    run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-compile", *requirements)
+def install(*requirements, environment=Path("env")):
+    python = environment / "bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *requirements)
+
+
+def pipeline_command(*arguments, **options):
+    return run("env/bin/python", "-m", "pipeline", *arguments, **options)
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    """By Python version, an environment with the wheel and no extra, at the versions that pip picks."""
+    folder = tmp_path_factory.mktemp("environments")
+
+    def environment(version):
+        if not (folder / version).exists():
+            run(find_python(version), "-m", "venv", "--without-pip", folder / version)
+            install(wheel, environment=folder / version)
+        return folder / version
+
+    yield environment
+    shutil.rmtree(folder)
 
 
 @pytest.fixture
-def install_extra(wheel):
-    """Installs the wheel with one extra alone, at the versions that pip picks."""
+def copy_environment(installed):
+    """As `env`. Its files are hard links, which pip replaces and never writes to."""
+    yield lambda version="3.12": run("cp", "--archive", "--link", installed(version), "env")
+    shutil.rmtree("env", ignore_errors=True)
 
+
+@pytest.fixture
+def install_extra(wheel, copy_environment):
     def install_with(extra):
-        run(sys.executable, "-m", "venv", "--without-pip", "env")
+        copy_environment()
         install(f"{wheel}[{extra}]")
 
-    yield install_with
-    shutil.rmtree("env")
+    return install_with
 
 
 @pytest.fixture(autouse=True)
@@ -80,20 +105,20 @@ def test_the_wheel_holds_the_typed_packages_and_nothing_else(wheel):
 
 
 @pytest.mark.parametrize("version", repeats(["3.11", "3.12"], quick=["3.12"]))
-def test_a_wheel_and_a_git_url_compile_and_run(version, wheel, repository, driver):
-    run(find_python(version), "-m", "venv", "--without-pip", "env")
-    for requirement in ([wheel], ["--force-reinstall", "--no-deps", f"git+{repository.as_uri()}"]):
-        install(*requirement)
-        run("env/bin/pipeline", "compile", CASE.path, "-o", "model.vkm")
-        run("env/bin/pipeline", "run", "model.vkm", "--inputs", INPUTS, "--outputs", "out.npz")
-        run("env/bin/pipeline", "inspect", "model.vkm", "--html", "--no-times")
+def test_a_wheel_and_a_git_url_compile_and_run(version, installed, copy_environment, repository, driver):
+    copy_environment(version)
+    install("--force-reinstall", "--no-deps", f"git+{repository.as_uri()}")
+    for environment in (installed(version), Path("env")):
+        script = environment / "bin/pipeline"
+        run(script, "compile", CASE.path, "-o", "model.vkm")
+        run(script, "run", "model.vkm", "--inputs", INPUTS, "--outputs", "out.npz")
+        run(script, "inspect", "model.vkm", "--html", "--no-times")
         with np.load("out.npz") as results:
             CASE.check(list(results.values()))
         Path("out.npz").unlink()
-        run("env/bin/pipeline", "export-runtime", "vkm")
-        run("diff", "--recursive", "--exclude=.pipeline.sha256", "vkm", ROOT / "pipeline/_c_runtime")
+        run(script, "export-runtime", "vkm")
+        assert {name: Path("vkm", name).read_bytes() for name in source_files()} == source_files()
         shutil.rmtree("vkm")
-    shutil.rmtree("env")
 
 
 def test_the_runtime_needs_only_numpy_and_vulkan(wheel, driver):
@@ -124,11 +149,9 @@ def test_the_llm_extra_alone_generates_and_chats(install_extra, driver):
 
     install_extra("llm")
     flags = ("--max-tokens", 4, "--temperature", 0, "--precision", "f32")
-    assert run("env/bin/pipeline", "generate", gguf_file, "the cat", *flags).strip() == continuation(
-        "the cat"
-    )
+    assert pipeline_command("generate", gguf_file, "the cat", *flags).strip() == continuation("the cat")
     # The second chat finds the model in the cache.
-    replies = {run("env/bin/pipeline", "chat", folder, *flags, input="Hello\n").strip() for _ in range(2)}
+    replies = {pipeline_command("chat", folder, *flags, input="Hello\n").strip() for _ in range(2)}
     assert replies == {continuation("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n")}
 
 
@@ -140,11 +163,11 @@ def test_the_onnx_extra_alone_compiles_runs_and_verifies(install_extra, driver):
     (expected,) = run_onnx_runtime(onnx.load("model.onnx"), graph.feeds)
 
     install_extra("onnx")
-    run("env/bin/pipeline", "compile", "model.onnx")
-    run("env/bin/pipeline", "run", "model.vkm", "--inputs", "in.npz", "--outputs", "out.npz")
+    pipeline_command("compile", "model.onnx")
+    pipeline_command("run", "model.vkm", "--inputs", "in.npz", "--outputs", "out.npz")
     with np.load("out.npz") as results:
         np.testing.assert_allclose(*results.values(), expected, rtol=1e-4, atol=1e-7)
-    run("env/bin/pipeline", "verify", "model.onnx")
+    pipeline_command("verify", "model.onnx")
 
 
 @pytest.mark.models

@@ -230,10 +230,10 @@ def nibbles(g, codes, signed):
 
     padded = g.pad(codes, [0, 0], [0, 1])
     even, odd = (g.slice(padded, slice(None), slice(start, None, 2)) for start in (0, 1))
-    halves = [with_number("arith.andi", even.value, 15), each("arith.shli", odd.value, 4)]
+    halves = [with_number("arith.andi", even.value, 15), with_number("arith.shli", odd.value, 4)]
     packed = build.elementwise(halves, "i8", lambda low, high: build.apply("arith.ori", low, high))
     shift = "arith.shrsi" if signed else "arith.shrui"
-    low, high = with_number(shift, each("arith.shli", packed, 4), 4), each(shift, packed, 4)
+    low, high = with_number(shift, with_number("arith.shli", packed, 4), 4), with_number(shift, packed, 4)
     pairs = [g.reshape(Node(half, like.array), [*like.shape, 1]) for half, like in ((low, even), (high, odd))]
     return g.slice(g.reshape(g.cat(pairs, 2), padded.shape), slice(None), slice(codes.shape[1]))
 
