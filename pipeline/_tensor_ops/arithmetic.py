@@ -56,6 +56,12 @@ def widened_type(dtype: DType) -> DType:
     return np.dtype(np.float32) if is_floating(dtype) and bits_of(dtype) < 32 else dtype
 
 
+def saturating_cast(x: Tensor, dtype: DType) -> Tensor:
+    """To a float of 8 bits or fewer. What is out of range becomes the nearest finite number."""
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return elementwise(lambda a: a.to(np.float32).clamp(-largest, largest).to(dtype), x, dtype=dtype)
+
+
 def widened(x: Tensor) -> Tensor:
     return cast(x, widened_type(x.dtype))
 
@@ -69,13 +75,18 @@ def limits(dtype: DType) -> tuple[float, float]:
     return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
 
 
+def identity_of(name: str, dtype: DType) -> float:
+    """What a reduction starts from."""
+    least, greatest = limits(dtype)
+    return {"add": 0, "or": 0, "mul": 1, "and": 1, "max": least, "min": greatest}[name]
+
+
 def reduction(name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """Reduces with "add", "mul", "max" or "min", and keeps the axes, with size 1."""
-    least, greatest = limits(x.dtype)
+    """Reduces with "add", "mul", "max", "min", "and" or "or", and keeps the axes, with size 1."""
     axes = [x.axis(axis) for axis in axes]
     if all(x.shape[axis] == 1 for axis in axes):
         return x
-    result = reduce(x, axes, name, {"add": 0, "mul": 1, "max": least, "min": greatest}[name])
+    result = reduce(x, axes, name, identity_of(name, x.dtype))
     return reshape(result, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
 

@@ -1,7 +1,13 @@
 """Scalar functions that take more than one op."""
 
-from pipeline._tensor_ops.scalar import Scalar
-from pipeline_ir.dtypes import bit_width
+import functools
+import math
+
+import numpy as np
+
+from pipeline._tensor_ops.scalar import Scalar, is_unsigned
+from pipeline_ir import build
+from pipeline_ir.dtypes import DType, bit_width, element_type
 
 
 def absolute(x: Scalar) -> Scalar:
@@ -30,3 +36,75 @@ def _shift(name: str, x: Scalar, count: Scalar, emptied: Scalar) -> Scalar:
     return x.binary(name, count & width - 1).where(
         count.compare("ge", 0) & count.compare("lt", width), emptied
     )
+
+
+def floored_quotient(a: Scalar, b: Scalar) -> Scalar:
+    """It comes from the remainder, as Python's does: a rounded quotient may already be the next integer."""
+    rest = a.binary("rem", b)
+    is_above = rest.compare("ne", 0) & rest.compare("lt", 0).binary("xor", b.compare("lt", 0))
+    quotient = (a - rest) / b if a.floating else a / b
+    quotient = (quotient - 1).where(is_above, quotient)
+    if not a.floating:
+        return quotient
+    whole = quotient.apply("math.floor")
+    whole = (whole + 1).where((quotient - whole).compare("gt", 0.5), whole)
+    whole = whole.where(quotient.compare("ne", 0), a.like(0).apply("math.copysign", a / b))
+    return whole.where(b.compare("ne", 0), a / b)
+
+
+def integer_power(base: Scalar, exponent: Scalar) -> Scalar:
+    if base.unsigned:
+        base, exponent = base.to(np.int32), exponent.to(np.int32)
+    # To a negative power, zero gives zero as two does, and does not divide.
+    base = base.where(base.compare("ne", 0) | exponent.compare("ge", 0), 2)
+    return base.apply("math.ipowi", exponent)
+
+
+def hypotenuse(a: Scalar, b: Scalar) -> Scalar:
+    """The squares themselves could overflow or vanish."""
+    a, b = absolute(a), absolute(b)
+    long, short = a.binary("max", b), a.binary("min", b)
+    ratio = (short / long).where(long.compare("ne", 0), 0)
+    is_infinite = a.compare("eq", math.inf) | b.compare("eq", math.inf)
+    return a.like(math.inf).where(is_infinite, long * (ratio * ratio + 1).apply("math.sqrt"))
+
+
+def log_add_exp(a: Scalar, b: Scalar) -> Scalar:
+    # Two equal infinities have no difference.
+    gap = (-absolute(a - b)).where(a.compare("ne", b), 0)
+    return a.binary("max", b) + gap.apply("math.exp").apply("math.log1p")
+
+
+def whole_power(x: Scalar, exponent: int) -> Scalar:
+    """By multiplications, which are exact for a negative base too."""
+    return functools.reduce(Scalar.__mul__, [x] * exponent)
+
+
+def sign(x: Scalar, *, keeps_nan: bool) -> Scalar:
+    """Unless it `keeps_nan`, the sign of NaN is 0."""
+    return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), x if keeps_nan else 0))
+
+
+def sigmoid(x: Scalar) -> Scalar:
+    return _times_sigmoid(x.like(1), x)
+
+
+def silu(x: Scalar) -> Scalar:
+    return _times_sigmoid(x, x)
+
+
+def gelu(x: Scalar) -> Scalar:
+    return x * (((x * math.sqrt(0.5)).apply("math.erf") + 1) * 0.5)
+
+
+def tanh_gelu(x: Scalar) -> Scalar:
+    """(1 + tanh z) / 2 is computed as sigmoid(2z), which keeps its digits where it is small."""
+    return _times_sigmoid(x, x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+
+
+def _times_sigmoid(factor: Scalar, x: Scalar) -> Scalar:
+    return factor / ((-x).apply("math.exp") + 1)
+
+
+def bitcast(x: Scalar, dtype: DType) -> Scalar:
+    return Scalar(build.create("arith.bitcast", element_type(dtype), [x.value]), is_unsigned(dtype))

@@ -5,18 +5,18 @@ range of sizes it is a `linalg.generic`, whose body can skip the padding.
 """
 
 import math
+import operator
 from collections.abc import Sequence
 
-import numpy as np
 from torch_mlir import ir
 
 from pipeline._tensor_ops.arithmetic import add, cast, widened, widened_type
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.loops import Access, contract
-from pipeline._tensor_ops.movement import along, broadcast, reshape
+from pipeline._tensor_ops.movement import along, broadcast, flip, move_axis, pad, reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes, full
-from pipeline._tensor_ops.windows import Window, padded
+from pipeline._tensor_ops.windows import Window, overlap_add, padded, window_attributes
 from pipeline_errors import ModelError
 from pipeline_ir import build
 from pipeline_ir.halves import Halves
@@ -68,6 +68,61 @@ def convolution(
     return cast(add(sums, bias and along(widened(bias), 1, x.rank)), x.dtype)
 
 
+def transposed_convolution(
+    x: Tensor, weights: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int
+) -> Tensor:
+    """`weights` is [channels, outputs / groups, taps...], and the windows slide over the result.
+
+    Unlike a convolution of the input spread out with zeros, it does no more work for a larger stride.
+    """
+    if x.shape[1] != weights.shape[0] or groups < 1 or x.shape[1] % groups:
+        raise ModelError(
+            f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
+        )
+    has_phases = all(window.kernel % window.stride == 0 and window.dilation == 1 for window in windows)
+    grouped = reshape(widened(weights), (groups, x.shape[1] // groups, *weights.shape[1:]))
+    sums = (_convolve_phases if has_phases else _overlap_products)(widened(x), grouped, windows)
+    return cast(add(sums, bias and along(widened(bias), 1, x.rank)), x.dtype)
+
+
+def _convolve_phases(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Output pixel `stride * i + phase` uses only the taps `stride * j + phase`.
+
+    So one plain convolution computes each phase as a channel of its own, and they are then interleaved.
+    """
+    (groups, depth, outputs), rank = weights.shape[:3], len(windows)
+    strides, taps = [w.stride for w in windows], [w.kernel // w.stride for w in windows]
+    weights = reshape(weights, (groups, depth, outputs, *_interleaved(taps, strides)))
+    tap_axes, phase_axes = range(3, weights.rank, 2), range(4, weights.rank, 2)
+    weights = transpose(flip(weights, tap_axes), [0, 2, *phase_axes, 1, *tap_axes])
+    weights = reshape(weights, (groups * outputs * math.prod(strides), depth, *taps))
+    plain = [
+        Window(w.count, n, 1, 1, n - 1, n - 1, w.count + n - 1) for w, n in zip(windows, taps, strict=True)
+    ]
+    leading, places = (x.shape[0], groups * outputs), [window.count for window in plain]
+    phases = reshape(convolution(x, weights, None, plain, groups), (*leading, *strides, *places))
+    pixels = transpose(phases, [0, 1, *_interleaved(range(2 + rank, phases.rank), range(2, 2 + rank))])
+    sizes = list(map(operator.mul, places, strides))
+    after = [w.before + w.size - size for w, size in zip(windows, sizes, strict=True)]
+    return pad(reshape(pixels, (*leading, *sizes)), [-w.before for w in windows], after)
+
+
+def _overlap_products(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+    """A matmul gives what each input pixel adds through each tap. Each output pixel then sums its share."""
+    (batch, _, *sizes), (groups, depth, outputs, *kernel), rank = x.shape, weights.shape, len(windows)
+    pixels = move_axis(reshape(x, (batch, groups, depth, math.prod(sizes))), -1, -2)
+    shares = matmul(pixels, reshape(weights, (groups, depth, outputs * math.prod(kernel))))
+    shares = reshape(shares, (batch, groups, *sizes, outputs, *kernel))
+    shares = transpose(
+        shares, [0, 1, 2 + rank, *_interleaved(range(2, 2 + rank), range(3 + rank, shares.rank))]
+    )
+    return overlap_add(reshape(shares, (batch, groups * outputs, *shares.shape[3:])), windows)
+
+
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [number for pair in zip(first, second, strict=True) for number in pair]
+
+
 def _window_sums(x: Tensor, weights: Tensor, windows: Sequence[Window], groups: int) -> Tensor:
     (batch, channels, *sizes), (outputs, depth, *kernel) = x.shape, weights.shape
     places, is_named = [window.count for window in windows], _fit_a_named_op(x, weights) and len(sizes) <= 3
@@ -97,12 +152,10 @@ def _fit_a_named_op(*factors: Tensor) -> bool:
 def _named(name: str, a: Tensor, b: Tensor, shape: Shape, windows: Sequence[Window] = ()) -> Tensor:
     """The op widens its factors itself, so narrow weights stay narrow in memory."""
     dtype = widened_type(a.dtype)
-    steps = {"strides": [w.stride for w in windows], "dilations": [w.dilation for w in windows]}
-    attributes = {key: ir.DenseElementsAttr.get(np.int64(step)) for key, step in steps.items() if step}
 
     def body(left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
         return (Scalar(total) + Scalar(left).to(dtype) * Scalar(right).to(dtype)).value
 
     zeros = build.fill(shape, full((), 0, dtype).element())
-    op = build.structured(f"linalg.{name}", [a.value, b.value], [zeros], body, attributes)
+    op = build.structured(f"linalg.{name}", [a.value, b.value], [zeros], body, window_attributes(windows))
     return Tensor(op.result, dtype)

@@ -1,4 +1,4 @@
-"""Windows that slide along the last axes: pools and convolutions."""
+"""The geometry of a window that slides along an axis, in a pool or a convolution."""
 
 import functools
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._tensor_ops.arithmetic import divide, limits
-from pipeline._tensor_ops.loops import Access, generic, tabulate
-from pipeline._tensor_ops.movement import pad
+from pipeline._tensor_ops.loops import tabulate
+from pipeline._tensor_ops.movement import pad, replace_axis, reshape
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline._tensor_ops.tensor import Tensor
+from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.ranges import are_below
-from pipeline_ir.sizes import is_ranged, maximum
+from pipeline_ir.sizes import maximum, most
 
 
 @dataclass(frozen=True)
@@ -46,69 +46,49 @@ class Window:
             - self.before
         )
 
+    def inner_taps(self) -> Array:
+        """`taps`, where one that lies in the padding repeats the window's nearest tap that does not."""
+        inside = np.ma.masked_outside(self.taps(), 0, self.size - 1)
+        if not inside.count(1).all():
+            raise CompileError("a window that holds nothing but padding is not supported")
+        return np.clip(self.taps(), inside.min(1).data[:, None], inside.max(1).data[:, None])
+
+
+def window_attributes(windows: Sequence[Window]) -> dict[str, ir.Attribute]:
+    """Those of a named linalg op."""
+    steps = {"strides": [w.stride for w in windows], "dilations": [w.dilation for w in windows]}
+    return {name: ir.DenseElementsAttr.get(np.int64(step)) for name, step in steps.items() if step}
+
 
 def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
     return pad(x, [each.before for each in windows], [each.reach for each in windows], value)
 
 
-def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Sums, or takes the maximum of, each window over the last axes."""
-    identity, outer = 0 if combine == "add" else limits(x.dtype)[0], x.rank - len(windows)
-    shape, kernel = (*x.shape[:outer], *(each.count for each in windows)), [each.kernel for each in windows]
-    taps = range(x.rank, x.rank + len(windows))
-    reads = map(Window.position, windows, range(outer, x.rank), taps)
-    # The second operand is there to give the window's loops their bounds.
-    accesses: list[Access] = [
-        (padded(x, windows, identity), [*range(outer), *reads]),
-        (full(kernel, 0, x.dtype), taps),
-    ]
-    return generic(
-        lambda element, _, total: element.binary(combine, total),
-        accesses,
-        (*shape, *kernel),
-        x.dtype,
-        taps,
-        full(shape, identity, x.dtype),
-    )
+def overlap_add(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """From [batch, channels, count, kernel, count, kernel, ...], sums the taps that lie on each pixel."""
+    x = reshape(x, (*x.shape[:2], *(window.count * window.kernel for window in windows)))
+    for axis, window in enumerate(windows, 2):
+        x = _overlap(x, axis, window)
+    return x
 
 
-def average(sums: Tensor, windows: Sequence[Window], counted: Sequence[tuple[int, int]]) -> Tensor:
-    """Divides the windows' sums by their numbers of taps between the two `counted` positions of each axis."""
-    if not is_ranged(each.size for each in windows):
-        pairs = zip(windows, counted, strict=True)
-        counts = [((each.taps() >= low) & (each.taps() < high)).sum(1) for each, (low, high) in pairs]
-        table = functools.reduce(np.multiply.outer, counts)
-        return divide(sums, constant(table if np.ptp(table) else table.flat[0], sums.dtype))
-
-    def count(window: Window, low: int, high: int, place: Scalar) -> Scalar:
-        first = place * window.stride - window.before
-        taps = (first + tap * window.dilation for tap in range(window.kernel))
-        inside = [(tap.compare("ge", low) & tap.compare("lt", high)).to(np.int32) for tap in taps]
-        return functools.reduce(Scalar.__add__, inside)
-
-    def total(*places: Scalar) -> Scalar:
-        counts = (
-            count(each, *ends, place) for each, ends, place in zip(windows, counted, places, strict=True)
-        )
-        return functools.reduce(Scalar.__mul__, counts).to(sums.dtype)
-
-    return divide(sums, tabulate([each.count for each in windows], sums.dtype, total))
-
-
-def overlapped(x: Tensor, axis: int, window: Window) -> Tensor:
-    """Along the axis are the taps of each window in turn. Each pixel is the sum of those that lie on it."""
+def _overlap(x: Tensor, axis: int, window: Window) -> Tensor:
+    """Along the axis are the taps of each window in turn."""
 
     def share(at: Sequence[Scalar], back: int) -> Scalar:
-        reach = at[axis] + window.before
+        """What a pixel gets from the window that is so many before the last one to start at or before it."""
+        reach = Scalar(at[axis].value, unsigned=True) + window.before
         number = reach / window.stride - back
         offset = reach.binary("rem", window.stride) + back * window.stride
         tap = offset / window.dilation
         is_there = Scalar(are_below([(number.value, window.count), (tap.value, window.kernel)]))
-        element = x.unchecked_at(*at[:axis], number * window.kernel + tap, *at[axis + 1 :])
+        place = (number * window.kernel + tap).binary("min", most(x.shape[axis]) - 1)
+        element = x.unchecked_at(*at[:axis], place, *at[axis + 1 :])
         return element.where(is_there & offset.binary("rem", window.dilation).compare("eq", 0), 0)
 
     steps = range((window.kernel - 1) * window.dilation // window.stride + 1)
-    shape = [*x.shape[:axis], window.size, *x.shape[axis + 1 :]]
     return tabulate(
-        shape, x.dtype, lambda *at: functools.reduce(Scalar.__add__, (share(at, n) for n in steps))
+        replace_axis(x.shape, axis, window.size),
+        x.dtype,
+        lambda *at: functools.reduce(Scalar.__add__, (share(at, back) for back in steps)),
     )

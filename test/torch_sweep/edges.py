@@ -137,6 +137,14 @@ _PROBES = {
     "convolution": lambda x: functional.conv2d(
         _image(x)[:, :, 1:], _image(x)[:, :, 2:, :3], x[3, :1], padding=1
     ),
+    "transposed convolution": lambda x: [
+        functional.conv_transpose2d(_image(x)[:, :, 1:], _image(x)[:, :, 2:, :width], x[3, :1], 2, 1, 1)
+        for width in (2, 3)
+    ],
+    "grid_sampler_3d": lambda x: [
+        aten.grid_sampler_3d(_image(x, 3), x[2:, :3].reshape(1, 1, 1, 2, 3) / 4, *modes)
+        for modes in ((0, 0, False), (0, 2, True), (1, 1, False))
+    ],
     "max_pool2d": lambda x: functional.max_pool2d(_image(x), 2, 1, 1, return_indices=True),
     "max_pool3d": lambda x: functional.max_pool3d(_image(x, 3), 2, return_indices=True),
     "avg_pool2d": lambda x: functional.avg_pool2d(_image(x), 3, 2, 1, True),

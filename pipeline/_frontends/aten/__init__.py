@@ -16,6 +16,7 @@ from pipeline._frontends.aten import (
     products,
     quantized,
     reductions,
+    resize,
     windows,
 )
 
@@ -23,7 +24,19 @@ POINTWISE = frozenset(pointwise.LOWERINGS)
 # The sweep of PyTorch's ops has no cases for these, so `checked.txt` does not gate them. Tests do cover them.
 UNGATED = frozenset((*bags.LOWERINGS, *quantized.LOWERINGS))
 
-_FAMILIES = (assertions, bags, indexing, movement, norms, pointwise, products, quantized, reductions, windows)
+_FAMILIES = (
+    assertions,
+    bags,
+    indexing,
+    movement,
+    norms,
+    pointwise,
+    products,
+    quantized,
+    reductions,
+    resize,
+    windows,
+)
 _REAL = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
 # By an op's name without its overload. One outside ATen has its namespace too: `torchao.quantize_affine`.
 LOWERINGS = MappingProxyType(complex_numbers.extend(_REAL))

@@ -1,6 +1,5 @@
-"""Complex tensors inside a program, as pairs of real ones. Fourier transforms multiply by their basis."""
+"""Complex tensors inside a program, as pairs of real ones."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
-from pipeline._frontends.aten.pointwise import as_tensor, hypotenuse
+from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract
-from pipeline._tensor_ops.loops import contract, elementwise
-from pipeline._tensor_ops.movement import broadcast, move_axis, reshape, sliced, split, stack
+from pipeline._tensor_ops.formulas import hypotenuse
+from pipeline._tensor_ops.fourier import fourier
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import broadcast, split, stack
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
-from pipeline_ir.dtypes import Array, DType
+from pipeline_ir.dtypes import DType
 
-# The basis grows with the square of the length.
-_LONGEST_TRANSFORM = 4096
 # These treat both parts alike. The arguments that hold their data are `_DATA`.
 _LINEAR = (
     *(
@@ -103,9 +102,9 @@ def _convert(call: Call) -> Value:
     return cast(_magnitude(call) if call.dtype == np.bool_ else call[0].real, call.dtype)
 
 
-def _product(a: Complex, b: Complex, times: Callable[[Tensor, Tensor], Tensor] = multiply) -> Complex:
-    real = subtract(times(a.real, b.real), times(a.imag, b.imag))
-    return Complex(real, add(times(a.real, b.imag), times(a.imag, b.real)))
+def _product(a: Complex, b: Complex) -> Complex:
+    real = subtract(multiply(a.real, b.real), multiply(a.imag, b.imag))
+    return Complex(real, add(multiply(a.real, b.imag), multiply(a.imag, b.real)))
 
 
 def _operands(call: Call) -> tuple[Complex, Complex]:
@@ -142,44 +141,21 @@ def _joined(call: Call) -> Complex:
     return Complex(call["real"], call["imag"]).map(lambda part: broadcast(part, call.shape))
 
 
-def _times_matrix(rows: Tensor, matrix: Tensor) -> Tensor:
-    return contract([(rows, [0, 2]), (matrix, [2, 1])], (rows.shape[0], matrix.shape[1], matrix.shape[0]), 2)
-
-
-def _basis(sources: int, results: int, length: int, forward: bool, normalization: int) -> Array:
-    if length > _LONGEST_TRANSFORM:
-        raise CompileError(f"only transforms of up to {_LONGEST_TRANSFORM} points are supported")
-    turns = np.outer(range(sources), range(results)) % length / length
-    return np.exp((-2j if forward else 2j) * np.pi * turns) / math.pow(length, normalization / 2)
-
-
-def _transform(x: Value, axis: int, basis: Array) -> Complex:
-    first = x.real if isinstance(x, Complex) else x
-    shape = (*first.shape[:axis], *first.shape[axis + 1 :], basis.shape[1])
-
-    def rows(part: Tensor) -> Tensor:
-        return reshape(move_axis(sliced(part, {axis: slice(len(basis))}), axis, -1), (-1, len(basis)))
-
-    matrix = Complex(constant(basis.real, first.dtype), constant(basis.imag, first.dtype))
-    if isinstance(x, Complex):
-        result = _product(x.map(rows), matrix, _times_matrix)
-    else:
-        result = matrix.map(partial(_times_matrix, rows(x)))
-    return result.map(lambda part: move_axis(reshape(part, shape), -1, axis))
-
-
 def _fourier(call: Call) -> Value:
-    x, to_real = call[0], call.name == "_fft_c2r"
-    sizes = (x.real if isinstance(x, Complex) else x).shape
+    """Only the last of its dimensions can be one-sided."""
+    to_real, from_real, last = call.name == "_fft_c2r", call.name == "_fft_r2c", call["dim"][-1]
+    x = stack([call[0]] if from_real else [call[0].real, call[0].imag], -1)
     for axis in call["dim"] if to_real else call["dim"][::-1]:
-        options = (call.get("forward", not to_real), call["normalization"])
-        if to_real and axis == call["dim"][-1]:
-            # Of a one-sided spectrum, each bin but the first and the middle stands for its mirror image too.
-            length = call.shape[axis]
-            weights = 1 + (np.arange(length // 2 + 1) * 2 % length != 0)
-            return _transform(x, axis, weights[:, None] * _basis(len(weights), length, length, *options)).real
-        x = _transform(x, axis, _basis(sizes[axis], call.shape[axis], sizes[axis], *options))
-    return x
+        length = call.shape[axis] if to_real else x.shape[axis]
+        x = fourier(
+            x,
+            axis,
+            length,
+            inverse=not call.get("forward", from_real),
+            onesided=axis == last and call.get("onesided", to_real),
+            scale=length ** (-call["normalization"] / 2),
+        )
+    return x if to_real else Complex(*split(x, [1, 1], -1))
 
 
 _ARITHMETIC: dict[str, ExtendedLowering] = {

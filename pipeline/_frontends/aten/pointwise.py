@@ -1,6 +1,5 @@
 """Pointwise ops. Their tensors come in the type that they compute in."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +8,22 @@ import ml_dtypes
 import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
-from pipeline._tensor_ops.arithmetic import cast
-from pipeline._tensor_ops.formulas import absolute, floored_remainder, shift_left, shift_right
+from pipeline._tensor_ops.arithmetic import cast, saturating_cast
+from pipeline._tensor_ops.formulas import (
+    absolute,
+    floored_quotient,
+    floored_remainder,
+    gelu,
+    hypotenuse,
+    integer_power,
+    log_add_exp,
+    shift_left,
+    shift_right,
+    sigmoid,
+    sign,
+    tanh_gelu,
+    whole_power,
+)
 from pipeline._tensor_ops.loops import Body, elementwise
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
@@ -25,10 +38,7 @@ _ROUNDINGS = {"ceil": "ceil", "floor": "floor", "round": "roundeven", "trunc": "
 
 def converted(x: Tensor, dtype: DType) -> Tensor:
     """PyTorch saturates into the 8-bit float that has no infinity."""
-    if dtype != ml_dtypes.float8_e4m3fn or x.dtype == dtype:
-        return cast(x, dtype)
-    largest = float(ml_dtypes.finfo(dtype).max)
-    return elementwise(lambda a: a.to(np.float32).clamp(-largest, largest).to(dtype), x, dtype=dtype)
+    return saturating_cast(x, dtype) if dtype == ml_dtypes.float8_e4m3fn != x.dtype else cast(x, dtype)
 
 
 def as_tensor(number: Any, dtype: DType) -> Tensor:
@@ -77,30 +87,16 @@ def _divide(call: Call) -> Tensor:
     def truncated(a: Scalar, b: Scalar) -> Scalar:
         return (a / b).apply("math.trunc") if a.floating else a / b
 
-    bodies = {None: Scalar.__truediv__, "trunc": truncated, "floor": _floored_quotient}
+    bodies = {None: Scalar.__truediv__, "trunc": truncated, "floor": floored_quotient}
     return _map(call, bodies[call.get("rounding_mode")], call[0], call[1])
-
-
-def _floored_quotient(a: Scalar, b: Scalar) -> Scalar:
-    """It comes from the remainder, as Python's does: a rounded quotient may already be the next integer."""
-    rest = a.binary("rem", b)
-    is_above = rest.compare("ne", 0) & rest.compare("lt", 0).binary("xor", b.compare("lt", 0))
-    quotient = (a - rest) / b if a.floating else a / b
-    quotient = (quotient - 1).where(is_above, quotient)
-    if not a.floating:
-        return quotient
-    whole = quotient.apply("math.floor")
-    whole = (whole + 1).where((quotient - whole).compare("gt", 0.5), whole)
-    whole = whole.where(quotient.compare("ne", 0), a.like(0).apply("math.copysign", a / b))
-    return whole.where(b.compare("ne", 0), a / b)
 
 
 def _power(call: Call) -> Tensor:
     base, exponent = call[0], call[1]
     if not isinstance(exponent, Tensor) and exponent in (1, 2, 3):
-        return _map(call, lambda x: functools.reduce(Scalar.__mul__, [x] * int(exponent)), base)
+        return _map(call, lambda x: whole_power(x, int(exponent)), base)
     if not is_floating(call.dtype):
-        return _map(call, lambda a, b: _integer_power(a, b).to(call.dtype), base, exponent)
+        return _map(call, lambda a, b: integer_power(a, b).to(call.dtype), base, exponent)
     roots: dict[float, Body] = {
         0.5: _function("sqrt"),
         -0.5: _function("rsqrt"),
@@ -110,14 +106,6 @@ def _power(call: Call) -> Tensor:
     if not isinstance(exponent, Tensor) and exponent in roots:
         return _map(call, roots[exponent], base)
     return _map(call, _function("powf"), base, exponent)
-
-
-def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
-    if base.unsigned:
-        base, exponent = base.to(np.int32), exponent.to(np.int32)
-    # To a negative power, zero gives zero as two does, and does not divide.
-    base = base.where(base.compare("ne", 0) | exponent.compare("ge", 0), 2)
-    return base.apply("math.ipowi", exponent)
 
 
 def _clamp(call: Call) -> Tensor:
@@ -135,41 +123,8 @@ def _where(call: Call) -> Tensor:
     return elementwise(lambda condition, a, b: a.where(condition, b), *operands, dtype=call.dtype)
 
 
-def _gelu(call: Call) -> Tensor:
-    def exact(x: Scalar) -> Scalar:
-        return x * (((x * math.sqrt(0.5)).apply("math.erf") + 1) * 0.5)
-
-    def through_tanh(x: Scalar) -> Scalar:
-        return x * _sigmoid((x + x * x * x * 0.044715) * (2 * math.sqrt(2 / math.pi)))
-
-    return _map(call, through_tanh if call["approximate"] == "tanh" else exact, call[0])
-
-
-def _sigmoid(x: Scalar) -> Scalar:
-    return x.like(1) / ((-x).apply("math.exp") + 1)
-
-
-def _sign(x: Scalar) -> Scalar:
-    return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), 0))
-
-
 def _sign_bit(x: Scalar) -> Scalar:
     return (x.like(1).apply("math.copysign", x) if x.floating else x).compare("lt", 0)
-
-
-def hypotenuse(a: Scalar, b: Scalar) -> Scalar:
-    """The squares themselves could overflow or vanish."""
-    a, b = absolute(a), absolute(b)
-    long, short = a.binary("max", b), a.binary("min", b)
-    ratio = (short / long).where(long.compare("ne", 0), 0)
-    is_infinite = a.compare("eq", math.inf) | b.compare("eq", math.inf)
-    return a.like(math.inf).where(is_infinite, long * (ratio * ratio + 1).apply("math.sqrt"))
-
-
-def log_add_exp(a: Scalar, b: Scalar) -> Scalar:
-    # Two equal infinities have no difference.
-    gap = (-absolute(a - b)).where(a.compare("ne", b), 0)
-    return a.binary("max", b) + gap.apply("math.exp").apply("math.log1p")
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -187,7 +142,7 @@ LOWERINGS: dict[str, Lowering] = {
     "copysign": _binary(_function("copysign")),
     "div": _divide,
     "fmod": _operator("rem"),
-    "gelu": _gelu,
+    "gelu": lambda call: _map(call, tanh_gelu if call["approximate"] == "tanh" else gelu, call[0]),
     "hypot": _binary(hypotenuse),
     "isinf": _unary(lambda x: absolute(x).compare("eq", math.inf) if x.floating else x.compare("ne", x)),
     "isnan": _unary(lambda x: x.compare("ne", x)),
@@ -200,8 +155,8 @@ LOWERINGS: dict[str, Lowering] = {
     "reciprocal": _unary(lambda x: x.like(1) / x),
     "relu": _unary(lambda x: x.like(0).where(x.compare("lt", 0), x)),
     "remainder": _binary(floored_remainder),
-    "sigmoid": _unary(_sigmoid),
-    "sign": _unary(_sign),
+    "sigmoid": _unary(sigmoid),
+    "sign": _unary(lambda x: sign(x, keeps_nan=False)),
     "signbit": _unary(_sign_bit),
     "sub": _add_or_subtract,
     "where": _where,

@@ -1,15 +1,14 @@
 """Reductions, scans and sorts."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
-from pipeline._frontends.aten.pointwise import log_add_exp
-from pipeline._tensor_ops.arithmetic import cast, divide, limits
+from pipeline._tensor_ops.arithmetic import cast, mean, reduction
+from pipeline._tensor_ops.formulas import log_add_exp
 from pipeline._tensor_ops.lines import Combine
-from pipeline._tensor_ops.loops import elementwise, reduce
+from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.positions import position_of
 from pipeline._tensor_ops.scalar import Scalar
@@ -25,23 +24,12 @@ def _axes(call: Call) -> Sequence[int]:
     return [dim] if isinstance(dim, int) else sorted(dim or range(call[0].rank))
 
 
-def _fold(call: Call, x: Tensor, combine: str) -> Tensor:
-    least, greatest = limits(x.dtype)
-    identity = {"add": 0, "or": 0, "mul": 1, "and": 1, "max": least, "min": greatest}[combine]
-    axes = _axes(call)
-    return x if all(x.shape[axis] == 1 for axis in axes) else reduce(x, axes, combine, identity)
-
-
 def _reduction(combine: str) -> Lowering:
-    return lambda call: _fold(call, call[0], combine)
+    return lambda call: reduction(combine, call[0], _axes(call))
 
 
 def _test(combine: str) -> Lowering:
-    return lambda call: cast(_fold(call, cast(call[0], np.bool_), combine), call.dtype)
-
-
-def _mean(call: Call) -> Tensor:
-    return divide(_fold(call, call[0], "add"), math.prod(call[0].shape[axis] for axis in _axes(call)))
+    return lambda call: cast(reduction(combine, cast(call[0], np.bool_), _axes(call)), call.dtype)
 
 
 def _position(call: Call) -> Tensor:
@@ -50,7 +38,7 @@ def _position(call: Call) -> Tensor:
 
 
 def _extreme(call: Call) -> Tensor | list[Tensor]:
-    values = _fold(call, call[0], call.name)
+    values = reduction(call.name, call[0], _axes(call))
     return [values, _position(call)] if "dim" in call.arguments else values
 
 
@@ -87,7 +75,7 @@ LOWERINGS: dict[str, Lowering] = {
     "cumprod": _running("mul"),
     "cumsum": _running("add"),
     "logcumsumexp": _running(log_add_exp),
-    "mean": _mean,
+    "mean": lambda call: mean(call[0], _axes(call)),
     "prod": _reduction("mul"),
     "sum": _reduction("add"),
 }

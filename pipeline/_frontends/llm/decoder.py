@@ -15,6 +15,7 @@ from pipeline._tensor_ops.attention import attention, causal_mask, rotate, soft_
 from pipeline._tensor_ops.experts import blend, route
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import move_axis, reshape, selected, split
+from pipeline._tensor_ops.norms import rms_norm
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array
@@ -171,7 +172,7 @@ class Decoder:
         return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
-        return layers.rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), self._design.epsilon)
+        return rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), -1, self._design.epsilon)
 
     def _norm_bound(self, name: str) -> float:
         return bounds.after_norm(self._array(f"{name}.weight", self._design.width))

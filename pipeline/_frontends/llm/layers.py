@@ -7,8 +7,9 @@ import numpy as np
 
 from pipeline._artifact.language import NOT_FINITE
 from pipeline._frontends.llm.rotary import Rotary
-from pipeline._tensor_ops.arithmetic import cast, compare, multiply, reduction, where
-from pipeline._tensor_ops.loops import Access, elementwise, generic, reduce
+from pipeline._tensor_ops.arithmetic import cast, compare, reduction, where
+from pipeline._tensor_ops.formulas import silu, tanh_gelu
+from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
@@ -23,23 +24,9 @@ class Angles(NamedTuple):
     sines: Tensor
 
 
-def rms_norm(x: Tensor, gain: Tensor, epsilon: float) -> Tensor:
-    """Along the last axis."""
-    *outer, last = loops = range(x.rank)
-    squares = reduce(multiply(x, x), [last], "add", 0)
-    factor = elementwise(lambda total: (total * (1 / x.shape[-1]) + epsilon).apply("math.rsqrt"), squares)
-    operands: list[Access] = [(x, loops), (factor, outer), (gain, [last])]
-    return generic(lambda each, by, weight: each * by * weight, operands, x.shape, x.dtype)
-
-
 def gated(activation: str, gate: Tensor, x: Tensor) -> Tensor:
-    """Both activations are `gate * sigmoid(z)`, since `(1 + tanh(z)) / 2` is `sigmoid(2 z)`."""
-
-    def body(gate: Scalar, each: Scalar) -> Scalar:
-        z = gate if activation == "silu" else gate * (gate * gate * 0.044715 + 1) * math.sqrt(8 / math.pi)
-        return gate / ((-z).apply("math.exp") + 1) * each
-
-    return elementwise(body, gate, x)
+    activate = silu if activation == "silu" else tanh_gelu
+    return elementwise(lambda opening, element: activate(opening) * element, gate, x)
 
 
 def angles_at(places: Tensor, rotary: Rotary, length: Tensor | None) -> Angles:

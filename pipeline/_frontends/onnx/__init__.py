@@ -1,7 +1,7 @@
 """The ONNX front end.
 
 It walks the graph once for each set of input shapes, so shape arithmetic folds, to numbers or formulas.
-Each node becomes an op for torch-mlir to lower, or linalg where torch-mlir's lowering is missing or wrong.
+Each node is decoded onto the shared tensor ops, which build its linalg.
 """
 
 from collections import defaultdict
@@ -21,7 +21,6 @@ from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared, Shape
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.decoder_state import DecoderState
 from pipeline._frontends.onnx.model import Model, read_model
-from pipeline._frontends.onnx.stock import lower_stock_ops
 from pipeline._frontends.onnx.walk import Walker
 from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.scalar import is_unsigned
@@ -51,7 +50,6 @@ def import_onnx(
                 declared, defaults = with_default_sizes(declared, cached_tokens)
             define = partial(_add_entry_point, module, name, model, caches)
             define_entry(module, fix_shapes(declared, given, defaults), define)
-        lower_stock_ops(module)
         finish_module(module)
     return module
 

@@ -240,10 +240,6 @@ def _attention(call: Call) -> Tensor:
     return attention(query, key, call["value"], [mask], scale=call["scale"], zeroes_empty_rows=True)
 
 
-def _convolution(call: Call) -> Any:
-    return None if call["transposed"] else run(call)
-
-
 _LINE_POOLS = ("adaptive_avg_pool1d", "adaptive_max_pool1d", "avg_pool1d", "max_pool1d_with_indices")
 _RESIZES = ("upsample_{}2d", "_upsample_{}2d_aa")
 _COMPOSITES: dict[str, Callable[[Call], Any]] = {
@@ -251,7 +247,6 @@ _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     **{name.format(mode): _resize for name in _RESIZES for mode in ("bilinear", "bicubic")},
     **dict.fromkeys(_LINE_POOLS, _pool_lines),
     "clamp": _clamp,
-    "convolution": _convolution,
     "dropout": _dropout,
     "fake_quantize": _fake_quantize,
     "floor_divide": lambda call: run(call, "div", self=call[0], other=call[1], rounding_mode="floor"),

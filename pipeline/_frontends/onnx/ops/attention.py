@@ -3,7 +3,6 @@
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.matmul import matmul
 from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import (
@@ -17,6 +16,7 @@ from pipeline._tensor_ops.gather import take, take_known
 from pipeline._tensor_ops.movement import concat, move_axis, reshape, sliced, split, stack
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.prefix import appended
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 

@@ -1,22 +1,16 @@
 """Convolution, and its transpose."""
 
-import math
-import operator
-
-import numpy as np
-
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
-from pipeline._frontends.onnx.ops.resize import mix
 from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
 from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.movement import along, move_axis, reshape, transpose
-from pipeline._tensor_ops.products import convolution, matmul
+from pipeline._tensor_ops.movement import along, reshape, transpose
+from pipeline._tensor_ops.products import convolution, transposed_convolution
 from pipeline._tensor_ops.tensor import Tensor, full
-from pipeline._tensor_ops.windows import Window, overlapped
+from pipeline._tensor_ops.windows import Window, overlap_add
 from pipeline_errors import ModelError
-from pipeline_ir.sizes import is_ranged, maximum, minimum
+from pipeline_ir.sizes import maximum, minimum
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -40,27 +34,11 @@ def _fused_conv(node: Node) -> Tensor:
 
 
 def _conv_transpose(node: Node) -> Tensor:
-    """A matmul gives what each input pixel adds through each tap. Each output pixel then sums its share.
-
-    Unlike a convolution of the dilated input, it multiplies no zeros.
-    """
-    x, weights, groups = node[0], node[1], node.get("group", 1)
-    (batch, channels, *sizes), kernel = x.shape, weights.shape[2:]
-    if channels != weights.shape[0] or groups < 1 or channels % groups or len(kernel) != len(sizes):
-        raise ModelError(
-            f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
-        )
-    grouped = (groups,) if groups > 1 else ()
-    pixels = move_axis(reshape(x, (batch, *grouped, channels // groups, math.prod(sizes))), -1, -2)
-    shares = widened(matmul(pixels, reshape(weights, (*grouped, channels // groups, -1))))
-    rank = len(sizes)
-    shares = reshape(shares, (batch, groups, *sizes, weights.shape[1], *kernel))
-    pairs = [each for axis in range(rank) for each in (2 + axis, 3 + rank + axis)]
-    shares = transpose(shares, (0, 1, 2 + rank, *pairs))
-    result = reshape(shares, (batch, groups * weights.shape[1], *map(operator.mul, sizes, kernel)))
-    return add_channel_bias(
-        cast(_overlap(result, _transposed_windows(node, x, kernel)), x.dtype), node.optional(2)
-    )
+    x, weights = node[0], node[1]
+    if weights.rank != x.rank:
+        raise ModelError(f"weights of shape {weights.shape} do not fit an input of shape {x.shape}")
+    windows = _transposed_windows(node, x, weights.shape[2:])
+    return transposed_convolution(x, weights, node.optional(2), windows, node.get("group", 1))
 
 
 def _col2im(node: Node) -> Tensor:
@@ -69,24 +47,7 @@ def _col2im(node: Node) -> Tensor:
     places = [each.count for each in windows]
     shares = reshape(x, (x.shape[0], -1, *kernel, *places))
     shares = transpose(shares, (0, 1, *(each for axis in range(2, 2 + rank) for each in (axis + rank, axis))))
-    result = reshape(shares, (*shares.shape[:2], *np.multiply(places, kernel).tolist()))
-    return cast(_overlap(result, windows), node[0].dtype)
-
-
-def _overlap(result: Tensor, windows: list[Window]) -> Tensor:
-    """Along each spatial axis are the taps of each window in turn. Those that meet at a pixel are summed."""
-    for axis, window in enumerate(windows, 2):
-        if is_ranged([window.count]):
-            result = overlapped(result, axis, window)
-            continue
-        reached = window.taps().ravel()
-        order = np.argsort(reached, kind="stable")
-        first, last = (
-            np.searchsorted(reached[order], np.arange(window.size), side) for side in ("left", "right")
-        )
-        slots = first[:, None] + np.arange(max((last - first).max(), 1))
-        result = mix(result, axis, order[np.minimum(slots, len(order) - 1)], slots < last[:, None])
-    return result
+    return cast(overlap_add(shares, windows), node[0].dtype)
 
 
 def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[Window]:

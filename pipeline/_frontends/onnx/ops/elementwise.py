@@ -1,4 +1,4 @@
-"""Elementwise ops. torch-mlir takes only the float functions, since it reads unsigned integers as signed."""
+"""Elementwise arithmetic, comparisons and conversions."""
 
 import functools
 import math
@@ -9,66 +9,55 @@ import numpy as np
 
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.stock import stock
 from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import add, cast, multiply, widened
+from pipeline._tensor_ops.arithmetic import cast, saturating_cast, widened
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.formulas import absolute, floored_remainder, shift_left, shift_right
+from pipeline._tensor_ops.formulas import (
+    absolute,
+    bitcast,
+    floored_remainder,
+    integer_power,
+    shift_left,
+    shift_right,
+    sign,
+    whole_power,
+)
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.build import create
-from pipeline_ir.dtypes import DType, element_type
+from pipeline_ir.dtypes import DType
 from pipeline_ir.sizes import minimum
 
-_FLOAT_FUNCTIONS = (
-    *("Ceil", "Erf", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sqrt"),
+# Each is the op of MLIR's math dialect that has its name in lower case.
+_MATH_FUNCTIONS = (
+    *("Ceil", "Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Sqrt"),
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"),
 )
-# Up to here a constant exponent becomes multiplications, which are exact for a negative base too.
 _LARGEST_MULTIPLIED_POWER = 8
 
 
-def function(op_type: str, x: Tensor) -> Tensor:
-    """A float function. Narrow floats are rounded once, at its end."""
+def float_function(body: Callable[[Scalar], Scalar], x: Tensor) -> Tensor:
+    """Narrow floats are computed in f32, and rounded once."""
     if not is_floating(x.dtype):
-        raise CompileError(f"{op_type} of {x.dtype.name} is not supported")
-    return cast(stock(op_type, [widened(x)], x.shape), x.dtype)
+        raise CompileError(f"it is not supported on {x.dtype.name}")
+    return cast(elementwise(body, widened(x)), x.dtype)
 
 
-def gelu(x: Tensor, approximate: str = "none") -> Tensor:
-    """torch-mlir's approximation takes pi to be 3.14."""
-
-    def through_tanh(a: Scalar) -> Scalar:
-        # (1 + tanh z) / 2 is the logistic function of 2z, which keeps its digits where it is small.
-        exponent = (a + a * a * a * 0.044715) * (-2 * math.sqrt(2 / math.pi))
-        return a / (exponent.apply("math.exp") + 1)
-
-    return (
-        cast(elementwise(through_tanh, widened(x)), x.dtype) if approximate == "tanh" else function("Gelu", x)
-    )
+def math_function(name: str, x: Tensor) -> Tensor:
+    return float_function(lambda element: element.apply(f"math.{name}"), x)
 
 
 def convert(x: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     if dtype == ml_dtypes.float8_e8m0fnu and x.dtype != dtype:
         raise CompileError(f"conversion to {dtype.name} is not supported")
     if x.dtype != dtype and is_floating(dtype) and (bits_of(dtype) < 8 or (bits_of(dtype) == 8 and saturate)):
-        largest = float(ml_dtypes.finfo(dtype).max)
-        return elementwise(lambda a: a.to(np.float32).clamp(-largest, largest).to(dtype), x, dtype=dtype)
+        return saturating_cast(x, dtype)
     return cast(x, dtype)
-
-
-def leaky_relu(x: Tensor, slope: Tensor | float) -> Tensor:
-    return arithmetic.where(arithmetic.compare("lt", x, 0), multiply(x, slope), x)
 
 
 def _unary(body: Callable[[Scalar], Scalar]) -> Lowering:
     return lambda node: elementwise(body, node[0])
-
-
-def _widened_unary(body: Callable[[Scalar], Scalar]) -> Lowering:
-    return lambda node: cast(elementwise(body, widened(node[0])), node[0].dtype)
 
 
 def _variadic(name: str) -> Callable[[Node], Tensor]:
@@ -85,14 +74,6 @@ def _clip(node: Node) -> Tensor:
     low = node.optional(1) or node.get("min", largest and -largest)
     high = node.optional(2) or node.get("max", largest)
     return arithmetic.minimum(arithmetic.maximum(node[0], low), high)
-
-
-def _sign(x: Scalar) -> Scalar:
-    return x.like(1).where(x.compare("gt", 0), x.like(-1).where(x.compare("lt", 0), x))
-
-
-def softplus(x: Scalar) -> Scalar:
-    return x.binary("max", 0) + (-absolute(x)).apply("math.exp").apply("math.log1p")
 
 
 def check_divisor(divisor: Tensor) -> None:
@@ -124,15 +105,13 @@ def _pow(node: Node) -> Tensor:
     base, exponent = node[0], node[1]
     known = exponent.array.item() if exponent.array is not None and exponent.size == 1 else None
     if known in range(1, _LARGEST_MULTIPLIED_POWER + 1):
-        return elementwise(
-            lambda a: functools.reduce(Scalar.__mul__, [a] * int(known or 1)), base, shape=node.shape
-        )
+        return elementwise(lambda a: whole_power(a, int(known or 1)), base, shape=node.shape)
     if is_floating(base.dtype):
         wide = widened(base)
         return cast(elementwise(functools.partial(_float_power, wide.dtype), wide, exponent), base.dtype)
     if is_floating(exponent.dtype):
         raise CompileError("an integer to a float power is not supported")
-    return elementwise(_integer_power, base, cast(exponent, base.dtype))
+    return elementwise(integer_power, base, cast(exponent, base.dtype))
 
 
 def _float_power(dtype: DType, base: Scalar, exponent: Scalar) -> Scalar:
@@ -141,16 +120,6 @@ def _float_power(dtype: DType, base: Scalar, exponent: Scalar) -> Scalar:
     # A large integer loses its parity as a float.
     magnitude = absolute(base).apply("math.powf", exponent.to(dtype))
     return magnitude.apply("math.copysign", base).where((exponent & 1).compare("ne", 0), magnitude)
-
-
-def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
-    """By squaring. Past six bits of exponent all overflow but 0, 1 and -1, which need only its parity."""
-    exponent = exponent.where(exponent.compare("lt", 64), (exponent & 1) + 62)
-    result, square = base.like(1), base
-    for bit in range(6):
-        result = (result * square).where((exponent & 1 << bit).compare("ne", 0), result)
-        square = square * square
-    return result.where(exponent.compare("ge", 0) | absolute(base).compare("eq", 1), 0)
 
 
 def _bit_shift(node: Node) -> Tensor:
@@ -162,9 +131,7 @@ def _bit_cast(node: Node) -> Tensor:
     dtype = node.dtype
     if np.bool_ in (dtype, node[0].dtype):
         return cast(node[0], dtype)
-    return elementwise(
-        lambda a: Scalar(create("arith.bitcast", element_type(dtype), [a.value])), node[0], dtype=dtype
-    )
+    return elementwise(lambda a: bitcast(a, dtype), node[0], dtype=dtype)
 
 
 def _is_infinite(node: Node) -> Tensor:
@@ -183,12 +150,8 @@ def _dropout(node: Node) -> tuple[Tensor, Tensor]:
     return node[0], full(node[0].shape, True, np.bool_ if node.opset >= 10 else node[0].dtype)
 
 
-def _quick_gelu(node: Node) -> Tensor:
-    return multiply(node[0], function("Sigmoid", arithmetic.scaled(node[0], node.get("alpha", 1.702))))
-
-
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(_FLOAT_FUNCTIONS, lambda node: function(node.op_type, node[0])),
+    **dict.fromkeys(_MATH_FUNCTIONS, lambda node: math_function(node.op_type.lower(), node[0])),
     "Abs": _unary(absolute),
     "Add": _variadic("add"),
     "And": _variadic("and"),
@@ -204,16 +167,12 @@ LOWERINGS: dict[str, Lowering] = {
     "Div": _div,
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
-    "Expm1": _widened_unary(lambda x: x.apply("math.expm1")),
-    "Gelu": lambda node: gelu(node[0], node.choice("approximate", "none", "tanh")),
     "Greater": _comparison("gt"),
     "GreaterOrEqual": _comparison("ge"),
     "IsInf": _is_infinite,
     "IsNaN": lambda node: arithmetic.compare("ne", wide := widened(node[0]), wide),
-    "LeakyRelu": lambda node: leaky_relu(node[0], node.get("alpha", 0.01)),
     "Less": _comparison("lt"),
     "LessOrEqual": _comparison("le"),
-    "Log1p": _widened_unary(lambda x: x.apply("math.log1p")),
     "Max": _variadic("max"),
     "Mean": lambda node: arithmetic.divide(_variadic("add")(node), len(node.inputs)),
     "Min": _variadic("min"),
@@ -223,17 +182,11 @@ LOWERINGS: dict[str, Lowering] = {
     "Not": _unary(lambda x: x.binary("xor", 1)),
     "Or": _variadic("or"),
     "Pow": _pow,
-    "PRelu": lambda node: leaky_relu(node[0], node[1]),
     "Reciprocal": _unary(lambda x: x.like(1) / x),
-    "Relu": lambda node: arithmetic.maximum(node[0], 0),
-    "Sign": _unary(_sign),
-    "Softplus": _widened_unary(softplus),
+    "Round": lambda node: math_function("roundeven", node[0]),
+    "Sign": _unary(lambda x: sign(x, keeps_nan=True)),
     "Sub": _variadic("sub"),
     "Sum": _variadic("add"),
     "Where": lambda node: arithmetic.where(node[0], node[1], node[2]),
     "Xor": _variadic("xor"),
-    "com.microsoft.BiasGelu": lambda node: gelu(add(node[0], node[1])),
-    "com.microsoft.FastGelu": lambda node: gelu(add(node[0], node.optional(1)), "tanh"),
-    "com.microsoft.Gelu": lambda node: gelu(node[0]),
-    "com.microsoft.QuickGelu": _quick_gelu,
 }

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.activations import activate, sigmoid
-from pipeline._frontends.onnx.ops.elementwise import gelu
-from pipeline._frontends.onnx.ops.matmul import matmul
+from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.packed_weights import unpack
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline._tensor_ops.arithmetic import add, cast, divide, reduction, widened
 from pipeline._tensor_ops.experts import blend, route
+from pipeline._tensor_ops.formulas import sigmoid, silu, tanh_gelu
 from pipeline._tensor_ops.gather import gather_elements, take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
@@ -108,9 +108,9 @@ def _activation(node: Node, x: Tensor) -> Tensor:
     name = node.choice("activation_type", "relu", "gelu", "silu", "swiglu", "identity")
     if name == "swiglu":
         return _swiglu(node, x)
-    if name == "silu":
-        return elementwise(lambda each: each * sigmoid(each), x)
-    return gelu(x, "tanh") if name == "gelu" else activate(name, x) if name == "relu" else x
+    if name in ("silu", "gelu"):
+        return elementwise(silu if name == "silu" else tanh_gelu, x)
+    return activate(name, x) if name == "relu" else x
 
 
 def _swiglu(node: Node, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import onnx
 
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._frontends.onnx.ops.elementwise import math_function
 from pipeline._frontends.onnx.ops.reduction import softmax_view
 from pipeline._tensor_ops import norms
 from pipeline._tensor_ops.arithmetic import (
@@ -24,9 +24,10 @@ from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.norms import softmax
+from pipeline._tensor_ops.pools import window_reduce
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.tensor import Tensor, full
-from pipeline._tensor_ops.windows import Window, window_reduce
+from pipeline._tensor_ops.windows import Window
 from pipeline_errors import CompileError, ModelError
 
 
@@ -97,7 +98,7 @@ def _lp_norm(node: Node) -> Tensor:
     if node.get("p", 2) == 1:
         norm = reduction("add", elementwise(absolute, x), axes)
     else:
-        norm = function("Sqrt", reduction("add", multiply(x, x), axes))
+        norm = math_function("sqrt", reduction("add", multiply(x, x), axes))
     return cast(elementwise(lambda a, n: (a / n).where(n.compare("ne", 0), 0), x, norm), node[0].dtype)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node, Value
+from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.convolution import add_channel_bias, convolve
-from pipeline._frontends.onnx.ops.elementwise import function, leaky_relu
 from pipeline._frontends.onnx.ops.matmul import gemm_operands
 from pipeline._frontends.onnx.ops.normalization import embed_layer_norm
 from pipeline._frontends.onnx.ops.pooling import average_pool, global_average_pool
@@ -160,13 +160,13 @@ LOWERINGS: dict[str, Lowering] = {
     "com.microsoft.QLinearConv": _qlinear_conv,
     "com.microsoft.QLinearGlobalAveragePool": _through_floats(lambda _, x: global_average_pool(x), 0),
     "com.microsoft.QLinearLeakyRelu": _through_floats(
-        lambda node, x: leaky_relu(x, node.get("alpha", 0.01)), 0
+        lambda node, x: activate("LeakyRelu", x, node.get("alpha")), 0
     ),
     "com.microsoft.QLinearMul": _through_floats(lambda _, a, b: multiply(a, b), 0, 3),
     "com.microsoft.QLinearReduceMean": _through_floats(
         lambda node, x: reduce_node(node, x, node.get("axes"), arithmetic.mean), 0
     ),
-    "com.microsoft.QLinearSigmoid": _through_floats(lambda _, x: function("Sigmoid", x), 0),
+    "com.microsoft.QLinearSigmoid": _through_floats(lambda _, x: activate("Sigmoid", x), 0),
     "com.microsoft.QLinearSoftmax": _through_floats(
         lambda node, x: reshape(softmax(*softmax_view(node, x, node.require("opset"))), x.shape), 0
     ),

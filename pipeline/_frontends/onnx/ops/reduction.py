@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.ops.elementwise import function
+from pipeline._frontends.onnx.ops.elementwise import math_function
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, reduction, widened
 from pipeline._tensor_ops.formulas import absolute
@@ -34,13 +34,15 @@ def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     shift = elementwise(lambda top: top.where((top - top).compare("eq", 0), 0), reduction("max", x, axes))
-    return arithmetic.add(function("Log", _sum(function("Exp", arithmetic.subtract(x, shift)), axes)), shift)
+    return arithmetic.add(
+        math_function("log", _sum(math_function("exp", arithmetic.subtract(x, shift)), axes)), shift
+    )
 
 
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: _sum(elementwise(absolute, x), axes),
-    "ReduceL2": lambda x, axes: function("Sqrt", _sum_of_squares(x, axes)),
-    "ReduceLogSum": lambda x, axes: function("Log", _sum(x, axes)),
+    "ReduceL2": lambda x, axes: math_function("sqrt", _sum_of_squares(x, axes)),
+    "ReduceLogSum": lambda x, axes: math_function("log", _sum(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: reduction("max", x, axes),
     "ReduceMean": _mean,

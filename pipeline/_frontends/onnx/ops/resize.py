@@ -1,16 +1,15 @@
-"""Resizing. Every mode is separable: along each axis, an output is a weighted sum of a few known inputs."""
+"""Resize, which works one axis at a time, and GridSample."""
 
-import functools
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._tensor_ops.arithmetic import add, cast, where, widened
+from pipeline._tensor_ops.arithmetic import cast, where, widened
 from pipeline._tensor_ops.gather import take_known
-from pipeline._tensor_ops.loops import elementwise, tabulate
-from pipeline._tensor_ops.movement import along, replace_axis
+from pipeline._tensor_ops.loops import tabulate
+from pipeline._tensor_ops.movement import along
+from pipeline._tensor_ops.resampling import filter_taps, grid_sample, interpolate, sum_taps
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
@@ -22,19 +21,6 @@ _ROUNDINGS = {"round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6,
 _IN_RANGE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 # An axis's scale, which is 0 where it changes with the sizes of a call, and its new size.
 _Target = tuple[float, int]
-
-
-def mix(x: Tensor, axis: int, sources: Array, weights: Array) -> Tensor:
-    """Output i along the axis is the sum over t of x[sources[i, t]] × weights[i, t]."""
-    terms: list[Tensor] = []
-    for column, weight in zip(sources.T, weights.T, strict=True):
-        if weight.any() or not terms:
-            term = take_known(x, column, axis)
-            factor = along(constant(weight, x.dtype), axis, x.rank)
-            # An input that does not count may be infinite.
-            weighted = elementwise(lambda a, w: (a * w).where(w.compare("ne", 0), 0), term, factor)
-            terms.append(term if (weight == 1).all() else weighted)
-    return functools.reduce(add, terms)
 
 
 def _resize(node: Node) -> Tensor:
@@ -66,7 +52,11 @@ def _resize(node: Node) -> Tensor:
             nearest = np.floor(at) + (at - np.floor(at) > _threshold(node, scale))
             x = take_known(x, np.clip(nearest, 0, size - 1).astype(np.int64), axis)
         else:
-            x = mix(x, axis, *_filter(node, mode, at, size, scale))
+            cubic = node.get("cubic_coeff_a", -0.75) if mode == "cubic" else None
+            stretch = 1 / min(scale, 1) if node.get("antialias") else 1
+            x = sum_taps(
+                x, axis, *filter_taps(at, size, cubic, stretch, excludes_outside=node.get("exclude_outside"))
+            )
         if crops:
             masks.append(along(constant((at >= 0) & (at <= size - 1)), axis, x.rank))
     for inside in masks:
@@ -92,21 +82,8 @@ def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: s
         moved = moved.where(new.compare("gt", 1), 0) if transform == "pytorch_half_pixel" else moved
         return moved.clamp(0, old - 1)
 
-    def element(*at: Scalar) -> Scalar:
-        def read(position: Scalar) -> Scalar:
-            return x.unchecked_at(
-                *at[:axis], position.to(np.int32).to_index().clamp(0, size - 1), *at[axis + 1 :]
-            )
-
-        position = positions.at(at[axis])
-        first = position.apply("math.floor")
-        if mode == "nearest":
-            return read((first + 1).where((position - first).compare("gt", _threshold(node, scale)), first))
-        share = (position - first).to(x.dtype)
-        return read(first) * (-share + 1) + (read(first + 1) * share).where(share.compare("ne", 0), 0)
-
-    positions = tabulate([count], real, source)
-    return tabulate(replace_axis(x.shape, axis, count), x.dtype, element)
+    threshold = _threshold(node, scale) if mode == "nearest" else None
+    return interpolate(x, axis, tabulate([count], real, source), threshold)
 
 
 def _position_type(x: Tensor, mode: str) -> type[np.floating]:
@@ -172,22 +149,12 @@ def _source_positions(
     raise ModelError(f"'{transform}' is not a coordinate_transformation_mode")
 
 
-def _filter(node: Node, mode: str, at: Array, size: int, scale: float) -> tuple[Array, Array]:
-    squeeze = min(scale, 1) if node.get("antialias") else 1
-    radius = math.ceil((1 if mode == "linear" else 2) / squeeze)
-    sources = np.floor(at).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
-    d = np.abs(sources - at[:, None]) * squeeze
-    if mode == "linear":
-        weights = np.maximum(1 - d, 0)
-    else:
-        a = node.get("cubic_coeff_a", -0.75)
-        weights = np.select(
-            [d <= 1, d < 2], [((a + 2) * d - a - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a]
-        )
-    if node.get("exclude_outside"):
-        weights = weights * ((sources >= 0) & (sources < size))
-    totals = weights.sum(1, keepdims=True)
-    return np.clip(sources, 0, size - 1), weights / np.where(totals == 0, 1, totals)
+def _grid_sample(node: Node) -> Tensor:
+    if not is_floating(node[0].dtype):
+        raise CompileError(f"sampling {node[0].dtype.name} is not supported: cast it to a float first")
+    nearest = node.choice("mode", "linear", "bilinear", "nearest") == "nearest"
+    padding = node.choice("padding_mode", "zeros", "border", "reflection")
+    return grid_sample(node[0], node[1], padding, nearest=nearest, align_corners=node.get("align_corners"))
 
 
-LOWERINGS: dict[str, Lowering] = {"Resize": _resize, "Upsample": _resize}
+LOWERINGS: dict[str, Lowering] = {"GridSample": _grid_sample, "Resize": _resize, "Upsample": _resize}

@@ -1,7 +1,5 @@
 """Decompositions of the ATen ops for which PyTorch has none, or one that is slow or gives other numbers."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,60 +9,6 @@ from torch._decomp import decomposition_table
 from torch.nn import functional
 
 from pipeline._frontends.pytorch.nodes import Table, aten
-
-
-def _transposed_convolution(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: Sequence[int],
-    groups: int,
-) -> Any:
-    """One plain convolution that computes each phase of the stride as a channel, and then interleaves them.
-
-    Spreading the input out with zeros, as torch-mlir does, multiplies the work by the strides.
-    """
-    if not transposed:
-        return NotImplemented
-    rank, channels = x.dim() - 2, weight.shape[1] * groups
-    stride, padding, dilation, output_padding = (
-        list(each) * (rank // len(each)) for each in (stride, padding, dilation, output_padding)
-    )
-    lengths: list[int] = []
-    taps: list[int] = []
-    for axis in reversed(range(rank)):
-        dim = axis + 2
-        size = (weight.shape[dim] - 1) * dilation[axis] + 1
-        if dilation[axis] > 1:
-            spread = _resized(weight.unsqueeze(dim + 1), dim + 1, 0, dilation[axis])
-            weight = spread.flatten(dim, dim + 1).narrow(dim, 0, size)
-        lengths.insert(0, (x.shape[dim] - 1) * stride[axis] + size - 2 * padding[axis] + output_padding[axis])
-        taps.insert(0, math.ceil(size / stride[axis]))
-        weight = _resized(weight, dim, 0, taps[0] * stride[axis]).unflatten(dim, (taps[0], stride[axis]))
-        weight = weight.flip(dim) if taps[0] > 1 else weight
-    # [groups, inputs, outputs, taps, phases, ...] to [groups, outputs, phases..., inputs, taps...]
-    order = [0, 2, *range(4, 3 + 2 * rank, 2), 1, *range(3, 3 + 2 * rank, 2)]
-    weight = weight.unflatten(0, (groups, -1)).permute(order).flatten(0, 1 + rank)
-    y = torch.convolution(
-        x, weight, None, [1] * rank, [n - 1 for n in taps], [1] * rank, False, [0] * rank, groups
-    )
-    pairs = [dim for axis in range(rank) for dim in (2 + rank + axis, 2 + axis)]
-    sizes = [size * step for size, step in zip(y.shape[2:], stride, strict=True)]
-    y = y.unflatten(1, (channels, *stride)).permute(0, 1, *pairs).reshape(y.shape[0], channels, *sizes)
-    for axis in range(rank):
-        y = _resized(y, axis + 2, padding[axis], lengths[axis])
-    return y if bias is None else y + bias.reshape(-1, *[1] * rank)
-
-
-def _resized(x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """`length` elements from `start` on, with zeros past the end."""
-    if (missing := start + length - x.shape[dim]) > 0:
-        x = functional.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, missing])
-    return x if length == x.shape[dim] else x.narrow(dim, start, length)
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -103,31 +47,6 @@ def _trilinear(*arguments: Any) -> Tensor:
 
 def _sum_of_products(x: Tensor, a: Tensor, b: Tensor, **scales: float) -> Tensor:
     return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
-
-
-def _sample_volume(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    """The modes are linear and nearest. The paddings are zeros, the border, and reflection."""
-    wide, margin, axes = torch.promote_types(x.dtype, torch.float32), 0 if align_corners else 0.5, []
-    for at, size in zip(grid.to(wide).unbind(-1)[::-1], x.shape[2:], strict=True):
-        extent = size - 1 + 2 * margin
-        at = (at + 1) / 2 * (size - 1) if align_corners else ((at + 1) * size - 1) / 2
-        if padding == 2 and extent:
-            folded = (at + margin).abs().fmod(2 * extent)
-            at = folded.minimum(2 * extent - folded) - margin
-        at = at.clamp(0, size - 1) if padding else at
-        taps = (
-            [(at.round(), 1)]
-            if mode
-            else [(at.floor(), at.floor() + 1 - at), (at.floor() + 1, at - at.floor())]
-        )
-        axes.append([(pixel, weight, (pixel >= 0) & (pixel < size)) for pixel, weight in taps])
-    total, batch = 0, torch.arange(len(x)).reshape(-1, 1, 1, 1)
-    for corner in itertools.product(*axes):
-        pixels, weights, inside = zip(*corner, strict=True)
-        seen = inside[0] & inside[1] & inside[2]
-        value = x.movedim(1, 0)[:, batch, *(pixel.where(seen, 0).int() for pixel in pixels)].to(wide)
-        total = total + (value * math.prod(weights)).where(seen, 0)
-    return torch.movedim(total, 0, 1).to(x.dtype)
 
 
 def _filled(
@@ -173,30 +92,6 @@ def _resize(name: str) -> Callable[..., Tensor]:
     return decomposition
 
 
-def _unless_bytes(op: Any) -> Callable[..., Any]:
-    return lambda x, *rest: NotImplemented if x.dtype == torch.uint8 else decomposition_table[op](x, *rest)
-
-
-def _bilinear(x: Tensor, size: Sequence[int], corners: bool, *factors: float | None) -> Any:
-    """PyTorch's own decomposition would fix the sizes that have a range."""
-    if x.dtype == torch.uint8 or not any(isinstance(each, torch.SymInt) for each in (*x.shape[2:], *size)):
-        return _unless_bytes(aten.upsample_bilinear2d.default)(x, size, corners, *factors)
-    y = x.to(torch.promote_types(x.dtype, torch.float32))
-    for dim, count, factor in reversed(list(zip((2, 3), size, (*factors, None, None), strict=False))):
-        old, new = (torch.full((), each, dtype=y.dtype) for each in (x.shape[dim], count))
-        steps = torch.arange(count).to(y.dtype)
-        if corners:
-            at = steps * ((old - 1) / (new - 1).clamp(min=1))
-        else:
-            at = ((steps + 0.5) * (1 / factor if factor else old / new) - 0.5).clamp(min=0)
-        at = at.where(old != new, steps)
-        first = at.floor().minimum(old - 1)
-        low, high = (y.index_select(dim, each.long()) for each in (first, (first + 1).minimum(old - 1)))
-        share = (at - first).clamp(max=1).reshape(-1, *[1] * (3 - dim))
-        y = low * (1 - share) + high * share
-    return y.to(x.dtype)
-
-
 _RESIZES = ("upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
 _VIEWS = (("detach", "default"), ("select", "int"), ("slice", "Tensor"), ("split", "Tensor"))
 _RANGES = [
@@ -219,8 +114,6 @@ def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = F
 DECOMPOSITIONS: Table = {
     **{op: _spaced(op) for op in _RANGES},
     **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
-    aten.upsample_bilinear2d.default: _bilinear,
-    aten.upsample_bicubic2d.default: _unless_bytes(aten.upsample_bicubic2d.default),
     **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),
     **dict.fromkeys((aten.__rshift__.Tensor, aten.__rshift__.Scalar), torch.bitwise_right_shift),
     **{
@@ -237,7 +130,6 @@ DECOMPOSITIONS: Table = {
     aten._pdist_forward.default: _pair_distances,
     aten._trilinear.default: _trilinear,
     aten.addbmm.default: _sum_of_products,
-    aten.convolution.default: _transposed_convolution,
     aten.copy.default: _converting_copy,
     aten.empty_like.default: lambda x, **options: _filled(x, 0, **options),
     aten.empty_strided.default: lambda size, _, dtype=None, **__: torch.empty(size, dtype=dtype),
@@ -246,7 +138,6 @@ DECOMPOSITIONS: Table = {
     aten.fmax.default: lambda a, b: torch.where(b.isnan() | (a > b), a, b),
     aten.fmin.default: lambda a, b: torch.where(b.isnan() | (a < b), a, b),
     aten.full_like.default: _filled,
-    aten.grid_sampler_3d.default: _sample_volume,
     aten.hardtanh.default: lambda x, low=-1, high=1: x.clamp(low, high).to(x.dtype),
     aten.lift_fresh_copy.default: torch.clone,
     aten.polar.default: lambda size, angle: torch.complex(size * angle.cos(), size * angle.sin()),

@@ -1,0 +1,134 @@
+"""Reading between pixels: resizing along an axis, and sampling at a grid of points.
+
+Positions are in pixels, and 0 is the centre of the first. Each framework computes them in its own way.
+"""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from pipeline._tensor_ops.arithmetic import add, cast, widened
+from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.gather import take_known
+from pipeline._tensor_ops.loops import elementwise, generic, tabulate
+from pipeline._tensor_ops.movement import along, replace_axis
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline_ir.dtypes import Array
+
+# Up to this many taps are a gather each, which can fuse with its neighbours. More are a loop.
+_MOST_UNROLLED_TAPS = 16
+
+
+def filter_taps(
+    positions: Array, size: int, cubic: float | None, stretch: float = 1, *, excludes_outside: bool = False
+) -> tuple[Array, Array]:
+    """For each position, the pixels that it reads and their weights, which add up to 1.
+
+    cubic: the coefficient of Keys' cubic filter, or None for the linear one.
+    stretch: how much wider the filter is made, against aliasing.
+    excludes_outside: a tap past an edge has no weight. Otherwise it reads the edge's pixel.
+    """
+    radius = math.ceil((1 if cubic is None else 2) * stretch)
+    taps = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
+    d = np.abs(taps - positions[:, None]) / stretch
+    if cubic is None:
+        weights = np.maximum(1 - d, 0)
+    else:
+        near, far = ((cubic + 2) * d - cubic - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
+        weights = np.select([d <= 1, d < 2], [near, far])
+    if excludes_outside:
+        weights = weights * ((taps >= 0) & (taps < size))
+    totals = weights.sum(1, keepdims=True)
+    return np.clip(taps, 0, size - 1), weights / np.where(totals == 0, 1, totals)
+
+
+def sum_taps(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
+    """Output i along the axis is the sum over t of x[taps[i, t]] × weights[i, t]."""
+    if taps.shape[1] > _MOST_UNROLLED_TAPS:
+
+        def step(tap: Scalar, weight: Scalar, total: Scalar) -> Scalar:
+            at = (tap.to_index() if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank))
+            return _weighted(x.at(*at), weight) + total
+
+        shape = replace_axis(x.shape, axis, len(taps))
+        tables = [(table, [axis, x.rank]) for table in (constant(taps, np.int32), constant(weights, x.dtype))]
+        return generic(step, tables, (*shape, taps.shape[1]), x.dtype, [x.rank], full(shape, 0, x.dtype))
+    terms: list[Tensor] = []
+    for column, weight in zip(taps.T, weights.T, strict=True):
+        if weight.any() or not terms:
+            term, factor = take_known(x, column, axis), along(constant(weight, x.dtype), axis, x.rank)
+            terms.append(term if (weight == 1).all() else elementwise(_weighted, term, factor))
+    return functools.reduce(add, terms)
+
+
+def interpolate(x: Tensor, axis: int, positions: Tensor, rounds_up_above: float | None = None) -> Tensor:
+    """Linear resizing at positions that the device computes, as it must along a range of sizes.
+
+    With `rounds_up_above`, it reads the nearest pixel: the next, if a position's fraction exceeds that.
+    """
+
+    def element(*at: Scalar) -> Scalar:
+        def read(position: Scalar) -> Scalar:
+            pixel = position.to(np.int32).to_index().clamp(0, x.shape[axis] - 1)
+            return x.unchecked_at(*at[:axis], pixel, *at[axis + 1 :])
+
+        position = positions.at(at[axis])
+        first = position.apply("math.floor")
+        if rounds_up_above is not None:
+            return read((first + 1).where((position - first).compare("gt", rounds_up_above), first))
+        share = (position - first).to(x.dtype)
+        return read(first) * (-share + 1) + _weighted(read(first + 1), share)
+
+    return tabulate(replace_axis(x.shape, axis, positions.size), x.dtype, element)
+
+
+def grid_sample(x: Tensor, grid: Tensor, padding: str, *, nearest: bool, align_corners: bool) -> Tensor:
+    """Samples `x`, [batch, channels, ...], at the points of `grid`, [batch, ..., coordinates].
+
+    A coordinate runs from -1 to 1, and the last axis of `x` has the first. `padding` says what lies outside:
+    "zeros", "border" or "reflection".
+    """
+    wide, margin = widened(x), 0 if align_corners else 0.5
+
+    def taps(coordinate: Scalar, count: int) -> list[tuple[Scalar, Scalar, Scalar]]:
+        """Along one axis: each pixel that is read, its weight, and whether it is inside."""
+        size = Scalar(constant(count, np.int32).element()).to(wide.dtype)
+        span = size + (2 * margin - 1)
+        at = (coordinate + 1) * (span * 0.5) - margin
+        if padding == "reflection":
+            period = (span * 2).binary("max", 1)
+            folded = absolute(at + margin).binary("rem", period)
+            at = folded.binary("min", period - folded) - margin
+        if padding != "zeros":
+            at = at.clamp(0, size - 1)
+        below = at.apply("math.roundeven" if nearest else "math.floor")
+        pairs = [(below, at.like(1))] if nearest else [(below, below + 1 - at), (below + 1, at - below)]
+        found = [
+            (pixel, weight, pixel.compare("ge", 0) & pixel.compare("lt", size)) for pixel, weight in pairs
+        ]
+        return [
+            (pixel.where(inside, 0).to(np.int32).to_index(), weight, inside)
+            for pixel, weight, inside in found
+        ]
+
+    def body(*coordinates: Scalar) -> Scalar:
+        terms = []
+        for corner in itertools.product(*map(taps, coordinates[::-1], x.shape[2:])):
+            pixels, weights, inside = zip(*corner, strict=True)
+            element = wide.at(Scalar.loop_index(0), Scalar.loop_index(1), *pixels)
+            term = element * functools.reduce(Scalar.__mul__, weights)
+            terms.append(term.where(functools.reduce(Scalar.__and__, inside), 0))
+        return functools.reduce(Scalar.__add__, terms)
+
+    points = cast(grid, wide.dtype)
+    columns = [take_known(points, np.array(axis), grid.rank - 1) for axis in range(x.rank - 2)]
+    accesses = [(column, [0, *range(2, x.rank)]) for column in columns]
+    return cast(generic(body, accesses, (*x.shape[:2], *grid.shape[1:-1]), wide.dtype), x.dtype)
+
+
+def _weighted(element: Scalar, weight: Scalar) -> Scalar:
+    """An element that has no weight may be infinite."""
+    return (element * weight).where(weight.compare("ne", 0), 0)
