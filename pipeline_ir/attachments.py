@@ -5,22 +5,19 @@ from collections.abc import Mapping
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ATTACHMENTS
 from pipeline_ir.constants import borrow_array, read_attribute
-
-ATTACHMENTS = "pipeline.attachments"
 
 
 def set_attachments(module: ir.Module, files: Mapping[str, bytes]) -> None:
     """As resources, which print at the end of the text and not on the module's first line."""
     with module.context, ir.Location.unknown():
-        module.operation.attributes[ATTACHMENTS] = ir.DictAttr.get(
-            {
-                name: borrow_array(np.frombuffer(contents, np.uint8), "file")
-                for name, contents in files.items()
-            }
-        )
+        resources = {
+            name: borrow_array(np.frombuffer(data, np.uint8), "file") for name, data in files.items()
+        }
+        ATTACHMENTS.set(module.operation, resources)
 
 
 def read_attachments(module: ir.Module) -> dict[str, bytes]:
-    files = module.operation.attributes.get(ATTACHMENTS, ())
-    return {file.name: read_attribute(file.attr).tobytes() for file in files}
+    files = ATTACHMENTS.get(module.operation) or {}
+    return {name: read_attribute(resource).tobytes() for name, resource in files.items()}

@@ -11,6 +11,7 @@ from typing import Self
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
+from pipeline_ir import attributes
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.quantization import (
@@ -31,26 +32,29 @@ _UNIFORM = (
 
 
 class Rounding(Enum):
-    """The formulas of a quantize, which disagree near ties. A value is the attribute that marks a qcast."""
+    """The formulas of a quantize, which disagree near ties. A value is the flag that marks a qcast."""
 
     # round(x / scale) + zero, as in ONNX. This is a bare qcast's.
-    DIVIDE = ""
+    DIVIDE = None
     # round(x * (1 / scale)) + zero, as in PyTorch
-    RECIPROCAL = "pipeline.reciprocal"
+    RECIPROCAL = attributes.RECIPROCAL
     # round(x / scale + zero), as in StableHLO
-    ZERO_FIRST = "pipeline.zero_first"
+    ZERO_FIRST = attributes.ZERO_FIRST
 
     @classmethod
     def of(cls, qcast: ir.Operation) -> "Rounding":
-        return next(
-            (each for each in (cls.RECIPROCAL, cls.ZERO_FIRST) if each.value in qcast.attributes), cls.DIVIDE
-        )
+        marked = (rounding for rounding in cls if rounding.value and rounding.value.is_on(qcast))
+        return next(marked, cls.DIVIDE)
+
+    @property
+    def marks(self) -> dict[str, ir.Attribute]:
+        """The attributes of a qcast that rounds so."""
+        return self.value.entry(True) if self.value else {}
 
 
 def quantize(value: ir.Value, parameters: Quantization, *, rounding: Rounding = Rounding.DIVIDE) -> ir.Value:
     """The codes of a float tensor."""
-    attributes = {rounding.value: ir.UnitAttr.get()} if rounding.value else {}
-    return _codes(create("quant.qcast", parameters.tensor_type(value.type.shape), [value], attributes))
+    return _codes(create("quant.qcast", parameters.tensor_type(value.type.shape), [value], rounding.marks))
 
 
 def dequantize(codes: ir.Value, parameters: Quantization) -> ir.Value:

@@ -109,7 +109,7 @@ def _bytecode_section(attribute: ir.Attribute, wanted: int) -> memoryview:
     """The bindings give no buffer for resources or narrow types, but bytecode holds their plain bytes."""
     with attribute.context, ir.Location.unknown():
         module = ir.Module.create()
-    module.operation.attributes["pipeline.payload"] = attribute
+    module.operation.attributes["scratch.payload"] = attribute
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     data = stream.getbuffer().toreadonly()

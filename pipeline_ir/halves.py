@@ -5,8 +5,9 @@ from enum import StrEnum
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.attributes import F16
+
 LARGEST_HALF = float(np.finfo(np.float16).max)
-_ATTRIBUTE = "pipeline.f16"
 
 
 class Halves(StrEnum):
@@ -18,8 +19,8 @@ class Halves(StrEnum):
 
     @classmethod
     def of(cls, op: ir.Operation) -> "Halves":
-        return cls(op.attributes[_ATTRIBUTE].value) if _ATTRIBUTE in op.attributes else cls.MAY_OVERFLOW
+        return cls(F16.get(op) or cls.MAY_OVERFLOW)
 
     def mark(self, op: ir.Operation) -> None:
         if self != Halves.MAY_OVERFLOW:
-            op.attributes[_ATTRIBUTE] = ir.StringAttr.get(self.value)
+            F16.set(op, self.value)

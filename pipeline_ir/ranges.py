@@ -7,73 +7,48 @@ lies past them is *dead*: it may be anything, so whatever could let it count sel
 import functools
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from torch_mlir import ir
 
-from pipeline_ir import build, signature, sizes
+from pipeline_ir import attributes, build, signature, sizes
+from pipeline_ir.attributes.records import Branch
 from pipeline_ir.predicates import compare
-from pipeline_ir.sizes import Dim, Symbol, Symbols, parse_size, size_text
+from pipeline_ir.remembering import remembered
+from pipeline_ir.sizes import Dim, Symbol, Symbols
 from pipeline_ir.sizes.dynamic import ARITH_OPS
 from pipeline_ir.traversal import arguments_of
 
-# On the tensor of sizes: the name and the range of each symbol in it.
-SIZES = "pipeline.sizes"
-# On an input or a result: its live shape. Its live elements lie row-major from its start, without gaps.
-SHAPE = "pipeline.shape"
-# On an entry point: formulas that a call must make zero, each with a message.
-CONDITIONS = "pipeline.conditions"
-# On a function: the entry point with ranges of which it takes over some calls, by default at its fixed sizes.
-SPECIALIZES = "pipeline.specializes"
-# On that entry point and on each such function, where they compute different things: a `Branch`.
-BRANCH = "pipeline.branch"
-# On a `tensor.scatter` that drops each update that has `SKIPPED` for a coordinate.
-MAY_SKIP, SKIPPED = "pipeline.may_skip", -(1 << 31)
-
-
-class Branch(NamedTuple):
-    """One of the bodies of an entry point, of which each call runs one."""
-
-    # 1 in the calls that it takes, and 0 in the others.
-    turn: Dim
-    # The entry point's symbols, in the ranges that this body was built for.
-    symbols: Symbols
-
+SIZES, SHAPE, SPECIALIZES = attributes.SIZES.name, attributes.SHAPE.name, attributes.SPECIALIZES.name
+BRANCH, MAY_SKIP = attributes.BRANCH.name, attributes.MAY_SKIP.name
+# The coordinate by which a `tensor.scatter` that may skip is told to drop an update.
+SKIPPED = -(1 << 31)
 
 OPS_BY_NAME = {name: op for op, name in ARITH_OPS.items()}
 
 
 def shape_attribute(shape: Sequence[Dim]) -> ir.Attribute:
-    return ir.ArrayAttr.get([ir.StringAttr.get(size_text(each)) for each in shape])
+    return attributes.SHAPE.form.write(tuple(shape))
 
 
-def valid_shape(type_: ir.Type, attributes: Mapping[str, ir.Attribute], symbols: Symbols) -> tuple[Dim, ...]:
-    if SHAPE not in attributes:
-        return tuple(getattr(type_, "shape", ()))
-    return tuple(parse_size(each.value, symbols) for each in attributes[SHAPE])
+def valid_shape(type_: ir.Type, port: Mapping[str, ir.Attribute], symbols: Symbols) -> tuple[Dim, ...]:
+    """The shape of an argument or a result in a call. `port` is its attributes."""
+    shape = attributes.SHAPE.get(port, symbols)
+    return tuple(getattr(type_, "shape", ())) if shape is None else shape
 
 
 def add_sizes(function: ir.Operation, symbols: Symbols) -> None:
     """Gives a function its tensor of sizes, as its last argument."""
     type_, old = build.tensor_type([len(symbols)], "i32"), function.attributes["function_type"].value
-    attributes = signature.argument_attributes(function)
+    ports = signature.argument_attributes(function)
     function.regions[0].blocks[0].add_argument(type_, function.location)
     function.attributes["function_type"] = ir.TypeAttr.get(
         ir.FunctionType.get([*old.inputs, type_], old.results)
     )
-    signature.set_argument_attributes(function, [*attributes, {SIZES: symbols_attribute(symbols)}])
-
-
-def symbols_attribute(symbols: Symbols) -> ir.Attribute:
-    rows = ([ir.StringAttr.get(x.name), *map(build.i64_attribute, (x.least, x.most))] for x in symbols)
-    return ir.ArrayAttr.get([ir.ArrayAttr.get(each) for each in rows])
+    signature.set_argument_attributes(function, [*ports, attributes.SIZES.entry(symbols)])
 
 
 def sizes_position(function: ir.Operation) -> int | None:
-    if "arg_attrs" not in function.attributes:
-        return None
-    every = function.attributes["arg_attrs"]
-    return next((n for n in reversed(range(len(every))) if SIZES in every[n]), None)
+    return _sizes_among(function.attributes.get("arg_attrs", ()))[0]
 
 
 def sizes_argument(function: ir.Operation) -> ir.Value | None:
@@ -82,43 +57,35 @@ def sizes_argument(function: ir.Operation) -> ir.Value | None:
 
 
 def symbols_in(function: ir.Operation) -> Symbols:
-    """None for a function of fixed sizes."""
-    if (position := sizes_position(function)) is None:
-        return ()
-    return _read_symbols(function.attributes["arg_attrs"][position][SIZES])
+    """Empty for a function of fixed sizes."""
+    return _sizes_among(function.attributes.get("arg_attrs", ()))[1]
 
 
-def _read_symbols(rows: ir.Attribute) -> Symbols:
-    return tuple(Symbol(slot, *(each.value for each in row)) for slot, row in enumerate(rows))
+@remembered
+def _sizes_among(ports: Sequence[ir.DictAttr]) -> tuple[int | None, Symbols]:
+    for position in reversed(range(len(ports))):
+        if (symbols := attributes.SIZES.get(ports[position])) is not None:
+            return position, symbols
+    return None, ()
 
 
 def set_branch(function: ir.Operation, branch: Branch) -> None:
-    parts = [ir.StringAttr.get(size_text(branch.turn)), symbols_attribute(branch.symbols)]
-    function.attributes[BRANCH] = ir.ArrayAttr.get(parts)
+    attributes.BRANCH.set(function, branch)
 
 
 def branch_of(function: ir.Operation, symbols: Symbols) -> Branch | None:
     """`symbols` are the entry point's."""
-    if BRANCH not in function.attributes:
-        return None
-    turn, own = function.attributes[BRANCH]
-    return Branch(parse_size(turn.value, symbols), _read_symbols(own))
+    return attributes.BRANCH.get(function, symbols)
 
 
 def conditions_of(function: ir.Operation) -> list[tuple[Dim, str]]:
-    symbols = symbols_in(function)
-    return [(parse_size(text.value, symbols), message.value) for text, message in _conditions(function)]
-
-
-def _conditions(function: ir.Operation) -> list[ir.Attribute]:
-    return list(function.attributes[CONDITIONS]) if CONDITIONS in function.attributes else []
+    return list(attributes.CONDITIONS.get(function, symbols_in(function)) or ())
 
 
 def add_condition(function: ir.Operation, must_be_zero: Dim, message: str) -> None:
-    rows = _conditions(function)
-    if (text := ir.StringAttr.get(size_text(must_be_zero))) not in [row[0] for row in rows]:
-        row = ir.ArrayAttr.get([text, ir.StringAttr.get(message)])
-        function.attributes[CONDITIONS] = ir.ArrayAttr.get([*rows, row])
+    conditions = conditions_of(function)
+    if must_be_zero not in dict(conditions):
+        attributes.CONDITIONS.set(function, (*conditions, (must_be_zero, message)))
 
 
 def outside_bodies() -> ir.InsertionPoint:

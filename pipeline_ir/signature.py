@@ -2,18 +2,10 @@
 
 from torch_mlir import ir
 
-# The model's own name for an input or a result.
-NAME = "pipeline.name"
-# The numpy type at the boundary, where the signless type does not imply it: "uint8".
-DTYPE = "pipeline.dtype"
-# An argument that is state and no input, or the result that is its next value. Holds the state's name.
-STATE = "pipeline.state"
-# On a state argument: its dense value after a reset. Zeros where absent.
-INITIAL = "pipeline.initial"
-# On a result: the position of the input whose next value it is. A call writes it to the caller's tensor.
-CHANGES = "pipeline.changes"
-# On a private function that stands for an op kept whole. Holds the op's name.
-KEPT = "pipeline.kept"
+from pipeline_ir import attributes as _declared
+
+NAME, DTYPE, STATE = _declared.NAME.name, _declared.DTYPE.name, _declared.STATE.name
+INITIAL, CHANGES, KEPT = _declared.INITIAL.name, _declared.CHANGES.name, _declared.KEPT.name
 
 
 def entry_points(module: ir.Module) -> list[ir.Operation]:

@@ -11,10 +11,9 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import STORED
 from pipeline_ir.dtypes import Array, bit_width
 
-# On a constant that is one field of a stated format, which nothing may widen or fold: that format's `code`.
-STORED = "pipeline.stored"
 _EVERY_BYTE = 0x01010101
 
 
@@ -115,7 +114,7 @@ def planes_for(bits: int) -> tuple[int, ...]:
 
 def stored_code(op: ir.Operation | None) -> str:
     """The type of the codes, if this op holds or decodes weights in a stated format."""
-    return str(op.attributes[STORED].value) if op is not None and STORED in op.attributes else ""
+    return STORED.get(op) or ""
 
 
 def _pack_plane(codes: Array, start: int, bits: int) -> Array:

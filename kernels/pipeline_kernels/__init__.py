@@ -10,6 +10,7 @@ from pipeline_kernels._pipeline import BACKEND_PASSES, passes_done, run_pass, ru
 from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Port, Program, ProgramFunction, ProgramStep
 from pipeline_kernels._read_program import read_program
+from pipeline_kernels._stored_problems import read_problems
 from pipeline_kernels._targets import PROFILES, Target, resolve_target
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "isolate",
     "needed_elements",
     "passes_done",
+    "read_problems",
     "read_program",
     "recorded_target",
     "resolve_target",

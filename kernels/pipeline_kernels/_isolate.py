@@ -5,25 +5,24 @@ import functools
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ALLOCATIONS, SPLIT_HALVES
+from pipeline_ir.attributes.records import Box
 from pipeline_ir.build import call, define_function
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array
+from pipeline_ir.layout import Layout
 from pipeline_ir.ranges import sizes_position
-from pipeline_ir.signature import entry_points
 from pipeline_ir.sizes import evaluate
 from pipeline_ir.traversal import functions_by_name, producer, returned_values, top_level_ops
-from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
-from pipeline_kernels._analysis.extents import Box, box_of
+from pipeline_kernels._analysis.bindings import updated_arguments
+from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.guards import masked
-from pipeline_kernels._analysis.halves import SPLIT
-from pipeline_kernels._analysis.layout import Layout
-from pipeline_kernels._analysis.records import ALLOCATIONS, text, to_attribute
 from pipeline_kernels._analysis.variants import set_variants, turns_of, variants_of
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import callees, calls_in
+from pipeline_kernels._passes.common.calls import callees, calls_by_callee
 from pipeline_kernels._passes.common.editing import copy
-from pipeline_kernels._passes.common.memory import row_major
+from pipeline_kernels._passes.common.memory import layout_of, row_major
 from pipeline_kernels._passes.generate_spirv import generate_spirv
 from pipeline_kernels._passes.plan_memory import MemoryPlanner
 
@@ -37,15 +36,14 @@ def isolate(
     `with_weights` keeps its constants too, and the arguments in their place are ignored.
     Where it has ranges, it runs at `sizes`, and the results are zeros wherever those do not need them.
     """
-    calls = (op for entry in entry_points(module) for op in calls_in(entry))
-    original = next(op for op in calls if text(op, "callee") == name)
+    original = calls_by_callee(module)[name]
     with module.context, original.location:
         alone = ir.Module.create()
         dispatch = functions_by_name(module)[name].clone(ir.InsertionPoint(alone.body)).operation
         # Alone, an overflow is a result, and its zeros are compared too.
-        for split in (op for op in top_level_ops(dispatch) if SPLIT in op.attributes):
-            del split.attributes[SPLIT]
-        wanted = [each.layout for each in placements_of(dispatch)]
+        for op in top_level_ops(dispatch):
+            SPLIT_HALVES.remove(op)
+        wanted = [layout_of(value) for value in (*original.operands, *original.results)]
         layouts: dict[ir.Value, Layout] = {}
         updated = updated_arguments(dispatch).values()
 
@@ -89,7 +87,7 @@ def isolate(
         set_variants(dispatch, [variant for variant, turn in taken if evaluate(turn, sizes)])
         functions, planner = functions_by_name(alone), MemoryPlanner(options.target.max_buffer_bytes)
         planner.plan([entry], callees(functions), layouts)
-        alone.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
+        ALLOCATIONS.set(alone.operation, tuple(planner.allocations))
         generate_spirv.run(alone, options)
     return alone
 

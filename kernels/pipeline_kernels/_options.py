@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch_mlir import ir
 
-from pipeline_kernels._analysis.records import PRECISION, TARGET, set_text
+from pipeline_ir.attributes import PRECISION, TARGET
 from pipeline_kernels._targets import Target, read_target, target_attribute
 
 
@@ -22,10 +22,13 @@ class KernelOptions:
 
 
 def record_options(module: ir.Module, options: KernelOptions) -> None:
-    module.operation.attributes[TARGET] = target_attribute(options.target)
-    set_text(module.operation, PRECISION, options.precision)
+    TARGET.set(module.operation, target_attribute(options.target))
+    PRECISION.set(module.operation, options.precision)
 
 
 def recorded_target(module: ir.Module) -> Target | None:
-    attributes = module.operation.attributes
-    return read_target(attributes[TARGET]) if TARGET in attributes else None
+    attribute = TARGET.get(module.operation)
+    try:
+        return None if attribute is None else read_target(attribute)
+    except ValueError as error:
+        raise TARGET.refusal(error, module.operation) from None

@@ -2,8 +2,7 @@
 
 from torch_mlir import ir
 
-from pipeline_errors import CompileError
-from pipeline_kernels._analysis.records import AFTER, set_text, text
+from pipeline_ir.attributes import AFTER
 from pipeline_kernels._options import KernelOptions, record_options
 from pipeline_kernels._passes.assign_layouts import assign_layouts
 from pipeline_kernels._passes.common.definition import BackendPass
@@ -48,8 +47,8 @@ BACKEND_PASSES = (
 def passes_done(module: ir.Module) -> tuple[BackendPass, ...]:
     """Those that the module is past."""
     names = ["", *(backend_pass.name for backend_pass in BACKEND_PASSES)]
-    if (last := text(module.operation, AFTER)) not in names:
-        raise CompileError(f"{AFTER} is {last!r}, but the back end's passes are {', '.join(names[1:])}")
+    if (last := AFTER.get(module.operation) or "") not in names:
+        raise AFTER.refusal(f"the back end's passes are {', '.join(names[1:])}", module.operation)
     return BACKEND_PASSES[: names.index(last)]
 
 
@@ -59,7 +58,7 @@ def run_pass(backend_pass: BackendPass, module: ir.Module, options: KernelOption
         record_options(module, options)
         if backend_pass.name not in options.disabled:
             backend_pass.run(module, options)
-        set_text(module.operation, AFTER, backend_pass.name)
+        AFTER.set(module.operation, backend_pass.name)
 
 
 def run_through(name: str, module: ir.Module, options: KernelOptions) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pipeline_ir.attributes.records import Allocation, Launch, Placement
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import Dim
-from pipeline_kernels._analysis.records import Allocation, Launch, Placement
 
 
 class Region(NamedTuple):

@@ -2,31 +2,44 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import ranges, signature
+from pipeline_ir.attributes import (
+    ALLOCATIONS,
+    CHANGES,
+    DTYPE,
+    INITIAL,
+    KERNEL,
+    LAUNCH,
+    NAME,
+    PLACEMENT,
+    SHADER,
+    SIZES,
+    STATE,
+)
+from pipeline_ir.attributes.records import Placement
 from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.remembering import remembering, unchanging
 from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size
-from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
+from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, symbol_name, top_level_ops
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis import records
 from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.extents import box_of, flattened, steps_of
+from pipeline_kernels._analysis.extents import box_of, flattened, reduced_extent
 from pipeline_kernels._analysis.ops import outermost_concats
-from pipeline_kernels._analysis.records import Allocation, Launch, Placement, Work, from_attribute, text
 from pipeline_kernels._analysis.specializations import turns_among, with_specializations
-from pipeline_kernels._analysis.variants import Variant, turns_of, variants_of
+from pipeline_kernels._analysis.variants import Variant, rows_of, turns_of, variants_of
 from pipeline_kernels._codegen.lowering import serialize
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._problems import describe_problems
+from pipeline_kernels._passes.common.calls import callee_name
 from pipeline_kernels._program import (
     Lifetime,
     Pending,
@@ -37,6 +50,7 @@ from pipeline_kernels._program import (
     Region,
     Shader,
 )
+from pipeline_kernels._stored_problems import describe_problems
 
 
 def read_program(module: ir.Module, options: KernelOptions) -> Program:
@@ -47,23 +61,20 @@ def read_program(module: ir.Module, options: KernelOptions) -> Program:
 class _Reader:
     def __init__(self, module: ir.Module, options: KernelOptions) -> None:
         self.module, self.options, self.functions = module, options, functions_by_name(module)
-        self.allocations = from_attribute(
-            tuple[Allocation, ...], module.operation.attributes[records.ALLOCATIONS]
-        )
+        self.allocations = ALLOCATIONS.of(module.operation)
+        self.symbol_table = ir.SymbolTable(module.operation)
         self.data: dict[int, Array] = {}
         self.pending: dict[int, list[tuple[Placement, Array]]] = defaultdict(list)
         self.filled: set[Placement] = set()
         self.state: dict[str, Port] = {}
-        self.kernels: dict[str, tuple[Launch, str]] = {}
+        self.shaders: dict[str, Shader] = {}
         self.first_steps: dict[Variant, ProgramStep] = {}
 
     def program(self) -> Program:
         functions = tuple(self._entry_point(*each) for each in with_specializations(self.module))
-        symbols = {text(op.operation, "sym_name"): op.operation for op in self.module.body.operations}
-        shaders = tuple(Shader(kind, serialize(symbols[x.shader]), x) for x, kind in self.kernels.values())
         state, problems = tuple(self.state.values()), describe_problems(self.module)
         data = {n: Pending(x, self.pending[n]) if n in self.pending else x for n, x in self.data.items()}
-        return Program(self.allocations, data, shaders, functions, state, problems)
+        return Program(self.allocations, data, tuple(self.shaders.values()), functions, state, problems)
 
     def _entry_point(self, entry: ir.Operation, *specializations: ir.Operation) -> ProgramFunction:
         """The steps of a specialization follow the entry point's own, and a call skips one or the other."""
@@ -71,17 +82,17 @@ class _Reader:
         inputs = self._tensors(arguments_of(entry), signature.argument_attributes(entry), symbols)
         outputs = self._tensors(returned_values(entry), signature.result_attributes(entry), symbols)
         ops = [op for body in bodies for op in top_level_ops(body)]
-        for op in (op for op in ops if records.PLACEMENT in op.attributes):
-            self._fill(from_attribute(Placement, op.attributes[records.PLACEMENT]), op.attributes["value"])
-        values, steps, checks = _Lifetimes(self.allocations, ops), list[ProgramStep](), []
+        for op in (op for op in ops if op.name == "arith.constant" and PLACEMENT.is_on(op)):
+            self._fill(PLACEMENT.of(op.result), op.attributes["value"])
+        values, steps, checks = _Lifetimes(ops), list[ProgramStep](), []
         turns = dict(zip(bodies, turns_among(entry, specializations), strict=True))
         for call in (op for op in ops if op.name == "func.call"):
-            function = self.functions[text(call, "callee")]
-            placements, count = placements_of(function), len(call.operands)
+            function = self.functions[callee_name(call)]
+            placements, count = placements_of(call), len(call.operands)
             touched = list(zip((*call.operands, *call.results), placements, strict=False))
             for variant, turn in zip(variants_of(function), turns_of(function), strict=True):
                 numbers = [values.touch(*each, len(steps)) for each in touched]
-                step = self._dispatch(function, variant, numbers[:count], numbers[count:])
+                step = self._dispatch(function, placements, variant, numbers[:count], numbers[count:])
                 # Out of its body's turn, a formula may be past its limit.
                 (x, *others), own = step.live_grid, turns[call.parent]
                 others = [size * own if isinstance(size, Size) else size for size in others]
@@ -91,15 +102,15 @@ class _Reader:
                 checks.append((region, f"{message}, at {_source(function)}"))
         values.extend([x for body in bodies for x in arguments_of(body)], 0, len(steps) - 1)
         values.extend([x for body in bodies for x in returned_values(body)], len(steps) - 1)
-        words = [each for each in signature.argument_attributes(entry) if ranges.SIZES in each]
+        sizes = ranges.sizes_argument(entry)
         return ProgramFunction(
-            text(entry, "sym_name"),
+            symbol_name(entry),
             inputs,
             outputs,
             tuple(steps),
             tuple(checks),
             values.all(),
-            next((_region(from_attribute(Placement, each[records.PLACEMENT])) for each in words), None),
+            None if sizes is None else _region(PLACEMENT.of(sizes)),
             tuple(ranges.conditions_of(entry)),
         )
 
@@ -108,23 +119,23 @@ class _Reader:
     ) -> tuple[Port, ...]:
         """The inputs or the results among these. The others are state, and the sizes."""
         tensors: list[Port] = []
-        for value, known in (x for x in zip(values, attributes, strict=True) if ranges.SIZES not in x[1]):
-            placement = from_attribute(Placement, known[records.PLACEMENT])
-            label = known.get(signature.STATE, known.get(signature.NAME))
-            dtype = (
-                known[signature.DTYPE].value if signature.DTYPE in known else dtype_of(type_of(value)).name
-            )
+        for value, port in zip(values, attributes, strict=True):
+            if SIZES.is_on(port):
+                continue
+            placement, state, name = PLACEMENT.of(value), STATE.get(port), NAME.get(port)
             tensor = Port(
-                f"arr_{len(tensors)}" if label is None else label.value,
-                ranges.valid_shape(value.type, known, symbols),
-                dtype,
+                next(label for label in (state, name, f"arr_{len(tensors)}") if label is not None),
+                ranges.valid_shape(value.type, port, symbols),
+                DTYPE.get(port) or dtype_of(type_of(value)).name,
                 _region(placement),
-                known[signature.CHANGES].value if signature.CHANGES in known else None,
+                CHANGES.get(port),
             )
-            if signature.STATE not in known:
+            if state is None:
                 tensors.append(tensor)
-            elif self.state.setdefault(tensor.name, tensor) and signature.INITIAL in known:
-                self._fill(placement, known[signature.INITIAL])
+                continue
+            self.state.setdefault(state, tensor)
+            if INITIAL.is_on(port):
+                self._fill(placement, INITIAL.of(port))
         return tuple(tensors)
 
     def _fill(self, placement: Placement, value: ir.Attribute) -> None:
@@ -139,27 +150,37 @@ class _Reader:
                 self.data[placement.buffer][placement.offset :][: data.size] = data
 
     def _dispatch(
-        self, function: ir.Operation, variant: Variant, reads: list[int | None], writes: list[int | None]
+        self,
+        function: ir.Operation,
+        placements: Sequence[Placement],
+        variant: Variant,
+        reads: list[int | None],
+        writes: list[int | None],
     ) -> ProgramStep:
         if variant not in self.first_steps:
-            self.first_steps[variant] = self._unbound_step(function, variant)
-        windows, _ = bind(function, self.options.target.max_bindings)
+            self.first_steps[variant] = self._unbound_step(function, placements, variant)
+        windows, _ = bind(function, placements, self.options.target.max_bindings)
         return replace(
             self.first_steps[variant],
-            name=text(function, "sym_name"),
+            name=symbol_name(function),
             bindings=tuple((Region(w.buffer, w.start, w.end - w.start), w.writes) for w in windows),
             source=_source(function),
             reads=tuple(n for n in reads if n is not None),
             writes=tuple(n for n in writes if n is not None),
         )
 
-    def _unbound_step(self, function: ir.Operation, variant: Variant) -> ProgramStep:
+    def _unbound_step(
+        self, function: ir.Operation, placements: Sequence[Placement], variant: Variant
+    ) -> ProgramStep:
         """What all the dispatches of one shader have in common."""
-        assert variant.launch is not None
-        launch, work = from_attribute(Launch, variant.launch), from_attribute(Work, variant.work)
-        symbols, moved = ranges.symbols_in(function), _bytes_moved(function)
-        self.kernels.setdefault(launch.shader, (launch, text(function, records.KERNEL)))
-        x, y, z = launch.grid
+        if variant.shader not in self.shaders:
+            if not variant.shader:
+                raise SHADER.refusal("is missing", function)
+            shader = self.symbol_table[variant.shader].operation
+            self.shaders[variant.shader] = Shader(KERNEL.of(function), serialize(shader), LAUNCH.of(shader))
+        launch = self.shaders[variant.shader].launch
+        symbols, moved = ranges.symbols_in(function), _bytes_moved(function, placements)
+        flops = sum(2 * math.prod(contraction.sizes) for contraction in Contraction.all_in(function))
         results = " ".join(
             f"{type_of(x)}{[each.valid for each in box_of(x)]}" for x in returned_values(function)
         )
@@ -168,17 +189,17 @@ class _Reader:
         products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
         return ProgramStep(
             name="",
-            shader=list(self.kernels).index(launch.shader),
-            grid=(x, y, z),
+            shader=list(self.shaders).index(variant.shader),
+            grid=launch.grid,
             bindings=(),
             description=f"{', '.join(products)} → {results}" if products else results,
             source="",
-            flops=work.flops,
+            flops=flops * variant.row_limit // most(rows_of(function)) if variant.row_limit else flops,
             bytes_moved=most(moved),
             reads=(),
             writes=(),
-            problem=work.problem,
-            live_grid=tuple(parse_size(each, symbols) for each in launch.live_grid),
+            problem=variant.problem,
+            live_grid=tuple(parse_size(each, symbols) for each in launch.call_grid) or launch.grid,
             live_work=(sum(2 * count * math.prod(sizes) for sizes, count in alike.items()), moved),
         )
 
@@ -186,15 +207,14 @@ class _Reader:
 class _Lifetimes:
     """The tensors of an entry point other than its weights, and the steps that they live for."""
 
-    def __init__(self, allocations: tuple[Allocation, ...], ops: list[ir.Operation]) -> None:
-        self._allocations = allocations
+    def __init__(self, ops: list[ir.Operation]) -> None:
         self._numbers: dict[ir.Value, int] = {}
         self._values: list[Lifetime] = []
         # A concat and its parts are one tensor.
         self._whole = outermost_concats(ops)
 
     def touch(self, value: ir.Value, placement: Placement, step: int) -> int | None:
-        if self._allocations[placement.buffer].kind == "weights":
+        if placement.kind == "weights":
             return None
         value, region = self._whole.get(value, value), _region(placement)
         number = self._numbers.setdefault(value, len(self._values))
@@ -222,7 +242,7 @@ def _region(placement: Placement) -> Region:
 
 
 def _valid_sizes(contraction: Contraction) -> tuple[Dim, ...]:
-    steps = steps_of(contraction.op, math.prod(contraction.sizes[3:]))
+    steps = reduced_extent(contraction.op, math.prod(contraction.sizes[3:]))
     return tuple(each.valid for each in (*box_of(contraction.result), steps))
 
 
@@ -236,15 +256,13 @@ def _source(function: ir.Operation) -> str:
     return without_folders(describe_location(function.location))
 
 
-def _bytes_moved(function: ir.Operation) -> Dim:
+def _bytes_moved(function: ir.Operation, placements: Sequence[Placement]) -> Dim:
     """Each tensor once. A gather reads, and an update writes, no more than the other side holds."""
     values = [*arguments_of(function), *returned_values(function)]
     counts = [flattened(box_of(value)).valid for value in values]
     for result, argument in updated_arguments(function).items():
         place = len(arguments_of(function)) + result
         counts[argument], counts[place] = 0, flattened(box_of(values[place].owner.operands[0])).valid
-    if text(function, records.KERNEL) == "gather":
+    if KERNEL.get(function) == "gather":
         counts = [minimum(count, counts[-1]) for count in counts]
-    return sum(
-        count * each.layout.bits // 8 for count, each in zip(counts, placements_of(function), strict=False)
-    )
+    return sum(count * each.layout.bits // 8 for count, each in zip(counts, placements, strict=False))

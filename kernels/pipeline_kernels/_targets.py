@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from torch_mlir import ir
 
 from pipeline_errors import UsageError
-from pipeline_kernels._analysis.records import from_attribute, to_attribute
+from pipeline_ir.attributes.forms import read_fields, write_fields
 
 SHORT_LOOPS, _ANY_LOOPS = 60_000, 1 << 30
 
@@ -150,14 +149,14 @@ def target_attribute(target: Target) -> ir.Attribute:
     """A profile's name. A device's target also lists the fields in which it differs from that profile."""
     profile = _profile_named(target.name)
     own = {name: value for name, value in vars(target).items() if value != getattr(profile, name)}
-    return to_attribute({"name": target.name, **own} if own else target.name)
+    return write_fields(Target, {"name": target.name, **own}) if own else ir.StringAttr.get(target.name)
 
 
 def read_target(attribute: ir.Attribute) -> Target:
     if isinstance(attribute, ir.StringAttr):
         return resolve_target(attribute.value)
-    types = typing.get_type_hints(Target)
-    own = {entry.name: from_attribute(types[entry.name], entry.attr) for entry in attribute}
+    if "name" not in (own := read_fields(Target, attribute)):
+        raise ValueError("it lacks a name")
     return replace(_profile_named(own["name"]), **own)
 
 

@@ -20,6 +20,7 @@ from pipeline_ir.context import describe_error
 from pipeline_ir.locations import without_folders
 from pipeline_ir.progress import reporting_to
 from pipeline_ir.remembering import remembering
+from pipeline_ir.verifier import verify_attributes
 
 
 class Compilation(Unit):
@@ -100,7 +101,7 @@ class Compilation(Unit):
         start = time.perf_counter()
         with collecting_rarely(), remembering(self._caches), reporting_to(report):
             stage.run(self)
-            self._verify(f"the pass {stage.name}")
+            self._verify(f"the pass {stage.name}", is_from_outside=stage.number == 0)
         self.timings.append((stage, time.perf_counter() - start))
         self._done = stages_through(self.last_pass)[-1].number if self.last_pass else stage.number
         if self._done > stage.number:
@@ -110,11 +111,12 @@ class Compilation(Unit):
             if hook := self.options.hooks.get(name):
                 with self.module.context, ir.Location.unknown():
                     hook(self.module)
-                self._verify(f"the hook on {name}")
+                self._verify(f"the hook on {name}", is_from_outside=True)
                 self.accept_edits()
 
-    def _verify(self, culprit: str) -> None:
+    def _verify(self, culprit: str, *, is_from_outside: bool) -> None:
         try:
             self.module.operation.verify()
         except ir.MLIRError as error:
             raise CompileError(f"{culprit} left invalid IR: {describe_error(error)}") from None
+        verify_attributes(self.module, in_bodies=is_from_outside)

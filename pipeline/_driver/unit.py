@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from torch_mlir import ir
 
@@ -16,21 +16,16 @@ from pipeline._frontends import import_model, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
+from pipeline_ir.attributes import AFTER, PRECISION
 
 if TYPE_CHECKING:
     import pipeline_kernels
 
-AFTER, PRECISION = "pipeline.after", "pipeline.precision"
-
-
-def _text(module: ir.Module, name: str) -> str:
-    return str(module.operation.attributes[name].value) if name in module.operation.attributes else ""
-
 
 def settled_precision(module: ir.Module, asked: Precision | None) -> Precision | None:
     """The one that is asked for, or else the module's. Once the back end has begun, they must agree."""
-    recorded = cast(Precision | None, _text(module, PRECISION) or None)
-    if asked and recorded not in (None, asked) and _text(module, AFTER):
+    recorded = PRECISION.get(module.operation)
+    if asked and recorded not in (None, asked) and AFTER.is_on(module.operation):
         raise UsageError(f"this IR is already compiled in part at the precision {recorded}, not {asked}")
     return asked or recorded
 
@@ -57,7 +52,7 @@ class Unit:
     @property
     def last_pass(self) -> str:
         """The last of the back end's passes that the module has been through, if any."""
-        return _text(self.module, AFTER)
+        return AFTER.get(self.module.operation) or ""
 
     def resume(self) -> None:
         """Goes on with IR that the back end printed, for the target that it records."""
@@ -93,10 +88,9 @@ class Unit:
         ):
             self.precision = precision
             self.kernel_options = replace(self.kernel_options, precision=precision)
-        if self.precision != "f32" or PRECISION in self.module.operation.attributes:
-            self.module.operation.attributes[PRECISION] = ir.StringAttr.get(
-                self.precision, self.module.context
-            )
+        if self.precision != "f32" or PRECISION.is_on(self.module.operation):
+            with self.module.context:
+                PRECISION.set(self.module.operation, self.precision)
 
     def _import_other_model(self) -> None:
         options = self.options

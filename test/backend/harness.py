@@ -14,6 +14,7 @@ from pipeline._frontends import import_model
 from pipeline_ir import build
 from pipeline_ir.build import define_function
 from pipeline_ir.dtypes import type_name
+from pipeline_ir.verifier import verify_attributes
 
 
 def module_of(body, *inputs):
@@ -54,6 +55,7 @@ def compiled(module, target="portable", config=None, **options):
     for backend_pass in pipeline_kernels.BACKEND_PASSES:
         pipeline_kernels.run_pass(backend_pass, module, options)
         module.operation.verify()
+        verify_attributes(module, in_bodies=False)
     return assemble(module, options)
 
 

@@ -132,7 +132,7 @@ def test_paired_and_plain_columns_take_turns_in_workgroup_memory():
     module = imported(Function(linears), torch.randn(64, 128))
     config = {"variant": "matrix", "rows": 2, "columns": 2, "workgroup": 128, "row_tiles": 2, "stage": 2}
     artifact = compiled(module, replace(H100, max_shared_memory=32768), config, precision="f16")
-    assert kinds(artifact).total() == 1 and 'variant = "matrix"' in str(module)
+    assert kinds(artifact).total() == 1 and 'pipeline.config = "matrix ' in str(module)
     assert int(re.search(r"shared_memory = (\d+)", str(module))[1]) <= 32768
 
 

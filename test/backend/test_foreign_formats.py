@@ -16,8 +16,8 @@ from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import contract
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import constant
-from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._analysis.bindings import placements_of
+from pipeline_kernels._passes.common.calls import calls_by_callee
 from support.cases import relative_error
 
 RANDOM = np.random.default_rng(0)
@@ -85,10 +85,10 @@ def test_codes_times_a_scale_less_a_minimum(low, high, bits, device):
     module = layers(lambda x: [times(x, weights())], np.zeros((1, K), np.float32))
     pipeline_kernels.run_through("plan-memory", module, pipeline_kernels.KernelOptions(target_of(device)))
     with module.context, ir.Location.unknown():
-        layouts = [each.layout for each in placements_of(functions_by_name(module)["dispatch_0"])]
+        layouts = [placement.layout for placement in placements_of(calls_by_callee(module)["dispatch_0"])]
     # Columns lie side by side in each plane and in both tables.
     assert (
-        sum(any(digit.axis == 1 < digit.unit for digit in each.digits) for each in layouts)
+        sum(any(part.axis == 1 < part.unit for part in layout.subaxes) for layout in layouts)
         == bits.bit_count() + 2
     )
 

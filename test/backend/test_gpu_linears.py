@@ -101,4 +101,6 @@ def test_an_int8_convolution_uses_matrices(matrix_device):
 def test_eight_rows_keep_the_vector_kernel_within_any_limits(profile):
     module = Linear("w4", 8, 2048, 2048).module()
     compiled(module, profile)
-    assert 'variant = "vector"' in module.operation.get_asm(large_elements_limit=1, large_resource_limit=1)
+    assert 'pipeline.config = "vector ' in module.operation.get_asm(
+        large_elements_limit=1, large_resource_limit=1
+    )

@@ -84,7 +84,7 @@ def test_activations_between_convolutions_are_bytes_with_channels_last():
     module = imported(Function(layers), codes(1, 8, 6, 6))
     artifact = compiled(module)
     assert {value.dtype for value in artifact.manifest.entry_points[0].values} == {"int8"}
-    assert "array<i64: 3, 1, 6, 8>, array<i64: 1, 1, 8, 1>]" in str(module)
+    assert "[d0, d2, d3, d1]" in str(module)
 
 
 @pytest.mark.parametrize(

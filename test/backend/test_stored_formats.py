@@ -114,7 +114,7 @@ def test_a_linear_on_this_device(kind, rows, device):
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q5_0", "Q2_K"]))
 def test_one_row_on_a_gpu(kind, device):
     artifact = check_linear(kind, 1, device, as_gpu(device))
-    assert 'variant = "vector"' in artifact.manifest.problems
+    assert 'pipeline.config = "vector ' in artifact.manifest.problems
 
 
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q6_K"]))
@@ -122,7 +122,7 @@ def test_one_row_on_a_gpu(kind, device):
 def test_staged_tiles(kind, profile, device):
     config = {"variant": "staged", "rows": 4, "columns": 2, "row_tiles": 2, "depth": 4, "stage": 8}
     artifact = check_linear(kind, 11, device, as_gpu(device, profile), config)
-    assert 'variant = "staged"' in artifact.manifest.problems
+    assert 'pipeline.config = "staged ' in artifact.manifest.problems
 
 
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q5_K"]))

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import pipeline
+from pipeline_ir.attributes import CONFIG
 from pipeline_ir.traversal import functions_by_name
-from pipeline_kernels._analysis.records import CONFIG
+from pipeline_kernels._kernels.selection import configs_of
 from support.cases import CASES
 from support.drivers import LAVAPIPE
 
@@ -19,11 +20,9 @@ WINNERS = {
 
 def choices(source, tuning):
     functions = functions_by_name(pipeline.lower(source, "dispatches", target="software", tuning=tuning))
-    configs = (
-        function.attributes[CONFIG] for function in functions.values() if CONFIG in function.attributes
-    )
-    (linear,) = (config for config in configs if "columns" in config)
-    return {name: linear[name].value for name in ("variant", "rows", "columns", "workgroup")}
+    configs = (configs_of(function)[0].fields() for function in functions.values() if CONFIG.is_on(function))
+    (linear,) = (fields for fields in configs if "columns" in fields)
+    return {name: linear[name] for name in ("variant", "rows", "columns", "workgroup")}
 
 
 @pytest.mark.parametrize("name", ["linear_w4", "linear_w8a8"])

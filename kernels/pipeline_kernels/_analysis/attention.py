@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.attributes import HEADS, ROLE, VISIBLE_KEYS
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.halves import Halves
 from pipeline_ir.sizes import Dim, Extent, evaluate, minimum, most
 from pipeline_ir.traversal import top_level_ops
@@ -18,15 +20,8 @@ from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._analysis.terms import Term
 
-# Roles: what attention takes the softmax of. Where guarded, a row that hides every key gives zeros.
-LOGITS, GUARDED_LOGITS = "logits", "guarded logits"
-# On the logits: the number of the operand that says how many keys each query can see.
-EXTENT = "pipeline.extent"
-# On the logits: how many heads in a row have the same keys and values.
-HEADS = "pipeline.heads"
 # Keys are dealt out to the parts this many at a time, so that a cache that is barely filled still spreads.
 CHUNK = 32
 # Where a running maximum starts. It is finite, so that hidden keys get no weight and not NaN.
@@ -34,7 +29,7 @@ LOWEST = float(np.finfo(np.float32).min)
 
 
 def is_logits(op: ir.Operation) -> bool:
-    return text(op, ROLE) in (LOGITS, GUARDED_LOGITS)
+    return ROLE.get(op) in (Role.LOGITS, Role.GUARDED_LOGITS)
 
 
 def dealt_key(part: Index, parts: int, position: Index) -> Index:
@@ -67,7 +62,7 @@ class Attention:
 
     @property
     def is_guarded(self) -> bool:
-        return text(self.logits.op, ROLE) == GUARDED_LOGITS
+        return ROLE.get(self.logits.op) == Role.GUARDED_LOGITS
 
     @cached_property
     def rounds_weights(self) -> bool:
@@ -83,13 +78,12 @@ class Attention:
     @property
     def extent(self) -> int | None:
         """Which operand of the logits says how many keys each query can see, if any."""
-        attributes = self.logits.op.attributes
-        return int(attributes[EXTENT].value) if EXTENT in attributes else None
+        return VISIBLE_KEYS.get(self.logits.op)
 
     @cached_property
     def heads(self) -> int:
         """How many are in a group."""
-        return int(self.logits.op.attributes[HEADS].value)
+        return HEADS.get(self.logits.op) or 1
 
     @cached_property
     def extents(self) -> tuple[Extent, Extent]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
+from pipeline_ir.attributes import CHECKS, PLACEMENT
+from pipeline_ir.attributes.records import Placement
 from pipeline_ir.traversal import body_of, producer, returned_values
 from pipeline_kernels._analysis.ops import UPDATES
-from pipeline_kernels._analysis.records import PLACEMENTS, Placement, from_attribute
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class Access:
     offset: int
 
 
-def placements_of(function: ir.Operation) -> tuple[Placement, ...]:
-    """Those of the arguments, then of the results, then of the checks if there are any."""
-    return from_attribute(tuple[Placement, ...], function.attributes[PLACEMENTS])
+def placements_of(call: ir.Operation) -> tuple[Placement, ...]:
+    """Those of a dispatch's arguments, then of its results, then of its checks if it has any."""
+    checks = CHECKS.get(call)
+    return (*map(PLACEMENT.of, (*call.operands, *call.results)), *([checks] if checks else []))
 
 
 def updated_arguments(function: ir.Operation) -> dict[int, int]:
@@ -45,9 +47,11 @@ def updated_arguments(function: ir.Operation) -> dict[int, int]:
     return {n: op.operands[1].arg_number for n, op in enumerate(updates) if op}
 
 
-def bind(function: ir.Operation, max_bindings: int) -> tuple[list[Window], list[Access]]:
+def bind(
+    function: ir.Operation, placements: Sequence[Placement], max_bindings: int
+) -> tuple[list[Window], list[Access]]:
     """One binding per tensor, which keeps kernels alike and barriers exact, until there are too many."""
-    placements, arguments = placements_of(function), len(body_of(function).arguments)
+    arguments = len(body_of(function).arguments)
     updated = updated_arguments(function).values()
     own = [
         Window(x.buffer, x.offset, x.end, n >= arguments or n in updated) for n, x in enumerate(placements)

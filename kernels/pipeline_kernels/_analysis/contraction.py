@@ -9,18 +9,16 @@ from typing import NamedTuple
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.halves import Halves
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.index import variables
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
-from pipeline_kernels._analysis.records import ROLE, set_text, text
 from pipeline_kernels._analysis.terms import Term
-
-# Roles. An operand is never stored: its kernel computes the elements that it needs.
-CONTRACTION, OPERAND = "contraction", "operand"
 
 
 class Sizes(NamedTuple):
@@ -43,7 +41,7 @@ class Contraction:
 
     @staticmethod
     def of(op: ir.Operation | None) -> Contraction | None:
-        return Contraction(op) if op is not None and text(op, ROLE) == CONTRACTION else None
+        return Contraction(op) if op is not None and ROLE.get(op) == Role.CONTRACTION else None
 
     @staticmethod
     def all_in(function: ir.Operation) -> list[Contraction]:
@@ -75,8 +73,8 @@ class Contraction:
         iterators = ["parallel"] * 3 + ["reduction"] * 2
         (result,) = build.generic(list(operands), [zeros], [*operands.values(), [b, m, n]], step, iterators)
         for operand in operands:
-            set_text(operand.owner.operation, ROLE, OPERAND)
-        set_text(result.owner.operation, ROLE, CONTRACTION)
+            ROLE.set(operand.owner.operation, Role.OPERAND)
+        ROLE.set(result.owner.operation, Role.CONTRACTION)
         halves.mark(result.owner.operation)
         return Contraction(result.owner.operation)
 

@@ -8,20 +8,14 @@ from itertools import pairwise
 from torch_mlir import ir
 
 from pipeline_ir import sizes
+from pipeline_ir.attributes import EXTENTS, REDUCED_EXTENT
+from pipeline_ir.attributes.declaration import holder_of
+from pipeline_ir.attributes.records import Box
 from pipeline_ir.ranges import symbols_in
-from pipeline_ir.remembering import remembered
-from pipeline_ir.sizes import Dim, Extent, Symbols, extent_text, parse_extent
+from pipeline_ir.sizes import Dim, Extent
 from pipeline_ir.sizes.extent import nested_strides
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, flatten, unflatten, variable
-
-# On an op of a dispatch: the `Box` of each result. On the dispatch: those of its arguments, then its results.
-LIVE = "pipeline.live"
-# On a reduction: the `Extent` of its reduced loops, counted as one, outside which a step changes nothing.
-STEPS = "pipeline.steps"
-
-
-Box = tuple[Extent, ...]
 
 
 class Space:
@@ -128,36 +122,20 @@ def limited(size: int, index: Index, loop: Index, limit: Dim) -> Extent | None:
     return Extent.of([(size // (unit * radix),) * 2, (radix, limit), (unit, unit)])
 
 
-def set_boxes(op: ir.Operation, boxes: Sequence[Box], name: str = LIVE) -> None:
-    def text(extent: Extent) -> ir.Attribute:
-        return ir.StringAttr.get(extent_text(extent))
-
-    if not all(extent.is_whole for box in boxes for extent in box):
-        op.attributes[name] = ir.ArrayAttr.get([ir.ArrayAttr.get(list(map(text, box))) for box in boxes])
-
-
-def boxes_of(op: ir.Operation, name: str = LIVE) -> list[Box]:
-    """None where all is needed."""
-    if name not in op.attributes:
-        return []
-    return parse_boxes(op.attributes[name], symbols_in(op if op.name == "func.func" else op.parent))
-
-
-@remembered
-def parse_boxes(attribute: ir.Attribute, symbols: Symbols) -> list[Box]:
-    return [tuple(parse_extent(each.value, symbols) for each in box) for box in attribute]
+def is_whole(box: Box) -> bool:
+    return all(extent.is_whole for extent in box)
 
 
 def box_of(value: ir.Value) -> Box:
-    """For a value in a dispatch."""
-    is_argument = isinstance(value, ir.BlockArgument)
-    boxes = boxes_of(value.owner.owner.operation if is_argument else value.owner.operation)
-    return (
-        boxes[value.arg_number if is_argument else value.result_number]
-        if boxes
-        else whole_box(shape_of(value))
-    )
+    """The elements that a call needs of a value in a dispatch."""
+    if not EXTENTS.is_on(holder_of(value)):
+        return whole_box(shape_of(value))
+    function = value.owner.owner if isinstance(value, ir.BlockArgument) else value.owner.parent
+    return EXTENTS.of(value, symbols_in(function))
 
 
-def steps_of(reduction: ir.Operation, size: int) -> Extent:
-    return next((extent for (extent,) in boxes_of(reduction, STEPS)), Extent.whole(size))
+def reduced_extent(reduction: ir.Operation, size: int) -> Extent:
+    """The steps that a call needs of a reduction's `size` steps."""
+    if not REDUCED_EXTENT.is_on(reduction):
+        return Extent.whole(size)
+    return REDUCED_EXTENT.of(reduction, symbols_in(reduction.parent))[0]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from torch_mlir import ir
 
 from pipeline_ir import build, sizes
+from pipeline_ir.attributes.records import Box
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.predicates import predicate_name
 from pipeline_ir.ranges import OPS_BY_NAME, are_below, sizes_position, symbols_in
@@ -16,7 +17,7 @@ from pipeline_ir.sizes import Dim, Extent, Size
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.extents import Box, limited, whole_box
+from pipeline_kernels._analysis.extents import limited, whole_box
 from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
 from pipeline_kernels._analysis.ops import Generic, apply_index, evaluate_affine
 from pipeline_kernels._analysis.terms import Term

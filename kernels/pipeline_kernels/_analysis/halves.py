@@ -8,13 +8,11 @@ The overflow is zero almost everywhere, and nothing uses its zeros. So a kernel 
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import JOIN_HALVES, SPLIT_HALVES
 from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.terms import Term
-
-# On the two generics.
-SPLIT, JOIN = "pipeline.split_halves", "pipeline.join_halves"
 
 
 def is_half(tensor: ir.Value) -> bool:
@@ -25,9 +23,9 @@ def is_half(tensor: ir.Value) -> bool:
 
 def is_overflow(value: ir.Value) -> bool:
     op = producer(value)
-    return op is not None and SPLIT in op.attributes and value == op.results[1]
+    return op is not None and SPLIT_HALVES.is_on(op) and value == op.results[1]
 
 
 def joined_halves(function: ir.Operation) -> dict[ir.Value, ir.Value]:
     """The halves of each tensor that is joined in a dispatch."""
-    return {op.result: op.operands[0] for op in top_level_ops(function) if JOIN in op.attributes}
+    return {op.result: op.operands[0] for op in top_level_ops(function) if JOIN_HALVES.is_on(op)}

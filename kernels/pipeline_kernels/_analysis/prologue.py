@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import captured_values, producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of
@@ -22,20 +24,16 @@ from pipeline_kernels._analysis.ops import (
     view_source,
     written_value,
 )
-from pipeline_kernels._analysis.records import ROLE, set_text, text
-
-# The role of such a reduction.
-_PROLOGUE = "prologue"
 
 
 def mark_prologue(function: ir.Operation) -> None:
     for op in top_level_ops(function):
-        if reduction_of(op) and not text(op, ROLE):
-            set_text(op, ROLE, _PROLOGUE)
+        if reduction_of(op) and not ROLE.get(op):
+            ROLE.set(op, Role.PROLOGUE)
 
 
 def prologue_of(function: ir.Operation) -> list[Generic]:
-    return [Generic(op) for op in top_level_ops(function) if text(op, ROLE) == _PROLOGUE]
+    return [Generic(op) for op in top_level_ops(function) if ROLE.get(op) == Role.PROLOGUE]
 
 
 @dataclass(frozen=True)

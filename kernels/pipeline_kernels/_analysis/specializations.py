@@ -10,25 +10,25 @@ from dataclasses import replace
 from torch_mlir import ir
 
 from pipeline_ir import ranges, signature, sizes
+from pipeline_ir.attributes import BRANCH, SPECIALIZES
 from pipeline_ir.sizes import Dim, Symbols
 from pipeline_ir.traversal import arguments_of, symbol_name
 from pipeline_ir.values import shape_of
-from pipeline_kernels._analysis.records import text
 
 
 def with_specializations(module: ir.Module) -> list[list[ir.Operation]]:
     """Each entry point, followed by its specializations."""
     functions = signature.entry_points(module)
     return [
-        [entry, *(each for each in functions if text(each, ranges.SPECIALIZES) == symbol_name(entry))]
+        [entry, *(each for each in functions if SPECIALIZES.get(each) == symbol_name(entry))]
         for entry in functions
-        if ranges.SPECIALIZES not in entry.attributes
+        if not SPECIALIZES.is_on(entry)
     ]
 
 
 def turns_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> list[Dim]:
     """For the entry point and each of these, a size that is 1 in the calls that it takes, and else 0."""
-    branches = [ranges.branch_of(each, ranges.symbols_in(entry)) for each in (entry, *specializations)]
+    branches = [BRANCH.get(each, ranges.symbols_in(entry)) for each in (entry, *specializations)]
     if all(branches):
         return [branch.turn for branch in branches if branch]
     own = [
@@ -41,8 +41,8 @@ def turns_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) ->
 def ranged_bodies(module: ir.Module) -> Iterator[tuple[ir.Operation, Symbols]]:
     """Each entry point and branch that has ranges, with those of the calls that it takes."""
     for entry, *specializations in with_specializations(module):
-        if ranges.BRANCH in entry.attributes:
-            branches = ((x, ranges.branch_of(x, ranges.symbols_in(entry))) for x in (entry, *specializations))
+        if BRANCH.is_on(entry):
+            branches = ((x, BRANCH.get(x, ranges.symbols_in(entry))) for x in (entry, *specializations))
             yield from ((body, branch.symbols) for body, branch in branches if branch)
         elif symbols := _symbols_left(entry, specializations):
             yield entry, symbols

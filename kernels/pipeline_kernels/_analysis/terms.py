@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.constants import read_constant, read_uniform
 from pipeline_ir.remembering import lazy
-from pipeline_ir.signature import KEPT
 from pipeline_ir.tensors import extract_slice
 from pipeline_ir.traversal import body_of, has_one_user, producer, returned_values
 from pipeline_ir.values import is_tensor, shape_of, type_of
@@ -155,7 +155,7 @@ class Term:
             ):
                 return Term(op.operands[0], point)
         generic = Generic.of(op)
-        if generic and generic.is_plain and KEPT not in op.attributes:
+        if generic and generic.is_plain and not KEPT.is_on(op):
             number = value.result_number
             return Term(generic.yields[number], generic.loops_for(number, self.point))
         return None

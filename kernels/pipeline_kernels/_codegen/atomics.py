@@ -8,7 +8,7 @@ from pipeline_ir.traversal import producer
 from pipeline_kernels._codegen.registers import Reg
 
 _ADD, _AND, _OR = 1, 2, 14
-_SWAP = "pipeline.compare_and_swap"
+_SWAP = "compare_and_swap"
 
 
 def replace_bits(buffer: ir.Value, at: Reg, keep: Reg, bits: Reg) -> None:

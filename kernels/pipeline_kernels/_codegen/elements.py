@@ -17,7 +17,7 @@ from pipeline_ir.sizes import Extent, Size, span
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
-from pipeline_kernels._analysis.extents import steps_of, whole_runs
+from pipeline_kernels._analysis.extents import reduced_extent, whole_runs
 from pipeline_kernels._analysis.guards import as_size
 from pipeline_kernels._analysis.index import ZERO, Index, Point, fits_bits, flatten, unflatten
 from pipeline_kernels._analysis.ops import (
@@ -133,7 +133,7 @@ class Elements:
 
         width = size if self._unrolls and size <= _UNROLLED and lane == ZERO else self.unroll(size, lane)
         runs = size // width if size else 0
-        needed = whole_runs(steps_of(generic.op, size), width) if runs > 1 else Extent.whole(runs)
+        needed = whole_runs(reduced_extent(generic.op, size), width) if runs > 1 else Extent.whole(runs)
         limit = self._call_sizes.limit(needed.valid, runs)
 
         def take_run(run: Index, carried: Sequence[Reg]) -> list[Reg]:

@@ -9,11 +9,13 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
+from pipeline_ir.attributes import CHECKS
+from pipeline_ir.attributes.records import Placement
 from pipeline_ir.ranges import sizes_position
 from pipeline_ir.sizes import Dim, Size, minimum, most
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
-from pipeline_kernels._analysis.bindings import bind, placements_of
+from pipeline_kernels._analysis.bindings import bind
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.halves import is_overflow, joined_halves
 from pipeline_kernels._analysis.index import ZERO, Index, Point
@@ -21,7 +23,7 @@ from pipeline_kernels._analysis.ops import Generic, computes_doubles
 from pipeline_kernels._codegen.builder import Builder, Style
 from pipeline_kernels._codegen.call_sizes import CallSizes
 from pipeline_kernels._codegen.elements import Elements
-from pipeline_kernels._codegen.memory import VECTOR, Shared, Stored, Write
+from pipeline_kernels._codegen.memory import VECTOR, Shared, Stored, Write, address_of
 from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._codegen.scalars import single
 from pipeline_kernels._targets import Target
@@ -36,7 +38,14 @@ class Kernel:
     """Collects a kernel's body in `block`. Whoever fills it calls `launch` or `invocations` once."""
 
     def __init__(
-        self, function: ir.Operation, target: Target, block: ir.Block, *, narrow_indices: bool, row_limit: int
+        self,
+        function: ir.Operation,
+        placements: Sequence[Placement],
+        target: Target,
+        block: ir.Block,
+        *,
+        narrow_indices: bool,
+        row_limit: int,
     ) -> None:
         """No call that takes this kernel has over `row_limit` rows, unless that is 0."""
         self.function, self.target, self.block, self.row_limit = function, target, block, row_limit
@@ -47,9 +56,14 @@ class Kernel:
         self.subgroup, self.min_subgroup = 0, 1
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
         self.buffers: dict[tuple[int, Kind], ir.Value] = {}
-        _, accesses = bind(function, target.max_bindings)
+        _, accesses = bind(function, placements, target.max_bindings)
         self._messages = check_messages(function)
         arguments, results = list(body_of(function).arguments), returned_values(function)
+        words = sum(place.layout.subaxes[0].size for place in placements[len(arguments + results) :])
+        if words != len(self._messages):
+            raise CompileError(
+                f"it makes {len(self._messages)} checks, but {CHECKS.name} on its call has {words}"
+            )
         types = [*map(type_of, arguments + results), "i32"]
         is_contested = any(op.name == "tensor.scatter" for op in top_level_ops(function))
         stored = [
@@ -62,7 +76,7 @@ class Kernel:
                 target.bundle,
                 is_contested,
             )
-            for at, home, element in zip(accesses, placements_of(function), types, strict=False)
+            for at, home, element in zip(accesses, placements, types, strict=False)
         ]
         inputs: dict[ir.Value, Stored] = dict(zip(arguments, stored, strict=False))
         outputs = stored[len(arguments) :]
@@ -137,7 +151,7 @@ class Kernel:
     def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
         """Computes points of a result, and stores those that are wanted."""
         stored, pairs = self.outputs[value], zip(points, wanted, strict=True)
-        stored.store([Write(stored.layout.address(x), self.elements.at(value, x), y) for x, y in pairs])
+        stored.store([Write(address_of(stored.layout, x), self.elements.at(value, x), y) for x, y in pairs])
 
     def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
         """An array in workgroup memory. Parts of a kernel that never run together get the same one."""

@@ -52,7 +52,7 @@ _FEATURES = {
     "cooperative_matrix": _Feature(("CooperativeMatrixKHR",), "SPV_KHR_cooperative_matrix"),
     "vulkan_memory_model": _Feature(("VulkanMemoryModel",), "SPV_KHR_vulkan_memory_model"),
 }
-_DOT = "pipeline.packed_dot"
+_DOT = "packed_dot"
 _ACCESSES = {
     "spirv.Load": "memory_access",
     "spirv.Store": "memory_access",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.layout import Layout
 from pipeline_kernels._analysis.index import Index, Point
-from pipeline_kernels._analysis.layout import Layout
 from pipeline_kernels._codegen import atomics, scalars
 from pipeline_kernels._codegen.builder import Builder
 from pipeline_kernels._codegen.registers import BitField, Kind, Reg
@@ -16,6 +16,12 @@ from pipeline_kernels._codegen.wide import Wide
 
 VECTOR = "vector<4xi32>"
 BUNDLE_WORDS = {VECTOR: 4, "i64": 2}
+
+
+def address_of(layout: Layout, point: Point) -> Index:
+    """In elements."""
+    steps = (point[axis] // unit % max(size, 1) * stride for axis, unit, size, stride in layout.subaxes)
+    return sum(steps, Index(layout.offset))
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Stored:
     is_sparse: bool = False
 
     def load(self, point: Point) -> Scalar:
-        address, bits = self.layout.address(point), self.layout.bits
+        address, bits = address_of(self.layout, point), self.layout.bits
         if bits == 64:
             return scalars.from_bits(Wide(self._word(address * 2), self._word(address * 2 + 1)), self.element)
         if bits == 32:

@@ -6,10 +6,10 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
+from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
-from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg

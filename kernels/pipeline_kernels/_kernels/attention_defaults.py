@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import stored_type
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_kernels._kernels.attention import AttentionConfig
 from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig, matrix_for
 from pipeline_kernels._kernels.defaults import _SMALL_PROBLEM, _even_share, _lanes, may_be_few

@@ -18,10 +18,10 @@ from typing import NamedTuple
 from torch_mlir import ir
 
 from pipeline_ir.halves import LARGEST_HALF
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices, features_for

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from pipeline_ir.attributes.records import Configuration
 from pipeline_kernels._codegen.kernel import Kernel
 
 
@@ -29,6 +30,12 @@ class Config(ABC):
         return cls(
             **{each.name: fields[each.name] for each in dataclasses.fields(cls) if each.name in fields}
         )
+
+    def configuration(self) -> Configuration:
+        """Its form in the IR."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        changed = tuple((field.name, value) for field, value in values if value != field.default)
+        return Configuration(self.variant, changed)
 
     def fields(self) -> dict[str, object]:
         return {"variant": self.variant, **dataclasses.asdict(self)}

@@ -5,10 +5,10 @@ import math
 from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
+from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, Size, least
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load, stored_type
-from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._kernels import matrix
 from pipeline_kernels._kernels.general import GeneralConfig

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.layout import VECTOR_BYTES, Layout
 from pipeline_ir.sizes import maximum
 from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.extents import box_of, flattened
 from pipeline_kernels._analysis.index import Index, Point, unflatten
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, Layout
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import Write
 from pipeline_kernels._kernels.config import Config
@@ -41,7 +41,7 @@ def _emit(kernel: Kernel, config: GeneralConfig) -> None:
                 items if extent.is_prefix else [kernel.call_sizes.place(extent, each) for each in items]
             )
             points = [_point_at(position.clamp(0, size - 1), value, layout) for position in positions]
-            if layout.is_part or len(layout.digits) > len(shape_of(value)) or not extent.is_prefix:
+            if layout.is_part or layout.is_tiled or not extent.is_prefix:
                 wanted = [is_active & kernel.call_sizes.has(extent, each) for each in items]
                 kernel.write(value, points, wanted)
                 continue

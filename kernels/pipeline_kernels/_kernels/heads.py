@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pipeline_ir.attributes import EXTENTS
 from pipeline_ir.traversal import returned_values
 from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
-from pipeline_kernels._analysis.extents import LIVE, whole_box
+from pipeline_kernels._analysis.extents import whole_box
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._codegen.builder import Builder
 from pipeline_kernels._codegen.functions import exp
@@ -91,7 +92,7 @@ class Heads:
         keys = functools.reduce(
             larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)
         )
-        if LIVE in self.attention.scores.op.attributes:
+        if EXTENTS.is_on(self.attention.scores.op):
             # A row that is not needed may have any extent.
             keys = b.apply("arith.minui", keys, self.kernel.call_sizes.size(self.attention.valid_keys))
         if parts == 1:

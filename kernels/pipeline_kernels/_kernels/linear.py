@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline_errors import CompileError
+from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.index import ZERO, Index
-from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline_ir.halves import Halves
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._codegen.builder import Builder
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices, features_for

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from torch_mlir import ir
 
 from pipeline_ir.dtypes import bit_width
+from pipeline_ir.layout import VECTOR_BYTES, Layout, power_of_two
 from pipeline_ir.traversal import body_of, captured_values, producer, returned_values
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, Digit, Layout, power_of_two
 from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.tiles import Linear
@@ -105,13 +105,14 @@ def _tiled(weights: ir.Value, fields: list[ir.Value], contraction: Contraction, 
     }
     # A block that would be mostly padding is not worth its memory.
     blocks = {axis: size for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]}
-    layout = Layout.dense(shape, bits, blocks=list(blocks.items()))
+    layout = Layout.dense(shape, bits, tiles=list(blocks.items()))
     if not (contraction.is_int8 and bits < 8 and blocks.get(_DEPTH, 0) * bits >= 32):
         return layout
     # Four neighbouring codes go to the four bytes of a word, where one mask makes them an operand.
     per_byte = 8 // bits
-    inner = ((4 * per_byte, 4, 4 * per_byte), (1, 4, per_byte), (4, per_byte, 1))
-    return Layout(bits, (*layout.digits[:-1], *(Digit(_DEPTH, *each) for each in inner)))
+    word = 4 * per_byte
+    inner = [(_DEPTH, word, blocks[_DEPTH] // word), (_DEPTH, 1, 4), (_DEPTH, 4, per_byte)]
+    return Layout.nested(bits, [*(subaxis[:3] for subaxis in layout.subaxes[:-1]), *inner])
 
 
 def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:

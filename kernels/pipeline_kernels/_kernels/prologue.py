@@ -53,7 +53,7 @@ def write_for_others(kernel: Kernel, result: ir.Value, invocation: Index) -> Non
 class ResultRowsConfig(RowsConfig):
     """Each result has workgroups of its own, in which a few lanes share each of its rows."""
 
-    variant = "result rows"
+    variant = "result_rows"
 
     def emit(self, kernel: Kernel) -> None:
         ops, results, per_workgroup = (

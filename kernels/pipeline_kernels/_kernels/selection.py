@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,10 +11,11 @@ from typing import Any
 from torch_mlir import ir
 
 from pipeline_errors import UsageError
+from pipeline_ir.attributes import CONFIG, KEPT, KERNEL, ROWS
+from pipeline_ir.attributes.records import Configuration
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.ranges import symbols_in
-from pipeline_ir.signature import KEPT
-from pipeline_ir.sizes import Dim, evaluate, maximum, most
+from pipeline_ir.sizes import Dim, evaluate, maximum
 from pipeline_ir.traversal import nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention
@@ -23,8 +24,7 @@ from pipeline_kernels._analysis.contraction import Contraction, Sizes, stored_ty
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.ops import computes_doubles, written_value
 from pipeline_kernels._analysis.prologue import prologue_of
-from pipeline_kernels._analysis.records import KERNEL, Work, set_text, text, to_attribute
-from pipeline_kernels._analysis.variants import Variant, set_rows, set_variants
+from pipeline_kernels._analysis.variants import Variant, set_variants
 from pipeline_kernels._kernels import attention_defaults, defaults, tuning
 from pipeline_kernels._kernels.attention import AttentionConfig
 from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig
@@ -170,26 +170,43 @@ def _for_elements(function: ir.Operation, contractions: list[Contraction], targe
 
 
 def select_kernel(function: ir.Operation, options: KernelOptions) -> None:
-    """Records the kernel's kind, and the configuration and the work of each variant, on a dispatch."""
+    """Records on a dispatch the kind of its kernel, and its variants."""
     rows, choices = choose(function, options)
-    kept = next(filter(None, (text(op, KEPT) for op in top_level_ops(function))), None)
-    set_text(function, KERNEL, kept or choices[0].kind)
-    flops, variants = sum(2 * math.prod(each.sizes) for each in Contraction.all_in(function)), list[Variant]()
+    KERNEL.set(function, next(filter(None, map(KEPT.get, top_level_ops(function))), choices[0].kind))
+    variants = list[Variant]()
     for choice in choices:
         changes = options.tuning.get(choice.problem, options.tuning.get("*", {})) if choice.problem else {}
-        config = to_attribute(choice.tuned(changes, options).fields())
-        work = Work(choice.problem, flops * choice.row_limit // most(rows) if choice.row_limit else flops)
-        if variants and variants[-1].config == config:
+        configuration = choice.tuned(changes, options).configuration()
+        if variants and variants[-1].configuration == configuration:
             variants.pop()
-        variants.append(Variant(config, to_attribute(work), choice.row_limit))
+        variants.append(Variant(configuration, choice.problem, choice.row_limit))
     set_variants(function, variants)
     if len(variants) > 1:
-        set_rows(function, rows)
+        ROWS.set(function, rows)
 
 
-def config_of(variant: Variant) -> Config:
-    fields = {each.name: each.attr.value for each in variant.config}
-    return _FAMILIES[fields["variant"]].like(fields)
+def configs_of(dispatch: ir.Operation) -> list[Config]:
+    """One for each variant. An unknown family or field, as from an edit, is a `CompileError`."""
+    try:
+        return [_config(configuration) for configuration in CONFIG.of(dispatch)]
+    except ValueError as error:
+        raise CONFIG.refusal(error, dispatch) from None
+
+
+def _config(configuration: Configuration) -> Config:
+    if (family := _FAMILIES.get(configuration.family)) is None:
+        raise ValueError(
+            f"there is no kernel {configuration.family!r}. The kernels are {', '.join(_FAMILIES)}"
+        )
+    defaults = {field.name: field.default for field in dataclasses.fields(family)}
+    for name, value in configuration.fields:
+        if name not in defaults:
+            raise ValueError(f"{family.variant} has no field {name}. Its fields are {', '.join(defaults)}")
+        if type(value) is not type(defaults[name]):
+            raise ValueError(f"{name} takes {'true or false' if type(value) is int else 'a number'}")
+        if type(value) is int and value < min(defaults[name], 1):
+            raise ValueError(f"{name} must be at least 1")
+    return family.like(dict(configuration.fields))
 
 
 def _attention_problem(attention: Attention) -> str:

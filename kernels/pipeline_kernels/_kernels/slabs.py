@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.dtypes import bit_width
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import steps_per_load
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._analysis.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import VECTOR, Shared, join_words
 from pipeline_kernels._codegen.packing import pack_bytes, pack_halves

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
+from pipeline_ir.layout import power_of_two, round_up
 from pipeline_ir.remembering import lazy
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._analysis.layout import power_of_two, round_up
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import BUNDLE_WORDS, Shared, join_words, word_of
 from pipeline_kernels._codegen.registers import Kind, Reg

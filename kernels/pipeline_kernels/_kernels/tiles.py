@@ -10,15 +10,16 @@ from typing import Self
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes.records import Box
+from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, evaluate, least, maximum, minimum, most
 from pipeline_ir.traversal import returned_values
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.epilogue import Cover, Element, Epilogue
-from pipeline_kernels._analysis.extents import Box, box_of, steps_of, union
+from pipeline_kernels._analysis.extents import box_of, reduced_extent, union
 from pipeline_kernels._analysis.index import Index, substitute, variables
-from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._codegen.builder import Builder
 from pipeline_kernels._codegen.elements import Elements
 from pipeline_kernels._codegen.kernel import Kernel
@@ -86,7 +87,7 @@ class Linear:
 
     def turns(self, kernel: Kernel, steps: int, turns: int) -> Reg | None:
         """How many of a loop's turns, of so many steps each, hold all that is not masked."""
-        needed = steps_of(self.contractions[0].op, self.sizes.groups * self.sizes.depth)
+        needed = reduced_extent(self.contractions[0].op, self.sizes.groups * self.sizes.depth)
         return None if needed.is_whole else kernel.call_sizes.limit(-(-needed.end // steps), turns)
 
     def read(self, kernel: Kernel, operand: ir.Value, batch: Index, line: Index, *steps: Index) -> Reg:

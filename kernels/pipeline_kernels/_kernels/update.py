@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import MAY_SKIP
 from pipeline_ir.build import DYNAMIC
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.ranges import SKIPPED
 from pipeline_ir.sizes import maximum
 from pipeline_ir.traversal import integers, producer
 from pipeline_ir.values import shape_of, size_of, type_of
@@ -15,7 +16,7 @@ from pipeline_kernels._analysis.ops import UPDATES, reshape_point, slice_point, 
 from pipeline_kernels._codegen import scalars
 from pipeline_kernels._codegen.elements import Elements
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import Write
+from pipeline_kernels._codegen.memory import Write, address_of
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._kernels.config import Config
@@ -58,15 +59,15 @@ def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wan
     """The write of an element of a dispatch's result. For an update, `point` is in its source."""
     layout, op = kernel.outputs[result].layout, producer(result, *UPDATES)
     if op is None:
-        return Write(layout.address(point), scalar, wanted)
+        return Write(address_of(layout, point), scalar, wanted)
     target, starts = (_scattered if op.name == "tensor.scatter" else _inserted)(kernel.elements, op, point)
-    is_kept = kernel.b.all_of([~_is_skipped(each) for each in starts.values() if MAY_SKIP in op.attributes])
+    is_kept = kernel.b.all_of([~_is_skipped(each) for each in starts.values() if MAY_SKIP.is_on(op)])
     for axis, start in starts.items():
         index = is_kept.select(scalars.as_word(start, type_of(op.operands[2])), 0)
         start_count = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
         safe, is_valid = kernel.elements.checked_index(index, start_count, op)
         target[axis], wanted = target[axis] + safe, wanted & is_valid
-    return Write(layout.address(tuple(target)), scalar, wanted & is_kept)
+    return Write(address_of(layout, tuple(target)), scalar, wanted & is_kept)
 
 
 def _is_skipped(coordinate: Scalar) -> Reg:

@@ -12,9 +12,9 @@ import math
 import operator
 from dataclasses import dataclass, replace
 
+from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim
 from pipeline_kernels._analysis.index import Index, unflatten
-from pipeline_kernels._analysis.layout import power_of_two
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear import RegistersConfig

@@ -10,11 +10,11 @@ from functools import cache, partial
 
 from torch_mlir import ir
 
+from pipeline_ir.layout import Layout, stored_bits
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import producer, symbol_name, top_level_ops
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.layout import Layout, stored_bits
 from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._kernels.preferences import Preferences
 from pipeline_kernels._options import KernelOptions

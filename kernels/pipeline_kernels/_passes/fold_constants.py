@@ -4,6 +4,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import ROLE
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.evaluator import Evaluator, compact
@@ -12,7 +13,6 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.records import ROLE
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.constants import SMALL_BYTES, Constants, constant_derived
 from pipeline_kernels._passes.common.definition import module_pass
@@ -60,7 +60,7 @@ def _evaluate(function: ir.Operation) -> list[tuple[ir.Operation, list[Array | N
 
 def _is_summary(op: ir.Operation) -> bool:
     generic = Generic.of(op)
-    if generic is None or ROLE in op.attributes or generic.first_output != 1:
+    if generic is None or ROLE.is_on(op) or generic.first_output != 1:
         return False
     return generic.reduced_size > 1 and 4 * size_of(op.results[0]) <= SMALL_BYTES
 

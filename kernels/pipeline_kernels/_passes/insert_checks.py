@@ -4,6 +4,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, cf
 
 from pipeline_ir import build, sizes
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import before
 from pipeline_ir.predicates import compare
@@ -11,11 +13,10 @@ from pipeline_ir.traversal import top_level_ops
 from pipeline_kernels._analysis.guards import as_size
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import entry_pass
-from pipeline_kernels._passes.common.editing import CHECK, erase_dead_ops, hold_assertions
+from pipeline_kernels._passes.common.editing import erase_dead_ops, hold_assertions
 
 _DIVISIONS = (
     *(arith.DivSIOp, arith.RemSIOp, arith.FloorDivSIOp, arith.CeilDivSIOp),
@@ -65,7 +66,7 @@ def _may_be_zero(divisor: Term) -> bool:
 
 def _merge_assertions(function: ir.Operation) -> None:
     """One dispatch runs them all. Those that repeat a condition, or are known to hold, are dropped."""
-    holders = [op for op in top_level_ops(function) if text(op, ROLE) == CHECK]
+    holders = [op for op in top_level_ops(function) if ROLE.get(op) == Role.CHECK]
     if not holders:
         return
     by_condition = {op.operands[0]: op for holder in reversed(holders) for op in top_level_ops(holder)}

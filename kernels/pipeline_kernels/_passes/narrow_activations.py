@@ -3,15 +3,14 @@
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import JOIN_HALVES, KEPT, SPLIT_HALVES
 from pipeline_ir.halves import LARGEST_HALF, Halves
 from pipeline_ir.predicates import compare
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import is_used, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.halves import JOIN, SPLIT
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._kernels import matrix
 from pipeline_kernels._options import KernelOptions
@@ -54,7 +53,7 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
                 and all(rounds(reader, value) for reader in users(value))
             ):
                 rounded[value] = all(map(fits, users(value)))
-                if Generic.of(op) and not is_free(op) and KEPT not in op.attributes and not stored_code(op):
+                if Generic.of(op) and not is_free(op) and not KEPT.is_on(op) and not stored_code(op):
                     (_narrow if rounded[value] else _narrow_with_overflow)(op, value)
 
 
@@ -79,7 +78,8 @@ def _narrow_with_overflow(op: ir.Operation, value: ir.Value) -> None:
         parts = build.generic([value], outputs, [range(value.type.rank)] * 3, _split)
         joined = build.elementwise(parts, "f32", _join)
     split = parts[0].owner.operation
-    split.attributes[SPLIT] = joined.owner.attributes[JOIN] = ir.UnitAttr.get()
+    SPLIT_HALVES.set(split, True)
+    JOIN_HALVES.set(joined.owner, True)
     value.replace_all_uses_except(joined, split)
 
 

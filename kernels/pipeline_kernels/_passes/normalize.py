@@ -6,8 +6,9 @@ from collections.abc import Callable
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import clone_ops, relocate, replacing
-from pipeline_ir.signature import KEPT, entry_points
+from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import (
     arguments_of,
     functions_by_name,
@@ -16,7 +17,6 @@ from pipeline_ir.traversal import (
     top_level_ops,
 )
 from pipeline_ir.values import is_tensor, shape_of, type_of
-from pipeline_kernels._analysis.records import set_text, text
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize, hold_assertions
@@ -205,6 +205,6 @@ def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) ->
             for op in clone_ops(top_level_ops(callee), values):
                 # Calls at many places may share a callee.
                 relocate(op, call.location)
-                if KEPT in callee.attributes and op.name == "linalg.generic":
-                    set_text(op, KEPT, f"{text(callee, KEPT)}#{number}")
+                if KEPT.is_on(callee) and op.name == "linalg.generic":
+                    KEPT.set(op, f"{KEPT.get(callee)}#{number}")
             replace(*(values[value] for value in returned_values(callee)))

@@ -10,6 +10,8 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir import build, tensors
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.constants import make_constant, read_attribute, read_constant
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import replacing
@@ -17,8 +19,6 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import top_level_ops, users
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
-from pipeline_kernels._analysis.contraction import OPERAND
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.constants import is_stored_constant
 from pipeline_kernels._passes.common.definition import module_pass
@@ -68,7 +68,7 @@ def _share_tied_tables(function: ir.Operation) -> None:
     for op in _tables(function):
         tables[type_of(op.result), size_of(op.result)].append(op)
     for alike in tables.values():
-        weights = [op for op in alike if any(text(user, ROLE) == OPERAND for user in users(op.result))]
+        weights = [op for op in alike if any(ROLE.get(user) == Role.OPERAND for user in users(op.result))]
         others = [op for op in alike if op not in weights and size_of(op.result) >= _WORTH_PACKING]
         by_content = {_digest(op): op.attributes["value"] for op in weights} if others else {}
         for op in others if weights else ():

@@ -10,29 +10,21 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir import signature
+from pipeline_ir.attributes import ALLOCATIONS, CHECKS, PLACEMENT
+from pipeline_ir.attributes.records import Allocation, MemoryKind, Placement
+from pipeline_ir.layout import Layout, round_up
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import arguments_of, body_of, functions_by_name, returned_values, top_level_ops
+from pipeline_ir.verifier import BINDING_ALIGNMENT
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
-from pipeline_kernels._analysis.layout import Layout, round_up
 from pipeline_kernels._analysis.ops import outermost_concats
-from pipeline_kernels._analysis.records import (
-    ALLOCATIONS,
-    PLACEMENT,
-    PLACEMENTS,
-    Allocation,
-    MemoryKind,
-    Placement,
-    to_attribute,
-)
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import Callees, callees
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.memory import state_arguments, take_layouts
 
-# The largest alignment that Vulkan lets a device ask of a binding.
-ALIGNMENT = 256
 _BRIEF = 16
 
 
@@ -44,9 +36,11 @@ def plan_memory(module: ir.Module, options: KernelOptions) -> None:
     """Place weights and state for good, and pack the other tensors into an arena by their lifetimes."""
     callee_of, planner = callees(functions_by_name(module)), MemoryPlanner(options.target.max_buffer_bytes)
     for entries in with_specializations(module):
-        layouts = {value: layout for entry in entries for value, layout in take_layouts(entry).items()}
+        layouts = {
+            value: layout for entry in entries for value, layout in take_layouts(entry, callee_of).items()
+        }
         planner.plan(entries, callee_of, layouts)
-    module.operation.attributes[ALLOCATIONS] = to_attribute(planner.allocations)
+    ALLOCATIONS.set(module.operation, tuple(planner.allocations))
 
 
 @dataclass(eq=False)
@@ -86,7 +80,6 @@ class MemoryPlanner:
         for value in (x for call in calls for x in call.operands if isinstance(x, ir.OpResult)):
             if (op := value.owner.operation).name == "arith.constant":
                 homes[value] = self._keep("weights", (op.attributes["value"], layouts[value]), layouts[value])
-                op.attributes[PLACEMENT] = to_attribute(homes[value])
 
         owners, blocks = _owners(ops, callee_of, entries), dict[Hashable, _Block]()
 
@@ -112,33 +105,30 @@ class MemoryPlanner:
         def placement(value: ir.Value) -> Placement:
             owner = owners.get(value, value)
             home = homes.get(owner) or blocks[owner]
-            return Placement(home.buffer, home.offset, layouts[value])
+            return Placement(self.allocations[home.buffer].kind, home.buffer, home.offset, layouts[value])
 
-        for call in calls:
-            placements = [placement(value) for value in (*call.operands, *call.results)]
-            placements += (
-                [Placement(blocks[call].buffer, blocks[call].offset, checks[call])] if call in checks else []
-            )
-            callee_of(call).attributes[PLACEMENTS] = to_attribute(placements)
+        placed = homes.keys() | blocks.keys()
+        # An op's hash changes with its attributes, so the calls are looked up before any is edited.
+        for call, block, layout in [(call, blocks[call], layout) for call, layout in checks.items()]:
+            CHECKS.set(call, Placement("arena", block.buffer, block.offset, layout))
+        for op in ops:
+            if any(owners.get(value, value) in placed for value in op.results):
+                PLACEMENT.set(op, [placement(value) for value in op.results])
         for entry in entries:
-            inputs = zip(signature.argument_attributes(entry), body_of(entry).arguments, strict=True)
+            ports = zip(signature.argument_attributes(entry), arguments_of(entry), strict=True)
             signature.set_argument_attributes(
-                entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in inputs]
-            )
-            outputs = zip(signature.result_attributes(entry), returned_values(entry), strict=True)
-            signature.set_result_attributes(
-                entry, [x | {PLACEMENT: to_attribute(placement(y))} for x, y in outputs]
+                entry, [port | PLACEMENT.entry(placement(argument)) for port, argument in ports]
             )
 
     def _keep(self, kind: MemoryKind, key: Hashable, layout: Layout) -> Placement:
         if key not in self._permanent:
             last = self._buffers(kind)[-1:]
-            offset = round_up(self.allocations[last[0]].size, ALIGNMENT) if last else self._limit
+            offset = round_up(self.allocations[last[0]].size, BINDING_ALIGNMENT) if last else self._limit
             buffer, offset = (
                 (last[0], offset) if offset + layout.nbytes <= self._limit else (len(self.allocations), 0)
             )
             self._extend(kind, buffer, offset + layout.nbytes)
-            self._permanent[key] = Placement(buffer, offset, layout)
+            self._permanent[key] = Placement(kind, buffer, offset, layout)
         return self._permanent[key]
 
     def _pack(self, blocks: list[_Block]) -> None:
@@ -171,8 +161,8 @@ class MemoryPlanner:
 
     def _extend(self, kind: MemoryKind, buffer: int, size: int) -> None:
         if buffer == len(self.allocations):
-            self.allocations.append(Allocation(kind, size))
-        self.allocations[buffer] = Allocation(kind, max(size, self.allocations[buffer].size))
+            self.allocations.append(Allocation(kind, buffer, size))
+        self.allocations[buffer] = Allocation(kind, buffer, max(size, self.allocations[buffer].size))
 
 
 def _lowest_gap(rivals: list[_Block], size: int) -> int:
@@ -180,7 +170,7 @@ def _lowest_gap(rivals: list[_Block], size: int) -> int:
     for rival in sorted(rivals, key=lambda each: each.offset):
         if offset + size <= rival.offset:
             break
-        offset = max(offset, round_up(rival.offset + rival.size, ALIGNMENT))
+        offset = max(offset, round_up(rival.offset + rival.size, BINDING_ALIGNMENT))
     return offset
 
 

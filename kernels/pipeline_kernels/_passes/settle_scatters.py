@@ -5,9 +5,9 @@ import math
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
+from pipeline_ir.attributes import MAY_SKIP
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import before
-from pipeline_ir.ranges import MAY_SKIP
 from pipeline_ir.traversal import integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._options import KernelOptions
@@ -37,18 +37,14 @@ def _winning_updates(op: ir.Operation, count: int) -> ir.Value:
     def coordinate(update: ir.Value, column: int) -> ir.Value:
         given = build.extract(indices, [update, build.index(column)])
         # One that is skipped may read any place, and a wrong one is reported by the scatter itself.
-        return (
-            build.apply("arith.maxsi", given, build.scalar(0, given.type))
-            if MAY_SKIP in op.attributes
-            else given
-        )
+        return build.apply("arith.maxsi", given, build.scalar(0, given.type)) if MAY_SKIP.is_on(op) else given
 
     def winning(at: list[ir.Value]) -> ir.Value:
         place = [build.index(0)] * len(shape)
         for column, axis in enumerate(axes):
             place[axis] = build.to_index(coordinate(at[0], column))
         winner = build.extract(winners, place)
-        if MAY_SKIP in op.attributes:
+        if MAY_SKIP.is_on(op):
             winner = build.apply("arith.minui", winner, build.scalar(count - 1, "i32"))
         return build.extract(updates, [build.to_index(winner), at[1]])
 

@@ -8,15 +8,15 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import ROLE
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, move_to_front, replace_op
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import calls_in
+from pipeline_kernels._passes.common.calls import callee_name, calls_in
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.identical import identity
 
@@ -36,7 +36,7 @@ def share_scales(module: ir.Module, options: KernelOptions) -> None:
     for call in (call for entry in entry_points(module) for call in calls_in(entry)):
         # Tensors that share a binding have their offsets in the code, so no two such layers are identical.
         if len(call.operands) + len(call.results) + _MORE_BINDINGS <= options.target.max_bindings:
-            function = functions[text(call, "callee")]
+            function = functions[callee_name(call)]
             by_type[function.attributes["function_type"]].append((call, function))
     for calls in by_type.values():
         # Comparing is slow, and most models have nothing to share.
@@ -76,7 +76,7 @@ def _is_scale(op: ir.Operation) -> bool:
     readers, value = users(op.result), op.attributes["value"].value
     is_divisor = any(each.name == "arith.divf" for each in readers)
     return not (is_divisor and abs(math.frexp(value)[0]) in (0, 0.5)) and all(
-        each.name in _READERS[type_of(op.result)] and ROLE not in each.parent.attributes for each in readers
+        each.name in _READERS[type_of(op.result)] and not ROLE.is_on(each.parent) for each in readers
     )
 
 

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Iterator
 from torch_mlir import ir
 
 from pipeline_ir import build, ranges, signature, sizes
+from pipeline_ir.attributes import EXTENTS, REDUCED_EXTENT, SIZES, VALID_UPDATES
+from pipeline_ir.attributes.records import Box
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import Extent, Symbols
@@ -32,16 +34,7 @@ from pipeline_ir.traversal import (
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.extents import (
-    STEPS,
-    Box,
-    Space,
-    flattened,
-    parse_boxes,
-    set_boxes,
-    union,
-    whole_box,
-)
+from pipeline_kernels._analysis.extents import Space, flattened, is_whole, union, whole_box
 from pipeline_kernels._analysis.guards import (
     Limit,
     as_index,
@@ -63,7 +56,6 @@ from pipeline_kernels._analysis.ops import (
     reshape_point,
     view_source,
 )
-from pipeline_kernels._analysis.records import VALID_UPDATES
 from pipeline_kernels._analysis.specializations import ranged_bodies
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._options import KernelOptions
@@ -119,19 +111,24 @@ def _through_dispatch(
     call: ir.Operation, function: ir.Operation, results: list[Box], tensor: ir.Value, symbols: Symbols
 ) -> list[Box]:
     if tensor in (operands := list(call.operands)):
-        marked = {ranges.SIZES: ranges.symbols_attribute(symbols)}
+        marked = SIZES.entry(symbols)
         signature.set_argument_attributes(function, [marked if x == tensor else {} for x in operands])
     demand: _Demand = {}
     _add(demand, zip(returned_values(function), results, strict=True))
     for op in reversed(top_level_ops(function)):
         wanted = [demand[each] for each in op.results if each in demand]
         boxes = [demand.get(each) or _like(wanted, each) for each in op.results]
-        set_boxes(op, boxes)
+        if not all(map(is_whole, boxes)):
+            EXTENTS.set(op, boxes)
         _add(demand, _reads(op, boxes, symbols))
     if tensor not in operands and not all(x.is_whole for box in demand.values() for x in box):
         ranges.add_sizes(function, symbols)
     arguments = [demand.get(each) or whole_box(shape_of(each)) for each in arguments_of(function)]
-    set_boxes(function, arguments + results)
+    if not all(map(is_whole, arguments)):
+        pairs = zip(signature.argument_attributes(function), arguments, strict=True)
+        signature.set_argument_attributes(
+            function, [port if is_whole(box) else port | EXTENTS.entry(box) for port, box in pairs]
+        )
     return arguments
 
 
@@ -140,8 +137,7 @@ def _mark_like(twin: ir.Operation, function: ir.Operation, symbols: Symbols) -> 
         ranges.add_sizes(function, symbols)
     copy_attributes(twin, function)
     for source, op in zip(top_level_ops(twin), top_level_ops(function), strict=True):
-        if VALID_UPDATES in op.attributes:
-            del op.attributes[VALID_UPDATES]
+        VALID_UPDATES.remove(op)
         copy_attributes(source, op)
 
 
@@ -179,10 +175,8 @@ def _reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
 
 def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
     if update.name == "tensor.scatter":
-        batch = whole_box(shape_of(update.operands[2])[:-1])
-        if VALID_UPDATES in update.attributes:
-            (batch,) = parse_boxes(update.attributes[VALID_UPDATES], symbols)
-            del update.attributes[VALID_UPDATES]
+        batch = VALID_UPDATES.get(update, symbols) or whole_box(shape_of(update.operands[2])[:-1])
+        VALID_UPDATES.remove(update)
         axes = integers(update, "scatter_dims")
         box = (*batch, *(Extent.whole(1) if axis in axes else x for axis, x in enumerate(result)))
     else:
@@ -223,8 +217,8 @@ def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
             tuple(_reach(Term(x, loops), size) for x, size in zip(indices, shape_of(table), strict=True)),
         )
     yield from ((each, ()) for each in captured_values(generic.op) if not is_tensor(each))
-    if generic.reduced_size > 1:
-        set_boxes(generic.op, [(_steps(generic, loops),)], STEPS)
+    if generic.reduced_size > 1 and not (steps := _steps(generic, loops)).is_whole:
+        REDUCED_EXTENT.set(generic.op, (steps,))
 
 
 def _narrowed(box: Box, loops: Point, limits: frozenset[Limit]) -> Box:

@@ -15,6 +15,7 @@ from pipeline._tools.opt.schedule import Schedule
 from pipeline_errors import ModelError, PipelineError, UsageError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.strings import check_strings
+from pipeline_ir.verifier import verify_attributes
 
 _BYTECODE_MAGIC = b"ML\xefR"
 _MARKER = re.compile(rb"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
@@ -92,4 +93,5 @@ def _parse(part: bytes) -> ir.Module:
         # The bindings could not decode the parser's complaint.
         raise ModelError("-: neither MLIR text nor MLIR bytecode, or a name in it is not UTF-8") from None
     check_strings(module, "-")
+    verify_attributes(module)
     return module

@@ -17,6 +17,7 @@ from pipeline_errors import UsageError
 from pipeline_ir.context import importing
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import is_used, nested_ops, producer
+from pipeline_ir.verifier import verify_attributes
 
 # Where a pass may have to be nested. mlir-opt finds this out for itself.
 _ANCHORS = ("func.func", "gpu.module", "spirv.module")
@@ -117,6 +118,7 @@ def _upstream_manager(name: str, text: str, anchors: tuple[str, ...]) -> PassMan
 def _run_ours(pass_: Pass, module: ir.Module) -> list[Diagnostic]:
     remarks = pass_.run(module.operation) or []
     module.operation.verify()
+    verify_attributes(module)
     outcomes = [(each, "fired" if each.fired else "declined") for each in remarks]
     found = [
         Diagnostic(x.location, "remark", f"{x.pass_name} {outcome}: {x.message}") for x, outcome in outcomes
@@ -142,6 +144,7 @@ def _foreign_casts(module: ir.Module) -> list[Diagnostic]:
 def _run_and_verify(run: Callable[[ir.Module], None], module: ir.Module) -> list[Diagnostic]:
     run(module)
     module.operation.verify()
+    verify_attributes(module)
     return []
 
 

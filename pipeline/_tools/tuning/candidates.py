@@ -32,7 +32,7 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.KernelOptions) ->
         return [], []
     options = replace(options, precision=manifest.precision)
     try:
-        module = ir.Module.parse(manifest.problems, create_context())
+        module = pipeline_kernels.read_problems(manifest.problems, create_context())
     except ir.MLIRError as error:
         raise ArtifactError(
             f"the artifact's tuning problems are not valid: {describe_error(error)}"

@@ -2,6 +2,7 @@
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ROLE
 from pipeline_ir.dtypes import Array, bit_width, dtype_of
 from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.structured import read_values
@@ -9,7 +10,6 @@ from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.ops import VIEWS, Generic
-from pipeline_kernels._analysis.records import ROLE
 
 # A result may be this much larger than what it is computed from. Tables of positions and masks fit.
 SMALL_BYTES = 1 << 20
@@ -19,7 +19,7 @@ class Constants(Evaluator):
     """Leaves to the device what would grow if it were computed here."""
 
     def compute(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
-        if ROLE in op.attributes or stored_code(op):
+        if ROLE.is_on(op) or stored_code(op):
             return []
         limit = _size_limit(op, {value: compact(self.known[value]).nbytes for value in reads})
         generic = Generic.of(op)

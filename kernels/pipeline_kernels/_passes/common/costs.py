@@ -2,14 +2,13 @@
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import JOIN_HALVES, ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import arguments_of
 from pipeline_ir.values import is_tensor, size_of, type_of
-from pipeline_kernels._analysis.contraction import OPERAND
 from pipeline_kernels._analysis.guards import mask_of
-from pipeline_kernels._analysis.halves import JOIN
 from pipeline_kernels._analysis.ops import VIEWS, Generic
-from pipeline_kernels._analysis.records import ROLE, text
 
 _DEQUANTIZE_STEPS = 5
 _LOOP_COST = 1000
@@ -34,9 +33,9 @@ def is_free(op: ir.Operation) -> bool:
     if op.name in (*VIEWS, "arith.constant", "tensor.empty", "tensor.pad") or not is_tensor(op.results[0]):
         return True
     generic = Generic.of(op)
-    if generic is None or text(op, ROLE):
-        return text(op, ROLE) == OPERAND
-    if JOIN in op.attributes or (len(op.results) == 1 and mask_of(op.result)[1]):
+    if generic is None or ROLE.get(op):
+        return ROLE.get(op) == Role.OPERAND
+    if JOIN_HALVES.is_on(op) or (len(op.results) == 1 and mask_of(op.result)[1]):
         return True
     if not generic.is_plain or len(op.results) > 1 or (steps := cost(op)) > _DEQUANTIZE_STEPS:
         return False

@@ -6,21 +6,17 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from pipeline_ir import build
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import type_of
-from pipeline_kernels._analysis.records import ROLE, set_text, text
-
-# The role of a generic that runs for the sake of its checks.
-CHECK = "check"
-# Tells an op from its equals, so that CSE leaves it to its own readers. Outlining removes it.
-PRIVATE = "pipeline.private"
 
 
 def erase_dead_ops(function: ir.Operation) -> None:
     """Unlike upstream's, this also drops an unused gather, whose bounds check counts there as an effect."""
     for op in reversed(top_level_ops(function)):
-        if len(op.results) and not any(map(is_used, op.results)) and text(op, ROLE) != CHECK:
+        if len(op.results) and not any(map(is_used, op.results)) and ROLE.get(op) != Role.CHECK:
             op.erase()
     forget_ops()
 
@@ -53,4 +49,4 @@ def hold_assertions(assertions: Sequence[ir.Operation]) -> None:
             assertion.clone()
         return assertions[0].operands[0]
 
-    set_text(build.generate([], "i1", element).owner.operation, ROLE, CHECK)
+    ROLE.set(build.generate([], "i1", element).owner.operation, Role.CHECK)

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import LAYOUT, PLACEMENT, STATE
+from pipeline_ir.attributes.declaration import holder_of
 from pipeline_ir.dtypes import bit_width
-from pipeline_ir.signature import STATE, argument_attributes
+from pipeline_ir.layout import Layout, stored_bits
+from pipeline_ir.signature import argument_attributes
 from pipeline_ir.traversal import arguments_of, producer, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import updated_arguments
-from pipeline_kernels._analysis.layout import Layout, stored_bits
 from pipeline_kernels._analysis.ops import concat_parts
-from pipeline_kernels._analysis.records import LAYOUTS, from_attribute, to_attribute
 from pipeline_kernels._passes.common.calls import Callees, calls_in
 from pipeline_kernels._passes.common.constants import is_stored_constant
 
@@ -20,6 +21,12 @@ def row_major(value: ir.Value) -> Layout:
     element = type_of(value)
     is_packed = is_stored_constant(producer(value)) and element != "i1"
     return Layout.dense(shape_of(value), bit_width(element) if is_packed else stored_bits(element))
+
+
+def layout_of(value: ir.Value) -> Layout:
+    """As the IR states it, before or after the memory plan."""
+    placement = PLACEMENT.get(value)
+    return placement.layout if placement else LAYOUT.get(value) or row_major(value)
 
 
 def always_row_major(entry: ir.Operation, callee_of: Callees) -> set[ir.Value]:
@@ -33,29 +40,28 @@ def always_row_major(entry: ir.Operation, callee_of: Callees) -> set[ir.Value]:
 
 def state_arguments(entry: ir.Operation) -> dict[str, ir.Value]:
     pairs = zip(argument_attributes(entry), arguments_of(entry), strict=True)
-    return {attributes[STATE].value: argument for attributes, argument in pairs if STATE in attributes}
+    return {STATE.of(port): argument for port, argument in pairs if STATE.is_on(port)}
 
 
 def set_layouts(layouts: Mapping[ir.Value, Layout]) -> None:
     """Records on their producers those that are not row-major."""
     unusual = {value: layout for value, layout in layouts.items() if layout != row_major(value)}
     for op in dict.fromkeys(map(producer, unusual)):
-        op.attributes[LAYOUTS] = to_attribute(
-            [unusual.get(value) or row_major(value) for value in op.results]
-        )
+        LAYOUT.set(op, [unusual.get(value) or row_major(value) for value in op.results])
 
 
-def take_layouts(entry: ir.Operation) -> dict[ir.Value, Layout]:
+def take_layouts(entry: ir.Operation, callee_of: Callees) -> dict[ir.Value, Layout]:
     """The layout of each tensor of an entry point. It removes their record, which placements replace."""
+    for value in always_row_major(entry, callee_of):
+        if layout_of(value) != row_major(value):
+            reason = "arguments, results and tensors that are updated in place are always row-major"
+            raise LAYOUT.refusal(reason, holder_of(value), value.location)
     layouts = {argument: row_major(argument) for argument in arguments_of(entry)}
     for op in reversed(top_level_ops(entry)):
-        own = map(row_major, op.results)
-        if LAYOUTS in op.attributes:
-            own = from_attribute(tuple[Layout, ...], op.attributes[LAYOUTS])
-            del op.attributes[LAYOUTS]
-        for result, layout in zip(op.results, own, strict=True):
+        for result in op.results:
             # A part of a concat already has one.
-            layouts.setdefault(result, layout)
+            layouts.setdefault(result, layout_of(result))
+        LAYOUT.remove(op)
         if op.name == "tensor.concat":
             axis, parts = concat_parts(op)
             for part, start in parts:

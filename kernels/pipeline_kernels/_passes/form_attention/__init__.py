@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import HEADS, NO_CSE, ROLE, VISIBLE_KEYS
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.editing import before
 from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
@@ -15,17 +17,16 @@ from pipeline_ir.ranges import are_below, size_value
 from pipeline_ir.sizes import Dim
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.attention import EXTENT, GUARDED_LOGITS, HEADS, LOGITS, Attention
-from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.attention import Attention
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.records import ROLE, set_text, to_attribute
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._kernels.attention_defaults import parts_for, prefers_matrices
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import entry_pass
-from pipeline_kernels._passes.common.editing import PRIVATE, erase_dead_ops
+from pipeline_kernels._passes.common.editing import erase_dead_ops
 from pipeline_kernels._passes.common.softmax import Softmax, hidden_in, rounded, softmax, uncast
 from pipeline_kernels._passes.form_attention.key_split import split_keys
 from pipeline_kernels._passes.form_attention.operands import is_in_halves, read_as_stored, shared_heads
@@ -120,7 +121,7 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
     point, shape = found.point, shape_of(found.scores.result)
     # The scores may have other readers. The kernel gets a copy of its own, which it never stores.
     scores = Term(found.scores.op.clone().result, point)
-    set_text(scores.value.owner.operation, PRIVATE, str(number))
+    NO_CSE.set(scores.value.owner.operation, number)
 
     def is_between(term: Term) -> bool:
         return not Contraction.of(term.op) and bool(_path_to_scores(term, point, _MAX_STEPS))
@@ -140,12 +141,13 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
     logits = materialize(terms, point, shape, "f32", formula, is_between)
     op = logits.owner.operation
     op.replace_uses_of_with(found.scores.result, scores.value)
-    set_text(op, ROLE, GUARDED_LOGITS if found.softmax.guarded else LOGITS)
+    ROLE.set(op, Role.GUARDED_LOGITS if found.softmax.guarded else Role.LOGITS)
     if extent:
-        op.attributes[EXTENT] = to_attribute(list(op.operands).index(extent.value))
+        VISIBLE_KEYS.set(op, list(op.operands).index(extent.value))
     # A CPU's cache shares the keys as well, and its lanes are better spent on one head's features.
     heads = 1 if options.target.simd_lanes else shared_heads(found.scores.right, mix.right)
-    op.attributes[HEADS] = to_attribute(heads)
+    if heads > 1:
+        HEADS.set(op, heads)
     attention = Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
     in_halves = prefers_matrices(attention, options.target) and (
         options.precision == "f16" or is_in_halves(attention)
@@ -157,7 +159,7 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
     mix.op.operands[0] = materialize(
         [weights], space, shape_of(mix.left), "f32", rounded if in_halves else lambda x: x
     )
-    set_text(mix.left.owner.operation, ROLE, OPERAND)
+    ROLE.set(mix.left.owner.operation, Role.OPERAND)
     return attention
 
 

@@ -9,12 +9,12 @@ from torch_mlir import ir
 
 from pipeline_ir import build, tensors
 from pipeline_ir.folds import fold
+from pipeline_ir.layout import round_up
 from pipeline_ir.predicates import compare
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, variables
-from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._passes.common.softmax import exponential, rounded, with_row
 

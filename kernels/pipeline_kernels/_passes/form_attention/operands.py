@@ -3,15 +3,16 @@
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import users
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import VIEWS, Generic
-from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 
 # A smaller factor may be what keeps an operand within range.
@@ -32,7 +33,7 @@ def read_as_stored(scores: Contraction, mix: Contraction) -> None:
         if (term := _source(term)) is not whole:
             with before(op):
                 op.operands[n] = materialize([term], space, shape, "f32", lambda x: build.convert(x, "f32"))
-            set_text(op.operands[n].owner.operation, ROLE, OPERAND)
+            ROLE.set(op.operands[n].owner.operation, Role.OPERAND)
     if factor != 1:
         with ir.InsertionPoint.after(scores.op), scores.op.location:
             scaled = build.elementwise(

@@ -2,10 +2,10 @@
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import replacing
 from pipeline_ir.progress import counted
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import KEPT
 from pipeline_ir.traversal import top_level_ops
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.constants import constant_derived
@@ -26,7 +26,7 @@ def form_contractions(entry: ir.Operation, options: KernelOptions) -> None:
         pad_codes(entry)
         constants = constant_derived(entry)
         for op in counted(top_level_ops(entry)):
-            if KEPT not in op.attributes and (product := Product.match(op, constants)):
+            if not KEPT.is_on(op) and (product := Product.match(op, constants)):
                 with replacing(op) as substitute:
                     substitute(as_contraction(product, options))
         erase_dead_ops(entry)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ROLE, STORED
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import producer
-from pipeline_ir.weight_format import STORED, stored_code
-from pipeline_kernels._analysis.contraction import OPERAND
+from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, reduction_of
-from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._passes.form_contractions.weights import longest_run
 
@@ -49,8 +49,8 @@ class StatedWeights:
     def _mark(self, decoded: Term | None) -> None:
         """What decodes weights is part of their operand, and so is never stored."""
         if decoded and (generic := Generic.producing(decoded.value)):
-            set_text(generic.op, STORED, self.code)
-            set_text(generic.op, ROLE, OPERAND)
+            STORED.set(generic.op, self.code)
+            ROLE.set(generic.op, Role.OPERAND)
 
 
 def _code_behind(term: Term) -> str:

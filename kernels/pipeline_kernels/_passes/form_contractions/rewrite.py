@@ -11,15 +11,16 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
+from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.halves import Halves
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import PackedWeights
-from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.guards import masked
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
-from pipeline_kernels._analysis.records import ROLE, set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
@@ -154,7 +155,7 @@ class _Rewrite:
         )
         if self.product.depth_extent.is_whole:
             return operand
-        set_text(operand.owner.operation, ROLE, OPERAND)
+        ROLE.set(operand.owner.operation, Role.OPERAND)
         return masked(operand, {3: self.product.depth_extent}, 0)
 
     def _as_is(self, factor: Factor, side: Axis, element: str) -> ir.Value:

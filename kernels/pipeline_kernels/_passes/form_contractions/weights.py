@@ -12,16 +12,16 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import STORED
 from pipeline_ir.constants import make_constant, read_constant
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float, type_name
 from pipeline_ir.evaluator import Evaluator, compact
 from pipeline_ir.scalar_ops import as_number
 from pipeline_ir.values import size_of
-from pipeline_ir.weight_format import STORED, Field, PackedWeights, WeightFormat, planes_for
+from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, variable
 from pipeline_kernels._analysis.ops import apply_index
-from pipeline_kernels._analysis.records import set_text
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._passes.common.constants import Constants
 
@@ -158,7 +158,7 @@ def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], elemen
     terms = [Table(x, field.run).term(b, n, k) for x, field in zip(weights.arrays, form.fields, strict=True)]
     value = materialize(terms, space, shape, element, partial(form.weight, partial(apply_index, k, space)))
     if form.planes:
-        set_text(value.owner.operation, STORED, form.code)
+        STORED.set(value.owner.operation, form.code)
     return value
 
 

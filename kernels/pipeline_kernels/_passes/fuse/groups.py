@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import KEPT, ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.dtypes import bit_width
-from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer, top_level_ops, users
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.columns import Columns
-from pipeline_kernels._analysis.contraction import OPERAND, Contraction
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
 from pipeline_kernels._analysis.guards import is_guarded
 from pipeline_kernels._analysis.halves import is_overflow
 from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._passes.common.attention import attention_ops
 from pipeline_kernels._passes.common.costs import cost, is_free
 from pipeline_kernels._targets import Target
@@ -45,8 +45,8 @@ class Group:
     has_prologue: bool = False
 
     @property
-    def kept(self) -> str:
-        return text(self.last, KEPT)
+    def kept(self) -> str | None:
+        return KEPT.get(self.last)
 
     @property
     def contractions(self) -> list[Contraction]:
@@ -171,7 +171,7 @@ class _Row:
     def must_store(self, op: ir.Operation) -> bool:
         """A contraction reads its operands too often to compute them, so one left out costs a dispatch."""
         readers = (reader for result in op.results for reader in self.graph.readers(result))
-        return self.target.saves_dispatches and any(text(each, ROLE) == OPERAND for each in readers)
+        return self.target.saves_dispatches and any(ROLE.get(each) == Role.OPERAND for each in readers)
 
 
 def grow_groups(graph: Graph, target: Target) -> None:
@@ -212,9 +212,9 @@ def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
         if op in members or not (reach.leads_to(op) or op in reach.siblings):
             continue
         budget -= cost(op)
-        is_foreign = text(op, KEPT) != text(anchor, KEPT) and not is_free(op)
+        is_foreign = KEPT.get(op) != KEPT.get(anchor) and not is_free(op)
         # A kernel that follows its anchor's live elements would never set a mask's dead ones.
-        if op in graph.group_of or text(op, ROLE) or is_foreign or budget < 0 or is_guarded(op):
+        if op in graph.group_of or ROLE.get(op) or is_foreign or budget < 0 or is_guarded(op):
             return
         if not reach.take(op):
             return
@@ -234,7 +234,7 @@ def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Ope
     near = graph.readers(source)
     for op in [*near, *(x for each in filter(_is_conversion, near) for x in graph.readers(each.results[0]))]:
         other = Generic.of(op)
-        if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not text(op, ROLE):
+        if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not ROLE.get(op):
             is_alike = other.extents == first.extents and other.reduced == first.reduced
             if is_alike and other.first_output == 1 and other.indices[0] == first.indices[0]:
                 found[op] = result_points(other, first.loops_for(0, points[anchor.results[0]]))

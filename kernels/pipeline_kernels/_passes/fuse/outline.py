@@ -6,17 +6,16 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.attributes import KEPT, NO_CSE, ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.build import call, define_function
 from pipeline_ir.editing import clone_ops, move_to_front
 from pipeline_ir.remembering import forget_ops
-from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.prologue import mark_prologue
-from pipeline_kernels._analysis.records import ROLE, set_text, text
-from pipeline_kernels._passes.common.editing import CHECK, PRIVATE
 from pipeline_kernels._passes.fuse.columns import cut_columns
 from pipeline_kernels._passes.fuse.groups import Graph, Group
 
@@ -30,7 +29,7 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
     for group in groups:
         members = sorted(group.members, key=graph.rank)
         outputs: list[ir.Value] = [
-            x for op in members for x in op.results if x in needed or text(op, ROLE) == CHECK
+            x for op in members for x in op.results if x in needed or ROLE.get(op) == Role.CHECK
         ]
         ops = _in_order_of_need(graph.ops_of(group), members)
         with group.members[0].location:
@@ -83,10 +82,9 @@ def _copy_ops(
         (clone,) = clone_ops([op], values)
         for n, blank in blanks.items():
             clone.operands[n] = blank
-        if PRIVATE in op.attributes:
-            del clone.attributes[PRIVATE]
-        if KEPT in op.attributes:
-            set_text(clone, KEPT, text(op, KEPT).partition("#")[0])
+        NO_CSE.remove(clone)
+        if kept := KEPT.get(op):
+            KEPT.set(clone, kept.partition("#")[0])
     return [values[each] for each in outputs]
 
 

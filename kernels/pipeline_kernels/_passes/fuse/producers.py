@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import KEPT, ROLE
+from pipeline_ir.attributes.records import Role
 from pipeline_ir.remembering import remembered_of_ops
-from pipeline_ir.signature import KEPT
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import captured_values, nested_ops, producer
 from pipeline_ir.values import is_tensor, size_of
 from pipeline_kernels._analysis.ops import UPDATES, Generic
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._passes.common.constants import constant_derived, is_stored_constant
 from pipeline_kernels._passes.common.costs import cost, is_free
-from pipeline_kernels._passes.common.editing import CHECK
 from pipeline_kernels._passes.fuse.groups import Graph, Group
 
 # These bound a kernel's code, and the recursion that generates it.
@@ -108,19 +107,19 @@ def _should_inline(
     graph: Graph, op: ir.Operation, wanted: dict[Group, _Demand], constants: set[ir.Value]
 ) -> bool:
     result = op.results[0]
-    if graph.stored.intersection(op.results) or text(op, ROLE) == CHECK:
+    if graph.stored.intersection(op.results) or ROLE.get(op) == Role.CHECK:
         return False
-    if not is_tensor(result) or (not read_values(op) and is_free(op)) or text(op, ROLE):
+    if not is_tensor(result) or (not read_values(op) and is_free(op)) or ROLE.get(op):
         return True
     copies = max((len(demand.paths) for demand in wanted.values()), default=0)
     if copies > _MAX_COPIES or any(demand.depth > _MAX_DEPTH for demand in wanted.values()):
         return False
-    if KEPT in op.attributes and any(group.kept != text(op, KEPT) for group in wanted):
+    if KEPT.is_on(op) and any(group.kept != KEPT.get(op) for group in wanted):
         return False
     # What is left of the constants is packed weights being decoded, and must never be stored decoded.
-    if is_free(op) or (result in constants and KEPT not in op.attributes):
+    if is_free(op) or (result in constants and not KEPT.is_on(op)):
         return True
-    if any(group.kept != text(op, KEPT) for group in wanted):
+    if any(group.kept != KEPT.get(op) for group in wanted):
         return False
     if any(demand.is_nested for demand in wanted.values()) and _has_loop(op):
         return False

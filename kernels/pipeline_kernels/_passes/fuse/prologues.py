@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ROLE
 from pipeline_ir.structured import read_values
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import is_logits
 from pipeline_kernels._analysis.ops import UPDATES, reduction_of
 from pipeline_kernels._analysis.prologue import ReducedRows
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._passes.common.costs import cost
 from pipeline_kernels._passes.fuse.groups import Graph, Group
 from pipeline_kernels._targets import Target
@@ -33,7 +33,7 @@ def join_row_readers(graph: Graph, groups: list[Group]) -> list[Group]:
         reader, *others = readers
         if others or reader.members != [reader.last] or len(reader.last.results) > 1:
             return False
-        if reader.reductions or text(reader.last, ROLE) or graph.stored.intersection(norm.results):
+        if reader.reductions or ROLE.get(reader.last) or graph.stored.intersection(norm.results):
             return False
         rows = ReducedRows.of(reader.last.result, graph.ops_of(norm, reader))
         return rows is not None and len(rows.needs) == len(norm.reductions)
@@ -79,7 +79,7 @@ def _join(graph: Graph, groups: list[Group], fits: Callable[[Group, Sequence[Gro
 
 
 def _is_norm(group: Group) -> bool:
-    is_plain = not group.kept and not any(text(op, ROLE) for op in group.members)
+    is_plain = not group.kept and not any(ROLE.get(op) for op in group.members)
     return is_plain and reduction_of(group.members[0]) is not None
 
 

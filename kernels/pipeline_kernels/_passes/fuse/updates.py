@@ -3,15 +3,15 @@
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
-from pipeline_ir.signature import STATE, result_attributes
+from pipeline_ir.attributes import MAY_SKIP, STATE, VALID_UPDATES
+from pipeline_ir.ranges import SKIPPED
+from pipeline_ir.signature import result_attributes
 from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
 from pipeline_ir.values import is_tensor, shape_of
-from pipeline_kernels._analysis.extents import set_boxes
+from pipeline_kernels._analysis.extents import is_whole
 from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.ops import UPDATES
-from pipeline_kernels._analysis.records import VALID_UPDATES
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._passes.common.editing import copy
 from pipeline_kernels._passes.common.memory import state_arguments
@@ -19,13 +19,14 @@ from pipeline_kernels._passes.common.memory import state_arguments
 
 def note_valid_updates(entry: ir.Operation) -> None:
     """Records which updates a scatter does not skip. Fusion may store its indices, and so hide their mask."""
-    for op in (op for op in top_level_ops(entry) if MAY_SKIP in op.attributes):
+    for op in (op for op in top_level_ops(entry) if MAY_SKIP.is_on(op)):
         indices = op.operands[2]
         columns = list(concat.operands) if (concat := producer(indices, "tensor.concat")) else [indices]
         limits, point = [], variables("update", shape_of(indices)[:-1])
         for column in (each for each in columns if shape_of(each)[:-1] == shape_of(indices)[:-1]):
             limits += unguarded(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
-        set_boxes(op, [box_within(point, limits)], VALID_UPDATES)
+        if not is_whole(box := box_within(point, limits)):
+            VALID_UPDATES.set(op, box)
 
 
 def separate_storage(function: ir.Operation) -> list[ir.Value]:
@@ -35,7 +36,7 @@ def separate_storage(function: ir.Operation) -> list[ir.Value]:
     state, and the other results are distinct values that ops compute.
     """
     end, states = terminator(body_of(function)), state_arguments(function)
-    names = [each[STATE].value if STATE in each else None for each in result_attributes(function)]
+    names = [STATE.get(port) for port in result_attributes(function)]
     stored: list[ir.Value] = []
 
     def stored_copy(value: ir.Value) -> ir.Value:

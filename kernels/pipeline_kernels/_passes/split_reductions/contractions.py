@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline_ir import tensors
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import replacing
 from pipeline_ir.folds import fold
-from pipeline_ir.signature import KEPT
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.index import unflatten, variables
@@ -27,7 +27,7 @@ def split_contractions(ops: Sequence[ir.Operation], target: Target) -> None:
     """Those that share an input would share a dispatch, and are split alike."""
     linears: dict[ir.Value, list[Contraction]] = defaultdict(list)
     for op in ops:
-        if KEPT not in op.attributes and (contraction := Contraction.of(op)):
+        if not KEPT.is_on(op) and (contraction := Contraction.of(op)):
             linears[contraction.left].append(contraction)
     for sharing in linears.values():
         sizes = sharing[0].sizes._replace(columns=sum(each.sizes.columns for each in sharing))

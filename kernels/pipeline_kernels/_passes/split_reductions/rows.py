@@ -12,10 +12,11 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
+from pipeline_ir.attributes import KEPT, ROLE
 from pipeline_ir.editing import before
 from pipeline_ir.folds import fold_each
+from pipeline_ir.layout import round_up
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import KEPT
 from pipeline_ir.sizes import Extent
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import is_used
@@ -23,9 +24,7 @@ from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import flattened
 from pipeline_kernels._analysis.guards import box_within, masked, neutral_for, unguarded
 from pipeline_kernels._analysis.index import Point, unflatten, variables
-from pipeline_kernels._analysis.layout import round_up
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.records import ROLE, text
 from pipeline_kernels._analysis.terms import Reduction, Term, materialize
 from pipeline_kernels._passes.common.costs import has_control_flow
 from pipeline_kernels._targets import Target
@@ -164,7 +163,7 @@ class _Rows:
 
 def _may_rebuild(generic: Generic) -> bool:
     op = generic.op
-    if KEPT in op.attributes or text(op, ROLE) or has_control_flow(generic):
+    if KEPT.is_on(op) or ROLE.get(op) or has_control_flow(generic):
         return False
     return generic.reduced_size > 0 and generic.is_order_free
 

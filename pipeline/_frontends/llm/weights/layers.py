@@ -18,9 +18,9 @@ from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
+from pipeline_ir.attributes import STORED
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.halves import Halves
-from pipeline_ir.weight_format import STORED
 
 # Every device can bind a piece of this size, with its padding. A linear and a lookup share the same pieces.
 _PIECE_BYTES = 7 << 24
@@ -95,7 +95,7 @@ class _Piece:
 
     @cached_property
     def fields(self) -> list[Tensor]:
-        mark = {STORED: ir.StringAttr.get(self.format.code)}
+        mark = STORED.entry(self.format.code)
         return [
             Tensor(
                 build.create("arith.constant", x.type, [], {"value": x, **mark}),

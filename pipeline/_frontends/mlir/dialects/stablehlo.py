@@ -174,7 +174,7 @@ def _dequantized(value: ir.Value) -> ir.Value:
 def _quantized(value: ir.Value, type_: ir.Type) -> ir.Value:
     if not is_quantized(type_):
         return value
-    marks = {Rounding.ZERO_FIRST.value: ir.UnitAttr.get()} if Quantization.of(type_).zeros.any() else {}
+    marks = Rounding.ZERO_FIRST.marks if Quantization.of(type_).zeros.any() else {}
     return create("quant.qcast", type_, [value], marks)
 
 
