@@ -157,8 +157,20 @@ def test_a_position_just_off_a_half_is_a_tie(length, driver):
         assert_matches(loaded, model, floats(14))
 
 
+def test_a_scatters_indices_may_have_a_wider_range_than_its_data(driver):
+    graph = Graph()
+    x, places = floats(3, 5), np.int64([[4, 4], [0, 2]])
+    data, indices = graph.input(x, "x", ["rows", 5]), graph.input(places, "places", ["count", 2])
+    model = graph.model(
+        graph.ScatterElements(data, indices, graph.Cast(indices, to=1), axis=1, reduction="add")
+    )
+    with pipeline.load(pipeline.compile(model, dims={"rows": (1, 3), "count": (1, 6)})) as loaded:
+        (expected,) = run_onnx_runtime(model, {"x": x, "places": places})
+        np.testing.assert_array_equal(loaded(x, places), expected)
+
+
 @pytest.mark.models
-def test_a_recurrent_layer_stops_at_the_live_length(driver):
+def test_a_recurrent_layer_stops_at_the_true_length(driver):
     graph = Graph()
     x = graph.input(floats(1, 1, 8), "x", ["length", "batch", 8])
     weights = (floats(2, 16, 8), floats(2, 16, 4))

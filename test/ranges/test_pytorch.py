@@ -94,6 +94,7 @@ GROUPS = {
         "average": lambda x: functional.avg_pool2d(image(x), 3, 1, 1, count_include_pad=False),
         "nearest": lambda x: functional.interpolate(image(x), scale_factor=2),
         "bilinear": lambda x: functional.interpolate(image(x), scale_factor=2, mode="bilinear"),
+        "bicubic": lambda x: functional.interpolate(image(x), (7, 3), mode="bicubic"),
         "to a size": lambda x: (
             functional.interpolate(image(x), (7, 3), mode="bilinear"),
             functional.interpolate(TABLE[None, None], x.shape[1:], mode="bilinear", align_corners=True),
@@ -139,7 +140,7 @@ def test_a_saved_program_with_bounded_dims_needs_no_flag(tmp_path, driver):
                 loaded(*(floats(each, 3) for each in wrong))
 
 
-def test_a_cache_takes_only_the_live_rows(driver):
+def test_a_cache_takes_only_the_valid_rows(driver):
     def step(new, at, cache):
         cache.index_copy_(1, at, new @ WEIGHTS)
         return cache.sum(1)
@@ -155,7 +156,7 @@ def test_a_cache_takes_only_the_live_rows(driver):
             )
 
 
-def test_an_index_past_the_live_size_is_an_error(driver):
+def test_an_index_past_the_true_size_is_an_error(driver):
     model = Function(lambda x, at: x[at])
     with pipeline.load(
         pipeline.compile(model, (floats(4), integers(4, 2)), shapes={"arr_0": [(1, 9)]})

@@ -1,5 +1,6 @@
 """Formulas of sizes, and the extents made of them, against Python's own integers."""
 
+import functools
 import itertools
 import operator
 
@@ -7,9 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch_mlir import ir
 
 from pipeline_ir import sizes
-from pipeline_ir.sizes import Extent, RangeError, Symbol, parse_size, size_text
+from pipeline_ir.context import create_context
+from pipeline_ir.sizes import Extent, RangeError, Symbol, extent_text, parse_extent, parse_size, size_text
+from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of, type_shape
+from pipeline_ir.sizes.extent import reshaped_extents
+from pipeline_ir.traversal import returned_values
 
 SYMBOLS = (Symbol(0, "b", 0, 3), Symbol(1, "n", 1, 12))
 B, N = (each.size for each in SYMBOLS)
@@ -59,8 +65,8 @@ def test_what_needs_the_very_value_is_refused(use):
 
 
 EXTENTS = [
-    Extent.of(digits)
-    for digits in (
+    Extent.of(subaxes)
+    for subaxes in (
         [(3, B), (12, N), (2, 2)],
         [(6, 6), (12, N)],
         [(72, B * N)],
@@ -74,6 +80,7 @@ EXTENTS = [
 def test_an_extent_never_loses_an_index(first):
     for call in CALLS[::5]:
         own = first.at(call).as_array()
+        assert sizes.evaluate(first.end, call) > max(np.flatnonzero(own), default=-1)
         for second in EXTENTS:
             other = second.at(call).as_array()
             assert ((first | second).at(call).as_array() >= (own | other)).all()
@@ -81,3 +88,56 @@ def test_an_extent_never_loses_an_index(first):
                 assert (both.at(call).as_array() >= (own & other)).all()
         assert (first.runs(4).at(call).as_array() >= own.reshape(-1, 4).any(1)).all()
         assert (first.within_runs(8).at(call).as_array() >= own.reshape(-1, 8).any(0)).all()
+
+
+@pytest.mark.parametrize("extent", [*EXTENTS, Extent.whole(5)])
+def test_an_extent_reads_back_from_its_text(extent):
+    assert parse_extent(extent_text(extent), SYMBOLS) == extent
+
+
+@pytest.mark.parametrize("text", ["s2", "n", "s0 / 2", "s0 +", "abs(s0)", "min(s0)", "1.5", ""])
+def test_other_text_is_not_a_size(text):
+    with pytest.raises(ValueError, match=r"is not a size, whose symbols here are \[s0, s1\]"):
+        parse_size(text, SYMBOLS)
+
+
+@pytest.mark.parametrize("shape", [[B * N * 4], [B * N, 2, 2], [B, N * 2, 2], [1, B, N, 4]], ids=str)
+def test_a_reshape_leaves_the_padding_where_numpy_would(shape):
+    extents = reshaped_extents(sizes.extents_of([B, N, 4]), shape)
+    for call in CALLS[::5]:
+        before = np.zeros((3, 12, 4), bool)
+        before[: call[0], : call[1]] = True
+        after = functools.reduce(np.logical_and.outer, [extent.at(call).as_array() for extent in extents])
+        assert np.array_equal(after, before.reshape(after.shape))
+
+
+def test_a_reshape_that_would_move_elements_has_no_extents():
+    assert reshaped_extents(sizes.extents_of([B, N]), [N, B]) is None
+
+
+DYNAMIC_SHAPES = """
+func.func @main(%x: tensor<?x?xf32>, %y: tensor<?xf32>) -> (tensor<?xf32>, tensor<?xf32>, tensor<?xf32>,
+                                                            tensor<?xf32>, tensor<?xf32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %rows = tensor.dim %x, %c0 : tensor<?x?xf32>
+  %columns = tensor.dim %x, %c1 : tensor<?x?xf32>
+  %flat = tensor.collapse_shape %x [[0, 1]] : tensor<?x?xf32> into tensor<?xf32>
+  %count = arith.muli %columns, %rows : index
+  %empty = tensor.empty(%count) : tensor<?xf32>
+  %quads = tensor.expand_shape %y [[0, 1]] output_shape [%rows, 4] : tensor<?xf32> into tensor<?x4xf32>
+  %again = tensor.collapse_shape %quads [[0, 1]] : tensor<?x4xf32> into tensor<?xf32>
+  %one = tensor.empty(%c1) : tensor<?xf32>
+  return %flat, %empty, %y, %again, %one
+      : tensor<?xf32>, tensor<?xf32>, tensor<?xf32>, tensor<?xf32>, tensor<?xf32>
+}
+"""
+
+
+def test_dynamic_sizes_are_equal_however_the_ir_spells_them():
+    module = ir.Module.parse(DYNAMIC_SHAPES, create_context())
+    [flat], [empty], [y], [again], [one] = map(sizes_of, returned_values(module.body.operations[0].operation))
+    assert flat == empty != y == again
+    assert str(flat + y) == "dim(%arg0, 0) * dim(%arg0, 1) + dim(%arg1, 0)"
+    assert one == 1 and type_shape([one]) == [DYNAMIC]
+    assert sizes.is_at_most(y, y + flat) and not sizes.is_at_most(y, flat)

@@ -1,0 +1,30 @@
+"""Checks a page's excerpts of IR.
+
+An MLIR block that starts with `// NAME.mlir` is a file. One that starts with `// pipeline ...` is a part
+of that command's output, in which `...` stands for any text and white space does not count.
+"""
+
+import contextlib
+import re
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from pipeline._cli import app
+
+page = Path(sys.argv[1]).read_text()
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    for heading, text in re.findall(r"^```mlir\n// (.*?)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        if not heading.startswith("pipeline "):
+            Path(heading).write_text(text)
+            continue
+        result = CliRunner().invoke(app, shlex.split(heading)[1:])
+        assert result.exit_code == 0, result.output
+        rest = " ".join(result.stdout.split())
+        for part in filter(None, (" ".join(part.split()) for part in text.split("..."))):
+            _, found, rest = rest.partition(part)
+            assert found, f"`{heading}` does not give\n{part}\nin\n{result.stdout}"
+        print(heading, "gives the IR as shown")
