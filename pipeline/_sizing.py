@@ -27,8 +27,8 @@ class Formulas:
         return tuple(self._positions)
 
     def position(self, size: Dim) -> int:
-        def leaf(each: Symbol | int) -> int:
-            return self._slots[each.slot] if isinstance(each, Symbol) else self._add("constant", each)
+        def leaf(part: Symbol | int) -> int:
+            return self._slots[part.slot] if isinstance(part, Symbol) else self._add("constant", part)
 
         if size not in self._known:
             self._known[size] = sizes.fold(
@@ -37,7 +37,7 @@ class Formulas:
         return self._known[size]
 
     def where_ranged(self, sizes: Sequence[Dim]) -> tuple[int, ...]:
-        return tuple(map(self.position, sizes)) if any(isinstance(each, Size) for each in sizes) else ()
+        return tuple(map(self.position, sizes)) if any(isinstance(size, Size) for size in sizes) else ()
 
     def tensor(self, name: str, shape: Sequence[Dim], dtype: str, span: Span) -> TensorInfo:
         ranges = (

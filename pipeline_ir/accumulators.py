@@ -1,4 +1,9 @@
-"""Sums of narrow floats accumulate in f32, as they do in the frameworks."""
+"""Makes sums of narrow floats accumulate in f32, as they do in the frameworks.
+
+    total = addf(total, mulf(a, b)) : f16     becomes     total = addf(total, mulf(extf a, extf b)) : f32
+
+The result is rounded to its old type once, after the last step.
+"""
 
 from torch_mlir import ir
 

@@ -116,7 +116,7 @@ def loop_index(loop: int) -> ir.Value:
 
 
 def apply_affine(expr: ir.AffineExpr, *dims: ir.Value) -> ir.Value:
-    """An index that a kernel can still reason about, as it cannot about one from `arith` ops."""
+    """The back end can bound and simplify such an index. One from `arith` ops is opaque to it."""
     mapping = ir.AffineMapAttr.get(ir.AffineMap.get(len(dims), 0, [expr]))
     return create("affine.apply", ir.IndexType.get(), dims, {"map": mapping})
 
@@ -140,7 +140,7 @@ def fill(shape: Sequence[Dim], value: ir.Value) -> ir.Value:
 def indexing_map(loops: int, indexing: Indexing) -> ir.AffineMap:
     if isinstance(indexing, ir.AffineMap):
         return indexing
-    results = [ir.AffineDimExpr.get(each) if isinstance(each, int) else each for each in indexing]
+    results = [ir.AffineDimExpr.get(entry) if isinstance(entry, int) else entry for entry in indexing]
     return ir.AffineMap.get(loops, 0, results)
 
 
@@ -157,7 +157,7 @@ def generic(
     """
     if iterators is None:
         iterators = ["parallel"] * outputs[0].type.rank
-    keys = tuple(each if isinstance(each, ir.AffineMap) else tuple(each) for each in maps)
+    keys = tuple(indexing if isinstance(indexing, ir.AffineMap) else tuple(indexing) for indexing in maps)
     return list(
         structured(
             "linalg.generic", inputs, outputs, body, _loops(ir.Context.current, keys, tuple(iterators))
@@ -171,7 +171,7 @@ def _loops(
 ) -> Mapping[str, ir.Attribute]:
     return {
         "indexing_maps": ir.ArrayAttr.get(
-            [ir.AffineMapAttr.get(indexing_map(len(iterators), each)) for each in maps]
+            [ir.AffineMapAttr.get(indexing_map(len(iterators), indexing)) for indexing in maps]
         ),
         "iterator_types": ir.ArrayAttr.get(
             [ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in iterators]
@@ -181,24 +181,24 @@ def _loops(
 
 def elementwise(inputs: Sequence[ir.Value], element: Element, body: Callable[..., ir.Value]) -> ir.Value:
     """`body` of corresponding elements, with numpy's broadcasting."""
-    shapes = [each.type.shape for each in inputs]
-    if all(each == shapes[0] for each in shapes):
+    shapes = [value.type.shape for value in inputs]
+    if all(shape == shapes[0] for shape in shapes):
         output = empty_like(inputs[0], element)
     else:
         output = empty(_broadcast_sizes(inputs), element)
-    maps = [broadcast_indexing(each, output.type.shape) for each in (*shapes, output.type.shape)]
+    maps = [broadcast_indexing(shape, output.type.shape) for shape in (*shapes, output.type.shape)]
     return generic(inputs, [output], maps, lambda *args: body(*args[:-1]))[0]
 
 
 def _broadcast_sizes(inputs: Sequence[ir.Value]) -> Sequence[Dim]:
     """A `?` never stands for a 1 that broadcasts."""
-    shapes = [each.type.shape for each in inputs]
-    known = np.broadcast_shapes(*([1 if size == DYNAMIC else size for size in each] for each in shapes))
+    shapes = [value.type.shape for value in inputs]
+    known = np.broadcast_shapes(*([1 if size == DYNAMIC else size for size in shape] for shape in shapes))
     sizes: list[Dim] = list(known)
-    for each, shape in zip(inputs, shapes, strict=True):
+    for value, shape in zip(inputs, shapes, strict=True):
         for dim, size in enumerate(shape, -len(shape)):
             if size == DYNAMIC and sizes[dim] == 1:
-                sizes[dim] = sizes_of(each)[dim]
+                sizes[dim] = sizes_of(value)[dim]
     return sizes
 
 
@@ -211,7 +211,7 @@ def generate(shape: Sequence[Dim], element: Element, body: Callable[[list[ir.Val
 def broadcast_indexing(
     shape: Sequence[int], target: Sequence[int], loops: Sequence[int] | None = None
 ) -> list[int | ir.AffineExpr]:
-    """How to read `shape` as `target`, whose dimensions are run by `loops`."""
+    """The indices that broadcast `shape` to `target`. `loops` has the loop of each dimension of `target`."""
     loops = range(len(target)) if loops is None else loops
     return [
         loops[dimension] if size != 1 or target[dimension] == 1 else ir.AffineConstantExpr.get(0)
@@ -231,8 +231,8 @@ def structured(
     if name not in ("linalg.transpose", "linalg.broadcast", "linalg.map"):
         attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([len(inputs), len(outputs)])
     operands = [*inputs, *outputs]
-    op = ir.Operation.create(name, [each.type for each in outputs], operands, attributes, regions=1)
-    types = [getattr(type_ := each.type, "element_type", type_) for each in operands]
+    op = ir.Operation.create(name, [output.type for output in outputs], operands, attributes, regions=1)
+    types = [getattr(type_ := operand.type, "element_type", type_) for operand in operands]
     block = op.regions[0].blocks.append(*types)
     with ir.InsertionPoint(block):
         results = body(*block.arguments)
@@ -244,7 +244,7 @@ def for_loop(
     start: ir.Value, stop: ir.Value, carried: Sequence[ir.Value], body: Callable[..., Sequence[ir.Value]]
 ) -> list[ir.Value]:
     """An `scf.for`. `body` takes the index and the carried values, and returns their next ones."""
-    types = [each.type for each in carried]
+    types = [value.type for value in carried]
     op = ir.Operation.create("scf.for", types, [start, stop, index(1), *carried], regions=1)
     block = op.regions[0].blocks.append(ir.IndexType.get(), *types)
     with ir.InsertionPoint(block):

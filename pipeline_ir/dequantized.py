@@ -1,7 +1,7 @@
 """The one matcher for `(convert(codes) - zero) * scale`, however it is spelled.
 
-It finds the form alone. A rewrite then asks whether the arithmetic is exactly a quant op's, and the back end
-whether the codes are worth keeping packed.
+It matches only the form, and leaves the rest to its two users. A rewrite asks whether the arithmetic is
+exactly a quant op's. The back end asks whether the codes are worth keeping packed.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _MAX_SCALES = 3
 
 
 class Expression(Protocol):
-    """One number at each position of some space."""
+    """What the matcher walks: a tensor, or a scalar in a loop's body. It has a number at each position."""
 
     @property
     def type(self) -> str: ...
@@ -37,7 +37,10 @@ E = TypeVar("E", bound=Expression)
 
 @dataclass(frozen=True)
 class Number(Generic[E]):
-    """A term before it was widened or made a float, `through` these types in turn."""
+    """A term without its widening conversions, and the types that those went `through`.
+
+    `sitofp(extsi(x : i8 to i32) to f32)` is the term `x`, through ("i32", "f32").
+    """
 
     term: E
     signed: bool = True
@@ -100,7 +103,7 @@ class Dequantized(Generic[E]):
 
 
 def readings(term: E, depth: int = _MAX_SCALES) -> Iterator[Dequantized[E]]:
-    """Each way to read a term. Either side of a product may be the scale."""
+    """Each way to read a term as `(codes - zero) * scales`. Either side of a product may be the scale."""
     if operands := term.match("arith.mulf"):
         for inner, scale in (operands, operands[::-1]) if depth else ():
             for found in readings(inner, depth - 1):

@@ -31,8 +31,8 @@ def move_to_front(ops: Sequence[ir.Operation]) -> None:
 
 
 def relocate(op: ir.Operation, location: ir.Location) -> None:
-    for each in nested_ops(op):
-        each.location = location
+    for inner in nested_ops(op):
+        inner.location = location
 
 
 def clone_module(module: ir.Module) -> ir.Module:

@@ -1,7 +1,11 @@
 """Reads how each element of a tensor is computed, across the bodies of elementwise ops.
 
-A term is a tensor, or a scalar in the body of an elementwise linalg op. Either stands for one value at
-each position of the same shape.
+A *term* is a tensor, or a scalar in the body of an elementwise linalg op. Either stands for one value at
+each position of the same shape. So `%product` and `%y` below are the same term, and so are `%a` and `%x`:
+
+    %y = linalg.generic ins(%x) ... { ^bb0(%a, %out):
+        %product = arith.mulf %a, %scale
+        linalg.yield %product }
 """
 
 from collections.abc import Mapping
@@ -41,7 +45,7 @@ class Aligned:
 
     def match(self, *names: str) -> list["Aligned"]:
         op = definition(self.value, *names)
-        return [] if op is None else [Aligned(each) for each in op.operands]
+        return [] if op is None else [Aligned(operand) for operand in op.operands]
 
 
 def tensor_of(term: ir.Value) -> ir.Value | None:

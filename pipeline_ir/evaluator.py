@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.affine import evaluate_index
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import Array, bit_width, dtype_of
 from pipeline_ir.scalar_ops import FUNCTIONS, NotConstantError, as_element, as_number, compute, storage_of
-from pipeline_ir.structured import Structured, evaluate_index, is_linalg, read_values
+from pipeline_ir.structured import Structured, is_linalg, read_values
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import arguments_of, integers, is_used, producer, returned_values, top_level_ops
 from pipeline_ir.values import is_static, is_tensor, shape_of, size_of
@@ -20,7 +21,7 @@ Arrays = Mapping[ir.Value, Array]
 
 # A reduction is taken in slices of about this many steps, and one of many more is left to the device.
 _SLICE, _MAX_STEPS = 1 << 22, 1 << 29
-# The same for a reduction whose steps must be taken one by one.
+# A reduction whose steps must be taken one by one is left to the device past this many.
 _MAX_ORDERED_STEPS = 16
 _REINTERPRETATIONS = (
     *("arith.bitcast", "tensor.bitcast", "tensor.cast", "quant.scast", "builtin.unrealized_conversion_cast"),
@@ -43,7 +44,7 @@ class Evaluator:
                 pending.pop()
                 continue
             reads = read_values(op)
-            waiting = [each for each in reads if each not in self._visited and producer(each)]
+            waiting = [read for read in reads if read not in self._visited and producer(read)]
             pending += waiting
             if not waiting:
                 self._visited.update(op.results)
@@ -59,14 +60,14 @@ class Evaluator:
             return []
 
     def _results(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
-        if any(is_tensor(each) and not is_static(each) for each in op.results):
+        if any(is_tensor(result) and not is_static(result) for result in op.results):
             return []
         if len(op.results) and not any(map(size_of, op.results)):
-            return [np.empty(shape_of(each), dtype_of(storage_of(each))) for each in op.results]
-        return self.compute(op, reads) if all(each in self.known for each in reads) else []
+            return [np.empty(shape_of(result), dtype_of(storage_of(result))) for result in op.results]
+        return self.compute(op, reads) if all(read in self.known for read in reads) else []
 
 
-def compact(array: Array) -> Array:
+def without_broadcast(array: Array) -> Array:
     """One element along each axis that is only a broadcast."""
     return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
 
@@ -111,20 +112,23 @@ def _slices(op: ir.Operation) -> tuple[slice, ...]:
 
 
 def _run_loops(generic: Structured, known: Arrays) -> list[Array]:
-    extents, results = generic.extents, list(generic.op.results)
-    whole = [range(extent) for extent in extents]
+    loop_sizes, results = generic.loop_sizes, list(generic.op.results)
+    whole = [range(size) for size in loop_sizes]
     if generic.reduced_size == 1:
         values = _run_body(generic, known, whole)
-        totals = [values[each] for each in generic.yields]
-    elif len(results) == 1 and (combiner := generic.combiner(0)) and 0 < math.prod(extents) <= _MAX_STEPS:
+        totals = [values[yielded] for yielded in generic.yields]
+    elif len(results) == 1 and (combiner := generic.combiner(0)) and 0 < math.prod(loop_sizes) <= _MAX_STEPS:
         name, element = combiner[0].name, storage_of(results[0])
-        signed, longest = not name.endswith("ui"), max(generic.reduced, key=extents.__getitem__)
+        signed, longest = not name.endswith("ui"), max(generic.reduced, key=loop_sizes.__getitem__)
         total = as_number(_operand(generic, generic.first_output, known, whole), element, signed=signed)
-        step = max(1, _SLICE * extents[longest] // math.prod(extents))
-        for start in range(0, extents[longest], step):
-            ranges = [each[start : start + step] if n == longest else each for n, each in enumerate(whole)]
+        step = max(1, _SLICE * loop_sizes[longest] // math.prod(loop_sizes))
+        for start in range(0, loop_sizes[longest], step):
+            ranges = [
+                loop_range[start : start + step] if n == longest else loop_range
+                for n, loop_range in enumerate(whole)
+            ]
             steps = as_number(_run_body(generic, known, ranges)[combiner[1]], element, signed=signed)
-            steps = np.broadcast_to(steps, [len(each) for each in ranges])
+            steps = np.broadcast_to(steps, [len(loop_range) for loop_range in ranges])
             ufunc: Any = FUNCTIONS[name]
             total = ufunc(total, ufunc.reduce(steps, tuple(generic.reduced), keepdims=True))
         totals = [as_element(total, element)]
@@ -132,16 +136,18 @@ def _run_loops(generic: Structured, known: Arrays) -> list[Array]:
         totals = [_operand(generic, generic.first_output, known, whole)]
         for position in itertools.product(*map(range, generic.reduced_shape)):
             at = dict(zip(generic.reduced, position, strict=True))
-            ranges = [each[at[n] :][:1] if n in at else each for n, each in enumerate(whole)]
+            ranges = [
+                loop_range[at[n] :][:1] if n in at else loop_range for n, loop_range in enumerate(whole)
+            ]
             totals = [_run_body(generic, known, ranges, totals)[generic.yielded]]
     else:
         raise NotConstantError
-    kept = [1 if n in generic.reduced else extent for n, extent in enumerate(extents)]
+    kept = [1 if n in generic.reduced else size for n, size in enumerate(loop_sizes)]
     arrays = []
     for loops, result, total in zip(
         generic.loop_numbers[generic.first_output :], results, totals, strict=True
     ):
-        order = list(dict.fromkeys([*(loop for loop in loops if loop is not None), *range(len(extents))]))
+        order = list(dict.fromkeys([*(loop for loop in loops if loop is not None), *range(len(loop_sizes))]))
         arrays.append(np.broadcast_to(total, kept).transpose(order).reshape(shape_of(result)))
     return arrays
 
@@ -175,7 +181,7 @@ def _run_block(
 
 def _operand(generic: Structured, n: int, known: Arrays, ranges: list[range]) -> Array:
     """An operand with one axis per loop."""
-    array, loops = compact(known[generic.operands[n]]), generic.loop_numbers[n]
+    array, loops = without_broadcast(known[generic.operands[n]]), generic.loop_numbers[n]
     plain = [loop for loop in loops if loop is not None]
     if len(set(plain)) < len(loops):
         grid = [_positions(ranges, loop) for loop in range(len(ranges))]

@@ -1,15 +1,13 @@
 """Any linalg op, named or generic, read as loops, maps and a body."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import numpy as np
 from torch_mlir import ir
 from torch_mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
-from pipeline_ir.dtypes import Array, bit_width
+from pipeline_ir.dtypes import bit_width
 from pipeline_ir.remembering import lazy, remembered, remembered_of_ops
 from pipeline_ir.traversal import (
     arguments_of,
@@ -84,13 +82,13 @@ class Structured:
         return _read_indexing(get_indexing_maps(self.op))
 
     @lazy
-    def extents(self) -> tuple[int, ...]:
-        extents = [1] * self._indexing.loops
+    def loop_sizes(self) -> tuple[int, ...]:
+        loop_sizes = [1] * self._indexing.loops
         for operand, loops in zip(self.operands, self.loop_numbers, strict=True):
             for loop, size in zip(loops, shape_of(operand), strict=True):
                 if loop is not None:
-                    extents[loop] = size
-        return tuple(extents)
+                    loop_sizes[loop] = size
+        return tuple(loop_sizes)
 
     @lazy
     def reduced(self) -> list[int]:
@@ -99,7 +97,7 @@ class Structured:
 
     @lazy
     def reduced_shape(self) -> tuple[int, ...]:
-        return tuple(self.extents[loop] for loop in self.reduced)
+        return tuple(self.loop_sizes[loop] for loop in self.reduced)
 
     @lazy
     def reduced_size(self) -> int:
@@ -120,20 +118,22 @@ class Structured:
         return all(op.name.startswith(("arith.", "math.", "linalg.", "affine.")) for op in self.body_ops)
 
     def combiner(self, result: int) -> tuple[ir.Operation, ir.Value] | None:
-        """The order-free op that accumulates a result, and the value that it takes in at each step."""
+        """For a result that is `yield combine(total, step)`, with one of `COMBINERS`: that op, and `step`."""
         op = producer(self.yields[result])
         accumulators = arguments_of(self.op)[self.first_output :]
         if op is None or op.name not in COMBINERS or list(op.operands).count(accumulators[result]) != 1:
             return None
         (step,) = (value for value in op.operands if value != accumulators[result])
+        # The step must not depend on any total.
         tainted = set(accumulators)
-        for each in self.body_ops:
-            if tainted.intersection((*each.operands, *captured_values(each))):
-                tainted.update(each.results)
+        for inner in self.body_ops:
+            if tainted.intersection((*inner.operands, *captured_values(inner))):
+                tainted.update(inner.results)
         return None if step in tainted else (op, step)
 
     @lazy
     def is_order_free(self) -> bool:
+        """Whether its reductions may take their steps in any order."""
         used = (n for n, result in enumerate(self.op.results) if is_used(result))
         return all(self.combiner(n) for n in used)
 
@@ -164,7 +164,7 @@ class Structured:
         return results.index(loop) if isinstance(loop, ir.AffineDimExpr) and loop in results else None
 
     def followed(self, operand: int) -> dict[int, int]:
-        """For each of the operand's dimensions longer than one, the result's that has the same index."""
+        """Maps each dimension of an operand, unless of size 1, to the result's that has the same loop."""
         shape = getattr(self.op.operands[operand].type, "shape", [])
         dims = {dim: self.result_dim(loop) for dim, loop in enumerate(self.maps[operand].results)}
         return {dim: to for dim, to in dims.items() if to is not None and shape[dim] != 1}
@@ -184,15 +184,18 @@ class _Indexing(NamedTuple):
     maps: list[ir.AffineMap]
     indices: list[list[ir.AffineExpr]]
     loop_numbers: list[list[int | None]]
-    # For each operand, the loops that are not among those.
+    # For each operand, the loops that are not among its `loop_numbers`.
     absent: list[list[int]]
 
 
 @remembered
 def _read_indexing(attribute: ir.Attribute) -> _Indexing:
-    maps = [each.value for each in attribute]
-    indices = [list(each.results) for each in maps]
-    numbers = [[e.position if isinstance(e, ir.AffineDimExpr) else None for e in each] for each in indices]
+    maps = [mapping.value for mapping in attribute]
+    indices = [list(mapping.results) for mapping in maps]
+    numbers = [
+        [e.position if isinstance(e, ir.AffineDimExpr) else None for e in operand_indices]
+        for operand_indices in indices
+    ]
     loops = maps[-1].n_dims
     return _Indexing(
         loops, maps, indices, numbers, [[n for n in range(loops) if n not in x] for x in numbers]
@@ -200,7 +203,7 @@ def _read_indexing(attribute: ir.Attribute) -> _Indexing:
 
 
 def neutral_number(combiner: str, element: str) -> float:
-    """What one of `COMBINERS` may take in with no effect."""
+    """The identity element of one of `COMBINERS`."""
     half = 1 << bit_width(element) - 1
     lowest = dict.fromkeys(("maximumf", "maxnumf"), -math.inf) | {"maxsi": -half}
     highest = dict.fromkeys(("minimumf", "minnumf"), math.inf) | {"minsi": half - 1, "minui": -1, "andi": -1}
@@ -217,19 +220,3 @@ def read_values(op: ir.Operation) -> list[ir.Value]:
     loops = Structured(op) if is_linalg(op) else None
     operands = [loops.operands[n] for n in loops.read_operands] if loops else list(op.operands)
     return list(dict.fromkeys((*operands, *captured_values(op))))
-
-
-def evaluate_index(expression: ir.AffineExpr, loops: Sequence[Array]) -> Array:
-    """An indexing map's expression at the given values of the loops."""
-    if isinstance(expression, ir.AffineDimExpr):
-        return loops[expression.position]
-    if isinstance(expression, ir.AffineConstantExpr):
-        return np.array(expression.value)
-    left, right = evaluate_index(expression.lhs, loops), evaluate_index(expression.rhs, loops)
-    if isinstance(expression, ir.AffineAddExpr):
-        return left + right
-    if isinstance(expression, ir.AffineMulExpr):
-        return left * right
-    if isinstance(expression, ir.AffineModExpr):
-        return left % right
-    return left // right if isinstance(expression, ir.AffineFloorDivExpr) else -(-left // right)

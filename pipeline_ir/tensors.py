@@ -107,12 +107,14 @@ def extract_slice(
     return _slice_op("tensor.extract_slice", result, [value], offsets, sizes, strides)
 
 
-def take(value: ir.Value, positions: Sequence[range]) -> ir.Value:
+def take_ranges(value: ir.Value, positions: Sequence[range]) -> ir.Value:
     """The slice at some positions of each dimension, or the value itself if that is all of them."""
-    sizes = [len(each) for each in positions]
+    sizes = [len(taken) for taken in positions]
     if sizes == value.type.shape:
         return value
-    return extract_slice(value, [each.start for each in positions], sizes, [each.step for each in positions])
+    return extract_slice(
+        value, [taken.start for taken in positions], sizes, [taken.step for taken in positions]
+    )
 
 
 def insert_slice(
@@ -150,7 +152,7 @@ def _slice_op(
         "static_strides": ir.DenseI64ArrayAttr.get(type_shape(strides)),
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1] * len(tensors) + list(map(len, dynamic))),
     }
-    return create(name, result, [*tensors, *(x for each in dynamic for x in each)], attributes)
+    return create(name, result, [*tensors, *(x for segment in dynamic for x in segment)], attributes)
 
 
 def _groups(fine: Sequence[Dim], coarse: Sequence[Dim]) -> list[list[int]] | None:
@@ -172,7 +174,7 @@ def _groups(fine: Sequence[Dim], coarse: Sequence[Dim]) -> list[list[int]] | Non
 
 
 def _attribute(groups: list[list[int]]) -> ir.Attribute:
-    return ir.ArrayAttr.get([ir.ArrayAttr.get([i64_attribute(d) for d in each]) for each in groups])
+    return ir.ArrayAttr.get([ir.ArrayAttr.get([i64_attribute(d) for d in group]) for group in groups])
 
 
 def _element(value: ir.Value) -> ir.Type:

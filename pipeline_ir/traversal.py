@@ -1,4 +1,4 @@
-"""Ways around the IR that hide the bindings' two views of an op."""
+"""Finding producers, users and nested ops. Each comes as an `ir.Operation`, never as an `OpView`."""
 
 from collections.abc import Iterator
 
@@ -57,7 +57,7 @@ def defined_values(op: ir.Operation) -> list[ir.Value]:
     """An op's results, and the arguments of its own blocks."""
     return [
         *op.results,
-        *(each for region in op.regions for block in region.blocks for each in block.arguments),
+        *(argument for region in op.regions for block in region.blocks for argument in block.arguments),
     ]
 
 

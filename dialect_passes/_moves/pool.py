@@ -10,11 +10,12 @@ from dialect_passes._moves.move import Move
 from dialect_passes._moves.pad import Pad, read_pad
 from dialect_passes._quant.numbers import dequantize_number, exact_code
 from pipeline_ir import build
+from pipeline_ir.affine import evaluate_index
 from pipeline_ir.dtypes import Array
 from pipeline_ir.elements import number_of
 from pipeline_ir.quantization import Quantization, storage_limits
 from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of
-from pipeline_ir.structured import Structured, evaluate_index
+from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, producer
 from pipeline_ir.values import is_plain_tensor
 
@@ -89,9 +90,9 @@ def read_max_pool(structured: Structured) -> MaxPool | None:
 
 def _no_empty_window(pool: Structured, padding: Pad) -> bool:
     whole, window = padding.followed(), tuple(pool.reduced)
-    dynamic = [loop for loop, extent in enumerate(pool.extents) if extent == DYNAMIC]
+    dynamic = [loop for loop, size in enumerate(pool.loop_sizes) if size == DYNAMIC]
     # Two steps of a dynamic loop show which dimensions it moves along.
-    loops = np.indices([2 if extent == DYNAMIC else extent for extent in pool.extents], sparse=True)
+    loops = np.indices([2 if size == DYNAMIC else size for size in pool.loop_sizes], sparse=True)
     indices = [evaluate_index(index, loops) for index in pool.maps[0].results]
 
     def moves(index: Array, loop: int) -> bool:

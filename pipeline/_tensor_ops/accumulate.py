@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 from torch_mlir.dialects import cf
 
-from pipeline._tensor_ops.lines import Combine, Point, as_position, binary_search, loop, on_line, per_point
-from pipeline._tensor_ops.loops import Access, generic
+from pipeline._tensor_ops.lines import Combine, Point, as_position, binary_search, on_line, per_point
+from pipeline._tensor_ops.loops import Access, for_loop, generic
 from pipeline._tensor_ops.movement import replace_axis, reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.sort import sort
@@ -94,7 +94,7 @@ def _unrolled_loop(start: Scalar, stop: Scalar, total: Scalar, apply: Combine, u
         return [total]
 
     runs = (stop - start) / unroll
-    (total,) = loop(as_position(0), runs, [total], run)
+    (total,) = for_loop(as_position(0), runs, [total], run)
     return total if unroll == 1 else _unrolled_loop(start + runs * unroll, stop, total, apply, 1)
 
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from torch_mlir import ir
 from torch_mlir.dialects import cf
 
-from pipeline._tensor_ops.loops import tabulate
+from pipeline._tensor_ops.loops import for_loop, tabulate
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir import build
@@ -35,13 +34,12 @@ class Bags:
         if 0 in self.ids.shape:
             return initial
 
-        def body(position: ir.Value, *carried: ir.Value) -> list[ir.Value]:
-            at = [Scalar(position)] if self.offsets else [bag, Scalar(position)]
+        def body(position: Scalar, *carried: Scalar) -> list[Scalar]:
+            at = [position] if self.offsets else [bag, position]
             weight = self.weights and self.weights.at(*at)
-            return [x.value for x in step(self.ids.at(*at).to_index(), weight, *map(Scalar, carried))]
+            return step(self.ids.at(*at).to_index(), weight, *carried)
 
-        start, stop = (end.value for end in ends)
-        return list(map(Scalar, build.for_loop(start, stop, [x.value for x in initial], body)))
+        return for_loop(*ends, initial, body)
 
     def _ends(self, offsets: Tensor, bag: Scalar) -> tuple[Scalar, Scalar]:
         """Where a bag starts and stops among the ids. Without an offset after it, it takes the rest."""

@@ -1,4 +1,4 @@
-"""A branch on the data. Its ops always run, but raise no error where it is not taken."""
+"""A branch on the data. Its ops always run, and the caller selects. Where it is not taken, no check fails."""
 
 from collections.abc import Callable
 
@@ -24,11 +24,12 @@ def build_branch(is_taken: Tensor, define: Callable[[], list[Tensor]]) -> list[T
     for size, message in conditions.items():
         results = [checked(result, compare("eq", constant(size), 0), message) for result in results]
     for op in list(block.operations)[start:]:
-        _disarm(op.operation, flag)
+        _mask_faults(op.operation, flag)
     return results
 
 
-def _disarm(op: ir.Operation, flag: ir.Value) -> None:
+def _mask_faults(op: ir.Operation, flag: ir.Value) -> None:
+    """Where the flag is false, each index, divisor and check in the op gets a value that cannot fault."""
     if op.name == "tensor.scatter":
         indices = op.operands[2]
         with before(op):

@@ -1,4 +1,8 @@
-"""What a model asks of its sizes. Whatever their ranges do not settle, each call is checked for."""
+"""What a model needs of its sizes.
+
+If their ranges prove it, nothing is left to do, and if they refute it, that is an error now. Otherwise it
+becomes a *condition* of the entry point, which the runtime checks before each call.
+"""
 
 import math
 from collections import Counter
@@ -14,7 +18,7 @@ _DEFERRED: ContextVar[dict[Dim, str] | None] = ContextVar("deferred", default=No
 
 
 class TieError(Exception):
-    """A symbol has turned out to equal another size. The import starts again with that in its place."""
+    """A symbol has to equal another size. `define_entry` builds the model again with that in its place."""
 
     def __init__(self, symbol: Symbol, size: Dim) -> None:
         self.symbol, self.size = symbol, size
@@ -22,7 +26,7 @@ class TieError(Exception):
 
 @contextmanager
 def deferred_conditions() -> Iterator[dict[Dim, str]]:
-    """For code that not every call runs. Collects the sizes that it needs to be zero, and ties no symbols."""
+    """For code that not every call runs. Collects its conditions for the caller, and raises no `TieError`."""
     conditions: dict[Dim, str] = {}
     token = _DEFERRED.set(conditions)
     try:
@@ -36,7 +40,7 @@ def require_zero(size: Dim, message: str) -> None:
     if least > 0 or most < 0:
         raise ModelError(message)
     if least != most:
-        known = ", ".join(sizes.describe(each.size) for each in sizes.symbols_of(size))
+        known = ", ".join(sizes.describe(symbol.size) for symbol in sizes.symbols_of(size))
         if (deferred := _DEFERRED.get()) is not None:
             deferred.setdefault(size, f"{message}, where {known}")
         else:
@@ -48,14 +52,13 @@ def require_at_most(size: Dim, limit: Dim, message: str) -> None:
 
 
 def agree(first: Dim, second: Dim) -> Dim:
-    """One of two sizes that have to be equal."""
+    """Requires two sizes to be equal, and returns one. If either is a bare symbol, the other replaces it."""
     if sizes.span(first - second) != (0, 0):
-        can_tie = _DEFERRED.get() is None
-        symbols = [x for x in (first, second) if can_tie and isinstance(x, Size) and x.symbol]
-        for one in sorted(symbols, key=lambda each: -each.symbols[0].slot):
-            other, (symbol,) = second if one is first else first, one.symbols
+        pairs = ((first, second), (second, first)) if _DEFERRED.get() is None else ()
+        ties = [(size.symbol, other) for size, other in pairs if isinstance(size, Size) and size.symbol]
+        for symbol, other in sorted(ties, key=lambda tie: -tie[0].slot):
             if not isinstance(other, Size):
-                raise sizes.RangeError(f"it needs a size of {other}, and {sizes.describe(one)}")
+                raise sizes.RangeError(f"it needs a size of {other}, and {sizes.describe(symbol.size)}")
             if symbol not in other.symbols:
                 raise TieError(symbol, other)
         require_zero(first - second, f"the model needs {first} to equal {second}")
@@ -63,9 +66,9 @@ def agree(first: Dim, second: Dim) -> Dim:
 
 
 def require_equal_products(first: Sequence[Dim], second: Sequence[Dim], message: str) -> None:
-    """Where the shapes differ in one size alone, it is those two that must agree."""
+    """For a reshape. Where two shapes differ in one size alone, those two sizes must `agree`."""
     own, other = (list((Counter(x) - Counter(y)).elements()) for x, y in ((first, second), (second, first)))
-    if len(own) == len(other) == 1 and all(isinstance(each, Size) for each in own + other):
+    if len(own) == len(other) == 1 and all(isinstance(size, Size) for size in own + other):
         agree(own[0], other[0])
     else:
         require_zero(math.prod(first) - math.prod(second), message)

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import numpy.typing as npt
-from torch_mlir import ir
 
-from pipeline._tensor_ops.loops import tabulate
+from pipeline._tensor_ops.loops import for_loop, tabulate
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_ir import build
@@ -45,20 +44,6 @@ def on_line(x: Tensor, at: Point, axis: int, position: Scalar) -> Scalar:
     return x.unchecked_at(*point)
 
 
-def loop(
-    start: Scalar, stop: Scalar, carried: Sequence[Scalar], body: Callable[..., Sequence[Scalar]]
-) -> list[Scalar]:
-    """An `scf.for`. `body` takes the position and the carried values, and returns their next ones."""
-
-    def with_signs(values: Sequence[ir.Value]) -> list[Scalar]:
-        return [Scalar(value, like.unsigned) for value, like in zip(values, carried, strict=True)]
-
-    def step(position: ir.Value, *values: ir.Value) -> list[ir.Value]:
-        return [result.value for result in body(Scalar(position, True), *with_signs(values))]
-
-    return with_signs(build.for_loop(start.value, stop.value, [first.value for first in carried], step))
-
-
 def binary_search(low: Scalar, high: Scalar, longest: int, is_before: Callable[[Scalar], Scalar]) -> Scalar:
     """The first position from `low` that is not before the goal, or else `high`.
 
@@ -71,4 +56,4 @@ def binary_search(low: Scalar, high: Scalar, longest: int, is_before: Callable[[
         return [(middle + 1).where(passed, low), high.where(passed, middle)]
 
     ends = [end.to(np.uint32) for end in (low, high)]
-    return stored_position(loop(as_position(0), as_position(longest.bit_length()), ends, halve)[0])
+    return stored_position(for_loop(as_position(0), as_position(longest.bit_length()), ends, halve)[0])

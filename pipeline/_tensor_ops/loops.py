@@ -1,4 +1,4 @@
-"""The forms of `linalg.generic`: maps, tables and reductions."""
+"""What every op is made of: `generic` builds a `linalg.generic` on tensors, and the rest call it."""
 
 import functools
 import math
@@ -29,7 +29,13 @@ def generic(
     reduced: Sequence[int] = (),
     initial: Tensor | None = None,
 ) -> Tensor:
-    """Loops over `shape`. With `initial`, the body also takes the running value, last."""
+    """One loop for each of `shape`. The result has an axis for each that is not `reduced`.
+
+    `body` takes an element of each input and, with `initial`, the total so far. It is written for the true
+    sizes: padding is taken care of here. A matmul of [m, k] and [k, n] is
+
+        generic(lambda a, b, total: total + a * b, [(x, [0, 2]), (y, [2, 1])], [m, n, k], dtype, [2], zeros)
+    """
     parallel = [loop for loop in range(len(shape)) if loop not in reduced]
     result_shape = tuple(shape[loop] for loop in parallel)
     if 0 in shape:
@@ -81,7 +87,7 @@ def broadcast_access(tensor: Tensor, shape: Shape) -> Access:
 
 
 def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Tensor:
-    """Folds the axes away with one of `Scalar.binary`'s ops."""
+    """Reduces with one of `Scalar.binary`'s ops, and drops the axes."""
     initial = full([size for axis, size in enumerate(x.shape) if axis not in axes], identity, x.dtype)
     return generic(
         lambda element, total: element.binary(combine, total),
@@ -108,12 +114,27 @@ def contract(
     return sums
 
 
+def for_loop(
+    start: Scalar, stop: Scalar, carried: Sequence[Scalar], body: Callable[..., Sequence[Scalar]]
+) -> list[Scalar]:
+    """An `scf.for` in a body. `body` takes the index and the carried values, and gives their next ones."""
+
+    def with_signs(values: Sequence[ir.Value]) -> list[Scalar]:
+        return [Scalar(value, like.unsigned) for value, like in zip(values, carried, strict=True)]
+
+    def step(position: ir.Value, *values: ir.Value) -> list[ir.Value]:
+        return [result.value for result in body(Scalar(position, True), *with_signs(values))]
+
+    return with_signs(build.for_loop(start.value, stop.value, [first.value for first in carried], step))
+
+
 def _starting_value(initial: Tensor, extents: Sequence[Axis]) -> ir.Value:
     initial = with_extents(initial, extents)
     return build.fill(initial.padded_shape, initial.element()) if initial.is_splat else initial.padded
 
 
 def _loop_of(index: int | ir.AffineExpr) -> int | None:
+    """The loop that an index is, unless it is a formula or a constant."""
     if isinstance(index, int):
         return index
     return expr.position if isinstance(expr := _simplified(index), ir.AffineDimExpr) else None

@@ -1,4 +1,4 @@
-"""The first rows of a longer tensor, such as a cache. Appending to them writes only the new rows."""
+"""A decoder's key-value cache. Appending to the rows in use writes only the new rows, in place."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,8 @@ from pipeline_ir.sizes import is_ranged, most
 
 
 class Prefix(Tensor):
+    """The first `length` rows of `whole`, along an axis."""
+
     def __init__(self, whole: Tensor, along: int, length: int) -> None:
         rows = narrowed(whole, along, 0, length)
         super().__init__(rows.padded, rows.dtype, rows.extents)
@@ -30,7 +32,7 @@ class SharedBuffer(Prefix):
 
 
 def appended(past: Tensor, new: Tensor, axis: int) -> Tensor:
-    """The two joined along an axis."""
+    """`concat`. Onto a `Prefix` whose cache is long enough, it is a scatter into that cache."""
     if not (isinstance(past, Prefix) and past.axis(axis) == past.along and _fits(past, new)):
         return concat([past, new], axis)
     axis, start = past.along, past.shape[past.along]
@@ -50,6 +52,6 @@ def with_rows(whole: Tensor, new: Tensor, axes: Sequence[int], places: Sequence[
 def _fits(past: Prefix, new: Tensor) -> bool:
     return (
         (past.rank, past.dtype) == (new.rank, new.dtype)
-        and are_alike(*(replace_axis(each.shape, past.along) for each in (past, new)))
+        and are_alike(*(replace_axis(part.shape, past.along) for part in (past, new)))
         and most(past.shape[past.along] + new.shape[past.along]) <= past.whole.shape[past.along]
     )

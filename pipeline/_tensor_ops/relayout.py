@@ -93,7 +93,9 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def resized(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     """Cut, or grown with zeros, at the end of each axis."""
-    cut = tensors.take(value, [range(min(sizes)) for sizes in zip(value.type.shape, shape, strict=True)])
+    cut = tensors.take_ranges(
+        value, [range(min(sizes)) for sizes in zip(value.type.shape, shape, strict=True)]
+    )
     return tensors.pad_to(cut, shape, 0)
 
 

@@ -48,6 +48,8 @@ def bits_of(dtype: DType) -> int:
 
 @dataclass(frozen=True)
 class Scalar:
+    """A number in a body. MLIR's integers have no sign, so `unsigned` chooses among its ops."""
+
     value: ir.Value
     unsigned: bool = False
 
@@ -60,6 +62,7 @@ class Scalar:
         return is_float(type_of(self.value))
 
     def like(self, other: Scalar | float) -> Scalar:
+        """A number or a size, in this one's type."""
         if isinstance(other, Scalar):
             return other
         value = (
@@ -89,6 +92,7 @@ class Scalar:
         return Scalar(compare(prefix + name, self.value, self.like(other).value), unsigned=True)
 
     def where(self, condition: Scalar, otherwise: Scalar | float) -> Scalar:
+        """This where the condition holds."""
         chosen = build.apply("arith.select", condition.value, self.value, self.like(otherwise).value)
         return Scalar(chosen, self.unsigned)
 

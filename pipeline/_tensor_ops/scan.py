@@ -1,6 +1,7 @@
 """Running totals along an axis: `cumsum`, `cumprod`, `cummax` and their like."""
 
-from pipeline._tensor_ops.lines import Combine, Point, as_position, combiner, loop, on_line, per_point
+from pipeline._tensor_ops.lines import Combine, Point, as_position, combiner, on_line, per_point
+from pipeline._tensor_ops.loops import for_loop
 from pipeline._tensor_ops.movement import replace_axis
 from pipeline._tensor_ops.relayout import compact, filled
 from pipeline._tensor_ops.scalar import Scalar
@@ -23,7 +24,7 @@ def _scan(x: Tensor, axis: int, combine: Combine) -> Tensor:
         def step(position: Scalar, so_far: Scalar) -> list[Scalar]:
             return [combine(so_far, on_line(x, at, axis, position + 1))]
 
-        return loop(first, last, [on_line(x, at, axis, first)], step)[0]
+        return for_loop(first, last, [on_line(x, at, axis, first)], step)[0]
 
     if x.shape[axis] <= _SHORT:
         return per_point(x.shape, x.dtype, lambda at: total(at, as_position(0), at[axis]))

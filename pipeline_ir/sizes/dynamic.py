@@ -16,6 +16,7 @@ from typing import Any
 
 from torch_mlir import ir
 
+from pipeline_ir.affine import evaluate_map
 from pipeline_ir.sizes.size import Dim, Size, Symbol, divided_evenly, fold, is_ranged
 from pipeline_ir.traversal import producer
 
@@ -70,8 +71,18 @@ def sizes_of(tensor: ir.Value) -> list[Dim]:
     return [_Reader().dim(tensor, dim) for dim in range(len(shape))] if DYNAMIC in shape else shape
 
 
+def mixed_operands(op: ir.Operation, attribute: str, segment: int) -> list[int | ir.Value]:
+    """A list such as `[0, %start]`. An attribute has its constants, and one segment of operands the rest."""
+    numbers = list(op.attributes[attribute])
+    if DYNAMIC not in numbers:
+        return numbers
+    lengths = [1] if op.name == "tensor.expand_shape" else op.attributes["operandSegmentSizes"]
+    operands = iter(list(op.operands)[sum(list(lengths)[:segment]) :])
+    return [next(operands) if number == DYNAMIC else number for number in numbers]
+
+
 def mixed_list(op: ir.Operation, attribute: str, segment: int) -> list[Dim]:
-    """A list of which an attribute holds the constants, and one segment of the operands the rest."""
+    """`mixed_operands`, with a `Size` for each value."""
     return _Reader().mixed_list(op, attribute, segment)
 
 
@@ -143,18 +154,14 @@ class _Reader:
             a, b = map(self.index, op.operands)
             return a + b if op.name == "arith.addi" else a - b if op.name == "arith.subi" else a * b
         if op is not None and op.name == "affine.apply":
-            indexing = op.attributes["map"].value
-            found = _affine(indexing.results[0], list(map(self.index, op.operands)), indexing.n_dims)
-            return _symbol(value) if found is None else found
+            mapping = op.attributes["map"].value
+            if not any(division in str(mapping) for division in ("floordiv", "ceildiv", "mod")):
+                return evaluate_map(mapping, list(map(self.index, op.operands)))[0]
         return _symbol(value)
 
     def mixed_list(self, op: ir.Operation, attribute: str, segment: int) -> list[Dim]:
-        numbers = list(op.attributes[attribute])
-        if DYNAMIC not in numbers:
-            return numbers
-        lengths = [1] if op.name == "tensor.expand_shape" else op.attributes["operandSegmentSizes"]
-        operands = iter(list(op.operands)[sum(list(lengths)[:segment]) :])
-        return [Size.of(self.index(next(operands))) if number == DYNAMIC else number for number in numbers]
+        given = mixed_operands(op, attribute, segment)
+        return [entry if isinstance(entry, int) else Size.of(self.index(entry)) for entry in given]
 
     def _producer(self, value: ir.Value) -> ir.Operation | None:
         self._budget -= 1
@@ -197,17 +204,6 @@ class _Reader:
         if DYNAMIC in others or 0 in others:
             return self.mixed_list(op, "static_output_shape", 1)[dim]
         return divided_evenly(self.dim(op.operands[0], coarse), math.prod(others))
-
-
-def _affine(expression: ir.AffineExpr, operands: list[Dim], dims: int) -> Dim | None:
-    if isinstance(expression, ir.AffineConstantExpr):
-        return expression.value
-    if isinstance(expression, ir.AffineDimExpr | ir.AffineSymbolExpr):
-        return operands[expression.position + dims * isinstance(expression, ir.AffineSymbolExpr)]
-    left, right = _affine(expression.lhs, operands, dims), _affine(expression.rhs, operands, dims)
-    if left is None or right is None or not isinstance(expression, ir.AffineAddExpr | ir.AffineMulExpr):
-        return None
-    return left + right if isinstance(expression, ir.AffineAddExpr) else left * right
 
 
 def _symbol(value: ir.Value, dim: int | None = None) -> Dim:

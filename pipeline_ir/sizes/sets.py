@@ -1,4 +1,7 @@
-"""Sets of calls, each given by a formula in their sizes that is zero just on the set."""
+"""Sets of calls, for the branches of a model.
+
+A set is a formula of the calls' sizes that is zero just on the set: `max(4 - n, 0)` stands for `n >= 4`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,7 +12,7 @@ from pipeline_ir import sizes
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import Dim, Symbol
 
-# A size for some symbols.
+# The size of each of some symbols.
 Point = Mapping[Symbol, int]
 
 # Past so many combinations, a search samples. What it misses is refused by a call's conditions.
@@ -17,7 +20,7 @@ _MOST_TRIED = 1 << 20
 
 
 def complement(formula: Dim) -> Dim:
-    """For a formula that is never negative. It is 1 on the set, and 0 elsewhere."""
+    """The other calls. `formula` must never be negative. The result is 1 on its set, and 0 elsewhere."""
     return sizes.maximum(1 - formula, 0)
 
 
@@ -32,6 +35,7 @@ def value_at(size: Dim, point: Point) -> int:
 
 
 def largest_point(formula: Dim) -> Point | None:
+    """The call of the set whose sizes have the largest product."""
     members = _members(formula)
     if members is None:
         return None
@@ -52,8 +56,10 @@ def _members(formula: Dim) -> dict[Symbol, Array] | None:
     symbols = sizes.symbols_of(formula)
     if not symbols:
         return None if formula else {}
-    each = _MOST_TRIED if _count(symbols) <= _MOST_TRIED else max(int(_MOST_TRIED ** (1 / len(symbols))), 2)
-    tried = {symbol: _sample(symbol, each) for symbol in symbols}
+    per_symbol = (
+        _MOST_TRIED if _count(symbols) <= _MOST_TRIED else max(int(_MOST_TRIED ** (1 / len(symbols))), 2)
+    )
+    tried = {symbol: _sample(symbol, per_symbol) for symbol in symbols}
     found = np.nonzero(sizes.tabulate(formula, tried) == 0)
     return (
         {x: values[at] for (x, values), at in zip(tried.items(), found, strict=True)}
@@ -67,7 +73,7 @@ def _count(symbols: Sequence[Symbol]) -> int:
 
 
 def _sample(symbol: Symbol, count: int) -> Array:
-    """The ends of its range, with the least sizes all there."""
+    """About `count` sizes of its range, with both ends. They are dense among the small ones."""
     if symbol.most - symbol.least < count:
         return np.arange(symbol.least, symbol.most + 1)
     return (

@@ -245,7 +245,7 @@ class DecoderGraph(Graph):
     def columns(self, value, array, axis, taken=None):
         size = array.shape[axis]
         taken = taken or self.choose([range(size // 2, size), range(-(-size // 2)), range(0, size, 2)])
-        return tensors.take(value, [*map(range, array.shape[:axis]), taken]), array[..., taken]
+        return tensors.take_ranges(value, [*map(range, array.shape[:axis]), taken]), array[..., taken]
 
     def rotate(self, value, array, axis):
         size = array.shape[axis]

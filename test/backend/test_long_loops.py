@@ -10,7 +10,7 @@ from backend.random_graphs import arithmetic
 from pipeline_errors import DeviceError
 from pipeline_ir import build
 from pipeline_ir.dtypes import type_name
-from pipeline_ir.folds import fold
+from pipeline_ir.reductions import reduce_axis
 from pipeline_kernels import PROFILES
 from support.drivers import LAVAPIPE_22, SWIFTSHADER
 
@@ -59,7 +59,7 @@ def test_ops_that_take_many_steps_do_not_cut_a_long_sum_short(name, function, dt
 
     def body(x):
         terms = build.elementwise([x], element, lambda a: build.apply(name, a, build.scalar(7, element)))
-        return fold(terms, 1, "arith.addi" if dtype == "i8" else "arith.addf")
+        return reduce_axis(terms, 1, "arith.addi" if dtype == "i8" else "arith.addf")
 
     artifact = compiled(module_of(body, x), "software")
     np.testing.assert_array_equal(run(artifact, x), function(x, 7).sum(1))

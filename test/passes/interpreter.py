@@ -6,11 +6,12 @@ import math
 import numpy as np
 
 from passes.graph import dequantized, quantized
+from pipeline_ir.affine import evaluate_index
 from pipeline_ir.casts import Dequantize, Quantize
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import bit_width, dtype_of
 from pipeline_ir.sizes.dynamic import DYNAMIC
-from pipeline_ir.structured import Structured, evaluate_index
+from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import body_of
 from pipeline_ir.values import type_of
 
@@ -126,7 +127,7 @@ def iterate(structured, operands, known):
         if pair[0] is not None
     }
     counts, reduced = [size for _, size in sorted(bounds)], structured.reduced
-    assert len(counts) == len(structured.extents)
+    assert len(counts) == len(structured.loop_sizes)
     result = operands[-1] = np.array(operands[-1])
     loops = list(np.indices(counts, sparse=True))
     for step in itertools.product(*(range(counts[loop]) for loop in reduced)):

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir.structured import evaluate_index, read_values
+from pipeline_ir.affine import evaluate_index
+from pipeline_ir.structured import read_values
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import captured_values, integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of
@@ -109,9 +110,9 @@ class Epilogue:
         if generic.reduced_size != 1 or any(value in self.covers for value in captured_values(generic.op)):
             return None
         known = {n: generic.operands[n] for n in generic.read_operands if generic.operands[n] in self.covers}
-        moving = {loop for loop, extent in enumerate(generic.extents) if extent != 1}
+        moving = {loop for loop, size in enumerate(generic.loop_sizes) if size != 1}
         # The loops must run through every point once: a diagonal or a broadcast would not.
-        if any(size_of(value) != math.prod(generic.extents) for value in known.values()):
+        if any(size_of(value) != math.prod(generic.loop_sizes) for value in known.values()):
             return None
         first = next((n for n in known if moving.issubset(generic.loop_numbers[n])), None)
         if first is None:
@@ -119,7 +120,7 @@ class Epilogue:
         covers: list[Cover] = [{} for _ in generic.op.results]
         for point in self.covers[known[first]]:
             solved = dict(zip(generic.loop_numbers[first], point, strict=True))
-            loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.extents)))
+            loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.loop_sizes)))
             operands: dict[ir.Value, Element] = {}
             for n, value in known.items():
                 element = self.covers[value].get(generic.point_of(n, loops))

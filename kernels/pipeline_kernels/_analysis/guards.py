@@ -120,7 +120,7 @@ def is_guarded(op: ir.Operation) -> bool:
     generic = Generic.of(op)
     if generic is None or not any(each.name == "linalg.index" for each in generic.body_ops):
         return False
-    loops = variables("loop", generic.extents)
+    loops = variables("loop", generic.loop_sizes)
     kept = [loop for n, loop in enumerate(loops) if n not in generic.reduced]
     conditions = (Term(each.operands[0], loops) for each in generic.body_ops if each.name == "arith.select")
     return any(index.depends_on(*kept) for each in conditions for index, _ in limits_in(each))

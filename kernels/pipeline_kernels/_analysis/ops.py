@@ -141,7 +141,7 @@ class Generic(Structured):
 
     def loops_for(self, result: int, point: Point, reduced: Point = ()) -> Point:
         """The loop indices that compute a point of a result."""
-        loops = [ZERO] * len(self.extents)
+        loops = [ZERO] * len(self.loop_sizes)
         for loop, index in zip(self.loop_numbers[self.first_output + result], point, strict=True):
             if loop is not None:
                 loops[loop] = index

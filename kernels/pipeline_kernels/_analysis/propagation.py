@@ -33,18 +33,18 @@ def propagate(op: ir.Operation, known: Mapping[ir.Value, Point], column: Index =
         for loop, index in zip(generic.loop_numbers[n], known[generic.operands[n]], strict=True):
             if loop is not None:
                 solved.setdefault(loop, index)
-    spread = [loop for loop, extent in enumerate(generic.extents) if extent != 1 and loop not in solved]
+    spread = [loop for loop, size in enumerate(generic.loop_sizes) if size != 1 and loop not in solved]
     if spread:
-        shape = [generic.extents[loop] for loop in spread]
+        shape = [generic.loop_sizes[loop] for loop in spread]
         if math.prod(shape) != column.high + 1 or any(each.depends_on(column) for each in solved.values()):
             return None
         solved.update(zip(spread, unflatten(column, shape), strict=True))
-    loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.extents)))
+    loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.loop_sizes)))
     if any(generic.point_of(n, loops) != known[generic.operands[n]] for n in members):
         return None
     # The loops must run through every point once: a diagonal, say, would leave some out.
     used = frozenset().union(*(index.variables for index in loops))
-    if math.prod(each.high + 1 for each in used) != math.prod(generic.extents):
+    if math.prod(each.high + 1 for each in used) != math.prod(generic.loop_sizes):
         return None
     if generic.reduced_size != 1:
         moves = [

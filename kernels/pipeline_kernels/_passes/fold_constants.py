@@ -7,7 +7,7 @@ from pipeline_ir import build
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array, is_float
-from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.evaluator import Evaluator, without_broadcast
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import is_used, top_level_ops
@@ -66,7 +66,7 @@ def _is_summary(op: ir.Operation) -> bool:
 
 
 def _build(array: Array, like: ir.Value) -> ir.Value:
-    element, small = type_of(like), compact(array)
+    element, small = type_of(like), without_broadcast(array)
     if not is_tensor(like):
         return build.scalar(float(array) if is_float(element) else int(array), element)
     if element == "index":

@@ -43,7 +43,7 @@ def _check_divisors(function: ir.Operation) -> None:
             continue
         while top.parent != function:
             top = top.parent
-        loops = variables("divisor", generic.extents) if (generic := Generic.of(top)) else ()
+        loops = variables("divisor", generic.loop_sizes) if (generic := Generic.of(top)) else ()
         if _may_be_zero(Term(divisor, loops)):
             with before(op):
                 is_nonzero = compare("ne", divisor, build.scalar(0, divisor.type))

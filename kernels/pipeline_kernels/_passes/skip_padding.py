@@ -194,12 +194,12 @@ def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
     for numbers, box in zip(generic.loop_numbers[generic.first_output :], results, strict=True):
         for loop, extent in zip(numbers, box, strict=True):
             found[-1 if loop is None else loop].append(extent)
-    whole = whole_box(generic.extents)
+    whole = whole_box(generic.loop_sizes)
     wanted = tuple(functools.reduce(Extent.__or__, found[n] or [x]) for n, x in enumerate(whole))
-    if not math.prod(generic.extents):
+    if not math.prod(generic.loop_sizes):
         yield from ((each, whole_box(shape_of(each))) for each in read_values(generic.op))
         return
-    loops, inner = variables("loop", generic.extents), nested_ops(generic.op)[:-1]
+    loops, inner = variables("loop", generic.loop_sizes), nested_ops(generic.op)[:-1]
     checks = [op for op in inner if check_message(op)]
     arguments = arguments_of(generic.op)
     for box, roots in ((wanted, generic.yields), (whole, [x for op in checks for x in op.operands])):

@@ -130,7 +130,7 @@ def _view(x: Tensor, strides: Mapping[int, Stride]) -> Tensor:
         axes[axis], positions[axis] = length, positions[axis][start::step][: most(length)]
     if x.array is not None and tuple(map(len, positions)) == padded_shape(axes):
         return Tensor(x.array[tuple(slice(r.start, r.stop, r.step) for r in positions)], x.dtype, axes)
-    return Tensor(resized(tensors.take(x.padded, positions), padded_shape(axes)), x.dtype, axes)
+    return Tensor(resized(tensors.take_ranges(x.padded, positions), padded_shape(axes)), x.dtype, axes)
 
 
 def _copy(x: Tensor, axis: int, stride: Stride) -> Tensor:

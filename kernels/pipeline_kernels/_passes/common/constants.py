@@ -4,7 +4,7 @@ from torch_mlir import ir
 
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.dtypes import Array, bit_width, dtype_of
-from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.evaluator import Evaluator, without_broadcast
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
@@ -21,13 +21,15 @@ class Constants(Evaluator):
     def compute(self, op: ir.Operation, reads: list[ir.Value]) -> list[Array]:
         if ROLE.is_on(op) or stored_code(op):
             return []
-        limit = _size_limit(op, {value: compact(self.known[value]).nbytes for value in reads})
+        limit = _size_limit(op, {value: without_broadcast(self.known[value]).nbytes for value in reads})
         generic = Generic.of(op)
         is_view = op.name in (*VIEWS, "arith.constant", "tensor.empty") or (generic and not generic.body_ops)
         if not is_view and sum(size_of(x) * dtype_of(type_of(x)).itemsize for x in op.results) > limit:
             return []
         results = super().compute(op, reads)
-        return results if not reads or sum(compact(each).nbytes for each in results) <= limit else []
+        return (
+            results if not reads or sum(without_broadcast(each).nbytes for each in results) <= limit else []
+        )
 
 
 def _size_limit(op: ir.Operation, sizes: dict[ir.Value, int]) -> int:

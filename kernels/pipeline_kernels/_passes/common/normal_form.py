@@ -82,7 +82,7 @@ def _output_problem(generic: Generic) -> str | None:
     outputs = generic.loop_numbers[generic.first_output :]
     for loops, result in zip(outputs, generic.op.results, strict=True):
         moving = [loop for loop, size in zip(loops, shape_of(result), strict=True) if size != 1]
-        kept = {loop for loop in outputs[0] if loop is not None and generic.extents[loop] != 1}
+        kept = {loop for loop in outputs[0] if loop is not None and generic.loop_sizes[loop] != 1}
         if len(set(moving)) != len(moving) or set(moving) != kept:
             return "linalg.generic has an output map that is not a permutation of its parallel loops"
     return None

@@ -9,8 +9,8 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare, predicate_name
+from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.guards import Limit, unguarded
 from pipeline_kernels._analysis.index import Index
@@ -26,9 +26,11 @@ def hidden_in(element: str) -> float:
 
 def softmax(logits: ir.Value, axis: int, *, guarded: bool = False) -> ir.Value:
     """Where `guarded`, a row of nothing but minus infinity gives zeros, and not NaN."""
-    element, largest = type_of(logits), fold(logits, axis, "arith.maximumf")
+    element, largest = type_of(logits), reduce_axis(logits, axis, "arith.maximumf")
     weights = with_row(logits, axis, largest, exponential)
-    result = with_row(weights, axis, fold(weights, axis, "arith.addf"), partial(build.apply, "arith.divf"))
+    result = with_row(
+        weights, axis, reduce_axis(weights, axis, "arith.addf"), partial(build.apply, "arith.divf")
+    )
 
     def guard(probability: ir.Value, top: ir.Value) -> ir.Value:
         is_empty = compare("oeq", top, build.scalar(-math.inf, element))

@@ -11,9 +11,9 @@ from pipeline_ir import build
 from pipeline_ir.attributes import HEADS, NO_CSE, ROLE, VISIBLE_KEYS
 from pipeline_ir.attributes.records import Role
 from pipeline_ir.editing import before
-from pipeline_ir.folds import fold
 from pipeline_ir.predicates import compare
 from pipeline_ir.ranges import are_below, size_value
+from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.sizes import Dim
 from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
@@ -210,4 +210,4 @@ def _extent(path: list[Term], point: Point, shape: tuple[int, ...], valid: Dim |
 
     space = tuple(index if mask.depends_on(index) else ZERO for index in point)
     ranks = materialize([mask], space, tuple(index.high + 1 for index in space), "i32", rank)
-    return Term(build.elementwise([fold(ranks, 2, "arith.maxsi", 0)], "i32", count), space[:2])
+    return Term(build.elementwise([reduce_axis(ranks, 2, "arith.maxsi", 0)], "i32", count), space[:2])

@@ -8,9 +8,9 @@ import math
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
-from pipeline_ir.folds import fold
 from pipeline_ir.layout import round_up
 from pipeline_ir.predicates import compare
+from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
 from pipeline_kernels._analysis.contraction import Contraction
@@ -29,9 +29,9 @@ def split_keys(attention: Attention, parts: int) -> ir.Value:
     shape = (batches, queries, parts, positions)
     b, m, part, position = space = variables("split", shape)
     logits = materialize([Term(logits, (b, m, dealt_key(part, parts, position)), True)], space, shape, "f32")
-    tops = fold(logits, 3, "arith.maximumf", LOWEST)
+    tops = reduce_axis(logits, 3, "arith.maximumf", LOWEST)
     weights = with_row(logits, 3, tops, exponential)
-    totals = fold(weights, 3, "arith.addf")
+    totals = reduce_axis(weights, 3, "arith.addf")
 
     shape = (batches * parts, queries, 1, positions)
     b, m, _, position = space = variables("split", shape)

@@ -115,7 +115,12 @@ class Product:
     @staticmethod
     def match(op: ir.Operation, constants: set[ir.Value]) -> Product | None:
         generic = Generic.of(op)
-        if generic is None or len(op.results) != 1 or not generic.reduced or not math.prod(generic.extents):
+        if (
+            generic is None
+            or len(op.results) != 1
+            or not generic.reduced
+            or not math.prod(generic.loop_sizes)
+        ):
             return None
         result, point = op.result, variables("out", shape_of(op.result))
         reduction = Term(result, point).reduction("in")

@@ -16,7 +16,7 @@ from pipeline_ir.attributes import STORED
 from pipeline_ir.constants import make_constant, read_constant
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float, type_name
-from pipeline_ir.evaluator import Evaluator, compact
+from pipeline_ir.evaluator import Evaluator, without_broadcast
 from pipeline_ir.scalar_ops import as_number
 from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
@@ -40,7 +40,7 @@ class Table:
     @staticmethod
     def of(values: Array, run: int, depth: int) -> Table:
         """Finds the longest runs along `k`, however the model spelled them."""
-        values = compact(values)
+        values = without_broadcast(values)
         changes = np.flatnonzero((values[..., 1:] != values[..., :-1]).any(axis=(0, 1))) + 1
         step = int(np.gcd.reduce(changes)) if changes.size else values.shape[-1]
         values = values[..., ::step]

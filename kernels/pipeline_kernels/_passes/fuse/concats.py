@@ -80,4 +80,4 @@ def _is_read_once(graph: Graph, value: ir.Value) -> bool:
             value = readers[0].result
             readers = graph.readers(value)
     reduction = reduction_of(readers[0]) if len(readers) == 1 and not Contraction.of(readers[0]) else None
-    return reduction is not None and math.prod(reduction.extents) <= size_of(value)
+    return reduction is not None and math.prod(reduction.loop_sizes) <= size_of(value)

@@ -235,7 +235,7 @@ def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Ope
     for op in [*near, *(x for each in filter(_is_conversion, near) for x in graph.readers(each.results[0]))]:
         other = Generic.of(op)
         if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not ROLE.get(op):
-            is_alike = other.extents == first.extents and other.reduced == first.reduced
+            is_alike = other.loop_sizes == first.loop_sizes and other.reduced == first.reduced
             if is_alike and other.first_output == 1 and other.indices[0] == first.indices[0]:
                 found[op] = result_points(other, first.loops_for(0, points[anchor.results[0]]))
     return found

@@ -98,7 +98,7 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
     for gather in (each for each in _loops_and_gathers(op) if each.name == "tensor.extract"):
         reads.append((gather.operands[0], gather, 1 if gather.parent == op else _LOOP_STEPS))
     return [
-        (value, path, times * math.prod(generic.extents) / max(size_of(value), 1))
+        (value, path, times * math.prod(generic.loop_sizes) / max(size_of(value), 1))
         for value, path, times in reads
     ]
 

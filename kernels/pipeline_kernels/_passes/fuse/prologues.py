@@ -51,7 +51,7 @@ def join_thin_linears(graph: Graph, groups: list[Group], target: Target) -> list
         most = size_of(reader.contractions[0].left)
         long_ops = [op for op in graph.ops_of(norm) if size_of(op.results[0]) > target.vector_rows]
         return (
-            all(each.is_order_free and 0 < math.prod(each.extents) <= most for each in reductions)
+            all(each.is_order_free and 0 < math.prod(each.loop_sizes) <= most for each in reductions)
             and not any(each.op in long_ops for each in reductions)
             and sum(map(cost, long_ops + [each.op for each in reductions])) <= _MAX_COST
             and _cost_of(graph.inputs_of(reader), long_ops) <= _MAX_LOAD_COST

@@ -9,7 +9,7 @@ from torch_mlir import ir
 from pipeline_ir import tensors
 from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import replacing
-from pipeline_ir.folds import fold
+from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction, Sizes
 from pipeline_kernels._analysis.index import unflatten, variables
@@ -82,4 +82,4 @@ def _split_contraction(contraction: Contraction, across: int, within: int) -> No
         operands = map(in_parts, list(contraction.op.operands)[:-1])
         sums = Contraction.create(*operands, halves=contraction.halves).result
         combiner = "arith.addf" if type_of(sums) == "f32" else "arith.addi"
-        replace(fold(tensors.reshape(sums, (batches, parts, rows, columns)), 1, combiner))
+        replace(reduce_axis(tensors.reshape(sums, (batches, parts, rows, columns)), 1, combiner))

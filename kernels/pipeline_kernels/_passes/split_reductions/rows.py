@@ -14,8 +14,8 @@ from torch_mlir import ir
 from pipeline_ir import build, tensors
 from pipeline_ir.attributes import KEPT, ROLE
 from pipeline_ir.editing import before
-from pipeline_ir.folds import fold_each
 from pipeline_ir.layout import round_up
+from pipeline_ir.reductions import reduce_each
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import Extent
 from pipeline_ir.structured import neutral_number
@@ -183,11 +183,11 @@ def _rebuild(alike: list[_Rows], size: int, row_extent: Extent) -> None:
         if parts > 1:
             values = [tensors.reshape(each, (count, parts, size)) for each in values]
             values = within(
-                fold_each(within(values, 2, row_extent.within_runs(size)), 2, combiners),
+                reduce_each(within(values, 2, row_extent.within_runs(size)), 2, combiners),
                 1,
                 row_extent.runs(size),
             )
-        values = fold_each(values, 1, combiners)
+        values = reduce_each(values, 1, combiners)
     for rows, totals in zip(alike, values, strict=True):
         with before(rows.result.owner.operation):
             rows.result.replace_all_uses_with(rows.from_totals(totals))

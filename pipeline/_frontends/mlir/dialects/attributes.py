@@ -13,7 +13,7 @@ from pipeline_ir import build
 from pipeline_ir.build import DYNAMIC
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.tensors import take
+from pipeline_ir.tensors import take_ranges
 from pipeline_ir.traversal import arguments_of, integers, is_used, nested_ops
 from pipeline_ir.values import is_tensor, type_of
 
@@ -47,7 +47,7 @@ def _crop_first(pad: ir.Operation) -> None:
         opaque.refuse(pad, "tensor.pad is not supported with these negative amounts")
         return
     with before(pad):
-        pad.operands[0] = take(source, kept)
+        pad.operands[0] = take_ranges(source, kept)
     for side, amounts in (("low", low), ("high", high)):
         pad.attributes[f"static_{side}"] = ir.DenseI64ArrayAttr.get([max(x, 0) for x in amounts])
 

@@ -1,4 +1,8 @@
-"""Linalg with `?` in its shapes, rebuilt on static tensors for a range of sizes."""
+"""Rebuilds a linalg function with `?` in its shapes as one on padded tensors, for a range of sizes.
+
+It goes through the old function op by op. Arithmetic on sizes becomes `Size`s, and the rest `Tensor`s.
+docs/ranges.md shows the IR before and after.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -29,12 +33,14 @@ def pad_to_ranges(module: ir.Module, function: ir.Operation, shapes: Mapping[str
 
 def _define(module: ir.Module, old: ir.Operation, sizes: InputSizes) -> None:
     inputs = list(zip(arguments_of(old), sizes.shapes.values(), strict=True))
-    types = [build.tensor_type(list(map(most, shape)), each.type.element_type) for each, shape in inputs]
+    types = [
+        build.tensor_type(list(map(most, shape)), argument.type.element_type) for argument, shape in inputs
+    ]
     with old.location:
         function = create_function(module, symbol_name(old), types)
     attributes = zip(signature.argument_attributes(old), inputs, strict=True)
     signature.set_argument_attributes(
-        function, [each | shape_attributes(shape) for each, (_, shape) in attributes]
+        function, [known | shape_attributes(shape) for known, (_, shape) in attributes]
     )
     sizes.declare(function)
     values = Values()
@@ -53,5 +59,5 @@ def _define(module: ir.Module, old: ir.Operation, sizes: InputSizes) -> None:
     update_type(function)
     pairs = zip(signature.result_attributes(old), results, strict=True)
     signature.set_result_attributes(
-        function, [each | shape_attributes(result.shape) for each, result in pairs]
+        function, [known | shape_attributes(result.shape) for known, result in pairs]
     )

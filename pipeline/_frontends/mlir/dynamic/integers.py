@@ -1,4 +1,4 @@
-"""Integer arithmetic on sizes, as formulas of them."""
+"""Reading the IR's integer arithmetic on sizes as `Size`s. A boolean is a size that is 0 or 1."""
 
 import operator
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir.dynamic.values import Values
 from pipeline._tensor_ops.conditions import agree, require_zero
+from pipeline_ir.affine import evaluate_map
 from pipeline_ir.predicates import predicate_name
 from pipeline_ir.sizes import Dim, least, maximum, minimum
 from pipeline_ir.traversal import producer
@@ -22,6 +23,7 @@ _ANY_SIGN: dict[str, Callable[..., Dim]] = {
     "muli": operator.mul,
     "subi": operator.sub,
 }
+# These agree with Python's only where no operand is negative.
 _NOT_NEGATIVE: dict[str, Callable[..., Dim]] = {
     **dict.fromkeys(("divsi", "divui"), operator.floordiv),
     **dict.fromkeys(("remsi", "remui"), operator.mod),
@@ -32,27 +34,19 @@ _NOT_NEGATIVE: dict[str, Callable[..., Dim]] = {
     "minui": minimum,
 }
 _LOGIC: dict[str, Callable[..., Dim]] = {"andi": minimum, "ori": maximum, "xori": lambda x, y: abs(x - y)}
-_AFFINE: dict[type, Callable[[Dim, Dim], Dim]] = {
-    ir.AffineAddExpr: operator.add,
-    ir.AffineCeilDivExpr: lambda x, y: -(-x // y),
-    ir.AffineFloorDivExpr: operator.floordiv,
-    ir.AffineModExpr: operator.mod,
-    ir.AffineMulExpr: operator.mul,
-}
 
 
-def fold(op: ir.Operation, values: Values) -> Dim | None:
-    """None for an op that has to run."""
+def as_size(op: ir.Operation, values: Values) -> Dim | None:
+    """The op's result. None if it depends on the data, or is not a formula that a `Size` can be."""
     type_, name = str(op.results[0].type), op.name.partition(".")[2]
     if type_ not in ("index", "i64", "i1") or not all(map(values.is_size, op.operands)):
         return None
     operands = list(map(values.size, op.operands))
-    is_unsigned = all(least(each) >= 0 for each in operands)
+    is_unsigned = all(least(operand) >= 0 for operand in operands)
     if op.name == "arith.constant":
         return int(op.attributes["value"].value)
     if op.name in ("affine.apply", "affine.min", "affine.max"):
-        mapping = op.attributes["map"].value
-        results = [_affine(each, operands, mapping.n_dims) for each in mapping.results]
+        results = evaluate_map(op.attributes["map"].value, operands)
         return maximum(*results) if name == "max" else minimum(*results)
     if op.name == "arith.cmpi":
         predicate = predicate_name(op)
@@ -67,6 +61,7 @@ def fold(op: ir.Operation, values: Values) -> Dim | None:
 
 
 def require(assertion: ir.Operation, values: Values) -> None:
+    """A `cf.assert` on sizes becomes a condition of the entry point."""
     comparison = producer(assertion.operands[0], "arith.cmpi")
     if comparison and predicate_name(comparison) == "eq":
         agree(*map(values.size, comparison.operands))
@@ -75,12 +70,14 @@ def require(assertion: ir.Operation, values: Values) -> None:
 
 
 def _compare(relation: str, left: Dim, right: Dim) -> Dim:
+    """Each relation has a formula that is positive just where it holds."""
     gap = left - right
     gaps = {"eq": 1 - abs(gap), "ne": abs(gap), "lt": -gap, "le": 1 - gap, "gt": gap, "ge": gap + 1}
     return minimum(maximum(gaps[relation], 0), 1)
 
 
 def _select(op: ir.Operation, values: Values) -> Dim:
+    """`select(a < b, a, b)` is `min(a, b)`, which has a tighter range than the general formula."""
     flag, chosen, other = map(values.size, op.operands)
     comparison = producer(op.operands[0], "arith.cmpi")
     if comparison and {*map(values.size, comparison.operands)} == {chosen, other}:
@@ -89,11 +86,3 @@ def _select(op: ir.Operation, values: Values) -> Dim:
             return other if relation == "eq" else chosen
         return (minimum if (relation[0] == "l") == is_first else maximum)(chosen, other)
     return other + flag * (chosen - other)
-
-
-def _affine(expr: ir.AffineExpr, operands: list[Dim], dims: int) -> Dim:
-    if isinstance(expr, ir.AffineConstantExpr):
-        return int(expr.value)
-    if isinstance(expr, ir.AffineDimExpr | ir.AffineSymbolExpr):
-        return operands[expr.position + (dims if isinstance(expr, ir.AffineSymbolExpr) else 0)]
-    return _AFFINE[type(expr)](_affine(expr.lhs, operands, dims), _affine(expr.rhs, operands, dims))

@@ -1,4 +1,4 @@
-"""Each op on tensors with `?`, by the builders that know ranges."""
+"""Rebuilds each op of a function with `?` from the tensor ops, which know ranges."""
 
 import functools
 import math
@@ -42,33 +42,34 @@ _REFUSAL = "it cannot take a range of sizes"
 
 
 def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
+    """The op's new results: a size where that is all it computes, and a plain copy where it has no range."""
     if op.name == opaque.DEFERRED:
         operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
         return [_signless(result) for result in lower_deferred(op, operands)]
     if op.name == "cf.assert" and values.is_size(op.operands[0]):
         integers.require(op, values)
         return []
-    if len(op.results) == 1 and (size := integers.fold(op, values)) is not None:
+    if len(op.results) == 1 and (size := integers.as_size(op, values)) is not None:
         return [size]
     if op.name in _ON_SIZES and (known := _ON_SIZES[op.name](op, values)) is not None:
         return [known]
-    tensors = [each for each in (*dependencies(op), *op.results) if is_tensor(each)]
-    if all(each.type.has_static_shape for each in tensors) and not any(
+    tensors = [value for value in (*dependencies(op), *op.results) if is_tensor(value)]
+    if all(value.type.has_static_shape for value in tensors) and not any(
         values.tensor(x).is_ranged for x in tensors if x in values
     ):
-        (copy,) = clone_ops([op], {each: values.value(each) for each in dependencies(op)})
+        (copy,) = clone_ops([op], {value: values.value(value) for value in dependencies(op)})
         return list(map(known_from, copy.results))
     if op.name in _ON_TENSORS:
         return [_ON_TENSORS[op.name](op, values)]
     if is_linalg(op):
         return _loops(Structured(op), values)
     if op.name.startswith(("arith.", "math.", "quant.")) or op.name == "tensor.bitcast":
-        return [_placewise(op, values)]
+        return [_elementwise(op, values)]
     raise RangeError(_REFUSAL)
 
 
 def _signless(x: Tensor) -> Tensor:
-    """As the types of the old function are."""
+    """The old function's integer types have no sign, so its ops expect none."""
     return x.alike(x.padded, x.dtype.name[1:]) if isinstance(x, Tensor) and x.dtype.kind == "u" else x
 
 
@@ -80,7 +81,7 @@ def _from_elements(op: ir.Operation, values: Values) -> Known | None:
 
 
 def _known_element(op: ir.Operation, values: Values) -> Known | None:
-    x, at = values.tensor(op.operands[0]), [values[each] for each in list(op.operands)[1:]]
+    x, at = values.tensor(op.operands[0]), [values[index] for index in list(op.operands)[1:]]
     is_inside = not x.is_ranged and all(
         isinstance(i, int) and 0 <= i < n for i, n in zip(at, x.shape, strict=True)
     )
@@ -91,7 +92,7 @@ def _known_element(op: ir.Operation, values: Values) -> Known | None:
 
 
 def _small_integers(op: ir.Operation, _: Values) -> Known | None:
-    """They may be a shape."""
+    """A short constant of i64 may be a shape, so its numbers stay known."""
     is_small = (
         is_tensor(op.result)
         and op.result.type.rank <= 1
@@ -101,7 +102,8 @@ def _small_integers(op: ir.Operation, _: Values) -> Known | None:
 
 
 def _result_shape(op: ir.Operation, values: Values) -> list[int]:
-    return values.sizes(op.result.type.shape, list(op.operands)[op.name == "tensor.splat" :])
+    operands = iter(list(op.operands)[op.name == "tensor.splat" :])
+    return [values.size(next(operands)) if size == build.DYNAMIC else size for size in op.result.type.shape]
 
 
 def _filled(shape: Sequence[int], filler: ir.Value, values: Values) -> Tensor:
@@ -122,7 +124,7 @@ def _reshape(op: ir.Operation, values: Values) -> Tensor:
     if op.name == "tensor.collapse_shape":
         shape = [math.prod(x.shape[axis] for axis in group) for group in reassociation(op)]
     elif op.name == "tensor.expand_shape":
-        shape = values.sizes(op.attributes["static_output_shape"], list(op.operands)[1:])
+        shape = values.mixed_list(op, "static_output_shape", 1)
     elif op.name == "tensor.cast":
         shape = [
             own if x == build.DYNAMIC else agree(own, x)
@@ -135,19 +137,13 @@ def _reshape(op: ir.Operation, values: Values) -> Tensor:
     return movement.reshape(x, shape)
 
 
-def _segments(op: ir.Operation, values: Values, *names: str) -> list[list[int]]:
-    """The lists of the last segments of an op's operands."""
-    operands, lists = list(op.operands), list[list[int]]()
-    for name, length in zip(
-        reversed(names), reversed(list(op.attributes["operandSegmentSizes"])), strict=False
-    ):
-        operands, own = operands[: len(operands) - length], operands[len(operands) - length :]
-        lists.insert(0, values.sizes(op.attributes[f"static_{name}"], own))
-    return lists
+def _slice_lists(op: ir.Operation, values: Values, first_segment: int) -> list[list[int]]:
+    names = enumerate(("static_offsets", "static_sizes", "static_strides"), first_segment)
+    return [values.mixed_list(op, name, segment) for segment, name in names]
 
 
 def _extract_slice(op: ir.Operation, values: Values) -> Tensor:
-    x, parts = values.tensor(op.operands[0]), _segments(op, values, "offsets", "sizes", "strides")
+    x, parts = values.tensor(op.operands[0]), _slice_lists(op, values, 1)
     for axis, (start, length, step) in enumerate(zip(*parts, strict=True)):
         require_at_most(start + (length - 1) * step, x.shape[axis] - 1, "a slice ends past its tensor")
         x = movement.strided(x, {axis: movement.Stride(start, length, int(step))})
@@ -159,7 +155,7 @@ def _extract_slice(op: ir.Operation, values: Values) -> Tensor:
 
 def _insert_slice(op: ir.Operation, values: Values) -> Tensor:
     source, whole = values.tensor(op.operands[0]), values.tensor(op.operands[1])
-    starts, lengths, steps = _segments(op, values, "offsets", "sizes", "strides")
+    starts, lengths, steps = _slice_lists(op, values, 2)
     if set(steps) - {1}:
         raise RangeError(f"with strides, {_REFUSAL}")
     rest = [size - start - length for size, start, length in zip(whole.shape, starts, lengths, strict=True)]
@@ -170,13 +166,16 @@ def _insert_slice(op: ir.Operation, values: Values) -> Tensor:
 def _pad(op: ir.Operation, values: Values) -> Tensor:
     if (filler := read_constant(returned_values(op)[0])) is None:
         raise RangeError(f"with a filler that is not constant, {_REFUSAL}")
-    return movement.pad(values.tensor(op.operands[0]), *_segments(op, values, "low", "high"), filler.item())  # type: ignore[call-arg, arg-type]
+    low, high = values.mixed_list(op, "static_low", 1), values.mixed_list(op, "static_high", 2)
+    return movement.pad(values.tensor(op.operands[0]), low, high, filler.item())
 
 
-def _placewise(op: ir.Operation, values: Values) -> Known:
-    tensors = [values.tensor(each) for each in op.operands if is_tensor(each)]
-    shape = [functools.reduce(agree, sizes) for sizes in zip(*(each.shape for each in tensors), strict=True)]
-    extents = extents_of_loops(shape, [(each, range(each.rank)) for each in tensors])
+def _elementwise(op: ir.Operation, values: Values) -> Known:
+    tensors = [values.tensor(operand) for operand in op.operands if is_tensor(operand)]
+    shape = [
+        functools.reduce(agree, sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)
+    ]
+    extents = extents_of_loops(shape, [(tensor, range(tensor.rank)) for tensor in tensors])
     operands = [
         with_element(with_extents(values.tensor(x), extents).padded, x.type.element_type)
         if is_tensor(x)
@@ -188,6 +187,7 @@ def _placewise(op: ir.Operation, values: Values) -> Known:
 
 
 def _loops(op: Structured, values: Values) -> list[Known]:
+    """Any linalg op, as a generic with the same body that loops over the padded shapes."""
     accesses: list[Access] = [
         (values.tensor(x), at) for x, at in zip(op.operands, op.indices, strict=True) if is_tensor(x)
     ]
@@ -197,8 +197,8 @@ def _loops(op: Structured, values: Values) -> list[Known]:
             if isinstance(index, ir.AffineDimExpr):
                 sizes[index.position] = agree(sizes.get(index.position, size), size)
     loops = extents_of_loops([sizes[loop] for loop in range(len(sizes))], accesses)
-    read = iter([as_read(*each, loops) for each in accesses])
-    tensors = [next(read) if is_tensor(each) else None for each in op.operands]
+    read = iter([as_read(*access, loops) for access in accesses])
+    tensors = [next(read) if is_tensor(operand) else None for operand in op.operands]
 
     def operand(n: int) -> ir.Value:
         old, tensor = op.operands[n], tensors[n]
@@ -225,23 +225,23 @@ def _loops(op: Structured, values: Values) -> list[Known]:
 
 
 def _generate(op: ir.Operation, values: Values) -> Known:
-    extents = _result_shape(op, values)
-    element = op.result.type.element_type
-    result = build.generate(padded_shape(extents), element, lambda at: _copy_body(op, at, values)[0])
-    mask_body(result.owner.operation, extents)
-    return known_from(result, extents)
+    shape, element = _result_shape(op, values), op.result.type.element_type
+    result = build.generate(padded_shape(shape), element, lambda at: _copy_body(op, at, values)[0])
+    mask_body(result.owner.operation, shape)
+    return known_from(result, shape)
 
 
 def _copy_body(op: ir.Operation, arguments: Sequence[ir.Value], values: Values) -> list[ir.Value]:
+    """Clones an op's body at the insertion point, where it reads the new tensors. Returns what it yields."""
     mapping = dict(zip(arguments_of(op), arguments, strict=False))
-    mapping |= {each: values.value(each) for each in captured_values(op) if not is_tensor(each)}
-    for copy in (x for each in clone_ops(top_level_ops(op), mapping) for x in nested_ops(each)):
-        if any(is_tensor(each) for each in copy.operands):
+    mapping |= {value: values.value(value) for value in captured_values(op) if not is_tensor(value)}
+    for copy in (x for clone in clone_ops(top_level_ops(op), mapping) for x in nested_ops(clone)):
+        if any(is_tensor(operand) for operand in copy.operands):
             with before(copy):
                 new = _read_in_body(copy, values.tensor(copy.operands[0]))
-            mapping = {old: new if each == copy.result else each for old, each in mapping.items()}
+            mapping = {old: new if value == copy.result else value for old, value in mapping.items()}
             replace_op(copy, new)
-    return [mapping[each] for each in returned_values(op)]
+    return [mapping[value] for value in returned_values(op)]
 
 
 def _read_in_body(op: ir.Operation, x: Tensor) -> ir.Value:
@@ -253,6 +253,7 @@ def _read_in_body(op: ir.Operation, x: Tensor) -> ir.Value:
 
 
 def _extract(op: ir.Operation, values: Values) -> ir.Value:
+    """In a generic of rank 0, since the check of its index has to run in a kernel."""
     x, at = values.tensor(op.operands[0]), list(map(values.value, list(op.operands)[1:]))
     return build.extract(
         build.generate([], x.padded.type.element_type, lambda _: x.at(*map(Scalar, at)).value), []

@@ -11,6 +11,7 @@ from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Axis, Dim, Size
+from pipeline_ir.sizes.dynamic import mixed_operands
 
 # An integer that follows from the sizes alone is a `Dim`, and a boolean one is 0 or 1.
 Known = Tensor | Dim | ir.Value
@@ -30,13 +31,12 @@ class Values(dict[ir.Value, Known]):
             raise CompileError("with ranges, a size or an offset cannot depend on the data")
         return known
 
-    def sizes(self, numbers: Sequence[int], operands: Sequence[ir.Value]) -> list[Dim]:
-        """A list of which an attribute holds the constants, and these operands the rest."""
-        remaining = iter(operands)
-        return [self.size(next(remaining)) if each == build.DYNAMIC else each for each in numbers]
+    def mixed_list(self, op: ir.Operation, attribute: str, segment: int) -> list[Dim]:
+        given = mixed_operands(op, attribute, segment)
+        return [entry if isinstance(entry, int) else self.size(entry) for entry in given]
 
     def value(self, old: ir.Value) -> ir.Value:
-        """In the old one's element type."""
+        """The new value, in the element type of the old one."""
         known = self[old]
         if isinstance(known, Tensor):
             return with_element(known.padded, old.type.element_type)
@@ -44,7 +44,7 @@ class Values(dict[ir.Value, Known]):
 
 
 def with_element(value: ir.Value, element: ir.Type) -> ir.Value:
-    """Codes as a tensor of a quant type, or the reverse. Sizes as a tensor of indices."""
+    """Converts between codes and their quant type, or from i64 to index."""
     if value.type.element_type == element:
         return value
     if isinstance(element, ir.IndexType):
@@ -53,7 +53,7 @@ def with_element(value: ir.Value, element: ir.Type) -> ir.Value:
 
 
 def known_from(new: ir.Value, extents: Sequence[Axis] | None = None) -> Known:
-    """A tensor of a quant type is known by its codes."""
+    """A tensor of a quant type becomes a `Tensor` of its codes."""
     if not isinstance(new.type, ir.RankedTensorType):
         return new
     element = new.type.element_type

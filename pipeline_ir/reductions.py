@@ -9,12 +9,12 @@ from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
 
 
-def fold(values: ir.Value, axis: int, combiner: str, start: float | None = None) -> ir.Value:
-    """One number for each row along an axis."""
-    return fold_each([values], axis, [combiner], start)[0]
+def reduce_axis(values: ir.Value, axis: int, combiner: str, start: float | None = None) -> ir.Value:
+    """`combiner` is an op such as `arith.addf`."""
+    return reduce_each([values], axis, [combiner], start)[0]
 
 
-def fold_each(
+def reduce_each(
     inputs: Sequence[ir.Value], axis: int, combiners: Sequence[str], start: float | None = None
 ) -> list[ir.Value]:
     """One op that reduces an axis of each input. Without `start`, each begins at its neutral number."""
@@ -29,7 +29,7 @@ def fold_each(
     def body(*values: ir.Value) -> list[ir.Value]:
         return [build.apply(name, values[len(inputs) + n], values[n]) for n, name in enumerate(combiners)]
 
-    outputs = [output(name, type_of(each)) for name, each in zip(combiners, inputs, strict=True)]
+    outputs = [output(name, type_of(values)) for name, values in zip(combiners, inputs, strict=True)]
     maps = [loops] * len(inputs) + [kept] * len(inputs)
     iterators = ["reduction" if loop == axis else "parallel" for loop in loops]
     return build.generic(inputs, outputs, maps, body, iterators)
