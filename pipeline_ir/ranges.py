@@ -11,23 +11,16 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_ir import attributes, build, signature, sizes
-from pipeline_ir.attributes.records import Branch
 from pipeline_ir.predicates import compare
 from pipeline_ir.remembering import remembered
 from pipeline_ir.sizes import Dim, Symbol, Symbols
 from pipeline_ir.sizes.dynamic import ARITH_OPS
 from pipeline_ir.traversal import arguments_of
 
-SIZES, SHAPE, SPECIALIZES = attributes.SIZES.name, attributes.SHAPE.name, attributes.SPECIALIZES.name
-BRANCH, MAY_SKIP = attributes.BRANCH.name, attributes.MAY_SKIP.name
 # The coordinate by which a `tensor.scatter` that may skip is told to drop an update.
 SKIPPED = -(1 << 31)
 
 OPS_BY_NAME = {name: op for op, name in ARITH_OPS.items()}
-
-
-def shape_attribute(shape: Sequence[Dim]) -> ir.Attribute:
-    return attributes.SHAPE.form.write(tuple(shape))
 
 
 def valid_shape(type_: ir.Type, port: Mapping[str, ir.Attribute], symbols: Symbols) -> tuple[Dim, ...]:
@@ -67,15 +60,6 @@ def _sizes_among(ports: Sequence[ir.DictAttr]) -> tuple[int | None, Symbols]:
         if (symbols := attributes.SIZES.get(ports[position])) is not None:
             return position, symbols
     return None, ()
-
-
-def set_branch(function: ir.Operation, branch: Branch) -> None:
-    attributes.BRANCH.set(function, branch)
-
-
-def branch_of(function: ir.Operation, symbols: Symbols) -> Branch | None:
-    """`symbols` are the entry point's."""
-    return attributes.BRANCH.get(function, symbols)
 
 
 def conditions_of(function: ir.Operation) -> list[tuple[Dim, str]]:

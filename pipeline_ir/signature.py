@@ -1,11 +1,6 @@
-"""The attributes by which a function's arguments and results carry what their types cannot."""
+"""A module's entry points, and the attributes of a function's arguments and results."""
 
 from torch_mlir import ir
-
-from pipeline_ir import attributes as _declared
-
-NAME, DTYPE, STATE = _declared.NAME.name, _declared.DTYPE.name, _declared.STATE.name
-INITIAL, CHANGES, KEPT = _declared.INITIAL.name, _declared.CHANGES.name, _declared.KEPT.name
 
 
 def entry_points(module: ir.Module) -> list[ir.Operation]:
@@ -16,11 +11,6 @@ def entry_points(module: ir.Module) -> list[ir.Operation]:
         if op.operation.name == "func.func"
         and ("sym_visibility" not in op.attributes or op.attributes["sym_visibility"].value == "public")
     ]
-
-
-def changes(position: int) -> ir.Attribute:
-    """The value of `CHANGES`."""
-    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), position)
 
 
 def argument_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:

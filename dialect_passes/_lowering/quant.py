@@ -5,6 +5,7 @@ from torch_mlir import ir
 from dialect_passes._quant.arithmetic import ElementFunction, dequantize_formula, evaluate, quantize_formula
 from pipeline_errors import CompileError
 from pipeline_ir import signature
+from pipeline_ir.attributes import DTYPE
 from pipeline_ir.casts import Rounding
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
@@ -67,7 +68,7 @@ def _mark_unsigned(
     for type_, entries in zip(types, attributes, strict=True):
         element = getattr(type_, "element_type", type_)
         if is_quantized(element) and not element.is_signed:
-            entries.setdefault(signature.DTYPE, ir.StringAttr.get(f"uint{element.storage_type.width}"))
+            DTYPE.set(entries, DTYPE.get(entries) or f"uint{element.storage_type.width}")
     return attributes
 
 

@@ -4,11 +4,12 @@ from functools import partial, reduce
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import MAY_SKIP
 from pipeline_ir.build import apply, convert, create, elementwise, extract, for_loop, i64_attribute, scalar
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.predicates import compare
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.ranges import SKIPPED
 from pipeline_ir.sizes import Dim
 from pipeline_ir.sizes.dynamic import build_size, sizes_of, type_shape
 from pipeline_ir.tensors import extract_slice, insert_slice
@@ -37,7 +38,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
     offsets: list[int | ir.Value] = [0] * len(sizes)
     dims = list(op.attributes["scatter_dims"])
     given = [extract(indices, [*at, scalar(position, "index")]) for position in range(len(dims))]
-    if MAY_SKIP in op.attributes:
+    if MAY_SKIP.is_on(op):
         skips = reduce(
             partial(apply, "arith.ori"),
             (compare("eq", index, scalar(SKIPPED, index.type)) for index in given),
@@ -47,7 +48,7 @@ def _loops(op: ir.Operation, destination: ir.Value, at: list[ir.Value], checked:
         offsets[dim], sizes[dim] = _clamp(convert(index, "index"), sizes[dim], checked), 1
     shape = sizes_of(source)[len(batch) :]
     piece = extract_slice(source, [*at, *[0] * len(shape)], [*[1] * len(at), *shape], shape=type_shape(shape))
-    if MAY_SKIP in op.attributes:
+    if MAY_SKIP.is_on(op):
         old = extract_slice(destination, offsets, sizes, shape=type_shape(shape))
         piece = elementwise([old, piece], piece.type.element_type, partial(apply, "arith.select", skips))
     return insert_slice(piece, destination, offsets, sizes)

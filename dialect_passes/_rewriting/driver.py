@@ -11,7 +11,7 @@ from torch_mlir import ir
 
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError, UsageError
-from pipeline_ir import signature
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.build import create
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
@@ -59,7 +59,7 @@ def _is_known(name: str) -> bool:
 def _functions(root: ir.Operation) -> list[ir.Operation]:
     if root.name != "builtin.module":
         has_body = "function_type" in root.attributes and len(root.regions[0].blocks) > 0
-        return [root] if has_body and signature.KEPT not in root.attributes else []
+        return [root] if has_body and not KEPT.is_on(root) else []
     return [function for op in body_of(root).operations for function in _functions(op.operation)]
 
 

@@ -16,6 +16,7 @@ from pipeline._frontends.llm.sources import is_language_model
 from pipeline._tensor_ops.kept import KEEPABLE, check_keep, keeping
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
+from pipeline_ir.attributes import AFTER
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
 from pipeline_ir.traversal import symbol_name
@@ -88,7 +89,7 @@ def import_mlir(
     module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
 ) -> None:
     """In place. IR that the back end printed stays as it is, and goes on from where it was."""
-    if "pipeline.after" in module.operation.attributes:
+    if AFTER.is_on(module.operation):
         return
     from pipeline._frontends.mlir.source import has_onnx_operators, inline_functions, lower_mlir
 

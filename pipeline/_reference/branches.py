@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from pipeline._reference.arrays import ArrayType
 from pipeline_ir import ranges, sizes
+from pipeline_ir.attributes import BRANCH, SPECIALIZES
 from pipeline_ir.dtypes import Array
 from pipeline_ir.signature import entry_points
 from pipeline_ir.sizes import Dim
@@ -21,12 +22,8 @@ class Branches:
         }
         self._bodies: dict[str, list[tuple[str, Dim, list[ArrayType]]]] = defaultdict(list)
         for name, function in functions.items():
-            entry = (
-                function.attributes[ranges.SPECIALIZES].value
-                if ranges.SPECIALIZES in function.attributes
-                else name
-            )
-            if branch := ranges.branch_of(function, ranges.symbols_in(functions[entry])):
+            entry = SPECIALIZES.get(function) or name
+            if branch := BRANCH.get(function, ranges.symbols_in(functions[entry])):
                 self._bodies[entry].append(
                     (name, branch.turn, [ArrayType.of(argument.type) for argument in arguments_of(function)])
                 )

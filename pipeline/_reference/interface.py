@@ -13,6 +13,7 @@ from pipeline._artifact.manifest import Change, EntryPoint, Span, TensorInfo
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
 from pipeline_ir import ranges, signature
+from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, INITIAL, NAME, SIZES, SPECIALIZES, STATE
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
@@ -80,20 +81,18 @@ def read_interfaces(module: ir.Module) -> dict[str, Interface]:
     return {
         symbol_name(function): _interface(function)
         for function in signature.entry_points(module)
-        if ranges.SPECIALIZES not in function.attributes or ranges.BRANCH not in function.attributes
+        if not SPECIALIZES.is_on(function) or not BRANCH.is_on(function)
     }
 
 
 def _interface(function: ir.Operation) -> Interface:
     types, symbols = function.attributes["function_type"].value, ranges.symbols_in(function)
     pairs = zip(types.inputs, signature.argument_attributes(function), strict=True)
-    arguments = [pair for pair in pairs if ranges.SIZES not in pair[1]]
+    arguments = [pair for pair in pairs if not SIZES.is_on(pair[1])]
     results = list(zip(types.results, signature.result_attributes(function), strict=True))
-    inputs = [argument for argument in arguments if _state(argument[1]) is None]
-    outputs = [at for at, (_, x) in enumerate(results) if _state(x) is None and signature.CHANGES not in x]
-    changes = sorted(
-        (x[signature.CHANGES].value, at) for at, (_, x) in enumerate(results) if signature.CHANGES in x
-    )
+    inputs = [argument for argument in arguments if STATE.get(argument[1]) is None]
+    outputs = [at for at, (_, x) in enumerate(results) if STATE.get(x) is None and not CHANGES.is_on(x)]
+    changes = sorted((CHANGES.of(x), at) for at, (_, x) in enumerate(results) if CHANGES.is_on(x))
     formulas = Formulas([ranges.valid_shape(*argument, symbols) for argument in inputs])
 
     def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[TensorInfo, ...]:
@@ -116,27 +115,23 @@ def _interface(function: ir.Operation) -> Interface:
     )
     return Interface(
         entry,
-        {name: _initial(*argument) for argument in arguments if (name := _state(argument[1])) is not None},
-        [_state(attributes) for _, attributes in arguments],
-        [_state(attributes) for _, attributes in results],
+        {name: _initial(*argument) for argument in arguments if (name := STATE.get(argument[1])) is not None},
+        [STATE.get(attributes) for _, attributes in arguments],
+        [STATE.get(attributes) for _, attributes in results],
         [*outputs, *(at for _, at in changes)],
-        function.attributes[ranges.SPECIALIZES].value if ranges.SPECIALIZES in function.attributes else "",
+        SPECIALIZES.get(function) or "",
     )
-
-
-def _state(attributes: _Attributes) -> str | None:
-    return attributes[signature.STATE].value if signature.STATE in attributes else None
 
 
 def _tensor(type: ir.Type, attributes: _Attributes, default_name: str = "") -> TensorInfo:
     array = ArrayType.of(type)
-    name = attributes[signature.NAME].value if signature.NAME in attributes else default_name
-    dtype = attributes[signature.DTYPE].value if signature.DTYPE in attributes else array.dtype.name
+    name = NAME.of(attributes) if NAME.is_on(attributes) else default_name
+    dtype = DTYPE.get(attributes) or array.dtype.name
     return TensorInfo(name, array.shape, dtype, _NOWHERE)
 
 
 def _initial(type: ir.Type, attributes: _Attributes) -> Array:
     tensor = _tensor(type, attributes)
-    if signature.INITIAL in attributes:
-        return np.array(read_attribute(attributes[signature.INITIAL])).view(numpy_dtype(tensor.dtype))
+    if INITIAL.is_on(attributes):
+        return np.array(read_attribute(INITIAL.of(attributes))).view(numpy_dtype(tensor.dtype))
     return np.zeros(tensor.shape, numpy_dtype(tensor.dtype))

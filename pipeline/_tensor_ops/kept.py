@@ -15,6 +15,7 @@ from torch_mlir import ir
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import UsageError
 from pipeline_ir import build, signature
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import before, clone_ops
 from pipeline_ir.traversal import dependencies, producer, top_level_ops, users
 
@@ -96,7 +97,7 @@ def outline(ops: Sequence[ir.Operation], name: str, module: ir.Module) -> None:
     with before(ops[-1]):
         with ir.InsertionPoint(module.body):
             function = build.define_function(name, [value.type for value in passed], body)
-        function.attributes[signature.KEPT] = ir.StringAttr.get(name)
+        KEPT.set(function, name)
         symbols.insert(function)
         for old, new in zip(results, build.call(function, passed), strict=True):
             old.replace_all_uses_with(new)

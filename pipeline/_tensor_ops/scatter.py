@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from torch_mlir import ir
 
 from pipeline._tensor_ops.accumulate import accumulate, accumulate_along, checked_index
 from pipeline._tensor_ops.arithmetic import binary, cast, limits, where
@@ -31,7 +30,8 @@ from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir import tensors
-from pipeline_ir.ranges import MAY_SKIP, SKIPPED
+from pipeline_ir.attributes import MAY_SKIP
+from pipeline_ir.ranges import SKIPPED
 from pipeline_ir.sizes import is_ranged, minimum
 
 
@@ -50,7 +50,7 @@ def scatter(
         indices = masked(indices if indices.dtype == np.int32 else cast(indices, np.int64), SKIPPED)
     result = tensors.scatter(x.padded, indices.padded, updates.padded, axes)
     if indices.is_ranged:
-        result.owner.attributes[MAY_SKIP] = ir.UnitAttr.get()
+        MAY_SKIP.set(result.owner, True)
     return x.alike(result)
 
 

@@ -17,6 +17,7 @@ from backend.harness import compiled, imported, kinds, parsed, run
 from backend.random_graphs import DecoderGraph, random_graph
 from backend.targets import H100, as_gpu, opcodes
 from frontends.harness import Function
+from pipeline_ir.attributes import KERNEL
 from pipeline_ir.traversal import functions_by_name
 from support.cases import relative_error
 
@@ -35,8 +36,7 @@ def slow(*values):
 def dispatch_kinds(text, target):
     module = parsed(text)
     pipeline_kernels.run_through("plan-memory", module, pipeline_kernels.KernelOptions(target))
-    functions = (each.attributes for each in functions_by_name(module).values())
-    return Counter(each["pipeline.kernel"].value for each in functions if "pipeline.kernel" in each)
+    return Counter(filter(None, map(KERNEL.get, functions_by_name(module).values())))
 
 
 def check_calls(model, artifact, calls, device):

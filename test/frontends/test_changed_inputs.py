@@ -141,5 +141,7 @@ def test_a_change_must_name_an_input_of_its_type(mark, tmp_path):
       return %0 : tensor<2xf32>
     }"""
     (tmp_path / "model.mlir").write_text(text.replace("MARK", mark))
-    with pytest.raises(pipeline.ModelError, match="must be the position of an input"):
-        imported(tmp_path / "model.mlir")
+    with pytest.raises(
+        pipeline.CompileError, match=r"model.mlir:2:5: pipeline.changes = .*(position|integer)"
+    ):
+        pipeline.lower(tmp_path / "model.mlir", "imported")

@@ -74,10 +74,10 @@ def test_names_signs_and_locations_are_kept():
     (function,) = signature.entry_points(module)
     (argument,), (result,) = signature.argument_attributes(function), signature.result_attributes(function)
     assert {key: each.value for key, each in argument.items()} == {
-        signature.NAME: "pixel values",
-        signature.DTYPE: "uint8",
+        "pipeline.name": "pixel values",
+        "pipeline.dtype": "uint8",
     }
-    assert result[signature.NAME].value == y
+    assert result["pipeline.name"].value == y
     assert 'loc("head/negate")' in module.operation.get_asm(enable_debug_info=True)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions
-from pipeline_ir import ranges, signature
+from pipeline_ir import signature
+from pipeline_ir.attributes import SPECIALIZES, STATE
 from pipeline_ir.traversal import symbol_name
 
 
@@ -24,15 +25,15 @@ def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
     namesakes = Counter(name for module in modules.values() for name in _state_names(module))
     for key, module in modules.items():
         entries = signature.entry_points(module)
-        general = [entry for entry in entries if ranges.SPECIALIZES not in entry.attributes]
+        general = [entry for entry in entries if not SPECIALIZES.is_on(entry)]
         for function in functions(module) if key is not None else ():
             _rename_state(function, {name: f"{key}.{name}" for name, count in namesakes.items() if count > 1})
             old = symbol_name(function)
             new = key if general == [function] else f"{key}_{old}"
             for user in entries:
                 ir.SymbolTable.replace_all_symbol_uses(old, new, user)
-                if user not in general and user.attributes[ranges.SPECIALIZES].value == old:
-                    user.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(new)
+                if SPECIALIZES.get(user) == old:
+                    SPECIALIZES.set(user, new)
             function.attributes["sym_name"] = ir.StringAttr.get(new)
         for function in functions(module):
             merged.body.append(function)
@@ -41,7 +42,7 @@ def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
 
 def _state_names(module: ir.Module) -> set[str]:
     arguments = (x for entry in signature.entry_points(module) for x in signature.argument_attributes(entry))
-    return {attributes[signature.STATE].value for attributes in arguments if signature.STATE in attributes}
+    return {STATE.of(attributes) for attributes in arguments if STATE.is_on(attributes)}
 
 
 def _rename_state(function: ir.Operation, names: Mapping[str, str]) -> None:
@@ -51,6 +52,6 @@ def _rename_state(function: ir.Operation, names: Mapping[str, str]) -> None:
     ):
         ports = read(function)
         for port in ports:
-            if signature.STATE in port and port[signature.STATE].value in names:
-                port[signature.STATE] = ir.StringAttr.get(names[port[signature.STATE].value])
+            if STATE.get(port) in names:
+                STATE.set(port, names[STATE.of(port)])
                 write(function, ports)

@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir import signature
+from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of, is_used, nested_ops, symbol_name
@@ -75,7 +76,7 @@ def thread_argument(
 
 def inline_calls(module: ir.Module) -> None:
     """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
-    callees = {symbol_name(each): each for each in functions(module) if signature.KEPT not in each.attributes}
+    callees = {symbol_name(each): each for each in functions(module) if not KEPT.is_on(each)}
     entries = signature.entry_points(module)
     pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
         (op, (symbol_name(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"

@@ -10,11 +10,11 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
+from pipeline_ir.attributes import MAY_SKIP
 from pipeline_ir.build import DYNAMIC
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.ranges import MAY_SKIP
 from pipeline_ir.tensors import concat, extract_slice, insert_slice, reshape, scatter
 from pipeline_ir.traversal import producer
 
@@ -87,6 +87,6 @@ def _move_scatter(update: ir.Operation, base: ir.Value, box: _Box, dims: dict[in
     order = sorted(columns)
     rest = [size for dim, size in enumerate(box.sizes) if dim not in columns]
     moved = scatter(base, concat([columns[dim] for dim in order], 1), reshape(source, [count, *rest]), order)
-    if MAY_SKIP in update.attributes:
-        moved.owner.attributes[MAY_SKIP] = update.attributes[MAY_SKIP]
+    if MAY_SKIP.is_on(update):
+        MAY_SKIP.set(moved.owner, True)
     return moved

@@ -13,6 +13,7 @@ from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import UsageError
 from pipeline_ir import build, ranges, signature, sizes
+from pipeline_ir.attributes import DTYPE, SHAPE
 from pipeline_ir.dtypes import DType, element_type
 from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged, most
 from pipeline_ir.sizes.sets import outside
@@ -113,9 +114,9 @@ def close_entry(function: ir.Operation, results: Sequence[tuple[Tensor, Attribut
 
 def _port_attributes(dtype: DType, shape: Shape, own: Attributes) -> Attributes:
     """With what the type does not say: the ranges, and that integers are unsigned."""
-    sign = {signature.DTYPE: ir.StringAttr.get(dtype.name)} if dtype.name.startswith("u") else {}
+    sign = DTYPE.entry(dtype.name) if dtype.name.startswith("u") else {}
     return own | shape_attributes(shape) | sign
 
 
 def shape_attributes(shape: Sequence[Dim]) -> dict[str, ir.Attribute]:
-    return {ranges.SHAPE: ranges.shape_attribute(shape)} if is_ranged(shape) else {}
+    return SHAPE.entry(tuple(shape)) if is_ranged(shape) else {}

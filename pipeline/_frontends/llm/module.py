@@ -25,7 +25,8 @@ from pipeline._tensor_ops.relayout import unpacked
 from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build, ranges, signature
+from pipeline_ir import build, signature
+from pipeline_ir.attributes import NAME, SPECIALIZES, STATE
 from pipeline_ir.context import create_context
 from pipeline_ir.dtypes import element_type
 from pipeline_ir.sizes import Symbol, most
@@ -88,7 +89,7 @@ def import_language_model(
         # That doubles the work of compiling, and a CPU would gain nothing.
         if target and not target.simd_lanes and language.batch > 1:
             single = _add_entry_point(module, f"{ADVANCE}_of_one", rows(1), caches | kept, advance)
-            single.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(ADVANCE)
+            SPECIALIZES.set(single, ADVANCE)
         _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: reshape(state[LOGITS], [-1])})
         remove_unused_ops(module)
     if unread := checkpoint.unread():
@@ -150,11 +151,9 @@ def _add_entry_point(
     types = [build.tensor_type(list(map(most, each.shape)), element_type(each.dtype)) for each in ports]
     function, kept = (
         create_function(module, name, types),
-        [{signature.STATE: ir.StringAttr.get(x)} for x in states],
+        [STATE.entry(x) for x in states],
     )
-    named = [
-        {signature.NAME: ir.StringAttr.get(key), **shape_attributes(x.shape)} for key, x in inputs.items()
-    ]
+    named = [NAME.entry(key) | shape_attributes(x.shape) for key, x in inputs.items()]
     signature.set_argument_attributes(function, named + kept)
     InputSizes({key: port.shape for key, port in inputs.items()}).declare(function)
     with ir.InsertionPoint(block := body_of(function)):
@@ -165,7 +164,5 @@ def _add_entry_point(
         results = body(dict(zip(inputs, arguments, strict=False)), state)
         ir.Operation.create("func.return", operands=[x.value for x in (*results.values(), *state.values())])
     update_type(function)
-    signature.set_result_attributes(
-        function, [{signature.NAME: ir.StringAttr.get(x)} for x in results] + kept
-    )
+    signature.set_result_attributes(function, [NAME.entry(x) for x in results] + kept)
     return function

@@ -6,6 +6,7 @@ from torch_mlir.dialects import quant
 from pipeline._frontends.common.functions import functions, return_of, update_type
 from pipeline._frontends.common.torch_values import is_vtensor, shape_and_dtype
 from pipeline_ir import signature
+from pipeline_ir.attributes import DTYPE
 from pipeline_ir.build import create
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import dtype_of
@@ -25,7 +26,7 @@ def record_unsigned_types(module: ir.Module) -> None:
             attributes = read(function)
             for each, name in zip(attributes, map(_unsigned_name, types), strict=True):
                 if name:
-                    each[signature.DTYPE] = ir.StringAttr.get(name)
+                    DTYPE.set(each, name)
             if any(attributes):
                 write(function, attributes)
 

@@ -3,10 +3,9 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import thread_argument
-from pipeline_errors import ModelError
-from pipeline_ir import ranges, signature
-from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import arguments_of, returned_values, top_level_ops
+from pipeline_ir import signature
+from pipeline_ir.attributes import CHANGES, SIZES, STATE
+from pipeline_ir.traversal import arguments_of, top_level_ops
 
 _MUTABLE, _READ, _WRITE = "!torch.tensor", "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"
 
@@ -24,27 +23,9 @@ def _legalize(function: ir.Operation, argument: ir.Value, position: int) -> None
     if all(op.name in (_READ, _WRITE) and op.parent == function for op in users):
         argument.set_type(ir.Type.parse(str(argument.type).replace(_MUTABLE, "!torch.vtensor", 1)))
         accesses = [op for op in top_level_ops(function) if op in users]
-        thread_argument(
-            function, argument, accesses, _WRITE, {signature.CHANGES: signature.changes(position)}
-        )
-
-
-def check_changes(module: ir.Module) -> None:
-    for function in signature.entry_points(module):
-        unchanged = dict(enumerate(_inputs(function)))
-        for result, known in zip(
-            returned_values(function), signature.result_attributes(function), strict=True
-        ):
-            if (mark := known.get(signature.CHANGES)) is None:
-                continue
-            argument = unchanged.pop(mark.value, None) if isinstance(mark, ir.IntegerAttr) else None
-            if argument is None or argument.type != result.type or signature.STATE in known:
-                raise ModelError(
-                    f"{describe_location(function.location)}: {signature.CHANGES} = {mark} must be the "
-                    "position of an input that has the result's type, and that no other result changes"
-                )
+        thread_argument(function, argument, accesses, _WRITE, CHANGES.entry(position))
 
 
 def _inputs(function: ir.Operation) -> list[ir.Value]:
     pairs = zip(arguments_of(function), signature.argument_attributes(function), strict=True)
-    return [argument for argument, known in pairs if not known.keys() & {signature.STATE, ranges.SIZES}]
+    return [argument for argument, known in pairs if not (STATE.is_on(known) or SIZES.is_on(known))]

@@ -8,7 +8,7 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import torch_name
 from pipeline._tensor_ops.kept import outline
-from pipeline_ir import signature
+from pipeline_ir.attributes import KEPT
 
 # The name under which users keep each op.
 _NAMES = MappingProxyType(
@@ -23,5 +23,5 @@ _NAMES = MappingProxyType(
 def outline_torch_ops(module: ir.Module, keep: Sequence[str]) -> None:
     for op in module_ops(module):
         name = _NAMES.get(torch_name(op), "")
-        if name in keep and signature.KEPT not in op.parent.attributes:
+        if name in keep and not KEPT.is_on(op.parent):
             outline([op], name, module)

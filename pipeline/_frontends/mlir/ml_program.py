@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops, thread_argument
 from pipeline_ir import signature
+from pipeline_ir.attributes import INITIAL, STATE
 from pipeline_ir.build import create
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.editing import before, replace_op
@@ -45,8 +46,8 @@ def _thread_state(
     accesses: list[ir.Operation],
 ) -> None:
     arguments = signature.argument_attributes(function)
-    state: dict[str, ir.Attribute] = {signature.STATE: ir.StringAttr.get(symbol_name(declaration))}
-    reset = {} if initial is None else {signature.INITIAL: make_attribute(read_attribute(initial))}
+    state = STATE.entry(symbol_name(declaration))
+    reset = {} if initial is None else INITIAL.entry(make_attribute(read_attribute(initial)))
     argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
     thread_argument(function, argument, accesses, _STORE, state)
     signature.set_argument_attributes(function, [*arguments, state | reset])

@@ -5,9 +5,9 @@ from torch_mlir import ir
 from dialect_passes import expand_scatter
 from pipeline._frontends.common.functions import module_ops
 from pipeline_ir import build
+from pipeline_ir.attributes import MAY_SKIP
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.equivalence import is_equivalent
-from pipeline_ir.ranges import MAY_SKIP
 from pipeline_ir.traversal import arguments_of, integers, nested_ops, producer, returned_values
 
 
@@ -30,7 +30,7 @@ def raise_scatter_loops(module: ir.Module) -> None:
             "unique": ir.UnitAttr.get(),
         }
         if "linalg.generic" in firsts:
-            attributes[MAY_SKIP] = ir.UnitAttr.get()
+            MAY_SKIP.set(attributes, True)
         if _expands_to(loop, operands, attributes):
             with before(loop):
                 replace_op(loop, build.create("tensor.scatter", loop.result.type, operands, attributes))

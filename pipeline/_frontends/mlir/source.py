@@ -21,7 +21,7 @@ from pipeline._frontends.common.legality import (
 )
 from pipeline._frontends.common.shapes import Shapes
 from pipeline._frontends.common.torch_values import torch_name
-from pipeline._frontends.mlir.changed_inputs import check_changes, legalize_mutable_inputs
+from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
 from pipeline._frontends.mlir.dialects.attributes import settle_attributes
 from pipeline._frontends.mlir.dialects.stablehlo import (
     call_decompositions,
@@ -36,6 +36,7 @@ from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, fixed_s
 from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
+from pipeline_ir.attributes import NAME
 from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
 from pipeline_ir.foreign import is_mlir, read_foreign
@@ -103,7 +104,7 @@ def _name_inputs(module: ir.Module, path: Path) -> None:
         attributes = signature.argument_attributes(function)
         for each, argument in zip(attributes, body_of(function).arguments, strict=True):
             if name := _name_at(argument.location, path):
-                each.setdefault(signature.NAME, ir.StringAttr.get(name))
+                each.update(NAME.entry(name) | each)
         if any(attributes):
             signature.set_argument_attributes(function, attributes)
 
@@ -172,7 +173,6 @@ def lower_mlir(
             pad_to_ranges(module, functions_by_name(module)[name], inputs)
         remove_unused_ops(module)
         check_legal(module)
-    check_changes(module)
 
 
 def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:

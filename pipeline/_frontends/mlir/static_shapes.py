@@ -17,6 +17,7 @@ from pipeline._frontends.common.torch_values import (
 )
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import signature
+from pipeline_ir.attributes import NAME
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
@@ -67,7 +68,7 @@ def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
     declared: dict[str, list[int | str]] = {}
     arguments = zip(body_of(function).arguments, signature.argument_attributes(function), strict=True)
     for position, (argument, attributes) in enumerate(arguments):
-        name = attributes[signature.NAME].value if signature.NAME in attributes else f"arg{position}"
+        name = NAME.of(attributes) if NAME.is_on(attributes) else f"arg{position}"
         declared[name] = [ANONYMOUS if size < 0 else size for size in _shape(argument.type)]
     return declared
 

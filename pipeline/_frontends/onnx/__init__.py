@@ -27,6 +27,7 @@ from pipeline._tensor_ops.scalar import is_unsigned
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir import build, signature
+from pipeline_ir.attributes import DTYPE, NAME, STATE
 from pipeline_ir.dtypes import DType, element_type
 from pipeline_ir.sizes import most
 from pipeline_ir.traversal import body_of
@@ -78,7 +79,7 @@ def _add_entry_point(
 ) -> None:
     state = DecoderState(caches, sizes.shapes)
     ports = {port.name: (port.dtype, sizes.shapes[port.name]) for port in model.inputs}
-    marks = [{signature.STATE: ir.StringAttr.get(name)} for name in state.types]
+    marks = [STATE.entry(name) for name in state.types]
     given = ports | state.types
     types = [build.tensor_type([*map(most, shape)], element_type(dtype)) for dtype, shape in given.values()]
     function = create_function(module, name, types)
@@ -110,7 +111,7 @@ def _run(model: Model, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]
 
 
 def _attributes(name: str, dtype: DType, shape: Shape) -> dict[str, ir.Attribute]:
-    attributes = {signature.NAME: ir.StringAttr.get(name), **shape_attributes(shape)}
+    attributes = NAME.entry(name) | shape_attributes(shape)
     if is_unsigned(dtype) and dtype != np.bool_:
-        attributes[signature.DTYPE] = ir.StringAttr.get(dtype.name)
+        DTYPE.set(attributes, dtype.name)
     return attributes

@@ -20,6 +20,7 @@ from pipeline._frontends.common.torch_values import (
 )
 from pipeline_errors import ModelError
 from pipeline_ir import signature
+from pipeline_ir.attributes import NAME
 from pipeline_ir.build import attributes_of
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import dtype_of
@@ -46,8 +47,8 @@ def model_of(function: ir.Operation) -> onnx.ModelProto:
     writer = _Writer("com.microsoft" if "com.microsoft" in opsets else "")
     arguments = zip(body.arguments, signature.argument_attributes(function), strict=True)
     for position, (argument, attributes) in enumerate(arguments):
-        given = attributes.get(signature.NAME)
-        writer.names[argument] = f"arg{position}" if given is None else given.value
+        given = NAME.get(attributes)
+        writer.names[argument] = f"arg{position}" if given is None else given
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     return helper.make_model(writer.graph(body), opset_imports=imports)
 

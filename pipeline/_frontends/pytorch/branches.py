@@ -11,7 +11,8 @@ from pipeline._frontends.common.ranged_entry import shape_attributes
 from pipeline._tensor_ops.relayout import resized
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import build, ranges, signature, sizes, tensors
-from pipeline_ir.ranges import Branch
+from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, NAME, SHAPE, SIZES, SPECIALIZES, STATE
+from pipeline_ir.attributes.records import Branch
 from pipeline_ir.sizes import Dim, RangeError, Symbols
 from pipeline_ir.sizes.sets import complement, outside
 from pipeline_ir.traversal import arguments_of, body_of, symbol_name
@@ -39,7 +40,7 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
     turns: list[Dim] = []
     for function, own in zip(branches, arguments, strict=True):
         turns.append(complement(_misfit(function, own, inputs, symbols) + sum(turns)))
-    all_arguments = {key: port for ports in arguments for key, port in ports.items() if key != ranges.SIZES}
+    all_arguments = {key: port for ports in arguments for key, port in ports.items() if key != SIZES}
     all_arguments |= {n: all_arguments[n]._replace(shape=shape) for n, shape in enumerate(inputs)}
     all_results = _joined_results(results, turns, all_arguments, symbols)
     name = symbol_name(branches[0])
@@ -58,8 +59,8 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
                 for x, y in ((own_arguments, all_arguments), (own_results, all_results))
             )
             rebuilt = _rebuilt(module, function, taken, given, branch.symbols)
-            rebuilt.attributes[ranges.SPECIALIZES] = ir.StringAttr.get(name)
-        ranges.set_branch(rebuilt, branch)
+            SPECIALIZES.set(rebuilt, name)
+        BRANCH.set(rebuilt, branch)
     for function in branches:
         function.erase()
 
@@ -68,8 +69,8 @@ def _keyed(
     values: Sequence[ir.Value], attributes: Sequence[Mapping[str, ir.Attribute]]
 ) -> dict[Hashable, ir.Value]:
     def key(position: int, known: Mapping[str, ir.Attribute]) -> Hashable:
-        role = next((role for role in (signature.STATE, signature.CHANGES) if role in known), None)
-        return (role, known[role].value) if role else ranges.SIZES if ranges.SIZES in known else position
+        role = next((role for role in (STATE, CHANGES) if role.is_on(known)), None)
+        return (role, role.get(known)) if role else SIZES if SIZES.is_on(known) else position
 
     return {key(n, known): value for n, (value, known) in enumerate(zip(values, attributes, strict=True))}
 
@@ -109,10 +110,7 @@ def _joined_results(
 ) -> _Ports:
     def described(ports: _Ports) -> list[tuple[object, ...]]:
         outputs = (port for key, port in ports.items() if isinstance(key, int))
-        return [
-            (x.element, len(x.shape), *map(x.attributes.get, (signature.NAME, signature.DTYPE)))
-            for x in outputs
-        ]
+        return [(x.element, len(x.shape), NAME.get(x.attributes), DTYPE.get(x.attributes)) for x in outputs]
 
     for other in (ports for ports in results if described(ports) != described(results[0])):
         first, second = (
@@ -143,7 +141,7 @@ def _piecewise(choices: Sequence[Dim], turns: Sequence[Dim]) -> Dim:
 def _argument_for(result: Hashable) -> Hashable:
     """The state or the input of which a result is the next value."""
     assert isinstance(result, tuple)
-    return result if result[0] == signature.STATE else result[1]
+    return result if result[0] == STATE else result[1]
 
 
 def _rebuilt(
@@ -158,7 +156,7 @@ def _rebuilt(
         new.move_before(function)
         signature.set_argument_attributes(new, list(map(_attributes, arguments.values())))
         ranges.add_sizes(new, symbols)
-        given = dict(zip([*arguments, ranges.SIZES], arguments_of(new), strict=True))
+        given = dict(zip([*arguments, SIZES], arguments_of(new), strict=True))
         with ir.InsertionPoint(body_of(new)):
             for key, old in _keyed(arguments_of(function), signature.argument_attributes(function)).items():
                 old.replace_all_uses_with(_padded_to(given[key], old.type.shape))
@@ -179,9 +177,8 @@ def _rebuilt(
 
 
 def _attributes(port: _Port) -> dict[str, ir.Attribute]:
-    return {
-        name: value for name, value in port.attributes.items() if name != ranges.SHAPE
-    } | shape_attributes(port.shape)
+    SHAPE.remove(attributes := dict(port.attributes))
+    return attributes | shape_attributes(port.shape)
 
 
 def _padded_to(value: ir.Value, shape: Sequence[int]) -> ir.Value:

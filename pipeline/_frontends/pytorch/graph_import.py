@@ -22,7 +22,7 @@ from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.pytorch.symbols import Symbols
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
-from pipeline_ir import signature
+from pipeline_ir.attributes import CHANGES, INITIAL, NAME, STATE
 from pipeline_ir.constants import make_attribute, make_constant
 from pipeline_ir.traversal import body_of
 
@@ -42,7 +42,7 @@ def import_program(
     nodes = {node.name: node for node in program.graph.nodes}
     stored, specs = stored_tensors(program), program.graph_signature.input_specs
     arguments = {
-        nodes[spec.arg.name]: {signature.NAME: ir.StringAttr.get(spec.arg.name)}
+        nodes[spec.arg.name]: NAME.entry(spec.arg.name)
         for spec in specs
         if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument)
     }
@@ -81,15 +81,14 @@ def _outputs(
     if program.call_spec.out_spec.is_leaf() and returned == [None]:
         returned = []
     results = [
-        (node, {signature.NAME: ir.StringAttr.get(key)} if key else {})
-        for node, key in zip_longest(returned, _output_names(program))
+        (node, NAME.entry(key) if key else {}) for node, key in zip_longest(returned, _output_names(program))
     ]
     for spec, node in outputs:
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
             position = [given.name for given in inputs].index(spec.target)
-            results.append((node, {signature.CHANGES: signature.changes(position)}))
+            results.append((node, CHANGES.entry(position)))
         elif spec.target in state:
-            results.append((node, {signature.STATE: ir.StringAttr.get(state[spec.target])}))
+            results.append((node, STATE.entry(state[spec.target])))
     return results
 
 
@@ -123,8 +122,8 @@ def _weight(name: str, tensor: torch.Tensor, decoders: Decoders) -> Tensor | Com
 
 
 def _state_attributes(name: str, value: torch.Tensor) -> Attributes:
-    attributes: Attributes = {signature.STATE: ir.StringAttr.get(name)}
+    attributes: Attributes = STATE.entry(name)
     array = to_array(value)
     if array.reshape(-1).view("u1").any():
-        attributes[signature.INITIAL] = make_attribute(array)
+        INITIAL.set(attributes, make_attribute(array))
     return attributes

@@ -26,6 +26,7 @@ from pipeline._tools.verify.oracles import Oracles
 from pipeline._tools.verify.trials import CallEffects, EntryCall, Planner, Trial
 from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
+from pipeline_ir.attributes import KERNEL
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
 
@@ -125,11 +126,7 @@ class _Verifier:
         reference = Reference(module, self._jit)
         self._check_reference("phase", "dispatches", reference, self._model_bounds)
         near_ties = NearTies(module, self._jit, self._compilation.precision)
-        kernels = {
-            symbol_name(op): op.operation
-            for op in module.body.operations
-            if "pipeline.kernel" in op.attributes
-        }
+        kernels = {symbol_name(op): op.operation for op in module.body.operations if KERNEL.is_on(op)}
         # Sizes choose among kernels. Of the calls at one size, the last has the most in its state.
         trials = {str(trial.call): trial for trial in self._trials}.values()
         done: set[tuple[str, str]] = set()
@@ -189,7 +186,7 @@ class _Verifier:
             for array, tensor in zip(arguments, entry.inputs, strict=True)
         ]
         finding = _finding("dispatch", name, trial, dispatch_bounds(function, self._compilation.precision))
-        kind, source = function.attributes["pipeline.kernel"].value, entry.dispatches[0].source
+        kind, source = KERNEL.of(function), entry.dispatches[0].source
         with load(artifact, device, cache=False) as model:
             self._judge(
                 replace(finding, kind=kind, source=source),
