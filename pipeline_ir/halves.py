@@ -1,4 +1,4 @@
-"""What a front end knows of how f16 would serve the operands of a sum of products."""
+"""Whether a kernel may round the operands of a matmul to f16, as far as the front end knows."""
 
 from enum import StrEnum
 
@@ -13,6 +13,7 @@ LARGEST_HALF = float(np.finfo(np.float16).max)
 class Halves(StrEnum):
     # A kernel that rounds them needs a fallback in f32.
     MAY_OVERFLOW = "may_overflow"
+    # They are known to be within the range of f16.
     FIT = "fit"
     # No kernel may round them.
     UNFIT = "unfit"

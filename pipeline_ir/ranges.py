@@ -1,7 +1,7 @@
 """How a function of static tensors serves a range of sizes.
 
-Each tensor has room for its largest size, and one more argument holds the sizes of the call at hand. What
-lies past them is *dead*: it may be anything, so whatever could let it count selects it away first.
+Each tensor is padded to its largest shape, and one more argument, the *tensor of sizes*, holds the sizes of
+the call at hand. This module declares that argument and reads it. docs/ranges.md shows the IR.
 """
 
 import functools
@@ -93,11 +93,11 @@ def size_value(size: Dim, element: build.Element = "index") -> ir.Value:
     tensor = sizes_argument(current_function())
     assert tensor is not None
 
-    def leaf(each: Symbol | int) -> ir.Value:
+    def leaf(part: Symbol | int) -> ir.Value:
         return (
-            build.extract(tensor, [build.index(each.slot)])
-            if isinstance(each, Symbol)
-            else build.scalar(each, "i32")
+            build.extract(tensor, [build.index(part.slot)])
+            if isinstance(part, Symbol)
+            else build.scalar(part, "i32")
         )
 
     with outside_bodies():
@@ -106,6 +106,6 @@ def size_value(size: Dim, element: build.Element = "index") -> ir.Value:
 
 
 def are_below(limits: Sequence[tuple[ir.Value, Dim]]) -> ir.Value:
-    """The one form of a *guard*: that each index is under its size."""
+    """Whether each index is under its size. The back end recognises a mask only by this form."""
     tests = [compare("ult", index, size_value(size)) for index, size in limits]
     return functools.reduce(partial(build.apply, "arith.andi"), tests)

@@ -22,14 +22,14 @@ def result_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:
 
 
 def set_argument_attributes(function: ir.Operation, attributes: list[dict[str, ir.Attribute]]) -> None:
-    function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes])
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(port) for port in attributes])
 
 
 def set_result_attributes(function: ir.Operation, attributes: list[dict[str, ir.Attribute]]) -> None:
-    function.attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes])
+    function.attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(port) for port in attributes])
 
 
 def _read(function: ir.Operation, key: str, count: int) -> list[dict[str, ir.Attribute]]:
     if key not in function.attributes:
         return [{} for _ in range(count)]
-    return [{named.name: named.attr for named in each} for each in function.attributes[key]]
+    return [{named.name: named.attr for named in port} for port in function.attributes[key]]

@@ -37,7 +37,10 @@ class WeightFormat:
 
     With `planes`, a code is cut into pieces of those widths, low bits first, and reaches `decode` as an i32.
     Each plane is packed in words. Four neighbouring pieces lie at one place of a word's four bytes, so that
-    one mask joins the planes of four codes.
+    one mask joins the planes of four codes. A word of a 4-bit plane holds the pieces of eight weights:
+
+        byte       3      2      1      0
+        weights   7 3    6 2    5 1    4 0
     """
 
     code: str
@@ -52,12 +55,12 @@ class WeightFormat:
         return (*(planes or [Field(self.code)]), *self.tables)
 
     def column_bytes(self, depth: int) -> int:
-        return sum(-(-depth // each.run) * bit_width(each.element) for each in self.fields) // 8
+        return sum(-(-depth // field.run) * bit_width(field.element) for field in self.fields) // 8
 
     def pack(self, codes: Array, *tables: Array) -> tuple[Array, ...]:
         """An array for each field. Codes that are cut into planes come as a byte each."""
         starts = (sum(self.planes[:n]) for n in range(len(self.planes)))
-        planes = [_pack_plane(codes, *each) for each in zip(starts, self.planes, strict=True)]
+        planes = [_pack_plane(codes, *plane) for plane in zip(starts, self.planes, strict=True)]
         return (*(planes or [codes]), *tables)
 
     def weight(self, step: Callable[[], ir.Value], *elements: ir.Value) -> ir.Value:
@@ -95,7 +98,7 @@ class PackedWeights:
 
     @property
     def columns(self) -> int:
-        return max(each.shape[1] for each in self.arrays)
+        return max(array.shape[1] for array in self.arrays)
 
     @property
     def nbytes(self) -> int:
@@ -113,7 +116,7 @@ def planes_for(bits: int) -> tuple[int, ...]:
 
 
 def stored_code(op: ir.Operation | None) -> str:
-    """The type of the codes, if this op holds or decodes weights in a stated format."""
+    """The type of the codes, if this op holds or decodes weights in a declared format."""
     return STORED.get(op) or ""
 
 

@@ -1,1 +1,48 @@
-"""Builds linalg at the current insertion point from values that, like a framework's, know their sign."""
+"""The one library of tensor ops. A front end only decodes its ops into calls of these.
+
+Each takes `Tensor`s and plain arguments, and builds linalg at the current insertion point. Any size may be a
+range: an op is then right, or raises a `RangeError`. The builders of `pipeline_ir` lie beneath, and know
+nothing of signs, constants or padding. A new op is usually one call of `elementwise` or `generic`:
+
+    def leaky_relu(x: Tensor, slope: float) -> Tensor:
+        return elementwise(lambda a: a.where(a.compare("ge", 0), a * slope), x)
+
+The ops:
+
+    arithmetic        add, multiply, compare, where, cast
+    scalar_functions  activations, shifts and other functions of one element
+    reductions        sum, mean, max, argmax
+    norms             softmax, layer norm and the other norms
+    products          matmul, convolution
+    pools             max and average pools
+    attention         attention, its mask, the rotary embedding
+    kv_cache          appending to a decoder's cache in place
+    experts           routing through a mixture of experts
+    quantization      quantize, dequantize
+    movement          reshape, transpose, broadcast, tile, slice, flip, split, concat, pad
+    gather            take, gather, `x[indices]`
+    scatter           scatter, `x[indices] = values`, `x[slice] = values`
+    positions         arange
+    scan              cumsum, cumprod
+    sort              sort, argsort, top-k
+    bags              embedding bags
+    resampling        resize, grid sample
+    fourier           the discrete Fourier transform
+    checks            errors that depend on the data
+    branches          an `if` on the data
+
+What they are made of:
+
+    tensor, scalar    `Tensor`, and `Scalar` for one element in the body of a loop
+    loops             `generic`, `elementwise`, `tabulate`
+    windows           where a pool's or a convolution's window lies
+    lines             reading and searching along an axis, for scans, sorts and scatters
+    accumulate        scatters that combine their updates
+    kept              `--keep`
+
+What ranges need, which docs/ranges.md explains:
+
+    conditions        what a model needs of its sizes
+    masks             keeping padding out of a loop's results
+    relayout          setting the padding, and moving valid elements
+"""

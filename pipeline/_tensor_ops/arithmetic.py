@@ -1,14 +1,13 @@
 """Whole-tensor arithmetic, with numpy's broadcasting."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from pipeline._tensor_ops.loops import elementwise, reduce
-from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.scalar import bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
@@ -73,25 +72,6 @@ def limits(dtype: DType) -> tuple[float, float]:
     if dtype == np.bool_:
         return 0, 1
     return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
-
-
-def identity_of(name: str, dtype: DType) -> float:
-    """What a reduction starts from."""
-    least, greatest = limits(dtype)
-    return {"add": 0, "or": 0, "mul": 1, "and": 1, "max": least, "min": greatest}[name]
-
-
-def reduction(name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """Reduces with "add", "mul", "max", "min", "and" or "or", and keeps the axes, with size 1."""
-    axes = [x.axis(axis) for axis in axes]
-    if all(x.shape[axis] == 1 for axis in axes):
-        return x
-    result = reduce(x, axes, name, identity_of(name, x.dtype))
-    return reshape(result, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
-
-
-def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return divide(reduction("add", x, axes), math.prod(x.shape[axis] for axis in axes))
 
 
 def _like(x: Tensor, other: Tensor | float) -> Tensor:

@@ -4,9 +4,10 @@ import numpy as np
 
 from pipeline._tensor_ops.arithmetic import multiply
 from pipeline._tensor_ops.gather import gather_elements
-from pipeline._tensor_ops.loops import generic, reduce
+from pipeline._tensor_ops.loops import generic
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.norms import softmax
+from pipeline._tensor_ops.reductions import reduce
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
 

@@ -86,19 +86,6 @@ def broadcast_access(tensor: Tensor, shape: Shape) -> Access:
     return tensor, build.broadcast_indexing(tensor.shape, shape)
 
 
-def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Tensor:
-    """Reduces with one of `Scalar.binary`'s ops, and drops the axes."""
-    initial = full([size for axis, size in enumerate(x.shape) if axis not in axes], identity, x.dtype)
-    return generic(
-        lambda element, total: element.binary(combine, total),
-        [(x, range(x.rank))],
-        x.shape,
-        x.dtype,
-        axes,
-        initial,
-    )
-
-
 def contract(
     factors: Sequence[Access], shape: Sequence[int], kept: int, halves: Halves = Halves.MAY_OVERFLOW
 ) -> Tensor:

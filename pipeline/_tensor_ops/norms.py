@@ -3,20 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pipeline._tensor_ops.arithmetic import (
-    add,
-    cast,
-    compare,
-    divide,
-    mean,
-    multiply,
-    reduction,
-    subtract,
-    widened,
-)
+from pipeline._tensor_ops.arithmetic import add, cast, compare, divide, multiply, subtract, widened
 from pipeline._tensor_ops.kept import keepable
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape
+from pipeline._tensor_ops.reductions import mean, reduction
 from pipeline._tensor_ops.tensor import Tensor
 
 

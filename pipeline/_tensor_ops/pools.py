@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline._tensor_ops.arithmetic import divide, identity_of, mean, reduction
+from pipeline._tensor_ops.arithmetic import divide
 from pipeline._tensor_ops.loops import Access, Body, elementwise, generic, tabulate
 from pipeline._tensor_ops.movement import concat, narrowed
+from pipeline._tensor_ops.reductions import identity_of, mean, reduction
 from pipeline._tensor_ops.resampling import sum_taps
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
@@ -51,9 +52,9 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 def average(sums: Tensor, windows: Sequence[Window], counted: Sequence[tuple[int, int]]) -> Tensor:
     """Divides the windows' sums by their numbers of taps between the two `counted` positions of each axis."""
-    if not is_ranged(each.size for each in windows):
+    if not is_ranged(window.size for window in windows):
         pairs = zip(windows, counted, strict=True)
-        counts = [((each.taps() >= low) & (each.taps() < high)).sum(1) for each, (low, high) in pairs]
+        counts = [((window.taps() >= low) & (window.taps() < high)).sum(1) for window, (low, high) in pairs]
         table = functools.reduce(np.multiply.outer, counts)
         return divide(sums, constant(table if np.ptp(table) else table.flat[0], sums.dtype))
 
@@ -65,11 +66,11 @@ def average(sums: Tensor, windows: Sequence[Window], counted: Sequence[tuple[int
 
     def total(*places: Scalar) -> Scalar:
         counts = (
-            count(each, *ends, place) for each, ends, place in zip(windows, counted, places, strict=True)
+            count(window, *ends, place) for window, ends, place in zip(windows, counted, places, strict=True)
         )
         return functools.reduce(Scalar.__mul__, counts).to(sums.dtype)
 
-    return divide(sums, tabulate([each.count for each in windows], sums.dtype, total))
+    return divide(sums, tabulate([window.count for window in windows], sums.dtype, total))
 
 
 def adaptive_average_pool(x: Tensor, counts: Sequence[int]) -> Tensor:
@@ -122,18 +123,18 @@ def _over_taps(x: Tensor, taps: Sequence[Array], initial: Tensor, step: Body, *b
     """
     outer, inner = x.rank - len(taps), range(x.rank, x.rank + len(taps))
     tables: list[Access] = [
-        (constant(each, np.int32), [outer + axis, inner[axis]]) for axis, each in enumerate(taps)
+        (constant(table, np.int32), [outer + axis, inner[axis]]) for axis, table in enumerate(taps)
     ]
 
     def body(*scalars: Scalar) -> Scalar:
         at, flat = scalars[: len(taps)], scalars[0]
-        for size, each in zip(x.shape[outer + 1 :], at[1:], strict=True):
-            flat = flat * size + each
+        for size, coordinate in zip(x.shape[outer + 1 :], at[1:], strict=True):
+            flat = flat * size + coordinate
         element = x.at(*map(Scalar.loop_index, range(outer)), *map(Scalar.to_index, at))
         return step(element, flat, *scalars[len(taps) :])
 
-    accesses = [*tables, *((each, range(x.rank)) for each in beside)]
-    loops = (*initial.shape, *(each.shape[1] for each in taps))
+    accesses = [*tables, *((tensor, range(x.rank)) for tensor in beside)]
+    loops = (*initial.shape, *(table.shape[1] for table in taps))
     return generic(body, accesses, loops, initial.dtype, inner, initial)
 
 

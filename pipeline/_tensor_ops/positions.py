@@ -1,11 +1,9 @@
-"""`arange` and `argmax`: tensors that hold positions."""
+"""`arange`: tensors that count along an axis."""
 
 import numpy as np
 
-from pipeline._tensor_ops.arithmetic import reduction
-from pipeline._tensor_ops.loops import elementwise, tabulate
+from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.movement import along
-from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir.sizes import is_ranged
 
@@ -20,13 +18,3 @@ def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.i
 def counting(start: int, count: int, step: int, dtype: np.typing.DTypeLike) -> Tensor:
     """Computed on the device, in 32 bits."""
     return tabulate([count], dtype, lambda at: (at * step + start).to(np.int64).to(dtype))
-
-
-def position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tensor:
-    def candidate(position: Scalar, element: Scalar, best: Scalar) -> Scalar:
-        found = element.compare("eq", best) | element.compare("ne", element)
-        return position.where(found, 0 if last else x.shape[axis] - 1)
-
-    steps = positions(x.shape[axis], axis, x.rank, np.int32)
-    candidates = elementwise(candidate, steps, x, reduction(extreme, x, [axis]))
-    return reduction("max" if last else "min", candidates, [axis])

@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import add, cast, widened
-from pipeline._tensor_ops.formulas import absolute
 from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.loops import elementwise, generic, tabulate
 from pipeline._tensor_ops.movement import along, replace_axis
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
 

@@ -61,7 +61,7 @@ def window_attributes(windows: Sequence[Window]) -> dict[str, ir.Attribute]:
 
 
 def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
-    return pad(x, [each.before for each in windows], [each.reach for each in windows], value)
+    return pad(x, [window.before for window in windows], [window.reach for window in windows], value)
 
 
 def overlap_add(x: Tensor, windows: Sequence[Window]) -> Tensor:

@@ -1,10 +1,10 @@
 """Sizes that are known only at run time. docs/ranges.md explains how a model is built on them.
 
-size      `Size`: a formula of symbols with ranges, which acts as an int
-extent    `Extent`: which positions of a padded axis are valid
-parsing   Both, from their printed form
-sets      Sets of calls, as the zeros of a formula
-dynamic   The `?` of a tensor's type, as a `Size`
+    size      `Size`: a formula of symbols with ranges, which acts as an int
+    extent    `Extent`: which positions of a padded axis are valid
+    parsing   Both, from their printed form
+    sets      Sets of calls, as the zeros of a formula
+    dynamic   The `?` of a tensor's type, as a `Size`
 
 `pipeline_ir.ranges` builds on these: it gives a function its tensor of sizes.
 """

@@ -3,7 +3,7 @@
 An axis of size `n`, with `n` at most 4, is padded to 4, and its first `n` positions are valid. Reshaping
 `[b, n]` to `[b * n]` moves nothing, so each row's padding stays in place. With `b` at most 3:
 
-    b = 2, n = 3      x x x .  x x x .  . . . .      "b of 3; n of 4"
+    b = 2, n = 3      x x x .  x x x .  . . . .      [b of 3; n of 4]
 
 Such an axis has two *subaxes*. A position is valid where it is valid along every one of them.
 """

@@ -59,4 +59,4 @@ def test_a_borrowed_array_is_not_copied_and_goes_with_its_context():
     assert np.shares_memory(found, array)
     # Were it still known, an attribute of a later context at the same address would be taken for it.
     gc.collect()
-    assert not any(np.shares_memory(each, array) for each in constants._BORROWED.values())
+    assert not any(np.shares_memory(borrowed, array) for borrowed in constants._BORROWED.values())

@@ -35,7 +35,9 @@ def values_of(weights):
 @pytest.mark.parametrize("bits", range(1, 8))
 def test_planes_take_no_more_bits_than_the_code(bits):
     form = WeightFormat(f"i{bits}", (), decode, planes_for(bits))
-    assert sum(each.nbytes for each in form.pack(np.zeros(64, np.int8))) == form.column_bytes(64) == 8 * bits
+    assert (
+        sum(array.nbytes for array in form.pack(np.zeros(64, np.int8))) == form.column_bytes(64) == 8 * bits
+    )
 
 
 @pytest.mark.parametrize("signed", [True, False])

@@ -154,7 +154,7 @@ def test_a_question_whose_answer_changes_nothing_adds_no_branch():
     loaded = pipeline.load(module, "reference")
     for shape in ((1, 1), (3, 1), (2, 6)):
         inputs = {"input_ids": integers(9, *shape), "attention_mask": torch.ones(shape, dtype=torch.int64)}
-        assert_close(loaded(**inputs), [each.detach() for each in model(**inputs).values()])
+        assert_close(loaded(**inputs), [result.detach() for result in model(**inputs).values()])
 
 
 @pytest.mark.parametrize(

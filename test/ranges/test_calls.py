@@ -56,9 +56,9 @@ def test_work_follows_the_size_and_one_row_has_its_own_kernel(model):
     for shape in ((4, 128), (1, 1), (1, 16)):
         assert_right(poison(model)(*inputs(*shape)), *inputs(*shape))
         calls[shape] = last_call(model)
-    most, few = (sum(math.prod(each.grid) for each in calls[shape]) for shape in ((4, 128), (1, 16)))
+    most, few = (sum(math.prod(dispatch.grid) for dispatch in calls[shape]) for shape in ((4, 128), (1, 16)))
     assert few * 4 <= most
-    assert {each.kernel for each in calls[1, 1]} - {each.kernel for each in calls[4, 128]}
+    assert {dispatch.kernel for dispatch in calls[1, 1]} - {dispatch.kernel for dispatch in calls[4, 128]}
 
 
 def test_int32_serves_for_int64(model):
@@ -101,7 +101,7 @@ def test_the_commands_take_ranges(driver):
 def test_each_variant_is_tuned_at_its_own_size(driver):
     onnx.save(encoder(), "model.onnx")
     results = command("tune", "model.onnx", *FLAGS, "--budget", 20, "--json").json()["results"]
-    assert len({each["problem"] for each in results}) == 2
+    assert len({result["problem"] for result in results}) == 2
     with pipeline.load(pipeline.compile("model.onnx", shapes={"tokens": [(1, 4), (1, 16)]})) as tuned:
         assert_right(tuned(*inputs(3, 9)), *inputs(3, 9))
 

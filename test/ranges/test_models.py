@@ -29,11 +29,11 @@ SENTENCES = (
 def batches(name):
     """The ends of the ranges are drawn one at a time: both at once take minutes on a software driver."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    sizes = [each for each in drawn_sizes(TEXTS, 40) if each[0] * each[1] <= 512][:18]
+    sizes = [shape for shape in drawn_sizes(TEXTS, 40) if shape[0] * shape[1] <= 512][:18]
     for batch, length in [*sizes, (8, 24), (1, 512)]:
         texts = [" ".join(np.roll(SENTENCES, row).tolist() * 12) for row in range(batch)]
         tokens = tokenizer(texts, return_tensors="np", return_token_type_ids=True, padding=True)
-        inputs = {key: each[:, :length] for key, each in tokens.items()}
+        inputs = {key: ids[:, :length] for key, ids in tokens.items()}
         inputs["attention_mask"][1:, length // 2 + 1 :] = 0
         yield inputs
 
@@ -63,7 +63,7 @@ def test_quantized_minilm_from_onnx(driver):
     with pipeline.load(pipeline.compile(model, dims=DIMS)) as loaded:
         for inputs in batches(MINILM):
             results, expected = poison(loaded)(**inputs), run_onnx_runtime(model, inputs)
-            assert [each.shape for each in results] == [each.shape for each in expected]
+            assert [result.shape for result in results] == [result.shape for result in expected]
             last, first = map(relative_error, results, expected)
             assert first <= zoo.STATIC_INT8
             assert last <= relative_error(expected[0], *run_onnx_runtime(original, inputs))
@@ -73,7 +73,7 @@ def test_quantized_minilm_from_onnx(driver):
 def test_a_reranker_from_pytorch(driver):
     name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
-    calls = [{key: torch.tensor(each) for key, each in inputs.items()} for inputs in batches(name)]
+    calls = [{key: torch.tensor(array) for key, array in inputs.items()} for inputs in batches(name)]
     with pipeline.load(pipeline.compile(model, calls[0], shapes=dict.fromkeys(calls[0], TEXTS))) as loaded:
         for inputs in calls:
             torch.testing.assert_close(poison(loaded)(**inputs), model(**inputs).logits, rtol=1e-4, atol=1e-4)

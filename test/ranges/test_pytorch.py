@@ -105,7 +105,7 @@ GROUPS = {
 
 @pytest.mark.parametrize("group", repeats(list(GROUPS), quick=("reductions",)))
 def test_every_size_matches_pytorch(group, driver):
-    model = Function(lambda x: {name: each(x) for name, each in GROUPS[group].items()})
+    model = Function(lambda x: {name: case(x) for name, case in GROUPS[group].items()})
     module = pipeline.lower(model, "imported", floats(2, 5, 8), shapes={"arr_0": [*RANGES, 8]})
     with pipeline.load(pipeline.compile(module)) as loaded:
         for size in drawn_sizes(RANGES, 6):
@@ -137,7 +137,7 @@ def test_a_saved_program_with_bounded_dims_needs_no_flag(tmp_path, driver):
             assert_close(poison(loaded)(x, y), model(x, y))
         for wrong in ((7, 4), (8, 4), (14, 8)):
             with pytest.raises(pipeline.InputError, match=r"\d\.\.\d"):
-                loaded(*(floats(each, 3) for each in wrong))
+                loaded(*(floats(rows, 3) for rows in wrong))
 
 
 def test_a_cache_takes_only_the_valid_rows(driver):

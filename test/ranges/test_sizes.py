@@ -18,7 +18,7 @@ from pipeline_ir.sizes.extent import reshaped_extents
 from pipeline_ir.traversal import returned_values
 
 SYMBOLS = (Symbol(0, "b", 0, 3), Symbol(1, "n", 1, 12))
-B, N = (each.size for each in SYMBOLS)
+B, N = (symbol.size for symbol in SYMBOLS)
 CALLS = list(itertools.product(range(4), range(1, 13)))
 OPS = {
     "+": (operator.add,) * 2,
@@ -38,7 +38,7 @@ FORMULAS = st.recursive(
 
 def value(formula, side, b, n):
     if isinstance(formula, tuple):
-        return OPS[formula[0]][side](*(value(each, side, b, n) for each in formula[1:]))
+        return OPS[formula[0]][side](*(value(operand, side, b, n) for operand in formula[1:]))
     return {"b": b, "n": n}.get(formula, formula)
 
 
@@ -46,8 +46,8 @@ def value(formula, side, b, n):
 @given(FORMULAS)
 def test_a_size_has_the_value_and_the_range_of_its_formula(formula):
     size, expected = value(formula, 0, B, N), [value(formula, 1, *call) for call in CALLS]
-    for each in (size, parse_size(size_text(size), SYMBOLS)):
-        assert [sizes.evaluate(each, call) for call in CALLS] == expected
+    for read in (size, parse_size(size_text(size), SYMBOLS)):
+        assert [sizes.evaluate(read, call) for call in CALLS] == expected
     assert sizes.least(size) <= min(expected) and max(expected) <= sizes.most(size)
 
 

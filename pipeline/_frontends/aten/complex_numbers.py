@@ -10,11 +10,11 @@ import numpy as np
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract
-from pipeline._tensor_ops.formulas import hypotenuse
 from pipeline._tensor_ops.fourier import fourier
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, split, stack
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import hypotenuse
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import DType

@@ -25,6 +25,7 @@ from pipeline._tensor_ops.movement import (
 )
 from pipeline._tensor_ops.positions import counting
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.scalar_functions import bitcast
 from pipeline._tensor_ops.scatter import insert_slice
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError
@@ -64,10 +65,7 @@ def _view(call: Call) -> Tensor:
         return cast(x, call.dtype)
     if bits_of(x.dtype) != bits_of(call.dtype):
         raise CompileError("a view as a type of another width is not supported")
-    element = element_type(call.dtype)
-    return elementwise(
-        lambda a: Scalar(build.create("arith.bitcast", element, [a.value])), x, dtype=call.dtype
-    )
+    return elementwise(lambda element: bitcast(element, call.dtype), x, dtype=call.dtype)
 
 
 def _slice_of(call: Call) -> slice:

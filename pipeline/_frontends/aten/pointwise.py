@@ -9,7 +9,9 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._tensor_ops.arithmetic import cast, saturating_cast
-from pipeline._tensor_ops.formulas import (
+from pipeline._tensor_ops.loops import Body, elementwise
+from pipeline._tensor_ops.scalar import Scalar, is_floating
+from pipeline._tensor_ops.scalar_functions import (
     absolute,
     floored_quotient,
     floored_remainder,
@@ -24,8 +26,6 @@ from pipeline._tensor_ops.formulas import (
     tanh_gelu,
     whole_power,
 )
-from pipeline._tensor_ops.loops import Body, elementwise
-from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir.dtypes import DType
 

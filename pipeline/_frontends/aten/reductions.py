@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
-from pipeline._tensor_ops.arithmetic import cast, mean, reduction
-from pipeline._tensor_ops.formulas import log_add_exp
+from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.lines import Combine
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.positions import position_of
+from pipeline._tensor_ops.reductions import mean, position_of, reduction
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import log_add_exp
 from pipeline._tensor_ops.scan import scan
 from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor

@@ -7,12 +7,13 @@ import numpy as np
 
 from pipeline._artifact.language import NOT_FINITE
 from pipeline._frontends.llm.rotary import Rotary
-from pipeline._tensor_ops.arithmetic import cast, compare, reduction, where
-from pipeline._tensor_ops.formulas import silu, tanh_gelu
+from pipeline._tensor_ops.arithmetic import cast, compare, where
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import silu, tanh_gelu
 from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Tensor, constant
 

@@ -12,8 +12,8 @@ from torch_mlir import ir
 from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared
 from pipeline._frontends.onnx.model import Input, Model
 from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.kv_cache import Prefix, SharedBuffer
 from pipeline._tensor_ops.movement import replace_axis
-from pipeline._tensor_ops.prefix import Prefix, SharedBuffer
 from pipeline._tensor_ops.relayout import overlaid
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, UsageError

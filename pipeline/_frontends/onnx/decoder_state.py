@@ -13,9 +13,9 @@ from pipeline._frontends.onnx.caches import MASK, TOKENS, Cache, past_length
 from pipeline._tensor_ops.arithmetic import binary, cast, compare, where
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.kv_cache import SharedBuffer
 from pipeline._tensor_ops.movement import narrowed, pad, reshape
 from pipeline._tensor_ops.positions import positions
-from pipeline._tensor_ops.prefix import SharedBuffer
 from pipeline._tensor_ops.relayout import overlaid
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError

@@ -11,15 +11,16 @@ import numpy as np
 from pipeline._frontends.aten.call import Call
 from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._frontends.mlir.torch_dialect.calls import run
-from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import cast, limits, reduction, widened
+from pipeline._tensor_ops import arithmetic, reductions
+from pipeline._tensor_ops.arithmetic import cast, limits, widened
 from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
-from pipeline._tensor_ops.formulas import absolute
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, broadcast, reshape, transpose
 from pipeline._tensor_ops.positions import counting, positions
+from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar, is_floating
+from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError
 from pipeline_ir.sizes import maximum
@@ -170,7 +171,7 @@ def _prelu(call: Call) -> Tensor:
 def _variance(call: Call) -> list[Tensor]:
     x = widened(call[0]) if call[0].rank else reshape(widened(call[0]), (1,))
     axes = call["dim"] or range(x.rank)
-    mean = arithmetic.mean(x, axes)
+    mean = reductions.mean(x, axes)
     deviations = arithmetic.subtract(x, mean)
     squares = reduction("add", arithmetic.multiply(deviations, deviations), axes)
     count, correction = math.prod(x.shape[axis] for axis in axes), call.get("correction", 1)

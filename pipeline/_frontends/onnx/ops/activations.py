@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import float_function
 from pipeline._tensor_ops.arithmetic import add, maximum
-from pipeline._tensor_ops.formulas import absolute, gelu, log_add_exp, sigmoid, tanh_gelu
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import absolute, gelu, log_add_exp, sigmoid, tanh_gelu
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 

@@ -13,9 +13,9 @@ from pipeline._tensor_ops.arithmetic import (
 )
 from pipeline._tensor_ops.attention import attention, causal_mask, rotate
 from pipeline._tensor_ops.gather import take, take_known
+from pipeline._tensor_ops.kv_cache import appended
 from pipeline._tensor_ops.movement import concat, move_axis, reshape, sliced, split, stack
 from pipeline._tensor_ops.positions import positions
-from pipeline._tensor_ops.prefix import appended
 from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError

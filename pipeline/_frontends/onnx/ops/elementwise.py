@@ -12,7 +12,9 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, saturating_cast, widened
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.formulas import (
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.scalar_functions import (
     absolute,
     bitcast,
     floored_remainder,
@@ -22,8 +24,6 @@ from pipeline._tensor_ops.formulas import (
     sign,
     whole_power,
 )
-from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import DType

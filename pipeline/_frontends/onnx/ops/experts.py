@@ -8,14 +8,15 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.packed_weights import unpack
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
-from pipeline._tensor_ops.arithmetic import add, cast, divide, reduction, widened
+from pipeline._tensor_ops.arithmetic import add, cast, divide, widened
 from pipeline._tensor_ops.experts import blend, route
-from pipeline._tensor_ops.formulas import sigmoid, silu, tanh_gelu
 from pipeline._tensor_ops.gather import gather_elements, take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced
 from pipeline._tensor_ops.products import matmul
+from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import sigmoid, silu, tanh_gelu
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import most

@@ -10,6 +10,7 @@ from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.gather import gather_elements
+from pipeline._tensor_ops.kv_cache import Prefix, SharedBuffer, with_rows
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import (
     along,
@@ -20,7 +21,6 @@ from pipeline._tensor_ops.movement import (
     split,
 )
 from pipeline._tensor_ops.positions import positions
-from pipeline._tensor_ops.prefix import Prefix, SharedBuffer, with_rows
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError

@@ -7,10 +7,10 @@ from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike, require_at_most
 from pipeline._tensor_ops.gather import from_front, gather, gather_elements, known_indices, take, take_known
+from pipeline._tensor_ops.kv_cache import with_rows
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape
 from pipeline._tensor_ops.positions import positions
-from pipeline._tensor_ops.prefix import with_rows
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scatter import put_along, scatter
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant

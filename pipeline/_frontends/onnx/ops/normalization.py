@@ -10,22 +10,15 @@ from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.elementwise import math_function
 from pipeline._frontends.onnx.ops.reduction import softmax_view
 from pipeline._tensor_ops import norms
-from pipeline._tensor_ops.arithmetic import (
-    add,
-    cast,
-    compare,
-    divide,
-    multiply,
-    reduction,
-    widened,
-)
-from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.arithmetic import add, cast, compare, divide, multiply, widened
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.norms import softmax
 from pipeline._tensor_ops.pools import window_reduce
 from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.reductions import reduction
+from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window
 from pipeline_errors import CompileError, ModelError

@@ -12,7 +12,7 @@ from pipeline._frontends.onnx.ops.normalization import embed_layer_norm
 from pipeline._frontends.onnx.ops.pooling import average_pool, global_average_pool
 from pipeline._frontends.onnx.ops.quantize import dequantize, dynamic_quantize, quantize
 from pipeline._frontends.onnx.ops.reduction import reduce_node, softmax_view
-from pipeline._tensor_ops import arithmetic
+from pipeline._tensor_ops import arithmetic, reductions
 from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract, widened
 from pipeline._tensor_ops.movement import along, concat, move_axis, reshape
 from pipeline._tensor_ops.norms import softmax
@@ -164,7 +164,7 @@ LOWERINGS: dict[str, Lowering] = {
     ),
     "com.microsoft.QLinearMul": _through_floats(lambda _, a, b: multiply(a, b), 0, 3),
     "com.microsoft.QLinearReduceMean": _through_floats(
-        lambda node, x: reduce_node(node, x, node.get("axes"), arithmetic.mean), 0
+        lambda node, x: reduce_node(node, x, node.get("axes"), reductions.mean), 0
     ),
     "com.microsoft.QLinearSigmoid": _through_floats(lambda _, x: activate("Sigmoid", x), 0),
     "com.microsoft.QLinearSoftmax": _through_floats(

@@ -7,12 +7,13 @@ import numpy as np
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.indexing import scatter_nd
 from pipeline._frontends.onnx.ops.windows import windows_of
-from pipeline._tensor_ops.arithmetic import add, cast, mean, reduction, widened
-from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import move_axis, reshape
 from pipeline._tensor_ops.pools import average, position_of_largest, window_reduce
+from pipeline._tensor_ops.reductions import mean, reduction
+from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant, full
 from pipeline_errors import CompileError, ModelError
 

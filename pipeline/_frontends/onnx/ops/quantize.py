@@ -8,12 +8,13 @@ from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import convert
 from pipeline._tensor_ops import quantization
-from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, reduction, widened
+from pipeline._tensor_ops.arithmetic import add, cast, divide, limits, widened
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.gather import take, take_known
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape
 from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating, is_unsigned
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError

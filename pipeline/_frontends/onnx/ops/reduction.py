@@ -6,12 +6,13 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import math_function
-from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import cast, reduction, widened
-from pipeline._tensor_ops.formulas import absolute
+from pipeline._tensor_ops import arithmetic, reductions
+from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import flip, pad, replace_axis, reshape
-from pipeline._tensor_ops.positions import position_of, positions
+from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.reductions import position_of, reduction
+from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.scan import scan
 from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor
@@ -29,7 +30,7 @@ def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     """The sum of integers need not fit their type."""
-    return arithmetic.mean(cast(x, np.int64) if x.dtype in (np.int32, np.uint32) else x, axes)
+    return reductions.mean(cast(x, np.int64) if x.dtype in (np.int32, np.uint32) else x, axes)
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:

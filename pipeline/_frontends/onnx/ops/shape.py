@@ -10,13 +10,13 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import movement
 from pipeline._tensor_ops.arithmetic import where
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.formulas import floored_remainder
 from pipeline._tensor_ops.gather import take, take_known
+from pipeline._tensor_ops.kv_cache import appended
 from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.movement import reshape, transpose
 from pipeline._tensor_ops.positions import counting
-from pipeline._tensor_ops.prefix import appended
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import floored_remainder
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import is_ranged, least, maximum, minimum
