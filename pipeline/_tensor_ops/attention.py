@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import cast, compare, where, widened
-from pipeline._tensor_ops.loops import Access, contract, elementwise
-from pipeline._tensor_ops.movement import broadcast, concat, pad, repeat, reshape, sliced, stack
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import broadcast, concat, move_axis, pad, repeat, reshape, sliced, stack
 from pipeline._tensor_ops.norms import softmax
 from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes
-from pipeline_ir.build import broadcast_indexing
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_ir.halves import Halves
 
 
@@ -52,7 +52,7 @@ def attention(
         return score
 
     key, value = _for_each_head(key, query), _for_each_head(value, query)
-    scores = _product(widened(query), key, halves, transposed=True)
+    scores = matmul(widened(query), move_axis(key, -1, -2), halves)
     logits = elementwise(logit, scores, *given)
     if sink:
         count = key.shape[-2]
@@ -63,7 +63,7 @@ def attention(
         weights = elementwise(
             lambda weight: weight.like(0).where(weight.compare("ne", weight), weight), weights
         )
-    return cast(_product(weights, value), query.dtype)
+    return cast(matmul(weights, value), query.dtype)
 
 
 def soft_cap(x: Scalar, cap: float) -> Scalar:
@@ -103,22 +103,3 @@ def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     if min(shared.rank, query.rank) > 2 and shared.shape[-3] != query.shape[-3] != 1:
         shared = repeat(shared, shared.rank - 3, query.shape[-3] // shared.shape[-3])
     return widened(shared)
-
-
-def _product(
-    left: Tensor, right: Tensor, halves: Halves = Halves.MAY_OVERFLOW, *, transposed: bool = False
-) -> Tensor:
-    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    row, column, depth = range(len(batch), len(batch) + 3)
-    factors: list[Access] = [
-        (left, [*broadcast_indexing(left.shape[:-2], batch), row, depth]),
-        (
-            right,
-            [
-                *broadcast_indexing(right.shape[:-2], batch),
-                *((column, depth) if transposed else (depth, column)),
-            ],
-        ),
-    ]
-    loops = (*batch, left.shape[-2], right.shape[-2 if transposed else -1], left.shape[-1])
-    return contract(factors, loops, depth, halves)
