@@ -86,7 +86,7 @@ def _overlap(x: Tensor, axis: int, window: Window) -> Tensor:
         element = x.unchecked_at(*at[:axis], place, *at[axis + 1 :])
         return element.where(is_there & offset.binary("rem", window.dilation).compare("eq", 0), 0)
 
-    steps = range((window.kernel - 1) * window.dilation // window.stride + 1)
+    steps = sorted({tap * window.dilation // window.stride for tap in range(window.kernel)})
     return tabulate(
         replace_axis(x.shape, axis, window.size),
         x.dtype,
