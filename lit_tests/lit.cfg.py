@@ -20,6 +20,8 @@ config.environment["PYTHONUTF8"] = "1"
 config.substitutions += [
     # Every rewrite that fires or declines must have its `expected-remark`.
     ("%explain", "pipeline opt --split-input-file --explain --verify-diagnostics"),
+    # For a pass of the back end. Those before it that the IR has not been through run first.
+    ("%backend", "pipeline opt --split-input-file --verify-diagnostics --mlir-print-local-scope"),
     ("%cases", str(root.parent / "test" / "cases")),
     ("%docs", str(root.parent / "docs")),
 ]
