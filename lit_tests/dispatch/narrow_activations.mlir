@@ -4,7 +4,12 @@
 // F32-NOT: xf16>
 
 !t = tensor<64x64xf32>
-module attributes {pipeline.target = {name = "amd", matrices = [{rows = 16, columns = 16, depth = 16, operand = "f16"}]}} {
+#target = {
+  name = "amd",
+  features = ["cooperative_matrix", "float16", "vulkan_memory_model"],
+  matrices = [{rows = 16, columns = 16, depth = 16, operand = "f16"}]
+}
+module attributes {pipeline.target = #target} {
   // Only a matrix reads the exponentials. They may pass 65,504, so any overflow is kept beside them.
   // CHECK-LABEL: func @only_matrices(
   // CHECK: math.exp

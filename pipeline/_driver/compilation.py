@@ -101,7 +101,7 @@ class Compilation(Unit):
         start = time.perf_counter()
         with collecting_rarely(), remembering(self._caches), reporting_to(report):
             stage.run(self)
-            self._verify(f"the pass {stage.name}", is_from_outside=stage.number == 0)
+            self._verify(f"the pass {stage.name}", is_from_outside=stage.number == 1)
         self.timings.append((stage, time.perf_counter() - start))
         self._done = stages_through(self.last_pass)[-1].number if self.last_pass else stage.number
         if self._done > stage.number:

@@ -82,10 +82,8 @@ class Unit:
             self._import_other_model()
         check_tensor_sizes(self.module)
         # A module carries its precision, so that its text compiles on to the same kernels.
-        if (precision := settled_precision(self.module, self.options.precision)) not in (
-            None,
-            self.precision,
-        ):
+        precision = settled_precision(self.module, self.options.precision) or self.precision
+        if precision != self.precision:
             self.precision = precision
             self.kernel_options = replace(self.kernel_options, precision=precision)
         if self.precision != "f32" or PRECISION.is_on(self.module.operation):

@@ -152,6 +152,8 @@ class Launch:
     min_subgroup: int = 1
     shared_memory: int = 0
     features: tuple[str, ...] = ()
+    # A checksum of the dispatch that it was generated from, which shows a later edit to that.
+    source: str = ""
 
 
 def box_text(box: Box) -> str:

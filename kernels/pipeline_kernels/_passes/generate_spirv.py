@@ -1,20 +1,22 @@
 """Builds each kernel as a `gpu.func`, which upstream's passes lower. Identical dispatches share a shader."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.attributes import LAUNCH
+from pipeline_ir.attributes import LAUNCH, SHADER
 from pipeline_ir.attributes.records import Launch, Placement
+from pipeline_ir.layout import Layout
 from pipeline_ir.locations import describe_location
 from pipeline_ir.progress import counted
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import size_text
 from pipeline_ir.traversal import body_of, symbol_name
-from pipeline_kernels._analysis.bindings import bind, placements_of
-from pipeline_kernels._analysis.variants import set_variants, variants_of
+from pipeline_kernels._analysis.bindings import Access, bind, placements_of
+from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import lower, new_kernel_module
 from pipeline_kernels._kernels.config import Config
@@ -32,41 +34,61 @@ from pipeline_kernels._targets import SHORT_LOOPS, Target
 )
 def generate_spirv(module: ir.Module, options: KernelOptions) -> None:
     """Generate a shader for each dispatch, once for all that are identical."""
-    shaders: dict[object, str] = {}
+    shaders: dict[ShaderKey, str] = {}
     calls = calls_by_callee(module)
     with unchanging():
-        for function in counted([x for x in dispatch_functions(module) if symbol_name(x) in calls]):
+        for function in counted([op for op in dispatch_functions(module) if symbol_name(op) in calls]):
             placements = placements_of(calls[symbol_name(function)])
-            identity, variants = _identity(function, placements, options), variants_of(function)
-            for n, (variant, config) in enumerate(zip(variants, configs_of(function), strict=True)):
-                if (key := (identity, config, variant.row_limit)) not in shaders:
-                    try:
-                        shader = _generate(function, placements, config, variant.row_limit, options.target)
-                    except CompileError as error:
-                        raise CompileError(f"{describe_location(function.location)}: {error}") from None
-                    shaders[key] = f"kernel.{len(shaders)}"
-                    shader.attributes["sym_name"] = ir.StringAttr.get(shaders[key])
-                variants[n] = replace(variant, shader=shaders[key])
-            set_variants(function, variants)
+            keys = shader_keys(function, placements, options.target)
+            for key in (key for key in keys if key not in shaders):
+                try:
+                    shader = _generate(function, placements, key, options.target)
+                except CompileError as error:
+                    raise CompileError(f"{describe_location(function.location)}: {error}") from None
+                shaders[key] = f"kernel.{len(shaders)}"
+                shader.attributes["sym_name"] = ir.StringAttr.get(shaders[key])
+            SHADER.set(function, tuple(shaders[key] for key in keys))
 
 
-def _identity(function: ir.Operation, placements: Sequence[Placement], options: KernelOptions) -> object:
-    """All that a kernel's code depends on, but for its variant."""
-    _, accesses = bind(function, placements, options.target.max_bindings)
+class ShaderKey(NamedTuple):
+    """All that a shader's code depends on."""
+
+    body: bytes
+    accesses: tuple[Access, ...]
+    layouts: tuple[Layout, ...]
+    # These hold the symbols, and the elements that a call needs.
+    argument_attributes: ir.Attribute | None
+    config: Config
+    row_limit: int
+
+
+def shader_keys(function: ir.Operation, placements: Sequence[Placement], target: Target) -> list[ShaderKey]:
+    """One for each variant of a dispatch."""
+    _, accesses = bind(function, placements, target.max_bindings)
     layouts = tuple(placement.layout for placement in placements)
-    # The arguments' attributes hold the symbols, and the elements that a call needs.
-    return body_identity(function), tuple(accesses), layouts, function.attributes.get("arg_attrs")
+    common = body_identity(function), tuple(accesses), layouts, function.attributes.get("arg_attrs")
+    variants = zip(configs_of(function), variants_of(function), strict=True)
+    return [ShaderKey(*common, config, variant.row_limit) for config, variant in variants]
+
+
+def checksum(key: ShaderKey) -> str:
+    return f"{zlib.crc32(repr(key[1:]).encode(), zlib.crc32(key.body)):08x}"
 
 
 def _generate(
-    function: ir.Operation, placements: Sequence[Placement], config: Config, row_limit: int, target: Target
+    function: ir.Operation, placements: Sequence[Placement], key: ShaderKey, target: Target
 ) -> ir.Operation:
     """Adds a `spirv.module` beside the function."""
     scratch, main = new_kernel_module()
     kernel = Kernel(
-        function, placements, target, body_of(main), narrow_indices=config.narrow_indices, row_limit=row_limit
+        function,
+        placements,
+        target,
+        body_of(main),
+        narrow_indices=key.config.narrow_indices,
+        row_limit=key.row_limit,
     )
-    config.emit(kernel)
+    key.config.emit(kernel)
     if target.max_loop_steps > SHORT_LOOPS and kernel.b.loop_steps > SHORT_LOOPS:
         kernel.b.features.add("long_loops")
     features = tuple(sorted(kernel.b.features | target.features & {"preserve_infinity"}))
@@ -80,6 +102,7 @@ def _generate(
         kernel.min_subgroup,
         kernel.shared_memory,
         features,
+        checksum(key),
     )
     LAUNCH.set(shader, launch)
     function.block.append(shader)

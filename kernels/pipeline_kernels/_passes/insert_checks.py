@@ -69,10 +69,12 @@ def _merge_assertions(function: ir.Operation) -> None:
     holders = [op for op in top_level_ops(function) if ROLE.get(op) == Role.CHECK]
     if not holders:
         return
-    by_condition = {op.operands[0]: op for holder in reversed(holders) for op in top_level_ops(holder)}
+    by_condition: dict[ir.Value, ir.Operation] = {}
+    for assertion in (op for holder in holders for op in top_level_ops(holder)):
+        by_condition.setdefault(assertion.operands[0], assertion)
     if assertions := [op for condition, op in by_condition.items() if not read_constant(condition)]:
         with before(holders[-1]):
-            hold_assertions(assertions[::-1])
+            hold_assertions(assertions)
     for holder in holders:
         holder.erase()
     erase_dead_ops(function)

@@ -14,16 +14,14 @@ from pipeline_ir.attributes import ALLOCATIONS, CHECKS, PLACEMENT
 from pipeline_ir.attributes.records import Allocation, MemoryKind, Placement
 from pipeline_ir.layout import Layout, round_up
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import arguments_of, body_of, functions_by_name, returned_values, top_level_ops
+from pipeline_ir.traversal import arguments_of, functions_by_name, top_level_ops
 from pipeline_ir.verifier import BINDING_ALIGNMENT
-from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
-from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import Callees, callees
 from pipeline_kernels._passes.common.definition import module_pass
-from pipeline_kernels._passes.common.memory import state_arguments, take_layouts
+from pipeline_kernels._passes.common.memory import lifetimes, memory_owners, state_arguments, take_layouts
 
 _BRIEF = 16
 
@@ -81,25 +79,16 @@ class MemoryPlanner:
             if (op := value.owner.operation).name == "arith.constant":
                 homes[value] = self._keep("weights", (op.attributes["value"], layouts[value]), layouts[value])
 
-        owners, blocks = _owners(ops, callee_of, entries), dict[Hashable, _Block]()
-
-        def touch(value: ir.Value, *steps: int) -> None:
-            owner = owners.get(value, value)
-            if owner not in homes:
-                block = blocks.setdefault(owner, _Block(layouts[owner].nbytes, steps[0], steps[0]))
-                block.first, block.last = min(block.first, *steps), max(block.last, *steps)
-
-        for argument in body_of(entries[0]).arguments:
-            touch(argument, 0, len(calls))
+        owners = memory_owners(entries, callee_of)
+        blocks: dict[Hashable, _Block] = {
+            value: _Block(layouts[value].nbytes, *span)
+            for value, span in lifetimes(entries, owners).items()
+            if value not in homes
+        }
         checks = {
             call: Layout.dense([n], 32) for call in calls if (n := len(check_messages(callee_of(call))))
         }
         blocks.update({call: _Block(layout.nbytes, 0, len(calls)) for call, layout in checks.items()})
-        for step, call in enumerate(calls):
-            for value in (*call.operands, *call.results):
-                touch(value, step)
-        for result in returned_values(entries[0]):
-            touch(result, len(calls))
         self._pack(list(blocks.values()))
 
         def placement(value: ir.Value) -> Placement:
@@ -172,20 +161,3 @@ def _lowest_gap(rivals: list[_Block], size: int) -> int:
             break
         offset = max(offset, round_up(rival.offset + rival.size, BINDING_ALIGNMENT))
     return offset
-
-
-def _owners(
-    ops: list[ir.Operation], callee_of: Callees, entries: list[ir.Operation]
-) -> dict[ir.Value, ir.Value]:
-    """For a part of a concat, or the result of an update, the value whose memory it lies in."""
-    owners = outermost_concats(ops)
-    for call in (op for op in ops if op.name == "func.call"):
-        for result, argument in updated_arguments(callee_of(call)).items():
-            owners[call.results[result]] = owners.get(call.operands[argument], call.operands[argument])
-    shared = {
-        owners.get(own, own): owners.get(general, general)
-        for ports in (arguments_of, returned_values)
-        for each in entries[1:]
-        for own, general in zip(ports(each), ports(entries[0]), strict=False)
-    }
-    return {value: shared.get(owner, owner) for value, owner in owners.items()} | shared

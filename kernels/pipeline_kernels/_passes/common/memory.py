@@ -1,4 +1,4 @@
-"""The layouts of an entry point's tensors, and those that no pass may choose."""
+"""The tensors of an entry point after fusion: their layouts, their lifetimes, and which share memory."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from pipeline_ir.signature import argument_attributes
 from pipeline_ir.traversal import arguments_of, producer, returned_values, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import updated_arguments
-from pipeline_kernels._analysis.ops import concat_parts
+from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
 from pipeline_kernels._passes.common.calls import Callees, calls_in
 from pipeline_kernels._passes.common.constants import is_stored_constant
 
@@ -67,3 +67,37 @@ def take_layouts(entry: ir.Operation, callee_of: Callees) -> dict[ir.Value, Layo
             for part, start in parts:
                 layouts[part] = layouts[op.result].part(axis, start, shape_of(part)[axis])
     return layouts
+
+
+def memory_owners(entries: list[ir.Operation], callee_of: Callees) -> dict[ir.Value, ir.Value]:
+    """For a tensor that has no memory of its own, the one whose memory it lies in.
+
+    Those are the parts of a concat, the results of updates, and the arguments and results of the
+    specializations that follow the first of the `entries`.
+    """
+    owners = outermost_concats([op for entry in entries for op in top_level_ops(entry)])
+    for call in (call for entry in entries for call in calls_in(entry)):
+        for result, argument in updated_arguments(callee_of(call)).items():
+            owners[call.results[result]] = owners.get(call.operands[argument], call.operands[argument])
+    shared = {
+        owners.get(own, own): owners.get(general, general)
+        for ports in (arguments_of, returned_values)
+        for specialization in entries[1:]
+        for own, general in zip(ports(specialization), ports(entries[0]), strict=False)
+    }
+    return {value: shared.get(owner, owner) for value, owner in owners.items()} | shared
+
+
+def lifetimes(
+    entries: list[ir.Operation], owners: Mapping[ir.Value, ir.Value]
+) -> dict[ir.Value, tuple[int, int]]:
+    """For each tensor with memory of its own, the first and the last call that needs it, by number."""
+    calls = [call for entry in entries for call in calls_in(entry)]
+    uses = [(argument, step) for argument in arguments_of(entries[0]) for step in (0, len(calls))]
+    uses += [(value, step) for step, call in enumerate(calls) for value in (*call.operands, *call.results)]
+    uses += [(result, len(calls)) for result in returned_values(entries[0])]
+    spans: dict[ir.Value, tuple[int, int]] = {}
+    for value, step in uses:
+        first, last = spans.get(owner := owners.get(value, value), (step, step))
+        spans[owner] = min(first, step), max(last, step)
+    return spans

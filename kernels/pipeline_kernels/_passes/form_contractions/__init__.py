@@ -2,11 +2,14 @@
 
 from torch_mlir import ir
 
-from pipeline_ir.attributes import KEPT
+from pipeline_errors import CompileError
+from pipeline_ir.attributes import AFTER, KEPT
 from pipeline_ir.editing import replacing
+from pipeline_ir.locations import describe_location
 from pipeline_ir.progress import counted
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.traversal import top_level_ops
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.constants import constant_derived
 from pipeline_kernels._passes.common.definition import entry_pass
@@ -26,6 +29,11 @@ def form_contractions(entry: ir.Operation, options: KernelOptions) -> None:
         pad_codes(entry)
         constants = constant_derived(entry)
         for op in counted(top_level_ops(entry)):
+            if Contraction.of(op):
+                raise CompileError(
+                    f"{describe_location(op.location)}: this IR has been through the back end, but "
+                    f"its module has no {AFTER.name} to say how far"
+                )
             if not KEPT.is_on(op) and (product := Product.match(op, constants)):
                 with replacing(op) as substitute:
                     substitute(as_contraction(product, options))

@@ -1,0 +1,95 @@
+"""What must hold of the calls after `fuse`, of the kernels after `select-kernels`, and of the shaders."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from torch_mlir import ir
+
+from pipeline_ir.attributes import CONFIG, LAUNCH, SHADER
+from pipeline_ir.locations import describe_location
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import (
+    functions_by_name,
+    producer,
+    returned_values,
+    symbol_name,
+    top_level_ops,
+)
+from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
+from pipeline_kernels._analysis.variants import variants_of
+from pipeline_kernels._kernels.heads import HeadsConfig
+from pipeline_kernels._kernels.selection import choose, configs_of
+from pipeline_kernels._kernels.tiles import LinearConfig
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import callees, calls_by_callee, calls_in, dispatch_functions
+from pipeline_kernels._passes.common.memory import state_arguments
+from pipeline_kernels._passes.generate_spirv import checksum, shader_keys
+
+_BEFORE_FUSE = "Make this edit before fuse"
+
+
+def call_problems(module: ir.Module) -> Iterator[str]:
+    entries, functions = entry_points(module), functions_by_name(module)
+    callee_of = callees(functions)
+    counts = Counter(symbol_name(callee_of(call)) for entry in entries for call in calls_in(entry))
+    for dispatch in dispatch_functions(module):
+        if counts[symbol_name(dispatch)] > 1 or not len(dispatch.regions[0].blocks) or calls_in(dispatch):
+            yield _at(dispatch, f"a dispatch has a body, calls nothing and is called once. {_BEFORE_FUSE}")
+            return
+    for entry in entries:
+        ops, states = top_level_ops(entry), state_arguments(entry).values()
+        # Each of these has memory of its own, or its place in one concat.
+        claimed = Counter(returned_values(entry))
+        claimed.update(part for op in ops if op.name == "tensor.concat" for part in op.operands)
+        for value, count in claimed.items():
+            if value not in states and (count > 1 or not producer(value, "func.call", "tensor.concat")):
+                reason = "a result, or a part of a concat, is written by a dispatch and used so only once"
+                yield _at(producer(value) or entry, f"{reason}. {_BEFORE_FUSE}")
+        overwritten: set[ir.Value] = set()
+        for op in entry.regions[0].blocks[0].operations:
+            if op.operation.name not in ("func.call", "arith.constant", "tensor.concat", "func.return"):
+                yield _at(
+                    op,
+                    f"{op.operation.name} is outside any dispatch. Move it into one, or add it before fuse",
+                )
+            elif overwritten.intersection(op.operands):
+                yield _at(
+                    op, f"it reads a tensor that an earlier dispatch has updated in place. {_BEFORE_FUSE}"
+                )
+            elif op.operation.name == "func.call":
+                for position in updated_arguments(callee_of(op.operation)).values():
+                    overwritten.add(destination := op.operands[position])
+                    if destination not in states and not producer(destination, "func.call"):
+                        yield _at(
+                            op, f"only state or a dispatch's result is updated in place. {_BEFORE_FUSE}"
+                        )
+
+
+def kernel_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
+    for dispatch in dispatch_functions(module):
+        choices = {choice.row_limit: choice for choice in choose(dispatch, options)[1]}
+        for variant, config in zip(variants_of(dispatch), configs_of(dispatch), strict=True):
+            if (choice := choices.get(variant.row_limit)) is None:
+                yield _at(dispatch, f"a variant's row limit must be one of {sorted(choices)[1:]}")
+                continue
+            is_tunable = bool(choice.problem) and isinstance(config, LinearConfig | HeadsConfig)
+            legal = choice.tuned(config.fields(), options) if is_tunable else choice.default
+            if config != legal:
+                nearest = "The nearest that is" if is_tunable else "Its kernel is"
+                reason = f'it is not legal for this dispatch and target. {nearest} "{legal.configuration()}"'
+                yield str(CONFIG.refusal(reason, dispatch))
+
+
+def shader_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
+    """A shader may be edited. What it was generated from may not, since that edit would have no effect."""
+    shaders, functions = ir.SymbolTable(module.operation), functions_by_name(module)
+    for name, call in calls_by_callee(module).items():
+        keys = shader_keys(functions[name], placements_of(call), options.target)
+        recorded = [LAUNCH.of(shaders[shader].operation).source for shader in SHADER.of(functions[name])]
+        if recorded != list(map(checksum, keys)):
+            reason = f"@{name} has changed since its shader was generated. Edit the IR before generate-spirv"
+            yield _at(functions[name], reason)
+
+
+def _at(op: ir.Operation, reason: str) -> str:
+    return f"{describe_location(op.location)}: {reason}"
