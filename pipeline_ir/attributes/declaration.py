@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from torch_mlir import ir
 
@@ -15,7 +15,7 @@ from pipeline_ir.values import element_name
 
 T = TypeVar("T")
 # What an attribute stands on: an op, or the attributes of one argument or result of a function.
-Holder = ir.Operation | ir.OpView | Mapping[str, ir.Attribute] | ir.DictAttr
+Holder: TypeAlias = ir.Operation | ir.OpView | Mapping[str, ir.Attribute] | ir.DictAttr
 
 # Places. Any other is an op's name, or a pattern such as "linalg.*".
 MODULE, FUNCTION, ARGUMENT, RESULT = "builtin.module", "func.func", "argument", "result"

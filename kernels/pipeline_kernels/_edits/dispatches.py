@@ -17,9 +17,9 @@ from pipeline_ir.traversal import (
 )
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.variants import variants_of
-from pipeline_kernels._kernels.heads import HeadsConfig
+from pipeline_kernels._kernels.attention.config import AttentionConfig
+from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.selection import choose, configs_of
-from pipeline_kernels._kernels.tiles import LinearConfig
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callees, calls_by_callee, calls_in, dispatch_functions
 from pipeline_kernels._passes.common.memory import state_arguments
@@ -72,7 +72,7 @@ def kernel_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
             if (choice := choices.get(variant.row_limit)) is None:
                 yield _at(dispatch, f"a variant's row limit must be one of {sorted(choices)[1:]}")
                 continue
-            is_tunable = bool(choice.problem) and isinstance(config, LinearConfig | HeadsConfig)
+            is_tunable = bool(choice.problem) and isinstance(config, LinearConfig | AttentionConfig)
             legal = choice.tuned(config.fields(), options) if is_tunable else choice.default
             if config != legal:
                 nearest = "The nearest that is" if is_tunable else "Its kernel is"

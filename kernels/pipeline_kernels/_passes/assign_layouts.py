@@ -16,7 +16,7 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import producer, symbol_name, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import outermost_concats
-from pipeline_kernels._kernels.preferences import Preferences
+from pipeline_kernels._kernels.selection.layouts import Preferences
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callees, calls_in, dispatch_functions
 from pipeline_kernels._passes.common.constants import is_stored_constant

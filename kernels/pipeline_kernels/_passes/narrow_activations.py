@@ -12,7 +12,7 @@ from pipeline_ir.values import is_tensor, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.ops import VIEWS, Generic
-from pipeline_kernels._kernels import matrix
+from pipeline_kernels._kernels.linear.matrix import prefers_matrices
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.attention import outside_attention
 from pipeline_kernels._passes.common.constants import constant_derived
@@ -36,9 +36,7 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
 
     def rounds(reader: ir.Operation, value: ir.Value) -> bool:
         if contraction := Contraction.of(reader):
-            return value in (contraction.left, contraction.right) and matrix.is_preferred(
-                contraction, options
-            )
+            return value in (contraction.left, contraction.right) and prefers_matrices(contraction, options)
         return _only_moves(reader) and reader.result in rounded
 
     def fits(reader: ir.Operation) -> bool:

@@ -23,7 +23,7 @@ from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._kernels.attention_defaults import parts_for, prefers_matrices
+from pipeline_kernels._kernels.attention.defaults import parts_for, prefers_matrices
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import entry_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops

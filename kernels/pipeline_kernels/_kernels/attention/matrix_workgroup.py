@@ -12,180 +12,26 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torch_mlir import ir
 
 from pipeline_ir.halves import LARGEST_HALF
-from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
-from pipeline_ir.sizes import Dim, most
-from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.matrices import Matrices, features_for
+from pipeline_kernels._codegen.matrices import Matrices
 from pipeline_kernels._codegen.memory import VECTOR, join_words, word_of
 from pipeline_kernels._codegen.packing import pack_halves
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.attention import AttentionConfig, attend_rows
-from pipeline_kernels._kernels.heads import Heads, HeadsConfig, State, empty_state, feature_run
-from pipeline_kernels._kernels.steps import add_each
-from pipeline_kernels._targets import MatrixProduct, Target
+from pipeline_kernels._kernels.attention.heads import Heads, feature_run
+from pipeline_kernels._kernels.attention.matrix_plan import FLOATS, HALVES, Area, Plan
+from pipeline_kernels._kernels.attention.registers import attend_rows
+from pipeline_kernels._kernels.attention.softmax import State, empty_state
+from pipeline_kernels._kernels.linear.products import add_each
 
-# How many of each a vector holds.
-_FLOATS, _HALVES = 4, 8
 # Weights are kept 2 to this power too large, so that many small ones are not lost as subnormals.
 _WEIGHT_EXPONENT = 14
-_MAX_ROWS, _MAX_KEYS = 2, 128
-
-
-def matrix_for(target: Target) -> MatrixProduct | None:
-    """The largest in f16 whose sides are whole vectors."""
-    usable = (
-        x
-        for x in target.matrices
-        if x.operand == "f16" and features_for(x) <= target.features
-        if {x.rows, x.columns, x.depth} <= {8, 16, 32}
-    )
-    return max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class MatrixAttentionConfig(HeadsConfig):
-    """A subgroup takes so many `rows` of matrices, and a block has so many `keys`."""
-
-    variant = "matrix_attention"
-
-    # How many subgroups lie along the rows. The others share out a block's keys, and then the features.
-    row_tiles: int = 1
-    # Whether the queries stay in registers, or else in workgroup memory.
-    holds_queries: bool = True
-
-    def legal(self, attention: Attention, target: Target) -> MatrixAttentionConfig | None:
-        if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
-            return None
-        workgroup = max(power_of_two(min(self.workgroup, target.max_workgroup_size)), target.subgroup)
-        rows = power_of_two(min(self.rows, _MAX_ROWS))
-        row_tiles = power_of_two(min(self.row_tiles, workgroup // target.subgroup))
-        config = replace(self, workgroup=workgroup, rows=rows, row_tiles=row_tiles)
-        plan = _Plan(attention, config, matrix, target.subgroup)
-        least = max(matrix.depth, matrix.columns * plan.across, _HALVES * plan.team)
-        config = replace(config, keys=max(least, power_of_two(min(self.keys, _MAX_KEYS))))
-        plan = replace(plan, config=config)
-        fits = plan.shared_bytes <= target.max_shared_memory and plan.loop_steps <= target.max_loop_steps
-        return config if plan.team and fits else None
-
-    def invocations(self, attention: Attention, target: Target) -> int:
-        return most(math.prod(self._plan(attention, target).counts)) * self.workgroup
-
-    def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
-        plan = self._plan(attention, kernel.target)
-        with kernel.launch(math.prod(plan.counts), self.workgroup) as (number, local):
-            _Workgroup(kernel, plan, number, local).run()
-
-    def _plan(self, attention: Attention, target: Target) -> _Plan:
-        matrix = matrix_for(target)
-        assert matrix is not None
-        return _Plan(attention, self, matrix, target.subgroup)
-
-
-class _Region(NamedTuple):
-    """Lines in workgroup memory. Its sizes and addresses count vectors."""
-
-    start: int
-    lines: int
-    length: int
-    per_vector: int = _HALVES
-
-    @property
-    def stride(self) -> int:
-        """Odd, so that neighbouring lines start in different banks."""
-        return self.length | 1
-
-    @property
-    def end(self) -> int:
-        return self.start + self.lines * self.stride
-
-    def at(self, line: Index, element: Index) -> Index:
-        return line * self.stride + element // self.per_vector + self.start
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """A workgroup's sizes, and what lies where in its memory."""
-
-    attention: Attention
-    config: MatrixAttentionConfig
-    matrix: MatrixProduct
-    subgroup: int
-
-    @property
-    def height(self) -> int:
-        return self.config.row_tiles * self.config.rows * self.matrix.rows
-
-    @property
-    def across(self) -> int:
-        return self.config.workgroup // self.subgroup // self.config.row_tiles
-
-    @property
-    def team(self) -> int:
-        return self.config.workgroup // self.height
-
-    @property
-    def counts(self) -> tuple[Dim, int, Dim]:
-        groups, rows = self.attention.counts
-        return groups, self.attention.parts, -(-rows // self.height)
-
-    @property
-    def blocks(self) -> int:
-        return -(-self.attention.positions // self.config.keys)
-
-    @property
-    def in_f32(self) -> AttentionConfig:
-        """For rows that are computed again. Large teams keep it within the registers of the rest."""
-        features = max(self.attention.depth, self.attention.width)
-        return AttentionConfig(team=power_of_two(min(self.subgroup, features // _HALVES)), run=_HALVES)
-
-    @property
-    def loop_steps(self) -> int:
-        passes = (
-            -(-self.height * self.in_f32.team // self.config.workgroup) if self.attention.unbounded else 0
-        )
-        return 2 * self.blocks + passes * (self.attention.positions // self.in_f32.keys + 2)
-
-    @property
-    def queries(self) -> _Region:
-        return _Region(0, self.height, round_up(self.attention.depth, self.matrix.depth) // _HALVES)
-
-    @property
-    def keys(self) -> _Region:
-        start = 0 if self.config.holds_queries else self.queries.end
-        return _Region(start, self.config.keys, self.queries.length)
-
-    @property
-    def values(self) -> _Region:
-        width = round_up(self.attention.width, self.across * self.matrix.columns)
-        return _Region(self.keys.end, self.config.keys, width // _HALVES)
-
-    @property
-    def weights(self) -> _Region:
-        return _Region(self.values.end, self.height, self.config.keys // _HALVES)
-
-    @property
-    def scores(self) -> _Region:
-        return _Region(self.weights.end, self.height, self.config.keys // _FLOATS, _FLOATS)
-
-    @property
-    def vectors(self) -> int:
-        return max(self.queries.end, self.scores.end)
-
-    @property
-    def shared_bytes(self) -> int:
-        """With each row's factor, and words for the invocations to agree on the extent and on overflow."""
-        workgroup = self.config.workgroup
-        words = workgroup + (2 * workgroup // self.subgroup if self.attention.unbounded else 0)
-        return self.vectors * VECTOR_BYTES + 4 * (self.height + words)
 
 
 class _Piece(NamedTuple):
@@ -196,10 +42,10 @@ class _Piece(NamedTuple):
     overflows: Reg
 
 
-class _Workgroup:
+class Workgroup:
     """As one invocation sees it: a part of a subgroup that multiplies, and of a team that has one row."""
 
-    def __init__(self, kernel: Kernel, plan: _Plan, number: Index, local: Index) -> None:
+    def __init__(self, kernel: Kernel, plan: Plan, number: Index, local: Index) -> None:
         self.kernel, self.plan, self.local = kernel, plan, local
         group, part, tile = kernel.call_sizes.unflatten(number, plan.counts)
         # Under a causal mask the last rows have the most to do, so they start first.
@@ -265,12 +111,12 @@ class _Workgroup:
         """The sums reach their teams as the scores did, as many at a time."""
         kernel, plan, width = self.kernel, self.plan, self.plan.attention.width
         (total,) = kernel.across_lanes(self.member, state[1:], add_each)
-        run, count = math.gcd(width, _HALVES), len(self._columns(plan.scores)) * len(self.rows)
+        run, count = math.gcd(width, HALVES), len(self._columns(plan.scores)) * len(self.rows)
 
         def write(first: int, item: Index, _: object) -> list[Reg]:
-            scaled = [each * 2.0**-_WEIGHT_EXPONENT for each in (total, *self._read(item * _HALVES))]
-            for n in range(0, _HALVES, run):
-                features = feature_run(kernel.b, (item * _HALVES + first + n) // run, run, width)
+            scaled = [each * 2.0**-_WEIGHT_EXPONENT for each in (total, *self._read(item * HALVES))]
+            for n in range(0, HALVES, run):
+                features = feature_run(kernel.b, (item * HALVES + first + n) // run, run, width)
                 share = [state[0], scaled[0], *scaled[1 + n :][:run]]
                 self.heads.write(self.top + self.row, features, share, kernel.b.constant(True, "i1"))
             return []
@@ -279,7 +125,7 @@ class _Workgroup:
             kernel.barrier()
             self._hand_over(sums[number * count :][:count])
             kernel.barrier()
-            kernel.b.loop(plan.config.keys // _HALVES, [], functools.partial(write, first), self.member)
+            kernel.b.loop(plan.config.keys // HALVES, [], functools.partial(write, first), self.member)
 
     def _extent(self) -> Reg | None:
         """The largest of any row."""
@@ -293,11 +139,11 @@ class _Workgroup:
 
     def _held_queries(self) -> list[list[Reg]]:
         """Those that stay in registers, by step."""
-        region = self.plan.queries
+        area = self.plan.queries
         if not self.plan.config.holds_queries:
             return []
         self.kernel.barrier()
-        queries = [self._left(region, step) for step in self._steps(region)]
+        queries = [self._left(area, step) for step in self._steps(area)]
         self.kernel.barrier()
         return queries
 
@@ -320,11 +166,11 @@ class _Workgroup:
         )
 
     def _score(self, queries: list[list[Reg]]) -> None:
-        region, matrices = self.plan.keys, self.matrices
+        area, matrices = self.plan.keys, self.matrices
         columns = self._columns(self.plan.scores)
         scores = [matrices.zeros("f32")] * (len(columns) * len(self.rows))
-        for n, step in enumerate(self._steps(region)):
-            keys = (matrices.right(self.memory, region.at(x, step), region.stride) for x in columns)
+        for n, step in enumerate(self._steps(area)):
+            keys = (matrices.right(self.memory, area.at(x, step), area.stride) for x in columns)
             scores = self._add_products(
                 scores, queries[n] if queries else self._left(self.plan.queries, step), keys
             )
@@ -333,7 +179,7 @@ class _Workgroup:
     def _weigh(self, first: Index, state: State) -> State:
         """One step of the row's running softmax, on this member's run of the block."""
         b, plan, share = self.kernel.b, self.plan, self.plan.config.keys // self.plan.team
-        runs = [self.member * share + n for n in range(0, share, _HALVES)]
+        runs = [self.member * share + n for n in range(0, share, HALVES)]
         logits = [
             self.heads.logit(self.top + self.row, first + run + n, product)
             for run in runs
@@ -344,20 +190,20 @@ class _Workgroup:
         powers = (b.apply("math.fma", each - top, math.log2(math.e), _WEIGHT_EXPONENT) for each in logits)
         weights, factor = [b.apply("spirv.GL.Exp2", each) for each in powers], exp(state[0] - top)
         for n, run in enumerate(runs):
-            words = pack_halves(weights[n * _HALVES :][:_HALVES])
+            words = pack_halves(weights[n * HALVES :][:HALVES])
             self.memory[plan.weights.at(self.row, run)] = join_words(words, VECTOR)
         with b.when(b.below(self.member, 1)):
             self.factors[self.row] = factor
         return [top, sum(weights, state[1] * factor)]
 
     def _mix(self, sums: list[Reg]) -> list[Reg]:
-        matrices, region = self.matrices, self.plan.values
+        matrices, area = self.matrices, self.plan.values
         factors = [matrices.floats(self.factors, row, 0, by_columns=True) for row in self.rows]
         sums = [matrices.elementwise("FMul", *each) for each in zip(sums, itertools.cycle(factors))]
         for step in self._steps(self.plan.weights):
             values = (
-                matrices.right(self.memory, region.at(step, x), region.stride, by_columns=False)
-                for x in self._columns(region)
+                matrices.right(self.memory, area.at(step, x), area.stride, by_columns=False)
+                for x in self._columns(area)
             )
             sums = self._add_products(sums, self._left(self.plan.weights, step), values)
         return sums
@@ -366,16 +212,16 @@ class _Workgroup:
         b = self.kernel.b
         return self.kernel.across_lanes(lane, [own], lambda x, y: [b.apply(maximum, *x, *y)])[0]
 
-    def _columns(self, region: _Region) -> list[Index]:
+    def _columns(self, area: Area) -> list[Index]:
         """Where this subgroup's matrices start in a line."""
         step = self.plan.across * self.plan.matrix.columns
-        return [self.side + n for n in range(0, region.length * region.per_vector, step)]
+        return [self.side + n for n in range(0, area.length * area.per_vector, step)]
 
-    def _steps(self, region: _Region) -> list[Index]:
-        return [Index(n) for n in range(0, region.length * region.per_vector, self.plan.matrix.depth)]
+    def _steps(self, area: Area) -> list[Index]:
+        return [Index(n) for n in range(0, area.length * area.per_vector, self.plan.matrix.depth)]
 
-    def _left(self, region: _Region, step: Index) -> list[Reg]:
-        return [self.matrices.left(self.memory, region.at(row, step), region.stride) for row in self.rows]
+    def _left(self, area: Area, step: Index) -> list[Reg]:
+        return [self.matrices.left(self.memory, area.at(row, step), area.stride) for row in self.rows]
 
     def _add_products(self, sums: list[Reg], rows: list[Reg], columns: Iterator[Reg]) -> list[Reg]:
         """Each column is loaded only when its turn comes, to spare registers."""
@@ -384,19 +230,19 @@ class _Workgroup:
 
     def _hand_over(self, sums: Sequence[Reg]) -> None:
         """From the subgroup, for each of its columns and then each row, to the teams."""
-        region = self.plan.scores
-        places = (region.at(row, column) for column in self._columns(region) for row in self.rows)
+        area = self.plan.scores
+        places = (area.at(row, column) for column in self._columns(area) for row in self.rows)
         for total, at in zip(sums, places, strict=False):
-            self.matrices.store(total, self.memory, at, region.stride)
+            self.matrices.store(total, self.memory, at, area.stride)
 
     def _read(self, first: Index) -> list[Reg]:
         """As many of what was handed over as make a vector in f16."""
-        vectors = [self.memory[self.plan.scores.at(self.row, first + n)] for n in range(0, _HALVES, _FLOATS)]
-        return [word_of(vector, n).bitcast("f32") for vector in vectors for n in range(_FLOATS)]
+        vectors = [self.memory[self.plan.scores.at(self.row, first + n)] for n in range(0, HALVES, FLOATS)]
+        return [word_of(vector, n).bitcast("f32") for vector in vectors for n in range(FLOATS)]
 
     def _fetch(
         self,
-        region: _Region,
+        area: Area,
         first: Index,
         operand: ir.Value,
         element: Callable[[Index, Index], Reg],
@@ -404,19 +250,19 @@ class _Workgroup:
         *,
         zeroes_rest: bool = False,
     ) -> list[_Piece]:
-        """This invocation's share of a region, padded with zeros. With no loop, all loads start at once."""
-        b, attention, count, pieces = self.kernel.b, self.plan.attention, region.lines * region.length, []
+        """This invocation's share of a area, padded with zeros. With no loop, all loads start at once."""
+        b, attention, count, pieces = self.kernel.b, self.plan.attention, area.lines * area.length, []
         features = attention.width if operand == attention.values else attention.depth
-        run, fits = math.gcd(features, _HALVES), operand not in attention.unbounded
+        run, fits = math.gcd(features, HALVES), operand not in attention.unbounded
         for item in (self.local + done for done in range(0, count, self.kernel.workgroup)):
-            line, place = unflatten(item.clamp(0, count - 1), (region.lines, region.length))
-            numbers = (place * (_HALVES // run) + n for n in range(_HALVES // run))
+            line, place = unflatten(item.clamp(0, count - 1), (area.lines, area.length))
+            numbers = (place * (HALVES // run) + n for n in range(HALVES // run))
             pairs = (each for number in numbers for each in feature_run(b, number, run, features))
             elements = [is_real.select(element(first + line, n), 0) for n, is_real in pairs]
             words = pack_halves(elements)
             words = [is_valid(first + line).select(word, 0) for word in words] if zeroes_rest else words
             overflows = b.constant(False, "i1") if fits else is_valid(first + line) & _any_overflow(elements)
-            at = region.at(line, place * _HALVES)
+            at = area.at(line, place * HALVES)
             pieces.append(_Piece(join_words(words, VECTOR), at, b.below(item, count), overflows))
         return pieces
 

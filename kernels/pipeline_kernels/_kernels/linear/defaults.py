@@ -1,4 +1,4 @@
-"""The configuration that a problem gets on a target, where no tuning says otherwise."""
+"""The configuration that a linear gets on a target, where no tuning says otherwise."""
 
 import itertools
 import math
@@ -6,25 +6,18 @@ from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
-from pipeline_ir.sizes import Dim, Size, least
-from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load, stored_type
-from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._kernels import matrix
-from pipeline_kernels._kernels.general import GeneralConfig
-from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.matrix import MatrixConfig
-from pipeline_kernels._kernels.preferences import PANEL
-from pipeline_kernels._kernels.rows import RowsConfig
-from pipeline_kernels._kernels.samples import SHORT_TILE
-from pipeline_kernels._kernels.staged import StagedConfig
-from pipeline_kernels._kernels.tiles import Linear, LinearConfig
-from pipeline_kernels._kernels.vector import VectorConfig
+from pipeline_kernels._kernels.linear.config import LinearConfig
+from pipeline_kernels._kernels.linear.matrix import BLOCKS, MatrixConfig, prefers_matrices
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.staged import StagedConfig
+from pipeline_kernels._kernels.linear.vector import VectorConfig
+from pipeline_kernels._kernels.linear.weight_layout import PANEL
+from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
-# With fewer products than this, a driver takes longer to compile a large tile than it could ever save.
-_SMALL_PROBLEM = 1 << 19
 # How many sums an invocation of the matrix-vector kernel keeps at most.
 _VECTOR_SUMS = 32
 # How many vectors of the next slab an invocation of the matrix kernel holds.
@@ -33,18 +26,7 @@ _VECTORS_IN_FLIGHT = 4
 _STAGING_COST = 64
 
 
-def for_elements(count: int, target: Target, *, is_long: bool = False) -> GeneralConfig:
-    is_plenty = count >= 4 * target.parallelism and not is_long
-    return GeneralConfig(width=4 if is_plenty else 1, workgroup=target.workgroup)
-
-
-def for_rows(reductions: list[Generic], target: Target) -> RowsConfig:
-    rows, length = size_of(reductions[0].op.results[0]), reductions[0].reduced_size
-    lanes = _lanes(rows, length // 8, target) if all(each.is_order_free for each in reductions) else 1
-    return RowsConfig(lanes=lanes, workgroup=target.simd_lanes or target.workgroup)
-
-
-def for_linears(linears: list[Linear], options: KernelOptions) -> LinearConfig:
+def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
     # One turn takes a whole load of weights.
     depth = max(8, min(32, steps_per_load(first.right)))
@@ -61,7 +43,7 @@ def for_linears(linears: list[Linear], options: KernelOptions) -> LinearConfig:
     def tiles(high: int, wide: int) -> int:
         return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
 
-    if matrix.is_preferred(first, options) and (config := _on_matrices(linears, options)):
+    if prefers_matrices(first, options) and (config := _on_matrices(linears, options)):
         return config
     high, wide = target.tile
     # Scaled groups and twins each keep a second set of accumulators.
@@ -80,9 +62,9 @@ def for_linears(linears: list[Linear], options: KernelOptions) -> LinearConfig:
             stage=stage,
             packed_dot=packed,
         )
-    high = _even_share(sizes.rows, min(high, 4))
+    high = even_share(sizes.rows, min(high, 4))
     depth = depth if high == 1 else 16 if packed else 8
-    lanes = _lanes(tiles(high, min(wide, 4)), sizes.groups * sizes.depth // depth // 2, target)
+    lanes = lanes_for(tiles(high, min(wide, 4)), sizes.groups * sizes.depth // depth // 2, target)
     return RegistersConfig(
         rows=high,
         columns=min(wide, 4),
@@ -108,7 +90,7 @@ def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
         wide //= 2
     lanes = max(
-        _lanes(columns // wide // 4, most_lanes, target), min(most_lanes, target.workgroup // 2 // across)
+        lanes_for(columns // wide // 4, most_lanes, target), min(most_lanes, target.workgroup // 2 // across)
     )
     return VectorConfig(
         rows=sizes.rows, columns=wide, depth=depth, across=across, workgroup=lanes * across, packed_dot=packed
@@ -140,12 +122,8 @@ def _on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig 
         height, width = slab.height, twins * slab.width
         return -(-blocks // target.cores) * (height * width + _STAGING_COST * (height + width))
 
-    configs = (deepest(*block) for block in matrix.BLOCKS)
+    configs = (deepest(*block) for block in BLOCKS)
     return min((each for each in configs if isinstance(each, MatrixConfig)), key=duration, default=None)
-
-
-def may_be_few(rows: Dim) -> bool:
-    return isinstance(rows, Size) and least(rows) < 4 * SHORT_TILE
 
 
 def needs_tall_tiles(contraction: Contraction) -> bool:
@@ -157,9 +135,9 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
     """A load costs many instructions here, so tiles are large and all lanes read one staged input."""
     sizes, twins, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
     columns = [each.sizes.columns for each in linears]
-    if sizes.rows == 1 or math.prod(sizes) < _SMALL_PROBLEM or max(columns) < 2 * simd:
-        high, wide = _even_share(sizes.rows, 4), 4 // twins
-        lanes = _lanes(
+    if sizes.rows == 1 or math.prod(sizes) < SMALL_PROBLEM or max(columns) < 2 * simd:
+        high, wide = even_share(sizes.rows, 4), 4 // twins
+        lanes = lanes_for(
             sizes.batch * -(-sizes.rows // high) * -(-sum(columns) // wide) * 4,
             sizes.depth // depth // 4,
             target,
@@ -190,16 +168,3 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
         itertools.product(range(1, tallest + 1), [simd << n for n in range(5)]), key=instructions
     )
     return StagedConfig(rows=high, columns=wide, depth=8, workgroup=workgroup, stage=32)
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal parts, none over `most`, that cover `total`."""
-    return -(-total // -(-total // most))
-
-
-def _lanes(items: int, most: int, target: Target) -> int:
-    """How many invocations should share an item, to fill the device."""
-    lanes, limit = 1, min(most, target.simd_lanes or target.max_workgroup_size, 256)
-    while lanes * 2 <= limit and items * lanes < target.parallelism:
-        lanes *= 2
-    return lanes

@@ -1,54 +1,23 @@
-"""What attention's kernels share: their operands, the running softmax, and the way out to the results."""
+"""How attention's kernels read their operands and write their results."""
 
 from __future__ import annotations
 
 import functools
 import math
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pipeline_ir.attributes import EXTENTS
 from pipeline_ir.traversal import returned_values
-from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
+from pipeline_kernels._analysis.attention import CHUNK, Attention, dealt_key
 from pipeline_kernels._analysis.extents import whole_box
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._codegen.builder import Builder
-from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.steps import add_each
-from pipeline_kernels._kernels.tiles import Linear
-from pipeline_kernels._targets import Target
-
-# The largest logit so far, and then the weights' total and the values' sums, both relative to it.
-State = list[Reg]
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeadsConfig(Config):
-    """What attention's families share."""
-
-    rows: int = 1
-    # How many keys one turn of the loop takes.
-    keys: int = 2
-
-    @abstractmethod
-    def legal(self, attention: Attention, target: Target) -> HeadsConfig | None:
-        """The nearest configuration of this family that the problem and the target allow, if any."""
-
-    @abstractmethod
-    def invocations(self, attention: Attention, target: Target) -> int: ...
-
-    @abstractmethod
-    def emit_attention(self, kernel: Kernel, attention: Attention) -> None: ...
-
-    def emit(self, kernel: Kernel) -> None:
-        attention = Attention.find(kernel.function)
-        assert attention is not None
-        self.emit_attention(kernel, replace(attention, row_limit=kernel.row_limit))
+from pipeline_kernels._kernels.attention.softmax import State, larger
+from pipeline_kernels._kernels.linear.problem import Linear
 
 
 @dataclass(frozen=True)
@@ -143,22 +112,3 @@ def feature_run(b: Builder, number: Index, length: int, features: int) -> list[t
     """One of the runs that a head's features divide into, and whether there is such a run."""
     runs = features // length
     return [(number.clamp(0, runs - 1) * length + n, b.below(number, runs)) for n in range(length)]
-
-
-def empty_state(b: Builder, sums: int) -> State:
-    return [b.constant(LOWEST, "f32"), *[b.constant(0, "f32")] * (sums + 1)]
-
-
-def larger(x: Reg, y: Reg) -> Reg:
-    return (y > x).select(y, x)
-
-
-def rebased(state: State, top: Reg) -> list[Reg]:
-    """The total and the sums, relative to `top`."""
-    factor = exp(state[0] - top)
-    return [each * factor for each in state[1:]]
-
-
-def merged(*states: State) -> State:
-    top = functools.reduce(larger, (state[0] for state in states))
-    return [top, *functools.reduce(add_each, (rebased(state, top) for state in states))]

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from pipeline_ir.sizes import Dim, Symbols, evaluate, most, symbols_of
+from pipeline_kernels._kernels.sizing import SHORT_TILE
 from pipeline_kernels._targets import Target
 
-# On a CPU, a tile takes as long for one live row as for all, and one of twice this height saves a tenth.
-SHORT_TILE = 16
 _SHORT_PROMPT = 128
 
 

@@ -12,8 +12,9 @@ from pipeline_kernels._analysis.contraction import Sizes
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.linear import RegistersConfig, accumulate
-from pipeline_kernels._kernels.tiles import Linear, Tile
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.registers import RegistersConfig, accumulate
+from pipeline_kernels._kernels.linear.tiles import Tile
 
 _IN_F32 = RegistersConfig(depth=4)
 

@@ -9,11 +9,10 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import stored_type
-from pipeline_kernels._kernels.attention import AttentionConfig
-from pipeline_kernels._kernels.attention_matrix import MatrixAttentionConfig, matrix_for
-from pipeline_kernels._kernels.defaults import _SMALL_PROBLEM, _even_share, _lanes, may_be_few
-from pipeline_kernels._kernels.heads import HeadsConfig
-from pipeline_kernels._kernels.samples import SHORT_TILE
+from pipeline_kernels._kernels.attention.config import AttentionConfig
+from pipeline_kernels._kernels.attention.matrix import MatrixAttentionConfig, matrix_for
+from pipeline_kernels._kernels.attention.registers import RegisterAttentionConfig
+from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
 from pipeline_kernels._targets import Target
 
 # So many keys take one workgroup no longer than a second dispatch takes to start.
@@ -28,7 +27,7 @@ _HELD_QUERIES, _HELD_SUMS = 64, 32
 _CPU_FEATURES = 128
 
 
-def for_attention(attention: Attention, target: Target) -> HeadsConfig:
+def default_config(attention: Attention, target: Target) -> AttentionConfig:
     return _on_matrices(attention, target) or _in_registers(attention, target)
 
 
@@ -41,18 +40,18 @@ def parts_for(attention: Attention, target: Target) -> int:
     """For attention that is not yet split. Memory is as busy as it gets with half the device at work."""
     if target.simd_lanes or attention.keys <= _FEW_KEYS:
         return 1
-    wanted = round(target.parallelism / 2 / for_attention(attention, target).invocations(attention, target))
+    wanted = round(target.parallelism / 2 / default_config(attention, target).invocations(attention, target))
     most = attention.keys // min(max(_PART_KEYS, _PART_KEYS_PER_ROW * attention.rows), _FEW_KEYS)
     return power_of_two(min(wanted, most, _MAX_PARTS))
 
 
-def candidates(default: HeadsConfig, attention: Attention, target: Target) -> list[HeadsConfig]:
+def candidates(default: AttentionConfig, attention: Attention, target: Target) -> list[AttentionConfig]:
     """The default, and then what else is worth timing."""
     legal = (each.legal(attention, target) for each in _others(default, attention, target))
     return list(dict.fromkeys([default, *filter(None, legal)]))
 
 
-def _others(default: HeadsConfig, attention: Attention, target: Target) -> Iterator[HeadsConfig]:
+def _others(default: AttentionConfig, attention: Attention, target: Target) -> Iterator[AttentionConfig]:
     fields = default.fields()
     for name in ("keys", "rows", "row_tiles", "team", "lanes", "workgroup"):
         if isinstance(size := fields.get(name), int):
@@ -64,7 +63,7 @@ def _others(default: HeadsConfig, attention: Attention, target: Target) -> Itera
         yield _in_registers(attention, target)
 
 
-def _on_matrices(attention: Attention, target: Target) -> HeadsConfig | None:
+def _on_matrices(attention: Attention, target: Target) -> AttentionConfig | None:
     """The tallest tile that has rows to take and leaves no core idle, or else the shortest."""
     if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
         return None
@@ -89,7 +88,7 @@ def _on_matrices(attention: Attention, target: Target) -> HeadsConfig | None:
     return None
 
 
-def _in_registers(attention: Attention, target: Target) -> AttentionConfig:
+def _in_registers(attention: Attention, target: Target) -> RegisterAttentionConfig:
     if target.simd_lanes:
         return _on_cpu(attention, target)
     features, registers = max(attention.depth, attention.width), math.prod(target.tile)
@@ -98,27 +97,25 @@ def _in_registers(attention: Attention, target: Target) -> AttentionConfig:
     share = min(8, registers // attention.rows) if attention.rows <= _FEW_ROWS else registers // 4
     team = power_of_two(min(target.subgroup, features // max(run, min(share, 16))))
     held = round_up(-(-features // team), math.gcd(features, run))
-    rows = _even_share(attention.rows, max(1, min(registers // held, _FEW_ROWS)))
+    rows = even_share(attention.rows, max(1, min(registers // held, _FEW_ROWS)))
     keys = 4 if held <= 8 and rows * held <= 32 else 2
     teams = attention.groups * attention.parts * -(-attention.rows // rows)
-    lanes = _lanes(teams * team, min(target.workgroup // team, attention.positions // keys), target)
-    config = AttentionConfig(
+    lanes = lanes_for(teams * team, min(target.workgroup // team, attention.positions // keys), target)
+    config = RegisterAttentionConfig(
         rows=rows, team=team, lanes=lanes, keys=keys, run=run, workgroup=target.workgroup
     )
     return config.legal(attention, target)
 
 
-def _on_cpu(attention: Attention, target: Target) -> AttentionConfig:
+def _on_cpu(attention: Attention, target: Target) -> RegisterAttentionConfig:
     simd = target.simd_lanes
     if attention.rows * 2 <= simd:
-        return AttentionConfig(
+        return RegisterAttentionConfig(
             team=math.gcd(attention.depth, attention.width, target.subgroup), workgroup=simd
         )
-    is_large = math.prod(attention.scores.sizes) >= _SMALL_PROBLEM
+    is_large = math.prod(attention.scores.sizes) >= SMALL_PROBLEM
     # Each key that is loaded serves several queries.
-    rows = _even_share(
-        -(-attention.rows // simd), max(1, _CPU_FEATURES // attention.depth) if is_large else 1
-    )
+    rows = even_share(-(-attention.rows // simd), max(1, _CPU_FEATURES // attention.depth) if is_large else 1)
     if may_be_few(attention.extents[1].valid):
         rows = min(rows, max(1, SHORT_TILE // simd))
-    return AttentionConfig(rows=rows, workgroup=simd, uniform_heads=True)
+    return RegisterAttentionConfig(rows=rows, workgroup=simd, uniform_heads=True)

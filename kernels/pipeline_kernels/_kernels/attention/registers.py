@@ -13,17 +13,10 @@ from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.heads import (
-    Heads,
-    HeadsConfig,
-    State,
-    empty_state,
-    feature_run,
-    larger,
-    merged,
-    rebased,
-)
-from pipeline_kernels._kernels.steps import add_each, multiply
+from pipeline_kernels._kernels.attention.config import AttentionConfig
+from pipeline_kernels._kernels.attention.heads import Heads, feature_run
+from pipeline_kernels._kernels.attention.softmax import State, empty_state, larger, merged, rebased
+from pipeline_kernels._kernels.linear.products import add_each, multiply
 from pipeline_kernels._targets import Target
 
 _MAX_ROWS, _MAX_KEYS = 16, 8
@@ -32,13 +25,13 @@ _MAX_SUBGROUPS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class AttentionConfig(HeadsConfig):
+class RegisterAttentionConfig(AttentionConfig):
     """A `team` of invocations shares the features of some `rows`, and `lanes` teams share the keys.
 
     Teams that take more than a subgroup between them are a whole workgroup.
     """
 
-    variant = "attention"
+    family = "attention"
 
     team: int = 1
     lanes: int = 1
@@ -47,7 +40,7 @@ class AttentionConfig(HeadsConfig):
     # Whether each workgroup keeps to one head, which makes its loads of keys and values uniform.
     uniform_heads: bool = False
 
-    def legal(self, attention: Attention, target: Target) -> AttentionConfig:
+    def legal(self, attention: Attention, target: Target) -> RegisterAttentionConfig:
         largest = power_of_two(target.max_workgroup_size)
         rows, team = max(1, min(self.rows, _MAX_ROWS)), power_of_two(min(self.team, target.subgroup))
         run = max(self.run, 0)
@@ -71,7 +64,7 @@ class AttentionConfig(HeadsConfig):
         return groups, attention.parts, -(-rows // (self.rows * together)) * together
 
 
-def _emit(kernel: Kernel, attention: Attention, config: AttentionConfig) -> None:
+def _emit(kernel: Kernel, attention: Attention, config: RegisterAttentionConfig) -> None:
     b, items, size = kernel.b, config.items(attention), config.lanes * config.team
     with kernel.invocations(math.prod(items), config.workgroup, size) as (item, local, is_active):
         group, part, tile = kernel.call_sizes.unflatten(item, items)
@@ -87,7 +80,7 @@ def _emit(kernel: Kernel, attention: Attention, config: AttentionConfig) -> None
             _finish_together(team, states, lane // near, is_first, local)
 
 
-def attend_rows(heads: Heads, config: AttentionConfig, top: Index, height: int, local: Index) -> None:
+def attend_rows(heads: Heads, config: RegisterAttentionConfig, top: Index, height: int, local: Index) -> None:
     """Part of another kernel: the workgroup's teams share out `height` rows, and write their results."""
 
     def attend_row(row: Index, _: object) -> list[Reg]:
@@ -103,7 +96,7 @@ class _Team:
     """The invocations that share some rows, as seen by one `member`."""
 
     heads: Heads
-    config: AttentionConfig
+    config: RegisterAttentionConfig
     first_row: Index
     member: Index
 

@@ -20,9 +20,11 @@ from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import BUNDLE_WORDS, Shared, join_words, word_of
 from pipeline_kernels._codegen.registers import Kind, Reg
-from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.steps import apply_scales, multiply, read
-from pipeline_kernels._kernels.tiles import Line, Linear, Tile, TileConfig
+from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.products import apply_scales, multiply, read
+from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.tiles import Line, Tile
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
@@ -32,7 +34,7 @@ _EXACT_FLOAT_STEPS = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class StagedConfig(TileConfig):
-    variant = "staged"
+    family = "staged"
 
     # How many of a workgroup's tiles lie along the rows.
     row_tiles: int = 1

@@ -23,11 +23,12 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices, features_for
 from pipeline_kernels._codegen.memory import VECTOR, word_of
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
-from pipeline_kernels._kernels.slabs import Filler, Slab
-from pipeline_kernels._kernels.steps import write_run
-from pipeline_kernels._kernels.tiles import Linear, LinearConfig
+from pipeline_kernels._kernels.linear.config import LinearConfig
+from pipeline_kernels._kernels.linear.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.products import write_run
+from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.slabs import Filler, Slab
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import MatrixProduct, Target
 
@@ -67,7 +68,7 @@ def is_allowed(contraction: Contraction, options: KernelOptions) -> bool:
     return matrix_for(contraction, options.target) is not None and (contraction.is_int8 or may_round)
 
 
-def is_preferred(contraction: Contraction, options: KernelOptions) -> bool:
+def prefers_matrices(contraction: Contraction, options: KernelOptions) -> bool:
     """A software driver only emulates matrices."""
     sizes, target = contraction.sizes, options.target
     is_large = sizes.rows > target.vector_rows and sizes.columns >= _LEAST_COLUMNS
@@ -78,7 +79,7 @@ def is_preferred(contraction: Contraction, options: KernelOptions) -> bool:
 class MatrixConfig(LinearConfig):
     """The tile is a subgroup's, in whole matrices."""
 
-    variant = "matrix"
+    family = "matrix"
 
     # How many of a workgroup's tiles lie along the rows.
     row_tiles: int = 1

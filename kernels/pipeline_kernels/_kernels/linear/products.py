@@ -8,7 +8,8 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import packed_dot
 from pipeline_kernels._codegen.packing import pack_bytes
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.tiles import Line, Linear, Tile
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.tiles import Line, Tile
 
 # How many steps are decoded at once. The loads are still shared, but few values wait in registers.
 _STEPS = 4

@@ -20,7 +20,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import VECTOR, Shared, join_words
 from pipeline_kernels._codegen.packing import pack_bytes, pack_halves
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.tiles import Linear
+from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._targets import MatrixProduct
 
 # A vector, where it goes, and whether to store it.

@@ -27,7 +27,7 @@ _Target = tuple[list[Index], dict[int, Scalar]]
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateConfig(Config):
-    variant = "update"
+    family = "update"
 
     # How many neighbouring elements one invocation takes.
     width: int = 1

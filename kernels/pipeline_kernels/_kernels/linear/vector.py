@@ -17,10 +17,12 @@ from pipeline_ir.sizes import Dim
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.overflow import has_overflowed, sums_in_f32
-from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales, write_run
-from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
+from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.overflow import has_overflowed, sums_in_f32
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.products import add_each, add_products, apply_scales, write_run
+from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.tiles import Tile
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
@@ -29,7 +31,7 @@ _MAX_ROWS = _MAX_COLUMNS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class VectorConfig(TileConfig):
-    variant = "vector"
+    family = "vector"
 
     # How many neighbouring invocations take different columns.
     across: int = 4

@@ -17,7 +17,7 @@ from pipeline_kernels._kernels.config import Config
 
 @dataclass(frozen=True, kw_only=True)
 class GeneralConfig(Config):
-    variant = "general"
+    family = "general"
 
     # How many neighbouring elements one invocation takes.
     width: int = 1

@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pipeline_kernels._kernels.linear import RegistersConfig
-from pipeline_kernels._kernels.matrix import BLOCKS, MatrixConfig
-from pipeline_kernels._kernels.staged import StagedConfig
-from pipeline_kernels._kernels.tiles import Linear, LinearConfig, TileConfig
-from pipeline_kernels._kernels.vector import VectorConfig
+from pipeline_kernels._kernels.linear.config import LinearConfig, TileConfig
+from pipeline_kernels._kernels.linear.matrix import BLOCKS, MatrixConfig
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.staged import StagedConfig
+from pipeline_kernels._kernels.linear.vector import VectorConfig
 from pipeline_kernels._options import KernelOptions
 
 _MOST = 24

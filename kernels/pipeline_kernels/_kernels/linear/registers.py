@@ -16,8 +16,10 @@ from pipeline_ir.sizes import Dim, most
 from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.steps import add_each, add_products, apply_scales
-from pipeline_kernels._kernels.tiles import Linear, Tile, TileConfig
+from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.products import add_each, add_products, apply_scales
+from pipeline_kernels._kernels.linear.tiles import Tile
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
@@ -28,7 +30,7 @@ _MAX_PRODUCTS = 2048
 class RegistersConfig(TileConfig):
     """Reads its operands straight from memory."""
 
-    variant = "registers"
+    family = "registers"
 
     # How many invocations share one tile, by splitting its sum.
     lanes: int = 1

@@ -24,7 +24,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._codegen.scalars import Scalar, from_registers, to_registers
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.update import computed
+from pipeline_kernels._kernels.elementwise.update import computed
 
 
 def reductions_in(function: ir.Operation) -> list[Generic]:
@@ -49,7 +49,7 @@ def row_points(function: ir.Operation) -> tuple[Index, Index, Points]:
 
 @dataclass(frozen=True, kw_only=True)
 class RowsConfig(Config):
-    variant = "rows"
+    family = "rows"
 
     # How many invocations share one row.
     lanes: int = 1

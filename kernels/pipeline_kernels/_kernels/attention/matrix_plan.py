@@ -1,0 +1,125 @@
+"""The sizes of a workgroup of attention on matrices, and what lies where in its memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
+from pipeline_ir.sizes import Dim
+from pipeline_kernels._analysis.attention import Attention
+from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._kernels.attention.config import AttentionConfig
+from pipeline_kernels._kernels.attention.registers import RegisterAttentionConfig
+from pipeline_kernels._targets import MatrixProduct
+
+# How many f32s, and how many f16s, a vector of 16 bytes holds.
+FLOATS, HALVES = 4, 8
+
+
+class Area(NamedTuple):
+    """Lines in workgroup memory. Its sizes and addresses count vectors."""
+
+    start: int
+    lines: int
+    length: int
+    per_vector: int = HALVES
+
+    @property
+    def stride(self) -> int:
+        """Odd, so that neighbouring lines start in different banks."""
+        return self.length | 1
+
+    @property
+    def end(self) -> int:
+        return self.start + self.lines * self.stride
+
+    def at(self, line: Index, element: Index) -> Index:
+        return line * self.stride + element // self.per_vector + self.start
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixTiling(AttentionConfig):
+    """A subgroup takes this many `rows` of matrices, and a block has this many `keys`."""
+
+    # How many subgroups lie along the rows. The others share out a block's keys, and then the features.
+    row_tiles: int = 1
+    # Whether the queries stay in registers, or else in workgroup memory.
+    holds_queries: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A workgroup's sizes, and what lies where in its memory."""
+
+    attention: Attention
+    config: MatrixTiling
+    matrix: MatrixProduct
+    subgroup: int
+
+    @property
+    def height(self) -> int:
+        return self.config.row_tiles * self.config.rows * self.matrix.rows
+
+    @property
+    def across(self) -> int:
+        return self.config.workgroup // self.subgroup // self.config.row_tiles
+
+    @property
+    def team(self) -> int:
+        return self.config.workgroup // self.height
+
+    @property
+    def counts(self) -> tuple[Dim, int, Dim]:
+        groups, rows = self.attention.counts
+        return groups, self.attention.parts, -(-rows // self.height)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.attention.positions // self.config.keys)
+
+    @property
+    def in_f32(self) -> RegisterAttentionConfig:
+        """For rows that are computed again. Large teams keep it within the registers of the rest."""
+        features = max(self.attention.depth, self.attention.width)
+        return RegisterAttentionConfig(team=power_of_two(min(self.subgroup, features // HALVES)), run=HALVES)
+
+    @property
+    def loop_steps(self) -> int:
+        passes = (
+            -(-self.height * self.in_f32.team // self.config.workgroup) if self.attention.unbounded else 0
+        )
+        return 2 * self.blocks + passes * (self.attention.positions // self.in_f32.keys + 2)
+
+    @property
+    def queries(self) -> Area:
+        return Area(0, self.height, round_up(self.attention.depth, self.matrix.depth) // HALVES)
+
+    @property
+    def keys(self) -> Area:
+        start = 0 if self.config.holds_queries else self.queries.end
+        return Area(start, self.config.keys, self.queries.length)
+
+    @property
+    def values(self) -> Area:
+        width = round_up(self.attention.width, self.across * self.matrix.columns)
+        return Area(self.keys.end, self.config.keys, width // HALVES)
+
+    @property
+    def weights(self) -> Area:
+        return Area(self.values.end, self.height, self.config.keys // HALVES)
+
+    @property
+    def scores(self) -> Area:
+        return Area(self.weights.end, self.height, self.config.keys // FLOATS, FLOATS)
+
+    @property
+    def vectors(self) -> int:
+        return max(self.queries.end, self.scores.end)
+
+    @property
+    def shared_bytes(self) -> int:
+        """With each row's factor, and words for the invocations to agree on the extent and on overflow."""
+        workgroup = self.config.workgroup
+        words = workgroup + (2 * workgroup // self.subgroup if self.attention.unbounded else 0)
+        return self.vectors * VECTOR_BYTES + 4 * (self.height + words)

@@ -1,0 +1,1 @@
+"""Kernels in which each invocation computes a few elements by itself."""

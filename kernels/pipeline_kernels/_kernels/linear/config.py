@@ -1,0 +1,82 @@
+"""What the configurations of the linear's families share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pipeline_ir.layout import power_of_two
+from pipeline_ir.sizes import Dim, least, maximum
+from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.reductions.prologue import hold_prologue, write_for_others
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._targets import Target
+
+_MAX_SIDE, _MAX_TILE = 64, 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearConfig(Config):
+    """What the linear's families share. Each workgroup computes part of one of the dispatch's linears."""
+
+    # The tile of the result.
+    rows: int = 1
+    columns: int = 1
+
+    @abstractmethod
+    def legal(self, linears: list[Linear], options: KernelOptions) -> LinearConfig:
+        """The nearest configuration that the problem and the target allow, in any family."""
+
+    @abstractmethod
+    def workgroups(self, linear: Linear, target: Target) -> Dim: ...
+
+    @abstractmethod
+    def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None: ...
+
+    def emit(self, kernel: Kernel) -> None:
+        linears = [replace(each, row_limit=kernel.row_limit) for each in Linear.all_in(kernel.function)]
+        counts = [self.workgroups(each, kernel.target) for each in linears]
+        others = [x for x in kernel.outputs if not any(x in each.outputs for each in linears)]
+        counts[0] = maximum(counts[0], 1) if others else counts[0]
+        with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
+            hold_prologue(kernel, local)
+            kernel.share_out(
+                workgroup, counts, lambda n, x: self.emit_workgroup(kernel, linears[n], x, local)
+            )
+            # Only so many workgroups are sure to run.
+            sure = least(sum(counts))
+            for result in others:
+                with kernel.b.when(kernel.b.below(workgroup, sure)):
+                    write_for_others(kernel, result, workgroup.clamp(0, sure - 1) * self.workgroup + local)
+
+    def _within_limits(self, linears: list[Linear], target: Target) -> Self:
+        columns = max(1, min(self.columns, _MAX_SIDE, max(each.sizes.columns for each in linears)))
+        return replace(
+            self,
+            rows=max(1, min(self.rows, _MAX_SIDE, linears[0].sizes.rows, _MAX_TILE // columns)),
+            columns=columns,
+            workgroup=power_of_two(min(self.workgroup, target.max_workgroup_size)),
+            narrow_indices=self.narrow_indices and "int16" in target.features,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileConfig(LinearConfig):
+    """Each invocation holds a tile in its registers."""
+
+    # How many steps of the sum one turn of the loop takes.
+    depth: int = 4
+    # Multiplies four pairs of bytes in one instruction.
+    packed_dot: bool = False
+
+    def _within_limits(self, linears: list[Linear], target: Target) -> Self:
+        first = linears[0].contractions[0]
+        return replace(
+            super()._within_limits(linears, target),
+            depth=max(1, min(self.depth, _MAX_SIDE, first.sizes.depth)),
+            packed_dot=self.packed_dot and first.is_int8 and "int8_dot" in target.features,
+        )

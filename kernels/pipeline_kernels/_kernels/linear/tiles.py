@@ -1,0 +1,100 @@
+"""The part of a linear's result that one invocation holds in its registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Kind, Reg
+from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.problem import Linear
+
+# An epilogue for more elements than this is a loop over the tile's rows, to keep the code small.
+_UNROLLED_EPILOGUE = 32
+
+# An operand, and one of its rows or columns.
+Line = tuple[ir.Value, Index]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Part of a result.
+
+    Where it hangs over the edge, it computes the last row or column again, and stores nothing.
+    """
+
+    linear: Linear
+    batch: Index
+    first_row: Index
+    first_column: Index
+    height: int
+    width: int
+    is_active: Reg
+    # How far apart its columns lie.
+    spacing: int = 1
+
+    @staticmethod
+    def at(
+        b: Builder,
+        linear: Linear,
+        batch: Index,
+        row: Index,
+        column: Index,
+        config: TileConfig,
+        *conditions: Reg,
+    ) -> Tile:
+        """`row` and `column` count tiles, and may lie past the last."""
+        down, across = -(-linear.sizes.rows // config.rows), -(-linear.sizes.columns // config.columns)
+        is_active = b.all_of([*conditions, b.below(row, down), b.below(column, across)])
+        first = row.clamp(0, down - 1) * config.rows, column.clamp(0, across - 1) * config.columns
+        return Tile(linear, batch, *first, config.rows, config.columns, is_active)
+
+    @property
+    def rows(self) -> list[Index]:
+        return [(self.first_row + n).clamp(0, self.linear.sizes.rows - 1) for n in range(self.height)]
+
+    @property
+    def columns(self) -> list[Index]:
+        last = self.linear.sizes.columns - 1
+        return [(self.first_column + n * self.spacing).clamp(0, last) for n in range(self.width)]
+
+    @property
+    def inputs(self) -> list[Line]:
+        return [(self.linear.contractions[0].left, row) for row in self.rows]
+
+    @property
+    def weights(self) -> list[Line]:
+        """One for each of a row's accumulators."""
+        return [(each.right, column) for column in self.columns for each in self.linear.contractions]
+
+    def zeros(self, b: Builder, kind: Kind) -> list[Reg]:
+        return [b.constant(0, kind)] * (self.height * len(self.weights))
+
+    def finish(self, kernel: Kernel, sums: list[Reg]) -> None:
+        b, sizes, count = kernel.b, self.linear.sizes, len(self.linear.contractions)
+        span = self.width * count
+
+        def write_row(row: Index, pending: list[Reg]) -> list[Reg]:
+            row = self.first_row + row
+            is_inside = self.is_active & b.below(row, sizes.rows)
+            elements = [
+                (
+                    (self.batch, row.clamp(0, sizes.rows - 1), column),
+                    pending[n * count : (n + 1) * count],
+                    is_inside & b.below(self.first_column + n, sizes.columns),
+                )
+                for n, column in enumerate(self.columns)
+            ]
+            self.linear.write(kernel, elements)
+            # Registers cannot be indexed, so each row moves up to take its turn.
+            return pending[span:] + pending[-span:]
+
+        if len(sums) > _UNROLLED_EPILOGUE:
+            b.loop(self.height, sums, write_row)
+        else:
+            for row in range(self.height):
+                sums = write_row(Index(row), sums)

@@ -1,0 +1,1 @@
+"""Kernels in which several invocations share each row of a reduction."""

@@ -1,0 +1,45 @@
+"""Kernels that first take the reductions of a norm, and then compute its elements wherever they need them."""
+
+import itertools
+
+from torch_mlir import ir
+
+from pipeline_ir.values import shape_of, size_of
+from pipeline_kernels._analysis.index import Index, unflatten
+from pipeline_kernels._analysis.prologue import prologue_of
+from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._kernels.reductions.rows import reduce_rows
+
+# An invocation reads so many elements in one load. A second would take longer than a barrier.
+_SHORT_SHARE = 4
+# A subgroup of this size is soon through any row.
+_LARGE_SUBGROUP = 32
+
+
+def hold_prologue(kernel: Kernel, local: Index) -> None:
+    """Every workgroup computes all of the prologue, whose few results then stay in its registers.
+
+    Each subgroup does so by itself where that is cheap, and a large one leaves only the last to a barrier.
+    """
+    reductions, team = prologue_of(kernel.function), min(kernel.target.subgroup, kernel.workgroup)
+    for generic in reductions:
+        is_alone = generic.reduced_size <= team * _SHORT_SHARE or (
+            team >= _LARGE_SUBGROUP and generic is not reductions[-1]
+        )
+        points = [
+            tuple(map(Index, x)) for x in itertools.product(*map(range, shape_of(generic.op.results[0])))
+        ]
+        totals = reduce_rows(kernel, generic, points, local % team if is_alone else local)
+        for n, result in enumerate(generic.op.results):
+            kernel.elements.hold(result, [each[n] for each in totals])
+
+
+def write_for_others(kernel: Kernel, result: ir.Value, invocation: Index) -> None:
+    """Stores what follows from the prologue and is needed later too. All invocations share the work."""
+
+    def write(position: Index, _: object) -> list[Reg]:
+        kernel.write(result, [unflatten(position, shape_of(result))], [kernel.b.constant(True, "i1")])
+        return []
+
+    kernel.b.loop(size_of(result), [], write, invocation)
