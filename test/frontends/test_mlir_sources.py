@@ -107,7 +107,7 @@ def test_torch_is_not_imported(save):
         "import sys, pipeline; pipeline.lower(sys.argv[1], 'imported'); assert 'torch' not in sys.modules"
     )
     subprocess.run(
-        [sys.executable, "-c", script, save(zoo.build("mlp_int8").stock_mlir("torch"))], check=True
+        [sys.executable, "-c", script, save(zoo.build("mlp_int8").torch_mlir_output("torch"))], check=True
     )
 
 

@@ -114,8 +114,10 @@ def test_llama_cpp_reads_the_same_model_from_the_gguf_file(name, driver, tmp_pat
     tokens, expected = llama_cpp.logits(
         path, "the cat and 12 other cats sat on the mat in 1999, or was it 2000?"
     )
-    with pipeline.LanguageModel(path, cache=False) as loaded:
-        assert relative_error(loaded.logits(tokens), expected) < 1e-2
+    # ggml looks GELU up in a table of f16, which moves its own logits up to 4e-4 from transformers'.
+    bound = 1e-3 if name.startswith("gemma") else 1e-4
+    with pipeline.LanguageModel(path, precision="f32", cache=False) as loaded:
+        assert relative_error(loaded.logits(tokens), expected) < bound
 
 
 @pytest.mark.models

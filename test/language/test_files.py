@@ -110,8 +110,8 @@ def test_each_type_of_llama_quantize_gives_the_logits_of_its_weights_in_f32(kind
     model = tiny.network(**family, hidden_size=256, intermediate_size=256)
     path = llama_cpp.quantize(conversion.save_gguf(model, tmp_path / "model.gguf"), kind)
     tokens, expected = llama_cpp.logits(llama_cpp.quantize(path, "F32"), "the cat sat on the mat in 1999")
-    with pipeline.LanguageModel(path, cache=False) as loaded:
-        assert relative_error(loaded.logits(tokens), expected) < 1e-2
+    with pipeline.LanguageModel(path, precision="f32", cache=False) as loaded:
+        assert relative_error(loaded.logits(tokens), expected) < 1e-4
 
 
 @pytest.mark.models

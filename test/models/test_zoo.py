@@ -35,9 +35,9 @@ def saved(name, folder):
 
 
 @cache
-def stock_mlir(name, dialect, folder):
+def torch_mlir_output(name, dialect, folder):
     path = folder / f"{name}_{dialect}.mlir"
-    path.write_text(zoo.build(name).stock_mlir(dialect))
+    path.write_text(zoo.build(name).torch_mlir_output(dialect))
     return path
 
 
@@ -123,10 +123,10 @@ def test_model_passes_verify(name, folder, driver):
 @pytest.mark.parametrize(
     "name", ["mlp_int8", "unet_int8", pytest.param("minilm_w8", marks=pytest.mark.models)]
 )
-def test_stock_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
+def test_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
     sample = zoo.build(name)
     assert_weights_meet_packed_kernels(
-        sample, compile_and_run(sample, stock_mlir(name, dialect, folder), driver)
+        sample, compile_and_run(sample, torch_mlir_output(name, dialect, folder), driver)
     )
 
 
@@ -142,7 +142,7 @@ def test_model_matches_on_every_driver(name, each_driver):
     [("unet_int8", None), ("unet_x86", None), *(("unet_int8", dialect) for dialect in DIALECTS)],
 )
 def test_unet_concatenates_and_pools_in_integers(name, dialect, folder):
-    source = stock_mlir(name, dialect, folder) if dialect else zoo.build(name).imported
+    source = torch_mlir_output(name, dialect, folder) if dialect else zoo.build(name).imported
     module = pipeline.lower(source, "optimized")
     ops = [op for op in module_ops(module) if op.name.endswith(("concat", "_max"))]
     assert any(op.name == "tensor.concat" for op in ops)
@@ -164,7 +164,7 @@ def test_dlrm_never_holds_a_float_table(keep, folder, driver):
 @pytest.mark.parametrize("off", repeats(dict.fromkeys(pass_.name for pass_ in DEFAULT_PASSES), quick=[]))
 def test_no_default_pass_adds_dispatches_or_bytes(off, folder):
     def work(passes):
-        source = stock_mlir("unet_int8", "linalg-on-tensors", folder)
+        source = torch_mlir_output("unet_int8", "linalg-on-tensors", folder)
         [entry] = pipeline.compile(source, target="portable", passes=passes).manifest.entry_points
         return np.array([len(entry.dispatches), sum(dispatch.bytes_moved for dispatch in entry.dispatches)])
 

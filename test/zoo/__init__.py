@@ -90,7 +90,7 @@ class Sample:
         np.savez(path.with_suffix(".expected.npz"), self.expected)
         return path
 
-    def stock_mlir(self, dialect):
+    def torch_mlir_output(self, dialect):
         """The text that unmodified torch-mlir prints, in the dialect "torch" or "linalg-on-tensors"."""
         if dialect == "torch":
             return self._stock_torch_dialect
