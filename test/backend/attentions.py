@@ -15,7 +15,7 @@ MASKS = ("none", "causal", "window", "scattered", "additive", "lowest")
 
 @dataclass(frozen=True)
 class Attention:
-    """`groups` of `heads` share their keys. Under a mask the queries are the last of `live` keys."""
+    """`groups` of `heads` share their keys. Under a mask the queries are the last of `valid` keys."""
 
     groups: int
     heads: int
@@ -24,7 +24,7 @@ class Attention:
     depth: int
     width: int
     mask: str = "none"
-    live: int = 0
+    valid: int = 0
     dtype: type = np.float32
 
     @cached_property
@@ -36,9 +36,9 @@ class Attention:
             random.standard_normal((self.groups, self.keys, n)).astype("f2") for n in (self.depth, self.width)
         )
         if self.mask == "none":
-            return [each.astype(self.dtype) for each in (q, k, v)]
-        live = self.live or self.keys
-        age = np.arange(live - self.queries, live)[:, None] - np.arange(self.keys)
+            return [array.astype(self.dtype) for array in (q, k, v)]
+        valid = self.valid or self.keys
+        age = np.arange(valid - self.queries, valid)[:, None] - np.arange(self.keys)
         mask = (age >= 0) & (age < (11 if self.mask == "window" else self.keys))
         if self.mask in ("scattered", "additive", "lowest"):
             mask = mask & (random.random((len(q), *mask.shape)) < 0.5)
@@ -47,8 +47,8 @@ class Attention:
             hidden = np.finfo(self.dtype).min if self.mask == "lowest" else -np.inf
             mask = np.where(mask, random.standard_normal(mask.shape), hidden).astype(self.dtype)
         if self.mask != "lowest":
-            k[:, live:] = v[:, live:] = np.nan
-        return [*(each.astype(self.dtype) for each in (q, k, v)), mask]
+            k[:, valid:] = v[:, valid:] = np.nan
+        return [*(array.astype(self.dtype) for array in (q, k, v)), mask]
 
     def module(self):
         def body(*inputs):
@@ -58,7 +58,7 @@ class Attention:
         return module_of(body, *self.inputs)
 
     def expected(self):
-        q, k, v = (np.nan_to_num(each.astype("f4")) for each in self.inputs[:3])
+        q, k, v = (np.nan_to_num(array.astype("f4")) for array in self.inputs[:3])
         logits = q @ k.repeat(self.heads, 0).mT / np.float32(self.depth**0.5)
         for mask in self.inputs[3:]:
             logits = np.where(mask, logits, -np.inf) if mask.dtype == bool else logits + mask
@@ -73,7 +73,7 @@ def check(attention, device, target, config=None, **options):
     validate_shaders(artifact.shaders, uses_matrices(artifact))
     result, expected = run(artifact, *attention.inputs, device=device), attention.expected()
     is_exact = attention.dtype == np.float32 and not uses_matrices(artifact)
-    errors, sizes = (np.linalg.norm(each, axis=-1) for each in (result - expected, expected))
+    errors, sizes = (np.linalg.norm(array, axis=-1) for array in (result - expected, expected))
     assert (errors <= (1e-5 if is_exact else 2e-3) * sizes).all()
     return artifact
 

@@ -82,10 +82,10 @@ class Layer(nn.Module):
 
     def forward(self, x, cos, sin, positions, mask):
         d, normed = self.design, self.before[0](x)
-        q, k, v = (each.unflatten(-1, (-1, d.head)) for each in self.project(self.qkv, normed, self.sizes))
+        q, k, v = (part.unflatten(-1, (-1, d.head)) for part in self.project(self.qkv, normed, self.sizes))
         q, k = (
-            self.rotate(norm(each).transpose(1, 2), cos, sin)
-            for norm, each in zip(self.head_norms, (q, k), strict=True)
+            self.rotate(norm(heads).transpose(1, 2), cos, sin)
+            for norm, heads in zip(self.head_norms, (q, k), strict=True)
         )
         k, v = self.store(self.keys, k, positions), self.store(self.values, v.transpose(1, 2), positions)
         mixed = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
@@ -94,7 +94,7 @@ class Layer(nn.Module):
         return x + self.after[1](self.down(F.silu(gate) * up))
 
     def project(self, linears, x, sizes):
-        return linears[0](x).split(sizes, -1) if self.design.joined else [each(x) for each in linears]
+        return linears[0](x).split(sizes, -1) if self.design.joined else [linear(x) for linear in linears]
 
     def rotate(self, whole, cos, sin):
         d = self.design

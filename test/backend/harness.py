@@ -69,7 +69,7 @@ def dispatches(artifact):
 
 
 def kinds(artifact):
-    return Counter(artifact.manifest.kernels[each.kernel].kind for each in dispatches(artifact))
+    return Counter(artifact.manifest.kernels[dispatch.kernel].kind for dispatch in dispatches(artifact))
 
 
 def size_of(artifact, kind):

@@ -60,7 +60,7 @@ class Linear:
         weights = (
             ((self.codes[x].astype("f8") - self.zeros[x]) * self.scales[x]).reshape(len(x), -1) for x in parts
         )
-        return np.concatenate([self._real @ each.T for each in weights], -1) + self.bias
+        return np.concatenate([self._real @ matrix.T for matrix in weights], -1) + self.bias
 
     def module(self):
         return module_of(self.apply, self.x)
@@ -70,7 +70,7 @@ class Linear:
             x = build.elementwise(
                 [x], "f32", lambda q: dequantize(q, build.scalar(X_ZERO, "i8"), build.scalar(X_SCALE, "f32"))
             )
-        tables = [make_constant(each) for each in (self.codes, self.zeros[..., 0], self.scales[..., 0])]
+        tables = [make_constant(array) for array in (self.codes, self.zeros[..., 0], self.scales[..., 0])]
         maps = [[0, 1, 2], [0, 1], [0, 1], [0, 1, 2]]
         (w,) = build.generic(
             tables, [build.empty(self.codes.shape, "f32")], maps, lambda *args: dequantize(*args[:3])

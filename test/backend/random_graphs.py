@@ -71,7 +71,7 @@ class Graph:
             return other.dtype == array.dtype and other.ndim == array.ndim and all(sizes)
 
         return self.choose(
-            [*(each for each in self.values if fits(each[1])), self.constant(array.shape, array.dtype)]
+            [*(pair for pair in self.values if fits(pair[1])), self.constant(array.shape, array.dtype)]
         )
 
     def constant(self, shape, dtype):
@@ -254,7 +254,7 @@ class DecoderGraph(Graph):
         ranges = self.choose(
             [(range(size // 2, size), range(size // 2)), (range(1, size, 2), range(0, size, 2))]
         )
-        parts, arrays = zip(*(self.columns(value, array, axis, each) for each in ranges), strict=True)
+        parts, arrays = zip(*(self.columns(value, array, axis, range_) for range_ in ranges), strict=True)
         turned, shape = tensors.concat(parts, axis), array.shape
         expected = np.concatenate(arrays, axis)
         if ranges[0].step == 2 and size % 2 == 0:

@@ -71,7 +71,7 @@ def layers(body, *inputs):
 
     def results(*values):
         return [
-            y.value for y in body(*(Tensor(x, each.dtype) for x, each in zip(values, inputs, strict=True)))
+            y.value for y in body(*(Tensor(x, array.dtype) for x, array in zip(values, inputs, strict=True)))
         ]
 
     return module_of(results, *inputs)

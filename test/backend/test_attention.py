@@ -91,7 +91,7 @@ def test_matrices_round_only_what_may_be_rounded(dtype, precision, wanted):
 
 def test_an_f16_cache_of_grouped_heads_is_read_where_it_lies():
     def attend(q, k, v):
-        k, v = (each[:, :, None].expand(1, 2, 2, 64, 24).reshape(1, 4, 64, 24) for each in (k, v))
+        k, v = (heads[:, :, None].expand(1, 2, 2, 64, 24).reshape(1, 4, 64, 24) for heads in (k, v))
         return F.scaled_dot_product_attention(q, k, v)
 
     q, (k, v) = torch.randn(1, 4, 64, 24).half(), torch.randn(2, 1, 2, 64, 24).half()
@@ -100,7 +100,7 @@ def test_an_f16_cache_of_grouped_heads_is_read_where_it_lies():
 
 
 def test_a_result_in_f32_keeps_its_weights_in_f32():
-    attend = Function(lambda *x: F.scaled_dot_product_attention(*(each.float() for each in x)))
+    attend = Function(lambda *x: F.scaled_dot_product_attention(*(tensor.float() for tensor in x)))
     assert not uses_matrices(compiled(imported(attend, *torch.randn(3, 1, 32, 16).half()), H100))
 
 
@@ -176,7 +176,7 @@ def test_the_tuner_times_attention_over_all_its_keys(device):
         isolate_dispatch(module, problem.dispatch, x, with_weights=False) for x in (options, tuned)
     )
     assert default.shaders != other.shaders
-    ones = [np.ones(each.shape, each.dtype) for each in other.manifest.entry_points[0].inputs]
+    ones = [np.ones(tensor.shape, tensor.dtype) for tensor in other.manifest.entry_points[0].inputs]
     # With an extent of zero as its input, attention would see no key and give zeros.
     assert np.allclose(run(other, *(x * (x.dtype != np.int32) for x in ones), device=device), 1)
 
@@ -186,8 +186,8 @@ def test_the_tuner_times_attention_over_all_its_keys(device):
 )
 def test_attention_spills_no_register(attention, use_driver):
     use_driver(RADV, validate=False)
-    for each in kernel_statistics(compiled(attention.module(), "amd")):
-        assert each["Spilled VGPRs"] == each["Spilled SGPRs"] == each["Scratch size"] == 0
+    for statistics in kernel_statistics(compiled(attention.module(), "amd")):
+        assert statistics["Spilled VGPRs"] == statistics["Spilled SGPRs"] == statistics["Scratch size"] == 0
 
 
 @pytest.mark.models

@@ -43,7 +43,7 @@ def check_calls(model, artifact, calls, device):
     """Each call's result, and the state that it leaves."""
     with pipeline.load(artifact, device, cache=False) as loaded, torch.no_grad():
         for inputs in calls:
-            assert relative_error(loaded(*(each.numpy() for each in inputs)), model(*inputs)) < 1e-4
+            assert relative_error(loaded(*(tensor.numpy() for tensor in inputs)), model(*inputs)) < 1e-4
             state = loaded.state()
             assert state
             for name, array in state.items():
@@ -80,7 +80,7 @@ def test_a_layer_is_four_linears_and_attention(design, tokens, norms, device):
 def test_a_layer_with_a_long_cache_takes_six_dispatches_on_every_gpu(weights):
     design = Design(weights=weights, width=576, heads=9, kv_heads=3, head=64, rotated=64, context=4096)
     models = [Decoder(design, layers) for layers in (1, 2)]
-    texts = [str(imported(each, *each.example(1, 0))) for each in models]
+    texts = [str(imported(layer, *layer.example(1, 0))) for layer in models]
     for target in GPUS:
         one, two = (dispatch_kinds(text, target).total() for text in texts)
         assert two - one <= 6, target.name
@@ -181,7 +181,7 @@ def test_a_fused_write_past_the_cache_is_refused_and_writes_nothing(device):
     assert "scatter" not in kinds(artifact)
     with pipeline.load(artifact, device, cache=False) as loaded:
         with pytest.raises(pipeline.InputError, match="out of range"):
-            loaded(*(each.numpy() for each in keys_inputs(24)))
+            loaded(*(tensor.numpy() for tensor in keys_inputs(24)))
         # The runtime cannot know that the state is still whole.
         loaded._program.is_state_torn = False
         np.testing.assert_array_equal(loaded.state()["layer.keys"], model.layer.keys)

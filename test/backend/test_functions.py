@@ -17,9 +17,9 @@ def test_functions_of_one_float(device):
 
 
 def test_functions_of_two_floats(device):
-    edges = [each.ravel() for each in np.meshgrid(SPECIAL, SPECIAL)]
+    edges = [grid.ravel() for grid in np.meshgrid(SPECIAL, SPECIAL)]
     random = np.random.default_rng(1)
-    x, y = (np.concatenate([each, random.permutation(whole_range(20_000))]) for each in edges)
+    x, y = (np.concatenate([edge, random.permutation(whole_range(20_000))]) for edge in edges)
     names = ("math.powf", "math.atan2", "arith.remf")
     powers, angles, rests = evaluate(list(map(op, names)), x, y, device=device)
     assert_close("powf", powers, np.power, x, y, tolerance=3e-5)
@@ -31,7 +31,7 @@ def test_whole_powers_and_their_logs_are_exact(device):
     pairs = [(2, n) for n in range(-40, 41)] + [(10, n) for n in range(-10, 11)] + [(-3, 15), (0.5, -3)]
     x, y = np.float32(pairs).T.copy()
     (powers,) = evaluate([op("math.powf")], x, y, device=device)
-    np.testing.assert_array_equal(powers, np.float32([math.pow(*each) for each in pairs]))
+    np.testing.assert_array_equal(powers, np.float32([math.pow(*pair) for pair in pairs]))
     binary, decimal = evaluate([op("math.log2"), op("math.log10")], powers, device=device)
     np.testing.assert_array_equal(binary[x == 2], y[x == 2])
     np.testing.assert_array_equal(decimal[x == 10], y[x == 10])

@@ -125,7 +125,7 @@ def test_many_inputs_share_the_four_bindings_that_vulkan_promises(each_device):
         return first
 
     artifact = compiled(module_of(body, *inputs))
-    assert [len(each.bindings) for each in dispatches(artifact)] == [4]
+    assert [len(dispatch.bindings) for dispatch in dispatches(artifact)] == [4]
     np.testing.assert_array_equal(run(artifact, *inputs, device=each_device), sum(inputs))
 
 

@@ -67,7 +67,7 @@ def test_one_buffer_and_a_slab_that_is_no_power_of_two(matrix_device):
 
 def values_between(artifact):
     (entry,) = artifact.manifest.entry_points
-    return [entry.values[n].dtype for each in entry.dispatches[:-1] for n in each.writes]
+    return [entry.values[n].dtype for dispatch in entry.dispatches[:-1] for n in dispatch.writes]
 
 
 def test_activations_between_matrices_are_halves(matrix_device):

@@ -142,19 +142,20 @@ def test_a_store_stays_within_its_binding(element, target, device):
     # A software driver drops a store past a binding, so the kernel gets longer ones.
     (entry,), (dispatch,) = artifact.manifest.entry_points, dispatches(artifact)
     longer = tuple(
-        replace(each, span=replace(each.span, size=each.span.size + 64)) for each in dispatch.bindings
+        replace(binding, span=replace(binding.span, size=binding.span.size + 64))
+        for binding in dispatch.bindings
     )
     roomy = replace(
         artifact.manifest,
-        buffers=tuple(replace(each, size=each.size + 64) for each in artifact.manifest.buffers),
+        buffers=tuple(replace(buffer, size=buffer.size + 64) for buffer in artifact.manifest.buffers),
         entry_points=(replace(entry, dispatches=(replace(dispatch, bindings=longer),)),),
     )
     with pipeline.load(Artifact(roomy, artifact.shaders, artifact.data), device, cache=False) as model:
         assert (model(x) == 1).all()
-        memory = [each.read(0, each.size) for each in model._program.buffers]
-    for span in (each.span for each in dispatch.bindings):
+        memory = [buffer.read(0, buffer.size) for buffer in model._program.buffers]
+    for span in (binding.span for binding in dispatch.bindings):
         memory[span.buffer][span.offset : span.offset + span.size] = 0
-    assert not any(each.any() for each in memory)
+    assert not any(contents.any() for contents in memory)
 
 
 def marks(artifact):

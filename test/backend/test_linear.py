@@ -140,14 +140,14 @@ def test_linears_that_share_an_input_are_one_dispatch(config, device):
 
     def gated(x):
         return build.elementwise(
-            [tensors.reshape(each.apply(x), [3, 3, 48]) for each in parts[:2]],
+            [tensors.reshape(part.apply(x), [3, 3, 48]) for part in parts[:2]],
             "f32",
             partial(build.apply, "arith.mulf"),
         )
 
-    separate = compiled(module_of(lambda x: [each.apply(x) for each in parts], x), target_of(device), config)
-    for result, each in zip(run(separate, x, device=device), parts, strict=True):
-        assert relative_error(result, each.expected()) < 1e-5
+    separate = compiled(module_of(lambda x: [part.apply(x) for part in parts], x), target_of(device), config)
+    for result, part in zip(run(separate, x, device=device), parts, strict=True):
+        assert relative_error(result, part.expected()) < 1e-5
     product = compiled(module_of(gated, x), target_of(device), config)
     assert (
         relative_error(
@@ -163,5 +163,5 @@ def test_every_tuning_candidate_is_legal_and_distinct():
         module, options = Linear("w8a8", 64, 256, 128).module(), pipeline_kernels.KernelOptions(target)
         pipeline_kernels.run_through("plan-memory", module, options)
         (problem,) = pipeline_kernels.tuning_problems(module, options)
-        assert len({tuple(each.values()) for each in problem.candidates}) == len(problem.candidates) > 8
-        assert all(each["workgroup"] <= target.max_workgroup_size for each in problem.candidates)
+        assert len({tuple(config.values()) for config in problem.candidates}) == len(problem.candidates) > 8
+        assert all(config["workgroup"] <= target.max_workgroup_size for config in problem.candidates)

@@ -72,7 +72,7 @@ def test_an_activation_that_is_stored_as_f16_keeps_what_overflows(device):
 
 @pytest.mark.parametrize("large", repeats(["queries", "keys", "values"], quick=["keys"]))
 def test_attention(large, device):
-    attention = Attention(2, 2, 19, 40, 16, 12, "causal", live=37)
+    attention = Attention(2, 2, 19, 40, 16, 12, "causal", valid=37)
     queries, keys, values, _ = attention.inputs
     if large == "values":
         values[1, 30, 3] = 1e6
@@ -86,7 +86,7 @@ def test_attention(large, device):
 
 @pytest.mark.models
 def test_attention_whose_keys_are_split(device):
-    attention = Attention(1, 1, 12, 600, 8, 8, "causal", live=590)
+    attention = Attention(1, 1, 12, 600, 8, 8, "causal", valid=590)
     attention.inputs[2][0, 70, 3] = 1e6
     artifact = check(attention, device, as_gpu(device), precision="f16")
     assert uses_matrices(artifact) and kinds(artifact)["reduction"]

@@ -20,19 +20,21 @@ def evaluate(formulas, *inputs, device, folded=False, target="portable"):
 
     def body(*values):
         values = [make_constant(x) for x in inputs] if folded else values
-        with_types = [(each, _result_type(each, values)) for each in formulas]
+        with_types = [(formula, _result_type(formula, values)) for formula in formulas]
         if folded:
-            return [build.elementwise(values, element, each) for each, element in with_types]
+            return [build.elementwise(values, element, formula) for formula, element in with_types]
         outputs = [build.empty(inputs[0].shape, element) for _, element in with_types]
         maps = [[0]] * (len(values) + len(outputs))
-        return build.generic(values, outputs, maps, lambda *x: [each(*x[: len(values)]) for each in formulas])
+        return build.generic(
+            values, outputs, maps, lambda *x: [formula(*x[: len(values)]) for formula in formulas]
+        )
 
     results = run(compiled(module_of(body, *inputs), target), *inputs, device=device)
     return results if isinstance(results, tuple) else (results,)
 
 
 def _result_type(formula, values):
-    return formula(*(build.scalar(1, each.type.element_type) for each in values)).type
+    return formula(*(build.scalar(1, value.type.element_type) for value in values)).type
 
 
 def op(name):
@@ -141,7 +143,7 @@ def test_functions_are_close_to_numpy(each_device):
 
 
 def test_powers_keep_their_sign_and_their_special_cases(device):
-    x, y = (each.astype("f4").ravel() for each in np.meshgrid([-2, -0.5, 0, 1, 3], [-1, 0, 0.5, 2, 3]))
+    x, y = (grid.astype("f4").ravel() for grid in np.meshgrid([-2, -0.5, 0, 1, 3], [-1, 0, 0.5, 2, 3]))
     (result,) = evaluate([op("math.powf")], x, y, device=device)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(result, x**y, rtol=1e-6)

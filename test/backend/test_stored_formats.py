@@ -31,7 +31,7 @@ def inputs(*shape):
 def every_row(*matrices):
     """A module that looks up each row of these, and its input."""
     rows = np.arange(matrices[0].shape[0], dtype=np.int32)
-    return layers(lambda x: [weights.lookup(each, x) for each in matrices], rows), rows
+    return layers(lambda x: [weights.lookup(matrix, x) for matrix in matrices], rows), rows
 
 
 def values_of(matrix):
@@ -54,9 +54,9 @@ def check_linear(kind, rows, device, target=None, config=None, tolerance=1e-5, *
 def test_any_bytes_decode_bit_for_bit_in_the_reference():
     """Subnormal and infinite numbers are among them. A NaN need only be one."""
     types = [gguf.GGMLQuantizationType[kind] for kind in GGML]
-    sizes = [gguf.GGML_QUANT_SIZES[each] for each in types]
+    sizes = [gguf.GGML_QUANT_SIZES[kind] for kind in types]
     data = [RANDOM.integers(0, 256, (128, 512 // size * nbytes), np.uint8) for size, nbytes in sizes]
-    module, rows = every_row(*(weights.from_gguf(*each, 512) for each in zip(GGML, data, strict=True)))
+    module, rows = every_row(*(weights.from_gguf(*pair, 512) for pair in zip(GGML, data, strict=True)))
     for actual, stored, kind in zip(Reference(module).run([rows]), data, types, strict=True):
         with np.errstate(all="ignore"):
             expected = gguf.dequantize(stored, kind)
@@ -143,7 +143,7 @@ def test_a_linear_and_a_tied_lookup_take_little_more_than_the_file(kind):
 def test_formats_that_files_mix_share_a_dispatch_on_a_gpu():
     def dispatches(*formats):
         matrices = [random_matrix(kind, 64, 256)[0] for kind in formats]
-        module = layers(lambda x: [weights.linear(x, each) for each in matrices], inputs(1, 256))
+        module = layers(lambda x: [weights.linear(x, matrix) for matrix in matrices], inputs(1, 256))
         return kinds(compiled(module, H100)).total()
 
     assert dispatches("Q4_K", "Q6_K") == dispatches("Q5_0", "Q8_0") == 1
@@ -199,14 +199,15 @@ def test_compiling_and_saving_hold_the_weights_once(tmp_path):
     data, x = RANDOM.integers(0, 256, (8, 512, 8 * 144), np.uint8), inputs(1, 2048)
     matrices = weights.from_gguf("Q4_K", data, 2048).split(8)
     artifact = compiled(
-        layers(lambda x: [weights.linear(x, each) for each in matrices], x), config={"columns": 1, "depth": 8}
+        layers(lambda x: [weights.linear(x, matrix) for matrix in matrices], x),
+        config={"columns": 1, "depth": 8},
     )
     tracemalloc.start()
     artifact.save(tmp_path / "model.vkm")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < data.nbytes / 2
-    assert not any(each.others.any() for each in artifact.data.sources.values())
+    assert not any(source.others.any() for source in artifact.data.sources.values())
     assert pipeline.Artifact.read(tmp_path / "model.vkm").data == artifact.data
 
 

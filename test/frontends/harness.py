@@ -20,7 +20,7 @@ class Function(torch.nn.Module):
             self.register_buffer(f"buffer{position}", buffer)
 
     def forward(self, *inputs):
-        return self.function(*inputs, *(getattr(self, f"buffer{each}") for each in range(self.count)))
+        return self.function(*inputs, *(getattr(self, f"buffer{number}") for number in range(self.count)))
 
 
 def floats(*shape, seed=0):
@@ -52,7 +52,7 @@ def check(model, *inputs, tolerance=1e-5, **options):
     """Checks the imported IR on the reference, and returns it."""
     module = imported(model, *inputs, **options)
     with torch.no_grad():
-        expected = model(*(each.clone() for each in inputs))
+        expected = model(*(tensor.clone() for tensor in inputs))
     assert_close(pipeline.load(module, "reference")(*inputs), expected, tolerance)
     return module
 
@@ -62,5 +62,5 @@ def check_on_device(model, *inputs, driver, tolerance=1e-5, **options):
     module = check(model, *inputs, tolerance=tolerance, **options)
     artifact = pipeline.compile(module, target=driver.target)
     with torch.no_grad(), pipeline.load(artifact) as loaded:
-        assert_close(loaded(*inputs), model(*(each.clone() for each in inputs)), tolerance)
+        assert_close(loaded(*inputs), model(*(tensor.clone() for tensor in inputs)), tolerance)
     return module, artifact

@@ -163,7 +163,7 @@ def test_dynamic_dimensions_stay_until_kernels_need_them(phase, save):
 
 
 @pytest.mark.parametrize("dialect", ["torch", "linalg-on-tensors"])
-def test_stock_dynamic_shapes_fold_away(dialect, save):
+def test_torch_mlir_dynamic_shapes_fold_away(dialect, save):
     def function(x, weight):
         y = (x @ weight).softmax(-1).cumsum(0)
         return torch.cat([y, y[1:]]).reshape(-1, 2, 2).transpose(1, 2) * x.shape[0]
@@ -178,7 +178,7 @@ def test_stock_dynamic_shapes_fold_away(dialect, save):
     assert_close(run(save(text), floats(5, 3), shapes=[{"arg0": (5, 3)}]), model(floats(5, 3)))
 
 
-def test_stock_scatter_and_sort(save):
+def test_torch_mlir_scatter_and_sort(save):
     model = Function(lambda x, i, v: (x.index_copy(1, i, v), x.index_add(1, i // 4, v), x.sort(0)))
     inputs = floats(3, 6, 2), torch.tensor([5, 0, 2]), floats(3, 3, 2)
     text = str(fx.export_and_import(model, *inputs, output_type="linalg-on-tensors"))
@@ -205,7 +205,7 @@ def test_attention_that_is_still_one_op(dialect, heads, options, save, driver):
     assert_close(pipeline.load(artifact)(*inputs), model(*inputs))
 
 
-def test_stock_linalg_that_crops_or_has_no_elements(save, driver):
+def test_torch_mlir_linalg_that_crops_or_has_no_elements(save, driver):
     model = Function(lambda x: (torch.nn.functional.pad(x, [1, -1, -2, 3], value=1), x.narrow(1, 0, 0)))
     path = save(str(fx.export_and_import(model, floats(4, 4), output_type="linalg-on-tensors")))
     for loaded in (pipeline.load(path, "reference"), pipeline.load(pipeline.compile(path))):
@@ -320,7 +320,7 @@ def test_a_missing_file_or_an_unknown_extension(name, message, save):
 
 
 @pytest.mark.parametrize("dialect", repeats(["torch", "linalg-on-tensors"], quick=["torch"]))
-def test_stock_casts_on_a_dynamic_batch_are_rewritten(dialect, save):
+def test_torch_mlir_casts_on_a_dynamic_batch_are_rewritten(dialect, save):
     ops, parameters = torch.ops.quantized_decomposed, (0.1, 3, -128, 127, torch.int8)
 
     def function(codes, y):

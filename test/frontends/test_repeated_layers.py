@@ -29,8 +29,8 @@ def in_place(x, weight):
 )
 def test_only_what_may_depend_on_its_neighbours_is_traced_whole(step, is_traced_whole, monkeypatch):
     def network(x, *weights):
-        for each in weights:
-            x = step(x, each)
+        for weight in weights:
+            x = step(x, weight)
         return x
 
     model, x = Function(network, *(floats(4, 4, seed=n) / 4 for n in range(4))), floats(3, 4)
@@ -39,4 +39,4 @@ def test_only_what_may_depend_on_its_neighbours_is_traced_whole(step, is_traced_
         ExportedProgram, "run_decompositions", lambda *given: traced.append(given[0]) or trace(*given)
     )
     assert_close(pipeline.load(imported(program), "reference")(x), model(x))
-    assert [each is program for each in traced] == [is_traced_whole]
+    assert [other is program for other in traced] == [is_traced_whole]

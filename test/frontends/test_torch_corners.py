@@ -136,7 +136,7 @@ class Difference(torch.nn.Module):
 def test_inputs_have_the_order_of_forward_and_numbers_are_returned():
     a, b = floats(3), floats(3, seed=1)
     model = pipeline.load(pipeline.lower(Difference(), "imported", {"b": b, "a": a}), "reference")
-    assert [each.tolist() for each in model(a, b)] == [(a - b).tolist(), 3, 0.5]
+    assert [result.tolist() for result in model(a, b)] == [(a - b).tolist(), 3, 0.5]
 
 
 def test_an_output_that_cannot_be_returned_is_refused():

@@ -1,4 +1,4 @@
-"""The torch dialect as stock torch-mlir writes it, against PyTorch."""
+"""The torch dialect as torch-mlir writes it, against PyTorch."""
 
 import numpy as np
 import pytest

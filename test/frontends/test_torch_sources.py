@@ -37,7 +37,10 @@ def dynamic_program():
 
 def test_a_dynamic_program_at_several_shapes(dynamic_program):
     module = imported(dynamic_program, shapes=[{"tokens": (1, 5, 3)}, {"arr_1": (3, 1)}])
-    assert [each.attributes["sym_name"].value for each in entry_points(module)] == ["main_0", "main_1"]
+    assert [function.attributes["sym_name"].value for function in entry_points(module)] == [
+        "main_0",
+        "main_1",
+    ]
     model = pipeline.load(module, "reference")
     for sizes in (1, 5), (3, 1):
         assert_close(model(*inputs(*sizes)), Pooled()(*inputs(*sizes)))

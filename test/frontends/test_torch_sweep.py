@@ -15,7 +15,7 @@ def test_samples_of_the_operator_database():
     rng = random.Random(0)
     names = rng.sample(sorted(database.operators()), 25)
     drawn = [database.some_of(database.samples(name, rng.choice(database.TYPES)), 1, 0) for name in names]
-    cases = judge([case for each in drawn for case in each], ["reference"], export=False)
+    cases = judge([case for group in drawn for case in group], ["reference"], export=False)
     assert {case.name: case.detail for case in cases if case.outcome in (WRONG, FAILED)} == {}
     assert sum(case.outcome == RIGHT for case in cases) >= 8
 
@@ -35,7 +35,7 @@ def test_samples_as_mlir_text():
     drawn = [
         database.some_of(source.samples(name, rng.choice(database.TYPES)), 1, 0) for source, name in names
     ]
-    trials = mlir.trials_of([case for each in drawn for case in each], ("whole", "raw", "torch"))
+    trials = mlir.trials_of([case for cases in drawn for case in cases], ("whole", "raw", "torch"))
     mlir.judge(trials, ["reference"], gate=True)
     assert {(x.case.name, x.form): x.detail for x in trials if x.outcome in FAULTS} == {}
     assert {trial.form for trial in trials if trial.outcome == RIGHT} == set(mlir.FORMS) - {"linalg"}
@@ -60,4 +60,4 @@ def test_the_judge_sees_a_wrong_number():
     case = Case("negation", torch.neg, [x])
     case.expected = case.expect()
     assert not fault(case, [-x])
-    assert all(fault(case, [each]) for each in (-x * 1.001, -x.nan_to_num(), -x.double(), -x[None]))
+    assert all(fault(case, [wrong]) for wrong in (-x * 1.001, -x.nan_to_num(), -x.double(), -x[None]))

@@ -15,7 +15,7 @@ X = whole_range(2000)
 
 
 def test_onnx(driver):
-    functions = {name.capitalize(): each for name, each in FUNCTIONS.items()}
+    functions = {name.capitalize(): function for name, function in FUNCTIONS.items()}
     functions |= dict.fromkeys(("Elu", "Celu"), lambda x: np.where(x < 0, np.expm1(x), x))
     functions |= {"Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Softplus": lambda x: np.logaddexp(0, x)}
     graph, names = Graph(21), [name for name in functions if onnx.defs.has(name, 21)]

@@ -51,7 +51,7 @@ class Graph:
         domain, _, op_type = op_type.rpartition(".")
         number = next(self._numbers)
         names = [f"{op_type}{number}_{index}" for index in range(outputs)]
-        inputs = [self._name(each) for each in operands]
+        inputs = [self._name(operand) for operand in operands]
         self.proto.node.append(helper.make_node(op_type, inputs, names, domain=domain, **attributes))
         return names if outputs > 1 else names[0]
 
@@ -122,9 +122,13 @@ def op_names(module):
 def quantized_products(artifact):
     """How many linears and convolutions are on integer or packed kernels. A dispatch may hold several."""
     manifest = artifact.manifest
-    kinds = [(manifest.kernels[each.kernel].kind, each) for each in manifest.entry_points[0].dispatches]
+    kinds = [
+        (manifest.kernels[dispatch.kernel].kind, dispatch) for dispatch in manifest.entry_points[0].dispatches
+    ]
     return sum(
-        each.problem.count("+") + 1 for kind, each in kinds if re.match("(linear|conv|depthwise)_w", kind)
+        dispatch.problem.count("+") + 1
+        for kind, dispatch in kinds
+        if re.match("(linear|conv|depthwise)_w", kind)
     )
 
 

@@ -51,12 +51,12 @@ def check_case(case, device=None, constants=()):
         model = onnx.ModelProto()
         model.CopyFrom(case.model)
         feeds = {
-            declared.name: as_array(each) for declared, each in zip(model.graph.input, inputs, strict=True)
+            declared.name: as_array(value) for declared, value in zip(model.graph.input, inputs, strict=True)
         }
         for name in constants:
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds.pop(name)), name))
         shapes = [
-            {name: each.shape for name, each in feeds.items() if isinstance(each, np.ndarray | np.generic)}
+            {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray | np.generic)}
         ]
         if device == "reference":
             source = pipeline.lower(model, "imported", shapes=shapes)
@@ -81,7 +81,7 @@ def check_output(actual, expected, case):
 
 def second_answers(case):
     ((inputs, expected),) = case.data_sets
-    feeds = {each.name: as_array(x) for each, x in zip(case.model.graph.input, inputs, strict=True)}
+    feeds = {declared.name: as_array(x) for declared, x in zip(case.model.graph.input, inputs, strict=True)}
     dtype, evaluator = as_array(expected[0]).dtype, ReferenceEvaluator(case.model)
     if dtype.kind == "f":
         yield evaluator.run(None, feeds)
@@ -89,7 +89,7 @@ def second_answers(case):
         yield run_onnx_runtime(case.model, feeds)
     if dtype == np.float32:
         doubles = {name: x.astype(np.float64) if x.dtype == dtype else x for name, x in feeds.items()}
-        yield [each.astype(dtype) for each in evaluator.run(None, doubles)]
+        yield [result.astype(dtype) for result in evaluator.run(None, doubles)]
 
 
 def matches_second_answer(case, device, constants):
@@ -101,7 +101,7 @@ def matches_second_answer(case, device, constants):
 
 
 def judge(case, device):
-    constants, inputs = [], [each.name for each in case.model.graph.input]
+    constants, inputs = [], [declared.name for declared in case.model.graph.input]
     while True:
         try:
             check_case(case, device, constants)

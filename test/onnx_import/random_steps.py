@@ -40,7 +40,7 @@ class Value:
 
     def became(self, name, sizes=None, **changes):
         sizes = self.sizes if sizes is None else sizes
-        return replace(self, name=name, sizes=[each + 0 * self.sizes[0] for each in sizes], **changes)
+        return replace(self, name=name, sizes=[size + 0 * self.sizes[0] for size in sizes], **changes)
 
     def with_size(self, axis, *sizes):
         return [*self.sizes[: axis % self.rank], *sizes, *self.sizes[axis % self.rank + 1 :]]

@@ -32,7 +32,7 @@ def concatenated(g, query, key, value, mask):
         g.Concat(before, as_heads(g, key), axis=-2),
         g.Concat(past(g, "value"), as_heads(g, value), axis=2),
     )
-    start, end = (g.Gather(g.Shape(each), [2]) for each in (before, key))
+    start, end = (g.Gather(g.Shape(tensor), [2]) for tensor in (before, key))
     causal = g.Slice(np.tri(32, dtype=bool), g.Concat(start, [0], axis=0), g.Concat(end, end, axis=0))
     visible = g.And(causal, g.Cast(g.Unsqueeze(mask, [1, 2]), to=9))
     scores = g.MatMul(as_heads(g, query), g.Transpose(key, perm=[0, 1, 3, 2]))
@@ -140,7 +140,7 @@ def with_length(rows, length):
 
 
 NOT_WRITTEN = "keeps more of a sequence's past than earlier calls have written"
-STYLES = {each.__name__: each for each in (concatenated, grouped, multi_head, stacked)}
+STYLES = {style.__name__: style for style in (concatenated, grouped, multi_head, stacked)}
 each_style = pytest.mark.parametrize("style", repeats(list(STYLES), quick=("concatenated", "grouped")))
 
 
@@ -158,7 +158,7 @@ def test_the_past_stays_on_the_device(style, driver):
     with pipeline.load(pipeline.compile(model, context=CONTEXT)) as loaded:
         steps = [(0, 5), (5, 1), (6, 3), (2, 1), (3, 21), (0, 1)]
         Sequences(model, poison(loaded)).decode(*((1, *step) for step in steps))
-        assert all(each.shape[-2] == CONTEXT for each in loaded.state().values())
+        assert all(array.shape[-2] == CONTEXT for array in loaded.state().values())
         with pytest.raises(pipeline.InputError, match=r"total_sequence_length is 25, outside .* 1\.\.24"):
             loaded(np.int64([[1]]), np.ones((1, CONTEXT + 1), np.int64))
         with pytest.raises(pipeline.InputError, match="attention_mask must cover"):
@@ -228,7 +228,7 @@ def test_a_past_that_nothing_fills_is_refused():
 
 def test_a_merged_decoder_takes_its_branch_with_a_past():
     model = decoder(concatenated)
-    graph, outputs = model.graph, [each.name for each in model.graph.output]
+    graph, outputs = model.graph, [output.name for output in model.graph.output]
     merged = Graph()
     merged.proto.input.extend(graph.input)
     branch = helper.make_graph(graph.node, "branch", [], graph.output, graph.initializer)

@@ -31,10 +31,10 @@ def test_embedding_and_norm():
         (graph.input(np.int32([[1, 8, 0, 3, 3], [2, 5, 7, 0, 0]])), graph.input(1 - MASK)),
         graph.input(MASK),
     )
-    quantized = [*(codes(np.uint8, *each) for each in shapes), mask, *scales(5), *codes(np.uint8, 5)]
+    quantized = [*(codes(np.uint8, *shape) for shape in shapes), mask, *scales(5), *codes(np.uint8, 5)]
     graph.check(
         *graph.microsoft(
-            "EmbedLayerNormalization", *ids, *(floats(*each) for each in shapes), mask, outputs=2
+            "EmbedLayerNormalization", *ids, *(floats(*shape) for shape in shapes), mask, outputs=2
         ),
         graph.microsoft("QEmbedLayerNormalization", *ids, *quantized, outputs=2)[0],
         tolerance=1e-5,
@@ -129,7 +129,7 @@ def test_products_with_an_activation():
 
 def test_quantized_experts():
     graph, swiglu = Graph(), {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}
-    layers = [each for n in (32, 16) for each in (codes(np.uint8, 4, n, 8), scales(4, n), None)]
+    layers = [operand for n in (32, 16) for operand in (codes(np.uint8, 4, n, 8), scales(4, n), None)]
     operands = graph.input(floats(3, 16)), graph.input(floats(3, 4)), *layers
     graph.check(graph.microsoft("QMoE", *operands, **swiglu), tolerance=1e-5)
 
@@ -160,8 +160,8 @@ def test_mixtures_of_experts(tokens):
         *(packed(bits, (), **limited) for bits in (2, 4, 8)),
         packed(4, [2], *zeros, block_size=16, **swiglu),
         *(
-            packed(4, (), *[None] * 6, scales(tokens, 4), normalize_routing_weights=each, **swiglu)
-            for each in (0, 1)
+            packed(4, (), *[None] * 6, scales(tokens, 4), normalize_routing_weights=normalizes, **swiglu)
+            for normalizes in (0, 1)
         ),
         tolerance=1e-5,
     )

@@ -42,7 +42,7 @@ RARE = ("later position ids", "padded prompt in a fixed cache", "smooth and bidi
 
 
 @pytest.mark.parametrize(
-    "case", [pytest.param(each, marks=pytest.mark.models) if each in RARE else each for each in CASES]
+    "case", [pytest.param(case, marks=pytest.mark.models) if case in RARE else case for case in CASES]
 )
 def test_attention(case):
     graph, (*sizes, options) = Graph(), CASES[case]
@@ -61,8 +61,8 @@ def test_a_padded_chunk_is_right_in_its_valid_rows():
     [
         (8, None, 5),
         *(
-            pytest.param(*each, marks=pytest.mark.models)
-            for each in [(8, 9, 9), ("past", "past", 5), ("past", None, 9)]
+            pytest.param(*sizes, marks=pytest.mark.models)
+            for sizes in [(8, 9, 9), ("past", "past", 5), ("past", None, 9)]
         ),
     ],
 )

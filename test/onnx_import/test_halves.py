@@ -28,19 +28,19 @@ def test_a_chain_is_rounded_where_onnx_runtime_rounds_it():
     ]
     graph.check(
         graph.Div(x, graph.Sqrt(graph.ReduceMean(squares, axes=[-1]))),
-        *(graph.Mul(each, small) for each in overflowing),
+        *(graph.Mul(value, small) for value in overflowing),
         graph.ArgMax(squares, axis=1),
         squares,
         tolerance=1e-3,
     )
-    graph.check(*(graph.Cast(each, to=TensorProto.FLOAT) for each in (graph.Mul(x, x), lowered)))
+    graph.check(*(graph.Cast(value, to=TensorProto.FLOAT) for value in (graph.Mul(x, x), lowered)))
 
 
 def test_weights_stay_narrow():
     graph = Graph()
     x = graph.Relu(graph.input(halves(1, 32, 4, 64)))
     results = graph.MatMul(x, halves(64, 256)), graph.Conv(x, halves(64, 32, 3, 3))
-    stored = sum(len(each) for each in pipeline.compile(graph.model(*results)).data.values())
+    stored = sum(len(contents) for contents in pipeline.compile(graph.model(*results)).data.values())
     assert stored < 1.2 * 2 * (64 * 256 + 64 * 32 * 9)
 
 

@@ -50,7 +50,7 @@ def test_shape_arithmetic_folds_away(dynamic):
 
 def test_several_shapes_are_several_entry_points(dynamic):
     sizes = [(1, 2), (3, 5)]
-    model = pipeline.load(pipeline.compile(dynamic, shapes=[{"mask": each} for each in sizes]))
+    model = pipeline.load(pipeline.compile(dynamic, shapes=[{"mask": shape} for shape in sizes]))
     for size in sizes:
         feeds = {"x": floats(*size, 8), "mask": floats(*size)}
         np.testing.assert_array_equal(model(**feeds), run_onnx_runtime(dynamic, feeds)[0])
@@ -73,7 +73,7 @@ def test_names_signs_and_locations_are_kept():
     module = pipeline.lower(graph.model(y), "imported")
     (function,) = signature.entry_points(module)
     (argument,), (result,) = signature.argument_attributes(function), signature.result_attributes(function)
-    assert {key: each.value for key, each in argument.items()} == {
+    assert {key: attribute.value for key, attribute in argument.items()} == {
         "pipeline.name": "pixel values",
         "pipeline.dtype": "uint8",
     }
@@ -99,7 +99,7 @@ def test_nodes_may_be_unsorted_or_unused_and_weights_listed_as_inputs(linear):
     assert model.SerializeToString() == original
     model.graph.node.reverse()
     model.graph.node.append(onnx.helper.make_node("Det", ["x"], ["unused"]))
-    model.graph.input.extend(onnx.ValueInfoProto(name=each.name) for each in model.graph.initializer)
+    model.graph.input.extend(onnx.ValueInfoProto(name=tensor.name) for tensor in model.graph.initializer)
     np.testing.assert_allclose(run_ours(model, feeds)[0], expected, atol=1e-4)
 
 

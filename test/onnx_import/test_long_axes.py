@@ -60,7 +60,11 @@ def test_an_update_out_of_range_is_an_error(driver):
 def elements_computed(build, size):
     graph = Graph()
     module = pipeline.lower(graph.model(build(graph, graph.input(floats(size)), size)), "imported")
-    return sum(math.prod(each.extents) for each in map(Structured.of, nested_ops(module.operation)) if each)
+    return sum(
+        math.prod(structured.extents)
+        for structured in map(Structured.of, nested_ops(module.operation))
+        if structured
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,6 +82,6 @@ def test_work_is_not_quadratic(build):
 
 def test_a_long_cat_is_shared_among_kernels(driver):
     graph = Graph()
-    parts = [graph.input(codes(np.int8, 2, 1 + each % 3)) for each in range(70)]
+    parts = [graph.input(codes(np.int8, 2, 1 + number % 3)) for number in range(70)]
     manifest = pipeline.compile(graph.check(graph.Concat(*parts, axis=1))).manifest
     assert len(manifest.entry_points[0].dispatches) == 3

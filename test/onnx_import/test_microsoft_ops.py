@@ -58,7 +58,7 @@ def test_a_quantized_average_counts_all_of_its_last_window(driver):
 
 @pytest.mark.parametrize(
     ("depth", "kind"),
-    [(24, 1), *(pytest.param(*each, marks=pytest.mark.models) for each in [(64, 0), (7, 1)])],
+    [(24, 1), *(pytest.param(*values, marks=pytest.mark.models) for values in [(64, 0), (7, 1)])],
 )
 def test_bitsandbytes_weights(depth, kind, driver):
     graph, count = Graph(), 5 * depth
@@ -73,14 +73,16 @@ def test_bitsandbytes_weights_stay_packed():
     graph, weights = Graph(), (codes(np.uint8, 256 * 128), scales(256 * 4))
     sizes = {"K": 256, "N": 256, "block_size": 64, "quant_type": 1}
     model = graph.model(graph.microsoft("MatMulBnb4", graph.input(floats(1, 256)), *weights, **sizes))
-    assert sum(map(len, pipeline.compile(model).data.values())) < 1.2 * sum(each.nbytes for each in weights)
+    assert sum(map(len, pipeline.compile(model).data.values())) < 1.2 * sum(
+        weight.nbytes for weight in weights
+    )
 
 
 @pytest.mark.parametrize(
     ("op", "gates", "states"),
     [
         ("LSTM", 4, 2),
-        *(pytest.param(*each, marks=pytest.mark.models) for each in [("RNN", 1, 1), ("GRU", 3, 1)]),
+        *(pytest.param(*values, marks=pytest.mark.models) for values in [("RNN", 1, 1), ("GRU", 3, 1)]),
     ],
 )
 def test_empty_sequences_and_activations_with_parameters(op, gates, states, driver):
@@ -97,7 +99,11 @@ def test_signatures_agree_with_onnx_runtimes_schemas():
     domains = {
         name: "" if name in LOWERINGS and "Simplified" in name else "com.microsoft" for name in SIGNATURES
     }
-    schemas = {each.name: each for each in get_all_operator_schema() if domains.get(each.name) == each.domain}
+    schemas = {
+        schema.name: schema
+        for schema in get_all_operator_schema()
+        if domains.get(schema.name) == schema.domain
+    }
     assert {f"{domain}.{name}" for name, domain in domains.items() if domain} == {
         name for name in LOWERINGS if name.startswith("com.microsoft")
     }

@@ -21,4 +21,4 @@ def test_every_quantized_node_test_passes(driver):
     cases = quantized_cases()
     assert len(cases) >= 43
     outcomes = {case.name: node_tests.judge(case, device=None) for case in cases}
-    assert {name: each for name, each in outcomes.items() if each[0] != node_tests.PASSED} == {}
+    assert {name: outcome for name, outcome in outcomes.items() if outcome[0] != node_tests.PASSED} == {}

@@ -98,7 +98,7 @@ def test_grid_sample(padding):
     operands = graph.input(floats(2, 3, 4, 5)), graph.input(floats(2, 6, 3, 2))
     modes = [{"mode": mode, "align_corners": corners} for mode in ("linear", "nearest") for corners in (0, 1)]
     graph.check(
-        *(graph.GridSample(*operands, padding_mode=padding, **each) for each in modes), tolerance=1e-5
+        *(graph.GridSample(*operands, padding_mode=padding, **mode) for mode in modes), tolerance=1e-5
     )
 
 
@@ -120,8 +120,8 @@ def test_scatters():
         graph.ScatterND(x, graph.input([[3], [-4]]), graph.input(floats(2, 5))),
         graph.ScatterElements(x, graph.input([[1, -1], [0, 2]]), floats(2, 2), axis=1),
         *(
-            graph.ScatterElements(x, repeated, floats(2, 3), axis=1, reduction=each)
-            for each in ("add", "mul", "max")
+            graph.ScatterElements(x, repeated, floats(2, 3), axis=1, reduction=reduction)
+            for reduction in ("add", "mul", "max")
         ),
     )
 

@@ -55,7 +55,7 @@ def test_ties_round_to_even_and_a_vector_may_have_blocks():
     ties = graph.QuantizeLinear(graph.input(F32([0.25, 0.75, 1.25])), F32(0.5), np.int8(0))
     blocked = graph.DequantizeLinear(graph.input(np.ones(8, np.int8)), F32([1, 2]), axis=0, block_size=4)
     results = run_ours(graph.model(ties, blocked), graph.feeds)
-    assert [each.tolist() for each in results] == [[0, 2, 2], [1, 1, 1, 1, 2, 2, 2, 2]]
+    assert [result.tolist() for result in results] == [[0, 2, 2], [1, 1, 1, 1, 2, 2, 2, 2]]
 
 
 @pytest.mark.parametrize("at_run_time", [False, True])
@@ -234,9 +234,10 @@ def test_integer_convolutions_are_exact(sizes, weights, attributes):
 def test_dynamic_quantization():
     graph = Graph()
     inputs = [
-        graph.input(each) for each in (floats(7, 33), np.abs(floats(5)), -np.abs(floats(5)), np.zeros(3, F32))
+        graph.input(array)
+        for array in (floats(7, 33), np.abs(floats(5)), -np.abs(floats(5)), np.zeros(3, F32))
     ]
-    graph.check(*(output for each in inputs for output in graph.DynamicQuantizeLinear(each, outputs=3)))
+    graph.check(*(output for value in inputs for output in graph.DynamicQuantizeLinear(value, outputs=3)))
     y = graph.microsoft(
         "DynamicQuantizeMatMul", inputs[0], codes(np.uint8, 33, 5), scales(5), codes(np.uint8, 5), floats(5)
     )

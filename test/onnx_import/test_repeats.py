@@ -24,7 +24,7 @@ def test_forms_that_differ_in_one_thing_are_kept_apart(driver):
     graph = Graph()
     x, wide = graph.input(floats(1, 2, 4, 4)), graph.input(floats(1, 2, 4, 6))
     graph.check(
-        *(graph.Softmax(each, axis=axis) for each in (x, wide) for axis in (2, 3)),
+        *(graph.Softmax(value, axis=axis) for value in (x, wide) for axis in (2, 3)),
         *(graph.Reshape(x, np.array(shape)) for shape in ([4, 8], [8, 4])),
         *(graph.Resize(x, None, np.float32([1, 1, scale, 2])) for scale in (1, 2)),
         *(graph.Cast(x, to=kind) for kind in (6, 7)),
@@ -45,7 +45,7 @@ def test_each_kept_dispatch_names_its_own_node():
     graph = Graph()
     second = graph.Softmax(first := graph.Softmax(graph.input(floats(2, 3))))
     artifact = pipeline.compile(graph.model(second), target="portable", keep=["softmax"])
-    assert [each.source for each in artifact.manifest.entry_points[0].dispatches] == [first, second]
+    assert [dispatch.source for dispatch in artifact.manifest.entry_points[0].dispatches] == [first, second]
 
 
 @pytest.mark.parametrize("keep", [["softmax"], ["softmax", "layer_norm"]])

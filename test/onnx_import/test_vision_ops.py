@@ -16,8 +16,8 @@ def test_roi_align(opset):
     sizes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
     graph.check(
         *(
-            graph.RoiAlign(*operands, **sizes, **each)
-            for each in ({}, {"sampling_ratio": 2}, {"mode": "max"})
+            graph.RoiAlign(*operands, **sizes, **options)
+            for options in ({}, {"sampling_ratio": 2}, {"mode": "max"})
         ),
         tolerance=1e-5,
     )

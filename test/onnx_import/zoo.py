@@ -160,5 +160,5 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for each in options.names or MODELS:
-        print(build(each).save(options.folder))
+    for name in options.names or MODELS:
+        print(build(name).save(options.folder))

@@ -79,7 +79,7 @@ def test_the_barrier_of_a_skipped_variant_still_holds(runtime, driver, validatio
     assert not validation.take()
 
 
-def test_work_and_copies_follow_the_live_size(runtime, driver, monkeypatch):
+def test_work_and_copies_follow_the_calls_size(runtime, driver, monkeypatch):
     copied = recorded(monkeypatch, "vkCmdCopyBuffer", keep=lambda arguments: arguments[4].size)
     launched = recorded(monkeypatch, "vkCmdDispatch", keep=lambda arguments: arguments[1:])
     model = runtime.load(program(ranged()), Device(_staged=True))
@@ -93,7 +93,7 @@ def test_work_and_copies_follow_the_live_size(runtime, driver, monkeypatch):
     assert not launched
 
 
-def test_a_long_call_is_cut_by_its_live_size(runtime, disguised, monkeypatch):
+def test_a_long_call_is_cut_by_its_own_size(runtime, disguised, monkeypatch):
     formulas = (*ranged().formulas, Formula("constant", 5 * 10**8), Formula("multiply", 2, 12))
     entry = edited(replace(ranged(), formulas=formulas), "dispatches.2.flops", 32 * 10**9)
     entry = edited(entry, "dispatches.2.live_work", (13, 2))

@@ -3,7 +3,7 @@
 A sample is right, or is refused with one of our errors. Anything else is a fault, and fails the command.
 So does a table of checked ops that differs from what the `edges` cases show to be right.
 
-With `--mlir` the cases go through `.mlir` text instead, as stock torch-mlir writes it. Then the table is
+With `--mlir` the cases go through `.mlir` text instead, as torch-mlir writes it. Then the table is
 that of the torch dialect, and every case has its say in it.
 """
 
@@ -42,7 +42,7 @@ def run(name, options):
     if name in ranged.NAMES:
         return [record(case, type="mixed", weight=1) for case in ranged.judged(name, devices)]
     source = {"edges": edges, "layers": layers, "programs": programs}.get(name.partition(".")[0], database)
-    types = [each for each in source.TYPES if not options.types or each in options.types]
+    types = [type_ for type_ in source.TYPES if not options.types or type_ in options.types]
     if options.mlir:
         return mlir_plan.records_of(
             name, source, types, options, options.results / "texts" / f"{quote(name)}.json"
@@ -74,12 +74,12 @@ def work(names, options):
         start, records = time.perf_counter(), run(name, options)
         options.coverage.count(records if options.mlir else [])
         file_of(name, options).write_text(json.dumps(records))
-        counts = collections.Counter(each["outcome"] for each in records)
+        counts = collections.Counter(entry["outcome"] for entry in records)
         print(f"{name}: {dict(counts)}, {time.perf_counter() - start:.1f} s", flush=True)
-        for each in records:
-            if is_our_fault(each):
+        for entry in records:
+            if is_our_fault(entry):
                 print(
-                    f"  {each['outcome']} {each['name']}: {' '.join(each['detail'].split())[:300]}",
+                    f"  {entry['outcome']} {entry['name']}: {' '.join(entry['detail'].split())[:300]}",
                     flush=True,
                 )
 
@@ -121,15 +121,15 @@ def sweep(names, options):
 
 def report(title, records, by="type"):
     """The share that runs counts each sample for as many as it was drawn from."""
-    print(f"\n{title:14}" + "".join(f"{each:>9}" for each in OUTCOMES) + "  share that runs")
-    for label in dict.fromkeys(each.get(by) for each in records):
+    print(f"\n{title:14}" + "".join(f"{outcome:>9}" for outcome in OUTCOMES) + "  share that runs")
+    for label in dict.fromkeys(entry.get(by) for entry in records):
         counts, weights = collections.Counter(), collections.Counter()
-        for each in records:
-            counts[each["outcome"]] += each.get(by) == label
-            weights[each["outcome"]] += each["weight"] * (each.get(by) == label)
+        for entry in records:
+            counts[entry["outcome"]] += entry.get(by) == label
+            weights[entry["outcome"]] += entry["weight"] * (entry.get(by) == label)
         runs = weights[RIGHT] + weights[AS_WRITTEN]
         share = runs / max(weights.total() - weights[COMPLEX] - weights[DYNAMIC], 1)
-        print(f"{label!s:14}" + "".join(f"{counts[each]:9,}" for each in OUTCOMES) + f"{share:17.1%}")
+        print(f"{label!s:14}" + "".join(f"{counts[outcome]:9,}" for outcome in OUTCOMES) + f"{share:17.1%}")
 
 
 def conclude_mlir(records, is_complete, options):
@@ -138,9 +138,9 @@ def conclude_mlir(records, is_complete, options):
     records = mlir_table.with_gate(records, pairs)
     report("by form", records, "form")
     report("by type", records)
-    faults = [each for each in records if each["outcome"] in FAULTS]
-    for each in faults:
-        print(f"  {each['outcome']} {each['name']}")
+    faults = [entry for entry in records if entry["outcome"] in FAULTS]
+    for entry in faults:
+        print(f"  {entry['outcome']} {entry['name']}")
     return (
         is_complete and settle_table(checked_dialect.TABLE, mlir_table.table_text(pairs), options)
     ) or bool(faults)
@@ -154,7 +154,7 @@ def settle_table(path, table, options):
 
 def table_of(records):
     types = collections.defaultdict(set)
-    for op, dtype in (pair for each in records if each["outcome"] == RIGHT for pair in each["pairs"]):
+    for op, dtype in (pair for entry in records if entry["outcome"] == RIGHT for pair in entry["pairs"]):
         types[op].add(dtype)
     return "".join(f"{op:26}{' '.join(sorted(types[op]))}\n" for op in sorted(types))
 
@@ -175,7 +175,7 @@ def main():
     parser.add_argument("--resume", action="store_true", help="keep the results of ops that had no fault")
     parser.add_argument("--update", action="store_true", help="write the table of checked ops")
     options = parser.parse_args()
-    options.device = [None if each == "vulkan" else each for each in options.device]
+    options.device = [None if device == "vulkan" else device for device in options.device]
     options.results = options.results or Path("build/mlir-ops" if options.mlir else "build/torch-ops")
     options.coverage = mlir_plan.Coverage()
     warnings.simplefilter("ignore")
@@ -194,19 +194,19 @@ def main():
             "programs": programs.NAMES[:_MLIR_PROGRAMS],
         }
     records = sweep(
-        [each for group in groups.values() for each in group if re.search(options.pattern, each)], options
+        [name for group in groups.values() for name in group if re.search(options.pattern, name)], options
     )
     if options.mlir:
         is_complete = not (options.pattern or options.types or options.most) and options.forms == mlir.FORMS
-        return conclude_mlir([each for found in records.values() for each in found], is_complete, options)
+        return conclude_mlir([entry for found in records.values() for entry in found], is_complete, options)
     for title, names in groups.items():
-        if found := [each for name in names for each in records.get(name, [])]:
+        if found := [entry for name in names for entry in records.get(name, [])]:
             report(title, found)
     if set(edges.NAMES) <= set(records) and not options.types:
-        table = table_of([each for name in edges.NAMES for each in records[name]])
+        table = table_of([entry for name in edges.NAMES for entry in records[name]])
         if complaint := settle_table(checked.TABLE, table, options):
             return complaint
-    return int(any(each["outcome"] in FAULTS for found in records.values() for each in found))
+    return int(any(entry["outcome"] in FAULTS for found in records.values() for entry in found))
 
 
 if __name__ == "__main__":

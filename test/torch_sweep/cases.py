@@ -40,17 +40,17 @@ class Case:
 
     def expect(self, convert=torch.clone):
         """PyTorch's results, for each call."""
-        buffers = [convert(each) for each in self.buffers]
+        buffers = [convert(buffer) for buffer in self.buffers]
         with torch.no_grad():
             return [
-                [each.clone() for each in tensors_of(self.function(*map(convert, self.inputs), *buffers))]
+                [tensor.clone() for tensor in tensors_of(self.function(*map(convert, self.inputs), *buffers))]
                 for _ in range(2 if buffers else 1)
             ]
 
 
 def tensors_of(results):
-    leaves = [each for each in pytree.tree_leaves(results) if each is not None]
-    return [each if torch.is_tensor(each) else _as_tensor(each) for each in leaves]
+    leaves = [leaf for leaf in pytree.tree_leaves(results) if leaf is not None]
+    return [leaf if torch.is_tensor(leaf) else _as_tensor(leaf) for leaf in leaves]
 
 
 def _as_tensor(value):
@@ -101,8 +101,8 @@ def _is_close(result, wanted, precision):
     """
     if not result.is_floating_point():
         return result == wanted
-    types = [each for each in (result.dtype, precision) if each.is_floating_point and each.itemsize > 1]
-    bound = max([1e-4, *(2 * torch.finfo(each).eps for each in types)])
+    types = [dtype for dtype in (result.dtype, precision) if dtype.is_floating_point and dtype.itemsize > 1]
+    bound = max([1e-4, *(2 * torch.finfo(dtype).eps for dtype in types)])
     result, wanted = result.double(), wanted.to(result.dtype).double()
     sizes = wanted[wanted.isfinite() & (wanted != 0)].abs()
     typical = sizes.median().item() if sizes.numel() else 1e-2

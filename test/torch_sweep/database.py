@@ -18,7 +18,7 @@ _TIED = ("topk", "kthvalue", "median", "nanmedian", "mode")
 def operators():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    return {each.full_name: each for each in op_db}
+    return {op.full_name: op for op in op_db}
 
 
 def samples(name, type_name):
@@ -45,7 +45,7 @@ def _case(operator, sample, dtype, name):
         first, args, kwargs = tree.unflatten([next(given) if torch.is_tensor(x) else x for x in leaves])
         return operator.op(first, *args, **kwargs)
 
-    case = Case(name, function, [each.detach() for each in leaves if torch.is_tensor(each)], precision=dtype)
+    case = Case(name, function, [leaf.detach() for leaf in leaves if torch.is_tensor(leaf)], precision=dtype)
     if operator.name in _UNINITIALIZED:
         case.defined = lambda results: []
     elif operator.name in _TIED and sample.input.unique().numel() < sample.input.numel():

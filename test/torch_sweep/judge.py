@@ -42,7 +42,7 @@ def judge(cases, devices, export=True):
     for case in cases:
         with contextlib.suppress(Exception):
             case.expected = case.expect()
-            if any(each.is_complex() for each in [*case.inputs, *case.expected[0]]):
+            if any(tensor.is_complex() for tensor in [*case.inputs, *case.expected[0]]):
                 case.outcome = COMPLEX
     cases = [case for case in cases if case.expected]
     for settle in [_export] if export else [shortcut.settle, _export]:
@@ -87,7 +87,7 @@ def _run(cases, devices):
         _attribute(graph, cases)
         refusals.refuse_what_has_no_lowering(graph)
 
-    inputs = [[each.clone() for each in case.inputs] for case in cases]
+    inputs = [[tensor.clone() for tensor in case.inputs] for case in cases]
     # Export prints the graph that it had when it fails.
     with (
         contextlib.redirect_stderr(io.StringIO()),

@@ -31,7 +31,7 @@ from torch_sweep import as_written
 from torch_sweep.cases import AS_WRITTEN, CRASHED, FAILED, REFUSED, RIGHT, WRONG, Case, fault, tensors_of
 from torch_sweep.isolation import one_by_one, together
 from torch_sweep.judge import is_refusal
-from torch_sweep.texts import stock_texts
+from torch_sweep.texts import torch_mlir_texts
 
 STAGES = ("whole", "raw", "torch", "linalg")
 # The last two are the torch dialect with `?`: kept through the import, and given a range.
@@ -76,11 +76,11 @@ def _written(cases, stages, export):
     def crashed(case):
         return _written([case], (), export)[0] if "torch" in stages else {}
 
-    return one_by_one(lambda case: stock_texts(case, stages, export), cases, crashed)
+    return one_by_one(lambda case: torch_mlir_texts(case, stages, export), cases, crashed)
 
 
 def _stateless(case):
-    """Stock torch-mlir has no state, so the buffers are inputs."""
+    """torch-mlir has no state, so the buffers are inputs."""
     if not case.buffers:
         return case
     return replace(
@@ -111,7 +111,9 @@ def warm_up():
     """What is imported and registered on first use, so that not every child process does it again."""
     case = Case("negation", torch.neg, [torch.ones(2)])
     case.expected = case.expect()
-    trials = [Trial(case, form, stock_texts(case, STAGES)["raw"]) for form in ("raw", "dynamic", "ranged")]
+    trials = [
+        Trial(case, form, torch_mlir_texts(case, STAGES)["raw"]) for form in ("raw", "dynamic", "ranged")
+    ]
     list(_outcomes(trials, ["reference"], gate=False))
 
 
@@ -265,7 +267,7 @@ def _harsh(x, least):
 def _results(trial, function, case):
     if trial.form != "linalg":
         return tensors_of(function(*case.inputs))
-    # Stock linalg has lost the signs.
+    # torch-mlir's linalg has lost the signs.
     signless = [x.view(getattr(torch, str(x.dtype).removeprefix("torch.").lstrip("u"))) for x in case.inputs]
     return _with_signs(tensors_of(function(*signless)), case)
 

@@ -93,7 +93,7 @@ def drawn(rng, shape, dtype):
 def _function(steps, inputs):
     def function(*tensors):
         # A change to an input is not returned, so each call starts from the same ones.
-        values = [*(each.clone() for each in tensors[:inputs]), *tensors[inputs:]]
+        values = [*(tensor.clone() for tensor in tensors[:inputs]), *tensors[inputs:]]
         for text, x, y, d, n, t in steps:
             names = {"x": values[x], "y": values[y], "d": d, "n": n, "t": t}
             values.append(eval(text, {"torch": torch, "functional": functional, "order": order}, names))
@@ -105,11 +105,12 @@ def _function(steps, inputs):
 def is_exact(case):
     """Whether every value is a small multiple of 1/64, in a call and in the next."""
     try:
-        results = [each.double() for call in case.expect() for each in call]
+        results = [tensor.double() for call in case.expect() for tensor in call]
     except (RuntimeError, IndexError, TypeError, ValueError):
         return False
     return all(
-        each.numel() and ((each * 64).frac() == 0).all() and each.abs().max() < 2**15 for each in results
+        result.numel() and ((result * 64).frac() == 0).all() and result.abs().max() < 2**15
+        for result in results
     )
 
 

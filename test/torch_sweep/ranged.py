@@ -23,7 +23,7 @@ def judged(name, devices):
 
 def judge(case, devices):
     rng, ranges = random.Random(case.name), {}
-    for size in sorted({size for each in case.inputs for size in each.shape} & {*_RANGES}):
+    for size in sorted({size for tensor in case.inputs for size in tensor.shape} & {*_RANGES}):
         wider = ranges | {size: _RANGES[size]}
         if all(
             programs.is_exact(_resized(case, {x: y[end] for x, y in wider.items()}, rng)) for end in (0, 1)
@@ -35,7 +35,7 @@ def judge(case, devices):
         {size: pick(*bounds) for size, bounds in ranges.items()}
         for pick in (max, min, rng.randint, rng.randint)
     ]
-    calls = [each for draw in draws if programs.is_exact(each := _resized(case, draw, rng))]
+    calls = [resized for draw in draws if programs.is_exact(resized := _resized(case, draw, rng))]
     try:
         case.detail = _first_fault(case, ranges, calls, devices)
         case.outcome = WRONG if case.detail else RIGHT
@@ -46,12 +46,14 @@ def judge(case, devices):
 
 
 def _resized(case, sizes, rng):
-    inputs = [programs.drawn(rng, [sizes.get(x, x) for x in each.shape], each.dtype) for each in case.inputs]
+    inputs = [
+        programs.drawn(rng, [sizes.get(x, x) for x in tensor.shape], tensor.dtype) for tensor in case.inputs
+    ]
     return replace(case, inputs=inputs)
 
 
 def _first_fault(case, ranges, calls, devices):
-    shapes = {f"arr_{n}": [ranges.get(x, x) for x in each.shape] for n, each in enumerate(case.inputs)}
+    shapes = {f"arr_{n}": [ranges.get(x, x) for x in tensor.shape] for n, tensor in enumerate(case.inputs)}
     with contextlib.redirect_stderr(io.StringIO()):
         module = pipeline.lower(Part(case), "imported", tuple(case.inputs), shapes=shapes)
     for device in devices:

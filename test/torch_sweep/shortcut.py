@@ -38,7 +38,7 @@ def settle(batch, devices):
         with importing(create_context()):
             module = ir.Module.create()
             imported = {
-                f"case{at}": each for at, each in enumerate(batch) if _import(module, f"case{at}", each)
+                f"case{at}": case for at, case in enumerate(batch) if _import(module, f"case{at}", case)
             }
             if not imported:
                 return
@@ -83,7 +83,7 @@ def _trace(case):
         tracer = make_fx(
             torch.func.functionalize(function), decompositions(), "fake", _allow_non_fake_inputs=True
         )
-        traced = tracer(*(each.clone() for each in case.inputs))
+        traced = tracer(*(tensor.clone() for tensor in case.inputs))
     graph = traced.graph
     edit_graph(graph)
     inputs, stored = graph.find_nodes(op="placeholder"), graph.find_nodes(op="get_attr")

@@ -1,4 +1,4 @@
-"""A case as the `.mlir` text that stock torch-mlir writes for it, at each stage at which people save one."""
+"""A case as the `.mlir` text that torch-mlir writes for it, at each stage at which people save one."""
 
 import contextlib
 import io
@@ -15,7 +15,7 @@ from torch_mlir.extras.fx_importer import FxImporter
 from torch_sweep.cases import tensors_of
 
 
-def stock_texts(case, stages, export=False):
+def torch_mlir_texts(case, stages, export=False):
     """By stage. One is missing where torch-mlir itself gives up.
 
     `whole` is the raw torch dialect with no op decomposed, and the others are torch-mlir's output types.
@@ -45,7 +45,7 @@ class _Program(torch.nn.Module):
 
 
 def _exported(case, decompositions):
-    inputs = [each.clone() for each in case.inputs]
+    inputs = [tensor.clone() for tensor in case.inputs]
     return fx.export_and_import(_Program(case), *inputs, decomposition_table=decompositions)
 
 
@@ -59,7 +59,7 @@ def _traced(case, decompositions):
             _allow_non_fake_inputs=True,
             pre_dispatch=not decompositions,
         )
-        traced = tracer(*(each.clone() for each in case.inputs))
+        traced = tracer(*(tensor.clone() for tensor in case.inputs))
     if decompositions:
         traced.graph.eliminate_dead_code()
     context = ir.Context()

@@ -93,14 +93,14 @@ class Sample:
     def torch_mlir_output(self, dialect):
         """The text that unmodified torch-mlir prints, in the dialect "torch" or "linalg-on-tensors"."""
         if dialect == "torch":
-            return self._stock_torch_dialect
+            return self._torch_dialect
         context = ir.Context()
         torch_dialect.register_dialect(context)
-        module = ir.Module.parse(self._stock_torch_dialect, context)
+        module = ir.Module.parse(self._torch_dialect, context)
         return str(lower_mlir_module(False, OutputType.get(dialect), module))
 
     @cached_property
-    def _stock_torch_dialect(self):
+    def _torch_dialect(self):
         program = self.program.run_decompositions(get_decomposition_table())
         # Its importer looks for every buffer in the state dict.
         program.state_dict.update(
