@@ -1,13 +1,17 @@
-"""The value of an affine expression, in numpy arrays or in sizes."""
+"""The value of an affine expression, in numpy arrays, in sizes, or in any other arithmetic."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from torch_mlir import ir
 
-_OPS: dict[type, Callable[[Any, Any], Any]] = {
+T = TypeVar("T")
+# For the class of each binary expression, the function that computes it.
+AffineOps = Mapping[type, Callable[[Any, Any], Any]]
+
+_OPS: AffineOps = {
     ir.AffineAddExpr: operator.add,
     ir.AffineCeilDivExpr: lambda x, y: -(-x // y),
     ir.AffineFloorDivExpr: operator.floordiv,
@@ -16,24 +20,31 @@ _OPS: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-def evaluate_index(
-    expression: ir.AffineExpr,
-    dims: Sequence[Any],
-    symbols: Sequence[Any] = (),
-    number: Callable[[int], Any] = np.array,
-) -> Any:
-    """`dims` and `symbols` are the values of `d0, d1, ...` and `s0, s1, ...`. `number` converts constants."""
+def affine_function(
+    expression: ir.AffineExpr, number: Callable[[int], T], ops: AffineOps = _OPS, first_symbol: int = 0
+) -> Callable[[Sequence[T]], T]:
+    """Reads an expression once, to evaluate it many times. `number` converts its constants.
+
+    The function takes the values of `d0, d1, ...`, and from position `first_symbol` those of `s0, s1, ...`.
+    """
     if isinstance(expression, ir.AffineDimExpr):
-        return dims[expression.position]
+        return operator.itemgetter(expression.position)
     if isinstance(expression, ir.AffineSymbolExpr):
-        return symbols[expression.position]
+        return operator.itemgetter(first_symbol + expression.position)
     if isinstance(expression, ir.AffineConstantExpr):
-        return number(expression.value)
-    left, right = (evaluate_index(side, dims, symbols, number) for side in (expression.lhs, expression.rhs))
-    return _OPS[type(expression)](left, right)
+        value = expression.value
+        return lambda _: number(value)
+    left = affine_function(expression.lhs, number, ops, first_symbol)
+    right = affine_function(expression.rhs, number, ops, first_symbol)
+    combine = ops[type(expression)]
+    return lambda operands: combine(left(operands), right(operands))
+
+
+def evaluate_index(expression: ir.AffineExpr, dims: Sequence[Any]) -> Any:
+    """With numpy arrays for `d0, d1, ...`."""
+    return affine_function(expression, np.array)(dims)
 
 
 def evaluate_map(mapping: ir.AffineMap, operands: Sequence[int]) -> list[int]:
     """The results of an op such as `affine.apply`, whose operands are ints or sizes."""
-    dims, symbols = operands[: mapping.n_dims], operands[mapping.n_dims :]
-    return [evaluate_index(result, dims, symbols, int) for result in mapping.results]
+    return [affine_function(result, int, _OPS, mapping.n_dims)(operands) for result in mapping.results]

@@ -24,6 +24,7 @@ from pipeline_ir.attributes.declaration import (
     Declaration,
     Holder,
     TensorAttribute,
+    attributes_on,
 )
 from pipeline_ir.attributes.records import Allocation, Box, Configuration, Placement, Role
 from pipeline_ir.dtypes import dtype_of
@@ -162,7 +163,7 @@ def _verify(name: str, site: _Site) -> None:
 
 
 def _read(declaration: Declaration, site: _Site) -> object:
-    attribute = getattr(site.holder, "attributes", site.holder)[declaration.name]
+    attribute = attributes_on(site.holder)[declaration.name]
     function = site.function
     if declaration is attributes.VALID_UPDATES and not function.symbols:
         # Its dispatch is not given the sizes until `skip-padding`.

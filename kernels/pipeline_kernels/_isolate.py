@@ -16,8 +16,8 @@ from pipeline_ir.sizes import evaluate
 from pipeline_ir.traversal import functions_by_name, producer, returned_values, top_level_ops
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.extents import box_of
-from pipeline_kernels._analysis.guards import masked
-from pipeline_kernels._analysis.variants import set_variants, turns_of, variants_of
+from pipeline_kernels._analysis.masks import masked
+from pipeline_kernels._analysis.variants import selectors_of, set_variants, variants_of
 from pipeline_kernels._kernels.selection import select_kernel
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callees, calls_by_callee
@@ -83,8 +83,8 @@ def isolate(
             )
         if options.tuning:
             select_kernel(dispatch, options)
-        taken = zip(variants_of(dispatch), turns_of(dispatch), strict=True)
-        set_variants(dispatch, [variant for variant, turn in taken if evaluate(turn, sizes)])
+        taken = zip(variants_of(dispatch), selectors_of(dispatch), strict=True)
+        set_variants(dispatch, [variant for variant, selector in taken if evaluate(selector, sizes)])
         functions, planner = functions_by_name(alone), MemoryPlanner(options.target.max_buffer_bytes)
         planner.plan([entry], callees(functions), layouts)
         ALLOCATIONS.set(alone.operation, tuple(planner.allocations))

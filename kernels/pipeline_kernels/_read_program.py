@@ -35,8 +35,8 @@ from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.extents import box_of, flattened, reduced_extent
 from pipeline_kernels._analysis.ops import outermost_concats
-from pipeline_kernels._analysis.specializations import turns_among, with_specializations
-from pipeline_kernels._analysis.variants import Variant, rows_of, turns_of, variants_of
+from pipeline_kernels._analysis.specializations import selectors_among, with_specializations
+from pipeline_kernels._analysis.variants import Variant, rows_of, selectors_of, variants_of
 from pipeline_kernels._codegen.lowering import serialize
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callee_name
@@ -85,18 +85,18 @@ class _Reader:
         for op in (op for op in ops if op.name == "arith.constant" and PLACEMENT.is_on(op)):
             self._fill(PLACEMENT.of(op.result), op.attributes["value"])
         values, steps, checks = _Lifetimes(ops), list[ProgramStep](), []
-        turns = dict(zip(bodies, turns_among(entry, specializations), strict=True))
+        selectors = dict(zip(bodies, selectors_among(entry, specializations), strict=True))
         for call in (op for op in ops if op.name == "func.call"):
             function = self.functions[callee_name(call)]
             placements, count = placements_of(call), len(call.operands)
             touched = list(zip((*call.operands, *call.results), placements, strict=False))
-            for variant, turn in zip(variants_of(function), turns_of(function), strict=True):
+            for variant, selector in zip(variants_of(function), selectors_of(function), strict=True):
                 numbers = [values.touch(*each, len(steps)) for each in touched]
                 step = self._dispatch(function, placements, variant, numbers[:count], numbers[count:])
-                # Out of its body's turn, a formula may be past its limit.
-                (x, *others), own = step.live_grid, turns[call.parent]
+                # In a call that another body takes, a formula may be past its limit.
+                (x, *others), own = step.live_grid, selectors[call.parent]
                 others = [size * own if isinstance(size, Size) else size for size in others]
-                steps.append(replace(step, live_grid=(x * turn * own, *others)))
+                steps.append(replace(step, live_grid=(x * selector * own, *others)))
             for n, message in enumerate(check_messages(function)):
                 region = Region(placements[-1].buffer, placements[-1].offset + 4 * n, 4)
                 checks.append((region, f"{message}, at {_source(function)}"))

@@ -79,7 +79,7 @@ def _add_caller(dispatch: ir.Operation, layouts: Sequence[Layout]) -> None:
 
 
 def _fix_places(dispatch: ir.Operation) -> None:
-    """Gives updates indices of their own. Made-up inputs would collide, and then no two runs agree."""
+    """Gives updates indices of their own. OpsByName-up inputs would collide, and then no two runs agree."""
     for op in (op for op in top_level_ops(dispatch) if op.name in UPDATES):
         with before(op):
             for n in range(2, len(op.operands)):

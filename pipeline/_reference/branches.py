@@ -25,7 +25,11 @@ class Branches:
             entry = SPECIALIZES.get(function) or name
             if branch := BRANCH.get(function, ranges.symbols_in(functions[entry])):
                 self._bodies[entry].append(
-                    (name, branch.turn, [ArrayType.of(argument.type) for argument in arguments_of(function)])
+                    (
+                        name,
+                        branch.selector,
+                        [ArrayType.of(argument.type) for argument in arguments_of(function)],
+                    )
                 )
 
     def taken(self, entry: str, arguments: Sequence[Array]) -> tuple[str, Sequence[Array]]:

@@ -31,10 +31,10 @@ class Declaration:
     meaning: str
 
     def is_on(self, holder: Holder) -> bool:
-        return self.name in _attributes(holder)
+        return self.name in attributes_on(holder)
 
     def remove(self, holder: Holder) -> None:
-        if self.name in (attributes := _attributes(holder)):
+        if self.name in (attributes := attributes_on(holder)):
             del attributes[self.name]
 
     def refusal(self, reason: object, holder: Holder, location: ir.Location | None = None) -> CompileError:
@@ -43,7 +43,7 @@ class Declaration:
         where = f"{describe_location(location)}: " if location else ""
         if not self.is_on(holder):
             return CompileError(f"{where}{self.name} {reason}")
-        value = str(_attributes(holder)[self.name])
+        value = str(attributes_on(holder)[self.name])
         value = value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}..."
         return CompileError(f"{where}{self.name}{'' if value == 'unit' else f' = {value}'}: {reason}")
 
@@ -55,7 +55,7 @@ class Attribute(Declaration, Generic[T]):
     form: Form[T]
 
     def get(self, holder: Holder | None, symbols: Symbols = ()) -> T | None:
-        if holder is None or self.name not in (attributes := _attributes(holder)):
+        if holder is None or self.name not in (attributes := attributes_on(holder)):
             return None
         try:
             return self.read(attributes[self.name], symbols)
@@ -73,7 +73,7 @@ class Attribute(Declaration, Generic[T]):
         return self.form.read(attribute, symbols)
 
     def set(self, holder: Holder, value: T) -> None:
-        _attributes(holder)[self.name] = self.form.write(value)
+        attributes_on(holder)[self.name] = self.form.write(value)
 
     def entry(self, value: T) -> dict[str, ir.Attribute]:
         """For a new op, an argument or a result."""
@@ -93,7 +93,7 @@ class TensorAttribute(Declaration, Generic[T]):
 
     def get(self, value: ir.Value, symbols: Symbols = ()) -> T | None:
         holder = holder_of(value)
-        if self.name not in (attributes := _attributes(holder)):
+        if self.name not in (attributes := attributes_on(holder)):
             return None
         is_argument = isinstance(value, ir.BlockArgument)
         types = (value.type,) if is_argument else tuple(value.owner.results.types)
@@ -119,7 +119,7 @@ class TensorAttribute(Declaration, Generic[T]):
         )
 
     def set(self, holder: Holder, values: Sequence[T]) -> None:
-        _attributes(holder)[self.name] = _TEXTS.write(tuple(map(self.write, values)))
+        attributes_on(holder)[self.name] = _TEXTS.write(tuple(map(self.write, values)))
 
     def entry(self, value: T) -> dict[str, ir.Attribute]:
         """For an argument."""
@@ -134,5 +134,5 @@ def holder_of(value: ir.Value) -> Holder:
     return attributes["arg_attrs"][value.arg_number] if "arg_attrs" in attributes else {}
 
 
-def _attributes(holder: Holder) -> Any:
+def attributes_on(holder: Holder) -> Any:
     return getattr(holder, "attributes", holder)

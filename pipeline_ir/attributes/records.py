@@ -42,7 +42,7 @@ class Branch(NamedTuple):
     """One of the bodies of an entry point, of which each call runs one."""
 
     # 1 in the calls that it takes, and 0 in the others.
-    turn: Dim
+    selector: Dim
     # The entry point's symbols, in the ranges that this body was built for.
     symbols: Symbols
 

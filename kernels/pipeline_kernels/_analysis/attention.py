@@ -16,10 +16,10 @@ from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.extents import box_of
-from pipeline_kernels._analysis.guards import mask_of
-from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import Index, variables
+from pipeline_kernels._analysis.masks import mask_of
 from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.split_halves import is_half
 from pipeline_kernels._analysis.terms import Term
 
 # Keys are dealt out to the parts this many at a time, so that a cache that is barely filled still spreads.

@@ -13,7 +13,7 @@ from pipeline_kernels._analysis.ops import UPDATES
 
 
 @dataclass(frozen=True)
-class Window:
+class BoundRange:
     """The bytes of an allocation that one binding covers."""
 
     buffer: int
@@ -21,14 +21,14 @@ class Window:
     end: int
     writes: bool
 
-    def joined(self, other: "Window") -> "Window":
-        return Window(
+    def joined(self, other: "BoundRange") -> "BoundRange":
+        return BoundRange(
             self.buffer, min(self.start, other.start), max(self.end, other.end), self.writes or other.writes
         )
 
 
 @dataclass(frozen=True)
-class Access:
+class BindingOffset:
     """A tensor as a kernel sees it: `offset` bytes into a binding."""
 
     binding: int
@@ -49,12 +49,13 @@ def updated_arguments(function: ir.Operation) -> dict[int, int]:
 
 def bind(
     function: ir.Operation, placements: Sequence[Placement], max_bindings: int
-) -> tuple[list[Window], list[Access]]:
+) -> tuple[list[BoundRange], list[BindingOffset]]:
     """One binding per tensor, which keeps kernels alike and barriers exact, until there are too many."""
     arguments = len(body_of(function).arguments)
     updated = updated_arguments(function).values()
     own = [
-        Window(x.buffer, x.offset, x.end, n >= arguments or n in updated) for n, x in enumerate(placements)
+        BoundRange(x.buffer, x.offset, x.end, n >= arguments or n in updated)
+        for n, x in enumerate(placements)
     ]
     windows = list(dict.fromkeys(own))
     home = {window: window for window in windows}
@@ -63,10 +64,12 @@ def bind(
         joined = first.joined(second)
         windows = list(dict.fromkeys(joined if each in (first, second) else each for each in windows))
         home = {window: joined if at in (first, second) else at for window, at in home.items()}
-    return windows, [Access(windows.index(home[each]), each.start - home[each].start) for each in own]
+    return windows, [BindingOffset(windows.index(home[each]), each.start - home[each].start) for each in own]
 
 
-def _closest_pair(windows: Sequence[Window], function: ir.Operation, limit: int) -> tuple[Window, Window]:
+def _closest_pair(
+    windows: Sequence[BoundRange], function: ir.Operation, limit: int
+) -> tuple[BoundRange, BoundRange]:
     ordered = sorted(windows, key=lambda window: (window.buffer, window.start))
     pairs = [(a, b) for n, a in enumerate(ordered) for b in ordered[n + 1 : n + 4] if a.buffer == b.buffer]
     if not pairs:

@@ -21,7 +21,7 @@ from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.terms import Term
 
 
-class Sizes(NamedTuple):
+class ContractionSizes(NamedTuple):
     batch: int
     rows: int
     columns: int
@@ -95,8 +95,8 @@ class Contraction:
         return self.op.result
 
     @property
-    def sizes(self) -> Sizes:
-        return Sizes(*shape_of(self.result), *shape_of(self.left)[2:])
+    def sizes(self) -> ContractionSizes:
+        return ContractionSizes(*shape_of(self.result), *shape_of(self.left)[2:])
 
     @property
     def is_depthwise(self) -> bool:

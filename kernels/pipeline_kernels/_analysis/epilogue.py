@@ -23,21 +23,21 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import UPDATES, Generic, affine_expr, concat_parts, reshape_point, shifted
 
 # These bound a kernel's code, its accumulators, and the share of its tiles that is padding.
-_MAX_POINTS, _MAX_TWINS, _MIN_COLUMNS = 8, 2, 4
+_MAX_POINTS, _MAX_PARTNERS, _MIN_COLUMNS = 8, 2, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Element:
+class TileElement:
     """A sum, or an element of a generic's result with those of its `operands` that follow from sums."""
 
     value: ir.Value
     point: Point
     sources: frozenset[Columns]
-    operands: Mapping[ir.Value, Element] = field(default_factory=dict)
+    operands: Mapping[ir.Value, TileElement] = field(default_factory=dict)
 
 
 # As the variables of the tiles run, these points go through each element of a tensor once.
-Cover = dict[Point, Element]
+Cover = dict[Point, TileElement]
 
 
 class Epilogue:
@@ -46,10 +46,10 @@ class Epilogue:
     def __init__(self, columns: Sequence[Columns]) -> None:
         self.columns = list(columns)
         self.covers: dict[ir.Value, Cover] = {}
-        self._twins: dict[Columns, frozenset[Columns]] = {}
+        self._partners: dict[Columns, frozenset[Columns]] = {}
         self._ops: list[ir.Operation] = []
         for each in columns:
-            sums = Element(each.result, each.point, frozenset([each]))
+            sums = TileElement(each.result, each.point, frozenset([each]))
             self.covers.setdefault(each.result, {})[sums.point] = sums
 
     @staticmethod
@@ -65,9 +65,9 @@ class Epilogue:
     def leads_to(self, op: ir.Operation) -> bool:
         return any(value in self.covers for value in read_values(op))
 
-    def twins_of(self, columns: Columns) -> frozenset[Columns]:
+    def partners_of(self, columns: Columns) -> frozenset[Columns]:
         """These columns, and those whose sums meet theirs."""
-        return self._twins.get(columns, frozenset([columns]))
+        return self._partners.get(columns, frozenset([columns]))
 
     def take(self, op: ir.Operation, *, may_cut: bool = False) -> bool:
         """Adds an op if it fits. Where `may_cut`, a slice of some of the columns first cuts them."""
@@ -76,10 +76,10 @@ class Epilogue:
         finer = self._cut_for(op) if may_cut and op.name == "tensor.extract_slice" else None
         if finer is None or not all(map(finer._follow, [*self._ops, op])):
             return False
-        self.columns, self.covers, self._twins, self._ops = (
+        self.columns, self.covers, self._partners, self._ops = (
             finer.columns,
             finer.covers,
-            finer._twins,
+            finer._partners,
             finer._ops,
         )
         return True
@@ -98,10 +98,10 @@ class Epilogue:
         if covers is None:
             return False
         meeting = {each.sources for each in covers[0].values() if len(each.sources) > 1}
-        twins = self._twins | {columns: pair for pair in meeting for columns in pair}
-        if any(len(x) > _MAX_TWINS or self._twins.get(y, twins[y]) != x for x in meeting for y in x):
+        twins = self._partners | {columns: pair for pair in meeting for columns in pair}
+        if any(len(x) > _MAX_PARTNERS or self._partners.get(y, twins[y]) != x for x in meeting for y in x):
             return False
-        self._twins = twins
+        self._partners = twins
         self.covers.update(zip(op.results, covers, strict=True))
         self._ops.append(op)
         return True
@@ -121,7 +121,7 @@ class Epilogue:
         for point in self.covers[known[first]]:
             solved = dict(zip(generic.loop_numbers[first], point, strict=True))
             loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.loop_sizes)))
-            operands: dict[ir.Value, Element] = {}
+            operands: dict[ir.Value, TileElement] = {}
             for n, value in known.items():
                 element = self.covers[value].get(generic.point_of(n, loops))
                 if element is None or operands.setdefault(value, element) is not element:
@@ -129,7 +129,7 @@ class Epilogue:
             sources = frozenset().union(*(each.sources for each in operands.values()))
             for n, (result, cover) in enumerate(zip(generic.op.results, covers, strict=True)):
                 at = generic.point_of(generic.first_output + n, loops)
-                cover[at] = Element(result, at, sources, operands)
+                cover[at] = TileElement(result, at, sources, operands)
         return covers
 
     def _moved(self, op: ir.Operation) -> Cover | None:
@@ -170,7 +170,7 @@ class Epilogue:
                     positions = evaluate_index(affine_expr(index, (column,)), [np.arange(some.count)])
                     chosen &= np.isin(positions, taken)
             if chosen.any() and not chosen.all():
-                cuts.update(dict.fromkeys(self.twins_of(some), Cut.between(chosen)))
+                cuts.update(dict.fromkeys(self.partners_of(some), Cut.between(chosen)))
         columns = [y for x in self.columns for y in (x.parts(cuts[x]) if x in cuts else [x])]
         for result in {each.result for each in cuts}:
             counts = [each.count for each in columns if each.result == result]

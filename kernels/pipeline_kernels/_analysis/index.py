@@ -182,6 +182,11 @@ Point = tuple[Index, ...]
 
 
 @_remembered
+def constant_index(value: int) -> Index:
+    return Index(value)
+
+
+@_remembered
 def variable(name: str, size: int) -> Index:
     """A variable in `range(size)`. Equal names and sizes mean the same variable."""
     return ZERO if size <= 1 else Index(0, [(Atom("variable", _digest(name, size), 0, size - 1, ZERO), 1)])

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import call, itemgetter
+from operator import call
 from typing import Self
 
 from torch_mlir import ir
 
 from pipeline_ir import build
+from pipeline_ir.affine import AffineOps, affine_function
 from pipeline_ir.remembering import remembered_of_ops
 from pipeline_ir.structured import Structured
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import integers, producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
-from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, unflatten
+from pipeline_kernels._analysis.index import ZERO, Index, Point, constant_index, flatten, unflatten
 
 VIEWS = (*RESHAPES, "tensor.extract_slice")
 # These write part of their second operand in place.
 UPDATES = ("tensor.insert_slice", "tensor.scatter")
-_AFFINE_OPS: dict[type, Callable[[Index, Index], Index]] = {
+_AFFINE_OPS: AffineOps = {
     ir.AffineAddExpr: lambda x, y: x + y,
     ir.AffineMulExpr: lambda x, y: y * x.constant if y.terms else x * y.constant,
     ir.AffineModExpr: lambda x, y: x % y.constant,
@@ -28,26 +29,13 @@ _AFFINE_OPS: dict[type, Callable[[Index, Index], Index]] = {
 }
 
 
-def affine_function(expr: ir.AffineExpr, first_symbol: int = 0) -> Callable[[Point], Index]:
-    """Reads an expression once, for a kernel to evaluate at many points."""
-    if isinstance(expr, ir.AffineDimExpr):
-        return itemgetter(expr.position)
-    if isinstance(expr, ir.AffineSymbolExpr):
-        return itemgetter(first_symbol + expr.position)
-    if isinstance(expr, ir.AffineConstantExpr):
-        number = Index(expr.value)
-        return lambda _: number
-    left, right = (affine_function(side, first_symbol) for side in (expr.lhs, expr.rhs))
-    combine = _AFFINE_OPS[type(expr)]
-    return lambda dims: combine(left(dims), right(dims))
-
-
-def evaluate_affine(expr: ir.AffineExpr, dims: Point, first_symbol: int = 0) -> Index:
-    return affine_function(expr, first_symbol)(dims)
+def index_function(expr: ir.AffineExpr, first_symbol: int = 0) -> Callable[[Point], Index]:
+    """An expression as a function of symbolic indices."""
+    return affine_function(expr, constant_index, _AFFINE_OPS, first_symbol)
 
 
 def affine_expr(index: Index, dims: Point) -> ir.AffineExpr:
-    """The inverse of `evaluate_affine`, where `dims` are variables."""
+    """The inverse of `index_function`, where `dims` are variables."""
     expr: ir.AffineExpr = ir.AffineConstantExpr.get(index.constant)
     for atom, factor in index.terms:
         assert atom.kind != "clamp"
@@ -151,7 +139,7 @@ class Generic(Structured):
 
     def point_of(self, operand: int, loops: Point) -> Point:
         numbered = zip(self.loop_numbers[operand], self.indices[operand], strict=True)
-        return tuple(evaluate_affine(expr, loops) if loop is None else loops[loop] for loop, expr in numbered)
+        return tuple(index_function(expr)(loops) if loop is None else loops[loop] for loop, expr in numbered)
 
 
 _shared = remembered_of_ops(call)

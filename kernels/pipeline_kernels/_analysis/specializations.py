@@ -26,11 +26,11 @@ def with_specializations(module: ir.Module) -> list[list[ir.Operation]]:
     ]
 
 
-def turns_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> list[Dim]:
+def selectors_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> list[Dim]:
     """For the entry point and each of these, a size that is 1 in the calls that it takes, and else 0."""
     branches = [BRANCH.get(each, ranges.symbols_in(entry)) for each in (entry, *specializations)]
     if all(branches):
-        return [branch.turn for branch in branches if branch]
+        return [branch.selector for branch in branches if branch]
     own = [
         sizes.maximum(1 - sum(abs(x - y) for x, y in _fixed_sizes(entry, each)), 0)
         for each in specializations

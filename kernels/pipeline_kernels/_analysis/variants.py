@@ -50,7 +50,7 @@ def rows_of(dispatch: ir.Operation) -> Dim:
     return ROWS.of(dispatch, symbols_in(dispatch))
 
 
-def turns_of(dispatch: ir.Operation) -> list[Dim]:
+def selectors_of(dispatch: ir.Operation) -> list[Dim]:
     """For each variant, a size that is 1 in the calls that take it, and 0 in the others."""
     limits = [variant.row_limit for variant in variants_of(dispatch)[:-1]]
     rows = rows_of(dispatch) if limits else 0

@@ -2,8 +2,10 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 
-from pipeline_kernels._codegen.doubles import Double, where
+from pipeline_kernels._codegen.doubles import Double
+from pipeline_kernels._codegen.reals import where
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._codegen.soft_float import Parts, is_finite
 from pipeline_kernels._codegen.wide import Wide, multiply_words
@@ -16,6 +18,7 @@ _PIECES = (7, 16, 25, 34, 60)
 _WINDOW, _LARGEST_EXPONENT = 6, 971
 
 
+@cache
 def _two_over_pi(places: int) -> int:
     """Its first binary places, by Machin's formula."""
     one = 1 << places + 32

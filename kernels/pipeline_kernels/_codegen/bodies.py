@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
 
 from torch_mlir import ir
 
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.index import Index, Point
-from pipeline_kernels._analysis.ops import Generic, affine_function
-
-T = TypeVar("T")
-
-_ARITH = {
-    ir.AffineAddExpr: "arith.addi",
-    ir.AffineMulExpr: "arith.muli",
-    ir.AffineFloorDivExpr: "arith.floordivsi",
-    ir.AffineCeilDivExpr: "arith.ceildivsi",
-    ir.AffineModExpr: "arith.floordivsi",
-}
+from pipeline_kernels._analysis.ops import Generic, index_function
 
 
-class Step:
+class ScalarOp:
     """One scalar op. A gather's tensor is not among its `inputs`."""
 
     def __init__(self, op: ir.Operation) -> None:
@@ -36,29 +25,10 @@ class Step:
     def formula(self) -> Callable[[Point], Index]:
         """Of an `affine.apply`."""
         mapping = self.op.attributes["map"].value
-        return affine_function(mapping.results[0], mapping.n_dims)
-
-    def as_arithmetic(
-        self, operands: Sequence[T], constant: Callable[[int], T], apply: Callable[..., T]
-    ) -> T:
-        """Of an `affine.apply`, through `apply(name, left, right)` for ops of `arith`."""
-        mapping = self.op.attributes["map"].value
-
-        def value(expr: ir.AffineExpr) -> T:
-            if isinstance(expr, ir.AffineConstantExpr):
-                return constant(expr.value)
-            if not isinstance(expr, ir.AffineBinaryExpr):
-                return operands[expr.position + isinstance(expr, ir.AffineSymbolExpr) * mapping.n_dims]
-            left, right = value(expr.lhs), value(expr.rhs)
-            result = apply(_ARITH[type(expr)], left, right)
-            if isinstance(expr, ir.AffineModExpr):
-                return apply("arith.subi", left, apply("arith.muli", result, right))
-            return result
-
-        return value(mapping.results[0])
+        return index_function(mapping.results[0], mapping.n_dims)
 
 
-class Body(Generic):
+class CachedGeneric(Generic):
     """A generic that is run at many points."""
 
     @cached_property
@@ -69,7 +39,7 @@ class Body(Generic):
 
     @cached_property
     def _places(self) -> list[list[Callable[[Point], Index]]]:
-        return [list(map(affine_function, each)) for each in self.indices]
+        return [list(map(index_function, each)) for each in self.indices]
 
     def point_of(self, operand: int, loops: Point) -> Point:
         return tuple([place(loops) for place in self._places[operand]])

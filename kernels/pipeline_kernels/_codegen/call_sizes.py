@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Extent, Size, Symbol
 from pipeline_kernels._analysis.index import Index, Point, flatten, unflatten
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.registers import Reg
 
 
 class CallSizes:
-    def __init__(self, b: Builder, load: Callable[[int], Reg]) -> None:
+    def __init__(self, b: KernelBuilder, load: Callable[[int], Reg]) -> None:
         """`load` gives the size in a slot."""
         self.b, self._load = b, load
 

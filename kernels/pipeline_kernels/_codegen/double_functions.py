@@ -1,9 +1,9 @@
 """The float functions that need a method of their own for f64. `functions` builds the rest on these."""
 
 import math
-from collections.abc import Sequence
 
-from pipeline_kernels._codegen.doubles import Double, like, where
+from pipeline_kernels._codegen.doubles import Double
+from pipeline_kernels._codegen.reals import like, polynomial, where
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._codegen.soft_float import Parts, is_finite
 from pipeline_kernels._codegen.wide import Wide
@@ -23,14 +23,6 @@ _ERFC = (
 )
 # How many bits a remainder brings down at a time.
 _DIGIT_BITS = 19
-
-
-def polynomial(x: Double, coefficients: Sequence[float]) -> Double:
-    """Lowest power first."""
-    result = like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = result * x + coefficient
-    return result
 
 
 def extreme(x: Double, y: Double, *, is_maximum: bool, skips_nan: bool) -> Double:

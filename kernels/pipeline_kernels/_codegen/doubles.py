@@ -6,13 +6,11 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from torch_mlir import ir
 
 from pipeline_kernels._codegen import soft_float
-from pipeline_kernels._codegen.builder import Builder
-from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._codegen.registers import Reg, RegisterBuilder
 from pipeline_kernels._codegen.soft_float import SIGN, Parts, magnitude, signed
 from pipeline_kernels._codegen.wide import Wide
 
@@ -26,7 +24,7 @@ class Double:
     bits: Wide
 
     @staticmethod
-    def of(b: Builder, value: Double | Reg | float) -> Double:
+    def of(b: RegisterBuilder, value: Double | Reg | float) -> Double:
         """From a number or an f32, exactly."""
         if isinstance(value, Double):
             return value
@@ -43,7 +41,7 @@ class Double:
         return Double(signed(size, value.high) if is_signed else size)
 
     @property
-    def builder(self) -> Builder:
+    def builder(self) -> RegisterBuilder:
         return self.bits.low.builder
 
     @property
@@ -156,17 +154,3 @@ class Double:
 
 
 # A float of either width. The narrower formats are held as f32.
-Real = TypeVar("Real", Reg, Double)
-
-
-def like(real: Real, number: float) -> Real:
-    """A constant of the same width."""
-    return (
-        Double.of(real.builder, number) if isinstance(real, Double) else real.builder.constant(number, "f32")
-    )
-
-
-def where(condition: Reg, chosen: Real | float, otherwise: Real) -> Real:
-    if isinstance(otherwise, Double):
-        return Double(Double.of(condition.builder, chosen).bits.where(condition, otherwise.bits))
-    return condition.select(chosen, otherwise)

@@ -8,18 +8,20 @@ epilogue.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
+from pipeline_ir.affine import AffineOps, affine_function
 from pipeline_ir.constants import read_constant
 from pipeline_ir.sizes import Extent, Size, span
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
 from pipeline_kernels._analysis.extents import reduced_extent, whole_runs
-from pipeline_kernels._analysis.guards import as_size
 from pipeline_kernels._analysis.index import ZERO, Index, Point, fits_bits, flatten, unflatten
+from pipeline_kernels._analysis.masks import as_size
 from pipeline_kernels._analysis.ops import (
     VIEWS,
     Generic,
@@ -30,9 +32,9 @@ from pipeline_kernels._analysis.ops import (
 )
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._codegen import scalars
-from pipeline_kernels._codegen.bodies import Body, Step
+from pipeline_kernels._codegen.bodies import CachedGeneric, ScalarOp
 from pipeline_kernels._codegen.call_sizes import CallSizes
-from pipeline_kernels._codegen.memory import Stored
+from pipeline_kernels._codegen.memory import StoredTensor
 from pipeline_kernels._codegen.registers import Reg, Scope
 from pipeline_kernels._codegen.scalars import Scalar, from_registers, single, to_registers
 from pipeline_kernels._codegen.wide import Short, Wide
@@ -52,11 +54,26 @@ _MAX_UNROLL = 1024
 _LONG_SUM = 256
 
 
+def _on_indices(name: str) -> Callable[[Scalar, Scalar], Scalar]:
+    return lambda left, right: scalars.integer_op(name, (left, right), "index")
+
+
+_subtract, _multiply, _floor_divide = map(_on_indices, ("arith.subi", "arith.muli", "arith.floordivsi"))
+# For an `affine.apply` whose operands are not all symbolic, or whose result may pass 32 bits.
+_AFFINE_OPS: AffineOps = {
+    ir.AffineAddExpr: _on_indices("arith.addi"),
+    ir.AffineMulExpr: _multiply,
+    ir.AffineFloorDivExpr: _floor_divide,
+    ir.AffineCeilDivExpr: _on_indices("arith.ceildivsi"),
+    ir.AffineModExpr: lambda left, right: _subtract(left, _multiply(_floor_divide(left, right), right)),
+}
+
+
 class Elements:
     def __init__(
         self,
         call_sizes: CallSizes,
-        stored: Mapping[ir.Value, Stored],
+        stored: Mapping[ir.Value, StoredTensor],
         report: Callable[[str], None],
         *,
         max_steps: int,
@@ -70,8 +87,8 @@ class Elements:
         self._assumed: dict[ir.Value, Scalar] = {}
         self._held: dict[ir.Value, Sequence[Scalar]] = {}
         self._checked: dict[tuple[Reg, ir.Operation], Scope] = {}
-        self._bodies: dict[ir.Value, Body] = {}
-        self._steps: dict[ir.Block, list[Step]] = {}
+        self._bodies: dict[ir.Value, CachedGeneric] = {}
+        self._steps: dict[ir.Block, list[ScalarOp]] = {}
 
     def assume(self, value: ir.Value, scalar: Scalar) -> None:
         """Gives the one element of `value` that whatever is computed next can need."""
@@ -201,17 +218,18 @@ class Elements:
         if op.name == "tensor.concat":
             return self._concat(op, point)
         if op.name != "linalg.generic":
-            scalar = self._scalar(self._run_op(Step(op), {}, ())[0])
-            size = as_size(Term(value, ())) if isinstance(scalar, Short) else None
-            return (
-                Short(scalar.low, *span(size))
-                if isinstance(scalar, Short) and isinstance(size, Size)
-                else scalar
-            )
-        self._bodies[value] = Body(op)
+            return self._top_level_scalar(op)
+        self._bodies[value] = CachedGeneric(op)
         return self._generic(self._bodies[value], value.result_number, point)
 
-    def _generic(self, generic: Body, number: int, point: Point) -> Scalar:
+    def _top_level_scalar(self, op: ir.Operation) -> Scalar:
+        """One that is a size gets the bounds of that size, which are tighter than its ops can prove."""
+        scalar = self._scalar(self._run_op(ScalarOp(op), {}, ())[0])
+        if isinstance(scalar, Short) and isinstance(size := as_size(Term(op.results[0], ())), Size):
+            return Short(scalar.low, *span(size))
+        return scalar
+
+    def _generic(self, generic: CachedGeneric, number: int, point: Point) -> Scalar:
         loops = generic.loops_for(number, point)
         if generic.is_map:
             return self.run(generic, loops, ())[0]
@@ -251,13 +269,13 @@ class Elements:
 
     def _run_block(self, block: ir.Block, values: _Values, loops: Point) -> list[Scalar]:
         if block not in self._steps:
-            self._steps[block] = [Step(op.operation) for op in block.operations]
+            self._steps[block] = [ScalarOp(op.operation) for op in block.operations]
         *steps, last = self._steps[block]
         for step in steps:
             values.update(zip(step.results, self._run_op(step, values, loops), strict=True))
         return [self._scalar(values.get(value) or self.at(value)) for value in last.inputs]
 
-    def _run_op(self, step: Step, values: _Values, loops: Point) -> Sequence[Scalar | Index]:
+    def _run_op(self, step: ScalarOp, values: _Values, loops: Point) -> Sequence[Scalar | Index]:
         op, given = step.op, [values.get(value) or self.at(value) for value in step.inputs]
         match step.name:
             case "arith.constant":
@@ -285,15 +303,13 @@ class Elements:
     def _scalar(self, value: Scalar | Index) -> Scalar:
         return Short(self.b.index(value), value.low, value.high) if isinstance(value, Index) else value
 
-    def _affine(self, step: Step, given: Sequence[Scalar | Index]) -> Scalar | Index:
+    def _affine(self, step: ScalarOp, given: Sequence[Scalar | Index]) -> Scalar | Index:
         indices = tuple(value for value in given if isinstance(value, Index))
         if len(indices) == len(given) and fits_bits(result := step.formula(indices), 32):
             return result
-        return step.as_arithmetic(
-            list(map(self._scalar, given)),
-            lambda number: scalars.constant(self.b, number, "index"),
-            lambda name, *operands: scalars.integer_op(name, operands, "index"),
-        )
+        mapping, number = step.op.attributes["map"].value, partial(scalars.constant, self.b, element="index")
+        formula = affine_function(mapping.results[0], number, _AFFINE_OPS, mapping.n_dims)
+        return formula(list(map(self._scalar, given)))
 
     def _within(self, index: Scalar | Index, size: int, op: ir.Operation) -> Index:
         if isinstance(index, Index) and 0 <= index.low <= index.high < size:

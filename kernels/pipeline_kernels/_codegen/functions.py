@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeline_kernels._codegen import angles, double_functions, single_functions
-from pipeline_kernels._codegen.doubles import Double, Real, like, where
+from pipeline_kernels._codegen.doubles import Double
 from pipeline_kernels._codegen.floats import divide_exactly
+from pipeline_kernels._codegen.reals import Real, like, multiply_add, polynomial, where
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._codegen.single_functions import native
 
@@ -33,7 +34,6 @@ _copy_sign = _by_width(single_functions.copy_sign, Double.with_sign_of)
 _floor = _by_width(native("math.floor"), double_functions.floor)
 _is_negative = _by_width(lambda x: x.bitcast("i32") < 0, Double.is_negative)
 _log = _by_width(single_functions.log, double_functions.log)
-_polynomial = _by_width(single_functions.polynomial, double_functions.polynomial)
 _quarter_turns = _by_width(angles.quarter_turns, angles.double_quarter_turns)
 _sqrt = _by_width(native("math.sqrt"), Double.sqrt)
 # In base two, an f64's powers of two are exact over its whole range.
@@ -48,8 +48,7 @@ def _for_width(x: Reg | Double, single: int, double: int) -> int:
 
 def _series(x: Real, coefficient: Callable[[int], float], terms: tuple[int, int]) -> Real:
     """A power series, with so many terms for an f32 and for an f64."""
-    result: Real = _polynomial(x, list(map(coefficient, range(_for_width(x, *terms)))))
-    return result
+    return polynomial(x, list(map(coefficient, range(_for_width(x, *terms)))))
 
 
 def _log1p(x: Real) -> Real:
@@ -191,7 +190,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.exp2": _by_width(native("spirv.GL.Exp2"), double_functions.exp2),
     "math.expm1": _expm1,
     "math.floor": _floor,
-    "math.fma": _by_width(native("math.fma"), lambda x, y, z: x * y + z),
+    "math.fma": multiply_add,
     "math.isfinite": lambda x: abs(x) < math.inf,
     "math.isinf": lambda x: abs(x).equals(math.inf),
     "math.isnan": lambda x: x.is_nan(),

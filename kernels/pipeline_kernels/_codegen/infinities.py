@@ -10,12 +10,12 @@ from pipeline_ir.editing import replacing
 from pipeline_ir.predicates import compare, comparison, predicate_name
 from pipeline_ir.traversal import body_of
 from pipeline_ir.values import type_of
-from pipeline_kernels._codegen.builder import Made
+from pipeline_kernels._codegen.registers import OpsByName
 
 _SELF_TESTS = {"une": "uno", "oeq": "ord"}
 
 
-def hide_infinities(function: ir.Operation, made: Made) -> None:
+def hide_infinities(function: ir.Operation, made: OpsByName) -> None:
     """A driver that does not preserve infinities and NaN may fold away code that names one.
 
     So each is made at run time, and the hardware, which knows no such licence, computes with it.

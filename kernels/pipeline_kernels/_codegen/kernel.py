@@ -17,14 +17,14 @@ from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.bindings import bind
 from pipeline_kernels._analysis.checks import check_messages
-from pipeline_kernels._analysis.halves import is_overflow, joined_halves
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, computes_doubles
-from pipeline_kernels._codegen.builder import Builder, Style
+from pipeline_kernels._analysis.split_halves import is_overflow, joined_halves
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.call_sizes import CallSizes
 from pipeline_kernels._codegen.elements import Elements
-from pipeline_kernels._codegen.memory import VECTOR, Shared, Stored, Write, address_of
-from pipeline_kernels._codegen.registers import Kind, Reg
+from pipeline_kernels._codegen.memory import VECTOR, SharedArray, StoredTensor, Write, address_of
+from pipeline_kernels._codegen.registers import Kind, Reg, Style
 from pipeline_kernels._codegen.scalars import single
 from pipeline_kernels._targets import Target
 
@@ -49,9 +49,9 @@ class Kernel:
     ) -> None:
         """No call that takes this kernel has over `row_limit` rows, unless that is 0."""
         self.function, self.target, self.block, self.row_limit = function, target, block, row_limit
-        self.b = Builder(block, Style(narrow_indices, target.slow_conversions, target.features))
+        self.b = KernelBuilder(block, Style(narrow_indices, target.slow_conversions, target.features))
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
-        self.live_grid: tuple[Dim, ...] = self.grid
+        self.call_grid: tuple[Dim, ...] = self.grid
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
         self.subgroup, self.min_subgroup = 0, 1
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
@@ -67,7 +67,7 @@ class Kernel:
         types = [*map(type_of, arguments + results), "i32"]
         is_contested = any(op.name == "tensor.scatter" for op in top_level_ops(function))
         stored = [
-            Stored(
+            StoredTensor(
                 self.b,
                 partial(self._buffer, at.binding),
                 at.offset // 4,
@@ -78,13 +78,13 @@ class Kernel:
             )
             for at, home, element in zip(accesses, placements, types, strict=False)
         ]
-        inputs: dict[ir.Value, Stored] = dict(zip(arguments, stored, strict=False))
+        inputs: dict[ir.Value, StoredTensor] = dict(zip(arguments, stored, strict=False))
         outputs = stored[len(arguments) :]
         self.outputs = {
             x: replace(y, is_sparse=is_overflow(x)) for x, y in zip(results, outputs, strict=False)
         }
         self._checks = stored[-1]
-        self._arrays: dict[tuple[str, Kind, int], Shared] = {}
+        self._arrays: dict[tuple[str, Kind, int], SharedArray] = {}
         loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
         self.call_sizes = CallSizes(
             self.b, lambda slot: single(stored[sizes_position(function) or 0].load((Index(slot),)))
@@ -111,9 +111,9 @@ class Kernel:
             )
         self.workgroup, self.grid = size, _fold(workgroups, self.target.max_workgroup_count)
         x, y, _ = self.grid
-        self.live_grid = minimum(count, x), minimum(-(-count // x), y), -(-count // (x * y))
+        self.call_grid = minimum(count, x), minimum(-(-count // x), y), -(-count // (x * y))
         if workgroups == x:
-            self.live_grid, count = (count, 1, 1), workgroups
+            self.call_grid, count = (count, 1, 1), workgroups
         flat = ZERO
         for axis in (2, 1, 0):
             flat = flat * self.grid[axis] + self._id("gpu.block_id", axis, self.grid[axis])
@@ -153,7 +153,7 @@ class Kernel:
         stored, pairs = self.outputs[value], zip(points, wanted, strict=True)
         stored.store([Write(address_of(stored.layout, x), self.elements.at(value, x), y) for x, y in pairs])
 
-    def shared(self, purpose: str, kind: Kind, count: int) -> Shared:
+    def shared(self, purpose: str, kind: Kind, count: int) -> SharedArray:
         """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
         count = max([count, *(size for *key, size in self._arrays if key == [purpose, kind])])
         if (purpose, kind, count) not in self._arrays:
@@ -163,7 +163,7 @@ class Kernel:
             op = ir.Operation.create(
                 "memref.alloc", [memref], [], segments, ip=ir.InsertionPoint.at_block_begin(self.block)
             )
-            self._arrays[purpose, kind, count] = Shared(self.b, op.result, kind)
+            self._arrays[purpose, kind, count] = SharedArray(self.b, op.result, kind)
         return self._arrays[purpose, kind, count]
 
     def barrier(self) -> None:

@@ -12,9 +12,8 @@ from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_kernels._codegen import infinities
 from pipeline_kernels._codegen.atomics import finish_atomic
-from pipeline_kernels._codegen.builder import Made
-from pipeline_kernels._codegen.merging import allow_merging
-from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._codegen.no_contraction import allow_merging
+from pipeline_kernels._codegen.registers import OpsByName, Reg
 
 _PIPELINE = (
     "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
@@ -87,7 +86,7 @@ def new_kernel_module() -> tuple[ir.Module, ir.Operation]:
 def lower(
     module: ir.Module,
     function: ir.Operation,
-    made: Made,
+    made: OpsByName,
     bindings: Sequence[int],
     workgroup: int,
     features: Sequence[str],

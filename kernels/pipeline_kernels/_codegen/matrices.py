@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import Shared, subscript
+from pipeline_kernels._codegen.memory import SharedArray, subscript
 from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._targets import MatrixProduct
 
@@ -40,16 +40,16 @@ class Matrices:
         b = self.kernel.b
         return b.emit("gpu.subgroup_mma_constant_matrix", self._sum_kind(element), b.constant(0, element))
 
-    def left(self, array: Shared, at: Index, stride: int) -> Reg:
+    def left(self, array: SharedArray, at: Index, stride: int) -> Reg:
         """Each row's steps lie side by side."""
         return self._load(self._operand_kind(self.shape.rows, self.shape.depth, "AOp"), array, at, stride)
 
-    def right(self, array: Shared, at: Index, stride: int, *, by_columns: bool = True) -> Reg:
+    def right(self, array: SharedArray, at: Index, stride: int, *, by_columns: bool = True) -> Reg:
         """Each column's steps lie side by side, or else each step's columns."""
         kind = self._operand_kind(self.shape.depth, self.shape.columns, "BOp")
         return self._load(kind, array, at, stride, by_columns=by_columns)
 
-    def floats(self, array: Shared, at: Index, stride: int, *, by_columns: bool = False) -> Reg:
+    def floats(self, array: SharedArray, at: Index, stride: int, *, by_columns: bool = False) -> Reg:
         """A matrix like a sum in f32. A stride of zero repeats one row, or one column."""
         return self._load(self._sum_kind("f32"), array, at, stride, by_columns=by_columns)
 
@@ -63,12 +63,14 @@ class Matrices:
             "gpu.subgroup_mma_elementwise", self._sum_kind("f32"), *operands, opType=kind
         )
 
-    def store(self, total: Reg, array: Shared, at: Index, stride: int) -> None:
+    def store(self, total: Reg, array: SharedArray, at: Index, stride: int) -> None:
         b = self.kernel.b
         lead = b.integer_attribute(stride, "index")
         b.effect("gpu.subgroup_mma_store_matrix", total, array.memref, subscript(b, at), leadDimension=lead)
 
-    def _load(self, kind: Kind, array: Shared, at: Index, stride: int, *, by_columns: bool = False) -> Reg:
+    def _load(
+        self, kind: Kind, array: SharedArray, at: Index, stride: int, *, by_columns: bool = False
+    ) -> Reg:
         b, order = self.kernel.b, {"transpose": ir.UnitAttr.get()} if by_columns else {}
         lead = b.integer_attribute(stride, "index")
         return b.emit(

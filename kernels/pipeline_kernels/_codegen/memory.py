@@ -9,7 +9,7 @@ from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.layout import Layout
 from pipeline_kernels._analysis.index import Index, Point
 from pipeline_kernels._codegen import atomics, scalars
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.registers import BitField, Kind, Reg
 from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._codegen.wide import Wide
@@ -34,10 +34,10 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     """A tensor in a binding. `buffer` gives that binding as an array of words, or of bundles of them."""
 
-    b: Builder
+    b: KernelBuilder
     buffer: Callable[[Kind], ir.Value]
     first_word: int
     layout: Layout
@@ -132,10 +132,10 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedArray:
     """An array in workgroup memory."""
 
-    b: Builder
+    b: KernelBuilder
     memref: ir.Value
     kind: Kind
 
@@ -163,7 +163,7 @@ def join_words(words: Sequence[Reg], bundle: Kind) -> Reg:
     return low | high << 32
 
 
-def subscript(b: Builder, at: Index) -> Reg:
+def subscript(b: KernelBuilder, at: Index) -> Reg:
     return b.pure("arith.index_cast", "index", b.index(at))
 
 

@@ -10,11 +10,10 @@ from collections.abc import Callable, Sequence
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.predicates import predicate_name
 from pipeline_kernels._codegen import floats
-from pipeline_kernels._codegen.bodies import Step
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.bodies import ScalarOp
 from pipeline_kernels._codegen.doubles import Double
 from pipeline_kernels._codegen.functions import EXTREMES, FUNCTIONS, divide
-from pipeline_kernels._codegen.registers import BitField, Kind, Reg
+from pipeline_kernels._codegen.registers import BitField, Kind, Reg, RegisterBuilder
 from pipeline_kernels._codegen.short_integers import result_span
 from pipeline_kernels._codegen.wide import Short, Wide
 
@@ -91,7 +90,7 @@ def single(scalar: Scalar) -> Reg:
     return scalar
 
 
-def constant(b: Builder, value: Array | float, element: str) -> Scalar:
+def constant(b: RegisterBuilder, value: Array | float, element: str) -> Scalar:
     if element == "f64":
         return Double.of(b, float(value))
     if element in _LONG:
@@ -118,7 +117,7 @@ def sign_extend(word: Reg, bits: int) -> Reg:
     return word << 32 - bits >> 32 - bits if bits < 32 else word
 
 
-def evaluate(step: Step, operands: Sequence[Scalar]) -> Scalar:
+def evaluate(step: ScalarOp, operands: Sequence[Scalar]) -> Scalar:
     """One op of `SUPPORTED`."""
     name, source, target = step.name, step.input_types[0], step.types[0]
     if name == "arith.select":

@@ -1,8 +1,9 @@
 """The float functions that need a method of their own for f32. `functions` builds the rest on these."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from pipeline_kernels._codegen.reals import polynomial
 from pipeline_kernels._codegen.registers import Reg
 
 # erfc(x) / (t exp(-x²)) as a polynomial in t = 2 / (2 + x), fitted to a relative error of 2e-7.
@@ -17,14 +18,6 @@ def native(name: str) -> Callable[..., Reg]:
 
 
 exp = native("math.exp")
-
-
-def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
-    """Lowest power first."""
-    result = x.builder.constant(coefficients[-1], "f32")
-    for coefficient in reversed(coefficients[:-1]):
-        result = x.builder.apply("math.fma", result, x, coefficient)
-    return result
 
 
 def copy_sign(size: Reg, sign: Reg) -> Reg:

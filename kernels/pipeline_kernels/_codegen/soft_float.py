@@ -16,7 +16,7 @@ SIGN = 0x80000000
 _INFINITY, _NAN = 0x7FF00000, 0x7FF80000
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     exponent_bits: int
     fraction_bits: int
 
@@ -25,7 +25,7 @@ class Format(NamedTuple):
         return (1 << self.exponent_bits - 1) - 1
 
 
-SINGLE, DOUBLE = Format(8, 23), Format(11, 52)
+SINGLE, DOUBLE = FloatFormat(8, 23), FloatFormat(11, 52)
 
 
 class Parts(NamedTuple):
@@ -46,7 +46,7 @@ class Parts(NamedTuple):
         shift = self.mantissa.leading_zeros() - (64 - width)
         return Parts(self.mantissa << shift, self.exponent - shift)
 
-    def rounded(self, form: Format = DOUBLE, *, to_odd: bool = False) -> Wide:
+    def rounded(self, form: FloatFormat = DOUBLE, *, to_odd: bool = False) -> Wide:
         """The code of the nearest float. Rounding `to_odd` makes a second, coarser rounding right."""
         b, (mantissa, exponent) = self.exponent.builder, self.normalized(64)
         field = exponent + (63 + form.bias)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pipeline_kernels._codegen.builder import Builder
-from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._codegen.registers import Reg, RegisterBuilder
 
 WORD_RANGE = range(-(1 << 31), 1 << 31)
 _WORD = float(1 << 32)
@@ -20,7 +19,7 @@ class Wide:
         return self._high
 
     @staticmethod
-    def constant(builder: Builder, value: int) -> Wide:
+    def constant(builder: RegisterBuilder, value: int) -> Wide:
         if value in WORD_RANGE:
             return Short(builder.constant(value), value, value)
         return Wide(builder.constant(value), builder.constant(value >> 32))

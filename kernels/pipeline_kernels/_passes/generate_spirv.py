@@ -15,7 +15,7 @@ from pipeline_ir.progress import counted
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import size_text
 from pipeline_ir.traversal import body_of, symbol_name
-from pipeline_kernels._analysis.bindings import Access, bind, placements_of
+from pipeline_kernels._analysis.bindings import BindingOffset, bind, placements_of
 from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import lower, new_kernel_module
@@ -54,7 +54,7 @@ class ShaderKey(NamedTuple):
     """All that a shader's code depends on."""
 
     body: bytes
-    accesses: tuple[Access, ...]
+    accesses: tuple[BindingOffset, ...]
     layouts: tuple[Layout, ...]
     # These hold the symbols, and the elements that a call needs.
     argument_attributes: ir.Attribute | None
@@ -97,7 +97,7 @@ def _generate(
     launch = Launch(
         kernel.grid,
         kernel.workgroup,
-        () if kernel.live_grid == kernel.grid else tuple(map(size_text, kernel.live_grid)),
+        () if kernel.call_grid == kernel.grid else tuple(map(size_text, kernel.call_grid)),
         kernel.subgroup,
         kernel.min_subgroup,
         kernel.shared_memory,

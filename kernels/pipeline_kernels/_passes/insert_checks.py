@@ -10,8 +10,8 @@ from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import before
 from pipeline_ir.predicates import compare
 from pipeline_ir.traversal import top_level_ops
-from pipeline_kernels._analysis.guards import as_size
 from pipeline_kernels._analysis.index import variables
+from pipeline_kernels._analysis.masks import as_size
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._options import KernelOptions

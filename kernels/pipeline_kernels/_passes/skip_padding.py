@@ -35,7 +35,8 @@ from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.extents import Space, flattened, is_whole, union, whole_box
-from pipeline_kernels._analysis.guards import (
+from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
+from pipeline_kernels._analysis.masks import (
     Limit,
     as_index,
     bound_in,
@@ -43,9 +44,8 @@ from pipeline_kernels._analysis.guards import (
     limits_in,
     mask_of,
     neutral_for,
-    unguarded,
+    unmasked,
 )
-from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
 from pipeline_kernels._analysis.ops import (
     UPDATES,
     VIEWS,
@@ -267,7 +267,7 @@ def _steps(generic: Generic, loops: Point) -> Extent:
     for n in (n for n, result in enumerate(generic.op.results) if is_used(result)):
         limits: list[Limit] = []
         if combiner := generic.combiner(n):
-            limits = unguarded(Term(combiner[1], loops), neutral_for(combiner[0].name, type_of(combiner[1])))[
+            limits = unmasked(Term(combiner[1], loops), neutral_for(combiner[0].name, type_of(combiner[1])))[
                 1
             ]
         elif (choice := producer(generic.yields[n], "arith.select")) and len(generic.op.results) == 1:

@@ -29,7 +29,7 @@ def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
         for function in functions(module) if key is not None else ():
             _rename_state(function, {name: f"{key}.{name}" for name, count in namesakes.items() if count > 1})
             old = symbol_name(function)
-            new = key if general == [function] else f"{key}_{old}"
+            new = f"{key}" if general == [function] else f"{key}_{old}"
             for user in entries:
                 ir.SymbolTable.replace_all_symbol_uses(old, new, user)
                 if SPECIALIZES.get(user) == old:

@@ -13,10 +13,10 @@ from pipeline_ir.traversal import returned_values
 from pipeline_kernels._analysis.attention import CHUNK, Attention, dealt_key
 from pipeline_kernels._analysis.extents import whole_box
 from pipeline_kernels._analysis.index import ZERO, Index
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.attention.softmax import State, larger
+from pipeline_kernels._kernels.attention.softmax import SoftmaxState, larger
 from pipeline_kernels._kernels.linear.problem import Linear
 
 
@@ -69,7 +69,9 @@ class Heads:
         seen, deal = b.bind(keys, self.attention.keys + 1), parts * CHUNK
         return b.index(seen // deal * CHUNK + (seen % deal - self.part * CHUNK).clamp(0, CHUNK))
 
-    def write(self, row: Index, features: Sequence[tuple[Index, Reg]], state: State, wanted: Reg) -> None:
+    def write(
+        self, row: Index, features: Sequence[tuple[Index, Reg]], state: SoftmaxState, wanted: Reg
+    ) -> None:
         """Runs the epilogue on a row's sums. Each feature comes with whether there is one."""
         kernel, attention, (top, total, *sums) = self.kernel, self.attention, state
         (batch, query), wanted = self._query(row), wanted & kernel.b.below(row, attention.rows)
@@ -108,7 +110,7 @@ class Heads:
         return dealt_key(self.part, self.attention.parts, position).clamp(0, self.attention.keys - 1)
 
 
-def feature_run(b: Builder, number: Index, length: int, features: int) -> list[tuple[Index, Reg]]:
+def feature_run(b: KernelBuilder, number: Index, length: int, features: int) -> list[tuple[Index, Reg]]:
     """One of the runs that a head's features divide into, and whether there is such a run."""
     runs = features // length
     return [(number.clamp(0, runs - 1) * length + n, b.below(number, runs)) for n in range(length)]

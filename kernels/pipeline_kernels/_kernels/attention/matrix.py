@@ -10,7 +10,7 @@ from pipeline_ir.sizes import most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import features_for
-from pipeline_kernels._kernels.attention.matrix_plan import HALVES, MatrixTiling, Plan
+from pipeline_kernels._kernels.attention.matrix_plan import HALVES, MatrixPlan, MatrixTiling
 from pipeline_kernels._kernels.attention.matrix_workgroup import Workgroup
 from pipeline_kernels._targets import MatrixProduct, Target
 
@@ -39,7 +39,7 @@ class MatrixAttentionConfig(MatrixTiling):
         rows = power_of_two(min(self.rows, _MAX_ROWS))
         row_tiles = power_of_two(min(self.row_tiles, workgroup // target.subgroup))
         config = replace(self, workgroup=workgroup, rows=rows, row_tiles=row_tiles)
-        plan = Plan(attention, config, matrix, target.subgroup)
+        plan = MatrixPlan(attention, config, matrix, target.subgroup)
         least = max(matrix.depth, matrix.columns * plan.across, HALVES * plan.team)
         config = replace(config, keys=max(least, power_of_two(min(self.keys, _MAX_KEYS))))
         plan = replace(plan, config=config)
@@ -54,7 +54,7 @@ class MatrixAttentionConfig(MatrixTiling):
         with kernel.launch(math.prod(plan.counts), self.workgroup) as (number, local):
             Workgroup(kernel, plan, number, local).run()
 
-    def _plan(self, attention: Attention, target: Target) -> Plan:
+    def _plan(self, attention: Attention, target: Target) -> MatrixPlan:
         matrix = matrix_for(target)
         assert matrix is not None
-        return Plan(attention, self, matrix, target.subgroup)
+        return MatrixPlan(attention, self, matrix, target.subgroup)

@@ -49,7 +49,7 @@ class MatrixTiling(AttentionConfig):
 
 
 @dataclass(frozen=True)
-class Plan:
+class MatrixPlan:
     """A workgroup's sizes, and what lies where in its memory."""
 
     attention: Attention

@@ -25,9 +25,9 @@ from pipeline_kernels._codegen.memory import VECTOR, join_words, word_of
 from pipeline_kernels._codegen.packing import pack_halves
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention.heads import Heads, feature_run
-from pipeline_kernels._kernels.attention.matrix_plan import FLOATS, HALVES, Area, Plan
+from pipeline_kernels._kernels.attention.matrix_plan import FLOATS, HALVES, Area, MatrixPlan
 from pipeline_kernels._kernels.attention.registers import attend_rows
-from pipeline_kernels._kernels.attention.softmax import State, empty_state
+from pipeline_kernels._kernels.attention.softmax import SoftmaxState, empty_state
 from pipeline_kernels._kernels.linear.products import add_each
 
 # Weights are kept 2 to this power too large, so that many small ones are not lost as subnormals.
@@ -45,7 +45,7 @@ class _Piece(NamedTuple):
 class Workgroup:
     """As one invocation sees it: a part of a subgroup that multiplies, and of a team that has one row."""
 
-    def __init__(self, kernel: Kernel, plan: Plan, number: Index, local: Index) -> None:
+    def __init__(self, kernel: Kernel, plan: MatrixPlan, number: Index, local: Index) -> None:
         self.kernel, self.plan, self.local = kernel, plan, local
         group, part, tile = kernel.call_sizes.unflatten(number, plan.counts)
         # Under a causal mask the last rows have the most to do, so they start first.
@@ -84,7 +84,7 @@ class Workgroup:
         return self.kernel.across_lanes(self.local, [overflows], lambda x, y: [x[0] | y[0]])[0]
 
     def _attend(self) -> list[Reg]:
-        """Whether this invocation met an overflow, its `State` without sums, and the subgroup's sums."""
+        """Whether this invocation met an overflow, its row's top and total, and the subgroup's sums."""
         kernel, plan, size = self.kernel, self.plan, self.plan.config.keys
         queries = self._held_queries()
         overflows = self._store(self._keys(ZERO))
@@ -107,7 +107,7 @@ class Workgroup:
         start = [overflows, *empty_state(kernel.b, 0), *sums]
         return kernel.b.loop(plan.blocks, start, take_block, limit=limit)
 
-    def _finish(self, state: State, sums: list[Reg]) -> None:
+    def _finish(self, state: SoftmaxState, sums: list[Reg]) -> None:
         """The sums reach their teams as the scores did, as many at a time."""
         kernel, plan, width = self.kernel, self.plan, self.plan.attention.width
         (total,) = kernel.across_lanes(self.member, state[1:], add_each)
@@ -176,7 +176,7 @@ class Workgroup:
             )
         self._hand_over(scores)
 
-    def _weigh(self, first: Index, state: State) -> State:
+    def _weigh(self, first: Index, state: SoftmaxState) -> SoftmaxState:
         """One step of the row's running softmax, on this member's run of the block."""
         b, plan, share = self.kernel.b, self.plan, self.plan.config.keys // self.plan.team
         runs = [self.member * share + n for n in range(0, share, HALVES)]

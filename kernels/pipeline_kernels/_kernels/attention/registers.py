@@ -15,7 +15,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention.config import AttentionConfig
 from pipeline_kernels._kernels.attention.heads import Heads, feature_run
-from pipeline_kernels._kernels.attention.softmax import State, empty_state, larger, merged, rebased
+from pipeline_kernels._kernels.attention.softmax import SoftmaxState, empty_state, larger, merged, rebased
 from pipeline_kernels._kernels.linear.products import add_each, multiply
 from pipeline_kernels._targets import Target
 
@@ -112,7 +112,7 @@ class _Team:
     def outputs(self) -> list[tuple[Index, Reg]]:
         return self._share(self.heads.attention.width)
 
-    def attend(self, lane: Index) -> list[State]:
+    def attend(self, lane: Index) -> list[SoftmaxState]:
         """Each row's state after this lane's share of the keys."""
         heads, b, keys = self.heads, self.heads.kernel.b, self.config.keys
         queries = [[is_real.select(heads.query(x, j), 0) for j, is_real in self.inputs] for x in self.rows]
@@ -145,7 +145,9 @@ class _Team:
             for n, _ in self.outputs
         ]
 
-    def _take(self, logits: list[list[Reg]], values: list[list[Reg]], states: list[State]) -> list[Reg]:
+    def _take(
+        self, logits: list[list[Reg]], values: list[list[Reg]], states: list[SoftmaxState]
+    ) -> list[Reg]:
         b, results = self.heads.kernel.b, []
         for row, state in zip(logits, states, strict=True):
             top = functools.reduce(larger, row, state[0])
@@ -161,7 +163,9 @@ class _Team:
         return [each for n in turns for each in feature_run(b, self.member + n * team, run, features)]
 
 
-def _finish_together(team: _Team, states: list[State], subgroup: Index, is_first: Reg, local: Index) -> None:
+def _finish_together(
+    team: _Team, states: list[SoftmaxState], subgroup: Index, is_first: Reg, local: Index
+) -> None:
     """Each subgroup leaves its states in workgroup memory, and each invocation merges a few features."""
     heads, kernel, b = team.heads, team.heads.kernel, team.heads.kernel.b
     width, subgroups = heads.attention.width, subgroup.high + 1

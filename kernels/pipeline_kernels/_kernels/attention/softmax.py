@@ -9,16 +9,16 @@ from __future__ import annotations
 import functools
 
 from pipeline_kernels._analysis.attention import LOWEST
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.products import add_each
 
 # The largest logit so far, and then the weights' total and the values' sums, both relative to it.
-State = list[Reg]
+SoftmaxState = list[Reg]
 
 
-def empty_state(b: Builder, sums: int) -> State:
+def empty_state(b: KernelBuilder, sums: int) -> SoftmaxState:
     return [b.constant(LOWEST, "f32"), *[b.constant(0, "f32")] * (sums + 1)]
 
 
@@ -26,12 +26,12 @@ def larger(x: Reg, y: Reg) -> Reg:
     return (y > x).select(y, x)
 
 
-def rebased(state: State, top: Reg) -> list[Reg]:
+def rebased(state: SoftmaxState, top: Reg) -> list[Reg]:
     """The total and the sums, relative to `top`."""
     factor = exp(state[0] - top)
     return [each * factor for each in state[1:]]
 
 
-def merged(*states: State) -> State:
+def merged(*states: SoftmaxState) -> SoftmaxState:
     top = functools.reduce(larger, (state[0] for state in states))
     return [top, *functools.reduce(add_each, (rebased(state, top) for state in states))]

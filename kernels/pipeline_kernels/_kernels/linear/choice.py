@@ -9,7 +9,7 @@ from typing import Any
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.sizes import evaluate
 from pipeline_ir.values import type_of
-from pipeline_kernels._analysis.contraction import Contraction, Sizes, stored_type
+from pipeline_kernels._analysis.contraction import Contraction, ContractionSizes, stored_type
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._kernels.choice import Choice
@@ -69,7 +69,7 @@ def scheme_of(contraction: Contraction) -> str:
 def _shape(contraction: Contraction, sample: tuple[int, ...]) -> str:
     """The same whether a float sum scales its weights or its groups."""
     counts = (evaluate(extent.valid, sample) for extent in box_of(contraction.result))
-    sizes = Sizes._make([*counts, *contraction.sizes[3:]])
+    sizes = ContractionSizes._make([*counts, *contraction.sizes[3:]])
     if contraction.scale is not None and contraction.product_type == "f32":
         sizes = sizes._replace(groups=1, depth=sizes.groups * sizes.depth)
     return "x".join(map(str, sizes))

@@ -18,7 +18,7 @@ from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices, features_for
 from pipeline_kernels._codegen.memory import VECTOR, word_of
@@ -264,7 +264,7 @@ class _Block:
         return top + number * matrix.rows + row, side + quad * 4
 
 
-def _bit(b: Builder, row: Index) -> Reg:
+def _bit(b: KernelBuilder, row: Index) -> Reg:
     """Rows that share one are computed again together."""
     return b.constant(1) << b.index(row % 32)
 

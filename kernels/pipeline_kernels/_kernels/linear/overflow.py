@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pipeline_kernels._analysis.contraction import Sizes
+from pipeline_kernels._analysis.contraction import ContractionSizes
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
@@ -32,6 +32,6 @@ def sums_in_f32(
     return accumulate(kernel, Tile(exact, batch, row, first, 1, count, is_active), _IN_F32)
 
 
-def loop_steps_in_f32(sizes: Sizes) -> int:
+def loop_steps_in_f32(sizes: ContractionSizes) -> int:
     """Of one call of `sums_in_f32`."""
     return sizes.groups * (sum(divmod(sizes.depth, _IN_F32.depth)) + 1)

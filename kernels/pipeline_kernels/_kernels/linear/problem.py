@@ -13,8 +13,8 @@ from pipeline_ir.sizes import Dim, evaluate, minimum, most
 from pipeline_ir.traversal import returned_values
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.columns import Columns
-from pipeline_kernels._analysis.contraction import Contraction, Sizes
-from pipeline_kernels._analysis.epilogue import Cover, Element, Epilogue
+from pipeline_kernels._analysis.contraction import Contraction, ContractionSizes
+from pipeline_kernels._analysis.epilogue import Cover, Epilogue, TileElement
 from pipeline_kernels._analysis.extents import box_of, reduced_extent, union
 from pipeline_kernels._analysis.index import Index, substitute, variables
 from pipeline_kernels._codegen.elements import Elements
@@ -46,7 +46,7 @@ class Linear:
         by_result = {each.result: each for each in contractions or Contraction.all_in(function)}
         epilogue, linears = Epilogue.of(function, list(by_result)), []
         covers = {x: epilogue.covers[x] for x in returned_values(function) if x in epilogue.covers}
-        for twins in dict.fromkeys(map(epilogue.twins_of, epilogue.columns)):
+        for twins in dict.fromkeys(map(epilogue.partners_of, epilogue.columns)):
             parts = {x: {at: y for at, y in covers[x].items() if y.sources <= twins} for x in covers}
             if outputs := {value: cover for value, cover in parts.items() if cover}:
                 own = [x for x in by_result.values() if Columns(x.result) in twins]
@@ -54,9 +54,11 @@ class Linear:
         return sorted(linears, key=lambda each: -len(each.contractions))
 
     @functools.cached_property
-    def sizes(self) -> Sizes:
+    def sizes(self) -> ContractionSizes:
         """The most that the kernel's indices reach."""
-        return Sizes._make([*(max(most(each), 1) for each in self.counts), *self.contractions[0].sizes[3:]])
+        return ContractionSizes._make(
+            [*(max(most(each), 1) for each in self.counts), *self.contractions[0].sizes[3:]]
+        )
 
     @functools.cached_property
     def counts(self) -> tuple[Dim, Dim, Dim]:
@@ -117,11 +119,11 @@ class Linear:
 
 def _evaluator(
     elements: Elements, sums: dict[ir.Value, Reg], tile: dict[Index, Index]
-) -> Callable[[Element], Scalar]:
+) -> Callable[[TileElement], Scalar]:
     """Computes the elements that follow from some sums, at one place of their tile."""
 
     @functools.cache
-    def compute(element: Element) -> Scalar:
+    def compute(element: TileElement) -> Scalar:
         if element.value in sums:
             return sums[element.value]
         with elements.assuming({value: compute(each) for value, each in element.operands.items()}):

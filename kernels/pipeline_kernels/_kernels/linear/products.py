@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import packed_dot
 from pipeline_kernels._codegen.packing import pack_bytes
@@ -46,7 +46,12 @@ def read(
 
 
 def multiply(
-    b: Builder, sums: Sequence[Reg], left: Iterable[list[Reg]], right: Sequence[list[Reg]], *, packed: bool
+    b: KernelBuilder,
+    sums: Sequence[Reg],
+    left: Iterable[list[Reg]],
+    right: Sequence[list[Reg]],
+    *,
+    packed: bool,
 ) -> list[Reg]:
     """Adds the product of each row and each column to a tile. Where `packed`, a register is four bytes."""
     results: list[Reg] = []
@@ -62,7 +67,7 @@ def multiply(
     return results
 
 
-def _multiply_add(b: Builder, x: Reg, w: Reg, total: Reg, *, packed: bool) -> Reg:
+def _multiply_add(b: KernelBuilder, x: Reg, w: Reg, total: Reg, *, packed: bool) -> Reg:
     if total.kind == "f32":
         return b.apply("math.fma", x, w, total)
     return total + (packed_dot(x, w) if packed else x * w)

@@ -17,7 +17,7 @@ from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import steps_per_load
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import VECTOR, Shared, join_words
+from pipeline_kernels._codegen.memory import VECTOR, SharedArray, join_words
 from pipeline_kernels._codegen.packing import pack_bytes, pack_halves
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.problem import Linear
@@ -111,7 +111,7 @@ class Filler:
                 pieces += self._scales(each.scale, twin, first)
         return pieces
 
-    def store(self, pieces: list[_Piece], memory: Shared, start: Index) -> None:
+    def store(self, pieces: list[_Piece], memory: SharedArray, start: Index) -> None:
         for wanted in dict.fromkeys(wanted for _, _, wanted in pieces):
             with self.kernel.b.when(wanted):
                 for vector, at, _ in (each for each in pieces if each[2] is wanted):

@@ -18,7 +18,7 @@ from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import BUNDLE_WORDS, Shared, join_words, word_of
+from pipeline_kernels._codegen.memory import BUNDLE_WORDS, SharedArray, join_words, word_of
 from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._kernels.linear.config import TileConfig
 from pipeline_kernels._kernels.linear.problem import Linear
@@ -230,7 +230,7 @@ class _Side:
             as_floats=self.config.float_products,
         )
 
-    def _array(self, operand: ir.Value) -> Shared:
+    def _array(self, operand: ir.Value) -> SharedArray:
         size = self.config.stage * self._bundles * (self.tiles * self._height + 1)
         return self.kernel.shared(
             f"{self.name} {self._operands.index(operand)}", self.kernel.target.bundle, size

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_kernels._analysis.index import Index
-from pipeline_kernels._codegen.builder import Builder
+from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._kernels.linear.config import TileConfig
@@ -39,7 +39,7 @@ class Tile:
 
     @staticmethod
     def at(
-        b: Builder,
+        b: KernelBuilder,
         linear: Linear,
         batch: Index,
         row: Index,
@@ -71,7 +71,7 @@ class Tile:
         """One for each of a row's accumulators."""
         return [(each.right, column) for column in self.columns for each in self.linear.contractions]
 
-    def zeros(self, b: Builder, kind: Kind) -> list[Reg]:
+    def zeros(self, b: KernelBuilder, kind: Kind) -> list[Reg]:
         return [b.constant(0, kind)] * (self.height * len(self.weights))
 
     def finish(self, kernel: Kernel, sums: list[Reg]) -> None:

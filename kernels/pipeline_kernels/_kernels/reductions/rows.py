@@ -19,7 +19,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, var
 from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, result_points, row_loops, trace
 from pipeline_kernels._codegen import scalars
-from pipeline_kernels._codegen.bodies import Step
+from pipeline_kernels._codegen.bodies import ScalarOp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._codegen.scalars import Scalar, from_registers, to_registers
@@ -123,7 +123,7 @@ def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane:
     def combine(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
         pairs = zip(numbers, from_registers(mine, all_types), from_registers(theirs, all_types), strict=True)
         return to_registers(
-            [scalars.evaluate(Step(combiners[n]), x) if n in combiners else x[0] for n, *x in pairs]
+            [scalars.evaluate(ScalarOp(combiners[n]), x) if n in combiners else x[0] for n, *x in pairs]
         )
 
     neutral = [

@@ -7,7 +7,7 @@ from pipeline_ir.attributes.records import Role
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import arguments_of
 from pipeline_ir.values import is_tensor, size_of, type_of
-from pipeline_kernels._analysis.guards import mask_of
+from pipeline_kernels._analysis.masks import mask_of
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 
 _DEQUANTIZE_STEPS = 5

@@ -46,7 +46,7 @@ def state_arguments(entry: ir.Operation) -> dict[str, ir.Value]:
 def set_layouts(layouts: Mapping[ir.Value, Layout]) -> None:
     """Records on their producers those that are not row-major."""
     unusual = {value: layout for value, layout in layouts.items() if layout != row_major(value)}
-    for op in dict.fromkeys(map(producer, unusual)):
+    for op in dict.fromkeys(value.owner.operation for value in unusual):
         LAYOUT.set(op, [unusual.get(value) or row_major(value) for value in op.results])
 
 

@@ -12,8 +12,8 @@ from pipeline_ir import build
 from pipeline_ir.predicates import compare, predicate_name
 from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.guards import Limit, unguarded
 from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._analysis.masks import Limit, unmasked
 from pipeline_kernels._analysis.terms import Term
 
 _HIDDEN = -1e30
@@ -116,7 +116,7 @@ def _over_row(
     loops = [loop for loop in found.variables if loop.atom]
     if [loop.high for loop in loops] != [column.high] or found.start.constant is None:
         return None
-    step, limits = unguarded(found.step.substitute({loops[0]: column}), is_neutral)
+    step, limits = unmasked(found.step.substitute({loops[0]: column}), is_neutral)
     return step if is_neutral(found.start.constant) and limits == valid else None
 
 

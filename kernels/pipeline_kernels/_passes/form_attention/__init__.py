@@ -19,8 +19,8 @@ from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.guards import mask_of
 from pipeline_kernels._analysis.index import ZERO, Point, variable, variables
+from pipeline_kernels._analysis.masks import mask_of
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._kernels.attention.defaults import parts_for, prefers_matrices

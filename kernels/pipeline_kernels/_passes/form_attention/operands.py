@@ -10,9 +10,9 @@ from pipeline_ir.traversal import users
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.halves import is_half
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import VIEWS, Generic
+from pipeline_kernels._analysis.split_halves import is_half
 from pipeline_kernels._analysis.terms import Term, materialize
 
 # A smaller factor may be what keeps an operand within range.

@@ -10,8 +10,8 @@ from pipeline_ir.dtypes import is_float
 from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
-from pipeline_kernels._analysis.guards import Limit, masked_by, unguarded
 from pipeline_kernels._analysis.index import Index, variables
+from pipeline_kernels._analysis.masks import Limit, masked_by, unmasked
 from pipeline_kernels._analysis.terms import Term, materialize, pad_value
 
 
@@ -34,7 +34,7 @@ def pad_codes(function: ir.Operation) -> None:
         source, low, high = op.operands[0], integers(op, "static_low"), integers(op, "static_high")
         point = variables("mask", shape_of(source))
         padded = [index for index, *amounts in zip(point, low, high, strict=True) if any(amounts)]
-        inside, limits = unguarded(Term(source, point), lambda filler: filler == 0)
+        inside, limits = unmasked(Term(source, point), lambda filler: filler == 0)
         found = match_dequantized(inside)
         padded += [index for index, _ in limits]
         if not found or not found.is_integer or any(each.depends_on(*padded) for each in found.scales):

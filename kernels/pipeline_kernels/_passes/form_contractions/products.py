@@ -16,8 +16,8 @@ from pipeline_ir.remembering import lazy
 from pipeline_ir.sizes import Extent
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import flattened
-from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
+from pipeline_kernels._analysis.masks import box_within, unmasked
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._passes.common.costs import has_control_flow
@@ -126,7 +126,7 @@ class Product:
         reduction = Term(result, point).reduction("in")
         if reduction is None or reduction.combiner not in _MULTIPLY or result in constants:
             return None
-        step, limits = unguarded(reduction.step, lambda filler: filler == 0)
+        step, limits = unmasked(reduction.step, lambda filler: filler == 0)
         terms = step.match(_MULTIPLY[reduction.combiner])
         if not terms or type_of(result) in _UNTILED_TYPES or has_control_flow(generic):
             return None

@@ -19,8 +19,8 @@ from pipeline_ir.halves import Halves
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import PackedWeights
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.guards import masked
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
+from pipeline_kernels._analysis.masks import masked
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights

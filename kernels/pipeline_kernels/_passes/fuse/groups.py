@@ -17,11 +17,11 @@ from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
-from pipeline_kernels._analysis.guards import is_guarded
-from pipeline_kernels._analysis.halves import is_overflow
 from pipeline_kernels._analysis.index import variable
+from pipeline_kernels._analysis.masks import is_masked
 from pipeline_kernels._analysis.ops import UPDATES, Generic, reduction_of
 from pipeline_kernels._analysis.propagation import Points, propagate, result_points, row_loops
+from pipeline_kernels._analysis.split_halves import is_overflow
 from pipeline_kernels._passes.common.attention import attention_ops
 from pipeline_kernels._passes.common.costs import cost, is_free
 from pipeline_kernels._targets import Target
@@ -214,7 +214,7 @@ def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
         budget -= cost(op)
         is_foreign = KEPT.get(op) != KEPT.get(anchor) and not is_free(op)
         # A kernel that follows its anchor's live elements would never set a mask's dead ones.
-        if op in graph.group_of or ROLE.get(op) or is_foreign or budget < 0 or is_guarded(op):
+        if op in graph.group_of or ROLE.get(op) or is_foreign or budget < 0 or is_masked(op):
             return
         if not reach.take(op):
             return

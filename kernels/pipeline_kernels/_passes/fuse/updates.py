@@ -9,8 +9,8 @@ from pipeline_ir.signature import result_attributes
 from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
 from pipeline_ir.values import is_tensor, shape_of
 from pipeline_kernels._analysis.extents import is_whole
-from pipeline_kernels._analysis.guards import box_within, unguarded
 from pipeline_kernels._analysis.index import Index, variables
+from pipeline_kernels._analysis.masks import box_within, unmasked
 from pipeline_kernels._analysis.ops import UPDATES
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._passes.common.editing import copy
@@ -24,7 +24,7 @@ def note_valid_updates(entry: ir.Operation) -> None:
         columns = list(concat.operands) if (concat := producer(indices, "tensor.concat")) else [indices]
         limits, point = [], variables("update", shape_of(indices)[:-1])
         for column in (each for each in columns if shape_of(each)[:-1] == shape_of(indices)[:-1]):
-            limits += unguarded(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
+            limits += unmasked(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
         if not is_whole(box := box_within(point, limits)):
             VALID_UPDATES.set(op, box)
 

@@ -11,7 +11,7 @@ from pipeline_ir.attributes import KEPT
 from pipeline_ir.editing import replacing
 from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.contraction import Contraction, Sizes
+from pipeline_kernels._analysis.contraction import Contraction, ContractionSizes
 from pipeline_kernels._analysis.index import unflatten, variables
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._passes.split_reductions.rows import ALIGNMENT, LEAST_PARTS, part_size
@@ -37,7 +37,7 @@ def split_contractions(ops: Sequence[ir.Operation], target: Target) -> None:
                 _split_contraction(contraction, *cut)
 
 
-def _wanted_parts(sizes: Sizes, target: Target) -> int:
+def _wanted_parts(sizes: ContractionSizes, target: Target) -> int:
     if target.simd_lanes:
         return 1
     steps, columns = sizes.groups * sizes.depth, sizes.batch * sizes.columns
@@ -48,7 +48,7 @@ def _wanted_parts(sizes: Sizes, target: Target) -> int:
     return min(target.parallelism // invocations, steps // _LEAST_STEPS)
 
 
-def _best_cut(sizes: Sizes, most: int, is_scaled: bool) -> tuple[int, int]:
+def _best_cut(sizes: ContractionSizes, most: int, is_scaled: bool) -> tuple[int, int]:
     """Into how many parts to cut the groups, and each group. Padding is the last resort: it slows loads."""
     loads = 1 if is_scaled or sizes.depth % ALIGNMENT else sizes.depth // ALIGNMENT
     cuts = ((x, y) for x in _divisors(sizes.groups, most) for y in _divisors(loads, most // x))

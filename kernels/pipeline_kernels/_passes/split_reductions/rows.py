@@ -22,8 +22,8 @@ from pipeline_ir.structured import neutral_number
 from pipeline_ir.traversal import is_used
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import flattened
-from pipeline_kernels._analysis.guards import box_within, masked, neutral_for, unguarded
 from pipeline_kernels._analysis.index import Point, unflatten, variables
+from pipeline_kernels._analysis.masks import box_within, masked, neutral_for, unmasked
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Reduction, Term, materialize
 from pipeline_kernels._passes.common.costs import has_control_flow
@@ -132,7 +132,7 @@ class _Rows:
 
     @property
     def extent(self) -> Extent:
-        limits = unguarded(self.reduction.step, neutral_for(self.reduction.combiner, type_of(self.result)))[1]
+        limits = unmasked(self.reduction.step, neutral_for(self.reduction.combiner, type_of(self.result)))[1]
         return flattened(box_within(self.reduction.variables, limits))
 
     @property

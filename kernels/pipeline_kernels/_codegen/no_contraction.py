@@ -7,7 +7,7 @@ exactness does not need it: within a sum, which may be reordered anyway, and fro
 from torch_mlir import ir
 
 from pipeline_ir.traversal import producer, users
-from pipeline_kernels._codegen.builder import Made
+from pipeline_kernels._codegen.registers import OpsByName
 
 _MARK = "no_contraction"
 _ADD, _SUBTRACT, _MULTIPLY = "spirv.FAdd", "spirv.FSub", "spirv.FMul"
@@ -17,7 +17,7 @@ _CARRIERS = ("arith.select", "arith.bitcast", "arith.negf", "vector.from_element
 _CONVERSIONS = ("arith.sitofp", "arith.uitofp")
 
 
-def allow_merging(made: Made) -> None:
+def allow_merging(made: OpsByName) -> None:
     for op in (*made[_ADD], *made[_SUBTRACT], *made[_MULTIPLY]):
         if _is_sum(op) or _is_term(op) or _stands_alone(op):
             del op.attributes[_MARK]

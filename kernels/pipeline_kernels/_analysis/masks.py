@@ -19,7 +19,7 @@ from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.extents import limited, whole_box
 from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
-from pipeline_kernels._analysis.ops import Generic, apply_index, evaluate_affine
+from pipeline_kernels._analysis.ops import Generic, apply_index, index_function
 from pipeline_kernels._analysis.terms import Term
 
 # An index, and the size that it is under.
@@ -56,7 +56,7 @@ def as_index(term: Term, other: Callable[[Term], Index | None] = lambda _: None)
         return None
     if term.name == "affine.apply":
         mapping = term.op.attributes["map"].value
-        return evaluate_affine(mapping.results[0], tuple(operands), mapping.n_dims)
+        return index_function(mapping.results[0], mapping.n_dims)(tuple(operands))
     left, right = operands
     if term.name == "arith.addi":
         return left + right
@@ -85,7 +85,7 @@ def limits_in(condition: Term) -> list[Limit]:
     return [] if found is None or index is None else [(index, found[1])]
 
 
-def unguarded(term: Term, is_neutral: Callable[[float], bool]) -> tuple[Term, list[Limit]]:
+def unmasked(term: Term, is_neutral: Callable[[float], bool]) -> tuple[Term, list[Limit]]:
     """The number where the limits hold. Elsewhere it is one that `is_neutral`."""
     choice = term.match("arith.select")
     limits = (
@@ -95,7 +95,7 @@ def unguarded(term: Term, is_neutral: Callable[[float], bool]) -> tuple[Term, li
     )
     if not limits:
         return term, []
-    inner, more = unguarded(choice[1], is_neutral)
+    inner, more = unmasked(choice[1], is_neutral)
     return inner, list(dict.fromkeys(limits + more))
 
 
@@ -115,7 +115,7 @@ def box_within(loops: Point, limits: Sequence[Limit]) -> Box:
     return tuple(box)
 
 
-def is_guarded(op: ir.Operation) -> bool:
+def is_masked(op: ir.Operation) -> bool:
     """Whether an op sets its dead elements, and so computes some without its operands."""
     generic = Generic.of(op)
     if generic is None or not any(each.name == "linalg.index" for each in generic.body_ops):
