@@ -234,8 +234,8 @@ def _sizes(symbols: Symbols, site: _Site) -> Iterator[str]:
 
 @_rule(attributes.SHAPE)
 def _shape(shape: tuple[Dim, ...], site: _Site) -> Iterator[str]:
-    room = math.prod(getattr(site.types[0], "shape", ()))
-    if math.prod(map(most, shape)) > room and most(math.prod(shape)) > room:
+    padded = math.prod(getattr(site.types[0], "shape", ()))
+    if math.prod(map(most, shape)) > padded and most(math.prod(shape)) > padded:
         yield f"at its largest it does not fit in a {site.types[0]}"
 
 

@@ -1,4 +1,4 @@
-"""Formats that the back end has to recover from plain arithmetic."""
+"""Formats that the back end has to infer from plain arithmetic."""
 
 import ml_dtypes
 import numpy as np

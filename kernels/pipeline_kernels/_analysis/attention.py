@@ -1,4 +1,11 @@
-"""The form that attention takes before it reaches a kernel."""
+"""Attention as its kernel sees it: two contractions, with a softmax between them.
+
+    scores[b, q, k] = sum(queries[b, q, :] * keys[b, k, :])
+    logits[b, q, k] = scores, scaled and masked
+    mix[b, q, f]    = sum(softmax(logits)[b, q, :] * values[b, f, :])
+
+`b` counts heads. Those that share their keys and values form a *group*, whose queries are a kernel's *rows*.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +29,7 @@ from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.split_halves import is_half
 from pipeline_kernels._analysis.terms import Term
 
-# Keys are dealt out to the parts this many at a time, so that a cache that is barely filled still spreads.
+# Split keys go to the parts round-robin, this many at a time, so a barely filled cache still uses several.
 CHUNK = 32
 # Where a running maximum starts. It is finite, so that hidden keys get no weight and not NaN.
 LOWEST = float(np.finfo(np.float32).min)
@@ -48,8 +55,9 @@ class Attention:
     scores: Contraction
     logits: Generic
     mix: Contraction
-    # As for a `Linear`.
+    # The kernel is for calls of up to this many queries, unless this is 0.
     row_limit: int = 0
+    # The sizes of the call that a configuration is being chosen for.
     sample: tuple[int, ...] = ()
 
     @staticmethod
@@ -62,6 +70,7 @@ class Attention:
 
     @property
     def is_guarded(self) -> bool:
+        """Whether a row that hides every key gives zeros, and not NaN."""
         return ROLE.get(self.logits.op) == Role.GUARDED_LOGITS
 
     @cached_property
@@ -82,7 +91,7 @@ class Attention:
 
     @cached_property
     def heads(self) -> int:
-        """How many are in a group."""
+        """How many heads are in a group."""
         return HEADS.get(self.logits.op) or 1
 
     @cached_property
@@ -93,8 +102,10 @@ class Attention:
 
     @cached_property
     def counts(self) -> tuple[Dim, Dim]:
-        """Of the groups and the rows."""
-        groups, queries = (evaluate(x.valid, self.sample) if self.sample else x.valid for x in self.extents)
+        """How many groups, and how many rows in each, a call has."""
+        groups, queries = (
+            evaluate(extent.valid, self.sample) if self.sample else extent.valid for extent in self.extents
+        )
         return groups, self.heads * (minimum(queries, self.row_limit) if self.row_limit else queries)
 
     @cached_property
@@ -116,7 +127,7 @@ class Attention:
 
     @cached_property
     def values(self) -> ir.Value:
-        """A kernel stops at the extent, so it needs no mask on the values past it."""
+        """A kernel stops at the last visible key, so it reads the values without their mask."""
         return self.mix.right if self.extent is None else mask_of(self.mix.right)[0]
 
     @cached_property

@@ -8,7 +8,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir.attributes import CHECKS, PLACEMENT
 from pipeline_ir.attributes.records import Placement
-from pipeline_ir.traversal import body_of, producer, returned_values
+from pipeline_ir.traversal import body_of, producer, returned_values, symbol_name
 from pipeline_kernels._analysis.ops import UPDATES
 
 
@@ -42,7 +42,7 @@ def placements_of(call: ir.Operation) -> tuple[Placement, ...]:
 
 
 def updated_arguments(function: ir.Operation) -> dict[int, int]:
-    """For each result that is written in place, the argument whose memory it takes over."""
+    """By position: for each result that is written in place, the argument whose memory it shares."""
     updates = (producer(value, *UPDATES) for value in returned_values(function))
     return {n: op.operands[1].arg_number for n, op in enumerate(updates) if op}
 
@@ -50,31 +50,32 @@ def updated_arguments(function: ir.Operation) -> dict[int, int]:
 def bind(
     function: ir.Operation, placements: Sequence[Placement], max_bindings: int
 ) -> tuple[list[BoundRange], list[BindingOffset]]:
-    """One binding per tensor, which keeps kernels alike and barriers exact, until there are too many."""
-    arguments = len(body_of(function).arguments)
-    updated = updated_arguments(function).values()
-    own = [
-        BoundRange(x.buffer, x.offset, x.end, n >= arguments or n in updated)
-        for n, x in enumerate(placements)
+    """A binding for each tensor, so that layers share shaders. Past the limit, neighbours are merged."""
+    arguments, updated = len(body_of(function).arguments), updated_arguments(function).values()
+    tensors = [
+        BoundRange(placement.buffer, placement.offset, placement.end, n >= arguments or n in updated)
+        for n, placement in enumerate(placements)
     ]
-    windows = list(dict.fromkeys(own))
-    home = {window: window for window in windows}
-    while len(windows) > max_bindings:
-        first, second = _closest_pair(windows, function, max_bindings)
-        joined = first.joined(second)
-        windows = list(dict.fromkeys(joined if each in (first, second) else each for each in windows))
-        home = {window: joined if at in (first, second) else at for window, at in home.items()}
-    return windows, [BindingOffset(windows.index(home[each]), each.start - home[each].start) for each in own]
+    binding_of = {tensor: tensor for tensor in tensors}
+    while len(bindings := list(dict.fromkeys(binding_of.values()))) > max_bindings:
+        pair = _closest_pair(bindings, function, max_bindings)
+        joined = pair[0].joined(pair[1])
+        binding_of = {tensor: joined if old in pair else old for tensor, old in binding_of.items()}
+    return bindings, [
+        BindingOffset(bindings.index(binding_of[tensor]), tensor.start - binding_of[tensor].start)
+        for tensor in tensors
+    ]
 
 
 def _closest_pair(
-    windows: Sequence[BoundRange], function: ir.Operation, limit: int
+    bindings: Sequence[BoundRange], function: ir.Operation, limit: int
 ) -> tuple[BoundRange, BoundRange]:
-    ordered = sorted(windows, key=lambda window: (window.buffer, window.start))
+    """Two of one allocation. Those that are only read come first, since merging them adds no barrier."""
+    ordered = sorted(bindings, key=lambda binding: (binding.buffer, binding.start))
     pairs = [(a, b) for n, a in enumerate(ordered) for b in ordered[n + 1 : n + 4] if a.buffer == b.buffer]
     if not pairs:
-        name = function.attributes["sym_name"].value
         raise CompileError(
-            f"{name} reads {len(windows)} allocations, and the target binds at most {limit} at once"
+            f"{symbol_name(function)} reads {len(bindings)} allocations, "
+            f"and the target binds at most {limit} at once"
         )
     return min(pairs, key=lambda pair: (pair[0].writes + pair[1].writes, pair[1].start - pair[0].end))

@@ -1,4 +1,8 @@
-"""Sets of a contraction's columns, into which the slices of its result cut it."""
+"""Sets of a contraction's columns, into which the slices of its result cut it.
+
+A rotary embedding slices each head into halves. With 2 heads of 8 that is `Cut(2, (4, 4))`, and its two runs
+are the columns `0..3, 8..11` and `4..7, 12..15`.
+"""
 
 from __future__ import annotations
 
@@ -24,14 +28,14 @@ class Cut:
     def between(chosen: Array) -> Cut:
         """The cut of fewest runs that parts the chosen columns from the others."""
         periods = (period for period in range(1, chosen.size + 1) if chosen.size % period == 0)
-        period = next(each for each in periods if (chosen.reshape(-1, each) == chosen[:each]).all())
+        period = next(length for length in periods if (chosen.reshape(-1, length) == chosen[:length]).all())
         edges = [0, *np.flatnonzero(np.diff(chosen[:period])) + 1, period]
         return Cut(chosen.size // period, tuple(np.diff(edges).tolist()))
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Those of a contraction's `result` that are left by taking one run of each cut in turn."""
+    """Some columns of a contraction's `result`: one run of the first cut, within that one of the next..."""
 
     result: ir.Value
     runs: tuple[tuple[Cut, int], ...] = ()

@@ -45,7 +45,7 @@ class Contraction:
 
     @staticmethod
     def all_in(function: ir.Operation) -> list[Contraction]:
-        return [each for op in top_level_ops(function) if (each := Contraction.of(op))]
+        return [found for op in top_level_ops(function) if (found := Contraction.of(op))]
 
     @staticmethod
     def create(
@@ -132,13 +132,13 @@ def stored_type(operand: ir.Value) -> str:
 
 
 def is_in_blocks(operand: ir.Value) -> bool:
-    """Whether its weights are codes of a known format, which come from several planes or tables at once."""
+    """Whether its weights are integer codes of a declared format, read from several planes or tables."""
     code = stored_code(producer(_largest_source(operand)))
     return bool(code) and not is_float(code)
 
 
 def steps_per_load(operand: ir.Value) -> int:
-    """How many of an operand's elements one load of 16 bytes gives: of a code in planes, the widest's."""
+    """How many of an operand's elements one load of 16 bytes gives. With planes, the widest plane decides."""
     return VECTOR_BYTES * 8 // power_of_two(bit_width(stored_type(operand)))
 
 
@@ -147,7 +147,7 @@ def _largest_source(operand: ir.Value) -> ir.Value:
 
 
 def _sources(tensor: ir.Value) -> Iterator[ir.Value]:
-    """A pad is not stored either, so this looks through it."""
+    """The stored tensors that it is computed from. A pad is never stored, so this looks through pads."""
     for term in Term(tensor, variables("p", shape_of(tensor))).walk(into=lambda _: True):
         if term.element and stored_code(producer(term.element.value)):
             yield term.element.value

@@ -1,7 +1,8 @@
-"""What follows from the elements of contractions, and so can be computed where their sums are.
+"""The epilogue of contractions: the ops after them that a kernel can compute while it holds their sums.
 
 Slices and concats are followed too. So one sum may give several elements of a tensor, and one element may
-need the sums of two columns, as in a rotary embedding. Those columns then become twins, which share a tile.
+need two sums, as in `silu(gate) * up` or a rotary embedding. The columns of those sums are *partners*: one
+invocation computes both, in the same tile.
 """
 
 from __future__ import annotations
@@ -36,26 +37,27 @@ class TileElement:
     operands: Mapping[ir.Value, TileElement] = field(default_factory=dict)
 
 
-# As the variables of the tiles run, these points go through each element of a tensor once.
+# How to compute a tensor from the sums. Its keys are points in the variables `(batch, row, column)` of a sum,
+# and as those variables run, they reach each element of the tensor once. Only a concat has several keys.
 Cover = dict[Point, TileElement]
 
 
 class Epilogue:
-    """Grows by one op at a time. The result of an update has its source's cover, and nothing may read it."""
+    """Grows by one op at a time. The result of a write in place has its source's cover, and no reader."""
 
     def __init__(self, columns: Sequence[Columns]) -> None:
         self.columns = list(columns)
         self.covers: dict[ir.Value, Cover] = {}
         self._partners: dict[Columns, frozenset[Columns]] = {}
         self._ops: list[ir.Operation] = []
-        for each in columns:
-            sums = TileElement(each.result, each.point, frozenset([each]))
-            self.covers.setdefault(each.result, {})[sums.point] = sums
+        for part in columns:
+            sums = TileElement(part.result, part.point, frozenset([part]))
+            self.covers.setdefault(part.result, {})[sums.point] = sums
 
     @staticmethod
     def of(function: ir.Operation, results: Sequence[ir.Value]) -> Epilogue:
         """All that follows from some contractions in a dispatch. Fusion has made sure that it fits."""
-        epilogue = Epilogue([Columns(each) for each in results])
+        epilogue = Epilogue([Columns(result) for result in results])
         for op in top_level_ops(function):
             if epilogue.leads_to(op):
                 is_taken = epilogue.take(op, may_cut=True)
@@ -66,11 +68,11 @@ class Epilogue:
         return any(value in self.covers for value in read_values(op))
 
     def partners_of(self, columns: Columns) -> frozenset[Columns]:
-        """These columns, and those whose sums meet theirs."""
+        """These columns, and those whose sums are combined with theirs."""
         return self._partners.get(columns, frozenset([columns]))
 
     def take(self, op: ir.Operation, *, may_cut: bool = False) -> bool:
-        """Adds an op if it fits. Where `may_cut`, a slice of some of the columns first cuts them."""
+        """Adds an op if it fits. With `may_cut`, a slice of only some columns cuts them into sets to fit."""
         if self._follow(op):
             return True
         finer = self._cut_for(op) if may_cut and op.name == "tensor.extract_slice" else None
@@ -86,7 +88,7 @@ class Epilogue:
 
     def _follow(self, op: ir.Operation) -> bool:
         known = [value for value in read_values(op) if value in self.covers]
-        if not all(map(size_of, op.results)) or any(each.owner.name in UPDATES for each in known):
+        if not all(map(size_of, op.results)) or any(value.owner.name in UPDATES for value in known):
             return False
         if generic := Generic.of(op):
             covers = self._computed(generic)
@@ -97,11 +99,13 @@ class Epilogue:
             covers = None if (moved := self._moved(op)) is None else [moved]
         if covers is None:
             return False
-        meeting = {each.sources for each in covers[0].values() if len(each.sources) > 1}
-        twins = self._partners | {columns: pair for pair in meeting for columns in pair}
-        if any(len(x) > _MAX_PARTNERS or self._partners.get(y, twins[y]) != x for x in meeting for y in x):
-            return False
-        self._partners = twins
+        meeting = {element.sources for element in covers[0].values() if len(element.sources) > 1}
+        partners = self._partners | {columns: pair for pair in meeting for columns in pair}
+        for pair in meeting:
+            has_other = any(self._partners.get(columns, partners[columns]) != pair for columns in pair)
+            if len(pair) > _MAX_PARTNERS or has_other:
+                return False
+        self._partners = partners
         self.covers.update(zip(op.results, covers, strict=True))
         self._ops.append(op)
         return True
@@ -126,7 +130,7 @@ class Epilogue:
                 element = self.covers[value].get(generic.point_of(n, loops))
                 if element is None or operands.setdefault(value, element) is not element:
                     return None
-            sources = frozenset().union(*(each.sources for each in operands.values()))
+            sources = frozenset().union(*(operand.sources for operand in operands.values()))
             for n, (result, cover) in enumerate(zip(generic.op.results, covers, strict=True)):
                 at = generic.point_of(generic.first_output + n, loops)
                 cover[at] = TileElement(result, at, sources, operands)
@@ -138,7 +142,9 @@ class Epilogue:
             if any(part not in self.covers for part, _ in parts):
                 return None
             cover = {
-                shifted(x, axis, start): y for part, start in parts for x, y in self.covers[part].items()
+                shifted(point, axis, start): element
+                for part, start in parts
+                for point, element in self.covers[part].items()
             }
             return cover if len(cover) <= _MAX_POINTS else None
         if op.name in RESHAPES:
@@ -171,9 +177,9 @@ class Epilogue:
                     chosen &= np.isin(positions, taken)
             if chosen.any() and not chosen.all():
                 cuts.update(dict.fromkeys(self.partners_of(some), Cut.between(chosen)))
-        columns = [y for x in self.columns for y in (x.parts(cuts[x]) if x in cuts else [x])]
-        for result in {each.result for each in cuts}:
-            counts = [each.count for each in columns if each.result == result]
+        columns = [part for old in self.columns for part in (old.parts(cuts[old]) if old in cuts else [old])]
+        for result in {part.result for part in cuts}:
+            counts = [part.count for part in columns if part.result == result]
             if len(counts) > _MAX_POINTS or min(counts) < _MIN_COLUMNS:
                 return None
         return Epilogue(columns)

@@ -19,13 +19,13 @@ from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, flatten, 
 
 
 class Space:
-    """Variables that run up to live counts, and how far any index of them reaches."""
+    """Maps extents through index arithmetic: `index` turns one into variables, and `extent_of` goes back."""
 
     def __init__(self) -> None:
         self._counts: dict[Atom, Dim] = {}
 
     def variable(self, size: int, valid: Dim) -> Index:
-        index = variable(f"live{len(self._counts)}", size)
+        index = variable(f"valid{len(self._counts)}", size)
         if index.atom:
             self._counts[index.atom] = valid
         return index
@@ -78,13 +78,13 @@ def flattened(box: Box) -> Extent:
     """The axes, counted as one."""
     return (
         Extent.of(subaxis for extent in box for subaxis in extent.subaxes)
-        if all(x.padded for x in box)
+        if all(extent.padded for extent in box)
         else Extent.whole(0)
     )
 
 
 def whole_runs(extent: Extent, length: int) -> Extent:
-    """Of the runs that the axis has room for in full, those that are needed."""
+    """With the axis cut into runs of `length`, and a last short one left out: the runs that are needed."""
     if extent.padded % length == 0:
         return extent.runs(length)
     return Extent.of([(extent.padded // length, -(-extent.end // length))])
@@ -95,14 +95,14 @@ def values_of(counter: Index, point: Point, box: Box) -> Extent:
     size = counter.high + 1
     extent = Extent.whole(size)
     for index, needed in zip(point, box, strict=True):
-        digits = unflatten(index, needed.padded_shape) if not needed.is_whole else ()
-        for digit, (_, valid) in zip(digits, needed.subaxes, strict=False):
-            extent &= _under(size, digit, counter, valid) or extent
+        positions = unflatten(index, needed.padded_shape) if not needed.is_whole else ()
+        for position, (_, valid) in zip(positions, needed.subaxes, strict=False):
+            extent &= _under(size, position, counter, valid) or extent
     return extent
 
 
 def _under(size: int, index: Index, counter: Index, limit: Dim) -> Extent | None:
-    """`limited`, also where the digit is the leading term of a sum."""
+    """`limited`, for an index that may also be `(loop // a % b) * factor + rest`."""
     (atom, factor), *_ = index.terms or [(None, 0)]
     if atom is None or factor < 0 or (rest := index - (leading := Index(0, [(atom, 1)])) * factor).low < 0:
         return None
@@ -110,16 +110,16 @@ def _under(size: int, index: Index, counter: Index, limit: Dim) -> Extent | None
 
 
 def limited(size: int, index: Index, loop: Index, limit: Dim) -> Extent | None:
-    """The values of a loop at which `index < limit`, provided that the index is one of the loop's digits."""
+    """The values of a loop at which `index < limit`, provided that the index is `loop // a % b`."""
     atom, unit = index.atom, 1
     if atom and atom.kind == "remainder":
         atom = atom.of.atom
     if atom and atom.kind == "quotient":
         unit, atom = atom.divisor, atom.of.atom
-    radix = index.high + 1
-    if atom is None or loop == ZERO or atom != loop.atom or size % (unit * radix):
+    count = index.high + 1
+    if atom is None or loop == ZERO or atom != loop.atom or size % (unit * count):
         return None
-    return Extent.of([(size // (unit * radix),) * 2, (radix, limit), (unit, unit)])
+    return Extent.of([(size // (unit * count),) * 2, (count, limit), (unit, unit)])
 
 
 def is_whole(box: Box) -> bool:

@@ -22,8 +22,7 @@ def _remembered(function: _Function) -> _Function:
 
 
 def _digest(*parts: object) -> bytes:
-    # Indices nest deeply and share parts, so atoms compare by digest. It also orders them the same in every
-    # run.
+    # Indices nest deeply and share parts, so atoms compare by digest. That also gives them a stable order.
     return blake2b(repr(parts).encode(), digest_size=12).digest()
 
 
@@ -221,7 +220,7 @@ def _wrap(
 
 
 def _rejoin(index: Index) -> Index:
-    """Undoes a split into digits: `x // c * c + x % c` is `x`, and likewise for two lower digits."""
+    """Simplifies `x // c * c + x % c` to `x`, and `x // c % d * c + x % c` to `x % (c * d)`."""
     if len(index.terms) < 2:
         return index
     factors = dict(index.terms)
@@ -243,7 +242,7 @@ def _rejoin(index: Index) -> Index:
 
 
 def fits_bits(index: Index, bits: int) -> bool:
-    """The range proof. Sums may wrap on the way, but whatever is divided, compared or used must not."""
+    """Whether this many bits compute the index. Partial sums may wrap, but no dividend or result may."""
     inner = (atom.of for atom, _ in index.terms if atom.kind != "variable")
     return (
         index.low >= -(1 << bits - 2)

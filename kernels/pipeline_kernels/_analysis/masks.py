@@ -1,4 +1,10 @@
-"""Guards: the selects by which an index under a size keeps dead elements from counting."""
+"""Masks: the selects that keep the padding of a tensor out of a result, where sizes have ranges.
+
+    %valid = arith.cmpi ult, %i, %n : index          %i is a loop's index, and %n a size of the call
+    %masked = arith.select %valid, %x, %zero : f32
+
+The back end finds these, since whatever a mask hides need not be computed.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +28,12 @@ from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
 from pipeline_kernels._analysis.ops import Generic, apply_index, index_function
 from pipeline_kernels._analysis.terms import Term
 
-# An index, and the size that it is under.
+# `(index, size)` stands for `index < size`.
 Limit = tuple[Index, Dim]
 
 
 def as_size(term: Term) -> Dim | None:
+    """The size that a term computes from the call's tensor of sizes, if it is one."""
     if is_float(term.type):
         return None
     if term.constant is not None:
@@ -37,21 +44,21 @@ def as_size(term: Term) -> Dim | None:
             return symbols_in(function)[element.point[0].constant].size
     if term.name != "arith.index_cast" and term.name not in OPS_BY_NAME:
         return None
-    operands = [as_size(each) for each in term.operands]
-    if any(each is None for each in operands):
+    operands = [as_size(operand) for operand in term.operands]
+    if any(size is None for size in operands):
         return None
     return sizes.OPS[OPS_BY_NAME[term.name]](*operands) if term.name in OPS_BY_NAME else operands[0]
 
 
 def as_index(term: Term, other: Callable[[Term], Index | None] = lambda _: None) -> Index | None:
-    """A formula of the loops. `other` is asked about any step that is not such arithmetic."""
+    """The term as a symbolic index, if it is arithmetic on loop indices. `other` is asked about other ops."""
     if term.name == "linalg.index":
         return term._loop_index
     if term.type == "index" and term.constant is not None:
         return Index(int(term.constant))
     if term.name not in ("affine.apply", "arith.addi", "arith.muli", "arith.divui", "arith.remui"):
         return other(term)
-    operands = [found for each in term.operands if (found := as_index(each, other)) is not None]
+    operands = [found for operand in term.operands if (found := as_index(operand, other)) is not None]
     if len(operands) < len(term.operands) or term.op is None:
         return None
     if term.name == "affine.apply":
@@ -67,7 +74,7 @@ def as_index(term: Term, other: Callable[[Term], Index | None] = lambda _: None)
 
 
 def bound_in(condition: Term) -> tuple[Term, Dim] | None:
-    """What a comparison holds under a size, and that size."""
+    """`(x, size)`, for a condition `x < size`."""
     if condition.name != "arith.cmpi" or condition.op is None or predicate_name(condition.op) != "ult":
         return None
     bounded, limit = condition.operands
@@ -76,7 +83,7 @@ def bound_in(condition: Term) -> tuple[Term, Dim] | None:
 
 
 def limits_in(condition: Term) -> list[Limit]:
-    """Empty unless the condition is a guard, and nothing else."""
+    """The limits of a mask's condition. Empty unless it is nothing but such comparisons, joined by `and`."""
     if pair := condition.match("arith.andi"):
         left, right = map(limits_in, pair)
         return left + right if left and right else []
@@ -86,7 +93,7 @@ def limits_in(condition: Term) -> list[Limit]:
 
 
 def unmasked(term: Term, is_neutral: Callable[[float], bool]) -> tuple[Term, list[Limit]]:
-    """The number where the limits hold. Elsewhere it is one that `is_neutral`."""
+    """Strips the masks whose filler `is_neutral`. Gives what is under them, and their limits."""
     choice = term.match("arith.select")
     limits = (
         limits_in(choice[0])
@@ -105,7 +112,7 @@ def neutral_for(combiner: str, element: str) -> Callable[[float], bool]:
 
 
 def box_within(loops: Point, limits: Sequence[Limit]) -> Box:
-    """`loops` are plain variables. A limit on anything but one of their digits does not narrow the box."""
+    """The values of `loops` at which the limits hold. Only a limit on `loop // a % b` narrows the box."""
     box = list(whole_box([loop.high + 1 for loop in loops]))
     for n, loop in enumerate(loops):
         found = (
@@ -116,18 +123,20 @@ def box_within(loops: Point, limits: Sequence[Limit]) -> Box:
 
 
 def is_masked(op: ir.Operation) -> bool:
-    """Whether an op sets its dead elements, and so computes some without its operands."""
+    """Whether an op fills the padding of its result, and so computes some elements without its operands."""
     generic = Generic.of(op)
-    if generic is None or not any(each.name == "linalg.index" for each in generic.body_ops):
+    if generic is None or not any(inner.name == "linalg.index" for inner in generic.body_ops):
         return False
     loops = variables("loop", generic.loop_sizes)
     kept = [loop for n, loop in enumerate(loops) if n not in generic.reduced]
-    conditions = (Term(each.operands[0], loops) for each in generic.body_ops if each.name == "arith.select")
-    return any(index.depends_on(*kept) for each in conditions for index, _ in limits_in(each))
+    conditions = (
+        Term(inner.operands[0], loops) for inner in generic.body_ops if inner.name == "arith.select"
+    )
+    return any(index.depends_on(*kept) for condition in conditions for index, _ in limits_in(condition))
 
 
 def mask_of(value: ir.Value) -> tuple[ir.Value, list[Limit]]:
-    """The tensor that a value is, but for its dead elements, and the limits on `variables("mask", shape)`."""
+    """For a masked copy of a tensor: that tensor, and the limits on `variables("mask", shape)`."""
     generic = Generic.producing(value)
     select = producer(generic.yields[0], "arith.select") if generic and generic.is_plain else None
     if generic and select and generic.input_of(select.operands[1]) == 0 and generic.is_aligned(0):
@@ -141,10 +150,8 @@ def masked(value: ir.Value, extents: Mapping[int, Extent], filler: float | ir.Va
     """With `filler` outside the extent of each of these axes."""
     loops, limits = variables("mask", shape_of(value)), list[Limit]()
     for axis, extent in extents.items():
-        digits = zip(
-            unflatten(loops[axis], [radix for radix, _ in extent.subaxes]), extent.subaxes, strict=True
-        )
-        limits += [(index, valid) for index, (radix, valid) in digits if valid != radix]
+        subaxes = zip(unflatten(loops[axis], extent.padded_shape), extent.subaxes, strict=True)
+        limits += [(index, valid) for index, (padded, valid) in subaxes if valid != padded]
     return masked_by(value, limits, filler)
 
 

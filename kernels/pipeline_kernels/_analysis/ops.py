@@ -81,10 +81,10 @@ def shifted(point: Point, axis: int, by: int) -> Point:
 
 
 def pad_source(op: ir.Operation, point: Point) -> tuple[Point, Point]:
-    """The point of its operand that a pad reads: as it falls, and clamped into the operand."""
-    fallen = tuple(index - low for index, low in zip(point, integers(op, "static_low"), strict=True))
+    """The point of its operand that a pad reads: first as it is, which may be outside, and then clamped."""
+    unclamped = tuple(index - low for index, low in zip(point, integers(op, "static_low"), strict=True))
     shape = shape_of(op.operands[0])
-    return fallen, tuple(index.clamp(0, size - 1) for index, size in zip(fallen, shape, strict=True))
+    return unclamped, tuple(index.clamp(0, size - 1) for index, size in zip(unclamped, shape, strict=True))
 
 
 def concat_parts(op: ir.Operation) -> tuple[int, list[tuple[ir.Value, int]]]:
@@ -103,7 +103,7 @@ def part_point(point: Point, axis: int, part: ir.Value, start: int) -> Point:
 
 
 def written_value(result: ir.Value) -> ir.Value:
-    """What a kernel has to compute for a result: of an update, only the source."""
+    """What a kernel has to compute for a result. For a scatter or an inserted slice, that is its source."""
     update = producer(result, *UPDATES)
     return update.operands[0] if update else result
 
@@ -151,5 +151,5 @@ def reduction_of(op: ir.Operation) -> Generic | None:
 
 def computes_doubles(function: ir.Operation) -> bool:
     """One op on an f64 can take hundreds of instructions, so a kernel does not repeat such code."""
-    values = (x for op in top_level_ops(function) if op.name == "linalg.generic" for x in op.operands)
+    values = (value for op in top_level_ops(function) if op.name == "linalg.generic" for value in op.operands)
     return any(type_of(value) == "f64" for value in values)

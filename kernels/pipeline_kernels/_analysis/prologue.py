@@ -1,4 +1,4 @@
-"""Reductions that a kernel takes before its own work, to spare the dispatch that would store them."""
+"""A prologue: reductions, such as a norm's, that a kernel computes first, to save their own dispatch."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ def prologue_of(function: ir.Operation) -> list[Generic]:
 
 @dataclass(frozen=True)
 class ReducedRows:
-    """A result in rows, each of which needs one point of every reduction that it follows from.
+    """A result seen as rows, each of which needs just one element of every reduction that it depends on.
 
-    Unlike what follows a reduction element by element, a row may mix its columns, as a rotary embedding does.
+    Within a row, an element may read other columns, as in a rotary embedding of a normalized query.
     """
 
     row: Index
@@ -73,7 +73,7 @@ class ReducedRows:
                         x.variables - row.variables for x in first
                     ):
                         return None
-                for operand, read in (each for each in _reads(op, value, at) if each[0] in following):
+                for operand, read in (pair for pair in _reads(op, value, at) if pair[0] in following):
                     wanted.setdefault(operand, []).append(read)
         return ReducedRows(row, column, point, [(Generic(op), at) for op, at in reversed(needs.items())])
 

@@ -36,7 +36,7 @@ def propagate(op: ir.Operation, known: Mapping[ir.Value, Point], column: Index =
     spread = [loop for loop, size in enumerate(generic.loop_sizes) if size != 1 and loop not in solved]
     if spread:
         shape = [generic.loop_sizes[loop] for loop in spread]
-        if math.prod(shape) != column.high + 1 or any(each.depends_on(column) for each in solved.values()):
+        if math.prod(shape) != column.high + 1 or any(index.depends_on(column) for index in solved.values()):
             return None
         solved.update(zip(spread, unflatten(column, shape), strict=True))
     loops = tuple(solved.get(loop, ZERO) for loop in range(len(generic.loop_sizes)))
@@ -44,7 +44,7 @@ def propagate(op: ir.Operation, known: Mapping[ir.Value, Point], column: Index =
         return None
     # The loops must run through every point once: a diagonal, say, would leave some out.
     used = frozenset().union(*(index.variables for index in loops))
-    if math.prod(each.high + 1 for each in used) != math.prod(generic.loop_sizes):
+    if math.prod(atom.high + 1 for atom in used) != math.prod(generic.loop_sizes):
         return None
     if generic.reduced_size != 1:
         moves = [

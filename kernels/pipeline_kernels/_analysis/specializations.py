@@ -20,20 +20,20 @@ def with_specializations(module: ir.Module) -> list[list[ir.Operation]]:
     """Each entry point, followed by its specializations."""
     functions = signature.entry_points(module)
     return [
-        [entry, *(each for each in functions if SPECIALIZES.get(each) == symbol_name(entry))]
+        [entry, *(function for function in functions if SPECIALIZES.get(function) == symbol_name(entry))]
         for entry in functions
         if not SPECIALIZES.is_on(entry)
     ]
 
 
 def selectors_among(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> list[Dim]:
-    """For the entry point and each of these, a size that is 1 in the calls that it takes, and else 0."""
-    branches = [BRANCH.get(each, ranges.symbols_in(entry)) for each in (entry, *specializations)]
+    """For the entry point and each specialization, a size that is 1 in the calls that it takes, else 0."""
+    branches = [BRANCH.get(body, ranges.symbols_in(entry)) for body in (entry, *specializations)]
     if all(branches):
         return [branch.selector for branch in branches if branch]
     own = [
-        sizes.maximum(1 - sum(abs(x - y) for x, y in _fixed_sizes(entry, each)), 0)
-        for each in specializations
+        sizes.maximum(1 - sum(abs(size - fixed) for size, fixed in _fixed_sizes(entry, specialization)), 0)
+        for specialization in specializations
     ]
     return [1 - sum(own), *own]
 
@@ -42,18 +42,22 @@ def ranged_bodies(module: ir.Module) -> Iterator[tuple[ir.Operation, Symbols]]:
     """Each entry point and branch that has ranges, with those of the calls that it takes."""
     for entry, *specializations in with_specializations(module):
         if BRANCH.is_on(entry):
-            branches = ((x, BRANCH.get(x, ranges.symbols_in(entry))) for x in (entry, *specializations))
+            branches = (
+                (body, BRANCH.get(body, ranges.symbols_in(entry))) for body in (entry, *specializations)
+            )
             yield from ((body, branch.symbols) for body, branch in branches if branch)
         elif symbols := _symbols_left(entry, specializations):
             yield entry, symbols
 
 
 def _symbols_left(entry: ir.Operation, specializations: Sequence[ir.Operation]) -> Symbols:
-    """The entry point's symbols, less a least size that it never sees. That spares it a variant."""
+    """The entry point's symbols. If a specialization takes their least size, the range starts above it."""
     symbols = ranges.symbols_in(entry)
     if len(symbols) != 1 or (only := symbols[0]).least + 1 == only.most:
         return symbols
-    is_taken = any((only.size, only.least) in _fixed_sizes(entry, each) for each in specializations)
+    is_taken = any(
+        (only.size, only.least) in _fixed_sizes(entry, specialization) for specialization in specializations
+    )
     return (replace(only, least=only.least + is_taken),)
 
 

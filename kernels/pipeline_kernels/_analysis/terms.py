@@ -1,4 +1,9 @@
-"""One element of a tensor as a formula, however the ops that compute it are split, reshaped or broadcast."""
+"""One element of a tensor as a formula, however the ops that compute it are split, reshaped or broadcast.
+
+Matchers use terms, so that they need not know how a front end spelled something:
+
+    product = Term(value, (i, j)).match("arith.mulf")      the two factors of value[i, j], each a Term
+"""
 
 from __future__ import annotations
 
@@ -193,14 +198,14 @@ def materialize(
     def is_input(term: Term) -> bool:
         return term.constant is None and term.element is not None and (term.is_leaf or not into(term))
 
-    reached = (each for term in terms for each in term.walk(into))
-    inputs = list(dict.fromkeys(each.element for each in reached if each.element and is_input(each)))
-    maps = [[affine_expr(index, space) for index in each.point] for each in inputs]
+    reached = (inner for term in terms for inner in term.walk(into))
+    inputs = list(dict.fromkeys(term.element for term in reached if term.element and is_input(term)))
+    maps = [[affine_expr(index, space) for index in source.point] for source in inputs]
 
     def body(*arguments: ir.Value) -> ir.Value:
         return formula(*recompute(terms, space, dict(zip(inputs, arguments, strict=False))))
 
-    operands = [_trim(each.value, exprs, shape) for each, exprs in zip(inputs, maps, strict=True)]
+    operands = [_trim(source.value, exprs, shape) for source, exprs in zip(inputs, maps, strict=True)]
     return build.generic(operands, [build.empty(shape, element)], [*maps, range(len(shape))], body)[0]
 
 
@@ -212,7 +217,7 @@ def recompute(terms: list[Term], space: Point, given: dict[Term, ir.Value]) -> l
         if term.element and term.element in given:
             return given[term.element]
         if term._trail[-1] not in built:
-            built[term._trail[-1]] = _clone(term, space, [rebuild(each) for each in term.operands])
+            built[term._trail[-1]] = _clone(term, space, [rebuild(operand) for operand in term.operands])
         return built[term._trail[-1]]
 
     return list(map(rebuild, terms))

@@ -39,7 +39,7 @@ class CachedGeneric(Generic):
 
     @cached_property
     def _places(self) -> list[list[Callable[[Point], Index]]]:
-        return [list(map(index_function, each)) for each in self.indices]
+        return [list(map(index_function, exprs)) for exprs in self.indices]
 
     def point_of(self, operand: int, loops: Point) -> Point:
         return tuple([place(loops) for place in self._places[operand]])

@@ -86,15 +86,15 @@ class KernelBuilder(RegisterBuilder):
 
     @contextmanager
     def loading_first(self) -> Iterator[None]:
-        """Of what is built inside, the loads from buffers go first, to be under way during the rest."""
+        """Moves the loads from buffers that are built inside to the front, so that the rest hides latency."""
         block = self._scopes[-1].at.block
         before = len(block.operations)
         yield
         later = dict.fromkeys(op.operation for op in list(block.operations)[before:])
-        pure = {each.value for each in self._shared.values()}
+        pure = {register.value for register in self._shared.values()}
         movable: set[ir.Operation | None] = set()
         for op in later:
-            sources = {producer(each) for each in op.operands}
+            sources = {producer(operand) for operand in op.operands}
             if (
                 len(op.results)
                 and op.results[0] in pure

@@ -1,6 +1,7 @@
 """The sizes of the call at hand, inside a kernel.
 
-A kernel counts only the items that the call needs, and finds the place of each in the padded tensors.
+A kernel numbers only the *items* that the call needs, without gaps, and `place` finds each in the padded
+tensor. With 3 rows padded to 4 in each batch, items 0, 1, 2, 3 lie at 0, 1, 2, 4.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,20 +36,23 @@ class CallSizes:
         return result
 
     def limit(self, count: Dim, most: int) -> Reg | None:
-        """For a loop of `most` steps, of which only `count` are needed."""
+        """Where a loop of `most` iterations stops, if only `count` are needed. None if all always are."""
         count = sizes.minimum(count, most)
         return None if count == most else self.size(count)
 
     def below(self, index: Index, limit: Dim) -> Reg:
-        """The limit's fixed factor is taken out, so that neighbours share their answer's register."""
+        """`index < limit`. Against `4 * n` it tests `index // 4 < n`, which four neighbours share."""
         if not isinstance(limit, Size) or index.high < sizes.least(limit):
             return self.b.below(index, sizes.least(limit))
         factor = sizes.fixed_factor(limit)
         return self.b.index(index // factor) < self.size(limit // factor)
 
     def unflatten(self, number: Index, counts: Sequence[Dim]) -> Point:
-        """A number past the last gives another point. Fixed factors stay in the index, for its proofs."""
-        if not any(isinstance(each, Size) for each in counts):
+        """The point at a row-major position in a shape of the call's sizes. One past the end gives any point.
+
+        Constant factors of a size are divided out symbolically, so that alignment can still be proved.
+        """
+        if not any(isinstance(count, Size) for count in counts):
             return unflatten(number, counts)
         b, digits = self.b, list[Index]()
         for n, count in reversed(list(enumerate(counts))):
@@ -71,15 +75,12 @@ class CallSizes:
         return self.b.bind(self.size(count - 1) - self.b.index(index), sizes.most(count))
 
     def place(self, extent: Extent, item: Index) -> Index:
-        """The index of one of an extent's items. One past them has a place too, at which nothing matters."""
+        """The position of an extent's item on the padded axis. An item past the last gets one in bounds."""
         if extent.is_prefix:
             return item.clamp(0, extent.padded - 1)
-        radices, counts = zip(*extent.subaxes, strict=True)
-        digits = (
-            x.clamp(0, radix - 1) for x, radix in zip(self.unflatten(item, counts), radices, strict=True)
-        )
-        return flatten(list(digits), radices)
+        subaxes = zip(self.unflatten(item, extent.shape), extent.padded_shape, strict=True)
+        return flatten([index.clamp(0, padded - 1) for index, padded in subaxes], extent.padded_shape)
 
     def has(self, extent: Extent, item: Index) -> Reg:
-        """Whether to store an item. Past a prefix that does no harm, as far as there is room."""
+        """Whether to store an item. Where all padding is at the end, storing some of that does no harm."""
         return self.below(item, extent.padded if extent.is_prefix else extent.valid)

@@ -127,7 +127,7 @@ class Double:
         return holds | is_unordered if predicate.startswith("u") else holds & ~is_unordered
 
     def _rank(self) -> Wide:
-        """An integer in the same order. Both zeros have the same."""
+        """An integer that is ordered as the floats are. Both zeros give the same one."""
         return (-magnitude(self.bits)).where(self.is_negative(), self.bits)
 
     def _compute(
@@ -151,6 +151,3 @@ class Double:
         pair = b.pure("spirv.Bitcast", _PAIR, b.pure(name, "f64", *natives, **marks))
         places = (ir.DenseI64ArrayAttr.get([place]) for place in (0, 1))
         return Double(Wide(*(b.pure("vector.extract", "i32", pair, static_position=at) for at in places)))
-
-
-# A float of either width. The narrower formats are held as f32.

@@ -91,12 +91,12 @@ class Elements:
         self._steps: dict[ir.Block, list[ScalarOp]] = {}
 
     def assume(self, value: ir.Value, scalar: Scalar) -> None:
-        """Gives the one element of `value` that whatever is computed next can need."""
+        """From here on, any read of `value` gives this scalar. The caller knows which element that is."""
         self._assumed[value] = scalar
 
     @contextmanager
     def assuming(self, scalars: Mapping[ir.Value, Scalar]) -> Iterator[None]:
-        """The same for a while."""
+        """`assume`, within a `with` block."""
         outer, self._assumed = self._assumed, {**self._assumed, **scalars}
         yield
         self._assumed = outer
@@ -138,7 +138,7 @@ class Elements:
         self, generic: Generic, point: Point, starts: Sequence[Scalar], lane: Index = ZERO
     ) -> list[Scalar]:
         """Accumulates a point of the first result, or this lane's share of it."""
-        b, size, types = self.b, generic.reduced_size, [type_of(each) for each in generic.op.results]
+        b, size, types = self.b, generic.reduced_size, [type_of(result) for result in generic.op.results]
 
         def take(positions: Sequence[Index], carried: Sequence[Reg]) -> list[Reg]:
             values = from_registers(carried, types)
@@ -181,7 +181,7 @@ class Elements:
         return width if size >= width * lanes else 1
 
     def checked_index(self, index: Reg, size: int, op: ir.Operation) -> tuple[Index, Reg]:
-        """A run-time index made safe to use, and whether it was so already."""
+        """A run-time index, or 0 with a failed check if it is out of range, and whether it was in range."""
         b = self.b
         if index.constant is not None and 0 <= index.constant < size:
             return Index(int(index.constant)), b.constant(True, "i1")
@@ -240,7 +240,7 @@ class Elements:
         return results[number]
 
     def _pick(self, held: Sequence[Scalar], position: Index) -> Scalar:
-        """Registers cannot be indexed."""
+        """`held[position]` as a chain of selects, since registers cannot be indexed."""
         picked = held[-1]
         for n in reversed(range(len(held) - 1)):
             picked = scalars.select(self.b.below(position, n + 1), held[n], picked)
@@ -342,7 +342,7 @@ class Elements:
             )
             return [count + stride, *to_registers(self._run_block(body_of(op), values, loops))]
 
-        # No unrolling can bound this loop, so it notes how far the driver let it get.
+        # lavapipe may end a long loop early, so the loop carries its counter out, to be checked.
         reached, *results = self.b.counted_loop(
             [start, stop, stride], [start, *to_registers(operands[3:])], step
         )

@@ -99,7 +99,7 @@ def pack_halves(low: Reg, high: Reg) -> Reg:
     if not (b.use("exact_float16") or b.use("round_float16")):
         return encode(low, "f16") | encode(high, "f16") << 16
     b.features.add("float16")
-    halves = (b.pure("arith.truncf", "f16", each) for each in (low, high))
+    halves = (b.pure("arith.truncf", "f16", value) for value in (low, high))
     return b.pure("spirv.Bitcast", "i32", b.pure("vector.from_elements", "vector<2xf16>", *halves))
 
 
@@ -110,7 +110,7 @@ def round_to(value: Reg, element: str) -> Reg:
 def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     """The correctly rounded quotient, though a device's own may be 2.5 ULP off.
 
-    A later kernel or the caller may round any quotient, so only those of a softmax or a sigmoid are spared.
+    Any quotient may be rounded to a code later, so all are corrected but those of a softmax or a sigmoid.
     """
     b, known = dividend.builder, divisor.constant
     if known and abs(math.frexp(known)[0]) == 0.5 and 2.0**-126 <= abs(known) <= 2.0**126:

@@ -47,7 +47,7 @@ def _for_width(x: Reg | Double, single: int, double: int) -> int:
 
 
 def _series(x: Real, coefficient: Callable[[int], float], terms: tuple[int, int]) -> Real:
-    """A power series, with so many terms for an f32 and for an f64."""
+    """A power series, with `terms[0]` terms for an f32 and `terms[1]` for an f64."""
     return polynomial(x, list(map(coefficient, range(_for_width(x, *terms)))))
 
 

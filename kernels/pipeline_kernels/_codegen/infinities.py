@@ -18,7 +18,7 @@ _SELF_TESTS = {"une": "uno", "oeq": "ord"}
 def hide_infinities(function: ir.Operation, made: OpsByName) -> None:
     """A driver that does not preserve infinities and NaN may fold away code that names one.
 
-    So each is made at run time, and the hardware, which knows no such licence, computes with it.
+    So each is made at run time, where the driver cannot see it. The hardware then computes with it as usual.
     """
     for op in (op for op in made["arith.cmpf"] if op.operands[0] == op.operands[1]):
         predicate = predicate_name(op)

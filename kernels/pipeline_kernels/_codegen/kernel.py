@@ -81,7 +81,8 @@ class Kernel:
         inputs: dict[ir.Value, StoredTensor] = dict(zip(arguments, stored, strict=False))
         outputs = stored[len(arguments) :]
         self.outputs = {
-            x: replace(y, is_sparse=is_overflow(x)) for x, y in zip(results, outputs, strict=False)
+            result: replace(output, is_sparse=is_overflow(result))
+            for result, output in zip(results, outputs, strict=False)
         }
         self._checks = stored[-1]
         self._arrays: dict[tuple[str, Kind, int], SharedArray] = {}
@@ -98,12 +99,12 @@ class Kernel:
         )
         self.elements = elements_of(inputs)
         # For operands that are rounded to f16 anyway: a joined tensor reads as its halves alone.
-        halves = {joined: inputs[x] for joined, x in joined_halves(function).items() if x in inputs}
+        halves = {joined: inputs[half] for joined, half in joined_halves(function).items() if half in inputs}
         self.rounded_elements = elements_of(inputs | halves) if halves else self.elements
 
     @contextmanager
     def launch(self, count: Dim, size: int) -> Iterator[tuple[Index, Index]]:
-        """Gives the workgroup, from one flat range, and the invocation in it."""
+        """Runs `count` workgroups of `size`. Gives the workgroup's number, and the invocation's within it."""
         b, workgroups = self.b, max(most(count), 1)
         if workgroups * size > _MAX_INVOCATIONS:
             raise CompileError(
@@ -122,7 +123,7 @@ class Kernel:
 
     @contextmanager
     def invocations(self, count: Dim, workgroup: int, lanes: int = 1) -> Iterator[tuple[Index, Index, Reg]]:
-        """Gives one of `count` items, a lane among those that share it, and whether this invocation has one.
+        """Gives each of `count` items `lanes` invocations. Yields the item, the lane, and whether to store.
 
         The spare invocations of the last workgroup repeat the last item, so that all control flow is uniform.
         """
@@ -132,7 +133,7 @@ class Kernel:
             yield item.clamp(0, most(count) - 1), local % lanes, self.call_sizes.below(item, count)
 
     def share_out(self, workgroup: Index, counts: Sequence[Dim], emit: Callable[[int, Index], None]) -> None:
-        """Gives each part of a kernel so many workgroups. `emit` takes the part, and one of those."""
+        """Gives part `n` of a kernel `counts[n]` workgroups. `emit` takes `n` and one of their numbers."""
         b, start = self.b, 0
         for part, count in enumerate(counts):
             if isinstance(start, Size) or isinstance(count, Size):
@@ -151,7 +152,12 @@ class Kernel:
     def write(self, value: ir.Value, points: Sequence[Point], wanted: Sequence[Reg]) -> None:
         """Computes points of a result, and stores those that are wanted."""
         stored, pairs = self.outputs[value], zip(points, wanted, strict=True)
-        stored.store([Write(address_of(stored.layout, x), self.elements.at(value, x), y) for x, y in pairs])
+        stored.store(
+            [
+                Write(address_of(stored.layout, point), self.elements.at(value, point), is_wanted)
+                for point, is_wanted in pairs
+            ]
+        )
 
     def shared(self, purpose: str, kind: Kind, count: int) -> SharedArray:
         """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
@@ -176,29 +182,32 @@ class Kernel:
         combine: Callable[[list[Reg], list[Reg]], list[Reg]],
         stride: int = 1,
     ) -> list[Reg]:
-        """Combines the values of lanes that are `stride` invocations apart, which all get the result."""
+        """An all-reduce among lanes that are `stride` invocations apart, by shuffles as far as they reach."""
         span, reach = (lane.high + 1) * stride, stride
         while reach < span:
-            words = [each.select(1, 0) if each.kind == "i1" else each for each in values]
+            words = [value.select(1, 0) if value.kind == "i1" else value for value in values]
             if 2 * reach <= self.target.subgroup:
                 shares = [words, self._shuffle(words, reach)]
-            elif self._has_room(len(words) * self.workgroup // reach * stride):
+            elif self._fits_shared_memory(len(words) * self.workgroup // reach * stride):
                 shares = self._exchange(words, stride, reach, min(span // reach, _MOST_SHARES))
             else:
                 shares = [words, self._swap(words, reach)]
             reach *= len(shares)
             typed = (
-                [y.equals(1) if x.kind == "i1" else y for x, y in zip(values, share, strict=True)]
+                [
+                    word.equals(1) if own.kind == "i1" else word
+                    for own, word in zip(values, share, strict=True)
+                ]
                 for share in shares
             )
             values = functools.reduce(combine, list(typed))
         return values
 
-    def _has_room(self, words: int) -> bool:
+    def _fits_shared_memory(self, words: int) -> bool:
         return self.shared_memory + 4 * words <= self.target.max_shared_memory // 4
 
     def _exchange(self, words: list[Reg], stride: int, reach: int, count: int) -> list[list[Reg]]:
-        """The words of `count` neighbouring teams of `reach` invocations, each of which agrees in itself.
+        """Gathers the words of `count` neighbouring teams of `reach` invocations, which are already reduced.
 
         It has an array of its own, so one barrier is enough unless it runs again.
         """
@@ -223,10 +232,10 @@ class Kernel:
         b.features.add("subgroup_shuffle")
         scope = ir.Attribute.parse("#spirv.scope<Subgroup>")
         name = "spirv.GroupNonUniformShuffleXor"
-        return [b.emit(name, each.kind, each, b.constant(distance), execution_scope=scope) for each in words]
+        return [b.emit(name, word.kind, word, b.constant(distance), execution_scope=scope) for word in words]
 
     def _swap(self, words: list[Reg], distance: int) -> list[Reg]:
-        """The same through workgroup memory, a word at a time, for more words than it holds at once."""
+        """`_shuffle` through workgroup memory, a word at a time, for more words than it holds at once."""
         exchange = self.shared("exchange", "i32", self.workgroup)
         local = self._id("gpu.thread_id", 0, self.workgroup)
         partner, others = self.b.bind(self.b.index(local) ^ distance, self.workgroup), []

@@ -146,8 +146,11 @@ def _gpu_module(module: ir.Module) -> ir.Block:
 
 
 def _requirements(features: Sequence[str], version: str) -> ir.Attribute:
-    used = [_FEATURES[each] for each in features]
-    capabilities = ["Shader", *(name for each in used for name in (*each.capabilities, *dict(each.modes)))]
+    used = [_FEATURES[feature] for feature in features]
+    capabilities = [
+        "Shader",
+        *(name for feature in used for name in (*feature.capabilities, *dict(feature.modes))),
+    ]
     extensions = ["SPV_KHR_storage_buffer_storage_class", *(x.extension for x in used if x.extension)]
     lists = ", ".join(f"[{', '.join(dict.fromkeys(names))}]" for names in (capabilities, extensions))
     return ir.Attribute.parse(f"#spirv.vce<v{version}, {lists}>")
@@ -171,7 +174,7 @@ def _finish_ops(shader: ir.Operation, features: Sequence[str]) -> None:
 
 
 def _declare_modes(shader: ir.Operation, features: Sequence[str]) -> None:
-    for name, bits in dict.fromkeys(mode for each in features for mode in _FEATURES[each].modes):
+    for name, bits in dict.fromkeys(mode for feature in features for mode in _FEATURES[feature].modes):
         mode = {
             "fn": ir.FlatSymbolRefAttr.get("main"),
             "execution_mode": ir.Attribute.parse(f"#spirv.execution_mode<{name}>"),

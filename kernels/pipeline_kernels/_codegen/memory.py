@@ -15,6 +15,7 @@ from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._codegen.wide import Wide
 
 VECTOR = "vector<4xi32>"
+# A *bundle* is what a target loads or stores at once: four words on a GPU, and two on a CPU.
 BUNDLE_WORDS = {VECTOR: 4, "i64": 2}
 
 
@@ -43,7 +44,7 @@ class StoredTensor:
     layout: Layout
     element: str
     bundle: Kind
-    # Whether two invocations may write one element, of which one must then win whole.
+    # Whether two invocations may write one element. All its bits must then come from one of them.
     is_contested: bool
     # Whether its zeros may be left unwritten.
     is_sparse: bool = False
@@ -76,25 +77,25 @@ class StoredTensor:
     def _store(self, writes: Sequence[Write]) -> None:
         """Elements that provably fill a word or a bundle are written as one."""
         bits = self.layout.bits
-        encoded = [Write(each.address, self._encode(each.value), each.wanted) for each in writes]
+        encoded = [Write(write.address, self._encode(write.value), write.wanted) for write in writes]
         if bits == 64:
             words = [
-                Write(each.address * 2 + half, word, each.wanted)
-                for each in encoded
-                for half, word in enumerate(scalars.to_registers([each.value]))
+                Write(write.address * 2 + half, word, write.wanted)
+                for write in encoded
+                for half, word in enumerate(scalars.to_registers([write.value]))
             ]
         else:
             whole, loose = _gather(encoded, 32 // bits)
             words = [Write(at, self._join(parts), wanted) for at, parts, wanted in whole]
-            for each in loose:
-                self._store_within_word(each)
-        words = [Write(each.address + self.first_word, each.value, each.wanted) for each in words]
+            for write in loose:
+                self._store_within_word(write)
+        words = [Write(write.address + self.first_word, write.value, write.wanted) for write in words]
         bundles, words = _gather(words, BUNDLE_WORDS[self.bundle])
         stores = [(at, join_words(parts, self.bundle), wanted) for at, parts, wanted in bundles]
-        stores += [(each.address, scalars.single(each.value), each.wanted) for each in words]
+        stores += [(write.address, scalars.single(write.value), write.wanted) for write in words]
         for condition in dict.fromkeys(wanted for _, _, wanted in stores):
             with self.b.when(condition):
-                for at, value, _ in (each for each in stores if each[2] is condition):
+                for at, value, _ in (store for store in stores if store[2] is condition):
                     self.b.effect("memref.store", value, self.buffer(value.kind), subscript(self.b, at))
 
     def _word(self, word: Index) -> Reg:
@@ -116,7 +117,7 @@ class StoredTensor:
         return word
 
     def _store_within_word(self, write: Write) -> None:
-        """Other invocations own the rest of the word."""
+        """Stores an element of under 32 bits, while other invocations may store the rest of its word."""
         b, bits, value = self.b, self.layout.bits, scalars.single(write.value)
         address = write.address + self.first_word * (32 // bits)
         with b.when(write.wanted):

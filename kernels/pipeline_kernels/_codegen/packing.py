@@ -1,4 +1,4 @@
-"""Operands as the words that dot products and matrices take. What was loaded so costs little or nothing."""
+"""Packs operands into the words that dot products and matrices take. A word loaded whole is reused."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
         if field := _common_field(quad, 8):
             words.append(_widened(field))
         else:
-            first, *rest = ((each & 0xFF) << 8 * n for n, each in enumerate(quad))
+            first, *rest = ((byte & 0xFF) << 8 * n for n, byte in enumerate(quad))
             words.append(sum(rest, first))
     return words
 
@@ -24,10 +24,10 @@ def pack_halves(values: Sequence[Reg]) -> list[Reg]:
 
 
 def _common_field(values: Sequence[Reg], spacing: int) -> BitField | None:
-    """The first value's field, provided that the others are its like in each further part of its word."""
+    """The first value's field, if the others were unpacked from the same word, `spacing` bits apart."""
     first = values[0].field
     expected = first and [first._replace(shift=first.shift + at) for at in range(0, 32, spacing)]
-    return first if [each.field for each in values] == expected else None
+    return first if [value.field for value in values] == expected else None
 
 
 def _widened(field: BitField) -> Reg:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from pipeline_kernels._codegen.doubles import Double
 from pipeline_kernels._codegen.registers import Reg
 
+# A float of either width. The narrower formats are held as f32.
 Real = TypeVar("Real", Reg, Double)
 
 

@@ -48,7 +48,7 @@ class Style:
 
 @dataclass(eq=False)
 class Scope:
-    """A block being filled. Pure ops never rise above `floor`, the depth of the nearest branch."""
+    """A block being filled. No pure op is hoisted past `floor`, the depth of the nearest branch."""
 
     at: ir.InsertionPoint
     depth: int
@@ -72,9 +72,9 @@ class Reg:
     kind: Kind
     scope: Scope
     constant: float | None = None
-    # Where this is an integer or an f16 that was unpacked from a word.
+    # For an integer or an f16 that was unpacked from a word: where it lay. Packing it again is then free.
     field: BitField | None = None
-    # Where this is a word moved up by a known number of bits, which may be the first step in unpacking.
+    # For `word << constant`: those two. A shift down may follow, which makes the pair a `field`.
     lifted: tuple[Reg, int] | None = None
 
     def _binary(self, on_integers: str, on_floats: str, other: Reg | float) -> Reg:
@@ -148,9 +148,9 @@ class Reg:
 
     def select(self, chosen: Reg | float, otherwise: Reg | float) -> Reg:
         """`chosen if self else otherwise`. Two plain numbers give a float if the first is one."""
-        kinds = [each.kind for each in (chosen, otherwise) if isinstance(each, Reg)]
+        kinds = [side.kind for side in (chosen, otherwise) if isinstance(side, Reg)]
         kind = kinds[0] if kinds else "f32" if isinstance(chosen, float) else "i32"
-        yes, no = (self.builder.register(each, kind) for each in (chosen, otherwise))
+        yes, no = (self.builder.register(side, kind) for side in (chosen, otherwise))
         if self.constant is not None or yes is no:
             return yes if self.constant else no
         return self.builder.pure("arith.select", kind, self, yes, no)
@@ -279,7 +279,7 @@ class RegisterBuilder:
         self, bounds: Sequence[Reg], carried: Sequence[Reg], body: Callable[[Reg, list[Reg]], Sequence[Reg]]
     ) -> list[Reg]:
         """`bounds` are the start, the end and the step."""
-        kinds = [each.kind for each in carried]
+        kinds = [register.kind for register in carried]
         op = self.effect("scf.for", *bounds, *carried, results=kinds, regions=1)
         block = op.regions[0].blocks.append(*map(self.type, ["i32", *kinds]))
         with self._inside(op, block, is_branch=False) as scope:
@@ -341,4 +341,4 @@ class RegisterBuilder:
 
 
 def _values(operands: Sequence[Reg | ir.Value]) -> list[ir.Value]:
-    return [each.value if isinstance(each, Reg) else each for each in operands]
+    return [operand.value if isinstance(operand, Reg) else operand for operand in operands]

@@ -60,8 +60,8 @@ def erf(x: Reg) -> Reg:
 def remainder(x: Reg, y: Reg) -> Reg:
     """Exact: a long division of the mantissas, which brings down 26 bits at a time."""
     b = x.builder
-    top, bottom = (abs(each).bitcast("i32") for each in (x, y))
-    dividend, divisor = ((each & 0x7FFFFF) | 0x800000 for each in (top, bottom))
+    top, bottom = (abs(operand).bitcast("i32") for operand in (x, y))
+    dividend, divisor = ((bits & 0x7FFFFF) | 0x800000 for bits in (top, bottom))
     distance, reciprocal = (top >> 23) - (bottom >> 23), 1 / b.pure("arith.sitofp", "f32", divisor)
 
     def divide(rest: Reg, steps: range) -> Reg:

@@ -42,7 +42,7 @@ class Parts(NamedTuple):
         return Parts(Wide(bits.low, bits.high & 0xFFFFF | leading_one), exponent)
 
     def normalized(self, width: int = 53) -> Parts:
-        """With a mantissa of exactly so many bits, unless it is zero."""
+        """With a mantissa of exactly this many bits, unless it is zero."""
         shift = self.mantissa.leading_zeros() - (64 - width)
         return Parts(self.mantissa << shift, self.exponent - shift)
 
@@ -159,7 +159,7 @@ def _from_high(like: Wide, high: Reg | int) -> Wide:
 
 
 def _settled(nearest: Wide, rest: Wide) -> Wide:
-    """An integer that is less than one from the truth, and what it leaves, as the floor with a sticky bit."""
+    """The floor with a sticky bit, from an integer that is within one of the result, and its remainder."""
     return _sticky(nearest + Wide.extend(rest.high >> 31, signed=True), rest)
 
 

@@ -148,7 +148,7 @@ class Wide:
             return [b.apply("arith.divui", self.low, other.low), b.constant(0)]
 
         def by_estimates() -> list[Reg]:
-            """Each falls short, and settles 18 bits. A loop would count against lavapipe's limit."""
+            """Adds 18 bits of quotient, and never overshoots. A loop would count against lavapipe's limit."""
             quotient, rest, factor = Wide.constant(b, 0), self, (1 - 2.0**-19) / other.to_float(signed=False)
             for _ in range(4):
                 estimate = Wide.from_float(rest.to_float(signed=False) * factor)
@@ -159,7 +159,7 @@ class Wide:
 
 
 class Short(Wide):
-    """One whose bounds fit a signed word, as an index's nearly always do. Its high word is made on demand."""
+    """An i64 whose bounds fit a signed word, as nearly every index's do. Its high word is made on demand."""
 
     ANY = WORD_RANGE[0], WORD_RANGE[-1]
 

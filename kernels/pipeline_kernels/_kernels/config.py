@@ -28,7 +28,7 @@ class Config(ABC):
     def like(cls, fields: Mapping[str, Any]) -> Self:
         """Takes those of the fields that this family has."""
         return cls(
-            **{each.name: fields[each.name] for each in dataclasses.fields(cls) if each.name in fields}
+            **{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields}
         )
 
     @classmethod

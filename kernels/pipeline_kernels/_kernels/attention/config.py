@@ -16,7 +16,7 @@ class AttentionConfig(Config):
     """What attention's families share."""
 
     rows: int = 1
-    # How many keys one turn of the loop takes.
+    # How many keys one iteration of the loop takes.
     keys: int = 2
 
     @abstractmethod

@@ -15,9 +15,9 @@ from pipeline_kernels._kernels.attention.registers import RegisterAttentionConfi
 from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
 from pipeline_kernels._targets import Target
 
-# So many keys take one workgroup no longer than a second dispatch takes to start.
+# One workgroup gets through this many keys in the time that a second dispatch takes to start.
 _FEW_KEYS = 256
-# A part has keys enough for a turn of a workgroup, and for its sums to be small beside its values.
+# A part needs enough keys for one iteration of a workgroup, and for its sums to be small beside its values.
 _PART_KEYS, _PART_KEYS_PER_ROW, _MAX_PARTS = 48, 8, 128
 # With no more rows than this, the time goes to reading the keys and values.
 _FEW_ROWS = 8
@@ -32,7 +32,7 @@ def default_config(attention: Attention, target: Target) -> AttentionConfig:
 
 
 def prefers_matrices(attention: Attention, target: Target) -> bool:
-    """A software driver only emulates them."""
+    """Whether to use cooperative matrices. A software driver only emulates them."""
     return attention.rows > _FEW_ROWS and not target.simd_lanes and matrix_for(target) is not None
 
 
@@ -47,7 +47,7 @@ def parts_for(attention: Attention, target: Target) -> int:
 
 def candidates(default: AttentionConfig, attention: Attention, target: Target) -> list[AttentionConfig]:
     """The default, and then what else is worth timing."""
-    legal = (each.legal(attention, target) for each in _others(default, attention, target))
+    legal = (config.legal(attention, target) for config in _others(default, attention, target))
     return list(dict.fromkeys([default, *filter(None, legal)]))
 
 
@@ -55,7 +55,7 @@ def _others(default: AttentionConfig, attention: Attention, target: Target) -> I
     fields = default.fields()
     for name in ("keys", "rows", "row_tiles", "team", "lanes", "workgroup"):
         if isinstance(size := fields.get(name), int):
-            yield from (default.like(fields | {name: each}) for each in (size * 2, -(-size // 2)))
+            yield from (default.like(fields | {name: changed}) for changed in (size * 2, -(-size // 2)))
     if isinstance(default, MatrixAttentionConfig):
         yield replace(default, holds_queries=not default.holds_queries)
         for (subgroups, row_tiles), keys in itertools.product(((4, 4), (8, 8), (8, 4), (2, 2)), (32, 64)):
@@ -67,23 +67,27 @@ def _on_matrices(attention: Attention, target: Target) -> AttentionConfig | None
     """The tallest tile that has rows to take and leaves no core idle, or else the shortest."""
     if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
         return None
-    queries, sums = (matrix.rows * each // target.subgroup for each in (attention.depth, attention.width))
+    queries, sums = (
+        matrix.rows * features // target.subgroup for features in (attention.depth, attention.width)
+    )
     # The subgroups along the rows, and in all.
     tiles = ((4, 4 if sums <= _HELD_SUMS else 8), (2, 4), (1, 4))
-    # Registers hold the queries of a tall tile where they can, and any that memory has no room for.
+    # Queries stay in registers if the tile is tall and they fit, or if workgroup memory is too small.
     for must_hold in (False, True):
         wanted = (
             MatrixAttentionConfig(
-                workgroup=n * target.subgroup,
-                row_tiles=x,
+                workgroup=subgroups * target.subgroup,
+                row_tiles=row_tiles,
                 keys=32,
-                holds_queries=must_hold or (x > 1 and queries <= _HELD_QUERIES),
+                holds_queries=must_hold or (row_tiles > 1 and queries <= _HELD_QUERIES),
             )
-            for x, n in tiles
+            for row_tiles, subgroups in tiles
         )
-        if legal := [config for each in wanted if (config := each.legal(attention, target))]:
-            used = (x for x in legal if x.row_tiles * matrix.rows < 2 * attention.rows)
-            busy = (x for x in used if x.invocations(attention, target) >= target.cores * x.workgroup)
+        if legal := [config for candidate in wanted if (config := candidate.legal(attention, target))]:
+            used = (tile for tile in legal if tile.row_tiles * matrix.rows < 2 * attention.rows)
+            busy = (
+                tile for tile in used if tile.invocations(attention, target) >= target.cores * tile.workgroup
+            )
             return next(busy, legal[-1])
     return None
 

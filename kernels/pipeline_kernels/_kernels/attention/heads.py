@@ -62,7 +62,7 @@ class Heads:
             larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)
         )
         if EXTENTS.is_on(self.attention.scores.op):
-            # A row that is not needed may have any extent.
+            # A row of padding may claim any number of keys.
             keys = b.apply("arith.minui", keys, self.kernel.call_sizes.size(self.attention.valid_keys))
         if parts == 1:
             return keys
@@ -85,7 +85,7 @@ class Heads:
                 kernel.write(value, [(batch, query, self.part)], [is_first])
         else:
             total = total.equals(0).select(1.0, total) if attention.is_guarded else total
-            sums = [each / total for each in sums]
+            sums = [weighted / total for weighted in sums]
         batch = batch * attention.parts + self.part
         pairs = zip(features, sums, strict=True)
         self._mix.write(kernel, [((batch, query, n), [x], wanted & is_real) for (n, is_real), x in pairs])

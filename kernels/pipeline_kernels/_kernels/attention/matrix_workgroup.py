@@ -108,13 +108,13 @@ class Workgroup:
         return kernel.b.loop(plan.blocks, start, take_block, limit=limit)
 
     def _finish(self, state: SoftmaxState, sums: list[Reg]) -> None:
-        """The sums reach their teams as the scores did, as many at a time."""
+        """Passes the sums to the teams through the scores' memory, a block's width at a time."""
         kernel, plan, width = self.kernel, self.plan, self.plan.attention.width
         (total,) = kernel.across_lanes(self.member, state[1:], add_each)
         run, count = math.gcd(width, HALVES), len(self._columns(plan.scores)) * len(self.rows)
 
         def write(first: int, item: Index, _: object) -> list[Reg]:
-            scaled = [each * 2.0**-_WEIGHT_EXPONENT for each in (total, *self._read(item * HALVES))]
+            scaled = [value * 2.0**-_WEIGHT_EXPONENT for value in (total, *self._read(item * HALVES))]
             for n in range(0, HALVES, run):
                 features = feature_run(kernel.b, (item * HALVES + first + n) // run, run, width)
                 share = [state[0], scaled[0], *scaled[1 + n :][:run]]
@@ -128,7 +128,7 @@ class Workgroup:
             kernel.b.loop(plan.config.keys // HALVES, [], functools.partial(write, first), self.member)
 
     def _extent(self) -> Reg | None:
-        """The largest of any row."""
+        """The most keys that any row of the workgroup sees."""
         own = self.heads.extent([self.top + self.row])
         return own and self._largest(self.local, own, "arith.maxsi")
 
@@ -138,7 +138,7 @@ class Workgroup:
         return self._fetch(self.plan.queries, self.top, attention.scores.left, self.heads.query, is_valid)
 
     def _held_queries(self) -> list[list[Reg]]:
-        """Those that stay in registers, by step."""
+        """The queries that stay in registers, by step of the depth."""
         area = self.plan.queries
         if not self.plan.config.holds_queries:
             return []
@@ -153,7 +153,7 @@ class Workgroup:
         )
 
     def _values(self, first: Index) -> list[_Piece]:
-        """A block may end in NaN, which no weight would hide."""
+        """Values past the last visible key become 0: they may be NaN, and `0 * NaN` is NaN."""
         values = self.plan.attention.values
         return self._fetch(self.plan.values, first, values, self.heads.value, self._is_seen, zeroes_rest=True)
 
@@ -170,7 +170,7 @@ class Workgroup:
         columns = self._columns(self.plan.scores)
         scores = [matrices.zeros("f32")] * (len(columns) * len(self.rows))
         for n, step in enumerate(self._steps(area)):
-            keys = (matrices.right(self.memory, area.at(x, step), area.stride) for x in columns)
+            keys = (matrices.right(self.memory, area.at(column, step), area.stride) for column in columns)
             scores = self._add_products(
                 scores, queries[n] if queries else self._left(self.plan.queries, step), keys
             )
@@ -187,8 +187,8 @@ class Workgroup:
         ]
         own = functools.reduce(functools.partial(b.apply, "spirv.GL.FMax"), logits, state[0])
         top = self._largest(self.member, own, "spirv.GL.FMax")
-        powers = (b.apply("math.fma", each - top, math.log2(math.e), _WEIGHT_EXPONENT) for each in logits)
-        weights, factor = [b.apply("spirv.GL.Exp2", each) for each in powers], exp(state[0] - top)
+        powers = (b.apply("math.fma", logit - top, math.log2(math.e), _WEIGHT_EXPONENT) for logit in logits)
+        weights, factor = [b.apply("spirv.GL.Exp2", power) for power in powers], exp(state[0] - top)
         for n, run in enumerate(runs):
             words = pack_halves(weights[n * HALVES :][:HALVES])
             self.memory[plan.weights.at(self.row, run)] = join_words(words, VECTOR)
@@ -199,7 +199,7 @@ class Workgroup:
     def _mix(self, sums: list[Reg]) -> list[Reg]:
         matrices, area = self.matrices, self.plan.values
         factors = [matrices.floats(self.factors, row, 0, by_columns=True) for row in self.rows]
-        sums = [matrices.elementwise("FMul", *each) for each in zip(sums, itertools.cycle(factors))]
+        sums = [matrices.elementwise("FMul", *pair) for pair in zip(sums, itertools.cycle(factors))]
         for step in self._steps(self.plan.weights):
             values = (
                 matrices.right(self.memory, area.at(step, x), area.stride, by_columns=False)
@@ -224,19 +224,19 @@ class Workgroup:
         return [self.matrices.left(self.memory, area.at(row, step), area.stride) for row in self.rows]
 
     def _add_products(self, sums: list[Reg], rows: list[Reg], columns: Iterator[Reg]) -> list[Reg]:
-        """Each column is loaded only when its turn comes, to spare registers."""
+        """Each column is loaded just before its use, to spare registers."""
         pairs = ((row, column) for column in columns for row in rows)
         return [self.matrices.multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
 
     def _hand_over(self, sums: Sequence[Reg]) -> None:
-        """From the subgroup, for each of its columns and then each row, to the teams."""
+        """Stores the subgroup's matrices where the teams read them. They come by column, and then by row."""
         area = self.plan.scores
         places = (area.at(row, column) for column in self._columns(area) for row in self.rows)
         for total, at in zip(sums, places, strict=False):
             self.matrices.store(total, self.memory, at, area.stride)
 
     def _read(self, first: Index) -> list[Reg]:
-        """As many of what was handed over as make a vector in f16."""
+        """Eight floats of this team's row from `_hand_over`, which make one vector in f16."""
         vectors = [self.memory[self.plan.scores.at(self.row, first + n)] for n in range(0, HALVES, FLOATS)]
         return [word_of(vector, n).bitcast("f32") for vector in vectors for n in range(FLOATS)]
 
@@ -257,7 +257,7 @@ class Workgroup:
         for item in (self.local + done for done in range(0, count, self.kernel.workgroup)):
             line, place = unflatten(item.clamp(0, count - 1), (area.lines, area.length))
             numbers = (place * (HALVES // run) + n for n in range(HALVES // run))
-            pairs = (each for number in numbers for each in feature_run(b, number, run, features))
+            pairs = (feature for number in numbers for feature in feature_run(b, number, run, features))
             elements = [is_real.select(element(first + line, n), 0) for n, is_real in pairs]
             words = pack_halves(elements)
             words = [is_valid(first + line).select(word, 0) for word in words] if zeroes_rest else words
@@ -267,7 +267,7 @@ class Workgroup:
         return pieces
 
     def _store(self, pieces: list[_Piece]) -> Reg:
-        """Returns whether any overflows."""
+        """Stores the pieces in workgroup memory, and returns whether any overflowed."""
         for piece in pieces:
             with self.kernel.b.when(piece.wanted):
                 self.memory[piece.at] = piece.vector

@@ -35,7 +35,7 @@ class RegisterAttentionConfig(AttentionConfig):
 
     team: int = 1
     lanes: int = 1
-    # How many neighbouring features the members of a team take by turns. With 0, each has one run.
+    # Features go to a team's members round-robin, this many at a time. With 0, each gets a single run.
     run: int = 0
     # Whether each workgroup keeps to one head, which makes its loads of keys and values uniform.
     uniform_heads: bool = False
@@ -71,7 +71,9 @@ def _emit(kernel: Kernel, attention: Attention, config: RegisterAttentionConfig)
         heads, lane = Heads(kernel, attention, group, part), local // config.team
         team = _Team(heads, config, tile * config.rows, local % config.team)
         near = min(config.lanes, kernel.target.subgroup // config.team)
-        states = [kernel.across_lanes(lane % near, x, merged, stride=config.team) for x in team.attend(lane)]
+        states = [
+            kernel.across_lanes(lane % near, state, merged, stride=config.team) for state in team.attend(lane)
+        ]
         is_first = is_active & b.below(lane % near, 1)
         if near == config.lanes:
             for row, state in zip(team.rows, states, strict=True):
@@ -115,27 +117,31 @@ class _Team:
     def attend(self, lane: Index) -> list[SoftmaxState]:
         """Each row's state after this lane's share of the keys."""
         heads, b, keys = self.heads, self.heads.kernel.b, self.config.keys
-        queries = [[is_real.select(heads.query(x, j), 0) for j, is_real in self.inputs] for x in self.rows]
+        queries = [
+            [is_real.select(heads.query(row, j), 0) for j, is_real in self.inputs] for row in self.rows
+        ]
         extent = heads.extent(self.rows)
 
-        def turn(number: Index, states: list[Reg]) -> list[Reg]:
+        def iteration(number: Index, states: list[Reg]) -> list[Reg]:
             positions = [number * keys + n for n in range(keys)]
             logits = self._logits(queries, positions)
             return self._take(logits, self._values(positions, extent), _split(states, len(queries)))
 
         start = empty_state(b, len(self.outputs)) * len(queries)
         limit = extent and (extent + (keys - 1)) / keys
-        return _split(b.loop(-(-heads.attention.positions // keys), start, turn, lane, limit), len(queries))
+        return _split(
+            b.loop(-(-heads.attention.positions // keys), start, iteration, lane, limit), len(queries)
+        )
 
     def _logits(self, queries: list[list[Reg]], positions: list[Index]) -> list[list[Reg]]:
         heads, b = self.heads, self.heads.kernel.b
-        keys = [[is_real.select(heads.key(x, j), 0) for j, is_real in self.inputs] for x in positions]
+        keys = [[is_real.select(heads.key(key, j), 0) for j, is_real in self.inputs] for key in positions]
         shares = multiply(b, [b.constant(0, "f32")] * (len(queries) * len(keys)), queries, keys, packed=False)
         products = iter(heads.kernel.across_lanes(self.member, shares, add_each))
-        return [[heads.logit(row, x, next(products)) for x in positions] for row in self.rows]
+        return [[heads.logit(row, key, next(products)) for key in positions] for row in self.rows]
 
     def _values(self, positions: list[Index], extent: Reg | None) -> list[list[Reg]]:
-        """By feature. A turn starts within the extent, but may end in NaN, which no weight would hide."""
+        """By feature. Values past the last visible key become 0: they may be NaN, and `0 * NaN` is NaN."""
         heads, b = self.heads, self.heads.kernel.b
         valid = [
             b.index(x) < extent if n and extent else b.constant(True, "i1") for n, x in enumerate(positions)
@@ -151,7 +157,7 @@ class _Team:
         b, results = self.heads.kernel.b, []
         for row, state in zip(logits, states, strict=True):
             top = functools.reduce(larger, row, state[0])
-            weights = [exp(each - top) for each in row]
+            weights = [exp(logit - top) for logit in row]
             total, *sums = rebased(state, top)
             results += [top, sum(weights, total), *multiply(b, sums, [weights], values, packed=False)]
         return results
@@ -159,8 +165,10 @@ class _Team:
     def _share(self, features: int) -> list[tuple[Index, Reg]]:
         b, team = self.heads.kernel.b, self.config.team
         run = math.gcd(features, self.config.run) if self.config.run else features // team
-        turns = range(-(-features // (team * run)))
-        return [each for n in turns for each in feature_run(b, self.member + n * team, run, features)]
+        iterations = range(-(-features // (team * run)))
+        return [
+            feature for n in iterations for feature in feature_run(b, self.member + n * team, run, features)
+        ]
 
 
 def _finish_together(

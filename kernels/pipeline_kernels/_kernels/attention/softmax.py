@@ -29,7 +29,7 @@ def larger(x: Reg, y: Reg) -> Reg:
 def rebased(state: SoftmaxState, top: Reg) -> list[Reg]:
     """The total and the sums, relative to `top`."""
     factor = exp(state[0] - top)
-    return [each * factor for each in state[1:]]
+    return [value * factor for value in state[1:]]
 
 
 def merged(*states: SoftmaxState) -> SoftmaxState:

@@ -40,7 +40,7 @@ def _emit(kernel: Kernel, config: UpdateConfig) -> None:
     call_sizes, width = kernel.call_sizes, config.width
     sources = {result: written_value(result) for result in kernel.outputs}
     extents = {result: flattened(box_of(source)) for result, source in sources.items()}
-    count = maximum(1, *(-(-each.valid // width) for each in extents.values()))
+    count = maximum(1, *(-(-extent.valid // width) for extent in extents.values()))
     with kernel.invocations(count, config.workgroup) as (item, _, is_active):
         for result, source in sources.items():
             size, writes = size_of(source), []
@@ -61,7 +61,7 @@ def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wan
     if op is None:
         return Write(address_of(layout, point), scalar, wanted)
     target, starts = (_scattered if op.name == "tensor.scatter" else _inserted)(kernel.elements, op, point)
-    is_kept = kernel.b.all_of([~_is_skipped(each) for each in starts.values() if MAY_SKIP.is_on(op)])
+    is_kept = kernel.b.all_of([~_is_skipped(start) for start in starts.values() if MAY_SKIP.is_on(op)])
     for axis, start in starts.items():
         index = is_kept.select(scalars.as_word(start, type_of(op.operands[2])), 0)
         start_count = shape_of(result)[axis] - (1 if op.name == "tensor.scatter" else _span(op, axis)) + 1
@@ -72,7 +72,7 @@ def write_to(kernel: Kernel, result: ir.Value, point: Point, scalar: Scalar, wan
 
 def _is_skipped(coordinate: Scalar) -> Reg:
     low, *high = scalars.to_registers([coordinate])
-    return low.builder.all_of([low.equals(SKIPPED), *(each.equals(-1) for each in high)])
+    return low.builder.all_of([low.equals(SKIPPED), *(word.equals(-1) for word in high)])
 
 
 def _span(op: ir.Operation, axis: int) -> int:

@@ -17,9 +17,9 @@ _MOST = 24
 
 
 def candidates(default: LinearConfig, linears: list[Linear], options: KernelOptions) -> list[LinearConfig]:
-    """The default, then its neighbours and the other variants by turns, so that a short budget sees both."""
+    """The default, then alternately its neighbours and other families, so that a short budget sees both."""
     mixed = itertools.chain(
-        *itertools.zip_longest(_neighbours(default), _variants(default, linears, options))
+        *itertools.zip_longest(_neighbours(default), _other_families(default, linears, options))
     )
     legal = (config.legal(linears, options) for config in mixed if config)
     return list(dict.fromkeys([default, *legal]))[:_MOST]
@@ -29,14 +29,16 @@ def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
     fields = config.fields()
     for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across"):
         if isinstance(size := fields.get(name), int):
-            yield from (config.like(fields | {name: each}) for each in (size * 2, -(-size // 2)))
+            yield from (config.like(fields | {name: changed}) for changed in (size * 2, -(-size // 2)))
     yield config.like(fields | {"double_buffered": not fields.get("double_buffered")})
     yield replace(config, narrow_indices=True)
     yield config.like(fields | {"packed_dot": not fields.get("packed_dot")})
     yield config.like(fields | {"float_products": True, "packed_dot": False})
 
 
-def _variants(default: LinearConfig, linears: list[Linear], options: KernelOptions) -> Iterator[LinearConfig]:
+def _other_families(
+    default: LinearConfig, linears: list[Linear], options: KernelOptions
+) -> Iterator[LinearConfig]:
     target, packed = options.target, isinstance(default, TileConfig) and default.packed_dot
     if isinstance(default, VectorConfig):
         for (columns, across), workgroup in itertools.product(((4, 4), (2, 8), (1, 4), (4, 1)), (64, 256)):

@@ -21,7 +21,7 @@ _MAX_SIDE, _MAX_TILE = 64, 512
 
 @dataclass(frozen=True, kw_only=True)
 class LinearConfig(Config):
-    """What the linear's families share. Each workgroup computes part of one of the dispatch's linears."""
+    """Each workgroup computes part of one of the dispatch's linears."""
 
     # The tile of the result.
     rows: int = 1
@@ -38,23 +38,23 @@ class LinearConfig(Config):
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None: ...
 
     def emit(self, kernel: Kernel) -> None:
-        linears = [replace(each, row_limit=kernel.row_limit) for each in Linear.all_in(kernel.function)]
-        counts = [self.workgroups(each, kernel.target) for each in linears]
-        others = [x for x in kernel.outputs if not any(x in each.outputs for each in linears)]
+        linears = [replace(linear, row_limit=kernel.row_limit) for linear in Linear.all_in(kernel.function)]
+        counts = [self.workgroups(linear, kernel.target) for linear in linears]
+        others = [value for value in kernel.outputs if not any(value in linear.outputs for linear in linears)]
         counts[0] = maximum(counts[0], 1) if others else counts[0]
         with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
             hold_prologue(kernel, local)
             kernel.share_out(
-                workgroup, counts, lambda n, x: self.emit_workgroup(kernel, linears[n], x, local)
+                workgroup, counts, lambda n, number: self.emit_workgroup(kernel, linears[n], number, local)
             )
-            # Only so many workgroups are sure to run.
+            # Other results follow from the prologue alone. The workgroups that every call runs write them.
             sure = least(sum(counts))
             for result in others:
                 with kernel.b.when(kernel.b.below(workgroup, sure)):
                     write_for_others(kernel, result, workgroup.clamp(0, sure - 1) * self.workgroup + local)
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
-        columns = max(1, min(self.columns, _MAX_SIDE, max(each.sizes.columns for each in linears)))
+        columns = max(1, min(self.columns, _MAX_SIDE, max(linear.sizes.columns for linear in linears)))
         return replace(
             self,
             rows=max(1, min(self.rows, _MAX_SIDE, linears[0].sizes.rows, _MAX_TILE // columns)),
@@ -68,7 +68,7 @@ class LinearConfig(Config):
 class TileConfig(LinearConfig):
     """Each invocation holds a tile in its registers."""
 
-    # How many steps of the sum one turn of the loop takes.
+    # How many steps of the sum one iteration of the loop takes.
     depth: int = 4
     # Multiplies four pairs of bytes in one instruction.
     packed_dot: bool = False

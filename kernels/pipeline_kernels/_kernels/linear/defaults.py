@@ -22,20 +22,20 @@ from pipeline_kernels._targets import Target
 _VECTOR_SUMS = 32
 # How many vectors of the next slab an invocation of the matrix kernel holds.
 _VECTORS_IN_FLIGHT = 4
-# Staging one element takes about as long as so many products on matrices.
+# Staging one element takes about as long as this many products on matrices.
 _STAGING_COST = 64
 
 
 def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
-    # One turn takes a whole load of weights.
+    # One iteration takes a whole load of weights.
     depth = max(8, min(32, steps_per_load(first.right)))
     if target.simd_lanes:
-        # A turn that takes a whole block loads each of its tables once.
+        # An iteration that takes a whole block loads each of its tables once.
         return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else min(depth, 16))
     packed = first.is_int8 and "int8_dot_accelerated" in target.features
-    sizes, twins = linears[0].sizes, len(linears[0].contractions)
-    columns = sum(each.sizes.columns for each in linears)
+    sizes, partners = linears[0].sizes, len(linears[0].contractions)
+    columns = sum(linear.sizes.columns for linear in linears)
 
     if sizes.rows <= target.vector_rows:
         return _for_few_rows(linears, target, packed=packed)
@@ -46,10 +46,10 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
     if prefers_matrices(first, options) and (config := _on_matrices(linears, options)):
         return config
     high, wide = target.tile
-    # Scaled groups and twins each keep a second set of accumulators.
+    # Scaled groups and partners each keep a second set of accumulators.
     if linears[0].is_scaled or tiles(high, wide) < target.parallelism:
         high, wide = min(high, 4), min(wide, 4)
-    wide = max(1, wide // twins)
+    wide = max(1, wide // partners)
     if target.stages_tiles and min(sizes.rows, columns) >= 32 and tiles(high, wide) * 8 >= target.parallelism:
         side, steps = 16 if tiles(high, wide) >= target.parallelism else 8, 16 if packed else 4
         stage = max(4, sizes.depth // steps) if linears[0].is_scaled else 4
@@ -77,16 +77,16 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
 
 def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
     """An invocation takes more columns, which share its loads of the input, while the device stays full."""
-    sizes, twins = linears[0].sizes, len(linears[0].contractions)
+    sizes, partners = linears[0].sizes, len(linears[0].contractions)
     depth = min(32, steps_per_load(linears[0].contractions[0].right))
-    columns, turns = (
-        sizes.batch * sum(each.sizes.columns for each in linears),
+    columns, iterations = (
+        sizes.batch * sum(linear.sizes.columns for linear in linears),
         sizes.groups * sizes.depth // depth,
     )
     # With more rows the input outweighs the weights, so more invocations share each load of it.
     across, largest = (PANEL, 4 * target.workgroup) if sizes.rows <= 2 else (2 * PANEL, 2 * target.workgroup)
-    most_lanes = min(power_of_two(turns), largest // across)
-    wide = max(1, min(4, _VECTOR_SUMS // sizes.rows) // twins)
+    most_lanes = min(power_of_two(iterations), largest // across)
+    wide = max(1, min(4, _VECTOR_SUMS // sizes.rows) // partners)
     while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
         wide //= 2
     lanes = max(
@@ -99,31 +99,33 @@ def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> Vec
 
 def _on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig | None:
     """The block that ends soonest. A large one stages less for each product, but leaves more cores idle."""
-    target, twins = options.target, len(linears[0].contractions)
+    target, partners = options.target, len(linears[0].contractions)
 
     def deepest(rows: int, columns: int, row_tiles: int, subgroups: int) -> LinearConfig:
         config = MatrixConfig(
             rows=rows,
-            columns=max(1, columns // twins),
+            columns=max(1, columns // partners),
             row_tiles=row_tiles,
             workgroup=subgroups * target.subgroup,
         )
         slab = config.slab(linears[0], target)
         stage = (
-            _VECTORS_IN_FLIGHT * config.workgroup // ((slab.height + twins * slab.width) * slab.turn_vectors)
+            _VECTORS_IN_FLIGHT
+            * config.workgroup
+            // ((slab.height + partners * slab.width) * slab.iteration_vectors)
         )
-        return replace(config, stage=power_of_two(min(stage, slab.turns))).legal(linears, options)
+        return replace(config, stage=power_of_two(min(stage, slab.iterations))).legal(linears, options)
 
     def duration(config: MatrixConfig) -> int:
         slab, blocks = (
             config.slab(linears[0], target),
-            sum(int(config.workgroups(each, target)) for each in linears),
+            sum(int(config.workgroups(linear, target)) for linear in linears),
         )
-        height, width = slab.height, twins * slab.width
+        height, width = slab.height, partners * slab.width
         return -(-blocks // target.cores) * (height * width + _STAGING_COST * (height + width))
 
     configs = (deepest(*block) for block in BLOCKS)
-    return min((each for each in configs if isinstance(each, MatrixConfig)), key=duration, default=None)
+    return min((config for config in configs if isinstance(config, MatrixConfig)), key=duration, default=None)
 
 
 def needs_tall_tiles(contraction: Contraction) -> bool:
@@ -133,10 +135,10 @@ def needs_tall_tiles(contraction: Contraction) -> bool:
 
 def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
     """A load costs many instructions here, so tiles are large and all lanes read one staged input."""
-    sizes, twins, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
-    columns = [each.sizes.columns for each in linears]
+    sizes, partners, simd = linears[0].sizes, len(linears[0].contractions), target.simd_lanes
+    columns = [linear.sizes.columns for linear in linears]
     if sizes.rows == 1 or math.prod(sizes) < SMALL_PROBLEM or max(columns) < 2 * simd:
-        high, wide = even_share(sizes.rows, 4), 4 // twins
+        high, wide = even_share(sizes.rows, 4), 4 // partners
         lanes = lanes_for(
             sizes.batch * -(-sizes.rows // high) * -(-sum(columns) // wide) * 4,
             sizes.depth // depth // 4,
@@ -151,7 +153,7 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
             workgroup=simd,
             uniform_rows=is_wide,
         )
-    tallest, wide = target.tile[0], max(1, target.tile[1] // twins)
+    tallest, wide = target.tile[0], max(1, target.tile[1] // partners)
     if may_be_few(linears[0].extents[1].valid) and not needs_tall_tiles(linears[0].contractions[0]):
         tallest = min(tallest, SHORT_TILE)
 
@@ -159,10 +161,10 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
         """For each step of the sum: the products, the loads of weights, and the staging."""
         high, workgroup = shape
         blocks = (
-            sizes.batch * -(-sizes.rows // high) * sum(-(-each // (wide * workgroup)) for each in columns)
+            sizes.batch * -(-sizes.rows // high) * sum(-(-count // (wide * workgroup)) for count in columns)
         )
         # The last block may leave the other cores idle.
-        return (blocks + 1) * ((3 * high + 10) * wide * twins * workgroup / simd + 12 * high)
+        return (blocks + 1) * ((3 * high + 10) * wide * partners * workgroup / simd + 12 * high)
 
     high, workgroup = min(
         itertools.product(range(1, tallest + 1), [simd << n for n in range(5)]), key=instructions

@@ -44,7 +44,7 @@ BLOCKS = (
     (1, 1, 4, 4),
 )
 _MAX_SIDE, _MAX_STAGE = 4, 8
-# Under so many columns, most of each matrix would be padding.
+# Under this many columns, most of each matrix would be padding.
 _LEAST_COLUMNS = 8
 
 
@@ -69,7 +69,7 @@ def is_allowed(contraction: Contraction, options: KernelOptions) -> bool:
 
 
 def prefers_matrices(contraction: Contraction, options: KernelOptions) -> bool:
-    """A software driver only emulates matrices."""
+    """Whether the default is to use cooperative matrices. A software driver only emulates them."""
     sizes, target = contraction.sizes, options.target
     is_large = sizes.rows > target.vector_rows and sizes.columns >= _LEAST_COLUMNS
     return is_large and not target.simd_lanes and is_allowed(contraction, options)
@@ -91,19 +91,19 @@ class MatrixConfig(LinearConfig):
     def legal(self, linears: list[Linear], options: KernelOptions) -> LinearConfig:
         target, config = options.target, self._within_limits(linears, options.target)
         if is_allowed(linears[0].contractions[0], options) and config.workgroup >= target.subgroup:
-            turns = config.slab(linears[0], target).turns
+            iterations = config.slab(linears[0], target).iterations
             fitted = replace(
                 config,
                 rows=min(config.rows, _MAX_SIDE),
                 columns=min(config.columns, _MAX_SIDE),
                 row_tiles=power_of_two(min(self.row_tiles, config.workgroup // target.subgroup)),
-                stage=max(1, min(self.stage, _MAX_STAGE, turns)),
+                stage=max(1, min(self.stage, _MAX_STAGE, iterations)),
             )
-            for each in (fitted, replace(fitted, double_buffered=False)):
-                slab = each.slab(linears[0], target)
-                fits = each._memory_size(slab, target) * VECTOR_BYTES <= target.max_shared_memory
-                if fits and each._loop_steps(slab, target) <= target.max_loop_steps:
-                    return each
+            for candidate in (fitted, replace(fitted, double_buffered=False)):
+                slab = candidate.slab(linears[0], target)
+                fits = candidate._memory_size(slab, target) * VECTOR_BYTES <= target.max_shared_memory
+                if fits and candidate._loop_steps(slab, target) <= target.max_loop_steps:
+                    return candidate
         return RegistersConfig.like(config.fields()).legal(linears, options)
 
     def slab(self, linear: Linear, target: Target) -> Slab:
@@ -126,7 +126,7 @@ class MatrixConfig(LinearConfig):
         return len(slab.linear.contractions) * self.columns * slab.matrix.columns // 4 + 1
 
     def _loop_steps(self, slab: Slab, target: Target) -> int:
-        """At worst, when every sum overflows."""
+        """An invocation's iterations at worst, when every sum overflows."""
         runs = self.rows * -(-self.columns * slab.matrix.rows * slab.matrix.columns // 4 // target.subgroup)
         return slab.count + (runs * loop_steps_in_f32(slab.linear.sizes) if _may_overflow(slab.linear) else 0)
 
@@ -152,8 +152,8 @@ class _Block:
         # Where each of this subgroup's matrices starts in the block.
         self.rows = [(top * config.rows + n) * slab.matrix.rows for n in range(config.rows)]
         self.columns = [
-            (twin, (side * config.columns + n) * slab.matrix.columns)
-            for twin in range(len(slab.linear.contractions))
+            (partner, (side * config.columns + n) * slab.matrix.columns)
+            for partner in range(len(slab.linear.contractions))
             for n in range(config.columns)
         ]
 
@@ -181,18 +181,20 @@ class _Block:
 
     def _multiply(self, start: Index, totals: list[Reg]) -> list[Reg]:
         slab, matrices, memory = self.slab, self.matrices, self.memory
-        # Without scales, one turn at a time keeps the fewest operands in registers.
+        # Without scales, one iteration at a time keeps the fewest operands in registers.
         run = slab.run if slab.linear.is_scaled else 1
         for first in range(0, slab.stage, run):
-            turns, before, totals = range(first, first + run), iter(totals), []
+            iterations, before, totals = range(first, first + run), iter(totals), []
             inputs = [
-                [matrices.left(memory, start + slab.row(x, n), slab.stride) for n in turns] for x in self.rows
+                [matrices.left(memory, start + slab.row(x, n), slab.stride) for n in iterations]
+                for x in self.rows
             ]
-            for twin, column in self.columns:
+            for partner, column in self.columns:
                 weights = [
-                    matrices.right(memory, start + slab.column(twin, column, n), slab.stride) for n in turns
+                    matrices.right(memory, start + slab.column(partner, column, n), slab.stride)
+                    for n in iterations
                 ]
-                at = start + slab.scales(twin, column, Index(first))
+                at = start + slab.scales(partner, column, Index(first))
                 scales = matrices.floats(memory, at, 0) if slab.linear.is_scaled else None
                 totals += [self._add(next(before), row, weights, scales) for row in inputs]
         return totals
@@ -216,9 +218,9 @@ class _Block:
 
         def write(number: Index, item: Index, overflowed: list[Reg]) -> list[Reg]:
             at = strip + item // quads * stride + item % quads
-            twins = [self.memory[at + n * quads] for n in range(len(linear.contractions))]
+            partners = [self.memory[at + n * quads] for n in range(len(linear.contractions))]
             values = [
-                word_of(x, n).bitcast(linear.accumulator) for n, x in itertools.product(range(4), twins)
+                word_of(x, n).bitcast(linear.accumulator) for n, x in itertools.product(range(4), partners)
             ]
             row, column = self._place(number, item)
             has_failed = has_overflowed(kernel, linear, row, values) if overflowed else b.constant(0, "i1")
@@ -238,7 +240,7 @@ class _Block:
             self._finish_in_f32(overflowed[0], matrix.rows * quads)
 
     def _finish_in_f32(self, overflowed: Reg, items: int) -> None:
-        """Each invocation takes the same items as it did there."""
+        """Computes the flagged rows again. Each invocation takes the same items as in `finish`."""
         kernel, b, linear, batch = self.kernel, self.kernel.b, self.slab.linear, self.filler.batch
 
         def write(number: Index, item: Index, _: object) -> list[Reg]:
@@ -265,12 +267,12 @@ class _Block:
 
 
 def _bit(b: KernelBuilder, row: Index) -> Reg:
-    """Rows that share one are computed again together."""
+    """A row's bit in a word of flags. Rows that share a bit are computed again together."""
     return b.constant(1) << b.index(row % 32)
 
 
 def _may_overflow(linear: Linear) -> bool:
-    return not all(x.is_int8 or x.halves == Halves.FIT for x in linear.contractions)
+    return not all(product.is_int8 or product.halves == Halves.FIT for product in linear.contractions)
 
 
 def _block_counts(slab: Slab) -> tuple[Dim, Dim, Dim]:

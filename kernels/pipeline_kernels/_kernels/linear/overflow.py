@@ -20,18 +20,18 @@ _IN_F32 = RegistersConfig(depth=4)
 
 
 def has_overflowed(kernel: Kernel, linear: Linear, row: Index, sums: Sequence[Reg]) -> Reg:
-    """A row of padding may hold anything, and does not count."""
+    """Whether any of a row's sums is not finite. A row of padding may hold anything, and does not count."""
     return kernel.call_sizes.below(row, linear.counts[1]) & ~(abs(sum(sums[1:], sums[0])) < math.inf)
 
 
 def sums_in_f32(
     kernel: Kernel, linear: Linear, batch: Index, row: Index, first: Index, count: int
 ) -> list[Reg]:
-    """Of `count` neighbouring columns, by one invocation. Twins' sums alternate."""
+    """The sums of `count` neighbouring columns, by one invocation. A column's partners lie side by side."""
     exact, is_active = replace(linear, reads_halves=False), kernel.b.constant(True, "i1")
     return accumulate(kernel, Tile(exact, batch, row, first, 1, count, is_active), _IN_F32)
 
 
 def loop_steps_in_f32(sizes: ContractionSizes) -> int:
-    """Of one call of `sums_in_f32`."""
+    """The iterations that one `sums_in_f32` takes."""
     return sizes.groups * (sum(divmod(sizes.depth, _IN_F32.depth)) + 1)

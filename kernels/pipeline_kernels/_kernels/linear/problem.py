@@ -27,44 +27,54 @@ from pipeline_kernels._kernels.elementwise.update import write_to
 
 @dataclass(frozen=True)
 class Linear:
-    """Contractions of one input and size, and the results that follow from them alone."""
+    """One contraction, or partners that share a tile, and the results that are computed from their sums."""
 
     contractions: list[Contraction]
     outputs: dict[ir.Value, Cover]
     # The batches, rows and columns that a call needs. A kernel's own indices count only those.
     extents: Box
-    # The kernel is for calls of up to so many rows, unless this is 0.
+    # The kernel is for calls of up to this many rows, unless this is 0.
     row_limit: int = 0
     # The sizes of the call that a configuration is being chosen for.
     sample: tuple[int, ...] = ()
-    # Whether an operand that is kept as f16 reads as infinite where it overflows, which is quicker.
+    # Whether to read only the f16 copy of a split operand, which is infinite where that overflowed.
     reads_halves: bool = False
 
     @staticmethod
     def all_in(function: ir.Operation, contractions: Sequence[Contraction] = ()) -> list[Linear]:
-        """Those with the most twins come first, so the first is the one that limits a configuration."""
-        by_result = {each.result: each for each in contractions or Contraction.all_in(function)}
+        """Those with the most partners come first, so the first is the one that limits a configuration."""
+        by_result = {
+            contraction.result: contraction for contraction in contractions or Contraction.all_in(function)
+        }
         epilogue, linears = Epilogue.of(function, list(by_result)), []
-        covers = {x: epilogue.covers[x] for x in returned_values(function) if x in epilogue.covers}
-        for twins in dict.fromkeys(map(epilogue.partners_of, epilogue.columns)):
-            parts = {x: {at: y for at, y in covers[x].items() if y.sources <= twins} for x in covers}
+        covers = {
+            value: epilogue.covers[value] for value in returned_values(function) if value in epilogue.covers
+        }
+        for partners in dict.fromkeys(map(epilogue.partners_of, epilogue.columns)):
+            parts = {
+                value: {point: element for point, element in cover.items() if element.sources <= partners}
+                for value, cover in covers.items()
+            }
             if outputs := {value: cover for value, cover in parts.items() if cover}:
-                own = [x for x in by_result.values() if Columns(x.result) in twins]
-                linears.append(Linear(own, outputs, functools.reduce(union, (box_of(x.result) for x in own))))
-        return sorted(linears, key=lambda each: -len(each.contractions))
+                own = [
+                    contraction for result, contraction in by_result.items() if Columns(result) in partners
+                ]
+                extents = functools.reduce(union, (box_of(contraction.result) for contraction in own))
+                linears.append(Linear(own, outputs, extents))
+        return sorted(linears, key=lambda linear: -len(linear.contractions))
 
     @functools.cached_property
     def sizes(self) -> ContractionSizes:
         """The most that the kernel's indices reach."""
         return ContractionSizes._make(
-            [*(max(most(each), 1) for each in self.counts), *self.contractions[0].sizes[3:]]
+            [*(max(most(count), 1) for count in self.counts), *self.contractions[0].sizes[3:]]
         )
 
     @functools.cached_property
     def counts(self) -> tuple[Dim, Dim, Dim]:
-        """Of the batches, the rows and the columns."""
+        """How many batches, rows and columns a call has."""
         batches, rows, columns = (
-            evaluate(x.valid, self.sample) if self.sample else x.valid for x in self.extents
+            evaluate(extent.valid, self.sample) if self.sample else extent.valid for extent in self.extents
         )
         return batches, minimum(rows, self.row_limit) if self.row_limit else rows, columns
 
@@ -72,13 +82,13 @@ class Linear:
         batches, rows, columns = self.counts
         return batches, -(-rows // height), -(-columns // width)
 
-    def turns(self, kernel: Kernel, steps: int, turns: int) -> Reg | None:
-        """How many of a loop's turns, of so many steps each, hold all that is not masked."""
+    def iterations(self, kernel: Kernel, steps: int, iterations: int) -> Reg | None:
+        """Where a loop of `steps` steps an iteration can stop, as the rest is masked. None for its end."""
         needed = reduced_extent(self.contractions[0].op, self.sizes.groups * self.sizes.depth)
-        return None if needed.is_whole else kernel.call_sizes.limit(-(-needed.end // steps), turns)
+        return None if needed.is_whole else kernel.call_sizes.limit(-(-needed.end // steps), iterations)
 
     def read(self, kernel: Kernel, operand: ir.Value, batch: Index, line: Index, *steps: Index) -> Reg:
-        """An element of an input, of weights or of scales. A line past the last gives another."""
+        """An element of an operand, in the row or column `line`. One past the last is clamped."""
         axis = 1 if operand == self.contractions[0].left else 2
         line = kernel.call_sizes.place(self.extents[axis], line)
         elements = kernel.rounded_elements if self.reads_halves else kernel.elements
@@ -104,7 +114,7 @@ class Linear:
         space, call_sizes = variables("tile", self.contractions[0].sizes[:3]), kernel.call_sizes
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
         for at, sums, wanted in elements:
-            totals = dict(zip((each.result for each in self.contractions), sums, strict=True))
+            totals = dict(zip((contraction.result for contraction in self.contractions), sums, strict=True))
             values = dict(zip(space, map(call_sizes.place, self.extents, at), strict=True))
             wanted &= kernel.b.all_of(list(map(call_sizes.has, self.extents, at)))
             compute = _evaluator(kernel.elements, totals, values)
@@ -126,7 +136,7 @@ def _evaluator(
     def compute(element: TileElement) -> Scalar:
         if element.value in sums:
             return sums[element.value]
-        with elements.assuming({value: compute(each) for value, each in element.operands.items()}):
+        with elements.assuming({value: compute(operand) for value, operand in element.operands.items()}):
             return elements.at(element.value, substitute(element.point, tile))
 
     return compute

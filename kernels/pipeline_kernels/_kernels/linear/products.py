@@ -37,11 +37,11 @@ def read(
     packed: bool = False,
     as_floats: bool = False,
 ) -> Iterator[list[Reg]]:
-    """`count` steps of each line. Where `packed`, a register is four bytes."""
+    """For each row or column in `lines`, `count` elements along the sum. If `packed`, four to a register."""
     for operand, line in lines:
         values = [tile.linear.read(kernel, operand, tile.batch, line, group, start + n) for n in range(count)]
         if as_floats:
-            values = [as_float(each) for each in values]
+            values = [as_float(value) for value in values]
         yield pack_bytes(values) if packed else values
 
 
@@ -57,8 +57,7 @@ def multiply(
     results: list[Reg] = []
     for row in left:
         totals = list(sums[len(results) :][: len(right)])
-        # One step of every column before the next, so that neighbouring instructions do not wait on each
-        # other.
+        # All columns take a step before any takes the next, so neighbouring instructions are independent.
         for x, ws in zip(row, zip(*right, strict=True), strict=True):
             totals = [
                 _multiply_add(b, x, w, total, packed=packed) for w, total in zip(ws, totals, strict=True)
@@ -77,11 +76,13 @@ def apply_scales(
     kernel: Kernel, tile: Tile, group: Index, totals: Sequence[Reg], sums: Sequence[Reg]
 ) -> list[Reg]:
     """Adds one group's sums, times its scales, to the tile."""
-    operands = [each.scale for each in tile.linear.contractions if each.scale is not None]
+    operands = [
+        contraction.scale for contraction in tile.linear.contractions if contraction.scale is not None
+    ]
     scales = [
-        tile.linear.read(kernel, each, tile.batch, column, group)
+        tile.linear.read(kernel, operand, tile.batch, column, group)
         for column in tile.columns
-        for each in operands
+        for operand in operands
     ]
     terms = zip(sums, scales * tile.height, totals, strict=True)
     return [kernel.b.apply("math.fma", as_float(x), scale, total) for x, scale, total in terms]
@@ -98,16 +99,16 @@ def as_float(value: Reg) -> Reg:
 def write_run(
     kernel: Kernel, linear: Linear, batch: Index, row: Index, first: Index, sums: Sequence[Reg]
 ) -> None:
-    """Finishes neighbouring columns, from a multiple of their number on. Twins' sums alternate."""
-    b, sizes, twins = kernel.b, linear.sizes, len(linear.contractions)
-    count = len(sums) // twins
+    """Runs the epilogue on an aligned run of columns. `sums` has each column's partners side by side."""
+    b, sizes, partners = kernel.b, linear.sizes, len(linear.contractions)
+    count = len(sums) // partners
     runs = -(-sizes.columns // count)
     is_inside = b.below(row, sizes.rows) & b.below(first // count, runs)
     row, first = row.clamp(0, sizes.rows - 1), (first // count).clamp(0, runs - 1) * count
     elements = [
         (
             (batch, row, (first + n).clamp(0, sizes.columns - 1)),
-            sums[n * twins :][:twins],
+            sums[n * partners :][:partners],
             is_inside & b.below(first + n, sizes.columns),
         )
         for n in range(count)

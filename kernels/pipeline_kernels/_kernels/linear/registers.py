@@ -1,7 +1,7 @@
-"""The tiled linear. It is also every matmul and, with a window fused into its input, every convolution.
+"""The linear in which each invocation computes a tile in registers, straight from memory.
 
-Each invocation computes a tile in registers. The tiles form one flat range, from which an invocation derives
-its row and column, so only the last workgroup of a ragged shape has invocations to spare.
+The tiles form one flat range, from which an invocation derives its row and column. So only the last workgroup
+of a ragged shape has invocations to spare.
 """
 
 from __future__ import annotations
@@ -28,8 +28,6 @@ _MAX_PRODUCTS = 2048
 
 @dataclass(frozen=True, kw_only=True)
 class RegistersConfig(TileConfig):
-    """Reads its operands straight from memory."""
-
     family = "registers"
 
     # How many invocations share one tile, by splitting its sum.
@@ -40,7 +38,7 @@ class RegistersConfig(TileConfig):
     square_grid: bool = False
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> RegistersConfig:
-        """A very long sum takes longer turns on a smaller tile, to stay within the limit on loops."""
+        """A very long sum is unrolled further, on a smaller tile, to stay within the limit on iterations."""
         config, sizes = self._within_limits(linears, options.target), linears[0].sizes
         rows, columns, depth = config.rows, config.columns, config.depth
         while sizes.groups * (sizes.depth // depth + sizes.depth % depth + 1) > options.target.max_loop_steps:
@@ -87,18 +85,22 @@ def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: In
 
 def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index = ZERO) -> list[Reg]:
     b, sizes, is_scaled = kernel.b, tile.linear.sizes, tile.linear.is_scaled
-    turns, rest = divmod(sizes.depth, config.depth)
+    iterations, rest = divmod(sizes.depth, config.depth)
     # Lanes share out the groups where there are enough, and else the steps within each.
     group_lane, step_lane = (lane, ZERO) if sizes.groups > max(lane.high, 1) else (ZERO, lane)
 
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
         take = partial(add_products, kernel, tile, group, packed=config.packed_dot)
         sums = tile.zeros(b, tile.linear.product_type) if is_scaled else totals
-        limit = tile.linear.turns(kernel, config.depth, turns)
+        limit = tile.linear.iterations(kernel, config.depth, iterations)
         sums = b.loop(
-            turns, sums, lambda turn, x: take(turn * config.depth, config.depth, x), step_lane, limit
+            iterations,
+            sums,
+            lambda iteration, x: take(iteration * config.depth, config.depth, x),
+            step_lane,
+            limit,
         )
-        sums = b.loop(rest, sums, lambda step, x: take(step + turns * config.depth, 1, x), step_lane)
+        sums = b.loop(rest, sums, lambda step, x: take(step + iterations * config.depth, 1, x), step_lane)
         return apply_scales(kernel, tile, group, totals, sums) if is_scaled else sums
 
     return b.loop(sizes.groups, tile.zeros(b, tile.linear.accumulator), add_group, group_lane)

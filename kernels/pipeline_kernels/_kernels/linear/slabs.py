@@ -29,7 +29,7 @@ _Piece = tuple[Reg, Index, Reg]
 
 @dataclass(frozen=True)
 class Slab:
-    """`stage` matrices of depth for `height` rows and `width` columns. Each matrix's depth is one turn."""
+    """`stage` matrices of depth for `height` rows and `width` columns. An iteration takes one."""
 
     linear: Linear
     matrix: MatrixProduct
@@ -38,51 +38,51 @@ class Slab:
     stage: int
 
     @property
-    def group_turns(self) -> int:
+    def group_iterations(self) -> int:
         """Each group is padded with zeros to whole matrices."""
         return -(-self.linear.sizes.depth // self.matrix.depth)
 
     @property
-    def turns(self) -> int:
-        return self.linear.sizes.groups * self.group_turns
+    def iterations(self) -> int:
+        return self.linear.sizes.groups * self.group_iterations
 
     @property
     def count(self) -> int:
         """How many slabs the whole sum takes."""
-        return -(-self.turns // self.stage)
+        return -(-self.iterations // self.stage)
 
     @property
     def run(self) -> int:
-        """How many turns in a row are sure to share their scales."""
-        return math.gcd(self.group_turns, self.stage) if self.linear.is_scaled else self.stage
+        """How many iterations in a row are sure to share their scales."""
+        return math.gcd(self.group_iterations, self.stage) if self.linear.is_scaled else self.stage
 
     @property
-    def turn_vectors(self) -> int:
+    def iteration_vectors(self) -> int:
         return -(-self.matrix.depth // self._vector_steps)
 
     @property
     def stride(self) -> int:
         """Odd, so that neighbouring lines start in different banks."""
-        return self.stage * self.turn_vectors | 1
+        return self.stage * self.iteration_vectors | 1
 
     @property
     def size(self) -> int:
-        twins = len(self.linear.contractions)
-        return self._scales_start(twins if self.linear.is_scaled else 0)
+        partners = len(self.linear.contractions)
+        return self._scales_start(partners if self.linear.is_scaled else 0)
 
-    def row(self, line: Index, turn: int) -> Index:
-        return line * self.stride + turn * self.turn_vectors
+    def row(self, line: Index, iteration: int) -> Index:
+        return line * self.stride + iteration * self.iteration_vectors
 
-    def column(self, twin: int, line: Index, turn: int) -> Index:
-        return self.row(line + self.height + twin * self.width, turn)
+    def column(self, partner: int, line: Index, iteration: int) -> Index:
+        return self.row(line + self.height + partner * self.width, iteration)
 
-    def scales(self, twin: int, line: Index, turn: Index) -> Index:
-        """Those of four columns are one vector."""
-        return turn // self.run * (self.width // 4) + line // 4 + self._scales_start(twin)
+    def scales(self, partner: int, line: Index, iteration: Index) -> Index:
+        """The address of a column's scale. Those of four columns are one vector."""
+        return iteration // self.run * (self.width // 4) + line // 4 + self._scales_start(partner)
 
-    def _scales_start(self, twin: int) -> int:
+    def _scales_start(self, partner: int) -> int:
         lines = self.height + len(self.linear.contractions) * self.width
-        return lines * self.stride + twin * (self.stage // self.run) * (self.width // 4)
+        return lines * self.stride + partner * (self.stage // self.run) * (self.width // 4)
 
     @property
     def _vector_steps(self) -> int:
@@ -105,21 +105,25 @@ class Filler:
         slab, contractions = self.slab, self.slab.linear.contractions
         first = number * slab.stage
         pieces = self._lines(contractions[0].left, self.top, slab.height, first, slab.row(Index(), 0))
-        for twin, each in enumerate(contractions):
-            pieces += self._lines(each.right, self.side, slab.width, first, slab.column(twin, Index(), 0))
-            if each.scale is not None:
-                pieces += self._scales(each.scale, twin, first)
+        for partner, contraction in enumerate(contractions):
+            pieces += self._lines(
+                contraction.right, self.side, slab.width, first, slab.column(partner, Index(), 0)
+            )
+            if contraction.scale is not None:
+                pieces += self._scales(contraction.scale, partner, first)
         return pieces
 
     def store(self, pieces: list[_Piece], memory: SharedArray, start: Index) -> None:
         for wanted in dict.fromkeys(wanted for _, _, wanted in pieces):
             with self.kernel.b.when(wanted):
-                for vector, at, _ in (each for each in pieces if each[2] is wanted):
+                for vector, at, _ in (piece for piece in pieces if piece[2] is wanted):
                     memory[start + at] = vector
 
-    def _lines(self, operand: ir.Value, first: Index, count: int, turn: Index, start: Index) -> list[_Piece]:
+    def _lines(
+        self, operand: ir.Value, first: Index, count: int, iteration: Index, start: Index
+    ) -> list[_Piece]:
         """An invocation takes what one load of 16 bytes decodes to, or less where others would be idle."""
-        slab, length = self.slab, self.slab.stage * self.slab.turn_vectors
+        slab, length = self.slab, self.slab.stage * self.slab.iteration_vectors
         expansion = steps_per_load(operand) * bit_width(slab.matrix.operand) // (VECTOR_BYTES * 8)
         share = math.gcd(length, power_of_two(min(expansion, count * length // self.kernel.workgroup)))
         pieces = []
@@ -128,15 +132,21 @@ class Filler:
             source = first + line
             for place in (item * share % length + n for n in range(share)):
                 vector = self._vector(
-                    operand, source, turn + place // slab.turn_vectors, place % slab.turn_vectors
+                    operand,
+                    source,
+                    iteration + place // slab.iteration_vectors,
+                    place % slab.iteration_vectors,
                 )
                 pieces.append((vector, start + line * slab.stride + place, wanted))
         return pieces
 
-    def _vector(self, operand: ir.Value, line: Index, turn: Index, place: Index) -> Reg:
+    def _vector(self, operand: ir.Value, line: Index, iteration: Index, place: Index) -> Reg:
         b, slab, (_, _, groups, depth) = self.kernel.b, self.slab, shape_of(operand)
-        count = slab.matrix.depth // slab.turn_vectors
-        group, run = turn // slab.group_turns, turn % slab.group_turns * slab.turn_vectors + place
+        count = slab.matrix.depth // slab.iteration_vectors
+        group, run = (
+            iteration // slab.group_iterations,
+            iteration % slab.group_iterations * slab.iteration_vectors + place,
+        )
         # Past the end it reads the last run again, which keeps the load whole and aligned.
         runs = -(-depth // count)
         is_inside = b.below(group, groups) & b.below(run, runs)
@@ -151,18 +161,18 @@ class Filler:
         words = [is_inside.select(word, 0) for word in words]
         return join_words(words + [b.constant(0)] * (4 - len(words)), VECTOR)
 
-    def _scales(self, scale: ir.Value, twin: int, first: Index) -> list[_Piece]:
+    def _scales(self, scale: ir.Value, partner: int, first: Index) -> list[_Piece]:
         slab, groups = self.slab, shape_of(scale)[2]
         pieces = []
         for item, wanted in self._items(slab.stage // slab.run * slab.width // 4):
-            turn, line = item * 4 // slab.width * slab.run, item * 4 % slab.width
-            group = ((first + turn) // slab.group_turns).clamp(0, groups - 1)
+            iteration, line = item * 4 // slab.width * slab.run, item * 4 % slab.width
+            group = ((first + iteration) // slab.group_iterations).clamp(0, groups - 1)
             lines = (self.side + line + n for n in range(4))
             words = [slab.linear.read(self.kernel, scale, self.batch, n, group).bitcast("i32") for n in lines]
-            pieces.append((join_words(words, VECTOR), slab.scales(twin, line, turn), wanted))
+            pieces.append((join_words(words, VECTOR), slab.scales(partner, line, iteration), wanted))
         return pieces
 
     def _items(self, count: int) -> list[tuple[Index, Reg]]:
-        """This invocation's share. It is no loop, so that all its loads can be under way at once."""
+        """This invocation's share of `count` items. It is unrolled, so that all its loads start at once."""
         items = (self.local + done for done in range(0, count, self.kernel.workgroup))
         return [(item.clamp(0, count - 1), self.kernel.b.below(item, count)) for item in items]

@@ -69,7 +69,9 @@ class Tile:
     @property
     def weights(self) -> list[Line]:
         """One for each of a row's accumulators."""
-        return [(each.right, column) for column in self.columns for each in self.linear.contractions]
+        return [
+            (contraction.right, column) for column in self.columns for contraction in self.linear.contractions
+        ]
 
     def zeros(self, b: KernelBuilder, kind: Kind) -> list[Reg]:
         return [b.constant(0, kind)] * (self.height * len(self.weights))
@@ -90,7 +92,7 @@ class Tile:
                 for n, column in enumerate(self.columns)
             ]
             self.linear.write(kernel, elements)
-            # Registers cannot be indexed, so each row moves up to take its turn.
+            # Registers cannot be indexed, so the loop writes the first row and shifts the others up.
             return pending[span:] + pending[-span:]
 
         if len(sums) > _UNROLLED_EPILOGUE:

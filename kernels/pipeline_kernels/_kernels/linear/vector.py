@@ -1,8 +1,8 @@
 """The linear for a few rows, whose time goes to reading its weights once.
 
-An invocation loads 16 bytes of a column at a time. A panel's columns go to neighbouring invocations, which
-so share their loads of the input, and the rest of the workgroup splits the sum. A subgroup then reads one
-stretch of memory. The shares meet by shuffles, and then once in workgroup memory.
+An invocation loads 16 bytes of a column at a time. The columns that are stored side by side go to
+neighbouring invocations, which share their loads of the input, and the rest of the workgroup splits the sum.
+So a subgroup reads contiguous memory. The partial sums are added by shuffles, then once in workgroup memory.
 """
 
 from __future__ import annotations
@@ -42,11 +42,11 @@ class VectorConfig(TileConfig):
         return self.workgroup // self.across
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> TileConfig:
-        target, sizes, twins = options.target, linears[0].sizes, len(linears[0].contractions)
-        config, widest = self._within_limits(linears, target), max(each.sizes.columns for each in linears)
+        target, sizes, partners = options.target, linears[0].sizes, len(linears[0].contractions)
+        config, widest = self._within_limits(linears, target), max(linear.sizes.columns for linear in linears)
         across = power_of_two(min(self.across, config.workgroup, widest))
         steps = sizes.groups * sizes.depth
-        # A turn holds whole groups, or part of one.
+        # An iteration takes whole groups, or part of one.
         depth = power_of_two(min(self.depth, steps, 64))
         if sizes.groups > 1 and depth % sizes.depth:
             depth = math.gcd(depth, sizes.depth)
@@ -54,7 +54,7 @@ class VectorConfig(TileConfig):
         config = replace(
             config, rows=min(config.rows, _MAX_ROWS), columns=columns, across=across, depth=depth
         )
-        team_bytes = 4 * config.rows * columns * across * twins
+        team_bytes = 4 * config.rows * columns * across * partners
         while config.lanes > 1 and config._teams(target) * team_bytes > target.max_shared_memory * 3 // 4:
             config = replace(config, workgroup=config.workgroup // 2)
         fits = team_bytes <= target.max_shared_memory * 3 // 4
@@ -93,29 +93,35 @@ class VectorConfig(TileConfig):
                 totals = apply_scales(kernel, tile, group, totals, sums) if linear.is_scaled else sums
             return totals
 
-        turns, rest = divmod(sizes.groups * sizes.depth, self.depth)
-        zeros, limit = tile.zeros(b, linear.accumulator), linear.turns(kernel, self.depth, turns)
-        totals = b.loop(turns, zeros, lambda turn, x: take(turn * self.depth, self.depth, x), lane, limit)
-        return b.loop(rest, totals, lambda step, x: take(step + turns * self.depth, 1, x), lane)
+        iterations, rest = divmod(sizes.groups * sizes.depth, self.depth)
+        zeros, limit = tile.zeros(b, linear.accumulator), linear.iterations(kernel, self.depth, iterations)
+        totals = b.loop(
+            iterations, zeros, lambda iteration, x: take(iteration * self.depth, self.depth, x), lane, limit
+        )
+        return b.loop(rest, totals, lambda step, x: take(step + iterations * self.depth, 1, x), lane)
 
     def _finish(self, kernel: Kernel, block: Tile, sums: list[Reg], local: Index) -> None:
         """Each team sums up by shuffles. Then an invocation for each result adds the teams' sums."""
         b, linear, teams = kernel.b, block.linear, self._teams(kernel.target)
-        size, width, twins = self.workgroup // teams, self.across * self.columns, len(linear.contractions)
+        size, width, partners = self.workgroup // teams, self.across * self.columns, len(linear.contractions)
         sums = kernel.across_lanes(local % size // self.across, sums, add_each, stride=self.across)
         shares = kernel.shared("shares", linear.accumulator, teams * len(sums) * self.across)
 
-        def place(team: Index | int, row: Index | int, column: Index, twin: int) -> Index:
-            return column + (Index(twin) * self.rows + row) * (width * teams) + team * width
+        def place(team: Index | int, row: Index | int, column: Index, partner: int) -> Index:
+            return column + (Index(partner) * self.rows + row) * (width * teams) + team * width
 
         with b.when(b.below(local % size, self.across)):
             for n, total in enumerate(sums):
-                row, column, twin = n // (self.columns * twins), n // twins % self.columns, n % twins
-                shares[place(local // size, row, local % self.across + column * self.across, twin)] = total
+                row, column, partner = (
+                    n // (self.columns * partners),
+                    n // partners % self.columns,
+                    n % partners,
+                )
+                shares[place(local // size, row, local % self.across + column * self.across, partner)] = total
         kernel.barrier()
         # Results narrower than a word are written four at a time, so that no two invocations share one.
         is_narrow = any(
-            kernel.outputs[each].layout.bits < 32 for each in linear.outputs if each in kernel.outputs
+            kernel.outputs[output].layout.bits < 32 for output in linear.outputs if output in kernel.outputs
         )
         count = math.gcd(width, 4) if is_narrow else 1
 
@@ -123,10 +129,10 @@ class VectorConfig(TileConfig):
             row, first = item * count // width, item * count % width
             totals = [
                 functools.reduce(
-                    operator.add, (shares[place(team, row, first + n, twin)] for team in range(teams))
+                    operator.add, (shares[place(team, row, first + n, partner)] for team in range(teams))
                 )
                 for n in range(count)
-                for twin in range(twins)
+                for partner in range(partners)
             ]
             row, first, sums = block.first_row + row, block.first_column + first, totals
             if linear.reads_halves:

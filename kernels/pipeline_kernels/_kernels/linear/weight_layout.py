@@ -17,10 +17,14 @@ _SHORT_PANEL = 192
 
 
 def weight_layout(weights: ir.Value, fields: list[ir.Value], contraction: Contraction, lanes: int) -> Layout:
-    """A tile's columns side by side, one vector of each at a time: then it reads memory straight through.
+    """For one of the `fields` of some weights, such as their codes or their scales, as `[batch, column, k]`.
 
-    The other fields keep pace with the widest, so a tile's scales are neighbours. A CPU's `lanes` share
-    a panel where their own would be short.
+    A *panel* of four columns is interleaved 16 bytes at a time, so a tile reads memory straight through:
+
+        column 0, k 0..31 | column 1, k 0..31 | column 2, k 0..31 | column 3, k 0..31 | column 0, k 32..63
+
+    Scales are interleaved in the same order as the weights, so one load gets a tile's scales. On a CPU,
+    short columns form one wider panel for all `lanes`.
     """
     shape, bits = shape_of(weights), bit_width(type_of(weights))
     if contraction.is_depthwise:
@@ -31,13 +35,13 @@ def weight_layout(weights: ir.Value, fields: list[ir.Value], contraction: Contra
         COLUMN: PANEL * lanes if is_shared else PANEL,
         DEPTH: power_of_two(round(shape[DEPTH] / vectors)),
     }
-    # A block that would be mostly padding is not worth its memory.
-    blocks = {axis: size for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]}
-    layout = Layout.dense(shape, bits, tiles=list(blocks.items()))
-    if not (contraction.is_int8 and bits < 8 and blocks.get(DEPTH, 0) * bits >= 32):
+    # A tile that would be mostly padding is not worth its memory.
+    tiles = {axis: size for axis, size in sizes.items() if -shape[axis] % size * 16 <= shape[axis]}
+    layout = Layout.dense(shape, bits, tiles=list(tiles.items()))
+    if not (contraction.is_int8 and bits < 8 and tiles.get(DEPTH, 0) * bits >= 32):
         return layout
     # Four neighbouring codes go to the four bytes of a word, where one mask makes them an operand.
     per_byte = 8 // bits
     word = 4 * per_byte
-    inner = [(DEPTH, word, blocks[DEPTH] // word), (DEPTH, 1, 4), (DEPTH, 4, per_byte)]
+    inner = [(DEPTH, word, tiles[DEPTH] // word), (DEPTH, 1, 4), (DEPTH, 4, per_byte)]
     return Layout.nested(bits, [*(subaxis[:3] for subaxis in layout.subaxes[:-1]), *inner])

@@ -11,7 +11,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.reductions.rows import reduce_rows
 
-# An invocation reads so many elements in one load. A second would take longer than a barrier.
+# An invocation reads this many elements in one load. A second would take longer than a barrier.
 _SHORT_SHARE = 4
 # A subgroup of this size is soon through any row.
 _LARGE_SUBGROUP = 32
@@ -20,7 +20,7 @@ _LARGE_SUBGROUP = 32
 def hold_prologue(kernel: Kernel, local: Index) -> None:
     """Every workgroup computes all of the prologue, whose few results then stay in its registers.
 
-    Each subgroup does so by itself where that is cheap, and a large one leaves only the last to a barrier.
+    A subgroup takes a short reduction by itself, with no barrier. A large one takes all but the last so.
     """
     reductions, team = prologue_of(kernel.function), min(kernel.target.subgroup, kernel.workgroup)
     for generic in reductions:
@@ -32,11 +32,11 @@ def hold_prologue(kernel: Kernel, local: Index) -> None:
         ]
         totals = reduce_rows(kernel, generic, points, local % team if is_alone else local)
         for n, result in enumerate(generic.op.results):
-            kernel.elements.hold(result, [each[n] for each in totals])
+            kernel.elements.hold(result, [at_point[n] for at_point in totals])
 
 
 def write_for_others(kernel: Kernel, result: ir.Value, invocation: Index) -> None:
-    """Stores what follows from the prologue and is needed later too. All invocations share the work."""
+    """Stores a result that depends on the prologue alone, for later dispatches. All invocations share it."""
 
     def write(position: Index, _: object) -> list[Reg]:
         kernel.write(result, [unflatten(position, shape_of(result))], [kernel.b.constant(True, "i1")])

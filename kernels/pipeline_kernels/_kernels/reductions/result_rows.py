@@ -27,9 +27,9 @@ class ResultRowsConfig(RowsConfig):
         )
         parts = [rows for result in results if (rows := ReducedRows.of(result, ops))]
         assert len(parts) == len(results)
-        boxes = [box_of(written_value(each)) for each in results]
+        boxes = [box_of(written_value(result)) for result in results]
         extents = [values_of(x.row, x.point, box) for x, box in zip(parts, boxes, strict=True)]
-        counts = [-(-each.valid // per_workgroup) for each in extents]
+        counts = [-(-extent.valid // per_workgroup) for extent in extents]
 
         def emit_part(n: int, workgroup: Index) -> None:
             rows, item, lane = parts[n], workgroup * per_workgroup + local // self.lanes, local % self.lanes

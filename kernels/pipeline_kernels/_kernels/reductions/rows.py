@@ -41,7 +41,7 @@ def row_points(function: ir.Operation) -> tuple[Index, Index, Points]:
     for op in top_level_ops(function):
         if reached.intersection(read_values(op)):
             reached.update(op.results)
-        elif sibling := next((each for each in others if each.op == op), None):
+        elif sibling := next((other for other in others if other.op == op), None):
             seeds |= result_points(sibling, loops)
             reached.update(op.results)
     return row, column, trace(function, seeds, column)
@@ -61,9 +61,16 @@ class RowsConfig(Config):
 def _emit(kernel: Kernel, config: RowsConfig) -> None:
     b, (row, column, points) = kernel.b, row_points(kernel.function)
     rows = _needed_values(
-        row, {x: points[x] for each in reductions_in(kernel.function) for x in each.op.results}
+        row,
+        {
+            result: points[result]
+            for reduction in reductions_in(kernel.function)
+            for result in reduction.op.results
+        },
     )
-    columns = _needed_values(column, {x: points[x] for x in kernel.outputs if column.depends_on(*points[x])})
+    columns = _needed_values(
+        column, {value: points[value] for value in kernel.outputs if column.depends_on(*points[value])}
+    )
     with kernel.invocations(rows.valid, config.workgroup, config.lanes) as (item, lane, is_active):
         this_row = kernel.call_sizes.place(rows, item)
         points = {value: substitute(point, {row: this_row}) for value, point in points.items()}
@@ -77,7 +84,7 @@ def _emit(kernel: Kernel, config: RowsConfig) -> None:
 
 
 def _needed_values(counter: Index, points: Points) -> Extent:
-    """Those at which any of the points is needed."""
+    """The values of `counter` at which any of the points is needed."""
     extents = (values_of(counter, point, box_of(value)) for value, point in points.items())
     return functools.reduce(Extent.__or__, extents) if points else Extent.whole(counter.high + 1)
 
@@ -95,8 +102,8 @@ def write_row(
 
     def write(columns: list[Index]) -> list[Reg]:
         for value, point in points.items():
-            at = (substitute(point, {column: each}) for each in columns)
-            kernel.outputs[value].store([computed(kernel, value, each, is_active) for each in at])
+            at = (substitute(point, {column: index}) for index in columns)
+            kernel.outputs[value].store([computed(kernel, value, place, is_active) for place in at])
         return []
 
     width = kernel.elements.unroll(column.high + 1, lane)
@@ -115,7 +122,7 @@ def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane:
     elements, types = kernel.elements, [type_of(result) for result in generic.op.results]
     starts = [elements.starts(generic, generic.loops_for(0, point)) for point in points]
     if lane == ZERO:
-        return [elements.reduce(generic, *each) for each in zip(points, starts, strict=True)]
+        return [elements.reduce(generic, *pair) for pair in zip(points, starts, strict=True)]
     used = (n for n, result in enumerate(generic.op.results) if is_used(result))
     combiners = {n: found[0] for n in used if (found := generic.combiner(n))}
     numbers, all_types = [*range(len(types))] * len(points), types * len(points)

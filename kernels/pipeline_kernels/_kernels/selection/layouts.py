@@ -35,9 +35,9 @@ class Preferences:
     def of(function: ir.Operation, target: Target) -> Preferences:
         preferences, contractions = Preferences(target.simd_lanes), Contraction.all_in(function)
         attention = Attention.find(function)
-        for each in contractions:
-            is_mix = attention is not None and each == attention.mix
-            preferences._read(each, has_left=not is_mix, by_columns=is_mix)
+        for contraction in contractions:
+            is_mix = attention is not None and contraction == attention.mix
+            preferences._read(contraction, has_left=not is_mix, by_columns=is_mix)
         first_result, results = len(body_of(function).arguments), returned_values(function)
         for linear in Linear.all_in(function, [attention.mix] if attention else contractions):
             b, _, n = variables("tile", linear.sizes[:3])
@@ -59,10 +59,12 @@ class Preferences:
                 fields += [argument] if len(point) == 3 and _is_by_columns(point, n, g + j) else []
             fields += _chosen_fields(term)
         lanes = self.simd_lanes if is_in_blocks(contraction.right) else 0
-        self.weights |= {each.arg_number: weight_layout(each, fields, contraction, lanes) for each in fields}
+        self.weights |= {
+            argument.arg_number: weight_layout(argument, fields, contraction, lanes) for argument in fields
+        }
 
     def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:
-        """Asks for the axis that a first step `along` a variable moves."""
+        """Asks that the axis which changes with the variable `along` be contiguous."""
         before, after = (substitute(point, {along: step}) for step in (ZERO, Index(1)))
         moved = [axis for axis, (x, y) in enumerate(zip(before, after, strict=True)) if x != y]
         if moved:
@@ -75,18 +77,18 @@ def _is_by_columns(point: Point, column: Index, step: Index) -> bool:
 
 
 def _chosen_fields(weight: Term) -> list[ir.Value]:
-    """Those of a stated format that are read at a run-time index, as experts are."""
+    """The fields of a declared format that are read at a run-time index, as experts' weights are."""
     if not (weight.element and stored_code(producer(weight.element.value))):
         return []
     tables = captured_values(weight.element.value.owner.operation)
-    return [each for each in tables if producer(each) is None and len(shape_of(each)) == 3]
+    return [table for table in tables if producer(table) is None and len(shape_of(table)) == 3]
 
 
 def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:
-    for each in term.walk(into=lambda _: True):
-        if (element := each.element) is None:
+    for inner in term.walk(into=lambda _: True):
+        if (element := inner.element) is None:
             continue
-        if each.op is None:
+        if inner.op is None:
             yield element.value, element.point
-        elif each.name == "tensor.pad":
-            yield from _arguments(Term(each.op.operands[0], pad_source(each.op, element.point)[1]))
+        elif inner.name == "tensor.pad":
+            yield from _arguments(Term(inner.op.operands[0], pad_source(inner.op, element.point)[1]))

@@ -1,4 +1,4 @@
-"""Where the range of a dispatch's rows is cut, and the call that stands for each part."""
+"""Splits a range of rows among variants, and finds for each a sample call to choose its configuration for."""
 
 import bisect
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _SHORT_PROMPT = 128
 
 
 def row_limits(target: Target, *, needs_tall_tiles: bool) -> tuple[int, ...]:
-    """Each is one more kernel to compile. On a CPU, a tile of `SHORT_TILE` rows suits all other calls."""
+    """Each limit is one more kernel to compile. On a CPU, a tile of `SHORT_TILE` rows suits other calls."""
     if target.simd_lanes:
         return (1, SHORT_TILE) if needs_tall_tiles else (1,)
     return 1, target.vector_rows, _SHORT_PROMPT
@@ -22,14 +22,14 @@ def samples(rows: Dim, symbols: Symbols, limits: Sequence[int]) -> list[tuple[in
     """The most rows of each part, or 0 for the last, with the sizes of a call that has about as many."""
     found = ((limit, _largest_call(rows, symbols, limit)) for limit in limits if 2 * limit <= most(rows))
     smaller = [(limit, call) for limit, call in found if call and 2 * evaluate(rows, call) > limit]
-    return [*smaller, (0, tuple(each.most for each in symbols))]
+    return [*smaller, (0, tuple(symbol.most for symbol in symbols))]
 
 
 @lru_cache(maxsize=256)
 def _largest_call(rows: Dim, symbols: Symbols, limit: int) -> tuple[int, ...]:
-    """Empty where even the smallest has too many rows. The last symbol grows first, as a length does."""
+    """The largest sizes with at most `limit` rows, if any. The last symbol, often a length, grows first."""
     varied = symbols_of(rows)
-    call = [each.least if each in varied else each.most for each in symbols]
+    call = [symbol.least if symbol in varied else symbol.most for symbol in symbols]
     for symbol in reversed(varied):
 
         def rows_at(size: int, slot: int = symbol.slot) -> int:
