@@ -10,7 +10,7 @@ from dialect_passes._passes import DEFAULT_PASSES
 from dialect_passes._registry import Registry
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Remark
-from dialect_passes._rewriting.schedule import settle
+from dialect_passes._rewriting.settle import settle
 from pipeline_ir.foreign import own_operation
 
 

@@ -28,7 +28,7 @@ from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
 from dialect_passes._patterns.split_cat import SPLIT_CAT
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Pattern, Remark
-from dialect_passes._rewriting.schedule import settle
+from dialect_passes._rewriting.settle import settle
 from pipeline_ir.foreign import own_operation
 
 

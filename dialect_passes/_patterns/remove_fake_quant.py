@@ -6,8 +6,8 @@ import numpy as np
 from torch_mlir import ir
 
 from dialect_passes._moves import Move
-from dialect_passes._moves.adapters import Route, find_route
 from dialect_passes._moves.move import remap
+from dialect_passes._moves.routes import Route, find_route
 from dialect_passes._moves.views import same_dims
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize
 from dialect_passes._quant.numbers import dequantize_number

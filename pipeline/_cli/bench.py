@@ -11,8 +11,8 @@ from pipeline._units import format_count, format_seconds
 
 if TYPE_CHECKING:
     from pipeline._cli.calls import FinishedCall
+    from pipeline._runtime.kernel_statistics import Statistics
     from pipeline._runtime.measure import Ceilings
-    from pipeline._runtime.statistics import Statistics
     from pipeline.runtime import Device, Model
 
 # Drivers name their statistics as they like. The table shows those with one of these words; JSON has all.
@@ -49,7 +49,7 @@ def bench(
     from pipeline._cli.calls import call
     from pipeline._cli.npz import read_npz
     from pipeline._cli.sources import open_artifact
-    from pipeline._runtime.statistics import kernel_statistics
+    from pipeline._runtime.kernel_statistics import kernel_statistics
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 

@@ -17,7 +17,7 @@ from backend.targets import H100, as_gpu
 from frontends.harness import Function
 from onnx_import.graphs import Graph, floats
 from pipeline._driver.assemble import isolate_dispatch
-from pipeline._runtime.statistics import kernel_statistics
+from pipeline._runtime.kernel_statistics import kernel_statistics
 from pipeline.runtime import Device
 from support.cases import relative_error
 from support.drivers import RADV

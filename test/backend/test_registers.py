@@ -9,7 +9,7 @@ from backend.harness import compiled
 from backend.linears import Linear
 from backend.stored import FORMATS, layers, random_matrix
 from pipeline._frontends.llm import weights
-from pipeline._runtime.statistics import kernel_statistics
+from pipeline._runtime.kernel_statistics import kernel_statistics
 from support.drivers import RADV
 from support.marks import repeats
 

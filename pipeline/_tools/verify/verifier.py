@@ -20,7 +20,7 @@ from pipeline._runtime.base_model import as_list
 from pipeline._tools.inputs import bind_arrays, select_entries
 from pipeline._tools.verify.bounds import EXACT, Bounds, Difference, dispatch_bounds, model_bounds
 from pipeline._tools.verify.findings import Finding, Stage, Verification
-from pipeline._tools.verify.imports import ImportCheck
+from pipeline._tools.verify.import_check import ImportCheck
 from pipeline._tools.verify.near_ties import NearTies
 from pipeline._tools.verify.oracles import Oracles
 from pipeline._tools.verify.trials import CallEffects, EntryCall, Planner, Trial
