@@ -15,10 +15,10 @@ from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.loops import Access, contract
 from pipeline._tensor_ops.movement import along, broadcast, flip, move_axis, pad, reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes, full
+from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes
 from pipeline._tensor_ops.windows import Window, overlap_add, padded, window_attributes
 from pipeline_errors import ModelError
-from pipeline_ir import build
+from pipeline_ir import build, tensors
 from pipeline_ir.halves import Halves
 
 # By the number of spatial axes.
@@ -64,8 +64,8 @@ def convolution(
             f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
         )
     shape = (x.shape[0], weights.shape[0], *(window.count for window in windows))
-    sums = reshape(_window_sums(padded(x, windows, 0), weights, windows, groups), shape)
-    return cast(add(sums, bias and along(widened(bias), 1, x.rank)), x.dtype)
+    sums = _window_sums(padded(x, windows, 0), weights, bias and widened(bias), windows, groups)
+    return cast(reshape(sums, shape), x.dtype)
 
 
 def transposed_convolution(
@@ -123,39 +123,50 @@ def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
     return [number for pair in zip(first, second, strict=True) for number in pair]
 
 
-def _window_sums(x: Tensor, weights: Tensor, windows: Sequence[Window], groups: int) -> Tensor:
+def _window_sums(
+    x: Tensor, weights: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int
+) -> Tensor:
     (batch, channels, *sizes), (outputs, depth, *kernel) = x.shape, weights.shape
     places, is_named = [window.count for window in windows], _fit_a_named_op(x, weights) and len(sizes) <= 3
     if is_named and groups == 1:
-        return _named(_DENSE[len(sizes)], x, weights, (batch, outputs, *places), windows)
+        return _named(_DENSE[len(sizes)], x, weights, (batch, outputs, *places), windows, bias)
     if is_named and groups == channels == outputs:
         filters = reshape(weights, (outputs, *kernel))
-        return _named(_DEPTHWISE[len(sizes)], x, filters, (batch, outputs, *places), windows)
+        return _named(_DEPTHWISE[len(sizes)], x, filters, (batch, outputs, *places), windows, bias)
     x = reshape(x, (batch, groups, depth, *sizes))
     weights = reshape(weights, (groups, outputs // groups, depth, *kernel))
     shape = (batch, *weights.shape[:2], *places)
     if is_named and len(sizes) == 2:
-        return _named("conv_2d_ngchw_gfchw", x, weights, shape, windows)
+        return _named("conv_2d_ngchw_gfchw", x, weights, shape, windows, bias and reshape(bias, shape[1:3]))
     image, group, output, channel = 0, 1, 2, len(shape)
     taps = range(channel + 1, channel + 1 + len(sizes))
     factors: list[Access] = [
         (widened(x), [image, group, channel, *map(Window.position, windows, range(3, channel), taps)]),
         (widened(weights), [group, output, channel, *taps]),
     ]
-    return contract(factors, (*shape, depth, *kernel), kept=len(shape))
+    sums = reshape(contract(factors, (*shape, depth, *kernel), kept=len(shape)), (batch, outputs, *places))
+    return add(sums, bias and along(bias, 1, sums.rank))
 
 
 def _fit_a_named_op(*factors: Tensor) -> bool:
     return all(not factor.is_ranged and factor.size > 0 for factor in factors)
 
 
-def _named(name: str, a: Tensor, b: Tensor, shape: Shape, windows: Sequence[Window] = ()) -> Tensor:
-    """The op widens its factors itself, so narrow weights stay narrow in memory."""
+def _named(
+    name: str, a: Tensor, b: Tensor, shape: Shape, windows: Sequence[Window] = (), bias: Tensor | None = None
+) -> Tensor:
+    """The op widens its factors itself, so narrow weights stay narrow in memory.
+
+    `bias` has the result's axes from the second on, as far as it goes. The sums start from it.
+    """
     dtype = widened_type(a.dtype)
 
     def body(left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
         return (Scalar(total) + Scalar(left).to(dtype) * Scalar(right).to(dtype)).value
 
-    zeros = build.fill(shape, full((), 0, dtype).element())
-    op = build.structured(f"linalg.{name}", [a.value, b.value], [zeros], body, window_attributes(windows))
+    if bias:
+        start = tensors.broadcast(cast(bias, dtype).value, shape, [0, *range(1 + bias.rank, len(shape))])
+    else:
+        start = build.fill(shape, build.scalar(0, dtype))
+    op = build.structured(f"linalg.{name}", [a.value, b.value], [start], body, window_attributes(windows))
     return Tensor(op.result, dtype)

@@ -12,7 +12,6 @@ from pipeline._frontends.common.torch_values import (
     torch_name,
 )
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array, to_tensor
-from pipeline._frontends.pytorch.nodes import split_arguments
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 
@@ -63,3 +62,10 @@ def in_iree(text, *inputs):
     )
     results = runtime.load_vm_flatbuffer(binary, driver="local-sync").main(*map(to_array, inputs))
     return [to_tensor(np.array(x.to_host())) for x in (results if isinstance(results, tuple) else [results])]
+
+
+def split_arguments(op, arguments):
+    """The positional arguments, and the keywords."""
+    keywords = [argument.name for argument in op._schema.arguments if argument.kwarg_only]
+    positional = tuple(value for name, value in arguments.items() if name not in keywords)
+    return positional, {name: arguments[name] for name in keywords}

@@ -57,8 +57,8 @@ _UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf e
     isnan log log10 log1p log2 logical_not neg reciprocal relu round rsqrt sigmoid sign signbit sin sinh sqrt
     tan tanh trunc clone alias lift_fresh_copy gelu hardsigmoid relu6"""
 _BINARY = """add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign
-    div eq ge gt hypot isclose le logaddexp logical_and logical_or logical_xor lt maximum minimum mul ne
-    pow sub"""
+    div eq ge gt hypot isclose le logaddexp logical_and logical_or logical_xor lt maximum minimum
+    mul ne pow sub"""
 _ALONG = """all amax amin any argmax argmin cummax cummin cumprod cumsum logcumsumexp max mean min prod sum"""
 
 # Functions of the values, of some rows' numbers, and of places in the rows.
@@ -89,6 +89,7 @@ _PROBES = {
         x.clamp(min=0.5),
         x.clamp(1, 100),
     ),
+    "fmax and fmin": lambda x: (x.fmax(x.t()), x.fmin(x.t())),
     "assertion": lambda x: (torch._assert_async(x.bool().any(), "all are zero"), x.clone()),
     "clamp": lambda x: x.clamp(x[1], x[2]),
     "where": lambda x: torch.where(torch.arange(4) > 1, x, x.t()),
@@ -131,7 +132,7 @@ _PROBES = {
     "topk": lambda x: x.flatten().topk(5).values,
     "softmax": lambda x: x.softmax(-1),
     "layer_norm": lambda x: functional.layer_norm(x[1:], [4], x[2], x[3]),
-    "var": lambda x: (x.var(-1), x[1:2, 1].var()),
+    "var": lambda x: (x.var(-1), x[1:2, 1].var(), *torch.var_mean(x[1:], 0, correction=0)),
     "mm": lambda x: (x[1:] @ x[1:].t(), x[None, 1:].bmm(x[None, 1:].mT)),
     "_int_mm": lambda x: aten._int_mm(x, x.to(torch.int8)),
     "convolution": lambda x: functional.conv2d(

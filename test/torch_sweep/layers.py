@@ -32,6 +32,13 @@ _ON_FLOATS = {
     "conv_transpose2d": lambda x, w: functional.conv_transpose2d(x, w(4, 2, 2, 3), w(2), 2),
     "batch_norm": lambda x, w: functional.batch_norm(x, w(4), w(4).abs() + 1, w(4), w(4)),
     "group_norm": lambda x, w: functional.group_norm(x, 2, w(4), w(4)),
+    "instance_norm": lambda x, w: (
+        functional.instance_norm(x, None, None, w(4), w(4)),
+        functional.instance_norm(x, w(4), w(4).abs() + 1, use_input_stats=False),
+    ),
+    "conv2d same": lambda x, w: functional.conv2d(x, w(2, 4, 2, 3), w(2), padding="same", dilation=(1, 2)),
+    "grid_sample": lambda x, w: functional.grid_sample(x, w(5, 2, 3, 2), align_corners=False),
+    "threshold": lambda x, w: functional.threshold(x, 0.3, -2),
     "layer_norm": lambda x, w: functional.layer_norm(x, [6], w(6), w(6)),
     "rms_norm": lambda x, w: functional.rms_norm(x, [6], w(6), 1e-5),
     "softmax": lambda x, w: x.softmax(-1),

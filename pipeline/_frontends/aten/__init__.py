@@ -4,6 +4,9 @@ Both the PyTorch front end and the torch dialect of the MLIR front end use them.
 """
 
 from types import MappingProxyType
+from typing import Any
+
+import numpy as np
 
 from pipeline._frontends.aten import (
     assertions,
@@ -19,6 +22,10 @@ from pipeline._frontends.aten import (
     resize,
     windows,
 )
+from pipeline._frontends.aten.call import Call
+from pipeline._frontends.aten.promotion import promoted
+from pipeline._tensor_ops.tensor import Tensor
+from pipeline_ir.dtypes import DType
 
 POINTWISE = frozenset(pointwise.LOWERINGS)
 # The sweep of PyTorch's ops has no cases for these, so `checked.txt` does not gate them. Tests do cover them.
@@ -40,3 +47,17 @@ _FAMILIES = (
 _REAL = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
 # By an op's name without its overload. One outside ATen has its namespace too: `torchao.quantize_affine`.
 LOWERINGS = MappingProxyType(complex_numbers.extend(_REAL))
+
+
+def lower(call: Call, common: DType | None = None) -> Any:
+    """Builds the call's result or results. `common` is as for `promoted`.
+
+    What PyTorch leaves implicit is spelled out here, so that no lowering has to know it: dimensions count
+    from the front, and the operands are in the type that the op computes in.
+    """
+    # Constants overflow as they would at run time, without a warning.
+    with np.errstate(all="ignore"):
+        results: Any = LOWERINGS[call.name](promoted(call.from_the_front(), common).without_scalars())
+        if isinstance(results, Tensor):
+            return pointwise.converted(results, call.dtype)
+    return results

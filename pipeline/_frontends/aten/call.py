@@ -8,10 +8,11 @@ from torch_mlir import ir
 
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
+from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array, DType
 
 # The arguments that name dimensions. A lowering gets them counted from the front.
-DIMENSIONS = ("dim", "dims", "dim1", "dim2", "dimension")
+_DIMENSIONS = ("dim", "dims", "dim0", "dim1", "dim2", "dimension", "start_dim", "end_dim")
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,26 @@ class Call:
         """An argument that some overloads lack, or that may be None."""
         return default if self.arguments.get(name) is None else self.arguments[name]
 
+    def from_the_front(self) -> "Call":
+        """With no dimension that counts from the back."""
+        names = [name for name in _DIMENSIONS if self.get(name) is not None]
+        if not names:
+            return self
+        rank = max(part.rank for part in self[0]) if self.name == "cat" else self[0].rank
+        rank = max(rank + (self.name == "unsqueeze"), 1)
+
+        def counted(given: Any) -> Any:
+            if isinstance(given, list):
+                return list(map(counted, given))
+            if not -rank <= given < rank:
+                raise ModelError(f"the dimension {given} is out of range")
+            return given % rank
+
+        return replace(self, arguments=self.arguments | {name: counted(self[name]) for name in names})
+
     def without_scalars(self) -> "Call":
         """To an op that works along a dimension, a scalar is a line of one element."""
-        if self.arguments.keys().isdisjoint(DIMENSIONS):
+        if self.arguments.keys().isdisjoint(_DIMENSIONS):
             return self
         lines = {
             name: reshape(argument, (1,))

@@ -45,20 +45,28 @@ class Complex:
     real: Tensor
     imag: Tensor
 
+    @property
+    def rank(self) -> int:
+        return self.real.rank
+
     def map(self, function: Callable[[Tensor], Tensor]) -> "Complex":
         return Complex(function(self.real), function(self.imag))
 
 
 Value = Tensor | Complex
-ExtendedLowering = Callable[[Call], Value | Sequence[Value] | None]
+ExtendedLowering = Callable[[Call], Value | Sequence[Value]]
+
+
+def has_complex_numbers(call: Call) -> bool:
+    return call.dtype.kind == "c" or any(isinstance(given, Complex) for given in call.arguments.values())
 
 
 def extend(real: Mapping[str, Lowering]) -> dict[str, ExtendedLowering]:
     """The lowerings of real tensors, which now take complex ones too, and those that only these have."""
     own = {name: partial(_partwise, real[name]) for name in _LINEAR} | _ARITHMETIC
 
-    def lower(call: Call) -> Value | Sequence[Value] | None:
-        if call.dtype.kind != "c" and not any(isinstance(each, Complex) for each in call.arguments.values()):
+    def lower(call: Call) -> Value | Sequence[Value]:
+        if not has_complex_numbers(call):
             return real[call.name](call)
         if call.name not in own:
             raise CompileError("complex numbers are not supported here")

@@ -3,12 +3,23 @@
 import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
+from pipeline._frontends.aten.pointwise import as_tensor
+from pipeline._tensor_ops.arithmetic import cast, compare, limits, maximum, where, widened
 from pipeline._tensor_ops.gather import gather_elements, indexed
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import broadcast
+from pipeline._tensor_ops.scalar import Scalar, is_floating
+from pipeline._tensor_ops.scalar_functions import floored_quotient
 from pipeline._tensor_ops.scatter import put, put_along, put_under_mask
-from pipeline._tensor_ops.tensor import Tensor
+from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError
 
-_COMBINERS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
+_COMBINERS = {
+    **dict.fromkeys(("add", "sum", "mean"), "add"),
+    **dict.fromkeys(("multiply", "prod"), "mul"),
+    "amax": "max",
+    "amin": "min",
+}
 
 
 def _indices_by_axis(call: Call) -> dict[int, Tensor]:
@@ -16,8 +27,26 @@ def _indices_by_axis(call: Call) -> dict[int, Tensor]:
 
 
 def _scatter(call: Call) -> Tensor:
-    combine = "none" if call.name == "scatter" else _COMBINERS[call.get("reduce", "sum")]
-    return put_along(call[0], call["index"], call["src"], call["dim"], combine)
+    x, index, axis = call[0], call["index"], call["dim"]
+    source = call.get("src") or broadcast(as_tensor(call["value"], x.dtype), index.shape)
+    if call.name == "scatter" and "reduce" not in call.arguments:
+        return put_along(x, index, source, axis, "none")
+    x, reduce, includes_self = widened(x), call.get("reduce", "sum"), call.get("include_self", True)
+    combine = _COMBINERS[reduce]
+    combine = {"add": "max", "mul": "min"}.get(combine, combine) if x.dtype == np.bool_ else combine
+    if includes_self and reduce != "mean":
+        return put_along(x, index, widened(source), axis, combine)
+    ones = full(index.shape, 1, np.int32)
+    counts = put_along(full(x.shape, includes_self, np.int32), index, ones, axis, "add")
+    if not includes_self:
+        least, greatest = limits(x.dtype)
+        x = where(compare("eq", counts, 0), x, {"add": 0, "mul": 1, "max": least, "min": greatest}[combine])
+    totals = put_along(x, index, widened(source), axis, combine)
+    if reduce != "mean":
+        return totals
+    real = x.dtype if is_floating(x.dtype) else np.promote_types(x.dtype, np.int32)
+    quotient = Scalar.__truediv__ if is_floating(real) else floored_quotient
+    return elementwise(quotient, cast(totals, real), cast(maximum(counts, 1), real))
 
 
 def _index_put(call: Call) -> Tensor:

@@ -73,6 +73,10 @@ def _comparison(name: str) -> Lowering:
     return _binary(lambda a, b: a.compare(name, b))
 
 
+def _ignoring_nan(relation: str) -> Lowering:
+    return _binary(lambda a, b: a.where(b.compare("ne", b) | a.compare(relation, b), b))
+
+
 def _rounding(name: str) -> Lowering:
     return lambda call: _map(call, _function(name), call[0]) if is_floating(call.dtype) else call[0]
 
@@ -141,6 +145,8 @@ LOWERINGS: dict[str, Lowering] = {
     "clamp": _clamp,
     "copysign": _binary(_function("copysign")),
     "div": _divide,
+    "fmax": _ignoring_nan("gt"),
+    "fmin": _ignoring_nan("lt"),
     "fmod": _operator("rem"),
     "gelu": lambda call: _map(call, tanh_gelu if call["approximate"] == "tanh" else gelu, call[0]),
     "hypot": _binary(hypotenuse),

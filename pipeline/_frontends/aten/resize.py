@@ -8,6 +8,7 @@ from pipeline._tensor_ops.loops import elementwise, tabulate
 from pipeline._tensor_ops.resampling import filter_taps, grid_sample, interpolate, sum_taps
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
+from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import is_ranged
 
@@ -81,6 +82,8 @@ def _sum_bytes(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
 
 def _sample_volume(call: Call) -> Tensor:
     padding = ("zeros", "border", "reflection")[call["padding_mode"]]
+    if call["interpolation_mode"] == 2:
+        raise CompileError("the bicubic mode is not supported here. Compile the .pt2")
     nearest = call["interpolation_mode"] == 1
     return grid_sample(call[0], call["grid"], padding, nearest=nearest, align_corners=call["align_corners"])
 

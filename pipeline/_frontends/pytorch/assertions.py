@@ -9,7 +9,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.nodes import Builder, aten, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression, follows_from_inputs
+from pipeline._frontends.pytorch.numbers import is_float_number, number_as_tensor
+from pipeline._frontends.pytorch.symbols import expression, follows_from_inputs
 
 _ON_NUMBERS = (
     "_assert_scalar",
@@ -17,12 +18,6 @@ _ON_NUMBERS = (
     "sym_constrain_range",
     "sym_constrain_range_for_size",
 )
-_COMPARISONS = {getattr(operator, x): getattr(aten, x).Tensor for x in ("eq", "ne", "lt", "le", "gt", "ge")}
-_LOGIC = {
-    operator.and_: aten.logical_and.default,
-    operator.or_: aten.logical_or.default,
-    torch.sym_not: aten.logical_not.default,
-}
 
 
 def is_number_assertion(node: Node) -> bool:
@@ -54,7 +49,7 @@ def _check_number(node: Node, call: Builder) -> None:
     """Export restates each `sym_constrain_range` as these. One on the inputs' sizes is a guard."""
     if not follows_from_inputs(condition := value_of(node.args[0])) and not _always_holds(node.args[0]):
         message = f"an assertion on the data failed: {expression(condition)}"
-        call(aten._assert_async.msg, _as_tensor(node.args[0], torch.bool, call), message)
+        call(aten._assert_async.msg, number_as_tensor(node.args[0], torch.bool, call), message)
 
 
 def _always_holds(condition: Node) -> bool:
@@ -78,13 +73,15 @@ def _always_holds(condition: Node) -> bool:
 def _check_divisor(node: Node, call: Builder) -> None:
     """Python raises for a divisor of zero, where a division of tensors gives an infinity or NaN."""
     divisor = node.args[1]
-    if _is_float(node) and not follows_from_inputs(value_of(divisor)):
-        call(aten._assert_async.msg, _as_tensor(divisor, torch.bool, call), "a number is divided by zero")
+    if is_float_number(node) and not follows_from_inputs(value_of(divisor)):
+        call(
+            aten._assert_async.msg, number_as_tensor(divisor, torch.bool, call), "a number is divided by zero"
+        )
 
 
 def _check_root(node: Node, call: Builder) -> None:
     if not follows_from_inputs(value_of(node)):
-        is_negative = call(aten.lt.Scalar, _as_tensor(node.args[0], torch.float64, call), 0)
+        is_negative = call(aten.lt.Scalar, number_as_tensor(node.args[0], torch.float64, call), 0)
         call(
             aten._assert_async.msg,
             call(aten.logical_not.default, is_negative),
@@ -98,34 +95,11 @@ def _check_fill(node: Node, call: Builder) -> None:
     is_narrow = not (dtype.is_floating_point or dtype.is_complex or dtype in (torch.bool, torch.int64))
     if is_narrow and not follows_from_inputs(value_of(number)):
         limits = torch.iinfo(dtype)
-        wide = _as_tensor(number, torch.float64 if _is_float(number) else torch.int64, call)
+        wide = number_as_tensor(number, torch.float64 if is_float_number(number) else torch.int64, call)
         fits = call(
             aten.eq.Tensor, wide, call(aten.clamp.default, wide, limits.min or -limits.max, limits.max)
         )
         call(aten._assert_async.msg, fits, f"a number does not fit {dtype}")
-
-
-def _as_tensor(number: Any, dtype: torch.dtype, call: Builder) -> Node:
-    """Of rank zero."""
-    target = number.target if isinstance(number, Node) and isinstance(value_of(number), SYMBOLIC) else None
-    if target in _COMPARISONS:
-        common = torch.float64 if any(map(_is_float, number.args)) else torch.int64
-        tensor = call(_COMPARISONS[target], *(_as_tensor(side, common, call) for side in number.args))
-    elif target in _LOGIC and isinstance(value_of(number), torch.SymBool):
-        tensor = call(_LOGIC[target], *(_as_tensor(side, torch.bool, call) for side in number.args))
-    elif target is torch.sym_ite:
-        operands = zip(number.args, (torch.bool, dtype, dtype), strict=True)
-        tensor = call(aten.where.self, *(_as_tensor(*operand, call) for operand in operands))
-    elif target is aten._local_scalar_dense.default:
-        tensor = call(aten.view.default, number.args[0], [])
-    else:
-        known = number if target else value_of(number)
-        tensor = call(aten.full.default, [], known, dtype=torch.float64 if _is_float(number) else torch.int64)
-    return call.cast(tensor, dtype)
-
-
-def _is_float(number: Any) -> bool:
-    return isinstance(value_of(number), float | torch.SymFloat)
 
 
 ASSERTING: dict[Any, Callable[[Node, Builder], None]] = {

@@ -1,7 +1,6 @@
 """Rewrites of a functional FX graph that leave the lowerings only the forms that they take."""
 
 import operator
-from types import MappingProxyType
 
 import torch
 from torch._guards import detect_fake_mode
@@ -11,21 +10,12 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.assertions import ASSERTING, is_number_assertion
-from pipeline._frontends.pytorch.explicit import count_dimensions_from_the_front, promote
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import Builder, arguments_of, aten, is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.numbers import number_as_tensor
+from pipeline._frontends.pytorch.symbols import follows_from_inputs
 from pipeline_errors import CompileError
 from pipeline_ir.sizes import RangeError
-
-_INTEGER_ARITHMETIC = MappingProxyType(
-    {
-        operator.add: aten.add.Tensor,
-        operator.sub: aten.sub.Tensor,
-        operator.mul: aten.mul.Tensor,
-        operator.mod: aten.remainder.Tensor,
-        operator.floordiv: aten.div.Tensor_mode,
-    }
-)
 
 
 def edit_graph(graph: Graph) -> None:
@@ -41,13 +31,7 @@ def edit_graph(graph: Graph) -> None:
             with graph.inserting_before(node), mode:
                 shape, dtype = list(value_of(node).shape), value_of(node).dtype
                 node.replace_all_uses_with(Builder(node)(aten.full.default, shape, 0, dtype=dtype))
-    for edit in (
-        _index_by_tensor,
-        _read_storage,
-        _narrow_parameters,
-        count_dimensions_from_the_front,
-        promote,
-    ):
+    for edit in (_index_by_tensor, _read_storage, _narrow_parameters):
         for node in list(graph.nodes):
             if node.users and isinstance(node.target, torch._ops.OpOverload):
                 with graph.inserting_before(node), mode:
@@ -105,34 +89,18 @@ def _index_by_tensor(node: Node, call: Builder) -> None:
     if not (writes or packet in (aten.slice, aten.select)):
         return
     base, rest = node.args[0], node.args[2 if writes else 1 :]
-    if len(rest) < 2 or not isinstance(rest[1], Node):
+    if len(rest) < 2 or follows_from_inputs(value_of(rest[1])):
         return
     dim = rest[0] % base.meta["val"].dim()
-    indices = _as_tensor(rest[1], call)
-    if indices is not None and packet in (aten.slice, aten.slice_scatter):
+    indices = number_as_tensor(rest[1], torch.int64, call)
+    if packet in (aten.slice, aten.slice_scatter):
         length = (node.args[1] if writes else node).meta["val"].shape[dim]
         step = rest[3] if len(rest) > 3 else 1
         if not str(length).isdigit():
             return
         indices = call(aten.add.Tensor, call(aten.arange.start_step, 0, int(length) * step, step), indices)
-    if indices is not None:
-        where = [*[None] * dim, indices]
-        new = (
-            call(aten.index_put.default, base, where, node.args[1])
-            if writes
-            else call(aten.index.Tensor, base, where)
-        )
-        node.replace_all_uses_with(new)
-
-
-def _as_tensor(number: Node | int, call: Builder) -> Node | None:
-    """An integer that was read from tensors, as an i64 tensor of rank zero."""
-    if not isinstance(number, Node):
-        return call(aten.full.default, [], number, dtype=torch.int64)
-    if number.target in (aten._local_scalar_dense.default, aten.item.default):
-        return call(aten._to_copy.default, call(aten.view.default, number.args[0], []), dtype=torch.int64)
-    if number.target not in _INTEGER_ARITHMETIC:
-        return None
-    operands = [_as_tensor(each, call) for each in number.args]
-    options = {"rounding_mode": "floor"} if number.target is operator.floordiv else {}
-    return None if None in operands else call(_INTEGER_ARITHMETIC[number.target], *operands, **options)
+    where = [*[None] * dim, indices]
+    if writes:
+        node.replace_all_uses_with(call(aten.index_put.default, base, where, node.args[1]))
+    else:
+        node.replace_all_uses_with(call(aten.index.Tensor, base, where))

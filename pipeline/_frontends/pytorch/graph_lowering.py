@@ -8,30 +8,23 @@ import numpy as np
 import torch
 from torch.fx import Node, map_arg
 
-from pipeline._frontends.aten import LOWERINGS
+from pipeline._frontends.aten import lower
 from pipeline._frontends.aten.call import Call
 from pipeline._frontends.aten.complex_numbers import Complex
+from pipeline._frontends.aten.promotion import COMPARISONS
 from pipeline._frontends.pytorch.arrays import numpy_dtype
+from pipeline._frontends.pytorch.checked import promoted_type
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.numbers import NUMBER_OPS
 from pipeline._frontends.pytorch.symbols import Symbols, is_size
+from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import DType
 from pipeline_ir.sizes import Size, maximum, minimum
 
-# Python's arithmetic on numbers that were read from tensors, as the ops that do the same.
-NUMBER_OPS: dict[Any, tuple[str, dict[str, Any]]] = {
-    **{getattr(operator, name): (name, {"alpha": 1}) for name in ("add", "sub", "mul", "neg", "abs", "pow")},
-    operator.floordiv: ("div", {"rounding_mode": "floor"}),
-    operator.mod: ("remainder", {}),
-    operator.truediv: ("div", {}),
-    torch._sym_sqrt: ("sqrt", {}),
-    torch.sym_float: ("_to_copy", {}),
-    torch.sym_max: ("maximum", {}),
-    torch.sym_min: ("minimum", {}),
-}
 _SIZE_OPS = {
     **{op: op for op in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)},
     torch.sym_max: maximum,
@@ -93,8 +86,9 @@ class GraphLowering:
             name, arguments = op_name(node), arguments_of(node)
         is_several = isinstance(traced, list | tuple)
         shape, dtype = self._type_of(traced[0] if is_several else traced)
-        call = Call(name, dict(map_arg(arguments, self.value)), shape, dtype)
-        result = LOWERINGS[name](call.without_scalars())
+        # A number that was read from a tensor is a tensor here, but PyTorch compares it as a number.
+        common = numpy_dtype(promoted_type(node)) if name in COMPARISONS else None
+        result = lower(Call(name, dict(map_arg(arguments, self.value)), shape, dtype), common)
         return result if traced is None or is_several else self._shaped(result, traced)
 
     def _type_of(self, traced: Any) -> tuple[Shape, DType]:
@@ -109,6 +103,4 @@ class GraphLowering:
         shape, dtype = self._type_of(traced)
         if isinstance(result, Complex):
             return result.map(lambda part: reshape(part, shape))
-        if result.dtype != dtype:
-            raise CompileError(f"a result of {dtype.name} from {result.dtype.name} is not supported")
-        return reshape(result, shape)
+        return reshape(cast(result, dtype), shape)

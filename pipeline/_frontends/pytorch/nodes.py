@@ -27,13 +27,6 @@ def arguments_of(node: Node) -> dict[str, Any]:
     }
 
 
-def split_arguments(op: Any, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The positional arguments, and the keywords."""
-    keywords = [each.name for each in op._schema.arguments if each.kwarg_only]
-    positional = tuple(value for name, value in arguments.items() if name not in keywords)
-    return positional, {name: arguments[name] for name in keywords}
-
-
 def value_of(argument: Any) -> Any:
     """The argument, with what was traced in place of each node."""
     return map_arg(argument, lambda node: node.meta.get("val"))

@@ -9,9 +9,10 @@ from torch.fx import Graph, Node
 
 from pipeline._frontends.aten import LOWERINGS, POINTWISE
 from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
-from pipeline._frontends.pytorch.graph_lowering import NUMBER_OPS, GraphLowering
+from pipeline._frontends.pytorch.graph_lowering import GraphLowering
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import REFUSAL, is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.numbers import NUMBER_OPS
 from pipeline._frontends.pytorch.symbols import follows_from_inputs, is_size
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir.progress import counted

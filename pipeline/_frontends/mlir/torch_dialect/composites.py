@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from pipeline._frontends.aten import lower
 from pipeline._frontends.aten.call import Call
 from pipeline._frontends.aten.pointwise import as_tensor
-from pipeline._frontends.mlir.torch_dialect.calls import run
-from pipeline._tensor_ops import arithmetic, reductions
+from pipeline._frontends.aten.windows import windows_of
+from pipeline._tensor_ops import arithmetic, norms
 from pipeline._tensor_ops.arithmetic import cast, limits, widened
 from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import along, broadcast, reshape, transpose
+from pipeline._tensor_ops.movement import along, reshape, transpose
 from pipeline._tensor_ops.positions import counting, positions
-from pipeline._tensor_ops.reductions import reduction
+from pipeline._tensor_ops.products import convolution
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.scalar_functions import absolute
-from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
-from pipeline_ir.sizes import maximum
 
 _OTHER_NAMES = {
     "view": """_unsafe_view alias alias_copy clone contiguous detach detach_ detach_copy flatten
@@ -44,7 +44,8 @@ _OTHER_NAMES = {
     "slice": "slice_copy",
     "split_with_sizes": "split_with_sizes_copy",
     "transpose": "mT t",
-    "var": "var_mean",
+    "grid_sampler": "grid_sampler_2d grid_sampler_3d",
+    "padded_convolution": "conv1d conv2d conv3d",
     "fake_quantize": """fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask
         fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask""",
     "max_pool1d_with_indices": "max_pool1d",
@@ -60,12 +61,19 @@ FAMILIES = MappingProxyType(
 def lower_call(call: Call) -> Any:
     """As a lowering's. The call has its op's own name."""
     family = FAMILIES.get(call.name, call.name)
-    return _COMPOSITES[family](call) if family in _COMPOSITES else run(replace(call, name=family))
+    if family in _COMPOSITES:
+        return _COMPOSITES[family](call)
+    return lower(replace(call, name=family))
+
+
+def _run(call: Call, name: str, /, **arguments: Any) -> Any:
+    """Another op, whose result is to have the call's shape and type."""
+    return lower(replace(call, name=name, arguments=arguments))
 
 
 def _full(call: Call) -> Any:
     given = (call[name] for name in ("fill_value", "value", "s", "a") if name in call.arguments)
-    return run(call, "full", fill_value=next(given, int("ones" in call.name)))
+    return _run(call, "full", fill_value=next(given, int("ones" in call.name)))
 
 
 def _transpose(call: Call) -> Tensor:
@@ -80,12 +88,7 @@ def _clamp(call: Call) -> Any:
     if call.name == "hardtanh" and not is_floating(call.dtype):
         least, greatest = limits(call.dtype)
         low, high = max(int(low), least), min(int(high), greatest)
-    return run(call, "clamp", self=call[0], min=low, max=high)
-
-
-def _ignoring_nan(call: Call) -> Tensor:
-    relation, operands = "gt" if call.name == "fmax" else "lt", (cast(call[n], call.dtype) for n in (0, 1))
-    return elementwise(lambda a, b: a.where(b.compare("ne", b) | a.compare(relation, b), b), *operands)
+    return _run(call, "clamp", self=call[0], min=low, max=high)
 
 
 def _is_finite(call: Call) -> Tensor:
@@ -97,7 +100,7 @@ def _is_finite(call: Call) -> Tensor:
 
 def _where(call: Call, condition: Tensor, chosen: Any, otherwise: Any) -> Any:
     first, second = (as_tensor(operand, call.dtype) for operand in (chosen, otherwise))
-    return run(call, "where", condition=condition, self=first, other=second)
+    return _run(call, "where", condition=condition, self=first, other=second)
 
 
 def _is_close(call: Call) -> Any:
@@ -105,9 +108,9 @@ def _is_close(call: Call) -> Any:
     if x.dtype != y.dtype:
         raise CompileError("its operands differ in type")
     numbers = replace(call, dtype=x.dtype if is_floating(x.dtype) else np.dtype(np.float32))
-    gap = run(numbers, "abs", self=run(numbers, "sub", self=x, other=y, alpha=1))
-    allowed = run(numbers, "abs", self=run(numbers, "mul", self=y, other=call["rtol"]))
-    allowed = run(numbers, "add", self=allowed, other=call["atol"], alpha=1)
+    gap = _run(numbers, "abs", self=_run(numbers, "sub", self=x, other=y, alpha=1))
+    allowed = _run(numbers, "abs", self=_run(numbers, "mul", self=y, other=call["rtol"]))
+    allowed = _run(numbers, "add", self=allowed, other=call["atol"], alpha=1)
 
     def body(a: Scalar, b: Scalar, distance: Scalar, bound: Scalar) -> Scalar:
         is_close = a.compare("eq", b) | (distance.compare("le", bound) & distance.compare("lt", math.inf))
@@ -168,46 +171,6 @@ def _prelu(call: Call) -> Tensor:
     return cast(elementwise(lambda a, slope: a.where(a.compare("gt", 0), a * slope), x, slopes), call.dtype)
 
 
-def _variance(call: Call) -> list[Tensor]:
-    x = widened(call[0]) if call[0].rank else reshape(widened(call[0]), (1,))
-    axes = call["dim"] or range(x.rank)
-    mean = reductions.mean(x, axes)
-    deviations = arithmetic.subtract(x, mean)
-    squares = reduction("add", arithmetic.multiply(deviations, deviations), axes)
-    count, correction = math.prod(x.shape[axis] for axis in axes), call.get("correction", 1)
-    freedom = maximum(count - int(correction), 0) if correction % 1 == 0 else max(int(count) - correction, 0)
-    return [cast(part, call.dtype) for part in (arithmetic.divide(squares, freedom), mean)]
-
-
-def _scatter(call: Call) -> Any:
-    x, index = call["self"], call["index"]
-    source = call.get("src") or broadcast(as_tensor(call["value"], call.dtype), index.shape)
-    operands = {"self": x, "dim": call["dim"], "index": index, "src": source}
-    if "reduce" not in call.arguments:
-        return run(call, "scatter", **operands)
-    return run(call, "scatter_reduce", **operands, reduce="sum" if call["reduce"] == "add" else "prod")
-
-
-def _scatter_reduce(call: Call) -> Any:
-    x, combine, places = call["self"], call["reduce"], {"dim": call["dim"], "index": call["index"]}
-    if call["include_self"] and combine != "mean":
-        return run(call)
-    start, ones = full(x.shape, call["include_self"], np.int32), full(call["index"].shape, 1, np.int32)
-    counts = run(replace(call, dtype=np.dtype(np.int32)), "scatter_add", self=start, **places, src=ones)
-    if not call["include_self"]:
-        least, greatest = limits(x.dtype)
-        identity = {"prod": 1, "amax": least, "amin": greatest}.get(combine, 0)
-        x = arithmetic.where(arithmetic.compare("eq", counts, 0), x, identity)
-    if combine != "mean":
-        return run(call, "scatter_reduce", self=x, **places, src=call["src"], reduce=combine)
-    totals = run(call, "scatter_add", self=x, **places, src=call["src"])
-    rounding = None if is_floating(x.dtype) else "floor"
-    wide = call if is_floating(x.dtype) else replace(call, dtype=np.promote_types(x.dtype, np.int32))
-    return cast(
-        run(wide, "div", self=totals, other=arithmetic.maximum(counts, 1), rounding_mode=rounding), x.dtype
-    )
-
-
 def _pool_lines(call: Call) -> Any:
     """As the pool of an image of one row."""
     x, options = call[0], dict(call.arguments)
@@ -221,9 +184,39 @@ def _pool_lines(call: Call) -> Any:
 
 def _resize(call: Call) -> Any:
     height, width = call.get("scale_factors", (call.get("scales_h"), call.get("scales_w")))
-    return run(
+    return _run(
         call, call.name, self=call[0], align_corners=call["align_corners"], scales_h=height, scales_w=width
     )
+
+
+def _padded_convolution(call: Call) -> Tensor:
+    """The overloads whose padding is "same" or "valid". The batch axis may be missing."""
+    x, weight, rank = call[0], call["weight"], call["weight"].rank - 2
+    x = reshape(x, (-1, *x.shape[-rank - 1 :]))
+    windows = [
+        replace(window, before=window.dilation * (window.kernel - 1) // 2 * (call["padding"] == "same"))
+        for window in windows_of(replace(call, arguments=call.arguments | {"padding": [0]}), weight.shape[2:])
+    ]
+    return convolution(x, weight, call["bias"], windows, call["groups"])
+
+
+def _instance_norm(call: Call) -> Tensor:
+    x, gain, bias, statistics = (
+        call[0],
+        call["weight"],
+        call["bias"],
+        (call["running_mean"], call["running_var"]),
+    )
+    if not call["use_input_stats"]:
+        return norms.batch_norm(x, gain or constant(1), bias or constant(0), *statistics, call["eps"])
+    if any(statistics):
+        raise CompileError("it updates running statistics. Was the model exported without .eval()?")
+    return norms.group_norm(x, x.shape[1], gain, bias, call["eps"])
+
+
+def _threshold(call: Call) -> Any:
+    is_low = _run(replace(call, dtype=np.dtype(np.bool_)), "le", self=call[0], other=call["threshold"])
+    return _where(call, is_low, call["value"], call[0])
 
 
 def _dropout(call: Call) -> Any:
@@ -244,28 +237,28 @@ def _attention(call: Call) -> Tensor:
 _LINE_POOLS = ("adaptive_avg_pool1d", "adaptive_max_pool1d", "avg_pool1d", "max_pool1d_with_indices")
 _RESIZES = ("upsample_{}2d", "_upsample_{}2d_aa")
 _COMPOSITES: dict[str, Callable[[Call], Any]] = {
-    **dict.fromkeys(("fmax", "fmin"), _ignoring_nan),
     **{name.format(mode): _resize for name in _RESIZES for mode in ("bilinear", "bicubic")},
     **dict.fromkeys(_LINE_POOLS, _pool_lines),
     "clamp": _clamp,
     "dropout": _dropout,
     "fake_quantize": _fake_quantize,
-    "floor_divide": lambda call: run(call, "div", self=call[0], other=call[1], rounding_mode="floor"),
+    "floor_divide": lambda call: _run(call, "div", self=call[0], other=call[1], rounding_mode="floor"),
     "full": _full,
-    "index": lambda call: run(call, "index", **call.arguments) if any(call["indices"]) else call[0],
+    "grid_sampler": lambda call: lower(replace(call, name="grid_sampler_3d")),
+    "index": lambda call: _run(call, "index", **call.arguments) if any(call["indices"]) else call[0],
+    "instance_norm": _instance_norm,
     "isclose": _is_close,
     "isfinite": _is_finite,
     "lerp": _interpolate,
     "masked_fill": lambda call: _where(call, call["mask"], call["value"], call[0]),
     "one_hot": _one_hot,
+    "padded_convolution": _padded_convolution,
     "prelu": _prelu,
-    "rsub": lambda call: run(call, "sub", self=call[1], other=call[0], alpha=call["alpha"]),
+    "rsub": lambda call: _run(call, "sub", self=call[1], other=call[0], alpha=call["alpha"]),
     "scaled_dot_product_attention": _attention,
-    "scatter": _scatter,
-    "scatter_reduce": _scatter_reduce,
-    "square": lambda call: run(call, "pow", self=call[0], exponent=2),
+    "square": lambda call: _run(call, "pow", self=call[0], exponent=2),
+    "threshold": _threshold,
     "transpose": _transpose,
-    "var": _variance,
-    "view": lambda call: run(call, "view", self=call[0]),
+    "view": lambda call: _run(call, "view", self=call[0]),
     "where": lambda call: _where(call, call[0], call[1], call[2]),
 }

@@ -20,8 +20,8 @@ _HALVES = ("f16", "bf16")
 _SCALAR_TYPES = {"f16": 5, "f32": 6, "bf16": 15}
 # Products are not among them: torch-mlir sums those in f32 itself, and their weights stay narrow.
 _OF_SEVERAL_STEPS = """_log_softmax _safe_softmax _softmax adaptive_avg_pool1d addcdiv addcmul avg_pool1d
-    batch_norm celu cosine_similarity deg2rad elu glu grid_sampler group_norm hardsigmoid hardswish
-    instance_norm layer_norm leaky_relu linalg_norm linalg_vector_norm log_sigmoid log_softmax logaddexp2
+    batch_norm celu cosine_similarity deg2rad elu glu group_norm hardsigmoid hardswish
+    layer_norm leaky_relu linalg_norm linalg_vector_norm log_sigmoid log_softmax logaddexp2
     logit logsumexp mish mse_loss native_batch_norm native_group_norm native_layer_norm norm rad2deg
     rms_norm selu silu softmax softplus std var var_mean xlogy"""
 _WIDENED = frozenset(f"aten.{name}" for name in _OF_SEVERAL_STEPS.split())

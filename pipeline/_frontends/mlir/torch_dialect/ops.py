@@ -27,11 +27,11 @@ from pipeline._frontends.common.torch_values import (
     to_builtin,
     torch_name,
 )
-from pipeline._frontends.mlir.torch_dialect.calls import from_the_front
 from pipeline._frontends.mlir.torch_dialect.composites import FAMILIES, lower_call
 from pipeline._frontends.mlir.torch_dialect.placewise import at_each_place
 from pipeline._frontends.mlir.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.conditions import agree
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
@@ -221,7 +221,7 @@ def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -
     if all(0 in sizes and -1 not in sizes for sizes, _ in declared):
         return [full(sizes, 0, element) for sizes, element in declared]
     arguments = dict(zip(OPERAND_NAMES[name], operands, strict=False))
-    call = from_the_front(Call(call_name(name), arguments, shape, dtype))
+    call = Call(call_name(name), arguments, shape, dtype).from_the_front()
     rule = SHAPE_RULES[family_of(name)] if -1 in shape else None
     if rule:
         call = replace(call, shape=rule(call))
@@ -238,8 +238,7 @@ def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -
 
 
 def _as_declared(result: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    if result.dtype != dtype:
-        raise CompileError(f"a result of {dtype.name} from {result.dtype.name} is not supported")
+    result = arithmetic.cast(result, dtype)
     if -1 not in shape:
         return reshape(result, shape)
     if len(shape) != result.rank:

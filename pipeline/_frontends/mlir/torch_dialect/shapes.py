@@ -12,14 +12,14 @@ from pipeline._tensor_ops.movement import replace_axis
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.sizes import maximum, minimum
 
-_COMPOSED = "_to_copy dropout floor_divide fmax fmin isclose isfinite lerp masked_fill rsub square"
+_COMPOSED = "_to_copy dropout floor_divide isclose isfinite lerp masked_fill rsub square threshold"
 # The families in which no place affects another.
 PLACEWISE = frozenset((*POINTWISE, *_COMPOSED.split()))
 # These lowerings give their results the right shapes unasked.
 _SELF_SHAPED = """cat constant_pad_nd cummax cummin cumprod cumsum embedding fake_quantize flip gather index
-    index_put index_select logcumsumexp permute prelu scatter scatter_add scatter_reduce select_scatter
-    slice slice_scatter sort split_with_sizes topk transpose"""
-_REDUCTIONS = "all amax amin any argmax argmin max mean min prod sum var"
+    grid_sampler index_put index_select instance_norm logcumsumexp permute prelu scatter scatter_add
+    scatter_reduce select_scatter slice slice_scatter sort split_with_sizes topk transpose"""
+_REDUCTIONS = "all amax amin any argmax argmin max mean min prod sum var var_mean"
 
 
 def _listed(dims: int | Sequence[int] | None, rank: int) -> Sequence[int]:

@@ -33,6 +33,7 @@ _OPS_BY_OPERANDS = {
     "self scale zero_point axis quant_min quant_max": _FAKE.format("channel"),
     "self num_classes": "one_hot",
     "self weight": "prelu",
+    "self threshold value": "threshold",
     "self approximate": "gelu",
     "self min max": "clamp clamp.Tensor",
     "self min": "clamp_min clamp_min.Tensor",
@@ -88,6 +89,10 @@ _OPS_BY_OPERANDS = {
     "weight indices offsets scale_grad_by_freq mode sparse per_sample_weights include_last_offset "
     "padding_idx": "_embedding_bag _embedding_bag_forward_only embedding_bag.padding_idx",
     # Products and windows.
+    "input weight bias stride padding dilation groups": "conv1d.padding conv2d.padding conv3d.padding",
+    "input weight bias running_mean running_var use_input_stats momentum eps": "instance_norm",
+    "input grid interpolation_mode padding_mode align_corners": """grid_sampler grid_sampler_2d
+        grid_sampler_3d""",
     "query key value attn_mask dropout_p is_causal scale": "scaled_dot_product_attention",
     "self mat2": "_int_mm bmm mm",
     "input weight bias stride padding dilation transposed output_padding groups": "convolution",

@@ -135,8 +135,6 @@ DECOMPOSITIONS: Table = {
     aten.empty_strided.default: lambda size, _, dtype=None, **__: torch.empty(size, dtype=dtype),
     aten.fill.Scalar: _filled,
     aten.floor_divide.default: lambda x, y: torch.div(x, y, rounding_mode="floor"),
-    aten.fmax.default: lambda a, b: torch.where(b.isnan() | (a > b), a, b),
-    aten.fmin.default: lambda a, b: torch.where(b.isnan() | (a < b), a, b),
     aten.full_like.default: _filled,
     aten.hardtanh.default: lambda x, low=-1, high=1: x.clamp(low, high).to(x.dtype),
     aten.lift_fresh_copy.default: torch.clone,

@@ -38,37 +38,8 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten()[taken].reshape(x.shape), x)
 
 
-def _scatter_value(x: Tensor, dim: int, index: Tensor, value: float, **options: str) -> Tensor:
-    return x.scatter(dim, index, torch.full(index.shape, value, dtype=x.dtype), **options)
-
-
-def _scatter_with(x: Tensor, dim: int, index: Tensor, source: Tensor, *, reduce: str) -> Tensor:
-    return x.scatter_reduce(dim, index, source, "sum" if reduce == "add" else "prod")
-
-
-def _scatter_reduce(
-    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
-) -> Any:
-    if include_self and reduce != "mean":
-        return NotImplemented
-    ones = torch.ones(index.shape, dtype=torch.int32)
-    counts = torch.full(x.shape, int(include_self), dtype=torch.int32).scatter_add(dim, index, ones)
-    if not include_self:
-        x = x.masked_fill(counts > 0, _identity(reduce, x.dtype))
-    if reduce != "mean":
-        return x.scatter_reduce(dim, index, source, reduce)
-    rounding = None if x.is_floating_point() else "floor"
-    return x.scatter_add(dim, index, source).div(counts.clamp(min=1), rounding_mode=rounding).to(x.dtype)
-
-
-def _identity(reduce: str, dtype: torch.dtype) -> float:
-    if reduce not in ("amax", "amin"):
-        return int(reduce == "prod")
-    if dtype == torch.bool:
-        return reduce == "amin"
-    if dtype.is_floating_point:
-        return math.inf if reduce == "amin" else -math.inf
-    return torch.iinfo(dtype).max if reduce == "amin" else torch.iinfo(dtype).min
+def _identity(reduce: str) -> float:
+    return {"prod": 1, "amax": -math.inf, "amin": math.inf}.get(reduce, 0)
 
 
 def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
@@ -101,7 +72,7 @@ def _segment_reduce(
     places = torch.searchsorted(
         offsets, torch.arange(x.shape[axis]).expand(*offsets.shape[:-1], -1), right=True
     )
-    totals = x.new_full(shape, _identity(name, x.dtype) if initial is None else initial)
+    totals = x.new_full(shape, _identity(name) if initial is None else initial)
     totals = totals.scatter_reduce(axis, places[trailing].expand(x.shape), x, name).narrow(
         axis, 1, shape[axis] - 2
     )
@@ -161,7 +132,6 @@ def _nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
 
 DECOMPOSITIONS: Table = {
     **dict.fromkeys((aten.max_unpool2d.default, aten.max_unpool3d.default), _unpool),
-    **dict.fromkeys((aten.scatter.value, aten.scatter.value_reduce), _scatter_value),
     aten.as_strided_scatter.default: _strided_scatter,
     aten.bucketize.Tensor: lambda x, boundaries, **options: _search_sorted(boundaries, x, **options),
     aten.diagonal_scatter.default: _diagonal_scatter,
@@ -172,8 +142,6 @@ DECOMPOSITIONS: Table = {
     aten.repeat_interleave.Tensor: _repeated_positions,
     aten.segment_reduce.default: _segment_reduce,
     aten.put.default: _put,
-    aten.scatter.reduce: _scatter_with,
-    aten.scatter_reduce.two: _scatter_reduce,
     aten.searchsorted.Tensor: _search_sorted,
     aten._unsafe_index.Tensor: aten.index.Tensor,
     aten._unsafe_index_put.default: aten.index_put.default,

@@ -1,4 +1,4 @@
-"""Decompositions of variances, histograms, and the statistics that come from sorting."""
+"""Decompositions of histograms, and of the statistics that come from sorting."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,19 +12,6 @@ from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.nodes import Table, aten
 
 Found = tuple[Tensor, Tensor]
-
-
-def _variance_and_mean(
-    x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
-) -> Found:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    mean = wide.mean(dim, True)
-    deviations = wide - mean
-    squares = (deviations * deviations).sum(dim, keepdim)
-    freedom = math.prod(x.shape[axis] for axis in (dim if dim and x.dim() else range(x.dim()))) - (
-        1 if correction is None else correction
-    )
-    return (squares / torch.sym_max(freedom, 0)).to(x.dtype), mean.reshape(squares.shape).to(x.dtype)
 
 
 def _from_sorted(
@@ -127,6 +114,4 @@ DECOMPOSITIONS: Table = {
     aten.mode.default: partial(_from_sorted, _end_of_longest_run),
     aten.nanmedian.default: partial(_of_all, _middle_of_numbers),
     aten.nanmedian.dim: partial(_from_sorted, _middle_of_numbers),
-    aten.var.correction: lambda *args, **options: _variance_and_mean(*args, **options)[0],
-    aten.var_mean.correction: _variance_and_mean,
 }
