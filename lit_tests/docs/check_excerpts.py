@@ -2,6 +2,7 @@
 
 An MLIR block that starts with `// NAME.mlir` is a file. One that starts with `// pipeline ...` is a part
 of that command's output, in which `...` stands for any text and white space does not count.
+A Python block that starts with `# NAME.py` is run first, to write a model.
 """
 
 import contextlib
@@ -15,8 +16,11 @@ from typer.testing import CliRunner
 
 from pipeline._cli import app
 
-page = Path(sys.argv[1]).read_text()
+page, root = Path(sys.argv[1]).read_text(), Path(__file__).resolve().parents[2]
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    Path("examples").symlink_to(root / "examples")
+    for name, code in re.findall(r"^```python\n# (\w+\.py)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        exec(compile(code, name, "exec"), {"__name__": "__main__"})
     for heading, text in re.findall(r"^```mlir\n// (.*?)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         if not heading.startswith("pipeline "):
             Path(heading).write_text(text)

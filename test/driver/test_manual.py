@@ -43,7 +43,7 @@ def test_python_examples(page, driver):
         exec(example, names)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/back-end.md"])
 def test_console_examples(page, driver):
     steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
     assert steps

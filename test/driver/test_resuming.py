@@ -1,6 +1,7 @@
 """The IR after any pass compiles on, as it is or edited. An edit takes effect, or is refused."""
 
 import re
+import textwrap
 from functools import cache
 from pathlib import Path
 
@@ -106,7 +107,7 @@ def test_an_edited_op_is_computed(name, driver):
     [
         # An op that is not in normal form.
         ("pack-constants", r"return (%\w+)", r"%same = math.copysign \1, \1 : tensor<4x8xf32>\nreturn %same"),
-        ("select-kernels", r'config = "vector[^"]*"', 'config = "registers workgroup=4 rows=2 columns=4 depth=4"'),
+        ("select-kernels", r'"vector [^"]*"', '"registers workgroup=4 rows=2 columns=4 depth=4"'),
         ("assign-layouts", r'layout = "\[d0, d1/4[^"]*"', 'layout = "[d2, d0, d1]"'),
     ],
 )  # fmt: skip
@@ -124,10 +125,10 @@ def test_an_edited_decision_changes_the_kernels_and_not_the_result(name, old, ne
         ("form-attention", "math.exp", "math.exp2", "through a softmax"),
         ("fuse", r"return (%\w+)", r"%neg = arith.negf \1 : tensor<4x8xf32>\nreturn %neg", "before fuse"),
         ("fuse", r"return %\w+", "return %arg0", "is written by a dispatch"),
-        ("select-kernels", r'config = "vector[^"]*"', 'config = "vector workgroup=4096"', "The nearest that is"),
-        ("select-kernels", r'config = "general[^"]*"|config = "update[^"]*"', 'config = "vector"', "Its kernel is"),
+        ("select-kernels", r'"vector [^"]*"', '"vector workgroup=4096"', "The nearest that is"),
+        ("select-kernels", r'config = "update[^"]*"', 'config = "vector"', "Its kernel is"),
         ("plan-memory", r'(call [^\n]*placement = "arena\d\+)\d+"', r'\g<1>0"', "overlaps the tensor at"),
-        ("plan-memory", r'(call [^\n]*placement = "arena\d\+)\d+( [^"]*")', r"\g<1>0\2", "it shares its memory"),
+        ("plan-memory", r"\(32 \+ d0", "(16 + d0", "it shares its memory"),
         ("generate-spirv", "math.tanh", "math.cos", "has changed since its shader was generated"),
         ("fuse", 'after = "fuse"', 'after = "fusion"', "no phase or pass named 'fusion'"),
         ("form-contractions", 'pipeline.after = "form-contractions", ', "", "has no pipeline.after"),
@@ -167,7 +168,9 @@ def test_flags_that_contradict_the_ir_are_refused(arguments, message):
     command(name, written(compiled("amd")[1]["fuse"]), *flags).refused(message)
 
 
-@pytest.mark.parametrize("name", [backend_pass.name for backend_pass in BACKEND_PASSES if backend_pass.is_optional])
+@pytest.mark.parametrize(
+    "name", [backend_pass.name for backend_pass in BACKEND_PASSES if backend_pass.is_optional]
+)
 def test_an_optional_pass_may_be_left_out(name, driver):
     command("compile", written(MODEL), "--disable", name).succeeded()
     np.testing.assert_allclose(result(pipeline.Artifact.read("model.vkm")), expected(), atol=1e-4)
@@ -179,4 +182,23 @@ def test_each_pass_has_a_lit_file_and_a_row_in_the_manual():
         (file,) = ROOT.glob(f"lit_tests/*/{backend_pass.name.replace('-', '_')}.mlir")
         assert f"--{backend_pass.name}" in file.read_text()
         name = f"`{backend_pass.name}`{' (optional)' * backend_pass.is_optional}"
-        assert f"| {name} | {backend_pass.summary} | {backend_pass.needs}. | {backend_pass.leaves}. |" in manual
+        assert (
+            f"| {name} | {backend_pass.summary} | {backend_pass.needs}. | {backend_pass.leaves}. |" in manual
+        )
+
+
+def test_the_pass_that_the_manual_adds(monkeypatch, driver):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/back-end.md").read_text(), re.DOTALL)
+    exec(textwrap.dedent(code), names := {})
+    position = BACK_END.index("fold-constants") + 1
+    table = (*BACKEND_PASSES[:position], names["expand_abs"], *BACKEND_PASSES[position:])
+    for module in ("pipeline_kernels", "pipeline_kernels._pipeline"):
+        monkeypatch.setattr(f"{module}.BACKEND_PASSES", table)
+    source = written("""
+    func.func @main(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
+      %y = math.absf %x : tensor<4x8xf32>
+      return %y : tensor<4x8xf32>
+    }""")
+    module = pipeline.lower(source, "expand-abs")
+    assert "math.copysign" in str(module) and "math.absf" not in str(module)
+    np.testing.assert_array_equal(pipeline.load(pipeline.compile(module))(X), np.abs(X))

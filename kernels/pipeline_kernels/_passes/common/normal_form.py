@@ -41,7 +41,7 @@ def op_problems(ops: Iterable[ir.Operation]) -> list[str]:
         for op in nested_ops(top):
             if op.name == "affine.apply" and not _is_linear(op.attributes["map"].value.results[0]):
                 reasons.append((op, "affine.apply multiplies or divides by a symbol"))
-            allowed = op.name in BODY_OPS and (op != top or not len(op.regions))
+            allowed = op.name in BODY_OPS and (op != top or _may_stand_alone(op))
             if not (allowed or (op == top and op.name in _TENSOR_OPS)):
                 place = " outside a linalg op" if op.name in BODY_OPS else ""
                 reasons.append((op, f"{op.name} cannot be compiled{place}"))
@@ -57,6 +57,12 @@ def op_problems(ops: Iterable[ir.Operation]) -> list[str]:
         if top.name == "tensor.pad" and len(top.operands) > 1:
             reasons.append((top, "tensor.pad has amounts that are not constant"))
     return [f"{describe_location(op.location)}: {reason}" for op, reason in reasons]
+
+
+def _may_stand_alone(op: ir.Operation) -> bool:
+    """Outside a body, a scalar op must give a scalar, which its readers compute for themselves."""
+    is_scalar = len(op.results) > 0 and not len(op.regions) and not is_tensor(op.results[0])
+    return is_scalar or op.name == "arith.constant"
 
 
 def _is_linear(expr: ir.AffineExpr) -> bool:
