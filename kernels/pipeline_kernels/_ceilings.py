@@ -41,7 +41,7 @@ def _multiply(seeds: ir.Value) -> list[ir.Value]:
 
         def step(_: ir.Value, *sums: ir.Value) -> Sequence[ir.Value]:
             for _turn in range(_UNROLL):
-                sums = tuple(build.apply("math.fma", each, x, x) for each in sums)
+                sums = tuple(build.apply("math.fma", total, x, x) for total in sums)
             return sums
 
         return _total(*build.for_loop(build.index(0), build.index(_STEPS), sums, step))

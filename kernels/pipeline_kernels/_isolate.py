@@ -79,7 +79,7 @@ def isolate(
 
         with ir.InsertionPoint(alone.body):
             entry = define_function(
-                "main", [each.type for each in original.operands], body, visibility="public"
+                "main", [operand.type for operand in original.operands], body, visibility="public"
             )
         if options.tuning:
             select_kernel(dispatch, options)
@@ -95,4 +95,4 @@ def isolate(
 def needed_elements(dispatch: ir.Operation, sizes: tuple[int, ...]) -> list[Array]:
     """For each result, whether a call at these sizes needs each element."""
     flags = ([extent.at(sizes).as_array() for extent in box_of(x)] for x in returned_values(dispatch))
-    return [functools.reduce(np.logical_and.outer, each, np.array(True)) for each in flags]
+    return [functools.reduce(np.logical_and.outer, by_axis, np.array(True)) for by_axis in flags]

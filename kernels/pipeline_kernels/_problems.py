@@ -28,6 +28,6 @@ def tuning_problems(module: ir.Module, options: KernelOptions) -> list[Problem]:
         for name, function in functions_by_name(module).items():
             for choice in choose(function, options)[1] if KERNEL.is_on(function) else ():
                 if choice.problem and choice.problem not in problems:
-                    candidates = [each.fields() for each in choice.candidates(options)]
+                    candidates = [candidate.fields() for candidate in choice.candidates(options)]
                     problems[choice.problem] = Problem(choice.problem, name, candidates, choice.sample)
     return list(problems.values())

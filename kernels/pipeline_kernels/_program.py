@@ -93,7 +93,7 @@ class Pending:
 
     def pieces(self) -> Iterator[memoryview]:
         done = 0
-        for placement, array in sorted(self.tensors, key=lambda each: each[0].offset):
+        for placement, array in sorted(self.tensors, key=lambda tensor: tensor[0].offset):
             data = placement.layout.pack(array)
             yield from (self.others[done : placement.offset].data, data.data)
             done = placement.offset + data.size

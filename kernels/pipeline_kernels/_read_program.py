@@ -71,7 +71,7 @@ class _Reader:
         self.first_steps: dict[Variant, ProgramStep] = {}
 
     def program(self) -> Program:
-        functions = tuple(self._entry_point(*each) for each in with_specializations(self.module))
+        functions = tuple(self._entry_point(*bodies) for bodies in with_specializations(self.module))
         state, problems = tuple(self.state.values()), describe_problems(self.module)
         data = {n: Pending(x, self.pending[n]) if n in self.pending else x for n, x in self.data.items()}
         return Program(self.allocations, data, tuple(self.shaders.values()), functions, state, problems)
@@ -91,7 +91,7 @@ class _Reader:
             placements, count = placements_of(call), len(call.operands)
             touched = list(zip((*call.operands, *call.results), placements, strict=False))
             for variant, selector in zip(variants_of(function), selectors_of(function), strict=True):
-                numbers = [values.touch(*each, len(steps)) for each in touched]
+                numbers = [values.touch(*pair, len(steps)) for pair in touched]
                 step = self._dispatch(function, placements, variant, numbers[:count], numbers[count:])
                 # In a call that another body takes, a formula may be past its limit.
                 (x, *others), own = step.live_grid, selectors[call.parent]
@@ -182,9 +182,9 @@ class _Reader:
         symbols, moved = ranges.symbols_in(function), _bytes_moved(function, placements)
         flops = sum(2 * math.prod(contraction.sizes) for contraction in Contraction.all_in(function))
         results = " ".join(
-            f"{type_of(x)}{[each.valid for each in box_of(x)]}" for x in returned_values(function)
+            f"{type_of(x)}{[extent.valid for extent in box_of(x)]}" for x in returned_values(function)
         )
-        alike = Counter(_valid_sizes(each) for each in Contraction.all_in(function))
+        alike = Counter(_valid_sizes(contraction) for contraction in Contraction.all_in(function))
         products = [_describe(sizes, count) for sizes, count in alike.items()]
         products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
         return ProgramStep(
@@ -199,7 +199,7 @@ class _Reader:
             reads=(),
             writes=(),
             problem=variant.problem,
-            live_grid=tuple(parse_size(each, symbols) for each in launch.call_grid) or launch.grid,
+            live_grid=tuple(parse_size(size, symbols) for size in launch.call_grid) or launch.grid,
             live_work=(sum(2 * count * math.prod(sizes) for sizes, count in alike.items()), moved),
         )
 
@@ -222,7 +222,7 @@ class _Lifetimes:
             self._values.append(Lifetime(shape_of(value), dtype_of(type_of(value)).name, region, step, step))
         known = self._values[number]
         self._values[number] = known._replace(
-            region=max(known.region, region, key=lambda each: each.size), last=step
+            region=max(known.region, region, key=lambda span: span.size), last=step
         )
         return number
 
@@ -243,7 +243,7 @@ def _region(placement: Placement) -> Region:
 
 def _valid_sizes(contraction: Contraction) -> tuple[Dim, ...]:
     steps = reduced_extent(contraction.op, math.prod(contraction.sizes[3:]))
-    return tuple(each.valid for each in (*box_of(contraction.result), steps))
+    return tuple(extent.valid for extent in (*box_of(contraction.result), steps))
 
 
 def _describe(sizes: tuple[Dim, ...], count: int) -> str:
@@ -265,4 +265,6 @@ def _bytes_moved(function: ir.Operation, placements: Sequence[Placement]) -> Dim
         counts[argument], counts[place] = 0, flattened(box_of(values[place].owner.operands[0])).valid
     if KERNEL.get(function) == "gather":
         counts = [minimum(count, counts[-1]) for count in counts]
-    return sum(count * each.layout.bits // 8 for count, each in zip(counts, placements, strict=False))
+    return sum(
+        count * placement.layout.bits // 8 for count, placement in zip(counts, placements, strict=False)
+    )

@@ -186,7 +186,7 @@ def _for_device(device: Mapping[str, Any]) -> Target:
         ),
         max_loop_steps=SHORT_LOOPS if device["kind"] == "software" else _ANY_LOOPS,
         max_workgroup_size=int(device["max_workgroup_size"]),
-        max_workgroup_count=tuple(int(each) for each in device["max_workgroup_count"]),
+        max_workgroup_count=tuple(int(count) for count in device["max_workgroup_count"]),
         max_shared_memory=int(device["max_shared_memory"]),
         max_bindings=int(device["max_bindings"]),
         max_buffer_bytes=min(int(device["max_binding_range"]), int(device["max_allocation"]), 1 << 30),

@@ -130,7 +130,7 @@ def compile(
         compilation = Compilation(model, replace(options, context=context, quantize=quantize))
         compilation.stop_at(last)
         explainer = Explainer(compilation) if explain else None
-        for stage in compilation.run_through(last):
+        for stage in compilation.run_through(last, verify_each=bool(dump_ir)):
             if explainer:
                 explainer.observe(stage.phase.name)
             # IR that the back end printed is read as what it is.

@@ -125,4 +125,4 @@ def _listed(
 ) -> Sequence[Mapping[Any, Any]]:
     named = {Dimension(name): size for name, size in dims.items()}
     listed = [shapes] if isinstance(shapes, Mapping) else shapes
-    return [{**each, **named} for each in listed or [{}]] if named else listed
+    return [{**by_input, **named} for by_input in listed or [{}]] if named else listed

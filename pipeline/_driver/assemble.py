@@ -33,12 +33,12 @@ def isolate_dispatch(
     alone = pipeline_kernels.isolate(module, name, options, sizes, with_weights=with_weights)
     program = pipeline_kernels.read_program(alone, options)
     (function,) = program.functions
-    steps = tuple(_at_sizes(each, sizes) for each in function.steps)
+    steps = tuple(_at_sizes(step, sizes) for step in function.steps)
     return _artifact(replace(program, functions=(replace(function, steps=steps),)), options)
 
 
 def _at_sizes(step: ProgramStep, sizes: tuple[int, ...]) -> ProgramStep:
-    x, y, z, flops, moved = (evaluate(each, sizes) for each in (*step.live_grid, *step.live_work))
+    x, y, z, flops, moved = (evaluate(size, sizes) for size in (*step.live_grid, *step.live_work))
     return replace(
         step, grid=(x, y, z), live_grid=(), flops=flops, bytes_moved=moved, live_work=(flops, moved)
     )
@@ -50,32 +50,34 @@ def ceiling_artifact(options: KernelOptions) -> Artifact:
 
 
 def _artifact(program: Program, options: KernelOptions) -> Artifact:
-    launches = [each.launch for each in program.shaders]
+    launches = [shader.launch for shader in program.shaders]
     described = manifest.Manifest(
         target=options.target.name,
-        features=tuple(sorted({feature for each in launches for feature in each.features})),
-        shared_memory=max((each.shared_memory for each in launches), default=0),
-        buffers=tuple(manifest.Buffer(each.kind, each.size) for each in program.allocations),
+        features=tuple(sorted({feature for launch in launches for feature in launch.features})),
+        shared_memory=max((launch.shared_memory for launch in launches), default=0),
+        buffers=tuple(
+            manifest.Buffer(allocation.kind, allocation.size) for allocation in program.allocations
+        ),
         kernels=tuple(
             manifest.KernelInfo(x.kind, x.launch.workgroup, x.launch.subgroup) for x in program.shaders
         ),
         entry_points=tuple(map(_entry_point, program.functions)),
-        state=tuple(_tensor(each, Formulas([])) for each in program.state),
-        min_subgroup=max((each.min_subgroup for each in launches), default=1),
+        state=tuple(_tensor(port, Formulas([])) for port in program.state),
+        min_subgroup=max((launch.min_subgroup for launch in launches), default=1),
         precision=options.precision,
         problems=program.problems,
     )
-    return Artifact(with_barriers(described), [each.code for each in program.shaders], program.data)
+    return Artifact(with_barriers(described), [shader.code for shader in program.shaders], program.data)
 
 
 def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
-    formulas = Formulas([each.shape for each in function.inputs])
+    formulas = Formulas([port.shape for port in function.inputs])
     changed = sorted((port.changes, port.region) for port in function.outputs if port.changes is not None)
     return manifest.EntryPoint(
         function.name,
-        tuple(_tensor(each, formulas) for each in function.inputs),
-        tuple(_tensor(each, formulas) for each in function.outputs if each.changes is None),
-        tuple(_dispatch(each, formulas) for each in function.steps),
+        tuple(_tensor(port, formulas) for port in function.inputs),
+        tuple(_tensor(port, formulas) for port in function.outputs if port.changes is None),
+        tuple(_dispatch(step, formulas) for step in function.steps),
         tuple(manifest.Check(Span(*region), message) for region, message in function.checks),
         tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
         sizes=formulas.words(Span(*function.sizes)) if function.sizes else (),

@@ -48,15 +48,19 @@ class Compilation(Unit):
         """Says, before any pass runs, that the IR after this pass or phase is all that is wanted."""
         self.may_stay_dynamic = not stages_through(last)[-1].phase.needs_target
 
-    def run_through(self, last: str) -> Iterator[Stage]:
-        """Runs the passes up to `last` that the module is not past, and yields each once it has run."""
+    def run_through(self, last: str, *, verify_each: bool = False) -> Iterator[Stage]:
+        """Runs the passes up to `last` that the module is not past, and yields each once it has run.
+
+        MLIR verifies the module after each phase, before a hook, after `last`, and with `verify_each` always.
+        """
         stages = stages_through(last)
         if stages[-1].phase.needs_target:
             # A wrong target should wait for no long import.
             _ = self.kernel_options
         for stage in stages:
             if stage.number > self._done:
-                self._run(stage)
+                is_watched = verify_each or stage == stages[-1] or stage.name in self.options.hooks
+                self._run(stage, is_watched=is_watched)
                 yield stage
 
     def advance(self, last: str) -> ir.Module:
@@ -92,7 +96,7 @@ class Compilation(Unit):
             for remark in self.remarks
         )
 
-    def _run(self, stage: Stage) -> None:
+    def _run(self, stage: Stage, *, is_watched: bool) -> None:
         def report(step: str, done: int, total: int) -> None:
             detail = step or ("" if stage.is_whole_phase else stage.name)
             self.options.progress(stage.phase.activity + (f" ({detail})" if detail else ""), done, total)
@@ -101,7 +105,10 @@ class Compilation(Unit):
         start = time.perf_counter()
         with collecting_rarely(), remembering(self._caches), reporting_to(report):
             stage.run(self)
-            self._verify(f"the pass {stage.name}", is_from_outside=stage.number == 1)
+            # MLIR's verifier after every pass would add 5% to a compilation.
+            if stage.ends_phase or is_watched:
+                self._verify_ops(f"the pass {stage.name}, or one since the IR was last verified,")
+            verify_attributes(self.module, in_bodies=stage.number == 1)
         self.timings.append((stage, time.perf_counter() - start))
         self._done = stages_through(self.last_pass)[-1].number if self.last_pass else stage.number
         if self._done > stage.number:
@@ -111,12 +118,12 @@ class Compilation(Unit):
             if hook := self.options.hooks.get(name):
                 with self.module.context, ir.Location.unknown():
                     hook(self.module)
-                self._verify(f"the hook on {name}", is_from_outside=True)
+                self._verify_ops(f"the hook on {name}")
+                verify_attributes(self.module)
                 self.accept_edits()
 
-    def _verify(self, culprit: str, *, is_from_outside: bool) -> None:
+    def _verify_ops(self, culprit: str) -> None:
         try:
             self.module.operation.verify()
         except ir.MLIRError as error:
             raise CompileError(f"{culprit} left invalid IR: {describe_error(error)}") from None
-        verify_attributes(self.module, in_bodies=is_from_outside)

@@ -53,8 +53,8 @@ def _evaluate(function: ir.Operation) -> list[tuple[ir.Operation, list[Array | N
             # Codes are widened on the way to their sums, and only the sums are kept.
             wide = Evaluator(constants.known)
             constants.known |= {x: array for x in results if (array := wide.get(x)) is not None}
-        if all(each in derived or not size_of(each) for each in results):
-            folded.append((op, [constants.get(each) for each in results]))
+        if all(result in derived or not size_of(result) for result in results):
+            folded.append((op, [constants.get(result) for result in results]))
     return folded
 
 

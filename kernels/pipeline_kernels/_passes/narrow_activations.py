@@ -1,4 +1,4 @@
-"""Stores as f16 what only matrices read. They would round it so in any case, and it moves half the bytes."""
+"""Cooperative matrices round their operands to f16 anyway, so storing those as f16 halves their traffic."""
 
 from torch_mlir import ir
 
@@ -44,7 +44,7 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
         return contraction.halves == Halves.FIT if contraction else rounded[reader.result]
 
     for op in reversed(ops):
-        for value in (each for each in op.results if is_tensor(each) and type_of(each) == "f32"):
+        for value in (result for result in op.results if is_tensor(result) and type_of(result) == "f32"):
             if (
                 is_used(value)
                 and value not in constants

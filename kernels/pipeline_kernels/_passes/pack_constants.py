@@ -63,7 +63,7 @@ def _pack_small_codes(function: ir.Operation) -> None:
 
 
 def _share_tied_tables(function: ir.Operation) -> None:
-    """A table with a linear's weights in another shape, such as a tied embedding, reads that copy."""
+    """A table that equals a linear's weights, as a tied embedding does, becomes a reshape of those."""
     tables: dict[tuple[str, int], list[ir.Operation]] = defaultdict(list)
     for op in _tables(function):
         tables[type_of(op.result), size_of(op.result)].append(op)

@@ -1,4 +1,4 @@
-"""Gives every tensor a place: weights and state for good, and the rest in an arena while they live."""
+"""Gives every tensor a place: weights and state for good, and the rest in an arena for their lifetimes."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class MemoryPlanner:
                     f"{describe_location(value.location)}: a {value.type} takes {layout.nbytes} bytes, "
                     f"and the target binds at most {self._limit}"
                 )
-        states = (each for entry in entries for each in state_arguments(entry).items())
+        states = (state for entry in entries for state in state_arguments(entry).items())
         homes = {x: self._keep("state", name, layouts[x]) for name, x in states}
         for value in (x for call in calls for x in call.operands if isinstance(x, ir.OpResult)):
             if (op := value.owner.operation).name == "arith.constant":
@@ -124,8 +124,8 @@ class MemoryPlanner:
         """Largest first, each into the lowest gap that is free for its whole life."""
         by_start: list[_Block] = []
         long_lived: list[_Block] = []
-        for block in sorted(blocks, key=lambda each: -each.size):
-            # Most blocks live for a few steps, so the rivals of one are found among its neighbours in time.
+        for block in sorted(blocks, key=lambda block: -block.size):
+            # Most blocks live for a few steps, so those that overlap one in time start near it.
             start, stop = (
                 bisect.bisect_left(by_start, x, key=lambda y: y.first)
                 for x in (block.first - _BRIEF, block.last + 1)
@@ -143,10 +143,10 @@ class MemoryPlanner:
             if block.last - block.first > _BRIEF:
                 long_lived.append(block)
             else:
-                bisect.insort(by_start, block, key=lambda each: each.first)
+                bisect.insort(by_start, block, key=lambda other: other.first)
 
     def _buffers(self, kind: MemoryKind) -> list[int]:
-        return [n for n, each in enumerate(self.allocations) if each.kind == kind]
+        return [n for n, allocation in enumerate(self.allocations) if allocation.kind == kind]
 
     def _extend(self, kind: MemoryKind, buffer: int, size: int) -> None:
         if buffer == len(self.allocations):
@@ -156,7 +156,7 @@ class MemoryPlanner:
 
 def _lowest_gap(rivals: list[_Block], size: int) -> int:
     offset = 0
-    for rival in sorted(rivals, key=lambda each: each.offset):
+    for rival in sorted(rivals, key=lambda rival: rival.offset):
         if offset + size <= rival.offset:
             break
         offset = max(offset, round_up(rival.offset + rival.size, BINDING_ALIGNMENT))

@@ -65,7 +65,7 @@ def _sort_scalars(function: ir.Operation) -> list[ir.Operation]:
     """Puts them first, in the order of their use. Theirs was that of the whole model."""
     scalars = {op.result: op for op in _scalars(function)}
     used = dict.fromkeys(x for op in nested_ops(function) for x in op.operands if x in scalars)
-    move_to_front(ordered := [scalars[each] for each in used])
+    move_to_front(ordered := [scalars[value] for value in used])
     return ordered
 
 
@@ -74,21 +74,21 @@ def _is_scale(op: ir.Operation) -> bool:
     if type_of(op.result) not in _READERS:
         return False
     readers, value = users(op.result), op.attributes["value"].value
-    is_divisor = any(each.name == "arith.divf" for each in readers)
+    is_divisor = any(reader.name == "arith.divf" for reader in readers)
     return not (is_divisor and abs(math.frexp(value)[0]) in (0, 0.5)) and all(
-        each.name in _READERS[type_of(op.result)] and not ROLE.is_on(each.parent) for each in readers
+        reader.name in _READERS[type_of(op.result)] and not ROLE.is_on(reader.parent) for reader in readers
     )
 
 
 def _identity_without(function: ir.Operation, scales: list[ir.Operation]) -> object:
     values = list(map(_value, scales))
-    for each in scales:
-        each.attributes["value"] = ir.Attribute.parse(
-            f"1{'.0' if type_of(each.result) == 'f32' else ''} : {each.result.type}"
+    for scale in scales:
+        scale.attributes["value"] = ir.Attribute.parse(
+            f"1{'.0' if type_of(scale.result) == 'f32' else ''} : {scale.result.type}"
         )
     masked = identity(function)
-    for each, value in zip(scales, values, strict=True):
-        each.attributes["value"] = value
+    for scale, value in zip(scales, values, strict=True):
+        scale.attributes["value"] = value
     return masked
 
 
@@ -98,14 +98,14 @@ def _read_from_tables(call: ir.Operation, function: ir.Operation, scales: list[i
         if not alike:
             continue
         # A constant with one value would go back into the code, so each table ends with two that differ.
-        numbers = [*(each.attributes["value"].value for each in alike), 0, 1]
+        numbers = [*(scale.attributes["value"].value for scale in alike), 0, 1]
         with before(call):
             operands.append(make_constant(np.array(numbers, dtype_of(element))))
         table = body.add_argument(operands[-1].type, function.location)
-        for place, each in enumerate(alike):
-            with before(each):
-                replace_op(each, build.extract(table, [build.index(place)]))
-    types = [each.type for each in operands], [each.type for each in call.results]
+        for place, scale in enumerate(alike):
+            with before(scale):
+                replace_op(scale, build.extract(table, [build.index(place)]))
+    types = [operand.type for operand in operands], [result.type for result in call.results]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
     with before(call):
         replace_op(call, *build.call(function, operands))

@@ -1,6 +1,6 @@
-"""Works back from an entry point's live results to the elements that each op has to compute.
+"""Works back from an entry point's valid results to the elements that each op has to compute.
 
-Only a guard narrows what an op asks of its operands. So skipping the rest changes no result, whatever the
+Only a mask narrows what an op asks of its operands. So skipping the rest changes no result, whatever the
 front end meant.
 """
 
@@ -90,13 +90,13 @@ def _note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> N
     assert tensor is not None
     marked: dict[object, tuple[ir.Operation, list[Box]]] = {}
     for op in reversed(top_level_ops(entry)):
-        boxes = [demand.get(each) or whole_box(shape_of(each)) for each in op.results]
+        boxes = [demand.get(result) or whole_box(shape_of(result)) for result in op.results]
         if op.name != "func.call":
             _add(demand, _reads(op, boxes, symbols))
             continue
         function = callee_of(op)
         # Layers repeat, and so does what is asked of them.
-        key = (identity(function), tuple(boxes), tuple(each == tensor for each in op.operands))
+        key = (identity(function), tuple(boxes), tuple(operand == tensor for operand in op.operands))
         if key in marked:
             _mark_like(marked[key][0], function, symbols)
         else:
@@ -116,14 +116,14 @@ def _through_dispatch(
     demand: _Demand = {}
     _add(demand, zip(returned_values(function), results, strict=True))
     for op in reversed(top_level_ops(function)):
-        wanted = [demand[each] for each in op.results if each in demand]
-        boxes = [demand.get(each) or _like(wanted, each) for each in op.results]
+        wanted = [demand[result] for result in op.results if result in demand]
+        boxes = [demand.get(result) or _like(wanted, result) for result in op.results]
         if not all(map(is_whole, boxes)):
             EXTENTS.set(op, boxes)
         _add(demand, _reads(op, boxes, symbols))
     if tensor not in operands and not all(x.is_whole for box in demand.values() for x in box):
         ranges.add_sizes(function, symbols)
-    arguments = [demand.get(each) or whole_box(shape_of(each)) for each in arguments_of(function)]
+    arguments = [demand.get(argument) or whole_box(shape_of(argument)) for argument in arguments_of(function)]
     if not all(map(is_whole, arguments)):
         pairs = zip(signature.argument_attributes(function), arguments, strict=True)
         signature.set_argument_attributes(
@@ -132,18 +132,18 @@ def _through_dispatch(
     return arguments
 
 
-def _mark_like(twin: ir.Operation, function: ir.Operation, symbols: Symbols) -> None:
-    if len(arguments_of(function)) < len(arguments_of(twin)):
+def _mark_like(marked: ir.Operation, function: ir.Operation, symbols: Symbols) -> None:
+    if len(arguments_of(function)) < len(arguments_of(marked)):
         ranges.add_sizes(function, symbols)
-    copy_attributes(twin, function)
-    for source, op in zip(top_level_ops(twin), top_level_ops(function), strict=True):
+    copy_attributes(marked, function)
+    for source, op in zip(top_level_ops(marked), top_level_ops(function), strict=True):
         VALID_UPDATES.remove(op)
         copy_attributes(source, op)
 
 
 def _like(others: list[Box], unused: ir.Value) -> Box:
     """A result that nothing reads asks for no more than another of its op."""
-    same = (box for box in others if tuple(each.padded for each in box) == shape_of(unused))
+    same = (box for box in others if tuple(extent.padded for extent in box) == shape_of(unused))
     return next(same, whole_box(shape_of(unused)))
 
 
@@ -170,7 +170,7 @@ def _reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
         yield from ((x, space.box_of(part_point(point, axis, x, start), shape_of(x))) for x, start in parts)
     else:
         others = read_values(op)
-    yield from ((each, whole_box(shape_of(each))) for each in others)
+    yield from ((value, whole_box(shape_of(value))) for value in others)
 
 
 def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
@@ -189,7 +189,7 @@ def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
 
 
 def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
-    """What feeds a check is needed at every live step: a kernel may compute more than it is asked for."""
+    """What feeds a check is needed at every valid step: a kernel may compute more than it is asked for."""
     found: dict[int, list[Extent]] = defaultdict(list)
     for numbers, box in zip(generic.loop_numbers[generic.first_output :], results, strict=True):
         for loop, extent in zip(numbers, box, strict=True):
@@ -197,7 +197,7 @@ def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
     whole = whole_box(generic.loop_sizes)
     wanted = tuple(functools.reduce(Extent.__or__, found[n] or [x]) for n, x in enumerate(whole))
     if not math.prod(generic.loop_sizes):
-        yield from ((each, whole_box(shape_of(each))) for each in read_values(generic.op))
+        yield from ((value, whole_box(shape_of(value))) for value in read_values(generic.op))
         return
     loops, inner = variables("loop", generic.loop_sizes), nested_ops(generic.op)[:-1]
     checks = [op for op in inner if check_message(op)]
@@ -216,7 +216,7 @@ def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
             table,
             tuple(_reach(Term(x, loops), size) for x, size in zip(indices, shape_of(table), strict=True)),
         )
-    yield from ((each, ()) for each in captured_values(generic.op) if not is_tensor(each))
+    yield from ((value, ()) for value in captured_values(generic.op) if not is_tensor(value))
     if generic.reduced_size > 1 and not (steps := _steps(generic, loops)).is_whole:
         REDUCED_EXTENT.set(generic.op, (steps,))
 
@@ -224,7 +224,7 @@ def _generic_reads(generic: Generic, results: list[Box]) -> _Reads:
 def _narrowed(box: Box, loops: Point, limits: frozenset[Limit]) -> Box:
     if not limits:
         return box
-    ordered = sorted(limits, key=lambda each: (each[0].key, str(each[1])))
+    ordered = sorted(limits, key=lambda limit: (limit[0].key, str(limit[1])))
     return tuple(x.under(y) for x, y in zip(box, box_within(loops, ordered), strict=True))
 
 
@@ -232,19 +232,19 @@ def _needed(ops: list[ir.Operation], roots: list[ir.Value], loops: Point) -> dic
     """The values that the roots follow from, each with the limits outside which it cannot matter."""
     needed = dict.fromkeys(roots, frozenset[Limit]())
     for op in reversed(ops) if roots else ():
-        wanted = [needed[each] for each in op.results if each in needed]
+        wanted = [needed[result] for result in op.results if result in needed]
         if not wanted and op.name != "scf.yield":
             continue
         outer = frozenset.intersection(*wanted) if wanted else frozenset()
-        guard = limits_in(Term(op.operands[0], loops)) if op.name == "arith.select" else []
+        mask = limits_in(Term(op.operands[0], loops)) if op.name == "arith.select" else []
         for n, value in enumerate(op.operands):
-            limits = outer.union(guard) if n == 1 else outer
+            limits = outer.union(mask) if n == 1 else outer
             needed[value] = needed.get(value, limits) & limits
     return needed
 
 
 def _reach(index: Term, size: int) -> Extent:
-    """What a gather may read along one axis. Guards send it to the first element, which may be anything."""
+    """What a gather may read along one axis. A mask redirects padding to element 0, whatever that holds."""
     space = Space()
 
     def through_select(term: Term) -> Index | None:
@@ -273,5 +273,5 @@ def _steps(generic: Generic, loops: Point) -> Extent:
         elif (choice := producer(generic.yields[n], "arith.select")) and len(generic.op.results) == 1:
             is_kept = choice.operands[2] == arguments_of(generic.op)[-1]
             limits = limits_in(Term(choice.operands[0], loops)) if is_kept else []
-        boxes.append(box_within(tuple(loops[each] for each in generic.reduced), limits))
+        boxes.append(box_within(tuple(loops[loop] for loop in generic.reduced), limits))
     return flattened(functools.reduce(union, boxes)) if boxes else Extent.whole(generic.reduced_size)

@@ -75,16 +75,22 @@ def check_expectations(text: str, diagnostics: list[Diagnostic]) -> list[Diagnos
         line = _expected_line(number, expected["where"], expectations)
         pattern = _as_pattern(expected["text"]) if expected["regex"] else re.escape(expected["text"])
         candidates = (
-            each for each in unmatched if (each.line, each.severity) == (line, expected["severity"])
+            diagnostic
+            for diagnostic in unmatched
+            if (diagnostic.line, diagnostic.severity) == (line, expected["severity"])
         )
-        if met := next((each for each in candidates if re.search(pattern, each.message)), None):
-            unmatched = [each for each in unmatched if each != met]
+        if met := next(
+            (diagnostic for diagnostic in candidates if re.search(pattern, diagnostic.message)), None
+        ):
+            unmatched = [diagnostic for diagnostic in unmatched if diagnostic != met]
         else:
             message = f'expected {expected["severity"]} "{expected["text"]}" was not produced'
             errors.append(Diagnostic(f"-:{number}", "error", message))
     return errors + [
-        replace(each, severity="error", message=f"unexpected {each.severity}: {each.message}")
-        for each in unmatched
+        replace(
+            diagnostic, severity="error", message=f"unexpected {diagnostic.severity}: {diagnostic.message}"
+        )
+        for diagnostic in unmatched
     ]
 
 

@@ -100,14 +100,14 @@ def _elements(pipeline: str) -> list[str]:
             elements.append("")
         else:
             elements[-1] += character
-    return [each for each in elements if each.strip()]
+    return [element for element in elements if element.strip()]
 
 
 def _upstream_manager(name: str, text: str, anchors: tuple[str, ...]) -> PassManager:
     if anchors[:1] != ("builtin.module",):
         anchors = ("builtin.module", *anchors)
     errors = []
-    for nesting in (anchors, *((*anchors, each) for each in _ANCHORS)):
+    for nesting in (anchors, *((*anchors, anchor) for anchor in _ANCHORS)):
         try:
             return PassManager.parse("(".join((*nesting, text)) + ")" * len(nesting))
         except ValueError as error:
@@ -119,7 +119,7 @@ def _run_ours(pass_: Pass, module: ir.Module) -> list[Diagnostic]:
     remarks = pass_.run(module.operation) or []
     module.operation.verify()
     verify_attributes(module)
-    outcomes = [(each, "fired" if each.fired else "declined") for each in remarks]
+    outcomes = [(remark, "fired" if remark.fired else "declined") for remark in remarks]
     found = [
         Diagnostic(x.location, "remark", f"{x.pass_name} {outcome}: {x.message}") for x, outcome in outcomes
     ]

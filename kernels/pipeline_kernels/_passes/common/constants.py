@@ -28,12 +28,14 @@ class Constants(Evaluator):
             return []
         results = super().compute(op, reads)
         return (
-            results if not reads or sum(without_broadcast(each).nbytes for each in results) <= limit else []
+            results
+            if not reads or sum(without_broadcast(result).nbytes for result in results) <= limit
+            else []
         )
 
 
 def _size_limit(op: ir.Operation, sizes: dict[ir.Value, int]) -> int:
-    widest = max((bit_width(type_of(each)) for each in op.results), default=0)
+    widest = max((bit_width(type_of(result)) for result in op.results), default=0)
     codes = [
         size for value, size in sizes.items() if size > 2 and 1 < bit_width(type_of(value)) < min(widest, 32)
     ]

@@ -1,4 +1,4 @@
-"""What it costs to compute an op's elements again, wherever they are needed, and not to store them."""
+"""The cost of recomputing an op's elements in its readers, in place of storing them."""
 
 from torch_mlir import ir
 
@@ -43,7 +43,7 @@ def is_free(op: ir.Operation) -> bool:
     largest = max(inputs, key=size_of, default=None)
     if not steps or largest is None:
         return not steps or not generic.read_operands
-    is_alone = sum(size_of(each) == size_of(largest) for each in inputs) == 1
+    is_alone = sum(size_of(operand) == size_of(largest) for operand in inputs) == 1
     return is_alone and 1 < bit_width(type_of(largest)) < min(32, bit_width(type_of(op.result)))
 
 

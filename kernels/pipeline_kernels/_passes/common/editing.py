@@ -36,7 +36,7 @@ def share_equal_ops(module: ir.Module) -> None:
 
 def _run_upstream(name: str, module: ir.Module) -> None:
     manager = PassManager.parse(f"builtin.module(func.func({name}))")
-    # The module is verified after the whole pass.
+    # The driver verifies the module.
     manager.enable_verifier(False)
     manager.run(module.operation)
 

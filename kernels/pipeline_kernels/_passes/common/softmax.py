@@ -20,7 +20,7 @@ _HIDDEN = -1e30
 
 
 def hidden_in(element: str) -> float:
-    """At or below this, a mask of some type leaves a key no weight beside any key that it does not hide."""
+    """An additive mask of this type hides a key if it is at or below this: the key's weight is then 0."""
     return float(np.finfo(np.float16).min) if element == "f16" else _HIDDEN
 
 
@@ -59,14 +59,14 @@ def with_row(values: ir.Value, axis: int, row: ir.Value, formula: build.Body) ->
 class Softmax:
     logits: Term
     guarded: bool
-    # Where this holds, a whole row is zeros whatever its logits.
+    # A condition under which a whole row is zeros, whatever its logits.
     blank: Term | None = None
 
     @staticmethod
     def match(term: Term, column: Index, valid: list[Limit]) -> "Softmax | None":
         """`exp(x - max(x)) / sum(exp(x - max(x)))` along `column`, with or without a guard for empty rows.
 
-        Its reductions take in just the columns that are `live`.
+        Its reductions take in just the `valid` columns.
         """
         term, guard = uncast(term), None
         if (choice := term.match("arith.select")) and choice[1].constant == 0:
@@ -123,7 +123,7 @@ def _over_row(
 def _is_nan_of(guard: Term, probability: Term) -> bool:
     """ONNX's guard."""
     is_test = guard.name == "math.isnan" or _predicate(guard) in ("une", "uno")
-    return is_test and all(uncast(each).same_as(probability) for each in guard.operands)
+    return is_test and all(uncast(operand).same_as(probability) for operand in guard.operands)
 
 
 def _is_empty_row(guard: Term, logits: Term, column: Index, valid: list[Limit]) -> bool:

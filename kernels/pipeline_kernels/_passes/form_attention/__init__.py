@@ -46,7 +46,7 @@ class _Attention:
     scores: Contraction
     # From the logits down to the scores.
     path: list[Term]
-    # How many of the keys are live, where they have a range.
+    # How many of the keys are valid, where they have a range.
     keys: Dim | None
 
 
@@ -60,7 +60,7 @@ def form_attention(entry: ir.Operation, options: KernelOptions) -> None:
     weights: set[ir.Value] = set()
     for number, mix in enumerate(Contraction.all_in(entry)):
         found = _match(mix)
-        # What mixes one attention's values cannot score another's.
+        # One contraction cannot be both the second of one attention and the first of the next.
         if not found or mix.sizes.depth > options.target.max_keys or found.scores.left in weights:
             continue
         if not options.target.simd_lanes:
@@ -133,8 +133,8 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
 
     def formula(logit: ir.Value, *extents: ir.Value) -> ir.Value:
         logit = build.convert(logit, "f32")
-        for each in extents:
-            is_seen = compare("slt", build.convert(build.loop_index(2), "i32"), each)
+        for visible in extents:
+            is_seen = compare("slt", build.convert(build.loop_index(2), "i32"), visible)
             logit = build.apply("arith.select", is_seen, logit, build.scalar(float("-inf"), "f32"))
         return _if_valid(logit, found.keys, -math.inf)
 
@@ -179,7 +179,7 @@ def _extent(path: list[Term], point: Point, shape: tuple[int, ...], valid: Dim |
     if step is None or step.name not in ("arith.select", "arith.addf"):
         return None
     below = path[path.index(step) + 1]
-    mask, *others = (each for each in step.operands if each is not below)
+    mask, *others = (operand for operand in step.operands if operand is not below)
     hidden = hidden_in(uncast(mask).type if step.name == "arith.addf" else step.type)
     filler = others[0].constant if others else hidden
     if filler is None or filler > hidden:

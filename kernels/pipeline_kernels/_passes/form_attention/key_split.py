@@ -58,8 +58,8 @@ def _combined(tops: ir.Value, totals: ir.Value, sums: ir.Value, *, guarded: bool
         largest, *accumulators = rest
         factor = exponential(top, largest)
         return [
-            build.apply("arith.addf", accumulator, build.apply("arith.mulf", each, factor))
-            for each, accumulator in zip((total, part_sum), accumulators, strict=True)
+            build.apply("arith.addf", accumulator, build.apply("arith.mulf", addend, factor))
+            for addend, accumulator in zip((total, part_sum), accumulators, strict=True)
         ]
 
     def quotient(total: ir.Value, whole: ir.Value) -> ir.Value:

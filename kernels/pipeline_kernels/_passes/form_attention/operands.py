@@ -27,7 +27,7 @@ def read_as_stored(scores: Contraction, mix: Contraction) -> None:
         term = whole = Term(op.operands[n], space := variables("stored", shape))
         if op == scores.op and (pair := term.match("arith.mulf")):
             # PyTorch's own comes as an f64.
-            (scale,) = (each.constant for each in pair[1].match("arith.truncf") or pair[1:])
+            (scale,) = (number.constant for number in pair[1].match("arith.truncf") or pair[1:])
             if scale and _LEAST_FACTOR <= scale <= 1:
                 term, factor = pair[0], factor * scale
         if (term := _source(term)) is not whole:
@@ -73,4 +73,4 @@ def shared_heads(*operands: ir.Value) -> int:
         return not any(x.depends_on(head) for x in terms if x.is_leaf or x.name == "linalg.index")
 
     divisors = (heads for heads in range(batches, 0, -1) if batches % heads == 0)
-    return next(heads for heads in divisors if all(is_shared(each, heads) for each in operands))
+    return next(heads for heads in divisors if all(is_shared(operand, heads) for operand in operands))

@@ -1,4 +1,4 @@
-"""Weights whose format a front end has stated. Their constants are used as they are, and never read here."""
+"""Weights whose format a front end has declared. The back end uses their constants without reading them."""
 
 from __future__ import annotations
 
@@ -18,25 +18,25 @@ from pipeline_kernels._passes.form_contractions.weights import longest_run
 
 
 @dataclass(frozen=True)
-class StatedWeights:
+class DeclaredWeights:
     """The term of one weight, and the type of its code."""
 
     term: Term
     code: str
 
     @staticmethod
-    def of(term: Term) -> StatedWeights | None:
-        return StatedWeights(term, code) if (code := _code_behind(term)) else None
+    def of(term: Term) -> DeclaredWeights | None:
+        return DeclaredWeights(term, code) if (code := _code_behind(term)) else None
 
     def run(self, step: Index) -> int:
-        """How many steps share a scale, where a weight is a product whose second factor is that."""
+        """How many consecutive weights share a scale, if a weight is computed as `code * scale`."""
         factors = self.term.match("arith.mulf")
         return longest_run(factors[1], step) if factors else 1
 
     def operands(
         self, step: Index, space: Point, shape: tuple[int, ...], *, is_grouped: bool
     ) -> list[ir.Value]:
-        """A contraction's right operand over its `(b, n, g, j)`, and where it is grouped its scales."""
+        """A contraction's right operand over `(b, n, g, j)`, followed by its scales if it is grouped."""
         weight = self.term.substitute({step: space[2] * shape[3] + space[3]})
         if not is_grouped:
             self._mark(weight.element)
@@ -47,14 +47,14 @@ class StatedWeights:
         return [codes, materialize([scale.substitute({space[3]: ZERO})], space[:3], shape[:3], "f32")]
 
     def _mark(self, decoded: Term | None) -> None:
-        """What decodes weights is part of their operand, and so is never stored."""
+        """Marks the op that decodes the weights as an operand, so that fusion never stores its result."""
         if decoded and (generic := Generic.producing(decoded.value)):
             STORED.set(generic.op, self.code)
             ROLE.set(generic.op, Role.OPERAND)
 
 
 def _code_behind(term: Term) -> str:
-    """Of the constant that holds a weight, or that the op which decodes it reads."""
+    """The declared code type of the constant that a weight comes from, directly or through a decoder."""
     if term.element is None or (op := producer(term.element.value)) is None:
         return ""
     sources = [] if reduction_of(op) else map(producer, read_values(op))

@@ -1,4 +1,4 @@
-"""Quantized operands among the terms of a function, and padding that keeps them so."""
+"""Matches a quantized operand, and moves a convolution's zero padding onto its codes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pipeline_kernels._analysis.terms import Term, materialize, pad_value
 
 
 def match_dequantized(term: Term) -> Dequantized[Term] | None:
-    """The reading whose codes are narrow and were converted. Of several, that with the largest codes."""
+    """Reads a term as `(codes - zero) * scale`. Of several readings, it takes that with the most codes."""
 
     def size(found: Dequantized[Term]) -> tuple[int, int]:
         element = found.codes.term.element
@@ -27,7 +27,7 @@ def match_dequantized(term: Term) -> Dequantized[Term] | None:
 
 
 def pad_codes(function: ir.Operation) -> None:
-    """Turns zeros around a dequantized tensor into zero points around its codes, for the matcher."""
+    """Rewrites `pad(dequantize(codes), 0)` as `dequantize(pad(codes, zero))`, which the matcher knows."""
     for op in top_level_ops(function):
         if op.name != "tensor.pad" or pad_value(op).constant != 0:
             continue
@@ -37,7 +37,7 @@ def pad_codes(function: ir.Operation) -> None:
         inside, limits = unmasked(Term(source, point), lambda filler: filler == 0)
         found = match_dequantized(inside)
         padded += [index for index, _ in limits]
-        if not found or not found.is_integer or any(each.depends_on(*padded) for each in found.scales):
+        if not found or not found.is_integer or any(scale.depends_on(*padded) for scale in found.scales):
             continue
         if (
             len(found.scales) <= 1

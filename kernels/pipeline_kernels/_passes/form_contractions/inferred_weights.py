@@ -1,4 +1,4 @@
-"""The format of weights that foreign IR computes by any other formula, such as `codes * scale - minimum`."""
+"""Infers a format for weights that have an unusual formula, such as `codes * scale - minimum`."""
 
 from dataclasses import replace
 
@@ -15,18 +15,18 @@ from pipeline_kernels._analysis.terms import Term, recompute
 from pipeline_kernels._passes.form_contractions.weights import Table, evaluate_runs, may_take_planes
 
 
-def recover(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights | None:
+def infer_format(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights | None:
     """The largest constant holds the codes, the others are tables, and the formula itself is the decoder.
 
     `space` is `(b, n, k)`. None where that would take more memory than the constants do as they are.
     """
-    leaves = sorted(_leaves(whole), key=lambda each: -size_of(each.value))
-    if not leaves or any(each.name == "linalg.index" for each in whole.walk(into=_is_float)):
+    leaves = sorted(_leaves(whole), key=lambda leaf: -size_of(leaf.value))
+    if not leaves or any(term.name == "linalg.index" for term in whole.walk(into=_is_float)):
         return None
-    tables = [table for each in leaves if (table := _table(each, space, shape))]
+    tables = [table for leaf in leaves if (table := _table(leaf, space, shape))]
     if len(tables) < len(leaves) or tables[0].run > 1 or tables[0].values.shape != shape:
         return None
-    arrays = [_narrowed(each) for each in tables]
+    arrays = [_narrowed(table) for table in tables]
 
     def decode(*elements: ir.Value) -> ir.Value:
         stored = zip(leaves, elements, arrays, strict=True)
@@ -45,14 +45,14 @@ def recover(whole: Term, space: Point, shape: tuple[int, ...]) -> PackedWeights 
 
 
 def is_shared(whole: Term) -> bool:
-    """Whether more than this sum reads the weights, as a tied embedding does. A new format is a copy."""
-    terms = [each for each in whole.walk(into=lambda _: True) if each.element and each.constant is None]
-    sizes = [size_of(each.element.value) for each in terms if each.element]
-    return any(size == max(sizes) and not each.is_sole_use for each, size in zip(terms, sizes, strict=True))
+    """Whether another op reads the weights too, as a tied embedding does. Repacking them would add a copy."""
+    terms = [term for term in whole.walk(into=lambda _: True) if term.element and term.constant is None]
+    sizes = [size_of(term.element.value) for term in terms if term.element]
+    return any(size == max(sizes) and not term.is_sole_use for term, size in zip(terms, sizes, strict=True))
 
 
 def has_scaled_scales(found: Dequantized[Term], step: Index) -> bool:
-    """Whether several tables along a column make each scale. Their product would take more bits."""
+    """Whether each scale is a product of several tables, as in K-quants. It would take more bits."""
     return sum(leaf.depends_on(step) for scale in found.scales for leaf in _leaves(scale)) > 1
 
 
@@ -62,8 +62,8 @@ def _is_float(term: Term) -> bool:
 
 def _leaves(term: Term) -> list[Term]:
     """The elements that a term is computed from. Integers count as given, however the IR unpacks them."""
-    terms = (each for each in term.walk(into=_is_float) if each.constant is None)
-    return [each.element for each in terms if each.element and (each.is_leaf or not _is_float(each))]
+    terms = (part for part in term.walk(into=_is_float) if part.constant is None)
+    return [part.element for part in terms if part.element and (part.is_leaf or not _is_float(part))]
 
 
 def _table(leaf: Term, space: Point, shape: tuple[int, ...]) -> Table | None:

@@ -21,7 +21,7 @@ from pipeline_kernels._analysis.masks import box_within, unmasked
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._passes.common.costs import has_control_flow
-from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
+from pipeline_kernels._passes.form_contractions.declared_weights import DeclaredWeights
 from pipeline_kernels._passes.form_contractions.dequantized import match_dequantized
 
 _MULTIPLY = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
@@ -39,13 +39,13 @@ class Factor:
 
     @staticmethod
     def of(term: Term, constants: set[ir.Value]) -> Factor:
-        def is_constant(each: Term) -> bool:
-            if each.element:
-                return each.element.value in constants
-            tables = (x for x in each.op.operands if is_tensor(x)) if each.op else ()
-            return each.op is not None and all(x in constants for x in tables)
+        def is_constant(leaf: Term) -> bool:
+            if leaf.element:
+                return leaf.element.value in constants
+            tables = (x for x in leaf.op.operands if is_tensor(x)) if leaf.op else ()
+            return leaf.op is not None and all(x in constants for x in tables)
 
-        quantized = None if StatedWeights.of(term) else match_dequantized(term)
+        quantized = None if DeclaredWeights.of(term) else match_dequantized(term)
         return Factor(term, quantized, all(map(is_constant, term.walk(into=lambda _: False))))
 
     @property
@@ -66,14 +66,14 @@ class Factor:
 
 def _varying_part(term: Term) -> Term:
     """Looks under steps such as a constant factor, which may follow a broadcast and so hide it."""
-    while len(varying := [each for each in term.operands if each.variables]) == 1:
+    while len(varying := [operand for operand in term.operands if operand.variables]) == 1:
         (term,) = varying
     return term
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Several of an op's loops, counted as one."""
+    """Several of an op's loops, flattened into one."""
 
     name: str
     loops: Point
@@ -107,7 +107,7 @@ class Product:
     rows: Axis
     columns: Axis
     depth: Axis
-    # How many steps of `depth` are neighbours in the left operand: a convolution's channels.
+    # How many consecutive steps of `depth` are contiguous in the left operand: a convolution's channels.
     run: int
     # The steps of `depth` that count. Only some do where it has a range.
     depth_extent: Extent
@@ -131,7 +131,7 @@ class Product:
         if not terms or type_of(result) in _UNTILED_TYPES or has_control_flow(generic):
             return None
         left, right = sorted(
-            (Factor.of(term, constants) for term in terms), key=lambda each: each.is_constant
+            (Factor.of(term, constants) for term in terms), key=lambda factor: factor.is_constant
         )
         moving = [index for index in point if index.atom]
         batch = [x for x in moving if x.atom in left.variables and x.atom in right.variables]
@@ -152,7 +152,7 @@ class Product:
             for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
         )
         depth_extent = flattened(box_within(tuple(depth), limits))
-        if any(box_within(tuple(depth), [each]) == box_within(tuple(depth), []) for each in limits):
+        if any(box_within(tuple(depth), [limit]) == box_within(tuple(depth), []) for limit in limits):
             return None
         if limits:
             # Packed weights are never masked, so these are read like any other tensor.

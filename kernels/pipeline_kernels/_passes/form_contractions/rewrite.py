@@ -23,15 +23,19 @@ from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.masks import masked
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.form_contractions.declared_weights import StatedWeights
-from pipeline_kernels._passes.form_contractions.inferred_weights import has_scaled_scales, is_shared, recover
+from pipeline_kernels._passes.form_contractions.declared_weights import DeclaredWeights
+from pipeline_kernels._passes.form_contractions.inferred_weights import (
+    has_scaled_scales,
+    infer_format,
+    is_shared,
+)
 from pipeline_kernels._passes.form_contractions.products import Axis, Factor, Product
 from pipeline_kernels._passes.form_contractions.weights import AffineWeights, Table, decoded
 
 _I32_LIMIT = 1 << 31
 # Formats with shorter groups are mixed with ones that have offsets, and linears share a dispatch only if
 # all or none of them scale their groups.
-_LEAST_STATED_RUN = 32
+_LEAST_DECLARED_RUN = 32
 
 
 def as_contraction(product: Product, options: KernelOptions) -> ir.Value:
@@ -56,9 +60,9 @@ class _Rewrite:
         self.product, self.target, self.max_bytes = product, options.target, limit - limit // 8
         axes = (product.batch, product.columns, product.depth)
         right = product.right.substitute({k: v for x in axes for k, v in x.loops_at(x.index).items()})
-        self.stated = StatedWeights.of(right.whole)
-        self.weights, self.recovered = (
-            _read_weights(right, axes) if right.is_constant and not self.stated else (None, None)
+        self.declared = DeclaredWeights.of(right.whole)
+        self.weights, self.inferred = (
+            _read_weights(right, axes) if right.is_constant and not self.declared else (None, None)
         )
         if self.weights and self.weights.rounding == options.precision:
             # At this precision a kernel may round its operands so, and need not.
@@ -98,12 +102,12 @@ class _Rewrite:
         return materialize(terms, product.point, shape_of(product.result), element, formula)
 
     def _group_run(self) -> int | None:
-        """How many steps share a scale, if the kernel is to scale each group's sum and not each weight."""
-        if self.recovered and not self.in_integers:
+        """The length of a group, if the kernel is to scale each group's sum and not each weight."""
+        if self.inferred and not self.in_integers:
             return None
-        if self.stated:
-            run = self.stated.run(self.product.depth.index)
-            return run if run >= _LEAST_STATED_RUN and self._is_thin(run) else None
+        if self.declared:
+            run = self.declared.run(self.product.depth.index)
+            return run if run >= _LEAST_DECLARED_RUN and self._is_thin(run) else None
         if not (self.weights and (scale := self.weights.scale) and scale.varies_along_k):
             return None
         is_thin = self.weights.rounding == "f32" and self._is_thin(scale.run)
@@ -119,18 +123,18 @@ class _Rewrite:
         """Whether the scales come out of the sum, and no input can then overflow it."""
         left, right, depth = self.product.left.quantized, self.product.right.quantized, self.product.depth
         if not (left and right and left.is_integer) or any(
-            each.depends_on(*depth.loops) for each in left.scales
+            scale.depends_on(*depth.loops) for scale in left.scales
         ):
             return False
         if self.weights is None:
-            is_plain = right.is_integer and not any(each.depends_on(*depth.loops) for each in right.scales)
+            is_plain = right.is_integer and not any(scale.depends_on(*depth.loops) for scale in right.scales)
             return is_plain and _reach(left) * _reach(right) * depth.size < _I32_LIMIT
         run = self.weights.scale.run if self.weights.scale else depth.size
         if not self.weights.is_integer or depth.size % run or (run < depth.size and run % 4):
             return False
         values = self.weights.integers()
         sums = (np.abs(part.astype(np.int32)).reshape(-1, run).sum(1) for part in _in_slices(values))
-        return _reach(left) * max(int(each.max()) for each in sums) < _I32_LIMIT
+        return _reach(left) * max(int(run_sums.max()) for run_sums in sums) < _I32_LIMIT
 
     def _space(self, side: Axis) -> tuple[Point, tuple[int, ...]]:
         shape = (self.product.batch.size, side.size, self.groups, self.run)
@@ -179,12 +183,12 @@ class _Rewrite:
         product, weights = self.product, self.weights
         left = self._as_is(product.left, product.rows, "f32")
         halves = Halves.of(product.result.owner.operation)
-        if self.stated:
+        if self.declared:
             space, shape = self._space(product.columns)
-            operands = self.stated.operands(product.depth.index, space, shape, is_grouped=self.is_grouped)
+            operands = self.declared.operands(product.depth.index, space, shape, is_grouped=self.is_grouped)
             return _Epilogue(Contraction.create(left, *operands, halves=halves).result)
-        if self.recovered:
-            return _Epilogue(self._contract_packed(left, self.recovered, "f32"))
+        if self.inferred:
+            return _Epilogue(self._contract_packed(left, self.inferred, "f32"))
         if weights is None:
             right = self._as_is(product.right, product.columns, "f32")
             return _Epilogue(Contraction.create(left, right, halves=halves).result)
@@ -238,9 +242,9 @@ class _Rewrite:
         )
 
     def _contract_integers(self, left: ir.Value, weights: AffineWeights, element: str) -> ir.Value:
-        """Matrices take only bytes. Zero points that would widen them come off afterwards, times `sum(a)`."""
+        """Cooperative matrices take only bytes, so `sum(a * (w - z))` becomes `sum(a * w) - z * sum(a)`."""
         zero, target = weights.zero, self.target
-        has_matrices = any(each.operand == "i8" for each in target.matrices) and not target.simd_lanes
+        has_matrices = any(matrix.operand == "i8" for matrix in target.matrices) and not target.simd_lanes
         is_wide = element != "i8" and type_of(left) == weights.element == "i8"
         if (
             not (has_matrices and is_wide and zero)
@@ -302,7 +306,7 @@ def _read_weights(right: Factor, axes: Sequence[Axis]) -> tuple[AffineWeights | 
     may_repack = not is_shared(right.whole)
     weights = AffineWeights.evaluate(right.whole, right.quantized, space, shape, may_repack=may_repack)
     is_wanted = weights is None or (right.quantized and has_scaled_scales(right.quantized, space[2]))
-    return weights, recover(right.whole, space, shape) if may_repack and is_wanted else None
+    return weights, infer_format(right.whole, space, shape) if may_repack and is_wanted else None
 
 
 def _arithmetic(name: str, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -310,7 +314,7 @@ def _arithmetic(name: str, left: ir.Value, right: ir.Value) -> ir.Value:
 
 
 def _reach(found: Dequantized[Term]) -> int:
-    """How far from its zero point a code can lie."""
+    """An upper bound on `|code - zero|`."""
     zero = found.zero.term.constant if found.zero else 0
     return (1 << found.codes.bits) + (
         0 if zero is None else max(0, abs(int(zero)) - (1 << found.codes.bits - 1))

@@ -58,7 +58,7 @@ class Table:
         if not self.varies_along_k or self.values.dtype != np.float32:
             return self
         with np.errstate(over="ignore"):
-            narrow = (self.values.astype(each) for each in (np.float16, ml_dtypes.bfloat16))
+            narrow = (self.values.astype(dtype) for dtype in (np.float16, ml_dtypes.bfloat16))
             return replace(self, values=next((x for x in narrow if (x == self.values).all()), self.values))
 
     def spread(self, depth: int) -> Array:
@@ -101,7 +101,7 @@ class AffineWeights:
         widths = sorted([*_INTEGERS, *(_IN_PLANES if may_repack and may_take_planes(shape) else ())])
         codes = _evaluate(found.codes.term, space, shape)
         numbers = [*filter(None, [found.zero]), *map(Number, found.scales)]
-        tables = [table for each in numbers if (table := _evaluate_table(each, space, shape))]
+        tables = [table for number in numbers if (table := _evaluate_table(number, space, shape))]
         if codes is None or len(tables) < len(numbers):
             return None
         zero, scale = tables.pop(0) if found.zero else None, _product(tables, shape[2])
@@ -145,10 +145,10 @@ class AffineWeights:
                 value = build.apply(f"arith.{name}{exact[0]}", value, build.convert(other, exact))
             return build.convert(build.convert(value, self.rounding) if scaled else value, element)
 
-        fields = tuple(Field(type_name(each.values.dtype), each.run) for each in tables.values())
+        fields = tuple(Field(type_name(table.values.dtype), table.run) for table in tables.values())
         code = f"i{sum(self.planes)}" if self.planes else self.element
         form = WeightFormat(code, fields, decode, self.planes)
-        return PackedWeights(form, form.pack(self.codes, *(each.values for each in tables.values())))
+        return PackedWeights(form, form.pack(self.codes, *(table.values for table in tables.values())))
 
 
 def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], element: str) -> ir.Value:
@@ -206,9 +206,9 @@ def _evaluate_table(number: Number[Term], space: Point, shape: tuple[int, ...]) 
 def _product(scales: list[Table], depth: int) -> Table | None:
     if len(scales) <= 1:
         return next(iter(scales), None)
-    run = int(np.gcd.reduce([each.run for each in scales]))
+    run = int(np.gcd.reduce([scale.run for scale in scales]))
     factors = (
-        replace(each, run=each.run // run).spread(-(-depth // run)).astype(np.float32) for each in scales
+        replace(scale, run=scale.run // run).spread(-(-depth // run)).astype(np.float32) for scale in scales
     )
     return Table.of(np.prod(np.broadcast_arrays(*factors), axis=0), run, depth)
 

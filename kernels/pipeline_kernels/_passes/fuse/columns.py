@@ -1,4 +1,4 @@
-"""Cuts a dispatch's contractions into the sets of columns that its epilogue treats alike."""
+"""Splits a contraction whose epilogue slices its result, into one contraction for each set of columns."""
 
 from torch_mlir import ir
 
@@ -15,9 +15,9 @@ from pipeline_kernels._analysis.terms import Term, materialize
 def cut_columns(function: ir.Operation) -> None:
     """Each set gets a contraction of its own, which reads its columns of the same weights."""
     contractions = Contraction.all_in(function)
-    sets = Epilogue.of(function, [each.result for each in contractions]).columns
+    sets = Epilogue.of(function, [contraction.result for contraction in contractions]).columns
     for contraction in contractions:
-        mine = [each for each in sets if each.result == contraction.result]
+        mine = [columns for columns in sets if columns.result == contraction.result]
         if len(mine) > 1:
             with replacing(contraction.op) as replace:
                 replace(_joined(contraction, Columns(contraction.result), mine))
@@ -26,10 +26,12 @@ def cut_columns(function: ir.Operation) -> None:
 def _joined(contraction: Contraction, columns: Columns, sets: list[Columns]) -> ir.Value:
     """These columns of the result, put together from the sets among them."""
     if columns in sets:
-        operands = (_columns_of(each, columns) for each in (contraction.right, contraction.scale) if each)
+        operands = (
+            _columns_of(operand, columns) for operand in (contraction.right, contraction.scale) if operand
+        )
         return Contraction.create(contraction.left, *operands, halves=contraction.halves).result
     depth, rows = len(columns.runs), contraction.sizes[:2]
-    cut, _ = next(each.runs[depth] for each in sets if each.runs[:depth] == columns.runs)
+    cut, _ = next(candidate.runs[depth] for candidate in sets if candidate.runs[:depth] == columns.runs)
     parts = [
         tensors.reshape(_joined(contraction, part, sets), (*rows, cut.repeats, size))
         for part, size in zip(columns.parts(cut), cut.sizes, strict=True)

@@ -36,7 +36,7 @@ def split_long_concats(function: ir.Operation) -> list[ir.Value]:
 
 
 def place_concats(graph: Graph) -> list[ir.Operation]:
-    """Places those with an input that is stored in any case. A reader computes the others as it goes."""
+    """Gives memory to each concat with an input that is stored anyway. Readers compute the others inline."""
     placed: list[ir.Operation] = []
     taken, constants = set(returned_values(graph.function)), constant_derived(graph.function)
 

@@ -39,9 +39,9 @@ class Group:
     # The op that the dispatch takes the place of.
     last: ir.Operation
     inlined: list[ir.Operation] = field(default_factory=list)
-    # Whether its epilogue treats some of a contraction's columns unlike the others.
+    # Whether its epilogue slices the columns of a contraction, as a rotary embedding does.
     is_cut: bool = False
-    # Whether its reductions are taken ahead of its own work.
+    # Whether its reductions run first, as a prologue to its own work.
     has_prologue: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Group:
 
     @property
     def contractions(self) -> list[Contraction]:
-        return [each for op in self.members if (each := Contraction.of(op))]
+        return [contraction for op in self.members if (contraction := Contraction.of(op))]
 
     @property
     def results(self) -> list[ir.Value]:
@@ -59,7 +59,9 @@ class Group:
     @property
     def reductions(self) -> list[Generic]:
         """Other than contractions."""
-        return [each for op in self.members if (each := reduction_of(op)) and not Contraction.of(op)]
+        return [
+            reduction for op in self.members if (reduction := reduction_of(op)) and not Contraction.of(op)
+        ]
 
     @property
     def updates(self) -> list[ir.Operation]:
@@ -108,7 +110,7 @@ class Graph:
 
 
 class _Tile:
-    """What may follow a contraction's result. Only a linear's kernel can update, or pair columns."""
+    """Decides which ops join a contraction's epilogue. Only a linear's may update or slice its result."""
 
     budget = _MAX_EPILOGUE_COST
 
@@ -129,7 +131,7 @@ class _Tile:
     def take(self, op: ir.Operation) -> bool:
         if op.name in UPDATES:
             self.updates_left -= 1
-            # A source is stored where its update has to wait for others, who read what it overwrites.
+            # A stored source means that the update must wait until others have read what it overwrites.
             if self.updates_left < 0 or op.operands[0] in self.graph.stored:
                 return False
         elif op.name in ("tensor.concat", "tensor.extract_slice") and not self.may_cut:
@@ -144,7 +146,7 @@ class _Tile:
 
 
 class _Row:
-    """What may follow a reduction: whatever needs only the row at hand."""
+    """Decides which ops join a reduction: those that need only the row at hand."""
 
     is_cut = False
 
@@ -165,13 +167,13 @@ class _Row:
         return found is not None
 
     def is_large(self, value: ir.Value) -> bool:
-        """One value per row is too small to count."""
+        """A tensor with one value for each row is too small to count."""
         return value in self.points and self.column.depends_on(*self.points[value])
 
     def must_store(self, op: ir.Operation) -> bool:
-        """A contraction reads its operands too often to compute them, so one left out costs a dispatch."""
+        """Whether a contraction reads the op. Left out of this group, it would cost a dispatch."""
         readers = (reader for result in op.results for reader in self.graph.readers(result))
-        return self.target.saves_dispatches and any(ROLE.get(each) == Role.OPERAND for each in readers)
+        return self.target.saves_dispatches and any(ROLE.get(reader) == Role.OPERAND for reader in readers)
 
 
 def grow_groups(graph: Graph, target: Target) -> None:
@@ -182,7 +184,7 @@ def grow_groups(graph: Graph, target: Target) -> None:
         if Contraction.of(op):
             members = attention_ops(op, graph.ops[graph.rank(op) + 1 :]) or [op]
             group = _grow(graph, members, _Tile(graph, members, target))
-            graph.add(_join_twin(graph, members) or group)
+            graph.add(_join_partner(graph, members) or group)
         else:
             graph.add(_grow(graph, [op], _Row(graph, generic, target)))
 
@@ -192,13 +194,13 @@ def _grow(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> Gro
 
     The group ends where there is least to store, which may be short of that.
     """
-    best, least = Group(list(members), members[-1]), _live_bits(graph, members, reach)
+    best, least = Group(list(members), members[-1]), _stored_bits(graph, members, reach)
     for op in _followers(graph, members, reach):
         members.append(op)
         if not is_free(op) or op.results[0] in graph.stored:
-            live = _live_bits(graph, members, reach)
-            if len(live) <= 1 or sum(live) <= sum(least) or reach.must_store(op):
-                best, least = Group(list(members), op, is_cut=reach.is_cut), live
+            stored = _stored_bits(graph, members, reach)
+            if len(stored) <= 1 or sum(stored) <= sum(least) or reach.must_store(op):
+                best, least = Group(list(members), op, is_cut=reach.is_cut), stored
     return best
 
 
@@ -213,13 +215,13 @@ def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
             continue
         budget -= cost(op)
         is_foreign = KEPT.get(op) != KEPT.get(anchor) and not is_free(op)
-        # A kernel that follows its anchor's live elements would never set a mask's dead ones.
+        # The kernel computes only valid elements, so it would never write the padding that a mask sets.
         if op in graph.group_of or ROLE.get(op) or is_foreign or budget < 0 or is_masked(op):
             return
         if not reach.take(op):
             return
         yield op
-        for reader in (each for result in op.results for each in graph.readers(result)):
+        for reader in (reader for result in op.results for reader in graph.readers(result)):
             heapq.heappush(queue, graph.rank(reader))
 
 
@@ -232,7 +234,10 @@ def _siblings(graph: Graph, anchor: ir.Operation, points: Points) -> dict[ir.Ope
     if (conversion := producer(source)) and _is_conversion(conversion):
         source = conversion.operands[0]
     near = graph.readers(source)
-    for op in [*near, *(x for each in filter(_is_conversion, near) for x in graph.readers(each.results[0]))]:
+    for op in [
+        *near,
+        *(x for converter in filter(_is_conversion, near) for x in graph.readers(converter.results[0])),
+    ]:
         other = Generic.of(op)
         if other and graph.rank(op) > graph.rank(anchor) and op not in graph.group_of and not ROLE.get(op):
             is_alike = other.loop_sizes == first.loop_sizes and other.reduced == first.reduced
@@ -245,8 +250,8 @@ def _is_conversion(op: ir.Operation) -> bool:
     return (generic := Generic.of(op)) is not None and generic.is_plain and generic.first_output == 1
 
 
-def _live_bits(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> list[int]:
-    """The size of each value that the group would have to store."""
+def _stored_bits(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -> list[int]:
+    """The size of each tensor that the group would have to write to memory."""
     inside = set(members)
     return [
         bit_width(type_of(value)) * size_of(value)
@@ -257,15 +262,15 @@ def _live_bits(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
     ]
 
 
-def _join_twin(graph: Graph, members: list[ir.Operation]) -> Group | None:
+def _join_partner(graph: Graph, members: list[ir.Operation]) -> Group | None:
     """Two linears of one input whose results meet in one epilogue, as in a gated MLP, become one kernel."""
     outside = [
         x for op in members for result in op.results for x in graph.readers(result) if x not in members
     ]
-    twin = graph.group_of.get(outside[0]) if outside else None
-    if twin is None or any(graph.group_of.get(op) is not twin for op in outside):
+    partner = graph.group_of.get(outside[0]) if outside else None
+    if partner is None or any(graph.group_of.get(op) is not partner for op in outside):
         return None
-    first, *others = (each for op in members + twin.members if (each := Contraction.of(op)))
+    first, *others = (contraction for op in members + partner.members if (contraction := Contraction.of(op)))
     if (
         len(others) != 1
         or others[0].op in members
@@ -273,9 +278,9 @@ def _join_twin(graph: Graph, members: list[ir.Operation]) -> Group | None:
         or first.sizes != others[0].sizes
     ):
         return None
-    joined = sorted(twin.members + members, key=graph.rank)
+    joined = sorted(partner.members + members, key=graph.rank)
     epilogue = Epilogue([Columns(first.result), Columns(others[0].result)])
     if not all(epilogue.take(op) for op in joined if not Contraction.of(op)):
         return None
-    twin.members = joined
-    return twin
+    partner.members = joined
+    return partner

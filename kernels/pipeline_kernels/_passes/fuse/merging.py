@@ -1,4 +1,4 @@
-"""Groups that do not wait for each other share a dispatch, where one kernel can compute them side by side."""
+"""Independent groups share a dispatch, if one kernel can compute them side by side."""
 
 from collections.abc import Hashable
 
@@ -16,7 +16,7 @@ _SMALL_RESULT, _SMALL_COST = 1 << 14, 128
 
 
 def merge_groups(graph: Graph, groups: list[Group], target: Target) -> list[Group]:
-    """A guest runs where its host does, and whatever it still waits for there moves ahead of both."""
+    """A later group (the guest) joins an earlier one (the host). Its dependencies move ahead of both."""
     # The latest host of each kind, and how many groups it is made of.
     hosts: dict[Hashable, tuple[Group, int]] = {}
     merged: list[Group] = []
@@ -42,7 +42,7 @@ def _kind(graph: Graph, group: Group, target: Target) -> Hashable:
     if contractions := group.contractions:
         return contractions[0].left if len(contractions) == 1 else None
     if reductions := group.reductions:
-        is_by_rows = group.has_prologue and all(each.is_order_free for each in reductions)
+        is_by_rows = group.has_prologue and all(reduction.is_order_free for reduction in reductions)
         return ("rows", reductions[0].reduced_size) if is_by_rows else None
     if group.kept:
         return None
@@ -58,7 +58,7 @@ def _fits(graph: Graph, host: Group, guest: Group, target: Target) -> bool:
         return False
     if host.contractions and not host.contractions[0].is_like(guest.contractions[0]):
         return False
-    # Such inputs lie in few enough allocations. An update's destination is counted above.
+    # Inputs of this size span few enough allocations to bind. Destinations are limited above.
     destinations = [op.operands[1] for op in host.updates + guest.updates]
     inputs = (x for group in (host, guest) for x in graph.inputs_of(group) if x not in destinations)
     return sum(size_of(x) * bit_width(type_of(x)) // 8 for x in inputs) <= target.max_buffer_bytes // 2
@@ -71,9 +71,9 @@ def _join(graph: Graph, host: Group, guest: Group, merged: list[Group]) -> bool:
     place = next(n for n in reversed(range(len(merged))) if merged[n] is host)
     if (awaited := _awaited(graph, guest, merged[place:])) is None:
         return False
-    merged[place:] = sorted(merged[place:], key=lambda each: each not in awaited)
-    for each in awaited:
-        each.last = host.last
+    merged[place:] = sorted(merged[place:], key=lambda group: group not in awaited)
+    for group in awaited:
+        group.last = host.last
     graph.absorb(host, guest)
     return True
 

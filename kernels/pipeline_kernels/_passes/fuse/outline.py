@@ -35,7 +35,7 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
         with group.members[0].location:
             with ir.InsertionPoint(graph.function.block):
                 body = partial(_copy_ops, ops, inputs[group], outputs)
-                function = define_function(next(names), [each.type for each in inputs[group]], body)
+                function = define_function(next(names), [value.type for value in inputs[group]], body)
             if group.has_prologue:
                 mark_prologue(function)
             if group.is_cut:
@@ -64,7 +64,7 @@ def _in_order_of_need(ops: list[ir.Operation], members: list[ir.Operation]) -> l
         elif op in left:
             left.remove(op)
             sources = filter(None, map(producer, reversed(read_values(op))))
-            pending += [(op, True), *((each, False) for each in sources)]
+            pending += [(op, True), *((source, False) for source in sources)]
     return ordered
 
 
@@ -85,7 +85,7 @@ def _copy_ops(
         NO_CSE.remove(clone)
         if kept := KEPT.get(op):
             KEPT.set(clone, kept.partition("#")[0])
-    return [values[each] for each in outputs]
+    return [values[output] for output in outputs]
 
 
 def _blank(like: ir.Value) -> ir.Value:

@@ -29,7 +29,7 @@ _LOOP_STEPS = 16
 
 @dataclass
 class _Demand:
-    """How a group reads a value: along which distinct paths, and how many times each element on any one."""
+    """How a group reads a value. Inlining copies its code for each path, and runs each `repeats` times."""
 
     paths: frozenset[object]
     repeats: float
@@ -65,7 +65,7 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
             if (source := producer(value)) is None:
                 continue
             for group, demand in wanted.items():
-                paths = frozenset((each, path) for each in demand.paths) if path else demand.paths
+                paths = frozenset((known, path) for known in demand.paths) if path else demand.paths
                 new = _Demand(
                     paths, demand.repeats * repeats, demand.depth + 1, bool(demand.is_nested or nests)
                 )
@@ -74,16 +74,16 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
 
 
 def _has_loop(op: ir.Operation) -> bool:
-    return any(each.name == "scf.for" for each in _loops_and_gathers(op))
+    return any(inner.name == "scf.for" for inner in _loops_and_gathers(op))
 
 
 @remembered_of_ops
 def _loops_and_gathers(op: ir.Operation) -> list[ir.Operation]:
-    return [each for each in nested_ops(op) if each.name in ("scf.for", "tensor.extract")]
+    return [inner for inner in nested_ops(op) if inner.name in ("scf.for", "tensor.extract")]
 
 
 def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
-    """Each read: its value, what sets its indexing apart from the result's, and its count per element."""
+    """For each read: the value, a key (None if indexed like the result), and the reads per element."""
     generic = Generic.of(op)
     if generic is None:
         steps = size_of(op.operands[0] if op.name in UPDATES else op.result)
@@ -95,7 +95,7 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
     for n in generic.read_operands:
         is_aligned = generic.reduced_size == 1 and generic.indices[n] == generic.indices[-1]
         reads.append((generic.operands[n], None if is_aligned else (op, n), 1))
-    for gather in (each for each in _loops_and_gathers(op) if each.name == "tensor.extract"):
+    for gather in (inner for inner in _loops_and_gathers(op) if inner.name == "tensor.extract"):
         reads.append((gather.operands[0], gather, 1 if gather.parent == op else _LOOP_STEPS))
     return [
         (value, path, times * math.prod(generic.loop_sizes) / max(size_of(value), 1))
@@ -136,7 +136,7 @@ def _is_stored(graph: Graph, value: ir.Value) -> bool:
         op = producer(value)
         if op is None or op in graph.group_of or value in graph.stored or is_stored_constant(op):
             return True
-        sources = [each for each in read_values(op) if size_of(each) > 1]
+        sources = [source for source in read_values(op) if size_of(source) > 1]
         if not is_free(op) or len(sources) != 1:
             return False
         (value,) = sources

@@ -27,7 +27,7 @@ _MAX_RESULTS = 1 << 16
 
 
 def join_row_readers(graph: Graph, groups: list[Group]) -> list[Group]:
-    """Where a norm's only reader keeps to its rows, as a rotary embedding or a write to a cache does."""
+    """Joins a norm to its only reader, if that works row by row, as a rotation or a cache write does."""
 
     def fits(norm: Group, readers: Sequence[Group]) -> bool:
         reader, *others = readers
@@ -42,7 +42,7 @@ def join_row_readers(graph: Graph, groups: list[Group]) -> list[Group]:
 
 
 def join_thin_linears(graph: Graph, groups: list[Group], target: Target) -> list[Group]:
-    """Where a norm is first read by a linear of few rows. That stores whatever of it is needed later."""
+    """Joins a norm to a linear of few rows that reads it first. The linear stores what later readers need."""
 
     def fits(norm: Group, readers: Sequence[Group]) -> bool:
         reader, reductions = readers[0], norm.reductions
@@ -51,9 +51,12 @@ def join_thin_linears(graph: Graph, groups: list[Group], target: Target) -> list
         most = size_of(reader.contractions[0].left)
         long_ops = [op for op in graph.ops_of(norm) if size_of(op.results[0]) > target.vector_rows]
         return (
-            all(each.is_order_free and 0 < math.prod(each.loop_sizes) <= most for each in reductions)
-            and not any(each.op in long_ops for each in reductions)
-            and sum(map(cost, long_ops + [each.op for each in reductions])) <= _MAX_COST
+            all(
+                reduction.is_order_free and 0 < math.prod(reduction.loop_sizes) <= most
+                for reduction in reductions
+            )
+            and not any(reduction.op in long_ops for reduction in reductions)
+            and sum(map(cost, long_ops + [reduction.op for reduction in reductions])) <= _MAX_COST
             and _cost_of(graph.inputs_of(reader), long_ops) <= _MAX_LOAD_COST
             and not any(_shares_memory(graph, value) for value in norm.results)
         )
@@ -87,13 +90,13 @@ def _is_thin_linear(group: Group, target: Target) -> bool:
     linears = group.contractions
     if not linears or linears[0].is_depthwise or any(map(is_logits, group.members)):
         return False
-    left, results = linears[0].left, sum(size_of(each.result) for each in linears)
+    left, results = linears[0].left, sum(size_of(linear.result) for linear in linears)
     is_small = size_of(left) <= _MAX_INPUT and results <= _MAX_RESULTS
     return is_small and type_of(left) == "f32" and linears[0].sizes.rows <= target.vector_rows
 
 
 def _cost_of(values: Sequence[ir.Value], ops: Sequence[ir.Operation]) -> int:
-    """Of those ops that an element of the values is computed by."""
+    """The cost of one element of the values, counting only these ops."""
     wanted, total = set(values), 0
     for op in reversed(ops):
         if wanted.intersection(op.results):

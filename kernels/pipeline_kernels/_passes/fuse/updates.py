@@ -23,7 +23,7 @@ def note_valid_updates(entry: ir.Operation) -> None:
         indices = op.operands[2]
         columns = list(concat.operands) if (concat := producer(indices, "tensor.concat")) else [indices]
         limits, point = [], variables("update", shape_of(indices)[:-1])
-        for column in (each for each in columns if shape_of(each)[:-1] == shape_of(indices)[:-1]):
+        for column in (column for column in columns if shape_of(column)[:-1] == shape_of(indices)[:-1]):
             limits += unmasked(Term(column, (*point, Index())), lambda filler: filler == SKIPPED)[1]
         if not is_whole(box := box_within(point, limits)):
             VALID_UPDATES.set(op, box)

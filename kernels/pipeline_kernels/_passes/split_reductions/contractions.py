@@ -30,9 +30,9 @@ def split_contractions(ops: Sequence[ir.Operation], target: Target) -> None:
         if not KEPT.is_on(op) and (contraction := Contraction.of(op)):
             linears[contraction.left].append(contraction)
     for sharing in linears.values():
-        sizes = sharing[0].sizes._replace(columns=sum(each.sizes.columns for each in sharing))
+        sizes = sharing[0].sizes._replace(columns=sum(linear.sizes.columns for linear in sharing))
         cut = _best_cut(sizes, _wanted_parts(sizes, target), any(x.scale is not None for x in sharing))
-        if math.prod(cut) >= LEAST_PARTS and not any(each.is_depthwise for each in sharing):
+        if math.prod(cut) >= LEAST_PARTS and not any(linear.is_depthwise for linear in sharing):
             for contraction in sharing:
                 _split_contraction(contraction, *cut)
 
@@ -59,7 +59,7 @@ def _best_cut(sizes: ContractionSizes, most: int, is_scaled: bool) -> tuple[int,
 
 
 def _divisors(number: int, most: int) -> list[int]:
-    return [each for each in range(1, min(number, most) + 1) if number % each == 0]
+    return [divisor for divisor in range(1, min(number, most) + 1) if number % divisor == 0]
 
 
 def _split_contraction(contraction: Contraction, across: int, within: int) -> None:

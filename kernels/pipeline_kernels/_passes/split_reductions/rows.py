@@ -45,13 +45,13 @@ def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
         invocations, length = size_of(alike[0].result) * (target.simd_lanes or _LANES), alike[0].length
         parts = min(target.parallelism // invocations, length // _LEAST_PART)
         if length > _SHORT_ROW and parts >= LEAST_PARTS:
-            row_extent = functools.reduce(Extent.__or__, (each.extent for each in alike))
+            row_extent = functools.reduce(Extent.__or__, (rows.extent for rows in alike))
             _rebuild(
                 alike,
                 part_size(length, parts) if row_extent.is_whole else _ranged_part_size(row_extent),
                 row_extent,
             )
-        elif any(each.stages for each in alike):
+        elif any(rows.stages for rows in alike):
             _rebuild(alike, length, Extent.whole(length))
 
 
@@ -71,10 +71,10 @@ def part_size(length: int, parts: int) -> int:
 
 
 def _ranged_part_size(row_extent: Extent) -> int:
-    """Small, and whole digits or an even share of one, so that a call takes only the parts that it needs."""
+    """Small, and aligned to the subaxes, so that a call computes only the parts that it needs."""
     size = 1
     for radix, _ in reversed(row_extent.subaxes):
-        share = max(each for each in range(1, _LEAST_PART // size + 1) if radix % each == 0)
+        share = max(divisor for divisor in range(1, _LEAST_PART // size + 1) if radix % divisor == 0)
         size *= share
         if share < radix:
             break
@@ -97,9 +97,13 @@ class _Rows:
         generic = Generic.of(op)
         if not generic or generic.reduced_size <= 1 or not _may_rebuild(generic):
             return []
-        points = {each: variables("row", shape_of(each)) for each in op.results if is_used(each)}
-        reductions = ((each, point, Term(each, point).reduction("column")) for each, point in points.items())
-        return [_Rows(each, point, found) for each, point, found in reductions if found and size_of(each)]
+        points = {result: variables("row", shape_of(result)) for result in op.results if is_used(result)}
+        reductions = (
+            (result, point, Term(result, point).reduction("column")) for result, point in points.items()
+        )
+        return [
+            _Rows(result, point, found) for result, point, found in reductions if found and size_of(result)
+        ]
 
     def with_earlier_stages(self) -> _Rows:
         """torch-mlir takes a maximum over several dimensions one at a time, which is a dispatch for each."""
@@ -120,7 +124,7 @@ class _Rows:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(each.high + 1 for each in self.reduction.variables)
+        return tuple(loop.high + 1 for loop in self.reduction.variables)
 
     @property
     def length(self) -> int:
@@ -170,7 +174,7 @@ def _may_rebuild(generic: Generic) -> bool:
 
 def _rebuild(alike: list[_Rows], size: int, row_extent: Extent) -> None:
     count, parts = size_of(alike[0].result), -(-alike[0].length // size)
-    combiners = [each.reduction.combiner for each in alike]
+    combiners = [rows.reduction.combiner for rows in alike]
 
     def within(values: list[ir.Value], axis: int, extent: Extent) -> list[ir.Value]:
         pairs = zip(values, alike, strict=True)
@@ -179,9 +183,9 @@ def _rebuild(alike: list[_Rows], size: int, row_extent: Extent) -> None:
         )
 
     with before(alike[0].result.owner.operation):
-        values = [tensors.pad_to(each.steps(), (count, parts * size), each.neutral) for each in alike]
+        values = [tensors.pad_to(rows.steps(), (count, parts * size), rows.neutral) for rows in alike]
         if parts > 1:
-            values = [tensors.reshape(each, (count, parts, size)) for each in values]
+            values = [tensors.reshape(value, (count, parts, size)) for value in values]
             values = within(
                 reduce_each(within(values, 2, row_extent.within_runs(size)), 2, combiners),
                 1,
