@@ -157,6 +157,15 @@ def test_a_position_just_off_a_half_is_a_tie(length, driver):
         assert_matches(loaded, model, floats(14))
 
 
+def test_an_axis_that_may_be_empty_can_be_reversed():
+    graph = Graph()
+    x = graph.input(floats(3), "x", ["length"])
+    model = graph.model(graph.Slice(graph.Slice(x, [1], [99]), [-1], [-99], [0], [-1]))
+    reference = pipeline.load(pipeline.lower(model, "imported", dims={"length": (1, 5)}), "reference")
+    for x in map(floats, (1, 2, 5)):
+        np.testing.assert_array_equal(reference(x), x[:0:-1])
+
+
 def test_a_scatters_indices_may_have_a_wider_range_than_its_data(driver):
     graph = Graph()
     x, places = floats(3, 5), np.int64([[4, 4], [0, 2]])

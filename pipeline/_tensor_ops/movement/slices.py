@@ -97,14 +97,14 @@ def strided(x: Tensor, strides: Mapping[int, Stride]) -> Tensor:
     if x.known is not None and not is_ranged(x.shape, *every):
         rest = x.known[tuple(slice(stride.start, None, stride.step) for stride in every)]
         return constant(rest[tuple(slice(stride.length) for stride in every)], x.dtype)
-    copies = {
-        axis: stride for axis, stride in strides.items() if is_ranged([stride.start]) or stride.step < 0
-    }
-    if views := {axis: stride for axis, stride in strides.items() if axis not in copies}:
-        x = _view(x, views)
-    for axis, stride in copies.items():
-        x = _copy(x, axis, stride)
-    return x
+    # Copies come first. Of a view with a range, they would have to check that index too.
+    views = {}
+    for axis, stride in strides.items():
+        if is_ranged([stride.start]) or stride.step < 0:
+            x = _copy(x, axis, stride)
+        else:
+            views[axis] = stride
+    return _view(x, views) if views else x
 
 
 def tabulate_along(

@@ -100,7 +100,8 @@ def _slice(node: Node) -> Tensor:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step < 0:
             # From before the front, Python takes nothing and ONNX takes the first element.
-            start, end = maximum(start, -node[0].shape[axis]), None if end in _OPEN_ENDS else end
+            start = maximum(start, -maximum(node[0].shape[axis], 1))
+            end = None if end in _OPEN_ENDS else end
         slices[axis] = slice(start, end, step)
     return movement.sliced(node[0], slices)
 
