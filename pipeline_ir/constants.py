@@ -55,7 +55,7 @@ def read_attribute(attribute: ir.Attribute) -> Array:
             raise ModelError("a constant is neither dense nor a resource")
         blob = _bytecode_section(attribute, _RESOURCE_SECTION)
         if len(blob) < size:
-            raise ModelError(f"the weights of {attribute} are missing: they were elided when it was printed")
+            raise ModelError(f"the weights of {attribute} are missing: they were elided, as --dump-ir does")
         return np.frombuffer(blob[-size:], dtype).reshape(shape)
     if attribute.is_splat:
         return np.broadcast_to(read_attribute(attribute.get_splat_value()), shape)

@@ -169,7 +169,9 @@ def _timing(stage: Stage, seconds: float) -> dict[str, Any]:
 
 def _text_of(module: "ir.Module", largest: int | None = None) -> bytes:
     # An exception inside MLIR's printer would abort the process, so it must not be the one to write.
-    return module.operation.get_asm(binary=True, large_elements_limit=largest, assume_verified=True)
+    return module.operation.get_asm(
+        binary=True, large_elements_limit=largest, large_resource_limit=largest, assume_verified=True
+    )
 
 
 def _write_kernels(artifact: "Artifact", folder: Path) -> None:

@@ -60,13 +60,13 @@ def _lower_quant(unit: Unit) -> None:
     lower_quant(unit.module)
 
 
-def _back_end(part: slice) -> dict[str, _Run]:
+def _back_end(start: int | None, stop: int | None) -> dict[str, _Run]:
     from pipeline_kernels import BACKEND_PASSES, run_pass
 
     def run(backend_pass: BackendPass, unit: Unit) -> None:
         run_pass(backend_pass, unit.module, unit.kernel_options)
 
-    return {backend_pass.name: partial(run, backend_pass) for backend_pass in BACKEND_PASSES[part]}
+    return {backend_pass.name: partial(run, backend_pass) for backend_pass in BACKEND_PASSES[start:stop]}
 
 
 PHASES = (
@@ -79,9 +79,9 @@ PHASES = (
         lambda: {"lower-quant": _lower_quant},
     ),
     Phase(
-        "dispatches", "one function per dispatch", "Forming dispatches", partial(_back_end, slice(-1)), True
+        "dispatches", "one function per dispatch", "Forming dispatches", partial(_back_end, None, -1), True
     ),
-    Phase("spirv", "the kernels as SPIR-V", "Generating kernels", partial(_back_end, slice(-1, None)), True),
+    Phase("spirv", "the kernels as SPIR-V", "Generating kernels", partial(_back_end, -1, None), True),
 )
 
 
@@ -108,7 +108,7 @@ def stages_through(name: str) -> list[Stage]:
             f"{name} takes turns with the other rewrites inside `optimize`, so a compilation cannot stop "
             f"after it. Name `optimize`, or run it alone with `pipeline opt --{name}`"
         )
-    phases, passes = (", ".join(row.name for row in table) for table in (PHASES, stages))
+    phases, passes = ", ".join(phase.name for phase in PHASES), ", ".join(stage.name for stage in stages)
     raise UsageError(
         f"there is no phase or pass named {name!r}. The phases are {phases}. The passes are {passes}"
     )

@@ -1,7 +1,8 @@
 """How a back-end pass is declared: a function whose name is the pass's, and whose docstring is its help."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import wraps
 
 from torch_mlir import ir
 
@@ -41,11 +42,11 @@ def entry_pass(
     """Makes a pass of a function that changes one entry point in place. It runs on each in turn."""
 
     def declare(run: Callable[[ir.Operation, KernelOptions], None]) -> BackendPass:
+        @wraps(run)
         def run_on_all(module: ir.Module, options: KernelOptions) -> None:
             for entry in entry_points(module):
                 run(entry, options)
 
-        declared = module_pass(needs=needs, leaves=leaves, is_optional=is_optional)(run)
-        return replace(declared, run=run_on_all)
+        return module_pass(needs=needs, leaves=leaves, is_optional=is_optional)(run_on_all)
 
     return declare
