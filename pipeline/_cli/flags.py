@@ -1,5 +1,6 @@
 """The arguments and flags that several commands share, and the compiler options that they make."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +17,26 @@ if TYPE_CHECKING:
 
 _SIZE = r"[0-9]{1,12}(\.\.[0-9]{1,12})?"
 
+
+def model_path(text: str) -> Path:
+    """`Path` makes `./maker/model` look like a name on Hugging Face, so a missing one becomes absolute."""
+    path = Path(text)
+    return path if path.as_posix() == text or os.path.lexists(path) else path.absolute()
+
+
 ModelPath = Annotated[
     Path,
     Argument(
-        metavar="MODEL", help="A .mlir, .mlirbc, .pt2, .onnx or .gguf file, or a Hugging Face folder or name."
+        metavar="MODEL",
+        parser=model_path,
+        help="A .mlir, .mlirbc, .pt2, .onnx or .gguf file, or a Hugging Face folder or name.",
     ),
 ]
 ArtifactPath = Annotated[
-    Path, Argument(metavar="ARTIFACT|MODEL", help="A compiled artifact, or a model to compile first.")
+    Path,
+    Argument(
+        metavar="ARTIFACT|MODEL", parser=model_path, help="A compiled artifact, or a model to compile first."
+    ),
 ]
 TargetFlag = Annotated[
     str,

@@ -22,6 +22,7 @@ _Model = Annotated[
     Path,
     Argument(
         metavar="MODEL|ARTIFACT",
+        parser=flags.model_path,
         help="A .gguf file, a Hugging Face folder or name, or what `pipeline compile` made of one.",
     ),
 ]

@@ -23,6 +23,7 @@ _Source = Annotated[
     Path,
     Argument(
         metavar="ARTIFACT|MODEL|BUNDLE",
+        parser=flags.model_path,
         help="What to tune. A bundle, from `pipeline compile --tuning-bundle`, needs no compiler.",
     ),
 ]

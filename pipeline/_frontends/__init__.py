@@ -117,7 +117,7 @@ def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Se
 
 def format_of(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
-        return _format_of_file(Path(source))
+        return _format_of_file(source)
     if is_mlir(source):
         return "mlir"
     # Judged by name, so that asking imports neither framework.
@@ -132,8 +132,9 @@ def format_of(source: Any) -> str:
     )
 
 
-def _format_of_file(path: Path) -> str:
-    if is_language_model(path):
+def _format_of_file(source: str | os.PathLike[str]) -> str:
+    path = Path(source)
+    if is_language_model(source):
         raise UsageError(f"{path} is a language model, which cannot share an artifact with other models")
     if not path.exists():
         raise ModelError(f"{path}: no such file")

@@ -24,7 +24,9 @@ _LONGEST_NAME = 60
 _COMPILER = ("pipeline", "pipeline_kernels", "dialect_passes", "pipeline_ir")
 
 
-def compiled(source: Path, device: DeviceInfo, options: Options, folder: Path | None) -> Artifact:
+def compiled(
+    source: str | os.PathLike[str], device: DeviceInfo, options: Options, folder: Path | None
+) -> Artifact:
     """From the cache in `folder`, or else compiled now. A folder that cannot be used is ignored."""
     require_extra("llm", "Language models")
     path = locate(source)

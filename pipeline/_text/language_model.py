@@ -73,7 +73,7 @@ class LanguageModel:
 
                 options = Options(context=context, quantize=quantize, precision=precision, progress=report)
                 folder = cache_folder(cache)
-                artifact = compiled(Path(source), device.info, options, folder and folder / "models")
+                artifact = compiled(source, device.info, options, folder and folder / "models")
             if LANGUAGE_FILE not in artifact.attachments:
                 raise UsageError(
                     f"{source} has no tokenizer: it was not compiled from GGUF or from a Hugging Face folder"

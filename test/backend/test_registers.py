@@ -1,5 +1,7 @@
 """What a real GPU's compiler makes of the kernels. RADV needs no hardware for that."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -39,5 +41,5 @@ def test_a_large_linear_keeps_eight_waves(scheme, shape, use_driver):
 @pytest.mark.parametrize("rows", [1, 128])
 def test_a_stored_format_keeps_eight_waves(kind, rows, use_driver):
     use_driver(RADV, validate=False)
-    matrix = weights.stack([random_matrix(kind, 8, 2048)[0]] * 256)
+    matrix = replace(random_matrix(kind, 8, 2048)[0], rows=np.arange(2048) % 8)
     check(compiled(layers(lambda x: [weights.linear(x, matrix)], np.zeros((rows, 2048), np.float32)), "amd"))

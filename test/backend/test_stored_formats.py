@@ -10,7 +10,7 @@ import pytest
 import dialect_passes
 import pipeline
 from backend.harness import compiled, kinds, parsed, run, size_of, target_of
-from backend.stored import FORMATS, GGML, assert_same_bits, awq, ggml_bytes, gptq, layers, random_matrix
+from backend.stored import FORMATS, GGML, assert_same_bits, ggml_bytes, gptq, layers, random_matrix
 from backend.targets import H100, as_gpu
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.weights import layers as builders
@@ -147,14 +147,6 @@ def test_formats_that_files_mix_share_a_dispatch_on_a_gpu():
         return kinds(compiled(module, H100)).total()
 
     assert dispatches("Q4_K", "Q6_K") == dispatches("Q5_0", "Q8_0") == 1
-
-
-def test_rows_are_picked_and_stacked_across_formats():
-    (first, top), (second, bottom), x = random_matrix("Q4_1", 8, 64), awq(16, 64), inputs(2, 3, 64)
-    order = np.array([23, 9, 8, 2, 0, 1, 10, 2])
-    matrix, values = weights.stack([first, second])[order], np.concatenate([top, bottom])[order]
-    assert_same_bits(values_of(matrix), values)
-    assert relative_error(Reference(linear_of(matrix, x)).run([x])[0], x @ values.T) < 1e-5
 
 
 def test_a_matrix_too_large_to_bind_is_cut_once_for_both_of_its_uses(device, monkeypatch):

@@ -70,7 +70,7 @@ def test_a_setting_counts_only_where_transformers_obeys_it(model_type, tmp_path)
         config = {"model_type": model_type} | tiny.SIZES | sizes | settings
         (tmp_path / "config.json").write_text(json.dumps(config))
         try:
-            design = HubConfig(tmp_path).design(40)
+            design = HubConfig(tmp_path).hyperparameters(40)
         except pipeline.PipelineError:
             return None, None
         try:
@@ -147,7 +147,9 @@ def test_gguf_settings_that_llama_cpp_ignores_change_nothing_or_are_refused(tmp_
     model = tiny.network(**FAMILIES["qwen2 with yarn"])
 
     def design(settings):
-        return GgufCheckpoint(conversion.save_gguf(model, tmp_path / "model.gguf", settings), None).design(40)
+        return GgufCheckpoint(
+            conversion.save_gguf(model, tmp_path / "model.gguf", settings), None
+        ).hyperparameters(40)
 
     assert design(YARN_FACTORS) == design({"qwen2.attention.sliding_window": 5}) == design({})
     with pytest.raises(pipeline.CompileError, match="attn_logit_softcapping"):

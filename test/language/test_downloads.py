@@ -13,6 +13,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 
+import pipeline
 from language import conversion, tiny
 from pipeline._frontends.llm.downloads import locate
 from support.command import command
@@ -94,6 +95,16 @@ def test_a_folder_is_fetched_without_its_other_files(hub, network, tmp_path, mon
 def test_a_local_folder_comes_first(hub, tmp_path):
     (tmp_path / "maker/model").mkdir(parents=True)
     assert locate("maker/model").samefile(tmp_path / "maker/model") and not hub.requests
+
+
+@pytest.mark.parametrize("path", ["./maker/model", "maker/model/"])
+def test_a_mistyped_path_is_not_looked_up(path, hub):
+    for arguments in (["compile", path], ["generate", path, "hello"]):
+        command(*arguments).refused("maker/model: no such file")
+    for start in (pipeline.compile, pipeline.LanguageModel):
+        with pytest.raises(pipeline.ModelError, match="maker/model: no such file"):
+            start(path)
+    assert not hub.requests
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, Qwen2Tokenizer
 from language import scripts, tiny
 from pipeline import InputError, PipelineError
 from pipeline._frontends.llm.hub_config import HubConfig
-from pipeline._frontends.llm.hub_vocabulary import read_text
+from pipeline._frontends.llm.hub_vocabulary import read_vocabulary
 from pipeline._text.template import ChatTemplate
 from pipeline._text.tokenizer import Tokenizer
 from support.marks import repeats
@@ -126,7 +126,7 @@ def save(folder, tokenizer, model_type, settings, files=()):
 
 def read(folder):
     config = HubConfig(folder)
-    text = read_text(folder, config.whole, config.family)
+    text = read_vocabulary(folder, config.whole, config.family)
     return Tokenizer(text.files), text.language
 
 

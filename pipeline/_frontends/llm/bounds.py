@@ -11,7 +11,7 @@ import numpy as np
 from pipeline_ir.dtypes import Array
 from pipeline_ir.halves import LARGEST_HALF, Halves
 
-# Leaves room for rounding on the way.
+# A margin for rounding on the way.
 _LIMIT = 0.99 * LARGEST_HALF
 # A bound is up to some 2 ** 14 times a typical element, so this leaves those far above f16's subnormals.
 _SCALE = 2.0**-8
@@ -39,7 +39,11 @@ def fits_half(bound: float) -> bool:
 
 
 def for_linear(input_bound: float, row_bounds: Array, *, is_amplified: bool) -> Halves:
-    """A tiny row matters only where something huge may multiply its result."""
+    """Whether f16 can hold a linear's operands.
+
+    A row of tiny weights is subnormal in f16. That matters if all rows are tiny, or if its result
+    `is_amplified`, as queries are by huge keys.
+    """
     largest = row_bounds.max()
     critical = row_bounds if is_amplified else largest
     if not fits_half(largest) or ((critical > 0) & (critical < _TINY)).any():
@@ -48,11 +52,11 @@ def for_linear(input_bound: float, row_bounds: Array, *, is_amplified: bool) -> 
 
 
 def after_norm(gain: Array) -> float:
-    """Of one feature, and also of the length of any pair."""
+    """A bound on each feature of an RMS norm's result. It bounds the length of any pair of them too."""
     return float(np.abs(gain).max()) * math.sqrt(len(gain))
 
 
 def after_linear(gain: Array, largest_weight: float, bias: Array) -> float:
-    """Of a linear that reads a norm, by the Cauchy-Schwarz inequality."""
+    """A bound on the results of a linear that reads an RMS norm, by the Cauchy-Schwarz inequality."""
     longest_row = largest_weight * float(np.linalg.norm(gain.astype(np.float64)))
     return longest_row * math.sqrt(len(gain)) + float(np.abs(bias).max())

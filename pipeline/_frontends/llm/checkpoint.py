@@ -27,12 +27,12 @@ ROUTER = "ffn_gate_inp"
 @dataclass(frozen=True)
 class Layer:
     rotary: Rotary
-    # How many keys a query sees, its own among them. 0 is all.
+    # The sliding window: how many keys a query sees, its own among them. 0 is all.
     window: int
 
 
 @dataclass(frozen=True)
-class Design:
+class Hyperparameters:
     family: Family
     layers: tuple[Layer, ...]
     width: int
@@ -41,11 +41,11 @@ class Design:
     head_width: int
     epsilon: float
     score_scale: float
-    # The bounds that tanh holds the scores and the logits within, or 0.
+    # The soft caps, `cap * tanh(x / cap)`, of attention's scores and of the logits. 0 is none.
     score_cap: float
     logit_cap: float
     # Whether the rotation pairs neighbouring features, and not the two halves of a head.
-    turns_neighbours: bool
+    interleaves_rope: bool
     # How many experts a token goes through, and whether their shares are made to sum to one.
     chosen_experts: int
     normalizes_shares: bool
@@ -58,13 +58,13 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Text:
-    """A model without a vocabulary has the defaults, and still gives logits."""
+class Vocabulary:
+    """A tokenizer's files and settings. A model without one has the defaults, and still gives logits."""
 
     files: dict[str, bytes] = field(default_factory=dict)
     # The number of tokens.
     size: int = 0
-    # Without its sizes, which follow from the compiled program.
+    # Its context, batch and vocabulary size are filled in once the model is built.
     language: Language = field(default_factory=Language)
 
 
@@ -76,11 +76,11 @@ class Checkpoint(ABC):
     trained_context: int
 
     @abstractmethod
-    def design(self, context: int) -> Design:
+    def hyperparameters(self, context: int) -> Hyperparameters:
         """Some rotary embeddings depend on the context."""
 
     @abstractmethod
-    def text(self) -> Text: ...
+    def vocabulary(self) -> Vocabulary: ...
 
     @abstractmethod
     def has(self, name: str) -> bool: ...

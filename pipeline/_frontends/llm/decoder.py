@@ -1,4 +1,4 @@
-"""The decoder that all the families are cases of."""
+"""The transformer decoder. Each family of models is this one with other hyperparameters."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.llm import bounds, layers, weights
 from pipeline._frontends.llm.bounds import CacheFormat
-from pipeline._frontends.llm.checkpoint import Checkpoint, Design
+from pipeline._frontends.llm.checkpoint import Checkpoint, Hyperparameters
 from pipeline._tensor_ops.arithmetic import add, scaled
 from pipeline._tensor_ops.attention import attention, causal_mask, rotate, soft_cap
 from pipeline._tensor_ops.experts import blend, route
@@ -22,7 +22,7 @@ from pipeline_ir.dtypes import Array
 from pipeline_ir.halves import Halves
 
 EMBEDDING = "token_embd"
-# The next values of the state replace the old ones in it.
+# The caches and logits by name. A layer replaces an entry with its next value.
 State = dict[str, Tensor]
 
 
@@ -32,41 +32,45 @@ def cache_names(layer: int) -> tuple[str, str]:
 
 class Decoder:
     def __init__(
-        self, checkpoint: Checkpoint, design: Design, precision: str, progress: Callable[[int, int], None]
+        self,
+        checkpoint: Checkpoint,
+        hparams: Hyperparameters,
+        precision: str,
+        progress: Callable[[int, int], None],
     ) -> None:
-        self._checkpoint, self._design, self._progress = checkpoint, design, progress
+        self._checkpoint, self._hparams, self._progress = checkpoint, hparams, progress
         self._in_halves = precision == "f16"
         # Each is packed once, however many layers and entry points read it.
         self._matrices, self._experts_of = cache(checkpoint.matrix), cache(checkpoint.experts)
-        self.vocabulary = self._matrix(EMBEDDING, None, design.width).shape[0]
+        self.vocabulary = self._matrix(EMBEDDING, None, hparams.width).shape[0]
 
     def largest_row(self, context: int) -> int:
         """The most elements that a token adds to any one tensor: its scores, or its experts' weights."""
-        design = self._design
-        names = (f"blk.{number}.ffn_down_exps" for number in range(len(design.layers)))
+        hparams = self._hparams
+        names = (f"blk.{number}.ffn_down_exps" for number in range(len(hparams.layers)))
         experts = [
             math.prod(self._experts_of(f"{name}.weight")[0].shape) for name in names if self._has(name)
         ]
-        return max(design.heads * context, design.chosen_experts * max(experts, default=0))
+        return max(hparams.heads * context, hparams.chosen_experts * max(experts, default=0))
 
     def cache_formats(self, number: int) -> tuple[CacheFormat, CacheFormat]:
-        """Of a layer's keys and values. They are f16 only where no text can overflow that."""
+        """The formats of a layer's keys and values. They are f16 only where no text can overflow that."""
         keys, values = (CacheFormat.holding(self._head_bound(number, part)) for part in "kv")
         return keys, values
 
     def logits(self, tokens: Tensor, places: Tensor, length: Tensor | None, state: State) -> Tensor:
-        """[1, vocabulary], after the last token. Each token sees the cache up to its own place."""
-        design, context = self._design, state[cache_names(0)[0]].shape[1]
+        """[1, vocabulary], after the last token. Each token sees the cache up to its own position."""
+        hparams, context = self._hparams, state[cache_names(0)[0]].shape[1]
         with ir.Location.name(EMBEDDING):
-            x = weights.lookup(self._matrix(EMBEDDING, self.vocabulary, design.width), tokens)
-            x = scaled(x, design.width**0.5 if design.family.scales_embedding else 1)
+            x = weights.lookup(self._matrix(EMBEDDING, self.vocabulary, hparams.width), tokens)
+            x = scaled(x, hparams.width**0.5 if hparams.family.scales_embedding else 1)
         with ir.Location.name("positions"):
-            rotaries = dict.fromkeys(layer.rotary for layer in design.layers)
+            rotaries = dict.fromkeys(layer.rotary for layer in hparams.layers)
             angles = {rotary: layers.angles_at(places, rotary, length) for rotary in rotaries}
-            windows = dict.fromkeys(layer.window for layer in design.layers)
+            windows = dict.fromkeys(layer.window for layer in hparams.layers)
             masks = {window: causal_mask(places, context, window) for window in windows}
-        for number, layer in enumerate(design.layers):
-            self._progress(number, len(design.layers))
+        for number, layer in enumerate(hparams.layers):
+            self._progress(number, len(hparams.layers))
             with ir.Location.name(f"blk.{number}.attn"):
                 x = add(
                     x, self._attention(number, x, places, angles[layer.rotary], masks[layer.window], state)
@@ -77,29 +81,32 @@ class Decoder:
             last = self._norm("output_norm", selected(x, 0, -1))
             logits = self._linear("output" if self._has("output") else EMBEDDING, last, self.vocabulary)
             return (
-                elementwise(lambda x: soft_cap(x, design.logit_cap), logits) if design.logit_cap else logits
+                elementwise(lambda x: soft_cap(x, hparams.logit_cap), logits) if hparams.logit_cap else logits
             )
 
     def _attention(
         self, number: int, x: Tensor, places: Tensor, angles: layers.Angles, visible: Tensor, state: State
     ) -> Tensor:
-        design, block, count = self._design, f"blk.{number}", x.shape[0]
-        heads = {"q": design.heads, "k": design.key_heads, "v": design.key_heads}
-        sizes = {f"{block}.attn_{part}": each * design.head_width for part, each in heads.items()}
+        hparams, block, count = self._hparams, f"blk.{number}", x.shape[0]
+        heads = {"q": hparams.heads, "k": hparams.key_heads, "v": hparams.key_heads}
+        sizes = {
+            f"{block}.attn_{part}": number_of_heads * hparams.head_width
+            for part, number_of_heads in heads.items()
+        }
         of_keys, of_values = formats = self.cache_formats(number)
         normed, bound = self._norm(f"{block}.attn_norm", x), self._norm_bound(f"{block}.attn_norm")
         projected = self._linears(sizes, f"{block}.attn_qkv", normed, bound, not of_keys.is_plain_half)
         queries, keys, values = (
-            reshape(each, (count, size, design.head_width))
-            for each, size in zip(projected, heads.values(), strict=True)
+            reshape(projection, (count, size, hparams.head_width))
+            for projection, size in zip(projected, heads.values(), strict=True)
         )
-        if design.family.head_norms:
+        if hparams.family.head_norms:
             queries, keys = (
                 self._norm(f"{block}.attn_q_norm", queries),
                 self._norm(f"{block}.attn_k_norm", keys),
             )
         queries, keys = (
-            rotate(part, *angles, interleaved=design.turns_neighbours) for part in (queries, keys)
+            rotate(part, *angles, interleaved=hparams.interleaves_rope) for part in (queries, keys)
         )
         for name, new, form in zip(cache_names(number), (keys, values), formats, strict=True):
             state[name] = layers.stored(state[name], places, scaled(new, form.scale))
@@ -109,47 +116,47 @@ class Decoder:
         halves = Halves.FIT if fit else Halves.MAY_OVERFLOW
         by_head = move_axis(queries, 1, 0)
         mixed = attention(
-            by_head, keys, values, [visible], scale=design.score_scale, cap=design.score_cap, halves=halves
+            by_head, keys, values, [visible], scale=hparams.score_scale, cap=hparams.score_cap, halves=halves
         )
         mixed = move_axis(mixed, 0, 1)
-        joined = reshape(scaled(mixed, 1 / of_values.scale), (count, design.heads * design.head_width))
+        joined = reshape(scaled(mixed, 1 / of_values.scale), (count, hparams.heads * hparams.head_width))
         # A mean of values is no larger than they are.
-        result = self._linear(f"{block}.attn_output", joined, design.width, self._head_bound(number, "v"))
-        return self._norm(f"{block}.post_attention_norm", result) if design.family.post_norms else result
+        result = self._linear(f"{block}.attn_output", joined, hparams.width, self._head_bound(number, "v"))
+        return self._norm(f"{block}.post_attention_norm", result) if hparams.family.post_norms else result
 
     def _feed_forward(self, block: str, x: Tensor) -> Tensor:
-        design, normed = self._design, self._norm(f"{block}.ffn_norm", x)
+        hparams, normed = self._hparams, self._norm(f"{block}.ffn_norm", x)
         if self._has(f"{block}.ffn_gate_inp"):
             result = self._mixture(block, normed)
         else:
-            inner = self._matrix(f"{block}.ffn_down", design.width, None).shape[1]
+            inner = self._matrix(f"{block}.ffn_down", hparams.width, None).shape[1]
             # Where the gate has no tensor, `ffn_up` holds them both.
             sizes = {f"{block}.ffn_gate": inner, f"{block}.ffn_up": inner}
             gate, up = self._linears(sizes, f"{block}.ffn_up", normed, self._norm_bound(f"{block}.ffn_norm"))
-            hidden = layers.gated(design.family.activation, gate, up)
-            result = self._linear(f"{block}.ffn_down", hidden, design.width, math.inf)
-        return self._norm(f"{block}.post_ffw_norm", result) if design.family.post_norms else result
+            hidden = layers.gated(hparams.family.activation, gate, up)
+            result = self._linear(f"{block}.ffn_down", hidden, hparams.width, math.inf)
+        return self._norm(f"{block}.post_ffw_norm", result) if hparams.family.post_norms else result
 
     def _mixture(self, block: str, x: Tensor) -> Tensor:
-        design, bound = self._design, self._norm_bound(f"{block}.ffn_norm")
+        hparams, bound = self._hparams, self._norm_bound(f"{block}.ffn_norm")
         scores = self._linear(f"{block}.ffn_gate_inp", x, None, bound)
         experts = scores.shape[1]
-        if not 0 < design.chosen_experts <= experts:
-            raise ModelError(f"a token cannot go through {design.chosen_experts} of {experts} experts")
-        chosen, shares = route(scores, design.chosen_experts, normalizes=design.normalizes_shares)
-        down = self._experts(f"{block}.ffn_down_exps", experts, design.width, None)
+        if not 0 < hparams.chosen_experts <= experts:
+            raise ModelError(f"a token cannot go through {hparams.chosen_experts} of {experts} experts")
+        chosen, shares = route(scores, hparams.chosen_experts, normalizes=hparams.normalizes_shares)
+        down = self._experts(f"{block}.ffn_down_exps", experts, hparams.width, None)
         gate, up = (
             weights.experts(
-                x, self._experts(f"{block}.{name}", experts, down[0].shape[1], design.width), chosen
+                x, self._experts(f"{block}.{name}", experts, down[0].shape[1], hparams.width), chosen
             )
             for name in ("ffn_gate_exps", "ffn_up_exps")
         )
-        return blend(weights.experts(layers.gated(design.family.activation, gate, up), down, chosen), shares)
+        return blend(weights.experts(layers.gated(hparams.family.activation, gate, up), down, chosen), shares)
 
     def _linears(
         self, sizes: dict[str, int], joined: str, x: Tensor, bound: float, is_amplified: bool = False
     ) -> list[Tensor]:
-        """Those of `sizes`, or else the one that does the work of them all."""
+        """The linears that `sizes` names. A model may hold them as one, `joined`, whose result is split."""
         if self._has(next(iter(sizes))) or not self._has(joined):
             return [self._linear(name, x, size, bound, is_amplified) for name, size in sizes.items()]
         whole = self._linear(joined, x, sum(sizes.values()), bound, is_amplified)
@@ -172,28 +179,28 @@ class Decoder:
         return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
-        return rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), -1, self._design.epsilon)
+        return rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), -1, self._hparams.epsilon)
 
     def _norm_bound(self, name: str) -> float:
-        return bounds.after_norm(self._array(f"{name}.weight", self._design.width))
+        return bounds.after_norm(self._array(f"{name}.weight", self._hparams.width))
 
     def _head_bound(self, number: int, part: str) -> float:
-        """Of a layer's queries, keys or values, as attention reads them. Only f16 needs a finite one."""
-        design, block = self._design, f"blk.{number}"
+        """A bound on a layer's queries, keys or values, as attention reads them. Only f16 needs one."""
+        hparams, block = self._hparams, f"blk.{number}"
         if not self._in_halves:
             return math.inf
         if part == "v":
             return self._projection_bound(block, part)
-        if design.family.head_norms:
-            pair = bounds.after_norm(self._array(f"{block}.attn_{part}_norm.weight", design.head_width))
+        if hparams.family.head_norms:
+            pair = bounds.after_norm(self._array(f"{block}.attn_{part}_norm.weight", hparams.head_width))
         else:
             pair = math.sqrt(2) * self._projection_bound(block, part)
         # The rotation may turn the whole length of a pair of features into one.
-        return pair * max(1, design.layers[number].rotary.magnitude)
+        return pair * max(1, hparams.layers[number].rotary.magnitude)
 
     def _projection_bound(self, block: str, part: str) -> float:
         is_joined = self._has(f"{block}.attn_qkv") and not self._has(f"{block}.attn_q")
-        name, width = f"{block}.attn_{'qkv' if is_joined else part}", self._design.width
+        name, width = f"{block}.attn_{'qkv' if is_joined else part}", self._hparams.width
         matrix, has_bias = self._matrix(name, None, width), self._checkpoint.has(f"{name}.bias")
         bias = self._array(f"{name}.bias", matrix.shape[0]) if has_bias else np.zeros(1)
         gain = self._array(f"{block}.attn_norm.weight", width)
@@ -225,5 +232,5 @@ class Decoder:
             raise ModelError(
                 f"{self._checkpoint.path}: the tensor {self._checkpoint.own_name(name)} has the shape "
                 f"{'x'.join(map(str, shape))}, but the model's settings call for "
-                + "x".join("?" if each is None else str(each) for each in wanted)
+                + "x".join("?" if size is None else str(size) for size in wanted)
             )

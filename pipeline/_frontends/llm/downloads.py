@@ -13,7 +13,7 @@ from pipeline_errors import ModelError
 def locate(source: str | os.PathLike[str]) -> Path:
     """A folder or a GGUF file. What a name stands for is downloaded, unless Hugging Face's cache has it."""
     path = Path(source)
-    if is_hub_name(path):
+    if is_hub_name(source):
         return _download(path.as_posix())
     if not path.exists():
         raise ModelError(f"{path}: no such file")
@@ -39,7 +39,7 @@ def _download_folder(repository: str) -> Path:
     if not any(folder.glob("*.safetensors")) and any((folder / name).exists() for name in CONFIG_FILES):
         from pipeline._frontends.llm.hub_config import HubConfig
 
-        HubConfig(folder).design(context=1)
+        HubConfig(folder).hyperparameters(context=1)
     # The folder is named after its commit, so this asks the Hub nothing if the files are here.
     snapshot_download(repository, revision=folder.name, allow_patterns=list(FOLDER_FILES))
     if not any(folder.glob("*.safetensors")):

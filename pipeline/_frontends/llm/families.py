@@ -36,7 +36,7 @@ class Family:
     tokenizer_class: str = ""
     reads_tokenizer_class: bool = True
     # GGUF reorders each head's features, so that the rotation turns neighbours.
-    gguf_turns_neighbours: bool = False
+    gguf_interleaves_rope: bool = False
     # The first GGUF files of Gemma 2 lack their window.
     gguf_window: int = 0
     # GGUF lacks Gemma's scale of the scores. The model of this many layers takes it from width / heads.
@@ -47,7 +47,7 @@ LLAMA = Family(
     "llama",
     "llama",
     {"max_position_embeddings": 2048, "attention_bias": False, "mlp_bias": False},
-    gguf_turns_neighbours=True,
+    gguf_interleaves_rope=True,
 )
 _MISTRAL = {"max_position_embeddings": 131072, "num_key_value_heads": 8}
 MISTRAL = replace(

@@ -7,10 +7,10 @@ import numpy as np
 from gguf import ExpertGatingFuncType
 
 from pipeline._frontends.llm import weights
-from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Layer, Text
+from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Hyperparameters, Layer, Vocabulary
 from pipeline._frontends.llm.families import FAMILIES, Family
 from pipeline._frontends.llm.gguf_file import StoredTensor, read_gguf, read_header
-from pipeline._frontends.llm.gguf_vocabulary import read_text
+from pipeline._frontends.llm.gguf_vocabulary import read_vocabulary
 from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
 from pipeline._frontends.llm.settings import Settings
 from pipeline._frontends.llm.sources import model_files
@@ -51,13 +51,13 @@ class GgufCheckpoint(Checkpoint):
         self.path, self._quantize = path, quantize
         self._file, self._tensors = read_gguf(model_files(path))
         self._unread = dict(self._tensors)
-        if quantize and any(each.type.name not in FLOATS for each in self._tensors.values()):
+        if quantize and any(tensor.type.name not in FLOATS for tensor in self._tensors.values()):
             raise UsageError(f"--quantize is for float weights, and those of {path} are quantized already")
         self._family = _family(self._file)
         self._settings = self._file.under(f"{self._family.architecture}.")
         self.trained_context = self._settings.count("context_length")
 
-    def design(self, context: int) -> Design:
+    def hyperparameters(self, context: int) -> Hyperparameters:
         settings, family = self._settings, self._family
         width, heads = settings.count("embedding_length"), settings.count("attention.head_count")
         head_width = settings.count("attention.key_length", width // heads)
@@ -69,7 +69,7 @@ class GgufCheckpoint(Checkpoint):
                 settings.expect(key, 0)
             return settings.number(key, family.settings.get(key) or 0, may_be_zero=True)
 
-        design = Design(
+        hparams = Hyperparameters(
             family,
             layers,
             width,
@@ -80,7 +80,7 @@ class GgufCheckpoint(Checkpoint):
             score_scale=max(scaled_by, 1) ** -0.5,
             score_cap=cap("attn_logit_softcapping"),
             logit_cap=cap("final_logit_softcapping"),
-            turns_neighbours=family.gguf_turns_neighbours,
+            interleaves_rope=family.gguf_interleaves_rope,
             chosen_experts=settings.count("expert_used_count", 0, least=0),
             normalizes_shares=True,
         )
@@ -88,10 +88,10 @@ class GgufCheckpoint(Checkpoint):
         for key, values in _NEUTRAL.items():
             settings.expect(key, *values)
         settings.refuse_unread(*_HARMLESS)
-        return design
+        return hparams
 
-    def text(self) -> Text:
-        return read_text(self._file)
+    def vocabulary(self) -> Vocabulary:
+        return read_vocabulary(self._file)
 
     def has(self, name: str) -> bool:
         return name in self._tensors
@@ -143,7 +143,9 @@ class GgufCheckpoint(Checkpoint):
         else:
             period = settings.count(pattern, family.period, least=0)
             slides = [not period or (number + 1) % period for number in range(count)]
-        return tuple(Layer(local, window) if each and window else Layer(rotary, 0) for each in slides)
+        return tuple(
+            Layer(local, window) if has_window and window else Layer(rotary, 0) for has_window in slides
+        )
 
     def _rotary(self, features: int, context: int) -> Rotary:
         settings = self._settings
@@ -168,7 +170,7 @@ def check_header(file: BinaryIO, path: Path, size: int) -> None:
     """Refuses an unsupported family, vocabulary or type of weights, and reads no weight."""
     settings, tensors = read_header(file, path, size)
     _family(settings)
-    read_text(settings)
+    read_vocabulary(settings)
     for tensor in tensors:
         weights.check_gguf_type(tensor.type.name)
 

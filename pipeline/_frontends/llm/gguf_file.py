@@ -78,7 +78,7 @@ def read_gguf(paths: list[Path]) -> tuple[Settings, dict[str, StoredTensor]]:
 
 
 def read_header(file: BinaryIO, path: Path, size: int) -> tuple[Settings, list[Entry]]:
-    """Of a file of `size` bytes, which need not be on this machine."""
+    """The settings and the tensors' entries. The file has `size` bytes, and may be remote."""
     if file.read(len(GGUF_MAGIC)) != GGUF_MAGIC:
         raise ModelError(f"{path} is not a GGUF file: it does not start with 'GGUF'")
     header = _Header(file, path, size)
@@ -102,7 +102,7 @@ def _read_part(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
     if len(tensors) < len(entries):
         raise _damaged(path, "two tensors have one name")
     end = 0
-    for name, tensor in sorted(tensors.items(), key=lambda each: each[1].offset):
+    for name, tensor in sorted(tensors.items(), key=lambda entry: entry[1].offset):
         if tensor.offset < end:
             raise _damaged(path, f"the tensor {name} overlaps another")
         end = tensor.offset + tensor.size

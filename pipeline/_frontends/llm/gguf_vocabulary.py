@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gguf import TokenType
 
 from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Language, Pieces
-from pipeline._frontends.llm.checkpoint import Text, recommended_sampling, suppressed_tokens
+from pipeline._frontends.llm.checkpoint import Vocabulary, recommended_sampling, suppressed_tokens
 from pipeline._frontends.llm.gguf_roles import Roles
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
@@ -62,10 +62,10 @@ _SAMPLING = {
 }
 
 
-def read_text(file: Settings) -> Text:
+def read_vocabulary(file: Settings) -> Vocabulary:
     settings = file.under("tokenizer.ggml.")
     if (kind := settings.text("model", "none")) in ("none", "no_vocab"):
-        return Text()
+        return Vocabulary()
     settings.expect("model", "llama", "gpt2")
     settings.expect("normalizer.lowercase", False)
     settings.expect("normalizer.strip_accents", False)
@@ -111,7 +111,7 @@ def read_text(file: Settings) -> Text:
         template_texts={f"{name}_token": texts[marks[name]] for name in ("bos", "eos") if name in marks},
         sampling=recommended_sampling(file.under("general.sampling."), _SAMPLING),
     )
-    return Text(files, len(texts), language)
+    return Vocabulary(files, len(texts), language)
 
 
 def _one_each(settings: Settings, key: str, kind: type, count: int, default: object) -> list[Any]:

@@ -10,15 +10,15 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from pipeline._frontends.llm import weights
-from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Design, Text
+from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Hyperparameters, Vocabulary
 from pipeline._frontends.llm.hub_config import HubConfig
-from pipeline._frontends.llm.hub_vocabulary import read_text
+from pipeline._frontends.llm.hub_vocabulary import read_vocabulary
 from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.dtypes import Array
 
 _DTYPES = {**FLOATS, "I32": np.int32}
-# The modules that each of GGUF's may be. `{}` is an expert's number.
+# For each name in GGUF, those that transformers may use. `{}` is an expert's number.
 _MODULES = {
     "token_embd": ["embed_tokens"],
     "output_norm": ["norm"],
@@ -57,13 +57,13 @@ class HubCheckpoint(Checkpoint):
         # GPTQ writes a bias of zeros where the model has none.
         self._unread = {name: x for name, x in self._tensors.items() if not self._is_foreign(name) or x.any()}
 
-    def design(self, context: int) -> Design:
+    def hyperparameters(self, context: int) -> Hyperparameters:
         if not (self._config.is_tied or self.has("output.weight")):
             raise ModelError(f"{self.path} lacks the tensor lm_head.weight, and its embedding is not tied")
-        return self._config.design(context)
+        return self._config.hyperparameters(context)
 
-    def text(self) -> Text:
-        return read_text(self.path, self._config.whole, self._family)
+    def vocabulary(self) -> Vocabulary:
+        return read_vocabulary(self.path, self._config.whole, self._family)
 
     def has(self, name: str) -> bool:
         own = self.own_name(name)
@@ -75,7 +75,7 @@ class HubCheckpoint(Checkpoint):
     def experts(self, name: str) -> list[weights.Matrix]:
         pattern = self.own_name(name)
         names = [pattern.format(0), *takewhile(self._holds, map(pattern.format, count(1)))]
-        return [self._matrix(each, self._quantize) for each in names]
+        return [self._matrix(expert, self._quantize) for expert in names]
 
     def vector(self, name: str) -> Array:
         vector = self._take(self.own_name(name)).astype(np.float32)
@@ -88,7 +88,7 @@ class HubCheckpoint(Checkpoint):
         layer, module, kind = _NAME.findall(name)[0]
         if module == "ffn_norm" and not self._family.post_norms:
             module = "post_attention_norm"
-        names = [f"layers.{layer}.{each}.{kind}" if layer else f"{each}.{kind}" for each in _MODULES[module]]
+        names = [f"layers.{layer}.{own}.{kind}" if layer else f"{own}.{kind}" for own in _MODULES[module]]
         return next(filter(self._holds, names), names[0])
 
     def _tie_head(self) -> None:
@@ -104,7 +104,8 @@ class HubCheckpoint(Checkpoint):
 
     def _holds(self, name: str) -> bool:
         return any(
-            each in self._tensors for each in (name.format(0), name.format(0).replace(".weight", ".qweight"))
+            candidate in self._tensors
+            for candidate in (name.format(0), name.format(0).replace(".weight", ".qweight"))
         )
 
     def _take(self, name: str) -> Array:
@@ -119,7 +120,9 @@ class HubCheckpoint(Checkpoint):
             array = self._take(name)
             with self.naming(name):
                 return weights.quantized(array, quantize) if quantize else weights.from_array(array)
-        codes, zeros, scales = (self._take(f"{module}.{each}") for each in ("qweight", "qzeros", "scales"))
+        codes, zeros, scales = (
+            self._take(f"{module}.{suffix}") for suffix in ("qweight", "qzeros", "scales")
+        )
         group_size = packing.count("group_size", least=-1)
         with self.naming(name):
             if packing.text("quant_method") == "awq":
@@ -147,7 +150,7 @@ def _shards(folder: Path) -> list[Path]:
 
 
 def _mapped(path: Path) -> Iterator[tuple[str, Array]]:
-    """The package checks the file. Its own arrays would be copies, so these are views of a map."""
+    """A file's tensors, as views of a memory map. safetensors only checks it, as it would copy them."""
     if not path.is_file():
         raise ModelError(f"{path}: no such file")
     try:

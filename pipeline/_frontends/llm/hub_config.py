@@ -1,10 +1,10 @@
-"""Hugging Face's config.json as a `Design`, read as transformers reads it."""
+"""Hugging Face's config.json as a `Hyperparameters`, read as transformers reads it."""
 
 import math
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline._frontends.llm.checkpoint import Design, Layer
+from pipeline._frontends.llm.checkpoint import Hyperparameters, Layer
 from pipeline._frontends.llm.families import FAMILIES, Family
 from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
 from pipeline._frontends.llm.settings import Settings
@@ -68,7 +68,7 @@ class HubConfig:
             return self._text.flag("attention_bias") or (self.family.qkv_bias and is_input)
         return ".mlp." in module and self._text.flag("mlp_bias")
 
-    def design(self, context: int) -> Design:
+    def hyperparameters(self, context: int) -> Hyperparameters:
         family, config = self.family, self._text
         config.expect("hidden_act" if family.activation == "silu" else "hidden_activation", family.activation)
         config.expect("use_bidirectional_attention", False)
@@ -80,7 +80,7 @@ class HubConfig:
             kind: Layer(_rotary(family, config, kind, head_width, context), size)
             for kind, size in ((_FULL, 0), (_SLIDING, window))
         }
-        return Design(
+        return Hyperparameters(
             family,
             tuple(layers[kind] for kind in _layer_types(family, config)),
             width,
@@ -91,7 +91,7 @@ class HubConfig:
             score_scale=config.number("query_pre_attn_scalar", max(head_width, 1)) ** -0.5,
             score_cap=config.number("attn_logit_softcapping", 0),
             logit_cap=config.number("final_logit_softcapping", 0),
-            turns_neighbours=False,
+            interleaves_rope=False,
             chosen_experts=config.count("num_experts_per_tok", 0),
             normalizes_shares=config.flag("norm_topk_prob", True),
         )

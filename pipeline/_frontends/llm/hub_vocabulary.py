@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline._artifact.language import TOKENIZER_FILE, Language
-from pipeline._frontends.llm.checkpoint import Text, recommended_sampling, suppressed_tokens
+from pipeline._frontends.llm.checkpoint import Vocabulary, recommended_sampling, suppressed_tokens
 from pipeline._frontends.llm.families import Family
 from pipeline._frontends.llm.hub_tokenizer import read_tokenizer
 from pipeline._frontends.llm.settings import Settings
@@ -13,10 +13,10 @@ from pipeline_errors import ModelError
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
 
-def read_text(folder: Path, config: Settings, family: Family) -> Text:
+def read_vocabulary(folder: Path, config: Settings, family: Family) -> Vocabulary:
     settings = Settings.read(folder / "tokenizer_config.json")
     if not (settings.values or (folder / TOKENIZER_FILE).exists()):
-        return Text()
+        return Vocabulary()
     generation = Settings.read(folder / "generation_config.json")
     tokenizer, texts = read_tokenizer(folder, settings, family)
     ends = _one_or_more(generation if generation.has("eos_token_id") else config, "eos_token_id", int)
@@ -36,7 +36,7 @@ def read_text(folder: Path, config: Settings, family: Family) -> Text:
         sampling=recommended_sampling(generation, {name: name for name in _SAMPLING}),
         stops=tuple(filter(None, _one_or_more(generation, "stop_strings", str))),
     )
-    return Text(
+    return Vocabulary(
         {TOKENIZER_FILE: tokenizer.to_str().encode()},
         tokenizer.get_vocab_size(with_added_tokens=False),
         language,
@@ -57,6 +57,6 @@ def _template(folder: Path, settings: Settings) -> str:
     if not settings.has("chat_template"):
         settings = Settings.read(folder / "chat_template.json")
     if isinstance(settings.values.get("chat_template"), list):
-        named = (Settings(each, settings.source) for each in settings.items("chat_template", dict))
-        return next((each.text("template") for each in named if each.text("name") == "default"), "")
+        named = (Settings(fields, settings.source) for fields in settings.items("chat_template", dict))
+        return next((entry.text("template") for entry in named if entry.text("name") == "default"), "")
     return settings.text("chat_template", "")

@@ -1,4 +1,4 @@
-"""The parts of a decoder, on rows of tokens. Each is spelled as the back end's fusions expect it."""
+"""The parts of a decoder that are not shared tensor ops. Their tensors have a row for each token."""
 
 import math
 from typing import NamedTuple

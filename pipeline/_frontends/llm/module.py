@@ -11,25 +11,22 @@ from torch_mlir import ir
 
 from pipeline._artifact.language import ADVANCE, LANGUAGE_FILE, LOGITS, Language
 from pipeline._artifact.records import to_json
-from pipeline._frontends.common.functions import create_function, remove_unused_ops, update_type
+from pipeline._frontends.common.functions import remove_unused_ops
 from pipeline._frontends.common.limits import MAX_ELEMENTS
-from pipeline._frontends.common.ranged_entry import InputSizes, shape_attributes
-from pipeline._frontends.llm.checkpoint import Checkpoint, Design, Text
+from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, open_entry
+from pipeline._frontends.llm.checkpoint import Checkpoint, Hyperparameters, Vocabulary
 from pipeline._frontends.llm.decoder import Decoder, State, cache_names
 from pipeline._frontends.llm.downloads import locate
 from pipeline._frontends.llm.gguf_checkpoint import GgufCheckpoint
 from pipeline._frontends.llm.hub_checkpoint import HubCheckpoint
 from pipeline._frontends.llm.layers import likeliest
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.relayout import unpacked
 from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build, signature
 from pipeline_ir.attributes import NAME, SPECIALIZES, STATE
 from pipeline_ir.context import create_context
-from pipeline_ir.dtypes import element_type
-from pipeline_ir.sizes import Symbol, most
+from pipeline_ir.sizes import Symbol
 from pipeline_ir.traversal import body_of
 from pipeline_kernels import Target
 
@@ -41,7 +38,7 @@ _LARGEST_MASK = 1 << 26
 _LISTED = 3
 
 
-class _Port(NamedTuple):
+class _PortType(NamedTuple):
     shape: Shape
     dtype: type[np.generic]
 
@@ -58,25 +55,25 @@ def import_language_model(
     """`target` is absent where no kernels will follow."""
     checkpoint = _open(source, quantize)
     context = _context(checkpoint, context)
-    design, text = checkpoint.design(context), checkpoint.text()
-    decoder = Decoder(checkpoint, design, precision, progress)
-    language = _language(checkpoint, design, text, context, decoder)
-    kept = {LOGITS: _Port((1, decoder.vocabulary), np.float32)}
+    hparams, text = checkpoint.hyperparameters(context), checkpoint.vocabulary()
+    decoder = Decoder(checkpoint, hparams, precision, progress)
+    language = _language(checkpoint, hparams, text, context, decoder)
+    kept = {LOGITS: _PortType((1, decoder.vocabulary), np.float32)}
 
-    def rows(count: int) -> dict[str, _Port]:
-        ports = dict.fromkeys(("tokens", "positions"), _Port((count,), np.int32))
-        return ports | ({"length": _Port((1,), np.int32)} if language.rope_switches else {})
+    def rows(count: int) -> dict[str, _PortType]:
+        ports = dict.fromkeys(("tokens", "positions"), _PortType((count,), np.int32))
+        return ports | ({"length": _PortType((1,), np.int32)} if language.rope_switches else {})
 
     def advance(inputs: dict[str, Tensor], state: State) -> dict[str, Tensor]:
         logits = decoder.logits(inputs["tokens"], inputs["positions"], inputs.get("length"), state)
-        # As an update, the linear writes them in place.
+        # Written as a scatter, so that the linear stores them straight into the state.
         state[LOGITS] = scatter(state[LOGITS], constant([[0]], np.int32), logits, [0])
         return {"likeliest": likeliest(reshape(state[LOGITS], [-1]))}
 
     with create_context(), ir.Location.unknown():
         caches = {
-            name: _Port((design.key_heads, context, design.head_width), form.dtype)
-            for number in range(len(design.layers))
+            name: _PortType((hparams.key_heads, context, hparams.head_width), form.dtype)
+            for number in range(len(hparams.layers))
             for name, form in zip(cache_names(number), decoder.cache_formats(number), strict=True)
         }
         if target:
@@ -116,7 +113,7 @@ def _context(checkpoint: Checkpoint, wanted: int | None) -> int:
     return wanted or min(trained, _DEFAULT_CONTEXT)
 
 
-def _check_context(cache: _Port, target: Target) -> None:
+def _check_context(cache: _PortType, target: Target) -> None:
     """A layer's keys must fit one binding, and attention's loop over them the driver's limit."""
     heads, context, features = cache.shape
     longest = min(
@@ -129,40 +126,34 @@ def _check_context(cache: _Port, target: Target) -> None:
         )
 
 
-def _language(checkpoint: Checkpoint, design: Design, text: Text, context: int, decoder: Decoder) -> Language:
+def _language(
+    checkpoint: Checkpoint, hparams: Hyperparameters, text: Vocabulary, context: int, decoder: Decoder
+) -> Language:
     vocabulary = decoder.vocabulary
     if text.size > vocabulary:
         raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
     batch = min(
         context, _BATCH, _LARGEST_MASK // context, max(1, MAX_ELEMENTS // decoder.largest_row(context))
     )
-    switches = tuple(sorted({layer.rotary.short_length for layer in design.layers} - {0}))
+    switches = tuple(sorted({layer.rotary.short_length for layer in hparams.layers} - {0}))
     return replace(text.language, context=context, batch=batch, vocabulary=vocabulary, rope_switches=switches)
 
 
 def _add_entry_point(
     module: ir.Module,
     name: str,
-    inputs: Mapping[str, _Port],
-    states: Mapping[str, _Port],
+    inputs: Mapping[str, _PortType],
+    states: Mapping[str, _PortType],
     body: Callable[[dict[str, Tensor], State], dict[str, Tensor]],
 ) -> ir.Operation:
-    ports = [*inputs.values(), *states.values()]
-    types = [build.tensor_type(list(map(most, each.shape)), element_type(each.dtype)) for each in ports]
-    function, kept = (
-        create_function(module, name, types),
-        [STATE.entry(x) for x in states],
+    ports = [(np.dtype(port.dtype), port.shape, NAME.entry(key)) for key, port in inputs.items()]
+    ports += [(np.dtype(port.dtype), port.shape, STATE.entry(key)) for key, port in states.items()]
+    function, arguments = open_entry(
+        module, name, InputSizes({key: port.shape for key, port in inputs.items()}), ports
     )
-    named = [NAME.entry(key) | shape_attributes(x.shape) for key, x in inputs.items()]
-    signature.set_argument_attributes(function, named + kept)
-    InputSizes({key: port.shape for key, port in inputs.items()}).declare(function)
-    with ir.InsertionPoint(block := body_of(function)):
-        arguments = [
-            unpacked(x, port.dtype, port.shape) for x, port in zip(block.arguments, ports, strict=False)
-        ]
-        state = dict(zip(states, arguments[len(inputs) :], strict=True))
-        results = body(dict(zip(inputs, arguments, strict=False)), state)
-        ir.Operation.create("func.return", operands=[x.value for x in (*results.values(), *state.values())])
-    update_type(function)
-    signature.set_result_attributes(function, [NAME.entry(x) for x in results] + kept)
+    state = dict(zip(states, arguments[len(inputs) :], strict=True))
+    with ir.InsertionPoint(body_of(function)):
+        outputs = body(dict(zip(inputs, arguments, strict=False)), state)
+    results = [(tensor, NAME.entry(key)) for key, tensor in outputs.items()]
+    close_entry(function, results + [(tensor, STATE.entry(key)) for key, tensor in state.items()])
     return function

@@ -31,21 +31,24 @@ class Rotary:
         return cls(tuple(base ** (-pair / (features // 2)) for pair in range(features // 2)))
 
     def slowed(self, factors: npt.ArrayLike, magnitude: float = 1) -> Rotary:
-        """By one factor, or by one for each pair."""
+        """Divides the frequencies by one factor, or by one for each pair."""
         divisors = np.asarray(factors, np.float64)
         if divisors.shape not in ((), (len(self.frequencies),)) or not (divisors > 0).all():
             raise ModelError(f"the rotary embedding needs {len(self.frequencies)} positive factors")
         return Rotary(tuple((self.frequencies / divisors).tolist()), self.magnitude * magnitude)
 
     def as_llama3(self, factor: float, trained: int, low: float, high: float) -> Rotary:
-        """Slows pairs that turn under `low` times in the trained context, and spares those over `high`."""
+        """Llama 3's scaling, by the number of full turns that a pair makes in the trained context.
+
+        Under `low` turns, its frequency is divided by `factor`. Over `high`, it stays. Between, they blend.
+        """
         turns = np.multiply(self.frequencies, trained / math.tau)
         return self._blended(factor, 1 - np.interp(turns, [low, high], [0, 1]))
 
     def as_yarn(
         self, factor: float, base: float, trained: int, fast: float = 32, slow: float = 1, whole: bool = True
     ) -> Rotary:
-        """The same idea, with a ramp over the pairs' numbers, whose ends are rounded if `whole`."""
+        """YaRN: like `as_llama3`, but the blend is linear in a pair's index. `whole` rounds its ends."""
         pairs = len(self.frequencies)
         first, last = (pairs * math.log(trained / (turns * math.tau), base) for turns in (fast, slow))
         first, last = (math.floor(first), math.ceil(last)) if whole else (first, last)

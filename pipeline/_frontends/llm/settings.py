@@ -22,7 +22,7 @@ class Settings:
 
     @classmethod
     def read(cls, path: Path) -> Settings:
-        """Those of a JSON file, or none if there is no such file."""
+        """The settings in a JSON file, or none if there is no such file."""
         try:
             document = json.loads(path.read_bytes()) if path.exists() else {}
         except (ValueError, RecursionError) as error:
@@ -32,7 +32,7 @@ class Settings:
         return cls(document, path)
 
     def under(self, prefix: str) -> Settings:
-        """Those whose keys start so, by the rest of their keys."""
+        """The settings whose keys start with `prefix`, which is removed."""
         found = {key.removeprefix(prefix): x for key, x in self.values.items() if key.startswith(prefix)}
         return Settings(found, self.source, self._prefix + prefix)
 
@@ -81,7 +81,7 @@ class Settings:
         raise CompileError(f"{self.source}: the setting {self._shown(key)} is not supported")
 
     def refuse_unread(self, *harmless: str) -> None:
-        """For settings among which any might change the numbers."""
+        """Refuses any setting that nothing has read, since it might change the model's results."""
         for key in self.values:
             if key not in self._asked and key not in harmless and self.has(key):
                 self.refuse(key)

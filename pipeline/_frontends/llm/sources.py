@@ -47,7 +47,7 @@ def is_language_model(source: object) -> bool:
         # Ollama keeps its files under their hashes.
         with path.open("rb") as file:
             return file.read(len(GGUF_MAGIC)) == GGUF_MAGIC
-    return is_hub_name(path)
+    return is_hub_name(source)
 
 
 def model_files(path: Path) -> list[Path]:
@@ -57,16 +57,16 @@ def model_files(path: Path) -> list[Path]:
     if not (part := _PART.fullmatch(path.name)) or not (count := int(part["count"])):
         return [path]
     paths = [path.with_name(f"{part['stem']}-{n + 1:05}-of-{count:05}{part['suffix']}") for n in range(count)]
-    for each in paths:
-        if not each.is_file():
+    for file in paths:
+        if not file.is_file():
             raise ModelError(
-                f"{each}: no such file. The model is split into {count} parts, and needs them all"
+                f"{file}: no such file. The model is split into {count} parts, and needs them all"
             )
     return paths
 
 
 def short_name(source: str | os.PathLike[str]) -> str:
-    """For the files that are made from it."""
+    """The stem of the files that are made from a model, such as its artifact."""
     path = Path(source)
     if path.is_dir():
         return path.resolve().name
@@ -75,6 +75,8 @@ def short_name(source: str | os.PathLike[str]) -> str:
     return path.stem if path.suffix.lower() == ".gguf" else path.name.replace(":", "-")
 
 
-def is_hub_name(path: Path) -> bool:
-    is_local = os.path.lexists(path) or path.suffix.lower() in _FILE_SUFFIXES
-    return not is_local and bool(_HUB_NAME.fullmatch(path.as_posix()))
+def is_hub_name(source: str | os.PathLike[str]) -> bool:
+    """`maker/model` is one unless it exists here. `./maker/model` never is, but a `Path` drops the dot."""
+    is_local = os.path.lexists(source) or Path(source).suffix.lower() in _FILE_SUFFIXES
+    text = source.as_posix() if isinstance(source, Path) else os.fspath(source)
+    return not is_local and bool(_HUB_NAME.fullmatch(text))

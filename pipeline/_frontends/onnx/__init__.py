@@ -1,6 +1,7 @@
 """The ONNX front end.
 
-It walks the graph once for each set of input shapes, so shape arithmetic folds, to numbers or formulas.
+It walks the graph once for each set of input shapes, so `Shape` and the arithmetic on its result are
+evaluated at compile time: to numbers, or to formulas such as `2 * length` for a size that has a range.
 Each node is decoded onto the shared tensor ops, which build its linalg.
 """
 
@@ -15,21 +16,18 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.finishing import finish_module
-from pipeline._frontends.common.functions import create_function, update_type
-from pipeline._frontends.common.ranged_entry import InputSizes, define_entry, shape_attributes
+from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, define_entry, open_entry
 from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.decoder_state import DecoderState
-from pipeline._frontends.onnx.model import Model, read_model
+from pipeline._frontends.onnx.model import OnnxModel, read_model
 from pipeline._frontends.onnx.walk import Walker
-from pipeline._tensor_ops.relayout import packed, unpacked
-from pipeline._tensor_ops.scalar import is_unsigned
-from pipeline._tensor_ops.tensor import Shape, Tensor, constant
+from pipeline._tensor_ops.tensor import Shape as Shape
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, UsageError
-from pipeline_ir import build, signature
-from pipeline_ir.attributes import DTYPE, NAME, STATE
-from pipeline_ir.dtypes import DType, element_type
-from pipeline_ir.sizes import most
+from pipeline_ir.attributes import DTYPE as NAME
+from pipeline_ir.attributes import STATE
+from pipeline_ir.sizes import most as padded_shape
 from pipeline_ir.traversal import body_of
 
 
@@ -55,63 +53,52 @@ def import_onnx(
     return module
 
 
-def _declared_shapes(model: Model, given: Shapes) -> Declared:
-    """A dimension's name is only a hint in ONNX, so one that the user gives two sizes binds nothing."""
+def _declared_shapes(model: OnnxModel, given: Shapes) -> Declared:
+    """A dimension's name is only a hint in ONNX. If the user gives one name two sizes, it is dropped."""
     declared: dict[str, list[int | str]] = {}
     sizes: dict[int | str, set[Bounds]] = defaultdict(set)
-    for position, each in enumerate(model.inputs):
-        shape = given.get(each.name, given.get(f"arr_{position}"))
-        if each.dimensions is None and shape is None:
+    for position, port in enumerate(model.inputs):
+        shape = given.get(port.name, given.get(f"arr_{position}"))
+        if port.dimensions is None and shape is None:
             raise UsageError(
-                f"the input '{each.name}' declares no shape. Give one, as in: --shape {each.name}=1x8"
+                f"the input '{port.name}' declares no shape. Give one, as in: --shape {port.name}=1x8"
             )
-        declared[each.name] = [ANONYMOUS] * len(shape or ()) if each.dimensions is None else each.dimensions
-        for dimension, size in zip(declared[each.name], shape or (), strict=False):
-            sizes[dimension].add(bounds_of(size, f"--shape {each.name}"))
+        declared[port.name] = [ANONYMOUS] * len(shape or ()) if port.dimensions is None else port.dimensions
+        for dimension, size in zip(declared[port.name], shape or (), strict=False):
+            sizes[dimension].add(bounds_of(size, f"--shape {port.name}"))
     return {
-        name: [ANONYMOUS if isinstance(each, str) and len(sizes[each]) > 1 else each for each in dimensions]
+        name: [
+            ANONYMOUS if isinstance(dimension, str) and len(sizes[dimension]) > 1 else dimension
+            for dimension in dimensions
+        ]
         for name, dimensions in declared.items()
     }
 
 
 def _add_entry_point(
-    module: ir.Module, name: str, model: Model, caches: Sequence[Cache], sizes: InputSizes
+    module: ir.Module, name: str, model: OnnxModel, caches: Sequence[Cache], sizes: InputSizes
 ) -> None:
     state = DecoderState(caches, sizes.shapes)
-    ports = {port.name: (port.dtype, sizes.shapes[port.name]) for port in model.inputs}
-    marks = [STATE.entry(name) for name in state.types]
-    given = ports | state.types
-    types = [build.tensor_type([*map(most, shape)], element_type(dtype)) for dtype, shape in given.values()]
-    function = create_function(module, name, types)
-    named = [_attributes(port, *type_) for port, type_ in ports.items()]
-    signature.set_argument_attributes(function, named + marks)
-    sizes.declare(function)
-    body = body_of(function)
-    arguments = dict(zip(given, body.arguments, strict=False))
-    with ir.InsertionPoint(body):
-        inputs = {BRANCH: constant([True])} if caches else {}
-        inputs |= {port: unpacked(arguments[port], *type_) for port, type_ in ports.items()}
-        inputs |= state.read(arguments)
-        values = _run(model, inputs)
-        outputs = [output for output in values if all(output[0] != cache.present for cache in caches)]
-        results = [packed(tensor) for _, tensor in outputs]
-        results += state.next_values(arguments, inputs | dict(values))
-        ir.Operation.create("func.return", operands=results)
-    update_type(function)
-    signature.set_result_attributes(function, [_attributes(n, x.dtype, x.shape) for n, x in outputs] + marks)
+    ports = {port.name: (port.dtype, sizes.shapes[port.name], NAME.entry(port.name)) for port in model.inputs}
+    # State is never packed: it has its padded shape in every call.
+    ports |= {
+        key: (dtype, padded_shape(shape), STATE.entry(key)) for key, (dtype, shape) in state.types.items()
+    }
+    function, tensors = open_entry(module, name, sizes, list(ports.values()))
+    arguments = dict(zip(ports, tensors, strict=True))
+    with ir.InsertionPoint(body_of(function)):
+        inputs = ({BRANCH: constant([True])} if caches else {}) | arguments | state.read(arguments)
+        outputs = _run(model, inputs)
+        following = state.next_values(arguments, inputs | dict(outputs))
+    presents = {cache.present for cache in caches}
+    results = [(tensor, NAME.entry(key)) for key, tensor in outputs if key not in presents]
+    close_entry(function, results + [(tensor, STATE.entry(key)) for key, tensor in following.items()])
 
 
-def _run(model: Model, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]:
+def _run(model: OnnxModel, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]:
     outputs = []
     for declared, value in zip(model.proto.graph.output, Walker(model).run_main(inputs), strict=True):
         if not isinstance(value, Tensor):
             raise CompileError(f"the output '{declared.name}' is not a tensor, which is not supported")
         outputs.append((declared.name, value))
     return outputs
-
-
-def _attributes(name: str, dtype: DType, shape: Shape) -> dict[str, ir.Attribute]:
-    attributes = NAME.entry(name) | shape_attributes(shape)
-    if is_unsigned(dtype) and dtype != np.bool_:
-        DTYPE.set(attributes, dtype.name)
-    return attributes

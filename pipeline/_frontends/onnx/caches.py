@@ -1,16 +1,15 @@
-"""A decoder's past and present tensors, as state with room for a whole context.
+"""An ONNX decoder's KV cache. With `--context`, each `past` input and `present` output become one state.
 
-The length of the past is that of `attention_mask` less the new tokens, so each call says how much it keeps.
+The state is allocated for the whole context. A call says how much of it to keep:
+`past length = length of attention_mask - number of new tokens`.
 """
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from torch_mlir import ir
-
 from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared
-from pipeline._frontends.onnx.model import Input, Model
+from pipeline._frontends.onnx.model import GraphInput, OnnxModel
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.kv_cache import Prefix, SharedBuffer
 from pipeline._tensor_ops.movement import replace_axis
@@ -20,7 +19,7 @@ from pipeline_errors import CompileError, UsageError
 from pipeline_ir.sizes import most
 
 MASK, TOKENS = "attention_mask", ("input_ids", "inputs_embeds")
-# A merged decoder's branch with a past also serves an empty one.
+# The input by which a merged decoder chooses its `If` branch. The branch with a past also takes an empty one.
 BRANCH = "use_cache_branch"
 # The tokens of one call, unless the user gives their range.
 _NEW_TOKENS = 64
@@ -28,10 +27,10 @@ _NEW_TOKENS = 64
 
 @dataclass(frozen=True)
 class Cache:
-    past: Input
+    past: GraphInput
     present: str
     context: int
-    # The dimensions that it shares with inputs: by its own axis, an input and its axis.
+    # Its axes whose size is an input's, such as the batch: {own axis: (input, that input's axis)}.
     shared: Mapping[int, tuple[str, int]]
     # The axis of its length, unless the model has fixed that.
     along: int | None
@@ -43,8 +42,8 @@ class Cache:
         declared = enumerate(self.past.dimensions or ())
         return tuple(x if isinstance(x, int) else sizes.get(axis, self.context) for axis, x in declared)
 
-    def read(self, state: ir.Value, inputs: Mapping[str, Shape]) -> Tensor:
-        whole = Tensor(state, self.past.dtype, self.shape(inputs))
+    def read(self, state: Tensor, inputs: Mapping[str, Shape]) -> Tensor:
+        whole = Tensor(state.value, self.past.dtype, self.shape(inputs))
         if self.is_taken_whole:
             return Prefix(whole, 2, whole.shape[2])
         if self.along is None or (length := past_length(inputs)) is None:
@@ -53,24 +52,26 @@ class Cache:
             raise UsageError(f"{MASK} may have {most(total)} tokens, but the context is {self.context}")
         return Prefix(whole, self.along, length)
 
-    def next_state(self, present: Tensor, state: ir.Value, inputs: Mapping[str, Shape]) -> ir.Value:
+    def next_state(self, present: Tensor, state: Tensor, inputs: Mapping[str, Shape]) -> Tensor:
         expected = self.shape(inputs)
         if self.along is not None and MASK in inputs and not isinstance(present, SharedBuffer):
             expected = replace_axis(expected, self.along, inputs[MASK][-1])
         if present.dtype != self.past.dtype or not are_alike(present.shape, expected):
             found = f"{present.dtype.name}{list(present.shape)}, not {self.past.dtype.name}{list(expected)}"
             raise CompileError(f"'{self.present}' cannot be the next '{self.past.name}': it is {found}")
-        return present.whole.padded if isinstance(present, Prefix) else overlaid(present, state)
+        return state.alike(
+            present.whole.padded if isinstance(present, Prefix) else overlaid(present, state.value)
+        )
 
 
 def past_length(inputs: Mapping[str, Shape]) -> int | None:
-    """None for a model that lacks the inputs to tell it by."""
+    """None if the model has no `attention_mask`, or no input of tokens."""
     counts = [inputs[name][1] for name in TOKENS if len(inputs.get(name, ())) > 1]
     return inputs[MASK][-1] - counts[0] if inputs.get(MASK) and counts else None
 
 
-def find_caches(model: Model, context: int) -> tuple[Model, list[Cache]]:
-    """And the model less the inputs that calls no longer give."""
+def find_caches(model: OnnxModel, context: int) -> tuple[OnnxModel, list[Cache]]:
+    """The model without the inputs that have become state, and its caches."""
     outputs = {_stem(x.name): x.name for x in model.proto.graph.output if x.name.startswith("present")}
     pasts = [x for x in model.inputs if x.name.startswith("past") and _stem(x.name) in outputs]
     if not pasts:
@@ -80,13 +81,13 @@ def find_caches(model: Model, context: int) -> tuple[Model, list[Cache]]:
         )
     model = replace(model, inputs=[x for x in model.inputs if x not in pasts and x.name != BRANCH])
     caches = [_cache(model, past, outputs[_stem(past.name)], context) for past in pasts]
-    if all(each.along is None and context not in (each.past.dimensions or ()) for each in caches):
+    if all(cache.along is None and context not in (cache.past.dimensions or ()) for cache in caches):
         raise UsageError(f"--context {context}: '{pasts[0].name}' is fixed at {pasts[0].dimensions}")
     return model, caches
 
 
 def with_default_sizes(declared: Declared, context: int) -> tuple[Declared, dict[str, Bounds]]:
-    """One sequence, of up to a context of tokens."""
+    """Names the batch and length dimensions, and gives their defaults: a batch of 1, up to `context`."""
     named, defaults = {name: list(shape) for name, shape in declared.items()}, {}
     for name in (name for name in (*TOKENS, "position_ids", MASK) if len(named.get(name, ())) > 1):
         shape, new = named[name], ("sequence_length", (1, min(context, _NEW_TOKENS)))
@@ -104,8 +105,8 @@ def _stem(name: str) -> str:
     return re.sub(r"^(past|present)(_key_values?\b)?", "", name)
 
 
-def _cache(model: Model, past: Input, present: str, context: int) -> Cache:
-    places = {x: (each.name, axis) for each in model.inputs for axis, x in enumerate(each.dimensions or ())}
+def _cache(model: OnnxModel, past: GraphInput, present: str, context: int) -> Cache:
+    places = {x: (port.name, axis) for port in model.inputs for axis, x in enumerate(port.dimensions or ())}
     batches = {x: place for x, place in places.items() if place[1] == 0 and x != ANONYMOUS}
     dynamic = {axis: x for axis, x in enumerate(past.dimensions or ()) if isinstance(x, str)}
     shared = {axis: batches[x] for axis, x in dynamic.items() if x in batches}
@@ -114,7 +115,7 @@ def _cache(model: Model, past: Input, present: str, context: int) -> Cache:
         raise CompileError(f"cannot tell which axis of '{past.name}' is its length: it is {past.dimensions}")
     users = [node for node in model.proto.graph.node if past.name in node.input]
     is_taken_whole = len(past.dimensions) == 4 and {x.op_type for x in users} == {"GroupQueryAttention"}
-    names = {each.name for each in model.inputs if len(each.dimensions or ()) > 1}
+    names = {port.name for port in model.inputs if len(port.dimensions or ()) > 1}
     if own and not is_taken_whole and not (MASK in names and names & {*TOKENS}):
         raise CompileError(f"the length of '{past.name}' is read from the inputs {MASK} and {TOKENS[0]}")
     return Cache(past, present, context, shared, own[0] if own else None, is_taken_whole)

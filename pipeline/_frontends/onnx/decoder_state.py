@@ -1,13 +1,12 @@
 """A decoder's state: its caches, and a record of which of their positions hold the current text.
 
-Nothing is erased when a call keeps less of the past. The record is what stops a later call from reading the
-rest, which belongs to an earlier text.
+When a call keeps only the start of the past, the cache's later rows are not erased. The record marks them as
+stale, so that a later call which claims them as its past gets an error, and not an earlier text's keys.
 """
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from torch_mlir import ir
 
 from pipeline._frontends.onnx.caches import MASK, TOKENS, Cache, past_length
 from pipeline._tensor_ops.arithmetic import binary, cast, compare, where
@@ -30,13 +29,13 @@ _either, _both = binary("or"), binary("and")
 
 
 class DecoderState:
-    """Of one entry point. Without caches it is empty."""
+    """The state of one entry point. It is empty if there are no caches."""
 
     def __init__(self, caches: Sequence[Cache], input_shapes: Mapping[str, Shape]) -> None:
         self._caches, self._shapes = caches, input_shapes
         self._past_length = past_length(input_shapes) if caches else None
         self._growing = [cache for cache in caches if cache.along is not None or cache.is_taken_whole]
-        # Beside those, a past of a fixed size sums up the whole text, as a convolution's or a recurrence's.
+        # In a hybrid model, a past of a fixed size is a convolution's or a recurrence's. It cannot rewind.
         self._recurrent = [cache for cache in caches if self._growing and cache not in self._growing]
         self.types: dict[str, tuple[DType, Shape]] = {
             cache.past.name: (cache.past.dtype, cache.shape(input_shapes)) for cache in caches
@@ -46,7 +45,7 @@ class DecoderState:
             batch, length = shape[0:3:2] if first.is_taken_whole else (input_shapes[MASK][0], first.context)
             self.types[_RECORD] = np.dtype(np.int32), (batch, length, 1)
 
-    def read(self, arguments: Mapping[str, ir.Value]) -> dict[str, Tensor]:
+    def read(self, arguments: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The pasts, as the model is given them."""
         if self._past_length is not None:
             require_at_most(0, self._past_length, f"{MASK} must cover the past and the new tokens")
@@ -58,18 +57,18 @@ class DecoderState:
             pasts[cache.past.name] = past
         return pasts
 
-    def next_values(self, arguments: Mapping[str, ir.Value], values: Mapping[str, Tensor]) -> list[ir.Value]:
+    def next_values(self, arguments: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """In the order of `types`. `values` has the model's inputs and outputs."""
-        results = []
+        results = {}
         for cache in self._caches:
             present, name = values[cache.present], cache.past.name
             if present is values[name]:
                 raise CompileError(f"'{cache.present}' only repeats '{name}', so no call could fill it")
-            results.append(cache.next_state(present, arguments[name], self._shapes))
+            results[name] = cache.next_state(present, arguments[name], self._shapes)
         if self._growing:
             dtype, shape = self.types[_RECORD]
-            record = Tensor(arguments[_RECORD], dtype, shape)
-            results.append(overlaid(self._next_record(record, values), record.padded))
+            record = Tensor(arguments[_RECORD].value, dtype, shape)
+            results[_RECORD] = Tensor(overlaid(self._next_record(record, values), record.padded), dtype)
         return results
 
     def _is_new_text(self) -> Tensor:
@@ -98,7 +97,10 @@ class DecoderState:
 
 
 def _hidden_positions(mask: Tensor, past: int, context: int) -> Tensor | None:
-    """Those that no new token attends to. A token that can see nothing, not even itself, attends to all."""
+    """The positions that the mask hides from every new token, and so may be stale.
+
+    A token whose whole row is masked attends to all positions, so then none counts as hidden.
+    """
     if mask.rank != 2:
         return None
     is_masked = compare("eq", pad(mask, [0], [context - mask.shape[1]]), 0)

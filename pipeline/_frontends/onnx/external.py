@@ -4,19 +4,36 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
 from onnx import external_data_helper
 
 from pipeline_errors import ModelError
 
 
-def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    tensors = [*_graph_tensors(model.graph)]
-    for function in model.functions:
-        attributes = [*function.attribute_proto, *(x for node in function.node for x in node.attribute)]
-        tensors += [tensor for attribute in attributes for tensor in _attribute_tensors(attribute)]
-    return filter(external_data_helper.uses_external_data, tensors)
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = (message for message, _ in nested_messages(model) if isinstance(message, onnx.TensorProto))
+    return list(filter(external_data_helper.uses_external_data, tensors))
+
+
+def nested_messages(root: Message) -> Iterator[tuple[Message, list[tuple[FieldDescriptor, Any]]]]:
+    """Each message, with the fields that it sets. A tensor's data is left out, to avoid copying it."""
+    pending = [root]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):
+            fields = [
+                (message.DESCRIPTOR.fields_by_name[x], getattr(message, x)) for x in ("name", "external_data")
+            ]
+        else:
+            fields = message.ListFields()
+        yield message, fields
+        for field, value in fields:
+            if field.message_type:
+                pending += [value] if isinstance(value, Message) else value
 
 
 def location_of(tensor: onnx.TensorProto) -> Path:
@@ -26,7 +43,8 @@ def location_of(tensor: onnx.TensorProto) -> Path:
 def data_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
     """onnx's own reader refuses symbolic links, which are how the Hugging Face cache holds every file.
 
-    So a link may lead to the folder that the model's own link leads to, but a model reads no file elsewhere.
+    Here a link may resolve into the model's folder, or into the folder of the model's own target. Anywhere
+    else is refused, so that a model cannot read the user's other files.
     """
     if model is None:
         raise ModelError(f"the data of '{tensor.name}' is in an external file: give the model's path")
@@ -58,20 +76,3 @@ def reading(tensor: onnx.TensorProto) -> Iterator[None]:
         yield
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"cannot read the data of '{tensor.name}': {error}") from None
-
-
-def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
-    for node in graph.node:
-        for attribute in node.attribute:
-            yield from _attribute_tensors(attribute)
-
-
-def _attribute_tensors(attribute: onnx.AttributeProto) -> Iterator[onnx.TensorProto]:
-    yield from (attribute.t, *attribute.tensors)
-    for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
-        yield from (sparse.values, sparse.indices)
-    for graph in (attribute.g, *attribute.graphs):
-        yield from _graph_tensors(graph)

@@ -34,14 +34,15 @@ def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...]:
 
 
 def can_fold(node: Node) -> bool:
-    if node.op_type in _ONLY_FOLDED:
-        return True
+    if node.op_type not in _FOLDED:
+        return node.op_type in _ONLY_FOLDED
+    inputs = [value for value in node.inputs if isinstance(value, Tensor)]
+    if any(tensor.array is None or tensor.size > _MOST_ELEMENTS for tensor in inputs):
+        return False
     shape = static_shape(node.inferred.get(node.output_names[0]))
-    if node.op_type not in _FOLDED or shape is None or math.prod(shape) > _MOST_ELEMENTS:
+    if shape is None or math.prod(shape) > _MOST_ELEMENTS:
         return False
-    inputs = [each for each in node.inputs if isinstance(each, Tensor)]
-    if any(each.array is None or each.size > _MOST_ELEMENTS for each in inputs):
-        return False
+    # A cast of narrow weights stays an op, so that they stay narrow in memory.
     is_codes = node[0].rank > 1 and node[0].dtype != bool and bits_of(node[0].dtype) <= 16
     return not (node.op_type == "Cast" and is_codes)
 

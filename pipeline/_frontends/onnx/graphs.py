@@ -26,7 +26,7 @@ def output_names(graph: onnx.GraphProto) -> list[str]:
 
 
 def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that the outputs depend on, each after its producers, where not every tool leaves it."""
+    """The nodes that the outputs depend on, in topological order. Not every exporter sorts them."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs: dict[int, list[int]] = {}
     pending = [producers[name] for name in outputs if name in producers]
@@ -47,7 +47,7 @@ def reads(proto: onnx.NodeProto) -> list[str]:
 
 
 def _captures(graph: onnx.GraphProto) -> list[str]:
-    """A merged decoder's branches define names that the outer graph has too."""
+    """The outer values that a subgraph reads. Its own names shadow those, as in a merged decoder."""
     own = {value.name for value in (*graph.input, *graph.initializer)}
     own.update(name for node in graph.node for name in node.output)
     used = (*(name for node in graph.node for name in reads(node)), *output_names(graph))

@@ -12,7 +12,7 @@ from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.tensor import Tensor, constant
 
-# These stay in f16, unless all that they are given comes from a chain.
+# Ops that only move elements. They stay in f16, unless all their f16 operands were rounded from f32.
 _MOVES = (
     *("Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
     *("Identity", "Pad", "Reshape", "ReverseSequence", "ScatterElements", "ScatterND", "Slice"),
@@ -32,13 +32,14 @@ class Rounded(Tensor):
     """An f16 tensor that remembers the f32 one which it was rounded from."""
 
     def __init__(self, wide: Tensor, *, by_cast: bool) -> None:
+        """`by_cast`: the model itself asked for the rounding, with a `Cast`."""
         narrow = cast(wide, np.float16) if wide.array is None else constant(wide.array, np.float16)
         super().__init__(narrow.padded if narrow.array is None else narrow.array, np.float16, narrow.extents)
         self.wide, self.by_cast = wide, by_cast
 
 
 def lower_in_f32(node: Node, lowering: Lowering, *, folds: bool = False) -> tuple[Value, ...]:
-    halves = [each for each in node.inputs if isinstance(each, Tensor) and each.dtype == np.float16]
+    halves = [value for value in node.inputs if isinstance(value, Tensor) and value.dtype == np.float16]
     if node.op_type in _CASTS:
         x = node[0].wide if isinstance(node[0], Rounded) and not node[0].by_cast else node[0]
         if node.dtype == np.float16 and x.dtype == np.float32:
@@ -46,7 +47,7 @@ def lower_in_f32(node: Node, lowering: Lowering, *, folds: bool = False) -> tupl
         return _as_tuple(lowering(replace(node, inputs=[x, *node.inputs[1:]])))
     if not halves or node.op_type in _ENDS or (node.op_type in _MOVES and not _are_chained(halves)):
         return _as_tuple(lowering(node))
-    results = _as_tuple(lowering(replace(node, inputs=[_unrounded(each, folds) for each in node.inputs])))
+    results = _as_tuple(lowering(replace(node, inputs=[_unrounded(value, folds) for value in node.inputs])))
     return tuple(
         Rounded(result, by_cast=False)
         if isinstance(result, Tensor) and result.dtype == np.float32 and _is_half(node, name)
@@ -56,8 +57,8 @@ def lower_in_f32(node: Node, lowering: Lowering, *, folds: bool = False) -> tupl
 
 
 def _are_chained(halves: list[Tensor]) -> bool:
-    computed = [each for each in halves if each.array is None] or halves
-    return all(isinstance(each, Rounded) and not each.by_cast for each in computed)
+    computed = [half for half in halves if half.array is None] or halves
+    return all(isinstance(half, Rounded) and not half.by_cast for half in computed)
 
 
 def _unrounded(value: Value, folds: bool) -> Value:

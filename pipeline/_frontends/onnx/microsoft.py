@@ -128,11 +128,13 @@ def check_attribute(attribute: onnx.AttributeProto, expected: str | None) -> Non
 def check_signature(proto: onnx.NodeProto, inputs: Sequence[Value]) -> None:
     if proto.op_type not in SIGNATURES:
         raise ModelError("the op does not exist in the model's opset")
-    operands, attributes = (each.split() for each in SIGNATURES[proto.op_type])
-    for each in proto.attribute:
-        check_attribute(each, attribute_type(proto.op_type, each.name) if each.name in attributes else None)
-        if each.name in _FLAGS and each.i not in (0, 1):
-            raise ModelError(f"its '{each.name}' must be 0 or 1, not {each.i}")
+    operands, attributes = (words.split() for words in SIGNATURES[proto.op_type])
+    for attribute in proto.attribute:
+        check_attribute(
+            attribute, attribute_type(proto.op_type, attribute.name) if attribute.name in attributes else None
+        )
+        if attribute.name in _FLAGS and attribute.i not in (0, 1):
+            raise ModelError(f"its '{attribute.name}' must be 0 or 1, not {attribute.i}")
     if operands[-1] == "...":
         operands[-1:] = operands[-4:-1] * len(inputs)
     for position, (name, value) in enumerate(zip(proto.input, inputs, strict=True)):

@@ -3,23 +3,21 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper, numpy_helper
 
 from pipeline._frontends.common.shapes import ANONYMOUS
-from pipeline._frontends.onnx.external import read_external, reading
+from pipeline._frontends.onnx.external import nested_messages, read_external, reading
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType, type_name
 
 
 @dataclass(frozen=True)
-class Input:
+class GraphInput:
     name: str
     dtype: DType
     # None where not even the rank is declared.
@@ -27,9 +25,9 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Model:
+class OnnxModel:
     proto: onnx.ModelProto
-    inputs: list[Input]
+    inputs: list[GraphInput]
     opsets: dict[str, int]
     # None for a model that came from memory.
     path: Path | None
@@ -43,7 +41,7 @@ class Model:
             return numpy_helper.to_array(tensor)
 
 
-def read_model(source: Path | onnx.ModelProto) -> Model:
+def read_model(source: Path | onnx.ModelProto) -> OnnxModel:
     name = str(source) if isinstance(source, Path) else "the ModelProto"
     try:
         proto = (
@@ -61,32 +59,26 @@ def read_model(source: Path | onnx.ModelProto) -> Model:
             f"{name} uses opset {opsets['']}, but the installed onnx ends at {newest}: upgrade it"
         )
     # Old exporters list every weight as an input too.
-    weights = {each.name for each in proto.graph.initializer}
-    inputs = [_read_input(each) for each in proto.graph.input if each.name not in weights]
-    return Model(proto, inputs, opsets, source if isinstance(source, Path) else None)
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    inputs = [_read_input(port) for port in proto.graph.input if port.name not in weights]
+    return OnnxModel(proto, inputs, opsets, source if isinstance(source, Path) else None)
 
 
-def _raw_strings(message: Message) -> Iterator[tuple[Message, str]]:
+def _raw_strings(model: onnx.ModelProto) -> Iterator[tuple[Message, str]]:
     """The fields in which protobuf gives a string as bytes, because it is not UTF-8."""
-    strings, messages = _fields_with_text(message.DESCRIPTOR)
-    for name in strings:
-        value = getattr(message, name)
-        if not isinstance(value, str) and (isinstance(value, bytes) or bytes in map(type, value)):
-            yield message, name
-    for name in messages:
-        value = getattr(message, name)
-        for each in [value] * message.HasField(name) if isinstance(value, Message) else value:
-            yield from _raw_strings(each)
-
-
-@cache
-def _fields_with_text(kind: Descriptor) -> tuple[list[str], list[str]]:
-    strings = [each.name for each in kind.fields if each.type == each.TYPE_STRING]
-    return strings, [each.name for each in kind.fields if each.type == each.TYPE_MESSAGE]
+    for message, fields in nested_messages(model):
+        for field, value in fields:
+            is_text = field.type == field.TYPE_STRING
+            if (
+                is_text
+                and not isinstance(value, str)
+                and (isinstance(value, bytes) or bytes in map(type, value))
+            ):
+                yield message, field.name
 
 
 def _with_readable_strings(original: onnx.ModelProto) -> onnx.ModelProto:
-    """Such bytes are spelled as escapes, so names that differ still do."""
+    """A copy in which bytes that are not UTF-8 are escapes, such as `\\xff`, so distinct names stay distinct."""
 
     def readable(text: str | bytes) -> str:
         return text if isinstance(text, str) else text.decode(errors="backslashreplace")
@@ -101,7 +93,7 @@ def _with_readable_strings(original: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def read_opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_of(each): each.version for each in owner.opset_import}
+    return {domain_of(opset): opset.version for opset in owner.opset_import}
 
 
 def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
@@ -118,14 +110,14 @@ def dtype_from_onnx(code: int) -> DType:
     return dtype
 
 
-def _read_input(declared: onnx.ValueInfoProto) -> Input:
+def _read_input(declared: onnx.ValueInfoProto) -> GraphInput:
     if not declared.type.HasField("tensor_type"):
         raise CompileError(f"the input '{declared.name}' is not a tensor, which is not supported")
     type_ = declared.type.tensor_type
     dimensions = [
-        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or ANONYMOUS
-        for each in type_.shape.dim
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or ANONYMOUS
+        for dim in type_.shape.dim
     ]
-    return Input(
+    return GraphInput(
         declared.name, dtype_from_onnx(type_.elem_type), dimensions if type_.HasField("shape") else None
     )

@@ -58,7 +58,7 @@ class Node:
         return value
 
     def known(self, position: int) -> Array:
-        """Sizes with ranges may be among its numbers."""
+        """An operand that must be known at compile time. Its elements may be `Size`s, such as `2 * length`."""
         array = None if self[position].is_ranged else self[position].known
         if array is None:
             name = self.input_names[position]
@@ -124,7 +124,7 @@ class Node:
 
     @property
     def shape(self) -> Shape:
-        """Of the first output."""
+        """The inferred shape of the first output."""
         ranged = ranged_sizes(self.inputs)
         shape = static_shape(self.inferred.get(self.output_names[0]), ranged)
         if shape is None and ranged:
@@ -135,12 +135,12 @@ class Node:
 
     @property
     def dtype(self) -> DType:
-        """Of the first output."""
+        """The inferred type of the first output."""
         return dtype_from_onnx(self.inferred[self.output_names[0]].tensor_type.elem_type)
 
 
 def ranged_sizes(values: Sequence[Value]) -> dict[str, int]:
-    """By the names under which ONNX's inference knows them."""
+    """The sizes with ranges in these shapes, by their text, which is their `dim_param` in inference."""
     shapes = [value.shape for value in values if isinstance(value, Tensor)]
     return {size_text(size): size for shape in shapes for size in shape if is_ranged([size])}
 
@@ -149,7 +149,7 @@ def static_shape(type_: onnx.TypeProto | None, named: Mapping[str, int] | None =
     if type_ is None or not type_.tensor_type.HasField("shape"):
         return None
     sizes = [
-        each.dim_value if each.HasField("dim_value") else (named or {}).get(each.dim_param, -1)
-        for each in type_.tensor_type.shape.dim
+        dim.dim_value if dim.HasField("dim_value") else (named or {}).get(dim.dim_param, -1)
+        for dim in type_.tensor_type.shape.dim
     ]
-    return tuple(sizes) if all(least(each) >= 0 for each in sizes) else None
+    return tuple(sizes) if all(least(size) >= 0 for size in sizes) else None

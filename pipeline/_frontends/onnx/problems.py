@@ -28,7 +28,7 @@ class Problems:
         self._found.setdefault((proto.op_type, cause), (error, {}))[1][place] = None
 
     def as_error(self) -> CompileError:
-        """Of the first problem's type."""
+        """One error that lists them all. It has the first one's class."""
         lines = [
             f"{first}: {error}" + (f" (and {len(others)} more)" if others else "")
             for error, (first, *others) in self._found.values()

@@ -9,8 +9,8 @@ from onnx import helper, numpy_helper
 
 from pipeline._frontends.onnx.microsoft import check_attribute
 from pipeline._frontends.onnx.model import domain_of
-from pipeline._frontends.onnx.node import Value
-from pipeline._tensor_ops.tensor import Tensor
+from pipeline._frontends.onnx.node import Value, static_shape
+from pipeline._tensor_ops.tensor import Tensor, check_size
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import Size, size_text
@@ -39,7 +39,7 @@ def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.O
 
 
 class Inference:
-    """Layers repeat, so a node that differs from an earlier one only in its names gets that one's answer."""
+    """ONNX's type inference, node by node. Layers repeat, so results are cached by all but the names."""
 
     def __init__(self) -> None:
         self._answers: dict[object, list[onnx.TypeProto | None]] = {}
@@ -52,23 +52,25 @@ class Inference:
         opsets: Mapping[str, int],
     ) -> dict[str, onnx.TypeProto]:
         """Checks the node too. Subgraphs, sequences and optionals are left to their lowerings."""
-        for each in proto.attribute:
-            if each.name in schema.attributes:
-                check_attribute(each, schema.attributes[each.name].type.name)
+        for attribute in proto.attribute:
+            if attribute.name in schema.attributes:
+                check_attribute(attribute, schema.attributes[attribute.name].type.name)
         named = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
         tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-        has_subgraph = any(each.HasField("g") for each in proto.attribute)
+        has_subgraph = any(attribute.HasField("g") for attribute in proto.attribute)
         if len(tensors) < len(named) or has_subgraph or schema.deprecated or proto.op_type in _NOT_INFERRED:
             return {}
         data = {name: array for name, x in tensors.items() if (array := _data_to_read(x)) is not None}
         question = (
             (proto.domain, proto.op_type, *opsets.items(), *map(bool, proto.output)),
-            tuple(blake2b(each.SerializeToString()).digest() for each in proto.attribute),
+            tuple(blake2b(attribute.SerializeToString()).digest() for attribute in proto.attribute),
             *(name and (tensors[name].dtype, *_shape_of(tensors[name])) for name in proto.input),
             *(data[name].tobytes() if name in data else None for name in proto.input),
         )
         if question not in self._answers:
             types = _infer(schema, proto, tensors, data, opsets)
+            for type_ in types.values():
+                check_size(static_shape(type_) or ())
             self._answers[question] = [types.get(name) for name in proto.output]
         return {
             name: x for name, x in zip(proto.output, self._answers[question], strict=True) if x is not None
@@ -91,7 +93,7 @@ def _infer(
 ) -> dict[str, onnx.TypeProto]:
     types = {name: _type_of(tensor) for name, tensor in tensors.items()}
     values = {name: numpy_helper.from_array(array, name) for name, array in data.items()}
-    imports = [helper.make_opsetid(*each) for each in opsets.items()]
+    imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
     try:
         return onnx.shape_inference.infer_node_outputs(schema, proto, types, values, opset_imports=imports)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
@@ -103,9 +105,11 @@ def find_function(
 ) -> onnx.FunctionProto | None:
     """The body by which the standard defines the op in simpler ones."""
     if versions := schema.context_dependent_function_opset_versions:
-        types = [_type_of(each) if isinstance(each, Tensor) else onnx.TypeProto() for each in inputs]
+        types = [_type_of(value) if isinstance(value, Tensor) else onnx.TypeProto() for value in inputs]
         body = schema.get_context_dependent_function_with_opset_version(
-            _nearest(versions, opset), proto.SerializeToString(), [each.SerializeToString() for each in types]
+            _nearest(versions, opset),
+            proto.SerializeToString(),
+            [type_.SerializeToString() for type_ in types],
         )
     elif versions := schema.function_opset_versions:
         body = schema.get_function_with_opset_version(_nearest(versions, opset))
@@ -113,7 +117,7 @@ def find_function(
         return None
     function = onnx.FunctionProto.FromString(body)
     function.attribute_proto.extend(
-        each.default_value for each in schema.attributes.values() if each.default_value.type
+        attribute.default_value for attribute in schema.attributes.values() if attribute.default_value.type
     )
     return function if function.node else None
 

@@ -43,13 +43,15 @@ _REDUCTIONS = {
 
 
 def fold_sizes(node: Node) -> Tensor | None:
-    inputs = [each for each in node.inputs if isinstance(each, Tensor)]
-    if node.op_type not in (*_ELEMENTWISE, *_REDUCTIONS) or all(each.array is not None for each in inputs):
+    inputs = [value for value in node.inputs if isinstance(value, Tensor)]
+    if node.op_type not in (*_ELEMENTWISE, *_REDUCTIONS) or all(
+        tensor.array is not None for tensor in inputs
+    ):
         return None
     known = [
-        each.known.astype(object)
-        for each in inputs
-        if each.known is not None and not each.is_ranged and each.size <= 64
+        tensor.known.astype(object)
+        for tensor in inputs
+        if tensor.known is not None and not tensor.is_ranged and tensor.size <= 64
     ]
     if len(known) < len(inputs) or node.get("fmod") or node.get("noop_with_empty_axes"):
         return None

@@ -14,13 +14,13 @@ from pipeline._frontends.onnx.folding import can_fold, fold
 from pipeline._frontends.onnx.graphs import label, needed, output_names, qualified, subgraphs
 from pipeline._frontends.onnx.halves import lower_in_f32
 from pipeline._frontends.onnx.microsoft import check_signature
-from pipeline._frontends.onnx.model import Model, domain_of, dtype_from_onnx, read_opsets
+from pipeline._frontends.onnx.model import OnnxModel, domain_of, dtype_from_onnx, read_opsets
 from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, ranged_sizes, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
-from pipeline._tensor_ops.tensor import Tensor, check_size, constant
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir import build
 from pipeline_ir.sizes import padded_shape
@@ -33,7 +33,7 @@ class _Unknown:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _GraphScope:
     values: ChainMap[str, Value | _Unknown]
     opsets: Mapping[str, int]
     # The attributes of the call, inside a function.
@@ -43,23 +43,30 @@ class _Scope:
     # Inside the standard's definition of an op, whose nodes mean nothing to the user.
     is_expansion: bool = False
 
-    def within(self, proto: onnx.NodeProto) -> "_Scope":
+    def within(self, proto: onnx.NodeProto) -> "_GraphScope":
         if len(self.callers) > _DEEPEST_NESTING:
             raise MalformedError("functions are recursive, or nested too deeply")
         callers = (*self.callers, f"{label(proto)} ({proto.op_type})")
-        return _Scope(self.values, self.opsets, self.arguments, callers, self.is_expansion)
+        return _GraphScope(self.values, self.opsets, self.arguments, callers, self.is_expansion)
 
 
 class Walker:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: OnnxModel) -> None:
         self._model, self._inference, self._problems = model, Inference(), Problems()
-        self._functions = {(each.domain, each.name, each.overload): each for each in model.proto.functions}
+        self._functions = {
+            (function.domain, function.name, function.overload): function
+            for function in model.proto.functions
+        }
         graph = model.proto.graph
-        self._declared = {each.name: each.type for each in (*graph.value_info, *graph.input, *graph.output)}
+        self._declared = {
+            value.name: value.type for value in (*graph.value_info, *graph.input, *graph.output)
+        }
 
     def run_main(self, inputs: Mapping[str, Tensor]) -> list[Value]:
         with suppress(UnknownValueError):
-            results = self._run_graph(self._model.proto.graph, inputs, _Scope(ChainMap(), self._model.opsets))
+            results = self._run_graph(
+                self._model.proto.graph, inputs, _GraphScope(ChainMap(), self._model.opsets)
+            )
         if self._problems:
             raise self._problems.as_error()
         return results
@@ -67,15 +74,17 @@ class Walker:
     def _local_function(self, proto: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((proto.domain, proto.op_type, proto.overload))
 
-    def _run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: _Scope) -> list[Value]:
+    def _run_graph(
+        self, graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: _GraphScope
+    ) -> list[Value]:
         if graph.sparse_initializer:
             raise CompileError("sparse initializers are not supported")
-        weights = {each.name: constant(self._model.read_tensor(each)) for each in graph.initializer}
+        weights = {tensor.name: constant(self._model.read_tensor(tensor)) for tensor in graph.initializer}
         scope = replace(outer, values=outer.values.new_child({**weights, **inputs}))
         return self._run_nodes(graph.node, output_names(graph), scope)
 
     def _run_nodes(
-        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _GraphScope
     ) -> list[Value]:
         """Goes on past a node that is refused, to find the others."""
         for proto in needed(nodes, outputs):
@@ -90,11 +99,11 @@ class Walker:
                 if scope.is_expansion:
                     raise
                 self._record(error, proto, inner)
-                results = self._stand_ins(proto, scope)
+                results = self._placeholders(proto, scope)
             scope.values.update(zip(proto.output, results, strict=False))
         return _look_up(outputs, scope)
 
-    def _record(self, error: Exception, proto: onnx.NodeProto, scope: _Scope) -> None:
+    def _record(self, error: Exception, proto: onnx.NodeProto, scope: _GraphScope) -> None:
         if isinstance(error, CompileError):
             self._problems.add(proto, ": ".join(scope.callers), error)
         elif not self._problems:
@@ -103,8 +112,8 @@ class Walker:
         if not isinstance(condition, Tensor) or condition.array is None:
             self._check_names(proto, scope, has_run=isinstance(error, CompileError))
 
-    def _check_names(self, proto: onnx.NodeProto, scope: _Scope, *, has_run: bool = False) -> None:
-        """All that can be told of a node whose inputs are unknown, and of the nodes inside it."""
+    def _check_names(self, proto: onnx.NodeProto, scope: _GraphScope, *, has_run: bool = False) -> None:
+        """Reports the unsupported ops in a node that cannot be lowered, and in its subgraphs or function."""
         bodies = [needed(graph.node, output_names(graph)) for graph in subgraphs(proto)]
         if function := self._local_function(proto):
             bodies.append(needed(function.node, function.output))
@@ -114,7 +123,7 @@ class Walker:
         for node in (node for body in bodies for node in body):
             self._check_names(node, scope.within(node))
 
-    def _stand_ins(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value | _Unknown]:
+    def _placeholders(self, proto: onnx.NodeProto, scope: _GraphScope) -> list[Value | _Unknown]:
         """Tensors of the types that a refused node would give, as far as those are known."""
         results: list[Value | _Unknown] = [_Unknown()] * len(proto.output)
         with suppress(PipelineError, UnknownValueError):
@@ -127,7 +136,7 @@ class Walker:
                     results[position] = Tensor(build.empty(padded_shape(shape), dtype), dtype, shape)
         return results
 
-    def _run_node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Value]:
+    def _run_node(self, proto: onnx.NodeProto, scope: _GraphScope) -> Sequence[Value]:
         inputs = _look_up(proto.input, scope)
         if function := self._local_function(proto):
             return self._call(function, proto, inputs, scope)
@@ -136,16 +145,14 @@ class Walker:
             if len(arguments) != len(graph.input):
                 raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
             return self._run_graph(
-                graph, dict(zip((each.name for each in graph.input), arguments, strict=True)), scope
+                graph, dict(zip((port.name for port in graph.input), arguments, strict=True)), scope
             )
 
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
         if not schema and qualified(proto) in LOWERINGS:
             check_signature(proto, inputs)
         inferred = self._inference.infer(schema, proto, inputs, scope.opsets) if schema else {}
-        for type_ in inferred.values():
-            check_size(static_shape(type_) or ())
-        attributes = {each.name: self._read_attribute(each) for each in proto.attribute}
+        attributes = {attribute.name: self._read_attribute(attribute) for attribute in proto.attribute}
         names = (proto.input, proto.output)
         node = Node(proto.op_type, opset, *names, inputs, attributes, inferred, self._declared, run_subgraph)
         if schema and not domain_of(proto) and can_fold(node):
@@ -159,7 +166,7 @@ class Walker:
         raise _unsupported(proto)
 
     def _expand(
-        self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], scope: _Scope
+        self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], scope: _GraphScope
     ) -> list[Value]:
         try:
             return self._call(function, call, inputs, replace(scope, is_expansion=True))
@@ -171,12 +178,12 @@ class Walker:
             ) from None
 
     def _call(
-        self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], outer: _Scope
+        self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], outer: _GraphScope
     ) -> list[Value]:
         values: dict[str, Value | _Unknown] = dict.fromkeys(function.input) | dict(
             zip(function.input, inputs, strict=False)
         )
-        arguments = {each.name: each for each in (*function.attribute_proto, *call.attribute)}
+        arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
         opsets = {**outer.opsets, **read_opsets(function)}
         scope = replace(outer, values=ChainMap(values), opsets=opsets, arguments=arguments)
         wanted = [name if used else "" for name, used in zip(function.output, call.output, strict=False)]
@@ -187,11 +194,11 @@ class Walker:
         if attribute.type == attribute.TENSOR:
             return self._model.read_tensor(value)
         if attribute.type == attribute.STRINGS:
-            return [each.decode(errors="replace") for each in value]
+            return [text.decode(errors="replace") for text in value]
         return value.decode(errors="replace") if attribute.type == attribute.STRING else value
 
 
-def _has_lowering(proto: onnx.NodeProto, scope: _Scope) -> bool:
+def _has_lowering(proto: onnx.NodeProto, scope: _GraphScope) -> bool:
     if qualified(proto) in LOWERINGS:
         return True
     schema = find_schema(proto, scope.opsets)
@@ -202,7 +209,7 @@ def _unsupported(proto: onnx.NodeProto) -> CompileError:
     return CompileError(f"the op {qualified(proto)} is not supported")
 
 
-def _look_up(names: Iterable[str], scope: _Scope) -> list[Value]:
+def _look_up(names: Iterable[str], scope: _GraphScope) -> list[Value]:
     values: list[Value] = []
     for name in names:
         if name and name not in scope.values:
@@ -215,7 +222,7 @@ def _look_up(names: Iterable[str], scope: _Scope) -> list[Value]:
 
 def _bind(proto: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
     """The node, with the call's attributes in place of its references to them."""
-    if not any(each.ref_attr_name for each in proto.attribute):
+    if not any(attribute.ref_attr_name for attribute in proto.attribute):
         return proto
     bound = onnx.helper.make_node(
         proto.op_type, proto.input, proto.output, domain=proto.domain, overload=proto.overload

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from pipeline._frontends.onnx.external import external_tensors, read_external
 from pipeline._frontends.onnx.graphs import label, needed, output_names, reads, subgraphs
-from pipeline._frontends.onnx.model import Model
+from pipeline._frontends.onnx.model import OnnxModel
 from pipeline._tools.verify.framework import Exchange, LayerResult
 from pipeline._tools.verify.onnx_session import OrtSession, declared
 from pipeline_ir.dtypes import Array
@@ -22,7 +22,7 @@ _LEAST_IR_VERSION = 4
 
 
 class OnnxLayers:
-    def __init__(self, model: Model, inputs: Mapping[str, Array], constants: Mapping[str, Array]) -> None:
+    def __init__(self, model: OnnxModel, inputs: Mapping[str, Array], constants: Mapping[str, Array]) -> None:
         graph = model.proto.graph
         self._model, self._inputs, self._outputs = model, inputs, output_names(graph)
         self._weights = [

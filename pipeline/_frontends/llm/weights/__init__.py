@@ -1,7 +1,7 @@
 """Weights as their files store them, and the layers that read them so."""
 
 from pipeline._frontends.llm.weights.layers import experts, linear, lookup, row_bounds
-from pipeline._frontends.llm.weights.matrix import Matrix, stack
+from pipeline._frontends.llm.weights.matrix import Matrix
 from pipeline._frontends.llm.weights.sources import (
     check_gguf_type,
     from_array,
@@ -23,5 +23,4 @@ __all__ = [
     "lookup",
     "quantized",
     "row_bounds",
-    "stack",
 ]

@@ -22,18 +22,18 @@ Bound = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Format(WeightFormat):
+class StoredFormat(WeightFormat):
     bound: Bound
 
 
 def _format(
     code: str, formula: Callable[..., Scalar], bound: Bound, *tables: Field, signed: bool = True
-) -> Format:
+) -> StoredFormat:
     def decode(*elements: ir.Value) -> ir.Value:
         return formula(*map(Scalar, elements)).value
 
     planes = planes_for(bit_width(code)) if bit_width(code) < 8 else ()
-    return Format(code, tables, decode, planes, signed, bound=bound)
+    return StoredFormat(code, tables, decode, planes, signed, bound=bound)
 
 
 def _largest(numbers: Array) -> Array:
@@ -66,7 +66,7 @@ def _parts(x: Scalar, bits: int) -> tuple[Scalar, Scalar]:
 
 
 def _halves(word: Scalar) -> list[Scalar]:
-    return [_float(_as_float(each.to(np.int16), "f16")) for each in _parts(word, 16)]
+    return [_float(_as_float(half.to(np.int16), "f16")) for half in _parts(word, 16)]
 
 
 def _as_float(bits: Scalar, element: str) -> Scalar:
@@ -94,7 +94,7 @@ def _with_minimum(code: Scalar, steps: Scalar, pair: Scalar) -> Scalar:
 
 def _iq4_level(code: Scalar) -> Scalar:
     """Picks one of four words and then one of its bytes, where a table would cost a load."""
-    words = [code.like(int(each)) for each in np.array(_IQ4_LEVELS, np.int8).view(">i4")]
+    words = [code.like(int(word)) for word in np.array(_IQ4_LEVELS, np.int8).view(">i4")]
     for bit in (4, 8):
         is_clear = (code & bit).compare("eq", 0)
         words = [low.where(is_clear, high) for low, high in zip(words[::2], words[1::2], strict=True)]
@@ -114,12 +114,12 @@ def _mxfp4_bound(exponents: Array) -> Array:
 
 
 @functools.cache
-def floats(element: str) -> Format:
+def floats(element: str) -> StoredFormat:
     return _format(element, _float, _largest)
 
 
 @functools.cache
-def with_zero_points(bits: int, run: int, scale: str) -> Format:
+def with_zero_points(bits: int, run: int, scale: str) -> StoredFormat:
     """GPTQ's and AWQ's `(code - zero) * scale`. Codes and zero points are held less half their range."""
 
     def formula(code: Scalar, zero: Scalar, factor: Scalar) -> Scalar:
@@ -129,7 +129,7 @@ def with_zero_points(bits: int, run: int, scale: str) -> Format:
 
 
 @functools.cache
-def symmetric(bits: int, run: int, scale: str = "f16") -> Format:
+def symmetric(bits: int, run: int, scale: str = "f16") -> StoredFormat:
     return _format(f"i{bits}", _scaled, _scale_times(1 << bits - 1), Field(scale, run))
 
 

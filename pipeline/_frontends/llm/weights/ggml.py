@@ -26,13 +26,16 @@ def _cut(blocks: Array, *sizes: int) -> list[Array]:
 
 
 def _spread(data: Array, bits: int, span: int, to: int = 0) -> Array:
-    """Pieces of `bits`, moved up to bit `to`. Each `span` bytes give their low pieces, then the next."""
+    """Unpacks fields of `bits` bits into a byte each, shifted up to bit `to`.
+
+    Each run of `span` bytes gives the lowest field of all its bytes, then the next field of all, and so on.
+    """
     # Several bytes at a time are as quick to shift as one.
     lane = np.dtype(f"u{min(span, 8)}")
     words = np.ascontiguousarray(data).view(lane).reshape(-1, span // lane.itemsize)
     mask = np.full(lane.itemsize, (1 << bits) - 1 << to, np.uint8).view(lane)[0]
     runs = [(words >> at - to if at >= to else words << to - at) & mask for at in range(0, 8, bits)]
-    return np.stack([each.view(f"V{span}") for each in runs], 1).view(np.uint8).reshape(len(data), -1)
+    return np.stack([run.view(f"V{span}") for run in runs], 1).view(np.uint8).reshape(len(data), -1)
 
 
 def _five_bits(high: Array, low: Array) -> Array:

@@ -1,6 +1,5 @@
 """Layers on stored weights, as plain linalg: constants that hold each field, and a generic that decodes."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,8 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.llm.weights.formats import Format
-from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack, stack
+from pipeline._frontends.llm.weights.formats import StoredFormat
+from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack
 from pipeline._tensor_ops.arithmetic import cast, compare, maximum, minimum, subtract, where
 from pipeline._tensor_ops.gather import gather_elements, take
 from pipeline._tensor_ops.loops import Access, contract, generic
@@ -79,8 +78,8 @@ def lookup(matrix: Matrix, indices: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Piece:
-    """The same rows of one or more matrices, in one format. Each field is `[matrix, row, column // run]`."""
+class _RowPiece:
+    """The same rows of one or more matrices, few enough to fit in one binding."""
 
     start: int
     rows: int
@@ -90,7 +89,7 @@ class _Piece:
     orders: Array | None
 
     @property
-    def format(self) -> Format:
+    def format(self) -> StoredFormat:
         return self.packed.format
 
     @cached_property
@@ -123,7 +122,7 @@ class _Piece:
                 else (Scalar(build.index(0)), index.to_index())
             )
             places = (field.place(ir.AffineDimExpr.get(0)) for field in self.format.fields)
-            within = (Scalar(build.apply_affine(each, build.loop_index(last))) for each in places)
+            within = (Scalar(build.apply_affine(place, build.loop_index(last))) for place in places)
             return self._weight(last, *(x.at(*line, at) for x, at in zip(fields, within, strict=True)))
 
         return generic(body, [(indices, range(indices.rank))], shape, np.float32)
@@ -132,31 +131,21 @@ class _Piece:
         return Scalar(self.format.weight(partial(build.loop_index, loop), *(x.value for x in elements)))
 
 
-def _pieces(matrices: Sequence[Matrix]) -> Iterator[_Piece]:
-    if len({each.shape for each in matrices}) > 1:
-        raise ModelError(f"experts differ in shape: {sorted({each.shape for each in matrices})}")
-    rows, columns = matrices[0].shape
-    changes = sorted({0, rows, *(row for each in matrices for row in each.changes())})
-    for start, stop in itertools.pairwise(changes):
-        sources = [each[start : start + 1].parts[0].source for each in matrices]
-        form = sources[0].format
-        if any(each.format != form for each in sources):
-            raise CompileError("experts that differ in format are not supported")
-        orders = None
-        if any(each.order is not None for each in sources):
-            orders = np.array([np.arange(columns) if x.order is None else x.order for x in sources], np.int32)
-        most = max(1, _PIECE_BYTES // (len(matrices) * form.column_bytes(columns)) // 64) * 64
-        for first in range(start, stop, most):
-            last = min(first + most, stop)
-            yield _Piece(first, last - first, columns, _packed(matrices, first, last, form), orders)
-
-
-def _packed(matrices: Sequence[Matrix], start: int, stop: int, form: Format) -> Packed:
-    packed, key = matrices[0].packed, (ir.Context.current, start, stop, *matrices[1:])
-    if key not in packed:
-        arrays = pack(stack([each[start:stop] for each in matrices]))
-        packed[key] = Packed(form, [each.reshape(len(matrices), stop - start, -1) for each in arrays])
-    return packed[key]
+def _pieces(matrices: Sequence[Matrix]) -> Iterator[_RowPiece]:
+    first, (rows, columns) = matrices[0], matrices[0].shape
+    if len(shapes := {matrix.shape for matrix in matrices}) > 1:
+        raise ModelError(f"experts differ in shape: {sorted(shapes)}")
+    if any(matrix.format != first.format for matrix in matrices):
+        raise CompileError("experts that differ in format are not supported")
+    orders = None
+    if any(matrix.order is not None for matrix in matrices):
+        orders = np.array([np.arange(columns) if x.order is None else x.order for x in matrices], np.int32)
+    most = max(1, _PIECE_BYTES // (len(matrices) * first.format.column_bytes(columns)) // 64) * 64
+    for start in range(0, rows, most):
+        span = range(start, min(start + most, rows))
+        if (key := (ir.Context.current, span, *matrices[1:])) not in first.packed:
+            first.packed[key] = pack(matrices, span)
+        yield _RowPiece(start, len(span), columns, first.packed[key], orders)
 
 
 def _check_input(x: Tensor, matrix: Matrix) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline._frontends.llm.weights import formats
 from pipeline._frontends.llm.weights.ggml import BLOCKS
-from pipeline._frontends.llm.weights.matrix import Matrix, Source
+from pipeline._frontends.llm.weights.matrix import Matrix
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.dtypes import Array, type_name
 
@@ -33,16 +33,16 @@ def from_gguf(kind: str, data: Array, columns: int) -> Matrix:
 
     def read(rows: Array) -> list[Array]:
         fields = block.split(data[rows].reshape(-1, block.nbytes))
-        return [np.ascontiguousarray(each).reshape(len(rows), -1) for each in fields]
+        return [np.ascontiguousarray(field).reshape(len(rows), -1) for field in fields]
 
-    return Matrix.of(Source(formats.GGML[kind], columns, read, data), len(data))
+    return Matrix(formats.GGML[kind], np.arange(len(data)), columns, read, data)
 
 
 def from_array(array: Array) -> Matrix:
     """Floats, in their own type."""
     _check_floats(array)
     form = formats.floats(type_name(array.dtype))
-    return Matrix.of(Source(form, array.shape[1], lambda rows: [array[rows]], array), len(array))
+    return Matrix(form, np.arange(len(array)), array.shape[1], lambda rows: [array[rows]], array)
 
 
 def quantized(array: Array, scheme: str) -> Matrix:
@@ -63,7 +63,7 @@ def quantized(array: Array, scheme: str) -> Matrix:
             )
         return [codes.reshape(len(rows), -1)[:, :columns], scales.reshape(len(rows), -1)]
 
-    return Matrix.of(Source(formats.symmetric(bits, _GROUP), columns, read, array), len(array))
+    return Matrix(formats.symmetric(bits, _GROUP), np.arange(len(array)), columns, read, array)
 
 
 def from_gptq(
@@ -129,9 +129,9 @@ def _with_zero_points(
 
     def read(rows: Array) -> list[Array]:
         ordered = codes(rows) if order is None else np.take(codes(rows), order, axis=1)
-        return [ordered - half, *(np.ascontiguousarray(each[:, rows][groups[::run]].T) for each in tables)]
+        return [ordered - half, *(np.ascontiguousarray(table[:, rows][groups[::run]].T) for table in tables)]
 
-    return Matrix.of(Source(form, len(groups), read, data, order), zeros.shape[1])
+    return Matrix(form, np.arange(zeros.shape[1]), len(groups), read, data, order)
 
 
 def _unpack(words: Array, bits: int) -> Array:

@@ -49,7 +49,10 @@ def _masked_attention(
 
 
 def _allowed(mask: Tensor, batch: int, keys: int) -> Tensor:
-    """A mask is each sequence's end, and then perhaps its start, or a 0 for each score to leave out."""
+    """Which keys are seen. A mask of rank 2 or 3 has a 0 for each hidden key.
+
+    One of rank 1 lists the end of each sequence, and may then list the start of each.
+    """
     if mask.rank in (2, 3) and mask.size != 0:
         return compare("gt", reshape(mask, (mask.shape[0], 1, -1, mask.shape[-1])), 0)
     if mask.shape not in ((batch,), (2 * batch,)):
@@ -98,7 +101,7 @@ def _multi_head_attention(node: Node) -> tuple[Tensor, ...]:
         width = node[0].shape[-1]
         biases = split(bias, [width, width, bias.size - 2 * width], 0)
         parts = [
-            add(part, each) if part.rank == 3 else part for part, each in zip(parts, biases, strict=True)
+            add(part, share) if part.rank == 3 else part for part, share in zip(parts, biases, strict=True)
         ]
     query, key, value = (as_heads(part, count) for part in parts)
     past = node[6].shape[2] if node.optional(6) else 0

@@ -26,7 +26,7 @@ def check_steps(count: int) -> None:
 
 
 def _tensors(values: list[Value]) -> list[Tensor]:
-    tensors = [each for each in values if isinstance(each, Tensor)]
+    tensors = [value for value in values if isinstance(value, Tensor)]
     if len(tensors) < len(values):
         raise CompileError("a sequence or an optional is not supported in this place")
     return tensors
@@ -84,8 +84,8 @@ def _scan(node: Node) -> tuple[Value, ...]:
     states = len(node.inputs) - node.require("num_scan_inputs")
     carried, sources = list(node.inputs[:states]), node.tensors(states)
     axes = [
-        each.axis(axis)
-        for each, axis in zip(sources, node.get("scan_input_axes", itertools.repeat(0)), strict=False)
+        source.axis(axis)
+        for source, axis in zip(sources, node.get("scan_input_axes", itertools.repeat(0)), strict=False)
     ]
     backwards, scanned = node.get("scan_input_directions", [0] * len(sources)), []
     check_steps(steps := sources[0].shape[axes[0]])
@@ -126,7 +126,7 @@ def _sequence_erase(node: Node) -> list[Tensor]:
 def _split_to_sequence(node: Node) -> list[Tensor]:
     x, axis, sizes = node[0], node[0].axis(node.get("axis", 0)), node.get("split", operand=1)
     if sizes is None and not node.get("keepdims", 1):
-        return [take_known(x, np.array(each), axis) for each in range(x.shape[axis])]
+        return [take_known(x, np.array(position), axis) for position in range(x.shape[axis])]
     if not isinstance(sizes, list):
         sizes = np.diff([*range(0, x.shape[axis], sizes or 1), x.shape[axis]]).tolist()
     return movement.split(x, sizes, axis)
@@ -146,7 +146,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Loop": _loop,
     "Optional": lambda node: next(iter(node.inputs), None),
     "OptionalGetElement": lambda node: node.inputs[0],
-    "OptionalHasElement": lambda node: constant(any(each is not None for each in node.inputs)),
+    "OptionalHasElement": lambda node: constant(any(value is not None for value in node.inputs)),
     "Scan": _scan,
     "SequenceAt": lambda node: node.sequence(0)[_position(node, 1, 0, len(node.sequence(0)))],
     "SequenceConstruct": lambda node: node.tensors(),

@@ -44,9 +44,9 @@ def _conv_transpose(node: Node) -> Tensor:
 def _col2im(node: Node) -> Tensor:
     x, image, kernel = widened(node[0]), node.known(1).tolist(), node.known(2).tolist()
     windows, rank = windows_of(node, full((1, 1, *image), 0, x.dtype), kernel), len(kernel)
-    places = [each.count for each in windows]
+    places = [window.count for window in windows]
     shares = reshape(x, (x.shape[0], -1, *kernel, *places))
-    shares = transpose(shares, (0, 1, *(each for axis in range(2, 2 + rank) for each in (axis + rank, axis))))
+    shares = transpose(shares, (0, 1, *(dim for axis in range(2, 2 + rank) for dim in (axis + rank, axis))))
     return cast(overlap_add(shares, windows), node[0].dtype)
 
 

@@ -77,7 +77,7 @@ def _clip(node: Node) -> Tensor:
 
 
 def check_divisor(divisor: Tensor) -> None:
-    """As far as it is known. The device checks the rest."""
+    """Refuses an integer divisor that is known to be zero. The device checks those that are not known."""
     if divisor.known is None or divisor.is_ranged or is_floating(divisor.dtype):
         return
     message = "an integer is divided by zero"
@@ -140,7 +140,7 @@ def _is_infinite(node: Node) -> Tensor:
         for sign, name in ((1, "detect_positive"), (-1, "detect_negative"))
         if node.get(name, 1)
     ]
-    tests = [arithmetic.compare("eq", widened(node[0]), each) for each in wanted]
+    tests = [arithmetic.compare("eq", widened(node[0]), infinity) for infinity in wanted]
     return functools.reduce(arithmetic.binary("or"), tests) if tests else full(node.shape, False, np.bool_)
 
 

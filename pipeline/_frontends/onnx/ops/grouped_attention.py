@@ -37,7 +37,7 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
     if (window := node.get("local_window_size", -1)) != -1 and (window < 1 or not node.get("causal", 1)):
         raise ModelError(f"its 'local_window_size' must be -1, or positive in causal attention, not {window}")
     query, key, value = _projections(node)
-    buffers = [each.whole for each in node.inputs[3:5] if isinstance(each, Prefix)]
+    buffers = [past_input.whole for past_input in node.inputs[3:5] if isinstance(past_input, Prefix)]
     count, past = query.shape[2], (buffers or [node[3]])[0].shape[2] if node.optional(3) else 0
     rows = past if len(buffers) == 2 else _cache_rows(node, past, count)
     # In a shared buffer the work follows the total, where that is known. No sequence may reach past it.
@@ -51,7 +51,7 @@ def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
         query, key = rotate_at(query, *rotation), rotate_at(key, *rotation)
     if len(buffers) == 2:
         key, value = _written(buffers[0], key, at), _written(buffers[1], value, at)
-        keys, values = (sliced(each, {2: slice(total)}) for each in (key, value))
+        keys, values = (sliced(cache, {2: slice(total)}) for cache in (key, value))
         result = _attend(node, query, keys, values, at, lengths)
         return result, SharedBuffer(key, start, lengths), SharedBuffer(value, start, lengths)
     key, value = (_cache(node.optional(3 + i), new, start, rows) for i, new in enumerate((key, value)))
@@ -90,7 +90,7 @@ def _cache_rows(node: Node, past: int, count: int) -> int:
 
 
 def _lengths(node: Node, past: int, rows: int) -> Tensor:
-    """Of each sequence, with its new tokens."""
+    """[batch, 1]: the length of each sequence, its new tokens included. They are checked at run time."""
     lengths = add(_column(node[5]), 1)
     if node[6].known is None and (node.wants(1) or node.wants(2)):
         needed = arithmetic.maximum(_column(node[6]), past)
@@ -101,7 +101,7 @@ def _lengths(node: Node, past: int, rows: int) -> Tensor:
 
 
 def _rotary_positions(node: Node, at: Tensor) -> Tensor:
-    """A first prompt counts on from the first of its position ids."""
+    """In a call with no past, ONNX Runtime reads only the first position id, and counts up from it."""
     if not node.optional(9):
         return at
     given, count = node[9], at.shape[1]
@@ -114,7 +114,7 @@ def _rotary_positions(node: Node, at: Tensor) -> Tensor:
 
 
 def _written(past: Tensor, new: Tensor, at: Tensor) -> Tensor:
-    """A buffer that past and present share. `at` has each sequence's rows, and the others stay."""
+    """Updates a cache in place. `at`, [batch, tokens], has the row of each new token."""
     _check_fit(past, new)
     return with_rows(past, new, [0, 2], [positions(new.shape[0], 0, 2, np.int32), at])
 
@@ -127,7 +127,7 @@ def _check_fit(past: Tensor, new: Tensor) -> None:
 
 
 def _cache(past: Tensor | None, new: Tensor, start: Tensor, rows: int) -> Tensor:
-    """Each sequence's new rows follow its own first `start` rows, and zeros follow them."""
+    """A new `present`. For each sequence: the first `start` rows of `past`, the new rows, then zeros."""
     count = new.shape[2]
     if past is None or past.size == 0:
         return pad(new, [0, 0], [rows - count, 0])

@@ -35,7 +35,7 @@ def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
 
 
 def _columns(indices: Tensor) -> list[Tensor]:
-    return [take_known(indices, np.array(each), indices.rank - 1) for each in range(indices.shape[-1])]
+    return [take_known(indices, np.array(column), indices.rank - 1) for column in range(indices.shape[-1])]
 
 
 def _gather_nd(node: Node) -> Tensor:
@@ -50,9 +50,9 @@ def _scatter_elements(node: Node) -> Tensor:
     x, indices, axis = node[0], node[1], node[0].axis(node.get("axis", 0))
     if indices.rank != x.rank or not are_alike(node[2].shape, indices.shape):
         raise ModelError(f"indices of shape {indices.shape} do not fit updates of shape {node[2].shape}")
-    for each in (each for each in range(x.rank) if each != axis):
+    for other in (other for other in range(x.rank) if other != axis):
         message = f"indices of shape {indices.shape} do not fit a tensor of shape {x.shape}"
-        require_at_most(indices.shape[each], x.shape[each], message)
+        require_at_most(indices.shape[other], x.shape[other], message)
     places = _coordinates(indices, x.shape[axis : axis + 1])
     return put_along(x, places, node[2], axis, node.get("reduction", "none"))
 
@@ -92,7 +92,7 @@ def _trilu(node: Node) -> Tensor:
 
 
 def checked_lengths(lengths: Tensor, size: int) -> Tensor:
-    """Of the sequences along an axis of this size."""
+    """Sequence lengths, checked to lie from 0 to `size`: at compile time if they are known."""
     message = f"the length of a sequence is out of range for a size of {size}"
     if lengths.array is None:
         fits = arithmetic.compare("eq", lengths, elementwise(lambda length: length.clamp(0, size), lengths))

@@ -38,7 +38,7 @@ def _fused_gemm(node: Node) -> Tensor:
 
 
 def _einsum(node: Node) -> Tensor:
-    operands = [widened(each) for each in node.tensors()]
+    operands = [widened(tensor) for tensor in node.tensors()]
     terms, result = _subscripts(node.require("equation"), operands)
     sizes: dict[str, int] = {}
     for term, operand in zip(terms, operands, strict=True):
@@ -49,9 +49,9 @@ def _einsum(node: Node) -> Tensor:
     for term, operand in zip(terms, operands, strict=True):
         kept = [letter for letter, size in zip(term, operand.shape, strict=True) if size == sizes[letter]]
         accesses.append(
-            (reshape(operand, [sizes[each] for each in kept]), [loops.index(each) for each in kept])
+            (reshape(operand, [sizes[letter] for letter in kept]), [loops.index(letter) for letter in kept])
         )
-    return cast(contract(accesses, [sizes[each] for each in loops], len(result)), node[0].dtype)
+    return cast(contract(accesses, [sizes[letter] for letter in loops], len(result)), node[0].dtype)
 
 
 def _subscripts(equation: str, operands: list[Tensor]) -> tuple[list[str], str]:

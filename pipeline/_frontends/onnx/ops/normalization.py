@@ -59,7 +59,7 @@ def embed_layer_norm(
     """`parameters` are the tables of words, positions and segments, then the norm's gain and bias."""
     ids, segments, mask = node[0], node.optional(1), node.optional(7)
     indices = (ids, position_ids or positions(ids.shape[-1], 0, 1), segments)
-    found = [take(table, each, 0) for table, each in zip(parameters, indices, strict=False) if table and each]
+    found = [take(table, rows, 0) for table, rows in zip(parameters, indices, strict=False) if table and rows]
     if len(found) < (3 if segments else 2):
         raise ModelError("it lacks a table of embeddings")
     total = add(add(found[0], found[1]), found[2] if segments else None)
@@ -98,7 +98,7 @@ def _lp_norm(node: Node) -> Tensor:
 def _local_response_norm(node: Node) -> Tensor:
     x, size = widened(node[0]), node.require("size")
     channels = Window(x.shape[1], size, 1, 1, (size - 1) // 2, size // 2, x.shape[1])
-    others = [Window(each, 1, 1, 1, 0, 0, each) for each in x.shape[2:]]
+    others = [Window(length, 1, 1, 1, 0, 0, length) for length in x.shape[2:]]
     squares = window_reduce("add", multiply(x, x), [channels, *others])
     bias, weight, power = node.get("bias", 1.0), node.get("alpha", 1e-4) / size, node.get("beta", 0.75)
     return cast(

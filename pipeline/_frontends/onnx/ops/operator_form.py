@@ -93,8 +93,8 @@ def _qgemm(node: Node) -> Tensor:
 
 
 def _add_bias(product: Tensor, bias: Tensor | None, *scales: Tensor) -> Tensor:
-    varying = [each for each in scales if each.size > 1]
-    if bias and (len(varying) > 1 or any(each.rank > 1 and each.shape[-2] > 1 for each in varying)):
+    varying = [scale for scale in scales if scale.size > 1]
+    if bias and (len(varying) > 1 or any(scale.rank > 1 and scale.shape[-2] > 1 for scale in varying)):
         raise CompileError(
             "a bias is not supported beside scales that are not one per column: ONNX Runtime scales it too"
         )
@@ -116,7 +116,10 @@ def _floats(node: Node, position: int) -> Tensor:
 
 
 def _through_floats(compute: Callable[..., Tensor], *operands: int) -> Lowering:
-    """An op between dequantizes and a quantize, whose parameters follow the last operand's."""
+    """Lowers a QLinear op as dequantize, `compute`, quantize.
+
+    `operands` has the position of each input's codes. The result's scale and zero point follow the last's.
+    """
 
     def lower(node: Node) -> Tensor:
         floats = [_floats(node, position) for position in operands]
@@ -137,9 +140,10 @@ def _qlinear_concat(node: Node) -> Tensor:
 
 
 def _qembed_layer_norm(node: Node) -> tuple[Value, ...]:
-    tables = [node.optional(2 + each) for each in range(5)]
+    tables = [node.optional(2 + number) for number in range(5)]
     floats = [
-        codes and dequantize(codes, node[8 + each], node[13 + each]) for each, codes in enumerate(tables)
+        codes and dequantize(codes, node[8 + number], node[13 + number])
+        for number, codes in enumerate(tables)
     ]
     return embed_layer_norm(node, floats, None)
 

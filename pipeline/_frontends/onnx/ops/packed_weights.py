@@ -24,7 +24,7 @@ _NF4 = (
     *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
 )
-_BNB4_VALUES = ((*_FP4, *(-each for each in _FP4)), _NF4)
+_BNB4_VALUES = ((*_FP4, *(-level for level in _FP4)), _NF4)
 
 
 def unpack(packed: Array, bits: int) -> Array:
@@ -66,7 +66,10 @@ def _matmul_nbits(node: Node) -> Tensor:
 
 
 def _matmul_bnb4(node: Node) -> Tensor:
-    """Blocks run on through the ends of rows. A code names one of 16 values. The high half is first."""
+    """bitsandbytes' weights. A code indexes a table of 16 values, and a byte's high nibble comes first.
+
+    Blocks are cut from the flattened weights, so one may span two rows.
+    """
     depth, columns, block = node.count("K"), node.count("N"), node.count("block_size")
     if (kind := node.require("quant_type")) not in range(len(_BNB4_VALUES)):
         raise CompileError(f"the quant_type {kind} is not supported")

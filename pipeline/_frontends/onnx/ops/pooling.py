@@ -20,17 +20,19 @@ from pipeline_errors import CompileError, ModelError
 
 def average_pool(node: Node, x: Tensor) -> Tensor:
     windows, counted = windows_of(node, x, node.require("kernel_shape")), []
-    for each in windows:
-        if node.get("count_include_pad") and each.dilation > 1 and each.reach > each.after:
+    for window in windows:
+        if node.get("count_include_pad") and window.dilation > 1 and window.reach > window.after:
             raise CompileError(
                 "ONNX and ONNX Runtime count a dilated window that reaches past the padding differently"
             )
         low, high = (
-            (-each.before, each.size + each.after) if node.get("count_include_pad") else (0, each.size)
+            (-window.before, window.size + window.after)
+            if node.get("count_include_pad")
+            else (0, window.size)
         )
         if node.get("count_include_pad") and node.op_type == "QLinearAveragePool":
             # This one also counts what `ceil_mode` reaches past the padding.
-            high = each.size + each.reach
+            high = window.size + window.reach
         counted.append((low, high))
     return cast(average(window_reduce("add", widened(x), windows), windows, counted), x.dtype)
 
@@ -69,12 +71,12 @@ def _max_unpool(node: Node) -> Tensor:
 
 def _lp_pool(node: Node) -> Tensor:
     x, power = widened(node[0]), node.get("p", 2)
-    powers = elementwise(lambda each: absolute(each).apply("math.powf", power), x)
+    powers = elementwise(lambda element: absolute(element).apply("math.powf", power), x)
     if node.op_type == "GlobalLpPool":
         sums = reduction("add", powers, range(2, x.rank))
     else:
         sums = window_reduce("add", powers, windows_of(node, x, node.require("kernel_shape")))
-    return cast(elementwise(lambda each: each.apply("math.powf", 1 / power), sums), node[0].dtype)
+    return cast(elementwise(lambda total: total.apply("math.powf", 1 / power), sums), node[0].dtype)
 
 
 LOWERINGS: dict[str, Lowering] = {

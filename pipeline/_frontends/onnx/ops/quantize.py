@@ -29,10 +29,10 @@ def quantize(
     """Divides in f32."""
     x, blocks = cast(x, np.float32), _blocks(x, scale, zero, axis, block)
     low, high = limits(storage)
-    if x.size != 0 and all(each is None or each.array is not None for each in (x, scale, zero)):
+    if x.size != 0 and all(tensor is None or tensor.array is not None for tensor in (x, scale, zero)):
         # Weights that the exporter left as floats in front of a quantize.
-        known = [x, *(_spread(each, x, axis, block) for each in (scale, zero or constant(0)))]
-        values, steps, origins = (np.asarray(each.array, np.float32) for each in known)
+        known = [x, *(_spread(parameter, x, axis, block) for parameter in (scale, zero or constant(0)))]
+        values, steps, origins = (np.asarray(tensor.array, np.float32) for tensor in known)
         codes = np.fmin(np.fmax(np.rint(values / steps) + origins, low), high)
         return constant(codes.astype(np.int64).astype(storage))
     given = quantization.GivenQuantization(storage, blocks, scale, zero)
@@ -84,8 +84,8 @@ def _blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int
     if block <= 0:
         expected, blocks = x.shape[axis : axis + 1], quantization.per_axis_block(x.shape, axis)
     else:
-        blocks = [block if each == axis else 1 for each in range(x.rank)]
-        expected = tuple(-(-size // each) for size, each in zip(x.shape, blocks, strict=True))
+        blocks = [block if dim == axis else 1 for dim in range(x.rank)]
+        expected = tuple(-(-size // length) for size, length in zip(x.shape, blocks, strict=True))
     if not are_alike(scale.shape, expected):
         raise ModelError(f"a tensor of shape {x.shape} needs scales of shape {expected}, not {scale.shape}")
     return blocks

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled. The input's share of every step is one matmul."""
+"""RNN, GRU and LSTM, unrolled. The input is projected for all the steps at once, in one matmul."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class _Direction:
         return tensor and _row(tensor, self.index)
 
     def project(self, x: Tensor, position: int) -> Tensor:
-        """By the input's weights, at position 1, or the recurrent ones, at 2, with their bias."""
+        """`x @ weights.T + bias`. `position` is 1 for the input's weights, and 2 for the recurrent ones."""
         weights, bias = _row(self.node[position], self.index), self.operand(3)
         if self.node.op_type == "DynamicQuantizeLSTM":
             scale = _row(self.node[6 + 2 * position], self.index)
@@ -54,7 +54,11 @@ class _Direction:
         # Each list has a value only for those activations that take one.
         parameters = [
             next(
-                iter(self.node.get(name, [])[sum(parameter_count(each) > i for each in names[:position]) :]),
+                iter(
+                    self.node.get(name, [])[
+                        sum(parameter_count(earlier) > i for earlier in names[:position]) :
+                    ]
+                ),
                 None,
             )
             for i, name in enumerate(("activation_alpha", "activation_beta"))
@@ -62,7 +66,7 @@ class _Direction:
         return activate(names[position], x, *parameters)
 
 
-# Takes the input's share and the states, and gives the next states.
+# Takes the projected input and the states, and gives the next states.
 Cell = Callable[..., list[Tensor]]
 
 
@@ -106,16 +110,16 @@ def _lstm(direction: _Direction, x: Tensor, hidden: Tensor, cell: Tensor) -> lis
 def _unroll(
     direction: _Direction, cell: Cell, x: Tensor, states: list[Tensor], backwards: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """A range of lengths takes the steps of the longest, and those past the end change nothing."""
+    """A range of lengths unrolls to its upper bound. Steps past a sequence's end leave its state alone."""
     length, steps, outputs = x.shape[0], range(most(x.shape[0])), {}
     check_steps(len(steps))
-    shares = pad(direction.project(x, 1), [0, 0, 0], [len(steps) - length, 0, 0])
+    projected = pad(direction.project(x, 1), [0, 0, 0], [len(steps) - length, 0, 0])
     lengths, shortest = constant([length], np.int32), least(length)
     if given := direction.node.optional(4):
         lengths = checked_lengths(given, length)
         shortest = 0 if given.array is None else given.array.min(initial=len(steps))
     for step in steps[:: -1 if backwards else 1]:
-        following = cell(direction, _row(shares, step), *states)
+        following = cell(direction, _row(projected, step), *states)
         outputs[step] = following[0]
         if step >= shortest:
             running = arithmetic.compare("gt", reshape(lengths, (-1, 1)), step)
@@ -142,14 +146,16 @@ def _recurrent(cell: Cell, state_count: int, *activations: str) -> Lowering:
                 raise ModelError(f"its input '{node.input_names[position]}' must have rank {rank}")
         x, way = time_major(node[0]), node.choice("direction", "forward", "reverse", "bidirectional")
         zeros = full((x.shape[1], node.count("hidden_size", node[2].shape[-1])), 0, x.dtype)
-        initial, runs = [node.optional(5 + each) for each in range(state_count)], []
+        initial, runs = [node.optional(5 + number) for number in range(state_count)], []
         for index in range(2 if way == "bidirectional" else 1):
-            states = [_row(time_major(each), index) if each else zeros for each in initial]
+            states = [_row(time_major(state), index) if state else zeros for state in initial]
             runs.append(
                 _unroll(_Direction(node, index, activations), cell, x, states, way == "reverse" or index == 1)
             )
         outputs = stack([output for output, _ in runs], 1)
-        finals = [time_major(stack([states[each] for _, states in runs], 0)) for each in range(state_count)]
+        finals = [
+            time_major(stack([states[number] for _, states in runs], 0)) for number in range(state_count)
+        ]
         return move_axis(outputs, 2, 0) if node.get("layout") else outputs, *finals
 
     return lower

@@ -76,8 +76,8 @@ def _roi_align(node: Node) -> Tensor:
         total = Scalar(build.for_loop(build.index(0), count.to_index().value, [initial.value], step)[0])
         return (total / count.to(x.dtype) if averages else total).where(count.compare("gt", 0), 0)
 
-    edges = [take_known(boxes, np.array(each), 1) for each in range(4)]
-    return cast(generic(body, [(each, [0]) for each in (*edges, images)], shape, x.dtype), node[0].dtype)
+    edges = [take_known(boxes, np.array(side), 1) for side in range(4)]
+    return cast(generic(body, [(column, [0]) for column in (*edges, images)], shape, x.dtype), node[0].dtype)
 
 
 LOWERINGS: dict[str, Lowering] = {"RoiAlign": _roi_align}

@@ -74,7 +74,7 @@ def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: s
         )
 
     def source(place: Scalar) -> Scalar:
-        at, old, new = (place.like(each).to(np.int32).to(real) for each in (place, size, count))
+        at, old, new = (place.like(number).to(np.int32).to(real) for number in (place, size, count))
         if transform == "align_corners":
             return at * (old - 1) / (new - 1).binary("max", 1)
         margin = 0 if transform == "asymmetric" else 0.5

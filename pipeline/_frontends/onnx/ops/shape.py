@@ -77,7 +77,7 @@ def _reshape(node: Node) -> Tensor:
 
 
 def _size_in_reshape(node: Node, axis: int, size: int) -> int:
-    """A zero stands for the input's size."""
+    """One size of a `Reshape`, where a zero copies the input's size on that axis."""
     if node.get("allowzero") or least(size) > 0 or size == -1:
         return size
     kept = node[0].shape[node[0].axis(axis)] if size == 0 or axis < node[0].rank else 0
