@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pipeline._tensor_ops.arithmetic import compare
 from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.movement import along
 from pipeline._tensor_ops.tensor import Tensor, constant
@@ -18,3 +19,8 @@ def positions(size: int, axis: int, rank: int, dtype: np.typing.DTypeLike = np.i
 def counting(start: int, count: int, step: int, dtype: np.typing.DTypeLike) -> Tensor:
     """Computed on the device, in 32 bits."""
     return tabulate([count], dtype, lambda at: (at * step + start).to(np.int64).to(dtype))
+
+
+def one_hot(indices: Tensor, classes: int, axis: int) -> Tensor:
+    """`indices` has a size of 1 along the axis. The result has `classes` there, and is true at each index."""
+    return compare("eq", indices, positions(classes, axis, indices.rank, indices.dtype))

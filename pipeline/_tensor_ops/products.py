@@ -13,7 +13,7 @@ from torch_mlir import ir
 from pipeline._tensor_ops.arithmetic import add, cast, widened, widened_type
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.loops import Access, contract
-from pipeline._tensor_ops.movement import along, broadcast, flip, move_axis, pad, reshape, transpose
+from pipeline._tensor_ops.movement import along, broadcast, flip, move_axis, narrowed, reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes
 from pipeline._tensor_ops.windows import Window, overlap_add, padded, window_attributes
@@ -96,15 +96,19 @@ def _convolve_phases(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> T
     tap_axes, phase_axes = range(3, weights.rank, 2), range(4, weights.rank, 2)
     weights = transpose(flip(weights, tap_axes), [0, 2, *phase_axes, 1, *tap_axes])
     weights = reshape(weights, (groups * outputs * math.prod(strides), depth, *taps))
+    # It computes only the places i that hold a pixel of the result.
+    spans = [(w.before // w.stride, -(-(w.before + w.size) // w.stride)) for w in windows]
     plain = [
-        Window(w.count, n, 1, 1, n - 1, n - 1, w.count + n - 1) for w, n in zip(windows, taps, strict=True)
+        Window(w.count, n, 1, 1, n - 1 - first, end - w.count, end - first)
+        for w, n, (first, end) in zip(windows, taps, spans, strict=True)
     ]
     leading, places = (x.shape[0], groups * outputs), [window.count for window in plain]
     phases = reshape(convolution(x, weights, None, plain, groups), (*leading, *strides, *places))
     pixels = transpose(phases, [0, 1, *_interleaved(range(2 + rank, phases.rank), range(2, 2 + rank))])
-    sizes = list(map(operator.mul, places, strides))
-    after = [w.before + w.size - size for w, size in zip(windows, sizes, strict=True)]
-    return pad(reshape(pixels, (*leading, *sizes)), [-w.before for w in windows], after)
+    pixels = reshape(pixels, (*leading, *map(operator.mul, places, strides)))
+    for axis, window in enumerate(windows, 2):
+        pixels = narrowed(pixels, axis, window.before % window.stride, window.size)
+    return pixels
 
 
 def _overlap_products(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:

@@ -6,6 +6,7 @@ Positions are in pixels, and 0 is the centre of the first. Each framework comput
 import functools
 import itertools
 import math
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from pipeline_ir.dtypes import Array
 
 # Up to this many taps are a gather each, which can fuse with its neighbours. More are a loop.
 _MOST_UNROLLED_TAPS = 16
+
+_Number = TypeVar("_Number", Array, Scalar)
 
 
 def filter_taps(
@@ -37,8 +40,7 @@ def filter_taps(
     if cubic is None:
         weights = np.maximum(1 - d, 0)
     else:
-        near, far = ((cubic + 2) * d - cubic - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
-        weights = np.select([d <= 1, d < 2], [near, far])
+        weights = np.select([d <= 1, d < 2], [_near_weight(d, cubic), _far_weight(d, cubic)])
     if excludes_outside:
         weights = weights * ((taps >= 0) & (taps < size))
     totals = weights.sum(1, keepdims=True)
@@ -64,10 +66,13 @@ def sum_taps(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
     return functools.reduce(add, terms)
 
 
-def interpolate(x: Tensor, axis: int, positions: Tensor, rounds_up_above: float | None = None) -> Tensor:
-    """Linear resizing at positions that the device computes, as it must along a range of sizes.
+def interpolate(
+    x: Tensor, axis: int, positions: Tensor, cubic: float | None, rounds_up_above: float | None = None
+) -> Tensor:
+    """Resizes at positions that the device computes, as it must along a range of sizes.
 
-    With `rounds_up_above`, it reads the nearest pixel: the next, if a position's fraction exceeds that.
+    `cubic` is as for `filter_taps`. With `rounds_up_above` there is no filter: it reads the pixel before the
+    position, or the next one if the position's fraction is larger than that.
     """
 
     def element(*at: Scalar) -> Scalar:
@@ -80,7 +85,13 @@ def interpolate(x: Tensor, axis: int, positions: Tensor, rounds_up_above: float 
         if rounds_up_above is not None:
             return read((first + 1).where((position - first).compare("gt", rounds_up_above), first))
         share = (position - first).to(x.dtype)
-        return read(first) * (-share + 1) + _weighted(read(first + 1), share)
+        rest = -share + 1
+        if cubic is None:
+            return read(first) * rest + _weighted(read(first + 1), share)
+        near = (_near_weight(share, cubic), _near_weight(rest, cubic))
+        weights = (_far_weight(share + 1, cubic), *near, _far_weight(rest + 1, cubic))
+        terms = (_weighted(read(first + offset), weight) for offset, weight in enumerate(weights, -1))
+        return functools.reduce(Scalar.__add__, terms)
 
     return tabulate(replace_axis(x.shape, axis, positions.size), x.dtype, element)
 
@@ -127,6 +138,16 @@ def grid_sample(x: Tensor, grid: Tensor, padding: str, *, nearest: bool, align_c
     columns = [take_known(points, np.array(axis), grid.rank - 1) for axis in range(x.rank - 2)]
     accesses = [(column, [0, *range(2, x.rank)]) for column in columns]
     return cast(generic(body, accesses, (*x.shape[:2], *grid.shape[1:-1]), wide.dtype), x.dtype)
+
+
+def _near_weight(distance: _Number, cubic: float) -> _Number:
+    """Keys' filter, at a distance of up to 1."""
+    return (distance * (cubic + 2) - cubic - 3) * distance * distance + 1
+
+
+def _far_weight(distance: _Number, cubic: float) -> _Number:
+    """Keys' filter, at a distance from 1 to 2."""
+    return (((distance - 5) * distance + 8) * distance - 4) * cubic
 
 
 def _weighted(element: Scalar, weight: Scalar) -> Scalar:

@@ -111,7 +111,7 @@ CASES = {
     },
     "resizes": {
         f"{mode} {transform}": partial(resized, mode=mode, coordinate_transformation_mode=transform)
-        for mode in ("nearest", "linear")
+        for mode in ("nearest", "linear", "cubic")
         for transform in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
     },
     "attention": {

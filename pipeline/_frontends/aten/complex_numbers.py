@@ -93,7 +93,7 @@ def _partwise(lowering: Lowering, call: Call) -> Complex | list[Complex]:
 
     def part(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [part(name, each) for each in value]
+            return [part(name, tensor) for tensor in value]
         return getattr(_parts(value, _part_type(call)), name)
 
     def lower(name: str) -> Any:

@@ -48,9 +48,9 @@ def as_tensor(number: Any, dtype: DType) -> Tensor:
 
 def _map(call: Call, body: Body, *operands: Any) -> Tensor:
     # Only a comparison has operands of another type than its result.
-    tensors = [each for each in operands if isinstance(each, Tensor)]
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     dtype = tensors[0].dtype if call.dtype == np.bool_ and tensors else call.dtype
-    return elementwise(body, *(as_tensor(each, dtype) for each in operands), dtype=call.dtype)
+    return elementwise(body, *(as_tensor(operand, dtype) for operand in operands), dtype=call.dtype)
 
 
 def _unary(body: Callable[[Scalar], Scalar]) -> Lowering:

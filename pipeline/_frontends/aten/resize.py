@@ -17,22 +17,21 @@ _MOST_FRACTION_BITS = 22
 
 def _resize(call: Call) -> Tensor:
     """Rows first."""
-    x = widened(call[0])
+    x, smooths = widened(call[0]), call.name.endswith("_aa")
+    cubic = (-0.5 if smooths else -0.75) if "cubic" in call.name else None
     for axis, scale in ((3, call["scales_w"]), (2, call["scales_h"])):
         if x.shape[axis] == call.shape[axis]:
             continue
-        if (
-            is_ranged([x.shape[axis], call.shape[axis]])
-            and call.name == "upsample_bilinear2d"
-            and x.dtype != np.uint8
-        ):
-            x = interpolate(x, axis, _positions_in_range(call, x, axis, scale))
+        if is_ranged([x.shape[axis], call.shape[axis]]) and not smooths and x.dtype != np.uint8:
+            x = interpolate(x, axis, _positions_in_range(call, x, axis, scale), cubic)
         else:
-            x = (_sum_bytes if x.dtype == np.uint8 else sum_taps)(x, axis, *_taps(call, x, axis, scale))
+            x = (_sum_bytes if x.dtype == np.uint8 else sum_taps)(
+                x, axis, *_taps(call, x, axis, scale, cubic)
+            )
     return cast(x, call.dtype)
 
 
-def _taps(call: Call, x: Tensor, axis: int, scale: float | None) -> tuple[Array, Array]:
+def _taps(call: Call, x: Tensor, axis: int, scale: float | None, cubic: float | None) -> tuple[Array, Array]:
     size, count, smooths = int(x.shape[axis]), int(call.shape[axis]), call.name.endswith("_aa")
     real = np.float64 if x.dtype == np.uint8 else x.dtype.type
     if call["align_corners"]:
@@ -41,7 +40,6 @@ def _taps(call: Call, x: Tensor, axis: int, scale: float | None) -> tuple[Array,
         step = real(1 / scale) if scale else real(size) / real(count)
     outputs = np.arange(count, dtype=real)
     at = step * outputs if call["align_corners"] and not smooths else step * (outputs + 0.5) - 0.5
-    cubic = (-0.5 if smooths else -0.75) if "cubic" in call.name else None
     taps, weights = filter_taps(
         at, size, cubic, max(float(step), 1) if smooths else 1, excludes_outside=smooths
     )
@@ -59,7 +57,7 @@ def _positions_in_range(call: Call, x: Tensor, axis: int, scale: float | None) -
         if call["align_corners"]:
             return at * ((old - 1) / (new - 1).binary("max", 1))
         moved = (at + 0.5) * (1 / scale if scale else old / new) - 0.5
-        return moved.binary("max", 0).where(old.compare("ne", new), at)
+        return (moved if "cubic" in call.name else moved.binary("max", 0)).where(old.compare("ne", new), at)
 
     return tabulate([call.shape[axis]], x.dtype, position)
 

@@ -24,7 +24,7 @@ from pipeline_ir.sizes import RangeError, is_ranged
 def windows_of(call: Call, kernel: Sequence[int]) -> list[Window]:
     rank = len(kernel)
     options = (call["stride"] or kernel, call.get("dilation", [1]), call["padding"], call["padding"])
-    columns = (call[0].shape[-rank:], kernel, *(np.broadcast_to(each, rank).tolist() for each in options))
+    columns = (call[0].shape[-rank:], kernel, *(np.broadcast_to(option, rank).tolist() for option in options))
     return list(map(Window, *columns, call.shape[-rank:]))
 
 
@@ -38,11 +38,11 @@ def _pool_windows(call: Call) -> list[Window]:
 
 def _average_pool(call: Call) -> Tensor:
     windows = _pool_windows(call)
-    margins = [each.before if call["count_include_pad"] else 0 for each in windows]
+    margins = [window.before if call["count_include_pad"] else 0 for window in windows]
     sums = window_reduce("add", call[0], windows)
     if divisor := call.get("divisor_override"):
         return divide(sums, divisor)
-    return average(sums, windows, [(-x, each.size + x) for x, each in zip(margins, windows, strict=True)])
+    return average(sums, windows, [(-x, window.size + x) for x, window in zip(margins, windows, strict=True)])
 
 
 def _max_pool(call: Call) -> list[Any]:

@@ -22,12 +22,10 @@ from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_def
 from pipeline._frontends.onnx.decoder_state import DecoderState
 from pipeline._frontends.onnx.model import OnnxModel, read_model
 from pipeline._frontends.onnx.walk import Walker
-from pipeline._tensor_ops.tensor import Shape as Shape
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, UsageError
-from pipeline_ir.attributes import DTYPE as NAME
-from pipeline_ir.attributes import STATE
-from pipeline_ir.sizes import most as padded_shape
+from pipeline_ir.attributes import NAME, STATE
+from pipeline_ir.sizes import padded_shape
 from pipeline_ir.traversal import body_of
 
 

@@ -78,7 +78,7 @@ def _raw_strings(model: onnx.ModelProto) -> Iterator[tuple[Message, str]]:
 
 
 def _with_readable_strings(original: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy in which bytes that are not UTF-8 are escapes, such as `\\xff`, so distinct names stay distinct."""
+    """A copy with bytes that are not UTF-8 as escapes, such as `\\xff`, so distinct names stay distinct."""
 
     def readable(text: str | bytes) -> str:
         return text if isinstance(text, str) else text.decode(errors="backslashreplace")

@@ -58,7 +58,7 @@ class Node:
         return value
 
     def known(self, position: int) -> Array:
-        """An operand that must be known at compile time. Its elements may be `Size`s, such as `2 * length`."""
+        """An operand that must be known at compile time. It may hold `Size`s, such as `2 * length`."""
         array = None if self[position].is_ranged else self[position].known
         if array is None:
             name = self.input_names[position]

@@ -12,13 +12,13 @@ from pipeline._frontends.aten import lower
 from pipeline._frontends.aten.call import Call
 from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._frontends.aten.windows import windows_of
-from pipeline._tensor_ops import arithmetic, norms
+from pipeline._tensor_ops import norms
 from pipeline._tensor_ops.arithmetic import cast, limits, widened
 from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape, transpose
-from pipeline._tensor_ops.positions import counting, positions
+from pipeline._tensor_ops.positions import counting, one_hot
 from pipeline._tensor_ops.products import convolution
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.scalar_functions import absolute
@@ -156,7 +156,7 @@ def _one_hot(call: Call) -> Tensor:
     if classes < 0:
         raise CompileError("the number of classes depends on the data")
     column = reshape(_within(x, 0, classes - 1, "one_hot: an index is out of range"), (*x.shape, 1))
-    return cast(arithmetic.compare("eq", column, positions(classes, 0, 1, x.dtype)), call.dtype)
+    return cast(one_hot(column, classes, x.rank), call.dtype)
 
 
 def _within(x: Tensor, low: int, high: int, message: str) -> Tensor:

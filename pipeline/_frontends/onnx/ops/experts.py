@@ -23,7 +23,7 @@ from pipeline_ir.sizes import most
 
 
 def _mixture(node: Node) -> Tensor:
-    """With few tokens, it gathers the chosen experts' weights. With many, it runs every expert and selects."""
+    """With few tokens, it gathers the chosen experts' weights. With many, it runs them all and selects."""
     node.refuse("use_sparse_mixer", "swiglu_limit_after_activation")
     node.refuse(fc3_experts_weights=8 if node.op_type == "QMoE" else 6)
     x = reshape(widened(node[0]), (-1, node[0].shape[-1]))

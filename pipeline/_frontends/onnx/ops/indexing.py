@@ -10,7 +10,7 @@ from pipeline._tensor_ops.gather import from_front, gather, gather_elements, kno
 from pipeline._tensor_ops.kv_cache import with_rows
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape
-from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.positions import one_hot, positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scatter import put_along, scatter
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
@@ -78,7 +78,7 @@ def _one_hot(node: Node) -> Tensor:
     indices = reshape(arithmetic.cast(node[0], np.int64), (*node[0].shape[:axis], 1, *node[0].shape[axis:]))
     indices = elementwise(lambda index: from_front(index, depth), indices)
     off, on = _columns(values)
-    return arithmetic.where(arithmetic.compare("eq", indices, positions(depth, axis, indices.rank)), on, off)
+    return arithmetic.where(one_hot(indices, depth, axis), on, off)
 
 
 def _trilu(node: Node) -> Tensor:

@@ -10,7 +10,7 @@ from pipeline._tensor_ops import arithmetic, reductions
 from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import flip, pad, replace_axis, reshape
-from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.positions import one_hot
 from pipeline._tensor_ops.reductions import position_of, reduction
 from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.scan import scan
@@ -76,10 +76,7 @@ def _arg_extreme(node: Node) -> Tensor:
 
 def _hardmax(node: Node) -> Tensor:
     x, axis = softmax_view(node, node[0], node.opset)
-    chosen = arithmetic.compare(
-        "eq", position_of("max", x, axis), positions(x.shape[axis], axis, x.rank, np.int32)
-    )
-    return reshape(cast(chosen, x.dtype), node.shape)
+    return reshape(cast(one_hot(position_of("max", x, axis), x.shape[axis], axis), x.dtype), node.shape)
 
 
 def softmax_view(node: Node, x: Tensor, opset: int) -> tuple[Tensor, int]:

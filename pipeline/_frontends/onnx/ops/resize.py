@@ -52,10 +52,13 @@ def _resize(node: Node) -> Tensor:
             nearest = np.floor(at) + (at - np.floor(at) > _threshold(node, scale))
             x = take_known(x, np.clip(nearest, 0, size - 1).astype(np.int64), axis)
         else:
-            cubic = node.get("cubic_coeff_a", -0.75) if mode == "cubic" else None
             stretch = 1 / min(scale, 1) if node.get("antialias") else 1
             x = sum_taps(
-                x, axis, *filter_taps(at, size, cubic, stretch, excludes_outside=node.get("exclude_outside"))
+                x,
+                axis,
+                *filter_taps(
+                    at, size, _cubic(node, mode), stretch, excludes_outside=node.get("exclude_outside")
+                ),
             )
         if crops:
             masks.append(along(constant((at >= 0) & (at <= size - 1)), axis, x.rank))
@@ -67,10 +70,10 @@ def _resize(node: Node) -> Tensor:
 def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: str, transform: str) -> Tensor:
     """The device finds the source positions, with the roundings of `_source_positions`."""
     size, (scale, count), real = x.shape[axis], target, _position_type(x, mode)
-    if mode == "cubic" or transform not in _IN_RANGE or node.get("exclude_outside") or node.get("antialias"):
+    if transform not in _IN_RANGE or node.get("exclude_outside") or node.get("antialias"):
         raise RangeError(
-            f"{describe(size if is_ranged([size]) else count)}, and a range takes only plain nearest and "
-            f"linear resizing, by {', '.join(_IN_RANGE)}"
+            f"{describe(size if is_ranged([size]) else count)}, and a range takes no "
+            f"antialias or exclude_outside, and only {', '.join(_IN_RANGE)}"
         )
 
     def source(place: Scalar) -> Scalar:
@@ -80,10 +83,14 @@ def _resized_in_range(node: Node, x: Tensor, axis: int, target: _Target, mode: s
         margin = 0 if transform == "asymmetric" else 0.5
         moved = (at + margin) / (scale or new / old) - margin
         moved = moved.where(new.compare("gt", 1), 0) if transform == "pytorch_half_pixel" else moved
-        return moved.clamp(0, old - 1)
+        return moved if mode == "cubic" else moved.clamp(0, old - 1)
 
     threshold = _threshold(node, scale) if mode == "nearest" else None
-    return interpolate(x, axis, tabulate([count], real, source), threshold)
+    return interpolate(x, axis, tabulate([count], real, source), _cubic(node, mode), threshold)
+
+
+def _cubic(node: Node, mode: str) -> float | None:
+    return node.get("cubic_coeff_a", -0.75) if mode == "cubic" else None
 
 
 def _position_type(x: Tensor, mode: str) -> type[np.floating]:
