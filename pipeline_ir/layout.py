@@ -26,6 +26,8 @@ from pipeline_ir.remembering import lazy
 
 # Kernels read four words at a time, so every tensor is padded to that.
 VECTOR_BYTES = 16
+# The largest alignment that Vulkan lets a device ask of a binding, and so that of every tensor.
+BINDING_ALIGNMENT = 256
 
 _LAYOUT = re.compile(r"(?P<packed>packed)?\s*(?:\[(?P<subaxes>.*)\]|\((?P<start>\d+)(?P<terms>.*)\))?")
 _SUBAXIS = re.compile(r"d(\d+)(?:/([1-9]\d*))?(?:%([1-9]\d*))?")

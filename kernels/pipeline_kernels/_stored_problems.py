@@ -55,12 +55,13 @@ def read_problems(text: str, context: ir.Context) -> ir.Module:
     """The inverse of `describe_problems`, for this release's text or an earlier one's."""
     module = ir.Module.parse(text, context)
     with context, ir.Location.unknown():
-        functions = functions_by_name(module)
-        for name, function in functions.items():
-            if _OLD_PLACEMENTS in function.attributes:
-                functions[f"call_{name}"].erase()
-                with ir.InsertionPoint(module.body):
-                    _add_caller(function, _upgrade(function))
+        functions = functions_by_name(module).values()
+        if old := [function for function in functions if _OLD_PLACEMENTS in function.attributes]:
+            for caller in signature.entry_points(module):
+                caller.erase()
+            with ir.InsertionPoint(module.body):
+                for dispatch in old:
+                    _add_caller(dispatch, _upgrade(dispatch))
         verify_attributes(module)
     return module
 

@@ -35,6 +35,7 @@ class Compilation(Unit):
         # How many passes the module is past. One that the back end printed is past some that never ran here.
         self._done = 0
         self._caches: dict[Any, Any] = {}
+        self._verified_attributes: set[int] = set()
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -108,7 +109,7 @@ class Compilation(Unit):
             # MLIR's verifier after every pass would add 5% to a compilation.
             if stage.ends_phase or is_watched:
                 self._verify_ops(f"the pass {stage.name}, or one since the IR was last verified,")
-            verify_attributes(self.module, in_bodies=stage.number == 1)
+            verify_attributes(self.module, None if stage.number == 1 else self._verified_attributes)
         self.timings.append((stage, time.perf_counter() - start))
         self._done = stages_through(self.last_pass)[-1].number if self.last_pass else stage.number
         if self._done > stage.number:

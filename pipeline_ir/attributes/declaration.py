@@ -112,7 +112,7 @@ class TensorAttribute(Declaration, Generic[T]):
     def read(self, attribute: ir.Attribute, types: tuple[ir.Type, ...], symbols: Symbols) -> tuple[T, ...]:
         texts = _TEXTS.read(attribute, ())
         if len(texts) != len(types):
-            raise ValueError(f"it describes {len(texts)} tensors, and should describe {len(types)}")
+            raise ValueError(f"it must have one string for each tensor, so {len(types)} and not {len(texts)}")
         return tuple(
             self.parse(text, getattr(type_, "shape", ()), element_name(type_), symbols)
             for text, type_ in zip(texts, types, strict=True)

@@ -55,7 +55,7 @@ def compiled(module, target="portable", config=None, **options):
     for backend_pass in pipeline_kernels.BACKEND_PASSES:
         pipeline_kernels.run_pass(backend_pass, module, options)
         module.operation.verify()
-        verify_attributes(module, in_bodies=False)
+        verify_attributes(module)
     return assemble(module, options)
 
 

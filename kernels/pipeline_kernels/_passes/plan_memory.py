@@ -12,10 +12,9 @@ from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.attributes import ALLOCATIONS, CHECKS, PLACEMENT
 from pipeline_ir.attributes.records import Allocation, MemoryKind, Placement
-from pipeline_ir.layout import Layout, round_up
+from pipeline_ir.layout import BINDING_ALIGNMENT, Layout, round_up
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import arguments_of, functions_by_name, top_level_ops
-from pipeline_ir.verifier import BINDING_ALIGNMENT
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._options import KernelOptions

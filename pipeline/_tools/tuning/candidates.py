@@ -37,6 +37,8 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.KernelOptions) ->
         raise ArtifactError(
             f"the artifact's tuning problems are not valid: {describe_error(error)}"
         ) from None
+    except CompileError as error:
+        raise ArtifactError(f"the artifact's tuning problems are not valid: {error}") from None
     weights: Counter[str] = Counter()
     for dispatch in (dispatch for entry in manifest.entry_points for dispatch in entry.dispatches):
         weights[dispatch.problem] += dispatch.flops + dispatch.bytes_moved

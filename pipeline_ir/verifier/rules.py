@@ -1,16 +1,8 @@
-"""Checks the `pipeline.*` attributes of a module, to which MLIR's own verifier gives no meaning.
+"""The rules that tie the value of an attribute to what it stands on."""
 
-It runs after every pass, so it is built to be cheap: it lists each op's attribute names once, and a value
-that was parsed before is remembered.
-"""
-
-import difflib
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cache
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch_mlir import ir
@@ -20,184 +12,38 @@ from pipeline_ir import attributes, ranges, signature
 from pipeline_ir.attributes.declaration import (
     ARGUMENT,
     RESULT,
-    Attribute,
     Declaration,
-    Holder,
-    TensorAttribute,
-    attributes_on,
 )
 from pipeline_ir.attributes.records import Allocation, Box, Configuration, Placement, Role
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.layout import Layout
-from pipeline_ir.locations import describe_location
-from pipeline_ir.remembering import lazy
+from pipeline_ir.layout import BINDING_ALIGNMENT, Layout
 from pipeline_ir.sizes import Dim, Symbols, most, parse_size
 from pipeline_ir.structured import Structured
-from pipeline_ir.traversal import nested_ops, symbol_name, top_level_ops
 from pipeline_ir.values import element_name, shape_of, type_of
-
-# The largest alignment that Vulkan lets a device ask of a binding.
-BINDING_ALIGNMENT = 256
-
-
-def verify_attributes(module: ir.Module, *, in_bodies: bool = True) -> None:
-    """Raises a `CompileError` for the first attribute that is unknown, misplaced, malformed or inconsistent.
-
-    Without `in_bodies`, it leaves out the scalar ops inside other ops, which halves its time.
-    """
-    root = module.operation
-    whole = _Module(root)
-    _verify_ops([root], _Function(root, whole))
-    for view in module.body.operations:
-        op = view.operation
-        function = _Function(op, whole)
-        if op.name == "func.func":
-            _verify_ports(function)
-        _verify_ops([op], function)
-        if op.name == "func.func" and in_bodies:
-            _verify_ops(nested_ops(op)[:-1], function)
-        elif op.name == "func.func":
-            for block in op.regions[0].blocks:
-                _verify_ops(block.operations, function)
-
-
-@dataclass(frozen=True)
-class _Module:
-    op: ir.Operation
-
-    @lazy
-    def allocations(self) -> tuple[Allocation, ...]:
-        return attributes.ALLOCATIONS.get(self.op) or ()
-
-    @lazy
-    def table(self) -> Any:
-        return ir.SymbolTable(self.op)
-
-    def lookup(self, name: str) -> ir.Operation | None:
-        return self.table[name].operation if name in self.table else None
-
-    @lazy
-    def callers(self) -> dict[str, ir.Operation]:
-        """The entry point that calls each dispatch."""
-        functions = (view.operation for view in self.op.regions[0].blocks[0].operations)
-        entries = (op for op in functions if op.name == "func.func" and ranges.sizes_position(op) is not None)
-        calls = (op for entry in entries for op in top_level_ops(entry) if op.name == "func.call")
-        return {call.attributes["callee"].value: call.parent for call in calls}
-
-
-@dataclass(frozen=True)
-class _Function:
-    """A function, or another op at the top of the module."""
-
-    op: ir.Operation
-    module: _Module
-
-    @lazy
-    def type(self) -> Any:
-        return self.op.attributes["function_type"].value
-
-    @lazy
-    def symbols(self) -> Symbols:
-        return ranges.symbols_in(self.op)
-
-
-@dataclass
-class _Site:
-    """What one attribute stands on. For an argument or a result, `op` is the function."""
-
-    place: str
-    holder: Holder
-    op: ir.Operation
-    function: _Function
-    position: int = 0
-
-    @property
-    def types(self) -> tuple[ir.Type, ...]:
-        if self.place in (ARGUMENT, RESULT):
-            types = self.function.type.inputs if self.place == ARGUMENT else self.function.type.results
-            return (types[self.position],)
-        return tuple(self.op.results.types)
-
-
-def _verify_ops(ops: Iterable[Any], function: _Function) -> None:
-    for op in ops:
-        for name in _our_names(tuple(op.attributes.keys())):
-            _verify(name, _Site(op.operation.name, op, op.operation, function))
-
-
-def _verify_ports(function: _Function) -> None:
-    for place, key in ((ARGUMENT, "arg_attrs"), (RESULT, "res_attrs")):
-        # The tensor of sizes is last, and other attributes need its symbols.
-        for position, port in reversed(list(enumerate(function.op.attributes.get(key, ())))):
-            for name in _our_names(tuple(entry.name for entry in port)):
-                _verify(name, _Site(place, port, function.op, function, position))
-
-
-@cache
-def _our_names(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if name.startswith("pipeline.")]
-
-
-@cache
-def _may_stand_on(declaration: Declaration, place: str) -> bool:
-    is_port = place in (ARGUMENT, RESULT)
-    return (
-        place in declaration.places if is_port else any(fnmatchcase(place, op) for op in declaration.places)
-    )
-
-
-def _verify(name: str, site: _Site) -> None:
-    if (declaration := attributes.DECLARED.get(name)) is None:
-        nearest = difflib.get_close_matches(name, attributes.DECLARED, n=1, cutoff=0.8)
-        hint = f"Did you mean {nearest[0]}?" if nearest else "docs/attributes.md lists ours."
-        raise CompileError(f"{describe_location(site.op.location)}: there is no attribute {name}. {hint}")
-    try:
-        if not _may_stand_on(declaration, site.place):
-            raise ValueError(f"it belongs on {' or '.join(declaration.places)}, and not on {site.place}")
-        value = _read(declaration, site)
-        if declaration in _RULES and (problem := next(_RULES[declaration](value, site), None)):
-            raise ValueError(problem)
-    except ValueError as error:
-        port = f" (on {site.place} {site.position})" if site.place in (ARGUMENT, RESULT) else ""
-        raise declaration.refusal(f"{error}{port}", site.holder, site.op.location) from None
-
-
-def _read(declaration: Declaration, site: _Site) -> object:
-    attribute = attributes_on(site.holder)[declaration.name]
-    function = site.function
-    if declaration is attributes.VALID_UPDATES and not function.symbols:
-        # Its dispatch is not given the sizes until `skip-padding`.
-        caller = function.module.callers.get(symbol_name(function.op), function.op)
-        function = _Function(caller, function.module)
-    symbols = () if declaration is attributes.SIZES else function.symbols
-    if isinstance(declaration, TensorAttribute):
-        return declaration.read(attribute, site.types, symbols)
-    assert isinstance(declaration, Attribute)
-    return declaration.read(attribute, symbols)
-
+from pipeline_ir.verifier.sites import Site
 
 # A rule takes an attribute's value and its site, and yields what is wrong with the two together.
-_Rule = Callable[[Any, _Site], Iterator[str]]
-_RULES: dict[Declaration, _Rule] = {}
+_Rule = Callable[[Any, Site], Iterator[str]]
+RULES: dict[Declaration, _Rule] = {}
 
 
 def _rule(*declarations: Declaration) -> Callable[[_Rule], _Rule]:
     def register(rule: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(declarations, rule))
+        RULES.update(dict.fromkeys(declarations, rule))
         return rule
 
     return register
 
 
 @_rule(attributes.DTYPE)
-def _dtype(name: str, site: _Site) -> Iterator[str]:
+def _dtype(name: str, site: Site) -> Iterator[str]:
     element = element_name(site.types[0])
     if element[1:].isdigit() and name not in (signed := dtype_of(element).name, f"u{signed}"):
         yield f"{element} cannot be read as that"
 
 
 @_rule(attributes.STATE)
-def _state(name: str, site: _Site) -> Iterator[str]:
+def _state(name: str, site: Site) -> Iterator[str]:
     arguments = site.op.attributes.get("arg_attrs", ())
     if site.place == RESULT:
         own = [n for n, port in enumerate(arguments) if attributes.STATE.get(port) == name]
@@ -206,7 +52,7 @@ def _state(name: str, site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.INITIAL)
-def _initial(value: ir.Attribute, site: _Site) -> Iterator[str]:
+def _initial(value: ir.Attribute, site: Site) -> Iterator[str]:
     if not attributes.STATE.is_on(site.holder):
         yield f"the argument has no {attributes.STATE.name}"
     # The front end drops signs from arguments, and leaves them in this value.
@@ -216,7 +62,7 @@ def _initial(value: ir.Attribute, site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.CHANGES)
-def _changes(position: int, site: _Site) -> Iterator[str]:
+def _changes(position: int, site: Site) -> Iterator[str]:
     ports = zip(site.function.type.inputs, signature.argument_attributes(site.op), strict=True)
     inputs = [t for t, port in ports if not (attributes.STATE.is_on(port) or attributes.SIZES.is_on(port))]
     changed = [attributes.CHANGES.get(port) for port in signature.result_attributes(site.op)]
@@ -226,34 +72,34 @@ def _changes(position: int, site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.SIZES)
-def _sizes(symbols: Symbols, site: _Site) -> Iterator[str]:
+def _sizes(symbols: Symbols, site: Site) -> Iterator[str]:
     (type_,) = site.types
     if getattr(type_, "shape", None) != [len(symbols)] or element_name(type_) != "i32":
         yield f"the argument must be a tensor<{len(symbols)}xi32>"
 
 
 @_rule(attributes.SHAPE)
-def _shape(shape: tuple[Dim, ...], site: _Site) -> Iterator[str]:
+def _shape(shape: tuple[Dim, ...], site: Site) -> Iterator[str]:
     padded = math.prod(getattr(site.types[0], "shape", ()))
     if math.prod(map(most, shape)) > padded and most(math.prod(shape)) > padded:
         yield f"at its largest it does not fit in a {site.types[0]}"
 
 
 @_rule(attributes.SPECIALIZES)
-def _specializes(name: str, site: _Site) -> Iterator[str]:
+def _specializes(name: str, site: Site) -> Iterator[str]:
     entry = site.function.module.lookup(name)
     if entry is None or attributes.SPECIALIZES.is_on(entry) or ranges.sizes_position(entry) is None:
         yield "there is no such entry point with ranges"
 
 
 @_rule(attributes.RECIPROCAL)
-def _reciprocal(_: bool, site: _Site) -> Iterator[str]:
+def _reciprocal(_: bool, site: Site) -> Iterator[str]:
     if attributes.ZERO_FIRST.is_on(site.op):
         yield f"a cast cannot also be {attributes.ZERO_FIRST.name}"
 
 
 @_rule(attributes.STORED)
-def _stored(code: str, site: _Site) -> Iterator[str]:
+def _stored(code: str, site: Site) -> Iterator[str]:
     try:
         dtype_of("i8" if code in ("i3", "i5", "i6", "i7") else code)
     except CompileError as error:
@@ -261,7 +107,7 @@ def _stored(code: str, site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.ROLE)
-def _role(role: Role, site: _Site) -> Iterator[str]:
+def _role(role: Role, site: Site) -> Iterator[str]:
     if role is Role.CONTRACTION and [len(shape_of(value)) for value in site.op.operands] not in (
         [4, 4, 3],
         [4, 4, 3, 3],
@@ -270,57 +116,57 @@ def _role(role: Role, site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.HEADS)
-def _heads(heads: int, site: _Site) -> Iterator[str]:
+def _heads(heads: int, site: Site) -> Iterator[str]:
     yield from _on_logits(site)
     if (count := math.prod(shape_of(site.op.results[0])[:1])) % heads:
         yield f"it does not divide the {count} heads"
 
 
 @_rule(attributes.VISIBLE_KEYS)
-def _visible_keys(position: int, site: _Site) -> Iterator[str]:
+def _visible_keys(position: int, site: Site) -> Iterator[str]:
     yield from _on_logits(site)
     if position >= len(site.op.operands) - 1 or type_of(site.op.operands[position]) != "i32":
         yield "the op has no input of i32 at that position"
 
 
-def _on_logits(site: _Site) -> Iterator[str]:
+def _on_logits(site: Site) -> Iterator[str]:
     if attributes.ROLE.get(site.op) not in (Role.LOGITS, Role.GUARDED_LOGITS):
         yield "the op's role is not logits"
 
 
 @_rule(attributes.SPLIT_HALVES)
-def _split_halves(_: bool, site: _Site) -> Iterator[str]:
+def _split_halves(_: bool, site: Site) -> Iterator[str]:
     if [type_of(result) for result in site.op.results] != ["f16", "f32"]:
         yield "the op must give a tensor of f16 and one of f32"
 
 
 @_rule(attributes.JOIN_HALVES)
-def _join_halves(_: bool, site: _Site) -> Iterator[str]:
+def _join_halves(_: bool, site: Site) -> Iterator[str]:
     if type_of(site.op.operands[0]) != "f16" or len(site.op.results) != 1:
         yield "the op must take a tensor of f16 first, and have one result"
 
 
 @_rule(attributes.REDUCED_EXTENT)
-def _reduced_extent(box: Box, site: _Site) -> Iterator[str]:
+def _reduced_extent(box: Box, site: Site) -> Iterator[str]:
     if [extent.padded for extent in box] != [steps := Structured(site.op).reduced_size]:
         yield f"it must be one axis of the op's {steps} steps"
 
 
 @_rule(attributes.VALID_UPDATES)
-def _valid_updates(box: Box, site: _Site) -> Iterator[str]:
+def _valid_updates(box: Box, site: Site) -> Iterator[str]:
     if [extent.padded for extent in box] != (shape := list(shape_of(site.op.operands[2])[:-1])):
         yield f"the updates have the shape {shape}"
 
 
 @_rule(attributes.CONFIG)
-def _config(configurations: tuple[Configuration, ...], site: _Site) -> Iterator[str]:
+def _config(configurations: tuple[Configuration, ...], site: Site) -> Iterator[str]:
     limits = attributes.ROW_LIMITS.get(site.op) or ()
     if len(configurations) != len(limits) + 1:
         yield f"{len(configurations)} variants need {len(configurations) - 1} {attributes.ROW_LIMITS.name}"
 
 
 @_rule(attributes.ROW_LIMITS)
-def _row_limits(limits: tuple[int, ...], site: _Site) -> Iterator[str]:
+def _row_limits(limits: tuple[int, ...], site: Site) -> Iterator[str]:
     if list(limits) != sorted(set(limits)):
         yield "each must be larger than the one before"
     if not attributes.ROWS.is_on(site.op):
@@ -328,13 +174,13 @@ def _row_limits(limits: tuple[int, ...], site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.PROBLEM)
-def _one_for_each_variant(values: tuple[str, ...], site: _Site) -> Iterator[str]:
+def _one_for_each_variant(values: tuple[str, ...], site: Site) -> Iterator[str]:
     if len(values) != (variants := len(attributes.CONFIG.get(site.op) or ())):
         yield f"it has {len(values)} items, and {attributes.CONFIG.name} has {variants}"
 
 
 @_rule(attributes.SHADER)
-def _shaders(names: tuple[str, ...], site: _Site) -> Iterator[str]:
+def _shaders(names: tuple[str, ...], site: Site) -> Iterator[str]:
     yield from _one_for_each_variant(names, site)
     for name in names:
         if (launch := attributes.LAUNCH.get(site.function.module.lookup(name))) is None:
@@ -344,14 +190,14 @@ def _shaders(names: tuple[str, ...], site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.ALLOCATIONS)
-def _allocations(allocations: tuple[Allocation, ...], _: _Site) -> Iterator[str]:
+def _allocations(allocations: tuple[Allocation, ...], _: Site) -> Iterator[str]:
     for number, allocation in enumerate(allocations):
         if allocation.number != number:
             yield f"{allocation.name} must be named {allocation.kind}{number}, for its place in the list"
 
 
 @_rule(attributes.LAYOUT)
-def _layouts(layouts: tuple[Layout, ...], site: _Site) -> Iterator[str]:
+def _layouts(layouts: tuple[Layout, ...], site: Site) -> Iterator[str]:
     if site.place == "arith.constant" and layouts[0].is_part:
         yield "a constant cannot be a part of another tensor"
     if site.place == "tensor.concat" and layouts[0].is_tiled:
@@ -359,7 +205,7 @@ def _layouts(layouts: tuple[Layout, ...], site: _Site) -> Iterator[str]:
 
 
 @_rule(attributes.PLACEMENT)
-def _placements(placements: tuple[Placement, ...], site: _Site) -> Iterator[str]:
+def _placements(placements: tuple[Placement, ...], site: Site) -> Iterator[str]:
     is_constant = site.place == "arith.constant"
     for placement in placements:
         yield from _within_allocation(placement, site)
@@ -374,13 +220,13 @@ def _placements(placements: tuple[Placement, ...], site: _Site) -> Iterator[str]
 
 
 @_rule(attributes.CHECKS)
-def _checks(words: Placement, site: _Site) -> Iterator[str]:
+def _checks(words: Placement, site: Site) -> Iterator[str]:
     yield from _within_allocation(words, site)
     if words.kind != "arena":
         yield "the words must lie in an arena"
 
 
-def _within_allocation(placement: Placement, site: _Site) -> Iterator[str]:
+def _within_allocation(placement: Placement, site: Site) -> Iterator[str]:
     allocations = site.function.module.allocations
     if placement.buffer >= len(allocations) or allocations[placement.buffer].kind != placement.kind:
         names = ", ".join(allocation.name for allocation in allocations) or "none"
