@@ -26,6 +26,8 @@ from pipeline_ir.traversal import nested_ops, symbol_name
 from pipeline_ir.verifier.rules import RULES
 from pipeline_ir.verifier.sites import FunctionScope, ModuleScope, Site
 
+_PREFIX = "pipeline."
+
 
 def verify_attributes(module: ir.Module, verified: set[int] | None = None) -> None:
     """Raises a `CompileError` for an attribute that is unknown, misplaced, malformed or unfit for its op.
@@ -72,7 +74,7 @@ def _verify_ports(function: FunctionScope) -> None:
 
 @cache
 def _our_names(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if name.startswith("pipeline.")]
+    return [name for name in names if name.startswith(_PREFIX)]
 
 
 @cache
@@ -85,8 +87,9 @@ def _may_stand_on(declaration: Declaration, place: str) -> bool:
 
 def _verify(name: str, site: Site) -> None:
     if (declaration := attributes.DECLARED.get(name)) is None:
-        nearest = difflib.get_close_matches(name, attributes.DECLARED, n=1, cutoff=0.8)
-        hint = f"Did you mean {nearest[0]}?" if nearest else "docs/attributes.md lists ours."
+        known = [known.removeprefix(_PREFIX) for known in attributes.DECLARED]
+        nearest = difflib.get_close_matches(name.removeprefix(_PREFIX), known, n=1)
+        hint = f"Did you mean {_PREFIX}{nearest[0]}?" if nearest else "docs/attributes.md lists ours."
         raise CompileError(f"{describe_location(site.op.location)}: there is no attribute {name}. {hint}")
     try:
         if not _may_stand_on(declaration, site.place):

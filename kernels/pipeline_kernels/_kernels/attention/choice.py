@@ -9,8 +9,9 @@ from typing import Any
 from pipeline_ir.sizes import evaluate
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import stored_type
+from pipeline_kernels._kernels.attention.candidates import candidates
 from pipeline_kernels._kernels.attention.config import AttentionConfig
-from pipeline_kernels._kernels.attention.defaults import candidates, default_config
+from pipeline_kernels._kernels.attention.defaults import default_config
 from pipeline_kernels._kernels.attention.matrix import MatrixAttentionConfig
 from pipeline_kernels._kernels.attention.registers import RegisterAttentionConfig
 from pipeline_kernels._kernels.choice import Choice

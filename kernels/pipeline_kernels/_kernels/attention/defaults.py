@@ -1,9 +1,6 @@
-"""The configurations that attention may get on a target, and how many parts its keys are split into."""
+"""The configuration that attention gets on a target, and how many parts its keys are split into."""
 
-import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
@@ -28,7 +25,7 @@ _CPU_FEATURES = 128
 
 
 def default_config(attention: Attention, target: Target) -> AttentionConfig:
-    return _on_matrices(attention, target) or _in_registers(attention, target)
+    return _on_matrices(attention, target) or in_registers(attention, target)
 
 
 def prefers_matrices(attention: Attention, target: Target) -> bool:
@@ -43,24 +40,6 @@ def parts_for(attention: Attention, target: Target) -> int:
     wanted = round(target.parallelism / 2 / default_config(attention, target).invocations(attention, target))
     most = attention.keys // min(max(_PART_KEYS, _PART_KEYS_PER_ROW * attention.rows), _FEW_KEYS)
     return power_of_two(min(wanted, most, _MAX_PARTS))
-
-
-def candidates(default: AttentionConfig, attention: Attention, target: Target) -> list[AttentionConfig]:
-    """The default, and then what else is worth timing."""
-    legal = (config.legal(attention, target) for config in _others(default, attention, target))
-    return list(dict.fromkeys([default, *filter(None, legal)]))
-
-
-def _others(default: AttentionConfig, attention: Attention, target: Target) -> Iterator[AttentionConfig]:
-    fields = default.fields()
-    for name in ("keys", "rows", "row_tiles", "team", "lanes", "workgroup"):
-        if isinstance(size := fields.get(name), int):
-            yield from (default.like(fields | {name: changed}) for changed in (size * 2, -(-size // 2)))
-    if isinstance(default, MatrixAttentionConfig):
-        yield replace(default, holds_queries=not default.holds_queries)
-        for (subgroups, row_tiles), keys in itertools.product(((4, 4), (8, 8), (8, 4), (2, 2)), (32, 64)):
-            yield replace(default, workgroup=subgroups * target.subgroup, row_tiles=row_tiles, keys=keys)
-        yield _in_registers(attention, target)
 
 
 def _on_matrices(attention: Attention, target: Target) -> AttentionConfig | None:
@@ -92,7 +71,7 @@ def _on_matrices(attention: Attention, target: Target) -> AttentionConfig | None
     return None
 
 
-def _in_registers(attention: Attention, target: Target) -> RegisterAttentionConfig:
+def in_registers(attention: Attention, target: Target) -> RegisterAttentionConfig:
     if target.simd_lanes:
         return _on_cpu(attention, target)
     features, registers = max(attention.depth, attention.width), math.prod(target.tile)
