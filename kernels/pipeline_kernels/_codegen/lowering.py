@@ -132,7 +132,9 @@ def serialize(shader: ir.Operation) -> bytes:
         block = _gpu_module(module)
         shader.clone(ir.InsertionPoint(block))
         block.owner.attributes["targets"] = ir.ArrayAttr.get([_environment([])])
-        PassManager.parse("builtin.module(gpu-module-to-binary)").run(module.operation)
+        passes = PassManager.parse("builtin.module(gpu-module-to-binary)")
+        passes.enable_verifier(False)
+        passes.run(module.operation)
         return bytes(gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object)
 
 

@@ -5,8 +5,8 @@ from torch_mlir import ir
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.dtypes import Array, bit_width, dtype_of
 from pipeline_ir.evaluator import Evaluator, without_broadcast
-from pipeline_ir.structured import read_values
-from pipeline_ir.traversal import top_level_ops
+from pipeline_ir.structured import is_linalg, read_values
+from pipeline_ir.traversal import body_of, is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.ops import VIEWS, Generic
@@ -46,9 +46,16 @@ def constant_derived(function: ir.Operation) -> set[ir.Value]:
     """The values that depend on no argument, whether or not they fold."""
     derived: set[ir.Value] = set()
     for op in top_level_ops(function):
+        # The first operand settles it for most ops, and finding all that one reads is slow.
+        if len(op.operands) and op.operands[0] not in derived and _reads_first_operand(op):
+            continue
         if derived.issuperset(read_values(op)):
             derived.update(op.results)
     return derived
+
+
+def _reads_first_operand(op: ir.Operation) -> bool:
+    return not is_linalg(op) or is_used(body_of(op).arguments[0])
 
 
 def is_stored_constant(op: ir.Operation | None) -> bool:

@@ -66,9 +66,10 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
             taken.add(op.operands[n])
         graph.stored.update([*op.operands, op.result])
         placed.append(op)
-    forget_ops()
-    graph.ops = top_level_ops(graph.function)
-    graph.position = {op: n for n, op in enumerate(graph.ops)}
+    if placed:
+        forget_ops()
+        graph.ops = top_level_ops(graph.function)
+        graph.position = {op: n for n, op in enumerate(graph.ops)}
     return placed
 
 
