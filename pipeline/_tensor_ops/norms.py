@@ -1,5 +1,6 @@
 """Softmax and the norms. Floats narrower than f32 are computed in f32, and rounded once."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,9 +52,16 @@ def layer_norm(x: Tensor, gain: Tensor | None, bias: Tensor | None, axis: int, e
     return normal._replace(result=cast(_affine(normal.result, gain, bias), x.dtype))
 
 
-def rms_norm(x: Tensor, gain: Tensor | None, axis: int, epsilon: float) -> Tensor:
-    """Over the axes from `axis` on."""
-    factor = _inverse_rms(wide := widened(x), range(x.axis(axis), x.rank), epsilon)
+def rms_norm(
+    x: Tensor, gain: Tensor | None, axis: int, epsilon: float, *, by_reciprocal: bool = False
+) -> Tensor:
+    """Over the axes from `axis` on. With `by_reciprocal`, the mean is `sum * (1 / n)`, which is cheaper."""
+    wide, axes = widened(x), range(x.axis(axis), x.rank)
+    if by_reciprocal:
+        squares = reduction("add", multiply(wide, wide), axes)
+        factor = _inverse_root(multiply(squares, 1 / math.prod(x.shape[axis:])), epsilon)
+    else:
+        factor = _inverse_rms(wide, axes, epsilon)
     return cast(_affine(multiply(wide, factor), gain, None), x.dtype)
 
 

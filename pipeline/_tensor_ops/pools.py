@@ -25,11 +25,8 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     shape = (*x.shape[:outer], *(window.count for window in windows))
     # As in linalg's named pools, an operand that is never read gives the window's loops their bounds.
     x, kernel = padded(x, windows, identity), full([window.kernel for window in windows], 0, x.dtype)
-    if (
-        (outer, len(windows), x.dtype) == (2, 2, np.float32)
-        and not is_ranged(x.shape, kernel.shape)
-        and x.size > 0
-    ):
+    is_static = not is_ranged(x.shape, kernel.shape) and x.size > 0
+    if is_static and outer == len(windows) == 2 and x.dtype == np.float32:
         op = build.structured(
             f"linalg.pooling_nchw_{'sum' if combine == 'add' else 'max'}",
             [x.value, build.empty(kernel.shape, x.dtype)],

@@ -57,7 +57,7 @@ class Window:
 def window_attributes(windows: Sequence[Window]) -> dict[str, ir.Attribute]:
     """Those of a named linalg op."""
     steps = {"strides": [w.stride for w in windows], "dilations": [w.dilation for w in windows]}
-    return {name: ir.DenseElementsAttr.get(np.int64(step)) for name, step in steps.items() if step}
+    return {name: ir.DenseElementsAttr.get(np.array(step, np.int64)) for name, step in steps.items() if step}
 
 
 def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:

@@ -81,6 +81,19 @@ def test_names_signs_and_locations_are_kept():
     assert 'loc("head/negate")' in module.operation.get_asm(enable_debug_info=True)
 
 
+def test_products_and_pools_are_named_linalg_ops():
+    graph = Graph()
+    image, rows = graph.input(floats(1, 2, 6, 6)), graph.input(floats(1, 3, 8))
+    model = graph.model(
+        graph.MaxPool(graph.Conv(image, floats(4, 2, 3, 3)), kernel_shape=[2, 2]),
+        graph.MatMul(rows, floats(8, 4)),
+        graph.microsoft("MultiHeadAttention", rows, rows, rows, num_heads=2),
+    )
+    named = {f"linalg.{name}" for name in ("conv_2d_nchw_fchw", "pooling_nchw_max", "matmul", "batch_matmul")}
+    assert named <= set(op_names(pipeline.lower(model, "imported")))
+    assert op_names(pipeline.lower(model, "imported", keep=["softmax"])).count("func.call") == 1
+
+
 @pytest.mark.parametrize("kept", ["softmax", "layer_norm"])
 def test_kept_ops_are_calls(kept):
     graph = Graph()

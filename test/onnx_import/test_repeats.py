@@ -1,4 +1,4 @@
-"""Nodes of one form are inferred and lowered once, and each must still come out as itself."""
+"""Nodes of one form have their types inferred once, and each must still come out as itself."""
 
 import numpy as np
 import pytest

@@ -179,7 +179,9 @@ class Decoder:
         return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
-        return rms_norm(x, self._vector(f"{name}.weight", x.shape[-1]), -1, self._hparams.epsilon)
+        return rms_norm(
+            x, self._vector(f"{name}.weight", x.shape[-1]), -1, self._hparams.epsilon, by_reciprocal=True
+        )
 
     def _norm_bound(self, name: str) -> float:
         return bounds.after_norm(self._array(f"{name}.weight", self._hparams.width))
