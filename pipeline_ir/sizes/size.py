@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import lru_cache, reduce, wraps
+from functools import lru_cache, partial, reduce, wraps
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias, TypeVar, cast
 
@@ -61,7 +61,7 @@ class Symbol:
     def size(self) -> Dim:
         return self.least if self.least == self.most else Size((((self,), 1),))
 
-    @property
+    @lazy
     def order(self) -> tuple[int, Any]:
         """Its place in a formula's canonical order."""
         return self.slot, ""
@@ -223,11 +223,11 @@ def is_at_most(size: Dim, limit: Dim) -> bool:
 
 
 def minimum(*sizes: Dim) -> Dim:
-    return reduce(lambda x, y: _extreme("min", x, y), sizes)
+    return reduce(partial(_extreme, "min"), sizes) if Size in map(type, sizes) else min(sizes)
 
 
 def maximum(*sizes: Dim) -> Dim:
-    return reduce(lambda x, y: _extreme("max", x, y), sizes)
+    return reduce(partial(_extreme, "max"), sizes) if Size in map(type, sizes) else max(sizes)
 
 
 def symbols_of(*sizes: Dim) -> list[Symbol]:
@@ -355,9 +355,10 @@ def _collect(terms: Iterable[_Term]) -> Dim:
     """Adds up like terms, and puts the highest degree first."""
     sums: dict[tuple[_Variable, ...], int] = defaultdict(int)
     for product, coefficient in terms:
-        sums[tuple(sorted(product, key=_order))] += coefficient
+        sums[tuple(sorted(product, key=_order)) if len(product) > 1 else product] += coefficient
     kept = [term for term in sums.items() if term[1]]
-    kept.sort(key=lambda term: (-len(term[0]), [*map(_order, term[0])]))
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), [*map(_order, term[0])]))
     return Size(tuple(kept)) if kept and kept[0][0] else int(sums[()])
 
 
@@ -368,6 +369,7 @@ def _cached(function: _Function) -> _Function:
     @wraps(function)
     def choose(*arguments: Any) -> Any:
         for argument in arguments:
+            # A constant `Size` equals its int, so the cache would give the one for the other.
             if isinstance(argument, Size) and (not argument.symbols or argument.symbols[0].holds_ir):
                 return function(*arguments)
         return cached(*arguments)
