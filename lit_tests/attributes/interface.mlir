@@ -41,7 +41,7 @@ func.func @main(%x: tensor<4x8xf32> {pipeline.name = 3}) {
 
 // -----
 
-// expected-error @+1 {{i8 cannot be read as that}}
+// expected-error @+1 {{i8 can be read only as int8 or uint8}}
 func.func @main(%x: tensor<4xi8> {pipeline.dtype = "uint16"}) {
   return
 }

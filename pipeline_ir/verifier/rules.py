@@ -38,8 +38,13 @@ def _rule(*declarations: Declaration) -> Callable[[_Rule], _Rule]:
 @_rule(attributes.DTYPE)
 def _dtype(name: str, site: Site) -> Iterator[str]:
     element = element_name(site.types[0])
-    if element[1:].isdigit() and name not in (signed := dtype_of(element).name, f"u{signed}"):
-        yield f"{element} cannot be read as that"
+    if integer := re.fullmatch(r"[su]?i(\d+)", element):
+        names = ["bool"] if element == "i1" else [f"int{integer[1]}", f"uint{integer[1]}"]
+    else:
+        # A type of another dialect is checked once the front end has lowered it.
+        names = [name] if element.startswith("!") else [dtype_of(element).name]
+    if name not in names:
+        yield f"{element} can be read only as {' or '.join(names)}"
 
 
 @_rule(attributes.STATE)

@@ -9,7 +9,6 @@ from pipeline_ir import build, tensors
 from pipeline_ir.constants import make_constant
 from support.tools import validate_shaders
 
-GROUP = 32
 X_SCALE, X_ZERO = 1 / 64, -3
 
 
@@ -19,6 +18,7 @@ class Scheme:
     scales: str = "channel"
     asymmetric: bool = False
     quantized_input: bool = False
+    group: int = 32
 
     @property
     def kind(self):
@@ -42,10 +42,10 @@ class Linear:
     """`x @ w.T + bias`, where `x` has the leading dimensions `rows`."""
 
     def __init__(self, scheme, rows, k, n):
-        self.scheme = scheme = SCHEMES[scheme]
+        self.scheme = scheme = SCHEMES.get(scheme, scheme)
         random, half = np.random.default_rng(0), 1 << scheme.bits - 1
-        groups = -(-k // GROUP) if scheme.scales == "group" else 1
-        k = groups * GROUP if scheme.scales == "group" else k
+        groups = -(-k // scheme.group) if scheme.scales == "group" else 1
+        k = groups * scheme.group if scheme.scales == "group" else k
         self.codes = random.integers(-half, half, (n, groups, k // groups), np.int8)
         table = (1 if scheme.scales == "tensor" else n, groups, 1)
         self.scales = np.broadcast_to(random.uniform(0.5, 1, table).astype("f4") / half, (n, groups, 1))

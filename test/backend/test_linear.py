@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import pipeline_kernels
 from backend.harness import compiled, dispatches, kinds, module_of, run, size_of, target_of
-from backend.linears import SCHEMES, Linear, check, multiply_add
+from backend.linears import SCHEMES, Linear, Scheme, check, multiply_add
 from pipeline.runtime import Device
 from pipeline_ir import build, tensors
 from pipeline_ir.constants import make_constant
@@ -48,6 +48,13 @@ def test_each_scheme_is_one_dispatch_on_packed_weights(scheme, each_device):
     assert kinds(artifact) == {linear.scheme.kind: 1}
     tables = linear.scales.size * 5 + linear.bias.nbytes * 2
     assert size_of(artifact, "weights") <= 1.1 * (linear.codes.size * linear.scheme.bits / 8 + tables) + 1024
+
+
+@pytest.mark.parametrize(("bits", "group"), [(4, 4), (2, 8)])
+def test_zero_points_of_tiny_groups_fill_less_than_a_vector_beside_their_codes(bits, group, device):
+    check(
+        Linear(Scheme(bits, "group", asymmetric=True, quantized_input=True, group=group), 3, 256, 8), device
+    )
 
 
 @pytest.mark.parametrize(

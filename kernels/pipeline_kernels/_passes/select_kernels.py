@@ -1,4 +1,4 @@
-"""Records on each dispatch which kernel computes it. `_kernels/selection.py` holds the rules."""
+"""Records on each dispatch which kernel computes it. `_kernels/selection` holds the rules."""
 
 from torch_mlir import ir
 
