@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from pipeline._frontends.mlir.torch_dialect.ops import family_of
-from pipeline._frontends.mlir.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
+from pipeline._frontends.mlir.torch_dialect.shapes import POINTWISE_FAMILIES, SHAPE_RULES
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from torch_sweep import database, edges, layers, mlir, programs
 from torch_sweep.cases import RIGHT
@@ -81,7 +81,7 @@ def _times(trial, type_name, source):
         return 0
     if type_name == "float32":
         return None if source is layers else 3
-    ours = PLACEWISE if trial.form == "dynamic" else SHAPE_RULES
+    ours = POINTWISE_FAMILIES if trial.form == "dynamic" else SHAPE_RULES
     is_ours = all(name in OPERAND_NAMES and family_of(name) in ours for name in _ops(trial))
     return int(type_name in ("uint8", "mixed") or not is_ours)
 

@@ -48,9 +48,9 @@ def _full(call: Call) -> Tensor:
 def _arange(call: Call) -> Tensor:
     start, step = call.get("start", 0), call.get("step", 1)
     if not is_floating(call.dtype):
-        start, step = (each if is_ranged([each]) else int(each) for each in (start, step))
-    is_whole = all(is_ranged([each]) or each % 1 == 0 for each in (start, step))
-    # A device has too few digits for a range of fractions, and too few bits in an index for a far one.
+        start, step = (number if is_ranged([number]) else int(number) for number in (start, step))
+    is_whole = all(is_ranged([number]) or number % 1 == 0 for number in (start, step))
+    # On the device, fractional steps would lose precision, and values past 32 bits would overflow an index.
     if not is_whole or most(abs(start)) + most(abs(step)) * most(call.shape[0]) >= 2**31:
         numbers = np.asarray(start + step * np.arange(most(call.shape[0]))).astype(call.dtype)
         return Tensor(numbers, call.dtype, call.shape)
@@ -133,7 +133,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("_to_copy", "_local_scalar_dense"), lambda call: as_tensor(call[0], call.dtype)),
     "arange": _arange,
     "as_strided": _strided,
-    "cat": lambda call: concat([each for each in call[0] if each.size != 0], call["dim"]),
+    "cat": lambda call: concat([part for part in call[0] if part.size != 0], call["dim"]),
     "constant_pad_nd": _pad,
     "copy": lambda call: broadcast(reshape(call["src"], call["src"].shape[-len(call.shape) :]), call.shape),
     "diagonal": _diagonal,

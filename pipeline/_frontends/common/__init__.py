@@ -1,1 +1,1 @@
-"""What the front ends share: entry points, shapes from the user, and the legality gate."""
+"""What the front ends share: entry points, the user's shapes, and the last steps of an import."""

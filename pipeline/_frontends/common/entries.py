@@ -41,7 +41,9 @@ def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
 
 
 def _state_names(module: ir.Module) -> set[str]:
-    arguments = (x for entry in signature.entry_points(module) for x in signature.argument_attributes(entry))
+    arguments = (
+        port for entry in signature.entry_points(module) for port in signature.argument_attributes(entry)
+    )
     return {STATE.of(attributes) for attributes in arguments if STATE.is_on(attributes)}
 
 

@@ -5,7 +5,6 @@ from torch_mlir import ir
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
-from pipeline._frontends.common.legality import check_legal
 from pipeline._tensor_ops.kept import outline_kept_ops
 from pipeline_ir.context import run_passes
 
@@ -19,4 +18,3 @@ def finish_module(module: ir.Module) -> None:
     update_in_place(module)
     opaque.reveal(module)
     remove_unused_ops(module)
-    check_legal(module)

@@ -44,7 +44,7 @@ def update_in_place(module: ir.Module) -> None:
         if view is None or view.operands[0] != base or _Box.of(view) != box:
             continue
         shape = update.result.type.shape
-        own, outer = ([dim for dim, size in enumerate(each) if size != 1] for each in (shape, box.sizes))
+        own, outer = ([dim for dim, size in enumerate(sizes) if size != 1] for sizes in (shape, box.sizes))
         if [shape[dim] for dim in own] != [box.sizes[dim] for dim in outer]:
             continue
         move = _move_scatter if update.name == "tensor.scatter" else _move_insert

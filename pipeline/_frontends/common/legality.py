@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.common.torch_values import is_dynamic, torch_name
+from pipeline._frontends.mlir import pending
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
@@ -35,9 +35,11 @@ def check_structure(module: ir.Module) -> None:
 def refuse_unknown_elements(module: ir.Module) -> None:
     """Before a pass meets an op on complex numbers, or on another type that nothing here can hold."""
     for op in module_ops(module):
-        tensors = [x.type for x in (*op.operands, *op.results) if isinstance(x.type, ir.RankedTensorType)]
+        tensors = [
+            value.type for value in (*op.operands, *op.results) if isinstance(value.type, ir.RankedTensorType)
+        ]
         if len(op.results) and (problem := next(filter(None, map(_element_problem, tensors)), None)):
-            opaque.refuse(op, f"{op.name}: {problem}")
+            pending.refuse(op, f"{op.name}: {problem}")
 
 
 @contextmanager
@@ -46,7 +48,7 @@ def with_refusals(module: ir.Module) -> Iterator[None]:
     try:
         yield
     except CompileError as error:
-        refused = [op for op in nested_ops(module.operation) if op.name == opaque.REFUSED]
+        refused = [op for op in nested_ops(module.operation) if op.name == pending.REFUSED]
         lines = _lines((_why(op, dynamic=False), op.location) for op in refused)
         raise type(error)("\n".join([*lines, str(error)])) from None
 
@@ -82,7 +84,7 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
         op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
     ]
     if dynamic:
-        illegal = [op for op in illegal if op.name != opaque.DEFERRED]
+        illegal = [op for op in illegal if op.name != pending.DEFERRED]
     causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
     for op in causes or illegal:
         yield _why(op, dynamic), op.location
@@ -106,7 +108,7 @@ def _without_kernels(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
 
 
 def _why(op: ir.Operation, dynamic: bool) -> str:
-    if op.name == opaque.REFUSED:
+    if op.name == pending.REFUSED:
         return str(op.attributes["reason"].value)
     name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
     is_unsized = dynamic and any(map(is_dynamic, [*op.operands, *op.results]))

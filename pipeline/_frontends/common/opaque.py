@@ -12,8 +12,6 @@ from pipeline_ir.traversal import nested_ops
 
 QCAST = "opaque.quant.qcast"
 CONSTANT = "opaque.arith.constant"
-# An op that cannot compile, and a torch op that waits for its sizes.
-REFUSED, DEFERRED = "pending.refusal", "pending.call"
 _PREFIX = "opaque."
 # Shape arithmetic and scalars have to fold. Weights must not.
 LARGEST_VISIBLE_CONSTANT = 64
@@ -25,18 +23,6 @@ def hide(module: ir.Module, *, weights: bool = True) -> None:
             weights and op.name == "arith.constant" and _is_weight(op.attributes["value"])
         ):
             _rename(op, _PREFIX + op.name)
-
-
-def refuse(op: ir.Operation, reason: str) -> None:
-    """Leaves a placeholder for the op, so that lowering goes on and one error can name every such op."""
-    with before(op):
-        placeholder = ir.Operation.create(
-            REFUSED,
-            [result.type for result in op.results],
-            list(op.operands),
-            {"reason": ir.StringAttr.get(reason)},
-        )
-    replace_op(op, *placeholder.results)
 
 
 def reveal(module: ir.Module) -> None:

@@ -25,15 +25,16 @@ Attributes = dict[str, ir.Attribute]
 @dataclass(frozen=True)
 class InputSizes:
     shapes: Mapping[str, Shape]
-    # Symbols that a formula of others has replaced. Their ranges still hold.
+    # Symbols that turned out to equal a formula, as `m` may equal `2 * n`. The formula must stay in range.
     replaced: tuple[tuple[Symbol, Dim], ...] = ()
-    # For a branch of an entry point, that one's symbols. The branch has their slots, in ranges of its own.
+    # For a branch of an entry point: the entry point's symbols. The branch uses their slots, in other ranges.
     among: tuple[Symbol, ...] = ()
 
     @property
     def symbols(self) -> tuple[Symbol, ...]:
         own = {
-            x.slot: x for x in sizes.symbols_of(*(size for shape in self.shapes.values() for size in shape))
+            symbol.slot: symbol
+            for symbol in sizes.symbols_of(*(size for shape in self.shapes.values() for size in shape))
         }
         return tuple(({symbol.slot: symbol for symbol in self.among} | own).values())
 
@@ -56,14 +57,18 @@ class InputSizes:
     def numbered(self) -> InputSizes:
         if self.among:
             return self
-        return self._with({each: replace(each, slot=slot).size for slot, each in enumerate(self.symbols)})
+        return self._with(
+            {symbol: replace(symbol, slot=slot).size for slot, symbol in enumerate(self.symbols)}
+        )
 
     def _with(self, changes: Mapping[Symbol, Dim]) -> InputSizes:
         def changed(size: Dim) -> int:
             return sizes.substitute(size, lambda symbol: changes.get(symbol, symbol.size))
 
         shapes = {name: tuple(map(changed, shape)) for name, shape in self.shapes.items()}
-        return replace(self, shapes=shapes, replaced=tuple((x, changed(size)) for x, size in self.replaced))
+        return replace(
+            self, shapes=shapes, replaced=tuple((symbol, changed(size)) for symbol, size in self.replaced)
+        )
 
 
 def common_range(kept: Symbol, other: Symbol) -> Symbol:
@@ -109,7 +114,9 @@ def close_entry(function: ir.Operation, results: Sequence[tuple[Tensor, Attribut
     with ir.InsertionPoint(body_of(function)):
         ir.Operation.create("func.return", operands=[packed(result) for result, _ in results])
     update_type(function)
-    signature.set_result_attributes(function, [_port_attributes(x.dtype, x.shape, own) for x, own in results])
+    signature.set_result_attributes(
+        function, [_port_attributes(result.dtype, result.shape, own) for result, own in results]
+    )
 
 
 def _port_attributes(dtype: DType, shape: Shape, own: Attributes) -> Attributes:

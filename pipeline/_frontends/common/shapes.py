@@ -68,7 +68,7 @@ def for_each_model(
 
 
 def _are_shapes(value: Any) -> bool:
-    return all(isinstance(each, Mapping) for each in _listed(value))
+    return all(isinstance(given, Mapping) for given in _listed(value))
 
 
 def _listed(value: Any) -> Sequence[Any]:
@@ -77,7 +77,7 @@ def _listed(value: Any) -> Sequence[Any]:
 
 def bounds_of(size: Any, flag: str) -> Bounds:
     pair = tuple(size) if isinstance(size, tuple | list) else (size, size)
-    if len(pair) != 2 or not all(isinstance(each, Integral) for each in pair):
+    if len(pair) != 2 or not all(isinstance(bound, Integral) for bound in pair):
         raise UsageError(f"{flag}: a size is a whole number or a pair (least, most), not {size!r}")
     if not 0 <= pair[0] <= pair[1]:
         raise UsageError(f"{flag}: {_format([size])} is {'negative' if pair[0] < 0 else 'an empty range'}")
@@ -93,7 +93,7 @@ def fix_shapes(
     """
     # A dimension is known by its name, or else by its input and axis.
     keys = {
-        name: [(name, axis) if each == ANONYMOUS else each for axis, each in enumerate(shape)]
+        name: [(name, axis) if dimension == ANONYMOUS else dimension for axis, dimension in enumerate(shape)]
         for name, shape in declared.items()
     }
     found: dict[Any, Bounds] = {}
@@ -118,14 +118,22 @@ def _dimensions_of(
 ) -> tuple[str, list[Any]]:
     """The flag that gives these sizes, and the dimensions that they are for."""
     if isinstance(key, Dimension):
-        names = list(dict.fromkeys(x for shape in keys.values() for x in shape if isinstance(x, str)))
+        names = list(
+            dict.fromkeys(
+                dimension for shape in keys.values() for dimension in shape if isinstance(dimension, str)
+            )
+        )
         if key.name not in names:
             others = (
                 f"The dimensions are {', '.join(names)}" if names else "The model names none: use --shape"
             )
             raise _MisfitError(f"--dim {key.name}: no such dimension. {others}", key)
         return f"--dim {key.name}={_format([sizes])}", [key.name]
-    name = key if key in declared else {f"arr_{index}": x for index, x in enumerate(declared)}.get(key)
+    name = (
+        key
+        if key in declared
+        else {f"arr_{index}": input_name for index, input_name in enumerate(declared)}.get(key)
+    )
     if name is None:
         raise _MisfitError(f"--shape {key}: no such input. The inputs are {_list(declared)}", key)
     flag = f"--shape {key}={_format(sizes)}"
@@ -140,13 +148,18 @@ def _dimensions_of(
 def _check_all_given(declared: Declared, keys: Mapping[str, list[Any]], found: Mapping[Any, Bounds]) -> None:
     left = {
         name: [
-            _format([found[key]]) if key in found else each
-            for key, each in zip(shape, declared[name], strict=True)
+            _format([found[key]]) if key in found else dimension
+            for key, dimension in zip(shape, declared[name], strict=True)
         ]
         for name, shape in keys.items()
         if any(not isinstance(key, int) and key not in found for key in shape)
     }
-    examples = {name: [x if isinstance(x, int) else found.get(x, 1) for x in keys[name]] for name in left}
+    examples = {
+        name: [
+            dimension if isinstance(dimension, int) else found.get(dimension, 1) for dimension in keys[name]
+        ]
+        for name in left
+    }
     flags = " ".join(f"--shape {name}={_format(shape)}" for name, shape in examples.items())
     if left:
         raise UsageError(
@@ -156,7 +169,7 @@ def _check_all_given(declared: Declared, keys: Mapping[str, list[Any]], found: M
 
 
 def _format(shape: Sequence[Any]) -> str:
-    pairs = (each if isinstance(each, tuple | list) else [each] for each in shape)
+    pairs = (size if isinstance(size, tuple | list) else [size] for size in shape)
     return "x".join("..".join(map(str, dict.fromkeys(pair))) for pair in pairs)
 
 

@@ -24,9 +24,9 @@ def record_unsigned_types(module: ir.Module) -> None:
             (type_.results, signature.result_attributes, signature.set_result_attributes),
         ):
             attributes = read(function)
-            for each, name in zip(attributes, map(_unsigned_name, types), strict=True):
+            for port, name in zip(attributes, map(_unsigned_name, types), strict=True):
                 if name:
-                    DTYPE.set(each, name)
+                    DTYPE.set(port, name)
             if any(attributes):
                 write(function, attributes)
 
@@ -74,8 +74,8 @@ def drop_signs(module: ir.Module) -> None:
                 if op.name == "arith.constant":
                     op.attributes["value"] = make_attribute(read_attribute(op.attributes["value"]))
     for op in nested_ops(module.operation):
-        if op.name in _SIGN_CASTS and [each.type for each in op.operands] == [
-            each.type for each in op.results
+        if op.name in _SIGN_CASTS and [operand.type for operand in op.operands] == [
+            result.type for result in op.results
         ]:
             replace_op(op, *op.operands)
     for function in functions(module):

@@ -2,7 +2,8 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import module_ops, thread_argument
+from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.mlir.changed_inputs import thread_argument
 from pipeline_ir import signature
 from pipeline_ir.attributes import INITIAL, STATE
 from pipeline_ir.build import create
@@ -17,7 +18,7 @@ def legalize_globals(module: ir.Module) -> None:
     declared = [op.operation for op in module.body.operations if op.operation.name == "ml_program.global"]
     if not declared:
         return
-    accesses: dict[str, list[ir.Operation]] = {symbol_name(each): [] for each in declared}
+    accesses: dict[str, list[ir.Operation]] = {symbol_name(declaration): [] for declaration in declared}
     for op in module_ops(module):
         if op.name in (*_LOADS, _STORE):
             accesses[op.attributes["global"].value].append(op)

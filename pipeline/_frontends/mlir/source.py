@@ -4,15 +4,13 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
-from pipeline._frontends.common.functions import functions, inline_calls, module_ops, remove_unused_ops
+from pipeline._frontends.common.functions import functions, module_ops, remove_unused_ops
 from pipeline._frontends.common.legality import (
     check_legal,
     check_structure,
@@ -21,6 +19,7 @@ from pipeline._frontends.common.legality import (
 )
 from pipeline._frontends.common.shapes import Shapes
 from pipeline._frontends.common.torch_values import torch_name
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
 from pipeline._frontends.mlir.dialects.attributes import settle_attributes
 from pipeline._frontends.mlir.dialects.stablehlo import (
@@ -29,11 +28,11 @@ from pipeline._frontends.mlir.dialects.stablehlo import (
     read_portable_artifact,
 )
 from pipeline._frontends.mlir.dynamic import pad_to_ranges
+from pipeline._frontends.mlir.inlining import inline_calls
 from pipeline._frontends.mlir.lowering import lower_to_linalg
 from pipeline._frontends.mlir.ml_program import legalize_globals
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, fixed_shapes, specialize_entry_points
-from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME
@@ -102,9 +101,9 @@ def _name_inputs(module: ir.Module, path: Path) -> None:
     """The parser forgets that an argument was written `%image`, but remembers where."""
     for function in functions(module):
         attributes = signature.argument_attributes(function)
-        for each, argument in zip(attributes, body_of(function).arguments, strict=True):
+        for port, argument in zip(attributes, body_of(function).arguments, strict=True):
             if name := _name_at(argument.location, path):
-                each.update(NAME.entry(name) | each)
+                port.update(NAME.entry(name) | port)
         if any(attributes):
             signature.set_argument_attributes(function, attributes)
 
@@ -165,7 +164,7 @@ def lower_mlir(
     refuse_unknown_elements(module)
     settle_attributes(module)
     with with_refusals(module):
-        lower_to_linalg(module, partial(lower_torch_dialect, keep=keep, stays_dynamic=dynamic))
+        lower_to_linalg(module, keep=keep, stays_dynamic=dynamic)
     unsized = {name: fixed_shapes(function) for name, function in _with_deferred_ops(module).items()} | ranged
     check_legal(module, dynamic=dynamic or bool(unsized))
     if unsized:
@@ -176,9 +175,9 @@ def lower_mlir(
 
 
 def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:
-    """One may have them even at fixed sizes, since upstream infers no shape for a `torch.operator`."""
+    """Even one of fixed sizes may have some, as upstream infers no shape for a `torch.operator`."""
     return {
         symbol_name(function): function
         for function in signature.entry_points(module)
-        if any(op.name == opaque.DEFERRED for op in top_level_ops(function))
+        if any(op.name == pending.DEFERRED for op in top_level_ops(function))
     }

@@ -34,7 +34,7 @@ _REFINE_BUILTIN = "func.func(canonicalize,resolve-shaped-type-result-dims,canoni
 
 def dynamic_entry_points(module: ir.Module) -> list[ir.Operation]:
     entries = signature.entry_points(module)
-    return [each for each in entries if any(ANONYMOUS in shape for shape in _declared(each).values())]
+    return [entry for entry in entries if any(ANONYMOUS in shape for shape in _declared(entry).values())]
 
 
 def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict[str, dict[str, Shape]]:
@@ -60,7 +60,8 @@ def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict
 def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
     """Those of its arguments' dimensions that have no `?`."""
     return {
-        name: tuple(x for x in shape if isinstance(x, int)) for name, shape in _declared(function).items()
+        name: tuple(size for size in shape if isinstance(size, int))
+        for name, shape in _declared(function).items()
     }
 
 
@@ -93,7 +94,7 @@ def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Sequence[in
 
 
 def refine_shapes(module: ir.Module, *, in_torch: bool) -> None:
-    """Runs upstream's shape inference and steps over the ops at which it stops, until neither helps."""
+    """Alternates upstream's shape inference with ours for the ops that it lacks, until neither helps."""
     left = _count_dynamic(module)
     if in_torch:
         for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):

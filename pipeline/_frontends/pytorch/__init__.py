@@ -1,4 +1,12 @@
-"""PyTorch programs, through torch.export: traced, decomposed, and lowered node by node."""
+"""PyTorch programs. A model goes through these steps, which `entry_points` drives:
+
+1. `exporting` and `archive` give a module or an exported program. `tracing` runs `torch.export` on a module.
+2. With ranges, `paths` traces again for the sizes at which the model takes another branch. `guards` tells
+   which sizes a trace is right for.
+3. `decompose` reduces each graph to the ops of `aten`, and `graph_edits` to the forms that those take.
+4. `graph_import` builds a function, and `graph_lowering` each node in it. `refusals` names what cannot be.
+5. `branches` joins the functions of one model into one entry point.
+"""
 
 import threading
 from collections.abc import Mapping, Sequence

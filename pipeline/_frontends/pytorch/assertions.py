@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from pipeline._frontends.pytorch.nodes import Builder, aten, is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.nodes import NodeBuilder, aten, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.numbers import is_float_number, number_as_tensor
 from pipeline._frontends.pytorch.symbols import expression, follows_from_inputs
 
@@ -29,11 +29,11 @@ def linalg_message(name: str) -> str:
     return f"{name.removeprefix('torch.')}: the matrix is {problem}"
 
 
-def _cast_condition(node: Node, call: Builder) -> None:
+def _cast_condition(node: Node, call: NodeBuilder) -> None:
     node.update_arg(0, call.cast(node.args[0], torch.bool))
 
 
-def _check_factorization(node: Node, call: Builder) -> None:
+def _check_factorization(node: Node, call: NodeBuilder) -> None:
     """Export wraps this op as an effect, which no decomposition reaches."""
     _, op, *arguments = node.args
     if op is aten._linalg_check_errors.default:
@@ -45,7 +45,7 @@ def _check_factorization(node: Node, call: Builder) -> None:
         )
 
 
-def _check_number(node: Node, call: Builder) -> None:
+def _check_number(node: Node, call: NodeBuilder) -> None:
     """Export restates each `sym_constrain_range` as these. One on the inputs' sizes is a guard."""
     if not follows_from_inputs(condition := value_of(node.args[0])) and not _always_holds(node.args[0]):
         message = f"an assertion on the data failed: {expression(condition)}"
@@ -70,7 +70,7 @@ def _always_holds(condition: Node) -> bool:
     return any(statically_known_true(count <= bound) for count in counts)
 
 
-def _check_divisor(node: Node, call: Builder) -> None:
+def _check_divisor(node: Node, call: NodeBuilder) -> None:
     """Python raises for a divisor of zero, where a division of tensors gives an infinity or NaN."""
     divisor = node.args[1]
     if is_float_number(node) and not follows_from_inputs(value_of(divisor)):
@@ -79,7 +79,7 @@ def _check_divisor(node: Node, call: Builder) -> None:
         )
 
 
-def _check_root(node: Node, call: Builder) -> None:
+def _check_root(node: Node, call: NodeBuilder) -> None:
     if not follows_from_inputs(value_of(node)):
         is_negative = call(aten.lt.Scalar, number_as_tensor(node.args[0], torch.float64, call), 0)
         call(
@@ -89,7 +89,7 @@ def _check_root(node: Node, call: Builder) -> None:
         )
 
 
-def _check_fill(node: Node, call: Builder) -> None:
+def _check_fill(node: Node, call: NodeBuilder) -> None:
     """A number must fit the integers that it fills. An unsigned type wraps a negative one of its own size."""
     number, dtype = node.args[1], value_of(node).dtype
     is_narrow = not (dtype.is_floating_point or dtype.is_complex or dtype in (torch.bool, torch.int64))
@@ -102,7 +102,7 @@ def _check_fill(node: Node, call: Builder) -> None:
         call(aten._assert_async.msg, fits, f"a number does not fit {dtype}")
 
 
-ASSERTING: dict[Any, Callable[[Node, Builder], None]] = {
+ASSERTING: dict[Any, Callable[[Node, NodeBuilder], None]] = {
     **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), _check_divisor),
     aten._assert_async.msg: _cast_condition,
     aten._assert_scalar.default: _check_number,

@@ -18,7 +18,7 @@ from pipeline_ir.sizes.sets import complement, outside
 from pipeline_ir.traversal import arguments_of, body_of, symbol_name
 
 
-class _Port(NamedTuple):
+class _BranchPort(NamedTuple):
     """An argument or a result."""
 
     element: ir.Type
@@ -26,37 +26,41 @@ class _Port(NamedTuple):
     attributes: dict[str, ir.Attribute]
 
 
-# By position for an input or an output, and else by what its attributes say that it is.
-_Ports = dict[Hashable, _Port]
+# The key of an input or an output is its position. That of state, for one, is `(STATE, its name)`.
+_Ports = dict[Hashable, _BranchPort]
 
 
 def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: Sequence[Shape]) -> None:
-    """A call runs the first whose shapes and conditions it meets. The first also becomes the entry point.
+    """A call runs the first branch whose shapes and conditions it meets. `branches[0]` is the entry point.
 
-    All get the same arguments and results, in one order. Only the entry point's have room for every call.
+    All get the same arguments and results, in one order. Only the entry point's are padded to the largest
+    sizes of all the branches.
     """
     symbols = tuple(sizes.symbols_of(*(size for shape in inputs for size in shape)))
     arguments, results = zip(*map(_ports_of, branches), strict=True)
-    turns: list[Dim] = []
+    # For each branch, a formula that is 1 at the sizes that run it, and 0 at the others.
+    selectors: list[Dim] = []
     for function, own in zip(branches, arguments, strict=True):
-        turns.append(complement(_misfit(function, own, inputs, symbols) + sum(turns)))
+        selectors.append(complement(_misfit(function, own, inputs, symbols) + sum(selectors)))
     all_arguments = {key: port for ports in arguments for key, port in ports.items() if key != SIZES}
     all_arguments |= {n: all_arguments[n]._replace(shape=shape) for n, shape in enumerate(inputs)}
-    all_results = _joined_results(results, turns, all_arguments, symbols)
+    all_results = _joined_results(results, selectors, all_arguments, symbols)
     name = symbol_name(branches[0])
     reasons = dict.fromkeys(message for function in branches for _, message in ranges.conditions_of(function))
-    for function, turn, own_arguments, own_results in zip(branches, turns, arguments, results, strict=True):
-        branch = Branch(turn, ranges.symbols_in(function))
+    for function, selector, own_arguments, own_results in zip(
+        branches, selectors, arguments, results, strict=True
+    ):
+        branch = Branch(selector, ranges.symbols_in(function))
         if function == branches[0]:
             rebuilt = _rebuilt(module, function, all_arguments, all_results, symbols)
-            if sizes.most(untaken := 1 - sum(turns)):
+            if sizes.most(untaken := 1 - sum(selectors)):
                 ranges.add_condition(
                     rebuilt, untaken, "; or ".join(reasons) or "no trace of the model has these sizes"
                 )
         else:
             taken, given = (
-                {key: x.get(key, port) for key, port in y.items()}
-                for x, y in ((own_arguments, all_arguments), (own_results, all_results))
+                {key: own.get(key, port) for key, port in joined.items()}
+                for own, joined in ((own_arguments, all_arguments), (own_results, all_results))
             )
             rebuilt = _rebuilt(module, function, taken, given, branch.symbols)
             SPECIALIZES.set(rebuilt, name)
@@ -80,7 +84,7 @@ def _ports_of(function: ir.Operation) -> tuple[_Ports, _Ports]:
 
     def ports(values: Sequence[ir.Value], attributes: list[dict[str, ir.Attribute]]) -> _Ports:
         return {
-            key: _Port(value.type.element_type, ranges.valid_shape(value.type, known, symbols), known)
+            key: _BranchPort(value.type.element_type, ranges.valid_shape(value.type, known, symbols), known)
             for (key, value), known in zip(_keyed(values, attributes).items(), attributes, strict=True)
         }
 
@@ -96,7 +100,7 @@ def _over(symbols: Symbols, size: Dim) -> Dim:
 
 
 def _misfit(function: ir.Operation, arguments: _Ports, inputs: Sequence[Shape], symbols: Symbols) -> Dim:
-    """Zero in the calls that a branch is right for."""
+    """A formula that is zero at the sizes that a branch is right for, and positive at the others."""
     axes = (pair for n, shape in enumerate(inputs) for pair in zip(shape, arguments[n].shape, strict=True))
     return (
         sum(abs(size - _over(symbols, own)) for size, own in dict.fromkeys(axes))
@@ -106,15 +110,20 @@ def _misfit(function: ir.Operation, arguments: _Ports, inputs: Sequence[Shape], 
 
 
 def _joined_results(
-    results: Sequence[_Ports], turns: Sequence[Dim], arguments: _Ports, symbols: Symbols
+    results: Sequence[_Ports], selectors: Sequence[Dim], arguments: _Ports, symbols: Symbols
 ) -> _Ports:
     def described(ports: _Ports) -> list[tuple[object, ...]]:
         outputs = (port for key, port in ports.items() if isinstance(key, int))
-        return [(x.element, len(x.shape), NAME.get(x.attributes), DTYPE.get(x.attributes)) for x in outputs]
+        return [
+            (port.element, len(port.shape), NAME.get(port.attributes), DTYPE.get(port.attributes))
+            for port in outputs
+        ]
 
     for other in (ports for ports in results if described(ports) != described(results[0])):
         first, second = (
-            ", ".join(f"{x.element}{list(x.shape)}" for key, x in ports.items() if isinstance(key, int))
+            ", ".join(
+                f"{port.element}{list(port.shape)}" for key, port in ports.items() if isinstance(key, int)
+            )
             for ports in (results[0], other)
         )
         raise RangeError(
@@ -125,17 +134,21 @@ def _joined_results(
     for key, port in joined.items():
         if isinstance(key, int):
             axes = zip(*(ports[key].shape for ports in results), strict=True)
-            shape = tuple(_piecewise([_over(symbols, size) for size in axis], turns) for axis in axes)
+            shape = tuple(_piecewise([_over(symbols, size) for size in axis], selectors) for axis in axes)
         else:
             shape = arguments[_argument_for(key)].shape
         joined[key] = port._replace(shape=shape)
     return joined
 
 
-def _piecewise(choices: Sequence[Dim], turns: Sequence[Dim]) -> Dim:
-    """The first formula, if it gives the others' sizes in their turns."""
-    differences = (turn * (choice - choices[0]) for choice, turn in zip(choices, turns, strict=True))
-    return sizes.maximum(choices[0] + sum(x for x in differences if sizes.span(x) != (0, 0)), 0)
+def _piecewise(choices: Sequence[Dim], selectors: Sequence[Dim]) -> Dim:
+    """`choices[n]` where `selectors[n]` is 1. Just the first choice, if that agrees with the others there."""
+    differences = (
+        selector * (choice - choices[0]) for choice, selector in zip(choices, selectors, strict=True)
+    )
+    return sizes.maximum(
+        choices[0] + sum(difference for difference in differences if sizes.span(difference) != (0, 0)), 0
+    )
 
 
 def _argument_for(result: Hashable) -> Hashable:
@@ -176,13 +189,13 @@ def _rebuilt(
     return new
 
 
-def _attributes(port: _Port) -> dict[str, ir.Attribute]:
+def _attributes(port: _BranchPort) -> dict[str, ir.Attribute]:
     SHAPE.remove(attributes := dict(port.attributes))
     return attributes | shape_attributes(port.shape)
 
 
 def _padded_to(value: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """The live elements of a port lie without gaps from its start, whatever its type."""
+    """An input's or an output's valid elements are contiguous from its start, so it is resized flat."""
     if list(value.type.shape) == list(shape):
         return value
     if 0 in (*value.type.shape, *shape):

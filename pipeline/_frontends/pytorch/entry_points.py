@@ -16,7 +16,7 @@ from pipeline._frontends.pytorch.branches import join_branches
 from pipeline._frontends.pytorch.exporting import at_each_shape
 from pipeline._frontends.pytorch.graph_import import import_program
 from pipeline._frontends.pytorch.missing_ops import missing_ops
-from pipeline._frontends.pytorch.paths import Paths, follow_paths
+from pipeline._frontends.pytorch.paths import TracedPaths, follow_paths
 from pipeline._frontends.pytorch.refusals import Refusals
 from pipeline._frontends.pytorch.state import find_state
 from pipeline._frontends.pytorch.tracing.python_state import refusal
@@ -38,7 +38,7 @@ def import_entry_points(
         models: dict[str, Any] = {}
         origins: dict[str, Any] = {}
         loaded = for_each_model(
-            sources, shapes, lambda x, own: at_each_shape(sources[x], examples.get(x), own)
+            sources, shapes, lambda key, own: at_each_shape(sources[key], examples.get(key), own)
         )
         for name, variants in loaded.items():
             named = dict(zip(entry_names(name, len(variants)), variants, strict=True))
@@ -56,9 +56,9 @@ def import_entry_points(
     return module
 
 
-def _traced(models: Mapping[str, Any], refusals: Refusals) -> dict[str, Paths]:
-    """Where one trace changes a variable in Python that another may read, all are traced again to see."""
-    entries: dict[str, Paths] = {}
+def _traced(models: Mapping[str, Any], refusals: Refusals) -> dict[str, TracedPaths]:
+    """If one trace writes a Python variable that another can reach, that one is traced again, knowing it."""
+    entries: dict[str, TracedPaths] = {}
     for entry, model in models.items():
         with refusals.collecting():
             entries[entry] = follow_paths(model, {})
@@ -67,21 +67,27 @@ def _traced(models: Mapping[str, Any], refusals: Refusals) -> dict[str, Paths]:
     for writer, other in itertools.permutations(traces, 2):
         if writer.initialized and not writer.written.keys().isdisjoint(other.written):
             raise refusal(writer.initialized)
-        for variable in (x for x in writer.written if x[0] in other.owners and x not in other.written):
+        for variable in (
+            variable
+            for variable in writer.written
+            if variable[0] in other.owners and variable not in other.written
+        ):
             shared[variable] = shared.get(variable, True) and writer.written[variable]
     owners = {owner for owner, _ in shared}
     return {
-        entry: follow_paths(models[entry], shared) if any(owners & x.owners for x in paths.effects) else paths
+        entry: follow_paths(models[entry], shared)
+        if any(owners & effect.owners for effect in paths.effects)
+        else paths
         for entry, paths in entries.items()
     }
 
 
-def _function_names(entry: str, paths: Paths) -> list[str]:
+def _function_names(entry: str, paths: TracedPaths) -> list[str]:
     return [entry, *(f"{entry}.branch_{number}" for number in range(1, len(paths.found)))]
 
 
 def _define(
-    module: ir.Module, entries: Mapping[str, Paths], origins: Mapping[str, Any], refusals: Refusals
+    module: ir.Module, entries: Mapping[str, TracedPaths], origins: Mapping[str, Any], refusals: Refusals
 ) -> None:
     functions = {
         name: (entry, path)
@@ -102,7 +108,7 @@ def _define(
 
 
 def _check_ranges_are_kept(entry: ir.Operation, failures: Sequence[str]) -> None:
-    """A model may take only every n-th size, as one that halves them does. It must keep a range's ends."""
+    """A model that halves a size may take only every second one. It may not drop a whole end of a range."""
     for condition, message in ranges.conditions_of(entry):
         for symbol, taken in sizes_taken(condition).items():
             period = np.diff(taken).max(initial=1)

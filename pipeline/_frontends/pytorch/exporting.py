@@ -58,13 +58,13 @@ def at_each_shape(
 ) -> list[Traceable | ExportedProgram]:
     """One for each of `shapes`, or the only one where none are given. A program is one of fixed sizes."""
     if isinstance(source, torch.nn.Module):
-        return [_of_module(source, example_inputs, each) for each in shapes or [{}]]
+        return [_of_module(source, example_inputs, given) for given in shapes or [{}]]
     program = load_program(Path(source)) if isinstance(source, str | os.PathLike) else source
     if not shapes and example_inputs is not None:
-        tensors = [each for each in pytree.tree_leaves(example_inputs) if hasattr(each, "shape")]
+        tensors = [leaf for leaf in pytree.tree_leaves(example_inputs) if hasattr(leaf, "shape")]
         names = example_inputs if isinstance(example_inputs, Mapping) else input_tensors(program)
-        shapes = [{name: tuple(each.shape) for name, each in zip(names, tensors, strict=False)}]
-    return [_of_program(program, each) for each in shapes or [{}]]
+        shapes = [{name: tuple(tensor.shape) for name, tensor in zip(names, tensors, strict=False)}]
+    return [_of_program(program, given) for given in shapes or [{}]]
 
 
 def input_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
@@ -75,7 +75,7 @@ def input_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
             raise CompileError(
                 f"the input {argument.name} is not a tensor: pass it as a tensor of one element"
             )
-    names = [each.name for each in _user_inputs(program) if isinstance(each, TensorArgument)]
+    names = [argument.name for argument in _user_inputs(program) if isinstance(argument, TensorArgument)]
     return {name: nodes[name].meta["val"] for name in names}
 
 
@@ -107,7 +107,9 @@ def _shapes_of(
 ) -> list[Shape]:
     """Those of the examples, but for the arguments that `shapes` names."""
     parameters = inspect.signature(module.forward).parameters.values()
-    names = [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD][: len(args)]
+    names = [parameter.name for parameter in parameters if parameter.kind == parameter.POSITIONAL_OR_KEYWORD][
+        : len(args)
+    ]
     names += [f"arr_{position}" for position in range(len(names), len(args))]
     inputs = [*zip(names, args, strict=True), *kwargs.items()]
     tensors = {name: value for name, value in inputs if isinstance(value, torch.Tensor)}
@@ -134,9 +136,9 @@ def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | Exporte
     declared = {name: [_dimension(size) for size in tensor.shape] for name, tensor in tensors.items()}
     ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
     bounded = {
-        name: (max(int(x.lower), 1), int(x.upper))
-        for name, x in ranges.items()
-        if x.upper.is_Integer and x.lower.is_Integer
+        name: (max(int(allowed.lower), 1), int(allowed.upper))
+        for name, allowed in ranges.items()
+        if allowed.upper.is_Integer and allowed.lower.is_Integer
     }
     fixed = fix_shapes(declared, shapes, bounded)
     if not any(isinstance(size, str) for shape in declared.values() for size in shape):
@@ -146,8 +148,8 @@ def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | Exporte
             if bounds := ranges.get(str(dimension)):
                 _check_bounds(f"--shape {name}: dimension {axis}", span(size), bounds)
     flat = [
-        torch.empty(0, dtype=tensors[each.name].dtype) if each.name in fixed else each.value
-        for each in _user_inputs(program)
+        torch.empty(0, dtype=tensors[argument.name].dtype) if argument.name in fixed else argument.value
+        for argument in _user_inputs(program)
     ]
     args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
     with reported_as(*(failure := (UsageError, "the model was not exported for these shapes"))):

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.assertions import ASSERTING, is_number_assertion
 from pipeline._frontends.pytorch.locations import describe_node
-from pipeline._frontends.pytorch.nodes import Builder, arguments_of, aten, is_tensor, op_name, value_of
+from pipeline._frontends.pytorch.nodes import NodeBuilder, arguments_of, aten, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.numbers import number_as_tensor
 from pipeline._frontends.pytorch.symbols import follows_from_inputs
 from pipeline_errors import CompileError
@@ -23,23 +23,23 @@ def edit_graph(graph: Graph) -> None:
     for node in list(graph.nodes):
         if add_assertion := ASSERTING.get(node.target):
             with graph.inserting_before(node), mode:
-                add_assertion(node, Builder(node))
+                add_assertion(node, NodeBuilder(node))
         if is_number_assertion(node):
             graph.erase_node(node)
         elif node.op == "call_function" and is_tensor(node) and "0" in map(str, value_of(node).shape):
             # Whichever op it came from, a tensor without elements takes no computing.
             with graph.inserting_before(node), mode:
                 shape, dtype = list(value_of(node).shape), value_of(node).dtype
-                node.replace_all_uses_with(Builder(node)(aten.full.default, shape, 0, dtype=dtype))
+                node.replace_all_uses_with(NodeBuilder(node)(aten.full.default, shape, 0, dtype=dtype))
     for edit in (_index_by_tensor, _read_storage, _narrow_parameters):
         for node in list(graph.nodes):
             if node.users and isinstance(node.target, torch._ops.OpOverload):
                 with graph.inserting_before(node), mode:
-                    edit(node, Builder(node))
+                    edit(node, NodeBuilder(node))
     graph.eliminate_dead_code()
 
 
-def _read_storage(node: Node, call: Builder) -> None:
+def _read_storage(node: Node, call: NodeBuilder) -> None:
     """`as_strided` addresses the memory under its operand, so it is given that memory as a vector."""
     if node.target is not aten.as_strided.default:
         return
@@ -47,7 +47,7 @@ def _read_storage(node: Node, call: Builder) -> None:
     if _keeps_order(value_of(base), value_of(node)):
         node.target, node.args, node.kwargs = aten.view.default, (base, size), {}
         return
-    if any(isinstance(each, Node) for each in (*size, *stride, offset)):
+    if any(isinstance(number, Node) for number in (*size, *stride, offset)):
         raise RangeError(f"{describe_node(node)}: it cannot take a range of sizes")
     offset = value_of(base).storage_offset() if offset is None else offset
     while base.target is operator.getitem or getattr(base.target, "is_view", False):
@@ -72,17 +72,20 @@ def _keeps_order(x: torch.Tensor, y: torch.Tensor) -> bool:
     return statically_known_true(is_same_span) and is_contiguous_or_false(x) and is_contiguous_or_false(y)
 
 
-def _narrow_parameters(node: Node, _: Builder) -> None:
-    """PyTorch hands a scale that it chose in f32 to a cast as an f64. No device needs that detour."""
+def _narrow_parameters(node: Node, _: NodeBuilder) -> None:
+    """`choose_qparams` computes in f32 and i32, and widens to 64 bits. Give the casts the narrow values."""
     if "quantize_per_tensor" not in op_name(node) and not op_name(node).endswith("dequantize_per_token"):
         return
     widenings = ((torch.float32, torch.float64), (torch.int32, torch.int64))
-    for each in node.all_input_nodes[1:]:
-        if op_name(each) == "_to_copy" and (value_of(each.args[0]).dtype, value_of(each).dtype) in widenings:
-            node.replace_input_with(each, each.args[0])
+    for parameter in node.all_input_nodes[1:]:
+        if (
+            op_name(parameter) == "_to_copy"
+            and (value_of(parameter.args[0]).dtype, value_of(parameter).dtype) in widenings
+        ):
+            node.replace_input_with(parameter, parameter.args[0])
 
 
-def _index_by_tensor(node: Node, call: Builder) -> None:
+def _index_by_tensor(node: Node, call: NodeBuilder) -> None:
     """A slice at `position.item()` becomes a gather or a scatter, with the position left on the device."""
     packet = node.target.overloadpacket
     writes = packet in (aten.slice_scatter, aten.select_scatter)

@@ -19,7 +19,7 @@ from pipeline._frontends.pytorch.graph_lowering import GraphLowering
 from pipeline._frontends.pytorch.nodes import value_of
 from pipeline._frontends.pytorch.refusals import Refusals, lower_or_refuse, refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
-from pipeline._frontends.pytorch.symbols import Symbols
+from pipeline._frontends.pytorch.symbols import TracedSizes
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir.attributes import CHANGES, INITIAL, NAME, STATE
@@ -52,7 +52,7 @@ def import_program(
     shapes = {node: sizes.shapes.get(node.name, tuple(value_of(node).shape)) for node in arguments}
     ports = [(numpy_dtype(value_of(node).dtype), shapes[node], own) for node, own in arguments.items()]
     function, inputs = open_entry(module, name, sizes, ports)
-    symbols = Symbols((value_of(node), shape) for node, shape in shapes.items())
+    symbols = TracedSizes((value_of(node), shape) for node, shape in shapes.items())
     weights = {
         nodes[spec.arg.name]: partial(_weight, spec.target, stored[spec.target], decoders)
         for spec in specs

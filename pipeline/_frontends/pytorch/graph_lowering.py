@@ -17,7 +17,7 @@ from pipeline._frontends.pytorch.checked import promoted_type
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.numbers import NUMBER_OPS
-from pipeline._frontends.pytorch.symbols import Symbols, is_size
+from pipeline._frontends.pytorch.symbols import TracedSizes, is_size
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Shape, Tensor, full
@@ -37,11 +37,13 @@ class GraphLowering:
     """Builds at the current insertion point. A node's value is a `Tensor`, a `Complex`, a size or a list."""
 
     def __init__(
-        self, symbols: Symbols, inputs: dict[Node, Tensor], weights: dict[Node, Callable[[], Any]]
+        self, symbols: TracedSizes, inputs: dict[Node, Tensor], weights: dict[Node, Callable[[], Any]]
     ) -> None:
         """A weight is built when it is first used."""
         self._symbols, self._weights = symbols, weights
-        self._values: dict[Node, Any] = {node: self._shaped(x, value_of(node)) for node, x in inputs.items()}
+        self._values: dict[Node, Any] = {
+            node: self._shaped(tensor, value_of(node)) for node, tensor in inputs.items()
+        }
 
     def value(self, node: Node) -> Any:
         if node not in self._values:

@@ -1,10 +1,16 @@
-"""What tracing asks about symbolic sizes, and so which calls a trace is right for.
+"""Which sizes a trace is right for.
 
-- A *question* is the model's own, such as `if length > 1`. PyTorch is not told the answer.
-- A *requirement* is PyTorch's check of an op's operands. It refuses the other calls too.
+Tracing runs the model on symbolic sizes. Each time a comparison of those must become a bool, PyTorch answers
+from the example's sizes and records a *guard*, such as `s0 > 1`. Most guards are far stricter than the
+results need, so each is sorted by who asked:
+
+- A *question* is the model's own, such as `if length > 1`. We record the answer, and PyTorch gets no guard.
+- A *requirement* is PyTorch's check of an op's operands. Sizes that fail it are an error in PyTorch too.
 - What PyTorch asks to choose a layout, or a shortcut for sizes that are equal, 0 or 1, changes no number.
   It is answered and forgotten.
-- Anything else that PyTorch asks is a *fork*: the other calls need another trace.
+- Anything else that PyTorch asks is a *fork*: sizes that answer differently need another trace.
+
+A set of sizes is a formula that is zero on the set and positive elsewhere: `s0 > 1` is `max(2 - s0, 0)`.
 """
 
 import math
@@ -25,8 +31,8 @@ from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy.symbol import make_symbol
 
-from pipeline._frontends.pytorch.nodes import REFUSAL, Table
-from pipeline._frontends.pytorch.symbols import GUARDS, Symbols
+from pipeline._frontends.pytorch.nodes import REFUSAL, Decompositions
+from pipeline._frontends.pytorch.symbols import GUARDS, TracedSizes
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, Size, Symbol
@@ -52,7 +58,7 @@ class Guards:
         self._environment: Any = None
         # For each of PyTorch's symbols, the input and the axis that it is the size of.
         self._traced: dict[Any, tuple[int, int]] = {}
-        self._violation = cache(Symbols([]).violation)
+        self._violation = cache(TracedSizes([]).violation)
         self.is_in_model = False
         self._answers: list[Any] = []
         # The model's answers on each path on which it calls the same ops as in the trace.
@@ -77,7 +83,9 @@ class Guards:
         with (
             _config.patch(backed_size_oblivious=True),
             patch.object(
-                symbolic_shapes, "make_symbol", make_symbol if all(x.least for x in symbols) else _from_zero
+                symbolic_shapes,
+                "make_symbol",
+                make_symbol if all(symbol.least for symbol in symbols) else _from_zero,
             ),
             patch.object(
                 SymNode,
@@ -89,7 +97,7 @@ class Guards:
 
     def start(self, inputs: Sequence[torch.Tensor]) -> None:
         """Tells PyTorch the ranges of the traced inputs."""
-        self._violation = cache(Symbols(zip(inputs, self.shapes, strict=True)).violation)
+        self._violation = cache(TracedSizes(zip(inputs, self.shapes, strict=True)).violation)
         self._traced, self._answers, self._forks = {}, [], []
         firsts: dict[Dim, Any] = {}
         for number, shape in enumerate(self.shapes):
@@ -123,8 +131,8 @@ class Guards:
         finally:
             self._answers, self._point = answers, point
 
-    def decompositions(self, table: Table) -> Table:
-        """One that would fix a size leaves its op whole, to be refused with the others."""
+    def decompositions(self, table: Decompositions) -> Decompositions:
+        """A decomposition that would fix a size is skipped. Its op is then refused, with all the others."""
         return {
             op: partial(self._decompose, op, body) if self._traced else body for op, body in table.items()
         }
@@ -141,19 +149,23 @@ class Guards:
         self.refusals = [f"{op} {why}" for op, why in self._refused.items() if op not in left]
 
     def elsewhere(self) -> Dim:
-        """Zero in the calls that take this trace's path, whether or not they meet its requirements."""
+        """The set of sizes at which the model takes this trace's path, even if they fail a requirement."""
         if not self._paths:
             return sum(map(self._violation, self._answers + self._recorded()))
-        compared = [x for x in self._answers if isinstance(x, sympy.Eq) and self._replaced(x) is sympy.true]
+        compared = [
+            answer
+            for answer in self._answers
+            if isinstance(answer, sympy.Eq) and self._replaced(answer) is sympy.true
+        ]
         return sum(map(self._violation, [self._replaced(sympy.Or(*self._paths)), *compared, *self._forks]))
 
     def unmet(self) -> Dim:
-        """Zero in the calls that meet its requirements."""
+        """The set of sizes that meet the trace's requirements."""
         return sum(self._violation(guard) for guard in self._recorded() if guard not in self._forks)
 
     def ties(self) -> list[tuple[Symbol, Symbol]]:
-        """The ranges that must be equal, unless the model itself asked whether they are."""
-        compared = [x.free_symbols for x in self._answers if isinstance(x, sympy.Eq)]
+        """The pairs of symbols that PyTorch needs to be equal. Not those that the model itself compared."""
+        compared = [answer.free_symbols for answer in self._answers if isinstance(answer, sympy.Eq)]
         pairs = ((traced, self._replaced(traced)) for traced in self._traced)
         return [
             (self._symbol(one), self._symbol(other))
@@ -223,7 +235,7 @@ class Guards:
         return answer
 
     def _value(self, node: SymNode, evaluate: Callable[[], Any]) -> Any:
-        """A number that has only a few values, as the count of `chunk`'s parts has, is a fork."""
+        """Code wants a size as a plain int. If it has few values, as `chunk`'s count has, each is a fork."""
         spread = sizes.most(self._violation(sympy.Eq(node.expr, node.hint))) if node.is_int() else math.inf
         if not spread or self._environment._suppress_guards_tls():
             return node.hint

@@ -9,7 +9,7 @@ from torch.fx import Node, map_arg
 
 aten = torch.ops.aten
 # Decompositions, by op. One returns NotImplemented for a form that has a lowering.
-Table = dict[Any, Callable[..., Any]]
+Decompositions = dict[Any, Callable[..., Any]]
 # In the meta of a node that could not be decomposed: why it is refused.
 REFUSAL = "pipeline_refusal"
 
@@ -22,8 +22,10 @@ def op_name(node: Node) -> str:
 def arguments_of(node: Node) -> dict[str, Any]:
     """All of an op's arguments, by name and in the order of its schema."""
     return {
-        each.name: node.args[at] if at < len(node.args) else node.kwargs.get(each.name, each.default_value)
-        for at, each in enumerate(node.target._schema.arguments)
+        argument.name: node.args[at]
+        if at < len(node.args)
+        else node.kwargs.get(argument.name, argument.default_value)
+        for at, argument in enumerate(node.target._schema.arguments)
     }
 
 
@@ -37,7 +39,7 @@ def is_tensor(argument: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Builder:
+class NodeBuilder:
     """Adds nodes at the graph's insertion point, which report the place of `origin` as theirs."""
 
     origin: Node

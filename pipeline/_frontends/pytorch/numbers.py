@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from pipeline._frontends.pytorch.nodes import Builder, aten, value_of
+from pipeline._frontends.pytorch.nodes import NodeBuilder, aten, value_of
 from pipeline._frontends.pytorch.symbols import SYMBOLIC
 
 # Python's arithmetic on numbers that were read from tensors, as the ops that do the same.
@@ -20,7 +20,9 @@ NUMBER_OPS: dict[Any, tuple[str, dict[str, Any]]] = {
     torch.sym_max: ("maximum", {}),
     torch.sym_min: ("minimum", {}),
 }
-_COMPARISONS = {getattr(operator, x): getattr(aten, x).Tensor for x in ("eq", "ne", "lt", "le", "gt", "ge")}
+_COMPARISONS = {
+    getattr(operator, name): getattr(aten, name).Tensor for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
 _LOGIC = {
     operator.and_: aten.logical_and.default,
     operator.or_: aten.logical_or.default,
@@ -28,7 +30,7 @@ _LOGIC = {
 }
 
 
-def number_as_tensor(number: Any, dtype: torch.dtype, call: Builder) -> Node:
+def number_as_tensor(number: Any, dtype: torch.dtype, call: NodeBuilder) -> Node:
     """Adds the nodes that give it as a tensor of rank zero."""
     target = number.target if isinstance(number, Node) and isinstance(value_of(number), SYMBOLIC) else None
     if target in _COMPARISONS:

@@ -1,4 +1,7 @@
-"""A program for each path that a model takes over its ranges, as after `if length > 1`."""
+"""One program for each path that a model takes over its ranges, as after `if length > 1`.
+
+Sets of sizes are formulas that are zero on the set, as in `guards`. So adding two intersects them.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,8 +26,8 @@ _MOST_TRACES = 12
 
 
 @dataclass(frozen=True)
-class Path:
-    """A decomposed program, and the shapes of its inputs, unless they are its own."""
+class TracedPath:
+    """A decomposed program. `shapes` has its inputs' ranges, and is empty for a program of fixed sizes."""
 
     program: ExportedProgram
     decoders: Decoders
@@ -32,12 +35,12 @@ class Path:
 
 
 @dataclass
-class Paths:
-    """Those of one entry point."""
+class TracedPaths:
+    """The paths of one entry point."""
 
-    found: list[Path] = field(default_factory=list)
+    found: list[TracedPath] = field(default_factory=list)
     shapes: Mapping[str, Shape] = field(default_factory=dict)
-    # Those of each trace.
+    # What each trace did to Python's variables.
     effects: list[Effects] = field(default_factory=list)
     # What cannot compile, and belongs to no node.
     refusals: list[str] = field(default_factory=list)
@@ -45,9 +48,9 @@ class Paths:
     failures: list[str] = field(default_factory=list)
 
 
-def follow_paths(model: Traceable | ExportedProgram, shared: Written) -> Paths:
+def follow_paths(model: Traceable | ExportedProgram, shared: Written) -> TracedPaths:
     if isinstance(model, ExportedProgram):
-        return Paths([Path(*_decomposed(model, Guards()), {})])
+        return TracedPaths([TracedPath(*_decomposed(model, Guards()), {})])
     return _Search(model, shared).run()
 
 
@@ -62,20 +65,20 @@ class _Search:
     """Traces at the upper bounds, and then at the largest sizes that no trace so far is right for."""
 
     def __init__(self, model: Traceable, shared: Written) -> None:
-        self._model, self._shared, self._paths = model, shared, Paths()
+        self._model, self._shared, self._paths = model, shared, TracedPaths()
         self._shapes = list(model.shapes)
-        # Each trace, with a formula that is zero in the calls that it is the first to take.
+        # Each trace, with the set of sizes that it is the first to be right for.
         self._traces: list[tuple[ExportedProgram, Decoders, Guards, Dim]] = []
-        # Zero in the calls that no trace takes.
+        # The set of sizes that no trace is right for yet.
         self._left: Dim = 0
-        # Zero in the calls that meet the first trace's requirements, which the others probably share.
+        # The set of sizes that meet the first trace's requirements, which the others probably share.
         self._unmet: Dim = 0
 
-    def run(self) -> Paths:
+    def run(self) -> TracedPaths:
         point: Point | None = {}
         while point is not None:
             if len(self._traces) + len(self._paths.failures) == _MOST_TRACES:
-                ranges = " and ".join(sizes.describe(x.size) for x in sizes.symbols_of(self._left))
+                ranges = " and ".join(sizes.describe(symbol.size) for symbol in sizes.symbols_of(self._left))
                 raise RangeError(
                     f"the model takes more than {_MOST_TRACES} paths where {ranges}. Give it narrower ranges"
                 )
@@ -83,14 +86,16 @@ class _Search:
             point = largest_point(self._left + self._unmet) or largest_point(self._left)
         for program, decoders, guards, elsewhere in self._traces:
             shapes = _within(self._shapes, _hull(elsewhere) if len(self._traces) > 1 else {})
-            self._paths.found.append(Path(program, decoders, _named(program, self._fixed(shapes, guards))))
+            self._paths.found.append(
+                TracedPath(program, decoders, _named(program, self._fixed(shapes, guards)))
+            )
         self._paths.shapes = _named(self._traces[0][0], self._shapes)
         return self._paths
 
     def _trace(self, point: Point) -> None:
         symbols = sizes.symbols_of(*(size for shape in self._shapes for size in shape))
         # Sizes of 0 and 1 vanish and broadcast, which PyTorch does not follow for a symbol.
-        small = {x: (size, size) for x in symbols if (size := point.get(x, x.most)) <= 1}
+        small = {symbol: (size, size) for symbol in symbols if (size := point.get(symbol, symbol.most)) <= 1}
         guards, decomposed = Guards(_within(self._shapes, small)), None
         report("reading the model")
         try:
@@ -103,7 +108,7 @@ class _Search:
             decomposed = _decomposed(program, guards)
             self._paths.effects.append(effects)
             self._paths.refusals += guards.refusals
-        elsewhere = guards.elsewhere() + sum(abs(x.size - size) for x, (size, _) in small.items())
+        elsewhere = guards.elsewhere() + sum(abs(symbol.size - size) for symbol, (size, _) in small.items())
         if not self._traces:
             elsewhere, self._unmet = self._tie(guards, elsewhere, guards.unmet())
         if decomposed:
@@ -115,7 +120,9 @@ class _Search:
 
         The symbols that are left get the slots that the entry point will have.
         """
-        ties = {symbol: symbol for symbol in sizes.symbols_of(*(x for shape in self._shapes for x in shape))}
+        ties = {
+            symbol: symbol for symbol in sizes.symbols_of(*(size for shape in self._shapes for size in shape))
+        }
         for pair in guards.ties():
             first, second = sorted((ties[symbol] for symbol in pair), key=lambda symbol: symbol.slot)
             both = common_range(first, second)
@@ -123,14 +130,15 @@ class _Search:
         slots = {symbol: slot for slot, symbol in enumerate(dict.fromkeys(ties.values()))}
         *self._shapes, tied = (
             tuple(
-                sizes.substitute(size, lambda x: replace(ties[x], slot=slots[ties[x]]).size) for size in shape
+                sizes.substitute(size, lambda symbol: replace(ties[symbol], slot=slots[ties[symbol]]).size)
+                for size in shape
             )
             for shape in (*self._shapes, formulas)
         )
         return tied
 
     def _fixed(self, shapes: list[Shape], guards: Guards) -> list[Shape]:
-        """A range that the trace has fixed is refused. It takes that size, so other refusals show too."""
+        """Refuses a range that tracing fixed to one size, and goes on at that size to find other errors."""
         fixed = {}
         for (number, axis), (value, place) in guards.fixed().items():
             for symbol in sizes.symbols_of(shapes[number][axis]):
@@ -144,6 +152,7 @@ class _Search:
 
 
 def _hull(formula: Dim) -> dict[Symbol, Bounds]:
+    """The least and the greatest size that each symbol has in a set."""
     return {symbol: (int(taken[0]), int(taken[-1])) for symbol, taken in sizes_taken(formula).items()}
 
 

@@ -87,7 +87,7 @@ def _problem(node: Node, checked: Container[Pair]) -> str | None:
         return None
     if is_tensor(node) and value_of(node).layout != torch.strided:
         return "is not supported: it makes a sparse tensor"
-    numbers = [each for each in node.all_input_nodes if not is_tensor(each) and not is_size(each)]
+    numbers = [source for source in node.all_input_nodes if not is_tensor(source) and not is_size(source)]
     if numbers and op_name(node) not in (*POINTWISE, "full") and op_name(node) in LOWERINGS:
         return "is not supported with a number that is read from a tensor"
     if op_name(node) not in LOWERINGS:

@@ -90,7 +90,9 @@ def _same_tensors(programs: Mapping[str, ExportedProgram], sources: Mapping[str,
     views: dict[tuple[str, str], Hashable] = {}
     groups: dict[Hashable, list[_Use]] = {}
     for entry, program in programs.items():
-        models[entry] = next((x for x in models if _is_one_model(x, entry, programs, sources)), entry)
+        models[entry] = next(
+            (earlier for earlier in models if _is_one_model(earlier, entry, programs, sources)), entry
+        )
         for use in _uses(entry, program):
             view = views.setdefault((models[entry], use.target), _view(use.tensor))
             groups.setdefault(view, []).append(use)

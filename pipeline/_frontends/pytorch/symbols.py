@@ -1,4 +1,4 @@
-"""PyTorch's symbolic sizes as ours, and what its tracing assumed of them."""
+"""PyTorch's symbolic sizes as `Size`s, and the guards of a trace as conditions on those."""
 
 import functools
 import math
@@ -50,14 +50,16 @@ def expression(number: Any) -> Any:
 
 def follows_from_inputs(number: Any) -> bool:
     """Whether a traced number is fixed, or is a formula of the inputs' sizes."""
-    return not isinstance(number, SYMBOLIC) or all(x.name[0] == "s" for x in expression(number).free_symbols)
+    return not isinstance(number, SYMBOLIC) or all(
+        symbol.name[0] == "s" for symbol in expression(number).free_symbols
+    )
 
 
 def is_size(node: Node) -> bool:
     return isinstance(value_of(node), torch.SymInt) and follows_from_inputs(value_of(node))
 
 
-class Symbols:
+class TracedSizes:
     def __init__(self, inputs: Iterable[tuple[torch.Tensor, Shape]]) -> None:
         """Each traced input has the sizes that it is compiled for."""
         self._axes = [
@@ -66,7 +68,7 @@ class Symbols:
             for traced, size in zip(tensor.shape, shape, strict=True)
         ]
         self._sizes: dict[Any, Dim] = {}
-        for traced, size in sorted(self._axes, key=lambda each: not each[0].is_Symbol):
+        for traced, size in sorted(self._axes, key=lambda axis: not axis[0].is_Symbol):
             if (
                 len(traced.free_symbols) == 1
                 and (line := traced.as_poly())
@@ -91,9 +93,9 @@ class Symbols:
     def _require(self, guard: Any) -> None:
         # From b * n == c * n, it follows that b and c are one size.
         pair = sympy.fraction(guard.lhs / guard.rhs) if isinstance(guard, sympy.Eq) else ()
-        if pair and all(each.is_Symbol for each in pair):
+        if pair and all(side.is_Symbol for side in pair):
             agree(*map(self._convert, pair))
-        names = {each: sympy.Symbol(str(self._convert(each))) for each in guard.free_symbols}
+        names = {symbol: sympy.Symbol(str(self._convert(symbol))) for symbol in guard.free_symbols}
         require_zero(self.violation(guard), f"the model was traced for sizes with {guard.xreplace(names)}")
 
     def violation(self, guard: Any) -> Dim:
@@ -132,7 +134,10 @@ class Symbols:
         if name not in ("Add", "Mul", "ToFloat", "IntTrueDiv", "FloatTrueDiv"):
             return self._convert(traced), 1
         (top, bottom), *others = map(self._fraction, traced.args)
-        for x, y in others:
-            x, y = (y, x) if "Div" in name else (x, y)
-            top, bottom = top * y + x * bottom if name == "Add" else top * x, bottom * y
+        for numerator, denominator in others:
+            numerator, denominator = (denominator, numerator) if "Div" in name else (numerator, denominator)
+            top, bottom = (
+                top * denominator + numerator * bottom if name == "Add" else top * numerator,
+                bottom * denominator,
+            )
         return (top, bottom) if bottom > 0 else (-top, -bottom)

@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dialects import stablehlo, tosa
 from pipeline._frontends.mlir.dialects.stablehlo_sizes import settle_sizes
 from pipeline_ir.traversal import nested_ops
@@ -21,7 +22,7 @@ def lower_dialects(module: ir.Module) -> None:
         if problems := [
             f"{inner.name} {problem}" for inner in nested_ops(op) if (problem := _problem(inner))
         ]:
-            opaque.refuse(op, problems[-1])
+            pending.refuse(op, problems[-1])
     for name, dialect in _DIALECTS.items():
         if name in names:
             dialect.prepare(module)

@@ -7,7 +7,7 @@ from functools import partial
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.mlir import pending
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline_ir import build
 from pipeline_ir.build import DYNAMIC
@@ -28,10 +28,12 @@ def settle_attributes(module: ir.Module) -> None:
     for op in nested_ops(module.operation):
         if _MODE in op.attributes and op.name.startswith(("arith.", "math.")):
             _settle_rounding(op, _MODES[op.attributes[_MODE].value])
-        elif op.name == "tensor.pad" and any(DYNAMIC < x < 0 for side in _amounts(op) for x in side):
+        elif op.name == "tensor.pad" and any(
+            DYNAMIC < amount < 0 for side in _amounts(op) for amount in side
+        ):
             _crop_first(op)
         elif op.name == "scf.for" and "unsignedCmp" in op.attributes:
-            opaque.refuse(op, "scf.for is not supported with unsigned bounds")
+            pending.refuse(op, "scf.for is not supported with unsigned bounds")
 
 
 def _amounts(pad: ir.Operation) -> list[list[int]]:
@@ -44,12 +46,12 @@ def _crop_first(pad: ir.Operation) -> None:
     axes = zip(source.type.shape, low, high, strict=True)
     kept = [range(max(-first, 0), size + min(last, 0)) for size, first, last in axes]
     if len(pad.operands) > 1 or not all(kept) or any(map(is_used, arguments_of(pad))):
-        opaque.refuse(pad, "tensor.pad is not supported with these negative amounts")
+        pending.refuse(pad, "tensor.pad is not supported with these negative amounts")
         return
     with before(pad):
         pad.operands[0] = take_ranges(source, kept)
     for side, amounts in (("low", low), ("high", high)):
-        pad.attributes[f"static_{side}"] = ir.DenseI64ArrayAttr.get([max(x, 0) for x in amounts])
+        pad.attributes[f"static_{side}"] = ir.DenseI64ArrayAttr.get([max(amount, 0) for amount in amounts])
 
 
 def _settle_rounding(op: ir.Operation, mode: str) -> None:
@@ -60,7 +62,9 @@ def _settle_rounding(op: ir.Operation, mode: str) -> None:
         with before(op):
             replace_op(op, build.elementwise([x], narrow, body) if is_tensor(x) else body(x))
     else:
-        opaque.refuse(op, f"{op.name} to {type_of(op.result)} is not supported with the rounding mode {mode}")
+        pending.refuse(
+            op, f"{op.name} to {type_of(op.result)} is not supported with the rounding mode {mode}"
+        )
 
 
 def _truncated(narrow: str, mode: str, wide: ir.Value) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Both dialects stretch a `?` that turns out to be 1. Linalg cannot, so here it has to be its full size."""
+"""TOSA, StableHLO and PyTorch broadcast a `?` that turns out to be 1. Linalg cannot, so that is an error."""
 
 from torch_mlir import ir
 

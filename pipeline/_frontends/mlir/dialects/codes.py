@@ -32,13 +32,13 @@ def run_on_codes(op: ir.Operation) -> None:
                 )
             for user, position in uses:
                 user.operands[position] = restored
-    for value in (each for inner in nested_ops(op) for each in defined_values(inner)):
+    for value in (defined for inner in nested_ops(op) for defined in defined_values(inner)):
         if is_quantized(value.type):
             value.set_type(_codes_type(value.type))
 
 
 def has_quant_types(op: ir.Operation) -> bool:
-    return any(is_quantized(each.type) for each in (*op.operands, *op.results))
+    return any(is_quantized(value.type) for value in (*op.operands, *op.results))
 
 
 def _codes_type(quantized: ir.Type, *, keep_sign: bool = True) -> ir.Type:

@@ -31,12 +31,14 @@ def run_on_integers(op: ir.Operation) -> bool:
     if len(op.results) != 1 or not all(is_quantized(value.type) for value in values):
         return False
     *operands, result = parameters = [Quantization.of(value.type) for value in values]
-    if result.storage != "i32" or any(is_float(x.storage) or np.ptp(x.zeros) for x in parameters):
+    if result.storage != "i32" or any(is_float(given.storage) or np.ptp(given.zeros) for given in parameters):
         return False
-    if op.name in _ELEMENTWISE and all(np.array_equal(x.scales, result.scales) for x in operands):
+    if op.name in _ELEMENTWISE and all(np.array_equal(operand.scales, result.scales) for operand in operands):
         with before(op):
             centred = [_centred(operand, "i64") for operand in op.operands]
-            sums = elementwise(centred, "i64", lambda *x: _ELEMENTWISE[op.name](*map(Scalar, x)).value)
+            sums = elementwise(
+                centred, "i64", lambda *terms: _ELEMENTWISE[op.name](*map(Scalar, terms)).value
+            )
             replace_op(op, _codes(sums, op.result.type))
         return True
     if (product := _scales_and_depth(op, *operands)) is None:

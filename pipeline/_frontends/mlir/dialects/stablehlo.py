@@ -65,7 +65,7 @@ def call_decompositions(module: ir.Module) -> None:
             with before(op):
                 callee = {"callee": op.attributes["decomposition"]}
                 call = ir.Operation.create(
-                    "func.call", [x.type for x in op.results], list(op.operands), callee
+                    "func.call", [result.type for result in op.results], list(op.operands), callee
                 )
             replace_op(op, *call.results)
 
@@ -139,9 +139,9 @@ def _keeps_codes(op: ir.Operation) -> bool:
     """Whether each code of the result is one of an operand's."""
     if op.name in _MOVES:
         return True
-    elements = {each.type.element_type for each in (*op.operands, *op.results)}
+    elements = {value.type.element_type for value in (*op.operands, *op.results)}
     if op.name in _REDUCTIONS:
-        body = [each.name for each in body_of(op).operations]
+        body = [inner.name for inner in body_of(op).operations]
         return len(elements) == 1 and body[:-1] in (["stablehlo.maximum"], ["stablehlo.minimum"])
     return op.name == "stablehlo.concatenate" and len(elements) == 1
 

@@ -28,14 +28,14 @@ _register_passes = cache(_stablehlo.register_stablehlo_passes)
 
 
 def settle_sizes(module: ir.Module) -> None:
-    """Where `?` stays, so does the duty of callers to meet JAX's assertions on it."""
+    """Where the arguments keep a `?`, JAX's shape assertions are dropped. Callers must meet them."""
     for function in functions(module):
         ops = top_level_ops(function)
         if any(map(is_dynamic, arguments_of(function))):
             for op in filter(_is_assertion, ops):
                 op.erase()
             _spell_out_shapes(function)
-        elif any(is_dynamic(each) for op in ops for each in op.results):
+        elif any(is_dynamic(result) for op in ops for result in op.results):
             _refine(function, module)
             continue
         module.body.append(function)  # As `_refine` does, which keeps their order.
@@ -49,7 +49,7 @@ def _spell_out_shapes(function: ir.Operation) -> None:
             with before(op):
                 if op.name == "stablehlo.dynamic_broadcast_in_dim":
                     _forbid_stretching(op, known[op.operands[1]])
-                sizes = [build_size(each) for each in known[op.operands[1]]]
+                sizes = [build_size(size) for size in known[op.operands[1]]]
                 op.operands[1] = create("tensor.from_elements", tensor_type([len(sizes)], "index"), sizes)
         elif len(op.results) == 1 and _may_be_shape(op.result) and (found := _evaluate(op, known)):
             known[op.result] = found
@@ -76,11 +76,11 @@ def _evaluate(op: ir.Operation, known: dict[ir.Value, list[Dim]]) -> list[Dim] |
         return [*map(int, read_attribute(op.attributes["value"]).flat)]
     if name == "get_dimension_size":
         return [sizes_of(op.operands[0])[op.attributes["dimension"].value]]
-    if not all(each in known for each in op.operands):
+    if not all(operand in known for operand in op.operands):
         return None
-    operands = [known[each] for each in op.operands]
+    operands = [known[operand] for operand in op.operands]
     if name in ("concatenate", "convert", "reshape"):
-        return [size for each in operands for size in each]
+        return [size for shape in operands for size in shape]
     return list(map(_ARITHMETIC[name], *operands)) if name in _ARITHMETIC else None
 
 

@@ -9,9 +9,9 @@ from functools import partial
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import create_function, update_type
 from pipeline._frontends.common.ranged_entry import InputSizes, define_entry, shape_attributes
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dynamic.ops import rebuild
 from pipeline._frontends.mlir.dynamic.values import Values
 from pipeline._tensor_ops.relayout import packed, unpacked
@@ -52,7 +52,7 @@ def _define(module: ir.Module, old: ir.Operation, sizes: InputSizes) -> None:
                 with op.location:
                     values.update(zip(op.results, rebuild(op, values), strict=True))
             except (CompileError, ModelError) as error:
-                name = "" if op.name == opaque.DEFERRED else f"{op.name}: "
+                name = "" if op.name == pending.DEFERRED else f"{op.name}: "
                 raise type(error)(f"{describe_location(op.location)}: {name}{error}") from None
         results = list(map(values.tensor, returned_values(old)))
         ir.Operation.create("func.return", operands=list(map(packed, results)))

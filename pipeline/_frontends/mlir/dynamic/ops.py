@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dynamic import integers
 from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, with_element
 from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
@@ -43,7 +43,7 @@ _REFUSAL = "it cannot take a range of sizes"
 
 def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
     """The op's new results: a size where that is all it computes, and a plain copy where it has no range."""
-    if op.name == opaque.DEFERRED:
+    if op.name == pending.DEFERRED:
         operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
         return [_signless(result) for result in lower_deferred(op, operands)]
     if op.name == "cf.assert" and values.is_size(op.operands[0]):

@@ -18,7 +18,6 @@ from pathlib import Path
 from torch_mlir import ir
 
 from pipeline._frontends.aten import UNGATED
-from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import (
     constant_value,
@@ -27,6 +26,7 @@ from pipeline._frontends.common.torch_values import (
     shape_and_dtype,
     torch_name,
 )
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.ops import (
     family_of,
     is_static,
@@ -61,7 +61,7 @@ def checked_pairs() -> frozenset[Pair]:
 
 
 def refuse_changes_in_place(module: ir.Module) -> None:
-    """One changes its operand for later ops, which value semantics cannot say. Its result may be unused."""
+    """An op such as `aten.add_` changes its operand. It is refused even where its own result is unused."""
     for op in module_ops(module):
         if (
             op.name == "torch.operator"
@@ -70,14 +70,14 @@ def refuse_changes_in_place(module: ir.Module) -> None:
         ):
             reason = f"{name} changes a tensor in place. Call run_decompositions() before the import"
             with before(op):
-                ir.Operation.create(opaque.REFUSED, attributes={"reason": ir.StringAttr.get(reason)})
+                ir.Operation.create(pending.REFUSED, attributes={"reason": ir.StringAttr.get(reason)})
 
 
 def refuse_unchecked_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
     problems = [(op, _problem(op, stays_dynamic)) for op in module_ops(module)]
     for op, problem in problems:
         if problem:
-            opaque.refuse(op, f"{torch_name(op)} {problem}")
+            pending.refuse(op, f"{torch_name(op)} {problem}")
 
 
 def pairs_of(op: ir.Operation, *, stays_dynamic: bool) -> list[Pair]:
@@ -104,12 +104,14 @@ def _mode(operand: ir.Value) -> str | None:
 
 
 def _degeneracy(op: ir.Operation) -> str | None:
-    """torch-mlir often slips on these alone."""
+    """The special case that an op is in, if any. torch-mlir often gets just these wrong."""
     if torch_name(op) in _PADS and any(
-        isinstance(x, int) and x < 0 for x in map(constant_value, operands_of(op)[1:-1])
+        isinstance(amount, int) and amount < 0 for amount in map(constant_value, operands_of(op)[1:-1])
     ):
         return "cropping"
-    shapes = [shape_and_dtype(x)[0] for x in (*operands_of(op), *results_of(op)) if has_known_type(x)]
+    shapes = [
+        shape_and_dtype(value)[0] for value in (*operands_of(op), *results_of(op)) if has_known_type(value)
+    ]
     if torch_name(op).startswith("aten.conv") and _is_irregular(op, shapes):
         return "irregular"
     return "empty" if any(0 in shape for shape in shapes) else "scalar" if shapes[:1] == [()] else None

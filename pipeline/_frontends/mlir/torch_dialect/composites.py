@@ -52,14 +52,14 @@ _OTHER_NAMES = {
     **{f"max_pool{rank}d_with_indices": f"max_pool{rank}d" for rank in (2, 3)},
     **{f"_adaptive_avg_pool{rank}d": f"adaptive_avg_pool{rank}d" for rank in (2, 3)},
 }
-# The one name of the ops that share a lowering.
+# A family is the ops that share a lowering, and a row of `checked.txt`. Any other op is its own family.
 FAMILIES = MappingProxyType(
     {name: family for family, names in _OTHER_NAMES.items() for name in names.split()}
 )
 
 
 def lower_call(call: Call) -> Any:
-    """As a lowering's. The call has its op's own name."""
+    """Like `aten.lower`, for any op in `signatures`."""
     family = FAMILIES.get(call.name, call.name)
     if family in _COMPOSITES:
         return _COMPOSITES[family](call)

@@ -5,9 +5,9 @@ from types import MappingProxyType
 from torch_mlir import ir
 from torch_mlir.dialects import cf
 
-from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import torch_name
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.ops import NUMBERS, builtin_number, is_size
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline_ir.editing import before
@@ -29,7 +29,7 @@ def check_numbers(module: ir.Module) -> None:
         if is_size(number):
             continue
         if str(number.type) not in NUMBERS:
-            opaque.refuse(op, f"{torch_name(op)} is not supported for {number.type}")
+            pending.refuse(op, f"{torch_name(op)} is not supported for {number.type}")
             continue
         with before(op):
             cf.assert_(Scalar(builtin_number(number)).compare(relation, 0).value, message)

@@ -1,4 +1,9 @@
-"""Reads an op of the torch dialect as a call, and replaces it by that call's linalg."""
+"""Reads an op of the torch dialect as a `Call`, and replaces it by that call's linalg.
+
+- With static shapes, it is lowered at once.
+- With `?` that will get a range, it is deferred: a `pending.call` records it until its sizes are formulas.
+- With `?` that stays, only a pointwise op or a quantize is lowered here. torch-mlir gets the others.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -10,7 +15,6 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.aten.call import Call, Weight
-from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import (
     RUN_TIME,
@@ -27,9 +31,10 @@ from pipeline._frontends.common.torch_values import (
     to_builtin,
     torch_name,
 )
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.composites import FAMILIES, lower_call
-from pipeline._frontends.mlir.torch_dialect.placewise import at_each_place
-from pipeline._frontends.mlir.torch_dialect.shapes import PLACEWISE, SHAPE_RULES
+from pipeline._frontends.mlir.torch_dialect.dynamic_pointwise import lower_pointwise
+from pipeline._frontends.mlir.torch_dialect.shapes import POINTWISE_FAMILIES, SHAPE_RULES
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.conditions import agree
@@ -39,14 +44,13 @@ from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
 from pipeline_ir.dtypes import DType, dtype_of
 from pipeline_ir.editing import before
-from pipeline_ir.sizes import RangeError
 from pipeline_ir.tensors import cast
 from pipeline_ir.traversal import is_used, producer, users
 
 # The shape, with -1 for a `?`, and the type of a result.
-Declared = tuple[Shape, DType]
+DeclaredType = tuple[Shape, DType]
 # Gives a vtensor for each result that is used.
-_Lowering = Callable[[ir.Operation], Sequence[ir.Value | None] | None]
+_Lowering = Callable[[ir.Operation], Sequence[ir.Value | None]]
 
 NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
 
@@ -89,14 +93,20 @@ def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
         return None
     if not all(map(has_known_type, results_of(op))):
         return None
-    numbers = [x for x in operands_of(op) if not has_known_type(x) and constant_value(x) is RUN_TIME]
+    numbers = [
+        operand
+        for operand in operands_of(op)
+        if not has_known_type(operand) and constant_value(operand) is RUN_TIME
+    ]
     if not numbers and (is_static(op) or _is_cast_of_any_size(op)):
         return _lower
     are_sizes = all(str(number.type) == "!torch.int" and is_size(number) for number in numbers)
     if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
         return _defer
-    is_placewise = family_of(name) in PLACEWISE and all(str(number.type) in NUMBERS for number in numbers)
-    return _lower_placewise if is_placewise and 0 not in shape_and_dtype(op.result)[0] else None
+    is_pointwise = family_of(name) in POINTWISE_FAMILIES and all(
+        str(number.type) in NUMBERS for number in numbers
+    )
+    return _lower_with_any_size if is_pointwise and 0 not in shape_and_dtype(op.result)[0] else None
 
 
 def _is_cast_of_any_size(op: ir.Operation) -> bool:
@@ -128,20 +138,18 @@ def lower_aten_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
                     with before(op):
                         results = lowering(op)
                 except (CompileError, ModelError) as error:
-                    opaque.refuse(op, f"{torch_name(op)}: {error}")
+                    pending.refuse(op, f"{torch_name(op)}: {error}")
                 else:
                     _replace(op, results)
 
 
-def _replace(op: ir.Operation, results: Sequence[ir.Value | None] | None) -> None:
-    """Without results, the op is left to torch-mlir."""
-    if results is not None:
-        for old, new in zip(results_of(op), results, strict=True):
-            if new is not None:
-                old.replace_all_uses_with(new)
-        for unpack in users(op.results[0]):
-            unpack.erase()
-        op.erase()
+def _replace(op: ir.Operation, results: Sequence[ir.Value | None]) -> None:
+    for old, new in zip(results_of(op), results, strict=True):
+        if new is not None:
+            old.replace_all_uses_with(new)
+    for unpack in users(op.results[0]):
+        unpack.erase()
+    op.erase()
 
 
 def read_operands(operands: Sequence[ir.Value], computed: Callable[[ir.Value], Any]) -> list[Any]:
@@ -165,13 +173,11 @@ def tensor_of(vtensor: ir.Value) -> Tensor:
     return Weight(value, dtype, partial(constant_value, vtensor)) if is_constant else Tensor(value, dtype)
 
 
-def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
+def _lower(op: ir.Operation) -> list[ir.Value | None]:
     olds = results_of(op)
     tensors = _results(
         torch_name(op), read_operands(list(op.operands), tensor_of), list(map(shape_and_dtype, olds))
     )
-    if tensors is None:
-        return None
 
     def vtensor(old: ir.Value, new: Tensor | CompileError) -> ir.Value:
         if isinstance(new, CompileError):
@@ -186,19 +192,22 @@ def _lower(op: ir.Operation) -> list[ir.Value | None] | None:
     return [vtensor(old, new) if is_used(old) else None for old, new in zip(olds, tensors, strict=True)]
 
 
-def _lower_placewise(op: ir.Operation) -> list[ir.Value | None]:
+def _lower_with_any_size(op: ir.Operation) -> list[ir.Value | None]:
     name, dtype = torch_name(op), shape_and_dtype(op.result)[1]
     operands = read_operands(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
-    varying = [x for x in operands if isinstance(x, Tensor) and (x.known is None or x.rank)]
+    varying = [
+        operand
+        for operand in operands
+        if isinstance(operand, Tensor) and (operand.known is None or operand.rank)
+    ]
 
     def lower(singles: list[ir.Value]) -> ir.Value:
         given = {old: Tensor(new, old.dtype) for old, new in zip(varying, singles, strict=True)}
         results = _results(name, [given.get(operand, operand) for operand in operands], [((), dtype)])
-        assert results is not None
         single: ir.Value = results[0].value
         return single
 
-    result = at_each_place([x.value for x in varying], build.as_type(dtype), lower)
+    result = lower_pointwise([operand.value for operand in varying], build.as_type(dtype), lower)
     return [from_builtin(cast(result, builtin_type(op.result.type).shape), op.result.type)]
 
 
@@ -215,7 +224,7 @@ def builtin_number(number: ir.Value) -> ir.Value:
     return build.create(f"torch_c.to_{element}", build.as_type(element), [number])
 
 
-def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -> list[Any] | None:
+def _results(name: str, operands: Sequence[Any], declared: Sequence[DeclaredType]) -> list[Any]:
     """A result that is refused only once it is asked for is that error."""
     shape, dtype = declared[0]
     if all(0 in sizes and -1 not in sizes for sizes, _ in declared):
@@ -226,8 +235,6 @@ def _results(name: str, operands: Sequence[Any], declared: Sequence[Declared]) -
     if rule:
         call = replace(call, shape=rule(call))
     results = lower_call(call)
-    if results is None:
-        return None
     found = [results] if isinstance(results, Tensor) else results
     return [
         result
@@ -262,7 +269,7 @@ def _defer(op: ir.Operation) -> list[ir.Value | None]:
     declared = [(shape_and_dtype(old)[0], element_name(old)) for old in olds]
     record = json.dumps([torch_name(op), read_operands(list(op.operands), passed), declared])
     types = [builtin_type(old.type) for old in olds]
-    deferred = ir.Operation.create(opaque.DEFERRED, types, operands, {"call": ir.StringAttr.get(record)})
+    deferred = ir.Operation.create(pending.DEFERRED, types, operands, {"call": ir.StringAttr.get(record)})
     return [from_builtin(new, old.type) for old, new in zip(olds, deferred.results, strict=True)]
 
 
@@ -279,9 +286,9 @@ def lower_deferred(op: ir.Operation, operands: Sequence[Any]) -> list[Tensor]:
     name, arguments, declared = json.loads(op.attributes["call"].value, object_hook=restored)
     try:
         with np.errstate(all="ignore"):
-            results = _results(name, arguments, [(tuple(shape), dtype_of(x)) for shape, x in declared])
-        if results is None:
-            raise RangeError("it is not supported on dynamic dimensions. Compile the .pt2")
+            results = _results(
+                name, arguments, [(tuple(shape), dtype_of(element)) for shape, element in declared]
+            )
         for old, new in zip(op.results, results, strict=True):
             if isinstance(new, CompileError) and is_used(old):
                 raise new

@@ -7,7 +7,6 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.aten.call import as_constant
-from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.common.torch_values import (
     element_name,
@@ -16,6 +15,7 @@ from pipeline._frontends.common.torch_values import (
     shape_and_dtype,
     torch_name,
 )
+from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.ops import read_operands, tensor_of
 from pipeline._tensor_ops.quantization import GivenQuantization, dequantize, per_axis_block, quantize
 from pipeline._tensor_ops.tensor import Tensor
@@ -39,7 +39,7 @@ def lower_quantized_tensors(module: ir.Module) -> None:
                 with before(op):
                     replace(op, _read(op, maker).value)
             except (CompileError, ModelError) as error:
-                opaque.refuse(op, f"{torch_name(op)}: {error}")
+                pending.refuse(op, f"{torch_name(op)}: {error}")
 
 
 def _read(reader: ir.Operation, maker: ir.Operation) -> Tensor:

@@ -13,8 +13,8 @@ from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.sizes import maximum, minimum
 
 _COMPOSED = "_to_copy dropout floor_divide isclose isfinite lerp masked_fill rsub square threshold"
-# The families in which no place affects another.
-PLACEWISE = frozenset((*POINTWISE, *_COMPOSED.split()))
+# Each element of their result depends on one element of each operand.
+POINTWISE_FAMILIES = frozenset((*POINTWISE, *_COMPOSED.split()))
 # These lowerings give their results the right shapes unasked.
 _SELF_SHAPED = """cat constant_pad_nd cummax cummin cumprod cumsum embedding fake_quantize flip gather index
     grid_sampler index_put index_select instance_norm logcumsumexp permute prelu scatter scatter_add
@@ -89,7 +89,7 @@ _POOLS = ("avg_pool{}d", "max_pool{}d_with_indices", "_adaptive_avg_pool{}d", "a
 # By family. Any other op with a `?` is left to torch-mlir.
 SHAPE_RULES: MappingProxyType[str, Callable[[Call], Shape] | None] = MappingProxyType(
     {
-        **dict.fromkeys((*PLACEWISE, *quantized.LOWERINGS, *_SELF_SHAPED.split())),
+        **dict.fromkeys((*POINTWISE_FAMILIES, *quantized.LOWERINGS, *_SELF_SHAPED.split())),
         **dict.fromkeys(_REDUCTIONS.split(), _reduced),
         **{name.format(rank): _pooled for name in _POOLS for rank in (2, 3)},
         "arange": _counted,

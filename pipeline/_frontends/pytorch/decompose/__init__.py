@@ -30,7 +30,7 @@ from pipeline._frontends.pytorch.decompose.repeats import decompose_repeats
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.guards import Guards
-from pipeline._frontends.pytorch.nodes import Table
+from pipeline._frontends.pytorch.nodes import Decompositions
 from pipeline_errors import CompileError
 
 decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao
@@ -55,7 +55,7 @@ def decompose(program: ExportedProgram, guards: Guards) -> ExportedProgram:
 
 
 @cache
-def decompositions() -> Table:
+def decompositions() -> Decompositions:
     """PyTorch's own for every op that has no lowering, and ours where it has none or theirs do not serve."""
     # torchao registers the Python bodies of its ops with Inductor.
     table = {op: body for op, body in inductor_table.items() if op.namespace == "torchao"}

@@ -9,7 +9,7 @@ from torch._decomp import decomposition_table
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.nn import functional
 
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 _FLASH = aten._scaled_dot_product_flash_attention_for_cpu.default
 # The `mask_type` of a mask with a row of keys for each sequence.
@@ -40,8 +40,8 @@ def _multi_head(
 ) -> tuple[Tensor, Tensor]:
     """Whatever the mask's type, it hides where it is not zero."""
     query, key, value = (
-        functional.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2)
-        for each in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+        functional.linear(*projection).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for projection in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
     )
     scores = query * (1 / math.sqrt(width // heads)) @ key.mT
     if mask is not None:
@@ -69,7 +69,7 @@ def _encoder_layer(x: Tensor, width: int, *arguments: Any) -> Tensor:
     return x
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     _FLASH: _flash,
     aten._native_multi_head_attention.default: _multi_head,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,

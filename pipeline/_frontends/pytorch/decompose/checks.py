@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 
 def require(condition: Tensor, message: str) -> None:
@@ -24,7 +24,7 @@ def _one_hot(x: Tensor, classes: int = -1) -> Any:
 
 
 def _from_the_front(op: Any) -> Callable[..., Tensor]:
-    """`index_put` would count a negative index from the back. One past the end is an error there too."""
+    """These reject a negative index, but decompose to `index_put`, which wraps it. Move it out of range."""
 
     def decomposition(x: Tensor, dim: int, index: Tensor, *args: Any, **options: Any) -> Tensor:
         size = x.shape[dim] if x.dim() else 1
@@ -47,7 +47,7 @@ def _at_shares(op: Any) -> Callable[..., Tensor]:
     return decomposition
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     **{op: _at_shares(op) for op in (aten.quantile.default, aten.nanquantile.default)},
     **{op: _from_the_front(op) for op in (aten.index_add.default, aten.index_copy.default)},
     # Export removes the overload without a message as dead code.

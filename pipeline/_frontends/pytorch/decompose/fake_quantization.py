@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.locations import describe_node
-from pipeline._frontends.pytorch.nodes import Table, aten, op_name
+from pipeline._frontends.pytorch.nodes import Decompositions, aten, op_name
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline_errors import CompileError
 
@@ -21,7 +21,7 @@ def check_observers_are_frozen(program: ExportedProgram) -> None:
         if "fused_moving_avg_obs" not in op_name(node):
             continue
         flag = flags.get(node.args[1].name)
-        if flag is None or flag.any() or any(op_name(each) != op_name(node) for each in node.args[1].users):
+        if flag is None or flag.any() or any(op_name(user) != op_name(node) for user in node.args[1].users):
             hint = "Call model.apply(torch.ao.quantization.disable_observer) before the export"
             raise CompileError(f"{describe_node(node)} is not supported while its observer is on. {hint}")
 
@@ -42,7 +42,7 @@ def _per_tensor(x: Tensor, scale: float | Tensor, zero: int | Tensor, low: int, 
 def _per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:
     if zero.is_floating_point():
         return NotImplemented
-    shape = [-1 if each == axis % x.dim() else 1 for each in range(x.dim())]
+    shape = [-1 if dim == axis % x.dim() else 1 for dim in range(x.dim())]
     return _fake_quantize(x, scale.float().reshape(shape), zero.reshape(shape), low, high)
 
 
@@ -54,7 +54,9 @@ def _if_enabled(x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, *rest: 
 
 def _after_frozen_observer(x: Tensor, _: Tensor, enabled: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     *statistics, _, low, high, axis = rest[:8]
-    return *_if_enabled(x, *statistics[2:], enabled, low, high, axis), *(each.clone() for each in statistics)
+    return *_if_enabled(x, *statistics[2:], enabled, low, high, axis), *(
+        statistic.clone() for statistic in statistics
+    )
 
 
 def _per_channel_values(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:
@@ -64,7 +66,7 @@ def _per_channel_values(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: 
     return results if results is NotImplemented else results[0]
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default: _if_enabled,
     aten.fake_quantize_per_channel_affine.default: _per_channel_values,
     aten.fake_quantize_per_tensor_affine.default: _per_tensor,

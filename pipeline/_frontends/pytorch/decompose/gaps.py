@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.nn import functional
 
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -35,7 +35,7 @@ def _trilinear(*arguments: Any) -> Tensor:
     """Each factor gains some dimensions of size one, and their product is summed over others."""
     factors, added, summed = list(arguments[:3]), arguments[3:6], arguments[6]
     for at, dims in enumerate(added):
-        for dim in sorted(each % (factors[at].dim() + len(dims)) for each in dims):
+        for dim in sorted(given % (factors[at].dim() + len(dims)) for given in dims):
             factors[at] = factors[at].unsqueeze(dim)
     wide = (
         torch.promote_types(factors[0].dtype, torch.float32)
@@ -84,8 +84,8 @@ def _resize(name: str) -> Callable[..., Tensor]:
         x: Tensor, size: Sequence[int] | None, corners: bool, factors: Sequence[float] | None
     ) -> Tensor:
         size = size or [
-            each * int(factor) if factor == int(factor) else int(each * factor)
-            for each, factor in zip(x.shape[2:], factors or (), strict=True)
+            length * int(factor) if factor == int(factor) else int(length * factor)
+            for length, factor in zip(x.shape[2:], factors or (), strict=True)
         ]
         return getattr(aten, name).default(x, size, corners, *factors or ())
 
@@ -111,7 +111,7 @@ def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = F
     return aten.copy(destination, spread.to(destination.dtype))
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     **{op: _spaced(op) for op in _RANGES},
     **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
     **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipeline._frontends.pytorch.decompose.checks import require
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 
 def _search_sorted(
@@ -66,7 +66,7 @@ def _segment_reduce(
             are_right = (lengths >= 0) & (offsets[..., -1:] == x.shape[axis])
             require(are_right, "segment_reduce: the lengths are negative, or do not add up to the input's")
     name = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
-    shape = [offsets.shape[-1] + 1 if each == axis % x.dim() else size for each, size in enumerate(x.shape)]
+    shape = [offsets.shape[-1] + 1 if dim == axis % x.dim() else size for dim, size in enumerate(x.shape)]
     trailing = (..., *[None] * (x.dim() - offsets.dim()))
     # The first place and the last take what is in no segment.
     places = torch.searchsorted(
@@ -130,7 +130,7 @@ def _nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return torch.stack(columns, 1).masked_fill(places[:, None] == x.numel(), fill_value)
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     **dict.fromkeys((aten.max_unpool2d.default, aten.max_unpool3d.default), _unpool),
     aten.as_strided_scatter.default: _strided_scatter,
     aten.bucketize.Tensor: lambda x, boundaries, **options: _search_sorted(boundaries, x, **options),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pipeline._frontends.pytorch.assertions import linalg_message
 from pipeline._frontends.pytorch.decompose.checks import require
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 _MOST_ROWS = 32
 
@@ -178,7 +178,7 @@ def _if_small(decomposition: Callable[..., Any], matrix: int = 0) -> Callable[..
     return guarded
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     aten._linalg_check_errors.default: _check_errors,
     aten._linalg_det.default: _if_small(_determinant),
     aten._linalg_slogdet.default: _if_small(_log_determinant),

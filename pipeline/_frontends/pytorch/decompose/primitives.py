@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pipeline._frontends.aten import POINTWISE
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 prims = torch.ops.prims
 
@@ -27,7 +27,7 @@ def _iota(length: int, *, start: int, step: int, dtype: torch.dtype, **_: Any) -
     return torch.arange(start, start + length * step, step, dtype=dtype)
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     **{getattr(prims, name).default: getattr(aten, name) for name in POINTWISE if hasattr(prims, name)},
     prims.amax.default: lambda x, dims, **_: x.amax(dims) if dims else x.clone(),
     prims.amin.default: lambda x, dims, **_: x.amin(dims) if dims else x.clone(),

@@ -55,32 +55,36 @@ def _is_computed(node: Node) -> bool:
 
 
 def _only_weights_are_classes(program: ExportedProgram) -> bool:
-    """Whether each tensor of a subclass is a weight, which the program only takes apart."""
+    """Whether each tensor subclass is a weight, of which the program only reads the inner tensors."""
     names = program.graph_signature.user_inputs
-    wrapped = (x for x in program.graph.nodes if is_traceable_wrapper_subclass(x.meta.get("val")))
+    wrapped = (node for node in program.graph.nodes if is_traceable_wrapper_subclass(node.meta.get("val")))
     return all(
-        (x.name not in names if x.op == "placeholder" else op_name(x) == _INNER_TENSOR)
-        and all(op_name(user) == _INNER_TENSOR for user in x.users)
-        for x in wrapped
+        (node.name not in names if node.op == "placeholder" else op_name(node) == _INNER_TENSOR)
+        and all(op_name(user) == _INNER_TENSOR for user in node.users)
+        for node in wrapped
     )
 
 
 def _stands_alone(node: Node) -> bool:
-    values = [each.meta.get("val") for each in _tensor_inputs(node)] + _results(node)
-    is_static = all(type(x) is FakeTensor and not x._has_symbolic_sizes_strides for x in values)
-    return is_static and all(x.layout == torch.strided for x in values) and _is_pure(node)
+    values = [source.meta.get("val") for source in _tensor_inputs(node)] + _results(node)
+    is_static = all(type(value) is FakeTensor and not value._has_symbolic_sizes_strides for value in values)
+    return is_static and all(value.layout == torch.strided for value in values) and _is_pure(node)
 
 
 def _is_pure(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload):
         return not node.target._schema.is_mutable or node.target is aten.detach_.default
-    bodies = (getattr(node.graph.owning_module, x.target) for x in node.all_input_nodes if x.op == "get_attr")
-    inner = (each for body in bodies for each in body.graph.nodes if _is_computed(each))
+    bodies = (
+        getattr(node.graph.owning_module, source.target)
+        for source in node.all_input_nodes
+        if source.op == "get_attr"
+    )
+    inner = (called for body in bodies for called in body.graph.nodes if _is_computed(called))
     return node.target.__name__ in _WRAPPERS and all(map(_is_pure, inner))
 
 
 def _tensor_inputs(node: Node) -> list[Node]:
-    return [each for each in node.all_input_nodes if each.op != "get_attr"]
+    return [source for source in node.all_input_nodes if source.op != "get_attr"]
 
 
 def _results(node: Node) -> list[Any]:
@@ -92,12 +96,12 @@ def _key(node: Node) -> Hashable:
     """As text, since 1, 1.0 and True are equal and yet promote differently."""
     inputs = node.all_input_nodes
 
-    def described(each: Node) -> object:
-        value = each.meta.get("val")
+    def described(source: Node) -> object:
+        value = source.meta.get("val")
         return (
-            each.name
-            if each.op == "get_attr"
-            else (inputs.index(each), value.shape, value.stride(), value.dtype)
+            source.name
+            if source.op == "get_attr"
+            else (inputs.index(source), value.shape, value.stride(), value.dtype)
         )
 
     return node.target, repr(map_arg((node.args, node.kwargs), described))
@@ -107,9 +111,9 @@ def _sample_program(program: ExportedProgram, samples: list[Node]) -> ExportedPr
     """Each call has inputs of its own, and all its results are outputs."""
     graph, outputs = Graph(), []
     inputs = {
-        (node, each): graph.placeholder(f"x{n}_{m}")
+        (node, source): graph.placeholder(f"x{n}_{m}")
         for n, node in enumerate(samples)
-        for m, each in enumerate(_tensor_inputs(node))
+        for m, source in enumerate(_tensor_inputs(node))
     }
     with detect_fake_mode([_results(node) for node in samples]):
         for (_, source), new in inputs.items():
@@ -117,7 +121,8 @@ def _sample_program(program: ExportedProgram, samples: list[Node]) -> ExportedPr
             new.meta["val"] = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
     for node in samples:
         given = {
-            x: graph.node_copy(x) if x.op == "get_attr" else inputs[node, x] for x in node.all_input_nodes
+            source: graph.node_copy(source) if source.op == "get_attr" else inputs[node, source]
+            for source in node.all_input_nodes
         }
         call = graph.node_copy(node, given.__getitem__)
         if call.target is aten.detach_.default:
@@ -130,8 +135,11 @@ def _sample_program(program: ExportedProgram, samples: list[Node]) -> ExportedPr
             outputs[-1].meta = call.meta | {"val": value}
     graph.output(tuple(outputs))
     signature = ExportGraphSignature(
-        [InputSpec(InputKind.USER_INPUT, TensorArgument(each.name), None) for each in inputs.values()],
-        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(each.name), None) for each in outputs],
+        [
+            InputSpec(InputKind.USER_INPUT, TensorArgument(placeholder.name), None)
+            for placeholder in inputs.values()
+        ],
+        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(output.name), None) for output in outputs],
     )
     trees = pytree.tree_structure(((0,) * len(inputs), {})), pytree.tree_structure((0,) * len(outputs))
     entry = ModuleCallEntry("", ModuleCallSignature([], [], *trees))
@@ -150,9 +158,12 @@ class _Assembly:
         self._specs = list(original.graph_signature.input_specs)
         self._stored, self._added = stored_tensors(original), dict[str, torch.Tensor]()
         self._values: dict[Node, Any] = {
-            x: self._graph.node_copy(x) for x in original.graph.find_nodes(op="placeholder")
+            placeholder: self._graph.node_copy(placeholder)
+            for placeholder in original.graph.find_nodes(op="placeholder")
         }
-        self._weights = {x: spec.target for x, spec in zip(self._values, self._specs, strict=True)}
+        self._weights = {
+            placeholder: spec.target for placeholder, spec in zip(self._values, self._specs, strict=True)
+        }
         for node in original.graph.nodes:
             if op_name(node) == _INNER_TENSOR:
                 self._add_inner_tensor(node)
@@ -174,7 +185,9 @@ class _Assembly:
         }
         # Each assertion, and the samples' inputs that it follows from.
         self._assertions = {
-            node: {x for step in _needed_for([node]) for x in step.all_input_nodes if x in given}
+            node: {
+                source for step in _needed_for([node]) for source in step.all_input_nodes if source in given
+            }
             for node in decomposed.graph.find_nodes(op="call_function", target=aten._assert_async.msg)
         }
 
@@ -192,8 +205,8 @@ class _Assembly:
         # Their parts are constants now.
         plain = {
             name: torch.empty(0)
-            for name, each in original.state_dict.items()
-            if is_traceable_wrapper_subclass(each)
+            for name, weight in original.state_dict.items()
+            if is_traceable_wrapper_subclass(weight)
         }
         program._state_dict = original.state_dict | plain
         program._constants = original.constants | self._added
@@ -214,16 +227,17 @@ class _Assembly:
 
     def _copy(self, call: Node, inputs: list[Node], outputs: list[Node]) -> Any:
         copies = self._constants | {
-            x: self._values[y] for x, y in zip(inputs, _tensor_inputs(call), strict=True)
+            placeholder: self._values[source]
+            for placeholder, source in zip(inputs, _tensor_inputs(call), strict=True)
         }
         is_op = isinstance(call.target, torch._ops.OpOverload)
         assertions = [node for node, sources in self._assertions.items() if sources.issubset(inputs)]
         for node in sorted(_needed_for(outputs + assertions)):
             copies[node] = new = self._graph.node_copy(node, copies.__getitem__)
             new.meta = {"val": node.meta.get("val")} | {
-                x: y for x, y in (call if is_op else node).meta.items() if x in _PLACE
+                field: value for field, value in (call if is_op else node).meta.items() if field in _PLACE
             }
-        results = [copies[each] for each in outputs]
+        results = [copies[output] for output in outputs]
         return results[0] if isinstance(call.meta.get("val"), torch.Tensor) else results
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pipeline._frontends.pytorch.decompose.checks import require
-from pipeline._frontends.pytorch.nodes import Table, aten
+from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
 Found = tuple[Tensor, Tensor]
 
@@ -19,8 +19,10 @@ def _from_sorted(
 ) -> Found:
     """`choose` takes sorted rows, and gives a column of positions in them."""
     values, indices = torch.atleast_1d(x).movedim(dim, -1).sort(stable=True)
-    found = [each.gather(-1, choose(values)) for each in (values, indices)]
-    first, second = (each.movedim(-1, dim) if keepdim and x.dim() else each.squeeze(-1) for each in found)
+    found = [ordered.gather(-1, choose(values)) for ordered in (values, indices)]
+    first, second = (
+        column.movedim(-1, dim) if keepdim and x.dim() else column.squeeze(-1) for column in found
+    )
     return first, second
 
 
@@ -51,7 +53,7 @@ def _of_all(choose: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 def _span(x: Tensor, given: Sequence[float] | None, margin: float) -> Found:
     """The outer edges of a histogram, which move apart by `margin` where they would be equal."""
     given = given or (None if x.numel() else (0, 1))
-    low, high = (x.new_full([], each) for each in given) if given else x.aminmax()
+    low, high = (x.new_full([], end) for end in given) if given else x.aminmax()
     require(low.isfinite() & high.isfinite(), "the range of a histogram is not finite")
     return low.where(low != high, low - margin), high.where(low != high, high + margin)
 
@@ -83,11 +85,11 @@ def _histogram(
     points: Tensor, edges: Sequence[Tensor], *, weight: Tensor | None = None, density: bool = False
 ) -> Tensor:
     """The last dimension holds a point's coordinates. The last bin includes its upper edge."""
-    shape, places, inside, volumes = [len(each) - 1 for each in edges], 0, True, points.new_ones([])
-    for x, each in zip(points.unbind(-1), edges, strict=True):
-        places = places * (len(each) - 1) + torch.searchsorted(each[1:-1], x, right=True)
-        inside = (x >= each[0]) & (x <= each[-1]) & inside
-        volumes = volumes[..., None] * each.diff()
+    shape, places, inside, volumes = [len(bounds) - 1 for bounds in edges], 0, True, points.new_ones([])
+    for x, bounds in zip(points.unbind(-1), edges, strict=True):
+        places = places * (len(bounds) - 1) + torch.searchsorted(bounds[1:-1], x, right=True)
+        inside = (x >= bounds[0]) & (x <= bounds[-1]) & inside
+        volumes = volumes[..., None] * bounds.diff()
     weight = points.new_ones(points.shape[:-1]) if weight is None else weight
     counts = _count(torch.where(inside, places, math.prod(shape)), weight, math.prod(shape)).reshape(shape)
     return counts / counts.sum() / volumes if density else counts
@@ -100,7 +102,7 @@ def _line_histogram(
     return _histogram(x[..., None], edges, **options), edges[0]
 
 
-DECOMPOSITIONS: Table = {
+DECOMPOSITIONS: Decompositions = {
     **dict.fromkeys((aten.histogram.bin_ct, aten.histogram.bins_tensor), _line_histogram),
     aten._histogramdd_bin_edges.default: _edges,
     aten._histogramdd_from_bin_cts.default: lambda points, bins, range=None, **options: _histogram(

@@ -32,7 +32,7 @@ from pipeline._frontends.pytorch.tracing.recording import (
     returned,
     tensors_in,
 )
-from pipeline._frontends.pytorch.tracing.snapshot import Change, Snapshot, are_same
+from pipeline._frontends.pytorch.tracing.snapshot import Snapshot, VariableChange, are_same
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import is_ranged
 
@@ -51,7 +51,7 @@ def trace(
         marks[tensor] = {axis: Dim.AUTO for axis, size in enumerate(shape) if is_ranged([size])}
     original, dynamic_shapes = Snapshot(module), marks if is_ranged(*guards.shapes) else None
 
-    def exported(call: _Call) -> Trace:
+    def exported(call: _ModelCall) -> Trace:
         try:
             with torch.no_grad(), guards.watching():
                 program = torch.export.export(
@@ -64,14 +64,14 @@ def trace(
         return Trace(program, call.effects)
 
     try:
-        return exported(_Call(module, guards, shared))
+        return exported(_ModelCall(module, guards, shared))
     except FirstCallError as error:
         first_call = error
-    return exported(_Call(module, guards, shared, first_call))
+    return exported(_ModelCall(module, guards, shared, first_call))
 
 
-class _Call:
-    """The model's one call under export."""
+class _ModelCall:
+    """What export traces: one call of the model, followed by the replays that check it."""
 
     def __init__(
         self,
@@ -88,13 +88,17 @@ class _Call:
         self.changes_tensors = bool(self.added)
 
     def as_module(self) -> torch.nn.Module:
-        """It shares the model's tensors and children, so that they keep their names."""
-        twin = torch.nn.Module()
-        vars(twin).update(
-            {x: y for x, y in vars(self._module).items() if "hook" not in x and x != "_compiled_call_impl"}
+        """A module whose `forward` is `_trace`. It shares the model's tensors and children, by name."""
+        wrapper = torch.nn.Module()
+        vars(wrapper).update(
+            {
+                name: value
+                for name, value in vars(self._module).items()
+                if "hook" not in name and name != "_compiled_call_impl"
+            }
         )
-        twin.forward = functools.wraps(self._module.forward)(functools.partial(self._trace))
-        return twin
+        wrapper.forward = functools.wraps(self._module.forward)(functools.partial(self._trace))
+        return wrapper
 
     def _trace(self, *args: Any, **kwargs: Any) -> Any:
         inputs, traced = _tensors(args, kwargs), _registered(self._module)
@@ -135,7 +139,10 @@ class _Call:
             outputs = run(recording.perform)
             _check_outputs(self._module, outputs)
             (aliases := Aliases(recording, self._guards)).check()
-            changes, self.changes_tensors = state.before.changes(), any(x.changed for x in recording.calls)
+            changes, self.changes_tensors = (
+                state.before.changes(),
+                any(call.changed for call in recording.calls),
+            )
             with _without_tracing(inputs):
                 self.effects = state.check(replays)
                 self._guards.explore(starts_alike)
@@ -144,7 +151,7 @@ class _Call:
 
 
 def _called(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A graph runs as export itself runs one, which keeps each node's place in the source."""
+    """A graph module is interpreted, as export does it, so that each node keeps its source location."""
     if not isinstance(module, torch.fx.GraphModule):
         return module(*args, **kwargs)
     if _check_input_constraints_pre_hook in module._forward_pre_hooks.values():
@@ -177,9 +184,11 @@ def _without_tracing(inputs: Sequence[torch.Tensor]) -> Iterator[None]:
         yield
 
 
-def _are_same(first: list[Change], second: list[Change]) -> bool:
+def _are_same(first: list[VariableChange], second: list[VariableChange]) -> bool:
     new = {change.variable.identity: change.new for change in second}
-    return len(first) == len(second) and all(are_same(x.new, new.get(x.variable.identity, {})) for x in first)
+    return len(first) == len(second) and all(
+        are_same(change.new, new.get(change.variable.identity, {})) for change in first
+    )
 
 
 def _check_outputs(module: torch.nn.Module, outputs: Any) -> None:
@@ -193,7 +202,7 @@ def _check_outputs(module: torch.nn.Module, outputs: Any) -> None:
 
 
 def _make_buffers(program: ExportedProgram, held: Mapping[str, torch.Tensor]) -> None:
-    """Export takes a tensor that is not registered for a constant, which it lets nothing change."""
+    """Export treats an unregistered tensor as a constant, and lets no op change it. Make it a buffer."""
     paths = {id(tensor): path for path, tensor in reversed([*held.items()])}
     for spec in program.graph_signature.input_specs:
         if spec.kind == InputKind.CONSTANT_TENSOR and (path := paths.get(id(program.constants[spec.target]))):

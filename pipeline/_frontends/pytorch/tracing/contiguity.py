@@ -1,7 +1,7 @@
 """Strides that a model can observe, and that depend on a size: `x.t()` is contiguous if `x` has one row.
 
-PyTorch answers for a whole range at once. Here each comparison is asked as the model's own question, so the
-sizes that answer differently get a trace of their own.
+PyTorch gives one answer for a whole range. So these functions compare the sizes and strides themselves. Each
+comparison counts as a question of the model's (see `guards`), and sizes that answer differently get a trace.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.symbols import follows_from_inputs
-from pipeline._frontends.pytorch.tracing.recording import Call, Recording, storage_of
+from pipeline._frontends.pytorch.tracing.recording import Recording, TorchCall, storage_of
 from pipeline_errors import CompileError
 
 # From the outermost axis to the innermost.
@@ -42,9 +42,16 @@ class Aliases:
                 "sizes and a copy at others. Call clone() on its result, or give it fixed sizes"
             )
 
-    def _mistraced(self) -> Call | None:
+    def _mistraced(self) -> TorchCall | None:
         with torch._C.DisableTorchFunction(), patch.object(self._guards, "is_in_model", True):
-            return next((x for x in self._calls if x.result.numel() != 0 and _is_view(x) != _shares(x)), None)
+            return next(
+                (
+                    call
+                    for call in self._calls
+                    if call.result.numel() != 0 and _is_view(call) != _shares(call)
+                ),
+                None,
+            )
 
 
 def has_ranged_layout(x: Tensor) -> bool:
@@ -61,7 +68,7 @@ def is_contiguous(x: Tensor, memory_format: torch.memory_format = torch.contiguo
     return bool(is_dense or (memory_format not in _ORDERS and x.numel() == 0))
 
 
-def _is_view(call: Call) -> bool:
+def _is_view(call: TorchCall) -> bool:
     x, shape = call.operands[0], call.result.shape
     # ravel makes its operand contiguous first.
     if call.function.__name__.startswith(("contiguous", "ravel")):
@@ -71,12 +78,12 @@ def _is_view(call: Call) -> bool:
     return all(any(gap == block for block in blocks) for gap in _gaps(_long_axes(x, range(x.dim()))))
 
 
-def _shares(call: Call) -> bool:
+def _shares(call: TorchCall) -> bool:
     return storage_of(call.operands[0]) == storage_of(call.result)
 
 
 def _long_axes(x: Tensor, order: Iterable[int]) -> list[tuple[Any, Any]]:
-    """Their sizes and strides. The stride of an axis of 1 does not matter."""
+    """The size and the stride of each axis longer than 1. The others' strides do not matter."""
     return [(x.shape[axis], x.stride(axis)) for axis in order if x.shape[axis] != 1]
 
 
@@ -89,25 +96,36 @@ def _gaps(axes: Sequence[tuple[Any, Any]]) -> list[Any]:
     ]
 
 
-def _observable(calls: list[Call], recording: Recording) -> list[Call]:
-    """Those where one side is written afterwards, and the other is then read, or outlives the call."""
-    # A family is all that would share one storage if none of the calls copied.
+def _observable(calls: list[TorchCall], recording: Recording) -> list[TorchCall]:
+    """The calls whose operand or result is written later, while the other is still read or outlives it."""
+    # A family is the calls whose tensors would all share one storage if none of them copied.
     roots: dict[int, int] = {}
-    families = defaultdict[int, list[Call]](list)
+    families = defaultdict[int, list[TorchCall]](list)
     for call in calls:
         source = storage_of(call.operands[0])
         roots[storage_of(call.result)] = root = roots.setdefault(source, source)
         families[root].append(call)
     writes = [
-        (x.number, storage) for x in recording.calls for y in x.changed if (storage := storage_of(y)) in roots
+        (call.number, storage)
+        for call in recording.calls
+        for tensor in call.changed
+        if (storage := storage_of(tensor)) in roots
     ]
     if not writes:
         return []
     last_reads = {storage_of(operand): call.number for call in recording.calls for operand in call.operands}
-    found: dict[int, Call] = {}
+    found: dict[int, TorchCall] = {}
     for number, written in writes:
         earlier = [call for call in families[roots[written]] if call.number < number]
-        others = {storage_of(x) for call in earlier for x in (call.operands[0], call.result)} - {written}
-        is_seen = any(x not in recording.makers or last_reads.get(x, -1) >= number for x in others)
-        found |= {x.number: x for x in earlier if is_seen or (_shares(x) and storage_of(x.result) == written)}
+        others = {storage_of(side) for call in earlier for side in (call.operands[0], call.result)} - {
+            written
+        }
+        is_seen = any(
+            other not in recording.makers or last_reads.get(other, -1) >= number for other in others
+        )
+        found |= {
+            call.number: call
+            for call in earlier
+            if is_seen or (_shares(call) and storage_of(call.result) == written)
+        }
     return list(found.values())

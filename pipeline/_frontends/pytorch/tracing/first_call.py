@@ -1,7 +1,11 @@
 """Tensors that a model's first call leaves for the later ones, as after `if self.h is None`.
 
-A later call must be the first without some of its ops, and with a kept tensor for some operands. Then one
-trace serves both: each such operand becomes `where(has_run, kept, operand)`, and both of those are state.
+    if self.h is None:                          h = where(has_run, self.h, zeros(4))
+        self.h = zeros(4)         becomes       self.h, has_run = h + x, True
+    self.h = self.h + x
+
+This works if a later call differs from the first in only two ways: it skips some ops, and it passes a stored
+tensor for some operands. `has_run` and the stored tensors are then state, and one trace serves every call.
 """
 
 import itertools
@@ -15,9 +19,9 @@ from torch.fx.node import map_aggregate
 from torch.utils import _pytree as pytree
 
 from pipeline._frontends.pytorch.tracing.recording import (
-    Call,
     Recording,
     Replay,
+    TorchCall,
     are_alike,
     changed_by,
     storage_of,
@@ -31,10 +35,10 @@ _Label = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Plan:
+class FirstCallPlan:
     # By the path of the variable that keeps it, and under `HAS_RUN`.
     state: Mapping[str, Tensor]
-    # What the first call leaves there, and what a later one does if it replaces that.
+    # For each of those: the tensor that the first call stores, and the one that later calls store, if any.
     values: Mapping[str, tuple[_Label, _Label | None]]
     # By the number of a call and the position of an operand: the state that later calls pass there.
     operands: Mapping[tuple[int, int], str]
@@ -45,18 +49,20 @@ class Plan:
 
 
 class _LaterCall(Replay):
-    """It may leave out any call, and pass a stand-in of a kept tensor for any operand like it."""
+    """A replay that may skip any call, and pass a stored tensor for any operand of its shape and type."""
 
     def __init__(self, recording: Recording, paths: Mapping[int, str]) -> None:
         super().__init__(recording)
         self._paths, self.operands = paths, dict[tuple[int, int], tuple[str, Tensor]]()
 
-    def may_skip(self, call: Call) -> bool:
+    def may_skip(self, call: TorchCall) -> bool:
         return True
 
-    def takes_operands(self, call: Call, operands: list[Tensor]) -> bool:
+    def takes_operands(self, call: TorchCall, operands: list[Tensor]) -> bool:
         others = [
-            (n, x, y) for n, (x, y) in enumerate(zip(operands, call.operands, strict=True)) if x is not y
+            (n, given, recorded)
+            for n, (given, recorded) in enumerate(zip(operands, call.operands, strict=True))
+            if given is not recorded
         ]
         if not all(id(given) in self._paths and are_alike(given, recorded) for _, given, recorded in others):
             return False
@@ -68,10 +74,14 @@ class _LaterCall(Replay):
 
 def plan_first_call(
     module: torch.nn.Module, before: Snapshot, recording: Recording, replays: Callable[[Replay], bool]
-) -> Plan | None:
+) -> FirstCallPlan | None:
     """After the first call. None if later calls differ from it in any other way."""
     first, lasting = Snapshot(module), set(map(id, before.tensors().values()))
-    kept = {id(x): (path, x) for path, x in reversed(first.tensors().items()) if id(x) not in lasting}
+    kept = {
+        id(tensor): (path, tensor)
+        for path, tensor in reversed(first.tensors().items())
+        if id(tensor) not in lasting
+    }
     stand_ins = {key: torch.empty_like(tensor) for key, (_, tensor) in kept.items()}
     for variable, leaves in first.leaves.items():
         if any(id(leaf) in kept for leaf in leaves.values()):
@@ -82,33 +92,44 @@ def plan_first_call(
         return None
 
     sources = [(-1, recording.inputs), *((call.number, tensors_in(call.result)) for call in recording.calls)]
-    labels = {id(x): (number, n) for number, tensors in reversed(sources) for n, x in enumerate(tensors)}
-    used = {path: x for path, x in kept.values() if any(path == name for name, _ in later.operands.values())}
+    labels = {
+        id(tensor): (number, n) for number, tensors in reversed(sources) for n, tensor in enumerate(tensors)
+    }
+    used = {
+        path: tensor
+        for path, tensor in kept.values()
+        if any(path == name for name, _ in later.operands.values())
+    }
     own = {storage for storage, position in recording.makers.items() if position in later.skipped}
     writes = [
-        (n in later.skipped, x.number, storage_of(y))
-        for n, x in enumerate(recording.calls)
-        for y in x.changed
+        (n in later.skipped, call.number, storage_of(changed_tensor))
+        for n, call in enumerate(recording.calls)
+        for changed_tensor in call.changed
     ]
     written = {storage for is_skipped, _, storage in writes if not is_skipped}
     changed = frozenset(path for path, operand in later.operands.values() if storage_of(operand) in written)
     # What later calls change in place must be the one tensor that the first call made for it.
     is_plain = (
         all(
-            x is used[path] and storage_of(x) in own for path, x in later.operands.values() if path in changed
+            tensor is used[path] and storage_of(tensor) in own
+            for path, tensor in later.operands.values()
+            if path in changed
         )
         and len(set(map(storage_of, used.values()))) == len(used)
-        and all(id(x) in labels and id(replacements.get(path, x)) in labels for path, x in used.items())
-        and all(isinstance(size, int) for x in used.values() for size in x.shape)
+        and all(
+            id(tensor) in labels and id(replacements.get(path, tensor)) in labels
+            for path, tensor in used.items()
+        )
+        and all(isinstance(size, int) for tensor in used.values() for size in tensor.shape)
     )
     if not is_plain:
         return None
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        state = {path: torch.zeros(x.shape, dtype=x.dtype) for path, x in used.items()}
+        state = {path: torch.zeros(tensor.shape, dtype=tensor.dtype) for path, tensor in used.items()}
         state[HAS_RUN] = torch.zeros(1, dtype=torch.bool)
-    return Plan(
+    return FirstCallPlan(
         state,
-        {path: (labels[id(x)], labels.get(id(replacements.get(path)))) for path, x in used.items()},
+        {path: (labels[id(tensor)], labels.get(id(replacements.get(path)))) for path, tensor in used.items()},
         {place: path for place, (path, _) in later.operands.items()},
         changed,
         frozenset(number for is_skipped, number, storage in writes if is_skipped and storage not in own),
@@ -133,9 +154,9 @@ def _replacements(snapshot: Snapshot, paths: Mapping[int, str]) -> dict[str, Ten
 
 
 class FirstOrLater:
-    """Makes the calls of a first call, so that they serve for the later ones too."""
+    """Runs the torch functions of the model's first call, with a `where` at each operand of the plan."""
 
-    def __init__(self, plan: Plan, recording: Recording) -> None:
+    def __init__(self, plan: FirstCallPlan, recording: Recording) -> None:
         self._plan, self._numbers, self._results = plan, itertools.count(), {-1: recording.inputs}
         self._recording = recording
         self._has_run = plan.state[HAS_RUN][0]
@@ -152,7 +173,9 @@ class FirstOrLater:
         if tensors_in((args, kwargs)):
             args, kwargs = map_aggregate((args, kwargs), operand)
         earlier = {
-            x: x.clone() for x in changed_by(function, args, kwargs) if number in self._plan.first_writes
+            written: written.clone()
+            for written in changed_by(function, args, kwargs)
+            if number in self._plan.first_writes
         }
         result = self._recording.perform(function, args, kwargs)
         for tensor, value in earlier.items():

@@ -118,7 +118,7 @@ def _is_symbolic(tensor: Tensor) -> bool:
 
 
 def _axes_of_one(x: Tensor, dim: int | list[int] | None = None) -> list[int]:
-    """Asked as the model would, since the rank of all that follows depends on the answer."""
+    """The axes that `squeeze` drops. Each test counts as the model's own question, as it changes a rank."""
     axes = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
     return sorted((axis % x.dim() for axis in axes if x.shape[axis] == 1), reverse=True)
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from pipeline._frontends.pytorch.symbols import SYMBOLIC
-from pipeline._frontends.pytorch.tracing.first_call import Plan, plan_first_call
+from pipeline._frontends.pytorch.tracing.first_call import FirstCallPlan, plan_first_call
 from pipeline._frontends.pytorch.tracing.interception import Interception
 from pipeline._frontends.pytorch.tracing.recording import (
     DivergedError,
@@ -27,10 +27,11 @@ from pipeline._frontends.pytorch.tracing.recording import (
     storage_of,
     tensors_in,
 )
-from pipeline._frontends.pytorch.tracing.snapshot import Change, Identity, Snapshot, is_same
+from pipeline._frontends.pytorch.tracing.snapshot import Identity, Snapshot, VariableChange, is_same
 from pipeline_errors import CompileError
 
-# The variables that calls change and that are not state, each with whether it could be.
+# The variables that a call changes and that have not become state. Each maps to whether it could, which it
+# can if only tensors in it were replaced, by others of the same shape and type.
 Written = Mapping[Identity, bool]
 # Each tensor that is to change, with its new value, by its id.
 _Updates = dict[int, tuple[Tensor, Tensor]]
@@ -51,7 +52,7 @@ class Effects(NamedTuple):
 class FirstCallError(Exception):
     """The first call differs from the others, so the model must be traced again by this plan."""
 
-    def __init__(self, plan: Plan, effects: Effects) -> None:
+    def __init__(self, plan: FirstCallPlan, effects: Effects) -> None:
         self.plan, self.effects = plan, effects
 
 
@@ -86,12 +87,12 @@ class PythonState:
         with torch._C.DisableTorchFunction():
             updates = self._assigned(calls) | (self._replaced(changes, calls, outputs) if changes else {})
         if not updates and not any(
-            calls.current(x) is not x for x in tensors_in(pytree.tree_leaves(outputs))
+            calls.current(output) is not output for output in tensors_in(pytree.tree_leaves(outputs))
         ):
             return outputs
         # Any of these may be one of the tensors that are about to change.
         outputs, values = pytree.tree_map_only(
-            Tensor, Tensor.clone, (outputs, [x for _, x in updates.values()])
+            Tensor, Tensor.clone, (outputs, [new for _, new in updates.values()])
         )
         calls.assigned.clear()
         for (old, _), value in zip(updates.values(), values, strict=True):
@@ -104,11 +105,17 @@ class PythonState:
         def calls_the_same_ops() -> bool:
             return replays(replay := Replay(self._recording)) and replay.keeps_constants()
 
-        if escaped := [path for path, x in self.before.tensors().items() if self._recording.escapes(x)]:
+        if escaped := [
+            path for path, tensor in self.before.tensors().items() if self._recording.escapes(tensor)
+        ]:
             raise refusal(escaped)
         changes = self.before.changes()
         written = {change.variable.identity: _pairs(change) is not None for change in changes}
-        others = [x for x, could_be_state in self._shared.items() if not could_be_state and x not in written]
+        others = [
+            identity
+            for identity, could_be_state in self._shared.items()
+            if not could_be_state and identity not in written
+        ]
         unread = [*self.before.generators(), *self.before.variables(others)]
         has_drawn = _global_generators() != self._generators
         if changes or has_drawn:
@@ -139,7 +146,9 @@ class PythonState:
     def _assigned(self, calls: Interception) -> _Updates:
         """Of the tensors that were assigned `.data`, those that outlive the call."""
         lasting = [*self._recording.inputs, *self.before.tensors().values()] if calls.assigned else []
-        updates = {x: calls.assigned[x] for x in map(id, map(calls.traced, lasting)) if x in calls.assigned}
+        updates = {
+            key: calls.assigned[key] for key in map(id, map(calls.traced, lasting)) if key in calls.assigned
+        }
         for old, new in (pair for pair in updates.values() if not are_alike(*pair)):
             raise CompileError(
                 f"the model assigns .data of {list(new.shape)} and {new.dtype} to a tensor of "
@@ -147,7 +156,7 @@ class PythonState:
             )
         return updates
 
-    def _replaced(self, changes: list[Change], calls: Interception, outputs: Any) -> _Updates:
+    def _replaced(self, changes: list[VariableChange], calls: Interception, outputs: Any) -> _Updates:
         read = [*(call.operands for call in self._recording.calls), pytree.tree_leaves(outputs)]
         read += [list(change.new.values()) for change in changes]
         needed = set(map(id, [*tensors_in(read), *calls.stand_ins.values()]))
@@ -156,7 +165,7 @@ class PythonState:
             for change in changes
             if (pairs := _pairs(change))
         }
-        holders = Counter(storage_of(calls.traced(x)) for x in self.before.tensors().values())
+        holders = Counter(storage_of(calls.traced(tensor)) for tensor in self.before.tensors().values())
         moves = Counter((id(old), id(new)) for pairs in replaced.values() for old, new in pairs)
         updates: _Updates = {}
         for change in (change for change in changes if change.variable.identity in replaced):
@@ -166,14 +175,17 @@ class PythonState:
             )
             # Whatever else refers to the old tensor must not see the new value.
             if not pairs or (
-                is_state and all(holders[storage_of(x)] <= moves[id(x), id(y)] for x, y in pairs)
+                is_state and all(holders[storage_of(was)] <= moves[id(was), id(now)] for was, now in pairs)
             ):
                 updates |= {id(old): (old, new) for old, new in pairs}
                 self.before.restore([change])
         return updates
 
     def _forget_this_call(self, snapshot: Snapshot) -> None:
-        """A replay has the same inputs. So what was kept of them is replaced, to show if it is used."""
+        """Puts new objects in place of the stored values that came from this call's inputs.
+
+        A replay has the same inputs as the recording, so it could not otherwise show that they are read.
+        """
         lasting = set(map(id, self.before.tensors().values()))
 
         def is_of_this_call(leaf: Any) -> bool:
@@ -191,7 +203,7 @@ class PythonState:
                 variable.set(pytree.tree_map_only(is_of_this_call, other, variable.get()))
 
 
-def _pairs(change: Change) -> list[tuple[Tensor, Tensor]] | None:
+def _pairs(change: VariableChange) -> list[tuple[Tensor, Tensor]] | None:
     """Each old tensor with the new one, where nothing else has changed."""
     if change.old.keys() != change.new.keys():
         return None

@@ -28,7 +28,7 @@ class DivergedError(Exception):
     """A replay has done something that the recording did not."""
 
 
-class Call(NamedTuple):
+class TorchCall(NamedTuple):
     # How many calls came before it, queries included.
     number: int
     function: Any
@@ -40,7 +40,7 @@ class Call(NamedTuple):
 
     @property
     def is_query(self) -> bool:
-        """As `x.shape` is, or a conversion to the type that a tensor has already."""
+        """Whether it computes no tensor, like `x.shape`, or `x.float()` of a float. Replays ignore it."""
         if (
             self.changed
             or self.function is returned
@@ -57,16 +57,18 @@ class Call(NamedTuple):
 
 class Recording:
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[TorchCall] = []
         # Those that copy their operand only if its strides need it, queries included.
-        self.views_or_copies: list[Call] = []
+        self.views_or_copies: list[TorchCall] = []
         self.inputs = inputs
         self._escaped: set[int] = set()
         self._numbers = itertools.count()
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         call = _performed(function, args, kwargs, next(self._numbers))
-        if _RESHAPES.fullmatch(function.__name__) and any(x is y for x in call.changed for y in self.inputs):
+        if _RESHAPES.fullmatch(function.__name__) and any(
+            changed is given for changed in call.changed for given in self.inputs
+        ):
             name = function.__name__.partition("_")[0]
             raise CompileError(f"the model calls {name}_ on an input, whose shape cannot change. Use {name}")
         if not call.is_query:
@@ -85,7 +87,7 @@ class Recording:
         """Whether its elements may differ between two calls of the model at the same sizes."""
         return storage_of(tensor) in self._varying
 
-    def is_constant(self, call: Call) -> bool:
+    def is_constant(self, call: TorchCall) -> bool:
         has_result = bool(call.changed or tensors_in(call.result))
         return (
             has_result
@@ -115,7 +117,7 @@ class Recording:
 
 
 class Replay:
-    """It may leave out calls that make constants, as a model does that has cached them."""
+    """Checks a second run against a recording. It may skip calls that make constants, as a cache does."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording, self._position = recording, 0
@@ -124,10 +126,10 @@ class Replay:
         # The model may catch the error.
         self.has_diverged = False
 
-    def may_skip(self, call: Call) -> bool:
+    def may_skip(self, call: TorchCall) -> bool:
         return self._recording.is_constant(call)
 
-    def takes_operands(self, call: Call, operands: list[torch.Tensor]) -> bool:
+    def takes_operands(self, call: TorchCall, operands: list[torch.Tensor]) -> bool:
         return all(map(operator.is_, operands, call.operands))
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -159,7 +161,7 @@ class Replay:
 
 
 def returned(leaves: list[Any], structure: str) -> list[Any]:
-    """Stands in a recording for the model's return."""
+    """The last call of a recording: it notes what the model returns."""
     return leaves
 
 
@@ -181,10 +183,12 @@ def storage_of(tensor: torch.Tensor) -> int:
         return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
-def _performed(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any], number: int = -1) -> Call:
+def _performed(
+    function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any], number: int = -1
+) -> TorchCall:
     arguments = _arguments(args, kwargs)
     result = function(*args, **kwargs)
-    return Call(
+    return TorchCall(
         number, function, arguments, tensors_in(arguments), result, changed_by(function, args, kwargs)
     )
 
@@ -192,7 +196,7 @@ def _performed(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any
 def _arguments(args: Any, kwargs: Mapping[str, Any]) -> Any:
     """A copy, since the model may go on to change its lists and arrays."""
     copied = map_aggregate(
-        (args, kwargs), lambda x: (x.shape, x.tobytes()) if isinstance(x, np.ndarray) else x
+        (args, kwargs), lambda leaf: (leaf.shape, leaf.tobytes()) if isinstance(leaf, np.ndarray) else leaf
     )
     return copied, torch.is_autocast_enabled("cpu")
 

@@ -27,11 +27,11 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 # A library's globals and classes hold its caches and switches, and no state, unless it defines the model.
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-# The packages whose objects hold none either.
+# The packages whose objects hold no state either.
 _MACHINERY = frozenset({"torch", "numpy", *sys.stdlib_module_names})
-# But for those of SimpleNamespace, Namespace, UserDict and threading.local.
+# Except SimpleNamespace, Namespace, UserDict and threading.local, in which users keep their own values.
 _MACHINERY -= {"types", "argparse", "collections", "_thread"}
-# What its models share is slow to search, and keeps state only in objects that a model holds.
+# Of these packages, only the file that defines the model is searched. The rest is slow, and has no state.
 _ONE_FILE_A_MODEL = ("transformers",)
 _GENERATORS = (Iterator, random.Random, np.random.RandomState, np.random.Generator)
 _QUEUES = (queue.Queue, queue.SimpleQueue)
@@ -45,7 +45,7 @@ _IsWatched = Callable[[str | None], bool]
 
 
 @dataclass(frozen=True, eq=False)
-class _Scope:
+class _Namespace:
     """Named variables: those of a dict, or else the attributes of an object."""
 
     prefix: str
@@ -56,7 +56,11 @@ class _Scope:
     def read(self) -> dict[str, Any]:
         if isinstance(self.owner, type):
             members = vars(self.owner).items()
-            return {name: x for name, x in members if name[:2] != "__" and not hasattr(type(x), "__get__")}
+            return {
+                name: member
+                for name, member in members
+                if name[:2] != "__" and not hasattr(type(member), "__get__")
+            }
         if self.names is None:
             return {name: value for name, value in self.owner.items() if name not in _BOOKKEEPING}
         return {name: value for name in self.names if (value := self.get(name)) is not ABSENT}
@@ -80,7 +84,7 @@ class _Scope:
 
 
 class Variable(NamedTuple):
-    scope: _Scope
+    scope: _Namespace
     name: str
 
     @property
@@ -98,7 +102,7 @@ class Variable(NamedTuple):
         self.scope.write(self.name, value)
 
 
-class Change(NamedTuple):
+class VariableChange(NamedTuple):
     variable: Variable
     old: Leaves
     new: Leaves
@@ -108,7 +112,7 @@ class Snapshot:
     """It copies containers and numpy arrays, and only refers to tensors."""
 
     def __init__(self, module: torch.nn.Module) -> None:
-        self._scopes: dict[_Scope, dict[str, Any]] = {}
+        self._scopes: dict[_Namespace, dict[str, Any]] = {}
         self._contents: dict[Variable, list[tuple[Any, Any]]] = {}
         self.leaves: dict[Variable, Leaves] = {}
         is_watched = cache(partial(_is_watched, _defining_modules(module)))
@@ -124,8 +128,12 @@ class Snapshot:
                     variable, containers = Variable(scope, name), list[Any]()
                     self.leaves[variable] = leaves = _leaves(value, containers)
                     if containers:
-                        self._contents[variable] = [(each, _copied(each)) for each in containers]
-                    pending += ((variable.path + at, x) for at, x in leaves.items() if _may_hold_more(x))
+                        self._contents[variable] = [
+                            (container, _copied(container)) for container in containers
+                        ]
+                    pending += (
+                        (variable.path + at, leaf) for at, leaf in leaves.items() if _may_hold_more(leaf)
+                    )
             pending += ((path, part) for part in _parts_of(holder, is_watched))
 
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -139,12 +147,18 @@ class Snapshot:
     def generators(self) -> list[Variable]:
         """These change in ways that a snapshot cannot see."""
         kinds = (*_GENERATORS, *_QUEUES)
-        return [x for x, leaves in self.leaves.items() if any(isinstance(y, kinds) for y in leaves.values())]
+        return [
+            variable
+            for variable, leaves in self.leaves.items()
+            if any(isinstance(leaf, kinds) for leaf in leaves.values())
+        ]
 
     def globals_naming(self, names: set[str]) -> list[dict[str, Any]]:
         """Those of the functions whose code has one of these names in it."""
         return [
-            x.owner for x in self._scopes if isinstance(x.owner, dict) and names.intersection(x.names or ())
+            scope.owner
+            for scope in self._scopes
+            if isinstance(scope.owner, dict) and names.intersection(scope.names or ())
         ]
 
     def owners(self) -> frozenset[int]:
@@ -155,13 +169,14 @@ class Snapshot:
         owners = {id(scope.owner): scope for scope in self._scopes}
         return [Variable(owners[owner], name) for owner, name in identities if owner in owners]
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[VariableChange]:
         candidates = (
-            Change(x, self.leaves.get(x, {"": ABSENT}), _leaves(x.get(), [])) for x in self._altered()
+            VariableChange(variable, self.leaves.get(variable, {"": ABSENT}), _leaves(variable.get(), []))
+            for variable in self._altered()
         )
         return [change for change in candidates if not are_same(change.old, change.new)]
 
-    def restore(self, changes: Iterable[Change] | None = None) -> None:
+    def restore(self, changes: Iterable[VariableChange] | None = None) -> None:
         """Undoes these changes, or by default all."""
         for variable in self._altered() if changes is None else (change.variable for change in changes):
             if variable.get() is not (value := self._scopes[variable.scope].get(variable.name, ABSENT)):
@@ -246,52 +261,56 @@ def _is_watched(defining: set[str], module_name: str | None) -> bool:
     return module_name not in sys.builtin_module_names and not path.startswith(_LIBRARIES)
 
 
-def _scopes_of(holder: Any, prefix: str, is_watched: _IsWatched) -> list[_Scope]:
+def _scopes_of(holder: Any, prefix: str, is_watched: _IsWatched) -> list[_Namespace]:
     if isinstance(holder, torch.nn.Module):
         # A graph module compiles its code at the first call.
         tensors = tuple(name for name, value in vars(holder).items() if torch.is_tensor(value))
-        own = _Scope(prefix, vars(holder), tensors if isinstance(holder, torch.fx.GraphModule) else None)
-        return [own, *(_Scope(prefix, vars(holder)[members]) for members in _MEMBERS)]
+        own = _Namespace(prefix, vars(holder), tensors if isinstance(holder, torch.fx.GraphModule) else None)
+        return [own, *(_Namespace(prefix, vars(holder)[members]) for members in _MEMBERS)]
     if isinstance(holder, FunctionType):
         return list(_scopes_of_function(holder, is_watched))
     if isinstance(holder, type):
-        return [_Scope(f"{holder.__name__}.", holder)] if is_watched(holder.__module__) else []
+        return [_Namespace(f"{holder.__name__}.", holder)] if is_watched(holder.__module__) else []
     if type(holder).__module__.partition(".")[0] in _MACHINERY:
         return []
     members = (member for kind in type(holder).__mro__[:-1] for member in vars(kind).values())
     slots = tuple(
-        x.__name__ for x in members if isinstance(x, MemberDescriptorType) and x.__name__[:2] != "__"
+        member.__name__
+        for member in members
+        if isinstance(member, MemberDescriptorType) and member.__name__[:2] != "__"
     )
-    return [_Scope(prefix, holder, slots), _Scope(prefix, getattr(holder, "__dict__", {}))]
+    return [_Namespace(prefix, holder, slots), _Namespace(prefix, getattr(holder, "__dict__", {}))]
 
 
-def _scopes_of_function(function: FunctionType, is_watched: _IsWatched) -> Iterator[_Scope]:
+def _scopes_of_function(function: FunctionType, is_watched: _IsWatched) -> Iterator[_Namespace]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        yield _Scope(f"{name}.", cell, ("cell_contents",))
+        yield _Namespace(f"{name}.", cell, ("cell_contents",))
     if not is_watched(function.__globals__.get("__name__")):
         return
     names, prefix = tuple(dict.fromkeys(_names_in(function.__code__))), f"{function.__name__}."
-    yield _Scope("", function.__globals__, names)
-    yield _Scope(prefix, vars(function))
-    yield _Scope(prefix, function, ("__defaults__", "__kwdefaults__"))
+    yield _Namespace("", function.__globals__, names)
+    yield _Namespace(prefix, vars(function))
+    yield _Namespace(prefix, function, ("__defaults__", "__kwdefaults__"))
     for name in names:
         if isinstance(imported := function.__globals__.get(name), ModuleType) and is_watched(
             imported.__name__
         ):
-            yield _Scope(f"{name}.", vars(imported), names)
+            yield _Namespace(f"{name}.", vars(imported), names)
 
 
 def _parts_of(holder: Any, is_watched: _IsWatched) -> list[Any]:
-    """The code that it runs, and what that is bound to."""
+    """What else to search from an object: its class, methods and hooks, or what a method is bound to."""
     if isinstance(holder, MethodType):
         return [holder.__self__, holder.__func__]
     if isinstance(holder, partial):
         return [holder.func, *holder.args, *holder.keywords.values()]
     if isinstance(holder, type):
-        methods = (getattr(x, "__func__", getattr(x, "fget", x)) for x in vars(holder).values())
+        methods = (
+            getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(holder).values()
+        )
         own = [method for method in methods if isinstance(method, FunctionType)]
         return [*holder.__bases__, *own] if is_watched(holder.__module__) else []
-    hooks = [vars(holder)[each].values() for each in _HOOKS] if isinstance(holder, torch.nn.Module) else []
+    hooks = [vars(holder)[kind].values() for kind in _HOOKS] if isinstance(holder, torch.nn.Module) else []
     return [type(holder), *(hook for registered in hooks for hook in registered)]
 
 

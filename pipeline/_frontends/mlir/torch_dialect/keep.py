@@ -13,7 +13,10 @@ from pipeline_ir.attributes import KEPT
 # The name under which users keep each op.
 _NAMES = MappingProxyType(
     {
-        **{f"quantized.embedding_bag_{x}_unpack": f"embedding_bag_{x}_unpack" for x in ("byte", "4bit")},
+        **{
+            f"quantized.embedding_bag_{width}_unpack": f"embedding_bag_{width}_unpack"
+            for width in ("byte", "4bit")
+        },
         **dict.fromkeys(("aten.layer_norm", "aten.native_layer_norm"), "layer_norm"),
         **dict.fromkeys(("aten._softmax", "aten.softmax.int", "aten._safe_softmax"), "softmax"),
     }

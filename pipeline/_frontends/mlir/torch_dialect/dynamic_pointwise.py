@@ -1,4 +1,8 @@
-"""Pointwise ops on tensors with `?`. The lowerings need sizes, so each is applied to a single element."""
+"""Pointwise ops on tensors with `?`.
+
+The lowerings of `aten` need sizes. So the op is lowered on tensors of one element, and the scalar ops that
+this gives become the body of one `linalg.generic` over the real operands.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -15,15 +19,18 @@ from pipeline_ir.traversal import arguments_of, body_of, producer, returned_valu
 from pipeline_ir.values import is_tensor
 
 
-def at_each_place(
+def lower_pointwise(
     tensors: Sequence[ir.Value], element: ir.Type, lower: Callable[[list[ir.Value]], ir.Value]
 ) -> ir.Value:
     """`lower` gets a tensor of one element for each of `tensors`, of rank zero if that one is."""
     _require_equal_sizes(tensors)
 
     def body(*scalars: ir.Value) -> ir.Value:
-        types = (build.tensor_type([1][: x.type.rank], x.type.element_type) for x in tensors)
-        singles = [build.create("tensor.from_elements", t, [x]) for t, x in zip(types, scalars, strict=True)]
+        types = (build.tensor_type([1][: tensor.type.rank], tensor.type.element_type) for tensor in tensors)
+        singles = [
+            build.create("tensor.from_elements", t, [scalar])
+            for t, scalar in zip(types, scalars, strict=True)
+        ]
         return _element_of(lower(singles), dict(zip(singles, scalars, strict=True)))
 
     result = build.elementwise(tensors, element, body)

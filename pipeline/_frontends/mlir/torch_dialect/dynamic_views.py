@@ -29,12 +29,14 @@ def lower_dynamic_views(module: ir.Module) -> None:
 
 def _reshape(x: ir.Value, sizes: list[ir.Value], result: ir.Value) -> ir.Value:
     i64, product = build.as_type("i64"), partial(reduce, partial(build.apply, "arith.muli"))
-    given = [None if constant_value(x) == -1 else build.create("torch_c.to_i64", i64, [x]) for x in sizes]
+    given = [
+        None if constant_value(size) == -1 else build.create("torch_c.to_i64", i64, [size]) for size in sizes
+    ]
     dims = [build.create("tensor.dim", ir.IndexType.get(), [x, build.index(n)]) for n in range(x.type.rank)]
     count = build.convert(product(dims, build.index(1)), i64)
     rest = build.apply("arith.divui", count, product(filter(None, given), build.scalar(1, i64)))
     shape = build.create(
-        "tensor.from_elements", build.tensor_type([len(given)], i64), [x or rest for x in given]
+        "tensor.from_elements", build.tensor_type([len(given)], i64), [size or rest for size in given]
     )
-    extents = [build.DYNAMIC if each < 0 else each for each in shape_and_dtype(result)[0]]
+    extents = [build.DYNAMIC if size < 0 else size for size in shape_and_dtype(result)[0]]
     return build.create("tensor.reshape", build.tensor_type(extents, x.type.element_type), [x, shape])

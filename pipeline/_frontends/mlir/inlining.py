@@ -1,0 +1,44 @@
+"""Calls between the functions of a file, replaced by their bodies."""
+
+from torch_mlir import ir
+
+from pipeline._frontends.common.functions import functions
+from pipeline_errors import CompileError
+from pipeline_ir import signature
+from pipeline_ir.attributes import KEPT
+from pipeline_ir.editing import replace_op
+from pipeline_ir.locations import describe_location
+from pipeline_ir.traversal import body_of, nested_ops, symbol_name
+
+
+def inline_calls(module: ir.Module) -> None:
+    """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
+    callees = {symbol_name(callee): callee for callee in functions(module) if not KEPT.is_on(callee)}
+    entries = signature.entry_points(module)
+    pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
+        (op, (symbol_name(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"
+    ]
+    while pending:
+        call, callers = pending.pop()
+        name = call.attributes["callee"].value
+        if name in callers:
+            raise CompileError(f"{describe_location(call.location)}: @{name} is recursive")
+        if name in callees:
+            pending += [(op, (*callers, name)) for op in _inline(call, callees[name])]
+    for function in callees.values():
+        if function not in entries:
+            function.erase()
+
+
+def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
+    """Replaces one call, and returns the calls that came with the body."""
+    copy = callee.clone(ip=False).operation
+    calls = [op for op in nested_ops(copy) if op.name == "func.call"]
+    for argument, operand in zip(body_of(copy).arguments, call.operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    *ops, terminator = body_of(copy).operations
+    for op in ops:
+        op.move_before(call)
+    replace_op(call, *terminator.operands)
+    copy.erase()
+    return calls

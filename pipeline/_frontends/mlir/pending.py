@@ -1,0 +1,22 @@
+"""Placeholders for ops that are not lowered. They are gone by the end of the import."""
+
+from torch_mlir import ir
+
+from pipeline_ir.editing import before, replace_op
+
+# An op that cannot compile. Its `reason` is reported at the end, with those of the others.
+REFUSED = "pending.refusal"
+# A torch op with `?`, which is lowered once its sizes are formulas of the inputs' sizes.
+DEFERRED = "pending.call"
+
+
+def refuse(op: ir.Operation, reason: str) -> None:
+    """Leaves a placeholder for the op, so that lowering goes on and one error can name every such op."""
+    with before(op):
+        placeholder = ir.Operation.create(
+            REFUSED,
+            [result.type for result in op.results],
+            list(op.operands),
+            {"reason": ir.StringAttr.get(reason)},
+        )
+    replace_op(op, *placeholder.results)
