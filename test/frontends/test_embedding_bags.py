@@ -5,7 +5,17 @@ import torch
 from torch.nn import functional
 
 import pipeline
-from frontends.harness import Function, check, check_on_device, floats, imported, integers, op_counts
+from frontends.harness import (
+    Function,
+    assert_close,
+    check,
+    check_on_device,
+    floats,
+    imported,
+    integers,
+    op_counts,
+)
+from support.ranges import poison
 
 OPS = torch.ops.quantized
 ROWS = 50
@@ -67,6 +77,26 @@ def test_a_bad_id_or_offset_is_an_error(ids, offsets, driver):
         torch.testing.assert_close(loaded(IDS, OFFSETS), model(IDS, OFFSETS))
 
 
+@pytest.mark.models
+def test_bags_take_ranges(driver):
+    def function(ids, offsets, weights, rows):
+        values = OPS.embedding_bag_byte_unpack(rows)
+        return (
+            bag("byte")(rows, ids, offsets, per_sample_weights=weights),
+            functional.embedding_bag(ids, values, offsets, mode="mean", padding_idx=PADDING),
+            OPS.embedding_bag_byte_unpack(rows[ids]),
+        )
+
+    model, shapes = Function(function, table("byte", 8)), {"arr_0": [(2, 12)], "arr_2": [(2, 12)]}
+    artifact = pipeline.compile(model, (IDS, OFFSETS, floats(9)), shapes=shapes | {"arr_1": [(2, 7)]})
+    with pipeline.load(artifact) as loaded:
+        for count, offsets in ((9, OFFSETS), (4, OFFSETS[:3]), (2, OFFSETS[:2])):
+            inputs = IDS[:count], offsets, floats(count)
+            assert_close(poison(loaded)(*inputs), model(*inputs))
+        with pytest.raises(pipeline.InputError, match="out of range"):
+            loaded(IDS[:4], OFFSETS, floats(4))
+
+
 def three_keepable_ops():
     def function(ids, rows, gain):
         values = OPS.embedding_bag_byte_unpack(rows[ids])
@@ -80,6 +110,17 @@ def test_a_kept_op_is_one_call(name, driver):
     module, _ = check_on_device(three_keepable_ops(), IDS, driver=driver, keep=[name])
     assert op_counts(module)["func.call"] == 1
     assert f'pipeline.kept = "{name}"' in str(module)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_kept_op_takes_a_range(axis, driver):
+    model = Function(lambda x: functional.layer_norm(x, x.shape[axis:]).softmax(axis) * 2)
+    module = imported(model, floats(5, 8), shapes={"arr_0": [(2, 9), 8]}, keep=["layer_norm", "softmax"])
+    assert op_counts(module)["func.call"] == 2
+    with pipeline.load(pipeline.compile(module)) as loaded:
+        for rows in (9, 3):
+            assert_close(poison(loaded)(floats(rows, 8)), model(floats(rows, 8)))
 
 
 def test_keep_lasts_for_one_compilation():

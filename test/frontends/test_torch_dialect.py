@@ -48,6 +48,23 @@ def test_bytes_have_no_sign_and_gelu_is_exact(dialect, driver):
         assert_close(model(*inputs), where_torch_mlir_is_wrong(*inputs))
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_layers_that_were_not_decomposed():
+    def function(x, w, grid):
+        return (
+            functional.instance_norm(x, weight=w[0, :, 0, 0]),
+            functional.threshold(x, 0.3, -2),
+            functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False),
+            functional.conv2d(x, w, padding="same", dilation=(1, 2)),
+            functional.conv2d(x[0], w, padding="valid"),
+        )
+
+    inputs = floats(2, 4, 5, 6), floats(3, 4, 2, 3), floats(2, 3, 3, 2)
+    module = written(function, *inputs, decomposition_table={}, output_type="raw")
+    assert all(f"aten.{op}" in str(module) for op in ("instance_norm", "threshold", "conv2d.padding"))
+    assert_close(pipeline.load(module, "reference")(*inputs), function(*inputs))
+
+
 def test_so_it_is_along_a_range(with_dynamic_rows, driver):
     shapes = {"arg0": [(1, 6), 4], "arg1": [(1, 6), 16]}
     with pipeline.load(pipeline.compile(with_dynamic_rows, shapes=shapes)) as model:

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 import pipeline
-from frontends.harness import Function, check_on_device, floats, imported, integers, op_counts
+from frontends.harness import Function, check, check_on_device, floats, imported, integers, op_counts
 
 TIES = torch.tensor([[2.0, 1, 2, -3, 1, 2, 0], [5, 5, math.nan, 5, -math.inf, 4, 5]])
 IMAGE = floats(2, 4, 7, 6)
@@ -212,3 +212,26 @@ def test_every_unsupported_op_is_listed_with_its_line():
 def test_what_cannot_compile_is_refused_by_name(model, cause):
     with pytest.raises(pipeline.CompileError, match=cause):
         imported(model, floats(4))
+
+
+def test_products_are_linalgs_named_ops():
+    def function(x, w):
+        return (
+            x @ w.reshape(-1, 4)[:6],
+            x @ x,
+            functional.conv1d(x[:, :, 0], w[:, :, 0], w[:, 0, 0, 0]),
+            functional.conv2d(x, w, stride=2),
+            functional.conv2d(x, w[:, :2], w[:, 0, 0, 0], groups=2),
+            functional.conv2d(x, w[:, :1], groups=4, dilation=2),
+        )
+
+    names = (
+        "matmul batch_matmul conv_1d_ncw_fcw conv_2d_nchw_fchw conv_2d_ngchw_gfchw depthwise_conv_2d_nchw_chw"
+    )
+    counts = op_counts(check(Function(function), floats(2, 4, 6, 6), floats(4, 4, 2, 2)))
+    assert [counts[f"linalg.{name}"] for name in names.split()] == [1] * 6
+
+
+def test_a_complex_output_is_refused():
+    with pytest.raises(pipeline.CompileError, match="output 0 of the model is complex"):
+        imported(Function(torch.fft.rfft), floats(4))
