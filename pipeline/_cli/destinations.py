@@ -51,7 +51,7 @@ def model_inputs(source: Path, target: str = "auto", *others: Path | None) -> It
 
     yield from (source, None if target.isidentifier() else Path(target), default_path(), *others)
     if source.suffix != ".vkm" and source.exists():
-        from pipeline._frontends.files import companion_files
+        from pipeline._frontends import companion_files
 
         yield from companion_files(source)
 

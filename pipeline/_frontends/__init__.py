@@ -1,4 +1,7 @@
-"""Models of every format, as upstream linalg on static tensors with Q/DQ as quant ops."""
+"""Models of every format, as upstream linalg on static tensors with Q/DQ as quant ops.
+
+The front ends never import each other. Whatever needs two of them is put together here.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +15,7 @@ from pipeline._extras import require_extra
 from pipeline._frontends.common.entries import merge_entries
 from pipeline._frontends.common.functions import functions
 from pipeline._frontends.common.shapes import Shapes, for_each_model
-from pipeline._frontends.llm.sources import is_language_model
+from pipeline._frontends.llm.sources import is_language_model, model_files
 from pipeline._tensor_ops.kept import KEEPABLE, check_keep, keeping
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
@@ -21,7 +24,7 @@ from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
 from pipeline_ir.traversal import symbol_name
 
-__all__ = ["KEEPABLE", "format_of", "import_mlir", "import_model", "is_language_model"]
+__all__ = ["KEEPABLE", "companion_files", "format_of", "import_mlir", "import_model", "is_language_model"]
 
 _FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
 
@@ -47,11 +50,11 @@ def import_model(
     sources = source if isinstance(source, Mapping) else {"main": source}
     if not sources:
         raise UsageError("the dict of models is empty")
-    formats = [format_of(each) for each in sources.values()]
+    formats = [format_of(model) for model in sources.values()]
     if cached_tokens and (formats != ["onnx"] or source is sources):
         raise UsageError("--context is for a language model in GGUF or from Hugging Face, or an ONNX decoder")
     with importing(context or create_context()) as context:
-        if all(each == "torch" for each in formats):
+        if all(kind == "torch" for kind in formats):
             require_extra("torch", "PyTorch models")
             from pipeline._frontends.pytorch import import_programs
 
@@ -103,7 +106,7 @@ def import_mlir(
 def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> None:
     """Each entry point is turned back into the ONNX model that it spells, and imported as that."""
     require_extra("onnx", "ONNX operators in MLIR")
-    from pipeline._frontends.onnx.from_dialect import model_of
+    from pipeline._frontends.mlir.onnx_operators import model_of
 
     imported: dict[str | None, ir.Module] = {}
     for entry in signature.entry_points(module):
@@ -121,7 +124,7 @@ def format_of(source: Any) -> str:
     if is_mlir(source):
         return "mlir"
     # Judged by name, so that asking imports neither framework.
-    classes = [(each.__module__.partition(".")[0], each.__name__) for each in type(source).__mro__]
+    classes = [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__]
     if ("torch", "Module") in classes or ("torch", "ExportedProgram") in classes:
         return "torch"
     if classes[0][1] == "ModelProto":
@@ -148,3 +151,16 @@ def _format_of_file(source: str | os.PathLike[str]) -> str:
     if path.is_file() and not path.stat().st_size:
         raise ModelError(f"{path} is empty")
     return _FORMATS[path.suffix.lower()]
+
+
+def companion_files(path: Path) -> list[Path]:
+    """What is read with a model: external data, the other parts of a GGUF file, or a folder's contents."""
+    if is_language_model(path):
+        return model_files(path)
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        require_extra("onnx", "ONNX models")
+        from pipeline._frontends.onnx.external import external_tensors, location_of
+        from pipeline._frontends.onnx.model import read_model
+
+        return [path.parent / location_of(tensor) for tensor in external_tensors(read_model(path).proto)]
+    return []

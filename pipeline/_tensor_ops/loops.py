@@ -15,6 +15,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes, full
 from pipeline_ir import build
 from pipeline_ir.halves import Halves
 from pipeline_ir.sizes import Axis, Extent, Size, extents_of, is_ranged, padded_shape
+from pipeline_ir.sizes.dynamic import sizes_of
 
 Body = Callable[..., Scalar]
 # A tensor and, for each of its axes, the loop that indexes it or an expression of the loops.
@@ -55,9 +56,10 @@ def generic(
         running = [Scalar(next(rest), is_unsigned(initial.dtype))] if initial else []
         return body(*scalars, *running).value
 
+    sizes = _dynamic_sizes(shape, operands) if build.DYNAMIC in shape else padded_shape(extents)
     (result,) = build.generic(
         [as_read(*access, loops).padded for access in operands],
-        [_starting_value(initial, extents) if initial else build.empty(padded_shape(extents), dtype)],
+        [_starting_value(initial, extents) if initial else build.empty(sizes, dtype)],
         [*(indices for _, indices in operands), parallel],
         scalar_body,
         ["reduction" if loop in reduced else "parallel" for loop in range(len(shape))],
@@ -118,6 +120,16 @@ def for_loop(
 def _starting_value(initial: Tensor, extents: Sequence[Axis]) -> ir.Value:
     initial = with_extents(initial, extents)
     return build.fill(initial.padded_shape, initial.element()) if initial.is_splat else initial.padded
+
+
+def _dynamic_sizes(shape: Sequence[int], operands: Sequence[Access]) -> list[int]:
+    """With the size of an operand in place of each `?`."""
+    found = {
+        _loop_of(index): size
+        for x, own in operands
+        for index, size in zip(own, sizes_of(x.value), strict=True)
+    }
+    return [found[loop] if size == build.DYNAMIC else size for loop, size in enumerate(shape)]
 
 
 def _loop_of(index: int | ir.AffineExpr) -> int | None:

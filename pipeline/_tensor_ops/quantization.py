@@ -10,7 +10,7 @@ import numpy.typing as npt
 from torch_mlir import ir
 
 from pipeline._tensor_ops.conditions import require_zero
-from pipeline._tensor_ops.loops import Access, Body, as_read, generic
+from pipeline._tensor_ops.loops import Access, Body, elementwise, generic
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.scalar import Scalar, is_floating, is_unsigned
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
@@ -159,19 +159,8 @@ def _blockwise(body: Body, x: Tensor, given: GivenQuantization, dtype: DType) ->
     for size, count, block in zip(x.shape, grid, given.block, strict=True):
         split += [size] if 1 in (count, block) else [count, block]
         cover += [count] if 1 in (count, block) else [count, 1]
-    blocks = reshape(x, split)
-    tables = [reshape(table, cover if table.size != 1 else [1] * len(cover)) for table in tables]
-    operands = [
-        blocks,
-        *(as_read(t, build.broadcast_indexing(t.shape, split), blocks.extents) for t in tables),
-    ]
-
-    def scalar_body(*values: ir.Value) -> ir.Value:
-        return body(*map(Scalar, values, (is_unsigned(operand.dtype) for operand in operands))).value
-
-    # Unlike `elementwise`, this builder takes the `?` of an MLIR file that is to stay dynamic.
-    result = build.elementwise([operand.padded for operand in operands], dtype, scalar_body)
-    return reshape(blocks.alike(result, dtype), x.shape)
+    tables = [reshape(table, cover if table.size != 1 else ()) for table in tables]
+    return reshape(elementwise(body, reshape(x, split), *tables, dtype=dtype), x.shape)
 
 
 def _narrowed(table: Tensor, real: DType) -> Tensor:

@@ -35,7 +35,7 @@ class Tensor:
     """A value or a constant, with numpy's type for it, which knows the signs that MLIR's integers lack.
 
     `shape` has the true sizes. Where some have ranges, the value is `padded` to their upper bounds, and
-    `extents` says which of its elements are valid.
+    `extents` says which of its elements are valid. Only `elementwise` ops take the `?` of an MLIR file.
     """
 
     def __init__(
@@ -176,11 +176,16 @@ def check_size(shape: Sequence[int]) -> None:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """A range never broadcasts, even in a call that makes it 1."""
+    """A range never broadcasts, even in a call that makes it 1. Nor does a `?`."""
+
+    def common(axis: Sequence[int]) -> int:
+        return functools.reduce(
+            agree, [size for size in axis if size not in (1, build.DYNAMIC)] or [min(axis)]
+        )
+
     try:
-        if not is_ranged(*shapes):
+        if not is_ranged(*shapes) and not any(build.DYNAMIC in shape for shape in shapes):
             return np.broadcast_shapes(*shapes)
-        axes = zip_longest(*map(reversed, shapes), fillvalue=1)
-        return tuple(functools.reduce(agree, [n for n in axis if n != 1] or [1]) for axis in axes)[::-1]
+        return tuple(map(common, zip_longest(*map(reversed, shapes), fillvalue=1)))[::-1]
     except (ValueError, ModelError):
         raise ModelError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None

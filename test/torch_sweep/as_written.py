@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir.torch_values import (
     RUN_TIME,
     constant_value,
     is_vtensor,

@@ -13,16 +13,16 @@ from torch_mlir import ir
 import pipeline
 from pipeline._frontends.common.entries import merge_entries
 from pipeline._frontends.common.functions import module_ops, update_type
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir import torch_dialect
+from pipeline._frontends.mlir.torch_dialect.checked import pairs_of
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_values import (
     constant_value,
     has_known_type,
     shape_and_dtype,
     torch_name,
     vtensor_type,
 )
-from pipeline._frontends.mlir import torch_dialect
-from pipeline._frontends.mlir.torch_dialect.checked import pairs_of
-from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from pipeline_ir.build import create, i64_attribute
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.editing import before, clone_module

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 
 from torch_mlir import ir
 
@@ -41,10 +42,8 @@ def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
 
 
 def _state_names(module: ir.Module) -> set[str]:
-    arguments = (
-        port for entry in signature.entry_points(module) for port in signature.argument_attributes(entry)
-    )
-    return {STATE.of(attributes) for attributes in arguments if STATE.is_on(attributes)}
+    ports = chain.from_iterable(map(signature.argument_attributes, signature.entry_points(module)))
+    return {STATE.of(port) for port in ports if STATE.is_on(port)}
 
 
 def _rename_state(function: ir.Operation, names: Mapping[str, str]) -> None:

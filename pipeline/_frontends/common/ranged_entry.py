@@ -57,18 +57,15 @@ class InputSizes:
     def numbered(self) -> InputSizes:
         if self.among:
             return self
-        return self._with(
-            {symbol: replace(symbol, slot=slot).size for slot, symbol in enumerate(self.symbols)}
-        )
+        return self._with({old: replace(old, slot=slot).size for slot, old in enumerate(self.symbols)})
 
     def _with(self, changes: Mapping[Symbol, Dim]) -> InputSizes:
         def changed(size: Dim) -> int:
             return sizes.substitute(size, lambda symbol: changes.get(symbol, symbol.size))
 
         shapes = {name: tuple(map(changed, shape)) for name, shape in self.shapes.items()}
-        return replace(
-            self, shapes=shapes, replaced=tuple((symbol, changed(size)) for symbol, size in self.replaced)
-        )
+        replaced = tuple((symbol, changed(size)) for symbol, size in self.replaced)
+        return replace(self, shapes=shapes, replaced=replaced)
 
 
 def common_range(kept: Symbol, other: Symbol) -> Symbol:
@@ -114,9 +111,8 @@ def close_entry(function: ir.Operation, results: Sequence[tuple[Tensor, Attribut
     with ir.InsertionPoint(body_of(function)):
         ir.Operation.create("func.return", operands=[packed(result) for result, _ in results])
     update_type(function)
-    signature.set_result_attributes(
-        function, [_port_attributes(result.dtype, result.shape, own) for result, own in results]
-    )
+    ports = [_port_attributes(result.dtype, result.shape, own) for result, own in results]
+    signature.set_result_attributes(function, ports)
 
 
 def _port_attributes(dtype: DType, shape: Shape, own: Attributes) -> Attributes:

@@ -118,22 +118,14 @@ def _dimensions_of(
 ) -> tuple[str, list[Any]]:
     """The flag that gives these sizes, and the dimensions that they are for."""
     if isinstance(key, Dimension):
-        names = list(
-            dict.fromkeys(
-                dimension for shape in keys.values() for dimension in shape if isinstance(dimension, str)
-            )
-        )
+        names = list(dict.fromkeys(dim for shape in keys.values() for dim in shape if isinstance(dim, str)))
         if key.name not in names:
             others = (
                 f"The dimensions are {', '.join(names)}" if names else "The model names none: use --shape"
             )
             raise _MisfitError(f"--dim {key.name}: no such dimension. {others}", key)
         return f"--dim {key.name}={_format([sizes])}", [key.name]
-    name = (
-        key
-        if key in declared
-        else {f"arr_{index}": input_name for index, input_name in enumerate(declared)}.get(key)
-    )
+    name = key if key in declared else {f"arr_{n}": name for n, name in enumerate(declared)}.get(key)
     if name is None:
         raise _MisfitError(f"--shape {key}: no such input. The inputs are {_list(declared)}", key)
     flag = f"--shape {key}={_format(sizes)}"
@@ -154,13 +146,10 @@ def _check_all_given(declared: Declared, keys: Mapping[str, list[Any]], found: M
         for name, shape in keys.items()
         if any(not isinstance(key, int) and key not in found for key in shape)
     }
-    examples = {
-        name: [
-            dimension if isinstance(dimension, int) else found.get(dimension, 1) for dimension in keys[name]
-        ]
-        for name in left
+    sizes = {
+        name: [dim if isinstance(dim, int) else found.get(dim, 1) for dim in keys[name]] for name in left
     }
-    flags = " ".join(f"--shape {name}={_format(shape)}" for name, shape in examples.items())
+    flags = " ".join(f"--shape {name}={_format(shape)}" for name, shape in sizes.items())
     if left:
         raise UsageError(
             f"the model has dynamic dimensions: {_list(left)}\n"

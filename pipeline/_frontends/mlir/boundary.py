@@ -4,7 +4,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import quant
 
 from pipeline._frontends.common.functions import functions, return_of, update_type
-from pipeline._frontends.common.torch_values import is_vtensor, shape_and_dtype
+from pipeline._frontends.mlir.torch_values import is_vtensor, shape_and_dtype
 from pipeline_ir import signature
 from pipeline_ir.attributes import DTYPE
 from pipeline_ir.build import create

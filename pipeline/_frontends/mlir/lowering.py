@@ -12,12 +12,12 @@ from pipeline._frontends.common.functions import (
     return_of,
 )
 from pipeline._frontends.common.in_place import update_in_place
-from pipeline._frontends.common.torch_values import is_vtensor, literal, shape_and_dtype
 from pipeline._frontends.mlir import boundary
 from pipeline._frontends.mlir.dialects import lower_dialects
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
+from pipeline._frontends.mlir.torch_values import is_vtensor, literal, shape_and_dtype
 from pipeline_errors import ModelError
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.editing import before, replace_op

@@ -11,14 +11,7 @@ from typing import Any
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions, module_ops, remove_unused_ops
-from pipeline._frontends.common.legality import (
-    check_legal,
-    check_structure,
-    refuse_unknown_elements,
-    with_refusals,
-)
 from pipeline._frontends.common.shapes import Shapes
-from pipeline._frontends.common.torch_values import torch_name
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
 from pipeline._frontends.mlir.dialects.attributes import settle_attributes
@@ -29,10 +22,17 @@ from pipeline._frontends.mlir.dialects.stablehlo import (
 )
 from pipeline._frontends.mlir.dynamic import pad_to_ranges
 from pipeline._frontends.mlir.inlining import inline_calls
+from pipeline._frontends.mlir.legality import (
+    check_legal,
+    check_structure,
+    refuse_unknown_elements,
+    with_refusals,
+)
 from pipeline._frontends.mlir.lowering import lower_to_linalg
 from pipeline._frontends.mlir.ml_program import legalize_globals
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, fixed_shapes, specialize_entry_points
+from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME

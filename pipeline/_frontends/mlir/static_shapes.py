@@ -8,7 +8,7 @@ from pipeline._frontends.common import opaque
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.functions import module_ops, update_type
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir.torch_values import (
     is_dynamic,
     is_vtensor,
     shape_and_dtype,

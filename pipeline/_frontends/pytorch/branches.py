@@ -47,9 +47,7 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
     all_results = _joined_results(results, selectors, all_arguments, symbols)
     name = symbol_name(branches[0])
     reasons = dict.fromkeys(message for function in branches for _, message in ranges.conditions_of(function))
-    for function, selector, own_arguments, own_results in zip(
-        branches, selectors, arguments, results, strict=True
-    ):
+    for function, selector, *own_ports in zip(branches, selectors, arguments, results, strict=True):
         branch = Branch(selector, ranges.symbols_in(function))
         if function == branches[0]:
             rebuilt = _rebuilt(module, function, all_arguments, all_results, symbols)
@@ -60,7 +58,7 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
         else:
             taken, given = (
                 {key: own.get(key, port) for key, port in joined.items()}
-                for own, joined in ((own_arguments, all_arguments), (own_results, all_results))
+                for own, joined in zip(own_ports, (all_arguments, all_results), strict=True)
             )
             rebuilt = _rebuilt(module, function, taken, given, branch.symbols)
             SPECIALIZES.set(rebuilt, name)

@@ -67,19 +67,14 @@ def _traced(models: Mapping[str, Any], refusals: Refusals) -> dict[str, TracedPa
     for writer, other in itertools.permutations(traces, 2):
         if writer.initialized and not writer.written.keys().isdisjoint(other.written):
             raise refusal(writer.initialized)
-        for variable in (
-            variable
-            for variable in writer.written
-            if variable[0] in other.owners and variable not in other.written
-        ):
-            shared[variable] = shared.get(variable, True) and writer.written[variable]
+        for variable, could_be_state in writer.written.items():
+            if variable[0] in other.owners and variable not in other.written:
+                shared[variable] = shared.get(variable, True) and could_be_state
     owners = {owner for owner, _ in shared}
-    return {
-        entry: follow_paths(models[entry], shared)
-        if any(owners & effect.owners for effect in paths.effects)
-        else paths
-        for entry, paths in entries.items()
-    }
+    for entry, paths in entries.items():
+        if any(owners & effects.owners for effects in paths.effects):
+            entries[entry] = follow_paths(models[entry], shared)
+    return entries
 
 
 def _function_names(entry: str, paths: TracedPaths) -> list[str]:

@@ -107,9 +107,7 @@ def _shapes_of(
 ) -> list[Shape]:
     """Those of the examples, but for the arguments that `shapes` names."""
     parameters = inspect.signature(module.forward).parameters.values()
-    names = [parameter.name for parameter in parameters if parameter.kind == parameter.POSITIONAL_OR_KEYWORD][
-        : len(args)
-    ]
+    names = [given.name for given in parameters if given.kind == given.POSITIONAL_OR_KEYWORD][: len(args)]
     names += [f"arr_{position}" for position in range(len(names), len(args))]
     inputs = [*zip(names, args, strict=True), *kwargs.items()]
     tensors = {name: value for name, value in inputs if isinstance(value, torch.Tensor)}

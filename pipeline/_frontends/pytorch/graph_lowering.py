@@ -1,7 +1,7 @@
 """The nodes of an FX graph as linalg, through the lowerings of `aten`."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class GraphLowering:
     """Builds at the current insertion point. A node's value is a `Tensor`, a `Complex`, a size or a list."""
 
     def __init__(
-        self, symbols: TracedSizes, inputs: dict[Node, Tensor], weights: dict[Node, Callable[[], Any]]
+        self, symbols: TracedSizes, inputs: dict[Node, Tensor], weights: Mapping[Node, Callable[[], Any]]
     ) -> None:
         """A weight is built when it is first used."""
         self._symbols, self._weights = symbols, weights

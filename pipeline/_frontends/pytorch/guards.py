@@ -79,14 +79,10 @@ class Guards:
         if not symbols:
             yield
             return
-        evaluate = SymNode.evaluate
+        evaluate, may_be_zero = SymNode.evaluate, not all(symbol.least for symbol in symbols)
         with (
             _config.patch(backed_size_oblivious=True),
-            patch.object(
-                symbolic_shapes,
-                "make_symbol",
-                make_symbol if all(symbol.least for symbol in symbols) else _from_zero,
-            ),
+            patch.object(symbolic_shapes, "make_symbol", _from_zero if may_be_zero else make_symbol),
             patch.object(
                 SymNode,
                 "evaluate",

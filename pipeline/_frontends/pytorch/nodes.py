@@ -21,12 +21,8 @@ def op_name(node: Node) -> str:
 
 def arguments_of(node: Node) -> dict[str, Any]:
     """All of an op's arguments, by name and in the order of its schema."""
-    return {
-        argument.name: node.args[at]
-        if at < len(node.args)
-        else node.kwargs.get(argument.name, argument.default_value)
-        for at, argument in enumerate(node.target._schema.arguments)
-    }
+    defaults = {argument.name: argument.default_value for argument in node.target._schema.arguments}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 
 def value_of(argument: Any) -> Any:

@@ -86,9 +86,8 @@ class _Search:
             point = largest_point(self._left + self._unmet) or largest_point(self._left)
         for program, decoders, guards, elsewhere in self._traces:
             shapes = _within(self._shapes, _hull(elsewhere) if len(self._traces) > 1 else {})
-            self._paths.found.append(
-                TracedPath(program, decoders, _named(program, self._fixed(shapes, guards)))
-            )
+            named = _named(program, self._fixed(shapes, guards))
+            self._paths.found.append(TracedPath(program, decoders, named))
         self._paths.shapes = _named(self._traces[0][0], self._shapes)
         return self._paths
 

@@ -90,9 +90,7 @@ def _same_tensors(programs: Mapping[str, ExportedProgram], sources: Mapping[str,
     views: dict[tuple[str, str], Hashable] = {}
     groups: dict[Hashable, list[_Use]] = {}
     for entry, program in programs.items():
-        models[entry] = next(
-            (earlier for earlier in models if _is_one_model(earlier, entry, programs, sources)), entry
-        )
+        models[entry] = next((old for old in models if _is_one_model(old, entry, programs, sources)), entry)
         for use in _uses(entry, program):
             view = views.setdefault((models[entry], use.target), _view(use.tensor))
             groups.setdefault(view, []).append(use)

@@ -134,10 +134,7 @@ class TracedSizes:
         if name not in ("Add", "Mul", "ToFloat", "IntTrueDiv", "FloatTrueDiv"):
             return self._convert(traced), 1
         (top, bottom), *others = map(self._fraction, traced.args)
-        for numerator, denominator in others:
-            numerator, denominator = (denominator, numerator) if "Div" in name else (numerator, denominator)
-            top, bottom = (
-                top * denominator + numerator * bottom if name == "Add" else top * numerator,
-                bottom * denominator,
-            )
+        for fraction in others:
+            upper, lower = fraction[::-1] if "Div" in name else fraction
+            top, bottom = top * lower + upper * bottom if name == "Add" else top * upper, bottom * lower
         return (top, bottom) if bottom > 0 else (-top, -bottom)

@@ -6,7 +6,7 @@ import pipeline_kernels
 from pipeline._driver.options import Options
 from pipeline._driver.targets import kernel_options
 from pipeline._driver.unit import settled_precision
-from pipeline._frontends.common.legality import check_legal
+from pipeline._frontends.mlir.legality import check_legal
 from pipeline._tools.opt.flags import OptFlags
 from pipeline_errors import UsageError
 from pipeline_ir.traversal import nested_ops

@@ -10,7 +10,7 @@ from torch_mlir.passmanager import PassManager
 
 from dialect_passes import PASSES, Pass, Registry
 from pipeline._frontends import import_mlir
-from pipeline._frontends.common.torch_values import torch_name
+from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline._tools.opt.diagnostics import Diagnostic
 from pipeline._tools.opt.flags import OptFlags
 from pipeline_errors import UsageError

@@ -7,8 +7,8 @@ from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo
 
 from pipeline._frontends.common.functions import functions
-from pipeline._frontends.common.torch_values import is_dynamic
 from pipeline._frontends.mlir.dialects.broadcasts import assert_full_size
+from pipeline._frontends.mlir.torch_values import is_dynamic
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.context import run_passes

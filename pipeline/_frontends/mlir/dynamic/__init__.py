@@ -9,18 +9,15 @@ from functools import partial
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import create_function, update_type
-from pipeline._frontends.common.ranged_entry import InputSizes, define_entry, shape_attributes
+from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, define_entry, open_entry
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dynamic.ops import rebuild
 from pipeline._frontends.mlir.dynamic.values import Values
-from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build, signature
+from pipeline_ir import signature
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location
-from pipeline_ir.sizes import most
 from pipeline_ir.traversal import arguments_of, body_of, returned_values, symbol_name, top_level_ops
 
 
@@ -32,32 +29,17 @@ def pad_to_ranges(module: ir.Module, function: ir.Operation, shapes: Mapping[str
 
 
 def _define(module: ir.Module, old: ir.Operation, sizes: InputSizes) -> None:
-    inputs = list(zip(arguments_of(old), sizes.shapes.values(), strict=True))
-    types = [
-        build.tensor_type(list(map(most, shape)), argument.type.element_type) for argument, shape in inputs
-    ]
+    dtypes = [dtype_of(argument.type.element_type) for argument in arguments_of(old)]
+    ports = zip(dtypes, sizes.shapes.values(), signature.argument_attributes(old), strict=True)
     with old.location:
-        function = create_function(module, symbol_name(old), types)
-    attributes = zip(signature.argument_attributes(old), inputs, strict=True)
-    signature.set_argument_attributes(
-        function, [known | shape_attributes(shape) for known, (_, shape) in attributes]
-    )
-    sizes.declare(function)
-    values = Values()
-    with ir.InsertionPoint(body_of(function)), old.location:
-        for (argument, shape), new in zip(inputs, arguments_of(function), strict=False):
-            values[argument] = unpacked(new, dtype_of(new.type.element_type), shape)
+        function, inputs = open_entry(module, symbol_name(old), sizes, list(ports))
+        values = Values(zip(arguments_of(old), inputs, strict=True))
         for op in top_level_ops(old):
             try:
-                with op.location:
+                with ir.InsertionPoint(body_of(function)), op.location:
                     values.update(zip(op.results, rebuild(op, values), strict=True))
             except (CompileError, ModelError) as error:
                 name = "" if op.name == pending.DEFERRED else f"{op.name}: "
                 raise type(error)(f"{describe_location(op.location)}: {name}{error}") from None
-        results = list(map(values.tensor, returned_values(old)))
-        ir.Operation.create("func.return", operands=list(map(packed, results)))
-    update_type(function)
-    pairs = zip(signature.result_attributes(old), results, strict=True)
-    signature.set_result_attributes(
-        function, [known | shape_attributes(result.shape) for known, result in pairs]
-    )
+        results = map(values.tensor, returned_values(old))
+        close_entry(function, list(zip(results, signature.result_attributes(old), strict=True)))

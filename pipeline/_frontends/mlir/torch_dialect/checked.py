@@ -19,13 +19,6 @@ from torch_mlir import ir
 
 from pipeline._frontends.aten import UNGATED
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import (
-    constant_value,
-    element_name,
-    has_known_type,
-    shape_and_dtype,
-    torch_name,
-)
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.ops import (
     family_of,
@@ -35,6 +28,13 @@ from pipeline._frontends.mlir.torch_dialect.ops import (
     results_of,
 )
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_values import (
+    constant_value,
+    element_name,
+    has_known_type,
+    shape_and_dtype,
+    torch_name,
+)
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import is_used

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir.torch_values import (
     constant_value,
     is_dynamic,
     replace,

@@ -3,14 +3,14 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_values import (
     element_name,
     has_known_type,
     shape_and_dtype,
     torch_name,
     vtensor_type,
 )
-from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from pipeline_ir import build
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import torch_name
+from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline._tensor_ops.kept import outline
 from pipeline_ir.attributes import KEPT
 

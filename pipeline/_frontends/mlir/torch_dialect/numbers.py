@@ -6,9 +6,9 @@ from torch_mlir import ir
 from torch_mlir.dialects import cf
 
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import torch_name
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.ops import NUMBERS, builtin_number, is_size
+from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline_ir.editing import before
 

@@ -16,7 +16,12 @@ from torch_mlir import ir
 
 from pipeline._frontends.aten.call import Call, Weight
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir import pending
+from pipeline._frontends.mlir.dialects.broadcasts import assert_equal_sizes
+from pipeline._frontends.mlir.torch_dialect.composites import FAMILIES, lower_call
+from pipeline._frontends.mlir.torch_dialect.shapes import POINTWISE_FAMILIES, SHAPE_RULES
+from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
+from pipeline._frontends.mlir.torch_values import (
     RUN_TIME,
     builtin_type,
     constant_op,
@@ -31,11 +36,6 @@ from pipeline._frontends.common.torch_values import (
     to_builtin,
     torch_name,
 )
-from pipeline._frontends.mlir import pending
-from pipeline._frontends.mlir.torch_dialect.composites import FAMILIES, lower_call
-from pipeline._frontends.mlir.torch_dialect.dynamic_pointwise import lower_pointwise
-from pipeline._frontends.mlir.torch_dialect.shapes import POINTWISE_FAMILIES, SHAPE_RULES
-from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.conditions import agree
 from pipeline._tensor_ops.movement import reshape
@@ -106,7 +106,7 @@ def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
     is_pointwise = family_of(name) in POINTWISE_FAMILIES and all(
         str(number.type) in NUMBERS for number in numbers
     )
-    return _lower_with_any_size if is_pointwise and 0 not in shape_and_dtype(op.result)[0] else None
+    return _lower_pointwise if is_pointwise and 0 not in shape_and_dtype(op.result)[0] else None
 
 
 def _is_cast_of_any_size(op: ir.Operation) -> bool:
@@ -192,23 +192,18 @@ def _lower(op: ir.Operation) -> list[ir.Value | None]:
     return [vtensor(old, new) if is_used(old) else None for old, new in zip(olds, tensors, strict=True)]
 
 
-def _lower_with_any_size(op: ir.Operation) -> list[ir.Value | None]:
-    name, dtype = torch_name(op), shape_and_dtype(op.result)[1]
+def _lower_pointwise(op: ir.Operation) -> list[ir.Value | None]:
+    """Its tensors may have `?`, and its numbers may be computed at run time."""
+    name = torch_name(op)
     operands = read_operands(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
-    varying = [
-        operand
-        for operand in operands
-        if isinstance(operand, Tensor) and (operand.known is None or operand.rank)
-    ]
+    assert_equal_sizes([operand.value for operand in operands if isinstance(operand, Tensor)])
+    result = lower_call(_call(name, operands, shape_and_dtype(op.result)))
+    return [from_builtin(cast(result.value, builtin_type(op.result.type).shape), op.result.type)]
 
-    def lower(singles: list[ir.Value]) -> ir.Value:
-        given = {old: Tensor(new, old.dtype) for old, new in zip(varying, singles, strict=True)}
-        results = _results(name, [given.get(operand, operand) for operand in operands], [((), dtype)])
-        single: ir.Value = results[0].value
-        return single
 
-    result = lower_pointwise([operand.value for operand in varying], build.as_type(dtype), lower)
-    return [from_builtin(cast(result, builtin_type(op.result.type).shape), op.result.type)]
+def _call(name: str, operands: Sequence[Any], declared: DeclaredType) -> Call:
+    arguments = dict(zip(OPERAND_NAMES[name], operands, strict=False))
+    return Call(call_name(name), arguments, *declared).from_the_front()
 
 
 def _tensor_or_number(operand: ir.Value) -> Tensor:
@@ -226,12 +221,10 @@ def builtin_number(number: ir.Value) -> ir.Value:
 
 def _results(name: str, operands: Sequence[Any], declared: Sequence[DeclaredType]) -> list[Any]:
     """A result that is refused only once it is asked for is that error."""
-    shape, dtype = declared[0]
     if all(0 in sizes and -1 not in sizes for sizes, _ in declared):
         return [full(sizes, 0, element) for sizes, element in declared]
-    arguments = dict(zip(OPERAND_NAMES[name], operands, strict=False))
-    call = Call(call_name(name), arguments, shape, dtype).from_the_front()
-    rule = SHAPE_RULES[family_of(name)] if -1 in shape else None
+    call = _call(name, operands, declared[0])
+    rule = SHAPE_RULES[family_of(name)] if -1 in call.shape else None
     if rule:
         call = replace(call, shape=rule(call))
     results = lower_call(call)

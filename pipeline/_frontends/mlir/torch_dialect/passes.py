@@ -9,10 +9,10 @@ from pipeline._frontends.common.functions import (
     return_of,
     update_type,
 )
-from pipeline._frontends.common.torch_values import torch_name
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.torch_dialect.dynamic_views import lower_dynamic_views
+from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline_ir import signature
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import replace_op

@@ -8,15 +8,15 @@ from torch_mlir import ir
 
 from pipeline._frontends.aten.call import as_constant
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir import pending
+from pipeline._frontends.mlir.torch_dialect.ops import read_operands, tensor_of
+from pipeline._frontends.mlir.torch_values import (
     element_name,
     is_vtensor,
     replace,
     shape_and_dtype,
     torch_name,
 )
-from pipeline._frontends.mlir import pending
-from pipeline._frontends.mlir.torch_dialect.ops import read_operands, tensor_of
 from pipeline._tensor_ops.quantization import GivenQuantization, dequantize, per_axis_block, quantize
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError

@@ -3,7 +3,7 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir.torch_values import (
     constant_value,
     has_known_type,
     shape_and_dtype,

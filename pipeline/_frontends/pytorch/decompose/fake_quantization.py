@@ -54,9 +54,7 @@ def _if_enabled(x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, *rest: 
 
 def _after_frozen_observer(x: Tensor, _: Tensor, enabled: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     *statistics, _, low, high, axis = rest[:8]
-    return *_if_enabled(x, *statistics[2:], enabled, low, high, axis), *(
-        statistic.clone() for statistic in statistics
-    )
+    return *_if_enabled(x, *statistics[2:], enabled, low, high, axis), *map(torch.clone, statistics)
 
 
 def _per_channel_values(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:

@@ -74,11 +74,8 @@ def _stands_alone(node: Node) -> bool:
 def _is_pure(node: Node) -> bool:
     if isinstance(node.target, torch._ops.OpOverload):
         return not node.target._schema.is_mutable or node.target is aten.detach_.default
-    bodies = (
-        getattr(node.graph.owning_module, source.target)
-        for source in node.all_input_nodes
-        if source.op == "get_attr"
-    )
+    names = [source.target for source in node.all_input_nodes if source.op == "get_attr"]
+    bodies = (getattr(node.graph.owning_module, name) for name in names)
     inner = (called for body in bodies for called in body.graph.nodes if _is_computed(called))
     return node.target.__name__ in _WRAPPERS and all(map(_is_pure, inner))
 
@@ -135,11 +132,8 @@ def _sample_program(program: ExportedProgram, samples: list[Node]) -> ExportedPr
             outputs[-1].meta = call.meta | {"val": value}
     graph.output(tuple(outputs))
     signature = ExportGraphSignature(
-        [
-            InputSpec(InputKind.USER_INPUT, TensorArgument(placeholder.name), None)
-            for placeholder in inputs.values()
-        ],
-        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(output.name), None) for output in outputs],
+        [InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None) for node in inputs.values()],
+        [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None) for node in outputs],
     )
     trees = pytree.tree_structure(((0,) * len(inputs), {})), pytree.tree_structure((0,) * len(outputs))
     entry = ModuleCallEntry("", ModuleCallSignature([], [], *trees))
@@ -157,13 +151,9 @@ class _Assembly:
         self._original, self._graph = original, Graph()
         self._specs = list(original.graph_signature.input_specs)
         self._stored, self._added = stored_tensors(original), dict[str, torch.Tensor]()
-        self._values: dict[Node, Any] = {
-            placeholder: self._graph.node_copy(placeholder)
-            for placeholder in original.graph.find_nodes(op="placeholder")
-        }
-        self._weights = {
-            placeholder: spec.target for placeholder, spec in zip(self._values, self._specs, strict=True)
-        }
+        placeholders = original.graph.find_nodes(op="placeholder")
+        self._values: dict[Node, Any] = {node: self._graph.node_copy(node) for node in placeholders}
+        self._weights = {node: spec.target for node, spec in zip(placeholders, self._specs, strict=True)}
         for node in original.graph.nodes:
             if op_name(node) == _INNER_TENSOR:
                 self._add_inner_tensor(node)
@@ -185,9 +175,7 @@ class _Assembly:
         }
         # Each assertion, and the samples' inputs that it follows from.
         self._assertions = {
-            node: {
-                source for step in _needed_for([node]) for source in step.all_input_nodes if source in given
-            }
+            node: {read for step in _needed_for([node]) for read in step.all_input_nodes if read in given}
             for node in decomposed.graph.find_nodes(op="call_function", target=aten._assert_async.msg)
         }
 

@@ -20,9 +20,7 @@ def _from_sorted(
     """`choose` takes sorted rows, and gives a column of positions in them."""
     values, indices = torch.atleast_1d(x).movedim(dim, -1).sort(stable=True)
     found = [ordered.gather(-1, choose(values)) for ordered in (values, indices)]
-    first, second = (
-        column.movedim(-1, dim) if keepdim and x.dim() else column.squeeze(-1) for column in found
-    )
+    first, second = (part.movedim(-1, dim) if keepdim and x.dim() else part.squeeze(-1) for part in found)
     return first, second
 
 

@@ -139,10 +139,8 @@ class _ModelCall:
             outputs = run(recording.perform)
             _check_outputs(self._module, outputs)
             (aliases := Aliases(recording, self._guards)).check()
-            changes, self.changes_tensors = (
-                state.before.changes(),
-                any(call.changed for call in recording.calls),
-            )
+            changes = state.before.changes()
+            self.changes_tensors = any(call.changed for call in recording.calls)
             with _without_tracing(inputs):
                 self.effects = state.check(replays)
                 self._guards.explore(starts_alike)
@@ -185,10 +183,8 @@ def _without_tracing(inputs: Sequence[torch.Tensor]) -> Iterator[None]:
 
 
 def _are_same(first: list[VariableChange], second: list[VariableChange]) -> bool:
-    new = {change.variable.identity: change.new for change in second}
-    return len(first) == len(second) and all(
-        are_same(change.new, new.get(change.variable.identity, {})) for change in first
-    )
+    old, new = ({change.variable.identity: change.new for change in changes} for changes in (first, second))
+    return old.keys() == new.keys() and all(are_same(old[variable], new[variable]) for variable in old)
 
 
 def _check_outputs(module: torch.nn.Module, outputs: Any) -> None:

@@ -44,14 +44,8 @@ class Aliases:
 
     def _mistraced(self) -> TorchCall | None:
         with torch._C.DisableTorchFunction(), patch.object(self._guards, "is_in_model", True):
-            return next(
-                (
-                    call
-                    for call in self._calls
-                    if call.result.numel() != 0 and _is_view(call) != _shares(call)
-                ),
-                None,
-            )
+            calls = (call for call in self._calls if call.result.numel() != 0)
+            return next((call for call in calls if _is_view(call) != _shares(call)), None)
 
 
 def has_ranged_layout(x: Tensor) -> bool:
@@ -105,27 +99,18 @@ def _observable(calls: list[TorchCall], recording: Recording) -> list[TorchCall]
         source = storage_of(call.operands[0])
         roots[storage_of(call.result)] = root = roots.setdefault(source, source)
         families[root].append(call)
-    writes = [
-        (call.number, storage)
-        for call in recording.calls
-        for tensor in call.changed
-        if (storage := storage_of(tensor)) in roots
-    ]
+    writes = [(call.number, storage_of(tensor)) for call in recording.calls for tensor in call.changed]
+    writes = [(number, storage) for number, storage in writes if storage in roots]
     if not writes:
         return []
     last_reads = {storage_of(operand): call.number for call in recording.calls for operand in call.operands}
     found: dict[int, TorchCall] = {}
     for number, written in writes:
         earlier = [call for call in families[roots[written]] if call.number < number]
-        others = {storage_of(side) for call in earlier for side in (call.operands[0], call.result)} - {
-            written
-        }
-        is_seen = any(
-            other not in recording.makers or last_reads.get(other, -1) >= number for other in others
-        )
-        found |= {
-            call.number: call
-            for call in earlier
-            if is_seen or (_shares(call) and storage_of(call.result) == written)
-        }
+        others = {storage_of(side) for call in earlier for side in (call.operands[0], call.result)}
+        others.discard(written)
+        is_seen = any(side not in recording.makers or last_reads.get(side, -1) >= number for side in others)
+        for call in earlier:
+            if is_seen or (_shares(call) and storage_of(call.result) == written):
+                found[call.number] = call
     return list(found.values())

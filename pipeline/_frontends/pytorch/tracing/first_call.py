@@ -59,11 +59,8 @@ class _LaterCall(Replay):
         return True
 
     def takes_operands(self, call: TorchCall, operands: list[Tensor]) -> bool:
-        others = [
-            (n, given, recorded)
-            for n, (given, recorded) in enumerate(zip(operands, call.operands, strict=True))
-            if given is not recorded
-        ]
+        pairs = enumerate(zip(operands, call.operands, strict=True))
+        others = [(n, given, recorded) for n, (given, recorded) in pairs if given is not recorded]
         if not all(id(given) in self._paths and are_alike(given, recorded) for _, given, recorded in others):
             return False
         self.operands |= {
@@ -92,14 +89,9 @@ def plan_first_call(
         return None
 
     sources = [(-1, recording.inputs), *((call.number, tensors_in(call.result)) for call in recording.calls)]
-    labels = {
-        id(tensor): (number, n) for number, tensors in reversed(sources) for n, tensor in enumerate(tensors)
-    }
-    used = {
-        path: tensor
-        for path, tensor in kept.values()
-        if any(path == name for name, _ in later.operands.values())
-    }
+    labels = {id(made): (number, n) for number, tensors in sources[::-1] for n, made in enumerate(tensors)}
+    passed = {path for path, _ in later.operands.values()}
+    used = {path: tensor for path, tensor in kept.values() if path in passed}
     own = {storage for storage, position in recording.makers.items() if position in later.skipped}
     writes = [
         (n in later.skipped, call.number, storage_of(changed_tensor))
@@ -109,17 +101,11 @@ def plan_first_call(
     written = {storage for is_skipped, _, storage in writes if not is_skipped}
     changed = frozenset(path for path, operand in later.operands.values() if storage_of(operand) in written)
     # What later calls change in place must be the one tensor that the first call made for it.
+    in_place = [(path, tensor) for path, tensor in later.operands.values() if path in changed]
     is_plain = (
-        all(
-            tensor is used[path] and storage_of(tensor) in own
-            for path, tensor in later.operands.values()
-            if path in changed
-        )
+        all(tensor is used[path] and storage_of(tensor) in own for path, tensor in in_place)
         and len(set(map(storage_of, used.values()))) == len(used)
-        and all(
-            id(tensor) in labels and id(replacements.get(path, tensor)) in labels
-            for path, tensor in used.items()
-        )
+        and all(id(old) in labels and id(replacements.get(path, old)) in labels for path, old in used.items())
         and all(isinstance(size, int) for tensor in used.values() for size in tensor.shape)
     )
     if not is_plain:
@@ -172,11 +158,8 @@ class FirstOrLater:
 
         if tensors_in((args, kwargs)):
             args, kwargs = map_aggregate((args, kwargs), operand)
-        earlier = {
-            written: written.clone()
-            for written in changed_by(function, args, kwargs)
-            if number in self._plan.first_writes
-        }
+        written = changed_by(function, args, kwargs) if number in self._plan.first_writes else []
+        earlier = {tensor: tensor.clone() for tensor in written}
         result = self._recording.perform(function, args, kwargs)
         for tensor, value in earlier.items():
             tensor.copy_(torch.where(self._has_run, value, tensor))

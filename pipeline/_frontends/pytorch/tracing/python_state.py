@@ -105,17 +105,11 @@ class PythonState:
         def calls_the_same_ops() -> bool:
             return replays(replay := Replay(self._recording)) and replay.keeps_constants()
 
-        if escaped := [
-            path for path, tensor in self.before.tensors().items() if self._recording.escapes(tensor)
-        ]:
+        if escaped := [path for path, held in self.before.tensors().items() if self._recording.escapes(held)]:
             raise refusal(escaped)
         changes = self.before.changes()
         written = {change.variable.identity: _pairs(change) is not None for change in changes}
-        others = [
-            identity
-            for identity, could_be_state in self._shared.items()
-            if not could_be_state and identity not in written
-        ]
+        others = [key for key, is_tensor in self._shared.items() if not is_tensor and key not in written]
         unread = [*self.before.generators(), *self.before.variables(others)]
         has_drawn = _global_generators() != self._generators
         if changes or has_drawn:
@@ -146,9 +140,8 @@ class PythonState:
     def _assigned(self, calls: Interception) -> _Updates:
         """Of the tensors that were assigned `.data`, those that outlive the call."""
         lasting = [*self._recording.inputs, *self.before.tensors().values()] if calls.assigned else []
-        updates = {
-            key: calls.assigned[key] for key in map(id, map(calls.traced, lasting)) if key in calls.assigned
-        }
+        keys = map(id, map(calls.traced, lasting))
+        updates = {key: calls.assigned[key] for key in keys if key in calls.assigned}
         for old, new in (pair for pair in updates.values() if not are_alike(*pair)):
             raise CompileError(
                 f"the model assigns .data of {list(new.shape)} and {new.dtype} to a tensor of "

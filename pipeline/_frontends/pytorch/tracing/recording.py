@@ -66,9 +66,7 @@ class Recording:
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         call = _performed(function, args, kwargs, next(self._numbers))
-        if _RESHAPES.fullmatch(function.__name__) and any(
-            changed is given for changed in call.changed for given in self.inputs
-        ):
+        if _RESHAPES.fullmatch(function.__name__) and {*map(id, call.changed)} & {*map(id, self.inputs)}:
             name = function.__name__.partition("_")[0]
             raise CompileError(f"the model calls {name}_ on an input, whose shape cannot change. Use {name}")
         if not call.is_query:

@@ -128,12 +128,9 @@ class Snapshot:
                     variable, containers = Variable(scope, name), list[Any]()
                     self.leaves[variable] = leaves = _leaves(value, containers)
                     if containers:
-                        self._contents[variable] = [
-                            (container, _copied(container)) for container in containers
-                        ]
-                    pending += (
-                        (variable.path + at, leaf) for at, leaf in leaves.items() if _may_hold_more(leaf)
-                    )
+                        self._contents[variable] = [(held, _copied(held)) for held in containers]
+                    inner = (at for at in leaves if _may_hold_more(leaves[at]))
+                    pending += ((variable.path + at, leaves[at]) for at in inner)
             pending += ((path, part) for part in _parts_of(holder, is_watched))
 
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -155,11 +152,8 @@ class Snapshot:
 
     def globals_naming(self, names: set[str]) -> list[dict[str, Any]]:
         """Those of the functions whose code has one of these names in it."""
-        return [
-            scope.owner
-            for scope in self._scopes
-            if isinstance(scope.owner, dict) and names.intersection(scope.names or ())
-        ]
+        scopes = (scope for scope in self._scopes if isinstance(scope.owner, dict))
+        return [scope.owner for scope in scopes if names.intersection(scope.names or ())]
 
     def owners(self) -> frozenset[int]:
         return frozenset(id(scope.owner) for scope in self._scopes)
@@ -274,11 +268,8 @@ def _scopes_of(holder: Any, prefix: str, is_watched: _IsWatched) -> list[_Namesp
     if type(holder).__module__.partition(".")[0] in _MACHINERY:
         return []
     members = (member for kind in type(holder).__mro__[:-1] for member in vars(kind).values())
-    slots = tuple(
-        member.__name__
-        for member in members
-        if isinstance(member, MemberDescriptorType) and member.__name__[:2] != "__"
-    )
+    names = (member.__name__ for member in members if isinstance(member, MemberDescriptorType))
+    slots = tuple(name for name in names if name[:2] != "__")
     return [_Namespace(prefix, holder, slots), _Namespace(prefix, getattr(holder, "__dict__", {}))]
 
 
@@ -305,9 +296,7 @@ def _parts_of(holder: Any, is_watched: _IsWatched) -> list[Any]:
     if isinstance(holder, partial):
         return [holder.func, *holder.args, *holder.keywords.values()]
     if isinstance(holder, type):
-        methods = (
-            getattr(member, "__func__", getattr(member, "fget", member)) for member in vars(holder).values()
-        )
+        methods = (getattr(own, "__func__", getattr(own, "fget", own)) for own in vars(holder).values())
         own = [method for method in methods if isinstance(method, FunctionType)]
         return [*holder.__bases__, *own] if is_watched(holder.__module__) else []
     hooks = [vars(holder)[kind].values() for kind in _HOOKS] if isinstance(holder, torch.nn.Module) else []

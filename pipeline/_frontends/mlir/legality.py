@@ -1,4 +1,4 @@
-"""The gate at the end of every front end: it names all that cannot compile, at once."""
+"""The gate at the end of an import. It names all that cannot compile, at once."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions, module_ops
-from pipeline._frontends.common.torch_values import is_dynamic, torch_name
 from pipeline._frontends.mlir import pending
+from pipeline._frontends.mlir.torch_values import is_dynamic, torch_name
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
@@ -35,9 +35,8 @@ def check_structure(module: ir.Module) -> None:
 def refuse_unknown_elements(module: ir.Module) -> None:
     """Before a pass meets an op on complex numbers, or on another type that nothing here can hold."""
     for op in module_ops(module):
-        tensors = [
-            value.type for value in (*op.operands, *op.results) if isinstance(value.type, ir.RankedTensorType)
-        ]
+        types = [value.type for value in (*op.operands, *op.results)]
+        tensors = [type_ for type_ in types if isinstance(type_, ir.RankedTensorType)]
         if len(op.results) and (problem := next(filter(None, map(_element_problem, tensors)), None)):
             pending.refuse(op, f"{op.name}: {problem}")
 

@@ -11,8 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 from torch_mlir import ir
 
-from pipeline._frontends.common.legality import refuse
-from pipeline._frontends.common.torch_values import (
+from pipeline._frontends.mlir.legality import refuse
+from pipeline._frontends.mlir.torch_values import (
     constant_value,
     has_known_type,
     shape_and_dtype,
