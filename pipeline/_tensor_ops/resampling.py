@@ -6,18 +6,22 @@ Positions are in pixels, and 0 is the centre of the first. Each framework comput
 import functools
 import itertools
 import math
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import numpy.typing as npt
 
 from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.gather import take_known
-from pipeline._tensor_ops.loops import elementwise, generic, tabulate
+from pipeline._tensor_ops.loops import Body, elementwise, generic, tabulate
 from pipeline._tensor_ops.movement import along, replace_axis
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir.dtypes import Array
+from pipeline_ir.evaluator import Evaluator
+from pipeline_ir.sizes import RangeError, describe, is_ranged
 
 # Up to this many taps are a gather each, which can fuse with its neighbours. More are a loop.
 _MOST_UNROLLED_TAPS = 16
@@ -25,26 +29,80 @@ _MOST_UNROLLED_TAPS = 16
 _Number = TypeVar("_Number", Array, Scalar)
 
 
-def filter_taps(
-    positions: Array, size: int, cubic: float | None, stretch: float = 1, *, excludes_outside: bool = False
-) -> tuple[Array, Array]:
-    """For each position, the pixels that it reads and their weights, which add up to 1.
+@dataclass(frozen=True)
+class Filter:
+    """How the pixels around a position are weighed. By default, linearly."""
 
-    cubic: the coefficient of Keys' cubic filter, or None for the linear one.
-    stretch: how much wider the filter is made, against aliasing.
-    excludes_outside: a tap past an edge has no weight. Otherwise it reads the edge's pixel.
-    """
-    radius = math.ceil((1 if cubic is None else 2) * stretch)
-    taps = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - radius, radius + 1)
-    d = np.abs(taps - positions[:, None]) / stretch
-    if cubic is None:
-        weights = np.maximum(1 - d, 0)
-    else:
-        weights = np.select([d <= 1, d < 2], [_near_weight(d, cubic), _far_weight(d, cubic)])
-    if excludes_outside:
-        weights = weights * ((taps >= 0) & (taps < size))
-    totals = weights.sum(1, keepdims=True)
-    return np.clip(taps, 0, size - 1), weights / np.where(totals == 0, 1, totals)
+    # The coefficient of Keys' cubic filter.
+    cubic: float | None = None
+    # Reads one pixel: the one before the position, or the next if the position's fraction is above this.
+    rounds_up_above: float | None = None
+    # Against aliasing: the distance between positions. Past 1, the filter is made that much wider.
+    step: float | None = None
+    # A tap past an edge has no weight. Otherwise it reads the edge's pixel.
+    excludes_outside: bool = False
+
+    def taps(self, positions: Array, size: int) -> tuple[Array, Array]:
+        """For each position, the pixels that it reads and their weights, which add up to 1."""
+        stretch, first = max(self.step or 1, 1), np.floor(positions).astype(np.int64)[:, None]
+        if self.rounds_up_above is not None:
+            taps = first + ((positions - np.floor(positions))[:, None] > self.rounds_up_above)
+            return np.clip(taps, 0, size - 1), np.ones(taps.shape)
+        radius = math.ceil((1 if self.cubic is None else 2) * stretch)
+        taps = first + np.arange(1 - radius, radius + 1)
+        d = np.abs(taps - positions[:, None]) / stretch
+        if self.cubic is None:
+            weights = np.maximum(1 - d, 0)
+        else:
+            weights = np.select([d <= 1, d < 2], [_near_weight(d, self.cubic), _far_weight(d, self.cubic)])
+        if self.excludes_outside:
+            weights = weights * ((taps >= 0) & (taps < size))
+        totals = weights.sum(1, keepdims=True)
+        return np.clip(taps, 0, size - 1), weights / np.where(totals == 0, 1, totals)
+
+
+def source_positions(size: int, count: int, real: npt.DTypeLike, formula: Body) -> Tensor:
+    """`formula(i, size, count)` for each output i, in floats. A constant, unless a size has a range."""
+
+    def position(place: Scalar) -> Scalar:
+        return formula(*(place.like(number).to(np.int32).to(real) for number in (place, size, count)))
+
+    positions = tabulate([count], real, position)
+    return positions if is_ranged([size, count]) else constant(Evaluator().get(positions.value), real)
+
+
+def resize(x: Tensor, axis: int, positions: Tensor, weighing: Filter) -> Tensor:
+    """Samples one axis at the result of `source_positions`."""
+    if positions.array is not None:
+        return sum_taps(x, axis, *weighing.taps(positions.array, x.shape[axis]))
+    if weighing.step is not None or weighing.excludes_outside:
+        ranged = positions.size if positions.is_ranged else x.shape[axis]
+        raise RangeError(f"{describe(ranged)}, and a range takes no antialias or exclude_outside")
+    return _resize_on_device(x, axis, positions, weighing)
+
+
+def _resize_on_device(x: Tensor, axis: int, positions: Tensor, weighing: Filter) -> Tensor:
+    def element(*at: Scalar) -> Scalar:
+        def read(position: Scalar) -> Scalar:
+            pixel = position.to(np.int32).to_index().clamp(0, x.shape[axis] - 1)
+            return x.unchecked_at(*at[:axis], pixel, *at[axis + 1 :])
+
+        position = positions.at(at[axis])
+        if weighing.cubic is None:
+            position = position.clamp(0, at[axis].like(x.shape[axis] - 1).to(np.int32).to(positions.dtype))
+        first = position.apply("math.floor")
+        if weighing.rounds_up_above is not None:
+            return read((first + 1).where((position - first).compare("gt", weighing.rounds_up_above), first))
+        share = (position - first).to(x.dtype)
+        rest = -share + 1
+        if (cubic := weighing.cubic) is None:
+            return read(first) * rest + _weighted(read(first + 1), share)
+        near = (_near_weight(share, cubic), _near_weight(rest, cubic))
+        weights = (_far_weight(share + 1, cubic), *near, _far_weight(rest + 1, cubic))
+        terms = (_weighted(read(first + offset), weight) for offset, weight in enumerate(weights, -1))
+        return functools.reduce(Scalar.__add__, terms)
+
+    return tabulate(replace_axis(x.shape, axis, positions.size), x.dtype, element)
 
 
 def sum_taps(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
@@ -64,36 +122,6 @@ def sum_taps(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
             term, factor = take_known(x, column, axis), along(constant(weight, x.dtype), axis, x.rank)
             terms.append(term if (weight == 1).all() else elementwise(_weighted, term, factor))
     return functools.reduce(add, terms)
-
-
-def interpolate(
-    x: Tensor, axis: int, positions: Tensor, cubic: float | None, rounds_up_above: float | None = None
-) -> Tensor:
-    """Resizes at positions that the device computes, as it must along a range of sizes.
-
-    `cubic` is as for `filter_taps`. With `rounds_up_above` there is no filter: it reads the pixel before the
-    position, or the next one if the position's fraction is larger than that.
-    """
-
-    def element(*at: Scalar) -> Scalar:
-        def read(position: Scalar) -> Scalar:
-            pixel = position.to(np.int32).to_index().clamp(0, x.shape[axis] - 1)
-            return x.unchecked_at(*at[:axis], pixel, *at[axis + 1 :])
-
-        position = positions.at(at[axis])
-        first = position.apply("math.floor")
-        if rounds_up_above is not None:
-            return read((first + 1).where((position - first).compare("gt", rounds_up_above), first))
-        share = (position - first).to(x.dtype)
-        rest = -share + 1
-        if cubic is None:
-            return read(first) * rest + _weighted(read(first + 1), share)
-        near = (_near_weight(share, cubic), _near_weight(rest, cubic))
-        weights = (_far_weight(share + 1, cubic), *near, _far_weight(rest + 1, cubic))
-        terms = (_weighted(read(first + offset), weight) for offset, weight in enumerate(weights, -1))
-        return functools.reduce(Scalar.__add__, terms)
-
-    return tabulate(replace_axis(x.shape, axis, positions.size), x.dtype, element)
 
 
 def grid_sample(x: Tensor, grid: Tensor, padding: str, *, nearest: bool, align_corners: bool) -> Tensor:

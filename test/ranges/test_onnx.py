@@ -113,7 +113,8 @@ CASES = {
         f"{mode} {transform}": partial(resized, mode=mode, coordinate_transformation_mode=transform)
         for mode in ("nearest", "linear", "cubic")
         for transform in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
-    },
+    }
+    | {"symmetric": partial(resized, mode="linear", coordinate_transformation_mode="half_pixel_symmetric")},
     "attention": {
         "standard": lambda g, x: g.Attention(x, x, x, q_num_heads=2, kv_num_heads=2, is_causal=1),
         "heads": lambda g, x: g.microsoft("MultiHeadAttention", x, x, x, num_heads=2, unidirectional=1),

@@ -4,66 +4,72 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._tensor_ops.arithmetic import cast, widened
-from pipeline._tensor_ops.loops import elementwise, tabulate
-from pipeline._tensor_ops.resampling import filter_taps, grid_sample, interpolate, sum_taps
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.resampling import Filter, grid_sample, resize, source_positions, sum_taps
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import is_ranged
+from pipeline_ir.sizes import RangeError, is_ranged
 
 _MOST_FRACTION_BITS = 22
 
 
 def _resize(call: Call) -> Tensor:
     """Rows first."""
-    x, smooths = widened(call[0]), call.name.endswith("_aa")
-    cubic = (-0.5 if smooths else -0.75) if "cubic" in call.name else None
+    x = widened(call[0])
     for axis, scale in ((3, call["scales_w"]), (2, call["scales_h"])):
-        if x.shape[axis] == call.shape[axis]:
-            continue
-        if is_ranged([x.shape[axis], call.shape[axis]]) and not smooths and x.dtype != np.uint8:
-            x = interpolate(x, axis, _positions_in_range(call, x, axis, scale), cubic)
-        else:
-            x = (_sum_bytes if x.dtype == np.uint8 else sum_taps)(
-                x, axis, *_taps(call, x, axis, scale, cubic)
-            )
+        if x.shape[axis] != call.shape[axis]:
+            x = _resize_axis(call, x, axis, scale)
     return cast(x, call.dtype)
 
 
-def _taps(call: Call, x: Tensor, axis: int, scale: float | None, cubic: float | None) -> tuple[Array, Array]:
-    size, count, smooths = int(x.shape[axis]), int(call.shape[axis]), call.name.endswith("_aa")
-    real = np.float64 if x.dtype == np.uint8 else x.dtype.type
-    if call["align_corners"]:
-        step = real(size - 1) / real(count - 1) if count > 1 else real(0)
-    else:
-        step = real(1 / scale) if scale else real(size) / real(count)
-    outputs = np.arange(count, dtype=real)
-    at = step * outputs if call["align_corners"] and not smooths else step * (outputs + 0.5) - 0.5
-    taps, weights = filter_taps(
-        at, size, cubic, max(float(step), 1) if smooths else 1, excludes_outside=smooths
+def _resize_axis(call: Call, x: Tensor, axis: int, scale: float | None) -> Tensor:
+    size, count, smooths, is_bytes = (
+        x.shape[axis],
+        call.shape[axis],
+        call.name.endswith("_aa"),
+        x.dtype == np.uint8,
     )
-    # Taps that read the same edge pixel become one, since bytes round each weight by itself.
-    merged = np.zeros_like(weights)
-    np.add.at(merged, (np.arange(count)[:, None], taps - taps[:, :1]), weights)
-    return np.minimum(taps[:, :1] + np.arange(taps.shape[1]), size - 1), merged
 
-
-def _positions_in_range(call: Call, x: Tensor, axis: int, scale: float | None) -> Tensor:
-    def position(place: Scalar) -> Scalar:
-        at, old, new = (
-            place.like(n).to(np.int32).to(x.dtype) for n in (place, x.shape[axis], call.shape[axis])
-        )
+    def step(old: Scalar, new: Scalar) -> Scalar:
         if call["align_corners"]:
-            return at * ((old - 1) / (new - 1).binary("max", 1))
-        moved = (at + 0.5) * (1 / scale if scale else old / new) - 0.5
-        return (moved if "cubic" in call.name else moved.binary("max", 0)).where(old.compare("ne", new), at)
+            return ((old - 1) / (new - 1)).where(new.compare("gt", 1), 0)
+        return old.like(1 / scale) if scale else old / new
 
-    return tabulate([call.shape[axis]], x.dtype, position)
+    def position(at: Scalar, old: Scalar, new: Scalar) -> Scalar:
+        moved = (
+            at * step(old, new)
+            if call["align_corners"] and not smooths
+            else (at + 0.5) * step(old, new) - 0.5
+        )
+        return moved.where(old.compare("ne", new), at)
+
+    real, weighing = (
+        np.float64 if is_bytes else x.dtype,
+        Filter(cubic=-0.75 if "cubic" in call.name else None),
+    )
+    if is_ranged([size, count]) and (smooths or is_bytes):
+        raise RangeError("antialiasing, and bytes, cannot take a range of sizes")
+    if smooths:
+        distance = np.max(
+            np.asarray(source_positions(size, count, real, lambda _, *sizes: step(*sizes)).array)
+        )
+        weighing = Filter(weighing.cubic and -0.5, step=distance, excludes_outside=True)
+    at = source_positions(size, count, real, position)
+    return (
+        _sum_bytes(x, axis, *weighing.taps(np.asarray(at.array), size))
+        if is_bytes
+        else resize(x, axis, at, weighing)
+    )
 
 
 def _sum_bytes(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
     """In fixed point, with as many bits of fraction as let each weight fit in 16, and rounded to bytes."""
+    # Taps that read the same edge pixel become one, since each weight is rounded by itself.
+    merged = np.zeros_like(weights)
+    np.add.at(merged, (np.arange(len(taps))[:, None], taps - taps[:, :1]), weights)
+    taps, weights = np.minimum(taps[:, :1] + np.arange(taps.shape[1]), x.shape[axis] - 1), merged
     overflowing = (
         bits for bits in range(_MOST_FRACTION_BITS) if 0.5 + weights.max() * (2 << bits) >= 1 << 15
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +23,8 @@ from pipeline_ir.dtypes import Array
 FLOATS: dict[str, npt.DTypeLike] = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 # `--quantize` leaves this tensor in floats, as llama.cpp does: a small error would change which experts run.
 ROUTER = "ffn_gate_inp"
+
+_Stored = TypeVar("_Stored")
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,15 @@ class Vocabulary:
     language: Language = field(default_factory=Language)
 
 
-class Checkpoint(ABC):
+class Checkpoint(ABC, Generic[_Stored]):
     """Tensors go by their names in GGUF, such as `blk.0.attn_q.weight`."""
 
     path: Path
     # The most tokens that the model was trained on.
     trained_context: int
+    # Both go by the file's own names. `unread` has those that nothing has asked for.
+    _tensors: dict[str, _Stored]
+    unread: dict[str, _Stored]
 
     @abstractmethod
     def hyperparameters(self, context: int) -> Hyperparameters:
@@ -96,12 +102,14 @@ class Checkpoint(ABC):
     def vector(self, name: str) -> Array:
         """A bias or a norm's gain, in f32."""
 
-    @abstractmethod
-    def unread(self) -> list[str]:
-        """The tensors that nothing has asked for, by the file's own names."""
-
     def own_name(self, name: str) -> str:
         return name
+
+    def _take(self, own_name: str) -> _Stored:
+        if own_name not in self._tensors:
+            raise ModelError(f"{self.path} lacks the tensor {own_name}")
+        self.unread.pop(own_name, None)
+        return self._tensors[own_name]
 
     @contextmanager
     def naming(self, tensor: str) -> Iterator[None]:

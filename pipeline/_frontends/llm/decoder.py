@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from torch_mlir import ir
@@ -33,7 +34,7 @@ def cache_names(layer: int) -> tuple[str, str]:
 class Decoder:
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        checkpoint: Checkpoint[Any],
         hparams: Hyperparameters,
         precision: str,
         progress: Callable[[int, int], None],

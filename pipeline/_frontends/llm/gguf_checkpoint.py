@@ -46,11 +46,11 @@ _NEUTRAL = {
 _LONG, _SHORT, _FACTORS = "rope_factors_long.weight", "rope_factors_short.weight", "rope_freqs.weight"
 
 
-class GgufCheckpoint(Checkpoint):
+class GgufCheckpoint(Checkpoint[StoredTensor]):
     def __init__(self, path: Path, quantize: str | None) -> None:
         self.path, self._quantize = path, quantize
         self._file, self._tensors = read_gguf(model_files(path))
-        self._unread = dict(self._tensors)
+        self.unread = dict(self._tensors)
         if quantize and any(tensor.type.name not in FLOATS for tensor in self._tensors.values()):
             raise UsageError(f"--quantize is for float weights, and those of {path} are quantized already")
         self._family = _family(self._file)
@@ -107,15 +107,6 @@ class GgufCheckpoint(Checkpoint):
         if tensor.type.name not in FLOATS:
             raise CompileError(f"{self.path}: the vector {name} is in {tensor.type.name}, and not in floats")
         return _floats(tensor).astype(np.float32)
-
-    def unread(self) -> list[str]:
-        return list(self._unread)
-
-    def _take(self, name: str) -> StoredTensor:
-        if name not in self._tensors:
-            raise ModelError(f"{self.path} lacks the tensor {name}")
-        self._unread.pop(name, None)
-        return self._tensors[name]
 
     def _rows(self, name: str, rank: int) -> weights.Matrix:
         tensor = self._take(name)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType
 
 from pipeline._frontends.llm.settings import Settings
 from pipeline._frontends.llm.sources import GGUF_MAGIC
@@ -20,20 +20,6 @@ from pipeline_ir.dtypes import Array
 
 _VERSIONS = (2, 3)
 _MOST_DIMENSIONS = 4
-_SCALARS = {
-    GGUFValueType.UINT8: "B",
-    GGUFValueType.INT8: "b",
-    GGUFValueType.UINT16: "H",
-    GGUFValueType.INT16: "h",
-    GGUFValueType.UINT32: "I",
-    GGUFValueType.INT32: "i",
-    GGUFValueType.UINT64: "Q",
-    GGUFValueType.INT64: "q",
-    GGUFValueType.FLOAT32: "f",
-    GGUFValueType.FLOAT64: "d",
-    GGUFValueType.BOOL: "?",
-}
-_FORMATS = {int(kind): code for kind, code in _SCALARS.items()}
 
 
 class Entry(NamedTuple):
@@ -144,13 +130,13 @@ class _Header:
             )
         return Entry(name, shape, GGMLQuantizationType(kind), self.number("Q"))
 
-    def _values(self, kind: int, count: int) -> list[Any]:
+    def _values(self, kind: Any, count: int) -> list[Any]:
         if kind == GGUFValueType.STRING:
             return [self.text() for _ in range(count)]
-        if kind not in _FORMATS:
+        if (scalar := GGUFReader.gguf_scalar_to_np.get(kind)) is None:
             raise _damaged(self._path, f"a setting has the type {kind}")
-        code = _FORMATS[kind]
-        return np.frombuffer(self._take(count * struct.calcsize(code)), f"<{code}").tolist()
+        dtype = np.dtype(scalar).newbyteorder("<")
+        return np.frombuffer(self._take(count * dtype.itemsize), dtype).tolist()
 
     def _take(self, size: int) -> bytes:
         if size > self._size or len(data := self._file.read(size)) < size:

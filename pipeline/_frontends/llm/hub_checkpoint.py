@@ -43,7 +43,7 @@ _WRAPPING = re.compile(r"^(model\.|language_model\.)+")
 _NOT_FOR_TEXT = re.compile(r"\b(vision_tower|multi_modal_projector|rotary_emb)\.")
 
 
-class HubCheckpoint(Checkpoint):
+class HubCheckpoint(Checkpoint[Array]):
     def __init__(self, folder: Path, quantize: str | None) -> None:
         self.path, self._quantize = folder, quantize
         self._config = HubConfig(folder)
@@ -55,7 +55,7 @@ class HubCheckpoint(Checkpoint):
         if self._config.is_tied:
             self._tie_head()
         # GPTQ writes a bias of zeros where the model has none.
-        self._unread = {name: x for name, x in self._tensors.items() if not self._is_foreign(name) or x.any()}
+        self.unread = {name: x for name, x in self._tensors.items() if not self._is_foreign(name) or x.any()}
 
     def hyperparameters(self, context: int) -> Hyperparameters:
         if not (self._config.is_tied or self.has("output.weight")):
@@ -81,9 +81,6 @@ class HubCheckpoint(Checkpoint):
         vector = self._take(self.own_name(name)).astype(np.float32)
         return vector + np.float32(self._family.gain_offset) if name.endswith("norm.weight") else vector
 
-    def unread(self) -> list[str]:
-        return list(self._unread)
-
     def own_name(self, name: str) -> str:
         layer, module, kind = _NAME.findall(name)[0]
         if module == "ffn_norm" and not self._family.post_norms:
@@ -107,12 +104,6 @@ class HubCheckpoint(Checkpoint):
             candidate in self._tensors
             for candidate in (name.format(0), name.format(0).replace(".weight", ".qweight"))
         )
-
-    def _take(self, name: str) -> Array:
-        if name not in self._tensors:
-            raise ModelError(f"{self.path} lacks the tensor {name}")
-        self._unread.pop(name, None)
-        return self._tensors[name]
 
     def _matrix(self, name: str, quantize: str | None) -> weights.Matrix:
         module, packing = name.removesuffix(".weight"), self._packing

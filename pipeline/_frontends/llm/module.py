@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch_mlir import ir
@@ -89,7 +89,7 @@ def import_language_model(
             SPECIALIZES.set(single, ADVANCE)
         _add_entry_point(module, LOGITS, {}, kept, lambda _, state: {LOGITS: reshape(state[LOGITS], [-1])})
         remove_unused_ops(module)
-    if unread := checkpoint.unread():
+    if unread := list(checkpoint.unread):
         raise CompileError(
             f"{checkpoint.path} has tensors that its family and settings have no use for: "
             f"{', '.join(unread[:_LISTED])}{', ...' * (len(unread) > _LISTED)}"
@@ -97,14 +97,14 @@ def import_language_model(
     return module, {LANGUAGE_FILE: to_json(language), **text.files}
 
 
-def _open(source: str | os.PathLike[str], quantize: str | None) -> Checkpoint:
+def _open(source: str | os.PathLike[str], quantize: str | None) -> Checkpoint[Any]:
     path = locate(source)
     if path.is_dir():
         return HubCheckpoint(path, quantize)
     return GgufCheckpoint(path, quantize)
 
 
-def _context(checkpoint: Checkpoint, wanted: int | None) -> int:
+def _context(checkpoint: Checkpoint[Any], wanted: int | None) -> int:
     trained = checkpoint.trained_context
     if wanted and wanted > trained:
         warnings.warn(
@@ -127,7 +127,7 @@ def _check_context(cache: _PortType, target: Target) -> None:
 
 
 def _language(
-    checkpoint: Checkpoint, hparams: Hyperparameters, text: Vocabulary, context: int, decoder: Decoder
+    checkpoint: Checkpoint[Any], hparams: Hyperparameters, text: Vocabulary, context: int, decoder: Decoder
 ) -> Language:
     vocabulary = decoder.vocabulary
     if text.size > vocabulary:

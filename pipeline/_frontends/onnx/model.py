@@ -113,11 +113,15 @@ def dtype_from_onnx(code: int) -> DType:
 def _read_input(declared: onnx.ValueInfoProto) -> GraphInput:
     if not declared.type.HasField("tensor_type"):
         raise CompileError(f"the input '{declared.name}' is not a tensor, which is not supported")
-    type_ = declared.type.tensor_type
-    dimensions = [
+    dtype = dtype_from_onnx(declared.type.tensor_type.elem_type)
+    return GraphInput(declared.name, dtype, dimensions_of(declared.type))
+
+
+def dimensions_of(type_: onnx.TypeProto | None) -> list[int | str] | None:
+    """A tensor type's sizes, or their names. None where not even the rank is known."""
+    if type_ is None or not type_.tensor_type.HasField("shape"):
+        return None
+    return [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or ANONYMOUS
-        for dim in type_.shape.dim
+        for dim in type_.tensor_type.shape.dim
     ]
-    return GraphInput(
-        declared.name, dtype_from_onnx(type_.elem_type), dimensions if type_.HasField("shape") else None
-    )

@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx
 
-from pipeline._frontends.onnx.model import dtype_from_onnx
+from pipeline._frontends.common.shapes import ANONYMOUS
+from pipeline._frontends.onnx.model import dimensions_of, dtype_from_onnx
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
@@ -103,14 +104,8 @@ class Node:
 
     def declared_size(self, name: str, axis: int) -> int | str | None:
         """The size, or the name of one, that the model gives to an axis of one of its values."""
-        dimensions = self.declared[name].tensor_type.shape.dim if name in self.declared else []
-        if axis >= len(dimensions):
-            return None
-        return (
-            dimensions[axis].dim_value
-            if dimensions[axis].dim_value > 0
-            else dimensions[axis].dim_param or None
-        )
+        sizes = (dimensions_of(self.declared.get(name)) or [])[axis:]
+        return sizes[0] if sizes and sizes[0] not in (0, ANONYMOUS) else None
 
     def refuse(self, *attributes: str, **operands: int) -> None:
         """Refuses the node if it sets one of these attributes, or has one of these operands."""
@@ -146,10 +141,7 @@ def ranged_sizes(values: Sequence[Value]) -> dict[str, int]:
 
 
 def static_shape(type_: onnx.TypeProto | None, named: Mapping[str, int] | None = None) -> Shape | None:
-    if type_ is None or not type_.tensor_type.HasField("shape"):
+    if (dimensions := dimensions_of(type_)) is None:
         return None
-    sizes = [
-        dim.dim_value if dim.HasField("dim_value") else (named or {}).get(dim.dim_param, -1)
-        for dim in type_.tensor_type.shape.dim
-    ]
-    return tuple(sizes) if all(least(size) >= 0 for size in sizes) else None
+    sizes = tuple(size if isinstance(size, int) else (named or {}).get(size, -1) for size in dimensions)
+    return sizes if all(least(size) >= 0 for size in sizes) else None

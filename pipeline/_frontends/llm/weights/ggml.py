@@ -55,9 +55,9 @@ def _q4_0(blocks: Array) -> Fields:
     return _spread(codes, 4, 16) ^ 8, scale
 
 
-def _q4_1(blocks: Array) -> Fields:
-    pair, codes = _cut(blocks, 4)
-    return _spread(codes, 4, 16), pair
+def _nibbles(blocks: Array) -> Fields:
+    """A table's bytes, and then 32 codes of 4 bits."""
+    return _spread(blocks[:, -16:], 4, 16), blocks[:, :-16]
 
 
 def _q5_0(blocks: Array) -> Fields:
@@ -101,20 +101,10 @@ def _q6_k(blocks: Array) -> Fields:
     return _spread(low, 4, 64) | _spread(high ^ 0xAA, 2, 32, to=4), steps, scale
 
 
-def _iq4_nl(blocks: Array) -> Fields:
-    scale, codes = _cut(blocks, 2)
-    return _spread(codes, 4, 16), scale
-
-
 def _iq4_xs(blocks: Array) -> Fields:
     scale, steps_high, steps_low, codes = _cut(blocks, 2, 2, 4)
     steps = _spread(steps_low, 4, 1) | _spread(steps_high, 2, 1, to=4)
     return _spread(codes, 4, 16), steps - 32, scale
-
-
-def _mxfp4(blocks: Array) -> Fields:
-    exponent, codes = _cut(blocks, 1)
-    return _spread(codes, 4, 16), exponent
 
 
 def _plain(blocks: Array) -> Fields:
@@ -126,7 +116,7 @@ BLOCKS = {
     "F16": Block(1, 2, _plain),
     "BF16": Block(1, 2, _plain),
     "Q4_0": Block(32, 18, _q4_0),
-    "Q4_1": Block(32, 20, _q4_1),
+    "Q4_1": Block(32, 20, _nibbles),
     "Q5_0": Block(32, 22, _q5_0),
     "Q5_1": Block(32, 24, _q5_1),
     "Q8_0": Block(32, 34, _q8_0),
@@ -135,7 +125,7 @@ BLOCKS = {
     "Q4_K": Block(256, 144, _q4_k),
     "Q5_K": Block(256, 176, _q5_k),
     "Q6_K": Block(256, 210, _q6_k),
-    "IQ4_NL": Block(32, 18, _iq4_nl),
+    "IQ4_NL": Block(32, 18, _nibbles),
     "IQ4_XS": Block(256, 136, _iq4_xs),
-    "MXFP4": Block(32, 17, _mxfp4),
+    "MXFP4": Block(32, 17, _nibbles),
 }
