@@ -6,8 +6,6 @@ Both the PyTorch front end and the torch dialect of the MLIR front end use them.
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
 from pipeline._frontends.aten import (
     assertions,
     bags,
@@ -55,9 +53,5 @@ def lower(call: Call, common: DType | None = None) -> Any:
     What PyTorch leaves implicit is spelled out here, so that no lowering has to know it: dimensions count
     from the front, and the operands are in the type that the op computes in.
     """
-    # Constants overflow as they would at run time, without a warning.
-    with np.errstate(all="ignore"):
-        results: Any = LOWERINGS[call.name](promoted(call.from_the_front(), common).without_scalars())
-        if isinstance(results, Tensor):
-            return pointwise.converted(results, call.dtype)
-    return results
+    results = LOWERINGS[call.name](promoted(call.from_the_front(), common).without_scalars())
+    return pointwise.converted(results, call.dtype) if isinstance(results, Tensor) else results

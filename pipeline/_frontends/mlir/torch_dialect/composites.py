@@ -201,15 +201,10 @@ def _padded_convolution(call: Call) -> Tensor:
 
 
 def _instance_norm(call: Call) -> Tensor:
-    x, gain, bias, statistics = (
-        call[0],
-        call["weight"],
-        call["bias"],
-        (call["running_mean"], call["running_var"]),
-    )
+    x, gain, bias, centre, variance = (call[position] for position in range(5))
     if not call["use_input_stats"]:
-        return norms.batch_norm(x, gain or constant(1), bias or constant(0), *statistics, call["eps"])
-    if any(statistics):
+        return norms.batch_norm(x, gain or constant(1), bias or constant(0), centre, variance, call["eps"])
+    if centre or variance:
         raise CompileError("it updates running statistics. Was the model exported without .eval()?")
     return norms.group_norm(x, x.shape[1], gain, bias, call["eps"])
 

@@ -93,19 +93,15 @@ def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
         return None
     if not all(map(has_known_type, results_of(op))):
         return None
-    numbers = [
-        operand
-        for operand in operands_of(op)
-        if not has_known_type(operand) and constant_value(operand) is RUN_TIME
-    ]
+    others = (operand for operand in operands_of(op) if not has_known_type(operand))
+    numbers = [operand for operand in others if constant_value(operand) is RUN_TIME]
     if not numbers and (is_static(op) or _is_cast_of_any_size(op)):
         return _lower
     are_sizes = all(str(number.type) == "!torch.int" and is_size(number) for number in numbers)
     if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
         return _defer
-    is_pointwise = family_of(name) in POINTWISE_FAMILIES and all(
-        str(number.type) in NUMBERS for number in numbers
-    )
+    are_numbers = all(str(number.type) in NUMBERS for number in numbers)
+    is_pointwise = are_numbers and family_of(name) in POINTWISE_FAMILIES
     return _lower_pointwise if is_pointwise and 0 not in shape_and_dtype(op.result)[0] else None
 
 
@@ -117,9 +113,7 @@ def _is_cast_of_any_size(op: ir.Operation) -> bool:
     shape = shape_and_dtype(op.result)[0]
     if not has_known_type(op.operands[0]) or shape_and_dtype(op.operands[0])[0] != shape:
         return False
-    return (
-        shape[constant_value(op.operands[3])] >= 0 if name.endswith("_per_channel") else "_per_tensor" in name
-    )
+    return shape[constant_value(op.operands[3])] >= 0 if name.endswith("_channel") else "_per_tensor" in name
 
 
 def is_size(number: ir.Value) -> bool:
@@ -175,9 +169,8 @@ def tensor_of(vtensor: ir.Value) -> Tensor:
 
 def _lower(op: ir.Operation) -> list[ir.Value | None]:
     olds = results_of(op)
-    tensors = _results(
-        torch_name(op), read_operands(list(op.operands), tensor_of), list(map(shape_and_dtype, olds))
-    )
+    operands = read_operands(list(op.operands), tensor_of)
+    tensors = _results(torch_name(op), operands, list(map(shape_and_dtype, olds)))
 
     def vtensor(old: ir.Value, new: Tensor | CompileError) -> ir.Value:
         if isinstance(new, CompileError):
@@ -277,11 +270,10 @@ def lower_deferred(op: ir.Operation, operands: Sequence[Any]) -> list[Tensor]:
         return given if given.dtype == dtype else given.alike(given.padded, dtype)
 
     name, arguments, declared = json.loads(op.attributes["call"].value, object_hook=restored)
+    types = [(tuple(shape), dtype_of(element)) for shape, element in declared]
     try:
         with np.errstate(all="ignore"):
-            results = _results(
-                name, arguments, [(tuple(shape), dtype_of(element)) for shape, element in declared]
-            )
+            results = _results(name, arguments, types)
         for old, new in zip(op.results, results, strict=True):
             if isinstance(new, CompileError) and is_used(old):
                 raise new
