@@ -121,7 +121,7 @@ def test_a_named_output_is_replaced_unless_it_is_read_only(monkeypatch):
         (["compile", DEMO, *PORTABLE, "--spv-dir", "out"], "out/kernels/0.spv"),
         (
             ["compile", DEMO, "--emit", "optimized", "-o", "out.mlir", "--dump-ir", "ir"],
-            "ir/2-optimized.mlir",
+            "ir/02-optimize.mlir",
         ),
         (["inspect", DEMO, *PORTABLE, "--html", "--no-times"], "demo.html"),
     ],
@@ -138,7 +138,7 @@ def test_a_file_that_we_name_is_replaced_only_without_edits(arguments, edited):
 
 def test_a_dump_is_not_replaced_while_it_is_compiled():
     command("compile", DEMO, *PORTABLE, "--dump-ir", "ir").succeeded()
-    assert_refused(["compile", "ir/1-imported.mlir", *PORTABLE, "--dump-ir", "ir"], "it is an input")
+    assert_refused(["compile", "ir/01-import-model.mlir", *PORTABLE, "--dump-ir", "ir"], "it is an input")
 
 
 def test_kernels_of_one_model_give_way_to_those_of_another(files):

@@ -71,10 +71,12 @@ def test_a_fault_under_the_bound_of_the_whole_model_is_found():
 
 
 def test_a_quantize_that_is_one_code_off_is_no_near_tie(monkeypatch):
-    def off_by_half(x, parameters):
+    def off_by_half(x, parameters, **options):
         step = float(STEP) / 2
         return quantize(
-            elementwise([x], np.float32, lambda y: apply("arith.subf", y, scalar(step, y.type))), parameters
+            elementwise([x], np.float32, lambda y: apply("arith.subf", y, scalar(step, y.type))),
+            parameters,
+            **options,
         )
 
     quantize = casts.quantize

@@ -72,7 +72,7 @@ def with_tokens(values, added):
 
 
 def read(values):
-    text = gguf_vocabulary.read_text(Settings(values, Path("model.gguf")))
+    text = gguf_vocabulary.read_vocabulary(Settings(values, Path("model.gguf")))
     return Tokenizer(text.files, text.language.shown_control), text.language
 
 

@@ -61,7 +61,7 @@ def elements_computed(build, size):
     graph = Graph()
     module = pipeline.lower(graph.model(build(graph, graph.input(floats(size)), size)), "imported")
     return sum(
-        math.prod(structured.extents)
+        math.prod(structured.loop_sizes)
         for structured in map(Structured.of, nested_ops(module.operation))
         if structured
     )

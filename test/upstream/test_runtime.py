@@ -40,6 +40,6 @@ def test_cooperative_matrices_are_hidden_only_from_a_layer_that_rejects_them(
 ):
     use_driver(LAVAPIPE_26)
     is_hidden = "cooperative_matrix" not in devices()[0].features
-    monkeypatch.setattr("pipeline._runtime.adapter._VALIDATION", "no such layer")
+    monkeypatch.setattr("pipeline._runtime.adapter.VALIDATION_LAYER", "no such layer")
     assert "cooperative_matrix" in Device().info.features
     assert ("unknown VkStructureType" in validation.take()) == is_hidden
