@@ -9,6 +9,7 @@ from torch_mlir import ir
 
 from pipeline_ir.build import apply, convert, elementwise
 from pipeline_ir.dtypes import bit_width, is_float
+from pipeline_ir.editing import retype
 from pipeline_ir.traversal import body_of, has_one_user, nested_ops, producer
 
 
@@ -48,7 +49,4 @@ def _widen(op: ir.Operation, addition: ir.Operation) -> None:
     with ir.InsertionPoint(op), op.location:
         start = elementwise([op.operands[-1]], "f32", lambda x: convert(x, "f32"))
     op.operands[len(op.operands) - 1] = start
-    op.result.set_type(start.type)
-    with ir.InsertionPoint.after(op), op.location:
-        rounded = elementwise([op.result], narrow, lambda x: convert(x, narrow))
-    op.result.replace_all_uses_except(rounded, rounded.owner.operation)
+    retype(op.result, start.type, lambda wide, _: elementwise([wide], narrow, lambda x: convert(x, narrow)))

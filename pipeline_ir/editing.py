@@ -23,6 +23,17 @@ def replace_op(op: ir.Operation, *values: ir.Value) -> None:
     forget_ops()
 
 
+def retype(value: ir.Value, type_: ir.Type, restore: Callable[[ir.Value, ir.Type], ir.Value]) -> None:
+    """Gives a result or an argument another type. Its users now read `restore(value, the old type)`."""
+    old, uses = value.type, [(use.owner, use.operand_number) for use in value.uses]
+    value.set_type(type_)
+    start = ir.InsertionPoint.at_block_begin if isinstance(value.owner, ir.Block) else ir.InsertionPoint.after
+    with start(value.owner), value.location:
+        restored = restore(value, old)
+    for user, position in uses:
+        user.operands[position] = restored
+
+
 def move_to_front(ops: Sequence[ir.Operation]) -> None:
     """Puts them first in their block, in this order."""
     for op in reversed(ops):

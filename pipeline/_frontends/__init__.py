@@ -13,7 +13,7 @@ from torch_mlir import ir
 
 from pipeline._extras import require_extra
 from pipeline._frontends.common.entries import merge_entries
-from pipeline._frontends.common.functions import functions
+from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.common.shapes import Shapes, for_each_model
 from pipeline._frontends.llm.sources import is_language_model, model_files
 from pipeline._tensor_ops.kept import KEEPABLE, check_keep, keeping
@@ -94,10 +94,13 @@ def import_mlir(
     """In place. IR that the back end printed stays as it is, and goes on from where it was."""
     if AFTER.is_on(module.operation):
         return
-    from pipeline._frontends.mlir.source import has_onnx_operators, inline_functions, lower_mlir
+    from pipeline._frontends.mlir.inlining import inline_calls
+    from pipeline._frontends.mlir.lowering import lower_mlir
+    from pipeline._frontends.mlir.torch_values import torch_name
 
-    inline_functions(module)
-    if has_onnx_operators(module):
+    inline_calls(module)
+    # torch-mlir spells an ONNX model in `torch.operator "onnx.Conv"` and its like.
+    if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
         _import_onnx_operators(module, shapes, keep)
     else:
         lower_mlir(module, shapes, keep, may_stay_dynamic=may_stay_dynamic)

@@ -87,6 +87,11 @@ def _trace(case):
     graph = traced.graph
     edit_graph(graph)
     inputs, stored = graph.find_nodes(op="placeholder"), graph.find_nodes(op="get_attr")
+    for node in stored:
+        with graph.inserting_before(node):
+            constant = graph.placeholder(node.name)
+        node.replace_all_uses_with(constant, propagate_meta=True)
+        graph.erase_node(node)
     specs = [InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None) for node in inputs]
     specs += [InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.target) for node in stored]
     outputs = [OutputSpec(OutputKind.USER_OUTPUT, ConstantArgument("", None), None)] * len(case.expected[0])

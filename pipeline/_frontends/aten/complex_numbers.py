@@ -21,18 +21,8 @@ from pipeline_ir.dtypes import DType
 
 # These treat both parts alike. The arguments that hold their data are `_DATA`.
 _LINEAR = (
-    *(
-        "_unsafe_view",
-        "alias",
-        "clone",
-        "squeeze",
-        "unsqueeze",
-        "view",
-        "permute",
-        "expand",
-        "repeat",
-        "flip",
-    ),
+    *("_unsafe_view", "alias", "clone", "squeeze", "unsqueeze", "view"),
+    *("permute", "expand", "repeat", "flip"),
     *("select", "slice", "select_scatter", "slice_scatter", "split_with_sizes", "cat", "constant_pad_nd"),
     *("index", "index_select", "gather", "embedding", "unfold", "diagonal", "as_strided"),
     *("full", "copy", "where", "neg", "add", "sub", "sum", "mean", "cumsum"),

@@ -4,10 +4,11 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import as_tensor
-from pipeline._tensor_ops.arithmetic import cast, compare, limits, maximum, where, widened
+from pipeline._tensor_ops.arithmetic import cast, compare, maximum, where, widened
 from pipeline._tensor_ops.gather import gather_elements, indexed
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast
+from pipeline._tensor_ops.reductions import identity_of
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.scalar_functions import floored_quotient
 from pipeline._tensor_ops.scatter import put, put_along, put_under_mask
@@ -39,8 +40,7 @@ def _scatter(call: Call) -> Tensor:
     ones = full(index.shape, 1, np.int32)
     counts = put_along(full(x.shape, includes_self, np.int32), index, ones, axis, "add")
     if not includes_self:
-        least, greatest = limits(x.dtype)
-        x = where(compare("eq", counts, 0), x, {"add": 0, "mul": 1, "max": least, "min": greatest}[combine])
+        x = where(compare("eq", counts, 0), x, identity_of(combine, x.dtype))
     totals = put_along(x, index, widened(source), axis, combine)
     if reduce != "mean":
         return totals

@@ -17,7 +17,7 @@ from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor
 
 
-def _axes(call: Call) -> Sequence[int]:
+def axes_of(call: Call) -> Sequence[int]:
     dim = call.get("dim")
     if dim == [] and call.name in ("all", "any"):
         return []
@@ -25,11 +25,11 @@ def _axes(call: Call) -> Sequence[int]:
 
 
 def _reduction(combine: str) -> Lowering:
-    return lambda call: reduction(combine, call[0], _axes(call))
+    return lambda call: reduction(combine, call[0], axes_of(call))
 
 
 def _test(combine: str) -> Lowering:
-    return lambda call: cast(reduction(combine, cast(call[0], np.bool_), _axes(call)), call.dtype)
+    return lambda call: cast(reduction(combine, cast(call[0], np.bool_), axes_of(call)), call.dtype)
 
 
 def _position(call: Call) -> Tensor:
@@ -38,7 +38,7 @@ def _position(call: Call) -> Tensor:
 
 
 def _extreme(call: Call) -> Tensor | list[Tensor]:
-    values = reduction(call.name, call[0], _axes(call))
+    values = reduction(call.name, call[0], axes_of(call))
     return [values, _position(call)] if "dim" in call.arguments else values
 
 
@@ -75,7 +75,7 @@ LOWERINGS: dict[str, Lowering] = {
     "cumprod": _running("mul"),
     "cumsum": _running("add"),
     "logcumsumexp": _running(log_add_exp),
-    "mean": lambda call: mean(call[0], _axes(call)),
+    "mean": lambda call: mean(call[0], axes_of(call)),
     "prod": _reduction("mul"),
     "sum": _reduction("add"),
 }

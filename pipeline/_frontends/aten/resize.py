@@ -25,12 +25,8 @@ def _resize(call: Call) -> Tensor:
 
 
 def _resize_axis(call: Call, x: Tensor, axis: int, scale: float | None) -> Tensor:
-    size, count, smooths, is_bytes = (
-        x.shape[axis],
-        call.shape[axis],
-        call.name.endswith("_aa"),
-        x.dtype == np.uint8,
-    )
+    size, count = x.shape[axis], call.shape[axis]
+    smooths, is_bytes = call.name.endswith("_aa"), x.dtype == np.uint8
 
     def step(old: Scalar, new: Scalar) -> Scalar:
         if call["align_corners"]:
@@ -38,30 +34,23 @@ def _resize_axis(call: Call, x: Tensor, axis: int, scale: float | None) -> Tenso
         return old.like(1 / scale) if scale else old / new
 
     def position(at: Scalar, old: Scalar, new: Scalar) -> Scalar:
-        moved = (
-            at * step(old, new)
-            if call["align_corners"] and not smooths
-            else (at + 0.5) * step(old, new) - 0.5
-        )
+        from_corner = call["align_corners"] and not smooths
+        moved = at * step(old, new) if from_corner else (at + 0.5) * step(old, new) - 0.5
         return moved.where(old.compare("ne", new), at)
 
-    real, weighing = (
-        np.float64 if is_bytes else x.dtype,
-        Filter(cubic=-0.75 if "cubic" in call.name else None),
-    )
+    real = np.float64 if is_bytes else x.dtype
+    weighing = Filter(cubic=-0.75 if "cubic" in call.name else None)
     if is_ranged([size, count]) and (smooths or is_bytes):
         raise RangeError("antialiasing, and bytes, cannot take a range of sizes")
     if smooths:
-        distance = np.max(
-            np.asarray(source_positions(size, count, real, lambda _, *sizes: step(*sizes)).array)
+        steps = source_positions(size, count, real, lambda _, *sizes: step(*sizes))
+        weighing = Filter(
+            weighing.cubic and -0.5, step=np.max(np.asarray(steps.array)), excludes_outside=True
         )
-        weighing = Filter(weighing.cubic and -0.5, step=distance, excludes_outside=True)
     at = source_positions(size, count, real, position)
-    return (
-        _sum_bytes(x, axis, *weighing.taps(np.asarray(at.array), size))
-        if is_bytes
-        else resize(x, axis, at, weighing)
-    )
+    if is_bytes:
+        return _sum_bytes(x, axis, *weighing.taps(np.asarray(at.array), size))
+    return resize(x, axis, at, weighing)
 
 
 def _sum_bytes(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
@@ -74,12 +63,10 @@ def _sum_bytes(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
         bits for bits in range(_MOST_FRACTION_BITS) if 0.5 + weights.max() * (2 << bits) >= 1 << 15
     )
     bits = next(overflowing, _MOST_FRACTION_BITS)
-    sums = sum_taps(
-        cast(x, np.int32), axis, taps, np.trunc(weights * (1 << bits) + np.copysign(0.5, weights))
-    )
+    fixed = np.trunc(weights * (1 << bits) + np.copysign(0.5, weights))
     return elementwise(
         lambda total: (total + (1 << bits - 1)).binary("shr", bits).clamp(0, 255).to(np.uint8),
-        sums,
+        sum_taps(cast(x, np.int32), axis, taps, fixed),
         dtype=np.uint8,
     )
 

@@ -14,7 +14,8 @@ def finish_module(module: ir.Module) -> None:
     remove_unused_ops(module)
     outline_kept_ops(module)
     opaque.hide(module)
-    run_passes(module, "func.func(canonicalize,cse)")
+    # Two masks of one index fold into one only once they share their condition.
+    run_passes(module, "func.func(cse,canonicalize,cse)")
     update_in_place(module)
     opaque.reveal(module)
     remove_unused_ops(module)

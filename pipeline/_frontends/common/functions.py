@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
+from pipeline_ir import signature
+from pipeline_ir.attributes import NAME
 from pipeline_ir.traversal import body_of, is_used
 
 
@@ -15,6 +17,11 @@ def functions(module: ir.Module) -> list[ir.Operation]:
 
 def return_of(function: ir.Operation) -> ir.Operation:
     return body_of(function).operations[-1].operation
+
+
+def input_names(function: ir.Operation) -> list[str]:
+    ports = enumerate(signature.argument_attributes(function))
+    return [NAME.of(port) if NAME.is_on(port) else f"arg{position}" for position, port in ports]
 
 
 def module_ops(module: ir.Module) -> list[ir.Operation]:

@@ -19,9 +19,7 @@ LARGEST_VISIBLE_CONSTANT = 64
 
 def hide(module: ir.Module, *, weights: bool = True) -> None:
     for op in nested_ops(module.operation):
-        if op.name == "quant.qcast" or (
-            weights and op.name == "arith.constant" and _is_weight(op.attributes["value"])
-        ):
+        if op.name == "quant.qcast" or (weights and _is_weight(op)):
             _rename(op, _PREFIX + op.name)
 
 
@@ -31,17 +29,13 @@ def reveal(module: ir.Module) -> None:
             _rename(op, op.name.removeprefix(_PREFIX))
 
 
-def _is_weight(attribute: ir.Attribute) -> bool:
-    return (
-        isinstance(attribute, ir.DenseElementsAttr)
-        and not attribute.is_splat
-        and len(attribute) > LARGEST_VISIBLE_CONSTANT
-    )
+def _is_weight(op: ir.Operation) -> bool:
+    if op.name != "arith.constant" or not isinstance(value := op.attributes["value"], ir.DenseElementsAttr):
+        return False
+    return not value.is_splat and len(value) > LARGEST_VISIBLE_CONSTANT
 
 
 def _rename(op: ir.Operation, name: str) -> None:
     with before(op):
-        renamed = ir.Operation.create(
-            name, [result.type for result in op.results], list(op.operands), attributes_of(op)
-        )
+        renamed = ir.Operation.create(name, op.results.types, list(op.operands), attributes_of(op))
     replace_op(op, *renamed.results)

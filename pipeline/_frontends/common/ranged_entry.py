@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from torch_mlir import ir
 
@@ -32,11 +33,8 @@ class InputSizes:
 
     @property
     def symbols(self) -> tuple[Symbol, ...]:
-        own = {
-            symbol.slot: symbol
-            for symbol in sizes.symbols_of(*(size for shape in self.shapes.values() for size in shape))
-        }
-        return tuple(({symbol.slot: symbol for symbol in self.among} | own).values())
+        own = sizes.symbols_of(*chain(*self.shapes.values()))
+        return tuple({symbol.slot: symbol for symbol in (*self.among, *own)}.values())
 
     def declare(self, function: ir.Operation) -> None:
         """Once the function has its other arguments and their attributes, and before its body is built."""
@@ -44,10 +42,8 @@ class InputSizes:
             ranges.add_sizes(function, self.symbols)
         with ir.InsertionPoint(body_of(function)):
             for symbol, size in self.replaced:
-                require_zero(
-                    outside(size, symbol),
-                    f"{symbol.name} is {size}, and must be {symbol.least}..{symbol.most}",
-                )
+                message = f"{symbol.name} is {size}, and must be {symbol.least}..{symbol.most}"
+                require_zero(outside(size, symbol), message)
 
     def tied(self, symbol: Symbol, size: Dim) -> InputSizes:
         if not (isinstance(size, Size) and (other := size.symbol)):

@@ -4,14 +4,16 @@ from torch_mlir import ir
 from torch_mlir.dialects import quant
 
 from pipeline._frontends.common.functions import functions, return_of, update_type
+from pipeline._frontends.mlir.dialects.codes import codes_of, from_codes, storage_type
 from pipeline._frontends.mlir.torch_values import is_vtensor, shape_and_dtype
 from pipeline_ir import signature
 from pipeline_ir.attributes import DTYPE
-from pipeline_ir.build import create
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import before, replace_op
+from pipeline_ir.editing import before, replace_op, retype
+from pipeline_ir.quantization import is_quantized
 from pipeline_ir.traversal import body_of, defined_values, nested_ops
+from pipeline_ir.values import is_tensor
 
 _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
 
@@ -46,23 +48,13 @@ def expose_storage_types(module: ir.Module) -> None:
     for function in signature.entry_points(module):
         body, terminator = body_of(function), return_of(function)
         for argument in body.arguments:
-            if storage := _storage_type(argument.type):
-                quantized = argument.type
-                argument.set_type(storage)
-                with ir.InsertionPoint.at_block_begin(body), argument.location:
-                    codes = create("quant.scast", quantized, [argument])
-                argument.replace_all_uses_except(codes, codes.owner.operation)
+            if is_tensor(argument) and is_quantized(argument.type):
+                retype(argument, storage_type(argument.type), from_codes)
         for position, result in enumerate(terminator.operands):
-            if storage := _storage_type(result.type):
+            if is_tensor(result) and is_quantized(result.type):
                 with before(terminator):
-                    terminator.operands[position] = create("quant.scast", storage, [result])
+                    terminator.operands[position] = codes_of(result)
         update_type(function)
-
-
-def _storage_type(type_: ir.Type) -> ir.Type | None:
-    if isinstance(type_, ir.RankedTensorType) and isinstance(type_.element_type, quant.QuantizedType):
-        return ir.RankedTensorType.get(type_.shape, type_.element_type.storage_type)
-    return None
 
 
 def drop_signs(module: ir.Module) -> None:
@@ -74,9 +66,7 @@ def drop_signs(module: ir.Module) -> None:
                 if op.name == "arith.constant":
                     op.attributes["value"] = make_attribute(read_attribute(op.attributes["value"]))
     for op in nested_ops(module.operation):
-        if op.name in _SIGN_CASTS and [operand.type for operand in op.operands] == [
-            result.type for result in op.results
-        ]:
+        if op.name in _SIGN_CASTS and [operand.type for operand in op.operands] == op.results.types:
             replace_op(op, *op.operands)
     for function in functions(module):
         update_type(function)

@@ -3,6 +3,7 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions
+from pipeline._frontends.mlir.legality import check_structure
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.attributes import KEPT
@@ -10,17 +11,21 @@ from pipeline_ir.editing import replace_op
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of, nested_ops, symbol_name
 
+# The attribute in which each kind of call names its callee. A composite means what that function does.
+_CALLS = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+
 
 def inline_calls(module: ir.Module) -> None:
     """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
+    check_structure(module)
     callees = {symbol_name(callee): callee for callee in functions(module) if not KEPT.is_on(callee)}
     entries = signature.entry_points(module)
     pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
-        (op, (symbol_name(entry),)) for entry in entries for op in nested_ops(entry) if op.name == "func.call"
+        (op, (symbol_name(entry),)) for entry in entries for op in nested_ops(entry) if op.name in _CALLS
     ]
     while pending:
         call, callers = pending.pop()
-        name = call.attributes["callee"].value
+        name = call.attributes[_CALLS[call.name]].value
         if name in callers:
             raise CompileError(f"{describe_location(call.location)}: @{name} is recursive")
         if name in callees:
@@ -33,7 +38,7 @@ def inline_calls(module: ir.Module) -> None:
 def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:
     """Replaces one call, and returns the calls that came with the body."""
     copy = callee.clone(ip=False).operation
-    calls = [op for op in nested_ops(copy) if op.name == "func.call"]
+    calls = [op for op in nested_ops(copy) if op.name in _CALLS]
     for argument, operand in zip(body_of(copy).arguments, call.operands, strict=True):
         argument.replace_all_uses_with(operand)
     *ops, terminator = body_of(copy).operations

@@ -5,36 +5,84 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
-from pipeline._frontends.common.functions import (
-    functions,
-    module_ops,
-    remove_unused_ops,
-    return_of,
-)
+from pipeline._frontends.common.functions import functions, module_ops, remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
-from pipeline._frontends.mlir import boundary
+from pipeline._frontends.common.shapes import Shapes
+from pipeline._frontends.mlir import boundary, pending
+from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
 from pipeline._frontends.mlir.dialects import lower_dialects
-from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
+from pipeline._frontends.mlir.dialects.attributes import settle_attributes
+from pipeline._frontends.mlir.dynamic import pad_to_ranges
+from pipeline._frontends.mlir.legality import check_legal, refuse_unknown_elements, with_refusals
+from pipeline._frontends.mlir.ml_program import legalize_globals
+from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
+from pipeline._frontends.mlir.static_shapes import (
+    dynamic_entry_points,
+    fixed_shapes,
+    refine_shapes,
+    specialize_entry_points,
+)
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
 from pipeline._frontends.mlir.torch_values import is_vtensor, literal, shape_and_dtype
-from pipeline_errors import ModelError
+from pipeline_errors import ModelError, UsageError
+from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import arguments_of, nested_ops
+from pipeline_ir.traversal import (
+    arguments_of,
+    functions_by_name,
+    nested_ops,
+    returned_values,
+    symbol_name,
+    top_level_ops,
+)
+
+_LOADED = (ir.DenseElementsAttr, ir.IntegerAttr, ir.FloatAttr, ir.BoolAttr)
 
 
-def lower_to_linalg(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:
+def lower_mlir(
+    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
+) -> None:
+    """After `inline_calls`."""
+    raise_scatter_loops(module)
+    legalize_mutable_inputs(module)
+    legalize_globals(module)
+    dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
+    ranged = {} if dynamic else specialize_entry_points(module, shapes)
+    if ranged and keep:
+        raise UsageError("--keep does not go with a range of sizes for MLIR")
+    refuse_unknown_elements(module)
+    settle_attributes(module)
+    with with_refusals(module):
+        _lower_to_linalg(module, keep=keep, stays_dynamic=dynamic)
+    unsized = {name: fixed_shapes(function) for name, function in _with_deferred_ops(module).items()} | ranged
+    check_legal(module, dynamic=dynamic or bool(unsized))
+    if unsized:
+        for name, inputs in unsized.items():
+            pad_to_ranges(module, functions_by_name(module)[name], inputs)
+        remove_unused_ops(module)
+        check_legal(module)
+
+
+def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:
+    """Even one of fixed sizes may have some, as upstream infers no shape for a `torch.operator`."""
+    return {
+        symbol_name(function): function
+        for function in signature.entry_points(module)
+        if any(op.name == pending.DEFERRED for op in top_level_ops(function))
+    }
+
+
+def _lower_to_linalg(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:
     """An op that cannot be lowered stays, or leaves a refusal in its place."""
     boundary.record_unsigned_types(module)
     lower_dialects(module)
     _load_weights(module)
     if _is_in_torch_dialect(module):
         lower_torch_dialect(module, keep=keep, stays_dynamic=stays_dynamic)
-    if has_dynamic_shapes(module):
-        opaque.hide(module)
-        refine_shapes(module, in_torch=False)
+    refine_shapes(module, in_torch=False)
     legalize_tm_tensor(module)
     update_in_place(module)
     boundary.drop_signs(module)
@@ -45,13 +93,10 @@ def lower_to_linalg(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bo
 
 def _is_in_torch_dialect(module: ir.Module) -> bool:
     ports = (
-        port
-        for function in functions(module)
-        for port in (*arguments_of(function), *return_of(function).operands)
+        port for function in functions(module) for port in arguments_of(function) + returned_values(function)
     )
-    return any(is_vtensor(port.type) for port in ports) or any(
-        op.name.startswith("torch") for op in module_ops(module)
-    )
+    has_torch_ops = any(op.name.startswith("torch") for op in module_ops(module))
+    return has_torch_ops or any(is_vtensor(port.type) for port in ports)
 
 
 def _load_weights(module: ir.Module) -> None:
@@ -60,9 +105,7 @@ def _load_weights(module: ir.Module) -> None:
         if op.name not in ("arith.constant", "torch.vtensor.literal"):
             continue
         attribute = op.attributes["value"]
-        if op.name == "arith.constant" and isinstance(
-            attribute, ir.DenseElementsAttr | ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr
-        ):
+        if op.name == "arith.constant" and isinstance(attribute, _LOADED):
             continue
         try:
             array = read_attribute(attribute)

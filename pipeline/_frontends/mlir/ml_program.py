@@ -6,7 +6,7 @@ from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir.changed_inputs import thread_argument
 from pipeline_ir import signature
 from pipeline_ir.attributes import INITIAL, STATE
-from pipeline_ir.build import create
+from pipeline_ir.build import attributes_of, create
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.traversal import body_of, symbol_name
@@ -24,13 +24,13 @@ def legalize_globals(module: ir.Module) -> None:
             accesses[op.attributes["global"].value].append(op)
     for declaration in declared:
         ops = accesses[symbol_name(declaration)]
-        value = declaration.attributes["value"] if "value" in declaration.attributes else None  # noqa: SIM401
+        value = attributes_of(declaration).get("value")
         if any(op.name == _STORE for op in ops):
             by_function: dict[ir.Operation, list[ir.Operation]] = {}
             for op in ops:
                 by_function.setdefault(op.parent, []).append(op)
             for function, own in by_function.items():
-                _thread_state(function, declaration, value, own)
+                _thread_state(function, declaration, own)
         elif value is not None:
             for op in ops:
                 with before(op):
@@ -40,14 +40,9 @@ def legalize_globals(module: ir.Module) -> None:
         declaration.erase()
 
 
-def _thread_state(
-    function: ir.Operation,
-    declaration: ir.Operation,
-    initial: ir.Attribute | None,
-    accesses: list[ir.Operation],
-) -> None:
+def _thread_state(function: ir.Operation, declaration: ir.Operation, accesses: list[ir.Operation]) -> None:
     arguments = signature.argument_attributes(function)
-    state = STATE.entry(symbol_name(declaration))
+    state, initial = STATE.entry(symbol_name(declaration)), attributes_of(declaration).get("value")
     reset = {} if initial is None else INITIAL.entry(make_attribute(read_attribute(initial)))
     argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
     thread_argument(function, argument, accesses, _STORE, state)

@@ -3,7 +3,6 @@
 torch-mlir's own lowerings of these ignore attributes and signs, so the model goes through this front end.
 """
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,21 +10,15 @@ import onnx
 from onnx import helper, numpy_helper
 from torch_mlir import ir
 
+from pipeline._frontends.common.functions import input_names
 from pipeline._frontends.mlir.legality import refuse
-from pipeline._frontends.mlir.torch_values import (
-    constant_value,
-    has_known_type,
-    shape_and_dtype,
-    torch_name,
-)
+from pipeline._frontends.mlir.torch_values import constant_value, has_known_type, shape_and_dtype, torch_name
 from pipeline_errors import ModelError
-from pipeline_ir import signature
-from pipeline_ir.attributes import NAME
 from pipeline_ir.build import attributes_of
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import nested_ops, symbol_name, terminator
+from pipeline_ir.traversal import body_of, nested_ops, symbol_name, terminator
 
 _ATTRIBUTE = "torch.onnx."
 _OPSET, _OTHER_OPSETS = "torch.onnx_meta.opset_version", "torch.onnx_meta.opset_versions"
@@ -43,24 +36,21 @@ def model_of(function: ir.Operation) -> onnx.ModelProto:
         raise ModelError(f"{describe_location(function.location)}: @{symbol_name(function)} lacks {_OPSET}")
     others = attributes_of(function).get(_OTHER_OPSETS, ())
     opsets = {named.name: named.attr.value for named in others} | {"": function.attributes[_OPSET].value}
-    body = function.regions[0].blocks[0]
-    writer = _Writer("com.microsoft" if "com.microsoft" in opsets else "")
-    arguments = zip(body.arguments, signature.argument_attributes(function), strict=True)
-    for position, (argument, attributes) in enumerate(arguments):
-        given = NAME.get(attributes)
-        writer.names[argument] = f"arg{position}" if given is None else given
+    body = body_of(function)
+    names = dict(zip(body.arguments, input_names(function), strict=True))
+    writer = _Writer(names, "com.microsoft" if "com.microsoft" in opsets else "")
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     return helper.make_model(writer.graph(body), opset_imports=imports)
 
 
 class _Writer:
-    def __init__(self, other_domain: str) -> None:
+    def __init__(self, names: dict[ir.Value, str], other_domain: str) -> None:
         # The importer does not record an op's domain.
         self._other_domain = other_domain
-        self.names: dict[ir.Value, str] = {}
+        self._names = names
 
     def graph(self, block: ir.Block) -> onnx.GraphProto:
-        inputs = self._declared(list(block.arguments))
+        inputs = list(map(self._declared, block.arguments))
         ops = [op.operation for op in block.operations]
         weights = [
             numpy_helper.from_array(constant_value(op.result), self._name(op.result))
@@ -70,30 +60,24 @@ class _Writer:
         nodes = [self._node(op) for op in ops if op.name == "torch.operator"]
         # Each output needs a name of its own.
         results = list(terminator(block).operands)
-        outputs = self._declared(results)
+        outputs = list(map(self._declared, results))
         for position, (result, output) in enumerate(zip(results, outputs, strict=True)):
-            output.name = (
-                f"output{position}" if block.owner.name == "func.func" else f"{output.name}.{position}"
-            )
+            is_model = block.owner.name == "func.func"
+            output.name = f"output{position}" if is_model else f"{output.name}.{position}"
             nodes.append(helper.make_node("Identity", [self._name(result)], [output.name]))
         return helper.make_graph(nodes, "graph", inputs, outputs, weights)
 
     def _name(self, value: ir.Value) -> str:
         if str(value.type) == "!torch.none":
             return ""
-        return self.names.setdefault(value, f"%{len(self.names)}")
+        return self._names.setdefault(value, f"%{len(self._names)}")
 
-    def _declared(self, values: Sequence[ir.Value]) -> list[onnx.ValueInfoProto]:
-        def declared(value: ir.Value) -> onnx.ValueInfoProto:
-            if not has_known_type(value):
-                return helper.make_empty_tensor_value_info(self._name(value))
-            shape, dtype = shape_and_dtype(value)
-            sizes = [None if size < 0 else size for size in shape]
-            return helper.make_tensor_value_info(
-                self._name(value), helper.np_dtype_to_tensor_dtype(dtype), sizes
-            )
-
-        return list(map(declared, values))
+    def _declared(self, value: ir.Value) -> onnx.ValueInfoProto:
+        if not has_known_type(value):
+            return helper.make_empty_tensor_value_info(self._name(value))
+        shape, dtype = shape_and_dtype(value)
+        sizes = [None if size < 0 else size for size in shape]
+        return helper.make_tensor_value_info(self._name(value), helper.np_dtype_to_tensor_dtype(dtype), sizes)
 
     def _node(self, op: ir.Operation) -> onnx.NodeProto:
         op_type = torch_name(op).removeprefix("onnx.")

@@ -13,10 +13,6 @@ DEFERRED = "pending.call"
 def refuse(op: ir.Operation, reason: str) -> None:
     """Leaves a placeholder for the op, so that lowering goes on and one error can name every such op."""
     with before(op):
-        placeholder = ir.Operation.create(
-            REFUSED,
-            [result.type for result in op.results],
-            list(op.operands),
-            {"reason": ir.StringAttr.get(reason)},
-        )
+        attributes = {"reason": ir.StringAttr.get(reason)}
+        placeholder = ir.Operation.create(REFUSED, op.results.types, list(op.operands), attributes)
     replace_op(op, *placeholder.results)

@@ -17,18 +17,11 @@ def raise_scatter_loops(module: ir.Module) -> None:
         firsts = {op.name: op for op in reversed(nested_ops(loop))}
         if not firsts.keys() >= {"tensor.extract", "tensor.extract_slice", "tensor.insert_slice"}:
             continue
-        operands = [
-            firsts["tensor.extract_slice"].operands[0],
-            loop.operands[3],
-            firsts["tensor.extract"].operands[0],
-        ]
+        updates, indices = (firsts[name].operands[0] for name in ("tensor.extract_slice", "tensor.extract"))
+        operands = [updates, loop.operands[3], indices]
         offsets = integers(firsts["tensor.insert_slice"], "static_offsets")
-        attributes = {
-            "scatter_dims": ir.DenseI64ArrayAttr.get(
-                [axis for axis, start in enumerate(offsets) if start == build.DYNAMIC]
-            ),
-            "unique": ir.UnitAttr.get(),
-        }
+        axes = [axis for axis, start in enumerate(offsets) if start == build.DYNAMIC]
+        attributes = {"scatter_dims": ir.DenseI64ArrayAttr.get(axes), "unique": ir.UnitAttr.get()}
         if "linalg.generic" in firsts:
             MAY_SKIP.set(attributes, True)
         if _expands_to(loop, operands, attributes):

@@ -1,8 +1,8 @@
-"""MLIR text, bytecode and modules."""
+"""Reading MLIR text, bytecode and modules."""
 
 import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -10,30 +10,9 @@ from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import functions, module_ops, remove_unused_ops
-from pipeline._frontends.common.shapes import Shapes
-from pipeline._frontends.mlir import pending
-from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
-from pipeline._frontends.mlir.dialects.attributes import settle_attributes
-from pipeline._frontends.mlir.dialects.stablehlo import (
-    call_decompositions,
-    is_portable_artifact,
-    read_portable_artifact,
-)
-from pipeline._frontends.mlir.dynamic import pad_to_ranges
-from pipeline._frontends.mlir.inlining import inline_calls
-from pipeline._frontends.mlir.legality import (
-    check_legal,
-    check_structure,
-    refuse_unknown_elements,
-    with_refusals,
-)
-from pipeline._frontends.mlir.lowering import lower_to_linalg
-from pipeline._frontends.mlir.ml_program import legalize_globals
-from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
-from pipeline._frontends.mlir.static_shapes import dynamic_entry_points, fixed_shapes, specialize_entry_points
-from pipeline._frontends.mlir.torch_values import torch_name
-from pipeline_errors import ModelError, UsageError
+from pipeline._frontends.common.functions import functions
+from pipeline._frontends.mlir.dialects.stablehlo import is_portable_artifact, read_portable_artifact
+from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME
 from pipeline_ir.context import describe_error
@@ -41,7 +20,7 @@ from pipeline_ir.editing import clone_module
 from pipeline_ir.foreign import is_mlir, read_foreign
 from pipeline_ir.locations import file_name
 from pipeline_ir.strings import check_strings
-from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, symbol_name, top_level_ops
+from pipeline_ir.traversal import body_of, nested_ops
 
 _NAME_OF_TEXT_IN_MEMORY = "-"
 
@@ -137,47 +116,3 @@ def _checked_copy(source: Any) -> ir.Module:
 def read_mlir(source: Any) -> ir.Module:
     """A file, or a module of any bindings, as a new module in the current context."""
     return _checked_copy(source) if is_mlir(source) else _parse_file(Path(source))
-
-
-def inline_functions(module: ir.Module) -> None:
-    check_structure(module)
-    call_decompositions(module)
-    inline_calls(module)
-
-
-def has_onnx_operators(module: ir.Module) -> bool:
-    """Whether it is torch-mlir's spelling of an ONNX model, in `torch.operator "onnx.Conv"` and its like."""
-    return any(torch_name(op).startswith("onnx.") for op in module_ops(module))
-
-
-def lower_mlir(
-    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
-) -> None:
-    """After `inline_functions`."""
-    raise_scatter_loops(module)
-    legalize_mutable_inputs(module)
-    legalize_globals(module)
-    dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
-    ranged = {} if dynamic else specialize_entry_points(module, shapes)
-    if ranged and keep:
-        raise UsageError("--keep does not go with a range of sizes for MLIR")
-    refuse_unknown_elements(module)
-    settle_attributes(module)
-    with with_refusals(module):
-        lower_to_linalg(module, keep=keep, stays_dynamic=dynamic)
-    unsized = {name: fixed_shapes(function) for name, function in _with_deferred_ops(module).items()} | ranged
-    check_legal(module, dynamic=dynamic or bool(unsized))
-    if unsized:
-        for name, inputs in unsized.items():
-            pad_to_ranges(module, functions_by_name(module)[name], inputs)
-        remove_unused_ops(module)
-        check_legal(module)
-
-
-def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:
-    """Even one of fixed sizes may have some, as upstream infers no shape for a `torch.operator`."""
-    return {
-        symbol_name(function): function
-        for function in signature.entry_points(module)
-        if any(op.name == pending.DEFERRED for op in top_level_ops(function))
-    }

@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.entries import entry_names
-from pipeline._frontends.common.functions import module_ops, update_type
+from pipeline._frontends.common.functions import input_names, module_ops, update_type
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline._frontends.mlir.torch_values import (
     is_dynamic,
@@ -17,14 +17,13 @@ from pipeline._frontends.mlir.torch_values import (
 )
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import signature
-from pipeline_ir.attributes import NAME
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
-from pipeline_ir.editing import before, replace_op
+from pipeline_ir.editing import before, replace_op, retype
 from pipeline_ir.sizes import is_ranged
 from pipeline_ir.tensors import reshape
-from pipeline_ir.traversal import body_of, producer, symbol_name
+from pipeline_ir.traversal import arguments_of, body_of, producer, symbol_name
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
 _ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)
@@ -49,8 +48,12 @@ def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict
             copy = function.clone(ip=ir.InsertionPoint(function)).operation
             copy.attributes["sym_name"] = ir.StringAttr.get(name)
             for argument, shape in zip(body_of(copy).arguments, fixed.values(), strict=True):
-                pairs = zip(shape, _shape(argument.type), strict=True)
-                _fix_argument(copy, argument, [old if is_ranged([size]) else size for size, old in pairs])
+                declared = list(_shape(argument.type))
+                known = [
+                    old if is_ranged([size]) else size for size, old in zip(shape, declared, strict=True)
+                ]
+                if known != declared:
+                    _refine(argument, known)
             update_type(copy)
             ranged |= {name: fixed} if is_ranged(*fixed.values()) else {}
         function.erase()
@@ -66,12 +69,8 @@ def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
 
 
 def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
-    declared: dict[str, list[int | str]] = {}
-    arguments = zip(body_of(function).arguments, signature.argument_attributes(function), strict=True)
-    for position, (argument, attributes) in enumerate(arguments):
-        name = NAME.of(attributes) if NAME.is_on(attributes) else f"arg{position}"
-        declared[name] = [ANONYMOUS if size < 0 else size for size in _shape(argument.type)]
-    return declared
+    arguments = zip(arguments_of(function), input_names(function), strict=True)
+    return {name: [ANONYMOUS if size < 0 else size for size in _shape(x.type)] for x, name in arguments}
 
 
 def _shape(type_: ir.Type) -> Sequence[int]:
@@ -80,26 +79,23 @@ def _shape(type_: ir.Type) -> Sequence[int]:
     return type_.shape if isinstance(type_, ir.RankedTensorType) else []
 
 
-def _fix_argument(function: ir.Operation, argument: ir.Value, shape: Sequence[int]) -> None:
-    old = argument.type
-    if list(_shape(old)) == list(shape):
-        return
-    in_torch = is_vtensor(old)
-    argument.set_type(
-        vtensor_type(shape, shape_and_dtype(old)[1]) if in_torch else tensor_type(shape, old.element_type)
-    )
-    with ir.InsertionPoint.at_block_begin(body_of(function)), argument.location:
-        cast = create(_TORCH_CAST if in_torch else _BUILTIN_CAST, old, [argument])
-    argument.replace_all_uses_except(cast, cast.owner.operation)
+def _refine(value: ir.Value, shape: Sequence[int]) -> None:
+    """Gives a tensor of either kind this shape. Its users read a cast to the old type."""
+    if is_vtensor(value.type):
+        new, cast = vtensor_type(shape, shape_and_dtype(value)[1]), _TORCH_CAST
+    else:
+        new, cast = tensor_type(shape, value.type.element_type), _BUILTIN_CAST
+    retype(value, new, lambda refined, old: create(cast, old, [refined]))
 
 
 def refine_shapes(module: ir.Module, *, in_torch: bool) -> None:
     """Alternates upstream's shape inference with ours for the ops that it lacks, until neither helps."""
-    left = _count_dynamic(module)
-    if in_torch:
-        for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
-            for op in [op for op in module_ops(module) if op.name == name]:
-                op.erase()
+    if not (left := _count_dynamic(module)):
+        return
+    opaque.hide(module)
+    for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
+        for op in [op for op in module_ops(module) if op.name == name]:
+            op.erase()
     while left:
         run_passes(module, _REFINE_TORCH if in_torch else _REFINE_BUILTIN)
         stepped = [_step_over(op) for op in module_ops(module)]
@@ -131,32 +127,23 @@ def _step_over(op: ir.Operation) -> bool:
         op.operands[0] = _static_source(op.operands[0])
     if len(op.results) != 1 or not is_dynamic(op.result):
         return False
-    operands, old = [_static_source(operand) for operand in op.operands], op.result.type
+    operands = [_static_source(operand) for operand in op.operands]
     if any(map(is_dynamic, operands)):
         return False
-    if op.name == "tensor.reshape" and (shape := _constant_shape(operands[1])) is not None:
+    if op.name == "tensor.reshape" and (sizes := read_constant(operands[1])) is not None:
         with before(op):
-            replace_op(op, create(_BUILTIN_CAST, old, [reshape(operands[0], shape)]))
+            replace_op(op, create(_BUILTIN_CAST, op.result.type, [reshape(operands[0], sizes.tolist())]))
         return True
     if op.name == "tensor.concat":
         shape, axis = operands[0].type.shape, op.attributes["dim"].value
         shape[axis] = sum(operand.type.shape[axis] for operand in operands)
-        new, cast = tensor_type(shape, old.element_type), _BUILTIN_CAST
     elif op.name.startswith(_ELEMENTWISE):
-        new, cast = tensor_type(operands[-1].type.shape, old.element_type), _BUILTIN_CAST
+        shape = operands[-1].type.shape
     elif "quantize_" in torch_name(op):
-        new, cast = vtensor_type(shape_and_dtype(operands[0])[0], shape_and_dtype(old)[1]), _TORCH_CAST
+        shape = _shape(operands[0].type)
     else:
         return False
     for position, operand in enumerate(operands):
         op.operands[position] = operand
-    op.result.set_type(new)
-    with ir.InsertionPoint.after(op), op.location:
-        widened = create(cast, old, [op.result])
-    op.result.replace_all_uses_except(widened, widened.owner.operation)
+    _refine(op.result, shape)
     return True
-
-
-def _constant_shape(shape: ir.Value) -> list[int] | None:
-    sizes = read_constant(shape)
-    return None if sizes is None else sizes.tolist()

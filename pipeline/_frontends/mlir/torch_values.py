@@ -1,6 +1,5 @@
 """Values of the torch dialect, and the crossing between them and builtin tensors."""
 
-import enum
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,9 +11,9 @@ from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
 from pipeline_errors import CompileError
+from pipeline_ir import build
 from pipeline_ir.constants import make_attribute, read_attribute
-from pipeline_ir.dtypes import Array, DType, dtype_of, element_type, is_float, type_name
-from pipeline_ir.editing import replace_op
+from pipeline_ir.dtypes import Array, DType, dtype_of, is_float, type_name
 from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import producer
 
@@ -23,11 +22,8 @@ _PLAIN_VTENSOR = re.compile(r"!torch\.vtensor<\[.*\],(?!unk)\w+>")
 _CONSTANTS = {f"torch.constant.{kind}" for kind in ("int", "float", "number", "bool", "str", "device")}
 
 
-class Unknown(enum.Enum):
-    RUN_TIME = enum.auto()
-
-
-RUN_TIME = Unknown.RUN_TIME
+# What `constant_value` gives for a value that is not a constant.
+RUN_TIME = object()
 
 
 @remembered
@@ -88,21 +84,21 @@ def _signed_name(dtype: DType) -> str:
 
 def builtin_type(vtensor: ir.Type) -> ir.Type:
     shape, dtype = shape_and_dtype(vtensor)
-    sizes = [ir.ShapedType.get_dynamic_size() if size == _UNKNOWN_SIZE else size for size in shape]
-    return ir.RankedTensorType.get(sizes, element_type(dtype))
+    return build.tensor_type([build.DYNAMIC if size == _UNKNOWN_SIZE else size for size in shape], dtype)
 
 
 def to_builtin(value: ir.Value) -> ir.Value:
-    return ir.Operation.create("torch_c.to_builtin_tensor", [builtin_type(value.type)], [value]).result
+    return build.create("torch_c.to_builtin_tensor", builtin_type(value.type), [value])
 
 
 def from_builtin(value: ir.Value, type_: ir.Type) -> ir.Value:
-    return ir.Operation.create("torch_c.from_builtin_tensor", [type_], [value]).result
+    return build.create("torch_c.from_builtin_tensor", type_, [value])
 
 
-def replace(op: ir.Operation, *tensors: ir.Value) -> None:
-    """Replaces a torch op by builtin tensors."""
-    replace_op(op, *(from_builtin(new, old.type) for new, old in zip(tensors, op.results, strict=True)))
+def torch_int(number: int) -> ir.Value:
+    return build.create(
+        "torch.constant.int", ir.Type.parse("!torch.int"), [], {"value": build.i64_attribute(number)}
+    )
 
 
 def literal(array: Array) -> ir.Value:
@@ -110,23 +106,20 @@ def literal(array: Array) -> ir.Value:
     type_, name = vtensor_type(array.shape, array.dtype), _signed_name(array.dtype)
     if array.size > opaque.LARGEST_VISIBLE_CONSTANT or not array.size or array.dtype.kind not in "if":
         attribute = make_attribute(array)
-        constant = ir.Operation.create(opaque.CONSTANT, [attribute.type], attributes={"value": attribute})
-        return from_builtin(constant.result, type_)
+        return from_builtin(build.create(opaque.CONSTANT, attribute.type, [], {"value": attribute}), type_)
     signed = ir.RankedTensorType.get(array.shape, ir.Type.parse(name))
     attribute = ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=signed)
-    return ir.Operation.create("torch.vtensor.literal", [type_], attributes={"value": attribute}).result
+    return build.create("torch.vtensor.literal", type_, [], {"value": attribute})
 
 
 def constant_value(value: ir.Value) -> Any:
     """What a torch value holds at compile time: an array, number, string, list or None. Else RUN_TIME."""
-    op = producer(value)
-    name = op and op.name
-    if name == "torch.constant.none":
+    if producer(value, "torch.constant.none"):
         return None
-    if op and name == "torch.prim.ListConstruct":
+    if op := producer(value, "torch.prim.ListConstruct"):
         items = [constant_value(operand) for operand in op.operands]
         return RUN_TIME if any(item is RUN_TIME for item in items) else items
-    if op and name in _CONSTANTS:
+    if op := producer(value, *_CONSTANTS):
         return op.attributes["value"].value
     if op := constant_op(value):
         return read_attribute(op.attributes["value"]).view(shape_and_dtype(value)[1])

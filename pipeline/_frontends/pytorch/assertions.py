@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.nodes import NodeBuilder, aten, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.numbers import is_float_number, number_as_tensor
+from pipeline._frontends.pytorch.numbers import number_as_tensor, number_type
 from pipeline._frontends.pytorch.symbols import expression, follows_from_inputs
 
 _ON_NUMBERS = (
@@ -38,18 +38,14 @@ def _check_factorization(node: Node, call: NodeBuilder) -> None:
     _, op, *arguments = node.args
     if op is aten._linalg_check_errors.default:
         info, name = arguments
-        call(
-            aten._assert_async.msg,
-            call(aten.all.default, call(aten.eq.Scalar, info, 0)),
-            linalg_message(name),
-        )
+        call.require(call(aten.all.default, call(aten.eq.Scalar, info, 0)), linalg_message(name))
 
 
 def _check_number(node: Node, call: NodeBuilder) -> None:
     """Export restates each `sym_constrain_range` as these. One on the inputs' sizes is a guard."""
     if not follows_from_inputs(condition := value_of(node.args[0])) and not _always_holds(node.args[0]):
         message = f"an assertion on the data failed: {expression(condition)}"
-        call(aten._assert_async.msg, number_as_tensor(node.args[0], torch.bool, call), message)
+        call.require(number_as_tensor(node.args[0], torch.bool, call), message)
 
 
 def _always_holds(condition: Node) -> bool:
@@ -73,20 +69,14 @@ def _always_holds(condition: Node) -> bool:
 def _check_divisor(node: Node, call: NodeBuilder) -> None:
     """Python raises for a divisor of zero, where a division of tensors gives an infinity or NaN."""
     divisor = node.args[1]
-    if is_float_number(node) and not follows_from_inputs(value_of(divisor)):
-        call(
-            aten._assert_async.msg, number_as_tensor(divisor, torch.bool, call), "a number is divided by zero"
-        )
+    if number_type(node) == torch.float64 and not follows_from_inputs(value_of(divisor)):
+        call.require(number_as_tensor(divisor, torch.bool, call), "a number is divided by zero")
 
 
 def _check_root(node: Node, call: NodeBuilder) -> None:
     if not follows_from_inputs(value_of(node)):
         is_negative = call(aten.lt.Scalar, number_as_tensor(node.args[0], torch.float64, call), 0)
-        call(
-            aten._assert_async.msg,
-            call(aten.logical_not.default, is_negative),
-            "a negative number has no square root",
-        )
+        call.require(call(aten.logical_not.default, is_negative), "a negative number has no square root")
 
 
 def _check_fill(node: Node, call: NodeBuilder) -> None:
@@ -95,11 +85,9 @@ def _check_fill(node: Node, call: NodeBuilder) -> None:
     is_narrow = not (dtype.is_floating_point or dtype.is_complex or dtype in (torch.bool, torch.int64))
     if is_narrow and not follows_from_inputs(value_of(number)):
         limits = torch.iinfo(dtype)
-        wide = number_as_tensor(number, torch.float64 if is_float_number(number) else torch.int64, call)
-        fits = call(
-            aten.eq.Tensor, wide, call(aten.clamp.default, wide, limits.min or -limits.max, limits.max)
-        )
-        call(aten._assert_async.msg, fits, f"a number does not fit {dtype}")
+        wide = number_as_tensor(number, number_type(number), call)
+        clamped = call(aten.clamp.default, wide, limits.min or -limits.max, limits.max)
+        call.require(call(aten.eq.Tensor, wide, clamped), f"a number does not fit {dtype}")
 
 
 ASSERTING: dict[Any, Callable[[Node, NodeBuilder], None]] = {

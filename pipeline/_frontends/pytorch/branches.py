@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import create_function, return_of, update_type
+from pipeline._frontends.common.functions import create_function, update_type
 from pipeline._frontends.common.ranged_entry import shape_attributes
 from pipeline._tensor_ops.relayout import resized
 from pipeline._tensor_ops.tensor import Shape
@@ -15,7 +15,7 @@ from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, NAME, SHAPE, SIZES, S
 from pipeline_ir.attributes.records import Branch
 from pipeline_ir.sizes import Dim, RangeError, Symbols
 from pipeline_ir.sizes.sets import complement, outside
-from pipeline_ir.traversal import arguments_of, body_of, symbol_name
+from pipeline_ir.traversal import arguments_of, body_of, returned_values, symbol_name, top_level_ops
 
 
 class _BranchPort(NamedTuple):
@@ -24,6 +24,10 @@ class _BranchPort(NamedTuple):
     element: ir.Type
     shape: Shape
     attributes: dict[str, ir.Attribute]
+
+    @property
+    def padded_shape(self) -> Shape:
+        return tuple(map(sizes.most, self.shape))
 
 
 # The key of an input or an output is its position. That of state, for one, is `(STATE, its name)`.
@@ -52,9 +56,8 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
         if function == branches[0]:
             rebuilt = _rebuilt(module, function, all_arguments, all_results, symbols)
             if sizes.most(untaken := 1 - sum(selectors)):
-                ranges.add_condition(
-                    rebuilt, untaken, "; or ".join(reasons) or "no trace of the model has these sizes"
-                )
+                message = "; or ".join(reasons) or "no trace of the model has these sizes"
+                ranges.add_condition(rebuilt, untaken, message)
         else:
             taken, given = (
                 {key: own.get(key, port) for key, port in joined.items()}
@@ -88,7 +91,7 @@ def _ports_of(function: ir.Operation) -> tuple[_Ports, _Ports]:
 
     return (
         ports(arguments_of(function), signature.argument_attributes(function)),
-        ports(list(return_of(function).operands), signature.result_attributes(function)),
+        ports(returned_values(function), signature.result_attributes(function)),
     )
 
 
@@ -110,20 +113,12 @@ def _misfit(function: ir.Operation, arguments: _Ports, inputs: Sequence[Shape], 
 def _joined_results(
     results: Sequence[_Ports], selectors: Sequence[Dim], arguments: _Ports, symbols: Symbols
 ) -> _Ports:
-    def described(ports: _Ports) -> list[tuple[object, ...]]:
-        outputs = (port for key, port in ports.items() if isinstance(key, int))
-        return [
-            (port.element, len(port.shape), NAME.get(port.attributes), DTYPE.get(port.attributes))
-            for port in outputs
-        ]
+    def described(outputs: list[_BranchPort]) -> list[tuple[object, ...]]:
+        return [(x.element, len(x.shape), NAME.get(x.attributes), DTYPE.get(x.attributes)) for x in outputs]
 
-    for other in (ports for ports in results if described(ports) != described(results[0])):
-        first, second = (
-            ", ".join(
-                f"{port.element}{list(port.shape)}" for key, port in ports.items() if isinstance(key, int)
-            )
-            for ports in (results[0], other)
-        )
+    usual, *others = ([port for key, port in ports.items() if isinstance(key, int)] for ports in results)
+    for other in (outputs for outputs in others if described(outputs) != described(usual)):
+        first, second = (", ".join(f"{x.element}{list(x.shape)}" for x in ports) for ports in (usual, other))
         raise RangeError(
             f"the model returns ({first}) for some sizes, and ({second}) for others. Give those sizes entry "
             "points of their own. After aten.squeeze of a range, its rank would change: name the axes to drop"
@@ -141,12 +136,8 @@ def _joined_results(
 
 def _piecewise(choices: Sequence[Dim], selectors: Sequence[Dim]) -> Dim:
     """`choices[n]` where `selectors[n]` is 1. Just the first choice, if that agrees with the others there."""
-    differences = (
-        selector * (choice - choices[0]) for choice, selector in zip(choices, selectors, strict=True)
-    )
-    return sizes.maximum(
-        choices[0] + sum(difference for difference in differences if sizes.span(difference) != (0, 0)), 0
-    )
+    gaps = (selector * (choice - choices[0]) for choice, selector in zip(choices, selectors, strict=True))
+    return sizes.maximum(choices[0] + sum(gap for gap in gaps if sizes.span(gap) != (0, 0)), 0)
 
 
 def _argument_for(result: Hashable) -> Hashable:
@@ -159,9 +150,7 @@ def _rebuilt(
     module: ir.Module, function: ir.Operation, arguments: _Ports, results: _Ports, symbols: Symbols
 ) -> ir.Operation:
     """A function with these ports and the old ops. State that they do not change is returned as it is."""
-    types = [
-        build.tensor_type(list(map(sizes.most, port.shape)), port.element) for port in arguments.values()
-    ]
+    types = [build.tensor_type(port.padded_shape, port.element) for port in arguments.values()]
     with function.location:
         new = create_function(module, symbol_name(function), types)
         new.move_before(function)
@@ -171,16 +160,11 @@ def _rebuilt(
         with ir.InsertionPoint(body_of(new)):
             for key, old in _keyed(arguments_of(function), signature.argument_attributes(function)).items():
                 old.replace_all_uses_with(_padded_to(given[key], old.type.shape))
-            returned = _keyed(list(return_of(function).operands), signature.result_attributes(function))
-            for op in list(body_of(function).operations)[:-1]:
+            returned = _keyed(returned_values(function), signature.result_attributes(function))
+            for op in top_level_ops(function):
                 body_of(new).append(op)
-            values = [
-                _padded_to(
-                    returned[key] if key in returned else given[_argument_for(key)],
-                    list(map(sizes.most, port.shape)),
-                )
-                for key, port in results.items()
-            ]
+            returned |= {key: given[_argument_for(key)] for key in results if key not in returned}
+            values = [_padded_to(returned[key], port.padded_shape) for key, port in results.items()]
             ir.Operation.create("func.return", operands=values)
     update_type(new)
     signature.set_result_attributes(new, list(map(_attributes, results.values())))

@@ -18,6 +18,7 @@ from pipeline._frontends.pytorch.archive import load_program
 from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.nodes import inputs_of, value_of
 from pipeline._frontends.pytorch.tracing import Trace, trace
 from pipeline._frontends.pytorch.tracing.python_state import Written
 from pipeline._tensor_ops.tensor import Shape
@@ -42,11 +43,10 @@ class Traceable:
         shapes = iter([tuple(value_at(size, point) for size in shape) for shape in guards.shapes])
 
         def example(tensor: torch.Tensor) -> torch.Tensor:
-            shape = next(shapes)
+            if (shape := next(shapes)) != tensor.shape:
+                return torch.zeros(shape, dtype=tensor.dtype)
             # Export would take a tensor that is passed twice for one input.
-            return (
-                tensor.detach().clone() if shape == tensor.shape else torch.zeros(shape, dtype=tensor.dtype)
-            )
+            return tensor.detach().clone()
 
         args, kwargs = pytree.tree_map_only(torch.Tensor, example, (self.args, self.kwargs))
         with reported_as(*self.failure):
@@ -69,14 +69,13 @@ def at_each_shape(
 
 def input_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
     """The fake tensors that stand for the inputs."""
-    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-    for argument in _user_inputs(program):
-        if not isinstance(argument, TensorArgument | ConstantArgument):
-            raise CompileError(
-                f"the input {argument.name} is not a tensor: pass it as a tensor of one element"
-            )
-    names = [argument.name for argument in _user_inputs(program) if isinstance(argument, TensorArgument)]
-    return {name: nodes[name].meta["val"] for name in names}
+    tensors = {}
+    for node, argument in _user_inputs(program).items():
+        if isinstance(argument, TensorArgument):
+            tensors[node.name] = value_of(node)
+        elif not isinstance(argument, ConstantArgument):
+            raise CompileError(f"the input {node.name} is not a tensor: pass it as a tensor of one element")
+    return tensors
 
 
 def arguments_of(module: torch.nn.Module, example_inputs: Any) -> tuple[list[Any], dict[str, Any]]:
@@ -88,10 +87,8 @@ def arguments_of(module: torch.nn.Module, example_inputs: Any) -> tuple[list[Any
         declared = [name for name in inspect.signature(module.forward).parameters if name in example_inputs]
         args, kwargs = [], dict.fromkeys(declared) | dict(example_inputs)
     else:
-        args, kwargs = (
-            list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs],
-            {},
-        )
+        args = list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs]
+        kwargs = {}
     args, kwargs = pytree.tree_map_only(np.ndarray, to_tensor, (args, kwargs))
     return args, kwargs
 
@@ -124,8 +121,8 @@ def _shapes_of(
     ]
 
 
-def _user_inputs(program: ExportedProgram) -> list[Any]:
-    return [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+def _user_inputs(program: ExportedProgram) -> dict[torch.fx.Node, Any]:
+    return {node: spec.arg for node, spec in inputs_of(program).items() if spec.kind == InputKind.USER_INPUT}
 
 
 def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | ExportedProgram:
@@ -147,7 +144,7 @@ def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | Exporte
                 _check_bounds(f"--shape {name}: dimension {axis}", span(size), bounds)
     flat = [
         torch.empty(0, dtype=tensors[argument.name].dtype) if argument.name in fixed else argument.value
-        for argument in _user_inputs(program)
+        for argument in _user_inputs(program).values()
     ]
     args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
     with reported_as(*(failure := (UsageError, "the model was not exported for these shapes"))):

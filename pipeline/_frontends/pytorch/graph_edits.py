@@ -78,11 +78,9 @@ def _narrow_parameters(node: Node, _: NodeBuilder) -> None:
         return
     widenings = ((torch.float32, torch.float64), (torch.int32, torch.int64))
     for parameter in node.all_input_nodes[1:]:
-        if (
-            op_name(parameter) == "_to_copy"
-            and (value_of(parameter.args[0]).dtype, value_of(parameter).dtype) in widenings
-        ):
-            node.replace_input_with(parameter, parameter.args[0])
+        source = parameter.args[0] if op_name(parameter) == "_to_copy" else None
+        if source and (value_of(source).dtype, value_of(parameter).dtype) in widenings:
+            node.replace_input_with(parameter, source)
 
 
 def _index_by_tensor(node: Node, call: NodeBuilder) -> None:

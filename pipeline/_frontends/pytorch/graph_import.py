@@ -16,7 +16,7 @@ from pipeline._frontends.common.ranged_entry import Attributes, InputSizes, clos
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
-from pipeline._frontends.pytorch.nodes import value_of
+from pipeline._frontends.pytorch.nodes import inputs_of, outputs_of, value_of
 from pipeline._frontends.pytorch.refusals import Refusals, lower_or_refuse, refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.pytorch.symbols import TracedSizes
@@ -39,25 +39,22 @@ def import_program(
     refusals = Refusals()
     with refusals.collecting():
         refuse_what_has_no_lowering(program.graph)
-    nodes = {node.name: node for node in program.graph.nodes}
-    stored, specs = stored_tensors(program), program.graph_signature.input_specs
+    stored, specs = stored_tensors(program), inputs_of(program)
     arguments = {
-        nodes[spec.arg.name]: NAME.entry(spec.arg.name)
-        for spec in specs
+        node: NAME.entry(node.name)
+        for node, spec in specs.items()
         if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument)
     }
-    for spec in specs:
+    weights = {}
+    for node, spec in specs.items():
         if spec.target in state:
-            arguments[nodes[spec.arg.name]] = _state_attributes(state[spec.target], stored[spec.target])
+            arguments[node] = _state_attributes(state[spec.target], stored[spec.target])
+        elif spec.target in stored:
+            weights[node] = partial(_weight, spec.target, stored[spec.target], decoders)
     shapes = {node: sizes.shapes.get(node.name, tuple(value_of(node).shape)) for node in arguments}
     ports = [(numpy_dtype(value_of(node).dtype), shapes[node], own) for node, own in arguments.items()]
     function, inputs = open_entry(module, name, sizes, ports)
     symbols = TracedSizes((value_of(node), shape) for node, shape in shapes.items())
-    weights = {
-        nodes[spec.arg.name]: partial(_weight, spec.target, stored[spec.target], decoders)
-        for spec in specs
-        if spec.target in stored and spec.target not in state
-    }
     with ir.InsertionPoint(body_of(function)):
         if sizes.symbols:
             with refusals.collecting():
@@ -73,17 +70,14 @@ def _outputs(
     program: ExportedProgram, state: Mapping[str, str], inputs: Sequence[Node]
 ) -> list[tuple[object, Attributes]]:
     """What the model returns, and then the new values of its state and of the inputs that it changes."""
-    outputs = list(
-        zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
-    )
-    returned = [node for spec, node in outputs if spec.kind == OutputKind.USER_OUTPUT]
+    returned = [node for node, spec in outputs_of(program) if spec.kind == OutputKind.USER_OUTPUT]
     # A function that only changes state or its inputs returns nothing.
     if program.call_spec.out_spec.is_leaf() and returned == [None]:
         returned = []
     results = [
         (node, NAME.entry(key) if key else {}) for node, key in zip_longest(returned, _output_names(program))
     ]
-    for spec, node in outputs:
+    for node, spec in outputs_of(program):
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
             position = [given.name for given in inputs].index(spec.target)
             results.append((node, CHANGES.entry(position)))
@@ -116,9 +110,9 @@ def _weight(name: str, tensor: torch.Tensor, decoders: Decoders) -> Tensor | Com
         array = to_array(tensor)
         if array.dtype.kind == "c":
             return Complex(constant(array.real), constant(array.imag))
-        return (
-            constant(array) if array.size <= 1 else Weight(make_constant(array), array.dtype, lambda: array)
-        )
+        if array.size <= 1:
+            return constant(array)
+        return Weight(make_constant(array), array.dtype, lambda: array)
 
 
 def _state_attributes(name: str, value: torch.Tensor) -> Attributes:

@@ -148,11 +148,8 @@ class Guards:
         """The set of sizes at which the model takes this trace's path, even if they fail a requirement."""
         if not self._paths:
             return sum(map(self._violation, self._answers + self._recorded()))
-        compared = [
-            answer
-            for answer in self._answers
-            if isinstance(answer, sympy.Eq) and self._replaced(answer) is sympy.true
-        ]
+        equalities = (answer for answer in self._answers if isinstance(answer, sympy.Eq))
+        compared = [answer for answer in equalities if self._replaced(answer) is sympy.true]
         return sum(map(self._violation, [self._replaced(sympy.Or(*self._paths)), *compared, *self._forks]))
 
     def unmet(self) -> Dim:
@@ -191,21 +188,16 @@ class Guards:
 
     def _evaluate(self, node: SymNode, evaluate: Callable[[], Any]) -> Any:
         asked = node.expr
-        if (
-            node.shape_env is not self._environment
-            or not asked.free_symbols
-            or not asked.free_symbols <= self._traced.keys()
-        ):
+        is_of_inputs = asked.free_symbols and asked.free_symbols <= self._traced.keys()
+        if node.shape_env is not self._environment or not is_of_inputs:
             return evaluate()
         if not node.is_bool():
             return self._value(node, evaluate)
         if self._point is not None:
-            answer = (
-                not value_at(self._violation(asked), self._point)
-                if self._point and self.is_in_model
-                else bool(node.hint)
-            )
-            return self._answer(asked, answer) if self.is_in_model else answer
+            if not self.is_in_model:
+                return bool(node.hint)
+            answer = not value_at(self._violation(asked), self._point) if self._point else bool(node.hint)
+            return self._answer(asked, answer)
         frame = sys._getframe(2)
         # C++ leaves no frame, but names its file.
         is_from_cpp = frame.f_locals.get("file", "").endswith((".h", ".cpp"))
@@ -266,9 +258,7 @@ def _from_zero(kind: Any, number: int, positive: bool | None = None, **assumptio
 
 def _orders_strides(guard: Any) -> bool:
     """PyTorch sorts strides, of which one is a multiple of the other, and skips the axes under 2."""
-    if not isinstance(
-        guard, sympy.GreaterThan | sympy.StrictGreaterThan | sympy.LessThan | sympy.StrictLessThan
-    ):
+    if not isinstance(guard, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
         return False
     return bool(guard.lts == 2 or (guard.lts != 0 and sympy.denom(sympy.cancel(guard.gts / guard.lts)) == 1))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputSpec, OutputSpec
 from torch.fx import Node, map_arg
 
 aten = torch.ops.aten
@@ -12,6 +14,18 @@ aten = torch.ops.aten
 Decompositions = dict[Any, Callable[..., Any]]
 # In the meta of a node that could not be decomposed: why it is refused.
 REFUSAL = "pipeline_refusal"
+# In the meta of any node: where in the model it came from.
+PLACE = ("stack_trace", "nn_module_stack")
+
+
+def inputs_of(program: ExportedProgram) -> dict[Node, InputSpec]:
+    """Its weights and buffers too."""
+    placeholders = program.graph.find_nodes(op="placeholder")
+    return dict(zip(placeholders, program.graph_signature.input_specs, strict=True))
+
+
+def outputs_of(program: ExportedProgram) -> list[tuple[Any, OutputSpec]]:
+    return list(zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True))
 
 
 def op_name(node: Node) -> str:
@@ -42,9 +56,12 @@ class NodeBuilder:
 
     def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         new, meta = self.origin.graph.call_function(target, args, kwargs), self.origin.meta
-        new.meta = {key: meta[key] for key in ("stack_trace", "nn_module_stack") if key in meta}
+        new.meta = {key: meta[key] for key in PLACE if key in meta}
         new.meta["val"] = target(*value_of(new.args), **value_of(new.kwargs))
         return new
 
     def cast(self, tensor: Node, dtype: torch.dtype) -> Node:
         return tensor if value_of(tensor).dtype == dtype else self(aten._to_copy.default, tensor, dtype=dtype)
+
+    def require(self, condition: Node, message: str) -> None:
+        self(aten._assert_async.msg, condition, message)

@@ -34,7 +34,7 @@ def number_as_tensor(number: Any, dtype: torch.dtype, call: NodeBuilder) -> Node
     """Adds the nodes that give it as a tensor of rank zero."""
     target = number.target if isinstance(number, Node) and isinstance(value_of(number), SYMBOLIC) else None
     if target in _COMPARISONS:
-        common = torch.float64 if any(map(is_float_number, number.args)) else torch.int64
+        common = number_type(*number.args)
         tensor = call(_COMPARISONS[target], *(number_as_tensor(side, common, call) for side in number.args))
     elif target in _LOGIC and isinstance(value_of(number), torch.SymBool):
         tensor = call(_LOGIC[target], *(number_as_tensor(side, torch.bool, call) for side in number.args))
@@ -45,11 +45,11 @@ def number_as_tensor(number: Any, dtype: torch.dtype, call: NodeBuilder) -> Node
         tensor = call(aten.view.default, number.args[0], [])
     else:
         known = number if target else value_of(number)
-        tensor = call(
-            aten.full.default, [], known, dtype=torch.float64 if is_float_number(number) else torch.int64
-        )
+        tensor = call(aten.full.default, [], known, dtype=number_type(number))
     return call.cast(tensor, dtype)
 
 
-def is_float_number(number: Any) -> bool:
-    return isinstance(value_of(number), float | torch.SymFloat)
+def number_type(*numbers: Any) -> torch.dtype:
+    """The type in which Python computes on them."""
+    has_float = any(isinstance(value_of(number), float | torch.SymFloat) for number in numbers)
+    return torch.float64 if has_float else torch.int64

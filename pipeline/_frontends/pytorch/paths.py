@@ -5,6 +5,7 @@ Sets of sizes are formulas that are zero on the set, as in `guards`. So adding t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from torch.export import ExportedProgram
 
@@ -92,7 +93,7 @@ class _Search:
         return self._paths
 
     def _trace(self, point: Point) -> None:
-        symbols = sizes.symbols_of(*(size for shape in self._shapes for size in shape))
+        symbols = sizes.symbols_of(*chain(*self._shapes))
         # Sizes of 0 and 1 vanish and broadcast, which PyTorch does not follow for a symbol.
         small = {symbol: (size, size) for symbol in symbols if (size := point.get(symbol, symbol.most)) <= 1}
         guards, decomposed = Guards(_within(self._shapes, small)), None
@@ -119,21 +120,14 @@ class _Search:
 
         The symbols that are left get the slots that the entry point will have.
         """
-        ties = {
-            symbol: symbol for symbol in sizes.symbols_of(*(size for shape in self._shapes for size in shape))
-        }
+        ties = {symbol: symbol for symbol in sizes.symbols_of(*chain(*self._shapes))}
         for pair in guards.ties():
             first, second = sorted((ties[symbol] for symbol in pair), key=lambda symbol: symbol.slot)
             both = common_range(first, second)
             ties = {old: both if new in (first, second) else new for old, new in ties.items()}
         slots = {symbol: slot for slot, symbol in enumerate(dict.fromkeys(ties.values()))}
-        *self._shapes, tied = (
-            tuple(
-                sizes.substitute(size, lambda symbol: replace(ties[symbol], slot=slots[ties[symbol]]).size)
-                for size in shape
-            )
-            for shape in (*self._shapes, formulas)
-        )
+        tied_sizes = {old: replace(new, slot=slots[new]).size for old, new in ties.items()}
+        *self._shapes, tied = _substituted([*self._shapes, formulas], tied_sizes)
         return tied
 
     def _fixed(self, shapes: list[Shape], guards: Guards) -> list[Shape]:
@@ -156,10 +150,14 @@ def _hull(formula: Dim) -> dict[Symbol, Bounds]:
 
 
 def _within(shapes: Sequence[Shape], bounds: Mapping[Symbol, Bounds]) -> list[Shape]:
-    def narrowed(symbol: Symbol) -> Dim:
-        return Symbol(symbol.slot, symbol.name, *bounds[symbol]).size if symbol in bounds else symbol.size
+    return _substituted(shapes, {old: Symbol(old.slot, old.name, *ends).size for old, ends in bounds.items()})
 
-    return [tuple(sizes.substitute(size, narrowed) for size in shape) for shape in shapes]
+
+def _substituted(shapes: Sequence[Shape], changes: Mapping[Symbol, Dim]) -> list[Shape]:
+    def changed(symbol: Symbol) -> Dim:
+        return changes.get(symbol, symbol.size)
+
+    return [tuple(sizes.substitute(size, changed) for size in shape) for shape in shapes]
 
 
 def _named(program: ExportedProgram, shapes: Sequence[Shape]) -> dict[str, Shape]:

@@ -38,9 +38,8 @@ class Refusals:
         kinds = {type(error) for error in self._errors}
         lines = dict.fromkeys(line for error in self._errors for line in str(error).splitlines())
         if lines:
-            raise (kinds.pop() if len(kinds) == 1 else CompileError)("\n".join(lines)) from self._errors[
-                0
-            ].__cause__
+            kind = kinds.pop() if len(kinds) == 1 else CompileError
+            raise kind("\n".join(lines)) from self._errors[0].__cause__
 
 
 def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -> None:

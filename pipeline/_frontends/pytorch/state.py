@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from pipeline._frontends.pytorch.arrays import to_array
-from pipeline._frontends.pytorch.nodes import op_name
+from pipeline._frontends.pytorch.nodes import inputs_of, op_name, outputs_of
 from pipeline._runtime.changes import share_memory
 from pipeline_errors import ModelError
 
@@ -47,7 +47,8 @@ def find_state(
     """
     state: dict[str, dict[str, str]] = {entry: {} for entry in programs}
     groups = _same_tensors(programs, sources)
-    writers = [(next(use for use in uses if use.is_changed), uses) for uses in groups if _is_state(uses)]
+    changes = [([use for use in uses if use.is_changed], uses) for uses in groups]
+    writers = [(changed[0], uses) for changed, uses in changes if changed]
     namesakes = Counter(writer.target for writer, _ in writers)
     for writer, uses in writers:
         name = writer.target if namesakes[writer.target] == 1 else f"{writer.entry}.{writer.target}"
@@ -62,9 +63,7 @@ def find_state(
 def refuse_changes_to_shared_storage(program: ExportedProgram) -> None:
     """PyTorch cannot make such a program functional, and does not say why."""
     sharers: dict[int, list[str]] = {}
-    for node, spec in zip(
-        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
-    ):
+    for node, spec in inputs_of(program).items():
         if storage := _storage(node):
             sharers.setdefault(storage, []).append(spec.target or node.name)
     for node in program.graph.nodes:
@@ -78,10 +77,6 @@ def refuse_changes_to_shared_storage(program: ExportedProgram) -> None:
 def _storage(node: Node) -> int:
     value = node.meta.get("val")
     return value.untyped_storage()._cdata if torch.is_tensor(value) and value.layout == torch.strided else 0
-
-
-def _is_state(uses: list[_Use]) -> bool:
-    return any(use.is_changed for use in uses)
 
 
 def _same_tensors(programs: Mapping[str, ExportedProgram], sources: Mapping[str, object]) -> list[list[_Use]]:
@@ -98,21 +93,19 @@ def _same_tensors(programs: Mapping[str, ExportedProgram], sources: Mapping[str,
 
 
 def _uses(entry: str, program: ExportedProgram) -> list[_Use]:
-    specs, changed = program.graph_signature.input_specs, _changed_targets(program)
-    read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
-    read_targets = {spec.target for spec in specs if spec.arg.name in read}
+    changed = _changed_targets(program)
+    read = {spec.target for node, spec in inputs_of(program).items() if node.users}
     return [
-        _Use(entry, target, tensor, target in read_targets, target in changed)
+        _Use(entry, target, tensor, target in read, target in changed)
         for target, tensor in stored_tensors(program).items()
     ]
 
 
 def _changed_targets(program: ExportedProgram) -> set[str]:
     buffers = program.graph_signature.inputs_to_buffers
-    outputs = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     return {
         spec.target
-        for spec, new in outputs
+        for new, spec in outputs_of(program)
         if spec.kind in _MUTATIONS and spec.target and buffers.get(_copied(new).name) != spec.target
     }
 
@@ -125,9 +118,8 @@ def _copied(node: Node) -> Node:
 
 
 def _view(tensor: torch.Tensor) -> Hashable:
-    return (
-        (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if tensor.data_ptr() else id(tensor)
-    )
+    address = tensor.data_ptr()
+    return (address, tensor.dtype, tensor.shape, tensor.stride()) if address else id(tensor)
 
 
 def _is_one_model(
@@ -159,9 +151,8 @@ def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
     if (type(one), one.shape, one.dtype) != (type(other), other.shape, other.dtype):
         return False
     if is_traceable_wrapper_subclass(one):
-        return all(
-            _are_equal(getattr(one, part), getattr(other, part)) for part in one.__tensor_flatten__()[0]
-        )
+        parts, _ = one.__tensor_flatten__()
+        return all(_are_equal(getattr(one, part), getattr(other, part)) for part in parts)
     return to_array(one).tobytes() == to_array(other).tobytes()
 
 

@@ -69,12 +69,8 @@ class TracedSizes:
         ]
         self._sizes: dict[Any, Dim] = {}
         for traced, size in sorted(self._axes, key=lambda axis: not axis[0].is_Symbol):
-            if (
-                len(traced.free_symbols) == 1
-                and (line := traced.as_poly())
-                and line.is_linear
-                and line.gen.is_Symbol
-            ):
+            line = traced.as_poly() if len(traced.free_symbols) == 1 else None
+            if line and line.is_linear and line.gen.is_Symbol:
                 factor, offset = map(int, line.all_coeffs())
                 self._sizes.setdefault(line.gen, (size - offset) // factor)
 
@@ -103,9 +99,8 @@ class TracedSizes:
         if guard in (True, False):
             return int(not guard)
         if isinstance(guard, sympy.And | sympy.Or):
-            return functools.reduce(
-                sizes.maximum if guard.func is sympy.And else sizes.minimum, map(self.violation, guard.args)
-            )
+            combine = sizes.maximum if guard.func is sympy.And else sizes.minimum
+            return functools.reduce(combine, map(self.violation, guard.args))
         if isinstance(guard, sympy.Not):
             return _VIOLATIONS["!="](self.violation(guard.args[0]))
         if not guard.is_Relational:
@@ -122,6 +117,11 @@ class TracedSizes:
         if name in _ROUNDINGS:
             top, bottom = self._fraction(traced.args[0])
             return -(-top // bottom) if _ROUNDINGS[name] else top // bottom
+        if traced.is_Number:
+            raise RangeError(
+                f"a range of sizes cannot be scaled by {float(traced):g}. Use a multiple of 1/1024, such "
+                "as 1.25, or compute the size in integers, as in n * 13 // 10"
+            )
         if name not in _FUNCTIONS:
             raise RangeError(f"it cannot take a range of sizes, as one of them is {traced}")
         return _FUNCTIONS[name](*map(self._convert, traced.args))

@@ -19,9 +19,7 @@ def lower_dialects(module: ir.Module) -> None:
     if "stablehlo" in names:
         settle_sizes(module)
     for op in module_ops(module):
-        if problems := [
-            f"{inner.name} {problem}" for inner in nested_ops(op) if (problem := _problem(inner))
-        ]:
+        if problems := list(filter(None, map(_problem, nested_ops(op)))):
             pending.refuse(op, problems[-1])
     for name, dialect in _DIALECTS.items():
         if name in names:
@@ -32,4 +30,5 @@ def lower_dialects(module: ir.Module) -> None:
 
 def _problem(op: ir.Operation) -> str | None:
     dialect = _DIALECTS.get(op.name.partition(".")[0])
-    return dialect.problem(op) if dialect else None
+    problem = dialect.problem(op) if dialect else None
+    return problem and f"{op.name} {problem}"

@@ -4,6 +4,7 @@ The others, such as `fastmath`, `overflow` and `exact`, only allow a compiler wh
 """
 
 from functools import partial
+from itertools import chain
 
 from torch_mlir import ir
 
@@ -28,9 +29,7 @@ def settle_attributes(module: ir.Module) -> None:
     for op in nested_ops(module.operation):
         if _MODE in op.attributes and op.name.startswith(("arith.", "math.")):
             _settle_rounding(op, _MODES[op.attributes[_MODE].value])
-        elif op.name == "tensor.pad" and any(
-            DYNAMIC < amount < 0 for side in _amounts(op) for amount in side
-        ):
+        elif op.name == "tensor.pad" and any(DYNAMIC < amount < 0 for amount in chain(*_amounts(op))):
             _crop_first(op)
         elif op.name == "scf.for" and "unsignedCmp" in op.attributes:
             pending.refuse(op, "scf.for is not supported with unsigned bounds")
@@ -62,9 +61,8 @@ def _settle_rounding(op: ir.Operation, mode: str) -> None:
         with before(op):
             replace_op(op, build.elementwise([x], narrow, body) if is_tensor(x) else body(x))
     else:
-        pending.refuse(
-            op, f"{op.name} to {type_of(op.result)} is not supported with the rounding mode {mode}"
-        )
+        reason = f"{op.name} to {type_of(op.result)} is not supported with the rounding mode {mode}"
+        pending.refuse(op, reason)
 
 
 def _truncated(narrow: str, mode: str, wide: ir.Value) -> ir.Value:

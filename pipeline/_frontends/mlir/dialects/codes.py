@@ -4,7 +4,7 @@ from torch_mlir import ir
 
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import make_constant, read_attribute
-from pipeline_ir.editing import before, replace_op
+from pipeline_ir.editing import before, replace_op, retype
 from pipeline_ir.quantization import is_quantized
 from pipeline_ir.traversal import defined_values, nested_ops
 
@@ -16,22 +16,14 @@ def run_on_codes(op: ir.Operation) -> None:
     with before(op):
         if not len(op.operands):
             values = op.attributes["values" if op.name == "tosa.const" else "value"]
-            replace_op(op, create("quant.scast", op.result.type, [make_constant(read_attribute(values))]))
+            replace_op(op, from_codes(make_constant(read_attribute(values)), op.result.type))
             return
         for position, operand in enumerate(op.operands):
             if is_quantized(operand.type):
-                codes = create("quant.scast", _codes_type(operand.type, keep_sign=False), [operand])
-                op.operands[position] = _cast(codes, _codes_type(operand.type))
+                op.operands[position] = _cast(codes_of(operand), _codes_type(operand.type))
     for result in op.results:
-        if is_quantized(quantized := result.type):
-            uses = [(use.owner, use.operand_number) for use in result.uses]
-            with ir.InsertionPoint.after(op), op.location:
-                result.set_type(_codes_type(quantized))
-                restored = create(
-                    "quant.scast", quantized, [_cast(result, _codes_type(quantized, keep_sign=False))]
-                )
-            for user, position in uses:
-                user.operands[position] = restored
+        if is_quantized(result.type):
+            retype(result, _codes_type(result.type), from_codes)
     for value in (defined for inner in nested_ops(op) for defined in defined_values(inner)):
         if is_quantized(value.type):
             value.set_type(_codes_type(value.type))
@@ -41,9 +33,21 @@ def has_quant_types(op: ir.Operation) -> bool:
     return any(is_quantized(value.type) for value in (*op.operands, *op.results))
 
 
-def _codes_type(quantized: ir.Type, *, keep_sign: bool = True) -> ir.Type:
+def storage_type(quantized: ir.Type) -> ir.Type:
+    return tensor_type(quantized.shape, quantized.element_type.storage_type)
+
+
+def codes_of(quantized: ir.Value) -> ir.Value:
+    return create("quant.scast", storage_type(quantized.type), [quantized])
+
+
+def from_codes(codes: ir.Value, quantized: ir.Type) -> ir.Value:
+    return create("quant.scast", quantized, [_cast(codes, storage_type(quantized))])
+
+
+def _codes_type(quantized: ir.Type) -> ir.Type:
     element = quantized.element_type
-    make = ir.IntegerType.get_unsigned if keep_sign and not element.is_signed else ir.IntegerType.get_signless
+    make = ir.IntegerType.get_signless if element.is_signed else ir.IntegerType.get_unsigned
     return tensor_type(quantized.shape, make(element.storage_type.width))
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo
 
+from pipeline._frontends.mlir.dialects.codes import codes_of
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline_ir.build import DYNAMIC, create, elementwise, tensor_type
 from pipeline_ir.dtypes import Array, is_float
-from pipeline_ir.editing import before, replace_op
+from pipeline_ir.editing import before, replace_op, retype
 from pipeline_ir.quantization import Quantization, is_quantized
 
 _ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
@@ -33,12 +34,11 @@ def run_on_integers(op: ir.Operation) -> bool:
     *operands, result = parameters = [Quantization.of(value.type) for value in values]
     if result.storage != "i32" or any(is_float(given.storage) or np.ptp(given.zeros) for given in parameters):
         return False
-    if op.name in _ELEMENTWISE and all(np.array_equal(operand.scales, result.scales) for operand in operands):
+    combine = _ELEMENTWISE.get(op.name)
+    if combine and all(np.array_equal(operand.scales, result.scales) for operand in operands):
         with before(op):
             centred = [_centred(operand, "i64") for operand in op.operands]
-            sums = elementwise(
-                centred, "i64", lambda *terms: _ELEMENTWISE[op.name](*map(Scalar, terms)).value
-            )
+            sums = elementwise(centred, "i64", lambda *terms: combine(*map(Scalar, terms)).value)
             replace_op(op, _codes(sums, op.result.type))
         return True
     if (product := _scales_and_depth(op, *operands)) is None:
@@ -78,22 +78,15 @@ def _scales_and_depth(op: ir.Operation, *factors: Quantization) -> tuple[Array, 
         return None
     grid = [-1 if [places[axis] for axis in right.axes] == [at] else 1 for at in range(rank)]
     sizes = [size for axis, size in enumerate(shape) if axis not in places]
-    return left.scales.flat[0] * right.scales.reshape(grid), math.inf if DYNAMIC in sizes else math.prod(
-        sizes
-    )
+    depth = math.inf if DYNAMIC in sizes else math.prod(sizes)
+    return left.scales.flat[0] * right.scales.reshape(grid), depth
 
 
 def _multiply(op: ir.Operation, wide: str, bound: float) -> None:
-    quantized = op.result.type
     with before(op):
         for position, operand in enumerate(op.operands):
             op.operands[position] = _centred(operand, wide)
-    uses = [(use.owner, use.operand_number) for use in op.result.uses]
-    with ir.InsertionPoint.after(op), op.location:
-        op.result.set_type(tensor_type(quantized.shape, wide))
-        codes = _codes(op.result, quantized, bound)
-    for user, position in uses:
-        user.operands[position] = codes
+    retype(op.result, tensor_type(op.result.type.shape, wide), lambda sums, old: _codes(sums, old, bound))
 
 
 def _centred(quantized: ir.Value, wide: str) -> ir.Value:
@@ -104,8 +97,7 @@ def _centred(quantized: ir.Value, wide: str) -> ir.Value:
         widened = Scalar(code, not q.signed).to(f"int{wide[1:]}")
         return (widened - _zero(q) if _zero(q) else widened).value
 
-    codes = create("quant.scast", tensor_type(quantized.type.shape, q.storage), [quantized])
-    return elementwise([codes], wide, body)
+    return elementwise([codes_of(quantized)], wide, body)
 
 
 def _codes(sums: ir.Value, quantized: ir.Type, bound: float = math.inf) -> ir.Value:

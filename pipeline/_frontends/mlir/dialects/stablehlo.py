@@ -8,11 +8,12 @@ from torch_mlir._mlir_libs import _stablehlo
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir.dialects.codes import has_quant_types, run_on_codes
 from pipeline._frontends.mlir.dialects.integer_sums import run_on_integers
+from pipeline._tensor_ops.scalar import Scalar
 from pipeline_errors import ModelError
-from pipeline_ir.build import apply, convert, create, empty_like, generic, scalar, tensor_type
+from pipeline_ir.build import attributes_of, convert, create, empty_like, generic, tensor_type
 from pipeline_ir.casts import Rounding
 from pipeline_ir.context import run_passes
-from pipeline_ir.editing import before, replace_op
+from pipeline_ir.editing import before, replace_op, retype
 from pipeline_ir.quantization import Quantization, is_quantized
 from pipeline_ir.sizes.dynamic import build_size, sizes_of
 from pipeline_ir.tensors import cast
@@ -58,18 +59,6 @@ def is_portable_artifact(start: bytes) -> bool:
     return start.startswith(b"ML\xefR") and _PORTABLE_PRODUCER in start
 
 
-def call_decompositions(module: ir.Module) -> None:
-    """A composite means what the function that it names does."""
-    for op in nested_ops(module.operation):
-        if op.name == "stablehlo.composite":
-            with before(op):
-                callee = {"callee": op.attributes["decomposition"]}
-                call = ir.Operation.create(
-                    "func.call", [result.type for result in op.results], list(op.operands), callee
-                )
-            replace_op(op, *call.results)
-
-
 def problem(op: ir.Operation) -> str | None:
     if op.name == "stablehlo.custom_call":
         return f"of {op.attributes['call_target_name']} is not supported"
@@ -84,9 +73,9 @@ def problem(op: ir.Operation) -> str | None:
 
 def _attribute_problem(op: ir.Operation) -> str | None:
     """Upstream ignores these attributes. `precision_config` only lets a device be less exact."""
-    if "TOTALORDER" in _text_of(op, "compare_type"):
+    if "TOTALORDER" in str(attributes_of(op).get("compare_type")):
         return "is not supported with TOTALORDER"
-    if "TOLERANCE" in _text_of(op, "result_accuracy"):
+    if "TOLERANCE" in str(attributes_of(op).get("result_accuracy")):
         return "is not supported with a result_accuracy of its own"
     if "algorithm" in op.attributes:
         algorithm = _stablehlo.DotAlgorithm(op.attributes["algorithm"])
@@ -97,10 +86,6 @@ def _attribute_problem(op: ir.Operation) -> str | None:
         if algorithm.accumulation_type.width > max(op.result.type.element_type.width, 32):
             return f"is not supported with an algorithm that sums in {algorithm.accumulation_type}"
     return None
-
-
-def _text_of(op: ir.Operation, attribute: str) -> str:
-    return str(op.attributes[attribute]) if attribute in op.attributes else ""
 
 
 def prepare(module: ir.Module) -> None:
@@ -150,11 +135,8 @@ def _run_on_floats(op: ir.Operation) -> None:
     with before(op):
         for position, operand in enumerate(op.operands):
             op.operands[position] = _dequantized(operand)
-    if is_quantized(quantized := op.result.type):
-        with ir.InsertionPoint.after(op), op.location:
-            op.result.set_type(_expressed(quantized))
-            codes = _quantized(op.result, quantized)
-        op.result.replace_all_uses_except(codes, codes.owner.operation)
+    if is_quantized(op.result.type):
+        retype(op.result, _expressed(op.result.type), _quantized)
 
 
 def _widen_operands(op: ir.Operation, elements: list[ir.Type]) -> None:
@@ -162,9 +144,8 @@ def _widen_operands(op: ir.Operation, elements: list[ir.Type]) -> None:
     with before(op):
         for position, (operand, element) in enumerate(zip(op.operands, elements, strict=True)):
             if operand.type.element_type != element:
-                op.operands[position] = create(
-                    "stablehlo.convert", tensor_type(operand.type.shape, element), [operand]
-                )
+                wide = tensor_type(operand.type.shape, element)
+                op.operands[position] = create("stablehlo.convert", wide, [operand])
 
 
 def _dequantized(value: ir.Value) -> ir.Value:
@@ -183,19 +164,14 @@ def _expressed(quantized: ir.Type) -> ir.Type:
 
 
 def _batch_norm(op: ir.Operation) -> ir.Value:
-    def body(
-        x: ir.Value, scale: ir.Value, offset: ir.Value, mean: ir.Value, variance: ir.Value, _: ir.Value
-    ) -> ir.Value:
-        spread = apply(
-            "math.sqrt", apply("arith.addf", variance, scalar(op.attributes["epsilon"].value, x.type))
-        )
-        normal = apply("arith.divf", apply("arith.subf", x, mean), spread)
-        return apply("arith.addf", apply("arith.mulf", scale, normal), offset)
+    def body(*elements: ir.Value) -> ir.Value:
+        x, scale, offset, mean, variance, _ = map(Scalar, elements)
+        spread = (variance + op.attributes["epsilon"].value).apply("math.sqrt")
+        return (scale * ((x - mean) / spread) + offset).value
 
     x, loops, feature = op.operands[0], range(op.result.type.rank), [op.attributes["feature_index"].value]
-    [result] = generic(
-        list(op.operands), [empty_like(x, x.type.element_type)], [loops, *[feature] * 4, loops], body
-    )
+    output = empty_like(x, x.type.element_type)
+    [result] = generic(list(op.operands), [output], [loops, *[feature] * 4, loops], body)
     return cast(result, op.result.type.shape)
 
 

@@ -36,7 +36,7 @@ from pipeline_ir.traversal import (
     returned_values,
     top_level_ops,
 )
-from pipeline_ir.values import is_tensor
+from pipeline_ir.values import is_tensor, type_of
 
 _REFUSAL = "it cannot take a range of sizes"
 
@@ -82,22 +82,15 @@ def _from_elements(op: ir.Operation, values: Values) -> Known | None:
 
 def _known_element(op: ir.Operation, values: Values) -> Known | None:
     x, at = values.tensor(op.operands[0]), [values[index] for index in list(op.operands)[1:]]
-    is_inside = not x.is_ranged and all(
-        isinstance(i, int) and 0 <= i < n for i, n in zip(at, x.shape, strict=True)
-    )
-    if x.known is None or x.dtype != np.int64 or not is_inside:
+    if x.known is None or x.dtype != np.int64 or x.is_ranged:
         return None
-    size: int = x.known.item(*map(values.size, list(op.operands)[1:]))
-    return size
+    is_inside = all(isinstance(i, int) and 0 <= i < n for i, n in zip(at, x.shape, strict=True))
+    return x.known.item(*map(values.size, list(op.operands)[1:])) if is_inside else None
 
 
 def _small_integers(op: ir.Operation, _: Values) -> Known | None:
     """A short constant of i64 may be a shape, so its numbers stay known."""
-    is_small = (
-        is_tensor(op.result)
-        and op.result.type.rank <= 1
-        and str(op.result.type.element_type) in ("i64", "index")
-    )
+    is_small = is_tensor(op.result) and op.result.type.rank <= 1 and type_of(op.result) in ("i64", "index")
     return constant(read_constant(op.result), np.int64) if is_small else None
 
 
@@ -126,10 +119,8 @@ def _reshape(op: ir.Operation, values: Values) -> Tensor:
     elif op.name == "tensor.expand_shape":
         shape = values.mixed_list(op, "static_output_shape", 1)
     elif op.name == "tensor.cast":
-        shape = [
-            own if x == build.DYNAMIC else agree(own, x)
-            for own, x in zip(x.shape, op.result.type.shape, strict=True)
-        ]
+        axes = zip(x.shape, op.result.type.shape, strict=True)
+        shape = [own if given == build.DYNAMIC else agree(own, given) for own, given in axes]
     elif (given := values.tensor(op.operands[1]).known) is not None:
         shape = given.tolist()
     else:
@@ -217,11 +208,8 @@ def _loops(op: Structured, values: Values) -> list[Known]:
         ["parallel" if loop in kept else "reduction" for loop in range(len(loops))],
     )
     mask_body(results[0].owner.operation, loops)
-    return [
-        known_from(x, like.extents)
-        for x, like in zip(results, tensors[op.first_output :], strict=True)
-        if like
-    ]
+    outputs = zip(results, tensors[op.first_output :], strict=True)
+    return [known_from(result, like.extents) for result, like in outputs if like]
 
 
 def _generate(op: ir.Operation, values: Values) -> Known:
@@ -255,18 +243,14 @@ def _read_in_body(op: ir.Operation, x: Tensor) -> ir.Value:
 def _extract(op: ir.Operation, values: Values) -> ir.Value:
     """In a generic of rank 0, since the check of its index has to run in a kernel."""
     x, at = values.tensor(op.operands[0]), list(map(values.value, list(op.operands)[1:]))
-    return build.extract(
-        build.generate([], x.padded.type.element_type, lambda _: x.at(*map(Scalar, at)).value), []
-    )
+    element = build.generate([], x.padded.type.element_type, lambda _: x.at(*map(Scalar, at)).value)
+    return build.extract(element, [])
 
 
 def _empty(op: ir.Operation, values: Values) -> Known | None:
     element = op.result.type.element_type
-    return (
-        full(_result_shape(op, values), 0, dtype_of(getattr(element, "storage_type", element)))
-        if len(op.operands)
-        else None
-    )
+    storage = getattr(element, "storage_type", element)
+    return full(_result_shape(op, values), 0, dtype_of(storage)) if len(op.operands) else None
 
 
 _Rule = Callable[[ir.Operation, Values], Known | None]

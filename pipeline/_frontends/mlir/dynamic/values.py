@@ -58,6 +58,5 @@ def known_from(new: ir.Value, extents: Sequence[Axis] | None = None) -> Known:
         return new
     element = new.type.element_type
     storage = element.storage_type if isinstance(element, quant.QuantizedType) else element
-    return Tensor(
-        with_element(new, storage) if isinstance(storage, ir.IntegerType) else new, dtype_of(storage), extents
-    )
+    codes = with_element(new, storage) if isinstance(storage, ir.IntegerType) else new
+    return Tensor(codes, dtype_of(storage), extents)

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import remove_unused_ops
-from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes
+from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.torch_dialect.checked import refuse_changes_in_place, refuse_unchecked_ops
 from pipeline._frontends.mlir.torch_dialect.halves import compute_halves_in_f32
 from pipeline._frontends.mlir.torch_dialect.keep import outline_torch_ops
 from pipeline._frontends.mlir.torch_dialect.numbers import check_numbers
 from pipeline._frontends.mlir.torch_dialect.ops import lower_aten_ops
-from pipeline._frontends.mlir.torch_dialect.passes import decompose, settle_torch_shapes, torch_to_linalg
+from pipeline._frontends.mlir.torch_dialect.passes import decompose, torch_to_linalg
 from pipeline._frontends.mlir.torch_dialect.quantized_tensors import lower_quantized_tensors
 from pipeline._frontends.mlir.torch_dialect.shifts import split_shifts
 
@@ -23,7 +23,7 @@ def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic
     """Unless the module stays dynamic, an op with `?` may become a deferred one, for `pad_to_ranges`."""
     refuse_changes_in_place(module)
     split_shifts(module)
-    settle_torch_shapes(module)
+    refine_shapes(module, in_torch=True)
     lower_quantized_tensors(module)
     remove_unused_ops(module)
     refuse_unchecked_ops(module, stays_dynamic=stays_dynamic)
@@ -34,6 +34,6 @@ def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic
     was_static = not has_dynamic_shapes(module)
     if decompose(module):
         if was_static:
-            settle_torch_shapes(module)
+            refine_shapes(module, in_torch=True)
         lower_aten_ops(module, stays_dynamic=stays_dynamic)
     torch_to_linalg(module)

@@ -27,6 +27,7 @@ from pipeline._frontends.mlir.torch_dialect.ops import (
     own_lowering,
     results_of,
 )
+from pipeline._frontends.mlir.torch_dialect.shifts import PADS
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
 from pipeline._frontends.mlir.torch_values import (
     constant_value,
@@ -51,7 +52,6 @@ _PLUMBING = (
     *("torch.aten.size", "torch.aten.dim", "torch.aten.numel", "torch.aten._assert_tensor_metadata"),
 )
 _IN_PLACE = re.compile(r"\w+\.\w*[^_]_(\.\w+)?")
-_PADS = ("aten.constant_pad_nd", "aten.pad")
 
 
 @cache
@@ -63,11 +63,8 @@ def checked_pairs() -> frozenset[Pair]:
 def refuse_changes_in_place(module: ir.Module) -> None:
     """An op such as `aten.add_` changes its operand. It is refused even where its own result is unused."""
     for op in module_ops(module):
-        if (
-            op.name == "torch.operator"
-            and _IN_PLACE.fullmatch(name := torch_name(op))
-            and name not in OPERAND_NAMES
-        ):
+        name = torch_name(op)
+        if op.name == "torch.operator" and _IN_PLACE.fullmatch(name) and name not in OPERAND_NAMES:
             reason = f"{name} changes a tensor in place. Call run_decompositions() before the import"
             with before(op):
                 ir.Operation.create(pending.REFUSED, attributes={"reason": ir.StringAttr.get(reason)})
@@ -105,13 +102,11 @@ def _mode(operand: ir.Value) -> str | None:
 
 def _degeneracy(op: ir.Operation) -> str | None:
     """The special case that an op is in, if any. torch-mlir often gets just these wrong."""
-    if torch_name(op) in _PADS and any(
-        isinstance(amount, int) and amount < 0 for amount in map(constant_value, operands_of(op)[1:-1])
-    ):
+    amounts = map(constant_value, operands_of(op)[1:-1]) if torch_name(op) in PADS else []
+    if any(isinstance(amount, int) and amount < 0 for amount in amounts):
         return "cropping"
-    shapes = [
-        shape_and_dtype(value)[0] for value in (*operands_of(op), *results_of(op)) if has_known_type(value)
-    ]
+    tensors = filter(has_known_type, operands_of(op) + results_of(op))
+    shapes = [shape_and_dtype(tensor)[0] for tensor in tensors]
     if torch_name(op).startswith("aten.conv") and _is_irregular(op, shapes):
         return "irregular"
     return "empty" if any(0 in shape for shape in shapes) else "scalar" if shapes[:1] == [()] else None
@@ -119,10 +114,9 @@ def _degeneracy(op: ir.Operation) -> str | None:
 
 def _is_irregular(convolution: ir.Operation, shapes: list[Shape]) -> bool:
     """Without a batch, or with one stride or padding for all axes."""
-    lists = [
-        option for option in map(constant_value, list(convolution.operands)[3:]) if isinstance(option, list)
-    ]
-    return len(shapes) < 2 or any(len(option) != len(shapes[0]) - 2 for option in lists)
+    options = map(constant_value, list(convolution.operands)[3:])
+    lengths = [len(option) for option in options if isinstance(option, list)]
+    return len(shapes) < 2 or any(length != len(shapes[0]) - 2 for length in lengths)
 
 
 def _problem(op: ir.Operation, stays_dynamic: bool) -> str | None:

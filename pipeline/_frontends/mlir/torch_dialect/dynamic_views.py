@@ -6,15 +6,15 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir.torch_values import (
+    builtin_type,
     constant_value,
+    from_builtin,
     is_dynamic,
-    replace,
-    shape_and_dtype,
     to_builtin,
     torch_name,
 )
 from pipeline_ir import build
-from pipeline_ir.editing import before
+from pipeline_ir.editing import before, replace_op
 from pipeline_ir.traversal import producer
 
 
@@ -24,10 +24,13 @@ def lower_dynamic_views(module: ir.Module) -> None:
             listed = producer(op.operands[1], "torch.prim.ListConstruct")
             if listed and len(listed.operands) and "[" in str(op.result.type):
                 with before(op):
-                    replace(op, _reshape(to_builtin(op.operands[0]), list(listed.operands), op.result))
+                    x = _reshape(
+                        to_builtin(op.operands[0]), list(listed.operands), builtin_type(op.result.type)
+                    )
+                    replace_op(op, from_builtin(x, op.result.type))
 
 
-def _reshape(x: ir.Value, sizes: list[ir.Value], result: ir.Value) -> ir.Value:
+def _reshape(x: ir.Value, sizes: list[ir.Value], type_: ir.Type) -> ir.Value:
     i64, product = build.as_type("i64"), partial(reduce, partial(build.apply, "arith.muli"))
     given = [
         None if constant_value(size) == -1 else build.create("torch_c.to_i64", i64, [size]) for size in sizes
@@ -35,8 +38,6 @@ def _reshape(x: ir.Value, sizes: list[ir.Value], result: ir.Value) -> ir.Value:
     dims = [build.create("tensor.dim", ir.IndexType.get(), [x, build.index(n)]) for n in range(x.type.rank)]
     count = build.convert(product(dims, build.index(1)), i64)
     rest = build.apply("arith.divui", count, product(filter(None, given), build.scalar(1, i64)))
-    shape = build.create(
-        "tensor.from_elements", build.tensor_type([len(given)], i64), [size or rest for size in given]
-    )
-    extents = [build.DYNAMIC if size < 0 else size for size in shape_and_dtype(result)[0]]
-    return build.create("tensor.reshape", build.tensor_type(extents, x.type.element_type), [x, shape])
+    lengths = [size or rest for size in given]
+    shape = build.create("tensor.from_elements", build.tensor_type([len(lengths)], i64), lengths)
+    return build.create("tensor.reshape", type_, [x, shape])

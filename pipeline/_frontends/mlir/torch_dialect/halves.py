@@ -8,16 +8,16 @@ from pipeline._frontends.mlir.torch_values import (
     element_name,
     has_known_type,
     shape_and_dtype,
+    torch_int,
     torch_name,
     vtensor_type,
 )
 from pipeline_ir import build
-from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import before
+from pipeline_ir.editing import before, retype
 
 _HALVES = ("f16", "bf16")
 # As PyTorch numbers them.
-_SCALAR_TYPES = {"f16": 5, "f32": 6, "bf16": 15}
+_SCALAR_TYPES = {"float16": 5, "float32": 6, "bfloat16": 15}
 # Products are not among them: torch-mlir sums those in f32 itself, and their weights stay narrow.
 _OF_SEVERAL_STEPS = """_log_softmax _safe_softmax _softmax adaptive_avg_pool1d addcdiv addcmul avg_pool1d
     batch_norm celu cosine_similarity deg2rad elu glu group_norm hardsigmoid hardswish
@@ -38,24 +38,19 @@ def _widen(op: ir.Operation) -> None:
     with before(op):
         for position, operand in enumerate(op.operands):
             if _is_half(operand):
-                op.operands[position] = _converted(operand, "f32")
+                op.operands[position] = _converted(operand, _in_f32(operand))
     for result in filter(_is_half, op.results):
-        narrow = str(element_name(result))
-        result.set_type(_retyped(result, "f32"))
-        with ir.InsertionPoint.after(op), op.location:
-            rounded = _converted(result, narrow)
-        result.replace_all_uses_except(rounded, rounded.owner.operation)
+        retype(result, _in_f32(result), _converted)
 
 
 def _is_half(value: ir.Value) -> bool:
     return element_name(value) in _HALVES and has_known_type(value)
 
 
-def _retyped(vtensor: ir.Value, element: str) -> ir.Type:
-    return vtensor_type(shape_and_dtype(vtensor)[0], dtype_of(element))
+def _in_f32(vtensor: ir.Value) -> ir.Type:
+    return vtensor_type(shape_and_dtype(vtensor)[0], "float32")
 
 
-def _converted(vtensor: ir.Value, element: str) -> ir.Value:
-    number = {"value": build.i64_attribute(_SCALAR_TYPES[element])}
-    dtype = build.create("torch.constant.int", ir.Type.parse("!torch.int"), [], number)
-    return build.create("torch.prims.convert_element_type", _retyped(vtensor, element), [vtensor, dtype])
+def _converted(vtensor: ir.Value, type_: ir.Type) -> ir.Value:
+    dtype = torch_int(_SCALAR_TYPES[shape_and_dtype(type_)[1].name])
+    return build.create("torch.prims.convert_element_type", type_, [vtensor, dtype])

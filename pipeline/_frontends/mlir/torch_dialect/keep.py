@@ -1,7 +1,6 @@
 """`--keep` for the torch dialect. Ops are outlined before they are lowered, by us or by torch-mlir."""
 
 from collections.abc import Sequence
-from types import MappingProxyType
 
 from torch_mlir import ir
 
@@ -11,16 +10,12 @@ from pipeline._tensor_ops.kept import outline
 from pipeline_ir.attributes import KEPT
 
 # The name under which users keep each op.
-_NAMES = MappingProxyType(
-    {
-        **{
-            f"quantized.embedding_bag_{width}_unpack": f"embedding_bag_{width}_unpack"
-            for width in ("byte", "4bit")
-        },
-        **dict.fromkeys(("aten.layer_norm", "aten.native_layer_norm"), "layer_norm"),
-        **dict.fromkeys(("aten._softmax", "aten.softmax.int", "aten._safe_softmax"), "softmax"),
-    }
-)
+_NAMES = {
+    "quantized.embedding_bag_byte_unpack": "embedding_bag_byte_unpack",
+    "quantized.embedding_bag_4bit_unpack": "embedding_bag_4bit_unpack",
+    **dict.fromkeys(("aten.layer_norm", "aten.native_layer_norm"), "layer_norm"),
+    **dict.fromkeys(("aten._softmax", "aten.softmax.int", "aten._safe_softmax"), "softmax"),
+}
 
 
 def outline_torch_ops(module: ir.Module, keep: Sequence[str]) -> None:

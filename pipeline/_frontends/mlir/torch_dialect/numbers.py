@@ -1,7 +1,5 @@
 """Python raises where arithmetic on numbers that were read from tensors would give an infinity or NaN."""
 
-from types import MappingProxyType
-
 from torch_mlir import ir
 from torch_mlir.dialects import cf
 
@@ -13,14 +11,10 @@ from pipeline._tensor_ops.scalar import Scalar
 from pipeline_ir.editing import before
 
 # How the last operand must compare with zero, and the error if it does not.
-_CHECKS = MappingProxyType(
-    {
-        **dict.fromkeys(
-            ("aten.div", "aten.div.float", "aten.div.int"), ("ne", "a number is divided by zero")
-        ),
-        "aten.sqrt.int": ("ge", "a negative number has no square root"),
-    }
-)
+_CHECKS = {
+    **dict.fromkeys(("aten.div", "aten.div.float", "aten.div.int"), ("ne", "a number is divided by zero")),
+    "aten.sqrt.int": ("ge", "a negative number has no square root"),
+}
 
 
 def check_numbers(module: ir.Module) -> None:

@@ -3,14 +3,8 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
-from pipeline._frontends.common.functions import (
-    module_ops,
-    remove_unused_ops,
-    return_of,
-    update_type,
-)
+from pipeline._frontends.common.functions import module_ops, remove_unused_ops, return_of, update_type
 from pipeline._frontends.mlir import pending
-from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.torch_dialect.dynamic_views import lower_dynamic_views
 from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline_ir import signature
@@ -31,12 +25,6 @@ _TO_LINALG = (
 )
 _CROSSING = "torch_c.from_builtin_tensor"
 _FINALIZE = "func.func(torch-finalizing-backend-type-conversion)"
-
-
-def settle_torch_shapes(module: ir.Module) -> None:
-    if has_dynamic_shapes(module):
-        opaque.hide(module)
-        refine_shapes(module, in_torch=True)
 
 
 def decompose(module: ir.Module) -> bool:
@@ -65,12 +53,11 @@ def torch_to_linalg(module: ir.Module) -> None:
 
 def _cancel_crossings(module: ir.Module) -> None:
     """Folds `to_builtin_tensor(from_builtin_tensor(x))` to `x`, before a constant can lose its sign there."""
-    returns = [return_of(function) for function in signature.entry_points(module)]
     for op in module_ops(module):
         entry = producer(op.operands[0], _CROSSING) if op.name == "torch_c.to_builtin_tensor" else None
         if entry and entry.operands[0].type == op.result.type:
             replace_op(op, entry.operands[0])
-    for op in returns:
+    for op in map(return_of, signature.entry_points(module)):
         for position, operand in enumerate(op.operands):
             if entry := producer(operand, _CROSSING):
                 op.operands[position] = entry.operands[0]

@@ -12,8 +12,8 @@ from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.ops import read_operands, tensor_of
 from pipeline._frontends.mlir.torch_values import (
     element_name,
+    from_builtin,
     is_vtensor,
-    replace,
     shape_and_dtype,
     torch_name,
 )
@@ -21,7 +21,7 @@ from pipeline._tensor_ops.quantization import GivenQuantization, dequantize, per
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.casts import Rounding
-from pipeline_ir.editing import before
+from pipeline_ir.editing import before, replace_op
 from pipeline_ir.traversal import producer
 
 _QUANTIZE = "torch.aten.quantize_per_tensor"
@@ -37,7 +37,7 @@ def lower_quantized_tensors(module: ir.Module) -> None:
         if maker and element_name(maker.result) in _STORAGE:
             try:
                 with before(op):
-                    replace(op, _read(op, maker).value)
+                    replace_op(op, from_builtin(_read(op, maker).value, op.result.type))
             except (CompileError, ModelError) as error:
                 pending.refuse(op, f"{torch_name(op)}: {error}")
 

@@ -1,13 +1,14 @@
 """The shapes of results, where the IR has only `?` for them. Sizes may have ranges."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import MappingProxyType
 
 import numpy as np
 
 from pipeline._frontends.aten import POINTWISE, quantized
 from pipeline._frontends.aten.call import Call
+from pipeline._frontends.aten.reductions import axes_of
 from pipeline._tensor_ops.movement import replace_axis
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.sizes import maximum, minimum
@@ -17,20 +18,13 @@ _COMPOSED = "_to_copy dropout floor_divide isclose isfinite lerp masked_fill rsu
 POINTWISE_FAMILIES = frozenset((*POINTWISE, *_COMPOSED.split()))
 # These lowerings give their results the right shapes unasked.
 _SELF_SHAPED = """cat constant_pad_nd cummax cummin cumprod cumsum embedding fake_quantize flip gather index
-    grid_sampler index_put index_select instance_norm logcumsumexp permute prelu scatter scatter_add
-    scatter_reduce select_scatter slice slice_scatter sort split_with_sizes topk transpose"""
+    grid_sampler index_put index_select instance_norm logcumsumexp one_hot permute prelu repeat scatter
+    scatter_add scatter_reduce select_scatter slice slice_scatter sort split_with_sizes topk transpose"""
 _REDUCTIONS = "all amax amin any argmax argmin max mean min prod sum var var_mean"
 
 
-def _listed(dims: int | Sequence[int] | None, rank: int) -> Sequence[int]:
-    return [dims] if isinstance(dims, int) else dims or range(rank)
-
-
 def _reduced(call: Call) -> Shape:
-    sizes = call[0].shape
-    axes = (
-        [] if call.get("dim") == [] and call.name in ("all", "any") else _listed(call.get("dim"), len(sizes))
-    )
+    sizes, axes = call[0].shape, axes_of(call)
     if call.get("keepdim"):
         return tuple(1 if axis in axes else size for axis, size in enumerate(sizes))
     return tuple(size for axis, size in enumerate(sizes) if axis not in axes)
@@ -40,8 +34,7 @@ def _viewed(call: Call) -> Shape:
     """One size may be -1."""
     sizes: Shape = call[0].shape
     if call.name == "squeeze":
-        axes = _listed(call.get("dim"), len(sizes))
-        return tuple(size for axis, size in enumerate(sizes) if axis not in axes or size != 1)
+        return tuple(size for axis, size in enumerate(sizes) if axis not in axes_of(call) or size != 1)
     if call.name == "unsqueeze":
         return (*sizes[: call["dim"]], 1, *sizes[call["dim"] :])
     if call.name == "flatten":
@@ -56,11 +49,6 @@ def _expanded(call: Call) -> Shape:
     given = call["size"]
     sizes = (*[1] * (len(given) - call[0].rank), *call[0].shape)
     return tuple(old if new == -1 else new for old, new in zip(sizes, given, strict=True))
-
-
-def _repeated(call: Call) -> Shape:
-    sizes = (*[1] * (len(call["repeats"]) - call[0].rank), *call[0].shape)
-    return tuple(size * count for size, count in zip(sizes, call["repeats"], strict=True))
 
 
 def _counted(call: Call) -> Shape:
@@ -96,8 +84,6 @@ SHAPE_RULES: MappingProxyType[str, Callable[[Call], Shape] | None] = MappingProx
         "copy": lambda call: call[0].shape,
         "expand": lambda call: _expanded(call) if "size" in call.arguments else call["other"].shape,
         "full": lambda call: tuple(call.get("size", call["self"].shape if "self" in call.arguments else ())),
-        "one_hot": lambda call: (*call[0].shape, call["num_classes"]),
-        "repeat": _repeated,
         "select": lambda call: replace_axis(call[0].shape, call["dim"]),
         "view": lambda call: call["other"].shape if "other" in call.arguments else _viewed(call),
     }

@@ -7,22 +7,23 @@ from pipeline._frontends.mlir.torch_values import (
     constant_value,
     has_known_type,
     shape_and_dtype,
+    torch_int,
+    torch_name,
     vtensor_type,
 )
 from pipeline_ir import build
 from pipeline_ir.editing import before
 
+PADS = ("aten.constant_pad_nd", "aten.pad")
+
 
 def split_shifts(module: ir.Module) -> None:
     """A pad with amounts of both signs becomes one that only adds, and one that only crops."""
     for op in module_ops(module):
-        if op.name not in ("torch.aten.constant_pad_nd", "torch.aten.pad") or not has_known_type(
-            op.operands[0]
-        ):
-            continue
-        amounts = constant_value(op.operands[1])
-        if isinstance(amounts, list) and min(amounts, default=0) < 0 < max(amounts):
-            _split(op, amounts)
+        if torch_name(op) in PADS and has_known_type(op.operands[0]):
+            amounts = constant_value(op.operands[1])
+            if isinstance(amounts, list) and min(amounts, default=0) < 0 < max(amounts):
+                _split(op, amounts)
 
 
 def _split(pad: ir.Operation, amounts: list[int]) -> None:
@@ -37,8 +38,4 @@ def _split(pad: ir.Operation, amounts: list[int]) -> None:
 
 
 def _list_of(numbers: list[int], type_: ir.Type) -> ir.Value:
-    integer = ir.Type.parse("!torch.int")
-    items = [
-        build.create("torch.constant.int", integer, [], {"value": build.i64_attribute(n)}) for n in numbers
-    ]
-    return build.create("torch.prim.ListConstruct", type_, items)
+    return build.create("torch.prim.ListConstruct", type_, list(map(torch_int, numbers)))

@@ -19,6 +19,7 @@ from pipeline._frontends.pytorch.archive.names import unregistered_ops
 from pipeline._frontends.pytorch.archive.records import read_record
 from pipeline._frontends.pytorch.archive.tensors import read_tensors
 from pipeline._frontends.pytorch.errors import reported_as
+from pipeline._frontends.pytorch.nodes import inputs_of
 from pipeline_errors import CompileError, ModelError
 
 
@@ -45,7 +46,8 @@ def _read_program(members: Members) -> ExportedProgram:
     weights, constants = (read_tensors(members, kind, name) for kind in ("weights", "constants"))
     program = ExportedProgramDeserializer().deserialize(record, weights, constants)
     # PyTorch checks the guards only of a program that has example inputs, and needs only their structure.
-    inputs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
-    leaves = [node.meta["val"] for spec, node in inputs if spec.kind == InputKind.USER_INPUT]
+    leaves = [
+        node.meta["val"] for node, spec in inputs_of(program).items() if spec.kind == InputKind.USER_INPUT
+    ]
     program.example_inputs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
     return program

@@ -25,7 +25,6 @@ from pipeline._frontends.pytorch.decompose import (
     primitives,
     statistics,
 )
-from pipeline._frontends.pytorch.decompose.fake_quantization import check_observers_are_frozen
 from pipeline._frontends.pytorch.decompose.repeats import decompose_repeats
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
@@ -35,6 +34,7 @@ from pipeline_errors import CompileError
 
 decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao
 Parameters = tuple[torch.Tensor, torch.Tensor]
+_OURS = (attention, checks, fake_quantization, gaps, indexing, linear_algebra, primitives, statistics)
 _WITH_SCALE_TENSORS = (
     "quantize_per_channel",
     "dequantize_per_channel",
@@ -45,7 +45,7 @@ _WITH_SCALE_TENSORS = (
 
 def decompose(program: ExportedProgram, guards: Guards) -> ExportedProgram:
     """A new, functional program."""
-    check_observers_are_frozen(program)
+    fake_quantization.check_observers_are_frozen(program)
     with reported_as(CompileError, "PyTorch cannot decompose the program"), guards.watching():
         trace = methodcaller("run_decompositions", guards.decompositions(decompositions()))
         program = decompose_repeats(program, trace) or trace(program)
@@ -62,16 +62,7 @@ def decompositions() -> Decompositions:
     table |= {op: body for op, body in decomposition_table.items() if _is_plain_function(op)}
     table |= core_aten_decompositions().materialize() | get_decomposition_table()
     table = {op: body for op, body in table.items() if not _has_lowering(op)}
-    for ours in (
-        attention,
-        checks,
-        gaps,
-        indexing,
-        linear_algebra,
-        statistics,
-        fake_quantization,
-        primitives,
-    ):
+    for ours in _OURS:
         table |= ours.DECOMPOSITIONS
     asymmetric_tokens = pt2e._choose_qparams_per_token_asymmetric_impl
     return table | {
@@ -130,9 +121,8 @@ def _choose_affine(x: torch.Tensor, low: int, high: int, eps: float, dtype: torc
 
 def _choose_symmetric(x: torch.Tensor, low: int, high: int, eps: float, dtype: torch.dtype) -> Parameters:
     scale = (x.abs().amax() / ((high - low) / 2)).float().clamp(min=eps)
-    return scale.reshape(1).double(), torch.full(
-        [1], 128 if dtype == torch.uint8 else 0, dtype=torch.int32
-    ).long()
+    zero = torch.full([1], 128 if dtype == torch.uint8 else 0, dtype=torch.int32)
+    return scale.reshape(1).double(), zero.long()
 
 
 def _quantize_groups(

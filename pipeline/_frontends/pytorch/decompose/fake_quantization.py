@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.locations import describe_node
-from pipeline._frontends.pytorch.nodes import Decompositions, aten, op_name
+from pipeline._frontends.pytorch.nodes import Decompositions, aten, inputs_of, op_name
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline_errors import CompileError
 
@@ -16,11 +16,11 @@ from pipeline_errors import CompileError
 def check_observers_are_frozen(program: ExportedProgram) -> None:
     """An observer that is still on would choose new scales at every call."""
     stored = stored_tensors(program)
-    flags = {spec.arg.name: stored.get(spec.target) for spec in program.graph_signature.input_specs}
+    flags = {node: stored.get(spec.target) for node, spec in inputs_of(program).items()}
     for node in program.graph.nodes:
         if "fused_moving_avg_obs" not in op_name(node):
             continue
-        flag = flags.get(node.args[1].name)
+        flag = flags.get(node.args[1])
         if flag is None or flag.any() or any(op_name(user) != op_name(node) for user in node.args[1].users):
             hint = "Call model.apply(torch.ao.quantization.disable_observer) before the export"
             raise CompileError(f"{describe_node(node)} is not supported while its observer is on. {hint}")

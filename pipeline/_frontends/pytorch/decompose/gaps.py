@@ -37,12 +37,9 @@ def _trilinear(*arguments: Any) -> Tensor:
     for at, dims in enumerate(added):
         for dim in sorted(given % (factors[at].dim() + len(dims)) for given in dims):
             factors[at] = factors[at].unsqueeze(dim)
-    wide = (
-        torch.promote_types(factors[0].dtype, torch.float32)
-        if factors[0].is_floating_point()
-        else factors[0].dtype
-    )
-    return (factors[0].to(wide) * factors[1] * factors[2]).sum(summed).to(factors[0].dtype)
+    dtype = factors[0].dtype
+    wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
+    return (factors[0].to(wide) * factors[1] * factors[2]).sum(summed).to(dtype)
 
 
 def _sum_of_products(x: Tensor, a: Tensor, b: Tensor, **scales: float) -> Tensor:
@@ -105,10 +102,8 @@ def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = F
     """PyTorch drops a copy that fills a whole buffer, even one that converts or broadcasts."""
     if (destination.shape, destination.dtype) == (source.shape, source.dtype):
         return NotImplemented
-    spread = source.reshape(source.shape[max(source.dim() - destination.dim(), 0) :]).expand(
-        destination.shape
-    )
-    return aten.copy(destination, spread.to(destination.dtype))
+    source = source.reshape(source.shape[max(source.dim() - destination.dim(), 0) :])
+    return aten.copy(destination, source.expand(destination.shape).to(destination.dtype))
 
 
 DECOMPOSITIONS: Decompositions = {

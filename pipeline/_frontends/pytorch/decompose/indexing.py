@@ -11,6 +11,8 @@ from torch.nn import functional
 from pipeline._frontends.pytorch.decompose.checks import require
 from pipeline._frontends.pytorch.nodes import Decompositions, aten
 
+_IDENTITIES = {"prod": 1, "amax": -math.inf, "amin": math.inf}
+
 
 def _search_sorted(
     sequence: Tensor,
@@ -36,10 +38,6 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         return x.clone()
     taken = (mask.flatten().long().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, source.flatten()[taken].reshape(x.shape), x)
-
-
-def _identity(reduce: str) -> float:
-    return {"prod": 1, "amax": -math.inf, "amin": math.inf}.get(reduce, 0)
 
 
 def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
@@ -69,13 +67,10 @@ def _segment_reduce(
     shape = [offsets.shape[-1] + 1 if dim == axis % x.dim() else size for dim, size in enumerate(x.shape)]
     trailing = (..., *[None] * (x.dim() - offsets.dim()))
     # The first place and the last take what is in no segment.
-    places = torch.searchsorted(
-        offsets, torch.arange(x.shape[axis]).expand(*offsets.shape[:-1], -1), right=True
-    )
-    totals = x.new_full(shape, _identity(name) if initial is None else initial)
-    totals = totals.scatter_reduce(axis, places[trailing].expand(x.shape), x, name).narrow(
-        axis, 1, shape[axis] - 2
-    )
+    steps = torch.arange(x.shape[axis]).expand(*offsets.shape[:-1], -1)
+    places = torch.searchsorted(offsets, steps, right=True)[trailing].expand(x.shape)
+    totals = x.new_full(shape, _IDENTITIES.get(name, 0) if initial is None else initial)
+    totals = totals.scatter_reduce(axis, places, x, name).narrow(axis, 1, shape[axis] - 2)
     counts = offsets.diff()[trailing]
     return totals / (counts if initial is None else counts.clamp(min=1)) if reduce == "mean" else totals
 
@@ -95,9 +90,8 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
 def _diagonal_scatter(x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     steps = torch.arange(source.shape[-1])
     where = [*[None] * (x.dim() - 2), steps + max(-offset, 0), steps + max(offset, 0)]
-    return aten.index_put(x.movedim((dim1, dim2), (-2, -1)), where, source.to(x.dtype)).movedim(
-        (-2, -1), (dim1, dim2)
-    )
+    written = aten.index_put(x.movedim((dim1, dim2), (-2, -1)), where, source.to(x.dtype))
+    return written.movedim((-2, -1), (dim1, dim2))
 
 
 def _strided_scatter(
@@ -110,10 +104,8 @@ def _strided_scatter(
 
 def _unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: Any) -> Tensor:
     outer = x.shape[: -len(size)]
-    flat = x.new_zeros(*outer, math.prod(size)).scatter(
-        -1, indices.flatten(len(outer)), x.flatten(len(outer))
-    )
-    return flat.reshape(*outer, *size)
+    zeros = x.new_zeros(*outer, math.prod(size))
+    return zeros.scatter(-1, indices.flatten(len(outer)), x.flatten(len(outer))).reshape(*outer, *size)
 
 
 def _max_pool_gradient(gradient: Tensor, x: Tensor, *options: Any) -> Tensor:

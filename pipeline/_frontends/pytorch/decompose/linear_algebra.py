@@ -90,9 +90,8 @@ def _factor(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tup
         pivots.append(a[..., step : None if pivot else step + 1, step].abs().argmax(-1, True) + step)
         a = _swap_rows(a, step, pivots[-1])
         row = a[..., step : step + 1, :]
-        factors = a[..., step : step + 1] / row[..., step : step + 1].masked_fill(
-            row[..., step : step + 1] == 0, 1
-        )
+        diagonal = row[..., step : step + 1]
+        factors = a[..., step : step + 1] / diagonal.masked_fill(diagonal == 0, 1)
         eliminated = factors.where(_at(columns, step), (a - factors * row).where(_past(columns, step), a))
         a = eliminated.where(_past(rows, step)[:, None], a)
     info = _first_failure(a.diagonal(0, -2, -1) == 0)
@@ -111,13 +110,9 @@ def _permutation(lu: Tensor, pivots: Tensor) -> Tensor:
 
 def _unpack(lu: Tensor, pivots: Tensor, data: bool = True, permutation: bool = True) -> tuple[Tensor, ...]:
     size, nothing = min(lu.shape[-2:]), lu.new_empty(0)
-    lower, upper = (
-        lu[..., :size].tril(-1) + torch.eye(lu.shape[-2], size, dtype=lu.dtype),
-        lu[..., :size, :].triu(),
-    )
-    return _permutation(lu, pivots) if permutation else nothing, *(
-        (lower, upper) if data else (nothing, nothing)
-    )
+    lower = lu[..., :size].tril(-1) + torch.eye(lu.shape[-2], size, dtype=lu.dtype)
+    factors = (lower, lu[..., :size, :].triu()) if data else (nothing, nothing)
+    return _permutation(lu, pivots) if permutation else nothing, *factors
 
 
 def _lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:

@@ -22,10 +22,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from pipeline._frontends.pytorch.assertions import is_number_assertion
-from pipeline._frontends.pytorch.nodes import aten, op_name
+from pipeline._frontends.pytorch.nodes import PLACE, aten, inputs_of, op_name
 from pipeline._frontends.pytorch.state import stored_tensors
 
-_PLACE = ("stack_trace", "nn_module_stack")
 _INNER_TENSOR = "export.access_subclass_inner_tensor"
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 
@@ -94,12 +93,10 @@ def _key(node: Node) -> Hashable:
     inputs = node.all_input_nodes
 
     def described(source: Node) -> object:
-        value = source.meta.get("val")
-        return (
-            source.name
-            if source.op == "get_attr"
-            else (inputs.index(source), value.shape, value.stride(), value.dtype)
-        )
+        if source.op == "get_attr":
+            return source.name
+        value = source.meta["val"]
+        return inputs.index(source), value.shape, value.stride(), value.dtype
 
     return node.target, repr(map_arg((node.args, node.kwargs), described))
 
@@ -151,23 +148,20 @@ class _Assembly:
         self._original, self._graph = original, Graph()
         self._specs = list(original.graph_signature.input_specs)
         self._stored, self._added = stored_tensors(original), dict[str, torch.Tensor]()
-        placeholders = original.graph.find_nodes(op="placeholder")
+        placeholders = inputs_of(original)
         self._values: dict[Node, Any] = {node: self._graph.node_copy(node) for node in placeholders}
-        self._weights = {node: spec.target for node, spec in zip(placeholders, self._specs, strict=True)}
+        self._weights = {node: spec.target for node, spec in placeholders.items()}
         for node in original.graph.nodes:
             if op_name(node) == _INNER_TENSOR:
                 self._add_inner_tensor(node)
         # A decomposition may bring constants of its own.
         self._constants, given = {}, []
-        for node, spec in zip(
-            decomposed.graph.find_nodes(op="placeholder"), decomposed.graph_signature.input_specs, strict=True
-        ):
+        for node, spec in inputs_of(decomposed).items():
             if spec.kind == InputKind.USER_INPUT:
                 given.append(node)
             else:
-                self._constants[node] = self._add_constant(
-                    f"decomposed.{spec.target}", decomposed.constants[spec.target], node
-                )
+                tensor = decomposed.constants[spec.target]
+                self._constants[node] = self._add_constant(f"decomposed.{spec.target}", tensor, node)
         inputs, outputs = iter(given), iter(decomposed.graph.output_node().args[0])
         self._templates = {
             key: ([next(inputs) for _ in _tensor_inputs(node)], [next(outputs) for _ in _results(node)])
@@ -223,7 +217,7 @@ class _Assembly:
         for node in sorted(_needed_for(outputs + assertions)):
             copies[node] = new = self._graph.node_copy(node, copies.__getitem__)
             new.meta = {"val": node.meta.get("val")} | {
-                field: value for field, value in (call if is_op else node).meta.items() if field in _PLACE
+                field: value for field, value in (call if is_op else node).meta.items() if field in PLACE
             }
         results = [copies[output] for output in outputs]
         return results[0] if isinstance(call.meta.get("val"), torch.Tensor) else results

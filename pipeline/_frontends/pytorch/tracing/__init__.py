@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -36,10 +36,7 @@ from pipeline._frontends.pytorch.tracing.snapshot import Snapshot, VariableChang
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import is_ranged
 
-
-class Trace(NamedTuple):
-    program: ExportedProgram
-    effects: Effects
+Trace = tuple[ExportedProgram, Effects]
 
 
 def trace(
@@ -61,10 +58,10 @@ def trace(
             original.restore()
         if call.changes_tensors:
             _make_buffers(program, original.tensors() | call.added)
-        return Trace(program, call.effects)
+        return program, call.effects
 
     try:
-        return exported(_ModelCall(module, guards, shared))
+        return exported(_ModelCall(module, guards, shared, None))
     except FirstCallError as error:
         first_call = error
     return exported(_ModelCall(module, guards, shared, first_call))
@@ -74,11 +71,7 @@ class _ModelCall:
     """What export traces: one call of the model, followed by the replays that check it."""
 
     def __init__(
-        self,
-        module: torch.nn.Module,
-        guards: Guards,
-        shared: Written,
-        first_call: FirstCallError | None = None,
+        self, module: torch.nn.Module, guards: Guards, shared: Written, first_call: FirstCallError | None
     ) -> None:
         self._module, self._guards, self._shared = module, guards, shared
         self._real, self._plan = _registered(module), first_call and first_call.plan
@@ -90,13 +83,8 @@ class _ModelCall:
     def as_module(self) -> torch.nn.Module:
         """A module whose `forward` is `_trace`. It shares the model's tensors and children, by name."""
         wrapper = torch.nn.Module()
-        vars(wrapper).update(
-            {
-                name: value
-                for name, value in vars(self._module).items()
-                if "hook" not in name and name != "_compiled_call_impl"
-            }
-        )
+        names = (name for name in vars(self._module) if "hook" not in name and name != "_compiled_call_impl")
+        vars(wrapper).update({name: vars(self._module)[name] for name in names})
         wrapper.forward = functools.wraps(self._module.forward)(functools.partial(self._trace))
         return wrapper
 

@@ -119,16 +119,12 @@ class PythonState:
             if not calls_the_same_ops():
                 first.restore()
                 paths = tuple(change.variable.path for change in changes)
-                plan = (
-                    changes
-                    and not unread
-                    and plan_first_call(self._module, self.before, self._recording, replays)
-                )
+                may_plan = changes and not unread
+                plan = may_plan and plan_first_call(self._module, self.before, self._recording, replays)
                 if not plan:
                     raise refusal(paths or ["a random generator"])
-                raise FirstCallError(
-                    plan, Effects(dict.fromkeys(written, False), self.before.owners(), paths)
-                )
+                effects = Effects(dict.fromkeys(written, False), self.before.owners(), paths)
+                raise FirstCallError(plan, effects)
             again = {change.variable.identity for change in second.changes()}
             unread += [change.variable for change in first.changes() if change.variable.identity in again]
         for variable in unread:

@@ -41,11 +41,8 @@ class TorchCall(NamedTuple):
     @property
     def is_query(self) -> bool:
         """Whether it computes no tensor, like `x.shape`, or `x.float()` of a float. Replays ignore it."""
-        if (
-            self.changed
-            or self.function is returned
-            or (self.result is None and self.function.__name__ != "__get__")
-        ):
+        has_effect = self.changed or (self.result is None and self.function.__name__ != "__get__")
+        if has_effect or self.function is returned:
             return False
         return all(
             any(leaf is operand for operand in self.operands)
@@ -86,12 +83,9 @@ class Recording:
         return storage_of(tensor) in self._varying
 
     def is_constant(self, call: TorchCall) -> bool:
-        has_result = bool(call.changed or tensors_in(call.result))
-        return (
-            has_result
-            and call.function is not returned
-            and not any(map(self.varies, [*call.operands, *tensors_in(call.result)]))
-        )
+        results = tensors_in(call.result)
+        makes_tensors = bool(call.changed or results) and call.function is not returned
+        return makes_tensors and not any(map(self.varies, call.operands + results))
 
     @cached_property
     def makers(self) -> dict[int, int]:
@@ -134,11 +128,8 @@ class Replay:
         key, operands = _key(_arguments(args, kwargs)), tensors_in((args, kwargs))
         for position in range(self._position, len(self._recording.calls)):
             call = self._recording.calls[position]
-            if (
-                call.function == function
-                and _key(call.arguments) == key
-                and self.takes_operands(call, operands)
-            ):
+            is_same_call = call.function == function and _key(call.arguments) == key
+            if is_same_call and self.takes_operands(call, operands):
                 self.skipped.update(range(self._position, position))
                 self._position = position + 1
                 return call.result
@@ -186,9 +177,8 @@ def _performed(
 ) -> TorchCall:
     arguments = _arguments(args, kwargs)
     result = function(*args, **kwargs)
-    return TorchCall(
-        number, function, arguments, tensors_in(arguments), result, changed_by(function, args, kwargs)
-    )
+    changed = changed_by(function, args, kwargs)
+    return TorchCall(number, function, arguments, tensors_in(arguments), result, changed)
 
 
 def _arguments(args: Any, kwargs: Mapping[str, Any]) -> Any:

@@ -55,12 +55,8 @@ class _Namespace:
 
     def read(self) -> dict[str, Any]:
         if isinstance(self.owner, type):
-            members = vars(self.owner).items()
-            return {
-                name: member
-                for name, member in members
-                if name[:2] != "__" and not hasattr(type(member), "__get__")
-            }
+            own = {name: member for name, member in vars(self.owner).items() if name[:2] != "__"}
+            return {name: member for name, member in own.items() if not hasattr(type(member), "__get__")}
         if self.names is None:
             return {name: value for name, value in self.owner.items() if name not in _BOOKKEEPING}
         return {name: value for name in self.names if (value := self.get(name)) is not ABSENT}
@@ -77,10 +73,8 @@ class _Namespace:
         if isinstance(self.owner, dict):
             self.owner.pop(name) if value is ABSENT else self.owner.update({name: value})
         else:
-            kind = type if isinstance(self.owner, type) else object
-            kind.__delattr__(self.owner, name) if value is ABSENT else kind.__setattr__(
-                self.owner, name, value
-            )
+            kind, owner = type if isinstance(self.owner, type) else object, self.owner
+            kind.__delattr__(owner, name) if value is ABSENT else kind.__setattr__(owner, name, value)
 
 
 class Variable(NamedTuple):
@@ -283,9 +277,8 @@ def _scopes_of_function(function: FunctionType, is_watched: _IsWatched) -> Itera
     yield _Namespace(prefix, vars(function))
     yield _Namespace(prefix, function, ("__defaults__", "__kwdefaults__"))
     for name in names:
-        if isinstance(imported := function.__globals__.get(name), ModuleType) and is_watched(
-            imported.__name__
-        ):
+        imported = function.__globals__.get(name)
+        if isinstance(imported, ModuleType) and is_watched(imported.__name__):
             yield _Namespace(f"{name}.", vars(imported), names)
 
 
