@@ -20,8 +20,6 @@ from benchmarks.problem import Array
 from benchmarks.table import Row, Table
 from benchmarks.trial import STATISTICS, TrialSettings, relative_error, take_turns
 from dialect_passes import DEFAULT_PASSES, optimize
-from pipeline._driver.compilation import Compilation
-from pipeline._driver.options import Options
 
 PASS_NAMES = (*dict.fromkeys(pass_.name for pass_ in DEFAULT_PASSES), "assign-layouts")
 GRAPH_SIZES = (2_000, 20_000)
@@ -37,9 +35,7 @@ class Subject:
     bound: float
 
     def compile(self, off: Sequence[str] = ()) -> pipeline.Artifact:
-        passes = [pass_ for pass_ in DEFAULT_PASSES if pass_.name not in off]
-        disabled = frozenset(off) & {"assign-layouts"}
-        return Compilation(self.module, Options(passes=passes, disabled=disabled, tuning=False)).artifact()
+        return pipeline.compile(self.module, disable=off, tuning=False)
 
 
 def effects(settings: TrialSettings) -> Table:

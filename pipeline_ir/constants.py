@@ -28,7 +28,9 @@ def read_constant(value: ir.Value) -> Array | None:
 
 
 def read_uniform(value: ir.Value) -> Array | None:
-    """The one number that an `arith.constant` holds everywhere. It never reads weights to find out."""
+    """The one number that an `arith.constant` holds everywhere, or None. It never reads weights."""
+    if not isinstance(value, ir.OpResult) or value.owner.name != "arith.constant":
+        return None
     attribute = value.owner.attributes["value"]
     if isinstance(value.type, ir.RankedTensorType):
         size, is_splat = math.prod(value.type.shape), getattr(attribute, "is_splat", False)

@@ -143,38 +143,23 @@ def compiler_options(
     plugins: Sequence[Path] | None = None,
 ) -> "Options":
     from dialect_passes import DEFAULT_PASSES, Registry
+    from pipeline._driver.disabling import without_passes
     from pipeline._driver.options import Options
 
-    registry, disable = Registry(plugins or ()), disable or ()
-    default = dict.fromkeys(pass_.name for pass_ in DEFAULT_PASSES)
-    in_back_end = [name for name in disable if name not in default]
-    if in_back_end:
-        _check_optional(in_back_end, list(default))
+    registry, default = Registry(plugins or ()), {rewrite.name for rewrite in DEFAULT_PASSES}
     passes = [*DEFAULT_PASSES, *(registry.create(name) for name in enable or () if name not in default)]
     if registry.loaded and not any(pass_.name in registry.loaded for pass_ in passes):
         say(f"warning: no pass of a plugin runs. Add --enable {' or '.join(registry.loaded)}", sys.stderr)
-    return Options(
+    options = Options(
         target=target,
         shapes=shapes,
         keep=keep or (),
         precision=precision,
         tuning=tuning,
-        passes=[pass_ for pass_ in passes if pass_.name not in disable],
-        disabled=frozenset(in_back_end),
+        passes=passes,
         progress=progress,
     )
-
-
-def _check_optional(names: Sequence[str], rewrites: Sequence[str]) -> None:
-    from pipeline_kernels import BACKEND_PASSES
-
-    is_optional = {backend_pass.name: backend_pass.is_optional for backend_pass in BACKEND_PASSES}
-    valid = ", ".join([*rewrites, *filter(is_optional.get, is_optional)])
-    for name in (name for name in names if not is_optional.get(name)):
-        problem = (
-            f"later passes need {name}" if name in is_optional else f"there is no pass named {name!r} here"
-        )
-        raise UsageError(f"{problem}. Choose from {valid}")
+    return without_passes(options, disable or ())
 
 
 def parse_tuning(file: Path | None, is_off: bool) -> bool | Path:

@@ -1,6 +1,7 @@
 """The ARTIFACT|MODEL argument of a command, as an artifact."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,5 +34,5 @@ def open_artifact(
     from pipeline._driver.compilation import Compilation
 
     with showing_progress() as progress:
-        chosen = device.info if device and target == "auto" else target
-        return Compilation(path, compiler_options(progress, chosen, shapes, keep, precision)).artifact()
+        options = compiler_options(progress, target, shapes, keep, precision)
+        return Compilation(path, replace(options, device=device.info if device else None)).artifact()

@@ -10,6 +10,7 @@ from torch_mlir import ir
 from dialect_passes import DEFAULT_PASSES, Pass, Registry
 from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
+from pipeline._driver.disabling import without_passes
 from pipeline._driver.options import Hook, Options, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
 from pipeline._driver.progress import reporter
 from pipeline._frontends.common.shapes import Dimension
@@ -28,6 +29,7 @@ def compile(
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    disable: Sequence[str] = (),
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
 ) -> Artifact:
@@ -52,12 +54,24 @@ def compile(
         quantize: "int4" or "int8" rounds a language model's float weights.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
         passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".
+        disable: The names of rewrites, or of optional passes of the back end, to leave out.
         hooks: By pass or phase, a function that is given the module after it, and may change it in place.
         progress: True shows progress on standard error. A function is instead called with what is being
             done, and with how many of how many steps are done, where the total is 0 if it is not known.
     """
     options = options_of(
-        example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks
+        example_inputs,
+        target,
+        shapes,
+        dims,
+        keep,
+        precision,
+        context,
+        quantize,
+        tuning,
+        passes,
+        disable,
+        hooks,
     )
     with reporter(progress) as report:
         return Compilation(source, replace(options, progress=report)).artifact()
@@ -77,6 +91,7 @@ def lower(
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    disable: Sequence[str] = (),
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
 ) -> ir.Module:
@@ -86,7 +101,18 @@ def lower(
     `pipeline compile --timing`, such as "fuse".
     """
     options = options_of(
-        example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks
+        example_inputs,
+        target,
+        shapes,
+        dims,
+        keep,
+        precision,
+        context,
+        quantize,
+        tuning,
+        passes,
+        disable,
+        hooks,
     )
     with reporter(progress) as report:
         return Compilation(source, replace(options, progress=report)).emit(phase)
@@ -103,21 +129,23 @@ def options_of(
     quantize: Quantize | None,
     tuning: bool | str | os.PathLike[str],
     passes: Sequence[Pass | str],
+    disable: Sequence[str],
     hooks: Mapping[str, Hook] | None,
 ) -> Options:
     """From the arguments of `compile`."""
-    return Options(
+    options = Options(
         example_inputs,
         target,
-        _listed(shapes, dims or {}),
-        keep,
-        precision,
-        tuning,
-        Registry().resolve(passes),
-        hooks or {},
+        shapes=_listed(shapes, dims or {}),
+        keep=keep,
+        precision=precision,
+        tuning=tuning,
+        passes=Registry().resolve(passes),
+        hooks=hooks or {},
         context=context,
         quantize=quantize,
     )
+    return without_passes(options, disable)
 
 
 def _listed(

@@ -111,10 +111,10 @@ class Compilation(Unit):
                 self._verify_ops(f"the pass {stage.name}, or one since the IR was last verified,")
             verify_attributes(self.module, None if stage.number == 1 else self._verified_attributes)
         self.timings.append((stage, time.perf_counter() - start))
-        self._done = stages_through(self.last_pass)[-1].number if self.last_pass else stage.number
-        if self._done > stage.number:
-            self.resume()
-            return
+        if stage.number == 1 and self.last_pass:
+            *skipped, stage = stages_through(self.last_pass)
+            self.resume([name for earlier in skipped for name in earlier.names])
+        self._done = stage.number
         for name in stage.names:
             if hook := self.options.hooks.get(name):
                 with self.module.context, ir.Location.unknown():

@@ -33,6 +33,8 @@ class Options:
 
     example_inputs: Any = None
     target: Target = "auto"
+    # What the target `auto` stands for, in place of this machine's best device.
+    device: DeviceInfo | None = None
     # By input, or by a front end's `Dimension`.
     shapes: Sequence[Mapping[Any, Any]] = ()
     keep: Sequence[str] = ()

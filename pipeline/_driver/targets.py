@@ -17,7 +17,9 @@ def kernel_options(
     options: Options, recorded: pipeline_kernels.Target | None = None
 ) -> pipeline_kernels.KernelOptions:
     """`recorded` is the target that the back end has already begun to compile the module for."""
-    named = _profile_or_device(options.target)
+    named = _profile_or_device(
+        options.device if options.target == "auto" and options.device else options.target
+    )
     target = pipeline_kernels.resolve_target(named if isinstance(named, str) else dataclasses.asdict(named))
     if recorded and recorded != target:
         if options.target != "auto":

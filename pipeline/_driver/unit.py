@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -54,7 +55,7 @@ class Unit:
         """The last of the back end's passes that the module has been through, if any."""
         return AFTER.get(self.module.operation) or ""
 
-    def resume(self) -> None:
+    def resume(self, skipped: Sequence[str]) -> None:
         """Goes on with IR that the back end printed, for the target that it records."""
         from pipeline._driver.targets import kernel_options
         from pipeline_kernels import recorded_target
@@ -62,11 +63,16 @@ class Unit:
         with self.module.context:
             target = recorded_target(self.module)
         self.kernel_options = kernel_options(replace(self.options, precision=self.precision), target)
-        if self.options.shapes or self.options.keep or tuple(self.options.passes) != DEFAULT_PASSES:
-            warnings.warn(
-                f"shapes, ops to keep and rewrites have no effect on IR that is past {self.last_pass}",
-                stacklevel=1,
-            )
+        options = self.options
+        idle = {
+            "shapes": options.shapes,
+            "ops to keep": options.keep,
+            "rewrites": tuple(options.passes) != DEFAULT_PASSES,
+            **{f"the hook on {name}": name in skipped for name in options.hooks},
+            **{f"disabling {name}": name in (*skipped, self.last_pass) for name in sorted(options.disabled)},
+        }
+        if names := ", ".join(filter(idle.get, idle)):
+            warnings.warn(f"this IR is past {self.last_pass}, so these have no effect: {names}", stacklevel=1)
         self.accept_edits()
 
     def accept_edits(self) -> None:

@@ -205,7 +205,7 @@ REDUCED_EXTENT = Attribute(
 VALID_UPDATES = Attribute(
     "pipeline.valid_updates",
     ("tensor.scatter",),
-    "From `fuse` to `skip-padding`, the updates that it does not drop.",
+    "From `fuse` on, the updates that it does not drop.",
     forms.text("extents", parse_box, box_text),
 )
 

@@ -122,7 +122,7 @@ def test_an_edited_decision_changes_the_kernels_and_not_the_result(name, old, ne
     [
         ("form-contractions", "arith.mulf", "arith.subf", "a contraction must sum its operands' products"),
         ("fuse", r"dense<0.0+e\+00> : tensor<1x4x8xf32>", "dense<1.0> : tensor<1x4x8xf32>", "from zero"),
-        ("form-attention", "math.exp", "math.exp2", "through a softmax"),
+        ("form-attention", "math.exp", "math.exp2", "around a softmax"),
         ("fuse", r"return (%\w+)", r"%neg = arith.negf \1 : tensor<4x8xf32>\nreturn %neg", "before fuse"),
         ("fuse", r"return %\w+", "return %arg0", "is written by a dispatch"),
         ("select-kernels", r'"vector [^"]*"', '"vector workgroup=4096"', "The nearest that is"),
@@ -130,6 +130,10 @@ def test_an_edited_decision_changes_the_kernels_and_not_the_result(name, old, ne
         ("plan-memory", r'(call [^\n]*placement = "arena\d\+)\d+"', r'\g<1>0"', "overlaps the tensor at"),
         ("plan-memory", r"\(32 \+ d0", "(16 + d0", "it shares its memory"),
         ("generate-spirv", "math.tanh", "math.cos", "has changed since its shader was generated"),
+        ("form-attention", r"arith.subf (%\w+), (%\w+)", r"arith.subf \2, \1", "around a softmax"),
+        ("fuse", r"dense<0.0+e\+00> : tensor<1x4xf32>", "dense<1.0> : tensor<1x4xf32>", "around a softmax"),
+        ("fuse", r"(?s)(@dispatch_0\([^\n]*\{\n.*?return) %\w+", r"\1 %arg0", "returns no argument"),
+        ("plan-memory", 'after = "plan-memory"', 'after = "fuse"', "says that it has not run"),
         ("fuse", 'after = "fuse"', 'after = "fusion"', "no phase or pass named 'fusion'"),
         ("form-contractions", 'pipeline.after = "form-contractions", ', "", "has no pipeline.after"),
     ],
@@ -137,6 +141,35 @@ def test_an_edited_decision_changes_the_kernels_and_not_the_result(name, old, ne
 def test_an_edit_that_would_be_ignored_is_refused(name, old, new, message):
     with pytest.raises(pipeline.PipelineError, match=message):
         pipeline.compile(edited(name, old, new))
+
+
+@pytest.mark.parametrize(
+    ("last", "old", "new", "message"),
+    [
+        ("skip-padding", r"constant 0.0+e\+00 : f32", "constant 1.0 : f32", "extents no longer follow"),
+        ("skip-padding", r'reduced_extent = "\[s0', 'reduced_extent = "[s0 // 2', "extents no longer follow"),
+        ("fuse", r"dense<0.0+e\+00> : tensor<2xf32>", "dense<[1.0, 2.0]> : tensor<2xf32>", "must be a splat"),
+    ],
+)
+def test_so_is_an_edit_to_a_sum_along_a_range(last, old, new, message):
+    source = written("""
+    func.func @main(%x: tensor<2x?xf32>) -> tensor<2xf32> {
+      %zeros = arith.constant dense<0.0> : tensor<2xf32>
+      %y = linalg.reduce { arith.addf } ins(%x : tensor<2x?xf32>)
+        outs(%zeros : tensor<2xf32>) dimensions = [1]
+      return %y : tensor<2xf32>
+    }""")
+    text = str(pipeline.lower(source, last, target="portable", shapes={"x": [2, (1, 64)]}))
+    pipeline.compile(written(text))
+    with pytest.raises(pipeline.CompileError, match=message):
+        pipeline.compile(written(re.sub(old, new, text)))
+
+
+def test_options_for_passes_that_the_ir_is_past_get_a_warning():
+    seen, source = [], written(compiled("amd")[1]["fuse"])
+    with pytest.warns(UserWarning, match="no effect: the hook on linalg, disabling form-attention$"):
+        pipeline.compile(source, disable=["form-attention"], hooks={"linalg": print, "fuse": seen.append})
+    assert len(seen) == 1
 
 
 def test_a_hook_is_held_to_the_same():

@@ -156,7 +156,7 @@ def table_of(records):
     types = collections.defaultdict(set)
     for op, dtype in (pair for entry in records if entry["outcome"] == RIGHT for pair in entry["pairs"]):
         types[op].add(dtype)
-    return "".join(f"{op:26}{' '.join(sorted(types[op]))}\n" for op in sorted(types))
+    return "".join(f"{op:25} {' '.join(sorted(types[op]))}\n" for op in sorted(types))
 
 
 def main():
@@ -193,9 +193,10 @@ def main():
             "op_db": groups["op_db"],
             "programs": programs.NAMES[:_MLIR_PROGRAMS],
         }
-    records = sweep(
-        [name for group in groups.values() for name in group if re.search(options.pattern, name)], options
-    )
+    chosen = [name for group in groups.values() for name in group if re.search(options.pattern, name)]
+    if not chosen:
+        return f"no case matches {options.pattern}"
+    records = sweep(chosen, options)
     if options.mlir:
         is_complete = not (options.pattern or options.types or options.most) and options.forms == mlir.FORMS
         return conclude_mlir([entry for found in records.values() for entry in found], is_complete, options)

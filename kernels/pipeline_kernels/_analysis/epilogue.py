@@ -14,7 +14,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_errors import CompileError
 from pipeline_ir.affine import evaluate_index
+from pipeline_ir.locations import describe_location
 from pipeline_ir.structured import read_values
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import captured_values, integers, top_level_ops
@@ -56,12 +58,14 @@ class Epilogue:
 
     @staticmethod
     def of(function: ir.Operation, results: Sequence[ir.Value]) -> Epilogue:
-        """All that follows from some contractions in a dispatch. Fusion has made sure that it fits."""
+        """All that follows from some contractions in a dispatch."""
         epilogue = Epilogue([Columns(result) for result in results])
         for op in top_level_ops(function):
-            if epilogue.leads_to(op):
-                is_taken = epilogue.take(op, may_cut=True)
-                assert is_taken
+            if epilogue.leads_to(op) and not epilogue.take(op, may_cut=True):
+                raise CompileError(
+                    f"{describe_location(op.location)}: this op needs more of a contraction's result than "
+                    "the element at hand, so it cannot be in the same dispatch. Add it before fuse"
+                )
         return epilogue
 
     def leads_to(self, op: ir.Operation) -> bool:

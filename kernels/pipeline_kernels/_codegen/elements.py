@@ -14,7 +14,7 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir.affine import AffineOps, affine_function
-from pipeline_ir.constants import read_constant
+from pipeline_ir.constants import read_uniform
 from pipeline_ir.sizes import Extent, Size, span
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
@@ -279,9 +279,11 @@ class Elements:
         op, given = step.op, [values.get(value) or self.at(value) for value in step.inputs]
         match step.name:
             case "arith.constant":
-                array = read_constant(op.result)
-                assert array is not None
-                return [scalars.constant(self.b, array.flat[0], step.types[0])]
+                if (number := read_uniform(op.result)) is None:
+                    raise CompileError(
+                        "a constant inside a dispatch must be a splat: pass a table as an argument"
+                    )
+                return [scalars.constant(self.b, number[()], step.types[0])]
             case "linalg.index":
                 return [loops[op.attributes["dim"].value]]
             case "affine.apply":

@@ -1,13 +1,14 @@
-"""What must hold of the calls after `fuse`, of the kernels after `select-kernels`, and of the shaders."""
+"""What must hold of the dispatches: of their calls, their extents, their kernels and their shaders."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from pipeline_ir.attributes import CONFIG, LAUNCH, SHADER
+from pipeline_ir.attributes import CONFIG, EXTENTS, LAUNCH, REDUCED_EXTENT, SHADER
+from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
-from pipeline_ir.signature import entry_points
+from pipeline_ir.signature import argument_attributes, entry_points
 from pipeline_ir.traversal import (
     functions_by_name,
     producer,
@@ -24,6 +25,7 @@ from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callees, calls_by_callee, calls_in, dispatch_functions
 from pipeline_kernels._passes.common.memory import state_arguments
 from pipeline_kernels._passes.generate_spirv import checksum, shader_keys
+from pipeline_kernels._passes.skip_padding import skip_padding
 
 _BEFORE_FUSE = "Make this edit before fuse"
 
@@ -36,6 +38,10 @@ def call_problems(module: ir.Module) -> Iterator[str]:
         if counts[symbol_name(dispatch)] > 1 or not len(dispatch.regions[0].blocks) or calls_in(dispatch):
             yield _at(dispatch, f"a dispatch has a body, calls nothing and is called once. {_BEFORE_FUSE}")
             return
+        if not all(map(producer, returned_values(dispatch))):
+            yield _at(
+                dispatch, f"a dispatch computes each of its results, and returns no argument. {_BEFORE_FUSE}"
+            )
     for entry in entries:
         ops, states = top_level_ops(entry), state_arguments(entry).values()
         # Each of these has memory of its own, or its place in one concat.
@@ -63,6 +69,26 @@ def call_problems(module: ir.Module) -> Iterator[str]:
                         yield _at(
                             op, f"only state or a dispatch's result is updated in place. {_BEFORE_FUSE}"
                         )
+
+
+def extent_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
+    """Kernels skip what the extents leave out, so those must still follow from the ops."""
+    again = clone_module(module)
+    for dispatch in dispatch_functions(again):
+        for op in top_level_ops(dispatch):
+            EXTENTS.remove(op)
+            REDUCED_EXTENT.remove(op)
+    skip_padding.run(again, options)
+    for dispatch, fresh in zip(dispatch_functions(module), dispatch_functions(again), strict=True):
+        if _extents(dispatch) != _extents(fresh):
+            yield _at(
+                dispatch, "its extents no longer follow from the ops. Make this edit before skip-padding"
+            )
+
+
+def _extents(dispatch: ir.Operation) -> list[str]:
+    holders = [*argument_attributes(dispatch), *(op.attributes for op in top_level_ops(dispatch))]
+    return [str(holder.get(attribute.name)) for holder in holders for attribute in (EXTENTS, REDUCED_EXTENT)]
 
 
 def kernel_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:

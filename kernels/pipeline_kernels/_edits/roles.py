@@ -1,66 +1,109 @@
-"""A kernel computes a contraction or a softmax in its own way, and does not read their bodies."""
+"""A kernel computes a contraction or attention's softmax in its own way, and does not read their bodies.
 
-import itertools
-import re
-from collections.abc import Iterator
+So each is built again here, as its pass builds it, and the two must be the same formula.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.equivalence import is_equivalent
+from pipeline_ir.equivalence import formula_of
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import functions_by_name, nested_ops, producer, top_level_ops
-from pipeline_ir.values import shape_of
-from pipeline_kernels._analysis.attention import is_logits
+from pipeline_ir.predicates import predicate_name
+from pipeline_ir.traversal import arguments_of, functions_by_name, producer, top_level_ops
+from pipeline_kernels._analysis.attention import Attention, is_logits
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import variables
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._passes.common.attention import attention_ops
 from pipeline_kernels._passes.common.editing import copy
-
-# Where the keys are split, a later dispatch divides by the total. Guarded logits add the select.
-_SOFTMAX = re.compile(
-    r"arith.maximumf arith.subf math.exp( arith.addf( arith.divf( arith.cmpf arith.select)?)?)?"
-)
-_IGNORED = ("arith.constant", "arith.extf", "arith.truncf")
+from pipeline_kernels._passes.form_attention.weights import attention_weights, split_weights
 
 
 def role_problems(module: ir.Module) -> Iterator[str]:
     for function in functions_by_name(module).values():
-        ops = top_level_ops(function)
+        ops, sound = top_level_ops(function), set[ir.Operation]()
         for position, op in enumerate(ops):
-            if not (contraction := Contraction.of(op)):
-                continue
-            if not _is_sum_of_products(contraction):
+            if contraction := Contraction.of(op):
+                if not _is_sum_of_products(contraction):
+                    yield (
+                        f"{describe_location(op.location)}: a contraction must sum its operands' products "
+                        "from zero, in its five loops. Edit the IR before form-contractions"
+                    )
+                elif (members := attention_ops(op, ops[position + 1 :])) and _is_attention(members):
+                    sound.update(members)
+            elif is_logits(op) and op not in sound:
                 yield (
-                    f"{describe_location(op.location)}: a contraction must sum its operands' products from "
-                    "zero, in its five loops. Edit the IR before form-contractions"
-                )
-            elif (attention := attention_ops(op, ops[position + 1 :])) and not _has_softmax(attention):
-                yield (
-                    f"{describe_location(op.location)}: attention's logits must reach its second contraction "
-                    "through a softmax. Edit the IR before form-attention"
+                    f"{describe_location(op.location)}: attention must stay two contractions around a "
+                    "softmax of these logits, which hide the keys that are not visible. "
+                    "Edit the IR before form-attention"
                 )
 
 
 def _is_sum_of_products(contraction: Contraction) -> bool:
-    *factors, start = contraction.op.operands
-    scratch, models = ir.Module.create(), list[Contraction]()
+    factors = list(contraction.op.operands)[:-1]
+
+    def model(*arguments: ir.Value) -> tuple[Sequence[ir.Value], Sequence[ir.Value]]:
+        copies = list(map(copy, arguments))
+        return copies, [Contraction.create(*copies).result]
+
+    return _formulas(factors, [contraction.result]) == _model_formulas(factors, model)
+
+
+def _is_attention(members: list[ir.Operation]) -> bool:
+    logits, mix = Generic.of(members[1]), Contraction.of(members[-1])
+    if not (logits and mix and is_logits(logits.op)):
+        return False
+    attention = Attention(Contraction(members[0]), logits, mix)
+
+    def model(given: ir.Value) -> tuple[Sequence[ir.Value], Sequence[ir.Value]]:
+        if attention.parts > 1:
+            return [given], split_weights(given, attention.parts, rounds=attention.rounds_weights)
+        return [given], [
+            attention_weights(given, guarded=attention.is_guarded, rounds=attention.rounds_weights)
+        ]
+
+    weights, *others = _model_formulas([logits.op.result], model)
+    reductions = [op.result for op in members[2:-1] if (generic := Generic.of(op)) and generic.reduced]
+    own_weights, *own_others = _formulas([logits.op.result], [mix.left, *reductions])
+    # With split keys, the rows' maxima and totals are results of the kernel too.
+    return own_weights == weights and (not others or own_others == others) and _hides_keys(attention)
+
+
+def _hides_keys(attention: Attention) -> bool:
+    """The kernel stops at the last visible key, so the logits past it must be minus infinity."""
+    if (position := attention.extent) is None:
+        return True
+    op = attention.logits.op
+    loops, logit = variables("key", attention.logits.loop_sizes), attention.logits.yielded
+    while (choice := producer(logit, "arith.select")) and Term(
+        choice.operands[2], loops
+    ).constant == -math.inf:
+        test = producer(choice.operands[0], "arith.cmpi")
+        if test and predicate_name(test) == "slt" and test.operands[1] == arguments_of(op)[position]:
+            return Term(test.operands[0], loops).variables == loops[2].variables
+        logit = choice.operands[1]
+    return False
+
+
+def _formulas(inputs: Sequence[ir.Value], results: Sequence[ir.Value]) -> list[object]:
+    leaves = {value: position for position, value in enumerate(inputs)}
+    return [formula_of(result, leaves) for result in results]
+
+
+def _model_formulas(
+    inputs: Sequence[ir.Value], model: Callable[..., tuple[Sequence[ir.Value], Sequence[ir.Value]]]
+) -> list[object]:
+    """`model` builds in a scratch function, and returns what stands for the inputs there, and its results."""
+    scratch, formulas = ir.Module.create(), []
 
     def body(*arguments: ir.Value) -> list[ir.Value]:
-        models.append(Contraction.create(*map(copy, arguments)))
-        return [models[0].result]
+        formulas.extend(_formulas(*model(*arguments)))
+        return []
 
     with ir.InsertionPoint(scratch.body):
-        build.define_function("model", [factor.type for factor in factors], body)
-    given = dict(zip(models[0].op.operands, contraction.op.operands, strict=True))
-    fill = producer(start, "linalg.fill")
-    first = Term(fill.operands[0], ()) if fill else Term(start, variables("start", shape_of(start)))
-    return first.constant == 0 and is_equivalent(models[0].op, contraction.op, given)
-
-
-def _has_softmax(attention: list[ir.Operation]) -> bool:
-    after_logits = list(itertools.dropwhile(lambda op: not is_logits(op), attention))[1:]
-    steps = (step.name for op in after_logits[:-1] for step in nested_ops(op))
-    arithmetic = (name for name in steps if name.startswith(("arith.", "math.")) and name not in _IGNORED)
-    return bool(Contraction.of(attention[-1]) and _SOFTMAX.fullmatch(" ".join(arithmetic)))
+        build.define_function("model", [value.type for value in inputs], body)
+    return formulas

@@ -137,7 +137,6 @@ def _mark_like(marked: ir.Operation, function: ir.Operation, symbols: Symbols) -
         ranges.add_sizes(function, symbols)
     copy_attributes(marked, function)
     for source, op in zip(top_level_ops(marked), top_level_ops(function), strict=True):
-        VALID_UPDATES.remove(op)
         copy_attributes(source, op)
 
 
@@ -176,7 +175,6 @@ def _reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
 def _source_box(update: ir.Operation, result: Box, symbols: Symbols) -> Box:
     if update.name == "tensor.scatter":
         batch = VALID_UPDATES.get(update, symbols) or whole_box(shape_of(update.operands[2])[:-1])
-        VALID_UPDATES.remove(update)
         axes = integers(update, "scatter_dims")
         box = (*batch, *(Extent.whole(1) if axis in axes else x for axis, x in enumerate(result)))
     else:

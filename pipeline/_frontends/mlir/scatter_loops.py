@@ -7,8 +7,8 @@ from pipeline._frontends.common.functions import module_ops
 from pipeline_ir import build
 from pipeline_ir.attributes import MAY_SKIP
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.equivalence import is_equivalent
-from pipeline_ir.traversal import arguments_of, integers, nested_ops, producer, returned_values
+from pipeline_ir.equivalence import formula_of
+from pipeline_ir.traversal import arguments_of, integers, nested_ops, returned_values
 
 
 def raise_scatter_loops(module: ir.Module) -> None:
@@ -42,6 +42,10 @@ def _expands_to(loop: ir.Operation, operands: list[ir.Value], attributes: dict[s
     except ir.MLIRError:
         return False
     expand_scatter(scratch)
-    expanded = producer(returned_values(function)[0])
-    given = dict(zip(arguments_of(function), operands, strict=True))
-    return expanded is not None and is_equivalent(expanded, loop, given)
+    (expanded,) = returned_values(function)
+    # A formula leaves out what has only an effect, such as an assertion.
+    ours, theirs = ([op.name for op in nested_ops(root.owner.operation)] for root in (expanded, loop.result))
+    own, given = (
+        {value: n for n, value in enumerate(values)} for values in (arguments_of(function), operands)
+    )
+    return ours == theirs and formula_of(expanded, own) == formula_of(loop.result, given)

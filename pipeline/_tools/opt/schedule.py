@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
@@ -18,6 +19,9 @@ from pipeline_ir.context import importing
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import is_used, nested_ops, producer
 from pipeline_ir.verifier import verify_attributes
+
+if TYPE_CHECKING:
+    from pipeline._tools.opt.back_end import BackEnd
 
 # Where a pass may have to be nested. mlir-opt finds this out for itself.
 _ANCHORS = ("func.func", "gpu.module", "spirv.module")
@@ -48,10 +52,19 @@ class Schedule:
     def __init__(self, pipelines: Sequence[str], flags: OptFlags, report: Callable[[object], None]) -> None:
         self._flags, self._report, self._registry = flags, report, Registry(flags.load_pass_plugin)
         self._passes = [scheduled for pipeline in pipelines for scheduled in self._parse(pipeline)]
+        if flags.target:
+            # A wrong one is an error even if no pass needs it.
+            _ = self._back_end
         named = {scheduled.name for scheduled in self._passes}
         # A name to print the IR at must be some pass's.
         for name in {*flags.mlir_print_ir_before, *flags.mlir_print_ir_after} - named:
             list(self._parse(name))
+
+    @cached_property
+    def _back_end(self) -> "BackEnd":
+        from pipeline._tools.opt.back_end import BackEnd
+
+        return BackEnd(self._flags)
 
     def passes_for(self, module: ir.Module) -> Iterator[ScheduledPass]:
         """The caller runs each before it asks for the next, since the IR decides what must come first."""
@@ -83,12 +96,12 @@ class Schedule:
     def _pass_of_a_compilation(self, name: str) -> ScheduledPass | None:
         if name == _IMPORT:
             return ScheduledPass(name, partial(_run_and_verify, _import_model))
-        from pipeline._tools.opt import back_end
+        from pipeline._tools.opt.back_end import BY_NAME
 
-        if (backend_pass := back_end.BY_NAME.get(name)) is None:
+        if (backend_pass := BY_NAME.get(name)) is None:
             return None
-        run = partial(_run_and_verify, partial(back_end.run, backend_pass, self._flags))
-        return ScheduledPass(name, run, partial(back_end.prerequisites, backend_pass))
+        run = partial(_run_and_verify, partial(self._back_end.run, backend_pass))
+        return ScheduledPass(name, run, partial(self._back_end.prepare, backend_pass))
 
 
 def _elements(pipeline: str) -> list[str]:

@@ -31,6 +31,7 @@ def verify(
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    disable: Sequence[str] = (),
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
 ) -> Verification:
@@ -46,7 +47,18 @@ def verify(
         seed: The seed of made-up inputs.
     """
     options = options_of(
-        example_inputs, target, shapes, dims, keep, precision, context, quantize, tuning, passes, hooks
+        example_inputs,
+        target,
+        shapes,
+        dims,
+        keep,
+        precision,
+        context,
+        quantize,
+        tuning,
+        passes,
+        disable,
+        hooks,
     )
     with reporter(progress) as report:
         return check_steps(source, replace(options, progress=report), device, inputs, entry, seed)

@@ -45,8 +45,8 @@ def check_steps(
 ) -> Verification:
     """`pipeline.verify` describes the arguments. Kernels are checked only on a Vulkan device."""
     device = None if choice == REFERENCE else choice if isinstance(choice, Device) else Device(choice)
-    if device and options.target == "auto":
-        options = replace(options, target=device.info)
+    if device:
+        options = replace(options, device=device.info)
     verifier = _Verifier(source, options)
     verifier.plan(None if inputs is None else _by_name(inputs), entry, seed)
     with suppress(_Departure):

@@ -27,9 +27,10 @@ from pipeline_kernels._kernels.attention.defaults import parts_for, prefers_matr
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import entry_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops
-from pipeline_kernels._passes.common.softmax import Softmax, hidden_in, rounded, softmax, uncast
+from pipeline_kernels._passes.common.softmax import Softmax, hidden_in, uncast
 from pipeline_kernels._passes.form_attention.key_split import split_keys
 from pipeline_kernels._passes.form_attention.operands import is_in_halves, read_as_stored, shared_heads
+from pipeline_kernels._passes.form_attention.weights import attention_weights
 
 # A query and its result stay in registers.
 _MAX_HEAD = 256
@@ -152,13 +153,7 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
     in_halves = prefers_matrices(attention, options.target) and (
         options.precision == "f16" or is_in_halves(attention)
     )
-    weights, space = (
-        Term(softmax(logits, 2, guarded=found.softmax.guarded), point),
-        (*point[:2], ZERO, point[2]),
-    )
-    mix.op.operands[0] = materialize(
-        [weights], space, shape_of(mix.left), "f32", rounded if in_halves else lambda x: x
-    )
+    mix.op.operands[0] = attention_weights(logits, guarded=found.softmax.guarded, rounds=in_halves)
     ROLE.set(mix.left.owner.operation, Role.OPERAND)
     return attention
 

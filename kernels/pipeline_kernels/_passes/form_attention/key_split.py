@@ -3,40 +3,25 @@
 Each part has a softmax of its own. A second dispatch weighs the parts against each other, in a fixed order.
 """
 
-import math
-
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
-from pipeline_ir.layout import round_up
 from pipeline_ir.predicates import compare
-from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.values import shape_of
-from pipeline_kernels._analysis.attention import CHUNK, LOWEST, Attention, dealt_key
+from pipeline_kernels._analysis.attention import LOWEST, Attention, dealt_key
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, variables
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._passes.common.softmax import exponential, rounded, with_row
+from pipeline_kernels._passes.common.softmax import exponential
+from pipeline_kernels._passes.form_attention.weights import split_weights
 
 
 def split_keys(attention: Attention, parts: int) -> ir.Value:
     """What stands for the result of `attention.mix`."""
-    batches, queries, width, _, keys = attention.mix.sizes
-    positions = round_up(keys, parts * CHUNK) // parts
-    logits = tensors.pad_to(attention.logits.op.result, (batches, queries, parts * positions), -math.inf)
+    batches, queries, width, *_ = attention.mix.sizes
+    left, tops, totals = split_weights(attention.logits.op.result, parts, rounds=attention.rounds_weights)
+    positions = shape_of(left)[3]
     values = tensors.pad_to(attention.mix.right, (batches, width, 1, parts * positions), 0)
-
-    shape = (batches, queries, parts, positions)
-    b, m, part, position = space = variables("split", shape)
-    logits = materialize([Term(logits, (b, m, dealt_key(part, parts, position)), True)], space, shape, "f32")
-    tops = reduce_axis(logits, 3, "arith.maximumf", LOWEST)
-    weights = with_row(logits, 3, tops, exponential)
-    totals = reduce_axis(weights, 3, "arith.addf")
-
-    shape = (batches * parts, queries, 1, positions)
-    b, m, _, position = space = variables("split", shape)
-    weight = Term(weights, (b // parts, m, b % parts, position), True)
-    left = materialize([weight], space, shape, "f32", rounded if attention.rounds_weights else lambda x: x)
     shape = (batches * parts, width, 1, positions)
     b, n, _, position = space = variables("split", shape)
     point = (b // parts, n, ZERO, dealt_key(b % parts, parts, position))
