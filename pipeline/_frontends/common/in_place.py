@@ -15,7 +15,7 @@ from pipeline_ir.build import DYNAMIC
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.tensors import concat, extract_slice, insert_slice, reshape, scatter
+from pipeline_ir.tensors import RESHAPES, concat, extract_slice, insert_slice, reshape, scatter
 from pipeline_ir.traversal import producer
 
 
@@ -55,7 +55,7 @@ def update_in_place(module: ir.Module) -> None:
 
 
 def _without_reshapes(value: ir.Value) -> ir.Value:
-    while reshaped := producer(value, "tensor.collapse_shape", "tensor.expand_shape"):
+    while reshaped := producer(value, *RESHAPES):
         value = reshaped.operands[0]
     return value
 

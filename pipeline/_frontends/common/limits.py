@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir.locations import describe_location
+from pipeline_ir.values import shape_of
 
 # Kernels index with signed 32-bit integers.
 MAX_ELEMENTS = 2**31 - 1
@@ -15,7 +16,7 @@ def check_tensor_sizes(module: ir.Module) -> None:
     for function in module.body.operations:
         for block in function.regions[0].blocks:
             for value in [*block.arguments, *(result for op in block.operations for result in op.results)]:
-                shape = value.type.shape if isinstance(value.type, ir.RankedTensorType) else []
+                shape = shape_of(value)
                 if math.prod(size for size in shape if size >= 0) > MAX_ELEMENTS:
                     sizes = "x".join("?" if size < 0 else str(size) for size in shape)
                     raise CompileError(

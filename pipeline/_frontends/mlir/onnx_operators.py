@@ -18,7 +18,7 @@ from pipeline_ir.build import attributes_of
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import body_of, nested_ops, symbol_name, terminator
+from pipeline_ir.traversal import arguments_of, body_of, nested_ops, symbol_name, terminator
 
 _ATTRIBUTE = "torch.onnx."
 _OPSET, _OTHER_OPSETS = "torch.onnx_meta.opset_version", "torch.onnx_meta.opset_versions"
@@ -37,7 +37,7 @@ def model_of(function: ir.Operation) -> onnx.ModelProto:
     others = attributes_of(function).get(_OTHER_OPSETS, ())
     opsets = {named.name: named.attr.value for named in others} | {"": function.attributes[_OPSET].value}
     body = body_of(function)
-    names = dict(zip(body.arguments, input_names(function), strict=True))
+    names = dict(zip(arguments_of(function), input_names(function), strict=True))
     writer = _Writer(names, "com.microsoft" if "com.microsoft" in opsets else "")
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     return helper.make_model(writer.graph(body), opset_imports=imports)

@@ -24,6 +24,7 @@ from pipeline_ir.editing import before, replace_op, retype
 from pipeline_ir.sizes import is_ranged
 from pipeline_ir.tensors import reshape
 from pipeline_ir.traversal import arguments_of, body_of, producer, symbol_name
+from pipeline_ir.values import shape_of
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
 _ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)
@@ -48,11 +49,9 @@ def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict
             copy = function.clone(ip=ir.InsertionPoint(function)).operation
             copy.attributes["sym_name"] = ir.StringAttr.get(name)
             for argument, shape in zip(body_of(copy).arguments, fixed.values(), strict=True):
-                declared = list(_shape(argument.type))
-                known = [
-                    old if is_ranged([size]) else size for size, old in zip(shape, declared, strict=True)
-                ]
-                if known != declared:
+                pairs = zip(shape, _shape(argument), strict=True)
+                known = tuple(old if is_ranged([size]) else size for size, old in pairs)
+                if known != _shape(argument):
                     _refine(argument, known)
             update_type(copy)
             ranged |= {name: fixed} if is_ranged(*fixed.values()) else {}
@@ -69,14 +68,12 @@ def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
 
 
 def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
-    arguments = zip(arguments_of(function), input_names(function), strict=True)
-    return {name: [ANONYMOUS if size < 0 else size for size in _shape(x.type)] for x, name in arguments}
+    inputs = zip(input_names(function), map(_shape, arguments_of(function)), strict=True)
+    return {name: [ANONYMOUS if size < 0 else size for size in shape] for name, shape in inputs}
 
 
-def _shape(type_: ir.Type) -> Sequence[int]:
-    if is_vtensor(type_):
-        return shape_and_dtype(type_)[0]
-    return type_.shape if isinstance(type_, ir.RankedTensorType) else []
+def _shape(value: ir.Value) -> Sequence[int]:
+    return shape_and_dtype(value)[0] if is_vtensor(value.type) else shape_of(value)
 
 
 def _refine(value: ir.Value, shape: Sequence[int]) -> None:
@@ -140,7 +137,7 @@ def _step_over(op: ir.Operation) -> bool:
     elif op.name.startswith(_ELEMENTWISE):
         shape = operands[-1].type.shape
     elif "quantize_" in torch_name(op):
-        shape = _shape(operands[0].type)
+        shape = _shape(operands[0])
     else:
         return False
     for position, operand in enumerate(operands):

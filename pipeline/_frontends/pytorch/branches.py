@@ -113,15 +113,18 @@ def _misfit(function: ir.Operation, arguments: _Ports, inputs: Sequence[Shape], 
 def _joined_results(
     results: Sequence[_Ports], selectors: Sequence[Dim], arguments: _Ports, symbols: Symbols
 ) -> _Ports:
-    def described(outputs: list[_BranchPort]) -> list[tuple[object, ...]]:
-        return [(x.element, len(x.shape), NAME.get(x.attributes), DTYPE.get(x.attributes)) for x in outputs]
+    def kind(port: _BranchPort) -> tuple[object, ...]:
+        return port.element, len(port.shape), NAME.get(port.attributes), DTYPE.get(port.attributes)
 
-    usual, *others = ([port for key, port in ports.items() if isinstance(key, int)] for ports in results)
-    for other in (outputs for outputs in others if described(outputs) != described(usual)):
-        first, second = (", ".join(f"{x.element}{list(x.shape)}" for x in ports) for ports in (usual, other))
+    def listed(outputs: list[_BranchPort]) -> str:
+        return ", ".join(f"{port.element}{list(port.shape)}" for port in outputs)
+
+    first, *others = ([port for key, port in ports.items() if isinstance(key, int)] for ports in results)
+    for other in (outputs for outputs in others if [*map(kind, outputs)] != [*map(kind, first)]):
         raise RangeError(
-            f"the model returns ({first}) for some sizes, and ({second}) for others. Give those sizes entry "
-            "points of their own. After aten.squeeze of a range, its rank would change: name the axes to drop"
+            f"the model returns ({listed(first)}) for some sizes, and ({listed(other)}) for others. "
+            "Give those sizes entry points of their own. "
+            "After aten.squeeze of a range, its rank would change: name the axes to drop"
         )
     joined = {key: port for ports in results for key, port in ports.items()}
     for key, port in joined.items():

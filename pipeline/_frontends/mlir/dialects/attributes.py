@@ -10,9 +10,10 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir import pending
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import bitcast
 from pipeline_ir import build
 from pipeline_ir.build import DYNAMIC
-from pipeline_ir.dtypes import bit_width
+from pipeline_ir.dtypes import bit_width, dtype_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.tensors import take_ranges
 from pipeline_ir.traversal import arguments_of, integers, is_used, nested_ops
@@ -69,13 +70,13 @@ def _truncated(narrow: str, mode: str, wide: ir.Value) -> ir.Value:
     """The nearest number, or its neighbour where that was rounded the wrong way."""
 
     def value_of(bits: Scalar) -> ir.Value:
-        return build.create("arith.bitcast", build.as_type(narrow), [bits.value])
+        return bitcast(bits, dtype_of(narrow)).value
 
     def size_of(value: ir.Value) -> Scalar:
         return Scalar(build.convert(value, wide.type)).apply("math.absf")
 
     nearest = build.convert(wide, narrow)
-    bits = Scalar(build.create("arith.bitcast", build.as_type(f"i{bit_width(narrow)}"), [nearest]))
+    bits = bitcast(Scalar(nearest), dtype_of(f"i{bit_width(narrow)}"))
     exact, rounded = size_of(wide), size_of(nearest)
     grown = (bits + 1).where(rounded.compare("lt", exact), bits)
     if mode == "to_nearest_away":

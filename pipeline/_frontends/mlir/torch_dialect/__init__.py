@@ -10,13 +10,13 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import remove_unused_ops
 from pipeline._frontends.mlir.static_shapes import has_dynamic_shapes, refine_shapes
 from pipeline._frontends.mlir.torch_dialect.checked import refuse_changes_in_place, refuse_unchecked_ops
-from pipeline._frontends.mlir.torch_dialect.halves import compute_halves_in_f32
 from pipeline._frontends.mlir.torch_dialect.keep import outline_torch_ops
 from pipeline._frontends.mlir.torch_dialect.numbers import check_numbers
 from pipeline._frontends.mlir.torch_dialect.ops import lower_aten_ops
 from pipeline._frontends.mlir.torch_dialect.passes import decompose, torch_to_linalg
 from pipeline._frontends.mlir.torch_dialect.quantized_tensors import lower_quantized_tensors
 from pipeline._frontends.mlir.torch_dialect.shifts import split_shifts
+from pipeline._frontends.mlir.torch_dialect.widening import compute_halves_in_f32
 
 
 def lower_torch_dialect(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:

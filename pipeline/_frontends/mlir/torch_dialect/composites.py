@@ -91,11 +91,8 @@ def _clamp(call: Call) -> Any:
     return _run(call, "clamp", self=call[0], min=low, max=high)
 
 
-def _is_finite(call: Call) -> Tensor:
-    def body(x: Scalar) -> Scalar:
-        return absolute(x).compare("lt", math.inf) if x.floating else x.compare("eq", x)
-
-    return elementwise(body, widened(call[0]), dtype=np.bool_)
+def _is_finite(x: Scalar) -> Scalar:
+    return absolute(x).compare("lt", math.inf) if x.floating else x.compare("eq", x)
 
 
 def _where(call: Call, condition: Tensor, chosen: Any, otherwise: Any) -> Any:
@@ -243,7 +240,7 @@ _COMPOSITES: dict[str, Callable[[Call], Any]] = {
     "index": lambda call: _run(call, "index", **call.arguments) if any(call["indices"]) else call[0],
     "instance_norm": _instance_norm,
     "isclose": _is_close,
-    "isfinite": _is_finite,
+    "isfinite": lambda call: elementwise(_is_finite, widened(call[0]), dtype=np.bool_),
     "lerp": _interpolate,
     "masked_fill": lambda call: _where(call, call["mask"], call["value"], call[0]),
     "one_hot": _one_hot,

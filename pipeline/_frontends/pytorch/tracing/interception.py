@@ -141,12 +141,7 @@ def _max_pool1d(
     def planar(option: Any, height: int) -> list[int]:
         return [height, *([option] if isinstance(option, int) else option)]
 
-    options = (
-        planar(kernel_size, 1),
-        planar(stride or kernel_size, 1),
-        planar(padding, 0),
-        planar(dilation, 1),
-    )
+    options = map(planar, (kernel_size, stride or kernel_size, padding, dilation), (1, 1, 0, 1))
     return functional.max_pool2d(x.unsqueeze(-2), *options, ceil_mode).squeeze(-2)
 
 
