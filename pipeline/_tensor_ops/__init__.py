@@ -20,7 +20,7 @@ The ops:
     experts           routing through a mixture of experts
     quantization      quantize, dequantize
     movement          reshape, transpose, broadcast, tile, slice, flip, split, concat, pad
-    gather            take, gather, `x[indices]`
+    gather            take, gather, unstack, `x[indices]`
     scatter           scatter, `x[indices] = values`, `x[slice] = values`
     positions         arange
     scan              cumsum, cumprod

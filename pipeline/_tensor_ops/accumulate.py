@@ -104,8 +104,6 @@ def _compare_all(x: Tensor, keys: Tensor, updates: Tensor, axis: int, combine: C
         return combine(update, total).where(is_here, total)
 
     line = replace_axis(tuple(range(x.rank)), axis, x.rank)
-    inputs: list[Access] = [
-        (keys, build.broadcast_indexing(keys.shape, updates.shape, line)),
-        (updates, line),
-    ]
+    key_loops = build.broadcast_indexing(keys.shape, updates.shape, line)
+    inputs: list[Access] = [(keys, key_loops), (updates, line)]
     return generic(body, inputs, [*x.shape, keys.shape[axis]], x.dtype, [x.rank], x)

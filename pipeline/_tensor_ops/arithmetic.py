@@ -27,6 +27,7 @@ def binary(name: str) -> Callable[[Tensor, Tensor | float | None], Tensor]:
 
 add, subtract, multiply, divide = binary("add"), binary("sub"), binary("mul"), binary("div")
 maximum, minimum = binary("max"), binary("min")
+logical_and, logical_or = binary("and"), binary("or")
 
 
 def compare(name: str, left: Tensor, right: Tensor | float) -> Tensor:

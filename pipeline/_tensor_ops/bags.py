@@ -15,6 +15,7 @@ from torch_mlir.dialects import cf
 
 from pipeline._tensor_ops.loops import for_loop, tabulate
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import bitcast
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir import build
 
@@ -124,10 +125,7 @@ def _read_packed(table: Tensor, bits: int, row: Sequence[Scalar], column: Scalar
         pieces = (
             table.at(*row, column.like(start + n)).to(f"u{size}").binary("shl", 8 * n) for n in range(size)
         )
-        whole = build.create(
-            "arith.bitcast", build.as_type(f"f{8 * size}"), [reduce(Scalar.__or__, pieces).value]
-        )
-        return Scalar(whole).to(np.float32)
+        return bitcast(reduce(Scalar.__or__, pieces), f"f{size}").to(np.float32)
 
     code = table.at(*row, column if bits == 8 else column / (8 // bits)).to(np.uint32)
     if bits < 8:

@@ -10,7 +10,6 @@ from pipeline._tensor_ops.conditions import deferred_conditions
 from pipeline._tensor_ops.masks import faulting_operands, mask_operand
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import build
-from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import nested_ops
 
@@ -31,10 +30,8 @@ def build_branch(is_taken: Tensor, define: Callable[[], list[Tensor]]) -> list[T
 def _mask_faults(op: ir.Operation, flag: ir.Value) -> None:
     """Where the flag is false, each index, divisor and check in the op gets a value that cannot fault."""
     if op.name == "tensor.scatter":
-        indices = op.operands[2]
         with before(op):
-            places = Tensor(indices, dtype_of(indices.type.element_type))
-            op.operands[2] = where(Tensor(flag, bool), places, 0).value
+            op.operands[2] = where(Tensor(flag, bool), Tensor.of(op.operands[2]), 0).value
     for inner in nested_ops(op)[:-1]:
         for operand, safe in faulting_operands(inner):
             with before(inner):

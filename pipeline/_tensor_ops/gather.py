@@ -73,8 +73,9 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return indexed(x, {axis: indices}) if indices.array is None else take_known(x, indices.array, axis)
 
 
-def take_known(x: Tensor, indices: Array, axis: int) -> Tensor:
+def take_known(x: Tensor, indices: Array | int, axis: int) -> Tensor:
     """`take` with known indices, as a slice or a broadcast where they form one."""
+    indices = np.asarray(indices)
     size, shape = x.shape[axis], replace_axis(x.shape, axis, *indices.shape)
     if indices.size == 0:
         return full(shape, 0, x.dtype)
@@ -91,6 +92,11 @@ def take_known(x: Tensor, indices: Array, axis: int) -> Tensor:
     if np.array_equal(flat, np.arange(size).repeat(flat.size // size)):
         return reshape(repeat(x, axis, flat.size // size), shape)
     return indexed(x, {axis: constant(indices)}, from_back=False)
+
+
+def unstack(x: Tensor, axis: int) -> list[Tensor]:
+    """numpy's `unstack`: the slices along an axis, each without that axis."""
+    return [take_known(x, position, x.axis(axis)) for position in range(x.shape[axis])]
 
 
 def known_indices(indices: Array, sizes: int | Shape) -> Array:

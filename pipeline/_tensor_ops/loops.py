@@ -75,17 +75,13 @@ def elementwise(
 ) -> Tensor:
     """Broadcasts as numpy does. The result has the first operand's type, unless another is given."""
     shape = broadcast_shapes(shape or (), *(operand.shape for operand in operands))
-    accesses = [broadcast_access(operand, shape) for operand in operands]
+    accesses = [(operand, build.broadcast_indexing(operand.shape, shape)) for operand in operands]
     return generic(body, accesses, shape, operands[0].dtype if dtype is None else dtype)
 
 
 def tabulate(shape: Sequence[int], dtype: npt.DTypeLike, element: Body) -> Tensor:
     """The tensor that holds `element(i, j, ...)` at each position."""
     return generic(lambda: element(*map(Scalar.loop_index, range(len(shape)))), [], shape, dtype)
-
-
-def broadcast_access(tensor: Tensor, shape: Shape) -> Access:
-    return tensor, build.broadcast_indexing(tensor.shape, shape)
 
 
 def contract(
@@ -152,14 +148,10 @@ def extents_of_loops(shape: Sequence[int], operands: Sequence[Access]) -> list[A
     # An index such as `d0 * 2 + d1` needs the true positions of its loops.
     indices = (index for _, own in operands for index in own)
     computed = {loop for index in indices if _loop_of(index) is None for loop in _loops_in(index)}
-    for tensor, own in sorted(operands, key=lambda access: math.prod(access[0].padded_shape)):
+    stored = [(tensor, own) for tensor, own in operands if not tensor.is_splat]
+    for tensor, own in sorted(stored, key=lambda access: math.prod(access[0].padded_shape)):
         for loop, extent in zip(map(_loop_of, own), tensor.extents, strict=True):
-            if (
-                loop is not None
-                and loop not in computed
-                and extent.valid == shape[loop]
-                and not tensor.is_splat
-            ):
+            if loop is not None and loop not in computed and extent.valid == shape[loop]:
                 loops[loop] = extent
     return loops
 

@@ -38,7 +38,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return cast(subtract(shifted, total), x.dtype)
 
 
-def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Normalized:
+def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Normalized:
     """(x - mean) / sqrt(variance + epsilon), not yet rounded to the type of `x`."""
     centre = mean(wide := widened(x), axes)
     factor = _inverse_rms(centred := subtract(wide, centre), axes, epsilon)
@@ -48,26 +48,25 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Normalized:
 @keepable("layer_norm")
 def layer_norm(x: Tensor, gain: Tensor | None, bias: Tensor | None, axis: int, epsilon: float) -> Normalized:
     """Over the axes from `axis` on."""
-    normal = standardize(x, range(x.axis(axis), x.rank), epsilon)
+    normal = _standardize(x, range(x.axis(axis), x.rank), epsilon)
     return normal._replace(result=cast(_affine(normal.result, gain, bias), x.dtype))
 
 
-def rms_norm(
-    x: Tensor, gain: Tensor | None, axis: int, epsilon: float, *, by_reciprocal: bool = False
-) -> Tensor:
+def rms_norm(x: Tensor, gain: Tensor, axis: int, epsilon: float, *, by_reciprocal: bool = False) -> Tensor:
     """Over the axes from `axis` on. With `by_reciprocal`, the mean is `sum * (1 / n)`, which is cheaper."""
     wide, axes = widened(x), range(x.axis(axis), x.rank)
     if by_reciprocal:
         squares = reduction("add", multiply(wide, wide), axes)
         factor = _inverse_root(multiply(squares, 1 / math.prod(x.shape[axis:])), epsilon)
+        normal = elementwise(lambda a, by, weight: a * by * weight, wide, factor, cast(gain, wide.dtype))
     else:
-        factor = _inverse_rms(wide, axes, epsilon)
-    return cast(_affine(multiply(wide, factor), gain, None), x.dtype)
+        normal = _affine(multiply(wide, _inverse_rms(wide, axes, epsilon)), gain, None)
+    return cast(normal, x.dtype)
 
 
 def group_norm(x: Tensor, groups: int, gain: Tensor | None, bias: Tensor | None, epsilon: float) -> Tensor:
     """`x` is [batch, channels, ...]. `gain` and `bias` have a number for each channel, or for each group."""
-    normal = standardize(reshape(x, (x.shape[0], groups, -1)), [2], epsilon).result
+    normal = _standardize(reshape(x, (x.shape[0], groups, -1)), [2], epsilon).result
     if given := gain or bias:
         normal = reshape(normal, (x.shape[0], given.size, -1))
         normal = _affine(normal, gain and along(gain, 1, 3), bias and along(bias, 1, 3))

@@ -47,25 +47,24 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     )
 
 
-def average(sums: Tensor, windows: Sequence[Window], counted: Sequence[tuple[int, int]]) -> Tensor:
-    """Divides the windows' sums by their numbers of taps between the two `counted` positions of each axis."""
+def average_pool(x: Tensor, windows: Sequence[Window], *, counts_padding: bool) -> Tensor:
+    """Each window's mean. What a window reaches past the padding is never counted."""
+    sums = window_reduce("add", x, windows)
+    counted = [(-w.before, w.size + w.after) if counts_padding else (0, w.size) for w in windows]
     if not is_ranged(window.size for window in windows):
         pairs = zip(windows, counted, strict=True)
         counts = [((window.taps() >= low) & (window.taps() < high)).sum(1) for window, (low, high) in pairs]
         table = functools.reduce(np.multiply.outer, counts)
         return divide(sums, constant(table if np.ptp(table) else table.flat[0], sums.dtype))
 
-    def count(window: Window, low: int, high: int, place: Scalar) -> Scalar:
+    def count(window: Window, ends: tuple[int, int], place: Scalar) -> Scalar:
         first = place * window.stride - window.before
         taps = (first + tap * window.dilation for tap in range(window.kernel))
-        inside = [(tap.compare("ge", low) & tap.compare("lt", high)).to(np.int32) for tap in taps]
+        inside = [(tap.compare("ge", ends[0]) & tap.compare("lt", ends[1])).to(np.int32) for tap in taps]
         return functools.reduce(Scalar.__add__, inside)
 
     def total(*places: Scalar) -> Scalar:
-        counts = (
-            count(window, *ends, place) for window, ends, place in zip(windows, counted, places, strict=True)
-        )
-        return functools.reduce(Scalar.__mul__, counts).to(sums.dtype)
+        return functools.reduce(Scalar.__mul__, map(count, windows, counted, places)).to(sums.dtype)
 
     return divide(sums, tabulate([window.count for window in windows], sums.dtype, total))
 
@@ -146,9 +145,8 @@ def position_of_largest(x: Tensor, largest: Tensor, taps: Sequence[Array], *, la
     def step(element: Scalar, position: Scalar, best: Scalar, total: Scalar) -> Scalar:
         early = -position - 1
         key = early.where(element.compare("eq", best), lowest)
-        return (
-            (position if last_nan else early).where(element.compare("ne", element), key).binary("max", total)
-        )
+        key = (position if last_nan else early).where(element.compare("ne", element), key)
+        return key.binary("max", total)
 
     keys = _over_taps(x, taps, full(largest.shape, lowest, np.int32), step, largest)
     return elementwise(lambda key: key.binary("max", -key - 1), keys)

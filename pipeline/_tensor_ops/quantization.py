@@ -133,25 +133,16 @@ def _blockwise(body: Body, x: Tensor, given: GivenQuantization, dtype: DType) ->
     """`body(element, scale[, zero])`, each element with the parameters of its block."""
     if x.size == 0:
         return full(x.shape, 0, dtype)
-    grid, has_zero = (
-        _grid(x.shape, given),
-        given.zero and (given.zero.array is None or given.zero.array.any()),
-    )
+    grid = _grid(x.shape, given)
+    has_zero = given.zero and (given.zero.array is None or given.zero.array.any())
     tables = [_narrowed(table, given.arithmetic) for table in (given.scale, has_zero and given.zero) if table]
     if _has_short_blocks(x.shape, given):
-        cells = [
-            ir.AffineFloorDivExpr.get(
-                ir.AffineDimExpr.get(axis), ir.AffineConstantExpr.get(given.block[axis])
-            )
-            for axis, count in enumerate(grid)
-            if count != 1
-        ]
-        accesses: list[Access] = [
-            (reshape(table, [n for n in grid if n != 1]), cells)
-            if table.size != 1
-            else (reshape(table, ()), [])
-            for table in tables
-        ]
+        axes = [axis for axis, count in enumerate(grid) if count != 1]
+        blocks = {ir.AffineDimExpr.get(axis): ir.AffineConstantExpr.get(given.block[axis]) for axis in axes}
+        cells = [ir.AffineFloorDivExpr.get(loop, block) for loop, block in blocks.items()]
+        counts = [grid[axis] for axis in axes]
+        tables = [reshape(table, counts if table.size != 1 else ()) for table in tables]
+        accesses: list[Access] = [(table, cells[: table.rank]) for table in tables]
         return generic(body, [(x, range(x.rank)), *accesses], x.shape, dtype)
     # A blocked axis splits in two, [count, block], so that the parameters broadcast along the inner one.
     split: list[int] = []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import divide, limits
+from pipeline._tensor_ops.lines import combiner
 from pipeline._tensor_ops.loops import elementwise, generic
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.positions import positions
@@ -17,14 +18,7 @@ from pipeline_ir.dtypes import DType
 def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Tensor:
     """Reduces with one of `Scalar.binary`'s ops, and drops the axes."""
     initial = full([size for axis, size in enumerate(x.shape) if axis not in axes], identity, x.dtype)
-    return generic(
-        lambda element, total: element.binary(combine, total),
-        [(x, range(x.rank))],
-        x.shape,
-        x.dtype,
-        axes,
-        initial,
-    )
+    return generic(combiner(combine), [(x, range(x.rank))], x.shape, x.dtype, axes, initial)
 
 
 def identity_of(name: str, dtype: DType) -> float:

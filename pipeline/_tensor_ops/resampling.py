@@ -163,7 +163,7 @@ def grid_sample(x: Tensor, grid: Tensor, padding: str, *, nearest: bool, align_c
         return functools.reduce(Scalar.__add__, terms)
 
     points = cast(grid, wide.dtype)
-    columns = [take_known(points, np.array(axis), grid.rank - 1) for axis in range(x.rank - 2)]
+    columns = [take_known(points, axis, grid.rank - 1) for axis in range(x.rank - 2)]
     accesses = [(column, [0, *range(2, x.rank)]) for column in columns]
     return cast(generic(body, accesses, (*x.shape[:2], *grid.shape[1:-1]), wide.dtype), x.dtype)
 

@@ -65,12 +65,9 @@ class Scalar:
         """A number or a size, in this one's type."""
         if isinstance(other, Scalar):
             return other
-        value = (
-            size_value(other, self.value.type)
-            if isinstance(other, Size)
-            else build.scalar(other, self.value.type)
-        )
-        return Scalar(value, self.unsigned)
+        if isinstance(other, Size):
+            return Scalar(size_value(other, self.value.type), self.unsigned)
+        return Scalar(build.scalar(other, self.value.type), self.unsigned)
 
     def apply(self, op: str, *others: Scalar | float) -> Scalar:
         return Scalar(
@@ -78,17 +75,14 @@ class Scalar:
         )
 
     def binary(self, name: str, other: Scalar | float) -> Scalar:
-        return self.apply(f"arith.{_BINARY[name][self._kind]}", other)
+        return self.apply(f"arith.{_BINARY[name][0 if self.floating else 1 + self.unsigned]}", other)
 
     def compare(self, name: str, other: Scalar | float) -> Scalar:
         """Only "ne" holds for a NaN."""
-        prefix = (
-            ("u" if name == "ne" else "o")
-            if self.floating
-            else ""
-            if name in ("eq", "ne")
-            else "su"[self.unsigned]
-        )
+        if self.floating:
+            prefix = "u" if name == "ne" else "o"
+        else:
+            prefix = "" if name in ("eq", "ne") else "su"[self.unsigned]
         return Scalar(compare(prefix + name, self.value, self.like(other).value), unsigned=True)
 
     def where(self, condition: Scalar, otherwise: Scalar | float) -> Scalar:
@@ -137,7 +131,3 @@ class Scalar:
 
     def __neg__(self) -> Scalar:
         return self.apply("arith.negf") if self.floating else self.like(0) - self
-
-    @property
-    def _kind(self) -> int:
-        return 0 if self.floating else 1 + self.unsigned

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline_ir import build
-from pipeline_ir.dtypes import DType, bit_width, element_type
+from pipeline_ir.dtypes import bit_width, element_type
 
 
 def absolute(x: Scalar) -> Scalar:
@@ -106,5 +106,5 @@ def _times_sigmoid(factor: Scalar, x: Scalar) -> Scalar:
     return factor / ((-x).apply("math.exp") + 1)
 
 
-def bitcast(x: Scalar, dtype: DType) -> Scalar:
-    return Scalar(build.create("arith.bitcast", element_type(dtype), [x.value]), is_unsigned(dtype))
+def bitcast(x: Scalar, dtype: np.typing.DTypeLike) -> Scalar:
+    return Scalar(build.create("arith.bitcast", element_type(dtype), [x.value]), is_unsigned(np.dtype(dtype)))

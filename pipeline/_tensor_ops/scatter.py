@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pipeline._tensor_ops.accumulate import accumulate, accumulate_along, checked_index
-from pipeline._tensor_ops.arithmetic import binary, cast, limits, where
+from pipeline._tensor_ops.arithmetic import binary, cast, where
 from pipeline._tensor_ops.gather import from_front, indexed_shape
 from pipeline._tensor_ops.lines import Combine, combiner
 from pipeline._tensor_ops.loops import elementwise, tabulate
@@ -25,6 +25,7 @@ from pipeline._tensor_ops.movement import (
     transpose,
 )
 from pipeline._tensor_ops.positions import counting
+from pipeline._tensor_ops.reductions import identity_of
 from pipeline._tensor_ops.relayout import compact, filled, masked, with_extents
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
@@ -63,10 +64,8 @@ def insert_slice(x: Tensor, source: Tensor, axis: int, stride: Stride) -> Tensor
         places = reshape(counting(*stride, np.int32), (stride.length, 1))
         return scatter(x, places, move_axis(source, axis, 0), [axis])
     source = with_extents(source, [*x.extents[:axis], stride.length, *x.extents[axis + 1 :]])
-    offsets, steps = (
-        replace_axis((0,) * x.rank, axis, stride.start),
-        replace_axis((1,) * x.rank, axis, stride.step),
-    )
+    offsets = replace_axis((0,) * x.rank, axis, stride.start)
+    steps = replace_axis((1,) * x.rank, axis, stride.step)
     return x.alike(tensors.insert_slice(source.padded, x.padded, offsets, source.padded_shape, steps))
 
 
@@ -75,35 +74,24 @@ def put_slices(x: Tensor, indices: Mapping[int, Tensor], slices: Tensor, combine
     batch_rank = slices.rank - (x.rank - len(indices))
     batch, rest = slices.shape[:batch_rank], slices.shape[batch_rank:]
     coordinates = stack([broadcast(column, batch) for column in indices.values()], -1)
-    count = math.prod(batch)
-    return scatter(
-        x,
-        reshape(coordinates, (count, len(indices))),
-        reshape(slices, (count, *rest)),
-        list(indices),
-        combine,
-    )
+    rows = reshape(coordinates, (math.prod(batch), len(indices)))
+    return scatter(x, rows, reshape(slices, (math.prod(batch), *rest)), list(indices), combine)
 
 
 def put(x: Tensor, indices: Mapping[int, Tensor], values: Tensor, combine: str = "none") -> Tensor:
     """numpy's `x[indices] = values`, with integer indices by axis."""
     shape, loops = indexed_shape(x, indices)
-    start, end, batch = loops.start, loops.stop, shape[loops.start : loops.stop]
+    batch = shape[loops.start : loops.stop]
     if x.size == 0 or 0 in batch:
         return x
     values = broadcast(reshape(values, values.shape[-len(shape) :] if shape else ()), shape)
-    columns = {
-        axis: elementwise(
-            lambda at, axis=axis: from_front(at.to(np.int64), x.shape[axis]),
-            column,
-            dtype=np.int64,
-            shape=batch,
-        )
-        for axis, column in indices.items()
-    }
-    return put_slices(
-        x, columns, transpose(values, [*range(start, end), *range(start), *range(end, len(shape))]), combine
-    )
+
+    def counted(column: Tensor, size: int) -> Tensor:
+        return elementwise(lambda at: from_front(at.to(np.int64), size), column, dtype=np.int64, shape=batch)
+
+    columns = {axis: counted(column, x.shape[axis]) for axis, column in indices.items()}
+    slices = transpose(values, [*loops, *range(loops.start), *range(loops.stop, len(shape))])
+    return put_slices(x, columns, slices, combine)
 
 
 def put_under_mask(x: Tensor, axis: int, mask: Tensor, values: Tensor, combine: str = "none") -> Tensor:
@@ -164,8 +152,8 @@ def _within(indices: Tensor, sizes: Sequence[int]) -> Tensor:
 
 def _neutral(combine: str | Combine, x: Tensor) -> float:
     """The update that changes nothing. A function comes only with fixed sizes, which need none."""
-    least, greatest = limits(x.dtype)
-    neutrals = {"add": -0.0 if is_floating(x.dtype) else 0, "mul": 1, "max": least, "min": greatest}
-    if isinstance(combine, str) and combine not in neutrals:
+    if not isinstance(combine, str):
+        return 0
+    if combine not in ("add", "mul", "max", "min"):
         raise CompileError(f"the reduction '{combine}' is not supported")
-    return neutrals[combine] if isinstance(combine, str) else 0
+    return -0.0 if combine == "add" and is_floating(x.dtype) else identity_of(combine, x.dtype)

@@ -23,11 +23,7 @@ _MERGE_TILE = 16
 
 def sort(x: Tensor, axis: int, descending: bool, count: int | None = None) -> tuple[Tensor, Tensor]:
     """The first `count` elements in order, by default all, and their i32 positions."""
-    positions = argsort(x, axis, descending, count)
-    return permuted(x, positions, axis), positions
 
-
-def argsort(x: Tensor, axis: int, descending: bool, count: int | None = None) -> Tensor:
     def in_order(earlier: Scalar, later: Scalar, *is_padding: Scalar) -> Scalar:
         holds = earlier.compare("ge" if descending else "le", later)
         return is_padding[1] | (holds & is_padding[0].compare("eq", 0)) if is_padding else holds
@@ -37,16 +33,17 @@ def argsort(x: Tensor, axis: int, descending: bool, count: int | None = None) ->
     require_at_most(abs(2 * count - size), size, f"an axis of size {size} has no top {count}")
     axes: list[Axis] = [*x.extents[:axis], count, *x.extents[axis + 1 :]]
     if 0 in padded_shape(axes):
-        return full(replace_axis(x.shape, axis, count), 0, np.int32)
+        return full(shape := replace_axis(x.shape, axis, count), 0, x.dtype), full(shape, 0, np.int32)
     keys = [filled(x, 0)]
     if is_ranged([size]):
         # A second key, which puts the padding last.
         keys.append(filled(full(replace_axis((1,) * x.rank, axis, size), False, np.bool_), True))
-    return Tensor(argsort_by(keys, axis, in_order, most(count)).padded, np.int32, axes)
+    positions = Tensor(argsort_by(keys, axis, in_order, most(count)).padded, np.int32, axes)
+    return permuted(x, positions, axis), positions
 
 
 def permuted(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """`gather_elements` by the result of `argsort`, which needs no check."""
+    """`gather_elements` by the positions of a sort, which need no check."""
     source, order = filled(compact(x, [axis]), 0), Tensor(positions.padded, positions.dtype)
     result = per_point(
         order.shape, x.dtype, lambda at: on_line(source, at, axis, as_position(order.unchecked_at(*at)))

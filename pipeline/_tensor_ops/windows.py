@@ -40,11 +40,8 @@ class Window:
 
     def taps(self) -> Array:
         """The position that each tap of each window reads."""
-        return (
-            np.arange(self.count)[:, None] * self.stride
-            + np.arange(self.kernel) * self.dilation
-            - self.before
-        )
+        starts = np.arange(self.count) * self.stride - self.before
+        return np.add.outer(starts, np.arange(self.kernel) * self.dilation)
 
     def inner_taps(self) -> Array:
         """`taps`, where one that lies in the padding repeats the window's nearest tap that does not."""

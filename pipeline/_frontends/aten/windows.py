@@ -11,7 +11,7 @@ from pipeline._tensor_ops.pools import (
     adaptive_average_pool,
     adaptive_max_pool,
     adaptive_taps,
-    average,
+    average_pool,
     position_of_largest,
     window_reduce,
 )
@@ -37,12 +37,9 @@ def _pool_windows(call: Call) -> list[Window]:
 
 
 def _average_pool(call: Call) -> Tensor:
-    windows = _pool_windows(call)
-    margins = [window.before if call["count_include_pad"] else 0 for window in windows]
-    sums = window_reduce("add", call[0], windows)
     if divisor := call.get("divisor_override"):
-        return divide(sums, divisor)
-    return average(sums, windows, [(-x, window.size + x) for x, window in zip(margins, windows, strict=True)])
+        return divide(window_reduce("add", call[0], _pool_windows(call)), divisor)
+    return average_pool(call[0], _pool_windows(call), counts_padding=call["count_include_pad"])
 
 
 def _max_pool(call: Call) -> list[Any]:

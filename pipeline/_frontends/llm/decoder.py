@@ -1,7 +1,7 @@
 """The transformer decoder. Each family of models is this one with other hyperparameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,12 +11,13 @@ from torch_mlir import ir
 from pipeline._frontends.llm import bounds, layers, weights
 from pipeline._frontends.llm.bounds import CacheFormat
 from pipeline._frontends.llm.checkpoint import Checkpoint, Hyperparameters
-from pipeline._tensor_ops.arithmetic import add, scaled
+from pipeline._tensor_ops.arithmetic import add, cast, scaled
 from pipeline._tensor_ops.attention import attention, causal_mask, rotate, soft_cap
 from pipeline._tensor_ops.experts import blend, route
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import move_axis, reshape, selected, split
 from pipeline._tensor_ops.norms import rms_norm
+from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.dtypes import Array
@@ -73,9 +74,8 @@ class Decoder:
         for number, layer in enumerate(hparams.layers):
             self._progress(number, len(hparams.layers))
             with ir.Location.name(f"blk.{number}.attn"):
-                x = add(
-                    x, self._attention(number, x, places, angles[layer.rotary], masks[layer.window], state)
-                )
+                mixed = self._attention(number, x, places, angles[layer.rotary], masks[layer.window], state)
+                x = add(x, mixed)
             with ir.Location.name(f"blk.{number}.ffn"):
                 x = add(x, self._feed_forward(f"blk.{number}", x))
         with ir.Location.name("output"):
@@ -86,14 +86,11 @@ class Decoder:
             )
 
     def _attention(
-        self, number: int, x: Tensor, places: Tensor, angles: layers.Angles, visible: Tensor, state: State
+        self, number: int, x: Tensor, places: Tensor, angles: Sequence[Tensor], visible: Tensor, state: State
     ) -> Tensor:
         hparams, block, count = self._hparams, f"blk.{number}", x.shape[0]
         heads = {"q": hparams.heads, "k": hparams.key_heads, "v": hparams.key_heads}
-        sizes = {
-            f"{block}.attn_{part}": number_of_heads * hparams.head_width
-            for part, number_of_heads in heads.items()
-        }
+        sizes = {f"{block}.attn_{part}": heads[part] * hparams.head_width for part in heads}
         of_keys, of_values = formats = self.cache_formats(number)
         normed, bound = self._norm(f"{block}.attn_norm", x), self._norm_bound(f"{block}.attn_norm")
         projected = self._linears(sizes, f"{block}.attn_qkv", normed, bound, not of_keys.is_plain_half)
@@ -102,15 +99,15 @@ class Decoder:
             for projection, size in zip(projected, heads.values(), strict=True)
         )
         if hparams.family.head_norms:
-            queries, keys = (
-                self._norm(f"{block}.attn_q_norm", queries),
-                self._norm(f"{block}.attn_k_norm", keys),
-            )
+            queries = self._norm(f"{block}.attn_q_norm", queries)
+            keys = self._norm(f"{block}.attn_k_norm", keys)
         queries, keys = (
             rotate(part, *angles, interleaved=hparams.interleaves_rope) for part in (queries, keys)
         )
+        # A cache is [heads, context, features], and the new rows are [tokens, heads, features].
         for name, new, form in zip(cache_names(number), (keys, values), formats, strict=True):
-            state[name] = layers.stored(state[name], places, scaled(new, form.scale))
+            rows = cast(scaled(new, form.scale), form.dtype)
+            state[name] = scatter(state[name], reshape(places, (count, 1)), rows, [1])
         queries = scaled(queries, 1 / of_keys.scale)
         keys, values = (state[name] for name in cache_names(number))
         fit = of_keys.is_plain_half and bounds.fits_half(self._head_bound(number, "q"))
@@ -180,9 +177,8 @@ class Decoder:
         return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
-        return rms_norm(
-            x, self._vector(f"{name}.weight", x.shape[-1]), -1, self._hparams.epsilon, by_reciprocal=True
-        )
+        gain = self._vector(f"{name}.weight", x.shape[-1])
+        return rms_norm(x, gain, -1, self._hparams.epsilon, by_reciprocal=True)
 
     def _norm_bound(self, name: str) -> float:
         return bounds.after_norm(self._array(f"{name}.weight", self._hparams.width))

@@ -114,7 +114,7 @@ class GgufCheckpoint(Checkpoint[StoredTensor]):
             if len(tensor.shape) != rank:
                 raise ModelError(f"it has {len(tensor.shape)} dimensions, and should have {rank}")
             if not self._quantize or ROUTER in name:
-                return weights.from_gguf(tensor.type.name, tensor.read(), tensor.shape[-1])
+                return weights.from_gguf(tensor.type.name, tensor.data, tensor.shape[-1])
             return weights.quantized(_floats(tensor).reshape(-1, tensor.shape[-1]), self._quantize)
 
     def _layers(self, features: int, context: int) -> tuple[Layer, ...]:
@@ -179,4 +179,4 @@ def _family(file: Settings) -> Family:
 
 
 def _floats(tensor: StoredTensor) -> Array:
-    return tensor.read().view(FLOATS[tensor.type.name])
+    return tensor.data.view(FLOATS[tensor.type.name])

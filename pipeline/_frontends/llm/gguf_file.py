@@ -6,7 +6,6 @@ reads the header itself.
 
 import math
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -31,22 +30,12 @@ class Entry(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True)
-class StoredTensor:
-    file: Array
-    offset: int
+class StoredTensor(NamedTuple):
     type: GGMLQuantizationType
     # As numpy has it: the last axis is the one that blocks run along.
     shape: tuple[int, ...]
-
-    @property
-    def size(self) -> int:
-        elements, size = GGML_QUANT_SIZES[self.type]
-        return math.prod(self.shape) // elements * size
-
-    def read(self) -> Array:
-        """Its bytes, with the last axis of `shape` counting them."""
-        return self.file[self.offset : self.offset + self.size].reshape(*self.shape[:-1], -1)
+    # Its bytes in the mapped file, with the last axis of `shape` counting them.
+    data: Array
 
 
 def read_gguf(paths: list[Path]) -> tuple[Settings, dict[str, StoredTensor]]:
@@ -81,20 +70,22 @@ def _read_part(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
     with path.open("rb") as file:
         settings, entries = read_header(file, path, size)
         start = file.tell() + -file.tell() % settings.count("general.alignment", GGUF_DEFAULT_ALIGNMENT)
-    mapped = np.asarray(np.memmap(path, np.uint8, "r"))
-    tensors = {
-        name: StoredTensor(mapped, start + offset, kind, shape) for name, shape, kind, offset in entries
-    }
-    if len(tensors) < len(entries):
+    if len({entry.name for entry in entries}) < len(entries):
         raise _damaged(path, "two tensors have one name")
-    end = 0
-    for name, tensor in sorted(tensors.items(), key=lambda entry: entry[1].offset):
-        if tensor.offset < end:
+    spans, end = {}, 0
+    for name, shape, kind, offset in sorted(entries, key=lambda entry: entry.offset):
+        if start + offset < end:
             raise _damaged(path, f"the tensor {name} overlaps another")
-        end = tensor.offset + tensor.size
+        block_weights, block_bytes = GGML_QUANT_SIZES[kind]
+        end = start + offset + math.prod(shape) // block_weights * block_bytes
+        spans[name] = slice(start + offset, end)
     if end > size:
         raise ModelError(f"{path} is truncated: it has {size:,} bytes, and should have {end:,}")
-    return settings, tensors
+    mapped = np.asarray(np.memmap(path, np.uint8, "r"))
+    return settings, {
+        name: StoredTensor(kind, shape, mapped[spans[name]].reshape(*shape[:-1], -1))
+        for name, shape, kind, _ in entries
+    }
 
 
 def _damaged(path: Path, reason: str) -> ModelError:

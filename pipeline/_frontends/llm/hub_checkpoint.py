@@ -100,10 +100,8 @@ class HubCheckpoint(Checkpoint[Array]):
         return name.endswith(".bias") and not self._config.has_bias(name.removesuffix(".bias"))
 
     def _holds(self, name: str) -> bool:
-        return any(
-            candidate in self._tensors
-            for candidate in (name.format(0), name.format(0).replace(".weight", ".qweight"))
-        )
+        first = name.format(0)
+        return first in self._tensors or first.replace(".weight", ".qweight") in self._tensors
 
     def _matrix(self, name: str, quantize: str | None) -> weights.Matrix:
         module, packing = name.removesuffix(".weight"), self._packing

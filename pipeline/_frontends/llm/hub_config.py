@@ -191,6 +191,5 @@ def _rotary(family: Family, config: Settings, layer_type: str, head_width: int, 
     weights = [rope.number(name, 0, may_be_zero=True) for name in ("mscale", "mscale_all_dim")]
     above, below = (yarn_magnitude(factor, weight) for weight in (weights if all(weights) else (1, 0)))
     ramp = rope.number("beta_fast", 32), rope.number("beta_slow", 1), rope.flag("truncate", True)
-    return rotary.as_yarn(factor, base, trained, *ramp).slowed(
-        1, rope.number("attention_factor", above / below)
-    )
+    magnitude = rope.number("attention_factor", above / below)
+    return rotary.as_yarn(factor, base, trained, *ramp).slowed(1, magnitude)

@@ -36,11 +36,8 @@ def read_vocabulary(folder: Path, config: Settings, family: Family) -> Vocabular
         sampling=recommended_sampling(generation, {name: name for name in _SAMPLING}),
         stops=tuple(filter(None, _one_or_more(generation, "stop_strings", str))),
     )
-    return Vocabulary(
-        {TOKENIZER_FILE: tokenizer.to_str().encode()},
-        tokenizer.get_vocab_size(with_added_tokens=False),
-        language,
-    )
+    files = {TOKENIZER_FILE: tokenizer.to_str().encode()}
+    return Vocabulary(files, tokenizer.get_vocab_size(with_added_tokens=False), language)
 
 
 def _one_or_more(settings: Settings, key: str, kind: type) -> list[Any]:

@@ -1,28 +1,19 @@
 """The parts of a decoder that are not shared tensor ops. Their tensors have a row for each token."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from pipeline._artifact.language import NOT_FINITE
 from pipeline._frontends.llm.rotary import Rotary
-from pipeline._tensor_ops.arithmetic import cast, compare, where
+from pipeline._tensor_ops.arithmetic import compare, where
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import silu, tanh_gelu
-from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Tensor, constant
-
-
-class Angles(NamedTuple):
-    """Each is [tokens, 1, pairs]."""
-
-    cosines: Tensor
-    sines: Tensor
 
 
 def gated(activation: str, gate: Tensor, x: Tensor) -> Tensor:
@@ -30,8 +21,8 @@ def gated(activation: str, gate: Tensor, x: Tensor) -> Tensor:
     return elementwise(lambda opening, element: activate(opening) * element, gate, x)
 
 
-def angles_at(places: Tensor, rotary: Rotary, length: Tensor | None) -> Angles:
-    """`length` counts the tokens of the whole text. Only LongRoPE needs it."""
+def angles_at(places: Tensor, rotary: Rotary, length: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The cosines and the sines, each [tokens, 1, pairs]. `length`, for LongRoPE, counts the whole text."""
     column, frequencies = reshape(places, (places.shape[0], 1, 1)), constant(rotary.frequencies, np.float32)
     if length is not None and rotary.long_frequencies:
         is_long = compare("gt", length, rotary.short_length)
@@ -44,13 +35,7 @@ def angles_at(places: Tensor, rotary: Rotary, length: Tensor | None) -> Angles:
 
         return elementwise(body, frequencies, column)
 
-    return Angles(wave("math.cos"), wave("math.sin"))
-
-
-def stored(cache: Tensor, places: Tensor, new: Tensor) -> Tensor:
-    """`cache` is [heads, context, features], and `new` is [tokens, heads, features]."""
-    column = reshape(places, (places.shape[0], 1))
-    return scatter(cache, column, cast(new, cache.dtype), [1])
+    return wave("math.cos"), wave("math.sin")
 
 
 def likeliest(logits: Tensor) -> Tensor:

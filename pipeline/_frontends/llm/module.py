@@ -53,7 +53,8 @@ def import_language_model(
     progress: Callable[[int, int], None],
 ) -> tuple[ir.Module, dict[str, bytes]]:
     """`target` is absent where no kernels will follow."""
-    checkpoint = _open(source, quantize)
+    path = locate(source)
+    checkpoint = HubCheckpoint(path, quantize) if path.is_dir() else GgufCheckpoint(path, quantize)
     context = _context(checkpoint, context)
     hparams, text = checkpoint.hyperparameters(context), checkpoint.vocabulary()
     decoder = Decoder(checkpoint, hparams, precision, progress)
@@ -95,13 +96,6 @@ def import_language_model(
             f"{', '.join(unread[:_LISTED])}{', ...' * (len(unread) > _LISTED)}"
         )
     return module, {LANGUAGE_FILE: to_json(language), **text.files}
-
-
-def _open(source: str | os.PathLike[str], quantize: str | None) -> Checkpoint[Any]:
-    path = locate(source)
-    if path.is_dir():
-        return HubCheckpoint(path, quantize)
-    return GgufCheckpoint(path, quantize)
 
 
 def _context(checkpoint: Checkpoint[Any], wanted: int | None) -> int:

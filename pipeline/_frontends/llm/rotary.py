@@ -46,7 +46,7 @@ class Rotary:
         return self._blended(factor, 1 - np.interp(turns, [low, high], [0, 1]))
 
     def as_yarn(
-        self, factor: float, base: float, trained: int, fast: float = 32, slow: float = 1, whole: bool = True
+        self, factor: float, base: float, trained: int, fast: float, slow: float, whole: bool = True
     ) -> Rotary:
         """YaRN: like `as_llama3`, but the blend is linear in a pair's index. `whole` rounds its ends."""
         pairs = len(self.frequencies)

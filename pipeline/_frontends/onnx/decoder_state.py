@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pipeline._frontends.onnx.caches import MASK, TOKENS, Cache, past_length
-from pipeline._tensor_ops.arithmetic import binary, cast, compare, where
+from pipeline._tensor_ops.arithmetic import cast, compare, logical_and, logical_or, where
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.kv_cache import SharedBuffer
@@ -24,8 +24,6 @@ from pipeline_ir.dtypes import DType
 _RECORD = "past_key_values.written"
 _NOT_WRITTEN = "the call keeps more of a sequence's past than earlier calls have written"
 _NOT_REWINDABLE = "the model has a past of a fixed size, so a call must keep all of a sequence's past or none"
-
-_either, _both = binary("or"), binary("and")
 
 
 class DecoderState:
@@ -86,12 +84,12 @@ class DecoderState:
         position = positions(record.shape[1], 1, 3, np.int32)
         is_kept, is_dropped = compare("lt", position, kept), compare("ge", position, kept)
         # Until its first call, a sequence has a past of zeros. So a benchmark can start at any position.
-        is_own = _either(compare("ne", record, 0), compare("eq", narrowed(record, 1, 0, 1), 0))
+        is_own = logical_or(compare("ne", record, 0), compare("eq", narrowed(record, 1, 0, 1), 0))
         updated = cast(where(is_kept, is_own, compare("lt", position, total)), np.int32)
-        is_safe = _either(_either(is_dropped, is_own), is_hidden)
+        is_safe = logical_or(logical_or(is_dropped, is_own), is_hidden)
         updated = checked(updated, is_safe, _NOT_WRITTEN)
         if self._recurrent:
-            is_whole = _either(_either(is_kept, compare("eq", record, 0)), self._is_new_text())
+            is_whole = logical_or(logical_or(is_kept, compare("eq", record, 0)), self._is_new_text())
             updated = checked(updated, is_whole, _NOT_REWINDABLE)
         return updated
 
@@ -105,4 +103,4 @@ def _hidden_positions(mask: Tensor, past: int, context: int) -> Tensor | None:
         return None
     is_masked = compare("eq", pad(mask, [0], [context - mask.shape[1]]), 0)
     is_first_visible = compare("ne", narrowed(mask, 1, past, 1), 0)
-    return reshape(_both(is_masked, is_first_visible), (mask.shape[0], context, 1))
+    return reshape(logical_and(is_masked, is_first_visible), (mask.shape[0], context, 1))

@@ -1,16 +1,13 @@
 """Evaluating nodes whose inputs are all known, which is how shape arithmetic disappears."""
 
 import math
-from collections.abc import Mapping
 
 import onnx
 
 from pipeline._frontends.onnx.node import Node, static_shape
-from pipeline._frontends.onnx.ops.elementwise import check_divisor
 from pipeline._tensor_ops.scalar import bits_of
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
-from pipeline_ir.dtypes import Array
 
 # What exporters compute shapes, masks and positions with. Ops that only move elements fold as they are built.
 _FOLDED = (
@@ -27,10 +24,18 @@ _MOST_ELEMENTS = 1 << 16
 
 
 def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...]:
-    if node.op_type in ("Div", "Mod"):
-        check_divisor(node[1])
+    # It is slow to import, and many models fold nothing but moves.
+    from onnx.reference import ReferenceEvaluator
+
     feeds = {name: node.known(position) for position, name in enumerate(proto.input) if name}
-    return _evaluate(proto, node.opset, feeds)
+    inputs = [onnx.ValueInfoProto(name=name) for name in feeds]
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+    graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
+    try:
+        results = iter(ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, feeds))
+    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"its constant inputs are not valid: {error}") from None
+    return tuple(constant(next(results) if name else ()) for name in proto.output)
 
 
 def can_fold(node: Node) -> bool:
@@ -45,17 +50,3 @@ def can_fold(node: Node) -> bool:
     # A cast of narrow weights stays an op, so that they stay narrow in memory.
     is_codes = node[0].rank > 1 and node[0].dtype != bool and bits_of(node[0].dtype) <= 16
     return not (node.op_type == "Cast" and is_codes)
-
-
-def _evaluate(proto: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> tuple[Tensor, ...]:
-    # It is slow to import, and many models fold nothing but moves.
-    from onnx.reference import ReferenceEvaluator
-
-    inputs = [onnx.ValueInfoProto(name=name) for name in feeds]
-    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    graph = onnx.helper.make_graph([proto], "node", inputs, outputs)
-    try:
-        results = iter(ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
-    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(f"its constant inputs are not valid: {error}") from None
-    return tuple(constant(next(results) if name else ()) for name in proto.output)

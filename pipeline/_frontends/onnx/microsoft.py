@@ -101,16 +101,8 @@ _TYPES = {
 _TYPE_OF = {name: type_ for type_, names in _TYPES.items() for name in names.split()}
 # ONNX Runtime reads another value of these as true in some ops, and as false in others.
 _FLAGS = (
-    *(
-        "causal",
-        "ceil_mode",
-        "channels_last",
-        "count_include_pad",
-        "do_rotary",
-        "input_forget",
-        "interleaved",
-    ),
-    *("keepdims", "normalize_routing_weights", "rotary_interleaved", "unidirectional"),
+    *("causal", "ceil_mode", "channels_last", "count_include_pad", "do_rotary", "input_forget"),
+    *("interleaved", "keepdims", "normalize_routing_weights", "rotary_interleaved", "unidirectional"),
 )
 
 
@@ -146,6 +138,5 @@ def check_signature(proto: onnx.NodeProto, inputs: Sequence[Value]) -> None:
 
 def _fits(x: Tensor, kind: str, ranks: str) -> bool:
     given = "f" if is_floating(x.dtype) else "b" if x.dtype == bool else "i"
-    return kind in ("a", given) and {"*": True, "+": x.rank > 0, ".": x.size == 1}.get(
-        ranks, str(x.rank) in ranks
-    )
+    has_rank = {"*": True, "+": x.rank > 0, ".": x.size == 1}.get(ranks, str(x.rank) in ranks)
+    return kind in ("a", given) and has_rank

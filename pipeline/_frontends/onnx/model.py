@@ -68,12 +68,8 @@ def _raw_strings(model: onnx.ModelProto) -> Iterator[tuple[Message, str]]:
     """The fields in which protobuf gives a string as bytes, because it is not UTF-8."""
     for message, fields in nested_messages(model):
         for field, value in fields:
-            is_text = field.type == field.TYPE_STRING
-            if (
-                is_text
-                and not isinstance(value, str)
-                and (isinstance(value, bytes) or bytes in map(type, value))
-            ):
+            texts = [value] if isinstance(value, str | bytes) else value
+            if field.type == field.TYPE_STRING and bytes in map(type, texts):
                 yield message, field.name
 
 

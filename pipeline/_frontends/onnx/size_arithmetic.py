@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pipeline._frontends.onnx.node import Node
-from pipeline._frontends.onnx.ops.elementwise import check_divisor
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import sizes
 from pipeline_ir.sizes import Dim, RangeError
@@ -44,9 +43,7 @@ _REDUCTIONS = {
 
 def fold_sizes(node: Node) -> Tensor | None:
     inputs = [value for value in node.inputs if isinstance(value, Tensor)]
-    if node.op_type not in (*_ELEMENTWISE, *_REDUCTIONS) or all(
-        tensor.array is not None for tensor in inputs
-    ):
+    if node.op_type not in _ELEMENTWISE | _REDUCTIONS or all(x.array is not None for x in inputs):
         return None
     known = [
         tensor.known.astype(object)
@@ -57,8 +54,6 @@ def fold_sizes(node: Node) -> Tensor | None:
         return None
     if node.dtype not in (np.int32, np.int64) and (node.dtype != np.bool_ or node.op_type == "Cast"):
         return None
-    if node.op_type in ("Div", "Mod"):
-        check_divisor(node[1])
     try:
         if node.op_type in _ELEMENTWISE:
             return constant(np.frompyfunc(_ELEMENTWISE[node.op_type], len(known), 1)(*known), node.dtype)

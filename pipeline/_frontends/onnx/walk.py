@@ -17,6 +17,7 @@ from pipeline._frontends.onnx.microsoft import check_signature
 from pipeline._frontends.onnx.model import OnnxModel, domain_of, dtype_from_onnx, read_opsets
 from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, ranged_sizes, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
+from pipeline._frontends.onnx.ops.elementwise import check_divisor
 from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
@@ -144,9 +145,8 @@ class Walker:
         def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
             if len(arguments) != len(graph.input):
                 raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
-            return self._run_graph(
-                graph, dict(zip((port.name for port in graph.input), arguments, strict=True)), scope
-            )
+            names = (port.name for port in graph.input)
+            return self._run_graph(graph, dict(zip(names, arguments, strict=True)), scope)
 
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
         if not schema and qualified(proto) in LOWERINGS:
@@ -155,6 +155,8 @@ class Walker:
         attributes = {attribute.name: self._read_attribute(attribute) for attribute in proto.attribute}
         names = (proto.input, proto.output)
         node = Node(proto.op_type, opset, *names, inputs, attributes, inferred, self._declared, run_subgraph)
+        if qualified(proto) in ("Div", "Mod"):
+            check_divisor(node[1])
         if schema and not domain_of(proto) and can_fold(node):
             return lower_in_f32(node, partial(fold, proto), folds=True)
         if inferred and not domain_of(proto) and (folded := fold_sizes(node)):
@@ -180,9 +182,8 @@ class Walker:
     def _call(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], outer: _GraphScope
     ) -> list[Value]:
-        values: dict[str, Value | _Unknown] = dict.fromkeys(function.input) | dict(
-            zip(function.input, inputs, strict=False)
-        )
+        values: dict[str, Value | _Unknown] = dict.fromkeys(function.input)
+        values.update(zip(function.input, inputs, strict=False))
         arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
         opsets = {**outer.opsets, **read_opsets(function)}
         scope = replace(outer, values=ChainMap(values), opsets=opsets, arguments=arguments)

@@ -21,9 +21,8 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [part for part in parts if part.size != 0] or parts
     first, last = parts[0], parts[-1]
     across = [replace_axis(part.shape, axis) for part in parts]
-    if len({(part.rank, part.dtype) for part in parts}) > 1 or not all(
-        are_alike(across[0], x) for x in across
-    ):
+    kinds = {(part.rank, part.dtype) for part in parts}
+    if len(kinds) > 1 or not all(are_alike(across[0], shape) for shape in across):
         raise ModelError(f"the shapes {[part.shape for part in parts]} cannot be joined along axis {axis}")
     if len(parts) == 1:
         return first

@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline_ir import build
+from pipeline._tensor_ops.scalar_functions import bitcast
 from pipeline_ir.dtypes import Array, bit_width
 from pipeline_ir.weight_format import Field, WeightFormat, planes_for
 
@@ -66,11 +66,7 @@ def _parts(x: Scalar, bits: int) -> tuple[Scalar, Scalar]:
 
 
 def _halves(word: Scalar) -> list[Scalar]:
-    return [_float(_as_float(half.to(np.int16), "f16")) for half in _parts(word, 16)]
-
-
-def _as_float(bits: Scalar, element: str) -> Scalar:
-    return Scalar(build.create("arith.bitcast", build.as_type(element), [bits.value]))
+    return [_float(bitcast(half.to(np.int16), np.float16)) for half in _parts(word, 16)]
 
 
 def _scaled(code: Scalar, scale: Scalar) -> Scalar:
@@ -106,7 +102,7 @@ def _mxfp4(code: Scalar, exponent: Scalar) -> Scalar:
     power = Scalar(exponent.value, unsigned=True).to(np.int32)
     # Half of 2 ** (power - 127). The two smallest are subnormal.
     bits = power.like(1 << 21).binary("shl", power).where(power.compare("lt", 2), (power - 1) * (1 << 23))
-    return _float((-size).where(code.compare("lt", 0), size)) * _as_float(bits, "f32")
+    return _float((-size).where(code.compare("lt", 0), size)) * bitcast(bits, np.float32)
 
 
 def _mxfp4_bound(exponents: Array) -> Array:

@@ -5,19 +5,12 @@ then the bytes of each table of its format. A signed code is in two's complement
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from pipeline_ir.dtypes import Array
 
 Fields = tuple[Array, ...]
-
-
-class Block(NamedTuple):
-    weights: int
-    nbytes: int
-    split: Callable[[Array], Fields]
 
 
 def _cut(blocks: Array, *sizes: int) -> list[Array]:
@@ -107,25 +100,19 @@ def _iq4_xs(blocks: Array) -> Fields:
     return _spread(codes, 4, 16), steps - 32, scale
 
 
-def _plain(blocks: Array) -> Fields:
-    return (blocks,)
-
-
-BLOCKS = {
-    "F32": Block(1, 4, _plain),
-    "F16": Block(1, 2, _plain),
-    "BF16": Block(1, 2, _plain),
-    "Q4_0": Block(32, 18, _q4_0),
-    "Q4_1": Block(32, 20, _nibbles),
-    "Q5_0": Block(32, 22, _q5_0),
-    "Q5_1": Block(32, 24, _q5_1),
-    "Q8_0": Block(32, 34, _q8_0),
-    "Q2_K": Block(256, 84, _q2_k),
-    "Q3_K": Block(256, 110, _q3_k),
-    "Q4_K": Block(256, 144, _q4_k),
-    "Q5_K": Block(256, 176, _q5_k),
-    "Q6_K": Block(256, 210, _q6_k),
-    "IQ4_NL": Block(32, 18, _nibbles),
-    "IQ4_XS": Block(256, 136, _iq4_xs),
-    "MXFP4": Block(32, 17, _nibbles),
+SPLITTERS: dict[str, Callable[[Array], Fields]] = {
+    **dict.fromkeys(("F32", "F16", "BF16"), lambda blocks: (blocks,)),
+    "Q4_0": _q4_0,
+    "Q4_1": _nibbles,
+    "Q5_0": _q5_0,
+    "Q5_1": _q5_1,
+    "Q8_0": _q8_0,
+    "Q2_K": _q2_k,
+    "Q3_K": _q3_k,
+    "Q4_K": _q4_k,
+    "Q5_K": _q5_k,
+    "Q6_K": _q6_k,
+    "IQ4_NL": _nibbles,
+    "IQ4_XS": _iq4_xs,
+    "MXFP4": _nibbles,
 }

@@ -11,6 +11,7 @@ from pipeline._frontends.llm.weights.formats import StoredFormat
 from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack
 from pipeline._tensor_ops.arithmetic import cast, compare, maximum, minimum, subtract, where
 from pipeline._tensor_ops.gather import gather_elements, take
+from pipeline._tensor_ops.lines import as_position
 from pipeline._tensor_ops.loops import Access, contract, generic
 from pipeline._tensor_ops.movement import concat, reshape
 from pipeline._tensor_ops.scalar import Scalar
@@ -18,7 +19,7 @@ from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
 from pipeline_ir.attributes import STORED
-from pipeline_ir.dtypes import Array, dtype_of
+from pipeline_ir.dtypes import Array
 from pipeline_ir.halves import Halves
 
 # Every device can bind a piece of this size, with its padding. A linear and a lookup share the same pieces.
@@ -84,23 +85,17 @@ class _RowPiece:
     start: int
     rows: int
     columns: int
+    format: StoredFormat
     packed: Packed
     # `[matrix, column]`, where any matrix has its columns out of order.
     orders: Array | None
-
-    @property
-    def format(self) -> StoredFormat:
-        return self.packed.format
 
     @cached_property
     def fields(self) -> list[Tensor]:
         mark = STORED.entry(self.format.code)
         return [
-            Tensor(
-                build.create("arith.constant", x.type, [], {"value": x, **mark}),
-                dtype_of(x.type.element_type),
-            )
-            for x in self.packed.attributes
+            Tensor.of(build.create("arith.constant", array.type, [], {"value": array, **mark}))
+            for array in self.packed.attributes
         ]
 
     def decode(self) -> Tensor:
@@ -116,11 +111,8 @@ class _RowPiece:
         last, fields = len(shape) - 1, self.fields
 
         def body(index: Scalar) -> Scalar:
-            line = (
-                (index.to_index(), Scalar.loop_index(last - 1))
-                if matrices
-                else (Scalar(build.index(0)), index.to_index())
-            )
+            number = index.to_index()
+            line = (number, Scalar.loop_index(last - 1)) if matrices else (as_position(0), number)
             places = (field.place(ir.AffineDimExpr.get(0)) for field in self.format.fields)
             within = (Scalar(build.apply_affine(place, build.loop_index(last))) for place in places)
             return self._weight(last, *(x.at(*line, at) for x, at in zip(fields, within, strict=True)))
@@ -145,7 +137,7 @@ def _pieces(matrices: Sequence[Matrix]) -> Iterator[_RowPiece]:
         span = range(start, min(start + most, rows))
         if (key := (ir.Context.current, span, *matrices[1:])) not in first.packed:
             first.packed[key] = pack(matrices, span)
-        yield _RowPiece(start, len(span), columns, first.packed[key], orders)
+        yield _RowPiece(start, len(span), columns, first.format, first.packed[key], orders)
 
 
 def _check_input(x: Tensor, matrix: Matrix) -> None:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from pipeline._frontends.llm.weights import formats
-from pipeline._frontends.llm.weights.ggml import BLOCKS
+from pipeline._frontends.llm.weights.ggml import SPLITTERS
 from pipeline._frontends.llm.weights.matrix import Matrix
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.dtypes import Array, type_name
@@ -18,21 +19,21 @@ _AWQ_PLACES = np.array([0, 4, 1, 5, 2, 6, 3, 7], np.uint32)
 
 
 def check_gguf_type(kind: str) -> None:
-    if kind not in BLOCKS:
-        raise CompileError(f"weights of type {kind} are not supported. These are: {', '.join(BLOCKS)}")
+    if kind not in SPLITTERS:
+        raise CompileError(f"weights of type {kind} are not supported. These are: {', '.join(SPLITTERS)}")
 
 
 def from_gguf(kind: str, data: Array, columns: int) -> Matrix:
     """A tensor of the ggml type with this name. All its axes but the fastest are rows."""
     check_gguf_type(kind)
-    block = BLOCKS[kind]
-    width = columns // block.weights * block.nbytes
-    if not width or columns % block.weights or data.nbytes % width:
+    block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[kind]]
+    width = columns // block_weights * block_bytes
+    if not width or columns % block_weights or data.nbytes % width:
         raise ModelError(f"{data.nbytes} bytes of {kind} are not whole rows of {columns} weights")
     data = np.asarray(data).reshape(-1).view(np.uint8).reshape(-1, width)
 
     def read(rows: Array) -> list[Array]:
-        fields = block.split(data[rows].reshape(-1, block.nbytes))
+        fields = SPLITTERS[kind](data[rows].reshape(-1, block_bytes))
         return [np.ascontiguousarray(field).reshape(len(rows), -1) for field in fields]
 
     return Matrix(formats.GGML[kind], np.arange(len(data)), columns, read, data)
@@ -122,10 +123,9 @@ def _with_zero_points(
     groups, half = np.sort(groups), np.uint8(1 << bits - 1)
     run = math.gcd(*np.flatnonzero(np.diff(groups)) + 1) or len(groups)
     centred = (zeros - half).view(np.int8)
-    tables = [centred, scales] if centred.any() else [scales]
-    form = (formats.with_zero_points if centred.any() else formats.symmetric)(
-        bits, run, type_name(scales.dtype)
-    )
+    tables, form = [scales], formats.symmetric(bits, run, type_name(scales.dtype))
+    if centred.any():
+        tables, form = [centred, scales], formats.with_zero_points(bits, run, type_name(scales.dtype))
 
     def read(rows: Array) -> list[Array]:
         ordered = codes(rows) if order is None else np.take(codes(rows), order, axis=1)

@@ -66,10 +66,8 @@ def _celu(node: Node) -> Tensor:
 
 def _gelu(node: Node) -> Tensor:
     is_approximate = node.op_type == "FastGelu" or node.choice("approximate", "none", "tanh") == "tanh"
-    return float_function(
-        tanh_gelu if is_approximate else gelu,
-        add(node[0], node[1] if node.op_type == "BiasGelu" else node.optional(1)),
-    )
+    x = add(node[0], node[1] if node.op_type == "BiasGelu" else node.optional(1))
+    return float_function(tanh_gelu if is_approximate else gelu, x)
 
 
 LOWERINGS: dict[str, Lowering] = {

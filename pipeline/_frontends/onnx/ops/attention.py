@@ -4,13 +4,7 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
-from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import (
-    add,
-    cast,
-    compare,
-    where,
-)
+from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, where
 from pipeline._tensor_ops.attention import attention, causal_mask, rotate
 from pipeline._tensor_ops.gather import take, take_known
 from pipeline._tensor_ops.kv_cache import appended
@@ -59,9 +53,7 @@ def _allowed(mask: Tensor, batch: int, keys: int) -> Tensor:
         raise CompileError(f"a mask of shape {mask.shape} is not supported")
     places = positions(keys, 3, 4, mask.dtype)
     end, *start = split(reshape(mask, (-1, 1, 1, 1)), [batch] * (mask.size // batch), 0)
-    return arithmetic.binary("and")(
-        compare("lt", places, end), compare("ge", places, *start) if start else None
-    )
+    return logical_and(compare("lt", places, end), compare("ge", places, *start) if start else None)
 
 
 def _projected_attention(
@@ -73,9 +65,7 @@ def _projected_attention(
     parts = split(projected, sizes, -1)
     query, key, value = (as_heads(part, node.count("num_heads")) for part in parts)
     if past:
-        key, value = (
-            concat([take_known(past, np.array(i), 0), new], 2) for i, new in enumerate((key, value))
-        )
+        key, value = concat([take_known(past, 0, 0), key], 2), concat([take_known(past, 1, 0), value], 2)
     result = _masked_attention(node, (query, key, value), past.shape[3] if past else 0, mask, bias)
     return (result, stack([key, value], 0)) if node.wants(1) else (result,)
 

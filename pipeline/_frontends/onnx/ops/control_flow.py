@@ -13,7 +13,7 @@ from pipeline._tensor_ops import movement
 from pipeline._tensor_ops.arithmetic import compare, where
 from pipeline._tensor_ops.branches import build_branch
 from pipeline._tensor_ops.checks import checked
-from pipeline._tensor_ops.gather import take_known
+from pipeline._tensor_ops.gather import take_known, unstack
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 
@@ -36,12 +36,16 @@ def _if(node: Node) -> tuple[Value, ...]:
     branches = node.require("else_branch"), node.require("then_branch")
     if node[0].array is not None:
         return tuple(node.run_subgraph(branches[bool(node.number(0))], []))
+
+    def run(branch: onnx.GraphProto) -> list[Tensor]:
+        return _tensors(node.run_subgraph(branch, []))
+
     holds = movement.reshape(node[0], ())
     flags = compare("eq", holds, False), holds
     results, failure = [], None
     for is_taken, branch in zip(flags, branches, strict=True):
         try:
-            results.append(build_branch(is_taken, partial(_branch_results, node, branch)))
+            results.append(build_branch(is_taken, partial(run, branch)))
         except ModelError as error:
             if failure or isinstance(error, MalformedError):
                 raise
@@ -57,18 +61,13 @@ def _if(node: Node) -> tuple[Value, ...]:
     return tuple(where(holds, chosen, otherwise) for otherwise, chosen in pairs)
 
 
-def _branch_results(node: Node, branch: onnx.GraphProto) -> list[Tensor]:
-    return _tensors(node.run_subgraph(branch, []))
-
-
 def _loop(node: Node) -> tuple[Value, ...]:
     limit, going, carried = node.number(0, math.inf), node.number(1, True), list(node.inputs[2:])
     scanned: list[list[Tensor]] = []
     while going and (step := len(scanned)) < limit:
         check_steps(step + 1)
-        condition, *results = node.run_subgraph(
-            node.require("body"), [constant(step), constant(True), *carried]
-        )
+        arguments = [constant(step), constant(True), *carried]
+        condition, *results = node.run_subgraph(node.require("body"), arguments)
         # ONNX Runtime obeys the body's condition even in a loop that was given none to start with.
         if not isinstance(condition, Tensor) or condition.array is None:
             raise CompileError("a loop whose condition depends on the data is not supported")
@@ -91,7 +90,7 @@ def _scan(node: Node) -> tuple[Value, ...]:
     check_steps(steps := sources[0].shape[axes[0]])
     for step in range(steps):
         items = [
-            take_known(source, np.array(~step if back else step), axis)
+            take_known(source, ~step if back else step, axis)
             for source, axis, back in zip(sources, axes, backwards, strict=True)
         ]
         results = node.run_subgraph(node.require("body"), [*carried, *items])
@@ -126,7 +125,7 @@ def _sequence_erase(node: Node) -> list[Tensor]:
 def _split_to_sequence(node: Node) -> list[Tensor]:
     x, axis, sizes = node[0], node[0].axis(node.get("axis", 0)), node.get("split", operand=1)
     if sizes is None and not node.get("keepdims", 1):
-        return [take_known(x, np.array(position), axis) for position in range(x.shape[axis])]
+        return unstack(x, axis)
     if not isinstance(sizes, list):
         sizes = np.diff([*range(0, x.shape[axis], sizes or 1), x.shape[axis]]).tolist()
     return movement.split(x, sizes, axis)
@@ -135,9 +134,8 @@ def _split_to_sequence(node: Node) -> list[Tensor]:
 def _concat_from_sequence(node: Node) -> Tensor:
     if not node.sequence(0):
         raise ModelError("its sequence is empty")
-    return (movement.stack if node.get("new_axis") else movement.concat)(
-        node.sequence(0), node.require("axis")
-    )
+    join = movement.stack if node.get("new_axis") else movement.concat
+    return join(node.sequence(0), node.require("axis"))
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -5,7 +5,7 @@ from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
 from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.movement import along, reshape, transpose
+from pipeline._tensor_ops.movement import reshape, transpose
 from pipeline._tensor_ops.products import convolution, transposed_convolution
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window, overlap_add
@@ -20,16 +20,9 @@ def convolve(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None)
     return convolution(x, weights, bias, windows, node.get("group", 1))
 
 
-def add_channel_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    return add(x, bias and along(bias, 1, x.rank))
-
-
-def _conv(node: Node) -> Tensor:
-    return convolve(node, node[0], node[1], node.optional(2))
-
-
 def _fused_conv(node: Node) -> Tensor:
-    result, name = add(_conv(node), node.optional(3)), node.get("activation")
+    result = add(convolve(node, node[0], node[1], node.optional(2)), node.optional(3))
+    name = node.get("activation")
     return activate(name, result, *node.get("activation_params", ())) if name else result
 
 
@@ -68,7 +61,7 @@ def _transposed_windows(node: Node, x: Tensor, kernel: tuple[int, ...]) -> list[
 
 LOWERINGS: dict[str, Lowering] = {
     "Col2Im": _col2im,
-    "Conv": _conv,
+    "Conv": lambda node: convolve(node, node[0], node[1], node.optional(2)),
     "ConvTranspose": _conv_transpose,
     "com.microsoft.FusedConv": _fused_conv,
 }

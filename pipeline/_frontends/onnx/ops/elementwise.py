@@ -87,18 +87,8 @@ def check_divisor(divisor: Tensor) -> None:
         raise ModelError(message)
 
 
-def _div(node: Node) -> Tensor:
-    check_divisor(node[1])
-    return arithmetic.divide(node[0], node[1])
-
-
 def _mod(node: Node) -> Tensor:
-    check_divisor(node[1])
-    return (
-        arithmetic.binary("rem")(node[0], node[1])
-        if node.get("fmod")
-        else elementwise(floored_remainder, node[0], node[1])
-    )
+    return _variadic("rem")(node) if node.get("fmod") else elementwise(floored_remainder, node[0], node[1])
 
 
 def _pow(node: Node) -> Tensor:
@@ -135,13 +125,10 @@ def _bit_cast(node: Node) -> Tensor:
 
 
 def _is_infinite(node: Node) -> Tensor:
-    wanted = [
-        sign * math.inf
-        for sign, name in ((1, "detect_positive"), (-1, "detect_negative"))
-        if node.get(name, 1)
-    ]
+    infinities = {"detect_positive": math.inf, "detect_negative": -math.inf}
+    wanted = [infinity for name, infinity in infinities.items() if node.get(name, 1)]
     tests = [arithmetic.compare("eq", widened(node[0]), infinity) for infinity in wanted]
-    return functools.reduce(arithmetic.binary("or"), tests) if tests else full(node.shape, False, np.bool_)
+    return functools.reduce(arithmetic.logical_or, tests) if tests else full(node.shape, False, np.bool_)
 
 
 def _dropout(node: Node) -> tuple[Tensor, Tensor]:
@@ -164,7 +151,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Cast": lambda node: convert(node[0], dtype_from_onnx(node.require("to")), node.get("saturate", True)),
     "CastLike": lambda node: convert(node[0], node[1].dtype, node.get("saturate", True)),
     "Clip": _clip,
-    "Div": _div,
+    "Div": _variadic("div"),
     "Dropout": _dropout,
     "Equal": _comparison("eq"),
     "Greater": _comparison("gt"),

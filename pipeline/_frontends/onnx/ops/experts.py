@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
-from pipeline._frontends.onnx.ops.packed_weights import unpack
+from pipeline._frontends.onnx.ops.packed_weights import read_codes
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline._tensor_ops.arithmetic import add, cast, divide, widened
 from pipeline._tensor_ops.experts import blend, route
@@ -17,7 +17,7 @@ from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import sigmoid, silu, tanh_gelu
-from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import most
 
@@ -40,9 +40,8 @@ def _mixture(node: Node) -> Tensor:
         results = reshape(_experts(node, rows, reshape(chosen, [-1])), (tokens, count, -1))
     else:
         every = move_axis(_experts(node, x, None), 0, 1)
-        results = gather_elements(
-            every, broadcast(reshape(chosen, (tokens, count, 1)), (tokens, count, x.shape[1])), 1
-        )
+        indices = broadcast(reshape(chosen, (tokens, count, 1)), (tokens, count, x.shape[1]))
+        results = gather_elements(every, indices, 1)
     return cast(reshape(blend(results, shares), node[0].shape), node[0].dtype)
 
 
@@ -68,13 +67,9 @@ def _linear(node: Node, layer: int, x: Tensor, chosen: Tensor | None) -> Tensor:
         weights, bias = widened(of_chosen(node[2 + 2 * layer])), node.optional(3 + 2 * layer)
     else:
         codes, scales, zeros = _packed(node, layer)
-        weights = dequantize(
-            of_chosen(codes),
-            of_chosen(scales),
-            zeros if zeros.size == 1 else of_chosen(zeros),
-            2,
-            codes.shape[2] // scales.shape[2],
-        )
+        codes, scales = of_chosen(codes), of_chosen(scales)
+        zeros = zeros if zeros.size == 1 else of_chosen(zeros)
+        weights = dequantize(codes, scales, zeros, 2, codes.shape[2] // scales.shape[2])
         bias = node.optional(4 + 3 * layer)
     if x.rank == 2:
         product = matmul(x, move_axis(reshape(weights, (-1, weights.shape[2])), 0, 1))
@@ -90,7 +85,7 @@ def _packed(node: Node, layer: int) -> tuple[Tensor, Tensor, Tensor]:
     if node.get("weights_prepacked") == 1:
         raise CompileError("'weights_prepacked' is not supported")
     bits, scales = node.get("expert_weight_bits", 4), node[3 + 3 * layer]
-    codes = as_bytes(constant(unpack(node.known(2 + 3 * layer), bits)))
+    codes = as_bytes(read_codes(node, 2 + 3 * layer, bits))
     zeros = full((), 1 << bits - 1, codes.dtype)
     grid = (*codes.shape[:2], math.prod(scales.shape[2:]))
     if not scales.size or codes.shape[2] % grid[2]:
@@ -100,8 +95,7 @@ def _packed(node: Node, layer: int) -> tuple[Tensor, Tensor, Tensor]:
             f"its 'block_size' must divide rows of {codes.shape[2]} into {grid[2]} whole blocks"
         )
     if node.optional(11 + layer):
-        zeros = constant(unpack(node.known(11 + layer), bits)[..., : scales.shape[-1]])
-        zeros = reshape(as_bytes(zeros), grid)
+        zeros = reshape(as_bytes(read_codes(node, 11 + layer, bits, scales.shape[-1])), grid)
     return codes, reshape(scales, grid), zeros
 
 

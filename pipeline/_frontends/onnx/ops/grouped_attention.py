@@ -5,28 +5,19 @@ import numpy as np
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.attention import as_heads, join_heads, rotate_at
 from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import add, cast, compare, subtract, where
+from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, subtract, where
 from pipeline._tensor_ops.attention import attention, causal_mask
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.gather import gather_elements
 from pipeline._tensor_ops.kv_cache import Prefix, SharedBuffer, with_rows
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import (
-    along,
-    pad,
-    replace_axis,
-    reshape,
-    sliced,
-    split,
-)
+from pipeline._tensor_ops.movement import along, pad, replace_axis, reshape, sliced, split
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import maximum, minimum, most
-
-_both = arithmetic.binary("and")
 
 
 def _group_query_attention(node: Node) -> tuple[Tensor, ...]:
@@ -96,7 +87,7 @@ def _lengths(node: Node, past: int, rows: int) -> Tensor:
         needed = arithmetic.maximum(_column(node[6]), past)
         message = f"total_sequence_length does not give present_key {rows} rows: declare that output's shape"
         lengths = checked(lengths, compare("eq", needed, rows), message)
-    fits = _both(compare("gt", lengths, 0), compare("le", lengths, rows))
+    fits = logical_and(compare("gt", lengths, 0), compare("le", lengths, rows))
     return checked(lengths, fits, f"seqlens_k is out of range for a cache of {rows} rows")
 
 

@@ -6,7 +6,7 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike, require_at_most
-from pipeline._tensor_ops.gather import from_front, gather, gather_elements, known_indices, take, take_known
+from pipeline._tensor_ops.gather import from_front, gather, gather_elements, known_indices, take, unstack
 from pipeline._tensor_ops.kv_cache import with_rows
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, reshape
@@ -34,15 +34,11 @@ def _coordinates(indices: Tensor, sizes: Shape) -> Tensor:
     return elementwise(from_front, indices, constant(sizes, indices.dtype))
 
 
-def _columns(indices: Tensor) -> list[Tensor]:
-    return [take_known(indices, np.array(column), indices.rank - 1) for column in range(indices.shape[-1])]
-
-
 def _gather_nd(node: Node) -> Tensor:
     x, indices, batch = node[0], node[1], node.get("batch_dims", 0)
     outer, sizes = indices.rank - 1, x.shape[batch : batch + indices.shape[-1]]
 
-    columns = [(column, range(outer)) for column in _columns(_coordinates(indices, sizes))]
+    columns = [(column, range(outer)) for column in unstack(_coordinates(indices, sizes), -1)]
     return gather(x, node.shape, [*range(batch), *columns, *range(outer, len(node.shape))], from_back=False)
 
 
@@ -65,19 +61,16 @@ def _tensor_scatter(node: Node) -> Tensor:
     rows = arithmetic.add(positions(update.shape[axis], 1, 2), starts and along(starts, 0, 2))
     if node.choice("mode", "linear", "circular") == "circular":
         rows = arithmetic.binary("rem")(rows, cache.shape[axis])
-    return (
-        with_rows(cache, update, [0, axis], [positions(update.shape[0], 0, 2), rows])
-        if update.size != 0
-        else cache
-    )
+    if update.size == 0:
+        return cache
+    return with_rows(cache, update, [0, axis], [positions(update.shape[0], 0, 2), rows])
 
 
 def _one_hot(node: Node) -> Tensor:
-    depth, values = int(node.number(1)), node[2]
-    axis = node.get("axis", -1) % (node[0].rank + 1)
+    depth, axis = int(node.number(1)), node.get("axis", -1) % (node[0].rank + 1)
     indices = reshape(arithmetic.cast(node[0], np.int64), (*node[0].shape[:axis], 1, *node[0].shape[axis:]))
     indices = elementwise(lambda index: from_front(index, depth), indices)
-    off, on = _columns(values)
+    off, on = unstack(node[2], -1)
     return arithmetic.where(one_hot(indices, depth, axis), on, off)
 
 
@@ -104,10 +97,8 @@ def checked_lengths(lengths: Tensor, size: int) -> Tensor:
 
 def _reverse_sequence(node: Node) -> Tensor:
     x, time, batch = node[0], node.get("time_axis", 0), node.get("batch_axis", 1)
-    steps, lengths = (
-        positions(x.shape[time], time, x.rank),
-        along(checked_lengths(node[1], x.shape[time]), batch, x.rank),
-    )
+    steps = positions(x.shape[time], time, x.rank)
+    lengths = along(checked_lengths(node[1], x.shape[time]), batch, x.rank)
     sources = elementwise(
         lambda t, n: (n - t - 1).where(t.compare("lt", n), t), steps, lengths, shape=x.shape
     )

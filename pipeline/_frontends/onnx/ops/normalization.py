@@ -1,24 +1,22 @@
 """Softmax and the norms. Floats narrower than f32 are computed in f32."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
 
 from pipeline._frontends.onnx.model import dtype_from_onnx
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.ops.elementwise import math_function
-from pipeline._frontends.onnx.ops.reduction import softmax_view
+from pipeline._frontends.onnx.ops.reduction import REDUCERS
 from pipeline._tensor_ops import norms
 from pipeline._tensor_ops.arithmetic import add, cast, compare, divide, multiply, widened
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.norms import softmax
 from pipeline._tensor_ops.pools import window_reduce
-from pipeline._tensor_ops.positions import positions
-from pipeline._tensor_ops.reductions import reduction
-from pipeline._tensor_ops.scalar_functions import absolute
+from pipeline._tensor_ops.positions import one_hot, positions
+from pipeline._tensor_ops.reductions import position_of, reduction
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window
 from pipeline_errors import CompileError, ModelError
@@ -30,9 +28,14 @@ def _rms_norm(node: Node) -> Tensor:
     return cast(normal, node[1].dtype)
 
 
-def _softmax(node: Node) -> Tensor:
-    compute = softmax if node.op_type == "Softmax" else norms.log_softmax
-    return reshape(compute(*softmax_view(node, node[0], node.opset)), node[0].shape)
+def along_softmax_axis(compute: Callable[[Tensor, int], Tensor], node: Node, x: Tensor, opset: int) -> Tensor:
+    """Before opset 13, the softmax family ran over all the axes from `axis` on."""
+    axis = x.axis(node.get("axis", -1 if opset >= 13 else 1))
+    return reshape(compute(x if opset >= 13 else reshape(x, (*x.shape[:axis], -1)), axis), x.shape)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return cast(one_hot(position_of("max", x, axis), x.shape[axis], axis), x.dtype)
 
 
 def _layer_norm(node: Node) -> tuple[Tensor, ...]:
@@ -45,12 +48,9 @@ def _layer_norm(node: Node) -> tuple[Tensor, ...]:
 def _skip_norm(node: Node) -> tuple[Value, ...]:
     simplified, epsilon = "Simplified" in node.op_type, node.get("epsilon", 1e-12)
     x = add(add(node[0], node[1]), node.optional(3 if simplified else 4))
-    result = (
-        cast(norms.rms_norm(widened(x), node[2], -1, epsilon), node[2].dtype)
-        if simplified
-        else norms.layer_norm(x, node[2], node.optional(3), -1, epsilon).result
-    )
-    return result, None, None, x
+    if simplified:
+        return cast(norms.rms_norm(widened(x), node[2], -1, epsilon), node[2].dtype), None, None, x
+    return norms.layer_norm(x, node[2], node.optional(3), -1, epsilon).result, None, None, x
 
 
 def embed_layer_norm(
@@ -62,12 +62,9 @@ def embed_layer_norm(
     found = [take(table, rows, 0) for table, rows in zip(parameters, indices, strict=False) if table and rows]
     if len(found) < (3 if segments else 2):
         raise ModelError("it lacks a table of embeddings")
-    total = add(add(found[0], found[1]), found[2] if segments else None)
-    lengths = (
-        reshape(reduction("add", cast(compare("eq", mask, 1), np.int32), [1]), [-1])
-        if mask
-        else full(ids.shape[:1], 0, np.int32)
-    )
+    total, lengths = functools.reduce(add, found), full(ids.shape[:1], 0, np.int32)
+    if mask:
+        lengths = reshape(reduction("add", cast(compare("eq", mask, 1), np.int32), [1]), [-1])
     gain, bias = parameters[3] or node[5], parameters[4]
     return norms.layer_norm(total, gain, bias, -1, node.get("epsilon", 1e-12)).result, lengths, total
 
@@ -85,13 +82,10 @@ def _group_norm(node: Node) -> Tensor:
 
 
 def _lp_norm(node: Node) -> Tensor:
-    x, axes = widened(node[0]), [node.get("axis", -1)]
-    if node.get("p", 2) not in (1, 2):
+    x, power = widened(node[0]), node.get("p", 2)
+    if power not in (1, 2):
         raise ModelError("its 'p' must be 1 or 2")
-    if node.get("p", 2) == 1:
-        norm = reduction("add", elementwise(absolute, x), axes)
-    else:
-        norm = math_function("sqrt", reduction("add", multiply(x, x), axes))
+    norm = REDUCERS[f"ReduceL{power}"](x, [node.get("axis", -1)])
     return cast(elementwise(lambda a, n: (a / n).where(n.compare("ne", 0), 0), x, norm), node[0].dtype)
 
 
@@ -101,22 +95,21 @@ def _local_response_norm(node: Node) -> Tensor:
     others = [Window(length, 1, 1, 1, 0, 0, length) for length in x.shape[2:]]
     squares = window_reduce("add", multiply(x, x), [channels, *others])
     bias, weight, power = node.get("bias", 1.0), node.get("alpha", 1e-4) / size, node.get("beta", 0.75)
-    return cast(
-        divide(x, elementwise(lambda s: (s * weight + bias).apply("math.powf", power), squares)),
-        node[0].dtype,
-    )
+    divisor = elementwise(lambda total: (total * weight + bias).apply("math.powf", power), squares)
+    return cast(divide(x, divisor), node[0].dtype)
 
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("RMSNormalization", "SimplifiedLayerNormalization"), _rms_norm),
     "BatchNormalization": _batch_norm,
     "GroupNormalization": _group_norm,
+    "Hardmax": lambda node: along_softmax_axis(_hardmax, node, node[0], node.opset),
     "InstanceNormalization": _group_norm,
     "LayerNormalization": _layer_norm,
-    "LogSoftmax": _softmax,
+    "LogSoftmax": lambda node: along_softmax_axis(norms.log_softmax, node, node[0], node.opset),
     "LpNormalization": _lp_norm,
     "LRN": _local_response_norm,
-    "Softmax": _softmax,
+    "Softmax": lambda node: along_softmax_axis(norms.softmax, node, node[0], node.opset),
     "com.microsoft.EmbedLayerNormalization": lambda node: embed_layer_norm(
         node, [node.optional(position) for position in range(2, 7)], node.optional(8)
     ),

@@ -6,12 +6,12 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node, Value
 from pipeline._frontends.onnx.ops.activations import activate
-from pipeline._frontends.onnx.ops.convolution import add_channel_bias, convolve
+from pipeline._frontends.onnx.ops.convolution import convolve
 from pipeline._frontends.onnx.ops.matmul import gemm_operands
-from pipeline._frontends.onnx.ops.normalization import embed_layer_norm
+from pipeline._frontends.onnx.ops.normalization import along_softmax_axis, embed_layer_norm
 from pipeline._frontends.onnx.ops.pooling import average_pool, global_average_pool
 from pipeline._frontends.onnx.ops.quantize import dequantize, dynamic_quantize, quantize
-from pipeline._frontends.onnx.ops.reduction import reduce_node, softmax_view
+from pipeline._frontends.onnx.ops.reduction import reduce_node
 from pipeline._tensor_ops import arithmetic, reductions
 from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract, widened
 from pipeline._tensor_ops.movement import along, concat, move_axis, reshape
@@ -28,10 +28,6 @@ def scaled_matmul(
     """The product of two quantized matrices, in f32. Both scales broadcast against it, as numpy's would."""
     scale = multiply(_by_column(widened(a_scale)), _by_column(widened(b_scale)))
     return multiply(cast(_integer_matmul(a, a_zero, b, b_zero), np.float32), scale)
-
-
-def dynamic_matmul(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None) -> Tensor:
-    return scaled_matmul(*dynamic_quantize(a), b, b_scale, b_zero)
 
 
 def _by_row(parameter: Tensor) -> Tensor:
@@ -67,16 +63,15 @@ def _requantize(sums: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
 
 
 def _qlinear_matmul(node: Node) -> Tensor:
-    factor = divide(
-        multiply(_by_row(widened(node[1])), _by_column(widened(node[4]))), reshape(widened(node[6]), ())
-    )
+    scale = multiply(_by_row(widened(node[1])), _by_column(widened(node[4])))
+    factor = divide(scale, reshape(widened(node[6]), ()))
     return _requantize(_integer_matmul(node[0], node[2], node[3], node[5]), factor, node[7])
 
 
 def _qlinear_conv(node: Node) -> Tensor:
     channels = -1 if node.get("channels_last") else 1
-    x = move_axis(node[0], channels, 1)
-    sums = add_channel_bias(_integer_conv(node, x, node[2], node[3], node[5]), node.optional(8))
+    x, bias = move_axis(node[0], channels, 1), node.optional(8)
+    sums = add(_integer_conv(node, x, node[2], node[3], node[5]), bias and along(bias, 1, x.rank))
     factor = divide(multiply(reshape(node[1], ()), along(node[4], 1, sums.rank)), reshape(node[6], ()))
     return move_axis(_requantize(sums, factor, node[7]), 1, channels)
 
@@ -102,7 +97,8 @@ def _add_bias(product: Tensor, bias: Tensor | None, *scales: Tensor) -> Tensor:
 
 
 def _dynamic_quantize_matmul(node: Node) -> Tensor:
-    return _add_bias(dynamic_matmul(node[0], node[1], node[2], node.optional(3)), node.optional(4), node[2])
+    product = scaled_matmul(*dynamic_quantize(node[0]), node[1], node[2], node.optional(3))
+    return _add_bias(product, node.optional(4), node[2])
 
 
 def _matmul_integer_to_float(node: Node) -> Tensor:
@@ -127,9 +123,8 @@ def _through_floats(compute: Callable[..., Tensor], *operands: int) -> Lowering:
             result = move_axis(compute(node, move_axis(floats[0], -1, 1)), 1, -1)
         else:
             result = compute(node, *floats)
-        return quantize(
-            result, node[operands[-1] + 3], node.optional(operands[-1] + 4), node[operands[0]].dtype
-        )
+        scale, zero = node[operands[-1] + 3], node.optional(operands[-1] + 4)
+        return quantize(result, scale, zero, node[operands[0]].dtype)
 
     return lower
 
@@ -172,7 +167,7 @@ LOWERINGS: dict[str, Lowering] = {
     ),
     "com.microsoft.QLinearSigmoid": _through_floats(lambda _, x: activate("Sigmoid", x), 0),
     "com.microsoft.QLinearSoftmax": _through_floats(
-        lambda node, x: reshape(softmax(*softmax_view(node, x, node.require("opset"))), x.shape), 0
+        lambda node, x: along_softmax_axis(softmax, node, x, node.require("opset")), 0
     ),
     "com.microsoft.QLinearWhere": _through_floats(lambda node, a, b: arithmetic.where(node[0], a, b), 1, 4),
 }

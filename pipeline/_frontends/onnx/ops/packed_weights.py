@@ -27,7 +27,7 @@ _NF4 = (
 _BNB4_VALUES = ((*_FP4, *(-level for level in _FP4)), _NF4)
 
 
-def unpack(packed: Array, bits: int) -> Array:
+def _unpack(packed: Array, bits: int) -> Array:
     """The codes in the bytes of the last axis, low bits first."""
     if bits not in _CODE_TYPES:
         raise CompileError(f"codes of {bits} bits are not supported")
@@ -35,6 +35,11 @@ def unpack(packed: Array, bits: int) -> Array:
         raise ModelError(f"its packed operands must be uint8, not {packed.dtype.name}")
     codes = np.stack([packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits).view(_CODE_TYPES[bits])
+
+
+def read_codes(node: Node, position: int, bits: int, count: int | None = None) -> Tensor:
+    """The codes of a packed operand. `count` leaves out those that only fill a row's last byte."""
+    return constant(_unpack(node.known(position), bits)[..., :count])
 
 
 def _matmul_nbits(node: Node) -> Tensor:
@@ -46,13 +51,12 @@ def _matmul_nbits(node: Node) -> Tensor:
     if not node[1].size:
         return add(full((*a.shape[:-1], columns), 0, a.dtype), node.optional(5))
     blocks = -(-depth // block)
-    codes = reshape(constant(unpack(node.known(1), bits)), (columns, blocks * block))
+    codes = reshape(read_codes(node, 1, bits), (columns, blocks * block))
     scales, zeros = reshape(node[2], (columns, blocks)), node.optional(3)
     if zeros is None:
         zeros = full(scales.shape, 1 << bits - 1, codes.dtype)
     elif not is_floating(zeros.dtype):
-        rows = reshape(constant(unpack(node.known(3), bits)), (columns, -1))
-        zeros = sliced(rows, {1: slice(blocks)})
+        zeros = sliced(reshape(read_codes(node, 3, bits), (columns, -1)), {1: slice(blocks)})
     if node.optional(4):
         # Each row of the weights names its block. Sorting them, and the input too, makes blocks whole.
         order = np.argsort(node.known(4), kind="stable")
@@ -74,7 +78,7 @@ def _matmul_bnb4(node: Node) -> Tensor:
     if (kind := node.require("quant_type")) not in range(len(_BNB4_VALUES)):
         raise CompileError(f"the quant_type {kind} is not supported")
     packed, piece = node.known(1).ravel(), math.gcd(depth, block)
-    halves = unpack(packed[:, None], 4)[:, ::-1].ravel()[: columns * depth]
+    halves = _unpack(packed[:, None], 4)[:, ::-1].ravel()[: columns * depth]
     codes = as_bytes(reshape(constant(halves), (columns, depth // piece, piece)))
     owners = np.arange(0, columns * depth, piece).reshape(columns, -1, 1) // block
     scales = widened(take_known(reshape(node[2], [-1]), owners, 0))
@@ -93,12 +97,8 @@ def _gather_block_quantized(node: Node) -> Tensor:
     axis, blocked = codes.axis(node.get("gather_axis", 0)), codes.axis(node.get("quantize_axis", 1))
     if codes.dtype == np.uint8:
         bits = node.get("bits", 4)
-        codes = constant(unpack(node.known(0), bits))
-        zeros = (
-            constant(unpack(node.known(3), bits)[..., : scales.shape[-1]])
-            if zeros
-            else constant(1 << bits - 1, codes.dtype)
-        )
+        codes = read_codes(node, 0, bits)
+        zeros = read_codes(node, 3, bits, scales.shape[-1]) if zeros else constant(1 << bits - 1, codes.dtype)
     size, block = codes.shape[axis], node.get("block_size", 128) or codes.shape[blocked]
     grid = replace_axis(codes.shape, blocked, -(-codes.shape[blocked] // max(block, 1)))
     flat = reshape(indices, [-1])

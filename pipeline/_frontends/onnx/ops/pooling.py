@@ -1,40 +1,40 @@
 """Pools."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.indexing import scatter_nd
 from pipeline._frontends.onnx.ops.windows import windows_of
+from pipeline._tensor_ops import pools
 from pipeline._tensor_ops.arithmetic import add, cast, widened
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import move_axis, reshape
-from pipeline._tensor_ops.pools import average, position_of_largest, window_reduce
+from pipeline._tensor_ops.pools import position_of_largest, window_reduce
 from pipeline._tensor_ops.reductions import mean, reduction
 from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant, full
+from pipeline._tensor_ops.windows import Window
 from pipeline_errors import CompileError, ModelError
 
 
+def _windows(node: Node, x: Tensor) -> list[Window]:
+    return windows_of(node, x, node.require("kernel_shape"))
+
+
 def average_pool(node: Node, x: Tensor) -> Tensor:
-    windows, counted = windows_of(node, x, node.require("kernel_shape")), []
-    for window in windows:
-        if node.get("count_include_pad") and window.dilation > 1 and window.reach > window.after:
-            raise CompileError(
-                "ONNX and ONNX Runtime count a dilated window that reaches past the padding differently"
-            )
-        low, high = (
-            (-window.before, window.size + window.after)
-            if node.get("count_include_pad")
-            else (0, window.size)
+    windows, counts_padding = _windows(node, x), node.get("count_include_pad")
+    if counts_padding and any(window.dilation > 1 and window.reach > window.after for window in windows):
+        raise CompileError(
+            "ONNX and ONNX Runtime count a dilated window that reaches past the padding differently"
         )
-        if node.get("count_include_pad") and node.op_type == "QLinearAveragePool":
-            # This one also counts what `ceil_mode` reaches past the padding.
-            high = window.size + window.reach
-        counted.append((low, high))
-    return cast(average(window_reduce("add", widened(x), windows), windows, counted), x.dtype)
+    if node.op_type == "QLinearAveragePool":
+        # This one also counts what `ceil_mode` reaches past the padding.
+        windows = [replace(window, after=window.reach) for window in windows]
+    return cast(pools.average_pool(widened(x), windows, counts_padding=counts_padding), x.dtype)
 
 
 def global_average_pool(x: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ def global_average_pool(x: Tensor) -> Tensor:
 
 
 def _largest(node: Node, x: Tensor) -> Tensor:
-    return window_reduce("max", x, windows_of(node, x, node.require("kernel_shape")))
+    return window_reduce("max", x, _windows(node, x))
 
 
 def _max_pool(node: Node) -> tuple[Tensor, ...]:
@@ -50,12 +50,11 @@ def _max_pool(node: Node) -> tuple[Tensor, ...]:
     x, largest = node[0], _largest(node, node[0])
     if not node.wants(1):
         return (largest,)
-    taps = [window.inner_taps() for window in windows_of(node, x, node.require("kernel_shape"))]
+    taps = [window.inner_taps() for window in _windows(node, x)]
     places, pixels = position_of_largest(x, largest, taps, last_nan=False), math.prod(x.shape[2:])
     if node.get("storage_order"):
-        places = take(
-            constant(np.arange(pixels).reshape(x.shape[2:], order="F").ravel(), np.int32), places, 0
-        )
+        by_columns = np.arange(pixels).reshape(x.shape[2:], order="F")
+        places = take(constant(by_columns.ravel(), np.int32), places, 0)
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(taps))
     return largest, add(cast(places, np.int64), constant(planes * pixels, np.int64))
 
@@ -75,7 +74,7 @@ def _lp_pool(node: Node) -> Tensor:
     if node.op_type == "GlobalLpPool":
         sums = reduction("add", powers, range(2, x.rank))
     else:
-        sums = window_reduce("add", powers, windows_of(node, x, node.require("kernel_shape")))
+        sums = window_reduce("add", powers, _windows(node, x))
     return cast(elementwise(lambda total: total.apply("math.powf", 1 / power), sums), node[0].dtype)
 
 

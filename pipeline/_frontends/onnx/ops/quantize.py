@@ -129,9 +129,8 @@ def _quantize_linear(node: Node) -> Tensor:
 
 def _dequantize_linear(node: Node) -> Tensor:
     dtype = dtype_from_onnx(node.get("output_dtype")) if node.get("output_dtype") else node[1].dtype
-    return cast(
-        dequantize(node[0], node[1], node.optional(2), node.get("axis", 1), node.get("block_size", 0)), dtype
-    )
+    layout = node.get("axis", 1), node.get("block_size", 0)
+    return cast(dequantize(node[0], node[1], node.optional(2), *layout), dtype)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -9,9 +9,9 @@ from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, parameter_count
 from pipeline._frontends.onnx.ops.control_flow import check_steps
 from pipeline._frontends.onnx.ops.indexing import checked_lengths
-from pipeline._frontends.onnx.ops.operator_form import dynamic_matmul
-from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.arithmetic import add, multiply, subtract
+from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
+from pipeline._frontends.onnx.ops.quantize import dynamic_quantize
+from pipeline._tensor_ops.arithmetic import add, compare, maximum, minimum, multiply, subtract, where
 from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.movement import move_axis, narrowed, pad, reshape, split, stack, transpose
 from pipeline._tensor_ops.products import matmul
@@ -33,14 +33,14 @@ class _Direction:
 
     def operand(self, position: int) -> Tensor | None:
         tensor = self.node.optional(position)
-        return tensor and _row(tensor, self.index)
+        return tensor and take_known(tensor, self.index, 0)
 
     def project(self, x: Tensor, position: int) -> Tensor:
         """`x @ weights.T + bias`. `position` is 1 for the input's weights, and 2 for the recurrent ones."""
-        weights, bias = _row(self.node[position], self.index), self.operand(3)
+        weights, bias = take_known(self.node[position], self.index, 0), self.operand(3)
         if self.node.op_type == "DynamicQuantizeLSTM":
-            scale = _row(self.node[6 + 2 * position], self.index)
-            product = dynamic_matmul(x, weights, scale, self.operand(7 + 2 * position))
+            scale = take_known(self.node[6 + 2 * position], self.index, 0)
+            product = scaled_matmul(*dynamic_quantize(x), weights, scale, self.operand(7 + 2 * position))
         else:
             product = matmul(x, transpose(weights, (1, 0)))
         return add(product, bias and _parts(bias, 2)[position - 1])
@@ -50,28 +50,16 @@ class _Direction:
         if (position := self.index * len(self.default_activations) + which) >= len(names):
             raise ModelError("it names too few activations")
         if clipped and (limit := self.node.get("clip")):
-            x = arithmetic.minimum(arithmetic.maximum(x, -limit), limit)
+            x = minimum(maximum(x, -limit), limit)
         # Each list has a value only for those activations that take one.
-        parameters = [
-            next(
-                iter(
-                    self.node.get(name, [])[
-                        sum(parameter_count(earlier) > i for earlier in names[:position]) :
-                    ]
-                ),
-                None,
-            )
-            for i, name in enumerate(("activation_alpha", "activation_beta"))
-        ]
-        return activate(names[position], x, *parameters)
+        counts = list(map(parameter_count, names[:position]))
+        alphas = self.node.get("activation_alpha", [])[sum(count > 0 for count in counts) :]
+        betas = self.node.get("activation_beta", [])[sum(count > 1 for count in counts) :]
+        return activate(names[position], x, next(iter(alphas), None), next(iter(betas), None))
 
 
 # Takes the projected input and the states, and gives the next states.
 Cell = Callable[..., list[Tensor]]
-
-
-def _row(x: Tensor, index: int) -> Tensor:
-    return take_known(x, np.array(index), 0)
 
 
 def _parts(x: Tensor, count: int) -> list[Tensor]:
@@ -119,20 +107,16 @@ def _unroll(
         lengths = checked_lengths(given, length)
         shortest = 0 if given.array is None else given.array.min(initial=len(steps))
     for step in steps[:: -1 if backwards else 1]:
-        following = cell(direction, _row(projected, step), *states)
+        following = cell(direction, take_known(projected, step, 0), *states)
         outputs[step] = following[0]
         if step >= shortest:
-            running = arithmetic.compare("gt", reshape(lengths, (-1, 1)), step)
-            outputs[step] = arithmetic.where(running, following[0], 0)
-            following = [
-                arithmetic.where(running, new, old) for new, old in zip(following, states, strict=True)
-            ]
+            running = compare("gt", reshape(lengths, (-1, 1)), step)
+            outputs[step] = where(running, following[0], 0)
+            following = [where(running, new, old) for new, old in zip(following, states, strict=True)]
         states = following
     if not shortest:
         # A sequence of no steps ends in zeros, not in its initial state.
-        states = [
-            arithmetic.where(arithmetic.compare("gt", reshape(lengths, (-1, 1)), 0), x, 0) for x in states
-        ]
+        states = [where(compare("gt", reshape(lengths, (-1, 1)), 0), state, 0) for state in states]
     return narrowed(stack([outputs[step] for step in steps], 0), 0, 0, length), states
 
 
@@ -148,14 +132,11 @@ def _recurrent(cell: Cell, state_count: int, *activations: str) -> Lowering:
         zeros = full((x.shape[1], node.count("hidden_size", node[2].shape[-1])), 0, x.dtype)
         initial, runs = [node.optional(5 + number) for number in range(state_count)], []
         for index in range(2 if way == "bidirectional" else 1):
-            states = [_row(time_major(state), index) if state else zeros for state in initial]
-            runs.append(
-                _unroll(_Direction(node, index, activations), cell, x, states, way == "reverse" or index == 1)
-            )
+            states = [take_known(time_major(state), index, 0) if state else zeros for state in initial]
+            backwards = way == "reverse" or index == 1
+            runs.append(_unroll(_Direction(node, index, activations), cell, x, states, backwards))
         outputs = stack([output for output, _ in runs], 1)
-        finals = [
-            time_major(stack([states[number] for _, states in runs], 0)) for number in range(state_count)
-        ]
+        finals = [time_major(stack(ends, 0)) for ends in zip(*(states for _, states in runs), strict=True)]
         return move_axis(outputs, 2, 0) if node.get("layout") else outputs, *finals
 
     return lower

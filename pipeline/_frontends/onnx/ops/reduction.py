@@ -10,7 +10,6 @@ from pipeline._tensor_ops import arithmetic, reductions
 from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import flip, pad, replace_axis, reshape
-from pipeline._tensor_ops.positions import one_hot
 from pipeline._tensor_ops.reductions import position_of, reduction
 from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.scan import scan
@@ -35,12 +34,11 @@ def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     shift = elementwise(lambda top: top.where((top - top).compare("eq", 0), 0), reduction("max", x, axes))
-    return arithmetic.add(
-        math_function("log", _sum(math_function("exp", arithmetic.subtract(x, shift)), axes)), shift
-    )
+    total = _sum(math_function("exp", arithmetic.subtract(x, shift)), axes)
+    return arithmetic.add(math_function("log", total), shift)
 
 
-_REDUCERS: dict[str, Reducer] = {
+REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: _sum(elementwise(absolute, x), axes),
     "ReduceL2": lambda x, axes: math_function("sqrt", _sum_of_squares(x, axes)),
     "ReduceLogSum": lambda x, axes: math_function("log", _sum(x, axes)),
@@ -64,25 +62,13 @@ def reduce_node(node: Node, x: Tensor, axes: Sequence[int] | None, reducer: Redu
 
 
 def _reduce(node: Node) -> Tensor:
-    return reduce_node(node, node[0], node.get("axes", operand=1), _REDUCERS[node.op_type])
+    return reduce_node(node, node[0], node.get("axes", operand=1), REDUCERS[node.op_type])
 
 
 def _arg_extreme(node: Node) -> Tensor:
     extreme, axis = node.op_type.removeprefix("Arg").lower(), node[0].axis(node.get("axis", 0))
-    return reshape(
-        cast(position_of(extreme, node[0], axis, node.get("select_last_index")), np.int64), node.shape
-    )
-
-
-def _hardmax(node: Node) -> Tensor:
-    x, axis = softmax_view(node, node[0], node.opset)
-    return reshape(cast(one_hot(position_of("max", x, axis), x.shape[axis], axis), x.dtype), node.shape)
-
-
-def softmax_view(node: Node, x: Tensor, opset: int) -> tuple[Tensor, int]:
-    """Before opset 13, the softmax family ran over all the axes from `axis` on."""
-    axis = x.axis(node.get("axis", -1 if opset >= 13 else 1))
-    return (x if opset >= 13 else reshape(x, (*x.shape[:axis], -1))), axis
+    found = position_of(extreme, node[0], axis, node.get("select_last_index"))
+    return reshape(cast(found, np.int64), node.shape)
 
 
 def _scan(node: Node) -> Tensor:
@@ -106,11 +92,10 @@ def _top_k(node: Node) -> tuple[Tensor, Tensor]:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(_REDUCERS, _reduce),
+    **dict.fromkeys(REDUCERS, _reduce),
     "ArgMax": _arg_extreme,
     "ArgMin": _arg_extreme,
     "CumProd": _scan,
     "CumSum": _scan,
-    "Hardmax": _hardmax,
     "TopK": _top_k,
 }

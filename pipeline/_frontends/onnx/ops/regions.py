@@ -5,16 +5,15 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from torch_mlir import ir
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import cast, scaled, subtract, widened
-from pipeline._tensor_ops.gather import take_known
-from pipeline._tensor_ops.loops import generic
+from pipeline._tensor_ops.gather import unstack
+from pipeline._tensor_ops.lines import as_position, combiner
+from pipeline._tensor_ops.loops import for_loop, generic
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import ModelError
-from pipeline_ir import build
 from pipeline_ir.dtypes import DType
 
 # Samples along one axis of a bin. The cap keeps a box that is infinite or NaN from looping for ever.
@@ -56,28 +55,27 @@ def _roi_align(node: Node) -> Tensor:
         extent = (high - low if centred else (high - low).binary("max", 1)) / shape[axis]
         fitting = extent.apply("math.ceil").apply("arith.maxnumf", 0).binary("min", _MOST_SAMPLES)
         samples = extent.like(node.get("sampling_ratio")) if node.get("sampling_ratio", 0) > 0 else fitting
-        place = Scalar(build.astype(build.loop_index(axis), x.dtype))
+        place = Scalar.loop_index(axis).to(np.int64).to(x.dtype)
         return _Bin(x.dtype, x.shape[axis], low + place * extent, extent, samples.to(np.int32))
 
     def body(left: Scalar, top: Scalar, right: Scalar, bottom: Scalar, image: Scalar) -> Scalar:
         rows, columns = bin_along(2, top, bottom), bin_along(3, left, right)
-        count, combine = rows.samples * columns.samples, "add" if averages else "max"
+        count, combine = rows.samples * columns.samples, combiner("add" if averages else "max")
         plane = image.to_index(), Scalar.loop_index(1)
 
-        def step(position: ir.Value, total: ir.Value) -> list[ir.Value]:
-            sample = Scalar(build.astype(position, np.int32))
+        def step(position: Scalar, total: Scalar) -> list[Scalar]:
+            sample = position.to(np.int64).to(np.int32)
             row = sample / columns.samples
             corners = itertools.product(rows.taps(row), columns.taps(sample - row * columns.samples))
             # The maximum too is of the weighted corners, as the standard has it.
             terms = [x.at(*plane, i, j) * (u * v) for (i, u), (j, v) in corners]
-            return [functools.reduce(lambda a, b: a.binary(combine, b), terms, Scalar(total)).value]
+            return [functools.reduce(combine, terms, total)]
 
-        initial = left.like(0 if averages else -np.inf)
-        total = Scalar(build.for_loop(build.index(0), count.to_index().value, [initial.value], step)[0])
+        (total,) = for_loop(as_position(0), count.to_index(), [left.like(0 if averages else -np.inf)], step)
         return (total / count.to(x.dtype) if averages else total).where(count.compare("gt", 0), 0)
 
-    edges = [take_known(boxes, np.array(side), 1) for side in range(4)]
-    return cast(generic(body, [(column, [0]) for column in (*edges, images)], shape, x.dtype), node[0].dtype)
+    columns = [(column, [0]) for column in (*unstack(boxes, 1), images)]
+    return cast(generic(body, columns, shape, x.dtype), node[0].dtype)
 
 
 LOWERINGS: dict[str, Lowering] = {"RoiAlign": _roi_align}

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._tensor_ops.arithmetic import binary, cast, compare, where, widened
+from pipeline._tensor_ops.arithmetic import cast, compare, logical_and, where, widened
 from pipeline._tensor_ops.movement import along
 from pipeline._tensor_ops.resampling import Filter, grid_sample, resize, source_positions
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
@@ -34,10 +34,8 @@ def _resize(node: Node) -> Tensor:
     transform = node.get("coordinate_transformation_mode", "asymmetric" if node.opset < 11 else "half_pixel")
     if transform not in _TRANSFORMS:
         raise ModelError(f"'{transform}' is not a coordinate_transformation_mode")
-    crops, axes = (
-        transform == "tf_crop_and_resize",
-        [x.axis(axis) for axis in node.get("axes", range(x.rank))],
-    )
+    crops = transform == "tf_crop_and_resize"
+    axes = [x.axis(axis) for axis in node.get("axes", range(x.rank))]
     # ONNX Runtime computes positions in f32, and for the nearest pixel their last bit decides ties.
     real = np.float64 if x.dtype == np.float64 and mode != "nearest" else np.float32
     regions = node.known(1).astype(real).reshape(2, -1).T if crops else np.tile([0, 1], (len(axes), 1))
@@ -48,7 +46,7 @@ def _resize(node: Node) -> Tensor:
             at = source_positions(size, count, real, partial(_source_position, transform, scale, *region))
             x = resize(x, axis, at, _filter(node, mode, scale))
             if crops:
-                is_inside = binary("and")(
+                is_inside = logical_and(
                     compare("ge", at, 0), compare("le", at, cast(constant(size - 1), real))
                 )
                 masks.append(along(is_inside, axis, x.rank))

@@ -92,10 +92,8 @@ def _expand(node: Node) -> Tensor:
 
 def _slice(node: Node) -> Tensor:
     starts, ends = node.require("starts", operand=1), node.require("ends", operand=2)
-    axes, steps = (
-        node.get("axes", range(len(starts)), operand=3),
-        node.get("steps", [1] * len(starts), operand=4),
-    )
+    axes = node.get("axes", range(len(starts)), operand=3)
+    steps = node.get("steps", [1] * len(starts), operand=4)
     slices = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step < 0:

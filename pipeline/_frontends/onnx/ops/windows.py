@@ -15,9 +15,8 @@ def geometry(node: Node, kernel: Sequence[int]) -> list[tuple[int, int, int, int
     rank = len(kernel)
     strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
     pads = node.get("pads") or [0] * (2 * rank)
-    if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank) or min(
-        *kernel, *strides, *dilations
-    ) < 1:
+    lengths = len(strides), len(dilations), len(pads)
+    if lengths != (rank, rank, 2 * rank) or min(*kernel, *strides, *dilations) < 1:
         raise ModelError(f"its strides, dilations or pads do not fit a kernel of shape {tuple(kernel)}")
     return list(zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
 
