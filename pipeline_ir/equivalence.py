@@ -7,6 +7,7 @@ from torch_mlir import ir
 
 from pipeline_ir.build import attributes_of
 from pipeline_ir.constants import read_uniform
+from pipeline_ir.structured import Structured, is_linalg
 from pipeline_ir.traversal import producer, returned_values
 
 
@@ -21,7 +22,7 @@ def formula_of(value: ir.Value, leaves: Mapping[ir.Value, Hashable]) -> Hashable
             owner, position = value.owner.owner.operation, value.arg_number
             is_element = owner.name == "linalg.generic"
             return _depth(owner), position, formula(owner.operands[position]) if is_element else ()
-        if (number := read_uniform(op.operands[0] if op.name == "linalg.fill" else value)) is not None:
+        if (number := read_uniform(_filler(op) or value)) is not None:
             return value.type, number.tobytes()
         upstream = tuple(pair for pair in attributes_of(op).items() if not pair[0].startswith("pipeline."))
         # A generic reads its operands through its body, so one that only gives a shape does not count.
@@ -30,6 +31,13 @@ def formula_of(value: ir.Value, leaves: Mapping[ir.Value, Hashable]) -> Hashable
         return op.name, value.result_number, value.type, upstream, *map(formula, operands + yielded)
 
     return formula(value)
+
+
+def _filler(op: ir.Operation) -> ir.Value | None:
+    """What a `linalg.fill` fills with, also once it has been generalized."""
+    if is_linalg(op) and not (fill := Structured(op)).body_ops and fill.input_of(fill.yielded) == 0:
+        return op.operands[0]
+    return None
 
 
 def _depth(op: ir.Operation) -> int:
