@@ -192,12 +192,12 @@ def test_an_update_of_slices_is_one_scatter_of_slices():
 
 def test_every_unsupported_op_is_listed_with_its_line():
     def function(x):
-        return x.lgamma() + torch.linalg.svdvals(x)
+        return x.erfinv() + torch.linalg.svdvals(x)
 
     with pytest.raises(pipeline.CompileError) as error:
         imported(Function(function), floats(3, 3))
     lines = str(error.value).splitlines()
-    assert any("lgamma is not supported" in line and "harness.py:" in line for line in lines)
+    assert any("aten.erfinv is not supported" in line and "harness.py:" in line for line in lines)
     assert any("aten._linalg_svd is not supported" in line for line in lines)
 
 

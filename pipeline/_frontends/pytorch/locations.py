@@ -30,11 +30,10 @@ def node_location(node: Node) -> ir.Location:
 
 def describe_node(node: Node) -> str:
     op = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
-    name = str(op).removesuffix(".default")
     # Nobody calls a prim: PyTorch has decomposed an ATen op into it, perhaps of another name.
-    if name.startswith("prims.") and (original := node.meta.get("original_aten", op)) != op:
-        name = f"{str(original).removesuffix('.default')} (as {name})"
-    return f"{describe_location(node_location(node))}: {name}"
+    if str(op).startswith("prims."):
+        op = node.meta.get("original_aten", op)
+    return f"{describe_location(node_location(node))}: {str(op).removesuffix('.default')}"
 
 
 def _own_line(node: Node) -> tuple[str, int] | None:
