@@ -13,8 +13,8 @@ from pipeline_ir.editing import retype
 from pipeline_ir.traversal import body_of, has_one_user, nested_ops, producer
 
 
-def widen_accumulators(function: ir.Operation) -> None:
-    for op in nested_ops(function):
+def widen_accumulators(root: ir.Operation) -> None:
+    for op in nested_ops(root):
         if op.name == "linalg.generic" and len(op.results) == 1 and (addition := _narrow_sum(op)):
             _widen(op, addition)
 

@@ -6,7 +6,16 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-__all__ = ["forget_ops", "lazy", "remembered", "remembered_of_ops", "remembering", "unchanging"]
+__all__ = [
+    "forget_ops",
+    "keeping_bodies",
+    "lazy",
+    "remembered",
+    "remembered_of_bodies",
+    "remembered_of_ops",
+    "remembering",
+    "unchanging",
+]
 
 T = TypeVar("T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -14,6 +23,7 @@ _Answers = ContextVar[dict[Any, Any] | None]
 
 _OF_CONSTANTS: _Answers = ContextVar("of_constants", default=None)
 _OF_OPS: _Answers = ContextVar("of_ops", default=None)
+_OF_BODIES: _Answers = ContextVar("of_bodies", default=None)
 
 
 @contextmanager
@@ -26,6 +36,12 @@ def remembering(answers: dict[Any, Any] | None = None) -> Iterator[None]:
 def unchanging() -> Iterator[None]:
     """Turns on `remembered_of_ops`. Within it, whatever erases an op or changes one calls `forget_ops`."""
     yield from _scope(_OF_OPS, {})
+
+
+@contextmanager
+def keeping_bodies(answers: dict[Any, Any] | None) -> Iterator[None]:
+    """Given a dict, turns on `remembered_of_bodies`, for work that changes no op in a dispatch."""
+    yield from _scope(_OF_BODIES, answers)
 
 
 def forget_ops() -> None:
@@ -41,6 +57,20 @@ def remembered(function: _Function) -> _Function:
 def remembered_of_ops(function: _Function) -> _Function:
     """For a function of ops and values. Callers share its result, so they must not change it."""
     return _cached(function, _OF_OPS)
+
+
+def remembered_of_bodies(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """For a function of a dispatch's body. It goes by name, so the dispatch's own attributes may change."""
+
+    @wraps(function)
+    def cached(dispatch: Any) -> T:
+        if (answers := _OF_BODIES.get()) is None:
+            return function(dispatch)
+        if (key := (function, dispatch.attributes["sym_name"].value)) not in answers:
+            answers[key] = function(dispatch)
+        return answers[key]
+
+    return cached
 
 
 class _Lazy(Generic[T]):
@@ -60,7 +90,7 @@ else:
     lazy = _Lazy
 
 
-def _scope(variable: _Answers, answers: dict[Any, Any]) -> Iterator[None]:
+def _scope(variable: _Answers, answers: dict[Any, Any] | None) -> Iterator[None]:
     token = variable.set(answers)
     try:
         yield

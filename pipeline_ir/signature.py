@@ -6,11 +6,14 @@ from torch_mlir import ir
 def entry_points(module: ir.Module) -> list[ir.Operation]:
     """The module's public functions, in order."""
     return [
-        op.operation
-        for op in module.body.operations
-        if op.operation.name == "func.func"
-        and ("sym_visibility" not in op.attributes or op.attributes["sym_visibility"].value == "public")
+        op.operation for op in module.body.operations if op.operation.name == "func.func" and is_public(op)
     ]
+
+
+def is_public(function: ir.Operation | ir.OpView) -> bool:
+    return (
+        "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
+    )
 
 
 def argument_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:

@@ -19,7 +19,7 @@ from pipeline_ir.attachments import read_attachments
 from pipeline_ir.context import describe_error
 from pipeline_ir.locations import without_folders
 from pipeline_ir.progress import reporting_to
-from pipeline_ir.remembering import remembering
+from pipeline_ir.remembering import keeping_bodies, remembering
 from pipeline_ir.verifier import verify_attributes
 
 
@@ -35,6 +35,7 @@ class Compilation(Unit):
         # How many passes the module is past. One that the back end printed is past some that never ran here.
         self._done = 0
         self._caches: dict[Any, Any] = {}
+        self._known_of_bodies: dict[Any, Any] = {}
         self._verified_attributes: set[int] = set()
 
     @property
@@ -82,7 +83,7 @@ class Compilation(Unit):
 
         module = self.advance(PHASES[-1].name)
         self.options.progress("Packing the weights", 0, 0)
-        with collecting_rarely():
+        with collecting_rarely(), keeping_bodies(self._known_of_bodies):
             artifact = assemble(module, self.kernel_options)
         rewrites = [
             dataclasses.replace(rewrite, source=without_folders(rewrite.source))
@@ -104,12 +105,17 @@ class Compilation(Unit):
 
         report("", 0, 0)
         start = time.perf_counter()
+        run, keeps_bodies = stage.action
+        if not keeps_bodies:
+            self._known_of_bodies.clear()
         with collecting_rarely(), remembering(self._caches), reporting_to(report):
-            stage.run(self)
+            with keeping_bodies(self._known_of_bodies if keeps_bodies else None):
+                run(self)
             # MLIR's verifier after every pass would add 5% to a compilation.
             if stage.ends_phase or is_watched:
                 self._verify_ops(f"the pass {stage.name}, or one since the IR was last verified,")
-            verify_attributes(self.module, None if stage.number == 1 else self._verified_attributes)
+            verified = None if stage.number == 1 else self._verified_attributes
+            verify_attributes(self.module, verified, in_dispatches=not keeps_bodies)
         self.timings.append((stage, time.perf_counter() - start))
         if stage.number == 1 and self.last_pass:
             *skipped, stage = stages_through(self.last_pass)
@@ -119,6 +125,7 @@ class Compilation(Unit):
             if hook := self.options.hooks.get(name):
                 with self.module.context, ir.Location.unknown():
                     hook(self.module)
+                self._known_of_bodies.clear()
                 self._verify_ops(f"the hook on {name}")
                 verify_attributes(self.module)
                 self.accept_edits()

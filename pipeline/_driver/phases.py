@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from pipeline._driver.unit import Unit
     from pipeline_kernels import BackendPass
 
-_Run = Callable[["Unit"], None]
+
+class Action(NamedTuple):
+    run: Callable[[Unit], None]
+    # It changes no op inside a dispatch.
+    keeps_bodies: bool = False
 
 
 class Phase(NamedTuple):
@@ -24,7 +28,7 @@ class Phase(NamedTuple):
     name: str
     result: str
     activity: str
-    passes: Callable[[], dict[str, _Run]]
+    passes: Callable[[], dict[str, Action]]
     needs_target: bool = False
 
 
@@ -33,7 +37,7 @@ class Stage(NamedTuple):
 
     number: int
     name: str
-    run: _Run
+    action: Action
     phase: Phase
     ends_phase: bool
     is_whole_phase: bool
@@ -60,23 +64,28 @@ def _lower_quant(unit: Unit) -> None:
     lower_quant(unit.module)
 
 
-def _back_end(start: int | None, stop: int | None) -> dict[str, _Run]:
+def _back_end(start: int | None, stop: int | None) -> dict[str, Action]:
     from pipeline_kernels import BACKEND_PASSES, run_pass
 
     def run(backend_pass: BackendPass, unit: Unit) -> None:
         run_pass(backend_pass, unit.module, unit.kernel_options)
 
-    return {backend_pass.name: partial(run, backend_pass) for backend_pass in BACKEND_PASSES[start:stop]}
+    return {
+        backend_pass.name: Action(partial(run, backend_pass), backend_pass.keeps_bodies)
+        for backend_pass in BACKEND_PASSES[start:stop]
+    }
 
 
 PHASES = (
-    Phase("imported", "linalg, with Q/DQ as quant ops", "Importing", lambda: {"import-model": _import}),
-    Phase("optimized", "the same, after the rewrites", "Optimizing", lambda: {"optimize": _optimize}),
+    Phase(
+        "imported", "linalg, with Q/DQ as quant ops", "Importing", lambda: {"import-model": Action(_import)}
+    ),
+    Phase("optimized", "the same, after the rewrites", "Optimizing", lambda: {"optimize": Action(_optimize)}),
     Phase(
         "linalg",
         "plain upstream MLIR, for other toolchains",
         "Lowering",
-        lambda: {"lower-quant": _lower_quant},
+        lambda: {"lower-quant": Action(_lower_quant)},
     ),
     Phase(
         "dispatches", "one function per dispatch", "Forming dispatches", partial(_back_end, None, -1), True
@@ -89,8 +98,8 @@ def all_stages() -> Iterator[Stage]:
     number = 0
     for phase in PHASES:
         passes = phase.passes()
-        for position, (name, run) in enumerate(passes.items(), 1):
-            yield Stage(number + position, name, run, phase, position == len(passes), len(passes) == 1)
+        for position, (name, action) in enumerate(passes.items(), 1):
+            yield Stage(number + position, name, action, phase, position == len(passes), len(passes) == 1)
         number += len(passes)
 
 

@@ -160,7 +160,8 @@ def companion_files(path: Path) -> list[Path]:
     """What is read with a model: external data, the other parts of a GGUF file, or a folder's contents."""
     if is_language_model(path):
         return model_files(path)
-    if path.suffix.lower() == ".onnx" and path.is_file():
+    # Every external tensor has this key, and most models have none. Parsing takes longer than looking.
+    if path.suffix.lower() == ".onnx" and path.is_file() and b"location" in path.read_bytes():
         require_extra("onnx", "ONNX models")
         from pipeline._frontends.onnx.external import external_tensors, location_of
         from pipeline._frontends.onnx.model import read_model

@@ -22,6 +22,7 @@ from pipeline_ir.attributes.declaration import (
     attributes_on,
 )
 from pipeline_ir.locations import describe_location
+from pipeline_ir.signature import is_public
 from pipeline_ir.traversal import nested_ops, symbol_name
 from pipeline_ir.verifier.rules import RULES
 from pipeline_ir.verifier.sites import FunctionScope, ModuleScope, Site
@@ -29,11 +30,14 @@ from pipeline_ir.verifier.sites import FunctionScope, ModuleScope, Site
 _PREFIX = "pipeline."
 
 
-def verify_attributes(module: ir.Module, verified: set[int] | None = None) -> None:
+def verify_attributes(
+    module: ir.Module, verified: set[int] | None = None, *, in_dispatches: bool = True
+) -> None:
     """Raises a `CompileError` for an attribute that is unknown, misplaced, malformed or unfit for its op.
 
     After each of our own passes, give it the same set as `verified`. It then skips the scalar ops inside
     other ops, and every op that is unchanged: an op's hash covers its attributes, operands and types.
+    Without `in_dispatches`, it does not look inside private functions.
     """
 
     def changed(ops: Iterable[Any]) -> list[Any]:
@@ -53,7 +57,7 @@ def verify_attributes(module: ir.Module, verified: set[int] | None = None) -> No
             _verify_ops([scope.op], scope)
         if is_function and verified is None:
             _verify_ops(nested_ops(scope.op)[:-1], scope)
-        elif is_function:
+        elif is_function and (in_dispatches or is_public(scope.op)):
             for block in scope.op.regions[0].blocks:
                 _verify_ops(changed(block.operations), scope)
 

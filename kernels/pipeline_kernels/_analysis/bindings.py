@@ -8,6 +8,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir.attributes import CHECKS, PLACEMENT
 from pipeline_ir.attributes.records import Placement
+from pipeline_ir.remembering import remembered_of_bodies
 from pipeline_ir.traversal import body_of, producer, returned_values, symbol_name
 from pipeline_kernels._analysis.ops import UPDATES
 
@@ -41,6 +42,7 @@ def placements_of(call: ir.Operation) -> tuple[Placement, ...]:
     return (*map(PLACEMENT.of, (*call.operands, *call.results)), *([checks] if checks else []))
 
 
+@remembered_of_bodies
 def updated_arguments(function: ir.Operation) -> dict[int, int]:
     """By position: for each result that is written in place, the argument whose memory it shares."""
     updates = (producer(value, *UPDATES) for value in returned_values(function))

@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 from pipeline_ir.build import DYNAMIC
 from pipeline_ir.constants import read_constant
+from pipeline_ir.remembering import remembered_of_bodies
 from pipeline_ir.traversal import integers, nested_ops
 from pipeline_ir.values import shape_of
 
@@ -28,6 +29,7 @@ def check_message(op: ir.Operation) -> str | None:
     return None
 
 
+@remembered_of_bodies
 def check_messages(function: ir.Operation) -> list[str]:
     """A dispatch has one word for each of these, which its kernel sets to report it."""
     return list(dict.fromkeys(filter(None, map(check_message, nested_ops(function)))))

@@ -31,6 +31,7 @@ _ByCall = list[tuple[ir.Operation, Preferences]]
     needs="Kernels selected",
     leaves="A call, constant or concat whose result is not row-major says what its layout is",
     is_optional=True,
+    keeps_bodies=True,
 )
 def assign_layouts(module: ir.Module, options: KernelOptions) -> None:
     """Tile each weight for its kernel, and order each activation's axes as most of its work prefers."""

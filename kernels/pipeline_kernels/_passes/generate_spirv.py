@@ -31,6 +31,7 @@ from pipeline_kernels._targets import SHORT_LOOPS, Target
 @module_pass(
     needs="Memory planned",
     leaves="A `spirv.module` for each distinct dispatch, with how to launch it",
+    keeps_bodies=True,
 )
 def generate_spirv(module: ir.Module, options: KernelOptions) -> None:
     """Generate a shader for each dispatch, once for all that are identical."""

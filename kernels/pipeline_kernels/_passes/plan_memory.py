@@ -28,6 +28,7 @@ _BRIEF = 16
 @module_pass(
     needs="Kernels selected. A tensor with no layout is row-major",
     leaves="The module lists its allocations, and every tensor has a placement in one",
+    keeps_bodies=True,
 )
 def plan_memory(module: ir.Module, options: KernelOptions) -> None:
     """Place weights and state for good, and pack the other tensors into an arena by their lifetimes."""

@@ -12,7 +12,9 @@ from pipeline_kernels._passes.common.identical import copy_attributes, represent
 
 
 @module_pass(
-    needs="Dispatches, with their extents", leaves="Each dispatch names its kernel and configuration"
+    needs="Dispatches, with their extents",
+    leaves="Each dispatch names its kernel and configuration",
+    keeps_bodies=True,
 )
 def select_kernels(module: ir.Module, options: KernelOptions) -> None:
     """Choose each dispatch's kernel and tile sizes, from the target's defaults or a tuning file."""

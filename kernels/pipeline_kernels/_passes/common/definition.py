@@ -21,17 +21,21 @@ class BackendPass:
     leaves: str
     # An optimisation: later passes are right without it, so `--disable` may name it.
     is_optional: bool
+    # It changes no op inside a dispatch, so what is known of those stays true.
+    keeps_bodies: bool
     run: Callable[[ir.Module, KernelOptions], None]
 
 
 def module_pass(
-    *, needs: str, leaves: str, is_optional: bool = False
+    *, needs: str, leaves: str, is_optional: bool = False, keeps_bodies: bool = False
 ) -> Callable[[Callable[[ir.Module, KernelOptions], None]], BackendPass]:
     """Makes a pass of a function that changes a module in place."""
 
     def declare(run: Callable[[ir.Module, KernelOptions], None]) -> BackendPass:
         summary = (run.__doc__ or "").partition("\n")[0]
-        return BackendPass(run.__name__.replace("_", "-"), summary, needs, leaves, is_optional, run)
+        return BackendPass(
+            run.__name__.replace("_", "-"), summary, needs, leaves, is_optional, keeps_bodies, run
+        )
 
     return declare
 

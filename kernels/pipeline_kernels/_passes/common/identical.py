@@ -7,7 +7,7 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from pipeline_ir.build import attributes_of
-from pipeline_ir.remembering import remembered
+from pipeline_ir.remembering import remembered, remembered_of_bodies
 
 
 def representatives(functions: Sequence[ir.Operation]) -> list[ir.Operation]:
@@ -29,6 +29,7 @@ def identity(function: ir.Operation) -> object:
     return body_identity(function), *attributes.items()
 
 
+@remembered_of_bodies
 def body_identity(function: ir.Operation) -> bytes:
     """Equal for functions with the same type and body, wherever in the source those came from."""
     module = ir.Module.create(ir.Location.unknown())
