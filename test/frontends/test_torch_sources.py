@@ -229,7 +229,7 @@ def test_one_error_names_all_that_cannot_compile():
         "_fft_r2c: it cannot take a range",
         "flip is not supported for float8",
     )
-    assert all(cause in str(error.value) for cause in (*causes, "needs a size of 8", "erf_inv is not"))
+    assert all(cause in str(error.value) for cause in (*causes, "needs a size of 8", "aten.erfinv is not"))
 
 
 def test_an_input_cannot_change_its_shape():
