@@ -80,7 +80,7 @@ def _from_zoo(name: str, by_torch_mlir: bool = False) -> Subject:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "linalg.mlir")
         if by_torch_mlir:
-            path.write_text(sample.linalg.mlir("linalg-on-tensors"))
+            path.write_text(sample.torch_mlir_output("linalg-on-tensors"))
         module = pipeline.lower(path if by_torch_mlir else sample.program, "imported")
     return Subject(
         f"{name}, from torch-mlir" if by_torch_mlir else name,

@@ -204,3 +204,12 @@ def test_the_table_lists_every_lowering():
     assert {row for row, _ in checked_pairs() if "." not in row} == set(
         map(family_of, OPERAND_NAMES)
     ) - UNGATED_ROWS
+
+
+def test_a_transposed_convolution_that_keeps_its_sizes_open_needs_finite_weights():
+    x, weights = floats(2, 1, 3, 3), floats(1, 1, 2, 2)
+    fixed = written(lambda x: functional.conv_transpose2d(x, weights, stride=2), x, dynamic=True)
+    assert "?" in str(pipeline.lower(fixed, "linalg"))
+    given = written(lambda x: functional.conv_transpose2d(x, x[:1, :, 1:, 1:], stride=2), x, dynamic=True)
+    with pytest.raises(pipeline.CompileError, match=r"\(transposed\) on dynamic dimensions"):
+        pipeline.lower(given, "linalg")

@@ -125,7 +125,7 @@ _PROBES = {
     "scatter": lambda x, rows, places: x.scatter(-2, places, x),
     "scatter_add": lambda x, rows, places: x.scatter_add(-1, places // 2, x[2:]),
     "scatter_reduce": lambda x, rows, places: [
-        x.scatter_reduce(-1, places // 2, x[2:], each) for each in ("amax", "prod")
+        x.scatter_reduce(-1, places // 2, x[2:], reduction) for reduction in ("amax", "prod")
     ],
     "scatter mean": lambda x, rows, places: x.scatter_reduce(-1, places // 2, x[1:3], "mean"),
     "sort": lambda x: (x.flatten().sort(stable=True), x.sort(dim=-2, descending=True, stable=True)),

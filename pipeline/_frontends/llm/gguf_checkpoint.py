@@ -9,7 +9,7 @@ from gguf import ExpertGatingFuncType
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Hyperparameters, Layer, Vocabulary
 from pipeline._frontends.llm.families import FAMILIES, Family
-from pipeline._frontends.llm.gguf_file import StoredTensor, read_gguf, read_header
+from pipeline._frontends.llm.gguf_file import GgufTensor, read_gguf, read_header
 from pipeline._frontends.llm.gguf_vocabulary import read_vocabulary
 from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
 from pipeline._frontends.llm.settings import Settings
@@ -46,7 +46,7 @@ _NEUTRAL = {
 _LONG, _SHORT, _FACTORS = "rope_factors_long.weight", "rope_factors_short.weight", "rope_freqs.weight"
 
 
-class GgufCheckpoint(Checkpoint[StoredTensor]):
+class GgufCheckpoint(Checkpoint[GgufTensor]):
     def __init__(self, path: Path, quantize: str | None) -> None:
         self.path, self._quantize = path, quantize
         self._file, self._tensors = read_gguf(model_files(path))
@@ -178,5 +178,5 @@ def _family(file: Settings) -> Family:
     return families[architecture]
 
 
-def _floats(tensor: StoredTensor) -> Array:
+def _floats(tensor: GgufTensor) -> Array:
     return tensor.data.view(FLOATS[tensor.type.name])

@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     offset: int
 
 
-class StoredTensor(NamedTuple):
+class GgufTensor(NamedTuple):
     type: GGMLQuantizationType
     # As numpy has it: the last axis is the one that blocks run along.
     shape: tuple[int, ...]
@@ -38,7 +38,7 @@ class StoredTensor(NamedTuple):
     data: Array
 
 
-def read_gguf(paths: list[Path]) -> tuple[Settings, dict[str, StoredTensor]]:
+def read_gguf(paths: list[Path]) -> tuple[Settings, dict[str, GgufTensor]]:
     """The settings, which the first file holds, and where the tensors of all the files are."""
     parts = [_read_part(path) for path in paths]
     settings = parts[0][0]
@@ -65,7 +65,7 @@ def read_header(file: BinaryIO, path: Path, size: int) -> tuple[Settings, list[E
     return settings, [header.tensor() for _ in range(tensor_count)]
 
 
-def _read_part(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
+def _read_part(path: Path) -> tuple[Settings, dict[str, GgufTensor]]:
     size = path.stat().st_size
     with path.open("rb") as file:
         settings, entries = read_header(file, path, size)
@@ -83,7 +83,7 @@ def _read_part(path: Path) -> tuple[Settings, dict[str, StoredTensor]]:
         raise ModelError(f"{path} is truncated: it has {size:,} bytes, and should have {end:,}")
     mapped = np.asarray(np.memmap(path, np.uint8, "r"))
     return settings, {
-        name: StoredTensor(kind, shape, mapped[spans[name]].reshape(*shape[:-1], -1))
+        name: GgufTensor(kind, shape, mapped[spans[name]].reshape(*shape[:-1], -1))
         for name, shape, kind, _ in entries
     }
 

@@ -6,7 +6,7 @@ A row is one of these:
 - `sum`: every op that shares that lowering of ours;
 - `aten.pad:reflect`: an op that torch-mlir lowers, with the mode that it is given as a string. Operands
   that are `empty`, a first one that is a `scalar`, a pad that is `cropping` and a convolution that is
-  `irregular` count as modes too;
+  `irregular`, or `transposed` on dynamic sizes with weights that may not be finite, count as modes too;
 - `aten.silu..`: the same along a range of sizes, and `aten.silu?` in a module that keeps its `?`.
   There, `values` is the mode of an op of which only the first result is used.
 """
@@ -15,6 +15,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.aten import UNGATED
@@ -38,7 +39,7 @@ from pipeline._frontends.mlir.torch_values import (
 )
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.editing import before
-from pipeline_ir.traversal import is_used
+from pipeline_ir.traversal import is_used, producer
 
 TABLE = Path(__file__).with_suffix(".txt")
 
@@ -109,6 +110,8 @@ def _degeneracy(op: ir.Operation) -> str | None:
     shapes = [shape_and_dtype(tensor)[0] for tensor in tensors]
     if torch_name(op).startswith("aten.conv") and _is_irregular(op, shapes):
         return "irregular"
+    if _is_transposed(op) and not is_static(op) and not _is_finite(op.operands[1]):
+        return "transposed"
     return "empty" if any(0 in shape for shape in shapes) else "scalar" if shapes[:1] == [()] else None
 
 
@@ -117,6 +120,18 @@ def _is_irregular(convolution: ir.Operation, shapes: list[Shape]) -> bool:
     options = map(constant_value, list(convolution.operands)[3:])
     lengths = [len(option) for option in options if isinstance(option, list)]
     return len(shapes) < 2 or any(length != len(shapes[0]) - 2 for length in lengths)
+
+
+def _is_transposed(op: ir.Operation) -> bool:
+    name = torch_name(op)
+    return "conv_transpose" in name or (name == "aten.convolution" and bool(constant_value(op.operands[6])))
+
+
+def _is_finite(weights: ir.Value) -> bool:
+    """Whether they come from finite constants. torch-mlir multiplies them by the zeros between the pixels."""
+    if isinstance(array := constant_value(weights), np.ndarray):
+        return bool(np.isfinite(array).all())
+    return (op := producer(weights)) is not None and all(map(_is_finite, op.operands))
 
 
 def _problem(op: ir.Operation, stays_dynamic: bool) -> str | None:
