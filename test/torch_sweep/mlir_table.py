@@ -7,11 +7,14 @@ from torch_sweep.cases import AS_WRITTEN, FAULTS, REFUSED, RIGHT
 
 # These let values through that PyTorch rejects, and no sample has such values.
 _TOO_LENIENT = ("aten.one_hot?",)
+# Wrong for weights that are not finite. The case that shows it holds other ops too, which are not to blame.
+_KNOWN_WRONG = ":transposed"
 
 
 def checked_pairs(records):
     """Those of right results, less those of torch-mlir's lowerings that may be behind a fault."""
     checked = {tuple(pair) for x in records if x["outcome"] in (RIGHT, AS_WRITTEN) for pair in x["pairs"]}
+    checked -= {pair for pair in checked if _KNOWN_WRONG in pair[0]}
     # An op that fails alone explains the failures of the programs that hold it.
     for record in sorted((x for x in records if x["outcome"] in FAULTS), key=lambda x: len(suspects(x))):
         is_alone = len({row for row, _ in suspects(record)}) == 1
