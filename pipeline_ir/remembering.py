@@ -1,4 +1,4 @@
-"""Caches for what is read from the IR. Each lasts for one `with` block, so none keeps a context alive."""
+"""Caches for what is read from the IR. None is global, so none keeps a context alive past its user."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -10,10 +10,10 @@ from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
 from pipeline_ir.signature import argument_attributes, entry_points
 from pipeline_ir.traversal import (
+    body_of,
     functions_by_name,
     producer,
     returned_values,
-    symbol_name,
     top_level_ops,
 )
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
@@ -22,7 +22,13 @@ from pipeline_kernels._kernels.attention.config import AttentionConfig
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.selection import choose, configs_of
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import callees, calls_by_callee, calls_in, dispatch_functions
+from pipeline_kernels._passes.common.calls import (
+    Callees,
+    callees,
+    calls_by_callee,
+    calls_in,
+    dispatch_functions,
+)
 from pipeline_kernels._passes.common.memory import state_arguments
 from pipeline_kernels._passes.generate_spirv import checksum, shader_keys
 from pipeline_kernels._passes.skip_padding import skip_padding
@@ -31,44 +37,44 @@ _BEFORE_FUSE = "Make this edit before fuse"
 
 
 def call_problems(module: ir.Module) -> Iterator[str]:
-    entries, functions = entry_points(module), functions_by_name(module)
-    callee_of = callees(functions)
-    counts = Counter(symbol_name(callee_of(call)) for entry in entries for call in calls_in(entry))
+    # This refuses a dispatch that is called twice.
+    calls_by_callee(module)
     for dispatch in dispatch_functions(module):
-        if counts[symbol_name(dispatch)] > 1 or not len(dispatch.regions[0].blocks) or calls_in(dispatch):
-            yield _at(dispatch, f"a dispatch has a body, calls nothing and is called once. {_BEFORE_FUSE}")
+        if not len(dispatch.regions[0].blocks) or calls_in(dispatch):
+            yield _at(dispatch, f"a dispatch has a body, and calls nothing. {_BEFORE_FUSE}")
             return
         if not all(map(producer, returned_values(dispatch))):
-            yield _at(
-                dispatch, f"a dispatch computes each of its results, and returns no argument. {_BEFORE_FUSE}"
-            )
-    for entry in entries:
-        ops, states = top_level_ops(entry), state_arguments(entry).values()
-        # Each of these has memory of its own, or its place in one concat.
-        claimed = Counter(returned_values(entry))
-        claimed.update(part for op in ops if op.name == "tensor.concat" for part in op.operands)
-        for value, count in claimed.items():
-            if value not in states and (count > 1 or not producer(value, "func.call", "tensor.concat")):
-                reason = "a result, or a part of a concat, is written by a dispatch and used so only once"
-                yield _at(producer(value) or entry, f"{reason}. {_BEFORE_FUSE}")
-        overwritten: set[ir.Value] = set()
-        for op in entry.regions[0].blocks[0].operations:
-            if op.operation.name not in ("func.call", "arith.constant", "tensor.concat", "func.return"):
-                yield _at(
-                    op,
-                    f"{op.operation.name} is outside any dispatch. Move it into one, or add it before fuse",
-                )
-            elif overwritten.intersection(op.operands):
-                yield _at(
-                    op, f"it reads a tensor that an earlier dispatch has updated in place. {_BEFORE_FUSE}"
-                )
-            elif op.operation.name == "func.call":
-                for position in updated_arguments(callee_of(op.operation)).values():
-                    overwritten.add(destination := op.operands[position])
-                    if destination not in states and not producer(destination, "func.call"):
-                        yield _at(
-                            op, f"only state or a dispatch's result is updated in place. {_BEFORE_FUSE}"
-                        )
+            reason = "a dispatch computes each of its results, and returns no argument"
+            yield _at(dispatch, f"{reason}. {_BEFORE_FUSE}")
+    callee_of = callees(functions_by_name(module))
+    for entry in entry_points(module):
+        yield from _ownership_problems(entry)
+        yield from _order_problems(entry, callee_of)
+
+
+def _ownership_problems(entry: ir.Operation) -> Iterator[str]:
+    """Each result has memory of its own, and each part of a concat its place in one."""
+    states, claimed = state_arguments(entry).values(), Counter(returned_values(entry))
+    claimed.update(part for op in top_level_ops(entry) if op.name == "tensor.concat" for part in op.operands)
+    for value, count in claimed.items():
+        if value not in states and (count > 1 or not producer(value, "func.call", "tensor.concat")):
+            reason = "a result, or a part of a concat, is written by a dispatch and used so only once"
+            yield _at(producer(value) or entry, f"{reason}. {_BEFORE_FUSE}")
+
+
+def _order_problems(entry: ir.Operation, callee_of: Callees) -> Iterator[str]:
+    """Only dispatches compute, and nothing reads a tensor once one has updated it in place."""
+    states, overwritten = state_arguments(entry).values(), set[ir.Value]()
+    for op in (view.operation for view in body_of(entry).operations):
+        if op.name not in ("func.call", "arith.constant", "tensor.concat", "func.return"):
+            yield _at(op, f"{op.name} is outside any dispatch. Move it into one, or add it before fuse")
+        elif overwritten.intersection(op.operands):
+            yield _at(op, f"it reads a tensor that an earlier dispatch has updated in place. {_BEFORE_FUSE}")
+        elif op.name == "func.call":
+            for position in updated_arguments(callee_of(op)).values():
+                overwritten.add(destination := op.operands[position])
+                if destination not in states and not producer(destination, "func.call"):
+                    yield _at(op, f"only state or a dispatch's result is updated in place. {_BEFORE_FUSE}")
 
 
 def extent_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:

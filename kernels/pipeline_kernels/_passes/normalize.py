@@ -18,6 +18,7 @@ from pipeline_ir.traversal import (
 )
 from pipeline_ir.values import is_tensor, shape_of, type_of
 from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.calls import calls_in
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize, hold_assertions
 from pipeline_kernels._passes.common.normal_form import op_problems, refuse, signature_problems
@@ -195,8 +196,7 @@ _EXPANSIONS: dict[str, Callable[[ir.Operation], list[ir.Value]]] = {
 
 def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) -> None:
     """The ops of each kept call are marked as one group, which nothing else may join."""
-    calls = (op for op in top_level_ops(function) if op.name == "func.call")
-    for number, call in enumerate(calls):
+    for number, call in enumerate(calls_in(function)):
         callee = functions[call.attributes["callee"].value]
         if not callee.regions[0].blocks:
             continue

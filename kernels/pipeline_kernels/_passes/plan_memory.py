@@ -18,7 +18,7 @@ from pipeline_ir.traversal import arguments_of, functions_by_name, top_level_ops
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import Callees, callees
+from pipeline_kernels._passes.common.calls import Callees, callees, calls_in
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.memory import lifetimes, memory_owners, state_arguments, take_layouts
 
@@ -66,7 +66,7 @@ class MemoryPlanner:
         `entries` are one of them and its specializations, which have its inputs and results too.
         """
         ops = [op for entry in entries for op in top_level_ops(entry)]
-        calls = [op for op in ops if op.name == "func.call"]
+        calls = [call for entry in entries for call in calls_in(entry)]
         for value, layout in layouts.items():
             if layout.nbytes > self._limit:
                 raise CompileError(
