@@ -11,7 +11,7 @@ import dialect_passes
 import pipeline
 from backend.harness import compiled, kinds, parsed, run, size_of, target_of
 from backend.stored import FORMATS, GGML, assert_same_bits, ggml_bytes, gptq, layers, random_matrix
-from backend.targets import H100, as_gpu
+from backend.targets import H100, as_gpu, opcodes
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.weights import layers as builders
 from pipeline._reference import Reference
@@ -115,6 +115,11 @@ def test_a_linear_on_this_device(kind, rows, device):
 def test_one_row_on_a_gpu(kind, device):
     artifact = check_linear(kind, 1, device, as_gpu(device))
     assert 'pipeline.config = "vector ' in artifact.manifest.problems
+
+
+def test_the_place_of_each_code_is_known_at_compile_time():
+    (shader,) = compiled(linear_of(random_matrix("Q4_0", 16, 512)[0], inputs(1, 512)), H100).shaders
+    assert not opcodes(shader)["OpSDiv"]
 
 
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q6_K"]))

@@ -306,6 +306,8 @@ class Elements:
         return Short(self.b.index(value), value.low, value.high) if isinstance(value, Index) else value
 
     def _affine(self, step: ScalarOp, given: Sequence[Scalar | Index]) -> Scalar | Index:
+        # The index of a loop of one step has been folded to a constant.
+        given = [Index(x.least) if isinstance(x, Short) and x.least == x.most else x for x in given]
         indices = tuple(value for value in given if isinstance(value, Index))
         if len(indices) == len(given) and fits_bits(result := step.formula(indices), 32):
             return result
