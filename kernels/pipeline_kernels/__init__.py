@@ -11,11 +11,12 @@ from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Port, Program, ProgramFunction, ProgramStep
 from pipeline_kernels._read_program import read_program
 from pipeline_kernels._stored_problems import read_problems
-from pipeline_kernels._targets import PROFILES, Target, resolve_target
+from pipeline_kernels._targets import CHIPS, PROFILES, Target, nearest_target, resolve_target
 
 __all__ = [
     "BACKEND_PASSES",
     "BODY_OPS",
+    "CHIPS",
     "PROFILES",
     "BackendPass",
     "KernelOptions",
@@ -27,6 +28,7 @@ __all__ = [
     "accept_edits",
     "ceiling_program",
     "isolate",
+    "nearest_target",
     "needed_elements",
     "passes_done",
     "read_problems",

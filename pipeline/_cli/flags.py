@@ -43,8 +43,10 @@ TargetFlag = Annotated[
     Option(
         "--target",
         metavar="TARGET",
-        help="auto (this machine's device, else portable), portable, software, nvidia, amd, intel, adreno, "
-        "mali, or the file that `pipeline devices --json` wrote on the device.",
+        help="auto (this machine's device, else portable), a chip (navi21, navi31, gfx1201, ad102, h100, "
+        "tgl, dg2, lnl, a750, a830, g610, m1), a profile, which uses no matrices (portable, software, "
+        "nvidia, amd, intel, adreno, mali, apple), or the file that `pipeline devices --json` wrote on the "
+        "device. A name may leave out features: mali,no-int8_dot.",
     ),
 ]
 ShapeFlag = Annotated[

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 
 import pipeline_kernels
@@ -11,6 +12,9 @@ from pipeline._driver.options import Options, Target
 from pipeline._runtime.tuning_file import Config, winners
 from pipeline.runtime import DeviceInfo, devices
 from pipeline_errors import ArtifactError, UsageError
+
+# Any other text is a path.
+_NAME = re.compile(r"[^\W\d]\w*(,[\w-]*)*")
 
 
 def kernel_options(
@@ -51,7 +55,7 @@ def _profile_or_device(target: Target) -> str | DeviceInfo:
         return target
     if not isinstance(target, str | os.PathLike):
         raise UsageError(f"a target is a name, a path or a DeviceInfo, not a {type(target).__name__}")
-    if isinstance(target, str) and target.isidentifier():
+    if isinstance(target, str) and _NAME.fullmatch(target):
         return target
     return _read_device(Path(target))
 

@@ -19,17 +19,19 @@ def check_needs(artifact: Artifact, adapter: Adapter) -> None:
 
 
 def check_kernel_needs(artifact: Artifact, adapter: Adapter) -> None:
-    if unmet := [*_unmet_features(artifact, adapter), *_unmet_limits(artifact, adapter)]:
+    target = artifact.manifest.target
+    lacking = [name for name in artifact.manifest.features if name not in adapter.info.features]
+    others = [*_unmet_by_shaders(artifact, adapter), *_unmet_limits(artifact, adapter)]
+    if unmet := [*(f"the feature {name}" for name in lacking), *others]:
+        instead = "portable" if others else ",no-".join([target, *lacking])
         raise DeviceError(
-            f"{adapter.info.name} cannot run this artifact, which was compiled for "
-            f"{artifact.manifest.target} and needs {', '.join(unmet)}. "
-            "Compile it for this device, or with --target portable"
+            f"{adapter.info.name} cannot run this artifact, which was compiled for {target} and needs "
+            f"{', '.join(unmet)}. Compile it for this device, or with --target {instead}"
         )
 
 
-def _unmet_features(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
+def _unmet_by_shaders(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
     info, manifest = adapter.info, artifact.manifest
-    yield from (f"the feature {name}" for name in manifest.features if name not in info.features)
     sizes = adapter.subgroups.dependable
     for size in sorted({kernel.subgroup for kernel in manifest.kernels} - {0, *sizes}):
         yield f"subgroups of {size} (it has {' or '.join(map(str, sizes)) or 'no fixed size'})"

@@ -75,6 +75,11 @@ ADD = add(slot(0, 4), slot(1, 4), slot(2, 4))
     ("build", "message"),
     [
         (lambda: changed(features=("int8", "warp_drive")), "the feature int8, the feature warp_drive"),
+        (
+            lambda: changed(target="mali", features=("int8", "subgroup_shuffle", "float16")),
+            "or with --target mali,no-int8,no-float16$",
+        ),
+        (lambda: changed(target="mali", features=("int8",), min_subgroup=8), "or with --target portable$"),
         (lambda: changed(kernels=(KernelInfo("add", 32, subgroup=32),)), r"subgroups of 32 \(it has 4\)"),
         (
             lambda: changed(kernels=(KernelInfo("add", 512),)),

@@ -62,11 +62,15 @@ static void list_unmet_subgroups(vkm_status *unmet, const vkm_device *device, co
     }
 }
 
-static void list_unmet_features(vkm_status *unmet, const vkm_device *device, const vkm_artifact *artifact) {
-    const Program *program = &artifact->program;
+static void list_unmet_features(vkm_status *unmet, const char *prefix, const vkm_device *device,
+                                const Program *program) {
     for (size_t i = 0; i < program->features.count; i++)
         if (!vkm_has_feature(device, program->features.items[i]))
-            vkm_append(unmet, ", the feature %s", program->features.items[i]);
+            vkm_append(unmet, ",%s%s", prefix, program->features.items[i]);
+}
+
+static void list_unmet_spirv(vkm_status *unmet, const vkm_device *device, const vkm_artifact *artifact) {
+    const Program *program = &artifact->program;
     uint64_t spirv = 0;
     for (size_t i = 0; i < program->kernels.count; i++) {
         /* The second word of a module holds its version. */
@@ -115,13 +119,21 @@ bool vkm_check_needs(vkm_status *status, const vkm_device *device, const vkm_art
         return FAIL(status, VKM_ERROR_DEVICE, "the model needs %lld bytes of memory, but %s has %lld",
                     most.total, name, (Word)capacity(device));
     vkm_status unmet = {VKM_OK, ""};
-    list_unmet_features(&unmet, device, artifact);
+    list_unmet_features(&unmet, " the feature ", device, &artifact->program);
+    size_t of_features = strlen(unmet.message);
     list_unmet_subgroups(&unmet, device, &artifact->program);
+    list_unmet_spirv(&unmet, device, artifact);
     list_unmet_limits(&unmet, device, &artifact->program, most);
+    bool lacks_only_features = !unmet.message[of_features];
+    vkm_status instead = {VKM_OK, ""};
+    vkm_append(&instead, "%s", lacks_only_features ? artifact->program.target : "portable");
+    if (lacks_only_features)
+        list_unmet_features(&instead, "no-", device, &artifact->program);
     return !*unmet.message ||
            FAIL(status, VKM_ERROR_DEVICE,
                 "%s cannot run this artifact, which was compiled for %s and needs %s. %s for this device, or "
-                "with --target portable",
+                "with --target %s",
                 name, artifact->program.target, unmet.message + strlen(", "),
-                device->is_ours ? "Compile it" : "Create the VkDevice with those features, or compile it");
+                device->is_ours ? "Compile it" : "Create the VkDevice with those features, or compile it",
+                instead.message);
 }

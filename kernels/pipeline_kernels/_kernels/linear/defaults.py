@@ -33,7 +33,7 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
     if target.simd_lanes:
         # An iteration that takes a whole block loads each of its tables once.
         return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else min(depth, 16))
-    packed = first.is_int8 and "int8_dot_accelerated" in target.features
+    packed = first.is_int8 and target.has_fast_dot
     sizes, partners = linears[0].sizes, len(linears[0].contractions)
     columns = sum(linear.sizes.columns for linear in linears)
 

@@ -1,0 +1,76 @@
+"""The target of a device, as `pipeline devices --json` describes it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pipeline_errors import UsageError
+from pipeline_kernels._targets.chips import CHIPS
+from pipeline_kernels._targets.names import FEATURES, NAMED, name_without, named_target
+from pipeline_kernels._targets.profiles import PROFILES, VENDORS
+from pipeline_kernels._targets.target import ANY_LOOPS, SHORT_LOOPS, MatrixProduct, Target
+
+_MATRIX_TYPES = {("int8", "int32"): "i8", ("float16", "float32"): "f16"}
+# Their drivers say truly whether a dot product is accelerated, which it is not on their older cards. Turnip
+# denies it where it is.
+_REPORT_FAST_DOT = ("nvidia", "amd", "intel")
+_LIMITS = "subgroup", "max_workgroup_size", "max_shared_memory", "max_bindings", "max_buffer_bytes"
+
+
+def resolve_target(description: str | Mapping[str, Any]) -> Target:
+    """The target of a name or of a device."""
+    if isinstance(description, str):
+        return named_target(description)
+    try:
+        return _for_device(description)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"the target does not describe a device: {error!r}") from None
+
+
+def nearest_target(device: Mapping[str, Any]) -> str:
+    """The name of the ablest target whose artifacts a device can run."""
+    own = resolve_target(device)
+    chips = [NAMED[name] for name, chip in CHIPS.items() if chip.profile == own.name]
+    if runnable := [chip for chip in chips if chip.features <= own.features and _fits(chip, own)]:
+        return max(runnable, key=lambda chip: (len(chip.matrices), len(chip.features))).name
+    name = name_without(own.name, PROFILES[own.name].features - own.features)
+    return name if _fits(named_target(name), own) else "portable"
+
+
+def _fits(target: Target, device: Target) -> bool:
+    """Whether the device has the target's matrices, and reaches its limits."""
+    return (
+        all(getattr(target, limit) <= getattr(device, limit) for limit in _LIMITS)
+        and target.max_workgroup_count[0] <= device.max_workgroup_count[0]
+        and set(target.matrices) <= set(device.matrices)
+        and (not target.matrices or target.subgroup == device.subgroup)
+    )
+
+
+def _for_device(device: Mapping[str, Any]) -> Target:
+    features, is_software = frozenset(device["features"]), device["kind"] == "software"
+    if is_software:
+        profile = replace(PROFILES["software"], simd_lanes=int(device["subgroup_size"]))
+    else:
+        profile = PROFILES[VENDORS.get(device["vendor_id"], "portable")]
+    if profile.name in _REPORT_FAST_DOT:
+        profile = replace(profile, emulates_dot="int8_dot_accelerated" not in features)
+    # Matrices need a newer SPIR-V than Vulkan 1.1 reads.
+    shapes = () if str(device["api_version"]).startswith("1.1.") else device.get("matrix_shapes", ())
+    typed = ((x, _MATRIX_TYPES.get((x["operand"], x["accumulator"]))) for x in shapes)
+    target = replace(
+        profile,
+        features=FEATURES,
+        subgroup=int(device["min_subgroup_size"]),
+        matrices=tuple(
+            MatrixProduct(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand
+        ),
+        max_workgroup_size=int(device["max_workgroup_size"]),
+        max_workgroup_count=tuple(int(count) for count in device["max_workgroup_count"]),
+        max_shared_memory=int(device["max_shared_memory"]),
+        max_bindings=int(device["max_bindings"]),
+        max_buffer_bytes=min(int(device["max_binding_range"]), int(device["max_allocation"]), 1 << 30),
+    )
+    return replace(
+        target.without(FEATURES - features), max_loop_steps=SHORT_LOOPS if is_software else ANY_LOOPS
+    )
