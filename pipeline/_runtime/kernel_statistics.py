@@ -26,14 +26,15 @@ def kernel_statistics(artifact: Artifact, device: int | str | Device | None = No
         return results
     check_kernel_needs(artifact, gpu.adapter)
     with closing(HandleScope(gpu)) as scope:
-        pipelines = Pipelines(gpu, scope, artifact, cache_folder=None, statistics=True)
+        flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
+        pipelines = Pipelines(gpu, scope, artifact, cache_folder=None, flags=flags)
         dispatches = {d.kernel: d for entry in artifact.manifest.entry_points for d in entry.dispatches}
         for kernel, dispatch in dispatches.items():
-            results[kernel] = _query(gpu, pipelines.pipeline(dispatch))
+            results[kernel] = pipeline_statistics(gpu, pipelines.pipeline(dispatch))
     return results
 
 
-def _query(gpu: Gpu, pipeline: Handle) -> Statistics:
+def pipeline_statistics(gpu: Gpu, pipeline: Handle) -> Statistics:
     function = gpu.adapter.instance.extension_function
     info = vk.VkPipelineInfoKHR(pipeline=pipeline)
     list_executables = function("vkGetPipelineExecutablePropertiesKHR")

@@ -31,11 +31,10 @@ class Pipelines:
         scope: HandleScope,
         artifact: Artifact,
         cache_folder: Path | None,
-        statistics: bool = False,
+        flags: int = 0,
     ) -> None:
         self._gpu = gpu
         self._scope = scope
-        self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if statistics else 0
         entry_points = artifact.manifest.entry_points
         dispatches = [dispatch for entry in entry_points for dispatch in entry.dispatches]
         keys = sorted(set(map(_key, dispatches)))
@@ -50,8 +49,8 @@ class Pipelines:
             def create(key: tuple[int, int]) -> Handle:
                 index, count = key
                 kernel, code = artifact.manifest.kernels[index], artifact.shaders[index]
-                flags = self._flags | (_DISPATCH_BASE if key in in_pieces else 0)
-                return self._create_pipeline(kernel, code, self._layouts[count], cache, flags)
+                base = _DISPATCH_BASE if key in in_pieces else 0
+                return self._create_pipeline(kernel, code, self._layouts[count], cache, flags | base)
 
             self._pipelines = dict(zip(keys, threads.map(create, keys), strict=True))
 
