@@ -8,7 +8,10 @@
 // CHECK: %[[SECOND:.*]] = arith.constant dense<[5.000000e+00, {{.*}}]> : tensor<3xf32>
 // CHECK-NEXT: call @second(%{{.*}}, %[[SECOND]])
 // CHECK: func private @first(%{{.*}}: tensor<4xf32>, %[[TABLE:.*]]: tensor<3xf32>)
-// CHECK: tensor.extract %[[TABLE]]
+// Both are whole numbers that fit a byte, as zero points are, and the dispatch says so.
+// CHECK: %[[NUMBER:.*]] = tensor.extract %[[TABLE]]
+// CHECK-NEXT: %[[BYTE:.*]] = arith.fptosi %[[NUMBER]] : f32 to i8
+// CHECK-NEXT: arith.sitofp %[[BYTE]]
 
 // Declined: with four bindings, there is none to spare for a table.
 // PORTABLE-NOT: tensor<3xf32>

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from backend.targets import opcodes
 from passes.graph import Graph, Node, params
 from pipeline_ir import build
 
@@ -32,6 +33,11 @@ def layers(count):
 def test_more_layers_need_no_more_kernels(target):
     few, many = (pipeline.compile(layers(count).module, target=target) for count in (3, 6))
     assert len(few.shaders) == len(many.shaders) == 3
+
+
+def test_a_zero_point_from_a_table_leaves_the_quantize_cheap():
+    shaders = pipeline.compile(layers(4).module, target="nvidia").shaders
+    assert not any(opcodes(shader)["OpULessThan"] for shader in shaders)
 
 
 def check(driver):

@@ -35,6 +35,7 @@ from pipeline_kernels._codegen import scalars
 from pipeline_kernels._codegen.bodies import CachedGeneric, ScalarOp
 from pipeline_kernels._codegen.call_sizes import CallSizes
 from pipeline_kernels._codegen.memory import StoredTensor
+from pipeline_kernels._codegen.quantize import Quantize
 from pipeline_kernels._codegen.registers import Reg, Scope
 from pipeline_kernels._codegen.scalars import Scalar, from_registers, single, to_registers
 from pipeline_kernels._codegen.wide import Short, Wide
@@ -88,7 +89,7 @@ class Elements:
         self._held: dict[ir.Value, Sequence[Scalar]] = {}
         self._checked: dict[tuple[Reg, ir.Operation], Scope] = {}
         self._bodies: dict[ir.Value, CachedGeneric] = {}
-        self._steps: dict[ir.Block, list[ScalarOp]] = {}
+        self._steps: dict[ir.Block, list[tuple[ScalarOp, Quantize | None]]] = {}
 
     def assume(self, value: ir.Value, scalar: Scalar) -> None:
         """From here on, any read of `value` gives this scalar. The caller knows which element that is."""
@@ -269,11 +270,22 @@ class Elements:
 
     def _run_block(self, block: ir.Block, values: _Values, loops: Point) -> list[Scalar]:
         if block not in self._steps:
-            self._steps[block] = [ScalarOp(op.operation) for op in block.operations]
-        *steps, last = self._steps[block]
-        for step in steps:
-            values.update(zip(step.results, self._run_op(step, values, loops), strict=True))
+            self._steps[block] = self._steps_of(block)
+        *steps, (last, _) = self._steps[block]
+        for step, quantize in steps:
+            if quantize:
+                operands = [single(self._scalar(values.get(x) or self.at(x))) for x in quantize.inputs]
+                values[step.results[0]] = quantize.evaluate(operands)
+            else:
+                values.update(zip(step.results, self._run_op(step, values, loops), strict=True))
         return [self._scalar(values.get(value) or self.at(value)) for value in last.inputs]
+
+    def _steps_of(self, block: ir.Block) -> list[tuple[ScalarOp, Quantize | None]]:
+        """The ops of a quantize are one step, unless the device divides exactly by itself."""
+        ops, divides = [op.operation for op in block.operations], "exact_division" in self.b.style.features
+        quantizes = {op: found for op in ops if not divides and (found := Quantize.ending_in(op))}
+        inner = {op for quantize in quantizes.values() for op in quantize.ops[1:]}
+        return [(ScalarOp(op), quantizes.get(op)) for op in ops if op not in inner]
 
     def _run_op(self, step: ScalarOp, values: _Values, loops: Point) -> Sequence[Scalar | Index]:
         op, given = step.op, [values.get(value) or self.at(value) for value in step.inputs]

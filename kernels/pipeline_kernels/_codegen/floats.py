@@ -12,6 +12,8 @@ _SIGN = 0x80000000
 _INFINITY = 0x7F800000
 # The leading bit of a mantissa.
 _ONE = 1 << 23
+# A constant of so few bits, such as 6, 49 or 255, is cheap to divide by.
+_SHORT_DIVISOR = 8
 
 
 @dataclass(frozen=True)
@@ -113,13 +115,15 @@ def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     Any quotient may be rounded to a code later, so all are corrected but those of a softmax or a sigmoid.
     """
     b, known = dividend.builder, divisor.constant
-    if known and abs(math.frexp(known)[0]) == 0.5 and 2.0**-126 <= abs(known) <= 2.0**126:
+    if known and is_power_of_two(known):
         return dividend * (1 / known)
     if known == 0:
         # lavapipe takes a division by a constant zero to be undefined.
         return dividend * math.copysign(math.inf, known)
     if _is_estimate(dividend.value) or _is_estimate(divisor.value) or b.use("exact_division"):
         return dividend / divisor
+    if known and 1 < abs(known) < 2**24 and math.frexp(known)[0] * 2**_SHORT_DIVISOR % 1 == 0:
+        return _divide_by_short(dividend, known)
     top, bottom = dividend.bitcast("i32"), divisor.bitcast("i32")
     # Subtracting the bits gives the sign and the exponent. The mantissa's leading one adds the last step.
     head = (top - (bottom - (126 << 23))) & (_SIGN | _INFINITY)
@@ -128,6 +132,29 @@ def divide_exactly(dividend: Reg, divisor: Reg) -> Reg:
     are_normal = [(above - 1).compare("ult", 254), (below - 1).compare("ult", 254)]
     is_usual = b.all_of([*are_normal, (above - (below - 125)).compare("ult", 253)])
     return is_usual.select(quotient.bitcast("f32"), dividend / divisor)
+
+
+def is_power_of_two(number: float) -> bool:
+    """Of either sign, and with a reciprocal that is a normal f32."""
+    return abs(math.frexp(number)[0]) == 0.5 and 2.0**-126 <= abs(number) <= 2.0**126
+
+
+def add_product(total: Reg, left: Reg, right: Reg | float) -> Reg:
+    """A device may round the product or not, but may not reorder this with other ops."""
+    return left.builder.pure("spirv.GL.Fma", "f32", left, right, total, no_contraction=ir.UnitAttr.get())
+
+
+def _divide_by_short(dividend: Reg, divisor: float) -> Reg:
+    """A guess of 16 bits times a divisor of 8 is exact, and so is the remainder.
+
+    The corrected quotient of the mantissa is then within 2**-37 of the true one, which no tie is within
+    2**-33 of.
+    """
+    bits = dividend.bitcast("i32")
+    mantissa, power = (bits & _ONE - 1 | 127 << 23).bitcast("f32"), (bits & -_ONE).bitcast("f32")
+    guess = ((mantissa * (1 / divisor)).bitcast("i32") & -(1 << _SHORT_DIVISOR)).bitcast("f32")
+    quotient = add_product(guess, add_product(mantissa, guess, -divisor), 1 / divisor)
+    return dividend.is_nan().select(dividend, quotient * power)
 
 
 def _is_estimate(value: ir.Value) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
@@ -47,10 +48,23 @@ def share_scales(module: ir.Module, options: KernelOptions) -> None:
             scales = list(filter(_is_scale, _sort_scalars(function)))
             alike[_identity_without(function, scales)].append((call, function, scales))
         for group in alike.values():
-            columns = zip(*(map(_value, scales) for *_, scales in group), strict=True)
+            columns = list(zip(*(map(_value, scales) for *_, scales in group), strict=True))
             varying = [len(set(column)) > 1 for column in columns]
+            # Only a device that cannot divide exactly gains from knowing a zero point's range.
+            states_ranges = "exact_division" not in options.target.features
+            signs = [_byte_signedness(column) if states_ranges else None for column in columns]
             for call, function, scales in group if any(varying) else ():
-                _read_from_tables(call, function, list(compress(scales, varying)))
+                _read_from_tables(call, function, dict(compress(zip(scales, signs, strict=True), varying)))
+
+
+def _byte_signedness(column: Sequence[ir.Attribute]) -> bool | None:
+    """Whether some floats are all signed bytes, or all unsigned ones, as zero points are. None if neither."""
+    numbers = [number.value for number in column]
+    if not all(isinstance(x, float) and x.is_integer() and repr(x) != "-0.0" for x in numbers):
+        return None
+    if -128 <= min(numbers) <= max(numbers) < 128:
+        return True
+    return False if 0 <= min(numbers) <= max(numbers) < 256 else None
 
 
 def _value(constant: ir.Operation) -> ir.Attribute:
@@ -92,7 +106,10 @@ def _identity_without(function: ir.Operation, scales: list[ir.Operation]) -> obj
     return masked
 
 
-def _read_from_tables(call: ir.Operation, function: ir.Operation, scales: list[ir.Operation]) -> None:
+def _read_from_tables(
+    call: ir.Operation, function: ir.Operation, scales: Mapping[ir.Operation, bool | None]
+) -> None:
+    """A float with a signedness passes through a byte, so that the IR still shows its range."""
     body, operands = body_of(function), list(call.operands)
     for element, alike in {x: [op for op in scales if type_of(op.result) == x] for x in _READERS}.items():
         if not alike:
@@ -104,7 +121,10 @@ def _read_from_tables(call: ir.Operation, function: ir.Operation, scales: list[i
         table = body.add_argument(operands[-1].type, function.location)
         for place, scale in enumerate(alike):
             with before(scale):
-                replace_op(scale, build.extract(table, [build.index(place)]))
+                value = build.extract(table, [build.index(place)])
+                if (signed := scales[scale]) is not None:
+                    value = build.convert(build.convert(value, "i8", signed=signed), element, signed=signed)
+                replace_op(scale, value)
     types = [operand.type for operand in operands], [result.type for result in call.results]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
     with before(call):
