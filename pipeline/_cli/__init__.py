@@ -15,6 +15,7 @@ from pipeline import __version__
 from pipeline._cli.bench import bench
 from pipeline._cli.compile import compile
 from pipeline._cli.devices import devices
+from pipeline._cli.disabling import with_feature_flag
 from pipeline._cli.export_runtime import export_runtime
 from pipeline._cli.inspect import inspect
 from pipeline._cli.language import chat, generate
@@ -32,8 +33,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, upgrade, export_runtime):
-    app.command(no_args_is_help=command is not devices)(command)
+for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices):
+    app.command(no_args_is_help=command is not devices)(with_feature_flag(command))
+for command in (upgrade, export_runtime):
+    app.command(no_args_is_help=True)(command)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.
 app.command(
     add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}

@@ -9,6 +9,8 @@ from pathlib import Path
 import pipeline_kernels
 from pipeline._artifact.records import from_json
 from pipeline._driver.options import Options, Target
+from pipeline._runtime.disabling import unwanted_features
+from pipeline._runtime.rules import with_rules
 from pipeline._runtime.tuning_file import Config, winners
 from pipeline.runtime import DeviceInfo, devices
 from pipeline_errors import ArtifactError, UsageError
@@ -25,12 +27,18 @@ def kernel_options(
         options.device if options.target == "auto" and options.device else options.target
     )
     target = pipeline_kernels.resolve_target(named if isinstance(named, str) else dataclasses.asdict(named))
+    target = target.without(unwanted := frozenset(unwanted_features()))
     if recorded and recorded != target:
         if options.target != "auto":
             other = "another device's limits" if recorded.name == target.name else f"the target {target.name}"
             raise UsageError(
                 f"this IR is already compiled in part for {recorded.name}, and cannot go on with {other}. "
                 "Leave the target out, or start from `--emit linalg` or earlier"
+            )
+        if needed := sorted(recorded.features & unwanted):
+            raise UsageError(
+                f"this IR is already compiled in part with {needed[0]}, which is turned off. "
+                "Start from `--emit linalg` or earlier"
             )
         named, target = recorded.name, recorded
     return pipeline_kernels.KernelOptions(
@@ -52,12 +60,12 @@ def _profile_or_device(target: Target) -> str | DeviceInfo:
     if target == "auto":
         return next(iter(devices()), "portable")
     if isinstance(target, DeviceInfo):
-        return target
+        return with_rules(target)
     if not isinstance(target, str | os.PathLike):
         raise UsageError(f"a target is a name, a path or a DeviceInfo, not a {type(target).__name__}")
     if isinstance(target, str) and _NAME.fullmatch(target):
         return target
-    return _read_device(Path(target))
+    return with_rules(_read_device(Path(target)))
 
 
 def _read_device(path: Path) -> DeviceInfo:

@@ -1,17 +1,22 @@
 """Finding the machine's devices, describing them, and choosing one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from pipeline._runtime.device_info import DeviceInfo, MatrixShape
+from pipeline._runtime.disabling import unwanted_features, without_features
 from pipeline._runtime.features import (
+    AMD_CORES,
+    DRIVER_PROPERTIES,
     FLOAT_CONTROLS,
     MATRICES,
+    NVIDIA_CORES,
     SHADER_FEATURES,
     SIZE_CONTROL,
     Features,
     Version,
 )
+from pipeline._runtime.rules import with_rules
 from pipeline._runtime.vulkan import (
     NO_DRIVER,
     Handle,
@@ -51,6 +56,8 @@ class Subgroups(NamedTuple):
 
     sizes: tuple[int, ...]
     can_require: bool
+    # The most in a workgroup of a pipeline that asks, or 0 for no known limit.
+    in_workgroup: int = 0
 
     @property
     def dependable(self) -> tuple[int, ...]:
@@ -83,7 +90,7 @@ class Instance:
 class Adapter:
     """A physical device that can run compute shaders."""
 
-    def __init__(self, instance: Instance, handle: Handle, index: int) -> None:
+    def __init__(self, instance: Instance, handle: Handle, index: int, unwanted: Iterable[str]) -> None:
         self.instance = instance
         self.handle = handle
         self.properties = _basic_properties(handle)
@@ -94,7 +101,10 @@ class Adapter:
         self.memory = fetch("VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", handle)
         self.queue_family, self.timestamp_bits = _compute_queues(handle)[0]
         self.subgroups = self._subgroups()
-        self.info = self._describe(index)
+        self.info = without_features(with_rules(self._describe(index)), unwanted)
+        # A rule may have raised the least size.
+        sizes = tuple(size for size in self.subgroups.sizes if size >= self.info.min_subgroup_size)
+        self.subgroups = self.subgroups._replace(sizes=sizes)
 
     def _query(self, name: str) -> Handle:
         properties, extension = vk.VkPhysicalDeviceProperties2(), getattr(vk, f"VkPhysicalDevice{name}")()
@@ -105,6 +115,7 @@ class Adapter:
         limits = self.properties.limits
         subgroup = self._query("SubgroupProperties")
         api_version = self.properties.apiVersion
+        cores, subgroups_per_core = self._cores()
         return DeviceInfo(
             index=index,
             name=text(self.properties.deviceName),
@@ -126,6 +137,27 @@ class Adapter:
             max_allocation=self._query("Maintenance3Properties").maxMemoryAllocationSize,
             memory=self._capacity(),
             matrix_shapes=self._matrix_shapes(),
+            max_workgroup_subgroups=self.subgroups.in_workgroup,
+            cores=cores,
+            subgroups_per_core=subgroups_per_core,
+            has_mixed_dot=self._accelerates_dot("MixedSignedness"),
+        )
+
+    def _cores(self) -> tuple[int, int]:
+        """Their number, and how many subgroups each holds."""
+        if AMD_CORES in self._extensions:
+            amd = self._query("ShaderCorePropertiesAMD")
+            cores = amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray
+            return cores, amd.simdPerComputeUnit * amd.wavefrontsPerSimd
+        if NVIDIA_CORES in self._extensions:
+            nvidia = self._query("ShaderSMBuiltinsPropertiesNV")
+            return nvidia.shaderSMCount, nvidia.shaderWarpsPerSM
+        return 0, 0
+
+    def _accelerates_dot(self, signs: str) -> bool:
+        member = f"integerDotProduct4x8BitPacked{signs}Accelerated"
+        return "int8_dot" in self.features and bool(
+            getattr(self._query("ShaderIntegerDotProductProperties"), member)
         )
 
     def _capacity(self) -> int:
@@ -137,7 +169,7 @@ class Adapter:
         )
 
     def _driver(self) -> str:
-        if self.version < (1, 2) and "VK_KHR_driver_properties" not in self._extensions:
+        if self.version < (1, 2) and DRIVER_PROPERTIES not in self._extensions:
             return f"{self.properties.driverVersion:#x}"
         driver = self._query("DriverProperties")
         return f"{text(driver.driverName)} {text(driver.driverInfo) or hex(self.properties.driverVersion)}"
@@ -157,11 +189,11 @@ class Adapter:
         is_known = self._is_lavapipe or text(self.properties.deviceName).startswith("SwiftShader")
         if is_known and KINDS[self.properties.deviceType] == "software":
             names.append("exact_division")
+        if "cooperative_matrix" in names:
+            names.append("matrix_attention")
         names = [name for name in names if name in SHADER_FEATURES]
-        if "int8_dot" in names:
-            dot = self._query("ShaderIntegerDotProductProperties")
-            if dot.integerDotProduct4x8BitPackedSignedAccelerated:
-                names.append("int8_dot_accelerated")
+        if self._accelerates_dot("Signed"):
+            names.append("int8_dot_accelerated")
         return tuple(sorted(names))
 
     def _float_controls(self) -> Iterator[str]:
@@ -189,7 +221,8 @@ class Adapter:
         powers = (1 << power for power in range(8))
         sizes = tuple(size for size in powers if control.minSubgroupSize <= size <= control.maxSubgroupSize)
         in_compute = bool(control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
-        return Subgroups(sizes or (usual,), in_compute and "subgroup_size_control" in self.features)
+        can_require = in_compute and "subgroup_size_control" in self.features
+        return Subgroups(sizes or (usual,), can_require, control.maxComputeWorkgroupSubgroups)
 
     def _matrix_shapes(self) -> tuple[MatrixShape, ...]:
         if "cooperative_matrix" not in self.features or not self.subgroups.dependable:
@@ -207,8 +240,9 @@ class Adapter:
         return tuple(dict.fromkeys(shapes))
 
 
-def find_adapters() -> list[Adapter]:
+def find_adapters(disable_features: Iterable[str] = ()) -> list[Adapter]:
     """Every usable device, the best first, so that index 0 is the default."""
+    unwanted = unwanted_features(disable_features)
     instance = Instance()
     try:
         handles = fetch_all("VkPhysicalDevice", vk.lib.vkEnumeratePhysicalDevices, instance.handle)
@@ -223,12 +257,12 @@ def find_adapters() -> list[Adapter]:
     if not usable:
         raise DeviceError("no device offers Vulkan 1.1 and compute shaders" if len(handles) else NO_DRIVER)
     usable.sort(key=lambda handle: BEST_FIRST.index(KINDS[_basic_properties(handle).deviceType]))
-    return [Adapter(instance, handle, index) for index, handle in enumerate(usable)]
+    return [Adapter(instance, handle, index, unwanted) for index, handle in enumerate(usable)]
 
 
-def choose_adapter(choice: int | str | None) -> Adapter:
+def choose_adapter(choice: int | str | None, disable_features: Iterable[str] = ()) -> Adapter:
     """The device with this index, or the best whose name or driver holds this text, or else the best."""
-    adapters = find_adapters()
+    adapters = find_adapters(disable_features)
     wanted = "" if choice is None else str(choice).casefold()
     for adapter in adapters:
         info = adapter.info
@@ -273,10 +307,15 @@ def _usable_extensions(handle: Handle) -> list[str]:
 
 
 def _compute_queues(handle: Handle) -> list[tuple[int, int]]:
-    """The index of each queue family that computes, and the valid bits of its timestamps."""
+    """The index of each queue family that computes, and the valid bits of its timestamps, the best first.
+
+    The best can be timed and does not draw, so that long work leaves the desktop running.
+    """
     families = fetch_all("VkQueueFamilyProperties", vk.lib.vkGetPhysicalDeviceQueueFamilyProperties, handle)
-    return [
+    found = [
         (index, family.timestampValidBits)
         for index, family in enumerate(families)
         if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
     ]
+    draws = [bool(family.queueFlags & vk.VK_QUEUE_GRAPHICS_BIT) for family in families]
+    return sorted(found, key=lambda queue: draws[queue[0]] or not queue[1])

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -34,11 +35,14 @@ class _Storage:
 class Device:
     """An open Vulkan device. Models that are loaded on the same one can pass tensors to each other.
 
-    `choice` is an index or part of a name from `devices()`. The device closes when nothing refers to it.
+    `choice` is an index or part of a name from `devices()`. It then lacks the features in `disable_features`,
+    both for loading and as `info` describes it to the compiler. The device closes when nothing refers to it.
     """
 
-    def __init__(self, choice: int | str | None = None, *, _staged: bool = False) -> None:
-        self._gpu = Gpu(choose_adapter(choice), _staged)
+    def __init__(
+        self, choice: int | str | None = None, *, disable_features: Iterable[str] = (), _staged: bool = False
+    ) -> None:
+        self._gpu = Gpu(choose_adapter(choice, disable_features), _staged)
         self._spare: deque[_Storage] = deque(maxlen=_SPARE_COUNT)
 
     @property

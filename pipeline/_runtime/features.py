@@ -12,13 +12,27 @@ PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 SIZE_CONTROL = "VK_EXT_subgroup_size_control"
 MATRICES = "VK_KHR_cooperative_matrix"
+DOT_PRODUCT = "VK_KHR_shader_integer_dot_product"
+# These only describe the device.
+DRIVER_PROPERTIES = "VK_KHR_driver_properties"
+AMD_CORES = "VK_AMD_shader_core_properties"
+NVIDIA_CORES = "VK_NV_shader_sm_builtins"
 
 # The features that an artifact may need. Those that no group below has follow from a device's properties.
 SHADER_FEATURES = (
     "int8", "int16", "int64", "float16", "float64", "storage8", "storage16", "int8_dot",
     "vulkan_memory_model", "cooperative_matrix", "subgroup_shuffle", "subgroup_arithmetic",
     "preserve_infinity", "round_float16", "exact_float16", "exact_division", "long_loops",
+    "matrix_attention",
 )  # fmt: skip
+# A feature is turned off along with its prerequisite, which has an earlier row if it has one.
+PREREQUISITES = {
+    "round_float16": "float16",
+    "exact_float16": "round_float16",
+    "int8_dot_accelerated": "int8_dot",
+    "cooperative_matrix": "vulkan_memory_model",
+    "matrix_attention": "cooperative_matrix",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ GROUPS = (
     ),
     FeatureGroup(
         "ShaderIntegerDotProductFeatures",
-        "VK_KHR_shader_integer_dot_product",
+        DOT_PRODUCT,
         (1, 3),
         {"int8_dot": "shaderIntegerDotProduct"},
     ),

@@ -4,13 +4,11 @@ from typing import Literal, NamedTuple
 
 from pipeline._runtime.gpu import Gpu
 
-# `resident` is for the device alone, `calls` also holds inputs or results, and `staging` is for the host.
-Use = Literal["resident", "calls", "staging"]
+# `resident` is for the device, and `staging` is for the host.
+Use = Literal["resident", "staging"]
 
 # Of VkMemoryPropertyFlags. Visible includes coherent. A type with any other flag has a special purpose.
 _LOCAL, _VISIBLE, _CACHED = 1, 2 | 4, 8
-# Some cards show the host only a window of 256 MiB, which every process and the driver share.
-SHARES_OF_A_WINDOW = 8
 
 _OF_THE_DEVICE = (_LOCAL | _VISIBLE | _CACHED, _LOCAL | _VISIBLE, _LOCAL)
 # The flags to look for, the best first.
@@ -40,9 +38,9 @@ def memory_types(gpu: Gpu, use: Use, size: int, allowed: int) -> list[MemoryType
     main_heap = max((heap for _, flags, heap in listed if flags & _LOCAL), default=0)
 
     def fits_heap(flags: int, heap: int) -> bool:
-        if flags & _LOCAL and flags & _VISIBLE and heap < main_heap:
-            return use == "calls" and size <= heap // SHARES_OF_A_WINDOW
-        return size <= heap
+        # Without resizable BAR a card shows the host only 256 MiB, which every process and the driver share.
+        is_window = flags & _LOCAL and flags & _VISIBLE and heap < main_heap
+        return size <= heap and not is_window
 
     found: dict[int, MemoryType] = {}
     for wanted in _preferences(gpu, use):

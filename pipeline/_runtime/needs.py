@@ -22,7 +22,8 @@ def check_kernel_needs(artifact: Artifact, adapter: Adapter) -> None:
     target = artifact.manifest.target
     lacking = [name for name in artifact.manifest.features if name not in adapter.info.features]
     others = [*_unmet_by_shaders(artifact, adapter), *_unmet_limits(artifact, adapter)]
-    if unmet := [*(f"the feature {name}" for name in lacking), *others]:
+    notes = dict.fromkeys(adapter.info.disabled, " (it is turned off)")
+    if unmet := [*(f"the feature {name}{notes.get(name, '')}" for name in lacking), *others]:
         instead = "portable" if others else ",no-".join([target, *lacking])
         raise DeviceError(
             f"{adapter.info.name} cannot run this artifact, which was compiled for {target} and needs "
@@ -53,6 +54,9 @@ def _unmet_limits(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
         ("bytes in a binding", [span.size for span in spans], info.max_binding_range),
         ("bytes in an allocation", [buffer.size for buffer in manifest.buffers], info.max_allocation),
     ]
+    if adapter.subgroups.can_require and info.max_workgroup_subgroups:
+        counts = [-(-k.workgroup // k.subgroup) for k in manifest.kernels if k.subgroup]
+        uses.append(("subgroups in a workgroup", counts, info.max_workgroup_subgroups))
     for axis, limit in enumerate(info.max_workgroup_count):
         uses.append((f"workgroups along {'xyz'[axis]}", [d.grid[axis] for d in dispatches], limit))
     for what, amounts, limit in uses:

@@ -9,7 +9,7 @@ from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Dispatch, KernelInfo
 from pipeline._runtime.gpu import Gpu
 from pipeline._runtime.pipeline_cache import pipeline_cache
-from pipeline._runtime.schedule import pieces
+from pipeline._runtime.schedule import budget_of, pieces
 from pipeline._runtime.vulkan import Handle, HandleScope, call, chain, fetch, pointer, vk
 
 # The binding lacks these constants.
@@ -38,7 +38,8 @@ class Pipelines:
         entry_points = artifact.manifest.entry_points
         dispatches = [dispatch for entry in entry_points for dispatch in entry.dispatches]
         keys = sorted(set(map(_key, dispatches)))
-        in_pieces = {_key(dispatch) for dispatch in dispatches if len(pieces(dispatch, gpu.adapter.info)) > 1}
+        budget = budget_of(gpu.adapter.info)
+        in_pieces = {_key(dispatch) for dispatch in dispatches if len(pieces(dispatch, budget)) > 1}
         self._layouts = {count: self._create_layout(count) for count in sorted({count for _, count in keys})}
         with (
             pipeline_cache(gpu, artifact.shaders, cache_folder) as cache,

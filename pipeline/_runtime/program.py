@@ -21,12 +21,7 @@ class LoadedProgram:
         self.gpu = gpu
         self.scope = scope
         self.manifest = artifact.manifest
-        entries = self.manifest.entry_points
-        called = {tensor.span.buffer for entry in entries for tensor in (*entry.inputs, *entry.produced)}
-        self.buffers = [
-            DeviceBuffer(gpu, scope, buffer.size, "calls" if index in called else "resident")
-            for index, buffer in enumerate(self.manifest.buffers)
-        ]
+        self.buffers = [DeviceBuffer(gpu, scope, buffer.size) for buffer in self.manifest.buffers]
         for index, buffer in enumerate(self.buffers):
             buffer.initialize(artifact.data.get(index, b""))
         # A copy, so that the artifact's file may change or go. Trailing zeros need not be kept.

@@ -38,7 +38,9 @@ def compiled(
     if folder is None:
         return _compile(path, device, options)
     # `purpose` is the model and its options. A new `version` of it replaces the older ones.
-    purpose = _digest(path.resolve(), device.name, options.context, options.quantize, options.precision)
+    purpose = _digest(
+        path.resolve(), device.name, device.disabled, options.context, options.quantize, options.precision
+    )
     sources = (Path(place) for name in _COMPILER for place in _folders_of(name))
     files = [
         *model_files(path),

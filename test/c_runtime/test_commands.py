@@ -15,7 +15,18 @@ from pipeline._c_runtime import SOURCES
 from support.broken import sound
 from support.c_runtime import build
 from support.command import Outcome, command
-from support.handmade import ARENA, BIAS, FIRST_TOTAL, accumulator, biased, changing, passing, program, ranged
+from support.handmade import (
+    ARENA,
+    BIAS,
+    FIRST_TOTAL,
+    accumulator,
+    biased,
+    changing,
+    needing,
+    passing,
+    program,
+    ranged,
+)
 from support.tools import ROOT, require_program, run
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -129,6 +140,19 @@ def test_wrong_use_and_a_failure_to_write(vkm_run, driver):
     vkm_run("model.vkm", ".", "x.npy", "x.npy").refused("cannot write ./1.npy")
     assert listing() == [".1.partial", "0.npy", "model.vkm", "x.npy"]
     assert (np.load("0.npy") == 1).all()
+
+
+def test_a_feature_is_turned_off_by_a_flag_or_the_variable(vkm_run, driver, monkeypatch):
+    needing("int16").save("model.vkm")
+    np.save("x.npy", BIAS[:4])
+    call, off = ("model.vkm", "out", "x.npy"), "the feature int16 (it is turned off)"
+    vkm_run(*call, "--disable-feature", "int8").succeeded()
+    vkm_run(*call, "--disable-feature", "int16", "--disable-feature", "int8").refused(off)
+    vkm_run(*call, "--disable-feature", "int8,int1").refused(
+        "no feature named 'int1'. Choose from int8, int16"
+    )
+    monkeypatch.setenv("PIPELINE_DISABLE_FEATURES", "float16, int16")
+    vkm_run(*call).refused(off)
 
 
 def blocks(language):

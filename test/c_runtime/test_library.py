@@ -17,15 +17,10 @@ from support.broken import edited, sound
 from support.command import command
 from support.disguise import Intercepted
 from support.drivers import LAVAPIPE_22, SWIFTSHADER
-from support.handmade import BIAS, biased, checked, program, reusing
+from support.handmade import BIAS, biased, checked, needing, program, reusing
 from support.tools import ROOT, run
 
 X = np.arange(4, dtype=np.int32)
-
-
-def needing(*features):
-    artifact = program(biased())
-    return Artifact(replace(artifact.manifest, features=features), artifact.shaders, artifact.data)
 
 
 def test_the_contents_list_entry_points_ranges_and_state(c_runtime):
@@ -61,7 +56,7 @@ def test_a_version_1_file_names_the_upgrade(c_runtime, driver):
 def test_null_pointers_are_errors(c_runtime):
     ffi, lib = c_runtime.ffi, c_runtime.lib
     functions = [name for name in dir(lib) if name.startswith("vkm_")]
-    assert len(functions) == 13
+    assert len(functions) == 14
     for name in functions:
         kinds = ffi.typeof(getattr(lib, name)).args
         status = getattr(lib, name)(*(ffi.cast(kind, 0) for kind in kinds))

@@ -48,7 +48,7 @@ def check(model, words=256):
         (COHERENT_LINK, 256, [LOCAL | VISIBLE | CACHED] * 3, 0),
         (WHOLE_BAR, 4, [LOCAL | VISIBLE] * 3, 0),
         (WHOLE_BAR, 256, [LOCAL | VISIBLE] * 3 + [VISIBLE | CACHED], 1),
-        (SMALL_BAR, 4, [LOCAL, LOCAL, LOCAL | VISIBLE], 0),
+        (SMALL_BAR, 4, [LOCAL] * 3 + [VISIBLE | CACHED], 2),
         (NO_BAR, 4, [LOCAL] * 3 + [VISIBLE | CACHED], 2),
         (PHONE, 256, [LOCAL | VISIBLE] * 3, 0),
     ],
@@ -62,19 +62,6 @@ def test_only_what_the_host_cannot_reach_quickly_is_copied(
     check(model, words)
     assert flags_of_buffers() == flags
     assert len(copied) == copies + 2 * (flags[0] == LOCAL)
-
-
-def test_a_small_window_is_left_to_others(runtime, disguised):
-    model = runtime.load(doubling(sizes=(4096, 4096, MIB // 2)), disguised(**SMALL_BAR))
-    check(model)
-    assert flags_of_buffers()[:3] == [LOCAL] * 3
-
-
-def test_a_full_window_is_no_failure(runtime, disguised):
-    device = disguised(**SMALL_BAR)
-    models = [runtime.load(doubling(sizes=(4096, 4096, MIB // 8)), device, cache=False) for _ in range(9)]
-    check(models[-1])
-    assert flags_of_buffers().count(LOCAL | VISIBLE) == 8
 
 
 def test_an_integrated_gpu_goes_on_in_the_hosts_memory(runtime, disguised):

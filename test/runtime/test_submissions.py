@@ -8,8 +8,9 @@ from numpy.testing import assert_array_equal
 
 import pipeline
 from pipeline._artifact import Artifact
+from pipeline._runtime.features import AMD_CORES
 from pipeline._runtime.measure import profile
-from pipeline._runtime.schedule import submissions
+from pipeline._runtime.schedule import budget_of, submissions
 from pipeline._runtime.vulkan import vk
 from pipeline.runtime import Device, load
 from pipeline_errors import DeviceError
@@ -42,6 +43,42 @@ def test_a_long_call_is_split_and_waited_for_once(runtime, work, disguised, monk
     assert (len(submitted), len(waited)) == (3, 1)
 
 
+def radeon(units_in_array, subgroup):
+    """It has eight arrays of compute units."""
+    properties = {
+        "ShaderCorePropertiesAMD": {"computeUnitsPerShaderArray": units_in_array},
+        "SubgroupSizeControlProperties": {"minSubgroupSize": subgroup, "maxSubgroupSize": 64},
+    }
+    return {"vendor": 0x1002, "counts_cores_by": AMD_CORES, "properties": properties}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "gflop"),
+    [
+        ({}, 200),
+        ({"properties": {"ShaderSMBuiltinsPropertiesNV": {"shaderSMCount": 3}}}, 6),
+        (radeon(1, subgroup=64), 4),
+        (radeon(4, subgroup=32), 64),
+        (radeon(5, subgroup=32) | {"kind": "INTEGRATED_GPU"}, 20),
+        ({"vendor": 0x8086, "counts_cores_by": ""}, 50),
+        ({"vendor": 0x8086, "counts_cores_by": "", "kind": "INTEGRATED_GPU"}, 20),
+        ({"vendor": 0x5143, "counts_cores_by": "", "kind": "INTEGRATED_GPU"}, 4),
+    ],
+)
+def test_a_small_gpu_gets_small_submissions(runtime, gpu, gflop, disguised, monkeypatch):
+    device, count = disguised(**gpu), len(reusing().dispatches)
+    for share, expected in [(0.99 / count, 1), (1.01 / count, 2)]:
+        model = runtime.load(program(costing(reusing(), flops=int(share * gflop * 1e9))), device)
+        submitted = recorded(monkeypatch, "vkQueueSubmit")
+        assert_array_equal(model(A, B), [2 * A + 3 * B, 3 * A + 4 * B])
+        assert len(submitted) == expected
+
+
+def test_a_small_gpu_cuts_a_dispatch_that_would_just_fill_a_large_one(disguised):
+    dispatch = replace(reusing().dispatches[0], grid=(1024, 1, 1), flops=100 * 10**9)
+    assert len(submissions([dispatch], disguised(**radeon(1, subgroup=64)).info)) == 26
+
+
 def test_a_long_dispatch_runs_in_pieces(each_driver, monkeypatch, tmp_path):
     device, x = Device(), np.arange(1_100_003, dtype="f4")
     artifact = pipeline.compile(
@@ -51,9 +88,10 @@ def test_a_long_dispatch_runs_in_pieces(each_driver, monkeypatch, tmp_path):
     model = load(Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, {}), device)
     submitted = recorded(monkeypatch, "vkQueueSubmit")
     assert_array_equal(model(3 * x, x), 2 * x)
-    assert len(submitted) == (3 if device.info.kind == "discrete" else 26)
+    count = 500e9 // budget_of(device.info).flops + 1
+    assert len(submitted) == count > 1
     assert [timing.seconds > 0 for timing in profile(model, seconds=0, at_least=1)] == [True]
-    assert len(submitted) == 3 * (3 if device.info.kind == "discrete" else 26)
+    assert len(submitted) == 3 * count
 
 
 @pytest.mark.parametrize("grid", [(1, 1, 1), (40, 1, 1), (7, 301, 2), (3, 5, 99), (0, 1, 1)])

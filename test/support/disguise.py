@@ -1,14 +1,19 @@
 """Makes a software driver answer as a GPU does, and take the liberties that Vulkan gives one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from pipeline._runtime.features import NVIDIA_CORES
 from pipeline._runtime.vulkan import vk
 from support.spirv import take_liberties
 
 LOCAL, VISIBLE, CACHED = 1, 2 | 4, 8
 _GIB = 1 << 30
+_CORES = {
+    "ShaderSMBuiltinsPropertiesNV": {"shaderSMCount": 128, "shaderWarpsPerSM": 48},
+    "ShaderCorePropertiesAMD": {"shaderEngineCount": 4, "shaderArraysPerEngineCount": 2},
+}
 
 
 class Intercepted:
@@ -33,7 +38,7 @@ def recorded(monkeypatch, function, keep=tuple):
     return calls
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Disguise:
     """By default, a discrete card of NVIDIA's, whose memory the host can write but is slow to read."""
 
@@ -43,6 +48,10 @@ class Disguise:
     # It reports subgroups of 32, cannot be asked for a size, and runs the least that it admits to.
     varies_subgroups: bool = True
     keeps_small_halves: bool = False
+    # Other properties to report, as in {"SubgroupProperties": {"subgroupSize": 64}}.
+    properties: dict = field(default_factory=dict)
+    # The extension that counts its cores. With none, it does not say.
+    counts_cores_by: str = NVIDIA_CORES
     heaps: tuple = (8 * _GIB, 16 * _GIB)
     # The flags and the heap of each.
     memory_types: tuple = ((LOCAL, 0), (VISIBLE, 1), (VISIBLE | CACHED, 1), (LOCAL | VISIBLE, 0))
@@ -64,16 +73,29 @@ class _Library(Intercepted):
 
     def vkGetPhysicalDeviceProperties2(self, device, properties):
         self.real.vkGetPhysicalDeviceProperties2(device, properties)
-        changes = {"FloatControls": {"shaderDenormPreserveFloat16": self.disguise.keeps_small_halves}}
+        controls = {"shaderDenormPreserveFloat16": self.disguise.keeps_small_halves}
+        changes = {"FloatControlsProperties": controls, **_CORES}
         if self.disguise.varies_subgroups:
-            changes["Subgroup"] = {"subgroupSize": 32}
-            changes["SubgroupSizeControl"] = {"maxSubgroupSize": 32, "requiredSubgroupSizeStages": 0}
-        for name, members in changes.items():
-            kind = f"VkPhysicalDevice{name}Properties"
+            changes["SubgroupProperties"] = {"subgroupSize": 32}
+            changes["SubgroupSizeControlProperties"] = {
+                "maxSubgroupSize": 32,
+                "requiredSubgroupSizeStages": 0,
+            }
+        for name, members in (*changes.items(), *self.disguise.properties.items()):
+            kind = f"VkPhysicalDevice{name}"
             structure = vk.ffi.cast(f"{kind}*", properties.pNext)
             if structure.sType == getattr(vk, kind)().sType:
                 for member, value in members.items():
                     setattr(structure, member, value)
+
+    def vkEnumerateDeviceExtensionProperties(self, device, layer, count, extensions):
+        """A disguise that is worn over another takes the place of that one's extension."""
+        result = self.real.vkEnumerateDeviceExtensionProperties(device, layer, count, extensions)
+        count[0] -= isinstance(self.real, _Library)
+        if extensions:
+            extensions[count[0]].extensionName = self.disguise.counts_cores_by.encode()
+        count[0] += 1
+        return result
 
     def vkGetPhysicalDeviceMemoryProperties(self, device, memory):
         heaps, types = self.disguise.heaps, self.disguise.memory_types

@@ -231,3 +231,9 @@ def language_model():
         {LANGUAGE_FILE: to_json(language), PIECES_FILE: to_json(pieces)},
     )
     return Artifact(plain.manifest, plain.shaders, plain.data, attachments)
+
+
+def needing(*features, **fields):
+    """`biased`, under a manifest that asks more of the device."""
+    artifact = program(biased())
+    return Artifact(replace(artifact.manifest, features=features, **fields), artifact.shaders, artifact.data)

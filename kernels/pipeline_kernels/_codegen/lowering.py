@@ -37,6 +37,7 @@ _FEATURES = {
     "subgroup_shuffle": _Feature(("GroupNonUniformShuffle",)),
     "long_loops": _Feature(),
     "exact_division": _Feature(),
+    "matrix_attention": _Feature(),
     "storage8": _Feature(("StorageBuffer8BitAccess",), "SPV_KHR_8bit_storage"),
     "storage16": _Feature(("StorageBuffer16BitAccess",), "SPV_KHR_16bit_storage"),
     "int8": _Feature(("Int8",)),

@@ -15,7 +15,7 @@ _ELEMENTWISE = {"FAdd": "addf", "FSub": "subf", "FMul": "mulf", "FDiv": "divf", 
 
 
 def features_for(matrix: MatrixProduct) -> set[str]:
-    return {"cooperative_matrix", "vulkan_memory_model", "int8" if matrix.operand == "i8" else "float16"}
+    return {"cooperative_matrix", "vulkan_memory_model", matrix.operand_feature}
 
 
 @dataclass(frozen=True)

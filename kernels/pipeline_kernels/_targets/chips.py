@@ -11,6 +11,7 @@ _FEATURES = frozenset({
     "subgroup_arithmetic", "preserve_infinity", "round_float16", "exact_float16", "long_loops",
     "vulkan_memory_model",
 })  # fmt: skip
+_WITH_MATRICES = frozenset({"cooperative_matrix", "matrix_attention"})
 _KIB, _MIB = 1 << 10, 1 << 20
 # Rows, columns and depth.
 _Shapes = tuple[tuple[int, int, int], ...]
@@ -34,7 +35,7 @@ class Chip(NamedTuple):
         return replace(
             PROFILES[self.profile],
             name=name,
-            features=(_FEATURES | {"cooperative_matrix"} if matrices else _FEATURES) - self.lacks,
+            features=(_FEATURES | _WITH_MATRICES if matrices else _FEATURES) - self.lacks,
             subgroup=self.subgroup,
             matrices=matrices,
             max_workgroup_size=1024,

@@ -49,6 +49,9 @@ def _fits(target: Target, device: Target) -> bool:
 
 def _for_device(device: Mapping[str, Any]) -> Target:
     features, is_software = frozenset(device["features"]), device["kind"] == "software"
+    features -= set(device.get("avoided", ()))
+    # No driver reports this one. It comes with matrices, unless it is turned off.
+    features |= {"matrix_attention"} - set(device.get("disabled", ()))
     if is_software:
         profile = replace(PROFILES["software"], simd_lanes=int(device["subgroup_size"]))
     else:

@@ -16,6 +16,10 @@ class MatrixProduct:
     depth: int
     operand: str
 
+    @property
+    def operand_feature(self) -> str:
+        return "int8" if self.operand == "i8" else "float16"
+
 
 @dataclass(frozen=True)
 class Target:
@@ -26,8 +30,6 @@ class Target:
     # How many neighbouring invocations are sure to share a subgroup that can shuffle.
     subgroup: int = 1
     matrices: tuple[MatrixProduct, ...] = ()
-    # False where the driver miscompiles attention on matrices.
-    matrix_attention: bool = True
     max_workgroup_size: int = 128
     max_workgroup_count: tuple[int, ...] = (65535, 65535, 65535)
     max_shared_memory: int = 16384
@@ -61,12 +63,15 @@ class Target:
         """Also without what rests on those features."""
         if features & {"float16", "round_float16"}:
             features |= {"round_float16", "exact_float16"}
+        if features & {"cooperative_matrix", "vulkan_memory_model"}:
+            features |= {"cooperative_matrix", "matrix_attention"}
         subgroup = 1 if "subgroup_shuffle" in features else self.subgroup
+        matrices = () if "cooperative_matrix" in features or subgroup == 1 else self.matrices
         return replace(
             self,
             features=self.features - features,
             subgroup=subgroup,
-            matrices=() if "cooperative_matrix" in features or subgroup == 1 else self.matrices,
+            matrices=tuple(matrix for matrix in matrices if matrix.operand_feature not in features),
             max_loop_steps=SHORT_LOOPS if "long_loops" in features else self.max_loop_steps,
             half_products=self.half_products and "float16" not in features,
         )

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pipeline._artifact import container, dtypes, flat, validation
 from pipeline._runtime import (
     adapter,
+    device_info,
     features,
     memory,
     memory_types,
     needs,
     pipeline_cache,
     recorded_call,
+    rules,
     schedule,
     vulkan,
 )
@@ -41,17 +43,29 @@ _CONSTANTS: dict[str, Mapping[str, int | str]] = {
         "PORTABILITY_ENUMERATION": adapter.PORTABILITY_ENUMERATION,
         "VALIDATION_LAYER": adapter.VALIDATION_LAYER,
     },
+    device_info.__name__: {"AMD_VENDOR": device_info.AMD},
     features.__name__: {
         "PORTABILITY_SUBSET": features.PORTABILITY_SUBSET,
         "FLOAT_CONTROLS": features.FLOAT_CONTROLS,
         "SIZE_CONTROL": features.SIZE_CONTROL,
         "MATRICES": features.MATRICES,
+        "DOT_PRODUCT": features.DOT_PRODUCT,
+        "DRIVER_PROPERTIES_EXTENSION": features.DRIVER_PROPERTIES,
+        "AMD_CORES": features.AMD_CORES,
+        "NVIDIA_CORES": features.NVIDIA_CORES,
     },
     memory.__name__: {"STAGING_BYTES": memory.STAGING_BYTES, "FEW_BYTES": memory.FEW_BYTES},
-    memory_types.__name__: {"SHARES_OF_A_WINDOW": memory_types.SHARES_OF_A_WINDOW},
     pipeline_cache.__name__: {"CACHE_HEADER_BYTES": pipeline_cache.HEADER_BYTES},
     recorded_call.__name__: {"STAGING_ALIGNMENT": recorded_call.STAGING_ALIGNMENT},
-    schedule.__name__: {"MOST_PIECES": schedule.MOST_PIECES},
+    schedule.__name__: {
+        "MOST_PIECES": schedule.MOST_PIECES,
+        "CORE_FLOPS": schedule.CORE_FLOPS,
+        "GCN_CORE_FLOPS": schedule.GCN_CORE_FLOPS,
+        "GCN_SUBGROUP": schedule.GCN_SUBGROUP,
+        "DISCRETE_CORES": schedule.DISCRETE_CORES,
+        "PHONE_CORES": schedule.PHONE_CORES,
+        "OTHER_CORES": schedule.OTHER_CORES,
+    },
 }
 
 
@@ -68,6 +82,7 @@ def definitions() -> Iterator[str]:
     yield _table("ITEM_SIZES", "{dtype, bytes}", map(_row, dtypes.ITEM_SIZES.items()))
     yield from _feature_tables()
     yield from _device_tables()
+    yield _table("RULES", "The rules for drivers, less those that only guide the compiler.", _rules())
     yield from _failure_tables()
 
 
@@ -83,6 +98,9 @@ def _feature_tables() -> Iterator[str]:
     yield _table("FEATURE_GROUPS", "{structure, first version that has it, extension}", rows)
     yield f"#define FEATURE_GROUP_COUNT {len(rows)}"
     yield _table("FEATURE_FLAGS", "FLAG(feature, structure type, structure, member)", _feature_flags())
+    pairs = (pair for pair in features.PREREQUISITES.items() if pair[0] in features.SHADER_FEATURES)
+    rows = [f"{{FEATURE_{feature}, FEATURE_{prerequisite}}}" for feature, prerequisite in pairs]
+    yield _table("PREREQUISITES", "{feature, one without which it is turned off}", rows)
 
 
 def _feature_flags() -> Iterator[str]:
@@ -108,9 +126,20 @@ def _device_tables() -> Iterator[str]:
     for name, budget in (("DISCRETE", schedule.DISCRETE_BUDGET), ("OTHER", schedule.OTHER_BUDGET)):
         members = (f".{field} = {amount:g}" for field, amount in budget._asdict().items())
         yield _table(f"{name}_BUDGET", "The work of one submission.", [", ".join(members)])
+    phones = (f"{vendor:#x} /* {name} */" for name, vendor in schedule.PHONE_VENDORS.items())
+    yield _table("PHONE_VENDORS", "Those whose GPUs are mostly in phones.", phones)
     yield "#define FIRST_WITH_MATRICES VK_MAKE_API_VERSION(0, {}, {}, {})".format(
         *adapter.FIRST_WITH_MATRICES
     )
+
+
+def _rules() -> Iterator[str]:
+    for rule in (rule for rule in rules.RULES if not rule.avoids):
+        fields = {
+            name: value for name, value in vars(rule).items() if value and name not in ("name", "reason")
+        }
+        members = ", ".join(f".{name} = {_literal(value)}" for name, value in fields.items())
+        yield f"/* {rule.name} */\n{{{members}}}"
 
 
 def _failure_tables() -> Iterator[str]:

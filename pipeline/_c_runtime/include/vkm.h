@@ -120,6 +120,10 @@ VKM_API vkm_status vkm_device_open(const char *choice, vkm_device **device);
 
 VKM_API vkm_status vkm_device_adopt(const vkm_vulkan *vulkan, vkm_device **device);
 
+/* Makes later loads refuse artifacts that need a feature, such as "cooperative_matrix". `names` may hold
+ * several, with commas between them. No other thread may use the device during the call. */
+VKM_API vkm_status vkm_device_disable_features(vkm_device *device, const char *names);
+
 /* The name lasts until the device is closed. */
 VKM_API vkm_status vkm_device_name(const vkm_device *device, const char **name);
 

@@ -17,24 +17,31 @@
 #include "npy.h"
 #include "vkm.h"
 
-static const char usage[] = "Usage: vkm-run [OPTIONS] MODEL.vkm OUTDIR [IN0.npy IN1.npy ...]\n"
-                            "       vkm-run MODEL.vkm\n"
-                            "\n"
-                            "Calls the model once, and writes its results to OUTDIR as 0.npy, 1.npy, ...\n"
-                            "An input that the model changes is written there too, as input0.npy, ...\n"
-                            "Given only a model, it lists the entry points.\n"
-                            "\n"
-                            "  --entry NAME     The entry point. By default the one that the inputs fit.\n"
-                            "  --device DEVICE  An index or part of a name. By default the best.\n"
-                            "  --cache FOLDER   Keeps the driver's compiled kernels there.\n";
+static const char usage[] =
+    "Usage: vkm-run [OPTIONS] MODEL.vkm OUTDIR [IN0.npy IN1.npy ...]\n"
+    "       vkm-run MODEL.vkm\n"
+    "\n"
+    "Calls the model once, and writes its results to OUTDIR as 0.npy, 1.npy, ...\n"
+    "An input that the model changes is written there too, as input0.npy, ...\n"
+    "Given only a model, it lists the entry points.\n"
+    "\n"
+    "  --entry NAME     The entry point. By default the one that the inputs fit.\n"
+    "  --device DEVICE  An index or part of a name. By default the best.\n"
+    "  --cache FOLDER   Keeps the driver's compiled kernels there.\n"
+    "  --disable-feature NAME\n"
+    "                   Refuses a model that needs this feature of the device, as does\n"
+    "                   the variable PIPELINE_DISABLE_FEATURES.\n";
 
-enum { FAILED = 1, WRONG_USE = 2, LONGEST_FILE_NAME = 40 };
+enum { FAILED = 1, WRONG_USE = 2, LONGEST_FILE_NAME = 40, MOST_UNWANTED = 64 };
 
 typedef struct Job {
     const char *entry, *device_choice, *cache;
     /* The model, the folder, and then the inputs. */
     char **paths;
     size_t path_count;
+    /* The value of each --disable-feature. */
+    const char *unwanted[MOST_UNWANTED];
+    size_t unwanted_count;
 
     vkm_artifact *artifact;
     const vkm_contents *contents;
@@ -197,6 +204,15 @@ static bool write_results(const Job *job, const vkm_tensor *results, size_t coun
     return is_sound;
 }
 
+static bool open_device(Job *job) {
+    const char *in_environment = getenv("PIPELINE_DISABLE_FEATURES");
+    bool is_sound = succeeded(vkm_device_open(job->device_choice, &job->device)) &&
+                    succeeded(vkm_device_disable_features(job->device, in_environment ? in_environment : ""));
+    for (size_t i = 0; is_sound && i < job->unwanted_count; i++)
+        is_sound = succeeded(vkm_device_disable_features(job->device, job->unwanted[i]));
+    return is_sound;
+}
+
 static bool run(Job *job) {
     const vkm_tensor *results;
     size_t count;
@@ -207,7 +223,7 @@ static bool run(Job *job) {
         list_entry_points(job->contents);
         return true;
     }
-    return read_inputs(job) && succeeded(vkm_device_open(job->device_choice, &job->device)) &&
+    return read_inputs(job) && open_device(job) &&
            succeeded(vkm_model_load(job->device, job->artifact, job->cache, &job->model)) &&
            succeeded(vkm_model_run_in_place(job->model, job->entry, job->inputs, job->input_count, &results,
                                             &count)) &&
@@ -222,6 +238,8 @@ static bool parse_arguments(char **words, Job *job) {
                               : !strcmp(*words, "--device") ? &job->device_choice
                               : !strcmp(*words, "--cache")  ? &job->cache
                                                             : NULL;
+        if (!strcmp(*words, "--disable-feature") && job->unwanted_count < MOST_UNWANTED)
+            option = &job->unwanted[job->unwanted_count++];
         if (option && words[1]) {
             *option = *++words;
         } else if (**words == '-' || !**words) {

@@ -13,22 +13,37 @@ typedef struct Candidate {
     VkPhysicalDeviceProperties properties;
 } Candidate;
 
-bool vkm_can_compute(const vkm_device *device, VkPhysicalDevice physical, uint32_t family) {
-    VkQueueFamilyProperties families[MOST_FAMILIES];
-    uint32_t count = MOST_FAMILIES;
+static uint32_t list_families(const vkm_device *device, VkPhysicalDevice physical,
+                              VkQueueFamilyProperties *families) {
+    uint32_t count = 0;
     device->vk.GetPhysicalDeviceQueueFamilyProperties(physical, &count, NULL);
     count = MIN(count, MOST_FAMILIES);
     device->vk.GetPhysicalDeviceQueueFamilyProperties(physical, &count, families);
-    return family < count && families[family].queueFlags & VK_QUEUE_COMPUTE_BIT;
+    return count;
 }
 
+bool vkm_can_compute(const vkm_device *device, VkPhysicalDevice physical, uint32_t family) {
+    VkQueueFamilyProperties families[MOST_FAMILIES];
+    return family < list_families(device, physical, families) &&
+           families[family].queueFlags & VK_QUEUE_COMPUTE_BIT;
+}
+
+/* The best queue can be timed and does not draw, so that long work leaves the desktop running. */
 static bool is_usable(const vkm_device *device, VkPhysicalDevice handle, Candidate *candidate) {
+    VkQueueFamilyProperties families[MOST_FAMILIES];
+    uint32_t count = list_families(device, handle, families);
+    int best = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        bool is_apart = !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT) && families[i].timestampValidBits;
+        int merit = families[i].queueFlags & VK_QUEUE_COMPUTE_BIT ? 1 + is_apart : 0;
+        if (merit > best) {
+            best = merit;
+            candidate->family = i;
+        }
+    }
     candidate->handle = handle;
     device->vk.GetPhysicalDeviceProperties(handle, &candidate->properties);
-    for (candidate->family = 0; candidate->family < MOST_FAMILIES; candidate->family++)
-        if (vkm_can_compute(device, handle, candidate->family))
-            return candidate->properties.apiVersion >= VK_API_VERSION_1_1;
-    return false;
+    return best > 0 && candidate->properties.apiVersion >= VK_API_VERSION_1_1;
 }
 
 /* `tolower` would follow the app's locale. */

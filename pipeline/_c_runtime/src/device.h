@@ -48,10 +48,15 @@ struct vkm_device {
     size_t extension_count;
     VkExtensionProperties *extensions; /* Those that it offers. */
     bool has[FEATURE_COUNT];
+    bool is_disabled[FEATURE_COUNT]; /* What a rule or the app has taken out of `has`. */
     uint64_t max_allocation;
     /* A driver may choose among the subgroup sizes from the least to the most, unless a pipeline asks. */
     uint32_t least_subgroup, most_subgroup;
     bool can_require_subgroup;
+    /* As Python's `DeviceInfo` describes them. */
+    uint32_t subgroup_size, max_workgroup_subgroups, cores, subgroups_per_core;
+    bool has_mixed_dot;
+    char driver_name[VK_MAX_DRIVER_NAME_SIZE];
 };
 
 /* A structure of features of any type, all of which are a header and then flags. */
@@ -89,6 +94,10 @@ bool vkm_can_compute(const vkm_device *device, VkPhysicalDevice physical, uint32
 bool vkm_query_device(vkm_status *status, vkm_device *device);
 void vkm_enable_features(const vkm_device *device, Enabling *enabling, VkDeviceCreateInfo *info);
 void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_with);
-bool vkm_has_feature(const vkm_device *device, const char *name);
+
+/* rules.c */
+/* One that an artifact may name, or else FEATURE_COUNT. */
+Feature vkm_feature_named(const char *name, size_t length);
+void vkm_apply_rules(vkm_device *device);
 
 #endif

@@ -169,7 +169,7 @@ static void learn_subgroups(vkm_device *device) {
         device->has[FEATURE_subgroup_arithmetic] =
             usual.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
     }
-    device->least_subgroup = device->most_subgroup = usual.subgroupSize;
+    device->subgroup_size = device->least_subgroup = device->most_subgroup = usual.subgroupSize;
     if (is_named(device, "llvmpipe") && usual.subgroupSize > LAVAPIPE_LANES) {
         device->least_subgroup = LAVAPIPE_LANES;
     } else if (offers(device, SIZE_CONTROL, VK_API_VERSION_1_3)) {
@@ -180,8 +180,37 @@ static void learn_subgroups(vkm_device *device) {
             device->least_subgroup = control.minSubgroupSize;
             device->most_subgroup = control.maxSubgroupSize;
         }
+        device->max_workgroup_subgroups = control.maxComputeWorkgroupSubgroups;
         device->can_require_subgroup = device->has[FEATURE_subgroup_size_control] &&
                                        control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
+    }
+}
+
+/* What tells one chip from another, and one driver from another. */
+static void learn_identity(vkm_device *device) {
+    if (offers(device, AMD_CORES, NEVER_CORE)) {
+        VkPhysicalDeviceShaderCorePropertiesAMD amd = {.sType = TYPE(SHADER_CORE_PROPERTIES_AMD)};
+        query(device, &amd);
+        device->cores =
+            amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray;
+        device->subgroups_per_core = amd.simdPerComputeUnit * amd.wavefrontsPerSimd;
+    } else if (offers(device, NVIDIA_CORES, NEVER_CORE)) {
+        VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {.sType =
+                                                                   TYPE(SHADER_SM_BUILTINS_PROPERTIES_NV)};
+        query(device, &nvidia);
+        device->cores = nvidia.shaderSMCount;
+        device->subgroups_per_core = nvidia.shaderWarpsPerSM;
+    }
+    if (offers(device, DOT_PRODUCT, VK_API_VERSION_1_3)) {
+        VkPhysicalDeviceShaderIntegerDotProductProperties dot = {
+            .sType = TYPE(SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)};
+        query(device, &dot);
+        device->has_mixed_dot = dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    }
+    if (offers(device, DRIVER_PROPERTIES_EXTENSION, VK_API_VERSION_1_2)) {
+        VkPhysicalDeviceDriverProperties driver = {.sType = TYPE(DRIVER_PROPERTIES)};
+        query(device, &driver);
+        memcpy(device->driver_name, driver.driverName, sizeof device->driver_name);
     }
 }
 
@@ -189,6 +218,8 @@ void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_w
     learn_features(device, created_with);
     learn_float_controls(device, created_with);
     learn_subgroups(device);
+    learn_identity(device);
+    device->has[FEATURE_matrix_attention] = device->has[FEATURE_cooperative_matrix];
     device->has[FEATURE_long_loops] = !is_named(device, "llvmpipe");
     /* No property says so, but these divide with the CPU's own instruction. */
     device->has[FEATURE_exact_division] = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU &&
@@ -196,13 +227,5 @@ void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_w
     VkPhysicalDeviceMaintenance3Properties maintenance = {.sType = TYPE(MAINTENANCE_3_PROPERTIES)};
     query(device, &maintenance);
     device->max_allocation = maintenance.maxMemoryAllocationSize;
-}
-
-bool vkm_has_feature(const vkm_device *device, const char *name) {
-#define NAME(feature) #feature,
-    static const char *const names[] = {SHADER_FEATURES(NAME)};
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (!strcmp(name, names[i]))
-            return device->has[i];
-    return false;
+    vkm_apply_rules(device);
 }

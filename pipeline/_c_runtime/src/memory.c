@@ -16,14 +16,13 @@ static bool has_flags(VkMemoryType type, uint32_t wanted) {
            !(type.propertyFlags & ~(uint32_t)(LOCAL | VISIBLE | CACHED));
 }
 
-/* Some cards show the host only a small window of their memory, so a buffer takes only a share of that. */
-static bool fits_heap(const VkPhysicalDeviceMemoryProperties *memory, VkMemoryType type, Use use,
-                      uint64_t size) {
+/* Without resizable BAR a card shows the host only a small window of its memory, which is left to others. */
+static bool fits_heap(const VkPhysicalDeviceMemoryProperties *memory, VkMemoryType type, uint64_t size) {
     uint64_t heap = memory->memoryHeaps[type.heapIndex].size;
     for (uint32_t i = 0; i < memory->memoryTypeCount && has_flags(type, LOCAL | VISIBLE); i++) {
         VkMemoryType other = memory->memoryTypes[i];
         if (has_flags(other, LOCAL) && memory->memoryHeaps[other.heapIndex].size > heap)
-            return use == CALLS && size <= heap / SHARES_OF_A_WINDOW;
+            return false;
     }
     return size <= heap;
 }
@@ -47,7 +46,7 @@ static bool allocate_memory(vkm_status *status, const vkm_device *device, Use us
         for (uint32_t i = 0; i < device->memory.memoryTypeCount; i++) {
             VkMemoryType type = device->memory.memoryTypes[i];
             if (!(untried >> i & 1) || !has_flags(type, *wanted) ||
-                !fits_heap(&device->memory, type, use, needs.size))
+                !fits_heap(&device->memory, type, needs.size))
                 continue;
             untried &= ~(1U << i);
             VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size, i};

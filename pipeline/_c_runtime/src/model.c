@@ -4,11 +4,6 @@
 
 #include <string.h>
 
-static void mark_buffers(TensorList tensors, Use *uses) {
-    EACH (const Tensor, tensor, tensors)
-        uses[tensor->span.buffer] = CALLS;
-}
-
 /* A copy, so that the artifact may be closed. Trailing zeros need not be kept. */
 static bool keep_state(vkm_status *status, vkm_model *model, Bytes data, Bytes *kept) {
     uint8_t *copy;
@@ -22,20 +17,12 @@ static bool keep_state(vkm_status *status, vkm_model *model, Bytes data, Bytes *
 static bool create_buffers(vkm_status *status, vkm_model *model, const Bytes *data) {
     const Program *program = &model->program;
     size_t count = program->buffers.count;
-    Use *uses;
     if (!ALLOCATE(status, &model->pool, model->buffers, count) ||
-        !ALLOCATE(status, &model->pool, uses, count) ||
         !ALLOCATE(status, &model->pool, model->initial_state, count))
         return false;
-    EACH (const EntryPoint, entry, program->entry_points) {
-        mark_buffers(entry->inputs, uses);
-        mark_buffers(entry->outputs, uses);
-        EACH (const Change, change, entry->changes)
-            uses[change->span.buffer] = CALLS;
-    }
     for (size_t i = 0; i < count; i++) {
         Buffer buffer = program->buffers.items[i];
-        if (!vkm_create_buffer(status, model->device, (uint64_t)buffer.size, uses[i], &model->buffers[i]) ||
+        if (!vkm_create_buffer(status, model->device, (uint64_t)buffer.size, RESIDENT, &model->buffers[i]) ||
             !vkm_initialize_buffer(status, model, &model->buffers[i], data[i]) ||
             (buffer.kind == STATE && !keep_state(status, model, data[i], &model->initial_state[i])))
             return false;

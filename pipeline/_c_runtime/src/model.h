@@ -6,8 +6,8 @@
 #include "device.h"
 #include "program.h"
 
-/* `RESIDENT` is for the device alone, `CALLS` also holds inputs or results, and `STAGING` is for the host. */
-typedef enum { RESIDENT, CALLS, STAGING } Use;
+/* `RESIDENT` is for the device, and `STAGING` is for the host. */
+typedef enum { RESIDENT, STAGING } Use;
 
 /* A Vulkan buffer with its own memory. */
 typedef struct DeviceBuffer {

@@ -6,14 +6,17 @@
 
 /* The most of each thing that the program uses. */
 typedef struct Usage {
-    Word workgroup, bindings, binding_size, allocation, total, grid[3];
+    Word workgroup, subgroups, bindings, binding_size, allocation, total, grid[3];
     Word offsets; /* The bitwise or of all bindings' offsets. */
 } Usage;
 
 static Usage measure(const Program *program) {
     Usage most = {0};
-    EACH (const Kernel, kernel, program->kernels)
+    EACH (const Kernel, kernel, program->kernels) {
         most.workgroup = MAX(most.workgroup, kernel->workgroup);
+        if (kernel->subgroup)
+            most.subgroups = MAX(most.subgroups, (kernel->workgroup - 1) / kernel->subgroup + 1);
+    }
     EACH (const Buffer, buffer, program->buffers) {
         most.allocation = MAX(most.allocation, buffer->size);
         most.total += buffer->size;
@@ -62,11 +65,18 @@ static void list_unmet_subgroups(vkm_status *unmet, const vkm_device *device, co
     }
 }
 
-static void list_unmet_features(vkm_status *unmet, const char *prefix, const vkm_device *device,
+/* Also appends ",no-NAME" to the name of a target. */
+static void list_unmet_features(vkm_status *unmet, vkm_status *target, const vkm_device *device,
                                 const Program *program) {
-    for (size_t i = 0; i < program->features.count; i++)
-        if (!vkm_has_feature(device, program->features.items[i]))
-            vkm_append(unmet, ",%s%s", prefix, program->features.items[i]);
+    for (size_t i = 0; i < program->features.count; i++) {
+        const char *name = program->features.items[i];
+        Feature feature = vkm_feature_named(name, strlen(name));
+        if (feature != FEATURE_COUNT && device->has[feature])
+            continue;
+        bool is_disabled = feature != FEATURE_COUNT && device->is_disabled[feature];
+        vkm_append(unmet, ", the feature %s%s", name, is_disabled ? " (it is turned off)" : "");
+        vkm_append(target, ",no-%s", name);
+    }
 }
 
 static void list_unmet_spirv(vkm_status *unmet, const vkm_device *device, const vkm_artifact *artifact) {
@@ -87,6 +97,7 @@ static void list_unmet_spirv(vkm_status *unmet, const vkm_device *device, const 
 static void list_unmet_limits(vkm_status *unmet, const vkm_device *device, const Program *program,
                               Usage most) {
     const VkPhysicalDeviceLimits *limits = &device->properties.limits;
+    bool limits_subgroups = device->can_require_subgroup && device->max_workgroup_subgroups;
     const struct {
         const char *what;
         Word amount;
@@ -100,6 +111,7 @@ static void list_unmet_limits(vkm_status *unmet, const vkm_device *device, const
          MIN(limits->maxPerStageDescriptorStorageBuffers, limits->maxDescriptorSetStorageBuffers)},
         {"bytes in a binding", most.binding_size, limits->maxStorageBufferRange},
         {"bytes in an allocation", most.allocation, MIN(device->max_allocation, (uint64_t)PTRDIFF_MAX)},
+        {"subgroups in a workgroup", limits_subgroups ? most.subgroups : 0, device->max_workgroup_subgroups},
         {"workgroups along x", most.grid[0], limits->maxComputeWorkGroupCount[0]},
         {"workgroups along y", most.grid[1], limits->maxComputeWorkGroupCount[1]},
         {"workgroups along z", most.grid[2], limits->maxComputeWorkGroupCount[2]},
@@ -119,21 +131,19 @@ bool vkm_check_needs(vkm_status *status, const vkm_device *device, const vkm_art
         return FAIL(status, VKM_ERROR_DEVICE, "the model needs %lld bytes of memory, but %s has %lld",
                     most.total, name, (Word)capacity(device));
     vkm_status unmet = {VKM_OK, ""};
-    list_unmet_features(&unmet, " the feature ", device, &artifact->program);
+    vkm_status instead = {VKM_OK, ""};
+    vkm_append(&instead, "%s", artifact->program.target);
+    list_unmet_features(&unmet, &instead, device, &artifact->program);
     size_t of_features = strlen(unmet.message);
     list_unmet_subgroups(&unmet, device, &artifact->program);
     list_unmet_spirv(&unmet, device, artifact);
     list_unmet_limits(&unmet, device, &artifact->program, most);
     bool lacks_only_features = !unmet.message[of_features];
-    vkm_status instead = {VKM_OK, ""};
-    vkm_append(&instead, "%s", lacks_only_features ? artifact->program.target : "portable");
-    if (lacks_only_features)
-        list_unmet_features(&instead, "no-", device, &artifact->program);
     return !*unmet.message ||
            FAIL(status, VKM_ERROR_DEVICE,
                 "%s cannot run this artifact, which was compiled for %s and needs %s. %s for this device, or "
                 "with --target %s",
                 name, artifact->program.target, unmet.message + strlen(", "),
                 device->is_ours ? "Compile it" : "Create the VkDevice with those features, or compile it",
-                instead.message);
+                lacks_only_features ? instead.message : "portable");
 }

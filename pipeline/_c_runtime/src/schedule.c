@@ -40,11 +40,33 @@ static double workgroups(const Word *grid) {
     return (double)grid[0] * (double)grid[1] * (double)grid[2];
 }
 
+static double cores_of(const vkm_device *device, bool is_discrete) {
+    static const uint32_t phone_vendors[] = {PHONE_VENDORS};
+    if (device->cores || is_discrete)
+        return device->cores ? device->cores : DISCRETE_CORES;
+    for (size_t i = 0; i < COUNT(phone_vendors); i++)
+        if (device->properties.vendorID == phone_vendors[i])
+            return PHONE_CORES;
+    return OTHER_CORES;
+}
+
+/* That of the largest devices of its kind, scaled down by its cores. */
+static Budget budget_of(const vkm_device *device) {
+    bool is_discrete = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    bool is_gcn = device->properties.vendorID == AMD_VENDOR && device->least_subgroup == GCN_SUBGROUP;
+    Budget other = {OTHER_BUDGET};
+    Budget budget = is_discrete ? (Budget){DISCRETE_BUDGET} : other;
+    double flops = cores_of(device, is_discrete) * (is_gcn ? GCN_CORE_FLOPS : CORE_FLOPS);
+    if (flops < budget.flops) {
+        budget.workgroups = MAX((double)(Word)(budget.workgroups * flops / budget.flops), other.workgroups);
+        budget.flops = flops;
+    }
+    return budget;
+}
+
 static Cut cut(const vkm_device *device, const Work *work) {
     const Word *grid = work->grid;
-    Budget budget = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
-                        ? (Budget){DISCRETE_BUDGET}
-                        : (Budget){OTHER_BUDGET};
+    Budget budget = budget_of(device);
     double share = MAX((double)work->flops / budget.flops, (double)work->bytes_moved / budget.bytes_moved);
     share = MAX(share, 1 / budget.dispatches);
     int axis = 0;

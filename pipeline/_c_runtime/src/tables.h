@@ -35,18 +35,22 @@
 #define PORTABILITY_ENUMERATION "VK_KHR_portability_enumeration"
 #define VALIDATION_LAYER "VK_LAYER_KHRONOS_validation"
 
+/* pipeline._runtime.device_info */
+#define AMD_VENDOR 4098
+
 /* pipeline._runtime.features */
 #define PORTABILITY_SUBSET "VK_KHR_portability_subset"
 #define FLOAT_CONTROLS "VK_KHR_shader_float_controls"
 #define SIZE_CONTROL "VK_EXT_subgroup_size_control"
 #define MATRICES "VK_KHR_cooperative_matrix"
+#define DOT_PRODUCT "VK_KHR_shader_integer_dot_product"
+#define DRIVER_PROPERTIES_EXTENSION "VK_KHR_driver_properties"
+#define AMD_CORES "VK_AMD_shader_core_properties"
+#define NVIDIA_CORES "VK_NV_shader_sm_builtins"
 
 /* pipeline._runtime.memory */
 #define STAGING_BYTES 33554432
 #define FEW_BYTES 256
-
-/* pipeline._runtime.memory_types */
-#define SHARES_OF_A_WINDOW 8
 
 /* pipeline._runtime.pipeline_cache */
 #define CACHE_HEADER_BYTES 32
@@ -56,6 +60,12 @@
 
 /* pipeline._runtime.schedule */
 #define MOST_PIECES 1024
+#define CORE_FLOPS 2000000000
+#define GCN_CORE_FLOPS 500000000
+#define GCN_SUBGROUP 64
+#define DISCRETE_CORES 25
+#define PHONE_CORES 2
+#define OTHER_CORES 10
 
 /* {dtype, bytes} */
 #define ITEM_SIZES \
@@ -85,7 +95,8 @@
 #define SHADER_FEATURES(X) \
     X(int8) X(int16) X(int64) X(float16) X(float64) X(storage8) X(storage16) X(int8_dot) \
     X(vulkan_memory_model) X(cooperative_matrix) X(subgroup_shuffle) X(subgroup_arithmetic) \
-    X(preserve_infinity) X(round_float16) X(exact_float16) X(exact_division) X(long_loops)
+    X(preserve_infinity) X(round_float16) X(exact_float16) X(exact_division) X(long_loops) \
+    X(matrix_attention)
 
 /* Those that only the runtime uses. */
 #define RUNTIME_FEATURES(X) \
@@ -129,6 +140,13 @@
     FLAG(full_subgroups, TYPE(VULKAN_1_3_FEATURES), Vulkan13Features, computeFullSubgroups), \
     FLAG(cooperative_matrix, TYPE(COOPERATIVE_MATRIX_FEATURES_KHR), CooperativeMatrixFeaturesKHR, cooperativeMatrix)
 
+/* {feature, one without which it is turned off} */
+#define PREREQUISITES \
+    {FEATURE_round_float16, FEATURE_float16}, \
+    {FEATURE_exact_float16, FEATURE_round_float16}, \
+    {FEATURE_cooperative_matrix, FEATURE_vulkan_memory_model}, \
+    {FEATURE_matrix_attention, FEATURE_cooperative_matrix}
+
 /* The order of `pipeline devices`. */
 #define BEST_DEVICE_TYPES_FIRST \
     (VkPhysicalDeviceType)2 /* discrete */, \
@@ -163,7 +181,25 @@
 #define OTHER_BUDGET \
     .flops = 2e+10, .bytes_moved = 4e+09, .dispatches = 4096, .workgroups = 32
 
+/* Those whose GPUs are mostly in phones. */
+#define PHONE_VENDORS \
+    0x13b5 /* Arm */, \
+    0x14e4 /* Broadcom */, \
+    0x19e5 /* Huawei */, \
+    0x1010 /* Imagination */, \
+    0x5143 /* Qualcomm */, \
+    0x144d /* Samsung */
+
 #define FIRST_WITH_MATRICES VK_MAKE_API_VERSION(0, 1, 3, 255)
+
+/* The rules for drivers, less those that only guide the compiler. */
+#define RULES \
+    /* amd-matrices */ \
+    {.vendor = 4098, .driver_prefix = "AMD ", .lacks_mixed_dot = true, .disables = "cooperative_matrix"}, \
+    /* turing-attention */ \
+    {.vendor = 4318, .subgroups_per_core = 32, .disables = "matrix_attention"}, \
+    /* apple-subgroups */ \
+    {.vendor = 4203, .subgroup_size = 32, .min_subgroup_size = 4, .fixes_subgroup = true}
 
 #if defined(__APPLE__)
 #define NO_DRIVER "no Vulkan driver was found. Install MoltenVK (brew install molten-vk vulkan-loader), or the Vulkan SDK"
