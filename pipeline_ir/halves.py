@@ -13,7 +13,7 @@ LARGEST_HALF = float(np.finfo(np.float16).max)
 class Halves(StrEnum):
     # A kernel that rounds them needs a fallback in f32.
     MAY_OVERFLOW = "may_overflow"
-    # They are known to be within the range of f16.
+    # They are known to be within the range of f16. Attention may also read subnormal keys and values as zero.
     FIT = "fit"
     # No kernel may round them.
     UNFIT = "unfit"

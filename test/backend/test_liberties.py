@@ -14,9 +14,12 @@ from backend.linears import Linear, check
 from backend.targets import H100, as_gpu, opcodes
 from frontends.harness import Function
 from pipeline._artifact import Artifact
+from pipeline._tensor_ops.attention import attention
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline.runtime import Device
 from pipeline_errors import DeviceError
 from pipeline_ir import build
+from pipeline_ir.halves import Halves
 from pipeline_ir.predicates import compare
 from pipeline_kernels import PROFILES
 from support import spirv
@@ -108,6 +111,27 @@ def test_infinities_and_nan_survive_on_every_profile(profile, disguised):
     artifact = compiled(elementwise(formula, "f32", x), profile)
     assert ("preserve_infinity" in artifact.manifest.features) == (profile != "portable")
     assert_allclose(run(artifact, x, device=disguised()), [np.e, 0, 7, np.inf, 0], 1e-6)
+
+
+@pytest.mark.parametrize("target", ["portable", "amd", "a750"])
+def test_every_half_loads_exactly_where_the_device_flushes_subnormals(target, disguised):
+    x = np.arange(1 << 16, dtype="u2").view("f2")
+    artifact = compiled(elementwise(lambda x: build.convert(x, "f32"), "f32", x), target)
+    assert bool(opcodes(artifact.shaders[0])["OpExtInst"]) == (target != "portable")
+    result, is_nan = run(artifact, x, device=disguised()), np.isnan(x)
+    assert_array_equal(np.isnan(result), is_nan)
+    assert_array_equal(result[~is_nan].view("u4"), x[~is_nan].astype("f4").view("u4"))
+
+
+@pytest.mark.parametrize("halves", [Halves.MAY_OVERFLOW, Halves.FIT])
+def test_attention_flushes_subnormal_values_only_where_the_front_end_allows_it(halves, disguised):
+    def body(*inputs):
+        return attention(*map(Tensor.of, inputs), halves=halves).value
+
+    gpu, values = disguised(), np.float16([3e-5, -1e-6, 1, -2]) * np.ones((1, 8, 1), "f2")
+    inputs = np.ones((1, 1, 4), "f4"), np.ones((1, 8, 4), "f2"), values
+    result = run(compiled(module_of(body, *inputs), target_of(gpu)), *inputs, device=gpu)
+    assert_allclose(result[0, 0], [0, 0, 1, -2] if halves == Halves.FIT else values[0, 0].astype("f4"), 1e-6)
 
 
 def with_matrices(**changes):

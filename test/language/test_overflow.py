@@ -59,6 +59,7 @@ def large_bias(layer, factor):
 CASES = {
     "scaled caches": ("llama", [large_keys, large_values, large_hidden], 1e5, ["float16", "float16"]),
     "wide caches": ("llama", [large_keys, large_values, large_hidden], 1e9, ["float32", "float32"]),
+    "tiny values": ("llama", [large_values], 1e-6, ["float16", "float32"]),
     "hidden": ("qwen3", [large_hidden], 1e7, ["float16", "float16"]),
     "head norm": ("qwen3", [large_keys], 1e5, ["float16", "float16"]),
     "norm": ("llama", [large_normed], 1e7, ["float16", "float16"]),
@@ -83,7 +84,7 @@ def check(name, device, target, folder):
     return artifact
 
 
-@pytest.mark.parametrize("name", repeats(list(CASES), quick=["scaled caches"]))
+@pytest.mark.parametrize("name", repeats(list(CASES), quick=["scaled caches", "tiny values"]))
 def test_on_any_device(name, device, tmp_path):
     check(name, device, device.info, tmp_path)
 

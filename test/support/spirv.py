@@ -7,6 +7,8 @@ import numpy as np
 EXECUTION_MODE, TYPE_FLOAT, CONSTANT, DECORATE = 16, 22, 43, 71
 F_CONVERT, F_ADD, F_SUB, F_MUL, F_DIV, IS_NAN, F_ORD_LESS_THAN = 115, 129, 131, 133, 136, 156, 184
 NO_CONTRACTION, PRESERVES_INFINITY, ROUNDS_TO_NEAREST = 42, 4461, 4462
+EXT_INST, TYPE_INT, I_ADD, I_MUL, SHIFT_IN_ZEROS, BITWISE_AND = 12, 21, 128, 132, 194, 199
+UNPACK_HALVES, PRESERVES_SUBNORMALS = 62, 4459
 ATOMICS = range(229, 243)
 _HEADER = 5
 
@@ -28,17 +30,30 @@ def unmergeable(found):
 def take_liberties(code):
     """The words of a shader that divides by a reciprocal, and then is off by one more ULP.
 
-    Unless the shader says otherwise, it also rounds to f16 toward zero at times, assumes that floats are
-    finite, and gives a sum another product than the rounded one, as a fused multiply-add does.
+    Unless the shader says otherwise, it also rounds to f16 toward zero at times, reads a subnormal f16 as
+    +0, assumes that floats are finite, and gives a sum another product than the rounded one, as a fused
+    multiply-add does.
     """
     header, old = np.frombuffer(code, np.uint32, _HEADER).tolist(), instructions(code)
     modes = {tuple(operands[1:]) for opcode, operands in old if opcode == EXECUTION_MODE}
     f32 = next((x[0] for opcode, x in old if opcode == TYPE_FLOAT and x[1] == 32), None)
     is_finite, truncates = (PRESERVES_INFINITY, 32) not in modes, (ROUNDS_TO_NEAREST, 16) not in modes
-    marked = unmergeable(old)
+    i32 = next((x[0] for opcode, x in old if opcode == TYPE_INT and x[1:] == [32, 0]), None)
+    flushes, marked = (PRESERVES_SUBNORMALS, 16) not in modes, unmergeable(old)
     addends = {y for opcode, x in old if opcode in (F_ADD, F_SUB) and x[1] not in marked for y in x[2:]}
     ids = itertools.count(header[3])
     one, nearly_one, shrink, new, products = *itertools.islice(ids, 3), [], []
+
+    # These turn a word into a mask of its halves whose exponent is not zero.
+    steps = [(BITWISE_AND, 0x7C007C00), (I_ADD, 0x7C007C00), (BITWISE_AND, 0x80008000), (SHIFT_IN_ZEROS, 15)]
+    steps = [(opcode, number, next(ids)) for opcode, number in (*steps, (I_MUL, 0xFFFF))]
+
+    def flushed(word):
+        mask = word
+        for opcode, _, operand in (*steps, (BITWISE_AND, None, word)):
+            new.append((opcode, [i32, result := next(ids), mask, operand]))
+            mask = result
+        return mask
 
     def product(left, right, result=None):
         products.append(result or next(ids))
@@ -53,12 +68,16 @@ def take_liberties(code):
             product(product(x[2], x[3]), nearly_one, x[1])
         elif opcode == F_CONVERT and x[0] != f32 and truncates:
             new.append((opcode, [*x[:2], product(x[2], shrink)]))
+        elif opcode == EXT_INST and x[3] == UNPACK_HALVES and flushes:
+            new.append((opcode, [*x[:4], flushed(x[4])]))
         elif opcode == IS_NAN and is_finite:
             new.append((F_ORD_LESS_THAN, [*x[:2], one, one]))
         elif opcode == CONSTANT and x[0] == f32 and is_finite and x[2] >> 23 & 0xFF == 0xFF:
             new.append((opcode, [*x[:2], 0]))
         else:
             new.append((opcode, x))
+        if opcode == TYPE_INT and x[0] == i32:
+            new += [(CONSTANT, [i32, name, number]) for _, number, name in steps]
         if opcode == TYPE_FLOAT and x[0] == f32:
             values = {one: 1, nearly_one: 1 - 2**-24, shrink: 1 - 2**-12}
             new += [(CONSTANT, [f32, n, int(np.float32(y).view("u4"))]) for n, y in values.items()]

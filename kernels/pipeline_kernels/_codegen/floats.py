@@ -9,7 +9,7 @@ from pipeline_ir.traversal import producer
 from pipeline_kernels._codegen.registers import Reg
 
 _SIGN = 0x80000000
-_INFINITY = 0x7F800000
+_HALF, _INFINITY = 0x3F000000, 0x7F800000
 # The leading bit of a mantissa.
 _ONE = 1 << 23
 # A constant of so few bits, such as 6, 49 or 255, is cheap to divide by.
@@ -60,10 +60,10 @@ def decode(bits: Reg, element: str) -> Reg:
     if element == "f8E8M0FNU":
         code = bits & 0xFF
         return code.equals(0xFF).select(math.nan, code.equals(0).select(1 << 22, code << 23).bitcast("f32"))
-    # Without the feature, the device's own conversion may flush subnormals, which small scales are.
     if element == "f16" and bits.builder.use("exact_float16"):
-        pair = bits.builder.pure("spirv.GL.UnpackHalf2x16", "vector<2xf32>", bits)
-        return bits.builder.pure("vector.extract", "f32", pair, static_position=ir.DenseI64ArrayAttr.get([0]))
+        return unpack_half(bits)
+    if element == "f16" and bits.builder.use("preserve_infinity"):
+        return _with_subnormals(unpack_half(bits), bits)
     form = _FORMATS[element]
     code = bits & form.last_code
     normal = ((code << 23 - form.mantissa_bits) + (127 - form.bias << 23)).bitcast("f32")
@@ -73,6 +73,20 @@ def decode(bits: Reg, element: str) -> Reg:
         special = code.equals(form.largest + 1).select(math.inf, math.nan) if form.has_infinity else math.nan
         size = (code > form.largest).select(special, size)
     return (size.bitcast("i32") | ((bits << 31 - form.sign_bit) & _SIGN)).bitcast("f32")
+
+
+def unpack_half(bits: Reg) -> Reg:
+    """The device's own conversion. Unlike `decode`, it may flush subnormals, which small scales are."""
+    pair = bits.builder.pure("spirv.GL.UnpackHalf2x16", "vector<2xf32>", bits)
+    return bits.builder.pure("vector.extract", "f32", pair, static_position=ir.DenseI64ArrayAttr.get([0]))
+
+
+def _with_subnormals(converted: Reg, bits: Reg) -> Reg:
+    """A subnormal counts steps of 2 ** -24, as the mantissa of 0.5 does. Any other f16 is at least that."""
+    size = (bits & 0x7FFF | _HALF).bitcast("f32") - 0.5
+    return (size >= abs(converted)).select(
+        (bits << 16 & _SIGN | size.bitcast("i32")).bitcast("f32"), converted
+    )
 
 
 def encode(value: Reg, element: str) -> Reg:

@@ -11,10 +11,12 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir.attributes import CHECKS
 from pipeline_ir.attributes.records import Placement
+from pipeline_ir.halves import Halves
 from pipeline_ir.ranges import sizes_position
 from pipeline_ir.sizes import Dim, Size, minimum, most
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.bindings import bind
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
@@ -79,6 +81,8 @@ class Kernel:
             for at, home, element in zip(accesses, placements, types, strict=False)
         ]
         inputs: dict[ir.Value, StoredTensor] = dict(zip(arguments, stored, strict=False))
+        if "exact_float16" not in target.features:
+            inputs |= {value: replace(inputs[value], may_flush=True) for value in _flushable(function)}
         outputs = stored[len(arguments) :]
         self.outputs = {
             result: replace(output, is_sparse=is_overflow(result))
@@ -264,6 +268,13 @@ class Kernel:
         self._checks.store(
             [Write(Index(self._messages.index(message)), b.constant(1), b.constant(True, "i1"))]
         )
+
+
+def _flushable(function: ir.Operation) -> list[ir.Value]:
+    """Attention's f16 operands, where a front end has found that they fit and are far from subnormal."""
+    attention = Attention.find(function)
+    fits = attention and attention.scores.halves == Halves.FIT
+    return [value for value in body_of(function).arguments if fits and type_of(value) == "f16"]
 
 
 def _fold(workgroups: int, limits: Sequence[int]) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from torch_mlir import ir
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.layout import Layout
 from pipeline_kernels._analysis.index import Index, Point
-from pipeline_kernels._codegen import atomics, scalars
+from pipeline_kernels._codegen import atomics, floats, scalars
 from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.registers import BitField, Kind, Reg
 from pipeline_kernels._codegen.scalars import Scalar
@@ -48,6 +48,8 @@ class StoredTensor:
     is_contested: bool
     # Whether its zeros may be left unwritten.
     is_sparse: bool = False
+    # Whether its elements are f16s of which the subnormal ones may be read as zero.
+    may_flush: bool = False
 
     def load(self, point: Point) -> Scalar:
         address, bits = address_of(self.layout, point), self.layout.bits
@@ -57,8 +59,11 @@ class StoredTensor:
             return scalars.from_bits(self._word(address), self.element)
         word, position = self._word(address // (32 // bits)), address % (32 // bits)
         if is_float(self.element) or self.element == "i1":
-            value = scalars.single(
-                scalars.from_bits(word.shift_in_zeros(self.b.index(position * bits)), self.element)
+            code = word.shift_in_zeros(self.b.index(position * bits))
+            value = (
+                floats.unpack_half(code)
+                if self.may_flush
+                else scalars.single(scalars.from_bits(code, self.element))
             )
         else:
             spare = 32 - bit_width(self.element)

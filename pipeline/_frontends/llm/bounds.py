@@ -17,6 +17,8 @@ _LIMIT = 0.99 * LARGEST_HALF
 _SCALE = 2.0**-8
 # Weights that are all under this are mostly subnormal as f16.
 _TINY = 2.0**-12
+# Under this bound, too much of a cache would be subnormal in f16, and some GPUs read those as zero.
+_LEAST_BOUND = 1
 
 
 class CacheFormat(NamedTuple):
@@ -31,7 +33,8 @@ class CacheFormat(NamedTuple):
 
     @classmethod
     def holding(cls, bound: float) -> "CacheFormat":
-        return next((cls(np.float16, scale) for scale in (1, _SCALE) if fits_half(bound * scale)), cls())
+        scales = (scale for scale in (1, _SCALE) if _LEAST_BOUND <= bound * scale <= _LIMIT)
+        return next((cls(np.float16, scale) for scale in scales), cls())
 
 
 def fits_half(bound: float) -> bool:
