@@ -35,7 +35,7 @@ class WeightFormat:
     `decode` builds scalar ops. It takes the code and one element of each table, in their stored types, and
     gives the weight.
 
-    With `planes`, a code is cut into pieces of those widths, low bits first, and reaches `decode` as an i32.
+    With `planes`, a code is cut into pieces of those widths, low bits first, and reaches `decode` as an i8.
     Each plane is packed in words. Four neighbouring pieces lie at one place of a word's four bytes, so that
     one mask joins the planes of four codes. A word of a 4-bit plane holds the pieces of eight weights:
 
@@ -83,7 +83,8 @@ class WeightFormat:
                 pieces = build.apply("arith.shli", pieces, _number(sum(self.planes[:n])))
                 word = build.apply("arith.ori", pieces, word)
         on_top = build.apply("arith.shli", word, _at(place * -1 + (32 - bits), step))
-        return build.apply("arith.shrsi" if self.signed else "arith.shrui", on_top, _number(32 - bits))
+        code = build.apply("arith.shrsi" if self.signed else "arith.shrui", on_top, _number(32 - bits))
+        return build.convert(code, "i8")
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,17 @@ from pipeline_kernels._targets import Target, read_target, target_attribute
 @dataclass(frozen=True)
 class KernelOptions:
     target: Target
-    # "f16" lets cooperative matrices round float operands to f16. They still accumulate in f32.
-    precision: Literal["f32", "f16"] = "f32"
+    # "f16" lets kernels round float operands to f16. They still accumulate in f32.
+    # "int8" also rounds the input of each quantized linear to int8, in blocks.
+    precision: Literal["f32", "f16", "int8"] = "f32"
     # By problem, the fields of a `Config` to use in place of the target's default. "*" is every problem.
     tuning: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     # The names of optional passes to leave out.
     disabled: frozenset[str] = frozenset()
+
+    @property
+    def rounds_to_f16(self) -> bool:
+        return self.precision != "f32"
 
 
 def record_options(module: ir.Module, options: KernelOptions) -> None:

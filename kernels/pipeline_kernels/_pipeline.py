@@ -16,6 +16,8 @@ from pipeline_kernels._passes.narrow_activations import narrow_activations
 from pipeline_kernels._passes.normalize import normalize
 from pipeline_kernels._passes.pack_constants import pack_constants
 from pipeline_kernels._passes.plan_memory import plan_memory
+from pipeline_kernels._passes.quantize_activations import quantize_activations
+from pipeline_kernels._passes.scale_groups import scale_groups
 from pipeline_kernels._passes.select_kernels import select_kernels
 from pipeline_kernels._passes.settle_scatters import settle_scatters
 from pipeline_kernels._passes.share_scales import share_scales
@@ -27,6 +29,8 @@ BACKEND_PASSES = (
     normalize,
     form_contractions,
     form_attention,
+    quantize_activations,
+    scale_groups,
     widen_accumulators,
     fold_constants,
     insert_checks,

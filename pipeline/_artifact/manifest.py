@@ -200,5 +200,5 @@ class Manifest:
     min_subgroup: int = 1
     rewrites: tuple[Rewrite, ...] = ()
     # For tuning only: the precision, and MLIR text that has one dispatch of each problem, without weights.
-    precision: Literal["f32", "f16"] = "f32"
+    precision: Literal["f32", "f16", "int8"] = "f32"
     problems: str = ""

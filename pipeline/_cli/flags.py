@@ -66,11 +66,12 @@ KeepFlag = Annotated[
     list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
 ]
 PrecisionFlag = Annotated[
-    Literal["f32", "f16"] | None,
+    Literal["f32", "f16", "int8"] | None,
     Option(
         "--precision",
-        help="f16 lets products round their operands to f16, and halves a language model's cache. Sums stay "
-        "in f32. [default: f16 for a language model, else f32]",
+        help="f16 lets products round their operands to f16, and halves a language model's cache. int8 "
+        "also rounds the input of each quantized linear to int8, in blocks of 32. [default: f32. A language "
+        "model takes f16, and int8 for a prompt where that is faster]",
     ),
 ]
 ContextFlag = Annotated[

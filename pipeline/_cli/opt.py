@@ -45,7 +45,7 @@ _VALUED: dict[str, dict[str, Any]] = {
     "--target": {
         "help": "For the back end's passes, as in `compile`. Default: the module's, or else portable."
     },
-    "--precision": {"choices": ("f32", "f16"), "help": "For the back end's passes, as in `compile`."},
+    "--precision": {"choices": ("f32", "f16", "int8"), "help": "For the back end's passes, as in `compile`."},
     "--mlir-print-ir-before": {**_PASS_NAMES, "help": "Print the IR to standard error before these passes."},
     "--mlir-print-ir-after": {**_PASS_NAMES, "help": "Print the IR to standard error after these passes."},
     "--mlir-elide-elementsattrs-if-larger": {

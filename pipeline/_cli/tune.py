@@ -83,7 +83,7 @@ def tune(
             open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, precision=precision),
             opened.info,
         )
-    elif shape or dim or keep or precision == "f16":
+    elif shape or dim or keep or precision not in (None, "f32"):
         raise UsageError(f"--shape, --dim, --keep and --precision are for a model, and {source} is a bundle")
     else:
         cases = read_bundle(source)

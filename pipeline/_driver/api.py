@@ -48,6 +48,7 @@ def compile(
         dims: The same by the model's own names for dimensions, as `{"batch_size": (1, 8)}`.
         keep: Ops to leave whole, such as "softmax".
         precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.
+            "int8" also rounds the input of each quantized linear to int8, in blocks of 32.
             That is the default for a language model, whose cache it halves; for others it is "f32".
         context: The most tokens that a language model takes in: by default its own length, up to 4096.
             With it, an ONNX decoder keeps its past on the device.

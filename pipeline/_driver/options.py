@@ -20,7 +20,7 @@ Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
 Progress = Callable[[str, int, int], None]
-Precision = Literal["f32", "f16"]
+Precision = Literal["f32", "f16", "int8"]
 Quantize = Literal["int4", "int8"]
 
 # Positions are counted in f32.
@@ -51,7 +51,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.precision not in (None, *(precisions := get_args(Precision))):
-            raise UsageError(f"the precision must be {' or '.join(precisions)}, not {self.precision!r}")
+            raise UsageError(f"the precision must be one of {', '.join(precisions)}, not {self.precision!r}")
         if self.quantize not in (None, *(schemes := get_args(Quantize))):
             raise UsageError(f"quantize must be {' or '.join(schemes)}, not {self.quantize!r}")
         if self.context is not None and not (

@@ -17,7 +17,9 @@ from pipeline._frontends import import_model, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
-from pipeline_ir.attributes import AFTER, PRECISION
+from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, PRECISION
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import top_level_ops
 
 if TYPE_CHECKING:
     import pipeline_kernels
@@ -92,6 +94,8 @@ class Unit:
         if precision != self.precision:
             self.precision = precision
             self.kernel_options = replace(self.kernel_options, precision=precision)
+        if self.options.precision and not self.last_pass:
+            _forget_wishes(self.module)
         if self.precision != "f32" or PRECISION.is_on(self.module.operation):
             with self.module.context:
                 PRECISION.set(self.module.operation, self.precision)
@@ -127,3 +131,13 @@ class Unit:
             progress=partial(options.progress, "Importing"),
         )
         set_attachments(self.module, attachments)
+        with self.module.context:
+            INT8_IF_FASTER.set(self.module.operation, True)
+
+
+def _forget_wishes(module: ir.Module) -> None:
+    """A precision that the caller names overrides what the model asks for."""
+    INT8_IF_FASTER.remove(module.operation)
+    for entry in entry_points(module):
+        for op in top_level_ops(entry):
+            INT8.remove(op)

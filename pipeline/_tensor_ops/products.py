@@ -19,6 +19,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes
 from pipeline._tensor_ops.windows import Window, overlap_add, padded, window_attributes
 from pipeline_errors import ModelError
 from pipeline_ir import build, tensors
+from pipeline_ir.attributes import INT8
 from pipeline_ir.halves import Halves
 
 # By the number of spatial axes.
@@ -30,7 +31,7 @@ _DEPTHWISE = {
 }
 
 
-def matmul(a: Tensor, b: Tensor, halves: Halves = Halves.MAY_OVERFLOW) -> Tensor:
+def matmul(a: Tensor, b: Tensor, halves: Halves = Halves.MAY_OVERFLOW, *, in_int8: bool = False) -> Tensor:
     """numpy's. If `b` is one matrix, `a`'s batch becomes more rows, so weights are never broadcast."""
     if not (a.rank and b.rank and a.dtype == b.dtype and are_alike(a.shape[-1:], b.shape[-2:][:1])):
         raise ModelError(
@@ -52,6 +53,8 @@ def matmul(a: Tensor, b: Tensor, halves: Halves = Halves.MAY_OVERFLOW) -> Tensor
         *outer, row, column, inner = range(a.rank + 1)
         factors = [(widened(a), [*outer, row, inner]), (widened(b), [*outer, inner, column])]
         sums = contract(factors, (*shape, depth), a.rank, halves)
+    if in_int8:
+        INT8.set(sums.padded.owner.operation, True)
     return reshape(cast(sums, a.dtype), (*batch, *rows, *columns))
 
 

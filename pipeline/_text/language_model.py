@@ -38,7 +38,7 @@ class LanguageModel:
         *,
         context: int | None = None,
         quantize: Literal["int4", "int8"] | None = None,
-        precision: Literal["f32", "f16"] | None = None,
+        precision: Literal["f32", "f16", "int8"] | None = None,
         cache: bool | str | os.PathLike[str] = True,
         progress: bool | Callable[[str, int, int], None] = False,
     ) -> None:

@@ -138,6 +138,18 @@ F16 = Attribute(
     "The operands of this sum of products are known to fit in f16, or must never be rounded to it.",
     forms.one_of(["fit", "unfit"]),
 )
+INT8 = Attribute(
+    "pipeline.int8",
+    ("linalg.*",),
+    "The model asks that the input of this sum of products be rounded to int8, in blocks.",
+    forms.FLAG,
+)
+INT8_IF_FASTER = Attribute(
+    "pipeline.int8_if_faster",
+    (MODULE,),
+    "The input of any quantized linear may be rounded to int8, in blocks, where the target is faster so.",
+    forms.FLAG,
+)
 
 # A compilation
 
@@ -148,8 +160,11 @@ TARGET = Attribute(
     "The profile that it is compiled for, or a `name` with the fields in which a device differs from that.",
     forms.builtin("a string or a dictionary", ir.StringAttr, ir.DictAttr),
 )
-PRECISION: Attribute[Literal["f32", "f16"]] = Attribute(
-    "pipeline.precision", (MODULE,), "The `--precision` that it is compiled at.", forms.one_of(["f32", "f16"])
+PRECISION: Attribute[Literal["f32", "f16", "int8"]] = Attribute(
+    "pipeline.precision",
+    (MODULE,),
+    "The `--precision` that it is compiled at.",
+    forms.one_of(["f32", "f16", "int8"]),
 )
 ATTACHMENTS = Attribute(
     "pipeline.attachments",

@@ -113,11 +113,9 @@ def _stored(code: str, site: Site) -> Iterator[str]:
 
 @_rule(attributes.ROLE)
 def _role(role: Role, site: Site) -> Iterator[str]:
-    if role is Role.CONTRACTION and [len(shape_of(value)) for value in site.op.operands] not in (
-        [4, 4, 3],
-        [4, 4, 3, 3],
-    ):
-        yield "a contraction takes two operands of rank 4, perhaps scales of rank 3, and a result of rank 3"
+    ranks = [len(shape_of(value)) for value in site.op.operands] if role is Role.CONTRACTION else None
+    if ranks is not None and ranks not in ([4, 4, *[3] * count] for count in range(1, 5)):
+        yield "a contraction takes two operands of rank 4, then up to three factors and a result of rank 3"
 
 
 @_rule(attributes.HEADS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,11 +14,15 @@ from pipeline_ir.attributes.records import Role
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.halves import Halves
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two
+from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.index import variables
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
+
+_Change = Callable[[ir.Value], ir.Value]
 
 
 class ContractionSizes(NamedTuple):
@@ -29,12 +33,29 @@ class ContractionSizes(NamedTuple):
     depth: int
 
 
+class Factors(NamedTuple):
+    """What the elements of a group share, in f32. The first is there if any is."""
+
+    # `[b, n, g]`
+    scale: ir.Value | None = None
+    offset: ir.Value | None = None
+    # `[b, m, g]`
+    input_scale: ir.Value | None = None
+
+    @property
+    def of_weights(self) -> list[ir.Value]:
+        return [factor for factor in (self.scale, self.offset) if factor is not None]
+
+
+_NO_FACTORS = Factors()
+
+
 @dataclass(frozen=True)
 class Contraction:
-    """`result[b, m, n]` sums `left[b, m, g, j] * right[b, n, g, j] * scale[b, n, g]` over `g` and `j`.
+    """`result[b, m, n]` sums `left[b, m, g, j] * right[b, n, g, j]` over `g` and `j`.
 
-    The groups are a convolution's taps, or the runs of weights that share a scale. Operands are f32 or
-    integers. A scale makes the result f32.
+    The groups are a convolution's taps, or the runs of weights that share their `Factors`. With those, it
+    sums `left * input_scale * (right * scale + offset)` in f32. Operands are f32 or integers.
     """
 
     op: ir.Operation
@@ -51,32 +72,47 @@ class Contraction:
     def create(
         left: ir.Value,
         right: ir.Value,
-        scale: ir.Value | None = None,
+        factors: Factors = _NO_FACTORS,
         *,
         halves: Halves = Halves.MAY_OVERFLOW,
     ) -> Contraction:
-        is_integer = type_of(left) != "f32"
-        element = "i32" if is_integer and scale is None else "f32"
+        is_integer, (b, m, n, g, j) = type_of(left) != "f32", range(5)
+        element = "i32" if is_integer and factors.scale is None else "f32"
+        maps = ([b, m, g, j], [b, n, g, j], [b, n, g], [b, n, g], [b, m, g])
+        operands = [pair for pair in zip((left, right, *factors), maps, strict=True) if pair[0] is not None]
 
         def step(x: ir.Value, w: ir.Value, *rest: ir.Value) -> ir.Value:
+            given = iter(rest)
+            scale, offset, input_scale = (factor and next(given) for factor in factors)
             if is_integer:
                 product = build.apply("arith.muli", build.convert(x, "i32"), build.convert(w, "i32"))
             else:
                 product = build.apply("arith.mulf", x, w)
-            if scale is not None:
-                product = build.apply("arith.mulf", build.convert(product, "f32"), rest[0])
+            if scale:
+                product = build.apply("arith.mulf", build.convert(product, "f32"), scale)
+            if offset:
+                shift = build.apply("arith.mulf", build.convert(x, "f32"), offset)
+                product = build.apply("arith.addf", product, shift)
+            if input_scale:
+                product = build.apply("arith.mulf", product, input_scale)
             return build.apply("arith.addi" if element == "i32" else "arith.addf", rest[-1], product)
 
-        b, m, n, g, j = range(5)
-        operands = {left: [b, m, g, j], right: [b, n, g, j]} | ({} if scale is None else {scale: [b, n, g]})
         zeros = build.fill((*shape_of(left)[:2], shape_of(right)[1]), build.scalar(0, element))
+        inputs, indexings = zip(*operands, strict=True)
         iterators = ["parallel"] * 3 + ["reduction"] * 2
-        (result,) = build.generic(list(operands), [zeros], [*operands.values(), [b, m, n]], step, iterators)
-        for operand in operands:
+        (result,) = build.generic(inputs, [zeros], [*indexings, [b, m, n]], step, iterators)
+        for operand in inputs:
             ROLE.set(operand.owner.operation, Role.OPERAND)
         ROLE.set(result.owner.operation, Role.CONTRACTION)
         halves.mark(result.owner.operation)
         return Contraction(result.owner.operation)
+
+    def rebuilt(self, of_inputs: _Change, of_weights: _Change) -> Contraction:
+        """Another like it, with a change made to each operand that has rows, and to each that has columns."""
+        changes = (of_inputs, of_weights, of_weights, of_weights, of_inputs)
+        pairs = zip(changes, (self.left, self.right, *self.factors), strict=True)
+        left, right, *factors = (operand and change(operand) for change, operand in pairs)
+        return Contraction.create(left, right, Factors(*factors), halves=self.halves)
 
     @property
     def left(self) -> ir.Value:
@@ -87,8 +123,24 @@ class Contraction:
         return self.op.operands[1]
 
     @property
+    def factors(self) -> Factors:
+        given = list(self.op.operands)[2:-1]
+        if len(given) < 2:
+            return Factors(*given)
+        has_rows = Generic(self.op).loop_numbers[len(given) + 1][1] == 1
+        return Factors(*given[:-1][:2])._replace(input_scale=given[-1]) if has_rows else Factors(*given[:2])
+
+    @property
     def scale(self) -> ir.Value | None:
-        return self.op.operands[2] if len(self.op.operands) == 4 else None
+        return self.op.operands[2] if len(self.op.operands) > 3 else None
+
+    @property
+    def input(self) -> Hashable:
+        """The same for contractions that read the same rows, however each cuts them into groups."""
+        source = self.left
+        while (op := producer(source)) and (op.name in RESHAPES or _is_copy(op)):
+            source = op.operands[0]
+        return source, shape_of(self.left)[:2]
 
     @property
     def result(self) -> ir.Value:
@@ -119,10 +171,19 @@ class Contraction:
     def is_like(self, other: Contraction) -> bool:
         """Whether one kernel can compute both: the same input, by weights of the same kind."""
         kinds = [
-            (x.left, type_of(x.right), type_of(x.result), x.scale is None, x.halves == Halves.UNFIT)
-            for x in (self, other)
+            (x.input, type_of(x.right), type_of(x.result), x.halves == Halves.UNFIT) for x in (self, other)
         ]
         return kinds[0] == kinds[1] and not self.is_depthwise
+
+    def may_partner(self, other: Contraction) -> bool:
+        """Whether one tile can hold the sums of both."""
+        is_scaled_alike = (self.scale is None) == (other.scale is None)
+        return self.is_like(other) and self.sizes == other.sizes and is_scaled_alike
+
+
+def _is_copy(op: ir.Operation) -> bool:
+    generic = Generic.of(op)
+    return bool(generic and generic.first_output == 1 and not generic.body_ops and generic.is_aligned(0))
 
 
 def stored_type(operand: ir.Value) -> str:

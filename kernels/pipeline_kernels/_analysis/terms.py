@@ -19,7 +19,7 @@ from pipeline_ir.remembering import lazy
 from pipeline_ir.tensors import extract_slice
 from pipeline_ir.traversal import body_of, has_one_user, producer, returned_values
 from pipeline_ir.values import is_tensor, shape_of, type_of
-from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variables
+from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variable, variables
 from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, apply_index, view_source
 
 
@@ -174,6 +174,16 @@ class Reduction:
     start: Term
     step: Term
     variables: Point
+
+
+def longest_run(term: Term, step: Index) -> int:
+    """How many steps in a row read the same elements, as a power of two that the indexing shows."""
+    depth = step.high + 1
+    for run in (1 << bits for bits in range(8, 0, -1) if depth % (1 << bits) == 0):
+        within = variable("within", run)
+        if not term.substitute({step: variable("start", depth // run) * run + within}).depends_on(within):
+            return run
+    return 1
 
 
 def pad_value(op: ir.Operation) -> Term:

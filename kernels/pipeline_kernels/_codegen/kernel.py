@@ -89,7 +89,7 @@ class Kernel:
             for result, output in zip(results, outputs, strict=False)
         }
         self._checks = stored[-1]
-        self._arrays: dict[tuple[str, Kind, int], SharedArray] = {}
+        self._arrays: dict[tuple[str, Kind], tuple[SharedArray, int]] = {}
         loops = sum(bool((generic := Generic.of(op)) and generic.reduced) for op in top_level_ops(function))
         self.call_sizes = CallSizes(
             self.b, lambda slot: single(stored[sizes_position(function) or 0].load((Index(slot),)))
@@ -164,17 +164,20 @@ class Kernel:
         )
 
     def shared(self, purpose: str, kind: Kind, count: int) -> SharedArray:
-        """An array in workgroup memory. Parts of a kernel that never run together get the same one."""
-        count = max([count, *(size for *key, size in self._arrays if key == [purpose, kind])])
-        if (purpose, kind, count) not in self._arrays:
-            self.shared_memory += count * {VECTOR: 16, "i64": 8}.get(kind, 4)
-            memref = ir.Type.parse(f"memref<{count}x{kind}, #spirv.storage_class<Workgroup>>")
+        """An array in workgroup memory. Parts of a kernel that never run together share one, which grows."""
+        array, held = self._arrays.get((purpose, kind), (None, 0))
+        memref = ir.Type.parse(f"memref<{max(count, held)}x{kind}, #spirv.storage_class<Workgroup>>")
+        if array is None:
             segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
             op = ir.Operation.create(
                 "memref.alloc", [memref], [], segments, ip=ir.InsertionPoint.at_block_begin(self.block)
             )
-            self._arrays[purpose, kind, count] = SharedArray(self.b, op.result, kind)
-        return self._arrays[purpose, kind, count]
+            array = SharedArray(self.b, op.result, kind)
+        if count > held:
+            array.memref.set_type(memref)
+            self.shared_memory += (count - held) * {VECTOR: 16, "i64": 8}.get(kind, 4)
+            self._arrays[purpose, kind] = array, count
+        return array
 
     def barrier(self) -> None:
         self.b.effect("gpu.barrier")

@@ -14,7 +14,7 @@ from pipeline_ir.locations import describe_location
 from pipeline_ir.predicates import predicate_name
 from pipeline_ir.traversal import arguments_of, functions_by_name, producer, top_level_ops
 from pipeline_kernels._analysis.attention import Attention, is_logits
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.contraction import Contraction, Factors
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
@@ -44,13 +44,15 @@ def role_problems(module: ir.Module) -> Iterator[str]:
 
 
 def _is_sum_of_products(contraction: Contraction) -> bool:
-    factors = list(contraction.op.operands)[:-1]
+    operands = list(contraction.op.operands)[:-1]
 
     def model(*arguments: ir.Value) -> tuple[Sequence[ir.Value], Sequence[ir.Value]]:
-        copies = list(map(copy, arguments))
-        return copies, [Contraction.create(*copies).result]
+        left, right, *rest = copies = list(map(copy, arguments))
+        given = iter(rest)
+        own = Factors(*(factor and next(given) for factor in contraction.factors))
+        return copies, [Contraction.create(left, right, own).result]
 
-    return _formulas(factors, [contraction.result]) == _model_formulas(factors, model)
+    return _formulas(operands, [contraction.result]) == _model_formulas(operands, model)
 
 
 def _is_attention(members: list[ir.Operation]) -> bool:

@@ -27,7 +27,7 @@ from pipeline_kernels._passes.common.definition import entry_pass
 )
 def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
     """Under `--precision f16`, store as f16 the tensors that only cooperative matrices read."""
-    if options.precision != "f16" or not options.target.matrices:
+    if not options.rounds_to_f16 or not options.target.matrices:
         return
     with unchanging():
         ops, constants = outside_attention(entry), constant_derived(entry)

@@ -41,7 +41,7 @@ class Decoder:
         progress: Callable[[int, int], None],
     ) -> None:
         self._checkpoint, self._hparams, self._progress = checkpoint, hparams, progress
-        self._in_halves = precision == "f16"
+        self._in_halves = precision != "f32"
         # Each is packed once, however many layers and entry points read it.
         self._matrices, self._experts_of = cache(checkpoint.matrix), cache(checkpoint.experts)
         self.vocabulary = self._matrix(EMBEDDING, None, hparams.width).shape[0]

@@ -10,7 +10,7 @@ class OptFlags:
     """Named as on the command line."""
 
     target: str | None
-    precision: Literal["f32", "f16"] | None
+    precision: Literal["f32", "f16", "int8"] | None
     explain: bool
     split_input_file: bool
     verify_diagnostics: bool

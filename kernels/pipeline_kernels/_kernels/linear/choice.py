@@ -50,7 +50,7 @@ def choose_linear(
     linears, first = [replace(linear, sample=sample) for linear in linears], contractions[0]
     kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{scheme_of(first)}"
     shapes = "+".join(_shape(contraction, sample) for contraction in contractions)
-    problem = f"{kind} {shapes} f16" if options.precision == "f16" else f"{kind} {shapes}"
+    problem = f"{kind} {shapes} f16" if options.rounds_to_f16 else f"{kind} {shapes}"
     default = default_config(linears, options).legal(linears, options)
     return LinearChoice(kind, problem=problem, default=default, linears=linears)
 

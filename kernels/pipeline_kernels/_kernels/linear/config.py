@@ -74,9 +74,9 @@ class TileConfig(LinearConfig):
     packed_dot: bool = False
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
-        first = linears[0].contractions[0]
+        first, shortest = linears[0].contractions[0], min(linear.sizes.depth for linear in linears)
         return replace(
             super()._within_limits(linears, target),
-            depth=max(1, min(self.depth, _MAX_SIDE, first.sizes.depth)),
+            depth=max(1, min(self.depth, _MAX_SIDE, shortest)),
             packed_dot=self.packed_dot and first.is_int8 and "int8_dot" in target.features,
         )

@@ -75,6 +75,12 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
     )
 
 
+def is_faster_in_int8(contraction: Contraction, options: KernelOptions) -> bool:
+    """Whether a float linear gains by rounding its input to int8. One of few rows waits for its weights."""
+    is_large = contraction.sizes.rows > options.target.vector_rows
+    return is_large and options.target.has_fast_dot and not prefers_matrices(contraction, options)
+
+
 def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
     """An invocation takes more columns, which share its loads of the input, while the device stays full."""
     sizes, partners = linears[0].sizes, len(linears[0].contractions)

@@ -64,7 +64,9 @@ def matrix_for(contraction: Contraction, target: Target) -> MatrixProduct | None
 
 
 def is_allowed(contraction: Contraction, options: KernelOptions) -> bool:
-    may_round = options.precision == "f16" and contraction.halves != Halves.UNFIT
+    may_round = options.rounds_to_f16 and contraction.halves != Halves.UNFIT
+    if contraction.factors.offset or contraction.factors.input_scale:
+        return False
     return matrix_for(contraction, options.target) is not None and (contraction.is_int8 or may_round)
 
 
@@ -90,7 +92,13 @@ class MatrixConfig(LinearConfig):
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> LinearConfig:
         target, config = options.target, self._within_limits(linears, options.target)
-        if is_allowed(linears[0].contractions[0], options) and config.workgroup >= target.subgroup:
+        contractions = [contraction for linear in linears for contraction in linear.contractions]
+        is_alike = len({(linear.sizes[3:], linear.is_scaled) for linear in linears}) == 1
+        if (
+            is_alike
+            and all(is_allowed(x, options) for x in contractions)
+            and config.workgroup >= target.subgroup
+        ):
             iterations = config.slab(linears[0], target).iterations
             fitted = replace(
                 config,

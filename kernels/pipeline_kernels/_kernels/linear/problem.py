@@ -89,10 +89,14 @@ class Linear:
 
     def read(self, kernel: Kernel, operand: ir.Value, batch: Index, line: Index, *steps: Index) -> Reg:
         """An element of an operand, in the row or column `line`. One past the last is clamped."""
-        axis = 1 if operand == self.contractions[0].left else 2
+        axis = 1 if operand in self._row_operands else 2
         line = kernel.call_sizes.place(self.extents[axis], line)
         elements = kernel.rounded_elements if self.reads_halves else kernel.elements
         return elements.register(operand, kernel.call_sizes.place(self.extents[0], batch), line, *steps)
+
+    @functools.cached_property
+    def _row_operands(self) -> set[ir.Value | None]:
+        return {self.contractions[0].left, self.contractions[0].factors.input_scale}
 
     @property
     def accumulator(self) -> Kind:
@@ -105,6 +109,16 @@ class Linear:
     @property
     def is_scaled(self) -> bool:
         return self.contractions[0].scale is not None
+
+    @functools.cached_property
+    def has_offsets(self) -> bool:
+        return any(contraction.factors.offset is not None for contraction in self.contractions)
+
+    @functools.cached_property
+    def factor_counts(self) -> tuple[int, int]:
+        """How many numbers a group has for each row, and for each column of all the partners."""
+        of_row = (self.contractions[0].factors.input_scale is not None) + self.has_offsets
+        return of_row, sum(len(contraction.factors.of_weights) for contraction in self.contractions)
 
     def write(self, kernel: Kernel, elements: Sequence[tuple[tuple[Index, ...], Sequence[Reg], Reg]]) -> None:
         """Runs the epilogue.

@@ -8,6 +8,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import packed_dot
 from pipeline_kernels._codegen.packing import pack_bytes
 from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._codegen.scalars import every_byte
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.tiles import Line, Tile
 
@@ -18,12 +19,16 @@ _STEPS = 4
 def add_products(
     kernel: Kernel, tile: Tile, group: Index, start: Index, count: int, sums: list[Reg], *, packed: bool
 ) -> list[Reg]:
-    """Takes `count` steps of a group, straight from memory."""
+    """Takes `count` steps of a group, straight from memory. `sums` may end with the totals of the rows."""
+    size = tile.height * len(tile.weights)
+    sums, row_totals = sums[:size], sums[size:]
     for done in range(0, count, _STEPS):
         steps = (group, start + done, min(_STEPS, count - done))
         left, right = (read(kernel, tile, x, *steps, packed=packed) for x in (tile.inputs, tile.weights))
         sums = multiply(kernel.b, sums, left, list(right), packed=packed)
-    return sums
+        rows = zip(row_totals, read(kernel, tile, tile.inputs, *steps, packed=packed), strict=False)
+        row_totals = [add_up(total, values, packed=packed) for total, values in rows]
+    return sums + row_totals
 
 
 def read(
@@ -72,20 +77,14 @@ def _multiply_add(b: KernelBuilder, x: Reg, w: Reg, total: Reg, *, packed: bool)
     return total + (packed_dot(x, w) if packed else x * w)
 
 
-def apply_scales(
-    kernel: Kernel, tile: Tile, group: Index, totals: Sequence[Reg], sums: Sequence[Reg]
-) -> list[Reg]:
-    """Adds one group's sums, times its scales, to the tile."""
-    operands = [
-        contraction.scale for contraction in tile.linear.contractions if contraction.scale is not None
-    ]
-    scales = [
-        tile.linear.read(kernel, operand, tile.batch, column, group)
-        for column in tile.columns
-        for operand in operands
-    ]
-    terms = zip(sums, scales * tile.height, totals, strict=True)
-    return [kernel.b.apply("math.fma", as_float(x), scale, total) for x, scale, total in terms]
+def add_up(total: Reg, values: Iterable[Reg], *, packed: bool) -> Reg:
+    """Adds inputs to their group's total. Where `packed`, a register is four bytes."""
+    for value in values:
+        if total.kind == "f32":
+            total = total.builder.apply("arith.addf", total, value)
+        else:
+            total += packed_dot(value, total.builder.constant(every_byte(1))) if packed else value
+    return total
 
 
 def add_each(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:

@@ -17,8 +17,9 @@ from pipeline_kernels._analysis.index import ZERO, Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.factors import apply_scales
 from pipeline_kernels._kernels.linear.problem import Linear
-from pipeline_kernels._kernels.linear.products import add_each, add_products, apply_scales
+from pipeline_kernels._kernels.linear.products import add_each, add_products
 from pipeline_kernels._kernels.linear.tiles import Tile
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
@@ -39,7 +40,8 @@ class RegistersConfig(TileConfig):
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> RegistersConfig:
         """A very long sum is unrolled further, on a smaller tile, to stay within the limit on iterations."""
-        config, sizes = self._within_limits(linears, options.target), linears[0].sizes
+        config = self._within_limits(linears, options.target)
+        sizes = max((linear.sizes for linear in linears), key=lambda sizes: sizes.groups)
         rows, columns, depth = config.rows, config.columns, config.depth
         while sizes.groups * (sizes.depth // depth + sizes.depth % depth + 1) > options.target.max_loop_steps:
             if depth == sizes.depth or depth >= _MAX_PRODUCTS:
@@ -91,7 +93,7 @@ def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index 
 
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
         take = partial(add_products, kernel, tile, group, packed=config.packed_dot)
-        sums = tile.zeros(b, tile.linear.product_type) if is_scaled else totals
+        sums = tile.group_zeros(b) if is_scaled else totals
         limit = tile.linear.iterations(kernel, config.depth, iterations)
         sums = b.loop(
             iterations,

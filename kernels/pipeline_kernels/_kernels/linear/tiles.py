@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch_mlir import ir
@@ -18,6 +19,7 @@ _UNROLLED_EPILOGUE = 32
 
 # An operand, and one of its rows or columns.
 Line = tuple[ir.Value, Index]
+_Mend = Callable[[Index, list[Reg]], list[Reg]]
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,24 @@ class Tile:
     def zeros(self, b: KernelBuilder, kind: Kind) -> list[Reg]:
         return [b.constant(0, kind)] * (self.height * len(self.weights))
 
-    def finish(self, kernel: Kernel, sums: list[Reg]) -> None:
+    def group_zeros(self, b: KernelBuilder) -> list[Reg]:
+        """A group's sums. Offsets also need the total of each row's inputs, and those come last."""
+        kind = self.linear.product_type
+        return self.zeros(b, kind) + [b.constant(0, kind)] * (self.height * self.linear.has_offsets)
+
+    def finish(self, kernel: Kernel, sums: list[Reg], mend: _Mend | None = None) -> None:
+        """`mend` is given each row and its sums, and returns those to write."""
         b, sizes, count = kernel.b, self.linear.sizes, len(self.linear.contractions)
         span = self.width * count
 
         def write_row(row: Index, pending: list[Reg]) -> list[Reg]:
             row = self.first_row + row
             is_inside = self.is_active & b.below(row, sizes.rows)
+            own = mend(row, pending[:span]) if mend else pending
             elements = [
                 (
                     (self.batch, row.clamp(0, sizes.rows - 1), column),
-                    pending[n * count : (n + 1) * count],
+                    own[n * count : (n + 1) * count],
                     is_inside & b.below(self.first_column + n, sizes.columns),
                 )
                 for n, column in enumerate(self.columns)
@@ -95,7 +104,7 @@ class Tile:
             # Registers cannot be indexed, so the loop writes the first row and shifts the others up.
             return pending[span:] + pending[-span:]
 
-        if len(sums) > _UNROLLED_EPILOGUE:
+        if mend or len(sums) > _UNROLLED_EPILOGUE:
             b.loop(self.height, sums, write_row)
         else:
             for row in range(self.height):

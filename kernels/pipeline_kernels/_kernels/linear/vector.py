@@ -18,9 +18,10 @@ from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.factors import apply_scales
 from pipeline_kernels._kernels.linear.overflow import has_overflowed, sums_in_f32
 from pipeline_kernels._kernels.linear.problem import Linear
-from pipeline_kernels._kernels.linear.products import add_each, add_products, apply_scales, write_run
+from pipeline_kernels._kernels.linear.products import add_each, add_products, write_run
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.tiles import Tile
 from pipeline_kernels._options import KernelOptions
@@ -88,7 +89,7 @@ class VectorConfig(TileConfig):
             run = min(count, sizes.depth)
             for start in (first + done for done in range(0, count, run)):
                 group, step = unflatten(start, sizes[3:])
-                sums = tile.zeros(b, linear.product_type) if linear.is_scaled else totals
+                sums = tile.group_zeros(b) if linear.is_scaled else totals
                 sums = add_products(kernel, tile, group, step, run, sums, packed=self.packed_dot)
                 totals = apply_scales(kernel, tile, group, totals, sums) if linear.is_scaled else sums
             return totals

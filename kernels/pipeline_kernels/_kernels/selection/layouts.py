@@ -52,7 +52,7 @@ class Preferences:
         for argument, point in _arguments(Term(contraction.left, (b, m, g, j))) if has_left else ():
             self._prefer(argument.arg_number, point, along, weight)
         fields: list[ir.Value] = []
-        for operand in filter(None, (contraction.right, contraction.scale)):
+        for operand in (contraction.right, *contraction.factors.of_weights):
             term = Term(operand, (b, n, g, j)[: len(shape_of(operand))])
             for argument, point in _arguments(term):
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)

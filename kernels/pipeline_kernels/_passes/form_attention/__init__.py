@@ -151,7 +151,7 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
         HEADS.set(op, heads)
     attention = Attention(Contraction(scores.value.owner.operation), Generic(op), mix)
     in_halves = prefers_matrices(attention, options.target) and (
-        options.precision == "f16" or is_in_halves(attention)
+        options.rounds_to_f16 or is_in_halves(attention)
     )
     mix.op.operands[0] = attention_weights(logits, guarded=found.softmax.guarded, rounds=in_halves)
     ROLE.set(mix.left.owner.operation, Role.OPERAND)

@@ -11,14 +11,14 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
-from pipeline_ir.attributes import ROLE
+from pipeline_ir.attributes import INT8, ROLE
 from pipeline_ir.attributes.records import Role
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.halves import Halves
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import PackedWeights
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.contraction import Contraction, Factors
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.masks import masked
 from pipeline_kernels._analysis.terms import Term, materialize
@@ -33,9 +33,6 @@ from pipeline_kernels._passes.form_contractions.products import Axis, Factor, Pr
 from pipeline_kernels._passes.form_contractions.weights import AffineWeights, Table, decoded
 
 _I32_LIMIT = 1 << 31
-# Formats with shorter groups are mixed with ones that have offsets, and linears share a dispatch only if
-# all or none of them scale their groups.
-_LEAST_DECLARED_RUN = 32
 
 
 def as_contraction(product: Product, options: KernelOptions) -> ir.Value:
@@ -64,7 +61,8 @@ class _Rewrite:
         self.weights, self.inferred = (
             _read_weights(right, axes) if right.is_constant and not self.declared else (None, None)
         )
-        if self.weights and self.weights.rounding == options.precision:
+        in_int8 = options.precision == "int8" or INT8.is_on(product.result.owner.operation)
+        if self.weights and (in_int8 or self.weights.rounding == options.precision):
             # At this precision a kernel may round its operands so, and need not.
             self.weights = replace(self.weights, rounding="f32")
         self.in_integers = not is_float(type_of(product.result)) or self._fits_integers()
@@ -102,22 +100,9 @@ class _Rewrite:
         return materialize(terms, product.point, shape_of(product.result), element, formula)
 
     def _group_run(self) -> int | None:
-        """The length of a group, if the kernel is to scale each group's sum and not each weight."""
-        if self.inferred and not self.in_integers:
-            return None
-        if self.declared:
-            run = self.declared.run(self.product.depth.index)
-            return run if run >= _LEAST_DECLARED_RUN and self._is_thin(run) else None
-        if not (self.weights and (scale := self.weights.scale) and scale.varies_along_k):
-            return None
-        is_thin = self.weights.rounding == "f32" and self._is_thin(scale.run)
-        return scale.run if self.in_integers or is_thin else None
-
-    def _is_thin(self, run: int) -> bool:
-        """Whether so few rows share each weight that it is cheaper to scale the sum of its group."""
-        product = self.product
-        is_regular = product.depth.size % run == run % 8 == 0
-        return is_regular and product.rows.size <= self.target.vector_rows and product.columns.size > 1
+        """The length of a group, if a sum in integers has to be scaled for each."""
+        scale = self.weights.scale if self.weights and self.in_integers else None
+        return scale.run if scale and scale.varies_along_k else None
 
     def _fits_integers(self) -> bool:
         """Whether the scales come out of the sum, and no input can then overflow it."""
@@ -182,21 +167,29 @@ class _Rewrite:
     def _float_product(self) -> _Epilogue:
         product, weights = self.product, self.weights
         left = self._as_is(product.left, product.rows, "f32")
-        halves = Halves.of(product.result.owner.operation)
-        if self.declared:
-            space, shape = self._space(product.columns)
-            operands = self.declared.operands(product.depth.index, space, shape, is_grouped=self.is_grouped)
-            return _Epilogue(Contraction.create(left, *operands, halves=halves).result)
         if self.inferred:
             return _Epilogue(self._contract_packed(left, self.inferred, "f32"))
-        if weights is None:
+        if weights:
+            scaled = weights.scale is not None and (weights.scale.varies_along_k or weights.rounding != "f32")
+            total = self._contract(left, weights, "f32", scaled=scaled)
+            return _Epilogue(total, [self._per_column(weights.scale)] if weights.scale and not scaled else [])
+        if self.declared:
+            right = self.declared.operand(product.depth.index, *self._space(product.columns))
+        else:
             right = self._as_is(product.right, product.columns, "f32")
-            return _Epilogue(Contraction.create(left, right, halves=halves).result)
-        if self.is_grouped:
-            return _Epilogue(self._contract(left, weights, "f32"))
-        scaled = weights.scale is not None and (weights.scale.varies_along_k or weights.rounding != "f32")
-        total = self._contract(left, weights, "f32", scaled=scaled)
-        return _Epilogue(total, [self._per_column(weights.scale)] if weights.scale and not scaled else [])
+        return _Epilogue(self._create(left, right, Halves.of(product.result.owner.operation)))
+
+    def _create(
+        self,
+        left: ir.Value,
+        right: ir.Value,
+        halves: Halves = Halves.MAY_OVERFLOW,
+        scale: ir.Value | None = None,
+    ) -> ir.Value:
+        contraction = Contraction.create(left, right, Factors(scale), halves=halves)
+        if INT8.is_on(self.product.result.owner.operation):
+            INT8.set(contraction.op, True)
+        return contraction.result
 
     def _integer_product(self) -> _Epilogue:
         product, weights, found = self.product, self.weights, self.product.left.quantized
@@ -290,7 +283,7 @@ class _Rewrite:
                 table = scales.columns(slice(start, start + width))
                 term = table.term(space[0], space[1], space[2] * self.run)
                 scale = materialize([term], space[:3], shape[:3], "f32", lambda x: build.convert(x, "f32"))
-            results.append(Contraction.create(left, decoded(part, space, shape, element), scale).result)
+            results.append(self._create(left, decoded(part, space, shape, element), scale=scale))
         return tensors.concat(results, 2) if len(results) > 1 else results[0]
 
     def _per_column(self, table: Table) -> Term:

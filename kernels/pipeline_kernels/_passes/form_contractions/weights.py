@@ -22,7 +22,7 @@ from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, variable
 from pipeline_kernels._analysis.ops import apply_index
-from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._analysis.terms import Term, longest_run, materialize
 from pipeline_kernels._passes.common.constants import Constants
 
 _INTEGERS = {2: ml_dtypes.int2, 4: ml_dtypes.int4, 8: np.int8, 16: np.int16, 32: np.int32}
@@ -165,16 +165,6 @@ def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], elemen
 def may_take_planes(shape: tuple[int, ...]) -> bool:
     """Whether each column of `(b, n, k)` fills whole words of any plane."""
     return shape[1] > 1 and shape[2] % 32 == 0
-
-
-def longest_run(term: Term, step: Index) -> int:
-    """How many steps in a row read the same elements, as a power of two that the indexing shows."""
-    depth = step.high + 1
-    for run in (1 << bits for bits in range(8, 0, -1) if depth % (1 << bits) == 0):
-        within = variable("within", run)
-        if not term.substitute({step: variable("start", depth // run) * run + within}).depends_on(within):
-            return run
-    return 1
 
 
 def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: bool = True) -> Array | None:

@@ -1,5 +1,7 @@
 """Splits a contraction whose epilogue slices its result, into one contraction for each set of columns."""
 
+from functools import partial
+
 from torch_mlir import ir
 
 from pipeline_ir import tensors
@@ -26,10 +28,7 @@ def cut_columns(function: ir.Operation) -> None:
 def _joined(contraction: Contraction, columns: Columns, sets: list[Columns]) -> ir.Value:
     """These columns of the result, put together from the sets among them."""
     if columns in sets:
-        operands = (
-            _columns_of(operand, columns) for operand in (contraction.right, contraction.scale) if operand
-        )
-        return Contraction.create(contraction.left, *operands, halves=contraction.halves).result
+        return contraction.rebuilt(lambda inputs: inputs, partial(_columns_of, columns=columns)).result
     depth, rows = len(columns.runs), contraction.sizes[:2]
     cut, _ = next(candidate.runs[depth] for candidate in sets if candidate.runs[:depth] == columns.runs)
     parts = [

@@ -271,12 +271,7 @@ def _join_partner(graph: Graph, members: list[ir.Operation]) -> Group | None:
     if partner is None or any(graph.group_of.get(op) is not partner for op in outside):
         return None
     first, *others = (contraction for op in members + partner.members if (contraction := Contraction.of(op)))
-    if (
-        len(others) != 1
-        or others[0].op in members
-        or not first.is_like(others[0])
-        or first.sizes != others[0].sizes
-    ):
+    if len(others) != 1 or others[0].op in members or not first.may_partner(others[0]):
         return None
     joined = sorted(partner.members + members, key=graph.rank)
     epilogue = Epilogue([Columns(first.result), Columns(others[0].result)])

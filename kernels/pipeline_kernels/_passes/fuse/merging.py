@@ -40,7 +40,7 @@ def merge_groups(graph: Graph, groups: list[Group], target: Target) -> list[Grou
 def _kind(graph: Graph, group: Group, target: Target) -> Hashable:
     """Groups of one kind can share a kernel. For linears, that is their input."""
     if contractions := group.contractions:
-        return contractions[0].left if len(contractions) == 1 else None
+        return contractions[0].input if len(contractions) == 1 else None
     if reductions := group.reductions:
         is_by_rows = group.has_prologue and all(reduction.is_order_free for reduction in reductions)
         return ("rows", reductions[0].reduced_size) if is_by_rows else None

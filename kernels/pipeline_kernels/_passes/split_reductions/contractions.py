@@ -79,7 +79,6 @@ def _split_contraction(contraction: Contraction, across: int, within: int) -> No
         return materialize([Term(whole, (batch, line, *at), is_pinned=True)], space, shape, type_of(operand))
 
     with replacing(contraction.op) as replace:
-        operands = map(in_parts, list(contraction.op.operands)[:-1])
-        sums = Contraction.create(*operands, halves=contraction.halves).result
+        sums = contraction.rebuilt(in_parts, in_parts).result
         combiner = "arith.addf" if type_of(sums) == "f32" else "arith.addi"
         replace(reduce_axis(tensors.reshape(sums, (batches, parts, rows, columns)), 1, combiner))

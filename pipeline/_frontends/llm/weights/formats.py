@@ -90,19 +90,21 @@ def _with_minimum(code: Scalar, steps: Scalar, pair: Scalar) -> Scalar:
 
 def _iq4_level(code: Scalar) -> Scalar:
     """Picks one of four words and then one of its bytes, where a table would cost a load."""
+    code = code.to(np.int32)
     words = [code.like(int(word)) for word in np.array(_IQ4_LEVELS, np.int8).view(">i4")]
     for bit in (4, 8):
         is_clear = (code & bit).compare("eq", 0)
         words = [low.where(is_clear, high) for low, high in zip(words[::2], words[1::2], strict=True)]
-    return words[0].binary("shl", (code & 3) * 8).binary("shr", 24)
+    return words[0].binary("shl", (code & 3) * 8).binary("shr", 24).to(np.int8)
 
 
 def _mxfp4(code: Scalar, exponent: Scalar) -> Scalar:
+    code = code.to(np.int32)
     size = code.like(_FP4_SIZES).binary("shr", (code & 7) * 4) & 15
     power = Scalar(exponent.value, unsigned=True).to(np.int32)
     # Half of 2 ** (power - 127). The two smallest are subnormal.
     bits = power.like(1 << 21).binary("shl", power).where(power.compare("lt", 2), (power - 1) * (1 << 23))
-    return _float((-size).where(code.compare("lt", 0), size)) * bitcast(bits, np.float32)
+    return _float((-size).where(code.compare("lt", 0), size).to(np.int8)) * bitcast(bits, np.float32)
 
 
 def _mxfp4_bound(exponents: Array) -> Array:

@@ -24,6 +24,7 @@ _NF4 = (
     *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
 )
+_INT8_ACCURACY = 4
 _BNB4_VALUES = ((*_FP4, *(-level for level in _FP4)), _NF4)
 
 
@@ -66,7 +67,8 @@ def _matmul_nbits(node: Node) -> Tensor:
         codes = pad(take_known(codes, order, 1), [0], [blocks * block - depth])
     weights = cast(dequantize(codes, scales, reshape(zeros, scales.shape), 1, block), a.dtype)
     # The last block is stored whole. Zeros in the input cancel what fills it.
-    return add(matmul(pad(a, [0], [blocks * block - depth]), transpose(weights, (1, 0))), node.optional(5))
+    a, in_int8 = pad(a, [0], [blocks * block - depth]), node.get("accuracy_level") == _INT8_ACCURACY
+    return add(matmul(a, transpose(weights, (1, 0)), in_int8=in_int8), node.optional(5))
 
 
 def _matmul_bnb4(node: Node) -> Tensor:

@@ -1,0 +1,95 @@
+"""Rounds the input of a linear to int8, so that its products with integer weights run in integers.
+
+Each *block* of 32 inputs of a row has a scale of its own, in f32, so nothing can overflow:
+
+    scale = max(abs(block)) / 127        code = round(x / scale)
+"""
+
+import math
+
+import numpy as np
+from torch_mlir import ir
+
+from pipeline_ir import build
+from pipeline_ir.attributes import INT8, INT8_IF_FASTER
+from pipeline_ir.editing import replacing
+from pipeline_ir.remembering import unchanging
+from pipeline_ir.values import shape_of
+from pipeline_kernels._analysis.blocks import BLOCK, LEAST_GROUP
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.index import ZERO, variables
+from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._kernels.linear.defaults import is_faster_in_int8
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.attention import outside_attention
+from pipeline_kernels._passes.common.definition import entry_pass
+from pipeline_kernels._passes.common.editing import erase_dead_ops
+from pipeline_kernels._passes.common.factored_weights import FactoredWeights, in_groups
+
+_LARGEST_CODE = 127
+# No block counts as smaller, so its scale is a normal number, and has a reciprocal.
+_LEAST_SIZE = int(np.float32(2.0**-119).view(np.int32))
+
+
+@entry_pass(
+    needs="Contractions",
+    leaves="Such a contraction multiplies bytes, and takes the scales of both sides as operands",
+    is_optional=True,
+)
+def quantize_activations(entry: ir.Operation, options: KernelOptions) -> None:
+    """Where the precision or the model allows, round a quantized linear's input to int8 in blocks."""
+    if_faster = INT8_IF_FASTER.is_on(entry.parent)
+
+    def is_wanted(contraction: Contraction) -> bool:
+        is_asked = options.precision == "int8" or INT8.is_on(contraction.op)
+        return is_asked or (if_faster and is_faster_in_int8(contraction, options))
+
+    with unchanging():
+        for contraction in filter(None, map(Contraction.of, outside_attention(entry))):
+            weights = FactoredWeights.of(contraction) if is_wanted(contraction) else None
+            if weights and weights.has_integer_levels and weights.run % LEAST_GROUP == 0:
+                with replacing(contraction.op) as replace:
+                    replace(_in_bytes(contraction, weights))
+        erase_dead_ops(entry)
+
+
+def _in_bytes(contraction: Contraction, weights: FactoredWeights) -> ir.Value:
+    batches, rows, _, _, depth = contraction.sizes
+    block, run = math.gcd(depth, BLOCK), math.gcd(weights.run, BLOCK)
+    shape = (batches, rows, depth // block, block)
+    batch, row, number, step = space = variables("block", shape)
+    inputs = materialize(
+        [Term(contraction.left, (batch, row, ZERO, number * block + step))], space, shape, "f32"
+    )
+    codes, scales = _quantize(inputs)
+    group = variables("group", [depth // run])[0]
+    scale = Term(scales, (batch, row, group * run // block), is_pinned=True)
+    input_scale = materialize([scale], (batch, row, group), (batches, rows, depth // run), "f32")
+    right, factors = weights.operands(run, in_bytes=True)
+    return Contraction.create(in_groups(codes, run), right, factors._replace(input_scale=input_scale)).result
+
+
+def _quantize(blocks: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The codes, and a scale for each run along the last axis. A NaN or an infinity ends up in its scale."""
+
+    def larger(x: ir.Value, most: ir.Value) -> ir.Value:
+        # Sizes order as their bits do, with NaN above all.
+        bits = build.create("arith.bitcast", most.type, [build.apply("math.absf", x)])
+        return build.apply("arith.maxsi", most, bits)
+
+    def scale_of(bits: ir.Value) -> ir.Value:
+        size = build.create("arith.bitcast", build.as_type("f32"), [bits])
+        return build.apply("arith.mulf", size, build.scalar(1 / _LARGEST_CODE, "f32"))
+
+    def code(x: ir.Value, scale: ir.Value, _: ir.Value) -> ir.Value:
+        ratio = build.apply("arith.mulf", x, build.apply("arith.divf", build.scalar(1, "f32"), scale))
+        return build.convert(build.apply("math.roundeven", ratio), "i8")
+
+    shape, iterators = shape_of(blocks), ["parallel"] * 3 + ["reduction"]
+    start = build.fill(shape[:3], build.scalar(_LEAST_SIZE, "i32"))
+    (sizes,) = build.generic([blocks], [start], [range(4), range(3)], larger, iterators)
+    scales = build.elementwise([sizes], "f32", scale_of)
+    (codes,) = build.generic(
+        [blocks, scales], [build.empty(shape, "i8")], [range(4), range(3), range(4)], code
+    )
+    return codes, scales

@@ -1,0 +1,62 @@
+"""Linears whose input is rounded to int8 in blocks, against the same rounding in numpy."""
+
+import numpy as np
+import pytest
+
+from backend.harness import compiled, dispatches, kinds, run, target_of
+from backend.stored import FORMATS, layers, random_matrix
+from backend.targets import as_gpu
+from pipeline._frontends.llm import weights
+from support.cases import relative_error
+from support.marks import repeats
+from support.tools import validate_shaders
+
+QUANTIZED = [kind for kind in FORMATS if kind not in ("F32", "F16", "BF16")]
+CONFIGS = {
+    "default": None,
+    "staged": {"variant": "staged", "rows": 4, "columns": 2, "row_tiles": 4, "workgroup": 32, "stage": 6},
+    "staged input": {"variant": "staged", "rows": 3, "columns": 3, "row_tiles": 1, "depth": 8, "stage": 4},
+    "staged weights": {"variant": "staged", "row_tiles": 16, "workgroup": 16, "depth": 32, "stage": 3},
+    "registers": {"variant": "registers", "rows": 3, "columns": 2, "lanes": 4, "depth": 8},
+    "vector": {"variant": "vector", "rows": 2, "columns": 2, "depth": 16},
+}
+
+
+def inputs(*shape):
+    """Blocks of very different sizes, as outliers make them."""
+    random = np.random.default_rng(0)
+    return (random.normal(size=shape) * np.exp(random.normal(size=shape))).astype(np.float32)
+
+
+def rounded(x, block=32):
+    blocks = np.float32(x).reshape(*x.shape[:-1], -1, block)
+    scales = np.maximum(np.abs(blocks).max(-1, keepdims=True), np.float32(2**-119)) * np.float32(1 / 127)
+    return (np.rint(blocks * (1 / scales)) * scales.astype(float)).reshape(x.shape)
+
+
+def check(device, target, formats, shape, config=None):
+    """`shape` is the rows, the columns and the steps. Each format is a linear of the same input."""
+    rows, columns, depth = shape
+    matrices, values = zip(*(random_matrix(kind, columns, depth) for kind in formats), strict=True)
+    x = inputs(rows, depth)
+    module = layers(lambda x: [weights.linear(x, matrix) for matrix in matrices], x)
+    artifact = compiled(module, target, config, precision="int8")
+    validate_shaders(artifact.shaders, "cooperative_matrix" in artifact.manifest.features)
+    results = run(artifact, x, device=device)
+    for result, value in zip(results if len(formats) > 1 else [results], values, strict=True):
+        assert relative_error(result, rounded(x) @ value.T) < 1e-5
+    return artifact
+
+
+@pytest.mark.parametrize("kind", repeats(QUANTIZED, quick=["Q2_K", "Q5_K", "IQ4_XS", "GPTQ"]))
+@pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali", "software"], quick=["adreno"]))
+def test_every_format_on_a_ragged_shape(kind, profile, device):
+    target = target_of(device) if profile == "software" else as_gpu(device, profile)
+    artifact = check(device, target, [kind], (70, 72, 256))
+    assert any(kind.endswith("a8") for kind in kinds(artifact))
+
+
+@pytest.mark.parametrize("name", repeats(CONFIGS, quick=["staged", "staged input", "registers", "vector"]))
+def test_formats_with_different_groups_share_a_dispatch_in_every_family(name, device):
+    artifact = check(device, as_gpu(device, "amd"), ["Q4_K", "Q6_K"], (13, 21, 512), CONFIGS[name])
+    assert len(dispatches(artifact)) == 2
