@@ -11,7 +11,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
+.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -53,13 +53,17 @@ test-torch-ops: .venv/.installed-dev driver
 # The C runtime's slow checks: other compilers and systems, static analysis, the long fuzz, and whole models.
 test-c-runtime: .venv/.installed-dev driver c-tools
 	.ci/apt-install clang clang-format gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-mingw-w64-x86-64-win32
-	clang-format --dry-run --Werror $(C)/*/*.[ch] test/c_runtime/*.[ch] benchmarks/*.c
+	clang-format --dry-run --Werror $(C)/*/*.[ch] test/c_runtime/*.[ch] benchmarks/*.c benchmarks/*/*.c
 	printf '%s\n' $(C)/*/*.c | xargs -P 2 -I FILE clang-tidy --quiet --checks='$(C_ANALYSES)' FILE -- $(C_FLAGS)
 	$(BIN)/pytest -m models test/c_runtime $(ARGS)
 
 # For example: make bench ARGS="linear --shape 64x4096x4096"
 bench: .venv/.installed-bench .tools/llama.cpp driver
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# For example: make bench-drivers ARGS="--device a750 --model Q4_K --opcodes"
+bench-drivers: .venv/.installed-dev c-tools
+	$(BIN)/python -m benchmarks.drivers $(ARGS)
 
 bench-gpu: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
@@ -75,13 +79,14 @@ lint-others:
 	$(BIN)/ruff check
 	$(BIN)/lint-imports
 	clang-tidy --quiet $(C)/*/*.c -- $(C_FLAGS)
+	clang-tidy --quiet benchmarks/drivers/*.c -- -std=c11 -isystem /usr/include/libdrm
 
 driver:
 	@ls /usr/share/vulkan/icd.d/lvp_icd*.json >/dev/null 2>&1 || .ci/apt-install libvulkan1 mesa-vulkan-drivers
 
 c-tools:
-	@(command -v cmake && command -v g++ && command -v clang-tidy && ls /usr/include/vulkan) >/dev/null 2>&1 || \
-		.ci/apt-install cmake g++ clang-tidy libvulkan-dev
+	@(command -v cmake && command -v g++ && command -v clang-tidy && ls /usr/include/vulkan /usr/include/libdrm) >/dev/null 2>&1 || \
+		.ci/apt-install cmake g++ clang-tidy libvulkan-dev libdrm-dev
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,0 +1,9 @@
+"""What real GPUs' compilers make of our kernels. Mesa's drivers compile for pretend devices, and run nothing.
+
+chips, mesa         the devices, and the installation of their drivers
+models, networks    what is compiled
+worker, reports     a driver's statistics and assembly for each kernel
+listings, spirv     the loops of that assembly, and of the shader
+execution, counts   how often each loop runs, and so the instructions for a product
+survey, goals       the tables
+"""
