@@ -23,6 +23,7 @@ def as_gpu(device, profile="nvidia", **changes):
         "vector_rows",
         "stages_tiles",
         "slow_conversions",
+        "unpacking",
         "simd_lanes",
         "emulates_dot",
         "half_products",

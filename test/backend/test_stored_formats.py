@@ -112,8 +112,10 @@ def test_a_linear_on_this_device(kind, rows, device):
 
 
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q5_0", "Q2_K"]))
-def test_one_row_on_a_gpu(kind, device):
-    artifact = check_linear(kind, 1, device, as_gpu(device))
+@pytest.mark.parametrize("profile", ["nvidia", "intel", "apple"])
+def test_one_row_on_a_gpu(kind, profile, device):
+    """These three unpack codes in different ways."""
+    artifact = check_linear(kind, 1, device, as_gpu(device, profile))
     assert 'pipeline.config = "vector ' in artifact.manifest.problems
 
 

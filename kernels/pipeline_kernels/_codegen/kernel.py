@@ -51,7 +51,8 @@ class Kernel:
     ) -> None:
         """No call that takes this kernel has over `row_limit` rows, unless that is 0."""
         self.function, self.target, self.block, self.row_limit = function, target, block, row_limit
-        self.b = KernelBuilder(block, Style(narrow_indices, target.slow_conversions, target.features))
+        style = Style(narrow_indices, target.slow_conversions, target.unpacking, target.features)
+        self.b = KernelBuilder(block, style)
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
         self.call_grid: tuple[Dim, ...] = self.grid
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.

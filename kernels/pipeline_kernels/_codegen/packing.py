@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from pipeline_kernels._codegen import floats
+from pipeline_kernels._codegen import codes, floats
 from pipeline_kernels._codegen.registers import BitField, Reg
-from pipeline_kernels._codegen.scalars import every_byte
 
 
 def pack_bytes(values: Sequence[Reg]) -> list[Reg]:
     words = []
     for quad in (values[at : at + 4] for at in range(0, len(values), 4)):
         if field := _common_field(quad, 8):
-            words.append(_widened(field))
+            words.append(codes.in_bytes(field))
         else:
             first, *rest = ((byte & 0xFF) << 8 * n for n, byte in enumerate(quad))
             words.append(sum(rest, first))
@@ -28,14 +27,3 @@ def _common_field(values: Sequence[Reg], spacing: int) -> BitField | None:
     first = values[0].field
     expected = first and [first._replace(shift=first.shift + at) for at in range(0, 32, spacing)]
     return first if [value.field for value in values] == expected else None
-
-
-def _widened(field: BitField) -> Reg:
-    """The same field of each byte of a word, sign-extended to that byte."""
-    if field.bits == 8:
-        return field.word
-    half = 1 << field.bits - 1
-    if not field.signed:
-        return field.word >> field.shift & every_byte(2 * half - 1)
-    biased = (field.word >> field.shift & every_byte(2 * half - 1)) ^ every_byte(half)
-    return biased + every_byte(0x80 - half) ^ every_byte(0x80)

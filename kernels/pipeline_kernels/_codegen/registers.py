@@ -42,6 +42,8 @@ class Style:
 
     narrows_indices: bool
     avoids_conversions: bool
+    # How codes become floats. `codes.py` has the ways.
+    unpacking: str
     # The optional features that the code may rely on.
     features: frozenset[str]
 
@@ -62,6 +64,15 @@ class BitField(NamedTuple):
     bits: int
     signed: bool = True
 
+    @property
+    def mask(self) -> int:
+        return (1 << self.bits) - 1
+
+    @property
+    def bias(self) -> int:
+        """What makes its least value zero."""
+        return self.signed << self.bits - 1
+
 
 @dataclass(eq=False, slots=True)
 class Reg:
@@ -74,8 +85,15 @@ class Reg:
     constant: float | None = None
     # For an integer or an f16 that was unpacked from a word: where it lay. Packing it again is then free.
     field: BitField | None = None
-    # For `word << constant`: those two. A shift down may follow, which makes the pair a `field`.
-    lifted: tuple[Reg, int] | None = None
+    # For the result of an op on two integers: its name and its operands.
+    origin: tuple[str, Reg, Reg] | None = None
+
+    def made_by(self, name: str) -> tuple[Reg, int] | None:
+        """The operands, if this is the result of that op on a register and a constant."""
+        match self.origin:
+            case op, first, Reg(constant=int(second)) if op == name:
+                return first, second
+        return None
 
     def _binary(self, on_integers: str, on_floats: str, other: Reg | float) -> Reg:
         if self.kind == "f32":
@@ -225,7 +243,9 @@ class RegisterBuilder:
                 return first
             if name in _FOLDS and first.constant is not None and second.constant is not None:
                 return self.constant(_FOLDS[name](int(first.constant), int(second.constant)), first.kind)
-            return self.pure(name, first.kind, first, second)
+            result = self.pure(name, first.kind, first, second)
+            result.origin = name, first, second
+            return result
         return self.pure(name, first.kind, first, *others)
 
     def pure(

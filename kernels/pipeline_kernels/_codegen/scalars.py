@@ -9,18 +9,17 @@ from collections.abc import Callable, Sequence
 
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.predicates import predicate_name
-from pipeline_kernels._codegen import floats
+from pipeline_kernels._codegen import codes, floats
 from pipeline_kernels._codegen.bodies import ScalarOp
 from pipeline_kernels._codegen.doubles import Double
 from pipeline_kernels._codegen.functions import EXTREMES, FUNCTIONS, divide
-from pipeline_kernels._codegen.registers import BitField, Kind, Reg, RegisterBuilder
+from pipeline_kernels._codegen.registers import Kind, Reg, RegisterBuilder
 from pipeline_kernels._codegen.short_integers import result_span
 from pipeline_kernels._codegen.wide import Short, Wide
 
 Scalar = Reg | Wide | Double
 
 _LONG = ("i64", "index")
-_MAGIC, _MAGIC_BITS = 1.5 * 2**23, 0x4B400000
 
 _FLOAT_OPS: dict[str, Callable[..., Scalar]] = {
     "arith.addf": operator.add,
@@ -107,7 +106,7 @@ def select(condition: Reg, chosen: Scalar, otherwise: Scalar) -> Scalar:
     result = condition.select(yes, no)
     if (field := yes.field) and no.constant is not None and result not in (yes, no):
         if yes.kind == "i32" and field.bits == 8 and -128 <= no.constant < 128:
-            result.field = field._replace(word=condition.select(field.word, every_byte(no.constant)))
+            result.field = field._replace(word=condition.select(field.word, codes.every_byte(no.constant)))
         elif yes.kind == "f32" and repr(no.constant) == "0.0":
             result.field = field._replace(word=condition.select(field.word, 0))
     return result
@@ -175,8 +174,8 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     is_large = not signed and bit_width(source) >= 32
     if word.constant is not None and not is_large:
         return floats.round_to(b.constant(word.constant, "f32"), target)
-    if b.style.avoids_conversions and (bit_width(source) <= 16 or is_short):
-        return floats.round_to(_as_float_by_bits(word), target)
+    if (bit_width(source) <= 16 or is_short) and (number := codes.as_float(word)):
+        return floats.round_to(number, target)
     return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
 
 
@@ -202,18 +201,6 @@ def _to_double(value: Reg | Wide, source: str, *, signed: bool) -> Double:
     return Double.of(b, whole.known if signed else whole.known % 2**64)
 
 
-def _as_float_by_bits(word: Reg) -> Reg:
-    """Puts a small integer in the mantissa of a float so large that those bits count in ones."""
-    if word.field is None:
-        return (word + _MAGIC_BITS).bitcast("f32") - _MAGIC
-    # A field needs no unpacking. Flipping its sign bit adds half of its range.
-    source, shift, bits, signed = word.field
-    source, shift = source.shift_in_zeros(shift // 16 * 16), shift % 16
-    half = signed << bits - 1
-    biased = (source & (1 << bits) - 1 << shift) ^ (150 - shift << 23 | half << shift)
-    return biased.bitcast("f32") - (2.0 ** (23 - shift) + half)
-
-
 def to_bits(value: Scalar, element: str) -> Scalar:
     """An element as memory holds it, in the low bits."""
     if isinstance(value, Double):
@@ -225,10 +212,6 @@ def from_bits(bits: Scalar, element: str) -> Scalar:
     if isinstance(bits, Wide):
         return Double(bits) if element == "f64" else bits
     return floats.decode(single(bits), element) if is_float(element) else _narrow(single(bits), element)
-
-
-def every_byte(value: float) -> int:
-    return (int(value) & 0xFF) * 0x01010101
 
 
 def _as_number(value: Scalar, *, signed: bool) -> Scalar:
@@ -264,7 +247,7 @@ def integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
             and (mask := single(operands[1]).constant) is not None
         ):
             single(result).field = field._replace(
-                word=field.word.builder.apply(name, field.word, every_byte(mask))
+                word=field.word.builder.apply(name, field.word, codes.every_byte(mask))
             )
         return result
     if name in _EXTREMES and element not in (*_LONG, "i1"):
@@ -287,7 +270,7 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
     b = to_registers(operands)[0].builder
     if name in _SHIFTS:
         if not isinstance(left, Wide):
-            return _shift(name, single(left), single(right))
+            return codes.shift(name, single(left), single(right))
         by = to_registers([right])[0]
         return left << by if name == "arith.shli" else left.shift_right(by, signed=signed)
     zero, one = (Wide.constant(b, n) if element == "i64" else b.constant(n) for n in (0, 1))
@@ -307,16 +290,6 @@ def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signe
     if name == "arith.floordivsi":
         return select(is_inexact & is_negative, operator.sub(quotient, one), quotient)
     return select(is_inexact & ~is_negative, operator.add(quotient, one), quotient)
-
-
-def _shift(name: str, word: Reg, by: Reg) -> Reg:
-    """Notes where a shift up and one down unpack a code, which later steps may then read in place."""
-    result, (source, lift) = word.builder.apply(name, word, by), word.lifted or (word, 0)
-    if by.constant and name == "arith.shli":
-        result.lifted = word, int(by.constant)
-    elif by.constant and max(24, lift - 1) < by.constant < 32:
-        result.field = BitField(source, int(by.constant) - lift, 32 - int(by.constant), name == "arith.shrsi")
-    return result
 
 
 def _integer_power(base: Scalar, exponent: Scalar, one: Scalar, element: str) -> Scalar:

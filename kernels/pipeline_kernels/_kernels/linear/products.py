@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.builder import KernelBuilder
+from pipeline_kernels._codegen.codes import every_byte
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.lowering import packed_dot
 from pipeline_kernels._codegen.packing import pack_bytes
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._codegen.scalars import every_byte
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.tiles import Line, Tile
 
