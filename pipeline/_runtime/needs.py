@@ -8,6 +8,9 @@ from pipeline_errors import DeviceError
 
 # By the version of Vulkan.
 NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
+# A feature such as `shape_16x16x32_i8` is a product of cooperative matrices.
+SHAPE_PREFIX = "shape_"
+_OPERANDS = {("int8", "int32"): "i8", ("float16", "float32"): "f16"}
 
 
 def check_needs(artifact: Artifact, adapter: Adapter) -> None:
@@ -20,7 +23,8 @@ def check_needs(artifact: Artifact, adapter: Adapter) -> None:
 
 def check_kernel_needs(artifact: Artifact, adapter: Adapter) -> None:
     target = artifact.manifest.target
-    lacking = [name for name in artifact.manifest.features if name not in adapter.info.features]
+    features = (name for name in artifact.manifest.features if not name.startswith(SHAPE_PREFIX))
+    lacking = [name for name in features if name not in adapter.info.features]
     others = [*_unmet_by_shaders(artifact, adapter), *_unmet_limits(artifact, adapter)]
     notes = dict.fromkeys(adapter.info.disabled, " (it is turned off)")
     if unmet := [*(f"the feature {name}{notes.get(name, '')}" for name in lacking), *others]:
@@ -33,6 +37,10 @@ def check_kernel_needs(artifact: Artifact, adapter: Adapter) -> None:
 
 def _unmet_by_shaders(artifact: Artifact, adapter: Adapter) -> Iterator[str]:
     info, manifest = adapter.info, artifact.manifest
+    shapes = {name.removeprefix(SHAPE_PREFIX) for name in manifest.features if name.startswith(SHAPE_PREFIX)}
+    offered = {f"{x.m}x{x.n}x{x.k}_{_OPERANDS.get((x.operand, x.accumulator))}" for x in info.matrix_shapes}
+    if "cooperative_matrix" in info.features:
+        yield from (f"matrices of {shape}" for shape in sorted(shapes - offered))
     sizes = adapter.subgroups.dependable
     for size in sorted({kernel.subgroup for kernel in manifest.kernels} - {0, *sizes}):
         yield f"subgroups of {size} (it has {' or '.join(map(str, sizes)) or 'no fixed size'})"

@@ -97,6 +97,18 @@ def test_shuffles_stay_within_the_least_subgroup(disguised):
         check(linear, gpu, target="nvidia")
 
 
+@pytest.mark.parametrize("workgroup", [4, 8, 64])
+def test_a_shuffle_finds_its_neighbours_whatever_their_local_ids(workgroup, disguised):
+    config = {"variant": "registers", "lanes": 4, "workgroup": workgroup}
+    assert check(Linear("w8", 3, 256, 70), disguised(), config).manifest.min_subgroup == 4
+
+
+def test_a_subgroup_finds_its_matrices_whatever_its_local_ids(use_driver):
+    use_driver(with_matrices(), validate=False)
+    artifact = check(Linear("w8a8", 37, 64, 45), Device(), SMALL_MATRICES | {"workgroup": 32, "row_tiles": 2})
+    assert "cooperative_matrix" in artifact.manifest.features
+
+
 @pytest.mark.parametrize("profile", PROFILES)
 def test_infinities_and_nan_survive_on_every_profile(profile, disguised):
     x = np.float32([1, -2, np.nan, np.inf, -np.inf])

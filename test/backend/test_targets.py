@@ -79,7 +79,7 @@ def test_a_chip_gives_the_shaders_of_its_device(name, device):
     )
     assert named.manifest.target == name
     assert list(map(bytes, named.shaders)) == list(map(bytes, described.shaders))
-    assert ("cooperative_matrix" in named.manifest.features) == (name == "navi31")
+    assert ("shape_16x16x16_i8" in named.manifest.features) == (name == "navi31")
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,14 @@ def test_cooperative_matrices_are_listed_and_enabled(use_driver):
     assert ("int8", "int32") in [(shape.operand, shape.accumulator) for shape in info.matrix_shapes]
 
 
+def test_only_the_matrix_shapes_that_a_device_lists_are_loaded(runtime, use_driver):
+    use_driver(LAVAPIPE_26, validate=False)
+    listed = ("cooperative_matrix", "shape_8x8x8_f16", "shape_8x8x8_i8")
+    assert_array_equal(runtime.load(changed(features=listed))(X), X + BIAS[:4])
+    with pytest.raises(DeviceError, match=r"needs matrices of 16x16x32_i8\. "):
+        runtime.load(changed(features=(*listed, "shape_16x16x32_i8")))
+
+
 def test_no_driver(runtime, monkeypatch, tmp_path):
     for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         monkeypatch.setenv(variable, str(tmp_path / "none.json"))
@@ -78,6 +86,10 @@ ADD = add(slot(0, 4), slot(1, 4), slot(2, 4))
         (
             lambda: changed(target="mali", features=("int8", "subgroup_shuffle", "float16")),
             "or with --target mali,no-int8,no-float16$",
+        ),
+        (
+            lambda: changed(target="lnl", features=("cooperative_matrix", "shape_8x16x16_f16")),
+            "or with --target lnl,no-cooperative_matrix$",
         ),
         (lambda: changed(target="mali", features=("int8",), min_subgroup=8), "or with --target portable$"),
         (lambda: changed(kernels=(KernelInfo("add", 32, subgroup=32),)), r"subgroups of 32 \(it has 4\)"),

@@ -9,6 +9,7 @@ F_CONVERT, F_ADD, F_SUB, F_MUL, F_DIV, IS_NAN, F_ORD_LESS_THAN = 115, 129, 131, 
 NO_CONTRACTION, PRESERVES_INFINITY, ROUNDS_TO_NEAREST = 42, 4461, 4462
 EXT_INST, TYPE_INT, I_ADD, I_MUL, SHIFT_IN_ZEROS, BITWISE_AND = 12, 21, 128, 132, 194, 199
 UNPACK_HALVES, PRESERVES_SUBNORMALS = 62, 4459
+LOAD, EXTRACT, U_MOD, LOCAL_SIZE, IS_LOCAL_ID = 61, 81, 137, 17, [11, 27]
 ATOMICS = range(229, 243)
 _HEADER = 5
 
@@ -32,7 +33,7 @@ def take_liberties(code):
 
     Unless the shader says otherwise, it also rounds to f16 toward zero at times, reads a subnormal f16 as
     +0, assumes that floats are finite, and gives a sum another product than the rounded one, as a fused
-    multiply-add does.
+    multiply-add does. The lanes of its subgroups have scattered `LocalInvocationId`s.
     """
     header, old = np.frombuffer(code, np.uint32, _HEADER).tolist(), instructions(code)
     modes = {tuple(operands[1:]) for opcode, operands in old if opcode == EXECUTION_MODE}
@@ -83,5 +84,23 @@ def take_liberties(code):
             new += [(CONSTANT, [f32, n, int(np.float32(y).view("u4"))]) for n, y in values.items()]
     first = next(n for n, (opcode, _) in enumerate(new) if opcode == DECORATE)
     new[first:first] = [(DECORATE, [result, NO_CONTRACTION]) for result in products if result not in marked]
+    new = _scatter_ids(new, i32, ids)
     header[3] = next(ids)
     return header + [word for opcode, x in new for word in (len(x) + 1 << 16 | opcode, *x)]
+
+
+def _scatter_ids(old, i32, ids):
+    """Multiplies the id by a prime, modulo the workgroup's size."""
+    size = next(x[2] for opcode, x in old if opcode == EXECUTION_MODE and x[1] == LOCAL_SIZE)
+    variables = {x[0] for opcode, x in old if opcode == DECORATE and x[1:] == IS_LOCAL_ID}
+    vectors = {x[1] for opcode, x in old if opcode == LOAD and x[2] in variables}
+    prime, modulus, new = next(ids), next(ids), []
+    for opcode, x in old:
+        if opcode == EXTRACT and x[2] in vectors:
+            new.append((opcode, [i32, own := next(ids), *x[2:]]))
+            new += [(I_MUL, [i32, far := next(ids), own, prime]), (U_MOD, [i32, x[1], far, modulus])]
+        else:
+            new.append((opcode, x))
+        if opcode == TYPE_INT and x[0] == i32:
+            new += [(CONSTANT, [i32, prime, 1031]), (CONSTANT, [i32, modulus, size])]
+    return new

@@ -28,6 +28,7 @@ from pipeline_kernels._codegen.elements import Elements
 from pipeline_kernels._codegen.memory import VECTOR, SharedArray, StoredTensor, Write, address_of
 from pipeline_kernels._codegen.registers import Kind, Reg, Style
 from pipeline_kernels._codegen.scalars import single
+from pipeline_kernels._codegen.subgroups import number_by_subgroup
 from pipeline_kernels._targets import Target
 
 # Indices are 32-bit, and an invocation may take several elements.
@@ -57,6 +58,8 @@ class Kernel:
         self.call_grid: tuple[Dim, ...] = self.grid
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
         self.subgroup, self.min_subgroup = 0, 1
+        # The names of the matrix products that it uses.
+        self.matrices: set[str] = set()
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
         self.buffers: dict[tuple[int, Kind], ir.Value] = {}
         _, accesses = bind(function, placements, target.max_bindings)
@@ -125,6 +128,9 @@ class Kernel:
             flat = flat * self.grid[axis] + self._id("gpu.block_id", axis, self.grid[axis])
         with b.when(self.call_sizes.below(flat, count)):
             yield b.bind(b.index(flat), workgroups), self._id("gpu.thread_id", 0, size)
+        # A CPU's lanes are always neighbours.
+        if (self.subgroup or self.min_subgroup > 1) and not self.target.simd_lanes:
+            number_by_subgroup(self.block, b.made.pop("gpu.thread_id", []), size, self.subgroup)
 
     @contextmanager
     def invocations(self, count: Dim, workgroup: int, lanes: int = 1) -> Iterator[tuple[Index, Index, Reg]]:

@@ -49,7 +49,7 @@ _FEATURES = {
     "round_float16": _Feature((), _CONTROLS, _ROUNDED_HALVES),
     "exact_float16": _Feature((), _CONTROLS, (*_ROUNDED_HALVES, ("DenormPreserve", 16))),
     "int8_dot": _Feature(("DotProduct", "DotProductInput4x8BitPacked"), "SPV_KHR_integer_dot_product"),
-    "cooperative_matrix": _Feature(("CooperativeMatrixKHR",), "SPV_KHR_cooperative_matrix"),
+    "cooperative_matrix": _Feature(("CooperativeMatrixKHR", "GroupNonUniform"), "SPV_KHR_cooperative_matrix"),
     "vulkan_memory_model": _Feature(("VulkanMemoryModel",), "SPV_KHR_vulkan_memory_model"),
 }
 _DOT = "packed_dot"

@@ -18,6 +18,11 @@ def features_for(matrix: MatrixProduct) -> set[str]:
     return {"cooperative_matrix", "vulkan_memory_model", matrix.operand_feature}
 
 
+def _name_of(matrix: MatrixProduct) -> str:
+    """As an artifact lists it among its features."""
+    return f"shape_{matrix.rows}x{matrix.columns}x{matrix.depth}_{matrix.operand}"
+
+
 @dataclass(frozen=True)
 class Matrices:
     """The matrices of one product. Addresses and strides count an array's own elements, of any type.
@@ -31,6 +36,7 @@ class Matrices:
     def __post_init__(self) -> None:
         self.kernel.subgroup = self.kernel.target.subgroup
         self.kernel.b.features |= features_for(self.shape)
+        self.kernel.matrices.add(_name_of(self.shape))
 
     @property
     def accumulator(self) -> Kind:

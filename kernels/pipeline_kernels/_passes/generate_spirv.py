@@ -102,7 +102,7 @@ def _generate(
         kernel.subgroup,
         kernel.min_subgroup,
         kernel.shared_memory,
-        features,
+        (*features, *sorted(kernel.matrices)),
         checksum(key),
     )
     LAUNCH.set(shader, launch)

@@ -46,6 +46,7 @@ class Chip(NamedTuple):
         )
 
 
+_FLUSHES_HALVES = frozenset({"exact_float16"})
 _CUBE: _Shapes = ((16, 16, 16),)
 _ADA_F16: _Shapes = (16, 16, 16), (16, 8, 16), (16, 8, 8)
 _ADA_I8: _Shapes = (16, 16, 32), (16, 8, 32), (16, 8, 16), (8, 8, 16)
@@ -60,10 +61,8 @@ CHIPS = {
     # It has matrices of 8×8, on which every kernel spills.
     "dg2": Chip("intel", "Arc A", 8, 48 * _KIB),
     "lnl": Chip("intel", "Lunar Lake", 16, 48 * _KIB, ((8, 16, 16),), ((8, 16, 32),)),
-    "a750": Chip(
-        "adreno", "Adreno 750", 64, 32 * _KIB, buffer_bytes=128 * _MIB, lacks=frozenset({"exact_float16"})
-    ),
+    "a750": Chip("adreno", "Adreno 750", 64, 32 * _KIB, buffer_bytes=128 * _MIB, lacks=_FLUSHES_HALVES),
     "a830": Chip("adreno", "Adreno 830", 64, 32 * _KIB),
-    "g610": Chip("mali", "Mali-G610", 16, 32 * _KIB),
+    "g610": Chip("mali", "Mali-G610", 16, 32 * _KIB, lacks=_FLUSHES_HALVES),
     "m1": Chip("apple", "Apple M1 under Linux", 32, 32 * _KIB),
 }

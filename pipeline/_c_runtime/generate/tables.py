@@ -120,6 +120,7 @@ def _device_tables() -> Iterator[str]:
     yield _table("BEST_DEVICE_TYPES_FIRST", "The order of `pipeline devices`.", order)
     newest = (f"[{api}] = 0x{major}{minor:02x}" for (_, api), (major, minor) in needs.NEWEST_SPIRV.items())
     yield _table("NEWEST_SPIRV", "By the minor version of Vulkan.", newest)
+    yield _table("SHAPE_PREFIX", "Of a feature that is a product of matrices.", [f'"{needs.SHAPE_PREFIX}"'])
     for name, preferred in memory_types.PREFERENCES.items():
         comment = "VkMemoryPropertyFlags, the best first."
         yield _table(f"{name.upper()}_MEMORY_FLAGS", comment, [", ".join(map(hex, preferred))])

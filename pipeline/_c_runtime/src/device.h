@@ -95,6 +95,9 @@ bool vkm_query_device(vkm_status *status, vkm_device *device);
 void vkm_enable_features(const vkm_device *device, Enabling *enabling, VkDeviceCreateInfo *info);
 void vkm_learn_abilities(vkm_device *device, const VkDeviceCreateInfo *created_with);
 
+/* matrices.c: whether a subgroup can do a product such as "16x16x32_i8". */
+bool vkm_has_matrices(const vkm_device *device, const char *shape);
+
 /* rules.c */
 /* One that an artifact may name, or else FEATURE_COUNT. */
 Feature vkm_feature_named(const char *name, size_t length);

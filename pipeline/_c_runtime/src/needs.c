@@ -47,6 +47,12 @@ static uint64_t capacity(const vkm_device *device) {
     return size;
 }
 
+/* What follows the prefix of a feature that is a product of matrices. Null for any other. */
+static const char *shape_of(const char *feature) {
+    size_t length = strlen(SHAPE_PREFIX);
+    return strncmp(feature, SHAPE_PREFIX, length) == 0 ? feature + length : NULL;
+}
+
 /* These append ", what is lacking" to a message. */
 static void list_unmet_subgroups(vkm_status *unmet, const vkm_device *device, const Program *program) {
     uint32_t least = device->least_subgroup;
@@ -65,13 +71,21 @@ static void list_unmet_subgroups(vkm_status *unmet, const vkm_device *device, co
     }
 }
 
+static void list_unmet_shapes(vkm_status *unmet, const vkm_device *device, const Program *program) {
+    for (size_t i = 0; i < program->features.count && device->has[FEATURE_cooperative_matrix]; i++) {
+        const char *shape = shape_of(program->features.items[i]);
+        if (shape && !vkm_has_matrices(device, shape))
+            vkm_append(unmet, ", matrices of %s", shape);
+    }
+}
+
 /* Also appends ",no-NAME" to the name of a target. */
 static void list_unmet_features(vkm_status *unmet, vkm_status *target, const vkm_device *device,
                                 const Program *program) {
     for (size_t i = 0; i < program->features.count; i++) {
         const char *name = program->features.items[i];
         Feature feature = vkm_feature_named(name, strlen(name));
-        if (feature != FEATURE_COUNT && device->has[feature])
+        if (shape_of(name) || (feature != FEATURE_COUNT && device->has[feature]))
             continue;
         bool is_disabled = feature != FEATURE_COUNT && device->is_disabled[feature];
         vkm_append(unmet, ", the feature %s%s", name, is_disabled ? " (it is turned off)" : "");
@@ -135,6 +149,7 @@ bool vkm_check_needs(vkm_status *status, const vkm_device *device, const vkm_art
     vkm_append(&instead, "%s", artifact->program.target);
     list_unmet_features(&unmet, &instead, device, &artifact->program);
     size_t of_features = strlen(unmet.message);
+    list_unmet_shapes(&unmet, device, &artifact->program);
     list_unmet_subgroups(&unmet, device, &artifact->program);
     list_unmet_spirv(&unmet, device, artifact);
     list_unmet_limits(&unmet, device, &artifact->program, most);

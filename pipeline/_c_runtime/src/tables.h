@@ -161,6 +161,10 @@
     [2] = 0x105, \
     [3] = 0x106
 
+/* Of a feature that is a product of matrices. */
+#define SHAPE_PREFIX \
+    "shape_"
+
 /* VkMemoryPropertyFlags, the best first. */
 #define STAGING_MEMORY_FLAGS \
     0xe, 0x6
