@@ -104,14 +104,15 @@ def _first_places(scatter: ir.Operation) -> ir.Value:
 
 
 def _show_every_key(dispatch: ir.Operation) -> None:
-    """Attention stops where an input says, and made-up inputs would leave it nothing to time."""
-    attention = Attention.find(dispatch)
-    if attention and (n := attention.extent) is not None:
-        logits = attention.logits.op
-        with before(logits):
-            logits.operands[n] = build.generate(
-                shape_of(logits.operands[n]), "i32", lambda _: build.scalar(attention.keys, "i32")
-            )
+    """Attention starts and stops where inputs say, and made-up inputs would leave it nothing to time."""
+    if (attention := Attention.find(dispatch)) is None:
+        return
+    logits = attention.logits.op
+    for n, key in ((attention.first_key, 0), (attention.extent, attention.keys)):
+        if n is not None:
+            with before(logits):
+                shape = shape_of(logits.operands[n])
+                logits.operands[n] = build.generate(shape, "i32", lambda _, key=key: build.scalar(key, "i32"))
 
 
 # Up to release 0.2, a dispatch held its own placements, and these attributes had other names and forms.

@@ -188,6 +188,12 @@ VISIBLE_KEYS = Attribute(
     "On attention's logits: the position of the operand that says how many keys each query can see.",
     forms.COUNT,
 )
+FIRST_KEY = Attribute(
+    "pipeline.first_key",
+    _GENERIC,
+    "On attention's logits: the position of the operand that gives the first key that each query can see.",
+    forms.COUNT,
+)
 NO_CSE = Attribute(
     "pipeline.no_cse",
     _GENERIC,

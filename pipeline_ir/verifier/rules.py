@@ -125,8 +125,8 @@ def _heads(heads: int, site: Site) -> Iterator[str]:
         yield f"it does not divide the {count} heads"
 
 
-@_rule(attributes.VISIBLE_KEYS)
-def _visible_keys(position: int, site: Site) -> Iterator[str]:
+@_rule(attributes.FIRST_KEY, attributes.VISIBLE_KEYS)
+def _bound_on_keys(position: int, site: Site) -> Iterator[str]:
     yield from _on_logits(site)
     if position >= len(site.op.operands) - 1 or type_of(site.op.operands[position]) != "i32":
         yield "the op has no input of i32 at that position"

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,10 @@ def launch(artifact):
     steps = dispatches(artifact)
     first = next(n for n, x in enumerate(steps) if artifact.manifest.kernels[x.kernel].kind == "attention")
     return math.prod(steps[first].grid), len(steps) - first
+
+
+def family(artifact):
+    return re.search(r'pipeline.config = "(\w*attention)', artifact.manifest.problems)[1]
 
 
 @pytest.mark.parametrize(
@@ -63,6 +68,54 @@ def test_a_mobile_gpu_splits_the_keys_within_its_memory(profile):
 
 def test_grouped_heads_share_a_workgroup_and_few_keys_take_one_dispatch():
     assert launch(compiled(Attention(3, 3, 1, 256, 64, 64).module(), H100)) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("attention", "changes"),
+    [
+        (Attention(2, 3, 13, 70, 21, 7, "additive", 61, HALF), {}),
+        (Attention(1, 7, 1, 523, 20, 40, "window", 400), {"subgroup": 1}),
+        (Attention(1, 1, 9, 37, 8, 12, "lowest", 30), {"registers": 64}),
+        (Attention(2, 1, 11, 45, 40, 8), {}),
+    ],
+    ids=["ragged", "split, with no shuffles", "finite mask", "no mask"],
+)
+def test_many_rows_without_matrices_are_staged(attention, changes, device):
+    artifact = check(attention, device, as_gpu(device, matrices=(), **changes))
+    assert family(artifact) == "staged_attention"
+
+
+@pytest.mark.parametrize(
+    ("variant", "keys"),
+    [
+        ("attention", 200),
+        ("attention", 900),
+        ("staged_attention", 900),
+        ("matrix_attention", 200),
+        (None, 200),
+    ],
+)
+def test_keys_before_a_window_are_not_read(variant, keys, matrix_driver):
+    """Values that are NaN would show, since their weight of zero does not cancel them."""
+    attention, device = Attention(1, 2, 9, keys, 8, 8, "window", keys - 30), Device()
+    attention.inputs[2][:, :128] = np.nan
+    target = as_gpu(device, parallelism=65536) if variant else "software"
+    artifact = check(attention, device, target, variant and {"variant": variant}, precision="f16")
+    assert launch(artifact)[1] == 1 + (keys > 256)
+
+
+def test_every_condition_among_several_masks_narrows_the_keys(device):
+    q, k, v = torch.randn(3, 2, 70, 8, generator=torch.manual_seed(0))
+    age, bias = torch.arange(65, 70)[:, None] - torch.arange(70), torch.randn(2, 5, 70)
+    inputs = (q[:, :5], k, v, age >= 9, torch.arange(70) >= 67, bias)
+
+    def attend(q, k, v, is_old, is_padding, bias):
+        logits = (q @ k.mT).masked_fill(is_old, -math.inf).masked_fill(is_padding, -math.inf)
+        return (logits + bias).softmax(-1) @ v
+
+    expected, artifact = attend(*inputs), compiled(imported(Function(attend), *inputs), "software")
+    v[:, :48] = v[:, 67:] = math.nan
+    assert relative_error(run(artifact, *inputs, device=device), expected) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -166,7 +219,7 @@ def test_attention_whose_result_is_the_scores_of_another(device):
 
 def test_the_tuner_times_attention_over_all_its_keys(device):
     attention, options = (
-        Attention(1, 2, 1, 40, 8, 8, "causal"),
+        Attention(1, 2, 1, 40, 8, 8, "window"),
         pipeline_kernels.KernelOptions(as_gpu(device)),
     )
     module = parsed(compiled(attention.module(), options.target).manifest.problems)
@@ -177,8 +230,10 @@ def test_the_tuner_times_attention_over_all_its_keys(device):
     )
     assert default.shaders != other.shaders
     ones = [np.ones(tensor.shape, tensor.dtype) for tensor in other.manifest.entry_points[0].inputs]
-    # With an extent of zero as its input, attention would see no key and give zeros.
-    assert np.allclose(run(other, *(x * (x.dtype != np.int32) for x in ones), device=device), 1)
+    # With an end of zero or a start of 40 as its input, attention would see no key and give zeros.
+    for bound in (0, 40):
+        inputs = (x * bound if x.dtype == np.int32 else x for x in ones)
+        assert np.allclose(run(other, *inputs, device=device), 1)
 
 
 @pytest.mark.parametrize(

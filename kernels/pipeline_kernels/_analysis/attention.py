@@ -15,13 +15,14 @@ from functools import cached_property
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir.attributes import HEADS, ROLE, VISIBLE_KEYS
+from pipeline_ir.attributes import FIRST_KEY, HEADS, ROLE, VISIBLE_KEYS
 from pipeline_ir.attributes.records import Role
+from pipeline_ir.dtypes import bit_width
 from pipeline_ir.halves import Halves
 from pipeline_ir.sizes import Dim, Extent, evaluate, minimum, most
 from pipeline_ir.traversal import top_level_ops
 from pipeline_ir.values import shape_of
-from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.contraction import Contraction, stored_type
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.masks import mask_of
@@ -89,6 +90,11 @@ class Attention:
         """Which operand of the logits says how many keys each query can see, if any."""
         return VISIBLE_KEYS.get(self.logits.op)
 
+    @property
+    def first_key(self) -> int | None:
+        """Which operand of the logits gives the first key that each query can see, if any."""
+        return FIRST_KEY.get(self.logits.op)
+
     @cached_property
     def heads(self) -> int:
         """How many heads are in a group."""
@@ -120,6 +126,11 @@ class Attention:
     @cached_property
     def keys(self) -> int:
         return self.scores.sizes.columns
+
+    @cached_property
+    def key_bits(self) -> int:
+        """What a feature of a key takes in memory, as one of a value most likely does."""
+        return min(max(8, bit_width(stored_type(self.scores.right))), 32)
 
     @cached_property
     def valid_keys(self) -> Dim:

@@ -51,17 +51,39 @@ class KernelBuilder(RegisterBuilder):
         return self.index(index).compare("ult", size)
 
     def loop(
-        self, count: int, carried: Sequence[Reg], body: LoopBody, lane: Index = ZERO, limit: Reg | None = None
+        self,
+        count: int,
+        carried: Sequence[Reg],
+        body: LoopBody,
+        lane: Index = ZERO,
+        limit: Reg | None = None,
+        start: Reg | None = None,
     ) -> list[Reg]:
-        """Runs `body` for each index in `range(count)`, stopping early at `limit`.
+        """Runs `body` for each index in `range(count)`, from `start` on, and stopping early at `limit`.
 
         Invocations that differ in `lane` share the indices out among themselves.
         """
         lanes = lane.high + 1
-        if limit is None and count in (0, lanes):
+        if limit is None and start is None and count in (0, lanes):
             return list(body(lane, list(carried)) if count else carried)
         with self._repeating(-(-count // lanes)):
-            return self._shared_loop(count, carried, body, lane, limit)
+            return self._shared_loop(count, carried, body, lane, limit, start)
+
+    @contextmanager
+    def keeping_loops(self) -> Iterator[None]:
+        """Asks drivers not to unroll the loops built inside, which would fill the registers with loads."""
+        before = len(self.made["scf.for"])
+        yield
+        for loop in self.made["scf.for"][before:]:
+            loop.attributes["spirv.loop_control"] = ir.Attribute.parse("#spirv.loop_control<DontUnroll>")
+
+    @contextmanager
+    def without_hoisting(self) -> Iterator[None]:
+        """Leaves the ops built inside in the loop at hand. That repeats them, but spares registers."""
+        scope, floor = self.scope, self.scope.floor
+        scope.floor = scope.depth
+        yield
+        scope.floor = floor
 
     @contextmanager
     def _repeating(self, times: int) -> Iterator[None]:
@@ -71,17 +93,24 @@ class KernelBuilder(RegisterBuilder):
         self._repeats = outer
 
     def _shared_loop(
-        self, count: int, carried: Sequence[Reg], body: LoopBody, lane: Index, limit: Reg | None
+        self,
+        count: int,
+        carried: Sequence[Reg],
+        body: LoopBody,
+        lane: Index,
+        limit: Reg | None,
+        start: Reg | None,
     ) -> list[Reg]:
         lanes = lane.high + 1
+        is_whole = limit is None and start is None
         # A driver unrolls a loop whose count it knows. For a very long row, that runs out of registers.
-        if limit is None and count % lanes == 0 and (lanes < _WIDE_TEAM or count <= lanes * _FEW_STEPS):
+        if is_whole and count % lanes == 0 and (lanes < _WIDE_TEAM or count <= lanes * _FEW_STEPS):
             steps = count // lanes
             bounds = (self.constant(0), self.constant(steps), self.constant(1))
             return self.counted_loop(
                 bounds, carried, lambda i, x: body(self.bind(i, steps) * lanes + lane, x)
             )
-        bounds = (self.index(lane), limit or self.constant(count), self.constant(lanes))
+        bounds = (self.index(lane) + (start or 0), limit or self.constant(count), self.constant(lanes))
         return self.counted_loop(bounds, carried, lambda i, x: body(self.bind(i, count), x))
 
     @contextmanager

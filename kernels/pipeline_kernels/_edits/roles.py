@@ -76,19 +76,18 @@ def _is_attention(members: list[ir.Operation]) -> bool:
 
 
 def _hides_keys(attention: Attention) -> bool:
-    """The kernel stops at the last visible key, so the logits past it must be minus infinity."""
-    if (position := attention.extent) is None:
-        return True
-    op = attention.logits.op
+    """The kernel takes only the visible keys, so the logits of the others must be minus infinity."""
+    arguments, tests = arguments_of(attention.logits.op), []
     loops, logit = variables("key", attention.logits.loop_sizes), attention.logits.yielded
     while (choice := producer(logit, "arith.select")) and Term(
         choice.operands[2], loops
     ).constant == -math.inf:
         test = producer(choice.operands[0], "arith.cmpi")
-        if test and predicate_name(test) == "slt" and test.operands[1] == arguments_of(op)[position]:
-            return Term(test.operands[0], loops).variables == loops[2].variables
+        if test and Term(test.operands[0], loops).variables == loops[2].variables:
+            tests.append((predicate_name(test), test.operands[1]))
         logit = choice.operands[1]
-    return False
+    bounds = (("slt", attention.extent), ("sge", attention.first_key))
+    return all((predicate, arguments[n]) in tests for predicate, n in bounds if n is not None)
 
 
 def _formulas(inputs: Sequence[ir.Value], results: Sequence[ir.Value]) -> list[object]:

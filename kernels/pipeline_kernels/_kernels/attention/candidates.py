@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._kernels.attention.config import AttentionConfig
-from pipeline_kernels._kernels.attention.defaults import in_registers
+from pipeline_kernels._kernels.attention.defaults import in_registers, on_tiles
 from pipeline_kernels._kernels.attention.matrix import MatrixAttentionConfig
 from pipeline_kernels._targets import Target
 
@@ -26,4 +26,5 @@ def _others(default: AttentionConfig, attention: Attention, target: Target) -> I
         yield replace(default, holds_queries=not default.holds_queries)
         for (subgroups, row_tiles), keys in itertools.product(((4, 4), (8, 8), (8, 4), (2, 2)), (32, 64)):
             yield replace(default, workgroup=subgroups * target.subgroup, row_tiles=row_tiles, keys=keys)
-        yield in_registers(attention, target)
+    if not target.simd_lanes:
+        yield from filter(None, (in_registers(attention, target), on_tiles(attention, target)))

@@ -14,11 +14,12 @@ from pipeline_kernels._kernels.attention.config import AttentionConfig
 from pipeline_kernels._kernels.attention.defaults import default_config
 from pipeline_kernels._kernels.attention.matrix import MatrixAttentionConfig
 from pipeline_kernels._kernels.attention.registers import RegisterAttentionConfig
+from pipeline_kernels._kernels.attention.staged import StagedAttentionConfig
 from pipeline_kernels._kernels.choice import Choice
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._options import KernelOptions
 
-FAMILIES = (RegisterAttentionConfig, MatrixAttentionConfig)
+FAMILIES = (RegisterAttentionConfig, StagedAttentionConfig, MatrixAttentionConfig)
 
 
 @dataclass(frozen=True, kw_only=True)

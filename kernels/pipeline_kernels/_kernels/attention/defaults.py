@@ -1,14 +1,14 @@
 """The configuration that attention gets on a target, and how many parts its keys are split into."""
 
 import math
+from dataclasses import replace
 
-from pipeline_ir.dtypes import bit_width
-from pipeline_ir.layout import VECTOR_BYTES, power_of_two, round_up
+from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.contraction import stored_type
 from pipeline_kernels._kernels.attention.config import AttentionConfig
 from pipeline_kernels._kernels.attention.matrix import MatrixAttentionConfig, matrix_for
 from pipeline_kernels._kernels.attention.registers import RegisterAttentionConfig
+from pipeline_kernels._kernels.attention.staged import TILE_ROWS, StagedAttentionConfig
 from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
 from pipeline_kernels._targets import Target
 
@@ -20,12 +20,28 @@ _PART_KEYS, _PART_KEYS_PER_ROW, _MAX_PARTS = 48, 8, 128
 _FEW_ROWS = 8
 # How many elements of its subgroup's matrices an invocation can keep in registers with ease.
 _HELD_QUERIES, _HELD_SUMS = 64, 32
+# A member of a team with fewer features than this would spend its time on shuffles.
+_LEAST_SHARE = 8
+# The staged kernel's most invocations, and the keys and features of each. Larger tiles would need more
+# workgroup memory for each invocation, which is what limits how many run at once.
+_STAGED_WORKGROUP, _STAGED_KEYS, _STAGED_FEATURES = 128, 2, 4
+# With no more rows than this, a device is filled by splitting the keys, so that each is read once.
+_MANY_ROWS = 32
 # On a CPU, an invocation holds at most this many features of its queries.
 _CPU_FEATURES = 128
 
 
 def default_config(attention: Attention, target: Target) -> AttentionConfig:
-    return _on_matrices(attention, target) or in_registers(attention, target)
+    """Teams in registers load whole lines of keys. That suits a few rows, if each load serves enough."""
+    if config := _on_matrices(attention, target):
+        return config
+    if target.simd_lanes:
+        return _on_cpu(attention, target)
+    teams = in_registers(attention, target)
+    shares_loads = attention.rows <= _FEW_ROWS and teams.rows >= even_share(attention.rows, TILE_ROWS)
+    if shares_loads and teams.registers(attention) <= target.registers:
+        return teams
+    return on_tiles(attention, target) or teams
 
 
 def prefers_matrices(attention: Attention, target: Target) -> bool:
@@ -72,22 +88,40 @@ def _on_matrices(attention: Attention, target: Target) -> AttentionConfig | None
 
 
 def in_registers(attention: Attention, target: Target) -> RegisterAttentionConfig:
-    if target.simd_lanes:
-        return _on_cpu(attention, target)
-    features, registers = max(attention.depth, attention.width), math.prod(target.tile)
-    run = VECTOR_BYTES * 8 // max(8, bit_width(stored_type(attention.scores.right)))
-    # Large teams load the most at once, and small ones shuffle the least.
-    share = min(8, registers // attention.rows) if attention.rows <= _FEW_ROWS else registers // 4
-    team = power_of_two(min(target.subgroup, features // max(run, min(share, 16))))
-    held = round_up(-(-features // team), math.gcd(features, run))
-    rows = even_share(attention.rows, max(1, min(registers // held, _FEW_ROWS)))
-    keys = 4 if held <= 8 and rows * held <= 32 else 2
-    teams = attention.groups * attention.parts * -(-attention.rows // rows)
-    lanes = lanes_for(teams * team, min(target.workgroup // team, attention.positions // keys), target)
-    config = RegisterAttentionConfig(
-        rows=rows, team=team, lanes=lanes, keys=keys, run=run, workgroup=target.workgroup
-    )
-    return config.legal(attention, target)
+    """On a GPU. A member loads 16 bytes of a key, and has as many rows, and then keys, as fit."""
+    features, run = max(attention.depth, attention.width), VECTOR_BYTES * 8 // attention.key_bits
+    team = power_of_two(min(target.subgroup, features // max(run, _LEAST_SHARE)))
+    tiles = [
+        RegisterAttentionConfig(rows=even_share(attention.rows, rows), keys=keys, team=team, run=run)
+        for rows in range(TILE_ROWS, 0, -1)
+        for keys in (4, 2)
+    ]
+    tile = next((tile for tile in tiles if tile.registers(attention) <= target.registers), tiles[-1])
+    teams = attention.groups * attention.parts * -(-attention.rows // tile.rows)
+    lanes = lanes_for(teams * team, min(target.workgroup // team, attention.positions // tile.keys), target)
+    return replace(tile, lanes=lanes, workgroup=target.workgroup).legal(attention, target)
+
+
+def on_tiles(attention: Attention, target: Target) -> StagedAttentionConfig | None:
+    """The tallest workgroup that fits and leaves no core idle."""
+    rows = even_share(attention.rows, TILE_ROWS)
+    across = power_of_two(2 * -(-attention.width // _STAGED_FEATURES) - 1)
+    tallest = power_of_two(min(_STAGED_WORKGROUP // across, 2 * -(-attention.rows // rows) - 1))
+
+    def with_teams(row_tiles: int) -> StagedAttentionConfig | None:
+        team = max(across, _STAGED_WORKGROUP // 2 // row_tiles)
+        return StagedAttentionConfig(
+            workgroup=team * row_tiles,
+            rows=rows,
+            row_tiles=row_tiles,
+            keys=min(team * min(_STAGED_KEYS, row_tiles), attention.positions),
+            lanes=team // across,
+            run=_STAGED_FEATURES,
+        ).legal(attention, target)
+
+    legal = [config for n in range(tallest.bit_length()) if (config := with_teams(tallest >> n))]
+    busy = (x for x in legal if x.invocations(attention, target) >= target.cores * x.workgroup)
+    return next(busy, legal[-1]) if legal and attention.rows > _MANY_ROWS else next(iter(legal), None)
 
 
 def _on_cpu(attention: Attention, target: Target) -> RegisterAttentionConfig:

@@ -7,8 +7,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from pipeline_ir.attributes import EXTENTS
+from pipeline_ir.layout import round_up
 from pipeline_ir.traversal import returned_values
 from pipeline_kernels._analysis.attention import CHUNK, Attention, dealt_key
 from pipeline_kernels._analysis.extents import whole_box
@@ -18,6 +20,16 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention.softmax import SoftmaxState, larger
 from pipeline_kernels._kernels.linear.problem import Linear
+
+
+class Span(NamedTuple):
+    """A range of positions. An end that no mask gives is None."""
+
+    start: Reg | None
+    end: Reg | None
+
+    def in_blocks(self, size: int) -> Span:
+        return Span(self.start and self.start / size, self.end and (self.end + (size - 1)) / size)
 
 
 @dataclass(frozen=True)
@@ -52,21 +64,54 @@ class Heads:
         is_key = self.kernel.b.below(dealt_key(self.part, attention.parts, position), attention.keys)
         return is_key.select(logit, -math.inf)
 
-    def extent(self, rows: Sequence[Index]) -> Reg | None:
-        """How many positions any of the rows can see, where a mask says."""
-        b, logits, parts = self.kernel.b, self.attention.logits, self.attention.parts
+    def span(self, top: Index, height: int, lane: Index = ZERO) -> Span:
+        """The positions that any of some rows can see, or any of a neighbour's that differs in `lane`."""
+        b, attention = self.kernel.b, self.attention
+        if attention.extent is None:
+            return Span(None, None)
+        has_start = attention.first_key is not None
+
+        def widest(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
+            return list(map(b.apply, ("arith.maxsi", "arith.minsi"), mine, theirs))
+
+        def widen(n: Index, bounds: list[Reg]) -> list[Reg]:
+            return widest(bounds, list(filter(None, (self.end([top + n]), self._start(top + n)))))
+
+        empty = [b.constant(0), b.constant(attention.positions)][: 1 + has_start]
+        end, *start = self.kernel.across_lanes(lane, b.loop(height, empty, widen), widest)
+        return Span(start[0] if has_start else None, end)
+
+    def end(self, rows: Sequence[Index]) -> Reg | None:
+        """One past the last position that any of the rows can see, where a mask says."""
         if (n := self.attention.extent) is None:
             return None
-        points = dict.fromkeys(logits.point_of(n, (*self._query(row), ZERO)) for row in rows)
-        keys = functools.reduce(
-            larger, (self.kernel.elements.register(logits.operands[n], *x) for x in points)
-        )
+        keys = functools.reduce(larger, dict.fromkeys(self._bound(n, row) for row in rows))
         if EXTENTS.is_on(self.attention.scores.op):
             # A row of padding may claim any number of keys.
-            keys = b.apply("arith.minui", keys, self.kernel.call_sizes.size(self.attention.valid_keys))
+            keys = self.kernel.b.apply(
+                "arith.minui", keys, self.kernel.call_sizes.size(self.attention.valid_keys)
+            )
+        return self._positions_before(keys)
+
+    def _start(self, row: Index) -> Reg | None:
+        """The first position that a row can see, where a mask says. A row of padding sees none."""
+        attention = self.attention
+        if attention.first_key is None:
+            return None
+        first = self.kernel.b.apply("arith.minui", self._bound(attention.first_key, row), attention.keys)
+        is_valid = self.kernel.call_sizes.below(row, attention.counts[1])
+        return self._positions_before(is_valid.select(first, attention.keys))
+
+    def _bound(self, operand: int, row: Index) -> Reg:
+        logits = self.attention.logits
+        point = logits.point_of(operand, (*self._query(row), ZERO))
+        return self.kernel.elements.register(logits.operands[operand], *point)
+
+    def _positions_before(self, key: Reg) -> Reg:
+        b, parts = self.kernel.b, self.attention.parts
         if parts == 1:
-            return keys
-        seen, deal = b.bind(keys, self.attention.keys + 1), parts * CHUNK
+            return key
+        seen, deal = b.bind(key, self.attention.keys + 1), parts * CHUNK
         return b.index(seen // deal * CHUNK + (seen % deal - self.part * CHUNK).clamp(0, CHUNK))
 
     def write(
@@ -114,3 +159,17 @@ def feature_run(b: KernelBuilder, number: Index, length: int, features: int) -> 
     """One of the runs that a head's features divide into, and whether there is such a run."""
     runs = features // length
     return [(number.clamp(0, runs - 1) * length + n, b.below(number, runs)) for n in range(length)]
+
+
+def feature_share(
+    b: KernelBuilder, features: int, member: Index, team: int, run: int
+) -> list[tuple[Index, Reg]]:
+    """A member's features, where a team takes them round-robin in runs of at most `run`."""
+    length = math.gcd(features, run)
+    numbers = range(0, features // length, team)
+    return [feature for n in numbers for feature in feature_run(b, member + n, length, features)]
+
+
+def share_size(features: int, team: int, run: int) -> int:
+    """The length of a `feature_share`."""
+    return round_up(-(-features // team), math.gcd(features, run))

@@ -119,7 +119,7 @@ class MatrixPlan:
 
     @property
     def shared_bytes(self) -> int:
-        """With each row's factor, and words for the invocations to agree on the extent and on overflow."""
+        """With each row's factor, and words for the invocations to agree on their keys and on overflow."""
         workgroup = self.config.workgroup
-        words = workgroup + (2 * workgroup // self.subgroup if self.attention.unbounded else 0)
+        words = workgroup + (4 if self.attention.unbounded else 2) * workgroup // self.subgroup
         return self.vectors * VECTOR_BYTES + 4 * (self.height + words)

@@ -52,7 +52,7 @@ class Workgroup:
         self.top = kernel.call_sizes.from_end(tile, plan.counts[2]) * plan.height
         self.heads, self.matrices = Heads(kernel, plan.attention, group, part), Matrices(kernel, plan.matrix)
         self.row, self.member = local // plan.team, local % plan.team
-        self.extent = self._extent()
+        self.span = self.heads.span(self.top + self.row, 1, local)
         self.memory = kernel.shared("blocks", VECTOR, plan.vectors)
         self.factors = kernel.shared("factors", "f32", plan.height)
         subgroup, rows = local // plan.subgroup, plan.config.rows
@@ -87,7 +87,9 @@ class Workgroup:
         """Whether this invocation met an overflow, its row's top and total, and the subgroup's sums."""
         kernel, plan, size = self.kernel, self.plan, self.plan.config.keys
         queries = self._held_queries()
-        overflows = self._store(self._keys(ZERO))
+        start, limit = self.span.in_blocks(size)
+        first = kernel.b.bind(start, plan.blocks + 1).clamp(0, plan.blocks - 1) if start else ZERO
+        overflows = self._store(self._keys(first * size))
         kernel.barrier()
 
         def take_block(block: Index, carried: list[Reg]) -> list[Reg]:
@@ -103,9 +105,8 @@ class Workgroup:
             return [overflows, *state, *self._mix(sums)]
 
         sums = [self.matrices.zeros("f32")] * (len(self._columns(plan.values)) * len(self.rows))
-        limit = self.extent and (self.extent + (size - 1)) / size
-        start = [overflows, *empty_state(kernel.b, 0), *sums]
-        return kernel.b.loop(plan.blocks, start, take_block, limit=limit)
+        carried = [overflows, *empty_state(kernel.b, 0), *sums]
+        return kernel.b.loop(plan.blocks, carried, take_block, limit=limit, start=start)
 
     def _finish(self, state: SoftmaxState, sums: list[Reg]) -> None:
         """Passes the sums to the teams through the scores' memory, a block's width at a time."""
@@ -126,11 +127,6 @@ class Workgroup:
             self._hand_over(sums[number * count :][:count])
             kernel.barrier()
             kernel.b.loop(plan.config.keys // HALVES, [], functools.partial(write, first), self.member)
-
-    def _extent(self) -> Reg | None:
-        """The most keys that any row of the workgroup sees."""
-        own = self.heads.extent([self.top + self.row])
-        return own and self._largest(self.local, own, "arith.maxsi")
 
     def _fetch_queries(self) -> list[_Piece]:
         attention = self.plan.attention
@@ -158,12 +154,8 @@ class Workgroup:
         return self._fetch(self.plan.values, first, values, self.heads.value, self._is_seen, zeroes_rest=True)
 
     def _is_seen(self, position: Index) -> Reg:
-        b = self.kernel.b
-        return (
-            b.index(position) < self.extent
-            if self.extent
-            else b.below(position, self.plan.attention.positions)
-        )
+        b, end = self.kernel.b, self.span.end
+        return b.index(position) < end if end else b.below(position, self.plan.attention.positions)
 
     def _score(self, queries: list[list[Reg]]) -> None:
         area, matrices = self.plan.keys, self.matrices
@@ -186,7 +178,7 @@ class Workgroup:
             for n, product in enumerate(self._read(run))
         ]
         own = functools.reduce(functools.partial(b.apply, "spirv.GL.FMax"), logits, state[0])
-        top = self._largest(self.member, own, "spirv.GL.FMax")
+        (top,) = self.kernel.across_lanes(self.member, [own], lambda x, y: [b.apply("spirv.GL.FMax", *x, *y)])
         powers = (b.apply("math.fma", logit - top, math.log2(math.e), _WEIGHT_EXPONENT) for logit in logits)
         weights, factor = [b.apply("spirv.GL.Exp2", power) for power in powers], exp(state[0] - top)
         for n, run in enumerate(runs):
@@ -207,10 +199,6 @@ class Workgroup:
             )
             sums = self._add_products(sums, self._left(self.plan.weights, step), values)
         return sums
-
-    def _largest(self, lane: Index, own: Reg, maximum: str) -> Reg:
-        b = self.kernel.b
-        return self.kernel.across_lanes(lane, [own], lambda x, y: [b.apply(maximum, *x, *y)])[0]
 
     def _columns(self, area: Area) -> list[Index]:
         """Where this subgroup's matrices start in a line."""

@@ -14,7 +14,7 @@ from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention.config import AttentionConfig
-from pipeline_kernels._kernels.attention.heads import Heads, feature_run
+from pipeline_kernels._kernels.attention.heads import Heads, Span, feature_run, feature_share, share_size
 from pipeline_kernels._kernels.attention.softmax import SoftmaxState, empty_state, larger, merged, rebased
 from pipeline_kernels._kernels.linear.products import add_each, multiply
 from pipeline_kernels._targets import Target
@@ -22,6 +22,8 @@ from pipeline_kernels._targets import Target
 _MAX_ROWS, _MAX_KEYS = 16, 8
 # The most states that meet in workgroup memory.
 _MAX_SUBGROUPS = 32
+# The registers that an invocation needs for addresses and bounds.
+_ADDRESSES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,11 @@ class RegisterAttentionConfig(AttentionConfig):
 
     def invocations(self, attention: Attention, target: Target) -> int:
         return most(math.prod(self.items(attention))) * self.lanes * self.team
+
+    def registers(self, attention: Attention) -> int:
+        """About how many an invocation needs: for its queries and states, and for an iteration's loads."""
+        held = sum(share_size(x, self.team, self.run or 1) for x in (attention.depth, attention.width))
+        return self.rows * (held + 2) + self.keys * (self.rows + held * attention.key_bits // 32) + _ADDRESSES
 
     def items(self, attention: Attention) -> tuple[Dim, int, Dim]:
         """The groups, the parts, and the tiles of rows."""
@@ -120,18 +127,23 @@ class _Team:
         queries = [
             [is_real.select(heads.query(row, j), 0) for j, is_real in self.inputs] for row in self.rows
         ]
-        extent = heads.extent(self.rows)
+        span = Span(self._start(), heads.end(self.rows))
 
         def iteration(number: Index, states: list[Reg]) -> list[Reg]:
             positions = [number * keys + n for n in range(keys)]
             logits = self._logits(queries, positions)
-            return self._take(logits, self._values(positions, extent), _split(states, len(queries)))
+            return self._take(logits, self._values(positions, span.end), _split(states, len(queries)))
 
-        start = empty_state(b, len(self.outputs)) * len(queries)
-        limit = extent and (extent + (keys - 1)) / keys
-        return _split(
-            b.loop(-(-heads.attention.positions // keys), start, iteration, lane, limit), len(queries)
-        )
+        (start, limit), count = span.in_blocks(keys), -(-heads.attention.positions // keys)
+        states = empty_state(b, len(self.outputs)) * len(queries)
+        return _split(b.loop(count, states, iteration, lane, limit, start), len(queries))
+
+    def _start(self) -> Reg | None:
+        """To keep loads uniform, all invocations work out one start, from the same addresses."""
+        if self.heads.attention.first_key is None:
+            return None
+        height = self.config.rows * (self.config.workgroup if self.config.uniform_heads else 1)
+        return self.heads.span(self.first_row // height * height, height).start
 
     def _logits(self, queries: list[list[Reg]], positions: list[Index]) -> list[list[Reg]]:
         heads, b = self.heads, self.heads.kernel.b
@@ -163,12 +175,8 @@ class _Team:
         return results
 
     def _share(self, features: int) -> list[tuple[Index, Reg]]:
-        b, team = self.heads.kernel.b, self.config.team
-        run = math.gcd(features, self.config.run) if self.config.run else features // team
-        iterations = range(-(-features // (team * run)))
-        return [
-            feature for n in iterations for feature in feature_run(b, self.member + n * team, run, features)
-        ]
+        team, run = self.config.team, self.config.run
+        return feature_share(self.heads.kernel.b, features, self.member, team, run or features // team)
 
 
 def _finish_together(

@@ -8,14 +8,10 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.attributes import HEADS, NO_CSE, ROLE, VISIBLE_KEYS
+from pipeline_ir.attributes import FIRST_KEY, HEADS, NO_CSE, ROLE, VISIBLE_KEYS
 from pipeline_ir.attributes.records import Role
 from pipeline_ir.editing import before
-from pipeline_ir.predicates import compare
-from pipeline_ir.ranges import are_below, size_value
-from pipeline_ir.reductions import reduce_axis
 from pipeline_ir.sizes import Dim
-from pipeline_ir.structured import neutral_number
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction
@@ -27,9 +23,10 @@ from pipeline_kernels._kernels.attention.defaults import parts_for, prefers_matr
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import entry_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops
-from pipeline_kernels._passes.common.softmax import Softmax, hidden_in, uncast
+from pipeline_kernels._passes.common.softmax import Softmax
 from pipeline_kernels._passes.form_attention.key_split import split_keys
 from pipeline_kernels._passes.form_attention.operands import is_in_halves, read_as_stored, shared_heads
+from pipeline_kernels._passes.form_attention.visible_keys import if_valid, visible_keys
 from pipeline_kernels._passes.form_attention.weights import attention_weights
 
 # A query and its result stay in registers.
@@ -124,27 +121,25 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
     scores = Term(found.scores.op.clone().result, point)
     NO_CSE.set(scores.value.owner.operation, number)
 
+    def reads_scores(term: Term) -> bool:
+        return bool(_path_to_scores(term, point, _MAX_STEPS))
+
     def is_between(term: Term) -> bool:
-        return not Contraction.of(term.op) and bool(_path_to_scores(term, point, _MAX_STEPS))
+        return not Contraction.of(term.op) and reads_scores(term)
 
-    extent = _extent(found.path, point, shape, found.keys)
-    if extent is None and found.keys is not None:
-        extent = Term(build.fill([1, 1], size_value(found.keys, "i32")), (ZERO, ZERO), is_pinned=True)
-    terms = [found.softmax.logits, *([extent] if extent else [])]
+    visible = visible_keys(found.path, point, found.keys, reads_scores)
+    terms = [found.softmax.logits, *filter(None, visible)]
 
-    def formula(logit: ir.Value, *extents: ir.Value) -> ir.Value:
-        logit = build.convert(logit, "f32")
-        for visible in extents:
-            is_seen = compare("slt", build.convert(build.loop_index(2), "i32"), visible)
-            logit = build.apply("arith.select", is_seen, logit, build.scalar(float("-inf"), "f32"))
-        return _if_valid(logit, found.keys, -math.inf)
+    def formula(logit: ir.Value, *bounds: ir.Value) -> ir.Value:
+        return if_valid(visible.hide_others(build.convert(logit, "f32"), *bounds), found.keys, -math.inf)
 
     logits = materialize(terms, point, shape, "f32", formula, is_between)
     op = logits.owner.operation
     op.replace_uses_of_with(found.scores.result, scores.value)
     ROLE.set(op, Role.GUARDED_LOGITS if found.softmax.guarded else Role.LOGITS)
-    if extent:
-        VISIBLE_KEYS.set(op, list(op.operands).index(extent.value))
+    for attribute, bound in zip((VISIBLE_KEYS, FIRST_KEY), visible, strict=True):
+        if bound:
+            attribute.set(op, list(op.operands).index(bound.value))
     # A CPU's cache shares the keys as well, and its lanes are better spent on one head's features.
     heads = 1 if options.target.simd_lanes else shared_heads(found.scores.right, mix.right)
     if heads > 1:
@@ -156,53 +151,3 @@ def _rewrite(mix: Contraction, found: _Attention, number: int, options: KernelOp
     mix.op.operands[0] = attention_weights(logits, guarded=found.softmax.guarded, rounds=in_halves)
     ROLE.set(mix.left.owner.operation, Role.OPERAND)
     return attention
-
-
-def _if_valid(value: ir.Value, keys: Dim | None, otherwise: float) -> ir.Value:
-    if keys is None:
-        return value
-    is_valid = are_below([(build.loop_index(2), keys)])
-    return build.apply("arith.select", is_valid, value, build.scalar(otherwise, value.type))
-
-
-def _extent(path: list[Term], point: Point, shape: tuple[int, ...], valid: Dim | None) -> Term | None:
-    """For each query, one past the last key that its mask shows. So a cache is read only where filled.
-
-    A query that sees no key still weighs those that a finite number hides.
-    """
-    step = next((term for term in path[:-1] if not term.match("arith.extf", "arith.truncf")), None)
-    if step is None or step.name not in ("arith.select", "arith.addf"):
-        return None
-    below = path[path.index(step) + 1]
-    mask, *others = (operand for operand in step.operands if operand is not below)
-    hidden = hidden_in(uncast(mask).type if step.name == "arith.addf" else step.type)
-    filler = others[0].constant if others else hidden
-    if filler is None or filler > hidden:
-        return None
-    if not mask.depends_on(point[2]) or _path_to_scores(mask, point, _MAX_STEPS):
-        return None
-
-    def rank(value: ir.Value) -> ir.Value:
-        """Counts from one through the keys that are finite, and then on through those that are shown."""
-        if others:
-            is_shown = compare("eq", value, build.scalar(step.operands[1] is below, "i1"))
-            is_finite = build.scalar(filler > -math.inf, "i1")
-        else:
-            value = build.convert(value, "f32")
-            is_shown, is_finite = (compare("ugt", value, build.scalar(x, "f32")) for x in (hidden, -math.inf))
-        after = build.apply("arith.addi", build.convert(build.loop_index(2), "i32"), build.scalar(1, "i32"))
-        finite = build.apply("arith.select", is_finite, after, build.scalar(0, "i32"))
-        found = build.apply("arith.select", is_shown, build.apply("arith.addi", after, keys()), finite)
-        return _if_valid(found, valid, neutral_number("arith.maxsi", "i32"))
-
-    def keys() -> ir.Value:
-        return build.scalar(shape[2], "i32")
-
-    def count(last: ir.Value) -> ir.Value:
-        return build.apply(
-            "arith.select", compare("sgt", last, keys()), build.apply("arith.subi", last, keys()), last
-        )
-
-    space = tuple(index if mask.depends_on(index) else ZERO for index in point)
-    ranks = materialize([mask], space, tuple(index.high + 1 for index in space), "i32", rank)
-    return Term(build.elementwise([reduce_axis(ranks, 2, "arith.maxsi", 0)], "i32", count), space[:2])
