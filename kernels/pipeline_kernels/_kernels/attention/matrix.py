@@ -22,7 +22,7 @@ def matrix_for(target: Target) -> MatrixProduct | None:
     usable = (
         x
         for x in target.matrices
-        if x.operand == "f16" and features_for(x) <= target.features
+        if x.operand == "f16" and {"matrix_attention", *features_for(x)} <= target.features
         if {x.rows, x.columns, x.depth} <= {8, 16, 32}
     )
     return max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
@@ -51,6 +51,7 @@ class MatrixAttentionConfig(MatrixTiling):
 
     def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
         plan = self._plan(attention, kernel.target)
+        kernel.b.features.add("matrix_attention")
         with kernel.launch(math.prod(plan.counts), self.workgroup) as (number, local):
             Workgroup(kernel, plan, number, local).run()
 
