@@ -40,8 +40,8 @@ def compile(
             `ExportedProgram`, an ONNX `ModelProto` or an `ir.Module`; or a dict of them by entry point.
             A language model is a `.gguf` file, or a Hugging Face folder or name.
         example_inputs: What to trace an `nn.Module` with.
-        target: "auto" (this machine's best device, else "portable"), a profile's name, a `DeviceInfo`, or
-            the path of the JSON that `pipeline devices --json` wrote.
+        target: "auto" (this machine's best device, else "portable"), the name of a chip or a profile, a
+            `DeviceInfo`, or the path of the JSON that `pipeline devices --json` wrote.
         shapes: Sizes for dynamic dimensions, as `{input name: shape}`. A list gives an entry point for each.
             A size may be a pair `(least, most)`, and each call then brings its own. In a dict of
             models, each takes those that fit its inputs, and those under its own key.

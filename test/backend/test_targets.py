@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from backend.attentions import Attention
 from backend.harness import compiled
 from backend.linears import Linear
 from pipeline_errors import UsageError
@@ -20,6 +21,7 @@ AMD, ADRENO, ARM, APPLE, HONEYKRISP, NVIDIA = 0x1002, 0x5143, 0x13B5, 0x106B, 0x
 def gpu(vendor, more="", lacks="", **changes):
     """By default, with the limits that RADV reports."""
     return {
+        "name": "A GPU",
         "kind": "discrete",
         "vendor_id": vendor,
         "api_version": "1.4.0",
@@ -37,7 +39,7 @@ def gpu(vendor, more="", lacks="", **changes):
 
 RX_7900 = gpu(
     AMD,
-    "int8_dot_accelerated cooperative_matrix",
+    "float64 int8_dot_accelerated cooperative_matrix",
     matrix_shapes=[
         {"m": 16, "n": 16, "k": 16, "operand": operand, "accumulator": accumulator}
         for operand, accumulator in [("uint8", "int32"), ("int8", "int32"), ("float16", "float32")]
@@ -87,9 +89,11 @@ def test_a_chip_gives_the_shaders_of_its_device(name, device):
     [
         (RX_7900, "navi31"),
         (RX_7900 | {"min_subgroup_size": 64}, "navi21"),
-        (gpu(AMD, lacks="int64"), "amd"),
+        (RX_7900 | {"name": "AMD Radeon RX 9070 XT (RADV GFX1201)"}, "gfx1201"),
+        (gpu(AMD), "navi21,no-float64"),
+        (gpu(AMD, max_shared_memory=32768), "amd"),
         (ADRENO_750, "a750"),
-        (gpu(ARM, lacks="int8_dot"), "mali,no-int8_dot"),
+        (gpu(ARM, lacks="int8_dot", min_subgroup_size=8), "mali,no-int8_dot"),
         (gpu(APPLE, max_bindings=31), "apple"),
         (gpu(NVIDIA, max_shared_memory=16384), "portable"),
         (gpu(0x1234), "portable"),
@@ -97,6 +101,16 @@ def test_a_chip_gives_the_shaders_of_its_device(name, device):
 )
 def test_the_nearest_target_is_one_that_the_device_can_run(device, name):
     assert nearest_target(device) == name
+
+
+@pytest.mark.parametrize(
+    ("problem", "family"),
+    [(Linear("w8a8", 64, 32, 64), "matrix"), (Attention(1, 1, 64, 32, 16, 16), "matrix_attention")],
+)
+def test_a_workgroup_of_matrices_has_no_more_subgroups_than_the_device_allows(problem, family):
+    target, config = resolve_target(RX_7900 | {"max_workgroup_subgroups": 2}), {"workgroup": 256}
+    artifact = compiled(problem.module(), target, config | {"variant": family}, precision="f16")
+    assert {kernel.workgroup for kernel in artifact.manifest.kernels if kernel.subgroup} == {64}
 
 
 def test_a_feature_that_is_left_out_takes_along_what_rests_on_it():

@@ -7,7 +7,7 @@ from pipeline_kernels._targets.profiles import PROFILES
 from pipeline_kernels._targets.target import MatrixProduct, Target
 
 _FEATURES = frozenset({
-    "int8", "int16", "int64", "float16", "storage8", "storage16", "int8_dot", "subgroup_shuffle",
+    "int8", "int16", "int64", "float16", "float64", "storage8", "storage16", "int8_dot", "subgroup_shuffle",
     "subgroup_arithmetic", "preserve_infinity", "round_float16", "exact_float16", "long_loops",
     "vulkan_memory_model",
 })  # fmt: skip
@@ -46,7 +46,7 @@ class Chip(NamedTuple):
         )
 
 
-_FLUSHES_HALVES = frozenset({"exact_float16"})
+_DOUBLES, _SMALL_HALVES = frozenset({"float64"}), frozenset({"exact_float16"})
 _CUBE: _Shapes = ((16, 16, 16),)
 _ADA_F16: _Shapes = (16, 16, 16), (16, 8, 16), (16, 8, 8)
 _ADA_I8: _Shapes = (16, 16, 32), (16, 8, 32), (16, 8, 16), (8, 8, 16)
@@ -57,12 +57,14 @@ CHIPS = {
     "gfx1201": Chip("amd", "Radeon RX 9000", 32, 64 * _KIB, _CUBE, _CUBE),
     "h100": Chip("nvidia", "H100", 32, 48 * _KIB, _CUBE, ((16, 16, 32),)),
     "ad102": Chip("nvidia", "GeForce RTX 40", 32, 48 * _KIB, _ADA_F16, _ADA_I8),
-    "tgl": Chip("intel", "Iris Xe", 8, 48 * _KIB),
+    "tgl": Chip("intel", "Iris Xe", 8, 48 * _KIB, lacks=_DOUBLES),
     # It has matrices of 8×8, on which every kernel spills.
-    "dg2": Chip("intel", "Arc A", 8, 48 * _KIB),
+    "dg2": Chip("intel", "Arc A", 8, 48 * _KIB, lacks=_DOUBLES),
     "lnl": Chip("intel", "Lunar Lake", 16, 48 * _KIB, ((8, 16, 16),), ((8, 16, 32),)),
-    "a750": Chip("adreno", "Adreno 750", 64, 32 * _KIB, buffer_bytes=128 * _MIB, lacks=_FLUSHES_HALVES),
-    "a830": Chip("adreno", "Adreno 830", 64, 32 * _KIB),
-    "g610": Chip("mali", "Mali-G610", 16, 32 * _KIB, lacks=_FLUSHES_HALVES),
-    "m1": Chip("apple", "Apple M1 under Linux", 32, 32 * _KIB),
+    "a750": Chip(
+        "adreno", "Adreno 750", 64, 32 * _KIB, buffer_bytes=128 * _MIB, lacks=_DOUBLES | _SMALL_HALVES
+    ),
+    "a830": Chip("adreno", "Adreno 830", 64, 32 * _KIB, lacks=_DOUBLES),
+    "g610": Chip("mali", "Mali-G610", 16, 32 * _KIB, lacks=_DOUBLES | _SMALL_HALVES),
+    "m1": Chip("apple", "Apple M1 under Linux", 32, 32 * _KIB, lacks=_DOUBLES),
 }

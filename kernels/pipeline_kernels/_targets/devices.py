@@ -30,11 +30,15 @@ def resolve_target(description: str | Mapping[str, Any]) -> Target:
 def nearest_target(device: Mapping[str, Any]) -> str:
     """The name of the ablest target whose artifacts a device can run."""
     own = resolve_target(device)
-    chips = [NAMED[name] for name, chip in CHIPS.items() if chip.profile == own.name]
-    if runnable := [chip for chip in chips if chip.features <= own.features and _fits(chip, own)]:
-        return max(runnable, key=lambda chip: (len(chip.matrices), len(chip.features))).name
-    name = name_without(own.name, PROFILES[own.name].features - own.features)
-    return name if _fits(named_target(name), own) else "portable"
+
+    def merit(target: Target) -> tuple[int, ...]:
+        """Some chips are alike, and Mesa puts the chip's name in the device's."""
+        shared, lacking = target.features & own.features, target.features - own.features
+        return len(target.matrices), len(shared), -len(lacking), target.name in str(device["name"]).lower()
+
+    names = [*(name for name, chip in CHIPS.items() if chip.profile == own.name), own.name]
+    best = max((NAMED[x] for x in names if _fits(NAMED[x], own)), key=merit, default=PROFILES["portable"])
+    return name_without(best.name, best.features - own.features)
 
 
 def _fits(target: Target, device: Target) -> bool:
@@ -69,6 +73,7 @@ def _for_device(device: Mapping[str, Any]) -> Target:
             MatrixProduct(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand
         ),
         max_workgroup_size=int(device["max_workgroup_size"]),
+        max_subgroups=int(device.get("max_workgroup_subgroups") or profile.max_subgroups),
         max_workgroup_count=tuple(int(count) for count in device["max_workgroup_count"]),
         max_shared_memory=int(device["max_shared_memory"]),
         max_bindings=int(device["max_bindings"]),

@@ -31,6 +31,8 @@ class Target:
     subgroup: int = 1
     matrices: tuple[MatrixProduct, ...] = ()
     max_workgroup_size: int = 128
+    # In a workgroup that asks for a size of subgroup, as one with matrices does.
+    max_subgroups: int = 1024
     max_workgroup_count: tuple[int, ...] = (65535, 65535, 65535)
     max_shared_memory: int = 16384
     max_bindings: int = 4
@@ -82,6 +84,10 @@ class Target:
     def has_fast_dot(self) -> bool:
         """Whether one instruction multiplies four pairs of bytes."""
         return "int8_dot" in self.features and not self.emulates_dot
+
+    @property
+    def max_matrix_workgroup(self) -> int:
+        return min(self.max_workgroup_size, self.max_subgroups * self.subgroup)
 
     @property
     def max_keys(self) -> int:

@@ -35,7 +35,7 @@ class MatrixAttentionConfig(MatrixTiling):
     def legal(self, attention: Attention, target: Target) -> MatrixAttentionConfig | None:
         if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
             return None
-        workgroup = max(power_of_two(min(self.workgroup, target.max_workgroup_size)), target.subgroup)
+        workgroup = max(power_of_two(min(self.workgroup, target.max_matrix_workgroup)), target.subgroup)
         rows = power_of_two(min(self.rows, _MAX_ROWS))
         row_tiles = power_of_two(min(self.row_tiles, workgroup // target.subgroup))
         config = replace(self, workgroup=workgroup, rows=rows, row_tiles=row_tiles)

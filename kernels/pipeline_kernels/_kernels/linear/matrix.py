@@ -91,7 +91,9 @@ class MatrixConfig(LinearConfig):
     double_buffered: bool = True
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> LinearConfig:
-        target, config = options.target, self._within_limits(linears, options.target)
+        target = options.target
+        workgroup = min(self.workgroup, target.max_matrix_workgroup)
+        config = replace(self, workgroup=workgroup)._within_limits(linears, target)
         contractions = [contraction for linear in linears for contraction in linear.contractions]
         is_alike = len({(linear.sizes[3:], linear.is_scaled) for linear in linears}) == 1
         if (
