@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir.attributes import ALLOCATIONS, SPLIT_HALVES
-from pipeline_ir.attributes.records import Box
+from pipeline_ir.attributes import ALLOCATIONS, ROLE, SPLIT_HALVES
+from pipeline_ir.attributes.records import Box, Role
 from pipeline_ir.build import call, define_function
 from pipeline_ir.constants import make_constant
 from pipeline_ir.dtypes import Array
@@ -43,6 +43,9 @@ def isolate(
         # Alone, an overflow is a result, and its zeros are compared too.
         for op in top_level_ops(dispatch):
             SPLIT_HALVES.remove(op)
+            # So are the rows of empty blocks.
+            if ROLE.get(op) == Role.EXPERTS:
+                ROLE.set(op, Role.OPERAND)
         wanted = [layout_of(value) for value in (*original.operands, *original.results)]
         layouts: dict[ir.Value, Layout] = {}
         updated = updated_arguments(dispatch).values()

@@ -10,6 +10,7 @@ from pipeline_kernels._passes.fold_constants import fold_constants
 from pipeline_kernels._passes.form_attention import form_attention
 from pipeline_kernels._passes.form_contractions import form_contractions
 from pipeline_kernels._passes.fuse import fuse
+from pipeline_kernels._passes.gather_matrices import gather_matrices
 from pipeline_kernels._passes.generate_spirv import generate_spirv
 from pipeline_kernels._passes.insert_checks import insert_checks
 from pipeline_kernels._passes.narrow_activations import narrow_activations
@@ -22,12 +23,15 @@ from pipeline_kernels._passes.select_kernels import select_kernels
 from pipeline_kernels._passes.settle_scatters import settle_scatters
 from pipeline_kernels._passes.share_scales import share_scales
 from pipeline_kernels._passes.skip_padding import skip_padding
+from pipeline_kernels._passes.sort_by_expert import sort_by_expert
 from pipeline_kernels._passes.split_reductions import split_reductions
 from pipeline_kernels._passes.widen_accumulators import widen_accumulators
 
 BACKEND_PASSES = (
     normalize,
     form_contractions,
+    gather_matrices,
+    sort_by_expert,
     form_attention,
     quantize_activations,
     scale_groups,

@@ -27,7 +27,7 @@ from pipeline_ir.constants import borrowed_array, read_attribute
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.remembering import remembering, unchanging
-from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size
+from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size, span
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, symbol_name, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arguments
@@ -51,6 +51,9 @@ from pipeline_kernels._program import (
     Shader,
 )
 from pipeline_kernels._stored_problems import describe_problems
+
+# In characters, for a description.
+_LONGEST_FORMULA = 60
 
 
 def read_program(module: ir.Module, options: KernelOptions) -> Program:
@@ -182,7 +185,8 @@ class _Reader:
         symbols, moved = ranges.symbols_in(function), _bytes_moved(function, placements)
         flops = sum(2 * math.prod(contraction.sizes) for contraction in Contraction.all_in(function))
         results = " ".join(
-            f"{type_of(x)}{[extent.valid for extent in box_of(x)]}" for x in returned_values(function)
+            f"{type_of(x)}[{', '.join(_brief(extent.valid) for extent in box_of(x))}]"
+            for x in returned_values(function)
         )
         alike = Counter(_valid_sizes(contraction) for contraction in Contraction.all_in(function))
         products = [_describe(sizes, count) for sizes, count in alike.items()]
@@ -248,8 +252,13 @@ def _valid_sizes(contraction: Contraction) -> tuple[Dim, ...]:
 
 def _describe(sizes: tuple[Dim, ...], count: int) -> str:
     batch, rows, columns, depth = sizes
-    product = f"M={rows} K={depth} N={columns}"
-    return f"{batch * count} × {product}" if batch * count != 1 else product
+    product = f"M={_brief(rows)} K={depth} N={columns}"
+    return f"{_brief(batch * count)} × {product}" if batch * count != 1 else product
+
+
+def _brief(size: Dim) -> str:
+    """A formula that is too long to read gives way to its range."""
+    return str(size) if len(str(size)) <= _LONGEST_FORMULA else "{}..{}".format(*span(size))
 
 
 def _source(function: ir.Operation) -> str:

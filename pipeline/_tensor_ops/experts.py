@@ -1,5 +1,7 @@
 """Routing tokens through a mixture of experts."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import multiply
@@ -9,7 +11,7 @@ from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.norms import softmax
 from pipeline._tensor_ops.reductions import reduce
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 
 
 def route(logits: Tensor, count: int, *, normalizes: bool) -> tuple[Tensor, Tensor]:
@@ -21,6 +23,22 @@ def route(logits: Tensor, count: int, *, normalizes: bool) -> tuple[Tensor, Tens
     if normalizes:
         return chosen, softmax(gather_elements(logits, chosen, 1), -1)
     return chosen, gather_elements(softmax(logits, -1), chosen, 1)
+
+
+def through_experts(
+    x: Tensor, chosen: Tensor, rows: int, weight: Callable[[Scalar, Scalar, Scalar], Scalar]
+) -> Tensor:
+    """`x[token] @ matrices[chosen[token, slot]].T` as `[tokens, slots, rows]`.
+
+    `x` is `[tokens, columns]`, or `[tokens, slots, columns]` to give each slot its own input. `weight` gives
+    the element at an expert, a row and a column, inside the sum, so no tensor holds each token's matrices.
+    """
+
+    def step(element: Scalar, expert: Scalar, total: Scalar) -> Scalar:
+        return total + element * weight(expert.to_index(), Scalar.loop_index(2), Scalar.loop_index(3))
+
+    inputs, shape = [(x, [0, 1, 3] if x.rank == 3 else [0, 3]), (chosen, [0, 1])], (*chosen.shape, rows)
+    return generic(step, inputs, (*shape, x.shape[-1]), x.dtype, [3], full(shape, 0, x.dtype))
 
 
 def blend(results: Tensor, shares: Tensor) -> Tensor:

@@ -29,6 +29,8 @@ class Role(StrEnum):
     CONTRACTION = "contraction"
     # An operand of a contraction. It is never stored: the kernel computes each element where it needs it.
     OPERAND = "operand"
+    # Gives the expert of each block of sorted rows, from the blocks' slots. Kernels skip an empty block.
+    EXPERTS = "experts"
     # What attention takes the softmax of. With guarded logits, a row that hides every key gives zeros.
     LOGITS = "logits"
     GUARDED_LOGITS = "guarded logits"

@@ -66,6 +66,13 @@ def random_matrix(kind, rows, columns, seed=0, largest=100.0):
     return weights.from_gguf(kind, data, columns), gguf.dequantize(data, gguf.GGMLQuantizationType[kind])
 
 
+def rounded(x, block=32):
+    """What a linear makes of its input in int8."""
+    blocks = np.float32(x).reshape(*x.shape[:-1], -1, block)
+    scales = np.maximum(np.abs(blocks).max(-1, keepdims=True), np.float32(2**-119)) * np.float32(1 / 127)
+    return (np.rint(blocks * (1 / scales)) * scales.astype(float)).reshape(x.shape)
+
+
 def layers(body, *inputs):
     """A module whose `body` takes a `Tensor` for each array, and returns a list of them."""
 

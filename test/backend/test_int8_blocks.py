@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from backend.harness import compiled, dispatches, kinds, run, target_of
-from backend.stored import FORMATS, layers, random_matrix
+from backend.stored import FORMATS, layers, random_matrix, rounded
 from backend.targets import as_gpu
 from pipeline._frontends.llm import weights
 from support.cases import relative_error
@@ -26,12 +26,6 @@ def inputs(*shape):
     """Blocks of very different sizes, as outliers make them."""
     random = np.random.default_rng(0)
     return (random.normal(size=shape) * np.exp(random.normal(size=shape))).astype(np.float32)
-
-
-def rounded(x, block=32):
-    blocks = np.float32(x).reshape(*x.shape[:-1], -1, block)
-    scales = np.maximum(np.abs(blocks).max(-1, keepdims=True), np.float32(2**-119)) * np.float32(1 / 127)
-    return (np.rint(blocks * (1 / scales)) * scales.astype(float)).reshape(x.shape)
 
 
 def check(device, target, formats, shape, config=None):

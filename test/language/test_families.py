@@ -155,7 +155,7 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
 @pytest.mark.models
 def test_large_matrices_are_cut_up_and_large_experts_take_fewer_tokens_a_call(driver, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline._frontends.llm.weights.layers._PIECE_BYTES", 40_000)
-    monkeypatch.setattr("pipeline._frontends.llm.module.MAX_ELEMENTS", 5 * 2 * 96 * 64)
+    monkeypatch.setattr("pipeline._frontends.llm.module._LARGEST_ROUTED", 5 * 2 * 96)
     model = tiny.network(**FAMILIES["mixtral"], tie_word_embeddings=True)
     artifact = pipeline.compile(
         conversion.save_gguf(model, tmp_path / "model.gguf"), context=40, precision="f32"

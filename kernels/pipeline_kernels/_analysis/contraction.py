@@ -18,6 +18,7 @@ from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import producer, top_level_ops
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
+from pipeline_kernels._analysis.gathers import Gather
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
@@ -208,12 +209,14 @@ def _largest_source(operand: ir.Value) -> ir.Value:
 
 
 def _sources(tensor: ir.Value) -> Iterator[ir.Value]:
-    """The stored tensors that it is computed from. A pad is never stored, so this looks through pads."""
+    """The stored tensors that it is computed from. It looks through pads and gathers, which never are."""
     for term in Term(tensor, variables("p", shape_of(tensor))).walk(into=lambda _: True):
         if term.element and stored_code(producer(term.element.value)):
             yield term.element.value
             return
         if term.op and term.name == "tensor.pad":
             yield from _sources(term.op.operands[0])
+        elif term.element and (found := Gather.of(term.element.value)):
+            yield from _sources(found.table)
         elif term.is_leaf and term.element:
             yield term.element.value

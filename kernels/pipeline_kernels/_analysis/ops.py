@@ -55,7 +55,8 @@ def affine_expr(index: Index, dims: Point) -> ir.AffineExpr:
 
 def apply_index(index: Index, loops: Point) -> ir.Value:
     """Computes an index in the body of a generic, whose first loops these variables stand for."""
-    return build.apply_affine(affine_expr(index, loops), *map(build.loop_index, range(len(loops))))
+    used = {loop: n for n, loop in enumerate(loops) if index.depends_on(loop)}
+    return build.apply_affine(affine_expr(index, tuple(used)), *map(build.loop_index, used.values()))
 
 
 def slice_point(op: ir.Operation, part: ir.Value, point: Point) -> Point:

@@ -7,7 +7,7 @@ Matchers use terms, so that they need not know how a front end spelled something
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from torch_mlir import ir
@@ -21,6 +21,9 @@ from pipeline_ir.traversal import body_of, has_one_user, producer, returned_valu
 from pipeline_ir.values import is_tensor, shape_of, type_of
 from pipeline_kernels._analysis.index import Atom, Index, Point, substitute, variable, variables
 from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, apply_index, view_source
+
+# Gives each term that is reached, or another to take in its place.
+Redirect = Callable[["Term"], "Term"]
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,11 @@ class Term:
         mine, theirs = self._trail[-1], other._trail[-1]
         return mine == theirs
 
-    def walk(self, into: Callable[[Term], bool]) -> Iterator[Term]:
+    def walk(self, into: Callable[[Term], bool], instead: Redirect = lambda term: term) -> Iterator[Term]:
         """This term and those under it, once each. Looks under a tensor's element only where `into` says."""
         pending, seen = [self], set()
         while pending:
-            term = pending.pop()
+            term = instead(pending.pop())
             if (end := term._trail[-1]) not in seen:
                 seen.add(end)
                 yield term
@@ -115,6 +118,11 @@ class Term:
 
     def depends_on(self, *indices: Index) -> bool:
         return any(self.variables & index.variables for index in indices)
+
+    def uses_position(self, index: Index) -> bool:
+        """Whether the op that gives this element computes with the value of an index."""
+        steps = (step for operand in self.operands for step in operand.walk(into=lambda _: False))
+        return any(step.name == "linalg.index" and step.depends_on(index) for step in (self, *steps))
 
     def substitute(self, values: dict[Index, Index]) -> Term:
         return Term(self.value, substitute(self.point, values), self.is_pinned)
@@ -178,10 +186,19 @@ class Reduction:
 
 def longest_run(term: Term, step: Index) -> int:
     """How many steps in a row read the same elements, as a power of two that the indexing shows."""
-    depth = step.high + 1
-    for run in (1 << bits for bits in range(8, 0, -1) if depth % (1 << bits) == 0):
+    return _first_run(term, step, (1 << bits for bits in range(8, 0, -1)))
+
+
+def run_length(term: Term, index: Index) -> int:
+    """`longest_run`, of any length that divides the variable's range."""
+    return _first_run(term, index, range(index.high + 1, 1, -1))
+
+
+def _first_run(term: Term, index: Index, lengths: Iterable[int]) -> int:
+    size = index.high + 1
+    for run in (length for length in lengths if size % length == 0):
         within = variable("within", run)
-        if not term.substitute({step: variable("start", depth // run) * run + within}).depends_on(within):
+        if not term.substitute({index: variable("start", size // run) * run + within}).depends_on(within):
             return run
     return 1
 
@@ -199,6 +216,7 @@ def materialize(
     element: str,
     formula: Callable[..., ir.Value] = lambda x: x,
     into: Callable[[Term], bool] = lambda _: False,
+    instead: Redirect = lambda term: term,
 ) -> ir.Value:
     """A tensor of `formula(*terms)` at each value of the variables in `space`.
 
@@ -208,22 +226,25 @@ def materialize(
     def is_input(term: Term) -> bool:
         return term.constant is None and term.element is not None and (term.is_leaf or not into(term))
 
-    reached = (inner for term in terms for inner in term.walk(into))
+    reached = (inner for term in terms for inner in term.walk(into, instead))
     inputs = list(dict.fromkeys(term.element for term in reached if term.element and is_input(term)))
     maps = [[affine_expr(index, space) for index in source.point] for source in inputs]
 
     def body(*arguments: ir.Value) -> ir.Value:
-        return formula(*recompute(terms, space, dict(zip(inputs, arguments, strict=False))))
+        return formula(*recompute(terms, space, dict(zip(inputs, arguments, strict=False)), instead))
 
     operands = [_trim(source.value, exprs, shape) for source, exprs in zip(inputs, maps, strict=True)]
     return build.generic(operands, [build.empty(shape, element)], [*maps, range(len(shape))], body)[0]
 
 
-def recompute(terms: list[Term], space: Point, given: dict[Term, ir.Value]) -> list[ir.Value]:
+def recompute(
+    terms: list[Term], space: Point, given: dict[Term, ir.Value], instead: Redirect = lambda term: term
+) -> list[ir.Value]:
     """Builds the terms' ops again in a body, down to the elements that are `given`."""
     built: dict[Term, ir.Value] = {}
 
     def rebuild(term: Term) -> ir.Value:
+        term = instead(term)
         if term.element and term.element in given:
             return given[term.element]
         if term._trail[-1] not in built:

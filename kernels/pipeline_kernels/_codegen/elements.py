@@ -330,6 +330,8 @@ class Elements:
     def _within(self, index: Scalar | Index, size: int, op: ir.Operation) -> Index:
         if isinstance(index, Index) and 0 <= index.low <= index.high < size:
             return index
+        if isinstance(index, Short) and 0 <= index.least < index.most < size:
+            return self.b.bind(index.low, size)
         return self.checked_index(scalars.as_word(self._scalar(index), "index"), size, op)[0]
 
     def _run_if(self, op: ir.Operation, condition: Reg, values: _Values, loops: Point) -> list[Reg]:

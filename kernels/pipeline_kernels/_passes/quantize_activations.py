@@ -10,13 +10,14 @@ import math
 import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir import build
+from pipeline_ir import build, tensors
 from pipeline_ir.attributes import INT8, INT8_IF_FASTER
 from pipeline_ir.editing import replacing
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.blocks import BLOCK, LEAST_GROUP
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.gathers import Gather, gather
 from pipeline_kernels._analysis.index import ZERO, variables
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._kernels.linear.defaults import is_faster_in_int8
@@ -56,17 +57,30 @@ def quantize_activations(entry: ir.Operation, options: KernelOptions) -> None:
 def _in_bytes(contraction: Contraction, weights: FactoredWeights) -> ir.Value:
     batches, rows, _, _, depth = contraction.sizes
     block, run = math.gcd(depth, BLOCK), math.gcd(weights.run, BLOCK)
-    shape = (batches, rows, depth // block, block)
-    batch, row, number, step = space = variables("block", shape)
-    inputs = materialize(
-        [Term(contraction.left, (batch, row, ZERO, number * block + step))], space, shape, "f32"
-    )
-    codes, scales = _quantize(inputs)
+    codes, scales = _quantized_rows(contraction.left, block)
+    batch, row = variables("block", (batches, rows))
     group = variables("group", [depth // run])[0]
     scale = Term(scales, (batch, row, group * run // block), is_pinned=True)
     input_scale = materialize([scale], (batch, row, group), (batches, rows, depth // run), "f32")
     right, factors = weights.operands(run, in_bytes=True)
     return Contraction.create(in_groups(codes, run), right, factors._replace(input_scale=input_scale)).result
+
+
+def _quantized_rows(left: ir.Value, block: int) -> tuple[ir.Value, ir.Value]:
+    """Rows that are gathered, as for experts, are quantized before that, and so only once."""
+    batches, rows, _, depth = shape_of(left)
+    batch, row, step = point = variables("input", (batches, rows, depth))
+    element = Term(left, (batch, row, ZERO, step)).element
+    found = Gather.of(element.value) if element and element.point == point else None
+    if found and shape_of(found.index) == (batches, rows) and shape_of(found.table)[1] == depth:
+        parts = _quantized_rows(tensors.reshape(found.table, (1, shape_of(found.table)[0], 1, depth)), block)
+        codes, scales = (gather(tensors.reshape(x, shape_of(x)[1:]), found.index) for x in parts)
+        return codes, scales
+    shape = (batches, rows, depth // block, block)
+    batch, row, number, step = space = variables("block", shape)
+    return _quantize(
+        materialize([Term(left, (batch, row, ZERO, number * block + step))], space, shape, "f32")
+    )
 
 
 def _quantize(blocks: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -46,14 +46,12 @@ class Decoder:
         self._matrices, self._experts_of = cache(checkpoint.matrix), cache(checkpoint.experts)
         self.vocabulary = self._matrix(EMBEDDING, None, hparams.width).shape[0]
 
-    def largest_row(self, context: int) -> int:
-        """The most elements that a token adds to any one tensor: its scores, or its experts' weights."""
+    def expert_row(self) -> int:
+        """The most elements that a token has in any one input or result of its experts."""
         hparams = self._hparams
         names = (f"blk.{number}.ffn_down_exps" for number in range(len(hparams.layers)))
-        experts = [
-            math.prod(self._experts_of(f"{name}.weight")[0].shape) for name in names if self._has(name)
-        ]
-        return max(hparams.heads * context, hparams.chosen_experts * max(experts, default=0))
+        sides = [max(self._experts_of(f"{name}.weight")[0].shape) for name in names if self._has(name)]
+        return hparams.chosen_experts * max(sides, default=0)
 
     def cache_formats(self, number: int) -> tuple[CacheFormat, CacheFormat]:
         """The formats of a layer's keys and values. They are f16 only where no text can overflow that."""

@@ -35,6 +35,8 @@ _DEFAULT_CONTEXT = 4096
 _BATCH = 512
 # The mask of all the keys for a call's tokens must fit a binding.
 _LARGEST_MASK = 1 << 26
+# So must what a call's tokens pass to their experts, in f32, with as much again for the sort's padding.
+_LARGEST_ROUTED = 1 << 24
 _LISTED = 3
 
 
@@ -126,9 +128,8 @@ def _language(
     vocabulary = decoder.vocabulary
     if text.size > vocabulary:
         raise ModelError(f"{checkpoint.path} has {text.size} tokens, but an embedding of only {vocabulary}")
-    batch = min(
-        context, _BATCH, _LARGEST_MASK // context, max(1, MAX_ELEMENTS // decoder.largest_row(context))
-    )
+    fitting = MAX_ELEMENTS // (hparams.heads * context), _LARGEST_ROUTED // max(decoder.expert_row(), 1)
+    batch = min(context, _BATCH, _LARGEST_MASK // context, max(1, min(fitting)))
     switches = tuple(sorted({layer.rotary.short_length for layer in hparams.layers} - {0}))
     return replace(text.language, context=context, batch=batch, vocabulary=vocabulary, rope_switches=switches)
 

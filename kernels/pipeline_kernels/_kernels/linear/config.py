@@ -8,8 +8,10 @@ from typing import Self
 
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, least, maximum
+from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
+from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.reductions.prologue import hold_prologue, write_for_others
@@ -32,7 +34,8 @@ class LinearConfig(Config):
         """The nearest configuration that the problem and the target allow, in any family."""
 
     @abstractmethod
-    def workgroups(self, linear: Linear, target: Target) -> Dim: ...
+    def workgroups(self, linear: Linear, target: Target) -> Dim:
+        """They are numbered batch by batch."""
 
     @abstractmethod
     def emit_workgroup(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None: ...
@@ -43,10 +46,13 @@ class LinearConfig(Config):
         others = [value for value in kernel.outputs if not any(value in linear.outputs for linear in linears)]
         counts[0] = maximum(counts[0], 1) if others else counts[0]
         with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
+
+            def emit_part(n: int, number: Index) -> None:
+                with kernel.b.when(_has_work(kernel, linears[n], number, counts[n])):
+                    self.emit_workgroup(kernel, linears[n], number, local)
+
             hold_prologue(kernel, local)
-            kernel.share_out(
-                workgroup, counts, lambda n, number: self.emit_workgroup(kernel, linears[n], number, local)
-            )
+            kernel.share_out(workgroup, counts, emit_part)
             # Other results follow from the prologue alone. The workgroups that every call runs write them.
             sure = least(sum(counts))
             for result in others:
@@ -62,6 +68,16 @@ class LinearConfig(Config):
             workgroup=power_of_two(min(self.workgroup, target.max_workgroup_size)),
             narrow_indices=self.narrow_indices and "int16" in target.features,
         )
+
+
+def _has_work(kernel: Kernel, linear: Linear, workgroup: Index, workgroups: Dim) -> Reg:
+    """False in the empty blocks of sorted rows. Those come last, so a workgroup's first block decides."""
+    experts, batches = block_experts(kernel.function), linear.counts[0]
+    if experts is None or experts.loop_sizes != linear.contractions[0].sizes[:1]:
+        return kernel.b.constant(True, "i1")
+    block, _ = kernel.call_sizes.unflatten(workgroup, (batches, -(-workgroups // batches)))
+    first_slot = experts.point_of(0, (kernel.call_sizes.place(linear.extents[0], block),))
+    return kernel.elements.register(experts.operands[0], *first_slot) >= 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from torch_mlir import ir
 
 from pipeline_ir.layout import Layout
-from pipeline_ir.traversal import body_of, captured_values, producer, returned_values
+from pipeline_ir.traversal import body_of, returned_values
 from pipeline_ir.values import shape_of
-from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks
+from pipeline_kernels._analysis.gathers import Gather
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
 from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
@@ -57,7 +57,6 @@ class Preferences:
             for argument, point in _arguments(term):
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)
                 fields += [argument] if len(point) == 3 and _is_by_columns(point, n, g + j) else []
-            fields += _chosen_fields(term)
         lanes = self.simd_lanes if is_in_blocks(contraction.right) else 0
         self.weights |= {
             argument.arg_number: weight_layout(argument, fields, contraction, lanes) for argument in fields
@@ -76,14 +75,6 @@ def _is_by_columns(point: Point, column: Index, step: Index) -> bool:
     return point[COLUMN].variables == column.variables and not point[BATCH].depends_on(column, step)
 
 
-def _chosen_fields(weight: Term) -> list[ir.Value]:
-    """The fields of a declared format that are read at a run-time index, as experts' weights are."""
-    if not (weight.element and stored_code(producer(weight.element.value))):
-        return []
-    tables = captured_values(weight.element.value.owner.operation)
-    return [table for table in tables if producer(table) is None and len(shape_of(table)) == 3]
-
-
 def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:
     for inner in term.walk(into=lambda _: True):
         if (element := inner.element) is None:
@@ -92,3 +83,5 @@ def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:
             yield element.value, element.point
         elif inner.name == "tensor.pad":
             yield from _arguments(Term(inner.op.operands[0], pad_source(inner.op, element.point)[1]))
+        elif found := Gather.of(element.value):
+            yield from _arguments(found.source(element.point))

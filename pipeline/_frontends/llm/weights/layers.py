@@ -1,6 +1,7 @@
 """Layers on stored weights, as plain linalg: constants that hold each field, and a generic that decodes."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -10,7 +11,8 @@ from torch_mlir import ir
 from pipeline._frontends.llm.weights.formats import StoredFormat
 from pipeline._frontends.llm.weights.matrix import Matrix, Packed, pack
 from pipeline._tensor_ops.arithmetic import cast, compare, maximum, minimum, subtract, where
-from pipeline._tensor_ops.gather import gather_elements, take
+from pipeline._tensor_ops.experts import through_experts
+from pipeline._tensor_ops.gather import gather, take
 from pipeline._tensor_ops.lines import as_position
 from pipeline._tensor_ops.loops import Access, contract, generic
 from pipeline._tensor_ops.movement import concat, reshape
@@ -21,6 +23,7 @@ from pipeline_ir import build
 from pipeline_ir.attributes import STORED
 from pipeline_ir.dtypes import Array
 from pipeline_ir.halves import Halves
+from pipeline_ir.weight_format import Field
 
 # Every device can bind a piece of this size, with its padding. A linear and a lookup share the same pieces.
 _PIECE_BYTES = 7 << 24
@@ -43,22 +46,15 @@ def row_bounds(matrix: Matrix) -> Array:
 
 
 def experts(x: Tensor, matrices: Sequence[Matrix], chosen: Tensor) -> Tensor:
-    """`x[token] @ matrices[chosen[token, slot]].T` as `[tokens, slots, rows]`. It reads no other expert.
-
-    `x` is `[tokens, columns]`, or `[tokens, slots, columns]` to give each slot its own input.
-    """
+    """`through_experts` on stored weights. It reads no expert that was not chosen."""
     _check_input(x, matrices[0])
     x, results = cast(x, np.float32), []
     for piece in _pieces(matrices):
-        weights = piece.take(chosen, matrices=True)
-        inputs: Access = (x, [0, 1, 3] if x.rank == 3 else [0, 3])
+        ordered = x
         if piece.orders is not None:
-            each_slot = generic(
-                lambda element: element, [inputs], (*weights.shape[:2], 1, x.shape[-1]), x.dtype
-            )
             orders = take(constant(piece.orders), chosen, 0)
-            inputs = (gather_elements(reshape(each_slot, orders.shape), orders, 2), [0, 1, 3])
-        results.append(contract([inputs, (weights, range(4))], weights.shape, 3))
+            ordered = gather(x, orders.shape, [*range(x.rank - 1), (orders, range(3))], from_back=False)
+        results.append(through_experts(ordered, chosen, piece.rows, piece.reader()))
     return concat(results, 2)
 
 
@@ -69,7 +65,7 @@ def lookup(matrix: Matrix, indices: Tensor) -> Tensor:
         # An index past either end of the matrix stays out of range, and so is reported.
         local = maximum(subtract(indices, piece.start), 0) if piece.start else indices
         local = local if piece is pieces[-1] else minimum(local, piece.rows - 1)
-        rows = piece.take(local, matrices=False)
+        rows = piece.take(local)
         if piece.orders is not None:
             rows = take(rows, constant(np.argsort(piece.orders[0])), rows.rank - 1)
         is_inside = reshape(compare("ge", indices, piece.start), (*indices.shape, 1))
@@ -103,24 +99,38 @@ class _RowPiece:
         first, column = ir.AffineConstantExpr.get(0), ir.AffineDimExpr.get(1)
         fields = zip(self.fields, self.format.fields, strict=True)
         accesses: list[Access] = [(x, [first, 0, field.place(column)]) for x, field in fields]
-        return generic(partial(self._weight, 1), accesses, (self.rows, self.columns), np.float32)
+        return generic(
+            partial(self._weight, partial(build.loop_index, 1)),
+            accesses,
+            (self.rows, self.columns),
+            np.float32,
+        )
 
-    def take(self, indices: Tensor, *, matrices: bool) -> Tensor:
-        """The weights of the matrices with these numbers, or else of such rows of the only one."""
-        shape = (*indices.shape, *[self.rows] * matrices, self.columns)
-        last, fields = len(shape) - 1, self.fields
+    def take(self, indices: Tensor) -> Tensor:
+        """The rows with these numbers, of the only matrix."""
+        weight, last = self.reader(), indices.rank
+        return generic(
+            lambda row: weight(as_position(0), row.to_index(), Scalar.loop_index(last)),
+            [(indices, range(last))],
+            (*indices.shape, self.columns),
+            np.float32,
+        )
 
-        def body(index: Scalar) -> Scalar:
-            number = index.to_index()
-            line = (number, Scalar.loop_index(last - 1)) if matrices else (as_position(0), number)
-            places = (field.place(ir.AffineDimExpr.get(0)) for field in self.format.fields)
-            within = (Scalar(build.apply_affine(place, build.loop_index(last))) for place in places)
-            return self._weight(last, *(x.at(*line, at) for x, at in zip(fields, within, strict=True)))
+    def reader(self) -> Callable[[Scalar, Scalar, Scalar], Scalar]:
+        """Inside a body, it gives the weight at a matrix, a row and a column."""
+        fields = list(zip(self.fields, self.format.fields, strict=True))
 
-        return generic(body, [(indices, range(indices.rank))], shape, np.float32)
+        def weight(matrix: Scalar, row: Scalar, column: Scalar) -> Scalar:
+            def element(x: Tensor, field: Field) -> Scalar:
+                place = build.apply_affine(field.place(ir.AffineDimExpr.get(0)), column.value)
+                return x.at(matrix, row, Scalar(place))
 
-    def _weight(self, loop: int, *elements: Scalar) -> Scalar:
-        return Scalar(self.format.weight(partial(build.loop_index, loop), *(x.value for x in elements)))
+            return self._weight(lambda: column.value, *itertools.starmap(element, fields))
+
+        return weight
+
+    def _weight(self, column: Callable[[], ir.Value], *elements: Scalar) -> Scalar:
+        return Scalar(self.format.weight(column, *(x.value for x in elements)))
 
 
 def _pieces(matrices: Sequence[Matrix]) -> Iterator[_RowPiece]:

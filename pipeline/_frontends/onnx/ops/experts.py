@@ -9,21 +9,18 @@ from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.packed_weights import read_codes
 from pipeline._frontends.onnx.ops.quantize import as_bytes, dequantize
 from pipeline._tensor_ops.arithmetic import add, cast, divide, widened
-from pipeline._tensor_ops.experts import blend, route
+from pipeline._tensor_ops.experts import blend, route, through_experts
 from pipeline._tensor_ops.gather import gather_elements, take
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import broadcast, move_axis, repeat, reshape, sliced
-from pipeline._tensor_ops.products import matmul
+from pipeline._tensor_ops.movement import reshape, sliced
 from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import sigmoid, silu, tanh_gelu
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import most
 
 
 def _mixture(node: Node) -> Tensor:
-    """With few tokens, it gathers the chosen experts' weights. With many, it runs them all and selects."""
     node.refuse("use_sparse_mixer", "swiglu_limit_after_activation")
     node.refuse(fc3_experts_weights=8 if node.op_type == "QMoE" else 6)
     x = reshape(widened(node[0]), (-1, node[0].shape[-1]))
@@ -35,13 +32,7 @@ def _mixture(node: Node) -> Tensor:
     if tokens == 0:
         return node[0]
     chosen, shares = _route(node, count)
-    if most(tokens) * count < experts:
-        rows = reshape(repeat(x, 0, count), (tokens * count, 1, -1))
-        results = reshape(_experts(node, rows, reshape(chosen, [-1])), (tokens, count, -1))
-    else:
-        every = move_axis(_experts(node, x, None), 0, 1)
-        indices = broadcast(reshape(chosen, (tokens, count, 1)), (tokens, count, x.shape[1]))
-        results = gather_elements(every, indices, 1)
+    results = _linear(node, 1, _activation(node, _linear(node, 0, x, chosen)), chosen)
     return cast(reshape(blend(results, shares), node[0].shape), node[0].dtype)
 
 
@@ -55,28 +46,19 @@ def _route(node: Node, count: int) -> tuple[Tensor, Tensor]:
     return chosen, shares
 
 
-def _experts(node: Node, x: Tensor, chosen: Tensor | None) -> Tensor:
-    return _linear(node, 1, _activation(node, _linear(node, 0, x, chosen)), chosen)
-
-
-def _linear(node: Node, layer: int, x: Tensor, chosen: Tensor | None) -> Tensor:
-    def of_chosen(tensor: Tensor) -> Tensor:
-        return take(tensor, chosen, 0) if chosen else tensor
-
+def _linear(node: Node, layer: int, x: Tensor, chosen: Tensor) -> Tensor:
     if node.op_type == "MoE":
-        weights, bias = widened(of_chosen(node[2 + 2 * layer])), node.optional(3 + 2 * layer)
+        weights, bias = node[2 + 2 * layer], node.optional(3 + 2 * layer)
     else:
         codes, scales, zeros = _packed(node, layer)
-        codes, scales = of_chosen(codes), of_chosen(scales)
-        zeros = zeros if zeros.size == 1 else of_chosen(zeros)
         weights = dequantize(codes, scales, zeros, 2, codes.shape[2] // scales.shape[2])
         bias = node.optional(4 + 3 * layer)
-    if x.rank == 2:
-        product = matmul(x, move_axis(reshape(weights, (-1, weights.shape[2])), 0, 1))
-        product = move_axis(reshape(product, (x.shape[0], *weights.shape[:2])), 0, 1)
-    else:
-        product = matmul(x, move_axis(weights, 1, 2))
-    return add(product, bias and reshape(widened(of_chosen(bias)), (weights.shape[0], 1, -1)))
+    if weights.rank != 3 or weights.shape[::2] != (node[1].shape[1], x.shape[-1]):
+        raise ModelError(
+            f"experts of shape {weights.shape} do not fit their router and inputs of {x.shape[-1]}"
+        )
+    product = through_experts(x, chosen, weights.shape[1], lambda *at: weights.unchecked_at(*at).to(x.dtype))
+    return add(product, bias and widened(take(reshape(bias, weights.shape[:2]), chosen, 0)))
 
 
 def _packed(node: Node, layer: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,0 +1,70 @@
+"""How many rows a block has.
+
+A taller block shares each weight among more rows, but an expert's last block is half padding on average. So
+the height grows with the pairs that an expert can expect, and where those have a range it is a size too.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from pipeline_ir.sizes import Dim, Extent, least, maximum, minimum, most
+from pipeline_kernels._kernels.selection.samples import row_limits
+from pipeline_kernels._targets import Target
+
+# A GPU has no kernel that suits 16 rows. A CPU's tallest tile has 32.
+_ON_GPU, _ON_CPU = (1, 2, 4, 8, 32, 64, 128), (1, 2, 4, 8, 16, 32)
+# Loading and decoding a weight takes about as long as this many products with it.
+_WEIGHT_COST = 8
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The blocks that a call may fill, and the rows that it may fill of each."""
+
+    count: Extent
+    rows: Extent
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.count.padded, self.rows.padded
+
+    @staticmethod
+    def plan(pairs: Dim, experts: int, most_rows: int, target: Target) -> "Blocks | None":
+        """The best that have at most `most_rows` in all. None if that leaves each one row."""
+        heights = _ON_CPU if target.simd_lanes else _ON_GPU
+        best = min(heights, key=lambda height: _cost(height, most(pairs) / experts, target))
+        plans = (_up_to(height, pairs, experts, target) for height in reversed(heights) if 1 < height <= best)
+        fitting = (plan for plan in plans if math.prod(plan.shape) <= most_rows)
+        return next(fitting, None)
+
+
+def _up_to(tallest: int, pairs: Dim, experts: int, target: Target) -> Blocks:
+    """Smaller calls take the heights for which a linear has a variant."""
+    heights = [*(x for x in row_limits(target, needs_tall_tiles=True) if 2 * x <= tallest), tallest]
+    height, count = heights[0], _most_blocks(most(pairs), tallest, experts)
+    for low, high in pairwise(heights):
+        # The most pairs that the lower height suits.
+        limit = next(
+            (n - 1 for n in range(experts, most(pairs)) if _is_cheaper(high, low, n / experts, target)),
+            most(pairs) - 1,
+        )
+        height += (high - low) * minimum(maximum(pairs - limit, 0), 1)
+        count = max(count, _most_blocks(limit, low, experts)) if least(pairs) <= limit else count
+    return Blocks(Extent.of([(count, _most_blocks(pairs, height, experts))]), Extent.of([(tallest, height)]))
+
+
+def _most_blocks(pairs: Dim, height: Dim, experts: int) -> Dim:
+    """However unevenly the pairs are routed."""
+    return minimum(pairs, (pairs + experts * (height - 1)) // height)
+
+
+def _is_cheaper(height: int, other: int, mean: float, target: Target) -> bool:
+    return _cost(height, mean, target) < _cost(other, mean, target)
+
+
+def _cost(height: int, mean: float, target: Target) -> float:
+    """For each weight, where experts get `mean` pairs at random. A GPU's tiles halve a product's cost."""
+    blocks = max(1 - math.exp(-mean), (mean + (height - 1) / 2) / height) if height > 1 else mean
+    is_tiled = height > target.vector_rows > 0
+    return blocks * (_WEIGHT_COST + (height / 2 if is_tiled else height))

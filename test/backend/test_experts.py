@@ -1,0 +1,204 @@
+"""Rows that pick their matrix from a stack: sorted into blocks, they must give what each gives alone."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch_mlir import ir
+
+import dialect_passes
+import pipeline
+import pipeline_kernels
+from backend.harness import compiled, dispatches, kinds, run, size_of, target_of
+from backend.stored import gptq, random_matrix, rounded
+from backend.targets import as_gpu
+from frontends.harness import Function
+from pipeline._frontends import import_model
+from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, open_entry
+from pipeline._frontends.llm import weights
+from pipeline._frontends.llm.weights import layers as builders
+from pipeline._reference import Reference
+from pipeline._tensor_ops.arithmetic import multiply
+from pipeline.runtime import Device
+from pipeline_errors import InputError
+from pipeline_ir.sizes import Symbol
+from pipeline_ir.traversal import body_of
+from support.cases import relative_error
+from support.marks import repeats
+from support.ranges import poison
+from support.tools import validate_shaders
+
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RANDOM.normal(size=shape).astype(np.float32)
+
+
+class Layer:
+    """Gated experts in a stored format, for up to `most` tokens that choose `count` each."""
+
+    def __init__(self, kind, experts=8, count=2, most=96, width=32, inner=64, least=1):
+        def stack(rows, columns, seed):
+            seeds = range(seed * experts, (seed + 1) * experts)
+            if kind == "shuffled":
+                return zip(*(gptq(rows, columns, n, shuffled=True) for n in seeds), strict=True)
+            return zip(*(random_matrix(kind, rows, columns, n, largest=4) for n in seeds), strict=True)
+
+        shapes = (inner, width), (inner, width), (width, inner)
+        self.matrices, self.values = zip(*(stack(*shape, n) for n, shape in enumerate(shapes)), strict=True)
+        self.experts, self.count, self.width = experts, count, width
+        self.tokens = Symbol(0, "tokens", least, most).size
+
+    def module(self):
+        shapes = {"x": (self.tokens, self.width), "chosen": (self.tokens, self.count)}
+        ports = [(np.dtype(np.float32), shapes["x"], {}), (np.dtype(np.int32), shapes["chosen"], {})]
+        with ir.Context(), ir.Location.unknown():
+            module = ir.Module.create()
+            function, (x, chosen) = open_entry(module, "main", InputSizes(shapes), ports)
+            with ir.InsertionPoint(body_of(function)):
+                gate, up = (weights.experts(x, matrices, chosen) for matrices in self.matrices[:2])
+                y = weights.experts(multiply(gate, up), self.matrices[2], chosen)
+            close_entry(function, [(y, {})])
+        return module
+
+    def inputs(self, tokens):
+        random = np.random.default_rng(tokens)
+        x = random.standard_normal((tokens, self.width), np.float32)
+        return x, random.integers(0, self.experts, (tokens, self.count), np.int32)
+
+    def expected(self, x, chosen, read=lambda x: x):
+        """`read` gives what a linear makes of its input."""
+        gate, up, down = (np.stack(values).astype(float)[chosen] for values in self.values)
+        hidden = np.einsum("tk,tsnk->tsn", read(x), gate) * np.einsum("tk,tsnk->tsn", read(x), up)
+        return np.einsum("tsk,tsnk->tsn", read(hidden), down)
+
+    def check(self, artifact, device, counts, tolerance=1e-5):
+        """Each row has its own bound, so that one in a wrong place cannot hide."""
+        with pipeline.load(artifact, device, cache=False) as model:
+            for tokens in counts:
+                x, chosen = self.inputs(tokens)
+                crowded = np.where(RANDOM.random(chosen.shape) < 0.8, 1, chosen)
+                # The last needs the most blocks: all but one expert get one pair more than some blocks hold.
+                spread = np.minimum(np.arange(chosen.size, dtype=np.int32), self.experts - 1).reshape(
+                    chosen.shape
+                )
+                for routes in (chosen, crowded, np.full_like(chosen, self.experts - 1), spread):
+                    actual, expected = poison(model)(x, routes), self.expected(x, routes)
+                    errors = np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
+                    assert errors.max() < tolerance
+                np.testing.assert_array_equal(model(x, routes), actual)
+
+
+def linears(artifact):
+    return [x for x in dispatches(artifact) if artifact.manifest.kernels[x.kernel].kind.startswith("linear")]
+
+
+def rows_of_blocks(artifact):
+    """The rows of each linear's last variant."""
+    return {*{x.name: int(x.problem.split("x")[1]) for x in linears(artifact)}.values()}
+
+
+@pytest.mark.parametrize("profile", repeats(["software", "amd", "adreno", "portable"], quick=["software"]))
+@pytest.mark.parametrize("kind", repeats(["Q4_0", "Q5_1", "Q8_0", "F16", "shuffled"], quick=["Q4_0"]))
+def test_any_number_of_tokens_with_any_routing(kind, profile, device):
+    layer = Layer(kind, width=64)
+    target = {"software": target_of(device), "portable": profile}.get(profile) or as_gpu(device, profile)
+    artifact = compiled(layer.module(), target)
+    validate_shaders(artifact.shaders)
+    assert min(rows_of_blocks(artifact)) >= 16
+    # Gate and up are one dispatch, unless each reads the input in its own order.
+    assert len({x.name for x in linears(artifact)}) == 2 + (kind == "shuffled")
+    layer.check(artifact, device, [96, 1, 7, 37])
+
+
+@pytest.mark.parametrize("experts", repeats([8, 256], quick=[8]))
+def test_blocks_run_on_matrices(experts, matrix_driver):
+    device, layer = Device(), Layer("Q4_0", experts, count=8, most=2 * experts + 3, least=2 * experts + 3)
+    artifact = compiled(layer.module(), as_gpu(device), precision="f16")
+    assert artifact.manifest.problems.count('config = "matrix') == 2
+    layer.check(artifact, device, [layer.tokens], 5e-3)
+
+
+@pytest.mark.parametrize("kind", repeats(["Q4_1", "Q4_0", "Q8_0"], quick=["Q4_1"]))
+def test_inputs_are_rounded_to_int8_once_for_each_token(kind, device):
+    layer = Layer(kind, most=37, least=37)
+    artifact = compiled(layer.module(), as_gpu(device, "adreno"), precision="int8")
+    assert [artifact.manifest.kernels[x.kernel].kind[-2:] for x in linears(artifact)] == ["a8", "a8"]
+    codes = [math.prod(x.shape) for x in artifact.manifest.entry_points[0].values if x.dtype == "int8"]
+    assert codes[0] == 37 * layer.width
+    given = layer.inputs(37)
+    assert relative_error(run(artifact, *given, device=device), layer.expected(*given, rounded)) < 1e-5
+
+
+@pytest.mark.models
+def test_experts_in_several_bindings_stay_sorted_between_their_linears(device, monkeypatch):
+    monkeypatch.setattr(builders, "_PIECE_BYTES", 8 * 64 * 36)
+    layer = Layer("Q4_0", width=64, inner=160)
+    artifact = compiled(layer.module(), target_of(device))
+    assert "tokens, 2, 160" not in "".join(x.description for x in dispatches(artifact))
+    layer.check(artifact, device, [96, 2])
+
+
+@pytest.mark.models
+def test_blocks_are_lower_where_tall_ones_would_not_fit_a_binding(device):
+    layer = Layer("Q4_0", inner=128)
+    artifact = compiled(layer.module(), replace(as_gpu(device), max_buffer_bytes=300 * 128 * 4))
+    assert rows_of_blocks(artifact) == {8}
+    layer.check(artifact, device, [96, 3])
+
+
+def test_the_reference_runs_the_sort_and_an_index_out_of_range_is_an_error(device):
+    layer = Layer("F32", experts=5, most=19, least=19, width=8, inner=12)
+    module, (x, chosen) = layer.module(), layer.inputs(19)
+    options = pipeline_kernels.KernelOptions(target_of(device))
+    pipeline_kernels.run_through("sort-by-expert", module, options)
+    assert "tensor.scatter" in str(module)
+    assert relative_error(Reference(module).run([x, chosen])[0], layer.expected(x, chosen)) < 1e-5
+    with pipeline.load(compiled(layer.module(), options.target), device, cache=False) as model:
+        for wrong in (5, -1):
+            chosen[11, 1] = wrong
+            with pytest.raises(InputError, match="out of range"):
+                model(x, chosen)
+
+
+STACK, SCALES, BIAS = (
+    torch.tensor(floats(6, 20, 32)),
+    torch.tensor(floats(6, 20, 2, 1)),
+    torch.tensor(floats(6, 20)),
+)
+CODES = torch.tensor(RANDOM.integers(-8, 8, (6, 20, 2, 16), np.int8))
+TRANSPOSED = STACK.mT.contiguous()
+SPELLINGS = {
+    "einsum": lambda x, chosen: torch.einsum("btk,btsnk->btsn", x, STACK[chosen]) + BIAS[chosen],
+    "matrix first": lambda x, chosen: STACK[chosen] @ x[:, :, None, :, None],
+    "columns last": lambda x, chosen: x[:, :, None, None] @ TRANSPOSED[chosen],
+    "gathered codes": lambda x, chosen: (CODES[chosen] * SCALES[chosen]).flatten(-2) @ x[:, :, None, :, None],
+    "gathered weights": lambda x, chosen: (CODES * SCALES).flatten(-2)[chosen] @ x[:, :, None, :, None],
+    "two layers": lambda x, chosen: (
+        (x[:, :, None, None] @ TRANSPOSED[chosen] + BIAS[chosen][..., None, :]).relu() @ STACK[chosen]
+    ),
+}
+
+
+@pytest.mark.parametrize("is_ranged", repeats([True, False], quick=[True]))
+@pytest.mark.parametrize("name", repeats(list(SPELLINGS), quick=["gathered codes"]))
+def test_stacks_that_pytorch_indexes(name, is_ranged, device):
+    """Two ranges leave gaps between the valid pairs. A negative index counts from the back."""
+
+    def inputs(*shape):
+        return torch.tensor(floats(*shape, 32)), torch.tensor(RANDOM.integers(-6, 6, (*shape, 2)))
+
+    model, ranges = Function(SPELLINGS[name]), [(1, 3), (1, 15)]
+    shapes = [{"arr_0": [*ranges, 32], "arr_1": [*ranges, 2]}] if is_ranged else []
+    module = import_model(model, example_inputs=inputs(3, 15), shapes=shapes)
+    dialect_passes.optimize(module)
+    artifact = compiled(module, target_of(device))
+    assert kinds(artifact)["scatter"] == 1 and rows_of_blocks(artifact) == {16}
+    assert "gathered" not in name or size_of(artifact, "weights") < 2 * CODES.numel()
+    with pipeline.load(artifact, device, cache=False) as loaded:
+        for shape in [(3, 15), (2, 9), (1, 1)] if is_ranged else [(3, 15)]:
+            given = inputs(*shape)
+            torch.testing.assert_close(poison(loaded)(*given), model(*given), atol=1e-4, rtol=1e-4)
