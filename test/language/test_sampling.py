@@ -46,6 +46,23 @@ def test_each_token_is_drawn_as_often_as_transformers_would(settings):
     assert expected[tokens].all()
 
 
+@pytest.mark.parametrize("penalty", [1.0, 5.0, 0.1])
+@pytest.mark.parametrize("top_k", [1, 40, 1500])
+def test_a_large_vocabulary_loses_no_token_to_the_shortlist(top_k, penalty):
+    """The best lie a power of two apart, and at the end. The history has good tokens and poor ones."""
+    logits = np.random.default_rng(2).normal(size=20_011).astype(np.float32)
+    logits[[*range(5, 20_000, 4096), 20_010]] += 6
+    history = logits.argsort()[[*range(-1, -40, -2), *range(-4000, -3990)]].tolist()
+    scores = transformers.RepetitionPenaltyLogitsProcessor(penalty)(
+        torch.tensor([history]), torch.tensor(logits[None]).double()
+    )
+    best = scores[0].topk(top_k)
+    ends = (best.values / 100).softmax(0).cumsum(0).numpy()
+    sampling = Sampling(**UNFILTERED | {"temperature": 100.0, "top_k": top_k, "repetition_penalty": penalty})
+    for rank in {*range(min(top_k, 40)), top_k - 1}:
+        assert sampling.choose(logits, history, ends[rank] - 1e-9) == best.indices[rank]
+
+
 @pytest.mark.parametrize(
     "settings", [{"temperature": 1e-320}, {"top_p": 0}, {"min_p": 1}, {"top_k": 1}], ids=str
 )
