@@ -4,6 +4,7 @@ from pipeline_kernels._ceilings import ceiling_program
 from pipeline_kernels._codegen.elements import BODY_OPS
 from pipeline_kernels._edits import accept_edits
 from pipeline_kernels._isolate import isolate, needed_elements
+from pipeline_kernels._kernels.selection import FAMILIES
 from pipeline_kernels._options import KernelOptions, recorded_target
 from pipeline_kernels._passes.common.definition import BackendPass
 from pipeline_kernels._pipeline import BACKEND_PASSES, passes_done, run_pass, run_through
@@ -17,6 +18,7 @@ __all__ = [
     "BACKEND_PASSES",
     "BODY_OPS",
     "CHIPS",
+    "FAMILIES",
     "PROFILES",
     "BackendPass",
     "KernelOptions",

@@ -13,6 +13,7 @@ import typer
 
 from pipeline import __version__
 from pipeline._cli.bench import bench
+from pipeline._cli.check_device import check_device
 from pipeline._cli.compile import compile
 from pipeline._cli.devices import devices
 from pipeline._cli.disabling import with_feature_flag
@@ -33,8 +34,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices):
-    app.command(no_args_is_help=command is not devices)(with_feature_flag(command))
+for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, check_device):
+    app.command(no_args_is_help=command not in (devices, check_device))(with_feature_flag(command))
 for command in (upgrade, export_runtime):
     app.command(no_args_is_help=True)(command)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from pipeline._frontends.llm.weights import formats
 from pipeline._frontends.llm.weights.ggml import SPLITTERS
@@ -25,6 +24,9 @@ def check_gguf_type(kind: str) -> None:
 
 def from_gguf(kind: str, data: Array, columns: int) -> Matrix:
     """A tensor of the ggml type with this name. All its axes but the fastest are rows."""
+    # The rest of this package serves without the `llm` extra.
+    from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
     check_gguf_type(kind)
     block_weights, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType[kind]]
     width = columns // block_weights * block_bytes
