@@ -9,10 +9,11 @@ from backend.targets import opcodes
 from pipeline_ir import build, casts
 from pipeline_ir.casts import Rounding
 from pipeline_ir.quantization import Quantization
+from support.marks import repeats
 from support.tools import validate_shaders
 
 SPECIALS = np.float32([0, -0.0, np.nan, np.inf, -np.inf, 3e38, -3e38, 1e-30, -1e-30])
-TARGETS = ["portable", "nvidia"]
+TARGETS = repeats(["portable", "nvidia"], quick=["nvidia"])
 
 
 def near_ties(scales, most=260):

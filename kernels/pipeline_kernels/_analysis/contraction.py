@@ -22,6 +22,10 @@ from pipeline_kernels._analysis.gathers import Gather
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
+from pipeline_kernels._analysis.window import Window
+
+# How many outputs a channel may have, for its convolution to count as depthwise.
+MOST_MULTIPLIER = 4
 
 _Change = Callable[[ir.Value], ir.Value]
 
@@ -153,8 +157,14 @@ class Contraction:
 
     @property
     def is_depthwise(self) -> bool:
-        """With one column, a tile has nothing to share along its rows."""
-        return self.sizes.columns == 1 and self.sizes.batch > 1
+        """With so few columns, a tile of the linear would have little to share along its rows."""
+        batch, _, columns, *_ = self.sizes
+        return batch > 1 and (columns == 1 or (columns <= MOST_MULTIPLIER and self.window is not None))
+
+    @property
+    def window(self) -> Window | None:
+        """Where each batch is one channel of an image, and the products are summed as they are."""
+        return Window.of(self.left) if self.scale is None else None
 
     @property
     def product_type(self) -> str:
@@ -174,7 +184,7 @@ class Contraction:
         kinds = [
             (x.input, type_of(x.right), type_of(x.result), x.halves == Halves.UNFIT) for x in (self, other)
         ]
-        return kinds[0] == kinds[1] and not self.is_depthwise
+        return kinds[0] == kinds[1] and not (self.is_depthwise or other.is_depthwise)
 
     def may_partner(self, other: Contraction) -> bool:
         """Whether one tile can hold the sums of both."""

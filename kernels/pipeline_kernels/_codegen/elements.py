@@ -15,6 +15,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir.affine import AffineOps, affine_function
 from pipeline_ir.constants import read_uniform
+from pipeline_ir.layout import Layout
 from pipeline_ir.sizes import Extent, Size, span
 from pipeline_ir.traversal import arguments_of, body_of
 from pipeline_ir.values import shape_of, size_of, type_of
@@ -105,6 +106,9 @@ class Elements:
     def hold(self, value: ir.Value, scalars: Sequence[Scalar]) -> None:
         """Gives all the elements of a small tensor, in row-major order."""
         self._held[value] = scalars
+
+    def layout_of(self, argument: ir.Value) -> Layout:
+        return self._stored[argument].layout
 
     def register(self, value: ir.Value, *point: Index) -> Reg:
         return single(self.at(value, point))

@@ -19,6 +19,7 @@ from pipeline_ir.traversal import (
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._kernels.attention.config import AttentionConfig
+from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.selection import choose, configs_of
 from pipeline_kernels._options import KernelOptions
@@ -104,7 +105,9 @@ def kernel_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
             if (choice := choices.get(variant.row_limit)) is None:
                 yield _at(dispatch, f"a variant's row limit must be one of {sorted(choices)[1:]}")
                 continue
-            is_tunable = bool(choice.problem) and isinstance(config, LinearConfig | AttentionConfig)
+            is_tunable = bool(choice.problem) and isinstance(
+                config, LinearConfig | DepthwiseConfig | AttentionConfig
+            )
             legal = choice.tuned(config.fields(), options) if is_tunable else choice.default
             if config != legal:
                 nearest = "The nearest that is" if is_tunable else "Its kernel is"

@@ -49,7 +49,7 @@ def choose_linear(
 ) -> Choice:
     linears, first = [replace(linear, sample=sample) for linear in linears], contractions[0]
     kind = f"{'conv' if first.sizes.groups > 1 and first.scale is None else 'linear'}_{scheme_of(first)}"
-    shapes = "+".join(_shape(contraction, sample) for contraction in contractions)
+    shapes = "+".join(shape_text(contraction, sample) for contraction in contractions)
     problem = f"{kind} {shapes} f16" if options.rounds_to_f16 else f"{kind} {shapes}"
     default = default_config(linears, options).legal(linears, options)
     return LinearChoice(kind, problem=problem, default=default, linears=linears)
@@ -66,7 +66,7 @@ def scheme_of(contraction: Contraction) -> str:
     return f"wf{bit_width(weights)}" if bit_width(weights) <= 8 else weights
 
 
-def _shape(contraction: Contraction, sample: tuple[int, ...]) -> str:
+def shape_text(contraction: Contraction, sample: tuple[int, ...]) -> str:
     """The same whether a float sum scales its weights or its groups."""
     counts = (evaluate(extent.valid, sample) for extent in box_of(contraction.result))
     sizes = ContractionSizes._make([*counts, *contraction.sizes[3:]])

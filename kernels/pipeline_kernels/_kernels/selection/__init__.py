@@ -17,6 +17,7 @@ from pipeline_kernels._analysis.variants import Variant, set_variants
 from pipeline_kernels._kernels.attention import choice as attention
 from pipeline_kernels._kernels.choice import Choice
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.depthwise import choice as depthwise
 from pipeline_kernels._kernels.elementwise import choice as elementwise
 from pipeline_kernels._kernels.linear import choice as linear
 from pipeline_kernels._kernels.linear.defaults import needs_tall_tiles
@@ -25,16 +26,12 @@ from pipeline_kernels._kernels.reductions import choice as reductions
 from pipeline_kernels._kernels.selection.samples import row_limits, samples
 from pipeline_kernels._options import KernelOptions
 
+_TUNABLE_FAMILIES = (*linear.FAMILIES, *depthwise.FAMILIES, *attention.FAMILIES)
 FAMILIES: dict[str, type[Config]] = {
-    config.family: config
-    for config in (*elementwise.FAMILIES, *reductions.FAMILIES, *linear.FAMILIES, *attention.FAMILIES)
+    config.family: config for config in (*elementwise.FAMILIES, *reductions.FAMILIES, *_TUNABLE_FAMILIES)
 }
 # The fields that a tuning file may set, with their types.
-_TUNABLE = {
-    name: type(value)
-    for config in (*linear.FAMILIES, *attention.FAMILIES)
-    for name, value in config().fields().items()
-}
+_TUNABLE = {name: type(value) for config in _TUNABLE_FAMILIES for name, value in config().fields().items()}
 
 
 def select_kernel(dispatch: ir.Operation, options: KernelOptions) -> None:
@@ -62,8 +59,7 @@ def choose(dispatch: ir.Operation, options: KernelOptions) -> tuple[Dim, list[Ch
         rows = maximum(*(part.counts[1] for part in linears))
         choose_for = partial(linear.choose_linear, contractions, linears, options)
     elif contractions:
-        kind = f"depthwise_{linear.scheme_of(contractions[0])}"
-        return 0, [Choice(kind, elementwise.general_config(dispatch, target))]
+        return 0, [depthwise.choose_depthwise(contractions, target, tuple(symbol.most for symbol in symbols))]
     else:
         choice = reductions.choose_reduction(dispatch, target)
         return 0, [choice or elementwise.choose_elementwise(dispatch, target)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torch_mlir import ir
@@ -11,11 +10,10 @@ from torch_mlir import ir
 from pipeline_ir.layout import Layout
 from pipeline_ir.traversal import body_of, returned_values
 from pipeline_ir.values import shape_of
+from pipeline_kernels._analysis.arguments import read_arguments
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks
-from pipeline_kernels._analysis.gathers import Gather
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
-from pipeline_kernels._analysis.ops import pad_source
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.weight_layout import BATCH, COLUMN, weight_layout
@@ -49,12 +47,12 @@ class Preferences:
     def _read(self, contraction: Contraction, *, has_left: bool, by_columns: bool) -> None:
         b, m, n, g, j = variables("tile", contraction.sizes)
         along, weight = b if contraction.is_depthwise else j, math.prod(contraction.sizes)
-        for argument, point in _arguments(Term(contraction.left, (b, m, g, j))) if has_left else ():
+        for argument, point in read_arguments(Term(contraction.left, (b, m, g, j))) if has_left else ():
             self._prefer(argument.arg_number, point, along, weight)
         fields: list[ir.Value] = []
         for operand in (contraction.right, *contraction.factors.of_weights):
             term = Term(operand, (b, n, g, j)[: len(shape_of(operand))])
-            for argument, point in _arguments(term):
+            for argument, point in read_arguments(term):
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)
                 fields += [argument] if len(point) == 3 and _is_by_columns(point, n, g + j) else []
         lanes = self.simd_lanes if is_in_blocks(contraction.right) else 0
@@ -73,15 +71,3 @@ class Preferences:
 def _is_by_columns(point: Point, column: Index, step: Index) -> bool:
     """Whether a tensor is read as `[batch, column, step]`, though perhaps only in part."""
     return point[COLUMN].variables == column.variables and not point[BATCH].depends_on(column, step)
-
-
-def _arguments(term: Term) -> Iterator[tuple[ir.Value, Point]]:
-    for inner in term.walk(into=lambda _: True):
-        if (element := inner.element) is None:
-            continue
-        if inner.op is None:
-            yield element.value, element.point
-        elif inner.name == "tensor.pad":
-            yield from _arguments(Term(inner.op.operands[0], pad_source(inner.op, element.point)[1]))
-        elif found := Gather.of(element.value):
-            yield from _arguments(found.source(element.point))

@@ -18,7 +18,7 @@ from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.halves import Halves
 from pipeline_ir.values import shape_of, type_of
 from pipeline_ir.weight_format import PackedWeights
-from pipeline_kernels._analysis.contraction import Contraction, Factors
+from pipeline_kernels._analysis.contraction import MOST_MULTIPLIER, Contraction, Factors
 from pipeline_kernels._analysis.index import Point, flatten, variable, variables
 from pipeline_kernels._analysis.masks import masked
 from pipeline_kernels._analysis.terms import Term, materialize
@@ -244,6 +244,7 @@ class _Rewrite:
             or zero.varies_along_k
             or self.is_grouped
             or self.product.rows.size <= target.vector_rows
+            or self.product.columns.size <= MOST_MULTIPLIER
         ):
             return self._contract(left, weights, element)
         total = self._contract(left, replace(weights, zero=None), "i8")

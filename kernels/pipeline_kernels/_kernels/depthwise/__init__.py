@@ -1,0 +1,1 @@
+"""Convolutions in which each channel has a window of its own."""

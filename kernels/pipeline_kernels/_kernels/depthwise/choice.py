@@ -1,0 +1,87 @@
+"""Which kernel a depthwise convolution gets, and what else is worth timing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.window import Window
+from pipeline_kernels._kernels.choice import Choice
+from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
+from pipeline_kernels._kernels.elementwise.choice import general_config
+from pipeline_kernels._kernels.linear.choice import scheme_of, shape_text
+from pipeline_kernels._kernels.sizing import even_share
+from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._targets import Target
+
+FAMILIES = (DepthwiseConfig,)
+# A window of up to so many taps has no loop.
+_UNROLLED = 9
+# With more in a tile, Mali spills.
+_SUMS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthwiseChoice(Choice):
+    default: DepthwiseConfig
+    contraction: Contraction
+    window: Window
+
+    def tuned(self, changes: Mapping[str, Any], options: KernelOptions) -> Config:
+        """Changes that do not name this family are meant for the linears."""
+        if changes.get("variant") != DepthwiseConfig.family:
+            return self.default
+        changed = DepthwiseConfig.like({**self.default.fields(), **changes})
+        return changed.legal(self.contraction, self.window, options.target)
+
+    def candidates(self, options: KernelOptions) -> Sequence[Config]:
+        others = (config.legal(self.contraction, self.window, options.target) for config in self._others())
+        return list(dict.fromkeys([self.default, *others]))
+
+    def _others(self) -> Iterator[DepthwiseConfig]:
+        config, fields = self.default, self.default.fields()
+        for name in ("width", "height", "channels", "workgroup"):
+            size = getattr(config, name)
+            yield from (config.like(fields | {name: changed}) for changed in (size * 2, size // 2))
+        yield from (replace(config, depth=depth) for depth in (self.window.taps, self.window.span, 1))
+        yield replace(config, channels=1, height=2, width=8)
+        yield from (replace(config, packed_dot=False, float_products=floats) for floats in (True, False))
+
+
+def choose_depthwise(contractions: list[Contraction], target: Target, sample: tuple[int, ...]) -> Choice:
+    """A sum without a window, as in a batch of matrix-vector products, has no loads to share."""
+    contraction, *others = contractions
+    kind = f"depthwise_{scheme_of(contraction)}"
+    if others or (window := contraction.window) is None:
+        return Choice(kind, general_config(contraction.op.parent, target))
+    return DepthwiseChoice(
+        kind,
+        problem=f"{kind} {shape_text(contraction, sample)}",
+        default=_default(contraction, window, target).legal(contraction, window, target),
+        sample=sample,
+        contraction=contraction,
+        window=window,
+    )
+
+
+def _default(contraction: Contraction, window: Window, target: Target) -> DepthwiseConfig:
+    """Four channels are a word of bytes, or a vector of floats. The patch is the one that wastes least."""
+    is_unrolled, area = window.taps <= _UNROLLED, max(1, _SUMS // 4 // contraction.sizes.columns)
+    # A loop over the window's rows shares loads only along a row.
+    heights = (2, 1, 4) if is_unrolled else (1, 2, 4)
+    height, width = min(
+        ((height, area // height) for height in heights if height <= area),
+        key=lambda patch: -(-window.height // patch[0]) * -(-window.width // patch[1]),
+    )
+    return DepthwiseConfig(
+        channels=4,
+        height=height,
+        width=width,
+        depth=window.taps if is_unrolled else even_share(window.span, _UNROLLED),
+        workgroup=target.workgroup,
+        packed_dot=target.has_fast_dot,
+        float_products=True,
+    )
