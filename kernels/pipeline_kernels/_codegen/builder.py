@@ -140,6 +140,13 @@ class KernelBuilder(RegisterBuilder):
                 op.move_before(first)
 
     def _sum(self, index: Index, kind: Kind) -> Reg:
+        """Neighbouring elements share most of their indices, so each is kept for as long as its scope."""
+        known = self._shared.get((index, kind))
+        if known is None or not known.scope.is_open:
+            known = self._shared[index, kind] = self._new_sum(index, kind)
+        return known
+
+    def _new_sum(self, index: Index, kind: Kind) -> Reg:
         if kind == "i32" and self.style.narrows_indices and index.terms and fits_bits(index, 16):
             self.features.add("int16")
             return self.pure("arith.extsi", "i32", self._sum(index, "i16"))
