@@ -143,6 +143,11 @@ class Kernel:
             item = (number * size + local) // lanes
             yield item.clamp(0, most(count) - 1), local % lanes, self.call_sizes.below(item, count)
 
+    def items_of(self, local: Index, count: int) -> list[tuple[Index, Reg]]:
+        """An invocation's share of `count` items, each with whether it is one. It is unrolled, and uniform."""
+        items = (local + done for done in range(0, count, self.workgroup))
+        return [(item.clamp(0, count - 1), self.b.below(item, count)) for item in items]
+
     def share_out(self, workgroup: Index, counts: Sequence[Dim], emit: Callable[[int, Index], None]) -> None:
         """Gives part `n` of a kernel `counts[n]` workgroups. `emit` takes `n` and one of their numbers."""
         b, start = self.b, 0

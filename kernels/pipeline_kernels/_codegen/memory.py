@@ -1,7 +1,9 @@
 """Loads and stores of any element type, through buffers of 32-bit words."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch_mlir import ir
 
@@ -150,6 +152,23 @@ class SharedArray:
 
     def __setitem__(self, at: Index, value: Reg) -> None:
         self.b.effect("memref.store", value, self.memref, subscript(self.b, at))
+
+
+class Piece(NamedTuple):
+    """A value on its way to workgroup memory. It is dropped unless `wanted`."""
+
+    array: SharedArray
+    at: Index
+    value: Reg
+    wanted: Reg
+
+
+def store(pieces: Iterable[Piece]) -> None:
+    """Neighbours that are wanted together share a branch."""
+    for wanted, run in itertools.groupby(pieces, lambda piece: piece.wanted):
+        with wanted.builder.when(wanted):
+            for array, at, value, _ in run:
+                array[at] = value
 
 
 def word_of(bundle: Reg, position: int) -> Reg:

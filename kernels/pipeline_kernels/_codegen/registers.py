@@ -327,6 +327,14 @@ class RegisterBuilder:
             yield
             self.effect("scf.yield")
 
+    @contextmanager
+    def without_hoisting(self) -> Iterator[None]:
+        """What is built inside stays in the current loop. Hoisted, each value would take a register all along."""
+        scope = self._scopes[-1]
+        floor, scope.floor = scope.floor, scope.depth
+        yield
+        scope.floor = floor
+
     def branch(
         self,
         condition: Reg,

@@ -15,7 +15,7 @@ from pipeline_kernels._analysis.contraction import steps_per_load
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen import floats
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import BUNDLE_WORDS, SharedArray, join_words, word_of
+from pipeline_kernels._codegen.memory import BUNDLE_WORDS, Piece, SharedArray, join_words, store, word_of
 from pipeline_kernels._codegen.packing import pack_halves
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.factors import input_factors, weight_factors
@@ -28,6 +28,8 @@ from pipeline_kernels._targets import Target
 Packing = Literal["bytes", "halves", "floats", "as is"]
 # A driver joins loads of so many neighbouring words.
 _QUAD = 4
+# With more items than this for each invocation, their loads would not fit its registers at once.
+_MOST_UNROLLED = 2
 
 
 @dataclass(frozen=True)
@@ -83,27 +85,21 @@ class Side:
     # Otherwise each tile reads straight from memory.
     is_staged: bool
 
-    def fill(self, first_iteration: Index, local: Index) -> None:
+    def fetch(self, first_iteration: Index, local: Index) -> list[Piece]:
+        """This invocation's part of a stage, for `store`. A part that is long is stored here, in a loop."""
         if not self.is_staged:
-            return
-        b, stage, share = self.kernel.b, self.stage, self._share
+            return []
+        kernel, count = self.kernel, self.tiles * self._height * self.stage.length // self._share
+        if not kernel.target.simd_lanes and count <= _MOST_UNROLLED * kernel.workgroup:
+            items = kernel.items_of(local, count)
+            return [piece for item, wanted in items for piece in self._pieces(first_iteration, item, wanted)]
 
-        def fill_one(item: Index, _: object) -> list[Reg]:
-            line, start = item // (stage.length // share), item % (stage.length // share) * share
-            source = ((first_iteration + start) // share).clamp(0, stage.iterations // share - 1) * share
-            lines = [(operand, self.first + line) for operand in self._operands]
-            for n in range(share):
-                for operand, values in zip(self._operands, self._from_memory(lines, source + n), strict=True):
-                    self._store(operand, start + n, line, values)
-            if self._factor_count:
-                with b.when(b.below(start % stage.per_group, 1)):
-                    factors = self._factors_from_memory(self.first + line, source // stage.per_group)
-                    for n, factor in enumerate(factors):
-                        at = line // self._height, line % self._height * self._factor_count + n
-                        self._factor_array[self._factor_address(start // stage.per_group, *at)] = factor
+        def fill(item: Index, _: object) -> list[Reg]:
+            store(self._pieces(first_iteration, item, kernel.b.constant(True, "i1")))
             return []
 
-        b.loop(self.tiles * self._height * stage.length // share, [], fill_one, local)
+        kernel.b.loop(count, [], fill, local)
+        return []
 
     def read(self, first_iteration: Index, iteration: Index) -> Iterator[list[Reg]]:
         """For each of the tile's lines, the registers of one iteration."""
@@ -186,13 +182,27 @@ class Side:
             total = add_up(kernel.b.constant(0, tile.linear.product_type), values, packed=packed)
         return input_factors(kernel, tile.linear, tile.batch, line, group, total)
 
-    def _store(self, operand: ir.Value, iteration: Index, line: Index, values: list[Reg]) -> None:
+    def _pieces(self, first_iteration: Index, item: Index, wanted: Reg) -> Iterator[Piece]:
+        stage, share = self.stage, self._share
+        line, start = item // (stage.length // share), item % (stage.length // share) * share
+        source = ((first_iteration + start) // share).clamp(0, stage.iterations // share - 1) * share
+        tile, within = line // self._height, line % self._height
+        lines = [(operand, self.first + line) for operand in self._operands]
+        for n in range(share):
+            for operand, values in zip(self._operands, self._from_memory(lines, source + n), strict=True):
+                for bundle, value in enumerate(self._bundled(values)):
+                    yield Piece(self._array(operand), self._address(start + n, bundle, tile, within), value, wanted)
+        if self._factor_count:
+            wanted = self.kernel.b.all_of([wanted, self.kernel.b.below(start % stage.per_group, 1)])
+            for n, factor in enumerate(self._factors_from_memory(self.first + line, source // stage.per_group)):
+                at = self._factor_address(start // stage.per_group, tile, within * self._factor_count + n)
+                yield Piece(self._factor_array, at, factor, wanted)
+
+    def _bundled(self, values: list[Reg]) -> Iterator[Reg]:
         words = pack_halves(values) if self.stage.packing == "halves" else [x.bitcast("i32") for x in values]
         words += words[:1] * (-len(words) % self._width)
-        for bundle in range(self._bundles):
-            at = self._address(iteration, bundle, line // self._height, line % self._height)
-            joined = join_words(words[bundle * self._width :][: self._width], self.kernel.target.bundle)
-            self._array(operand)[at] = joined
+        for first in range(0, len(words), self._width):
+            yield join_words(words[first : first + self._width], self.kernel.target.bundle)
 
     def _array(self, operand: ir.Value) -> SharedArray:
         size = self.stage.length * self._bundles * (self.tiles * self._height + 1)
