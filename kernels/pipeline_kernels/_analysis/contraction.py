@@ -179,6 +179,11 @@ class Contraction:
     def halves(self) -> Halves:
         return Halves.of(self.op)
 
+    @property
+    def may_round(self) -> bool:
+        """Whether it is a plain sum of floats, which a precision of f16 lets a kernel round."""
+        return self.product_type == "f32" and self.scale is None and self.halves != Halves.UNFIT
+
     def is_like(self, other: Contraction) -> bool:
         """Whether one kernel can compute both: the same input, by weights of the same kind."""
         kinds = [

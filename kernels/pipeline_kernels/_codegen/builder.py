@@ -134,7 +134,7 @@ class KernelBuilder(RegisterBuilder):
         for op in reversed(later):
             if op in needed:
                 needed.update(filter(None, map(producer, op.operands)))
-        first = next(op for op in later if op not in needed)
+        first = next((op for op in later if op not in needed), None)
         for op in itertools.dropwhile(lambda op: op != first, later):
             if op in needed:
                 op.move_before(first)

@@ -144,7 +144,7 @@ class Kernel:
             yield item.clamp(0, most(count) - 1), local % lanes, self.call_sizes.below(item, count)
 
     def items_of(self, local: Index, count: int) -> list[tuple[Index, Reg]]:
-        """An invocation's share of `count` items, each with whether it is one. It is unrolled, and uniform."""
+        """An invocation's share of `count` items, each with whether it is one. All run the same code."""
         items = (local + done for done in range(0, count, self.workgroup))
         return [(item.clamp(0, count - 1), self.b.below(item, count)) for item in items]
 

@@ -1,6 +1,5 @@
 """Loads and stores of any element type, through buffers of 32-bit words."""
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -164,11 +163,17 @@ class Piece(NamedTuple):
 
 
 def store(pieces: Iterable[Piece]) -> None:
-    """Neighbours that are wanted together share a branch."""
-    for wanted, run in itertools.groupby(pieces, lambda piece: piece.wanted):
+    """Each as soon as it is made, which frees its registers. Those that may be dropped share branches."""
+    doubtful: dict[Reg, list[Piece]] = {}
+    for piece in pieces:
+        if piece.wanted.constant:
+            piece.array[piece.at] = piece.value
+        else:
+            doubtful.setdefault(piece.wanted, []).append(piece)
+    for wanted, run in doubtful.items():
         with wanted.builder.when(wanted):
-            for array, at, value, _ in run:
-                array[at] = value
+            for piece in run:
+                piece.array[piece.at] = piece.value
 
 
 def word_of(bundle: Reg, position: int) -> Reg:

@@ -329,7 +329,7 @@ class RegisterBuilder:
 
     @contextmanager
     def without_hoisting(self) -> Iterator[None]:
-        """What is built inside stays in the current loop. Hoisted, each value would take a register all along."""
+        """Keeps what is built inside in the current loop. Hoisted, each value would hold a register."""
         scope = self._scopes[-1]
         floor, scope.floor = scope.floor, scope.depth
         yield

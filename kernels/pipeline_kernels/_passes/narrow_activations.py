@@ -27,7 +27,7 @@ from pipeline_kernels._passes.common.definition import entry_pass
 )
 def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
     """Under `--precision f16`, store as f16 the tensors that only cooperative matrices read."""
-    if not options.rounds_to_f16 or not options.target.matrices:
+    if not options.rounds_to_f16 or not (options.target.matrices or options.target.half_products):
         return
     with unchanging():
         ops, constants = outside_attention(entry), constant_derived(entry)
@@ -36,7 +36,7 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
 
     def rounds(reader: ir.Operation, value: ir.Value) -> bool:
         if contraction := Contraction.of(reader):
-            return value in (contraction.left, contraction.right) and prefers_matrices(contraction, options)
+            return value in (contraction.left, contraction.right) and _reads_halves(contraction, options)
         return _only_moves(reader) and reader.result in rounded
 
     def fits(reader: ir.Operation) -> bool:
@@ -53,6 +53,12 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
                 rounded[value] = all(map(fits, users(value)))
                 if Generic.of(op) and not is_free(op) and not KEPT.is_on(op) and not stored_code(op):
                     (_narrow if rounded[value] else _narrow_with_overflow)(op, value)
+
+
+def _reads_halves(contraction: Contraction, options: KernelOptions) -> bool:
+    target = options.target
+    is_staged = target.half_products and contraction.sizes.rows > target.vector_rows
+    return (is_staged and contraction.may_round) or prefers_matrices(contraction, options)
 
 
 def _only_moves(op: ir.Operation) -> bool:

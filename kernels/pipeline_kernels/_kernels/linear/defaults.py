@@ -4,14 +4,14 @@ import itertools
 import math
 from dataclasses import replace
 
-from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
-from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load, stored_type
+from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.linear.matrix import BLOCKS, MatrixConfig, prefers_matrices
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.staged import StagedConfig
+from pipeline_kernels._kernels.linear.tiled_defaults import needs_tall_tiles, tiled_config
 from pipeline_kernels._kernels.linear.vector import VectorConfig
 from pipeline_kernels._kernels.linear.weight_layout import PANEL
 from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
@@ -28,51 +28,17 @@ _STAGING_COST = 64
 
 def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
-    # One iteration takes a whole load of weights.
-    depth = max(8, min(32, steps_per_load(first.right)))
     if target.simd_lanes:
+        # One iteration takes a whole load of weights.
+        depth = max(8, min(16, steps_per_load(first.right)))
         # An iteration that takes a whole block loads each of its tables once.
-        return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else min(depth, 16))
+        return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else depth)
     packed = first.is_int8 and target.has_fast_dot
-    sizes, partners = linears[0].sizes, len(linears[0].contractions)
-    columns = sum(linear.sizes.columns for linear in linears)
-
-    if sizes.rows <= target.vector_rows:
+    if linears[0].sizes.rows <= target.vector_rows:
         return _for_few_rows(linears, target, packed=packed)
-
-    def tiles(high: int, wide: int) -> int:
-        return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
-
     if prefers_matrices(first, options) and (config := _on_matrices(linears, options)):
         return config
-    high, wide = target.tile
-    # Scaled groups and partners each keep a second set of accumulators.
-    if linears[0].is_scaled or tiles(high, wide) < target.parallelism:
-        high, wide = min(high, 4), min(wide, 4)
-    wide = max(1, wide // partners)
-    if target.stages_tiles and min(sizes.rows, columns) >= 32 and tiles(high, wide) * 8 >= target.parallelism:
-        side, steps = 16 if tiles(high, wide) >= target.parallelism else 8, 16 if packed else 4
-        stage = max(4, sizes.depth // steps) if linears[0].is_scaled else 4
-        return StagedConfig(
-            rows=high,
-            columns=wide,
-            depth=steps,
-            workgroup=side * side,
-            row_tiles=side,
-            stage=stage,
-            packed_dot=packed,
-        )
-    high = even_share(sizes.rows, min(high, 4))
-    depth = depth if high == 1 else 16 if packed else 8
-    lanes = lanes_for(tiles(high, min(wide, 4)), sizes.groups * sizes.depth // depth // 2, target)
-    return RegistersConfig(
-        rows=high,
-        columns=min(wide, 4),
-        depth=depth,
-        lanes=lanes,
-        workgroup=target.workgroup,
-        packed_dot=packed,
-    )
+    return tiled_config(linears, options)
 
 
 def is_faster_in_int8(contraction: Contraction, options: KernelOptions) -> bool:
@@ -132,11 +98,6 @@ def _on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig 
 
     configs = (deepest(*block) for block in BLOCKS)
     return min((config for config in configs if isinstance(config, MatrixConfig)), key=duration, default=None)
-
-
-def needs_tall_tiles(contraction: Contraction) -> bool:
-    """Whether its weights take so long to decode that each should serve as many rows as it can."""
-    return is_in_blocks(contraction.right) or bit_width(stored_type(contraction.right)) < 8
 
 
 def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:

@@ -35,7 +35,7 @@ class RegistersConfig(TileConfig):
     lanes: int = 1
     # Whether each workgroup keeps to one row of tiles, which makes its loads of the input uniform.
     uniform_rows: bool = False
-    # Square workgroups on a two-dimensional grid. It is here to be measured against the flat range of tiles.
+    # Square workgroups on a two-dimensional grid, in place of the flat range of tiles.
     square_grid: bool = False
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> RegistersConfig:

@@ -7,23 +7,20 @@ a time, into workgroup memory. One that they do not share is read straight from 
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline_ir.halves import Halves
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim
-from pipeline_kernels._analysis.index import ZERO, Index
+from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import store
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.config import TileConfig
-from pipeline_kernels._kernels.linear.factors import add_group
 from pipeline_kernels._kernels.linear.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
 from pipeline_kernels._kernels.linear.problem import Linear
-from pipeline_kernels._kernels.linear.products import multiply, read
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.staged_loop import StagedLoop
 from pipeline_kernels._kernels.linear.stages import Packing, Side, Stage
 from pipeline_kernels._kernels.linear.tiles import Tile
 from pipeline_kernels._options import KernelOptions
@@ -31,10 +28,6 @@ from pipeline_kernels._targets import Target
 
 # A float holds the sum of this many products of bytes exactly.
 _EXACT_FLOAT_STEPS = 1024
-# On a GPU, a group or a stage of up to so many steps has no loop of its own.
-_UNROLLED_STEPS = 32
-# Nor have the groups of a stage, if a tile takes no more products from it than this.
-_UNROLLED_PRODUCTS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +56,7 @@ class StagedConfig(TileConfig):
             float_products=self.float_products
             and linears[0].contractions[0].is_int8
             and not config.packed_dot,
-            half_products=self.half_products and config.depth % 2 == 0 and _may_round(linears, options),
+            half_products=self.half_products and config.depth % 2 == 0 and may_round(linears, options),
         )
         stage = config._longest_stage(linears, target)
         if stage and all(config._loop_steps(linear) <= target.max_loop_steps for linear in linears):
@@ -83,7 +76,7 @@ class StagedConfig(TileConfig):
         right = Side(
             kernel, stage, tile, "right", side * self.columns, self.across, along, self.row_tiles > 1
         )
-        sums = _Loop(kernel, stage, tile, left, right).run(local)
+        sums = StagedLoop(kernel, stage, tile, left, right).run(local)
         tile.finish(
             kernel, sums, partial(_in_f32_if_overflowed, kernel, tile) if self._checks(linear) else None
         )
@@ -126,111 +119,9 @@ class StagedConfig(TileConfig):
         return linear.tiles(self.row_tiles * self.rows, self.across * self.columns)
 
 
-def _may_round(linears: list[Linear], options: KernelOptions) -> bool:
-    contractions = (contraction for linear in linears for contraction in linear.contractions)
-    return options.rounds_to_f16 and all(
-        x.product_type == "f32" and x.scale is None and x.halves != Halves.UNFIT for x in contractions
-    )
-
-
-@dataclass(frozen=True)
-class _Loop:
-    """The sum of a tile, a stage at a time."""
-
-    kernel: Kernel
-    stage: Stage
-    tile: Tile
-    left: Side
-    right: Side
-
-    def run(self, local: Index) -> list[Reg]:
-        kernel, stage, linear = self.kernel, self.stage, self.stage.linear
-        count = -(-stage.iterations // stage.length)
-        limit = linear.iterations(kernel, stage.length * stage.depth, count)
-        zeros = self.tile.zeros(kernel.b, linear.accumulator)
-        return self._add_rest(kernel.b.loop(count, zeros, partial(self._add_stage, local), limit=limit))
-
-    @property
-    def _is_gpu(self) -> bool:
-        return not self.kernel.target.simd_lanes
-
-    def _add_stage(self, local: Index, number: Index, totals: list[Reg]) -> list[Reg]:
-        kernel, first = self.kernel, number * self.stage.length
-        with kernel.b.without_hoisting() if self._is_gpu else nullcontext():
-            store(self.left.fetch(first, local) + self.right.fetch(first, local))
-        kernel.barrier()
-        totals = (self._add_groups if self.stage.linear.is_scaled else self._add_plain)(first, totals)
-        kernel.barrier()
-        return totals
-
-    def _add_plain(self, first: Index, totals: list[Reg]) -> list[Reg]:
-        b, length = self.kernel.b, self.stage.length
-        if self.stage.packing != "floats":
-            return self._add_iterations(first, ZERO, length, totals, self._remaining(first))
-        sums = self._add_iterations(first, ZERO, length, self.tile.zeros(b, "f32"), self._remaining(first))
-        return [total + b.pure("arith.fptosi", "i32", x) for total, x in zip(totals, sums, strict=True)]
-
-    def _add_groups(self, first: Index, totals: list[Reg]) -> list[Reg]:
-        b, stage, linear = self.kernel.b, self.stage, self.stage.linear
-
-        def add(number: Index, totals: list[Reg]) -> list[Reg]:
-            zeros = self.tile.zeros(b, "f32" if stage.packing == "floats" else linear.product_type)
-            sums = self._add_iterations(first, number * stage.per_group, stage.per_group, zeros)
-            group = (first // stage.per_group + number).clamp(0, linear.sizes.groups - 1)
-            return add_group(linear, totals, sums, *(x.factors(number, group) for x in (self.left, self.right)))
-
-        if not self._is_gpu or len(totals) * stage.length * stage.depth > _UNROLLED_PRODUCTS:
-            remaining = self._remaining(first)
-            return b.loop(stage.groups, totals, add, limit=remaining and remaining / stage.per_group)
-        totals = add(ZERO, totals)
-        # Even where all stages are whole, the test keeps a driver from holding two groups' sums at once.
-        for number in range(1, stage.groups):
-            is_there = b.index(first) < stage.iterations - number * stage.per_group
-            totals = b.branch(is_there, ["f32"] * len(totals), partial(add, Index(number), totals), totals.copy)
-        return totals
-
-    def _add_iterations(
-        self, first: Index, start: Index, count: int, sums: list[Reg], limit: Reg | None = None
-    ) -> list[Reg]:
-        """From `start` on, within the stage that begins at the iteration `first`."""
-        b, tile, packed = self.kernel.b, self.tile, self.stage.packing == "bytes"
-
-        def add(iteration: Index, sums: list[Reg]) -> list[Reg]:
-            rows, columns = (side.read(first, start + iteration) for side in (self.left, self.right))
-            # The shorter side waits in registers while the longer one passes.
-            if tile.height >= len(tile.weights) or not self._is_gpu:
-                return multiply(b, sums, rows, list(columns), packed=packed)
-            by_columns = multiply(b, _transposed(sums, tile.height), columns, list(rows), packed=packed)
-            return _transposed(by_columns, len(tile.weights))
-
-        if not self._is_gpu or limit or count * self.stage.depth > _UNROLLED_STEPS:
-            return b.loop(count, sums, add, limit=limit)
-        for iteration in range(count):
-            sums = add(Index(iteration), sums)
-        return sums
-
-    def _remaining(self, first: Index) -> Reg | None:
-        """The iterations of a stage, if the last one has fewer."""
-        b, stage = self.kernel.b, self.stage
-        is_ragged = stage.iterations % stage.length
-        return b.apply("arith.minsi", stage.iterations - b.index(first), stage.length) if is_ragged else None
-
-    def _add_rest(self, totals: list[Reg]) -> list[Reg]:
-        """The steps of each group that fill no iteration."""
-        kernel, tile, (groups, depth) = self.kernel, self.tile, self.stage.linear.sizes[3:]
-        rest = depth % self.stage.depth
-
-        def add(step: Index, totals: list[Reg]) -> list[Reg]:
-            group, start = step // rest, step % rest + depth - rest
-            x, w = (read(kernel, tile, lines, group, start, 1) for lines in (tile.inputs, tile.weights))
-            return multiply(kernel.b, totals, x, list(w), packed=False)
-
-        return kernel.b.loop(groups * rest, totals, add)
-
-
-def _transposed(sums: list[Reg], height: int) -> list[Reg]:
-    width = len(sums) // height
-    return [total for column in range(width) for total in sums[column::width]]
+def may_round(linears: list[Linear], options: KernelOptions) -> bool:
+    """Whether the operands may be staged as f16."""
+    return options.rounds_to_f16 and all(x.may_round for linear in linears for x in linear.contractions)
 
 
 def _in_f32_if_overflowed(kernel: Kernel, tile: Tile, row: Index, sums: list[Reg]) -> list[Reg]:

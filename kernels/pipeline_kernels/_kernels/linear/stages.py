@@ -85,37 +85,28 @@ class Side:
     # Otherwise each tile reads straight from memory.
     is_staged: bool
 
-    def fetch(self, first_iteration: Index, local: Index) -> list[Piece]:
-        """This invocation's part of a stage, for `store`. A part that is long is stored here, in a loop."""
+    def fill(self, first_iteration: Index, local: Index) -> None:
+        """This invocation's part. On a GPU a short one has no loop, so that all its loads start at once."""
         if not self.is_staged:
-            return []
+            return
         kernel, count = self.kernel, self.tiles * self._height * self.stage.length // self._share
-        if not kernel.target.simd_lanes and count <= _MOST_UNROLLED * kernel.workgroup:
-            items = kernel.items_of(local, count)
-            return [piece for item, wanted in items for piece in self._pieces(first_iteration, item, wanted)]
 
-        def fill(item: Index, _: object) -> list[Reg]:
+        def fill_one(item: Index, _: object) -> list[Reg]:
             store(self._pieces(first_iteration, item, kernel.b.constant(True, "i1")))
             return []
 
-        kernel.b.loop(count, [], fill, local)
-        return []
+        if kernel.target.simd_lanes or count > _MOST_UNROLLED * kernel.workgroup:
+            kernel.b.loop(count, [], fill_one, local)
+        else:
+            for item, wanted in kernel.items_of(local, count):
+                store(self._pieces(first_iteration, item, wanted))
 
     def read(self, first_iteration: Index, iteration: Index) -> Iterator[list[Reg]]:
-        """For each of the tile's lines, the registers of one iteration."""
+        """For each of the tile's lines, the registers of one iteration of the stage."""
         if not self.is_staged:
-            yield from self._from_memory(self._lines, (first_iteration + iteration))
-            return
-        is_float = self.stage.packing == "floats" or self.stage.linear.product_type == "f32"
-        for n, (operand, _) in enumerate(self._lines):
-            within = Index(n // len(self._operands))
-            addresses = (self._address(iteration, x, self.mine, within) for x in range(self._bundles))
-            bundles = [self._array(operand)[address] for address in addresses]
-            words = [word_of(bundles[x // self._width], x % self._width) for x in range(self.stage.words)]
-            if self.stage.packing == "halves":
-                yield [floats.unpack_half(word.shift_in_zeros(shift)) for word in words for shift in (0, 16)]
-            else:
-                yield [word.bitcast("f32" if is_float else "i32") for word in words]
+            return self._from_memory(self._lines, first_iteration + iteration)
+        partners = len(self._operands)
+        return (self._load(operand, n // partners, iteration) for n, (operand, _) in enumerate(self._lines))
 
     def factors(self, number: Index, group: Index) -> Iterator[list[Reg]]:
         """For each row or column of the tile, those of a group, which is the stage's `number`th."""
@@ -182,6 +173,17 @@ class Side:
             total = add_up(kernel.b.constant(0, tile.linear.product_type), values, packed=packed)
         return input_factors(kernel, tile.linear, tile.batch, line, group, total)
 
+    def _load(self, operand: ir.Value, line: int, iteration: Index) -> list[Reg]:
+        stage = self.stage
+        addresses = (self._address(iteration, n, self.mine, Index(line)) for n in range(self._bundles))
+        bundles = [self._array(operand)[address] for address in addresses]
+        words = [word_of(bundles[n // self._width], n % self._width) for n in range(stage.words)]
+        if stage.packing == "halves":
+            return [floats.unpack_half(word.shift_in_zeros(shift)) for word in words for shift in (0, 16)]
+        return [
+            word.bitcast("f32" if stage.packing == "floats" else stage.linear.product_type) for word in words
+        ]
+
     def _pieces(self, first_iteration: Index, item: Index, wanted: Reg) -> Iterator[Piece]:
         stage, share = self.stage, self._share
         line, start = item // (stage.length // share), item % (stage.length // share) * share
@@ -191,10 +193,14 @@ class Side:
         for n in range(share):
             for operand, values in zip(self._operands, self._from_memory(lines, source + n), strict=True):
                 for bundle, value in enumerate(self._bundled(values)):
-                    yield Piece(self._array(operand), self._address(start + n, bundle, tile, within), value, wanted)
+                    yield Piece(
+                        self._array(operand), self._address(start + n, bundle, tile, within), value, wanted
+                    )
         if self._factor_count:
             wanted = self.kernel.b.all_of([wanted, self.kernel.b.below(start % stage.per_group, 1)])
-            for n, factor in enumerate(self._factors_from_memory(self.first + line, source // stage.per_group)):
+            for n, factor in enumerate(
+                self._factors_from_memory(self.first + line, source // stage.per_group)
+            ):
                 at = self._factor_address(start // stage.per_group, tile, within * self._factor_count + n)
                 yield Piece(self._factor_array, at, factor, wanted)
 

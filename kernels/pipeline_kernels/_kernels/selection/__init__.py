@@ -20,8 +20,8 @@ from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.depthwise import choice as depthwise
 from pipeline_kernels._kernels.elementwise import choice as elementwise
 from pipeline_kernels._kernels.linear import choice as linear
-from pipeline_kernels._kernels.linear.defaults import needs_tall_tiles
 from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.tiled_defaults import needs_tall_tiles
 from pipeline_kernels._kernels.reductions import choice as reductions
 from pipeline_kernels._kernels.selection.samples import row_limits, samples
 from pipeline_kernels._options import KernelOptions

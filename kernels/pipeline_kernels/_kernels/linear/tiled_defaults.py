@@ -1,0 +1,72 @@
+"""The configuration of a linear of many rows, on a GPU that has no matrices for it."""
+
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.layout import power_of_two
+from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, stored_type
+from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.registers import RegistersConfig
+from pipeline_kernels._kernels.linear.staged import StagedConfig, may_round
+from pipeline_kernels._kernels.linear.staged_loop import UNROLLED_PRODUCTS
+from pipeline_kernels._kernels.sizing import even_share, lanes_for
+from pipeline_kernels._options import KernelOptions
+
+# The rows and the columns of the smallest tile, and of the smallest block of tiles.
+_SIDE, _BLOCK = 4, 32
+# A scaled tile takes about so many registers for each sum: its total, its group's sum, and operands.
+_SCALED_REGISTERS = 3
+
+
+def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
+    target, sizes, partners = options.target, linears[0].sizes, len(linears[0].contractions)
+    first, is_scaled = linears[0].contractions[0], any(linear.is_scaled for linear in linears)
+    columns = sum(linear.sizes.columns * len(linear.contractions) for linear in linears)
+
+    def tiles(high: int, wide: int) -> int:
+        return sizes.batch * -(-sizes.rows // high) * -(-columns // wide)
+
+    high, wide = (
+        (power_of_two(target.registers // _SCALED_REGISTERS) // _SIDE, _SIDE) if is_scaled else target.tile
+    )
+    is_large = tiles(high, wide) >= target.parallelism
+    high, wide = (high, wide) if is_large else (_SIDE, _SIDE)
+    packed = first.is_int8 and target.has_fast_dot
+    has_blocks = min(sizes.rows, columns) >= _BLOCK and tiles(high, wide) * 8 >= target.parallelism
+    # Where workgroup memory is no faster than the cache, it still pays to decode each weight only once.
+    if has_blocks and (target.stages_tiles or is_scaled or needs_tall_tiles(first)):
+        # Partners take their room from the rows, so that an invocation writes whole words of bytes.
+        high, across = max(1, high // partners), 16 // partners if is_large else 8
+        workgroup = 2 * target.workgroup if is_large else 64 * partners
+        row_tiles = min(workgroup // across, power_of_two(-(-sizes.rows // high) * 2 - 1))
+        in_halves = target.half_products and may_round(linears, options)
+        depth = 16 if packed else 8 if in_halves else 4
+        steps = max(sizes.depth, UNROLLED_PRODUCTS // (high * wide * partners)) if is_scaled else 4 * depth
+        return StagedConfig(
+            rows=high,
+            columns=wide,
+            depth=depth,
+            workgroup=max(64, row_tiles * across),
+            row_tiles=row_tiles,
+            stage=steps // depth,
+            packed_dot=packed,
+            float_products=not packed,
+            half_products=in_halves,
+        )
+    high, depth = even_share(sizes.rows, high if has_blocks else _SIDE), 16 if packed else 8
+    wide = max(1, min(wide, _SIDE) // partners)
+    lanes = lanes_for(tiles(high, wide * partners), sizes.groups * sizes.depth // depth // 2, target)
+    return RegistersConfig(
+        rows=high,
+        columns=wide,
+        depth=depth,
+        lanes=lanes,
+        workgroup=target.workgroup,
+        packed_dot=packed,
+        # A workgroup's tiles then share their weights in the cache, as they do their input.
+        square_grid=has_blocks,
+    )
+
+
+def needs_tall_tiles(contraction: Contraction) -> bool:
+    """Whether its weights take so long to decode that each should serve as many rows as it can."""
+    return is_in_blocks(contraction.right) or bit_width(stored_type(contraction.right)) < 8
