@@ -36,8 +36,8 @@ app = typer.Typer(
 )
 for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, check_device):
     app.command(no_args_is_help=command not in (devices, check_device))(with_feature_flag(command))
-for command in (upgrade, export_runtime):
-    app.command(no_args_is_help=True)(command)
+app.command(no_args_is_help=True)(upgrade)
+app.command(no_args_is_help=True)(export_runtime)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.
 app.command(
     add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}

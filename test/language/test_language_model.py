@@ -207,6 +207,10 @@ def test_a_file_is_compiled_once_and_again_when_it_or_an_option_changes(
         cached.write_bytes(cached.read_bytes()[:-100])
     assert compiles() and not compiles()
     assert compiles(cache=path / "no folder")
+    whole, device = device, pipeline.runtime.Device(disable_features=["subgroup_arithmetic"])
+    assert compiles() and not compiles()
+    device = whole
+    assert not compiles()
 
 
 def test_compile_and_generate_need_no_pytorch_and_the_artifact_no_other_file(

@@ -6,6 +6,8 @@ from dataclasses import asdict
 import pytest
 
 import pipeline
+from backend.harness import compiled
+from backend.linears import Linear
 from pipeline._artifact.manifest import KernelInfo
 from pipeline._driver.options import Options
 from pipeline._driver.targets import kernel_options
@@ -172,6 +174,15 @@ def test_commands_compile_and_load_without_a_feature(driver, tmp_path):
     command("run", DEMO, *off).succeeded()
     command("compile", DEMO, "-o", file, "--target", "amd", *off).succeeded()
     assert "preserve_infinity" not in pipeline.Artifact.read(file).manifest.features
+
+
+def test_a_winner_on_matrices_gives_way_to_the_default_without_them():
+    winner = {"variant": "matrix", "rows": 1, "columns": 1}
+    tuned, default = (
+        compiled(Linear("w8a8", 40, 64, 32).module(), "navi31,no-cooperative_matrix", config)
+        for config in (winner, None)
+    )
+    assert tuned.shaders == default.shaders
 
 
 def test_ir_that_was_begun_with_a_feature_cannot_go_on_without(monkeypatch):

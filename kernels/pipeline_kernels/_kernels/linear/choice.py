@@ -35,6 +35,9 @@ class LinearChoice(Choice):
     def tuned(self, changes: Mapping[str, Any], options: KernelOptions) -> Config:
         name = changes.get("variant", self.default.family)
         family = next((family for family in FAMILIES if family.family == name), RegistersConfig)
+        # The device was tuned before its matrices were turned off.
+        if family is MatrixConfig and not options.target.matrices:
+            return self.default
         # Only a linear of few rows has a prologue, which takes part of the memory that tiles are staged in.
         if family in (StagedConfig, MatrixConfig) and prologue_of(self.linears[0].contractions[0].op.parent):
             family = RegistersConfig
