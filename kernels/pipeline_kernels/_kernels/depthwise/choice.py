@@ -10,7 +10,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.window import Window
 from pipeline_kernels._kernels.choice import Choice
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
+from pipeline_kernels._kernels.depthwise.tiled import FEW_REGISTERS, DepthwiseConfig
 from pipeline_kernels._kernels.elementwise.choice import general_config
 from pipeline_kernels._kernels.linear.choice import scheme_of, shape_text
 from pipeline_kernels._kernels.sizing import even_share
@@ -20,8 +20,6 @@ from pipeline_kernels._targets import Target
 FAMILIES = (DepthwiseConfig,)
 # A window of up to so many taps has no loop.
 _UNROLLED = 9
-# With more in a tile, Mali spills.
-_SUMS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,19 +67,23 @@ def choose_depthwise(contractions: list[Contraction], target: Target, sample: tu
 
 def _default(contraction: Contraction, window: Window, target: Target) -> DepthwiseConfig:
     """Four channels are a word of bytes, or a vector of floats. The patch is the one that wastes least."""
-    is_unrolled, area = window.taps <= _UNROLLED, max(1, _SUMS // 4 // contraction.sizes.columns)
+    is_unrolled, is_packed = window.taps <= _UNROLLED, contraction.is_int8 and target.has_fast_dot
+    # Floats that do not fill a vector each need an address, and a loop keeps a row's addresses at hand.
+    channels = 2 if contraction.sizes.batch % 4 and contraction.product_type == "f32" else 4
+    positions = 4 if is_unrolled or is_packed or target.registers > FEW_REGISTERS else 3
+    area = max(1, positions // contraction.sizes.columns)
     # A loop over the window's rows shares loads only along a row.
-    heights = (2, 1, 4) if is_unrolled else (1, 2, 4)
+    heights = (2, 1, area) if is_unrolled else (1, 2, area)
     height, width = min(
-        ((height, area // height) for height in heights if height <= area),
+        ((height, area // height) for height in heights if area % height == 0),
         key=lambda patch: -(-window.height // patch[0]) * -(-window.width // patch[1]),
     )
     return DepthwiseConfig(
-        channels=4,
+        channels=channels,
         height=height,
         width=width,
         depth=window.taps if is_unrolled else even_share(window.span, _UNROLLED),
         workgroup=target.workgroup,
-        packed_dot=target.has_fast_dot,
+        packed_dot=is_packed,
         float_products=True,
     )

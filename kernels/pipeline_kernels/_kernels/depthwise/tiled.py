@@ -1,6 +1,6 @@
 """The depthwise kernel: an invocation computes a few channels of a small patch of the result.
 
-Neighbouring windows overlap, so a patch of 2×4 loads 24 inputs of a channel for its 72 products of 3×3. Its
+Neighbouring windows overlap, so a patch of 2×2 loads 16 inputs of a channel for its 36 products of 3×3. Its
 channels share each load, address and test for padding, and its positions share the weights.
 """
 
@@ -31,6 +31,8 @@ from pipeline_kernels._targets import Target
 
 _MOST_SIDE, _MOST_DEPTH = 16, 64
 _MOST_SUMS = 128
+# With no more than these, a patch of floats must be small, or it spills.
+FEW_REGISTERS = 64
 
 
 class _Line(NamedTuple):
@@ -44,7 +46,8 @@ class _Line(NamedTuple):
 class DepthwiseConfig(Config):
     family = "depthwise"
 
-    # The tile: input channels, with all the outputs of each, and a patch of positions.
+    # The tile: input channels, with all the outputs of each, and a patch of positions. Where the input does
+    # not have its channels last, it is one channel of a patch that is up to `channels` times as wide.
     channels: int = 1
     height: int = 1
     width: int = 1
@@ -84,11 +87,20 @@ class DepthwiseConfig(Config):
     def emit(self, kernel: Kernel) -> None:
         (linear,) = Linear.all_in(kernel.function)
         (contraction,) = linear.contractions
-        window, sizes = contraction.window, contraction.sizes
+        window = contraction.window
         assert window is not None
-        counts = self._tiles(linear, window)
-        # Neighbouring invocations read neighbouring words.
-        order = (0, 1, 2, 3) if _has_channels_last(kernel, contraction) else (0, 3, 1, 2)
+        # Neighbouring invocations read neighbouring words, and so does each invocation by itself.
+        if _has_channels_last(kernel, contraction):
+            self._emit(kernel, linear, window, order=(0, 1, 2, 3))
+        else:
+            is_tight = contraction.product_type == "f32" and kernel.target.registers <= FEW_REGISTERS
+            turned = replace(self, channels=1, width=self.width * min(self.channels, 2 if is_tight else 4))
+            turned.legal(contraction, window, kernel.target)._emit(kernel, linear, window, order=(0, 3, 1, 2))
+
+    def _emit(self, kernel: Kernel, linear: Linear, window: Window, order: tuple[int, ...]) -> None:
+        """`order` nests the axes of `_tiles`."""
+        contraction, counts = linear.contractions[0], self._tiles(linear, window)
+        sizes = contraction.sizes
         with kernel.invocations(math.prod(counts), self.workgroup) as (item, _, is_active):
             tile = dict(
                 zip(order, kernel.call_sizes.unflatten(item, [counts[n] for n in order]), strict=True)
