@@ -29,6 +29,7 @@ CONFIGS = st.fixed_dictionaries(
         "workgroup": st.sampled_from([8, 32, 64]),
         "row_tiles": st.sampled_from([1, 4, 64]),
         "across": st.sampled_from([1, 4, 8]),
+        "down": st.sampled_from([1, 2]),
         "stage": st.sampled_from([1, 3, 8]),
         **dict.fromkeys(["uniform_rows", "packed_dot", "float_products", "narrow_indices"], st.booleans()),
     }

@@ -12,14 +12,11 @@ from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.staged import StagedConfig
 from pipeline_kernels._kernels.linear.tiled_defaults import needs_tall_tiles, tiled_config
-from pipeline_kernels._kernels.linear.vector import VectorConfig
-from pipeline_kernels._kernels.linear.weight_layout import PANEL
+from pipeline_kernels._kernels.linear.vector_defaults import vector_config
 from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
-# How many sums an invocation of the matrix-vector kernel keeps at most.
-_VECTOR_SUMS = 32
 # How many vectors of the next slab an invocation of the matrix kernel holds.
 _VECTORS_IN_FLIGHT = 4
 # Staging one element takes about as long as this many products on matrices.
@@ -35,7 +32,7 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
         return _on_cpu(linears, target, 32 if is_in_blocks(first.right) else depth)
     packed = first.is_int8 and target.has_fast_dot
     if linears[0].sizes.rows <= target.vector_rows:
-        return _for_few_rows(linears, target, packed=packed)
+        return vector_config(linears, target, packed=packed)
     if prefers_matrices(first, options) and (config := _on_matrices(linears, options)):
         return config
     return tiled_config(linears, options)
@@ -45,28 +42,6 @@ def is_faster_in_int8(contraction: Contraction, options: KernelOptions) -> bool:
     """Whether a float linear gains by rounding its input to int8. One of few rows waits for its weights."""
     is_large = contraction.sizes.rows > options.target.vector_rows
     return is_large and options.target.has_fast_dot and not prefers_matrices(contraction, options)
-
-
-def _for_few_rows(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
-    """An invocation takes more columns, which share its loads of the input, while the device stays full."""
-    sizes, partners = linears[0].sizes, len(linears[0].contractions)
-    depth = min(32, steps_per_load(linears[0].contractions[0].right))
-    columns, iterations = (
-        sizes.batch * sum(linear.sizes.columns for linear in linears),
-        sizes.groups * sizes.depth // depth,
-    )
-    # With more rows the input outweighs the weights, so more invocations share each load of it.
-    across, largest = (PANEL, 4 * target.workgroup) if sizes.rows <= 2 else (2 * PANEL, 2 * target.workgroup)
-    most_lanes = min(power_of_two(iterations), largest // across)
-    wide = max(1, min(4, _VECTOR_SUMS // sizes.rows) // partners)
-    while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
-        wide //= 2
-    lanes = max(
-        lanes_for(columns // wide // 4, most_lanes, target), min(most_lanes, target.workgroup // 2 // across)
-    )
-    return VectorConfig(
-        rows=sizes.rows, columns=wide, depth=depth, across=across, workgroup=lanes * across, packed_dot=packed
-    )
 
 
 def _on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig | None:

@@ -9,7 +9,7 @@ from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.problem import Linear
-from pipeline_kernels._kernels.linear.products import as_float
+from pipeline_kernels._kernels.linear.products import Decoder, as_float
 from pipeline_kernels._kernels.linear.tiles import Tile
 
 
@@ -38,9 +38,7 @@ def add_group(
     columns: Iterable[Sequence[Reg]],
 ) -> list[Reg]:
     """`rows` has the `input_factors` of each row of the tile, and `columns` the `weight_factors`."""
-    has_scale, weights = linear.contractions[0].factors.input_scale is not None, []
-    for factors in map(iter, columns):
-        weights += [[next(factors) for _ in x.factors.of_weights] for x in linear.contractions]
+    has_scale, weights = linear.contractions[0].factors.input_scale is not None, _by_partner(linear, columns)
     results: list[Reg] = []
     for factors_of_row in rows:
         for scale, *offsets in weights:
@@ -63,6 +61,28 @@ def apply_scales(
         for row, total in zip(tile.rows, row_totals, strict=True)
     )
     return add_group(linear, totals, sums, rows, columns)
+
+
+def weight_scaler(kernel: Kernel, tile: Tile, group: Index) -> Decoder:
+    """Applies the factors to each weight instead, for inputs in f32."""
+    columns = (weight_factors(kernel, tile.linear, tile.batch, column, group) for column in tile.columns)
+    factors = _by_partner(tile.linear, columns)
+
+    def scaled(level: Reg, scale: Reg, offset: Reg | None = None) -> Reg:
+        return _multiply(level, scale) if offset is None else kernel.b.apply("math.fma", level, scale, offset)
+
+    return lambda weights: [
+        [scaled(level, *own) for level in levels] for levels, own in zip(weights, factors, strict=True)
+    ]
+
+
+def _by_partner(linear: Linear, columns: Iterable[Sequence[Reg]]) -> list[list[Reg]]:
+    """The scale and any offset of each of a row's sums."""
+    return [
+        [next(factors) for _ in contraction.factors.of_weights]
+        for factors in map(iter, columns)
+        for contraction in linear.contractions
+    ]
 
 
 def _multiply(value: Reg, scale: Reg | None = None) -> Reg:

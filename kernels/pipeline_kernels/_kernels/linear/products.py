@@ -1,6 +1,6 @@
 """A few steps of a tile's sum: reading the operands, multiplying them, and writing the sums out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.builder import KernelBuilder
@@ -14,10 +14,20 @@ from pipeline_kernels._kernels.linear.tiles import Line, Tile
 
 # How many steps are decoded at once. The loads are still shared, but few values wait in registers.
 _STEPS = 4
+# Gives the factors of the products, from some elements of each of a tile's weights.
+Decoder = Callable[[Iterable[list[Reg]]], list[list[Reg]]]
 
 
 def add_products(
-    kernel: Kernel, tile: Tile, group: Index, start: Index, count: int, sums: list[Reg], *, packed: bool
+    kernel: Kernel,
+    tile: Tile,
+    group: Index,
+    start: Index,
+    count: int,
+    sums: list[Reg],
+    *,
+    packed: bool,
+    decode: Decoder = list,
 ) -> list[Reg]:
     """Takes `count` steps of a group, straight from memory. `sums` may end with the totals of the rows."""
     size = tile.height * len(tile.weights)
@@ -25,7 +35,7 @@ def add_products(
     for done in range(0, count, _STEPS):
         steps = (group, start + done, min(_STEPS, count - done))
         left, right = (read(kernel, tile, x, *steps, packed=packed) for x in (tile.inputs, tile.weights))
-        sums = multiply(kernel.b, sums, left, list(right), packed=packed)
+        sums = multiply(kernel.b, sums, left, decode(right), packed=packed)
         rows = zip(row_totals, read(kernel, tile, tile.inputs, *steps, packed=packed), strict=False)
         row_totals = [add_up(total, values, packed=packed) for total, values in rows]
     return sums + row_totals

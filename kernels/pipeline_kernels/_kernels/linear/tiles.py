@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
@@ -74,6 +74,9 @@ class Tile:
         return [
             (contraction.right, column) for column in self.columns for contraction in self.linear.contractions
         ]
+
+    def by_rows(self) -> list[Tile]:
+        return [replace(self, first_row=self.first_row + n, height=1) for n in range(self.height)]
 
     def zeros(self, b: KernelBuilder, kind: Kind) -> list[Reg]:
         return [b.constant(0, kind)] * (self.height * len(self.weights))

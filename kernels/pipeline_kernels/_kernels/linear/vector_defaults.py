@@ -1,0 +1,67 @@
+"""The `vector` configuration that a linear gets where no tuning says otherwise."""
+
+from dataclasses import replace
+
+from pipeline_ir.dtypes import bit_width
+from pipeline_ir.layout import power_of_two
+from pipeline_kernels._analysis.contraction import steps_per_load, stored_type
+from pipeline_kernels._analysis.prologue import prologue_of
+from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.vector import VectorConfig
+from pipeline_kernels._kernels.linear.weight_layout import PANEL
+from pipeline_kernels._kernels.sizing import lanes_for
+from pipeline_kernels._targets import Target
+
+# Drivers run up to so many invocations as one, so a smaller workgroup would leave some idle.
+_LEAST_WORKGROUP = 64
+# Registers for addresses and counters.
+_OVERHEAD = 8
+_FEW_SUMS = 16
+
+
+def vector_config(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
+    """An invocation takes more columns, which share its loads of the input, while the device stays full."""
+    sizes, tile = linears[0].sizes, _largest_tile(linears, target, packed=packed)
+    columns = sizes.batch * sum(linear.sizes.columns for linear in linears) * tile.down
+    # With more rows the input outweighs the weights, so more invocations share each load of it.
+    across, largest = (PANEL, 4 * target.workgroup) if sizes.rows <= 2 else (2 * PANEL, 2 * target.workgroup)
+    iterations, wide = sizes.groups * sizes.depth // tile.depth, tile.columns
+    most_lanes = min(power_of_two(iterations), largest // across // tile.down)
+    while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
+        wide //= 2
+    least_lanes = min(most_lanes, target.workgroup // 2 // across)
+    lanes = max(lanes_for(columns // wide // 4, most_lanes, target), least_lanes)
+    workgroup = max(lanes * across * tile.down, _LEAST_WORKGROUP)
+    return replace(tile, columns=wide, across=workgroup // lanes // tile.down, workgroup=workgroup)
+
+
+def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
+    """What fits the registers. With one sum for each load of the input, the loads would take longest."""
+    rows, partners = min(linears[0].sizes.rows, target.vector_rows), len(linears[0].contractions)
+    depth = min(32, max(steps_per_load(x.right) for linear in linears for x in linear.contractions))
+    # Small subgroups pass most of their sums through workgroup memory, which then limits the occupancy.
+    width = min(4, max(_FEW_SUMS, target.subgroup) // rows)
+    tile = VectorConfig(rows=rows, columns=power_of_two(width // partners), depth=depth, packed_dot=packed)
+    while max(_registers(tile, linear) for linear in linears) > target.registers:
+        if tile.rows > 1 and (tile.columns == 1 or tile.columns * partners <= 2):
+            tile = replace(tile, rows=-(-tile.rows // 2), down=2 * tile.down)
+        elif tile.columns > 1:
+            tile = replace(tile, columns=tile.columns // 2)
+        else:
+            break
+    return tile
+
+
+def _registers(tile: VectorConfig, linear: Linear) -> int:
+    """About how many values an invocation holds at once, as drivers' counts bear out."""
+    bits = max(bit_width(stored_type(contraction.right)) for contraction in linear.contractions)
+    width, groups = tile.columns * len(linear.contractions), -(-tile.depth // linear.sizes.depth)
+    # A column has its loaded words, two more while planes are joined, and two tables for each group.
+    column = tile.depth * bits // 32 + 2 * (bits.bit_count() > 1) + 2 * groups
+    # Then four steps decoded, or all of them as bytes.
+    column += tile.depth // 4 if tile.packed_dot else 4
+    has_group_sums = linear.is_scaled and not tile.packed_dot and not tile.scales_weights(linear)
+    column += tile.rows + (tile.rows if has_group_sums else 2)
+    inputs = tile.depth // 4 if tile.packed_dot else tile.rows * min(width, 4)
+    norms = len(prologue_of(linear.contractions[0].op.parent)) * (tile.rows + 3)
+    return width * column + inputs + norms + _OVERHEAD

@@ -1,0 +1,60 @@
+"""The `vector` kernel's ways to hold several rows, against numpy."""
+
+import numpy as np
+import pytest
+
+from backend.harness import compiled, dispatches, run
+from backend.stored import FORMATS, layers, random_matrix, rounded
+from backend.targets import as_gpu
+from pipeline._frontends.llm import weights
+from pipeline._tensor_ops.arithmetic import multiply
+from pipeline._tensor_ops.norms import rms_norm
+from pipeline._tensor_ops.tensor import constant
+from support.cases import relative_error
+from support.marks import repeats
+from support.tools import validate_shaders
+
+RANDOM = np.random.default_rng(0)
+
+
+def computed(body, x, device, profile, config=None, **options):
+    artifact = compiled(layers(body, x), as_gpu(device, profile), config, **options)
+    validate_shaders(artifact.shaders)
+    assert 'pipeline.config = "vector ' in artifact.manifest.problems
+    return artifact, run(artifact, x, device=device)
+
+
+@pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q5_1"]))
+@pytest.mark.parametrize("rows", repeats([2, 3, 7], quick=[7]))
+def test_partners_after_a_norm_with_few_registers(kind, rows, device):
+    (gate, gates), (up, ups) = (random_matrix(kind, 22, 256, seed) for seed in (0, 1))
+    x, gain = RANDOM.normal(size=(rows, 256)).astype("f4"), RANDOM.normal(size=256).astype("f4")
+
+    def body(x):
+        normal = rms_norm(x, constant(gain), 1, 1e-6)
+        return [multiply(weights.linear(normal, gate), weights.linear(normal, up))]
+
+    artifact, result = computed(body, x, device, "mali")
+    normal = x / np.sqrt((x.astype(float) ** 2).mean(1, keepdims=True) + 1e-6) * gain
+    assert len(dispatches(artifact)) == 1
+    assert relative_error(result, (normal @ gates.T) * (normal @ ups.T)) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_rows_go_to_neighbours_and_then_to_further_blocks(precision, device):
+    (matrix, values), x = random_matrix("Q6_K", 19, 512), RANDOM.normal(size=(7, 512)).astype("f4")
+    config = {"rows": 3, "down": 2, "columns": 1, "across": 2, "workgroup": 128}
+    _, result = computed(lambda x: [weights.linear(x, matrix)], x, device, "amd", config, precision=precision)
+    assert relative_error(result, (rounded(x) if precision == "int8" else x.astype(float)) @ values.T) < 1e-5
+
+
+@pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q4_0"]))
+@pytest.mark.parametrize("profile", repeats(["intel", "amd", "nvidia"], quick=["intel"]))
+def test_inputs_of_any_size_and_those_that_are_not_finite(kind, profile, device):
+    (matrix, values), x = random_matrix(kind, 8, 256), RANDOM.normal(size=(1, 256)).astype("f4")
+    artifact, _ = computed(lambda x: [weights.linear(x, matrix)], x, device, profile)
+    for size in np.float32([1e-30, 1e30]):
+        assert relative_error(run(artifact, x * size, device=device) / size, x.astype(float) @ values.T) < 1e-5
+    for special in (np.inf, np.nan):
+        x[0, 77] = special
+        assert not np.isfinite(run(artifact, x, device=device)).any()
