@@ -41,6 +41,9 @@ class WeightFormat:
 
         byte       3      2      1      0
         weights   7 3    6 2    5 1    4 0
+
+    `levels` takes a word with the codes of four weights, a byte each. It gives the signed bytes that `decode`
+    gets in their place.
     """
 
     code: str
@@ -48,6 +51,7 @@ class WeightFormat:
     decode: Callable[..., ir.Value]
     planes: tuple[int, ...] = ()
     signed: bool = True
+    levels: Callable[[ir.Value], ir.Value] | None = None
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -75,13 +79,15 @@ class WeightFormat:
         quad = ir.AffineFloorDivExpr.get(k, ir.AffineConstantExpr.get(4))
         places = [quad % (8 // width) * width for width in self.planes]
         word, place = words[0], k % 4 * 8 + places[0]
-        if len(words) > 1:
+        if len(words) > 1 or self.levels:
             word, place = _number(0), k % 4 * 8
             for n, width in enumerate(self.planes):
                 pieces = build.apply("arith.shrui", words[n], _at(places[n], step))
                 pieces = build.apply("arith.andi", pieces, _number(((1 << width) - 1) * _EVERY_BYTE))
                 pieces = build.apply("arith.shli", pieces, _number(sum(self.planes[:n])))
                 word = build.apply("arith.ori", pieces, word)
+        if self.levels:
+            word, bits = self.levels(word), 8
         on_top = build.apply("arith.shli", word, _at(place * -1 + (32 - bits), step))
         code = build.apply("arith.shrsi" if self.signed else "arith.shrui", on_top, _number(32 - bits))
         return build.convert(code, "i8")

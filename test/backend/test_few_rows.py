@@ -54,7 +54,9 @@ def test_inputs_of_any_size_and_those_that_are_not_finite(kind, profile, device)
     (matrix, values), x = random_matrix(kind, 8, 256), RANDOM.normal(size=(1, 256)).astype("f4")
     artifact, _ = computed(lambda x: [weights.linear(x, matrix)], x, device, profile)
     for size in np.float32([1e-30, 1e30]):
-        assert relative_error(run(artifact, x * size, device=device) / size, x.astype(float) @ values.T) < 1e-5
+        assert (
+            relative_error(run(artifact, x * size, device=device) / size, x.astype(float) @ values.T) < 1e-5
+        )
     for special in (np.inf, np.nan):
         x[0, 77] = special
         assert not np.isfinite(run(artifact, x, device=device)).any()

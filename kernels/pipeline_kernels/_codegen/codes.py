@@ -45,20 +45,40 @@ def shift(name: str, word: Reg, by: Reg) -> Reg:
     if not 0 < (distance := int(by.constant or 0)) < 32:
         return word.builder.apply(name, word, by)
     if name == "arith.shli":
-        return _shift_up(word, distance)
+        field = word.field
+        is_lift = field and field.signed and field.bits + distance == 8 and field.shift % 8 <= distance
+        return _on_top(field) if field and is_lift else _shift_up(word, distance)
     result, (source, lift) = word.builder.apply(name, word, by), word.made_by("arith.shli") or (word, 0)
-    if max(24, lift - 1) < distance:
-        result.field = BitField(source, distance - lift, 32 - distance, name == "arith.shrsi")
+    is_signed = name == "arith.shrsi"
+    if max(24 - is_signed, lift - 1) < distance:
+        result.field = BitField(source, distance - lift, 32 - distance, is_signed)
     return result
+
+
+def _on_top(field: BitField) -> Reg:
+    """A signed field at the top of its byte, which is then a field of a word of four such bytes."""
+    spare, at = 8 - field.bits, field.shift // 8 * 8
+    word = _masked(_planes_up(field.word, spare - field.shift % 8), every_byte(field.mask << spare))
+    byte = word << 24 - at >> 24
+    byte.field = BitField(word, at, 8)
+    return byte
 
 
 def _shift_up(word: Reg, by: int) -> Reg:
     """`(x >> down & mask) << by`, which moves a plane's pieces to their codes, takes only one shift."""
-    if (masked := word.made_by("arith.andi")) and (lowered := masked[0].made_by("arith.shrui")):
-        (source, down), mask = lowered, masked[1] & 0xFFFFFFFF
-        if mask == every_byte(mask):
-            return (source << by - down if by > down else source.shift_in_zeros(down - by)) & mask << by
-    return word << by
+    source, mask = word.made_by("arith.andi") or (word, 0)
+    if not mask or mask & 0xFFFFFFFF != every_byte(mask):
+        return word << by
+    source, down = source.made_by("arith.shrui") or (source, 0)
+    return (source << by - down if by > down else source.shift_in_zeros(down - by)) & mask << by
+
+
+def _planes_up(word: Reg, by: int) -> Reg:
+    """Shifts each plane of a joined word, where that merges with the shift that it takes anyway."""
+    match word.origin:
+        case "arith.ori", first, second:
+            return _planes_up(first, by) | _planes_up(second, by)
+    return _shift_up(word, by)
 
 
 def _from_byte(field: BitField) -> Reg:

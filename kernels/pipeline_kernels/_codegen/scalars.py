@@ -211,7 +211,13 @@ def to_bits(value: Scalar, element: str) -> Scalar:
 def from_bits(bits: Scalar, element: str) -> Scalar:
     if isinstance(bits, Wide):
         return Double(bits) if element == "f64" else bits
-    return floats.decode(single(bits), element) if is_float(element) else _narrow(single(bits), element)
+    word = single(bits)
+    if not is_float(element):
+        return _narrow(word, element)
+    # A float ignores the bits above its own, so they need not have been filled with a sign.
+    raised, spare = word.made_by("arith.shrsi") or (word, 0)
+    source, lift = raised.made_by("arith.shli") or (word, 0)
+    return floats.decode(source if lift == spare == 32 - bit_width(element) else word, element)
 
 
 def _as_number(value: Scalar, *, signed: bool) -> Scalar:
@@ -219,7 +225,7 @@ def _as_number(value: Scalar, *, signed: bool) -> Scalar:
 
 
 def _narrow(word: Reg, element: str) -> Reg:
-    if word.field and word.field.bits < bit_width(element):
+    if word.field and word.field.bits < bit_width(element) + word.field.signed:
         return word
     return (word & 1).compare("ne", 0) if element == "i1" else sign_extend(word, bit_width(element))
 

@@ -26,6 +26,7 @@ from pipeline_kernels._passes.common.attention import outside_attention
 from pipeline_kernels._passes.common.definition import entry_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops
 from pipeline_kernels._passes.common.factored_weights import FactoredWeights, in_groups
+from pipeline_kernels._targets import Target
 
 _LARGEST_CODE = 127
 # No block counts as smaller, so its scale is a normal number, and has a reciprocal.
@@ -50,11 +51,11 @@ def quantize_activations(entry: ir.Operation, options: KernelOptions) -> None:
             weights = FactoredWeights.of(contraction) if is_wanted(contraction) else None
             if weights and weights.has_integer_levels and weights.run % LEAST_GROUP == 0:
                 with replacing(contraction.op) as replace:
-                    replace(_in_bytes(contraction, weights))
+                    replace(_in_bytes(contraction, weights, options.target))
         erase_dead_ops(entry)
 
 
-def _in_bytes(contraction: Contraction, weights: FactoredWeights) -> ir.Value:
+def _in_bytes(contraction: Contraction, weights: FactoredWeights, target: Target) -> ir.Value:
     batches, rows, _, _, depth = contraction.sizes
     block, run = math.gcd(depth, BLOCK), math.gcd(weights.run, BLOCK)
     codes, scales = _quantized_rows(contraction.left, block)
@@ -62,7 +63,7 @@ def _in_bytes(contraction: Contraction, weights: FactoredWeights) -> ir.Value:
     group = variables("group", [depth // run])[0]
     scale = Term(scales, (batch, row, group * run // block), is_pinned=True)
     input_scale = materialize([scale], (batch, row, group), (batches, rows, depth // run), "f32")
-    right, factors = weights.operands(run, in_bytes=True)
+    right, factors = weights.operands(run, in_bytes=True, lifted=target.has_fast_dot)
     return Contraction.create(in_groups(codes, run), right, factors._replace(input_scale=input_scale)).result
 
 

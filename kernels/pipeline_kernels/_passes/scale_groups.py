@@ -29,7 +29,9 @@ def scale_groups(entry: ir.Operation, options: KernelOptions) -> None:
             is_thin = contraction.sizes.rows <= options.target.vector_rows
             if is_thin and (weights := FactoredWeights.of(contraction)) and weights.varies_along_k:
                 with replacing(contraction.op) as replace:
-                    right, factors = weights.operands(weights.run, in_bytes=False)
+                    right, factors = weights.operands(
+                        weights.run, in_bytes=False, lifted=options.target.unpacking == "bytes"
+                    )
                     left = in_groups(contraction.left, weights.run)
                     replace(Contraction.create(left, right, factors, halves=contraction.halves).result)
         erase_dead_ops(entry)

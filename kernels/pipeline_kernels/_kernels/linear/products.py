@@ -91,7 +91,7 @@ def add_up(total: Reg, values: Iterable[Reg], *, packed: bool) -> Reg:
     """Adds inputs to their group's total. Where `packed`, a register is four bytes."""
     for value in values:
         if total.kind == "f32":
-            total = total.builder.apply("arith.addf", total, value)
+            total = value if total.constant == 0 else total.builder.apply("arith.addf", total, value)
         else:
             total += packed_dot(value, total.builder.constant(every_byte(1))) if packed else value
     return total

@@ -73,8 +73,12 @@ class FactoredWeights:
         """Whether each level is an integer of up to 8 bits."""
         return len(self._conversions) > 1 and bit_width(self._integer.type) <= 8
 
-    def operands(self, run: int, *, in_bytes: bool) -> tuple[ir.Value, Factors]:
-        """A contraction's right operand and its factors, in groups of `run`. The levels are f32, or i8."""
+    def operands(self, run: int, *, in_bytes: bool, lifted: bool) -> tuple[ir.Value, Factors]:
+        """A contraction's right operand and its factors, in groups of `run`. The levels are f32, or i8.
+
+        If `lifted`, a short signed level moves to the top of its byte, and the scale makes up for that.
+        One mask then unpacks four levels, with no sign to extend.
+        """
         sizes = [index.high + 1 for index in self.point]
         shape = (*sizes[:2], sizes[2] // run, run)
         space = (*self.point[:2], *variables("group", shape[2:]))
@@ -92,12 +96,15 @@ class FactoredWeights:
 
         # Flipping the top bit makes an unsigned byte a signed one that is 128 less.
         shift = 128 if in_bytes and self._is_unsigned and self._integer.type == "i8" else 0
-        if in_bytes:
+        if lift := self._spare_bits if lifted else 0:
+            element = "i8" if in_bytes else "f32"
+            levels = tensor([self._integer], 4, element, partial(_lifted, lift, element))
+        elif in_bytes:
             levels = tensor([self._integer], 4, "i8", partial(_as_byte, shift, not self._is_unsigned))
         else:
             levels = tensor([self.level], 4, "f32", lambda level: level)
         scales = [operand for name, operand in self.steps if name == _MULTIPLY]
-        factors = Factors(tensor(scales, 3, "f32", _product))
+        factors = Factors(tensor(scales, 3, "f32", partial(_product, 2.0**-lift)))
         if shift or len(scales) < len(self.steps):
             offset = partial(_offset, shift, [name for name, _ in self.steps])
             factors = factors._replace(offset=tensor([x for _, x in self.steps], 3, "f32", offset))
@@ -121,6 +128,18 @@ class FactoredWeights:
     @property
     def _is_unsigned(self) -> bool:
         return self._conversions[-2].name in _UNSIGNED
+
+    @property
+    def _spare_bits(self) -> int:
+        """How many bits of a signed level's byte only repeat its sign."""
+        if not self.has_integer_levels or self._is_unsigned or self._integer.type == "i1":
+            return 0
+        shifts = (word.match("arith.shrsi") for word in self._integer.match("arith.trunci"))
+        distance = max(
+            (operands[1].constant or 0 for operands in shifts if operands and operands[0].type == "i32"),
+            default=0,
+        )
+        return max(int(distance) - 24, 8 - bit_width(self._integer.type))
 
 
 def in_groups(inputs: ir.Value, run: int) -> ir.Value:
@@ -157,8 +176,14 @@ def _as_byte(shift: int, signed: bool, level: ir.Value) -> ir.Value:
     return build.apply("arith.xori", byte, build.scalar(shift, "i8")) if shift else byte
 
 
-def _product(*scales: ir.Value) -> ir.Value:
-    return functools.reduce(partial(build.apply, _MULTIPLY), scales or [build.scalar(1, "f32")])
+def _lifted(lift: int, element: str, level: ir.Value) -> ir.Value:
+    byte = build.apply("arith.shli", build.convert(level, "i8"), build.scalar(lift, "i8"))
+    return build.convert(byte, element)
+
+
+def _product(unit: float, *scales: ir.Value) -> ir.Value:
+    factors = scales if scales and unit == 1 else (*scales, build.scalar(unit, "f32"))
+    return functools.reduce(partial(build.apply, _MULTIPLY), factors)
 
 
 def _offset(shift: int, names: Sequence[str], *operands: ir.Value) -> ir.Value:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch_mlir import ir
@@ -12,9 +12,11 @@ from pipeline._tensor_ops.scalar_functions import bitcast
 from pipeline_ir.dtypes import Array, bit_width
 from pipeline_ir.weight_format import Field, WeightFormat, planes_for
 
-_IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
-# Twice the sizes of the numbers in E2M1, a hexadecimal digit each.
-_FP4_SIZES = 0xC8643210
+# A quartic in the code, from its highest power down. It is within 0.44 of each level less the first.
+_IQ4_FIT, _IQ4_FIRST = (1.44801846e-03, 3.62732496e-02, -1.43856375, 24.5005993), -127
+# A float of this size counts in ones, so the low bits of a sum with it are the other term, rounded.
+_ROUNDER = 1.5 * 2**23
+_ONES = 0x01010101
 
 
 # From the array of a format's last field, a size for each row that none of its weights can exceed.
@@ -61,8 +63,8 @@ def _float(x: Scalar) -> Scalar:
 
 def _parts(x: Scalar, bits: int) -> tuple[Scalar, Scalar]:
     """Two unsigned numbers that share an element, so that one load fetches both."""
-    word = Scalar(x.value, unsigned=True).to(np.uint32)
-    return Scalar((word & (1 << bits) - 1).value), Scalar(word.binary("shr", bits).value)
+    word, mask = x.to(np.int32), (1 << bits) - 1
+    return word & mask, word.binary("shr", bits) & mask
 
 
 def _halves(word: Scalar) -> list[Scalar]:
@@ -89,22 +91,30 @@ def _with_minimum(code: Scalar, steps: Scalar, pair: Scalar) -> Scalar:
 
 
 def _iq4_level(code: Scalar) -> Scalar:
-    """Picks one of four words and then one of its bytes, where a table would cost a load."""
-    code = code.to(np.int32)
-    words = [code.like(int(word)) for word in np.array(_IQ4_LEVELS, np.int8).view(">i4")]
-    for bit in (4, 8):
-        is_clear = (code & bit).compare("eq", 0)
-        words = [low.where(is_clear, high) for low, high in zip(words[::2], words[1::2], strict=True)]
-    return words[0].binary("shl", (code & 3) * 8).binary("shr", 24).to(np.int8)
+    """Rounds a polynomial, which takes half the instructions of picking from the table."""
+    x = _float(code)
+    level = x.like(_IQ4_FIT[0])
+    for coefficient in (*_IQ4_FIT[1:], _ROUNDER + _IQ4_FIRST):
+        level = level.apply("math.fma", x, coefficient)
+    return bitcast(level, np.int32).to(np.int8)
 
 
-def _mxfp4(code: Scalar, exponent: Scalar) -> Scalar:
-    code = code.to(np.int32)
-    size = code.like(_FP4_SIZES).binary("shr", (code & 7) * 4) & 15
+def _fp4_levels(word: ir.Value) -> ir.Value:
+    """Twice the numbers in E2M1, four at once. Sizes 0 to 7 stand for 0, 1, 2, 3, 4, 6, 8 and 12."""
+    codes = Scalar(word)
+    sizes, fours, signs = (codes & bits * _ONES for bits in (7, 4, 8))
+    past_four = codes & (fours - fours.binary("shr", 2))
+    levels = sizes + past_four + ((sizes + _ONES).binary("shr", 2) & 2 * _ONES)
+    # `128 - level` never carries into the next byte. With its top bit flipped, it is `-level`.
+    ones, tops = signs.binary("shr", 3), signs.binary("shl", 4)
+    return (levels.binary("xor", tops - ones) + ones).binary("xor", tops).value
+
+
+def _mxfp4(level: Scalar, exponent: Scalar) -> Scalar:
     power = Scalar(exponent.value, unsigned=True).to(np.int32)
     # Half of 2 ** (power - 127). The two smallest are subnormal.
     bits = power.like(1 << 21).binary("shl", power).where(power.compare("lt", 2), (power - 1) * (1 << 23))
-    return _float((-size).where(code.compare("lt", 0), size).to(np.int8)) * bitcast(bits, np.float32)
+    return _float(level) * bitcast(bits, np.float32)
 
 
 def _mxfp4_bound(exponents: Array) -> Array:
@@ -152,13 +162,16 @@ GGML = {
         "i5", _with_minimum, _pair_times(31 * 63, 63), Field("i16", 32), _BLOCK_PAIR, signed=False
     ),
     "Q6_K": _format("i6", _scaled_twice, _scale_times(32 * 128), Field("i8", 16), _BLOCK_SCALE),
-    "IQ4_NL": _format("i4", lambda code, scale: _scaled(_iq4_level(code), scale), _scale_times(127), _SCALE),
+    "IQ4_NL": _format(
+        "i4", lambda code, scale: _scaled(_iq4_level(code), scale), _scale_times(127), _SCALE, signed=False
+    ),
     "IQ4_XS": _format(
         "i4",
         lambda code, *scales: _scaled_twice(_iq4_level(code), *scales),
         _scale_times(127 * 32),
         Field("i8", 32),
         _BLOCK_SCALE,
+        signed=False,
     ),
-    "MXFP4": _format("i4", _mxfp4, _mxfp4_bound, Field("i8", 32)),
+    "MXFP4": replace(_format("i4", _mxfp4, _mxfp4_bound, Field("i8", 32)), levels=_fp4_levels),
 }
