@@ -9,6 +9,8 @@ from pipeline_kernels._targets import Target
 SMALL_PROBLEM = 1 << 19
 # Rows. On a CPU, a tile with one valid row takes as long as a full one, and twice this height saves only 10%.
 SHORT_TILE = 16
+# On a GPU, calls of up to this many rows get a variant, and so do a linear's of a few times `vector_rows`.
+SHORT_PROMPT, FEW_BLOCKS = 128, 4
 
 
 def may_be_few(rows: Dim) -> bool:

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 from pipeline_ir.layout import power_of_two
+from pipeline_ir.sizes import Size, least
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.linear.matrix import BLOCKS, MatrixConfig, prefers_matrices
@@ -13,7 +14,15 @@ from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.staged import StagedConfig
 from pipeline_kernels._kernels.linear.tiled_defaults import needs_tall_tiles, tiled_config
 from pipeline_kernels._kernels.linear.vector_defaults import vector_config
-from pipeline_kernels._kernels.sizing import SHORT_TILE, SMALL_PROBLEM, even_share, lanes_for, may_be_few
+from pipeline_kernels._kernels.sizing import (
+    FEW_BLOCKS,
+    SHORT_PROMPT,
+    SHORT_TILE,
+    SMALL_PROBLEM,
+    even_share,
+    lanes_for,
+    may_be_few,
+)
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
@@ -33,8 +42,16 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
     packed = first.is_int8 and target.has_fast_dot
     if linears[0].sizes.rows <= target.vector_rows:
         return vector_config(linears, target, packed=packed)
+    rows = linears[0].extents[1].valid
+    is_short = isinstance(rows, Size) and least(rows) <= FEW_BLOCKS * target.vector_rows
+    if is_short and SHORT_PROMPT // 2 < linears[0].sizes.rows <= SHORT_PROMPT:
+        # Most of the calls that this variant takes would leave a taller block half empty.
+        linears = [replace(linear, row_limit=SHORT_PROMPT // 2) for linear in linears]
     if prefers_matrices(first, options) and (config := _on_matrices(linears, options)):
         return config
+    if is_short and linears[0].sizes.rows <= FEW_BLOCKS * target.vector_rows:
+        # A call runs only the blocks of rows that it has, and needs no further shader.
+        return vector_config(linears, target, packed=packed)
     return tiled_config(linears, options)
 
 

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
+from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import steps_per_load, stored_type
+from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.prologue import prologue_of
+from pipeline_kernels._analysis.terms import Term, longest_run
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.vector import VectorConfig
 from pipeline_kernels._kernels.linear.weight_layout import PANEL
@@ -16,7 +19,7 @@ from pipeline_kernels._targets import Target
 _LEAST_WORKGROUP = 64
 # Registers for addresses and counters.
 _OVERHEAD = 8
-_FEW_SUMS = 16
+_FEW_SUMS, _LONG_LOOP = 16, 8
 
 
 def vector_config(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:
@@ -32,7 +35,23 @@ def vector_config(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     least_lanes = min(most_lanes, target.workgroup // 2 // across)
     lanes = max(lanes_for(columns // wide // 4, most_lanes, target), least_lanes)
     workgroup = max(lanes * across * tile.down, _LEAST_WORKGROUP)
-    return replace(tile, columns=wide, across=workgroup // lanes // tile.down, workgroup=workgroup)
+    config = replace(tile, columns=wide, across=workgroup // lanes // tile.down, workgroup=workgroup)
+    # An f16 that the device cannot convert alone is worth sharing between two loads of the weights.
+    is_long = sizes.rows == 1 and iterations >= _LONG_LOOP * lanes and "exact_float16" not in target.features
+    has_room = max(_registers(config, linear) for linear in linears) + 4 <= target.registers
+    if is_long and has_room and _table_run(linears[0]) >= 2 * tile.depth:
+        return replace(config, depth=2 * tile.depth)
+    return config
+
+
+def _table_run(linear: Linear) -> int:
+    """The most steps that share one of the stored numbers in a scale, as a K-quant's block shares its f16."""
+    if (scale := linear.contractions[0].scale) is None:
+        return 0
+    *_, group = point = variables("scale", shape_of(scale))
+    leaves = (term.element for term in Term(scale, point).walk(into=lambda _: True) if term.is_leaf)
+    runs = (longest_run(leaf, group) for leaf in leaves if leaf and leaf.depends_on(group))
+    return max(runs, default=1) * linear.sizes.depth
 
 
 def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> VectorConfig:

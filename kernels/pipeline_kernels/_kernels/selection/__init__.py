@@ -65,7 +65,9 @@ def choose(dispatch: ir.Operation, options: KernelOptions) -> tuple[Dim, list[Ch
         return 0, [choice or elementwise.choose_elementwise(dispatch, target)]
     if not symbols:
         return rows, [choose_for(())]
-    limits = row_limits(target, needs_tall_tiles=any(map(needs_tall_tiles, contractions)))
+    limits = row_limits(
+        target, needs_tall_tiles=any(map(needs_tall_tiles, contractions)), is_linear=not found
+    )
     parts = samples(rows, symbols, limits)
     return rows, [replace(choose_for(sample), row_limit=limit, sample=sample) for limit, sample in parts]
 

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from pipeline_ir.sizes import Dim, Symbols, evaluate, most, symbols_of
-from pipeline_kernels._kernels.sizing import SHORT_TILE
+from pipeline_kernels._kernels.sizing import FEW_BLOCKS, SHORT_PROMPT, SHORT_TILE
 from pipeline_kernels._targets import Target
 
-_SHORT_PROMPT = 128
 
-
-def row_limits(target: Target, *, needs_tall_tiles: bool) -> tuple[int, ...]:
+def row_limits(target: Target, *, needs_tall_tiles: bool, is_linear: bool) -> tuple[int, ...]:
     """Each limit is one more kernel to compile. On a CPU, a tile of `SHORT_TILE` rows suits other calls."""
     if target.simd_lanes:
         return (1, SHORT_TILE) if needs_tall_tiles else (1,)
-    return 1, target.vector_rows, _SHORT_PROMPT
+    few = (FEW_BLOCKS * target.vector_rows,) if is_linear else ()
+    return 1, target.vector_rows, *few, SHORT_PROMPT
 
 
 def samples(rows: Dim, symbols: Symbols, limits: Sequence[int]) -> list[tuple[int, tuple[int, ...]]]:
