@@ -18,6 +18,7 @@ def as_gpu(device, profile="nvidia", **changes):
     names = (
         "workgroup",
         "registers",
+        "max_registers",
         "tile",
         "parallelism",
         "vector_rows",
@@ -27,6 +28,7 @@ def as_gpu(device, profile="nvidia", **changes):
         "simd_lanes",
         "emulates_dot",
         "half_products",
+        "scales_matrices",
     )
     return replace(own, **{name: getattr(wanted, name) for name in names} | changes)
 

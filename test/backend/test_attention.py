@@ -133,6 +133,12 @@ def test_many_queries_on_matrices(attention, parallelism, count, matrix_driver):
     assert uses_matrices(artifact) and launch(artifact)[1] == count
 
 
+def test_a_block_may_be_too_short_for_every_subgroup(matrix_driver):
+    device, config = Device(), {"variant": "matrix_attention", "workgroup": 32, "row_tiles": 1, "keys": 16}
+    attention = Attention(1, 1, 11, 40, 8, 44, "causal", 35, HALF)
+    assert "keys=16" in check(attention, device, as_gpu(device), config).manifest.problems
+
+
 @pytest.mark.parametrize(
     ("dtype", "precision", "wanted"),
     [(HALF, "f32", True), (np.float32, "f16", True), (np.float32, "f32", False)],

@@ -7,6 +7,8 @@ from backend.harness import compiled, dispatches, kinds, run, target_of
 from backend.stored import FORMATS, layers, random_matrix, rounded
 from backend.targets import as_gpu
 from pipeline._frontends.llm import weights
+from pipeline.runtime import Device
+from pipeline_ir.attributes import INT8_IF_FASTER
 from support.cases import relative_error
 from support.marks import repeats
 from support.tools import validate_shaders
@@ -54,3 +56,34 @@ def test_every_format_on_a_ragged_shape(kind, profile, device):
 def test_formats_with_different_groups_share_a_dispatch_in_every_family(name, device):
     artifact = check(device, as_gpu(device, "amd"), ["Q4_K", "Q6_K"], (13, 21, 512), CONFIGS[name])
     assert len(dispatches(artifact)) == 2
+
+
+@pytest.mark.parametrize(
+    ("formats", "changes", "config"),
+    [
+        (["Q4_K", "Q6_K"], {}, None),
+        (["Q2_K"], {"scales_matrices": False}, {"rows": 3, "row_tiles": 2, "workgroup": 32, "stage": 3}),
+        *(pytest.param([kind], {}, None, marks=pytest.mark.models) for kind in QUANTIZED),
+    ],
+)
+def test_on_matrices(formats, changes, config, matrix_driver):
+    device = Device()
+    artifact = check(device, as_gpu(device, **changes), formats, (37, 24, 256), config)
+    assert "cooperative_matrix" in artifact.manifest.features
+
+
+def test_on_matrices_with_no_packed_dot_product(matrix_driver):
+    device = Device()
+    artifact = check(device, as_gpu(device).without(frozenset({"int8_dot"})), ["Q4_1"], (9, 8, 96))
+    assert "cooperative_matrix" in artifact.manifest.features and "int8_dot" not in artifact.manifest.features
+
+
+@pytest.mark.parametrize(
+    ("chip", "kind"), [("ad102", "w4a8"), ("h100", "w4"), ("navi31", "w4"), ("lnl", "w4")]
+)
+def test_a_prompt_is_in_int8_only_where_that_beats_f16_matrices(chip, kind):
+    module = layers(lambda x: [weights.linear(x, random_matrix("Q4_0", 16, 32)[0])], inputs(16, 32))
+    with module.context:
+        INT8_IF_FASTER.set(module.operation, True)
+    artifact = compiled(module, chip, precision="f16")
+    assert f"linear_{kind}" in kinds(artifact) and "cooperative_matrix" in artifact.manifest.features

@@ -46,6 +46,17 @@ class Matrices:
         b = self.kernel.b
         return b.emit("gpu.subgroup_mma_constant_matrix", self._sum_kind(element), b.constant(0, element))
 
+    def held_zeros(self) -> Reg:
+        """Integer zeros that stay in registers. NVK would fill those anew for each use of a constant."""
+        b, shape = self.kernel.b, self.shape
+        zero = b.emit("spirv.Constant", "si8", value=b.integer_attribute(0, "si8"))
+        kinds = (
+            self._operand_kind(shape.rows, shape.depth, "AOp"),
+            self._operand_kind(shape.depth, shape.columns, "BOp"),
+        )
+        left, right = (b.emit("gpu.subgroup_mma_constant_matrix", kind, zero) for kind in kinds)
+        return self.multiply_add(left, right, self.zeros(self.accumulator))
+
     def left(self, array: SharedArray, at: Index, stride: int) -> Reg:
         """Each row's steps lie side by side."""
         return self._load(self._operand_kind(self.shape.rows, self.shape.depth, "AOp"), array, at, stride)

@@ -1,5 +1,6 @@
 """Real chips, with the limits and matrices that their Vulkan drivers report."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ _WITH_MATRICES = frozenset({"cooperative_matrix", "matrix_attention"})
 _KIB, _MIB = 1 << 10, 1 << 20
 # Rows, columns and depth.
 _Shapes = tuple[tuple[int, int, int], ...]
+
+
+def is_for_servers(name: str) -> bool:
+    """Whether it names one of NVIDIA's chips whose f16 matrices are faster than it can scale sums."""
+    return re.search(r"\b(A30|H20|G?[ABH][1-8]00)\b(?<!RTX A.00)", name) is not None
 
 
 class Chip(NamedTuple):
@@ -43,6 +49,7 @@ class Chip(NamedTuple):
             max_shared_memory=self.shared_memory,
             max_bindings=4096,
             max_buffer_bytes=self.buffer_bytes,
+            scales_matrices=PROFILES[self.profile].scales_matrices and not is_for_servers(self.sold_as),
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pipeline_errors import UsageError
-from pipeline_kernels._targets.chips import CHIPS
+from pipeline_kernels._targets.chips import CHIPS, is_for_servers
 from pipeline_kernels._targets.names import FEATURES, NAMED, name_without, named_target
 from pipeline_kernels._targets.profiles import PROFILES, VENDORS
 from pipeline_kernels._targets.target import ANY_LOOPS, SHORT_LOOPS, MatrixProduct, Target
@@ -68,6 +68,7 @@ def _for_device(device: Mapping[str, Any]) -> Target:
     target = replace(
         profile,
         features=FEATURES,
+        scales_matrices=profile.scales_matrices and not is_for_servers(str(device.get("name", ""))),
         subgroup=int(device["min_subgroup_size"]),
         matrices=tuple(
             MatrixProduct(int(x["m"]), int(x["n"]), int(x["k"]), operand) for x, operand in typed if operand

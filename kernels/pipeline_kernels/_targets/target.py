@@ -44,6 +44,8 @@ class Target:
     workgroup: int = 64
     # How many 32-bit values an invocation can hold and leave the device well occupied.
     registers: int = 64
+    # How many it can hold at all. More are spilled to memory.
+    max_registers: int = 128
     # The rows and columns of a linear's register tile.
     tile: tuple[int, int] = (4, 4)
     # About how many invocations it takes to keep the device busy.
@@ -62,6 +64,8 @@ class Target:
     emulates_dot: bool = False
     # Whether a tiled linear does best with f16 operands, where the precision allows them.
     half_products: bool = False
+    # Whether int8 matrices with a scale for each group outrun f16 ones, as where those sum f32 at half rate.
+    scales_matrices: bool = False
 
     def without(self, features: frozenset[str]) -> Target:
         """Also without what rests on those features."""

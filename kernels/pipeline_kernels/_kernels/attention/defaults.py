@@ -18,8 +18,8 @@ _FEW_KEYS = 256
 _PART_KEYS, _PART_KEYS_PER_ROW, _MAX_PARTS = 48, 8, 128
 # With no more rows than this, the time goes to reading the keys and values.
 _FEW_ROWS = 8
-# How many elements of its subgroup's matrices an invocation can keep in registers with ease.
-_HELD_QUERIES, _HELD_SUMS = 64, 32
+# On matrices: the largest workgroup that leaves an invocation all its registers, and the shortest block.
+_MATRIX_WORKGROUP, _MATRIX_KEYS = 256, 32
 # A member of a team with fewer features than this would spend its time on shuffles.
 _LEAST_SHARE = 8
 # The staged kernel's most invocations, and the keys and features of each. Larger tiles would need more
@@ -39,7 +39,7 @@ def default_config(attention: Attention, target: Target) -> AttentionConfig:
         return _on_cpu(attention, target)
     teams = in_registers(attention, target)
     shares_loads = attention.rows <= _FEW_ROWS and teams.rows >= even_share(attention.rows, TILE_ROWS)
-    if shares_loads and teams.registers(attention) <= target.registers:
+    if shares_loads and teams.fits(attention, target):
         return teams
     return on_tiles(attention, target) or teams
 
@@ -62,29 +62,30 @@ def _on_matrices(attention: Attention, target: Target) -> AttentionConfig | None
     """The tallest tile that has rows to take and leaves no core idle, or else the shortest."""
     if not attention.rounds_weights or (matrix := matrix_for(target)) is None:
         return None
-    queries, sums = (
-        matrix.rows * features // target.subgroup for features in (attention.depth, attention.width)
-    )
-    # The subgroups along the rows, and in all.
-    tiles = ((4, 4 if sums <= _HELD_SUMS else 8), (2, 4), (1, 4))
-    # Queries stay in registers if the tile is tall and they fit, or if workgroup memory is too small.
-    for must_hold in (False, True):
+
+    def leanest(row_tiles: int) -> MatrixAttentionConfig | None:
+        """The first within the registers. More subgroups share out the sums, and queries can be in memory."""
         wanted = (
-            MatrixAttentionConfig(
-                workgroup=subgroups * target.subgroup,
-                row_tiles=row_tiles,
-                keys=32,
-                holds_queries=must_hold or (row_tiles > 1 and queries <= _HELD_QUERIES),
+            MatrixAttentionConfig(workgroup=size, row_tiles=row_tiles, keys=keys, holds_queries=holds)
+            for holds in (row_tiles > 1, row_tiles == 1)
+            for size in (4 * target.subgroup, 8 * target.subgroup, _MATRIX_WORKGROUP)
+            for keys in (
+                max(_MATRIX_KEYS, size // target.subgroup // row_tiles * matrix.columns),
+                _MATRIX_KEYS,
             )
-            for row_tiles, subgroups in tiles
         )
-        if legal := [config for candidate in wanted if (config := candidate.legal(attention, target))]:
-            used = (tile for tile in legal if tile.row_tiles * matrix.rows < 2 * attention.rows)
-            busy = (
-                tile for tile in used if tile.invocations(attention, target) >= target.cores * tile.workgroup
-            )
-            return next(busy, legal[-1])
-    return None
+        plans = {x: x.plan(attention, target) for config in wanted if (x := config.legal(attention, target))}
+        # RDNA3 holds each operand twice.
+        fitting = (
+            x for x, plan in plans.items() if plan.registers + plan.query_registers <= target.max_registers
+        )
+        return min(fitting, key=lambda x: max(plans[x].registers, target.registers), default=None)
+
+    if not (legal := list(filter(None, map(leanest, (4, 2, 1))))):
+        return None
+    used = (tile for tile in legal if tile.row_tiles * matrix.rows < 2 * attention.rows)
+    busy = (tile for tile in used if tile.invocations(attention, target) >= target.cores * tile.workgroup)
+    return next(busy, legal[-1])
 
 
 def in_registers(attention: Attention, target: Target) -> RegisterAttentionConfig:
@@ -96,7 +97,7 @@ def in_registers(attention: Attention, target: Target) -> RegisterAttentionConfi
         for rows in range(TILE_ROWS, 0, -1)
         for keys in (4, 2)
     ]
-    tile = next((tile for tile in tiles if tile.registers(attention) <= target.registers), tiles[-1])
+    tile = next((tile for tile in tiles if tile.fits(attention, target)), tiles[-1])
     teams = attention.groups * attention.parts * -(-attention.rows // tile.rows)
     lanes = lanes_for(teams * team, min(target.workgroup // team, attention.positions // tile.keys), target)
     return replace(tile, lanes=lanes, workgroup=target.workgroup).legal(attention, target)

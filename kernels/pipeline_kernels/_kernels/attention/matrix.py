@@ -10,7 +10,7 @@ from pipeline_ir.sizes import most
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import features_for
-from pipeline_kernels._kernels.attention.matrix_plan import HALVES, MatrixPlan, MatrixTiling
+from pipeline_kernels._kernels.attention.matrix_plan import MatrixPlan, MatrixTiling
 from pipeline_kernels._kernels.attention.matrix_workgroup import Workgroup
 from pipeline_kernels._targets import MatrixProduct, Target
 
@@ -39,23 +39,22 @@ class MatrixAttentionConfig(MatrixTiling):
         rows = power_of_two(min(self.rows, _MAX_ROWS))
         row_tiles = power_of_two(min(self.row_tiles, workgroup // target.subgroup))
         config = replace(self, workgroup=workgroup, rows=rows, row_tiles=row_tiles)
+        keys = max(matrix.depth, matrix.columns, power_of_two(min(self.keys, _MAX_KEYS)))
+        config = replace(config, keys=keys)
         plan = MatrixPlan(attention, config, matrix, target.subgroup)
-        least = max(matrix.depth, matrix.columns * plan.across, HALVES * plan.team)
-        config = replace(config, keys=max(least, power_of_two(min(self.keys, _MAX_KEYS))))
-        plan = replace(plan, config=config)
         fits = plan.shared_bytes <= target.max_shared_memory and plan.loop_steps <= target.max_loop_steps
         return config if plan.team and fits else None
 
     def invocations(self, attention: Attention, target: Target) -> int:
-        return most(math.prod(self._plan(attention, target).counts)) * self.workgroup
+        return most(math.prod(self.plan(attention, target).counts)) * self.workgroup
 
     def emit_attention(self, kernel: Kernel, attention: Attention) -> None:
-        plan = self._plan(attention, kernel.target)
+        plan = self.plan(attention, kernel.target)
         kernel.b.features.add("matrix_attention")
         with kernel.launch(math.prod(plan.counts), self.workgroup) as (number, local):
             Workgroup(kernel, plan, number, local).run()
 
-    def _plan(self, attention: Attention, target: Target) -> MatrixPlan:
+    def plan(self, attention: Attention, target: Target) -> MatrixPlan:
         matrix = matrix_for(target)
         assert matrix is not None
         return MatrixPlan(attention, self, matrix, target.subgroup)

@@ -15,6 +15,8 @@ from pipeline_kernels._targets import MatrixProduct
 
 # How many f32s, and how many f16s, a vector of 16 bytes holds.
 FLOATS, HALVES = 4, 8
+# The registers that an invocation needs for addresses, and for the operands of one product.
+_SCRATCH = 40
 
 
 class Area(NamedTuple):
@@ -67,7 +69,8 @@ class MatrixPlan:
 
     @property
     def team(self) -> int:
-        return self.config.workgroup // self.height
+        """The invocations that run a row's softmax. Where a block is too short for all, some have no row."""
+        return min(self.config.workgroup // self.height, self.config.keys // HALVES)
 
     @property
     def counts(self) -> tuple[Dim, int, Dim]:
@@ -114,8 +117,31 @@ class MatrixPlan:
         return Area(self.weights.end, self.height, self.config.keys // FLOATS, FLOATS)
 
     @property
+    def results(self) -> Area:
+        """At the end the sums pass through this, as many features at a time as it is long."""
+        return Area(
+            0, self.height, max(self.config.keys, self.across * self.matrix.columns) // FLOATS, FLOATS
+        )
+
+    @property
     def vectors(self) -> int:
-        return max(self.queries.end, self.scores.end)
+        return max(self.queries.end, self.scores.end, self.results.end)
+
+    @property
+    def registers(self) -> int:
+        """About how many an invocation needs: for its matrices, its logits, and the block that it stages."""
+        config, sums = self.config, self.values.length * HALVES + self.results.length * FLOATS
+        staged = config.keys * max(self.keys.length, self.values.length) * self.attention.key_bits // 4
+        held = self._held(sums // self.across) + self.query_registers
+        return held + config.keys // self.team + staged // config.workgroup + _SCRATCH
+
+    @property
+    def query_registers(self) -> int:
+        return self._held(self.queries.length * FLOATS) if self.config.holds_queries else 0
+
+    def _held(self, words: int) -> int:
+        """An invocation's share of so many for each of its subgroup's rows."""
+        return self.config.rows * self.matrix.rows * words // self.subgroup
 
     @property
     def shared_bytes(self) -> int:

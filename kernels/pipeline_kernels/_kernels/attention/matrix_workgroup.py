@@ -21,7 +21,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.functions import exp
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices
-from pipeline_kernels._codegen.memory import VECTOR, join_words, word_of
+from pipeline_kernels._codegen.memory import VECTOR, Piece, join_words, store, word_of
 from pipeline_kernels._codegen.packing import pack_halves
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.attention.heads import Heads, feature_run
@@ -34,12 +34,14 @@ from pipeline_kernels._kernels.linear.products import add_each
 _WEIGHT_EXPONENT = 14
 
 
-class _Piece(NamedTuple):
-    vector: Reg
-    at: Index
-    wanted: Reg
+class _Fetched(NamedTuple):
+    pieces: list[Piece]
     # Whether an element that matters was past f16's range.
     overflows: Reg
+
+    def store(self) -> Reg:
+        store(self.pieces)
+        return self.overflows
 
 
 class Workgroup:
@@ -51,7 +53,9 @@ class Workgroup:
         # Under a causal mask the last rows have the most to do, so they start first.
         self.top = kernel.call_sizes.from_end(tile, plan.counts[2]) * plan.height
         self.heads, self.matrices = Heads(kernel, plan.attention, group, part), Matrices(kernel, plan.matrix)
-        self.row, self.member = local // plan.team, local % plan.team
+        # An invocation with no row repeats another's softmax, and stores nothing.
+        self.row, self.member = local // plan.team % plan.height, local % plan.team
+        self.has_row = kernel.b.below(local, plan.height * plan.team)
         self.span = self.heads.span(self.top + self.row, 1, local)
         self.memory = kernel.shared("blocks", VECTOR, plan.vectors)
         self.factors = kernel.shared("factors", "f32", plan.height)
@@ -71,7 +75,7 @@ class Workgroup:
                 self._finish([top, total], sums)
             return [overflows]
 
-        overflows = self._agree(self._store(self._fetch_queries()), scores.left)
+        overflows = self._agree(self._fetch_queries().store(), scores.left)
         (overflows,) = b.branch(overflows, ["i1"], lambda: [overflows], on_matrices)
         if overflows.constant is None:
             with b.when(overflows):
@@ -89,7 +93,7 @@ class Workgroup:
         queries = self._held_queries()
         start, limit = self.span.in_blocks(size)
         first = kernel.b.bind(start, plan.blocks + 1).clamp(0, plan.blocks - 1) if start else ZERO
-        overflows = self._store(self._keys(first * size))
+        overflows = self._keys(first * size).store()
         kernel.barrier()
 
         def take_block(block: Index, carried: list[Reg]) -> list[Reg]:
@@ -97,10 +101,10 @@ class Workgroup:
             with kernel.b.loading_first():
                 self._score(queries)
                 kernel.barrier()
-                overflows |= self._store(self._values(block * size))
+                overflows |= self._values(block * size).store()
             with kernel.b.loading_first():
                 state = self._weigh(block * size, [top, total])
-                overflows |= self._store(self._keys((block + 1).clamp(0, plan.blocks - 1) * size))
+                overflows |= self._keys((block + 1).clamp(0, plan.blocks - 1) * size).store()
             kernel.barrier()
             return [overflows, *state, *self._mix(sums)]
 
@@ -109,26 +113,27 @@ class Workgroup:
         return kernel.b.loop(plan.blocks, carried, take_block, limit=limit, start=start)
 
     def _finish(self, state: SoftmaxState, sums: list[Reg]) -> None:
-        """Passes the sums to the teams through the scores' memory, a block's width at a time."""
+        """Passes the sums to the teams through workgroup memory, a few features at a time."""
         kernel, plan, width = self.kernel, self.plan, self.plan.attention.width
         (total,) = kernel.across_lanes(self.member, state[1:], add_each)
-        run, count = math.gcd(width, HALVES), len(self._columns(plan.scores)) * len(self.rows)
+        area, run = plan.results, math.gcd(width, HALVES)
+        length, count = area.length * FLOATS, len(self._columns(area)) * len(self.rows)
 
         def write(first: int, item: Index, _: object) -> list[Reg]:
-            scaled = [value * 2.0**-_WEIGHT_EXPONENT for value in (total, *self._read(item * HALVES))]
+            scaled = [value * 2.0**-_WEIGHT_EXPONENT for value in (total, *self._read(area, item * HALVES))]
             for n in range(0, HALVES, run):
                 features = feature_run(kernel.b, (item * HALVES + first + n) // run, run, width)
                 share = [state[0], scaled[0], *scaled[1 + n :][:run]]
-                self.heads.write(self.top + self.row, features, share, kernel.b.constant(True, "i1"))
+                self.heads.write(self.top + self.row, features, share, self.has_row)
             return []
 
-        for number, first in enumerate(range(0, width, plan.config.keys)):
+        for number, first in enumerate(range(0, width, length)):
             kernel.barrier()
-            self._hand_over(sums[number * count :][:count])
+            self._hand_over(area, sums[number * count :][:count])
             kernel.barrier()
-            kernel.b.loop(plan.config.keys // HALVES, [], functools.partial(write, first), self.member)
+            kernel.b.loop(length // HALVES, [], functools.partial(write, first), self.member)
 
-    def _fetch_queries(self) -> list[_Piece]:
+    def _fetch_queries(self) -> _Fetched:
         attention = self.plan.attention
         is_valid = functools.partial(self.kernel.call_sizes.below, limit=attention.counts[1])
         return self._fetch(self.plan.queries, self.top, attention.scores.left, self.heads.query, is_valid)
@@ -143,12 +148,12 @@ class Workgroup:
         self.kernel.barrier()
         return queries
 
-    def _keys(self, first: Index) -> list[_Piece]:
+    def _keys(self, first: Index) -> _Fetched:
         return self._fetch(
             self.plan.keys, first, self.plan.attention.scores.right, self.heads.key, self._is_seen
         )
 
-    def _values(self, first: Index) -> list[_Piece]:
+    def _values(self, first: Index) -> _Fetched:
         """Values past the last visible key become 0: they may be NaN, and `0 * NaN` is NaN."""
         values = self.plan.attention.values
         return self._fetch(self.plan.values, first, values, self.heads.value, self._is_seen, zeroes_rest=True)
@@ -158,15 +163,16 @@ class Workgroup:
         return b.index(position) < end if end else b.below(position, self.plan.attention.positions)
 
     def _score(self, queries: list[list[Reg]]) -> None:
-        area, matrices = self.plan.keys, self.matrices
+        """A block may have too few keys for every subgroup."""
+        area, matrices, size = self.plan.keys, self.matrices, self.plan.config.keys
         columns = self._columns(self.plan.scores)
-        scores = [matrices.zeros("f32")] * (len(columns) * len(self.rows))
-        for n, step in enumerate(self._steps(area)):
-            keys = (matrices.right(self.memory, area.at(column, step), area.stride) for column in columns)
-            scores = self._add_products(
-                scores, queries[n] if queries else self._left(self.plan.queries, step), keys
-            )
-        self._hand_over(scores)
+        with self.kernel.b.when(self.kernel.b.below(self.side, size)):
+            scores = [matrices.zeros("f32")] * (len(columns) * len(self.rows))
+            for n, step in enumerate(self._steps(area)):
+                keys = (matrices.right(self.memory, area.at(column, step), area.stride) for column in columns)
+                rows = queries[n] if queries else self._left(self.plan.queries, step)
+                scores = self._add_products(scores, rows, keys)
+            self._hand_over(self.plan.scores, scores)
 
     def _weigh(self, first: Index, state: SoftmaxState) -> SoftmaxState:
         """One step of the row's running softmax, on this member's run of the block."""
@@ -175,16 +181,17 @@ class Workgroup:
         logits = [
             self.heads.logit(self.top + self.row, first + run + n, product)
             for run in runs
-            for n, product in enumerate(self._read(run))
+            for n, product in enumerate(self._read(plan.scores, run))
         ]
         own = functools.reduce(functools.partial(b.apply, "spirv.GL.FMax"), logits, state[0])
         (top,) = self.kernel.across_lanes(self.member, [own], lambda x, y: [b.apply("spirv.GL.FMax", *x, *y)])
         powers = (b.apply("math.fma", logit - top, math.log2(math.e), _WEIGHT_EXPONENT) for logit in logits)
         weights, factor = [b.apply("spirv.GL.Exp2", power) for power in powers], exp(state[0] - top)
-        for n, run in enumerate(runs):
-            words = pack_halves(weights[n * HALVES :][:HALVES])
-            self.memory[plan.weights.at(self.row, run)] = join_words(words, VECTOR)
-        with b.when(b.below(self.member, 1)):
+        with b.when(self.has_row):
+            for n, run in enumerate(runs):
+                words = pack_halves(weights[n * HALVES :][:HALVES])
+                self.memory[plan.weights.at(self.row, run)] = join_words(words, VECTOR)
+        with b.when(self.has_row & b.below(self.member, 1)):
             self.factors[self.row] = factor
         return [top, sum(weights, state[1] * factor)]
 
@@ -216,16 +223,15 @@ class Workgroup:
         pairs = ((row, column) for column in columns for row in rows)
         return [self.matrices.multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
 
-    def _hand_over(self, sums: Sequence[Reg]) -> None:
+    def _hand_over(self, area: Area, sums: Sequence[Reg]) -> None:
         """Stores the subgroup's matrices where the teams read them. They come by column, and then by row."""
-        area = self.plan.scores
         places = (area.at(row, column) for column in self._columns(area) for row in self.rows)
         for total, at in zip(sums, places, strict=False):
             self.matrices.store(total, self.memory, at, area.stride)
 
-    def _read(self, first: Index) -> list[Reg]:
+    def _read(self, area: Area, first: Index) -> list[Reg]:
         """Eight floats of this team's row from `_hand_over`, which make one vector in f16."""
-        vectors = [self.memory[self.plan.scores.at(self.row, first + n)] for n in range(0, HALVES, FLOATS)]
+        vectors = [self.memory[area.at(self.row, first + n)] for n in range(0, HALVES, FLOATS)]
         return [word_of(vector, n).bitcast("f32") for vector in vectors for n in range(FLOATS)]
 
     def _fetch(
@@ -237,29 +243,24 @@ class Workgroup:
         is_valid: Callable[[Index], Reg],
         *,
         zeroes_rest: bool = False,
-    ) -> list[_Piece]:
-        """This invocation's share of a area, padded with zeros. With no loop, all loads start at once."""
+    ) -> _Fetched:
+        """This invocation's share of an area, padded with zeros. With no loop, all loads start at once."""
         b, attention, count, pieces = self.kernel.b, self.plan.attention, area.lines * area.length, []
         features = attention.width if operand == attention.values else attention.depth
         run, fits = math.gcd(features, HALVES), operand not in attention.unbounded
-        for item in (self.local + done for done in range(0, count, self.kernel.workgroup)):
-            line, place = unflatten(item.clamp(0, count - 1), (area.lines, area.length))
+        overflows = b.constant(False, "i1")
+        for item, wanted in self.kernel.items_of(self.local, count):
+            line, place = unflatten(item, (area.lines, area.length))
             numbers = (place * (HALVES // run) + n for n in range(HALVES // run))
             pairs = (feature for number in numbers for feature in feature_run(b, number, run, features))
             elements = [is_real.select(element(first + line, n), 0) for n, is_real in pairs]
             words = pack_halves(elements)
             words = [is_valid(first + line).select(word, 0) for word in words] if zeroes_rest else words
-            overflows = b.constant(False, "i1") if fits else is_valid(first + line) & _any_overflow(elements)
-            at = area.at(line, place * HALVES)
-            pieces.append(_Piece(join_words(words, VECTOR), at, b.below(item, count), overflows))
-        return pieces
-
-    def _store(self, pieces: list[_Piece]) -> Reg:
-        """Stores the pieces in workgroup memory, and returns whether any overflowed."""
-        for piece in pieces:
-            with self.kernel.b.when(piece.wanted):
-                self.memory[piece.at] = piece.vector
-        return functools.reduce(operator.or_, (piece.overflows for piece in pieces))
+            overflows = overflows if fits else is_valid(first + line) & _any_overflow(elements) | overflows
+            pieces.append(
+                Piece(self.memory, area.at(line, place * HALVES), join_words(words, VECTOR), wanted)
+            )
+        return _Fetched(pieces, overflows)
 
 
 def _any_overflow(elements: list[Reg]) -> Reg:

@@ -22,8 +22,8 @@ from pipeline_kernels._targets import Target
 _MAX_ROWS, _MAX_KEYS = 16, 8
 # The most states that meet in workgroup memory.
 _MAX_SUBGROUPS = 32
-# The registers that an invocation needs for addresses and bounds.
-_ADDRESSES = 8
+# The registers that an invocation needs for addresses, and how many more a driver may take for shuffles.
+_ADDRESSES, _SLACK = 8, 28
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +60,11 @@ class RegisterAttentionConfig(AttentionConfig):
     def invocations(self, attention: Attention, target: Target) -> int:
         return most(math.prod(self.items(attention))) * self.lanes * self.team
 
-    def registers(self, attention: Attention) -> int:
-        """About how many an invocation needs: for its queries and states, and for an iteration's loads."""
+    def fits(self, attention: Attention, target: Target) -> bool:
+        """Whether its queries, its states and an iteration's loads are within the target's registers."""
         held = sum(share_size(x, self.team, self.run or 1) for x in (attention.depth, attention.width))
-        return self.rows * (held + 2) + self.keys * (self.rows + held * attention.key_bits // 32) + _ADDRESSES
+        needed = self.rows * (held + 2) + self.keys * (self.rows + held * attention.key_bits // 32)
+        return needed + _ADDRESSES <= min(target.registers, target.max_registers - _SLACK)
 
     def items(self, attention: Attention) -> tuple[Dim, int, Dim]:
         """The groups, the parts, and the tiles of rows."""

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeline_kernels._kernels.linear.config import LinearConfig, TileConfig
-from pipeline_kernels._kernels.linear.matrix import BLOCKS, MatrixConfig
+from pipeline_kernels._kernels.linear.matrix import MatrixConfig
+from pipeline_kernels._kernels.linear.matrix_defaults import BLOCKS, LARGEST_BLOCK
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.staged import StagedConfig
@@ -54,7 +55,7 @@ def _other_families(
             yield StagedConfig(rows=rows, columns=columns, depth=8, workgroup=workgroup, stage=32)
         yield RegistersConfig(rows=16, columns=8, depth=8, workgroup=target.simd_lanes, uniform_rows=True)
         return
-    for rows, columns, row_tiles, subgroups in ((4, 4, 2, 4), (4, 4, 4, 8), *BLOCKS[:4]):
+    for rows, columns, row_tiles, subgroups in (LARGEST_BLOCK, (4, 4, 4, 8), *BLOCKS[:4]):
         config = MatrixConfig(
             rows=rows, columns=columns, workgroup=subgroups * target.subgroup, row_tiles=row_tiles, stage=2
         )

@@ -4,11 +4,11 @@ import itertools
 import math
 from dataclasses import replace
 
-from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Size, least
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load
 from pipeline_kernels._kernels.linear.config import LinearConfig
-from pipeline_kernels._kernels.linear.matrix import BLOCKS, MatrixConfig, prefers_matrices
+from pipeline_kernels._kernels.linear.matrix import prefers_matrices, prefers_scaled_bytes
+from pipeline_kernels._kernels.linear.matrix_defaults import on_matrices
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.staged import StagedConfig
@@ -26,11 +26,6 @@ from pipeline_kernels._kernels.sizing import (
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
-# How many vectors of the next slab an invocation of the matrix kernel holds.
-_VECTORS_IN_FLIGHT = 4
-# Staging one element takes about as long as this many products on matrices.
-_STAGING_COST = 64
-
 
 def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfig:
     target, first = options.target, linears[0].contractions[0]
@@ -47,7 +42,7 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
     if is_short and SHORT_PROMPT // 2 < linears[0].sizes.rows <= SHORT_PROMPT:
         # Most of the calls that this variant takes would leave a taller block half empty.
         linears = [replace(linear, row_limit=SHORT_PROMPT // 2) for linear in linears]
-    if prefers_matrices(first, options) and (config := _on_matrices(linears, options)):
+    if prefers_matrices(first, options) and (config := on_matrices(linears, options)):
         return config
     if is_short and linears[0].sizes.rows <= FEW_BLOCKS * target.vector_rows:
         # A call runs only the blocks of rows that it has, and needs no further shader.
@@ -57,39 +52,9 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
 
 def is_faster_in_int8(contraction: Contraction, options: KernelOptions) -> bool:
     """Whether a float linear gains by rounding its input to int8. One of few rows waits for its weights."""
-    is_large = contraction.sizes.rows > options.target.vector_rows
-    return is_large and options.target.has_fast_dot and not prefers_matrices(contraction, options)
-
-
-def _on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig | None:
-    """The block that ends soonest. A large one stages less for each product, but leaves more cores idle."""
-    target, partners = options.target, len(linears[0].contractions)
-
-    def deepest(rows: int, columns: int, row_tiles: int, subgroups: int) -> LinearConfig:
-        config = MatrixConfig(
-            rows=rows,
-            columns=max(1, columns // partners),
-            row_tiles=row_tiles,
-            workgroup=subgroups * target.subgroup,
-        )
-        slab = config.slab(linears[0], target)
-        stage = (
-            _VECTORS_IN_FLIGHT
-            * config.workgroup
-            // ((slab.height + partners * slab.width) * slab.iteration_vectors)
-        )
-        return replace(config, stage=power_of_two(min(stage, slab.iterations))).legal(linears, options)
-
-    def duration(config: MatrixConfig) -> int:
-        slab, blocks = (
-            config.slab(linears[0], target),
-            sum(int(config.workgroups(linear, target)) for linear in linears),
-        )
-        height, width = slab.height, partners * slab.width
-        return -(-blocks // target.cores) * (height * width + _STAGING_COST * (height + width))
-
-    configs = (deepest(*block) for block in BLOCKS)
-    return min((config for config in configs if isinstance(config, MatrixConfig)), key=duration, default=None)
+    if prefers_matrices(contraction, options):
+        return prefers_scaled_bytes(options.target)
+    return contraction.sizes.rows > options.target.vector_rows and options.target.has_fast_dot
 
 
 def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:

@@ -11,6 +11,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from pipeline_ir.halves import Halves
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two
@@ -21,7 +22,7 @@ from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices, features_for
-from pipeline_kernels._codegen.memory import VECTOR, word_of
+from pipeline_kernels._codegen.memory import VECTOR, store, word_of
 from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.linear.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
@@ -32,17 +33,6 @@ from pipeline_kernels._kernels.linear.slabs import Filler, Slab
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import MatrixProduct, Target
 
-# A tile's rows and columns, how many tiles lie along the rows, and how many there are.
-BLOCKS = (
-    (4, 2, 2, 8),
-    (2, 2, 4, 8),
-    (2, 2, 2, 8),
-    (2, 2, 2, 4),
-    (2, 1, 2, 4),
-    (1, 1, 2, 4),
-    (1, 1, 1, 4),
-    (1, 1, 4, 4),
-)
 _MAX_SIDE, _MAX_STAGE = 4, 8
 # Under this many columns, most of each matrix would be padding.
 _LEAST_COLUMNS = 8
@@ -51,22 +41,25 @@ _LEAST_COLUMNS = 8
 def matrix_for(contraction: Contraction, target: Target) -> MatrixProduct | None:
     """The device's largest matrix for a contraction's operands."""
     operand = "i8" if contraction.is_int8 else "f16" if type_of(contraction.left) == "f32" else None
+    return _largest_matrix(operand, target, is_scaled=contraction.scale is not None)
+
+
+def _largest_matrix(operand: str | None, target: Target, *, is_scaled: bool) -> MatrixProduct | None:
     # Scales are applied to a matrix of floats with the shape of the sums.
     in_floats = {(x.rows, x.columns) for x in target.matrices if x.operand == "f16"}
     usable = (
         x
         for x in target.matrices
         if x.operand == operand and x.depth in (8, 16, 32, 64) and x.columns % 4 == 0
-        if features_for(x) <= target.features
-        and (contraction.scale is None or (x.rows, x.columns) in in_floats)
+        if features_for(x) <= target.features and (not is_scaled or (x.rows, x.columns) in in_floats)
     )
     return max(usable, key=lambda x: (x.rows * x.columns, x.depth), default=None)
 
 
 def is_allowed(contraction: Contraction, options: KernelOptions) -> bool:
     may_round = options.rounds_to_f16 and contraction.halves != Halves.UNFIT
-    if contraction.factors.offset or contraction.factors.input_scale:
-        return False
+    # A slab adds up only bytes for an offset.
+    may_round &= contraction.factors.offset is None
     return matrix_for(contraction, options.target) is not None and (contraction.is_int8 or may_round)
 
 
@@ -75,6 +68,11 @@ def prefers_matrices(contraction: Contraction, options: KernelOptions) -> bool:
     sizes, target = contraction.sizes, options.target
     is_large = sizes.rows > target.vector_rows and sizes.columns >= _LEAST_COLUMNS
     return is_large and not target.simd_lanes and is_allowed(contraction, options)
+
+
+def prefers_scaled_bytes(target: Target) -> bool:
+    """Whether matrices of bytes outrun those of f16, though the sums of each group must be scaled."""
+    return target.scales_matrices and _largest_matrix("i8", target, is_scaled=True) is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,12 +93,7 @@ class MatrixConfig(LinearConfig):
         workgroup = min(self.workgroup, target.max_matrix_workgroup)
         config = replace(self, workgroup=workgroup)._within_limits(linears, target)
         contractions = [contraction for linear in linears for contraction in linear.contractions]
-        is_alike = len({(linear.sizes[3:], linear.is_scaled) for linear in linears}) == 1
-        if (
-            is_alike
-            and all(is_allowed(x, options) for x in contractions)
-            and config.workgroup >= target.subgroup
-        ):
+        if all(is_allowed(x, options) for x in contractions) and config.workgroup >= target.subgroup:
             iterations = config.slab(linears[0], target).iterations
             fitted = replace(
                 config,
@@ -110,9 +103,7 @@ class MatrixConfig(LinearConfig):
                 stage=max(1, min(self.stage, _MAX_STAGE, iterations)),
             )
             for candidate in (fitted, replace(fitted, double_buffered=False)):
-                slab = candidate.slab(linears[0], target)
-                fits = candidate._memory_size(slab, target) * VECTOR_BYTES <= target.max_shared_memory
-                if fits and candidate._loop_steps(slab, target) <= target.max_loop_steps:
+                if candidate._fits([candidate.slab(linear, target) for linear in linears], target):
                     return candidate
         return RegistersConfig.like(config.fields()).legal(linears, options)
 
@@ -140,9 +131,23 @@ class MatrixConfig(LinearConfig):
         runs = self.rows * -(-self.columns * slab.matrix.rows * slab.matrix.columns // 4 // target.subgroup)
         return slab.count + (runs * loop_steps_in_f32(slab.linear.sizes) if _may_overflow(slab.linear) else 0)
 
-    def _memory_size(self, slab: Slab, target: Target) -> int:
+    def _memory_sizes(self, slab: Slab, target: Target) -> tuple[int, int]:
+        """The vectors of lines, which the sums pass through at the end, and the factors."""
         strips = self.workgroup // target.subgroup * slab.matrix.rows * self._strip_stride(slab)
-        return max(strips, slab.size * (2 if self.double_buffered else 1))
+        copies = 2 if self.double_buffered else 1
+        return max(strips, slab.size * copies), slab.factors_size * copies
+
+    def _fits(self, slabs: list[Slab], target: Target) -> bool:
+        vectors, factors = map(max, zip(*(self._memory_sizes(slab, target) for slab in slabs), strict=True))
+        is_short = all(self._loop_steps(slab, target) <= target.max_loop_steps for slab in slabs)
+        return is_short and vectors * VECTOR_BYTES + factors * 4 <= target.max_shared_memory
+
+
+class _Operand(NamedTuple):
+    """Rows of the input or columns of the weights, for one run, and their factors."""
+
+    matrices: list[Reg]
+    factors: list[Reg]
 
 
 class _Block:
@@ -153,10 +158,16 @@ class _Block:
     ) -> None:
         self.kernel, self.config, self.slab = kernel, config, slab
         self.matrices = Matrices(kernel, slab.matrix)
-        self.memory = kernel.shared("slabs", VECTOR, config._memory_size(slab, kernel.target))
+        vectors, factors = config._memory_sizes(slab, kernel.target)
+        self.memory = kernel.shared("slabs", VECTOR, vectors)
+        self.factors = kernel.shared("slab factors", "f32", factors) if factors else self.memory
+        holds_zeros = kernel.target.scales_matrices and slab.linear.is_scaled and slab.matrix.operand == "i8"
+        self.zeros = self.matrices.held_zeros() if holds_zeros else None
         # Neighbouring workgroups take the same columns, so that the cache serves all but one their weights.
         batch, along, down = kernel.call_sizes.unflatten(workgroup, _block_counts(slab))
-        self.filler = Filler(kernel, slab, batch, down * slab.height, along * slab.width, local)
+        self.filler = Filler(
+            kernel, slab, self.memory, self.factors, batch, down * slab.height, along * slab.width, local
+        )
         self.subgroup, self.lane = local // kernel.subgroup, local % kernel.subgroup
         top, side = self.subgroup % config.row_tiles, self.subgroup // config.row_tiles
         # Where each of this subgroup's matrices starts in the block.
@@ -171,54 +182,63 @@ class _Block:
         """The sums, for each column of matrices and then each row."""
         kernel, slab, filler = self.kernel, self.slab, self.filler
 
-        def start_of(number: Index) -> Index:
-            return number % 2 * slab.size if self.config.double_buffered else ZERO
+        def half_of(number: Index) -> Index:
+            return number % 2 if self.config.double_buffered else ZERO
 
         def add_slab(number: Index, sums: list[Reg]) -> list[Reg]:
             with kernel.b.loading_first():
-                sums = self._multiply(start_of(number), sums)
+                sums = self._multiply(half_of(number), sums)
                 if not self.config.double_buffered:
                     kernel.barrier()
-                pieces = filler.fetch(number + 1)
-            filler.store(pieces, self.memory, start_of(number + 1))
+                pieces = filler.fetch(number + 1, half_of(number + 1))
+            store(pieces)
             kernel.barrier()
             return sums
 
-        filler.store(filler.fetch(ZERO), self.memory, ZERO)
+        store(filler.fetch(ZERO, ZERO))
         kernel.barrier()
         zeros = [self.matrices.zeros(slab.linear.accumulator)] * (len(self.rows) * len(self.columns))
-        return self._multiply(start_of(Index(slab.count - 1)), kernel.b.loop(slab.count - 1, zeros, add_slab))
+        return self._multiply(half_of(Index(slab.count - 1)), kernel.b.loop(slab.count - 1, zeros, add_slab))
 
-    def _multiply(self, start: Index, totals: list[Reg]) -> list[Reg]:
+    def _multiply(self, half: Index, totals: list[Reg]) -> list[Reg]:
         slab, matrices, memory = self.slab, self.matrices, self.memory
-        # Without scales, one iteration at a time keeps the fewest operands in registers.
-        run = slab.run if slab.linear.is_scaled else 1
-        for first in range(0, slab.stage, run):
-            iterations, before, totals = range(first, first + run), iter(totals), []
+        # Without factors, one iteration at a time keeps the fewest operands in registers.
+        length = slab.run if slab.linear.is_scaled else 1
+        for run in map(Index, range(slab.stage // length)):
+            iterations, before, totals = [run.constant * length + n for n in range(length)], iter(totals), []
             inputs = [
-                [matrices.left(memory, start + slab.row(x, n), slab.stride) for n in iterations]
-                for x in self.rows
+                _Operand(
+                    [matrices.left(memory, slab.row(half, row, n), slab.stride) for n in iterations],
+                    [
+                        matrices.floats(self.factors, at, 0, by_columns=True)
+                        for at in slab.row_factors(half, row, run)
+                    ],
+                )
+                for row in self.rows
             ]
-            for partner, column in self.columns:
-                weights = [
-                    matrices.right(memory, start + slab.column(partner, column, n), slab.stride)
-                    for n in iterations
-                ]
-                at = start + slab.scales(partner, column, Index(first))
-                scales = matrices.floats(memory, at, 0) if slab.linear.is_scaled else None
-                totals += [self._add(next(before), row, weights, scales) for row in inputs]
+            for place in self.columns:
+                weights = _Operand(
+                    [matrices.right(memory, slab.column(half, *place, n), slab.stride) for n in iterations],
+                    [matrices.floats(self.factors, at, 0) for at in slab.column_factors(half, *place, run)],
+                )
+                totals += [self._add(next(before), row, weights) for row in inputs]
         return totals
 
-    def _add(self, total: Reg, inputs: list[Reg], weights: list[Reg], scales: Reg | None) -> Reg:
-        matrices = self.matrices
-        product = total if scales is None else matrices.zeros(matrices.accumulator)
-        for left, right in zip(inputs, weights, strict=True):
+    def _add(self, total: Reg, inputs: _Operand, weights: _Operand) -> Reg:
+        """With factors, this is `add_group` on matrices."""
+        matrices, linear = self.matrices, self.slab.linear
+        product = (self.zeros or matrices.zeros(matrices.accumulator)) if linear.is_scaled else total
+        for left, right in zip(inputs.matrices, weights.matrices, strict=True):
             product = matrices.multiply_add(left, right, product)
-        if scales is None:
+        if not linear.is_scaled:
             return product
         if matrices.accumulator != "f32":
             product = matrices.elementwise("ConvertSToF", product)
-        return matrices.elementwise("FAdd", total, matrices.elementwise("FMul", product, scales))
+        if linear.contractions[0].factors.input_scale:
+            product = matrices.elementwise("FMul", product, inputs.factors[0])
+        for term in zip([product, *inputs.factors[-1:]], weights.factors, strict=False):
+            total = matrices.elementwise("FAdd", total, matrices.elementwise("FMul", *term))
+        return total
 
     def finish(self, sums: list[Reg]) -> None:
         """A row of matrices at a time. Each invocation takes four neighbouring columns."""

@@ -1,13 +1,16 @@
 """How the matrix kernel keeps a slab of its operands in workgroup memory, and how it fills one.
 
 A slab is a few matrices deep. It has a line for each row of the input and each column of the weights, as
-bytes or as f16, and then any scales. All sizes and addresses count vectors of 16 bytes.
+bytes or as f16. Their sizes and addresses count vectors of 16 bytes. Any factors of its groups are in an
+array of floats, from which a matrix repeats them along its rows or its columns.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from torch_mlir import ir
 
@@ -15,21 +18,23 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.contraction import steps_per_load
-from pipeline_kernels._analysis.index import Index
+from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.memory import VECTOR, SharedArray, join_words
+from pipeline_kernels._codegen.memory import VECTOR, Piece, SharedArray, join_words
 from pipeline_kernels._codegen.packing import pack_bytes, pack_halves
 from pipeline_kernels._codegen.registers import Reg
+from pipeline_kernels._kernels.linear.factors import input_factors
 from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.linear.products import add_up
 from pipeline_kernels._targets import MatrixProduct
-
-# A vector, where it goes, and whether to store it.
-_Piece = tuple[Reg, Index, Reg]
 
 
 @dataclass(frozen=True)
 class Slab:
-    """`stage` matrices of depth for `height` rows and `width` columns. An iteration takes one."""
+    """`stage` matrices of depth for `height` rows and `width` columns. An iteration takes one.
+
+    Where workgroup memory holds two slabs, `half` says which.
+    """
 
     linear: Linear
     matrix: MatrixProduct
@@ -53,7 +58,7 @@ class Slab:
 
     @property
     def run(self) -> int:
-        """How many iterations in a row are sure to share their scales."""
+        """How many iterations in a row are sure to share their factors."""
         return math.gcd(self.group_iterations, self.stage) if self.linear.is_scaled else self.stage
 
     @property
@@ -66,23 +71,40 @@ class Slab:
         return self.stage * self.iteration_vectors | 1
 
     @property
+    def lines(self) -> int:
+        return self.height + len(self.linear.contractions) * self.width
+
+    @property
     def size(self) -> int:
-        partners = len(self.linear.contractions)
-        return self._scales_start(partners if self.linear.is_scaled else 0)
+        return self.lines * self.stride
 
-    def row(self, line: Index, iteration: int) -> Index:
-        return line * self.stride + iteration * self.iteration_vectors
+    @property
+    def factors_size(self) -> int:
+        return self.stage // self.run * self._run_factors
 
-    def column(self, partner: int, line: Index, iteration: int) -> Index:
-        return self.row(line + self.height + partner * self.width, iteration)
+    def row(self, half: Index, line: Index, iteration: int) -> Index:
+        return half * self.size + line * self.stride + iteration * self.iteration_vectors
 
-    def scales(self, partner: int, line: Index, iteration: Index) -> Index:
-        """The address of a column's scale. Those of four columns are one vector."""
-        return iteration // self.run * (self.width // 4) + line // 4 + self._scales_start(partner)
+    def column(self, half: Index, partner: int, line: Index, iteration: int) -> Index:
+        return self.row(half, line + self.height + partner * self.width, iteration)
 
-    def _scales_start(self, partner: int) -> int:
-        lines = self.height + len(self.linear.contractions) * self.width
-        return lines * self.stride + partner * (self.stage // self.run) * (self.width // 4)
+    def row_factors(self, half: Index, line: Index, run: Index) -> list[Index]:
+        """The addresses of a row's `input_factors`."""
+        start = half * self.factors_size + run * self._run_factors + line
+        return [start + n * self.height for n in range(self.linear.factor_counts[0])]
+
+    def column_factors(self, half: Index, partner: int, line: Index, run: Index) -> list[Index]:
+        """The addresses of a column's scale and any offset."""
+        *earlier, own = (len(x.factors.of_weights) for x in self.linear.contractions[: partner + 1])
+        start = (
+            half * self.factors_size + run * self._run_factors + self.linear.factor_counts[0] * self.height
+        )
+        return [start + line + (sum(earlier) + n) * self.width for n in range(own)]
+
+    @property
+    def _run_factors(self) -> int:
+        of_row, of_column = self.linear.factor_counts
+        return of_row * self.height + of_column * self.width
 
     @property
     def _vector_steps(self) -> int:
@@ -95,54 +117,52 @@ class Filler:
 
     kernel: Kernel
     slab: Slab
+    memory: SharedArray
+    factors: SharedArray
     batch: Index
     top: Index
     side: Index
     local: Index
 
-    def fetch(self, number: Index) -> list[_Piece]:
-        """Loads and decodes. The caller says when the pieces may be stored."""
+    def fetch(self, number: Index, half: Index) -> list[Piece]:
+        """Loads and decodes a slab. The caller says when the pieces may be stored."""
         slab, contractions = self.slab, self.slab.linear.contractions
         first = number * slab.stage
-        pieces = self._lines(contractions[0].left, self.top, slab.height, first, slab.row(Index(), 0))
+        pieces = self._lines(contractions[0].left, self.top, slab.height, first, slab.row(half, ZERO, 0))
+        pieces += self._row_factors(first, half) if slab.linear.factor_counts[0] else []
         for partner, contraction in enumerate(contractions):
-            pieces += self._lines(
-                contraction.right, self.side, slab.width, first, slab.column(partner, Index(), 0)
-            )
-            if contraction.scale is not None:
-                pieces += self._scales(contraction.scale, partner, first)
+            start = slab.column(half, partner, ZERO, 0)
+            pieces += self._lines(contraction.right, self.side, slab.width, first, start)
+            pieces += self._column_factors(partner, first, half) if slab.linear.is_scaled else []
         return pieces
-
-    def store(self, pieces: list[_Piece], memory: SharedArray, start: Index) -> None:
-        for wanted in dict.fromkeys(wanted for _, _, wanted in pieces):
-            with self.kernel.b.when(wanted):
-                for vector, at, _ in (piece for piece in pieces if piece[2] is wanted):
-                    memory[start + at] = vector
 
     def _lines(
         self, operand: ir.Value, first: Index, count: int, iteration: Index, start: Index
-    ) -> list[_Piece]:
+    ) -> list[Piece]:
         """An invocation takes what one load of 16 bytes decodes to, or less where others would be idle."""
         slab, length = self.slab, self.slab.stage * self.slab.iteration_vectors
         expansion = steps_per_load(operand) * bit_width(slab.matrix.operand) // (VECTOR_BYTES * 8)
         share = math.gcd(length, power_of_two(min(expansion, count * length // self.kernel.workgroup)))
+        if slab.linear.sizes.depth < slab.matrix.depth:
+            # Then it knows which of its vectors are padding.
+            share = math.lcm(share, slab.iteration_vectors)
+        if slab.linear.has_offsets and operand == slab.linear.contractions[0].left:
+            # Then the same loads serve to add up a run.
+            share = slab.run * slab.iteration_vectors
         pieces = []
-        for item, wanted in self._items(count * length // share):
+        for item, wanted in self.kernel.items_of(self.local, count * length // share):
             line = item * share // length
-            source = first + line
             for place in (item * share % length + n for n in range(share)):
-                vector = self._vector(
-                    operand,
-                    source,
-                    iteration + place // slab.iteration_vectors,
-                    place % slab.iteration_vectors,
-                )
-                pieces.append((vector, start + line * slab.stride + place, wanted))
+                words = self._words(operand, first + line, iteration, place)
+                vector = join_words(words + [self.kernel.b.constant(0)] * (4 - len(words)), VECTOR)
+                pieces.append(Piece(self.memory, start + line * slab.stride + place, vector, wanted))
         return pieces
 
-    def _vector(self, operand: ir.Value, line: Index, iteration: Index, place: Index) -> Reg:
+    def _words(self, operand: ir.Value, line: Index, first: Index, place: Index) -> list[Reg]:
+        """A vector of a line, in the slab that starts at the iteration `first`."""
         b, slab, (_, _, groups, depth) = self.kernel.b, self.slab, shape_of(operand)
         count = slab.matrix.depth // slab.iteration_vectors
+        iteration, place = first + place // slab.iteration_vectors, place % slab.iteration_vectors
         group, run = (
             iteration // slab.group_iterations,
             iteration % slab.group_iterations * slab.iteration_vectors + place,
@@ -150,29 +170,46 @@ class Filler:
         # Past the end it reads the last run again, which keeps the load whole and aligned.
         runs = -(-depth // count)
         is_inside = b.below(group, groups) & b.below(run, runs)
-        at, first = (self.batch, line, group.clamp(0, groups - 1)), run.clamp(0, runs - 1) * count
+        at, start = (self.batch, line, group.clamp(0, groups - 1)), run.clamp(0, runs - 1) * count
         values = [
             b.below(step, depth).select(
                 slab.linear.read(self.kernel, operand, *at, step.clamp(0, depth - 1)), 0
             )
-            for step in (first + n for n in range(count))
+            for step in (start + n for n in range(count))
         ]
         words = pack_bytes(values) if slab.matrix.operand == "i8" else pack_halves(values)
-        words = [is_inside.select(word, 0) for word in words]
-        return join_words(words + [b.constant(0)] * (4 - len(words)), VECTOR)
+        return [is_inside.select(word, 0) for word in words]
 
-    def _scales(self, scale: ir.Value, partner: int, first: Index) -> list[_Piece]:
-        slab, groups = self.slab, shape_of(scale)[2]
-        pieces = []
-        for item, wanted in self._items(slab.stage // slab.run * slab.width // 4):
-            iteration, line = item * 4 // slab.width * slab.run, item * 4 % slab.width
-            group = ((first + iteration) // slab.group_iterations).clamp(0, groups - 1)
-            lines = (self.side + line + n for n in range(4))
-            words = [slab.linear.read(self.kernel, scale, self.batch, n, group).bitcast("i32") for n in lines]
-            pieces.append((join_words(words, VECTOR), slab.scales(partner, line, iteration), wanted))
+    def _row_factors(self, first: Index, half: Index) -> list[Piece]:
+        slab, linear, pieces = self.slab, self.slab.linear, []
+        for line, run, group, wanted in self._runs(slab.height, first):
+            total = self._total(self.top + line, first, run) if linear.has_offsets else None
+            factors = input_factors(self.kernel, linear, self.batch, self.top + line, group, total)
+            pairs = zip(slab.row_factors(half, line, run), factors, strict=True)
+            pieces += [Piece(self.factors, at, factor, wanted) for at, factor in pairs]
         return pieces
 
-    def _items(self, count: int) -> list[tuple[Index, Reg]]:
-        """This invocation's share of `count` items. It is unrolled, so that all its loads start at once."""
-        items = (self.local + done for done in range(0, count, self.kernel.workgroup))
-        return [(item.clamp(0, count - 1), self.kernel.b.below(item, count)) for item in items]
+    def _total(self, row: Index, first: Index, run: Index) -> Reg:
+        """The sum of a row's bytes in one run."""
+        length, left = self.slab.run * self.slab.iteration_vectors, self.slab.linear.contractions[0].left
+        words = [word for n in range(length) for word in self._words(left, row, first, run * length + n)]
+        packed = "int8_dot" in self.kernel.target.features
+        values = words if packed else [word << shift >> 24 for word in words for shift in range(0, 32, 8)]
+        return add_up(self.kernel.b.constant(0), values, packed=packed)
+
+    def _column_factors(self, partner: int, first: Index, half: Index) -> list[Piece]:
+        slab, operands = self.slab, self.slab.linear.contractions[partner].factors.of_weights
+        read = partial(slab.linear.read, self.kernel)
+        return [
+            Piece(self.factors, at, read(operand, self.batch, self.side + line, group), wanted)
+            for line, run, group, wanted in self._runs(slab.width, first)
+            for operand, at in zip(operands, slab.column_factors(half, partner, line, run), strict=True)
+        ]
+
+    def _runs(self, lines: int, first: Index) -> Iterator[tuple[Index, Index, Index, Reg]]:
+        """This invocation's share of the runs: a line, a run of it, its group, and whether there is one."""
+        slab, runs = self.slab, self.slab.stage // self.slab.run
+        for item, wanted in self.kernel.items_of(self.local, lines * runs):
+            line, run = unflatten(item, (lines, runs))
+            group = (first + run * slab.run) // slab.group_iterations
+            yield line, run, group.clamp(0, slab.linear.sizes.groups - 1), wanted
