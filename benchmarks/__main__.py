@@ -7,13 +7,13 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import c_runtime, generate, linear, machine, models, overhead, ranges, variants
+from benchmarks import c_runtime, divergence, generate, linear, machine, models, overhead, ranges, variants
 from benchmarks.problem import SCHEMES, Linear
 from benchmarks.trial import STATISTICS, TrialSettings
 from pipeline.runtime import Device
 from pipeline_errors import PipelineError
 
-SECTIONS = ("linear", "models", "generate", "ranges", "grids", "indices", "overhead", "c")
+SECTIONS = ("linear", "models", "generate", "divergence", "ranges", "grids", "indices", "overhead", "c")
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -61,6 +61,7 @@ def main() -> int:
         "linear": lambda: linear.run([Linear.of(scheme, *s) for scheme in schemes for s in shapes], settings),
         "models": lambda: models.run(settings),
         "generate": lambda: generate.run(settings),
+        "divergence": divergence.run,
         "ranges": lambda: ranges.run(settings),
         "grids": lambda: variants.grids(arguments.shape or variants.RAGGED_SHAPES, settings),
         "indices": lambda: variants.indices(arguments.shape or variants.SMALL_SHAPES, settings),

@@ -29,7 +29,7 @@ class Model:
 
 
 def _llama(kind: str = "Q4_K", **sizes: int) -> Model:
-    return Model(".gguf", partial(networks.llama_layer, kind=kind, **sizes))
+    return Model(".gguf", lambda path: networks.llama_layer(path, kind, **sizes))
 
 
 def _from_zoo(name: str, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Asks a chip's driver to describe its device, and to compile an artifact's kernels."""
 
 import json
+import signal
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -92,7 +93,7 @@ def _compile(chip: Chip, pending: dict[Path, Artifact]) -> dict[Path, Report]:
             for result in list(waiting):
                 path = waiting.pop(result)
                 if not result.exists():
-                    rejected[path] = Report(rejection=f"the driver crashed: {failure}")
+                    rejected[path] = Report(rejection=f"the driver failed: {failure}")
                     break
                 if (report := Report(**json.loads(result.read_bytes()))).rejection:
                     rejected[path] = report
@@ -104,6 +105,8 @@ def _compile(chip: Chip, pending: dict[Path, Artifact]) -> dict[Path, Report]:
 def _run_worker(chip: Chip, task: str, *paths: Path) -> str:
     """Gives the reason if it fails. Without -u, what the driver prints would stay in C's buffer."""
     result = mesa.python(chip, "-u", "-P", "-m", "benchmarks.drivers.worker", task, *paths)
+    if result.returncode == -signal.SIGPROF:
+        return "it took too long"
     return f"status {result.returncode}, {result.stderr.strip()[-300:]}" if result.returncode else ""
 
 

@@ -5,6 +5,7 @@ Each artifact has one kernel. Its report goes beside it, as JSON.
 
 import json
 import os
+import signal
 import sys
 import tempfile
 from contextlib import closing
@@ -20,6 +21,9 @@ from pipeline._runtime.pipelines import Pipelines
 from pipeline._runtime.vulkan import Handle, HandleScope, check, fetch_all, pointer, vk
 from pipeline.runtime import Device
 from pipeline_errors import DeviceError
+
+# A driver that takes more CPU time over one kernel is killed.
+_MOST_SECONDS = 120
 
 
 def _compile(gpu: Gpu, artifact: Artifact) -> dict[str, object]:
@@ -69,6 +73,7 @@ def main(task: str, *paths: str) -> None:
         if task == "describe":
             _write(path, asdict(device.info))
             continue
+        signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
         try:
             report = _compile(device._gpu, Artifact.read(path))
         except DeviceError as error:

@@ -8,12 +8,16 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import gguf
 import numpy as np
 import transformers
 
 from language import conversion
 from support.tools import ROOT, require_program
 from zoo.text import SMOLLM
+
+# With these flags and weights in f32, nothing is rounded.
+EXACT = ("-dev", "none", "-fa", "off", "-ctk", "f32", "-ctv", "f32")
 
 
 class Failure(Exception):
@@ -50,8 +54,8 @@ def read_vocabulary(path, texts=()):
     return SimpleNamespace(**answer | {"pieces": list(map(bytes.fromhex, answer["pieces"]))})
 
 
-def quantize(path, kind, *flags):
-    result = path.with_name(f"{path.stem}-{kind}.gguf")
+def quantize(path, kind, *flags, into=None):
+    result = (into or path.parent) / f"{path.stem}-{kind}.gguf"
     run("quantize", "--allow-requantize", *flags, path, result, kind)
     return result
 
@@ -59,11 +63,19 @@ def quantize(path, kind, *flags):
 def logits(path, text):
     """The text's tokens, and the logits after them. Only for weights in f32 does the CPU round nothing."""
     with tempfile.TemporaryDirectory() as folder:
-        exact = ("-dev", "none", "-fa", "off", "-ctk", "f32", "-ctv", "f32", "--no-escape")
-        run("debug", "-m", path, "-p", text, *exact, "--save-logits", "--logits-output-dir", folder)
+        saving = ("--save-logits", "--logits-output-dir", folder)
+        run("debug", "-m", path, "-p", text, "--no-escape", *EXACT, *saving)
         (tokens,) = Path(folder).glob("*-tokens.bin")
         scores = tokens.with_name(tokens.name.replace("-tokens", ""))
         return np.fromfile(tokens, np.int32).tolist(), np.fromfile(scores, np.float32)
+
+
+def logits_at_each(path, text, *flags):
+    """The text's tokens, and the logits after each."""
+    with tempfile.TemporaryDirectory() as folder:
+        run("results", "-m", path, "-p", text, "--no-escape", "-o", saved := Path(folder, "r.gguf"), *flags)
+        tokens, scores = (np.array(tensor.data) for tensor in gguf.GGUFReader(saved).tensors)
+        return tokens, scores.reshape(len(tokens), -1)
 
 
 def smollm(folder, kind):
