@@ -5,7 +5,7 @@ import pytest
 import pipeline
 from backend.harness import compiled
 from backend.linears import Linear
-from benchmarks.drivers import goals, mesa
+from benchmarks.drivers import goals, mesa, models
 from benchmarks.drivers.chips import CHIPS
 from benchmarks.drivers.jobs import Job
 from benchmarks.drivers.kernels import compile_steps, every_step
@@ -44,7 +44,8 @@ def test_an_artifact_for_another_chip_is_rejected():
 
 
 def test_a_broken_shader_does_not_take_the_next_one_with_it():
-    whole = compiled(Linear("w8a8", 3, 52, 20).module(), "amd")
+    whole = models.artifact("depthwise", installed("navi21"), "amd")
     first, *others = whole.shaders
+    assert others
     broken = pipeline.Artifact(whole.manifest, [first[:200], *others], {})
-    assert [bool(kernel.fault) for kernel in kernels_on("navi21", broken)] == [True, False]
+    assert [bool(kernel.fault) for kernel in kernels_on("navi21", broken)] == [True, *[False] * len(others)]
