@@ -68,7 +68,7 @@ def figures(model: str, chip: Chip, artifact: pipeline.Artifact) -> dict[str, Fi
             _rates(compile_steps(chip, artifact, steps), measure.outputs, measure.rows or tokens),
             tokens,
             uses_matrices=all(step.shader.uses_matrices for step in steps),
-            has_single_rows=any(re.search(r"\bM=1\b", step.problem) for step in steps),
+            has_single_rows=any(re.search(r"\bM=1 |up to 1 rows", step.problem) for step in steps),
         )
     return found
 

@@ -17,6 +17,23 @@ func.func @small_codes() -> tensor<1024xi8> {
 
 // -----
 
+// Codes from 0 to 3 take two.
+// CHECK-LABEL: func @smaller_codes(
+// CHECK: arith.constant {{.*}} : tensor<1024xi2>
+// CHECK: arith.extui {{.*}} : i2 to i8
+func.func @smaller_codes() -> tensor<1024xi8> {
+  %table = tensor.generate {
+  ^bb0(%i: index):
+    %byte = arith.index_cast %i : index to i8
+    %mask = arith.constant 3 : i8
+    %code = arith.andi %byte, %mask : i8
+    tensor.yield %code : i8
+  } : tensor<1024xi8>
+  return %table : tensor<1024xi8>
+}
+
+// -----
+
 // Declined: these need five.
 // CHECK-LABEL: func @larger_codes(
 // CHECK-NEXT: arith.constant {{.*}} : tensor<1024xi8>

@@ -12,6 +12,7 @@ from pipeline._tensor_ops.norms import softmax
 from pipeline._tensor_ops.reductions import reduce
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline_ir.halves import Halves
 
 
 def route(logits: Tensor, count: int, *, normalizes: bool) -> tuple[Tensor, Tensor]:
@@ -26,7 +27,11 @@ def route(logits: Tensor, count: int, *, normalizes: bool) -> tuple[Tensor, Tens
 
 
 def through_experts(
-    x: Tensor, chosen: Tensor, rows: int, weight: Callable[[Scalar, Scalar, Scalar], Scalar]
+    x: Tensor,
+    chosen: Tensor,
+    rows: int,
+    weight: Callable[[Scalar, Scalar, Scalar], Scalar],
+    halves: Halves = Halves.MAY_OVERFLOW,
 ) -> Tensor:
     """`x[token] @ matrices[chosen[token, slot]].T` as `[tokens, slots, rows]`.
 
@@ -38,7 +43,10 @@ def through_experts(
         return total + element * weight(expert.to_index(), Scalar.loop_index(2), Scalar.loop_index(3))
 
     inputs, shape = [(x, [0, 1, 3] if x.rank == 3 else [0, 3]), (chosen, [0, 1])], (*chosen.shape, rows)
-    return generic(step, inputs, (*shape, x.shape[-1]), x.dtype, [3], full(shape, 0, x.dtype))
+    sums = generic(step, inputs, (*shape, x.shape[-1]), x.dtype, [3], full(shape, 0, x.dtype))
+    if sums.size:
+        halves.mark(sums.padded.owner.operation)
+    return sums
 
 
 def blend(results: Tensor, shares: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch_mlir import ir
 import dialect_passes
 import pipeline
 import pipeline_kernels
-from backend.harness import compiled, dispatches, kinds, run, size_of, target_of
+from backend.harness import compiled, dispatches, imported, kinds, run, size_of, target_of
 from backend.stored import gptq, random_matrix, rounded
 from backend.targets import as_gpu
 from frontends.harness import Function
@@ -69,24 +69,24 @@ class Layer:
         x = random.standard_normal((tokens, self.width), np.float32)
         return x, random.integers(0, self.experts, (tokens, self.count), np.int32)
 
-    def expected(self, x, chosen, read=lambda x: x):
-        """`read` gives what a linear makes of its input."""
-        gate, up, down = (np.stack(values).astype(float)[chosen] for values in self.values)
+    def expected(self, x, chosen, read=np.float64, decode=np.float64):
+        """`read` and `decode` give what a linear makes of its input and of its weights."""
+        gate, up, down = (decode(np.stack(values))[chosen] for values in self.values)
         hidden = np.einsum("tk,tsnk->tsn", read(x), gate) * np.einsum("tk,tsnk->tsn", read(x), up)
         return np.einsum("tsk,tsnk->tsn", read(hidden), down)
 
-    def check(self, artifact, device, counts, tolerance=1e-5):
+    def check(self, artifact, device, counts, tolerance=1e-5, rounding=np.float64):
         """Each row has its own bound, so that one in a wrong place cannot hide."""
         with pipeline.load(artifact, device, cache=False) as model:
             for tokens in counts:
                 x, chosen = self.inputs(tokens)
-                crowded = np.where(RANDOM.random(chosen.shape) < 0.8, 1, chosen)
+                crowded = np.where(x[:, :1] < 1, 1, chosen)
                 # The last needs the most blocks: all but one expert get one pair more than some blocks hold.
                 spread = np.minimum(np.arange(chosen.size, dtype=np.int32), self.experts - 1).reshape(
                     chosen.shape
                 )
                 for routes in (chosen, crowded, np.full_like(chosen, self.experts - 1), spread):
-                    actual, expected = poison(model)(x, routes), self.expected(x, routes)
+                    actual, expected = poison(model)(x, routes), self.expected(x, routes, rounding, rounding)
                     errors = np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
                     assert errors.max() < tolerance
                 np.testing.assert_array_equal(model(x, routes), actual)
@@ -119,7 +119,8 @@ def test_blocks_run_on_matrices(experts, matrix_driver):
     device, layer = Device(), Layer("Q4_0", experts, count=8, most=2 * experts + 3, least=2 * experts + 3)
     artifact = compiled(layer.module(), as_gpu(device), precision="f16")
     assert artifact.manifest.problems.count('config = "matrix') == 2
-    layer.check(artifact, device, [layer.tokens], 5e-3)
+    assert "float16" in {value.dtype for value in artifact.manifest.entry_points[0].values}
+    layer.check(artifact, device, [layer.tokens], 2e-3, lambda x: np.float64(np.float16(x)))
 
 
 @pytest.mark.parametrize("kind", repeats(["Q4_1", "Q4_0", "Q8_0"], quick=["Q4_1"]))
@@ -138,6 +139,8 @@ def test_experts_in_several_bindings_stay_sorted_between_their_linears(device, m
     monkeypatch.setattr(builders, "_PIECE_BYTES", 8 * 64 * 36)
     layer = Layer("Q4_0", width=64, inner=160)
     artifact = compiled(layer.module(), target_of(device))
+    # Each of the three pieces of the gate shares a dispatch with that of `up`, and writes into the concat.
+    assert len({x.name for x in linears(artifact)}) == 4
     assert "tokens, 2, 160" not in "".join(x.description for x in dispatches(artifact))
     layer.check(artifact, device, [96, 2])
 
@@ -202,3 +205,22 @@ def test_stacks_that_pytorch_indexes(name, is_ranged, device):
         for shape in [(3, 15), (2, 9), (1, 1)] if is_ranged else [(3, 15)]:
             given = inputs(*shape)
             torch.testing.assert_close(poison(loaded)(*given), model(*given), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("max_bytes", [1 << 20, 64 << 10])
+def test_a_gate_that_is_sliced_from_one_stack_of_any_size(max_bytes, device):
+    stack, down = (torch.tensor(floats(*shape)) for shape in ((4, 32, 192), (4, 96, 32)))
+
+    def layer(x, chosen):
+        both = x[:, None] @ stack[chosen]
+        return (both[..., ::2].sigmoid() * both[..., 1::2]) @ down[chosen]
+
+    given = torch.tensor(floats(30, 32)), torch.tensor(RANDOM.integers(0, 4, 30))
+    target = replace(as_gpu(device, "amd"), max_buffer_bytes=max_bytes)
+    artifact = compiled(imported(Function(layer), *given), target)
+    assert rows_of_blocks(artifact) == {8}
+    # The activation is the epilogue of each part of the stack.
+    widths = [int(x.description[:-1].rpartition(" ")[2]) for x in linears(artifact)]
+    assert widths == ([96, 32] if stack.nbytes < max_bytes else [32, 32, 32, 32])
+    assert relative_error(run(artifact, *given, device=device), layer(*given).numpy()) < 1e-5

@@ -135,7 +135,7 @@ def test_quantized_experts():
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("tokens", [1, 5])
+@pytest.mark.parametrize("tokens", [1, 5, 70])
 def test_mixtures_of_experts(tokens):
     graph, swiglu = Graph(), {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}
     x, router = graph.input(floats(1, tokens, 32)), graph.input(floats(tokens, 4))

@@ -11,6 +11,7 @@ from pipeline_ir.traversal import is_used, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.gathers import Gather
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 from pipeline_kernels._kernels.linear.matrix import prefers_matrices
 from pipeline_kernels._options import KernelOptions
@@ -39,6 +40,10 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
             return value in (contraction.left, contraction.right) and _reads_halves(contraction, options)
         return _only_moves(reader) and reader.result in rounded
 
+    def readers(value: ir.Value) -> list[ir.Operation]:
+        """A gather reads its table from inside its body."""
+        return [op if op.parent == entry else op.parent for op in users(value)]
+
     def fits(reader: ir.Operation) -> bool:
         contraction = Contraction.of(reader)
         return contraction.halves == Halves.FIT if contraction else rounded[reader.result]
@@ -48,9 +53,9 @@ def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
             if (
                 is_used(value)
                 and value not in constants
-                and all(rounds(reader, value) for reader in users(value))
+                and all(rounds(reader, value) for reader in readers(value))
             ):
-                rounded[value] = all(map(fits, users(value)))
+                rounded[value] = all(map(fits, readers(value)))
                 if Generic.of(op) and not is_free(op) and not KEPT.is_on(op) and not stored_code(op):
                     (_narrow if rounded[value] else _narrow_with_overflow)(op, value)
 
@@ -63,7 +68,7 @@ def _reads_halves(contraction: Contraction, options: KernelOptions) -> bool:
 
 def _only_moves(op: ir.Operation) -> bool:
     if generic := Generic.of(op):
-        return generic.is_plain and len(op.results) == 1 and not cost(op)
+        return len(op.results) == 1 and (bool(Gather.of(op.result)) or (generic.is_plain and not cost(op)))
     return op.name in (*VIEWS, "tensor.pad")
 
 

@@ -32,7 +32,7 @@ _WORTH_PACKING = 1024
     leaves="Normal form. Each constant is stored once, in its final type, and fits a binding",
 )
 def pack_constants(module: ir.Module, options: KernelOptions) -> None:
-    """Store small codes in four bits, share tied tables, and split constants that no binding can cover."""
+    """Store small codes in fewer bits, share tied tables, and split constants that no binding can cover."""
     # This folds, and so would undo the sharing of tables if it came after.
     generalize(module)
     for entry in entry_points(module):
@@ -48,15 +48,16 @@ def _tables(function: ir.Operation) -> list[ir.Operation]:
 
 
 def _pack_small_codes(function: ir.Operation) -> None:
-    """Tables of bytes that need only four bits, such as a 4-bit embedding's, are stored in four."""
+    """Tables of bytes that need only two or four bits, such as a 4-bit embedding's, are stored so."""
     for op in _tables(function):
         codes = read_constant(op.result) if type_of(op.result) == "i8" else None
         if codes is None or codes.size < _WORTH_PACKING:
             continue
         signed = bool(codes.min() < 0)
-        if codes.min() >= -8 and codes.max() < (8 if signed else 16):
+        bits = max(int(codes.max()), ~int(codes.min()), 0).bit_length() + signed
+        if bits <= 4:
             with replacing(op) as replace:
-                packed = make_constant(codes.astype(ml_dtypes.int4))
+                packed = make_constant(codes.astype(ml_dtypes.int4 if bits > 2 else ml_dtypes.int2))
                 replace(
                     build.elementwise([packed], "i8", partial(build.convert, element="i8", signed=signed))
                 )

@@ -142,12 +142,24 @@ class Decoder:
         chosen, shares = route(scores, hparams.chosen_experts, normalizes=hparams.normalizes_shares)
         down = self._experts(f"{block}.ffn_down_exps", experts, hparams.width, None)
         gate, up = (
-            weights.experts(
-                x, self._experts(f"{block}.{name}", experts, down[0].shape[1], hparams.width), chosen
+            self._routed(
+                self._experts(f"{block}.{name}", experts, down[0].shape[1], hparams.width), x, chosen, bound
             )
             for name in ("ffn_gate_exps", "ffn_up_exps")
         )
-        return blend(weights.experts(layers.gated(hparams.family.activation, gate, up), down, chosen), shares)
+        hidden = layers.gated(hparams.family.activation, gate, up)
+        return blend(self._routed(down, hidden, chosen, math.inf), shares)
+
+    def _routed(self, matrices: list[weights.Matrix], x: Tensor, chosen: Tensor, bound: float) -> Tensor:
+        return weights.experts(x, matrices, chosen, self._halves(matrices, bound))
+
+    def _halves(
+        self, matrices: list[weights.Matrix], bound: float | None, is_amplified: bool = False
+    ) -> Halves:
+        """`bound` is on the elements of the input. One row is never rounded to f16, and needs none."""
+        if not self._in_halves or bound is None:
+            return Halves.MAY_OVERFLOW
+        return bounds.for_linear(bound, weights.row_bounds(*matrices), is_amplified=is_amplified)
 
     def _linears(
         self, sizes: dict[str, int], joined: str, x: Tensor, bound: float, is_amplified: bool = False
@@ -166,11 +178,8 @@ class Decoder:
         bound: float | None = None,
         is_amplified: bool = False,
     ) -> Tensor:
-        """`bound` is on the elements of `x`. One row is never rounded to f16, and needs none."""
-        matrix, halves = self._matrix(name, outputs, x.shape[1]), Halves.MAY_OVERFLOW
-        if self._in_halves and bound is not None:
-            halves = bounds.for_linear(bound, weights.row_bounds(matrix), is_amplified=is_amplified)
-        product = weights.linear(x, matrix, halves)
+        matrix = self._matrix(name, outputs, x.shape[1])
+        product = weights.linear(x, matrix, self._halves([matrix], bound, is_amplified))
         has_bias = self._checkpoint.has(f"{name}.bias")
         return add(product, self._vector(f"{name}.bias", product.shape[1]) if has_bias else None)
 

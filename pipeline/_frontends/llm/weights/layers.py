@@ -40,12 +40,14 @@ def linear(x: Tensor, matrix: Matrix, halves: Halves = Halves.MAY_OVERFLOW) -> T
     return concat(results, last)
 
 
-def row_bounds(matrix: Matrix) -> Array:
+def row_bounds(*matrices: Matrix) -> Array:
     """For each row, a size that no weight exceeds, or NaN. It reads only the scales, where there are any."""
-    return np.concatenate([piece.packed.bounds[0] for piece in _pieces([matrix])])
+    return np.concatenate([piece.packed.bounds.ravel() for piece in _pieces(matrices)])
 
 
-def experts(x: Tensor, matrices: Sequence[Matrix], chosen: Tensor) -> Tensor:
+def experts(
+    x: Tensor, matrices: Sequence[Matrix], chosen: Tensor, halves: Halves = Halves.MAY_OVERFLOW
+) -> Tensor:
     """`through_experts` on stored weights. It reads no expert that was not chosen."""
     _check_input(x, matrices[0])
     x, results = cast(x, np.float32), []
@@ -54,7 +56,7 @@ def experts(x: Tensor, matrices: Sequence[Matrix], chosen: Tensor) -> Tensor:
         if piece.orders is not None:
             orders = take(constant(piece.orders), chosen, 0)
             ordered = gather(x, orders.shape, [*range(x.rank - 1), (orders, range(3))], from_back=False)
-        results.append(through_experts(ordered, chosen, piece.rows, piece.reader()))
+        results.append(through_experts(ordered, chosen, piece.rows, piece.reader(), halves))
     return concat(results, 2)
 
 

@@ -58,7 +58,7 @@ def _linear(node: Node, layer: int, x: Tensor, chosen: Tensor) -> Tensor:
             f"experts of shape {weights.shape} do not fit their router and inputs of {x.shape[-1]}"
         )
     product = through_experts(x, chosen, weights.shape[1], lambda *at: weights.unchecked_at(*at).to(x.dtype))
-    return add(product, bias and widened(take(reshape(bias, weights.shape[:2]), chosen, 0)))
+    return add(product, bias and take(reshape(widened(bias), weights.shape[:2]), chosen, 0))
 
 
 def _packed(node: Node, layer: int) -> tuple[Tensor, Tensor, Tensor]:
