@@ -41,6 +41,7 @@ _ARITHMETIC: dict[int, Callable[..., Lanes]] = {
 # By their number in GLSL.std.450.
 _EXTENDED: dict[int, Callable[..., Lanes]] = {
     5: np.abs, 38: _unsigned(np.minimum), 39: np.minimum, 41: _unsigned(np.maximum), 42: np.maximum,
+    44: _unsigned(np.clip), 45: np.clip, 75: _unsigned(lambda x: np.frexp(x)[1] - 1),
 }  # fmt: skip
 _WORKGROUP_ID, _LOCAL_ID, _LOCAL_INDEX = 26, 27, 29
 _SUBGROUP_SIZE, _SUBGROUPS, _SUBGROUP_ID, _LANE = 36, 38, 40, 41

@@ -81,6 +81,19 @@ def test_each_workgroup_of_four_rows_streams_the_weights(rows, workgroups):
     assert 0 <= execution.bytes_read - (512 * 256 + 4 * 512 * 4) <= 3 * 4 * 256
 
 
+@pytest.mark.parametrize("target", ["navi21", "ad102", "a750", "g610", "m1"])
+@pytest.mark.parametrize("rows", [1, 128])
+def test_the_default_kernels_can_be_followed(target, rows):
+    """An op that the execution does not know would make a loop's bound or an address unknown."""
+    artifact = compiled(Linear("w4a8" if rows > 1 else "w4", rows, 512, 256).module(), target)
+    step = next(step for step in every_step(artifact) if step.dispatch.flops)
+    kernel, workgroups = artifact.manifest.kernels[step.dispatch.kernel], math.prod(step.dispatch.grid)
+    launch = Launch(step.dispatch.grid, kernel.workgroup, kernel.subgroup or 32, step.sizes)
+    execution = execute(step.shader, launch)
+    assert 1 <= execution.loops.products_run * kernel.workgroup * workgroups / (rows * 512 * 256) < 2.5
+    assert step.dispatch.bytes_moved / workgroups / 4 < execution.bytes_read <= step.dispatch.bytes_moved
+
+
 def outcome(chip, hot, *, model="Q4_K", measure="prefill", faults=(), **fields):
     fields = {"tokens": 512, "uses_matrices": False, "has_single_rows": False} | fields
     figure = Figure(hot and Rates(hot, hot, 1 << 20), **fields)
