@@ -5,5 +5,6 @@ models, networks    what is compiled
 worker, reports     a driver's statistics and assembly for each kernel
 listings, spirv     the loops of that assembly, and of the shader
 execution, counts   how often each loop runs, and so the instructions for a product
-survey, goals       the tables
+kernels, figures    those for each dispatch, and for the dispatches that have goals
+survey, goals       the tables, which `jobs` fills
 """

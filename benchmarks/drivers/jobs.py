@@ -26,7 +26,10 @@ class Job:
 
     def run(self) -> tuple[Outcome, Table | None]:
         name, chip, is_ours = str(self.model), self.chip, isinstance(self.model, str)
-        compiled = artifact(name, chip, self.target) if is_ours else pipeline.Artifact.read(name)
+        try:
+            compiled = artifact(name, chip, self.target) if is_ours else pipeline.Artifact.read(name)
+        except pipeline.CompileError as error:
+            return Outcome(name, chip.name, self.target, {}, 0, [f"it does not compile: {error}"]), None
         steps = [step for step in every_step(compiled) if self.kernels.search(step.problem)]
         kernels = compile_steps(chip, compiled, steps)
         counts = figures(name, chip, compiled) if is_ours else {}
