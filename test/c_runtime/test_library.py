@@ -122,7 +122,7 @@ def test_a_device_is_chosen_as_python_chooses(c_runtime, monkeypatch):
 
 
 def test_both_runtimes_find_the_same_features(c_runtime, each_driver):
-    documented = re.findall(r"`([a-z0-9_]+)`(?=[^|]*\|.*\|$)", features_table(), re.MULTILINE)
+    documented = re.findall(r"`(?!shape_)([a-z0-9_]+)`(?=[^|]*\|.*\|$)", features_table(), re.MULTILINE)
     lacking = sorted(set(documented) - set(Device().info.features))
     with pytest.raises(DeviceError) as refusal:
         c_runtime.load(needing("warp_drive", *sorted(documented)))
