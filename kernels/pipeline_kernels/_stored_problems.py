@@ -111,8 +111,11 @@ def _show_every_key(dispatch: ir.Operation) -> None:
     for n, key in ((attention.first_key, 0), (attention.extent, attention.keys)):
         if n is not None:
             with before(logits):
-                shape = shape_of(logits.operands[n])
-                logits.operands[n] = build.generate(shape, "i32", lambda _, key=key: build.scalar(key, "i32"))
+                logits.operands[n] = _filled(shape_of(logits.operands[n]), key)
+
+
+def _filled(shape: Sequence[int], key: int) -> ir.Value:
+    return build.generate(shape, "i32", lambda _: build.scalar(key, "i32"))
 
 
 # Up to release 0.2, a dispatch held its own placements, and these attributes had other names and forms.

@@ -66,6 +66,12 @@ def random_matrix(kind, rows, columns, seed=0, largest=100.0):
     return weights.from_gguf(kind, data, columns), gguf.dequantize(data, gguf.GGMLQuantizationType[kind])
 
 
+def with_outliers(*shape):
+    """Blocks of very different sizes, as outliers make them."""
+    random = np.random.default_rng(0)
+    return (random.normal(size=shape) * np.exp(random.normal(size=shape))).astype(np.float32)
+
+
 def rounded(x, block=32):
     """What a linear makes of its input in int8."""
     blocks = np.float32(x).reshape(*x.shape[:-1], -1, block)

@@ -1,10 +1,9 @@
 """Linears whose input is rounded to int8 in blocks, against the same rounding in numpy."""
 
-import numpy as np
 import pytest
 
 from backend.harness import compiled, dispatches, kinds, run, target_of
-from backend.stored import FORMATS, layers, random_matrix, rounded
+from backend.stored import FORMATS, layers, random_matrix, rounded, with_outliers
 from backend.targets import as_gpu
 from pipeline._frontends.llm import weights
 from pipeline.runtime import Device
@@ -24,17 +23,11 @@ CONFIGS = {
 }
 
 
-def inputs(*shape):
-    """Blocks of very different sizes, as outliers make them."""
-    random = np.random.default_rng(0)
-    return (random.normal(size=shape) * np.exp(random.normal(size=shape))).astype(np.float32)
-
-
 def check(device, target, formats, shape, config=None):
     """`shape` is the rows, the columns and the steps. Each format is a linear of the same input."""
     rows, columns, depth = shape
     matrices, values = zip(*(random_matrix(kind, columns, depth) for kind in formats), strict=True)
-    x = inputs(rows, depth)
+    x = with_outliers(rows, depth)
     module = layers(lambda x: [weights.linear(x, matrix) for matrix in matrices], x)
     artifact = compiled(module, target, config, precision="int8")
     validate_shaders(artifact.shaders, "cooperative_matrix" in artifact.manifest.features)
@@ -82,7 +75,7 @@ def test_on_matrices_with_no_packed_dot_product(matrix_driver):
     ("chip", "kind"), [("ad102", "w4a8"), ("h100", "w4"), ("navi31", "w4"), ("lnl", "w4")]
 )
 def test_a_prompt_is_in_int8_only_where_that_beats_f16_matrices(chip, kind):
-    module = layers(lambda x: [weights.linear(x, random_matrix("Q4_0", 16, 32)[0])], inputs(16, 32))
+    module = layers(lambda x: [weights.linear(x, random_matrix("Q4_0", 16, 32)[0])], with_outliers(16, 32))
     with module.context:
         INT8_IF_FASTER.set(module.operation, True)
     artifact = compiled(module, chip, precision="f16")

@@ -26,7 +26,7 @@ from pipeline_kernels._analysis.contraction import Contraction, stored_type
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.masks import mask_of
-from pipeline_kernels._analysis.ops import Generic
+from pipeline_kernels._analysis.ops import Generic, reduction_of
 from pipeline_kernels._analysis.split_halves import is_half
 from pipeline_kernels._analysis.terms import Term
 
@@ -60,14 +60,17 @@ class Attention:
     row_limit: int = 0
     # The sizes of the call that a configuration is being chosen for.
     sample: tuple[int, ...] = ()
+    # Whether its epilogue reduces blocks of features, to quantize them for a linear.
+    writes_blocks: bool = False
 
     @staticmethod
     def find(function: ir.Operation) -> Attention | None:
-        logits = next(filter(is_logits, top_level_ops(function)), None)
-        if logits is None:
+        ops = top_level_ops(function)
+        if (logits := next(filter(is_logits, ops), None)) is None:
             return None
         scores, mix = Contraction.all_in(function)
-        return Attention(scores, Generic(logits), mix)
+        writes_blocks = any(map(reduction_of, ops[ops.index(mix.op) + 1 :]))
+        return Attention(scores, Generic(logits), mix, writes_blocks=writes_blocks)
 
     @property
     def is_guarded(self) -> bool:

@@ -114,10 +114,10 @@ class Contraction:
 
     def rebuilt(self, of_inputs: _Change, of_weights: _Change) -> Contraction:
         """Another like it, with a change made to each operand that has rows, and to each that has columns."""
-        changes = (of_inputs, of_weights, of_weights, of_weights, of_inputs)
-        pairs = zip(changes, (self.left, self.right, *self.factors), strict=True)
-        left, right, *factors = (operand and change(operand) for change, operand in pairs)
-        return Contraction.create(left, right, Factors(*factors), halves=self.halves)
+        left, right = of_inputs(self.left), of_weights(self.right)
+        pairs = zip((of_weights, of_weights, of_inputs), self.factors, strict=True)
+        factors = Factors(*(factor and change(factor) for change, factor in pairs))
+        return Contraction.create(left, right, factors, halves=self.halves)
 
     @property
     def left(self) -> ir.Value:

@@ -8,7 +8,7 @@ invocation computes both, in the same tile.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +21,7 @@ from pipeline_ir.structured import read_values
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import captured_values, integers, top_level_ops
 from pipeline_ir.values import shape_of, size_of
+from pipeline_kernels._analysis.blocks import ends_in_block, reduces_blocks
 from pipeline_kernels._analysis.columns import Columns, Cut
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import UPDATES, Generic, affine_expr, concat_parts, reshape_point, shifted
@@ -37,10 +38,29 @@ class TileElement:
     point: Point
     sources: frozenset[Columns]
     operands: Mapping[ir.Value, TileElement] = field(default_factory=dict)
+    # Whether all the columns of a block have this element in common, as they do its scale.
+    is_per_block: bool = False
+
+    @property
+    def reduces(self) -> bool:
+        """Whether it reduces its operand's block."""
+        return self.is_per_block and not any(operand.is_per_block for operand in self.operands.values())
+
+    def walk(self) -> Iterator[TileElement]:
+        """Each after those that it is computed from."""
+        seen, pending = set[TileElement](), [(self, False)]
+        while pending:
+            element, is_ready = pending.pop()
+            if is_ready:
+                yield element
+            elif element not in seen:
+                seen.add(element)
+                pending += [(element, True), *((operand, False) for operand in element.operands.values())]
 
 
 # How to compute a tensor from the sums. Its keys are points in the variables `(batch, row, column)` of a sum,
-# and as those variables run, they reach each element of the tensor once. Only a concat has several keys.
+# and as those variables run, they reach each element of the tensor once, or once for each column of its
+# block. Only a concat has several keys.
 Cover = dict[Point, TileElement]
 
 
@@ -71,6 +91,9 @@ class Epilogue:
     def leads_to(self, op: ir.Operation) -> bool:
         return any(value in self.covers for value in read_values(op))
 
+    def is_per_block(self, value: ir.Value) -> bool:
+        return any(element.is_per_block for element in self.covers[value].values())
+
     def partners_of(self, columns: Columns) -> frozenset[Columns]:
         """These columns, and those whose sums are combined with theirs."""
         return self._partners.get(columns, frozenset([columns]))
@@ -95,7 +118,12 @@ class Epilogue:
         if not all(map(size_of, op.results)) or any(value.owner.name in UPDATES for value in known):
             return False
         if generic := Generic.of(op):
-            covers = self._computed(generic)
+            is_gathered = any(value in self.covers for value in captured_values(op))
+            covers = (
+                None
+                if is_gathered
+                else (self._computed if generic.reduced_size == 1 else self._reduced)(generic)
+            )
         elif op.name in UPDATES:
             is_source = known == [op.operands[0]] and known[0] not in list(op.operands)[1:]
             covers = [self.covers[known[0]]] if is_source else None
@@ -115,14 +143,13 @@ class Epilogue:
         return True
 
     def _computed(self, generic: Generic) -> list[Cover] | None:
-        if generic.reduced_size != 1 or any(value in self.covers for value in captured_values(generic.op)):
-            return None
         known = {n: generic.operands[n] for n in generic.read_operands if generic.operands[n] in self.covers}
         moving = {loop for loop, size in enumerate(generic.loop_sizes) if size != 1}
         # The loops must run through every point once: a diagonal or a broadcast would not.
-        if any(size_of(value) != math.prod(generic.loop_sizes) for value in known.values()):
+        whole = [n for n, value in known.items() if size_of(value) == math.prod(generic.loop_sizes)]
+        if not all(n in whole or self.is_per_block(value) for n, value in known.items()):
             return None
-        first = next((n for n in known if moving.issubset(generic.loop_numbers[n])), None)
+        first = next((n for n in whole if moving.issubset(generic.loop_numbers[n])), None)
         if first is None:
             return None
         covers: list[Cover] = [{} for _ in generic.op.results]
@@ -135,15 +162,28 @@ class Epilogue:
                 if element is None or operands.setdefault(value, element) is not element:
                     return None
             sources = frozenset().union(*(operand.sources for operand in operands.values()))
+            is_per_block = all(operand.is_per_block for operand in operands.values())
             for n, (result, cover) in enumerate(zip(generic.op.results, covers, strict=True)):
                 at = generic.point_of(generic.first_output + n, loops)
-                cover[at] = TileElement(result, at, sources, operands)
+                cover[at] = TileElement(result, at, sources, operands, is_per_block)
         return covers
+
+    def _reduced(self, generic: Generic) -> list[Cover] | None:
+        """The reduction of each block of columns, which a few neighbouring invocations hold between them."""
+        source, *others = generic.operands
+        if not reduces_blocks(generic) or others[0] in self.covers or len(self.covers[source]) > 1:
+            return None
+        ((point, element),) = self.covers[source].items()
+        columns = next(iter(element.sources))
+        if element.is_per_block or columns.runs or not ends_in_block(point, columns.tile[2]):
+            return None
+        reduced = TileElement(generic.op.result, point[:-1], element.sources, {source: element}, True)
+        return [{reduced.point: reduced}]
 
     def _moved(self, op: ir.Operation) -> Cover | None:
         if op.name == "tensor.concat":
             axis, parts = concat_parts(op)
-            if any(part not in self.covers for part, _ in parts):
+            if any(part not in self.covers or self.is_per_block(part) for part, _ in parts):
                 return None
             cover = {
                 shifted(point, axis, start): element
@@ -154,7 +194,7 @@ class Epilogue:
         if op.name in RESHAPES:
             shapes = shape_of(op.operands[0]), shape_of(op.result)
             return {reshape_point(point, *shapes): x for point, x in self.covers[op.operands[0]].items()}
-        if op.name != "tensor.extract_slice":
+        if op.name != "tensor.extract_slice" or self.is_per_block(op.operands[0]):
             return None
         ranges, cover = _ranges(op), {}
         for point, element in self.covers[op.operands[0]].items():

@@ -9,6 +9,7 @@ from pipeline_ir.structured import read_values
 from pipeline_ir.tensors import RESHAPES
 from pipeline_ir.traversal import captured_values, top_level_ops
 from pipeline_ir.values import shape_of
+from pipeline_kernels._analysis.blocks import ends_in_block, in_blocks, reduces_blocks
 from pipeline_kernels._analysis.index import ZERO, Index, Point, unflatten
 from pipeline_kernels._analysis.ops import Generic, reshape_point
 
@@ -19,7 +20,7 @@ def propagate(op: ir.Operation, known: Mapping[ir.Value, Point], column: Index =
     """The point of each result that needs just the known points of its operands. None where there is none.
 
     A kernel that walks along rows passes its `column`. An op may then also spread a row's value over the
-    columns, or reduce them.
+    columns, or reduce them, all at once or block by block.
     """
     if op.name in RESHAPES:
         source = op.operands[0]
@@ -43,10 +44,10 @@ def propagate(op: ir.Operation, known: Mapping[ir.Value, Point], column: Index =
     if any(generic.point_of(n, loops) != known[generic.operands[n]] for n in members):
         return None
     # The loops must run through every point once: a diagonal, say, would leave some out.
-    used = frozenset().union(*(index.variables for index in loops))
+    used = frozenset().union(*(index.variables for index in in_blocks(loops, column)))
     if math.prod(atom.high + 1 for atom in used) != math.prod(generic.loop_sizes):
         return None
-    if generic.reduced_size != 1:
+    if generic.reduced_size != 1 and not (reduces_blocks(generic) and ends_in_block(loops, column)):
         moves = [
             index.depends_on(column) == (loop in generic.reduced)
             for loop, index in enumerate(loops)

@@ -14,11 +14,11 @@ from pipeline_ir import build, tensors
 from pipeline_ir.attributes import INT8, INT8_IF_FASTER
 from pipeline_ir.editing import replacing
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.values import shape_of
+from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.blocks import BLOCK, LEAST_GROUP
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.gathers import Gather, gather
-from pipeline_kernels._analysis.index import ZERO, variables
+from pipeline_kernels._analysis.index import ZERO, Index, variables
 from pipeline_kernels._analysis.terms import Term, materialize
 from pipeline_kernels._kernels.linear.defaults import is_faster_in_int8
 from pipeline_kernels._options import KernelOptions
@@ -78,10 +78,26 @@ def _quantized_rows(left: ir.Value, block: int) -> tuple[ir.Value, ir.Value]:
         codes, scales = (gather(tensors.reshape(x, shape_of(x)[1:]), found.index) for x in parts)
         return codes, scales
     shape = (batches, rows, depth // block, block)
-    batch, row, number, step = space = variables("block", shape)
-    return _quantize(
-        materialize([Term(left, (batch, row, ZERO, number * block + step))], space, shape, "f32")
+    batch, row, number, within = space = variables("block", shape)
+    inputs = Term(left, (batch, row, ZERO, number * block + within))
+    source = next(iter(inputs.match("arith.extf")), inputs).element
+    if source is None or not _has_blocks(source, within, size_of(left)):
+        return _quantize(materialize([inputs], space, shape, "f32"))
+    # In the order in which it is computed, so that its own dispatch can do this.
+    *outer, last = shape_of(source.value)
+    codes, scales = _quantize(tensors.reshape(source.value, (*outer, last // block, block)))
+    at = (*source.point[:-1], source.point[-1] // block)
+    return (
+        materialize([Term(codes, (*at, within), is_pinned=True)], space, shape, "i8"),
+        materialize([Term(scales, at, is_pinned=True)], space[:3], shape[:3], "f32"),
     )
+
+
+def _has_blocks(source: Term, within: Index, most: int) -> bool:
+    """Whether each block is an aligned run along the last axis of a tensor of at most so many elements."""
+    block, (*outer, last) = within.high + 1, source.point or (ZERO,)
+    is_aligned = last % block == within and not within.depends_on(*outer, last // block)
+    return is_aligned and shape_of(source.value)[-1] % block == 0 and size_of(source.value) <= most
 
 
 def _quantize(blocks: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -89,7 +105,7 @@ def _quantize(blocks: ir.Value) -> tuple[ir.Value, ir.Value]:
 
     def larger(x: ir.Value, most: ir.Value) -> ir.Value:
         # Sizes order as their bits do, with NaN above all.
-        bits = build.create("arith.bitcast", most.type, [build.apply("math.absf", x)])
+        bits = build.create("arith.bitcast", most.type, [build.apply("math.absf", build.convert(x, "f32"))])
         return build.apply("arith.maxsi", most, bits)
 
     def scale_of(bits: ir.Value) -> ir.Value:
@@ -97,14 +113,13 @@ def _quantize(blocks: ir.Value) -> tuple[ir.Value, ir.Value]:
         return build.apply("arith.mulf", size, build.scalar(1 / _LARGEST_CODE, "f32"))
 
     def code(x: ir.Value, scale: ir.Value, _: ir.Value) -> ir.Value:
-        ratio = build.apply("arith.mulf", x, build.apply("arith.divf", build.scalar(1, "f32"), scale))
+        inverse = build.apply("arith.divf", build.scalar(1, "f32"), scale)
+        ratio = build.apply("arith.mulf", build.convert(x, "f32"), inverse)
         return build.convert(build.apply("math.roundeven", ratio), "i8")
 
-    shape, iterators = shape_of(blocks), ["parallel"] * 3 + ["reduction"]
-    start = build.fill(shape[:3], build.scalar(_LEAST_SIZE, "i32"))
-    (sizes,) = build.generic([blocks], [start], [range(4), range(3)], larger, iterators)
+    shape, loops = shape_of(blocks), range(len(shape_of(blocks)))
+    start, iterators = build.fill(shape[:-1], build.scalar(_LEAST_SIZE, "i32")), ["parallel"] * len(loops[1:])
+    (sizes,) = build.generic([blocks], [start], [loops, loops[:-1]], larger, [*iterators, "reduction"])
     scales = build.elementwise([sizes], "f32", scale_of)
-    (codes,) = build.generic(
-        [blocks, scales], [build.empty(shape, "i8")], [range(4), range(3), range(4)], code
-    )
+    (codes,) = build.generic([blocks, scales], [build.empty(shape, "i8")], [loops, loops[:-1], loops], code)
     return codes, scales

@@ -115,9 +115,18 @@ class Heads:
         return b.index(seen // deal * CHUNK + (seen % deal - self.part * CHUNK).clamp(0, CHUNK))
 
     def write(
-        self, row: Index, features: Sequence[tuple[Index, Reg]], state: SoftmaxState, wanted: Reg
+        self,
+        row: Index,
+        features: Sequence[tuple[Index, Reg]],
+        state: SoftmaxState,
+        wanted: Reg,
+        member: Index = ZERO,
+        stride: int = 1,
     ) -> None:
-        """Runs the epilogue on a row's sums. Each feature comes with whether there is one."""
+        """Runs the epilogue on a row's sums. Each feature comes with whether there is one.
+
+        Invocations that differ in `member`, and lie `stride` apart, hold neighbouring runs of features.
+        """
         kernel, attention, (top, total, *sums) = self.kernel, self.attention, state
         (batch, query), wanted = self._query(row), wanted & kernel.b.below(row, attention.rows)
         wanted &= kernel.call_sizes.has(
@@ -133,7 +142,8 @@ class Heads:
             sums = [weighted / total for weighted in sums]
         batch = batch * attention.parts + self.part
         pairs = zip(features, sums, strict=True)
-        self._mix.write(kernel, [((batch, query, n), [x], wanted & is_real) for (n, is_real), x in pairs])
+        elements = [((batch, query, n), [x], wanted & is_real) for (n, is_real), x in pairs]
+        self._mix.write(kernel, elements, member, stride)
 
     @cached_property
     def _mix(self) -> Linear:

@@ -45,7 +45,8 @@ class RegisterAttentionConfig(AttentionConfig):
     def legal(self, attention: Attention, target: Target) -> RegisterAttentionConfig:
         largest = power_of_two(target.max_workgroup_size)
         rows, team = max(1, min(self.rows, _MAX_ROWS)), power_of_two(min(self.team, target.subgroup))
-        run = max(self.run, 0)
+        # Runs of a power of two divide a block.
+        run = power_of_two(self.run) if attention.writes_blocks else max(self.run, 0)
         team = team if run else math.gcd(team, attention.depth, attention.width)
         subgroups = min(_MAX_SUBGROUPS, target.max_shared_memory // (4 * rows * (attention.width + 2)))
         lanes = power_of_two(min(self.lanes, min(largest, subgroups * target.subgroup) // team))
@@ -85,7 +86,7 @@ def _emit(kernel: Kernel, attention: Attention, config: RegisterAttentionConfig)
         is_first = is_active & b.below(lane % near, 1)
         if near == config.lanes:
             for row, state in zip(team.rows, states, strict=True):
-                heads.write(row, team.outputs, state, is_first)
+                heads.write(row, team.outputs, state, is_first, team.member)
         else:
             _finish_together(team, states, lane // near, is_first, local)
 
@@ -206,7 +207,7 @@ def _finish_together(
         features = feature_run(b, number, run, width)
         places = [Index(0), Index(1), *(n + 2 for n, _ in features)]
         parts = ([memory[start_of(row, Index(n)) + place] for place in places] for n in range(subgroups))
-        heads.write(team.first_row + row, features, merged(*parts), b.constant(True, "i1"))
+        heads.write(team.first_row + row, features, merged(*parts), b.constant(True, "i1"), local)
         return []
 
     b.loop(len(states) * width // run, [], finish, local)

@@ -140,9 +140,10 @@ class _Plan:
 
     @property
     def shared_bytes(self) -> int:
-        """With words for the teams to agree on the keys that they see."""
+        """With words for the teams to agree on the keys that they see, and members on a block's scale."""
         has_to_agree = self.attention.extent is not None and self.config.row_tiles > self.target.subgroup
-        return self.vectors * VECTOR_BYTES + (4 * self.config.workgroup if has_to_agree else 0)
+        words = self.config.workgroup if has_to_agree or self.attention.writes_blocks else 0
+        return self.vectors * VECTOR_BYTES + 4 * words
 
     @property
     def loop_steps(self) -> int:
@@ -251,11 +252,11 @@ class _Member:
             place = lane * plan.across + self.member % plan.across
             return add_each(sums, [x for n in range(plan.features) for x in self._load(place + n * others)])
 
-        with b.when(is_first):
-            sums = b.loop(plan.config.lanes - 1, sums, add_lane)
-            for n, row in enumerate(self.rows):
-                state = [tops[n], totals[n], *sums[n::rows]]
-                self.heads.write(row, self.outputs, state, b.constant(True, "i1"))
+        added = functools.partial(b.loop, plan.config.lanes - 1, sums, add_lane)
+        sums = b.branch(is_first, ["f32"] * len(sums), added, sums.copy)
+        for n, row in enumerate(self.rows):
+            state = [tops[n], totals[n], *sums[n::rows]]
+            self.heads.write(row, self.outputs, state, is_first, self.member, plan.config.row_tiles)
 
     def _add_products(self, sums: list[Reg], line: Index, columns: Sequence[Reg]) -> list[Reg]:
         """One step of a product, whose sums are by column and then by row."""

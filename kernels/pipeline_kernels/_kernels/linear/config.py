@@ -8,6 +8,7 @@ from typing import Self
 
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, least, maximum
+from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
 from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
@@ -80,6 +81,11 @@ def _has_work(kernel: Kernel, linear: Linear, workgroup: Index, workgroups: Dim)
     return kernel.elements.register(experts.operands[0], *first_slot) >= 0
 
 
+def writes_blocks(linears: list[Linear]) -> bool:
+    """Whether neighbouring invocations have to hold each block of a row between them."""
+    return any(linear.block_reductions for linear in linears)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TileConfig(LinearConfig):
     """Each invocation holds a tile in its registers."""
@@ -88,6 +94,17 @@ class TileConfig(LinearConfig):
     depth: int = 4
     # Multiplies four pairs of bytes in one instruction.
     packed_dot: bool = False
+
+    def _holding_blocks(self, linears: list[Linear]) -> Self:
+        """With tiles that divide a block, if there are any to write, and enough of them for one."""
+        if not writes_blocks(linears):
+            return self
+        columns = max(LEAST_SHARE, power_of_two(self.columns))
+        return replace(self, columns=columns, workgroup=max(self.workgroup, BLOCK // columns))
+
+    def _least_across(self, linears: list[Linear]) -> int:
+        """How many neighbouring tiles of a workgroup must lie along the columns."""
+        return -(-BLOCK // self.columns) if writes_blocks(linears) else 1
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
         first, shortest = linears[0].contractions[0], min(linear.sizes.depth for linear in linears)

@@ -3,6 +3,7 @@
 total += sum(x * level) * input_scale * scale + sum(x) * input_scale * offset
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from pipeline_kernels._analysis.index import Index
@@ -54,11 +55,11 @@ def apply_scales(
     kernel: Kernel, tile: Tile, group: Index, totals: Sequence[Reg], sums: Sequence[Reg]
 ) -> list[Reg]:
     """`add_group` with the factors read from memory. `sums` are in the order of `Tile.group_zeros`."""
-    linear, row_totals = tile.linear, sums[len(totals) :] or [None] * tile.height
+    linear = tile.linear
     columns = [weight_factors(kernel, linear, tile.batch, column, group) for column in tile.columns]
     rows = (
         input_factors(kernel, linear, tile.batch, row, group, total)
-        for row, total in zip(tile.rows, row_totals, strict=True)
+        for row, total in itertools.zip_longest(tile.rows, sums[len(totals) :])
     )
     return add_group(linear, totals, sums, rows, columns)
 

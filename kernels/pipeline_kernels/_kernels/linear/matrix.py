@@ -17,6 +17,7 @@ from pipeline_ir.halves import Halves
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.builder import KernelBuilder
@@ -24,7 +25,7 @@ from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.matrices import Matrices, features_for
 from pipeline_kernels._codegen.memory import VECTOR, store, word_of
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.linear.config import LinearConfig
+from pipeline_kernels._kernels.linear.config import LinearConfig, writes_blocks
 from pipeline_kernels._kernels.linear.overflow import has_overflowed, loop_steps_in_f32, sums_in_f32
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.products import write_run
@@ -94,13 +95,15 @@ class MatrixConfig(LinearConfig):
         config = replace(self, workgroup=workgroup)._within_limits(linears, target)
         contractions = [contraction for linear in linears for contraction in linear.contractions]
         if all(is_allowed(x, options) for x in contractions) and config.workgroup >= target.subgroup:
-            iterations = config.slab(linears[0], target).iterations
+            slab, columns = config.slab(linears[0], target), min(config.columns, _MAX_SIDE)
+            if writes_blocks(linears):
+                columns = max(power_of_two(columns), BLOCK // slab.matrix.columns)
             fitted = replace(
                 config,
                 rows=min(config.rows, _MAX_SIDE),
-                columns=min(config.columns, _MAX_SIDE),
+                columns=columns,
                 row_tiles=power_of_two(min(self.row_tiles, config.workgroup // target.subgroup)),
-                stage=max(1, min(self.stage, _MAX_STAGE, iterations)),
+                stage=max(1, min(self.stage, _MAX_STAGE, slab.iterations)),
             )
             for candidate in (fitted, replace(fitted, double_buffered=False)):
                 if candidate._fits([candidate.slab(linear, target) for linear in linears], target):
@@ -255,7 +258,7 @@ class _Block:
             row, column = self._place(number, item)
             has_failed = has_overflowed(kernel, linear, row, values) if overflowed else b.constant(0, "i1")
             with b.when(~has_failed):
-                write_run(kernel, linear, self.filler.batch, row, column, values)
+                write_run(kernel, linear, self.filler.batch, row, column, values, self.lane)
             return [rows | has_failed.select(_bit(b, row), 0) for rows in overflowed]
 
         # Rows that overflowed are only noted here, a bit for each, while the sums fill the registers.
@@ -277,7 +280,13 @@ class _Block:
             row, first = self._place(number, item)
             with b.when(~(overflowed & _bit(b, row)).equals(0)):
                 write_run(
-                    kernel, linear, batch, row, first, sums_in_f32(kernel, linear, batch, row, first, 4)
+                    kernel,
+                    linear,
+                    batch,
+                    row,
+                    first,
+                    sums_in_f32(kernel, linear, batch, row, first, 4),
+                    self.lane,
                 )
             return []
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from torch_mlir import ir
 
@@ -12,17 +13,22 @@ from pipeline_ir.attributes.records import Box
 from pipeline_ir.sizes import Dim, evaluate, minimum, most
 from pipeline_ir.traversal import returned_values
 from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction, ContractionSizes
 from pipeline_kernels._analysis.epilogue import Cover, Epilogue, TileElement
 from pipeline_kernels._analysis.extents import box_of, reduced_extent, union
-from pipeline_kernels._analysis.index import Index, substitute, variables
+from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
+from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._codegen.elements import Elements
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.memory import Write
 from pipeline_kernels._codegen.registers import Kind, Reg
 from pipeline_kernels._codegen.scalars import Scalar
 from pipeline_kernels._kernels.elementwise.update import write_to
+from pipeline_kernels._kernels.reductions.rows import join_shares, neutral_of
+
+_Sums = tuple[Point, Sequence[Reg], Reg]
 
 
 @dataclass(frozen=True)
@@ -120,37 +126,90 @@ class Linear:
         of_row = (self.contractions[0].factors.input_scale is not None) + self.has_offsets
         return of_row, sum(len(contraction.factors.of_weights) for contraction in self.contractions)
 
-    def write(self, kernel: Kernel, elements: Sequence[tuple[tuple[Index, ...], Sequence[Reg], Reg]]) -> None:
-        """Runs the epilogue.
+    @functools.cached_property
+    def block_reductions(self) -> list[TileElement]:
+        """Those of the epilogue, in order. A kernel then keeps each block within a few neighbours."""
+        results = (element for cover in self.outputs.values() for element in cover.values())
+        return list(dict.fromkeys(x for result in results for x in result.walk() if x.reduces))
 
-        Each element is its `(b, m, n)`, each contraction's sum there, and whether to store it.
+    def write(self, kernel: Kernel, elements: Sequence[_Sums], lane: Index = ZERO, stride: int = 1) -> None:
+        """Runs the epilogue. Each element is its `(b, m, n)`, its partners' sums, and whether to store it.
+
+        Invocations that differ in `lane`, and lie `stride` apart, hold neighbouring columns.
         """
         space, call_sizes = variables("tile", self.contractions[0].sizes[:3]), kernel.call_sizes
+        results = [contraction.result for contraction in self.contractions]
+        places = [
+            _Place(
+                kernel.elements,
+                dict(zip(space, map(call_sizes.place, self.extents, at), strict=True)),
+                dict(zip(results, sums, strict=True)),
+            )
+            for at, sums, _ in elements
+        ]
+        for reduction in self.block_reductions:
+            blocks = defaultdict[Point, list[_Place]](list)
+            for place in places:
+                blocks[place.point(reduction.point)].append(place)
+            _reduce_blocks(kernel, reduction, list(blocks.values()), lane, stride)
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
-        for at, sums, wanted in elements:
-            totals = dict(zip((contraction.result for contraction in self.contractions), sums, strict=True))
-            values = dict(zip(space, map(call_sizes.place, self.extents, at), strict=True))
+        for (at, _, wanted), place in zip(elements, places, strict=True):
             wanted &= kernel.b.all_of(list(map(call_sizes.has, self.extents, at)))
-            compute = _evaluator(kernel.elements, totals, values)
             for value, cover in self.outputs.items():
-                writes[value] += [
-                    write_to(kernel, value, substitute(point, values), compute(element), wanted)
-                    for point, element in cover.items()
-                ]
+                for point, element in cover.items():
+                    is_first = kernel.b.below(at[2] % BLOCK if element.is_per_block else ZERO, 1)
+                    if is_first.constant != 0:
+                        scalar = place.compute(element)
+                        writes[value].append(
+                            write_to(kernel, value, place.point(point), scalar, is_first & wanted)
+                        )
         for value, pending in writes.items():
             kernel.outputs[value].store(pending)
 
 
-def _evaluator(
-    elements: Elements, sums: dict[ir.Value, Reg], tile: dict[Index, Index]
-) -> Callable[[TileElement], Scalar]:
-    """Computes the elements that follow from some sums, at one place of their tile."""
+@dataclass
+class _Place:
+    """One place of a tile. It computes the elements that follow from the sums there."""
 
-    @functools.cache
-    def compute(element: TileElement) -> Scalar:
-        if element.value in sums:
-            return sums[element.value]
-        with elements.assuming({value: compute(operand) for value, operand in element.operands.items()}):
-            return elements.at(element.value, substitute(element.point, tile))
+    elements: Elements
+    # The values of the tile's variables.
+    tile: dict[Index, Index]
+    # The sums, and what the reductions of its block gave.
+    given: dict[ir.Value, Scalar]
+    _computed: dict[TileElement, Scalar] = field(default_factory=dict)
 
-    return compute
+    @property
+    def column(self) -> Index:
+        return [*self.tile.values()][-1]
+
+    def point(self, point: Point) -> Point:
+        return substitute(point, self.tile)
+
+    def compute(self, element: TileElement) -> Scalar:
+        if element.value in self.given:
+            return self.given[element.value]
+        if element not in self._computed:
+            with self.elements.assuming({value: self.compute(x) for value, x in element.operands.items()}):
+                self._computed[element] = self.elements.at(element.value, self.point(element.point))
+        return self._computed[element]
+
+
+def _reduce_blocks(
+    kernel: Kernel, reduction: TileElement, blocks: list[list[_Place]], lane: Index, stride: int
+) -> None:
+    """Each list has this invocation's places in one block."""
+    generic, ((source, operand),) = Generic(reduction.value.owner.operation), reduction.operands.items()
+    lanes, shares, starts = BLOCK // len(blocks[0]), [], []
+    assert lanes * len(blocks[0]) == BLOCK and (lane.high + 1) % lanes == 0
+    for places in blocks:
+        point, share = places[0].point(reduction.point), neutral_of(kernel, generic)
+        for place in places:
+            with kernel.elements.assuming({source: place.compute(operand)}):
+                share = kernel.elements.run(generic, (*point, place.column % BLOCK), share)
+        shares.append(share)
+        starts.append(kernel.elements.starts(generic, (*point, ZERO)))
+    for places, (total,) in zip(
+        blocks, join_shares(kernel, generic, shares, starts, lane % lanes, stride), strict=True
+    ):
+        for place in places:
+            place.given[reduction.value] = total

@@ -106,9 +106,12 @@ def as_float(value: Reg) -> Reg:
 
 
 def write_run(
-    kernel: Kernel, linear: Linear, batch: Index, row: Index, first: Index, sums: Sequence[Reg]
+    kernel: Kernel, linear: Linear, batch: Index, row: Index, first: Index, sums: Sequence[Reg], lane: Index
 ) -> None:
-    """Runs the epilogue on an aligned run of columns. `sums` has each column's partners side by side."""
+    """Runs the epilogue on an aligned run of columns. `sums` has each column's partners side by side.
+
+    Invocations that differ in `lane` have the neighbouring runs.
+    """
     b, sizes, partners = kernel.b, linear.sizes, len(linear.contractions)
     count = len(sums) // partners
     runs = -(-sizes.columns // count)
@@ -122,4 +125,4 @@ def write_run(
         )
         for n in range(count)
     ]
-    linear.write(kernel, elements)
+    linear.write(kernel, elements, lane)

@@ -40,7 +40,7 @@ class RegistersConfig(TileConfig):
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> RegistersConfig:
         """A very long sum is unrolled further, on a smaller tile, to stay within the limit on iterations."""
-        config = self._within_limits(linears, options.target)
+        config = self._within_limits(linears, options.target)._holding_blocks(linears)
         sizes = max((linear.sizes for linear in linears), key=lambda sizes: sizes.groups)
         rows, columns, depth = config.rows, config.columns, config.depth
         while sizes.groups * (sizes.depth // depth + sizes.depth % depth + 1) > options.target.max_loop_steps:
@@ -51,8 +51,10 @@ class RegistersConfig(TileConfig):
             depth = min(depth * 2, sizes.depth)
             while depth * rows * columns > _MAX_PRODUCTS:
                 rows, columns = (rows // 2, columns) if rows > 1 else (rows, columns // 2)
-        lanes = power_of_two(min(self.lanes, config.workgroup))
-        return replace(config, rows=rows, columns=columns, depth=depth, lanes=lanes)
+        across = config._least_across(linears)
+        lanes = power_of_two(min(self.lanes, config.workgroup // across))
+        config = replace(config, rows=rows, columns=columns, depth=depth, lanes=lanes)
+        return replace(config, square_grid=self.square_grid and _square(config)[1] >= across)
 
     def workgroups(self, linear: Linear, target: Target) -> Dim:
         return -(-math.prod(_tile_counts(linear, self)) * self.lanes // self.workgroup)
@@ -82,7 +84,7 @@ def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: In
         b.below(lane, 1),
     )
     sums = accumulate(kernel, tile, config, lane)
-    tile.finish(kernel, kernel.across_lanes(lane, sums, add_each))
+    tile.finish(kernel, kernel.across_lanes(lane, sums, add_each), local // config.lanes, config.lanes)
 
 
 def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index = ZERO) -> list[Reg]:

@@ -49,10 +49,10 @@ class StagedConfig(TileConfig):
         return self.workgroup // self.row_tiles
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> TileConfig:
-        config, target = self._within_limits(linears, options.target), options.target
+        config, target = self._within_limits(linears, options.target)._holding_blocks(linears), options.target
         config = replace(
             config,
-            row_tiles=power_of_two(min(self.row_tiles, config.workgroup)),
+            row_tiles=power_of_two(min(self.row_tiles, config.workgroup // config._least_across(linears))),
             float_products=self.float_products
             and linears[0].contractions[0].is_int8
             and not config.packed_dot,
@@ -77,9 +77,8 @@ class StagedConfig(TileConfig):
             kernel, stage, tile, "right", side * self.columns, self.across, along, self.row_tiles > 1
         )
         sums = StagedLoop(kernel, stage, tile, left, right).run(local)
-        tile.finish(
-            kernel, sums, partial(_in_f32_if_overflowed, kernel, tile) if self._checks(linear) else None
-        )
+        mend = partial(_in_f32_if_overflowed, kernel, tile) if self._checks(linear) else None
+        tile.finish(kernel, sums, along, mend=mend)
 
     def _stage(self, linear: Linear) -> Stage:
         forms: dict[Packing, bool] = {

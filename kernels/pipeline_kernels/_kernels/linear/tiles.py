@@ -86,8 +86,10 @@ class Tile:
         kind = self.linear.product_type
         return self.zeros(b, kind) + [b.constant(0, kind)] * (self.height * self.linear.has_offsets)
 
-    def finish(self, kernel: Kernel, sums: list[Reg], mend: _Mend | None = None) -> None:
-        """`mend` is given each row and its sums, and returns those to write."""
+    def finish(
+        self, kernel: Kernel, sums: list[Reg], lane: Index, stride: int = 1, mend: _Mend | None = None
+    ) -> None:
+        """`lane` and `stride` are as for `Linear.write`. `mend` may change each row's sums."""
         b, sizes, count = kernel.b, self.linear.sizes, len(self.linear.contractions)
         span = self.width * count
 
@@ -103,7 +105,7 @@ class Tile:
                 )
                 for n, column in enumerate(self.columns)
             ]
-            self.linear.write(kernel, elements)
+            self.linear.write(kernel, elements, lane, stride)
             # Registers cannot be indexed, so the loop writes the first row and shifts the others up.
             return pending[span:] + pending[-span:]
 

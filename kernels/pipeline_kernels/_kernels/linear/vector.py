@@ -17,10 +17,11 @@ from dataclasses import dataclass, replace
 
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim
+from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
-from pipeline_kernels._kernels.linear.config import TileConfig
+from pipeline_kernels._kernels.linear.config import TileConfig, writes_blocks
 from pipeline_kernels._kernels.linear.factors import apply_scales, weight_scaler
 from pipeline_kernels._kernels.linear.overflow import has_overflowed, sums_in_f32
 from pipeline_kernels._kernels.linear.problem import Linear
@@ -70,6 +71,10 @@ class VectorConfig(TileConfig):
             if linear.sizes.groups > 1 and depth % linear.sizes.depth:
                 depth = math.gcd(depth, linear.sizes.depth)
         columns = min(config.columns, _MAX_COLUMNS, -(-widest // across))
+        if writes_blocks(linears):
+            columns = power_of_two(columns)
+            across = max(across, BLOCK // columns)
+            config = replace(config, workgroup=max(config.workgroup, across))
         rows = min(config.rows, _MAX_ROWS)
         down = power_of_two(min(self.down, config.workgroup // across, 2 * -(-sizes.rows // rows) - 1))
         config = replace(config, rows=rows, columns=columns, across=across, down=down, depth=depth)
@@ -155,7 +160,7 @@ class VectorConfig(TileConfig):
         is_narrow = any(
             kernel.outputs[output].layout.bits < 32 for output in linear.outputs if output in kernel.outputs
         )
-        count = math.gcd(width, 4) if is_narrow else 1
+        count = math.gcd(width, 4) if is_narrow or linear.block_reductions else 1
 
         def write(item: Index, _: object) -> list[Reg]:
             row, first = item * count // width, item * count % width
@@ -171,7 +176,7 @@ class VectorConfig(TileConfig):
                 again = functools.partial(sums_in_f32, kernel, linear, block.batch, row, first, count)
                 has_failed = has_overflowed(kernel, linear, row, totals)
                 sums = b.branch(has_failed, ["f32"] * len(totals), again, lambda: totals)
-            write_run(kernel, linear, block.batch, row, first, sums)
+            write_run(kernel, linear, block.batch, row, first, sums, local)
             return []
 
         b.loop(height * width // count, [], write, local)

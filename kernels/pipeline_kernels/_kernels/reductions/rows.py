@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
+from pipeline_ir.attributes import ROLE
 from pipeline_ir.sizes import Extent
 from pipeline_ir.structured import neutral_number, read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._analysis.blocks import BLOCK, reduces_blocks
 from pipeline_kernels._analysis.extents import box_of, values_of, whole_runs
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
 from pipeline_kernels._analysis.ops import Generic, reduction_of
@@ -26,9 +28,27 @@ from pipeline_kernels._codegen.scalars import Scalar, from_registers, to_registe
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.elementwise.update import computed
 
+# The results of a reduction, at each of several points.
+_ByPoint = list[list[Scalar]]
+
 
 def reductions_in(function: ir.Operation) -> list[Generic]:
+    """Those that lanes share. A block within a longer row is reduced by the lane that writes it."""
+    return [generic for generic in _all_reductions(function) if not _is_within_row(generic, function)]
+
+
+def run_length(function: ir.Operation) -> int:
+    """How many neighbouring columns a lane must take at once."""
+    return BLOCK if any(_is_within_row(generic, function) for generic in _all_reductions(function)) else 1
+
+
+def _all_reductions(function: ir.Operation) -> list[Generic]:
     return [generic for op in top_level_ops(function) if (generic := reduction_of(op))]
+
+
+def _is_within_row(generic: Generic, function: ir.Operation) -> bool:
+    is_block = reduces_blocks(generic) and not ROLE.is_on(generic.op)
+    return is_block and _all_reductions(function)[0].reduced_size > BLOCK
 
 
 def row_points(function: ir.Operation) -> tuple[Index, Index, Points]:
@@ -102,11 +122,11 @@ def write_row(
 
     def write(columns: list[Index]) -> list[Reg]:
         for value, point in points.items():
-            at = (substitute(point, {column: index}) for index in columns)
+            at = dict.fromkeys(substitute(point, {column: index}) for index in columns)
             kernel.outputs[value].store([computed(kernel, value, place, is_active) for place in at])
         return []
 
-    width = kernel.elements.unroll(column.high + 1, lane)
+    width = max(kernel.elements.unroll(column.high + 1, lane), run_length(kernel.function))
     runs, rest = divmod(column.high + 1, width)
     call_sizes, needed = kernel.call_sizes, whole_runs(needed, width)
 
@@ -117,15 +137,31 @@ def write_row(
     kernel.b.loop(rest, [], lambda i, _: write([i + runs * width]), lane)
 
 
-def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane: Index) -> list[list[Scalar]]:
+def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane: Index) -> _ByPoint:
     """The results at each point, for all the lanes. They exchange their shares of all the points at once."""
-    elements, types = kernel.elements, [type_of(result) for result in generic.op.results]
-    starts = [elements.starts(generic, generic.loops_for(0, point)) for point in points]
+    starts = [kernel.elements.starts(generic, generic.loops_for(0, point)) for point in points]
     if lane == ZERO:
-        return [elements.reduce(generic, *pair) for pair in zip(points, starts, strict=True)]
-    used = (n for n, result in enumerate(generic.op.results) if is_used(result))
-    combiners = {n: found[0] for n in used if (found := generic.combiner(n))}
-    numbers, all_types = [*range(len(types))] * len(points), types * len(points)
+        return [kernel.elements.reduce(generic, *pair) for pair in zip(points, starts, strict=True)]
+    neutral = neutral_of(kernel, generic)
+    shares = [kernel.elements.reduce(generic, point, neutral, lane) for point in points]
+    return join_shares(kernel, generic, shares, starts, lane)
+
+
+def neutral_of(kernel: Kernel, generic: Generic) -> list[Scalar]:
+    """What a lane's share of each result starts from. One that nothing uses starts from zero."""
+    combiners, types = _combiners(generic), [type_of(result) for result in generic.op.results]
+    numbers = (
+        neutral_number(combiners[n].name, kind) if n in combiners else 0 for n, kind in enumerate(types)
+    )
+    return [scalars.constant(kernel.b, number, kind) for number, kind in zip(numbers, types, strict=True)]
+
+
+def join_shares(
+    kernel: Kernel, generic: Generic, shares: _ByPoint, starts: _ByPoint, lane: Index, stride: int = 1
+) -> _ByPoint:
+    """Combines the lanes' shares with each other, and with what the results held before."""
+    combiners, types = _combiners(generic), [type_of(result) for result in generic.op.results]
+    numbers, all_types = [*range(len(types))] * len(shares), types * len(shares)
 
     def combine(mine: list[Reg], theirs: list[Reg]) -> list[Reg]:
         pairs = zip(numbers, from_registers(mine, all_types), from_registers(theirs, all_types), strict=True)
@@ -133,13 +169,11 @@ def reduce_rows(kernel: Kernel, generic: Generic, points: Sequence[Point], lane:
             [scalars.evaluate(ScalarOp(combiners[n]), x) if n in combiners else x[0] for n, *x in pairs]
         )
 
-    neutral = [
-        scalars.constant(kernel.b, neutral_number(combiners[n].name, types[n]), types[n])
-        if n in combiners
-        else x
-        for n, x in enumerate(starts[0])
-    ]
-    shares = to_registers([x for point in points for x in elements.reduce(generic, point, neutral, lane)])
-    registers = combine(kernel.across_lanes(lane, shares, combine), to_registers([*itertools.chain(*starts)]))
-    totals = from_registers(registers, all_types)
+    own, before = (to_registers([*itertools.chain(*values)]) for values in (shares, starts))
+    totals = from_registers(combine(kernel.across_lanes(lane, own, combine, stride), before), all_types)
     return [totals[at : at + len(types)] for at in range(0, len(totals), len(types))]
+
+
+def _combiners(generic: Generic) -> dict[int, ir.Operation]:
+    used = (n for n, result in enumerate(generic.op.results) if is_used(result))
+    return {n: found[0] for n in used if (found := generic.combiner(n))}

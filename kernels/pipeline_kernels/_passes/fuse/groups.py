@@ -14,6 +14,8 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer, top_level_ops, users
 from pipeline_ir.values import size_of, type_of
+from pipeline_kernels._analysis.attention import Attention
+from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.epilogue import Epilogue
@@ -120,6 +122,7 @@ class _Tile:
         self.may_cut = is_linear and target.saves_dispatches
         self.updates_left = target.max_updates if is_linear else 0
         self.siblings: dict[ir.Operation, Points] = {}
+        self.may_quantize = target.saves_dispatches and _may_quantize(members, target)
 
     @property
     def is_cut(self) -> bool:
@@ -136,13 +139,28 @@ class _Tile:
                 return False
         elif op.name in ("tensor.concat", "tensor.extract_slice") and not self.may_cut:
             return False
+        if reduction_of(op) and not self.may_quantize:
+            return False
         return self.epilogue.take(op, may_cut=self.may_cut)
 
     def is_large(self, value: ir.Value) -> bool:
         return value in self.epilogue.covers and not producer(value, *UPDATES)
 
     def must_store(self, op: ir.Operation) -> bool:
-        return False
+        """Whether it applies a block's scale. Left out of this group, it would cost a dispatch."""
+        known = [value for value in read_values(op) if value in self.epilogue.covers]
+        return len({self.epilogue.is_per_block(value) for value in known}) > 1
+
+
+def _may_quantize(members: list[ir.Operation], target: Target) -> bool:
+    """Whether the invocations that hold a block of the result can shuffle. With f16, some redo their sums."""
+    last = Contraction(members[-1])
+    if len(members) > 1:
+        attention = Attention(Contraction(members[0]), Generic(members[1]), last)
+        is_suited = attention.parts == 1 and not attention.rounds_weights
+    else:
+        is_suited = last.factors.input_scale is not None
+    return is_suited and target.subgroup >= BLOCK // LEAST_SHARE
 
 
 class _Row:
