@@ -21,7 +21,7 @@ def test_few_rows_of_any_scheme(scheme, rows, device):
     assert kinds(check(linear, device, target=as_gpu(device))) == {linear.scheme.kind: 1}
 
 
-@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize("rows", [1, 2])
 def test_few_rows_take_one_barrier_and_scale_each_group_once(rows):
     (shader,) = compiled(Linear("w4", rows, 4096, 4096).module(), H100).shaders
     count = opcodes(shader)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pipeline_ir.sizes import Size, least
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load
+from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.linear.matrix import prefers_matrices, prefers_scaled_bytes
 from pipeline_kernels._kernels.linear.matrix_defaults import on_matrices
@@ -37,8 +38,7 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
     packed = first.is_int8 and target.has_fast_dot
     if linears[0].sizes.rows <= target.vector_rows:
         return vector_config(linears, target, packed=packed)
-    rows = linears[0].extents[1].valid
-    is_short = isinstance(rows, Size) and least(rows) <= FEW_BLOCKS * target.vector_rows
+    is_short = _has_short_calls(linears[0], target)
     if is_short and SHORT_PROMPT // 2 < linears[0].sizes.rows <= SHORT_PROMPT:
         # Most of the calls that this variant takes would leave a taller block half empty.
         linears = [replace(linear, row_limit=SHORT_PROMPT // 2) for linear in linears]
@@ -48,6 +48,12 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
         # A call runs only the blocks of rows that it has, and needs no further shader.
         return vector_config(linears, target, packed=packed)
     return tiled_config(linears, options)
+
+
+def _has_short_calls(linear: Linear, target: Target) -> bool:
+    """Whether a variant may be given far fewer rows than its most. Experts' blocks are made to fit one."""
+    rows, is_sorted = linear.extents[1].valid, block_experts(linear.contractions[0].op.parent) is not None
+    return isinstance(rows, Size) and least(rows) <= FEW_BLOCKS * target.vector_rows and not is_sorted
 
 
 def is_faster_in_int8(contraction: Contraction, options: KernelOptions) -> bool:

@@ -57,8 +57,7 @@ class VectorConfig(TileConfig):
 
     def scales_weights(self, linear: Linear) -> bool:
         """Whether to scale each weight. For many rows that is cheap, and spares the sums of a group."""
-        has_more_sums = linear.has_offsets or linear.sizes.depth < self.depth
-        return linear.product_type == "f32" and self.rows > (2 if has_more_sums else 4)
+        return linear.product_type == "f32" and self.rows > 2
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> TileConfig:
         target, sizes, partners = options.target, linears[0].sizes, len(linears[0].contractions)

@@ -80,7 +80,10 @@ def _registers(tile: VectorConfig, linear: Linear) -> int:
     # Then four steps decoded, or all of them as bytes.
     column += tile.depth // 4 if tile.packed_dot else 4
     has_group_sums = linear.is_scaled and not tile.packed_dot and not tile.scales_weights(linear)
-    column += tile.rows + (tile.rows if has_group_sums else 2)
-    inputs = tile.depth // 4 if tile.packed_dot else tile.rows * min(width, 4)
+    column += tile.rows + (tile.rows if has_group_sums else 2 * groups)
+    if linear.product_type == "f32":
+        inputs = tile.rows * min(width, 4)
+    else:
+        inputs = tile.depth // 4 * (1 if tile.packed_dot else tile.rows)
     norms = len(prologue_of(linear.contractions[0].op.parent)) * (tile.rows + 3)
     return width * column + inputs + norms + _OVERHEAD
