@@ -23,8 +23,9 @@ from pipeline._reference import Reference
 from pipeline._tensor_ops.arithmetic import multiply
 from pipeline.runtime import Device
 from pipeline_errors import InputError
+from pipeline_ir.attributes import CONFIG, KERNEL
 from pipeline_ir.sizes import Symbol
-from pipeline_ir.traversal import body_of
+from pipeline_ir.traversal import body_of, functions_by_name
 from support.cases import relative_error
 from support.marks import repeats
 from support.ranges import poison
@@ -224,3 +225,12 @@ def test_a_gate_that_is_sliced_from_one_stack_of_any_size(max_bytes, device):
     widths = [int(x.description[:-1].rpartition(" ")[2]) for x in linears(artifact)]
     assert widths == ([96, 32] if stack.nbytes < max_bytes else [32, 32, 32, 32])
     assert relative_error(run(artifact, *given, device=device), layer(*given).numpy()) < 1e-5
+
+
+@pytest.mark.parametrize(("target", "family"), [("navi31", "matrix"), ("a750", "staged")])
+def test_a_full_prompt_gets_tiles_and_a_short_one_the_vector_kernel(target, family):
+    module = Layer("Q4_0", experts=16, most=256, width=128, inner=128).module()
+    options = pipeline_kernels.KernelOptions(pipeline_kernels.resolve_target(target), "int8")
+    pipeline_kernels.run_through("select-kernels", module, options)
+    variants = [CONFIG.of(x) for x in functions_by_name(module).values() if "linear" in (KERNEL.get(x) or "")]
+    assert [[x.family for x in configs] for configs in variants] == [["vector", "vector", family]] * 2

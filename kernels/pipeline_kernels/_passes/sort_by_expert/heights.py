@@ -41,10 +41,8 @@ class Blocks:
 
 def _up_to(tallest: int, pairs: Dim, experts: int, target: Target) -> Blocks:
     """Smaller calls take the heights for which a linear has a variant."""
-    heights = [
-        *(x for x in row_limits(target, needs_tall_tiles=True, is_linear=False) if 2 * x <= tallest),
-        tallest,
-    ]
+    limits = row_limits(target, needs_tall_tiles=True, is_linear=True)
+    heights = [*(limit for limit in limits if 2 * limit <= tallest), tallest]
     height, count = heights[0], _most_blocks(most(pairs), tallest, experts)
     for low, high in pairwise(heights):
         # The most pairs that the lower height suits.
