@@ -16,6 +16,7 @@ from pipeline_kernels._passes.insert_checks import insert_checks
 from pipeline_kernels._passes.narrow_activations import narrow_activations
 from pipeline_kernels._passes.normalize import normalize
 from pipeline_kernels._passes.pack_constants import pack_constants
+from pipeline_kernels._passes.pad_channels import pad_channels
 from pipeline_kernels._passes.plan_memory import plan_memory
 from pipeline_kernels._passes.quantize_activations import quantize_activations
 from pipeline_kernels._passes.scale_groups import scale_groups
@@ -37,6 +38,7 @@ BACKEND_PASSES = (
     scale_groups,
     widen_accumulators,
     fold_constants,
+    pad_channels,
     insert_checks,
     narrow_activations,
     split_reductions,

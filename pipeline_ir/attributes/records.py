@@ -29,6 +29,8 @@ class Role(StrEnum):
     CONTRACTION = "contraction"
     # An operand of a contraction. It is never stored: the kernel computes each element where it needs it.
     OPERAND = "operand"
+    # A copy of a contraction's input with more channels. It is always stored.
+    PADDED_CHANNELS = "padded channels"
     # Gives the expert of each block of sorted rows, from the blocks' slots. Kernels skip an empty block.
     EXPERTS = "experts"
     # What attention takes the softmax of. With guarded logits, a row that hides every key gives zeros.

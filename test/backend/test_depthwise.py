@@ -131,11 +131,16 @@ def test_sums_past_the_bits_of_a_float_stay_in_integers(device):
 
 
 def test_requantized_layers_pass_whole_words_of_channels(device):
-    w = codes((8, 1, 3, 3)).float() / 256
+    w = codes((8, 1, 3, 3))
 
     def layers(x):
         for _ in range(3):
-            x = F.conv2d(x.float(), w, padding=1, groups=8).round().clamp(-128, 127).to(torch.int8)
+            x = (
+                F.conv2d(x.float(), w.float() * 2**-8, padding=1, groups=8)
+                .round()
+                .clamp(-128, 127)
+                .to(torch.int8)
+            )
         return x
 
     artifact = check(layers, codes((1, 8, 6, 6)), device, gpu(device))

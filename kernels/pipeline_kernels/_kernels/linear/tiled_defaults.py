@@ -1,5 +1,7 @@
 """The configuration of a linear of many rows, on a GPU that has no matrices for it."""
 
+import math
+
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, stored_type
@@ -39,7 +41,7 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
         workgroup = 2 * target.workgroup if is_large else 64 * partners
         row_tiles = min(workgroup // across, power_of_two(-(-sizes.rows // high) * 2 - 1))
         in_halves = target.half_products and may_round(linears, options)
-        depth = 16 if packed else 8 if in_halves else 4
+        depth = _packed_depth(linears) if packed else 8 if in_halves else 4
         steps = max(sizes.depth, UNROLLED_PRODUCTS // (high * wide * partners)) if is_scaled else 4 * depth
         return StagedConfig(
             rows=high,
@@ -52,7 +54,10 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
             float_products=not packed,
             half_products=in_halves,
         )
-    high, depth = even_share(sizes.rows, high if has_blocks else _SIDE), 16 if packed else 8
+    high, depth = (
+        even_share(sizes.rows, high if has_blocks else _SIDE),
+        _packed_depth(linears) if packed else 8,
+    )
     wide = max(1, min(wide, _SIDE) // partners)
     lanes = lanes_for(tiles(high, wide * partners), sizes.groups * sizes.depth // depth // 2, target)
     return RegistersConfig(
@@ -65,6 +70,12 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
         # A workgroup's tiles then share their weights in the cache, as they do their input.
         square_grid=has_blocks,
     )
+
+
+def _packed_depth(linears: list[Linear]) -> int:
+    """Steps that fill no iteration are taken one at a time, so this divides the groups where it can."""
+    steps = math.gcd(*(linear.sizes.depth for linear in linears))
+    return next((depth for depth in (16, 24, 20, 12, 28, 8, 4) if steps % depth == 0), 16)
 
 
 def needs_tall_tiles(contraction: Contraction) -> bool:

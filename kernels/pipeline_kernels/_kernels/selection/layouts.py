@@ -12,7 +12,7 @@ from pipeline_ir.traversal import body_of, returned_values
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.arguments import read_arguments
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variables
 from pipeline_kernels._analysis.terms import Term
 from pipeline_kernels._kernels.linear.problem import Linear
@@ -24,14 +24,14 @@ from pipeline_kernels._targets import Target
 class Preferences:
     """By position among a dispatch's arguments and then its results."""
 
-    simd_lanes: int
+    target: Target
     weights: dict[int, Layout] = field(default_factory=dict)
     # The axis that should be contiguous, and how much that matters.
     innermost: dict[int, tuple[int, int]] = field(default_factory=dict)
 
     @staticmethod
     def of(function: ir.Operation, target: Target) -> Preferences:
-        preferences, contractions = Preferences(target.simd_lanes), Contraction.all_in(function)
+        preferences, contractions = Preferences(target), Contraction.all_in(function)
         attention = Attention.find(function)
         for contraction in contractions:
             is_mix = attention is not None and contraction == attention.mix
@@ -55,9 +55,9 @@ class Preferences:
             for argument, point in read_arguments(term):
                 self._prefer(argument.arg_number, point, n if by_columns else along, weight)
                 fields += [argument] if len(point) == 3 and _is_by_columns(point, n, g + j) else []
-        lanes = self.simd_lanes if is_in_blocks(contraction.right) else 0
         self.weights |= {
-            argument.arg_number: weight_layout(argument, fields, contraction, lanes) for argument in fields
+            argument.arg_number: weight_layout(argument, fields, contraction, self.target)
+            for argument in fields
         }
 
     def _prefer(self, position: int, point: Point, along: Index, weight: int) -> None:

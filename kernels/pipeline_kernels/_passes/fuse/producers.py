@@ -89,6 +89,9 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
         steps = size_of(op.operands[0] if op.name in UPDATES else op.result)
         is_concat = op.name == "tensor.concat"
         return [(value, op, 1 if is_concat else steps / max(size_of(value), 1)) for value in read_values(op)]
+    if ROLE.get(op) == Role.PADDED_CHANNELS:
+        # One invocation writes a word, so it computes a channel that is repeated only once.
+        return [(generic.operands[0], op, 1)]
     reads: list[tuple[ir.Value, object, int]] = [
         (x, None, 1) for x in captured_values(op) if not is_tensor(x)
     ]
@@ -107,7 +110,7 @@ def _should_inline(
     graph: Graph, op: ir.Operation, wanted: dict[Group, _Demand], constants: set[ir.Value]
 ) -> bool:
     result = op.results[0]
-    if graph.stored.intersection(op.results) or ROLE.get(op) == Role.CHECK:
+    if graph.stored.intersection(op.results) or ROLE.get(op) in (Role.CHECK, Role.PADDED_CHANNELS):
         return False
     if not is_tensor(result) or (not read_values(op) and is_free(op)) or ROLE.get(op):
         return True
