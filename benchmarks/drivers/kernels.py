@@ -79,7 +79,7 @@ class Kernel:
 
     @property
     def per_product(self) -> float | None:
-        """The hot loop's instructions. Products of padding do not count."""
+        """The hot loop's instructions, for the products that the dispatch claims."""
         products = self.step.dispatch.flops / 2
         return self.count.in_hot / (self.count.share * products) if products and self.count else None
 
