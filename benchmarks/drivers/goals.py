@@ -45,7 +45,7 @@ _EXPERTS_ON_MATRICES = ("navi31",)
 _TITLES = {
     "decode": "Decode: instructions for a weight of the down projection, and bytes for a token",
     "prefill": f"{PROMPT} tokens: instructions for a product of gate and up, and bytes for a token",
-    "experts": f"Experts at {PROMPT} tokens, routed at worst: instructions for a product, and bytes for a token",
+    "experts": f"Experts at {PROMPT} tokens, routed at worst: instructions for a product, bytes for a token",
     "w8a8": "W8A8 at 4096³: instructions for a product, and bytes for a row",
     "depthwise": "A 3×3 depthwise in int8: instructions and bytes for an output",
 }
