@@ -1,15 +1,21 @@
-"""The `vector` kernel's ways to hold several rows, against numpy."""
+"""Linears of few rows on a GPU: the `vector` kernel against numpy, and the variants for short calls."""
 
 import numpy as np
 import pytest
+import torch
 
+import pipeline
 from backend.harness import compiled, dispatches, run
 from backend.stored import FORMATS, layers, random_matrix, rounded
 from backend.targets import as_gpu
+from pipeline._frontends import import_model
 from pipeline._frontends.llm import weights
 from pipeline._tensor_ops.arithmetic import multiply
 from pipeline._tensor_ops.norms import rms_norm
 from pipeline._tensor_ops.tensor import constant
+from pipeline_kernels._analysis.variants import variants_of
+from pipeline_kernels._kernels.selection import configs_of
+from pipeline_kernels._passes.common.calls import dispatch_functions
 from support.cases import relative_error
 from support.marks import repeats
 from support.tools import validate_shaders
@@ -60,3 +66,31 @@ def test_inputs_of_any_size_and_those_that_are_not_finite(kind, profile, device)
     for special in (np.inf, np.nan):
         x[0, 77] = special
         assert not np.isfinite(run(artifact, x, device=device)).any()
+
+
+def ranged_linear(columns, target, **options):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(64, columns)
+    module = import_model(layer, example_inputs=[torch.ones(5, 64)], shapes=[{"input": [(2, 512), 64]}])
+    return layer, compiled(module, target, **options), module
+
+
+def test_calls_of_up_to_32_rows_share_the_vector_kernel(device):
+    layer, artifact, module = ranged_linear(70, as_gpu(device, "mali"))
+    (dispatch,) = dispatch_functions(module)
+    assert variants_of(dispatch)[0].row_limit == 32
+    assert variants_of(dispatch)[0].configuration.family == "vector"
+    with pipeline.load(artifact, device, cache=False) as model:
+        for rows in (2, 9, 32, 33):
+            x = torch.randn(rows, 64)
+            assert relative_error(model(x.numpy()), layer(x).detach()) < 1e-5
+
+
+def test_short_calls_get_short_blocks_of_matrices():
+    (dispatch,) = dispatch_functions(ranged_linear(8192, "navi31", precision="f16")[2])
+    heights = {
+        variant.row_limit: 16 * config.rows * config.row_tiles
+        for variant, config in zip(variants_of(dispatch), configs_of(dispatch), strict=True)
+        if config.family == "matrix"
+    }
+    assert heights[32] <= 32 and heights[128] <= 64 < heights[0]

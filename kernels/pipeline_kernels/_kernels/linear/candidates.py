@@ -28,7 +28,7 @@ def candidates(default: LinearConfig, linears: list[Linear], options: KernelOpti
 
 def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
     fields = config.fields()
-    for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across"):
+    for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across", "down"):
         if isinstance(size := fields.get(name), int):
             yield from (config.like(fields | {name: changed}) for changed in (size * 2, -(-size // 2)))
     yield config.like(fields | {"double_buffered": not fields.get("double_buffered")})

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.values import shape_of
+from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.contraction import steps_per_load, stored_type
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._analysis.terms import Term, longest_run
+from pipeline_kernels._kernels.linear.config import writes_blocks
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.vector import VectorConfig
 from pipeline_kernels._kernels.linear.weight_layout import PANEL
@@ -17,6 +19,8 @@ from pipeline_kernels._targets import Target
 
 # Drivers run up to so many invocations as one, so a smaller workgroup would leave some idle.
 _LEAST_WORKGROUP = 64
+# With this many lanes, a load reads 256 contiguous bytes of each panel.
+_LEAST_LANES = 4
 # Registers for addresses and counters.
 _OVERHEAD = 8
 _FEW_SUMS, _LONG_LOOP = 16, 8
@@ -32,7 +36,10 @@ def vector_config(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     most_lanes = min(power_of_two(iterations), largest // across // tile.down)
     while wide > 1 and columns // wide * most_lanes < target.parallelism // 2:
         wide //= 2
-    least_lanes = min(most_lanes, target.workgroup // 2 // across)
+    if writes_blocks(linears):
+        across = max(across, BLOCK // wide)
+        most_lanes = min(most_lanes, max(1, 2 * largest // across // tile.down))
+    least_lanes = min(most_lanes, max(target.workgroup // 2 // across, _LEAST_LANES))
     lanes = max(lanes_for(columns // wide // 4, most_lanes, target), least_lanes)
     workgroup = max(lanes * across * tile.down, _LEAST_WORKGROUP)
     config = replace(tile, columns=wide, across=workgroup // lanes // tile.down, workgroup=workgroup)
@@ -62,7 +69,7 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     width = min(4, max(_FEW_SUMS, target.subgroup) // rows)
     tile = VectorConfig(rows=rows, columns=power_of_two(width // partners), depth=depth, packed_dot=packed)
     while max(_registers(tile, linear) for linear in linears) > target.registers:
-        if tile.rows > 1 and (tile.columns == 1 or tile.columns * partners <= 2):
+        if tile.rows > 1 and (tile.columns == 1 or tile.columns * partners <= 2 < tile.rows // 2):
             tile = replace(tile, rows=-(-tile.rows // 2), down=2 * tile.down)
         elif tile.columns > 1:
             tile = replace(tile, columns=tile.columns // 2)
@@ -75,15 +82,16 @@ def _registers(tile: VectorConfig, linear: Linear) -> int:
     """About how many values an invocation holds at once, as drivers' counts bear out."""
     bits = max(bit_width(stored_type(contraction.right)) for contraction in linear.contractions)
     width, groups = tile.columns * len(linear.contractions), -(-tile.depth // linear.sizes.depth)
-    # A column has its loaded words, two more while planes are joined, and two tables for each group.
-    column = tile.depth * bits // 32 + 2 * (bits.bit_count() > 1) + 2 * groups
-    # Then four steps decoded, or all of them as bytes.
-    column += tile.depth // 4 if tile.packed_dot else 4
-    has_group_sums = linear.is_scaled and not tile.packed_dot and not tile.scales_weights(linear)
-    column += tile.rows + (tile.rows if has_group_sums else 2 * groups)
-    if linear.product_type == "f32":
-        inputs = tile.rows * min(width, 4)
+    # A column has its sums, two words while planes are joined, and each group's tables and factors.
+    column = tile.rows + 2 * (bits.bit_count() > 1) + 4 * groups
+    if tile.packed_dot:
+        column, inputs = column + tile.depth // 4 + linear.has_offsets, tile.depth // 4
     else:
-        inputs = tile.depth // 4 * (1 if tile.packed_dot else tile.rows)
+        # It also has the words that were loaded, and four steps of them decoded.
+        column += tile.depth * bits // 32 + 4
+        if linear.is_scaled and not tile.scales_weights(linear):
+            # The sums of a group are done with by the time that its factors are computed.
+            column += tile.rows - 2 * groups
+        inputs = tile.rows * (min(width, 4) if linear.product_type == "f32" else tile.depth // 4)
     norms = len(prologue_of(linear.contractions[0].op.parent)) * (tile.rows + 3)
     return width * column + inputs + norms + _OVERHEAD
