@@ -7,6 +7,7 @@ from pipeline_kernels._isolate import isolate, needed_elements
 from pipeline_kernels._kernels.selection import FAMILIES
 from pipeline_kernels._options import KernelOptions, recorded_target
 from pipeline_kernels._passes.common.definition import BackendPass
+from pipeline_kernels._passes.quantize_activations import has_int8_activations
 from pipeline_kernels._pipeline import BACKEND_PASSES, passes_done, run_pass, run_through
 from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Port, Program, ProgramFunction, ProgramStep
@@ -29,6 +30,7 @@ __all__ = [
     "Target",
     "accept_edits",
     "ceiling_program",
+    "has_int8_activations",
     "isolate",
     "nearest_target",
     "needed_elements",

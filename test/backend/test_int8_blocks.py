@@ -1,5 +1,6 @@
 """Linears whose input is rounded to int8 in blocks, against the same rounding in numpy."""
 
+import numpy as np
 import pytest
 
 from backend.harness import compiled, dispatches, kinds, run, target_of
@@ -80,3 +81,14 @@ def test_a_prompt_is_in_int8_only_where_that_beats_f16_matrices(chip, kind):
         INT8_IF_FASTER.set(module.operation, True)
     artifact = compiled(module, chip, precision="f16")
     assert f"linear_{kind}" in kinds(artifact) and "cooperative_matrix" in artifact.manifest.features
+
+
+def test_no_block_overflows_or_vanishes_and_none_hides_a_nan(device):
+    (matrix, values), x = random_matrix("Q4_1", 8, 64, largest=1), with_outliers(12, 64)
+    x[0] *= 1e30
+    x[1] *= 1e-30
+    x[2], x[3, :32], x[4, 40], x[5, 0] = 0, 0, np.nan, -np.inf
+    artifact = compiled(layers(lambda x: [weights.linear(x, matrix)], x), as_gpu(device), precision="int8")
+    result, finite = run(artifact, x, device=device), [0, 1, 3, *range(6, 12)]
+    assert max(relative_error(result[row], rounded(x[row]) @ values.T) for row in finite) < 1e-5
+    assert not result[2].any() and not np.isfinite(result[4:6]).any()

@@ -6,7 +6,7 @@ import torch
 
 from backend.harness import compiled, dispatches, kinds, run, target_of
 from backend.stored import layers, random_matrix, rounded, with_outliers
-from backend.targets import as_gpu, opcodes
+from backend.targets import as_gpu
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.layers import gated
 from pipeline._tensor_ops.attention import attention
@@ -86,7 +86,7 @@ def test_a_gated_linear(name, device):
 def test_a_gated_linear_on_matrices(matrix_driver):
     device = Device()
     artifact = check_gated_linear(device, as_gpu(device), {"variant": "matrix", "rows": 1, "workgroup": 16})
-    assert sum("OpCooperativeMatrixMulAddKHR" in opcodes(shader) for shader in artifact.shaders) == 2
+    assert all(kernel.subgroup for kernel in artifact.manifest.kernels if kernel.kind.startswith("linear"))
 
 
 @pytest.mark.parametrize("name", repeats(ATTENTIONS, quick=["staged", "subgroups"]))

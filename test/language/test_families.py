@@ -76,6 +76,8 @@ FOLDERS_ONLY = {
 }
 # With the cache in f16, and on a GPU a prompt's activations too.
 F16_BOUND = 1e-2
+# Rounding a block to int8 moves it by about 0.6%, and a layer does so four times.
+INT8_BOUND = 3e-2
 TOKENS = np.random.default_rng(0).integers(tiny.VOCABULARY, size=30).tolist()
 
 
@@ -150,6 +152,26 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     compilation = Compilation(conversion.save_gguf(model, tmp_path / "model.gguf"), Options(context=40))
     compilation.kernel_options = pipeline_kernels.KernelOptions(as_gpu(device, profile), "f16")
     check_logits(compilation.artifact(), model, F16_BOUND, context=None, device=device)
+
+
+@pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali"], quick=["adreno"]))
+@pytest.mark.parametrize("name", repeats(["llama", "gemma2", "qwen3 moe"], quick=["llama"]))
+def test_a_quantized_prompt_runs_in_int8_on_a_gpu(name, profile, device, tmp_path):
+    model = tiny.round_weights(tiny.network(**FAMILIES[name], num_hidden_layers=1), "Q8_0")
+    path, target = tiny.save_folder(model, tmp_path), as_gpu(device, profile)
+    compilation = Compilation(path, Options(context=40, quantize="int8"))
+    compilation.kernel_options = pipeline_kernels.KernelOptions(target, "f16")
+    artifact = compilation.artifact()
+    assert {"linear_w8", "linear_w8a8"} <= {kernel.kind for kernel in artifact.manifest.kernels}
+    check_logits(artifact, model, INT8_BOUND, context=None, device=device)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("precision", ["f16", "f32"])
+def test_a_named_precision_keeps_a_prompt_out_of_int8(precision, tmp_path):
+    path = tiny.save_folder(tiny.network(num_hidden_layers=1), tmp_path)
+    artifact = pipeline.compile(path, target="adreno", quantize="int4", precision=precision)
+    assert not any(kernel.kind.endswith("a8") for kernel in artifact.manifest.kernels)
 
 
 @pytest.mark.models

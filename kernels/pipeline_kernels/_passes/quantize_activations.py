@@ -14,6 +14,7 @@ from pipeline_ir import build, tensors
 from pipeline_ir.attributes import INT8, INT8_IF_FASTER
 from pipeline_ir.editing import replacing
 from pipeline_ir.remembering import unchanging
+from pipeline_ir.traversal import functions_by_name
 from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.blocks import BLOCK, LEAST_GROUP
 from pipeline_kernels._analysis.contraction import Contraction
@@ -53,6 +54,12 @@ def quantize_activations(entry: ir.Operation, options: KernelOptions) -> None:
                 with replacing(contraction.op) as replace:
                     replace(_in_bytes(contraction, weights, options.target))
         erase_dead_ops(entry)
+
+
+def has_int8_activations(module: ir.Module) -> bool:
+    """Whether this pass has rounded anything."""
+    functions = functions_by_name(module).values()
+    return any(x.factors.input_scale for function in functions for x in Contraction.all_in(function))
 
 
 def _in_bytes(contraction: Contraction, weights: FactoredWeights, target: Target) -> ir.Value:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +12,7 @@ from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.traversal import nested_ops
 
 # By the precision that was compiled for.
-_FLOAT_ERRORS = {"f32": 1e-4, "f16": 5e-3}
+_FLOAT_ERRORS = {"f32": 1e-4, "f16": 5e-3, "int8": 5e-3}
 _F64_ERROR = 1e-10
 # A sum that lands on the other side of a rounding boundary moves a code, and later layers amplify that.
 _STATIC_CODES_ERROR = 2e-2
@@ -101,6 +101,11 @@ def model_bounds(module: ir.Module, precision: str) -> Bounds:
     )
     error = max(_float_error(ops, precision), of_codes)
     return Bounds(error, codes=None, unsigned=True, has_ties=error > _FLOAT_ERRORS[precision])
+
+
+def with_int8_activations(bounds: Bounds) -> Bounds:
+    """For a model once the back end has rounded its linears' inputs, as the reference does not."""
+    return replace(bounds, relative=max(bounds.relative, _DYNAMIC_CODES_ERROR))
 
 
 def _inexact(ops: Iterable[ir.Operation]) -> list[ir.Operation]:

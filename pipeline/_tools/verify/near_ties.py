@@ -23,7 +23,7 @@ from pipeline_ir.editing import before, clone_module
 from pipeline_ir.traversal import nested_ops
 
 # By precision, a sum x may be off by `_SUM_ERRORS * (|x| + _LARGE_CODE)`, in units of one code.
-_SUM_ERRORS, _LARGE_CODE = {"f32": 1e-6, "f16": 5e-4}, 100
+_SUM_ERRORS, _LARGE_CODE = {"f32": 1e-6, "f16": 5e-4, "int8": 5e-4}, 100
 # The drift is chaotic, and two runs only sample it.
 _MARGIN = 2
 _MOST_TRUSTED_DRIFT = 0.2

@@ -18,7 +18,14 @@ from pipeline._reference.interface import read_interfaces
 from pipeline._runtime.arrays import to_array
 from pipeline._runtime.base_model import as_list
 from pipeline._tools.inputs import bind_arrays, select_entries
-from pipeline._tools.verify.bounds import EXACT, Bounds, Difference, dispatch_bounds, model_bounds
+from pipeline._tools.verify.bounds import (
+    EXACT,
+    Bounds,
+    Difference,
+    dispatch_bounds,
+    model_bounds,
+    with_int8_activations,
+)
 from pipeline._tools.verify.findings import Finding, Stage, Verification
 from pipeline._tools.verify.import_check import ImportCheck
 from pipeline._tools.verify.near_ties import NearTies
@@ -122,7 +129,11 @@ class _Verifier:
                 self._check_pass(f"the hook on {phase}", self._module)
 
     def check_dispatches(self, device: Device) -> None:
+        from pipeline_kernels import has_int8_activations
+
         module = self._compilation.advance("dispatches")
+        if has_int8_activations(module):
+            self._model_bounds = with_int8_activations(self._model_bounds)
         reference = Reference(module, self._jit)
         self._check_reference("phase", "dispatches", reference, self._model_bounds)
         near_ties = NearTies(module, self._jit, self._compilation.precision)
