@@ -157,7 +157,9 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
 @pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali"], quick=["adreno"]))
 @pytest.mark.parametrize("name", repeats(["llama", "gemma2", "qwen3 moe"], quick=["llama"]))
 def test_a_quantized_prompt_runs_in_int8_on_a_gpu(name, profile, device, tmp_path):
-    model = tiny.round_weights(tiny.network(**FAMILIES[name], num_hidden_layers=1), "Q8_0")
+    # A token takes every expert, since rounding can turn a near-tie between two of them.
+    settings = FAMILIES[name] | {"num_hidden_layers": 1, "num_experts_per_tok": _EXPERTS["num_experts"]}
+    model = tiny.round_weights(tiny.network(**settings), "Q8_0")
     path, target = tiny.save_folder(model, tmp_path), as_gpu(device, profile)
     compilation = Compilation(path, Options(context=40, quantize="int8"))
     compilation.kernel_options = pipeline_kernels.KernelOptions(target, "f16")

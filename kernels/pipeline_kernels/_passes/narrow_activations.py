@@ -1,4 +1,4 @@
-"""Cooperative matrices round their operands to f16 anyway, so storing those as f16 halves their traffic."""
+"""Where a kernel rounds its operands to f16 anyway, storing them as f16 halves their traffic."""
 
 from torch_mlir import ir
 
@@ -27,7 +27,7 @@ from pipeline_kernels._passes.common.definition import entry_pass
     is_optional=True,
 )
 def narrow_activations(entry: ir.Operation, options: KernelOptions) -> None:
-    """Under `--precision f16`, store as f16 the tensors that only cooperative matrices read."""
+    """Under `--precision f16`, store as f16 the tensors that are only read as f16."""
     if not options.rounds_to_f16 or not (options.target.matrices or options.target.half_products):
         return
     with unchanging():
