@@ -28,12 +28,12 @@ def candidates(default: LinearConfig, linears: list[Linear], options: KernelOpti
 
 def _neighbours(config: LinearConfig) -> Iterator[LinearConfig]:
     fields = config.fields()
-    for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across", "down"):
+    for name in ("rows", "columns", "workgroup", "depth", "stage", "lanes", "across", "down", "row_tiles"):
         if isinstance(size := fields.get(name), int):
             yield from (config.like(fields | {name: changed}) for changed in (size * 2, -(-size // 2)))
-    yield config.like(fields | {"double_buffered": not fields.get("double_buffered")})
     yield replace(config, narrow_indices=True)
-    yield config.like(fields | {"packed_dot": not fields.get("packed_dot")})
+    for name in ("double_buffered", "packed_dot", "half_products", "square_grid"):
+        yield config.like(fields | {name: not fields.get(name)})
     yield config.like(fields | {"float_products": True, "packed_dot": False})
 
 

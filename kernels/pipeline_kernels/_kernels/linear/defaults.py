@@ -99,4 +99,8 @@ def _on_cpu(linears: list[Linear], target: Target, depth: int) -> LinearConfig:
     high, workgroup = min(
         itertools.product(range(1, tallest + 1), [simd << n for n in range(5)]), key=instructions
     )
-    return StagedConfig(rows=high, columns=wide, depth=8, workgroup=workgroup, stage=32)
+    # Each block's sums have to become floats in any case.
+    in_blocks = linears[0].contractions[0].factors.input_scale is not None
+    return StagedConfig(
+        rows=high, columns=wide, depth=8, workgroup=workgroup, stage=32, float_products=in_blocks
+    )
