@@ -31,9 +31,9 @@ from pipeline_kernels._passes.widen_accumulators import widen_accumulators
 BACKEND_PASSES = (
     normalize,
     form_contractions,
+    form_attention,
     gather_matrices,
     sort_by_expert,
-    form_attention,
     quantize_activations,
     scale_groups,
     widen_accumulators,

@@ -115,7 +115,8 @@ def test_any_number_of_tokens_with_any_routing(kind, profile, device):
     layer.check(artifact, device, [96, 1, 7, 37])
 
 
-@pytest.mark.parametrize("experts", repeats([8, 256], quick=[8]))
+@pytest.mark.models
+@pytest.mark.parametrize("experts", [8, 256])
 def test_blocks_run_on_matrices(experts, matrix_driver):
     device, layer = Device(), Layer("Q4_0", experts, count=8, most=2 * experts + 3, least=2 * experts + 3)
     artifact = compiled(layer.module(), as_gpu(device), precision="f16")
@@ -124,7 +125,8 @@ def test_blocks_run_on_matrices(experts, matrix_driver):
     layer.check(artifact, device, [layer.tokens], 2e-3, lambda x: np.float64(np.float16(x)))
 
 
-@pytest.mark.parametrize("kind", repeats(["Q4_1", "Q4_0", "Q8_0"], quick=["Q4_1"]))
+@pytest.mark.models
+@pytest.mark.parametrize("kind", ["Q4_1", "Q4_0", "Q8_0"])
 def test_inputs_are_rounded_to_int8_once_for_each_token(kind, device):
     layer = Layer(kind, most=37, least=37)
     artifact = compiled(layer.module(), as_gpu(device, "adreno"), precision="int8")
@@ -133,6 +135,22 @@ def test_inputs_are_rounded_to_int8_once_for_each_token(kind, device):
     assert codes[0] == 37 * layer.width
     given = layer.inputs(37)
     assert relative_error(run(artifact, *given, device=device), layer.expected(*given, rounded)) < 1e-5
+
+
+@pytest.mark.parametrize("family", repeats(["vector", "registers", "staged"], quick=["vector"]))
+def test_an_empty_block_is_never_written(family, device):
+    layer = Layer("F32", experts=6, most=40, least=40, width=40, inner=36)
+    config = {"variant": family, "rows": 2, "columns": 1, "workgroup": 16}
+    artifact = compiled(layer.module(), as_gpu(device, "amd"), config)
+    assert artifact.manifest.problems.count(f'config = "{family}') == 2
+    layer.check(artifact, device, [40])
+    (sums,) = (x for x in artifact.manifest.entry_points[0].values if x.shape[1:] == (32, layer.width))
+    with pipeline.load(artifact, device, cache=False) as model:
+        # The 80 pairs of one expert fill three blocks. The last block is past all that other tensors wrote.
+        poison(model)(layer.inputs(40)[0], np.zeros((40, 2), np.int32))
+        written = model._program.buffers[sums.span.buffer].read(sums.span.offset, sums.span.size)
+    blocks = written.view(np.float32)[: math.prod(sums.shape)].reshape(sums.shape)
+    assert np.isfinite(blocks[:3]).all() and np.isnan(blocks[-1]).all()
 
 
 @pytest.mark.models
@@ -187,8 +205,9 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("is_ranged", repeats([True, False], quick=[True]))
-@pytest.mark.parametrize("name", repeats(list(SPELLINGS), quick=["gathered codes"]))
+@pytest.mark.models
+@pytest.mark.parametrize("is_ranged", [True, False])
+@pytest.mark.parametrize("name", SPELLINGS)
 def test_stacks_that_pytorch_indexes(name, is_ranged, device):
     """Two ranges leave gaps between the valid pairs. A negative index counts from the back."""
 
@@ -234,3 +253,45 @@ def test_a_full_prompt_gets_tiles_and_a_short_one_the_vector_kernel(target, fami
     pipeline_kernels.run_through("select-kernels", module, options)
     variants = [CONFIG.of(x) for x in functions_by_name(module).values() if "linear" in (KERNEL.get(x) or "")]
     assert [[x.family for x in configs] for configs in variants] == [["vector", "vector", family]] * 2
+
+
+TABLE = torch.tensor(floats(50, 32))
+CORNERS = {
+    "results in between": lambda ids, chosen, stack: (
+        x := TABLE[ids],
+        hidden := (STACK[chosen] @ x[..., None]).tanh(),
+        hidden.mT @ STACK[chosen],
+    ),
+    "a stack that is an input": lambda ids, chosen, stack: stack[chosen] @ TABLE[ids][..., None],
+    "a stack that is computed": lambda ids, chosen, stack: stack.exp()[chosen] @ TABLE[ids][..., None],
+    "a stack that is broadcast": lambda ids, chosen, stack: (
+        stack[:1].expand(6, -1, -1)[chosen] @ TABLE[ids][..., None]
+    ),
+    "a norm in between": lambda ids, chosen, stack: (
+        (STACK[chosen] @ TABLE[ids][..., None]).mT.softmax(-1) @ STACK[chosen]
+    ),
+    "another pair's result": lambda ids, chosen, stack: (
+        (STACK[chosen] @ TABLE[ids][..., None]).mT.flip(0) @ STACK[chosen]
+    ),
+    "two choices": lambda ids, chosen, stack: (STACK[chosen] @ TABLE[ids][..., None]).mT @ stack[5 - chosen],
+    "a division in between": lambda ids, chosen, stack: (
+        (1000 // ((CODES.int().flatten(2)[chosen] @ TABLE.int()[ids][..., None]).abs() + 1)).mT
+        @ CODES.int().flatten(2)[chosen]
+    ),
+}
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", CORNERS)
+def test_what_stands_around_the_products(name, device):
+    model, random = Function(CORNERS[name]), torch.Generator().manual_seed(0)
+    ids, chosen = (torch.randint(size, (60,), generator=random) for size in (50, 6))
+    artifact = compiled(imported(model, ids, chosen, STACK), target_of(device))
+    if name != "a stack that is broadcast":
+        assert kinds(artifact)["scatter"] and min(rows_of_blocks(artifact)) > 1
+    with pipeline.load(artifact, device, cache=False) as loaded:
+        for routes in (chosen, chosen // 5):
+            expected = model(ids, routes, STACK)
+            torch.testing.assert_close(poison(loaded)(ids, routes, STACK), expected, atol=1e-4, rtol=1e-4)
+        with pytest.raises(InputError, match="out of range"):
+            loaded(ids, chosen + 7, STACK)

@@ -7,7 +7,7 @@ Matchers use terms, so that they need not know how a front end spelled something
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from torch_mlir import ir
@@ -235,6 +235,21 @@ def materialize(
 
     operands = [_trim(source.value, exprs, shape) for source, exprs in zip(inputs, maps, strict=True)]
     return build.generic(operands, [build.empty(shape, element)], [*maps, range(len(shape))], body)[0]
+
+
+def as_tensor(
+    term: Term,
+    space: Point,
+    into: Callable[[Term], bool] = lambda _: False,
+    instead: Redirect = lambda term: term,
+) -> ir.Value:
+    """`materialize` of one term, at all values of the variables."""
+    shape = tuple(index.high + 1 for index in space)
+    return materialize([term], space, shape, term.type, into=into, instead=instead)
+
+
+def replacing_elements(others: Mapping[Term, Term]) -> Redirect:
+    return lambda term: others.get(term.element or term, term)
 
 
 def recompute(

@@ -18,7 +18,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variable, variables
 from pipeline_kernels._analysis.masks import Limit, as_index, unmasked
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.terms import Term, materialize, run_length
+from pipeline_kernels._analysis.terms import Term, as_tensor, run_length
 from pipeline_kernels._passes.common.costs import has_control_flow
 
 # With fewer columns for each index, this is a lookup of rows and not a choice of matrices.
@@ -54,7 +54,6 @@ class Choice:
     def build_stack(self, constants: set[ir.Value]) -> ir.Value:
         """All the weights that it picks from, as `[matrix, column, group, step]`."""
         matrix = variable("matrix", self.matrices)
-        space = (matrix, *self.space[1:])
 
         def is_derived(term: Term) -> bool:
             return not (term.depends_on(matrix) or (term.element and term.element.value in constants))
@@ -63,8 +62,7 @@ class Choice:
             term = _opened(term, constants)
             return read.at(matrix) if (read := _Read.of(term)) else term
 
-        shape = tuple(index.high + 1 for index in space)
-        return materialize([self.weight], space, shape, self.weight.type, into=is_derived, instead=in_stack)
+        return as_tensor(self.weight, (matrix, *self.space[1:]), is_derived, in_stack)
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ def _match(
     if len({(_formula(_unmasked(read.key)[0]), read.matrices) for read in reads}) != 1:
         return None
     key, matrices = reads[0].key, reads[0].matrices
-    if columns < _LEAST_COLUMNS or matrices == 1 or not key.variables <= pair.variables:
+    if columns < _LEAST_COLUMNS or not key.variables <= pair.variables:
         return None
     (number, limits), row = _unmasked(key), Term(rows, (pair // per_row, ZERO, g, j))
     return Choice(contraction, (pair, column, g, j), row, weight, number, tuple(limits), matrices)
@@ -123,7 +121,9 @@ def _reads(weight: Term, constants: set[ir.Value], pair: Index) -> list[_Read]:
         seen.add(term)
         if read := _Read.of(term):
             reads.append(read)
-            is_sound = not read.at(ZERO).depends_on(pair)
+            # A table that is only broadcast would not be gathered, and its index would go unchecked.
+            source = read.at(matrix := variable("matrix", read.matrices))
+            is_sound = source.depends_on(matrix) and not source.depends_on(pair)
         elif term.name == "linalg.index" or (term.element and term.element.value in constants):
             is_sound = not term.depends_on(pair)
         else:

@@ -17,7 +17,7 @@ from pipeline_ir.values import shape_of, size_of
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.gathers import Gather, gather
 from pipeline_kernels._analysis.index import variable, variables
-from pipeline_kernels._analysis.terms import Term, materialize
+from pipeline_kernels._analysis.terms import Term, as_tensor, replacing_elements
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import entry_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops
@@ -86,14 +86,7 @@ def _by_blocks(weights: ir.Value, experts: ir.Value) -> ir.Value:
         field: Term(gather(found.table, experts), (block, *field.point[1:]))
         for field, found in _gathered_fields(weights).items()
     }
-    right = materialize(
-        [weight],
-        (block, *weight.point[1:]),
-        (size_of(experts), *shape_of(weights)[1:]),
-        weight.type,
-        into=weight.same_as,
-        instead=lambda term: fields.get(term.element or term, term),
-    )
+    right = as_tensor(weight, (block, *weight.point[1:]), weight.same_as, replacing_elements(fields))
     if code := STORED.get(weights.owner.operation):
         STORED.set(right.owner.operation, code)
     return right

@@ -15,7 +15,7 @@ from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.gathers import as_operand, gather
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic, concat_parts, part_point
-from pipeline_kernels._analysis.terms import Term, materialize, run_length
+from pipeline_kernels._analysis.terms import Term, as_tensor, replacing_elements, run_length
 from pipeline_kernels._passes.common.costs import has_control_flow
 from pipeline_kernels._passes.sort_by_expert.sorting import Sort
 
@@ -37,7 +37,7 @@ class SortedRows:
         term = Term(inputs, (self._pair, ZERO, *unflatten(k, depth)))
         if (key := (term.element or term, depth)) not in self._operands:
             rows = Term(self._in_pieces(term, k), (*self._slot, g * depth[1] + j))
-            self._operands[key] = materialize([rows], (*self._slot, g, j), (*self._shape, *depth), term.type)
+            self._operands[key] = as_tensor(rows, (*self._slot, g, j))
         return self._operands[key]
 
     def by_pairs(self, sums: ir.Value) -> ir.Value:
@@ -69,16 +69,8 @@ class SortedRows:
                     yield from (len(range(columns.start, start, columns.step)) for start in starts)
 
     def _by_blocks(self, term: Term, k: Index) -> ir.Value:
-        moved = {element: self._moved(element, k) for element in self._sources(term)}
-
-        def instead(term: Term) -> Term:
-            term = _in_part(term)
-            return moved.get(term.element or term, term)
-
-        shape = (*self._shape, k.high + 1)
-        return materialize(
-            [term], (*self._slot, k), shape, term.type, into=self._is_recomputed, instead=instead
-        )
+        moved = replacing_elements({element: self._moved(element, k) for element in self._sources(term)})
+        return as_tensor(term, (*self._slot, k), self._is_recomputed, lambda x: moved(_in_part(x)))
 
     def _sources(self, term: Term) -> list[Term]:
         """The elements that a term is computed from, and that differ among the pairs."""
@@ -101,8 +93,7 @@ class SortedRows:
             as_operand(element.value)
         share = run_length(element, self._pair)
         token, k = variable("token", (self._pair.high + 1) // share), k if element.depends_on(k) else ZERO
-        row = element.substitute({self._pair: token * share})
-        table = materialize([row], (token, k), (token.high + 1, k.high + 1), element.type)
+        table = as_tensor(element.substitute({self._pair: token * share}), (token, k))
         return Term(gather(table, self._sort.rows(share)), (*self._slot, k))
 
     def _is_result(self, element: Term) -> bool:
