@@ -87,10 +87,13 @@ def test_calls_of_up_to_32_rows_share_the_vector_kernel(device):
 
 
 def test_short_calls_get_short_blocks_of_matrices():
-    (dispatch,) = dispatch_functions(ranged_linear(8192, "navi31", precision="f16")[2])
+    *_, module = ranged_linear(8192, "navi31", precision="f16")
+    (dispatch,) = dispatch_functions(module)
     heights = {
         variant.row_limit: 16 * config.rows * config.row_tiles
         for variant, config in zip(variants_of(dispatch), configs_of(dispatch), strict=True)
         if config.family == "matrix"
     }
-    assert heights[32] <= 32 and heights[128] <= 64 < heights[0]
+    for rows, most in ((9, 32), (32, 32), (33, 64), (64, 64)):
+        assert next(height for limit, height in heights.items() if limit >= rows) <= most, heights
+    assert heights[0] > 64

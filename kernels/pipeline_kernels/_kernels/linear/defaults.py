@@ -13,7 +13,7 @@ from pipeline_kernels._kernels.linear.matrix_defaults import on_matrices
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
 from pipeline_kernels._kernels.linear.staged import StagedConfig
-from pipeline_kernels._kernels.linear.tiled_defaults import needs_tall_tiles, tiled_config
+from pipeline_kernels._kernels.linear.tiled_defaults import fills_device, needs_tall_tiles, tiled_config
 from pipeline_kernels._kernels.linear.vector_defaults import vector_config
 from pipeline_kernels._kernels.sizing import (
     FEW_BLOCKS,
@@ -44,8 +44,12 @@ def default_config(linears: list[Linear], options: KernelOptions) -> LinearConfi
         linears = [replace(linear, row_limit=SHORT_PROMPT // 2) for linear in linears]
     if prefers_matrices(first, options) and (config := on_matrices(linears, options)):
         return config
-    if is_short and linears[0].sizes.rows <= FEW_BLOCKS * target.vector_rows:
-        # A call runs only the blocks of rows that it has, and needs no further shader.
+    if (
+        is_short
+        and linears[0].sizes.rows <= FEW_BLOCKS * target.vector_rows
+        and not fills_device(linears, target)
+    ):
+        # This splits the sums. A call runs only the blocks of rows that it has, and needs no further shader.
         return vector_config(linears, target, packed=packed)
     return tiled_config(linears, options)
 

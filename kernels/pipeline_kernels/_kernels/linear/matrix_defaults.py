@@ -6,6 +6,7 @@ from pipeline_ir.layout import power_of_two
 from pipeline_kernels._kernels.linear.config import LinearConfig
 from pipeline_kernels._kernels.linear.matrix import MatrixConfig
 from pipeline_kernels._kernels.linear.problem import Linear
+from pipeline_kernels._kernels.sizing import FEW_BLOCKS
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
@@ -23,6 +24,8 @@ BLOCKS = (
 # Where rows have factors, instructions and not matrices set the pace. The first of these issues the fewest,
 # and the second holds the factors of only one row of matrices.
 LARGEST_BLOCK, _FLAT_BLOCK = (4, 4, 2, 4), (1, 2, 8, 16)
+# For few rows: every subgroup takes them all, and columns of its own.
+_LOW_BLOCKS = (2, 2, 1, 4), (2, 1, 1, 4)
 # How many vectors of the next slab an invocation holds, for a tile of up to eight matrices.
 _VECTORS_IN_FLIGHT = 4
 # Staging one element takes about as long as this many products on matrices.
@@ -60,6 +63,7 @@ def on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig |
         return is_busy and all(_registers(config, x, target) <= target.max_registers for x in linears)
 
     blocks = (LARGEST_BLOCK, *BLOCKS, _FLAT_BLOCK) if linears[0].factor_counts[0] else BLOCKS
+    blocks += _LOW_BLOCKS if linears[0].sizes.rows <= FEW_BLOCKS * target.vector_rows else ()
     configs = (config for block in blocks if isinstance(config := deepest(*block), MatrixConfig))
     return min(filter(is_suitable, configs), key=duration, default=None)
 

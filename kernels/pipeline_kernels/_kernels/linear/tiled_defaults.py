@@ -12,6 +12,7 @@ from pipeline_kernels._kernels.linear.staged import StagedConfig, may_round
 from pipeline_kernels._kernels.linear.staged_loop import UNROLLED_PRODUCTS
 from pipeline_kernels._kernels.sizing import even_share, lanes_for
 from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._targets import Target
 
 # The rows and the columns of the smallest tile, and of the smallest block of tiles.
 _SIDE, _BLOCK = 4, 32
@@ -76,6 +77,12 @@ def _packed_depth(linears: list[Linear]) -> int:
     """Steps that fill no iteration are taken one at a time, so this divides the groups where it can."""
     steps = math.gcd(*(linear.sizes.depth for linear in linears))
     return next((depth for depth in (16, 24, 20, 12, 28, 8, 4) if steps % depth == 0), 16)
+
+
+def fills_device(linears: list[Linear], target: Target) -> bool:
+    """Whether there are enough of the smallest tiles."""
+    sums = sum(math.prod(linear.sizes[:3]) * len(linear.contractions) for linear in linears)
+    return sums >= target.parallelism * _SIDE**2
 
 
 def needs_tall_tiles(contraction: Contraction) -> bool:
