@@ -74,9 +74,13 @@ def test_grouped_heads_share_a_workgroup_and_few_keys_take_one_dispatch():
     ("attention", "changes"),
     [
         (Attention(2, 3, 13, 70, 21, 7, "additive", 61, HALF), {}),
-        (Attention(1, 7, 1, 523, 20, 40, "window", 400), {"subgroup": 1}),
-        (Attention(1, 1, 9, 37, 8, 12, "lowest", 30), {"registers": 64}),
-        (Attention(2, 1, 11, 45, 40, 8), {}),
+        pytest.param(
+            Attention(1, 7, 1, 523, 20, 40, "window", 400), {"subgroup": 1}, marks=pytest.mark.models
+        ),
+        pytest.param(
+            Attention(1, 1, 9, 37, 8, 12, "lowest", 30), {"registers": 64}, marks=pytest.mark.models
+        ),
+        pytest.param(Attention(2, 1, 11, 45, 40, 8), {}, marks=pytest.mark.models),
     ],
     ids=["ragged", "split, with no shuffles", "finite mask", "no mask"],
 )
@@ -88,8 +92,8 @@ def test_many_rows_without_matrices_are_staged(attention, changes, device):
 @pytest.mark.parametrize(
     ("variant", "keys"),
     [
-        ("attention", 200),
-        ("attention", 900),
+        pytest.param("attention", 200, marks=pytest.mark.models),
+        pytest.param("attention", 900, marks=pytest.mark.models),
         ("staged_attention", 900),
         ("matrix_attention", 200),
         (None, 200),
@@ -104,6 +108,7 @@ def test_keys_before_a_window_are_not_read(variant, keys, matrix_driver):
     assert launch(artifact)[1] == 1 + (keys > 256)
 
 
+@pytest.mark.models
 def test_every_condition_among_several_masks_narrows_the_keys(device):
     q, k, v = torch.randn(3, 2, 70, 8, generator=torch.manual_seed(0))
     age, bias = torch.arange(65, 70)[:, None] - torch.arange(70), torch.randn(2, 5, 70)
@@ -133,6 +138,7 @@ def test_many_queries_on_matrices(attention, parallelism, count, matrix_driver):
     assert uses_matrices(artifact) and launch(artifact)[1] == count
 
 
+@pytest.mark.models
 def test_a_block_may_be_too_short_for_every_subgroup(matrix_driver):
     device, config = Device(), {"variant": "matrix_attention", "workgroup": 32, "row_tiles": 1, "keys": 16}
     attention = Attention(1, 1, 11, 40, 8, 44, "causal", 35, HALF)

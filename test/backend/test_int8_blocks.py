@@ -56,7 +56,12 @@ def test_formats_with_different_groups_share_a_dispatch_in_every_family(name, de
     ("formats", "changes", "config"),
     [
         (["Q4_K", "Q6_K"], {}, None),
-        (["Q2_K"], {"scales_matrices": False}, {"rows": 3, "row_tiles": 2, "workgroup": 32, "stage": 3}),
+        pytest.param(
+            ["Q2_K"],
+            {"scales_matrices": False},
+            {"rows": 3, "row_tiles": 2, "workgroup": 32, "stage": 3},
+            marks=pytest.mark.models,
+        ),
         *(pytest.param([kind], {}, None, marks=pytest.mark.models) for kind in QUANTIZED),
     ],
 )
@@ -66,6 +71,7 @@ def test_on_matrices(formats, changes, config, matrix_driver):
     assert "cooperative_matrix" in artifact.manifest.features
 
 
+@pytest.mark.models
 def test_on_matrices_with_no_packed_dot_product(matrix_driver):
     device = Device()
     artifact = check(device, as_gpu(device).without(frozenset({"int8_dot"})), ["Q4_1"], (9, 8, 96))

@@ -279,15 +279,8 @@ class _Block:
         def write(number: Index, item: Index, _: object) -> list[Reg]:
             row, first = self._place(number, item)
             with b.when(~(overflowed & _bit(b, row)).equals(0)):
-                write_run(
-                    kernel,
-                    linear,
-                    batch,
-                    row,
-                    first,
-                    sums_in_f32(kernel, linear, batch, row, first, 4),
-                    self.lane,
-                )
+                sums = sums_in_f32(kernel, linear, batch, row, first, 4)
+                write_run(kernel, linear, batch, row, first, sums, self.lane)
             return []
 
         # With a limit the items stay a loop. Inlined, they would get the elements that `finish` computed.

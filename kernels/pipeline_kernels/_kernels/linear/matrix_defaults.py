@@ -44,8 +44,11 @@ def on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig |
             columns=max(1, columns // partners),
             row_tiles=row_tiles,
             workgroup=subgroups * target.subgroup,
-        )
-        slab, in_flight = config.slab(linears[0], target), _VECTORS_IN_FLIGHT * -(-rows * columns // 8)
+        ).legal(linears, options)
+        if not isinstance(config, MatrixConfig):
+            return config
+        slab = config.slab(linears[0], target)
+        in_flight = _VECTORS_IN_FLIGHT * -(-config.rows * config.columns * partners // 8)
         stage = in_flight * config.workgroup // (slab.lines * slab.iteration_vectors)
         return replace(config, stage=power_of_two(min(stage, slab.iterations))).legal(linears, options)
 
@@ -58,8 +61,9 @@ def on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig |
         return -(-count(config) // target.cores) * (products + _STAGING_COST * slab.lines)
 
     def is_suitable(config: MatrixConfig) -> bool:
-        """A core that gets only one workgroup of the largest tiles has too few subgroups to stay busy."""
-        is_busy = config.rows * config.columns * partners <= 8 or count(config) >= 2 * target.cores
+        """Large tiles leave room for eight subgroups. As two workgroups, one works while the other waits."""
+        is_paired = config.workgroup <= 4 * target.subgroup and count(config) >= 2 * target.cores
+        is_busy = config.rows * config.columns * partners <= 8 or is_paired
         return is_busy and all(_registers(config, x, target) <= target.max_registers for x in linears)
 
     blocks = (LARGEST_BLOCK, *BLOCKS, _FLAT_BLOCK) if linears[0].factor_counts[0] else BLOCKS
