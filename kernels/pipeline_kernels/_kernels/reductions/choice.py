@@ -16,6 +16,8 @@ from pipeline_kernels._kernels.sizing import lanes_for
 from pipeline_kernels._targets import Target
 
 FAMILIES = (RowsConfig, ResultRowsConfig)
+# Elements, in the 32 steps of the longest loop that Mesa unrolls.
+_UNROLLED = 128
 
 
 def choose_reduction(dispatch: ir.Operation, target: Target) -> Choice | None:
@@ -32,6 +34,10 @@ def choose_reduction(dispatch: ir.Operation, target: Target) -> Choice | None:
     if updated_arguments(dispatch):
         return None
     writes_whole_rows = any(size_of(result) > rows for result in results)
+    # A driver unrolls a short loop, and then holds a lane's part of the row in registers until it is written.
+    is_held = writes_whole_rows and may_share and not target.simd_lanes and length // lanes <= _UNROLLED
+    while is_held and length // lanes >= target.max_registers and lanes < target.workgroup:
+        lanes *= 2
     if writes_whole_rows or lanes > 1 or len(results) > 1 or len(reductions) > 1:
         config = RowsConfig(lanes=lanes, workgroup=workgroup)
         return Choice("rows" if writes_whole_rows else "reduction", config)
