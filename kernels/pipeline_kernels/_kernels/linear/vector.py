@@ -12,7 +12,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from dataclasses import dataclass, replace
 
 from pipeline_ir.layout import power_of_two
@@ -155,21 +154,18 @@ class VectorConfig(TileConfig):
             for (row, column, partner), total in zip(places, sums, strict=True):
                 shares[place(local // size, top + row, left + column * self.across, partner)] = total
         kernel.barrier()
-        # Results narrower than a word are written four at a time, so that no two invocations share one.
-        is_narrow = any(
-            kernel.outputs[output].layout.bits < 32 for output in linear.outputs if output in kernel.outputs
-        )
-        count = math.gcd(width, 4) if is_narrow or linear.block_reductions else 1
+        # Results narrower than a word are written together, so that no two invocations share one.
+        bits = [kernel.outputs[output].layout.bits for output in linear.outputs if output in kernel.outputs]
+        count = math.gcd(width, 4, 4 if linear.block_reductions else 32 // min([32, *bits]))
 
         def write(item: Index, _: object) -> list[Reg]:
             row, first = item * count // width, item * count % width
-            totals = [
-                functools.reduce(
-                    operator.add, (shares[place(team, row, first + n, partner)] for team in range(teams))
-                )
-                for n in range(count)
-                for partner in range(partners)
-            ]
+            # Team by team, since a driver loads a team's neighbouring sums at once.
+            own = list(itertools.product(range(count), range(partners)))
+            parts = (
+                [shares[place(team, row, first + n, partner)] for n, partner in own] for team in range(teams)
+            )
+            totals = functools.reduce(add_each, parts)
             row, first, sums = block.first_row + row, block.first_column + first, totals
             if linear.reads_halves:
                 again = functools.partial(sums_in_f32, kernel, linear, block.batch, row, first, count)

@@ -66,8 +66,15 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     rows, partners = min(linears[0].sizes.rows, target.vector_rows), len(linears[0].contractions)
     depth = min(32, max(steps_per_load(x.right) for linear in linears for x in linear.contractions))
     # Small subgroups pass most of their sums through workgroup memory, which then limits the occupancy.
-    width = min(4, max(_FEW_SUMS, target.subgroup) // rows)
-    tile = VectorConfig(rows=rows, columns=power_of_two(width // partners), depth=depth, packed_dot=packed)
+    sums, first = max(_FEW_SUMS, target.subgroup), linears[0].contractions[0]
+    # An input that takes instructions of its own is shared by four columns, at the cost of the rows.
+    is_computed = first.product_type == "f32" and (
+        stored_type(first.left) != "f32" or bool(prologue_of(first.op.parent))
+    )
+    down = -(-4 * rows // sums) if is_computed else 1
+    rows = -(-rows // down)
+    columns = power_of_two(min(4, sums // rows) // partners)
+    tile = VectorConfig(rows=rows, down=down, columns=columns, depth=depth, packed_dot=packed)
     while max(_registers(tile, linear) for linear in linears) > target.registers:
         if tile.rows > 1 and (tile.columns == 1 or tile.columns * partners <= 2 < tile.rows // 2):
             tile = replace(tile, rows=-(-tile.rows // 2), down=2 * tile.down)
