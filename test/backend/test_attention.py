@@ -13,12 +13,15 @@ import torch.nn.functional as F
 import pipeline
 import pipeline_kernels
 from backend.attentions import MASKS, Attention, check, uses_matrices
-from backend.harness import compiled, dispatches, imported, kinds, parsed, run
+from backend.harness import compiled, dispatches, imported, kinds, module_of, parsed, run
 from backend.targets import H100, as_gpu
 from frontends.harness import Function
 from onnx_import.graphs import Graph, floats
 from pipeline._driver.assemble import isolate_dispatch
 from pipeline._runtime.kernel_statistics import kernel_statistics
+from pipeline._tensor_ops.attention import attention as tensor_attention
+from pipeline._tensor_ops.attention import causal_mask
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline.runtime import Device
 from support.cases import relative_error
 from support.drivers import RADV
@@ -106,6 +109,25 @@ def test_keys_before_a_window_are_not_read(variant, keys, matrix_driver):
     target = as_gpu(device, parallelism=65536) if variant else "software"
     artifact = check(attention, device, target, variant and {"variant": variant}, precision="f16")
     assert launch(artifact)[1] == 1 + (keys > 256)
+
+
+@pytest.mark.parametrize("window", [0, 5])
+def test_a_causal_mask_needs_no_first_key_unless_it_has_a_window(window):
+    def attend(*inputs):
+        x, places = map(Tensor.of, inputs)
+        return tensor_attention(x, x, x, [causal_mask(places, 12, window)]).value
+
+    module = module_of(attend, np.zeros((2, 12, 8), np.float32), np.arange(12, dtype=np.int32))
+    assert ("pipeline.first_key" in compiled(module, "amd").manifest.problems) == bool(window)
+
+
+def test_an_edit_that_shows_keys_before_the_first_is_refused(tmp_path):
+    module, path = Attention(1, 1, 2, 16, 8, 8, "window").module(), tmp_path / "edited.mlir"
+    path.write_text(str(module))
+    text = str(pipeline.lower(path, "form-attention", target="amd"))
+    path.write_text(text.replace("arith.cmpi sge", "arith.cmpi sle"))
+    with pytest.raises(pipeline.PipelineError, match="around a softmax"):
+        pipeline.compile(path)
 
 
 @pytest.mark.models

@@ -117,6 +117,11 @@ class Attention:
         )
         return groups, self.heads * (minimum(queries, self.row_limit) if self.row_limit else queries)
 
+    def tiles(self, height: int) -> tuple[Dim, int, Dim]:
+        """How many groups, parts, and tiles of rows a call has."""
+        groups, rows = self.counts
+        return groups, self.parts, -(-rows // height)
+
     @cached_property
     def groups(self) -> int:
         return max(most(self.counts[0]), 1)

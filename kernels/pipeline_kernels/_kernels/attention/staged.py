@@ -102,8 +102,7 @@ class _Plan:
 
     @property
     def counts(self) -> tuple[Dim, int, Dim]:
-        groups, rows = self.attention.counts
-        return groups, self.attention.parts, -(-rows // self.height)
+        return self.attention.tiles(self.height)
 
     @property
     def blocks(self) -> int:

@@ -50,6 +50,9 @@ def on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig |
         slab = config.slab(linears[0], target)
         in_flight = _VECTORS_IN_FLIGHT * -(-config.rows * config.columns * partners // 8)
         stage = in_flight * config.workgroup // (slab.lines * slab.iteration_vectors)
+        if _registers(replace(config, stage=power_of_two(stage)), linears[0], target) > target.max_registers:
+            # The factors of fewer groups may fit.
+            stage = min(stage, 2 * slab.group_iterations)
         return replace(config, stage=power_of_two(min(stage, slab.iterations))).legal(linears, options)
 
     def count(config: MatrixConfig) -> int:
@@ -66,7 +69,7 @@ def on_matrices(linears: list[Linear], options: KernelOptions) -> MatrixConfig |
         is_busy = config.rows * config.columns * partners <= 8 or is_paired
         return is_busy and all(_registers(config, x, target) <= target.max_registers for x in linears)
 
-    blocks = (LARGEST_BLOCK, *BLOCKS, _FLAT_BLOCK) if linears[0].factor_counts[0] else BLOCKS
+    blocks = [LARGEST_BLOCK, *BLOCKS, _FLAT_BLOCK] if linears[0].factor_counts[0] else [*BLOCKS]
     blocks += _LOW_BLOCKS if linears[0].sizes.rows <= FEW_BLOCKS * target.vector_rows else ()
     configs = (config for block in blocks if isinstance(config := deepest(*block), MatrixConfig))
     return min(filter(is_suitable, configs), key=duration, default=None)

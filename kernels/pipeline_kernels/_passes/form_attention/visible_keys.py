@@ -77,8 +77,9 @@ def visible_keys(
     """
     masks = [mask for mask in _masks(path, reads_scores) if mask.term.depends_on(point[2])]
     if not masks:
-        size = None if valid is None else build.fill([1, 1], size_value(valid, "i32"))
-        return VisibleKeys(size and Term(size, (ZERO, ZERO), is_pinned=True))
+        if valid is None:
+            return VisibleKeys(None)
+        return VisibleKeys(Term(build.fill([1, 1], size_value(valid, "i32")), (ZERO, ZERO), is_pinned=True))
     space = tuple(x if any(mask.term.depends_on(x) for mask in masks) else ZERO for x in point)
     keys = point[2].high + 1
 
