@@ -1,9 +1,9 @@
-"""Int8 convolutions whose channels fill no whole word or vector, against PyTorch."""
+"""Convolutions whose channels fill no whole word or vector, against PyTorch."""
 
 import pytest
 import torch
 import torch.nn.functional as F
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
 from backend.harness import compiled, dispatches, imported, kinds, run
@@ -21,6 +21,7 @@ LAYERS = {
     "1-D": ((2, 6, 900), (20, 6, 5), {"padding": 4, "dilation": 2}, 40),
     "58 channels": ((1, 58, 14, 14), (58, 58, 1, 1), {}, 60),
     "10 channels": ((1, 10, 15, 15), (34, 10, 3, 3), {"padding": 1}, 108),
+    "7x7 map": ((1, 128, 7, 7), (12, 128, 3, 3), {"padding": 1}, 1152),
     "24 channels": ((1, 24, 28, 28), (40, 24, 1, 1), {}, 24),
     "88 channels": ((1, 88, 14, 14), (36, 88, 1, 1), {}, 88),
 }
@@ -55,6 +56,19 @@ def test_so_it_does_on_matrices(name, matrix_driver):
     (function, x), device = layer(name), Device()
     artifact = compiled(imported(Function(function), x), as_gpu(device, parallelism=256))
     assert_array_equal(run(artifact, x, device=device), function(x))
+
+
+@pytest.mark.models
+def test_the_fourth_channel_of_a_float_image_turns_no_infinity_into_nan(device):
+    x, w = torch.randn(1, 3, 37, 40), torch.rand(16, 3, 7, 7) + 0.1
+    x[0, 0, 9, 9] = torch.inf
+
+    def function(x):
+        return F.conv2d(x, w, padding=3, stride=2)
+
+    artifact = compiled(imported(Function(function), x), as_gpu(device, "mali"))
+    assert "K=196 " in dispatches(artifact)[-1].description
+    assert_allclose(run(artifact, x, device=device), function(x), 1e-4, 1e-4)
 
 
 @pytest.mark.models

@@ -47,6 +47,14 @@ class Window:
         return Window(area // width, width, groups * depth, span) if is_regular else None
 
 
+def line_width(left: ir.Value) -> int:
+    """How many consecutive rows of a convolution's operand lie on one line of its image."""
+    _, row, *_ = loops = variables("window", shape_of(left))
+    generic = Generic(left.owner.operation)
+    point = generic.point_of(0, loops) if generic.first_output else ()
+    return min([row.high + 1, *(n for index in point for n in _divisors(index, row))])
+
+
 def _divisors(index: Index, variable: Index) -> Iterator[int]:
     """By which an index cuts a variable into digits."""
     for atom, _ in index.terms:

@@ -94,6 +94,11 @@ class Target:
         return min(self.max_workgroup_size, self.max_subgroups * self.subgroup)
 
     @property
+    def has_few_registers(self) -> bool:
+        """Whether a tile of floats spills unless it keeps little else."""
+        return self.registers <= 64
+
+    @property
     def max_keys(self) -> int:
         """Of one attention kernel, whose loop takes two a step."""
         return 2 * self.max_loop_steps

@@ -10,7 +10,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.window import Window
 from pipeline_kernels._kernels.choice import Choice
 from pipeline_kernels._kernels.config import Config
-from pipeline_kernels._kernels.depthwise.tiled import FEW_REGISTERS, DepthwiseConfig
+from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
 from pipeline_kernels._kernels.elementwise.choice import general_config
 from pipeline_kernels._kernels.linear.choice import scheme_of, shape_text
 from pipeline_kernels._kernels.sizing import even_share
@@ -70,7 +70,7 @@ def _default(contraction: Contraction, window: Window, target: Target) -> Depthw
     is_unrolled, is_packed = window.taps <= _UNROLLED, contraction.is_int8 and target.has_fast_dot
     # Floats that do not fill a vector each need an address, and a loop keeps a row's addresses at hand.
     channels = 2 if contraction.sizes.batch % 4 and contraction.product_type == "f32" else 4
-    positions = 4 if is_unrolled or is_packed or target.registers > FEW_REGISTERS else 3
+    positions = 4 if is_unrolled or is_packed or not target.has_few_registers else 3
     area = max(1, positions // contraction.sizes.columns)
     # A loop over the window's rows shares loads only along a row.
     heights = (2, 1, area) if is_unrolled else (1, 2, area)

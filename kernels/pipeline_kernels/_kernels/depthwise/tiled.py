@@ -31,8 +31,6 @@ from pipeline_kernels._targets import Target
 
 _MOST_SIDE, _MOST_DEPTH = 16, 64
 _MOST_SUMS = 128
-# With no more than these, a patch of floats must be small, or it spills.
-FEW_REGISTERS = 64
 
 
 class _Line(NamedTuple):
@@ -93,7 +91,7 @@ class DepthwiseConfig(Config):
         if _has_channels_last(kernel, contraction):
             self._emit(kernel, linear, window, order=(0, 1, 2, 3))
         else:
-            is_tight = contraction.product_type == "f32" and kernel.target.registers <= FEW_REGISTERS
+            is_tight = contraction.product_type == "f32" and kernel.target.has_few_registers
             turned = replace(self, channels=1, width=self.width * min(self.channels, 2 if is_tight else 4))
             turned.legal(contraction, window, kernel.target)._emit(kernel, linear, window, order=(0, 3, 1, 2))
 

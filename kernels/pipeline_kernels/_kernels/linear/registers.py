@@ -7,6 +7,7 @@ of a ragged shape has invocations to spare.
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,6 +26,8 @@ from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
 _MAX_PRODUCTS = 2048
+# Steps. A shorter tap would spend much of its time on finding its addresses.
+_LONG_TAP = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,8 +93,16 @@ def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: In
 def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index = ZERO) -> list[Reg]:
     b, sizes, is_scaled = kernel.b, tile.linear.sizes, tile.linear.is_scaled
     iterations, rest = divmod(sizes.depth, config.depth)
-    # Lanes share out the groups where there are enough, and else the steps within each.
-    group_lane, step_lane = (lane, ZERO) if sizes.groups > max(lane.high, 1) else (ZERO, lane)
+    # Lanes share out the groups where there are enough, and else the steps within each. On a GPU they share
+    # a convolution's channels if those divide evenly, as nine taps never do.
+    target, is_even = kernel.target, not is_scaled and not rest and iterations % (lane.high + 1) == 0
+    by_groups = sizes.groups > max(lane.high, 1) and (target.simd_lanes or not is_even)
+    group_lane, step_lane = (lane, ZERO) if by_groups else (ZERO, lane)
+
+    def add_tap(group: Index, totals: list[Reg]) -> list[Reg]:
+        """Finds each row's place in the image anew, since that would take two more registers."""
+        with b.without_hoisting():
+            return add_group(group, totals)
 
     def add_group(group: Index, totals: list[Reg]) -> list[Reg]:
         take = partial(add_products, kernel, tile, group, packed=config.packed_dot)
@@ -107,7 +118,13 @@ def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index 
         sums = b.loop(rest, sums, lambda step, x: take(step + iterations * config.depth, 1, x), step_lane)
         return apply_scales(kernel, tile, group, totals, sums) if is_scaled else sums
 
-    return b.loop(sizes.groups, tile.zeros(b, tile.linear.accumulator), add_group, group_lane)
+    is_tight = target.has_few_registers and not target.simd_lanes and not is_scaled and sizes.groups > 1
+    # A driver that unrolls a short sum loads more than it has registers for. Only unrolling a ragged one
+    # makes its addresses constant.
+    keeps_loops = rest <= 1 and not (config.packed_dot or target.simd_lanes)
+    with b.keeping_loops() if keeps_loops else nullcontext():
+        add = add_tap if is_tight and sizes.depth >= _LONG_TAP else add_group
+        return b.loop(sizes.groups, tile.zeros(b, tile.linear.accumulator), add, group_lane)
 
 
 def _tile_counts(linear: Linear, config: RegistersConfig) -> tuple[Dim, Dim, Dim]:

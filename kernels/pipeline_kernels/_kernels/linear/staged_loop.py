@@ -1,6 +1,6 @@
 """The staged kernel's loop: it fills a stage, and adds that stage's products to each tile."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,7 +31,8 @@ class StagedLoop:
         count = -(-stage.iterations // stage.length)
         limit = linear.iterations(kernel, stage.length * stage.depth, count)
         zeros = self.tile.zeros(kernel.b, linear.accumulator)
-        return self._add_rest(kernel.b.loop(count, zeros, partial(self._add_stage, local), limit=limit))
+        with kernel.b.keeping_loops() if self._is_gpu else nullcontext():
+            return self._add_rest(kernel.b.loop(count, zeros, partial(self._add_stage, local), limit=limit))
 
     @property
     def _is_gpu(self) -> bool:

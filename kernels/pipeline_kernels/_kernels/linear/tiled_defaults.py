@@ -5,6 +5,7 @@ import math
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
 from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, stored_type
+from pipeline_kernels._analysis.window import line_width
 from pipeline_kernels._kernels.linear.config import TileConfig
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
@@ -55,10 +56,12 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
             float_products=not packed,
             half_products=in_halves,
         )
-    high, depth = (
-        even_share(sizes.rows, high if has_blocks else _SIDE),
-        _packed_depth(linears) if packed else 8,
-    )
+    high = high if has_blocks else _SIDE
+    # Where a tile may span two lines of an image, each row keeps its own address and test for padding.
+    if target.has_few_registers and sizes.groups > 1 and not is_scaled and line_width(first.left) % high:
+        high -= 1
+    high = even_share(sizes.rows, high)
+    depth = _packed_depth(linears) if packed else 4 if sizes.depth % 8 == 4 else 8
     wide = max(1, min(wide, _SIDE) // partners)
     lanes = lanes_for(tiles(high, wide * partners), sizes.groups * sizes.depth // depth // 2, target)
     return RegistersConfig(

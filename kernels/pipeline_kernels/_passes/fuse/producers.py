@@ -90,7 +90,7 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
         is_concat = op.name == "tensor.concat"
         return [(value, op, 1 if is_concat else steps / max(size_of(value), 1)) for value in read_values(op)]
     if ROLE.get(op) == Role.PADDED_CHANNELS:
-        # One invocation writes a word, so it computes a channel that is repeated only once.
+        # What it reads for the new channels is dropped.
         return [(generic.operands[0], op, 1)]
     reads: list[tuple[ir.Value, object, int]] = [
         (x, None, 1) for x in captured_values(op) if not is_tensor(x)
