@@ -25,6 +25,7 @@ def as_gpu(device, profile="nvidia", **changes):
         "stages_tiles",
         "slow_conversions",
         "unpacking",
+        "slow_shuffles",
         "simd_lanes",
         "emulates_dot",
         "half_products",

@@ -203,11 +203,14 @@ class Kernel:
     ) -> list[Reg]:
         """An all-reduce among lanes that are `stride` invocations apart, by shuffles as far as they reach."""
         span, reach = (lane.high + 1) * stride, stride
+        # Lanes that span subgroups meet at a barrier in any case.
+        avoids_shuffles = self.target.slow_shuffles and span > self.target.subgroup and len(values) == 1
         while reach < span:
             words = [value.select(1, 0) if value.kind == "i1" else value for value in values]
-            if 2 * reach <= self.target.subgroup:
+            fits = self._fits_shared_memory(len(words) * self.workgroup // reach * stride)
+            if 2 * reach <= self.target.subgroup and not (fits and avoids_shuffles):
                 shares = [words, self._shuffle(words, reach)]
-            elif self._fits_shared_memory(len(words) * self.workgroup // reach * stride):
+            elif fits:
                 shares = self._exchange(words, stride, reach, min(span // reach, _MOST_SHARES))
             else:
                 shares = [words, self._swap(words, reach)]

@@ -90,10 +90,9 @@ class Reg:
 
     def made_by(self, name: str) -> tuple[Reg, int] | None:
         """The operands, if this is the result of that op on a register and a constant."""
-        match self.origin:
-            case op, first, Reg(constant=int(second)) if op == name:
-                return first, second
-        return None
+        if self.origin is None or self.origin[0] != name or self.origin[2].constant is None:
+            return None
+        return self.origin[1], int(self.origin[2].constant)
 
     def _binary(self, on_integers: str, on_floats: str, other: Reg | float) -> Reg:
         if self.kind == "f32":

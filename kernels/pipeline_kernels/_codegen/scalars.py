@@ -174,8 +174,8 @@ def convert(value: Scalar, source: str, target: str, *, signed: bool = True) -> 
     is_large = not signed and bit_width(source) >= 32
     if word.constant is not None and not is_large:
         return floats.round_to(b.constant(word.constant, "f32"), target)
-    if (bit_width(source) <= 16 or is_short) and (number := codes.as_float(word)):
-        return floats.round_to(number, target)
+    if (bit_width(source) <= 16 or is_short) and (exact := codes.as_float(word)):
+        return floats.round_to(exact, target)
     return floats.round_to(b.pure("arith.uitofp" if is_large else "arith.sitofp", "f32", word), target)
 
 

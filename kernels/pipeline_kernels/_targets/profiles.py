@@ -68,7 +68,7 @@ PROFILES = {
         ),
         replace(_DESKTOP, name="intel", subgroup=8, parallelism=8192, unpacking="bytes"),
         replace(_MOBILE, name="adreno", subgroup=32, registers=96, tile=(8, 4), unpacking="mantissa"),
-        replace(_MOBILE, name="mali", subgroup=4, max_registers=64, unpacking="bytes"),
+        replace(_MOBILE, name="mali", subgroup=4, slow_shuffles=True, max_registers=64, unpacking="bytes"),
         Target(
             "apple",
             features=_COMMON | _NARROW_STORES | {"float16", "round_float16"},

@@ -56,6 +56,8 @@ class Target:
     stages_tiles: bool = False
     # Whether turning an integer into a float is several times slower than adding.
     slow_conversions: bool = False
+    # Whether a shuffle may take hundreds of instructions, as under Mesa on Mali.
+    slow_shuffles: bool = False
     # How codes of under a byte become floats: by "shifts", or in "bytes", "halves" or a "mantissa".
     unpacking: str = "shifts"
     # A CPU runs invocations as SIMD lanes. A load is then cheap only if they all want the same address.

@@ -108,7 +108,8 @@ class VectorConfig(TileConfig):
         def take(first: Index, count: int, totals: list[Reg]) -> list[Reg]:
             run = min(count, sizes.depth)
             for start in (first + done for done in range(0, count, run)):
-                totals = self._add_run(kernel, tile, *unflatten(start, sizes[3:]), run, totals)
+                group, step = unflatten(start, sizes[3:])
+                totals = self._add_run(kernel, tile, group, step, run, totals)
             return totals
 
         iterations, rest = divmod(sizes.groups * sizes.depth, self.depth)

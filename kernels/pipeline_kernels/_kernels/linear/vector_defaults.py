@@ -6,7 +6,8 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.blocks import BLOCK
-from pipeline_kernels._analysis.contraction import steps_per_load, stored_type
+from pipeline_kernels._analysis.contraction import Contraction, steps_per_load, stored_type
+from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._analysis.terms import Term, longest_run
@@ -21,7 +22,7 @@ from pipeline_kernels._targets import Target
 _LEAST_WORKGROUP = 64
 # With this many lanes, a load reads 256 contiguous bytes of each panel.
 _LEAST_LANES = 4
-# Registers for addresses and counters.
+# Registers for addresses and counters. Blocks of sorted rows take as many again.
 _OVERHEAD = 8
 _FEW_SUMS, _LONG_LOOP = 16, 8
 
@@ -68,9 +69,7 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     # Small subgroups pass most of their sums through workgroup memory, which then limits the occupancy.
     sums, first = max(_FEW_SUMS, target.subgroup), linears[0].contractions[0]
     # An input that takes instructions of its own is shared by four columns, at the cost of the rows.
-    is_computed = first.product_type == "f32" and (
-        stored_type(first.left) != "f32" or bool(prologue_of(first.op.parent))
-    )
+    is_computed = first.product_type == "f32" and (stored_type(first.left) != "f32" or _is_normed(first))
     down = -(-4 * rows // sums) if is_computed else 1
     rows = -(-rows // down)
     columns = power_of_two(min(4, sums // rows) // partners)
@@ -83,6 +82,13 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
         else:
             break
     return tile
+
+
+def _is_normed(contraction: Contraction) -> bool:
+    """Whether its input is computed from the results of a prologue."""
+    results = {result for generic in prologue_of(contraction.op.parent) for result in generic.op.results}
+    terms = Term(contraction.left, variables("input", shape_of(contraction.left))).walk(into=lambda _: True)
+    return bool(results) and any(term.element and term.element.value in results for term in terms)
 
 
 def _registers(tile: VectorConfig, linear: Linear) -> int:
@@ -100,5 +106,7 @@ def _registers(tile: VectorConfig, linear: Linear) -> int:
             # The sums of a group are done with by the time that its factors are computed.
             column += tile.rows - 2 * groups
         inputs = tile.rows * (min(width, 4) if linear.product_type == "f32" else tile.depth // 4)
-    norms = len(prologue_of(linear.contractions[0].op.parent)) * (tile.rows + 3)
-    return width * column + inputs + norms + _OVERHEAD
+    first = linear.contractions[0]
+    norms = len(prologue_of(first.op.parent)) * tile.rows + 3 * _is_normed(first)
+    overhead = _OVERHEAD if block_experts(first.op.parent) is None else 2 * _OVERHEAD
+    return width * column + inputs + norms + overhead

@@ -5,7 +5,7 @@ import itertools
 from torch_mlir import ir
 
 from pipeline_ir.values import shape_of, size_of
-from pipeline_kernels._analysis.index import Index, unflatten
+from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg
@@ -13,6 +13,8 @@ from pipeline_kernels._kernels.reductions.rows import reduce_rows
 
 # An invocation reads this many elements in one load. A second would take longer than a barrier.
 _SHORT_SHARE = 4
+# Each invocation takes so few elements by itself, sooner than it could shuffle.
+_TINY = 8
 # A subgroup of this size is soon through any row.
 _LARGE_SUBGROUP = 32
 
@@ -30,7 +32,9 @@ def hold_prologue(kernel: Kernel, local: Index) -> None:
         points = [
             tuple(map(Index, x)) for x in itertools.product(*map(range, shape_of(generic.op.results[0])))
         ]
-        totals = reduce_rows(kernel, generic, points, local % team if is_alone else local)
+        lane = local % team if is_alone else local
+        is_tiny = len(points) * generic.reduced_size <= _TINY
+        totals = reduce_rows(kernel, generic, points, ZERO if is_tiny else lane)
         for n, result in enumerate(generic.op.results):
             kernel.elements.hold(result, [at_point[n] for at_point in totals])
 
