@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pipeline_ir.layout import power_of_two
-from pipeline_ir.sizes import Dim, least, maximum
+from pipeline_ir.sizes import Dim, Extent, least, maximum
 from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
 from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.registers import Reg
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.reductions.prologue import hold_prologue, write_for_others
@@ -47,18 +46,28 @@ class LinearConfig(Config):
         others = [value for value in kernel.outputs if not any(value in linear.outputs for linear in linears)]
         counts[0] = maximum(counts[0], 1) if others else counts[0]
         with kernel.launch(sum(counts), self.workgroup) as (workgroup, local):
-
-            def emit_part(n: int, number: Index) -> None:
-                with kernel.b.when(_has_work(kernel, linears[n], number, counts[n])):
-                    self.emit_workgroup(kernel, linears[n], number, local)
-
             hold_prologue(kernel, local)
-            kernel.share_out(workgroup, counts, emit_part)
+            kernel.share_out(
+                workgroup, counts, lambda n, number: self._emit_part(kernel, linears[n], number, local)
+            )
             # Other results follow from the prologue alone. The workgroups that every call runs write them.
             sure = least(sum(counts))
             for result in others:
                 with kernel.b.when(kernel.b.below(workgroup, sure)):
                     write_for_others(kernel, result, workgroup.clamp(0, sure - 1) * self.workgroup + local)
+
+    def _emit_part(self, kernel: Kernel, linear: Linear, workgroup: Index, local: Index) -> None:
+        """Of sorted rows, the empty blocks come last. So a workgroup whose first block is one has no work."""
+        experts, (batches, *others) = block_experts(kernel.function), linear.extents
+        if experts is None or experts.loop_sizes != (batches.padded,) or not batches.is_prefix:
+            return self.emit_workgroup(kernel, linear, workgroup, local)
+        # The grid already stops at the call's last block, so the shader need not know their number.
+        linear = replace(linear, extents=(Extent.whole(batches.padded), *others))
+        per_block = -(-self.workgroups(linear, kernel.target) // batches.padded)
+        block, _ = kernel.call_sizes.unflatten(workgroup, (batches.padded, per_block))
+        first_slot = kernel.elements.register(experts.operands[0], *experts.point_of(0, (block,)))
+        with kernel.b.when(first_slot >= 0):
+            self.emit_workgroup(kernel, linear, workgroup, local)
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
         columns = max(1, min(self.columns, _MAX_SIDE, max(linear.sizes.columns for linear in linears)))
@@ -69,16 +78,6 @@ class LinearConfig(Config):
             workgroup=power_of_two(min(self.workgroup, target.max_workgroup_size)),
             narrow_indices=self.narrow_indices and "int16" in target.features,
         )
-
-
-def _has_work(kernel: Kernel, linear: Linear, workgroup: Index, workgroups: Dim) -> Reg:
-    """False in the empty blocks of sorted rows. Those come last, so a workgroup's first block decides."""
-    experts, batches = block_experts(kernel.function), linear.counts[0]
-    if experts is None or experts.loop_sizes != linear.contractions[0].sizes[:1]:
-        return kernel.b.constant(True, "i1")
-    block, _ = kernel.call_sizes.unflatten(workgroup, (batches, -(-workgroups // batches)))
-    first_slot = experts.point_of(0, (kernel.call_sizes.place(linear.extents[0], block),))
-    return kernel.elements.register(experts.operands[0], *first_slot) >= 0
 
 
 def writes_blocks(linears: list[Linear]) -> bool:

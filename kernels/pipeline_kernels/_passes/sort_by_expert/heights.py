@@ -12,8 +12,9 @@ from pipeline_ir.sizes import Dim, Extent, least, maximum, minimum, most
 from pipeline_kernels._kernels.selection.samples import row_limits
 from pipeline_kernels._targets import Target
 
-# A GPU has no kernel that suits 16 rows. A CPU's tallest tile has 32.
+# A GPU has no kernel that suits 16 rows. On a CPU, or with few registers, no workgroup covers over 32.
 _ON_GPU, _ON_CPU = (1, 2, 4, 8, 32, 64, 128), (1, 2, 4, 8, 16, 32)
+_FEW_REGISTERS = 64
 # Loading and decoding a weight takes about as long as this many products with it.
 _WEIGHT_COST = 8
 
@@ -33,6 +34,7 @@ class Blocks:
     def plan(pairs: Dim, experts: int, most_rows: int, target: Target) -> "Blocks | None":
         """The best that have at most `most_rows` in all. None if that leaves each one row."""
         heights = _ON_CPU if target.simd_lanes else _ON_GPU
+        heights = tuple(x for x in heights if x <= _ON_CPU[-1] or target.max_registers > _FEW_REGISTERS)
         best = min(heights, key=lambda height: _cost(height, most(pairs) / experts, target))
         plans = (_up_to(height, pairs, experts, target) for height in reversed(heights) if 1 < height <= best)
         fitting = (plan for plan in plans if math.prod(plan.shape) <= most_rows)
@@ -43,21 +45,23 @@ def _up_to(tallest: int, pairs: Dim, experts: int, target: Target) -> Blocks:
     """Smaller calls take the heights for which a linear has a variant."""
     limits = row_limits(target, needs_tall_tiles=True, is_linear=True)
     heights = [*(limit for limit in limits if 2 * limit <= tallest), tallest]
-    height, count = heights[0], _most_blocks(most(pairs), tallest, experts)
+    height, count, padded = 1, pairs, _most_blocks(most(pairs), tallest, experts)
     for low, high in pairwise(heights):
         # The most pairs that the lower height suits.
         limit = next(
             (n - 1 for n in range(experts, most(pairs)) if _is_cheaper(high, low, n / experts, target)),
             most(pairs) - 1,
         )
-        height += (high - low) * minimum(maximum(pairs - limit, 0), 1)
-        count = max(count, _most_blocks(limit, low, experts)) if least(pairs) <= limit else count
-    return Blocks(Extent.of([(count, _most_blocks(pairs, height, experts))]), Extent.of([(tallest, height)]))
+        is_past = minimum(maximum(pairs - limit, 0), 1)
+        height += (high - low) * is_past
+        count += (_most_blocks(pairs, high, experts) - _most_blocks(pairs, low, experts)) * is_past
+        padded = max(padded, _most_blocks(limit, low, experts)) if least(pairs) <= limit else padded
+    return Blocks(Extent.of([(padded, count)]), Extent.of([(tallest, height)]))
 
 
-def _most_blocks(pairs: Dim, height: Dim, experts: int) -> Dim:
+def _most_blocks(pairs: Dim, height: int, experts: int) -> Dim:
     """However unevenly the pairs are routed."""
-    return minimum(pairs, (pairs + experts * (height - 1)) // height)
+    return (pairs + experts * (height - 1)) // height
 
 
 def _is_cheaper(height: int, other: int, mean: float, target: Target) -> bool:
