@@ -57,9 +57,9 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
             half_products=in_halves,
         )
     high = high if has_blocks else _SIDE
-    # Where a tile may span two lines of an image, each row keeps its own address and test for padding.
-    if target.has_few_registers and sizes.groups > 1 and not is_scaled and line_width(first.left) % high:
-        high -= 1
+    # Where a tile may pass the end of an image's line, or the last row, each row keeps its own address.
+    if target.has_few_registers and not is_scaled and (packed or sizes.groups > 1):
+        high -= bool((line_width(first.left) if sizes.groups > 1 else sizes.rows) % high)
     high = even_share(sizes.rows, high)
     depth = _packed_depth(linears) if packed else 4 if sizes.depth % 8 == 4 else 8
     wide = max(1, min(wide, _SIDE) // partners)
