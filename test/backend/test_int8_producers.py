@@ -6,7 +6,7 @@ import torch
 
 from backend.harness import compiled, dispatches, kinds, run, target_of
 from backend.stored import layers, random_matrix, rounded, with_outliers
-from backend.targets import as_gpu
+from backend.targets import as_gpu, opcodes
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.layers import gated
 from pipeline._tensor_ops.attention import attention
@@ -81,6 +81,14 @@ def check_gated_linear(device, target, config):
 @pytest.mark.parametrize("name", repeats(LINEARS, quick=["staged", "registers", "vector"]))
 def test_a_gated_linear(name, device):
     check_gated_linear(device, as_gpu(device, "amd"), LINEARS[name])
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", ["default", "staged", "registers"])
+def test_a_gated_linear_where_shuffles_are_slow(name, device):
+    artifact = check_gated_linear(device, as_gpu(device, "mali"), LINEARS[name])
+    gated_kernel = [kernel.kind for kernel in artifact.manifest.kernels].index("linear_w4a8")
+    assert name != "staged" or not opcodes(artifact.shaders[gated_kernel])["OpGroupNonUniformShuffleXor"]
 
 
 def test_a_gated_linear_on_matrices(matrix_driver):

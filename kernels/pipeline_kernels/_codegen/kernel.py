@@ -200,14 +200,23 @@ class Kernel:
         values: list[Reg],
         combine: Callable[[list[Reg], list[Reg]], list[Reg]],
         stride: int = 1,
+        *,
+        is_last: bool = False,
     ) -> list[Reg]:
-        """An all-reduce among lanes that are `stride` invocations apart, by shuffles as far as they reach."""
+        """An all-reduce among lanes that are `stride` invocations apart, by shuffles as far as they reach.
+
+        With `is_last`, the whole workgroup is here, and the kernel has all its other arrays.
+        """
         span, reach = (lane.high + 1) * stride, stride
         # Lanes that span subgroups meet at a barrier in any case.
-        avoids_shuffles = self.target.slow_shuffles and span > self.target.subgroup and len(values) == 1
+        may_wait = is_last or span > self.target.subgroup
+        avoids_shuffles = self.target.slow_shuffles and may_wait and len(values) == 1
+        # It leaves room for a `_swap`, or else for the arrays that are still to come.
+        memory = self.target.max_shared_memory
+        memory = memory - 4 * self.workgroup if is_last and avoids_shuffles else memory // 4
         while reach < span:
             words = [value.select(1, 0) if value.kind == "i1" else value for value in values]
-            fits = self._fits_shared_memory(len(words) * self.workgroup // reach * stride)
+            fits = self.shared_memory + 4 * (len(words) * self.workgroup // reach * stride) <= memory
             if 2 * reach <= self.target.subgroup and not (fits and avoids_shuffles):
                 shares = [words, self._shuffle(words, reach)]
             elif fits:
@@ -224,9 +233,6 @@ class Kernel:
             )
             values = functools.reduce(combine, list(typed))
         return values
-
-    def _fits_shared_memory(self, words: int) -> bool:
-        return self.shared_memory + 4 * words <= self.target.max_shared_memory // 4
 
     def _exchange(self, words: list[Reg], stride: int, reach: int, count: int) -> list[list[Reg]]:
         """Gathers the words of `count` neighbouring teams of `reach` invocations, which are already reduced.

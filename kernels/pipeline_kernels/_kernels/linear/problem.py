@@ -132,10 +132,19 @@ class Linear:
         results = (element for cover in self.outputs.values() for element in cover.values())
         return list(dict.fromkeys(x for result in results for x in result.walk() if x.reduces))
 
-    def write(self, kernel: Kernel, elements: Sequence[_Sums], lane: Index = ZERO, stride: int = 1) -> None:
+    def write(
+        self,
+        kernel: Kernel,
+        elements: Sequence[_Sums],
+        lane: Index = ZERO,
+        stride: int = 1,
+        *,
+        is_last: bool = False,
+    ) -> None:
         """Runs the epilogue. Each element is its `(b, m, n)`, its partners' sums, and whether to store it.
 
-        Invocations that differ in `lane`, and lie `stride` apart, hold neighbouring columns.
+        Invocations that differ in `lane`, and lie `stride` apart, hold neighbouring columns. `is_last` is as
+        for `Kernel.across_lanes`.
         """
         space, call_sizes = variables("tile", self.contractions[0].sizes[:3]), kernel.call_sizes
         results = [contraction.result for contraction in self.contractions]
@@ -151,7 +160,7 @@ class Linear:
             blocks = defaultdict[Point, list[_Place]](list)
             for place in places:
                 blocks[place.point(reduction.point)].append(place)
-            _reduce_blocks(kernel, reduction, list(blocks.values()), lane, stride)
+            _reduce_blocks(kernel, reduction, list(blocks.values()), lane, stride, is_last)
         writes: dict[ir.Value, list[Write]] = {value: [] for value in self.outputs}
         for (at, _, wanted), place in zip(elements, places, strict=True):
             wanted &= kernel.b.all_of(list(map(call_sizes.has, self.extents, at)))
@@ -195,7 +204,12 @@ class _Place:
 
 
 def _reduce_blocks(
-    kernel: Kernel, reduction: TileElement, blocks: list[list[_Place]], lane: Index, stride: int
+    kernel: Kernel,
+    reduction: TileElement,
+    blocks: list[list[_Place]],
+    lane: Index,
+    stride: int,
+    is_last: bool,
 ) -> None:
     """Each list has this invocation's places in one block."""
     generic, ((source, operand),) = Generic(reduction.value.owner.operation), reduction.operands.items()
@@ -208,8 +222,7 @@ def _reduce_blocks(
                 share = kernel.elements.run(generic, (*point, place.column % BLOCK), share)
         shares.append(share)
         starts.append(kernel.elements.starts(generic, (*point, ZERO)))
-    for places, (total,) in zip(
-        blocks, join_shares(kernel, generic, shares, starts, lane % lanes, stride), strict=True
-    ):
+    totals = join_shares(kernel, generic, shares, starts, lane % lanes, stride, is_last=is_last)
+    for places, (total,) in zip(blocks, totals, strict=True):
         for place in places:
             place.given[reduction.value] = total

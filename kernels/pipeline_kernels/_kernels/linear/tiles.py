@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
+from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.builder import KernelBuilder
 from pipeline_kernels._codegen.kernel import Kernel
@@ -91,7 +92,7 @@ class Tile:
     ) -> None:
         """`lane` and `stride` are as for `Linear.write`. `mend` may change each row's sums."""
         b, sizes, count = kernel.b, self.linear.sizes, len(self.linear.contractions)
-        span = self.width * count
+        span, is_alone = self.width * count, len(Contraction.all_in(kernel.function)) == count
 
         def write_row(row: Index, pending: list[Reg]) -> list[Reg]:
             row = self.first_row + row
@@ -105,7 +106,7 @@ class Tile:
                 )
                 for n, column in enumerate(self.columns)
             ]
-            self.linear.write(kernel, elements, lane, stride)
+            self.linear.write(kernel, elements, lane, stride, is_last=is_alone)
             # Registers cannot be indexed, so the loop writes the first row and shifts the others up.
             return pending[span:] + pending[-span:]
 

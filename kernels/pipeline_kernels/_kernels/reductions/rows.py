@@ -157,7 +157,14 @@ def neutral_of(kernel: Kernel, generic: Generic) -> list[Scalar]:
 
 
 def join_shares(
-    kernel: Kernel, generic: Generic, shares: _ByPoint, starts: _ByPoint, lane: Index, stride: int = 1
+    kernel: Kernel,
+    generic: Generic,
+    shares: _ByPoint,
+    starts: _ByPoint,
+    lane: Index,
+    stride: int = 1,
+    *,
+    is_last: bool = False,
 ) -> _ByPoint:
     """Combines the lanes' shares with each other, and with what the results held before."""
     combiners, types = _combiners(generic), [type_of(result) for result in generic.op.results]
@@ -170,7 +177,8 @@ def join_shares(
         )
 
     own, before = (to_registers([*itertools.chain(*values)]) for values in (shares, starts))
-    totals = from_registers(combine(kernel.across_lanes(lane, own, combine, stride), before), all_types)
+    joined = kernel.across_lanes(lane, own, combine, stride, is_last=is_last)
+    totals = from_registers(combine(joined, before), all_types)
     return [totals[at : at + len(types)] for at in range(0, len(totals), len(types))]
 
 
