@@ -85,7 +85,7 @@ def check(function, x, device, target, config=None):
     return artifact
 
 
-@pytest.mark.parametrize("name", repeats(SHAPES, quick=["ragged", "wide", "tripled"]))
+@pytest.mark.parametrize("name", repeats(SHAPES, quick=["ragged", "tripled"]))
 def test_a_window_of_any_shape(name, device):
     artifact = check(*channels_last(*layer(name)), device, gpu(device))
     assert kinds(artifact) == {"depthwise_w8a8": 1}
@@ -149,7 +149,8 @@ def test_requantized_layers_pass_whole_words_of_channels(device):
     assert middle["OpLoad"] < 32 and middle["OpStore"] == 4
 
 
-@pytest.mark.parametrize("name", repeats(["3x3", "strided", "1-D", "doubled", "3-D"], quick=["strided"]))
+@pytest.mark.models
+@pytest.mark.parametrize("name", ["3x3", "strided", "1-D", "doubled", "3-D"])
 def test_ranges_of_sizes(name, disguised):
     (function, x), device = layer(name), disguised()
     batch, channels, *sides = x.shape
@@ -161,11 +162,13 @@ def test_ranges_of_sizes(name, disguised):
             assert_array_equal(model(x), function(x))
 
 
+@pytest.mark.models
 def test_a_device_with_matrices_needs_no_sums_of_the_input():
     function, x = layer("3x3", *SCHEMES["zero points"])
     assert kinds(compiled(imported(Function(function), x), H100)) == {"depthwise_w8a8": 1}
 
 
+@pytest.mark.models
 def test_a_batch_of_matrix_vector_products_has_no_window():
     module = imported(Function(torch.bmm), torch.ones(6, 9, 5), torch.ones(6, 5, 1))
     assert kinds(compiled(module)) == {"depthwise_f32": 1}

@@ -131,14 +131,14 @@ def _padded_input(left: ir.Value, axis: int, copy_of: Callable[[ir.Value, int], 
         assert read is not None
         return recompute([Term(generic.yields[0], loops)], space, {read: code})[0]
 
-    maps = [[affine_expr(index, space) for index in point], range(len(shape))]
-    return build.generic([copy], [build.empty(shape, type_of(left))], maps, body)[0]
+    exprs = [affine_expr(index, space) for index in point]
+    return build.generic([copy], [build.empty(shape, type_of(left))], [exprs, range(len(shape))], body)[0]
 
 
 def _padded_weights(right: ir.Value, channels: int) -> ir.Value:
     batches, columns, groups, _ = shape_of(right)
-    codes = np.asarray(Evaluator().get(right)).reshape(batches, columns, -1, channels)
-    codes = np.pad(codes, [(0, 0)] * 3 + [(0, -channels % _RUN)]).reshape(batches, columns, -1)
+    pixels = np.asarray(Evaluator().get(right)).reshape(batches, columns, -1, channels)
+    codes = np.pad(pixels, [(0, 0)] * 3 + [(0, -channels % _RUN)]).reshape(batches, columns, -1)
     shape = (batches, columns, groups, codes.shape[2] // groups)
     batch, column, group, step = space = variables("right", shape)
     return materialize(
