@@ -21,11 +21,12 @@ def test_few_rows_of_any_scheme(scheme, rows, device):
     assert kinds(check(linear, device, target=as_gpu(device))) == {linear.scheme.kind: 1}
 
 
-@pytest.mark.parametrize("rows", [1, 2])
-def test_few_rows_take_one_barrier_and_scale_each_group_once(rows):
+@pytest.mark.parametrize("rows", [1, 8])
+def test_few_rows_take_one_barrier_and_one_row_scales_each_group_once(rows):
     (shader,) = compiled(Linear("w4", rows, 4096, 4096).module(), H100).shaders
     count = opcodes(shader)
-    assert count["OpControlBarrier"] == 1 and count["OpGroupNonUniformShuffleXor"] and not count["OpFMul"]
+    assert count["OpControlBarrier"] == 1 and count["OpGroupNonUniformShuffleXor"]
+    assert rows > 1 or not count["OpFMul"]
 
 
 def test_a_description_counts_every_product():

@@ -55,8 +55,8 @@ class VectorConfig(TileConfig):
         return self.workgroup // self.tiles
 
     def scales_weights(self, linear: Linear) -> bool:
-        """Whether to scale each weight. For many rows that is cheap, and spares the sums of a group."""
-        return linear.product_type == "f32" and self.rows > 2
+        """Whether to scale each weight. Rows share that work, and it spares the sums of a group."""
+        return linear.product_type == "f32" and self.rows > 1
 
     def legal(self, linears: list[Linear], options: KernelOptions) -> TileConfig:
         target, sizes, partners = options.target, linears[0].sizes, len(linears[0].contractions)

@@ -46,7 +46,8 @@ def vector_config(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     config = replace(tile, columns=wide, across=workgroup // lanes // tile.down, workgroup=workgroup)
     # An f16 that the device cannot convert alone is worth sharing between two loads of the weights.
     is_long = sizes.rows == 1 and iterations >= _LONG_LOOP * lanes and "exact_float16" not in target.features
-    has_room = max(_registers(config, linear) for linear in linears) + 4 <= target.registers
+    group_sums = wide * len(linears[0].contractions) * -(-tile.depth // sizes.depth)
+    has_room = group_sums <= 4 <= target.registers - max(_registers(config, linear) for linear in linears)
     if is_long and has_room and _table_run(linears[0]) >= 2 * tile.depth:
         return replace(config, depth=2 * tile.depth)
     return config
@@ -98,13 +99,16 @@ def _registers(tile: VectorConfig, linear: Linear) -> int:
     # A column has its sums, two words while planes are joined, and each group's tables and factors.
     column = tile.rows + 2 * (bits.bit_count() > 1) + 4 * groups
     if tile.packed_dot:
+        if linear.is_scaled and not linear.has_offsets:
+            # A driver may leave adding the rows' products to the end.
+            column = max(column, 2 * tile.rows + 4)
         column, inputs = column + tile.depth // 4 + linear.has_offsets, tile.depth // 4
     else:
         # It also has the words that were loaded, and four steps of them decoded.
         column += tile.depth * bits // 32 + 4
         if linear.is_scaled and not tile.scales_weights(linear):
             # The sums of a group are done with by the time that its factors are computed.
-            column += tile.rows - 2 * groups
+            column += 1 - 2 * groups
         inputs = tile.rows * (min(width, 4) if linear.product_type == "f32" else tile.depth // 4)
     first = linear.contractions[0]
     norms = len(prologue_of(first.op.parent)) * tile.rows + 3 * _is_normed(first)
