@@ -73,7 +73,11 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     is_computed = first.product_type == "f32" and (stored_type(first.left) != "f32" or _is_normed(first))
     down = -(-4 * rows // sums) if is_computed else 1
     rows = -(-rows // down)
-    columns = power_of_two(min(4, sums // rows) // partners)
+    # Intel's driver computes all of an iteration's levels before their products, if they take arithmetic.
+    is_laborious = rows == 1 and any(
+        _has_computed_levels(x) for linear in linears for x in linear.contractions
+    )
+    columns = power_of_two(min(2 if is_laborious else 4, sums // rows) // partners)
     tile = VectorConfig(rows=rows, down=down, columns=columns, depth=depth, packed_dot=packed)
     while max(_registers(tile, linear) for linear in linears) > target.registers:
         if tile.rows > 1 and (tile.columns == 1 or tile.columns * partners <= 2 < tile.rows // 2):
@@ -83,6 +87,12 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
         else:
             break
     return tile
+
+
+def _has_computed_levels(contraction: Contraction) -> bool:
+    """Whether what its scales multiply follows from a code by a polynomial, as in IQ4."""
+    terms = Term(contraction.right, variables("level", shape_of(contraction.right))).walk(into=lambda _: True)
+    return contraction.scale is not None and any(term.name == "math.fma" for term in terms)
 
 
 def _is_normed(contraction: Contraction) -> bool:
