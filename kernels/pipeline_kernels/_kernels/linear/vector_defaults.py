@@ -47,7 +47,9 @@ def vector_config(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     # An f16 that the device cannot convert alone is worth sharing between two loads of the weights.
     is_long = sizes.rows == 1 and iterations >= _LONG_LOOP * lanes and "exact_float16" not in target.features
     group_sums = wide * len(linears[0].contractions) * -(-tile.depth // sizes.depth)
-    has_room = group_sums <= 4 <= target.registers - max(_registers(config, linear) for linear in linears)
+    has_room = (
+        group_sums <= 4 <= target.registers - max(_registers(config, linear, target) for linear in linears)
+    )
     if is_long and has_room and _table_run(linears[0]) >= 2 * tile.depth:
         return replace(config, depth=2 * tile.depth)
     return config
@@ -79,7 +81,7 @@ def _largest_tile(linears: list[Linear], target: Target, *, packed: bool) -> Vec
     )
     columns = power_of_two(min(2 if is_laborious else 4, sums // rows) // partners)
     tile = VectorConfig(rows=rows, down=down, columns=columns, depth=depth, packed_dot=packed)
-    while max(_registers(tile, linear) for linear in linears) > target.registers:
+    while max(_registers(tile, linear, target) for linear in linears) > target.registers:
         if tile.rows > 1 and (tile.columns == 1 or tile.columns * partners <= 2 < tile.rows // 2):
             tile = replace(tile, rows=-(-tile.rows // 2), down=2 * tile.down)
         elif tile.columns > 1:
@@ -102,7 +104,7 @@ def _is_normed(contraction: Contraction) -> bool:
     return bool(results) and any(term.element and term.element.value in results for term in terms)
 
 
-def _registers(tile: VectorConfig, linear: Linear) -> int:
+def _registers(tile: VectorConfig, linear: Linear, target: Target) -> int:
     """About how many values an invocation holds at once, as drivers' counts bear out."""
     bits = max(bit_width(stored_type(contraction.right)) for contraction in linear.contractions)
     width, groups = tile.columns * len(linear.contractions), -(-tile.depth // linear.sizes.depth)
@@ -122,5 +124,9 @@ def _registers(tile: VectorConfig, linear: Linear) -> int:
         inputs = tile.rows * (min(width, 4) if linear.product_type == "f32" else tile.depth // 4)
     first = linear.contractions[0]
     norms = len(prologue_of(first.op.parent)) * tile.rows + 3 * _is_normed(first)
-    overhead = _OVERHEAD if block_experts(first.op.parent) is None else 2 * _OVERHEAD
+    is_sorted = block_experts(first.op.parent) is not None
+    # A driver may hold all sorted rows' inputs from one group to the next. Intel's has no room to spare.
+    if is_sorted and tile.packed_dot and groups > 1 and target.registers == target.max_registers:
+        inputs *= tile.rows
+    overhead = 2 * _OVERHEAD if is_sorted else _OVERHEAD
     return width * column + inputs + norms + overhead
