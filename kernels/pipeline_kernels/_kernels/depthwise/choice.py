@@ -67,10 +67,12 @@ def choose_depthwise(contractions: list[Contraction], target: Target, sample: tu
 
 def _default(contraction: Contraction, window: Window, target: Target) -> DepthwiseConfig:
     """Four channels are a word of bytes, or a vector of floats. The patch is the one that wastes least."""
-    is_unrolled, is_packed = window.taps <= _UNROLLED, contraction.is_int8 and target.has_fast_dot
+    # A software driver takes long to compile each load, and runs the loop as fast.
+    is_unrolled = window.taps <= _UNROLLED and not target.simd_lanes
+    is_packed = contraction.is_int8 and target.has_fast_dot
     # Floats that do not fill a vector each need an address, and a loop keeps a row's addresses at hand.
     channels = 2 if contraction.sizes.batch % 4 and contraction.product_type == "f32" else 4
-    positions = 4 if is_unrolled or is_packed or not target.has_few_registers else 3
+    positions = 4 if is_unrolled or is_packed or target.simd_lanes or not target.has_few_registers else 3
     area = max(1, positions // contraction.sizes.columns)
     # A loop over the window's rows shares loads only along a row.
     heights = (2, 1, area) if is_unrolled else (1, 2, area)
