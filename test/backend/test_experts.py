@@ -219,7 +219,7 @@ def test_stacks_that_pytorch_indexes(name, is_ranged, device):
     module = import_model(model, example_inputs=inputs(3, 15), shapes=shapes)
     dialect_passes.optimize(module)
     artifact = compiled(module, target_of(device))
-    assert kinds(artifact)["scatter"] == 1 and rows_of_blocks(artifact) == {16}
+    assert kinds(artifact)["scatter"] == 1 and rows_of_blocks(artifact) == {8}
     assert "gathered" not in name or size_of(artifact, "weights") < 2 * CODES.numel()
     with pipeline.load(artifact, device, cache=False) as loaded:
         for shape in [(3, 15), (2, 9), (1, 1)] if is_ranged else [(3, 15)]:

@@ -126,7 +126,8 @@ def _registers(tile: VectorConfig, linear: Linear, target: Target) -> int:
     norms = len(prologue_of(first.op.parent)) * tile.rows + 3 * _is_normed(first)
     is_sorted = block_experts(first.op.parent) is not None
     # A driver may hold all sorted rows' inputs from one group to the next. Intel's has no room to spare.
-    if is_sorted and tile.packed_dot and groups > 1 and target.registers == target.max_registers:
+    holds_inputs = is_sorted and tile.packed_dot and groups > 1 and tile.rows > 4
+    if holds_inputs and target.registers == target.max_registers:
         inputs *= tile.rows
     overhead = 2 * _OVERHEAD if is_sorted else _OVERHEAD
     return width * column + inputs + norms + overhead

@@ -16,7 +16,7 @@ from pipeline_kernels._targets import Target
 _ON_GPU, _ON_CPU = (1, 2, 4, 8, 32, 64, 128), (1, 2, 4, 8, 16, 32)
 _FEW_REGISTERS = 64
 # Loading and decoding a weight takes about as long as this many products with it.
-_WEIGHT_COST = 8
+_GPU_WEIGHT_COST, _CPU_WEIGHT_COST = 8, 4
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Blocks:
     @staticmethod
     def plan(pairs: Dim, experts: int, most_rows: int, target: Target) -> "Blocks | None":
         """The best that have at most `most_rows` in all. None if that leaves each one row."""
-        heights = _ON_CPU if target.simd_lanes else _ON_GPU
-        heights = tuple(x for x in heights if x <= _ON_CPU[-1] or target.max_registers > _FEW_REGISTERS)
+        usual = _ON_CPU if target.simd_lanes else _ON_GPU
+        heights = tuple(x for x in usual if x <= _ON_CPU[-1] or target.max_registers > _FEW_REGISTERS)
         best = min(heights, key=lambda height: _cost(height, most(pairs) / experts, target))
         plans = (_up_to(height, pairs, experts, target) for height in reversed(heights) if 1 < height <= best)
         fitting = (plan for plan in plans if math.prod(plan.shape) <= most_rows)
@@ -71,5 +71,6 @@ def _is_cheaper(height: int, other: int, mean: float, target: Target) -> bool:
 def _cost(height: int, mean: float, target: Target) -> float:
     """For each weight, where experts get `mean` pairs at random. A GPU's tiles halve a product's cost."""
     blocks = max(1 - math.exp(-mean), (mean + (height - 1) / 2) / height) if height > 1 else mean
-    is_tiled = height > target.vector_rows > 0
-    return blocks * (_WEIGHT_COST + (height / 2 if is_tiled else height))
+    if target.simd_lanes:
+        return blocks * (_CPU_WEIGHT_COST + height)
+    return blocks * (_GPU_WEIGHT_COST + (height / 2 if height > target.vector_rows else height))
