@@ -59,7 +59,9 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
     high = high if has_blocks else _SIDE
     # Where a tile may pass the end of an image's line, or the last row, each row keeps its own address.
     if target.has_few_registers and not is_scaled and (packed or sizes.groups > 1):
-        high -= bool((line_width(first.left) if sizes.groups > 1 else sizes.rows) % high)
+        line = line_width(first.left) if sizes.groups > 1 else sizes.rows
+        # On a small image, a shorter tile also leaves less of its workgroup idle.
+        high = high // 2 if packed and line < 2 * high else high - bool(line % high)
     high = even_share(sizes.rows, high)
     depth = _packed_depth(linears) if packed else 4 if sizes.depth % 8 == 4 else 8
     wide = max(1, min(wide, _SIDE) // partners)
