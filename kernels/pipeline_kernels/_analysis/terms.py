@@ -7,8 +7,9 @@ Matchers use terms, so that they need not know how a front end spelled something
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from torch_mlir import ir
 
@@ -24,6 +25,8 @@ from pipeline_kernels._analysis.ops import VIEWS, Generic, affine_expr, apply_in
 
 # Gives each term that is reached, or another to take in its place.
 Redirect = Callable[["Term"], "Term"]
+
+_POWERS_OF_TWO = (256, 128, 64, 32, 16, 8, 4, 2)
 
 
 @dataclass(frozen=True)
@@ -106,15 +109,20 @@ class Term:
                     pending += term.operands
 
     @lazy
-    def variables(self) -> frozenset[Atom]:
-        """The variables that the number may depend on."""
+    def indices(self) -> frozenset[Index]:
+        """Those of the elements that it reads, and the loop indices that it computes with."""
         indices: list[Index] = []
         for term in self.walk(into=lambda _: False):
             if term.constant is None and (element := term.element):
                 indices += element.point
             elif term.name == "linalg.index":
                 indices.append(term._loop_index)
-        return frozenset().union(*(index.variables for index in indices))
+        return frozenset(indices)
+
+    @lazy
+    def variables(self) -> frozenset[Atom]:
+        """The variables that the number may depend on."""
+        return frozenset().union(*(index.variables for index in self.indices))
 
     def depends_on(self, *indices: Index) -> bool:
         return any(self.variables & index.variables for index in indices)
@@ -186,19 +194,21 @@ class Reduction:
 
 def longest_run(term: Term, step: Index) -> int:
     """How many steps in a row read the same elements, as a power of two that the indexing shows."""
-    return _first_run(term, step, (1 << bits for bits in range(8, 0, -1)))
+    return _first_run(term.indices, step, _POWERS_OF_TWO)
 
 
 def run_length(term: Term, index: Index) -> int:
     """`longest_run`, of any length that divides the variable's range."""
-    return _first_run(term, index, range(index.high + 1, 1, -1))
+    return _first_run(term.indices, index, range(index.high + 1, 1, -1))
 
 
-def _first_run(term: Term, index: Index, lengths: Iterable[int]) -> int:
+@lru_cache(maxsize=1024)
+def _first_run(indices: frozenset[Index], index: Index, lengths: Sequence[int]) -> int:
     size = index.high + 1
     for run in (length for length in lengths if size % length == 0):
         within = variable("within", run)
-        if not term.substitute({index: variable("start", size // run) * run + within}).depends_on(within):
+        split = {index: variable("start", size // run) * run + within}
+        if not within.depends_on(*substitute(tuple(indices), split)):
             return run
     return 1
 
