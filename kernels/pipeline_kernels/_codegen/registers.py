@@ -326,14 +326,6 @@ class RegisterBuilder:
             yield
             self.effect("scf.yield")
 
-    @contextmanager
-    def without_hoisting(self) -> Iterator[None]:
-        """Keeps what is built inside in the current loop. Hoisted, each value would hold a register."""
-        scope = self._scopes[-1]
-        floor, scope.floor = scope.floor, scope.depth
-        yield
-        scope.floor = floor
-
     def branch(
         self,
         condition: Reg,
