@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pipeline
-from backend.harness import compiled, dispatches, run
+from backend.harness import compiled, dispatches, imported, run
 from backend.stored import FORMATS, layers, random_matrix, rounded
 from backend.targets import as_gpu
 from pipeline._frontends import import_model
@@ -66,6 +66,18 @@ def test_inputs_of_any_size_and_those_that_are_not_finite(kind, profile, device)
     for special in (np.inf, np.nan):
         x[0, 77] = special
         assert not np.isfinite(run(artifact, x, device=device)).any()
+
+
+def test_floats_are_centred_before_they_are_summed(device):
+    class Centred(torch.nn.Module):
+        def forward(self, x, points, centres):
+            return x @ (points - centres).flatten(1).T
+
+    shapes = {(1, 128): 3, (12, 4, 32): 1e4, (12, 4, 1): 1e4}
+    x, points, centres = arrays = [RANDOM.normal(mean, size=x).astype("f4") for x, mean in shapes.items()]
+    artifact = compiled(imported(Centred(), *map(torch.tensor, arrays)), as_gpu(device, "amd"))
+    expected = x.astype(float) @ (points - centres).reshape(12, 128).T
+    assert relative_error(run(artifact, *arrays, device=device), expected) < 1e-5
 
 
 def ranged_linear(columns, target, **options):

@@ -27,7 +27,8 @@ def scale_groups(entry: ir.Operation, options: KernelOptions) -> None:
     with unchanging():
         for contraction in filter(None, map(Contraction.of, outside_attention(entry))):
             is_thin = contraction.sizes.rows <= options.target.vector_rows
-            if is_thin and (weights := FactoredWeights.of(contraction)) and weights.varies_along_k:
+            weights = FactoredWeights.of(contraction) if is_thin else None
+            if weights and weights.varies_along_k and not weights.may_cancel:
                 with replacing(contraction.op) as replace:
                     right, factors = weights.operands(
                         weights.run, in_bytes=False, lifted=options.target.unpacking == "bytes"

@@ -69,6 +69,11 @@ class FactoredWeights:
         return any(operand.depends_on(self.point[2]) for _, operand in self.steps)
 
     @property
+    def may_cancel(self) -> bool:
+        """Whether floats have an offset, as in `x - mean`. Summed apart, the two could lose most digits."""
+        return len(self._conversions) == 1 and any(name != _MULTIPLY for name, _ in self.steps)
+
+    @property
     def has_integer_levels(self) -> bool:
         """Whether each level is an integer of up to 8 bits."""
         return len(self._conversions) > 1 and bit_width(self._integer.type) <= 8
