@@ -11,7 +11,7 @@ from pipeline_kernels._analysis.prologue import prologue_of
 from pipeline_kernels._kernels.choice import Choice
 from pipeline_kernels._kernels.elementwise.choice import general_config
 from pipeline_kernels._kernels.reductions.result_rows import ResultRowsConfig
-from pipeline_kernels._kernels.reductions.rows import RowsConfig, reductions_in, run_length
+from pipeline_kernels._kernels.reductions.rows import RowsConfig, least_width, reductions_in
 from pipeline_kernels._kernels.sizing import lanes_for
 from pipeline_kernels._targets import Target
 
@@ -27,7 +27,7 @@ def choose_reduction(dispatch: ir.Operation, target: Target) -> Choice | None:
         return None
     rows, length = size_of(reductions[0].op.results[0]), reductions[0].reduced_size
     may_share = all(reduction.is_order_free for reduction in reductions)
-    lanes = lanes_for(rows, length // max(8, run_length(dispatch) // 2), target) if may_share else 1
+    lanes = lanes_for(rows, length // max(8, least_width(dispatch) // 2), target) if may_share else 1
     workgroup = target.simd_lanes or target.workgroup
     if prologue_of(dispatch):
         return Choice("rows", ResultRowsConfig(lanes=lanes, workgroup=max(lanes, workgroup)))

@@ -37,7 +37,7 @@ def reductions_in(function: ir.Operation) -> list[Generic]:
     return [generic for generic in _all_reductions(function) if not _is_within_row(generic, function)]
 
 
-def run_length(function: ir.Operation) -> int:
+def least_width(function: ir.Operation) -> int:
     """How many neighbouring columns a lane must take at once."""
     return BLOCK if any(_is_within_row(generic, function) for generic in _all_reductions(function)) else 1
 
@@ -126,7 +126,7 @@ def write_row(
             kernel.outputs[value].store([computed(kernel, value, place, is_active) for place in at])
         return []
 
-    width = max(kernel.elements.unroll(column.high + 1, lane), run_length(kernel.function))
+    width = max(kernel.elements.unroll(column.high + 1, lane), least_width(kernel.function))
     runs, rest = divmod(column.high + 1, width)
     call_sizes, needed = kernel.call_sizes, whole_runs(needed, width)
 
