@@ -45,7 +45,7 @@ WITH_DOT_PRODUCTS = Mode("default, with packed dot products", 0x1002, has_matric
 IN_F16 = Mode("--precision f16, on matrices", 0x1002, has_matrices=True, precision="f16")
 MODES = (
     WITH_DOT_PRODUCTS,
-    Mode("default, on matrices", 0x1002, has_matrices=True),
+    Mode("default, on int8 matrices", 0x10DE, has_matrices=True),
     Mode("default, on Apple's profile", 0x106B, has_matrices=False),
     IN_F16,
 )
