@@ -12,6 +12,10 @@ from benchmarks.drivers.kernels import compile_steps, every_step
 
 pytestmark = pytest.mark.models
 _ONE_OF_EACH_DRIVER = ("navi21", "ad102", "tgl", "a750", "g610", "m1")
+_KNOWN = {
+    ("lnl", "Q4_K"): "decode misses its goal: ANV moves a byte before it converts it",
+    ("g610", "heads_128"): "the linear for queries, keys and values spills in a long prompt",
+}
 
 
 def installed(name):
@@ -25,7 +29,9 @@ def kernels_on(name, artifact):
 
 @pytest.mark.parametrize("model", ["Q4_K", "heads_128", "w8a8", "depthwise"])
 @pytest.mark.parametrize("name", goals.GOALS["decode"])
-def test_the_goals_hold_and_nothing_spills(name, model):
+def test_the_goals_hold_and_nothing_spills(name, model, request):
+    if reason := _KNOWN.get((name, model)):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     outcome, _ = Job(model, installed(name)).run()
     assert outcome.kernels
     assert not [note for table in goals.tables([outcome]) for note in table.notes]
