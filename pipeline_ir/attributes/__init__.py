@@ -157,7 +157,8 @@ AFTER = Attribute("pipeline.after", (MODULE,), "The last back-end pass that has 
 TARGET = Attribute(
     "pipeline.target",
     (MODULE,),
-    "The profile that it is compiled for, or a `name` with the fields in which a device differs from that.",
+    "The profile or chip that it is compiled for, or a `name` with the fields in which a device "
+    "differs from that.",
     forms.builtin("a string or a dictionary", ir.StringAttr, ir.DictAttr),
 )
 PRECISION: Attribute[Literal["f32", "f16", "int8"]] = Attribute(

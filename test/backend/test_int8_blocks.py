@@ -38,7 +38,7 @@ def check(device, target, formats, shape, config=None):
     return artifact
 
 
-@pytest.mark.parametrize("kind", repeats(QUANTIZED, quick=["Q2_K", "Q5_K", "IQ4_XS", "GPTQ"]))
+@pytest.mark.parametrize("kind", repeats(QUANTIZED, quick=["Q2_K"]))
 @pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali", "software"], quick=["adreno"]))
 def test_every_format_on_a_ragged_shape(kind, profile, device):
     target = target_of(device) if profile == "software" else as_gpu(device, profile)
@@ -55,7 +55,7 @@ def test_formats_with_different_groups_share_a_dispatch_in_every_family(name, de
 @pytest.mark.parametrize(
     ("formats", "changes", "config"),
     [
-        (["Q4_K", "Q6_K"], {}, None),
+        pytest.param(["Q4_K", "Q6_K"], {}, None, marks=pytest.mark.models),
         pytest.param(
             ["Q2_K"],
             {"scales_matrices": False},

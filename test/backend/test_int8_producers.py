@@ -91,6 +91,7 @@ def test_a_gated_linear_where_shuffles_are_slow(name, device):
     assert name != "staged" or not opcodes(artifact.shaders[gated_kernel])["OpGroupNonUniformShuffleXor"]
 
 
+@pytest.mark.models
 def test_a_gated_linear_on_matrices(matrix_driver):
     device = Device()
     artifact = check_gated_linear(device, as_gpu(device), {"variant": "matrix", "rows": 1, "workgroup": 16})

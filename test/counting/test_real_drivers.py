@@ -14,7 +14,6 @@ pytestmark = pytest.mark.models
 _ONE_OF_EACH_DRIVER = ("navi21", "ad102", "tgl", "a750", "g610", "m1")
 _KNOWN = {
     ("lnl", "Q4_K"): "decode misses its goal: ANV moves a byte before it converts it",
-    ("g610", "heads_128"): "the linear for queries, keys and values spills in a long prompt",
 }
 
 

@@ -145,8 +145,9 @@ def test_gemma_3_with_images_serves_for_text(driver, tmp_path):
     check_logits(tiny.save_folder(model, tmp_path), model, precision="f32")
 
 
-@pytest.mark.parametrize("profile", repeats(["nvidia", "mali"], quick=["nvidia"]))
-@pytest.mark.parametrize("name", repeats(["llama", "gemma2", "qwen3 moe"], quick=["llama"]))
+@pytest.mark.models
+@pytest.mark.parametrize("profile", ["nvidia", "mali"])
+@pytest.mark.parametrize("name", ["llama", "gemma2", "qwen3 moe"])
 def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     model = tiny.network(**FAMILIES[name])
     compilation = Compilation(conversion.save_gguf(model, tmp_path / "model.gguf"), Options(context=40))
@@ -154,7 +155,7 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     check_logits(compilation.artifact(), model, F16_BOUND, context=None, device=device)
 
 
-@pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali"], quick=["adreno"]))
+@pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali"], quick=["amd"]))
 @pytest.mark.parametrize("name", repeats(["llama", "gemma2", "qwen3 moe"], quick=["llama"]))
 def test_a_quantized_prompt_runs_in_int8_on_a_gpu(name, profile, device, tmp_path):
     # A token takes every expert, since rounding can turn a near-tie between two of them.

@@ -38,6 +38,11 @@ class StagedLoop:
     def _is_gpu(self) -> bool:
         return not self.kernel.target.simd_lanes
 
+    @property
+    def _is_wide(self) -> bool:
+        """The shorter side of a tile waits in registers while the longer one passes."""
+        return self._is_gpu and len(self.tile.weights) > self.tile.height
+
     def _add_stage(self, local: Index, number: Index, totals: list[Reg]) -> list[Reg]:
         kernel, first = self.kernel, number * self.stage.length
         with ExitStack() as stack:
@@ -66,7 +71,15 @@ class StagedLoop:
             sums = self._add_iterations(first, number * stage.per_group, stage.per_group, zeros)
             group = (first // stage.per_group + number).clamp(0, linear.sizes.groups - 1)
             rows, columns = self.left.factors(number, group), self.right.factors(number, group)
-            return add_group(linear, totals, sums, rows, columns)
+            if not self._is_wide:
+                return add_group(linear, totals, sums, rows, columns)
+            held, totals = list(rows), totals.copy()
+            for column, factors in enumerate(columns):
+                places = self.tile.places_of(column)
+                added = add_group(linear, *([x[n] for n in places] for x in (totals, sums)), held, [factors])
+                for place, total in zip(places, added, strict=True):
+                    totals[place] = total
+            return totals
 
         if not self._is_gpu or len(totals) * stage.length * stage.depth > UNROLLED_PRODUCTS:
             remaining = self._remaining(first)
@@ -88,8 +101,7 @@ class StagedLoop:
 
         def add(iteration: Index, sums: list[Reg]) -> list[Reg]:
             rows, columns = (side.read(first, start + iteration) for side in (self.left, self.right))
-            # The shorter side waits in registers while the longer one passes.
-            if tile.height >= len(tile.weights) or not self._is_gpu:
+            if not self._is_wide:
                 return multiply(b, sums, rows, list(columns), packed=packed)
             by_columns = multiply(b, _transposed(sums, tile.height), columns, list(rows), packed=packed)
             return _transposed(by_columns, len(tile.weights))

@@ -79,6 +79,12 @@ class Tile:
     def by_rows(self) -> list[Tile]:
         return [replace(self, first_row=self.first_row + n, height=1) for n in range(self.height)]
 
+    def places_of(self, column: int) -> list[int]:
+        """Where a column's sums lie among the tile's, row by row."""
+        partners = len(self.linear.contractions)
+        firsts = ((row * self.width + column) * partners for row in range(self.height))
+        return [first + partner for first in firsts for partner in range(partners)]
+
     def zeros(self, b: KernelBuilder, kind: Kind) -> list[Reg]:
         return [b.constant(0, kind)] * (self.height * len(self.weights))
 
