@@ -38,7 +38,9 @@ def test_the_goals_hold_and_nothing_spills(name, model, request):
 
 @pytest.mark.parametrize("name", _ONE_OF_EACH_DRIVER)
 def test_a_tile_past_the_registers_spills(name):
-    config = {"variant": "registers", "rows": 16, "columns": 16, "depth": 1, "workgroup": 64}
+    # Mali has few registers, and its driver takes minutes over many spills.
+    side = 8 if name == "g610" else 16
+    config = {"variant": "registers", "rows": side, "columns": side, "depth": 1, "workgroup": 64}
     (kernel,) = kernels_on(name, compiled(Linear("w8", 64, 256, 256).module(), "portable", config))
     assert "spills" in kernel.fault
 
