@@ -76,7 +76,8 @@ class StagedLoop:
             held, totals = list(rows), totals.copy()
             for column, factors in enumerate(columns):
                 places = self.tile.places_of(column)
-                added = add_group(linear, *([x[n] for n in places] for x in (totals, sums)), held, [factors])
+                before, own = [totals[n] for n in places], [sums[n] for n in places]
+                added = add_group(linear, before, own, held, [factors])
                 for place, total in zip(places, added, strict=True):
                     totals[place] = total
             return totals
