@@ -19,7 +19,7 @@ def apple(device):
 
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q4_K"]))
 def test_both_operands_are_rounded_and_the_sum_is_not(kind, device):
-    matrix, values = random_matrix(kind, 37, 256)
+    matrix, values = random_matrix(kind, 40, 256)
     x = np.random.default_rng(0).normal(size=(35, 256)).astype(np.float32)
     artifact = compiled(layers(lambda x: [weights.linear(x, matrix)], x), apple(device), precision="f16")
     validate_shaders(artifact.shaders)
@@ -27,6 +27,7 @@ def test_both_operands_are_rounded_and_the_sum_is_not(kind, device):
     assert relative_error(run(artifact, x, device=device), expected) < 1e-5
 
 
+@pytest.mark.models
 def test_inputs_and_stored_activations_past_the_range_of_f16(device):
     shapes = [(40, 32), (40, 32), (33, 40)]
     values = [np.random.default_rng(n).normal(size=x).astype(np.float32) for n, x in enumerate(shapes)]

@@ -46,7 +46,7 @@ def test_every_format_on_a_ragged_shape(kind, profile, device):
     assert any(kind.endswith("a8") for kind in kinds(artifact))
 
 
-@pytest.mark.parametrize("name", repeats(CONFIGS, quick=["staged", "staged input", "registers", "vector"]))
+@pytest.mark.parametrize("name", repeats(CONFIGS, quick=["staged input", "registers", "vector"]))
 def test_formats_with_different_groups_share_a_dispatch_in_every_family(name, device):
     artifact = check(device, as_gpu(device, "amd"), ["Q4_K", "Q6_K"], (13, 21, 512), CONFIGS[name])
     assert len(dispatches(artifact)) == 2

@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 import pipeline
 import pipeline_kernels
+from backend.stored import rounded
 from backend.targets import as_gpu
 from language import conversion, llama_cpp, tiny
 from pipeline._driver.compilation import Compilation
@@ -156,17 +158,37 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
 
 
 @pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali"], quick=["amd"]))
-@pytest.mark.parametrize("name", repeats(["llama", "gemma2", "qwen3 moe"], quick=["llama"]))
+@pytest.mark.parametrize("name", repeats(["llama", "gemma2"], quick=["llama"]))
 def test_a_quantized_prompt_runs_in_int8_on_a_gpu(name, profile, device, tmp_path):
-    # A token takes every expert, since rounding can turn a near-tie between two of them.
-    settings = FAMILIES[name] | {"num_hidden_layers": 1, "num_experts_per_tok": _EXPERTS["num_experts"]}
-    model = tiny.round_weights(tiny.network(**settings), "Q8_0")
+    model = tiny.round_weights(tiny.network(**FAMILIES[name], num_hidden_layers=1), "Q8_0")
     path, target = tiny.save_folder(model, tmp_path), as_gpu(device, profile)
     compilation = Compilation(path, Options(context=40, quantize="int8"))
     compilation.kernel_options = pipeline_kernels.KernelOptions(target, "f16")
     artifact = compilation.artifact()
     assert {"linear_w8", "linear_w8a8"} <= {kernel.kind for kernel in artifact.manifest.kernels}
     check_logits(artifact, model, INT8_BOUND, context=None, device=device)
+
+
+class RoundingInputs(torch.overrides.TorchFunctionMode):
+    """Rounds the input of every linear but a router, whose weights are never quantized."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function is torch.nn.functional.linear and len(arguments[1]) != _EXPERTS["num_experts"]:
+            arguments = torch.tensor(rounded(arguments[0].numpy())).float(), *arguments[1:]
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("profile", ["adreno", "mali"])
+def test_experts_in_int8_give_what_transformers_does_with_the_same_rounding(profile, device, tmp_path):
+    model = tiny.round_weights(tiny.network(**FAMILIES["qwen3 moe"], num_hidden_layers=1), "Q8_0")
+    options = Options(context=40, quantize="int8", precision="f32")
+    compilation = Compilation(tiny.save_folder(model, tmp_path), options)
+    compilation.kernel_options = pipeline_kernels.KernelOptions(as_gpu(device, profile), "int8")
+    artifact = compilation.artifact()
+    model.set_experts_implementation("eager")
+    with RoundingInputs():
+        check_logits(artifact, model, context=None, device=device)
 
 
 @pytest.mark.models
