@@ -192,13 +192,13 @@ class Reduction:
     variables: Point
 
 
-def longest_run(term: Term, step: Index) -> int:
+def power_of_two_run(term: Term, step: Index) -> int:
     """How many steps in a row read the same elements, as a power of two that the indexing shows."""
     return _first_run(term.indices, step, _POWERS_OF_TWO)
 
 
-def run_length(term: Term, index: Index) -> int:
-    """`longest_run`, of any length that divides the variable's range."""
+def longest_run(term: Term, index: Index) -> int:
+    """The same, of any length that divides the variable's range."""
     return _first_run(term.indices, index, range(index.high + 1, 1, -1))
 
 

@@ -10,7 +10,7 @@ from pipeline_kernels._analysis.contraction import Contraction, steps_per_load, 
 from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.prologue import prologue_of
-from pipeline_kernels._analysis.terms import Term, longest_run
+from pipeline_kernels._analysis.terms import Term, power_of_two_run
 from pipeline_kernels._kernels.linear.config import writes_blocks
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.vector import VectorConfig
@@ -61,7 +61,7 @@ def _table_run(linear: Linear) -> int:
         return 0
     *_, group = point = variables("scale", shape_of(scale))
     leaves = (term.element for term in Term(scale, point).walk(into=lambda _: True) if term.is_leaf)
-    runs = (longest_run(leaf, group) for leaf in leaves if leaf and leaf.depends_on(group))
+    runs = (power_of_two_run(leaf, group) for leaf in leaves if leaf and leaf.depends_on(group))
     return max(runs, default=1) * linear.sizes.depth
 
 

@@ -23,7 +23,7 @@ from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.contraction import Contraction, Factors
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variables
 from pipeline_kernels._analysis.masks import mask_of
-from pipeline_kernels._analysis.terms import Term, longest_run, materialize
+from pipeline_kernels._analysis.terms import Term, materialize, power_of_two_run
 from pipeline_kernels._passes.common.editing import copy
 
 _MULTIPLY, _ADD, _SUBTRACT = "arith.mulf", "arith.addf", "arith.subf"
@@ -173,7 +173,7 @@ def _readings(term: Term) -> Iterator[tuple[Term, list[_Step]]]:
 
 
 def _run_of(term: Term, step: Index) -> int:
-    return longest_run(term, step) if term.depends_on(step) else step.high + 1
+    return power_of_two_run(term, step) if term.depends_on(step) else step.high + 1
 
 
 def _as_byte(shift: int, signed: bool, level: ir.Value) -> ir.Value:

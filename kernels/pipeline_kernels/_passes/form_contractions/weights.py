@@ -22,7 +22,7 @@ from pipeline_ir.values import size_of
 from pipeline_ir.weight_format import Field, PackedWeights, WeightFormat, planes_for
 from pipeline_kernels._analysis.index import ZERO, Index, Point, flatten, variable
 from pipeline_kernels._analysis.ops import apply_index
-from pipeline_kernels._analysis.terms import Term, longest_run, materialize
+from pipeline_kernels._analysis.terms import Term, materialize, power_of_two_run
 from pipeline_kernels._passes.common.constants import Constants
 
 _INTEGERS = {2: ml_dtypes.int2, 4: ml_dtypes.int4, 8: np.int8, 16: np.int16, 32: np.int32}
@@ -180,7 +180,7 @@ def _evaluate(term: Term, space: Point, shape: tuple[int, ...], *, may_expand: b
 def evaluate_runs(term: Term, space: Point, shape: tuple[int, ...]) -> Table | None:
     """Reads one element of each run that the indexing shows, so that a scale is never repeated per weight."""
     (b, n, k), depth = space, shape[2]
-    run = longest_run(term, k)
+    run = power_of_two_run(term, k)
     start = variable("start", depth // run)
     values = _evaluate(term.substitute({k: start * run}), (b, n, start), (*shape[:2], depth // run))
     return None if values is None else Table.of(values, run, depth)

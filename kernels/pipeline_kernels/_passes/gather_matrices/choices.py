@@ -18,7 +18,7 @@ from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, Point, variable, variables
 from pipeline_kernels._analysis.masks import Limit, as_index, unmasked
 from pipeline_kernels._analysis.ops import Generic
-from pipeline_kernels._analysis.terms import Term, as_tensor, run_length
+from pipeline_kernels._analysis.terms import Term, as_tensor, longest_run
 from pipeline_kernels._passes.common.costs import has_control_flow
 
 # With fewer columns for each index, this is a lookup of rows and not a choice of matrices.
@@ -98,7 +98,7 @@ def _match(
     if not (reads := _reads(Term(weights, point), constants, ZERO)):
         return None
     # The columns may be those of several matrices, one after the other.
-    columns = run_length(reads[0].key, n)
+    columns = longest_run(reads[0].key, n)
     per_row = (n.high + 1) // columns
     (pair,), column = variables("mask", [(b.high + 1) * per_row]), variable("column", columns)
     weight = Term(weights, (pair // per_row, pair % per_row * columns + column, g, j))

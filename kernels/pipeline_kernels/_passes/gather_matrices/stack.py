@@ -9,7 +9,7 @@ from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
 from pipeline_kernels._analysis.gathers import gather
 from pipeline_kernels._analysis.index import ZERO, Point, unflatten, variable, variables
-from pipeline_kernels._analysis.terms import Term, as_tensor, replacing_elements, run_length
+from pipeline_kernels._analysis.terms import Term, as_tensor, longest_run, replacing_elements
 
 
 class Stack:
@@ -40,7 +40,7 @@ class Stack:
         (matrix, _, g, j), (pair, column), depth = self.space, at, shape_of(self.weights)[2:]
         k, column = variable("k", depth[0] * depth[1]), column if field.depends_on(column) else ZERO
         field = field.substitute(dict(zip((g, j), unflatten(k, depth), strict=True)))
-        run = run_length(field, k)
+        run = longest_run(field, k)
         space = (matrix, column, variable("run", (k.high + 1) // run))
         field = field.substitute({k: space[2] * run})
         is_so = field.point == space and shape_of(field.value) == tuple(x.high + 1 for x in space)

@@ -15,7 +15,7 @@ from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.gathers import as_operand, gather
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten, variable, variables
 from pipeline_kernels._analysis.ops import Generic, concat_parts, part_point
-from pipeline_kernels._analysis.terms import Term, as_tensor, replacing_elements, run_length
+from pipeline_kernels._analysis.terms import Term, as_tensor, longest_run, replacing_elements
 from pipeline_kernels._passes.common.costs import has_control_flow
 from pipeline_kernels._passes.sort_by_expert.sorting import Sort
 
@@ -91,7 +91,7 @@ class SortedRows:
         # What is itself looked up, as an expert's bias is, need not be stored for each pair.
         if _is_lookup(Generic.producing(element.value)):
             as_operand(element.value)
-        share = run_length(element, self._pair)
+        share = longest_run(element, self._pair)
         token, k = variable("token", (self._pair.high + 1) // share), k if element.depends_on(k) else ZERO
         table = as_tensor(element.substitute({self._pair: token * share}), (token, k))
         return Term(gather(table, self._sort.rows(share)), (*self._slot, k))
