@@ -21,7 +21,7 @@ FIELDS: dict[Any, str] = {
     Manifest: "target features shared_memory min_subgroup buffers kernels state entry_points",
     records.Buffer: "kind size",
     records.KernelInfo: "workgroup subgroup",
-    records.EntryPoint: "name inputs outputs formulas conditions sizes checks dispatches changes",
+    records.EntryPoint: "name inputs outputs formulas conditions sizes checks dispatches changes controls",
     records.TensorInfo: "name dtype shape span ranges",
     records.Span: "buffer offset size",
     records.Range: "axis name least formula",
@@ -30,11 +30,12 @@ FIELDS: dict[Any, str] = {
     records.SizeWord: "span formula",
     records.Check: "span message",
     records.Change: "input span",
+    records.Control: "kind before formula span message",
     records.Dispatch: "kernel barrier grid live_grid flops bytes_moved live_work bindings",
     records.Binding: "span writes",
 }
 # The first version that has a field, for those that version 2 lacks.
-SINCE = {(records.EntryPoint, "changes"): 3}
+SINCE = {(records.EntryPoint, "changes"): 3, (records.EntryPoint, "controls"): 3}
 _LISTS_WITH_REPORTS = {"kernels", "entry_points", "dispatches"}
 _INDICES = tuple[int, ...]
 

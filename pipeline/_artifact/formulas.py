@@ -44,28 +44,57 @@ def misfit(tensor: TensorInfo, shape: tuple[int, ...]) -> str | None:
     return None
 
 
-def at_sizes(entry: EntryPoint, shapes: Sequence[tuple[int, ...]]) -> Sized:
-    """Each shape has already passed `misfit`. This checks that they agree with each other."""
+def at_sizes(
+    entry: EntryPoint, shapes: Sequence[tuple[int, ...]], measured: Mapping[int, int] | None = None
+) -> Sized:
+    """Takes what `evaluate` does. `measured` has at least the sizes that the results' shapes depend on."""
     if not entry.formulas:
         return Sized(entry, list(range(len(entry.dispatches))), [])
-    values = _evaluate(entry, shapes)
-    _check_agreement(entry, shapes, values)
-    positions, dispatches, waits = [], [], False
-    for position, dispatch in enumerate(entry.dispatches):
-        waits |= dispatch.barrier
-        grid = _within([values[formula] for formula in dispatch.live_grid] or dispatch.grid, dispatch.grid)
-        if all(grid) or not dispatch.live_grid:
-            positions.append(position)
-            dispatches.append(_with_grid(dispatch, grid, values, waits))
-            waits = False
+    values = evaluate(entry, shapes, measured)
+    running = running_dispatches(entry, range(len(entry.dispatches)), values)
     inputs, outputs = (
-        tuple(_sized(tensor, values) for tensor in tensors) for tensors in (entry.inputs, entry.outputs)
+        tuple(sized_tensor(tensor, values) for tensor in tensors) for tensors in (entry.inputs, entry.outputs)
     )
+    sized = replace(entry, inputs=inputs, outputs=outputs, dispatches=tuple(running.values()))
+    return Sized(sized, list(running), size_words(entry, values))
+
+
+def evaluate(
+    entry: EntryPoint, shapes: Sequence[tuple[int, ...]], measured: Mapping[int, int] | None = None
+) -> list[int]:
+    """The value of each formula. `measured` has the sizes that are measured so far, by serial number.
+
+    Each shape has already passed `misfit`. This checks that they agree with each other.
+    """
+    values = _evaluate(entry, shapes, measured or {})
+    _check_agreement(entry, shapes, values)
+    return values
+
+
+def size_words(entry: EntryPoint, values: Sequence[int]) -> list[int]:
     words = [values[word.formula] for word in entry.sizes]
     _within([word + (1 << 31) for word in words], [(3 << 31) - 1] * len(words))
-    return Sized(
-        replace(entry, inputs=inputs, outputs=outputs, dispatches=tuple(dispatches)), positions, words
-    )
+    return words
+
+
+def sized_tensor(tensor: TensorInfo, values: Sequence[int]) -> TensorInfo:
+    return replace(tensor, shape=_within(_valid_shape(tensor, values), tensor.shape), ranges=())
+
+
+def running_dispatches(entry: EntryPoint, positions: range, values: Sequence[int]) -> dict[int, Dispatch]:
+    """Those at these positions that are not skipped, with the grid and the work of this call."""
+    running, waits = {}, False
+    for position in positions:
+        dispatch = entry.dispatches[position]
+        waits |= dispatch.barrier
+        live = [values[formula] for formula in dispatch.live_grid]
+        if entry.controls:
+            # A size may break a condition that only the device checks. That check's message is the error.
+            live = [max(size, 0) for size in live]
+        if all(_within(live, dispatch.grid[: len(live)])):
+            running[position] = _with_grid(dispatch, live or dispatch.grid, values, waits)
+            waits = False
+    return running
 
 
 def shapes_toward(entry: EntryPoint, fraction: float) -> list[tuple[int, ...]]:
@@ -110,7 +139,7 @@ def _shapes(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> list[tup
         [sizes.get((number, axis), size) for axis, size in enumerate(tensor.shape)]
         for number, tensor in enumerate(entry.inputs)
     ]
-    values = _evaluate(entry, given)
+    values = _evaluate(entry, given, {})
     shapes = [_valid_shape(tensor, values) for tensor in entry.inputs]
     for tensor, shape in zip(entry.inputs, shapes, strict=True):
         if problem := misfit(tensor, shape):
@@ -127,11 +156,13 @@ def _refusal(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> InputEr
     return None
 
 
-def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]]) -> list[int]:
+def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]], measured: Mapping[int, int]) -> list[int]:
     values: list[int] = []
     for formula in entry.formulas:
         if formula.op in _OPS:
             value = _OPS[formula.op](values[formula.left], values[formula.right])
+        elif formula.op == "measured":
+            (value,) = _within([measured.get(formula.left, 0)], [formula.right])
         else:
             value = shapes[formula.left][formula.right] if formula.op == "axis" else formula.left
         if not -(1 << 63) <= value < 1 << 63:
@@ -159,16 +190,12 @@ def _check_agreement(entry: EntryPoint, shapes: Sequence[tuple[int, ...]], value
         raise InputError(f"{condition.message}. The call has {given}")
 
 
-def _valid_shape(tensor: TensorInfo, values: list[int]) -> tuple[int, ...]:
+def _valid_shape(tensor: TensorInfo, values: Sequence[int]) -> tuple[int, ...]:
     valid = {range_.axis: values[range_.formula] for range_ in tensor.ranges}
     return tuple(valid.get(axis, size) for axis, size in enumerate(tensor.shape))
 
 
-def _sized(tensor: TensorInfo, values: list[int]) -> TensorInfo:
-    return replace(tensor, shape=_within(_valid_shape(tensor, values), tensor.shape), ranges=())
-
-
-def _with_grid(dispatch: Dispatch, grid: tuple[int, ...], values: list[int], waits: bool) -> Dispatch:
+def _with_grid(dispatch: Dispatch, grid: Sequence[int], values: Sequence[int], waits: bool) -> Dispatch:
     work = zip(
         [values[formula] for formula in dispatch.live_work],
         (dispatch.flops, dispatch.bytes_moved),

@@ -3,8 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
-from pipeline._artifact.manifest import Dispatch, Manifest, Span
+from pipeline._artifact.manifest import Dispatch, EntryPoint, Manifest, Span
 
 
 class _Bytes:
@@ -32,8 +33,17 @@ class _Bytes:
 
 def with_barriers(manifest: Manifest) -> Manifest:
     """The same program, with a barrier wherever one is needed and nowhere else."""
-    entries = (replace(entry, dispatches=place_barriers(entry.dispatches)) for entry in manifest.entry_points)
-    return replace(manifest, entry_points=tuple(entries))
+    return replace(manifest, entry_points=tuple(map(_entry_with_barriers, manifest.entry_points)))
+
+
+def _entry_with_barriers(entry: EntryPoint) -> EntryPoint:
+    """The first dispatch after a control always waits, since what ran before it varies."""
+    edges = [0, *(control.before for control in entry.controls), len(entry.dispatches)]
+    first, *later = (place_barriers(entry.dispatches[start:stop]) for start, stop in pairwise(edges))
+    dispatches = list(first)
+    for head, *rest in filter(None, later):
+        dispatches += [replace(head, barrier=True), *rest]
+    return replace(entry, dispatches=tuple(dispatches))
 
 
 def place_barriers(dispatches: Sequence[Dispatch]) -> tuple[Dispatch, ...]:

@@ -25,11 +25,12 @@ class Span:
 class Formula:
     """One instruction of an entry point's arithmetic on sizes. A call evaluates them in order.
 
-    A `constant` is `left`, and an `axis` is the size of input `left` along its axis `right`. For the other
+    A `constant` is `left`, and an `axis` is the size of input `left` along its axis `right`. A `measured`
+    size has the serial number `left`, is at most `right`, and is 0 until a control sets it. For the other
     ops, both are positions of earlier formulas. `divide` rounds down, and gives 0 for a divisor of 0.
     """
 
-    op: Literal["constant", "axis", "add", "subtract", "multiply", "divide", "minimum", "maximum"]
+    op: Literal["constant", "axis", "add", "subtract", "multiply", "divide", "minimum", "maximum", "measured"]
     left: Annotated[int, "signed"]
     right: int = 0
 
@@ -146,6 +147,29 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Control:
+    """What the host does between dispatches.
+
+    - `measure` waits for the device, and gives a `measured` formula the value of a word.
+    - `repeat` runs what lies before its `end` a formula's number of times, with no wait.
+    - `while` waits before each step, and leaves if a word is 0. Its formula is the most steps.
+    """
+
+    kind: Literal["measure", "repeat", "while", "end"]
+    # The position in `dispatches` ahead of which it stands. It may be their count.
+    before: int
+    formula: int = 0
+    span: Span = Span(0, 0, 0)
+    # The error of a `while` that would take more steps.
+    message: str = ""
+
+    @property
+    def waits(self) -> bool:
+        """Whether the host reads its word."""
+        return self.kind in ("measure", "while")
+
+
+@dataclass(frozen=True)
 class EntryPoint:
     """One callable function. Entry points share every buffer, so only one runs at a time.
 
@@ -162,6 +186,7 @@ class EntryPoint:
     sizes: tuple[SizeWord, ...] = ()
     conditions: tuple[Condition, ...] = ()
     changes: tuple[Change, ...] = ()
+    controls: tuple[Control, ...] = ()
 
     @property
     def changed(self) -> tuple[TensorInfo, ...]:

@@ -1,6 +1,7 @@
 """The rules that a program must keep before the runtime allocates anything for it."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -13,6 +14,7 @@ MAX_BUFFER_BYTES = 4 << 30
 MAX_TOTAL_BYTES = 256 << 30
 MAX_BUFFERS = 4096
 MAX_RANK = 32
+MAX_NESTING = 32
 
 SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 SPIRV_HEADER_BYTES = 20
@@ -75,6 +77,8 @@ def _validate_entry_point(manifest: Manifest, entry: EntryPoint) -> None:
         _validate_span(manifest, value.span, "a value of the memory plan")
     for dispatch in entry.dispatches:
         _validate_dispatch(manifest, entry, dispatch)
+    _validate_controls(manifest, entry)
+    _validate_order_of_measures(entry)
 
 
 def _validate_sizes(manifest: Manifest, entry: EntryPoint) -> None:
@@ -84,7 +88,7 @@ def _validate_sizes(manifest: Manifest, entry: EntryPoint) -> None:
             _require(0 <= formula.left < len(entry.inputs), f"{what} names an input that does not exist")
             rank = len(entry.inputs[formula.left].shape)
             _require(0 <= formula.right < rank, f"{what} names an axis that does not exist")
-        elif formula.op != "constant":
+        elif formula.op not in ("constant", "measured"):
             is_ordered = 0 <= formula.left < position and 0 <= formula.right < position
             _require(is_ordered, f"{what} uses one that does not come before it")
     for tensor in entry.inputs + entry.outputs:
@@ -98,6 +102,55 @@ def _validate_sizes(manifest: Manifest, entry: EntryPoint) -> None:
         _validate_word(manifest, word.span, "a size")
         _require_formulas(entry, [word.formula], "a size")
     _require_formulas(entry, [condition.formula for condition in entry.conditions], "a condition")
+
+
+def _validate_controls(manifest: Manifest, entry: EntryPoint) -> None:
+    depth = position = 0
+    for control in entry.controls:
+        _require(position <= control.before <= len(entry.dispatches), "a control is out of order")
+        position = control.before
+        depth += {"measure": 0, "end": -1}.get(control.kind, 1)
+        _require(depth >= 0, "a control ends a loop that has not begun")
+        _require(depth <= MAX_NESTING, f"loops and branches nest deeper than the limit of {MAX_NESTING}")
+        if control.kind != "end":
+            _require_formulas(entry, [control.formula], "a control")
+        if control.waits:
+            _validate_word(manifest, control.span, "a control's word")
+        if control.kind == "measure":
+            _require(entry.formulas[control.formula].op == "measured", "a control measures a computed size")
+    _require(depth == 0, "a loop has no end")
+
+
+def _validate_order_of_measures(entry: EntryPoint) -> None:
+    serials = [str(formula.left) for formula in entry.formulas if formula.op == "measured"]
+    if not serials:
+        return
+    _require_distinct("measured size", serials)
+    controls = list(enumerate(entry.controls))
+    first = {control.formula: at + 1 for at, control in reversed(controls) if control.kind == "measure"}
+    # For each formula, how many controls a call passes before it knows the value.
+    known: list[int] = []
+    for position, formula in enumerate(entry.formulas):
+        if formula.op == "measured":
+            known.append(first.get(position, len(controls) + 1))
+        else:
+            is_leaf = formula.op in ("constant", "axis")
+            known.append(0 if is_leaf else max(known[formula.left], known[formula.right]))
+
+    def require_known(formulas: Iterable[int], passed: int, what: str) -> None:
+        _require(all(known[at] <= passed for at in formulas), f"{what} uses a size before it is measured")
+
+    require_known((range_.formula for tensor in entry.inputs for range_ in tensor.ranges), 0, "an input")
+    require_known((condition.formula for condition in entry.conditions), 0, "a condition")
+    results = (range_.formula for tensor in entry.outputs for range_ in tensor.ranges)
+    require_known(results, len(controls), "a result")
+    for at, control in controls:
+        if control.kind in ("repeat", "while"):
+            require_known([control.formula], at, "a loop")
+    places = [control.before for control in entry.controls]
+    for at, dispatch in enumerate(entry.dispatches):
+        formulas = dispatch.live_grid + dispatch.live_work
+        require_known(formulas, bisect_right(places, at), f"dispatch {dispatch.name!r}")
 
 
 def _validate_word(manifest: Manifest, span: Span, what: str) -> None:

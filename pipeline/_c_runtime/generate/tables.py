@@ -35,6 +35,7 @@ _CONSTANTS: dict[str, Mapping[str, int | str]] = {
         "MAX_BUFFER_BYTES": validation.MAX_BUFFER_BYTES,
         "MAX_TOTAL_BYTES": validation.MAX_TOTAL_BYTES,
         "MAX_BUFFERS": validation.MAX_BUFFERS,
+        "MAX_NESTING": validation.MAX_NESTING,
         "SPIRV_MAGIC": int.from_bytes(validation.SPIRV_MAGIC, "little"),
         "SPIRV_HEADER_BYTES": validation.SPIRV_HEADER_BYTES,
     },

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* The fixed sizes of ZIP's records. */
-enum { LOCAL_HEADER = 30, DIRECTORY_ENTRY = 46, END = 22, LOCATOR_64 = 20, END_64 = 56 };
+enum { LOCAL_HEADER = 30, DIRECTORY_ENTRY = 46, END_32 = 22, LOCATOR_64 = 20, END_64 = 56 };
 enum { LONGEST_COMMENT = 0xFFFF, NEWEST_ZIP_VERSION = 63, ZIP64_FIELD = 1 };
 
 typedef struct Member {
@@ -42,9 +42,9 @@ static const uint8_t *record(Bytes whole, uint64_t offset, size_t size, const ch
 }
 
 static bool find_directory(Bytes file, Bytes *directory) {
-    for (size_t comment = 0; comment <= LONGEST_COMMENT && comment + END <= file.size; comment++) {
-        uint64_t at = file.size - END - comment;
-        const uint8_t *end = record(file, at, END, "PK\5\6");
+    for (size_t comment = 0; comment <= LONGEST_COMMENT && comment + END_32 <= file.size; comment++) {
+        uint64_t at = file.size - END_32 - comment;
+        const uint8_t *end = record(file, at, END_32, "PK\5\6");
         if (!end)
             continue;
         uint64_t size = vkm_little_endian(end + 12, 4);

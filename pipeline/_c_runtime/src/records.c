@@ -19,7 +19,7 @@ static Kernel read_kernel(Reader *reader) {
 
 static Formula read_formula(Reader *reader) {
     Formula record = {0};
-    record.op = (FormulaOp)vkm_read_choice(reader, 8, "has a formula with an unknown op");
+    record.op = (FormulaOp)vkm_read_choice(reader, 9, "has a formula with an unknown op");
     record.left = vkm_read_signed(reader);
     record.right = vkm_read_number(reader);
     return record;
@@ -70,6 +70,16 @@ static Change read_change(Reader *reader) {
     return record;
 }
 
+static Control read_control(Reader *reader) {
+    Control record = {0};
+    record.kind = (ControlKind)vkm_read_choice(reader, 4, "has a control with an unknown kind");
+    record.before = vkm_read_number(reader);
+    record.formula = vkm_read_number(reader);
+    record.span = read_span(reader);
+    record.message = vkm_read_text(reader);
+    return record;
+}
+
 static Binding read_binding(Reader *reader) {
     Binding record = {0};
     record.span = read_span(reader);
@@ -112,6 +122,8 @@ static EntryPoint read_entry_point(Reader *reader) {
     READ_LIST(reader, record.dispatches, read_dispatch);
     if (reader->version >= 3)
         READ_LIST(reader, record.changes, read_change);
+    if (reader->version >= 3)
+        READ_LIST(reader, record.controls, read_control);
     return record;
 }
 

@@ -24,7 +24,7 @@ typedef struct Kernel {
 
 typedef LIST(Kernel) KernelList;
 
-typedef enum { CONSTANT, AXIS, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM } FormulaOp;
+typedef enum { CONSTANT, AXIS, ADD, SUBTRACT, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, MEASURED } FormulaOp;
 
 typedef struct Formula {
     FormulaOp op;
@@ -77,6 +77,18 @@ typedef struct Change {
 
 typedef LIST(Change) ChangeList;
 
+typedef enum { MEASURE, REPEAT, WHILE, END } ControlKind;
+
+typedef struct Control {
+    ControlKind kind;
+    Word before;
+    Word formula;
+    Span span;
+    const char *message;
+} Control;
+
+typedef LIST(Control) ControlList;
+
 typedef struct Binding {
     Span span;
     bool writes;
@@ -118,6 +130,7 @@ typedef struct EntryPoint {
     CheckList checks;
     DispatchList dispatches;
     ChangeList changes;
+    ControlList controls;
 } EntryPoint;
 
 typedef LIST(EntryPoint) EntryPointList;

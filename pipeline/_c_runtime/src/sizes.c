@@ -41,6 +41,7 @@ static bool combine(FormulaOp op, Word a, Word b, Word *result) {
     /* There is no default, so that the compiler names an op that is added. */
     case CONSTANT:
     case AXIS:
+    case MEASURED:
         break;
     }
     return false;
