@@ -1,13 +1,14 @@
 """The reference behind the interface of a loaded model: names, unsigned types, entry points and state."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._artifact.manifest import EntryPoint
+from pipeline._artifact.manifest import EntryPoint, Span, TensorInfo
 from pipeline._reference.evaluator import Reference
-from pipeline._reference.interface import read_interfaces
+from pipeline._reference.interface import Interface, read_interfaces
 from pipeline._runtime.base_model import BaseModel
 from pipeline._runtime.signature import Argument
 from pipeline_ir.dtypes import Array
@@ -17,13 +18,17 @@ class ReferenceModel(BaseModel):
     """A model on the CPU, called as `Model` is. Its "device" tensors are numpy arrays."""
 
     def __init__(self, module: ir.Module) -> None:
-        self._reference = Reference(module)
-        self._interfaces = read_interfaces(module)
-        super().__init__(
-            [interface.entry for interface in self._interfaces.values() if not interface.specializes]
-        )
+        self._start(Reference(module), read_interfaces(module))
+
+    def _start(self, reference: Reference, interfaces: Mapping[str, Interface]) -> None:
+        self._reference, self._interfaces = reference, interfaces
+        # Its arrays are replaced and never changed, so forks can share them.
         self._state: dict[str, Array] = {}
         self._reset()
+        super().__init__(
+            [interface.entry for interface in interfaces.values() if not interface.specializes],
+            [TensorInfo(name, x.shape, x.dtype.name, Span(0, 0, 0)) for name, x in self._state.items()],
+        )
 
     def _run(self, entry: EntryPoint, arguments: Sequence[Argument], on_device: bool) -> list[Array]:
         interface = self._interfaces[entry.name]
@@ -40,6 +45,15 @@ class ReferenceModel(BaseModel):
 
     def _read_state(self) -> dict[str, Array]:
         return {name: array.copy() for name, array in self._state.items()}
+
+    def _write_state(self, arrays: Mapping[str, Array]) -> None:
+        self._state |= {name: np.array(x, self._state[name].dtype, order="C") for name, x in arrays.items()}
+
+    def _fork(self) -> Self:
+        fork = object.__new__(type(self))
+        fork._start(self._reference, self._interfaces)
+        fork._state |= self._state
+        return fork
 
     def _release(self) -> None:
         del self._reference, self._interfaces, self._state

@@ -22,6 +22,11 @@ def view_as(data: Array, shape: tuple[int, ...], dtype: str) -> Array:
     return data[: math.prod(shape) * ITEM_SIZES[dtype]].view(numpy_dtype(dtype)).reshape(shape)
 
 
+def bytes_of(array: Array) -> Array:
+    """The inverse of `view_as`."""
+    return np.ascontiguousarray(array, numpy_dtype(array.dtype.name)).reshape(-1).view(np.uint8)
+
+
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

@@ -2,22 +2,24 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Self
 
-from pipeline._artifact.manifest import EntryPoint
+from pipeline._artifact.manifest import EntryPoint, TensorInfo
 from pipeline._runtime.arrays import Array, is_torch, to_torch
 from pipeline._runtime.changes import changed_inputs, overwrite
 from pipeline._runtime.signature import Argument, describe, find_entry, in_order, match
+from pipeline._runtime.state import checked_state, seeded_state
 from pipeline_errors import UsageError
 
 
 class BaseModel(ABC):
     """A subclass runs entry points and keeps state. Its hooks run one at a time, and never after closing."""
 
-    def __init__(self, entries: Sequence[EntryPoint]) -> None:
+    def __init__(self, entries: Sequence[EntryPoint], state: Iterable[TensorInfo]) -> None:
         self._entries = tuple(entries)
+        self._pieces = {piece.name: piece for piece in state}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -56,6 +58,23 @@ class BaseModel(ABC):
             self._require_open()
             return self._read_state()
 
+    def set_state(self, state: Mapping[str, object]) -> None:
+        """Sets the named pieces of state, and leaves the others. If any does not fit, nothing changes."""
+        arrays = checked_state(self._pieces, state)
+        with self._locked():
+            self._require_open()
+            self._write_state(arrays)
+
+    def seed(self, seed: int) -> None:
+        """Restarts the model's random numbers, if it draws any, from a seed in 0..2**64 - 1."""
+        self.set_state(seeded_state(self._pieces, seed))
+
+    def fork(self) -> Self:
+        """A second model with a copy of the state. It shares the weights, and may outlive this one."""
+        with self._locked():
+            self._require_open()
+            return self._fork()
+
     def close(self) -> None:
         """Frees the model's memory now. Results that it has returned stay valid."""
         with self._lock:
@@ -70,7 +89,7 @@ class BaseModel(ABC):
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise UsageError("a loaded model cannot be copied or pickled: load its artifact again")
+        raise UsageError("a loaded model cannot be copied or pickled: fork() it, or load its artifact again")
 
     def __repr__(self) -> str:
         return (
@@ -86,6 +105,13 @@ class BaseModel(ABC):
 
     @abstractmethod
     def _read_state(self) -> dict[str, Array]: ...
+
+    @abstractmethod
+    def _write_state(self, arrays: Mapping[str, Array]) -> None:
+        """The arrays have been checked, and may be the caller's own."""
+
+    @abstractmethod
+    def _fork(self) -> Self: ...
 
     @abstractmethod
     def _release(self) -> None: ...

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
 from pipeline._runtime.adapter import choose_adapter
-from pipeline._runtime.arrays import Array, to_array, view_as
+from pipeline._runtime.arrays import Array, bytes_of, to_array, view_as
 from pipeline._runtime.commands import transfer
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.gpu import Gpu
@@ -103,7 +103,7 @@ class DeviceTensor:
             with transfer(self.device._gpu) as commands:
                 commands.copy(source._allocation.at(0), self._allocation.at(0), self.nbytes)
         else:
-            self._allocation.write(0, np.ascontiguousarray(source, self.dtype).reshape(-1).view(np.uint8))
+            self._allocation.write(0, bytes_of(np.asarray(source, self.dtype)))
 
     def __copy__(self) -> "DeviceTensor":
         copy = DeviceTensor(self.device, self.shape, self.dtype.name)

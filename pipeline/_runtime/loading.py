@@ -8,6 +8,7 @@ from pipeline._runtime.device import Device
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.model import Model
 from pipeline._runtime.pipeline_cache import cache_folder
+from pipeline._runtime.shared import SharedProgram
 from pipeline_errors import DeviceError, UsageError
 
 
@@ -35,4 +36,5 @@ def load(
     elif not isinstance(artifact, Artifact):
         raise UsageError(f"load takes an Artifact or the path of one, not a {type(artifact).__name__}")
     folder = cache_folder(cache)
-    return Model(artifact, device if isinstance(device, Device) else Device(device), folder)
+    opened = device if isinstance(device, Device) else Device(device)
+    return Model(SharedProgram(opened._gpu, artifact, folder), opened)

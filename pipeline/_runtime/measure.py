@@ -14,6 +14,7 @@ from pipeline._runtime.arrays import Array
 from pipeline._runtime.commands import CommandPool
 from pipeline._runtime.device import Device
 from pipeline._runtime.gpu import Submission
+from pipeline._runtime.loading import load
 from pipeline._runtime.model import Model
 from pipeline._runtime.recorded_call import RecordedCall
 from pipeline._runtime.vulkan import Handle, HandleScope, call, vk
@@ -122,7 +123,7 @@ def dispatch_timer(model: Model, entry: str | None = None) -> Iterator[Callable[
 
 def measure_ceilings(artifact: Artifact, device: Device, seconds: float = 0.5) -> Ceilings:
     """Runs the compiler's ceiling artifact, whose entry points are `fma` and `bandwidth`."""
-    with Model(artifact, device, None) as model:
+    with load(artifact, device, cache=False) as model:
         flops = sum(dispatch.flops for dispatch in model._entry("fma").dispatches)
         moved = sum(dispatch.bytes_moved for dispatch in model._entry("bandwidth").dispatches)
         return Ceilings(

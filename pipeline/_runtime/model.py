@@ -1,37 +1,35 @@
 """A model on a Vulkan device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import EntryPoint
-from pipeline._runtime.arrays import Array, view_as
+from pipeline._runtime.arrays import Array, bytes_of, view_as
 from pipeline._runtime.base_model import BaseModel
 from pipeline._runtime.device import Device, DeviceTensor
 from pipeline._runtime.entry_point import LoadedEntryPoint
-from pipeline._runtime.needs import check_needs
 from pipeline._runtime.program import LoadedProgram
 from pipeline._runtime.recorded_call import allocate_staging
+from pipeline._runtime.shared import SharedProgram
 from pipeline._runtime.signature import Argument
-from pipeline._runtime.vulkan import HandleScope
 from pipeline_errors import InputError
 
 
 class Model(BaseModel):
     """A loaded model, from `load`. Threads may share one: their calls take turns."""
 
-    def __init__(self, artifact: Artifact, device: Device, cache_folder: Path | None) -> None:
-        super().__init__(artifact.manifest.entry_points)
+    def __init__(self, shared: SharedProgram, device: Device, parent: LoadedProgram | None = None) -> None:
+        super().__init__(shared.manifest.entry_points, shared.manifest.state)
         self._process = device._gpu.process
-        self._process.require_current()
-        artifact._require_unchanged()
-        check_needs(artifact, device._gpu.adapter)
         self._device = device
-        self._scope = HandleScope(device._gpu)
+        self._scope = shared.new_scope()
         try:
-            self._program = LoadedProgram(device._gpu, self._scope, artifact, cache_folder)
+            self._program = LoadedProgram(shared, self._scope)
+            if parent:
+                self._program.copy_state(parent)
+            else:
+                self._program.reset_state()
             staging = allocate_staging(self._program)
             self._loaded_entries = {
                 entry.name: LoadedEntryPoint(self._program, entry, staging) for entry in self._entries
@@ -90,6 +88,13 @@ class Model(BaseModel):
         program = self._program
         program.require_whole_state()
         return {t.name: view_as(program.read(t.span), t.shape, t.dtype) for t in program.manifest.state}
+
+    def _write_state(self, arrays: Mapping[str, Array]) -> None:
+        self._program.write_state([(self._pieces[name].span, bytes_of(x)) for name, x in arrays.items()])
+
+    def _fork(self) -> Self:
+        self._program.require_whole_state()
+        return type(self)(self._program.shared, self._device, self._program)
 
     def _release(self) -> None:
         self._only_entry = None

@@ -1,38 +1,35 @@
 """An artifact on a device: its buffers, its pipelines, and the descriptors that join them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Dispatch, EntryPoint, Span
-from pipeline._runtime.commands import Commands, Place
-from pipeline._runtime.gpu import Gpu
+from pipeline._runtime.commands import Commands, Place, transfer
 from pipeline._runtime.memory import ByteArray, DeviceBuffer
-from pipeline._runtime.pipelines import Pipelines
 from pipeline._runtime.schedule import Piece
+from pipeline._runtime.shared import SharedProgram
 from pipeline._runtime.vulkan import Handle, HandleScope, call, fetch, pointer, vk
 from pipeline_errors import UsageError
 
 
 class LoadedProgram:
-    """What the entry points of one model share. `scope` owns all of it."""
+    """What the entry points of one model share. `scope` owns its state, its arenas and its descriptors.
 
-    def __init__(self, gpu: Gpu, scope: HandleScope, artifact: Artifact, cache_folder: Path | None) -> None:
-        self.gpu = gpu
+    Reset or copy its state before the first call.
+    """
+
+    def __init__(self, shared: SharedProgram, scope: HandleScope) -> None:
+        self.shared, self.gpu, self.manifest = shared, shared.gpu, shared.manifest
         self.scope = scope
-        self.manifest = artifact.manifest
-        self.buffers = [DeviceBuffer(gpu, scope, buffer.size) for buffer in self.manifest.buffers]
-        for index, buffer in enumerate(self.buffers):
-            buffer.initialize(artifact.data.get(index, b""))
-        # A copy, so that the artifact's file may change or go. Trailing zeros need not be kept.
-        self._initial_state = {
-            index: bytes(artifact.data.get(index, b"")).rstrip(b"\0")
+        self.buffers = [
+            shared.weights.get(index) or DeviceBuffer(self.gpu, scope, buffer.size)
             for index, buffer in enumerate(self.manifest.buffers)
-            if buffer.kind == "state"
-        }
-        # Torn means half written: a run or a reset began to write the state, and has not succeeded.
+        ]
+        for buffer, described in zip(self.buffers, self.manifest.buffers, strict=True):
+            if described.kind == "arena":
+                buffer.initialize(b"")
+        self._initial_state, self._pipelines = shared.initial_state, shared.pipelines
+        # Torn means half written: something began to write the state, and has not succeeded.
         self.is_state_torn = False
-        self._pipelines = Pipelines(gpu, scope, artifact, cache_folder)
 
     def place(self, span: Span) -> Place:
         return self.buffers[span.buffer].at(span.offset)
@@ -46,13 +43,31 @@ class LoadedProgram:
             self.buffers[index].initialize(data)
         self.is_state_torn = False
 
+    def copy_state(self, other: "LoadedProgram") -> None:
+        with transfer(self.gpu) as commands:
+            for index in self._initial_state:
+                source = other.buffers[index]
+                commands.copy(source.at(0), self.buffers[index].at(0), source.size)
+
+    def write_state(self, pieces: Sequence[tuple[Span, ByteArray]]) -> None:
+        """Only all of it can replace a torn state."""
+        if len(pieces) < len(self.manifest.state):
+            self.require_whole_state()
+        self.is_state_torn = bool(pieces)
+        for span, data in pieces:
+            self.buffers[span.buffer].write(span.offset, data)
+        self.is_state_torn = False
+
     def writes_state(self, entry: EntryPoint) -> bool:
         bindings = (binding for dispatch in entry.dispatches for binding in dispatch.bindings)
         return any(binding.writes and binding.span.buffer in self._initial_state for binding in bindings)
 
     def require_whole_state(self) -> None:
         if self.is_state_torn:
-            raise UsageError("an earlier call failed while it changed the model's state: call reset() first")
+            raise UsageError(
+                "an earlier call failed while it changed the model's state: "
+                "call reset() first, or set_state() with all of it"
+            )
 
     def bind(self, dispatches: Sequence[Dispatch]) -> list[Handle]:
         """A descriptor set for each dispatch."""

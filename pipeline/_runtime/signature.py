@@ -65,7 +65,7 @@ def match(
 
 def bind(entry: EntryPoint, positional: Sequence[object], named: Mapping[str, object]) -> list[Argument]:
     values = in_order(entry, positional, named)
-    return [_conform(value, tensor) for value, tensor in zip(values, entry.inputs, strict=True)]
+    return [conform(value, tensor) for value, tensor in zip(values, entry.inputs, strict=True)]
 
 
 def _may_fit(entry: EntryPoint, positional: Sequence[object]) -> bool:
@@ -99,7 +99,7 @@ def in_order(entry: EntryPoint, positional: Sequence[object], named: Mapping[str
     return [*positional, *(named[name] for name in remaining)]
 
 
-def _conform(value: object, tensor: TensorInfo) -> Argument:
+def conform(value: object, tensor: TensorInfo, noun: str = "input") -> Argument:
     argument = value if isinstance(value, DeviceTensor) else to_array(value, tensor.dtype)
     problem = None if argument.shape == tensor.shape else misfit(tensor, argument.shape)
     # Comparing names accepts either byte order, but is slow, so it comes second.
@@ -110,7 +110,7 @@ def _conform(value: object, tensor: TensorInfo) -> Argument:
     if problem is None and (argument.dtype.name, tensor.dtype) == ("int32", "int64"):
         return np.asarray(argument, np.int64)
     raise InputError(
-        f"input {tensor.name!r} has the wrong {'type' if problem is None else 'shape'}: "
+        f"{noun} {tensor.name!r} has the wrong {'type' if problem is None else 'shape'}: "
         f"expected {format_tensor(tensor)}, got {_type_of(argument)}" + (f", so {problem}" if problem else "")
     )
 

@@ -8,20 +8,12 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
-from pipeline._artifact.manifest import Check
 from pipeline.runtime import Device, load
 from pipeline_errors import InputError, UsageError
 from support.command import command
-from support.handmade import BIAS, FIRST_TOTAL, WEIGHTS, accumulator, add, changing, program, slot
+from support.handmade import BIAS, FIRST_TOTAL, accumulator, changing, program, refusing_x
 
 X = np.arange(4, dtype=np.int32)
-
-
-def refusing_x(entry):
-    """The entry point does its work, and then fails unless `x` starts with zero."""
-    flag = slot(7, 1)
-    raising = add(slot(0, 1), slot(1, 1, WEIGHTS), flag)
-    return replace(entry, dispatches=(*entry.dispatches, raising), checks=(Check(flag, "x is refused"),))
 
 
 def test_the_callers_array_changes(runtime, driver, staged):

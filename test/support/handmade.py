@@ -149,6 +149,13 @@ def checked():
     return EntryPoint("main", (ints("x", x),), (ints("y", y),), dispatches, (Check(flag, "x is not zero"),))
 
 
+def refusing_x(entry):
+    """The entry point does its work, and then fails unless `x` starts with zero."""
+    flag = slot(7, 1)
+    raising = add(slot(0, 1), slot(1, 1, WEIGHTS), flag)
+    return replace(entry, dispatches=(*entry.dispatches, raising), checks=(Check(flag, "x is refused"),))
+
+
 def changing():
     """Returns x + BIAS, and adds x to `cache` in place."""
     x, cache, y, new = (slot(index, 4) for index in range(4))

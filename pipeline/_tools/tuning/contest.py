@@ -9,7 +9,7 @@ from pipeline._artifact import Artifact
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import as_list
 from pipeline._runtime.measure import device_runner, dispatch_timer, repeats
-from pipeline.runtime import Device, Model
+from pipeline.runtime import Device, load
 
 # A candidate is dropped if the default's best time is under this share of its own.
 _HOPELESS = 0.6
@@ -25,7 +25,7 @@ def contestant(
 ) -> Iterator[tuple[list[Array], Stopwatch]]:
     """Runs a program once. Gives its results, and a function that times one more run of its tuned kernels."""
     (entry,) = artifact.manifest.entry_points
-    with Model(artifact, device, None) as model:
+    with load(artifact, device, cache=False) as model:
         results = as_list(model(*inputs))
         if not device._gpu.adapter.timestamp_bits:
             yield results, _wall_clock(device_runner(model))
