@@ -17,11 +17,12 @@ from benchmarks.table import Table
 from benchmarks.trial import relative_error
 from pipeline._artifact.language import ADVANCE, LOGITS
 from pipeline._driver.options import Precision
-from pipeline._frontends.common.functions import return_of, update_type
+from pipeline._frontends.common.functions import return_of
 from pipeline.runtime import Device, DeviceInfo
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME, SHAPE
 from pipeline_ir.locations import describe_location
+from pipeline_ir.signature import update_type
 from pipeline_ir.traversal import functions_by_name, top_level_ops
 
 POSITIONS = 512

@@ -6,15 +6,15 @@ from typing import Any
 
 from pipeline._artifact.manifest import Condition, Formula, Range, SizeWord, Span, TensorInfo
 from pipeline_ir import sizes
-from pipeline_ir.sizes import Dim, Size, Symbol
+from pipeline_ir.sizes import Dim, Size, Symbol, Symbols
 
 _OPS = {"+": "add", "-": "subtract", "*": "multiply", "//": "divide", "min": "minimum", "max": "maximum"}
 
 
 class Formulas:
-    """Each symbol is read from the first axis of an input that has it for its size."""
+    """Each symbol is read from the first axis of an input that has it for its size, or else is measured."""
 
-    def __init__(self, inputs: Sequence[Sequence[Dim]]) -> None:
+    def __init__(self, inputs: Sequence[Sequence[Dim]], symbols: Symbols = ()) -> None:
         self._positions: dict[Formula, int] = {}
         self._known: dict[Dim, int] = {}
         self._slots: dict[int, int] = {}
@@ -22,6 +22,10 @@ class Formulas:
             for axis, size in enumerate(shape):
                 if isinstance(size, Size) and (symbol := size.symbol) and symbol.slot not in self._slots:
                     self._slots[symbol.slot] = self._add("axis", number, axis)
+        self._slots |= {x.slot: self._add("measured", x.slot, x.most) for x in symbols if x.is_measured}
+
+    def of_slot(self, slot: int) -> int:
+        return self._slots[slot]
 
     def all(self) -> tuple[Formula, ...]:
         return tuple(self._positions)

@@ -5,12 +5,13 @@ the call at hand. This module declares that argument and reads it. docs/ranges.m
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from torch_mlir import ir
 
 from pipeline_ir import attributes, build, signature, sizes
+from pipeline_ir.control import CONTROL_OPS, function_of
 from pipeline_ir.predicates import compare
 from pipeline_ir.remembering import remembered
 from pipeline_ir.sizes import Dim, Symbol, Symbols
@@ -38,6 +39,20 @@ def add_sizes(function: ir.Operation, symbols: Symbols) -> None:
         ir.FunctionType.get([*old.inputs, type_], old.results)
     )
     signature.set_argument_attributes(function, [*ports, attributes.SIZES.entry(symbols)])
+
+
+def set_symbols(function: ir.Operation, symbols: Symbols) -> None:
+    """Resizes its tensor of sizes, or gives it one."""
+    if (position := sizes_position(function)) is None:
+        return add_sizes(function, symbols)
+    arguments, ports = arguments_of(function), signature.argument_attributes(function)
+    arguments[position].set_type(build.tensor_type([len(symbols)], "i32"))
+    results = function.attributes["function_type"].value.results
+    function.attributes["function_type"] = ir.TypeAttr.get(
+        ir.FunctionType.get([argument.type for argument in arguments], results)
+    )
+    ports[position] |= attributes.SIZES.entry(symbols)
+    signature.set_argument_attributes(function, ports)
 
 
 def sizes_position(function: ir.Operation) -> int | None:
@@ -73,15 +88,30 @@ def add_condition(function: ir.Operation, must_be_zero: Dim, message: str) -> No
 
 
 def outside_bodies() -> ir.InsertionPoint:
-    """The current insertion point, or the one before the op whose body is being built."""
+    """The current insertion point, or the one before the op whose scalar body is being built."""
+    return _outside(lambda op: op.name not in CONTROL_OPS)
+
+
+def outside_regions() -> ir.InsertionPoint:
+    """The same, but also before any loop or branch that is being built."""
+    return _outside(lambda _: True)
+
+
+def _outside(is_left: Callable[[ir.Operation], bool]) -> ir.InsertionPoint:
     point = ir.InsertionPoint.current
-    while (owner := point.block.owner.operation).name != "func.func":
-        point = ir.InsertionPoint(owner)
+    owner = point.block.owner.operation
+    while owner.name != "func.func":
+        point, owner = ir.InsertionPoint(owner) if is_left(owner) else point, owner.parent
     return point
 
 
+def is_in_control() -> bool:
+    """Whether what is being built runs only in some calls, or several times."""
+    return outside_bodies().block.owner.operation.name != "func.func"
+
+
 def current_function() -> ir.Operation:
-    return outside_bodies().block.owner.operation
+    return function_of(ir.InsertionPoint.current.block.owner.operation)
 
 
 def size_value(size: Dim, element: build.Element = "index") -> ir.Value:

@@ -1,6 +1,10 @@
 """A module's entry points, and the attributes of a function's arguments and results."""
 
+from collections.abc import Sequence
+
 from torch_mlir import ir
+
+from pipeline_ir.traversal import body_of, terminator
 
 
 def entry_points(module: ir.Module) -> list[ir.Operation]:
@@ -30,6 +34,23 @@ def set_argument_attributes(function: ir.Operation, attributes: list[dict[str, i
 
 def set_result_attributes(function: ir.Operation, attributes: list[dict[str, ir.Attribute]]) -> None:
     function.attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(port) for port in attributes])
+
+
+def update_type(function: ir.Operation) -> None:
+    """Makes the function's type that of its arguments and of what it returns."""
+    body = body_of(function)
+    types = ([value.type for value in values] for values in (body.arguments, terminator(body).operands))
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+
+
+def add_results(function: ir.Operation, results: Sequence[tuple[ir.Value, dict[str, ir.Attribute]]]) -> None:
+    """After those that it has, each with its attributes."""
+    end, ports = terminator(body_of(function)), result_attributes(function)
+    with ir.InsertionPoint(end), end.location:
+        ir.Operation.create("func.return", [], [*end.operands, *(value for value, _ in results)])
+    end.erase()
+    update_type(function)
+    set_result_attributes(function, [*ports, *(port for _, port in results)])
 
 
 def _read(function: ir.Operation, key: str, count: int) -> list[dict[str, ir.Attribute]]:

@@ -4,6 +4,7 @@ One piece of code serves all equal ops, and constants are passed to it as arrays
 compile grows with the kinds of layer in a model, and not with its depth or its weights.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,15 +16,19 @@ from torch_mlir import ir
 from dialect_passes import lower_quant
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.branches import Branches
+from pipeline._reference.control import Control, control_of
 from pipeline._reference.jit import Jit
 from pipeline._reference.outline import inputs_of
 from pipeline_errors import InputError
+from pipeline_ir.attributes import MEASURES
 from pipeline_ir.constants import read_attribute
+from pipeline_ir.control import CONTROL_OPS, blocks_of, function_of
 from pipeline_ir.dtypes import Array
 from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
+from pipeline_ir.ranges import sizes_argument
 from pipeline_ir.signature import entry_points
-from pipeline_ir.traversal import body_of, symbol_name
+from pipeline_ir.traversal import body_of, captured_values, symbol_name
 
 # Called for each `func.call`, with the callee's name, its arguments and its results.
 CallObserver = Callable[[str, Sequence[Array], Sequence[Array]], None]
@@ -40,10 +45,19 @@ _REINTERPRETATIONS = {
 
 @dataclass(frozen=True)
 class _Instruction:
-    # A callee's name, or the code for any other op.
-    action: str | _Compute
+    # A callee's name, a loop or a branch, or the code for any other op.
+    action: "str | _Nested | _Compute"
     reads: list[int]
     writes: list[int]
+
+
+@dataclass(frozen=True)
+class _Nested:
+    """It reads its operands, and then the values that its regions capture, which each takes last."""
+
+    control: Control
+    regions: list["_CompiledFunction"]
+    operands: int
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ class Reference:
             self._branches = Branches(lowered)
             with jit.batch():
                 self._functions = {
-                    symbol_name(op): _plan(body_of(op.operation), jit)
+                    symbol_name(op): _plan(body_of(op.operation), [], jit)
                     for op in lowered.body.operations
                     if op.operation.name == "func.func" and len(op.regions[0].blocks)
                 }
@@ -85,7 +99,8 @@ class Reference:
         integers come back signed. Arguments may have either sign.
         """
         name, arguments = self._branches.taken(function or self._entry_points[0], arguments)
-        return [result.copy() for result in self._call(name, self._accepted(name, arguments), observer)]
+        results = self._call(self._functions[name], observer, self._accepted(name, arguments))
+        return [result.copy() for result in results]
 
     def stream(self, arguments: Sequence[Array], name: str) -> Iterator[tuple[int, Array]]:
         """Each result with its position, as soon as it is computed. None is held past its last use."""
@@ -93,7 +108,7 @@ class Reference:
         positions = defaultdict(list)
         for position, number in enumerate(self._functions[name].results):
             positions[number].append(position)
-        for number, value in self._values(name, self._accepted(name, arguments), None):
+        for number, value in self._values(self._functions[name], None, self._accepted(name, arguments)):
             yield from ((position, value) for position in positions[number])
 
     def _accepted(self, name: str, arguments: Sequence[Array]) -> list[Array]:
@@ -102,27 +117,34 @@ class Reference:
             raise InputError(f"{name} takes {len(types)} arguments, but was given {len(arguments)}")
         return [expected.accept(array) for expected, array in zip(types, arguments, strict=True)]
 
-    def _call(self, name: str, arguments: Sequence[Array], observer: CallObserver | None) -> list[Array]:
-        results = self._functions[name].results
-        kept = {
-            number: array for number, array in self._values(name, arguments, observer) if number in results
-        }
-        return [kept[number] for number in results]
+    def _call(
+        self,
+        function: _CompiledFunction,
+        observer: CallObserver | None,
+        arguments: Sequence[Array],
+        captured: Sequence[Array] = (),
+    ) -> list[Array]:
+        values = self._values(function, observer, [*arguments, *captured])
+        kept = {number: array for number, array in values if number in function.results}
+        return [kept[number] for number in function.results]
 
     def _values(
-        self, name: str, arguments: Sequence[Array], observer: CallObserver | None
+        self, function: _CompiledFunction, observer: CallObserver | None, arguments: Sequence[Array]
     ) -> Iterator[tuple[int, Array]]:
-        function = self._functions[name]
         values = dict(enumerate(arguments))
         yield from enumerate(arguments)
         for position, step in enumerate(function.steps):
             operands = [values[number] for number in step.reads]
             if isinstance(step.action, str):
-                results = self._call(step.action, operands, None)
+                results = self._call(self._functions[step.action], observer, operands)
                 if observer:
                     observer(step.action, operands, results)
+            elif isinstance(nested := step.action, _Nested):
+                captured = operands[nested.operands :]
+                regions = [partial(self._call, x, observer, captured=captured) for x in nested.regions]
+                results = nested.control(regions, operands[: nested.operands])
             else:
-                results = step.action(operands)
+                results = nested(operands)
             values.update(zip(step.writes, results, strict=True))
             yield from zip(step.writes, results, strict=True)
             for number in step.reads + step.writes:
@@ -130,23 +152,38 @@ class Reference:
                     values.pop(number, None)
 
 
-def _plan(block: ir.Block, jit: Jit) -> _CompiledFunction:
-    numbers: dict[ir.Value, int] = {argument: number for number, argument in enumerate(block.arguments)}
+def _plan(block: ir.Block, captured: list[ir.Value], jit: Jit) -> _CompiledFunction:
+    arguments, fresh = [*block.arguments, *captured], itertools.count()
+    numbers: dict[ir.Value, int] = dict(zip(arguments, fresh, strict=False))
+    sizes = sizes_argument(function_of(block.owner.operation))
     *body, terminator = (op.operation for op in block.operations)
     steps = []
     for op in body:
         action, inputs = _action(op, jit)
-        writes = [numbers.setdefault(result, len(numbers)) for result in op.results]
+        writes = [numbers.setdefault(result, next(fresh)) for result in op.results]
         steps.append(_Instruction(action, [numbers[value] for value in inputs], writes))
+        if sizes in numbers and (slot := MEASURES.get(op)) is not None:
+            reads, numbers[sizes] = [numbers[sizes], *writes], next(fresh)
+            steps.append(_Instruction(partial(_with_size, slot), reads, [numbers[sizes]]))
     results = [numbers[value] for value in terminator.operands]
     last_use = {number: at for at, step in enumerate(steps) for number in step.reads + step.writes}
     return _CompiledFunction(
-        [ArrayType.of(argument.type) for argument in block.arguments], steps, results, last_use
+        [ArrayType.of(argument.type) for argument in arguments], steps, results, last_use
     )
 
 
-def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Compute, list[ir.Value]]:
+def _with_size(slot: int, arrays: Sequence[Array]) -> list[Array]:
+    """The back end reads a measured size from the tensor of sizes."""
+    sizes, size = arrays
+    return [np.where(np.arange(len(sizes)) == slot, size, sizes)]
+
+
+def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Nested | _Compute, list[ir.Value]]:
     """What computes an op, and the values to give it."""
+    if op.name in CONTROL_OPS:
+        captured = captured_values(op)
+        regions = [_plan(block, captured, jit) for block in blocks_of(op)]
+        return _Nested(control_of(op), regions, len(op.operands)), [*op.operands, *captured]
     if op.name == "func.call":
         return op.attributes["callee"].value, list(op.operands)
     results = [ArrayType.of(result.type) for result in op.results]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch_mlir import ir
@@ -13,7 +13,7 @@ from pipeline._artifact.manifest import Change, EntryPoint, Span, TensorInfo
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
 from pipeline_ir import ranges, signature
-from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, INITIAL, NAME, SIZES, SPECIALIZES, STATE
+from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, INITIAL, MEASURES, NAME, SIZES, SPECIALIZES, STATE
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
@@ -33,12 +33,19 @@ class Interface:
     produced: list[int]
     # The entry point that this function replaces at certain sizes, if there is one.
     specializes: str
+    # By slot, the position of each result that is a measured size.
+    measured: dict[int, int]
 
-    def sized(self, inputs: Sequence[Array]) -> Sized:
-        return at_sizes(self.entry, [array.shape for array in inputs])
+    def sized(self, inputs: Sequence[Array], results: Sequence[Array]) -> Sized:
+        measured = {slot: int(results[at]) for slot, at in self.measured.items()}
+        return at_sizes(self.entry, [array.shape for array in inputs], measured=measured)
+
+    def size_words(self, inputs: Sequence[Array]) -> list[int]:
+        """The tensor of sizes, before any is measured."""
+        return at_sizes(replace(self.entry, outputs=()), [array.shape for array in inputs]).words
 
     def arguments(self, inputs: Sequence[Array], state: Mapping[str, Array]) -> list[Array]:
-        remaining, words = map(_with_padding, inputs, self.entry.inputs), self.sized(inputs).words
+        remaining, words = map(_with_padding, inputs, self.entry.inputs), self.size_words(inputs)
         arguments = [next(remaining) if name is None else state[name] for name in self.argument_states]
         return [*arguments, np.array(words, np.int32)] if words else arguments
 
@@ -63,7 +70,7 @@ class Interface:
             .reshape(-1)[: math.prod(tensor.shape)]
             .view(numpy_dtype(tensor.dtype))
             .reshape(tensor.shape)
-            for at, tensor in zip(self.produced, self.sized(inputs).entry.produced, strict=True)
+            for at, tensor in zip(self.produced, self.sized(inputs, results).entry.produced, strict=True)
         ]
 
 
@@ -91,9 +98,11 @@ def _interface(function: ir.Operation) -> Interface:
     arguments = [pair for pair in pairs if not SIZES.is_on(pair[1])]
     results = list(zip(types.results, signature.result_attributes(function), strict=True))
     inputs = [argument for argument in arguments if STATE.get(argument[1]) is None]
-    outputs = [at for at, (_, x) in enumerate(results) if STATE.get(x) is None and not CHANGES.is_on(x)]
+    outputs = [
+        at for at, (_, x) in enumerate(results) if not any(y.is_on(x) for y in (STATE, CHANGES, MEASURES))
+    ]
     changes = sorted((CHANGES.of(x), at) for at, (_, x) in enumerate(results) if CHANGES.is_on(x))
-    formulas = Formulas([ranges.valid_shape(*argument, symbols) for argument in inputs])
+    formulas = Formulas([ranges.valid_shape(*argument, symbols) for argument in inputs], symbols)
 
     def tensors(values: Sequence[tuple[ir.Type, _Attributes]]) -> tuple[TensorInfo, ...]:
         fixed = (_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(values))
@@ -120,6 +129,7 @@ def _interface(function: ir.Operation) -> Interface:
         [STATE.get(attributes) for _, attributes in results],
         [*outputs, *(at for _, at in changes)],
         SPECIALIZES.get(function) or "",
+        {MEASURES.of(x): at for at, (_, x) in enumerate(results) if MEASURES.is_on(x)},
     )
 
 

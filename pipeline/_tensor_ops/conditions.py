@@ -1,7 +1,8 @@
 """What a model needs of its sizes.
 
 If their ranges prove it, nothing is left to do, and if they refute it, that is an error now. Otherwise it
-becomes a *condition* of the entry point, which the runtime checks before each call.
+becomes a *condition* of the entry point, which the runtime checks before each call. The device checks what is
+needed of a measured size, or only inside a loop or a branch.
 """
 
 import math
@@ -10,8 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from torch_mlir.dialects import cf
+
 from pipeline_errors import ModelError
-from pipeline_ir import ranges, sizes
+from pipeline_ir import build, ranges, sizes
+from pipeline_ir.predicates import compare
 from pipeline_ir.sizes import Dim, Size, Symbol
 
 _DEFERRED: ContextVar[dict[Dim, str] | None] = ContextVar("deferred", default=None)
@@ -43,8 +47,17 @@ def require_zero(size: Dim, message: str) -> None:
         known = ", ".join(sizes.describe(symbol.size) for symbol in sizes.symbols_of(size))
         if (deferred := _DEFERRED.get()) is not None:
             deferred.setdefault(size, f"{message}, where {known}")
-        else:
+        elif _is_known_ahead(size):
             ranges.add_condition(ranges.current_function(), size, f"{message}, where {known}")
+        else:
+            with ranges.outside_bodies():
+                is_zero = compare("eq", ranges.size_value(size), build.index(0))
+                cf.assert_(is_zero, f"{message}, where {known}")
+
+
+def _is_known_ahead(size: Dim) -> bool:
+    """Whether every call needs this size, and its inputs' shapes give it."""
+    return not ranges.is_in_control() and not any(symbol.is_measured for symbol in sizes.symbols_of(size))
 
 
 def require_at_most(size: Dim, limit: Dim, message: str) -> None:
@@ -54,7 +67,11 @@ def require_at_most(size: Dim, limit: Dim, message: str) -> None:
 def agree(first: Dim, second: Dim) -> Dim:
     """Requires two sizes to be equal, and returns one. If either is a bare symbol, the other replaces it."""
     if sizes.span(first - second) != (0, 0):
-        pairs = ((first, second), (second, first)) if _DEFERRED.get() is None else ()
+        pairs = (
+            ((first, second), (second, first))
+            if _DEFERRED.get() is None and _is_known_ahead(first - second)
+            else ()
+        )
         ties = [(size.symbol, other) for size, other in pairs if isinstance(size, Size) and size.symbol]
         for symbol, other in sorted(ties, key=lambda tie: -tie[0].slot):
             if not isinstance(other, Size):

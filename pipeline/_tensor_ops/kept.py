@@ -16,8 +16,9 @@ from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import UsageError
 from pipeline_ir import build, signature
 from pipeline_ir.attributes import KEPT
+from pipeline_ir.control import graph_blocks
 from pipeline_ir.editing import before, clone_ops
-from pipeline_ir.traversal import dependencies, producer, top_level_ops, users
+from pipeline_ir.traversal import dependencies, producer, users
 
 KEEPABLE = ("embedding_bag_byte_unpack", "embedding_bag_4bit_unpack", "layer_norm", "softmax")
 
@@ -66,8 +67,8 @@ def keepable(name: str) -> Callable[[Callable[_Arguments, _Result]], Callable[_A
 
 def outline_kept_ops(module: ir.Module) -> None:
     """Once the ops that nothing uses are gone."""
-    for function in signature.entry_points(module):
-        ops, start = top_level_ops(function), 0
+    for block in [block for function in signature.entry_points(module) for block in graph_blocks(function)]:
+        ops, start = [view.operation for view in block.operations], 0
         for position, op in enumerate(ops):
             if op.name == _START:
                 start = position
@@ -83,7 +84,9 @@ def outline_kept_ops(module: ir.Module) -> None:
 def outline(ops: Sequence[ir.Operation], name: str, module: ir.Module) -> None:
     """Replaces ops of one block by a call. Constant numbers and lists are copied, and the rest are passed."""
     defined = [result for op in ops for result in op.results]
-    results = [value for value in defined if any(_outermost(user) not in ops for user in users(value))]
+    results = [
+        value for value in defined if any(_outermost(user, ops[0].block) not in ops for user in users(value))
+    ]
     inputs = dict.fromkeys(value for op in ops for value in dependencies(op) if value not in defined)
     passed = [value for value in inputs if not _constant_ops(value)]
 
@@ -105,8 +108,8 @@ def outline(ops: Sequence[ir.Operation], name: str, module: ir.Module) -> None:
         op.erase()
 
 
-def _outermost(op: ir.Operation) -> ir.Operation:
-    return op if op.parent.name == "func.func" else _outermost(op.parent)
+def _outermost(op: ir.Operation, block: ir.Block) -> ir.Operation:
+    return op if op.block == block or op.parent.name == "func.func" else _outermost(op.parent, block)
 
 
 def _constant_ops(value: ir.Value) -> list[ir.Operation]:

@@ -15,7 +15,7 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import before
-from pipeline_ir.ranges import are_below, size_value
+from pipeline_ir.ranges import are_below, outside_bodies, size_value
 from pipeline_ir.sizes import Axis, Dim, Extent, Size, extents_of, maximum
 from pipeline_ir.structured import Structured, neutral_number
 from pipeline_ir.traversal import nested_ops, producer, terminator
@@ -121,7 +121,7 @@ def _may_be_padding(op: ir.Operation, operand: int) -> bool:
     source = producer(op.operands[operand])
     if source is not None and op.name == "tensor.extract":
         return source.name != "linalg.index"
-    return source is None or op.name not in _DIVISIONS or source.parent.name != "func.func"
+    return source is None or op.name not in _DIVISIONS or source.block != outside_bodies().block
 
 
 def _mask_reduction(op: Structured, reduced: Mapping[int, Extent]) -> None:

@@ -20,7 +20,7 @@ from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, sizes, tensors
 from pipeline_ir.constants import make_constant, read_uniform
 from pipeline_ir.dtypes import Array, DType, dtype_of
-from pipeline_ir.ranges import are_below, outside_bodies, size_value
+from pipeline_ir.ranges import are_below, is_in_control, outside_bodies, outside_regions, size_value
 from pipeline_ir.remembering import lazy
 from pipeline_ir.sizes import Axis, Extent, RangeError, Size, extents_of, is_ranged, padded_shape
 from pipeline_ir.traversal import producer
@@ -93,10 +93,15 @@ class Tensor:
 
     @property
     def padded(self) -> ir.Value:
-        if self._value is None:
-            assert self.known is not None
+        if self._value is not None:
+            return self._value
+        assert self.known is not None
+        if self.known.dtype == object and is_in_control():
+            # Its sizes may be measured in this very loop, and its next user may be outside.
             with outside_bodies():
-                self._value = self._build(self.known)
+                return self._build(self.known)
+        with outside_regions():
+            self._value = self._build(self.known)
         return self._value
 
     @property

@@ -106,6 +106,21 @@ MAY_SKIP = Attribute(
     forms.FLAG,
 )
 
+# Loops, and sizes that depend on the data
+
+MEASURES = Attribute(
+    "pipeline.measures",
+    (*_GENERIC, "func.call", RESULT),
+    "It gives the measured size in this slot of the tensor of sizes, as a `tensor<i32>`.",
+    forms.COUNT,
+)
+MOST_STEPS = Attribute(
+    "pipeline.most_steps",
+    (MODULE,),
+    "The most steps that an `scf.while` may take, where `--bound` has changed that.",
+    forms.integer(1),
+)
+
 # What a front end knows of an op
 
 RECIPROCAL = Attribute(

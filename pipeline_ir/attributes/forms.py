@@ -204,11 +204,25 @@ def as_tuple(*items: Any) -> Any:
     return items
 
 
-_RANGES = list_of(row('["name", least, most]', as_tuple, STRING, COUNT, COUNT))
+_RANGE = '["name", least, most]'
+_GIVEN = row(_RANGE, as_tuple, STRING, COUNT, COUNT)
+_MEASURED = row(
+    f'{_RANGE}, or the same with "measured" last', as_tuple, STRING, COUNT, COUNT, one_of(["measured"])
+)
+_RANGES = list_of(
+    Form(
+        _RANGE,
+        lambda fields: (_GIVEN if len(fields) == 3 else _MEASURED).write(fields),
+        lambda fields, _: (
+            _MEASURED if isinstance(fields, ir.ArrayAttr) and len(fields) > 3 else _GIVEN
+        ).read(fields, ()),
+    )
+)
 
 
 def _read_symbols(attribute: ir.Attribute, _: Symbols) -> Symbols:
-    symbols = tuple(Symbol(slot, *fields) for slot, fields in enumerate(_RANGES.read(attribute, ())))
+    rows = enumerate(_RANGES.read(attribute, ()))
+    symbols = tuple(Symbol(slot, *fields[:3], is_measured=len(fields) > 3) for slot, fields in rows)
     if empty := [symbol for symbol in symbols if symbol.least > symbol.most]:
         raise ValueError(f"the range of {empty[0].name} is empty")
     return symbols
@@ -216,6 +230,8 @@ def _read_symbols(attribute: ir.Attribute, _: Symbols) -> Symbols:
 
 SYMBOLS: Form[Symbols] = Form(
     _RANGES.description,
-    lambda symbols: _RANGES.write(tuple((symbol.name, symbol.least, symbol.most) for symbol in symbols)),
+    lambda symbols: _RANGES.write(
+        tuple((x.name, x.least, x.most, *["measured"] * x.is_measured) for x in symbols)
+    ),
     _read_symbols,
 )

@@ -46,13 +46,14 @@ class RangeError(CompileError):
 class Symbol:
     """A number in `least..most`, which each call has at `slot` in its tensor of sizes.
 
-    A formula does not care who writes that slot. Only the artifact's formulas do, which read it off an input.
+    A formula does not care who writes that slot. It is the size of an input, or else the device measures it.
     """
 
     slot: int
     name: str
     least: int
     most: int
+    is_measured: bool = field(default=False, kw_only=True)
 
     # Whether it holds IR, as the symbol for a `?` does.
     holds_ir: ClassVar[bool] = False

@@ -83,6 +83,14 @@ def _sizes(symbols: Symbols, site: Site) -> Iterator[str]:
         yield f"the argument must be a tensor<{len(symbols)}xi32>"
 
 
+@_rule(attributes.MEASURES)
+def _measures(slot: int, site: Site) -> Iterator[str]:
+    if not any(symbol.is_measured for symbol in site.function.symbols[slot : slot + 1]):
+        yield f"the function's {attributes.SIZES.name} has no measured size in that slot"
+    if list(map(str, site.types)) != ["tensor<i32>"]:
+        yield "it must give one tensor<i32>"
+
+
 @_rule(attributes.SHAPE)
 def _shape(shape: tuple[Dim, ...], site: Site) -> Iterator[str]:
     padded = math.prod(getattr(site.types[0], "shape", ()))

@@ -12,7 +12,7 @@ from torch_mlir import ir
 
 import pipeline
 from pipeline._frontends.common.entries import merge_entries
-from pipeline._frontends.common.functions import module_ops, update_type
+from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir import torch_dialect
 from pipeline._frontends.mlir.torch_dialect.checked import pairs_of
 from pipeline._frontends.mlir.torch_dialect.signatures import OPERAND_NAMES
@@ -26,6 +26,7 @@ from pipeline._frontends.mlir.torch_values import (
 from pipeline_ir.build import create, i64_attribute
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.editing import before, clone_module
+from pipeline_ir.signature import update_type
 from pipeline_ir.traversal import arguments_of, functions_by_name, producer, top_level_ops
 from torch_sweep import as_written
 from torch_sweep.cases import AS_WRITTEN, CRASHED, FAILED, REFUSED, RIGHT, WRONG, Case, fault, tensors_of

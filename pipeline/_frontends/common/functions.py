@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME
+from pipeline_ir.control import CONTROL_OPS, blocks_of, graph_ops
 from pipeline_ir.traversal import body_of, is_used
 
 
@@ -25,8 +26,8 @@ def input_names(function: ir.Operation) -> list[str]:
 
 
 def module_ops(module: ir.Module) -> list[ir.Operation]:
-    """The ops of every function, with its return, but not those nested in them."""
-    return [op.operation for function in functions(module) for op in body_of(function).operations]
+    """The ops of every function, with its return and those in its loops and branches, but no scalar body."""
+    return [op for function in functions(module) for op in graph_ops(function)]
 
 
 def create_function(module: ir.Module, name: str, arguments: Sequence[ir.Type]) -> ir.Operation:
@@ -41,15 +42,15 @@ def create_function(module: ir.Module, name: str, arguments: Sequence[ir.Type]) 
     return function
 
 
-def update_type(function: ir.Operation) -> None:
-    """Makes the function's type that of its arguments and of what it returns."""
-    inputs = [value.type for value in body_of(function).arguments]
-    results = [value.type for value in return_of(function).operands]
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
-
-
 def remove_unused_ops(module: ir.Module) -> None:
     """Ops on tensors have no effect but their results."""
-    for op in reversed(module_ops(module)):
+    for function in functions(module):
+        _remove_unused_in(function)
+
+
+def _remove_unused_in(parent: ir.Operation) -> None:
+    for op in reversed([view.operation for block in blocks_of(parent) for view in block.operations]):
         if len(op.results) and not any(is_used(result) for result in op.results):
             op.erase()
+        elif op.name in CONTROL_OPS:
+            _remove_unused_in(op)

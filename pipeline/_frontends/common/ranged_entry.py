@@ -8,7 +8,7 @@ from itertools import chain
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import create_function, functions, update_type
+from pipeline._frontends.common.functions import create_function, functions
 from pipeline._tensor_ops.conditions import TieError, require_zero
 from pipeline._tensor_ops.relayout import packed, unpacked
 from pipeline._tensor_ops.tensor import Shape, Tensor
@@ -16,6 +16,7 @@ from pipeline_errors import UsageError
 from pipeline_ir import build, ranges, signature, sizes
 from pipeline_ir.attributes import DTYPE, SHAPE
 from pipeline_ir.dtypes import DType, element_type
+from pipeline_ir.signature import update_type
 from pipeline_ir.sizes import Dim, Size, Symbol, is_ranged, most
 from pipeline_ir.sizes.sets import outside
 from pipeline_ir.traversal import body_of

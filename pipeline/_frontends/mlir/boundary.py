@@ -3,7 +3,7 @@
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from pipeline._frontends.common.functions import functions, return_of, update_type
+from pipeline._frontends.common.functions import functions, return_of
 from pipeline._frontends.mlir.dialects.codes import codes_of, from_codes, storage_type
 from pipeline._frontends.mlir.torch_values import is_vtensor, shape_and_dtype
 from pipeline_ir import signature
@@ -12,6 +12,7 @@ from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, replace_op, retype
 from pipeline_ir.quantization import is_quantized
+from pipeline_ir.signature import update_type
 from pipeline_ir.traversal import body_of, defined_values, nested_ops
 from pipeline_ir.values import is_tensor
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import return_of, update_type
+from pipeline._frontends.common.functions import return_of
 from pipeline_ir import signature
 from pipeline_ir.attributes import CHANGES, SIZES, STATE
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.signature import update_type
 from pipeline_ir.traversal import arguments_of, top_level_ops
 
 _MUTABLE, _READ, _WRITE = "!torch.tensor", "torch.copy.to_vtensor", "torch.overwrite.tensor.contents"

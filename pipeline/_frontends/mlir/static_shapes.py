@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.entries import entry_names
-from pipeline._frontends.common.functions import input_names, module_ops, update_type
+from pipeline._frontends.common.functions import input_names, module_ops
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline._frontends.mlir.torch_values import (
     is_dynamic,
@@ -21,6 +21,7 @@ from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, replace_op, retype
+from pipeline_ir.signature import update_type
 from pipeline_ir.sizes import is_ranged
 from pipeline_ir.tensors import reshape
 from pipeline_ir.traversal import arguments_of, body_of, producer, symbol_name

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import create_function, update_type
+from pipeline._frontends.common.functions import create_function
 from pipeline._frontends.common.ranged_entry import shape_attributes
 from pipeline._tensor_ops.relayout import resized
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import build, ranges, signature, sizes, tensors
 from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, NAME, SHAPE, SIZES, SPECIALIZES, STATE
 from pipeline_ir.attributes.records import Branch
+from pipeline_ir.signature import update_type
 from pipeline_ir.sizes import Dim, RangeError, Symbols
 from pipeline_ir.sizes.sets import complement, outside
 from pipeline_ir.traversal import arguments_of, body_of, returned_values, symbol_name, top_level_ops

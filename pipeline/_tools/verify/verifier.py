@@ -182,7 +182,7 @@ class _Verifier:
         from pipeline_kernels import needed_elements
 
         name = symbol_name(function)
-        sizes = tuple(trial.call.interface.sized(trial.call.inputs).words)
+        sizes = tuple(trial.call.interface.size_words(trial.call.inputs))
         artifact = isolate_dispatch(self._module, name, self._compilation.kernel_options, sizes)
 
         def needed(arrays: Sequence[Array]) -> Sequence[Array]:

@@ -3,13 +3,14 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
-from pipeline._frontends.common.functions import module_ops, remove_unused_ops, return_of, update_type
+from pipeline._frontends.common.functions import module_ops, remove_unused_ops, return_of
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.dynamic_views import lower_dynamic_views
 from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline_ir import signature
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import replace_op
+from pipeline_ir.signature import update_type
 from pipeline_ir.traversal import nested_ops, producer
 
 # These are torch-mlir's own pipelines, less the passes that inline, quantize, and verify its contract.
