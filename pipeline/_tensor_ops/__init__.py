@@ -18,6 +18,7 @@ The ops:
     attention         attention, its mask, the rotary embedding
     kv_cache          appending to a decoder's cache in place
     experts           routing through a mixture of experts
+    recurrent         RNN, GRU, LSTM
     quantization      quantize, dequantize
     movement          reshape, transpose, broadcast, tile, slice, flip, split, concat, pad
     gather            take, gather, unstack, `x[indices]`
