@@ -31,11 +31,11 @@ static void submit(const vkm_model *model) {
     VkSubmitInfo info = {
         .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
         .commandBufferCount = 1,
-        .pCommandBuffers = model->functions->commands.buffers,
+        .pCommandBuffers = &model->functions->segments.items->commands.buffers->handle,
     };
-    device->vk.ResetFences(device->vulkan.device, 1, &model->fence);
-    device->vk.QueueSubmit(device->vulkan.queue, 1, &info, model->fence);
-    device->vk.WaitForFences(device->vulkan.device, 1, &model->fence, VK_TRUE, UINT64_MAX);
+    device->vk.ResetFences(device->vulkan.device, 1, model->in_flight.fences);
+    device->vk.QueueSubmit(device->vulkan.queue, 1, &info, model->in_flight.fences[0]);
+    device->vk.WaitForFences(device->vulkan.device, 1, model->in_flight.fences, VK_TRUE, UINT64_MAX);
 }
 
 int main(int count, char **words) {

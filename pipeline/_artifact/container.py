@@ -19,7 +19,7 @@ PROGRAM = "program.bin"
 
 SHADER = "kernels/{}.spv"
 DATA = "buffers/{}.bin"
-_ATTACHMENT = "attachments/{}"
+ATTACHMENT = "attachments/{}"
 
 _Data = TypeVar("_Data")
 
@@ -46,7 +46,7 @@ def to_members(
         PROGRAM: flatten(FORMAT_VERSION, manifest, sorted(data)),
         **{SHADER.format(index): code for index, code in enumerate(shaders)},
         **{DATA.format(index): data[index] for index in sorted(data)},
-        **{_ATTACHMENT.format(name): contents for name, contents in (attachments or {}).items()},
+        **{ATTACHMENT.format(name): contents for name, contents in (attachments or {}).items()},
     }
 
 
@@ -67,7 +67,7 @@ def from_members(archive: Archive) -> tuple[Manifest, list[bytes], dict[int, mem
     manifest = whole.program if document["version"] > 1 else with_barriers(whole.program)
     shaders = [bytes(archive.read(SHADER.format(index))) for index in range(len(manifest.kernels))]
     data = {index: archive.read(DATA.format(index)) for index in dict.fromkeys(whole.data)}
-    attachments = {name: bytes(archive.read(_ATTACHMENT.format(name))) for name in whole.attachments}
+    attachments = {name: bytes(archive.read(ATTACHMENT.format(name))) for name in whole.attachments}
     return manifest, shaders, data, attachments
 
 

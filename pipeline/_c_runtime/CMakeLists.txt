@@ -20,10 +20,10 @@ else()
 endif()
 
 add_library(vkm
-  src/archive.c src/artifact.c src/base.c src/cache.c src/call.c src/choice.c src/commands.c src/device.c
-  src/driver.c src/features.c src/matrices.c src/memory.c src/model.c src/needs.c src/pipelines.c src/program.c
-  src/reader.c src/records.c src/rules.c src/schedule.c src/signature.c src/sizes.c src/system_posix.c
-  src/system_windows.c src/validation.c)
+  src/archive.c src/artifact.c src/base.c src/cache.c src/call.c src/choice.c src/commands.c src/control.c
+  src/device.c src/driver.c src/entry_point.c src/features.c src/matrices.c src/memory.c src/model.c src/needs.c
+  src/pipelines.c src/program.c src/reader.c src/records.c src/rules.c src/schedule.c src/signature.c src/sizes.c
+  src/state.c src/system_posix.c src/system_windows.c src/validation.c)
 add_library(vkm::vkm ALIAS vkm)
 target_include_directories(vkm PUBLIC include)
 target_compile_definitions(vkm PRIVATE VK_NO_PROTOTYPES)

@@ -32,7 +32,7 @@ def test_the_contents_list_entry_points_ranges_and_state(c_runtime):
         counts = contents.entry_point_count, entry.input_count, entry.output_count, contents.state_count
         assert (text(contents.target), text(entry.name), counts) == ("portable", "main", (1, 2, 2, 1))
         b, total = entry.inputs[1], contents.state[0]
-        assert (text(b.name), text(b.dtype), b.item_size) == ("b", "int32", 4)
+        assert (text(b.name), text(b.dtype), b.item_size, b.most_bytes) == ("b", "int32", 4, 256)
         assert [(text(x.name), x.least, x.most) for x in b.axes[0 : b.rank]] == [
             ("rows", 1, 4),
             ("columns", 2, 16),
@@ -43,6 +43,21 @@ def test_the_contents_list_entry_points_ranges_and_state(c_runtime):
             4,
             False,
         )
+
+
+def test_attachments_are_listed_and_read(c_runtime):
+    ffi, plain = c_runtime.ffi, sound()
+    files = {"tokenizer.json": b"{}\0{}", "empty": b"", "voices/a.bin": bytes(range(256))}
+    with ExitStack() as stack:
+        artifact = c_runtime.open_artifact(Artifact(plain.manifest, plain.shaders, plain.data, files), stack)
+        contents = c_runtime.fetch("vkm_contents", "vkm_artifact_contents", artifact)
+        listed = contents.attachments[0 : contents.attachment_count]
+        assert [c_runtime.text(attachment.name) for attachment in listed] == sorted(files)
+        for name, data in files.items():
+            found = c_runtime.fetch("vkm_attachment", "vkm_artifact_attachment", artifact, name.encode())
+            assert ffi.buffer(found.data, found.size)[:] == data
+        with pytest.raises(InputError, match="named 'token'. The artifact has empty, tokenizer.json, voices"):
+            c_runtime.fetch("vkm_attachment", "vkm_artifact_attachment", artifact, b"token")
 
 
 def test_a_version_1_file_names_the_upgrade(c_runtime, driver):
@@ -56,7 +71,7 @@ def test_a_version_1_file_names_the_upgrade(c_runtime, driver):
 def test_null_pointers_are_errors(c_runtime):
     ffi, lib = c_runtime.ffi, c_runtime.lib
     functions = [name for name in dir(lib) if name.startswith("vkm_")]
-    assert len(functions) == 14
+    assert len(functions) == 21
     for name in functions:
         kinds = ffi.typeof(getattr(lib, name)).args
         status = getattr(lib, name)(*(ffi.cast(kind, 0) for kind in kinds))
@@ -227,7 +242,7 @@ def test_the_drivers_cache_is_kept_and_never_trusted_once_damaged(c_runtime, dri
 
 def test_the_library_is_small_and_silent_and_has_no_globals(c_runtime):
     library = c_runtime.folder / "libvkm.so"
-    assert library.stat().st_size < 100_000
+    assert library.stat().st_size < 120_000
     symbols = [line.split()[-2:] for line in run("nm", "--dynamic", library).splitlines()]
     header = (c_runtime.sources / "include/vkm.h").read_text()
     assert {name for kind, name in symbols if kind not in "Uw"} == set(re.findall(r"(vkm_\w+)\(", header))

@@ -3,6 +3,7 @@
 import io
 import re
 import weakref
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,16 +11,18 @@ from pathlib import Path
 import cffi
 import numpy as np
 
-import pipeline_errors
 from pipeline._artifact import Artifact
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._runtime.vulkan import chain, vk
 from pipeline.runtime import Device
+from pipeline_errors import ArtifactError, DeviceError, InputError, UsageError
 from support.command import command
 from support.disguise import LOCAL, Intercepted
 from support.tools import missing, require_program, run
 
-_ERRORS = dict(enumerate(["UsageError", "ArtifactError", "DeviceError", "InputError"], 1))
+_ERRORS = dict(
+    enumerate([UsageError, ArtifactError, DeviceError, InputError, MemoryError, CancelledError], 1)
+)
 _VULKAN_TYPES = """
 typedef void *VkInstance, *VkPhysicalDevice, *VkDevice, *VkQueue, *PFN_vkGetInstanceProcAddr;
 typedef void VkDeviceCreateInfo;
@@ -55,7 +58,7 @@ class CRuntime:
 
     def check(self, status):
         if status.code:
-            raise getattr(pipeline_errors, _ERRORS[status.code])(self.text(status.message))
+            raise _ERRORS[status.code](self.text(status.message))
         assert not self.text(status.message)
 
     def fetch(self, kind, function, *arguments):
@@ -114,14 +117,20 @@ class CRuntime:
             artifact = self.open_artifact(source, passing)
             opened = self.open_device(device, lasting)
             model = self.fetch("vkm_model", "vkm_model_load", opened, artifact, self.string(cache or None))
-            lasting.callback(self.lib.vkm_model_free, model)
-            return CModel(self, model, lasting.pop_all())
+            return CModel(self, model, _OpenDevice(lasting.pop_all()))
+
+
+class _OpenDevice:
+    """It closes once no model refers to it."""
+
+    def __init__(self, stack):
+        weakref.finalize(self, stack.close).atexit = False
 
 
 class CModel:
-    def __init__(self, runtime, handle, stack):
-        self.runtime, self.handle = runtime, handle
-        self.close = weakref.finalize(self, stack.close)
+    def __init__(self, runtime, handle, device):
+        self.runtime, self.handle, self._device = runtime, handle, weakref.ref(device)
+        self.close = weakref.finalize(self, lambda _device: runtime.lib.vkm_model_free(handle), device)
         self.close.atexit = False
 
     def __enter__(self):
@@ -135,17 +144,22 @@ class CModel:
 
     def __call__(self, *inputs, entry=None, function="vkm_model_run_in_place"):
         runtime, ffi = self.runtime, self.runtime.ffi
-        arrays = [np.asarray(value, order="C") for value in inputs]
+        given, _alive = self.tensors(inputs)
+        results, count = ffi.new("vkm_tensor**"), ffi.new("size_t*")
+        run = getattr(runtime.lib, function)
+        runtime.check(run(self.handle, runtime.string(entry), given, len(given), results, count))
+        found = tuple(map(self.array, results[0][0 : count[0]]))
+        return found[0] if len(found) == 1 else found
+
+    def tensors(self, values):
+        """Also gives what they point to, which the caller must keep alive."""
+        ffi, arrays = self.runtime.ffi, [np.asarray(value, order="C") for value in values]
         names = [ffi.new("char[]", array.dtype.name.encode()) for array in arrays]
         tensors = [
             (name, array.ndim, array.shape, ffi.cast("void*", array.ctypes.data), array.nbytes)
             for name, array in zip(names, arrays, strict=True)
         ]
-        given, results, count = ffi.new("vkm_tensor[]", tensors), ffi.new("vkm_tensor**"), ffi.new("size_t*")
-        run = getattr(runtime.lib, function)
-        runtime.check(run(self.handle, runtime.string(entry), given, len(given), results, count))
-        found = tuple(map(self.array, results[0][0 : count[0]]))
-        return found[0] if len(found) == 1 else found
+        return ffi.new("vkm_tensor[]", tensors), (arrays, names)
 
     def array(self, tensor):
         data, dtype = self.runtime.ffi.buffer(tensor.data, tensor.size)[:], self.runtime.text(tensor.dtype)
@@ -153,6 +167,30 @@ class CModel:
 
     def reset(self):
         self.runtime.check(self.runtime.lib.vkm_model_reset(self.handle))
+
+    def state(self):
+        state = self.runtime.fetch("vkm_state", "vkm_model_state", self.handle)
+        pieces = {self.runtime.text(state.names[n]): self.array(state.tensors[n]) for n in range(state.count)}
+        self.runtime.lib.vkm_state_free(state)
+        return pieces
+
+    def set_state(self, pieces):
+        ffi, (tensors, _alive) = self.runtime.ffi, self.tensors(pieces.values())
+        texts = [ffi.new("char[]", name.encode()) for name in pieces]
+        names = ffi.new("char*[]", texts)
+        state = ffi.new("vkm_state*", (len(pieces), names, tensors))
+        self.runtime.check(self.runtime.lib.vkm_model_set_state(self.handle, state))
+
+    def seed(self, seed):
+        self.runtime.check(self.runtime.lib.vkm_model_seed(self.handle, seed))
+
+    def fork(self):
+        return CModel(
+            self.runtime, self.runtime.fetch("vkm_model", "vkm_model_fork", self.handle), self._device()
+        )
+
+    def cancel(self):
+        self.runtime.lib.vkm_model_cancel(self.handle)
 
 
 class _Functions:

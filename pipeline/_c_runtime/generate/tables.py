@@ -17,6 +17,7 @@ from pipeline._runtime import (
     recorded_call,
     rules,
     schedule,
+    state,
     vulkan,
 )
 
@@ -28,6 +29,7 @@ _CONSTANTS: dict[str, Mapping[str, int | str]] = {
         "PROGRAM_MEMBER": container.PROGRAM,
         "SHADER_MEMBER": container.SHADER.format("%zu"),
         "DATA_MEMBER": container.DATA.format("%lld"),
+        "ATTACHMENT_FOLDER": container.ATTACHMENT.format(""),
         "MAX_MANIFEST_BYTES": container.MAX_MANIFEST_BYTES,
     },
     flat.__name__: {"PROGRAM_MAGIC": flat.MAGIC.decode()},
@@ -67,6 +69,7 @@ _CONSTANTS: dict[str, Mapping[str, int | str]] = {
         "PHONE_CORES": schedule.PHONE_CORES,
         "OTHER_CORES": schedule.OTHER_CORES,
     },
+    state.__name__: {"RANDOM_STATE": state.RANDOM_STATE},
 }
 
 

@@ -1,6 +1,7 @@
 /* vkm-run: calls a model once, on .npy files. It uses only what vkm.h offers. */
 
 #include <errno.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,19 +24,21 @@ static const char usage[] =
     "\n"
     "Calls the model once, and writes its results to OUTDIR as 0.npy, 1.npy, ...\n"
     "An input that the model changes is written there too, as input0.npy, ...\n"
-    "Given only a model, it lists the entry points.\n"
+    "Given only a model, it lists the entry points and the attachments.\n"
     "\n"
     "  --entry NAME     The entry point. By default the one that the inputs fit.\n"
     "  --device DEVICE  An index or part of a name. By default the best.\n"
+    "  --seed N         Seeds the model's random numbers. By default 0.\n"
     "  --cache FOLDER   Keeps the driver's compiled kernels there.\n"
     "  --disable-feature NAME\n"
     "                   Refuses a model that needs this feature of the device, as does\n"
     "                   the variable PIPELINE_DISABLE_FEATURES.\n";
 
-enum { FAILED = 1, WRONG_USE = 2, LONGEST_FILE_NAME = 40, MOST_UNWANTED = 64 };
+enum { FAILED = 1, WRONG_USE = 2, INTERRUPTED = 130, LONGEST_FILE_NAME = 40, MOST_UNWANTED = 64 };
 
 typedef struct Job {
-    const char *entry, *device_choice, *cache;
+    const char *entry, *device_choice, *cache, *seed_text;
+    uint64_t seed;
     /* The model, the folder, and then the inputs. */
     char **paths;
     size_t path_count;
@@ -88,7 +91,7 @@ static void list_tensors(const char *role, const vkm_tensor_info *tensors, size_
     }
 }
 
-static void list_entry_points(const vkm_contents *contents) {
+static void list_contents(const vkm_contents *contents) {
     for (size_t i = 0; i < contents->entry_point_count; i++) {
         const vkm_entry_point *entry = &contents->entry_points[i];
         print_text(stdout, entry->name);
@@ -96,6 +99,11 @@ static void list_entry_points(const vkm_contents *contents) {
         list_tensors("input", entry->inputs, entry->input_count);
         list_tensors("result", entry->outputs, entry->output_count);
         list_tensors("state", contents->state, contents->state_count);
+    }
+    for (size_t i = 0; i < contents->attachment_count; i++) {
+        fputs("attachment ", stdout);
+        print_text(stdout, contents->attachments[i].name);
+        printf(": %zu bytes\n", contents->attachments[i].size);
     }
 }
 
@@ -213,21 +221,49 @@ static bool open_device(Job *job) {
     return is_sound;
 }
 
-static bool run(Job *job) {
+static vkm_model *volatile running;
+static volatile sig_atomic_t is_interrupted;
+
+/* A second Ctrl-C ends the process at once. */
+static void interrupt(int number) {
+    signal(number, SIG_DFL);
+    is_interrupted = 1;
+    vkm_model_cancel(running); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is made for this. */
+}
+
+/* Ctrl-C stops the call. Once the results are being written, they are finished. */
+static bool call(Job *job) {
     const vkm_tensor *results;
     size_t count;
+    running = job->model;
+    signal(SIGINT, interrupt);
+    bool is_sound = succeeded(
+        vkm_model_run_in_place(job->model, job->entry, job->inputs, job->input_count, &results, &count));
+    running = NULL;
+    return is_sound && !is_interrupted && write_results(job, results, count);
+}
+
+static bool run(Job *job) {
     if (!succeeded(vkm_artifact_open(job->paths[0], &job->artifact)) ||
         !succeeded(vkm_artifact_contents(job->artifact, &job->contents)))
         return false;
     if (job->path_count == 1) {
-        list_entry_points(job->contents);
+        list_contents(job->contents);
         return true;
     }
     return read_inputs(job) && open_device(job) &&
            succeeded(vkm_model_load(job->device, job->artifact, job->cache, &job->model)) &&
-           succeeded(vkm_model_run_in_place(job->model, job->entry, job->inputs, job->input_count, &results,
-                                            &count)) &&
-           write_results(job, results, count);
+           (!job->seed_text || succeeded(vkm_model_seed(job->model, job->seed))) && call(job);
+}
+
+static bool parse_seed(Job *job) {
+    const char *text = job->seed_text;
+    errno = 0;
+    job->seed = strtoull(text, NULL, 10);
+    if (*text && !text[strspn(text, "0123456789")] && errno == 0)
+        return true;
+    fprintf(stderr, "error: a seed is a whole number from 0 to 2**64 - 1, not '%s'\n\n", text);
+    return false;
 }
 
 /* Returns false for an option that is unknown or lacks its value. The paths move to the start of `words`. */
@@ -237,6 +273,7 @@ static bool parse_arguments(char **words, Job *job) {
         const char **option = !strcmp(*words, "--entry")    ? &job->entry
                               : !strcmp(*words, "--device") ? &job->device_choice
                               : !strcmp(*words, "--cache")  ? &job->cache
+                              : !strcmp(*words, "--seed")   ? &job->seed_text
                                                             : NULL;
         if (!strcmp(*words, "--disable-feature") && job->unwanted_count < MOST_UNWANTED)
             option = &job->unwanted[job->unwanted_count++];
@@ -249,7 +286,7 @@ static bool parse_arguments(char **words, Job *job) {
             job->paths[job->path_count++] = *words;
         }
     }
-    return job->path_count > 0;
+    return job->path_count > 0 && (!job->seed_text || parse_seed(job));
 }
 
 int main(int count, char **words) {
@@ -271,5 +308,5 @@ int main(int count, char **words) {
     for (size_t i = 0; i < job.input_count; i++)
         free((void *)job.inputs[i].data);
     free(job.inputs);
-    return has_run ? EXIT_SUCCESS : FAILED;
+    return has_run ? EXIT_SUCCESS : is_interrupted ? INTERRUPTED : FAILED;
 }

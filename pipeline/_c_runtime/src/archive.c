@@ -7,12 +7,6 @@
 enum { LOCAL_HEADER = 30, DIRECTORY_ENTRY = 46, END_32 = 22, LOCATOR_64 = 20, END_64 = 56 };
 enum { LONGEST_COMMENT = 0xFFFF, NEWEST_ZIP_VERSION = 63, ZIP64_FIELD = 1 };
 
-typedef struct Member {
-    Bytes name;
-    Bytes contents;
-    bool is_stored;
-} Member;
-
 /* What the directory says of a member. */
 typedef struct Listing {
     uint64_t size, stored_size, offset;
@@ -97,7 +91,8 @@ static bool take_entry(Bytes *directory, Member *member, Listing *listing) {
 }
 
 static int compare_bytes(Bytes a, Bytes b) {
-    return a.size == b.size ? memcmp(a.data, b.data, a.size) : a.size < b.size ? -1 : 1;
+    int order = memcmp(a.data, b.data, MIN(a.size, b.size));
+    return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
 static int compare_members(const void *a, const void *b) {

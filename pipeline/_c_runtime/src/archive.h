@@ -5,9 +5,15 @@
 
 #include "base.h"
 
+typedef struct Member {
+    Bytes name;
+    Bytes contents; /* Empty unless it is stored. */
+    bool is_stored;
+} Member;
+
 typedef struct Archive {
     size_t count;
-    struct Member *members; /* Sorted by name. */
+    Member *members; /* Sorted by name. */
 } Archive;
 
 /* Lists the members, and checks each against its checksum. */

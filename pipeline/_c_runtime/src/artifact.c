@@ -87,6 +87,26 @@ static bool find_members(vkm_status *status, const Archive *archive, vkm_artifac
     return true;
 }
 
+static bool find_attachments(vkm_status *status, const Archive *archive, vkm_artifact *artifact) {
+    size_t folder = strlen(ATTACHMENT_FOLDER);
+    vkm_attachment *attachments;
+    if (!ALLOCATE(status, &artifact->pool, attachments, archive->count))
+        return false;
+    artifact->contents.attachments = attachments;
+    for (size_t i = 0; i < archive->count; i++) {
+        Bytes name = archive->members[i].name;
+        Bytes contents;
+        if (name.size <= folder || memcmp(name.data, ATTACHMENT_FOLDER, folder) != 0)
+            continue;
+        const char *path = vkm_copy_text(status, &artifact->pool, name.data, name.size);
+        if (!path || !vkm_read_member(status, archive, path, &contents))
+            return false;
+        attachments[artifact->contents.attachment_count++] =
+            (vkm_attachment){path + folder, contents.data, contents.size};
+    }
+    return true;
+}
+
 static vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, TensorList tensors) {
     vkm_tensor_info *infos;
     if (!ALLOCATE(status, pool, infos, tensors.count))
@@ -101,8 +121,9 @@ static vkm_tensor_info *describe_tensors(vkm_status *status, Pool *pool, TensorL
             Word most = tensor->shape.items[axis];
             axes[axis] = range ? (vkm_axis){range->least, most, range->name} : (vkm_axis){most, most, NULL};
         }
-        infos[i] =
-            (vkm_tensor_info){tensor->name, tensor->dtype, tensor->item_size, tensor->shape.count, axes, 0};
+        infos[i] = (vkm_tensor_info){tensor->name,          tensor->dtype, tensor->item_size,
+                                     tensor->shape.count,   axes,          0,
+                                     vkm_most_bytes(tensor)};
     }
     return infos;
 }
@@ -152,7 +173,7 @@ static vkm_artifact *read_artifact(vkm_status *status, Bytes file) {
         read_small_member(status, &archive, PROGRAM_MEMBER, &flat) &&
         vkm_parse_program(status, &artifact->pool, flat, version, &artifact->program) &&
         find_members(status, &archive, artifact) && vkm_validate(status, artifact) &&
-        describe(status, artifact))
+        describe(status, artifact) && find_attachments(status, &archive, artifact))
         return artifact;
     vkm_artifact_close(artifact);
     return NULL;
@@ -195,6 +216,27 @@ vkm_status vkm_artifact_contents(const vkm_artifact *artifact, const vkm_content
     if (contents)
         *contents = artifact ? &artifact->contents : NULL;
     return artifact && contents ? (vkm_status){VKM_OK, ""} : vkm_null_argument(__func__);
+}
+
+vkm_status vkm_artifact_attachment(const vkm_artifact *artifact, const char *name,
+                                   const vkm_attachment **attachment) {
+    vkm_status status = {VKM_OK, ""};
+    if (attachment)
+        *attachment = NULL;
+    if (!artifact || !name || !attachment)
+        return vkm_null_argument(__func__);
+    const vkm_contents *contents = &artifact->contents;
+    for (size_t i = 0; i < contents->attachment_count; i++) {
+        if (!strcmp(contents->attachments[i].name, name)) {
+            *attachment = &contents->attachments[i];
+            return status;
+        }
+    }
+    vkm_fail(&status, VKM_ERROR_INPUT, "there is no attachment named '%s'. The artifact has %s", name,
+             contents->attachment_count ? "" : "none");
+    for (size_t i = 0; i < contents->attachment_count; i++)
+        vkm_append(&status, "%s%s", i ? ", " : "", contents->attachments[i].name);
+    return status;
 }
 
 void vkm_artifact_close(vkm_artifact *artifact) {

@@ -59,6 +59,11 @@ void *vkm_allocate(vkm_status *status, Pool *pool, size_t count, size_t size) {
     return block + 1;
 }
 
+char *vkm_copy_text(vkm_status *status, Pool *pool, const void *text, size_t size) {
+    char *copy;
+    return ALLOCATE(status, pool, copy, size + 1) ? memcpy(copy, text, size) : NULL;
+}
+
 void vkm_free_pool(Pool pool) {
     while (pool) {
         Pool next = pool->next;

@@ -42,6 +42,8 @@ typedef union Block *Pool;
 
 /* Zeros, which last as long as the pool. */
 void *vkm_allocate(vkm_status *status, Pool *pool, size_t count, size_t size);
+/* A copy of `size` bytes of text, with a zero after them. */
+char *vkm_copy_text(vkm_status *status, Pool *pool, const void *text, size_t size);
 void vkm_free_pool(Pool pool);
 
 #define ALLOCATE(status, pool, pointer, count)                                                               \

@@ -3,54 +3,9 @@
 #include <string.h>
 
 #include "model.h"
+#include "system.h"
 
 enum { RESULT_ALIGNMENT = 16 };
-
-static bool prepare(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function,
-                    const vkm_tensor *inputs) {
-    if (!function->is_recorded || !vkm_has_sizes(function, inputs))
-        function->is_recorded = vkm_resize(status, function, inputs) && vkm_record(status, model, function);
-    return function->is_recorded;
-}
-
-static void write_input(const Tensor *tensor, const vkm_tensor *given, const Port *port) {
-    if (vkm_must_widen(tensor, given)) {
-        for (size_t i = 0; i < given->size / sizeof(int32_t); i++) {
-            int32_t narrow;
-            memcpy(&narrow, (const uint8_t *)given->data + i * sizeof narrow, sizeof narrow);
-            int64_t wide = narrow;
-            memcpy(port->host + i * sizeof wide, &wide, sizeof wide);
-        }
-    } else if (given->size > 0) {
-        memcpy(port->host, given->data, given->size);
-    }
-}
-
-/* Entry points share the arena, so even a size that has not changed is written again. */
-static void write_ports(const LoadedEntryPoint *function, const vkm_tensor *inputs, size_t count) {
-    const EntryPoint *entry = function->entry;
-    for (size_t i = 0; i < count; i++)
-        write_input(&entry->inputs.items[i], &inputs[i], &function->inputs[i]);
-    for (size_t i = 0; i < entry->sizes.count; i++) {
-        uint32_t word = (uint32_t)function->values[entry->sizes.items[i].formula];
-        memcpy(function->sizes[i].host, &word, sizeof word);
-    }
-    for (size_t i = 0; i < entry->checks.count; i++)
-        memset(function->checks[i].host, 0, sizeof(uint32_t));
-}
-
-static bool read_checks(vkm_status *status, const LoadedEntryPoint *function) {
-    for (size_t i = 0; i < function->entry->checks.count; i++) {
-        const char *message = function->entry->checks.items[i].message;
-        uint32_t word;
-        memcpy(&word, function->checks[i].host, sizeof word);
-        if (word != 0 && status->code == VKM_OK)
-            vkm_fail(status, VKM_ERROR_INPUT, "%s", message);
-        else if (word != 0 && !strstr(status->message, message))
-            vkm_append(status, "; %s", message);
-    }
-    return status->code == VKM_OK;
-}
 
 static bool reserve_results(vkm_status *status, vkm_model *model, const LoadedEntryPoint *function) {
     uint64_t size = RESULT_ALIGNMENT;
@@ -133,20 +88,17 @@ static vkm_status run(vkm_model *model, const char *entry_point, const vkm_tenso
         *result_count = 0;
     if (!model || !results || (!inputs && input_count > 0))
         return vkm_null_argument(may_write ? "vkm_model_run_in_place" : "vkm_model_run");
-    if (model->is_state_torn) {
-        vkm_fail(&status, VKM_ERROR_USAGE,
-                 "an earlier call failed while it changed the model's state: call vkm_model_reset first");
+    long cancellations = vkm_add_atomically(&model->cancellations, 0);
+    if (!vkm_require_whole_state(&status, model))
         return status;
-    }
     LoadedEntryPoint *function = vkm_match(&status, model, entry_point, inputs, input_count);
     if (!function || !check_changes(&status, model, function->entry, inputs, may_write) ||
-        !prepare(&status, model, function, inputs))
+        !vkm_begin_sizes(&status, function, inputs))
         return status;
-    write_ports(function, inputs, input_count);
-    model->is_state_torn = function->writes_state;
-    if (!vkm_submit(&status, model->device, function->commands.buffers, function->commands.count,
-                    model->fence) ||
-        !read_checks(&status, function) || !reserve_results(&status, model, function))
+    for (size_t i = 0; i < input_count; i++)
+        vkm_copy_elements(function->inputs[i].host, &function->entry->inputs.items[i], &inputs[i]);
+    if (!vkm_execute(&status, model, function, cancellations) || !vkm_check_result_sizes(&status, function) ||
+        !reserve_results(&status, model, function))
         return status;
     write_changes(function, inputs);
     read_results(model, function);

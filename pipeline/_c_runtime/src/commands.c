@@ -5,8 +5,7 @@
 #include "model.h"
 
 static bool add_buffer(vkm_status *status, const vkm_device *device, Commands *commands) {
-    VkCommandBuffer *buffers =
-        realloc(commands->buffers, (commands->allocated + 1) * sizeof(VkCommandBuffer));
+    CommandBuffer *buffers = realloc(commands->buffers, (commands->allocated + 1) * sizeof *buffers);
     if (!buffers)
         return FAIL(status, VKM_ERROR_MEMORY, "the host ran out of memory");
     commands->buffers = buffers;
@@ -15,7 +14,7 @@ static bool add_buffer(vkm_status *status, const vkm_device *device, Commands *c
         .commandPool = commands->pool,
         .commandBufferCount = 1,
     };
-    if (!CALL(status, device, AllocateCommandBuffers, &info, &buffers[commands->allocated]))
+    if (!CALL(status, device, AllocateCommandBuffers, &info, &buffers[commands->allocated].handle))
         return false;
     commands->allocated++;
     return true;
@@ -25,8 +24,10 @@ static bool begin(vkm_status *status, const vkm_device *device, Commands *comman
     if (commands->count == commands->allocated && !add_buffer(status, device, commands))
         return false;
     commands->count++;
-    VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-    return vkm_succeeded(status, device->vk.BeginCommandBuffer(current(commands), &info),
+    *current(commands) = (CommandBuffer){.handle = current(commands)->handle};
+    VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                     .flags = commands->usage};
+    return vkm_succeeded(status, device->vk.BeginCommandBuffer(current(commands)->handle, &info),
                          "vkBeginCommandBuffer");
 }
 
@@ -42,10 +43,11 @@ bool vkm_restart_commands(vkm_status *status, const vkm_device *device, Commands
 }
 
 bool vkm_end_commands(vkm_status *status, const vkm_device *device, const Commands *commands) {
-    return vkm_succeeded(status, device->vk.EndCommandBuffer(current(commands)), "vkEndCommandBuffer");
+    return vkm_succeeded(status, device->vk.EndCommandBuffer(current(commands)->handle),
+                         "vkEndCommandBuffer");
 }
 
-bool vkm_next_submission(vkm_status *status, const vkm_device *device, Commands *commands) {
+bool vkm_next_command_buffer(vkm_status *status, const vkm_device *device, Commands *commands) {
     return vkm_end_commands(status, device, commands) && begin(status, device, commands);
 }
 
@@ -66,5 +68,5 @@ void vkm_barrier(const vkm_device *device, const Commands *commands, VkPipelineS
         barrier.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
     if (after & VK_PIPELINE_STAGE_HOST_BIT)
         barrier.dstAccessMask |= VK_ACCESS_HOST_READ_BIT;
-    device->vk.CmdPipelineBarrier(current(commands), before, after, 0, 1, &barrier, 0, NULL, 0, NULL);
+    device->vk.CmdPipelineBarrier(current(commands)->handle, before, after, 0, 1, &barrier, 0, NULL, 0, NULL);
 }

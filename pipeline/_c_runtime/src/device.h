@@ -72,11 +72,25 @@ typedef struct Enabling {
     const char *extensions[FEATURE_GROUP_COUNT + 2]; /* Also FLOAT_CONTROLS and PORTABILITY_SUBSET. */
 } Enabling;
 
+/* With two, the device never waits for the host, and a run that is cancelled has little left to do. */
+enum { MOST_IN_FLIGHT = 2 };
+
+/* A model's submissions, which take the fences in turn. */
+typedef struct InFlight {
+    VkFence fences[MOST_IN_FLIGHT];
+    uint64_t submitted; /* Since nothing was last in flight. */
+} InFlight;
+
 /* driver.c */
 bool vkm_succeeded(vkm_status *status, VkResult result, const char *function);
-/* Submits each of the buffers by itself, and waits for the last. Nothing is in flight when it returns. */
-bool vkm_submit(vkm_status *status, const vkm_device *device, const VkCommandBuffer *buffers, size_t count,
-                VkFence fence);
+/* Waits until there is room for another submission. */
+bool vkm_wait_for_room(vkm_status *status, const vkm_device *device, InFlight *in_flight);
+/* Makes one submission of the buffers, for which there must be room. After a failure, nothing is in flight.
+ */
+bool vkm_submit(vkm_status *status, const vkm_device *device, InFlight *in_flight,
+                const VkCommandBuffer *buffers, size_t count);
+/* Waits until nothing is in flight, even if the status has already failed. */
+bool vkm_wait_for_all(vkm_status *status, const vkm_device *device, InFlight *in_flight);
 
 /* Calls a function of the device. */
 #define CALL(status, device, function, ...)                                                                  \

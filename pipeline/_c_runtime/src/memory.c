@@ -96,27 +96,59 @@ bool vkm_is_read_in_place(const vkm_device *device, const DeviceBuffer *allocati
 }
 
 static bool run_transfer(vkm_status *status, vkm_model *model) {
-    vkm_barrier(model->device, &model->transfers, TRANSFER, EVERY_STAGE);
-    return vkm_end_commands(status, model->device, &model->transfers) &&
-           vkm_submit(status, model->device, model->transfers.buffers, 1, model->fence);
+    const vkm_device *device = model->device;
+    vkm_barrier(device, &model->transfers, TRANSFER, EVERY_STAGE);
+    return vkm_end_commands(status, device, &model->transfers) &&
+           vkm_submit(status, device, &model->in_flight, &current(&model->transfers)->handle, 1) &&
+           vkm_wait_for_all(status, device, &model->in_flight);
 }
 
-static bool upload(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, Bytes data) {
-    const vkm_device *device = model->device;
-    DeviceBuffer staging = {0};
-    bool is_sound = vkm_create_buffer(status, device, MIN(data.size, STAGING_BYTES), STAGING, &staging);
-    for (size_t start = 0; is_sound && start < data.size; start += STAGING_BYTES) {
-        size_t size = MIN(data.size - start, STAGING_BYTES);
-        memcpy(staging.mapped, data.data + start, size);
-        is_sound = vkm_restart_commands(status, device, &model->transfers);
-        if (is_sound) {
-            VkBufferCopy region = {0, start, size};
-            device->vk.CmdCopyBuffer(current(&model->transfers), staging.buffer, allocation->buffer, 1,
-                                     &region);
-            is_sound = run_transfer(status, model);
-        }
+bool vkm_copy_buffer(vkm_status *status, vkm_model *model, const DeviceBuffer *source,
+                     const DeviceBuffer *destination, VkBufferCopy region) {
+    if (!vkm_restart_commands(status, model->device, &model->transfers))
+        return false;
+    model->device->vk.CmdCopyBuffer(current(&model->transfers)->handle, source->buffer, destination->buffer,
+                                    1, &region);
+    return run_transfer(status, model);
+}
+
+bool vkm_write_buffer(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, uint64_t offset,
+                      Bytes data) {
+    if (data.size == 0)
+        return true;
+    if (allocation->mapped) {
+        memcpy(allocation->mapped + offset, data.data, data.size);
+        return true;
     }
-    vkm_destroy_buffer(device, &staging);
+    DeviceBuffer staging = {0};
+    bool is_sound =
+        vkm_create_buffer(status, model->device, MIN(data.size, STAGING_BYTES), STAGING, &staging);
+    for (size_t start = 0; is_sound && start < data.size; start += STAGING_BYTES) {
+        size_t part = MIN(data.size - start, STAGING_BYTES);
+        memcpy(staging.mapped, data.data + start, part);
+        is_sound =
+            vkm_copy_buffer(status, model, &staging, allocation, (VkBufferCopy){0, offset + start, part});
+    }
+    vkm_destroy_buffer(model->device, &staging);
+    return is_sound;
+}
+
+bool vkm_read_buffer(vkm_status *status, vkm_model *model, const DeviceBuffer *allocation, uint64_t offset,
+                     uint8_t *data, size_t size) {
+    if (vkm_is_read_in_place(model->device, allocation, size)) {
+        memcpy(data, allocation->mapped + offset, size);
+        return true;
+    }
+    DeviceBuffer staging = {0};
+    bool is_sound = vkm_create_buffer(status, model->device, MIN(size, STAGING_BYTES), STAGING, &staging);
+    for (size_t start = 0; is_sound && start < size; start += STAGING_BYTES) {
+        size_t part = MIN(size - start, STAGING_BYTES);
+        is_sound =
+            vkm_copy_buffer(status, model, allocation, &staging, (VkBufferCopy){offset + start, 0, part});
+        if (is_sound)
+            memcpy(data + start, staging.mapped, part);
+    }
+    vkm_destroy_buffer(model->device, &staging);
     return is_sound;
 }
 
@@ -127,15 +159,10 @@ bool vkm_initialize_buffer(vkm_status *status, vkm_model *model, const DeviceBuf
         uint64_t start = data.size - data.size % 4;
         if (!vkm_restart_commands(status, model->device, &model->transfers))
             return false;
-        model->device->vk.CmdFillBuffer(current(&model->transfers), allocation->buffer, start,
+        model->device->vk.CmdFillBuffer(current(&model->transfers)->handle, allocation->buffer, start,
                                         allocation->size - start, 0);
         if (!run_transfer(status, model))
             return false;
     }
-    if (data.size == 0)
-        return true;
-    if (!allocation->mapped)
-        return upload(status, model, allocation, data);
-    memcpy(allocation->mapped, data.data, data.size);
-    return true;
+    return vkm_write_buffer(status, model, allocation, 0, data);
 }

@@ -10,7 +10,7 @@ typedef struct Usage {
     Word offsets; /* The bitwise or of all bindings' offsets. */
 } Usage;
 
-static Usage measure(const Program *program) {
+static Usage usage_of(const Program *program) {
     Usage most = {0};
     EACH (const Kernel, kernel, program->kernels) {
         most.workgroup = MAX(most.workgroup, kernel->workgroup);
@@ -140,7 +140,7 @@ static void list_unmet_limits(vkm_status *unmet, const vkm_device *device, const
 
 bool vkm_check_needs(vkm_status *status, const vkm_device *device, const vkm_artifact *artifact) {
     const char *name = device->properties.deviceName;
-    Usage most = measure(&artifact->program);
+    Usage most = usage_of(&artifact->program);
     if ((uint64_t)most.total > capacity(device))
         return FAIL(status, VKM_ERROR_DEVICE, "the model needs %lld bytes of memory, but %s has %lld",
                     most.total, name, (Word)capacity(device));

@@ -62,7 +62,7 @@ bool vkm_create_pipelines(vkm_status *status, vkm_model *model, const Bytes *sha
                           const char *cache_folder) {
     const vkm_device *device = model->device;
     const Program *program = &model->program;
-    if (!ALLOCATE(status, &model->pool, model->pipelines, program->kernels.count))
+    if (!ALLOCATE(status, &model->shared->pool, model->pipelines, program->kernels.count))
         return false;
     EACH (const EntryPoint, entry, program->entry_points) {
         EACH (const Dispatch, dispatch, entry->dispatches) {

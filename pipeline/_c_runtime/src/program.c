@@ -43,6 +43,27 @@ bool vkm_parse_program(vkm_status *status, Pool *pool, Bytes flat, Word version,
     return true;
 }
 
+uint64_t vkm_most_bytes(const Tensor *tensor) {
+    uint64_t bytes = tensor->item_size;
+    EACH (const Word, size, tensor->shape)
+        bytes *= (uint64_t)*size;
+    return bytes;
+}
+
+const Tensor *vkm_state_named(const Program *program, const char *name) {
+    EACH (const Tensor, piece, program->state)
+        if (!strcmp(piece->name, name))
+            return piece;
+    return NULL;
+}
+
+const Tensor *vkm_random_state(const Program *program) {
+    const Tensor *piece = vkm_state_named(program, RANDOM_STATE);
+    bool fits =
+        piece && !strcmp(piece->dtype, "uint32") && piece->shape.count == 1 && *piece->shape.items == 4;
+    return fits ? piece : NULL;
+}
+
 const Range *vkm_range_of(const Tensor *tensor, size_t axis) {
     EACH (const Range, range, tensor->ranges)
         if (range->axis == (Word)axis)

@@ -1,9 +1,13 @@
-/* Records a call, with long work split into submissions.
+/* Records segments, with long work split into command buffers that each fit in one submission.
  *
- * The system resets a GPU that spends too long on one submission. The driver still gets them all at once, so
- * the device never waits for the host. */
+ * The system resets a GPU that spends too long on one submission. */
+
+#include <string.h>
 
 #include "model.h"
+
+/* The most steps of a loop in one command buffer. */
+enum { MOST_UNROLLED = 64 };
 
 /* The most work in one submission, and the fewest workgroups in a piece of a dispatch. */
 typedef struct Budget {
@@ -17,23 +21,10 @@ typedef struct Cut {
     double share; /* Of one submission, for each piece. */
 } Cut;
 
-/* A dispatch at the sizes of a call. */
-typedef struct Work {
-    Word grid[3];
-    Word flops, bytes_moved;
-} Work;
-
-/* If `values` is null, at the upper bounds of all sizes. */
-static Work work_of(const Dispatch *dispatch, const Word *values) {
-    Work work = {{0}, dispatch->flops, dispatch->bytes_moved};
-    for (size_t axis = 0; axis < 3; axis++)
-        work.grid[axis] = values && dispatch->live_grid.count ? values[dispatch->live_grid.items[axis]]
-                                                              : dispatch->grid.items[axis];
-    if (values && dispatch->live_work.count) {
-        work.flops = MIN(work.flops, values[dispatch->live_work.items[0]]);
-        work.bytes_moved = MIN(work.bytes_moved, values[dispatch->live_work.items[1]]);
-    }
-    return work;
+/* At the upper bounds of all sizes. */
+static Work most_work(const Dispatch *dispatch) {
+    const Word *grid = dispatch->grid.items;
+    return (Work){{grid[0], grid[1], grid[2]}, dispatch->flops, dispatch->bytes_moved};
 }
 
 static double workgroups(const Word *grid) {
@@ -78,15 +69,27 @@ static Cut cut(const vkm_device *device, const Work *work) {
 }
 
 bool vkm_may_run_in_pieces(const vkm_device *device, const Dispatch *dispatch) {
-    Work most = work_of(dispatch, NULL);
+    Work most = most_work(dispatch);
     return cut(device, &most).pieces > 1;
 }
 
-static void launch(const vkm_model *model, const LoadedEntryPoint *function, size_t at, const Word *grid,
-                   Cut whole, uint64_t piece) {
+/* Any value of the random state is valid, so that is never torn. */
+static bool may_tear_state(const Program *program, const Dispatch *dispatch) {
+    EACH (const Binding, binding, dispatch->bindings) {
+        if (!binding->writes || program->buffers.items[binding->span.buffer].kind != STATE)
+            continue;
+        const Tensor *random = vkm_random_state(program);
+        if (!random || memcmp(&binding->span, &random->span, sizeof(Span)) != 0)
+            return true;
+    }
+    return false;
+}
+
+static void launch(const vkm_model *model, const LoadedEntryPoint *function, VkCommandBuffer buffer,
+                   size_t at, Cut whole, uint64_t piece) {
     const vkm_device *device = model->device;
     const Pipeline *pipeline = &model->pipelines[function->entry->dispatches.items[at].kernel];
-    VkCommandBuffer buffer = current(&function->commands);
+    const Word *grid = function->work[at].grid;
     uint64_t length = (uint64_t)grid[whole.axis];
     uint32_t base[3] = {0, 0, 0};
     uint32_t size[3] = {(uint32_t)grid[0], (uint32_t)grid[1], (uint32_t)grid[2]};
@@ -101,41 +104,42 @@ static void launch(const vkm_model *model, const LoadedEntryPoint *function, siz
         device->vk.CmdDispatch(buffer, size[0], size[1], size[2]);
 }
 
-static bool record_dispatches(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function) {
+static bool record_dispatches(vkm_status *status, const vkm_model *model, const LoadedEntryPoint *function,
+                              const Segment *segment, Commands *commands) {
     const vkm_device *device = model->device;
-    double spent = 0;
-    bool must_wait = false;
-    for (size_t at = 0; at < function->entry->dispatches.count; at++) {
+    bool must_wait = segment != function->segments.items;
+    for (size_t at = segment->first; at < segment->stop; at++) {
         const Dispatch *dispatch = &function->entry->dispatches.items[at];
-        Work work = work_of(dispatch, function->values);
         /* The barrier of a dispatch that is skipped falls to the next that runs. */
         must_wait |= dispatch->barrier;
-        if (workgroups(work.grid) == 0)
+        if (workgroups(function->work[at].grid) == 0)
             continue;
-        Cut whole = cut(device, &work);
+        Cut whole = cut(device, &function->work[at]);
         for (uint64_t piece = 0; piece < whole.pieces; piece++) {
-            if (spent > 0 && spent + whole.share > 1) {
-                if (!vkm_next_submission(status, device, &function->commands))
-                    return false;
-                spent = 0;
-            }
+            if (is_over_budget(current(commands)->share, whole.share) &&
+                !vkm_next_command_buffer(status, device, commands))
+                return false;
             /* To a validation layer, the pieces of a dispatch all write the same bytes. */
             if (must_wait || piece > 0)
-                vkm_barrier(device, &function->commands, COMPUTE, COMPUTE);
-            launch(model, function, at, work.grid, whole, piece);
+                vkm_barrier(device, commands, COMPUTE, COMPUTE);
+            CommandBuffer *buffer = current(commands);
+            launch(model, function, buffer->handle, at, whole, piece);
+            buffer->share += whole.share;
+            buffer->may_tear_state |= may_tear_state(&model->program, dispatch);
             must_wait = false;
-            spent += whole.share;
         }
     }
     return true;
 }
 
-static void record_copies(const vkm_model *model, const LoadedEntryPoint *function, bool to_device) {
+/* Returns whether there was anything to copy. */
+static bool record_copies(const vkm_model *model, const Commands *commands, PortList ports, bool to_device) {
     const vkm_device *device = model->device;
-    VkCommandBuffer buffer = current(&function->commands);
+    VkCommandBuffer buffer = current(commands)->handle;
     bool has_copied = false;
-    EACH (const Port, port, function->ports) {
-        if (!port->is_staged || port->valid_bytes == 0 || !(to_device ? port->is_written : port->is_read))
+    EACH (Port, port, ports) {
+        port->copied_bytes = port->valid_bytes;
+        if (!port->is_staged || port->valid_bytes == 0)
             continue;
         VkBuffer own = model->buffers[port->span.buffer].buffer;
         uint64_t offset = (uint64_t)port->span.offset;
@@ -147,17 +151,71 @@ static void record_copies(const vkm_model *model, const LoadedEntryPoint *functi
                                      &(VkBufferCopy){offset, port->staging_offset, port->valid_bytes});
         has_copied = true;
     }
-    if (has_copied)
-        vkm_barrier(device, &function->commands, TRANSFER, EVERY_STAGE);
+    return has_copied;
 }
 
-bool vkm_record(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function) {
-    if (!vkm_restart_commands(status, model->device, &function->commands))
+static bool record_segment(vkm_status *status, const vkm_model *model, const LoadedEntryPoint *function,
+                           Segment *segment) {
+    const vkm_device *device = model->device;
+    Commands *commands = &segment->commands;
+    if (!vkm_restart_commands(status, device, commands))
         return false;
-    record_copies(model, function, true);
-    if (!record_dispatches(status, model, function))
+    bool uploads = record_copies(model, commands, segment->uploads, true);
+    if (uploads)
+        vkm_barrier(device, commands, TRANSFER, EVERY_STAGE);
+    if (!record_dispatches(status, model, function, segment, commands))
         return false;
-    vkm_barrier(model->device, &function->commands, COMPUTE, EVERY_STAGE);
-    record_copies(model, function, false);
-    return vkm_end_commands(status, model->device, &function->commands);
+    if (segment->is_awaited)
+        vkm_barrier(device, commands, COMPUTE, EVERY_STAGE);
+    bool downloads = record_copies(model, commands, segment->downloads, false);
+    downloads |= record_copies(model, commands, segment->word, false);
+    if (downloads)
+        vkm_barrier(device, commands, TRANSFER, EVERY_STAGE);
+    segment->is_idle = !uploads && !downloads && current(commands)->share == 0;
+    return vkm_end_commands(status, device, commands);
+}
+
+static bool are_copies_current(PortList ports) {
+    EACH (const Port, port, ports)
+        if (port->is_staged && port->copied_bytes != port->valid_bytes)
+            return false;
+    return true;
+}
+
+bool vkm_record(vkm_status *status, const vkm_model *model, LoadedEntryPoint *function, Segment *segment) {
+    if (segment->is_recorded && segment->revision == function->revision)
+        return true;
+    for (size_t at = segment->first; at < segment->stop; at++) {
+        const Dispatch *dispatch = &function->entry->dispatches.items[at];
+        Work work = most_work(dispatch);
+        if (!vkm_size_work(status, function, dispatch, &work))
+            return false;
+        segment->is_recorded &= !memcmp(&work, &function->work[at], sizeof work);
+        function->work[at] = work;
+    }
+    segment->revision = function->revision;
+    if (!segment->is_recorded || !are_copies_current(segment->uploads) ||
+        !are_copies_current(segment->downloads)) {
+        segment->unrolled_steps = 0;
+        segment->is_recorded = record_segment(status, model, function, segment);
+    }
+    return segment->is_recorded;
+}
+
+bool vkm_unroll(vkm_status *status, const vkm_model *model, const LoadedEntryPoint *function,
+                Segment *segment, Word count) {
+    if (segment->unrolled_steps > 0 || segment->is_idle || segment->commands.count > 1)
+        return true;
+    Word steps = (Word)MIN(1 / segment->commands.buffers->share, MOST_UNROLLED);
+    if (steps < 2 || steps > count)
+        return true;
+    if (!vkm_restart_commands(status, model->device, &segment->unrolled))
+        return false;
+    for (Word step = 0; step < steps; step++)
+        if (!record_dispatches(status, model, function, segment, &segment->unrolled))
+            return false;
+    if (!vkm_end_commands(status, model->device, &segment->unrolled))
+        return false;
+    segment->unrolled_steps = steps;
+    return true;
 }

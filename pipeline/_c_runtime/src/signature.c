@@ -1,4 +1,4 @@
-/* Matching a call's inputs with an entry point's. */
+/* Matching the caller's tensors with the model's. */
 
 #include <string.h>
 
@@ -76,14 +76,15 @@ static Fit fit_of(const EntryPoint *entry, const vkm_tensor *inputs, size_t coun
     return fit;
 }
 
-static bool refuse_input(vkm_status *status, const Tensor *tensor, const vkm_tensor *given) {
+static bool refuse_tensor(vkm_status *status, const char *role, const Tensor *tensor,
+                          const vkm_tensor *given) {
     size_t axis = given->rank == tensor->shape.count ? first_bad_axis(tensor, given) : given->rank;
     const Range *range = axis < given->rank ? vkm_range_of(tensor, axis) : NULL;
     if (range)
         return FAIL(status, VKM_ERROR_INPUT,
                     "input '%s' has %lld along axis %zu, but the range of %s is %lld..%lld", tensor->name,
                     (Word)given->shape[axis], axis, range->name, range->least, tensor->shape.items[axis]);
-    vkm_fail(status, VKM_ERROR_INPUT, "input '%s' has the wrong %s: expected ", tensor->name,
+    vkm_fail(status, VKM_ERROR_INPUT, "%s '%s' has the wrong %s: expected ", role, tensor->name,
              has_shape(tensor, given) ? "type" : "shape");
     append_expected(status, tensor);
     vkm_append(status, ", got ");
@@ -91,17 +92,25 @@ static bool refuse_input(vkm_status *status, const Tensor *tensor, const vkm_ten
     return false;
 }
 
-static bool check_input(vkm_status *status, const Tensor *tensor, const vkm_tensor *given) {
+bool vkm_check_fields(vkm_status *status, const char *role, const vkm_tensor *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!tensors[i].dtype || tensors[i].rank > VKM_MAX_RANK)
+            return FAIL(status, VKM_ERROR_USAGE, "%s %zu has no dtype, or a rank past %d", role, i,
+                        VKM_MAX_RANK);
+    return true;
+}
+
+bool vkm_check_tensor(vkm_status *status, const char *role, const Tensor *tensor, const vkm_tensor *given) {
     if (!has_shape(tensor, given) || !has_type(tensor, given))
-        return refuse_input(status, tensor, given);
+        return refuse_tensor(status, role, tensor, given);
     Word size = vkm_must_widen(tensor, given) ? 4 : (Word)tensor->item_size;
     for (size_t axis = 0; axis < given->rank; axis++)
         size *= given->shape[axis];
     if (given->size != (uint64_t)size)
-        return FAIL(status, VKM_ERROR_INPUT, "input '%s' has %zu bytes, but its type and shape take %lld",
+        return FAIL(status, VKM_ERROR_INPUT, "%s '%s' has %zu bytes, but its type and shape take %lld", role,
                     tensor->name, given->size, size);
     return given->data || size == 0 ||
-           FAIL(status, VKM_ERROR_USAGE, "the data of input '%s' is null", tensor->name);
+           FAIL(status, VKM_ERROR_USAGE, "the data of %s '%s' is null", role, tensor->name);
 }
 
 static bool check_inputs(vkm_status *status, const EntryPoint *entry, const vkm_tensor *inputs,
@@ -113,7 +122,7 @@ static bool check_inputs(vkm_status *status, const EntryPoint *entry, const vkm_
         return false;
     }
     for (size_t i = 0; i < count; i++)
-        if (!check_input(status, &entry->inputs.items[i], &inputs[i]))
+        if (!vkm_check_tensor(status, "input", &entry->inputs.items[i], &inputs[i]))
             return false;
     return true;
 }
@@ -160,14 +169,23 @@ bool vkm_must_widen(const Tensor *tensor, const vkm_tensor *given) {
     return tensor->item_size == 8 && !strcmp(tensor->dtype, "int64") && !strcmp(given->dtype, "int32");
 }
 
+void vkm_copy_elements(uint8_t *destination, const Tensor *tensor, const vkm_tensor *given) {
+    if (vkm_must_widen(tensor, given)) {
+        for (size_t i = 0; i < given->size / sizeof(int32_t); i++) {
+            int32_t narrow;
+            memcpy(&narrow, (const uint8_t *)given->data + i * sizeof narrow, sizeof narrow);
+            int64_t wide = narrow;
+            memcpy(destination + i * sizeof wide, &wide, sizeof wide);
+        }
+    } else if (given->size > 0) {
+        memcpy(destination, given->data, given->size);
+    }
+}
+
 LoadedEntryPoint *vkm_match(vkm_status *status, const vkm_model *model, const char *name,
                             const vkm_tensor *inputs, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (!inputs[i].dtype || inputs[i].rank > VKM_MAX_RANK) {
-            vkm_fail(status, VKM_ERROR_USAGE, "input %zu has no dtype, or a rank past %d", i, VKM_MAX_RANK);
-            return NULL;
-        }
-    }
+    if (!vkm_check_fields(status, "input", inputs, count))
+        return NULL;
     LoadedEntryPoint *function =
         name ? find_named(status, model, name) : find_fitting(status, model, inputs, count);
     return function && check_inputs(status, function->entry, inputs, count) ? function : NULL;

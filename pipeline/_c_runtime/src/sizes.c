@@ -47,14 +47,14 @@ static bool combine(FormulaOp op, Word a, Word b, Word *result) {
     return false;
 }
 
-static bool evaluate(vkm_status *status, const EntryPoint *entry, const vkm_tensor *inputs, Word *values) {
-    for (size_t i = 0; i < entry->formulas.count; i++) {
-        Formula formula = entry->formulas.items[i];
-        if (formula.op == CONSTANT)
-            values[i] = formula.left;
-        else if (formula.op == AXIS)
-            values[i] = inputs[formula.left].shape[formula.right];
-        else if (!combine(formula.op, values[formula.left], values[formula.right], &values[i]))
+/* Computes the formulas that have operands. */
+static bool evaluate(vkm_status *status, LoadedEntryPoint *function) {
+    Word *values = function->values;
+    function->revision++;
+    for (size_t i = 0; i < function->entry->formulas.count; i++) {
+        Formula formula = function->entry->formulas.items[i];
+        if (vkm_has_operands(formula) &&
+            !combine(formula.op, values[formula.left], values[formula.right], &values[i]))
             return FAIL(status, VKM_ERROR_ARTIFACT, "the artifact is damaged: formula %zu overflows", i);
     }
     return true;
@@ -88,29 +88,40 @@ static bool is_within(vkm_status *status, Word value, Word least, Word most, con
                 value, least, most);
 }
 
-static bool check_limits(vkm_status *status, const EntryPoint *entry, const Word *values) {
-    EACH (const Tensor, output, entry->outputs)
+bool vkm_check_result_sizes(vkm_status *status, const LoadedEntryPoint *function) {
+    EACH (const Tensor, output, function->entry->outputs)
         EACH (const Range, range, output->ranges)
-            if (!is_within(status, values[range->formula], 0, output->shape.items[range->axis],
+            if (!is_within(status, function->values[range->formula], 0, output->shape.items[range->axis],
                            "a result's size"))
                 return false;
-    EACH (const Dispatch, dispatch, entry->dispatches)
-        for (size_t axis = 0; axis < dispatch->live_grid.count; axis++)
-            if (!is_within(status, values[dispatch->live_grid.items[axis]], 0, dispatch->grid.items[axis],
-                           "a grid"))
-                return false;
-    EACH (const SizeWord, word, entry->sizes)
-        if (!is_within(status, values[word->formula], INT32_MIN, UINT32_MAX, "a size word"))
-            return false;
     return true;
 }
 
-Word vkm_valid_size(const LoadedEntryPoint *function, const Tensor *tensor, size_t axis) {
-    const Range *range = vkm_range_of(tensor, axis);
-    return range ? function->values[range->formula] : tensor->shape.items[axis];
+bool vkm_size_work(vkm_status *status, const LoadedEntryPoint *function, const Dispatch *dispatch,
+                   Work *work) {
+    const Word *values = function->values;
+    for (size_t axis = 0; axis < dispatch->live_grid.count; axis++) {
+        Word size = values[dispatch->live_grid.items[axis]];
+        /* A measured size may break a condition that only the device checks. That check is then the error. */
+        work->grid[axis] = function->entry->controls.count ? MAX(size, 0) : size;
+        if (!is_within(status, work->grid[axis], 0, dispatch->grid.items[axis], "a grid"))
+            return false;
+    }
+    if (dispatch->live_work.count) {
+        work->flops = MIN(work->flops, values[dispatch->live_work.items[0]]);
+        work->bytes_moved = MIN(work->bytes_moved, values[dispatch->live_work.items[1]]);
+    }
+    return true;
 }
 
-static void size_ports(const LoadedEntryPoint *function, TensorList tensors, Port *ports) {
+/* Until all is measured, a result's formula may have any value. */
+Word vkm_valid_size(const LoadedEntryPoint *function, const Tensor *tensor, size_t axis) {
+    const Range *range = vkm_range_of(tensor, axis);
+    Word most = tensor->shape.items[axis];
+    return range ? MAX(MIN(function->values[range->formula], most), 0) : most;
+}
+
+static void size_tensors(const LoadedEntryPoint *function, TensorList tensors, Port *ports) {
     for (size_t i = 0; i < tensors.count; i++) {
         ports[i].valid_bytes = tensors.items[i].item_size;
         for (size_t axis = 0; axis < tensors.items[i].shape.count; axis++)
@@ -118,22 +129,48 @@ static void size_ports(const LoadedEntryPoint *function, TensorList tensors, Por
     }
 }
 
-bool vkm_resize(vkm_status *status, LoadedEntryPoint *function, const vkm_tensor *inputs) {
+static bool size_ports(vkm_status *status, const LoadedEntryPoint *function) {
     const EntryPoint *entry = function->entry;
-    if (!evaluate(status, entry, inputs, function->values) || !check_agreement(status, function, inputs) ||
-        !check_limits(status, entry, function->values))
-        return false;
-    size_ports(function, entry->inputs, function->inputs);
-    size_ports(function, entry->outputs, function->outputs);
+    EACH (const SizeWord, word, entry->sizes)
+        if (!is_within(status, function->values[word->formula], INT32_MIN, UINT32_MAX, "a size word"))
+            return false;
+    size_tensors(function, entry->inputs, function->inputs);
+    size_tensors(function, entry->outputs, function->outputs);
     for (size_t i = 0; i < entry->changes.count; i++)
         function->changes[i].valid_bytes = function->inputs[entry->changes.items[i].input].valid_bytes;
     return true;
 }
 
-bool vkm_has_sizes(const LoadedEntryPoint *function, const vkm_tensor *inputs) {
+static bool has_sizes(const LoadedEntryPoint *function, const vkm_tensor *inputs) {
     for (size_t i = 0; i < function->entry->inputs.count; i++)
         EACH (const Range, range, function->entry->inputs.items[i].ranges)
             if (inputs[i].shape[range->axis] != function->values[range->formula])
                 return false;
     return true;
+}
+
+bool vkm_begin_sizes(vkm_status *status, LoadedEntryPoint *function, const vkm_tensor *inputs) {
+    const EntryPoint *entry = function->entry;
+    if (function->is_sized && has_sizes(function, inputs))
+        return true;
+    for (size_t i = 0; i < entry->formulas.count; i++) {
+        Formula formula = entry->formulas.items[i];
+        if (formula.op == AXIS)
+            function->values[i] = inputs[formula.left].shape[formula.right];
+        else
+            function->values[i] = formula.op == CONSTANT ? formula.left : 0;
+    }
+    function->is_sized = evaluate(status, function) && check_agreement(status, function, inputs) &&
+                         size_ports(status, function) &&
+                         (entry->controls.count > 0 || vkm_check_result_sizes(status, function));
+    return function->is_sized;
+}
+
+bool vkm_set_measured(vkm_status *status, LoadedEntryPoint *function, Word formula, Word size) {
+    if (function->values[formula] == size)
+        return true;
+    function->values[formula] = size;
+    function->is_sized = false;
+    return is_within(status, size, 0, function->entry->formulas.items[formula].right, "a measured size") &&
+           evaluate(status, function) && size_ports(status, function);
 }

@@ -18,6 +18,9 @@ unsigned long vkm_process_id(void);
 PFN_vkGetInstanceProcAddr vkm_open_vulkan(void **library);
 void vkm_close_vulkan(void *library);
 
+/* Adds in one step, and returns the sum. It takes no lock, so a signal handler may call it. */
+long vkm_add_atomically(volatile long *counter, long amount);
+
 /* These have the types of an app's own `lock_queue` and `unlock_queue`. */
 void *vkm_new_lock(vkm_status *status, Pool *pool);
 void vkm_lock(void *lock);

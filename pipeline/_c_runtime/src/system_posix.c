@@ -88,6 +88,10 @@ void vkm_close_vulkan(void *library) {
         dlclose(library);
 }
 
+long vkm_add_atomically(volatile long *counter, long amount) {
+    return __atomic_add_fetch(counter, amount, __ATOMIC_SEQ_CST);
+}
+
 void *vkm_new_lock(vkm_status *status, Pool *pool) {
     pthread_mutex_t *lock = vkm_allocate(status, pool, 1, sizeof(pthread_mutex_t));
     if (lock && pthread_mutex_init(lock, NULL) == 0)

@@ -75,6 +75,10 @@ void vkm_close_vulkan(void *library) {
         FreeLibrary(library);
 }
 
+long vkm_add_atomically(volatile long *counter, long amount) {
+    return InterlockedExchangeAdd(counter, amount) + amount;
+}
+
 void *vkm_new_lock(vkm_status *status, Pool *pool) {
     SRWLOCK *lock = vkm_allocate(status, pool, 1, sizeof(SRWLOCK));
     if (lock)

@@ -18,6 +18,7 @@
 #define PROGRAM_MEMBER "program.bin"
 #define SHADER_MEMBER "kernels/%zu.spv"
 #define DATA_MEMBER "buffers/%lld.bin"
+#define ATTACHMENT_FOLDER "attachments/"
 #define MAX_MANIFEST_BYTES 268435456
 
 /* pipeline._artifact.flat */
@@ -67,6 +68,9 @@
 #define DISCRETE_CORES 25
 #define PHONE_CORES 2
 #define OTHER_CORES 10
+
+/* pipeline._runtime.state */
+#define RANDOM_STATE "random"
 
 /* {dtype, bytes} */
 #define ITEM_SIZES \

@@ -140,7 +140,7 @@ static bool validate_formulas(vkm_status *status, const EntryPoint *entry) {
                     "formula %zu names an input that does not exist", i);
             REQUIRE(is_below(formula.right, entry->inputs.items[formula.left].shape.count),
                     "formula %zu names an axis that does not exist", i);
-        } else if (formula.op != CONSTANT) {
+        } else if (vkm_has_operands(formula)) {
             REQUIRE(is_below(formula.left, i) && is_below(formula.right, i),
                     "formula %zu uses one that does not come before it", i);
         }
@@ -186,6 +186,109 @@ static bool validate_changes(vkm_status *status, const Program *program, const E
     return true;
 }
 
+static bool validate_controls(vkm_status *status, const Program *program, const EntryPoint *entry) {
+    int depth = 0;
+    Word position = 0;
+    EACH (const Control, control, entry->controls) {
+        REQUIRE(position <= control->before && is_below(control->before, entry->dispatches.count + 1),
+                "a control is out of order");
+        position = control->before;
+        depth += control->kind == END ? -1 : control->kind != MEASURE;
+        REQUIRE(depth >= 0, "a control ends a loop that has not begun");
+        REQUIRE(depth <= MAX_NESTING, "loops and branches nest deeper than the limit of %d", MAX_NESTING);
+        REQUIRE(control->kind == END || is_below(control->formula, entry->formulas.count),
+                "a control names a formula that does not exist");
+        if (vkm_waits(control) && !validate_word(status, program, control->span, "a control's word"))
+            return false;
+        REQUIRE(control->kind != MEASURE || entry->formulas.items[control->formula].op == MEASURED,
+                "a control measures a computed size");
+    }
+    REQUIRE(depth == 0, "a loop has no end");
+    return true;
+}
+
+static int compare_words(const void *a, const void *b) {
+    return (*(const Word *)a > *(const Word *)b) - (*(const Word *)a < *(const Word *)b);
+}
+
+/* `serials` has room for a word for each formula. */
+static bool validate_serials(vkm_status *status, const EntryPoint *entry, Word *serials) {
+    size_t count = 0;
+    EACH (const Formula, formula, entry->formulas)
+        if (formula->op == MEASURED)
+            serials[count++] = formula->left;
+    qsort(serials, count, sizeof *serials, compare_words);
+    for (size_t i = 1; i < count; i++)
+        REQUIRE(serials[i - 1] != serials[i], "more than one measured size is named '%lld'", serials[i]);
+    return true;
+}
+
+/* For each formula, how many controls a call passes before it knows the value. `known` starts as zeros. */
+static void find_when_known(const EntryPoint *entry, size_t *known) {
+    for (size_t at = entry->controls.count; at > 0; at--)
+        if (entry->controls.items[at - 1].kind == MEASURE)
+            known[entry->controls.items[at - 1].formula] = at;
+    for (size_t i = 0; i < entry->formulas.count; i++) {
+        Formula formula = entry->formulas.items[i];
+        if (formula.op == MEASURED && known[i] == 0)
+            known[i] = entry->controls.count + 1;
+        else if (vkm_has_operands(formula))
+            known[i] = MAX(known[formula.left], known[formula.right]);
+    }
+}
+
+static bool are_known(WordList formulas, const size_t *known, size_t passed) {
+    EACH (const Word, formula, formulas)
+        if (known[*formula] > passed)
+            return false;
+    return true;
+}
+
+static bool have_known_shapes(TensorList tensors, const size_t *known, size_t passed) {
+    EACH (const Tensor, tensor, tensors)
+        EACH (const Range, range, tensor->ranges)
+            if (known[range->formula] > passed)
+                return false;
+    return true;
+}
+
+#define TOO_EARLY " uses a size before it is measured"
+
+static bool validate_order_of_measures(vkm_status *status, const EntryPoint *entry, size_t *known) {
+    const Control *controls = entry->controls.items;
+    size_t count = entry->controls.count;
+    find_when_known(entry, known);
+    REQUIRE(have_known_shapes(entry->inputs, known, 0), "an input" TOO_EARLY);
+    EACH (const Condition, condition, entry->conditions)
+        REQUIRE(known[condition->formula] == 0, "a condition" TOO_EARLY);
+    REQUIRE(have_known_shapes(entry->outputs, known, count), "a result" TOO_EARLY);
+    for (size_t at = 0; at < count; at++)
+        if (controls[at].kind == REPEAT || controls[at].kind == WHILE)
+            REQUIRE(known[controls[at].formula] <= at, "a loop" TOO_EARLY);
+    size_t passed = 0;
+    for (size_t at = 0; at < entry->dispatches.count; at++) {
+        const Dispatch *dispatch = &entry->dispatches.items[at];
+        while (passed < count && controls[passed].before <= (Word)at)
+            passed++;
+        REQUIRE(are_known(dispatch->live_grid, known, passed) &&
+                    are_known(dispatch->live_work, known, passed),
+                "dispatch %zu of '%s'" TOO_EARLY, at, entry->name);
+    }
+    return true;
+}
+
+static bool validate_measures(vkm_status *status, const EntryPoint *entry) {
+    Pool pool = NULL;
+    Word *serials;
+    size_t *known;
+    bool is_sound = ALLOCATE(status, &pool, serials, entry->formulas.count) &&
+                    ALLOCATE(status, &pool, known, entry->formulas.count) &&
+                    validate_serials(status, entry, serials) &&
+                    validate_order_of_measures(status, entry, known);
+    vkm_free_pool(pool);
+    return is_sound;
+}
+
 static bool validate_entry_point(vkm_status *status, const Program *program, const EntryPoint *entry) {
     size_t formulas = entry->formulas.count;
     if (!validate_names(status, "input", entry->inputs.items, entry->inputs.count, sizeof(Tensor)))
@@ -212,7 +315,8 @@ static bool validate_entry_point(vkm_status *status, const Program *program, con
     for (size_t i = 0; i < entry->dispatches.count; i++)
         if (!validate_dispatch(status, program, entry, i))
             return false;
-    return validate_changes(status, program, entry) && validate_formulas(status, entry);
+    return validate_changes(status, program, entry) && validate_formulas(status, entry) &&
+           validate_controls(status, program, entry) && validate_measures(status, entry);
 }
 
 bool vkm_validate(vkm_status *status, const vkm_artifact *artifact) {
