@@ -25,6 +25,7 @@ def call(
     """Calls the entry point that the arrays fit. Without any, calls the first on made-up inputs."""
 
     def run(entry: EntryPoint, inputs: list[Array]) -> FinishedCall:
+        model.seed(seed)
         try:
             return FinishedCall(entry, inputs, as_list(model[entry.name](*inputs)))
         except InputError:

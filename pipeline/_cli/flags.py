@@ -130,7 +130,10 @@ EntryFlag = Annotated[
     str | None,
     Option("--entry", metavar="NAME", help="The entry point. [default: the one that the inputs fit]"),
 ]
-SeedFlag = Annotated[int, Option("--seed", min=0, help="The seed of made-up inputs.")]
+SeedFlag = Annotated[
+    int,
+    Option("--seed", min=0, max=2**64 - 1, help="The seed of made-up inputs, and in `run` of random ops."),
+]
 JsonFlag = Annotated[bool, Option("--json", help="Report as JSON.")]
 
 

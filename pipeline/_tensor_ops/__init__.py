@@ -29,6 +29,7 @@ The ops:
     bags              embedding bags
     resampling        resize, grid sample
     fourier           the discrete Fourier transform
+    random            uniform, normal and other random tensors, and dropout
     checks            errors that depend on the data
     branches          an `if` on the data
 
@@ -39,6 +40,7 @@ What they are made of:
     windows           where a pool's or a convolution's window lies
     lines             reading and searching along an axis, for scans, sorts and scatters
     accumulate        scatters that combine their updates
+    threefry          the generator of random numbers
     kept              `--keep`
 
 What ranges need, which docs/ranges.md explains:

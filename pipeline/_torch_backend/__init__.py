@@ -17,6 +17,7 @@ import pipeline
 from pipeline._frontends.pytorch.arrays import to_array
 from pipeline._runtime.arrays import to_torch
 from pipeline._runtime.base_model import BaseModel, as_list
+from pipeline._runtime.state import RANDOM_STATE
 from pipeline._torch_backend.bound_graph import Axis, BoundGraph, Orders
 from pipeline._torch_backend.gradients import Gradients
 from pipeline._torch_backend.overlaps import Overlap, find_overlaps
@@ -102,6 +103,9 @@ class _CompiledGraph:
         model = self._specialization(arguments, inputs, overlaps).model
         if len(self._changed) > known_changes:
             return self._compute(arguments)
+        if RANDOM_STATE in model._pieces:
+            # So `torch.manual_seed` decides, and no two graphs draw the same numbers.
+            model.seed(int(torch.randint(1 << 62, ())))
         computed = as_list(model(*_model_inputs(arguments, inputs, overlaps)))
         return [tensor if torch.is_tensor(tensor) else to_torch(tensor) for tensor in computed]
 

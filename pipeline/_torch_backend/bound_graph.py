@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from pipeline._runtime.base_model import BaseModel
+from pipeline._runtime.state import RANDOM_STATE
 from pipeline._torch_backend.overlaps import Overlap
 from pipeline._torch_backend.results import Results
 from pipeline._torch_backend.traced import permuted
@@ -53,8 +54,8 @@ class BoundGraph(torch.nn.Module):  # type: ignore[misc]
 
     def changed_by(self, model: BaseModel) -> set[int]:
         """The arguments that the model of this module changes, apart from those that overlap."""
-        state = model.state()
-        for name in state.keys() - self.bound.keys():
+        state = model.state().keys() - {RANDOM_STATE}
+        for name in state - self.bound.keys():
             raise CompileError(f"the graph changes {name}, which is not one of its inputs. Make it a buffer")
         positions = {change.input for change in model._entries[0].changes}
         return {

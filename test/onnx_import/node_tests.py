@@ -5,6 +5,7 @@ Many tests feed a shape or an axis as a graph input, which a compiler of static 
 Those run a second time with that input as an initializer, as real models have it.
 A few expect rounding errors larger than their own bound. They are held to that bound against a second
 answer: that of ONNX Runtime, or of onnx's reference evaluator on the graph as it is or in f64.
+Those that expect the random numbers of numpy's generator are held only to their shapes and types.
 """
 
 import argparse
@@ -31,7 +32,9 @@ from pipeline_errors import CompileError, ModelError
 
 PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
 PASSED_SECOND_ANSWER = "passed against a second answer"
+PASSED_BUT_RANDOM = "passed in shape and type, with other random numbers"
 WRONG = "WRONG"
+RANDOM = r"^test_(bernoulli|training_dropout(?!_zero_ratio))"
 QUANTIZED = r"^test_((dynamic|de)?quantizelinear|qlinear|matmulinteger|convinteger)(?!.*_expanded)"
 
 
@@ -72,6 +75,8 @@ def check_case(case, device=None, constants=()):
 def check_output(actual, expected, case):
     """By the rule of onnx's own runner, which allows bf16 two units in the last place."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if re.match(RANDOM, case.name):
+        return
     if "float" not in expected.dtype.name:
         np.testing.assert_array_equal(actual, expected)
         return
@@ -122,6 +127,8 @@ def judge(case, device):
                 else (WRONG, str(error))
             )
         else:
+            if re.match(RANDOM, case.name):
+                return PASSED_BUT_RANDOM, ""
             return PASSED_WITH_CONSTANTS if constants else PASSED, ""
 
 

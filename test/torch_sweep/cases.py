@@ -39,13 +39,16 @@ class Case:
     pairs: list = field(default_factory=list)
 
     def expect(self, convert=torch.clone):
-        """PyTorch's results, for each call."""
-        buffers = [convert(buffer) for buffer in self.buffers]
+        """PyTorch's results, for each call. If it draws random numbers, only their shapes and types count."""
+        buffers, generator = [convert(buffer) for buffer in self.buffers], torch.get_rng_state()
         with torch.no_grad():
-            return [
+            calls = [
                 [tensor.clone() for tensor in tensors_of(self.function(*map(convert, self.inputs), *buffers))]
                 for _ in range(2 if buffers else 1)
             ]
+        if not torch.equal(generator, torch.get_rng_state()):
+            self.defined = lambda results: []
+        return calls
 
 
 def tensors_of(results):

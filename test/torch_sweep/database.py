@@ -16,9 +16,11 @@ _TIED = ("topk", "kthvalue", "median", "nanmedian", "mode")
 
 @cache
 def operators():
-    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal import common_methods_invocations as database
 
-    return {op.full_name: op for op in op_db}
+    # It calls each random op after `manual_seed`, which a model must not.
+    database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+    return {op.full_name: op for op in database.op_db}
 
 
 def samples(name, type_name):

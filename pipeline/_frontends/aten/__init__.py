@@ -16,6 +16,7 @@ from pipeline._frontends.aten import (
     pointwise,
     products,
     quantized,
+    random,
     reductions,
     resize,
     windows,
@@ -26,8 +27,8 @@ from pipeline._tensor_ops.tensor import Tensor
 from pipeline_ir.dtypes import DType
 
 POINTWISE = frozenset(pointwise.LOWERINGS)
-# The sweep of PyTorch's ops has no cases for these, so `checked.txt` does not gate them. Tests do cover them.
-UNGATED = frozenset((*bags.LOWERINGS, *quantized.LOWERINGS))
+# The sweep of PyTorch's ops cannot judge these, so `checked.txt` does not gate them. Tests do cover them.
+UNGATED = frozenset((*bags.LOWERINGS, *quantized.LOWERINGS, *random.LOWERINGS))
 
 _FAMILIES = (
     assertions,
@@ -38,6 +39,7 @@ _FAMILIES = (
     pointwise,
     products,
     quantized,
+    random,
     reductions,
     resize,
     windows,

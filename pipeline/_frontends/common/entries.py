@@ -7,6 +7,7 @@ from itertools import chain
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions
+from pipeline._frontends.common.random_state import is_random_state
 from pipeline_ir import signature
 from pipeline_ir.attributes import SPECIALIZES, STATE
 from pipeline_ir.traversal import symbol_name
@@ -20,7 +21,8 @@ def entry_names(base: str, count: int) -> list[str]:
 def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:
     """Moves the functions of imported modules into one, where each module keeps its own state.
 
-    A lone entry point is named by its key. Under the key None, all keep their names.
+    Only the random state is shared. A lone entry point is named by its key.
+    Under the key None, all keep their names.
     """
     merged = ir.Module.create()
     namesakes = Counter(name for module in modules.values() for name in _state_names(module))
@@ -53,6 +55,6 @@ def _rename_state(function: ir.Operation, names: Mapping[str, str]) -> None:
     ):
         ports = read(function)
         for port in ports:
-            if STATE.get(port) in names:
+            if STATE.get(port) in names and not is_random_state(port):
                 STATE.set(port, names[STATE.of(port)])
                 write(function, ports)

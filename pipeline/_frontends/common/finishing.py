@@ -5,6 +5,7 @@ from torch_mlir import ir
 from pipeline._frontends.common import opaque
 from pipeline._frontends.common.functions import functions, remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
+from pipeline._frontends.common.random_state import add_random_state
 from pipeline._tensor_ops.kept import outline_kept_ops
 from pipeline_ir.context import run_passes
 from pipeline_ir.measured import read_from_ops
@@ -12,6 +13,7 @@ from pipeline_ir.measured import read_from_ops
 
 def finish_module(module: ir.Module) -> None:
     """Leaves the IR that the `imported` phase promises."""
+    add_random_state(module)
     for function in functions(module):
         read_from_ops(function)
     remove_unused_ops(module)

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
 from pipeline._frontends.pytorch.archive import load_program
 from pipeline._frontends.pytorch.arrays import to_tensor
+from pipeline._frontends.pytorch.draws import check_layers_do_not_draw
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import inputs_of, value_of
@@ -60,6 +61,7 @@ def at_each_shape(
     if isinstance(source, torch.nn.Module):
         return [_of_module(source, example_inputs, given) for given in shapes or [{}]]
     program = load_program(Path(source)) if isinstance(source, str | os.PathLike) else source
+    check_layers_do_not_draw(program)
     if not shapes and example_inputs is not None:
         tensors = [leaf for leaf in pytree.tree_leaves(example_inputs) if hasattr(leaf, "shape")]
         names = example_inputs if isinstance(example_inputs, Mapping) else input_tensors(program)

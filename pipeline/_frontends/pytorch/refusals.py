@@ -78,8 +78,8 @@ def find_problems(graph: Graph, checked: Container[Pair]) -> dict[Node, str]:
 def _problem(node: Node, checked: Container[Pair]) -> str | None:
     if REFUSAL in node.meta:
         return str(node.meta[REFUSAL])
-    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-        return "draws random numbers, which is not supported. Was the model exported without .eval()?"
+    if node.kwargs.get("generator"):
+        return "is not supported with a torch.Generator. Leave that out, and call model.seed(n)"
     if not _is_static(node):
         return "is not supported: its shape depends on the data"
     if node.target is operator.getitem or node.target in NUMBER_OPS or is_size(node):

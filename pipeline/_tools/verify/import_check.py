@@ -7,6 +7,7 @@ from torch_mlir import ir
 
 from pipeline._driver.options import Options
 from pipeline._reference import Jit, Reference
+from pipeline._runtime.state import RANDOM_STATE
 from pipeline._tools.verify.bounds import INCOMPARABLE, Difference, compare, float_bounds, model_bounds
 from pipeline._tools.verify.findings import Finding
 from pipeline._tools.verify.framework import Answer, Framework, NoAnswerError
@@ -40,6 +41,8 @@ class ImportCheck:
         difference = self._difference(trial, answer)
         if difference.within_bounds or difference is INCOMPARABLE:
             return replace(finding, difference=difference)
+        if RANDOM_STATE in trial.expected.state:
+            raise NoAnswerError("the model draws random numbers, and its framework draws other ones")
         try:
             obstacle = self._compare_layers(framework, trial)
         except LayerDeparture as found:

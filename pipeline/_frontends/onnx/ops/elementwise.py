@@ -131,12 +131,6 @@ def _is_infinite(node: Node) -> Tensor:
     return functools.reduce(arithmetic.logical_or, tests) if tests else full(node.shape, False, np.bool_)
 
 
-def _dropout(node: Node) -> tuple[Tensor, Tensor]:
-    if node.get("training_mode", operand=2) and node.get("ratio", 0.5, operand=1):
-        raise CompileError("training mode is not supported")
-    return node[0], full(node[0].shape, True, np.bool_ if node.opset >= 10 else node[0].dtype)
-
-
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_MATH_FUNCTIONS, lambda node: math_function(node.op_type.lower(), node[0])),
     "Abs": _unary(absolute),
@@ -152,7 +146,6 @@ LOWERINGS: dict[str, Lowering] = {
     "CastLike": lambda node: convert(node[0], node[1].dtype, node.get("saturate", True)),
     "Clip": _clip,
     "Div": _variadic("div"),
-    "Dropout": _dropout,
     "Equal": _comparison("eq"),
     "Greater": _comparison("gt"),
     "GreaterOrEqual": _comparison("ge"),

@@ -14,7 +14,7 @@ from torch._inductor.decomposition import decompositions as inductor_table
 from torch.export import ExportedProgram
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-from pipeline._frontends.aten import LOWERINGS, UNGATED
+from pipeline._frontends.aten import LOWERINGS, UNGATED, random
 from pipeline._frontends.pytorch.decompose import (
     attention,
     checks,
@@ -89,7 +89,7 @@ def _is_plain_function(op: Any) -> bool:
 
 def _has_lowering(op: Any) -> bool:
     name = str(op.overloadpacket).removeprefix("aten.")
-    return name in LOWERINGS and name not in UNGATED and not _is_cia_op(op)
+    return name in LOWERINGS and (name in random.LOWERINGS or name not in UNGATED) and not _is_cia_op(op)
 
 
 def _if_in_half(body: Callable[..., torch.Tensor]) -> Callable[..., Any]:

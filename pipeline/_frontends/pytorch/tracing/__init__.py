@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
+from pipeline._frontends.pytorch.draws import marked_generator, refuse_training_mode
 from pipeline._frontends.pytorch.errors import FAILURES
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.tracing.contiguity import Aliases
@@ -50,7 +51,7 @@ def trace(
 
     def exported(call: _ModelCall) -> Trace:
         try:
-            with torch.no_grad(), guards.watching():
+            with torch.no_grad(), guards.watching(), marked_generator():
                 program = torch.export.export(
                     call.as_module(), tuple(args), dict(kwargs), dynamic_shapes=dynamic_shapes
                 )
@@ -118,6 +119,12 @@ class _ModelCall:
             has_same_ops = replays(replay := Replay(recording)) and replay.keeps_constants()
             return has_same_ops and _are_same(state.before.changes(), changes) and aliases.are_as_traced()
 
+        def is_alike_in_eval() -> bool:
+            state.before.restore()
+            for layer in self._module.modules():
+                layer.training = False
+            return replays(Replay(recording))
+
         if self._plan:
             outputs = run((merged := FirstOrLater(self._plan, recording)).perform)
             Aliases(recording, self._guards).check()
@@ -132,6 +139,8 @@ class _ModelCall:
             with _without_tracing(inputs):
                 self.effects = state.check(replays)
                 self._guards.explore(starts_alike)
+                if recording.draws and self._module.training and not is_alike_in_eval():
+                    refuse_training_mode(next(iter(recording.draws.values())))
         state.before.restore()
         return outputs
 

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.fx.node import map_aggregate
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.node import Node, map_aggregate
 
+from pipeline._frontends.pytorch.draws import check_seed_is_ours, draws
 from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression, follows_from_inputs
 from pipeline_errors import CompileError
 
@@ -57,12 +59,20 @@ class Recording:
         self.calls: list[TorchCall] = []
         # Those that copy their operand only if its strides need it, queries included.
         self.views_or_copies: list[TorchCall] = []
+        # By the number of each call that draws random numbers, the op that does.
+        self.draws: dict[int, Node] = {}
         self.inputs = inputs
+        self._graph = get_proxy_mode().tracer.graph
         self._escaped: set[int] = set()
         self._numbers = itertools.count()
 
     def perform(self, function: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
+        last = next(iter(reversed(self._graph.nodes)), None)
         call = _performed(function, args, kwargs, next(self._numbers))
+        traced = itertools.takewhile(lambda node: node is not last, reversed(self._graph.nodes))
+        if draw := next(filter(draws, traced), None):
+            check_seed_is_ours(draw)
+            self.draws[call.number] = draw
         if _RESHAPES.fullmatch(function.__name__) and {*map(id, call.changed)} & {*map(id, self.inputs)}:
             name = function.__name__.partition("_")[0]
             raise CompileError(f"the model calls {name}_ on an input, whose shape cannot change. Use {name}")
@@ -103,7 +113,11 @@ class Recording:
         found = state | set(map(storage_of, self.inputs))
         for call in self.calls:
             reads_number = not all(map(follows_from_inputs, _flat(call.arguments)))
-            if reads_number or found.intersection(map(storage_of, call.operands)):
+            if (
+                reads_number
+                or call.number in self.draws
+                or found.intersection(map(storage_of, call.operands))
+            ):
                 found.update(map(storage_of, [*tensors_in(call.result), *call.changed]))
         return found
 
