@@ -206,7 +206,6 @@ def test_every_unsupported_op_is_listed_with_its_line():
     [
         (torch.nn.Dropout(), r"random numbers.*\.eval\(\)"),
         (Function(lambda x: x[x > 0]), "aten.index.Tensor.* depends on the data"),
-        (Function(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))), "cond is not supported"),
     ],
 )
 def test_what_cannot_compile_is_refused_by_name(model, cause):

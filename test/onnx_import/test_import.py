@@ -194,29 +194,29 @@ def test_errors_name_the_cause(build, error, message):
 def test_one_error_names_every_op_that_is_not_supported():
     g = Graph()
     x, flag = g.input(floats(1, 1, 3, 3), "x"), g.input(True)
-    noise = g.RandomNormalLike(x, name="noise")
-    cubic = g.GridSample(noise, floats(1, 3, 3, 2), mode="cubic", name="warp")
+    bent = g.DeformConv(x, floats(1, 1, 1, 1), floats(1, 2, 3, 3), name="bend")
+    cubic = g.GridSample(bent, floats(1, 3, 3, 2), mode="cubic", name="warp")
     novel = g.microsoft("Novel", g.Relu(cubic), name="novel")
     either = g.If(
         flag,
         **branches(g, lambda: g.Det(x, name="inner"), lambda: g.NonZero(novel, name="find")),
         name="either",
     )
-    never = g.If(np.array(True), **branches(g, lambda: g.Neg(x), lambda: g.Multinomial(x)))
+    never = g.If(np.array(True), **branches(g, lambda: g.Neg(x), lambda: g.StringConcat(x, x)))
     called = g.node("local.Wrapped", novel, name="call")
     sizes = [g.Reshape(x, g.input([9]), name=f"view{n}") for n in range(3)]
     model = g.model(either, never, called, *sizes)
-    body = [onnx.helper.make_node("RandomUniformLike", ["a"], ["b"])]
+    body = [onnx.helper.make_node("RegexFullMatch", ["a"], ["b"])]
     model.functions.append(
         onnx.helper.make_function("local", "Wrapped", ["a"], ["b"], body, model.opset_import)
     )
     with pytest.raises(CompileError) as caught:
         pipeline.lower(model, "imported")
     assert sorted(str(caught.value).splitlines()) == [
-        "call (Wrapped): b (RandomUniformLike): the op RandomUniformLike is not supported",
+        "bend (DeformConv): the op DeformConv is not supported",
+        "call (Wrapped): b (RegexFullMatch): the op RegexFullMatch is not supported",
         "either (If): find (NonZero): the op NonZero is not supported",
         "either (If): inner (Det): the op Det is not supported",
-        "noise (RandomNormalLike): the op RandomNormalLike is not supported",
         "novel (Novel): the op com.microsoft.Novel is not supported",
         "view0 (Reshape): its input 'input2' must be known at compile time, but depends on the data"
         " (and 2 more)",
