@@ -14,7 +14,8 @@ def run(settings: TrialSettings) -> Table:
     artifact = pipeline.compile(linear_source(linear), tuning=False)
     (entry,) = artifact.manifest.entry_points
     model, x = pipeline.load(artifact), linear.x
-    gpu, submission = model.device._gpu, model._loaded_entries[entry.name].latest.device_only.last
+    leg, _ = model._loaded_entries[entry.name].latest.host_to_host
+    gpu, submission = model.device._gpu, leg.submission.last
     library, device, queue, fences = vk.lib, gpu.handle, gpu.queue, gpu._fences
 
     def bare() -> None:

@@ -11,8 +11,8 @@ from pipeline._units import format_count, format_seconds
 
 if TYPE_CHECKING:
     from pipeline._cli.calls import FinishedCall
+    from pipeline._runtime.dispatch_times import Ceilings
     from pipeline._runtime.kernel_statistics import Statistics
-    from pipeline._runtime.measure import Ceilings
     from pipeline.runtime import Device, Model
 
 # Drivers name their statistics as they like. The table shows those with one of these words; JSON has all.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from typing import Literal, NamedTuple
 
 from pipeline._runtime.gpu import Gpu, Submission
@@ -34,29 +35,26 @@ class Commands:
 
     def barrier(self, before: Stage, *after: Stage) -> None:
         """Makes what stage `before` has done so far precede, and be visible to, the stages `after`."""
-        stage, _, writes = _stage_flags(before)
-        later_stages = later_accesses = 0
-        for later_stage, later_reads, later_writes in map(_stage_flags, after):
-            later_stages |= later_stage
-            later_accesses |= later_reads | later_writes
-        barrier = vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=later_accesses)
+        stages, later_stages, barrier = _barrier(before, after)
         none = (0, vk.ffi.NULL)
-        call("vkCmdPipelineBarrier", self.handle, stage, later_stages, 0, 1, pointer(barrier), *none, *none)
+        vk.lib.vkCmdPipelineBarrier(self.handle, stages, later_stages, 0, 1, pointer(barrier), *none, *none)
 
 
 class CommandPool:
-    """Command buffers that last as long as `scope`. For one thread at a time."""
+    """Command buffers that last as long as `scope`, which this keeps alive. For one thread at a time."""
 
     def __init__(self, gpu: Gpu, scope: HandleScope) -> None:
-        self._device = gpu.handle
+        self._device, self._scope = gpu.handle, scope
         info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=gpu.adapter.queue_family)
         self._pool = scope.create(gpu.handle, "CommandPool", info)
 
     @contextmanager
-    def record(self) -> Iterator[Commands]:
+    def record(self, is_repeated: bool = False) -> Iterator[Commands]:
+        """A command buffer that `is_repeated` may be in flight several times at once."""
         info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         handle = fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self._device, pointer(info))
-        begin = vk.VkCommandBufferBeginInfo()
+        flags = vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT if is_repeated else 0
+        begin = vk.VkCommandBufferBeginInfo(flags=flags)
         call("vkBeginCommandBuffer", handle, pointer(begin))
         yield Commands(handle)
         call("vkEndCommandBuffer", handle)
@@ -69,7 +67,17 @@ def transfer(gpu: Gpu) -> Iterator[Commands]:
         with CommandPool(gpu, scope).record() as commands:
             yield commands
             commands.barrier("transfer", "transfer", "compute", "host")
-        gpu.run(Submission([commands.handle]))
+        gpu.run(Submission([[commands.handle]]))
+
+
+@cache
+def _barrier(before: Stage, after: tuple[Stage, ...]) -> tuple[int, int, Handle]:
+    stage, _, writes = _stage_flags(before)
+    later_stages = later_accesses = 0
+    for later_stage, later_reads, later_writes in map(_stage_flags, after):
+        later_stages |= later_stage
+        later_accesses |= later_reads | later_writes
+    return stage, later_stages, vk.VkMemoryBarrier(srcAccessMask=writes, dstAccessMask=later_accesses)
 
 
 def _stage_flags(stage: Stage) -> tuple[int, int, int]:

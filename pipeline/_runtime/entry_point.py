@@ -6,44 +6,36 @@ from typing import Any
 import numpy as np
 
 from pipeline._artifact.dtypes import numpy_dtype
-from pipeline._artifact.formulas import at_sizes
 from pipeline._artifact.manifest import EntryPoint
 from pipeline._runtime.memory import DeviceBuffer
 from pipeline._runtime.program import LoadedProgram
 from pipeline._runtime.recorded_call import RecordedCall
+from pipeline._runtime.recorder import Cache, Recorder, Shapes
 from pipeline_errors import UsageError
-
-# The most sets of sizes whose recorded commands are kept.
-_MOST_RECORDINGS = 256
 
 
 class LoadedEntryPoint:
     """A callable entry point. Its caller lets only one of a program's entry points run at a time."""
 
     def __init__(self, program: LoadedProgram, entry: EntryPoint, staging: DeviceBuffer | None) -> None:
-        self._program, self._entry, self._staging = program, entry, staging
-        self._descriptors = program.bind(entry.dispatches)
+        self._recorder = Recorder(program, entry, staging)
         self._types = [numpy_dtype(tensor.dtype) for tensor in entry.inputs]
-        self._recordings: dict[tuple[tuple[int, ...], ...], RecordedCall] = {}
+        self._recordings: Cache[Shapes, RecordedCall] = Cache()
         self._latest: RecordedCall | None = None
-        if not entry.formulas:
+        if not any(tensor.ranges for tensor in entry.inputs):
             self.at([tensor.shape for tensor in entry.inputs])
 
     @property
     def latest(self) -> RecordedCall:
         """The commands of the last call."""
         if self._latest is None:
-            raise UsageError(f"{self._entry.name} has ranges, so it needs a call to give it sizes")
+            raise UsageError(f"{self._recorder.entry.name} has ranges, so it needs a call to give it sizes")
         return self._latest
 
     def at(self, shapes: Sequence[tuple[int, ...]]) -> RecordedCall:
         """The commands for these input shapes, each of which is within its own ranges."""
         if (key := tuple(shapes)) not in self._recordings:
-            sized = at_sizes(self._entry, shapes)
-            if len(self._recordings) == _MOST_RECORDINGS:
-                del self._recordings[next(iter(self._recordings))]
-            descriptors = [self._descriptors[position] for position in sized.positions]
-            self._recordings[key] = RecordedCall(self._program, sized, descriptors, self._staging)
+            self._recordings.keep(key, RecordedCall(self._recorder, key))
         self._latest = self._recordings[key]
         return self._latest
 

@@ -14,15 +14,10 @@ _FOREVER = 2**64 - 1
 class Submission:
     """Command buffers to run in order, described once so that a call builds nothing.
 
-    Each of `body` goes to the queue by itself, the first along with `before` and the last with `after`.
+    Each batch goes to the queue by itself.
     """
 
-    def __init__(
-        self, body: Sequence[Handle], before: Sequence[Handle] = (), after: Sequence[Handle] = ()
-    ) -> None:
-        batches = [[buffer] for buffer in body]
-        batches[0][:0] = before
-        batches[-1] += after
+    def __init__(self, batches: Sequence[Sequence[Handle]]) -> None:
         self._infos = [vk.VkSubmitInfo(pCommandBuffers=batch) for batch in batches]
         *self.leading, self.last = map(pointer, self._infos)
 
@@ -57,8 +52,9 @@ class Gpu:
 
     @cached_property
     def _fences(self) -> Handle:
-        """One fence, made on first use: a driver that only compiles cannot make any."""
-        return vk.ffi.new("VkFence[]", [self._scope.create(self.handle, "Fence", vk.VkFenceCreateInfo())])
+        """Two fences, made on first use: a driver that only compiles cannot make any."""
+        fences = [self._scope.create(self.handle, "Fence", vk.VkFenceCreateInfo()) for _ in range(2)]
+        return vk.ffi.new("VkFence[]", fences)
 
     def run(self, submission: Submission) -> None:
         """Submits work and waits for it. Nothing is in flight between calls, even after an interrupt."""
@@ -66,14 +62,26 @@ class Gpu:
         with self._queue_lock:
             fences = self._fences
             try:
-                for batch in submission.leading:
-                    call("vkQueueSubmit", self.queue, 1, batch, vk.ffi.NULL)
+                if submission.leading:
+                    self._submit_leading(submission.leading)
                 if result := (
                     lib.vkResetFences(device, 1, fences)
                     or lib.vkQueueSubmit(self.queue, 1, submission.last, fences[0])
-                    or lib.vkWaitForFences(device, 1, fences, True, _FOREVER)
+                    or lib.vkWaitForFences(device, 1 + bool(submission.leading), fences, True, _FOREVER)
                 ):
                     check(result, "running on the device")
             except BaseException:
                 lib.vkQueueWaitIdle(self.queue)
                 raise
+
+    def _submit_leading(self, batches: Sequence[Handle]) -> None:
+        """Two are in flight at most: the device never waits for the host, nor an interrupt for long.
+
+        The fences take turns, so that the first is free at the end.
+        """
+        for number, batch in enumerate(batches):
+            turn = (len(batches) - number) % 2
+            call("vkResetFences", self.handle, 1, self._fences + turn)
+            call("vkQueueSubmit", self.queue, 1, batch, self._fences[turn])
+            if number:
+                call("vkWaitForFences", self.handle, 1, self._fences + (1 - turn), True, _FOREVER)

@@ -6,19 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
 from pipeline._artifact import Artifact
-from pipeline._artifact.manifest import Dispatch, EntryPoint
-from pipeline._runtime.arrays import Array
-from pipeline._runtime.commands import CommandPool
+from pipeline._artifact.manifest import EntryPoint
 from pipeline._runtime.device import Device
-from pipeline._runtime.gpu import Submission
+from pipeline._runtime.dispatch_times import Ceilings, DispatchTime, DispatchTimer
 from pipeline._runtime.loading import load
 from pipeline._runtime.model import Model
 from pipeline._runtime.recorded_call import RecordedCall
-from pipeline._runtime.vulkan import Handle, HandleScope, call, vk
-from pipeline_errors import DeviceError
+from pipeline._runtime.vulkan import HandleScope
 
 
 @dataclass(frozen=True)
@@ -28,34 +23,6 @@ class Timing:
     minimum: float
     median: float
     runs: int
-
-
-@dataclass(frozen=True)
-class Ceilings:
-    """The most arithmetic, and the most memory traffic, that a device was seen to do."""
-
-    gflops: float
-    gbytes_per_second: float
-
-
-@dataclass(frozen=True)
-class DispatchTime:
-    dispatch: Dispatch
-    seconds: float
-    # Among all of the entry point's dispatches, of which a call may skip some.
-    position: int
-
-    @property
-    def gflops(self) -> float:
-        return self.dispatch.flops / self.seconds / 1e9
-
-    @property
-    def gbytes_per_second(self) -> float:
-        return self.dispatch.bytes_moved / self.seconds / 1e9
-
-    def share_of(self, ceilings: Ceilings) -> float:
-        """The larger of its shares of the peak arithmetic and of the peak bandwidth."""
-        return max(self.gflops / ceilings.gflops, self.gbytes_per_second / ceilings.gbytes_per_second)
 
 
 def time_calls(function: Callable[[], object], seconds: float = 1.0, at_least: int = 5) -> Timing:
@@ -74,7 +41,7 @@ def device_runner(model: Model, entry: str | None = None) -> Callable[[], None]:
 
     def run() -> None:
         with _holding(model, entry) as recording:
-            recording.program.gpu.run(recording.device_only)
+            recording.run_again()
 
     return run
 
@@ -82,43 +49,28 @@ def device_runner(model: Model, entry: str | None = None) -> Callable[[], None]:
 def time_device(model: Model, entry: str | None = None, seconds: float = 1.0, at_least: int = 5) -> Timing:
     """A call without its copies to and from the host."""
     with _holding(model, entry) as recording:
-        gpu, submission = recording.program.gpu, recording.device_only
-        return time_calls(lambda: gpu.run(submission), seconds, at_least)
+        return time_calls(recording.run_again, seconds, at_least)
 
 
 def profile(
     model: Model, entry: str | None = None, seconds: float = 1.0, at_least: int = 3
 ) -> list[DispatchTime]:
     """The median time of each dispatch when it runs alone, on the inputs of the last call."""
+    samples: dict[int, list[DispatchTime]] = {}
     with dispatch_timer(model, entry) as sample:
         sample()
-        medians = np.median([sample() for _ in repeats(seconds, at_least)], axis=0)
-    with _holding(model, entry) as recording:
-        return list(map(DispatchTime, recording.entry.dispatches, medians.tolist(), recording.positions))
+        for _ in repeats(seconds, at_least):
+            for timed in sample():
+                samples.setdefault(timed.position, []).append(timed)
+    ranked = (sorted(samples[position], key=lambda timed: timed.seconds) for position in sorted(samples))
+    return [times[(len(times) - 1) // 2] for times in ranked]
 
 
 @contextmanager
-def dispatch_timer(model: Model, entry: str | None = None) -> Iterator[Callable[[], Array]]:
-    """Gives a function that runs an entry point once, and returns the seconds that each dispatch took."""
-    with _holding(model, entry) as recording, closing(HandleScope(recording.program.gpu)) as scope:
-        gpu = recording.program.gpu
-        if not gpu.adapter.timestamp_bits:
-            raise DeviceError(f"{gpu.adapter.info.name} has no timestamps, so it cannot time each dispatch")
-        stamps = np.empty(len(recording.entry.dispatches) + 1, np.uint64)
-        info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=len(stamps))
-        queries = scope.create(gpu.handle, "QueryPool", info)
-        submission = _record_with_timestamps(recording, scope, queries)
-        flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
-        destination = (stamps.nbytes, vk.ffi.from_buffer(stamps), stamps.itemsize, flags)
-        seconds_per_tick = gpu.adapter.properties.limits.timestampPeriod * 1e-9
-
-        def sample() -> Array:
-            gpu.run(submission)
-            call("vkGetQueryPoolResults", gpu.handle, queries, 0, len(stamps), *destination)
-            ticks = np.diff(stamps) & np.uint64(2**gpu.adapter.timestamp_bits - 1)
-            return np.maximum(ticks, 1) * seconds_per_tick
-
-        yield sample
+def dispatch_timer(model: Model, entry: str | None = None) -> Iterator[Callable[[], list[DispatchTime]]]:
+    """Gives a function that runs an entry point once, and returns the time of each dispatch that ran."""
+    with _holding(model, entry) as recording, closing(HandleScope(recording.recorder.program.gpu)) as scope:
+        yield DispatchTimer(recording, scope).sample
 
 
 def measure_ceilings(artifact: Artifact, device: Device, seconds: float = 0.5) -> Ceilings:
@@ -150,21 +102,3 @@ def _holding(model: Model, entry: str | None) -> Iterator[RecordedCall]:
 
 def _entry(model: Model, name: str | None) -> EntryPoint:
     return model._entry(model.entry_points[0] if name is None else name)
-
-
-def _record_with_timestamps(recording: RecordedCall, scope: HandleScope, queries: Handle) -> Submission:
-    pool, finished = CommandPool(recording.program.gpu, scope), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-    last_pieces = {piece.position: piece for batch in recording.batches for piece in batch}
-    body: list[Handle] = []
-    for batch in recording.batches:
-        with pool.record() as commands:
-            if not body:
-                call("vkCmdResetQueryPool", commands.handle, queries, 0, len(last_pieces) + 1)
-                call("vkCmdWriteTimestamp", commands.handle, finished, queries, 0)
-            for piece in batch:
-                recording.launch(commands, piece)
-                commands.barrier("compute", "compute", "transfer")
-                if piece == last_pieces[piece.position]:
-                    call("vkCmdWriteTimestamp", commands.handle, finished, queries, piece.position + 1)
-        body.append(commands.handle)
-    return Submission(body)

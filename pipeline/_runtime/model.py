@@ -9,8 +9,8 @@ from pipeline._runtime.arrays import Array, bytes_of, view_as
 from pipeline._runtime.base_model import BaseModel
 from pipeline._runtime.device import Device, DeviceTensor
 from pipeline._runtime.entry_point import LoadedEntryPoint
+from pipeline._runtime.ports import allocate_staging
 from pipeline._runtime.program import LoadedProgram
-from pipeline._runtime.recorded_call import allocate_staging
 from pipeline._runtime.shared import SharedProgram
 from pipeline._runtime.signature import Argument
 from pipeline_errors import InputError
@@ -69,11 +69,7 @@ class Model(BaseModel):
         recording = self._loaded_entries[entry.name].at([argument.shape for argument in arguments])
         stays = [on_device] * len(entry.outputs)
         stays += [isinstance(arguments[change.input], DeviceTensor) for change in entry.changes]
-        places = [
-            DeviceTensor(self._device, tensor.shape, tensor.dtype) if is_on_device else None
-            for tensor, is_on_device in zip(recording.entry.produced, stays, strict=True)
-        ]
-        return recording.call(arguments, places)
+        return recording.call(arguments, self._device, stays)
 
     def _reset(self) -> None:
         self._program.reset_state()

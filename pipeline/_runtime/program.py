@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from pipeline._artifact.manifest import Dispatch, EntryPoint, Span
+from pipeline._artifact.manifest import Dispatch, Span
 from pipeline._runtime.commands import Commands, Place, transfer
 from pipeline._runtime.memory import ByteArray, DeviceBuffer
 from pipeline._runtime.schedule import Piece
 from pipeline._runtime.shared import SharedProgram
+from pipeline._runtime.state import is_random_state
 from pipeline._runtime.vulkan import Handle, HandleScope, call, fetch, pointer, vk
 from pipeline_errors import UsageError
 
@@ -58,9 +59,11 @@ class LoadedProgram:
             self.buffers[span.buffer].write(span.offset, data)
         self.is_state_torn = False
 
-    def writes_state(self, entry: EntryPoint) -> bool:
-        bindings = (binding for dispatch in entry.dispatches for binding in dispatch.bindings)
-        return any(binding.writes and binding.span.buffer in self._initial_state for binding in bindings)
+    def can_tear_state(self, dispatches: Sequence[Dispatch]) -> bool:
+        """Whether they write any state but that of the random ops, every value of which is sound."""
+        bindings = (binding for dispatch in dispatches for binding in dispatch.bindings)
+        written = {b.span for b in bindings if b.writes and b.span.buffer in self._initial_state}
+        return bool(written - {piece.span for piece in self.manifest.state if is_random_state(piece)})
 
     def require_whole_state(self) -> None:
         if self.is_state_torn:

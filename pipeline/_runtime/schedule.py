@@ -1,12 +1,12 @@
 """Splitting long work into submissions.
 
 The system resets a GPU that spends too long on one submission: two seconds on Windows, and on Linux up to
-ten. The driver still gets them all at once, so the device never waits for the host.
+ten.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from pipeline._artifact.manifest import Dispatch
 from pipeline._runtime.device_info import AMD, DeviceInfo
@@ -53,35 +53,50 @@ class Piece(NamedTuple):
     position: int
     base: tuple[int, ...]
     grid: tuple[int, ...]
+    # Of a submission's budget.
+    share: float
+
+
+class _Work(Protocol):
+    @property
+    def share(self) -> float: ...
+
+
+_Part = TypeVar("_Part", bound=_Work)
 
 
 def submissions(dispatches: Sequence[Dispatch], device: DeviceInfo) -> list[list[Piece]]:
-    """At least one, even where there is nothing to run."""
-    batches: list[list[Piece]] = [[]]
-    spent, budget = 0.0, budget_of(device)
-    for position, dispatch in enumerate(dispatches):
-        cut = pieces(dispatch, budget, position)
-        share = budget.share(dispatch) / len(cut)
-        for piece in cut:
-            if spent and spent + share > 1:
-                batches.append([])
-                spent = 0
-            batches[-1].append(piece)
-            spent += share
+    budget = budget_of(device)
+    return batched(piece for at, dispatch in enumerate(dispatches) for piece in pieces(dispatch, budget, at))
+
+
+def batched(parts: Iterable[_Part]) -> list[list[_Part]]:
+    """The parts of each submission. There is at least one, even where there is nothing to run."""
+    batches: list[list[_Part]] = [[]]
+    spent = 0.0
+    for part in parts:
+        if spent and part.share and spent + part.share > 1:
+            batches.append([])
+            spent = 0
+        batches[-1].append(part)
+        spent += part.share
     return batches
 
 
 def pieces(dispatch: Dispatch, budget: Budget, position: int = 0) -> list[Piece]:
     """A dispatch that is too long by itself is cut across the longest axis of its grid."""
     x, y, z = dispatch.grid
-    length = max(dispatch.grid)
-    count = max(1, min(int(budget.share(dispatch)) + 1, x * y * z // budget.workgroups, length, MOST_PIECES))
+    length, share = max(dispatch.grid), budget.share(dispatch)
+    count = min(int(share) + 1, x * y * z // budget.workgroups, length, MOST_PIECES)
+    if count < 2:
+        return [Piece(position, (0, 0, 0), dispatch.grid, share)]
     axis, ends = dispatch.grid.index(length), [length * n // count for n in range(count + 1)]
     return [
         Piece(
             position,
             tuple(start if other == axis else 0 for other in range(3)),
             tuple(stop - start if other == axis else size for other, size in enumerate(dispatch.grid)),
+            share / count,
         )
         for start, stop in pairwise(ends)
     ]

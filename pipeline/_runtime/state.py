@@ -30,5 +30,9 @@ def seeded_state(pieces: Mapping[str, TensorInfo], seed: int) -> dict[str, Array
     if not isinstance(seed, Integral) or not 0 <= seed < 1 << 64:
         raise InputError(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
     high, low = divmod(int(seed), 1 << 32)
-    words, piece = np.array([low, high, 0, 0], np.uint32), pieces.get(RANDOM_STATE)
-    return {RANDOM_STATE: words} if piece and (piece.shape, piece.dtype) == ((4,), "uint32") else {}
+    words = np.array([low, high, 0, 0], np.uint32)
+    return {name: words for name, piece in pieces.items() if is_random_state(piece)}
+
+
+def is_random_state(piece: TensorInfo) -> bool:
+    return (piece.name, piece.shape, piece.dtype) == (RANDOM_STATE, (4,), "uint32")

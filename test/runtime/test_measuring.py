@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from pipeline._runtime.dispatch_times import Ceilings, DispatchTime
 from pipeline._runtime.kernel_statistics import kernel_statistics
-from pipeline._runtime.measure import Ceilings, DispatchTime, device_runner, profile, time_calls
+from pipeline._runtime.measure import device_runner, profile, time_calls
 from pipeline._runtime.pipeline_cache import pipeline_cache
 from pipeline._runtime.pipelines import Pipelines
 from pipeline._runtime.vulkan import HandleScope

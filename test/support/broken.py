@@ -73,8 +73,8 @@ def sound():
     return program(ranged(), state=(ints("total", slot(0, len(FIRST_TOTAL), STATE)),))
 
 
-def write_broken(path, address, value):
-    artifact = sound()
+def write_broken(path, address, value, artifact=None):
+    artifact = artifact or sound()
     with path.open("wb") as file:
         manifest = edited(artifact.manifest, address, value)
         write_archive(file, to_members(manifest, artifact.shaders, artifact.data))

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from pipeline._artifact.formulas import at_sizes
+
 
 def poison(model):
     """Fills the arena with bytes that are NaN as any float, and out of range as any index."""
@@ -20,4 +22,4 @@ def drawn_sizes(ranges, count, seed=0):
 
 def last_call(model, entry="main"):
     """The dispatches that it ran, with their grids."""
-    return model._loaded_entries[entry].latest.entry.dispatches
+    return at_sizes(model._entry(entry), model._loaded_entries[entry].latest.shapes).entry.dispatches

@@ -31,9 +31,10 @@ def contestant(
             yield results, _wall_clock(device_runner(model))
             return
         # The other dispatches only convert operands to the layouts that they have inside the model.
-        tuned = [index for index, dispatch in enumerate(entry.dispatches) if dispatch.problem] or slice(None)
+        everything = range(len(entry.dispatches))
+        tuned = {position for position in everything if entry.dispatches[position].problem} or everything
         with dispatch_timer(model) as sample:
-            yield results, lambda: float(sample()[tuned].sum())
+            yield results, lambda: sum(timed.seconds for timed in sample() if timed.position in tuned)
 
 
 def speedup(default: Stopwatch, candidate: Stopwatch, seconds: float, at_least: int) -> float:
