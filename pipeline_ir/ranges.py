@@ -16,7 +16,7 @@ from pipeline_ir.predicates import compare
 from pipeline_ir.remembering import remembered
 from pipeline_ir.sizes import Dim, Symbol, Symbols
 from pipeline_ir.sizes.dynamic import ARITH_OPS
-from pipeline_ir.traversal import arguments_of
+from pipeline_ir.traversal import arguments_of, body_of
 
 # The coordinate by which a `tensor.scatter` that may skip is told to drop an update.
 SKIPPED = -(1 << 31)
@@ -42,16 +42,20 @@ def add_sizes(function: ir.Operation, symbols: Symbols) -> None:
 
 
 def set_symbols(function: ir.Operation, symbols: Symbols) -> None:
-    """Resizes its tensor of sizes, or gives it one."""
+    """Resizes its tensor of sizes, gives it one, or without symbols removes it."""
     if (position := sizes_position(function)) is None:
         return add_sizes(function, symbols)
     arguments, ports = arguments_of(function), signature.argument_attributes(function)
-    arguments[position].set_type(build.tensor_type([len(symbols)], "i32"))
+    if symbols:
+        arguments[position].set_type(build.tensor_type([len(symbols)], "i32"))
+        ports[position] |= attributes.SIZES.entry(symbols)
+    else:
+        del arguments[position], ports[position]
+        body_of(function).erase_argument(position)
     results = function.attributes["function_type"].value.results
     function.attributes["function_type"] = ir.TypeAttr.get(
         ir.FunctionType.get([argument.type for argument in arguments], results)
     )
-    ports[position] |= attributes.SIZES.entry(symbols)
     signature.set_argument_attributes(function, ports)
 
 

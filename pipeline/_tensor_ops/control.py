@@ -7,28 +7,37 @@
     (total,), (running_sums,) = repeat(x.shape[0], [zero], step, "sums")
 
 A step gives the next values of what is *carried*, and what it *emits*, which is stacked along a new axis.
+A body may be built more than once, if what it carries changes its shape.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and
+from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, minimum
+from pipeline._tensor_ops.carried import Carried
 from pipeline._tensor_ops.checks import require
-from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.drafts import as_a_trial, draft_blocks, finish, unmeasured_after
 from pipeline._tensor_ops.measured import bound_of, measure, past_bound
-from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.movement import concat, reshape
 from pipeline._tensor_ops.relayout import compact, resized, with_extents
-from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline._tensor_ops.stacks import Stacks
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build, ranges, sizes, tensors
-from pipeline_ir.sizes import Dim, Extent
+from pipeline_ir import build, ranges, sizes
+from pipeline_ir.sizes import Dim
 
 Tensors = Sequence[Tensor]
+# From its own number, an int32, and what is carried: whether to go on, what is carried next, what it emits.
+Step = Callable[[Tensor, list[Tensor]], tuple[Tensor, Tensors, Tensors]]
+# The last carried values, and the stacks.
+Results = tuple[list[Tensor], list[Tensor]]
 
 # A count that follows from the sizes is refused past this.
 MOST_COUNTED_STEPS = 1 << 24
@@ -47,8 +56,8 @@ def branch(
     """Only the side that is taken runs, and only its checks can fail."""
     if holds.array is not None:
         return list((then if holds.array.item() else otherwise)())
-    flag, sides = _flag_of(holds), []
-    with _regions("scf.if", 2) as blocks:
+    flag, sides = _as_flag(holds).unchecked_at().value, []
+    with draft_blocks("scf.if", 2) as blocks:
         for block, define in zip(blocks, (then, otherwise), strict=True):
             with ir.InsertionPoint(block):
                 sides.append([compact(x) for x in define()])
@@ -66,7 +75,7 @@ def branch(
                 values = [resized(pair[side].padded, _largest_shape(*pair)) for pair in pairs]
                 values += [constant(pair[side], np.int32).padded for pair in differing]
                 ir.Operation.create("scf.yield", [], values)
-        results = _finish("scf.if", [flag], [value.type for value in values], blocks)
+        results = finish("scf.if", [flag], [value.type for value in values], blocks)
 
     @cache
     def either(first: Dim, second: Dim) -> Dim:
@@ -85,115 +94,203 @@ def branch(
 
 def repeat(
     count: Dim, carried: Tensors, step: Callable[[Tensor, list[Tensor]], tuple[Tensors, Tensors]], name: str
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The last carried values and the stacks. `step` takes its own number, an int32, and what is carried."""
+) -> Results:
+    """`step` is a `Step` that does not say whether to go on."""
     count = sizes.maximum(count, 0)
     if sizes.most(count) > MOST_COUNTED_STEPS:
         raise CompileError(
             f"a loop of {sizes.most(count):,} steps is past the limit of {MOST_COUNTED_STEPS:,}"
         )
-    if count == 1:
-        with _numbered(number := constant(0, np.int32)):
-            finals, emitted = step(number, list(carried))
-        return list(finals), [reshape(x, (1, *x.shape)) for x in emitted]
-    bounds, loop = [build.index(0), ranges.size_value(count), build.index(1)], _Loop(carried)
-    with _regions("scf.for", 1) as (body,):
-        with ir.InsertionPoint(body):
-            position = body.add_argument(ir.IndexType.get(), ir.Location.current)
-            arguments = loop.enter(body)
-            with _numbered(number := Tensor(build.fill([], build.convert(position, "i32")), np.int32)):
-                following, emitted = step(number, arguments)
-            loop.leave(body, following, emitted, position, sizes.most(count))
-        initial = loop.initial_values()
-        results = _finish("scf.for", [*bounds, *initial], [value.type for value in initial], [body])
-    return loop.finals(results), loop.stacks(results, count)
+    always = constant(True)
+    return _For(lambda *given: (always, *step(*given)), name, count, always).run(carried)
 
 
 def repeat_while(
-    going: Tensor,
-    carried: Tensors,
-    step: Callable[[Tensor, list[Tensor]], tuple[Tensor, Tensors, Tensors]],
-    name: str,
-    most_steps: Dim | None = None,
-) -> tuple[list[Tensor], list[Tensor]]:
+    going: Tensor, carried: Tensors, step: Step, name: str, most_steps: Dim | None = None
+) -> Results:
     """`repeat`, while `going` and then the first result of each step hold, or until `most_steps` are done."""
-
-    def goes_on(flag: Tensor, done: Tensor) -> Tensor:
-        flag = cast(reshape(flag, ()), np.bool_)
-        return flag if most_steps is None else logical_and(flag, compare("lt", done, most_steps))
-
-    zero, rows = constant(0, np.int32), 0
-    own_bound = None if most_steps is None else max(sizes.most(most_steps), 0)
-    loop = _Loop([goes_on(going, zero), zero, *carried])
-    with _regions("scf.while", 2) as (test, body):
-        with ir.InsertionPoint(body):
-            _, number, *arguments = loop.enter(body)
-            with _numbered(number):
-                flag, following, emitted = step(number, arguments)
-            if emitted and (rows := bound_of(name, own_bound)) != own_bound:
-                require(compare("lt", number, rows), past_bound(name, rows))
-            done, position = add(number, 1), number.unchecked_at().to_index().value
-            loop.leave(body, [goes_on(flag, done), done, *following], emitted, position, rows)
-        initial = loop.initial_values()
-        with ir.InsertionPoint(test):
-            values = [test.add_argument(value.type, ir.Location.current) for value in initial]
-            ir.Operation.create("scf.condition", [], [build.extract(values[0], []), *values])
-        results = _finish("scf.while", initial, [value.type for value in initial], [test, body])
-    _, steps, *finals = loop.finals(results)
-    return finals, loop.stacks(results, measure(steps, name, 0, rows)) if emitted else []
+    return _While(step, name, most_steps, going).run(carried)
 
 
+class _ShapesChangeError(Exception):
+    """A step breaks what was assumed of the shapes. There is no better assumption if it changes a rank."""
+
+    def __init__(self, following: Tensors, revised: Carried | None) -> None:
+        self.following, self.revised = following, revised
+
+
+@dataclass(frozen=True)
 class _Loop:
-    """The values that go round a loop: those that are carried, and then a stack for each that is emitted."""
+    step: Step
+    name: str
+    count: Dim | None
+    going: Tensor
 
-    def __init__(self, carried: Tensors) -> None:
-        self._carried, self._emitted, self._rows = list(carried), list[Tensor](), 0
-        self._initial = [x.padded for x in carried]
-        self._known_symbols = len(ranges.symbols_in(ranges.current_function()))
+    def run(self, initial: Tensors, *, may_peel: bool = True) -> Results:
+        carried = Carried(initial, self.name, None if self.count is None else max(sizes.most(self.count), 0))
+        while True:
+            try:
+                with unmeasured_after(_ShapesChangeError):
+                    return self._build(carried)
+            except _ShapesChangeError as change:
+                if may_peel and not carried.laws and self._settles(carried, change.following):
+                    return self._peeled(initial)
+                _paired(initial, change.following, "its first step and the next are given")
+                assert change.revised is not None
+                carried = change.revised
 
-    def enter(self, body: ir.Block) -> list[Tensor]:
-        return self.finals([body.add_argument(x.type, ir.Location.current) for x in self._initial])
+    def _build(self, carried: Carried) -> Results:
+        raise NotImplementedError
 
-    def leave(
-        self, body: ir.Block, following: Tensors, emitted: Tensors, position: ir.Value, rows: int
-    ) -> None:
-        values = []
-        for old, new in _paired(self._carried, following, "its first step and the next are given"):
-            if not are_alike(old.shape, new.shape):
-                raise CompileError(
-                    f"a step changes the shape of what it carries, from {old.shape} to {new.shape}"
-                )
-            values.append(with_extents(new, old.extents).padded)
-        self._emitted, self._rows = list(emitted), max(rows, 1)
+    def _takes_a_step(self) -> Tensor:
+        going, allowed = _as_flag(self.going), _is_positive(1 if self.count is None else self.count)
+        if allowed.array is not None:
+            return going if allowed.array else allowed
+        return allowed if going.array else logical_and(going, allowed)
+
+    def _rest(self, going: Tensor) -> "_Loop":
+        """The loop after its first step, which gave `going`."""
+        count = None if self.count is None else sizes.maximum(self.count - 1, 0)
+        return type(self)(lambda number, values: self.step(add(number, 1), values), self.name, count, going)
+
+    def _call(self, number: Tensor, values: Tensors) -> tuple[Tensor, Tensors, Tensors]:
+        with _numbered(number):
+            return self.step(number, list(values))
+
+    def _body(
+        self, carried: Carried, arguments: Sequence[ir.Value], number: Tensor, steps_done: Dim
+    ) -> tuple[Tensor, list[ir.Value], Tensors]:
+        before = carried.unpacked(arguments, steps_done)
+        going, after, emitted = self._call(number, before)
+        if _kinds(before) != _kinds(after):
+            raise _ShapesChangeError(after, None)
+        if revised := carried.revised(_shapes(before), _shapes(after)):
+            raise _ShapesChangeError(after, revised)
         for x in emitted:
-            if any(symbol.slot >= self._known_symbols for symbol in sizes.symbols_of(*x.shape)):
+            if set(sizes.symbols_of(*x.shape)) & set(sizes.symbols_of(steps_done)):
                 raise CompileError(
                     f"each step gives a tensor of another shape, {x.shape}, so they do not stack"
                 )
-            stack = body.add_argument(
-                build.tensor_type([self._rows, *x.padded_shape], x.dtype), ir.Location.current
+        return going, carried.packed(after), emitted
+
+    def _settles(self, carried: Carried, following: Tensors) -> bool:
+        """Whether only the first step changes shapes, as where it adds a matrix to a total of shape [1]."""
+        settles, is_taken = False, self._takes_a_step().array
+        is_worth_it = _kinds(following) == _kinds(carried.initial) if is_taken is None else is_taken
+        if is_worth_it and all(carried.is_outer(*x.shape) for x in following):
+            with suppress(CompileError, ModelError), as_a_trial():
+                given = [Tensor(build.empty(x.padded_shape, x.dtype), x.dtype, x.extents) for x in following]
+                _, after, _ = self._call(Tensor(build.empty([], np.int32), np.int32), given)
+                settles = (_kinds(after), _shapes(after)) == (_kinds(given), _shapes(given))
+        return settles
+
+    def _peeled(self, initial: Tensors) -> Results:
+        """With the first step ahead of the loop."""
+        stacks: list[Tensor] = []
+
+        def some_steps() -> Tensors:
+            going, following, emitted = self._call(constant(0, np.int32), initial)
+            finals, rest = self._rest(going).run(following, may_peel=False)
+            stacks.extend(concat([_as_stack(x), others], 0) for x, others in zip(emitted, rest, strict=True))
+            return finals + stacks
+
+        def no_step() -> Tensors:
+            return [*initial, *(full((0, *x.shape[1:]), 0, x.dtype) for x in stacks)]
+
+        results = branch(self._takes_a_step(), some_steps, no_step, self.name)
+        return results[: len(initial)], results[len(initial) :]
+
+
+@dataclass(frozen=True)
+class _For(_Loop):
+    count: Dim
+
+    def _build(self, carried: Carried) -> Results:
+        if self.count == 1:
+            _, finals, emitted = self._call(constant(0, np.int32), carried.initial)
+            return list(finals), list(map(_as_stack, emitted))
+        rows = sizes.most(self.count)
+        bounds = [build.index(0), ranges.size_value(self.count), build.index(1)]
+        initial = carried.packed(carried.initial)
+        if carried.follows_steps:
+            require_at_most(self.count, bound := bound_of(self.name, rows), past_bound(self.name, bound))
+        with draft_blocks("scf.for", 1) as (body,):
+            with ir.InsertionPoint(body):
+                position, *arguments = _add_arguments(body, [bounds[0], *initial])
+                number = Tensor(build.fill([], build.convert(position, "i32")), np.int32)
+                done = measure(number, self.name, 0, max(rows - 1, 0)) if carried.follows_steps else 0
+                _, following, emitted = self._body(carried, arguments, number, done)
+                stacks = Stacks(emitted, rows, carried)
+                ir.Operation.create("scf.yield", [], [*following, *stacks.written(body, position)])
+            operands = [*initial, *stacks.empty()]
+            results = finish("scf.for", [*bounds, *operands], [value.type for value in operands], [body])
+        return carried.unpacked(results, self.count), stacks.filled(results[len(initial) :], self.count)
+
+    def _peeled(self, initial: Tensors) -> Results:
+        finals, stacks = super()._peeled(initial)
+        return finals, [with_extents(compact(x, [0]), [self.count, *x.extents[1:]]) for x in stacks]
+
+
+@dataclass(frozen=True)
+class _While(_Loop):
+    def _build(self, carried: Carried) -> Results:
+        zero = constant(0, np.int32)
+        initial = [self._takes_a_step().padded, zero.padded, *carried.packed(carried.initial)]
+        with draft_blocks("scf.while", 2) as (test, body):
+            with ir.InsertionPoint(body):
+                _, count, *arguments = _add_arguments(body, initial)
+                number, done = Tensor(count, np.int32), 0
+                if carried.follows_steps:
+                    last = max(self._rows(carried, number) - 1, 0)
+                    done = measure(minimum(number, last), self.name, 0, last)
+                going, following, emitted = self._body(carried, arguments, number, done)
+                stacks = Stacks(emitted, self._rows(carried, number) if emitted else 0, carried)
+                written, total = stacks.written(body, number.unchecked_at().to_index().value), add(number, 1)
+                going = _as_flag(going)
+                going = going if self.count is None else logical_and(going, compare("lt", total, self.count))
+                ir.Operation.create("scf.yield", [], [going.padded, total.padded, *following, *written])
+            operands = [*initial, *stacks.empty()]
+            with ir.InsertionPoint(test):
+                values = _add_arguments(test, operands)
+                ir.Operation.create("scf.condition", [], [build.extract(values[0], []), *values])
+            results = finish("scf.while", operands, [value.type for value in operands], [test, body])
+        if emitted or carried.follows_steps:
+            done = measure(
+                Tensor(results[1], np.int32), self.name, 0, bound_of(self.name, carried.most_steps)
             )
-            if x.size != 0:
-                row = tensors.reshape(x.padded, [1, *x.padded_shape])
-                stack = tensors.insert_slice(row, stack, [position, *[0] * x.rank], row.type.shape)
-            values.append(stack)
-        ir.Operation.create("scf.yield", [], values)
+        return carried.unpacked(results[2:], done), stacks.filled(results[len(initial) :], done)
 
-    def initial_values(self) -> list[ir.Value]:
-        return [*self._initial, *(build.empty([self._rows, *x.padded_shape], x.dtype) for x in self._emitted)]
-
-    def finals(self, results: Sequence[ir.Value]) -> list[Tensor]:
-        return [x.alike(value) for x, value in zip(self._carried, results, strict=False)]
-
-    def stacks(self, results: Sequence[ir.Value], count: Dim) -> list[Tensor]:
-        if count == 0:
-            return [full((0, *x.shape), 0, x.dtype) for x in self._emitted]
-        pairs = zip(self._emitted, results[len(self._carried) :], strict=True)
-        return [Tensor(value, x.dtype, [Extent.first(count), *x.extents]) for x, value in pairs]
+    def _rows(self, carried: Carried, number: Tensor) -> int:
+        """How many steps there is room for. The step at hand checks that it is one of them."""
+        if (rows := bound_of(self.name, carried.most_steps)) != carried.most_steps:
+            require(compare("lt", number, rows), past_bound(self.name, rows))
+        return rows
 
 
-def _flag_of(holds: Tensor) -> ir.Value:
-    return cast(reshape(holds, ()), np.bool_).unchecked_at().value
+def _is_positive(count: Dim) -> Tensor:
+    if sizes.least(count) > 0 or sizes.most(count) <= 0:
+        return constant(count > 0)
+    return constant(sizes.minimum(sizes.maximum(count, 0), 1), np.bool_)
+
+
+def _as_stack(x: Tensor) -> Tensor:
+    return reshape(x, (1, *x.shape))
+
+
+def _add_arguments(block: ir.Block, like: Sequence[ir.Value]) -> list[ir.Value]:
+    return [block.add_argument(value.type, ir.Location.current) for value in like]
+
+
+def _kinds(tensors: Tensors) -> list[tuple[np.dtype, int]]:
+    return [(x.dtype, x.rank) for x in tensors]
+
+
+def _shapes(tensors: Tensors) -> list[Shape]:
+    return [x.shape for x in tensors]
+
+
+def _as_flag(holds: Tensor) -> Tensor:
+    return cast(reshape(holds, ()), np.bool_)
 
 
 def _paired(first: Tensors, second: Tensors, subject: str) -> list[tuple[Tensor, Tensor]]:
@@ -217,22 +314,3 @@ def _numbered(number: Tensor) -> Iterator[None]:
         yield
     finally:
         _STEP_NUMBERS.reset(token)
-
-
-@contextmanager
-def _regions(name: str, count: int) -> Iterator[list[ir.Block]]:
-    """Blocks to build in, before the op's types are known. Unless `_finish` takes them, they are dropped."""
-    draft = ir.Operation.create(name, regions=count).operation
-    try:
-        yield [region.blocks.append() for region in draft.regions]
-    finally:
-        draft.erase()
-
-
-def _finish(
-    name: str, operands: list[ir.Value], types: list[ir.Type], blocks: list[ir.Block]
-) -> list[ir.Value]:
-    op = ir.Operation.create(name, types, operands, regions=len(blocks))
-    for block, region in zip(blocks, op.regions, strict=True):
-        block.append_to(region)
-    return list(op.results)
