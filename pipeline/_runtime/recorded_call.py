@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.device import Device, DeviceTensor
-from pipeline._runtime.ports import STAGING_ALIGNMENT as STAGING_ALIGNMENT
 from pipeline._runtime.ports import Copy, Port, downloads, uploads
 from pipeline._runtime.recorder import Leg, Recorder, Recording, Results, Shapes, Sizes
 from pipeline._runtime.signature import Argument

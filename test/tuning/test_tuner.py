@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from pipeline._artifact import Artifact
+from pipeline._runtime.dispatch_times import DispatchTime
 from pipeline._runtime.tuning_file import TuningResult, default_path, read_results, record, winners
 from pipeline._tools.tuning.agreement import disagreement
 from pipeline._tools.tuning.bundle import read_bundle, write_bundle
@@ -57,8 +58,8 @@ def timed(monkeypatch):
 
     @contextmanager
     def timer(model):
-        log.append(flops := model._entries[0].dispatches[0].flops)
-        yield lambda: np.array([flops])
+        log.append((dispatch := model._entries[0].dispatches[0]).flops)
+        yield lambda: [DispatchTime(dispatch, dispatch.flops, 0)]
 
     monkeypatch.setattr("pipeline._tools.tuning.contest.dispatch_timer", timer)
     monkeypatch.setattr("pipeline._tools.tuning.contest.repeats", lambda seconds, at_least: range(at_least))

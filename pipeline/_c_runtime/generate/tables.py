@@ -14,7 +14,7 @@ from pipeline._runtime import (
     memory_types,
     needs,
     pipeline_cache,
-    recorded_call,
+    ports,
     rules,
     schedule,
     state,
@@ -59,7 +59,7 @@ _CONSTANTS: dict[str, Mapping[str, int | str]] = {
     },
     memory.__name__: {"STAGING_BYTES": memory.STAGING_BYTES, "FEW_BYTES": memory.FEW_BYTES},
     pipeline_cache.__name__: {"CACHE_HEADER_BYTES": pipeline_cache.HEADER_BYTES},
-    recorded_call.__name__: {"STAGING_ALIGNMENT": recorded_call.STAGING_ALIGNMENT},
+    ports.__name__: {"STAGING_ALIGNMENT": ports.STAGING_ALIGNMENT},
     schedule.__name__: {
         "MOST_PIECES": schedule.MOST_PIECES,
         "CORE_FLOPS": schedule.CORE_FLOPS,

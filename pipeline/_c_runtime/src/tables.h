@@ -57,7 +57,7 @@
 /* pipeline._runtime.pipeline_cache */
 #define CACHE_HEADER_BYTES 32
 
-/* pipeline._runtime.recorded_call */
+/* pipeline._runtime.ports */
 #define STAGING_ALIGNMENT 64
 
 /* pipeline._runtime.schedule */
