@@ -37,7 +37,8 @@ What they are made of:
 
     tensor, scalar    `Tensor`, and `Scalar` for one element in the body of a loop
     loops             `generic`, `elementwise`, `tabulate`
-    windows           where a pool's or a convolution's window lies
+    windows           where a pool's or a convolution's window lies, unfold, overlap-add
+    filters           the pixels and weights that a resize sums
     lines             reading and searching along an axis, for scans, sorts and scatters
     accumulate        scatters that combine their updates
     threefry          the generator of random numbers

@@ -7,16 +7,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import divide
+from pipeline._tensor_ops.filters import Taps
 from pipeline._tensor_ops.loops import Access, Body, elementwise, generic, tabulate
 from pipeline._tensor_ops.movement import concat, narrowed
 from pipeline._tensor_ops.reductions import identity_of, mean, reduction
-from pipeline._tensor_ops.resampling import sum_taps
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline._tensor_ops.windows import Window, padded, window_attributes
 from pipeline_ir import build
-from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import is_ranged
+from pipeline_ir.dtypes import Array, DType
+from pipeline_ir.sizes import is_ranged, maximum
+
+# Along a range, up to this many adaptive windows are a reduction each, which suits long ones.
+_MOST_SLICES = 8
 
 
 def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
@@ -72,16 +75,34 @@ def average_pool(x: Tensor, windows: Sequence[Window], *, counts_padding: bool) 
 def adaptive_average_pool(x: Tensor, counts: Sequence[int]) -> Tensor:
     """To `counts` windows on the last axes. Window i of n is [floor(i size / n), ceil((i + 1) size / n))."""
     axes = list(zip(x.shape[-len(counts) :], counts, strict=True))
-    if is_ranged(*axes):
+    if is_ranged(*axes) and not is_ranged(counts) and max(counts) <= _MOST_SLICES:
         return _pool_slices(mean, x, counts)
-    if not any(size % count for size, count in axes):
+    if not is_ranged(*axes) and not any(size % count for size, count in axes):
         windows = [Window(size, size // count, size // count, 1, 0, 0, count) for size, count in axes]
         return divide(window_reduce("add", x, windows), math.prod(window.kernel for window in windows))
     for axis, (size, count) in enumerate(axes, x.rank - len(axes)):
-        taps = adaptive_taps(size, count)
-        is_new = np.diff(taps, prepend=-1) > 0
-        x = sum_taps(x, axis, taps, is_new / is_new.sum(1, keepdims=True))
+        x = x if size == count else _even_taps(size, count, x.dtype).summed(x, axis)
     return x
+
+
+def _even_taps(size: int, count: int, real: DType) -> Taps:
+    """Those of each adaptive window's mean."""
+
+    def pixel_and_end(window: Scalar, tap: Scalar) -> tuple[Scalar, Scalar]:
+        divisor = maximum(count, 1)
+        return window * size / divisor + tap, ((window + 1) * size + (count - 1)) / divisor
+
+    def pixel(*at: Scalar) -> Scalar:
+        own, end = pixel_and_end(*at)
+        return own.binary("min", end - 1).to(np.int32)
+
+    def weight(window: Scalar, tap: Scalar) -> Scalar:
+        own, end = pixel_and_end(window, tap)
+        length = (end - own + tap).to(np.int32).to(real)
+        return (length.like(1) / length).where(own.compare("lt", end), 0)
+
+    shape = (count, (size + 2 * count - 2) // count)
+    return Taps(tabulate(shape, np.int32, pixel), tabulate(shape, real, weight))
 
 
 def adaptive_max_pool(x: Tensor, counts: Sequence[int]) -> Tensor:

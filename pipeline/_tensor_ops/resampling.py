@@ -5,83 +5,54 @@ Positions are in pixels, and 0 is the centre of the first. Each framework comput
 
 import functools
 import itertools
-import math
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 
-from pipeline._tensor_ops.arithmetic import add, cast, widened
+from pipeline._tensor_ops.arithmetic import cast, widened
+from pipeline._tensor_ops.filters import Filter, evaluated, far_weight, near_weight, weighted
 from pipeline._tensor_ops.gather import take_known
-from pipeline._tensor_ops.loops import Body, elementwise, generic, tabulate
-from pipeline._tensor_ops.movement import along, replace_axis
+from pipeline._tensor_ops.loops import Body, generic, tabulate
+from pipeline._tensor_ops.movement import replace_axis
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import absolute
-from pipeline._tensor_ops.tensor import Tensor, constant, full
-from pipeline_ir.dtypes import Array
-from pipeline_ir.evaluator import Evaluator
-from pipeline_ir.sizes import RangeError, describe, is_ranged
-
-# Up to this many taps are a gather each, which can fuse with its neighbours. More are a loop.
-_MOST_UNROLLED_TAPS = 16
-
-_Number = TypeVar("_Number", Array, Scalar)
+from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline_ir.sizes import is_ranged, least
 
 
-@dataclass(frozen=True)
-class Filter:
-    """How the pixels around a position are weighed. By default, linearly."""
-
-    # The coefficient of Keys' cubic filter.
-    cubic: float | None = None
-    # Reads one pixel: the one before the position, or the next if the position's fraction is above this.
-    rounds_up_above: float | None = None
-    # Against aliasing: the distance between positions. Past 1, the filter is made that much wider.
-    step: float | None = None
-    # A tap past an edge has no weight. Otherwise it reads the edge's pixel.
-    excludes_outside: bool = False
-
-    def taps(self, positions: Array, size: int) -> tuple[Array, Array]:
-        """For each position, the pixels that it reads and their weights, which add up to 1."""
-        stretch, first = max(self.step or 1, 1), np.floor(positions).astype(np.int64)[:, None]
-        if self.rounds_up_above is not None:
-            taps = first + ((positions - np.floor(positions))[:, None] > self.rounds_up_above)
-            return np.clip(taps, 0, size - 1), np.ones(taps.shape)
-        radius = math.ceil((1 if self.cubic is None else 2) * stretch)
-        taps = first + np.arange(1 - radius, radius + 1)
-        d = np.abs(taps - positions[:, None]) / stretch
-        if self.cubic is None:
-            weights = np.maximum(1 - d, 0)
-        else:
-            weights = np.select([d <= 1, d < 2], [_near_weight(d, self.cubic), _far_weight(d, self.cubic)])
-        if self.excludes_outside:
-            weights = weights * ((taps >= 0) & (taps < size))
-        totals = weights.sum(1, keepdims=True)
-        return np.clip(taps, 0, size - 1), weights / np.where(totals == 0, 1, totals)
+def of_sizes(sizes: Sequence[int], real: npt.DTypeLike, formula: Body) -> Tensor:
+    """The number `formula(*sizes)`, in floats. A constant, unless it reads a size that has a range."""
+    return evaluated(tabulate([1], real, lambda at: formula(*_as_floats(at, sizes, real))))
 
 
-def source_positions(size: int, count: int, real: npt.DTypeLike, formula: Body) -> Tensor:
-    """`formula(i, size, count)` for each output i, in floats. A constant, unless a size has a range."""
+def source_positions(size: int, count: int, real: npt.DTypeLike, formula: Body, change: int) -> Tensor:
+    """`formula(i, size, count)` for each output i, in floats. A constant, unless a size has a range.
+
+    In a call where `change` is 0, the framework only copies, so each output's position is its own.
+    """
 
     def position(place: Scalar) -> Scalar:
-        return formula(*(place.like(number).to(np.int32).to(real) for number in (place, size, count)))
+        at, old, new = _as_floats(place, (place, size, count), real)
+        moved = formula(at, old, new)
+        return moved if least(change) > 0 else moved.where(place.like(change).compare("ne", 0), at)
 
     positions = tabulate([count], real, position)
-    return positions if is_ranged([size, count]) else constant(Evaluator().get(positions.value), real)
+    return positions if is_ranged([size]) else evaluated(positions)
+
+
+def _as_floats(index: Scalar, numbers: Sequence[Scalar | int], real: npt.DTypeLike) -> list[Scalar]:
+    return [index.like(number).to(np.int32).to(real) for number in numbers]
 
 
 def resize(x: Tensor, axis: int, positions: Tensor, weighing: Filter) -> Tensor:
     """Samples one axis at the result of `source_positions`."""
-    if positions.array is not None:
-        return sum_taps(x, axis, *weighing.taps(positions.array, x.shape[axis]))
-    if weighing.step is not None or weighing.excludes_outside:
-        ranged = positions.size if positions.is_ranged else x.shape[axis]
-        raise RangeError(f"{describe(ranged)}, and a range takes no antialias or exclude_outside")
-    return _resize_on_device(x, axis, positions, weighing)
+    if positions.array is None and weighing.step is None and not weighing.excludes_outside:
+        return _resize_without_tables(x, axis, positions, weighing)
+    return weighing.taps(positions, x.shape[axis]).summed(x, axis)
 
 
-def _resize_on_device(x: Tensor, axis: int, positions: Tensor, weighing: Filter) -> Tensor:
+def _resize_without_tables(x: Tensor, axis: int, positions: Tensor, weighing: Filter) -> Tensor:
     def element(*at: Scalar) -> Scalar:
         def read(position: Scalar) -> Scalar:
             pixel = position.to(np.int32).to_index().clamp(0, x.shape[axis] - 1)
@@ -90,38 +61,19 @@ def _resize_on_device(x: Tensor, axis: int, positions: Tensor, weighing: Filter)
         position = positions.at(at[axis])
         if weighing.cubic is None:
             position = position.clamp(0, at[axis].like(x.shape[axis] - 1).to(np.int32).to(positions.dtype))
-        first = position.apply("math.floor")
         if weighing.rounds_up_above is not None:
-            return read((first + 1).where((position - first).compare("gt", weighing.rounds_up_above), first))
+            return read(weighing.nearest(position))
+        first = position.apply("math.floor")
         share = (position - first).to(x.dtype)
         rest = -share + 1
         if (cubic := weighing.cubic) is None:
-            return read(first) * rest + _weighted(read(first + 1), share)
-        near = (_near_weight(share, cubic), _near_weight(rest, cubic))
-        weights = (_far_weight(share + 1, cubic), *near, _far_weight(rest + 1, cubic))
-        terms = (_weighted(read(first + offset), weight) for offset, weight in enumerate(weights, -1))
+            return read(first) * rest + weighted(read(first + 1), share)
+        near = (near_weight(share, cubic), near_weight(rest, cubic))
+        weights = (far_weight(share + 1, cubic), *near, far_weight(rest + 1, cubic))
+        terms = (weighted(read(first + offset), weight) for offset, weight in enumerate(weights, -1))
         return functools.reduce(Scalar.__add__, terms)
 
     return tabulate(replace_axis(x.shape, axis, positions.size), x.dtype, element)
-
-
-def sum_taps(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
-    """Output i along the axis is the sum over t of x[taps[i, t]] × weights[i, t]."""
-    if taps.shape[1] > _MOST_UNROLLED_TAPS:
-
-        def step(tap: Scalar, weight: Scalar, total: Scalar) -> Scalar:
-            at = (tap.to_index() if loop == axis else Scalar.loop_index(loop) for loop in range(x.rank))
-            return _weighted(x.at(*at), weight) + total
-
-        shape = replace_axis(x.shape, axis, len(taps))
-        tables = [(table, [axis, x.rank]) for table in (constant(taps, np.int32), constant(weights, x.dtype))]
-        return generic(step, tables, (*shape, taps.shape[1]), x.dtype, [x.rank], full(shape, 0, x.dtype))
-    terms: list[Tensor] = []
-    for column, weight in zip(taps.T, weights.T, strict=True):
-        if weight.any() or not terms:
-            term, factor = take_known(x, column, axis), along(constant(weight, x.dtype), axis, x.rank)
-            terms.append(term if (weight == 1).all() else elementwise(_weighted, term, factor))
-    return functools.reduce(add, terms)
 
 
 def grid_sample(x: Tensor, grid: Tensor, padding: str, *, nearest: bool, align_corners: bool) -> Tensor:
@@ -166,18 +118,3 @@ def grid_sample(x: Tensor, grid: Tensor, padding: str, *, nearest: bool, align_c
     columns = [take_known(points, axis, grid.rank - 1) for axis in range(x.rank - 2)]
     accesses = [(column, [0, *range(2, x.rank)]) for column in columns]
     return cast(generic(body, accesses, (*x.shape[:2], *grid.shape[1:-1]), wide.dtype), x.dtype)
-
-
-def _near_weight(distance: _Number, cubic: float) -> _Number:
-    """Keys' filter, at a distance of up to 1."""
-    return (distance * (cubic + 2) - cubic - 3) * distance * distance + 1
-
-
-def _far_weight(distance: _Number, cubic: float) -> _Number:
-    """Keys' filter, at a distance from 1 to 2."""
-    return (((distance - 5) * distance + 8) * distance - 4) * cubic
-
-
-def _weighted(element: Scalar, weight: Scalar) -> Scalar:
-    """An element that has no weight may be infinite."""
-    return (element * weight).where(weight.compare("ne", 0), 0)

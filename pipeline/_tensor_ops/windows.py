@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.movement import pad, replace_axis, reshape
 from pipeline._tensor_ops.scalar import Scalar
@@ -59,6 +60,17 @@ def window_attributes(windows: Sequence[Window]) -> dict[str, ir.Attribute]:
 
 def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
     return pad(x, [window.before for window in windows], [window.reach for window in windows], value)
+
+
+def unfolded(x: Tensor, axis: int, length: int, step: int) -> Tensor:
+    """Frames of `length`, one every `step`. The axis counts them, and a new last one runs along each."""
+    require_at_most(length, x.shape[axis], f"frames of {length} do not fit a size of {x.shape[axis]}")
+    count = maximum((x.shape[axis] - length) // step + 1, 0)
+    return tabulate(
+        (*replace_axis(x.shape, axis, count), length),
+        x.dtype,
+        lambda *at: x.unchecked_at(*at[:axis], at[axis] * step + at[-1], *at[axis + 1 : -1]),
+    )
 
 
 def overlap_add(x: Tensor, windows: Sequence[Window]) -> Tensor:

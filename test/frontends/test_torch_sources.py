@@ -219,14 +219,14 @@ def test_a_saved_program_may_hold_a_tensor_literal(rows, tmp_path):
 
 def test_one_error_names_all_that_cannot_compile():
     def several(x):
-        return torch.fft.rfft(x.lgamma()).abs(), x.to(torch.float8_e4m3fn).flip(0).float()
+        return torch.max_pool1d_with_indices(x.lgamma(), 1), x.to(torch.float8_e4m3fn).flip(0).float()
 
     models = {"several": Function(several), "loop": Function(lambda x: sum(x.unbind(1)).erfinv())}
     with pytest.raises(pipeline.CompileError) as error:
         pipeline.lower(models, "imported", dict.fromkeys(models, floats(2, 8)), shapes={"arr_0": [2, (2, 8)]})
     causes = (
         "lgamma is not supported",
-        "_fft_r2c: it cannot take a range",
+        "indices of a pool cannot take a range",
         "flip is not supported for float8",
     )
     assert all(cause in str(error.value) for cause in (*causes, "needs a size of 8", "aten.erfinv is not"))

@@ -190,13 +190,7 @@ def test_a_recurrent_layer_stops_at_the_true_length(driver):
             assert_matches(loaded, model, floats(*sizes, 8))
 
 
-@pytest.mark.parametrize(
-    ("case", "op"),
-    [
-        (lambda g, x: g.Resize(image(g, x), None, np.float32([1, 1, 1.7, 1]), mode="cubic"), "Resize"),
-        (lambda g, x: g.DFT(g.Unsqueeze(x, [3]), None, np.int64(1)), "DFT"),
-    ],
-)
-def test_an_op_that_cannot_take_a_range_is_named(case, op):
-    with pytest.raises(pipeline.CompileError, match=rf"\({op}\).*length is 2\.\.20"):
-        pipeline.lower(build(case), "imported", dims=DIMS)
+def test_an_op_that_cannot_take_a_range_is_named():
+    model = build(lambda g, x: g.MaxPool(image(g, x), kernel_shape=[2, 2], outputs=2)[1])
+    with pytest.raises(pipeline.CompileError, match=r"\(MaxPool\).*length.* is \d\.\.\d"):
+        pipeline.lower(model, "imported", dims=DIMS)

@@ -182,9 +182,8 @@ def test_a_call_is_refused_where_the_model_refuses_it(driver):
     ("function", "message"),
     [
         (lambda x: x.squeeze(), r"aten\.squeeze.*its rank would change"),
-        (lambda x: torch.fft.rfft(x).abs(), r"aten\._fft_r2c.*cannot take a range"),
+        (lambda x: functional.max_pool1d(x, 1, return_indices=True), "indices of a pool cannot take a range"),
         (lambda x: x + torch.ones(8), "needs a size of 8"),
-        (lambda x: functional.interpolate(x[None], scale_factor=1.3), r"cannot be scaled by 1\.3\. Use"),
         (lambda x: sum(x.unbind(1)), r"arr_0.shape\[1\] is 1..8, but .* A loop over a size"),
     ],
 )

@@ -158,8 +158,9 @@ _PROBES = {
         f"{mode} {antialias}": lambda x, mode=mode, antialias=antialias: functional.interpolate(
             _image(x)[:, :, 1:], (7, 3), mode=mode, antialias=antialias
         )
-        for mode in ("bilinear", "bicubic")
+        for mode in ("bilinear", "bicubic", "lanczos")
         for antialias in (False, True)
+        if antialias or mode != "lanczos"
     },
     "fourier": lambda x: torch.fft.irfft(
         torch.fft.ifft(torch.fft.fft(torch.fft.rfft(x[1:] + 1), dim=0), dim=0)

@@ -151,7 +151,7 @@ def _fourier(call: Call) -> Value:
             length,
             inverse=not call.get("forward", from_real),
             onesided=axis == last and call.get("onesided", to_real),
-            scale=length ** (-call["normalization"] / 2),
+            power=-call["normalization"] / 2,
         )
     return x if to_real else Complex(*split(x, [1, 1], -1))
 

@@ -4,13 +4,14 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._tensor_ops.arithmetic import cast, widened
-from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.resampling import Filter, grid_sample, resize, source_positions, sum_taps
+from pipeline._tensor_ops.filters import Filter, Taps, evaluated
+from pipeline._tensor_ops.loops import elementwise, generic
+from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.reductions import reduction
+from pipeline._tensor_ops.resampling import grid_sample, of_sizes, resize, source_positions
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor
+from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import CompileError
-from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import RangeError, is_ranged
 
 _MOST_FRACTION_BITS = 22
 
@@ -35,40 +36,58 @@ def _resize_axis(call: Call, x: Tensor, axis: int, scale: float | None) -> Tenso
 
     def position(at: Scalar, old: Scalar, new: Scalar) -> Scalar:
         from_corner = call["align_corners"] and not smooths
-        moved = at * step(old, new) if from_corner else (at + 0.5) * step(old, new) - 0.5
-        return moved.where(old.compare("ne", new), at)
+        return at * step(old, new) if from_corner else (at + 0.5) * step(old, new) - 0.5
 
     real = np.float64 if is_bytes else x.dtype
     weighing = Filter(cubic=-0.75 if "cubic" in call.name else None)
-    if is_ranged([size, count]) and (smooths or is_bytes):
-        raise RangeError("antialiasing, and bytes, cannot take a range of sizes")
     if smooths:
-        steps = source_positions(size, count, real, lambda _, *sizes: step(*sizes))
-        weighing = Filter(
-            weighing.cubic and -0.5, step=np.max(np.asarray(steps.array)), excludes_outside=True
-        )
-    at = source_positions(size, count, real, position)
-    if is_bytes:
-        return _sum_bytes(x, axis, *weighing.taps(np.asarray(at.array), size))
-    return resize(x, axis, at, weighing)
+        is_lanczos, distance = "lanczos" in call.name, of_sizes([size, count], real, step)
+        weighing = Filter(weighing.cubic and -0.5, is_lanczos, step=distance, excludes_outside=True)
+    at = source_positions(size, count, real, position, abs(count - size))
+    if not is_bytes:
+        return resize(x, axis, at, weighing)
+    taps = weighing.taps(at, size)
+    return _sum_bytes(x, axis, taps if smooths else _merged(taps))
 
 
-def _sum_bytes(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
+def _sum_bytes(x: Tensor, axis: int, taps: Taps) -> Tensor:
     """In fixed point, with as many bits of fraction as let each weight fit in 16, and rounded to bytes."""
-    # Taps that read the same edge pixel become one, since each weight is rounded by itself.
-    merged = np.zeros_like(weights)
-    np.add.at(merged, (np.arange(len(taps))[:, None], taps - taps[:, :1]), weights)
-    taps, weights = np.minimum(taps[:, :1] + np.arange(taps.shape[1]), x.shape[axis] - 1), merged
-    overflowing = (
-        bits for bits in range(_MOST_FRACTION_BITS) if 0.5 + weights.max() * (2 << bits) >= 1 << 15
+    fitting = elementwise(
+        lambda largest, power: (largest * power + 0.5).compare("lt", 1 << 15).to(np.int32),
+        reduction("max", taps.weights, [0, 1]),
+        constant(2.0 * 2 ** np.arange(_MOST_FRACTION_BITS)),
+        dtype=np.int32,
     )
-    bits = next(overflowing, _MOST_FRACTION_BITS)
-    fixed = np.trunc(weights * (1 << bits) + np.copysign(0.5, weights))
-    return elementwise(
-        lambda total: (total + (1 << bits - 1)).binary("shr", bits).clamp(0, 255).to(np.uint8),
-        sum_taps(cast(x, np.int32), axis, taps, fixed),
-        dtype=np.uint8,
+    bits = evaluated(reshape(reduction("add", fitting, [1]), ()))
+
+    def fixed(weight: Scalar, bits: Scalar) -> Scalar:
+        half = weight.like(0.5).apply("math.copysign", weight)
+        return (weight * bits.like(1).binary("shl", bits).to(np.float64) + half).to(np.int32)
+
+    def rounded(total: Scalar, bits: Scalar) -> Scalar:
+        return (total + bits.like(1).binary("shl", bits - 1)).binary("shr", bits).clamp(0, 255).to(np.uint8)
+
+    weights = elementwise(fixed, taps.weights, bits, dtype=np.int32)
+    totals = Taps(taps.pixels, weights).summed(cast(x, np.int32), axis)
+    return elementwise(rounded, totals, bits, dtype=np.uint8)
+
+
+def _merged(taps: Taps) -> Taps:
+    """Taps that read the same edge pixel become one, since each weight is rounded by itself."""
+    pixels, weights = taps
+
+    def step(own: Scalar, other: Scalar, weight: Scalar, total: Scalar) -> Scalar:
+        row, tap = map(Scalar.loop_index, range(2))
+        is_first = tap.compare("eq", 0) | pixels.unchecked_at(row, tap.binary("max", 1) - 1).compare(
+            "ne", own
+        )
+        return total + weight.where(is_first & own.compare("eq", other), 0)
+
+    reads, zeros = (
+        [(pixels, [0, 1]), (pixels, [0, 2]), (weights, [0, 2])],
+        full(pixels.shape, 0, weights.dtype),
     )
+    return Taps(pixels, generic(step, reads, (*pixels.shape, pixels.shape[1]), weights.dtype, [2], zeros))
 
 
 def _sample_volume(call: Call) -> Tensor:
@@ -82,5 +101,6 @@ def _sample_volume(call: Call) -> Tensor:
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("upsample_bilinear2d", "_upsample_bilinear2d_aa"), _resize),
     **dict.fromkeys(("upsample_bicubic2d", "_upsample_bicubic2d_aa"), _resize),
+    "_upsample_lanczos2d_aa": _resize,
     "grid_sampler_3d": _sample_volume,
 }

@@ -6,12 +6,14 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import cast, compare, logical_and, where, widened
+from pipeline._tensor_ops.filters import Filter
 from pipeline._tensor_ops.movement import along
-from pipeline._tensor_ops.resampling import Filter, grid_sample, resize, source_positions
+from pipeline._tensor_ops.resampling import grid_sample, of_sizes, resize, source_positions
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import RangeError, describe, is_ranged, most
+from pipeline_ir.sizes import is_ranged, most
+from pipeline_ir.sizes.scaling import scaled
 
 # The fraction above which a position rounds up. ONNX Runtime takes what is within 1e-6 of a half for a tie.
 _ROUNDINGS = {"round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6, "floor": 1.0, "ceil": 0.0}
@@ -39,12 +41,14 @@ def _resize(node: Node) -> Tensor:
     # ONNX Runtime computes positions in f32, and for the nearest pixel their last bit decides ties.
     real = np.float64 if x.dtype == np.float64 and mode != "nearest" else np.float32
     regions = node.known(1).astype(real).reshape(2, -1).T if crops else np.tile([0, 1], (len(axes), 1))
-    masks = []
-    for axis, (scale, count), region in zip(axes, _targets(node, axes), regions, strict=True):
-        if scale != 1 or crops:
-            size = x.shape[axis]
-            at = source_positions(size, count, real, partial(_source_position, transform, scale, *region))
-            x = resize(x, axis, at, _filter(node, mode, scale))
+    masks, targets = [], _targets(node, axes)
+    # Where the whole shape stays, ONNX Runtime copies the input, whatever the scales.
+    change = crops + sum(abs(count - x.shape[axis]) for axis, (_, count) in zip(axes, targets, strict=True))
+    for axis, (scale, count), region in zip(axes, targets, regions, strict=True):
+        if (scale != 1 or crops) and change != 0:
+            size, position = x.shape[axis], partial(_source_position, transform, scale, *region)
+            at = source_positions(size, count, real, position, change)
+            x = resize(x, axis, at, _filter(node, mode, scale, size, count))
             if crops:
                 is_inside = logical_and(
                     compare("ge", at, 0), compare("le", at, cast(constant(size - 1), real))
@@ -55,26 +59,24 @@ def _resize(node: Node) -> Tensor:
     return cast(x, node[0].dtype)
 
 
-def _filter(node: Node, mode: str, scale: float) -> Filter:
+def _filter(node: Node, mode: str, scale: float, size: int, count: int) -> Filter:
     if mode == "nearest":
         default = "round_prefer_floor" if node.opset >= 11 else "floor" if scale > 1 else "ceil"
         if (name := node.get("nearest_mode", default)) not in _ROUNDINGS:
             raise ModelError(f"'{name}' is not a nearest_mode")
         return Filter(rounds_up_above=_ROUNDINGS[name])
+    step = None
+    if node.get("antialias"):
+        step = constant(1 / scale) if scale else of_sizes([size, count], np.float32, Scalar.__truediv__)
     return Filter(
         cubic=node.get("cubic_coeff_a", -0.75) if mode == "cubic" else None,
-        step=1 / (scale or 1) if node.get("antialias") else None,
+        step=step,
         excludes_outside=node.get("exclude_outside"),
     )
 
 
 def _scaled(size: int, scale: float) -> int:
-    if not is_ranged([size]):
-        return int(np.float32(scale) * np.float32(size))
-    top, bottom = scale.as_integer_ratio()
-    if most(size) * top > 1 << 24:
-        raise RangeError(f"{describe(size)}, and its products with the scale {scale:g} are not exact in f32")
-    return size * top // bottom
+    return scaled(size, lambda sizes: np.trunc(np.float32(scale) * sizes.astype(np.float32)))
 
 
 def _targets(node: Node, axes: list[int]) -> list[_Target]:

@@ -1,14 +1,12 @@
 """Fourier transforms. A complex tensor has a last axis of two."""
 
-import numpy as np
-
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import multiply
 from pipeline._tensor_ops.fourier import fourier
-from pipeline._tensor_ops.gather import take_known
-from pipeline._tensor_ops.movement import reshape
+from pipeline._tensor_ops.movement import move_axis, reshape
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor
+from pipeline._tensor_ops.windows import unfolded
 from pipeline_errors import ModelError
 
 
@@ -16,8 +14,7 @@ def _dft(node: Node) -> Tensor:
     axis = node[0].axis(node.number(2, -2) if node.opset >= 20 else node.get("axis", 1))
     inverse, onesided, size = bool(node.get("inverse")), bool(node.get("onesided")), node[0].shape[axis]
     length = node.number(1, 2 * (size - 1) if inverse and onesided else size)
-    scale = 1 / max(length, 1) if inverse else 1
-    return fourier(node[0], axis, length, inverse=inverse, onesided=onesided, scale=scale)
+    return fourier(node[0], axis, length, inverse=inverse, onesided=onesided, power=-inverse)
 
 
 def _stft(node: Node) -> Tensor:
@@ -27,11 +24,11 @@ def _stft(node: Node) -> Tensor:
     length = node.number(3, window.size if window else x.shape[1])
     if window and window.shape != (length,):
         raise ModelError(f"a window of shape {window.shape} does not fit frames of {length}")
-    if step < 1 or length > x.shape[1]:
-        raise ModelError(f"frames of {length} every {step} do not fit a signal of {x.shape[1]}")
-    frames = take_known(x, np.add.outer(np.arange(0, x.shape[1] - length + 1, step), np.arange(length)), 1)
-    frames = multiply(frames, window and reshape(window, (-1, 1)))
-    return fourier(frames, -2, length, inverse=False, onesided=bool(node.get("onesided", 1)), scale=1)
+    if step < 1:
+        raise ModelError(f"frames cannot come every {step} samples")
+    frames = multiply(unfolded(x, 1, length, step), window)
+    onesided = bool(node.get("onesided", 1))
+    return fourier(move_axis(frames, -1, -2), -2, length, inverse=False, onesided=onesided, power=0)
 
 
 LOWERINGS: dict[str, Lowering] = {"DFT": _dft, "STFT": _stft}

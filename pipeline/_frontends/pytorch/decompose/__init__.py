@@ -23,6 +23,7 @@ from pipeline._frontends.pytorch.decompose import (
     indexing,
     linear_algebra,
     primitives,
+    resizes,
     statistics,
 )
 from pipeline._frontends.pytorch.decompose.repeats import decompose_repeats
@@ -34,7 +35,17 @@ from pipeline_errors import CompileError
 
 decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao
 Parameters = tuple[torch.Tensor, torch.Tensor]
-_OURS = (attention, checks, fake_quantization, gaps, indexing, linear_algebra, primitives, statistics)
+_OURS = (
+    attention,
+    checks,
+    fake_quantization,
+    gaps,
+    indexing,
+    linear_algebra,
+    primitives,
+    resizes,
+    statistics,
+)
 _WITH_SCALE_TENSORS = (
     "quantize_per_channel",
     "dequantize_per_channel",

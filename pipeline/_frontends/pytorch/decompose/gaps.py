@@ -1,5 +1,6 @@
 """Decompositions of the ATen ops for which PyTorch has none, or one that is slow or gives other numbers."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch._decomp import decomposition_table
 from torch.nn import functional
 
 from pipeline._frontends.pytorch.nodes import Decompositions, aten
+
+_MOST_HOPS = 32
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -74,22 +77,18 @@ def _round(x: Tensor, *, decimals: int) -> Tensor:
     return ((wide * power).round() / power if decimals >= 0 else (wide / power).round() * power).to(x.dtype)
 
 
-def _resize(name: str) -> Callable[..., Tensor]:
-    """The overload with a size or factors, as the one with both."""
-
-    def decomposition(
-        x: Tensor, size: Sequence[int] | None, corners: bool, factors: Sequence[float] | None
-    ) -> Tensor:
-        size = size or [
-            length * int(factor) if factor == int(factor) else int(length * factor)
-            for length, factor in zip(x.shape[2:], factors or (), strict=True)
-        ]
-        return getattr(aten, name).default(x, size, corners, *factors or ())
-
-    return decomposition
+def _overlap_add(frames: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Tensor:
+    """The sum in `istft`, as shifted copies. PyTorch scatters, which is slow and ignores a call's size."""
+    hops = -(-size // step)
+    if not shape or hops > _MOST_HOPS:
+        return decomposition_table[aten.unfold_backward.default](frames, shape, dim, size, step)
+    dim %= len(shape)
+    pieces = functional.pad(frames.movedim(dim, -2), [0, hops * step - size]).split(step, -1)
+    shifted = [functional.pad(piece, [0, 0, hop, hops - 1 - hop]) for hop, piece in enumerate(pieces)]
+    line = functools.reduce(torch.add, shifted[::-1]).flatten(-2)
+    return functional.pad(line, [0, shape[dim] - line.shape[-1]]).movedim(-1, dim)
 
 
-_RESIZES = ("upsample_bilinear2d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
 _VIEWS = (("detach", "default"), ("select", "int"), ("slice", "Tensor"), ("split", "Tensor"))
 _RANGES = [
     getattr(packet, overload)
@@ -108,7 +107,6 @@ def _converting_copy(destination: Tensor, source: Tensor, non_blocking: bool = F
 
 DECOMPOSITIONS: Decompositions = {
     **{op: _spaced(op) for op in _RANGES},
-    **{getattr(aten, name).vec: _resize(name) for name in _RESIZES},
     **dict.fromkeys((aten.__lshift__.Tensor, aten.__lshift__.Scalar), torch.bitwise_left_shift),
     **dict.fromkeys((aten.__rshift__.Tensor, aten.__rshift__.Scalar), torch.bitwise_right_shift),
     **{
@@ -139,4 +137,5 @@ DECOMPOSITIONS: Decompositions = {
     aten.scalar_tensor.default: lambda value, dtype=None, **_: torch.full(
         [], value, dtype=dtype or torch.float32
     ),
+    aten.unfold_backward.default: _overlap_add,
 }
