@@ -35,6 +35,7 @@ def bench(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
+    bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
@@ -55,7 +56,7 @@ def bench(
 
     arrays = read_npz(inputs) if inputs else None
     opened = Device(device)
-    artifact = open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, target, precision)
+    artifact = open_artifact(source, opened, flags.parse_shapes(shape, dim), bound, keep, target, precision)
     entries = select_entries(artifact.manifest.entry_points, entry)
     report: dict[str, Any] = {"device": opened.info.name, "driver": opened.info.driver, "entry_points": []}
     with showing_progress() as progress, load(artifact, opened) as model:

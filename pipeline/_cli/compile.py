@@ -71,6 +71,7 @@ def compile(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
+    bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
@@ -125,7 +126,16 @@ def compile(
     with showing_progress() as progress, nullcontext() if plugins or enable else without_op_classes():
         tuned = flags.parse_tuning(tuning, no_tuning)
         options = flags.compiler_options(
-            progress, target, flags.parse_shapes(shape, dim), keep, precision, enable, disable, tuned, plugins
+            progress,
+            target,
+            flags.parse_shapes(shape, dim),
+            bound,
+            keep,
+            precision,
+            enable,
+            disable,
+            tuned,
+            plugins,
         )
         compilation = Compilation(model, replace(options, context=context, quantize=quantize))
         compilation.stop_at(last)

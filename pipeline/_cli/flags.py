@@ -62,6 +62,15 @@ DimFlag = Annotated[
     list[str] | None,
     Option("--dim", metavar="NAME=1..8", help="A size or a range, by the model's own name for a dimension."),
 ]
+BoundFlag = Annotated[
+    list[str] | None,
+    Option(
+        "--bound",
+        metavar="[NAME=]N",
+        help="The most that a size which depends on the data can be. Without a name, it serves each that has "
+        "no bound of its own. steps=N is the most steps of a loop that only the data ends.",
+    ),
+]
 KeepFlag = Annotated[
     list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
 ]
@@ -141,6 +150,7 @@ def compiler_options(
     progress: Callable[[str, int, int], None],
     target: "Target",
     shapes: Sequence[Mapping[Any, Any]],
+    bound: Sequence[str] | None,
     keep: Sequence[str] | None,
     precision: PrecisionFlag = None,
     enable: Sequence[str] | None = None,
@@ -159,6 +169,7 @@ def compiler_options(
     options = Options(
         target=target,
         shapes=shapes,
+        bounds=_parse_bounds(bound or ()),
         keep=keep or (),
         precision=precision,
         tuning=tuning,
@@ -166,6 +177,18 @@ def compiler_options(
         progress=progress,
     )
     return without_passes(options, disable or ())
+
+
+def _parse_bounds(flags: Sequence[str]) -> dict[str | None, int]:
+    bounds: dict[str | None, int] = {}
+    for flag in flags:
+        if not (parts := re.fullmatch(r"(?:(.+)=)?([0-9]{1,24})", flag)):
+            raise UsageError(
+                f"--bound {flag}: write a number, with or without a name, as in --bound Range=1024"
+            )
+        if bounds.setdefault(parts[1], int(parts[2])) != int(parts[2]):
+            raise UsageError(f"--bound {flag}: that bound is already given as {bounds[parts[1]]}")
+    return bounds
 
 
 def parse_tuning(file: Path | None, is_off: bool) -> bool | Path:

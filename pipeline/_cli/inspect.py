@@ -40,6 +40,7 @@ def inspect(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
+    bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
@@ -60,7 +61,7 @@ def inspect(
         raise UsageError("-o names the page that --html writes")
     default = Path(f"{source.stem}.html")
     check_destinations([output], model_inputs(source, target), [default] if html and not output else [])
-    artifact = open_artifact(source, None, flags.parse_shapes(shape, dim), keep, target)
+    artifact = open_artifact(source, None, flags.parse_shapes(shape, dim), bound, keep, target)
     if html:
         page = render_page(source.name, artifact.manifest, None if no_times else _measure(artifact, device))
         with writing(output or default) as file:

@@ -38,6 +38,7 @@ def run(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
+    bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
@@ -65,14 +66,16 @@ def run(
 
         with showing_progress() as progress:
             module = Compilation(
-                source, flags.compiler_options(progress, target, flags.parse_shapes(shape, dim), keep)
+                source, flags.compiler_options(progress, target, flags.parse_shapes(shape, dim), bound, keep)
             ).advance("imported")
             progress("Running the reference", 0, 0)
             reference = ReferenceModel(module)
             done = call(reference, select_entries(reference._entries, entry), arrays, seed)
     else:
         opened = Device(device)
-        artifact = open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, target, precision)
+        artifact = open_artifact(
+            source, opened, flags.parse_shapes(shape, dim), bound, keep, target, precision
+        )
         entries = select_entries(artifact.manifest.entry_points, entry)
         with load(artifact, opened) as model:
             done = call(model, entries, arrays, seed)

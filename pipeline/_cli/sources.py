@@ -17,14 +17,17 @@ def open_artifact(
     path: Path,
     device: Device | None,
     shapes: Sequence[Mapping[Any, Any]],
+    bound: Sequence[str] | None,
     keep: Sequence[str] | None,
     target: str = "auto",
     precision: PrecisionFlag = None,
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
-        if shapes or keep or target != "auto":
-            raise UsageError(f"--target, --shape, --dim and --keep are for a model, and {path} is not one")
+        if shapes or bound or keep or target != "auto":
+            raise UsageError(
+                f"--target, --shape, --dim, --bound and --keep are for a model, and {path} is not one"
+            )
         artifact = Artifact.read(path)
         if precision not in (None, compiled := artifact.manifest.precision):
             raise UsageError(
@@ -34,5 +37,5 @@ def open_artifact(
     from pipeline._driver.compilation import Compilation
 
     with showing_progress() as progress:
-        options = compiler_options(progress, target, shapes, keep, precision)
+        options = compiler_options(progress, target, shapes, bound, keep, precision)
         return Compilation(path, replace(options, device=device.info if device else None)).artifact()

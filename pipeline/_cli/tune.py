@@ -51,6 +51,7 @@ def tune(
     device: flags.DeviceFlag = None,
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
+    bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     as_json: flags.JsonFlag = False,
@@ -80,11 +81,13 @@ def tune(
     results_so_far(path)
     if is_model_file(source) or not is_bundle(source):
         cases = compile_cases(
-            open_artifact(source, opened, flags.parse_shapes(shape, dim), keep, precision=precision),
+            open_artifact(source, opened, flags.parse_shapes(shape, dim), bound, keep, precision=precision),
             opened.info,
         )
-    elif shape or dim or keep or precision not in (None, "f32"):
-        raise UsageError(f"--shape, --dim, --keep and --precision are for a model, and {source} is a bundle")
+    elif shape or dim or bound or keep or precision not in (None, "f32"):
+        raise UsageError(
+            f"--shape, --dim, --bound, --keep and --precision are for a model, and {source} is a bundle"
+        )
     else:
         cases = read_bundle(source)
     with showing_progress() as progress:

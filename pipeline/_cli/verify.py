@@ -23,6 +23,7 @@ def verify(
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
+    bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
@@ -53,7 +54,7 @@ def verify(
     with showing_progress() as progress:
         shapes, tuned = flags.parse_shapes(shape, dim), flags.parse_tuning(tuning, no_tuning)
         options = flags.compiler_options(
-            progress, target, shapes, keep, precision, enable, disable, tuned, plugins
+            progress, target, shapes, bound, keep, precision, enable, disable, tuned, plugins
         )
         options = replace(options, context=context, quantize=quantize)
         result = check_steps(model, options, device, arrays, entry, seed)

@@ -11,7 +11,17 @@ from dialect_passes import DEFAULT_PASSES, Pass, Registry
 from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.disabling import without_passes
-from pipeline._driver.options import Hook, Options, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
+from pipeline._driver.options import (
+    Bounds,
+    Hook,
+    Options,
+    Precision,
+    Progress,
+    Quantize,
+    Shapes,
+    SizeOrRange,
+    Target,
+)
 from pipeline._driver.progress import reporter
 from pipeline._frontends.common.shapes import Dimension
 
@@ -23,6 +33,7 @@ def compile(
     *,
     shapes: Shapes | Sequence[Shapes] = (),
     dims: Mapping[str, SizeOrRange] | None = None,
+    bounds: Bounds | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -46,6 +57,8 @@ def compile(
             A size may be a pair `(least, most)`, and each call then brings its own. In a dict of
             models, each takes those that fit its inputs, and those under its own key.
         dims: The same by the model's own names for dimensions, as `{"batch_size": (1, 8)}`.
+        bounds: The most that a size which depends on the data can be, as `{name: N}`, or one number for each
+            that has no bound of its own. The error for a missing bound gives its name.
         keep: Ops to leave whole, such as "softmax".
         precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.
             "int8" also rounds the input of each quantized linear to int8, in blocks of 32.
@@ -65,6 +78,7 @@ def compile(
         target,
         shapes,
         dims,
+        bounds,
         keep,
         precision,
         context,
@@ -86,6 +100,7 @@ def lower(
     *,
     shapes: Shapes | Sequence[Shapes] = (),
     dims: Mapping[str, SizeOrRange] | None = None,
+    bounds: Bounds | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -106,6 +121,7 @@ def lower(
         target,
         shapes,
         dims,
+        bounds,
         keep,
         precision,
         context,
@@ -124,6 +140,7 @@ def options_of(
     target: Target,
     shapes: Shapes | Sequence[Shapes],
     dims: Mapping[str, SizeOrRange] | None,
+    bounds: Bounds | None,
     keep: Sequence[str],
     precision: Precision | None,
     context: int | None,
@@ -138,6 +155,7 @@ def options_of(
         example_inputs,
         target,
         shapes=_listed(shapes, dims or {}),
+        bounds=_by_name(bounds),
         keep=keep,
         precision=precision,
         tuning=tuning,
@@ -147,6 +165,10 @@ def options_of(
         quantize=quantize,
     )
     return without_passes(options, disable)
+
+
+def _by_name(bounds: Bounds | None) -> Mapping[Any, int]:
+    return {} if bounds is None else bounds if isinstance(bounds, Mapping) else {None: bounds}
 
 
 def _listed(

@@ -16,6 +16,8 @@ SizeOrRange = int | tuple[int, int]
 InputShapes = Mapping[str, Sequence[SizeOrRange]]
 # For a dict of models, a model's key may hold that one's own.
 Shapes = Mapping[str, Sequence[SizeOrRange] | InputShapes | Sequence[InputShapes]]
+# By name, or one for every size that lacks its own. In a mapping, that one is under None.
+Bounds = int | Mapping[str, int] | Mapping[str | None, int]
 Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
@@ -25,6 +27,7 @@ Quantize = Literal["int4", "int8"]
 
 # Positions are counted in f32.
 _LONGEST_CONTEXT = 1 << 24
+_LARGEST_BOUND = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Options:
     device: DeviceInfo | None = None
     # By input, or by a front end's `Dimension`.
     shapes: Sequence[Mapping[Any, Any]] = ()
+    bounds: Mapping[str | None, int] = field(default_factory=dict)
     keep: Sequence[str] = ()
     precision: Precision | None = None
     tuning: bool | str | os.PathLike[str] = True
@@ -50,6 +54,12 @@ class Options:
     quantize: Quantize | None = None
 
     def __post_init__(self) -> None:
+        for name, bound in self.bounds.items():
+            if name is not None and not (isinstance(name, str) and name):
+                raise UsageError(f"a bound goes by the name of its size, not by {name!r}")
+            if type(bound) is not int or not 0 < bound <= _LARGEST_BOUND:
+                subject = f"the bound of {name}" if name else "a bound"
+                raise UsageError(f"{subject} must be from 1 to {_LARGEST_BOUND:,}, not {bound!r}")
         if self.precision not in (None, *(precisions := get_args(Precision))):
             raise UsageError(f"the precision must be one of {', '.join(precisions)}, not {self.precision!r}")
         if self.quantize not in (None, *(schemes := get_args(Quantize))):

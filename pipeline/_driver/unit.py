@@ -15,9 +15,11 @@ from pipeline._driver.options import Options, Precision
 from pipeline._extras import require_extra
 from pipeline._frontends import import_model, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
+from pipeline._tensor_ops.measured import bounding, step_bound
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
-from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, PRECISION
+from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, MOST_STEPS, PRECISION
+from pipeline_ir.control import DEFAULT_MOST_STEPS, STEPS
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import top_level_ops
 
@@ -84,10 +86,14 @@ class Unit:
             accept_edits(self.module, self.kernel_options)
 
     def import_model(self) -> None:
-        if self.is_language_model:
-            self._import_language_model()
-        else:
-            self._import_other_model()
+        with bounding(self.options.bounds):
+            if self.is_language_model:
+                self._import_language_model()
+            else:
+                self._import_other_model()
+            if STEPS in self.options.bounds or step_bound() > DEFAULT_MOST_STEPS:
+                with self.module.context:
+                    MOST_STEPS.set(self.module.operation, step_bound())
         check_tensor_sizes(self.module)
         # A module carries its precision, so that its text compiles on to the same kernels.
         precision = settled_precision(self.module, self.options.precision) or self.precision

@@ -7,7 +7,7 @@ from typing import Any
 
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._driver.api import options_of
-from pipeline._driver.options import Hook, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
+from pipeline._driver.options import Bounds, Hook, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
 from pipeline._driver.progress import reporter
 from pipeline._tools.verify.findings import Verification
 from pipeline._tools.verify.verifier import check_steps
@@ -25,6 +25,7 @@ def verify(
     seed: int = 0,
     shapes: Shapes | Sequence[Shapes] = (),
     dims: Mapping[str, SizeOrRange] | None = None,
+    bounds: Bounds | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -51,6 +52,7 @@ def verify(
         target,
         shapes,
         dims,
+        bounds,
         keep,
         precision,
         context,

@@ -31,7 +31,9 @@ def compare_layers(call: LayeredCall, options: Options, jit: Jit, of_floats: Bou
     """The framework's answer from our layers. Raises LayerDeparture for the first layer that differs."""
     if not call.layers:
         raise NoAnswerError("the model has none")
-    static = replace(options, example_inputs=None, shapes=(), context=None)
+    # At fixed shapes, a size that the user has named may be gone.
+    largest: dict[str | None, int] = {None: max(options.bounds.values())} if options.bounds else {}
+    static = replace(options, example_inputs=None, shapes=(), bounds=largest, context=None)
     module = Compilation(call.source, static).advance("imported")
     (interface,) = read_interfaces(module).values()
     inputs = [call.inputs[tensor.name] for tensor in interface.entry.inputs]
