@@ -8,7 +8,7 @@ from torch_mlir import ir
 from pipeline_ir.build import attributes_of
 from pipeline_ir.constants import read_uniform
 from pipeline_ir.structured import Structured, is_linalg
-from pipeline_ir.traversal import producer, returned_values
+from pipeline_ir.traversal import defined_values, nested_ops, producer, returned_values
 
 
 def formula_of(value: ir.Value, leaves: Mapping[ir.Value, Hashable]) -> Hashable:
@@ -42,3 +42,26 @@ def _filler(op: ir.Operation) -> ir.Value | None:
 
 def _depth(op: ir.Operation) -> int:
     return 0 if op.name == "func.func" else 1 + _depth(op.parent)
+
+
+def are_same(first: ir.Value, second: ir.Value) -> bool:
+    """Whether the same ops compute both from the same values, so that CSE would make them one."""
+    pending, paired = [(first, second)], set[tuple[ir.Value, ir.Value]]()
+    while pending:
+        x, y = pending.pop()
+        if x == y or (x, y) in paired:
+            continue
+        own, other = producer(x), producer(y)
+        if own is None or other is None or x.result_number != y.result_number:
+            return False
+        ops = nested_ops(own), nested_ops(other)
+        if list(map(_heading, ops[0])) != list(map(_heading, ops[1])):
+            return False
+        for left, right in zip(*ops, strict=True):
+            paired.update(zip(defined_values(left), defined_values(right), strict=True))
+            pending += zip(left.operands, right.operands, strict=True)
+    return True
+
+
+def _heading(op: ir.Operation) -> object:
+    return op.name, len(op.operands), [value.type for value in defined_values(op)], attributes_of(op)

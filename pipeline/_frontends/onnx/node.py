@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnx
+from torch_mlir import ir
 
 from pipeline._frontends.common.shapes import ANONYMOUS
 from pipeline._frontends.onnx.model import dimensions_of, dtype_from_onnx
+from pipeline._tensor_ops.computed import elements_of, sizes_from
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
-from pipeline_ir.sizes import RangeError, describe, is_ranged, least, size_text
+from pipeline_ir.locations import describe_location
+from pipeline_ir.sizes import Dim, RangeError, describe, is_ranged, least, size_text
 
 # A tensor, a sequence of them, or an optional that is absent.
 Value = Tensor | list[Tensor] | None
@@ -20,7 +23,7 @@ Lowering = Callable[["Node"], Value | tuple[Value, ...]]
 
 
 class RunTimeOperandError(CompileError):
-    """An operand that decides a shape, or how an op is built, is not known at compile time."""
+    """An operand that decides a rank, or how an op is built, is not known at compile time."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,18 @@ class Node:
             raise ModelError(f"its input '{self.input_names[position]}' must have one element")
         return self.known(position).item()
 
+    def sizes(self, position: int, least: int = 0, most: int | None = None) -> list[Dim]:
+        """The elements of an operand that gives sizes. Those that depend on the data are measured."""
+        if self[position].known is not None:
+            return list(self.known(position).ravel().tolist())
+        return sizes_from(elements_of(self[position]), self.name, least, most)
+
+    def size(self, position: int, least: int = 0, most: int | None = None) -> Dim:
+        """`sizes`, for an operand of one element."""
+        if self[position].size != 1:
+            raise ModelError(f"its input '{self.input_names[position]}' must have one element")
+        return self.sizes(position, least, most)[0]
+
     def get(self, name: str, default: Any = None, *, operand: int | None = None) -> Any:
         """An attribute. Later opsets made many of them a constant operand, whose position is `operand`."""
         if operand is not None and self.optional(operand) is not None:
@@ -116,6 +131,11 @@ class Node:
 
     def wants(self, output: int) -> bool:
         return output < len(self.output_names) and bool(self.output_names[output])
+
+    @property
+    def name(self) -> str:
+        """For `--bound`. Inside the standard's definition of an op, it is that op's."""
+        return describe_location(ir.Location.current)
 
     @property
     def shape(self) -> Shape:

@@ -12,7 +12,7 @@ from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir import tensors
-from pipeline_ir.sizes import Axis, is_ranged, least, maximum, minimum, most, padded_shape
+from pipeline_ir.sizes import Axis, is_ranged, least, maximum, minimum, most, padded_shape, span, symbols_of
 
 # Reads a tensor at the point at hand, except for another position along one axis. Any position is safe.
 ReadAlong = Callable[[Tensor, Scalar], Scalar]
@@ -36,6 +36,11 @@ class Stride(NamedTuple):
                 return default
             # Exporters write the largest integer for "to the end".
             given = given if is_ranged([given]) else max(-most(size) - 1, min(int(given), most(size)))
+            if least(given) < 0 <= most(given) and any(symbol.is_measured for symbol in symbols_of(given)):
+                # The data decides which end it counts from.
+                either = minimum(maximum(given + size * minimum(maximum(-given, 0), 1), low), high)
+                from_start = minimum(maximum(given, low), high)
+                return from_start if span(either - from_start) == (0, 0) else either
             if least(given) < 0 < most(given):
                 require_at_most(0, given, f"a slice takes {given} to count from the start")
                 return minimum(given, high)

@@ -26,6 +26,7 @@ from pipeline._frontends.onnx.ops import (
     resize,
     shape,
     signal,
+    slices,
 )
 
 _FAMILIES = (
@@ -50,6 +51,7 @@ _FAMILIES = (
     resize,
     shape,
     signal,
+    slices,
 )
 LOWERINGS: Mapping[str, Lowering] = MappingProxyType(
     {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}

@@ -67,7 +67,8 @@ def _tensor_scatter(node: Node) -> Tensor:
 
 
 def _one_hot(node: Node) -> Tensor:
-    depth, axis = int(node.number(1)), node.get("axis", -1) % (node[0].rank + 1)
+    depth, axis = node.size(1, least=1), node.get("axis", -1) % (node[0].rank + 1)
+    depth = depth if is_ranged([depth]) else int(depth)
     indices = reshape(arithmetic.cast(node[0], np.int64), (*node[0].shape[:axis], 1, *node[0].shape[axis:]))
     indices = elementwise(lambda index: from_front(index, depth), indices)
     off, on = unstack(node[2], -1)

@@ -15,6 +15,7 @@ from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.scan import scan
 from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor
+from pipeline_ir.sizes import most
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -86,7 +87,7 @@ def _scan(node: Node) -> Tensor:
 
 def _top_k(node: Node) -> tuple[Tensor, Tensor]:
     x, axis = node[0], node[0].axis(node.get("axis", -1))
-    count = np.asarray(node.require("k", operand=1)).item()
+    count = node.size(1, most=most(x.shape[axis])) if node.optional(1) else node.require("k")
     values, indices = sort(x, axis, node.get("largest", 1), count)
     return values, cast(indices, np.int64)
 

@@ -1,25 +1,35 @@
-"""Ops that make constants, or rearrange a tensor in a way that is known at compile time."""
+"""Ops that make constants, or rearrange a tensor as a whole."""
 
-import itertools
+import functools
 import math
-from typing import Literal
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import movement
-from pipeline._tensor_ops.arithmetic import where
+from pipeline._tensor_ops.arithmetic import (
+    add,
+    cast,
+    compare,
+    divide,
+    logical_or,
+    multiply,
+    subtract,
+    where,
+    widened,
+)
+from pipeline._tensor_ops.checks import require
+from pipeline._tensor_ops.computed import axis_name, elements_of, known_size, size_from, span_of
+from pipeline._tensor_ops.computed_slices import as_offset, step_count
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.gather import take, take_known
 from pipeline._tensor_ops.kv_cache import appended
-from pipeline._tensor_ops.loops import tabulate
+from pipeline._tensor_ops.loops import elementwise, tabulate
 from pipeline._tensor_ops.movement import reshape, transpose
 from pipeline._tensor_ops.positions import counting
-from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.scalar_functions import floored_remainder
+from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import is_ranged, least, maximum, minimum
+from pipeline_ir.sizes import is_ranged, least, maximum, minimum, most
 
 _CONSTANT_TYPES = {
     "value": None,
@@ -28,8 +38,8 @@ _CONSTANT_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
-# ONNX Runtime slices up to these as far as the axis goes, even backwards.
-_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+# In elements. Past this, a reshape to sizes from the data needs the user's bounds.
+_MOST_RESERVED = 1 << 24
 
 
 def _constant(node: Node) -> Tensor:
@@ -40,20 +50,42 @@ def _constant(node: Node) -> Tensor:
 
 
 def _constant_of_shape(node: Node) -> Tensor:
-    shape, value = node.known(0).tolist(), node.get("value", np.zeros(1, np.float32))
+    shape, value = node.sizes(0), node.get("value", np.zeros(1, np.float32))
     require_at_most(0, minimum(0, *shape), f"it cannot have the shape {shape}")
-    return full(shape if is_ranged(shape) else node.shape, value.flat[0], value.dtype)
+    check_size(shape)
+    return full(shape, value.flat[0], value.dtype)
 
 
 def _range(node: Node) -> Tensor:
+    if any(x.size != 1 for x in node.tensors()):
+        raise ModelError("each of its inputs must have one element")
+    if any(x.array is None for x in node.tensors()):
+        return _computed_range(node, *(reshape(x, ()) for x in node.tensors()))
     start, limit, delta = (node.number(position) for position in range(3))
-    if is_ranged([start, limit]) and delta:
-        return counting(start, maximum(-((start - limit) // delta), 0), delta, node[0].dtype)
     if not delta or not math.isfinite(ratio := (limit - start) / delta):
         raise ModelError(f"it cannot count from {start} to {limit} in steps of {delta}")
     count = -((start - limit) // delta) if isinstance(delta, int) else math.ceil(ratio)
     check_size([count])
     return constant((start + np.arange(count) * delta).astype(node[0].dtype))
+
+
+def _computed_range(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    first, last, step = map(known_size, (start, limit, delta))
+    if step == 0:
+        raise ModelError("it cannot count in steps of 0")
+    if first is not None and last is not None and isinstance(step, int):
+        return counting(first, maximum(-((first - last) // step), 0), step, start.dtype)
+    if is_floating(start.dtype):
+        # As in ONNX Runtime, the quotient is in f64.
+        ratio = subtract(widened(limit), widened(start))
+        ratio = ratio if step == 1 else divide(cast(ratio, np.float64), cast(delta, np.float64))
+        steps = elementwise(
+            lambda x: x.apply("math.ceil").clamp(0, 2**31).to(np.int64), ratio, dtype=np.int64
+        )
+    else:
+        steps = elementwise(step_count, *map(as_offset, (start, limit, delta)))
+    numbers = counting(0, size_from(steps, node.name), 1, widened(start).dtype)
+    return cast(add(multiply(numbers, widened(delta)), widened(start)), start.dtype)
 
 
 def _eye(node: Node) -> Tensor:
@@ -67,6 +99,8 @@ def _eye(node: Node) -> Tensor:
 
 def _reshape(node: Node) -> Tensor:
     """Any op that keeps the elements' order. ONNX's inference works out the shape."""
+    if node.op_type == "Reshape" and node[1].known is None:
+        return _computed_reshape(node)
     x, given = node[0], node.known(1).tolist() if node.optional(1) else []
     if node.op_type == "Reshape" and is_ranged(x.shape, given):
         return reshape(x, [_size_in_reshape(node, axis, size) for axis, size in enumerate(given)])
@@ -82,75 +116,65 @@ def _size_in_reshape(node: Node, axis: int, size: int) -> int:
         return size
     kept = node[0].shape[node[0].axis(axis)] if size == 0 or axis < node[0].rank else 0
     if size not in (0, kept):
-        require_at_most(1, size, f"a reshape's size {size} must be positive")
+        # A zero is itself in a call where the size that it copies is zero too.
+        require_at_most(minimum(kept, 1), size, f"a reshape's size {size} must be positive")
     return kept if size == 0 else size
 
 
+def _computed_reshape(node: Node) -> Tensor:
+    x, counts = node[0], elements_of(node[1])
+    known = [
+        None if (n := known_size(count)) is None else _size_in_reshape(node, axis, n)
+        for axis, count in enumerate(counts)
+    ]
+    unknown = [axis for axis, size in enumerate(known) if size is None]
+    counts = _true_sizes(
+        node, [count if size is None else constant(size) for count, size in zip(counts, known, strict=True)]
+    )
+    others = math.prod(size for size in known if size not in (None, -1))
+    if len(unknown) == 1 and -1 not in known and least(others) > 0:
+        result = reshape(x, [-1 if size is None else size for size in known])
+        message = f"a tensor of shape {x.shape} cannot be reshaped to the shape in '{node.input_names[1]}'"
+        require(compare("eq", counts[unknown[0]], result.shape[unknown[0]]), message)
+        return result
+    longest = most(x.size) // max(least(others), 1)
+    # Memory is reserved for all the bounds at once.
+    bound = longest if longest ** (len(unknown) + known.count(-1)) * most(others) <= _MOST_RESERVED else None
+
+    def measured(axis: int) -> int:
+        return size_from(counts[axis], axis_name(node.name, axis, len(known)), min(least(x.size), 1), bound)
+
+    return reshape(x, [measured(axis) if size is None else size for axis, size in enumerate(known)])
+
+
+def _true_sizes(node: Node, counts: list[Tensor]) -> list[Tensor]:
+    """The operands of a `Reshape`, with what each 0 and -1 stands for."""
+    x = node[0]
+    for axis, count in enumerate(counts[: 0 if node.get("allowzero") else x.rank]):
+        if count.known is None and span_of(count)[0] <= 0:
+            counts[axis] = where(compare("ne", count, 0), count, x.shape[axis])
+    if all(count.known is not None or span_of(count)[0] >= 0 for count in counts):
+        return counts
+    product = functools.reduce(multiply, counts)
+    rest = elementwise(lambda negated: negated.like(x.size) / (-negated).binary("max", 1), product)
+    return [
+        count if span_of(count)[0] >= 0 else where(compare("ne", count, -1), count, rest) for count in counts
+    ]
+
+
 def _expand(node: Node) -> Tensor:
-    return movement.broadcast(node[0], broadcast_shapes(node[0].shape, tuple(node.known(1).ravel().tolist())))
-
-
-def _slice(node: Node) -> Tensor:
-    starts, ends = node.require("starts", operand=1), node.require("ends", operand=2)
-    axes = node.get("axes", range(len(starts)), operand=3)
-    steps = node.get("steps", [1] * len(starts), operand=4)
-    slices = {}
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        if step < 0:
-            # From before the front, Python takes nothing and ONNX takes the first element.
-            start = maximum(start, -maximum(node[0].shape[axis], 1))
-            end = None if end in _OPEN_ENDS else end
-        slices[axis] = slice(start, end, step)
-    return movement.sliced(node[0], slices)
-
-
-def _split(node: Node) -> tuple[Tensor, ...]:
-    axis, count = node[0].axis(node.get("axis", 0)), len(node.output_names)
-    if node.get("num_outputs", count) != count:
-        raise ModelError(f"its 'num_outputs' is {node.get('num_outputs')}, but it has {count} outputs")
-    size = node[0].shape[axis]
-    ends = [minimum(n * -(-size // count), size) for n in range(count + 1)]
-    even = [end - start for start, end in itertools.pairwise(ends)]
-    return tuple(movement.split(node[0], node.get("split", even, operand=1), axis))
-
-
-def _pad(node: Node) -> Tensor:
-    x, amounts, mode = node[0], node.require("pads", operand=1), node.get("mode", "constant")
-    axes = [x.axis(axis) for axis in node.get("axes", range(x.rank), operand=3)]
-    before, after = [0] * x.rank, [0] * x.rank
-    for axis, low, high in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        before[axis], after[axis] = low, high
-    if mode == "constant":
-        value = node.optional(2) or constant(node.get("value", 0), x.dtype)
-        if value.array is not None:
-            return movement.pad(x, before, after, value.array.item() if value.size else 0)
-        inside = movement.pad(full(x.shape, True, np.bool_), before, after)
-        return where(inside, movement.pad(x, before, after), reshape(value, ()))
-    if mode not in ("edge", "reflect", "wrap"):
-        raise ModelError(f"'{mode}' is not a mode")
-    x = movement.pad(x, np.minimum(before, 0).tolist(), np.minimum(after, 0).tolist())
-    for axis in axes:
-        if x.shape[axis] == 0:
-            raise ModelError("it pads from an empty axis")
-        x = _padded_from_itself(x, axis, max(before[axis], 0), max(after[axis], 0), mode)
-    return x
-
-
-def _padded_from_itself(
-    x: Tensor, axis: int, before: int, after: int, mode: Literal["edge", "reflect", "wrap"]
-) -> Tensor:
-    size = x.shape[axis]
-    if not is_ranged([size]):
-        return take_known(x, np.pad(np.arange(size), (before, after), mode), axis)
-
-    def source(place: Scalar) -> Scalar:
-        at, period = place.to(np.int32) - before, maximum(size if mode == "wrap" else 2 * size - 2, 1)
-        if mode == "edge":
-            return at.clamp(0, size - 1)
-        at = floored_remainder(at, at.like(period))
-        return at if mode == "wrap" else at.binary("min", -at + period)
-
-    return take(x, tabulate([before + size + after], np.int32, source), axis) if before or after else x
+    x = node[0]
+    if node[1].known is not None:
+        return movement.broadcast(x, broadcast_shapes(x.shape, tuple(node.sizes(1))))
+    counts, shape = elements_of(node[1]), []
+    for axis, (count, own) in enumerate(zip(counts, ((1,) * len(counts) + x.shape)[x.rank :], strict=True)):
+        if own == 1 or isinstance(known_size(count), int):
+            shape.append(size_from(count, axis_name(node.name, axis, len(counts))))
+        else:
+            fits = logical_or(compare("eq", count, 1), compare("eq", count, own))
+            require(fits, f"a size of {own} does not broadcast to the one in '{node.input_names[1]}'")
+            shape.append(own)
+    return movement.broadcast(x, broadcast_shapes(x.shape, tuple(shape)))
 
 
 def _depth_to_space(node: Node) -> Tensor:
@@ -185,13 +209,10 @@ LOWERINGS: dict[str, Lowering] = {
     "Expand": _expand,
     "EyeLike": _eye,
     "Identity": lambda node: node.inputs[0],
-    "Pad": _pad,
     "Range": _range,
     "Shape": lambda node: constant(node[0].shape[node.get("start") : node.get("end")], np.int64),
     "Size": lambda node: constant(node[0].size, np.int64),
-    "Slice": _slice,
     "SpaceToDepth": _space_to_depth,
-    "Split": _split,
-    "Tile": lambda node: movement.tile(node[0], node.known(1).tolist()),
+    "Tile": lambda node: movement.tile(node[0], node.sizes(1)),
     "Transpose": lambda node: transpose(node[0], node.get("perm", range(node[0].rank)[::-1])),
 }
