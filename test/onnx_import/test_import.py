@@ -163,12 +163,7 @@ def test_truncated_and_wrong_files_are_refused(linear, tmp_path):
     ("build", "error", "message"),
     [
         (
-            lambda g, x: g.NonZero(x, name="find"),
-            CompileError,
-            r"find \(NonZero\): its input 'x' must be known",
-        ),
-        (
-            lambda g, x: g.Reshape(x, g.input([6], "to")),
+            lambda g, x: g.Unsqueeze(x, g.input([0], "to")),
             CompileError,
             "its input 'to' must be known at compile time",
         ),
@@ -199,12 +194,12 @@ def test_one_error_names_every_op_that_is_not_supported():
     novel = g.microsoft("Novel", g.Relu(cubic), name="novel")
     either = g.If(
         flag,
-        **branches(g, lambda: g.Det(x, name="inner"), lambda: g.NonZero(novel, name="find")),
+        **branches(g, lambda: g.Det(x, name="inner"), lambda: g.StringSplit(novel, name="find")),
         name="either",
     )
     never = g.If(np.array(True), **branches(g, lambda: g.Neg(x), lambda: g.StringConcat(x, x)))
     called = g.node("local.Wrapped", novel, name="call")
-    sizes = [g.Reshape(x, g.input([9]), name=f"view{n}") for n in range(3)]
+    sizes = [g.Unsqueeze(x, g.input([0]), name=f"view{n}") for n in range(3)]
     model = g.model(either, never, called, *sizes)
     body = [onnx.helper.make_node("RegexFullMatch", ["a"], ["b"])]
     model.functions.append(
@@ -215,10 +210,10 @@ def test_one_error_names_every_op_that_is_not_supported():
     assert sorted(str(caught.value).splitlines()) == [
         "bend (DeformConv): the op DeformConv is not supported",
         "call (Wrapped): b (RegexFullMatch): the op RegexFullMatch is not supported",
-        "either (If): find (NonZero): the op NonZero is not supported",
+        "either (If): find (StringSplit): the op StringSplit is not supported",
         "either (If): inner (Det): the op Det is not supported",
         "novel (Novel): the op com.microsoft.Novel is not supported",
-        "view0 (Reshape): its input 'input2' must be known at compile time, but depends on the data"
+        "view0 (Unsqueeze): its input 'input2' must be known at compile time, but depends on the data"
         " (and 2 more)",
         "warp (GridSample): the mode 'cubic' is not supported, only linear, bilinear, nearest",
     ]
