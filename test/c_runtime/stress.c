@@ -32,13 +32,16 @@ static int is_ok(vkm_status status) {
     return status.code == VKM_OK;
 }
 
-static vkm_tensor zeros(const vkm_tensor_info *info, int is_least) {
+/* Inputs are zeros after this. A damaged program gets a 1, which its controls may read. */
+static char first_byte;
+
+static vkm_tensor input_for(const vkm_tensor_info *info, int is_least) {
     vkm_tensor tensor = {info->dtype, info->rank, {0}, NULL, info->item_size};
     for (size_t axis = 0; axis < info->rank; axis++) {
         tensor.shape[axis] = is_least ? info->axes[axis].least : info->axes[axis].most;
         tensor.size *= (size_t)tensor.shape[axis];
     }
-    tensor.data = __real_calloc(tensor.size, 1);
+    tensor.data = memset(__real_calloc(tensor.size, 1), first_byte, tensor.size > 0);
     return tensor;
 }
 
@@ -66,7 +69,7 @@ static int call(vkm_model *model, const vkm_entry_point *entry, int is_least) {
     const vkm_tensor *results;
     size_t count;
     for (size_t i = 0; i < entry->input_count; i++)
-        inputs[i] = zeros(&entry->inputs[i], is_least);
+        inputs[i] = input_for(&entry->inputs[i], is_least);
     if (is_watching)
         watched = model;
     int has_run =
@@ -118,6 +121,7 @@ static int exercise_idly(const vkm_artifact *artifact, int is_unified) {
 static void damaged(void) {
     uint64_t size;
     watch_calls();
+    first_byte = 1;
     for (int turn = 0; fread(&size, sizeof size, 1, stdin) == 1; turn++) {
         void *bytes = malloc(size);
         vkm_artifact *artifact;

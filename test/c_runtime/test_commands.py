@@ -19,13 +19,16 @@ from support.handmade import (
     ARENA,
     BIAS,
     FIRST_TOTAL,
+    STATE,
     accumulator,
     biased,
     changing,
+    language_model,
     needing,
     passing,
     program,
     ranged,
+    slot,
 )
 from support.tools import ROOT, require_program, run
 
@@ -125,6 +128,23 @@ def test_a_bad_input_is_named_and_nothing_is_written(vkm_run, driver, change, me
     Path("x.npy").write_bytes(change(Path("x.npy").read_bytes()))
     vkm_run("model.vkm", "out", "x.npy").refused(message)
     assert not Path("out").exists()
+
+
+def test_attachments_are_listed(vkm_run):
+    artifact = language_model()
+    artifact.save("model.vkm")
+    listed = vkm_run("model.vkm").succeeded()
+    for name, data in artifact.attachments.items():
+        assert f"\nattachment {name}: {len(data)} bytes\n" in listed
+
+
+def test_a_seed_reaches_the_model(vkm_run, driver):
+    peek = accumulator().manifest.entry_points[1]
+    program(peek, state=(TensorInfo("random", (4,), "uint32", slot(0, 4, STATE)),)).save("model.vkm")
+    vkm_run("model.vkm", "out", "--seed", str(2**64 - 2)).succeeded()
+    assert np.load("out/0.npy").tolist() == [-2, -1, 0, 0]
+    for seed in ("-1", str(2**64), "1.5", " 1", ""):
+        vkm_run("model.vkm", "out", "--seed", seed).refused("a seed is a whole number")
 
 
 def test_wrong_use_and_a_failure_to_write(vkm_run, driver):

@@ -56,7 +56,7 @@ def test_attachments_are_listed_and_read(c_runtime):
         for name, data in files.items():
             found = c_runtime.fetch("vkm_attachment", "vkm_artifact_attachment", artifact, name.encode())
             assert ffi.buffer(found.data, found.size)[:] == data
-        with pytest.raises(InputError, match="named 'token'. The artifact has empty, tokenizer.json, voices"):
+        with pytest.raises(InputError, match=r"'token'\. The artifact has empty, tokenizer\.json, voices"):
             c_runtime.fetch("vkm_attachment", "vkm_artifact_attachment", artifact, b"token")
 
 

@@ -1,13 +1,11 @@
 """Loops, branches and measured sizes, in handmade programs."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Condition, Control, Formula
 from pipeline._runtime.measure import profile, time_device
 from pipeline._runtime.schedule import budget_of
@@ -21,11 +19,6 @@ from support.handmade_controls import END, branching, counting_down, prefix, rep
 
 X = np.arange(4, dtype=np.int32)
 TOTAL = slot(0, 4, STATE)
-
-
-@pytest.fixture
-def runtime():
-    return SimpleNamespace(read=Artifact.read, load=load)
 
 
 def number(value):

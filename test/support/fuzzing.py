@@ -10,8 +10,9 @@ from dataclasses import replace
 from pipeline._artifact import Artifact
 from pipeline._artifact.archive import write_archive
 from pipeline._artifact.container import FORMAT_VERSION
-from support.broken import sound
-from support.handmade import accumulator, changing, checked, language_model
+from support.broken import edited, sound
+from support.handmade import accumulator, changing, checked, language_model, program
+from support.handmade_controls import branching, counting_down, prefix, repeating, triangle
 from support.tools import ROOT
 
 STORED = ROOT / "test/artifact"
@@ -28,16 +29,27 @@ def rich():
         *artifact.manifest.entry_points,
         replace(checked(), name="café"),
         replace(changing(), name="changing"),
+        replace(branching(), name="branching"),
+        edited(replace(repeating(), name="repeating"), "inputs.1.shape", (66,)),
         *accumulator().manifest.entry_points,
     )
     return Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, artifact.data)
+
+
+def looping():
+    """Is mostly controls. One loop reads its word from an input, so it goes on even where no kernel runs."""
+    endless = counting_down(most=3)
+    endless = edited(endless, "controls.0.span", endless.inputs[1].span)
+    entries = (triangle(), prefix(), repeating(outer=2), endless)
+    return program(*(replace(entry, name=str(number)) for number, entry in enumerate(entries)))
 
 
 def originals():
     """The bytes of each file, by a name."""
     versions = range(1, FORMAT_VERSION + 1)
     stored = {f"format {version}": (STORED / f"version_{version}.vkm").read_bytes() for version in versions}
-    return stored | {"every record": saved(rich()), "language model": saved(language_model())}
+    made = {"every record": rich(), "controls": looping(), "language model": language_model()}
+    return stored | {name: saved(artifact) for name, artifact in made.items()}
 
 
 def saved(artifact):
