@@ -24,15 +24,18 @@ class Formulas:
                     self._slots[symbol.slot] = self._add("axis", number, axis)
         self._slots |= {x.slot: self._add("measured", x.slot, x.most) for x in symbols if x.is_measured}
 
-    def of_slot(self, slot: int) -> int:
-        return self._slots[slot]
-
     def all(self) -> tuple[Formula, ...]:
         return tuple(self._positions)
 
     def position(self, size: Dim) -> int:
         def leaf(part: Symbol | int) -> int:
-            return self._slots[part.slot] if isinstance(part, Symbol) else self._add("constant", part)
+            if not isinstance(part, Symbol):
+                return self._add("constant", part)
+            return (
+                self._slots[part.slot]
+                if part.slot in self._slots
+                else self._add("measured", part.slot, part.most)
+            )
 
         if size not in self._known:
             self._known[size] = sizes.fold(

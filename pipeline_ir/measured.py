@@ -27,7 +27,7 @@ from pipeline_ir.traversal import body_of, terminator, users
 LARGEST_SIZE = (1 << 31) - 1
 
 
-def build_measure(count: Callable[[], ir.Value], name: str, least: int, most: int, error: str = "") -> Dim:
+def build_measure(count: Callable[[], ir.Value], name: str, least: int, most: int, error: str) -> Dim:
     """A new size. `count` builds its value as a signed scalar, and one past `most` is the `error`."""
     function = ranges.current_function()
     known = ranges.symbols_in(function)
@@ -35,9 +35,8 @@ def build_measure(count: Callable[[], ir.Value], name: str, least: int, most: in
 
     def element(_: object) -> ir.Value:
         value = count()
-        if error:
-            cf.assert_(compare("sle", value, build.scalar(most, value.type)), error)
-            cf.assert_(compare("sge", value, build.scalar(least, value.type)), f"{name} is under {least}")
+        cf.assert_(compare("sle", value, build.scalar(most, value.type)), error)
+        cf.assert_(compare("sge", value, build.scalar(least, value.type)), f"{name} is under {least}")
         return build.convert(value, "i32")
 
     MEASURES.set(build.generate([], "i32", element).owner.operation, symbol.slot)

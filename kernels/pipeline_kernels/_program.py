@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pipeline_ir.attributes.records import Allocation, Launch, Placement
 from pipeline_ir.dtypes import Array
-from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes import Dim, Symbols
 
 
 class Region(NamedTuple):
@@ -15,6 +15,10 @@ class Region(NamedTuple):
     buffer: int
     offset: int
     size: int
+
+    @staticmethod
+    def of(placement: Placement) -> "Region":
+        return Region(placement.buffer, placement.offset, placement.layout.nbytes)
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,17 @@ class ProgramStep:
     live_work: tuple[Dim, Dim]
 
 
+class ProgramControl(NamedTuple):
+    """What the host does before a step. The artifact's `Control` explains each kind."""
+
+    kind: Literal["measure", "repeat", "while", "end"]
+    before: int
+    # The size that is measured, the count, or the most steps.
+    size: Dim = 0
+    word: Region = Region(0, 0, 0)
+    message: str = ""
+
+
 @dataclass(frozen=True)
 class ProgramFunction:
     name: str
@@ -78,6 +93,8 @@ class ProgramFunction:
     # Where kernels find the call's sizes, a word for each slot, and what the call must make zero.
     sizes: Region | None
     conditions: tuple[tuple[Dim, str], ...]
+    symbols: Symbols = ()
+    controls: tuple[ProgramControl, ...] = ()
 
 
 @dataclass(frozen=True)

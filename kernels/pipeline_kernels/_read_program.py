@@ -16,6 +16,7 @@ from pipeline_ir.attributes import (
     INITIAL,
     KERNEL,
     LAUNCH,
+    MEASURES,
     NAME,
     PLACEMENT,
     SHADER,
@@ -33,18 +34,22 @@ from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.control import controls_among
 from pipeline_kernels._analysis.extents import box_of, flattened, reduced_extent
 from pipeline_kernels._analysis.ops import outermost_concats
-from pipeline_kernels._analysis.specializations import selectors_among, with_specializations
+from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._analysis.variants import Variant, rows_of, selectors_of, variants_of
 from pipeline_kernels._codegen.lowering import serialize
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import callee_name
+from pipeline_kernels._order import in_order
+from pipeline_kernels._passes.common.calls import Callees, callees, with_regions
+from pipeline_kernels._passes.common.memory import final_owners, region_aliases
 from pipeline_kernels._program import (
     Lifetime,
     Pending,
     Port,
     Program,
+    ProgramControl,
     ProgramFunction,
     ProgramStep,
     Region,
@@ -63,7 +68,7 @@ def read_program(module: ir.Module, options: KernelOptions) -> Program:
 
 class _Reader:
     def __init__(self, module: ir.Module, options: KernelOptions) -> None:
-        self.module, self.options, self.functions = module, options, functions_by_name(module)
+        self.module, self.options, self.callee_of = module, options, callees(functions_by_name(module))
         self.allocations = ALLOCATIONS.of(module.operation)
         self.symbol_table = ir.SymbolTable(module.operation)
         self.data: dict[int, Array] = {}
@@ -84,20 +89,24 @@ class _Reader:
         symbols, bodies = ranges.symbols_in(entry), (entry, *specializations)
         inputs = self._tensors(arguments_of(entry), signature.argument_attributes(entry), symbols)
         outputs = self._tensors(returned_values(entry), signature.result_attributes(entry), symbols)
-        ops = [op for body in bodies for op in top_level_ops(body)]
+        ops = [op for body in with_regions(bodies, self.callee_of) for op in top_level_ops(body)]
         for op in (op for op in ops if op.name == "arith.constant" and PLACEMENT.is_on(op)):
             self._fill(PLACEMENT.of(op.result), op.attributes["value"])
-        values, steps, checks = _Lifetimes(ops), list[ProgramStep](), []
-        selectors = dict(zip(bodies, selectors_among(entry, specializations), strict=True))
-        for call in (op for op in ops if op.name == "func.call"):
-            function = self.functions[callee_name(call)]
+        values, steps, checks = _Lifetimes(ops, self.callee_of), list[ProgramStep](), []
+        controls = list[ProgramControl]()
+        for event in in_order(bodies, self.callee_of):
+            if isinstance(event, ProgramControl):
+                controls.append(event._replace(before=len(steps)))
+                continue
+            call, own = event
+            function = self.callee_of(call)
             placements, count = placements_of(call), len(call.operands)
             touched = list(zip((*call.operands, *call.results), placements, strict=False))
             for variant, selector in zip(variants_of(function), selectors_of(function), strict=True):
                 numbers = [values.touch(*pair, len(steps)) for pair in touched]
                 step = self._dispatch(function, placements, variant, numbers[:count], numbers[count:])
                 # In a call that another body takes, a formula may be past its limit.
-                (x, *others), own = step.live_grid, selectors[call.parent]
+                x, *others = step.live_grid
                 others = [size * own if isinstance(size, Size) else size for size in others]
                 steps.append(replace(step, live_grid=(x * selector * own, *others)))
             for n, message in enumerate(check_messages(function)):
@@ -113,8 +122,10 @@ class _Reader:
             tuple(steps),
             tuple(checks),
             values.all(),
-            None if sizes is None else _region(PLACEMENT.of(sizes)),
+            None if sizes is None else Region.of(PLACEMENT.of(sizes)),
             tuple(ranges.conditions_of(entry)),
+            symbols,
+            tuple(controls),
         )
 
     def _tensors(
@@ -123,14 +134,14 @@ class _Reader:
         """The inputs or the results among these. The others are state, and the sizes."""
         tensors: list[Port] = []
         for value, port in zip(values, attributes, strict=True):
-            if SIZES.is_on(port):
+            if SIZES.is_on(port) or MEASURES.is_on(port):
                 continue
             placement, state, name = PLACEMENT.of(value), STATE.get(port), NAME.get(port)
             tensor = Port(
                 next(label for label in (state, name, f"arr_{len(tensors)}") if label is not None),
                 ranges.valid_shape(value.type, port, symbols),
                 DTYPE.get(port) or dtype_of(type_of(value)).name,
-                _region(placement),
+                Region.of(placement),
                 CHANGES.get(port),
             )
             if state is None:
@@ -211,16 +222,17 @@ class _Reader:
 class _Lifetimes:
     """The tensors of an entry point other than its weights, and the steps that they live for."""
 
-    def __init__(self, ops: list[ir.Operation]) -> None:
+    def __init__(self, ops: list[ir.Operation], callee_of: Callees) -> None:
         self._numbers: dict[ir.Value, int] = {}
         self._values: list[Lifetime] = []
-        # A concat and its parts are one tensor.
-        self._whole = outermost_concats(ops)
+        # A concat and its parts are one tensor, and so is what lies on both sides of a region's edge.
+        aliases = (pair for control in controls_among(ops) for pair in region_aliases(control, callee_of))
+        self._whole = final_owners([*outermost_concats(ops).items(), *aliases])
 
     def touch(self, value: ir.Value, placement: Placement, step: int) -> int | None:
         if placement.kind == "weights":
             return None
-        value, region = self._whole.get(value, value), _region(placement)
+        value, region = self._whole.get(value, value), Region.of(placement)
         number = self._numbers.setdefault(value, len(self._values))
         if number == len(self._values):
             self._values.append(Lifetime(shape_of(value), dtype_of(type_of(value)).name, region, step, step))
@@ -231,7 +243,8 @@ class _Lifetimes:
         return number
 
     def extend(self, values: list[ir.Value], *steps: int) -> None:
-        for number in (self._numbers[value] for value in values if value in self._numbers):
+        wholes = (self._whole.get(value, value) for value in values)
+        for number in (self._numbers[value] for value in wholes if value in self._numbers):
             known = self._values[number]
             self._values[number] = known._replace(
                 first=min(known.first, *steps), last=max(known.last, *steps)
@@ -239,10 +252,6 @@ class _Lifetimes:
 
     def all(self) -> tuple[Lifetime, ...]:
         return tuple(self._values)
-
-
-def _region(placement: Placement) -> Region:
-    return Region(placement.buffer, placement.offset, placement.layout.nbytes)
 
 
 def _valid_sizes(contraction: Contraction) -> tuple[Dim, ...]:

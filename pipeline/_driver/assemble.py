@@ -71,7 +71,7 @@ def _artifact(program: Program, options: KernelOptions) -> Artifact:
 
 
 def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
-    formulas = Formulas([port.shape for port in function.inputs])
+    formulas = Formulas([port.shape for port in function.inputs], function.symbols)
     changed = sorted((port.changes, port.region) for port in function.outputs if port.changes is not None)
     return manifest.EntryPoint(
         function.name,
@@ -82,6 +82,12 @@ def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
         tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
         sizes=formulas.words(Span(*function.sizes)) if function.sizes else (),
         conditions=formulas.conditions(function.conditions),
+        controls=tuple(
+            manifest.Control(
+                kind, before, 0 if kind == "end" else formulas.position(size), Span(*word), message
+            )
+            for kind, before, size, word, message in function.controls
+        ),
         formulas=formulas.all(),
         changes=tuple(manifest.Change(position, Span(*region)) for position, region in changed),
     )

@@ -114,6 +114,12 @@ MEASURES = Attribute(
     "It gives the measured size in this slot of the tensor of sizes, as a `tensor<i32>`.",
     forms.COUNT,
 )
+REGION = Attribute(
+    "pipeline.region",
+    (FUNCTION,),
+    "From `normalize` on, it is a step of a loop, whose state is what that carries, or a side of a branch.",
+    forms.FLAG,
+)
 MOST_STEPS = Attribute(
     "pipeline.most_steps",
     (MODULE,),
@@ -293,7 +299,7 @@ ALLOCATIONS = Attribute(
 )
 PLACEMENT = TensorAttribute(
     "pipeline.placement",
-    _DEFINITIONS,
+    (*_DEFINITIONS, "tensor.empty", "scf.*"),
     "The allocation and the byte at which it starts, and its layout if that is not row-major.",
     "a placement",
     lambda text, shape, element, _: Placement.parse(text, shape, element),

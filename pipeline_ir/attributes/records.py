@@ -40,6 +40,8 @@ class Role(StrEnum):
     PROLOGUE = "prologue"
     # An op that runs only for the sake of its assertions.
     CHECK = "check"
+    # Gives a size that depends on the data, which the host then writes to the tensor of sizes.
+    MEASURE = "measure"
 
 
 class Branch(NamedTuple):

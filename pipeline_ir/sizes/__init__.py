@@ -35,6 +35,7 @@ from pipeline_ir.sizes.size import (
     substitute,
     symbols_of,
     tabulate,
+    upper_bound,
 )
 
 __all__ = [
@@ -68,4 +69,5 @@ __all__ = [
     "substitute",
     "symbols_of",
     "tabulate",
+    "upper_bound",
 ]

@@ -304,6 +304,22 @@ def substitute(size: Dim, value_of: Callable[[Symbol], Dim]) -> Dim:
     return result
 
 
+def upper_bound(size: Dim, unknown: Symbol) -> Dim:
+    """A formula of the other symbols that is at least `size`, whatever `unknown` is."""
+
+    def ends(leaf: Symbol | int) -> list[Dim]:
+        if leaf == unknown:
+            return [unknown.least, unknown.most]
+        return [leaf.size if isinstance(leaf, Symbol) else leaf]
+
+    def at_corners(op: Callable[[Dim, Dim], Dim], left: list[Dim], right: list[Dim]) -> list[Dim]:
+        corners = [op(x, y) for x in left for y in right]
+        return list(dict.fromkeys([minimum(*corners), maximum(*corners)]))
+
+    bound: Dim = fold(size, ends, {name: partial(at_corners, op) for name, op in OPS.items()})[-1]
+    return bound
+
+
 def evaluate(size: Dim, values: tuple[int, ...]) -> int:
     """In one call. `values` has the size in each slot."""
     return int(substitute(size, lambda symbol: values[symbol.slot]))

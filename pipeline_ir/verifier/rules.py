@@ -226,7 +226,8 @@ def _placements(placements: tuple[Placement, ...], site: Site) -> Iterator[str]:
     if site.place == ARGUMENT:
         if not placements[0].layout.is_row_major or placements[0].layout.bits < 8:
             yield "an argument is row-major and not packed, since the host writes it"
-        if attributes.STATE.is_on(site.holder) != (placements[0].kind == "state"):
+        is_state = attributes.STATE.is_on(site.holder)
+        if is_state != (placements[0].kind == "state") and not attributes.REGION.is_on(site.op):
             yield "state, and no other argument, lies in an allocation of state"
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 from torch_mlir import ir
 
+from backend.harness import compiled
+from pipeline import load
 from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.ranged_entry import close_entry, define_entry, open_entry
 from pipeline._frontends.common.shapes import ANONYMOUS, fix_shapes
@@ -35,8 +37,9 @@ def built(body, bounds=None, **inputs):
     return module
 
 
-def models_of(module, target=None):
-    return [ReferenceModel(module)]
+def models_of(module, target="portable"):
+    """The reference, and the device."""
+    return [ReferenceModel(module), load(compiled(module, target), cache=False)]
 
 
 def check(models, inputs, expected):

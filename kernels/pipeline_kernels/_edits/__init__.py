@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from pipeline_ir.attributes import AFTER, CONFIG, LAYOUT, PLACEMENT, SHADER
+from pipeline_ir.control import graphs
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name, top_level_ops
 from pipeline_kernels._edits.dispatches import (
     call_problems,
@@ -66,14 +66,14 @@ def _untimely_attributes(module: ir.Module, done: tuple[BackendPass, ...]) -> It
         reasons[LAYOUT] = f"after plan-memory, a layout is part of {PLACEMENT.name}"
     ops = [
         *functions_by_name(module).values(),
-        *(op for entry in entry_points(module) for op in top_level_ops(entry)),
+        *(op for entry in graphs(module) for op in top_level_ops(entry)),
     ]
     for attribute, reason in reasons.items():
         yield from (str(attribute.refusal(reason, op)) for op in filter(attribute.is_on, ops))
 
 
 def _unknown_ops(module: ir.Module, allowed: tuple[str, ...]) -> Iterator[str]:
-    for entry in entry_points(module):
+    for entry in graphs(module):
         yield from signature_problems(entry)
     for function in functions_by_name(module).values():
         ops = top_level_ops(function) if len(function.regions[0].blocks) else ()

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from pipeline_ir.attributes import CONFIG, EXTENTS, LAUNCH, REDUCED_EXTENT, SHADER
+from pipeline_ir.control import CONTROL_OPS, graphs
 from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
-from pipeline_ir.signature import argument_attributes, entry_points
+from pipeline_ir.signature import argument_attributes
 from pipeline_ir.traversal import (
     body_of,
     functions_by_name,
@@ -16,7 +17,9 @@ from pipeline_ir.traversal import (
     returned_values,
     top_level_ops,
 )
+from pipeline_ir.values import is_tensor
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
+from pipeline_kernels._analysis.control import Control
 from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._kernels.attention.config import AttentionConfig
 from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
@@ -35,6 +38,8 @@ from pipeline_kernels._passes.generate_spirv import checksum, shader_keys
 from pipeline_kernels._passes.skip_padding import skip_padding
 
 _BEFORE_FUSE = "Make this edit before fuse"
+# Beside loops and branches, and the scalars that count their steps.
+_OUTSIDE_DISPATCHES = ("func.call", "arith.constant", "tensor.concat", "tensor.empty")
 
 
 def call_problems(module: ir.Module) -> Iterator[str]:
@@ -48,7 +53,7 @@ def call_problems(module: ir.Module) -> Iterator[str]:
             reason = "a dispatch computes each of its results, and returns no argument"
             yield _at(dispatch, f"{reason}. {_BEFORE_FUSE}")
     callee_of = callees(functions_by_name(module))
-    for entry in entry_points(module):
+    for entry in graphs(module):
         yield from _ownership_problems(entry)
         yield from _order_problems(entry, callee_of)
 
@@ -58,7 +63,9 @@ def _ownership_problems(entry: ir.Operation) -> Iterator[str]:
     states, claimed = state_arguments(entry).values(), Counter(returned_values(entry))
     claimed.update(part for op in top_level_ops(entry) if op.name == "tensor.concat" for part in op.operands)
     for value, count in claimed.items():
-        if value not in states and (count > 1 or not producer(value, "func.call", "tensor.concat")):
+        if value not in states and (
+            count > 1 or not producer(value, "func.call", "tensor.concat", *CONTROL_OPS)
+        ):
             reason = "a result, or a part of a concat, is written by a dispatch and used so only once"
             yield _at(producer(value) or entry, f"{reason}. {_BEFORE_FUSE}")
 
@@ -67,14 +74,18 @@ def _order_problems(entry: ir.Operation, callee_of: Callees) -> Iterator[str]:
     """Only dispatches compute, and nothing reads a tensor once one has updated it in place."""
     states, overwritten = state_arguments(entry).values(), set[ir.Value]()
     for op in (view.operation for view in body_of(entry).operations):
-        if op.name not in ("func.call", "arith.constant", "tensor.concat", "func.return"):
+        control = Control.of(op)
+        if not control and op.name not in _OUTSIDE_DISPATCHES and any(map(is_tensor, op.results)):
             yield _at(op, f"{op.name} is outside any dispatch. Move it into one, or add it before fuse")
-        elif overwritten.intersection(op.operands):
+        elif overwritten.intersection(control.tensors if control else op.operands):
             yield _at(op, f"it reads a tensor that an earlier dispatch has updated in place. {_BEFORE_FUSE}")
-        elif op.name == "func.call":
-            for position in updated_arguments(callee_of(op)).values():
-                overwritten.add(destination := op.operands[position])
-                if destination not in states and not producer(destination, "func.call"):
+        elif op.name == "func.call" or control:
+            positions = control.carried_operands if control else updated_arguments(callee_of(op)).values()
+            for destination in (op.operands[position] for position in positions):
+                overwritten.add(destination)
+                if destination not in states and not producer(
+                    destination, "func.call", "tensor.empty", *CONTROL_OPS
+                ):
                     yield _at(op, f"only state or a dispatch's result is updated in place. {_BEFORE_FUSE}")
 
 

@@ -12,7 +12,7 @@ from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import functions_by_name, producer
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.specializations import with_specializations
-from pipeline_kernels._passes.common.calls import Callees, callees, calls_in
+from pipeline_kernels._passes.common.calls import Callees, callees, calls_in, with_regions
 from pipeline_kernels._passes.common.memory import lifetimes, memory_owners, state_arguments, take_layouts
 
 
@@ -28,19 +28,20 @@ class _Tenant:
 def placement_problems(module: ir.Module) -> Iterator[str]:
     callee_of, permanent = callees(functions_by_name(module)), dict[Hashable, _Tenant]()
     for entries in with_specializations(module):
-        calls = [call for entry in entries for call in calls_in(entry)]
+        functions = with_regions(entries, callee_of)
+        calls = [call for function in functions for call in calls_in(function)]
         owners = memory_owners(entries, callee_of)
-        layouts = {
-            value: layout for entry in entries for value, layout in take_layouts(entry, callee_of).items()
-        }
-        for value in dict.fromkeys(value for call in calls for value in (*call.operands, *call.results)):
+        layouts = {value: layout for x in functions for value, layout in take_layouts(x, callee_of).items()}
+        for value in dict.fromkeys(
+            [*(x for call in calls for x in (*call.operands, *call.results)), *owners]
+        ):
             own, home = PLACEMENT.of(value), PLACEMENT.of(owners.get(value, value))
             if (own.address, own.layout) != (home.address, layouts[value]):
                 right = Placement(home.kind, home.buffer, home.offset, layouts[value])
                 yield f'{describe_location(value.location)}: it shares its memory, and must lie at "{right}"'
         states = {value: name for entry in entries for name, value in state_arguments(entry).items()}
         arena = list(_check_words(calls, callee_of))
-        for value, (first, last) in lifetimes(entries, owners).items():
+        for value, (first, last) in lifetimes(entries, owners, callee_of).items():
             placement, constant = PLACEMENT.of(value), producer(value, "arith.constant")
             if constant or value in states:
                 content = constant.attributes["value"] if constant else states[value]

@@ -10,9 +10,9 @@ from functools import cache, partial
 
 from torch_mlir import ir
 
+from pipeline_ir.control import graphs
 from pipeline_ir.layout import Layout, stored_bits
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import producer, symbol_name, top_level_ops
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import outermost_concats
@@ -39,7 +39,7 @@ def assign_layouts(module: ir.Module, options: KernelOptions) -> None:
     with unchanging():
         callee_of = callees(dict(zip(map(symbol_name, functions), representatives(functions), strict=True)))
         preferences_of = cache(partial(Preferences.of, target=options.target))
-        for entry in entry_points(module):
+        for entry in graphs(module):
             preferences = [(call, preferences_of(callee_of(call))) for call in calls_in(entry)]
             orders = _axis_orders(entry, preferences, always_row_major(entry, callee_of))
             set_layouts(_tiled_weights(preferences) | orders)

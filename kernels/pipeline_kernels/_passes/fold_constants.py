@@ -6,10 +6,10 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.constants import make_constant
+from pipeline_ir.control import graphs
 from pipeline_ir.dtypes import Array, is_float
 from pipeline_ir.evaluator import Evaluator, without_broadcast
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.ops import Generic
@@ -26,7 +26,7 @@ from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize, 
 def fold_constants(module: ir.Module, options: KernelOptions) -> None:
     """Compute constants with numpy, unless that would unpack a weight or write out a broadcast."""
     generalize(module)
-    for entry in entry_points(module):
+    for entry in graphs(module):
         _fold(entry)
     share_equal_ops(module)
 
@@ -53,7 +53,7 @@ def _evaluate(function: ir.Operation) -> list[tuple[ir.Operation, list[Array | N
             # Codes are widened on the way to their sums, and only the sums are kept.
             wide = Evaluator(constants.known)
             constants.known |= {x: array for x in results if (array := wide.get(x)) is not None}
-        if all(result in derived or not size_of(result) for result in results):
+        if results and all(result in derived or not size_of(result) for result in results):
             folded.append((op, [constants.get(result) for result in results]))
     return folded
 

@@ -1,5 +1,7 @@
 """Checks that a call's data must pass: the model's own assertions, and that no integer divisor is zero."""
 
+from itertools import groupby
+
 from torch_mlir import ir
 from torch_mlir.dialects import arith, cf
 
@@ -10,6 +12,7 @@ from pipeline_ir.constants import read_constant
 from pipeline_ir.editing import before
 from pipeline_ir.predicates import compare
 from pipeline_ir.traversal import top_level_ops
+from pipeline_kernels._analysis.control import stretches
 from pipeline_kernels._analysis.index import variables
 from pipeline_kernels._analysis.masks import as_size
 from pipeline_kernels._analysis.ops import Generic
@@ -65,16 +68,17 @@ def _may_be_zero(divisor: Term) -> bool:
 
 
 def _merge_assertions(function: ir.Operation) -> None:
-    """One dispatch runs them all. Those that repeat a condition, or are known to hold, are dropped."""
-    holders = [op for op in top_level_ops(function) if ROLE.get(op) == Role.CHECK]
-    if not holders:
+    """One dispatch runs those of a stretch. Any that repeats a condition, or is known to hold, is dropped."""
+    ops = top_level_ops(function)
+    if not (checks := [op for op in ops if ROLE.get(op) == Role.CHECK]):
         return
-    by_condition: dict[ir.Value, ir.Operation] = {}
-    for assertion in (op for holder in holders for op in top_level_ops(holder)):
-        by_condition.setdefault(assertion.operands[0], assertion)
-    if assertions := [op for condition, op in by_condition.items() if not read_constant(condition)]:
-        with before(holders[-1]):
-            hold_assertions(assertions)
-    for holder in holders:
-        holder.erase()
+    for holders in [list(group) for _, group in groupby(checks, stretches(ops).get)]:
+        by_condition: dict[ir.Value, ir.Operation] = {}
+        for assertion in (op for holder in holders for op in top_level_ops(holder)):
+            by_condition.setdefault(assertion.operands[0], assertion)
+        if assertions := [op for condition, op in by_condition.items() if not read_constant(condition)]:
+            with before(holders[-1]):
+                hold_assertions(assertions)
+        for holder in holders:
+            holder.erase()
     erase_dead_ops(function)

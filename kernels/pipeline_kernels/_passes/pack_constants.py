@@ -13,9 +13,9 @@ from pipeline_ir import build, tensors
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.attributes.records import Role
 from pipeline_ir.constants import make_constant, read_attribute, read_constant
+from pipeline_ir.control import graphs
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.editing import replacing
-from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import top_level_ops, users
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
@@ -35,7 +35,7 @@ def pack_constants(module: ir.Module, options: KernelOptions) -> None:
     """Store small codes in fewer bits, share tied tables, and split constants that no binding can cover."""
     # This folds, and so would undo the sharing of tables if it came after.
     generalize(module)
-    for entry in entry_points(module):
+    for entry in graphs(module):
         _pack_small_codes(entry)
         _share_tied_tables(entry)
         _split_large_constants(entry, options.target.max_buffer_bytes)

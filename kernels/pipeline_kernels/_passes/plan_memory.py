@@ -18,7 +18,7 @@ from pipeline_ir.traversal import arguments_of, functions_by_name, top_level_ops
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import Callees, callees, calls_in
+from pipeline_kernels._passes.common.calls import Callees, callees, with_regions
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.memory import lifetimes, memory_owners, state_arguments, take_layouts
 
@@ -34,9 +34,8 @@ def plan_memory(module: ir.Module, options: KernelOptions) -> None:
     """Place weights and state for good, and pack the other tensors into an arena by their lifetimes."""
     callee_of, planner = callees(functions_by_name(module)), MemoryPlanner(options.target.max_buffer_bytes)
     for entries in with_specializations(module):
-        layouts = {
-            value: layout for entry in entries for value, layout in take_layouts(entry, callee_of).items()
-        }
+        functions = with_regions(entries, callee_of)
+        layouts = {value: layout for x in functions for value, layout in take_layouts(x, callee_of).items()}
         planner.plan(entries, callee_of, layouts)
     ALLOCATIONS.set(module.operation, tuple(planner.allocations))
 
@@ -65,8 +64,9 @@ class MemoryPlanner:
 
         `entries` are one of them and its specializations, which have its inputs and results too.
         """
-        ops = [op for entry in entries for op in top_level_ops(entry)]
-        calls = [call for entry in entries for call in calls_in(entry)]
+        functions = with_regions(entries, callee_of)
+        ops = [op for function in functions for op in top_level_ops(function)]
+        calls = [op for op in ops if op.name == "func.call"]
         for value, layout in layouts.items():
             if layout.nbytes > self._limit:
                 raise CompileError(
@@ -80,15 +80,15 @@ class MemoryPlanner:
                 homes[value] = self._keep("weights", (op.attributes["value"], layouts[value]), layouts[value])
 
         owners = memory_owners(entries, callee_of)
+        spans = lifetimes(entries, owners, callee_of)
         blocks: dict[Hashable, _Block] = {
-            value: _Block(layouts[value].nbytes, *span)
-            for value, span in lifetimes(entries, owners).items()
-            if value not in homes
+            value: _Block(layouts[value].nbytes, *span) for value, span in spans.items() if value not in homes
         }
         checks = {
             call: Layout.dense([n], 32) for call in calls if (n := len(check_messages(callee_of(call))))
         }
-        blocks.update({call: _Block(layout.nbytes, 0, len(calls)) for call, layout in checks.items()})
+        end = max((last for _, last in spans.values()), default=0)
+        blocks.update({call: _Block(layout.nbytes, 0, end) for call, layout in checks.items()})
         self._pack(list(blocks.values()))
 
         def placement(value: ir.Value) -> Placement:
@@ -103,7 +103,7 @@ class MemoryPlanner:
         for op in ops:
             if any(owners.get(value, value) in placed for value in op.results):
                 PLACEMENT.set(op, [placement(value) for value in op.results])
-        for entry in entries:
+        for entry in functions:
             ports = zip(signature.argument_attributes(entry), arguments_of(entry), strict=True)
             signature.set_argument_attributes(
                 entry, [port | PLACEMENT.entry(placement(argument)) for port, argument in ports]

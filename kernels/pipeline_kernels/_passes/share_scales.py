@@ -11,13 +11,13 @@ from torch_mlir import ir
 from pipeline_ir import build
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.constants import make_constant
+from pipeline_ir.control import graphs
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, move_to_front, replace_op
-from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import callee_name, calls_in
+from pipeline_kernels._passes.common.calls import add_operands, callee_name, calls_in
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.identical import identity
 
@@ -34,7 +34,7 @@ _MORE_BINDINGS = len(_READERS) + 1
 def share_scales(module: ir.Module, options: KernelOptions) -> None:
     """Move scales and zero points out of the code and into tables, where layers can then share a shader."""
     functions, by_type = functions_by_name(module), defaultdict(list)
-    for call in (call for entry in entry_points(module) for call in calls_in(entry)):
+    for call in (call for entry in graphs(module) for call in calls_in(entry)):
         # Tensors that share a binding have their offsets in the code, so no two such layers are identical.
         if len(call.operands) + len(call.results) + _MORE_BINDINGS <= options.target.max_bindings:
             function = functions[callee_name(call)]
@@ -127,5 +127,4 @@ def _read_from_tables(
                 replace_op(scale, value)
     types = [operand.type for operand in operands], [result.type for result in call.results]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
-    with before(call):
-        replace_op(call, *build.call(function, operands))
+    add_operands(call, operands[len(call.operands) :])

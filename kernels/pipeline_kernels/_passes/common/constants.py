@@ -3,6 +3,7 @@
 from torch_mlir import ir
 
 from pipeline_ir.attributes import ROLE
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.dtypes import Array, bit_width, dtype_of
 from pipeline_ir.evaluator import Evaluator, without_broadcast
 from pipeline_ir.structured import is_linalg, read_values
@@ -49,7 +50,7 @@ def constant_derived(function: ir.Operation) -> set[ir.Value]:
         # The first operand settles it for most ops, and finding all that one reads is slow.
         if len(op.operands) and op.operands[0] not in derived and _reads_first_operand(op):
             continue
-        if derived.issuperset(read_values(op)):
+        if op.name not in CONTROL_OPS and derived.issuperset(read_values(op)):
             derived.update(op.results)
     return derived
 

@@ -6,7 +6,7 @@ from functools import wraps
 
 from torch_mlir import ir
 
-from pipeline_ir.signature import entry_points
+from pipeline_ir.control import graphs
 from pipeline_kernels._options import KernelOptions
 
 
@@ -43,12 +43,12 @@ def module_pass(
 def entry_pass(
     *, needs: str, leaves: str, is_optional: bool = False
 ) -> Callable[[Callable[[ir.Operation, KernelOptions], None]], BackendPass]:
-    """Makes a pass of a function that changes one entry point in place. It runs on each in turn."""
+    """Makes a pass of a function that changes one entry point in place. It runs on each, and on regions."""
 
     def declare(run: Callable[[ir.Operation, KernelOptions], None]) -> BackendPass:
         @wraps(run)
         def run_on_all(module: ir.Module, options: KernelOptions) -> None:
-            for entry in entry_points(module):
+            for entry in graphs(module):
                 run(entry, options)
 
         return module_pass(needs=needs, leaves=leaves, is_optional=is_optional)(run_on_all)

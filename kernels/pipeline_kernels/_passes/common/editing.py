@@ -8,17 +8,25 @@ from torch_mlir.passmanager import PassManager
 from pipeline_ir import build
 from pipeline_ir.attributes import ROLE
 from pipeline_ir.attributes.records import Role
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.remembering import forget_ops
-from pipeline_ir.traversal import is_used, top_level_ops
+from pipeline_ir.traversal import is_used, nested_ops, top_level_ops
 from pipeline_ir.values import type_of
 
 
 def erase_dead_ops(function: ir.Operation) -> None:
     """Unlike upstream's, this also drops an unused gather, whose bounds check counts there as an effect."""
     for op in reversed(top_level_ops(function)):
-        if len(op.results) and not any(map(is_used, op.results)) and ROLE.get(op) != Role.CHECK:
+        if not any(map(is_used, op.results)) and not has_effect(op):
             op.erase()
     forget_ops()
+
+
+def has_effect(op: ir.Operation) -> bool:
+    """Whether an op has to run even if nothing reads its results."""
+    if op.name in CONTROL_OPS:
+        return not len(op.results) or any(inner.name == "func.call" for inner in nested_ops(op))
+    return not len(op.results) or ROLE.get(op) in (Role.CHECK, Role.MEASURE)
 
 
 def copy(value: ir.Value) -> ir.Value:

@@ -2,6 +2,7 @@
 
 A tensor op is a `linalg.generic`, a view (a reshape or a static slice), a pad, a concat, or an update
 (`tensor.insert_slice` or `tensor.scatter`). Shapes are static, and bodies hold only ops that a kernel has.
+`_analysis/control.py` has the form of loops and branches.
 """
 
 from collections.abc import Iterable
@@ -10,13 +11,17 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir import build
+from pipeline_ir.attributes import REGION
+from pipeline_ir.control import blocks_of, function_of
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location
 from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import arguments_of, integers, is_used, nested_ops, returned_values
 from pipeline_ir.values import element_name, is_tensor, shape_of
+from pipeline_kernels._analysis.control import Control
 from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
 from pipeline_kernels._codegen.elements import BODY_OPS
+from pipeline_kernels._passes.common.calls import callee_name
 
 _TENSOR_OPS = (*VIEWS, *UPDATES, "linalg.generic", "tensor.concat", "tensor.empty", "tensor.pad")
 
@@ -38,6 +43,8 @@ def op_problems(ops: Iterable[ir.Operation]) -> list[str]:
     """Why some of a function's top-level ops are not in normal form."""
     reasons = []
     for top in ops:
+        if is_outlined(top):
+            continue
         for op in nested_ops(top):
             if op.name == "affine.apply" and not _is_linear(op.attributes["map"].value.results[0]):
                 reasons.append((op, "affine.apply multiplies or divides by a symbol"))
@@ -57,6 +64,18 @@ def op_problems(ops: Iterable[ir.Operation]) -> list[str]:
         if top.name == "tensor.pad" and len(top.operands) > 1:
             reasons.append((top, "tensor.pad has amounts that are not constant"))
     return [f"{describe_location(op.location)}: {reason}" for op, reason in reasons]
+
+
+def is_outlined(op: ir.Operation) -> bool:
+    """Whether it is a loop or a branch in normal form."""
+    if (control := Control.of(op)) is None or not control.calls:
+        return False
+    table = ir.SymbolTable(function_of(op).parent)
+    steps = [len(block.operations) for block in blocks_of(op)[op.name == "scf.while" :]]
+    is_call = steps == [2] * len(control.calls) and all(
+        REGION.is_on(table[callee_name(x)]) for x in control.calls
+    )
+    return is_call and (control.word is not None or control.count is not None)
 
 
 def _may_stand_alone(op: ir.Operation) -> bool:

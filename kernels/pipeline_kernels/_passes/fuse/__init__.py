@@ -4,8 +4,8 @@ import itertools
 
 from torch_mlir import ir
 
+from pipeline_ir.control import graphs
 from pipeline_ir.remembering import unchanging
-from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import module_pass
@@ -20,13 +20,13 @@ from pipeline_kernels._passes.fuse.updates import note_valid_updates, separate_s
 
 @module_pass(
     needs="Normal form, with constants packed",
-    leaves="Entry points hold only constants, concats and calls. Each callee is one dispatch",
+    leaves="Entry points hold only constants, concats, loops, branches and calls of dispatches",
 )
 def fuse(module: ir.Module, options: KernelOptions) -> None:
     """Group ops into dispatches, and outline each group as a function."""
     taken = functions_by_name(module)
     names = (name for number in itertools.count() if (name := f"dispatch_{number}") not in taken)
-    for entry in entry_points(module):
+    for entry in graphs(module):
         note_valid_updates(entry)
         graph = Graph(entry, split_long_concats(entry) + separate_storage(entry))
         with unchanging():

@@ -5,6 +5,7 @@ import math
 from torch_mlir import ir
 
 from pipeline_ir import tensors
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.editing import replacing
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import producer, returned_values, top_level_ops
@@ -17,6 +18,8 @@ from pipeline_kernels._passes.fuse.groups import Graph
 
 # A kernel has a branch for each part, and a driver's time to compile it grows faster than their number.
 _MOST_PARTS = 32
+# What these read and write lies by itself, row-major.
+_PINNING = (*UPDATES, *CONTROL_OPS)
 
 
 def split_long_concats(function: ir.Operation) -> list[ir.Value]:
@@ -42,14 +45,14 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
 
     def is_movable(value: ir.Value) -> bool:
         op = producer(value)
-        is_pinned = op is None or op.name in UPDATES or value in taken or value in constants
-        return not is_pinned and not any(reader.name in UPDATES for reader in graph.readers(value))
+        is_pinned = op is None or op.name in _PINNING or value in taken or value in constants
+        return not is_pinned and not any(reader.name in _PINNING for reader in graph.readers(value))
 
     concats = (op for op in graph.ops if op.name == "tensor.concat" and op not in graph.group_of)
     for op in (op for op in concats if op.result not in constants):
         parts = [value for value, _ in concat_parts(op)[1]]
         if len(parts) < len(op.operands) or any(
-            reader.name in UPDATES for reader in graph.readers(op.result)
+            reader.name in _PINNING for reader in graph.readers(op.result)
         ):
             continue
         in_place = [
@@ -68,8 +71,7 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
         placed.append(op)
     if placed:
         forget_ops()
-        graph.ops = top_level_ops(graph.function)
-        graph.position = {op: n for n, op in enumerate(graph.ops)}
+        graph.read_ops()
     return placed
 
 

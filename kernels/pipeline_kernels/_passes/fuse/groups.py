@@ -18,6 +18,7 @@ from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.control import stretches
 from pipeline_kernels._analysis.epilogue import Epilogue
 from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.masks import is_masked
@@ -75,10 +76,15 @@ class Graph:
 
     def __init__(self, function: ir.Operation, stored: list[ir.Value]) -> None:
         self.function = function
-        self.ops = top_level_ops(function)
-        self.position = {op: n for n, op in enumerate(self.ops)}
         self.stored = set(stored)
         self.group_of: dict[ir.Operation, Group] = {}
+        self.read_ops()
+
+    def read_ops(self) -> None:
+        self.ops = top_level_ops(self.function)
+        self.position = {op: n for n, op in enumerate(self.ops)}
+        # No group has members in two of these.
+        self.stretch = stretches(self.ops)
 
     def readers(self, value: ir.Value) -> list[ir.Operation]:
         """The top-level ops that use a value, in their bodies or otherwise. The return is one."""
@@ -229,6 +235,8 @@ def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
     )
     while queue and (rank := heapq.heappop(queue)) < len(graph.ops) and len(members) < _MAX_MEMBERS:
         op = graph.ops[rank]
+        if graph.stretch[op] != graph.stretch[anchor]:
+            return
         if op in members or not (reach.leads_to(op) or op in reach.siblings):
             continue
         budget -= cost(op)

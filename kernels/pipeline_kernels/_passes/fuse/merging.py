@@ -26,6 +26,7 @@ def merge_groups(graph: Graph, groups: list[Group], target: Target) -> list[Grou
         if (
             host
             and count < _MAX_GROUPS
+            and graph.stretch[host.last] == graph.stretch[group.last]
             and _fits(graph, host, group, target)
             and _join(graph, host, group, merged)
         ):

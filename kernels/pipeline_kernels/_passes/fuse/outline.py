@@ -6,9 +6,9 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.attributes import KEPT, NO_CSE, ROLE
-from pipeline_ir.attributes.records import Role
+from pipeline_ir.attributes import KEPT, MEASURES, NO_CSE
 from pipeline_ir.build import call, define_function
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.editing import clone_ops, move_to_front
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.structured import read_values
@@ -16,6 +16,7 @@ from pipeline_ir.traversal import is_used, producer
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.prologue import mark_prologue
+from pipeline_kernels._passes.common.editing import has_effect
 from pipeline_kernels._passes.fuse.columns import cut_columns
 from pipeline_kernels._passes.fuse.groups import Graph, Group
 
@@ -28,9 +29,7 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
     move_to_front([op for op in graph.ops if op.name == "arith.constant"])
     for group in groups:
         members = sorted(group.members, key=graph.rank)
-        outputs: list[ir.Value] = [
-            x for op in members for x in op.results if x in needed or ROLE.get(op) == Role.CHECK
-        ]
+        outputs: list[ir.Value] = [x for op in members for x in op.results if x in needed or has_effect(op)]
         ops = _in_order_of_need(graph.ops_of(group), members)
         with group.members[0].location:
             with ir.InsertionPoint(graph.function.block):
@@ -41,11 +40,14 @@ def outline(graph: Graph, groups: list[Group], names: Iterator[str]) -> None:
             if group.is_cut:
                 cut_columns(function)
             with ir.InsertionPoint(group.last):
-                replacements += zip(outputs, call(function, inputs[group]), strict=True)
+                results = call(function, inputs[group])
+            if (slot := MEASURES.get(group.last)) is not None:
+                MEASURES.set(results[0].owner, slot)
+        replacements += zip(outputs, results, strict=True)
     for old, new in replacements:
         old.replace_all_uses_with(new)
     for op in reversed(graph.ops):
-        if not any(map(is_used, op.results)):
+        if not any(map(is_used, op.results)) and op.name not in CONTROL_OPS:
             op.erase()
     forget_ops()
 
@@ -83,6 +85,7 @@ def _copy_ops(
         for n, blank in blanks.items():
             clone.operands[n] = blank
         NO_CSE.remove(clone)
+        MEASURES.remove(clone)
         if kept := KEPT.get(op):
             KEPT.set(clone, kept.partition("#")[0])
     return [values[output] for output in outputs]

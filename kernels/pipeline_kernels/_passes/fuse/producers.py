@@ -10,6 +10,7 @@ from torch_mlir import ir
 
 from pipeline_ir.attributes import KEPT, ROLE
 from pipeline_ir.attributes.records import Role
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.remembering import remembered_of_ops
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import captured_values, nested_ops, producer
@@ -52,7 +53,7 @@ def fuse_producers(graph: Graph, placed: list[ir.Operation]) -> list[Group]:
     constants, skipped = constant_derived(graph.function), set(placed)
     for op in reversed(graph.ops):
         wanted = demands.pop(op, {})
-        if is_stored_constant(op) or op in skipped:
+        if is_stored_constant(op) or op in skipped or op.name in CONTROL_OPS:
             continue
         if op not in graph.group_of and _should_inline(graph, op, wanted, constants):
             for group in wanted:
@@ -110,7 +111,11 @@ def _should_inline(
     graph: Graph, op: ir.Operation, wanted: dict[Group, _Demand], constants: set[ir.Value]
 ) -> bool:
     result = op.results[0]
-    if graph.stored.intersection(op.results) or ROLE.get(op) in (Role.CHECK, Role.PADDED_CHANNELS):
+    if graph.stored.intersection(op.results) or ROLE.get(op) in (
+        Role.CHECK,
+        Role.MEASURE,
+        Role.PADDED_CHANNELS,
+    ):
         return False
     if not is_tensor(result) or (not read_values(op) and is_free(op)) or ROLE.get(op):
         return True

@@ -7,7 +7,8 @@ from pipeline_ir.attributes import MAY_SKIP, STATE, VALID_UPDATES
 from pipeline_ir.ranges import SKIPPED
 from pipeline_ir.signature import result_attributes
 from pipeline_ir.traversal import body_of, producer, terminator, top_level_ops
-from pipeline_ir.values import is_tensor, shape_of
+from pipeline_ir.values import is_tensor, shape_of, type_of
+from pipeline_kernels._analysis.control import Control
 from pipeline_kernels._analysis.extents import is_whole
 from pipeline_kernels._analysis.index import Index, variables
 from pipeline_kernels._analysis.masks import box_within, unmasked
@@ -74,31 +75,43 @@ def separate_storage(function: ir.Operation) -> list[ir.Value]:
     for update in last:
         update.move_before(end)
 
-    for update in (op for op in top_level_ops(function) if op.name in UPDATES and op not in last):
-        destination = update.operands[1]
-        is_scratch = (op := producer(destination)) is not None and op.name not in (
-            "arith.constant",
-            "tensor.empty",
-        )
-        if _use_count(destination) > 1 or not (is_scratch or destination in owned):
-            with ir.InsertionPoint(update), update.location:
-                update.operands[1] = copy(destination)
-        stored += [update.operands[1], update.result]
+    for op in (op for op in top_level_ops(function) if op not in last):
+        stored += _own_destinations(op, owned)
 
     results: list[ir.Value] = []
     with ir.InsertionPoint(last[0] if last else end), end.location:
         for n in (n for n, name in enumerate(names) if not name):
             value = end.operands[n]
-            op = producer(value)
-            if (
-                op is None
-                or op.name in ("arith.constant", "tensor.empty")
-                or value in results
-                or not producer(_root(value))
-            ):
+            if not _is_computed(value) or value in results or not producer(_root(value)):
                 end.operands[n] = copy(value)
             results.append(end.operands[n])
     return [value for value in (*stored, *end.operands) if producer(value)]
+
+
+def _own_destinations(op: ir.Operation, owned: list[ir.Value]) -> list[ir.Value]:
+    """Gives an update or a loop memory that it may overwrite. Returns what must be stored for it."""
+    control = Control.of(op)
+    if not control and op.name not in UPDATES:
+        return []
+    with ir.InsertionPoint(op), op.location:
+        for n in control.carried_operands if control else [1]:
+            destination = op.operands[n]
+            if control and producer(destination, "tensor.empty"):
+                op.operands[n] = build.empty_like(destination, type_of(destination))
+            elif _use_count(destination) > 1 or not (_is_computed(destination) or destination in owned):
+                op.operands[n] = copy(destination)
+        if not control:
+            return [op.operands[1], op.result]
+        # What has folded since `normalize` is no longer in the arena.
+        for call in control.calls:
+            for n, value in enumerate(call.operands):
+                if producer(value) and not _is_computed(value):
+                    call.operands[n] = copy(value)
+    return [value for value in control.tensors if _is_computed(value)]
+
+
+def _is_computed(value: ir.Value) -> bool:
+    return (op := producer(value)) is not None and op.name not in ("arith.constant", "tensor.empty")
 
 
 def _stored_scalar(value: ir.Value, stored: list[ir.Value]) -> ir.Value:
@@ -112,8 +125,9 @@ def _use_count(value: ir.Value) -> int:
 
 def _root(value: ir.Value) -> ir.Value:
     """The value whose memory a chain of updates writes, as far as no one else reads the steps between."""
-    while update := producer(value, *UPDATES):
-        value = update.operands[1]
+    while update := producer(value, *UPDATES, "scf.for", "scf.while"):
+        loop = Control.of(update)
+        value = loop.initial[value.result_number] if loop else update.operands[1]
         if _use_count(value) > 1:
             break
     return value

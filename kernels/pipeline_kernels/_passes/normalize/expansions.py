@@ -1,4 +1,4 @@
-"""Reduces a function to the few ops that the rest of the back end knows, or says which cannot compile."""
+"""The ops that normal form lacks, as generics, views and updates."""
 
 import math
 from collections.abc import Callable
@@ -6,53 +6,19 @@ from collections.abc import Callable
 from torch_mlir import ir
 
 from pipeline_ir import build, tensors
-from pipeline_ir.attributes import KEPT
-from pipeline_ir.editing import clone_ops, relocate, replacing
-from pipeline_ir.signature import entry_points
+from pipeline_ir.editing import clone_ops
 from pipeline_ir.traversal import (
     arguments_of,
-    functions_by_name,
     integers,
     returned_values,
     top_level_ops,
 )
 from pipeline_ir.values import is_tensor, shape_of, type_of
-from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import calls_in
-from pipeline_kernels._passes.common.definition import module_pass
-from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize, hold_assertions
-from pipeline_kernels._passes.common.normal_form import op_problems, refuse, signature_problems
+from pipeline_kernels._passes.common.editing import hold_assertions
 from pipeline_kernels._passes.common.softmax import softmax
 
 
-@module_pass(
-    needs="linalg and tensor ops on static shapes, with no `quant` op",
-    leaves="Normal form: generics, views, pads, concats and updates, and no calls",
-)
-def normalize(module: ir.Module, options: KernelOptions) -> None:
-    """Inline calls, and rewrite every op as one of the few that later passes know. Refuse what is left."""
-    functions = functions_by_name(module)
-    for function in functions.values():
-        for op in top_level_ops(function) if len(function.regions[0].blocks) else ():
-            if (expand := _expansion(op)) is not None:
-                with replacing(op) as replace:
-                    replace(*expand(op))
-    generalize(module)
-    entries = entry_points(module)
-    for function in entries:
-        _inline_calls(function, functions)
-        erase_dead_ops(function)
-    for function in functions.values():
-        if function not in entries:
-            function.erase()
-    refuse(
-        problem
-        for function in entries
-        for problem in (*signature_problems(function), *op_problems(top_level_ops(function)))
-    )
-
-
-def _expansion(op: ir.Operation) -> Callable[[ir.Operation], list[ir.Value]] | None:
+def expansion(op: ir.Operation) -> Callable[[ir.Operation], list[ir.Value]] | None:
     if op.name.startswith(("arith.", "math.")) and len(op.operands) and is_tensor(op.results[0]):
         expand: Callable[[ir.Operation], list[ir.Value]] = _elementwise
     elif op.name in _EXPANSIONS and not (op.name == "tensor.extract_slice" and len(op.operands) == 1):
@@ -192,19 +158,3 @@ _EXPANSIONS: dict[str, Callable[[ir.Operation], list[ir.Value]]] = {
     "tensor.reshape": _reshape,
     "tensor.splat": lambda op: [build.fill(shape_of(op.result), op.operands[0])],
 }
-
-
-def _inline_calls(function: ir.Operation, functions: dict[str, ir.Operation]) -> None:
-    """The ops of each kept call are marked as one group, which nothing else may join."""
-    for number, call in enumerate(calls_in(function)):
-        callee = functions[call.attributes["callee"].value]
-        if not callee.regions[0].blocks:
-            continue
-        with replacing(call) as replace:
-            values = dict(zip(arguments_of(callee), call.operands, strict=True))
-            for op in clone_ops(top_level_ops(callee), values):
-                # Calls at many places may share a callee.
-                relocate(op, call.location)
-                if KEPT.is_on(callee) and op.name == "linalg.generic":
-                    KEPT.set(op, f"{KEPT.get(callee)}#{number}")
-            replace(*(values[value] for value in returned_values(callee)))

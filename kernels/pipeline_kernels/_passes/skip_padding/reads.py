@@ -1,41 +1,32 @@
-"""Works back from an entry point's valid results to the elements that each op has to compute.
-
-Only a mask narrows what an op asks of its operands. So skipping the rest changes no result, whatever the
-front end meant.
-"""
+"""What an op reads of its operands, to compute some elements of its results."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from pipeline_ir import build, ranges, signature, sizes
-from pipeline_ir.attributes import EXTENTS, REDUCED_EXTENT, SIZES, VALID_UPDATES
+from pipeline_ir import sizes
+from pipeline_ir.attributes import REDUCED_EXTENT, VALID_UPDATES
 from pipeline_ir.attributes.records import Box
-from pipeline_ir.editing import before, replace_op
-from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import Extent, Symbols
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import (
     arguments_of,
     captured_values,
-    functions_by_name,
     integers,
     is_used,
     nested_ops,
     producer,
-    returned_values,
-    top_level_ops,
 )
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.checks import check_message
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.extents import Space, flattened, is_whole, union, whole_box
-from pipeline_kernels._analysis.index import Index, Point, unflatten, variables
+from pipeline_kernels._analysis.extents import Space, flattened, union, whole_box
+from pipeline_kernels._analysis.index import Index, Point, variables
 from pipeline_kernels._analysis.masks import (
     Limit,
     as_index,
@@ -56,102 +47,12 @@ from pipeline_kernels._analysis.ops import (
     reshape_point,
     view_source,
 )
-from pipeline_kernels._analysis.specializations import ranged_bodies
 from pipeline_kernels._analysis.terms import Term
-from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import Callees, callees
-from pipeline_kernels._passes.common.definition import module_pass
-from pipeline_kernels._passes.common.identical import copy_attributes, identity
 
-_Demand = dict[ir.Value, Box]
 _Reads = Iterator[tuple[ir.Value, Box]]
 
 
-@module_pass(
-    needs="Dispatches",
-    leaves="Where sizes have ranges, each op of a dispatch has its extents, and the dispatch takes the sizes",
-)
-def skip_padding(module: ir.Module, options: KernelOptions) -> None:
-    """Find the elements that a call really needs, so that kernels skip the padding of ranged tensors."""
-    callee_of = callees(functions_by_name(module))
-    with unchanging():
-        for entry, symbols in ranged_bodies(module):
-            _note_demand(entry, callee_of, symbols)
-
-
-def _note_demand(entry: ir.Operation, callee_of: Callees, symbols: Symbols) -> None:
-    """Marks the ops of each dispatch, and hands the sizes to those that need them."""
-    demand: _Demand = {}
-    for value, attributes in zip(returned_values(entry), signature.result_attributes(entry), strict=True):
-        space, count = Space(), math.prod(ranges.valid_shape(value.type, attributes, symbols))
-        point = unflatten(space.index(Extent.of([(size_of(value), count)])), shape_of(value))
-        _add(demand, [(value, space.box_of(point, shape_of(value)))])
-    tensor = ranges.sizes_argument(entry)
-    assert tensor is not None
-    marked: dict[object, tuple[ir.Operation, list[Box]]] = {}
-    for op in reversed(top_level_ops(entry)):
-        boxes = [demand.get(result) or whole_box(shape_of(result)) for result in op.results]
-        if op.name != "func.call":
-            _add(demand, _reads(op, boxes, symbols))
-            continue
-        function = callee_of(op)
-        # Layers repeat, and so does what is asked of them.
-        key = (identity(function), tuple(boxes), tuple(operand == tensor for operand in op.operands))
-        if key in marked:
-            _mark_like(marked[key][0], function, symbols)
-        else:
-            marked[key] = function, _through_dispatch(op, function, boxes, tensor, symbols)
-        _add(demand, zip(op.operands, marked[key][1], strict=False))
-        if len(op.operands) < len(arguments_of(function)):
-            with before(op):
-                replace_op(op, *build.call(function, [*op.operands, tensor]))
-
-
-def _through_dispatch(
-    call: ir.Operation, function: ir.Operation, results: list[Box], tensor: ir.Value, symbols: Symbols
-) -> list[Box]:
-    if tensor in (operands := list(call.operands)):
-        marked = SIZES.entry(symbols)
-        signature.set_argument_attributes(function, [marked if x == tensor else {} for x in operands])
-    demand: _Demand = {}
-    _add(demand, zip(returned_values(function), results, strict=True))
-    for op in reversed(top_level_ops(function)):
-        wanted = [demand[result] for result in op.results if result in demand]
-        boxes = [demand.get(result) or _like(wanted, result) for result in op.results]
-        if not all(map(is_whole, boxes)):
-            EXTENTS.set(op, boxes)
-        _add(demand, _reads(op, boxes, symbols))
-    if tensor not in operands and not all(x.is_whole for box in demand.values() for x in box):
-        ranges.add_sizes(function, symbols)
-    arguments = [demand.get(argument) or whole_box(shape_of(argument)) for argument in arguments_of(function)]
-    if not all(map(is_whole, arguments)):
-        pairs = zip(signature.argument_attributes(function), arguments, strict=True)
-        signature.set_argument_attributes(
-            function, [port if is_whole(box) else port | EXTENTS.entry(box) for port, box in pairs]
-        )
-    return arguments
-
-
-def _mark_like(marked: ir.Operation, function: ir.Operation, symbols: Symbols) -> None:
-    if len(arguments_of(function)) < len(arguments_of(marked)):
-        ranges.add_sizes(function, symbols)
-    copy_attributes(marked, function)
-    for source, op in zip(top_level_ops(marked), top_level_ops(function), strict=True):
-        copy_attributes(source, op)
-
-
-def _like(others: list[Box], unused: ir.Value) -> Box:
-    """A result that nothing reads asks for no more than another of its op."""
-    same = (box for box in others if tuple(extent.padded for extent in box) == shape_of(unused))
-    return next(same, whole_box(shape_of(unused)))
-
-
-def _add(demand: _Demand, reads: Iterable[tuple[ir.Value, Box]]) -> None:
-    for value, box in reads:
-        demand[value] = union(demand[value], box) if value in demand else box
-
-
-def _reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
+def reads(op: ir.Operation, boxes: list[Box], symbols: Symbols) -> _Reads:
     if generic := Generic.of(op):
         yield from _generic_reads(generic, boxes)
         return
