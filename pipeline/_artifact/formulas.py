@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pipeline._artifact.manifest import Dispatch, EntryPoint, TensorInfo
 from pipeline_errors import ArtifactError, InputError
 
-_OPS: dict[str, Callable[[int, int], int]] = {
+OPS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -159,8 +159,8 @@ def _refusal(entry: EntryPoint, sizes: Mapping[tuple[int, int], int]) -> InputEr
 def _evaluate(entry: EntryPoint, shapes: Sequence[Sequence[int]], measured: Mapping[int, int]) -> list[int]:
     values: list[int] = []
     for formula in entry.formulas:
-        if formula.op in _OPS:
-            value = _OPS[formula.op](values[formula.left], values[formula.right])
+        if formula.op in OPS:
+            value = OPS[formula.op](values[formula.left], values[formula.right])
         elif formula.op == "measured":
             (value,) = _within([measured.get(formula.left, 0)], [formula.right])
         else:

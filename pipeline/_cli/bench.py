@@ -116,6 +116,7 @@ def _profile(
             "name": timed.dispatch.name,
             "kind": kinds[timed.dispatch.kernel],
             "description": timed.dispatch.description,
+            "runs": timed.runs,
             "seconds": timed.seconds,
             "gflops": timed.gflops,
             "gbytes_per_second": timed.gbytes_per_second,
@@ -145,13 +146,14 @@ def _print_profile(dispatches: list[dict[str, Any]]) -> None:
     figures = [
         name for name in dispatches[0]["statistics"] if any(word in name.lower() for word in _WORTH_A_COLUMN)
     ]
-    header = ["Dispatch", "Kernel", ">Time", ">Share", ">GFLOP/s", ">GB/s", ">Of ceiling"]
+    header = ["Dispatch", "Kernel", ">Runs", ">Time", ">Share", ">GFLOP/s", ">GB/s", ">Of ceiling"]
     print_table(
         [*header, *(f">{name}" for name in figures), "Work"],
         (
             [
                 dispatch["name"],
                 dispatch["kind"],
+                f"{dispatch['runs']:,}",
                 format_seconds(dispatch["seconds"]),
                 f"{dispatch['seconds'] / total:.1%}",
                 f"{dispatch['gflops']:.2f}",

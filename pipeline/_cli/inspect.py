@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,7 @@ from pipeline_errors import DeviceError, InputError, UsageError
 
 if TYPE_CHECKING:
     from pipeline._artifact import Artifact
-    from pipeline._artifact.manifest import Manifest
+    from pipeline._artifact.manifest import EntryPoint, Manifest
     from pipeline._tools.report.page import Times
 
 _Html = Annotated[
@@ -81,12 +82,11 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
 
     try:
         with load(artifact, device) as model:
-            seconds = {}
+            times = {}
             for entry in artifact.manifest.entry_points:
                 call(model, [entry], None, seed=0)
-                timed = {timing.position: timing.seconds for timing in profile(model, entry.name)}
-                seconds[entry.name] = [timed.get(n, 0.0) for n in range(len(entry.dispatches))]
-            return Times(model.device.info.name, seconds)
+                times[entry.name] = profile(model, entry.name)
+            return Times(model.device.info.name, times)
     except (DeviceError, InputError) as error:
         if device is not None:
             raise
@@ -118,16 +118,16 @@ def _print_manifest(manifest: "Manifest") -> None:
             for tensor in tensors:
                 say(f"  {role:6} {tensor.name}: {format_tensor(tensor)}")
         say()
-        print_table(
-            ["Dispatch", "Kernel", "Work", ">Grid", "Source"],
-            (
-                [
-                    dispatch.name,
-                    kind,
-                    dispatch.description,
-                    "x".join(map(str, dispatch.grid)),
-                    dispatch.source,
-                ]
-                for dispatch, kind in zip(entry.dispatches, kinds, strict=True)
-            ),
-        )
+        print_table(["Dispatch", "Kernel", "Work", ">Grid", "Source"], _rows(entry, kinds))
+
+
+def _rows(entry: "EntryPoint", kinds: list[str]) -> Iterator[list[str]]:
+    from pipeline._tools.report.outline import outline
+
+    for depth, step in outline(entry):
+        if isinstance(step, int):
+            dispatch = entry.dispatches[step]
+            grid = "x".join(map(str, dispatch.grid))
+            yield ["  " * depth + dispatch.name, kinds[step], dispatch.description, grid, dispatch.source]
+        else:
+            yield ["  " * depth + step.kind, "", str(step), "", ""]

@@ -1,9 +1,14 @@
 """`inspect --html`."""
 
+import json
 import os
+import re
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
+
+import numpy as np
 
 from pipeline._artifact.manifest import (
     Buffer,
@@ -16,10 +21,13 @@ from pipeline._artifact.manifest import (
     TensorInfo,
     Value,
 )
+from pipeline._runtime.dispatch_times import Ceilings, DispatchTime
 from pipeline._tools.report.graph import _assign_lanes
 from pipeline._tools.report.page import Times, render_page
 from pipeline.runtime import devices
 from support.command import command
+from support.handmade import program
+from support.handmade_controls import branching, repeating, triangle
 from support.programs import DEMO
 from support.tools import require_program
 
@@ -91,13 +99,52 @@ def test_without_a_device_the_page_has_no_times(no_driver):
     assert "Not measured." in Page(Path("page.html").read_text()).text
 
 
+def test_controls_are_listed_with_their_bounds():
+    entries = (repeating(outer=3, scale=2), triangle(), branching())
+    program(*(replace(entry, name=f"entry_{n}") for n, entry in enumerate(entries))).save("model.vkm")
+    rows = [
+        re.sub(r"(?<=\S)  +", "|", line) for line in command("inspect", "model.vkm").succeeded().splitlines()
+    ]
+    assert [row for row in rows if re.match(" +(repeat|while|measure|if)", row)] == [
+        "  repeat|3 times",
+        "    repeat|(steps - 1) * 2 times, at most 508",
+        "  while|at most 100 steps",
+        "    measure|s7, at most 100",
+        "    repeat|s7 times, at most 100",
+        "  measure|s0, at most 1",
+        "  if|s0",
+        "  if|1 - s0",
+    ]
+    assert "      add_2|add|4x1x1" in rows
+    summary = json.loads(command("inspect", "model.vkm", "--json").succeeded())
+    assert summary["entry_points"][1]["controls"][1] == {
+        "kind": "measure",
+        "before": 2,
+        "size": "s7",
+        "most": 100,
+    }
+
+
+def test_times_say_how_often_each_dispatch_ran(driver, monkeypatch):
+    monkeypatch.setattr("pipeline._runtime.measure.measure_ceilings", lambda *_: Ceilings(1, 1))
+    monkeypatch.setattr("pipeline._runtime.measure.repeats", lambda *_: range(1))
+    program(repeating(outer=2)).save("model.vkm")
+    np.savez("in.npz", x=np.zeros(4, np.int32), steps=np.zeros(6, np.int8))
+    printed = command("bench", "model.vkm", "--inputs", "in.npz", "--profile", "--seconds", "0").succeeded()
+    assert re.findall(r"add_\d +add +(\d+)", printed) == ["1", "10", "10", "2", "2"]
+    command("inspect", "model.vkm", "--html").succeeded()
+    page = Page(Path("model.html").read_text())
+    assert "(steps - 1) * 1 times, at most 254" in page.text and "508 runs" in page.all("span", "title")
+
+
 def test_edges_that_overlap_take_different_lanes():
     assert _assign_lanes({0: [0, 5], 1: [1, 2], 2: [2, 4], 3: [5, 7]}) == {1: 0, 2: 1, 3: 1, 0: 2}
 
 
 def test_in_a_browser_names_stay_text_and_500_dispatches_stay_narrow(tmp_path):
-    times = Times(NAME, {NAME: [1e-3] * 500})
-    Path("page.html").write_text(render_page(NAME, residual_chain(500, NAME), times))
+    manifest = residual_chain(500, NAME)
+    ran = list(map(DispatchTime, manifest.entry_points[0].dispatches, [1e-3] * 500, range(500)))
+    Path("page.html").write_text(render_page(NAME, manifest, Times(NAME, {NAME: ran})))
     flags = [
         "--headless",
         "--disable-gpu",

@@ -4,11 +4,15 @@ However many dispatches there are, it grows only downwards.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import starmap
 
 from pipeline._artifact.manifest import EntryPoint, Manifest, TensorInfo, Value
+from pipeline._runtime.dispatch_times import DispatchTime
+from pipeline._runtime.signature import format_tensor
 from pipeline._tools.report.markup import Content, Markup, tag
-from pipeline._units import format_seconds, format_type
+from pipeline._tools.report.outline import DescribedControl, outline
+from pipeline._units import format_count, format_seconds, format_type
 
 # The style sheet gives rows this height too.
 _ROW = 24
@@ -24,32 +28,40 @@ class _Node:
     source: str = ""
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
-    seconds: float | None = None
+    timed: DispatchTime | None = None
+    id: str | None = None
+    # How many loops are around it.
+    depth: int = 0
 
 
 def number_kind(dtype: str) -> str:
     return "float" if "float" in dtype else "integer"
 
 
-def draw_graph(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float] | None, anchor: str) -> Markup:
+def draw_graph(manifest: Manifest, entry: EntryPoint, times: Sequence[DispatchTime], anchor: str) -> Markup:
     """The rows have the ids `anchor`-0, `anchor`-1, ... by dispatch."""
-    times: Sequence[float | None] = seconds or [None for _ in entry.dispatches]
+    by_position = {timed.position: timed for timed in times}
+
+    def step(depth: int, at: int | DescribedControl) -> _Node:
+        if isinstance(at, DescribedControl):
+            return _Node(at.kind, "", str(at), depth=depth)
+        dispatch = entry.dispatches[at]
+        kind = manifest.kernels[dispatch.kernel].kind
+        node = _Node(
+            dispatch.name, kind, dispatch.description, dispatch.source, dispatch.reads, dispatch.writes
+        )
+        return replace(node, timed=by_position.get(at), id=f"{anchor}-{at}", depth=depth)
+
     nodes = [
+        *(_Node(t.name, "input", format_tensor(t), writes=_values_at(t, entry, True)) for t in entry.inputs),
+        *starmap(step, outline(entry)),
         *(
-            _Node(t.name, "input", format_type(t.dtype, t.shape), writes=_values_at(t, entry, True))
-            for t in entry.inputs
-        ),
-        *(
-            _Node(d.name, manifest.kernels[d.kernel].kind, d.description, d.source, d.reads, d.writes, time)
-            for d, time in zip(entry.dispatches, times, strict=True)
-        ),
-        *(
-            _Node(t.name, "output", format_type(t.dtype, t.shape), reads=_values_at(t, entry, False))
+            _Node(t.name, "output", format_tensor(t), reads=_values_at(t, entry, False))
             for t in entry.produced
         ),
     ]
-    slowest = max(seconds or [0])
-    rows = (_row(node, slowest, f"{anchor}-{row - len(entry.inputs)}") for row, node in enumerate(nodes))
+    slowest = max((timed.seconds for timed in times), default=0)
+    rows = (_row(node, slowest) for node in nodes)
     return tag("div", _draw_edges(nodes, entry.values), tag("div", rows, class_="rows"), class_="graph")
 
 
@@ -61,19 +73,19 @@ def _values_at(tensor: TensorInfo, entry: EntryPoint, earliest: bool) -> tuple[i
     return tuple(there[:1])
 
 
-def _row(node: _Node, slowest: float, anchor: str) -> Markup:
+def _row(node: _Node, slowest: float) -> Markup:
     time: Content = ""
-    if node.seconds is not None:
-        bar = tag("i", style=f"width:{60 * node.seconds / slowest:.1f}px")
-        time = [format_seconds(node.seconds), tag("b", bar)]
+    if timed := node.timed:
+        bar = tag("i", style=f"width:{60 * timed.seconds / slowest:.1f}px")
+        time = [format_seconds(timed.seconds), tag("b", bar)]
     return tag(
         "div",
-        tag("span", node.name, title=node.name),
+        tag("span", [tag("i", class_="nested")] * node.depth, node.name, title=node.name),
         tag("span", node.kind, title=node.kind, class_="kind"),
         tag("span", node.description, title=node.description),
         tag("span", node.source, title=node.source, class_="muted"),
-        tag("span", time, class_="time"),
-        id=anchor,
+        tag("span", time, class_="time", title=format_count(timed.runs, "run") if timed else None),
+        id=node.id,
     )
 
 

@@ -37,7 +37,7 @@ def draw_memory(manifest: Manifest, entry: EntryPoint, anchor: str) -> Markup:
             height=max(_HEIGHT * value.span.size / total, 0.75),
             class_=number_kind(value.dtype),
         )
-        return tag("a", rectangle, href=f"#{anchor}-{first}")
+        return tag("a", rectangle, href=f"#{anchor}-{first}" if entry.dispatches else None)
 
     offsets = [total * tick / _TICKS for tick in range(_TICKS + 1)]
     marked = range(0, steps, -(-steps // 10))

@@ -1,11 +1,12 @@
 """One offline page about an artifact. It has no script, and loads nothing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
 from pipeline._artifact.manifest import EntryPoint, Manifest, Rewrite
+from pipeline._runtime.dispatch_times import DispatchTime
 from pipeline._tools.report.graph import draw_graph
 from pipeline._tools.report.markup import Content, Markup, table, tag
 from pipeline._tools.report.memory import draw_memory
@@ -24,8 +25,8 @@ _REMARKS_SHOWN = 12
 @dataclass(frozen=True)
 class Times:
     device: str
-    # By entry point, the time of each dispatch.
-    seconds: Mapping[str, Sequence[float]]
+    # By entry point, those that ran.
+    dispatches: Mapping[str, Sequence[DispatchTime]]
 
 
 def render_page(title: str, manifest: Manifest, times: Times | None) -> str:
@@ -89,54 +90,50 @@ def _remark(rewrite: Rewrite) -> list[Content]:
 def _entry_point(
     manifest: Manifest, entry: EntryPoint, times: Times | None, anchor: str
 ) -> Iterator[Content]:
-    seconds = times.seconds[entry.name] if times else None
+    ran = times.dispatches[entry.name] if times else ()
     legend = tag("p", tag("span", "float", class_="key float"), tag("span", "integer", class_="key integer"))
     yield tag("h2", f"{entry.name}: {format_count(len(entry.dispatches), 'dispatch')}")
     yield tag("h3", "Kernel times", id=f"{anchor}-times")
-    if times and seconds:
-        yield tag(
-            "p", f"{format_seconds(sum(seconds))} in all on {times.device}, with each dispatch run alone."
-        )
-        yield tag("div", _by_kind(manifest, entry, seconds), _slowest(entry, seconds, anchor), class_="pair")
+    if times and ran:
+        total = sum(timed.seconds for timed in ran)
+        yield tag("p", f"{format_seconds(total)} in all on {times.device}, with each dispatch run alone.")
+        yield tag("div", _by_kind(manifest, ran, total), _slowest(ran, anchor), class_="pair")
     else:
         yield tag("p", "Not measured.", class_="muted")
     yield [tag("h3", "Memory plan", id=f"{anchor}-memory"), legend, draw_memory(manifest, entry, anchor)]
     yield [
         tag("h3", "Dispatch graph", id=f"{anchor}-graph"),
         legend,
-        draw_graph(manifest, entry, seconds, anchor),
+        draw_graph(manifest, entry, ran, anchor),
     ]
 
 
-def _by_kind(manifest: Manifest, entry: EntryPoint, seconds: Sequence[float]) -> Markup:
-    kinds = [manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
-    counts = Counter(kinds)
-    totals = {
-        kind: sum(time for dispatch_kind, time in zip(kinds, seconds, strict=True) if dispatch_kind == kind)
-        for kind in counts
-    }
+def _by_kind(manifest: Manifest, ran: Sequence[DispatchTime], total: float) -> Markup:
+    runs: Counter[str] = Counter()
+    totals: defaultdict[str, float] = defaultdict(float)
+    for timed in ran:
+        kind = manifest.kernels[timed.dispatch.kernel].kind
+        runs[kind] += timed.runs
+        totals[kind] += timed.seconds
     return table(
-        ["Kernel", ">Dispatches", ">Time", ">Share"],
+        ["Kernel", ">Runs", ">Time", ">Share"],
         (
-            [kind, str(counts[kind]), format_seconds(total), f"{total / sum(seconds):.1%}"]
-            for kind, total in sorted(totals.items(), key=lambda item: -item[1])
+            [kind, f"{runs[kind]:,}", format_seconds(seconds), f"{seconds / total:.1%}"]
+            for kind, seconds in sorted(totals.items(), key=lambda item: -item[1])
         ),
     )
 
 
-def _slowest(entry: EntryPoint, seconds: Sequence[float], anchor: str) -> Markup:
-    def row(step: int) -> list[Content]:
-        dispatch, time = entry.dispatches[step], seconds[step]
-        rates = [f"{amount / time / 1e9:.2f}" for amount in (dispatch.flops, dispatch.bytes_moved)]
+def _slowest(ran: Sequence[DispatchTime], anchor: str) -> Markup:
+    def row(timed: DispatchTime) -> list[Content]:
         return [
-            tag("a", dispatch.name, href=f"#{anchor}-{step}"),
-            dispatch.description,
-            format_seconds(time),
-            *rates,
+            tag("a", timed.dispatch.name, href=f"#{anchor}-{timed.position}"),
+            timed.dispatch.description,
+            f"{timed.runs:,}",
+            format_seconds(timed.seconds),
+            f"{timed.gflops:.2f}",
+            f"{timed.gbytes_per_second:.2f}",
         ]
 
-    # A variant for other sizes has not run.
-    steps = sorted((step for step, time in enumerate(seconds) if time), key=lambda step: -seconds[step])[
-        :_SLOWEST_SHOWN
-    ]
-    return table(["Slowest", "Work", ">Time", ">GFLOP/s", ">GB/s"], map(row, steps))
+    slowest = sorted(ran, key=lambda timed: -timed.seconds)[:_SLOWEST_SHOWN]
+    return table(["Slowest", "Work", ">Runs", ">Time", ">GFLOP/s", ">GB/s"], map(row, slowest))

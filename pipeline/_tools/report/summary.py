@@ -3,6 +3,7 @@
 from typing import Any
 
 from pipeline._artifact.manifest import Dispatch, Manifest, TensorInfo
+from pipeline._tools.report.outline import described_controls
 
 
 def memory_bytes(manifest: Manifest) -> dict[str, int]:
@@ -27,6 +28,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
                 "outputs": [_tensor(tensor) for tensor in entry.outputs],
                 "changed_inputs": [tensor.name for tensor in entry.changed],
                 "dispatches": [_dispatch(manifest, dispatch) for dispatch in entry.dispatches],
+                "controls": described_controls(entry),
             }
             for entry in manifest.entry_points
         ],
