@@ -10,7 +10,7 @@ from pipeline_kernels._passes.common.definition import BackendPass
 from pipeline_kernels._passes.quantize_activations import has_int8_activations
 from pipeline_kernels._pipeline import BACKEND_PASSES, passes_done, run_pass, run_through
 from pipeline_kernels._problems import tuning_problems
-from pipeline_kernels._program import Port, Program, ProgramFunction, ProgramStep
+from pipeline_kernels._program import Port, Program, ProgramControl, ProgramFunction, ProgramStep
 from pipeline_kernels._read_program import read_program
 from pipeline_kernels._stored_problems import read_problems
 from pipeline_kernels._targets import CHIPS, PROFILES, Target, nearest_target, resolve_target
@@ -25,6 +25,7 @@ __all__ = [
     "KernelOptions",
     "Port",
     "Program",
+    "ProgramControl",
     "ProgramFunction",
     "ProgramStep",
     "Target",

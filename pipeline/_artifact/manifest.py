@@ -160,7 +160,7 @@ class Control:
     before: int
     formula: int = 0
     span: Span = Span(0, 0, 0)
-    # The error of a `while` that would take more steps.
+    # The error of a `while` that would take more steps, or for reports the name of a measured size.
     message: str = ""
 
     @property

@@ -10,7 +10,7 @@ from pipeline._artifact.hazards import with_barriers
 from pipeline._artifact.manifest import Span
 from pipeline._sizing import Formulas
 from pipeline_ir.sizes import evaluate
-from pipeline_kernels import KernelOptions, Port, Program, ProgramFunction, ProgramStep
+from pipeline_kernels import KernelOptions, Port, Program, ProgramControl, ProgramFunction, ProgramStep
 
 
 def assemble(module: ir.Module, options: KernelOptions) -> Artifact:
@@ -82,12 +82,7 @@ def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
         tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
         sizes=formulas.words(Span(*function.sizes)) if function.sizes else (),
         conditions=formulas.conditions(function.conditions),
-        controls=tuple(
-            manifest.Control(
-                kind, before, 0 if kind == "end" else formulas.position(size), Span(*word), message
-            )
-            for kind, before, size, word, message in function.controls
-        ),
+        controls=tuple(_control(control, formulas) for control in function.controls),
         formulas=formulas.all(),
         changes=tuple(manifest.Change(position, Span(*region)) for position, region in changed),
     )
@@ -95,6 +90,12 @@ def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
 
 def _tensor(port: Port, formulas: Formulas) -> manifest.TensorInfo:
     return formulas.tensor(port.name, port.shape, port.dtype, Span(*port.region))
+
+
+def _control(control: ProgramControl, formulas: Formulas) -> manifest.Control:
+    kind, before, size, word, error = control
+    formula = 0 if kind == "end" else formulas.position(size)
+    return manifest.Control(kind, before, formula, Span(*word), str(size) if kind == "measure" else error)
 
 
 def _dispatch(step: ProgramStep, formulas: Formulas) -> manifest.Dispatch:

@@ -1,5 +1,6 @@
 """The steps of a verification: the import, each pass, each dispatch, and then the whole program."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
+from pipeline._artifact.manifest import EntryPoint
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.loading import REFERENCE
 from pipeline._driver.options import Options
@@ -18,6 +20,7 @@ from pipeline._reference.interface import read_interfaces
 from pipeline._runtime.arrays import to_array
 from pipeline._runtime.base_model import as_list
 from pipeline._tools.inputs import bind_arrays, select_entries
+from pipeline._tools.report.outline import outline
 from pipeline._tools.verify.bounds import (
     EXACT,
     Bounds,
@@ -31,11 +34,16 @@ from pipeline._tools.verify.import_check import ImportCheck
 from pipeline._tools.verify.near_ties import NearTies
 from pipeline._tools.verify.oracles import Oracles
 from pipeline._tools.verify.trials import CallEffects, EntryCall, Planner, Trial
+from pipeline._units import format_count
 from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
 from pipeline_ir.attributes import KERNEL
 from pipeline_ir.dtypes import Array
+from pipeline_ir.ranges import sizes_position
 from pipeline_ir.traversal import symbol_name
+
+# A dispatch in a loop is checked in so many steps. In the first, what the loop carries is often zeros.
+_CHECKED_STEPS = 2
 
 
 class _Departure(Exception):
@@ -140,12 +148,12 @@ class _Verifier:
         kernels = {symbol_name(op): op.operation for op in module.body.operations if KERNEL.is_on(op)}
         # Sizes choose among kernels. Of the calls at one size, the last has the most in its state.
         trials = {str(trial.call): trial for trial in self._trials}.values()
-        done: set[tuple[str, str]] = set()
+        runs: Counter[tuple[str, str]] = Counter()
 
         def check(trial: Trial, name: str, arguments: Sequence[Array], expected: Sequence[Array]) -> None:
-            if name in kernels and (name, str(trial.call)) not in done:
-                self._options.progress("Checking dispatches", len(done), len(kernels) * len(trials))
-                done.add((name, str(trial.call)))
+            if name in kernels and runs[key := (name, str(trial.call))] < _CHECKED_STEPS:
+                self._options.progress("Checking dispatches", len(runs), len(kernels) * len(trials))
+                runs[key] += 1
                 self._check_dispatch(trial, kernels[name], device, arguments, expected, near_ties)
 
         for trial in trials:
@@ -154,11 +162,25 @@ class _Verifier:
 
     def check_model(self, device: Device) -> None:
         """Shows what single dispatches cannot: the memory plan, layouts, barriers, and what calls leave."""
-        with load(self._compilation.artifact(), device, cache=False) as model:
+        artifact = self._compilation.artifact()
+        self._note_unreached(artifact.manifest.entry_points)
+        with load(artifact, device, cache=False) as model:
             self._options.progress("Running the whole model", 0, 0)
             for trial in self._trials:
                 finding = _finding("model", trial.call.entry.name, trial, self._model_bounds)
                 self._compare(finding, trial, partial(_on_device, model, trial))
+
+    def _note_unreached(self, entries: Sequence[EntryPoint]) -> None:
+        called = {trial.call.interface.specializes or trial.call.entry.name for trial in self._trials}
+        checked = {name for stage, name, _ in self.findings if stage == "dispatch"}
+        for entry in (entry for entry in entries if entry.name in called):
+            inner = [entry.dispatches[at] for depth, at in outline(entry) if depth and isinstance(at, int)]
+            if missed := {x.name: x.source for x in inner if x.name not in checked}:
+                place = next(filter(None, missed.values()), entry.name)
+                self.gaps.append(
+                    f"No call reached {format_count(len(missed), 'dispatch')} in a branch or a loop, "
+                    f"first at {place}. Give inputs that do with --inputs"
+                )
 
     def _check_pass(self, name: str, module: ir.Module) -> None:
         self._options.progress(f"Checking {name}", 0, 0)
@@ -182,7 +204,11 @@ class _Verifier:
         from pipeline_kernels import needed_elements
 
         name = symbol_name(function)
-        sizes = tuple(trial.call.interface.size_words(trial.call.inputs))
+        # Its own tensor of sizes has those that are measured by now.
+        at = sizes_position(function)
+        sizes = tuple(
+            trial.call.interface.size_words(trial.call.inputs) if at is None else arguments[at].tolist()
+        )
         artifact = isolate_dispatch(self._module, name, self._compilation.kernel_options, sizes)
 
         def needed(arrays: Sequence[Array]) -> Sequence[Array]:
