@@ -33,6 +33,8 @@ class Budget(NamedTuple):
 # Of the largest devices of each kind.
 DISCRETE_BUDGET = Budget(flops=200e9, bytes_moved=16e9, dispatches=8192, workgroups=1024)
 OTHER_BUDGET = Budget(flops=20e9, bytes_moved=4e9, dispatches=4096, workgroups=32)
+# Nothing resets a software driver, but a call can only be interrupted between submissions.
+SOFTWARE_BUDGET = Budget(flops=1e9, bytes_moved=1e9, dispatches=4096, workgroups=32)
 # A smaller one gets so much for each core. AMD's GCN, whose subgroups are all 64 wide, does far less.
 CORE_FLOPS, GCN_CORE_FLOPS, GCN_SUBGROUP = 2_000_000_000, 500_000_000, 64
 # Only AMD and NVIDIA count their cores. Any other device is taken to be worth this many.
@@ -103,6 +105,8 @@ def pieces(dispatch: Dispatch, budget: Budget, position: int = 0) -> list[Piece]
 
 
 def budget_of(device: DeviceInfo) -> Budget:
+    if device.kind == "software":
+        return SOFTWARE_BUDGET
     is_discrete, is_phone = device.kind == "discrete", device.vendor_id in PHONE_VENDORS.values()
     is_gcn = device.vendor_id == AMD and device.min_subgroup_size == GCN_SUBGROUP
     cores = device.cores or (DISCRETE_CORES if is_discrete else PHONE_CORES if is_phone else OTHER_CORES)

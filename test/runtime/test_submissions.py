@@ -63,6 +63,7 @@ def radeon(units_in_array, subgroup):
         ({"vendor": 0x8086, "counts_cores_by": ""}, 50),
         ({"vendor": 0x8086, "counts_cores_by": "", "kind": "INTEGRATED_GPU"}, 20),
         ({"vendor": 0x5143, "counts_cores_by": "", "kind": "INTEGRATED_GPU"}, 4),
+        ({"counts_cores_by": "", "kind": "CPU"}, 1),
     ],
 )
 def test_a_small_gpu_gets_small_submissions(runtime, gpu, gflop, disguised, monkeypatch):
@@ -84,14 +85,14 @@ def test_a_long_dispatch_runs_in_pieces(each_driver, monkeypatch, tmp_path):
     artifact = pipeline.compile(
         saved(SUBTRACT.replace("?", str(x.size)), tmp_path / "model.mlir"), target="portable"
     )
-    entries = tuple(costing(entry, flops=500 * 10**9) for entry in artifact.manifest.entry_points)
+    flops = int(25.5 * budget_of(device.info).flops)
+    entries = tuple(costing(entry, flops=flops) for entry in artifact.manifest.entry_points)
     model = load(Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, {}), device)
     submitted = recorded(monkeypatch, "vkQueueSubmit")
     assert_array_equal(model(3 * x, x), 2 * x)
-    count = 500e9 // budget_of(device.info).flops + 1
-    assert len(submitted) == count > 1
+    assert len(submitted) == 26
     assert [timing.seconds > 0 for timing in profile(model, seconds=0, at_least=1)] == [True]
-    assert len(submitted) == 3 * count
+    assert len(submitted) == 3 * 26
 
 
 @pytest.mark.parametrize("grid", [(1, 1, 1), (40, 1, 1), (7, 301, 2), (3, 5, 99), (0, 1, 1)])

@@ -128,9 +128,10 @@ def _device_tables() -> Iterator[str]:
     for name, preferred in memory_types.PREFERENCES.items():
         comment = "VkMemoryPropertyFlags, the best first."
         yield _table(f"{name.upper()}_MEMORY_FLAGS", comment, [", ".join(map(hex, preferred))])
-    for name, budget in (("DISCRETE", schedule.DISCRETE_BUDGET), ("OTHER", schedule.OTHER_BUDGET)):
+    for name in ("DISCRETE_BUDGET", "OTHER_BUDGET", "SOFTWARE_BUDGET"):
+        budget = getattr(schedule, name)
         members = (f".{field} = {amount:g}" for field, amount in budget._asdict().items())
-        yield _table(f"{name}_BUDGET", "The work of one submission.", [", ".join(members)])
+        yield _table(name, "The work of one submission.", [", ".join(members)])
     phones = (f"{vendor:#x} /* {name} */" for name, vendor in schedule.PHONE_VENDORS.items())
     yield _table("PHONE_VENDORS", "Those whose GPUs are mostly in phones.", phones)
     yield "#define FIRST_WITH_MATRICES VK_MAKE_API_VERSION(0, {}, {}, {})".format(

@@ -43,6 +43,8 @@ static double cores_of(const vkm_device *device, bool is_discrete) {
 
 /* That of the largest devices of its kind, scaled down by its cores. */
 static Budget budget_of(const vkm_device *device) {
+    if (device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU)
+        return (Budget){SOFTWARE_BUDGET};
     bool is_discrete = device->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     bool is_gcn = device->properties.vendorID == AMD_VENDOR && device->least_subgroup == GCN_SUBGROUP;
     Budget other = {OTHER_BUDGET};

@@ -190,6 +190,10 @@
 #define OTHER_BUDGET \
     .flops = 2e+10, .bytes_moved = 4e+09, .dispatches = 4096, .workgroups = 32
 
+/* The work of one submission. */
+#define SOFTWARE_BUDGET \
+    .flops = 1e+09, .bytes_moved = 1e+09, .dispatches = 4096, .workgroups = 32
+
 /* Those whose GPUs are mostly in phones. */
 #define PHONE_VENDORS \
     0x13b5 /* Arm */, \
