@@ -85,14 +85,14 @@ def test_a_long_dispatch_runs_in_pieces(each_driver, monkeypatch, tmp_path):
     artifact = pipeline.compile(
         saved(SUBTRACT.replace("?", str(x.size)), tmp_path / "model.mlir"), target="portable"
     )
-    flops = int(25.5 * budget_of(device.info).flops)
+    flops = int(2.5 * budget_of(device.info).flops)
     entries = tuple(costing(entry, flops=flops) for entry in artifact.manifest.entry_points)
     model = load(Artifact(replace(artifact.manifest, entry_points=entries), artifact.shaders, {}), device)
     submitted = recorded(monkeypatch, "vkQueueSubmit")
     assert_array_equal(model(3 * x, x), 2 * x)
-    assert len(submitted) == 26
+    assert len(submitted) == 3
     assert [timing.seconds > 0 for timing in profile(model, seconds=0, at_least=1)] == [True]
-    assert len(submitted) == 3 * 26
+    assert len(submitted) == 3 * 3
 
 
 @pytest.mark.parametrize("grid", [(1, 1, 1), (40, 1, 1), (7, 301, 2), (3, 5, 99), (0, 1, 1)])
