@@ -19,11 +19,21 @@ from pipeline_ir.sizes import is_ranged, maximum, most
 _LONGEST = 4096
 
 
-def fourier(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bool, power: float) -> Tensor:
+def fourier(
+    x: Tensor,
+    axis: int,
+    length: int,
+    *,
+    inverse: bool,
+    onesided: bool,
+    power: float,
+    exact_zeros: bool = True,
+) -> Tensor:
     """A transform of `length` points along an axis, which is first cropped or padded with zeros.
 
     The last axis holds a real part, and then an imaginary one if there is one. A `onesided` spectrum has only
     the first `length // 2 + 1` bins, and its inverse transform is real. All is scaled by `length ** power`.
+    Without `exact_zeros`, the middle bin of a real signal has a rounding error for its imaginary part.
     """
     if not 0 < most(length) <= _LONGEST:
         raise CompileError(f"only transforms of 1 to {_LONGEST} points are supported")
@@ -37,8 +47,8 @@ def fourier(x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bool,
         """The real part of a root of unity times `1j ** (phase - 1)`."""
         points = turn.like(period).to(np.int32).to(real)
         angle = turn.to(np.int32).to(real) / points * (math.tau if inverse else -math.tau)
-        # An exact zero, since a model may take the phase of a real bin.
-        sine = angle.apply("math.sin").where((turn * 2).compare("ne", period), 0)
+        sine = angle.apply("math.sin")
+        sine = sine.where((turn * 2).compare("ne", period), 0) if exact_zeros else sine
         part = angle.apply("math.cos").where(
             phase.compare("eq", 1), sine.where(phase.compare("eq", 0), -sine)
         )

@@ -113,6 +113,14 @@ def test_fourier_transforms():
     )
 
 
+def test_the_parts_of_the_middle_bin_can_be_divided_as_in_onnx_runtime():
+    graph = Graph()
+    levels = graph.input(np.repeat(floats(1, 500, 1), 20, 1))
+    spectra = graph.STFT(levels, 20, np.hanning(21)[:20].astype(np.float32), 20)
+    real, imaginary = graph.Split(graph.Gather(spectra, 10, axis=2), axis=2, num_outputs=2, outputs=2)
+    graph.check(graph.IsNaN(graph.Div(imaginary, real)))
+
+
 def test_scatters():
     graph = Graph()
     x, repeated = graph.input(floats(4, 5)), graph.input([[1, -1, 1], [0, 0, 2]])

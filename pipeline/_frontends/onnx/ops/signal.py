@@ -1,5 +1,7 @@
 """Fourier transforms. A complex tensor has a last axis of two."""
 
+from functools import partial
+
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import multiply
 from pipeline._tensor_ops.fourier import fourier
@@ -9,12 +11,16 @@ from pipeline._tensor_ops.tensor import Tensor
 from pipeline._tensor_ops.windows import unfolded
 from pipeline_errors import ModelError
 
+# ONNX has no atan2, so a model gets a phase by dividing a bin's parts. Only rounding errors, which ONNX
+# Runtime has too, keep that from being 0 / 0 in the middle bin of a smooth signal.
+_transform = partial(fourier, exact_zeros=False)
+
 
 def _dft(node: Node) -> Tensor:
     axis = node[0].axis(node.number(2, -2) if node.opset >= 20 else node.get("axis", 1))
     inverse, onesided, size = bool(node.get("inverse")), bool(node.get("onesided")), node[0].shape[axis]
     length = node.number(1, 2 * (size - 1) if inverse and onesided else size)
-    return fourier(node[0], axis, length, inverse=inverse, onesided=onesided, power=-inverse)
+    return _transform(node[0], axis, length, inverse=inverse, onesided=onesided, power=-inverse)
 
 
 def _stft(node: Node) -> Tensor:
@@ -28,7 +34,7 @@ def _stft(node: Node) -> Tensor:
         raise ModelError(f"frames cannot come every {step} samples")
     frames = multiply(unfolded(x, 1, length, step), window)
     onesided = bool(node.get("onesided", 1))
-    return fourier(move_axis(frames, -1, -2), -2, length, inverse=False, onesided=onesided, power=0)
+    return _transform(move_axis(frames, -1, -2), -2, length, inverse=False, onesided=onesided, power=0)
 
 
 LOWERINGS: dict[str, Lowering] = {"DFT": _dft, "STFT": _stft}
