@@ -31,7 +31,7 @@ The ops:
     fourier           the discrete Fourier transform
     random            uniform, normal and other random tensors, and dropout
     checks            errors that depend on the data
-    branches          an `if` on the data
+    control           loops and branches
 
 What they are made of:
 
@@ -42,6 +42,8 @@ What they are made of:
     lines             reading and searching along an axis, for scans, sorts and scatters
     accumulate        scatters that combine their updates
     threefry          the generator of random numbers
+    carried, stacks   what goes round a loop, and what it emits
+    drafts            regions that may be built again, or dropped
     kept              `--keep`
 
 What ranges need, which docs/ranges.md explains:

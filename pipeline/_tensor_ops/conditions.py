@@ -7,9 +7,7 @@ needed of a measured size, or only inside a loop or a branch.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 
 from torch_mlir.dialects import cf
 
@@ -17,8 +15,6 @@ from pipeline_errors import ModelError
 from pipeline_ir import build, ranges, sizes
 from pipeline_ir.predicates import compare
 from pipeline_ir.sizes import Dim, Size, Symbol
-
-_DEFERRED: ContextVar[dict[Dim, str] | None] = ContextVar("deferred", default=None)
 
 
 class TieError(Exception):
@@ -28,26 +24,13 @@ class TieError(Exception):
         self.symbol, self.size = symbol, size
 
 
-@contextmanager
-def deferred_conditions() -> Iterator[dict[Dim, str]]:
-    """For code that not every call runs. Collects its conditions for the caller, and raises no `TieError`."""
-    conditions: dict[Dim, str] = {}
-    token = _DEFERRED.set(conditions)
-    try:
-        yield conditions
-    finally:
-        _DEFERRED.reset(token)
-
-
 def require_zero(size: Dim, message: str) -> None:
     least, most = sizes.span(size)
     if least > 0 or most < 0:
         raise ModelError(message)
     if least != most:
         known = ", ".join(sizes.describe(symbol.size) for symbol in sizes.symbols_of(size))
-        if (deferred := _DEFERRED.get()) is not None:
-            deferred.setdefault(size, f"{message}, where {known}")
-        elif _is_known_ahead(size):
+        if _is_known_ahead(size):
             ranges.add_condition(ranges.current_function(), size, f"{message}, where {known}")
         else:
             with ranges.outside_bodies():
@@ -67,11 +50,7 @@ def require_at_most(size: Dim, limit: Dim, message: str) -> None:
 def agree(first: Dim, second: Dim) -> Dim:
     """Requires two sizes to be equal, and returns one. If either is a bare symbol, the other replaces it."""
     if sizes.span(first - second) != (0, 0):
-        pairs = (
-            ((first, second), (second, first))
-            if _DEFERRED.get() is None and _is_known_ahead(first - second)
-            else ()
-        )
+        pairs = ((first, second), (second, first)) if _is_known_ahead(first - second) else ()
         ties = [(size.symbol, other) for size, other in pairs if isinstance(size, Size) and size.symbol]
         for symbol, other in sorted(ties, key=lambda tie: -tie[0].slot):
             if not isinstance(other, Size):

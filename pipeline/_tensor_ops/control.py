@@ -22,11 +22,15 @@ from torch_mlir import ir
 from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, minimum
 from pipeline._tensor_ops.carried import Carried
 from pipeline._tensor_ops.checks import require
+from pipeline._tensor_ops.computed import stepping
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.drafts import as_a_trial, draft_blocks, finish, unmeasured_after
+from pipeline._tensor_ops.gather import take_known
+from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.measured import bound_of, measure, past_bound
 from pipeline._tensor_ops.movement import concat, reshape
 from pipeline._tensor_ops.relayout import compact, resized, with_extents
+from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.stacks import Stacks
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
@@ -39,15 +43,25 @@ Step = Callable[[Tensor, list[Tensor]], tuple[Tensor, Tensors, Tensors]]
 # The last carried values, and the stacks.
 Results = tuple[list[Tensor], list[Tensor]]
 
-# A count that follows from the sizes is refused past this.
-MOST_COUNTED_STEPS = 1 << 24
-
 _STEP_NUMBERS: ContextVar[tuple[Tensor, ...]] = ContextVar("step_numbers", default=())
 
 
 def step_numbers() -> tuple[Tensor, ...]:
     """Those of the loops that are being built, from the outermost."""
     return _STEP_NUMBERS.get()
+
+
+def at_step(x: Tensor, number: Tensor) -> Tensor:
+    """`x[number]` with no check, for a loop that takes a step for each row of `x`."""
+    if x.size == 0:
+        return full(x.shape[1:], 0, x.dtype)
+    if number.array is not None:
+        return take_known(x, number.array, 0)
+
+    def element(step: Scalar) -> Scalar:
+        return x.unchecked_at(step.to_index(), *map(Scalar.loop_index, range(x.rank - 1)))
+
+    return elementwise(element, number, dtype=x.dtype, shape=x.shape[1:])
 
 
 def branch(
@@ -97,10 +111,6 @@ def repeat(
 ) -> Results:
     """`step` is a `Step` that does not say whether to go on."""
     count = sizes.maximum(count, 0)
-    if sizes.most(count) > MOST_COUNTED_STEPS:
-        raise CompileError(
-            f"a loop of {sizes.most(count):,} steps is past the limit of {MOST_COUNTED_STEPS:,}"
-        )
     always = constant(True)
     return _For(lambda *given: (always, *step(*given)), name, count, always).run(carried)
 
@@ -154,7 +164,7 @@ class _Loop:
         return type(self)(lambda number, values: self.step(add(number, 1), values), self.name, count, going)
 
     def _call(self, number: Tensor, values: Tensors) -> tuple[Tensor, Tensors, Tensors]:
-        with _numbered(number):
+        with _numbered(number), stepping(number, self.count):
             return self.step(number, list(values))
 
     def _body(

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from torch_mlir import ir
 
+from pipeline._tensor_ops.measured import sizes_met
 from pipeline_ir import ranges
 from pipeline_ir.sizes import Symbols
 
@@ -35,12 +36,14 @@ def finish(
 @contextmanager
 def unmeasured_after(*errors: type[Exception]) -> Iterator[None]:
     """After one of these, the sizes that were measured in here are forgotten, with any need for a bound."""
-    symbols = symbols_so_far()
+    symbols, met = symbols_so_far(), dict(sizes_met())
     try:
         yield
     except errors:
         if symbols_so_far() != symbols:
             ranges.set_symbols(ranges.current_function(), symbols)
+        sizes_met().clear()
+        sizes_met().update(met)
         raise
 
 

@@ -68,6 +68,11 @@ def bounding(bounds: Bounds) -> Iterator[None]:
         raise UnboundedError(_lacking(state.missing))
 
 
+def sizes_met() -> dict[str, bool]:
+    """The import's own record, for code that takes back what it has built."""
+    return state.met if (state := _BOUNDING.get()) else {}
+
+
 def short_name(name: str) -> str:
     """Safe in a shell, and without its outer scopes if it is long: `/encoder/Range` gives `encoder.Range`."""
     scopes = re.findall(r"\w+", name, re.ASCII) or ["size"]

@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeline._tensor_ops.arithmetic import add, multiply, subtract, where
 from pipeline._tensor_ops.conditions import are_alike
-from pipeline._tensor_ops.control import repeat
+from pipeline._tensor_ops.control import at_step, repeat
 from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import move_axis, reshape, split, stack, transpose
@@ -145,7 +145,7 @@ def recur(
     projected = _mirrored(projected, backwards, ends)
 
     def step(number: Tensor, before: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        after = cell(_at_step(projected, number), *before)
+        after = cell(at_step(projected, number), *before)
         if not lengths:
             return after, after[:1]
         running = elementwise(lambda end, now: now.compare("lt", end.to(np.int32)), ends, number, dtype=bool)
@@ -158,13 +158,6 @@ def recur(
 
 def _gates(x: Tensor, names: str) -> dict[str, Tensor]:
     return dict(zip(names, split(x, [x.shape[-1] // len(names)] * len(names), -1), strict=True))
-
-
-def _at_step(x: Tensor, number: Tensor) -> Tensor:
-    def element(step: Scalar) -> Scalar:
-        return x.unchecked_at(step.to_index(), *map(Scalar.loop_index, range(x.rank - 1)))
-
-    return elementwise(element, number, dtype=x.dtype, shape=x.shape[1:])
 
 
 def _mirrored(x: Tensor, backwards: Sequence[bool], ends: Tensor) -> Tensor:

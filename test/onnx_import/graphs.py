@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 
 import pipeline
 from pipeline._frontends.common.functions import module_ops
+from pipeline._runtime.base_model import as_list
+from support.ranges import poison
 
 _RANDOM = np.random.RandomState(0)
 
@@ -61,6 +63,20 @@ class Graph:
     def __getattr__(self, op_type):
         return lambda *operands, **attributes: self.node(op_type, *operands, **attributes)
 
+    def subgraph(self, define, types=(), results=()):
+        """`define` takes inputs of these types, adds nodes and gives the outputs, whose types may follow."""
+        start, names = len(self.proto.node), [f"argument{next(self._numbers)}" for _ in types]
+        outputs = [onnx.ValueInfoProto(name=self.Identity(output)) for output in define(*names)]
+        for output, element in zip(outputs, results, strict=False):
+            output.type.CopyFrom(_any_shape(element))
+        inputs = [
+            helper.make_value_info(name, type_ if isinstance(type_, onnx.TypeProto) else _any_shape(type_))
+            for name, type_ in zip(names, types, strict=True)
+        ]
+        inner = helper.make_graph(self.proto.node[start:], "subgraph", inputs, outputs)
+        del self.proto.node[start:]
+        return inner
+
     def model(self, *outputs):
         imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(self.proto, opset_imports=imports, ir_version=11)
@@ -89,15 +105,31 @@ class Graph:
 
 def branches(g, then, otherwise):
     """The attributes of an `If`, from two functions that add nodes to the graph and give one output."""
+    return {"then_branch": g.subgraph(lambda: [then()]), "else_branch": g.subgraph(lambda: [otherwise()])}
 
-    def branch(define):
-        start = len(g.proto.node)
-        output = g.Identity(define())
-        inner = helper.make_graph(g.proto.node[start:], "branch", [], [onnx.ValueInfoProto(name=output)])
-        del g.proto.node[start:]
-        return inner
 
-    return {"then_branch": branch(then), "else_branch": branch(otherwise)}
+def loop(g, count, going, carried, step, sequences=()):
+    """A `Loop`'s outputs. It carries floats, but for constants and at the positions of `sequences`."""
+    types = [
+        helper.make_tensor_type_proto(kind, []) for kind in (onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
+    ]
+    for position, value in enumerate(carried):
+        dtype = np.dtype(np.float32) if isinstance(value, str) else value.dtype
+        type_ = _any_shape(helper.np_dtype_to_tensor_dtype(dtype))
+        types.append(helper.make_sequence_type_proto(type_) if position in sequences else type_)
+    body = g.subgraph(step, types)
+    outputs = g.node("Loop", count, going, *carried, body=body, outputs=len(body.output) - 1)
+    return [outputs] if isinstance(outputs, str) else outputs
+
+
+def scan(g, carried, sources, step, **attributes):
+    body = g.subgraph(step, [onnx.TensorProto.FLOAT] * (len(carried) + len(sources)))
+    attributes |= {"body": body, "num_scan_inputs": len(sources), "outputs": len(body.output)}
+    return g.node("Scan", *carried, *sources, **attributes)
+
+
+def _any_shape(element):
+    return helper.make_tensor_type_proto(element, None)
 
 
 def run_onnx_runtime(model, feeds):
@@ -112,6 +144,19 @@ def run_ours(model, feeds):
     artifact = pipeline.compile(model, shapes=[{name: array.shape for name, array in feeds.items()}])
     results = pipeline.load(artifact)(*feeds.values())
     return results if isinstance(results, tuple) else (results,)
+
+
+def loaded_on(device, model, **options):
+    if device == "reference":
+        return pipeline.load(pipeline.lower(model, "imported", **options), device)
+    return poison(pipeline.load(pipeline.compile(model, **options)))
+
+
+def assert_matches(loaded, model, **feeds):
+    for actual, expected in zip(as_list(loaded(**feeds)), run_onnx_runtime(model, feeds), strict=True):
+        # After no steps, ONNX Runtime knows no more of a stack's shape than the body declares.
+        actual = actual.ravel() if expected.shape == (0,) else actual
+        np.testing.assert_allclose(actual, expected, atol=1e-5, rtol=1e-5, strict=True)
 
 
 def op_names(module):

@@ -1,4 +1,4 @@
-"""An `If` on the data runs both branches, but only the one that is taken may raise an error."""
+"""An `If` on the data runs one branch, and only that one may raise an error."""
 
 import numpy as np
 import onnx
@@ -6,19 +6,8 @@ import pytest
 from onnx import helper
 
 import pipeline
-from onnx_import.graphs import Graph, branches, floats, run_onnx_runtime
+from onnx_import.graphs import Graph, assert_matches, branches, floats, loaded_on
 from support.marks import repeats
-from support.ranges import poison
-
-
-def compiled(model, device, **options):
-    if device == "reference":
-        return pipeline.load(pipeline.lower(model, "imported", **options), device)
-    return poison(pipeline.load(pipeline.compile(model, **options)))
-
-
-def assert_matches(loaded, model, **feeds):
-    np.testing.assert_allclose(loaded(**feeds), run_onnx_runtime(model, feeds)[0], atol=1e-5, strict=True)
 
 
 def scattered(g, x, ids, **options):
@@ -51,7 +40,7 @@ def test_only_the_branch_that_is_taken_checks_its_indices(risk, device, driver):
     g = Graph()
     x, ids, flag = g.input(floats(3, 4), "x"), g.input([0, 1, 2], "ids"), g.input(True, "flag")
     model = g.model(g.If(flag, **branches(g, lambda: RISKS[risk](g, x, ids), lambda: g.Abs(x))))
-    with compiled(model, device) as loaded:
+    with loaded_on(device, model) as loaded:
         assert_matches(loaded, model, x=floats(3, 4), ids=np.int64([2, 0, 1]), flag=np.array(True))
         assert_matches(loaded, model, x=floats(3, 4), ids=np.int64([2, 3, 1]), flag=np.array(False))
         with pytest.raises(pipeline.InputError, match=r"out of range|by zero"):
@@ -79,7 +68,7 @@ def test_only_the_branch_that_is_taken_asks_anything_of_sizes(demand, driver):
     g = Graph()
     x, y, flag = g.input(floats(1), "x", ["n"]), g.input(floats(1), "y", ["m"]), g.input(True, "flag")
     model = g.model(g.If(flag, **branches(g, lambda: DEMANDS[demand](g, x, y), lambda: summed(g, y))))
-    with compiled(model, "vulkan", dims={"n": (1, 8), "m": (1, 6)}) as loaded:
+    with loaded_on("vulkan", model, dims={"n": (1, 8), "m": (1, 6)}) as loaded:
         assert_matches(loaded, model, x=floats(5), y=floats(5), flag=np.array(True))
         for n, m in ((1, 6), (2, 3), (8, 1)):
             assert_matches(loaded, model, x=floats(n), y=floats(m), flag=np.array(False))
@@ -91,7 +80,7 @@ def test_a_branch_that_does_not_fit_the_shapes_fails_only_where_it_is_taken(driv
     g = Graph()
     x, flag = g.input(floats(3), "x"), g.input(True, "flag")
     model = g.model(g.If(flag, **branches(g, lambda: g.Neg(x), lambda: g.Gather(x, [0, 1, 5], name="past"))))
-    with compiled(model, "vulkan") as loaded:
+    with loaded_on("vulkan", model) as loaded:
         assert_matches(loaded, model, x=floats(3), flag=np.array(True))
         with pytest.raises(pipeline.InputError, match=r"past \(Gather\): the index 5 is out of range"):
             loaded(floats(3), np.array(False))
@@ -101,7 +90,7 @@ def test_a_branch_that_does_not_fit_the_shapes_fails_only_where_it_is_taken(driv
     ("then", "otherwise", "message"),
     [
         (lambda g: g.Neg("x"), lambda g: g.Neg("ghost"), "nothing defines 'ghost'"),
-        (lambda g: g.Gather("x", [7]), lambda g: g.Gather("x", [8]), "the index 7 is out of range"),
+        (lambda g: g.Gather("x", [7]), lambda g: g.Gather("x", [8]), "the index 8 is out of range"),
     ],
 )
 def test_what_no_call_could_get_past_is_refused(then, otherwise, message):
@@ -123,3 +112,25 @@ def test_a_loop_with_no_condition_of_its_own_obeys_its_bodys(driver):
     declared = [helper.make_tensor_value_info(name, *type_) for name, type_ in inputs.items()]
     body = helper.make_graph(nodes, "body", declared, [onnx.ValueInfoProto(name=n) for n in ("more", "next")])
     g.check(g.Loop(np.int64(9), None, x, body=body), tolerance=1e-6)
+
+
+def test_branches_may_give_different_sizes(driver):
+    g = Graph()
+    x, flag = g.input(floats(1, 3), "x", ["n", 3]), g.input(True, "flag")
+    y = g.If(flag, **branches(g, lambda: g.Concat(x, x, axis=0), lambda: g.Slice(x, [0], [2], [1])))
+    model = g.model(y, g.Softmax(y, axis=0))
+    with loaded_on("vulkan", model, dims={"n": (1, 4)}) as loaded:
+        for n, holds in ((4, True), (1, True), (3, False)):
+            assert_matches(loaded, model, x=floats(n, 3), flag=np.array(holds))
+
+
+def test_a_test_of_sizes_is_a_formula_that_shapes_may_follow(driver):
+    g = Graph()
+    x = g.input(floats(1), "x", ["n"])
+    is_long = g.And(g.Greater(g.Size(x), np.int64(2)), g.Not(g.Equal(g.Size(x), np.int64(5))))
+    filled = g.Expand(summed(g, x), g.Where(is_long, [3], g.Shape(x)))
+    model = g.model(g.If(is_long, **branches(g, lambda: g.Neg(x), lambda: g.Exp(x))), filled)
+    assert "pipeline.measures" not in str(pipeline.lower(model, "imported", dims={"n": (1, 6)}))
+    with loaded_on("vulkan", model, dims={"n": (1, 6)}) as loaded:
+        for n in (2, 3, 5, 6):
+            assert_matches(loaded, model, x=floats(n))

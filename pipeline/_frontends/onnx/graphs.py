@@ -46,6 +46,20 @@ def reads(proto: onnx.NodeProto) -> list[str]:
     return [*proto.input, *(name for graph in subgraphs(proto) for name in _captures(graph))]
 
 
+def inputs_read(graph: onnx.GraphProto, outputs: Sequence[str]) -> set[str]:
+    """The graph's inputs from which these values are computed."""
+    read = {*outputs, *(name for node in needed(graph.node, outputs) for name in reads(node))}
+    return read & {port.name for port in graph.input}
+
+
+def origin_of(graph: onnx.GraphProto, name: str) -> str:
+    """The value that this one is, through any `Identity`."""
+    for node in reversed(needed(graph.node, [name])):
+        if qualified(node) == "Identity" and name in node.output:
+            name = next(iter(node.input), "")
+    return name
+
+
 def _captures(graph: onnx.GraphProto) -> list[str]:
     """The outer values that a subgraph reads. Its own names shadow those, as in a merged decoder."""
     own = {value.name for value in (*graph.input, *graph.initializer)}

@@ -51,6 +51,10 @@ SIGNATURES = MappingProxyType(
             "smooth_softmax qk_output sliding_window_cache kv_cache_bit_width k_quant_type v_quant_type "
             "qk_norm_epsilon",
         ),
+        "LinearAttention": (
+            "f3 f3 f3 f45 f3 f3",
+            "q_num_heads kv_num_heads update_rule scale chunk_size state_window",
+        ),
         "MatMulBnb4": ("f+ i+ f+", "K N block_size quant_type transB training_mode"),
         "MatMulInteger16": ("i+ i+", ""),
         "MatMulIntegerToFloat": ("i+ i+ f* f* i. i* f1", ""),
@@ -95,7 +99,8 @@ _TYPES = {
     "qk_norm_epsilon scale softcap swiglu_limit",
     "FLOATS": "activation_params DynamicQuantizeLSTM.activation_alpha DynamicQuantizeLSTM.activation_beta",
     "INTS": "axes dilations kernel_shape pads qkv_hidden_sizes strides",
-    "STRING": "activation activation_type auto_pad direction k_quant_type v_quant_type QMoE.quant_type",
+    "STRING": "activation activation_type auto_pad direction k_quant_type v_quant_type QMoE.quant_type "
+    "update_rule",
     "STRINGS": "activations",
 }
 _TYPE_OF = {name: type_ for type_, names in _TYPES.items() for name in names.split()}

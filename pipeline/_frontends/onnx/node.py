@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 from torch_mlir import ir
 
 from pipeline._frontends.common.shapes import ANONYMOUS
 from pipeline._frontends.onnx.model import dimensions_of, dtype_from_onnx
+from pipeline._frontends.onnx.sequences import Part
 from pipeline._tensor_ops.computed import elements_of, sizes_from
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
@@ -17,13 +18,26 @@ from pipeline_ir.locations import describe_location
 from pipeline_ir.sizes import Dim, RangeError, describe, is_ranged, least, size_text
 
 # A tensor, a sequence of them, or an optional that is absent.
-Value = Tensor | list[Tensor] | None
+Value = Tensor | list[Part] | None
 # Returns the node's only output, or a tuple of its first outputs.
 Lowering = Callable[["Node"], Value | tuple[Value, ...]]
 
 
 class RunTimeOperandError(CompileError):
     """An operand that decides a rank, or how an op is built, is not known at compile time."""
+
+
+class RunSubgraph(Protocol):
+    """Builds what these outputs need. In a trial, the first error is raised and none is listed."""
+
+    def __call__(
+        self,
+        graph: onnx.GraphProto,
+        inputs: Mapping[str, Value],
+        outputs: Sequence[str],
+        *,
+        is_trial: bool = False,
+    ) -> list[Value]: ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,7 @@ class Node:
     inferred: Mapping[str, onnx.TypeProto]
     # The types that the main graph gives its inputs, outputs and other values, by name.
     declared: Mapping[str, onnx.TypeProto]
-    run_subgraph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    run_subgraph: RunSubgraph
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.optional(position)
@@ -55,7 +69,7 @@ class Node:
     def tensors(self, start: int = 0) -> list[Tensor]:
         return [self[position] for position in range(start, len(self.inputs))]
 
-    def sequence(self, position: int) -> list[Tensor]:
+    def sequence(self, position: int) -> list[Part]:
         value = self.inputs[position]
         if not isinstance(value, list):
             raise ModelError(f"its input {position} is not a sequence")

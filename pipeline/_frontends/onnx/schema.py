@@ -105,12 +105,13 @@ def find_function(
 ) -> onnx.FunctionProto | None:
     """The body by which the standard defines the op in simpler ones."""
     if versions := schema.context_dependent_function_opset_versions:
-        types = [_type_of(value) if isinstance(value, Tensor) else onnx.TypeProto() for value in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(
-            _nearest(versions, opset),
-            proto.SerializeToString(),
-            [type_.SerializeToString() for type_ in types],
-        )
+        types = [_type_of(value).SerializeToString() for value in inputs]
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                _nearest(versions, opset), proto.SerializeToString(), types
+            )
+        except ValueError as error:
+            raise ModelError(str(error)) from None
     elif versions := schema.function_opset_versions:
         body = schema.get_function_with_opset_version(_nearest(versions, opset))
     else:
@@ -126,8 +127,10 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _type_of(tensor: Tensor) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(tensor.dtype), _shape_of(tensor))
+def _type_of(value: Value) -> onnx.TypeProto:
+    if not isinstance(value, Tensor):
+        return onnx.TypeProto() if value is None else helper.make_sequence_type_proto(onnx.TypeProto())
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), _shape_of(value))
 
 
 def _shape_of(tensor: Tensor) -> list[int | str]:

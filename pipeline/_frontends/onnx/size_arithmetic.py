@@ -3,14 +3,19 @@
 import functools
 import operator
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Node
+from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import sizes
+from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import Dim, RangeError
+
+_MOST_TESTS = 8
 
 
 def _quotient(dividend: Dim, divisor: Dim) -> Dim:
@@ -19,19 +24,31 @@ def _quotient(dividend: Dim, divisor: Dim) -> Dim:
     return -magnitude if (dividend < 0) != (divisor < 0) else magnitude
 
 
+def _is_positive(size: Dim) -> Dim:
+    """A truth value is a formula that is 0 or 1."""
+    return sizes.minimum(sizes.maximum(size, 0), 1)
+
+
+def _where(condition: Dim, chosen: Dim, otherwise: Dim) -> Dim:
+    return otherwise + condition * (chosen - otherwise)
+
+
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name.lower()) for name in ("Abs", "Add", "Mul", "Neg", "Sub")},
+    "And": sizes.minimum,
     "Cast": lambda size: size,
     "Div": _quotient,
-    "Equal": lambda x, y: not x - y,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
+    "Equal": lambda x, y: 1 - _is_positive(abs(x - y)),
+    "Greater": lambda x, y: _is_positive(x - y),
+    "GreaterOrEqual": lambda x, y: _is_positive(x - y + 1),
+    "Less": lambda x, y: _is_positive(y - x),
+    "LessOrEqual": lambda x, y: _is_positive(y - x + 1),
     "Max": sizes.maximum,
     "Min": sizes.minimum,
     "Mod": operator.mod,
-    "Where": lambda condition, x, y: x if condition else y,
+    "Not": lambda x: 1 - x,
+    "Or": sizes.maximum,
+    "Where": _where,
 }
 _REDUCTIONS = {
     "ReduceProd": operator.mul,
@@ -41,22 +58,40 @@ _REDUCTIONS = {
 }
 
 
+def _elementwise(node: Node, operands: list[Array]) -> Tensor | None:
+    tests_for_zero = node.op_type == "Cast" and node.dtype == np.bool_
+    function = (lambda size: _is_positive(abs(size))) if tests_for_zero else _ELEMENTWISE[node.op_type]
+    result = constant(np.frompyfunc(function, len(operands), 1)(*operands), node.dtype)
+    if result.array is not None or (node.dtype != np.bool_ and node.op_type != "Where"):
+        return result
+    # Which way a test goes depends on the call. A mask, or a choice of a huge number, is left to the device.
+    return (
+        result
+        if result.size <= _MOST_TESTS and all(map(_is_small, chain(*(x.flat for x in operands))))
+        else None
+    )
+
+
+def _is_small(size: Dim) -> bool:
+    return max(map(abs, sizes.span(size))) < 1 << 30
+
+
 def fold_sizes(node: Node) -> Tensor | None:
     inputs = [value for value in node.inputs if isinstance(value, Tensor)]
     if node.op_type not in _ELEMENTWISE | _REDUCTIONS or all(x.array is not None for x in inputs):
         return None
     known = [
-        tensor.known.astype(object)
+        tensor.known.astype(np.int64 if tensor.known.dtype == bool else object).astype(object)
         for tensor in inputs
         if tensor.known is not None and not tensor.is_ranged and tensor.size <= 64
     ]
     if len(known) < len(inputs) or node.get("fmod") or node.get("noop_with_empty_axes"):
         return None
-    if node.dtype not in (np.int32, np.int64) and (node.dtype != np.bool_ or node.op_type == "Cast"):
+    if node.dtype not in (np.int32, np.int64, np.bool_) or any(is_floating(x.dtype) for x in inputs):
         return None
     try:
         if node.op_type in _ELEMENTWISE:
-            return constant(np.frompyfunc(_ELEMENTWISE[node.op_type], len(known), 1)(*known), node.dtype)
+            return _elementwise(node, known)
         if known[0].ndim == 1:
             total = functools.reduce(_REDUCTIONS[node.op_type], known[0])
             return constant([total] if node.get("keepdims", 1) else total, node.dtype)

@@ -22,7 +22,7 @@ from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownV
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
 from pipeline._tensor_ops.tensor import Tensor, constant
-from pipeline_errors import CompileError, ModelError, PipelineError
+from pipeline_errors import CompileError, PipelineError
 from pipeline_ir import build
 from pipeline_ir.sizes import padded_shape
 
@@ -43,12 +43,16 @@ class _GraphScope:
     callers: tuple[str, ...] = ()
     # Inside the standard's definition of an op, whose nodes mean nothing to the user.
     is_expansion: bool = False
+    # Where something is only being tried, so that the first error ends it and none is listed.
+    is_trial: bool = False
 
     def within(self, proto: onnx.NodeProto) -> "_GraphScope":
         if len(self.callers) > _DEEPEST_NESTING:
             raise MalformedError("functions are recursive, or nested too deeply")
         callers = (*self.callers, f"{label(proto)} ({proto.op_type})")
-        return _GraphScope(self.values, self.opsets, self.arguments, callers, self.is_expansion)
+        return _GraphScope(
+            self.values, self.opsets, self.arguments, callers, self.is_expansion, self.is_trial
+        )
 
 
 class Walker:
@@ -64,10 +68,9 @@ class Walker:
         }
 
     def run_main(self, inputs: Mapping[str, Tensor]) -> list[Value]:
+        graph, scope = self._model.proto.graph, _GraphScope(ChainMap(), self._model.opsets)
         with suppress(UnknownValueError):
-            results = self._run_graph(
-                self._model.proto.graph, inputs, _GraphScope(ChainMap(), self._model.opsets)
-            )
+            results = self._run_graph(scope, graph, inputs, output_names(graph))
         if self._problems:
             raise self._problems.as_error()
         return results
@@ -76,13 +79,21 @@ class Walker:
         return self._functions.get((proto.domain, proto.op_type, proto.overload))
 
     def _run_graph(
-        self, graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: _GraphScope
+        self,
+        outer: _GraphScope,
+        graph: onnx.GraphProto,
+        inputs: Mapping[str, Value],
+        outputs: Sequence[str],
+        *,
+        is_trial: bool = False,
     ) -> list[Value]:
         if graph.sparse_initializer:
             raise CompileError("sparse initializers are not supported")
         weights = {tensor.name: constant(self._model.read_tensor(tensor)) for tensor in graph.initializer}
-        scope = replace(outer, values=outer.values.new_child({**weights, **inputs}))
-        return self._run_nodes(graph.node, output_names(graph), scope)
+        values = outer.values.new_child({**weights, **inputs})
+        return self._run_nodes(
+            graph.node, outputs, replace(outer, values=values, is_trial=outer.is_trial or is_trial)
+        )
 
     def _run_nodes(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _GraphScope
@@ -105,9 +116,9 @@ class Walker:
         return _look_up(outputs, scope)
 
     def _record(self, error: Exception, proto: onnx.NodeProto, scope: _GraphScope) -> None:
-        if isinstance(error, CompileError):
+        if isinstance(error, CompileError) and not scope.is_trial:
             self._problems.add(proto, ": ".join(scope.callers), error)
-        elif not self._problems:
+        elif scope.is_trial or not self._problems:
             raise type(error)(f"{scope.callers[-1]}: {error}") from None
         condition = scope.values.get(proto.input[0]) if proto.op_type == "If" and proto.input else None
         if not isinstance(condition, Tensor) or condition.array is None:
@@ -141,19 +152,12 @@ class Walker:
         inputs = _look_up(proto.input, scope)
         if function := self._local_function(proto):
             return self._call(function, proto, inputs, scope)
-
-        def run_subgraph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
-            if len(arguments) != len(graph.input):
-                raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
-            names = (port.name for port in graph.input)
-            return self._run_graph(graph, dict(zip(names, arguments, strict=True)), scope)
-
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
         if not schema and qualified(proto) in LOWERINGS:
             check_signature(proto, inputs)
         inferred = self._inference.infer(schema, proto, inputs, scope.opsets) if schema else {}
         attributes = {attribute.name: self._read_attribute(attribute) for attribute in proto.attribute}
-        names = (proto.input, proto.output)
+        names, run_subgraph = (proto.input, proto.output), partial(self._run_graph, scope)
         node = Node(proto.op_type, opset, *names, inputs, attributes, inferred, self._declared, run_subgraph)
         if qualified(proto) in ("Div", "Mod"):
             check_divisor(node[1])

@@ -1,156 +1,153 @@
-"""Branches, loops, sequences and optionals. Loops unroll, and a branch on the data runs both ways."""
+"""`If`, `Loop` and `Scan`."""
 
 import itertools
-import math
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import onnx
 
-from pipeline._frontends.onnx.node import Lowering, Node, RunTimeOperandError, Value
-from pipeline._frontends.onnx.problems import MalformedError
-from pipeline._tensor_ops import movement
-from pipeline._tensor_ops.arithmetic import compare, where
-from pipeline._tensor_ops.branches import build_branch
-from pipeline._tensor_ops.checks import checked
-from pipeline._tensor_ops.gather import take_known, unstack
+from pipeline._frontends.onnx.graphs import inputs_read, output_names
+from pipeline._frontends.onnx.loops import Loop, lower_loop
+from pipeline._frontends.onnx.loops.body import only_tensors
+from pipeline._frontends.onnx.node import Lowering, Node, Value
+from pipeline._frontends.onnx.problems import MalformedError, UnknownValueError
+from pipeline._tensor_ops.arithmetic import cast, compare, subtract
+from pipeline._tensor_ops.checks import require
+from pipeline._tensor_ops.conditions import are_alike
+from pipeline._tensor_ops.control import at_step, branch
+from pipeline._tensor_ops.drafts import as_a_trial, tentatively, unmeasured_after
+from pipeline._tensor_ops.movement import flip, move_axis
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 
-MOST_STEPS = 4096
+
+class _MisfitError(Exception):
+    """A branch does not fit the shapes."""
+
+    def __init__(self, side: bool, cause: str) -> None:
+        self.side, self.cause = side, cause
 
 
-def check_steps(count: int) -> None:
-    if not 0 < count <= MOST_STEPS:
-        raise CompileError(f"loops are unrolled, so they must take from 1 to {MOST_STEPS} steps")
-
-
-def _tensors(values: list[Value]) -> list[Tensor]:
-    tensors = [value for value in values if isinstance(value, Tensor)]
-    if len(tensors) < len(values):
-        raise CompileError("a sequence or an optional is not supported in this place")
-    return tensors
+def _single(node: Node, position: int) -> Tensor | None:
+    if (operand := node.optional(position)) and operand.size != 1:
+        raise ModelError(f"its input '{node.input_names[position]}' must have one element")
+    return operand
 
 
 def _if(node: Node) -> tuple[Value, ...]:
-    branches = node.require("else_branch"), node.require("then_branch")
-    if node[0].array is not None:
-        return tuple(node.run_subgraph(branches[bool(node.number(0))], []))
+    def run(side: bool) -> list[Value]:
+        graph = node.require("then_branch" if side else "else_branch")
+        if graph.input:
+            raise MalformedError("a branch cannot take inputs")
+        return node.run_subgraph(graph, {}, output_names(graph))
 
-    def run(branch: onnx.GraphProto) -> list[Tensor]:
-        return _tensors(node.run_subgraph(branch, []))
-
-    holds = movement.reshape(node[0], ())
-    flags = compare("eq", holds, False), holds
-    results, failure = [], None
-    for is_taken, branch in zip(flags, branches, strict=True):
+    def taken(side: bool) -> list[Tensor]:
         try:
-            results.append(build_branch(is_taken, partial(run, branch)))
+            return only_tensors(run(side))
+        except MalformedError:
+            raise
         except ModelError as error:
-            if failure or isinstance(error, MalformedError):
-                raise
-            failure = compare("eq", is_taken, False), str(error)
-    if failure:
-        # A branch that does not fit these shapes is an error only in a call that takes it.
-        return tuple(checked(result, *failure) for result in results[0])
-    pairs = list(zip(*results, strict=True))
-    if any(first.shape != second.shape for first, second in pairs):
-        raise RunTimeOperandError(
-            f"its branches give different shapes, and '{node.input_names[0]}' depends on the data"
-        )
-    return tuple(where(holds, chosen, otherwise) for otherwise, chosen in pairs)
+            raise _MisfitError(side, str(error)) from None
+
+    if (holds := _single(node, 0) or node[0]).array is not None:
+        return tuple(run(bool(holds.array.item())))
+    try:
+        with unmeasured_after(_MisfitError):
+            return tuple(branch(holds, partial(taken, True), partial(taken, False), node.name))
+    except _MisfitError as misfit:
+        # That is an error only in a call that takes it. Every other call takes the other side.
+        require(compare("ne", cast(holds, np.bool_), misfit.side), misfit.cause)
+        other = not misfit.side
+    with tentatively():
+        results = run(other)
+    return tuple(results)
+
+
+def _body(node: Node, inputs: int, least_outputs: int) -> tuple[onnx.GraphProto, list[str], list[str]]:
+    """With the names of its inputs and of its outputs."""
+    body = node.require("body")
+    if len(body.input) != inputs:
+        raise ModelError(f"its subgraph takes {len(body.input)} inputs, not {inputs}")
+    if len(body.output) < least_outputs:
+        raise ModelError(f"its subgraph gives {len(body.output)} outputs, and must give {least_outputs}")
+    return body, [port.name for port in body.input], output_names(body)
 
 
 def _loop(node: Node) -> tuple[Value, ...]:
-    limit, going, carried = node.number(0, math.inf), node.number(1, True), list(node.inputs[2:])
-    scanned: list[list[Tensor]] = []
-    while going and (step := len(scanned)) < limit:
-        check_steps(step + 1)
-        arguments = [constant(step), constant(True), *carried]
-        condition, *results = node.run_subgraph(node.require("body"), arguments)
+    count = len(node.inputs[2:])
+    body, (number, going, *carried), (condition, *results) = _body(node, 2 + count, 1 + count)
+    limit, initial = _single(node, 0), dict(zip(carried, node.inputs[2:], strict=True))
+    loop = Loop(
+        node.name,
+        node.run_subgraph,
+        body,
+        limit=node.number(0) if limit and limit.known is not None else limit,
+        going=cast(_single(node, 1) or constant(True), np.bool_),
+        initial=initial,
+        others=lambda step: {number: cast(step, np.int64), going: constant(True)},
         # ONNX Runtime obeys the body's condition even in a loop that was given none to start with.
-        if not isinstance(condition, Tensor) or condition.array is None:
-            raise CompileError("a loop whose condition depends on the data is not supported")
-        going = condition.array.item()
-        carried, outputs = results[: len(carried)], results[len(carried) :]
-        scanned.append(_tensors(outputs))
-    return *carried, *(movement.stack(column, 0) for column in zip(*scanned, strict=True))
+        condition=None if _always_holds(node, body, condition, going) else condition,
+        results=_wanted(node, results, count),
+    )
+    return _with_gaps(node, lower_loop(loop), count)
+
+
+def _always_holds(node: Node, body: onnx.GraphProto, condition: str, going: str) -> bool:
+    holds = False
+    if inputs_read(body, [condition]) <= {going}:
+        with suppress(CompileError, ModelError, UnknownValueError), as_a_trial():
+            (flag,) = node.run_subgraph(body, {going: constant(True)}, [condition], is_trial=True)
+            holds = isinstance(flag, Tensor) and flag.size == 1 and bool(flag.array)
+    return holds
+
+
+def _wanted(node: Node, results: list[str], carried: int) -> list[str]:
+    """A stack that the node leaves out needs no room, and so no bound."""
+    return [name for position, name in enumerate(results) if position < carried or node.wants(position)]
+
+
+def _with_gaps(node: Node, results: list[Value], carried: int) -> tuple[Value, ...]:
+    """Undoes `_wanted`."""
+    places = [n for n in range(len(node.output_names)) if n < carried or node.wants(n)]
+    placed = dict(zip(places, results, strict=False))
+    return tuple(placed.get(position) for position in range(max(placed, default=-1) + 1))
 
 
 def _scan(node: Node) -> tuple[Value, ...]:
     if node.opset < 9:
         raise CompileError("Scan before opset 9 is not supported")
-    states = len(node.inputs) - node.require("num_scan_inputs")
-    carried, sources = list(node.inputs[:states]), node.tensors(states)
-    axes = [
-        source.axis(axis)
-        for source, axis in zip(sources, node.get("scan_input_axes", itertools.repeat(0)), strict=False)
-    ]
-    backwards, scanned = node.get("scan_input_directions", [0] * len(sources)), []
-    check_steps(steps := sources[0].shape[axes[0]])
-    for step in range(steps):
-        items = [
-            take_known(source, ~step if back else step, axis)
-            for source, axis, back in zip(sources, axes, backwards, strict=True)
-        ]
-        results = node.run_subgraph(node.require("body"), [*carried, *items])
-        carried = results[:states]
-        scanned.append(_tensors(results[states:]))
-    layouts = (node.get(name, itertools.repeat(0)) for name in ("scan_output_axes", "scan_output_directions"))
-    columns = zip(zip(*scanned, strict=True), *layouts, strict=False)
-    return *carried, *(
-        movement.stack(column[::-1] if back else column, axis) for column, axis, back in columns
+    if (count := len(node.inputs) - node.count("num_scan_inputs")) < 0:
+        raise ModelError("it has fewer inputs than its 'num_scan_inputs'")
+    body, names, results = _body(node, len(node.inputs), count)
+
+    def layouts(kind: str) -> Iterator[tuple[int, int]]:
+        axes, directions = (node.get(f"scan_{kind}_{name}", []) for name in ("axes", "directions"))
+        return zip(
+            *(itertools.chain(given, itertools.repeat(0)) for given in (axes, directions)), strict=True
+        )
+
+    pairs = zip(names[count:], node.tensors(count), layouts("input"), strict=False)
+    sources = {name: (move_axis(x, axis, 0), is_backwards) for name, x, (axis, is_backwards) in pairs}
+    steps, *others = lengths = [x.shape[0] for x, _ in sources.values()]
+    if not all(are_alike([steps], [length]) for length in others):
+        raise ModelError(f"its inputs have the lengths {lengths}, which must be equal")
+
+    def items(step: Tensor) -> dict[str, Tensor]:
+        def from_the_end() -> Tensor:
+            last = constant(steps - 1, step.dtype)
+            return subtract(last, step) if step.array is None else constant(steps - 1 - step.array.item())
+
+        return {name: at_step(x, from_the_end() if back else step) for name, (x, back) in sources.items()}
+
+    initial, wanted = dict(zip(names[:count], node.inputs, strict=False)), _wanted(node, results, count)
+    loop = Loop(node.name, node.run_subgraph, body, steps, constant(True), initial, items, None, wanted)
+    values = _with_gaps(node, lower_loop(loop), count)
+    return *values[:count], *(
+        move_axis(flip(x, [0] if is_backwards else []), 0, axis) if isinstance(x, Tensor) else None
+        for x, (axis, is_backwards) in zip(values[count:], layouts("output"), strict=False)
     )
 
 
-def _position(node: Node, operand: int, default: int, places: int) -> int:
-    position: int = node.number(operand, default)
-    if not -len(node.sequence(0)) <= position < places:
-        raise ModelError(f"a sequence of {len(node.sequence(0))} tensors has no position {position}")
-    return position
-
-
-def _sequence_insert(node: Node) -> list[Tensor]:
-    sequence = node.sequence(0)
-    position = _position(node, 2, len(sequence), len(sequence) + 1)
-    return [*sequence[:position], node[1], *sequence[position:]]
-
-
-def _sequence_erase(node: Node) -> list[Tensor]:
-    sequence = list(node.sequence(0))
-    del sequence[_position(node, 1, -1, len(sequence))]
-    return sequence
-
-
-def _split_to_sequence(node: Node) -> list[Tensor]:
-    x, axis, sizes = node[0], node[0].axis(node.get("axis", 0)), node.get("split", operand=1)
-    if sizes is None and not node.get("keepdims", 1):
-        return unstack(x, axis)
-    if not isinstance(sizes, list):
-        sizes = np.diff([*range(0, x.shape[axis], sizes or 1), x.shape[axis]]).tolist()
-    return movement.split(x, sizes, axis)
-
-
-def _concat_from_sequence(node: Node) -> Tensor:
-    if not node.sequence(0):
-        raise ModelError("its sequence is empty")
-    join = movement.stack if node.get("new_axis") else movement.concat
-    return join(node.sequence(0), node.require("axis"))
-
-
-LOWERINGS: dict[str, Lowering] = {
-    "ConcatFromSequence": _concat_from_sequence,
-    "If": _if,
-    "Loop": _loop,
-    "Optional": lambda node: next(iter(node.inputs), None),
-    "OptionalGetElement": lambda node: node.inputs[0],
-    "OptionalHasElement": lambda node: constant(any(value is not None for value in node.inputs)),
-    "Scan": _scan,
-    "SequenceAt": lambda node: node.sequence(0)[_position(node, 1, 0, len(node.sequence(0)))],
-    "SequenceConstruct": lambda node: node.tensors(),
-    "SequenceEmpty": lambda node: [],
-    "SequenceErase": _sequence_erase,
-    "SequenceInsert": _sequence_insert,
-    "SequenceLength": lambda node: constant(len(node.sequence(0)), np.int64),
-    "SplitToSequence": _split_to_sequence,
-}
+LOWERINGS: dict[str, Lowering] = {"If": _if, "Loop": _loop, "Scan": _scan}

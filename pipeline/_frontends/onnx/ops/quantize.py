@@ -58,8 +58,11 @@ def as_bytes(codes: Tensor) -> Tensor:
     return cast(codes, byte) if codes.array is None else constant(codes.array.astype(byte))
 
 
-def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The uint8 codes, the scale and the zero point of a range that covers the tensor and zero."""
+def dynamic_quantize(x: Tensor, *, by_slice: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """The uint8 codes, the scale and the zero point of a range that covers the tensor and zero.
+
+    `by_slice` gives each slice along the first axis a range of its own.
+    """
 
     def step(low: Scalar, high: Scalar) -> Scalar:
         width = high.binary("max", 0) - low.binary("min", 0)
@@ -68,10 +71,11 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     def origin(low: Scalar, scale: Scalar) -> Scalar:
         return (-low.binary("min", 0) / scale).clamp(0, 255).apply("math.roundeven").to(np.uint8)
 
-    low, high = (reshape(reduction(extreme, x, range(x.rank)), ()) for extreme in ("min", "max"))
+    kept = x.shape[: int(by_slice)]
+    low, high = (reshape(reduction(extreme, x, range(len(kept), x.rank)), kept) for extreme in ("min", "max"))
     scale = elementwise(step, low, high)
     zero = elementwise(origin, low, scale, dtype=np.uint8)
-    return quantize(x, scale, zero, zero.dtype), scale, zero
+    return quantize(x, scale, zero, zero.dtype, axis=0), scale, zero
 
 
 def _blocks(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block: int) -> list[int]:
