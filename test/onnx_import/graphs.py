@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 import pipeline
 from pipeline._frontends.common.functions import module_ops
+from pipeline._reference.model import ReferenceModel
 from pipeline._runtime.base_model import as_list
 from support.ranges import poison
 
@@ -148,7 +149,7 @@ def run_ours(model, feeds):
 
 def loaded_on(device, model, **options):
     if device == "reference":
-        return pipeline.load(pipeline.lower(model, "imported", **options), device)
+        return ReferenceModel(pipeline.lower(model, "imported", **options))
     return poison(pipeline.load(pipeline.compile(model, **options)))
 
 
