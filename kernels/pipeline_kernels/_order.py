@@ -33,7 +33,9 @@ def in_order(bodies: Sequence[ir.Operation], callee_of: Callees) -> Iterator[Eve
             elif op.name == "func.call":
                 yield op, selector
                 if (slot := MEASURES.get(op)) is not None:
-                    yield ProgramControl("measure", 0, symbols[slot].size, _word(op.result))
+                    yield ProgramControl(
+                        "measure", 0, symbols[slot].size, _word(op.result), symbols[slot].name
+                    )
 
     def of_control(control: Control) -> Iterator[Event]:
         (most, error), count, word = step_limit(control.op), control.count, control.word

@@ -19,9 +19,8 @@ from pipeline._tensor_ops.measured import bounding, step_bound
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
 from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, MOST_STEPS, PRECISION
-from pipeline_ir.control import DEFAULT_MOST_STEPS, STEPS
+from pipeline_ir.control import DEFAULT_MOST_STEPS, STEPS, graph_ops
 from pipeline_ir.signature import entry_points
-from pipeline_ir.traversal import top_level_ops
 
 if TYPE_CHECKING:
     import pipeline_kernels
@@ -145,5 +144,5 @@ def _forget_wishes(module: ir.Module) -> None:
     """A precision that the caller names overrides what the model asks for."""
     INT8_IF_FASTER.remove(module.operation)
     for entry in entry_points(module):
-        for op in top_level_ops(entry):
+        for op in graph_ops(entry):
             INT8.remove(op)

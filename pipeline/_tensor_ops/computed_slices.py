@@ -31,16 +31,16 @@ def computed_slice(
     if pace is not None and sizes.least(pace) > 0 and longest:
         distance = known_size(subtract(stop, start))
         if distance is not None and span_of(start)[0] >= 0 and is_at_most(stop, size):
-            return _every(x, axis, start, step, sizes.maximum((distance + pace - 1) // pace, 0))
+            return every(x, axis, start, step, sizes.maximum((distance + pace - 1) // pace, 0))
         if distance == 1:
-            return _every(x, axis, _as_index(start, size, name), step, 1)
+            return every(x, axis, _as_index(start, size, name), step, 1)
         if distance is not None and sizes.most(distance) > 0:
             longest = min(longest, -(-sizes.most(distance) // sizes.least(pace)))
     start, stop = (elementwise(partial(_clamped, size), end, step) for end in (start, stop))
     length = size_from(elementwise(step_count, start, stop, step), name, most=longest)
     if isinstance(first := known_size(start), int) and isinstance(pace, int) and pace > 0:
         return strided(x, {axis: Stride(first, length, pace)})
-    return _every(x, axis, start, step, length)
+    return every(x, axis, start, step, length)
 
 
 def shifted(x: Tensor, axis: int, by: Tensor, length: Dim, filler: Tensor) -> Tensor:
@@ -63,7 +63,8 @@ def as_offset(number: Tensor | int) -> Tensor:
     return reshape(cast(number, np.int64), ()) if isinstance(number, Tensor) else constant(number, np.int64)
 
 
-def _every(x: Tensor, axis: int, start: Tensor, step: Tensor, length: Dim) -> Tensor:
+def every(x: Tensor, axis: int, start: Tensor, step: Tensor, length: Dim) -> Tensor:
+    """So many elements from `start` on, which must all be there."""
     if length == 0:
         return full(replace_axis(x.shape, axis, 0), 0, x.dtype)
     steps = multiply(positions(length, 0, 1, np.int32), cast(step, np.int32))

@@ -4,7 +4,7 @@ A set is a formula of the calls' sizes that is zero just on the set: `max(4 - n,
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,21 @@ Point = Mapping[Symbol, int]
 
 # Past so many combinations, a search samples. What it misses is refused by a call's conditions.
 _MOST_TRIED = 1 << 20
+
+
+# By the name of the `arith` op, for flags: sizes that are 1 or 0.
+FLAG_LOGIC: dict[str, Callable[..., Dim]] = {
+    "andi": sizes.minimum,
+    "ori": sizes.maximum,
+    "xori": lambda x, y: abs(x - y),
+}
+
+
+def comparison_flag(relation: str, left: Dim, right: Dim) -> Dim:
+    """1 where a relation such as "le" holds, and else 0. Each has a formula that is positive just there."""
+    gap = left - right
+    gaps = {"eq": 1 - abs(gap), "ne": abs(gap), "lt": -gap, "le": 1 - gap, "gt": gap, "ge": gap + 1}
+    return sizes.minimum(sizes.maximum(gaps[relation], 0), 1)
 
 
 def complement(formula: Dim) -> Dim:

@@ -224,17 +224,16 @@ def test_binary_metadata_is_left_unread(save):
 
 def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
     text = """!t = tensor<2xi32>  !v = !torch.vtensor<[2],f32>  !c = tensor<complex<f32>>
-      func.func @main(%x: !t, %v: !v, %goes_on: i1, %row: tensor<1x2x1xi32>, %at: tensor<1x2xi32>)
+      func.func @main(%x: !t, %v: !v, %side: index, %row: tensor<1x2x1xi32>, %at: tensor<1x2xi32>)
           -> (!t, !t, !v, !v, tensor<1x2x1xi32>, !c) {
         %half = torch.constant.float 0.5
         %none = torch.constant.none
         %a = stablehlo.popcnt %x : !t
         %b = math.cttz %x : !t
-        %loop = scf.while (%now = %b) : (!t) -> !t {
-          scf.condition(%goes_on) %now : !t
-        } do {
-        ^body(%next: !t):
-          %twice = arith.addi %next, %next : !t
+        %loop = scf.index_switch %side -> !t
+        case 3 { scf.yield %x : !t }
+        default {
+          %twice = arith.addi %b, %b : !t
           scf.yield %twice : !t
         }
         %c = torch.operator "torch.aten.digamma"(%v) : (!v) -> !v
@@ -246,7 +245,7 @@ def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
       }"""
     with pytest.raises(pipeline.CompileError) as error:
         imported(save(text))
-    names = "stablehlo.popcnt math.cttz scf.while aten.digamma aten.bernoulli.p"
+    names = "stablehlo.popcnt math.cttz scf.index_switch aten.digamma aten.bernoulli.p"
     names += " tosa.scatter complex<f32>"
     assert [name for name in names.split() if name not in str(error.value)] == []
 

@@ -11,13 +11,14 @@ from pipeline._frontends.mlir.torch_values import is_dynamic, torch_name
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
+from pipeline_ir.control import CONTROL_OPS, graph_blocks
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location
 from pipeline_ir.remembering import remembered
-from pipeline_ir.traversal import body_of, nested_ops, symbol_name
+from pipeline_ir.traversal import nested_ops, symbol_name
 
 _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
-_ONLY_IN_BODIES = ("scf.for", "scf.if", "scf.yield")
+_OTHER_OPS = (*CONTROL_OPS, "scf.condition", "scf.yield", "cf.assert")
 # What feeds a torch op that was not lowered is left over with it, and says nothing new.
 _PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
 _WITHOUT_SIZES = " on dynamic dimensions: give them fixed sizes with --shape"
@@ -28,7 +29,7 @@ def check_structure(module: ir.Module) -> None:
     entries = signature.entry_points(module)
     for function in [*entries, *functions(module)]:
         if (blocks := len(function.regions[0].blocks)) != 1:
-            problem = "has branches, and control flow is not supported" if blocks else "has no body"
+            problem = "has several blocks: write its control flow with scf" if blocks else "has no body"
             raise CompileError(f"{describe_location(function.location)}: @{symbol_name(function)} {problem}")
 
 
@@ -90,8 +91,7 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
     if illegal:
         yield from _without_kernels(module)
         return
-    for function in defined.values():
-        body = body_of(function)
+    for body in (block for function in defined.values() for block in graph_blocks(function)):
         for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
             if problem := _type_problem(value.type, dynamic):
                 yield problem, value.location
@@ -117,11 +117,7 @@ def _why(op: ir.Operation, dynamic: bool) -> str:
 def _is_legal(op: ir.Operation, defined: dict[str, ir.Operation]) -> bool:
     if op.name == "func.call":
         return op.attributes["callee"].value in defined
-    if op.name in _ONLY_IN_BODIES:
-        while op.name.startswith("scf."):
-            op = op.parent
-        return op.name != "func.func"
-    return op.name.partition(".")[0] in _DIALECTS or op.name == "cf.assert"
+    return op.name.partition(".")[0] in _DIALECTS or op.name in _OTHER_OPS
 
 
 @remembered

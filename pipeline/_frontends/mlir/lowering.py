@@ -1,6 +1,7 @@
 """From any mix of the torch dialect and upstream's, down to the IR that the `imported` phase promises."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch_mlir import ir
 
@@ -24,10 +25,11 @@ from pipeline._frontends.mlir.static_shapes import (
 )
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
-from pipeline._frontends.mlir.torch_values import is_vtensor, literal, shape_and_dtype
+from pipeline._frontends.mlir.torch_values import is_dynamic, is_vtensor, literal, shape_and_dtype
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.control import graph_ops
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import (
@@ -36,7 +38,6 @@ from pipeline_ir.traversal import (
     nested_ops,
     returned_values,
     symbol_name,
-    top_level_ops,
 )
 
 _LOADED = (ir.DenseElementsAttr, ir.IntegerAttr, ir.FloatAttr, ir.BoolAttr)
@@ -57,7 +58,8 @@ def lower_mlir(
     settle_attributes(module)
     with with_refusals(module):
         _lower_to_linalg(module, keep=keep, stays_dynamic=dynamic)
-    unsized = {name: fixed_shapes(function) for name, function in _with_deferred_ops(module).items()} | ranged
+    opened = filter(partial(_has_open_sizes, may_stay=dynamic), signature.entry_points(module))
+    unsized = {symbol_name(function): fixed_shapes(function) for function in opened} | ranged
     check_legal(module, dynamic=dynamic or bool(unsized))
     if unsized:
         for name, inputs in unsized.items():
@@ -66,13 +68,11 @@ def lower_mlir(
         check_legal(module)
 
 
-def _with_deferred_ops(module: ir.Module) -> dict[str, ir.Operation]:
-    """Even one of fixed sizes may have some, as upstream infers no shape for a `torch.operator`."""
-    return {
-        symbol_name(function): function
-        for function in signature.entry_points(module)
-        if any(op.name == pending.DEFERRED for op in top_level_ops(function))
-    }
+def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
+    """Even one of fixed sizes may have some: the data's, or where upstream infers none, as in a loop."""
+    ops = graph_ops(function)
+    has_unknown = not may_stay and any(is_dynamic(result) for op in ops for result in op.results)
+    return has_unknown or any(op.name == pending.DEFERRED for op in ops)
 
 
 def _lower_to_linalg(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:

@@ -4,11 +4,14 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir.changed_inputs import thread_argument
+from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.attributes import INITIAL, STATE
 from pipeline_ir.build import attributes_of, create
 from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.control import function_of
 from pipeline_ir.editing import before, replace_op
+from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of, symbol_name
 
 _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
@@ -28,7 +31,10 @@ def legalize_globals(module: ir.Module) -> None:
         if any(op.name == _STORE for op in ops):
             by_function: dict[ir.Operation, list[ir.Operation]] = {}
             for op in ops:
-                by_function.setdefault(op.parent, []).append(op)
+                if op.name == _STORE and op.parent.name != "func.func":
+                    reason = "cannot be in a loop or a branch: yield the value, and store it afterwards"
+                    raise CompileError(f"{describe_location(op.location)}: {_STORE} {reason}")
+                by_function.setdefault(function_of(op), []).append(op)
             for function, own in by_function.items():
                 _thread_state(function, declaration, own)
         elif value is not None:

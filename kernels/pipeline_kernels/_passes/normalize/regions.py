@@ -28,7 +28,7 @@ from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._passes.common.constants import constant_derived
 from pipeline_kernels._passes.common.editing import erase_dead_ops, has_effect
 from pipeline_kernels._passes.common.normal_form import is_outlined
-from pipeline_kernels._passes.normalize.counts import branch_flag, flag_word, step_count
+from pipeline_kernels._passes.normalize.counts import branch_flag, count_of_while, flag_word, step_count
 
 _Values = Sequence[ir.Value]
 # The new value of each result, by position. One that is missing has no reader, or no elements.
@@ -79,9 +79,15 @@ def _counted_loop(op: ir.Operation) -> tuple[_Results, list[ir.Operation]]:
         following = _cloned(body_of(op), [build.apply("arith.addi", start, offset), *values])
         return [*following, build.apply("arith.addi", number, build.scalar(1, "i32"))]
 
+    return _repeated(op, step_count(op), [*initial, build.scalar(0, "i32")], step)
+
+
+def _repeated(
+    op: ir.Operation, count: ir.Value, initial: _Values, step: Callable[..., list[ir.Value]]
+) -> tuple[_Results, list[ir.Operation]]:
     wanted = [n for n, result in enumerate(op.results) if is_used(result)]
-    function, first, captured = _step_function(op, [*initial, build.scalar(0, "i32")], step, wanted)
-    types, bounds = [value.type for value in first.values()], [build.index(0), step_count(op), build.index(1)]
+    function, first, captured = _step_function(op, initial, step, wanted)
+    types, bounds = [value.type for value in first.values()], [build.index(0), count, build.index(1)]
     new = ir.Operation.create("scf.for", types, [*bounds, *first.values()], regions=1)
     _call_in(new.regions[0], [ir.IndexType.get(), *types], function, lambda own: [*own[1:], *captured])
     return dict(zip(first, new.results, strict=True)), [function]
@@ -90,6 +96,11 @@ def _counted_loop(op: ir.Operation) -> tuple[_Results, list[ir.Operation]]:
 def _while_loop(op: ir.Operation) -> tuple[_Results, list[ir.Operation]]:
     """Its test runs once before the loop, and then at the end of each step."""
     test, body = blocks_of(op)
+    if (count := count_of_while(op)) is not None:
+        initial = _cloned(test, list(op.operands))[1:]
+        return _repeated(
+            op, ranges.size_value(count), initial, lambda *x: _cloned(test, _cloned(body, x))[1:]
+        )
 
     def tested(values: _Values) -> list[ir.Value]:
         condition, *passed = _cloned(test, values)
@@ -205,8 +216,8 @@ def _cloned(block: ir.Block, arguments: _Values) -> list[ir.Value]:
 
 
 def _stored(value: ir.Value) -> ir.Value:
-    """As a tensor. A kernel's index has 32 bits."""
-    element = "i32" if type_of(value) == "index" else type_of(value)
+    """As a tensor."""
+    element = "i64" if type_of(value) == "index" else type_of(value)
     return value if is_tensor(value) else build.generate([], element, lambda _: build.convert(value, element))
 
 

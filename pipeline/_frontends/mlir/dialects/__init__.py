@@ -3,10 +3,12 @@
 from torch_mlir import ir
 
 from pipeline._frontends.common import opaque
-from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dialects import stablehlo, tosa
+from pipeline._frontends.mlir.dialects.control_flow import convert_to_scf
 from pipeline._frontends.mlir.dialects.stablehlo_sizes import settle_sizes
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.traversal import nested_ops
 
 _DIALECTS = {"tosa": tosa, "stablehlo": stablehlo}
@@ -18,8 +20,10 @@ def lower_dialects(module: ir.Module) -> None:
         return
     if "stablehlo" in names:
         settle_sizes(module)
+    for function in functions(module):
+        convert_to_scf(function)
     for op in module_ops(module):
-        if problems := list(filter(None, map(_problem, nested_ops(op)))):
+        if op.name not in CONTROL_OPS and (problems := list(filter(None, map(_problem, nested_ops(op))))):
             pending.refuse(op, problems[-1])
     for name, dialect in _DIALECTS.items():
         if name in names:

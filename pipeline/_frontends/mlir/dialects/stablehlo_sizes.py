@@ -8,14 +8,16 @@ from torch_mlir._mlir_libs import _stablehlo
 
 from pipeline._frontends.common.functions import functions
 from pipeline._frontends.mlir.dialects.broadcasts import assert_full_size
+from pipeline._frontends.mlir.dialects.control_flow import convert_to_scf
 from pipeline._frontends.mlir.torch_values import is_dynamic
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.context import run_passes
+from pipeline_ir.control import graph_ops
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.sizes import Dim, Size
 from pipeline_ir.sizes.dynamic import build_size, sizes_of
-from pipeline_ir.traversal import arguments_of, top_level_ops
+from pipeline_ir.traversal import arguments_of, nested_ops, top_level_ops
 from pipeline_ir.values import is_tensor
 
 _REFINE = (
@@ -30,10 +32,11 @@ _register_passes = cache(_stablehlo.register_stablehlo_passes)
 def settle_sizes(module: ir.Module) -> None:
     """Where the arguments keep a `?`, JAX's shape assertions are dropped. Callers must meet them."""
     for function in functions(module):
-        ops = top_level_ops(function)
+        ops = nested_ops(function)
         if any(map(is_dynamic, arguments_of(function))):
             for op in filter(_is_assertion, ops):
                 op.erase()
+            convert_to_scf(function)
             _spell_out_shapes(function)
         elif any(is_dynamic(result) for op in ops for result in op.results):
             _refine(function, module)
@@ -44,7 +47,7 @@ def settle_sizes(module: ir.Module) -> None:
 def _spell_out_shapes(function: ir.Operation) -> None:
     """A shape that follows from sizes alone becomes arithmetic on them, which ranges and rewrites read."""
     known: dict[ir.Value, list[Dim]] = {}
-    for op in top_level_ops(function):
+    for op in graph_ops(function):
         if op.name in _SHAPED and op.operands[1] in known:
             with before(op):
                 if op.name == "stablehlo.dynamic_broadcast_in_dim":

@@ -10,6 +10,7 @@ from pipeline._tensor_ops.conditions import agree, require_zero
 from pipeline_ir.affine import evaluate_map
 from pipeline_ir.predicates import predicate_name
 from pipeline_ir.sizes import Dim, least, maximum, minimum
+from pipeline_ir.sizes.sets import FLAG_LOGIC, comparison_flag
 from pipeline_ir.traversal import producer
 
 _ANY_SIGN: dict[str, Callable[..., Dim]] = {
@@ -33,7 +34,6 @@ _NOT_NEGATIVE: dict[str, Callable[..., Dim]] = {
     "maxui": maximum,
     "minui": minimum,
 }
-_LOGIC: dict[str, Callable[..., Dim]] = {"andi": minimum, "ori": maximum, "xori": lambda x, y: abs(x - y)}
 
 
 def as_size(op: ir.Operation, values: Values) -> Dim | None:
@@ -50,12 +50,12 @@ def as_size(op: ir.Operation, values: Values) -> Dim | None:
         return maximum(*results) if name == "max" else minimum(*results)
     if op.name == "arith.cmpi":
         predicate = predicate_name(op)
-        return _compare(predicate[-2:], *operands) if is_unsigned or predicate[0] != "u" else None
+        return comparison_flag(predicate[-2:], *operands) if is_unsigned or predicate[0] != "u" else None
     if op.name == "arith.select":
         return _select(op, values)
     if "div" in name or "rem" in name:
         return (_ANY_SIGN | _NOT_NEGATIVE)[name](*operands) if is_unsigned and least(operands[1]) else None
-    table = _LOGIC if type_ == "i1" else _ANY_SIGN | _NOT_NEGATIVE if is_unsigned else _ANY_SIGN
+    table = FLAG_LOGIC if type_ == "i1" else _ANY_SIGN | _NOT_NEGATIVE if is_unsigned else _ANY_SIGN
     is_known = name in table and not (name == "extsi" and str(op.operands[0].type) == "i1")
     return table[name](*operands) if is_known else None
 
@@ -67,13 +67,6 @@ def require(assertion: ir.Operation, values: Values) -> None:
         agree(*map(values.size, comparison.operands))
     else:
         require_zero(1 - values.size(assertion.operands[0]), assertion.attributes["msg"].value)
-
-
-def _compare(relation: str, left: Dim, right: Dim) -> Dim:
-    """Each relation has a formula that is positive just where it holds."""
-    gap = left - right
-    gaps = {"eq": 1 - abs(gap), "ne": abs(gap), "lt": -gap, "le": 1 - gap, "gt": gap, "ge": gap + 1}
-    return minimum(maximum(gaps[relation], 0), 1)
 
 
 def _select(op: ir.Operation, values: Values) -> Dim:

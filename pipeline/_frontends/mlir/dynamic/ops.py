@@ -9,14 +9,17 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dynamic import integers
-from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, with_element
+from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, size_name, with_element
 from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
 from pipeline._tensor_ops import movement, norms
-from pipeline._tensor_ops.arithmetic import where
+from pipeline._tensor_ops.arithmetic import compare, where
+from pipeline._tensor_ops.checks import require
+from pipeline._tensor_ops.computed import elements_of, sizes_from
+from pipeline._tensor_ops.computed_slices import as_offset, every
 from pipeline._tensor_ops.conditions import agree, require_at_most
 from pipeline._tensor_ops.loops import Access, as_read, extents_of_loops
 from pipeline._tensor_ops.masks import mask_body
-from pipeline._tensor_ops.relayout import with_extents
+from pipeline._tensor_ops.relayout import compact, with_extents
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir import build
@@ -24,9 +27,10 @@ from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, clone_ops, replace_op
 from pipeline_ir.ranges import size_value
-from pipeline_ir.sizes import RangeError, padded_shape
+from pipeline_ir.sizes import Dim, RangeError, is_ranged, most, padded_shape
 from pipeline_ir.sizes.dynamic import reassociation
 from pipeline_ir.structured import Structured, is_linalg
+from pipeline_ir.tensors import insert_slice
 from pipeline_ir.traversal import (
     arguments_of,
     captured_values,
@@ -121,21 +125,28 @@ def _reshape(op: ir.Operation, values: Values) -> Tensor:
     elif op.name == "tensor.cast":
         axes = zip(x.shape, op.result.type.shape, strict=True)
         shape = [own if given == build.DYNAMIC else agree(own, given) for own, given in axes]
-    elif (given := values.tensor(op.operands[1]).known) is not None:
-        shape = given.tolist()
     else:
-        raise RangeError("its shape depends on the data")
+        shape = sizes_from(elements_of(values.tensor(op.operands[1])), size_name(op), most=most(x.size))
     return movement.reshape(x, shape)
 
 
-def _slice_lists(op: ir.Operation, values: Values, first_segment: int) -> list[list[int]]:
-    names = enumerate(("static_offsets", "static_sizes", "static_strides"), first_segment)
-    return [values.mixed_list(op, name, segment) for segment, name in names]
+def _slice_lists(
+    op: ir.Operation, whole: Tensor, values: Values, first_segment: int
+) -> tuple[list[Dim | Tensor], list[Dim], list[Dim]]:
+    lengths = values.mixed_list(op, "static_sizes", first_segment + 1, whole.shape)
+    return (
+        values.offsets(op, first_segment),
+        lengths,
+        values.mixed_list(op, "static_strides", first_segment + 2),
+    )
 
 
 def _extract_slice(op: ir.Operation, values: Values) -> Tensor:
-    x, parts = values.tensor(op.operands[0]), _slice_lists(op, values, 1)
-    for axis, (start, length, step) in enumerate(zip(*parts, strict=True)):
+    x = values.tensor(op.operands[0])
+    for axis, (start, length, step) in enumerate(zip(*_slice_lists(op, x, values, 1), strict=True)):
+        if isinstance(start, Tensor):
+            x = every(x, axis, start, constant(step), length)
+            continue
         require_at_most(start + (length - 1) * step, x.shape[axis] - 1, "a slice ends past its tensor")
         x = movement.strided(x, {axis: movement.Stride(start, length, int(step))})
     kept = iter(
@@ -146,12 +157,27 @@ def _extract_slice(op: ir.Operation, values: Values) -> Tensor:
 
 def _insert_slice(op: ir.Operation, values: Values) -> Tensor:
     source, whole = values.tensor(op.operands[0]), values.tensor(op.operands[1])
-    starts, lengths, steps = _slice_lists(op, values, 2)
+    starts, lengths, steps = _slice_lists(op, whole, values, 2)
     if set(steps) - {1}:
         raise RangeError(f"with strides, {_REFUSAL}")
+    source, axes = movement.reshape(source, lengths), list(zip(starts, lengths, whole.shape, strict=True))
+    is_box = all(not is_ranged([length]) or (start, length) == (0, size) for start, length, size in axes)
+    if is_box and any(isinstance(start, Tensor) for start in starts):
+        return _written_in_place(source, whole, [as_offset(start) for start in starts])
+    starts = values.mixed_list(op, "static_offsets", 2, whole.shape)
     rest = [size - start - length for size, start, length in zip(whole.shape, starts, lengths, strict=True)]
     inside = movement.pad(full(lengths, True, np.bool_), starts, rest)
-    return where(inside, movement.pad(movement.reshape(source, lengths), starts, rest), whole)
+    return where(inside, movement.pad(source, starts, rest), whole)
+
+
+def _written_in_place(source: Tensor, whole: Tensor, starts: list[Tensor]) -> Tensor:
+    """So that a step of a loop costs only what it writes."""
+    source, whole = compact(source), compact(whole)
+    for start, length, size in zip(starts, source.shape, whole.shape, strict=True):
+        if is_ranged([size]) and size != length:
+            require(compare("le", start, size - length), "a slice ends past its tensor")
+    offsets = [x.unchecked_at().to_index().value if x.array is None else int(x.array) for x in starts]
+    return whole.alike(insert_slice(source.padded, whole.padded, offsets, source.padded_shape))
 
 
 def _pad(op: ir.Operation, values: Values) -> Tensor:

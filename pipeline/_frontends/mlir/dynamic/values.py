@@ -1,14 +1,16 @@
 """What each value of the old function has become: a tensor, a size or a scalar."""
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
-from pipeline._tensor_ops.tensor import Tensor
+from pipeline._tensor_ops.computed import size_from
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
-from pipeline_ir import build
-from pipeline_ir.dtypes import dtype_of
+from pipeline_ir import build, sizes
+from pipeline_ir.dtypes import dtype_of, type_name
 from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Axis, Dim, Size
 from pipeline_ir.sizes.dynamic import mixed_operands
@@ -26,14 +28,35 @@ class Values(dict[ir.Value, Known]):
     def is_size(self, old: ir.Value) -> bool:
         return isinstance(self[old], int | Size)
 
-    def size(self, old: ir.Value) -> Dim:
+    def size(self, old: ir.Value, most: int | None = None) -> Dim:
+        """It is measured if it depends on the data. `most` is a bound that its use implies."""
         if not isinstance(known := self[old], int | Size):
-            raise CompileError("with ranges, a size or an offset cannot depend on the data")
+            self[old] = known = size_from(self.as_tensor(old), size_name(old), most=most)
         return known
 
-    def mixed_list(self, op: ir.Operation, attribute: str, segment: int) -> list[Dim]:
-        given = mixed_operands(op, attribute, segment)
-        return [entry if isinstance(entry, int) else self.size(entry) for entry in given]
+    def mixed_list(
+        self, op: ir.Operation, attribute: str, segment: int, limits: Sequence[Dim] = ()
+    ) -> list[Dim]:
+        pairs = zip(
+            mixed_operands(op, attribute, segment), chain(map(sizes.most, limits), repeat(None)), strict=False
+        )
+        return [entry if isinstance(entry, int) else self.size(entry, most) for entry, most in pairs]
+
+    def offsets(self, op: ir.Operation, segment: int) -> list[Dim | Tensor]:
+        """Those of a slice. One that depends on the data stays on the device."""
+        given = mixed_operands(op, "static_offsets", segment)
+        return [
+            x if isinstance(x, int) else self.size(x) if self.is_size(x) else self.as_tensor(x) for x in given
+        ]
+
+    def as_tensor(self, old: ir.Value) -> Tensor:
+        """A scalar gets rank 0."""
+        if isinstance(known := self[old], Tensor):
+            return known
+        dtype = dtype_of(old.type)
+        if isinstance(known, ir.Value):
+            return Tensor(build.fill([], build.convert(known, type_name(dtype))), dtype)
+        return constant(known, dtype)
 
     def value(self, old: ir.Value) -> ir.Value:
         """The new value, in the element type of the old one."""
@@ -41,6 +64,11 @@ class Values(dict[ir.Value, Known]):
         if isinstance(known, Tensor):
             return with_element(known.padded, old.type.element_type)
         return known if isinstance(known, ir.Value) else size_value(known, old.type)
+
+
+def size_name(source: ir.Operation | ir.Value) -> str:
+    """For `--bound`: the line that gives the size."""
+    return f"line{getattr(source.location, 'start_line', '')}"
 
 
 def with_element(value: ir.Value, element: ir.Type) -> ir.Value:
