@@ -45,7 +45,8 @@ def in_order(bodies: Sequence[ir.Operation], callee_of: Callees) -> Iterator[Eve
             )
             return
         if word is not None:
-            count = Symbol(next(serials), "count", 0, most if control.is_loop else 1, is_measured=True).size
+            name, bound = ("count", most) if control.is_loop else ("condition", 1)
+            count = Symbol(next(serials), name, 0, bound, is_measured=True).size
             yield ProgramControl("measure", 0, count, _word(word))
         assert count is not None
         for call, times in zip(control.calls, (count, 1 - count), strict=False):

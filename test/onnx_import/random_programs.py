@@ -8,6 +8,7 @@ import collections
 import math
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx
@@ -62,16 +63,17 @@ def draw(seed):
     return Program(graph.model(*outputs), dims, inputs, list(outputs.values()))
 
 
-def compile_for(program, target, device):
+def compile_for(model, target, device, **options):
     """A GPU's kernels are held to what the device can do."""
     if target in ("auto", "portable"):
-        return pipeline.compile(program.model, dims=program.dims, target=target)
-    return compiled(pipeline.lower(program.model, "optimized", dims=program.dims), as_gpu(device, target))
+        return pipeline.compile(model, target=target, **options)
+    return compiled(pipeline.lower(model, "optimized", **options), as_gpu(device, target))
 
 
 def check(seed):
     program, device = draw(seed), Device()
-    with pipeline.load(compile_for(program, TARGETS[seed % len(TARGETS)], device), device) as loaded:
+    artifact = compile_for(program.model, TARGETS[seed % len(TARGETS)], device, dims=program.dims)
+    with pipeline.load(artifact, device) as loaded:
         for x in program.inputs:
             results = zip(as_list(poison(loaded)(x)), run_onnx_runtime(program.model, {"x": x}), strict=True)
             for (actual, expected), tolerance in zip(results, program.tolerances, strict=True):
@@ -79,7 +81,7 @@ def check(seed):
                 np.testing.assert_allclose(actual, expected, 0, bound, err_msg=f"at {x.shape}", strict=True)
 
 
-def judge(seed):
+def judged(check, seed):
     try:
         check(seed)
     except AssertionError as error:
@@ -89,13 +91,17 @@ def judge(seed):
     return RIGHT, ""
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def options_of(description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
-    options = parser.parse_args()
+    return parser
+
+
+def sweep(judge, options):
+    """Returns the command's exit status."""
     # Loads the compiler once, before the forks.
-    compile_for(draw(0), "portable", None)
+    compile_for(draw(0).model, "portable", None, dims=draw(0).dims)
     counts = collections.Counter()
     for seed in range(options.first, options.first + options.count):
         outcome, reason = in_a_process(judge, seed)
@@ -107,4 +113,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(sweep(partial(judged, check), options_of(__doc__).parse_args()))

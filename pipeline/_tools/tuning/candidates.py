@@ -1,9 +1,11 @@
 """The candidate kernels of an artifact's problems, for one target."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from torch_mlir import ir
@@ -11,10 +13,11 @@ from torch_mlir import ir
 import pipeline_kernels
 from pipeline._artifact import Artifact
 from pipeline._artifact.dtypes import ITEM_SIZES, numpy_dtype
-from pipeline._artifact.manifest import Manifest, TensorInfo
+from pipeline._artifact.manifest import Dispatch, EntryPoint, Manifest, TensorInfo
 from pipeline._driver.assemble import isolate_dispatch
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.tuning_file import Config
+from pipeline._tools.report.outline import outline
 from pipeline._tools.tuning.case import Candidate, Case
 from pipeline_errors import ArtifactError, CompileError
 from pipeline_ir.context import create_context, describe_error
@@ -24,6 +27,8 @@ _PERIOD = 4099
 _TOLERANCE = 1e-4
 # Where operands or results are rounded to 16 bits or fewer, two right kernels differ by that rounding.
 _ROUNDED_TOLERANCE = 4e-3
+# A loop counts for at most so many steps, since the bound of one that the data ends says little.
+_MOST_STEPS = 256
 
 
 def tuning_cases(manifest: Manifest, options: pipeline_kernels.KernelOptions) -> tuple[list[Case], list[str]]:
@@ -40,8 +45,8 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.KernelOptions) ->
     except CompileError as error:
         raise ArtifactError(f"the artifact's tuning problems are not valid: {error}") from None
     weights: Counter[str] = Counter()
-    for dispatch in (dispatch for entry in manifest.entry_points for dispatch in entry.dispatches):
-        weights[dispatch.problem] += dispatch.flops + dispatch.bytes_moved
+    for dispatch, runs in chain.from_iterable(map(_with_runs, manifest.entry_points)):
+        weights[dispatch.problem] += runs * (dispatch.flops + dispatch.bytes_moved)
     cases, refusals = [], []
     for problem in pipeline_kernels.tuning_problems(module, options):
         build = partial(_candidate, module, problem.dispatch, problem.sample, options)
@@ -63,6 +68,17 @@ def tuning_cases(manifest: Manifest, options: pipeline_kernels.KernelOptions) ->
             )
         )
     return cases, refusals
+
+
+def _with_runs(entry: EntryPoint) -> Iterator[tuple[Dispatch, int]]:
+    """Each dispatch, and about how often the largest call runs it."""
+    steps: list[int] = []
+    for depth, step in outline(entry):
+        del steps[depth:]
+        if isinstance(step, int):
+            yield entry.dispatches[step], math.prod(steps)
+        else:
+            steps.append(min(max(step.most, 1), _MOST_STEPS))
 
 
 def _candidate(
