@@ -205,7 +205,10 @@ def test_every_unsupported_op_is_listed_with_its_line():
     ("model", "cause"),
     [
         (torch.nn.Dropout(), r"random numbers.*\.eval\(\)"),
-        (Function(lambda x: x[x > 0]), "aten.index.Tensor.* depends on the data"),
+        (
+            Function(lambda x: torch.arange(x[0].item())),
+            "aten.arange is not supported with a float that is read",
+        ),
     ],
 )
 def test_what_cannot_compile_is_refused_by_name(model, cause):

@@ -53,6 +53,19 @@ def _image(x, rank=2):
     return x.reshape(1, 1, 4, 4) if rank == 2 else x.reshape(1, 1, 2, 2, 4)
 
 
+def _recurrent(layer, x):
+    gates = {torch.gru: 3, torch.lstm: 4}.get(layer, 1)
+    weights = [
+        x[2:, :2].repeat(gates, 1),
+        x[2:, 2:].repeat(gates, 1),
+        x[1, 2:].repeat(gates),
+        x[2, :2].repeat(gates),
+    ]
+    state = x[1].reshape(1, 2, 2)
+    hx = [state, state / 2] if layer is torch.lstm else state
+    return layer(x.flip(0).reshape(4, 2, 2), hx, weights, True, 1, 0.0, False, False, False)
+
+
 _UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf erfc exp exp2 expm1 floor isinf
     isnan log log10 log1p log2 logical_not neg reciprocal relu round rsqrt sigmoid sign signbit sin sinh sqrt
     tan tanh trunc clone alias lift_fresh_copy gelu hardsigmoid relu6"""
@@ -162,6 +175,7 @@ _PROBES = {
         for antialias in (False, True)
         if antialias or mode != "lanczos"
     },
+    **{name: partial(_recurrent, getattr(torch, name)) for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")},
     "fourier": lambda x: torch.fft.irfft(
         torch.fft.ifft(torch.fft.fft(torch.fft.rfft(x[1:] + 1), dim=0), dim=0)
     ),

@@ -5,6 +5,7 @@ It settles only the cases that come out right, or that hold an op which the fron
 """
 
 import contextlib
+import re
 from types import SimpleNamespace
 
 import torch
@@ -57,7 +58,7 @@ def settle(batch, devices):
 
 def _import(module, name, case):
     # Outside export, PyTorch decomposes these itself before the front end is asked.
-    if "bilinear" in case.name or "bicubic" in case.name:
+    if re.search("bilinear|bicubic|rnn_|gru|lstm", case.name):
         return False
     try:
         program = _trace(case)

@@ -14,9 +14,11 @@ from pipeline._frontends.aten import (
     movement,
     norms,
     pointwise,
+    positions,
     products,
     quantized,
     random,
+    recurrent,
     reductions,
     resize,
     windows,
@@ -29,6 +31,11 @@ from pipeline_ir.dtypes import DType
 POINTWISE = frozenset(pointwise.LOWERINGS)
 # The sweep of PyTorch's ops cannot judge these, so `checked.txt` does not gate them. Tests do cover them.
 UNGATED = frozenset((*bags.LOWERINGS, *quantized.LOWERINGS, *random.LOWERINGS))
+# Ops that can take a position as a tensor of rank zero, and arguments that can be one in any op.
+TAKING_POSITIONS = frozenset(positions.LOWERINGS)
+AS_ELEMENTS = ("fill_value", "self")
+# Ops that find the sizes of their results, where a call does not give them.
+FINDING_SIZES = frozenset(("arange", "cat", "slice"))
 
 _FAMILIES = (
     assertions,
@@ -37,9 +44,11 @@ _FAMILIES = (
     movement,
     norms,
     pointwise,
+    positions,
     products,
     quantized,
     random,
+    recurrent,
     reductions,
     resize,
     windows,

@@ -20,9 +20,12 @@ class Call:
     name: str
     # By the names of the op's schema, and in its order.
     arguments: dict[str, Any]
-    # Of the first result.
+    # Of the first result. It has -1 for a size that the op itself finds.
     shape: Shape
     dtype: DType
+    # For such a size: the name by which the user can bound it, and the bound that the model has asserted.
+    size_name: str = ""
+    size_bound: int | None = None
 
     def __getitem__(self, key: int | str) -> Any:
         return list(self.arguments.values())[key] if isinstance(key, int) else self.arguments[key]

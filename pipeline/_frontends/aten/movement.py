@@ -10,28 +10,22 @@ from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.loops import elementwise, tabulate
 from pipeline._tensor_ops.movement import (
-    Stride,
     broadcast,
     concat,
     flip,
     pad,
     reshape,
-    selected,
-    sliced,
     split,
-    start_of,
     tile,
     transpose,
 )
-from pipeline._tensor_ops.positions import counting
-from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.scalar import Scalar, bits_of
 from pipeline._tensor_ops.scalar_functions import bitcast
-from pipeline._tensor_ops.scatter import insert_slice
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.sizes import RangeError, describe, is_ranged, least, most
+from pipeline_ir.sizes import RangeError, describe, is_ranged, least
 
 _RESHAPES = ("_unsafe_view", "alias", "clone", "unsqueeze")
 
@@ -45,18 +39,6 @@ def _full(call: Call) -> Tensor:
     )
 
 
-def _arange(call: Call) -> Tensor:
-    start, step = call.get("start", 0), call.get("step", 1)
-    if not is_floating(call.dtype):
-        start, step = (number if is_ranged([number]) else int(number) for number in (start, step))
-    is_whole = all(is_ranged([number]) or number % 1 == 0 for number in (start, step))
-    # On the device, fractional steps would lose precision, and values past 32 bits would overflow an index.
-    if not is_whole or most(abs(start)) + most(abs(step)) * most(call.shape[0]) >= 2**31:
-        numbers = np.asarray(start + step * np.arange(most(call.shape[0]))).astype(call.dtype)
-        return Tensor(numbers, call.dtype, call.shape)
-    return counting(start, call.shape[0], step, call.dtype)
-
-
 def _view(call: Call) -> Tensor:
     x = call[0]
     if x.dtype == call.dtype:
@@ -66,17 +48,6 @@ def _view(call: Call) -> Tensor:
     if bits_of(x.dtype) != bits_of(call.dtype):
         raise CompileError("a view as a type of another width is not supported")
     return elementwise(lambda element: bitcast(element, call.dtype), x, dtype=call.dtype)
-
-
-def _slice_of(call: Call) -> slice:
-    return slice(call["start"], call["end"], call["step"])
-
-
-def _write_slice(call: Call) -> Tensor:
-    x, axis = call[0], call["dim"]
-    if "index" in call.arguments:
-        return insert_slice(x, call["src"], axis, Stride(start_of(call["index"], x.shape[axis]), 1))
-    return insert_slice(x, call["src"], axis, Stride.of(_slice_of(call), x.shape[axis]))
 
 
 def _squeeze(call: Call) -> Tensor:
@@ -129,9 +100,7 @@ def _strided(call: Call) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_RESHAPES, lambda call: call[0]),
-    **dict.fromkeys(("select_scatter", "slice_scatter"), _write_slice),
     **dict.fromkeys(("_to_copy", "_local_scalar_dense"), lambda call: as_tensor(call[0], call.dtype)),
-    "arange": _arange,
     "as_strided": _strided,
     "cat": lambda call: concat([part for part in call[0] if part.size != 0], call["dim"]),
     "constant_pad_nd": _pad,
@@ -145,8 +114,6 @@ LOWERINGS: dict[str, Lowering] = {
     "full": _full,
     "permute": lambda call: transpose(call[0], call["dims"]) if call["dims"] else call[0],
     "repeat": lambda call: tile(call[0], call["repeats"]),
-    "select": lambda call: selected(call[0], call["dim"], call["index"]),
-    "slice": lambda call: sliced(call[0], {call["dim"]: _slice_of(call)}),
     "squeeze": _squeeze,
     "split_with_sizes": lambda call: split(call[0], call["split_sizes"], call["dim"]),
     "unfold": _unfold,

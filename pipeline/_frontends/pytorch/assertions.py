@@ -1,6 +1,7 @@
 """The ways in which a graph can raise an error on its data, each as an `_assert_async` of a boolean."""
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.nodes import NodeBuilder, aten, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.numbers import number_as_tensor, number_type
+from pipeline._frontends.pytorch.numbers import ROUNDINGS, is_read, number_as_tensor, number_type
 from pipeline._frontends.pytorch.symbols import expression, follows_from_inputs
 
 _ON_NUMBERS = (
@@ -43,9 +44,12 @@ def _check_factorization(node: Node, call: NodeBuilder) -> None:
 
 def _check_number(node: Node, call: NodeBuilder) -> None:
     """Export restates each `sym_constrain_range` as these. One on the inputs' sizes is a guard."""
-    if not follows_from_inputs(condition := value_of(node.args[0])) and not _always_holds(node.args[0]):
-        message = f"an assertion on the data failed: {expression(condition)}"
-        call.require(number_as_tensor(node.args[0], torch.bool, call), message)
+    if is_read(node.args[0]) and not _always_holds(node.args[0]):
+        # Once PyTorch knows a number's value, only its message has the condition.
+        stated = re.search(r"for expression (.*) on node", node.args[1])
+        condition = stated[1] if stated else expression(value_of(node.args[0]))
+        holds = number_as_tensor(node.args[0], torch.bool, call)
+        call.require(holds, f"an assertion on the data failed: {condition}")
 
 
 def _always_holds(condition: Node) -> bool:
@@ -63,7 +67,9 @@ def _always_holds(condition: Node) -> bool:
     counts = [value_of(source).numel() for source in size.args[0].all_input_nodes if is_tensor(source)]
     if condition.target is operator.ge:
         return bool(bound <= 0)
-    return any(statically_known_true(count <= bound) for count in counts)
+    # `TracedSizes` checks the bound of a symbol too.
+    is_symbol = expression(value_of(size)).is_Symbol
+    return is_symbol and any(statically_known_true(count <= bound) for count in counts)
 
 
 def _check_divisor(node: Node, call: NodeBuilder) -> None:
@@ -79,6 +85,12 @@ def _check_root(node: Node, call: NodeBuilder) -> None:
         call.require(call(aten.logical_not.default, is_negative), "a negative number has no square root")
 
 
+def _check_rounding(node: Node, call: NodeBuilder) -> None:
+    if is_read(node):
+        size = call(aten.abs.default, number_as_tensor(node.args[0], torch.float64, call))
+        call.require(call(aten.lt.Scalar, size, 2.0**63), "a number does not fit an integer")
+
+
 def _check_fill(node: Node, call: NodeBuilder) -> None:
     """A number must fit the integers that it fills. An unsigned type wraps a negative one of its own size."""
     number, dtype = node.args[1], value_of(node).dtype
@@ -92,6 +104,7 @@ def _check_fill(node: Node, call: NodeBuilder) -> None:
 
 ASSERTING: dict[Any, Callable[[Node, NodeBuilder], None]] = {
     **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), _check_divisor),
+    **dict.fromkeys(ROUNDINGS, _check_rounding),
     aten._assert_async.msg: _cast_condition,
     aten._assert_scalar.default: _check_number,
     aten.full.default: _check_fill,

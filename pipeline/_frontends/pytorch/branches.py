@@ -11,7 +11,7 @@ from pipeline._frontends.common.ranged_entry import shape_attributes
 from pipeline._tensor_ops.relayout import resized
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir import build, ranges, signature, sizes, tensors
-from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, NAME, SHAPE, SIZES, SPECIALIZES, STATE
+from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, MEASURES, NAME, SHAPE, SIZES, SPECIALIZES, STATE
 from pipeline_ir.attributes.records import Branch
 from pipeline_ir.signature import update_type
 from pipeline_ir.sizes import Dim, RangeError, Symbols
@@ -39,21 +39,22 @@ def join_branches(module: ir.Module, branches: Sequence[ir.Operation], inputs: S
     """A call runs the first branch whose shapes and conditions it meets. `branches[0]` is the entry point.
 
     All get the same arguments and results, in one order. Only the entry point's are padded to the largest
-    sizes of all the branches.
+    sizes of all the branches. The last declares the sizes that any of them measures.
     """
     symbols = tuple(sizes.symbols_of(*(size for shape in inputs for size in shape)))
+    symbols += ranges.symbols_in(branches[-1])[len(symbols) :]
     arguments, results = zip(*map(_ports_of, branches), strict=True)
     # For each branch, a formula that is 1 at the sizes that run it, and 0 at the others.
     selectors: list[Dim] = []
-    for function, own in zip(branches, arguments, strict=True):
-        selectors.append(complement(_misfit(function, own, inputs, symbols) + sum(selectors)))
+    for function, ports in zip(branches, arguments, strict=True):
+        selectors.append(complement(_misfit(function, ports, inputs, symbols) + sum(selectors)))
     all_arguments = {key: port for ports in arguments for key, port in ports.items() if key != SIZES}
     all_arguments |= {n: all_arguments[n]._replace(shape=shape) for n, shape in enumerate(inputs)}
     all_results = _joined_results(results, selectors, all_arguments, symbols)
     name = symbol_name(branches[0])
     reasons = dict.fromkeys(message for function in branches for _, message in ranges.conditions_of(function))
     for function, selector, *own_ports in zip(branches, selectors, arguments, results, strict=True):
-        branch = Branch(selector, ranges.symbols_in(function))
+        branch = Branch(selector, (own := ranges.symbols_in(function)) + symbols[len(own) :])
         if function == branches[0]:
             rebuilt = _rebuilt(module, function, all_arguments, all_results, symbols)
             if sizes.most(untaken := 1 - sum(selectors)):
@@ -75,7 +76,7 @@ def _keyed(
     values: Sequence[ir.Value], attributes: Sequence[Mapping[str, ir.Attribute]]
 ) -> dict[Hashable, ir.Value]:
     def key(position: int, known: Mapping[str, ir.Attribute]) -> Hashable:
-        role = next((role for role in (STATE, CHANGES) if role.is_on(known)), None)
+        role = next((role for role in (STATE, CHANGES, MEASURES) if role.is_on(known)), None)
         return (role, role.get(known)) if role else SIZES if SIZES.is_on(known) else position
 
     return {key(n, known): value for n, (value, known) in enumerate(zip(values, attributes, strict=True))}
@@ -106,7 +107,9 @@ def _misfit(function: ir.Operation, arguments: _Ports, inputs: Sequence[Shape], 
     axes = (pair for n, shape in enumerate(inputs) for pair in zip(shape, arguments[n].shape, strict=True))
     return (
         sum(abs(size - _over(symbols, own)) for size, own in dict.fromkeys(axes))
-        + sum(outside(symbols[own.slot].size, own) for own in ranges.symbols_in(function))
+        + sum(
+            outside(symbols[own.slot].size, own) for own in ranges.symbols_in(function) if not own.is_measured
+        )
         + sum(abs(_over(symbols, condition)) for condition, _ in ranges.conditions_of(function))
     )
 
@@ -133,7 +136,7 @@ def _joined_results(
             axes = zip(*(ports[key].shape for ports in results), strict=True)
             shape = tuple(_piecewise([_over(symbols, size) for size in axis], selectors) for axis in axes)
         else:
-            shape = arguments[_argument_for(key)].shape
+            shape = () if MEASURES.is_on(port.attributes) else arguments[_argument_for(key)].shape
         joined[key] = port._replace(shape=shape)
     return joined
 
@@ -153,7 +156,10 @@ def _argument_for(result: Hashable) -> Hashable:
 def _rebuilt(
     module: ir.Module, function: ir.Operation, arguments: _Ports, results: _Ports, symbols: Symbols
 ) -> ir.Operation:
-    """A function with these ports and the old ops. State that they do not change is returned as it is."""
+    """A function with these ports and the old ops.
+
+    State that they do not change is returned as it is, and a size that they do not measure as zero.
+    """
     types = [build.tensor_type(port.padded_shape, port.element) for port in arguments.values()]
     with function.location:
         new = create_function(module, symbol_name(function), types)
@@ -167,7 +173,11 @@ def _rebuilt(
             returned = _keyed(returned_values(function), signature.result_attributes(function))
             for op in top_level_ops(function):
                 body_of(new).append(op)
-            returned |= {key: given[_argument_for(key)] for key in results if key not in returned}
+            for key, port in ((key, port) for key, port in results.items() if key not in returned):
+                is_size = MEASURES.is_on(port.attributes)
+                returned[key] = (
+                    build.fill([], build.scalar(0, "i32")) if is_size else given[_argument_for(key)]
+                )
             values = [_padded_to(returned[key], port.padded_shape) for key, port in results.items()]
             ir.Operation.create("func.return", operands=values)
     update_type(new)

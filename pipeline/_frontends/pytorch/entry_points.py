@@ -95,11 +95,16 @@ def _define(
     )
     for reason in (reason for paths in entries.values() for reason in paths.refusals):
         refusals.add(RangeError(reason))
+    # The branches of an entry point share one tensor of sizes, in which each measures into slots of its own.
+    shared = {
+        entry: InputSizes(paths.shapes).symbols for entry, paths in entries.items() if len(paths.found) > 1
+    }
     for name, (entry, path) in functions.items():
-        among = InputSizes(entries[entry].shapes).symbols if len(entries[entry].found) > 1 else ()
         define = partial(import_program, module, name, path.program, state[name], path.decoders)
         with refusals.collecting():
-            define_entry(module, path.shapes, define, among)
+            define_entry(module, path.shapes, define, shared.get(entry, ()))
+            if entry in shared:
+                shared[entry] += ranges.symbols_in(functions_by_name(module)[name])[len(shared[entry]) :]
 
 
 def _check_ranges_are_kept(entry: ir.Operation, failures: Sequence[str]) -> None:

@@ -21,11 +21,17 @@ from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import inputs_of, value_of
 from pipeline._frontends.pytorch.tracing import Trace, trace
+from pipeline._frontends.pytorch.tracing.control_flow import TRACED_INLINE
 from pipeline._frontends.pytorch.tracing.python_state import Written
+from pipeline._frontends.pytorch.tracing.recurrent import RECURRENT_OPS
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError, ModelError, PipelineError, UsageError
 from pipeline_ir.sizes import span
 from pipeline_ir.sizes.sets import Point, value_at
+
+# What a failure to trace is, and how its message starts.
+_Failure = tuple[type[PipelineError], str]
+_CANNOT_TRACE = ModelError, "torch.export cannot trace the program's loops and branches"
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,7 @@ class Traceable:
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     shapes: Sequence[Shape]
-    # What a failure to trace is, and how its message starts.
-    failure: tuple[type[PipelineError], str]
+    failure: _Failure
 
     def trace(self, guards: Guards, point: Point, shared: Written) -> Trace:
         """With examples of the sizes at `point`."""
@@ -128,7 +133,10 @@ def _user_inputs(program: ExportedProgram) -> dict[torch.fx.Node, Any]:
 
 
 def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | ExportedProgram:
-    """One with dynamic sizes is traced again. Its own sizes hold only from 2 on, and its guards are text."""
+    """One with dynamic sizes is traced again. Its own sizes hold only from 2 on, and its guards are text.
+
+    So is one with control flow, whose bodies must become regions, and whose recurrent layers must stay whole.
+    """
     tensors = input_tensors(program)
     declared = {name: [_dimension(size) for size in tensor.shape] for name, tensor in tensors.items()}
     ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
@@ -139,17 +147,26 @@ def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | Exporte
     }
     fixed = fix_shapes(declared, shapes, bounded)
     if not any(isinstance(size, str) for shape in declared.values() for size in shape):
-        return program
+        return _traceable(program, fixed, _CANNOT_TRACE) if _has_control_flow(program) else program
     for name, shape in fixed.items():
         for axis, (dimension, size) in enumerate(zip(declared[name], shape, strict=True)):
             if bounds := ranges.get(str(dimension)):
                 _check_bounds(f"--shape {name}: dimension {axis}", span(size), bounds)
+    return _traceable(program, fixed, (UsageError, "the model was not exported for these shapes"))
+
+
+def _has_control_flow(program: ExportedProgram) -> bool:
+    graphs = (module.graph for module in program.graph_module.modules() if hasattr(module, "graph"))
+    return any(node.target in (*TRACED_INLINE, *RECURRENT_OPS) for graph in graphs for node in graph.nodes)
+
+
+def _traceable(program: ExportedProgram, fixed: Mapping[str, Shape], failure: _Failure) -> Traceable:
     flat = [
-        torch.empty(0, dtype=tensors[argument.name].dtype) if argument.name in fixed else argument.value
-        for argument in _user_inputs(program).values()
+        torch.empty(0, dtype=value_of(node).dtype) if argument.name in fixed else argument.value
+        for node, argument in _user_inputs(program).items()
     ]
     args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
-    with reported_as(*(failure := (UsageError, "the model was not exported for these shapes"))):
+    with reported_as(*failure):
         return Traceable(program.module(), args, kwargs, list(fixed.values()), failure)
 
 

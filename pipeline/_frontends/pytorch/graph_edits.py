@@ -12,8 +12,6 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from pipeline._frontends.pytorch.assertions import ASSERTING, is_number_assertion
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import NodeBuilder, arguments_of, aten, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.numbers import number_as_tensor
-from pipeline._frontends.pytorch.symbols import follows_from_inputs
 from pipeline_errors import CompileError
 from pipeline_ir.sizes import RangeError
 
@@ -31,7 +29,7 @@ def edit_graph(graph: Graph) -> None:
             with graph.inserting_before(node), mode:
                 shape, dtype = list(value_of(node).shape), value_of(node).dtype
                 node.replace_all_uses_with(NodeBuilder(node)(aten.full.default, shape, 0, dtype=dtype))
-    for edit in (_index_by_tensor, _read_storage, _narrow_parameters):
+    for edit in (_read_storage, _narrow_parameters):
         for node in list(graph.nodes):
             if node.users and isinstance(node.target, torch._ops.OpOverload):
                 with graph.inserting_before(node), mode:
@@ -81,27 +79,3 @@ def _narrow_parameters(node: Node, _: NodeBuilder) -> None:
         source = parameter.args[0] if op_name(parameter) == "_to_copy" else None
         if source and (value_of(source).dtype, value_of(parameter).dtype) in widenings:
             node.replace_input_with(parameter, source)
-
-
-def _index_by_tensor(node: Node, call: NodeBuilder) -> None:
-    """A slice at `position.item()` becomes a gather or a scatter, with the position left on the device."""
-    packet = node.target.overloadpacket
-    writes = packet in (aten.slice_scatter, aten.select_scatter)
-    if not (writes or packet in (aten.slice, aten.select)):
-        return
-    base, rest = node.args[0], node.args[2 if writes else 1 :]
-    if len(rest) < 2 or follows_from_inputs(value_of(rest[1])):
-        return
-    dim = rest[0] % base.meta["val"].dim()
-    indices = number_as_tensor(rest[1], torch.int64, call)
-    if packet in (aten.slice, aten.slice_scatter):
-        length = (node.args[1] if writes else node).meta["val"].shape[dim]
-        step = rest[3] if len(rest) > 3 else 1
-        if not str(length).isdigit():
-            return
-        indices = call(aten.add.Tensor, call(aten.arange.start_step, 0, int(length) * step, step), indices)
-    where = [*[None] * dim, indices]
-    if writes:
-        node.replace_all_uses_with(call(aten.index_put.default, base, where, node.args[1]))
-    else:
-        node.replace_all_uses_with(call(aten.index.Tensor, base, where))

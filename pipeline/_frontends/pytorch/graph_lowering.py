@@ -2,27 +2,30 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx import Node, map_arg
 
-from pipeline._frontends.aten import lower
-from pipeline._frontends.aten.call import Call
+from pipeline._frontends.aten import AS_ELEMENTS, FINDING_SIZES, POINTWISE, TAKING_POSITIONS, lower
+from pipeline._frontends.aten.call import Call, as_constant
 from pipeline._frontends.aten.complex_numbers import Complex
 from pipeline._frontends.aten.promotion import COMPARISONS
 from pipeline._frontends.pytorch.arrays import numpy_dtype
 from pipeline._frontends.pytorch.checked import promoted_type
+from pipeline._frontends.pytorch.control_lowering import lower_control
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.numbers import NUMBER_OPS
-from pipeline._frontends.pytorch.symbols import TracedSizes, is_size
+from pipeline._frontends.pytorch.numbers import NUMBER_OPS, ROUNDINGS, is_size, number_type
+from pipeline._frontends.pytorch.symbols import TracedSizes, asserted_range
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import DType
+from pipeline_ir.ranges import outside_regions
 from pipeline_ir.sizes import Size, maximum, minimum
 
 _SIZE_OPS = {
@@ -40,23 +43,47 @@ class GraphLowering:
         self, symbols: TracedSizes, inputs: dict[Node, Tensor], weights: Mapping[Node, Callable[[], Any]]
     ) -> None:
         """A weight is built when it is first used."""
-        self._symbols, self._weights = symbols, weights
-        self._values: dict[Node, Any] = {
-            node: self._shaped(tensor, value_of(node)) for node, tensor in inputs.items()
-        }
+        self._symbols, self._weights = symbols, {node: cache(build) for node, build in weights.items()}
+        self._values = {node: self._shaped(tensor, value_of(node)) for node, tensor in inputs.items()}
 
     def value(self, node: Node) -> Any:
+        if node in self._weights:
+            with outside_regions():
+                return self._weights[node]()
         if node not in self._values:
-            self._values[node] = self._weights[node]()
+            if is_tensor(node):
+                raise CompileError("a tensor from the body of a loop or a branch is used after it. Return it")
+            # PyTorch computes a number where it is first used, which may be in a body.
+            self.lower(node)
         return self._values[node]
 
     def lower(self, node: Node) -> None:
         with node_location(node):
-            self._values[node] = self._size(node) if is_size(node) else self._result(node)
+            self._values[node] = value = self._size(node) if is_size(node) else self._result(node)
+        if isinstance(value_of(node), torch.SymInt) and isinstance(value, Tensor):
+            self._symbols.add_number(value_of(node), value, _size_name(node))
+
+    def lower_control(self, node: Node, lower_region: Callable[[Node], None]) -> None:
+        """`lower_region` lowers the nodes of a marker's region."""
+
+        def read(nodes: Any) -> Any:
+            return map_arg(nodes, self._real_value)
+
+        def region(marker: Node, arguments: Mapping[Node, Tensor], results: Any) -> Any:
+            outer, self._values = self._values, {**self._values, **arguments}
+            try:
+                with self._symbols.scope():
+                    lower_region(marker)
+                    return read(results)
+            finally:
+                self._values = outer
+
+        with node_location(node):
+            self._values[node] = lower_control(node, read, region)
 
     def stand_in_for(self, node: Node) -> bool:
         """Gives a node that is refused a value, if it is a tensor whose shape and type can be had."""
-        if not is_tensor(node):
+        if not is_tensor(node) or not all(map(self._symbols.knows, value_of(node).shape)):
             return False
         try:
             shape, dtype = self._type_of(value_of(node))
@@ -69,6 +96,11 @@ class GraphLowering:
         self._values[node] = zeros if zeros.dtype == dtype else Complex(zeros, zeros)
         return True
 
+    def _real_value(self, node: Node) -> Tensor:
+        if isinstance(value := self.value(node), Complex):
+            raise CompileError("complex numbers are not supported here. Pass torch.view_as_real of them")
+        return value
+
     def _size(self, node: Node) -> Any:
         """From its operands where it can be: the traced formula may hold only for sizes from 2 on."""
         operands = map_arg(node.args, self._values.get)
@@ -76,33 +108,63 @@ class GraphLowering:
             return _SIZE_OPS[node.target](*operands)
         return self._symbols.size(value_of(node))
 
+    def _number(self, node: Node) -> Any:
+        (name, options), operands = NUMBER_OPS[node.target], map_arg(node.args, self.value)
+        common, (_, dtype) = numpy_dtype(number_type(*node.args)), self._type_of(value_of(node))
+        if name in (*COMPARISONS, "where"):
+            operands = map(as_constant, operands)
+        keys = ("condition", "self", "other")[name != "where" :]
+        arguments = dict(zip(keys, operands, strict=False)) | options
+        call = Call(name, arguments, (), common if node.target in ROUNDINGS else dtype)
+        return lower(call, common if name in COMPARISONS else None)
+
     def _result(self, node: Node) -> Any:
         traced = value_of(node)
         if node.target is operator.getitem:
             results, position = node.args
             return self._shaped(self._values[results][position], traced)
         if node.target in NUMBER_OPS:
-            name, options = NUMBER_OPS[node.target]
-            arguments = dict(zip(("self", "other"), node.args, strict=False)) | options
-        else:
-            name, arguments = op_name(node), arguments_of(node)
+            return self._shaped(self._number(node), traced)
+        name, arguments = op_name(node), arguments_of(node)
         is_several = isinstance(traced, list | tuple)
-        shape, dtype = self._type_of(traced[0] if is_several else traced)
+        first = traced[0] if is_several else traced
+        shape, dtype = self._type_of(first, finds_sizes=name in FINDING_SIZES)
+        bound = asserted_range(first.shape[shape.index(-1)])[1] if -1 in shape else None
         # A number that was read from a tensor is a tensor here, but PyTorch compares it as a number.
         common = numpy_dtype(promoted_type(node)) if name in COMPARISONS else None
-        result = lower(Call(name, dict(map_arg(arguments, self.value)), shape, dtype), common)
+        values = {key: map_arg(given, partial(self._operand, name, key)) for key, given in arguments.items()}
+        result = lower(Call(name, values, shape, dtype, _size_name(node), bound), common)
         return result if traced is None or is_several else self._shaped(result, traced)
 
-    def _type_of(self, traced: Any) -> tuple[Shape, DType]:
-        if isinstance(traced, torch.Tensor):
-            return self._symbols.shape(traced), numpy_dtype(traced.dtype)
-        return (), np.dtype(_NUMBER_TYPES.get(type(traced), type(traced)))
+    def _operand(self, op: str, argument: str, node: Node) -> Any:
+        """A number that was read from a tensor is measured, unless the op can take it on the device."""
+        is_int = type(traced := value_of(node)) in (int, torch.SymInt)
+        if not is_int or is_size(node) or op in POINTWISE or argument in AS_ELEMENTS:
+            return self.value(node)
+        is_on_device = op in TAKING_POSITIONS and not self._symbols.knows(traced)
+        return self.value(node) if is_on_device else self._symbols.size(traced)
+
+    def _type_of(self, traced: Any, *, finds_sizes: bool = False) -> tuple[Shape, DType]:
+        if not isinstance(traced, torch.Tensor):
+            return (), np.dtype(_NUMBER_TYPES.get(type(traced), type(traced)))
+        shape = (-1 if finds_sizes and not self._symbols.knows(size) else size for size in traced.shape)
+        return tuple(map(self._symbols.size, shape)), numpy_dtype(traced.dtype)
 
     def _shaped(self, result: Any, traced: Any) -> Any:
         # One of several results may be refused only once it is asked for.
         if isinstance(result, CompileError):
             raise result
+        for axis, size in enumerate(getattr(traced, "shape", ())):
+            if not self._symbols.knows(size):
+                self._symbols.add_size(
+                    size, (result.real if isinstance(result, Complex) else result).shape[axis]
+                )
         shape, dtype = self._type_of(traced)
         if isinstance(result, Complex):
             return result.map(lambda part: reshape(part, shape))
         return reshape(cast(result, dtype), shape)
+
+
+def _size_name(node: Node) -> str:
+    """For `--bound`."""
+    return str(node.name).replace("_local_scalar_dense", "item").lstrip("_")

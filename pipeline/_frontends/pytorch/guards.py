@@ -19,8 +19,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from pathlib import Path
-from types import FrameType
+from traceback import walk_stack
 from typing import Any
 from unittest.mock import patch
 
@@ -31,6 +30,7 @@ from torch.fx.experimental import _config, symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy.symbol import make_symbol
 
+from pipeline._frontends.pytorch.locations import place_in_model
 from pipeline._frontends.pytorch.nodes import REFUSAL, Decompositions
 from pipeline._frontends.pytorch.symbols import GUARDS, TracedSizes
 from pipeline._tensor_ops.tensor import Shape
@@ -41,7 +41,6 @@ from pipeline_ir.sizes.sets import Point, complement, largest_point, value_at
 _PLUMBING = ("guard_bool", "guard_size_oblivious", "bool_", "__bool__")
 _CHECKS = ("expect_true", "_assert")
 _LAYOUTS = re.compile(r"contiguous|channels_last|overlapping|meta_copy_|stride|__lt__|_from_cache_entry")
-_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
 _MOST_REPLAYS = 64
 _FEW_VALUES = 3
 
@@ -232,7 +231,8 @@ class Guards:
         if self._is_in_decomposition or self._point is not None:
             ranged = self._symbol(min(node.expr.free_symbols, key=str)).size
             raise _FixedSizeError(f"cannot take a range of sizes, and {sizes.describe(ranged)}")
-        self._fixed_at = dict.fromkeys(node.expr.free_symbols, _place_in_model()) | self._fixed_at
+        place = place_in_model(walk_stack(sys._getframe()))
+        self._fixed_at = dict.fromkeys(node.expr.free_symbols, place) | self._fixed_at
         return evaluate()
 
     def _fork(self, evaluate: Callable[[], Any]) -> Any:
@@ -261,10 +261,3 @@ def _orders_strides(guard: Any) -> bool:
     if not isinstance(guard, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
         return False
     return bool(guard.lts == 2 or (guard.lts != 0 and sympy.denom(sympy.cancel(guard.gts / guard.lts)) == 1))
-
-
-def _place_in_model() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}: " if frame else ""

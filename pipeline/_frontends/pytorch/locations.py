@@ -1,13 +1,16 @@
 """Where in the model's source an FX node came from."""
 
 import re
+from collections.abc import Iterable
 from itertools import islice, takewhile
 from pathlib import Path
+from types import FrameType
 
 import torch
 from torch.fx import Node
 from torch_mlir import ir
 
+from pipeline._frontends.pytorch.nodes import OWN_OPS
 from pipeline_ir.locations import describe_location
 
 _COMPILER = str(Path(__file__).parent)
@@ -33,7 +36,14 @@ def describe_node(node: Node) -> str:
     # Nobody calls a prim: PyTorch has decomposed an ATen op into it, perhaps of another name.
     if str(op).startswith("prims."):
         op = node.meta.get("original_aten", op)
-    return f"{describe_location(node_location(node))}: {str(op).removesuffix('.default')}"
+    name = re.sub(rf"^{OWN_OPS}\.", "torch.", str(op).removesuffix(".default"))
+    return f"{describe_location(node_location(node))}: {name}"
+
+
+def place_in_model(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The first of these frames that runs the model's own code, as the start of a message."""
+    places = (f"{frame.f_code.co_filename}:{line}: " for frame, line in frames)
+    return next((place for place in places if not place.startswith((*_LIBRARIES, _COMPILER))), "")
 
 
 def _own_line(node: Node) -> tuple[str, int] | None:

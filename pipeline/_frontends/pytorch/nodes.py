@@ -16,6 +16,17 @@ Decompositions = dict[Any, Callable[..., Any]]
 REFUSAL = "pipeline_refusal"
 # In the meta of any node: where in the model it came from.
 PLACE = ("stack_trace", "nn_module_stack")
+# The namespace of the ops that our own traces hold in place of PyTorch's.
+OWN_OPS = "pipeline"
+
+_LIBRARY = torch.library.Library(OWN_OPS, "FRAGMENT")
+
+
+def define_op(schema: str, fake: Callable[..., Any]) -> Any:
+    """An op that can only be traced. `fake` makes results of the right shapes and types."""
+    name = _LIBRARY.define(schema)
+    torch.library.register_fake(f"{OWN_OPS}::{name}", fake, lib=_LIBRARY)
+    return getattr(getattr(torch.ops, OWN_OPS), name).default
 
 
 def inputs_of(program: ExportedProgram) -> dict[Node, InputSpec]:
@@ -29,8 +40,8 @@ def outputs_of(program: ExportedProgram) -> list[tuple[Any, OutputSpec]]:
 
 
 def op_name(node: Node) -> str:
-    """`add` for every overload of `aten.add`. Any other op has its namespace before its name."""
-    return str(getattr(node.target, "overloadpacket", "")).removeprefix("aten.")
+    """`add` for every overload of `aten.add`. An op that is not ATen's or ours keeps its namespace."""
+    return str(getattr(node.target, "overloadpacket", "")).removeprefix("aten.").removeprefix(f"{OWN_OPS}.")
 
 
 def arguments_of(node: Node) -> dict[str, Any]:
@@ -46,6 +57,23 @@ def value_of(argument: Any) -> Any:
 
 def is_tensor(argument: Any) -> bool:
     return isinstance(argument, Node) and isinstance(value_of(argument), torch.Tensor)
+
+
+def storage_of(node: Node) -> int:
+    """Zero for anything but a dense tensor."""
+    value = node.meta.get("val")
+    return value.untyped_storage()._cdata if torch.is_tensor(value) and value.layout == torch.strided else 0
+
+
+def written_by(node: Node) -> list[Node]:
+    """The operands whose elements it changes in place."""
+    if not isinstance(node.target, torch._ops.OpOverload) or op_name(node) == "detach_":
+        return []
+    written: list[Node] = []
+    for argument in node.target._schema.arguments:
+        if argument.alias_info and argument.alias_info.is_write:
+            map_arg(arguments_of(node)[argument.name], written.append)
+    return written
 
 
 @dataclass(frozen=True)

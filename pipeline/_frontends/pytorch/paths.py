@@ -15,6 +15,7 @@ from pipeline._frontends.pytorch.block_scaled import Decoders, with_stand_ins
 from pipeline._frontends.pytorch.decompose import decompose
 from pipeline._frontends.pytorch.exporting import Traceable, input_tensors
 from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.regions import refuse_changes_in_bodies
 from pipeline._frontends.pytorch.state import refuse_changes_to_shared_storage
 from pipeline._frontends.pytorch.tracing.python_state import Effects, Written
 from pipeline._tensor_ops.tensor import Shape
@@ -59,6 +60,7 @@ def _decomposed(program: ExportedProgram, guards: Guards) -> tuple[ExportedProgr
     report("decomposing")
     plain, decoders = with_stand_ins(program)
     refuse_changes_to_shared_storage(plain)
+    refuse_changes_in_bodies(plain.graph)
     return decompose(plain, guards), decoders
 
 
@@ -138,8 +140,8 @@ class _Search:
                 fixed[symbol] = value, value
                 self._paths.refusals.append(
                     f"{place}{sizes.describe(symbol.size)}, but PyTorch's trace of the model needs a size of "
-                    f"{value}. A loop over a size fixes it, as in nn.LSTM, and so does making it a plain "
-                    "int. For len(x), write x.shape[0]"
+                    f"{value}. A loop over a size fixes it, unless it is a scan, and so does "
+                    "making it a plain int. For len(x), write x.shape[0]"
                 )
         return _within(shapes, fixed)
 

@@ -12,8 +12,8 @@ from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import REFUSAL, is_tensor, op_name, value_of
-from pipeline._frontends.pytorch.numbers import NUMBER_OPS
-from pipeline._frontends.pytorch.symbols import follows_from_inputs, is_size
+from pipeline._frontends.pytorch.numbers import NUMBER_OPS, is_size
+from pipeline._frontends.pytorch.regions import ARGUMENT, CONTROL_OPS, REGION, nodes_in, owner_of
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir.progress import counted
 
@@ -42,22 +42,40 @@ class Refusals:
             raise kind("\n".join(lines)) from self._errors[0].__cause__
 
 
+class _LostError(Exception):
+    """A node is refused already, or needs one that is."""
+
+
 def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -> None:
     """Zeros stand in for the result of a refused op, so that the ops after it are tried too."""
     problems, reported, lost = find_problems(graph, checked_pairs()), set(), set[Node]()
-    for node in counted(graph.nodes, "lowering ops"):
-        if node.op != "call_function":
-            continue
-        if node not in problems and lost.isdisjoint(node.all_input_nodes):
-            try:
-                lowering.lower(node)
-                continue
-            except (CompileError, ModelError) as error:
-                if (cause := (node.target, str(error))) not in reported:
-                    reported.add(cause)
-                    refusals.add(type(error)(f"{describe_node(node)}: {error}"))
-        if not (_is_static(node) and lowering.stand_in_for(node)):
+
+    def lower_region(marker: Node) -> None:
+        for node in nodes_in(marker):
+            attempt(node)
+        if not lost.isdisjoint(owner_of(marker).all_input_nodes):
+            raise _LostError
+
+    def attempt(node: Node) -> None:
+        try:
+            if node in problems or not lost.isdisjoint(node.all_input_nodes):
+                raise _LostError
+            return (
+                lowering.lower_control(node, lower_region)
+                if node.target in CONTROL_OPS
+                else lowering.lower(node)
+            )
+        except _LostError:
+            pass
+        except (CompileError, ModelError) as error:
+            if (cause := (node.target, str(error))) not in reported:
+                reported.add(cause)
+                refusals.add(type(error)(f"{describe_node(node)}: {error}"))
+        if not lowering.stand_in_for(node):
             lost.add(node)
+
+    for node in counted(list(nodes_in(graph)), "lowering ops"):
+        attempt(node)
 
 
 def refuse_what_has_no_lowering(graph: Graph) -> None:
@@ -70,9 +88,7 @@ def refuse_what_has_no_lowering(graph: Graph) -> None:
 
 def find_problems(graph: Graph, checked: Container[Pair]) -> dict[Node, str]:
     calls = [node for node in graph.nodes if node.op == "call_function"]
-    # What follows from a shape that is not known says nothing new.
-    causes = [node for node in calls if all(map(_is_static, node.all_input_nodes))]
-    return {node: problem for node in causes if (problem := _problem(node, checked))}
+    return {node: problem for node in calls if (problem := _problem(node, checked))}
 
 
 def _problem(node: Node, checked: Container[Pair]) -> str | None:
@@ -80,21 +96,16 @@ def _problem(node: Node, checked: Container[Pair]) -> str | None:
         return str(node.meta[REFUSAL])
     if node.kwargs.get("generator"):
         return "is not supported with a torch.Generator. Leave that out, and call model.seed(n)"
-    if not _is_static(node):
-        return "is not supported: its shape depends on the data"
+    if node.target in (REGION, ARGUMENT, *CONTROL_OPS):
+        return None
     if node.target is operator.getitem or node.target in NUMBER_OPS or is_size(node):
         return None
     if is_tensor(node) and value_of(node).layout != torch.strided:
         return "is not supported: it makes a sparse tensor"
-    numbers = [source for source in node.all_input_nodes if not is_tensor(source) and not is_size(source)]
-    if numbers and op_name(node) not in (*POINTWISE, "full") and op_name(node) in LOWERINGS:
-        return "is not supported with a number that is read from a tensor"
     if op_name(node) not in LOWERINGS:
         return "is not supported"
+    has_fraction = any(isinstance(number, torch.SymFloat) for number in value_of(node.all_input_nodes))
+    if has_fraction and op_name(node) not in (*POINTWISE, "full"):
+        return "is not supported with a float that is read from a tensor"
     unchecked = [dtype for op, dtype in pairs_of(node) if (op, dtype) not in checked]
     return f"is not supported for {unchecked[0]}" if unchecked else None
-
-
-def _is_static(node: Node) -> bool:
-    values = value_of(node) if isinstance(value_of(node), list | tuple) else [value_of(node)]
-    return all(follows_from_inputs(size) for value in values for size in getattr(value, "shape", ()))

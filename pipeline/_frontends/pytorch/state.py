@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from pipeline._frontends.pytorch.arrays import to_array
-from pipeline._frontends.pytorch.nodes import inputs_of, op_name, outputs_of
+from pipeline._frontends.pytorch.nodes import inputs_of, op_name, outputs_of, storage_of, written_by
 from pipeline._runtime.changes import share_memory
 from pipeline_errors import ModelError
 
@@ -64,19 +64,14 @@ def refuse_changes_to_shared_storage(program: ExportedProgram) -> None:
     """PyTorch cannot make such a program functional, and does not say why."""
     sharers: dict[int, list[str]] = {}
     for node, spec in inputs_of(program).items():
-        if storage := _storage(node):
+        if storage := storage_of(node):
             sharers.setdefault(storage, []).append(spec.target or node.name)
     for node in program.graph.nodes:
-        is_write = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-        if is_write and op_name(node) != "detach_" and len(names := sharers.get(_storage(node), ())) > 1:
-            raise ModelError(
-                f"the model changes one of {' and '.join(names)}, which share memory. {_KEEP_ONE}"
-            )
-
-
-def _storage(node: Node) -> int:
-    value = node.meta.get("val")
-    return value.untyped_storage()._cdata if torch.is_tensor(value) and value.layout == torch.strided else 0
+        for names in (sharers.get(storage_of(written), ()) for written in written_by(node)):
+            if len(names) > 1:
+                raise ModelError(
+                    f"the model changes one of {' and '.join(names)}, which share memory. {_KEEP_ONE}"
+                )
 
 
 def _same_tensors(programs: Mapping[str, ExportedProgram], sources: Mapping[str, object]) -> list[list[_Use]]:

@@ -3,17 +3,20 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import sympy
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph
 
-from pipeline._frontends.pytorch.nodes import value_of
-from pipeline._tensor_ops.conditions import agree, require_zero
-from pipeline._tensor_ops.tensor import Shape
+from pipeline._tensor_ops.arithmetic import add
+from pipeline._tensor_ops.computed import size_from
+from pipeline._tensor_ops.conditions import agree, require_at_most, require_zero
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir import sizes
+from pipeline_ir.measured import LARGEST_SIZE
 from pipeline_ir.sizes import Dim, RangeError
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -55,11 +58,19 @@ def follows_from_inputs(number: Any) -> bool:
     )
 
 
-def is_size(node: Node) -> bool:
-    return isinstance(value_of(node), torch.SymInt) and follows_from_inputs(value_of(node))
+def asserted_range(number: torch.SymInt) -> tuple[int | None, int | None]:
+    """The least and the most that the model allows, by `torch._check` or otherwise. None for no limit."""
+    bounds = number.node.shape_env.bound_sympy(number.node.expr)
+    least, most = (int(end) if abs(end) < LARGEST_SIZE else None for end in (bounds.lower, bounds.upper))
+    return least, most
 
 
 class TracedSizes:
+    """A size that depends on the data is known from the first tensor that has it.
+
+    A number that is read from a tensor stays on the device, and is measured only once it is needed as a size.
+    """
+
     def __init__(self, inputs: Iterable[tuple[torch.Tensor, Shape]]) -> None:
         """Each traced input has the sizes that it is compiled for."""
         self._axes = [
@@ -68,6 +79,7 @@ class TracedSizes:
             for traced, size in zip(tensor.shape, shape, strict=True)
         ]
         self._sizes: dict[Any, Dim] = {}
+        self._numbers: dict[Any, tuple[Tensor, torch.SymInt, str]] = {}
         for traced, size in sorted(self._axes, key=lambda axis: not axis[0].is_Symbol):
             line = traced.as_poly() if len(traced.free_symbols) == 1 else None
             if line and line.is_linear and line.gen.is_Symbol:
@@ -77,8 +89,28 @@ class TracedSizes:
     def size(self, number: Any) -> Any:
         return self._convert(expression(number)) if isinstance(number, torch.SymInt) else number
 
-    def shape(self, traced: torch.Tensor) -> Shape:
-        return tuple(map(self.size, traced.shape))
+    def knows(self, number: Any) -> bool:
+        """Whether it is a size already, with nothing to measure."""
+        return not isinstance(number, SYMBOLIC) or self._knows(expression(number))
+
+    def add_number(self, traced: torch.SymInt, value: Tensor, name: str) -> None:
+        self._numbers.setdefault(expression(traced), (value, traced, name))
+
+    def add_size(self, traced: torch.SymInt, size: Dim) -> None:
+        if (most := asserted_range(traced)[1]) is not None and expression(traced).is_Symbol:
+            require_at_most(size, most, f"an assertion on the data failed: {size} <= {most}")
+            size = sizes.minimum(size, most)
+        self._solve(expression(traced), size)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For a loop's or a branch's body. What is measured there is not known after it."""
+        outer = self._sizes, self._numbers
+        self._sizes, self._numbers = dict(self._sizes), dict(self._numbers)
+        try:
+            yield
+        finally:
+            self._sizes, self._numbers = outer
 
     def require_what_tracing_assumed(self, graph: Graph) -> None:
         for traced, size in self._axes:
@@ -108,10 +140,40 @@ class TracedSizes:
         numerator, _ = self._fraction(guard.lhs - guard.rhs)
         return _VIOLATIONS[guard.rel_op](numerator)
 
+    def _knows(self, traced: Any) -> bool:
+        return traced in self._sizes or (not traced.is_Symbol and all(map(self._knows, traced.args)))
+
+    def _solve(self, traced: Any, size: Dim) -> None:
+        """From `2 * u0 + s0` and its size, `u0` is known too."""
+        terms = sympy.Add.make_args(traced)
+        known = sympy.Add(*filter(self._knows, terms))
+        factor, unknown = (traced - known).as_coeff_Mul()
+        self._sizes |= {unknown: (size - self._convert(known)) // int(factor), traced: size}
+
+    def _is_measured_whole(self, traced: Any) -> bool:
+        """`2 * n` follows from `n`, but `min(n, 8)` or `b - a` may have a bound that its parts lack."""
+        if not (traced.is_Add or traced.is_Mul):
+            return True
+        parts = (self._numbers.get(symbol) for symbol in traced.free_symbols if symbol not in self._sizes)
+        return any(part and asserted_range(part[1])[0] is None for part in parts)
+
+    def _measure(self, value: Tensor, traced: torch.SymInt, name: str) -> Dim:
+        least, most = asserted_range(traced)
+        # The device measures nothing under zero.
+        shift = max(-(least or 0), 0)
+        return (
+            size_from(
+                add(value, shift or None), name, (least or 0) + shift, None if most is None else most + shift
+            )
+            - shift
+        )
+
     def _convert(self, traced: Any) -> Dim:
         name = type(traced).__name__
         if traced.is_Integer:
             return int(traced)
+        if traced in self._numbers and not self._knows(traced) and self._is_measured_whole(traced):
+            self._solve(traced, self._measure(*self._numbers[traced]))
         if traced in self._sizes:
             return self._sizes[traced]
         if name in _ROUNDINGS:

@@ -8,6 +8,7 @@ from typing import NoReturn
 import torch
 
 from pipeline._frontends.pytorch.archive.members import NeedsCodeError
+from pipeline._frontends.pytorch.nodes import OWN_OPS
 
 # Arithmetic on sizes, and what tracing leaves of no_grad, autocast and vmap.
 _FUNCTIONS = re.compile(
@@ -87,6 +88,8 @@ def check_takes_text(target: str) -> None:
 
 
 def _is_tensor_op(namespace: str, name: str, overload: str | None) -> bool:
+    if namespace == OWN_OPS:
+        return False
     if namespace == "higher_order":
         return name in _HIGHER_ORDER_OPS and overload is None
     qualified = f"{namespace}::{name}"

@@ -30,7 +30,8 @@ from pipeline._frontends.pytorch.decompose.repeats import decompose_repeats
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.guards import Guards
-from pipeline._frontends.pytorch.nodes import Decompositions
+from pipeline._frontends.pytorch.nodes import Decompositions, value_of
+from pipeline._frontends.pytorch.regions import checking_locally, markers_of
 from pipeline_errors import CompileError
 
 decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao
@@ -59,7 +60,11 @@ def decompose(program: ExportedProgram, guards: Guards) -> ExportedProgram:
     fake_quantization.check_observers_are_frozen(program)
     with reported_as(CompileError, "PyTorch cannot decompose the program"), guards.watching():
         trace = methodcaller("run_decompositions", guards.decompositions(decompositions()))
-        program = decompose_repeats(program, trace) or trace(program)
+        if markers := markers_of(program.graph):
+            with checking_locally(value_of(markers[0]).fake_mode.shape_env):
+                program = trace(program)
+        else:
+            program = decompose_repeats(program, trace) or trace(program)
         edit_graph(program.graph)
         guards.record(program)
     return program

@@ -17,6 +17,7 @@ from pipeline._frontends.pytorch.draws import marked_generator, refuse_training_
 from pipeline._frontends.pytorch.errors import FAILURES
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.tracing.contiguity import Aliases
+from pipeline._frontends.pytorch.tracing.control_flow import interpreted
 from pipeline._frontends.pytorch.tracing.first_call import FirstOrLater
 from pipeline._frontends.pytorch.tracing.input_containers import refuse_lost_items
 from pipeline._frontends.pytorch.tracing.interception import (
@@ -146,13 +147,11 @@ class _ModelCall:
 
 
 def _called(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A graph module is interpreted, as export does it, so that each node keeps its source location."""
     if not isinstance(module, torch.fx.GraphModule):
         return module(*args, **kwargs)
     if _check_input_constraints_pre_hook in module._forward_pre_hooks.values():
         _check_input_constraints_pre_hook(module, args, kwargs)
-    with torch.fx.traceback.preserve_node_meta():
-        return torch.fx.Interpreter(module).run(*args, *kwargs.values())
+    return interpreted(module, *args, *kwargs.values())
 
 
 def _copied(*values: Any) -> Any:

@@ -15,7 +15,9 @@ from torch.utils import _pytree as pytree
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import aten
 from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is_contiguous
+from pipeline._frontends.pytorch.tracing.control_flow import inline_bodies
 from pipeline._frontends.pytorch.tracing.recording import tensors_in
+from pipeline._frontends.pytorch.tracing.recurrent import kept_whole
 
 # Is given a torch function with its arguments and keywords, and returns its result.
 Perform = Callable[[Any, Any, Mapping[str, Any]], Any]
@@ -55,7 +57,7 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
             function = _BY_TWO_DIMENSIONS[function]
         self._guards.is_in_model = False
         try:
-            return self._perform(_DETACHES.get(function, function), args, kwargs)
+            return self._perform(kept_whole(_DETACHES.get(function, function), args), args, kwargs)
         finally:
             self._guards.is_in_model = True
 
@@ -74,6 +76,7 @@ def intercepted(perform: Perform, stand_ins: Mapping[int, Tensor], guards: Guard
         patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True),
         patch.object(functional, "scaled_dot_product_attention", attend),
         patch.object(guards, "is_in_model", True),
+        inline_bodies(guards),
         Interception(perform, stand_ins, guards) as calls,
     ):
         yield calls
