@@ -26,6 +26,10 @@ The ops:
     positions         arange
     scan              cumsum, cumprod
     sort              sort, argsort, top-k
+    selection         nonzero, `x[mask]`, `x[mask] = values`, repeat_interleave
+    unique            the distinct elements or slices
+    suppression       non-maximum suppression
+    computed_slices   slices and pads whose ends depend on the data
     bags              embedding bags
     resampling        resize, grid sample
     fourier           the discrete Fourier transform
@@ -40,6 +44,7 @@ What they are made of:
     windows           where a pool's or a convolution's window lies, unfold, overlap-add
     filters           the pixels and weights that a resize sums
     lines             reading and searching along an axis, for scans, sorts and scatters
+    ranks             counting and finding the true elements of a mask
     accumulate        scatters that combine their updates
     threefry          the generator of random numbers
     carried, stacks   what goes round a loop, and what it emits

@@ -1,6 +1,6 @@
 """What scans, sorts and accumulating scatters share. A *line* is the elements along one axis.
 
-These work on tensors of fixed sizes, so their callers first make them `filled`. Positions are unsigned.
+Positions are unsigned.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,8 @@ from pipeline._tensor_ops.loops import for_loop, tabulate
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_ir import build
+from pipeline_ir.ranges import size_value
+from pipeline_ir.sizes import most
 
 Combine = Callable[[Scalar, Scalar], Scalar]
 Point = Sequence[Scalar]
@@ -25,7 +27,7 @@ def combiner(combine: str | Combine) -> Combine:
 
 
 def as_position(number: Scalar | int) -> Scalar:
-    return Scalar(build.index(number) if isinstance(number, int) else build.to_index(number.value), True)
+    return Scalar(build.to_index(number.value) if isinstance(number, Scalar) else size_value(number), True)
 
 
 def stored_position(word: Scalar) -> Scalar:
@@ -57,3 +59,13 @@ def binary_search(low: Scalar, high: Scalar, longest: int, is_before: Callable[[
 
     ends = [end.to(np.uint32) for end in (low, high)]
     return stored_position(for_loop(as_position(0), as_position(longest.bit_length()), ends, halve)[0])
+
+
+def first_above(ascending: Tensor, line: Point, number: Scalar) -> Scalar:
+    """Along the last axis: the position of the first element above the number, or else of the last."""
+    last = ascending.shape[-1] - 1
+
+    def is_passed(position: Scalar) -> Scalar:
+        return ascending.unchecked_at(*line, position.binary("min", last)).compare("le", number)
+
+    return binary_search(as_position(0), as_position(last), most(last), is_passed).binary("min", last)

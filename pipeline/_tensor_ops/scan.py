@@ -3,9 +3,10 @@
 from pipeline._tensor_ops.lines import Combine, Point, as_position, combiner, on_line, per_point
 from pipeline._tensor_ops.loops import for_loop
 from pipeline._tensor_ops.movement import replace_axis
-from pipeline._tensor_ops.relayout import compact, filled
+from pipeline._tensor_ops.relayout import compact
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
+from pipeline_ir.sizes import maximum, most
 
 # A scan of up to `_SHORT` elements is one op. A longer one works in blocks, so that no loop is long.
 _SHORT, _BLOCK = 128, 32
@@ -13,8 +14,7 @@ _SHORT, _BLOCK = 128, 32
 
 def scan(x: Tensor, axis: int, combine: str | Combine) -> Tensor:
     """The running `combine(total, element)`, which must be associative. "add" gives `cumsum`."""
-    x = compact(x, [axis])
-    return x.alike(_scan(filled(x, 0), axis, combiner(combine)).padded)
+    return _scan(compact(x, [axis]), axis, combiner(combine))
 
 
 def _scan(x: Tensor, axis: int, combine: Combine) -> Tensor:
@@ -26,14 +26,14 @@ def _scan(x: Tensor, axis: int, combine: Combine) -> Tensor:
 
         return for_loop(first, last, [on_line(x, at, axis, first)], step)[0]
 
-    if x.shape[axis] <= _SHORT:
+    if most(x.shape[axis]) <= _SHORT:
         return per_point(x.shape, x.dtype, lambda at: total(at, as_position(0), at[axis]))
 
     def block_total(at: Point) -> Scalar:
         first = at[axis] * _BLOCK
         return total(at, first, first + (_BLOCK - 1))
 
-    blocks = replace_axis(x.shape, axis, (x.shape[axis] - 1) // _BLOCK)
+    blocks = replace_axis(x.shape, axis, maximum(x.shape[axis] - 1, 0) // _BLOCK)
     carries = _scan(per_point(blocks, x.dtype, block_total), axis, combine)
 
     def with_carry(at: Point) -> Scalar:

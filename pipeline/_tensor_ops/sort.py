@@ -11,11 +11,11 @@ import numpy as np
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.lines import Point, as_position, binary_search, on_line, per_point, stored_position
 from pipeline._tensor_ops.movement import narrowed, replace_axis
-from pipeline._tensor_ops.relayout import compact, filled
+from pipeline._tensor_ops.relayout import compact
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir.predicates import compare
-from pipeline_ir.sizes import Axis, is_ranged, most, padded_shape
+from pipeline_ir.sizes import minimum, most, padded_shape
 
 # A merge searches its whole runs only once for this many neighbouring results.
 _MERGE_TILE = 16
@@ -24,31 +24,23 @@ _MERGE_TILE = 16
 def sort(x: Tensor, axis: int, descending: bool, count: int | None = None) -> tuple[Tensor, Tensor]:
     """The first `count` elements in order, by default all, and their i32 positions."""
 
-    def in_order(earlier: Scalar, later: Scalar, *is_padding: Scalar) -> Scalar:
-        holds = earlier.compare("ge" if descending else "le", later)
-        return is_padding[1] | (holds & is_padding[0].compare("eq", 0)) if is_padding else holds
+    def in_order(earlier: Scalar, later: Scalar) -> Scalar:
+        return earlier.compare("ge" if descending else "le", later)
 
     x, size = compact(x, [axis]), x.shape[axis]
     count = size if count is None else count
     require_at_most(abs(2 * count - size), size, f"an axis of size {size} has no top {count}")
-    axes: list[Axis] = [*x.extents[:axis], count, *x.extents[axis + 1 :]]
-    if 0 in padded_shape(axes):
-        return full(shape := replace_axis(x.shape, axis, count), 0, x.dtype), full(shape, 0, np.int32)
-    keys = [filled(x, 0)]
-    if is_ranged([size]):
-        # A second key, which puts the padding last.
-        keys.append(filled(full(replace_axis((1,) * x.rank, axis, size), False, np.bool_), True))
-    positions = Tensor(argsort_by(keys, axis, in_order, most(count)).padded, np.int32, axes)
+    if 0 in padded_shape(shape := replace_axis(x.shape, axis, count)):
+        return full(shape, 0, x.dtype), full(shape, 0, np.int32)
+    positions = argsort_by([x], axis, in_order, count)
     return permuted(x, positions, axis), positions
 
 
 def permuted(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """`gather_elements` by the positions of a sort, which need no check."""
-    source, order = filled(compact(x, [axis]), 0), Tensor(positions.padded, positions.dtype)
-    result = per_point(
-        order.shape, x.dtype, lambda at: on_line(source, at, axis, as_position(order.unchecked_at(*at)))
+    """`gather_elements` by positions that need no check, such as those of a sort."""
+    return per_point(
+        positions.shape, x.dtype, lambda at: on_line(x, at, axis, as_position(positions.unchecked_at(*at)))
     )
-    return positions.alike(result.padded, x.dtype)
 
 
 def argsort_by(keys: Sequence[Tensor], axis: int, in_order: Callable[..., Scalar], count: int) -> Tensor:
@@ -56,17 +48,24 @@ def argsort_by(keys: Sequence[Tensor], axis: int, in_order: Callable[..., Scalar
 
     def may_precede(at: Point, *positions: Scalar) -> Scalar:
         pairs = ([on_line(key, at, axis, position) for position in positions] for key in keys)
-        return in_order(*(element for pair in pairs for element in _without_nan(*pair)))
+        return in_order(*(element for pair in pairs for element in without_nan(*pair)))
 
-    order = per_point(keys[0].shape, np.int32, lambda at: at[axis].to(np.int32))
+    return merge_sort(keys[0].shape, axis, may_precede, count)
+
+
+def merge_sort(shape: Sequence[int], axis: int, may_precede: Callable[..., Scalar], count: int) -> Tensor:
+    """The first `count` positions of each line. `may_precede` takes a point on it and two positions."""
+    order, size = per_point(shape, np.int32, lambda at: at[axis].to(np.int32)), shape[axis]
     # A run needs only its first `count` elements, so from there on each merge halves the work.
-    longest = 1 << max(count - 1, 0).bit_length()
-    for level in range((keys[0].shape[axis] - 1).bit_length()):
-        order = _merge(order, axis, min(1 << level, longest), min(2 << level, longest), may_precede)
+    longest = 1 << max(most(count) - 1, 0).bit_length()
+    for level in range(max(most(size) - 1, 0).bit_length()):
+        span, kept = 2 << level, min(2 << level, longest)
+        merged = size if kept == span else size // span * kept + minimum(size % span, kept)
+        order = _merge(order, axis, min(1 << level, longest), kept, merged, may_precede)
     return narrowed(order, axis, 0, count)
 
 
-def _without_nan(left: Scalar, right: Scalar) -> list[Scalar]:
+def without_nan(left: Scalar, right: Scalar) -> list[Scalar]:
     """Two numbers in the same order as these, if NaN is the greatest."""
     if not left.floating:
         return [left, right]
@@ -76,10 +75,11 @@ def _without_nan(left: Scalar, right: Scalar) -> list[Scalar]:
     ]
 
 
-def _merge(order: Tensor, axis: int, width: int, kept: int, may_precede: Callable[..., Scalar]) -> Tensor:
-    """Merges each two runs of `width` positions, and keeps the first `kept`. The last run may be short."""
+def _merge(
+    order: Tensor, axis: int, width: int, kept: int, merged: int, may_precede: Callable[..., Scalar]
+) -> Tensor:
+    """Merges each two runs of `width` positions, and keeps the first `kept`, `merged` in all."""
     length = order.shape[axis]
-    merged = length // (2 * width) * kept + min(length % (2 * width), kept)
 
     def source(at: Point, position: Scalar) -> Scalar:
         return on_line(order, at, axis, position.binary("min", length - 1))

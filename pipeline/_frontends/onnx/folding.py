@@ -17,8 +17,6 @@ _FOLDED = (
     *("CumSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
     *("GatherElements", "GatherND", "ScatterElements", "ScatterND", "Tile", "Trilu"),
 )
-# These have no lowering, since the shape of their result depends on the data.
-_ONLY_FOLDED = ("Compress", "NonZero", "Unique")
 # Larger ones are left to the back end, which knows what is worth storing.
 _MOST_ELEMENTS = 1 << 16
 
@@ -39,8 +37,10 @@ def fold(proto: onnx.NodeProto, node: Node) -> tuple[Tensor, ...]:
 
 
 def can_fold(node: Node) -> bool:
+    if node.op_type == "Unique":
+        return node[0].array is not None
     if node.op_type not in _FOLDED:
-        return node.op_type in _ONLY_FOLDED
+        return False
     inputs = [value for value in node.inputs if isinstance(value, Tensor)]
     if any(tensor.array is None or tensor.size > _MOST_ELEMENTS for tensor in inputs):
         return False
