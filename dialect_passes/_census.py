@@ -10,11 +10,12 @@ from torch_mlir import ir
 from dialect_passes._moves.views import RESHAPES
 from dialect_passes._patterns.fuse_requantize import REQUANTIZE
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize, read_dissolved_quantize
+from pipeline_ir.control import CONTROL_OPS, graph_ops
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.signature import entry_points
 from pipeline_ir.values import is_static
 
-_COMPUTE_NOTHING = ("arith.constant", "tensor.empty", "linalg.fill", *RESHAPES)
+_COMPUTE_NOTHING = ("arith.constant", "tensor.empty", "linalg.fill", *RESHAPES, *CONTROL_OPS)
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,7 @@ class Census:
     @classmethod
     def of(cls, module: ir.Module) -> Self:
         with own_operation(module).context:
-            blocks = [block for function in entry_points(module) for block in function.regions[0].blocks]
-            ops = [op.operation for block in blocks for op in block.operations]
+            ops = [op for function in entry_points(module) for op in graph_ops(function)]
             kinds = Counter(map(_kind, ops))
             return cls(
                 kinds["quant.qcast"], kinds["quant.dcast"], kinds[REQUANTIZE], sum(map(_float_bytes, ops))

@@ -14,6 +14,7 @@ from dialect_passes._patterns.drop_clamp import DROP_CLAMP
 from dialect_passes._patterns.drop_unused import DROP_UNUSED
 from dialect_passes._patterns.forward_copy import FORWARD_COPY
 from dialect_passes._patterns.fuse_requantize import FUSE_REQUANTIZE
+from dialect_passes._patterns.hoist_out_of_loop import HOIST_OUT_OF_LOOP
 from dialect_passes._patterns.hoist_over_cat import HOIST_OVER_CAT
 from dialect_passes._patterns.hoist_over_move import HOIST_OVER_MOVE
 from dialect_passes._patterns.merge_reshapes import MERGE_RESHAPES
@@ -23,6 +24,7 @@ from dialect_passes._patterns.remove_fake_quant import REMOVE_PAIR
 from dialect_passes._patterns.share import SHARE_CODES, SHARE_QUANTIZE
 from dialect_passes._patterns.sink_below_cat import SINK_BELOW_CAT
 from dialect_passes._patterns.sink_below_move import SINK_BELOW_MOVE
+from dialect_passes._patterns.sink_into_region import SINK_INTO_REGION
 from dialect_passes._patterns.slice_of_cat import SLICE_OF_CAT
 from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
 from dialect_passes._patterns.split_cat import SPLIT_CAT
@@ -53,7 +55,7 @@ class SinkDequantize(Pass):
     """Move a dequantize below the ops that only move its elements."""
 
     name = "sink-dequantize"
-    patterns = (SINK_BELOW_MOVE, SINK_BELOW_CAT, SLICE_OF_CAT)
+    patterns = (SINK_BELOW_MOVE, SINK_BELOW_CAT, SINK_INTO_REGION, SLICE_OF_CAT)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class HoistQuantize(Pass):
     """Move a quantize above the ops that only move its elements."""
 
     name = "hoist-quantize"
-    patterns = (SHARE_QUANTIZE, SHARE_CODES, HOIST_OVER_CAT, HOIST_OVER_MOVE, SLICE_OF_CAT)
+    patterns = (HOIST_OUT_OF_LOOP, SHARE_QUANTIZE, SHARE_CODES, HOIST_OVER_CAT, HOIST_OVER_MOVE, SLICE_OF_CAT)
 
 
 @dataclass(frozen=True)

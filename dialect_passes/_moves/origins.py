@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from dialect_passes._moves import move_from, read_move
+from pipeline_ir.control import CONTROL_OPS
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import producer
 
@@ -36,13 +37,13 @@ def has_dequantized_origin(value: ir.Value) -> bool:
 
 
 def feeds_contraction(value: ir.Value) -> bool:
-    """Whether a matmul or a convolution reads the value, through nothing but views and zero padding."""
-    pending, budget = deque([value]), HORIZON // 2
+    """Whether a matmul or a convolution in its block reads the value, through only views and zero padding."""
+    pending, budget, block = deque([value]), HORIZON // 2, _block_of(value)
     while pending:
         value = pending.popleft()
         for use in value.uses:
             user = use.owner.operation
-            if _is_contraction(user, use.operand_number):
+            if user.block == block and _is_contraction(user, use.operand_number):
                 return True
             if not (budget := budget - 1):
                 return False
@@ -50,6 +51,27 @@ def feeds_contraction(value: ir.Value) -> bool:
             if move is not None and move.is_free_in_a_contraction:
                 pending.append(move.op.result)
     return False
+
+
+def leads_to_contraction(user: ir.Operation, operand: int) -> bool:
+    """The same, for one use of a value."""
+    move = move_from(user.operands[operand], user)
+    if move is None:
+        return _is_contraction(user, operand)
+    return move.is_free_in_a_contraction and feeds_contraction(move.op.result)
+
+
+def loop_between(value: ir.Value, user: ir.Operation) -> ir.Operation | None:
+    """The outermost loop that holds the user, but not the value."""
+    loop, block = None, _block_of(value)
+    while user.block != block and user.parent.name in CONTROL_OPS:
+        user = user.parent
+        loop = loop if user.name == "scf.if" else user
+    return loop
+
+
+def _block_of(value: ir.Value) -> ir.Block:
+    return value.owner if isinstance(value.owner, ir.Block) else value.owner.operation.block
 
 
 def _is_contraction(op: ir.Operation, operand: int) -> bool:

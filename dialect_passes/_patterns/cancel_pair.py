@@ -10,7 +10,7 @@ from torch_mlir import ir
 
 from dialect_passes._moves import Move, read_move
 from dialect_passes._moves.move import Crossing, estimated_size
-from dialect_passes._moves.origins import HORIZON, origins
+from dialect_passes._moves.origins import HORIZON, loop_between, origins
 from dialect_passes._moves.pad import Pad
 from dialect_passes._quant.numbers import keeps_steps
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
@@ -64,7 +64,7 @@ class _Match:
 
 def _match(op: ir.Operation) -> _Match | Declined | None:
     quantize = Quantize.of(op)
-    moves = _moves_above(op.operands[0])
+    moves = _moves_above(op)
     first = producer(moves[0].source if moves else op.operands[0], "quant.dcast")
     cast = Dequantize.of(first)
     if quantize is None or cast is None:
@@ -84,11 +84,14 @@ def _match(op: ir.Operation) -> _Match | Declined | None:
     return match if obstacle is None else Declined(obstacle)
 
 
-def _moves_above(value: ir.Value) -> list[Move]:
-    """First to last. Moves that others use too are replayed once for each, so few are followed."""
+def _moves_above(quantize: ir.Operation) -> list[Move]:
+    """First to last. Moves that others use too are replayed once for each, so few are followed.
+
+    None is followed out of a loop, since it would be replayed in every step.
+    """
     moves: list[Move] = []
-    shared = 0
-    while shared < HORIZON and (move := read_move(producer(value))):
+    value, shared = quantize.operands[0], 0
+    while shared < HORIZON and (move := read_move(producer(value))) and not loop_between(value, quantize):
         shared += shared > 0 or not has_one_user(value)
         moves.append(move)
         value = move.source

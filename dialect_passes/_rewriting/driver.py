@@ -13,6 +13,7 @@ from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replace
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.attributes import KEPT
 from pipeline_ir.build import create
+from pipeline_ir.control import graph_ops
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
 from pipeline_ir.sizes.dynamic import build_size, size_before
@@ -73,9 +74,7 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.roots = frozenset(root for _, pattern in self.rules for root in pattern.roots)
-        self.limit = _REWRITES_PER_OP * sum(
-            len(block.operations) for block in self.function.regions[0].blocks
-        )
+        self.limit = _REWRITES_PER_OP * len(graph_ops(self.function))
         self.scratch = ir.Module.create(self.function.location)
 
     def finish(self) -> list[Remark]:

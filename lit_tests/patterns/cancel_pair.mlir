@@ -111,3 +111,27 @@ func.func @each_channel_pads_with_its_own_zero_point(%codes: tensor<2x2xi8>) -> 
   %4 = quant.scast %3 : tensor<2x3x!q> to tensor<2x3xi8>
   return %4 : tensor<2x3xi8>
 }
+
+// -----
+
+// A pair cancels inside a loop, but a move ahead of the loop is not replayed in it.
+// CHECK-LABEL: @loop
+// CHECK: linalg.transpose {{.*}} tensor<2x2xf32>
+// CHECK: scf.for
+// CHECK-NOT: linalg.transpose
+// CHECK-COUNT-1: quant.qcast
+// CHECK-NOT: quant.qcast
+!q = !quant.uniform<i8:f32, 0.5>
+!codes = tensor<2x2x!q>
+func.func @loop(%x: !codes, %out: tensor<2x2xf32>, %n: index) -> (!codes, !codes) {
+  %0 = quant.dcast %x : !codes to tensor<2x2xf32>
+  %1 = linalg.transpose ins(%0 : tensor<2x2xf32>) outs(%out : tensor<2x2xf32>) permutation = [1, 0]
+  %last:2 = scf.for %i = %n to %n step %n iter_args(%a = %x, %b = %x) -> (!codes, !codes) {
+    %2 = quant.qcast %1 : tensor<2x2xf32> to !codes
+    %3 = quant.dcast %a : !codes to tensor<2x2xf32>
+    // expected-remark @below {{fired: dequantize and quantize cancelled}}
+    %4 = quant.qcast %3 : tensor<2x2xf32> to !codes
+    scf.yield %2, %4 : !codes, !codes
+  }
+  return %last#0, %last#1 : !codes, !codes
+}

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import pipeline
-from onnx_import.graphs import Graph, assert_matches, branches, floats, loaded_on, loop, scan
+from onnx_import.graphs import Graph, assert_matches, branches, codes, floats, loaded_on, loop, scan
 from support.marks import repeats
 
 FLOAT, I64, NO_LIMIT = TensorProto.FLOAT, np.int64, np.int64(2**63 - 1)
@@ -298,3 +298,24 @@ def test_linear_attention(rule, driver):
     with loaded_on("vulkan", model, dims={"n": (1, 8)}) as loaded:
         for n in (5, 1):
             assert_matches(loaded, model, **{name: floats(2, n, width) / 3 for name, width in widths.items()})
+
+
+def test_a_quantized_body_runs_on_integer_kernels_and_so_does_its_product_with_an_outer_tensor(driver):
+    def rounded(x):
+        parameters = np.float32(1 / 32), np.int8(3)
+        return g.DequantizeLinear(g.QuantizeLinear(x, *parameters), *parameters)
+
+    def step(i, going, h):
+        weights = g.DequantizeLinear(codes(np.int8, 32, 32), np.float32(1 / 1024))
+        query = rounded(g.MatMul(rounded(g.Gather(x, g.Unsqueeze(i, [0]))), weights))
+        return going, rounded(g.MatMul(rounded(g.Add(query, h)), keys))
+
+    g = Graph()
+    x = rounded(g.input(floats(32, 32), "x"))
+    keys = g.Transpose(x)
+    artifact = pipeline.compile(model := g.model(*loop(g, I64(5), True, [floats(1, 32)], step)))
+    assert [kernel.kind for kernel in artifact.manifest.kernels if "linear" in kernel.kind] == [
+        "linear_w8a8"
+    ] * 2
+    with pipeline.load(artifact) as loaded:
+        assert_matches(loaded, model, x=floats(32, 32))
