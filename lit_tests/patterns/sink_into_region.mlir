@@ -1,4 +1,5 @@
 // RUN: %explain --sink-dequantize %s | FileCheck %s
+// RUN: pipeline opt --optimize --lower-quant --target amd --select-kernels %s | FileCheck %s --check-prefix=KERNELS
 
 // The transpose stays ahead of the loop, on codes. The sum keeps the first dequantize.
 // CHECK-LABEL: @keys
@@ -10,6 +11,8 @@
 // CHECK-NEXT: linalg.matmul ins(%{{.*}}, %[[KEYS]] :
 // CHECK-NEXT: linalg.add ins(%{{.*}}, %[[FLOATS]] :
 
+// KERNELS: pipeline.kernel = "linear_w8a8"
+// KERNELS-NOT: pipeline.kernel = "linear_f32"
 !q = !quant.uniform<i8:f32, 0.5>
 !t = tensor<32x32xf32>
 func.func @keys(%codes: tensor<32x32xi8>, %first: !t) -> !t {

@@ -201,7 +201,8 @@ class _Loop:
         def some_steps() -> Tensors:
             going, following, emitted = self._call(constant(0, np.int32), initial)
             finals, rest = self._rest(going).run(following, may_peel=False)
-            stacks.extend(concat([_as_stack(x), others], 0) for x, others in zip(emitted, rest, strict=True))
+            pairs = _paired(list(map(_as_stack, emitted)), rest, "its first step and the others stack")
+            stacks.extend(concat(pair, 0) for pair in pairs)
             return finals + stacks
 
         def no_step() -> Tensors:

@@ -85,6 +85,32 @@ def appending_in_two_loops(g, x):
     return [g.ConcatFromSequence(items, axis=1)]
 
 
+def appending_some(g, x):
+    def step(i, going, items):
+        row = g.Gather(x, i)
+        sides = branches(g, lambda: items, lambda: g.SequenceInsert(items, row))
+        return going, g.If(g.Less(total(g, row), np.float32(0)), **sides)
+
+    (items,) = loop(g, length(g, x), True, [g.SequenceConstruct(floats(3))], step, sequences=(0,))
+    return [g.ConcatFromSequence(items, axis=0, new_axis=1), g.SequenceLength(items)]
+
+
+def appending_what_a_mask_keeps(g, x):
+    def step(i, going, items):
+        return going, g.SequenceInsert(items, g.Compress(x, g.Greater(g.Gather(x, i), np.float32(0)), axis=1))
+
+    (items,) = loop(g, length(g, x), True, [g.SequenceEmpty()], step, sequences=(0,))
+    return [g.ConcatFromSequence(items, axis=-1), g.SequenceAt(items, I64(-1))]
+
+
+def suppressing(g, x):
+    def step(i, going, rest):
+        rest = g.Compress(rest, g.Greater(rest, g.Add(g.ReduceMin(rest), HALF)))
+        return g.Greater(g.Size(rest), I64(1)), rest, g.Size(rest)
+
+    return loop(g, None, True, [g.Reshape(x, [-1])], step)
+
+
 def decoding(g, x):
     def step(i, going, tokens):
         token = g.Add(g.ReduceMean(tokens, [0]), g.ReduceMax(g.Abs(x), [0]))
@@ -129,6 +155,9 @@ ALONG_A_RANGE = {
     "nested": nested,
     "appending": appending,
     "appending in two loops": appending_in_two_loops,
+    "appending some": appending_some,
+    "appending what a mask keeps": appending_what_a_mask_keeps,
+    "suppressing": suppressing,
     "decoding": decoding,
     "a total of rank zero": a_total_of_rank_zero,
     "windows": windows,

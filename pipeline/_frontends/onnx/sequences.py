@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline._tensor_ops.gather import unstack
-from pipeline._tensor_ops.movement import concat, move_axis, replace_axis, reshape
+import numpy as np
+
+from pipeline._tensor_ops.arithmetic import compare
+from pipeline._tensor_ops.gather import take, unstack
+from pipeline._tensor_ops.measured import measure
+from pipeline._tensor_ops.movement import concat, move_axis, narrowed, replace_axis, reshape
+from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.selection import under_mask
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError
 from pipeline_ir.sizes import Dim
@@ -22,22 +28,51 @@ class Stacked:
         return replace_axis(self.whole.shape, self.axis)
 
 
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Neighbours that differ in size along one axis. They are the rows of `whole`, cut to `lengths`."""
+
+    whole: Tensor
+    along: int
+    lengths: Tensor
+
+    def joined(self, name: str) -> Tensor:
+        rows = move_axis(self.whole, self.along + 1, 1)
+        mask = compare("lt", positions(rows.shape[1], 1, 2, np.int32), reshape(self.lengths, (-1, 1)))
+        return move_axis(under_mask(rows, 0, mask, name), 0, self.along)
+
+    def at(self, position: Tensor, name: str) -> Tensor:
+        row = take(self.whole, position, 0)
+        length = measure(take(self.lengths, position, 0), name, 0, row.shape[self.along])
+        return narrowed(row, self.along, 0, length)
+
+
 class Earlier:
     """In the body of a loop: all that the sequence held when the step began."""
 
+    REFUSAL = "the steps of this loop can only append to the sequence that they carry"
 
-Part = Tensor | Stacked | Earlier
+
+Part = Tensor | Stacked | Ragged | Earlier
 
 
 def as_run(part: Part) -> Stacked:
     if isinstance(part, Earlier):
-        raise CompileError("the steps of this loop can only append to the sequence that they carry")
+        raise CompileError(Earlier.REFUSAL)
+    if isinstance(part, Ragged):
+        raise CompileError(
+            f"the tensors of this sequence differ in size, and can only be joined on axis {part.along}"
+        )
     return part if isinstance(part, Stacked) else Stacked(reshape(part, (1, *part.shape)))
 
 
 def length_of(parts: Sequence[Part]) -> Dim:
-    runs = [as_run(part) for part in parts if not isinstance(part, Tensor)]
-    return len(parts) - len(runs) + sum(run.whole.shape[run.axis] for run in runs)
+    def count(part: Part) -> Dim:
+        if isinstance(part, Tensor | Ragged):
+            return 1 if isinstance(part, Tensor) else part.lengths.size
+        return (run := as_run(part)).whole.shape[run.axis]
+
+    return sum(map(count, parts))
 
 
 def tensors_of(parts: Sequence[Part]) -> list[Tensor]:
@@ -56,3 +91,8 @@ def as_one_run(parts: Sequence[Part]) -> Stacked:
         shapes = f"{list(first.item_shape)} and {list(other.item_shape)}"
         raise CompileError(f"the tensors of this sequence must have one shape, not {shapes}")
     return Stacked(concat([move_axis(run.whole, run.axis, 0) for run in runs], 0)) if others else first
+
+
+def as_rows(parts: Sequence[Part]) -> Tensor:
+    run = as_one_run(parts)
+    return move_axis(run.whole, run.axis, 0)

@@ -16,6 +16,7 @@ from pipeline._frontends.onnx.loops.constants import MOST_KNOWN_STEPS, find_cons
 from pipeline._frontends.onnx.loops.rolled import roll
 from pipeline._frontends.onnx.node import Value
 from pipeline._frontends.onnx.problems import UnknownValueError
+from pipeline._frontends.onnx.sequences import Ragged
 from pipeline._tensor_ops.drafts import DiscardError, symbols_so_far, tentatively
 from pipeline._tensor_ops.measured import short_name
 from pipeline._tensor_ops.tensor import constant
@@ -45,7 +46,9 @@ def _rolled_if_it_can_be(loop: Loop, *, may_measure: bool) -> list[Value] | None
     with suppress(CompileError, ModelError, UnknownValueError), tentatively():
         results = roll(replace(loop, is_trial=True))
         # The loop's own name is that of its count of steps, which steadily growing sizes follow.
-        if not may_measure and {symbol.name for symbol in symbols_so_far()[known:]} - {short_name(loop.name)}:
+        measured = {symbol.name for symbol in symbols_so_far()[known:]} - {short_name(loop.name)}
+        parts = (part for result in results if isinstance(result, list) for part in result)
+        if not may_measure and (measured or any(isinstance(part, Ragged) for part in parts)):
             raise DiscardError
         return results
     return None

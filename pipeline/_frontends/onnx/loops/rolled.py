@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeline._frontends.onnx.loops.appended import Appended
 from pipeline._frontends.onnx.loops.body import Loop, only_tensors
 from pipeline._frontends.onnx.node import Value
 from pipeline._frontends.onnx.problems import UnknownValueError
-from pipeline._frontends.onnx.sequences import Earlier, Stacked, as_one_run
+from pipeline._frontends.onnx.sequences import Earlier, Part
 from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, maximum, where
 from pipeline._tensor_ops.computed import size_from
 from pipeline._tensor_ops.control import Results, Tensors, repeat, repeat_while
 from pipeline._tensor_ops.drafts import as_a_trial
 from pipeline._tensor_ops.measured import step_bound
-from pipeline._tensor_ops.movement import move_axis, reshape
+from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
@@ -39,6 +40,7 @@ class _Steps:
         self._sequences = [position for position in changing if isinstance(self._initial[position], list)]
         self._tensors = [position for position in changing if position not in self._sequences]
         self.carried = only_tensors([self._initial[position] for position in self._tensors])
+        self._appended = {position: Appended(loop.name) for position in self._sequences}
         # The sequences that the steps do append to.
         self._growing: list[int] = []
 
@@ -47,19 +49,22 @@ class _Steps:
         given: dict[int, Value] = {position: [mark] for position, mark in marks.items()}
         given.update(zip(self._tensors, carried, strict=True))
         going, results = self._loop.step(number, [given.get(n, x) for n, x in enumerate(self._initial)])
-        added = {position: _appended(results[position], mark) for position, mark in marks.items()}
-        self._growing = [position for position, rows in added.items() if rows]
-        emitted = [*results[len(self._initial) :], *filter(None, added.values())]
-        return going, only_tensors([results[position] for position in self._tensors]), only_tensors(emitted)
+        added = {position: _after(mark, results[position]) for position, mark in marks.items()}
+        self._growing = [position for position, parts in added.items() if parts]
+        emitted = only_tensors(results[len(self._initial) :])
+        emitted += [
+            x for position in self._growing for x in self._appended[position].emitted(added[position])
+        ]
+        return going, only_tensors([results[position] for position in self._tensors]), emitted
 
     def results(self, finals: Tensors, stacks: Tensors) -> list[Value]:
         values: dict[int, Value] = dict(zip(self._tensors, finals, strict=True))
-        own = len(stacks) - len(self._growing)
-        for position, rows in zip(self._growing, stacks[own:], strict=True):
-            steps, each_step, *shape = rows.shape
+        own = len(self._loop.results) - len(self._initial)
+        others = iter(stacks[own:])
+        for position in self._growing:
             first = self._initial[position]
             assert isinstance(first, list)
-            values[position] = [*first, Stacked(reshape(rows, (steps * each_step, *shape)))]
+            values[position] = [*first, self._appended[position].gathered(others)]
         return [*(values.get(position, x) for position, x in enumerate(self._initial)), *stacks[:own]]
 
     def need_room(self) -> bool:
@@ -72,11 +77,10 @@ class _Steps:
         return grows
 
 
-def _appended(sequence: Value, mark: Earlier) -> Tensor | None:
-    """As the rows of one tensor."""
+def _after(mark: Earlier, sequence: Value) -> list[Part]:
     if not isinstance(sequence, list) or sequence[:1] != [mark]:
-        raise CompileError("the steps of this loop can only append to the sequence that they carry")
-    return move_axis((run := as_one_run(sequence[1:])).whole, run.axis, 0) if sequence[1:] else None
+        raise CompileError(Earlier.REFUSAL)
+    return sequence[1:]
 
 
 def _count(loop: Loop, steps: _Steps) -> Dim | None:

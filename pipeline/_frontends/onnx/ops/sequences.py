@@ -3,7 +3,15 @@
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._frontends.onnx.sequences import Part, Stacked, as_one_run, as_run, length_of, tensors_of
+from pipeline._frontends.onnx.sequences import (
+    Part,
+    Ragged,
+    Stacked,
+    as_one_run,
+    as_run,
+    length_of,
+    tensors_of,
+)
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.movement import concat, move_axis, replace_axis, reshape, split
 from pipeline._tensor_ops.tensor import Tensor, constant
@@ -26,6 +34,8 @@ def _at(node: Node) -> Tensor:
             return tensors_of([parts[_position(node, 1, 0, len(parts), len(parts))]])[0]
     if not parts:
         raise ModelError("its sequence is empty")
+    if len(parts) == 1 and isinstance(parts[0], Ragged):
+        return parts[0].at(reshape(node[1], ()), node.name)
     if node[1].array is not None and len(parts) > 1 and isinstance(length := length_of(parts), int):
         return tensors_of(parts)[_position(node, 1, 0, length, length)]
     run = as_one_run(parts)
@@ -66,6 +76,12 @@ def _concat(node: Node) -> Tensor:
     def joined(part: Part) -> Tensor:
         if isinstance(part, Tensor) and not node.get("new_axis"):
             return part
+        if (
+            isinstance(part, Ragged)
+            and not node.get("new_axis")
+            and axis in (part.along, part.along + 1 - part.whole.rank)
+        ):
+            return part.joined(node.name)
         run = as_run(part)
         if node.get("new_axis"):
             return move_axis(run.whole, run.axis, axis)

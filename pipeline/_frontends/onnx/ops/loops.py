@@ -1,68 +1,29 @@
-"""`If`, `Loop` and `Scan`."""
+"""`Loop` and `Scan`."""
 
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 import onnx
 
 from pipeline._frontends.onnx.graphs import inputs_read, output_names
 from pipeline._frontends.onnx.loops import Loop, lower_loop
-from pipeline._frontends.onnx.loops.body import only_tensors
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.problems import MalformedError, UnknownValueError
-from pipeline._tensor_ops.arithmetic import cast, compare, subtract
-from pipeline._tensor_ops.checks import require
+from pipeline._frontends.onnx.problems import UnknownValueError
+from pipeline._tensor_ops.arithmetic import cast, subtract
 from pipeline._tensor_ops.conditions import are_alike
-from pipeline._tensor_ops.control import at_step, branch
-from pipeline._tensor_ops.drafts import as_a_trial, tentatively, unmeasured_after
+from pipeline._tensor_ops.control import at_step
+from pipeline._tensor_ops.drafts import as_a_trial
 from pipeline._tensor_ops.movement import flip, move_axis
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
-
-
-class _MisfitError(Exception):
-    """A branch does not fit the shapes."""
-
-    def __init__(self, side: bool, cause: str) -> None:
-        self.side, self.cause = side, cause
 
 
 def _single(node: Node, position: int) -> Tensor | None:
     if (operand := node.optional(position)) and operand.size != 1:
         raise ModelError(f"its input '{node.input_names[position]}' must have one element")
     return operand
-
-
-def _if(node: Node) -> tuple[Value, ...]:
-    def run(side: bool) -> list[Value]:
-        graph = node.require("then_branch" if side else "else_branch")
-        if graph.input:
-            raise MalformedError("a branch cannot take inputs")
-        return node.run_subgraph(graph, {}, output_names(graph))
-
-    def taken(side: bool) -> list[Tensor]:
-        try:
-            return only_tensors(run(side))
-        except MalformedError:
-            raise
-        except ModelError as error:
-            raise _MisfitError(side, str(error)) from None
-
-    if (holds := _single(node, 0) or node[0]).array is not None:
-        return tuple(run(bool(holds.array.item())))
-    try:
-        with unmeasured_after(_MisfitError):
-            return tuple(branch(holds, partial(taken, True), partial(taken, False), node.name))
-    except _MisfitError as misfit:
-        # That is an error only in a call that takes it. Every other call takes the other side.
-        require(compare("ne", cast(holds, np.bool_), misfit.side), misfit.cause)
-        other = not misfit.side
-    with tentatively():
-        results = run(other)
-    return tuple(results)
 
 
 def _body(node: Node, inputs: int, least_outputs: int) -> tuple[onnx.GraphProto, list[str], list[str]]:
@@ -150,4 +111,4 @@ def _scan(node: Node) -> tuple[Value, ...]:
     )
 
 
-LOWERINGS: dict[str, Lowering] = {"If": _if, "Loop": _loop, "Scan": _scan}
+LOWERINGS: dict[str, Lowering] = {"Loop": _loop, "Scan": _scan}
