@@ -7,13 +7,35 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import c_runtime, divergence, generate, linear, machine, models, overhead, ranges, variants
+from benchmarks import (
+    c_runtime,
+    divergence,
+    generate,
+    linear,
+    machine,
+    models,
+    overhead,
+    ranges,
+    speech,
+    variants,
+)
 from benchmarks.problem import SCHEMES, Linear
 from benchmarks.trial import STATISTICS, TrialSettings
 from pipeline.runtime import Device
 from pipeline_errors import PipelineError
 
-SECTIONS = ("linear", "models", "generate", "divergence", "ranges", "grids", "indices", "overhead", "c")
+SECTIONS = (
+    "linear",
+    "models",
+    "speech",
+    "generate",
+    "divergence",
+    "ranges",
+    "grids",
+    "indices",
+    "overhead",
+    "c",
+)
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -60,6 +82,7 @@ def main() -> int:
     sections = {
         "linear": lambda: linear.run([Linear.of(scheme, *s) for scheme in schemes for s in shapes], settings),
         "models": lambda: models.run(settings),
+        "speech": lambda: speech.run(settings),
         "generate": lambda: generate.run(settings),
         "divergence": divergence.run,
         "ranges": lambda: ranges.run(settings),

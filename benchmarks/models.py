@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pipeline
 from benchmarks.engines import ort, ours
@@ -12,6 +13,10 @@ from benchmarks.linear import CPU, OURS, PEER_TOLERANCE
 from benchmarks.problem import Array
 from benchmarks.table import Row, Table, ratio
 from benchmarks.trial import Engine, Outcome, TrialSettings, fastest
+
+if TYPE_CHECKING:
+    import zoo
+    from onnx_import import zoo as onnx_zoo
 
 _PEER = "ORT WebGPU"
 
@@ -28,37 +33,43 @@ def run(settings: TrialSettings) -> Table:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
 
-        def compare(
-            name: str, artifact: pipeline.Artifact, sample: zoo.Sample, peers: dict[str, Outcome]
-        ) -> None:
-            artifact.save(folder / "model.vkm")
-            engine = Engine(OURS, partial(ours.model, folder / "model.vkm", sample.inputs), sample.bound)
-            outcomes = fastest(name, [engine], sample.expected, settings) | peers
-            times = {engine: outcome.milliseconds for engine, outcome in outcomes.items()}
-            row: Row = {"model": name, "dispatches": len(artifact.manifest.entry_points[0].dispatches)}
-            row |= {OURS: times[OURS], _PEER: times[_PEER], "speed-up": ratio(times[_PEER], times[OURS])}
-            table.rows.append(row | {CPU: times[CPU]})
-            table.notes += [f"{engine} on {name}: {o.failure}" for engine, o in outcomes.items() if o.failure]
-            table.failed |= times[OURS] is None
-
         minilm = onnx_zoo.build("minilm_onnx_nbits")
         path = minilm.save(folder)
-        peers = _time_peers(path, minilm.feeds, minilm.expected, settings)
-        compare(
-            "minilm_onnx_nbits", pipeline.compile(path, shapes=minilm.shapes, tuning=False), minilm, peers
-        )
+        peers = time_peers(path, minilm.feeds, minilm.expected, settings)
+        artifact = pipeline.compile(path, shapes=minilm.shapes, tuning=False)
+        add_row(table, artifact, minilm, peers, settings)
 
         float_network, feeds = onnx_zoo.exported("resnet18_int8")
         onnx.save(float_network, path := folder / "float_resnet18.onnx")
         network, tensors = zoo.float_network("resnet18_int8")
-        peers = _time_peers(path, feeds, network(*tensors).detach().numpy(), settings)
+        peers = time_peers(path, feeds, network(*tensors).detach().numpy(), settings)
         resnet = zoo.build("resnet18_int8")
-        compare("resnet18_int8", pipeline.compile(resnet.program, tuning=False), resnet, peers)
+        add_row(table, pipeline.compile(resnet.program, tuning=False), resnet, peers, settings)
     table.notes.append("ONNX Runtime runs the same MiniLM file, and the float ResNet-18.")
     return table
 
 
-def _time_peers(
+def add_row(
+    table: Table,
+    artifact: pipeline.Artifact,
+    sample: "zoo.Sample | onnx_zoo.Sample",
+    peers: dict[str, Outcome],
+    settings: TrialSettings,
+) -> None:
+    """Times the artifact on the sample, beside the peers."""
+    with tempfile.TemporaryDirectory() as folder:
+        artifact.save(path := Path(folder, "model.vkm"))
+        engine = Engine(OURS, partial(ours.model, path, sample.inputs), sample.bound)
+        outcomes = fastest(sample.name, [engine], sample.expected, settings) | peers
+    times = {engine: outcome.milliseconds for engine, outcome in outcomes.items()}
+    row: Row = {"model": sample.name, "dispatches": len(artifact.manifest.entry_points[0].dispatches)}
+    row |= {OURS: times[OURS], _PEER: times[_PEER], "speed-up": ratio(times[_PEER], times[OURS])}
+    table.rows.append(row | {CPU: times[CPU]})
+    table.notes += [f"{engine} on {sample.name}: {o.failure}" for engine, o in outcomes.items() if o.failure]
+    table.failed |= times[OURS] is None
+
+
+def time_peers(
     path: Path, feeds: Mapping[str, Array], expected: Array, settings: TrialSettings
 ) -> dict[str, Outcome]:
     engines = [
