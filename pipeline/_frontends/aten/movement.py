@@ -8,6 +8,7 @@ import numpy as np
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import as_tensor
 from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.conditions import require_zero
 from pipeline._tensor_ops.loops import elementwise, tabulate
 from pipeline._tensor_ops.movement import (
     broadcast,
@@ -22,10 +23,11 @@ from pipeline._tensor_ops.movement import (
 from pipeline._tensor_ops.scalar import Scalar, bits_of
 from pipeline._tensor_ops.scalar_functions import bitcast
 from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.windows import unfolded
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.sizes import RangeError, describe, is_ranged, least
+from pipeline_ir.sizes import RangeError, describe, is_ranged, least, maximum, minimum
 
 _RESHAPES = ("_unsafe_view", "alias", "clone", "unsqueeze")
 
@@ -77,23 +79,18 @@ def _diagonal(call: Call) -> Tensor:
 
 
 def _unfold(call: Call) -> Tensor:
-    x, axis = call[0], call["dimension"]
-    if x.size == 1:
-        return x
-    return tabulate(
-        call.shape,
-        x.dtype,
-        lambda *at: x.at(*at[:axis], at[axis] * call["step"] + at[-1], *at[axis + 1 : -1]),
-    )
+    return unfolded(call[0], call["dimension"], call["size"], call["step"])
 
 
 def _strided(call: Call) -> Tensor:
     """By now it reads a vector that is the whole of its storage."""
-    x, shape = call[0], call.shape or (1,)
+    x, shape, strides, first = call[0], call.shape or (1,), call["stride"] or [0], call["storage_offset"]
+    last = first + sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+    outside = minimum(maximum(0, -first, last + 1 - x.size), *shape)
+    require_zero(outside, "as_strided reads memory that is not its tensor's")
 
     def element(*at: Scalar) -> Scalar:
-        steps = map(Scalar.__mul__, at, call["stride"] or [0])
-        return x.at(functools.reduce(Scalar.__add__, steps) + call["storage_offset"])
+        return x.unchecked_at(functools.reduce(Scalar.__add__, map(Scalar.__mul__, at, strides)) + first)
 
     return tabulate(shape, x.dtype, element)
 

@@ -1,19 +1,19 @@
 """Rewrites of a functional FX graph that leave the lowerings only the forms that they take."""
 
 import operator
+from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
 from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
 from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 
 from pipeline._frontends.pytorch.assertions import ASSERTING, is_number_assertion
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import NodeBuilder, arguments_of, aten, is_tensor, op_name, value_of
 from pipeline_errors import CompileError
-from pipeline_ir.sizes import RangeError
 
 
 def edit_graph(graph: Graph) -> None:
@@ -45,22 +45,24 @@ def _read_storage(node: Node, call: NodeBuilder) -> None:
     if _keeps_order(value_of(base), value_of(node)):
         node.target, node.args, node.kwargs = aten.view.default, (base, size), {}
         return
-    if any(isinstance(number, Node) for number in (*size, *stride, offset)):
-        raise RangeError(f"{describe_node(node)}: it cannot take a range of sizes")
-    offset = value_of(base).storage_offset() if offset is None else offset
+
+    def start_of(tensor: Node) -> Any:
+        start = value_of(tensor).storage_offset()
+        return start if isinstance(start, int) else call(aten.sym_storage_offset.default, tensor)
+
+    offset = start_of(base) if offset is None else offset
     while base.target is operator.getitem or getattr(base.target, "is_view", False):
         if base.target is operator.getitem and not getattr(base.args[0].target, "is_view", False):
             break
         base = base.args[0]
     memory = value_of(base)
-    offset -= memory.storage_offset()
-    last = offset + sum((count - 1) * step for count, step in zip(size, stride, strict=True))
-    is_inside = 0 <= offset <= last < memory.numel() and is_non_overlapping_and_dense_or_false(memory)
-    if not is_inside or memory.dtype != value_of(node).dtype:
+    if not is_non_overlapping_and_dense_or_false(memory) or memory.dtype != value_of(node).dtype:
         raise CompileError(
             f"{describe_node(node)} is not supported: it reads memory that is not its tensor's"
         )
-    order = sorted(range(memory.dim()), key=memory.stride, reverse=True)
+    numbers = (offset, start_of(base))
+    offset = operator.sub(*numbers) if Node not in map(type, numbers) else call(operator.sub, *numbers)
+    order = sorted(range(memory.dim()), key=lambda dim: -optimization_hint(memory.stride(dim)))
     vector = call(aten.view.default, call(aten.permute.default, base, order), [-1])
     node.args, node.kwargs = (vector, size, stride, offset), {}
 

@@ -19,6 +19,7 @@ from pipeline._frontends.pytorch.control_lowering import lower_control
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.numbers import NUMBER_OPS, ROUNDINGS, is_size, number_type
+from pipeline._frontends.pytorch.scaled_sizes import check_float_steps
 from pipeline._frontends.pytorch.symbols import TracedSizes, asserted_range
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.movement import reshape
@@ -106,6 +107,7 @@ class GraphLowering:
         operands = map_arg(node.args, self._values.get)
         if node.target in _SIZE_OPS and all(isinstance(operand, int | Size) for operand in operands):
             return _SIZE_OPS[node.target](*operands)
+        check_float_steps(node)
         return self._symbols.size(value_of(node))
 
     def _number(self, node: Node) -> Any:

@@ -7,17 +7,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
 from torch.fx import Graph
 
+from pipeline._frontends.pytorch.scaled_sizes import FINEST_EXACT, is_inexact, line_at, line_in
 from pipeline._tensor_ops.arithmetic import add
 from pipeline._tensor_ops.computed import size_from
 from pipeline._tensor_ops.conditions import agree, require_at_most, require_zero
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir import sizes
+from pipeline_ir.dtypes import Array
 from pipeline_ir.measured import LARGEST_SIZE
 from pipeline_ir.sizes import Dim, RangeError
+from pipeline_ir.sizes.scaling import scaled
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # In the meta of a graph's output: what its trace assumes of the sizes.
@@ -35,7 +39,12 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = {
     "Mul": lambda *factors: math.prod(factors),
     **dict.fromkeys(("Pow", "PowByNatural"), lambda x, n: math.prod([x] * n) if n >= 0 else int(x)),
 }
-_ROUNDINGS = {"FloorToInt": False, "TruncToInt": False, "floor": False, "CeilToInt": True, "ceiling": True}
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    **dict.fromkeys(("FloorToInt", "floor"), np.floor),
+    **dict.fromkeys(("CeilToInt", "ceiling"), np.ceil),
+    "RoundToInt": np.rint,
+    "TruncToInt": np.trunc,
+}
 # Each gives a size that is zero just where the relation holds, and positive elsewhere.
 _VIOLATIONS: dict[str, Callable[[Dim], Dim]] = {
     "==": abs,
@@ -177,21 +186,28 @@ class TracedSizes:
         if traced in self._sizes:
             return self._sizes[traced]
         if name in _ROUNDINGS:
-            top, bottom = self._fraction(traced.args[0])
-            return -(-top // bottom) if _ROUNDINGS[name] else top // bottom
+            return self._rounded(_ROUNDINGS[name], traced.args[0])
         if traced.is_Number:
             raise RangeError(
-                f"a range of sizes cannot be scaled by {float(traced):g}. Use a multiple of 1/1024, such "
-                "as 1.25, or compute the size in integers, as in n * 13 // 10"
+                f"a range of sizes cannot meet {float(traced):g} in this way. Scale one size once and round "
+                "it, or compute in integers, as in n * 13 // 10"
             )
         if name not in _FUNCTIONS:
             raise RangeError(f"it cannot take a range of sizes, as one of them is {traced}")
         return _FUNCTIONS[name](*map(self._convert, traced.args))
 
+    def _rounded(self, rounding: Callable[[Array], Array], real: Any) -> Dim:
+        if (is_inexact(real) or rounding is np.rint) and (whole := line_in(real)) is not None:
+            return scaled(self._convert(whole), lambda values: rounding(line_at(real, values)))
+        top, bottom = self._fraction(real)
+        if rounding is np.rint:
+            raise RangeError(f"it cannot take a range of sizes, as one of them is round({real})")
+        return -(-top // bottom) if rounding is np.ceil else top // bottom
+
     def _fraction(self, traced: Any) -> tuple[Dim, Dim]:
         """A float that is exactly a quotient of sizes. The divisor is positive."""
         name = type(traced).__name__
-        if traced.is_Number and (ratio := sympy.Rational(traced)).q <= 1 << 10:
+        if traced.is_Number and (ratio := sympy.Rational(traced)).q <= FINEST_EXACT:
             return int(ratio.p), int(ratio.q)
         if name not in ("Add", "Mul", "ToFloat", "IntTrueDiv", "FloatTrueDiv"):
             return self._convert(traced), 1

@@ -10,7 +10,6 @@ from pipeline._tensor_ops.movement.reshapes import replace_axis
 from pipeline._tensor_ops.relayout import compact, resized
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
-from pipeline_errors import ModelError
 from pipeline_ir import tensors
 from pipeline_ir.sizes import Axis, is_ranged, least, maximum, minimum, most, padded_shape, span, symbols_of
 
@@ -19,7 +18,7 @@ ReadAlong = Callable[[Tensor, Scalar], Scalar]
 
 
 class Stride(NamedTuple):
-    """The positions `start`, `start + step`, and so on. The start and the length may be ranges."""
+    """The positions `start`, `start + step`, and so on. Each of the three may be a range."""
 
     start: int
     length: int
@@ -28,8 +27,12 @@ class Stride(NamedTuple):
     @staticmethod
     def of(part: slice, size: int) -> "Stride":
         """What a slice takes of an axis of that size, by Python's rules."""
-        if (step := 1 if part.step is None else int(part.step)) == 0:
-            raise ModelError("a slice's step cannot be zero")
+        step = 1 if part.step is None else part.step if is_ranged([part.step]) else int(part.step)
+        sign = 1 if most(step) > 0 else -1
+        message = f"a slice takes its step {step} to be {'positive' if sign > 0 else 'negative'}"
+        require_at_most(1, sign * step, message if is_ranged([step]) else "a slice's step cannot be zero")
+        # Exporters write the largest integer for a step, too.
+        step = sign * minimum(maximum(sign * step, 1), most(size) + 1)
 
         def clamped(given: int | None, default: int, low: int, high: int) -> int:
             if given is None:
@@ -105,7 +108,7 @@ def strided(x: Tensor, strides: Mapping[int, Stride]) -> Tensor:
     # Copies come first. Of a view with a range, they would have to check that index too.
     views = {}
     for axis, stride in strides.items():
-        if is_ranged([stride.start]) or stride.step < 0:
+        if is_ranged([stride.start, stride.step]) or stride.step < 0:
             x = _copy(x, axis, stride)
         else:
             views[axis] = stride

@@ -53,8 +53,8 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
             return is_contiguous(*args, **kwargs)
         if function in _SQUEEZES and args and _is_symbolic(args[0]):
             function, args, kwargs = _without_axes, (args[0], _axes_of_one(*args, **kwargs)), {}
-        elif function in _BY_TWO_DIMENSIONS and args and _is_symbolic(args[0]):
-            function = _BY_TWO_DIMENSIONS[function]
+        elif function in _FOR_ANY_SIZE and args and _is_symbolic(args[0]):
+            function = _FOR_ANY_SIZE[function]
         self._guards.is_in_model = False
         try:
             return self._perform(kept_whole(_DETACHES.get(function, function), args), args, kwargs)
@@ -150,9 +150,10 @@ def _max_pool1d(
 
 _NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 _SQUEEZES = (Tensor.squeeze, torch.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
-# PyTorch's own kernel fixes every size.
-_BY_TWO_DIMENSIONS = dict.fromkeys(
-    (functional.max_pool1d, torch.max_pool1d, aten.max_pool1d.default), _max_pool1d
-)
+# PyTorch's own kernels fix every size.
+_FOR_ANY_SIZE = {
+    **dict.fromkeys((functional.max_pool1d, torch.max_pool1d, aten.max_pool1d.default), _max_pool1d),
+    **dict.fromkeys((torch.istft, Tensor.istft), torch._refs.istft),
+}
 # A write through `.data` is not traced. A saved `torch.tensor([...])` has a `detach_` that fails on a view.
 _DETACHES = {Tensor.data.__get__: Tensor.detach, aten.detach_.default: aten.detach.default}
