@@ -17,11 +17,10 @@ from typing import Literal
 import numpy as np
 from torch_mlir import ir
 
-from pipeline._tensor_ops.drafts import symbols_so_far
+from pipeline._tensor_ops.drafts import is_outer, symbols_so_far
 from pipeline._tensor_ops.measured import bound_of, measure
 from pipeline._tensor_ops.relayout import resized, with_extents
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
-from pipeline_ir import sizes
 from pipeline_ir.sizes import Axis, Dim, least, most, padded_shape
 
 # The position of a tensor among those that are carried, and one of its axes.
@@ -60,7 +59,7 @@ class Carried:
 
     def is_outer(self, *dims: Dim) -> bool:
         """Whether these sizes are known ahead of the loop."""
-        return all(symbol.slot < self.outer_symbols for symbol in sizes.symbols_of(*dims))
+        return is_outer(self.outer_symbols, *dims)
 
     def packed(self, tensors: Sequence[Tensor]) -> list[ir.Value]:
         """As values of the same types in every step: the tensors, and then their free sizes."""

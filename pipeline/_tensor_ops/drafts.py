@@ -7,7 +7,7 @@ from torch_mlir import ir
 
 from pipeline._tensor_ops.measured import sizes_met
 from pipeline_ir import ranges
-from pipeline_ir.sizes import Symbols
+from pipeline_ir.sizes import Dim, Symbols, symbols_of
 
 
 class DiscardError(Exception):
@@ -68,3 +68,8 @@ def as_a_trial() -> Iterator[None]:
 def symbols_so_far() -> Symbols:
     """Those that a region measures come after those that were there before it."""
     return ranges.symbols_in(ranges.current_function())
+
+
+def is_outer(outer_symbols: int, *sizes: Dim) -> bool:
+    """Whether these sizes were known when there were only so many symbols."""
+    return all(symbol.slot < outer_symbols for symbol in symbols_of(*sizes))

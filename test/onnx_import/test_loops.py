@@ -211,9 +211,54 @@ def test_a_loop_whose_steps_are_known_is_counted_and_has_one_body(define):
     assert few.count("\n") == many.count("\n")
 
 
+def counting(g, x, first, stride, test, *, may_break=False):
+    def step(_, going, i):
+        row, i = g.Gather(x, i), g.Add(I64(stride), i)
+        going = g.And(test(i), g.Less(total(g, row), HALF) if may_break else going)
+        return g.Cast(going, to=TensorProto.BOOL), i, row
+
+    return loop(g, NO_LIMIT, True, [I64(first)], step)
+
+
+# Each with whether it can end early.
+COUNTERS = {
+    "up by two": (lambda g, x: counting(g, x, 0, 2, lambda i: g.Less(i, length(g, x))), False),
+    "down": (lambda g, x: counting(g, x, -1, -1, lambda i: g.GreaterOrEqual(i, g.Neg(length(g, x)))), False),
+    "doubled": (
+        lambda g, x: counting(
+            g, x, 0, 1, lambda i: g.LessOrEqual(g.Mul(i, I64(2)), g.Sub(length(g, x), I64(1)))
+        ),
+        False,
+    ),
+    "with a break": (
+        lambda g, x: counting(g, x, 0, 1, lambda i: g.Greater(length(g, x), i), may_break=True),
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", list(COUNTERS))
+def test_a_test_of_a_counter_bounds_the_steps(case):
+    g, (define, may_break) = Graph(), COUNTERS[case]
+    model = g.model(*define(g, g.input(floats(1, 3), "x", ["n", 3])))
+    assert ("scf.while" in str(pipeline.lower(model, "imported", dims={"n": (1, 6)}))) == may_break
+    with loaded_on("reference", model, dims={"n": (1, 6)}) as loaded:
+        for n in range(1, 7):
+            assert_matches(loaded, model, x=floats(n, 3) - 1)
+
+
 def a_count_as_a_shape(g, x):
     count, h = counting_up_to(g, x, I64(5))
     return [g.Reshape(h, g.Concat(as_row(g, count), [-1], axis=0))]
+
+
+def doubling_a_count(g, x):
+    def step(i, going, count, h):
+        count = g.Add(count, count)
+        return g.Less(count, I64(4)), count, g.Mul(h, x)
+
+    count, h = loop(g, None, True, [np.ones(1, I64), x], step)
+    return [g.Reshape(h, g.Concat([-1], count, axis=0))]
 
 
 def reversed_shape(g, x):
@@ -263,6 +308,7 @@ def mapping_several_shapes(g, x):
     "define",
     [
         a_count_as_a_shape,
+        doubling_a_count,
         reversed_shape,
         a_step_number_as_a_size,
         a_step_number_as_an_axis,

@@ -1,6 +1,7 @@
 """`Loop` and `Scan`, once decoded.
 
     body      `Loop`: one step of either, and what its results depend on
+    counters  integers that count the steps, and the limit that a test of one gives
     constants what follows from constants alone: the number of steps, and results that later shapes may need
     rolled    the loop on the device
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from pipeline._frontends.onnx.sequences import Part, Ragged, Stacked, as_rows
 from pipeline._tensor_ops.arithmetic import compare
-from pipeline._tensor_ops.drafts import symbols_so_far
+from pipeline._tensor_ops.drafts import is_outer, symbols_so_far
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.movement import pad, reshape
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.selection import true_positions
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError
-from pipeline_ir.sizes import most, symbols_of
+from pipeline_ir.sizes import most
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Appended:
         """The rows at their largest shape, which of them are there, and the size that varies."""
         rows = as_rows(parts)
         for axis, size in enumerate(rows.shape):
-            if any(symbol.slot >= self.outer_symbols for symbol in symbols_of(size)):
+            if not is_outer(self.outer_symbols, size):
                 self.uneven.add(axis)
         if len(self.uneven - {0}) > 1:
             raise CompileError(

@@ -1,17 +1,35 @@
 """One step of a `Loop` or a `Scan`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import onnx
 
 from pipeline._frontends.onnx.graphs import inputs_read, origin_of
 from pipeline._frontends.onnx.node import RunSubgraph, Value
-from pipeline._tensor_ops.movement import stack
+from pipeline._tensor_ops.arithmetic import add, cast, multiply
+from pipeline._tensor_ops.movement import reshape, stack
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import Dim
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A carried integer to which each step adds the same."""
+
+    start: Dim
+    stride: Dim
+    like: Tensor
+
+    def after(self, steps: Tensor) -> Tensor:
+        if steps.array is not None:
+            total = constant(self.start + self.stride * steps.array.item())
+        else:
+            total = add(multiply(cast(steps, np.int64), self.stride), self.start)
+        return reshape(cast(total, self.like.dtype), self.like.shape)
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,8 @@ class Loop:
     # The body's outputs: whether to go on, unless it always does. Then what it carries, and what it emits.
     condition: str | None
     results: Sequence[str]
+    # By position among what is carried.
+    counters: Mapping[int, Counter] = field(default_factory=dict)
     # Whether the first error is raised, in place of being listed with the others.
     is_trial: bool = False
 
@@ -37,6 +57,15 @@ class Loop:
         """The positions of the carried values that the body only hands on."""
         pairs = enumerate(zip(self.initial, self.results, strict=False))
         return [position for position, (given, result) in pairs if origin_of(self.graph, result) == given]
+
+    @property
+    def derived(self) -> set[int]:
+        """The positions of the carried values that no step needs the one before for."""
+        return {*self.unchanged, *self.counters}
+
+    def inputs(self, number: Tensor, carried: Sequence[Value]) -> dict[str, Value]:
+        values = [self.counters[n].after(number) if n in self.counters else x for n, x in enumerate(carried)]
+        return {**self.others(number), **dict(zip(self.initial, values, strict=True))}
 
     def with_sources(self, positions: set[int]) -> set[int]:
         """These results, and the carried ones from which they or the condition are computed in any step."""
@@ -56,8 +85,9 @@ class Loop:
     ) -> tuple[Tensor, list[Value]]:
         """Whether to go on, and the results. Any that are not `wanted` are None."""
         names = self.names_of(set(range(len(self.results))) if wanted is None else wanted)
-        inputs = {**self.others(number), **dict(zip(self.initial, carried, strict=True))}
-        going, *results = self.run_subgraph(self.graph, inputs, names, is_trial=self.is_trial)
+        going, *results = self.run_subgraph(
+            self.graph, self.inputs(number, carried), names, is_trial=self.is_trial
+        )
         if self.condition is None:
             return constant(True), results
         if not isinstance(going, Tensor) or going.size != 1:

@@ -11,11 +11,11 @@ from pipeline._frontends.onnx.loops.body import Loop, only_tensors
 from pipeline._frontends.onnx.node import Value
 from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._frontends.onnx.sequences import Part
-from pipeline._tensor_ops.drafts import as_a_trial, symbols_so_far
+from pipeline._tensor_ops.drafts import as_a_trial, is_outer, symbols_so_far
 from pipeline._tensor_ops.movement import stack
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import symbols_of
+from pipeline_ir.control import MOST_COUNTED_STEPS
 
 MOST_KNOWN_STEPS = 4096
 # Over all the steps.
@@ -39,15 +39,20 @@ def find_constants(loop: Loop) -> Constants | None:
     if limit <= 0 or not loop.going.array.item():
         return Constants(0, dict(enumerate(loop.initial.values())))
     found = Constants(loop.limit) if loop.limit and loop.condition is None else None
+    if found and found.steps > MOST_COUNTED_STEPS:
+        return None
     if found is None or 1 < found.steps <= MOST_KNOWN_STEPS:
         with suppress(CompileError, ModelError, UnknownValueError), as_a_trial():
             found = _follow(replace(loop, is_trial=True), limit) or found
+    if found:
+        found.results |= {position: list(loop.initial.values())[position] for position in loop.unchanged}
+        found.results |= {n: counter.after(constant(found.steps)) for n, counter in loop.counters.items()}
     return found
 
 
 def _follow(loop: Loop, limit: float) -> Constants | None:
     carried, outer = list(loop.initial.values()), len(symbols_so_far())
-    known, rows = set(range(len(loop.results))) - set(loop.unchanged), list[list[Value]]()
+    known, rows = set(range(len(loop.results))) - loop.derived, list[list[Value]]()
     (wanted, cost), nodes, measures = _work_for(loop, known), 0, False
     while len(rows) < limit:
         if len(rows) == MOST_KNOWN_STEPS or (nodes := nodes + cost) > _MOST_NODES:
@@ -66,13 +71,12 @@ def _follow(loop: Loop, limit: float) -> Constants | None:
             break
     values = {position: carried[position] for position in known if position < len(carried)}
     values |= {n: stack(only_tensors([row[n] for row in rows]), 0) for n in known if n >= len(carried)}
-    unchanged = {position: list(loop.initial.values())[position] for position in loop.unchanged}
-    return Constants(len(rows), unchanged | {n: _detached(value) for n, value in values.items()}, measures)
+    return Constants(len(rows), {n: _detached(value) for n, value in values.items()}, measures)
 
 
 def _work_for(loop: Loop, known: set[int]) -> tuple[set[int], int]:
     """The results to follow, and how many nodes compute them."""
-    wanted = loop.with_sources(known) - set(loop.unchanged)
+    wanted = loop.with_sources(known) - loop.derived
     return wanted, len(needed(loop.graph.node, loop.names_of(wanted)))
 
 
@@ -82,7 +86,7 @@ def _is_known(value: Value | Part, outer_symbols: int) -> bool:
     if not isinstance(value, Tensor) or value.known is None or value.is_ranged:
         return False
     formulas = value.known.flat if value.known.dtype == object else ()
-    return all(symbol.slot < outer_symbols for symbol in symbols_of(*formulas))
+    return is_outer(outer_symbols, *formulas)
 
 
 def _detached(value: Value) -> Value:

@@ -12,7 +12,7 @@ from pipeline._frontends.onnx.node import Value
 from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._frontends.onnx.sequences import Earlier, Part
 from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, maximum, where
-from pipeline._tensor_ops.computed import size_from
+from pipeline._tensor_ops.computed import size_from, span_of
 from pipeline._tensor_ops.control import Results, Tensors, repeat, repeat_while
 from pipeline._tensor_ops.drafts import as_a_trial
 from pipeline._tensor_ops.measured import step_bound
@@ -103,7 +103,7 @@ def _count(loop: Loop, steps: _Steps) -> Dim | None:
 
 
 def _while(loop: Loop, steps: _Steps) -> Results:
-    """A limit bounds the stacks, unless it comes from the data or only stands for "no limit"."""
+    """A limit bounds the stacks, unless it only stands for "no limit"."""
     limit = loop.limit
     if limit is None or (not isinstance(limit, Tensor) and most(limit) <= step_bound()):
         return repeat_while(loop.going, steps.carried, steps.take, loop.name, limit)
@@ -116,4 +116,6 @@ def _while(loop: Loop, steps: _Steps) -> Results:
         going, following, emitted = steps.take(number, carried)
         return goes_on(going, add(number, 1)), following, emitted
 
-    return repeat_while(goes_on(loop.going, constant(0)), steps.carried, step, loop.name)
+    largest = span_of(last)[1]
+    bound = int(largest) if largest <= step_bound() else None
+    return repeat_while(goes_on(loop.going, constant(0)), steps.carried, step, loop.name, bound)

@@ -13,10 +13,9 @@ from pipeline._frontends.onnx.sequences import Part, Stacked, as_rows
 from pipeline._tensor_ops.arithmetic import cast, compare
 from pipeline._tensor_ops.checks import require
 from pipeline._tensor_ops.control import branch
-from pipeline._tensor_ops.drafts import as_a_trial, symbols_so_far, tentatively, unmeasured_after
+from pipeline._tensor_ops.drafts import as_a_trial, is_outer, symbols_so_far, tentatively, unmeasured_after
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import symbols_of
 
 # Builds the branch for that value of the condition.
 Run = Callable[[bool], list[Value]]
@@ -95,10 +94,7 @@ class _Ending:
             ]
             if rest := first[len(self._start) :] or second[len(self._start) :]:
                 rows = as_rows(rest)
-                shape = [
-                    0 if any(x.slot >= outer_symbols for x in symbols_of(size)) else size
-                    for size in rows.shape
-                ]
+                shape = [size if is_outer(outer_symbols, size) else 0 for size in rows.shape]
                 self._no_rows = full([0, *shape[1:]], 0, rows.dtype)
         elif not (isinstance(first, Tensor) and isinstance(second, Tensor)):
             raise CompileError(

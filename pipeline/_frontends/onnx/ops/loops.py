@@ -2,19 +2,17 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 import onnx
 
-from pipeline._frontends.onnx.graphs import inputs_read, output_names
+from pipeline._frontends.onnx.graphs import output_names
 from pipeline._frontends.onnx.loops import Loop, lower_loop
+from pipeline._frontends.onnx.loops.counters import with_counters
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._tensor_ops.arithmetic import cast, subtract
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.control import at_step
-from pipeline._tensor_ops.drafts import as_a_trial
 from pipeline._tensor_ops.movement import flip, move_axis
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
@@ -49,19 +47,10 @@ def _loop(node: Node) -> tuple[Value, ...]:
         initial=initial,
         others=lambda step: {number: cast(step, np.int64), going: constant(True)},
         # ONNX Runtime obeys the body's condition even in a loop that was given none to start with.
-        condition=None if _always_holds(node, body, condition, going) else condition,
+        condition=condition,
         results=_wanted(node, results, count),
     )
-    return _with_gaps(node, lower_loop(loop), count)
-
-
-def _always_holds(node: Node, body: onnx.GraphProto, condition: str, going: str) -> bool:
-    holds = False
-    if inputs_read(body, [condition]) <= {going}:
-        with suppress(CompileError, ModelError, UnknownValueError), as_a_trial():
-            (flag,) = node.run_subgraph(body, {going: constant(True)}, [condition], is_trial=True)
-            holds = isinstance(flag, Tensor) and flag.size == 1 and bool(flag.array)
-    return holds
+    return _with_gaps(node, lower_loop(with_counters(loop, number, going)), count)
 
 
 def _wanted(node: Node, results: list[str], carried: int) -> list[str]:
