@@ -16,7 +16,9 @@ from torch_mlir import ir
 from pipeline_ir import sizes
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_ir.predicates import predicate_name
+from pipeline_ir.scalar_ops import compute
 from pipeline_ir.sizes import Dim, RangeError, Symbol
+from pipeline_ir.sizes.scaling import scaled
 from pipeline_ir.values import type_of
 
 # Up to here, f32 holds every whole number.
@@ -27,10 +29,18 @@ class Unknown(Symbol):
     """Stands in a formula for a number that depends on the data."""
 
 
+class Scaling(NamedTuple):
+    """A float that is a size under arithmetic with constants, each step of which rounds."""
+
+    size: Dim
+    of: Callable[[Array], Array]
+
+
 class Interval(NamedTuple):
     low: float
     high: float
     formula: Dim | None = None
+    scaling: Scaling | None = None
 
     @staticmethod
     def of(formula: Dim) -> "Interval":
@@ -59,6 +69,39 @@ def of_array(array: Array, element: str) -> Interval:
 
 
 def of_op(op: ir.Operation, operands: Sequence[Interval]) -> Interval:
+    result = _by_rule(op, operands)
+    if result.formula is not None or not (scaling := _scaling_after(op, operands)):
+        return result
+    if op.name in _ROUNDINGS:
+        with suppress(RangeError):
+            return _in_type(result._replace(formula=scaled(*scaling)), type_of(op.result))
+        return result
+    return result._replace(scaling=scaling)
+
+
+def _scaling_after(op: ir.Operation, operands: Sequence[Interval]) -> Scaling | None:
+    varying = [position for position, x in enumerate(operands) if x.low != x.high]
+    if (
+        op.name not in (*_LINEAR, *_ROUNDINGS)
+        or len(varying) != 1
+        or (op.name == "arith.divf" and varying != [0])
+    ):
+        return None
+    x, dtype = operands[varying[0]], dtype_of(type_of(op.operands[0]))
+    if (
+        not (before := Scaling(x.formula, np.asarray) if is_known(x.formula) else x.scaling)
+        or min(dtype.itemsize, bit_width(type_of(op.result)) // 8) < 4
+    ):
+        return None
+
+    def after(numbers: Array) -> Array:
+        arrays = [np.asarray(before.of(numbers) if own is x else own.low, dtype) for own in operands]
+        return np.trunc(arrays[0]) if op.name == "arith.fptosi" else compute(op, arrays)
+
+    return Scaling(before.size, after)
+
+
+def _by_rule(op: ir.Operation, operands: Sequence[Interval]) -> Interval:
     name, element = op.name.partition(".")[2], type_of(op.results[0])
     if name == "cmpi":
         return _compared(predicate_name(op), *operands)
@@ -66,7 +109,7 @@ def of_op(op: ir.Operation, operands: Sequence[Interval]) -> Interval:
         return _in_type(Interval(0, (1 << bit_width(type_of(op.operands[0]))) - 1), element)
     if name in ("fptosi", "fptoui"):
         # What does not fit is undefined, so it is taken to saturate.
-        least, most, _ = anything(element)
+        least, most = anything(element)[:2]
         low, high = (int(min(max(end, least), most)) for end in operands[0][:2])
         return (
             Interval(low, high, operands[0].formula) if name == "fptosi" or high < most else anything(element)
@@ -89,7 +132,7 @@ def of_reduction(combiner: ir.Operation, initial: Interval, step: Interval, coun
             total = Interval(total.low - abs(total.low) / 128, total.high + abs(total.high) / 128)
         return _in_type(total, element)
     if combiner.name.startswith(("arith.max", "arith.min")):
-        return of_op(combiner, [initial, step])
+        return _by_rule(combiner, [initial, step])
     return anything(element)
 
 
@@ -168,6 +211,8 @@ def _compared(predicate: str, x: Interval, y: Interval) -> Interval:
     return _in_type(Interval(int(min(outcomes)), int(max(outcomes))), "i1")
 
 
+_LINEAR = tuple(f"arith.{name}" for name in ("addf", "subf", "mulf", "divf", "negf", "extf", "truncf"))
+_ROUNDINGS = ("arith.fptosi", "math.ceil", "math.floor", "math.roundeven", "math.trunc")
 _WIDENING_UNSIGNED = ("extui", "index_castui", "uitofp")
 # What each is for operands that are not negative.
 _UNSIGNED = {"divui": "quotient", "remui": "remainder", "maxui": "maximumf", "minui": "minimumf"}

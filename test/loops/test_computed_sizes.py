@@ -1,5 +1,7 @@
 """ONNX operands that give a size and depend on the data: the results, the waits and the bounds."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -155,13 +157,48 @@ def test_a_bound_follows_from_the_model(count, span):
     assert (symbol.least, symbol.most) == span
 
 
-def test_a_size_keeps_its_formula_through_a_float():
+def test_a_size_keeps_its_formula_through_floats():
     def define(g, x):
-        return g.Add(g.Range(np.float32(0), g.Cast(g.Size(x), to=1), np.float32(1)), x)
+        size = g.Cast(g.Size(x), to=1)
+        whole_windows = g.Mul(g.Ceil(g.Div(size, np.float32(7))), np.float32(7))
+        scaled = g.Cast(g.Mul(size, np.float32(0.7)), to=7)
+        return (
+            g.Add(g.Range(np.float32(0), size, np.float32(1)), x),
+            up_to(g, g.Cast(whole_windows, to=7)),
+            up_to(g, scaled),
+        )
 
-    calls = [[X[0, :n]] for n in (1, 4)]
-    module, _ = compare_calls(graph_of(define, calls[0], {0: ["n"]}), calls, dims={"n": (1, 4)})
+    calls = [[np.ones(n, np.float32)] for n in range(1, 200)]
+    module, _ = compare_calls(graph_of(define, calls[0], {0: ["n"]}), calls, dims={"n": (1, 199)})
     assert measured_count(module) == 0
+
+
+def by_scales(g, x, a, b, **options):
+    return g.Resize(
+        x, None, g.Concat(np.float32([1]), g.Div(g.Cast(a, to=1), np.float32(8)), axis=0), **options
+    )
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    "define",
+    [
+        lambda g, x, a, b: g.Resize(x, None, None, g.Concat(a, b, axis=0), mode="linear"),
+        lambda g, x, a, b: g.Resize(
+            x, None, None, g.Concat(a, b, axis=0), keep_aspect_ratio_policy="not_larger"
+        ),
+        lambda g, x, a, b: g.Resize(
+            x, None, None, g.Concat(b, b, axis=0), mode="linear", keep_aspect_ratio_policy="not_smaller"
+        ),
+        by_scales,
+        partial(by_scales, mode="cubic"),
+        partial(by_scales, mode="linear", antialias=1),
+        lambda g, x, a, b: g.DFT(g.Unsqueeze(x, [2]), g.Squeeze(a), np.int64(1)),
+    ],
+)
+def test_resizing_to_sizes_from_the_data(define):
+    calls = pairs((6, 4), (3, 9), (8, 2), (13, 5), (9, 1))
+    compare_calls(graph_of(define, calls[0]), calls, tolerance=1e-4, bounds=16)
 
 
 def test_operands_that_do_not_fit_are_errors():

@@ -1,8 +1,8 @@
 """Runs the node tests of the onnx package, each in a process of its own: `make test-onnx-nodes`.
 
 A test passes, or is refused with one of our errors. Anything else is a fault, and fails the command.
-Many tests feed a shape or an axis as a graph input, which a compiler of static shapes has to refuse.
-Those run a second time with that input as an initializer, as real models have it.
+Many tests feed an axis as a graph input, which a compiler of static ranks has to refuse. Those run a second
+time with that input as an initializer, as real models have it. A size that has no bound is given one.
 A few expect rounding errors larger than their own bound. They are held to that bound against a second
 answer: that of ONNX Runtime, or of onnx's reference evaluator on the graph as it is or in f64.
 Those that expect the random numbers of numpy's generator are held only to their shapes and types.
@@ -61,10 +61,11 @@ def check_case(case, device=None, constants=()):
         shapes = [
             {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray | np.generic)}
         ]
+        bound = 1 + max(size for x in (*feeds.values(), *expected) for size in (1, *np.shape(as_array(x))))
         if device == "reference":
-            source = pipeline.lower(model, "imported", shapes=shapes)
+            source = pipeline.lower(model, "imported", shapes=shapes, bounds=bound)
         else:
-            source = pipeline.compile(model, shapes=shapes)
+            source = pipeline.compile(model, shapes=shapes, bounds=bound)
         results = pipeline.load(source, device=device)(*map(np.asarray, feeds.values()))
         for actual, wanted in zip(
             results if isinstance(results, tuple) else [results], expected, strict=True

@@ -10,8 +10,8 @@ from torch_mlir import ir
 from pipeline._frontends.common.shapes import ANONYMOUS
 from pipeline._frontends.onnx.model import dimensions_of, dtype_from_onnx
 from pipeline._frontends.onnx.sequences import Part
-from pipeline._tensor_ops.computed import elements_of, sizes_from
-from pipeline._tensor_ops.tensor import Shape, Tensor
+from pipeline._tensor_ops.computed import elements_of, known_size, sizes_from
+from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
 from pipeline_ir.locations import describe_location
@@ -21,6 +21,8 @@ from pipeline_ir.sizes import Dim, RangeError, describe, is_ranged, least, size_
 Value = Tensor | list[Part] | None
 # Returns the node's only output, or a tuple of its first outputs.
 Lowering = Callable[["Node"], Value | tuple[Value, ...]]
+
+_MOST_INFERRED = 16
 
 
 class RunTimeOperandError(CompileError):
@@ -78,7 +80,7 @@ class Node:
     def known(self, position: int) -> Array:
         """An operand that must be known at compile time. It may hold `Size`s, such as `2 * length`."""
         array = None if self[position].is_ranged else self[position].known
-        if array is None:
+        if array is None and (array := _inferred(self[position])) is None:
             name = self.input_names[position]
             raise RunTimeOperandError(
                 f"its input '{name}' must be known at compile time, but depends on the data"
@@ -166,6 +168,14 @@ class Node:
     def dtype(self) -> DType:
         """The inferred type of the first output."""
         return dtype_from_onnx(self.inferred[self.output_names[0]].tensor_type.elem_type)
+
+
+def _inferred(x: Tensor) -> Array | None:
+    """The elements of a short vector of integers that did not fold, if all follow from the sizes even so."""
+    if x.is_ranged or x.rank > 1 or x.size > _MOST_INFERRED or x.dtype.kind != "i":
+        return None
+    sizes = list(map(known_size, elements_of(x)))
+    return None if None in sizes else constant(sizes if x.rank else sizes[0], x.dtype).known
 
 
 def ranged_sizes(values: Sequence[Value]) -> dict[str, int]:

@@ -1,17 +1,30 @@
 """Resize, which works one axis at a time, and GridSample."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
-from pipeline._tensor_ops.arithmetic import cast, compare, logical_and, where, widened
+from pipeline._frontends.onnx.ops.elementwise import math_function
+from pipeline._tensor_ops.arithmetic import (
+    cast,
+    compare,
+    logical_and,
+    maximum,
+    minimum,
+    multiply,
+    where,
+    widened,
+)
+from pipeline._tensor_ops.computed import axis_name, elements_of, size_from, span_of
 from pipeline._tensor_ops.filters import Filter
-from pipeline._tensor_ops.movement import along
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.movement import along, reshape
 from pipeline._tensor_ops.resampling import grid_sample, of_sizes, resize, source_positions
 from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.sizes import is_ranged, most
 from pipeline_ir.sizes.scaling import scaled
 
@@ -21,8 +34,8 @@ _TRANSFORMS = (
     *("asymmetric", "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "tf_half_pixel_for_nn"),
     *("align_corners", "tf_crop_and_resize"),
 )
-# An axis's scale, which is 0 where it changes with the sizes of a call, and its new size.
-_Target = tuple[float, int]
+# An axis's scale and its new size. A scale of 0 is the ratio of the sizes of a call.
+_Target = tuple[float | Tensor, int]
 
 
 def _resize(node: Node) -> Tensor:
@@ -48,6 +61,8 @@ def _resize(node: Node) -> Tensor:
         if (scale != 1 or crops) and change != 0:
             size, position = x.shape[axis], partial(_source_position, transform, scale, *region)
             at = source_positions(size, count, real, position, change)
+            if mode == "nearest" and node.opset < 11 and isinstance(scale, Tensor):
+                at = where(compare("lt", scale, 1), math_function("ceil", at), at)
             x = resize(x, axis, at, _filter(node, mode, scale, size, count))
             if crops:
                 is_inside = logical_and(
@@ -59,14 +74,22 @@ def _resize(node: Node) -> Tensor:
     return cast(x, node[0].dtype)
 
 
-def _filter(node: Node, mode: str, scale: float, size: int, count: int) -> Filter:
+def _filter(node: Node, mode: str, scale: float | Tensor, size: int, count: int) -> Filter:
     if mode == "nearest":
-        default = "round_prefer_floor" if node.opset >= 11 else "floor" if scale > 1 else "ceil"
+        default = (
+            "round_prefer_floor"
+            if node.opset >= 11
+            else "floor"
+            if isinstance(scale, Tensor) or scale > 1
+            else "ceil"
+        )
         if (name := node.get("nearest_mode", default)) not in _ROUNDINGS:
             raise ModelError(f"'{name}' is not a nearest_mode")
         return Filter(rounds_up_above=_ROUNDINGS[name])
     step = None
-    if node.get("antialias"):
+    if node.get("antialias") and isinstance(scale, Tensor):
+        step = elementwise(lambda ratio: ratio.like(1) / ratio, scale)
+    elif node.get("antialias"):
         step = constant(1 / scale) if scale else of_sizes([size, count], np.float32, Scalar.__truediv__)
     return Filter(
         cubic=node.get("cubic_coeff_a", -0.75) if mode == "cubic" else None,
@@ -75,30 +98,65 @@ def _filter(node: Node, mode: str, scale: float, size: int, count: int) -> Filte
     )
 
 
-def _scaled(size: int, scale: float) -> int:
-    return scaled(size, lambda sizes: np.trunc(np.float32(scale) * sizes.astype(np.float32)))
-
-
 def _targets(node: Node, axes: list[int]) -> list[_Target]:
-    sizes = [node[0].shape[axis] for axis in axes]
-    scales, counts = node.get("scales", operand=1 if node.opset < 11 else 2), node.get("sizes", operand=3)
-    if len(counts or scales or ()) != len(axes) or any(most(x) <= 0 for x in counts or scales) or 0 in sizes:
+    sizes, position = [node[0].shape[axis] for axis in axes], 1 if node.opset < 11 else 2
+    counts = node.sizes(3, least=1) if node.optional(3) else []
+    scales = (
+        [] if counts else _scales(node.optional(position) or constant(node.get("scales", ()), np.float32))
+    )
+    numbers = [x for x in counts or scales if not isinstance(x, Tensor)]
+    if len(counts or scales) != len(axes) or any(most(x) <= 0 for x in numbers) or 0 in sizes:
         raise ModelError(f"it needs a positive scale or size for each of {len(axes)} axes")
+    names = [axis_name(node.name, axis, len(axes)) for axis in axes]
     if not counts:
-        return [(scale, _scaled(size, scale)) for scale, size in zip(scales, sizes, strict=True)]
+        return list(zip(scales, map(_scaled, sizes, scales, names), strict=True))
     pairs = list(zip(counts, sizes, strict=True))
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return [(1 if new == old else 0 if is_ranged([new, old]) else new / old, new) for new, old in pairs]
-    scales = [count / size for count, size in pairs]
-    common = min(scales) if policy == "not_larger" else max(scales)
-    return [(common, int(common * size + 0.5)) for size in sizes]
+    if not is_ranged(counts, sizes):
+        common = (min if policy == "not_larger" else max)(count / size for count, size in pairs)
+        return [(common, int(common * size + 0.5)) for size in sizes]
+    ratios = (of_sizes(pair, np.float32, Scalar.__truediv__) for pair in pairs)
+    scale = reshape(reduce(minimum if policy == "not_larger" else maximum, ratios), ())
+    rounded = (elementwise(_nearest_whole, multiply(scale, _as_float(size))) for size in sizes)
+    bounds = [most(count) if policy == "not_larger" else None for count in counts]
+    return [
+        (scale, size_from(x, name, 1, bound)) for x, name, bound in zip(rounded, names, bounds, strict=True)
+    ]
+
+
+def _scales(operand: Tensor) -> list[float | Tensor]:
+    if operand.array is not None:
+        return list(operand.array.tolist())
+    spans = ((scale, *span_of(scale)) for scale in elements_of(operand))
+    return [low if low == high else scale for scale, low, high in spans]
+
+
+def _scaled(size: int, scale: float | Tensor, name: str) -> int:
+    if isinstance(scale, Tensor):
+        return size_from(cast(multiply(scale, _as_float(size)), np.int64), name, least=1)
+    return scaled(size, lambda sizes: np.trunc(np.float32(scale) * sizes.astype(np.float32)))
+
+
+def _as_float(size: int) -> Tensor:
+    return cast(constant(size), np.float32)
+
+
+def _nearest_whole(x: Scalar) -> Scalar:
+    """A half rounds up."""
+    below = x.apply("math.floor")
+    return (below + 1).where((x - below).compare("ge", 0.5), below)
 
 
 def _source_position(
-    transform: str, scale: float, start: float, end: float, at: Scalar, old: Scalar, new: Scalar
+    transform: str, scale: float | Tensor, start: float, end: float, at: Scalar, old: Scalar, new: Scalar
 ) -> Scalar:
-    ratio, last, is_many = at.like(scale) if scale else new / old, old - 1, new.compare("gt", 1)
+    if isinstance(scale, Tensor):
+        ratio = scale.unchecked_at().to(dtype_of(at.value.type))
+    else:
+        ratio = at.like(scale) if scale else new / old
+    last, is_many = old - 1, new.compare("gt", 1)
     centred, steps = (at + 0.5) / ratio, (new - 1).binary("max", 1)
     match transform:
         case "asymmetric":
@@ -110,7 +168,7 @@ def _source_position(
         case "half_pixel_symmetric":
             return old * 0.5 * (-(new / (ratio * old)) + 1) + centred - 0.5
         case "tf_half_pixel_for_nn":
-            return centred
+            return centred.where(ratio.compare("ne", 1), at)
         case "align_corners":
             return at * last / steps
     return (last * start + at * (end - start) * last / steps).where(is_many, last * (start + end) * 0.5)

@@ -19,7 +19,7 @@ _transform = partial(fourier, exact_zeros=False)
 def _dft(node: Node) -> Tensor:
     axis = node[0].axis(node.number(2, -2) if node.opset >= 20 else node.get("axis", 1))
     inverse, onesided, size = bool(node.get("inverse")), bool(node.get("onesided")), node[0].shape[axis]
-    length = node.number(1, 2 * (size - 1) if inverse and onesided else size)
+    length = node.size(1, least=1) if node.optional(1) else 2 * (size - 1) if inverse and onesided else size
     return _transform(node[0], axis, length, inverse=inverse, onesided=onesided, power=-inverse)
 
 
