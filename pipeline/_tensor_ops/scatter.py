@@ -94,16 +94,6 @@ def put(x: Tensor, indices: Mapping[int, Tensor], values: Tensor, combine: str =
     return put_slices(x, columns, slices, combine)
 
 
-def put_under_mask(x: Tensor, axis: int, mask: Tensor, values: Tensor, combine: str = "none") -> Tensor:
-    """numpy's `x[:, mask] = values`, where the mask's first axis is `axis` of `x`."""
-    trailing = x.rank - axis - mask.rank
-    own = values.shape[max(values.rank - trailing, 0) :]
-    if math.prod(own) != values.size:
-        raise CompileError("under a boolean mask, every selected place must get the same value")
-    mask, new = reshape(mask, (*mask.shape, *[1] * trailing)), reshape(values, own)
-    return where(mask, new if combine == "none" else binary(combine)(x, new), x)
-
-
 def put_along(x: Tensor, indices: Tensor, source: Tensor, axis: int, combine: str = "none") -> Tensor:
     """`x[i, indices[i, j]] = source[i, j]` for an `axis` of 1, at any rank. `source` may be larger."""
     if indices.size == 0:

@@ -11,11 +11,12 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Graph
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from pipeline._frontends.pytorch.symbols import SYMBOLIC, expression
 from pipeline._torch_backend.overlaps import View
 from pipeline._torch_backend.traced import memory_order, owner_of, permuted, storage_of, traced_value
-
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+from pipeline_errors import CompileError
 
 
 class Results:
@@ -41,14 +42,22 @@ class Results:
         self._orders = {at: memory_order(self.traced[at]) for group in self._groups for at in group}
         self._computed = [
             *self._orders,
-            *(at for at, fake in enumerate(self.traced) if isinstance(fake, _SYMBOLIC)),
+            *(at for at, fake in enumerate(self.traced) if isinstance(fake, SYMBOLIC)),
         ]
+        # For each size that depends on the data: a result that has it, and the axis.
+        self._measured = {
+            size.node.expr: (at, axis)
+            for at, fake in enumerate(self.traced)
+            for axis, size in enumerate(getattr(fake, "shape", ()))
+            if free_unbacked_symbols(size)
+        }
         self._views = lru_cache(256)(self._views_at)
 
     def to_compute(self, results: Sequence[Any]) -> list[Any]:
         """What the model returns. With its axes in the order of its strides, a tensor seldom needs a copy."""
         orders = self._orders
-        return [permuted(results[at], orders[at]) if at in orders else results[at] for at in self._computed]
+        values = [permuted(results[at], orders[at]) if at in orders else results[at] for at in self._computed]
+        return values + [results[at].shape[axis] for at, axis in self._measured.values()]
 
     def assemble(
         self,
@@ -57,8 +66,9 @@ class Results:
         track: Callable[[torch.Tensor], torch.Tensor],
     ) -> list[Any]:
         """`track` is given the memory of each new result that requires a gradient."""
-        views = self._views(tuple(arguments[at] for at in self._symbols))
-        values, results = dict(zip(self._computed, computed, strict=True)), list(self.traced)
+        measured = map(int, computed[len(self._computed) :])
+        views = self._views((*(arguments[at] for at in self._symbols), *measured))
+        values, results = dict(zip(self._computed, computed, strict=False)), list(self.traced)
         for at in values.keys() - self._orders.keys():
             results[at] = values[at].item()
         for at, position in self._viewed.items():
@@ -92,17 +102,28 @@ class Results:
 
     def _views_at(self, numbers: tuple[int, ...]) -> dict[int, View]:
         """Each offset counts from the argument that it views, or from the first result of its group."""
-        known = dict(zip(self._symbols.values(), map(sympy.Integer, numbers), strict=True))
+        known: dict[Any, Any] = {}
+        for size, number in zip((*self._symbols.values(), *self._measured), numbers, strict=True):
+            offset, multiple = size.xreplace(known).as_coeff_Add()
+            factor, unknown = multiple.as_coeff_Mul()
+            known |= {size: sympy.Integer(number)} | (
+                {unknown: (number - offset) / factor} if multiple else {}
+            )
 
         def evaluated(size: Any) -> int:
-            return int(size.node.expr.xreplace(known) if isinstance(size, torch.SymInt) else size)
+            if not (value := expression(size).xreplace(known)).is_number:
+                raise CompileError(
+                    "a result is a view at a position that depends on the data. Return its clone()"
+                )
+            return int(value)
 
         def view(fake: torch.Tensor, start: int) -> View:
             shape, strides = (tuple(map(evaluated, sizes)) for sizes in (fake.shape, fake.stride()))
             return View(shape, strides, (first_byte(fake) - start) // fake.itemsize)
 
         def first_byte(fake: torch.Tensor) -> int:
-            return int(evaluated(fake.storage_offset()) * fake.itemsize)
+            is_alone = any(fake is self.traced[at] for at, *others in self._groups if not others)
+            return 0 if is_alone else evaluated(fake.storage_offset()) * fake.itemsize
 
         views = {
             at: view(self.traced[at], first_byte(self._arguments[argument]))

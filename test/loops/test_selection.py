@@ -109,7 +109,7 @@ def test_compress_takes_a_mask_of_any_length_and_nonzero_any_type():
             ((2,), {"axis": 1}),
             ((300,), {"axis": 0}),
         ],
-        quick=[]
+        quick=[],
     ),
 )
 def test_unique(form):

@@ -24,10 +24,10 @@ from urllib.parse import quote
 from pipeline._frontends.mlir.torch_dialect import checked as checked_dialect
 from pipeline._frontends.pytorch import checked, refusals
 from torch_sweep import database, edges, layers, mlir, mlir_plan, mlir_table, programs, ranged
-from torch_sweep.cases import AS_WRITTEN, COMPLEX, CRASHED, DYNAMIC, FAULTS, REFUSED, RIGHT
+from torch_sweep.cases import AS_WRITTEN, COMPLEX, CRASHED, FAULTS, REFUSED, RIGHT
 from torch_sweep.judge import judge
 
-OUTCOMES = (RIGHT, AS_WRITTEN, REFUSED, COMPLEX, DYNAMIC, *FAULTS)
+OUTCOMES = (RIGHT, AS_WRITTEN, REFUSED, COMPLEX, *FAULTS)
 _MLIR_PROGRAMS = 5
 
 
@@ -128,7 +128,7 @@ def report(title, records, by="type"):
             counts[entry["outcome"]] += entry.get(by) == label
             weights[entry["outcome"]] += entry["weight"] * (entry.get(by) == label)
         runs = weights[RIGHT] + weights[AS_WRITTEN]
-        share = runs / max(weights.total() - weights[COMPLEX] - weights[DYNAMIC], 1)
+        share = runs / max(weights.total() - weights[COMPLEX], 1)
         print(f"{label!s:14}" + "".join(f"{counts[outcome]:9,}" for outcome in OUTCOMES) + f"{share:17.1%}")
 
 

@@ -17,8 +17,8 @@ CRASHED = "CRASHED"
 FAULTS = (WRONG, FAILED, CRASHED)
 # The result is that of the text, but torch-mlir has written another program than PyTorch's.
 AS_WRITTEN = "written"
-# These two are refused as well, and are outside what the compiler sets out to do.
-COMPLEX, DYNAMIC = "complex", "dynamic"
+# These are refused as well, and are outside what the compiler sets out to do.
+COMPLEX = "complex"
 
 
 @dataclass(eq=False)
@@ -67,10 +67,7 @@ def pairs_among(nodes):
 
 def refuse(case, problems):
     node, problem = next(iter(problems.items()))
-    case.outcome, case.detail = (
-        DYNAMIC if "depends on the data" in problem else REFUSED,
-        f"{node.target} {problem}",
-    )
+    case.outcome, case.detail = REFUSED, f"{node.target} {problem}"
 
 
 def fault(case, results, step=0):

@@ -15,6 +15,8 @@ from torch_sweep import shortcut
 from torch_sweep.cases import COMPLEX, FAILED, REFUSED, RIGHT, WRONG, fault, pairs_among, refuse, tensors_of
 
 _BATCH = 48
+# For the sizes that depend on the data, and have no bound of their own.
+_BOUND = 1024
 
 
 class Part(torch.nn.Module):
@@ -93,7 +95,7 @@ def _run(cases, devices):
         contextlib.redirect_stderr(io.StringIO()),
         mock.patch.object(graph_import, "refuse_what_has_no_lowering", gate),
     ):
-        module = pipeline.lower(_Batch(cases), "imported", (inputs,))
+        module = pipeline.lower(_Batch(cases), "imported", (inputs,), bounds=_BOUND)
     calls = []
     for device in devices:
         source = module if device == "reference" else pipeline.compile(module)

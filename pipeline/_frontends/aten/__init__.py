@@ -21,6 +21,7 @@ from pipeline._frontends.aten import (
     recurrent,
     reductions,
     resize,
+    selection,
     windows,
 )
 from pipeline._frontends.aten.call import Call
@@ -30,12 +31,12 @@ from pipeline_ir.dtypes import DType
 
 POINTWISE = frozenset(pointwise.LOWERINGS)
 # The sweep of PyTorch's ops cannot judge these, so `checked.txt` does not gate them. Tests do cover them.
-UNGATED = frozenset((*bags.LOWERINGS, *quantized.LOWERINGS, *random.LOWERINGS))
+UNGATED = frozenset((*bags.LOWERINGS, *quantized.LOWERINGS, *random.LOWERINGS, "torchvision.nms"))
 # Ops that can take a position as a tensor of rank zero, and arguments that can be one in any op.
 TAKING_POSITIONS = frozenset(positions.LOWERINGS)
 AS_ELEMENTS = ("fill_value", "self")
 # Ops that find the sizes of their results, where a call does not give them.
-FINDING_SIZES = frozenset(("arange", "cat", "slice"))
+FINDING_SIZES = frozenset(("arange", "cat", "index", "slice", *selection.LOWERINGS))
 
 _FAMILIES = (
     assertions,
@@ -51,6 +52,7 @@ _FAMILIES = (
     recurrent,
     reductions,
     resize,
+    selection,
     windows,
 )
 _REAL = {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}

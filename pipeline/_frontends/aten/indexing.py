@@ -11,7 +11,8 @@ from pipeline._tensor_ops.movement import broadcast
 from pipeline._tensor_ops.reductions import identity_of
 from pipeline._tensor_ops.scalar import Scalar, is_floating
 from pipeline._tensor_ops.scalar_functions import floored_quotient
-from pipeline._tensor_ops.scatter import put, put_along, put_under_mask
+from pipeline._tensor_ops.scatter import put, put_along
+from pipeline._tensor_ops.selection import coordinates_of, put_under_mask, true_positions, under_mask
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_errors import CompileError
 
@@ -24,7 +25,35 @@ _COMBINERS = {
 
 
 def _indices_by_axis(call: Call) -> dict[int, Tensor]:
-    return {axis: index for axis, index in enumerate(call["indices"]) if index is not None}
+    """A mask stands for as many axes as it has. Bytes are a mask too."""
+    found, axis = {}, 0
+    for index in call["indices"]:
+        if index is not None:
+            found[axis] = cast(index, np.bool_) if index.dtype == np.uint8 else index
+        axis += found[axis].rank if axis in found and _is_mask(found[axis]) else 1
+    return found
+
+
+def _is_mask(index: Tensor) -> bool:
+    return index.dtype == np.bool_
+
+
+def _as_coordinates(indices: dict[int, Tensor], name: str) -> dict[int, Tensor]:
+    """Beside other indices, a mask is the coordinates of its true elements."""
+    found: dict[int, Tensor] = {}
+    for axis, index in indices.items():
+        columns = coordinates_of(true_positions(index, name), index.shape) if _is_mask(index) else [index]
+        if not columns:
+            raise CompileError("a mask of rank zero must be the only index")
+        found |= enumerate(columns, axis)
+    return found
+
+
+def _index(call: Call) -> Tensor:
+    (axis, first), *others = (indices := _indices_by_axis(call)).items()
+    if _is_mask(first) and not others:
+        return under_mask(call[0], axis, first, call.size_name)
+    return indexed(call[0], _as_coordinates(indices, call.size_name))
 
 
 def _scatter(call: Call) -> Tensor:
@@ -52,19 +81,17 @@ def _scatter(call: Call) -> Tensor:
 def _index_put(call: Call) -> Tensor:
     x, indices = call[0], _indices_by_axis(call)
     combine = ("max" if x.dtype == np.bool_ else "add") if call["accumulate"] else "none"
-    if not any(index.dtype in (np.bool_, np.uint8) for index in indices.values()):
-        return put(x, indices, call["values"], combine)
-    (axis, mask), *others = indices.items()
-    if others or mask.dtype != np.bool_:
-        raise CompileError("a mask must be boolean, and the only index")
-    return put_under_mask(x, axis, mask, call["values"], combine)
+    (axis, first), *others = indices.items()
+    if _is_mask(first) and not others:
+        return put_under_mask(x, axis, first, call["values"], combine)
+    return put(x, _as_coordinates(indices, call.size_name), call["values"], combine)
 
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), _scatter),
     "embedding": lambda call: indexed(call["weight"], {0: call["indices"]}, from_back=False),
     "gather": lambda call: gather_elements(call[0], call["index"], call["dim"], from_back=False),
-    "index": lambda call: indexed(call[0], _indices_by_axis(call)),
+    "index": _index,
     "index_put": _index_put,
     "index_select": lambda call: indexed(call[0], {call["dim"]: call["index"]}, from_back=False),
 }

@@ -13,6 +13,7 @@ from pipeline._tensor_ops.selection import masked_scatter, nonzero, repeated_pos
 from pipeline._tensor_ops.suppression import nms
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, full
 from pipeline._tensor_ops.unique import unique
+from pipeline_ir.sizes import most
 
 
 def _masked_select(call: Call) -> Tensor:
@@ -32,22 +33,23 @@ def _unique(call: Call) -> list[Tensor]:
 
 
 def _repeated_positions(call: Call) -> Tensor:
-    counts, total = call[0], call.get("output_size")
+    counts, total = call[0], call.get("output_size", None if call.shape == (-1,) else call.shape[0])
     if total is None and call.size_bound is not None:
         total = size_from(reduce(cast(counts, np.int64), [0], "add", 0), call.size_name, most=call.size_bound)
     return repeated_positions(counts, call.size_name, total)
 
 
 def _count_bins(call: Call) -> Tensor:
-    bins, (length,) = cast(call[0], np.int64), call.shape
+    bins = cast(call[0], np.int64)
     require(compare("ge", reduce(bins, [0], "min", 0), 0), "bincount: a bin is negative")
     needed = maximum(add(reduce(bins, [0], "max", -1), 1), call.get("minlength", 0))
-    length = size_from(needed, call.size_name, most=call.size_bound if length == -1 else None)
+    bound = call.size_bound if call.shape == (-1,) else most(call.shape[0])
+    length = size_from(needed, call.size_name, most=bound)
     weights = cast(call["weights"], call.dtype) if call.get("weights") else full(bins.shape, 1, np.int32)
     return put_along(full([length], 0, weights.dtype), bins, weights, 0, "add")
 
 
-_UNIQUES = ("_unique", "_unique2", "unique_consecutive", "unique_dim", "unique_dim_consecutive")
+_UNIQUES = ("_unique", "_unique2", "unique_consecutive", "unique_dim")
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_UNIQUES, _unique),
     "bincount": _count_bins,

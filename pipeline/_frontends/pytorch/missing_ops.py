@@ -16,15 +16,19 @@ _DIM_ORDER_COPIES = (
 
 @contextmanager
 def missing_ops() -> Iterator[None]:
-    """ExecuTorch's dim-order copies, where it is absent, and the shapes of sub-byte embedding bags."""
+    """Ops of ExecuTorch and torchvision, where absent, and the shapes of sub-byte embedding bags."""
     with (
         torch.library._scoped_library("dim_order_ops", "FRAGMENT") as copies,
         torch.library._scoped_library("quantized", "FRAGMENT") as bags,
+        torch.library._scoped_library("torchvision", "FRAGMENT") as vision,
     ):
         for schema in _DIM_ORDER_COPIES:
             if not hasattr(torch.ops.dim_order_ops, name := schema.partition("(")[0]):
                 copies.define(schema)
                 copies.impl(name, _copy, "CompositeExplicitAutograd")
+        if not hasattr(torch.ops.torchvision, "nms"):
+            vision.define("nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+            torch.library.register_fake("torchvision::nms", _kept_boxes, lib=vision)
         for bits in (4, 2):
             name = f"quantized::embedding_bag_{bits}bit_rowwise_offsets"
             if not torch._C._dispatch_has_kernel_for_dispatch_key(name, "Meta"):
@@ -34,6 +38,10 @@ def missing_ops() -> Iterator[None]:
 
 def _copy(x: torch.Tensor, *, dtype: torch.dtype | None = None, **_: Any) -> torch.Tensor:
     return x.to(dtype or x.dtype, copy=True)
+
+
+def _kept_boxes(boxes: torch.Tensor, *_: Any) -> torch.Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
 def _bag_result(

@@ -11,15 +11,12 @@ outside it. A region ends at the op that takes its marker, or at that op's next 
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node, has_side_effect
-from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from pipeline._frontends.pytorch.locations import describe_node
 from pipeline._frontends.pytorch.nodes import define_op, storage_of, written_by
@@ -122,23 +119,3 @@ def refuse_changes_in_bodies(graph: Graph) -> None:
                         f"{describe_node(node)}: the body of a loop or a branch changes a tensor that it did "
                         "not make. Clone the tensor first, and return its new value"
                     )
-
-
-@contextmanager
-def checking_locally(environment: ShapeEnv, check: Any = None) -> Iterator[None]:
-    """What is asserted meanwhile of the numbers read so far goes to `check`, and PyTorch does not learn it.
-
-    It would take that for a fact of every call, and move the assertion out of its body.
-    """
-    earlier, expect_true = set(environment.var_to_range), SymNode.expect_true
-
-    def expect(node: SymNode, file: str, line: int) -> Any:
-        read = free_unbacked_symbols(node.expr)
-        if not read or not earlier.issuperset(read):
-            return expect_true(node, file, line)
-        if check:
-            check(torch.SymBool(node))
-        return True
-
-    with patch.object(SymNode, "expect_true", expect):
-        yield

@@ -31,7 +31,8 @@ from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import Decompositions, value_of
-from pipeline._frontends.pytorch.regions import checking_locally, markers_of
+from pipeline._frontends.pytorch.regions import markers_of
+from pipeline._frontends.pytorch.unbacked import checking_locally, rebinding_formulas, without_shortcuts
 from pipeline_errors import CompileError
 
 decomposed, ao = torch.ops.quantized_decomposed, torch.ops.torchao
@@ -58,7 +59,12 @@ _WITH_SCALE_TENSORS = (
 def decompose(program: ExportedProgram, guards: Guards) -> ExportedProgram:
     """A new, functional program."""
     fake_quantization.check_observers_are_frozen(program)
-    with reported_as(CompileError, "PyTorch cannot decompose the program"), guards.watching():
+    with (
+        reported_as(CompileError, "PyTorch cannot decompose the program"),
+        guards.watching(),
+        rebinding_formulas(),
+        without_shortcuts(lambda: False),
+    ):
         trace = methodcaller("run_decompositions", guards.decompositions(decompositions()))
         if markers := markers_of(program.graph):
             with checking_locally(value_of(markers[0]).fake_mode.shape_env):

@@ -18,8 +18,8 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     if not dims:
         return _roll(x.flatten(), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        if x.dim() and isinstance(size := x.shape[dim], torch.SymInt):
-            x = x.index_select(dim, (torch.arange(size) - shift) % size)
+        if x.dim() and any(isinstance(number, torch.SymInt) for number in (x.shape[dim], shift)):
+            x = x.index_select(dim, (torch.arange(size := x.shape[dim]) - shift) % torch.sym_max(size, 1))
         elif 0 not in x.shape and (cut := -shift % x.shape[dim]):
             x = torch.cat([x.narrow(dim, cut, x.shape[dim] - cut), x.narrow(dim, 0, cut)], dim)
     return x.clone()

@@ -31,15 +31,6 @@ def _search_sorted(
     return (~after).to(torch.int32).sum(-1).to(torch.int32 if out_int32 else torch.int64)
 
 
-def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
-    if not source.numel():
-        require(~mask, "masked_scatter: the source has too few elements")
-        return x.clone()
-    taken = (mask.flatten().long().cumsum(0) - 1).clamp(min=0)
-    return torch.where(mask, source.flatten()[taken].reshape(x.shape), x)
-
-
 def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
     along = [-1 if axis == dim % x.dim() else 1 for axis in range(x.dim())]
     return x.scatter_reduce(dim, index.long().reshape(along).expand(source.shape), source, reduce, **options)
@@ -73,14 +64,6 @@ def _segment_reduce(
     totals = totals.scatter_reduce(axis, places, x, name).narrow(axis, 1, shape[axis] - 2)
     counts = offsets.diff()[trailing]
     return totals / (counts if initial is None else counts.clamp(min=1)) if reduce == "mean" else totals
-
-
-def _repeated_positions(counts: Tensor, *, output_size: int | None = None) -> Any:
-    if output_size is None:
-        return NotImplemented
-    are_right = (counts >= 0) & (counts.sum() == output_size)
-    require(are_right, "repeat_interleave: the repeats are negative, or do not add up to output_size")
-    return torch.searchsorted(counts.cumsum(0), torch.arange(output_size), right=True).to(counts.dtype)
 
 
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
@@ -128,10 +111,8 @@ DECOMPOSITIONS: Decompositions = {
     aten.bucketize.Tensor: lambda x, boundaries, **options: _search_sorted(boundaries, x, **options),
     aten.diagonal_scatter.default: _diagonal_scatter,
     aten.index_reduce.default: _index_reduce,
-    aten.masked_scatter.default: _masked_scatter,
     aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
     aten.nonzero_static.default: _nonzero_static,
-    aten.repeat_interleave.Tensor: _repeated_positions,
     aten.segment_reduce.default: _segment_reduce,
     aten.put.default: _put,
     aten.searchsorted.Tensor: _search_sorted,

@@ -35,6 +35,7 @@ from pipeline._frontends.pytorch.tracing.recording import (
     tensors_in,
 )
 from pipeline._frontends.pytorch.tracing.snapshot import Snapshot, VariableChange, are_same
+from pipeline._frontends.pytorch.unbacked import without_shortcuts
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import is_ranged
 
@@ -52,7 +53,12 @@ def trace(
 
     def exported(call: _ModelCall) -> Trace:
         try:
-            with torch.no_grad(), guards.watching(), marked_generator():
+            with (
+                torch.no_grad(),
+                guards.watching(),
+                marked_generator(),
+                without_shortcuts(lambda: guards.is_in_model),
+            ):
                 program = torch.export.export(
                     call.as_module(), tuple(args), dict(kwargs), dynamic_shapes=dynamic_shapes
                 )

@@ -21,6 +21,7 @@ from pipeline._frontends.pytorch import regions
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import aten
 from pipeline._frontends.pytorch.symbols import SYMBOLIC, follows_from_inputs
+from pipeline._frontends.pytorch.unbacked import checking_locally
 from pipeline_ir.measured import LARGEST_SIZE
 
 Body = Callable[..., Any]
@@ -62,7 +63,7 @@ def _region(guards: Guards) -> Iterator[Tensor]:
             aten._assert_scalar.default(holds, "")
 
     marker = regions.REGION()
-    with regions.checking_locally(marker.fake_mode.shape_env, check):
+    with checking_locally(marker.fake_mode.shape_env, check):
         yield marker
 
 

@@ -8,16 +8,20 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from pipeline._frontends.pytorch.guards import Guards
 from pipeline._frontends.pytorch.nodes import aten
+from pipeline._frontends.pytorch.symbols import follows_from_inputs
 from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is_contiguous
 from pipeline._frontends.pytorch.tracing.control_flow import inline_bodies
 from pipeline._frontends.pytorch.tracing.recording import tensors_in
 from pipeline._frontends.pytorch.tracing.recurrent import kept_whole
+from pipeline._frontends.pytorch.unbacked import index_by_coordinates, mixes_masks
+from pipeline_errors import CompileError
 
 # Is given a torch function with its arguments and keywords, and returns its result.
 Perform = Callable[[Any, Any, Mapping[str, Any]], Any]
@@ -55,7 +59,9 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
             function, args, kwargs = _without_axes, (args[0], _axes_of_one(*args, **kwargs)), {}
         elif function in _FOR_ANY_SIZE and args and _is_symbolic(args[0]):
             function = _FOR_ANY_SIZE[function]
-        self._guards.is_in_model = False
+        elif function is Tensor.__getitem__ and mixes_masks(args[1]):
+            function = index_by_coordinates
+        self._guards.is_in_model = function in _TRUTH_TESTS
         try:
             return self._perform(kept_whole(_DETACHES.get(function, function), args), args, kwargs)
         finally:
@@ -123,6 +129,12 @@ def _is_symbolic(tensor: Tensor) -> bool:
 def _axes_of_one(x: Tensor, dim: int | list[int] | None = None) -> list[int]:
     """The axes that `squeeze` drops. Each test counts as the model's own question, as it changes a rank."""
     axes = range(x.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
+    if not all(
+        follows_from_inputs(size := x.shape[axis]) or statically_known_true(size != 1) for axis in axes
+    ):
+        raise CompileError(
+            "squeeze of a size that depends on the data would change a rank. Name the axes to drop"
+        )
     return sorted((axis % x.dim() for axis in axes if x.shape[axis] == 1), reverse=True)
 
 
@@ -149,6 +161,7 @@ def _max_pool1d(
 
 
 _NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+_TRUTH_TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero, aten.is_nonzero.default)
 _SQUEEZES = (Tensor.squeeze, torch.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 # PyTorch's own kernels fix every size.
 _FOR_ANY_SIZE = {

@@ -1,0 +1,94 @@
+"""Mends of PyTorch's *unbacked* symbols, which stand for the numbers and sizes that depend on the data."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+from unittest.mock import patch
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch.utils import _pytree as pytree
+
+
+@contextmanager
+def checking_locally(
+    environment: ShapeEnv, check: Callable[[torch.SymBool], None] | None = None
+) -> Iterator[None]:
+    """What is asserted meanwhile of the numbers read so far goes to `check`, and PyTorch does not learn it.
+
+    It would take that for a fact of every call, and move the assertion out of its body.
+    """
+    earlier, expect_true = set(environment.var_to_range), SymNode.expect_true
+
+    def expect(node: SymNode, file: str, line: int) -> Any:
+        read = free_unbacked_symbols(node.expr)
+        if not read or not earlier.issuperset(read):
+            return expect_true(node, file, line)
+        if check:
+            check(torch.SymBool(node))
+        return True
+
+    with patch.object(SymNode, "expect_true", expect):
+        yield
+
+
+@contextmanager
+def without_shortcuts(is_in_model: Callable[[], bool]) -> Iterator[None]:
+    """PyTorch's ops ask whether a size is 0 or 1 only to take a shortcut. They are told that it is not."""
+    evaluate = ShapeEnv.evaluate_sym_node
+
+    def answer(
+        environment: ShapeEnv, node: SymNode, size_oblivious: bool = False, fallback_value: Any = None
+    ) -> Any:
+        is_open = node.hint is None and fallback_value is None and not is_in_model()
+        if is_open and isinstance(asked := node.expr, sympy.Eq | sympy.Ne) and asked.rhs in (0, 1):
+            is_of_sizes = environment.size_like.issuperset(free_unbacked_symbols(asked))
+            fallback_value = isinstance(asked, sympy.Ne) if is_of_sizes else None
+        return evaluate(environment, node, size_oblivious, fallback_value)
+
+    with patch.object(ShapeEnv, "evaluate_sym_node", answer):
+        yield
+
+
+@contextmanager
+def rebinding_formulas() -> Iterator[None]:
+    """For a second trace, which knows more. `x[:n]` had a size of its own if `n >= 0` was only checked later.
+
+    Now it has a formula of `n`, on which PyTorch would fail.
+    """
+    rebind = symbolic_shapes.rebind_unbacked
+
+    def rebind_symbols(environment: ShapeEnv, node: Node, result: Any) -> None:
+        if node.op == "placeholder" or not (bindings := node.meta.get("unbacked_bindings")):
+            return
+        kept = {symbol: at for symbol, at in bindings.items() if not _is_formula(pytree.key_get(result, at))}
+        with patch.dict(node.meta, unbacked_bindings=kept):
+            rebind(environment, node, result)
+
+    with patch.object(symbolic_shapes, "rebind_unbacked", rebind_symbols):
+        yield
+
+
+def _is_formula(number: Any) -> bool:
+    return isinstance(number, torch.SymInt) and not number.node._expr.is_Symbol
+
+
+def index_by_coordinates(x: torch.Tensor, key: tuple[Any, ...]) -> torch.Tensor:
+    """`x[mask, labels[mask]]`. PyTorch would make a symbol for the mask, and lose it in broadcasting."""
+    return x[
+        tuple(chain.from_iterable(part.nonzero().unbind(1) if _is_mask(part) else [part] for part in key))
+    ]
+
+
+def mixes_masks(key: Any) -> bool:
+    tensors = [part for part in key if torch.is_tensor(part) and part.dim()] if isinstance(key, tuple) else []
+    return len(tensors) > 1 and any(map(_is_mask, tensors))
+
+
+def _is_mask(part: Any) -> bool:
+    return torch.is_tensor(part) and part.dtype == torch.bool and part.dim() > 0
