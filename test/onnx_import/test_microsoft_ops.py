@@ -137,3 +137,17 @@ def test_what_would_be_ignored_is_refused_by_name(op, operands, attributes, erro
     graph.input(floats(1, 2, 4), "x")
     with pytest.raises(error, match=message):
         pipeline.lower(graph.model(graph.node(op, *operands, **attributes)), "imported")
+
+
+@pytest.mark.parametrize(
+    ("shape", "past", "attributes"),
+    [
+        ((2, 4, 5), (2, 4, 2), {"activation": "silu"}),
+        ((1, 4, 1), None, {"dilation": 2}),
+        ((2, 3, 2, 2), (2, 2, 2, 2), {"channels_last": 1}),
+    ],
+)
+def test_a_causal_convolution_gives_its_next_past(shape, past, attributes):
+    g = Graph()
+    operands = g.input(floats(*shape)), floats(4, 1, 3), floats(4), past and g.input(floats(*past))
+    g.check(*g.microsoft("CausalConvWithState", *operands, outputs=2, **attributes), tolerance=1e-6)

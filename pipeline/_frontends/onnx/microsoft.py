@@ -29,6 +29,7 @@ SIGNATURES = MappingProxyType(
             f"{_HEADS} qkv_hidden_sizes do_rotary rotary_embedding_dim past_present_share_buffer",
         ),
         "BiasGelu": ("f+ f1", ""),
+        "CausalConvWithState": ("f+ f+ f1 f+", "activation channels_last dilation ndim state_window"),
         "DequantizeLinear": ("i* f01 i01", "axis"),
         "DynamicQuantizeLSTM": (
             "f3 i3 i3 f2 i1 f3 f3 f2 f12 i12 f12 i12",

@@ -1,15 +1,17 @@
 """Convolution, and its transpose."""
 
+import math
+
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate
 from pipeline._frontends.onnx.ops.windows import auto_pad, geometry, split_padding, windows_of
-from pipeline._tensor_ops.arithmetic import add, cast, widened
-from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.movement import reshape, transpose
+from pipeline._tensor_ops.arithmetic import add, cast, multiply, widened
+from pipeline._tensor_ops.conditions import are_alike, require_at_most
+from pipeline._tensor_ops.movement import concat, narrowed, reshape, transpose
 from pipeline._tensor_ops.products import convolution, transposed_convolution
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline._tensor_ops.windows import Window, overlap_add
-from pipeline_errors import ModelError
+from pipeline_errors import CompileError, ModelError
 from pipeline_ir.sizes import maximum, minimum
 
 
@@ -24,6 +26,35 @@ def _fused_conv(node: Node) -> Tensor:
     result = add(convolve(node, node[0], node[1], node.optional(2)), node.optional(3))
     name = node.get("activation")
     return activate(name, result, *node.get("activation_params", ())) if name else result
+
+
+def _causal_conv(node: Node) -> tuple[Tensor, Tensor]:
+    """A depthwise convolution of the past and then the input. The end of those is the next past."""
+    node.refuse("state_window")
+    if node.get("ndim", 1) != 1:
+        raise CompileError("an 'ndim' other than 1 is not supported")
+    weights, dilation, is_last = node[1], node.count("dilation", 1), node.get("channels_last")
+
+    def channels_first(x: Tensor) -> Tensor:
+        return transpose(reshape(x, (*x.shape[:2], math.prod(x.shape[2:]))), (0, 2, 1)) if is_last else x
+
+    def as_given(x: Tensor) -> Tensor:
+        return (
+            reshape(transpose(x, (0, 2, 1)), (x.shape[0], x.shape[2], *node[0].shape[2:])) if is_last else x
+        )
+
+    if node[0].rank < 3 or (x := channels_first(node[0])).rank != 3 or weights.rank != 3:
+        raise ModelError(f"weights of shape {weights.shape} do not fit an input of shape {node[0].shape}")
+    (batch, channels, length), taps = x.shape, weights.shape[2]
+    shape = (batch, channels, kept := (taps - 1) * dilation)
+    past = channels_first(node[3]) if node.optional(3) else full(shape, 0, x.dtype)
+    if not are_alike(past.shape, shape):
+        raise ModelError(f"its past has the shape {node[3].shape}, but must hold {kept} steps of the input")
+    whole, window = concat([past, x], 2), Window(kept + length, taps, 1, dilation, 0, 0, length)
+    result = convolution(whole, weights, node.optional(2), [window], channels)
+    if node.choice("activation", "none", "silu", "swish") != "none":
+        result = multiply(result, activate("Sigmoid", result))
+    return as_given(result), as_given(narrowed(whole, 2, length, kept))
 
 
 def _conv_transpose(node: Node) -> Tensor:
@@ -63,5 +94,6 @@ LOWERINGS: dict[str, Lowering] = {
     "Col2Im": _col2im,
     "Conv": lambda node: convolve(node, node[0], node[1], node.optional(2)),
     "ConvTranspose": _conv_transpose,
+    "com.microsoft.CausalConvWithState": _causal_conv,
     "com.microsoft.FusedConv": _fused_conv,
 }
