@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pipeline._cli.calls import FinishedCall
     from pipeline._runtime.dispatch_times import Ceilings
     from pipeline._runtime.kernel_statistics import Statistics
+    from pipeline._runtime.measure import Rewind
     from pipeline.runtime import Device, Model
 
 # Drivers name their statistics as they like. The table shows those with one of these words; JSON has all.
@@ -51,6 +52,7 @@ def bench(
     from pipeline._cli.npz import read_npz
     from pipeline._cli.sources import open_artifact
     from pipeline._runtime.kernel_statistics import kernel_statistics
+    from pipeline._runtime.measure import rewinder
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 
@@ -66,11 +68,14 @@ def bench(
             statistics = kernel_statistics(artifact, opened)
         for candidates in [[selected] for selected in entries] if arrays is None else [entries]:
             progress("Timing", 0, 0)
+            rewind = rewinder(model)
             first = call(model, candidates, arrays, seed)
-            timed = _time(model, first, seconds)
+            timed = _time(model, first, seconds, rewind)
             if profile:
                 kinds = [kernel.kind for kernel in artifact.manifest.kernels]
-                timed["dispatches"] = _profile(model, first, seconds, report["ceilings"], kinds, statistics)
+                timed["dispatches"] = _profile(
+                    model, first, seconds, rewind, report["ceilings"], kinds, statistics
+                )
             report["entry_points"].append(timed)
     if as_json:
         print_json(report)
@@ -78,15 +83,15 @@ def bench(
         _print_report(report)
 
 
-def _time(model: "Model", first: "FinishedCall", seconds: float) -> dict[str, Any]:
+def _time(model: "Model", first: "FinishedCall", seconds: float, rewind: "Rewind") -> dict[str, Any]:
     from pipeline._runtime.measure import time_calls, time_device
 
     name = first.entry.name
     function = model[name]
     return {
         "name": name,
-        "host_to_host": time_calls(lambda: function(*first.inputs), seconds),
-        "on_device": time_device(model, name, seconds),
+        "host_to_host": time_calls(lambda: function(*first.inputs), seconds, rewind=rewind),
+        "on_device": time_device(model, name, seconds, rewind=rewind),
     }
 
 
@@ -105,6 +110,7 @@ def _profile(
     model: "Model",
     first: "FinishedCall",
     seconds: float,
+    rewind: "Rewind",
     ceilings: "Ceilings",
     kinds: list[str],
     statistics: list["Statistics"],
@@ -123,7 +129,7 @@ def _profile(
             "share_of_ceiling": timed.share_of(ceilings),
             "statistics": statistics[timed.dispatch.kernel],
         }
-        for timed in profile(model, first.entry.name, seconds)
+        for timed in profile(model, first.entry.name, seconds, rewind=rewind)
     ]
 
 

@@ -76,7 +76,7 @@ def inspect(
 
 def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
     from pipeline._cli.calls import call
-    from pipeline._runtime.measure import profile
+    from pipeline._runtime.measure import profile, rewinder
     from pipeline._tools.report.page import Times
     from pipeline.runtime import load
 
@@ -84,8 +84,9 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
         with load(artifact, device) as model:
             times = {}
             for entry in artifact.manifest.entry_points:
+                rewind = rewinder(model)
                 call(model, [entry], None, seed=0)
-                times[entry.name] = profile(model, entry.name)
+                times[entry.name] = profile(model, entry.name, rewind=rewind)
             return Times(model.device.info.name, times)
     except (DeviceError, InputError) as error:
         if device is not None:

@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import EntryPoint
@@ -14,6 +17,11 @@ from pipeline._runtime.loading import load
 from pipeline._runtime.model import Model
 from pipeline._runtime.recorded_call import RecordedCall
 from pipeline._runtime.vulkan import HandleScope
+from pipeline_errors import InputError
+
+# Is called when a model refuses to repeat a call, as one does whose cache has filled.
+Rewind = Callable[[], None]
+_Sample = TypeVar("_Sample")
 
 
 @dataclass(frozen=True)
@@ -25,14 +33,20 @@ class Timing:
     runs: int
 
 
-def time_calls(function: Callable[[], object], seconds: float = 1.0, at_least: int = 5) -> Timing:
-    """The first call is not timed: a software driver compiles its kernels then."""
-    function()
-    samples = []
-    for _ in repeats(seconds, at_least):
+def rewinder(model: Model) -> Rewind:
+    """Gives a function that puts the state back as it is now. It does not wait for the model's lock."""
+    return partial(model._write_state, model.state())
+
+
+def time_calls(
+    function: Callable[[], object], seconds: float = 1.0, at_least: int = 5, rewind: Rewind | None = None
+) -> Timing:
+    def sample() -> float:
         start = time.perf_counter()
         function()
-        samples.append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    samples = _samples(sample, seconds, at_least, rewind)
     return Timing(min(samples), statistics.median(samples), len(samples))
 
 
@@ -46,22 +60,30 @@ def device_runner(model: Model, entry: str | None = None) -> Callable[[], None]:
     return run
 
 
-def time_device(model: Model, entry: str | None = None, seconds: float = 1.0, at_least: int = 5) -> Timing:
+def time_device(
+    model: Model,
+    entry: str | None = None,
+    seconds: float = 1.0,
+    at_least: int = 5,
+    rewind: Rewind | None = None,
+) -> Timing:
     """A call without its copies to and from the host."""
     with _holding(model, entry) as recording:
-        return time_calls(recording.run_again, seconds, at_least)
+        return time_calls(recording.run_again, seconds, at_least, rewind)
 
 
 def profile(
-    model: Model, entry: str | None = None, seconds: float = 1.0, at_least: int = 3
+    model: Model,
+    entry: str | None = None,
+    seconds: float = 1.0,
+    at_least: int = 3,
+    rewind: Rewind | None = None,
 ) -> list[DispatchTime]:
     """The median time of each dispatch when it runs alone, on the inputs of the last call."""
     samples: dict[int, list[DispatchTime]] = {}
     with dispatch_timer(model, entry) as sample:
-        sample()
-        for _ in repeats(seconds, at_least):
-            for timed in sample():
-                samples.setdefault(timed.position, []).append(timed)
+        for timed in chain.from_iterable(_samples(sample, seconds, at_least, rewind)):
+            samples.setdefault(timed.position, []).append(timed)
     ranked = (sorted(samples[position], key=lambda timed: timed.seconds) for position in sorted(samples))
     return [times[(len(times) - 1) // 2] for times in ranked]
 
@@ -91,6 +113,24 @@ def repeats(seconds: float, at_least: int) -> Iterator[None]:
     while count < at_least or time.perf_counter() < deadline:
         yield
         count += 1
+
+
+def _samples(
+    take: Callable[[], _Sample], seconds: float, at_least: int, rewind: Rewind | None
+) -> list[_Sample]:
+    """The first is dropped: a software driver compiles its kernels then."""
+
+    def next_sample() -> _Sample:
+        try:
+            return take()
+        except InputError:
+            if rewind is None:
+                raise
+            rewind()
+            return take()
+
+    next_sample()
+    return [next_sample() for _ in repeats(seconds, at_least)]
 
 
 @contextmanager
