@@ -29,18 +29,23 @@ LARGEST_SIZE = (1 << 31) - 1
 
 def build_measure(count: Callable[[], ir.Value], name: str, least: int, most: int, error: str) -> Dim:
     """A new size. `count` builds its value as a signed scalar, and one past `most` is the `error`."""
-    function = ranges.current_function()
+    slot = len(ranges.symbols_in(ranges.current_function()))
+    return measure_symbol(Symbol(slot, name, least, most, is_measured=True), count, error)
+
+
+def measure_symbol(symbol: Symbol, count: Callable[[], ir.Value], error: str) -> Dim:
+    """`build_measure`, for a symbol that is new or that takes the slot of another."""
+    function, least, most = ranges.current_function(), symbol.least, symbol.most
     known = ranges.symbols_in(function)
-    symbol = Symbol(len(known), name, least, most, is_measured=True)
 
     def element(_: object) -> ir.Value:
         value = count()
         cf.assert_(compare("sle", value, build.scalar(most, value.type)), error)
-        cf.assert_(compare("sge", value, build.scalar(least, value.type)), f"{name} is under {least}")
+        cf.assert_(compare("sge", value, build.scalar(least, value.type)), f"{symbol.name} is under {least}")
         return build.convert(value, "i32")
 
     MEASURES.set(build.generate([], "i32", element).owner.operation, symbol.slot)
-    ranges.set_symbols(function, (*known, symbol))
+    ranges.set_symbols(function, (*known[: symbol.slot], symbol, *known[symbol.slot + 1 :]))
     return symbol.size
 
 

@@ -3,6 +3,7 @@
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -67,11 +68,13 @@ _Dump = Annotated[
 
 def compile(
     model: flags.ModelPath,
+    parts: flags.OtherParts = None,
     output: _Output = None,
     target: flags.TargetFlag = "auto",
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
     bound: flags.BoundFlag = None,
+    state: flags.StateFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
@@ -95,6 +98,8 @@ def compile(
     Examples:
       pipeline compile model.pt2 -o model.vkm
       pipeline compile model.onnx --shape input_ids=1x32 --shape input_ids=1x128
+      pipeline compile vad.onnx --state state=stateN
+      pipeline compile encoder_model.onnx decoder_model_merged.onnx --context 448 -o whisper.vkm
       pipeline compile model.gguf --context 8192
       pipeline compile model.mlir --emit optimized --explain
       pipeline compile model.mlir --target amd --emit fuse -o fused.mlir && pipeline compile fused.mlir
@@ -111,12 +116,13 @@ def compile(
     from pipeline._frontends.llm.sources import is_language_model, short_name
 
     if output is None:
-        output = Path("-" if emit else f"{short_name(model) if is_language_model(model) else model.stem}.vkm")
+        name = short_name(model) if is_language_model(model) or model.is_dir() else model.stem
+        output = Path("-" if emit else f"{name}.vkm")
     to_stdout = output == STANDARD_OUTPUT
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
     dumps = {stage.name: dump_ir / f"{stage.number:02}-{stage.name}.mlir" for stage in stages if dump_ir}
-    inputs = model_inputs(model, target, tuning, *(plugins or ()))
+    inputs = chain(model_inputs(model, target, tuning, *(plugins or ())), *map(model_inputs, parts or ()))
     check_destinations([output, tuning_bundle], inputs, dumps.values())
 
     from pipeline._driver.compilation import Compilation
@@ -137,7 +143,8 @@ def compile(
             tuned,
             plugins,
         )
-        compilation = Compilation(model, replace(options, context=context, quantize=quantize))
+        options = replace(options, context=context, quantize=quantize, state=flags.parse_state(state))
+        compilation = Compilation([model, *parts] if parts else model, options)
         compilation.stop_at(last)
         explainer = Explainer(compilation) if explain else None
         for stage in compilation.run_through(last, verify_each=bool(dump_ir)):

@@ -32,6 +32,10 @@ ModelPath = Annotated[
         help="A .mlir, .mlirbc, .pt2, .onnx or .gguf file, or a Hugging Face folder or name.",
     ),
 ]
+OtherParts = Annotated[
+    list[Path] | None,
+    Argument(metavar="[PART]...", help="With --context, the other ONNX files of an encoder-decoder."),
+]
 ArtifactPath = Annotated[
     Path,
     Argument(
@@ -71,6 +75,15 @@ BoundFlag = Annotated[
         "no bound of its own. steps=N is the most steps of a loop that only the data ends.",
     ),
 ]
+StateFlag = Annotated[
+    list[str] | None,
+    Option(
+        "--state",
+        metavar="INPUT=OUTPUT",
+        help="Keep an input on the device, from zeros, with this output as its next value. An output goes by "
+        "its name or position.",
+    ),
+]
 KeepFlag = Annotated[
     list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
 ]
@@ -90,7 +103,7 @@ ContextFlag = Annotated[
         "-c",
         metavar="N",
         help="The most tokens that a language model takes in. [default: its own length, up to 4096] "
-        "With it, an ONNX decoder keeps its past on the device.",
+        "With it, an ONNX decoder or encoder-decoder keeps its past on the device.",
     ),
 ]
 QuantizeFlag = Annotated[
@@ -189,6 +202,17 @@ def _parse_bounds(flags: Sequence[str]) -> dict[str | None, int]:
         if bounds.setdefault(parts[1], int(parts[2])) != int(parts[2]):
             raise UsageError(f"--bound {flag}: that bound is already given as {bounds[parts[1]]}")
     return bounds
+
+
+def parse_state(flags: Sequence[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for flag in flags or ():
+        name, _, output = flag.partition("=")
+        if not name or not output:
+            raise UsageError(f"--state {flag}: write an input and an output, as in --state h=next_h")
+        if pairs.setdefault(name, output) != output:
+            raise UsageError(f"--state {flag}: that input is already paired with {pairs[name]}")
+    return pairs
 
 
 def parse_tuning(file: Path | None, is_off: bool) -> bool | Path:

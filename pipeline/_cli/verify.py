@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 def verify(
     model: flags.ModelPath,
+    parts: flags.OtherParts = None,
     inputs: flags.InputsFlag = None,
     device: flags.DeviceOrReferenceFlag = None,
     entry: flags.EntryFlag = None,
@@ -24,6 +25,7 @@ def verify(
     shape: flags.ShapeFlag = None,
     dim: flags.DimFlag = None,
     bound: flags.BoundFlag = None,
+    state: flags.StateFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
@@ -56,8 +58,8 @@ def verify(
         options = flags.compiler_options(
             progress, target, shapes, bound, keep, precision, enable, disable, tuned, plugins
         )
-        options = replace(options, context=context, quantize=quantize)
-        result = check_steps(model, options, device, arrays, entry, seed)
+        options = replace(options, context=context, quantize=quantize, state=flags.parse_state(state))
+        result = check_steps([model, *parts] if parts else model, options, device, arrays, entry, seed)
     (_print_json if as_json else _print_text)(result)
     if not result.passed:
         complain(result)

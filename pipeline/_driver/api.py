@@ -20,6 +20,7 @@ from pipeline._driver.options import (
     Quantize,
     Shapes,
     SizeOrRange,
+    StatePairs,
     Target,
 )
 from pipeline._driver.progress import reporter
@@ -34,6 +35,7 @@ def compile(
     shapes: Shapes | Sequence[Shapes] = (),
     dims: Mapping[str, SizeOrRange] | None = None,
     bounds: Bounds | None = None,
+    state: StatePairs | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -59,12 +61,15 @@ def compile(
         dims: The same by the model's own names for dimensions, as `{"batch_size": (1, 8)}`.
         bounds: The most that a size which depends on the data can be, as `{name: N}`, or one number for each
             that has no bound of its own. The error for a missing bound gives its name.
+        state: Inputs to keep on the device, each with the name or position of the output that is its next
+            value, as `{"h": "next_h"}`. Both leave the signature, and the state starts as zeros.
         keep: Ops to leave whole, such as "softmax".
         precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.
             "int8" also rounds the input of each quantized linear to int8, in blocks of 32.
             That is the default for a language model, whose cache it halves; for others it is "f32".
         context: The most tokens that a language model takes in: by default its own length, up to 4096.
-            With it, an ONNX decoder keeps its past on the device.
+            With it, an ONNX decoder keeps its past on the device. So does an encoder-decoder, as the entry
+            points `encode` and `decode`: a transformers model, or Optimum's folder or a list of its files.
         quantize: "int4" or "int8" rounds a language model's float weights.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
         passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".
@@ -79,6 +84,7 @@ def compile(
         shapes,
         dims,
         bounds,
+        state,
         keep,
         precision,
         context,
@@ -101,6 +107,7 @@ def lower(
     shapes: Shapes | Sequence[Shapes] = (),
     dims: Mapping[str, SizeOrRange] | None = None,
     bounds: Bounds | None = None,
+    state: StatePairs | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -122,6 +129,7 @@ def lower(
         shapes,
         dims,
         bounds,
+        state,
         keep,
         precision,
         context,
@@ -141,6 +149,7 @@ def options_of(
     shapes: Shapes | Sequence[Shapes],
     dims: Mapping[str, SizeOrRange] | None,
     bounds: Bounds | None,
+    state: StatePairs | None,
     keep: Sequence[str],
     precision: Precision | None,
     context: int | None,
@@ -156,6 +165,7 @@ def options_of(
         target,
         shapes=_listed(shapes, dims or {}),
         bounds=_by_name(bounds),
+        state={} if state is None else state,
         keep=keep,
         precision=precision,
         tuning=tuning,

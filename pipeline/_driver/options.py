@@ -18,6 +18,8 @@ InputShapes = Mapping[str, Sequence[SizeOrRange]]
 Shapes = Mapping[str, Sequence[SizeOrRange] | InputShapes | Sequence[InputShapes]]
 # By name, or one for every size that lacks its own. In a mapping, that one is under None.
 Bounds = int | Mapping[str, int] | Mapping[str | None, int]
+# From an input to an output's name or position. For a dict of models, a model's key may hold its own.
+StatePairs = Mapping[str, str | int | Mapping[str, str | int]]
 Target = str | os.PathLike[str] | DeviceInfo
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
@@ -52,6 +54,7 @@ class Options:
     progress: Progress = lambda activity, done, total: None
     context: int | None = None
     quantize: Quantize | None = None
+    state: StatePairs = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, bound in self.bounds.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from torch_mlir import ir
 from dialect_passes import DEFAULT_PASSES, Remark
 from pipeline._driver.options import Options, Precision
 from pipeline._extras import require_extra
-from pipeline._frontends import import_model, is_language_model
+from pipeline._frontends import import_model, is_from_transformers, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
 from pipeline._tensor_ops.measured import bounding, step_bound
 from pipeline_errors import UsageError
@@ -54,6 +54,11 @@ class Unit:
         return kernel_options(replace(self.options, precision=self.precision))
 
     @property
+    def keys(self) -> list[str]:
+        """Those of a dict of models."""
+        return list(self.source) if isinstance(self.source, Mapping) else []
+
+    @property
     def last_pass(self) -> str:
         """The last of the back end's passes that the module has been through, if any."""
         return AFTER.get(self.module.operation) or ""
@@ -69,6 +74,7 @@ class Unit:
         options = self.options
         idle = {
             "shapes": options.shapes,
+            "state": options.state,
             "ops to keep": options.keep,
             "rewrites": tuple(options.passes) != DEFAULT_PASSES,
             **{f"the hook on {name}": name in skipped for name in options.hooks},
@@ -93,6 +99,10 @@ class Unit:
             if STEPS in self.options.bounds or step_bound() > DEFAULT_MOST_STEPS:
                 with self.module.context:
                     MOST_STEPS.set(self.module.operation, step_bound())
+        if self.options.state != {} and not self.last_pass:
+            from pipeline._frontends.pairing import pair_state
+
+            pair_state(self.module, self.options.state, self.keys)
         check_tensor_sizes(self.module)
         # A module carries its precision, so that its text compiles on to the same kernels.
         precision = settled_precision(self.module, self.options.precision) or self.precision
@@ -109,6 +119,13 @@ class Unit:
         options = self.options
         if options.quantize:
             raise UsageError("--quantize is for a language model in GGUF or from Hugging Face")
+        if options.context and is_from_transformers(self.source):
+            from pipeline._frontends.pytorch.static_cache import with_static_cache
+
+            self.source, examples, shapes = with_static_cache(
+                self.source, options.example_inputs, options.shapes, options.context
+            )
+            self.options = options = replace(options, example_inputs=examples, shapes=shapes, context=None)
         self.module = import_model(
             self.source,
             example_inputs=options.example_inputs,
@@ -127,6 +144,8 @@ class Unit:
             raise UsageError(
                 "a language model takes no shapes, example inputs or ops to keep: --context sets its size"
             )
+        if options.state:
+            raise UsageError("a language model takes no --state: its cache is state already")
         self.module, attachments = import_language_model(
             self.source,
             context=options.context,

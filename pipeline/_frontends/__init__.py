@@ -12,6 +12,7 @@ from typing import Any
 from torch_mlir import ir
 
 from pipeline._extras import require_extra
+from pipeline._frontends.common.encoder_decoder import optimum_files
 from pipeline._frontends.common.entries import merge_entries
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.common.shapes import Shapes, for_each_model
@@ -24,7 +25,16 @@ from pipeline_ir.context import create_context, importing
 from pipeline_ir.foreign import is_mlir
 from pipeline_ir.traversal import symbol_name
 
-__all__ = ["KEEPABLE", "companion_files", "format_of", "import_mlir", "import_model", "is_language_model"]
+__all__ = [
+    "KEEPABLE",
+    "companion_files",
+    "format_of",
+    "import_mlir",
+    "import_model",
+    "is_from_transformers",
+    "is_language_model",
+    "parts_of",
+]
 
 _FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
 
@@ -42,7 +52,7 @@ def import_model(
     """A new module with one public function per entry point. `source` is left as it was.
 
     With `may_stay_dynamic`, MLIR that is given no shapes keeps its `?`. With `cached_tokens`, an ONNX
-    decoder keeps its past as state.
+    decoder or encoder-decoder keeps its past as state.
     """
     kept = check_keep(keep)
     if isinstance(source, ir.Module):
@@ -50,18 +60,21 @@ def import_model(
     sources = source if isinstance(source, Mapping) else {"main": source}
     if not sources:
         raise UsageError("the dict of models is empty")
-    formats = [format_of(model) for model in sources.values()]
-    if cached_tokens and (formats != ["onnx"] or source is sources):
-        raise UsageError("--context is for a language model in GGUF or from Hugging Face, or an ONNX decoder")
+    formats = {format_of(model) for model in (parts_of(source) if cached_tokens else sources.values())}
+    if cached_tokens and formats != {"onnx"}:
+        raise UsageError(
+            "--context is for a language model in GGUF or from Hugging Face, an ONNX decoder, "
+            "or an encoder-decoder of Optimum or transformers"
+        )
     with importing(context or create_context()) as context:
-        if all(kind == "torch" for kind in formats):
+        if formats == {"torch"}:
             require_extra("torch", "PyTorch models")
             from pipeline._frontends.pytorch import import_programs
 
             examples = example_inputs if source is sources else {"main": example_inputs}
             with keeping(kept):
                 return import_programs(sources, examples or {}, shapes)
-        if source is sources:
+        if source is sources and not cached_tokens:
             # PyTorch's models go together, since they may share buffers.
             in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}
             parts = dict((None, in_torch) if name in in_torch else (name, x) for name, x in sources.items())
@@ -75,13 +88,15 @@ def import_model(
             return merge_entries(
                 for_each_model(parts, shapes, lambda name, own: load(parts[name], shapes=own))
             )
-        if formats == ["onnx"]:
+        if formats == {"onnx"}:
             require_extra("onnx", "ONNX models")
             from pipeline._frontends.onnx import import_onnx
 
-            model = Path(source) if isinstance(source, str | os.PathLike) else source
+            keys = list(sources) if source is sources else []
             with keeping(kept):
-                return import_onnx(model, shapes=shapes, context=context, cached_tokens=cached_tokens)
+                return import_onnx(
+                    parts_of(source), shapes=shapes, context=context, cached_tokens=cached_tokens, keys=keys
+                )
         from pipeline._frontends.mlir.source import read_mlir
 
         import_mlir(module := read_mlir(source), shapes, kept, may_stay_dynamic=may_stay_dynamic)
@@ -121,13 +136,36 @@ def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Se
         module.body.append(function)
 
 
+def parts_of(source: Any) -> list[Any]:
+    """The models in a dict, a list or a folder of Optimum's, or else the one model. Files are `Path`s."""
+    if isinstance(source, Mapping | list | tuple):
+        models = source.values() if isinstance(source, Mapping) else source
+        return [part for model in models for part in parts_of(model)]
+    if isinstance(source, str | os.PathLike):
+        return optimum_files(Path(source)) or [Path(source)]
+    return [source]
+
+
+def is_from_transformers(source: Any) -> bool:
+    return ("transformers", "PreTrainedModel") in _classes_of(source)
+
+
+def _classes_of(source: Any) -> list[tuple[str, str]]:
+    """By package and name, so that asking imports no framework."""
+    return [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__]
+
+
 def format_of(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
         return _format_of_file(source)
     if is_mlir(source):
         return "mlir"
-    # Judged by name, so that asking imports neither framework.
-    classes = [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__]
+    if isinstance(source, list | tuple):
+        raise UsageError(
+            "several models in a list are the parts of an encoder-decoder, which needs --context N. "
+            "For an entry point each, give a dict"
+        )
+    classes = _classes_of(source)
     if ("torch", "Module") in classes or ("torch", "ExportedProgram") in classes:
         return "torch"
     if classes[0][1] == "ModelProto":
@@ -144,6 +182,10 @@ def _format_of_file(source: str | os.PathLike[str]) -> str:
         raise UsageError(f"{path} is a language model, which cannot share an artifact with other models")
     if not path.exists():
         raise ModelError(f"{path}: no such file")
+    if optimum_files(path):
+        raise UsageError(
+            f"{path} holds an encoder-decoder. Give the most tokens of a text, as in: --context 448"
+        )
     if path.is_dir():
         raise ModelError(f"{path} is a directory, not a model: it has no config.json")
     if path.suffix.lower() not in _FORMATS:
@@ -160,6 +202,8 @@ def companion_files(path: Path) -> list[Path]:
     """What is read with a model: external data, the other parts of a GGUF file, or a folder's contents."""
     if is_language_model(path):
         return model_files(path)
+    if files := optimum_files(path):
+        return [*files, *(other for file in files for other in companion_files(file))]
     # Every external tensor has this key, and most models have none. Parsing takes longer than looking.
     if path.suffix.lower() == ".onnx" and path.is_file() and b"location" in path.read_bytes():
         require_extra("onnx", "ONNX models")

@@ -99,6 +99,16 @@ def resized(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     return tensors.pad_to(cut, shape, 0)
 
 
+def resized_flat(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """`resized` for a packed input or result, whose valid elements are contiguous from its start."""
+    if list(value.type.shape) == list(shape):
+        return value
+    if 0 in (*value.type.shape, *shape):
+        return build.fill(shape, build.scalar(0, value.type.element_type))
+    flat = tensors.reshape(value, [math.prod(value.type.shape)])
+    return tensors.reshape(resized(flat, [math.prod(shape)]), shape)
+
+
 def unpacked(value: ir.Value, dtype: np.typing.DTypeLike, shape: Sequence[int]) -> Tensor:
     """An entry point's input, as a tensor. The caller has *packed* it: all its padding is at the very end."""
     if not is_ranged(shape):

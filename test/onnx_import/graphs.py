@@ -133,6 +133,12 @@ def _any_shape(element):
     return helper.make_tensor_type_proto(element, None)
 
 
+def named_outputs(g, outputs):
+    """The model whose outputs are these values, under these names."""
+    g.proto.node.extend(helper.make_node("Identity", [value], [name]) for name, value in outputs.items())
+    return g.model(*outputs)
+
+
 def run_onnx_runtime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,7 +1,7 @@
 """Several entry points in one module."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import chain
 
 from torch_mlir import ir
@@ -16,6 +16,11 @@ from pipeline_ir.traversal import symbol_name
 def entry_names(base: str, count: int) -> list[str]:
     """The names of one model's entry points at `count` shapes."""
     return [base] if count <= 1 else [f"{base}_{index}" for index in range(count)]
+
+
+def key_of(entry: str, keys: Collection[str]) -> str | None:
+    """In a dict of models, an entry point is named by its model's key, and perhaps a suffix."""
+    return max((key for key in keys if entry == key or entry.startswith(f"{key}_")), key=len, default=None)
 
 
 def merge_entries(modules: Mapping[str | None, ir.Module]) -> ir.Module:

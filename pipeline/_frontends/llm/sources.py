@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from pipeline._frontends.common.encoder_decoder import optimum_files
 from pipeline_errors import ModelError
 
 GGUF_MAGIC = b"GGUF"
@@ -40,7 +41,7 @@ def is_language_model(source: object) -> bool:
         return False
     path = Path(source)
     if path.is_dir():
-        return any((path / name).is_file() for name in CONFIG_FILES)
+        return any((path / name).is_file() for name in CONFIG_FILES) and not optimum_files(path)
     if path.suffix.lower() == ".gguf":
         return True
     if path.is_file() and os.access(path, os.R_OK):

@@ -5,8 +5,7 @@ evaluated at compile time: to numbers, or to formulas such as `2 * length` for a
 Each node is decoded onto the shared tensor ops, which build its linalg.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,63 +13,58 @@ import numpy as np
 import onnx
 from torch_mlir import ir
 
+from pipeline._frontends.common.encoder_decoder import DECODE, ENCODE
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, define_entry, open_entry
-from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared, Shapes, bounds_of, fix_shapes
+from pipeline._frontends.common.shapes import Shapes, fix_shapes
 from pipeline._frontends.onnx.caches import BRANCH, Cache, find_caches, with_default_sizes
 from pipeline._frontends.onnx.decoder_state import DecoderState
+from pipeline._frontends.onnx.encoder_decoder import add_encoder_decoder
+from pipeline._frontends.onnx.exported_parts import attends_to_an_encoder, find_parts
+from pipeline._frontends.onnx.graphs import output_names
 from pipeline._frontends.onnx.model import OnnxModel, read_model
-from pipeline._frontends.onnx.walk import Walker
-from pipeline._tensor_ops.tensor import Tensor, constant
-from pipeline_errors import CompileError, UsageError
+from pipeline._frontends.onnx.ports import declared_shapes, run_model
+from pipeline._tensor_ops.tensor import constant
 from pipeline_ir.attributes import NAME, STATE
 from pipeline_ir.sizes import padded_shape
 from pipeline_ir.traversal import body_of
 
 
 def import_onnx(
-    source: Path | onnx.ModelProto,
+    sources: Sequence[Path | onnx.ModelProto],
     *,
     shapes: Sequence[Shapes],
     context: ir.Context,
     cached_tokens: int | None = None,
+    keys: Sequence[str] = (),
 ) -> ir.Module:
-    model = read_model(source)
-    model, caches = find_caches(model, cached_tokens) if cached_tokens else (model, [])
+    """Several sources are the parts of an encoder-decoder. Their `keys`, if any, name its entry points."""
+    models = list(map(read_model, sources))
     # Constants overflow and divide by zero as they would at run time, without a warning.
     with context, np.errstate(all="ignore"):
         module = ir.Module.create()
-        for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
-            declared, defaults = _declared_shapes(model, given), None
-            if cached_tokens:
-                declared, defaults = with_default_sizes(declared, cached_tokens)
-            define = partial(_add_entry_point, module, name, model, caches)
-            define_entry(module, fix_shapes(declared, given, defaults), define)
+        if cached_tokens and (len(models) > 1 or keys or attends_to_an_encoder(models[0])):
+            # The first key of the encoder, and the first of a decoder.
+            named = {attends_to_an_encoder(x): key for key, x in [*zip(keys, models, strict=False)][::-1]}
+            names = named.get(False, ENCODE), named.get(True, DECODE)
+            add_encoder_decoder(module, find_parts(models), names, shapes, cached_tokens)
+        else:
+            _add_model(module, models[0], shapes, cached_tokens)
         finish_module(module)
     return module
 
 
-def _declared_shapes(model: OnnxModel, given: Shapes) -> Declared:
-    """A dimension's name is only a hint in ONNX. If the user gives one name two sizes, it is dropped."""
-    declared: dict[str, list[int | str]] = {}
-    sizes: dict[int | str, set[Bounds]] = defaultdict(set)
-    for position, port in enumerate(model.inputs):
-        shape = given.get(port.name, given.get(f"arr_{position}"))
-        if port.dimensions is None and shape is None:
-            raise UsageError(
-                f"the input '{port.name}' declares no shape. Give one, as in: --shape {port.name}=1x8"
-            )
-        declared[port.name] = [ANONYMOUS] * len(shape or ()) if port.dimensions is None else port.dimensions
-        for dimension, size in zip(declared[port.name], shape or (), strict=False):
-            sizes[dimension].add(bounds_of(size, f"--shape {port.name}"))
-    return {
-        name: [
-            ANONYMOUS if isinstance(dimension, str) and len(sizes[dimension]) > 1 else dimension
-            for dimension in dimensions
-        ]
-        for name, dimensions in declared.items()
-    }
+def _add_model(
+    module: ir.Module, model: OnnxModel, shapes: Sequence[Shapes], cached_tokens: int | None
+) -> None:
+    model, caches = find_caches(model, cached_tokens) if cached_tokens else (model, [])
+    for name, given in zip(entry_names("main", len(shapes)), shapes or [{}], strict=True):
+        declared, defaults = declared_shapes(model, given), None
+        if cached_tokens:
+            declared, defaults = with_default_sizes(declared, cached_tokens)
+        define = partial(_add_entry_point, module, name, model, caches)
+        define_entry(module, fix_shapes(declared, given, defaults), define)
 
 
 def _add_entry_point(
@@ -86,17 +80,10 @@ def _add_entry_point(
     arguments = dict(zip(ports, tensors, strict=True))
     with ir.InsertionPoint(body_of(function)):
         inputs = ({BRANCH: constant([True])} if caches else {}) | arguments | state.read(arguments)
-        outputs = _run(model, inputs)
-        following = state.next_values(arguments, inputs | dict(outputs))
+        outputs = run_model(model, inputs)
+        following = state.next_values(arguments, inputs | outputs)
     presents = {cache.present for cache in caches}
-    results = [(tensor, NAME.entry(key)) for key, tensor in outputs if key not in presents]
+    results = [
+        (outputs[key], NAME.entry(key)) for key in output_names(model.proto.graph) if key not in presents
+    ]
     close_entry(function, results + [(tensor, STATE.entry(key)) for key, tensor in following.items()])
-
-
-def _run(model: OnnxModel, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]:
-    outputs = []
-    for declared, value in zip(model.proto.graph.output, Walker(model).run_main(inputs), strict=True):
-        if not isinstance(value, Tensor):
-            raise CompileError(f"the output '{declared.name}' is not a tensor, which is not supported")
-        outputs.append((declared.name, value))
-    return outputs

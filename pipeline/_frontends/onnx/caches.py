@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from pipeline._frontends.common.encoder_decoder import NEW_TOKENS
 from pipeline._frontends.common.shapes import ANONYMOUS, Bounds, Declared
 from pipeline._frontends.onnx.model import GraphInput, OnnxModel
 from pipeline._tensor_ops.conditions import are_alike
@@ -21,8 +22,6 @@ from pipeline_ir.sizes import most
 MASK, TOKENS = "attention_mask", ("input_ids", "inputs_embeds")
 # The input by which a merged decoder chooses its `If` branch. The branch with a past also takes an empty one.
 BRANCH = "use_cache_branch"
-# The tokens of one call, unless the user gives their range.
-_NEW_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,13 @@ def find_caches(model: OnnxModel, context: int) -> tuple[OnnxModel, list[Cache]]
             "named like past_key_values.0.key and present.0.key"
         )
     model = replace(model, inputs=[x for x in model.inputs if x not in pasts and x.name != BRANCH])
-    caches = [_cache(model, past, outputs[_stem(past.name)], context) for past in pasts]
+    caches = [cache_of(model, past, outputs[_stem(past.name)], context) for past in pasts]
+    names = {port.name for port in model.inputs if len(port.dimensions or ()) > 1}
+    for cache in caches if not (MASK in names and names & {*TOKENS}) else ():
+        if cache.along is not None and not cache.is_taken_whole:
+            raise CompileError(
+                f"the length of '{cache.past.name}' is read from the inputs {MASK} and {TOKENS[0]}"
+            )
     if all(cache.along is None and context not in (cache.past.dimensions or ()) for cache in caches):
         raise UsageError(f"--context {context}: '{pasts[0].name}' is fixed at {pasts[0].dimensions}")
     return model, caches
@@ -90,7 +95,7 @@ def with_default_sizes(declared: Declared, context: int) -> tuple[Declared, dict
     """Names the batch and length dimensions, and gives their defaults: a batch of 1, up to `context`."""
     named, defaults = {name: list(shape) for name, shape in declared.items()}, {}
     for name in (name for name in (*TOKENS, "position_ids", MASK) if len(named.get(name, ())) > 1):
-        shape, new = named[name], ("sequence_length", (1, min(context, _NEW_TOKENS)))
+        shape, new = named[name], ("sequence_length", (1, min(context, NEW_TOKENS)))
         length = ("total_sequence_length", (1, context)) if name == MASK else new
         # Some exporters give the mask's length the name of the new tokens'.
         if name == MASK and shape[1] in defaults:
@@ -105,7 +110,7 @@ def _stem(name: str) -> str:
     return re.sub(r"^(past|present)(_key_values?\b)?", "", name)
 
 
-def _cache(model: OnnxModel, past: GraphInput, present: str, context: int) -> Cache:
+def cache_of(model: OnnxModel, past: GraphInput, present: str, context: int) -> Cache:
     places = {x: (port.name, axis) for port in model.inputs for axis, x in enumerate(port.dimensions or ())}
     batches = {x: place for x, place in places.items() if place[1] == 0 and x != ANONYMOUS}
     dynamic = {axis: x for axis, x in enumerate(past.dimensions or ()) if isinstance(x, str)}
@@ -115,7 +120,4 @@ def _cache(model: OnnxModel, past: GraphInput, present: str, context: int) -> Ca
         raise CompileError(f"cannot tell which axis of '{past.name}' is its length: it is {past.dimensions}")
     users = [node for node in model.proto.graph.node if past.name in node.input]
     is_taken_whole = len(past.dimensions) == 4 and {x.op_type for x in users} == {"GroupQueryAttention"}
-    names = {port.name for port in model.inputs if len(port.dimensions or ()) > 1}
-    if own and not is_taken_whole and not (MASK in names and names & {*TOKENS}):
-        raise CompileError(f"the length of '{past.name}' is read from the inputs {MASK} and {TOKENS[0]}")
     return Cache(past, present, context, shared, own[0] if own else None, is_taken_whole)

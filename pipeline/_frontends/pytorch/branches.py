@@ -1,6 +1,5 @@
 """Makes one entry point of functions that are each right for some of its sizes."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,9 +7,9 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import create_function
 from pipeline._frontends.common.ranged_entry import shape_attributes
-from pipeline._tensor_ops.relayout import resized
+from pipeline._tensor_ops.relayout import resized_flat
 from pipeline._tensor_ops.tensor import Shape
-from pipeline_ir import build, ranges, signature, sizes, tensors
+from pipeline_ir import build, ranges, signature, sizes
 from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, MEASURES, NAME, SHAPE, SIZES, SPECIALIZES, STATE
 from pipeline_ir.attributes.records import Branch
 from pipeline_ir.signature import update_type
@@ -169,7 +168,7 @@ def _rebuilt(
         given = dict(zip([*arguments, SIZES], arguments_of(new), strict=True))
         with ir.InsertionPoint(body_of(new)):
             for key, old in _keyed(arguments_of(function), signature.argument_attributes(function)).items():
-                old.replace_all_uses_with(_padded_to(given[key], old.type.shape))
+                old.replace_all_uses_with(resized_flat(given[key], old.type.shape))
             returned = _keyed(returned_values(function), signature.result_attributes(function))
             for op in top_level_ops(function):
                 body_of(new).append(op)
@@ -178,7 +177,7 @@ def _rebuilt(
                 returned[key] = (
                     build.fill([], build.scalar(0, "i32")) if is_size else given[_argument_for(key)]
                 )
-            values = [_padded_to(returned[key], port.padded_shape) for key, port in results.items()]
+            values = [resized_flat(returned[key], port.padded_shape) for key, port in results.items()]
             ir.Operation.create("func.return", operands=values)
     update_type(new)
     signature.set_result_attributes(new, list(map(_attributes, results.values())))
@@ -188,13 +187,3 @@ def _rebuilt(
 def _attributes(port: _BranchPort) -> dict[str, ir.Attribute]:
     SHAPE.remove(attributes := dict(port.attributes))
     return attributes | shape_attributes(port.shape)
-
-
-def _padded_to(value: ir.Value, shape: Sequence[int]) -> ir.Value:
-    """An input's or an output's valid elements are contiguous from its start, so it is resized flat."""
-    if list(value.type.shape) == list(shape):
-        return value
-    if 0 in (*value.type.shape, *shape):
-        return build.fill(shape, build.scalar(0, value.type.element_type))
-    flat = tensors.reshape(value, [math.prod(value.type.shape)])
-    return tensors.reshape(resized(flat, [math.prod(shape)]), shape)

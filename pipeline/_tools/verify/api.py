@@ -7,7 +7,17 @@ from typing import Any
 
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._driver.api import options_of
-from pipeline._driver.options import Bounds, Hook, Precision, Progress, Quantize, Shapes, SizeOrRange, Target
+from pipeline._driver.options import (
+    Bounds,
+    Hook,
+    Precision,
+    Progress,
+    Quantize,
+    Shapes,
+    SizeOrRange,
+    StatePairs,
+    Target,
+)
 from pipeline._driver.progress import reporter
 from pipeline._tools.verify.findings import Verification
 from pipeline._tools.verify.verifier import check_steps
@@ -26,6 +36,7 @@ def verify(
     shapes: Shapes | Sequence[Shapes] = (),
     dims: Mapping[str, SizeOrRange] | None = None,
     bounds: Bounds | None = None,
+    state: StatePairs | None = None,
     keep: Sequence[str] = (),
     precision: Precision | None = None,
     context: int | None = None,
@@ -53,6 +64,7 @@ def verify(
         shapes,
         dims,
         bounds,
+        state,
         keep,
         precision,
         context,

@@ -14,7 +14,9 @@ _POSITIONS = "position_ids"
 def has_growing_past(interface: Interface) -> bool:
     inputs = {tensor.name: tensor for tensor in interface.entry.inputs}
     has_lengths = past_length({name: tensor.shape for name, tensor in inputs.items()}) is not None
-    return has_lengths and any(axis.axis == 1 for axis in inputs[MASK].ranges)
+    # An encoder takes the same inputs, and returns nothing.
+    is_decoder = has_lengths and bool(interface.entry.outputs)
+    return is_decoder and any(axis.axis == 1 for axis in inputs[MASK].ranges)
 
 
 def add_texts(planner: Planner, interface: Interface) -> None:

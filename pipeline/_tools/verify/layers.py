@@ -33,7 +33,7 @@ def compare_layers(call: LayeredCall, options: Options, jit: Jit, of_floats: Bou
         raise NoAnswerError("the model has none")
     # At fixed shapes, a size that the user has named may be gone.
     largest: dict[str | None, int] = {None: max(options.bounds.values())} if options.bounds else {}
-    static = replace(options, example_inputs=None, shapes=(), bounds=largest, context=None)
+    static = replace(options, example_inputs=None, shapes=(), bounds=largest, context=None, state={})
     module = Compilation(call.source, static).advance("imported")
     (interface,) = read_interfaces(module).values()
     inputs = [call.inputs[tensor.name] for tensor in interface.entry.inputs]

@@ -1,28 +1,36 @@
 """Runs a model on ONNX Runtime. A decoder gets each call's `present` as the next one's `past`."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pipeline._frontends import parts_of
 from pipeline._frontends.onnx.caches import BRANCH, find_caches, past_length
+from pipeline._frontends.onnx.exported_parts import attends_to_an_encoder, find_parts
 from pipeline._frontends.onnx.graphs import output_names
-from pipeline._frontends.onnx.model import read_model
-from pipeline._tools.verify.framework import Answer, Exchange, LayeredCall, NoAnswerError
+from pipeline._frontends.onnx.model import OnnxModel, read_model
+from pipeline._tools.verify.encoder_decoder import WithoutCache
+from pipeline._tools.verify.framework import Answer, Exchange, Framework, LayeredCall, NoAnswerError
 from pipeline._tools.verify.onnx_layers import OnnxLayers
 from pipeline._tools.verify.onnx_session import OrtSession
 from pipeline._tools.verify.trials import EntryCall, Trial
 from pipeline_ir.dtypes import Array
 
 
+def framework_for(source: Any, context: int | None) -> Framework:
+    models = list(map(read_model, parts_of(source)))
+    if context and any(map(attends_to_an_encoder, models)):
+        return WithoutCache(find_parts(models))
+    return OnnxRuntime(models[0], context)
+
+
 class OnnxRuntime:
-    def __init__(self, source: Any, context: int | None) -> None:
-        self._model = read_model(Path(source) if isinstance(source, str | os.PathLike) else source)
+    def __init__(self, model: OnnxModel, context: int | None) -> None:
+        self._model = model
         self._caches = find_caches(self._model, context)[1] if context else []
         is_merged = context and any(port.name == BRANCH for port in self._model.inputs)
         self._constants = {BRANCH: np.array([True])} if is_merged else {}

@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from pipeline._driver.options import Options
-from pipeline._frontends import format_of, is_language_model
+from pipeline._frontends import format_of, is_language_model, parts_of
+from pipeline._frontends.common.entries import key_of
 from pipeline._frontends.mlir.source import read_mlir
 from pipeline._reference.interface import Interface
 from pipeline._tools.inputs import bind_arrays
@@ -30,12 +31,13 @@ _LOWERED_DIALECTS = {
 
 class Oracles:
     def __init__(self, source: Any, options: Options) -> None:
-        is_dict = isinstance(source, Mapping)
+        # Under `context`, the models of a dict are the parts of one.
+        is_dict = isinstance(source, Mapping) and not options.context
         self._sources = source if is_dict else {"main": source}
         self._examples = (options.example_inputs or {}) if is_dict else {"main": options.example_inputs}
         self._context = options.context
         self._formats = {
-            key: "language" if is_language_model(model) else format_of(model)
+            key: "language" if is_language_model(model) else format_of(parts_of(model)[0])
             for key, model in self._sources.items()
         }
         self._sessions: dict[str, Framework] = {}
@@ -76,9 +78,7 @@ class Oracles:
         return {key: model for key, model in self._sources.items() if self._formats[key] == format_}
 
     def _key_of(self, entry: str) -> str:
-        """An entry point is named by its model's key, and perhaps a suffix."""
-        keys = [key for key in self._sources if entry == key or entry.startswith(f"{key}_")]
-        return max(keys, key=len, default=next(iter(self._sources)))
+        return key_of(entry, self._sources) or next(iter(self._sources))
 
     @cached_property
     def _pytorch(self) -> Framework:
@@ -89,10 +89,10 @@ class Oracles:
     def _onnx_runtime(self, key: str) -> Framework:
         if not find_spec("onnxruntime"):
             raise NoAnswerError("it is not installed: pip install onnxruntime")
-        from pipeline._tools.verify.onnx_runtime import OnnxRuntime
+        from pipeline._tools.verify.onnx_runtime import framework_for
 
         if key not in self._sessions:
-            self._sessions[key] = OnnxRuntime(self._sources[key], self._context)
+            self._sessions[key] = framework_for(self._sources[key], self._context)
         return self._sessions[key]
 
 

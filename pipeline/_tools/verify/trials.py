@@ -109,15 +109,26 @@ class Planner:
         if self._initial_state:
             self.add_any([call])
 
+    def add_examples(self, calls: Sequence[EntryCall]) -> None:
+        """With state, a call may need those before it, as a decoder needs its encoder."""
+        for number, call in enumerate(calls):
+            try:
+                self.add_given(call)
+            except InputError:
+                self.restart()
+                for earlier in calls[:number]:
+                    self._add(earlier, is_compared=False)
+                self._add(call)
+
     def add_sizes(self, interfaces: Sequence[Interface], given: Sequence[Array] = ()) -> None:
         """Each entry point at each of its sizes. With state they alternate, and each is called twice."""
         for fraction in FRACTIONS:
             self.restart()
             accepted = []
-            for interface in interfaces:
-                calls = self._candidates(interface, fraction, given)
-                if calls and not self._has(str(calls[0])) and self._add_first(calls):
-                    accepted.append(interface)
+            candidates = [self._candidates(interface, fraction, given) for interface in interfaces]
+            for number, calls in enumerate(candidates):
+                if calls and not self._has(str(calls[0])) and self._add_first(calls, candidates[:number]):
+                    accepted.append(interfaces[number])
             for interface in accepted if self._initial_state else ():
                 # A cache may be full by now. Then a smaller size has had the second call.
                 self.add_any(self._candidates(interface, fraction, given))
@@ -133,12 +144,21 @@ class Planner:
                 return True
         return False
 
-    def _add_first(self, candidates: Sequence[EntryCall]) -> bool:
-        """Earlier calls may have filled a cache, so a refused call is tried again from the initial state."""
+    def _add_first(self, candidates: Sequence[EntryCall], others: Sequence[Sequence[EntryCall]]) -> bool:
+        """Earlier calls may have filled a cache, so a refused call is tried again from the initial state.
+
+        It may instead need the entry points before it, whose candidates are `others`.
+        """
         if self.add_any(candidates):
             return True
+        for earlier in ((), others) if self._initial_state else ():
+            self.restart()
+            for calls in earlier:
+                self.add_any(calls, is_compared=False)
+            if self.add_any(candidates):
+                return True
         self.restart()
-        return bool(self._initial_state) and self.add_any(candidates)
+        return False
 
     def _add(self, call: EntryCall, *, is_compared: bool = True) -> None:
         effects = call.run(self._reference, self._state)

@@ -33,6 +33,7 @@ from pipeline._tools.verify.findings import Finding, Stage, Verification
 from pipeline._tools.verify.import_check import ImportCheck
 from pipeline._tools.verify.near_ties import NearTies
 from pipeline._tools.verify.oracles import Oracles
+from pipeline._tools.verify.pairs import Unpaired
 from pipeline._tools.verify.trials import CallEffects, EntryCall, Planner, Trial
 from pipeline._units import format_count
 from pipeline.runtime import Device, Model, load
@@ -85,14 +86,15 @@ def _by_name(inputs: Any) -> dict[str, Array]:
 class _Verifier:
     def __init__(self, source: Any, options: Options) -> None:
         self.findings: dict[tuple[str, str, str], Finding] = {}
-        self._options = options
         self._compilation = Compilation(source, replace(options, after_pass=self._check_pass))
         self._trials: list[Trial] = []
         self._jit = Jit()
         self._module = self._compilation.advance("imported")
+        # A transformers model under `context` has become several modules by now.
+        source, self._options = self._compilation.source, replace(self._compilation.options, after_pass=None)
         self._model_bounds = model_bounds(self._module, self._compilation.precision)
         self._near_ties = NearTies(self._module, self._jit, self._compilation.precision)
-        self._oracles = Oracles(source, options)
+        self._oracles = Oracles(source, self._options)
         self.gaps = self._oracles.gaps()
 
     def plan(self, arrays: Mapping[str, Array] | None, entry: str | None, seed: int) -> None:
@@ -119,15 +121,23 @@ class _Verifier:
             for interface in filter(has_growing_past, chosen):
                 add_texts(planner, interface)
         planner.add_sizes(others, given)
-        for call in filter(None, map(self._oracles.example_call, chosen if arrays is None else ())):
-            planner.add_given(call)
+        planner.add_examples(
+            [*filter(None, map(self._oracles.example_call, chosen if arrays is None else ()))]
+        )
         if not planner.trials:
             raise InputError(f"{planner.gaps[0]}. Give some with --inputs")
         self._trials, self.gaps = planner.trials, self.gaps + planner.gaps
 
     def check_import(self) -> None:
-        check = ImportCheck(self._oracles, self._options, self._module, self._jit).check
-        for finding in filter(None, map(check, self._trials)):
+        module, trials, compilation = self._module, self._trials, self._compilation
+        if self._options.state:
+            module = Compilation(compilation.source, replace(self._options, state={}, hooks={})).advance(
+                "imported"
+            )
+            unpaired = Unpaired(module, self._module, self._options.state, compilation.keys, self._jit)
+            trials = list(map(unpaired.trial, trials))
+        check = ImportCheck(self._oracles, self._options, module, self._jit).check
+        for finding in filter(None, map(check, trials)):
             self._add(finding)
 
     def check_passes(self) -> None:
