@@ -1,5 +1,8 @@
 """The scripts of examples/, with small models in local folders, and with the real ones under `-m models`."""
 
+import re
+import wave
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +12,8 @@ import chat
 import classify
 import pipeline
 import search
+import speak
+import transcribe
 from language import tiny
 
 
@@ -88,3 +93,29 @@ def test_classification_names_pytorchs_class(name, tmp_path, driver, capsys):
     share, label = capsys.readouterr().out.splitlines()[1].split(maxsplit=1)
     assert label == network.config.id2label[int(expected.argmax())]
     assert float(share.rstrip("%")) / 100 == pytest.approx(float(expected.max()), abs=0.03)
+
+
+@pytest.mark.parametrize(("width", "channels", "rate"), [(1, 1, 8000), (2, 2, 22050), (3, 1, 48000)])
+def test_a_wav_file_is_read_at_the_rate_that_whisper_takes(width, channels, rate, tmp_path):
+    def tone(rate):
+        return np.sin(np.arange(rate // 2) / rate * 2 * np.pi * 440) / 2
+
+    codes = np.round(tone(rate) * 2 ** (8 * width - 1)).astype("<i8").repeat(channels) + 128 * (width == 1)
+    with wave.open(str(path := tmp_path / "tone.wav"), "wb") as file:
+        file.setparams((channels, width, rate, 0, "NONE", ""))
+        file.writeframes(codes.view(np.uint8).reshape(-1, 8)[:, :width].tobytes())
+    np.testing.assert_allclose(transcribe.read_wav(path, 16000), tone(16000), atol=1e-2)
+
+
+@pytest.mark.models
+def test_whisper_writes_down_what_piper_says(tmp_path, driver, capsys):
+    texts = ["The quick brown fox jumps over the lazy dog.", "Please close the window before you leave."]
+    paths = [str(tmp_path / f"{number}.wav") for number in range(len(texts))]
+    for text, path in zip(texts, paths, strict=True):
+        speak.main([text, "-o", path, "--artifact", str(tmp_path / "voice.vkm")])
+    capsys.readouterr()
+    transcribe.main(paths)
+    heard = capsys.readouterr().out.splitlines()
+    assert [re.findall(r"\w+", line.lower()) for line in heard] == [
+        re.findall(r"\w+", x.lower()) for x in texts
+    ]

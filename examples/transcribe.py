@@ -1,0 +1,103 @@
+"""Write down what is said in a WAV file, with Whisper in int8.
+
+    python examples/transcribe.py fox.wav
+
+The compiler makes two entry points of the model, and keeps all its keys and values on the device.
+"""
+
+import argparse
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import torch
+from torchao.quantization import IntxWeightOnlyConfig, PerAxis, quantize_
+from transformers import GenerationConfig, WhisperForConditionalGeneration, WhisperProcessor
+
+import pipeline
+
+# The most tokens for one piece of 30 seconds.
+CONTEXT = 228
+
+
+def load_quantized(name):
+    whisper = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32).eval()
+    words = whisper.get_decoder().embed_tokens
+    config = IntxWeightOnlyConfig(torch.int8, PerAxis(0))
+    quantize_(whisper, config, lambda layer, _: isinstance(layer, torch.nn.Linear) or layer is words)
+    return whisper
+
+
+def compile_whisper(whisper):
+    features = torch.zeros(1, whisper.config.num_mel_bins, 2 * whisper.config.max_source_positions)
+    return pipeline.compile(whisper, features, context=CONTEXT, dims={"decoder_sequence_length": 1})
+
+
+def read_wav(path, rate):
+    """One channel of samples in -1..1, at this rate."""
+    with wave.open(str(path)) as file:
+        channels, width, own_rate, count, *_ = file.getparams()
+        digits = np.frombuffer(file.readframes(count), np.uint8).reshape(-1, channels, width)
+    # Samples are little-endian fractions. Those of one byte are offset, and all others signed.
+    fractions = digits @ 256.0 ** np.arange(-width, 0) + (0.5 if width > 1 else 0)
+    samples = (fractions % 1 * 2 - 1).mean(1)
+    if not (length := round(len(samples) * rate / own_rate)):
+        return samples[:0]
+    return np.fft.irfft(np.fft.rfft(samples, norm="forward"), length, norm="forward")
+
+
+def tokens_of(model, features, settings):
+    """Yields the likeliest token at each step."""
+
+    def after(token):
+        return model["decode"]([[token]])[0, 0]
+
+    model["encode"](features)
+    logits = after(settings.decoder_start_token_id)
+    if settings.is_multilingual:
+        after(max(settings.lang_to_id.values(), key=logits.item))
+        after(settings.task_to_id["transcribe"])
+    logits = after(settings.no_timestamps_token_id)
+    logits[settings.begin_suppress_tokens] = -np.inf
+    for _ in range(CONTEXT - 4):
+        logits[settings.suppress_tokens] = -np.inf
+        if (token := logits.argmax()) == settings.eos_token_id:
+            return
+        yield token
+        logits = after(token)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="+", type=Path, help="PCM, at any sample rate")
+    parser.add_argument("--model", default="openai/whisper-tiny", help="a name or a folder")
+    parser.add_argument("--artifact", type=Path, help="where to keep the compiled model")
+    options = parser.parse_args(arguments)
+
+    processor, settings = (
+        WhisperProcessor.from_pretrained(options.model),
+        GenerationConfig.from_pretrained(options.model),
+    )
+    rate, piece = processor.feature_extractor.sampling_rate, processor.feature_extractor.n_samples
+    recordings = [read_wav(path, rate) for path in options.files]
+    is_kept = options.artifact and options.artifact.exists()
+    artifact = options.artifact if is_kept else compile_whisper(load_quantized(options.model))
+    if options.artifact and not is_kept:
+        artifact.save(options.artifact)
+    with pipeline.load(artifact) as model:
+        for samples in recordings:
+            tokens = []
+            for start in range(0, len(samples), piece):
+                audio = processor(samples[start : start + piece], sampling_rate=rate, return_tensors="np")
+                tokens += tokens_of(model, audio.input_features, settings)
+            print(processor.decode(tokens, skip_special_tokens=True).strip())
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (pipeline.PipelineError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except (wave.Error, EOFError) as error:
+        sys.exit(f"error: a file is not a WAV file of PCM samples: {str(error) or 'it ends too soon'}")
