@@ -23,7 +23,7 @@ from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, min
 from pipeline._tensor_ops.carried import Carried
 from pipeline._tensor_ops.checks import require
 from pipeline._tensor_ops.computed import stepping
-from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.conditions import are_alike, require_at_most
 from pipeline._tensor_ops.drafts import as_a_trial, draft_blocks, finish, unmeasured_after
 from pipeline._tensor_ops.gather import take_known
 from pipeline._tensor_ops.loops import elementwise
@@ -178,9 +178,7 @@ class _Loop:
             raise _ShapesChangeError(after, revised)
         for x in emitted:
             if set(sizes.symbols_of(*x.shape)) & set(sizes.symbols_of(steps_done)):
-                raise CompileError(
-                    f"each step gives a tensor of another shape, {x.shape}, so they do not stack"
-                )
+                raise _does_not_stack(x.shape)
         return going, carried.packed(after), emitted
 
     def _settles(self, carried: Carried, following: Tensors) -> bool:
@@ -202,7 +200,10 @@ class _Loop:
             going, following, emitted = self._call(constant(0, np.int32), initial)
             finals, rest = self._rest(going).run(following, may_peel=False)
             pairs = _paired(list(map(_as_stack, emitted)), rest, "its first step and the others stack")
-            stacks.extend(concat(pair, 0) for pair in pairs)
+            for first, others in pairs:
+                if not are_alike(first.shape[1:], others.shape[1:]):
+                    raise _does_not_stack(first.shape[1:])
+                stacks.append(concat([first, others], 0))
             return finals + stacks
 
         def no_step() -> Tensors:
@@ -282,6 +283,10 @@ def _is_positive(count: Dim) -> Tensor:
     if sizes.least(count) > 0 or sizes.most(count) <= 0:
         return constant(count > 0)
     return constant(sizes.minimum(sizes.maximum(count, 0), 1), np.bool_)
+
+
+def _does_not_stack(shape: Shape) -> CompileError:
+    return CompileError(f"its steps give tensors of different shapes, such as {shape}, so they do not stack")
 
 
 def _as_stack(x: Tensor) -> Tensor:

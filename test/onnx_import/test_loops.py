@@ -103,6 +103,14 @@ def appending_what_a_mask_keeps(g, x):
     return [g.ConcatFromSequence(items, axis=-1), g.SequenceAt(items, I64(-1))]
 
 
+def appending_nothing_at_first(g, x):
+    def step(i, going, last, items):
+        return going, g.Add(x, total(g, last)), g.SequenceInsert(items, last)
+
+    _, items = loop(g, length(g, x), True, [floats(0, 3), g.SequenceEmpty()], step, sequences=(1,))
+    return [g.ConcatFromSequence(items, axis=0)]
+
+
 def suppressing(g, x):
     def step(i, going, rest):
         rest = g.Compress(rest, g.Greater(rest, g.Add(g.ReduceMin(rest), HALF)))
@@ -157,6 +165,7 @@ ALONG_A_RANGE = {
     "appending in two loops": appending_in_two_loops,
     "appending some": appending_some,
     "appending what a mask keeps": appending_what_a_mask_keeps,
+    "appending nothing at first": appending_nothing_at_first,
     "suppressing": suppressing,
     "decoding": decoding,
     "a total of rank zero": a_total_of_rank_zero,

@@ -13,7 +13,7 @@ from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.movement import pad, reshape
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.selection import true_positions
-from pipeline._tensor_ops.tensor import Tensor, full
+from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_errors import CompileError
 from pipeline_ir.sizes import most
 
@@ -26,18 +26,24 @@ class Appended:
     outer_symbols: int = field(default_factory=lambda: len(symbols_so_far()))
     # The axes of those rows whose sizes vary.
     uneven: set[int] = field(default_factory=set)
+    # The shape of the rows each time that the body was built. The first step may have a body of its own.
+    seen: list[Shape] = field(default_factory=list)
 
     def emitted(self, parts: list[Part]) -> list[Tensor]:
         """The rows at their largest shape, which of them are there, and the size that varies."""
         rows = as_rows(parts)
-        for axis, size in enumerate(rows.shape):
-            if not is_outer(self.outer_symbols, size):
+        self.seen = [*(shape for shape in self.seen if len(shape) == rows.rank), rows.shape]
+        by_axis = list(zip(*self.seen, strict=True))
+        for axis, sizes in enumerate(by_axis):
+            if len(set(sizes)) > 1 or not is_outer(self.outer_symbols, *sizes):
                 self.uneven.add(axis)
         if len(self.uneven - {0}) > 1:
             raise CompileError(
                 f"the tensors that its steps append, {rows.shape[1:]}, can differ in only one size"
             )
-        room = [most(size) - size if axis in self.uneven else 0 for axis, size in enumerate(rows.shape)]
+        room = [
+            max(map(most, by_axis[n])) - size if n in self.uneven else 0 for n, size in enumerate(rows.shape)
+        ]
         count = rows.shape[0] + room[0]
         are_there = compare("lt", positions(count, 0, 1, np.int32), rows.shape[0])
         lengths = full([count], rows.shape[max(self.uneven, default=0)], np.int32)
