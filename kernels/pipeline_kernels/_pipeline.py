@@ -13,6 +13,7 @@ from pipeline_kernels._passes.fuse import fuse
 from pipeline_kernels._passes.gather_matrices import gather_matrices
 from pipeline_kernels._passes.generate_spirv import generate_spirv
 from pipeline_kernels._passes.insert_checks import insert_checks
+from pipeline_kernels._passes.merge_steps import merge_steps
 from pipeline_kernels._passes.narrow_activations import narrow_activations
 from pipeline_kernels._passes.normalize import normalize
 from pipeline_kernels._passes.pack_constants import pack_constants
@@ -50,6 +51,7 @@ BACKEND_PASSES = (
     select_kernels,
     assign_layouts,
     plan_memory,
+    merge_steps,
     generate_spirv,
 )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.attributes import KERNEL
+from pipeline_ir.attributes import PROBLEM
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._kernels.selection import choose
 from pipeline_kernels._options import KernelOptions
@@ -26,7 +26,7 @@ def tuning_problems(module: ir.Module, options: KernelOptions) -> list[Problem]:
     problems: dict[str, Problem] = {}
     with module.context, ir.Location.unknown():
         for name, function in functions_by_name(module).items():
-            for choice in choose(function, options)[1] if KERNEL.is_on(function) else ():
+            for choice in choose(function, options)[1] if PROBLEM.is_on(function) else ():
                 if choice.problem and choice.problem not in problems:
                     candidates = [candidate.fields() for candidate in choice.candidates(options)]
                     problems[choice.problem] = Problem(choice.problem, name, candidates, choice.sample)

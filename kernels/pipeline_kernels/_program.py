@@ -95,6 +95,8 @@ class ProgramFunction:
     conditions: tuple[tuple[Dim, str], ...]
     symbols: Symbols = ()
     controls: tuple[ProgramControl, ...] = ()
+    # Other words that the host sets to a size.
+    words: tuple[tuple[Region, Dim], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from torch_mlir import ir
@@ -12,13 +13,16 @@ from pipeline_ir import ranges, signature
 from pipeline_ir.attributes import (
     ALLOCATIONS,
     CHANGES,
+    CHECKS,
     DTYPE,
     INITIAL,
     KERNEL,
     LAUNCH,
     MEASURES,
+    MERGED,
     NAME,
     PLACEMENT,
+    PROGRESS,
     SHADER,
     SIZES,
     STATE,
@@ -30,22 +34,19 @@ from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.remembering import remembering, unchanging
 from pipeline_ir.sizes import Dim, Size, Symbols, minimum, most, parse_size, span
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, symbol_name, top_level_ops
-from pipeline_ir.values import shape_of, type_of
-from pipeline_kernels._analysis.bindings import bind, placements_of, updated_arguments
+from pipeline_ir.values import type_of
+from pipeline_kernels._analysis.bindings import BoundRange, bind, placements_of, updated_arguments
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.contraction import Contraction
-from pipeline_kernels._analysis.control import controls_among
 from pipeline_kernels._analysis.extents import box_of, flattened, reduced_extent
-from pipeline_kernels._analysis.ops import outermost_concats
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._analysis.variants import Variant, rows_of, selectors_of, variants_of
 from pipeline_kernels._codegen.lowering import serialize
+from pipeline_kernels._lifetimes import Lifetimes
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._order import in_order
-from pipeline_kernels._passes.common.calls import Callees, callees, with_regions
-from pipeline_kernels._passes.common.memory import final_owners, region_aliases
+from pipeline_kernels._order import MergedLaunch, in_order
+from pipeline_kernels._passes.common.calls import callee_name, callees, with_regions
 from pipeline_kernels._program import (
-    Lifetime,
     Pending,
     Port,
     Program,
@@ -92,26 +93,24 @@ class _Reader:
         ops = [op for body in with_regions(bodies, self.callee_of) for op in top_level_ops(body)]
         for op in (op for op in ops if op.name == "arith.constant" and PLACEMENT.is_on(op)):
             self._fill(PLACEMENT.of(op.result), op.attributes["value"])
-        values, steps, checks = _Lifetimes(ops, self.callee_of), list[ProgramStep](), []
-        controls = list[ProgramControl]()
+        values, steps, checks = Lifetimes(ops, self.callee_of), list[ProgramStep](), []
+        controls, words = list[ProgramControl](), list[tuple[Region, Dim]]()
         for event in in_order(bodies, self.callee_of):
             if isinstance(event, ProgramControl):
                 controls.append(event._replace(before=len(steps)))
                 continue
-            call, own = event
-            function = self.callee_of(call)
-            placements, count = placements_of(call), len(call.operands)
-            touched = list(zip((*call.operands, *call.results), placements, strict=False))
-            for variant, selector in zip(variants_of(function), selectors_of(function), strict=True):
-                numbers = [values.touch(*pair, len(steps)) for pair in touched]
-                step = self._dispatch(function, placements, variant, numbers[:count], numbers[count:])
-                # In a call that another body takes, a formula may be past its limit.
-                x, *others = step.live_grid
-                others = [size * own if isinstance(size, Size) else size for size in others]
-                steps.append(replace(step, live_grid=(x * selector * own, *others)))
-            for n, message in enumerate(check_messages(function)):
-                region = Region(placements[-1].buffer, placements[-1].offset + 4 * n, 4)
-                checks.append((region, f"{message}, at {_source(function)}"))
+            if isinstance(event, MergedLaunch):
+                steps.append(self._merged(event, values, len(steps)))
+                calls = event.contents.calls
+                if progress := PROGRESS.get(event.contents.control.op):
+                    words += zip(_words_at(progress), (event.steps, 0), strict=True)
+            else:
+                steps += self._variants(*event, values, len(steps))
+                calls = [event[0]]
+            for call in calls:
+                function, place = self.callee_of(call), CHECKS.get(call)
+                messages = (f"{message}, at {_source(function)}" for message in check_messages(function))
+                checks += zip(_words_at(place), messages, strict=True) if place else []
         values.extend([x for body in bodies for x in arguments_of(body)], 0, len(steps) - 1)
         values.extend([x for body in bodies for x in returned_values(body)], len(steps) - 1)
         sizes = ranges.sizes_argument(entry)
@@ -126,7 +125,53 @@ class _Reader:
             tuple(ranges.conditions_of(entry)),
             symbols,
             tuple(controls),
+            tuple(words),
         )
+
+    def _variants(self, call: ir.Operation, own: Dim, values: Lifetimes, first: int) -> Iterator[ProgramStep]:
+        function = self.callee_of(call)
+        for at, (variant, selector) in enumerate(
+            zip(variants_of(function), selectors_of(function), strict=True)
+        ):
+            step = self._dispatch(function, placements_of(call), variant, *values.touched(call, first + at))
+            # In a call that another body takes, a formula may be past its limit.
+            x, *others = step.live_grid
+            others = [size * own if isinstance(size, Size) else size for size in others]
+            yield replace(step, live_grid=(x * selector * own, *others))
+
+    def _merged(self, launch: MergedLaunch, values: Lifetimes, position: int) -> ProgramStep:
+        contents, op = launch.contents, launch.contents.control.op
+        functions, steps = (
+            list(map(self.callee_of, contents.calls)),
+            minimum(launch.steps, MERGED.of(op).steps),
+        )
+        reads, writes = zip(*(values.touched(call, position) for call in contents.calls), strict=True)
+        flops = sum(2 * math.prod(x.sizes) for function in functions for x in Contraction.all_in(function))
+        moved = sum(most(_bytes_moved(self.callee_of(call), placements_of(call))) for call in contents.calls)
+        kind = "loop" if contents.control.is_loop else "branch"
+        return ProgramStep(
+            name=callee_name(contents.control.calls[0]),
+            shader=self._shader(SHADER.of(op)[0], kind),
+            grid=(1, 1, 1),
+            bindings=_bindings(contents.bindings()),
+            description=f"up to {most(steps)} × " * contents.control.is_loop
+            + ", ".join(map(KERNEL.of, functions)),
+            source=_source(op),
+            flops=flops * most(steps),
+            bytes_moved=moved * most(steps),
+            reads=tuple(dict.fromkeys(chain(*reads))),
+            writes=tuple(dict.fromkeys(chain(*writes))),
+            problem="",
+            live_grid=(minimum(steps, 1), 1, 1),
+            live_work=(flops * steps, moved * steps),
+        )
+
+    def _shader(self, name: str, kind: str) -> int:
+        """Its position among the program's."""
+        if name not in self.shaders:
+            shader = self.symbol_table[name].operation
+            self.shaders[name] = Shader(kind, serialize(shader), LAUNCH.of(shader))
+        return list(self.shaders).index(name)
 
     def _tensors(
         self, values: list[ir.Value], attributes: list[dict[str, ir.Attribute]], symbols: Symbols
@@ -168,8 +213,8 @@ class _Reader:
         function: ir.Operation,
         placements: Sequence[Placement],
         variant: Variant,
-        reads: list[int | None],
-        writes: list[int | None],
+        reads: tuple[int, ...],
+        writes: tuple[int, ...],
     ) -> ProgramStep:
         if variant not in self.first_steps:
             self.first_steps[variant] = self._unbound_step(function, placements, variant)
@@ -177,22 +222,22 @@ class _Reader:
         return replace(
             self.first_steps[variant],
             name=symbol_name(function),
-            bindings=tuple((Region(w.buffer, w.start, w.end - w.start), w.writes) for w in windows),
+            bindings=_bindings(windows),
             source=_source(function),
-            reads=tuple(n for n in reads if n is not None),
-            writes=tuple(n for n in writes if n is not None),
+            reads=reads,
+            writes=writes,
         )
 
     def _unbound_step(
         self, function: ir.Operation, placements: Sequence[Placement], variant: Variant
     ) -> ProgramStep:
         """What all the dispatches of one shader have in common."""
-        if variant.shader not in self.shaders:
-            if not variant.shader:
-                raise SHADER.refusal("is missing", function)
-            shader = self.symbol_table[variant.shader].operation
-            self.shaders[variant.shader] = Shader(KERNEL.of(function), serialize(shader), LAUNCH.of(shader))
-        launch = self.shaders[variant.shader].launch
+        if not variant.shader:
+            raise SHADER.refusal("is missing", function)
+        shader, launch = (
+            self._shader(variant.shader, KERNEL.of(function)),
+            self.shaders[variant.shader].launch,
+        )
         symbols, moved = ranges.symbols_in(function), _bytes_moved(function, placements)
         flops = sum(2 * math.prod(contraction.sizes) for contraction in Contraction.all_in(function))
         results = " ".join(
@@ -204,7 +249,7 @@ class _Reader:
         products += [f"up to {variant.row_limit} rows"] if variant.row_limit else []
         return ProgramStep(
             name="",
-            shader=list(self.shaders).index(variant.shader),
+            shader=shader,
             grid=launch.grid,
             bindings=(),
             description=f"{', '.join(products)} → {results}" if products else results,
@@ -219,39 +264,12 @@ class _Reader:
         )
 
 
-class _Lifetimes:
-    """The tensors of an entry point other than its weights, and the steps that they live for."""
+def _bindings(bounds: Sequence[BoundRange]) -> tuple[tuple[Region, bool], ...]:
+    return tuple((Region(x.buffer, x.start, x.end - x.start), x.writes) for x in bounds)
 
-    def __init__(self, ops: list[ir.Operation], callee_of: Callees) -> None:
-        self._numbers: dict[ir.Value, int] = {}
-        self._values: list[Lifetime] = []
-        # A concat and its parts are one tensor, and so is what lies on both sides of a region's edge.
-        aliases = (pair for control in controls_among(ops) for pair in region_aliases(control, callee_of))
-        self._whole = final_owners([*outermost_concats(ops).items(), *aliases])
 
-    def touch(self, value: ir.Value, placement: Placement, step: int) -> int | None:
-        if placement.kind == "weights":
-            return None
-        value, region = self._whole.get(value, value), Region.of(placement)
-        number = self._numbers.setdefault(value, len(self._values))
-        if number == len(self._values):
-            self._values.append(Lifetime(shape_of(value), dtype_of(type_of(value)).name, region, step, step))
-        known = self._values[number]
-        self._values[number] = known._replace(
-            region=max(known.region, region, key=lambda span: span.size), last=step
-        )
-        return number
-
-    def extend(self, values: list[ir.Value], *steps: int) -> None:
-        wholes = (self._whole.get(value, value) for value in values)
-        for number in (self._numbers[value] for value in wholes if value in self._numbers):
-            known = self._values[number]
-            self._values[number] = known._replace(
-                first=min(known.first, *steps), last=max(known.last, *steps)
-            )
-
-    def all(self) -> tuple[Lifetime, ...]:
-        return tuple(self._values)
+def _words_at(place: Placement) -> list[Region]:
+    return [Region(place.buffer, place.offset + 4 * n, 4) for n in range(place.layout.subaxes[0].size)]
 
 
 def _valid_sizes(contraction: Contraction) -> tuple[Dim, ...]:

@@ -80,7 +80,10 @@ def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
         tuple(_dispatch(step, formulas) for step in function.steps),
         tuple(manifest.Check(Span(*region), message) for region, message in function.checks),
         tuple(manifest.Value(x.shape, x.dtype, Span(*x.region), x.first, x.last) for x in function.lifetimes),
-        sizes=formulas.words(Span(*function.sizes)) if function.sizes else (),
+        sizes=(
+            *(formulas.words(Span(*function.sizes)) if function.sizes else ()),
+            *(manifest.SizeWord(Span(*word), formulas.position(size)) for word, size in function.words),
+        ),
         conditions=formulas.conditions(function.conditions),
         controls=tuple(_control(control, formulas) for control in function.controls),
         formulas=formulas.all(),

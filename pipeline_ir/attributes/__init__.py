@@ -28,6 +28,7 @@ from pipeline_ir.attributes.records import (
     Branch,
     Configuration,
     Launch,
+    Merged,
     Placement,
     Role,
     box_text,
@@ -276,9 +277,15 @@ ROW_LIMITS = Attribute(
 )
 SHADER = Attribute(
     "pipeline.shader",
-    (FUNCTION,),
+    (FUNCTION, "scf.*"),
     "For each variant, its `spirv.module`.",
     forms.one_or_more(forms.REFERENCE),
+)
+MERGED = Attribute(
+    "pipeline.merged",
+    ("scf.*",),
+    "It runs inside one shader, of one workgroup, and a launch takes up to so many steps.",
+    forms.record(Merged),
 )
 LAUNCH = Attribute("pipeline.launch", ("spirv.module",), "How the shader runs.", forms.record(Launch))
 
@@ -308,6 +315,12 @@ CHECKS = Attribute(
     "pipeline.checks",
     ("func.call",),
     "How many checks the dispatch makes, and the place of the words in which it reports those that fail.",
+    forms.text("a count and an address", lambda text, _: parse_checks(text), checks_text),
+)
+PROGRESS = Attribute(
+    "pipeline.progress",
+    ("scf.for", "scf.while"),
+    "The place of a merged loop's two words: the steps that it may take, and those that it has taken.",
     forms.text("a count and an address", lambda text, _: parse_checks(text), checks_text),
 )
 

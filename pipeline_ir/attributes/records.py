@@ -162,6 +162,14 @@ class Launch:
     source: str = ""
 
 
+@dataclass(frozen=True)
+class Merged:
+    """How a loop or a branch runs as one dispatch: the most steps of one launch, and its invocations."""
+
+    steps: int
+    workgroup: int
+
+
 def box_text(box: Box) -> str:
     """Such as `[s0 of 8; s1 of 512] x 384`, where an axis that is not whole stands in brackets."""
     return " x ".join(str(axis.padded) if axis.is_whole else f"[{extent_text(axis)}]" for axis in box)

@@ -14,7 +14,7 @@ from pipeline_ir.attributes.declaration import (
     RESULT,
     Declaration,
 )
-from pipeline_ir.attributes.records import Allocation, Box, Configuration, Placement, Role
+from pipeline_ir.attributes.records import Allocation, Box, Configuration, Merged, Placement, Role
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.layout import BINDING_ALIGNMENT, Layout
 from pipeline_ir.sizes import Dim, Symbols, most, parse_size
@@ -192,12 +192,21 @@ def _one_for_each_variant(values: tuple[str, ...], site: Site) -> Iterator[str]:
 
 @_rule(attributes.SHADER)
 def _shaders(names: tuple[str, ...], site: Site) -> Iterator[str]:
-    yield from _one_for_each_variant(names, site)
+    if not attributes.MERGED.is_on(site.op):
+        yield from _one_for_each_variant(names, site)
     for name in names:
         if (launch := attributes.LAUNCH.get(site.function.module.lookup(name))) is None:
             yield f"there is no spirv.module @{name} with a {attributes.LAUNCH.name}"
         elif len([parse_size(size, site.function.symbols) for size in launch.call_grid]) not in (0, 3):
             yield f"the call_grid of @{name} must have three sizes"
+
+
+@_rule(attributes.MERGED)
+def _merged(merged: Merged, site: Site) -> Iterator[str]:
+    if not merged.steps or not merged.workgroup:
+        yield "it needs a step and an invocation"
+    if site.place != "scf.if" and not attributes.PROGRESS.is_on(site.op):
+        yield f"the loop has no {attributes.PROGRESS.name}"
 
 
 @_rule(attributes.ALLOCATIONS)
@@ -231,7 +240,7 @@ def _placements(placements: tuple[Placement, ...], site: Site) -> Iterator[str]:
             yield "state, and no other argument, lies in an allocation of state"
 
 
-@_rule(attributes.CHECKS)
+@_rule(attributes.CHECKS, attributes.PROGRESS)
 def _checks(words: Placement, site: Site) -> Iterator[str]:
     yield from _within_allocation(words, site)
     if words.kind != "arena":

@@ -92,7 +92,7 @@ def test_opt_runs_the_same_passes_as_compile():
     texts = compiled("amd")[1]
     flags = [f"--{name}" for name in BACK_END[:-1]]
     assert command("opt", written(texts["lower-quant"]), "--target", "amd", *flags).succeeded().strip() == (
-        texts["plan-memory"].strip()
+        texts["merge-steps"].strip()
     )
 
 

@@ -13,6 +13,7 @@ from pipeline._runtime.base_model import as_list
 from pipeline._tensor_ops.measured import bounding
 from pipeline_ir.attributes import NAME
 from pipeline_ir.context import create_context, importing
+from pipeline_ir.editing import clone_module
 from pipeline_ir.traversal import body_of
 from pipeline_ir.verifier import verify_attributes
 
@@ -38,8 +39,9 @@ def built(body, bounds=None, **inputs):
 
 
 def models_of(module, target="portable"):
-    """The reference, and the device."""
-    return [ReferenceModel(module), load(compiled(module, target), cache=False)]
+    """The reference, and the device with small loops as one dispatch and without."""
+    artifacts = [compiled(clone_module(module), target, disabled=frozenset(x)) for x in ([], ["merge-steps"])]
+    return [ReferenceModel(module), *(load(artifact, cache=False) for artifact in artifacts)]
 
 
 def check(models, inputs, expected):

@@ -19,8 +19,9 @@ def floats(*shape):
 
 def models_of(text, **options):
     imported = pipeline.lower(parse(text), "imported", **options)
-    artifact = pipeline.compile(imported, target="portable")
-    return [ReferenceModel(imported), pipeline.load(artifact, cache=False)], artifact
+    artifact = pipeline.compile(imported, target="portable", disable=["merge-steps"])
+    merged = pipeline.compile(imported, target="portable")
+    return [ReferenceModel(imported), *(pipeline.load(x, cache=False) for x in (artifact, merged))], artifact
 
 
 def controls(artifact):
@@ -231,7 +232,7 @@ def test_tosa_counts_the_steps_of_the_collatz_sequence():
         check(models, [np.array([start], I32)], [[steps]])
 
 
-@pytest.mark.parametrize("last", ["linalg", "normalize", "fuse", "skip-padding", "plan-memory"])
+@pytest.mark.parametrize("last", ["linalg", "normalize", "fuse", "skip-padding", "merge-steps", "spirv"])
 def test_the_ir_after_a_pass_compiles_on_to_the_same_kernels(last, tmp_path):
     for text, options in ((ROWS, {"shapes": {"arg0": [(1, 9), 4]}}), (PREFIX, {"bounds": 8}), (COLLATZ, {})):
         direct = pipeline.compile(parse(text), target="portable", **options)

@@ -49,15 +49,19 @@ def updated_arguments(function: ir.Operation) -> dict[int, int]:
     return {n: op.operands[1].arg_number for n, op in enumerate(updates) if op}
 
 
+def ranges_of(function: ir.Operation, placements: Sequence[Placement]) -> list[BoundRange]:
+    arguments, updated = len(body_of(function).arguments), updated_arguments(function).values()
+    return [
+        BoundRange(placement.buffer, placement.offset, placement.end, n >= arguments or n in updated)
+        for n, placement in enumerate(placements)
+    ]
+
+
 def bind(
     function: ir.Operation, placements: Sequence[Placement], max_bindings: int
 ) -> tuple[list[BoundRange], list[BindingOffset]]:
     """A binding for each tensor, so that layers share shaders. Past the limit, neighbours are merged."""
-    arguments, updated = len(body_of(function).arguments), updated_arguments(function).values()
-    tensors = [
-        BoundRange(placement.buffer, placement.offset, placement.end, n >= arguments or n in updated)
-        for n, placement in enumerate(placements)
-    ]
+    tensors = ranges_of(function, placements)
     binding_of = {tensor: tensor for tensor in tensors}
     while len(bindings := list(dict.fromkeys(binding_of.values()))) > max_bindings:
         pair = _closest_pair(bindings, function, max_bindings)

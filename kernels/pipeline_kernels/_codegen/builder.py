@@ -70,6 +70,19 @@ class KernelBuilder(RegisterBuilder):
             return self._shared_loop(count, carried, body, lane, limit, start)
 
     @contextmanager
+    def each_of(self, count: int, limit: Reg | None = None) -> Iterator[Index]:
+        """`loop`, where nothing is carried."""
+        if count == 1 and limit is None:
+            yield ZERO
+            return
+        bounds = (self.constant(0), limit or self.constant(count), self.constant(1))
+        op = self.effect("scf.for", *bounds, regions=1)
+        block = op.regions[0].blocks.append(self.type("i32"))
+        with self._repeating(count), self._inside(op, block, is_branch=False) as scope:
+            yield self.bind(Reg(self, block.arguments[0], "i32", scope), count)
+            self.effect("scf.yield")
+
+    @contextmanager
     def keeping_loops(self) -> Iterator[None]:
         """Asks drivers not to unroll the loops built inside, which would fill the registers with loads."""
         before = len(self.made["scf.for"])

@@ -17,7 +17,7 @@ from pipeline_ir.sizes import Dim, Size, minimum, most
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.bindings import bind
+from pipeline_kernels._analysis.bindings import BindingOffset, bind
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, computes_doubles
@@ -52,8 +52,7 @@ class Kernel:
     ) -> None:
         """No call that takes this kernel has over `row_limit` rows, unless that is 0."""
         self.function, self.target, self.block, self.row_limit = function, target, block, row_limit
-        style = Style(narrow_indices, target.slow_conversions, target.unpacking, target.features)
-        self.b = KernelBuilder(block, style)
+        self.b = KernelBuilder(block, style_for(target, narrow_indices=narrow_indices))
         self.grid, self.workgroup, self.shared_memory = (1, 1, 1), 1, 0
         self.call_grid: tuple[Dim, ...] = self.grid
         # The size of subgroup that the code relies on, or 0, and the least that it can do with.
@@ -62,7 +61,6 @@ class Kernel:
         self.matrices: set[str] = set()
         # The binding and element of each of the function's arguments. A binding may be seen as two types.
         self.buffers: dict[tuple[int, Kind], ir.Value] = {}
-        _, accesses = bind(function, placements, target.max_bindings)
         self._messages = check_messages(function)
         arguments, results = list(body_of(function).arguments), returned_values(function)
         words = sum(place.layout.subaxes[0].size for place in placements[len(arguments + results) :])
@@ -82,7 +80,7 @@ class Kernel:
                 target.bundle,
                 is_contested,
             )
-            for at, home, element in zip(accesses, placements, types, strict=False)
+            for at, home, element in zip(self._accesses(placements), placements, types, strict=False)
         ]
         inputs: dict[ir.Value, StoredTensor] = dict(zip(arguments, stored, strict=False))
         if "exact_float16" not in target.features:
@@ -281,17 +279,31 @@ class Kernel:
         dimension = ir.Attribute.parse(f"#gpu<dim {'xyz'[axis]}>")
         return b.bind(b.pure("arith.index_cast", "i32", b.emit(name, "index", dimension=dimension)), size)
 
+    def _accesses(self, placements: Sequence[Placement]) -> list[BindingOffset]:
+        return bind(self.function, placements, self.target.max_bindings)[1]
+
     def _buffer(self, binding: int, kind: Kind) -> ir.Value:
-        if (binding, kind) not in self.buffers:
-            memref = ir.Type.parse(f"memref<?x{kind}, #spirv.storage_class<StorageBuffer>>")
-            self.buffers[binding, kind] = self.block.add_argument(memref, ir.Location.unknown())
-        return self.buffers[binding, kind]
+        return buffer_argument(self.block, self.buffers, binding, kind)
 
     def _report(self, message: str) -> None:
         b = self.b
         self._checks.store(
             [Write(Index(self._messages.index(message)), b.constant(1), b.constant(True, "i1"))]
         )
+
+
+def style_for(target: Target, *, narrow_indices: bool) -> Style:
+    return Style(narrow_indices, target.slow_conversions, target.unpacking, target.features)
+
+
+def buffer_argument(
+    block: ir.Block, known: dict[tuple[int, Kind], ir.Value], binding: int, kind: Kind
+) -> ir.Value:
+    """A binding as an array of that kind. The function gains it at its first use."""
+    if (binding, kind) not in known:
+        memref = ir.Type.parse(f"memref<?x{kind}, #spirv.storage_class<StorageBuffer>>")
+        known[binding, kind] = block.add_argument(memref, ir.Location.unknown())
+    return known[binding, kind]
 
 
 def _flushable(function: ir.Operation) -> list[ir.Value]:

@@ -13,7 +13,7 @@ from pipeline_ir.traversal import body_of, nested_ops
 from pipeline_kernels._codegen import infinities
 from pipeline_kernels._codegen.atomics import finish_atomic
 from pipeline_kernels._codegen.no_contraction import allow_merging
-from pipeline_kernels._codegen.registers import OpsByName, Reg
+from pipeline_kernels._codegen.registers import OpsByName, Reg, RegisterBuilder
 
 _PIPELINE = (
     "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
@@ -70,6 +70,20 @@ def packed_dot(left: Reg, right: Reg) -> Reg:
     """
     left.builder.features.add("int8_dot")
     return left.builder.pure("spirv.IMul", "i32", left, right, **{_DOT: ir.UnitAttr.get()})
+
+
+def wait_for_buffers(b: RegisterBuilder) -> None:
+    """A barrier after which a workgroup sees what it has written to buffers that are coherent."""
+    scope = ir.Attribute.parse("#spirv.scope<Workgroup>")
+    semantics = ir.Attribute.parse("#spirv.memory_semantics<AcquireRelease|UniformMemory|WorkgroupMemory>")
+    b.effect("spirv.ControlBarrier", execution_scope=scope, memory_scope=scope, memory_semantics=semantics)
+
+
+def make_coherent(shader: ir.Operation, bindings: Sequence[int]) -> None:
+    """For a shader that reads what it writes, perhaps through a variable of another type."""
+    for op in body_of(shader).operations:
+        if "binding" in op.attributes and op.attributes["binding"].value in bindings:
+            op.attributes["coherent"] = op.attributes["aliased"] = ir.UnitAttr.get()
 
 
 def new_kernel_module() -> tuple[ir.Module, ir.Operation]:

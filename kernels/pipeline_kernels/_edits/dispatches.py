@@ -34,7 +34,8 @@ from pipeline_kernels._passes.common.calls import (
     dispatch_functions,
 )
 from pipeline_kernels._passes.common.memory import state_arguments
-from pipeline_kernels._passes.generate_spirv import checksum, shader_keys
+from pipeline_kernels._passes.common.merged import merged_in, separate_calls
+from pipeline_kernels._passes.generate_spirv import checksum, merged_checksum, shader_keys
 from pipeline_kernels._passes.skip_padding import skip_padding
 
 _BEFORE_FUSE = "Make this edit before fuse"
@@ -129,12 +130,16 @@ def kernel_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
 def shader_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
     """A shader may be edited. What it was generated from may not, since that edit would have no effect."""
     shaders, functions = ir.SymbolTable(module.operation), functions_by_name(module)
-    for name, call in calls_by_callee(module).items():
+    for name, call in separate_calls(module).items():
         keys = shader_keys(functions[name], placements_of(call), options.target)
         recorded = [LAUNCH.of(shaders[shader].operation).source for shader in SHADER.of(functions[name])]
         if recorded != list(map(checksum, keys)):
             reason = f"@{name} has changed since its shader was generated. Edit the IR before generate-spirv"
             yield _at(functions[name], reason)
+    for contents in merged_in(module):
+        (shader,) = SHADER.of(op := contents.control.op)
+        if LAUNCH.of(shaders[shader].operation).source != merged_checksum(contents, options.target):
+            yield _at(op, "it has changed since its shader was generated. Edit the IR before generate-spirv")
 
 
 def _at(op: ir.Operation, reason: str) -> str:

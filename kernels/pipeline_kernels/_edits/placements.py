@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.attributes import CHECKS, PLACEMENT
+from pipeline_ir.attributes import CHECKS, PLACEMENT, PROGRESS
 from pipeline_ir.attributes.records import Placement
 from pipeline_ir.locations import describe_location
-from pipeline_ir.traversal import functions_by_name, producer
+from pipeline_ir.traversal import functions_by_name, producer, top_level_ops
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.specializations import with_specializations
 from pipeline_kernels._passes.common.calls import Callees, callees, calls_in, with_regions
@@ -40,7 +40,8 @@ def placement_problems(module: ir.Module) -> Iterator[str]:
                 right = Placement(home.kind, home.buffer, home.offset, layouts[value])
                 yield f'{describe_location(value.location)}: it shares its memory, and must lie at "{right}"'
         states = {value: name for entry in entries for name, value in state_arguments(entry).items()}
-        arena = list(_check_words(calls, callee_of))
+        loops = (op for function in functions for op in top_level_ops(function) if PROGRESS.is_on(op))
+        arena = [*_check_words(calls, callee_of), *(_Tenant(PROGRESS.of(op), op.location) for op in loops)]
         for value, (first, last) in lifetimes(entries, owners, callee_of).items():
             placement, constant = PLACEMENT.of(value), producer(value, "arith.constant")
             if constant or value in states:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.attributes import LAUNCH, SHADER
+from pipeline_ir.attributes import LAUNCH, MERGED, SHADER
 from pipeline_ir.attributes.records import Launch, Placement
+from pipeline_ir.control import function_of
 from pipeline_ir.layout import Layout
 from pipeline_ir.locations import describe_location
 from pipeline_ir.progress import counted
@@ -22,9 +23,10 @@ from pipeline_kernels._codegen.lowering import lower, new_kernel_module
 from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.selection import configs_of
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._passes.common.calls import calls_by_callee, dispatch_functions
+from pipeline_kernels._passes.common.calls import dispatch_functions
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.identical import body_identity
+from pipeline_kernels._passes.common.merged import Contents, MergedShader, merged_in, separate_calls
 from pipeline_kernels._targets import SHORT_LOOPS, Target
 
 
@@ -36,7 +38,7 @@ from pipeline_kernels._targets import SHORT_LOOPS, Target
 def generate_spirv(module: ir.Module, options: KernelOptions) -> None:
     """Generate a shader for each dispatch, once for all that are identical."""
     shaders: dict[ShaderKey, str] = {}
-    calls = calls_by_callee(module)
+    calls = separate_calls(module)
     with unchanging():
         for function in counted([op for op in dispatch_functions(module) if symbol_name(op) in calls]):
             placements = placements_of(calls[symbol_name(function)])
@@ -49,6 +51,8 @@ def generate_spirv(module: ir.Module, options: KernelOptions) -> None:
                 shaders[key] = f"kernel.{len(shaders)}"
                 shader.attributes["sym_name"] = ir.StringAttr.get(shaders[key])
             SHADER.set(function, tuple(shaders[key] for key in keys))
+        for number, contents in enumerate(merged_in(module), len(shaders)):
+            _generate_merged(contents, options.target, f"kernel.{number}")
 
 
 class ShaderKey(NamedTuple):
@@ -74,6 +78,24 @@ def shader_keys(function: ir.Operation, placements: Sequence[Placement], target:
 
 def checksum(key: ShaderKey) -> str:
     return f"{zlib.crc32(repr(key[1:]).encode(), zlib.crc32(key.body)):08x}"
+
+
+def merged_checksum(contents: Contents, target: Target) -> str:
+    parts = [(contents.callee_of(call), placements_of(call)) for call in contents.calls]
+    sums = [(*map(checksum, shader_keys(*part, target)), part[1]) for part in parts]
+    return f"{zlib.crc32(repr((sums, MERGED.of(contents.control.op), contents.bindings())).encode()):08x}"
+
+
+def _generate_merged(contents: Contents, target: Target, name: str) -> None:
+    op, merged = contents.control.op, MERGED.of(contents.control.op)
+    shader = MergedShader(contents, target, merged.workgroup)
+    code, launch = shader.generate(merged, merged_checksum(contents, target))
+    if not all(kernel.fits for kernel in shader.kernels):
+        raise MERGED.refusal("its kernels cannot share a workgroup of that size", op)
+    code.attributes["sym_name"] = ir.StringAttr.get(name)
+    LAUNCH.set(code, launch)
+    function_of(op).block.append(code)
+    SHADER.set(op, (name,))
 
 
 def _generate(

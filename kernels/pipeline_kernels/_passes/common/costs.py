@@ -10,6 +10,8 @@ from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_kernels._analysis.masks import mask_of
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 
+# About as many instructions as a dispatch costs to start.
+DISPATCH_COST = 20_000
 _DEQUANTIZE_STEPS = 5
 _LOOP_COST = 1000
 _HEAVY_COST = 8

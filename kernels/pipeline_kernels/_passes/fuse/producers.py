@@ -17,13 +17,11 @@ from pipeline_ir.traversal import captured_values, nested_ops, producer
 from pipeline_ir.values import is_tensor, size_of
 from pipeline_kernels._analysis.ops import UPDATES, Generic
 from pipeline_kernels._passes.common.constants import constant_derived, is_stored_constant
-from pipeline_kernels._passes.common.costs import cost, is_free
+from pipeline_kernels._passes.common.costs import DISPATCH_COST, cost, is_free
 from pipeline_kernels._passes.fuse.groups import Graph, Group
 
 # These bound a kernel's code, and the recursion that generates it.
 _MAX_DEPTH, _MAX_COPIES = 40, 12
-# About as many instructions as a dispatch costs to start.
-_DISPATCH_COST = 20_000
 # A guess at the length of a loop inside a body.
 _LOOP_STEPS = 16
 
@@ -132,7 +130,7 @@ def _should_inline(
     if any(demand.is_nested for demand in wanted.values()) and _has_loop(op):
         return False
     extra = sum(demand.repeats * len(demand.paths) for demand in wanted.values()) - 1
-    if extra <= 0.25 or (extra <= 8 and extra * size_of(result) * cost(op) <= _DISPATCH_COST):
+    if extra <= 0.25 or (extra <= 8 and extra * size_of(result) * cost(op) <= DISPATCH_COST):
         return True
     tensors = [value for value in read_values(op) if size_of(value) > 1]
     return cost(op) <= 1 and len(tensors) == 1 and _is_stored(graph, tensors[0])
