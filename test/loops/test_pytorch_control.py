@@ -49,7 +49,18 @@ def loops(self, x):
     )
 
 
-@pytest.mark.parametrize("function", [branches, loops])
+def decoding(self, x):
+    def step(count, tokens, last):
+        tokens, last = tokens.clone(), self.layer(x[last % x.shape[0]] - count).argmax()
+        tokens[:, count] = last
+        return count + 1, tokens, last
+
+    start = torch.tensor(0), torch.zeros(1, 6, dtype=torch.int64), torch.tensor(1)
+    count, tokens, _ = while_loop(lambda count, _, last: (count < 6) & (last != 0), step, start)
+    return tokens[:, :count]
+
+
+@pytest.mark.parametrize("function", [branches, loops, decoding])
 def test_along_a_range(driver, function):
     compare(with_layer(function), INPUTS, shapes=ROWS)
 

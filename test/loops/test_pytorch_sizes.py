@@ -51,6 +51,7 @@ def counts(_, x):
 def numbers(_, x):
     count, place, y = (x[:, 0] > 0).sum().item(), (x[0, 0] * 4).long().item(), x.clone()
     y[count:], y[:place, 0] = 0, 1
+    y[:, x[0].argmax()] += 7
     torch._check(count <= x.shape[0])
     return (
         y,

@@ -49,7 +49,7 @@ def _computed_range(call: Call) -> Tensor:
 
 def _select(call: Call) -> Tensor:
     if _are_read(call["index"]):
-        return indexed(call[0], {call["dim"]: call["index"]})
+        return indexed(call[0], {call["dim"]: as_offset(call["index"])})
     return selected(call[0], call["dim"], call["index"])
 
 
@@ -68,7 +68,7 @@ def _slice(call: Call) -> Tensor:
 def _write_element(call: Call) -> Tensor:
     x, axis = call[0], call["dim"]
     if _are_read(call["index"]):
-        return put(x, {axis: call["index"]}, reshape(call["src"], replace_axis(x.shape, axis)))
+        return put(x, {axis: as_offset(call["index"])}, reshape(call["src"], replace_axis(x.shape, axis)))
     return insert_slice(x, call["src"], axis, Stride(start_of(call["index"], x.shape[axis]), 1))
 
 

@@ -24,8 +24,16 @@ _LIBRARY = torch.library.Library(OWN_OPS, "FRAGMENT")
 
 def define_op(schema: str, fake: Callable[..., Any]) -> Any:
     """An op that can only be traced. `fake` makes results of the right shapes and types."""
+
+    def unknown_results(*arguments: Any) -> Any:
+        results = fake(*arguments)
+        # Of a small constant, PyTorch would take `empty_like` for a constant too.
+        for result in [results] if torch.is_tensor(results) else results:
+            result.constant = None
+        return results
+
     name = _LIBRARY.define(schema)
-    torch.library.register_fake(f"{OWN_OPS}::{name}", fake, lib=_LIBRARY)
+    torch.library.register_fake(f"{OWN_OPS}::{name}", unknown_results, lib=_LIBRARY)
     return getattr(getattr(torch.ops, OWN_OPS), name).default
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from types import EllipsisType, NoneType
 from typing import Any
 from unittest.mock import patch
 
 import sympy
 import torch
+from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
@@ -78,17 +80,28 @@ def _is_formula(number: Any) -> bool:
     return isinstance(number, torch.SymInt) and not number.node._expr.is_Symbol
 
 
-def index_by_coordinates(x: torch.Tensor, key: tuple[Any, ...]) -> torch.Tensor:
-    """`x[mask, labels[mask]]`. PyTorch would make a symbol for the mask, and lose it in broadcasting."""
-    return x[
-        tuple(chain.from_iterable(part.nonzero().unbind(1) if _is_mask(part) else [part] for part in key))
-    ]
+def for_reading(x: Tensor, key: Any) -> tuple[Tensor, Any]:
+    """For `x[mask, labels[mask]]`, PyTorch would make a symbol for the mask, and lose it in broadcasting."""
+    tensors = [part for part in _parts(key) if torch.is_tensor(part) and part.dim()]
+    if len(tensors) < 2 or all(part.dtype != torch.bool for part in tensors):
+        return x, key
+    masks = {id(part): part.nonzero().unbind(1) for part in tensors if part.dtype == torch.bool}
+    return x, tuple(chain.from_iterable(masks.get(id(part), [part]) for part in key))
 
 
-def mixes_masks(key: Any) -> bool:
-    tensors = [part for part in key if torch.is_tensor(part) and part.dim()] if isinstance(key, tuple) else []
-    return len(tensors) > 1 and any(map(_is_mask, tensors))
+def for_writing(x: Tensor, key: Any) -> tuple[Tensor, Any]:
+    """For `x[:, step] = value`, PyTorch would need the very value of `step`. It can read such a view."""
+    slices = [part for part in _parts(key) if isinstance(part, slice)]
+    others = [part for part in _parts(key) if type(part) not in (slice, int, NoneType, EllipsisType)]
+    ends = [end for part in slices for end in (part.start, part.stop, part.step) if torch.is_tensor(end)]
+    numbers = others + ends
+    return (x[key], ...) if numbers and all(map(_is_position, numbers)) else (x, key)
 
 
-def _is_mask(part: Any) -> bool:
-    return torch.is_tensor(part) and part.dtype == torch.bool and part.dim() > 0
+def _parts(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _is_position(part: Any) -> bool:
+    is_integer = torch.is_tensor(part) and not part.dim() and part.dtype in (torch.int32, torch.int64)
+    return is_integer or isinstance(part, torch.SymInt)

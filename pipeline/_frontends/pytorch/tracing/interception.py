@@ -20,7 +20,7 @@ from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is
 from pipeline._frontends.pytorch.tracing.control_flow import inline_bodies
 from pipeline._frontends.pytorch.tracing.recording import tensors_in
 from pipeline._frontends.pytorch.tracing.recurrent import kept_whole
-from pipeline._frontends.pytorch.unbacked import index_by_coordinates, mixes_masks
+from pipeline._frontends.pytorch.unbacked import for_reading, for_writing
 from pipeline_errors import CompileError
 
 # Is given a torch function with its arguments and keywords, and returns its result.
@@ -59,8 +59,9 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
             function, args, kwargs = _without_axes, (args[0], _axes_of_one(*args, **kwargs)), {}
         elif function in _FOR_ANY_SIZE and args and _is_symbolic(args[0]):
             function = _FOR_ANY_SIZE[function]
-        elif function is Tensor.__getitem__ and mixes_masks(args[1]):
-            function = index_by_coordinates
+        elif function in _INDEXINGS:
+            with self:
+                args = (*_INDEXINGS[function](*args[:2]), *args[2:])
         self._guards.is_in_model = function in _TRUTH_TESTS
         try:
             return self._perform(kept_whole(_DETACHES.get(function, function), args), args, kwargs)
@@ -161,6 +162,7 @@ def _max_pool1d(
 
 
 _NUMBERS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+_INDEXINGS = {Tensor.__getitem__: for_reading, Tensor.__setitem__: for_writing}
 _TRUTH_TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero, aten.is_nonzero.default)
 _SQUEEZES = (Tensor.squeeze, torch.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 # PyTorch's own kernels fix every size.
