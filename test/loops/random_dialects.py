@@ -140,12 +140,16 @@ class Exported(Eager):
         )
 
     def scan(self, items, carried, step):
-        def body(values, item):
-            following, emitted = step(item, *values)
-            return _own(following), _own([item, *emitted])
+        """PyTorch refuses a length that may be zero, so an idle step comes first."""
 
-        finals, stacks = scan(body, _own(carried), items.clone())
-        return [*finals, *stacks[1:]]
+        def body(values, item):
+            following, emitted = step(item[0], *values)
+            following = [torch.where(item[1], *pair) for pair in zip(following, values, strict=True)]
+            return _own(following), _own([item[0], *emitted])
+
+        items = torch.cat([items.new_zeros(1, *items.shape[1:]), items])
+        finals, stacks = scan(body, _own(carried), (items, torch.arange(items.shape[0]) > 0))
+        return [*finals, *(stack[1:] for stack in stacks[1:])]
 
     def repeat_while(self, going, most, carried, step):
         def body(number, _, *values):

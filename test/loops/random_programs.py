@@ -52,9 +52,11 @@ class Program:
 
 
 def check(seed, front_end):
-    program, device = Program(seed, front_end), Device()
+    program, device = Program(seed, front_end), Device(_staged=seed % 5 == 0)
     model, options = program.in_onnx() if front_end == "onnx" else program.in_torch()
-    artifact = compile_for(model, TARGETS[seed % len(TARGETS)], device, bounds=BOUND, **options)
+    # Without this pass, the host runs even the smallest loop.
+    disable = ["merge-steps"] if seed % 3 == 0 else []
+    artifact = compile_for(model, TARGETS[seed % len(TARGETS)], device, disable, bounds=BOUND, **options)
     with pipeline.load(artifact, device) as loaded:
         for x in program.inputs:
             for actual, expected in zip(as_list(poison(loaded)(x)), program.expected(x), strict=True):

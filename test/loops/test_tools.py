@@ -41,7 +41,7 @@ def test_tuning_weighs_a_problem_by_the_steps_of_its_loop():
             (y,) = ops.repeat(steps, [x], lambda _, h: ([ops.linear(h, 8, 8)], []))
             return ops.linear(y, 8, 4)
 
-        manifest = pipeline.compile(model_of(main), target="portable").manifest
+        manifest = pipeline.compile(model_of(main), target="portable", disable=["merge-steps"]).manifest
         cases, _ = tuning_cases(manifest, kernel_options(Options(target="portable")))
         return sorted(case.weight for case in cases)
 

@@ -63,11 +63,13 @@ def draw(seed):
     return Program(graph.model(*outputs), dims, inputs, list(outputs.values()))
 
 
-def compile_for(model, target, device, **options):
+def compile_for(model, target, device, disable=(), **options):
     """A GPU's kernels are held to what the device can do."""
     if target in ("auto", "portable"):
-        return pipeline.compile(model, target=target, **options)
-    return compiled(pipeline.lower(model, "optimized", **options), as_gpu(device, target))
+        return pipeline.compile(model, target=target, disable=disable, **options)
+    return compiled(
+        pipeline.lower(model, "optimized", **options), as_gpu(device, target), disabled=frozenset(disable)
+    )
 
 
 def check(seed):

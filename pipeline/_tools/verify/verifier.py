@@ -1,7 +1,7 @@
 """The steps of a verification: the import, each pass, each dispatch, and then the whole program."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,6 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline._artifact.dtypes import numpy_dtype
-from pipeline._artifact.manifest import EntryPoint
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.loading import REFERENCE
 from pipeline._driver.options import Options
@@ -20,7 +19,6 @@ from pipeline._reference.interface import read_interfaces
 from pipeline._runtime.arrays import to_array
 from pipeline._runtime.base_model import as_list
 from pipeline._tools.inputs import bind_arrays, select_entries
-from pipeline._tools.report.outline import outline
 from pipeline._tools.verify.bounds import (
     EXACT,
     Bounds,
@@ -38,10 +36,12 @@ from pipeline._tools.verify.trials import CallEffects, EntryCall, Planner, Trial
 from pipeline._units import format_count
 from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
-from pipeline_ir.attributes import KERNEL
+from pipeline_ir.attributes import KERNEL, REGION, SPECIALIZES
 from pipeline_ir.dtypes import Array
+from pipeline_ir.locations import describe_location
 from pipeline_ir.ranges import sizes_position
-from pipeline_ir.traversal import symbol_name
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import functions_by_name, nested_ops, symbol_name
 
 # A dispatch in a loop is checked in so many steps. In the first, what the loop carries is often zeros.
 _CHECKED_STEPS = 2
@@ -169,28 +169,26 @@ class _Verifier:
         for trial in trials:
             arguments = trial.call.interface.arguments(trial.call.inputs, trial.state)
             reference.run(arguments, trial.call.entry.name, partial(check, trial))
+        self._note_unreached(module, {name for name, _ in runs})
 
     def check_model(self, device: Device) -> None:
         """Shows what single dispatches cannot: the memory plan, layouts, barriers, and what calls leave."""
-        artifact = self._compilation.artifact()
-        self._note_unreached(artifact.manifest.entry_points)
-        with load(artifact, device, cache=False) as model:
+        with load(self._compilation.artifact(), device, cache=False) as model:
             self._options.progress("Running the whole model", 0, 0)
             for trial in self._trials:
                 finding = _finding("model", trial.call.entry.name, trial, self._model_bounds)
                 self._compare(finding, trial, partial(_on_device, model, trial))
 
-    def _note_unreached(self, entries: Sequence[EntryPoint]) -> None:
+    def _note_unreached(self, module: ir.Module, reached: set[str]) -> None:
+        functions = functions_by_name(module)
         called = {trial.call.interface.specializes or trial.call.entry.name for trial in self._trials}
-        checked = {name for stage, name, _ in self.findings if stage == "dispatch"}
-        for entry in (entry for entry in entries if entry.name in called):
-            inner = [entry.dispatches[at] for depth, at in outline(entry) if depth and isinstance(at, int)]
-            if missed := {x.name: x.source for x in inner if x.name not in checked}:
-                place = next(filter(None, missed.values()), entry.name)
-                self.gaps.append(
-                    f"No call reached {format_count(len(missed), 'dispatch')} in a branch or a loop, "
-                    f"first at {place}. Give inputs that do with --inputs"
-                )
+        bodies = (x for x in entry_points(module) if (SPECIALIZES.get(x) or symbol_name(x)) in called)
+        inner = (call for body in bodies for call in _dispatches_in_regions(body, functions))
+        if missed := [call for call in inner if call.attributes["callee"].value not in reached]:
+            self.gaps.append(
+                f"No call reached {format_count(len(missed), 'dispatch')} in a branch or a loop, "
+                f"first at {describe_location(missed[0].location)}. Give inputs that do with --inputs"
+            )
 
     def _check_pass(self, name: str, module: ir.Module) -> None:
         self._options.progress(f"Checking {name}", 0, 0)
@@ -271,6 +269,16 @@ class _Verifier:
         self.findings[key] = self.findings[key].joined(finding) if key in self.findings else finding
         if not finding.passed:
             raise _Departure
+
+
+def _dispatches_in_regions(
+    function: ir.Operation, functions: Mapping[str, ir.Operation]
+) -> Iterator[ir.Operation]:
+    for call in (op for op in nested_ops(function) if op.name == "func.call"):
+        if REGION.is_on(callee := functions[call.attributes["callee"].value]):
+            yield from _dispatches_in_regions(callee, functions)
+        elif REGION.is_on(function):
+            yield call
 
 
 def _finding(stage: Stage, name: str, trial: Trial, bounds: Bounds) -> Finding:
