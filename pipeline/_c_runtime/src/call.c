@@ -88,6 +88,8 @@ static vkm_status run(vkm_model *model, const char *entry_point, const vkm_tenso
         *result_count = 0;
     if (!model || !results || (!inputs && input_count > 0))
         return vkm_null_argument(may_write ? "vkm_model_run_in_place" : "vkm_model_run");
+    static const vkm_tensor no_inputs[1] = {{0}};
+    inputs = inputs ? inputs : no_inputs;
     long cancellations = vkm_add_atomically(&model->cancellations, 0);
     if (!vkm_require_whole_state(&status, model))
         return status;

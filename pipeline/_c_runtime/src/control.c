@@ -1,11 +1,11 @@
-/* Follows an entry point's loops, branches and measured sizes, and gathers command buffers into submissions.
- */
+/* Follows a call's loops, branches and measured sizes, and gathers command buffers into submissions. */
 
 #include <string.h>
 
 #include "model.h"
 #include "system.h"
 
+/* The most command buffers in one submission. */
 enum { MOST_GATHERED = 256 };
 
 typedef struct Run {
@@ -141,17 +141,16 @@ static bool repeat_while(Run *run, size_t at) {
     return false;
 }
 
-/* Runs the segments from `first` to `last`, and the controls between them. It recurs at most MAX_NESTING
- * deep. */
+/* Runs the segments from `first` to `last`, and the controls between them. */
 static bool run_segments(Run *run, size_t first, size_t last) {
     Segment *segments = run->function->segments.items;
     for (size_t at = first; at < last; at++) {
         ControlKind kind = run->function->entry->controls.items[at].kind;
-        if (!run_segment(run, &segments[at]) || !(kind == MEASURE  ? measure
-                                                  : kind == REPEAT ? repeat
-                                                                   : repeat_while)(run, at))
+        if (!run_segment(run, &segments[at]) || (kind == MEASURE && !measure(run, at)) ||
+            (kind == REPEAT && !repeat(run, at)) || (kind == WHILE && !repeat_while(run, at)))
             return false;
-        at = kind == MEASURE ? at : segments[at].loop_end;
+        if (kind != MEASURE)
+            at = segments[at].loop_end;
     }
     return run_segment(run, &segments[last]);
 }
