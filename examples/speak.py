@@ -31,7 +31,7 @@ def download(voice, suffix):
 
 
 def compile_voice(path):
-    dims = {"batch_size": 1, "phonemes": (1, 2 * MOST_PHONEMES + 3)}
+    dims = {"batch_size": 1, "phonemes": (3, 2 * MOST_PHONEMES + 3)}
     return pipeline.compile(path, dims=dims, bounds=MOST_FRAMES)
 
 

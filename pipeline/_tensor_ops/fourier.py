@@ -33,7 +33,8 @@ def fourier(
 
     The last axis holds a real part, and then an imaginary one if there is one. A `onesided` spectrum has only
     the first `length // 2 + 1` bins, and its inverse transform is real. All is scaled by `length ** power`.
-    Without `exact_zeros`, the middle bin of a real signal has a rounding error for its imaginary part.
+    Without `exact_zeros`, the first and middle bins of a real signal have a rounding error for an imaginary
+    part. In the first its sign is opposite to the real part's.
     """
     if not 0 < most(length) <= _LONGEST:
         raise CompileError(f"only transforms of 1 to {_LONGEST} points are supported")
@@ -46,9 +47,9 @@ def fourier(
     def root(turn: Scalar, phase: Scalar) -> Scalar:
         """The real part of a root of unity times `1j ** (phase - 1)`."""
         points = turn.like(period).to(np.int32).to(real)
-        angle = turn.to(np.int32).to(real) / points * (math.tau if inverse else -math.tau)
+        angle = (turn if inverse else turn.like(period) - turn).to(np.int32).to(real) / points * math.tau
         sine = angle.apply("math.sin")
-        sine = sine.where((turn * 2).compare("ne", period), 0) if exact_zeros else sine
+        sine = sine.where((turn * 2).binary("rem", period).compare("ne", 0), 0) if exact_zeros else sine
         part = angle.apply("math.cos").where(
             phase.compare("eq", 1), sine.where(phase.compare("eq", 0), -sine)
         )

@@ -113,12 +113,13 @@ def test_fourier_transforms():
     )
 
 
-def test_the_parts_of_the_middle_bin_can_be_divided_as_in_onnx_runtime():
+def test_real_bins_have_the_phases_that_they_have_in_onnx_runtime():
     graph = Graph()
     levels = graph.input(np.repeat(floats(1, 500, 1), 20, 1))
     spectra = graph.STFT(levels, 20, np.hanning(21)[:20].astype(np.float32), 20)
     real, imaginary = graph.Split(graph.Gather(spectra, 10, axis=2), axis=2, num_outputs=2, outputs=2)
-    graph.check(graph.IsNaN(graph.Div(imaginary, real)))
+    is_above = graph.Greater(graph.Gather(graph.Gather(spectra, 0, axis=2), 1, axis=2), np.float32(0))
+    graph.check(graph.IsNaN(graph.Div(imaginary, real)), is_above)
 
 
 def test_scatters():

@@ -11,8 +11,8 @@ from pipeline._tensor_ops.tensor import Tensor
 from pipeline._tensor_ops.windows import unfolded
 from pipeline_errors import ModelError
 
-# ONNX has no atan2, so a model gets a phase by dividing a bin's parts. Only rounding errors, which ONNX
-# Runtime has too, keep that from being 0 / 0 in the middle bin of a smooth signal.
+# ONNX has no atan2, and what exporters write for it relies on ONNX Runtime's rounding errors. With exact
+# zeros, a negative bin would have the phase -pi in place of pi, and an empty one NaN.
 _transform = partial(fourier, exact_zeros=False)
 
 
