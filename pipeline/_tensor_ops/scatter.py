@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pipeline._tensor_ops.accumulate import accumulate, accumulate_along, checked_index
-from pipeline._tensor_ops.arithmetic import binary, cast, where
+from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.gather import from_front, indexed_shape
 from pipeline._tensor_ops.lines import Combine, combiner
 from pipeline._tensor_ops.loops import elementwise, tabulate

@@ -52,6 +52,7 @@ CHECKS = (
     Check("Attention, 1 token", partial(problems.causal_attention, queries=1)),
     _large("Attention, prompt in f32", problems.causal_attention, queries=70),
     _large("Attention, prompt in f16", problems.causal_attention, "f16", queries=70),
+    Check("Recurrence in one dispatch", problems.recurrence),
     Check("Softmax with infinities", problems.softmax),
     Check("Sums across a subgroup", problems.integer_sums, is_exact=True),
     Check("Norm and rotary embedding", problems.rotated_norm),

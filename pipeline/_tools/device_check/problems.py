@@ -1,6 +1,7 @@
 """Small programs on the tensor ops, each with its inputs and numpy's result. Most sizes are ragged."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from pipeline._frontends.llm.weights.formats import GGML
 from pipeline._tensor_ops import norms
 from pipeline._tensor_ops.arithmetic import add, cast
 from pipeline._tensor_ops.attention import attention, causal_mask, rotate
+from pipeline._tensor_ops.control import at_step, repeat
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import move_axis
 from pipeline._tensor_ops.products import convolution, matmul
 from pipeline._tensor_ops.quantization import GivenQuantization, dequantize, per_axis_block, quantize
+from pipeline._tensor_ops.recurrent import TANH
 from pipeline._tensor_ops.reductions import reduction
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scatter import scatter
@@ -87,6 +90,21 @@ def causal_attention(random: Generator, queries: int) -> Problem:
         [query, keys, values, places],
         expected,
     )
+
+
+def recurrence(random: Generator, width: int = 24) -> Problem:
+    """Each step reads what other invocations wrote in the one before."""
+    x, matrix = _floats(random, 50, 1, width), _floats(random, width, width) / width
+    states = list(accumulate(x, lambda state, row: np.tanh(state @ matrix + row), initial=x[0] * 0))
+
+    def program(x: Tensor) -> Tensor:
+        def step(number: Tensor, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            state = TANH(add(matmul(carried[0], constant(matrix)), at_step(x, number)))
+            return [state], [state]
+
+        return repeat(x.shape[0], [constant(states[0])], step, "steps")[1][0]
+
+    return Problem(program, [x], np.stack(states[1:]))
 
 
 def softmax(random: Generator) -> Problem:
