@@ -18,6 +18,7 @@ from pipeline_ir.dtypes import is_float
 from pipeline_ir.equivalence import are_same
 from pipeline_ir.intervals import Interval, Unknown, anything, is_known
 from pipeline_ir.measured import measuring_ops
+from pipeline_ir.predicates import predicate_name
 from pipeline_ir.sizes import Dim, Symbol
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import integers, producer, returned_values
@@ -168,9 +169,25 @@ class Inference:
                 if at and self._symbols and table == self._sizes
                 else self.element(table, at)
             )
-        if op.name.startswith(("arith.", "math.")):
-            return intervals.of_op(op, [self._scalar(operand, body) for operand in op.operands])
-        return anything(type_of(value))
+        if not op.name.startswith(("arith.", "math.")):
+            return anything(type_of(value))
+        operands = [self._scalar(operand, body) for operand in op.operands]
+        if op.name == "arith.select" and (is_maximum := _picks_greater(op)) is not None:
+            return intervals.of_extreme(is_maximum, *operands[1:])
+        return intervals.of_op(op, operands)
+
+
+def _picks_greater(select: ir.Operation) -> bool | None:
+    """For a select between the two numbers that its condition orders. None for any other."""
+    if not (test := producer(select.operands[0], "arith.cmpi", "arith.cmpf")):
+        return None
+    predicate, chosen = predicate_name(test), list(select.operands)[1:]
+    if predicate[1:] not in ("lt", "le", "gt", "ge") or (test.name, predicate[0]) == ("arith.cmpi", "u"):
+        return None
+    for pair, is_swapped in ((chosen, False), (chosen[::-1], True)):
+        if all(map(are_same, test.operands, pair)):
+            return (predicate[1] == "g") != is_swapped
+    return None
 
 
 def _sources(op: ir.Operation, at: _Point) -> list[tuple[ir.Value, _Point]]:

@@ -121,6 +121,11 @@ def _by_rule(op: ir.Operation, operands: Sequence[Interval]) -> Interval:
     return anything(element) if result is None else _in_type(result, element)
 
 
+def of_extreme(is_maximum: bool, x: Interval, y: Interval) -> Interval:
+    pick, on_formulas = (max, sizes.maximum) if is_maximum else (min, sizes.minimum)
+    return Interval(pick(x.low, y.low), pick(x.high, y.high), _formula(on_formulas, x, y))
+
+
 def of_reduction(combiner: ir.Operation, initial: Interval, step: Interval, count: int) -> Interval:
     """Of `count` steps that are each within `step`, though not the same."""
     element, step = type_of(combiner.result), Interval(step.low, step.high)
@@ -222,8 +227,8 @@ _RULES: dict[str, Callable[..., Interval | None]] = {
     **dict.fromkeys(("addi", "addf"), partial(_at_corners, operator.add, operator.add)),
     **dict.fromkeys(("subi", "subf"), partial(_at_corners, operator.sub, operator.sub)),
     **dict.fromkeys(("muli", "mulf"), partial(_at_corners, operator.mul, operator.mul)),
-    **dict.fromkeys(("maxsi", "maximumf"), partial(_at_corners, max, sizes.maximum)),
-    **dict.fromkeys(("minsi", "minimumf"), partial(_at_corners, min, sizes.minimum)),
+    **dict.fromkeys(("maxsi", "maximumf"), partial(of_extreme, True)),
+    **dict.fromkeys(("minsi", "minimumf"), partial(of_extreme, False)),
     **dict.fromkeys(("divsi", "quotient"), partial(_quotient, _truncated)),
     **dict.fromkeys(("remsi", "remainder"), _remainder),
     **dict.fromkeys(("sin", "cos", "tanh", "erf"), lambda _: Interval(-1.001, 1.001)),

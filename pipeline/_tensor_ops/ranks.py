@@ -42,10 +42,6 @@ class Ranks:
         """Of each line."""
         return reshape(selected(self._totals, self._totals.rank - 1, -1), self._totals.shape[:-1])
 
-    def holds(self, line: Point, position: Scalar) -> Scalar:
-        word = self._words.unchecked_at(*line, position / WORD_BITS)
-        return (word.binary("shr", _bit_of(position)) & 1).compare("ne", 0)
-
     def before(self, line: Point, position: Scalar) -> Scalar:
         """How many true elements lie before this position."""
         word, total = (x.unchecked_at(*line, position / WORD_BITS) for x in (self._words, self._totals))

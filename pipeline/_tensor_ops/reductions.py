@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import divide, limits
+from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.lines import combiner
 from pipeline._tensor_ops.loops import elementwise, generic
 from pipeline._tensor_ops.movement import reshape
@@ -13,6 +14,7 @@ from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir.dtypes import DType
+from pipeline_ir.sizes import is_ranged
 
 
 def reduce(x: Tensor, axes: Sequence[int], combine: str, identity: float) -> Tensor:
@@ -47,6 +49,8 @@ def position_of(extreme: str, x: Tensor, axis: int, last: bool = False) -> Tenso
         found = element.compare("eq", best) | element.compare("ne", element)
         return position.where(found, 0 if last else x.shape[axis] - 1)
 
+    if is_ranged([x.shape[axis]]):
+        require_at_most(1, x.shape[axis], f"an empty axis has no arg{extreme}")
     steps = positions(x.shape[axis], axis, x.rank, np.int32)
     candidates = elementwise(candidate, steps, x, reduction(extreme, x, [axis]))
     return reduction("max" if last else "min", candidates, [axis])

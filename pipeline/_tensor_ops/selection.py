@@ -25,14 +25,14 @@ from pipeline_errors import ModelError
 from pipeline_ir.sizes import Dim, Size, is_ranged, most
 
 
-def true_positions(mask: Tensor, name: str, bound: int | None = None) -> Tensor:
-    """In row-major order, as int32. `bound` is the most that there can be, if that is not all of them."""
+def true_positions(mask: Tensor, name: str) -> Tensor:
+    """In row-major order, as int32."""
     if mask.array is not None:
         return constant(np.flatnonzero(mask.array), np.int32)
     if most(mask.size) == 0:
         return full([0], 0, np.int32)
     ranks = Ranks.of(reshape(mask, [mask.size]))
-    return ranks.positions(size_from(ranks.counts, name, most=most(mask.size) if bound is None else bound))
+    return ranks.positions(size_from(ranks.counts, name, most=most(mask.size)))
 
 
 def coordinates_of(positions: Tensor, shape: Shape) -> list[Tensor]:

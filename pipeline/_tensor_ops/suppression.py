@@ -2,11 +2,11 @@
 
 The candidates of each class are gathered and sorted, and then settled a block at a time:
 
-    1. each box of the block finds those before it in the block that it overlaps, as bits
-    2. one invocation walks the block in order, and keeps each box that no kept one overlaps
-    3. each later box is tested against those that the block kept
+    1. each box of the block is tested against those that earlier blocks kept
+    2. each that is left finds those before it in the block that it overlaps, as bits
+    3. one invocation walks the block in order, and keeps each box that no kept one overlaps
 
-So the work is that of the sequential algorithm, and no loop is longer than a block.
+So the work is about that of the sequential algorithm, the host does not wait, and no loop is long.
 """
 
 import functools
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import add, cast, compare, where, widened
 from pipeline._tensor_ops.computed import size_from, span_of
 from pipeline._tensor_ops.control import repeat
@@ -22,15 +23,17 @@ from pipeline._tensor_ops.gather import indexed
 from pipeline._tensor_ops.lines import Point, as_position, per_point, stored_position
 from pipeline._tensor_ops.loops import for_loop
 from pipeline._tensor_ops.movement import reshape, stack
+from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.ranks import WORD_BITS, Ranks
 from pipeline._tensor_ops.reductions import reduce
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.selection import coordinates_of, true_positions
 from pipeline._tensor_ops.sort import permuted, sort
 from pipeline._tensor_ops.tensor import Tensor, constant, full
-from pipeline_ir.sizes import Dim, minimum, most
+from pipeline_ir.sizes import Dim, maximum, minimum, most
 
-_BLOCK = 256
+# How many candidates a step settles, and against how many kept boxes an invocation tests one.
+_BLOCK, _PART = 256, 64
 
 # The least x and y of a box, and then the greatest.
 _Box = list[Scalar]
@@ -76,49 +79,41 @@ def _kept(
     most_kept = most(size) if limit is None else int(min(span_of(limit)[1], most(size)))
     if most_kept <= 0 or scores.size == 0:
         return [full([0], 0, np.int32)] * 3
-    order, is_alive = _candidates(scores, score_threshold, f"{name}.candidates")
-    limit = constant(size, np.int32) if limit is None else _within(limit, most_kept)
-    ranking = _Ranking(boxes, order, iou_threshold, limit)
-    steps = 1 if most(size) <= _BLOCK else -(-order.shape[2] // _BLOCK)
-    (is_alive, _), _ = repeat(steps, [is_alive, full(lines, 0, np.uint32)], ranking.settle_block, name)
-    if most_kept < most(size) or limit.known is None:
-        is_alive = _first_of(is_alive, limit)
-    positions = true_positions(is_alive, name, most(math.prod(lines)) * min(most_kept, most(order.shape[2])))
-    places = coordinates_of(positions, is_alive.shape)
-    return [*places[:2], indexed(order, dict(enumerate(places)), from_back=False)]
+    order, counts = _candidates(scores, score_threshold, f"{name}.candidates")
+    limit = (
+        constant(most_kept, np.uint32)
+        if limit is None or limit.array is not None
+        else _within(limit, most_kept)
+    )
+    ranking, length = _Ranking(boxes, order, counts, iou_threshold, limit), order.shape[2]
+    none_kept = [full((*lines, minimum(length, most_kept)), 0, np.int32), full(lines, 0, np.uint32)]
+    steps = 1 if most(length) <= _BLOCK else -(-length // _BLOCK)
+    (kept, totals), _ = repeat(steps, none_kept, ranking.settle_block, name)
+    places = coordinates_of(true_positions(_is_among(totals, kept.shape[2]), name), kept.shape)
+    return [*places[:2], indexed(kept, dict(enumerate(places)), from_back=False)]
 
 
 def _within(limit: Tensor, bound: int) -> Tensor:
-    if limit.array is not None:
-        return constant(bound, np.int32)
-    return per_point([], np.int32, lambda _: limit.unchecked_at().clamp(0, bound).to(np.int32))
+    return per_point([], np.uint32, lambda _: limit.unchecked_at().clamp(0, bound).to(np.uint32))
+
+
+def _is_among(counts: Tensor, length: Dim) -> Tensor:
+    """Along a new axis, true at as many places as each count says."""
+    return compare("gt", reshape(counts, (*counts.shape, 1)), positions(length, 0, 1, np.uint32))
 
 
 def _candidates(scores: Tensor, threshold: Tensor | None, name: str) -> tuple[Tensor, Tensor]:
-    """Each class's boxes by falling score, and which are over the threshold. Others fill short lines."""
+    """Each line's boxes by falling score, and how many are over the threshold. Any box may follow those."""
     if threshold is None:
-        return sort(scores, 2, descending=True)[1], full(scores.shape, True, np.bool_)
+        return sort(scores, 2, descending=True)[1], full(scores.shape[:2], scores.shape[2], np.uint32)
     ranks, last = Ranks.of(compare("gt", scores, threshold)), scores.shape[2] - 1
     counts = ranks.counts
-    shape = (*counts.shape, size_from(reduce(counts, [0, 1], "max", 0), name, most=most(last + 1)))
-    exists = per_point(
-        shape, np.bool_, lambda at: at[2].to(np.uint32).compare("lt", counts.unchecked_at(*at[:2]))
+    length = size_from(reduce(counts, [0, 1], "max", 0), name, most=most(last + 1))
+    boxes = arithmetic.minimum(ranks.positions(length), last)
+    _, order = sort(
+        where(_is_among(counts, length), permuted(scores, boxes, 2), -math.inf), 2, descending=True
     )
-    boxes = per_point(
-        shape, np.int32, lambda at: ranks.position(at[:2], at[2]).binary("min", last).to(np.int32)
-    )
-    _, order = sort(where(exists, permuted(scores, boxes, 2), -math.inf), 2, descending=True)
-    return permuted(boxes, order, 2), exists
-
-
-def _first_of(mask: Tensor, limit: Tensor) -> Tensor:
-    """With only so many true elements on each line."""
-    ranks = Ranks.of(mask)
-
-    def element(at: Point) -> Scalar:
-        return ranks.holds(at[:2], at[2]) & ranks.before(at[:2], at[2]).compare("lt", limit.unchecked_at())
-
-    return per_point(mask.shape, np.bool_, element)
+    return permuted(boxes, order, 2), counts
 
 
 @dataclass(frozen=True)
@@ -127,83 +122,81 @@ class _Ranking:
 
     boxes: Tensor
     order: Tensor
+    counts: Tensor
     threshold: Tensor
     limit: Tensor
 
     def settle_block(self, number: Tensor, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """It carries which boxes nothing has suppressed so far, and how many of each line are kept."""
-        is_alive, totals = carried
-        kept = Ranks(self._walked(number, is_alive, self._overlaps_within(number, is_alive)))
-        counts = kept.counts
-        totals = add(totals, counts)
+        """It carries the boxes that each line has kept, and how many those are."""
+        kept, totals = carried
+        is_left = self._left_by(kept, totals, number)
+        winners = Ranks(self._walked(is_left, self._overlaps_within(is_left, number)))
 
-        def corner(at: Point) -> Scalar:
-            box = self._box_at(at[:2], _start(number) + kept.position(at[:2], at[2]))
-            return self.boxes.unchecked_at(at[0], box, at[3])
+        def appended(at: Point) -> Scalar:
+            *line, rank = at
+            total = as_position(totals.unchecked_at(*line))
+            new = self._box_at(line, _start(number) + winners.position(line, rank - total))
+            return kept.unchecked_at(*at).where(rank.compare("lt", total), new)
 
-        winners = per_point((*self._block_shape, 4), self.boxes.dtype, corner)
-
-        def survives(at: Point) -> Scalar:
-            *line, place = at
-            start, was_alive, own = _start(number), is_alive.unchecked_at(*at), self._corners(line, place)
-            has_room = totals.unchecked_at(*line).compare("lt", self.limit.unchecked_at())
-            is_later = place.compare("ge", start + _BLOCK)
-            is_open = was_alive & is_later & has_room
-
-            def test(rank: Scalar, is_clear: Scalar) -> list[Scalar]:
-                winner = [winners.unchecked_at(*line, rank, as_position(n)) for n in range(4)]
-                return [is_clear.like(0).where(self._overlap(winner, own), is_clear)]
-
-            rivals = stored_position(counts.unchecked_at(*line).where(is_open, 0))
-            (is_clear,) = for_loop(as_position(0), rivals, [is_open], test)
-            is_kept = kept.holds(line, (place - start).binary("min", self._words * WORD_BITS - 1))
-            return is_clear.where(is_later, is_kept.where(place.compare("ge", start), was_alive))
-
-        return [per_point(is_alive.shape, np.bool_, survives), totals], []
+        totals_after = arithmetic.minimum(add(totals, winners.counts), self.limit)
+        return [per_point(kept.shape, np.int32, appended), totals_after], []
 
     @property
-    def _block_shape(self) -> tuple[Dim, ...]:
-        return *self.order.shape[:2], minimum(self.order.shape[2], _BLOCK)
+    def _width(self) -> Dim:
+        return minimum(self.order.shape[2], _BLOCK)
 
     @property
     def _words(self) -> int:
-        return -(-most(self._block_shape[2]) // WORD_BITS)
+        return -(-most(self._width) // WORD_BITS)
 
-    def _overlaps_within(self, number: Tensor, is_alive: Tensor) -> Tensor:
+    def _left_by(self, kept: Tensor, totals: Tensor, number: Tensor) -> Tensor:
+        """Which boxes of the block may still be kept. An invocation tests one against a part of `kept`."""
+
+        def is_clear(at: Point) -> Scalar:
+            *line, part, offset = at
+            place, total, first = _start(number) + offset, totals.unchecked_at(*line), part * _PART
+            own = self._corners(line, self._box_at(line, place))
+            is_open = place.to(np.uint32).compare("lt", self.counts.unchecked_at(*line))
+            is_open &= total.compare("lt", self.limit.unchecked_at())
+
+            def test(rank: Scalar, so_far: Scalar) -> list[Scalar]:
+                rival = self._corners(line, kept.unchecked_at(*line, rank))
+                return [so_far.like(0).where(self._overlap(rival, own), so_far)]
+
+            end = stored_position(total).clamp(first, first + _PART).where(is_open, first)
+            return for_loop(first, end, [is_open], test)[0]
+
+        shape = (*totals.shape, maximum(-(-kept.shape[2] // _PART), 1), self._width)
+        return reduce(per_point(shape, np.bool_, is_clear), [2], "and", 1)
+
+    def _overlaps_within(self, is_left: Tensor, number: Tensor) -> Tensor:
         def word(at: Point) -> Scalar:
-            *line, offset, index = at
+            *line, index, offset = at
             start, first = _start(number), index * WORD_BITS
-            own = self._corners(line, start + offset)
+            own = self._corners(line, self._box_at(line, start + offset))
 
             def with_bit(other: Scalar, bits: Scalar) -> list[Scalar]:
-                overlaps = self._overlap(self._corners(line, start + other), own)
-                return [bits | overlaps.to(np.uint32).binary("shl", (other - first).to(np.uint32))]
+                overlaps = self._overlap(self._corners(line, self._box_at(line, start + other)), own)
+                return [_with_bit(bits, other, overlaps)]
 
-            end = offset.clamp(first, first + WORD_BITS).where(
-                self._is_at(is_alive, line, start + offset), first
-            )
+            end = offset.clamp(first, first + WORD_BITS).where(is_left.unchecked_at(*line, offset), first)
             return for_loop(first, end, [_no_bits()], with_bit)[0]
 
-        return per_point((*self._block_shape, self._words), np.uint32, word)
+        return per_point((*is_left.shape[:2], self._words, self._width), np.uint32, word)
 
-    def _walked(self, number: Tensor, is_alive: Tensor, overlaps: Tensor) -> Tensor:
-        """A bit for each box of the block that is kept."""
+    def _walked(self, is_left: Tensor, overlaps: Tensor) -> Tensor:
+        """A bit for each box of the block that is kept. Each word finds those before it for itself."""
 
         def word(at: Point) -> Scalar:
             *line, wanted = at
-            start, words = _start(number), list[Scalar]()
-            length = (-start + self.order.shape[2]).binary("min", (wanted + 1) * WORD_BITS)
+            length, words = ((wanted + 1) * WORD_BITS).binary("min", self._width), list[Scalar]()
 
             def with_bit(offset: Scalar, bits: Scalar) -> list[Scalar]:
-                place = offset.binary("min", self._block_shape[2] - 1)
-                rivals = (
-                    kept & overlaps.unchecked_at(*line, place, as_position(n))
-                    for n, kept in enumerate([*words, bits])
-                )
-                is_kept = functools.reduce(Scalar.__or__, rivals).compare("eq", 0) & self._is_at(
-                    is_alive, line, start + offset
-                )
-                return [bits | is_kept.to(np.uint32).binary("shl", offset.to(np.uint32) & WORD_BITS - 1)]
+                own = (overlaps.unchecked_at(*line, as_position(n), offset) for n in range(len(words) + 1))
+                rivals = functools.reduce(Scalar.__or__, map(Scalar.__and__, own, [*words, bits]))
+                return [
+                    _with_bit(bits, offset, rivals.compare("eq", 0) & is_left.unchecked_at(*line, offset))
+                ]
 
             result = _no_bits()
             for index in range(self._words):
@@ -212,18 +205,13 @@ class _Ranking:
                 result = words[-1].where(wanted.compare("eq", index), result)
             return result
 
-        return per_point((*self.order.shape[:2], self._words), np.uint32, word)
-
-    def _is_at(self, is_alive: Tensor, line: Point, place: Scalar) -> Scalar:
-        length = is_alive.shape[2]
-        return is_alive.unchecked_at(*line, place.binary("min", length - 1)) & place.compare("lt", length)
+        return per_point((*is_left.shape[:2], self._words), np.uint32, word)
 
     def _box_at(self, line: Point, place: Scalar) -> Scalar:
-        return as_position(self.order.unchecked_at(*line, place.binary("min", self.order.shape[2] - 1)))
+        return self.order.unchecked_at(*line, place.binary("min", self.order.shape[2] - 1))
 
-    def _corners(self, line: Point, place: Scalar) -> _Box:
-        box = self._box_at(line, place)
-        return [self.boxes.unchecked_at(line[0], box, as_position(n)) for n in range(4)]
+    def _corners(self, line: Point, box: Scalar) -> _Box:
+        return [self.boxes.unchecked_at(line[0], as_position(box), as_position(n)) for n in range(4)]
 
     def _overlap(self, first: _Box, second: _Box) -> Scalar:
         """Whether the intersection over the union is past the threshold. A NaN never is."""
@@ -243,3 +231,7 @@ def _start(number: Tensor) -> Scalar:
 
 def _no_bits() -> Scalar:
     return as_position(0).to(np.uint32)
+
+
+def _with_bit(bits: Scalar, offset: Scalar, is_set: Scalar) -> Scalar:
+    return bits | is_set.to(np.uint32).binary("shl", offset.to(np.uint32) & WORD_BITS - 1)

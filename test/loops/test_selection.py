@@ -36,7 +36,7 @@ def test_a_mask_is_measured_once_however_often_it_is_computed():
 
 
 def reductions(g, rows):
-    return [g.node(f"Reduce{name}", rows, [0]) for name in ("Sum", "Max", "Min", "Prod")]
+    return [g.node(f"Reduce{name}", rows, [0]) for name in ("Sum", "Max", "Min", "Prod", "Mean")]
 
 
 def moves(g, rows):

@@ -39,8 +39,9 @@ class Stride(NamedTuple):
                 return default
             # Exporters write the largest integer for "to the end".
             given = given if is_ranged([given]) else max(-most(size) - 1, min(int(given), most(size)))
-            if least(given) < 0 <= most(given) and any(symbol.is_measured for symbol in symbols_of(given)):
-                # The data decides which end it counts from.
+            is_measured = any(symbol.is_measured for symbol in symbols_of(given))
+            if least(given) < 0 <= most(given) and (is_measured or most(given) == 0):
+                # Which end it counts from depends on the call.
                 either = minimum(maximum(given + size * minimum(maximum(-given, 0), 1), low), high)
                 from_start = minimum(maximum(given, low), high)
                 return from_start if span(either - from_start) == (0, 0) else either

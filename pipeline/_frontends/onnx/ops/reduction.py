@@ -1,12 +1,13 @@
 """Reductions, scans and selection."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.elementwise import math_function
-from pipeline._tensor_ops import arithmetic, reductions
+from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import flip, pad, replace_axis, reshape
@@ -15,7 +16,7 @@ from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.scan import scan
 from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor
-from pipeline_ir.sizes import most
+from pipeline_ir.sizes import maximum, most
 
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -29,8 +30,9 @@ def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """The sum of integers need not fit their type."""
-    return reductions.mean(cast(x, np.int64) if x.dtype in (np.int32, np.uint32) else x, axes)
+    """The sum of integers need not fit their type. In ONNX Runtime, the mean of nothing is 0."""
+    total = _sum(cast(x, np.int64) if x.dtype in (np.int32, np.uint32) else x, axes)
+    return arithmetic.divide(total, maximum(math.prod(x.shape[axis] for axis in axes), 1))
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:

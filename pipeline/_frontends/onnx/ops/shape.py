@@ -29,7 +29,7 @@ from pipeline._tensor_ops.positions import counting
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, check_size, constant, full
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import is_ranged, least, maximum, minimum, most
+from pipeline_ir.sizes import RangeError, describe, is_ranged, least, maximum, minimum, most
 
 _CONSTANT_TYPES = {
     "value": None,
@@ -104,6 +104,12 @@ def _reshape(node: Node) -> Tensor:
     x, given = node[0], node.known(1).tolist() if node.optional(1) else []
     if node.op_type == "Reshape" and is_ranged(x.shape, given):
         return reshape(x, [_size_in_reshape(node, axis, size) for axis, size in enumerate(given)])
+    if node.op_type == "Squeeze" and x.is_ranged and not node.get("axes", given):
+        if doubtful := [size for size in x.shape if size != 1 and least(size) <= 1 <= most(size)]:
+            raise RangeError(
+                f"its rank would depend on the call, since {describe(doubtful[0])}. Name its axes"
+            )
+        return reshape(x, [size for size in x.shape if size != 1])
     if node.op_type == "Flatten" and x.is_ranged:
         axis = node.get("axis", 1)
         return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
