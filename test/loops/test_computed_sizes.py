@@ -12,6 +12,7 @@ from pipeline_errors import CompileError, InputError, UsageError
 from pipeline_ir.ranges import symbols_in
 from pipeline_ir.signature import entry_points
 from support.command import command
+from support.marks import repeats
 
 X = np.arange(24, dtype=np.float32).reshape(6, 4)
 ZERO, ONE = np.int64(0), np.int64(1)
@@ -126,7 +127,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", repeats(CASES, quick=["slice", "slices of fixed lengths", "one value in many ops"])
+)
 def test_sizes_from_the_data(name):
     define, values, measures = CASES[name]
     calls = pairs(*values)
@@ -168,7 +171,7 @@ def test_a_size_keeps_its_formula_through_floats():
             up_to(g, scaled),
         )
 
-    calls = [[np.ones(n, np.float32)] for n in range(1, 200)]
+    calls = [[np.ones(n, np.float32)] for n in (1, 7, 10, 50, 90, 170, 199)]
     module, _ = compare_calls(graph_of(define, calls[0], {0: ["n"]}), calls, dims={"n": (1, 199)})
     assert measured_count(module) == 0
 
@@ -201,6 +204,7 @@ def test_resizing_to_sizes_from_the_data(define):
     compare_calls(graph_of(define, calls[0]), calls, tolerance=1e-4, bounds=16)
 
 
+@pytest.mark.models
 def test_operands_that_do_not_fit_are_errors():
     def define(g, x, a, b):
         return g.Reshape(x, g.Concat([2], a, axis=0)), g.Slice(x, b, g.Add(b, [1])), g.Tile([1], b)

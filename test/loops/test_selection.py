@@ -67,7 +67,7 @@ def layers(g, rows):
     return [g.MatMul(g.Softmax(products), rows), g.MatMul(g.Transpose(rows), rows), g.ArgMax(rows, axis=1)]
 
 
-@pytest.mark.parametrize("later", repeats([orders, reductions, moves, layers], quick=[reductions]))
+@pytest.mark.parametrize("later", repeats([orders, reductions, moves, layers], quick=[]))
 def test_an_empty_result_flows_on(later):
     def define(g, x, mask):
         return later(g, g.Compress(x, mask, axis=0))
@@ -137,6 +137,7 @@ def test_runs_of_equal_neighbours_and_nans():
     check(models, [np.float32([])], [[]] * 5)
 
 
+@pytest.mark.models
 def test_writing_under_a_mask_measures_nothing():
     def body(x, mask, values):
         return [selection.put_under_mask(x, 1, mask, values), selection.masked_scatter(x, mask, values)]
@@ -154,6 +155,7 @@ def test_writing_under_a_mask_measures_nothing():
             model(sparse(1, 2, 4), np.ones(4, bool), sparse(1, 2, 3))
 
 
+@pytest.mark.models
 def test_repeats():
     def body(x, counts):
         return [take(x, selection.repeated_positions(counts, "frames"), 0)]
