@@ -29,6 +29,7 @@ from onnx_import.graphs import run_onnx_runtime
 from onnx_import.isolation import CRASHED, in_a_process
 from pipeline._frontends.onnx.node import RunTimeOperandError
 from pipeline_errors import CompileError, ModelError
+from pipeline_ir.sizes import RangeError
 
 PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
 PASSED_SECOND_ANSWER = "passed against a second answer"
@@ -61,7 +62,8 @@ def check_case(case, device=None, constants=()):
         shapes = [
             {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray | np.generic)}
         ]
-        bound = 1 + max(size for x in (*feeds.values(), *expected) for size in (1, *np.shape(as_array(x))))
+        arrays = map(as_array, (*feeds.values(), *expected))
+        bound = 1 + max(size for x in arrays for size in (1, *getattr(x, "shape", ())))
         if device == "reference":
             source = pipeline.lower(model, "imported", shapes=shapes, bounds=bound)
         else:
@@ -108,6 +110,8 @@ def matches_second_answer(case, device, constants):
 
 def judge(case, device):
     constants, inputs = [], [declared.name for declared in case.model.graph.input]
+    ports = case.model.graph.input[1:]
+    integers = [port.name for port in ports if port.type.tensor_type.elem_type == onnx.TensorProto.INT64]
     while True:
         try:
             check_case(case, device, constants)
@@ -119,6 +123,11 @@ def judge(case, device):
             if not named:
                 return REFUSED, str(error)
             constants.append(named[-1])
+        except RangeError as error:
+            # Some op takes no size that is measured.
+            if not (sizes := [name for name in integers if name not in constants]):
+                return REFUSED, str(error)
+            constants += sizes
         except (CompileError, ModelError) as error:
             return REFUSED, str(error)
         except AssertionError as error:
