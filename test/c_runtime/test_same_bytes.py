@@ -120,8 +120,10 @@ def looping(x, factor, count):
 
 @pytest.fixture(scope="module")
 def with_loops():
+    """The host runs every step."""
     inputs = {"x": (np.float32, (5, 40)), "factor": (np.float32,), "count": (np.int32,)}
-    return pipeline.compile(built(looping, {"count": 5}, **inputs), target="portable", bounds={"steps": 30})
+    module = built(looping, {"count": 5}, **inputs)
+    return pipeline.compile(module, target="portable", bounds={"steps": 30}, disable=["merge-steps"])
 
 
 def test_loops_branches_and_measured_results(c_runtime, device, with_loops):
