@@ -81,6 +81,13 @@ def _sizes_among(ports: Sequence[ir.DictAttr]) -> tuple[int | None, Symbols]:
     return None, ()
 
 
+def smaller_bounds(symbols: Sequence[Symbol]) -> str:
+    """Ends the error for something too large, where the bounds of measured sizes may be the cause."""
+    measured = sorted((symbol for symbol in symbols if symbol.is_measured), key=lambda symbol: -symbol.most)
+    flags = ", ".join(f"--bound {symbol.name}=N for under {symbol.most:,}" for symbol in measured[:3])
+    return flags and f". Lower a bound: {flags}"
+
+
 def conditions_of(function: ir.Operation) -> list[tuple[Dim, str]]:
     return list(attributes.CONDITIONS.get(function, symbols_in(function)) or ())
 
@@ -123,7 +130,8 @@ def size_value(size: Dim, element: build.Element = "index") -> ir.Value:
     if not isinstance(size, sizes.Size):
         return build.scalar(size, element)
     if max(map(abs, sizes.span(size))) >= 1 << 31:
-        raise sizes.RangeError(f"{sizes.describe(size)}, which is past the limit of 32 bits")
+        advice = smaller_bounds(size.symbols)
+        raise sizes.RangeError(f"{sizes.describe(size)}, which is past the limit of 32 bits{advice}")
     tensor = sizes_argument(current_function())
     assert tensor is not None
 

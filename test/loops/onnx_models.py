@@ -3,8 +3,8 @@
 import numpy as np
 
 import pipeline
-from loops.harness import models_of
 from onnx_import.graphs import Graph, run_onnx_runtime
+from pipeline._reference.model import ReferenceModel
 from pipeline._runtime.base_model import as_list
 from pipeline_ir.measured import measuring_ops
 from pipeline_ir.signature import entry_points
@@ -22,10 +22,10 @@ def measured_count(module):
     return sum(len(measuring_ops(entry)) for entry in entry_points(module))
 
 
-def compare_calls(model, calls, tolerance=0.0, **options):
+def compare_calls(model, calls, tolerance=0.0, target="portable", **options):
     """Gives the imported module, and the models that ran."""
     module = pipeline.lower(model, "imported", **options)
-    models = models_of(module)
+    models = [ReferenceModel(module), pipeline.load(pipeline.compile(module, target=target), cache=False)]
     for call in calls:
         arrays = list(map(np.asarray, call))
         expected = run_onnx_runtime(

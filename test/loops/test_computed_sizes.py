@@ -242,6 +242,12 @@ def test_passing_a_bound_is_an_error_that_names_it():
             model(*pairs((5, 1))[0])
 
 
+def test_a_tensor_too_large_for_its_bounds_shows_the_flags():
+    model = graph_of(lambda g, x, a, b: g.Add(g.Unsqueeze(up_to(g, a), [1]), up_to(g, a)), pairs((0, 0))[0])
+    with pytest.raises(CompileError, match=r"Lower a bound: --bound Range\w+=N for under 100,000"):
+        pipeline.lower(model, "imported", bounds=100_000)
+
+
 @pytest.mark.parametrize("bounds", [0, -1, 2**40, 1.5, True, "8", {"odd.name": None}, {3: 3}, {"": 3}])
 def test_a_bad_bound_is_refused(bounds):
     with pytest.raises(UsageError, match="bound"):

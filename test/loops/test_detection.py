@@ -124,3 +124,13 @@ def test_the_boxes_and_classes_of_yolo():
         graph_of(lambda g, *given: g.NonMaxSuppression(*given, [300], f32([0.45]), f32([0.25])), calls[0]),
         calls,
     )
+
+
+@pytest.mark.models
+def test_suppression_and_unique_on_each_driver(each_driver):
+    def define(g, boxes, scores):
+        kept = g.NonMaxSuppression(boxes, scores, [280], f32([1 / 3]), f32([0.1]))
+        return kept, *g.Unique(g.Gather(kept, np.int64(2), axis=1), sorted=0, outputs=4)
+
+    calls = [scene(1, 2, 600), scene(1, 2, 600, 4), [x * 0 for x in scene(1, 2, 600)]]
+    compare_calls(graph_of(define, calls[0]), calls, target="auto")

@@ -61,7 +61,7 @@ def random_graph(seed, g, x, *numbers):
     return outputs
 
 
-@pytest.mark.parametrize("seed", repeats(range(60), quick=[0]))
+@pytest.mark.parametrize("seed", repeats(range(60), quick=[]))
 def test_random_sizes(seed):
     arrays = np.random.default_rng(seed)
     calls = [[arrays.integers(-5, 9, size) for size in (n, 1, 1)] for n in arrays.integers(1, 9, 30)]

@@ -6,6 +6,7 @@ from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir.locations import describe_location
+from pipeline_ir.ranges import smaller_bounds, symbols_in
 from pipeline_ir.values import shape_of
 
 # Kernels index with signed 32-bit integers.
@@ -22,4 +23,5 @@ def check_tensor_sizes(module: ir.Module) -> None:
                     raise CompileError(
                         f"{describe_location(value.location)}: a tensor of shape "
                         f"{sizes} is past the limit of {MAX_ELEMENTS:,} elements"
+                        + smaller_bounds(symbols_in(function.operation))
                     )
