@@ -1,6 +1,7 @@
 """Each op that has a lowering, on every type, with the values that the database's samples leave out."""
 
 import math
+import re
 from functools import partial
 
 import torch
@@ -238,6 +239,8 @@ def _complex(z, w):
 
 
 NAMES = tuple(f"edges.{name}" for name in _PROBES)
+# `make_fx` cannot trace a size that depends on the data.
+EXPORTED = tuple(name for name in NAMES if re.search("nonzero|masks|unique|repeat_interleave|bincount", name))
 
 
 def samples(name, type_name):

@@ -16,7 +16,7 @@ from torch_sweep.cases import COMPLEX, FAILED, REFUSED, RIGHT, WRONG, fault, pai
 
 _BATCH = 48
 # For the sizes that depend on the data, and have no bound of their own.
-_BOUND = 1024
+BOUND = 1024
 
 
 class Part(torch.nn.Module):
@@ -95,7 +95,7 @@ def _run(cases, devices):
         contextlib.redirect_stderr(io.StringIO()),
         mock.patch.object(graph_import, "refuse_what_has_no_lowering", gate),
     ):
-        module = pipeline.lower(_Batch(cases), "imported", (inputs,), bounds=_BOUND)
+        module = pipeline.lower(_Batch(cases), "imported", (inputs,), bounds=BOUND)
     calls = []
     for device in devices:
         source = module if device == "reference" else pipeline.compile(module)

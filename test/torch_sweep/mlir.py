@@ -31,7 +31,7 @@ from pipeline_ir.traversal import arguments_of, functions_by_name, producer, top
 from torch_sweep import as_written
 from torch_sweep.cases import AS_WRITTEN, CRASHED, FAILED, REFUSED, RIGHT, WRONG, Case, fault, tensors_of
 from torch_sweep.isolation import one_by_one, together
-from torch_sweep.judge import is_refusal
+from torch_sweep.judge import BOUND, is_refusal
 from torch_sweep.texts import torch_mlir_texts
 
 STAGES = ("whole", "raw", "torch", "linalg")
@@ -176,14 +176,16 @@ def _pairs_alone(trial):
 def _imported(trial):
     module, shapes = ir.Module.parse(trial.text), [list(x.shape) for x in trial.case.inputs]
     if trial.form not in ("dynamic", "ranged"):
-        return pipeline.lower(module, "imported")
+        return pipeline.lower(module, "imported", bounds=BOUND)
     varied = _varied_size(trial.case)
     _forget_size(functions_by_name(module)["main"], varied)
     if trial.form == "ranged":
         shapes = [[(2, size + 2) if size == varied else size for size in shape] for shape in shapes]
     else:
         module = pipeline.lower(module, "imported")
-    return pipeline.lower(module, "imported", shapes={f"arg{n}": shape for n, shape in enumerate(shapes)})
+    return pipeline.lower(
+        module, "imported", shapes={f"arg{n}": shape for n, shape in enumerate(shapes)}, bounds=BOUND
+    )
 
 
 def _forget_size(function, varied):

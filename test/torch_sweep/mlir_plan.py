@@ -21,7 +21,11 @@ _IN_TORCH = ("whole", "raw", "torch")
 
 def records_of(name, source, types, options, cache):
     """One for each text. The database's options are drawn in f32, and its other types once."""
-    trials, is_drawn, export = [], source is database, options.export or name in layers.EXPORTED
+    trials, is_drawn, export = (
+        [],
+        source is database,
+        options.export or name in layers.EXPORTED + edges.EXPORTED,
+    )
 
     def add(type_name, cases, stages):
         trials.extend((trial, type_name) for trial in mlir.trials_of(cases, stages, export, cache))

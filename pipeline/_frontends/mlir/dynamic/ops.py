@@ -49,7 +49,7 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
     """The op's new results: a size where that is all it computes, and a plain copy where it has no range."""
     if op.name == pending.DEFERRED:
         operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
-        return [_signless(result) for result in lower_deferred(op, operands)]
+        return [_signless(result) for result in lower_deferred(op, operands, size_name(op))]
     if op.name == "cf.assert" and values.is_size(op.operands[0]):
         integers.require(op, values)
         return []

@@ -40,6 +40,7 @@ _OTHER_NAMES = {
     "bitwise_right_shift": "__rshift__",
     "index": "_unsafe_index",
     "index_put": "_index_put_impl _unsafe_index_put",
+    "nonzero": "argwhere",
     "select": "select_copy",
     "slice": "slice_copy",
     "split_with_sizes": "split_with_sizes_copy",

@@ -1,7 +1,8 @@
 """Reads an op of the torch dialect as a `Call`, and replaces it by that call's linalg.
 
 - With static shapes, it is lowered at once.
-- With `?` that will get a range, it is deferred: a `pending.call` records it until its sizes are formulas.
+- With `?` that gets a range or is measured, it is deferred: a `pending.call` records it until its sizes
+  are formulas.
 - With `?` that stays, only a pointwise op or a quantize is lowered here. torch-mlir gets the others.
 """
 
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
+from pipeline._frontends.aten import TAKING_POSITIONS, selection
 from pipeline._frontends.aten.call import Call, Weight
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir import pending
@@ -43,7 +45,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
 from pipeline_ir.dtypes import DType, dtype_of
-from pipeline_ir.editing import before
+from pipeline_ir.editing import before, replace_op
 from pipeline_ir.tensors import cast
 from pipeline_ir.traversal import is_used, producer, users
 
@@ -53,6 +55,8 @@ DeclaredType = tuple[Shape, DType]
 _Lowering = Callable[[ir.Operation], Sequence[ir.Value | None]]
 
 NUMBERS = {"!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
+# The operands that give the elements of a result, and so are not measured.
+_ELEMENTS = ("a", "fill_value", "s", "value")
 
 
 def call_name(name: str) -> str:
@@ -95,14 +99,35 @@ def own_lowering(op: ir.Operation, *, stays_dynamic: bool) -> _Lowering | None:
         return None
     others = (operand for operand in operands_of(op) if not has_known_type(operand))
     numbers = [operand for operand in others if constant_value(operand) is RUN_TIME]
-    if not numbers and (is_static(op) or _is_cast_of_any_size(op)):
+    if not numbers and (is_static(op) or _is_cast_of_any_size(op)) and not _measures(op):
         return _lower
-    are_sizes = all(str(number.type) == "!torch.int" and is_size(number) for number in numbers)
-    if are_sizes and not stays_dynamic and family_of(name) in SHAPE_RULES:
+    are_integers = all(str(number.type) == "!torch.int" for number in numbers)
+    is_shaped = family_of(name) not in POINTWISE_FAMILIES or all(map(is_size, numbers))
+    if are_integers and is_shaped and not stays_dynamic and family_of(name) in SHAPE_RULES:
         return _defer
     are_numbers = all(str(number.type) in NUMBERS for number in numbers)
     is_pointwise = are_numbers and family_of(name) in POINTWISE_FAMILIES
     return _lower_pointwise if is_pointwise and 0 not in shape_and_dtype(op.result)[0] else None
+
+
+def _measures(op: ir.Operation) -> bool:
+    """Whether it counts a mask's elements, even if its type says what it must find."""
+    family = family_of(torch_name(op))
+    indices = operands_of(op)[1:] if family in ("index", "index_put") else []
+    tensors = [index for index in indices if has_known_type(index)][: -1 if family == "index_put" else None]
+    has_mask = any(element_name(index) in ("i1", "ui8") for index in tensors)
+    is_one_write = family == "masked_scatter" or (family == "index_put" and len(tensors) == 1)
+    return (has_mask or family in selection.LOWERINGS) and not is_one_write
+
+
+def hide_measuring_ops(module: ir.Module) -> None:
+    """As ops that torch-mlir does not know. It would infer the shape of `x[mask]` as for integer indices."""
+    for op in [op for op in module_ops(module) if op.name.startswith("torch.aten.") and _measures(op)]:
+        with before(op):
+            name = {"name": ir.StringAttr.get(op.name)}
+            replace_op(
+                op, *ir.Operation.create("torch.operator", op.results.types, list(op.operands), name).results
+            )
 
 
 def _is_cast_of_any_size(op: ir.Operation) -> bool:
@@ -194,9 +219,9 @@ def _lower_pointwise(op: ir.Operation) -> list[ir.Value | None]:
     return [from_builtin(cast(result.value, builtin_type(op.result.type).shape), op.result.type)]
 
 
-def _call(name: str, operands: Sequence[Any], declared: DeclaredType) -> Call:
+def _call(name: str, operands: Sequence[Any], declared: DeclaredType, size_name: str = "") -> Call:
     arguments = dict(zip(OPERAND_NAMES[name], operands, strict=False))
-    return Call(call_name(name), arguments, *declared).from_the_front()
+    return Call(call_name(name), arguments, *declared, size_name).from_the_front()
 
 
 def _tensor_or_number(operand: ir.Value) -> Tensor:
@@ -212,11 +237,13 @@ def builtin_number(number: ir.Value) -> ir.Value:
     return build.create(f"torch_c.to_{element}", build.as_type(element), [number])
 
 
-def _results(name: str, operands: Sequence[Any], declared: Sequence[DeclaredType]) -> list[Any]:
+def _results(
+    name: str, operands: Sequence[Any], declared: Sequence[DeclaredType], size_name: str = ""
+) -> list[Any]:
     """A result that is refused only once it is asked for is that error."""
     if all(0 in sizes and -1 not in sizes for sizes, _ in declared):
         return [full(sizes, 0, element) for sizes, element in declared]
-    call = _call(name, operands, declared[0])
+    call = _call(name, operands, declared[0], size_name)
     rule = SHAPE_RULES[family_of(name)] if -1 in call.shape else None
     if rule:
         call = replace(call, shape=rule(call))
@@ -244,10 +271,17 @@ def _defer(op: ir.Operation) -> list[ir.Value | None]:
     """One op on builtin types that records the call, to be lowered once its sizes are formulas."""
     operands: list[ir.Value] = []
 
+    named = dict(zip(OPERAND_NAMES[torch_name(op)], op.operands, strict=False))
+    takes_any = family_of(torch_name(op)) in TAKING_POSITIONS
+    on_device = [x for key, x in named.items() if takes_any or key in _ELEMENTS]
+
     def passed(operand: ir.Value) -> dict[str, Any]:
         if is_vtensor(operand.type):
             operands.append(to_builtin(operand))
             return {"operand": len(operands) - 1, "type": element_name(operand)}
+        if operand in on_device and not is_size(operand):
+            operands.append(_tensor_or_number(operand).value)
+            return {"operand": len(operands) - 1, "type": "si64"}
         operands.append(build.create("torch_c.to_i64", build.as_type("i64"), [operand]))
         return {"operand": len(operands) - 1}
 
@@ -259,7 +293,7 @@ def _defer(op: ir.Operation) -> list[ir.Value | None]:
     return [from_builtin(new, old.type) for old, new in zip(olds, deferred.results, strict=True)]
 
 
-def lower_deferred(op: ir.Operation, operands: Sequence[Any]) -> list[Tensor]:
+def lower_deferred(op: ir.Operation, operands: Sequence[Any], size_name: str) -> list[Tensor]:
     """`operands` has a signless tensor, or a size, for each of the op's."""
 
     def restored(record: dict[str, Any]) -> Any:
@@ -273,7 +307,7 @@ def lower_deferred(op: ir.Operation, operands: Sequence[Any]) -> list[Tensor]:
     types = [(tuple(shape), dtype_of(element)) for shape, element in declared]
     try:
         with np.errstate(all="ignore"):
-            results = _results(name, arguments, types)
+            results = _results(name, arguments, types, size_name)
         for old, new in zip(op.results, results, strict=True):
             if isinstance(new, CompileError) and is_used(old):
                 raise new

@@ -6,11 +6,11 @@ from types import MappingProxyType
 
 import numpy as np
 
-from pipeline._frontends.aten import POINTWISE, quantized
+from pipeline._frontends.aten import POINTWISE, quantized, recurrent, selection
 from pipeline._frontends.aten.call import Call
 from pipeline._frontends.aten.reductions import axes_of
 from pipeline._tensor_ops.movement import replace_axis
-from pipeline._tensor_ops.tensor import Shape
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_ir.sizes import maximum, minimum
 
 _COMPOSED = "_to_copy dropout floor_divide isclose isfinite lerp masked_fill rsub square threshold"
@@ -52,6 +52,8 @@ def _expanded(call: Call) -> Shape:
 
 
 def _counted(call: Call) -> Shape:
+    if any(isinstance(number, Tensor) for number in call.arguments.values()):
+        return (-1,)
     return (maximum(-((call.get("start", 0) - call["end"]) // call.get("step", 1)), 0),)
 
 
@@ -78,6 +80,7 @@ _POOLS = ("avg_pool{}d", "max_pool{}d_with_indices", "_adaptive_avg_pool{}d", "a
 SHAPE_RULES: MappingProxyType[str, Callable[[Call], Shape] | None] = MappingProxyType(
     {
         **dict.fromkeys((*POINTWISE_FAMILIES, *quantized.LOWERINGS, *_SELF_SHAPED.split())),
+        **dict.fromkeys((*recurrent.LOWERINGS, *selection.LOWERINGS)),
         **dict.fromkeys(_REDUCTIONS.split(), _reduced),
         **{name.format(rank): _pooled for name in _POOLS for rank in (2, 3)},
         "arange": _counted,

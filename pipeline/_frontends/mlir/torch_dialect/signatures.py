@@ -16,7 +16,7 @@ _FAKE = "fake_quantize_per_{0}_affine fake_quantize_per_{0}_affine_cachemask"
 _POOLS = "max_pool{0}d max_pool{0}d_with_indices"
 
 _OPS_BY_OPERANDS = {
-    "self": f"{_UNARY} {_RESHAPES} {_CONVERSIONS} {_LIKE} {_OF_ALL} mT squeeze t view.dtype",
+    "self": f"{_UNARY} {_RESHAPES} {_CONVERSIONS} {_LIKE} {_OF_ALL} argwhere mT nonzero squeeze t view.dtype",
     "self other": " ".join(f"{name}.Tensor {name}.Scalar" for name in _WITH_EITHER.split())
     + """ atan2 expand_as reshape_as view_as floor_divide floor_divide.Scalar fmax fmin hypot
     logaddexp logical_and logical_or logical_xor maximum minimum remainder.Scalar_Tensor
@@ -78,6 +78,15 @@ _OPS_BY_OPERANDS = {
     "self dim index src reduce": "scatter.reduce",
     "self dim index value reduce": "scatter.value_reduce",
     "self dim index src reduce include_self": "scatter_reduce.two",
+    # Sizes that depend on the data.
+    "self mask": "masked_select",
+    "self mask source": "masked_scatter",
+    "self sorted return_inverse": "_unique",
+    "self sorted return_inverse return_counts": "_unique2",
+    "self dim sorted return_inverse return_counts": "unique_dim",
+    "self return_inverse return_counts dim": "unique_consecutive",
+    "repeats output_size": "repeat_interleave.Tensor",
+    "self weights minlength": "bincount",
     # Along dimensions.
     "self dim": "cummax cummin cumprod cumsum logcumsumexp squeeze.dim squeeze.dims unsqueeze",
     "self dim keepdim": """all.dim all.dims amax amin any.dim any.dims argmax argmin max.dim mean.dim min.dim
@@ -89,6 +98,8 @@ _OPS_BY_OPERANDS = {
     "weight indices offsets scale_grad_by_freq mode sparse per_sample_weights include_last_offset "
     "padding_idx": "_embedding_bag _embedding_bag_forward_only embedding_bag.padding_idx",
     # Products and windows.
+    "input hx params has_biases num_layers dropout train bidirectional batch_first": """gru.input lstm.input
+        rnn_relu.input rnn_tanh.input""",
     "input weight bias stride padding dilation groups": "conv1d.padding conv2d.padding conv3d.padding",
     "input weight bias running_mean running_var use_input_stats momentum eps": "instance_norm",
     "input grid interpolation_mode padding_mode align_corners": """grid_sampler grid_sampler_2d
@@ -110,6 +121,7 @@ _CASTS = "quantized_decomposed.quantize_{0} quantized_decomposed.dequantize_{0}"
 _ROWWISE = " ".join(f"quantized.embedding_bag_{width}_{{0}}" for width in ("byte", "4bit", "2bit"))
 # The same for the ops outside ATen, which are named in full.
 _OTHER_OPS_BY_OPERANDS = {
+    "dets scores iou_threshold": "torchvision.nms",
     "a": "prim.NumToTensor.Scalar prims.convert_element_type",
     "self": "dim_order_ops._clone_dim_order dim_order_ops._to_dim_order_copy",
     "input scale zero_point quant_min quant_max": " ".join(
