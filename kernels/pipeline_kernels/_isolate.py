@@ -88,7 +88,7 @@ def isolate(
             select_kernel(dispatch, options)
         taken = zip(variants_of(dispatch), selectors_of(dispatch), strict=True)
         set_variants(dispatch, [variant for variant, selector in taken if evaluate(selector, sizes)])
-        functions, planner = functions_by_name(alone), MemoryPlanner(options.target.max_buffer_bytes)
+        functions, planner = functions_by_name(alone), MemoryPlanner(options.target)
         planner.plan([entry], callees(functions), layouts)
         ALLOCATIONS.set(alone.operation, tuple(planner.allocations))
         generate_spirv.run(alone, options)

@@ -27,6 +27,7 @@ from pipeline_kernels._passes.share_scales import share_scales
 from pipeline_kernels._passes.skip_padding import skip_padding
 from pipeline_kernels._passes.sort_by_expert import sort_by_expert
 from pipeline_kernels._passes.split_reductions import split_reductions
+from pipeline_kernels._passes.split_tensors import split_tensors
 from pipeline_kernels._passes.widen_accumulators import widen_accumulators
 
 BACKEND_PASSES = (
@@ -48,6 +49,7 @@ BACKEND_PASSES = (
     fuse,
     share_scales,
     skip_padding,
+    split_tensors,
     select_kernels,
     assign_layouts,
     plan_memory,

@@ -218,7 +218,7 @@ class _Reader:
     ) -> ProgramStep:
         if variant not in self.first_steps:
             self.first_steps[variant] = self._unbound_step(function, placements, variant)
-        windows, _ = bind(function, placements, self.options.target.max_bindings)
+        windows, _ = bind(function, placements, self.options.target)
         return replace(
             self.first_steps[variant],
             name=symbol_name(function),

@@ -42,8 +42,9 @@ func.func @second(%x: tensor<2xf32>) -> tensor<2xf32> {
 
 // -----
 
+// An input that no binding covers has an allocation of its own.
+// CHECK: pipeline.allocations = ["arena0: 2048", "arena1: 16"]
 module attributes {pipeline.target = {name = "portable", max_buffer_bytes = 1024}} {
-  // expected-error @below {{a tensor<512xf32> takes 2048 bytes, and the target binds at most 1024}}
   func.func @too_large(%x: tensor<512xf32>) -> tensor<1xf32> {
     %first = tensor.extract_slice %x[0] [1] [1] : tensor<512xf32> to tensor<1xf32>
     return %first : tensor<1xf32>

@@ -35,6 +35,8 @@ from pipeline_ir.attributes.records import (
     checks_text,
     parse_box,
     parse_checks,
+    parse_span,
+    span_text,
 )
 from pipeline_ir.layout import Layout
 from pipeline_ir.sizes import Dim
@@ -274,6 +276,18 @@ ROW_LIMITS = Attribute(
     (FUNCTION,),
     "The most rows that each variant takes, but for the last, which takes the rest.",
     forms.list_of(forms.integer(1)),
+)
+PART = Attribute(
+    "pipeline.part",
+    (FUNCTION,),
+    "It is one of those that `split-tensors` made of a dispatch, and has a share of its extents.",
+    forms.FLAG,
+)
+SPAN = Attribute(
+    "pipeline.span",
+    (ARGUMENT,),
+    "Of a tensor that no binding covers, the elements that are bound. An update drops its writes to others.",
+    forms.text("a span", lambda text, _: parse_span(text), span_text),
 )
 SHADER = Attribute(
     "pipeline.shader",

@@ -109,6 +109,16 @@ class Placement:
         return Placement(cast(MemoryKind, match[1]), int(match[2]), int(match[3]), layout)
 
 
+def span_text(span: range) -> str:
+    return f"{span.start}:{span.stop}"
+
+
+def parse_span(text: str) -> range:
+    if not (match := re.fullmatch(r"(\d+):(\d+)", text)) or not (span := range(*map(int, match.groups()))):
+        raise ValueError('a span is written as "256:512", and is not empty')
+    return span
+
+
 def checks_text(words: Placement) -> str:
     return f"{words.layout.subaxes[0].size} at {words.address}"
 

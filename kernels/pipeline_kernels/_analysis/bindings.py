@@ -1,16 +1,20 @@
 """Which storage buffers a dispatch binds, and where its tensors lie in them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.attributes import CHECKS, PLACEMENT
+from pipeline_ir.attributes import CHECKS, PLACEMENT, SPAN
+from pipeline_ir.attributes.declaration import holder_of
 from pipeline_ir.attributes.records import Placement
+from pipeline_ir.layout import BINDING_ALIGNMENT, VECTOR_BYTES, round_up
+from pipeline_ir.locations import describe_location
 from pipeline_ir.remembering import remembered_of_bodies
-from pipeline_ir.traversal import body_of, producer, returned_values, symbol_name
+from pipeline_ir.traversal import arguments_of, body_of, producer, returned_values, symbol_name
 from pipeline_kernels._analysis.ops import UPDATES
+from pipeline_kernels._targets import Target
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class BoundRange:
 
 @dataclass(frozen=True)
 class BindingOffset:
-    """A tensor as a kernel sees it: `offset` bytes into a binding."""
+    """A tensor as a kernel sees it: `offset` bytes into a binding, or before it if that is negative."""
 
     binding: int
     offset: int
@@ -58,30 +62,61 @@ def ranges_of(function: ir.Operation, placements: Sequence[Placement]) -> list[B
 
 
 def bind(
-    function: ir.Operation, placements: Sequence[Placement], max_bindings: int
+    function: ir.Operation, placements: Sequence[Placement], target: Target
 ) -> tuple[list[BoundRange], list[BindingOffset]]:
     """A binding for each tensor, so that layers share shaders. Past the limit, neighbours are merged."""
-    tensors = ranges_of(function, placements)
+    tensors = [
+        _narrowed(tensor, function, n, placement, target.max_buffer_bytes)
+        for n, (tensor, placement) in enumerate(zip(ranges_of(function, placements), placements, strict=True))
+    ]
     binding_of = {tensor: tensor for tensor in tensors}
-    while len(bindings := list(dict.fromkeys(binding_of.values()))) > max_bindings:
-        pair = _closest_pair(bindings, function, max_bindings)
+    while len(bindings := list(dict.fromkeys(binding_of.values()))) > target.max_bindings:
+        pair = _closest_pair(bindings, function, target)
         joined = pair[0].joined(pair[1])
         binding_of = {tensor: joined if old in pair else old for tensor, old in binding_of.items()}
     return bindings, [
-        BindingOffset(bindings.index(binding_of[tensor]), tensor.start - binding_of[tensor].start)
-        for tensor in tensors
+        BindingOffset(bindings.index(binding_of[tensor]), placement.offset - binding_of[tensor].start)
+        for tensor, placement in zip(tensors, placements, strict=True)
     ]
 
 
+def span_of(function: ir.Operation, position: int) -> range | None:
+    """For an argument, or after those a result: the elements that the dispatch keeps to, if it says."""
+    arguments = arguments_of(function)
+    own = updated_arguments(function).get(position - len(arguments), position)
+    return SPAN.get(holder_of(arguments[own])) if own < len(arguments) else None
+
+
+def _narrowed(
+    tensor: BoundRange, function: ir.Operation, position: int, placement: Placement, limit: int
+) -> BoundRange:
+    """One that is too large is bound only around its span, or around the part of a concat that it is."""
+    if (layout := placement.layout).nbytes <= limit:
+        return tensor
+    span = span_of(function, position)
+    first = (span.start if span else layout.offset) * layout.bits // 8
+    start = tensor.start + first - first % BINDING_ALIGNMENT
+    end = tensor.start + round_up(span.stop * layout.bits // 8, VECTOR_BYTES) if span else tensor.end
+    if end - start > limit:
+        value = [*arguments_of(function), *returned_values(function)][position]
+        raise CompileError(f"a {value.type} takes {end - start} bytes, and the target binds at most {limit}")
+    return replace(tensor, start=start, end=end)
+
+
 def _closest_pair(
-    bindings: Sequence[BoundRange], function: ir.Operation, limit: int
+    bindings: Sequence[BoundRange], function: ir.Operation, target: Target
 ) -> tuple[BoundRange, BoundRange]:
     """Two of one allocation. Those that are only read come first, since merging them adds no barrier."""
     ordered = sorted(bindings, key=lambda binding: (binding.buffer, binding.start))
-    pairs = [(a, b) for n, a in enumerate(ordered) for b in ordered[n + 1 : n + 4] if a.buffer == b.buffer]
+    pairs = [
+        (a, b)
+        for n, a in enumerate(ordered)
+        for b in ordered[n + 1 : n + 4]
+        if a.buffer == b.buffer and b.end - a.start <= target.max_buffer_bytes
+    ]
     if not pairs:
         raise CompileError(
-            f"{symbol_name(function)} reads {len(bindings)} allocations, "
-            f"and the target binds at most {limit} at once"
+            f"{describe_location(function.location)}: {symbol_name(function)} reads {len(bindings)} "
+            f"allocations, and the target binds at most {target.max_bindings} at once"
         )
     return min(pairs, key=lambda pair: (pair[0].writes + pair[1].writes, pair[1].start - pair[0].end))

@@ -17,7 +17,7 @@ from pipeline_ir.sizes import Dim, Size, minimum, most
 from pipeline_ir.traversal import body_of, returned_values, top_level_ops
 from pipeline_ir.values import type_of
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.bindings import BindingOffset, bind
+from pipeline_kernels._analysis.bindings import BindingOffset, bind, span_of
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.index import ZERO, Index, Point
 from pipeline_kernels._analysis.ops import Generic, computes_doubles
@@ -87,8 +87,8 @@ class Kernel:
             inputs |= {value: replace(inputs[value], may_flush=True) for value in _flushable(function)}
         outputs = stored[len(arguments) :]
         self.outputs = {
-            result: replace(output, is_sparse=is_overflow(result))
-            for result, output in zip(results, outputs, strict=False)
+            result: replace(output, is_sparse=is_overflow(result), span=span_of(function, n))
+            for n, (result, output) in enumerate(zip(results, outputs, strict=False), len(arguments))
         }
         self._checks = stored[-1]
         self._arrays: dict[tuple[str, Kind], tuple[SharedArray, int]] = {}
@@ -280,7 +280,7 @@ class Kernel:
         return b.bind(b.pure("arith.index_cast", "i32", b.emit(name, "index", dimension=dimension)), size)
 
     def _accesses(self, placements: Sequence[Placement]) -> list[BindingOffset]:
-        return bind(self.function, placements, self.target.max_bindings)[1]
+        return bind(self.function, placements, self.target)[1]
 
     def _buffer(self, binding: int, kind: Kind) -> ir.Value:
         return buffer_argument(self.block, self.buffers, binding, kind)

@@ -1,7 +1,7 @@
 """Loads and stores of any element type, through buffers of 32-bit words."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torch_mlir import ir
@@ -51,6 +51,8 @@ class StoredTensor:
     is_sparse: bool = False
     # Whether its elements are f16s of which the subnormal ones may be read as zero.
     may_flush: bool = False
+    # The only elements that the binding covers. Another dispatch writes the rest.
+    span: range | None = None
 
     def load(self, point: Point) -> Scalar:
         address, bits = address_of(self.layout, point), self.layout.bits
@@ -74,6 +76,10 @@ class StoredTensor:
         return value
 
     def store(self, writes: Sequence[Write]) -> None:
+        if span := self.span:
+            writes = [
+                replace(x, wanted=x.wanted & self.b.within(x.address - span.start, len(span))) for x in writes
+            ]
         if self.is_sparse:
             with self.b.when(~self.b.all_of([scalars.single(write.value).equals(0) for write in writes])):
                 self._store(writes)
@@ -134,8 +140,8 @@ class StoredTensor:
                 return
             shift = b.index(address % (32 // bits) * bits)
             keep = ~(b.constant((1 << bits) - 1) << shift)
-            replace = atomics.replace_bits_at_once if self.is_contested else atomics.replace_bits
-            replace(self.buffer("i32"), subscript(b, address // (32 // bits)), keep, value << shift)
+            update = atomics.replace_bits_at_once if self.is_contested else atomics.replace_bits
+            update(self.buffer("i32"), subscript(b, address // (32 // bits)), keep, value << shift)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from pipeline_ir.attributes import CONFIG, EXTENTS, LAUNCH, REDUCED_EXTENT, SHADER
+from pipeline_ir.attributes import CONFIG, EXTENTS, LAUNCH, PART, REDUCED_EXTENT, SHADER
 from pipeline_ir.control import CONTROL_OPS, graphs
 from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
@@ -85,13 +85,16 @@ def _order_problems(entry: ir.Operation, callee_of: Callees) -> Iterator[str]:
             for destination in (op.operands[position] for position in positions):
                 overwritten.add(destination)
                 if destination not in states and not producer(
-                    destination, "func.call", "tensor.empty", *CONTROL_OPS
+                    destination, "func.call", "tensor.concat", "tensor.empty", *CONTROL_OPS
                 ):
                     yield _at(op, f"only state or a dispatch's result is updated in place. {_BEFORE_FUSE}")
 
 
 def extent_problems(module: ir.Module, options: KernelOptions) -> Iterator[str]:
     """Kernels skip what the extents leave out, so those must still follow from the ops."""
+    # The ops that a part's extents followed from are gone.
+    if any(map(PART.is_on, dispatch_functions(module))):
+        return
     again = clone_module(module)
     for dispatch in dispatch_functions(again):
         for op in top_level_ops(dispatch):

@@ -69,7 +69,7 @@ class ShaderKey(NamedTuple):
 
 def shader_keys(function: ir.Operation, placements: Sequence[Placement], target: Target) -> list[ShaderKey]:
     """One for each variant of a dispatch."""
-    _, accesses = bind(function, placements, target.max_bindings)
+    _, accesses = bind(function, placements, target)
     layouts = tuple(placement.layout for placement in placements)
     common = body_identity(function), tuple(accesses), layouts, function.attributes.get("arg_attrs")
     variants = zip(configs_of(function), variants_of(function), strict=True)

@@ -48,6 +48,8 @@ def _merge(control: Control, callee_of: Callees, module: ir.Module, target: Targ
     ]
     if not arenas or not _is_small(contents) or len(contents.bindings()) > target.max_bindings:
         return False
+    if any(bound.end - bound.start > target.max_buffer_bytes for bound in contents.bindings()):
+        return False
     arena = _allocation(module, arenas[-1])
     progress = Placement("arena", arena.number, round_up(arena.size, BINDING_ALIGNMENT), _PROGRESS)
     if progress.end > target.max_buffer_bytes or (merged := _tried(contents, target)) is None:

@@ -14,7 +14,7 @@ from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.contraction import Contraction, ContractionSizes
 from pipeline_kernels._analysis.index import unflatten, variables
 from pipeline_kernels._analysis.terms import Term, materialize
-from pipeline_kernels._passes.split_reductions.rows import ALIGNMENT, LEAST_PARTS, part_size
+from pipeline_kernels._passes.split_reductions.rows import ALIGNMENT, LEAST_PARTS, part_size, parts_to_bind
 from pipeline_kernels._targets import Target
 
 # With shorter parts, the second dispatch costs more than the split saves.
@@ -31,7 +31,11 @@ def split_contractions(ops: Sequence[ir.Operation], target: Target) -> None:
             linears[contraction.left].append(contraction)
     for sharing in linears.values():
         sizes = sharing[0].sizes._replace(columns=sum(linear.sizes.columns for linear in sharing))
-        cut = _best_cut(sizes, _wanted_parts(sizes, target), any(x.scale is not None for x in sharing))
+        steps, parts = sizes.groups * sizes.depth, _wanted_parts(sizes, target)
+        # Cutting a result this small, such as a Gram matrix, would copy its operands again and again.
+        if steps >= sizes.rows * sizes.columns:
+            parts = max(parts, parts_to_bind(min(sizes.rows, sizes.columns) * steps, target))
+        cut = _best_cut(sizes, parts, any(x.scale is not None for x in sharing))
         if math.prod(cut) >= LEAST_PARTS and not any(linear.is_depthwise for linear in sharing):
             for contraction in sharing:
                 _split_contraction(contraction, *cut)

@@ -35,16 +35,18 @@ LEAST_PARTS = 4
 ALIGNMENT = 32
 # Up to so many elements, a workgroup of its own is the fastest way through a row.
 _SHORT_ROW, _LEAST_PART, _LANES = 16384, 2048, 256
+_FLOAT_BYTES = 4
 
 
 def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
     """Reductions of the same elements, such as a dynamic quantize's minimum and maximum, become one op."""
     with unchanging():
-        groups = _long_or_staged(ops)
+        groups = _long_or_staged(ops, target)
     for alike in groups:
         invocations, length = size_of(alike[0].result) * (target.simd_lanes or _LANES), alike[0].length
         parts = min(target.parallelism // invocations, length // _LEAST_PART)
-        if length > _SHORT_ROW and parts >= LEAST_PARTS:
+        parts = max(parts * (length > _SHORT_ROW), parts_to_bind(length, target))
+        if parts >= LEAST_PARTS:
             row_extent = functools.reduce(Extent.__or__, (rows.extent for rows in alike))
             _rebuild(
                 alike,
@@ -55,15 +57,21 @@ def split_rows(ops: Sequence[ir.Operation], target: Target) -> None:
             _rebuild(alike, length, Extent.whole(length))
 
 
-def _long_or_staged(ops: Sequence[ir.Operation]) -> list[list[_Rows]]:
+def _long_or_staged(ops: Sequence[ir.Operation], target: Target) -> list[list[_Rows]]:
     groups: dict[object, list[_Rows]] = defaultdict(list)
     absorbed: set[ir.Operation] = set()
     for op in (op for op in reversed(ops) if op not in absorbed):
         for rows in map(_Rows.with_earlier_stages, _Rows.all_of(op)):
-            if rows.stages or rows.length > _SHORT_ROW:
+            if rows.stages or rows.length > _SHORT_ROW or parts_to_bind(rows.length, target):
                 groups[rows.key].insert(0, rows)
                 absorbed.update(rows.stages)
     return list(groups.values())
+
+
+def parts_to_bind(elements: int, target: Target) -> int:
+    """For a sum over floats that fill more than half a binding: parts that `split-tensors` can keep apart."""
+    needed = -(-elements * _FLOAT_BYTES * 2 // target.max_buffer_bytes)
+    return needed * LEAST_PARTS if needed > 1 else 0
 
 
 def part_size(length: int, parts: int) -> int:
@@ -78,7 +86,8 @@ def _ranged_part_size(row_extent: Extent) -> int:
         size *= share
         if share < radix:
             break
-    return size
+    # An awkward bound, such as a prime, has no good divisor. A prefix needs none.
+    return _LEAST_PART if row_extent.is_prefix and size < ALIGNMENT else size
 
 
 @dataclass(frozen=True)

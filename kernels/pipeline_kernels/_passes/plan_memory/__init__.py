@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.attributes import ALLOCATIONS, CHECKS, PLACEMENT
 from pipeline_ir.attributes.records import Allocation, MemoryKind, Placement
 from pipeline_ir.layout import BINDING_ALIGNMENT, Layout, round_up
-from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import arguments_of, functions_by_name, top_level_ops
 from pipeline_kernels._analysis.checks import check_messages
 from pipeline_kernels._analysis.specializations import with_specializations
@@ -21,8 +17,8 @@ from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import Callees, callees, with_regions
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.memory import lifetimes, memory_owners, state_arguments, take_layouts
-
-_BRIEF = 16
+from pipeline_kernels._passes.plan_memory.arena import Block, Use, pack
+from pipeline_kernels._targets import Target
 
 
 @module_pass(
@@ -32,7 +28,7 @@ _BRIEF = 16
 )
 def plan_memory(module: ir.Module, options: KernelOptions) -> None:
     """Place weights and state for good, and pack the other tensors into an arena by their lifetimes."""
-    callee_of, planner = callees(functions_by_name(module)), MemoryPlanner(options.target.max_buffer_bytes)
+    callee_of, planner = callees(functions_by_name(module)), MemoryPlanner(options.target)
     for entries in with_specializations(module):
         functions = with_regions(entries, callee_of)
         layouts = {value: layout for x in functions for value, layout in take_layouts(x, callee_of).items()}
@@ -40,23 +36,12 @@ def plan_memory(module: ir.Module, options: KernelOptions) -> None:
     ALLOCATIONS.set(module.operation, tuple(planner.allocations))
 
 
-@dataclass(eq=False)
-class _Block:
-    """Arena memory that is in use from step `first` to step `last`."""
-
-    size: int
-    first: int
-    last: int
-    buffer: int = -1
-    offset: int = 0
-
-
 class MemoryPlanner:
-    """No allocation is larger than `limit`, so any tensors in one can share a binding."""
+    """Any tensors in one allocation can share a binding, but for a tensor that is larger than that itself."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, target: Target) -> None:
         self.allocations: list[Allocation] = []
-        self._limit = limit
+        self._limit, self._bindings = target.max_buffer_bytes, target.max_bindings
         self._permanent: dict[Hashable, Placement] = {}
 
     def plan(self, entries: list[ir.Operation], callee_of: Callees, layouts: dict[ir.Value, Layout]) -> None:
@@ -67,12 +52,6 @@ class MemoryPlanner:
         functions = with_regions(entries, callee_of)
         ops = [op for function in functions for op in top_level_ops(function)]
         calls = [op for op in ops if op.name == "func.call"]
-        for value, layout in layouts.items():
-            if layout.nbytes > self._limit:
-                raise CompileError(
-                    f"{describe_location(value.location)}: a {value.type} takes {layout.nbytes} bytes, "
-                    f"and the target binds at most {self._limit}"
-                )
         states = (state for entry in entries for state in state_arguments(entry).items())
         homes = {x: self._keep("state", name, layouts[x]) for name, x in states}
         for value in (x for call in calls for x in call.operands if isinstance(x, ir.OpResult)):
@@ -81,15 +60,24 @@ class MemoryPlanner:
 
         owners = memory_owners(entries, callee_of)
         spans = lifetimes(entries, owners, callee_of)
-        blocks: dict[Hashable, _Block] = {
-            value: _Block(layouts[value].nbytes, *span) for value, span in spans.items() if value not in homes
+        blocks: dict[Hashable, Block] = {
+            value: Block(layouts[value].nbytes, *span) for value, span in spans.items() if value not in homes
         }
         checks = {
             call: Layout.dense([n], 32) for call in calls if (n := len(check_messages(callee_of(call))))
         }
         end = max((last for _, last in spans.values()), default=0)
-        blocks.update({call: _Block(layout.nbytes, 0, end) for call, layout in checks.items()})
-        self._pack(list(blocks.values()))
+        blocks.update({call: Block(layout.nbytes, 0, end) for call, layout in checks.items()})
+
+        def use(call: ir.Operation) -> Use:
+            own = [call, *(owners.get(value, value) for value in (*call.operands, *call.results))]
+            elsewhere = {homes[value].buffer for value in own if value in homes}
+            return Use([blocks[x] for x in own if x in blocks], self._bindings - len(elsewhere))
+
+        uses = [use(call) for call in calls if len(call.operands) + len(call.results) >= self._bindings]
+        pack(list(blocks.values()), uses, self._buffers("arena"), len(self.allocations), self._limit)
+        for block in sorted(blocks.values(), key=lambda block: block.buffer):
+            self._extend("arena", block.buffer, block.offset + block.size)
 
         def placement(value: ir.Value) -> Placement:
             owner = owners.get(value, value)
@@ -120,31 +108,6 @@ class MemoryPlanner:
             self._permanent[key] = Placement(kind, buffer, offset, layout)
         return self._permanent[key]
 
-    def _pack(self, blocks: list[_Block]) -> None:
-        """Largest first, each into the lowest gap that is free for its whole life."""
-        by_start: list[_Block] = []
-        long_lived: list[_Block] = []
-        for block in sorted(blocks, key=lambda block: -block.size):
-            # Most blocks live for a few steps, so those that overlap one in time start near it.
-            start, stop = (
-                bisect.bisect_left(by_start, x, key=lambda y: y.first)
-                for x in (block.first - _BRIEF, block.last + 1)
-            )
-            rivals = [
-                x
-                for x in (*long_lived, *by_start[start:stop])
-                if x.first <= block.last and block.first <= x.last
-            ]
-            for block.buffer in (*self._buffers("arena"), len(self.allocations)):
-                block.offset = _lowest_gap([x for x in rivals if x.buffer == block.buffer], block.size)
-                if block.offset + block.size <= self._limit:
-                    break
-            self._extend("arena", block.buffer, block.offset + block.size)
-            if block.last - block.first > _BRIEF:
-                long_lived.append(block)
-            else:
-                bisect.insort(by_start, block, key=lambda other: other.first)
-
     def _buffers(self, kind: MemoryKind) -> list[int]:
         return [n for n, allocation in enumerate(self.allocations) if allocation.kind == kind]
 
@@ -152,12 +115,3 @@ class MemoryPlanner:
         if buffer == len(self.allocations):
             self.allocations.append(Allocation(kind, buffer, size))
         self.allocations[buffer] = Allocation(kind, buffer, max(size, self.allocations[buffer].size))
-
-
-def _lowest_gap(rivals: list[_Block], size: int) -> int:
-    offset = 0
-    for rival in sorted(rivals, key=lambda rival: rival.offset):
-        if offset + size <= rival.offset:
-            break
-        offset = max(offset, round_up(rival.offset + rival.size, BINDING_ALIGNMENT))
-    return offset

@@ -1,0 +1,110 @@
+"""Tensors that are larger than a binding, on a target whose bindings are tiny."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional
+
+import pipeline
+import pipeline_kernels
+from backend.harness import compiled
+from frontends.harness import Function, assert_close, floats
+from support.marks import repeats
+from support.ranges import poison
+
+LIMIT = 1 << 15
+FILTERS, WIDE, MIX = floats(8, 2, 3, 3) / 3, floats(8, 8, 3, 3) / 8, floats(16, 96) / 4
+
+
+def tiny(model, *inputs, target="portable", precision="f32", **options):
+    """Checks that it needs no more than such a target has."""
+    target = replace(pipeline_kernels.resolve_target(target), max_buffer_bytes=LIMIT)
+    artifact = compiled(pipeline.lower(model, "optimized", inputs, **options), target, precision=precision)
+    for dispatch in artifact.manifest.entry_points[0].dispatches:
+        assert len(dispatch.bindings) <= target.max_bindings
+        assert max(binding.span.size for binding in dispatch.bindings) <= LIMIT
+    return artifact
+
+
+def convolutions(x):
+    first = functional.conv2d(x, FILTERS, padding=1).relu()
+    second = functional.conv2d(first, WIDE, padding=1) + first
+    return functional.max_pool2d(second, 4)
+
+
+def speech(x):
+    """As wav2vec2 begins."""
+    frames = functional.conv1d(x[:, None], MIX[:, None, :4], stride=2)
+    frames = functional.gelu(functional.group_norm(frames, 16, MIX[:, 0], MIX[:, 1]))
+    return functional.conv1d(frames, MIX.view(2, 16, 48)[..., :9], stride=8)
+
+
+def scores(x):
+    weights = (x @ x.mT).softmax(-1)
+    return weights @ x, weights.amax(1)
+
+
+def attention(x):
+    heads = (x @ MIX).unflatten(2, (6, 16)).transpose(1, 2)
+    keys = heads[:, :3, :40].contiguous()
+    mixed = functional.scaled_dot_product_attention(heads, keys, keys, enable_gqa=True)
+    return mixed.transpose(1, 2).flatten(2) @ MIX.T
+
+
+def written(x):
+    y = x * 2
+    y[:, 3:-5] = x[:, :-8].sin()
+    y[:, x[0, :4, 0].argsort() * 37] = 7
+    return y
+
+
+def looped(x):
+    def step(number, y):
+        return number + 1, y.roll(1, 1) * 0.5 + x
+
+    return torch.while_loop(lambda number, y: number < 3, step, (torch.tensor(0), x * 2))[1].sum(2)
+
+
+# Each with the shape of its input, where a pair is a range that some tests take.
+MODELS = {
+    "convolutions": (convolutions, [1, 2, (5, 44), 36]),
+    "batch of images": (convolutions, [(1, 3), 2, (5, 26), (5, 22)]),
+    "speech": (speech, [1, (40, 2110)]),
+    "scores": (scores, [(1, 2), (1, 90), 4]),
+    "attention": (attention, [1, (40, 150), 16]),
+    "logits": (lambda x: (x @ MIX).log_softmax(-1), [(1, 3), (1, 50), 16]),
+    "long rows": (lambda x: (x.softmax(1), x.argmax(1), x.mean()), [2, (1, 9001)]),
+    "running sum": (lambda x: x.cumsum(0) / 100, [(1, 9001)]),
+    "gram": (lambda x: x.mT @ x / 99, [(1, 3000), 4]),
+    "moves": (lambda x: torch.cat([x.flip(1), x.tanh()], 2).transpose(1, 2), [2, (1, 130), 40]),
+    "bytes": (lambda x: ((x * 9).to(torch.int8) + 1, x > 0), [3, (1, 301), 41]),
+    "resized": (
+        lambda x: functional.interpolate(x, scale_factor=3, mode="bilinear"),
+        [1, 1, (2, 40), (2, 30)],
+    ),
+    "picked": (lambda x: (x.exp()[x[:5, 0].argsort() * 50], x[-1]), [(250, 300), 32]),
+    "written": (written, [2, (120, 150), 40]),
+    "looped": (looped, [2, (1, 130), 40]),
+}
+
+
+def at(shape, share):
+    return [x if isinstance(x, int) else round(x[0] + (x[1] - x[0]) * share) for x in shape]
+
+
+@pytest.mark.parametrize("name", repeats(list(MODELS), quick=("picked",)))
+def test_fixed_sizes_match_pytorch(name, driver):
+    function, shape = MODELS[name]
+    x = floats(*at(shape, 1))
+    with pipeline.load(tiny(Function(function), x)) as loaded:
+        assert_close(poison(loaded)(x), function(x), 5e-5)
+
+
+@pytest.mark.parametrize("name", repeats(list(MODELS), quick=("resized",)))
+def test_ranges_match_pytorch(name, driver):
+    function, shape = MODELS[name]
+    with pipeline.load(tiny(Function(function), floats(*at(shape, 1)), shapes={"arr_0": shape})) as loaded:
+        for share in (0, 0.3, 0.55, 1):
+            x = floats(*at(shape, share))
+            assert_close(poison(loaded)(x), function(x), 5e-5)
