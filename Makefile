@@ -11,7 +11,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
+.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -44,6 +44,10 @@ test-onnx-nodes: .venv/.installed-dev driver
 # Random programs of quantized ONNX ops along ranges. For example: make test-onnx-programs ARGS="--count 100"
 test-onnx-programs: .venv/.installed-dev driver
 	PYTHONPATH=test $(BIN)/python -m onnx_import.random_programs $(ARGS)
+
+# Random programs with loops, branches and masks. For example: make test-loop-programs ARGS="--front-end torch"
+test-loop-programs: .venv/.installed-dev driver
+	PYTHONPATH=test $(BIN)/python -m loops.random_programs $(ARGS)
 
 # PyTorch's operator database, edge values and random programs. For example: make test-torch-ops ARGS="pool --most 4"
 # With ARGS=--mlir, each case goes through .mlir text.

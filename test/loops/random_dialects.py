@@ -66,6 +66,9 @@ class Eager:
     def cat(self, x, y, axis):
         return torch.cat([x, y], axis)
 
+    def grow(self, x, axis):
+        return self.cat(x, self.sum(x, axis).unsqueeze(axis), axis)
+
     def slice(self, x, axis, start, step):
         return x[(slice(None),) * axis + (slice(start, None, step),)]
 
@@ -218,6 +221,9 @@ class Onnx:
 
     def cat(self, x, y, axis):
         return self.g.Concat(x, y, axis=axis)
+
+    def grow(self, x, axis):
+        return self.cat(x, self.g.Unsqueeze(self.sum(x, axis), [axis]), axis)
 
     def slice(self, x, axis, start, step):
         return self.g.Slice(x, [start], [2**62], [axis], [step])

@@ -25,7 +25,7 @@ BOUND = MODULUS
 
 class Program:
     def __init__(self, seed, front_end):
-        self.source = source = Source(seed, stacks_in_while=front_end == "onnx")
+        self.source = source = Source(seed, has_onnx_loops=front_end == "onnx")
         exec(source.text, names := {})
         self.main, random = names["main"], np.random.default_rng(seed)
         shapes = drawn_sizes(source.ranges, CALLS, seed)

@@ -54,11 +54,14 @@ def listed(values):
 
 
 class Source:
-    """`ranges` has the bounds of each axis of the input `x`."""
+    """`ranges` has the bounds of each axis of the input `x`.
 
-    def __init__(self, seed, *, stacks_in_while):
+    Unlike PyTorch's loops, ONNX's may stack results in a while, and change the sizes of what they carry.
+    """
+
+    def __init__(self, seed, *, has_onnx_loops):
         self.random, self._numbers = random.Random(seed), itertools.count(1)
-        self._stacks_in_while = stacks_in_while
+        self._has_onnx_loops = has_onnx_loops
         length = self.pick((1, 9), (2, 20), (1, 40), (5, 5))
         self.ranges = [*self.pick([], [], [(1, 3)], [(2, 2)]), length, (self.pick(3, 8, 16),) * 2]
         axes = [fixed(b) if a == b else Axis(f"x{n}", b) for n, (a, b) in enumerate(self.ranges)]
@@ -226,15 +229,28 @@ class Source:
         """`item` has the axes of the body's first parameter, and `length` is the axis of what it stacks."""
         born = next(self._numbers)
         name, carried = f"step{born}", self.some(self.pick(1, 1, 2, 3))
-        with self.function(name, item, *(value.axes for value in carried)) as (own, *inner):
+        shapes, axis = [value.axes for value in carried], self._changing_axis(op, carried[-1], length)
+        if axis is not None:
+            shapes[-1] = carried[-1].with_axis(axis, self.from_data(2 * MOST_STEPS))
+        with self.function(name, item, *shapes) as (own, *inner):
             self.call("add", inner[0].axes, inner[0], f"ops.total({own})")
             self.steps(self.pick(0, 1, 2, 3))
-            following = [self.shaped_like(value.axes) for value in carried]
+            following = [self.shaped_like(axes) for axes in shapes]
+            if axis is not None:
+                last, rank = following[-1], len(shapes[-1])
+                following[-1] = self.pick(
+                    f"ops.grow({last}, {axis})", f"ops.rows({last}, {axis}, {rank}, -4)"
+                )
             emitted = [self.value(lambda x: all(axis.born < born for axis in x.axes)) for _ in range(stacks)]
             going = f"ops.holds({self.value()}), " if op == "repeat_while" else ""
             self.line(f"return {going}{listed(following)}, {listed(emitted)}")
-        results = [self.new(x.axes) for x in carried] + [self.new((length, *x.axes)) for x in emitted]
+        results = [self.new(axes) for axes in shapes] + [self.new((length, *x.axes)) for x in emitted]
         self.line(f"{listed(results)} = ops.{op}({first}, {listed(carried)}, {name})")
+
+    def _changing_axis(self, op, value, length):
+        """One along which a loop may change the size of this value that it carries, or None."""
+        short = [at for at, axis in enumerate(value.axes) if max(axis.most, length.most) <= MOST_STEPS]
+        return self.pick(None, *short) if self._has_onnx_loops and op != "scan" else None
 
     def repeat(self):
         x, axis = self.with_an_axis()
@@ -254,6 +270,6 @@ class Source:
         self.loop("scan", x, x.axes[1:], x.axes[0], self.pick(0, 1, 1, 2))
 
     def repeat_while(self):
-        stacks = self.pick(0, 1) if self._stacks_in_while else 0
+        stacks = self.pick(0, 1) if self._has_onnx_loops else 0
         first = f"ops.holds({self.value()}), {MOST_STEPS}"
         self.loop("repeat_while", first, (), self.from_data(MOST_STEPS), stacks)

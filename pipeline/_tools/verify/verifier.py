@@ -38,7 +38,7 @@ from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
 from pipeline_ir.attributes import KERNEL, REGION, SPECIALIZES
 from pipeline_ir.dtypes import Array
-from pipeline_ir.locations import describe_location
+from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.ranges import sizes_position
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name, nested_ops, symbol_name
@@ -185,9 +185,10 @@ class _Verifier:
         bodies = (x for x in entry_points(module) if (SPECIALIZES.get(x) or symbol_name(x)) in called)
         inner = (call for body in bodies for call in _dispatches_in_regions(body, functions))
         if missed := [call for call in inner if call.attributes["callee"].value not in reached]:
+            place = without_folders(describe_location(missed[0].location))
             self.gaps.append(
                 f"No call reached {format_count(len(missed), 'dispatch')} in a branch or a loop, "
-                f"first at {describe_location(missed[0].location)}. Give inputs that do with --inputs"
+                f"first at {place}. Give inputs that do with --inputs"
             )
 
     def _check_pass(self, name: str, module: ir.Module) -> None:
