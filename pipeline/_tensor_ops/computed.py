@@ -40,14 +40,14 @@ def size_from(count: Tensor, name: str, least: int = 0, most: int | None = None)
     too_small = f"{short_name(name)} is under {least}"
     if count.known is not None:
         return measure(count, name, least)
-    inference, count = _inference(), _as_number(count)
+    inference, count = _inference(), _as_number(cast(count, np.int64))
     found = inference.element(count.padded)
     if (size := inference.known(found.formula)) is not None:
         require_at_most(least, size, too_small)
         return sizes.maximum(size, least)
     # An op that takes a negative count for zero may have measured it.
     if found.formula is not None and (size := inference.known(sizes.maximum(found.formula, 0))) is not None:
-        require(compare("ge", cast(count, np.int64), least), too_small)
+        require(compare("ge", count, least), too_small)
         return sizes.maximum(size, least)
     bounds = [int(found.high)] * (found.high <= _LARGEST_INFERRED) + ([] if most is None else [most])
     return measure(count, name, max(least, int(found.low)), min(bounds, default=None))

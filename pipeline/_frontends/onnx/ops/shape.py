@@ -144,8 +144,9 @@ def _computed_reshape(node: Node) -> Tensor:
         require(compare("eq", counts[unknown[0]], result.shape[unknown[0]]), message)
         return result
     longest = most(x.size) // max(least(others), 1)
-    # Memory is reserved for all the bounds at once.
-    bound = longest if longest ** (len(unknown) + known.count(-1)) * most(others) <= _MOST_RESERVED else None
+    # Memory is reserved for all the bounds at once. An empty tensor bounds nothing.
+    reserved = longest ** (len(unknown) + known.count(-1)) * most(others)
+    bound = longest if 0 < reserved <= _MOST_RESERVED else None
 
     def measured(axis: int) -> int:
         return size_from(counts[axis], axis_name(node.name, axis, len(known)), min(least(x.size), 1), bound)
