@@ -326,3 +326,18 @@ def test_the_factory_of_a_defaultdict_is_not_imported(monkeypatch, tmp_path):
     assert old in members[GRAPH]
     path = write(members | {GRAPH: members[GRAPH].replace(old, old.replace(b"builtins", b"planted"))})
     assert_close(pipeline.load(path, "reference")(x), x + 1)
+
+
+@pytest.mark.parametrize("target", ["builtins.eval", "torch.ops.pipeline.region.default"])
+def test_the_ops_in_a_body_are_checked_too(target):
+    def edit(graph):
+        (node,) = graph["graph_module"]["graph"]["nodes"]
+        bodies = [named["arg"]["as_graph"] for named in node["inputs"] if "as_graph" in named["arg"]]
+        bodies[1]["graph"]["nodes"][0]["target"] = target
+
+    def function(flag, x):
+        return torch.ops.higher_order.cond(flag, lambda x: (x.sin(),), lambda x: (x.cos(),), (x,))
+
+    program = torch.export.export(Function(function), (torch.tensor(True), floats(2)))
+    with pytest.raises(pipeline.PipelineError, match=f"could run code: it calls {target}|custom ops"):
+        load_program(write(with_graph(members_of(program), edit)))

@@ -9,6 +9,7 @@ from torchao.quantization import Int8DynamicActivationInt8WeightConfig, Int8Weig
 
 import pipeline
 from loops.pytorch_harness import Net, compare, drawn
+from support.marks import repeats
 
 ROWS = {"x": [(1, 9), 4]}
 INPUTS = [drawn(5, 4).abs(), -drawn(1, 4).abs(), drawn(9, 4), -drawn(3, 4).abs()]
@@ -60,11 +61,12 @@ def decoding(self, x):
     return tokens[:, :count]
 
 
-@pytest.mark.parametrize("function", [branches, loops, decoding])
+@pytest.mark.parametrize("function", repeats([branches, loops, decoding], quick=[decoding]))
 def test_along_a_range(driver, function):
     compare(with_layer(function), INPUTS, shapes=ROWS)
 
 
+@pytest.mark.models
 def test_a_condition_on_a_size_takes_pytorchs_path(driver):
     def function(self, x):
         y = cond(x.shape[0] > 3, lambda x: x[3] * x, lambda x: x[:1] + 1, (x,))
@@ -73,6 +75,7 @@ def test_a_condition_on_a_size_takes_pytorchs_path(driver):
     compare(Net(function), [*INPUTS, drawn(9, 4).abs(), drawn(2, 4).abs()], shapes=ROWS)
 
 
+@pytest.mark.models
 def test_an_associative_scan(driver):
     def function(self, x):
         def combine(first, second):
@@ -83,7 +86,11 @@ def test_an_associative_scan(driver):
     compare(Net(function), INPUTS, shapes=ROWS)
 
 
-@pytest.mark.parametrize("config", [Int8WeightOnlyConfig, Int8DynamicActivationInt8WeightConfig])
+@pytest.mark.parametrize(
+    "config",
+    [Int8WeightOnlyConfig, Int8DynamicActivationInt8WeightConfig],
+)
+@pytest.mark.models
 def test_quantized_layers_in_a_body(driver, config):
     def function(self, x):
         return scan(lambda h, row: (self.layer(h + row).tanh(), h.sum()), torch.zeros(1, 4), x)
@@ -104,6 +111,7 @@ def stateful(self, x):
 
 
 @pytest.mark.parametrize("dynamic_shapes", [None, ({0: torch.export.Dim("rows", min=2, max=9)},)])
+@pytest.mark.models
 def test_a_saved_program_with_state(driver, tmp_path, dynamic_shapes):
     net = with_layer(stateful, total=torch.ones(4))
     with torch.no_grad():

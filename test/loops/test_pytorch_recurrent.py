@@ -6,6 +6,7 @@ from torch import nn
 
 import pipeline
 from loops.pytorch_harness import Net, compare, drawn
+from support.marks import repeats
 
 LAYERS = {
     "tanh": lambda: nn.RNN(3, 4, bias=False, batch_first=True),
@@ -22,7 +23,7 @@ def of(layer, function=lambda self, x: self.layer(x), **members):
     return Net(function, layer=layer(), **members).eval()
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", repeats(LAYERS, quick=["tanh"]))
 def test_a_range_of_lengths_and_batches(driver, name):
     compare(of(LAYERS[name]), INPUTS, shapes={"x": [(1, 7), (1, 7), 3]})
 
@@ -32,11 +33,13 @@ def streaming(self, x):
     return y
 
 
+@pytest.mark.models
 def test_a_stream_without_a_batch(driver):
     net = of(lambda: nn.LSTM(3, 4, 2), streaming, h=drawn(2, 4), c=drawn(2, 4, seed=1))
     compare(net, [x[:, 0] for x in INPUTS], shapes={"x": [(1, 7), 3]})
 
 
+@pytest.mark.models
 def test_the_length_changes_no_op(driver, tmp_path):
     def line_count(source, *examples, **options):
         return len(str(pipeline.lower(source, "imported", *examples, **options)).splitlines())

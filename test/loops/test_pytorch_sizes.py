@@ -18,7 +18,7 @@ def selections(_, x):
     return (
         x.nonzero()[:, 1],
         torch.where(x > 0),
-        x.masked_select(x[0] > 0),
+        x[0].masked_select(x > 0),
         x[:, x[0] > 0],
         x[x[:, 0] > 0, 1:3] * rows[:, :2],
         x[x[:, 0] > 0, (rows[:, 1] > 0).long()],
@@ -66,10 +66,12 @@ def numbers(_, x):
 
 
 @pytest.mark.parametrize("function", [selections, writes, counts, numbers])
+@pytest.mark.models
 def test_along_a_range(driver, function):
-    compare(Net(function), INPUTS, shapes=ROWS, bounds=32)
+    compare(Net(function), INPUTS, shapes=ROWS)
 
 
+@pytest.mark.models
 def test_a_branch_may_need_elements(driver):
     def function(_, x):
         rows = x[x[:, 0] > 0]
@@ -78,6 +80,14 @@ def test_a_branch_may_need_elements(driver):
     compare(Net(function), INPUTS, shapes=ROWS)
 
 
+@pytest.mark.models
+def test_nothing_has_no_maximum(driver):
+    for model in compare(Net(lambda _, x: x[x > 0].max()), INPUTS[:1])[1]:
+        with pytest.raises(pipeline.InputError):
+            model(-INPUTS[0].abs())
+
+
+@pytest.mark.models
 def test_each_path_measures_its_own_sizes(driver):
     def function(_, x):
         return (x[x > 0], x[:, 0]) if x.shape[0] > 3 else (x[0], x[x[:, 0] > 0, 1].repeat(2))
@@ -104,6 +114,7 @@ def test_a_check_is_a_bound_and_stays_checked(driver, tmp_path):
                 model(torch.tensor(wrong))
 
 
+@pytest.mark.models
 def test_a_size_without_a_bound_needs_the_flag(driver):
     net, x = Net(lambda _, x: torch.arange(x[0].item()).repeat_interleave(x[1])), torch.tensor([3, 2])
     with pytest.raises(pipeline.CompileError, match="--bound arange=1024 --bound repeat_interleave=1024"):
@@ -123,6 +134,7 @@ def suppressed(boxes, scores, threshold):
     return torch.tensor(kept, dtype=torch.int64)
 
 
+@pytest.mark.models
 def test_torchvisions_suppression_needs_no_torchvision(driver, tmp_path):
     def detect(_, x):
         likely = x[x[:, 4] > 0.3]
@@ -148,6 +160,7 @@ def test_torchvisions_suppression_needs_no_torchvision(driver, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.models
 def test_torch_compile(driver):
     def function(x):
         rows = x[x[:, 0] > 0]

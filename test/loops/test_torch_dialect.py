@@ -31,6 +31,7 @@ def as_the_importer_writes(_, x):
     )
 
 
+@pytest.mark.models
 def test_what_torch_mlirs_importer_writes(driver):
     inputs = [drawn(5, 4), -drawn(5, 4).abs() / 100]
     text = str(fx.export_and_import(net := Net(as_the_importer_writes), inputs[0]))

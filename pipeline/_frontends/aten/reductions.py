@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.lines import Combine
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
@@ -28,6 +29,12 @@ def _reduction(combine: str) -> Lowering:
     return lambda call: reduction(combine, call[0], axes_of(call))
 
 
+def _extreme_values(call: Call) -> Tensor:
+    for size in (call[0].shape[axis] for axis in axes_of(call)):
+        require_at_most(1, size, f"an empty axis has no {call.name}")
+    return reduction(call.name[-3:], call[0], axes_of(call))
+
+
 def _test(combine: str) -> Lowering:
     return lambda call: cast(reduction(combine, cast(call[0], np.bool_), axes_of(call)), call.dtype)
 
@@ -38,7 +45,7 @@ def _position(call: Call) -> Tensor:
 
 
 def _extreme(call: Call) -> Tensor | list[Tensor]:
-    values = reduction(call.name, call[0], axes_of(call))
+    values = _extreme_values(call)
     return [values, _position(call)] if "dim" in call.arguments else values
 
 
@@ -64,13 +71,12 @@ def _sort(call: Call) -> list[Tensor]:
 
 
 LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(("amax", "amin"), _extreme_values),
     **dict.fromkeys(("argmax", "argmin"), _position),
     **dict.fromkeys(("cummax", "cummin"), _running_extreme),
     **dict.fromkeys(("max", "min"), _extreme),
     **dict.fromkeys(("sort", "topk"), _sort),
     "all": _test("and"),
-    "amax": _reduction("max"),
-    "amin": _reduction("min"),
     "any": _test("or"),
     "cumprod": _running("mul"),
     "cumsum": _running("add"),

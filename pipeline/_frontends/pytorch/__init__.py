@@ -1,10 +1,12 @@
 """PyTorch programs. A model goes through these steps, which `entry_points` drives:
 
-1. `exporting` and `archive` give a module or an exported program. `tracing` runs `torch.export` on a module.
+1. `exporting` and `archive` give a module or an exported program. `tracing` runs `torch.export` on a module,
+   and writes its loops and branches as `regions`.
 2. With ranges, `paths` traces again for the sizes at which the model takes another branch. `guards` tells
    which sizes a trace is right for.
 3. `decompose` reduces each graph to the ops of `aten`, and `graph_edits` to the forms that those take.
-4. `graph_import` builds a function, and `graph_lowering` each node in it. `refusals` names what cannot be.
+4. `graph_import` builds a function, and `graph_lowering` each node in it. `symbols` knows its sizes, and
+   `refusals` names what cannot be.
 5. `branches` joins the functions of one model into one entry point.
 """
 

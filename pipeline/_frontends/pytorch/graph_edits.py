@@ -24,7 +24,7 @@ def edit_graph(graph: Graph) -> None:
                 add_assertion(node, NodeBuilder(node))
         if is_number_assertion(node):
             graph.erase_node(node)
-        elif node.op == "call_function" and is_tensor(node) and "0" in map(str, value_of(node).shape):
+        elif node.op == "call_function" and _is_empty(node):
             # Whichever op it came from, a tensor without elements takes no computing.
             with graph.inserting_before(node), mode:
                 shape, dtype = list(value_of(node).shape), value_of(node).dtype
@@ -35,6 +35,13 @@ def edit_graph(graph: Graph) -> None:
                 with graph.inserting_before(node), mode:
                     edit(node, NodeBuilder(node))
     graph.eliminate_dead_code()
+
+
+def _is_empty(node: Node) -> bool:
+    """An op that finds a size must stay, even if another of its sizes is zero."""
+    return (
+        is_tensor(node) and "0" in map(str, value_of(node).shape) and not node.meta.get("unbacked_bindings")
+    )
 
 
 def _read_storage(node: Node, call: NodeBuilder) -> None:

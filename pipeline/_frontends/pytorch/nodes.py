@@ -75,7 +75,8 @@ def storage_of(node: Node) -> int:
 
 def written_by(node: Node) -> list[Node]:
     """The operands whose elements it changes in place."""
-    if not isinstance(node.target, torch._ops.OpOverload) or op_name(node) == "detach_":
+    is_write = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    if not is_write or op_name(node) == "detach_":
         return []
     written: list[Node] = []
     for argument in node.target._schema.arguments:

@@ -80,6 +80,11 @@ def _is_formula(number: Any) -> bool:
     return isinstance(number, torch.SymInt) and not number.node._expr.is_Symbol
 
 
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """PyTorch bounds the result by the tensor's own elements, though a mask can broadcast it."""
+    return torch.masked_select(*torch.broadcast_tensors(input, mask))
+
+
 def for_reading(x: Tensor, key: Any) -> tuple[Tensor, Any]:
     """For `x[mask, labels[mask]]`, PyTorch would make a symbol for the mask, and lose it in broadcasting."""
     tensors = [part for part in _parts(key) if torch.is_tensor(part) and part.dim()]

@@ -20,7 +20,7 @@ from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is
 from pipeline._frontends.pytorch.tracing.control_flow import inline_bodies
 from pipeline._frontends.pytorch.tracing.recording import tensors_in
 from pipeline._frontends.pytorch.tracing.recurrent import kept_whole
-from pipeline._frontends.pytorch.unbacked import for_reading, for_writing
+from pipeline._frontends.pytorch.unbacked import for_reading, for_writing, masked_select
 from pipeline_errors import CompileError
 
 # Is given a torch function with its arguments and keywords, and returns its result.
@@ -64,7 +64,7 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
                 args = (*_INDEXINGS[function](*args[:2]), *args[2:])
         self._guards.is_in_model = function in _TRUTH_TESTS
         try:
-            return self._perform(kept_whole(_DETACHES.get(function, function), args), args, kwargs)
+            return self._perform(kept_whole(_REPLACED.get(function, function), args), args, kwargs)
         finally:
             self._guards.is_in_model = True
 
@@ -172,3 +172,4 @@ _FOR_ANY_SIZE = {
 }
 # A write through `.data` is not traced. A saved `torch.tensor([...])` has a `detach_` that fails on a view.
 _DETACHES = {Tensor.data.__get__: Tensor.detach, aten.detach_.default: aten.detach.default}
+_REPLACED = _DETACHES | dict.fromkeys((torch.masked_select, Tensor.masked_select), masked_select)
