@@ -34,10 +34,10 @@ def on_reference(source, *examples, **options):
     return pipeline.load(pipeline.lower(source, "imported", *examples, **options), "reference")
 
 
-def test_a_streaming_lstm_keeps_each_sequence_of_a_batch_apart(driver, runtime):
+def test_a_streaming_lstm_keeps_each_sequence_of_a_batch_apart(driver):
     model, state = lstm(), {name: np.zeros((1, 3, 4), np.float32) for name in "hc"}
     artifact = pipeline.compile(model, dims={"steps": (1, 5), "batch": (1, 3)}, state={"h": "next_h", "c": 2})
-    with runtime.load(artifact) as loaded:
+    with pipeline.load(artifact) as loaded:
         for steps, batch in [(2, 3), (5, 1), (1, 2), (3, 3)]:
             x, given = (
                 floats(steps, batch, 3),
@@ -49,7 +49,7 @@ def test_a_streaming_lstm_keeps_each_sequence_of_a_batch_apart(driver, runtime):
         assert_allclose(loaded.state()["c"], state["c"], atol=1e-5)
 
 
-@pytest.mark.parametrize("with_mask", [False, True])
+@pytest.mark.parametrize("with_mask", [True, pytest.param(False, marks=pytest.mark.models)])
 def test_a_cache_grows_up_to_its_range(with_mask, driver):
     model, past = growing(with_mask), floats(2, 0, 3)
     dims = {"new": (1, 3), "old": (0, 6)} | ({"total": (1, 9)} if with_mask else {})
@@ -85,6 +85,7 @@ class Sums(torch.nn.Module):
         return total, total * 2
 
 
+@pytest.mark.models
 def test_a_module_with_branches_and_a_changed_input(driver):
     shapes = dict.fromkeys(("total", "x"), ((1, 3), 2))
     examples, total = (torch.ones(2, 2), torch.ones(2, 2), torch.zeros(1)), torch.zeros(3, 2)
@@ -172,6 +173,15 @@ def test_entry_points_of_several_batches_share_the_first_rows():
 def test_a_wrong_pair_is_refused(state, old, message):
     with pytest.raises(UsageError, match=message):
         on_reference(growing(), dims={"new": 1, "old": old}, state=state)
+
+
+def test_a_state_follows_the_one_input_of_its_range():
+    g = Graph()
+    h, x = g.input(floats(1), "h", ["m"]), g.input(floats(1), "x", ["n"])
+    model = named_outputs(g, {"next": g.Add(h, g.ReduceSum(x)), "y": h})
+    loaded = on_reference(model, dims={"m": (1, 3), "n": (1, 3)}, state={"h": "next"})
+    assert loaded(np.float32([1, 2])).tolist() == [0, 0]
+    assert loaded(np.float32([0, 0, 0])).tolist() == [3, 3, 0]
 
 
 def test_a_wrong_type_or_a_size_that_nothing_gives_is_refused():

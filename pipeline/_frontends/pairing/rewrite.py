@@ -7,6 +7,7 @@ A size that only a paired input gave is now measured from the state, before anyt
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from torch_mlir import ir
@@ -61,16 +62,22 @@ def _take_sizes(
     read = {pair.name: pair.input for pair in pairs if pair.input is not None}
     places = [(name, axis) for name, axis in kept if name in read]
     # A branch has the sizes of its entry point, whatever it makes of them.
-    unknown = [] if SPECIALIZES.is_on(function) else unknown_symbols(inputs, pairs)
+    unknown = {} if SPECIALIZES.is_on(function) else unknown_symbols(inputs, pairs)
     sources = {inputs[read[name]].shape[axis]: (name, axis) for name, axis in reversed(places)}
-    for symbol in unknown:
-        size = kept[place := sources[symbol.size]]
-        error = f"the state {size_name(*place)} is past {symbol.most}, the most that this entry point takes"
-        measure_symbol(replace(symbol, is_measured=True), lambda x=size: x.unchecked_at().value, error)
+    for symbol, alike in unknown.items():
+        if place := sources.get(symbol.size):
+            count = kept[place]
+            error = (
+                f"the state {size_name(*place)} is past {symbol.most}, the most that this entry point takes"
+            )
+        else:
+            assert alike is not None
+            count, error = constant(alike.size, np.int32), ""
+        measure_symbol(replace(symbol, is_measured=True), partial(_element_of, count), error)
     inputs, _ = ports_of(function)
     for name, axis in places:
         size = inputs[read[name]].shape[axis]
-        if not any(sources[symbol.size] == (name, axis) for symbol in unknown):
+        if not any(sources.get(symbol.size) == (name, axis) for symbol in unknown):
             message = f"the state {size_name(name, axis)} is not what this call needs, which is {size}"
             require(compare("eq", kept[name, axis], constant(size, np.int32)), message)
     if unknown:
@@ -97,6 +104,10 @@ def _check_on_device(function: ir.Operation, inputs: Sequence[Port]) -> None:
             require(compare("eq", constant(size, np.int32), 0), message)
         else:
             ranges.add_condition(function, size, message)
+
+
+def _element_of(scalar: Tensor) -> ir.Value:
+    return scalar.unchecked_at().value
 
 
 def _is_measured(size: Dim) -> bool:

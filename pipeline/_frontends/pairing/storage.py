@@ -34,7 +34,7 @@ class _Use(NamedTuple):
     entry: str
     input: Port | None
     output: Port | None
-    # The symbols of the entry point that no other input gives.
+    # The symbols of the entry point that no other input gives or matches.
     unknown: Collection[Symbol]
 
     def changes(self, axis: int) -> bool:
@@ -50,12 +50,21 @@ def size_name(name: str, axis: int) -> str:
     return f"{name}.shape[{axis}]"
 
 
-def unknown_symbols(inputs: Sequence[Port], pairs: Sequence[Pair]) -> list[Symbol]:
-    """Those that a call reads only off the inputs that become state."""
+def unknown_symbols(inputs: Sequence[Port], pairs: Sequence[Pair]) -> dict[Symbol, Symbol | None]:
+    """Those that a call reads only off the inputs that become state.
+
+    Each has the one other symbol of the same range, if there is one. A model may leave it unsaid that its
+    state has the batch size of its input, or say so only inside a branch.
+    """
     paired = {pair.input for pair in pairs}
     others = chain.from_iterable(port.shape for n, port in enumerate(inputs) if n not in paired)
-    given = {size.symbol for size in others if isinstance(size, Size)}
-    return [x for x in symbols_of(*chain.from_iterable(port.shape for port in inputs)) if x not in given]
+    given = {size.symbol for size in others if isinstance(size, Size) and size.symbol}
+    unknown = {}
+    for symbol in symbols_of(*chain.from_iterable(port.shape for port in inputs)):
+        if symbol not in given:
+            alike = [other for other in given if span(other.size) == span(symbol.size)]
+            unknown[symbol] = alike[0] if len(alike) == 1 else None
+    return unknown
 
 
 def plan_storage(module: ir.Module, pairs: Pairs, keys: Collection[str]) -> dict[str, Storage]:
@@ -66,11 +75,12 @@ def plan_storage(module: ir.Module, pairs: Pairs, keys: Collection[str]) -> dict
         if unknown and BRANCH.is_on(functions[entry]):
             raise CompileError(
                 f"--state: {entry} takes different branches for different sizes, and only its state "
-                f"would tell {unknown[0]}. Fix that size, or narrow the ranges to those of one branch"
+                f"would tell {next(iter(unknown))}. Fix that size, or keep the ranges within one branch"
             )
+        unmatched = [symbol for symbol, alike in unknown.items() if alike is None]
         for name, *positions in own:
             ports = (None if n is None else x[n] for n, x in zip(positions, (inputs, outputs), strict=True))
-            uses[name].append(_Use(entry, next(ports), next(ports), unknown))
+            uses[name].append(_Use(entry, next(ports), next(ports), unmatched))
     for port in chain.from_iterable(map(signature.argument_attributes, signature.entry_points(module))):
         if STATE.get(port) in uses:
             raise UsageError(f"--state {STATE.of(port)}: the model already has state of that name")
@@ -103,7 +113,7 @@ def _storage(name: str, uses: Sequence[_Use], keys: Collection[str]) -> Storage:
         elif any(use.needs(axis) for use in uses):
             raise UsageError(
                 f"--state {name}: no other input gives the size of its axis {axis}, and no call changes it. "
-                "Give that axis a fixed size with --shape"
+                "With --shape, give it a fixed size, or a range that just one axis of the other inputs has"
             )
         else:
             _check_models_agree(name, uses, axis, keys)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
 from torch_mlir import ir
 
 from pipeline._frontends.pairing import StatePairs
@@ -50,7 +51,7 @@ class Unpaired:
         given = dict(zip((n for n in range(len(ports)) if n not in names), call.inputs, strict=True))
         axes = (pair for n, array in given.items() for pair in zip(ports[n].shape, array.shape, strict=True))
         known = {size.symbol: value for size, value in axes if isinstance(size, Size)}
-        for n in names.keys() & range(len(ports)):
+        for n in set(range(len(ports))) - given.keys():
             shape = [substitute(size, lambda symbol: known.get(symbol, 0)) for size in ports[n].shape]
             given[n] = _corner(state, names[n], shape)
         return EntryCall(self._interfaces[call.entry.name], [given[n] for n in range(len(ports))])
@@ -59,4 +60,4 @@ class Unpaired:
 def _corner(state: State, name: str, shape: Sequence[Dim]) -> Array:
     """The part of a piece of state that is in use. A size that is kept overrides `shape`."""
     sizes = [int(state.get(size_name(name, axis), size)) for axis, size in enumerate(shape)]
-    return state[name][(..., *map(slice, sizes))].copy()
+    return np.array(state[name][tuple(map(slice, sizes))])
