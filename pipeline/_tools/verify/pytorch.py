@@ -19,6 +19,7 @@ from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.exporting import arguments_of
 from pipeline._frontends.pytorch.missing_ops import missing_ops
 from pipeline._frontends.pytorch.quiet import quietly
+from pipeline._frontends.pytorch.tracing.restoring import restored
 from pipeline._frontends.pytorch.tracing.snapshot import Snapshot
 from pipeline._tools.verify.framework import Answer, Exchange, LayeredCall, NoAnswerError
 from pipeline._tools.verify.pytorch_layers import TorchLayers
@@ -83,7 +84,7 @@ class PyTorch:
         keys = [self._key_of(call.entry.name) for call in trial.calls]
         with TRACING, ExitStack() as restoring:
             for key in dict.fromkeys(keys):
-                restoring.enter_context(_restored(self._models[key].module))
+                restoring.enter_context(restored(Snapshot(self._models[key].module)))
             with _running():
                 # A .pt2 does not record which tensors are one object, so share those that we share.
                 shared: dict[str, torch.Tensor] = {}
@@ -95,32 +96,6 @@ class PyTorch:
                     args, kwargs = self._models[key].arguments(_tensors(call))
                     self._models[key].module(*args, **kwargs)
             yield self._models[keys[-1]]
-
-
-@contextmanager
-def _restored(module: torch.nn.Module) -> Iterator[None]:
-    """A copy of the module would still share the globals and closures of its code."""
-    snapshot = Snapshot(module)
-    plain = (
-        tensor
-        for tensor in snapshot.tensors().values()
-        if type(tensor.data) is torch.Tensor and tensor.layout == torch.strided
-    )
-    saved = [(tensor, tensor.data, tensor.data.clone()) for tensor in plain if not tensor.is_quantized]
-    try:
-        yield
-    finally:
-        snapshot.restore()
-        with torch.inference_mode():
-            for tensor, memory, values in saved:
-                if not tensor.data.is_set_to(memory):
-                    tensor.data = memory
-                if not _has_same_bytes(memory, values):
-                    memory.copy_(values)
-
-
-def _has_same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return torch.equal(*(tensor.contiguous().reshape(-1).view(torch.uint8) for tensor in (first, second)))
 
 
 def example_arrays(source: Any, example_inputs: Any) -> dict[str, Array]:

@@ -34,6 +34,7 @@ from pipeline._frontends.pytorch.tracing.recording import (
     returned,
     tensors_in,
 )
+from pipeline._frontends.pytorch.tracing.restoring import restored
 from pipeline._frontends.pytorch.tracing.snapshot import Snapshot, VariableChange, are_same
 from pipeline._frontends.pytorch.unbacked import without_shortcuts
 from pipeline_errors import ModelError
@@ -52,18 +53,17 @@ def trace(
     original, dynamic_shapes = Snapshot(module), marks if is_ranged(*guards.shapes) else None
 
     def exported(call: _ModelCall) -> Trace:
-        try:
-            with (
-                torch.no_grad(),
-                guards.watching(),
-                marked_generator(),
-                without_shortcuts(lambda: guards.is_in_model),
-            ):
-                program = torch.export.export(
-                    call.as_module(), tuple(args), dict(kwargs), dynamic_shapes=dynamic_shapes
-                )
-        finally:
-            original.restore()
+        # Export swaps only registered tensors for fake ones. On any other, `add_(1)` really runs.
+        with (
+            restored(original, _registered(module).values()),
+            torch.no_grad(),
+            guards.watching(),
+            marked_generator(),
+            without_shortcuts(lambda: guards.is_in_model),
+        ):
+            program = torch.export.export(
+                call.as_module(), tuple(args), dict(kwargs), dynamic_shapes=dynamic_shapes
+            )
         if call.changes_tensors:
             _make_buffers(program, original.tensors() | call.added)
         return program, call.effects
@@ -194,8 +194,8 @@ def _check_outputs(module: torch.nn.Module, outputs: Any) -> None:
         if type(output).__name__.endswith("Cache"):
             raise ModelError(
                 f"{type(module).__name__} returns a {type(output).__name__}, which is not made of tensors. "
-                "Set model.config.use_cache = False. Or, to generate text, wrap the model in a module that "
-                "keeps the keys and values in buffers, and returns only the logits"
+                "Set model.config.use_cache = False. To generate text, give an encoder-decoder a context, "
+                "or wrap the model in a module that keeps a StaticCache and returns only the logits"
             )
 
 
