@@ -91,7 +91,8 @@ def main(arguments=None):
             for start in range(0, len(samples), piece):
                 audio = processor(samples[start : start + piece], sampling_rate=rate, return_tensors="np")
                 tokens += tokens_of(model, audio.input_features, settings)
-            print(processor.decode(tokens, skip_special_tokens=True).strip())
+            text = processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            print(text.strip())
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from transformers.integrations import executorch
 
 import pipeline
 from frontends.harness import assert_close, floats, imported
+from pipeline._runtime.measure import profile
 from support.marks import repeats
 
 
@@ -157,6 +158,18 @@ def after_an_empty_buffer():
     return model
 
 
+def ticking(self, x):
+    before = x + self.box.count
+    self.box.count.add_(3)
+    return before * self.box.count
+
+
+def projected_once(self, x):
+    if self.keys is None:
+        self.keys = self.linear(x)
+    return x @ self.keys.T
+
+
 def sharing_its_start():
     start = zeros()
     return Model(lambda self, x: accumulated(self, x) + self.start, h=start, start=start)
@@ -166,6 +179,7 @@ STATEFUL = {
     "a start that is shared": sharing_its_start,
     "a recurrent cell": lambda: Model(recurrent, cell=nn.GRUCell(4, 4), h=zeros()),
     "in place": lambda: Model(in_place, h=zeros()),
+    "a counter in place": lambda: Model(ticking, box=types.SimpleNamespace(count=torch.tensor(0))),
     "a delay": lambda: Model(delayed, h=nn.Buffer(zeros())),
     "a swap": lambda: Model(swapped, h=nn.Buffer(zeros()), c=nn.Buffer(torch.ones(2, 4))),
     "a tuple": lambda: Model(paired, cell=nn.LSTMCell(4, 4), pair=(zeros(), zeros())),
@@ -204,11 +218,31 @@ def check_calls(model, sizes=(2, 2, 2), **options):
 @pytest.mark.parametrize(
     "name",
     repeats(
-        STATEFUL, quick=("a recurrent cell", "containers", "data", "buffers of one name", "None at first")
+        STATEFUL,
+        quick=(
+            "a recurrent cell",
+            "containers",
+            "data",
+            "buffers of one name",
+            "None at first",
+            "a counter in place",
+        ),
     ),
 )
 def test_a_tensor_that_is_replaced_is_state(name):
     assert check_calls(STATEFUL[name]()).state()
+
+
+def test_a_product_that_only_the_first_call_needs_runs_only_then(driver):
+    model = Model(projected_once, linear=nn.Linear(4, 4), keys=None)
+    with pipeline.load(pipeline.compile(model, floats(2, 4))) as loaded, torch.no_grad():
+        for start in (0, 2):
+            eager = copy.deepcopy(model)
+            for x in (floats(2, 4, seed=start + call) for call in range(2)):
+                assert_close(loaded(x), eager(x))
+            # Only the product of 2 x 4 by 4 x 2 is left.
+            assert sum(timed.dispatch.flops for timed in profile(loaded, seconds=0, at_least=1)) == 32
+            loaded.reset()
 
 
 def test_state_has_the_name_of_its_attribute():

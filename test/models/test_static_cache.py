@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import pipeline
+from pipeline._runtime.measure import profile
 
 CONTEXT = 10
 SIZES = {
@@ -95,3 +96,31 @@ def test_what_is_no_encoder_decoder_or_no_input_of_its_encoder_is_refused():
         pipeline.compile(network.get_encoder(), example, context=CONTEXT)
     with pytest.raises(pipeline.UsageError, match="only its encoder's, such as input_features"):
         pipeline.compile(network, example | {"decoder_input_ids": torch.ones(1, 1).long()}, context=CONTEXT)
+
+
+class OwnDecoder(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        caches = [transformers.StaticCache(network.config, length) for length in (CONTEXT, 6)]
+        for cache in caches:
+            cache.early_initialization(1, 2, 8, torch.float32, "cpu")
+        self.network, self.cache = network, transformers.EncoderDecoderCache(*caches)
+
+    def forward(self, tokens, hidden):
+        return self.network(decoder_input_ids=tokens, encoder_outputs=(hidden,), cache=self.cache).logits
+
+
+@pytest.mark.models
+def test_a_module_with_a_static_cache_of_its_own_projects_each_input_once(driver):
+    network, text = whisper()[0].eval(), torch.tensor([[1, 7, 3, 9]])
+    artifact = pipeline.compile(OwnDecoder(network), (text[:, :1], torch.zeros(1, 6, 16)))
+    with pipeline.load(artifact) as model, torch.no_grad():
+        for hidden in torch.randn(2, 1, 6, 16):
+            model.reset()
+            logits = torch.cat([model(token, hidden) for token in text.split(1, 1)], 1)
+            expected = network(decoder_input_ids=text, encoder_outputs=(hidden,)).logits
+            torch.testing.assert_close(logits, expected, atol=1e-4, rtol=1e-4)
+        later = sum(timed.dispatch.flops for timed in profile(model, seconds=0, at_least=1))
+    # Two layers each project 6 x 16 states to keys and to values.
+    everything = sum(dispatch.flops for dispatch in artifact.manifest.entry_points[0].dispatches)
+    assert everything - later == 4 * 2 * 6 * 16 * 16

@@ -155,6 +155,7 @@ def test_a_text_needs_an_encoded_input_and_room(driver):
         np.testing.assert_allclose(model["decode"](tokens[:, 2:]), logits[:, 2:], atol=1e-6)
 
 
+@pytest.mark.models
 def test_a_benchmark_goes_on_when_the_text_is_full(driver, tmp_path):
     compiled().save(path := tmp_path / "model.vkm")
     timed = command("bench", path, "--seconds", "0", "--json").json()["entry_points"]

@@ -13,6 +13,7 @@ from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.ranged_entry import InputSizes, define_entry
 from pipeline._frontends.common.shapes import Shapes, for_each_model
 from pipeline._frontends.pytorch.branches import join_branches
+from pipeline._frontends.pytorch.computed_once import skip_kept_state
 from pipeline._frontends.pytorch.exporting import at_each_shape
 from pipeline._frontends.pytorch.graph_import import import_program
 from pipeline._frontends.pytorch.missing_ops import missing_ops
@@ -52,6 +53,8 @@ def import_entry_points(
         if len(paths.found) > 1:
             branches = [functions_by_name(module)[name] for name in _function_names(entry, paths)]
             join_branches(module, branches, list(paths.shapes.values()))
+        else:
+            skip_kept_state(module, functions_by_name(module)[entry])
         _check_ranges_are_kept(functions_by_name(module)[entry], paths.failures)
     return module
 

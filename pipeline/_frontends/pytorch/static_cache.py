@@ -109,7 +109,7 @@ def _tensors_of(cache: Cache, side: str) -> dict[str, Tensor]:
     }
 
 
-class _State(nn.Module):
+class _State(nn.Module):  # type: ignore[misc]
     """Buffers for the largest batch, input and text. The mask hides what a shorter input leaves unused."""
 
     def __init__(
@@ -135,13 +135,15 @@ class _State(nn.Module):
         return Cache(layers)
 
 
-class CachingEncoder(nn.Module):
+class CachingEncoder(nn.Module):  # type: ignore[misc]
     def __init__(self, model: nn.Module, state: _State, names: Iterable[str]) -> None:
         super().__init__()
         self.model, self.past_key_values = model, state
         # torch.export takes no ranges for `**inputs`, so the signature names each.
         self.forward = partial(self._encode)
-        self.forward.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY) for name in names])
+        vars(self.forward)["__signature__"] = Signature(
+            [Parameter(name, Parameter.KEYWORD_ONLY) for name in names]
+        )
 
     def _encode(self, **inputs: Tensor) -> None:
         state, (encoded, _) = self.past_key_values, _first_step(self.model, inputs)
@@ -153,7 +155,7 @@ class CachingEncoder(nn.Module):
         state.batch_size.fill_(encoded[_HIDDEN].shape[0])
 
 
-class CachedDecoder(nn.Module):
+class CachedDecoder(nn.Module):  # type: ignore[misc]
     def __init__(self, model: nn.Module, state: _State) -> None:
         super().__init__()
         self.model, self.past_key_values = model, state
