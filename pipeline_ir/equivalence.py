@@ -1,5 +1,6 @@
 """What a value computes, in a form that compares equal however its ops are ordered, shared or named."""
 
+from collections import deque
 from collections.abc import Hashable, Mapping
 from functools import cache
 
@@ -46,21 +47,31 @@ def _depth(op: ir.Operation) -> int:
 
 def are_same(first: ir.Value, second: ir.Value) -> bool:
     """Whether the same ops compute both from the same values, so that CSE would make them one."""
-    pending, paired = [(first, second)], set[tuple[ir.Value, ir.Value]]()
+    # Breadth first, since two layers that are alike soon differ in their weights.
+    pending, paired = deque([(first, second)]), set[tuple[ir.Value, ir.Value]]()
+    matches = []
     while pending:
-        x, y = pending.pop()
+        x, y = pending.popleft()
         if x == y or (x, y) in paired:
             continue
         own, other = producer(x), producer(y)
-        if own is None or other is None or x.result_number != y.result_number:
+        if (
+            own is None
+            or other is None
+            or x.result_number != y.result_number
+            or _heading(own) != _heading(other)
+        ):
             return False
         ops = nested_ops(own), nested_ops(other)
-        if list(map(_heading, ops[0])) != list(map(_heading, ops[1])):
+        if len(ops[0]) != len(ops[1]):
             return False
         for left, right in zip(*ops, strict=True):
-            paired.update(zip(defined_values(left), defined_values(right), strict=True))
-            pending += zip(left.operands, right.operands, strict=True)
-    return True
+            paired.update(zip(defined_values(left), defined_values(right), strict=False))
+            pending += (
+                pair for pair in zip(left.operands, right.operands, strict=False) if pair not in paired
+            )
+            matches.append((left, right))
+    return all(_heading(left) == _heading(right) for left, right in matches)
 
 
 def _heading(op: ir.Operation) -> object:

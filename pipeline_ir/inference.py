@@ -4,20 +4,21 @@ An integer with no formula becomes an `Unknown`, so `(k + 4) - k` is 4 for any `
 measured as `n`, `k` is `n - 4`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import intervals, ranges, sizes, tensors
 from pipeline_ir.affine import evaluate_map
+from pipeline_ir.attributes import MEASURES
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.equivalence import are_same
 from pipeline_ir.intervals import Interval, Unknown, anything, is_known
-from pipeline_ir.measured import measuring_ops
 from pipeline_ir.predicates import predicate_name
 from pipeline_ir.sizes import Dim, Symbol
 from pipeline_ir.structured import Structured
@@ -29,6 +30,8 @@ _Point = tuple[int, ...] | None
 
 # What lies more ops back than this may be anything.
 _DEEPEST = 96
+# Only so many of the latest measured sizes are looked through.
+_MOST_RECALLED = 12
 # Past the slots of all sizes.
 _FIRST_UNKNOWN = 1 << 20
 
@@ -54,15 +57,17 @@ class Inference:
         # Formulas of unknowns, as formulas of measured sizes.
         self._measured: dict[Dim, Dim] = {}
         self._last_steps: dict[Dim, Dim] = {}
+        self._recalled: list[tuple[ir.Value, _Point, Dim]] = []
         self._depth = 0
         for number, count in step_counts.items():
             step = self._as_unknown(number, (), Interval(0, max(sizes.most(count) - 1, 0)))
             assert step.formula is not None
             self._elements[number, ()], self._last_steps[step.formula] = step, count - 1
-        around = _blocks_around(ir.InsertionPoint.current.block)
-        for slot, op in measuring_ops(function).items():
-            if op.block in around:
-                self._learn(self.element(op.result, ()).formula, self._symbols[slot].size)
+        count = min(sum(symbol.is_measured for symbol in self._symbols), _MOST_RECALLED)
+        for op in reversed(list(islice(_latest_measures(), count))):
+            self._learn(self.element(op.result, ()).formula, self._symbols[MEASURES.of(op)].size)
+        # Only these are compared with the unknowns of later questions.
+        self._recalled = list(self._unknowns)
 
     def element(self, tensor: ir.Value, at: _Point = None) -> Interval:
         at = (0,) * len(shape_of(tensor)) if size_of(tensor) == 1 else at
@@ -102,7 +107,7 @@ class Inference:
                 self._measured[varying // divisor] = (size - rest) // divisor
 
     def _as_unknown(self, tensor: ir.Value, at: _Point, found: Interval) -> Interval:
-        for other, other_at, unknown in self._unknowns:
+        for other, other_at, unknown in self._recalled:
             if at == other_at and are_same(tensor, other):
                 return found._replace(formula=unknown)
         slot = _FIRST_UNKNOWN + len(self._unknowns)
@@ -234,8 +239,11 @@ def _with(formula: Dim, old: Dim, new: Dim) -> Dim:
     return sizes.substitute(formula, value_of)
 
 
-def _blocks_around(block: ir.Block) -> list[ir.Block]:
-    blocks = [block]
-    while (owner := blocks[-1].owner.operation).name != "func.func":
-        blocks.append(owner.block)
-    return blocks
+def _latest_measures() -> Iterator[ir.Operation]:
+    """The measuring ops whose sizes hold at the insertion point, from the last."""
+    block = ir.InsertionPoint.current.block
+    while True:
+        yield from (op.operation for op in reversed(list(block.operations)) if MEASURES.is_on(op.operation))
+        if (owner := block.owner.operation).name == "func.func":
+            return
+        block = owner.block

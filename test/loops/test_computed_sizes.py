@@ -7,7 +7,13 @@ import onnx
 import pytest
 
 import pipeline
+from loops.harness import built, check, models_of
 from loops.onnx_models import compare_calls, graph_of, measured_count
+from pipeline._tensor_ops.arithmetic import add, multiply
+from pipeline._tensor_ops.computed_slices import computed_slice
+from pipeline._tensor_ops.control import repeat
+from pipeline._tensor_ops.reductions import reduce
+from pipeline._tensor_ops.tensor import constant
 from pipeline_errors import CompileError, InputError, UsageError
 from pipeline_ir.ranges import symbols_in
 from pipeline_ir.signature import entry_points
@@ -264,3 +270,20 @@ def test_the_flag(tmp_path):
     command(*run, "--bound", "3", "--bound", "4").refused("already given as 3")
     for flag in ("", "=3", "a=", "-1", "1..8", "1e3"):
         command(*run, f"--bound={flag}").refused("write a number")
+
+
+@pytest.mark.parametrize("steps_of", repeats(["whole", "ragged"], quick=["whole"]))
+def test_a_loop_measures_its_slice_only_if_it_may_be_cut_short(steps_of):
+    def body(x):
+        def step(number, carried):
+            start = multiply(number, 4)
+            chunk = computed_slice(x, 0, start, add(start, 4), 1, "chunk")
+            return [add(multiply(carried[0], 2), reduce(chunk, [0], "add", 0))], []
+
+        count = x.size // 4 if steps_of == "whole" else (x.size + 3) // 4
+        return repeat(count, [constant(0, np.float32)], step, "chunks")[0]
+
+    module = built(body, x=("f4", (1, 20)))
+    assert measured_count(module) == (steps_of == "ragged")
+    chunks = [6, 22, 38, 12] if steps_of == "ragged" else [6, 22, 38]
+    check(models_of(module), [np.arange(13, dtype=np.float32)], [np.polyval(chunks, 2)])
