@@ -60,7 +60,7 @@ class Inference:
         self._recalled: list[tuple[ir.Value, _Point, Dim]] = []
         self._depth = 0
         for number, count in step_counts.items():
-            step = self._as_unknown(number, (), Interval(0, max(sizes.most(count) - 1, 0)))
+            step = self._as_unknown(number, (), Interval(0, max(sizes.most(count) - 1, 1)))
             assert step.formula is not None
             self._elements[number, ()], self._last_steps[step.formula] = step, count - 1
         count = min(sum(symbol.is_measured for symbol in self._symbols), _MOST_RECALLED)
@@ -91,13 +91,16 @@ class Inference:
         return solved if is_known(solved) else None
 
     def is_at_most(self, x: Interval, limit: Dim) -> bool:
-        """Whether that holds in every call. A formula of a loop's step is tried at its first and its last."""
+        """Whether that holds in every call. A formula that is linear in a loop's step peaks at one end."""
         if x.formula is None or x.high <= sizes.least(limit):
             return x.high <= sizes.least(limit)
-        ends = [x.formula]
+        peak = x.formula
         for step, last in self._last_steps.items():
-            ends = [_with(end, step, value) for end in ends for value in (0, last)]
-        return all(size is not None and sizes.is_at_most(size, limit) for size in map(self.known, ends))
+            slope = sizes.exact_quotient(peak - (first := _with(peak, step, 0)), step)
+            if not is_known(slope) or sizes.least(slope) < 0 < sizes.most(slope):
+                return False
+            peak = first + slope * last if sizes.most(slope) > 0 else first
+        return (size := self.known(peak)) is not None and sizes.is_at_most(size, limit)
 
     def _learn(self, formula: Dim | None, size: Dim) -> None:
         if formula is not None and self.known(formula) is None:

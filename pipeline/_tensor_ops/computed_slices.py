@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, multiply, subtract
 from pipeline._tensor_ops.checks import checked
-from pipeline._tensor_ops.computed import is_at_most, known_size, size_from, span_of
+from pipeline._tensor_ops.computed import is_at_most, known_size, size_from
 from pipeline._tensor_ops.gather import from_front, indexed
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.measured import short_name
@@ -30,7 +30,7 @@ def computed_slice(
     longest = sizes.most(size)
     if pace is not None and sizes.least(pace) > 0 and longest:
         distance = known_size(subtract(stop, start))
-        if distance is not None and span_of(start)[0] >= 0 and is_at_most(stop, size):
+        if distance is not None and is_at_most(multiply(start, -1), 0) and is_at_most(stop, size):
             return every(x, axis, start, step, sizes.maximum((distance + pace - 1) // pace, 0))
         if distance == 1:
             return every(x, axis, _as_index(start, size, name), step, 1)

@@ -87,8 +87,8 @@ def _filter(node: Node, mode: str, scale: float | Tensor, size: int, count: int)
             raise ModelError(f"'{name}' is not a nearest_mode")
         return Filter(rounds_up_above=_ROUNDINGS[name])
     step = None
-    if node.get("antialias") and isinstance(scale, Tensor):
-        step = elementwise(lambda ratio: ratio.like(1) / ratio, scale)
+    if isinstance(scale, Tensor):
+        step = elementwise(lambda ratio: ratio.like(1) / ratio, scale) if node.get("antialias") else None
     elif node.get("antialias"):
         step = constant(1 / scale) if scale else of_sizes([size, count], np.float32, Scalar.__truediv__)
     return Filter(
@@ -104,8 +104,8 @@ def _targets(node: Node, axes: list[int]) -> list[_Target]:
     scales = (
         [] if counts else _scales(node.optional(position) or constant(node.get("scales", ()), np.float32))
     )
-    numbers = [x for x in counts or scales if not isinstance(x, Tensor)]
-    if len(counts or scales) != len(axes) or any(most(x) <= 0 for x in numbers) or 0 in sizes:
+    numbers = [*map(most, counts), *(scale for scale in scales if not isinstance(scale, Tensor))]
+    if len(counts or scales) != len(axes) or min(numbers, default=1) <= 0 or 0 in sizes:
         raise ModelError(f"it needs a positive scale or size for each of {len(axes)} axes")
     names = [axis_name(node.name, axis, len(axes)) for axis in axes]
     if not counts:
