@@ -3,7 +3,7 @@
 from pipeline_kernels._ceilings import ceiling_program
 from pipeline_kernels._codegen.elements import BODY_OPS
 from pipeline_kernels._edits import accept_edits
-from pipeline_kernels._isolate import isolate, needed_elements
+from pipeline_kernels._isolate import can_isolate, isolate, needed_elements
 from pipeline_kernels._kernels.selection import FAMILIES
 from pipeline_kernels._options import KernelOptions, recorded_target
 from pipeline_kernels._passes.common.definition import BackendPass
@@ -30,6 +30,7 @@ __all__ = [
     "ProgramStep",
     "Target",
     "accept_edits",
+    "can_isolate",
     "ceiling_program",
     "has_int8_activations",
     "isolate",

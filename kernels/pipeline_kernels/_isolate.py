@@ -14,7 +14,7 @@ from pipeline_ir.layout import Layout
 from pipeline_ir.ranges import sizes_position
 from pipeline_ir.sizes import evaluate
 from pipeline_ir.traversal import functions_by_name, producer, returned_values, top_level_ops
-from pipeline_kernels._analysis.bindings import updated_arguments
+from pipeline_kernels._analysis.bindings import span_of, updated_arguments
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._analysis.masks import masked
 from pipeline_kernels._analysis.variants import selectors_of, set_variants, variants_of
@@ -93,6 +93,11 @@ def isolate(
         ALLOCATIONS.set(alone.operation, tuple(planner.allocations))
         generate_spirv.run(alone, options)
     return alone
+
+
+def can_isolate(dispatch: ir.Operation) -> bool:
+    """Not if it updates a span of a tensor, which is right only with the dispatches for the other spans."""
+    return not any(span_of(dispatch, argument) for argument in updated_arguments(dispatch).values())
 
 
 def needed_elements(dispatch: ir.Operation, sizes: tuple[int, ...]) -> list[Array]:

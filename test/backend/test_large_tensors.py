@@ -1,5 +1,7 @@
 """Tensors that are larger than a binding, on a target whose bindings are tiny."""
 
+import copy
+import math
 from dataclasses import replace
 
 import pytest
@@ -8,18 +10,20 @@ from torch.nn import functional
 
 import pipeline
 import pipeline_kernels
-from backend.harness import compiled
+from backend.harness import compiled, dispatches, run, target_of
+from backend.linears import Linear, check
+from backend.targets import as_gpu
 from frontends.harness import Function, assert_close, floats
 from support.marks import repeats
-from support.ranges import poison
+from support.ranges import last_call, poison
 
 LIMIT = 1 << 15
 FILTERS, WIDE, MIX = floats(8, 2, 3, 3) / 3, floats(8, 8, 3, 3) / 8, floats(16, 96) / 4
 
 
-def tiny(model, *inputs, target="portable", precision="f32", **options):
+def tiny(model, *inputs, target=None, precision="f32", **options):
     """Checks that it needs no more than such a target has."""
-    target = replace(pipeline_kernels.resolve_target(target), max_buffer_bytes=LIMIT)
+    target = replace(target or pipeline_kernels.resolve_target("portable"), max_buffer_bytes=LIMIT)
     artifact = compiled(pipeline.lower(model, "optimized", inputs, **options), target, precision=precision)
     for dispatch in artifact.manifest.entry_points[0].dispatches:
         assert len(dispatch.bindings) <= target.max_bindings
@@ -52,6 +56,11 @@ def attention(x):
     return mixed.transpose(1, 2).flatten(2) @ MIX.T
 
 
+def gated(x):
+    hidden = functional.silu(x @ MIX) * (x @ MIX.flip(0))
+    return functional.rms_norm(hidden, [96]) @ MIX.T / 4
+
+
 def written(x):
     y = x * 2
     y[:, 3:-5] = x[:, :-8].sin()
@@ -73,6 +82,7 @@ MODELS = {
     "speech": (speech, [1, (40, 2110)]),
     "scores": (scores, [(1, 2), (1, 90), 4]),
     "attention": (attention, [1, (40, 150), 16]),
+    "gated": (gated, [1, (1, 180), 16]),
     "logits": (lambda x: (x @ MIX).log_softmax(-1), [(1, 3), (1, 50), 16]),
     "long rows": (lambda x: (x.softmax(1), x.argmax(1), x.mean()), [2, (1, 9001)]),
     "running sum": (lambda x: x.cumsum(0) / 100, [(1, 9001)]),
@@ -108,3 +118,53 @@ def test_ranges_match_pytorch(name, driver):
         for share in (0, 0.3, 0.55, 1):
             x = floats(*at(shape, share))
             assert_close(poison(loaded)(x), function(x), 5e-5)
+
+
+@pytest.mark.models
+def test_work_follows_the_size_of_a_call(driver):
+    function, shape = MODELS["convolutions"]
+    with pipeline.load(tiny(Function(function), floats(*at(shape, 1)), shapes={"arr_0": shape})) as loaded:
+        groups = []
+        for share in (0, 1):
+            loaded(floats(*at(shape, share)))
+            groups.append(sum(math.prod(dispatch.grid) for dispatch in last_call(loaded)))
+    assert groups[0] < groups[1] / 3
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("name", ["convolutions", "attention", "gated"])
+def test_the_kernels_of_a_gpu(name, precision, device):
+    function, shape = MODELS[name]
+    x, target = floats(*at(shape, 1)), as_gpu(device, "apple")
+    result = run(tiny(Function(function), x, target=target, precision=precision), x, device=device)
+    assert_close(result, function(x), 5e-5 if precision == "f32" else 3e-2)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("scheme", ["w4 asymmetric", "w8a8 asymmetric"])
+@pytest.mark.parametrize("sizes", [(140, 32, 64), (6, 32, 1400)], ids=["rows", "columns"])
+def test_a_quantized_linear(scheme, sizes, device):
+    target = replace(target_of(device), max_buffer_bytes=LIMIT)
+    assert len(dispatches(check(Linear(scheme, *sizes), device, target=target))) > 4
+
+
+@pytest.mark.models
+def test_state_may_be_larger_than_a_binding(driver):
+    def step(x, at, table):
+        table.index_copy_(0, at, x)
+        return table.sum(1)
+
+    model, x = Function(step, floats(300, 40)), floats(3, 40)
+    with pipeline.load(tiny(copy.deepcopy(model), x, torch.arange(3))) as loaded:
+        for places in torch.tensor([[0, 299, 150], [201, 202, 7]]):
+            assert_close([loaded(x, places), loaded.state()["buffer0"]], [model(x, places), model.buffer0])
+
+
+@pytest.mark.models
+def test_an_index_past_a_large_table_is_an_error(driver):
+    table, places = floats(300, 40), torch.tensor([299, 0])
+    with pipeline.load(tiny(Function(lambda x, at: x[at]), table, places)) as loaded:
+        assert_close(loaded(table, places), table[places])
+        with pytest.raises(pipeline.InputError, match="out of range"):
+            loaded(table, places + 1)

@@ -83,11 +83,16 @@ def _ranged_part_size(row_extent: Extent) -> int:
     size = 1
     for radix, _ in reversed(row_extent.subaxes):
         share = max(divisor for divisor in range(1, _LEAST_PART // size + 1) if radix % divisor == 0)
+        if share < radix and size * share < ALIGNMENT:
+            # The radix has no large divisor. The outermost needs none, and another can be taken whole.
+            if size * radix == row_extent.padded:
+                return _LEAST_PART // size * size
+            share = radix if row_extent.padded >= LEAST_PARTS * size * radix else share
+            return size * share
         size *= share
         if share < radix:
             break
-    # An awkward bound, such as a prime, has no good divisor. A prefix needs none.
-    return _LEAST_PART if row_extent.is_prefix and size < ALIGNMENT else size
+    return size
 
 
 @dataclass(frozen=True)

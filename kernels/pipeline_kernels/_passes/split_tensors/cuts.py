@@ -16,7 +16,7 @@ from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._passes.split_tensors.demand import Body, Demand, Wanted
 from pipeline_kernels._passes.split_tensors.slices import Slice, halves, volume, whole
-from pipeline_kernels._passes.split_tensors.storage import Storage, Stored, bytes_of, leaves
+from pipeline_kernels._passes.split_tensors.storage import Storage, Stored, bytes_of, spread
 
 # So many parts of the usual size fit in one allocation, where a dispatch can bind them together.
 _PARTS_IN_A_BINDING = 4
@@ -72,8 +72,8 @@ def cut_to_fit(
     def cost(option: _Option) -> tuple[float, int, float]:
         """Cuts that follow those of the inputs spare copies. One by rows is likelier to suit the next op."""
         reads = [(value, read) for side in option.sides for value, read in side.slices if value in computed]
-        spread = sum(len(list(leaves(stored[value], read))) for value, read in reads if value in large)
-        return max(option.repeats, _GOOD), spread, sum(volume(read) for _, read in reads)
+        tensors = sum(spread(stored[value], read) for value, read in reads if value in large)
+        return max(option.repeats, _GOOD), tensors, sum(volume(read) for _, read in reads)
 
     def fitted(part: Part, depth: int) -> Part | Cut | None:
         most = storage.limit // _PARTS_IN_A_BINDING

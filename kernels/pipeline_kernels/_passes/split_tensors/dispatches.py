@@ -8,6 +8,7 @@ from pipeline_errors import CompileError
 from pipeline_ir import signature, tensors
 from pipeline_ir.attributes import EXTENTS, SPAN
 from pipeline_ir.locations import describe_location
+from pipeline_ir.ranges import smaller_bounds, symbols_in
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import arguments_of, producer, returned_values
 from pipeline_ir.values import is_tensor, shape_of, size_of
@@ -144,11 +145,8 @@ class Splitter:
         outer, inside = self._operands[value, part]
         held = moved(whole(shape_of(outer)), [x.start - y.start for x, y in zip(part, inside, strict=True)])
         box = extents_in(box_of(value), held)
-        return (
-            outer,
-            inside,
-            self._storage.port(outer, inside) | ({} if is_whole(box) else EXTENTS.entry(box)),
-        )
+        extents = {} if is_whole(box) else EXTENTS.entry(box)
+        return outer, inside, self._storage.port(outer, inside) | extents
 
     def _needed(self, value: ir.Value) -> Needed:
         return Needed(box_of(value), self._dispatch)
@@ -159,6 +157,7 @@ class Splitter:
             f"{describe_location(self._dispatch.location)}: a {largest.type} takes {bytes_of(largest):,} "
             f"bytes, and this op cannot work on it in parts of the {self._storage.limit:,} that the target "
             "binds. Compile for a device that binds more, or for smaller sizes"
+            + smaller_bounds(symbols_in(self._dispatch))
         )
 
 

@@ -59,13 +59,14 @@ def rebuilt(body: Body, wanted: Wanted, demand: Demand, given: Sequence[Given]) 
                 note_extents(results[0], list(map(extents_in, map(box_of, op.results), own)))
             for result, result_part, new in zip(op.results, own, results, strict=True):
                 built[result][result_part] = new
-    outputs = [sliced(value, part) for value, part in wanted.items()]
-    for n, (value, part) in enumerate(wanted.items()):
-        # A dispatch computes each result by itself.
-        if not producer(outputs[n]) or outputs[n] in outputs[:n]:
-            outputs[n] = copy(outputs[n])
-        if len(outputs[n].owner.results) == 1:
-            note_extents(outputs[n], [extents_in(box_of(value), part)])
+    outputs: list[ir.Value] = []
+    for value, part in wanted.items():
+        output = built[value].get(part)
+        # Each result needs an op of its own.
+        if output is None or not producer(output) or output in outputs:
+            output = copy(sliced(value, part))
+            note_extents(output, [extents_in(box_of(value), part)])
+        outputs.append(output)
     return outputs
 
 

@@ -23,7 +23,6 @@ from pipeline_kernels._passes.split_tensors.slices import (
     extents_in,
     halves,
     lengths,
-    moved,
     overlaps,
     span,
     whole,
@@ -61,25 +60,28 @@ class Needed(NamedTuple):
     box: Box
     dispatch: ir.Operation
 
+    def of(self, part: Slice) -> Needed:
+        return Needed(extents_in(self.box, part), self.dispatch)
+
 
 def shape_in(stored: Stored) -> tuple[int, ...]:
     return stored.shape if isinstance(stored, Parts) else shape_of(stored)
 
 
-def leaves(stored: Stored, part: Slice | None = None) -> Iterator[tuple[ir.Value, Slice]]:
-    """The tensors that hold a slice, each with what it holds of that."""
-    part = whole(shape_in(stored)) if part is None else part
+def leaves(stored: Stored, origin: Slice | None = None) -> Iterator[tuple[ir.Value, Slice]]:
+    """The tensors that hold it, each with its place."""
+    rest = origin or whole(shape_in(stored))
     if not isinstance(stored, Parts):
-        yield stored, part
+        yield stored, rest
         return
-    start = 0
     for own in stored.parts:
-        offset = [start * (axis == stored.axis) for axis in range(len(part))]
-        for _, inside in overlaps(
-            moved(part, [-x for x in offset]), stored.axis, [shape_in(own)[stored.axis]]
-        ):
-            yield from ((leaf, moved(held, offset)) for leaf, held in leaves(own, inside))
-        start += shape_in(own)[stored.axis]
+        place, rest = halves(rest, stored.axis, shape_in(own)[stored.axis])
+        yield from leaves(own, place)
+
+
+def spread(stored: Stored, part: Slice) -> int:
+    """Among how many tensors a slice lies."""
+    return sum(itertools.starmap(spread, stored.overlaps(part))) if isinstance(stored, Parts) else 1
 
 
 def concatenated(stored: Stored) -> ir.Value:
@@ -136,9 +138,7 @@ class Storage:
             ((own, inside),) = found
         if not isinstance(own, Parts) and self._binds(own, inside, shape_of(own)):
             return own, inside
-        return self._copied(own, inside, needed._replace(box=extents_in(needed.box, part))), whole(
-            lengths(part)
-        )
+        return self._copied(own, inside, needed.of(part)), whole(lengths(part))
 
     def port(self, value: ir.Value, part: Slice) -> Port:
         """For an argument of which only a slice is read."""
@@ -146,17 +146,11 @@ class Storage:
 
     def in_one(self, stored: Stored, needed: Needed) -> ir.Value:
         """As one tensor, for the host, a loop or an update. It may be larger than a binding."""
-        shape = shape_in(stored)
-        if all(self._binds(leaf, held, shape) for leaf, held in leaves(stored)) or not isinstance(
-            stored, Parts
-        ):
+        shape, parts = shape_in(stored), list(leaves(stored))
+        if len(parts) == 1 or all(self._binds(leaf, place, shape) for leaf, place in parts):
             return concatenated(stored)
-        leaf, _ = next(leaves(stored))
         return self._in_runs(
-            leaf,
-            whole(shape),
-            shape,
-            lambda run: self._copied(stored, run, needed._replace(box=extents_in(needed.box, run))),
+            parts[0][0], whole(shape), shape, lambda x: self._copied(stored, x, needed.of(x))
         )
 
     def _binds(self, like: ir.Value, part: Slice, shape: Sequence[int]) -> bool:
@@ -176,18 +170,17 @@ class Storage:
 
     def _copied(self, stored: Stored, part: Slice, needed: Needed) -> ir.Value:
         """`needed` is of the slice."""
-
-        def of(inner: Slice) -> Needed:
-            return needed._replace(box=extents_in(needed.box, inner))
-
         if not isinstance(stored, Parts):
             return self._in_runs(
-                stored, part, shape_of(stored), lambda run: self._copy(stored, run, of(within(run, part)))
+                stored,
+                part,
+                shape_of(stored),
+                lambda run: self._copy(stored, run, needed.of(within(run, part))),
             )
         copies, rest = [], whole(lengths(part))
         for own, inside in stored.overlaps(part):
             place, rest = halves(rest, stored.axis, len(inside[stored.axis]))
-            copies.append(self._copied(own, inside, of(place)))
+            copies.append(self._copied(own, inside, needed.of(place)))
         return tensors.concat(copies, stored.axis) if len(copies) > 1 else copies[0]
 
     def _copy(self, value: ir.Value, part: Slice, needed: Needed) -> ir.Value:
