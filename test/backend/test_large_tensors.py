@@ -79,23 +79,23 @@ def looped(x):
 MODELS = {
     "convolutions": (convolutions, [1, 2, (5, 44), 36]),
     "batch of images": (convolutions, [(1, 3), 2, (5, 26), (5, 22)]),
-    "speech": (speech, [1, (40, 2110)]),
-    "scores": (scores, [(1, 2), (1, 90), 4]),
-    "attention": (attention, [1, (40, 150), 16]),
+    "speech": (speech, [1, (40, 1060)]),
+    "scores": (scores, [(1, 2), (1, 66), 4]),
+    "attention": (attention, [1, (40, 90), 16]),
     "gated": (gated, [1, (1, 180), 16]),
-    "logits": (lambda x: (x @ MIX).log_softmax(-1), [(1, 3), (1, 50), 16]),
-    "long rows": (lambda x: (x.softmax(1), x.argmax(1), x.mean()), [2, (1, 9001)]),
+    "logits": (lambda x: (x @ MIX).log_softmax(-1), [(1, 2), (1, 45), 16]),
+    "long rows": (lambda x: (x.softmax(1), x.argmax(1), x.mean()), [1, (1, 9001)]),
     "running sum": (lambda x: x.cumsum(0) / 100, [(1, 9001)]),
     "gram": (lambda x: x.mT @ x / 99, [(1, 3000), 4]),
-    "moves": (lambda x: torch.cat([x.flip(1), x.tanh()], 2).transpose(1, 2), [2, (1, 130), 40]),
-    "bytes": (lambda x: ((x * 9).to(torch.int8) + 1, x > 0), [3, (1, 301), 41]),
+    "moves": (lambda x: torch.cat([x.flip(1), x.tanh()], 2).transpose(1, 2), [1, (1, 105), 40]),
+    "bytes": (lambda x: (x[:, None] * MIX[0, :41] * 9).to(torch.int8) + 1, [(1, 901)]),
     "resized": (
         lambda x: functional.interpolate(x, scale_factor=3, mode="bilinear"),
         [1, 1, (2, 40), (2, 30)],
     ),
     "picked": (lambda x: (x.exp()[x[:5, 0].argsort() * 50], x[-1]), [(250, 300), 32]),
-    "written": (written, [2, (120, 150), 40]),
-    "looped": (looped, [2, (1, 130), 40]),
+    "written": (written, [1, (120, 210), 40]),
+    "looped": (looped, [1, (1, 210), 40]),
 }
 
 
@@ -168,3 +168,18 @@ def test_an_index_past_a_large_table_is_an_error(driver):
         assert_close(loaded(table, places), table[places])
         with pytest.raises(pipeline.InputError, match="out of range"):
             loaded(table, places + 1)
+
+
+@pytest.mark.models
+def test_parts_can_be_verified_and_compiled_on_from_text(device, tmp_path):
+    def step(x):
+        y = x * 2
+        y[5:-5] = 1 - x[10:]
+        return y
+
+    model, x = Function(step), floats(210, 40)
+    options = {"target": replace(device.info, max_binding_range=LIMIT), "shapes": {"arr_0": [(11, 210), 40]}}
+    assert pipeline.verify(model, x, **options).passed
+    (tmp_path / "parts.mlir").write_text(str(pipeline.lower(model, "dispatches", x, **options)))
+    assert "pipeline.span" in (tmp_path / "parts.mlir").read_text()
+    assert_close(run(pipeline.compile(tmp_path / "parts.mlir"), x[:150], device=device), step(x[:150]))

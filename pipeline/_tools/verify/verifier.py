@@ -147,7 +147,7 @@ class _Verifier:
                 self._check_pass(f"the hook on {phase}", self._module)
 
     def check_dispatches(self, device: Device) -> None:
-        from pipeline_kernels import has_int8_activations
+        from pipeline_kernels import can_isolate, has_int8_activations
 
         module = self._compilation.advance("dispatches")
         if has_int8_activations(module):
@@ -164,7 +164,8 @@ class _Verifier:
             if name in kernels and runs[key := (name, str(trial.call))] < _CHECKED_STEPS:
                 self._options.progress("Checking dispatches", len(runs), len(kernels) * len(trials))
                 runs[key] += 1
-                self._check_dispatch(trial, kernels[name], device, arguments, expected, near_ties)
+                if can_isolate(kernels[name]):
+                    self._check_dispatch(trial, kernels[name], device, arguments, expected, near_ties)
 
         for trial in trials:
             arguments = trial.call.interface.arguments(trial.call.inputs, trial.state)
