@@ -98,19 +98,18 @@ class Splitter:
 
     def _update(self, update: ir.Operation) -> None:
         source, destination = update.operands[0], update.operands[1]
-        memory = self._storage.in_one(self._stored[destination], self._needed(destination))
+        self._stored[destination] = self._storage.in_one(self._stored[destination], self._needed(destination))
         self._large.discard(destination)
         plan = self._plan(self._body(), [source])
         assert plan is not None
         parts = list(_slices_of(plan)) if size_of(source) else []
         for step, written in list(steps_of(update, parts, self._storage)):
-            self._stored[destination] = memory
             self._ports[destination] = {} if written is None else SPAN.entry(written)
             part = _whole(self._body(), [step])
             if max(part.bytes_in(self._large), default=0) > self._storage.reach:
                 raise self._refusal(source)
-            (memory,) = self._run(part)
-        self._stored[update.result] = memory
+            (self._stored[destination],) = self._run(part)
+        self._stored[update.result] = self._stored[destination]
 
     def _body(self) -> Body:
         return Body(self._dispatch, set(self._stored), set(self._large))
