@@ -36,6 +36,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build, ranges, sizes
 from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes.sets import comparison_flag
 
 Tensors = Sequence[Tensor]
 # From its own number, an int32, and what is carried: whether to go on, what is carried next, what it emits.
@@ -75,7 +76,7 @@ def branch(
         for block, define in zip(blocks, (then, otherwise), strict=True):
             with ir.InsertionPoint(block):
                 sides.append([compact(x) for x in define()])
-        pairs = _paired(*sides, "its branches give")
+        pairs = _paired(sides[0], sides[1], "its branches give")
         differing = list(
             {
                 pair: None
@@ -153,7 +154,8 @@ class _Loop:
         raise NotImplementedError
 
     def _takes_a_step(self) -> Tensor:
-        going, allowed = _as_flag(self.going), _is_positive(1 if self.count is None else self.count)
+        going = _as_flag(self.going)
+        allowed = constant(self.count is None or comparison_flag("gt", self.count, 0), np.bool_)
         if allowed.array is not None:
             return going if allowed.array else allowed
         return allowed if going.array else logical_and(going, allowed)
@@ -277,12 +279,6 @@ class _While(_Loop):
         if (rows := bound_of(self.name, carried.most_steps)) != carried.most_steps:
             require(compare("lt", number, rows), past_bound(self.name, rows))
         return rows
-
-
-def _is_positive(count: Dim) -> Tensor:
-    if sizes.least(count) > 0 or sizes.most(count) <= 0:
-        return constant(count > 0)
-    return constant(sizes.minimum(sizes.maximum(count, 0), 1), np.bool_)
 
 
 def _does_not_stack(shape: Shape) -> CompileError:

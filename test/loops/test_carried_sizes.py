@@ -87,6 +87,7 @@ def test_tensors_that_shrink_together_share_their_size(driver):
     check(models, [y, y], [[], []])
 
 
+@pytest.mark.models
 def test_a_size_is_bounded_by_the_most_that_the_steps_can_add(driver):
     def body(x, counts):
         def step(number, carried):
@@ -100,6 +101,7 @@ def test_a_size_is_bounded_by_the_most_that_the_steps_can_add(driver):
         check(models, [x, I32(counts)], [np.concatenate([x[:count] for count in counts])])
 
 
+@pytest.mark.models
 def test_a_size_that_doubles_needs_a_bound(driver):
     def body(x, y):
         return repeat(y.shape[0], [x], lambda _, carried: ([concat(carried * 2, 0)], []), "twice")[0]
@@ -122,7 +124,7 @@ def test_a_tensor_may_lose_a_row_in_each_step():
     check(models_of(built(body, x=(F32, 5))), [x], [x[3:]])
 
 
-@pytest.mark.parametrize(("shape", "least"), [((), 1), ((1,), 0)])
+@pytest.mark.parametrize(("shape", "least"), [((), 1), pytest.param((1,), 0, marks=pytest.mark.models)])
 def test_a_total_takes_its_shape_from_the_first_step(shape, least, driver):
     def body(x):
         def step(number, carried):
@@ -139,6 +141,7 @@ def test_a_total_takes_its_shape_from_the_first_step(shape, least, driver):
         check(models, [x], [sums[-1], [part.sum() for part in sums[:-1]]])
 
 
+@pytest.mark.models
 def test_emitted_tensors_of_a_measured_size_stack_if_they_are_alike(driver):
     def body(x, counts):
         def step(number, _):

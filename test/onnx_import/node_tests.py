@@ -29,7 +29,6 @@ from onnx_import.graphs import run_onnx_runtime
 from onnx_import.isolation import CRASHED, in_a_process
 from pipeline._frontends.onnx.node import RunTimeOperandError
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.sizes import RangeError
 
 PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
 PASSED_SECOND_ANSWER = "passed against a second answer"
@@ -123,12 +122,12 @@ def judge(case, device):
             if not named:
                 return REFUSED, str(error)
             constants.append(named[-1])
-        except RangeError as error:
-            # Some op takes no size that is measured.
+        except CompileError as error:
+            # Not every op takes a size that is measured.
             if not (sizes := [name for name in integers if name not in constants]):
                 return REFUSED, str(error)
             constants += sizes
-        except (CompileError, ModelError) as error:
+        except ModelError as error:
             return REFUSED, str(error)
         except AssertionError as error:
             return (

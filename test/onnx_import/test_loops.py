@@ -174,10 +174,13 @@ ALONG_A_RANGE = {
 }
 
 
-@pytest.mark.parametrize("device", repeats(["vulkan", "reference"], quick=["vulkan"]))
+@pytest.mark.parametrize("device", repeats(["vulkan", "reference"], quick=["reference"]))
 @pytest.mark.parametrize(
     "case",
-    repeats(list(ALONG_A_RANGE), quick=["a condition and a count", "appending", "decoding", "scanning"]),
+    repeats(
+        list(ALONG_A_RANGE),
+        quick=["a condition and a count", "appending", "appending some", "decoding", "scanning"],
+    ),
 )
 def test_a_loop_serves_a_range_of_sizes(case, device, driver):
     g = Graph()
@@ -204,6 +207,13 @@ def growing(g, x, count):
     return loop(g, count, True, [x], lambda i, going, rows: (going, g.Concat(g.Neg(rows), x, axis=0)))
 
 
+def summing_prefixes(g, x, count):
+    def step(i, going, sums):
+        return going, g.Add(sums, total(g, g.Slice(x, [0], as_row(g, i))))
+
+    return loop(g, count * 3, True, [HALF], step)
+
+
 def mapping(g, x, count):
     items = g.SplitToSequence(g.Tile(x, [count, 1]), keepdims=0)
     body = g.subgraph(lambda item: [g.Exp(item)], [FLOAT], [FLOAT])
@@ -211,7 +221,14 @@ def mapping(g, x, count):
 
 
 @pytest.mark.parametrize(
-    "define", [lambda g, x, count: counted_by(lambda *_: count)(g, x), counting_up_to, growing, mapping]
+    "define",
+    [
+        lambda g, x, count: counted_by(lambda *_: count)(g, x),
+        counting_up_to,
+        growing,
+        summing_prefixes,
+        mapping,
+    ],
 )
 def test_a_loop_whose_steps_are_known_is_counted_and_has_one_body(define):
     few, many = (imported(define, I64(count)) for count in (6, 60))
@@ -370,7 +387,7 @@ def test_a_sequence_that_is_not_only_appended_to_needs_a_known_count():
         pipeline.lower(g.model(g.ConcatFromSequence(items, axis=0)), "imported", bounds=4)
 
 
-@pytest.mark.parametrize("rule", repeats(["gated_delta", "gated", "delta", "linear"], quick=["gated_delta"]))
+@pytest.mark.parametrize("rule", repeats(["gated_delta", "gated", "delta", "linear"], quick=[]))
 def test_linear_attention(rule, driver):
     g, widths = Graph(), {"query": 16, "key": 8, "value": 6, "decay": 8 if rule == "gated" else 2, "beta": 2}
     absent = {"decay": "gated" not in rule, "beta": "delta" not in rule}
@@ -397,9 +414,9 @@ def test_a_quantized_body_runs_on_integer_kernels_and_so_does_its_product_with_a
     g = Graph()
     x = rounded(g.input(floats(32, 32), "x"))
     keys = g.Transpose(x)
-    artifact = pipeline.compile(model := g.model(*loop(g, I64(5), True, [floats(1, 32)], step)))
-    assert [kernel.kind for kernel in artifact.manifest.kernels if "linear" in kernel.kind] == [
-        "linear_w8a8"
-    ] * 2
+    model = g.model(*loop(g, I64(5), True, [floats(1, 32)], step))
+    artifact = pipeline.compile(model, disable=["merge-steps"])
+    kinds = [kernel.kind for kernel in artifact.manifest.kernels]
+    assert [kind for kind in kinds if "linear" in kind] == ["linear_w8a8"] * 2
     with pipeline.load(artifact) as loaded:
         assert_matches(loaded, model, x=floats(32, 32))

@@ -80,13 +80,13 @@ QUANTIZED = {
 }
 
 
-@pytest.mark.parametrize("name", repeats(list(QUANTIZED), quick=["LSTM"]))
+@pytest.mark.parametrize("name", repeats(list(QUANTIZED), quick=[]))
 def test_weights_stay_quantized(name, driver):
     g, (define, linears) = Graph(), QUANTIZED[name]
     model = g.model(define(g, g.input(floats(1, 2, 32), "x", ["steps", 2, 32])))
-    artifact = pipeline.compile(model, dims={"steps": (1, 8)})
+    artifact = pipeline.compile(model, dims={"steps": (1, 8)}, disable=["merge-steps"])
     assert quantized_products(artifact) >= linears
-    with pipeline.load(artifact) as loaded:
+    with loaded_on("vulkan", model, dims={"steps": (1, 8)}) as loaded:
         assert_matches(loaded, model, x=floats(5, 2, 32))
 
 

@@ -1,9 +1,8 @@
 """Shape arithmetic on sizes that have ranges. What does not fold here is left to the device."""
 
-import functools
 import operator
 from collections.abc import Callable
-from itertools import chain
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,10 @@ from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_ir import sizes
 from pipeline_ir.dtypes import Array
 from pipeline_ir.sizes import Dim, RangeError
+from pipeline_ir.sizes.sets import comparison_flag
 
+# A truth value is a formula that is 0 or 1.
+_RELATIONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
 _MOST_TESTS = 8
 
 
@@ -22,11 +24,6 @@ def _quotient(dividend: Dim, divisor: Dim) -> Dim:
     """ONNX rounds towards zero."""
     magnitude = abs(dividend) // abs(divisor)
     return -magnitude if (dividend < 0) != (divisor < 0) else magnitude
-
-
-def _is_positive(size: Dim) -> Dim:
-    """A truth value is a formula that is 0 or 1."""
-    return sizes.minimum(sizes.maximum(size, 0), 1)
 
 
 def _where(condition: Dim, chosen: Dim, otherwise: Dim) -> Dim:
@@ -38,11 +35,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "And": sizes.minimum,
     "Cast": lambda size: size,
     "Div": _quotient,
-    "Equal": lambda x, y: 1 - _is_positive(abs(x - y)),
-    "Greater": lambda x, y: _is_positive(x - y),
-    "GreaterOrEqual": lambda x, y: _is_positive(x - y + 1),
-    "Less": lambda x, y: _is_positive(y - x),
-    "LessOrEqual": lambda x, y: _is_positive(y - x + 1),
+    **{name: partial(comparison_flag, relation) for name, relation in _RELATIONS.items()},
     "Max": sizes.maximum,
     "Min": sizes.minimum,
     "Mod": operator.mod,
@@ -60,16 +53,13 @@ _REDUCTIONS = {
 
 def _elementwise(node: Node, operands: list[Array]) -> Tensor | None:
     tests_for_zero = node.op_type == "Cast" and node.dtype == np.bool_
-    function = (lambda size: _is_positive(abs(size))) if tests_for_zero else _ELEMENTWISE[node.op_type]
+    function = partial(comparison_flag, "ne", 0) if tests_for_zero else _ELEMENTWISE[node.op_type]
     result = constant(np.frompyfunc(function, len(operands), 1)(*operands), node.dtype)
     if result.array is not None or (node.dtype != np.bool_ and node.op_type != "Where"):
         return result
     # Which way a test goes depends on the call. A mask, or a choice of a huge number, is left to the device.
-    return (
-        result
-        if result.size <= _MOST_TESTS and all(map(_is_small, chain(*(x.flat for x in operands))))
-        else None
-    )
+    are_small = all(_is_small(size) for operand in operands for size in operand.flat)
+    return result if result.size <= _MOST_TESTS and are_small else None
 
 
 def _is_small(size: Dim) -> bool:
@@ -93,7 +83,7 @@ def fold_sizes(node: Node) -> Tensor | None:
         if node.op_type in _ELEMENTWISE:
             return _elementwise(node, known)
         if known[0].ndim == 1:
-            total = functools.reduce(_REDUCTIONS[node.op_type], known[0])
+            total = reduce(_REDUCTIONS[node.op_type], known[0])
             return constant([total] if node.get("keepdims", 1) else total, node.dtype)
     except RangeError:
         pass

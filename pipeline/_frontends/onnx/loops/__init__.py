@@ -13,17 +13,20 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pipeline._frontends.onnx.loops.body import Loop
-from pipeline._frontends.onnx.loops.constants import MOST_KNOWN_STEPS, find_constants
+from pipeline._frontends.onnx.loops.constants import MOST_KNOWN_STEPS, Constants, find_constants
 from pipeline._frontends.onnx.loops.rolled import roll
 from pipeline._frontends.onnx.node import Value
 from pipeline._frontends.onnx.problems import UnknownValueError
-from pipeline._frontends.onnx.sequences import Ragged
-from pipeline._tensor_ops.drafts import DiscardError, symbols_so_far, tentatively
-from pipeline._tensor_ops.measured import short_name
-from pipeline._tensor_ops.tensor import constant
+from pipeline._frontends.onnx.sequences import Part, Stacked
+from pipeline._tensor_ops.drafts import DiscardError, is_outer, symbols_so_far, tentatively
+from pipeline._tensor_ops.measured import short_name, sizes_met
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 
 __all__ = ["Loop", "lower_loop"]
+
+# So many bodies of fixed sizes are better than one that waits in each step to measure its sizes.
+_FEW_STEPS = 16
 
 
 def lower_loop(loop: Loop) -> list[Value]:
@@ -36,20 +39,34 @@ def lower_loop(loop: Loop) -> list[Value]:
     elif not 0 < found.steps <= MOST_KNOWN_STEPS:
         results = roll(loop)
     else:
-        rolled = found.steps > 1 and _rolled_if_it_can_be(loop, may_measure=found.measures)
+        rolled = found.steps > 1 and _rolled_if_it_can_be(loop, found)
         results = rolled or loop.step_by_step()
     return [found.results.get(position, result) for position, result in enumerate(results)]
 
 
-def _rolled_if_it_can_be(loop: Loop, *, may_measure: bool) -> list[Value] | None:
-    """Unless it `may_measure`, no size depends on the data, so one that is measured follows from the step."""
-    known = len(symbols_so_far())
+def _rolled_if_it_can_be(loop: Loop, found: Constants) -> list[Value] | None:
+    """Where no size depends on the data, none may need a bound, and the results must have fixed shapes."""
+    outer, unbounded = len(symbols_so_far()), _unbounded_sizes()
     with suppress(CompileError, ModelError, UnknownValueError), tentatively():
         results = roll(replace(loop, is_trial=True))
         # The loop's own name is that of its count of steps, which steadily growing sizes follow.
-        measured = {symbol.name for symbol in symbols_so_far()[known:]} - {short_name(loop.name)}
-        parts = (part for result in results if isinstance(result, list) for part in result)
-        if not may_measure and (measured or any(isinstance(part, Ragged) for part in parts)):
+        measured = {symbol.name for symbol in symbols_so_far()[outer:]} - {short_name(loop.name)}
+        are_fixed = all(_has_known_shapes(result, outer) for result in results)
+        is_worse = (
+            not are_fixed or _unbounded_sizes() != unbounded or (measured and found.steps <= _FEW_STEPS)
+        )
+        if is_worse and not found.measures:
             raise DiscardError
         return results
     return None
+
+
+def _unbounded_sizes() -> set[str]:
+    return {name for name, is_bounded in sizes_met().items() if not is_bounded}
+
+
+def _has_known_shapes(value: Value | Part, outer_symbols: int) -> bool:
+    if isinstance(value, list):
+        return all(_has_known_shapes(part, outer_symbols) for part in value)
+    x = value.whole if isinstance(value, Stacked) else value
+    return is_outer(outer_symbols, *x.shape) if isinstance(x, Tensor) else x is None

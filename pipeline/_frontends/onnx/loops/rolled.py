@@ -19,7 +19,7 @@ from pipeline._tensor_ops.measured import step_bound
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir import build
+from pipeline_ir import build, sizes
 from pipeline_ir.control import MOST_COUNTED_STEPS
 from pipeline_ir.sizes import Dim, most
 
@@ -86,20 +86,17 @@ def _after(mark: Earlier, sequence: Value) -> list[Part]:
 def _count(loop: Loop, steps: _Steps) -> Dim | None:
     """How many steps it takes, if that is known when it starts."""
     limit, going = loop.limit, reshape(loop.going, ())
-    if (
-        loop.condition
-        or limit is None
-        or (not isinstance(limit, Tensor) and most(limit) > MOST_COUNTED_STEPS)
-    ):
+    if loop.condition or limit is None:
         return None
-    if not isinstance(limit, Tensor):
-        if going.known is not None:
-            return limit * going.known.item()
-        return size_from(
-            where(going, constant(max(limit, 0) if isinstance(limit, int) else limit), 0), loop.name
-        )
-    count = where(going, maximum(reshape(limit, ()), 0), 0)
-    return size_from(count, loop.name, most=None if steps.need_room() else step_bound())
+    if isinstance(limit, Tensor):
+        count = where(going, maximum(reshape(limit, ()), 0), 0)
+        return size_from(count, loop.name, most=None if steps.need_room() else step_bound())
+    if most(limit := sizes.maximum(limit, 0)) > MOST_COUNTED_STEPS:
+        return None
+    if going.known is None:
+        return size_from(where(going, constant(limit), 0), loop.name)
+    flag: Dim = going.known.item()
+    return limit * flag
 
 
 def _while(loop: Loop, steps: _Steps) -> Results:

@@ -55,17 +55,17 @@ def _activations(node: Node, *defaults: str) -> list[Function]:
         raise ModelError("it names too few activations")
     # Each list has a value only for those activations that take one.
     lists = [iter(node.get(f"activation_{name}", [])) for name in ("alpha", "beta")]
-    named = [(name, *(next(own, None) for own in lists[: parameter_count(name)])) for name in names[:count]]
+    named = [
+        (name, tuple(next(own, None) for own in lists[: parameter_count(name)])) for name in names[:count]
+    ]
 
     def apply(name: str, parameters: Sequence[float | None], limit: float | None, x: Tensor) -> Tensor:
         return activate(name, minimum(maximum(x, -limit), limit) if limit else x, *parameters)
 
     def shared(which: int) -> Function:
-        limit, distinct = (
-            node.get("clip") if which < 2 else None,
-            dict.fromkeys(named[which :: len(defaults)]),
-        )
-        return by_direction([partial(apply, name, parameters, limit) for name, *parameters in distinct])
+        limit = node.get("clip") if which < 2 else None
+        distinct = dict.fromkeys(named[which :: len(defaults)])
+        return by_direction([partial(apply, name, parameters, limit) for name, parameters in distinct])
 
     return list(map(shared, range(len(defaults))))
 
