@@ -186,3 +186,14 @@ def test_a_sort_and_a_top_k_at_every_kind_of_length():
 def test_a_mask_of_a_million():
     calls = [[sparse(share, 1000, 1000)] for share in (1, 0.001, 0)]
     compare_calls(graph_of(lambda g, x: g.NonZero(x), calls[0]), calls)
+
+
+@pytest.mark.models
+def test_rows_under_a_mask_split_into_a_sequence_by_a_vector_of_ones():
+    def define(g, x, mask):
+        rows = g.Compress(x, mask, axis=0)
+        parts = g.SplitToSequence(rows, g.Expand([1], g.Shape(rows, end=1)))
+        return g.ConcatFromSequence(parts, axis=1)
+
+    calls = [(sparse(1, 5, 2), np.arange(5) % 3 < n) for n in (1, 2)]
+    compare_calls(graph_of(define, calls[0]), calls)

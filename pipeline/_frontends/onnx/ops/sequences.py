@@ -12,6 +12,7 @@ from pipeline._frontends.onnx.sequences import (
     length_of,
     tensors_of,
 )
+from pipeline._tensor_ops.conditions import agree
 from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.movement import concat, move_axis, replace_axis, reshape, split
 from pipeline._tensor_ops.tensor import Tensor, constant
@@ -58,7 +59,12 @@ def _erase(node: Node) -> list[Part]:
 
 
 def _split(node: Node) -> list[Part]:
-    x, axis, sizes = node[0], node[0].axis(node.get("axis", 0)), node.get("split", 1, operand=1)
+    x, axis, given = node[0], node[0].axis(node.get("axis", 0)), node.optional(1)
+    if given and given.is_ranged and given.is_splat and np.asarray(given.known).flat[0] == 1:
+        # As PyTorch exports `repeat_interleave` along a range.
+        agree(given.size, x.shape[axis])
+        return [Stacked(reshape(x, replace_axis(x.shape, axis, x.shape[axis], 1)), axis)]
+    sizes = node.get("split", 1, operand=1)
     if sizes == 1:
         # ONNX Runtime drops the axis even if it is given this size, and PyTorch's `unbind` relies on that.
         kept = [1] if node.get("keepdims", 1) else []
