@@ -14,8 +14,9 @@ def run(settings: TrialSettings) -> Table:
     artifact = pipeline.compile(linear_source(linear), tuning=False)
     (entry,) = artifact.manifest.entry_points
     model, x = pipeline.load(artifact), linear.x
-    leg, _ = model._loaded_entries[entry.name].latest.host_to_host
-    gpu, submission = model.device._gpu, leg.submission.last
+    recorded = model._loaded_entries[entry.name].latest.host_to_host
+    assert recorded is not None
+    gpu, submission = model.device._gpu, recorded[0].submission.last
     library, device, queue, fences = vk.lib, gpu.handle, gpu.queue, gpu._fences
 
     def bare() -> None:

@@ -54,7 +54,8 @@ def in_order(bodies: Sequence[ir.Operation], callee_of: Callees) -> Iterator[Eve
             return
         is_while = control.op.name == "scf.while"
         if word is not None and not is_while:
-            count = Symbol(next(serials), "count", 0, limit if control.is_loop else 1, is_measured=True).size
+            name, bound = ("count", limit) if control.is_loop else ("condition", 1)
+            count = Symbol(next(serials), name, 0, bound, is_measured=True).size
             yield ProgramControl("measure", 0, count, _word(word))
         count = limit if count is None else maximum(count, 0)
         if merged:

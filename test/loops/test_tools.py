@@ -35,6 +35,12 @@ def test_verify_tells_of_a_branch_that_no_call_took(driver):
     assert "No call reached 1 dispatch in a branch or a loop" in str(verdict)
 
 
+def test_verify_accepts_shapes_that_follow_from_random_numbers():
+    model = model_of(lambda ops, x: ops.elements(ops.g.RandomNormalLike(x), 0), rows=300)
+    verdict = pipeline.verify(model, device="reference")
+    assert verdict.passed and "the model draws random numbers" in str(verdict)
+
+
 def test_tuning_weighs_a_problem_by_the_steps_of_its_loop():
     def weights(steps):
         def main(ops, x):

@@ -39,9 +39,11 @@ class ImportCheck:
     def _compare(self, finding: Finding, framework: Framework, trial: Trial) -> Finding:
         answer = framework.run(trial)
         difference = self._difference(trial, answer)
-        if difference.within_bounds or difference is INCOMPARABLE:
+        is_random = RANDOM_STATE in trial.expected.state
+        has_random_shapes = is_random and bool(trial.call.interface.measured)
+        if difference.within_bounds or (difference is INCOMPARABLE and not has_random_shapes):
             return replace(finding, difference=difference)
-        if RANDOM_STATE in trial.expected.state:
+        if is_random:
             raise NoAnswerError("the model draws random numbers, and its framework draws other ones")
         try:
             obstacle = self._compare_layers(framework, trial)
