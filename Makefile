@@ -35,6 +35,7 @@ test-oldest test-newest: test-%: .tools/%/.installed driver c-tools
 	OMP_NUM_THREADS=1 .tools/$*/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-models: .venv/.installed-dev .tools/llama.cpp driver c-tools
+	@command -v espeak-ng >/dev/null || .ci/apt-install espeak-ng
 	$(BIN)/pytest -m models --durations 10
 
 # Every node test of the onnx package. For example: make test-onnx-nodes ARGS=resize
