@@ -66,3 +66,24 @@ func.func @rows(%x: !t) -> !t {
   %y = linalg.softmax dimension(1) ins(%x : !t) outs(%x : !t) -> !t
   return %y : !t
 }
+
+// -----
+
+!x = tensor<1x16x4096xf32>
+!w = tensor<16x16x3xf32>
+!y = tensor<1x16x4094xf32>
+!z = tensor<1x16x4092xf32>
+
+// A result is needed as it is, and under an activation by the next convolution. One epilogue stores both.
+// CHECK-LABEL: func @activation_for_a_window(
+// CHECK-NEXT: %[[BOTH:.*]]:2 = call
+// CHECK-NEXT: call @{{.*}}%[[BOTH]]#1
+// CHECK-NEXT: return
+func.func @activation_for_a_window(%x: !x, %w: !w) -> (!y, !z) {
+  %zeros = arith.constant dense<0.0> : !y
+  %fewer = arith.constant dense<0.0> : !z
+  %y = linalg.conv_1d_ncw_fcw ins(%x, %w : !x, !w) outs(%zeros : !y) -> !y
+  %active = math.tanh %y : !y
+  %z = linalg.conv_1d_ncw_fcw ins(%active, %w : !y, !w) outs(%fewer : !z) -> !z
+  return %y, %z : !y, !z
+}

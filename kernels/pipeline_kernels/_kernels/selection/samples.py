@@ -38,4 +38,5 @@ def _largest_call(rows: Dim, symbols: Symbols, limit: int) -> tuple[int, ...]:
         if not fitting:
             return ()
         call[symbol.slot] += fitting - 1
-    return tuple(call) if varied else ()
+    # A call in which all those sizes are zero is not worth a kernel.
+    return tuple(call) if any(call[symbol.slot] for symbol in varied) else ()

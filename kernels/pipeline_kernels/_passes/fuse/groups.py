@@ -153,9 +153,23 @@ class _Tile:
         return value in self.epilogue.covers and not producer(value, *UPDATES)
 
     def must_store(self, op: ir.Operation) -> bool:
-        """Whether it applies a block's scale. Left out of this group, it would cost a dispatch."""
+        """Whether it would cost a dispatch if left out: it applies a block's scale, or a window reads it."""
         known = [value for value in read_values(op) if value in self.epilogue.covers]
-        return len({self.epilogue.is_per_block(value) for value in known}) > 1
+        if len({self.epilogue.is_per_block(value) for value in known}) > 1:
+            return True
+        return cost(op) > 1 and _is_read_by_window(self.graph, op.results[0])
+
+
+def _is_read_by_window(graph: Graph, value: ir.Value) -> bool:
+    """Whether a convolution reads each element for several taps, through nothing but masks and views."""
+    pending = graph.readers(value)
+    while pending:
+        if ROLE.get(op := pending.pop()) == Role.OPERAND:
+            if size_of(op.result) > size_of(value):
+                return True
+        elif len(op.results) == 1 and is_free(op):
+            pending += graph.readers(op.result)
+    return False
 
 
 def _may_quantize(members: list[ir.Operation], target: Target) -> bool:
