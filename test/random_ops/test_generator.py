@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pipeline
-from loops.harness import built
+from loops.harness import built, models_of
 from pipeline._reference.model import ReferenceModel
 from pipeline._tensor_ops import random
 from pipeline._tensor_ops.control import repeat
@@ -96,6 +96,7 @@ def every_kind(x):
     ]
 
 
+@pytest.mark.models
 def test_numbers_depend_on_neither_the_bounds_nor_the_device(each_driver):
     x = np.random.default_rng(0).random((3, 150), np.float32)
     expected = ReferenceModel(built(every_kind, x=(F32, 3, 150)))(x)
@@ -104,17 +105,19 @@ def test_numbers_depend_on_neither_the_bounds_nor_the_device(each_driver):
         assert_array_equal(result, wanted)
 
 
-@pytest.mark.parametrize("outer", [1, 3])
-def test_each_step_of_each_loop_draws_its_own_numbers(outer):
+def test_each_step_of_each_loop_draws_its_own_numbers(driver):
     def body(x):
         def inner(*_):
             return [], repeat(x.shape[0], [], lambda *_: ([], [random.uniform((8,), F32)]), "inner")[1]
 
-        return repeat(outer, [], inner, "outer")[1]
+        return repeat(3, [], inner, "outer")[1]
 
-    longer, shorter = (ReferenceModel(built(body, x=(F32, (1, 6))))(np.zeros(n, F32)) for n in (5, 2))
-    assert len(np.unique(longer)) == outer * 5 * 8
-    assert_array_equal(shorter, longer[:, :2])
+    models = models_of(built(body, x=(F32, (1, 6))))
+    longer = models[0](np.zeros(5, F32))
+    assert len(np.unique(longer)) == 3 * 5 * 8
+    for model in models:
+        model.seed(0)
+        assert_array_equal(model(np.zeros(2, F32)), longer[:, :2])
 
 
 def test_a_weight_of_zero_is_never_drawn():

@@ -113,6 +113,22 @@ def test_what_we_cannot_draw_is_refused(function, cause):
         pipeline.lower(Function(function), "imported", torch.ones(4))
 
 
+def test_what_pytorch_cannot_export_is_an_error_of_ours():
+    with pytest.raises(pipeline.ModelError, match="cannot trace"):
+        pipeline.lower(Function(lambda x: x.clone().random_(1, 4)), "imported", torch.ones(4))
+
+
+def test_a_loop_draws_anew_at_each_step():
+    def function(x):
+        def step(number, rows):
+            return number + 1, torch.cat([rows[1:], torch.randn_like(rows[:1])])
+
+        return torch.while_loop(lambda number, _: number < 4, step, (torch.tensor(0), x))[1]
+
+    x = torch.zeros(4, 3)
+    assert len(on_the_reference(Function(function), x)(x).unique()) == 12
+
+
 def test_torch_compile_follows_manual_seed():
     def function(x):
         first = torch.rand_like(x)

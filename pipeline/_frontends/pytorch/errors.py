@@ -21,6 +21,7 @@ FAILURES = (
     LookupError,
     RuntimeError,
     SpecViolationError,
+    SyntaxError,
     TypeError,
     UnpicklingError,
     ValueError,
