@@ -47,6 +47,15 @@ def read_wav(path, rate):
     return np.fft.irfft(np.fft.rfft(samples, norm="forward"), length, norm="forward")
 
 
+def pieces_of(samples, extractor):
+    """Whisper takes 30 seconds at a time. It may miss a word at the very start, so silence comes first."""
+    rate = extractor.sampling_rate
+    step = extractor.n_samples - (silence := rate // 4)
+    for start in range(0, len(samples), step):
+        piece = np.pad(samples[start : start + step], (silence, 0))
+        yield extractor(piece, sampling_rate=rate, return_tensors="np").input_features
+
+
 def tokens_of(model, features, settings):
     """Yields the likeliest token at each step."""
 
@@ -75,22 +84,17 @@ def main(arguments=None):
     parser.add_argument("--artifact", type=Path, help="where to keep the compiled model")
     options = parser.parse_args(arguments)
 
-    processor, settings = (
-        WhisperProcessor.from_pretrained(options.model),
-        GenerationConfig.from_pretrained(options.model),
-    )
-    rate, piece = processor.feature_extractor.sampling_rate, processor.feature_extractor.n_samples
-    recordings = [read_wav(path, rate) for path in options.files]
+    processor = WhisperProcessor.from_pretrained(options.model)
+    settings = GenerationConfig.from_pretrained(options.model)
+    recordings = [read_wav(path, processor.feature_extractor.sampling_rate) for path in options.files]
     is_kept = options.artifact and options.artifact.exists()
     artifact = options.artifact if is_kept else compile_whisper(load_quantized(options.model))
     if options.artifact and not is_kept:
         artifact.save(options.artifact)
     with pipeline.load(artifact) as model:
         for samples in recordings:
-            tokens = []
-            for start in range(0, len(samples), piece):
-                audio = processor(samples[start : start + piece], sampling_rate=rate, return_tensors="np")
-                tokens += tokens_of(model, audio.input_features, settings)
+            pieces = pieces_of(samples, processor.feature_extractor)
+            tokens = [token for features in pieces for token in tokens_of(model, features, settings)]
             text = processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
             print(text.strip())
 
