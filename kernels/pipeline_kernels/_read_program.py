@@ -93,7 +93,11 @@ class _Reader:
         ops = [op for body in with_regions(bodies, self.callee_of) for op in top_level_ops(body)]
         for op in (op for op in ops if op.name == "arith.constant" and PLACEMENT.is_on(op)):
             self._fill(PLACEMENT.of(op.result), op.attributes["value"])
-        values, steps, checks = Lifetimes(ops, self.callee_of), list[ProgramStep](), []
+        values, steps, checks = (
+            Lifetimes(ops, self.callee_of),
+            list[ProgramStep](),
+            list[tuple[Region, str]](),
+        )
         controls, words = list[ProgramControl](), list[tuple[Region, Dim]]()
         for event in in_order(bodies, self.callee_of):
             if isinstance(event, ProgramControl):

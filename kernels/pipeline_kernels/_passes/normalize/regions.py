@@ -210,7 +210,7 @@ def _call_in(
 def _cloned(block: ir.Block, arguments: _Values) -> list[ir.Value]:
     """Builds a block's ops again, and gives the operands of its terminator."""
     *ops, end = (view.operation for view in block.operations)
-    values = dict(zip(block.arguments, arguments, strict=True))
+    values: dict[ir.Value, ir.Value] = dict(zip(block.arguments, arguments, strict=True))
     clone_ops(ops, values)
     return [values.get(operand, operand) for operand in end.operands]
 

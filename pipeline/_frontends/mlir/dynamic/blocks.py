@@ -29,15 +29,13 @@ def rebuild_block(block: ir.Block, arguments: Sequence[Known], outer: Values) ->
     values = Values(outer | dict(zip(block.arguments, arguments, strict=True)))
     for op in [view.operation for view in block.operations][:-1]:
         with op.location:
-            if op.name in CONTROL_OPS:
-                results = _as_given(_CONTROL[op.name](op, values), op.results)
-            else:
-                results = _rebuilt(op, values)
-        values.update(zip(op.results, results, strict=True))
+            values.update(zip(op.results, _rebuilt(op, values), strict=True))
     return [values.as_tensor(operand) for operand in terminator(block).operands]
 
 
 def _rebuilt(op: ir.Operation, values: Values) -> Sequence[Known]:
+    if op.name in CONTROL_OPS:
+        return _as_given(_CONTROL[op.name](op, values), list(op.results))
     try:
         return rebuild(op, values)
     except (CompileError, ModelError) as error:

@@ -164,10 +164,10 @@ def _insert_slice(op: ir.Operation, values: Values) -> Tensor:
     is_box = all(not is_ranged([length]) or (start, length) == (0, size) for start, length, size in axes)
     if is_box and any(isinstance(start, Tensor) for start in starts):
         return _written_in_place(source, whole, [as_offset(start) for start in starts])
-    starts = values.mixed_list(op, "static_offsets", 2, whole.shape)
-    rest = [size - start - length for size, start, length in zip(whole.shape, starts, lengths, strict=True)]
-    inside = movement.pad(full(lengths, True, np.bool_), starts, rest)
-    return where(inside, movement.pad(source, starts, rest), whole)
+    ahead = values.mixed_list(op, "static_offsets", 2, whole.shape)
+    rest = [size - start - length for size, start, length in zip(whole.shape, ahead, lengths, strict=True)]
+    inside = movement.pad(full(lengths, True, np.bool_), ahead, rest)
+    return where(inside, movement.pad(source, ahead, rest), whole)
 
 
 def _written_in_place(source: Tensor, whole: Tensor, starts: list[Tensor]) -> Tensor:
