@@ -27,8 +27,12 @@ def branches(self, x):
     def nested(x):
         return {"y": cond(x[0, 0] > 0.5, self.layer, lambda x: x, (x,)), "count": x.shape[0]}
 
+    x = x.clone()
+    first, _ = x.chunk(2, 1)
+    x[:, 0] *= 2
     chosen = cond(x.sum() > 0, nested, shifted, (x,))
-    longer = cond(x.sum().item() > 0, lambda: torch.cat([x, x]), lambda: x[:1, :2])
+    longer = cond(x.sum().item() > 0, lambda: torch.cat([x, x]) * first.sum(), lambda: first[:1])
+    longer = longer + first.sum()
     return chosen["y"] * chosen["count"], longer, longer.softmax(0)
 
 
@@ -158,6 +162,7 @@ def escaping(self, x):
             lambda _, x: while_loop(lambda y: y.sum() < 9, lambda y: (y[1:],), (x,)),
             r"shape from \[5, 4\] to \[4, 4\]",
         ),
+        (lambda _, x: cond(x.sum() > 0, lambda: {"a": x, "b": -x}, lambda: {"b": x, "a": x}), "the other"),
         (escaping, "from the body of a loop or a branch is used after it"),
     ],
 )

@@ -52,9 +52,10 @@ class GraphLowering:
             with outside_regions():
                 return self._weights[node]()
         if node not in self._values:
-            if is_tensor(node):
+            is_view = getattr(node.target, "is_view", node.target is operator.getitem)
+            if not is_view and isinstance(value_of(node), torch.Tensor | list | tuple):
                 raise CompileError("a tensor from the body of a loop or a branch is used after it. Return it")
-            # PyTorch computes a number where it is first used, which may be in a body.
+            # PyTorch computes a number, or a changed tensor's view, at its first use, even in a body.
             self.lower(node)
         return self._values[node]
 
@@ -124,7 +125,7 @@ class GraphLowering:
         traced = value_of(node)
         if node.target is operator.getitem:
             results, position = node.args
-            return self._shaped(self._values[results][position], traced)
+            return self._shaped(self.value(results)[position], traced)
         if node.target in NUMBER_OPS:
             return self._shaped(self._number(node), traced)
         name, arguments = op_name(node), arguments_of(node)

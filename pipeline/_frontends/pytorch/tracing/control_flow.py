@@ -76,9 +76,9 @@ def _cond(region: Any, holds: Any, then: Body, otherwise: Body, operands: Sequen
         with region() as marker:
             leaves, structure = pytree.tree_flatten(interpreted(body, *operands))
             arguments += [marker, _as_tensors(leaves)]
-        kinds.append(", ".join(map(_kind, leaves)))
-    if kinds[0] != kinds[1]:
-        raise TypeError(f"one branch of torch.cond returns ({kinds[0]}), and the other ({kinds[1]})")
+        kinds.append(structure.unflatten(list(map(_kind, leaves))))
+    if repr(kinds[0]) != repr(kinds[1]):
+        raise TypeError(f"one branch of torch.cond returns {kinds[0]!r}, and the other {kinds[1]!r}")
     return structure.unflatten(_like(leaves, regions.COND(*arguments)))
 
 
@@ -172,7 +172,7 @@ def _like(leaves: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
     ]
 
 
-TRACED_INLINE = {
+TRACED_INLINE: dict[Any, Body] = {
     _OPS.associative_scan: _associative_scan,
     _OPS.cond: _cond,
     _OPS.invoke_subgraph: lambda _, body, __, *operands: interpreted(body, *operands),
