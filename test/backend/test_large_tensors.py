@@ -4,6 +4,7 @@ import copy
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -12,8 +13,10 @@ import pipeline
 import pipeline_kernels
 from backend.harness import compiled, dispatches, run, target_of
 from backend.linears import Linear, check
+from backend.random_graphs import DecoderGraph, Graph, random_graph
 from backend.targets import as_gpu
 from frontends.harness import Function, assert_close, floats
+from pipeline_ir.layout import power_of_two
 from support.marks import repeats
 from support.ranges import last_call, poison
 
@@ -103,7 +106,8 @@ def at(shape, share):
     return [x if isinstance(x, int) else round(x[0] + (x[1] - x[0]) * share) for x in shape]
 
 
-@pytest.mark.parametrize("name", repeats(list(MODELS), quick=("picked",)))
+@pytest.mark.models
+@pytest.mark.parametrize("name", MODELS)
 def test_fixed_sizes_match_pytorch(name, driver):
     function, shape = MODELS[name]
     x = floats(*at(shape, 1))
@@ -118,6 +122,16 @@ def test_ranges_match_pytorch(name, driver):
         for share in (0, 0.3, 0.55, 1):
             x = floats(*at(shape, share))
             assert_close(poison(loaded)(x), function(x), 5e-5)
+
+
+@pytest.mark.parametrize("seed", repeats([4, 10, 13, 15, 23, 25, 31, 36, 39, 76, 112, 124], quick=(39,)))
+def test_a_random_graph_whose_largest_tensor_passes_a_binding(seed, device):
+    module, inputs, expected = random_graph(seed, DecoderGraph if seed % 2 else Graph)
+    limit = power_of_two(max(array.nbytes for array in inputs + expected) - 1)
+    target = as_gpu(device) if seed // 2 % 2 else pipeline_kernels.resolve_target("portable")
+    results = run(compiled(module, replace(target, max_buffer_bytes=limit)), *inputs, device=device)
+    for result, array in zip(results if len(expected) > 1 else [results], expected, strict=True):
+        np.testing.assert_array_equal(result, array, strict=True)
 
 
 @pytest.mark.models

@@ -181,6 +181,7 @@ def test_a_scaled_size_rounds_as_floats_do(scale, real):
     assert sizes.most(formula) == rounded(np.int64(15001))
 
 
+@pytest.mark.models
 def test_a_size_that_is_scaled_twice_is_refused():
     model = Function(lambda x: x[: torch.sym_int(x.shape[0] * 0.1 * 7)])
     with pytest.raises(pipeline.CompileError, match="scaled twice"):

@@ -79,8 +79,8 @@ def _split(graph: ir.Operation, callee_of: Callees, storage: Storage) -> None:
                     parts[old] = new, Needed(box_of(inner), dispatch)
                 else:
                     old.replace_all_uses_with(new)
-            if (slot := MEASURES.get(op)) is not None:
-                MEASURES.set(results[0].owner.operation, slot)
+                    if (slot := MEASURES.get(op)) is not None:
+                        MEASURES.set(new.owner.operation, slot)
             replaced += [dispatch, op]
         elif op.name == "tensor.concat" and storage.is_large(op.result):
             needed = Needed(whole_box(shape_of(op.result)), graph)

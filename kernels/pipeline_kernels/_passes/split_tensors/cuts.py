@@ -16,7 +16,7 @@ from pipeline_ir.values import shape_of
 from pipeline_kernels._analysis.extents import box_of
 from pipeline_kernels._passes.split_tensors.demand import Body, Demand, Wanted
 from pipeline_kernels._passes.split_tensors.slices import Slice, halves, volume, whole
-from pipeline_kernels._passes.split_tensors.storage import Storage, Stored, bytes_of, spread
+from pipeline_kernels._passes.split_tensors.storage import Parts, Storage, Stored, bytes_of, spread
 
 # So many parts of the usual size fit in one allocation, where a dispatch can bind them together.
 _PARTS_IN_A_BINDING = 4
@@ -67,7 +67,7 @@ def cut_to_fit(
 ) -> Part | Cut | None:
     """None if no cuts will do. `stored` has where each input lies."""
     large = body.large | set(filter(storage.is_large, results))
-    computed = {x for x in body.inputs if x in large or not producer(stored[x], "arith.constant")}
+    computed = {x for x, y in stored.items() if isinstance(y, Parts) or not producer(y, "arith.constant")}
 
     def cost(option: _Option) -> tuple[float, int, float]:
         """Cuts that follow those of the inputs spare copies. One by rows is likelier to suit the next op."""

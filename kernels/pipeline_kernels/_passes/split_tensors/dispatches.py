@@ -135,12 +135,11 @@ class Splitter:
 
     def _input(self, value: ir.Value, part: Slice) -> tuple[ir.Value, Slice, Port]:
         """The operand through which to read a slice, where the slice lies in it, and its attributes."""
-        if value not in self._large:
-            return self._stored[value], part, self._ports.get(value, {})
+        stored = self._stored[value]
+        if value not in self._large and not isinstance(stored, Parts):
+            return stored, part, self._ports.get(value, {})
         if (value, part) not in self._operands:
-            self._operands[value, part] = self._storage.operand(
-                self._stored[value], part, self._needed(value)
-            )
+            self._operands[value, part] = self._storage.operand(stored, part, self._needed(value))
         outer, inside = self._operands[value, part]
         held = moved(whole(shape_of(outer)), [x.start - y.start for x, y in zip(part, inside, strict=True)])
         box = extents_in(box_of(value), held)

@@ -66,7 +66,7 @@ def gather_by_parts(gather: ir.Operation, parts: Sequence[Slice]) -> list[ir.Val
     with before(generic.op):
         for part in parts:
             source = padded_back(tensors.take_ranges(table, part), part, shape_of(table))
-            maps = [*generic.maps[: len(inputs)], *[loops] * (1 + bool(passes))]
+            maps: list[build.Indexing] = [*generic.maps[: len(inputs)], *[loops] * (1 + bool(passes))]
             output = build.empty(generic.loop_sizes, type_of(table))
             passes += build.generic(
                 [*inputs, *passes[-1:]], [output], maps, functools.partial(element, part, source)
@@ -78,7 +78,7 @@ def gather_by_parts(gather: ir.Operation, parts: Sequence[Slice]) -> list[ir.Val
 
 
 def _leading_to(last: ir.Operation, ops: Sequence[ir.Operation]) -> list[ir.Operation]:
-    needed, steps = {last.result}, []
+    needed, steps = set[ir.Value](last.results), list[ir.Operation]()
     for op in reversed(ops):
         if needed.intersection(op.results):
             needed.update(read_values(op))

@@ -147,7 +147,7 @@ def _view(op: ir.Operation, part: Slice, read: Slice, source: ir.Value) -> ir.Va
     if size_of(source) == volume(part):
         return tensors.reshape(source, lengths(part))
     # It begins or ends within a row of its source.
-    maps = [_indexing(view_source(op, point_in(part)), read, part), range(len(part))]
+    maps: list[build.Indexing] = [_indexing(view_source(op, point_in(part)), read, part), range(len(part))]
     return build.generic([source], [build.empty(lengths(part), type_of(source))], maps, lambda x, _: x)[0]
 
 

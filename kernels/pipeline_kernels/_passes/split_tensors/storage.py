@@ -120,7 +120,7 @@ class Storage:
         """Calls a new dispatch, which has the name, the location and the sizes of another."""
         symbols = ranges.symbols_in(like) if is_ranged else ()
         given = [*operands]
-        if symbols and not any(SIZES.is_on(port) for _, port in operands):
+        if symbols and self._sizes is not None and not any(SIZES.is_on(port) for _, port in operands):
             given.append((self._sizes, SIZES.entry(symbols)))
         name = f"{symbol_name(like)}.{next(self._numbers)}"
         with like.location:

@@ -53,7 +53,7 @@ def _trilinear(x: Tensor, size: Sequence[int], corners: bool, *scales: float | N
 def _nearest(op: Any, x: Tensor, size: Sequence[int], *scales: float | None) -> Tensor:
     if all(scale is None or scale == int(scale) for scale in scales):
         return decomposition_table[op](x, size, *scales)
-    is_exact, pixels = "exact" in op.name(), []
+    is_exact, pixels = "exact" in op.name(), list[Tensor]()
     for old, new, scale in zip(x.shape[2:], size, (*scales, None, None), strict=False):
         at = torch.arange(new)
         pixel = ((at + 0.5 * is_exact) * (1 / scale if scale else old / new)).long().clamp(max=old - 1)
