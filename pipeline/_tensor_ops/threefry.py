@@ -23,7 +23,7 @@ def threefry(key: Sequence[Scalar], counter: Sequence[Scalar]) -> list[Scalar]:
     words = keyed(counter, 0)
     for round_ in range(_ROUNDS):
         left, right = _ROTATIONS[round_ % 8]
-        (a, b), (c, d) = _mixed(*words[:2], left), _mixed(*words[2:], right)
+        (a, b), (c, d) = _mixed(words[0], words[1], left), _mixed(words[2], words[3], right)
         words = [a, d, c, b]
         if round_ % 4 == 3:
             words = keyed(words, round_ // 4 + 1)
