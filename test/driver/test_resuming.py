@@ -88,6 +88,22 @@ def test_the_text_after_a_pass_compiles_to_the_same_kernels(name):
     assert kernels(again) == kernels(artifact) and again.manifest.target == "amd"
 
 
+def test_a_product_of_a_tensor_with_itself_resumes():
+    gram = """
+    func.func @main(%x: tensor<4x8xf32>) -> tensor<4x4xf32> {
+      %zeros = arith.constant dense<0.0> : tensor<4x4xf32>
+      %empty = tensor.empty() : tensor<8x4xf32>
+      %t = linalg.transpose ins(%x : tensor<4x8xf32>) outs(%empty : tensor<8x4xf32>) permutation = [1, 0]
+      %y = linalg.matmul ins(%x, %t : tensor<4x8xf32>, tensor<8x4xf32>) outs(%zeros : tensor<4x4xf32>)
+        -> tensor<4x4xf32>
+      return %y : tensor<4x4xf32>
+    }"""
+    texts = []
+    artifact = pipeline.compile(written(gram), target="amd", hooks={"fuse": lambda x: texts.append(str(x))})
+    assert re.search(r"ins\((%\w+), \1 :", texts[0])
+    assert kernels(pipeline.compile(written(texts[0]))) == kernels(artifact)
+
+
 def test_opt_runs_the_same_passes_as_compile():
     texts = compiled("amd")[1]
     flags = [f"--{name}" for name in BACK_END[:-1]]

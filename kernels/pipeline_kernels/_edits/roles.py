@@ -45,14 +45,17 @@ def role_problems(module: ir.Module) -> Iterator[str]:
 
 def _is_sum_of_products(contraction: Contraction) -> bool:
     operands = list(contraction.op.operands)[:-1]
+    # In `x @ x.T`, one tensor is both operands.
+    distinct = list(dict.fromkeys(operands))
 
     def model(*arguments: ir.Value) -> tuple[Sequence[ir.Value], Sequence[ir.Value]]:
-        left, right, *rest = copies = list(map(copy, arguments))
+        copies = list(map(copy, arguments))
+        left, right, *rest = (copies[distinct.index(operand)] for operand in operands)
         given = iter(rest)
         own = Factors(*(factor and next(given) for factor in contraction.factors))
         return copies, [Contraction.create(left, right, own).result]
 
-    return _formulas(operands, [contraction.result]) == _model_formulas(operands, model)
+    return _formulas(distinct, [contraction.result]) == _model_formulas(distinct, model)
 
 
 def _is_attention(members: list[ir.Operation]) -> bool:
