@@ -33,6 +33,7 @@ def writes(_, x):
     y[mask] = x[mask].cumsum(0)
     y[x[:, 1] > 0] += x[0]
     y[x[:, 2] > 0, 3] = 7
+    y[x[0, 0] > 0] *= 2
     return y, x.masked_scatter(mask, x[mask].flip(0))
 
 
@@ -65,7 +66,20 @@ def numbers(_, x):
     )
 
 
-@pytest.mark.parametrize("function", [selections, writes, counts, numbers])
+def of_any_length(_, x):
+    rows = x[x[:, 0] > 0]
+    return (
+        rows.logsumexp(0),
+        rows.diff(2, 0),
+        (rows > 1).diff(dim=0, prepend=x[:1] > 0),
+        functional.adaptive_avg_pool1d(torch.cat([rows, x[:1]]).t(), 1),
+        functional.one_hot(x.argmax(1)),
+        functional.one_hot(x.argmax(0), x.shape[0]),
+        x[x[0, 0] > 0],
+    )
+
+
+@pytest.mark.parametrize("function", [selections, writes, counts, numbers, of_any_length])
 @pytest.mark.models
 def test_along_a_range(driver, function):
     compare(Net(function), INPUTS, shapes=ROWS)

@@ -86,7 +86,12 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 def for_reading(x: Tensor, key: Any) -> tuple[Tensor, Any]:
-    """For `x[mask, labels[mask]]`, PyTorch would make a symbol for the mask, and lose it in broadcasting."""
+    """For `x[mask, labels[mask]]`, PyTorch would make a symbol for the mask, and lose it in broadcasting.
+
+    Of a mask of rank 0, it would need the very value.
+    """
+    if _is_flag(key):
+        return x[None], key[None]
     tensors = [part for part in _parts(key) if torch.is_tensor(part) and part.dim()]
     if len(tensors) < 2 or all(part.dtype != torch.bool for part in tensors):
         return x, key
@@ -96,6 +101,8 @@ def for_reading(x: Tensor, key: Any) -> tuple[Tensor, Any]:
 
 def for_writing(x: Tensor, key: Any) -> tuple[Tensor, Any]:
     """For `x[:, step] = value`, PyTorch would need the very value of `step`. It can read such a view."""
+    if _is_flag(key):
+        return x[None], key[None]
     slices = [part for part in _parts(key) if isinstance(part, slice)]
     others = [part for part in _parts(key) if type(part) not in (slice, int, NoneType, EllipsisType)]
     ends = [end for part in slices for end in (part.start, part.stop, part.step) if torch.is_tensor(end)]
@@ -105,6 +112,10 @@ def for_writing(x: Tensor, key: Any) -> tuple[Tensor, Any]:
 
 def _parts(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
+
+
+def _is_flag(key: Any) -> bool:
+    return torch.is_tensor(key) and not key.dim() and key.dtype == torch.bool
 
 
 def _is_position(part: Any) -> bool:

@@ -15,7 +15,7 @@ def require(condition: Tensor, message: str) -> None:
     aten._assert_async.msg(condition.all() if condition.dim() else condition, message)
 
 
-def _one_hot(x: Tensor, classes: int = -1) -> Any:
+def one_hot(x: Tensor, classes: int = -1) -> Any:
     """Looking each class up checks its range, within the same kernel."""
     if isinstance(classes, int) and classes < 0:
         return NotImplemented
@@ -55,5 +55,5 @@ DECOMPOSITIONS: Decompositions = {
     aten._is_all_true.default: torch.all,
     aten._is_any_true.default: torch.any,
     aten.binary_cross_entropy.default: _binary_cross_entropy,
-    aten.one_hot.default: _one_hot,
+    aten.one_hot.default: one_hot,
 }

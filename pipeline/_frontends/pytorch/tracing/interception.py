@@ -18,6 +18,7 @@ from pipeline._frontends.pytorch.nodes import aten
 from pipeline._frontends.pytorch.symbols import follows_from_inputs
 from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is_contiguous
 from pipeline._frontends.pytorch.tracing.control_flow import inline_bodies
+from pipeline._frontends.pytorch.tracing.measured_ops import for_measured_sizes
 from pipeline._frontends.pytorch.tracing.recording import tensors_in
 from pipeline._frontends.pytorch.tracing.recurrent import kept_whole
 from pipeline._frontends.pytorch.unbacked import for_reading, for_writing, masked_select
@@ -62,6 +63,7 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
         elif function in _INDEXINGS:
             with self:
                 args = (*_INDEXINGS[function](*args[:2]), *args[2:])
+        function = for_measured_sizes(function, args, kwargs)
         self._guards.is_in_model = function in _TRUTH_TESTS
         try:
             return self._perform(kept_whole(_REPLACED.get(function, function), args), args, kwargs)
