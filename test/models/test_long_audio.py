@@ -23,7 +23,7 @@ class Logits(torch.nn.Module):
 @pytest.mark.parametrize("seconds", [(30,), (1, 30)], ids=["fixed", "range"])
 def test_wav2vec2_takes_half_a_minute_on_portable(seconds, driver):
     model, samples = Logits(), tuple(RATE * length for length in seconds)
-    shapes = {"audio": [1, samples]} if len(samples) > 1 else None
+    shapes = {"audio": [1, samples]} if len(samples) > 1 else {}
     artifact = pipeline.compile(model, floats(1, samples[-1]), shapes=shapes, target="portable")
     with pipeline.load(artifact) as loaded, torch.no_grad():
         for count in samples:
