@@ -60,7 +60,7 @@ def _average_pool(pool: Callable[..., Tensor], rank: int) -> Callable[..., Tenso
 
 
 _POOLS = (functional.adaptive_avg_pool1d, functional.adaptive_avg_pool2d, functional.adaptive_avg_pool3d)
-_REPLACED = {
+_REPLACED: dict[Any, Callable[..., Tensor]] = {
     **dict.fromkeys((torch.diff, Tensor.diff), _diff),
     **dict.fromkeys((torch.logsumexp, Tensor.logsumexp), _log_sum_exp),
     **{pool: _average_pool(pool, rank) for rank, pool in enumerate(_POOLS, 1)},
