@@ -109,6 +109,11 @@ def test_each_path_measures_its_own_sizes(driver):
     compare(Net(function), INPUTS, shapes=ROWS)
 
 
+def test_an_op_that_needs_the_very_size_is_refused_by_name():
+    with pytest.raises(pipeline.CompileError, match=r"test_pytorch_sizes.py:\d+: PyTorch cannot trace chunk"):
+        pipeline.compile(Net(lambda _, x: x[x > 0].chunk(2)), INPUTS[0])
+
+
 def checked(_, x):
     length, width, positive = x[0].long().item(), x[1].long().item(), x[x > 0]
     torch._check(length <= 5)

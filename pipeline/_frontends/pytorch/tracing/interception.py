@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from traceback import walk_stack
 from types import GenericAlias
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.locations import place_in_model
 from pipeline._frontends.pytorch.nodes import aten
 from pipeline._frontends.pytorch.symbols import follows_from_inputs
 from pipeline._frontends.pytorch.tracing.contiguity import has_ranged_layout, is_contiguous
@@ -67,6 +69,13 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
         self._guards.is_in_model = function in _TRUTH_TESTS
         try:
             return self._perform(kept_whole(_REPLACED.get(function, function), args), args, kwargs)
+        except GuardOnDataDependentSymNode as error:
+            if function in _TRUTH_TESTS or function.__name__.startswith("__"):
+                raise
+            raise CompileError(
+                f"{place_in_model(walk_stack(None))}PyTorch cannot trace {function.__name__} on a size that "
+                "depends on the data. Pad to a fixed size, or state what always holds with torch._check"
+            ) from error
         finally:
             self._guards.is_in_model = True
 
