@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from pipeline_ir.attributes import REGION
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import size_of, type_of
@@ -49,7 +50,9 @@ def _kind(graph: Graph, group: Group, target: Target) -> Hashable:
         return None
     if group.updates:
         return "updates"
-    if not target.saves_dispatches or max(map(size_of, group.results)) > _SMALL_RESULT:
+    # A loop pays for each dispatch in every step.
+    is_worth_it = target.saves_dispatches or (REGION.is_on(graph.function) and target.max_updates > 0)
+    if not is_worth_it or max(map(size_of, group.results)) > _SMALL_RESULT:
         return None
     return "small" if sum(map(cost, graph.ops_of(group))) <= _SMALL_COST else None
 
