@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from pipeline_ir.attributes import PROBLEM
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._kernels.selection import choose
 from pipeline_kernels._options import KernelOptions
+from pipeline_kernels._passes.common.merged import separate_calls
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,9 @@ def tuning_problems(module: ir.Module, options: KernelOptions) -> list[Problem]:
     """For a module in the `dispatches` phase. Each problem's first candidate is its default."""
     problems: dict[str, Problem] = {}
     with module.context, ir.Location.unknown():
+        separate = separate_calls(module)
         for name, function in functions_by_name(module).items():
-            for choice in choose(function, options)[1] if PROBLEM.is_on(function) else ():
+            for choice in choose(function, options)[1] if name in separate else ():
                 if choice.problem and choice.problem not in problems:
                     candidates = [candidate.fields() for candidate in choice.candidates(options)]
                     problems[choice.problem] = Problem(choice.problem, name, candidates, choice.sample)

@@ -110,10 +110,11 @@ def test_a_table_of_four_bit_codes_is_packed(low, device):
     np.testing.assert_array_equal(run(artifact, rows, device=device), table[rows])
 
 
-def test_an_input_past_the_binding_range_is_refused_by_name():
+def test_an_input_past_the_binding_range_is_bound_in_parts():
     x = np.broadcast_to(np.float32(0), (1 << 13, 1 << 13))
-    with pytest.raises(CompileError, match=r"tensor<8192x8192xf32> takes 268435456 bytes.*at most 134217728"):
-        compiled(module_of(lambda x: add(x, x), x))
+    artifact = compiled(module_of(lambda x: add(x, x), x))
+    spans = [binding.span.size for step in dispatches(artifact) for binding in step.bindings]
+    assert max(spans) <= 1 << 27 and sum(spans) >= 2 * x.nbytes
 
 
 def test_many_inputs_share_the_four_bindings_that_vulkan_promises(each_device):

@@ -20,7 +20,8 @@ def test_the_optimiser_is_exact_and_idempotent_and_the_graphs_reach_its_patterns
             error.add_note(f"seed {seed}")
             raise
     unreached = {pattern.name for pass_ in DEFAULT_PASSES for pattern in pass_.patterns} - set(fired)
-    assert unreached <= {"drop-unused", "slice-of-pad"}
+    # These graphs have no loops.
+    assert unreached <= {"drop-unused", "slice-of-pad", "hoist-out-of-loop", "sink-into-region"}
 
 
 @pytest.mark.parametrize("seed", range(400, 430))

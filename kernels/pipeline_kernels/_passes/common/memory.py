@@ -10,7 +10,7 @@ from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import Layout, stored_bits
 from pipeline_ir.signature import argument_attributes
 from pipeline_ir.traversal import arguments_of, producer, returned_values, top_level_ops
-from pipeline_ir.values import is_tensor, shape_of, type_of
+from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.control import Control, controls_among
 from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
@@ -61,7 +61,7 @@ def take_layouts(entry: ir.Operation, callee_of: Callees) -> dict[ir.Value, Layo
             raise LAYOUT.refusal(reason, holder_of(value), value.location)
     layouts = {argument: row_major(argument) for argument in arguments_of(entry)}
     for op in reversed(top_level_ops(entry)):
-        for result in filter(is_tensor, op.results):
+        for result in op.results:
             # A part of a concat already has one.
             layouts.setdefault(result, layout_of(result))
         LAYOUT.remove(op)
