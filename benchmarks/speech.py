@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 VOICE = "en_US-ljspeech-medium"
 # The quick brown fox jumps over the lazy dog.
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɒks dʒˈʌmps ˌəʊvə ðə lˈeɪzi dˈɒɡ."  # noqa: RUF001
-FEATURES, UNITS, MOST_STEPS = 128, 256, 4096
+FEATURES, MOST_STEPS = 128, 4096
+# The first runs as one dispatch, and the second as several for each step.
+UNITS = (128, 256)
 STEPS = (16, 512)
 
 
@@ -45,22 +47,23 @@ def run(settings: TrialSettings) -> Table:
     seconds = piper.expected.size / config["audio"]["sample_rate"]
     table.notes.append(f"Piper is {VOICE}, with its noise at zero. It speaks for {seconds:.1f} s.")
 
-    lstm, random = _lstm(), np.random.default_rng(0)
-    artifact = pipeline.compile(lstm, dims={"steps": (1, MOST_STEPS)}, tuning=False)
-    for steps in STEPS:
-        feeds = {"x": random.standard_normal((steps, 1, FEATURES), np.float32)}
-        compare(Sample(f"LSTM, {steps} steps", lstm, feeds, 1e-4), artifact)
+    random = np.random.default_rng(0)
+    for units in UNITS:
+        artifact = pipeline.compile(lstm := _lstm(units), dims={"steps": (1, MOST_STEPS)}, tuning=False)
+        for steps in STEPS:
+            feeds = {"x": random.standard_normal((steps, 1, FEATURES), np.float32)}
+            compare(Sample(f"LSTM {units}, {steps} steps", lstm, feeds, 1e-4), artifact)
     table.notes.append(
-        f"The LSTM has {FEATURES} inputs and {UNITS} units, and takes up to {MOST_STEPS:,} steps."
+        f"Each LSTM has {FEATURES} inputs and so many units, and takes up to {MOST_STEPS:,} steps."
     )
     return table
 
 
-def _lstm() -> "onnx.ModelProto":
+def _lstm(units: int) -> "onnx.ModelProto":
     from onnx_import.graphs import Graph, floats
 
-    graph, shapes = Graph(), ((4 * UNITS, FEATURES), (4 * UNITS, UNITS), (8 * UNITS,))
+    graph, shapes = Graph(), ((4 * units, FEATURES), (4 * units, units), (8 * units,))
     x = graph.input(floats(1, 1, FEATURES), "x", ["steps", 1, FEATURES])
     return graph.model(
-        graph.LSTM(x, *(floats(1, *shape) / UNITS**0.5 for shape in shapes), hidden_size=UNITS)
+        graph.LSTM(x, *(floats(1, *shape) / units**0.5 for shape in shapes), hidden_size=units)
     )
