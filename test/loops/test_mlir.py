@@ -8,6 +8,7 @@ from dialects.program import assert_agree, parse
 from dialects.test_stablehlo import interpreted
 from loops.harness import check
 from pipeline._reference.model import ReferenceModel
+from support.marks import repeats
 
 F32, I32 = np.float32, np.int32
 RANDOM = np.random.default_rng(1)
@@ -232,7 +233,10 @@ def test_tosa_counts_the_steps_of_the_collatz_sequence():
         check(models, [np.array([start], I32)], [[steps]])
 
 
-@pytest.mark.parametrize("last", ["linalg", "normalize", "fuse", "skip-padding", "merge-steps", "spirv"])
+PASSES = ["linalg", "normalize", "fuse", "skip-padding", "merge-steps", "spirv"]
+
+
+@pytest.mark.parametrize("last", repeats(PASSES, quick=["fuse", "spirv"]))
 def test_the_ir_after_a_pass_compiles_on_to_the_same_kernels(last, tmp_path):
     for text, options in ((ROWS, {"shapes": {"arg0": [(1, 9), 4]}}), (PREFIX, {"bounds": 8}), (COLLATZ, {})):
         direct = pipeline.compile(parse(text), target="portable", **options)
