@@ -130,6 +130,7 @@ def test_many_inputs_share_the_four_bindings_that_vulkan_promises(each_device):
     np.testing.assert_array_equal(run(artifact, *inputs, device=each_device), sum(inputs))
 
 
+@pytest.mark.models
 def test_a_deep_chain_overflows_no_stack_and_reuses_its_memory(device):
     x = RANDOM.integers(-9, 10, (64, 64)).astype("i4")
 

@@ -124,7 +124,8 @@ def test_ranges_match_pytorch(name, driver):
             assert_close(poison(loaded)(x), function(x), 5e-5)
 
 
-@pytest.mark.parametrize("seed", repeats([4, 10, 13, 15, 23, 25, 31, 36, 39, 76, 112, 124], quick=(39,)))
+@pytest.mark.parametrize("seed", [4, 10, 13, 15, 23, 25, 31, 36, 39, 76, 112, 124])
+@pytest.mark.models
 def test_a_random_graph_whose_largest_tensor_passes_a_binding(seed, device):
     module, inputs, expected = random_graph(seed, DecoderGraph if seed % 2 else Graph)
     limit = power_of_two(max(array.nbytes for array in inputs + expected) - 1)

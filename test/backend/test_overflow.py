@@ -50,6 +50,7 @@ def test_an_input_or_a_weight_past_the_range(rows, device):
     assert_rows_close(run(artifact, x, device=device), layer(x))
 
 
+@pytest.mark.models
 def test_an_activation_that_is_stored_as_f16_keeps_what_overflows(device):
     gate, up, down = floats(24, 16), floats(24, 16, seed=1), floats(16, 24)
     gate[7], up[7], down[:, 7] = gate[7] * 100, up[7] * 100, down[:, 7] / 1000

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 import torch
 
 from pipeline._frontends.aten import LOWERINGS, UNGATED
@@ -28,6 +29,7 @@ def test_edge_values():
     assert {case.name: case.detail for case in cases if case.outcome != RIGHT} == {}
 
 
+@pytest.mark.models
 def test_samples_as_mlir_text():
     rng = random.Random(0)
     names = [(database, name) for name in rng.sample(sorted(database.operators()), 12)]

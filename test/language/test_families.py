@@ -157,8 +157,9 @@ def test_kernels_for_a_gpu_give_them_too(name, profile, device, tmp_path):
     check_logits(compilation.artifact(), model, F16_BOUND, context=None, device=device)
 
 
-@pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali"], quick=["amd"]))
-@pytest.mark.parametrize("name", repeats(["llama", "gemma2"], quick=["llama"]))
+@pytest.mark.parametrize("profile", ["adreno", "amd", "mali"])
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+@pytest.mark.models
 def test_a_quantized_prompt_runs_in_int8_on_a_gpu(name, profile, device, tmp_path):
     model = tiny.round_weights(tiny.network(**FAMILIES[name], num_hidden_layers=1), "Q8_0")
     path, target = tiny.save_folder(model, tmp_path), as_gpu(device, profile)

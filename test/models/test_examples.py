@@ -26,6 +26,7 @@ def word_tokenizer(**options):
     return PreTrainedTokenizerFast(tokenizer_object=words, **options)
 
 
+@pytest.mark.models
 def test_chat_answers_as_transformers_does_with_the_same_4_bits(tmp_path, driver, capsys):
     model = tiny.network(num_hidden_layers=1, max_position_embeddings=128)
     tokenizer = AutoTokenizer.from_pretrained(tiny.save_folder(model, tmp_path / "model"))
@@ -47,6 +48,7 @@ def test_chat_answers_as_transformers_does_with_the_same_4_bits(tmp_path, driver
     assert (tmp_path / "tiny.vkm").exists()
 
 
+@pytest.mark.models
 def test_search_embeds_like_pytorch_at_any_batch_and_length(tmp_path, driver):
     from transformers import BertConfig, BertModel
 

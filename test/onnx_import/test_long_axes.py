@@ -12,6 +12,7 @@ from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import nested_ops
 
 
+@pytest.mark.models
 def test_top_k_and_scans(driver):
     graph = Graph()
     ties, long = (
@@ -32,6 +33,7 @@ def test_nan_sorts_past_infinity(driver):
     assert run_ours(graph.model(order), graph.feeds)[0].tolist() == np.argsort(x, kind="stable").tolist()
 
 
+@pytest.mark.models
 def test_updates_accumulate_in_their_order(driver):
     graph = Graph()
     x, places = graph.input(floats(3, 7, 2)), codes(np.int8, 2, 70, 2).astype(np.int64)

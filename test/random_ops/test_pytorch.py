@@ -40,6 +40,7 @@ def on_the_reference(model, *inputs, **options):
     return pipeline.load(pipeline.lower(model, "imported", inputs, **options), "reference")
 
 
+@pytest.mark.models
 def test_distributions():
     model, x = Function(lambda x: [draw(x) for draw in DRAWS.values()]), torch.full([COUNT], 0.25)
     torch.manual_seed(0)

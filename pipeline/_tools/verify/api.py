@@ -33,7 +33,7 @@ def verify(
     device: int | str | Device | None = None,
     entry: str | None = None,
     seed: int = 0,
-    shapes: Shapes | Sequence[Shapes] = (),
+    shapes: Shapes | Sequence[Shapes] | None = None,
     dims: Mapping[str, SizeOrRange] | None = None,
     bounds: Bounds | None = None,
     state: StatePairs | None = None,
