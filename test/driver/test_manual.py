@@ -35,7 +35,9 @@ def beside_the_examples(in_empty_folder):
     Path("examples").symlink_to(ROOT / "examples")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/ranges.md", "docs/streams.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/extending.md", "docs/ranges.md", "docs/streams.md"]
+)
 def test_python_examples(page, driver):
     examples, names = blocks(page, "python"), {"__name__": "__main__"}
     assert examples

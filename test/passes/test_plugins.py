@@ -124,5 +124,5 @@ def test_what_cannot_cross_from_other_bindings_says_how_to(iree):
 
 
 def test_the_guide_shows_the_files_that_are_tested():
-    guide = (ROOT / "docs/python.md").read_text()
+    guide = (ROOT / "docs/extending.md").read_text()
     assert SOURCE.read_text() in guide and PLUGIN.read_text().partition("\n\n")[2] in guide
