@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torch_mlir import ir
+
 from pipeline_kernels._codegen.registers import Reg, RegisterBuilder
 
 WORD_RANGE = range(-(1 << 31), 1 << 31)
@@ -132,6 +134,10 @@ class Wide:
     def shift_right(self, by: Reg, *, signed: bool) -> Wide:
         bits = by & 31
         high = self.high >> bits if signed else self.high.shift_in_zeros(bits)
+        if by.constant is not None and by.constant >= 32:
+            return Wide.extend(high, signed=signed)
+        if by.constant:
+            return Wide(self.low.shift_in_zeros(bits) | (self.high << (32 - bits)), high)
         low = self.low.shift_in_zeros(bits) | (self.high << 1 << (31 - bits))
         return Wide(low, high).where(by < 32, Wide.extend(high, signed=signed))
 
@@ -192,6 +198,14 @@ class Short(Wide):
         if isinstance(other, Short):
             return self.low.compare(predicate, other.low)
         return super().compare(predicate, other)
+
+    def __mul__(self, other: Wide) -> Wide:
+        if not isinstance(other, Short):
+            return super().__mul__(other)
+        b = self.low.builder
+        pair = b.pure("spirv.SMulExtended", "!spirv.struct<(i32, i32)>", self.low, other.low)
+        places = (ir.ArrayAttr.get([b.integer_attribute(word, "i32")]) for word in (0, 1))
+        return Wide(*(b.pure("spirv.CompositeExtract", "i32", pair, indices=place) for place in places))
 
 
 def multiply_words(left: Sequence[Reg], right: Sequence[Reg]) -> list[Reg]:
