@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pipeline._reference.model import ReferenceModel
 
 REFERENCE = "reference"
-MODEL_SUFFIXES = (".mlir", ".mlirbc", ".pt2", ".onnx", ".gguf")
+MODEL_SUFFIXES = (".mlir", ".mlirbc", ".pt2", ".onnx", ".tflite", ".gguf")
 _Cache = bool | str | os.PathLike[str]
 
 

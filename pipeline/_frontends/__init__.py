@@ -36,7 +36,7 @@ __all__ = [
     "parts_of",
 ]
 
-_FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx"}
+_FORMATS = {".mlir": "mlir", ".mlirbc": "mlir", ".pt2": "torch", ".onnx": "onnx", ".tflite": "litert"}
 
 
 def import_model(
@@ -97,6 +97,12 @@ def import_model(
                 return import_onnx(
                     parts_of(source), shapes=shapes, context=context, cached_tokens=cached_tokens, keys=keys
                 )
+        if formats == {"litert"}:
+            require_extra("litert", "LiteRT models")
+            from pipeline._frontends.litert import import_litert
+
+            with keeping(kept):
+                return import_litert(Path(source), shapes=shapes, context=context)
         from pipeline._frontends.mlir.source import read_mlir
 
         import_mlir(module := read_mlir(source), shapes, kept, may_stay_dynamic=may_stay_dynamic)

@@ -5,8 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
+from pipeline._frontends.common.problems import MalformedError
 from pipeline._frontends.onnx.model import domain_of
-from pipeline._frontends.onnx.problems import MalformedError
 
 
 def qualified(proto: onnx.NodeProto) -> str:

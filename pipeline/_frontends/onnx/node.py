@@ -5,28 +5,20 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import onnx
-from torch_mlir import ir
 
+from pipeline._frontends.common.operands import Operands
 from pipeline._frontends.common.shapes import ANONYMOUS
 from pipeline._frontends.onnx.model import dimensions_of, dtype_from_onnx
 from pipeline._frontends.onnx.sequences import Part
-from pipeline._tensor_ops.computed import elements_of, known_size, sizes_from
-from pipeline._tensor_ops.tensor import Shape, Tensor, constant
+from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.dtypes import Array, DType
-from pipeline_ir.locations import describe_location
-from pipeline_ir.sizes import Dim, RangeError, describe, is_ranged, least, size_text
+from pipeline_ir.dtypes import DType
+from pipeline_ir.sizes import RangeError, describe, is_ranged, least, size_text
 
 # A tensor, a sequence of them, or an optional that is absent.
 Value = Tensor | list[Part] | None
 # Returns the node's only output, or a tuple of its first outputs.
 Lowering = Callable[["Node"], Value | tuple[Value, ...]]
-
-_MOST_INFERRED = 16
-
-
-class RunTimeOperandError(CompileError):
-    """An operand that decides a rank, or how an op is built, is not known at compile time."""
 
 
 class RunSubgraph(Protocol):
@@ -43,7 +35,7 @@ class RunSubgraph(Protocol):
 
 
 @dataclass(frozen=True)
-class Node:
+class Node(Operands):
     op_type: str
     opset: int
     input_names: Sequence[str]
@@ -56,17 +48,14 @@ class Node:
     declared: Mapping[str, onnx.TypeProto]
     run_subgraph: RunSubgraph
 
-    def __getitem__(self, position: int) -> Tensor:
-        tensor = self.optional(position)
-        if tensor is None:
-            raise ModelError(f"its input {position} is missing")
-        return tensor
-
     def optional(self, position: int) -> Tensor | None:
         value = self.inputs[position] if position < len(self.inputs) else None
         if isinstance(value, list):
             raise ModelError(f"its input {position} is a sequence, not a tensor")
         return value
+
+    def input_name(self, position: int) -> str:
+        return self.input_names[position]
 
     def tensors(self, start: int = 0) -> list[Tensor]:
         return [self[position] for position in range(start, len(self.inputs))]
@@ -76,36 +65,6 @@ class Node:
         if not isinstance(value, list):
             raise ModelError(f"its input {position} is not a sequence")
         return value
-
-    def known(self, position: int) -> Array:
-        """An operand that must be known at compile time. It may hold `Size`s, such as `2 * length`."""
-        array = None if self[position].is_ranged else self[position].known
-        if array is None and (array := _inferred(self[position])) is None:
-            name = self.input_names[position]
-            raise RunTimeOperandError(
-                f"its input '{name}' must be known at compile time, but depends on the data"
-            )
-        return array
-
-    def number(self, position: int, default: Any = None) -> Any:
-        """An operand of one element, which must be known. It may be absent if there is a default."""
-        if default is not None and self.optional(position) is None:
-            return default
-        if self[position].size != 1:
-            raise ModelError(f"its input '{self.input_names[position]}' must have one element")
-        return self.known(position).item()
-
-    def sizes(self, position: int, least: int = 0, most: int | None = None) -> list[Dim]:
-        """The elements of an operand that gives sizes. Those that depend on the data are measured."""
-        if self[position].known is not None:
-            return list(self.known(position).ravel().tolist())
-        return sizes_from(elements_of(self[position]), self.name, least, most)
-
-    def size(self, position: int, least: int = 0, most: int | None = None) -> Dim:
-        """`sizes`, for an operand of one element."""
-        if self[position].size != 1:
-            raise ModelError(f"its input '{self.input_names[position]}' must have one element")
-        return self.sizes(position, least, most)[0]
 
     def get(self, name: str, default: Any = None, *, operand: int | None = None) -> Any:
         """An attribute. Later opsets made many of them a constant operand, whose position is `operand`."""
@@ -149,11 +108,6 @@ class Node:
         return output < len(self.output_names) and bool(self.output_names[output])
 
     @property
-    def name(self) -> str:
-        """For `--bound`. Inside the standard's definition of an op, it is that op's."""
-        return describe_location(ir.Location.current)
-
-    @property
     def shape(self) -> Shape:
         """The inferred shape of the first output."""
         ranged = ranged_sizes(self.inputs)
@@ -168,14 +122,6 @@ class Node:
     def dtype(self) -> DType:
         """The inferred type of the first output."""
         return dtype_from_onnx(self.inferred[self.output_names[0]].tensor_type.elem_type)
-
-
-def _inferred(x: Tensor) -> Array | None:
-    """The elements of a short vector of integers that did not fold, if all follow from the sizes even so."""
-    if x.is_ranged or x.rank > 1 or x.size > _MOST_INFERRED or x.dtype.kind != "i":
-        return None
-    sizes = list(map(known_size, elements_of(x)))
-    return None if None in sizes else constant(sizes if x.rank else sizes[0], x.dtype).known
 
 
 def ranged_sizes(values: Sequence[Value]) -> dict[str, int]:

@@ -10,15 +10,16 @@ from typing import Any
 import onnx
 from torch_mlir import ir
 
+from pipeline._frontends.common.operands import RunTimeOperandError
+from pipeline._frontends.common.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.folding import can_fold, fold
 from pipeline._frontends.onnx.graphs import label, needed, output_names, qualified, subgraphs
 from pipeline._frontends.onnx.halves import lower_in_f32
 from pipeline._frontends.onnx.microsoft import check_signature
 from pipeline._frontends.onnx.model import OnnxModel, domain_of, dtype_from_onnx, read_opsets
-from pipeline._frontends.onnx.node import Node, RunTimeOperandError, Value, ranged_sizes, static_shape
+from pipeline._frontends.onnx.node import Node, Value, ranged_sizes, static_shape
 from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.ops.elementwise import check_divisor
-from pipeline._frontends.onnx.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
 from pipeline._tensor_ops.tensor import Tensor, constant
@@ -117,7 +118,7 @@ class Walker:
 
     def _record(self, error: Exception, proto: onnx.NodeProto, scope: _GraphScope) -> None:
         if isinstance(error, CompileError) and not scope.is_trial:
-            self._problems.add(proto, ": ".join(scope.callers), error)
+            self._problems.add(proto.op_type, proto.input, ": ".join(scope.callers), error)
         elif scope.is_trial or not self._problems:
             raise type(error)(f"{scope.callers[-1]}: {error}") from None
         condition = scope.values.get(proto.input[0]) if proto.op_type == "If" and proto.input else None
@@ -131,7 +132,7 @@ class Walker:
             bodies.append(needed(function.node, function.output))
             scope = replace(scope, opsets={**scope.opsets, **read_opsets(function)})
         elif not has_run and not _has_lowering(proto, scope):
-            self._problems.add(proto, ": ".join(scope.callers), _unsupported(proto))
+            self._problems.add(proto.op_type, proto.input, ": ".join(scope.callers), _unsupported(proto))
         for node in (node for body in bodies for node in body):
             self._check_names(node, scope.within(node))
 

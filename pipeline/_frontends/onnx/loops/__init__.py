@@ -12,11 +12,11 @@ whose steps are known is built step by step.
 from contextlib import suppress
 from dataclasses import replace
 
+from pipeline._frontends.common.problems import UnknownValueError
 from pipeline._frontends.onnx.loops.body import Loop
 from pipeline._frontends.onnx.loops.constants import MOST_KNOWN_STEPS, Constants, find_constants
 from pipeline._frontends.onnx.loops.rolled import roll
 from pipeline._frontends.onnx.node import Value
-from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._frontends.onnx.sequences import Part, Stacked
 from pipeline._tensor_ops.drafts import DiscardError, is_outer, symbols_so_far, tentatively
 from pipeline._tensor_ops.measured import short_name, sizes_met

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pipeline._frontends.common.problems import UnknownValueError
 from pipeline._frontends.onnx.graphs import needed
 from pipeline._frontends.onnx.loops.body import Loop, only_tensors
 from pipeline._frontends.onnx.node import Value
-from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._frontends.onnx.sequences import Part
 from pipeline._tensor_ops.drafts import as_a_trial, is_outer, symbols_so_far
 from pipeline._tensor_ops.movement import stack

@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from pipeline._frontends.common.problems import UnknownValueError
 from pipeline._frontends.onnx.graphs import inputs_read, needed, origin_of, output_names, qualified, reads
 from pipeline._frontends.onnx.loops.body import Counter, Loop
 from pipeline._frontends.onnx.node import Value
-from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.drafts import as_a_trial, is_outer, symbols_so_far
 from pipeline._tensor_ops.tensor import Tensor, constant

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipeline._frontends.common.problems import UnknownValueError
 from pipeline._frontends.onnx.loops.appended import Appended
 from pipeline._frontends.onnx.loops.body import Loop, only_tensors
 from pipeline._frontends.onnx.node import Value
-from pipeline._frontends.onnx.problems import UnknownValueError
 from pipeline._frontends.onnx.sequences import Earlier, Part
 from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, maximum, where
 from pipeline._tensor_ops.computed import size_from, span_of

@@ -6,9 +6,9 @@ from itertools import takewhile
 
 import numpy as np
 
+from pipeline._frontends.common.problems import MalformedError
 from pipeline._frontends.onnx.graphs import output_names
 from pipeline._frontends.onnx.node import Lowering, Node, Value
-from pipeline._frontends.onnx.problems import MalformedError
 from pipeline._frontends.onnx.sequences import Part, Stacked, as_rows
 from pipeline._tensor_ops.arithmetic import cast, compare
 from pipeline._tensor_ops.checks import require

@@ -1,6 +1,6 @@
 """What cannot compile, gathered over the whole model so that one error names it all."""
 
-import onnx
+from collections.abc import Iterable
 
 from pipeline_errors import CompileError, ModelError
 
@@ -21,11 +21,11 @@ class Problems:
     def __bool__(self) -> bool:
         return bool(self._found)
 
-    def add(self, proto: onnx.NodeProto, place: str, error: CompileError) -> None:
+    def add(self, op: str, input_names: Iterable[str], place: str, error: CompileError) -> None:
         cause = str(error)
-        for name in proto.input:
+        for name in input_names:
             cause = cause.replace(f"'{name}'", "")
-        self._found.setdefault((proto.op_type, cause), (error, {}))[1][place] = None
+        self._found.setdefault((op, cause), (error, {}))[1][place] = None
 
     def as_error(self) -> CompileError:
         """One error that lists them all. It has the first one's class."""

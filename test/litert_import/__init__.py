@@ -1,0 +1,1 @@
+"""The LiteRT front end, against LiteRT's reference kernels."""
