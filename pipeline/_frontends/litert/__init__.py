@@ -40,7 +40,9 @@ def import_litert(path: Path, *, shapes: Sequence[Shapes], context: ir.Context) 
     return module
 
 
-def _add_entry_point(module: ir.Module, name: str, walker: Walker, signature: Signature, sizes: InputSizes) -> None:
+def _add_entry_point(
+    module: ir.Module, name: str, walker: Walker, signature: Signature, sizes: InputSizes
+) -> None:
     graph, tensors = signature.subgraph, signature.subgraph.tensors
     ports = [(tensors.dtype(i), sizes.shapes[key], NAME.entry(key)) for key, i in signature.inputs.items()]
     function, arguments = open_entry(module, name, sizes, ports)

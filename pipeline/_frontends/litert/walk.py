@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.operands import inferred_elements
 from pipeline._frontends.common.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.litert import codes, ops, products
 from pipeline._frontends.litert.file import LiteRTModel, Operator, Subgraph
@@ -14,7 +13,6 @@ from pipeline._frontends.litert.tensors import item
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError, PipelineError
-from pipeline_ir.evaluator import Evaluator
 
 
 class Walker:
