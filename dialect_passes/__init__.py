@@ -19,6 +19,7 @@ from dialect_passes._passes import (
     SplitQuantizedCat,
 )
 from dialect_passes._registry import Registry
+from dialect_passes._rewriting.lowerings import lower_opaque_ops
 from dialect_passes._rewriting.passes import Pass, PatternPass
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark
 
@@ -45,6 +46,7 @@ __all__ = [
     "SplitQuantizedCat",
     "apply_passes",
     "expand_scatter",
+    "lower_opaque_ops",
     "lower_quant",
     "optimize",
 ]

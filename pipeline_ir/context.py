@@ -19,7 +19,7 @@ _NOT_LEGALIZED = re.compile(r"failed to legalize operation '(?:torch\.)?([\w.]+)
 
 
 # These have no Python classes, and the bindings would search for them again at each op.
-for _dialect in ("opaque", "torch_c", "tm_tensor", "stablehlo"):
+for _dialect in ("pending", "torch_c", "tm_tensor", "stablehlo"):
     sys.modules.setdefault(f"torch_mlir.dialects.{_dialect}", ModuleType(_dialect))
 
 
@@ -45,7 +45,7 @@ def create_context() -> ir.Context:
 
 @contextmanager
 def importing(context: ir.Context) -> Iterator[ir.Context]:
-    """Enters the context, with torch-mlir's dialects loaded and the front ends' `opaque` ops allowed."""
+    """Enters the context, with torch-mlir's dialects loaded and unregistered ops allowed."""
     allowed = context.allow_unregistered_dialects
     with context, ir.Location.unknown():
         if not all(map(context.is_registered_operation, ("torch_c.to_builtin_tensor", "stablehlo.add"))):

@@ -23,6 +23,20 @@ def replace_op(op: ir.Operation, *values: ir.Value) -> None:
     forget_ops()
 
 
+def rename(op: ir.Operation, name: str) -> ir.Operation:
+    """Replaces an op by one of another name, with its operands, attributes and regions."""
+    attributes = {key: op.attributes[key] for key in op.attributes}
+    with before(op):
+        new = ir.Operation.create(
+            name, op.results.types, list(op.operands), attributes, regions=len(op.regions)
+        )
+    for source, destination in zip(op.regions, new.regions, strict=True):
+        for block in list(source.blocks):
+            block.append_to(destination)
+    replace_op(op, *new.results)
+    return new.operation
+
+
 def retype(value: ir.Value, type_: ir.Type, restore: Callable[[ir.Value, ir.Type], ir.Value]) -> None:
     """Gives a result or an argument another type. Its users now read `restore(value, the old type)`."""
     old, uses = value.type, [(use.owner, use.operand_number) for use in value.uses]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from torch_mlir import ir
 
@@ -33,6 +34,17 @@ def describe_location(location: ir.Location) -> str:
     if isinstance(location, ir.FusedLoc) and location.locations:
         return describe_location(location.locations[0])
     return "unknown location"
+
+
+def describe_problems(problems: Iterable[tuple[str, ir.Location]]) -> list[str]:
+    """A line for each problem, with the first place that has it."""
+    places: dict[str, list[ir.Location]] = {}
+    for problem, location in problems:
+        places.setdefault(problem, []).append(location)
+    return [
+        f"{describe_location(first)}: {problem}" + (f" (and {len(others)} more)" if others else "")
+        for problem, (first, *others) in places.items()
+    ]
 
 
 def without_folders(description: str) -> str:

@@ -10,6 +10,7 @@ from pipeline_ir.casts import Rounding
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.foreign import own_operation
 from pipeline_ir.locations import describe_location
+from pipeline_ir.opaque import element_types, is_opaque, record_elements
 from pipeline_ir.quantization import Quantization, has_dynamic_blocks, is_quantized, storage_name
 from pipeline_ir.traversal import defined_values, nested_ops
 
@@ -20,6 +21,8 @@ def lower_quant(module: ir.Module | ir.Operation) -> None:
         ops = nested_ops(module.operation)
         formulas = [(op, _formula(op)) for op in ops if op.name in ("quant.qcast", "quant.dcast")]
         storage_casts = [op for op in ops if op.name == "quant.scast"]
+        for op in filter(is_opaque, ops):
+            record_elements(op, *element_types(op))
         for op in ops:
             _use_storage_types(op)
         for op, formula in formulas:

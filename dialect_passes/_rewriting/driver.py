@@ -9,13 +9,15 @@ from typing import Any
 import torch_mlir.rewrite as rewrite
 from torch_mlir import ir
 
+from dialect_passes._rewriting.checks import check_lowering, checked_replacement
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError, UsageError
-from pipeline_ir.attributes import KEPT
+from pipeline_ir.attributes import KEPT, PADDED
 from pipeline_ir.build import create
 from pipeline_ir.control import graph_ops
 from pipeline_ir.editing import before
 from pipeline_ir.locations import describe_location
+from pipeline_ir.opaque import is_dialect, is_opaque, known_op_like
 from pipeline_ir.sizes.dynamic import build_size, size_before
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import asks_size, body_of, dependencies, has_one_user, is_used, producer, users
@@ -48,13 +50,11 @@ def _check_roots(rules: Sequence[Rule]) -> None:
 
 
 def _is_known(name: str) -> bool:
-    context = ir.Context.current
+    """An opaque op may have any name that is not a slip from a known op's."""
     dialect, dot, _ = name.partition(".")
-    try:
-        context.get_dialect_descriptor(dialect)  # This also loads it.
-    except ValueError:
-        return bool(dot) and context.allow_unregistered_dialects
-    return bool(context.is_registered_operation(name))
+    if is_dialect(dialect):
+        return bool(ir.Context.current.is_registered_operation(name))
+    return bool(dot) and known_op_like(name) is None
 
 
 def _functions(root: ir.Operation) -> list[ir.Operation]:
@@ -104,7 +104,7 @@ class _Run:
     def _try(self, index: int, view: ir.OpView, rewriter: Any) -> bool:
         """The driver's callback, which returns False for success."""
         op, pattern = view.operation, self.rules[index][1]
-        match = pattern.match(op) if len(self.fired) < self.limit else None
+        match = pattern.match(op) if len(self.fired) < self.limit and not PADDED.is_on(op) else None
         if isinstance(match, Declined):
             self.declined[op, index] = (match, op.location)
         if match is None or match is False or isinstance(match, Declined):
@@ -112,15 +112,12 @@ class _Run:
         self.declined.clear()
         self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))
         with ir.InsertionPoint(self.scratch.body), op.location:
-            replacement = pattern.rewrite(op, match)
-        if not isinstance(replacement, Mapping) and not _fits(replacement, op):
-            raise CompileError(
-                f"{describe_location(op.location)}: the rewrite of {pattern.name} must return a list with a "
-                f"value for each result of {op.name}, other than that result itself"
-            )
+            replacement = checked_replacement(pattern.rewrite(op, match), op, pattern.name)
         built = [new_view.operation for new_view in self.scratch.body.operations]
         for new_op in built:
             new_op.move_before(op)
+        if is_opaque(op):
+            check_lowering(built, op, pattern.name)
         self._commit(op, replacement, built, rewriter)
         return False
 
@@ -208,13 +205,6 @@ class _Eraser:
             else:
                 self.remove(op, None)
         return list(self.survivors.values())
-
-
-def _fits(values: Any, op: ir.Operation) -> bool:
-    """MLIR would abort on any other replacement."""
-    if isinstance(values, ir.Value) or not hasattr(values, "__len__") or len(values) != len(op.results):
-        return False
-    return all(isinstance(new, ir.Value) and new != old for new, old in zip(values, op.results, strict=True))
 
 
 def _is_pure(op: ir.Operation) -> bool:

@@ -53,9 +53,7 @@ def _import(unit: Unit) -> None:
 
 
 def _optimize(unit: Unit) -> None:
-    from dialect_passes import apply_passes
-
-    unit.remarks = apply_passes(unit.module, unit.options.passes, unit.options.after_pass)
+    unit.optimize()
 
 
 def _lower_quant(unit: Unit) -> None:

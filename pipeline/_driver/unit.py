@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Remark
+from dialect_passes import DEFAULT_PASSES, Remark, apply_passes
 from pipeline._driver.options import Options, Precision
+from pipeline._driver.plugins import claims_of, legalize, may_have_changed
 from pipeline._extras import require_extra
 from pipeline._frontends import import_model, is_from_transformers, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
 from pipeline._tensor_ops.measured import bounding, step_bound
+from pipeline._tensor_ops.opaque import claiming
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
 from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, MOST_STEPS, PRECISION
@@ -39,6 +41,7 @@ class Unit:
     module: ir.Module
     # Only kernels need static shapes.
     may_stay_dynamic = False
+    had_opaque_ops = False
 
     def __init__(self, source: Any, options: Options) -> None:
         self.source = source
@@ -91,7 +94,8 @@ class Unit:
             accept_edits(self.module, self.kernel_options)
 
     def import_model(self) -> None:
-        with bounding(self.options.bounds):
+        claims = claims_of(self.options, self.remarks, is_emitted=self.may_stay_dynamic)
+        with bounding(self.options.bounds), claiming(claims):
             if self.is_language_model:
                 self._import_language_model()
             else:
@@ -99,6 +103,9 @@ class Unit:
             if STEPS in self.options.bounds or step_bound() > DEFAULT_MOST_STEPS:
                 with self.module.context:
                     MOST_STEPS.set(self.module.operation, step_bound())
+        self.had_opaque_ops = bool(claims.admitted)
+        if claims.admitted or claims.names or self.last_pass:
+            self.module.context.allow_unregistered_dialects = True
         if self.options.state != {} and not self.last_pass:
             from pipeline._frontends.pairing import pair_state
 
@@ -114,6 +121,15 @@ class Unit:
         if self.precision != "f32" or PRECISION.is_on(self.module.operation):
             with self.module.context:
                 PRECISION.set(self.module.operation, self.precision)
+
+    def optimize(self) -> None:
+        """What a plugin builds is checked as a model's ops are, and then gets the rewrites too."""
+        rewrite = partial(apply_passes, self.module, self.options.passes, self.options.after_pass)
+        remarks = rewrite()
+        if may_have_changed(self.options, remarks) and (self.had_opaque_ops or not self.may_stay_dynamic):
+            legalize(self.module, self.options, may_stay_dynamic=self.may_stay_dynamic)
+            remarks = [*(remark for remark in remarks if remark.fired), *rewrite()]
+        self.remarks += remarks
 
     def _import_other_model(self) -> None:
         options = self.options

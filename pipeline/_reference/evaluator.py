@@ -26,6 +26,7 @@ from pipeline_ir.control import CONTROL_OPS, blocks_of, function_of
 from pipeline_ir.dtypes import Array
 from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
+from pipeline_ir.opaque import opaque_ops, refuse_opaque_ops
 from pipeline_ir.ranges import sizes_argument
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, captured_values, symbol_name
@@ -79,6 +80,7 @@ class Reference:
     def __init__(self, module: ir.Module, jit: Jit | None = None) -> None:
         jit = jit or Jit()
         with module.context, ir.Location.unknown():
+            refuse_opaque_ops(opaque_ops(module.operation))
             lowered = clone_module(module)
             lower_quant(lowered)
             self._entry_points = [symbol_name(function) for function in entry_points(lowered)]

@@ -36,6 +36,7 @@ The ops:
     random            uniform, normal and other random tensors, and dropout
     checks            errors that depend on the data
     control           loops and branches
+    opaque            any other op, left for a plugin
 
 What they are made of:
 

@@ -175,6 +175,27 @@ INT8_IF_FASTER = Attribute(
     forms.FLAG,
 )
 
+# Opaque ops
+
+ELEMENTS = Attribute(
+    "pipeline.elements",
+    ("*",),
+    "The element types that its source gave this opaque op, where signless integers do not tell them.",
+    forms.builtin("a function type", ir.TypeAttr),
+)
+EFFECTS = Attribute(
+    "pipeline.effects",
+    ("*",),
+    "This opaque op does more than give its results, so it stays even if none is used.",
+    forms.FLAG,
+)
+PADDED = Attribute(
+    "pipeline.padded",
+    ("*",),
+    "Some axes of this opaque op's tensors have a range of sizes, and end in padding that may hold anything.",
+    forms.FLAG,
+)
+
 # A compilation
 
 AFTER = Attribute("pipeline.after", (MODULE,), "The last back-end pass that has run.", forms.STRING)

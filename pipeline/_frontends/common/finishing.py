@@ -2,7 +2,7 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.common import hiding
 from pipeline._frontends.common.functions import functions, remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
 from pipeline._frontends.common.random_state import add_random_state
@@ -18,9 +18,9 @@ def finish_module(module: ir.Module) -> None:
         read_from_ops(function)
     remove_unused_ops(module)
     outline_kept_ops(module)
-    opaque.hide(module)
+    hiding.hide(module)
     # Two masks of one index fold into one only once they share their condition.
     run_passes(module, "func.func(cse,canonicalize,cse)")
     update_in_place(module)
-    opaque.reveal(module)
+    hiding.reveal(module)
     remove_unused_ops(module)

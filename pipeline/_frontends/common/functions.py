@@ -7,6 +7,7 @@ from torch_mlir import ir
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME
 from pipeline_ir.control import CONTROL_OPS, blocks_of, graph_ops
+from pipeline_ir.opaque import has_effects
 from pipeline_ir.traversal import body_of, is_used
 
 
@@ -43,14 +44,14 @@ def create_function(module: ir.Module, name: str, arguments: Sequence[ir.Type]) 
 
 
 def remove_unused_ops(module: ir.Module) -> None:
-    """Ops on tensors have no effect but their results."""
+    """Ops on tensors have no effect but their results, unless they say so."""
     for function in functions(module):
         _remove_unused_in(function)
 
 
 def _remove_unused_in(parent: ir.Operation) -> None:
     for op in reversed([view.operation for block in blocks_of(parent) for view in block.operations]):
-        if len(op.results) and not any(is_used(result) for result in op.results):
+        if len(op.results) and not any(map(is_used, op.results)) and not has_effects(op):
             op.erase()
         elif op.name in CONTROL_OPS:
             _remove_unused_in(op)

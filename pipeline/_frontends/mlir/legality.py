@@ -8,12 +8,14 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_values import is_dynamic, torch_name
+from pipeline._tensor_ops.opaque import admits
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
 from pipeline_ir.control import CONTROL_OPS, graph_blocks
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.locations import describe_location
+from pipeline_ir.locations import describe_location, describe_problems
+from pipeline_ir.opaque import is_opaque, opaque_ops
 from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import nested_ops, symbol_name
 
@@ -49,7 +51,7 @@ def with_refusals(module: ir.Module) -> Iterator[None]:
         yield
     except CompileError as error:
         refused = [op for op in nested_ops(module.operation) if op.name == pending.REFUSED]
-        lines = _lines((_why(op, dynamic=False), op.location) for op in refused)
+        lines = describe_problems((_why(op, dynamic=False), op.location) for op in refused)
         raise type(error)("\n".join([*lines, str(error)])) from None
 
 
@@ -64,18 +66,8 @@ def check_legal(module: ir.Module, *, dynamic: bool = False) -> None:
 
 def refuse(problems: Iterable[tuple[str, ir.Location]]) -> None:
     """Raises one error for all the problems, if there are any."""
-    if lines := _lines(problems):
+    if lines := describe_problems(problems):
         raise CompileError("\n".join(lines))
-
-
-def _lines(problems: Iterable[tuple[str, ir.Location]]) -> list[str]:
-    places: dict[str, list[ir.Location]] = {}
-    for problem, location in problems:
-        places.setdefault(problem, []).append(location)
-    return [
-        f"{describe_location(first)}: {problem}" + (f" (and {len(others)} more)" if others else "")
-        for problem, (first, *others) in places.items()
-    ]
 
 
 def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Location]]:
@@ -83,6 +75,11 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
     illegal = [
         op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
     ]
+    if any(map(is_opaque, illegal)):
+        staying = {
+            inner for op in opaque_ops(module.operation) if admits(op.name) for inner in nested_ops(op)
+        }
+        illegal = [op for op in illegal if op not in staying]
     if dynamic:
         illegal = [op for op in illegal if op.name != pending.DEFERRED]
     causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
@@ -137,4 +134,5 @@ def _element_problem(type_: ir.Type) -> str | None:
             dtype_of(type_.element_type)
         except CompileError as error:
             return str(error)
-    return None
+    is_unknown = isinstance(type_.element_type, ir.OpaqueType)
+    return f"the element type {type_.element_type} is not supported" if is_unknown else None

@@ -5,7 +5,7 @@ from functools import partial
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.common import hiding
 from pipeline._frontends.common.functions import functions, module_ops, remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
 from pipeline._frontends.common.shapes import Shapes
@@ -16,6 +16,7 @@ from pipeline._frontends.mlir.dialects.attributes import settle_attributes
 from pipeline._frontends.mlir.dynamic import pad_to_ranges
 from pipeline._frontends.mlir.legality import check_legal, refuse_unknown_elements, with_refusals
 from pipeline._frontends.mlir.ml_program import legalize_globals
+from pipeline._frontends.mlir.opaque_ops import adopt_unregistered_ops, lower_unsized_ops, unsized_ops
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.static_shapes import (
     dynamic_entry_points,
@@ -47,6 +48,7 @@ def lower_mlir(
     module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
 ) -> None:
     """After `inline_calls`."""
+    adopt_unregistered_ops(module)
     raise_scatter_loops(module)
     legalize_mutable_inputs(module)
     legalize_globals(module)
@@ -58,6 +60,9 @@ def lower_mlir(
     settle_attributes(module)
     with with_refusals(module):
         _lower_to_linalg(module, keep=keep, stays_dynamic=dynamic)
+        while not dynamic and lower_unsized_ops(module):
+            _lower_to_linalg(module, keep=(), stays_dynamic=False)
+    dynamic |= may_stay_dynamic and not ranged and bool(unsized_ops(module))
     opened = filter(partial(_has_open_sizes, may_stay=dynamic), signature.entry_points(module))
     unsized = {symbol_name(function): fixed_shapes(function) for function in opened} | ranged
     check_legal(module, dynamic=dynamic or bool(unsized))
@@ -87,7 +92,7 @@ def _lower_to_linalg(module: ir.Module, *, keep: Sequence[str], stays_dynamic: b
     update_in_place(module)
     boundary.drop_signs(module)
     boundary.expose_storage_types(module)
-    opaque.reveal(module)
+    hiding.reveal(module)
     remove_unused_ops(module)
 
 
@@ -95,7 +100,7 @@ def _is_in_torch_dialect(module: ir.Module) -> bool:
     ports = (
         port for function in functions(module) for port in arguments_of(function) + returned_values(function)
     )
-    has_torch_ops = any(op.name.startswith("torch") for op in module_ops(module))
+    has_torch_ops = any(op.name.startswith(("torch.", "torch_c.")) for op in module_ops(module))
     return has_torch_ops or any(is_vtensor(port.type) for port in ports)
 
 

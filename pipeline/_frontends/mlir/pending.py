@@ -10,9 +10,10 @@ REFUSED = "pending.refusal"
 DEFERRED = "pending.call"
 
 
-def refuse(op: ir.Operation, reason: str) -> None:
+def refuse(op: ir.Operation, reason: str) -> ir.Operation:
     """Leaves a placeholder for the op, so that lowering goes on and one error can name every such op."""
     with before(op):
         attributes = {"reason": ir.StringAttr.get(reason)}
         placeholder = ir.Operation.create(REFUSED, op.results.types, list(op.operands), attributes)
     replace_op(op, *placeholder.results)
+    return placeholder.operation

@@ -2,8 +2,6 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,11 +29,10 @@ def _parse_file(path: Path) -> ir.Module:
         in_memory = (start := file.read(32)).startswith(codecs.BOM_UTF8) or file_name(path) != str(path)
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8) if in_memory else None
     try:
-        with _only_known_dialects():
-            if is_portable_artifact(start):
-                module = read_portable_artifact(path.read_bytes(), str(path))
-            else:
-                module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
+        if is_portable_artifact(start):
+            module = read_portable_artifact(path.read_bytes(), str(path))
+        else:
+            module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
     except ir.MLIRError as error:
         message = describe_error(error).removeprefix(_NAME_OF_TEXT_IN_MEMORY).removeprefix("unknown location")
         raise ModelError(f"{path}{message}" if message.startswith(":") else message) from None
@@ -51,16 +48,6 @@ def _parse_file(path: Path) -> ir.Module:
         raise ModelError(f"{path} holds no public function")
     _name_inputs(module, path)
     return module
-
-
-@contextmanager
-def _only_known_dialects() -> Iterator[None]:
-    context = ir.Context.current
-    allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, False
-    try:
-        yield
-    finally:
-        context.allow_unregistered_dialects = allowed
 
 
 def _set_file_name(module: ir.Module, path: Path) -> None:
@@ -98,11 +85,8 @@ def _name_at(place: ir.Location, path: Path) -> str | None:
 
 def _checked_copy(source: Any) -> ir.Module:
     """A module of any bindings and any context, in the current one."""
-    if isinstance(source, ir.Module) and source.context is ir.Context.current:
-        module = source
-    else:
-        with _only_known_dialects():
-            module = read_foreign(source)
+    is_ours = isinstance(source, ir.Module) and source.context is ir.Context.current
+    module = source if is_ours else read_foreign(source)
     check_strings(module, "the module")
     try:
         module.operation.verify()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.common import hiding
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.functions import input_names, module_ops
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
@@ -28,7 +28,7 @@ from pipeline_ir.traversal import arguments_of, body_of, producer, symbol_name
 from pipeline_ir.values import shape_of
 
 _TORCH_CAST, _BUILTIN_CAST = "torch.tensor_static_info_cast", "tensor.cast"
-_ELEMENTWISE = ("arith.", "math.", "quant.", opaque.QCAST)
+_ELEMENTWISE = ("arith.", "math.", "quant.", hiding.QCAST)
 _REFINE_TORCH = "torch-shape-refinement-pipeline,func.func(torch-scalarize-shapes,canonicalize)"
 _REFINE_BUILTIN = "func.func(canonicalize,resolve-shaped-type-result-dims,canonicalize)"
 
@@ -90,7 +90,7 @@ def refine_shapes(module: ir.Module, *, in_torch: bool) -> None:
     """Alternates upstream's shape inference with ours for the ops that it lacks, until neither helps."""
     if not (left := _count_dynamic(module)):
         return
-    opaque.hide(module)
+    hiding.hide(module)
     for name in ("torch.bind_symbolic_shape", "torch.symbolic_int"):
         for op in [op for op in module_ops(module) if op.name == name]:
             op.erase()
@@ -110,7 +110,7 @@ def _count_dynamic(module: ir.Module) -> int:
     return sum(is_dynamic(result) for op in module_ops(module) for result in op.results)
 
 
-def _static_source(value: ir.Value) -> ir.Value:
+def static_source(value: ir.Value) -> ir.Value:
     cast = producer(value, _TORCH_CAST, _BUILTIN_CAST)
     return cast.operands[0] if cast and not is_dynamic(cast.operands[0]) else value
 
@@ -118,14 +118,14 @@ def _static_source(value: ir.Value) -> ir.Value:
 def _step_over(op: ir.Operation) -> bool:
     if op.name == "func.return":
         for position, operand in enumerate(op.operands):
-            op.operands[position] = _static_source(operand)
+            op.operands[position] = static_source(operand)
         update_type(op.parent)
         return False
     if op.name == "tensor.reshape":
-        op.operands[0] = _static_source(op.operands[0])
+        op.operands[0] = static_source(op.operands[0])
     if len(op.results) != 1 or not is_dynamic(op.result):
         return False
-    operands = [_static_source(operand) for operand in op.operands]
+    operands = [static_source(operand) for operand in op.operands]
     if any(map(is_dynamic, operands)):
         return False
     if op.name == "tensor.reshape" and (sizes := read_constant(operands[1])) is not None:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.common import hiding
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.constants import make_attribute, read_attribute
@@ -104,9 +104,9 @@ def torch_int(number: int) -> ir.Value:
 def literal(array: Array) -> ir.Value:
     """A constant vtensor. torch-mlir cannot lower an unsigned literal."""
     type_, name = vtensor_type(array.shape, array.dtype), _signed_name(array.dtype)
-    if array.size > opaque.LARGEST_VISIBLE_CONSTANT or not array.size or array.dtype.kind not in "if":
+    if array.size > hiding.LARGEST_VISIBLE_CONSTANT or not array.size or array.dtype.kind not in "if":
         attribute = make_attribute(array)
-        return from_builtin(build.create(opaque.CONSTANT, attribute.type, [], {"value": attribute}), type_)
+        return from_builtin(build.create(hiding.CONSTANT, attribute.type, [], {"value": attribute}), type_)
     signed = ir.RankedTensorType.get(array.shape, ir.Type.parse(name))
     attribute = ir.DenseElementsAttr.get(np.ascontiguousarray(array), type=signed)
     return build.create("torch.vtensor.literal", type_, [], {"value": attribute})
@@ -130,7 +130,7 @@ def constant_op(vtensor: ir.Value) -> ir.Operation | None:
     """The op that holds its elements, if it is a constant."""
     crossing = producer(vtensor, "torch_c.from_builtin_tensor")
     source = crossing.operands[0] if crossing else vtensor
-    return producer(source, "torch.vtensor.literal", "arith.constant", opaque.CONSTANT)
+    return producer(source, "torch.vtensor.literal", "arith.constant", hiding.CONSTANT)
 
 
 def torch_name(op: ir.Operation) -> str:

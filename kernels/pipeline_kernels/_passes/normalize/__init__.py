@@ -5,6 +5,7 @@ from torch_mlir import ir
 from pipeline_ir.attributes import KEPT, REGION
 from pipeline_ir.control import graph_ops, graphs
 from pipeline_ir.editing import clone_ops, relocate, replacing
+from pipeline_ir.opaque import opaque_ops, refuse_opaque_ops
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callee_name
@@ -22,6 +23,7 @@ from pipeline_kernels._passes.normalize.regions import outline_regions
 )
 def normalize(module: ir.Module, options: KernelOptions) -> None:
     """Inline calls, and rewrite every op as one of the few that later passes know. Refuse what is left."""
+    refuse_opaque_ops(opaque_ops(module.operation))
     functions = functions_by_name(module)
     for op in [op for function in functions.values() for op in graph_ops(function)]:
         if (expand := expansion(op)) is not None:

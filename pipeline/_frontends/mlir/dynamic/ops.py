@@ -26,6 +26,7 @@ from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, clone_ops, replace_op
+from pipeline_ir.opaque import is_opaque
 from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Dim, RangeError, is_ranged, most, padded_shape
 from pipeline_ir.sizes.dynamic import reassociation
@@ -69,6 +70,8 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
         return _loops(Structured(op), values)
     if op.name.startswith(("arith.", "math.", "quant.")) or op.name == "tensor.bitcast":
         return [_elementwise(op, values)]
+    if is_opaque(op):
+        raise RangeError("it cannot take a `?` or a range of sizes, unless a plugin's pattern lowers it")
     raise RangeError(_REFUSAL)
 
 

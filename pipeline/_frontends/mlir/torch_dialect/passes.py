@@ -2,7 +2,7 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.common import opaque
+from pipeline._frontends.common import hiding
 from pipeline._frontends.common.functions import module_ops, remove_unused_ops, return_of
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_dialect.dynamic_views import lower_dynamic_views
@@ -36,7 +36,7 @@ def decompose(module: ir.Module) -> bool:
     for op in [op for op in ops if op.name == "torch.operator"]:
         pending.refuse(op, f"{torch_name(op)} is not supported")
     if ops:
-        opaque.hide(module)
+        hiding.hide(module)
         run_passes(module, _DECOMPOSE)
     return bool(ops)
 
@@ -44,7 +44,7 @@ def decompose(module: ir.Module) -> bool:
 def torch_to_linalg(module: ir.Module) -> None:
     _cancel_crossings(module)
     lower_dynamic_views(module)
-    opaque.hide(module)
+    hiding.hide(module)
     run_passes(module, _TO_LINALG)
     remove_unused_ops(module)
     # Finalizing would stop at the first op that is left. The gate lists them all.
