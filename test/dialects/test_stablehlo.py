@@ -181,7 +181,7 @@ def test_what_is_not_checked_is_refused_by_name():
         region=combining("add", q),
     )
     with pytest.raises(pipeline.CompileError, match=r'(?s)"mine" is not.*only as a maximum.*popcnt is not'):
-        pipeline.lower(parse(p.text([total, p.op("popcnt", p.input([4], "i32"))])), "imported")
+        pipeline.compile(parse(p.text([total, p.op("popcnt", p.input([4], "i32"))])), target="portable")
 
 
 # In the manner of JAX's exports with a symbolic batch, and of its argmax.

@@ -306,7 +306,7 @@ BAD = {
 def test_a_bad_file_gets_a_short_error(fault, save):
     content, kind, message = BAD[fault]
     with pytest.raises(kind, match=message) as error:
-        imported(save(content))
+        pipeline.compile(save(content), target="portable")
     assert len(str(error.value)) < 500
 
 
