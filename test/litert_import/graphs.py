@@ -201,7 +201,12 @@ def _packed(array):
 
 def interpreter(model):
     source = {"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}
-    return Interpreter(**source, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    try:
+        return Interpreter(**source, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    except ValueError:
+        # Some ops have only one kernel, which the reference resolver leaves out.
+        resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        return Interpreter(**source, experimental_op_resolver_type=resolver)
 
 
 def oracle(model, inputs):

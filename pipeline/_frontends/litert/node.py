@@ -74,6 +74,10 @@ class Node(Operands):
         port = self.inputs[position]
         return port.name if port else ""
 
+    def option(self, name: str) -> Any:
+        """A field of its options. Where the file has none, LiteRT takes zeros."""
+        return getattr(self.options, name, 0)
+
     def tensors(self, start: int = 0) -> list[Tensor]:
         return [self[position] for position in range(start, len(self.operands))]
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from torch_mlir import ir
 
+from pipeline._frontends.common.operands import inferred_elements
 from pipeline._frontends.common.problems import MalformedError, Problems, UnknownValueError
 from pipeline._frontends.litert import codes, ops, products
 from pipeline._frontends.litert.file import LiteRTModel, Operator, Subgraph
@@ -13,6 +14,12 @@ from pipeline._frontends.litert.tensors import item
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError, PipelineError
+from pipeline_ir.evaluator import Evaluator
+
+# Larger constants are left to the back end, which knows what is worth storing.
+_MOST_FOLDED = 1 << 12
+# These stay ops, so that weights stay narrow in memory.
+_WIDENINGS = ("CAST", "DEQUANTIZE")
 
 
 class Walker:
@@ -74,7 +81,17 @@ def _lower(operator: Operator, node: Node) -> list[Tensor]:
     for result, port in zip(results, node.outputs, strict=True):
         if result.dtype != port.dtype:
             raise CompileError(f"it gives {result.dtype}, but the file declares {port.dtype}")
-    return results
+    are_known = all(x is None or x.known is not None for x in node.operands)
+    return [*map(_folded, results)] if are_known and node.op not in _WIDENINGS else results
+
+
+def _folded(x: Tensor) -> Tensor:
+    """As numbers or formulas of sizes, if it can be. This is how shape arithmetic disappears."""
+    if x.known is not None or x.is_ranged or x.size > _MOST_FOLDED:
+        return x
+    if (array := Evaluator().get(x.padded)) is not None:
+        return constant(array.view(x.dtype))
+    return x if (sizes := inferred_elements(x)) is None else constant(sizes, x.dtype)
 
 
 def _lowering_for(operator: Operator, node: Node) -> Lowering:
@@ -85,8 +102,8 @@ def _lowering_for(operator: Operator, node: Node) -> Lowering:
         tables.append(codes.LOWERINGS)
     if not node.is_quantized or node.op in ops.MOVES:
         tables.append(ops.LOWERINGS)
-    for table in () if operator.is_custom else tables:
-        if node.op in table:
+    for table in tables:
+        if node.op in table and operator.is_custom != node.op.isupper():
             return table[node.op]
     kind = " on quantized tensors" if node.op in ops.LOWERINGS else ""
     raise CompileError(f"the op {node.op} is not supported{kind}")
