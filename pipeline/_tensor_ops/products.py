@@ -6,29 +6,56 @@ range of sizes it is a `linalg.generic`, whose body can skip the padding.
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from torch_mlir import ir
 
 from pipeline._tensor_ops.arithmetic import add, cast, widened, widened_type
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.loops import Access, contract
-from pipeline._tensor_ops.movement import along, broadcast, flip, move_axis, narrowed, reshape, transpose
+from pipeline._tensor_ops.movement import along, broadcast, flip, move_axis, narrowed, pad, reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Shape, Tensor, broadcast_shapes
-from pipeline._tensor_ops.windows import Window, overlap_add, padded, window_attributes
+from pipeline._tensor_ops.windows import Window, overlap_add, window_attributes
 from pipeline_errors import ModelError
 from pipeline_ir import build, tensors
 from pipeline_ir.attributes import INT8
 from pipeline_ir.halves import Halves
 
-# By the number of spatial axes.
-_DENSE = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
-_DEPTHWISE = {
-    1: "depthwise_conv_1d_ncw_cw",
-    2: "depthwise_conv_2d_nchw_chw",
-    3: "depthwise_conv_3d_ncdhw_cdhw",
-}
+
+@dataclass(frozen=True)
+class _Order:
+    """Where a convolution's operands have their channels, and linalg's ops for that order."""
+
+    is_last: bool
+    # By the number of spatial axes.
+    dense: Mapping[int, str]
+    depthwise: Mapping[int, str]
+    # For two spatial axes.
+    grouped: str
+
+    def parts(self, shape: Shape) -> tuple[int, int, Shape]:
+        """The first size, the channels, and the spatial sizes."""
+        return (shape[0], shape[-1], shape[1:-1]) if self.is_last else (shape[0], shape[1], shape[2:])
+
+    def joined(self, first: int, channels: Sequence[int], spatial: Sequence[int]) -> Shape:
+        return (first, *spatial, *channels) if self.is_last else (first, *channels, *spatial)
+
+    def channel_axes(self, count: int, spatial_rank: int) -> range:
+        start = 1 + spatial_rank if self.is_last else 1
+        return range(start, start + count)
+
+
+_CHANNELS_FIRST = _Order(
+    False,
+    {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"},
+    {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw", 3: "depthwise_conv_3d_ncdhw_cdhw"},
+    "conv_2d_ngchw_gfchw",
+)
+_CHANNELS_LAST = _Order(
+    True, {2: "conv_2d_nhwc_fhwc"}, {2: "depthwise_conv_2d_nhwc_hwc"}, "conv_2d_nhwgc_gfhwc"
+)
 
 
 def matmul(a: Tensor, b: Tensor, halves: Halves = Halves.MAY_OVERFLOW, *, in_int8: bool = False) -> Tensor:
@@ -59,16 +86,29 @@ def matmul(a: Tensor, b: Tensor, halves: Halves = Halves.MAY_OVERFLOW, *, in_int
 
 
 def convolution(
-    x: Tensor, weights: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    windows: Sequence[Window],
+    groups: int,
+    *,
+    channels_last: bool = False,
 ) -> Tensor:
-    """`x` is [batch, channels, ...], and `weights` is [outputs, channels / groups, taps...]."""
-    if groups < 1 or x.shape[1] != weights.shape[1] * groups or weights.shape[0] % groups:
+    """`x` is [batch, channels, ...], and `weights` is [outputs, channels / groups, taps...].
+
+    With `channels_last`, the second axis of both and of the result is the last one instead.
+    """
+    order = _CHANNELS_LAST if channels_last else _CHANNELS_FIRST
+    (batch, channels, _), (outputs, depth, _) = order.parts(x.shape), order.parts(weights.shape)
+    if groups < 1 or channels != depth * groups or outputs % groups:
         raise ModelError(
             f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
         )
-    shape = (x.shape[0], weights.shape[0], *(window.count for window in windows))
-    sums = _window_sums(padded(x, windows, 0), weights, bias and widened(bias), windows, groups)
-    return cast(reshape(sums, shape), x.dtype)
+    before = order.joined(0, [0], [window.before for window in windows])
+    after = order.joined(0, [0], [window.reach for window in windows])
+    start = bias and cast(bias, widened_type(x.dtype))
+    sums = _window_sums(pad(x, before, after), weights, start, windows, groups, order)
+    return cast(reshape(sums, order.joined(batch, [outputs], [window.count for window in windows])), x.dtype)
 
 
 def transposed_convolution(
@@ -131,28 +171,47 @@ def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
 
 
 def _window_sums(
-    x: Tensor, weights: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int
+    x: Tensor, weights: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int, order: _Order
 ) -> Tensor:
-    (batch, channels, *sizes), (outputs, depth, *kernel) = x.shape, weights.shape
-    places, is_named = [window.count for window in windows], _fit_a_named_op(x, weights) and len(sizes) <= 3
-    if is_named and groups == 1:
-        return _named(_DENSE[len(sizes)], x, weights, (batch, outputs, *places), windows, bias)
-    if is_named and groups == channels == outputs:
+    """`x` is padded. The result may have an axis for the groups."""
+    (batch, channels, sizes), (outputs, depth, kernel) = order.parts(x.shape), order.parts(weights.shape)
+    places, rank, is_named = [window.count for window in windows], len(windows), _fit_a_named_op(x, weights)
+
+    def named(name: str, x: Tensor, filters: Tensor, *columns: int) -> Tensor:
+        shape = order.joined(batch, columns, places)
+        start = bias and _spread(reshape(bias, columns), shape, order.channel_axes(len(columns), rank))
+        return _named(name, x, filters, shape, windows, start)
+
+    if is_named and groups == 1 and rank in order.dense:
+        return named(order.dense[rank], x, weights, outputs)
+    if is_named and groups == channels == outputs and rank in order.depthwise:
         filters = reshape(weights, (outputs, *kernel))
-        return _named(_DEPTHWISE[len(sizes)], x, filters, (batch, outputs, *places), windows, bias)
-    x = reshape(x, (batch, groups, depth, *sizes))
-    weights = reshape(weights, (groups, outputs // groups, depth, *kernel))
-    shape = (batch, *weights.shape[:2], *places)
-    if is_named and len(sizes) == 2:
-        return _named("conv_2d_ngchw_gfchw", x, weights, shape, windows, bias and reshape(bias, shape[1:3]))
-    image, group, output, channel = 0, 1, 2, len(shape)
-    taps = range(channel + 1, channel + 1 + len(sizes))
+        return named(
+            order.depthwise[rank], x, move_axis(filters, 0, -1) if order.is_last else filters, outputs
+        )
+    columns = groups, outputs // groups
+    x, weights = (
+        reshape(x, order.joined(batch, [groups, depth], sizes)),
+        reshape(weights, (*columns, *weights.shape[1:])),
+    )
+    if is_named and rank == 2:
+        return named(order.grouped, x, weights, *columns)
+    shape = order.joined(batch, columns, places)
+    (group, output), channel = order.channel_axes(2, rank), len(shape)
+    slides = [loop for loop in range(1, channel) if loop not in (group, output)]
+    taps = range(channel + 1, channel + 1 + rank)
     factors: list[Access] = [
-        (widened(x), [image, group, channel, *map(Window.position, windows, range(3, channel), taps)]),
-        (widened(weights), [group, output, channel, *taps]),
+        (widened(x), order.joined(0, [group, channel], [*map(Window.position, windows, slides, taps)])),
+        (widened(weights), [group, *order.joined(output, [channel], taps)]),
     ]
-    sums = reshape(contract(factors, (*shape, depth, *kernel), kept=len(shape)), (batch, outputs, *places))
-    return add(sums, bias and along(bias, 1, sums.rank))
+    sums = reshape(
+        contract(factors, (*shape, depth, *kernel), len(shape)), order.joined(batch, [outputs], places)
+    )
+    return add(sums, bias and along(bias, *order.channel_axes(1, rank), sums.rank))
+
+
+def _spread(bias: Tensor, shape: Shape, axes: Sequence[int]) -> ir.Value:
+    return tensors.broadcast(bias.value, shape, [axis for axis in range(len(shape)) if axis not in axes])
 
 
 def _fit_a_named_op(*factors: Tensor) -> bool:
@@ -160,20 +219,20 @@ def _fit_a_named_op(*factors: Tensor) -> bool:
 
 
 def _named(
-    name: str, a: Tensor, b: Tensor, shape: Shape, windows: Sequence[Window] = (), bias: Tensor | None = None
+    name: str,
+    a: Tensor,
+    b: Tensor,
+    shape: Shape,
+    windows: Sequence[Window] = (),
+    start: ir.Value | None = None,
 ) -> Tensor:
-    """The op widens its factors itself, so narrow weights stay narrow in memory.
-
-    `bias` has the result's axes from the second on, as far as it goes. The sums start from it.
-    """
+    """The op widens its factors itself, so narrow weights stay narrow in memory."""
     dtype = widened_type(a.dtype)
 
     def body(left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
         return (Scalar(total) + Scalar(left).to(dtype) * Scalar(right).to(dtype)).value
 
-    if bias:
-        start = tensors.broadcast(cast(bias, dtype).value, shape, [0, *range(1 + bias.rank, len(shape))])
-    else:
+    if start is None:
         start = build.fill(shape, build.scalar(0, dtype))
     op = build.structured(f"linalg.{name}", [a.value, b.value], [start], body, window_attributes(windows))
     return Tensor(op.result, dtype)

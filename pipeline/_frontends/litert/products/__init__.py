@@ -1,5 +1,13 @@
-"""The ops that multiply by weights, in every scheme."""
+"""The ops that multiply by weights, in every scheme.
+
+convolutions, matrices   decode an op into a `Layer`, and pick the arithmetic of its kernel
+layer                    an op apart from its scheme
+integers, doubles        a layer from codes to codes
+hybrid                   a layer that quantizes its float input as it runs
+embeddings               rows of a table
+"""
 
 from pipeline._frontends.litert.node import Lowering
+from pipeline._frontends.litert.products import convolutions, embeddings, matrices
 
-LOWERINGS: dict[str, Lowering] = {}
+LOWERINGS: dict[str, Lowering] = {**convolutions.LOWERINGS, **embeddings.LOWERINGS, **matrices.LOWERINGS}

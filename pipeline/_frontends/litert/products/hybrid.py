@@ -1,0 +1,104 @@
+"""Dynamic-range layers: the weights are codes, and each row of a float input is quantized as it comes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline._frontends.litert.products.layer import Layer
+from pipeline._tensor_ops.arithmetic import add, cast, multiply, subtract, widened
+from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.quantization import GivenQuantization, dequantize
+from pipeline._tensor_ops.reductions import reduction
+from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import absolute
+from pipeline._tensor_ops.tensor import Tensor, constant
+
+
+class Rows(NamedTuple):
+    """Codes, and for each row a scale and perhaps a zero point, which broadcast against them."""
+
+    codes: Tensor
+    scale: Tensor
+    zero: Tensor | None
+
+    def centred(self, dtype: type[np.number] = np.int32) -> Tensor:
+        return subtract(cast(self.codes, dtype), self.zero and cast(self.zero, dtype))
+
+
+def hybrid(layer: Layer, leading: int, *, is_asymmetric: bool, scales_in_turn: bool = False) -> Tensor:
+    """The `leading` axes of the input count its rows. Most kernels first multiply the two scales."""
+    rows = quantized_rows(widened(layer.x.tensor), leading, is_asymmetric=is_asymmetric)
+    sums = layer.product(rows.centred(), cast(signed(layer.weights.tensor), np.int32), None)
+
+    def scaled(total: Scalar, of_weights: Scalar, of_row: Scalar) -> Scalar:
+        real = total.to(np.float32)
+        return real * of_weights * of_row if scales_in_turn else real * (of_weights * of_row)
+
+    values = elementwise(scaled, sums, constant(layer.weight_scales), rows.scale, dtype=np.float32)
+    return _finished(layer, values)
+
+
+def blockwise(layer: Layer) -> Tensor:
+    """For a matrix of inputs. The back end sums each block in integers."""
+    rows, codes, scales = (
+        quantized_rows(widened(layer.x.tensor), 1, is_asymmetric=True),
+        layer.weights.tensor,
+        layer.weights.scales,
+    )
+    assert scales.block
+    given = GivenQuantization(codes.dtype, (1, scales.block), constant(scales.scale), constant(scales.zero))
+    sums = layer.product(rows.centred(np.float32), dequantize(codes, given), None)
+    return _finished(layer, multiply(sums, rows.scale))
+
+
+def _finished(layer: Layer, values: Tensor) -> Tensor:
+    return cast(layer.activated(add(values, layer.bias and widened(layer.bias))), layer.x.tensor.dtype)
+
+
+def signed(codes: Tensor) -> Tensor:
+    """The first converters declared signed weights as uint8, and these kernels still read them so."""
+    if codes.dtype != np.uint8:
+        return codes
+    return cast(codes, np.int8) if codes.array is None else constant(codes.array.view(np.int8))
+
+
+def quantized_rows(x: Tensor, leading: int, *, is_asymmetric: bool) -> Rows:
+    return (_asymmetric if is_asymmetric else _symmetric)(x, range(leading, x.rank))
+
+
+def _symmetric(x: Tensor, axes: range) -> Rows:
+    largest = reduction("max", elementwise(absolute, x), axes)
+    largest = elementwise(lambda size: size.where(size.compare("ne", 0), 127), largest)
+    inverse = elementwise(lambda size: size.like(127) / size, largest)
+    codes = elementwise(
+        lambda a, factor: _rounded(a * factor).clamp(-127, 127).to(np.int8), x, inverse, dtype=np.int8
+    )
+    return Rows(codes, elementwise(lambda size: size / 127, largest), None)
+
+
+def _asymmetric(x: Tensor, axes: range) -> Rows:
+    """The scale and the zero point are found in f64, whose rounding decides the ties of a range like ±1."""
+    low = elementwise(lambda a: a.binary("min", 0), reduction("min", x, axes))
+    high = elementwise(lambda a: a.binary("max", 0), reduction("max", x, axes))
+
+    def step(low: Scalar, high: Scalar) -> Scalar:
+        return ((high.to(np.float64) - low.to(np.float64)) / 255).where(high.compare("ne", low), 1)
+
+    def zero_point(low: Scalar, high: Scalar, step: Scalar) -> Scalar:
+        from_low = (low * -128).compare("lt", high * 127)
+        end, code = low.where(from_low, high), step.like(-128).where(from_low, 127)
+        return (code - end.to(np.float64) / step).apply("math.round").to(np.int8)
+
+    steps = elementwise(step, low, high, dtype=np.float64)
+    zero, scale = elementwise(zero_point, low, high, steps, dtype=np.int8), cast(steps, np.float32)
+
+    def code(a: Scalar, factor: Scalar, zero: Scalar) -> Scalar:
+        return (_rounded(a * factor) + zero.to(np.int32)).clamp(-128, 127).to(np.int8)
+
+    inverse = elementwise(lambda step: step.like(1) / step, scale)
+    return Rows(elementwise(code, x, inverse, zero, dtype=np.int8), scale, zero)
+
+
+def _rounded(x: Scalar) -> Scalar:
+    """As LiteRT's vector code does: it adds a half, and truncates."""
+    return (x + x.like(0.5).apply("math.copysign", x)).to(np.int32)
