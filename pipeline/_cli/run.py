@@ -41,6 +41,8 @@ def run(
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
+    plugins: flags.PluginFlag = None,
+    enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Run an artifact or a model once.
@@ -59,23 +61,23 @@ def run(
 
     check_destinations([outputs], model_inputs(source, target, inputs))
     arrays = read_npz(inputs) if inputs else None
+    shapes = flags.parse_shapes(shape, dim)
     if device == REFERENCE:
         check_reference_source(source)
         from pipeline._driver.compilation import Compilation
         from pipeline._reference.model import ReferenceModel
 
         with showing_progress() as progress:
-            module = Compilation(
-                source, flags.compiler_options(progress, target, flags.parse_shapes(shape, dim), bound, keep)
-            ).advance("imported")
+            options = flags.compiler_options(
+                progress, target, shapes, bound, keep, enable=enable, plugins=plugins
+            )
+            module = Compilation(source, options).imported_for_reference()
             progress("Running the reference", 0, 0)
             reference = ReferenceModel(module)
             done = call(reference, select_entries(reference._entries, entry), arrays, seed)
     else:
         opened = Device(device)
-        artifact = open_artifact(
-            source, opened, flags.parse_shapes(shape, dim), bound, keep, target, precision
-        )
+        artifact = open_artifact(source, opened, shapes, bound, keep, target, precision, plugins, enable)
         entries = select_entries(artifact.manifest.entry_points, entry)
         with load(artifact, opened) as model:
             done = call(model, entries, arrays, seed)

@@ -21,6 +21,8 @@ def open_artifact(
     keep: Sequence[str] | None,
     target: str = "auto",
     precision: PrecisionFlag = None,
+    plugins: Sequence[Path] | None = None,
+    enable: Sequence[str] | None = None,
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
@@ -28,6 +30,8 @@ def open_artifact(
             raise UsageError(
                 f"--target, --shape, --dim, --bound and --keep are for a model, and {path} is not one"
             )
+        if plugins or enable:
+            raise UsageError(f"--load-pass-plugin and --enable are for a model, and {path} is not one")
         artifact = Artifact.read(path)
         if precision not in (None, compiled := artifact.manifest.precision):
             raise UsageError(
@@ -37,5 +41,5 @@ def open_artifact(
     from pipeline._driver.compilation import Compilation
 
     with showing_progress() as progress:
-        options = compiler_options(progress, target, shapes, bound, keep, precision)
+        options = compiler_options(progress, target, shapes, bound, keep, precision, enable, plugins=plugins)
         return Compilation(path, replace(options, device=device.info if device else None)).artifact()

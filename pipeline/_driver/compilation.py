@@ -70,6 +70,10 @@ class Compilation(Unit):
             pass
         return self.module
 
+    def imported_for_reference(self) -> ir.Module:
+        self.advance("imported")
+        return self.for_reference()
+
     def emit(self, last: str) -> ir.Module:
         """The IR after a pass or a phase, for use outside this compilation."""
         self.stop_at(last)

@@ -1,6 +1,7 @@
 """Loading onto a Vulkan device, or onto the CPU reference."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -9,20 +10,28 @@ from pipeline._artifact import Artifact
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
+    from dialect_passes import Pass
     from pipeline._reference.model import ReferenceModel
 
 REFERENCE = "reference"
 MODEL_SUFFIXES = (".mlir", ".mlirbc", ".pt2", ".onnx", ".tflite", ".gguf")
 _Cache = bool | str | os.PathLike[str]
+_Passes = Sequence["Pass | str"]
 
 
 @overload
-def load(source: Any, device: Literal["reference"]) -> "ReferenceModel": ...
+def load(source: Any, device: Literal["reference"], *, passes: _Passes = ()) -> "ReferenceModel": ...
 @overload
 def load(
     source: Any, device: int | str | runtime.Device | None = None, *, cache: _Cache = True
 ) -> runtime.Model: ...
-def load(source: Any, device: int | str | runtime.Device | None = None, *, cache: _Cache = True) -> Any:
+def load(
+    source: Any,
+    device: int | str | runtime.Device | None = None,
+    *,
+    cache: _Cache = True,
+    passes: _Passes = (),
+) -> Any:
     """Puts an artifact, or the file that holds one, on a Vulkan device. The result is called like a function.
 
     Args:
@@ -30,17 +39,22 @@ def load(source: Any, device: int | str | runtime.Device | None = None, *, cache
         device: An index or part of a name from `pipeline devices`, an open `Device`, or "reference" for
             the CPU. By default the best Vulkan device; it is an error if there is none.
         cache: The folder that keeps the driver's compiled kernels: by default the user's, or none if false.
+        passes: For the reference, the passes of the plugins that know the model's opaque ops.
     """
     if device != REFERENCE:
+        if passes:
+            raise UsageError("an artifact is already compiled: give the passes to pipeline.compile")
         if is_model_file(source):
             raise UsageError(f"{source} is a model, not an artifact: pass it to pipeline.compile first")
         return runtime.load(source, device, cache=cache)
     check_reference_source(source)
+    from dialect_passes import Registry
     from pipeline._driver.compilation import Compilation
     from pipeline._driver.options import Options
     from pipeline._reference.model import ReferenceModel
 
-    return ReferenceModel(Compilation(source, Options()).advance("imported"))
+    options = Options(passes=Registry().resolve(passes))
+    return ReferenceModel(Compilation(source, options).imported_for_reference())
 
 
 def is_model_file(source: object) -> bool:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 
 from torch_mlir import ir
 
-from dialect_passes import PASSES, Pass, Remark, lower_opaque_ops
+from dialect_passes import PASSES, Pass, Remark, apply_passes, lower_opaque_ops
 from pipeline._driver.options import Options
 from pipeline._frontends import import_mlir
 from pipeline._tensor_ops.measured import bounding
 from pipeline._tensor_ops.opaque import Claims, claiming
 from pipeline_errors import CompileError
 from pipeline_ir.context import describe_error, importing
+from pipeline_ir.editing import clone_module
+from pipeline_ir.opaque import opaque_ops
 
 
 def claims_of(options: Options, remarks: list[Remark], *, is_emitted: bool) -> Claims:
@@ -48,6 +50,16 @@ def legalize(module: ir.Module, options: Options, *, may_stay_dynamic: bool) -> 
             import_mlir(module, (), (), may_stay_dynamic=may_stay_dynamic)
     except CompileError as error:
         raise CompileError(f"a plugin built what cannot compile:\n{error}") from None
+
+
+def lowered_copy(module: ir.Module, options: Options) -> ir.Module:
+    """With the plugins' lowerings. It gets the rewrites only if a lowering waits for those."""
+    lower_opaque_ops(copy := clone_module(module), _plugin_passes(options))
+    if left := len(opaque_ops(copy.operation)):
+        apply_passes(rewritten := clone_module(copy), options.passes)
+        copy = rewritten if len(opaque_ops(rewritten.operation)) < left else copy
+    legalize(copy, options, may_stay_dynamic=False)
+    return copy
 
 
 def _plugin_passes(options: Options) -> list[Pass]:

@@ -12,7 +12,7 @@ from torch_mlir import ir
 
 from dialect_passes import DEFAULT_PASSES, Remark, apply_passes
 from pipeline._driver.options import Options, Precision
-from pipeline._driver.plugins import claims_of, legalize, may_have_changed
+from pipeline._driver.plugins import claims_of, legalize, lowered_copy, may_have_changed
 from pipeline._extras import require_extra
 from pipeline._frontends import import_model, is_from_transformers, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
@@ -92,6 +92,12 @@ class Unit:
             from pipeline_kernels import accept_edits
 
             accept_edits(self.module, self.kernel_options)
+        elif self.had_opaque_ops:
+            legalize(self.module, self.options, may_stay_dynamic=self.may_stay_dynamic)
+
+    def for_reference(self) -> ir.Module:
+        """The module as it is now, or a copy in which the plugins have lowered its opaque ops."""
+        return lowered_copy(self.module, self.options) if self.had_opaque_ops else self.module
 
     def import_model(self) -> None:
         claims = claims_of(self.options, self.remarks, is_emitted=self.may_stay_dynamic)

@@ -149,7 +149,9 @@ class _CompiledGraph:
 
     def _load(self, bound: BoundGraph, examples: list[torch.Tensor], shapes: Mapping[str, Any]) -> BaseModel:
         if self._device == "reference":
-            return pipeline.load(pipeline.lower(bound, "linalg", examples, shapes=shapes), "reference")
+            plugins = {key: self._options[key] for key in ("keep", "passes") if key in self._options}
+            module = pipeline.lower(bound, "linalg", examples, shapes=shapes, **plugins)
+            return pipeline.load(module, "reference", passes=plugins.get("passes", ()))
         model: BaseModel = pipeline.load(
             pipeline.compile(bound, examples, shapes=shapes, **self._options), self._device
         )

@@ -34,7 +34,7 @@ def compare_layers(call: LayeredCall, options: Options, jit: Jit, of_floats: Bou
     # At fixed shapes, a size that the user has named may be gone.
     largest: dict[str | None, int] = {None: max(options.bounds.values())} if options.bounds else {}
     static = replace(options, example_inputs=None, shapes=(), bounds=largest, context=None, state={})
-    module = Compilation(call.source, static).advance("imported")
+    module = Compilation(call.source, static).imported_for_reference()
     (interface,) = read_interfaces(module).values()
     inputs = [call.inputs[tensor.name] for tensor in interface.entry.inputs]
     stream = Reference(module, jit).stream(

@@ -89,7 +89,7 @@ class _Verifier:
         self._compilation = Compilation(source, replace(options, after_pass=self._check_pass))
         self._trials: list[Trial] = []
         self._jit = Jit()
-        self._module = self._compilation.advance("imported")
+        self._module = self._compilation.imported_for_reference()
         # A transformers model under `context` has become several modules by now.
         source, self._options = self._compilation.source, replace(self._compilation.options, after_pass=None)
         self._model_bounds = model_bounds(self._module, self._compilation.precision)
@@ -131,9 +131,8 @@ class _Verifier:
     def check_import(self) -> None:
         module, trials, compilation = self._module, self._trials, self._compilation
         if self._options.state:
-            module = Compilation(compilation.source, replace(self._options, state={}, hooks={})).advance(
-                "imported"
-            )
+            stateless = replace(self._options, state={}, hooks={})
+            module = Compilation(compilation.source, stateless).imported_for_reference()
             unpaired = Unpaired(module, self._module, self._options.state, compilation.keys, self._jit)
             trials = list(map(unpaired.trial, trials))
         check = ImportCheck(self._oracles, self._options, module, self._jit).check
@@ -144,7 +143,7 @@ class _Verifier:
         for phase in ("optimized", "linalg"):
             self._compilation.advance(phase)
             if phase in self._options.hooks:
-                self._check_pass(f"the hook on {phase}", self._module)
+                self._check_pass(f"the hook on {phase}", self._compilation.module)
 
     def check_dispatches(self, device: Device) -> None:
         from pipeline_kernels import can_isolate, has_int8_activations
@@ -192,8 +191,9 @@ class _Verifier:
                 f"first at {place}. Give inputs that do with --inputs"
             )
 
-    def _check_pass(self, name: str, module: ir.Module) -> None:
+    def _check_pass(self, name: str, _: ir.Module) -> None:
         self._options.progress(f"Checking {name}", 0, 0)
+        module = self._compilation.for_reference()
         self._check_reference("pass", name, Reference(module, self._jit), EXACT)
 
     def _check_reference(self, stage: Stage, name: str, reference: Reference, bounds: Bounds) -> None:
@@ -219,7 +219,7 @@ class _Verifier:
         sizes = tuple(
             trial.call.interface.size_words(trial.call.inputs) if at is None else arguments[at].tolist()
         )
-        artifact = isolate_dispatch(self._module, name, self._compilation.kernel_options, sizes)
+        artifact = isolate_dispatch(self._compilation.module, name, self._compilation.kernel_options, sizes)
 
         def needed(arrays: Sequence[Array]) -> Sequence[Array]:
             pairs = zip(needed_elements(function, sizes), arrays, strict=True) if sizes else ()
