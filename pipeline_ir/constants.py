@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_errors import ModelError
-from pipeline_ir.dtypes import Array, bit_width, dtype_of, type_name
+from pipeline_ir.dtypes import Array, DType, bit_width, dtype_of, holder_of, type_name
 from pipeline_ir.values import element_name
 
 _WITH_BUFFER_PROTOCOL = {np.dtype(name) for name in ("bool", "float16", "float32", "float64")} | {
@@ -43,9 +43,18 @@ def read_attribute(attribute: ir.Attribute) -> Array:
     """A scalar, dense or resource attribute as an array. A splat is a broadcast view."""
     if isinstance(attribute, ir.BoolAttr):
         return np.array(attribute.value)
+    name = element_name(attribute.type)
+    dtype = dtype_of(holder_of(name))
     if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr):
-        return np.array(attribute.value).astype(dtype_of(element_name(attribute.type)))
-    shape, dtype = attribute.type.shape, dtype_of(element_name(attribute.type))
+        return np.array(attribute.value).astype(dtype)
+    if holder_of(name) == name:
+        return _read_elements(attribute, dtype, has_buffer=dtype in _WITH_BUFFER_PROTOCOL)
+    half, bits = 1 << bit_width(name) - 1, _read_elements(attribute, dtype, has_buffer=False)
+    return ((bits.astype(np.int32) + half) % (2 * half) - half).astype(dtype)
+
+
+def _read_elements(attribute: ir.Attribute, dtype: DType, *, has_buffer: bool) -> Array:
+    shape = attribute.type.shape
     if 0 in shape:
         return np.empty(shape, dtype)
     size = math.prod(shape) * dtype.itemsize
@@ -61,7 +70,7 @@ def read_attribute(attribute: ir.Attribute) -> Array:
         return np.frombuffer(blob[-size:], dtype).reshape(shape)
     if attribute.is_splat:
         return np.broadcast_to(read_attribute(attribute.get_splat_value()), shape)
-    if dtype in _WITH_BUFFER_PROTOCOL:
+    if has_buffer:
         return np.asarray(attribute)
     section = _bytecode_section(attribute, _ATTRIBUTE_SECTION)
     marker = bytes(section[:64]).index(_DENSE_ELEMENTS_OF_FIRST_TYPE)
@@ -69,15 +78,15 @@ def read_attribute(attribute: ir.Attribute) -> Array:
     return np.frombuffer(section[start : start + size], dtype).reshape(shape)
 
 
-def make_attribute(array: Array) -> ir.DenseElementsAttr:
-    """A dense attribute with a signless element type."""
-    name = type_name(array.dtype)
+def make_attribute(array: Array, element: str | None = None) -> ir.DenseElementsAttr:
+    """A dense attribute with a signless element type: the array's, or a narrower one that it holds."""
+    name = element or type_name(array.dtype)
     tensor = ir.RankedTensorType.get(array.shape, ir.Type.parse(name))
     if array.size and not any(array.strides):
         array = array.flat[:1]
     bits = np.ascontiguousarray(array).reshape(-1).view(f"u{array.dtype.itemsize}")
-    if bit_width(name) < 8:
-        bits = bits & np.uint8((1 << bit_width(name)) - 1)
+    if bit_width(name) % 8:
+        bits = bits & bits.dtype.type((1 << bit_width(name)) - 1)
     return ir.DenseElementsAttr.get(bits, type=tensor)
 
 

@@ -66,6 +66,13 @@ def element_type(dtype: npt.DTypeLike) -> ir.Type:
     return ir.Type.parse(type_name(dtype))
 
 
+@cache
+def holder_of(name: str) -> str:
+    """The type that holds another's elements: i4 for i3, i8 for i5, and for most the type itself."""
+    is_odd = name[0] == "i" and name[1:].isdigit() and 2 < int(name[1:]) < 16
+    return f"i{1 << (int(name[1:]) - 1).bit_length()}" if is_odd else name
+
+
 def is_float(name: str) -> bool:
     return not name.startswith("i")
 

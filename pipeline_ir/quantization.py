@@ -12,7 +12,7 @@ from torch_mlir.dialects import quant
 
 from pipeline_errors import CompileError
 from pipeline_ir.constants import make_attribute, read_attribute
-from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
+from pipeline_ir.dtypes import Array, bit_width, dtype_of, holder_of, is_float
 from pipeline_ir.sizes.dynamic import DYNAMIC
 
 # The types that rewrites reason about.
@@ -88,7 +88,7 @@ class Quantization:
             element = quant.UniformQuantizedPerAxisType.get(*head, *lists, axes[0], *limits)
         else:
             scales = make_attribute(self.scales.astype(dtype_of(self.expressed)))
-            zeros = make_attribute(self.zeros.astype(dtype_of(self.storage)))
+            zeros = make_attribute(self.zeros.astype(dtype_of(holder_of(self.storage))), self.storage)
             element = quant.UniformQuantizedSubChannelType.get(*head, scales, zeros, axes, blocks, *limits)
         return ir.RankedTensorType.get(list(shape), element)
 

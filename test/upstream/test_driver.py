@@ -70,3 +70,25 @@ def test_iree_cannot_place_a_small_four_bit_constant(tmp_path):
     compiler = [Path(sys.executable).with_name("iree-compile"), "-", *flags, "-o", tmp_path / "out.vmfb"]
     result = subprocess.run(compiler, input=text, capture_output=True, text=True)
     assert "failed to emulate bit width" in result.stderr
+
+
+def test_iree_shares_memory_without_a_barrier_on_vulkan(tmp_path):
+    """Why no recipe for its Vulkan back end is documented: invocations read weights that others write."""
+    require_module("iree")
+    text = f"""func.func @main(%x: tensor<2x16xf32>) -> tensor<2x8xf32> {{
+      %codes = arith.constant dense<"0x{bytes(range(128)).hex()}"> : tensor<16x8xi8>
+      %empty = tensor.empty() : tensor<16x8xf32>
+      %w = linalg.map ins(%codes : tensor<16x8xi8>) outs(%empty : tensor<16x8xf32>) (%code: i8, %old: f32) {{
+        %0 = arith.sitofp %code : i8 to f32
+        linalg.yield %0 : f32
+      }}
+      %zeros = arith.constant dense<0.0> : tensor<2x8xf32>
+      %y = linalg.matmul ins(%x, %w : tensor<2x16xf32>, tensor<16x8xf32>)
+        outs(%zeros : tensor<2x8xf32>) -> tensor<2x8xf32>
+      return %y : tensor<2x8xf32>
+    }}"""
+    flags = ["--iree-hal-target-device=vulkan", f"--iree-hal-dump-executable-files-to={tmp_path}"]
+    compiler = [Path(sys.executable).with_name("iree-compile"), "-", *flags, "-o", tmp_path / "out.vmfb"]
+    subprocess.run(compiler, input=text, text=True, check=True)
+    (shader,) = (path.read_text() for path in tmp_path.glob("*.spirv.mlir"))
+    assert 'spirv.Store "Workgroup"' in shader and "Barrier" not in shader

@@ -16,7 +16,9 @@ from pipeline._frontends.mlir.dialects.attributes import settle_attributes
 from pipeline._frontends.mlir.dynamic import pad_to_ranges
 from pipeline._frontends.mlir.legality import check_legal, refuse_unknown_elements, with_refusals
 from pipeline._frontends.mlir.ml_program import legalize_globals
+from pipeline._frontends.mlir.odd_widths import widen_odd_integers
 from pipeline._frontends.mlir.opaque_ops import adopt_unregistered_ops, lower_unsized_ops, unsized_ops
+from pipeline._frontends.mlir.scalar_ports import legalize_ports
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.static_shapes import (
     dynamic_entry_points,
@@ -49,6 +51,8 @@ def lower_mlir(
 ) -> None:
     """After `inline_calls`."""
     adopt_unregistered_ops(module)
+    legalize_ports(module)
+    widen_odd_integers(module)
     raise_scatter_loops(module)
     legalize_mutable_inputs(module)
     legalize_globals(module)

@@ -1,4 +1,4 @@
-"""ml_program's globals: those that are only read become constants, and the others state."""
+"""ml_program's globals and TOSA's variables: constants if they are only read, and else state."""
 
 from torch_mlir import ir
 
@@ -9,6 +9,7 @@ from pipeline_ir import signature
 from pipeline_ir.attributes import INITIAL, STATE
 from pipeline_ir.build import attributes_of, create
 from pipeline_ir.constants import make_attribute, read_attribute
+from pipeline_ir.context import run_passes
 from pipeline_ir.control import function_of
 from pipeline_ir.editing import before, replace_op
 from pipeline_ir.locations import describe_location
@@ -18,6 +19,8 @@ _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml
 
 
 def legalize_globals(module: ir.Module) -> None:
+    if any(op.operation.name == "tosa.variable" for op in module.body.operations):
+        run_passes(module, "tosa-to-mlprogram")
     declared = [op.operation for op in module.body.operations if op.operation.name == "ml_program.global"]
     if not declared:
         return
@@ -33,7 +36,9 @@ def legalize_globals(module: ir.Module) -> None:
             for op in ops:
                 if op.name == _STORE and op.parent.name != "func.func":
                     reason = "cannot be in a loop or a branch: yield the value, and store it afterwards"
-                    raise CompileError(f"{describe_location(op.location)}: {_STORE} {reason}")
+                    raise CompileError(
+                        f"{describe_location(op.location)}: a store to @{symbol_name(declaration)} {reason}"
+                    )
                 by_function.setdefault(function_of(op), []).append(op)
             for function, own in by_function.items():
                 _thread_state(function, declaration, own)

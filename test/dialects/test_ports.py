@@ -1,0 +1,87 @@
+"""Arguments and results that are no tensors, and TOSA's variables."""
+
+import numpy as np
+import pytest
+
+import pipeline
+from dialects.program import parse, run
+
+SCALARS = """
+func.func @main(%x: tensor<?xf32>, %gain: f32, %at: index, %flag: i1) -> (tensor<?xf32>, f32, index) {
+  %picked = tensor.extract %x[%at] : tensor<?xf32>
+  %y = linalg.map ins(%x : tensor<?xf32>) outs(%x : tensor<?xf32>) (%a: f32, %old: f32) {
+    %0 = arith.mulf %a, %gain : f32
+    %1 = arith.select %flag, %0, %picked : f32
+    linalg.yield %1 : f32
+  }
+  %next = arith.addi %at, %at : index
+  return %y, %picked, %next : tensor<?xf32>, f32, index
+}
+"""
+
+
+@pytest.mark.parametrize("size", [4, (1, 8)])
+def test_a_number_crosses_as_a_tensor_of_rank_zero(size, driver):
+    x = np.float32([1, 2, 3, 4])
+    with pipeline.load(
+        pipeline.compile(parse(SCALARS), target=driver.target, shapes={"arg0": [size]})
+    ) as model:
+        assert [y.tolist() for y in model(x, 0.5, 3, True)] == [[0.5, 1, 1.5, 2], 4, 6]
+        assert model(x, np.float32(0.5), np.int64(1), np.False_)[0].tolist() == [2] * 4
+        with pytest.raises(pipeline.PipelineError, match="out of range"):
+            model(x, 0.5, 4, False)
+
+
+def test_the_torch_dialects_numbers_do_too(driver):
+    text = """!t = !torch.vtensor<[3],f32>
+    func.func @main(%x: !t, %gain: !torch.float, %n: !torch.int) -> (!t, !torch.int) {
+      %0 = torch.aten.mul.Scalar %x, %gain : !t, !torch.float -> !t
+      %1 = torch.aten.add.int %n, %n : !torch.int, !torch.int -> !torch.int
+      return %0, %1 : !t, !torch.int
+    }"""
+    results, _ = run(text, [np.float32([1, 2, 3]), np.float64(1.5), np.int64(21)], driver)
+    assert [y.tolist() for y in results] == [[1.5, 3, 4.5], 42]
+
+
+TOKENS = """!token = !stablehlo.token
+func.func @main(%a: !token, %x: tensor<2xi32> {pipeline.name = "x"}, %b: !token)
+    -> (!token, tensor<2xi32> {pipeline.name = "y"}) {
+  %y = stablehlo.negate %x : tensor<2xi32>
+  %both = stablehlo.after_all %a, %b : !token
+  return %both, %y : !token, tensor<2xi32>
+}
+"""
+
+
+def test_tokens_that_order_nothing_leave_the_signature(driver):
+    results, artifact = run(TOKENS, [np.int32([1, -2])], driver)
+    (entry,) = artifact.manifest.entry_points
+    assert [port.name for port in (*entry.inputs, *entry.outputs)] == ["x", "y"]
+    assert results[0].tolist() == [-1, 2]
+
+
+def test_an_effect_is_not_dropped_with_its_token():
+    send = '"stablehlo.outfeed"(%y, %a) {outfeed_config = ""} : (tensor<2xi32>, !token) -> !token'
+    with pytest.raises(pipeline.CompileError, match=r"stablehlo\.(outfeed|token).* not supported"):
+        pipeline.compile(parse(TOKENS.replace("stablehlo.after_all %a, %b : !token", send)))
+
+
+VARIABLES = """!t = tensor<2xi32>
+tosa.variable @total = dense<[10, 20]> : !t
+tosa.variable @step = dense<[1, 2]> : !t
+func.func @main(%x: !t) -> !t {
+  %0 = tosa.variable_read @total : !t
+  %1 = tosa.add %0, %x : (!t, !t) -> !t
+  tosa.variable_write @total, %1 : !t
+  %2 = tosa.variable_read @total : !t
+  %3 = tosa.variable_read @step : !t
+  %4 = tosa.add %2, %3 : (!t, !t) -> !t
+  return %4 : !t
+}
+"""
+
+
+def test_a_tosa_variable_is_state(driver):
+    with pipeline.load(pipeline.compile(parse(VARIABLES), target=driver.target)) as model:
+        assert [model(np.int32([100, 200])).tolist() for _ in range(2)] == [[111, 222], [211, 422]]
+        assert {name: x.tolist() for name, x in model.state().items()} == {"total": [210, 420]}
