@@ -45,7 +45,7 @@ def test_python_examples(page, driver):
         exec(example, names)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/back-end.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/back-end.md", "docs/extending.md"])
 def test_console_examples(page, driver):
     steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
     assert steps
