@@ -40,11 +40,18 @@ class Rounding(Enum):
     RECIPROCAL = attributes.RECIPROCAL
     # round(x / scale + zero), as in StableHLO
     ZERO_FIRST = attributes.ZERO_FIRST
+    # round(x / scale) + zero with ties away from zero, as in LiteRT. The others take ties to even.
+    TIES_AWAY = attributes.TIES_AWAY
 
     @classmethod
     def of(cls, qcast: ir.Operation) -> "Rounding":
         marked = (rounding for rounding in cls if rounding.value and rounding.value.is_on(qcast))
         return next(marked, cls.DIVIDE)
+
+    @property
+    def op(self) -> str:
+        """The op that rounds to a whole number."""
+        return "math.round" if self is Rounding.TIES_AWAY else "math.roundeven"
 
     @property
     def marks(self) -> dict[str, ir.Attribute]:

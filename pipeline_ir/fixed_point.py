@@ -105,12 +105,14 @@ class FixedPoint:
 
 def doubling_high_product(x: ir.Value, y: Number) -> ir.Value:
     """The product of two i32 with 31 fractional bits, with ties up. Only -1 times -1 wraps."""
+    if isinstance(y, int) and y == 1 << 30:
+        return _op("subi", x, _op("shrsi", x, 1))
     return build.convert(_shift_ties_up(_wide_product(x, y), 31), "i32")
 
 
 def rounding_shift(x: ir.Value, by: Number) -> ir.Value:
-    """An i32 over `2**by`, with ties away from zero. `by` is 1 to 31, and `abs(x)` is below 2**31 - 1."""
-    lowered = _op("addi", x, _op("shrsi", x, 31))
+    """`x / 2**by`, with ties away from zero. `by` is at least 1, and `x` is at neither end of its type."""
+    lowered = _op("addi", x, _op("shrsi", x, x.type.width - 1))
     # Adding the half first could overflow.
     return _op("shrsi", _op("addi", _op("shrsi", lowered, _op("subi", by, 1)), 1), 1)
 

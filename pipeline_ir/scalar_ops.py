@@ -21,6 +21,16 @@ def _truncating_division(x: Array, y: Array) -> Any:
     return (x - np.fmod(x, y)) // y
 
 
+def round_away(x: Array) -> Any:
+    """With ties away from zero. Adding a half would round once more."""
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _leading_zeros(x: int, bits: int) -> int:
+    return bits - (int(x) % (1 << bits)).bit_length()
+
+
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.floordivsi", "arith.remsi", "arith.remui")
 _CONVERSIONS = "extf truncf extsi extui trunci sitofp uitofp index_cast index_castui"
 _SAME_NAME = (
@@ -53,6 +63,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.xori": np.bitwise_xor,
     "math.erf": np.vectorize(math.erf, otypes=[float]),
     "math.fma": lambda x, y, z: x.astype(float) * y + z,
+    "math.round": round_away,
     "math.roundeven": np.rint,
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
 }
@@ -75,6 +86,8 @@ def compute(op: ir.Operation, operands: Sequence[Array]) -> Array:
     ]
     if predicate:
         return _compare(predicate, *numbers)
+    if name == "math.ctlz":
+        return as_element(np.vectorize(_leading_zeros)(numbers[0], bit_width(element)), element)
     if (
         name not in FUNCTIONS
         or (name in _DIVISIONS and not numbers[1].all())

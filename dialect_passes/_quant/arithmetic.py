@@ -38,7 +38,7 @@ class ElementFunction:
 
 
 def quantize_formula(q: Quantization, *, rounding: Rounding) -> ElementFunction:
-    """Scales, rounds half to even, adds the zero point and saturates. A NaN becomes the lowest integer."""
+    """Scales, rounds, adds the zero point and saturates. A NaN becomes the lowest integer."""
     wide = _at_least_f32(q.expressed)
     factors = scale_factors(q, rounding=rounding)
     in_floats = is_float(q.storage) or holds_codes(wide, q)
@@ -51,7 +51,7 @@ def quantize_formula(q: Quantization, *, rounding: Rounding) -> ElementFunction:
             x, zero = apply("arith.addf", x, convert(zero, x.type)), None
         x = convert(x, wide)
         if not is_float(q.storage):
-            x = apply("math.roundeven", x)
+            x = apply(rounding.op, x)
         if not in_floats:
             bound = 2.0**40  # Past any code, and within an i64.
             x = convert(_clamp(x, -bound, bound, "numf"), "i64")

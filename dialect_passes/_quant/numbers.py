@@ -7,6 +7,7 @@ from dialect_passes._quant.arithmetic import common_grid, difference_type, refin
 from pipeline_ir.casts import Rounding
 from pipeline_ir.dtypes import Array, dtype_of, is_float
 from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.scalar_ops import FUNCTIONS
 
 
 def quantize_number(value: float, q: Quantization, *, rounding: Rounding) -> int | None:
@@ -23,7 +24,7 @@ def quantize_in_cells(value: float, q: Quantization, *, rounding: Rounding) -> A
         scaled, zeros = np.asarray(x * factors if rounding is Rounding.RECIPROCAL else x / factors), q.zeros
         if rounding is Rounding.ZERO_FIRST:
             scaled, zeros = np.asarray(scaled + zeros.astype(scaled.dtype)), 0 * zeros
-    codes = np.clip(np.rint(scaled.astype(np.float64)) + zeros, q.low, q.high)
+    codes = np.clip(FUNCTIONS[rounding.op](scaled.astype(np.float64)) + zeros, q.low, q.high)
     return None if is_float(q.storage) or np.isnan(codes).any() else np.asarray(codes).astype(np.int64)
 
 

@@ -127,6 +127,15 @@ func.func @main(%x: f32) {
 
 // -----
 
+!q = !quant.uniform<i8:f32, 0.5>
+func.func @main(%x: f32) {
+  // expected-error @+1 {{a cast cannot also be pipeline.reciprocal}}
+  %0 = quant.qcast %x {pipeline.reciprocal, pipeline.ties_away} : f32 to !q
+  return
+}
+
+// -----
+
 func.func @main() {
   // expected-error @+1 {{the element type q4 is not supported}}
   %0 = arith.constant {pipeline.stored = "q4"} dense<1.0> : tensor<4x8xf32>

@@ -27,6 +27,17 @@ func.func @scalar_by_reciprocal(%x: f32) -> !q {
 
 // -----
 
+// CHECK-LABEL: @ties_away
+// CHECK: %[[STEPS:.*]] = arith.divf
+// CHECK: math.round %[[STEPS]]
+!q = !quant.uniform<i8:f32, 0.1>
+func.func @ties_away(%x: f32) -> !q {
+  %0 = quant.qcast %x {pipeline.ties_away} : f32 to !q
+  return %0 : !q
+}
+
+// -----
+
 // CHECK-LABEL: @blocks
 // CHECK: tensor.expand_shape {{.*}} into tensor<2x4xi4>
 // CHECK: arith.constant dense<[1.000000e+00, 2.000000e+00]>

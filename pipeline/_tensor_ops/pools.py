@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from pipeline._tensor_ops.arithmetic import divide
 from pipeline._tensor_ops.filters import Taps
@@ -51,14 +52,19 @@ def window_reduce(combine: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 
 def average_pool(x: Tensor, windows: Sequence[Window], *, counts_padding: bool) -> Tensor:
-    """Each window's mean. What a window reaches past the padding is never counted."""
+    """Each window's mean."""
     sums = window_reduce("add", x, windows)
+    return divide(sums, window_counts(windows, x.dtype, counts_padding=counts_padding))
+
+
+def window_counts(windows: Sequence[Window], dtype: npt.DTypeLike, *, counts_padding: bool) -> Tensor:
+    """How many elements each window holds. What it reaches past the padding is never counted."""
     counted = [(-w.before, w.size + w.after) if counts_padding else (0, w.size) for w in windows]
     if not is_ranged(window.size for window in windows):
         pairs = zip(windows, counted, strict=True)
         counts = [((window.taps() >= low) & (window.taps() < high)).sum(1) for window, (low, high) in pairs]
         table = functools.reduce(np.multiply.outer, counts)
-        return divide(sums, constant(table if np.ptp(table) else table.flat[0], sums.dtype))
+        return constant(table if np.ptp(table) else table.flat[0], dtype)
 
     def count(window: Window, ends: tuple[int, int], place: Scalar) -> Scalar:
         first = place * window.stride - window.before
@@ -67,9 +73,9 @@ def average_pool(x: Tensor, windows: Sequence[Window], *, counts_padding: bool) 
         return functools.reduce(Scalar.__add__, inside)
 
     def total(*places: Scalar) -> Scalar:
-        return functools.reduce(Scalar.__mul__, map(count, windows, counted, places)).to(sums.dtype)
+        return functools.reduce(Scalar.__mul__, map(count, windows, counted, places)).to(dtype)
 
-    return divide(sums, tabulate([window.count for window in windows], sums.dtype, total))
+    return tabulate([window.count for window in windows], dtype, total)
 
 
 def adaptive_average_pool(x: Tensor, counts: Sequence[int]) -> Tensor:

@@ -52,9 +52,9 @@ def full_range(storage: DType) -> tuple[float, float]:
 
 
 def quantize(x: Tensor, given: GivenQuantization, rounding: Rounding) -> Tensor:
-    """Scales f32 values, rounds half to even, adds the zero point and saturates.
+    """Scales f32 values, rounds, adds the zero point and saturates.
 
-    `rounding` is ONNX's `DIVIDE` or PyTorch's `RECIPROCAL`.
+    `rounding` is ONNX's `DIVIDE`, PyTorch's `RECIPROCAL` or LiteRT's `TIES_AWAY`.
     """
     storage, real = given.storage, given.arithmetic
     if static := _as_quant_type(x.shape, given, _F32):
@@ -67,7 +67,7 @@ def quantize(x: Tensor, given: GivenQuantization, rounding: Rounding) -> Tensor:
             code = value.to(real) * (exact.like(1) / exact).to(real)
         else:
             code = value.to(real) / scale.to(real)
-        code = code if is_floating(storage) else code.apply("math.roundeven")
+        code = code if is_floating(storage) else code.apply(rounding.op)
         code = code + zero.to(real) if zero else code
         if is_floating(storage):
             return Scalar(build.astype(code.clamp(low, high).value, storage))

@@ -129,5 +129,11 @@ class Scalar:
     def __or__(self, other: Scalar | float) -> Scalar:
         return self.binary("or", other)
 
+    def __lshift__(self, other: Scalar | int) -> Scalar:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Scalar | int) -> Scalar:
+        return self.binary("shr", other)
+
     def __neg__(self) -> Scalar:
         return self.apply("arith.negf") if self.floating else self.like(0) - self

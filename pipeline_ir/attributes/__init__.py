@@ -144,6 +144,12 @@ ZERO_FIRST = Attribute(
     "It computes `round(x / scale + zero)`, as StableHLO does.",
     forms.FLAG,
 )
+TIES_AWAY = Attribute(
+    "pipeline.ties_away",
+    ("quant.qcast",),
+    "It computes `round(x / scale) + zero` with ties away from zero, as LiteRT does.",
+    forms.FLAG,
+)
 KEPT = Attribute(
     "pipeline.kept",
     (FUNCTION, *_GENERIC),

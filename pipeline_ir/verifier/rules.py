@@ -111,6 +111,13 @@ def _reciprocal(_: bool, site: Site) -> Iterator[str]:
         yield f"a cast cannot also be {attributes.ZERO_FIRST.name}"
 
 
+@_rule(attributes.TIES_AWAY)
+def _ties_away(_: bool, site: Site) -> Iterator[str]:
+    for other in (attributes.RECIPROCAL, attributes.ZERO_FIRST):
+        if other.is_on(site.op):
+            yield f"a cast cannot also be {other.name}"
+
+
 @_rule(attributes.STORED)
 def _stored(code: str, site: Site) -> Iterator[str]:
     try:

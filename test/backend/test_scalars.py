@@ -208,3 +208,10 @@ def test_a_remainder_is_exact_however_large_the_quotient(device):
 def test_integer_powers_wrap(dtype, device):
     x, y = (grid.ravel().astype(dtype) for grid in np.meshgrid([-3, -1, 0, 1, 2, 5], [0, 1, 9, 63, 64, 1001]))
     np.testing.assert_array_equal(evaluate([op("math.ipowi")], x, y, device=device)[0], x**y)
+
+
+def test_leading_zeros(device):
+    for bits in (8, 32, 64):
+        x = np.array([0, -1, *(3 << n >> 1 for n in range(bits - 1))], f"int{bits}")
+        expected = [bits, 0, *range(bits - 1, 0, -1)]
+        np.testing.assert_array_equal(evaluate([op("math.ctlz")], x, device=device)[0], expected)

@@ -50,7 +50,7 @@ _UNSIGNED_CASTS = tuple(f"arith.{x}" for x in ("extui", "index_castui", "uitofp"
 SUPPORTED = frozenset(
     (
         *(*_FLOAT_OPS, *_FLOAT_CHOICES, *_BITWISE, *_EXTREMES, *_RING, *_SHIFTS, *_DIVISIONS),
-        *(*_SIGNED_CASTS, *_UNSIGNED_CASTS, "math.fpowi", "math.ipowi"),
+        *(*_SIGNED_CASTS, *_UNSIGNED_CASTS, "math.ctlz", "math.fpowi", "math.ipowi"),
         *("arith.bitcast", "arith.cmpf", "arith.cmpi", "arith.select"),
     )
 )
@@ -243,6 +243,8 @@ def integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
     first, last = operands[0], operands[-1]
     if isinstance(first, Short) and isinstance(last, Short) and (span := result_span(name, first, last)):
         return Short(single(integer_op(name, [first.low, last.low], "i32")), *span)
+    if name == "math.ctlz":
+        return _leading_zeros(first, element)
     if name in _BITWISE:
         pairs = zip(to_registers(operands[:1]), to_registers(operands[1:]), strict=True)
         (result,) = from_registers([x.builder.apply(name, x, y) for x, y in pairs], [element])
@@ -267,6 +269,13 @@ def integer_op(name: str, operands: Sequence[Scalar], element: str) -> Scalar:
         return _full_width_op(name, operands, "i64", signed=signed)
     words = [x if bit_width(element) >= 32 else convert(x, element, "i32", signed=signed) for x in operands]
     return _narrow(single(_full_width_op(name, words, "i32", signed=signed)), element)
+
+
+def _leading_zeros(x: Scalar, element: str) -> Scalar:
+    if isinstance(x, Wide):
+        return Short(x.leading_zeros(), 0, 64)
+    word = single(convert(x, element, "i32", signed=False))
+    return _narrow(word.builder.apply("math.ctlz", word) - (32 - bit_width(element)), element)
 
 
 def _full_width_op(name: str, operands: Sequence[Scalar], element: str, *, signed: bool) -> Scalar:

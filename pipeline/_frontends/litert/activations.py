@@ -9,6 +9,7 @@ from pipeline._frontends.litert.node import Port
 from pipeline._tensor_ops.arithmetic import limits
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline_errors import CompileError
+from pipeline_ir.scalar_ops import round_away
 
 _BOUNDS = {
     Activation.NONE: (-math.inf, math.inf),
@@ -33,8 +34,9 @@ def code_range(activation: int, port: Port) -> tuple[int, int]:
 def codes_between(low: float, high: float, port: Port) -> tuple[int, int]:
     """The codes of two numbers, as far as the type has them."""
     assert port.quantization is not None
-    steps = (np.array([low, high], np.float32) / port.quantization.scale[0]).astype(np.float64)
-    codes = np.trunc(steps + np.copysign(0.5, steps)) + port.quantization.zero[0]
+    scale, zero = port.quantization.scale[0], port.quantization.zero[0]
+    with np.errstate(all="ignore"):
+        codes = round_away(np.array([low, high], np.float32) / scale) + zero
     least, most = np.clip(codes, *limits(port.dtype))
     return int(least), int(most)
 

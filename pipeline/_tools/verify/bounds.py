@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.casts import Rounding
 from pipeline_ir.dtypes import Array, dtype_of
 from pipeline_ir.traversal import nested_ops
 
@@ -20,22 +21,16 @@ _DYNAMIC_CODES_ERROR = 1e-1
 # A mask adds such a number, which would hide any error in the other elements.
 _MASKED = -1e9
 
-_EXACT_MATH = {
-    "math.absf",
-    "math.absi",
-    "math.ceil",
-    "math.floor",
-    "math.round",
-    "math.roundeven",
-    "math.trunc",
-}
+# The ops with which a quantize rounds.
+ROUNDINGS = {rounding.op for rounding in Rounding}
+_EXACT_MATH = {"math.absf", "math.absi", "math.ceil", "math.ctlz", "math.floor", "math.trunc", *ROUNDINGS}
 _FLOAT_ARITHMETIC = {"arith.addf", "arith.subf", "arith.mulf", "arith.divf", "arith.remf"}
 _SCALINGS = {"arith.mulf", "arith.divf"}
 # For each step of quantizing or dequantizing, the ops that it takes its codes from.
 _CODES_FROM = {
     "arith.subf": {"arith.sitofp", "arith.uitofp"},
     "arith.mulf": {"arith.sitofp", "arith.uitofp", "arith.subf"},
-    "arith.addf": {"math.roundeven"},
+    "arith.addf": ROUNDINGS,
 }
 
 
@@ -79,7 +74,7 @@ def dispatch_bounds(function: ir.Operation, precision: str) -> Bounds:
     if not _inexact(ops):
         return EXACT
     names = {op.name for op in ops}
-    has_codes = "math.roundeven" in names
+    has_codes = bool(ROUNDINGS & names)
     error = max(_float_error(ops, precision), _STATIC_CODES_ERROR * has_codes)
     return Bounds(error, codes=1, unsigned="arith.fptoui" in names, has_ties=has_codes)
 
@@ -97,7 +92,7 @@ def model_bounds(module: ir.Module, precision: str) -> Bounds:
         return EXACT
     names = {op.name for op in ops}
     of_codes = max(
-        _DYNAMIC_CODES_ERROR * ("math.roundeven" in names), _STATIC_CODES_ERROR * ("quant.qcast" in names)
+        _DYNAMIC_CODES_ERROR * bool(ROUNDINGS & names), _STATIC_CODES_ERROR * ("quant.qcast" in names)
     )
     error = max(_float_error(ops, precision), of_codes)
     return Bounds(error, codes=None, unsigned=True, has_ties=error > _FLOAT_ERRORS[precision])
@@ -124,7 +119,7 @@ def _is_quantization_step(op: ir.Operation) -> bool:
     before = {value.owner.name for value in op.operands if isinstance(value, ir.OpResult)}
     after = {use.owner.name for use in op.result.uses}
     return bool(before & _CODES_FROM.get(op.name, set())) or (
-        op.name in _SCALINGS and after == {"math.roundeven"}
+        op.name in _SCALINGS and bool(after) and after <= ROUNDINGS
     )
 
 

@@ -14,7 +14,7 @@ from torch_mlir import ir
 
 from dialect_passes import lower_quant
 from pipeline._reference import Jit, Reference
-from pipeline._tools.verify.bounds import Bounds, Difference, compare, differences
+from pipeline._tools.verify.bounds import ROUNDINGS, Bounds, Difference, compare, differences
 from pipeline._tools.verify.findings import Finding
 from pipeline_errors import InputError
 from pipeline_ir.build import apply, scalar
@@ -72,7 +72,7 @@ def _shifted(module: ir.Module, shift: float) -> ir.Module:
     with module.context, ir.Location.unknown():
         lower_quant(module := clone_module(module))
         for op in nested_ops(module.operation):
-            if op.name == "math.roundeven" and isinstance((x := op.operands[0]).type, ir.FloatType):
+            if op.name in ROUNDINGS and isinstance((x := op.operands[0]).type, ir.FloatType):
                 with before(op):
                     size = apply("arith.addf", apply("math.absf", x), scalar(_LARGE_CODE, x.type))
                     op.operands[0] = apply("arith.addf", x, apply("arith.mulf", size, scalar(shift, x.type)))

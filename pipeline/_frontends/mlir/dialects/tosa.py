@@ -8,12 +8,11 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir.dialects.broadcasts import assert_full_size
 from pipeline._frontends.mlir.dialects.codes import has_quant_types, run_on_codes
-from pipeline_ir.build import apply, scalar
+from pipeline_ir.build import scalar
 from pipeline_ir.constants import read_constant
 from pipeline_ir.context import run_passes
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.predicates import compare
 from pipeline_ir.sizes import least, symbols_of
 from pipeline_ir.sizes.dynamic import mixed_list, sizes_of
 from pipeline_ir.tensors import cast, pad
@@ -66,10 +65,7 @@ def lower(module: ir.Module) -> None:
         if op.name in ("linalg.fill", "tensor.pad") and op.location.attr in extremes:
             _start_from_infinity(op)
     for op in nested_ops(module.operation):
-        if op.name == "math.ctlz":
-            with before(op):
-                replace_op(op, _leading_zeros(op.operands[0]))
-        elif op.name == "tensor.pad" and len(op.operands) > 1:
+        if op.name == "tensor.pad" and len(op.operands) > 1:
             _fix_amounts(op)
         elif op.name == "scf.if" and not has_own_branches and all(map(is_tensor, op.results)):
             _forbid_stretching(op)
@@ -100,13 +96,3 @@ def _fix_amounts(op: ir.Operation) -> None:
     with before(op):
         [filler] = returned_values(op)
         replace_op(op, cast(pad(op.operands[0], low, high, filler), op.result.type.shape))
-
-
-def _leading_zeros(x: ir.Value) -> ir.Value:
-    """By a binary search, since kernels have no such op. An average pool counts them too."""
-    zero, width = scalar(0, x.type), x.type.width
-    count = scalar(width, x.type)
-    for step in (scalar(width >> n, x.type) for n in range(1, width.bit_length())):
-        shift = apply("arith.select", compare("ne", apply("arith.shrui", x, step), zero), step, zero)
-        x, count = apply("arith.shrui", x, shift), apply("arith.subi", count, shift)
-    return apply("arith.subi", count, x)
