@@ -20,10 +20,12 @@ def state_port(name: str, dtype: npt.DTypeLike) -> dict[str, ir.Attribute]:
     return STATE.entry(name) | (DTYPE.entry(kind) if kind.startswith("u") else {})
 
 
-def add_state(name: str, dtype: npt.DTypeLike, shape: Sequence[int] = (), initial: int = 0) -> Tensor:
+def add_state(
+    name: str, dtype: npt.DTypeLike, shape: Sequence[int] = (), initial: npt.ArrayLike = 0
+) -> Tensor:
     """A new argument. To change it, return its next value with the attributes `state_port`."""
     function, port = ranges.current_function(), state_port(name, dtype)
-    if initial:
+    if np.asarray(initial, dtype).tobytes().strip(b"\0"):
         INITIAL.set(port, make_attribute(np.full(shape, initial, dtype)))
     body, ports = body_of(function), signature.argument_attributes(function)
     position = ranges.sizes_position(function)

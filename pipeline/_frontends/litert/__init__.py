@@ -2,10 +2,16 @@
 
 Each signature becomes an entry point. A quantized tensor is its codes throughout, and each operator is
 decoded onto the shared tensor ops with the arithmetic of LiteRT's reference kernel.
+
+    file, tensors, sparse     the flatbuffer
+    walk, lowering, node      from operator to operator
+    control, counters, lists  branches and loops
+    variables                 state
+    ops, codes, products      the builtin ops: on floats, on quantized tensors, and those with weights
+    custom, unknown           the custom ops that have a lowering, and all ops that have none
 """
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,50 +19,33 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.finishing import finish_module
-from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, define_entry, open_entry
-from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
-from pipeline._frontends.common.state import add_state, state_port
-from pipeline._frontends.litert.file import Signature, read_model
-from pipeline._frontends.litert.walk import Walker
-from pipeline_ir.attributes import NAME
-from pipeline_ir.traversal import body_of
+from pipeline._frontends.common.shapes import Shapes, for_each_model
+from pipeline._frontends.litert.entry import add_entry_point
+from pipeline._frontends.litert.file import read_model
+from pipeline._frontends.litert.shapes import input_shapes
+from pipeline._tensor_ops.tensor import Shape
+from pipeline_errors import CompileError
 
 
 def import_litert(path: Path, *, shapes: Sequence[Shapes], context: ir.Context) -> ir.Module:
     model = read_model(path)
+    signatures = {signature.key: signature for signature in model.signatures}
+
+    def variants(key: str, own: Sequence[Shapes]) -> list[dict[str, Shape]]:
+        return [input_shapes(signatures[key], given, model.signatures) for given in own or [{}]]
+
+    refusals: list[CompileError] = []
     # Constants overflow and divide by zero as they would at run time, without a warning.
     with context, np.errstate(all="ignore"):
         module = ir.Module.create()
-        for signature in model.signatures:
-            names = entry_names(signature.key or "main", len(shapes))
-            for name, given in zip(names, shapes or [{}], strict=True):
-                own = {
-                    key: signature.subgraph.tensors.default_shape(i) for key, i in signature.inputs.items()
-                }
-                declared = {key: [ANONYMOUS] * len(own[key]) if key in given else own[key] for key in own}
-                define = partial(_add_entry_point, module, name, Walker(model), signature)
-                define_entry(module, fix_shapes(declared, given), define)
+        for key, own in for_each_model(signatures, shapes, variants).items():
+            try:
+                for name, inputs in zip(entry_names(key, len(own)), own, strict=True):
+                    add_entry_point(module, name, model, signatures[key], inputs)
+            except CompileError as error:
+                refusals.append(error)
+        if refusals:
+            lines = dict.fromkeys(line for error in refusals for line in str(error).splitlines())
+            raise type(refusals[0])("\n".join(lines))
         finish_module(module)
     return module
-
-
-def _add_entry_point(
-    module: ir.Module, name: str, walker: Walker, signature: Signature, sizes: InputSizes
-) -> None:
-    graph, tensors = signature.subgraph, signature.subgraph.tensors
-    ports = [(tensors.dtype(i), sizes.shapes[key], NAME.entry(key)) for key, i in signature.inputs.items()]
-    function, arguments = open_entry(module, name, sizes, ports)
-    variables = {
-        i: tensors.port(i) for op in graph.operators for i in op.inputs if i >= 0 and tensors.is_variable(i)
-    }
-    with ir.InsertionPoint(body_of(function)):
-        inputs = dict(zip(signature.inputs.values(), arguments, strict=True))
-        for index, port in variables.items():
-            zero = int(port.quantization.zero[0]) if port.quantization and port.dtype == np.int8 else 0
-            inputs[index] = add_state(port.name, port.dtype, tensors.default_shape(index), zero)
-        results = walker.run(graph, inputs, [*signature.outputs.values(), *variables])
-    attributes = [
-        *map(NAME.entry, signature.outputs),
-        *(state_port(x.name, x.dtype) for x in variables.values()),
-    ]
-    close_entry(function, list(zip(results, attributes, strict=True)))

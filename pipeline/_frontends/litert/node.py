@@ -45,9 +45,6 @@ class Subgraphs(Protocol):
 
     def ops_in(self, index: int) -> list[str]: ...
 
-    def call(self, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Builds its ops here."""
-
 
 @dataclass(frozen=True)
 class Node(Operands):
@@ -85,6 +82,10 @@ class Node(Operands):
     def dtype(self) -> DType:
         """Of the first output."""
         return self.outputs[0].dtype
+
+    @property
+    def is_custom(self) -> bool:
+        return isinstance(self.options, bytes)
 
     @property
     def is_quantized(self) -> bool:

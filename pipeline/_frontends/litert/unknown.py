@@ -1,0 +1,72 @@
+"""An op without a lowering stays opaque, as `litert.NAME`, if a plugin may take it."""
+
+import re
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from pipeline._frontends.litert.node import Lowering, Node, Port
+from pipeline._tensor_ops.opaque import admits, opaque
+from pipeline._tensor_ops.tensor import Shape, Tensor
+from pipeline_errors import CompileError
+
+
+def lowering_of_unknown(node: Node, *, has_float_form: bool) -> Lowering:
+    if admits(f"litert.{node.op}"):
+        return _opaque
+    if node.is_custom and node.op.startswith("Flex"):
+        raise CompileError(
+            f"it runs {node.op.removeprefix('Flex')} in TensorFlow, which is not supported. "
+            "Convert the model without SELECT_TF_OPS"
+        )
+    if node.is_custom:
+        raise CompileError(f"the custom op {node.op} is not supported")
+    raise CompileError(f"the op {node.op} is not supported" + " on quantized tensors" * has_float_form)
+
+
+def flex_map(data: bytes) -> dict[str, Any] | None:
+    """A custom op's options, if they are a FlexBuffers map. They may be any bytes."""
+    try:
+        root = flexbuffers.GetRoot(data)
+        return root.Value if root.IsMap else None
+    except (struct.error, LookupError, RecursionError, TypeError, ValueError):
+        return None
+
+
+def _opaque(node: Node) -> list[Tensor]:
+    if node.is_custom:
+        attributes = flex_map(node.options) or {"options": node.options or None}
+    else:
+        fields = vars(node.options) if node.options else {}
+        attributes = {re.sub("(?=[A-Z])", "_", name).lower(): value for name, value in fields.items()}
+    given = [port for port in node.inputs if port]
+    if node.is_quantized:
+        attributes |= {"input_scales": _scales(given), "output_scales": _scales(node.outputs)}
+    results = [(_result_shape(node, port), port.dtype) for port in node.outputs]
+    return opaque(f"litert.{node.op}", [x for x in node.operands if x], attributes, results)
+
+
+def _scales(ports: Sequence[Port]) -> list[dict[str, Any]]:
+    found = (vars(port.quantization) if port.quantization else {} for port in ports)
+    return [{name: value for name, value in fields.items() if value is not None} for fields in found]
+
+
+def _result_shape(node: Node, result: Port) -> Shape:
+    """As the file declares it. A dynamic size is that of the operands which have one on the same axis."""
+    pairs = [(port.shape, x.shape) for port, x in zip(node.inputs, node.operands, strict=True) if port and x]
+    for declared, shape in pairs:
+        if any(size not in (None, own) for size, own in zip(declared, shape, strict=False)):
+            raise CompileError(
+                f"its shapes are known only for an operand of {list(declared)}, not {list(shape)}"
+            )
+    sizes = []
+    for axis, size in enumerate(result.shape):
+        dynamic = {
+            shape[axis] for declared, shape in pairs if declared[axis : axis + 1] == (None,) and shape[axis:]
+        }
+        if size is None and len(dynamic) != 1:
+            raise CompileError(f"the file does not give the size of '{result.name}' along axis {axis}")
+        sizes.append(dynamic.pop() if size is None else size)
+    return tuple(sizes)
