@@ -29,7 +29,11 @@ The ops:
     selection         nonzero, `x[mask]`, `x[mask] = values`, repeat_interleave
     unique            the distinct elements or slices
     suppression       non-maximum suppression
-    computed_slices   slices and pads whose ends depend on the data
+    soft_suppression  TensorFlow's, which may also lower scores
+    computed_slices   slices whose ends depend on the data
+    computed_pads     pads whose amounts do, and mirrored pads
+    computed_reshape  a reshape whose sizes do
+    sequences         reversing sequences of different lengths
     bags              embedding bags
     resampling        resize, grid sample
     fourier           the discrete Fourier transform

@@ -1,4 +1,4 @@
-"""Slices and pads whose ends depend on the data. Only a length is measured: an offset stays on the device."""
+"""Slices whose ends depend on the data. Only a length is measured: an offset stays on the device."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from pipeline._tensor_ops.computed import is_at_most, known_size, size_from
 from pipeline._tensor_ops.gather import from_front, indexed
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.measured import short_name
-from pipeline._tensor_ops.movement import Stride, along, replace_axis, reshape, sliced, strided
+from pipeline._tensor_ops.movement import Stride, replace_axis, reshape, sliced, strided
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import absolute
@@ -41,22 +41,6 @@ def computed_slice(
     if isinstance(first := known_size(start), int) and isinstance(pace, int) and pace > 0:
         return strided(x, {axis: Stride(first, length, pace)})
     return every(x, axis, start, step, length)
-
-
-def shifted(x: Tensor, axis: int, by: Tensor, length: Dim, filler: Tensor) -> Tensor:
-    """The axis at a new length, with its elements moved on by so many places, and `filler` around them."""
-    if x.size == 0:
-        return elementwise(lambda value: value, filler, shape=replace_axis(x.shape, axis, length))
-    sources = subtract(positions(length, 0, 1, np.int32), cast(by, np.int32))
-    is_inside = logical_and(compare("ge", sources, 0), compare("lt", sources, x.shape[axis]))
-
-    def element(source: Scalar, inside: Scalar, otherwise: Scalar) -> Scalar:
-        at = [Scalar.loop_index(loop) for loop in range(x.rank)]
-        at[axis] = source.where(inside, 0).to_index()
-        return x.unchecked_at(*at).where(inside, otherwise)
-
-    operands = (along(vector, axis, x.rank) for vector in (sources, is_inside))
-    return elementwise(element, *operands, filler, dtype=x.dtype, shape=replace_axis(x.shape, axis, length))
 
 
 def as_offset(number: Tensor | int) -> Tensor:

@@ -1,8 +1,10 @@
 """Running totals along an axis: `cumsum`, `cumprod`, `cummax` and their like."""
 
+from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.lines import Combine, Point, as_position, combiner, on_line, per_point
 from pipeline._tensor_ops.loops import for_loop
-from pipeline._tensor_ops.movement import replace_axis
+from pipeline._tensor_ops.movement import flip, pad, replace_axis
+from pipeline._tensor_ops.reductions import identity_of
 from pipeline._tensor_ops.relayout import compact
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
@@ -15,6 +17,18 @@ _SHORT, _BLOCK = 128, 32
 def scan(x: Tensor, axis: int, combine: str | Combine) -> Tensor:
     """The running `combine(total, element)`, which must be associative. "add" gives `cumsum`."""
     return _scan(compact(x, [axis]), axis, combiner(combine))
+
+
+def cumulative(x: Tensor, axis: int, combine: str, *, exclusive: bool, reverse: bool) -> Tensor:
+    """`scan`, which may start from the end, or leave each element out of its own total."""
+    if x.size == 0:
+        return x
+    reversed_axes = [axis] if reverse else []
+    terms = flip(widened(x), reversed_axes)
+    if exclusive:
+        before, after = (replace_axis((0,) * x.rank, axis, amount) for amount in (1, -1))
+        terms = pad(terms, before, after, identity_of(combine, terms.dtype))
+    return cast(flip(scan(terms, axis, combine), reversed_axes), x.dtype)
 
 
 def _scan(x: Tensor, axis: int, combine: Combine) -> Tensor:

@@ -4,7 +4,6 @@ import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import arithmetic
-from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.conditions import are_alike, require_at_most
 from pipeline._tensor_ops.gather import from_front, gather, gather_elements, known_indices, take, unstack
 from pipeline._tensor_ops.kv_cache import with_rows
@@ -13,6 +12,7 @@ from pipeline._tensor_ops.movement import along, reshape
 from pipeline._tensor_ops.positions import one_hot, positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scatter import put_along, scatter
+from pipeline._tensor_ops.sequences import reverse_sequences
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import is_ranged
@@ -85,25 +85,8 @@ def _trilu(node: Node) -> Tensor:
     return elementwise(body, x, reshape(node.optional(1) or constant(0), ()))
 
 
-def checked_lengths(lengths: Tensor, size: int) -> Tensor:
-    """Sequence lengths, checked to lie from 0 to `size`: at compile time if they are known."""
-    message = f"the length of a sequence is out of range for a size of {size}"
-    if lengths.array is None:
-        fits = arithmetic.compare("eq", lengths, elementwise(lambda length: length.clamp(0, size), lengths))
-        return checked(lengths, fits, message)
-    require_at_most(0, int(lengths.array.min(initial=0)), message)
-    require_at_most(int(lengths.array.max(initial=0)), size, message)
-    return lengths
-
-
 def _reverse_sequence(node: Node) -> Tensor:
-    x, time, batch = node[0], node.get("time_axis", 0), node.get("batch_axis", 1)
-    steps = positions(x.shape[time], time, x.rank)
-    lengths = along(checked_lengths(node[1], x.shape[time]), batch, x.rank)
-    sources = elementwise(
-        lambda t, n: (n - t - 1).where(t.compare("lt", n), t), steps, lengths, shape=x.shape
-    )
-    return gather_elements(x, sources, time)
+    return reverse_sequences(node[0], node[1], node.get("time_axis", 0), node.get("batch_axis", 1))
 
 
 LOWERINGS: dict[str, Lowering] = {

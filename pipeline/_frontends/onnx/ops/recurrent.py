@@ -5,12 +5,12 @@ from functools import partial
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._frontends.onnx.ops.activations import activate, parameter_count
-from pipeline._frontends.onnx.ops.indexing import checked_lengths
 from pipeline._frontends.onnx.ops.operator_form import scaled_matmul
 from pipeline._frontends.onnx.ops.quantize import dynamic_quantize
 from pipeline._tensor_ops.arithmetic import add, compare, maximum, minimum, where
 from pipeline._tensor_ops.movement import move_axis, narrowed, reshape, split
 from pipeline._tensor_ops.recurrent import GRU, LSTM, RNN, Cell, Function, by_direction, linear, recur
+from pipeline._tensor_ops.sequences import checked_lengths
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import least

@@ -10,10 +10,10 @@ from pipeline._frontends.onnx.ops.elementwise import math_function
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import flip, pad, replace_axis, reshape
+from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.reductions import position_of, reduction
 from pipeline._tensor_ops.scalar_functions import absolute
-from pipeline._tensor_ops.scan import scan
+from pipeline._tensor_ops.scan import cumulative
 from pipeline._tensor_ops.sort import sort
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_ir.sizes import maximum, most
@@ -75,16 +75,8 @@ def _arg_extreme(node: Node) -> Tensor:
 
 
 def _scan(node: Node) -> Tensor:
-    x, axis = widened(node[0]), node[0].axis(node.number(1))
-    combine, identity = ("add", 0) if node.op_type == "CumSum" else ("mul", 1)
-    if x.size == 0:
-        return node[0]
-    reversed_axes = [axis] if node.get("reverse") else []
-    x = flip(x, reversed_axes)
-    if node.get("exclusive"):
-        before, after = (replace_axis((0,) * x.rank, axis, amount) for amount in (1, -1))
-        x = pad(x, before, after, identity)
-    return cast(flip(scan(x, axis, combine), reversed_axes), node[0].dtype)
+    combine, axis = "add" if node.op_type == "CumSum" else "mul", node[0].axis(node.number(1))
+    return cumulative(node[0], axis, combine, exclusive=node.get("exclusive"), reverse=node.get("reverse"))
 
 
 def _top_k(node: Node) -> tuple[Tensor, Tensor]:

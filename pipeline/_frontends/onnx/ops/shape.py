@@ -1,6 +1,5 @@
 """Ops that make constants, or rearrange a tensor as a whole."""
 
-import functools
 import math
 
 import numpy as np
@@ -20,6 +19,7 @@ from pipeline._tensor_ops.arithmetic import (
 )
 from pipeline._tensor_ops.checks import require
 from pipeline._tensor_ops.computed import axis_name, elements_of, known_size, size_from, span_of
+from pipeline._tensor_ops.computed_reshape import computed_reshape
 from pipeline._tensor_ops.computed_slices import as_offset, step_count
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.kv_cache import appended
@@ -38,8 +38,6 @@ _CONSTANT_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
-# In elements. Past this, a reshape to sizes from the data needs the user's bounds.
-_MOST_RESERVED = 1 << 24
 
 
 def _constant(node: Node) -> Tensor:
@@ -129,44 +127,12 @@ def _size_in_reshape(node: Node, axis: int, size: int) -> int:
 
 def _computed_reshape(node: Node) -> Tensor:
     x, counts = node[0], elements_of(node[1])
-    known = [
-        None if (n := known_size(count)) is None else _size_in_reshape(node, axis, n)
-        for axis, count in enumerate(counts)
-    ]
-    unknown = [axis for axis, size in enumerate(known) if size is None]
-    counts = _true_sizes(
-        node, [count if size is None else constant(size) for count, size in zip(counts, known, strict=True)]
-    )
-    others = math.prod(size for size in known if size not in (None, -1))
-    if len(unknown) == 1 and -1 not in known and least(others) > 0:
-        result = reshape(x, [-1 if size is None else size for size in known])
-        message = f"a tensor of shape {x.shape} cannot be reshaped to the shape in '{node.input_names[1]}'"
-        require(compare("eq", counts[unknown[0]], result.shape[unknown[0]]), message)
-        return result
-    longest = most(x.size) // max(least(others), 1)
-    # Memory is reserved for all the bounds at once. An empty tensor bounds nothing.
-    reserved = longest ** (len(unknown) + known.count(-1)) * most(others)
-    bound = longest if 0 < reserved <= _MOST_RESERVED else None
-
-    def measured(axis: int) -> int:
-        return size_from(counts[axis], axis_name(node.name, axis, len(known)), min(least(x.size), 1), bound)
-
-    return reshape(x, [measured(axis) if size is None else size for axis, size in enumerate(known)])
-
-
-def _true_sizes(node: Node, counts: list[Tensor]) -> list[Tensor]:
-    """The operands of a `Reshape`, with what each 0 and -1 stands for."""
-    x = node[0]
-    for axis, count in enumerate(counts[: 0 if node.get("allowzero") else x.rank]):
-        if count.known is None and span_of(count)[0] <= 0:
+    for axis, count in enumerate(counts):
+        if (size := known_size(count)) is not None:
+            counts[axis] = constant(_size_in_reshape(node, axis, size))
+        elif axis < x.rank and not node.get("allowzero") and span_of(count)[0] <= 0:
             counts[axis] = where(compare("ne", count, 0), count, x.shape[axis])
-    if all(count.known is not None or span_of(count)[0] >= 0 for count in counts):
-        return counts
-    product = functools.reduce(multiply, counts)
-    rest = elementwise(lambda negated: negated.like(x.size) / (-negated).binary("max", 1), product)
-    return [
-        count if span_of(count)[0] >= 0 else where(compare("ne", count, -1), count, rest) for count in counts
-    ]
+    return computed_reshape(x, counts, node.name, node.input_names[1])
 
 
 def _expand(node: Node) -> Tensor:

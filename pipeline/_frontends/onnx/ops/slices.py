@@ -1,29 +1,23 @@
 """Ops that take a part of an axis, or add to its ends."""
 
 import itertools
-from typing import Literal
 
 import numpy as np
 
 from pipeline._frontends.onnx.node import Lowering, Node
 from pipeline._tensor_ops import arithmetic, movement
-from pipeline._tensor_ops.arithmetic import add, compare, logical_or, where
+from pipeline._tensor_ops.arithmetic import compare, logical_or, where
 from pipeline._tensor_ops.checks import require
 from pipeline._tensor_ops.computed import axis_name, elements_of, known_size, size_from
-from pipeline._tensor_ops.computed_slices import as_offset, computed_slice, shifted
-from pipeline._tensor_ops.gather import take, take_known
-from pipeline._tensor_ops.loops import elementwise
+from pipeline._tensor_ops.computed_pads import padded_by
+from pipeline._tensor_ops.computed_slices import as_offset, computed_slice
 from pipeline._tensor_ops.movement import reshape
-from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.scalar_functions import floored_remainder
-from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import Dim, is_ranged, maximum, minimum, most
 
 # ONNX Runtime slices up to these as far as the axis goes, even backwards.
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
-
-_Mode = Literal["edge", "reflect", "wrap"]
 
 
 def _slice(node: Node) -> Tensor:
@@ -90,62 +84,8 @@ def _pad(node: Node) -> Tensor:
         raise ModelError(f"it needs two amounts for each of {len(axes)} axes")
     value = node.optional(2) or constant(node.get("value", 0), x.dtype)
     value = reshape(value, ()) if value.size else constant(0, x.dtype)
-    before, after = [0] * x.rank, [0] * x.rank
-    for axis, *ends in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        low, high = map(known_size, ends)
-        if low is None or high is None or (mode != "constant" and is_ranged([low, high])):
-            x = _computed_pad(
-                x,
-                axis,
-                ends[0],
-                ends[1],
-                value if mode == "constant" else mode,
-                axis_name(node.name, axis, len(axes)),
-            )
-        else:
-            before[axis], after[axis] = low, high
-    if mode == "constant":
-        if value.array is not None:
-            return movement.pad(x, before, after, value.array.item())
-        inside = movement.pad(full(x.shape, True, np.bool_), before, after)
-        return where(inside, movement.pad(x, before, after), value)
-    x = movement.pad(x, np.minimum(before, 0).tolist(), np.minimum(after, 0).tolist())
-    for axis in axes:
-        size, low, high = x.shape[axis], max(before[axis], 0), max(after[axis], 0)
-        if size == 0:
-            raise ModelError("it pads from an empty axis")
-        if not is_ranged([size]):
-            x = take_known(x, np.pad(np.arange(size), (low, high), mode), axis)
-        elif low or high:
-            x = _padded_from_itself(x, axis, constant(low), constant(0), low + size + high, mode)
-    return x
-
-
-def _computed_pad(
-    x: Tensor, axis: int, before: Tensor, after: Tensor, filler: Tensor | _Mode, name: str
-) -> Tensor:
-    length = size_from(add(add(before, after), x.shape[axis]), name)
-    if isinstance(filler, Tensor):
-        return shifted(x, axis, before, length, filler)
-    return _padded_from_itself(x, axis, before, after, length, filler)
-
-
-def _padded_from_itself(
-    x: Tensor, axis: int, before: Tensor, after: Tensor, length: Dim, mode: _Mode
-) -> Tensor:
-    """A negative amount crops, before anything is padded."""
-
-    def source(*amounts: Scalar) -> Scalar:
-        low, high, place = (number.to(np.int32) for number in (*amounts, Scalar.loop_index(0)))
-        start = (-low).binary("max", 0)
-        size, at = high.binary("min", 0) + x.shape[axis] - start, place - low - start
-        if mode == "edge":
-            return start + at.clamp(0, size - 1)
-        period = (size if mode == "wrap" else size * 2 - 2).binary("max", 1)
-        at = floored_remainder(at, period)
-        return start + (at if mode == "wrap" else at.binary("min", period - at))
-
-    return take(x, elementwise(source, before, after, dtype=np.int32, shape=(length,)), axis)
+    ends = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
+    return padded_by(x, ends, value if mode == "constant" else mode, node.name)
 
 
 LOWERINGS: dict[str, Lowering] = {"Pad": _pad, "Slice": _slice, "Split": _split}
