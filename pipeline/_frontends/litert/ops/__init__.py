@@ -1,8 +1,31 @@
-"""The builtin ops on floats and plain integers, and those that only move data."""
+"""The builtin ops on floats, plain integers and booleans, and those that only move or pick elements."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
 
 from pipeline._frontends.litert.node import Lowering
-from pipeline._tensor_ops.loops import elementwise
+from pipeline._frontends.litert.ops import (
+    casts,
+    elementwise,
+    gathers,
+    joins,
+    pads,
+    pools,
+    random,
+    reductions,
+    resize,
+    scatters,
+    selection,
+    shapes,
+    slices,
+)
 
-LOWERINGS: dict[str, Lowering] = {"NEG": lambda node: elementwise(lambda x: -x, node[0])}
-# These serve codes too.
-MOVES: frozenset[str] = frozenset()
+_MOVING = (casts, gathers, joins, pads, resize, scatters, selection, shapes, slices)
+_COMPUTING = (elementwise, gathers, pools, random, reductions, resize, scatters, selection, shapes)
+_TABLES = (*(family.MOVES for family in _MOVING), *(family.LOWERINGS for family in _COMPUTING))
+
+# These serve codes too. Like LiteRT's kernels, they copy codes even where the result has other scales.
+MOVES = frozenset(name for family in _MOVING for name in family.MOVES)
+LOWERINGS: Mapping[str, Lowering] = MappingProxyType(
+    {name: lowering for table in _TABLES for name, lowering in table.items()}
+)
