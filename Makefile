@@ -11,7 +11,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
+.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-litert-ops test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -45,6 +45,10 @@ test-onnx-nodes: .venv/.installed-dev driver
 # Random programs of quantized ONNX ops along ranges. For example: make test-onnx-programs ARGS="--count 100"
 test-onnx-programs: .venv/.installed-dev driver
 	PYTHONPATH=test $(BIN)/python -m onnx_import.random_programs $(ARGS)
+
+# Random cases of LiteRT's builtin ops. For example: make test-litert-ops ARGS="PAD --count 50"
+test-litert-ops: .venv/.installed-dev driver
+	OMP_NUM_THREADS=1 PYTHONPATH=test $(BIN)/python -m litert_import.sweep $(ARGS)
 
 # Random programs with loops, branches and masks. For example: make test-loop-programs ARGS="--front-end torch"
 test-loop-programs: .venv/.installed-dev driver

@@ -1,0 +1,1 @@
+"""Holds each of LiteRT's builtin ops to LiteRT's own kernel, on seeded random cases."""
