@@ -27,8 +27,9 @@ def round_away(x: Array) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-def _leading_zeros(x: int, bits: int) -> int:
-    return bits - (int(x) % (1 << bits)).bit_length()
+def _leading_zeros(x: Array, bits: int) -> Any:
+    lengths = np.searchsorted(1 << np.arange(bits - 1), x, side="right")
+    return np.where(x < 0, 0, bits - lengths)
 
 
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.floordivsi", "arith.remsi", "arith.remui")
@@ -87,7 +88,7 @@ def compute(op: ir.Operation, operands: Sequence[Array]) -> Array:
     if predicate:
         return _compare(predicate, *numbers)
     if name == "math.ctlz":
-        return as_element(np.vectorize(_leading_zeros)(numbers[0], bit_width(element)), element)
+        return as_element(_leading_zeros(numbers[0], bit_width(element)), element)
     if (
         name not in FUNCTIONS
         or (name in _DIVISIONS and not numbers[1].all())
