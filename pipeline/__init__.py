@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from pipeline._artifact import Artifact
     from pipeline._driver.api import compile, lower
     from pipeline._driver.loading import load
+    from pipeline._driver.targets import make_target
     from pipeline._text.language_model import LanguageModel
     from pipeline._text.reply import Reply
     from pipeline._tools.verify import Finding, Verification, verify
     from pipeline.runtime import Model
+    from pipeline_kernels import Target
 
 __version__ = "0.2.0"
 __all__ = [
@@ -40,11 +42,13 @@ __all__ = [
     "ModelError",
     "PipelineError",
     "Reply",
+    "Target",
     "UsageError",
     "Verification",
     "compile",
     "load",
     "lower",
+    "make_target",
     "verify",
 ]
 
@@ -55,10 +59,12 @@ _HOMES = {
     "LanguageModel": "_text.language_model",
     "Model": "runtime",
     "Reply": "_text.reply",
+    "Target": "_driver.targets",
     "Verification": "_tools.verify",
     "compile": "_driver.api",
     "load": "_driver.loading",
     "lower": "_driver.api",
+    "make_target": "_driver.targets",
     "verify": "_tools.verify",
 }
 

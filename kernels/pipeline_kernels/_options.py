@@ -6,6 +6,7 @@ from typing import Literal
 
 from torch_mlir import ir
 
+from pipeline_errors import UsageError
 from pipeline_ir.attributes import PRECISION, TARGET
 from pipeline_kernels._targets import Target, read_target, target_attribute
 
@@ -35,5 +36,5 @@ def recorded_target(module: ir.Module) -> Target | None:
     attribute = TARGET.get(module.operation)
     try:
         return None if attribute is None else read_target(attribute)
-    except ValueError as error:
+    except (ValueError, UsageError) as error:
         raise TARGET.refusal(error, module.operation) from None

@@ -23,6 +23,7 @@ from pipeline._cli.language import chat, generate
 from pipeline._cli.opt import opt
 from pipeline._cli.output import complain, printable
 from pipeline._cli.run import run
+from pipeline._cli.targets import targets
 from pipeline._cli.tune import tune
 from pipeline._cli.upgrade import upgrade
 from pipeline._cli.verify import verify
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, check_device):
     app.command(no_args_is_help=command not in (devices, check_device))(with_feature_flag(command))
+app.command()(targets)
 app.command(no_args_is_help=True)(upgrade)
 app.command(no_args_is_help=True)(export_runtime)
 # `opt` follows the conventions of mlir-opt, so it reads its own arguments.

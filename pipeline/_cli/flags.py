@@ -13,7 +13,7 @@ from pipeline._cli.output import say
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
-    from pipeline._driver.options import Options, Target
+    from pipeline._driver.options import AnyTarget, Options
 
 _SIZE = r"[0-9]{1,12}(\.\.[0-9]{1,12})?"
 
@@ -49,8 +49,8 @@ TargetFlag = Annotated[
         metavar="TARGET",
         help="auto (this machine's device, else portable), a chip (navi21, navi31, gfx1201, ad102, h100, "
         "tgl, dg2, lnl, a750, a830, g610, m1), a profile, which uses no matrices (portable, software, "
-        "nvidia, amd, intel, adreno, mali, apple), or the file that `pipeline devices --json` wrote on the "
-        "device. A name may leave out features: mali,no-int8_dot.",
+        "nvidia, amd, intel, adreno, mali, apple), or a file from `pipeline devices --json` or `pipeline "
+        "targets`. A name may leave out features: mali,no-int8_dot.",
     ),
 ]
 ShapeFlag = Annotated[
@@ -161,7 +161,7 @@ JsonFlag = Annotated[bool, Option("--json", help="Report as JSON.")]
 
 def compiler_options(
     progress: Callable[[str, int, int], None],
-    target: "Target",
+    target: "AnyTarget",
     shapes: Sequence[Mapping[Any, Any]],
     bound: Sequence[str] | None,
     keep: Sequence[str] | None,

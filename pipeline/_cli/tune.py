@@ -16,7 +16,7 @@ from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
     from pipeline._artifact import Artifact
-    from pipeline._driver.options import Target
+    from pipeline._driver.options import AnyTarget
     from pipeline._tools.tuning.case import Case
 
 _Source = Annotated[
@@ -99,7 +99,7 @@ def tune(
         say("\n".join(summary(tuner, path)))
 
 
-def compile_cases(artifact: "Artifact", target: "Target") -> list["Case"]:
+def compile_cases(artifact: "Artifact", target: "AnyTarget") -> list["Case"]:
     from pipeline._driver.options import Options
     from pipeline._driver.targets import kernel_options
     from pipeline._tools.tuning.candidates import tuning_cases
@@ -110,7 +110,7 @@ def compile_cases(artifact: "Artifact", target: "Target") -> list["Case"]:
     return cases
 
 
-def write_tuning_bundle(artifact: "Artifact", target: "Target", path: Path) -> dict[str, object]:
+def write_tuning_bundle(artifact: "Artifact", target: "AnyTarget", path: Path) -> dict[str, object]:
     from pipeline._tools.tuning.bundle import write_bundle
 
     cases = compile_cases(artifact, target)

@@ -12,6 +12,7 @@ from pipeline._artifact import Artifact
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.disabling import without_passes
 from pipeline._driver.options import (
+    AnyTarget,
     Bounds,
     Hook,
     Options,
@@ -21,7 +22,6 @@ from pipeline._driver.options import (
     Shapes,
     SizeOrRange,
     StatePairs,
-    Target,
 )
 from pipeline._driver.progress import reporter
 from pipeline._frontends.common.shapes import Dimension
@@ -30,7 +30,7 @@ from pipeline._frontends.common.shapes import Dimension
 def compile(
     source: Any,
     example_inputs: Any = None,
-    target: Target = "auto",
+    target: AnyTarget = "auto",
     *,
     shapes: Shapes | Sequence[Shapes] | None = None,
     dims: Mapping[str, SizeOrRange] | None = None,
@@ -54,7 +54,7 @@ def compile(
             A language model is a `.gguf` file, or a Hugging Face folder or name.
         example_inputs: What to trace an `nn.Module` with.
         target: "auto" (this machine's best device, else "portable"), the name of a chip or a profile, a
-            `DeviceInfo`, or the path of the JSON that `pipeline devices --json` wrote.
+            `DeviceInfo`, a `Target`, or the path of a JSON file that holds either.
         shapes: Sizes for dynamic dimensions, as `{input name: shape}`. A list gives an entry point for each.
             A size may be a pair `(least, most)`, and each call then brings its own. In a dict of
             models, each takes those that fit its inputs, and those under its own key.
@@ -102,7 +102,7 @@ def lower(
     source: Any,
     phase: str,
     example_inputs: Any = None,
-    target: Target = "auto",
+    target: AnyTarget = "auto",
     *,
     shapes: Shapes | Sequence[Shapes] | None = None,
     dims: Mapping[str, SizeOrRange] | None = None,
@@ -145,7 +145,7 @@ def lower(
 
 def options_of(
     example_inputs: Any,
-    target: Target,
+    target: AnyTarget,
     shapes: Shapes | Sequence[Shapes] | None,
     dims: Mapping[str, SizeOrRange] | None,
     bounds: Bounds | None,

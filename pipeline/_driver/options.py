@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from torch_mlir import ir
 
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
+
+if TYPE_CHECKING:
+    from pipeline_kernels import Target
 
 # A size, or the least and the most of a range.
 SizeOrRange = int | tuple[int, int]
@@ -20,7 +23,7 @@ Shapes = Mapping[str, Sequence[SizeOrRange] | InputShapes | Sequence[InputShapes
 Bounds = int | Mapping[str, int] | Mapping[str | None, int]
 # From an input to an output's name or position. For a dict of models, a model's key may hold its own.
 StatePairs = Mapping[str, str | int | Mapping[str, str | int]]
-Target = str | os.PathLike[str] | DeviceInfo
+AnyTarget: TypeAlias = "str | os.PathLike[str] | DeviceInfo | Target"
 Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
 Progress = Callable[[str, int, int], None]
@@ -37,7 +40,7 @@ class Options:
     """`pipeline.compile` describes the fields that it shares."""
 
     example_inputs: Any = None
-    target: Target = "auto"
+    target: AnyTarget = "auto"
     # What the target `auto` stands for, in place of this machine's best device.
     device: DeviceInfo | None = None
     # By input, or by a front end's `Dimension`.

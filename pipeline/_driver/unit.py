@@ -20,7 +20,7 @@ from pipeline._tensor_ops.measured import bounding, step_bound
 from pipeline._tensor_ops.opaque import claiming
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
-from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, MOST_STEPS, PRECISION
+from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, MOST_STEPS, PRECISION, TARGET
 from pipeline_ir.control import DEFAULT_MOST_STEPS, STEPS, graph_ops
 from pipeline_ir.signature import entry_points
 
@@ -127,6 +127,19 @@ class Unit:
         if self.precision != "f32" or PRECISION.is_on(self.module.operation):
             with self.module.context:
                 PRECISION.set(self.module.operation, self.precision)
+        if TARGET.is_on(self.module.operation) and not self.last_pass:
+            self._take_stated_target()
+
+    def _take_stated_target(self) -> None:
+        """A module may name its own target, which stands in for `auto`."""
+        from pipeline._driver.targets import kernel_options
+        from pipeline_kernels import recorded_target
+
+        with self.module.context:
+            stated = recorded_target(self.module)
+        if stated and self.options.target == "auto":
+            options = replace(self.options, target=stated, precision=self.precision)
+            self.kernel_options = kernel_options(options)
 
     def optimize(self) -> None:
         """What a plugin builds is checked as a model's ops are, and then gets the rewrites too."""

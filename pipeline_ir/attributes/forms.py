@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from torch_mlir import ir
 
 from pipeline_ir.sizes import Dim, Symbol, Symbols, parse_size, size_text
+from pipeline_ir.spelling import no_such
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
@@ -174,7 +175,7 @@ def write_fields(kind: type, values: dict[str, Any]) -> ir.Attribute:
 def read_fields(kind: type, attribute: ir.Attribute) -> dict[str, Any]:
     forms, entries = _field_forms(kind), list(_expect(attribute, ir.DictAttr, "a dictionary"))
     if unknown := [entry.name for entry in entries if entry.name not in forms]:
-        raise ValueError(f"there is no field {unknown[0]}. The fields are {', '.join(forms)}")
+        raise ValueError(no_such("field", unknown[0], forms))
     return {entry.name: forms[entry.name].read(entry.attr, ()) for entry in entries}
 
 

@@ -158,7 +158,7 @@ def test_the_operands_of_matrices_round_to_the_nearest_half(use_driver):
     linear.codes[:], linear.scales, linear.bias[:] = np.eye(32)[:, None], np.ones((32, 1, 1), "f4"), 0
     x = np.random.default_rng(0).normal(size=(32, 32)).astype("f4")
     for missing in ((), ("round_float16",)):
-        target = as_gpu(gpu, features=target_of(gpu).features - set(missing))
+        target = as_gpu(gpu).without(frozenset(missing))
         artifact = compiled(linear.module(), target, SMALL_MATRICES, precision="f16")
         assert "cooperative_matrix" in artifact.manifest.features
         assert_array_equal(run(artifact, x, device=gpu), x.astype("f2"))

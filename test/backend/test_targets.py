@@ -126,6 +126,7 @@ def test_a_feature_that_is_left_out_takes_along_what_rests_on_it():
         ("rtx4090", r"unknown target 'rtx4090'.* ad102 \(GeForce RTX 40\)"),
         ("mali,int8_dot", "has 'int8_dot' where it needs no-FEATURE"),
         ("mali,no-dots", "The features are .*int8_dot"),
+        ("mali,no-int8dot", r"Did you mean int8_dot\?"),
     ],
 )
 def test_a_bad_name_is_refused_with_the_choices(name, message):

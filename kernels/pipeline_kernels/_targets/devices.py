@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from pipeline_errors import UsageError
+from pipeline_ir.layout import power_of_two
 from pipeline_kernels._targets.chips import CHIPS, is_for_servers
-from pipeline_kernels._targets.names import FEATURES, NAMED, name_without, named_target
+from pipeline_kernels._targets.names import NAMED, name_without, named_target
 from pipeline_kernels._targets.profiles import PROFILES, VENDORS
 from pipeline_kernels._targets.target import ANY_LOOPS, SHORT_LOOPS, MatrixProduct, Target
+from pipeline_kernels._targets.validation import FEATURES
 
 _MATRIX_TYPES = {("int8", "int32"): "i8", ("float16", "float32"): "f16"}
 # Their drivers say truly whether a dot product is accelerated, which it is not on their older cards. Turnip
@@ -19,12 +20,7 @@ _LIMITS = "subgroup", "max_workgroup_size", "max_shared_memory", "max_bindings",
 
 def resolve_target(description: str | Mapping[str, Any]) -> Target:
     """The target of a name or of a device."""
-    if isinstance(description, str):
-        return named_target(description)
-    try:
-        return _for_device(description)
-    except (KeyError, TypeError, ValueError) as error:
-        raise UsageError(f"the target does not describe a device: {error!r}") from None
+    return named_target(description) if isinstance(description, str) else _for_device(description)
 
 
 def nearest_target(device: Mapping[str, Any]) -> str:
@@ -63,7 +59,8 @@ def _for_device(device: Mapping[str, Any]) -> Target:
     if profile.name in _REPORT_FAST_DOT:
         profile = replace(profile, emulates_dot="int8_dot_accelerated" not in features)
     # Matrices need a newer SPIR-V than Vulkan 1.1 reads.
-    shapes = () if str(device["api_version"]).startswith("1.1.") else device.get("matrix_shapes", ())
+    has_matrices = not str(device["api_version"]).startswith("1.1.") and device["min_subgroup_size"] > 1
+    shapes = device.get("matrix_shapes", ()) if has_matrices else ()
     typed = ((x, _MATRIX_TYPES.get((x["operand"], x["accumulator"]))) for x in shapes)
     target = replace(
         profile,
@@ -75,10 +72,11 @@ def _for_device(device: Mapping[str, Any]) -> Target:
         ),
         max_workgroup_size=int(device["max_workgroup_size"]),
         max_subgroups=int(device.get("max_workgroup_subgroups") or profile.max_subgroups),
-        max_workgroup_count=tuple(int(count) for count in device["max_workgroup_count"]),
+        max_workgroup_count=device["max_workgroup_count"],
         max_shared_memory=int(device["max_shared_memory"]),
         max_bindings=int(device["max_bindings"]),
         max_buffer_bytes=min(int(device["max_binding_range"]), int(device["max_allocation"]), 1 << 30),
+        workgroup=min(profile.workgroup, power_of_two(device["max_workgroup_size"])),
     )
     return replace(
         target.without(FEATURES - features), max_loop_steps=SHORT_LOOPS if is_software else ANY_LOOPS

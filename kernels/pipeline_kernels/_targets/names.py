@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from pipeline_errors import UsageError
+from pipeline_ir.spelling import no_such
 from pipeline_kernels._targets.chips import CHIPS
 from pipeline_kernels._targets.profiles import PROFILES
 from pipeline_kernels._targets.target import Target
+from pipeline_kernels._targets.validation import FEATURES
 
 NAMED = PROFILES | {name: chip.target(name) for name, chip in CHIPS.items()}
-FEATURES = frozenset(feature for target in NAMED.values() for feature in target.features)
 _OFF = "no-"
 
 
@@ -20,11 +21,10 @@ def named_target(name: str) -> Target:
             f"unknown target {base!r}: the profiles are {', '.join(PROFILES)}, and the chips are {chips}"
         )
     for switch in switches:
-        if not switch.startswith(_OFF) or switch.removeprefix(_OFF) not in FEATURES:
-            raise UsageError(
-                f"the target {name!r} has {switch!r} where it needs {_OFF}FEATURE. "
-                f"The features are {', '.join(sorted(FEATURES))}"
-            )
+        if not switch.startswith(_OFF):
+            raise UsageError(f"the target {name!r} has {switch!r} where it needs {_OFF}FEATURE")
+        if (feature := switch.removeprefix(_OFF)) not in FEATURES:
+            raise UsageError(f"in the target {name}, {no_such('feature', feature, sorted(FEATURES))}")
     lacking = frozenset(switch.removeprefix(_OFF) for switch in switches)
     return replace(NAMED[base].without(lacking), name=name)
 

@@ -8,7 +8,7 @@ from pipeline_kernels._targets.target import ANY_LOOPS, Target
 _COMMON = frozenset({"subgroup_shuffle", "int16", "preserve_infinity"})
 _NARROW_STORES = frozenset({"int8", "storage8", "storage16"})
 _DESKTOP = Target(
-    "",
+    "desktop",
     features=_COMMON | _NARROW_STORES | {"int8_dot"},
     max_workgroup_size=1024,
     max_shared_memory=32768,
@@ -20,7 +20,7 @@ _DESKTOP = Target(
     stages_tiles=True,
 )
 _MOBILE = Target(
-    "",
+    "mobile",
     features=_COMMON | {"int8_dot"},
     max_workgroup_size=256,
     max_bindings=16,

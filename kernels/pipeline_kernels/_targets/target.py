@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, get_type_hints
+
+from pipeline_errors import UsageError
+from pipeline_ir.spelling import no_such
+from pipeline_kernels._targets.validation import converted, problems
 
 SHORT_LOOPS, ANY_LOOPS = 60_000, 1 << 30
 
@@ -23,7 +29,7 @@ class MatrixProduct:
 
 @dataclass(frozen=True)
 class Target:
-    """The defaults are what Vulkan 1.1 guarantees."""
+    """What to compile for. The defaults are what Vulkan 1.1 guarantees. A wrong field is a `UsageError`."""
 
     name: str
     features: frozenset[str] = frozenset()
@@ -33,7 +39,7 @@ class Target:
     max_workgroup_size: int = 128
     # In a workgroup that asks for a size of subgroup, as one with matrices does.
     max_subgroups: int = 1024
-    max_workgroup_count: tuple[int, ...] = (65535, 65535, 65535)
+    max_workgroup_count: tuple[int, int, int] = (65535, 65535, 65535)
     max_shared_memory: int = 16384
     max_bindings: int = 4
     max_buffer_bytes: int = 1 << 27
@@ -68,6 +74,19 @@ class Target:
     half_products: bool = False
     # Whether int8 matrices with a scale for each group outrun f16 ones, as where those sum f32 at half rate.
     scales_matrices: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            vars(self).update({name: converted(x, _HINTS[name], name) for name, x in vars(self).items()})
+            if problem := next(problems(self), None):
+                raise ValueError(problem)
+        except ValueError as error:
+            raise UsageError(f"in the target {self.name}, {error}") from None
+
+    def changed(self, fields: Mapping[str, Any]) -> Target:
+        for name in (name for name in fields if name not in _HINTS):
+            raise UsageError(f"in a target, {no_such('field', name, [*_HINTS, 'base'])}")
+        return replace(self, **fields)
 
     def without(self, features: frozenset[str]) -> Target:
         """Also without what rests on those features."""
@@ -124,3 +143,6 @@ class Target:
     def bundle(self) -> str:
         """The type that moves the most words for the price of one load. A CPU splits a vector up again."""
         return "i64" if self.simd_lanes and "int64" in self.features else "vector<4xi32>"
+
+
+_HINTS = get_type_hints(Target)

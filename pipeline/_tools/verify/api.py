@@ -8,6 +8,7 @@ from typing import Any
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._driver.api import options_of
 from pipeline._driver.options import (
+    AnyTarget,
     Bounds,
     Hook,
     Precision,
@@ -16,7 +17,6 @@ from pipeline._driver.options import (
     Shapes,
     SizeOrRange,
     StatePairs,
-    Target,
 )
 from pipeline._driver.progress import reporter
 from pipeline._tools.verify.findings import Verification
@@ -27,7 +27,7 @@ from pipeline.runtime import Device
 def verify(
     source: Any,
     example_inputs: Any = None,
-    target: Target = "auto",
+    target: AnyTarget = "auto",
     *,
     inputs: Any = None,
     device: int | str | Device | None = None,

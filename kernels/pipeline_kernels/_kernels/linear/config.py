@@ -16,9 +16,7 @@ from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.reductions.prologue import hold_prologue, write_for_others
 from pipeline_kernels._options import KernelOptions
-from pipeline_kernels._targets import Target
-
-_MAX_SIDE, _MAX_TILE = 64, 512
+from pipeline_kernels._targets import MAX_SIDE, MAX_TILE, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +68,10 @@ class LinearConfig(Config):
             self.emit_workgroup(kernel, linear, workgroup, local)
 
     def _within_limits(self, linears: list[Linear], target: Target) -> Self:
-        columns = max(1, min(self.columns, _MAX_SIDE, max(linear.sizes.columns for linear in linears)))
+        columns = max(1, min(self.columns, MAX_SIDE, max(linear.sizes.columns for linear in linears)))
         return replace(
             self,
-            rows=max(1, min(self.rows, _MAX_SIDE, linears[0].sizes.rows, _MAX_TILE // columns)),
+            rows=max(1, min(self.rows, MAX_SIDE, linears[0].sizes.rows, MAX_TILE // columns)),
             columns=columns,
             workgroup=power_of_two(min(self.workgroup, target.max_workgroup_size)),
             narrow_indices=self.narrow_indices and "int16" in target.features,
@@ -109,6 +107,6 @@ class TileConfig(LinearConfig):
         first, shortest = linears[0].contractions[0], min(linear.sizes.depth for linear in linears)
         return replace(
             super()._within_limits(linears, target),
-            depth=max(1, min(self.depth, _MAX_SIDE, shortest)),
+            depth=max(1, min(self.depth, MAX_SIDE, shortest)),
             packed_dot=self.packed_dot and first.is_int8 and "int8_dot" in target.features,
         )

@@ -27,15 +27,17 @@ def tiled_config(linears: list[Linear], options: KernelOptions) -> TileConfig:
     scaled_rows = power_of_two(target.registers // _SCALED_REGISTERS) // _SIDE
     largest = (scaled_rows, _SIDE) if is_scaled else target.tile
     is_large = _tiles(linears, *largest) >= target.parallelism
-    high, wide = largest if is_large else (_SIDE, _SIDE)
+    # A target that prefers still smaller tiles gets those.
+    small = min(target.tile[0], _SIDE), min(target.tile[1], _SIDE)
+    high, wide = largest if is_large else small
     is_square = min(linears[0].sizes.rows, _columns(linears)) >= _LEAST_BLOCK
     if not is_square or _tiles(linears, high, wide) * 8 < target.parallelism:
-        return _in_registers(linears, target, _SIDE, square_grid=False)
+        return _in_registers(linears, target, *small, square_grid=False)
     # Where workgroup memory is no faster than the cache, it still pays to decode each weight only once.
     if target.stages_tiles or is_scaled or needs_tall_tiles(first):
         return _staged(linears, options, high, wide, is_large=is_large)
     # A workgroup's tiles then share their weights in the cache, as they do their input.
-    return _in_registers(linears, target, high, square_grid=True)
+    return _in_registers(linears, target, high, wide, square_grid=True)
 
 
 def _staged(
@@ -62,20 +64,22 @@ def _staged(
     )
 
 
-def _in_registers(linears: list[Linear], target: Target, high: int, *, square_grid: bool) -> RegistersConfig:
+def _in_registers(
+    linears: list[Linear], target: Target, high: int, wide: int, *, square_grid: bool
+) -> RegistersConfig:
     sizes, first, packed = linears[0].sizes, linears[0].contractions[0], _is_packed(linears, target)
     # Where a tile may pass the end of an image's line, or the last row, each row keeps its own address.
     if target.has_few_registers and not linears[0].is_scaled and (packed or sizes.groups > 1):
         line = line_width(first.left) if sizes.groups > 1 else sizes.rows
         # On a small image, a shorter tile also leaves less of its workgroup idle.
-        high = high // 2 if packed and line < 2 * high else high - bool(line % high)
+        high = max(1, high // 2 if packed and line < 2 * high else high - bool(line % high))
     high = even_share(sizes.rows, high)
     depth = _packed_depth(linears) if packed else 4 if sizes.depth % 8 == 4 else 8
     return RegistersConfig(
         rows=high,
-        columns=_SIDE // len(linears[0].contractions),
+        columns=wide // len(linears[0].contractions),
         depth=depth,
-        lanes=lanes_for(_tiles(linears, high, _SIDE), sizes.groups * sizes.depth // depth // 2, target),
+        lanes=lanes_for(_tiles(linears, high, wide), sizes.groups * sizes.depth // depth // 2, target),
         workgroup=target.workgroup,
         packed_dot=packed,
         square_grid=square_grid,
