@@ -7,7 +7,7 @@ The ops:
     binary       arithmetic and comparisons
     reductions   MEAN, SUM, REDUCE_PROD, L2_NORMALIZATION
     softmax      SOFTMAX, LOG_SOFTMAX
-    images       AVERAGE_POOL_2D, RESIZE_BILINEAR
+    images       the pools, RESIZE_BILINEAR
 
 What they are made of:
 
@@ -16,7 +16,18 @@ What they are made of:
     tables       functions that are computed at compile time, and looked up
 """
 
-from pipeline._frontends.litert.codes import casts
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from pipeline._frontends.litert import ops
+from pipeline._frontends.litert.codes import binary, casts, images, reductions, softmax, unary
 from pipeline._frontends.litert.node import Lowering
 
-LOWERINGS: dict[str, Lowering] = {**casts.LOWERINGS}
+# LiteRT's kernels take these codes for plain integers.
+_WITHOUT_SCALES = ("FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "NEG", "REDUCE_MAX", "REDUCE_MIN")
+_FAMILIES = (binary, casts, images, reductions, softmax, unary)
+
+LOWERINGS: Mapping[str, Lowering] = MappingProxyType(
+    {name: ops.LOWERINGS[name] for name in _WITHOUT_SCALES}
+    | {name: lowering for family in _FAMILIES for name, lowering in family.LOWERINGS.items()}
+)

@@ -33,7 +33,7 @@ def _quantize(node: Node) -> Tensor:
     if is_floating((x := node[0]).dtype):
         return quantize(cast(x, np.float32), given_quantization(node.outputs[0], x.shape), Rounding.TIES_AWAY)
     source, target = Coding.of(node.inputs[0], _INTEGERS), Coding.of(node.outputs[0], _INTEGERS)
-    ratio = float(source.scale) / float(target.scale)
+    ratio = source.scale / target.scale
     return elementwise(lambda code: target.code(rescaled(source.steps(code), ratio)), x, dtype=target.dtype)
 
 

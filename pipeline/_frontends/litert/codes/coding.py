@@ -1,7 +1,6 @@
 """The scale and zero point of a tensor that has one of each, and the step from one scale to another.
 
-A *step* is a code less its zero point, as an i32. Scales stay f32, as in LiteRT: whether a ratio of them is
-taken in f32 or in f64 differs from kernel to kernel, and changes codes.
+A *step* is a code less its zero point, as an i32. Ratios of scales are taken in f64, as in LiteRT 2.4.
 """
 
 from __future__ import annotations
@@ -28,7 +27,7 @@ ALL_TYPES = ("int8", "uint8", "int16")
 @dataclass(frozen=True)
 class Coding:
     dtype: DType
-    scale: np.float32
+    scale: float
     zero: int
     # The codes that a result may have.
     low: int
@@ -42,7 +41,7 @@ class Coding:
             raise CompileError(f"'{port.name}' must have codes of {' or '.join(types)}, not {port.dtype}")
         if port.quantization is None or port.quantization.scale.size != 1:
             raise CompileError(f"'{port.name}' must have one scale and one zero point")
-        scale, zero = np.float32(port.quantization.scale.item()), int(port.quantization.zero.item())
+        scale, zero = float(port.quantization.scale.item()), int(port.quantization.zero.item())
         low, high = map(int, limits(port.dtype))
         if not (0 < scale < math.inf and low <= zero <= high):
             raise ModelError(f"'{port.name}' cannot have the scale {scale} and the zero point {zero}")
@@ -86,7 +85,7 @@ def input_port(node: Node, position: int) -> Port | None:
     return node.inputs[position] if position < len(node.inputs) else None
 
 
-def rescaled(steps: Scalar, ratio: float | np.floating) -> Scalar:
+def rescaled(steps: Scalar, ratio: float) -> Scalar:
     """An i32 times a real number, with LiteRT's two roundings."""
     if ratio == 1:
         return steps

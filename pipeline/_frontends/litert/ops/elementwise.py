@@ -31,7 +31,7 @@ from pipeline_errors import ModelError
 
 _LARGEST_MULTIPLIED_POWER = 8
 _MATH_FUNCTIONS = ("CEIL", "COS", "EXP", "FLOOR", "LOG", "RSQRT", "SIN", "SQRT", "TANH")
-_RELATIONS = {
+RELATIONS = {
     **{"EQUAL": "eq", "GREATER": "gt", "GREATER_EQUAL": "ge"},
     **{"LESS": "lt", "LESS_EQUAL": "le", "NOT_EQUAL": "ne"},
 }
@@ -169,7 +169,7 @@ def _bucketize(node: Node) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(COMBINERS, _binary),
-    **dict.fromkeys(_RELATIONS, lambda node: arithmetic.compare(_RELATIONS[node.op], node[0], node[1])),
+    **dict.fromkeys(RELATIONS, lambda node: arithmetic.compare(RELATIONS[node.op], node[0], node[1])),
     **{name: _on_floats(_math(name.lower())) for name in _MATH_FUNCTIONS},
     "ABS": _unary(absolute),
     "ADD_N": lambda node: functools.reduce(arithmetic.add, node.tensors(1), node[0]),

@@ -44,12 +44,12 @@ def _resize(node: Node, x: Tensor, weighing: Filter) -> Tensor:
     always_moves = int(node.option("alignCorners") and node.option("halfPixelCenters"))
     for axis, count in enumerate(new_sizes(node), 1):
         if (change := abs(count - x.shape[axis]) + always_moves) != 0:
-            at = source_positions(x.shape[axis], count, np.float32, partial(_position, node), change)
+            at = source_positions(x.shape[axis], count, np.float32, partial(source_position, node), change)
             x = resize(x, axis, at, weighing)
     return x
 
 
-def _position(node: Node, at: Scalar, old: Scalar, new: Scalar) -> Scalar:
+def source_position(node: Node, at: Scalar, old: Scalar, new: Scalar) -> Scalar:
     step = old / new
     if node.option("alignCorners"):
         step = ((old - 1) / (new - 1)).where(new.compare("gt", 1), step)

@@ -10,9 +10,9 @@ from litert_import.sweep.draw import generator
 ORDERED_KINDS = ("float32", "float32", "int32", "qint8", "quint8")
 
 
-def reduce(d, x, rank):
+def reduce(d, x, rank, **settings):
     axes = [d.axis(rank) for _ in range(d.between(0, rank + 1) if rank else 0)]
-    return d.apply(x, ints(*axes), options("Reducer", keepDims=d.chance()))
+    return d.apply(x, ints(*axes), options("Reducer", keepDims=d.chance()), **settings)
 
 
 @generator("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN")
