@@ -46,23 +46,23 @@ class Case:
         return [outputs] if isinstance(outputs, graphs.Value) else list(outputs), draw.shapes
 
 
+def expected_result(case):
+    """LiteRT's outputs, or why it has none."""
+    graph = graphs.Graph()
+    try:
+        model = graph.model(*case.add_to(graph)[0])
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        return Outcome(Verdict.WRONG, f"its generator failed: {traceback.format_exc(-2)}")
+    try:
+        return graphs.oracle(_optimized(model) if case.generator.is_optimized else model, graph.feeds)
+    except (RuntimeError, ValueError) as error:
+        return Outcome(Verdict.INVALID, " ".join(str(error).split()))
+
+
 def expected_results(cases):
-    """For each case LiteRT's outputs, or why it has none. Its kernels abort on some operands."""
-
-    def run(case):
-        graph = graphs.Graph()
-        try:
-            model = graph.model(*case.add_to(graph)[0])
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-            return Outcome(Verdict.WRONG, f"its generator failed: {traceback.format_exc(-2)}")
-        try:
-            return graphs.oracle(_optimized(model) if case.generator.is_optimized else model, graph.feeds)
-        except (RuntimeError, ValueError) as error:
-            return Outcome(Verdict.INVALID, " ".join(str(error).split()))
-
-    return dict(
-        zip(cases, one_by_one(run, cases, lambda _: Outcome(Verdict.INVALID, "it aborts")), strict=True)
-    )
+    """By case, from another process: LiteRT's kernels abort on some operands."""
+    results = one_by_one(expected_result, cases, lambda _: Outcome(Verdict.INVALID, "it aborts"))
+    return dict(zip(cases, results, strict=True))
 
 
 def _optimized(model):

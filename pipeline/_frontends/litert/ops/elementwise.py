@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline._frontends.litert.activations import fused
 from pipeline._frontends.litert.node import Lowering, Node
-from pipeline._frontends.litert.ops.operands import alike, ensure, listed
+from pipeline._frontends.litert.ops.operands import alike, ensure, listed, refuse_bare_codes
 from pipeline._tensor_ops import arithmetic
 from pipeline._tensor_ops.arithmetic import cast, widened
 from pipeline._tensor_ops.lines import combiner, first_above
@@ -51,6 +51,7 @@ COMBINERS = {
 
 def floats(x: Tensor) -> Tensor:
     """An operand that must hold floats, in the type that they are computed in."""
+    refuse_bare_codes(x)
     if not is_floating(x.dtype):
         raise ModelError(f"it takes floats, not {x.dtype.name}")
     return widened(x)
@@ -79,9 +80,17 @@ def _binary(node: Node) -> Tensor:
     name, activation = COMBINERS[node.op], node.option("fusedActivationFunction")
     if name in ("and", "or", "xor"):
         _check_integers(node[0])
+    if node.op in ("DIV", "MUL"):
+        refuse_bare_codes(node[0], 16 if node.op == "DIV" else 8)
     # Booleans add as a disjunction.
     combine = combiner("or" if name == "add" and node[0].dtype == np.bool_ else name)
     return _apply(lambda a, b: fused(activation, combine(a, b)), node[0], node[1])
+
+
+def _extreme(node: Node) -> Tensor:
+    """With a NaN among them, it gives the second operand."""
+    relation = "gt" if node.op == "MAXIMUM" else "lt"
+    return _apply(lambda a, b: a.where(a.compare(relation, b), b), node[0], node[1])
 
 
 def _check_integers(x: Tensor) -> None:
@@ -169,6 +178,7 @@ def _bucketize(node: Node) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(COMBINERS, _binary),
+    **dict.fromkeys(("MAXIMUM", "MINIMUM"), _extreme),
     **dict.fromkeys(RELATIONS, lambda node: arithmetic.compare(RELATIONS[node.op], node[0], node[1])),
     **{name: _on_floats(_math(name.lower())) for name in _MATH_FUNCTIONS},
     "ABS": _unary(absolute),

@@ -12,7 +12,7 @@ from pipeline._tensor_ops.lines import first_above
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import along, broadcast, replace_axis
 from pipeline._tensor_ops.positions import one_hot
-from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar import Scalar, bits_of
 from pipeline._tensor_ops.sequences import reverse_sequences
 from pipeline._tensor_ops.sort import permuted
 from pipeline._tensor_ops.tensor import Shape, Tensor, check_size, full
@@ -40,11 +40,13 @@ def _gather(node: Node) -> Tensor:
         raise ModelError(
             f"the shapes {x.shape} and {indices.shape} do not share {batch} axes before axis {axis}"
         )
+    # Codes of 4 bits may come out as bytes.
+    dtype = node.dtype if bits_of(x.dtype) == 4 else x.dtype
     if indices.array is not None and not batch:
-        return take_known(x, indices.array, axis)
+        return cast(take_known(x, indices.array, axis), dtype)
     shape, end = replace_axis(x.shape, axis, *indices.shape[batch:]), axis + indices.rank - batch
     access = indices, [*range(batch), *range(axis, end)]
-    return gather(x, shape, [*range(axis), access, *range(end, len(shape))], from_back=False)
+    return cast(gather(x, shape, [*range(axis), access, *range(end, len(shape))], from_back=False), dtype)
 
 
 def _gather_nd(node: Node) -> Tensor:

@@ -12,8 +12,9 @@ from pipeline._tensor_ops.filters import evaluated
 from pipeline._tensor_ops.loops import Body, elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.reductions import reduction
+from pipeline._tensor_ops.scalar import bits_of
 from pipeline._tensor_ops.tensor import Shape, Tensor
-from pipeline_errors import ModelError
+from pipeline_errors import CompileError, ModelError
 
 
 def ensure(test: Body, *operands: Tensor, message: str) -> None:
@@ -64,6 +65,12 @@ def alike(*operands: Tensor) -> tuple[Tensor, ...]:
     if len(types := dict.fromkeys(x.dtype.name for x in operands)) > 1:
         raise ModelError(f"its operands have the types {' and '.join(types)}")
     return operands
+
+
+def refuse_bare_codes(x: Tensor, most_bits: int = 16) -> None:
+    """For an op whose kernel takes any narrow integers for codes, and reads a scale of zero."""
+    if x.dtype.kind in "iu" and bits_of(x.dtype) <= most_bits:
+        raise CompileError(f"on {x.dtype.name} it needs scales. Cast plain integers to int32 first")
 
 
 def positive(node: Node, option: str) -> int:

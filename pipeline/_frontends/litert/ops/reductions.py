@@ -4,25 +4,27 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import ml_dtypes
 import numpy as np
 
 from pipeline._frontends.litert.activations import fused
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.ops.elementwise import floats
-from pipeline._frontends.litert.ops.operands import integers
+from pipeline._frontends.litert.ops.operands import integers, refuse_bare_codes
 from pipeline._tensor_ops import norms
-from pipeline._tensor_ops.arithmetic import binary, cast, divide, multiply, scaled, widened
+from pipeline._tensor_ops.arithmetic import binary, cast, compare, divide, multiply, scaled, where, widened
 from pipeline._tensor_ops.computed import elements_of
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.pools import window_reduce
-from pipeline._tensor_ops.reductions import mean, reduction
+from pipeline._tensor_ops.reductions import identity_of, mean, reduction
 from pipeline._tensor_ops.scalar import is_floating
 from pipeline._tensor_ops.scan import cumulative
-from pipeline._tensor_ops.tensor import Tensor
+from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline._tensor_ops.windows import Window
 from pipeline_errors import ModelError
-from pipeline_ir.sizes import maximum, most
+from pipeline_ir.dtypes import DType
+from pipeline_ir.sizes import least, maximum, most
 
 # Keeps the axes, with size 1.
 Reducer = Callable[[Tensor, Sequence[int]], Tensor]
@@ -46,16 +48,27 @@ def reduced(node: Node, x: Tensor, reducer: Reducer) -> Tensor:
     return result if node.option("keepDims") else reshape(result, kept)
 
 
+def of_nothing(combine: str, dtype: DType) -> float:
+    """The maximum or the minimum of no floats is the last finite one."""
+    identity = identity_of(combine, dtype)
+    return math.copysign(ml_dtypes.finfo(dtype).max, identity) if math.isinf(identity) else identity
+
+
 def _reduce(node: Node) -> Tensor:
     name = _COMBINERS[node.op]
     if name in ("and", "or") and node[0].dtype != np.bool_:
         raise ModelError(f"it takes booleans, not {node[0].dtype.name}")
+    if name == "add":
+        refuse_bare_codes(node[0])
 
     def reducer(x: Tensor, axes: Sequence[int]) -> Tensor:
         if x.known is not None and x.known.dtype == object and x.rank == len(axes) == 1:
             # One op for each size gives a formula, such as the product of a shape.
             return reshape(functools.reduce(binary(name), elements_of(x)), [1])
-        return cast(reduction(name, widened(x), axes), x.dtype)
+        result, count = cast(reduction(name, widened(x), axes), x.dtype), math.prod(x.shape[n] for n in axes)
+        if least(count) > 0:
+            return result
+        return where(compare("gt", constant(count), 0), result, of_nothing(name, x.dtype))
 
     return reduced(node, node[0], reducer)
 
@@ -63,6 +76,7 @@ def _reduce(node: Node) -> Tensor:
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     if is_floating(x.dtype):
         return cast(mean(widened(x), axes), x.dtype)
+    refuse_bare_codes(x)
     count = maximum(math.prod(x.shape[axis] for axis in axes), 1)
     return cast(divide(reduction("add", cast(x, np.int64), axes), count), x.dtype)
 

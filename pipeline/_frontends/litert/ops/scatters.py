@@ -2,19 +2,19 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.ops.gathers import indices_in
 from pipeline._frontends.litert.ops.operands import alike, ensure, integers, of_rank, of_shape, scalar
+from pipeline._frontends.litert.ops.reductions import of_nothing
 from pipeline._frontends.litert.ops.shapes import shape_in
 from pipeline._tensor_ops.arithmetic import add
 from pipeline._tensor_ops.computed import size_from
 from pipeline._tensor_ops.conditions import require_at_most
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, narrowed, pad, reshape
-from pipeline._tensor_ops.reductions import identity_of, reduce
+from pipeline._tensor_ops.reductions import reduce
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scatter import scatter
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant, full
@@ -94,10 +94,7 @@ def _unsorted_segments(node: Node) -> Tensor:
 
 
 def _segments(rows: Tensor, ids: Tensor, count: Dim, combine: str) -> Tensor:
-    """The maximum or the minimum of no rows is the last finite number."""
-    shape, empty = (count, *rows.shape[1:]), identity_of(combine, rows.dtype)
-    if math.isinf(empty):
-        empty = math.copysign(ml_dtypes.finfo(rows.dtype).max, empty)
+    shape, empty = (count, *rows.shape[1:]), of_nothing(combine, rows.dtype)
     check_size(shape)
     return scatter(full(shape, empty, rows.dtype), reshape(ids, (ids.size, 1)), rows, [0], combine)
 

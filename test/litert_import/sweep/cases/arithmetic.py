@@ -47,6 +47,15 @@ def binary(d):
     return d.apply(_numbers(d, kind, left), second(d, kind, right), fused)
 
 
+@generator("ADD", "MUL")
+def wrapping_and_halves(d):
+    kind, shapes = (
+        d.pick("int16", "int32", "float16", "uint32" if d.op == "MUL" else "int16"),
+        d.broadcasting(),
+    )
+    return d.apply(*(d.tensor(kind, shape) for shape in shapes), options(d.op.title()))
+
+
 @generator("FLOOR_DIV", "FLOOR_MOD")
 def floored(d):
     kind, (left, right) = d.pick("float32", "int32", "int16", "int8"), d.broadcasting()
@@ -56,7 +65,7 @@ def floored(d):
 @generator("MAXIMUM", "MINIMUM", tolerance=0)
 def extremes(d):
     kind = d.pick("float32", "int32", "int64", "int16", "int8", "uint8")
-    edges = _SPECIAL[:4] * (kind == "float32")
+    edges = _SPECIAL * (kind == "float32")
     return d.apply(*(d.tensor(kind, shape, edges=edges) for shape in d.broadcasting()))
 
 

@@ -23,6 +23,13 @@ def gather(d):
     return d.apply(d.tensor(d.pick(*KINDS), shape), indices, given)
 
 
+@move("GATHER")
+def gather_narrow_rows(d):
+    shape, quant = (d.between(1, 5), 2 * d.between(1, 4)), d.quant("qint4")
+    table = d.graph.constant(d.array("int4", shape), quant)
+    return d.apply(table, _indices(d, d.shape(0, 2), shape[0]), options("Gather"), dtype=np.int8, quant=quant)
+
+
 @move("GATHER_ND")
 def gather_nd(d):
     depth = d.between(1, len(shape := d.shape(1)))
