@@ -6,8 +6,8 @@ Weights, states and gates have the direction as their first axis. An LSTM of two
     outputs, (h, c) = recur(x, linear(input_weights, input_bias), cell, [h, c], backwards=[False, True])
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -46,6 +46,10 @@ def linears(weights: Sequence[Tensor], biases: Sequence[Tensor] = ()) -> Functio
     return by_direction([linears([matrix], biases[n : n + 1]) for n, matrix in enumerate(weights)])
 
 
+def clamped(x: Tensor, limit: float | None) -> Tensor:
+    return x if limit is None else elementwise(lambda element: element.clamp(-limit, limit), x)
+
+
 def by_direction(functions: Sequence[Function]) -> Function:
     """For directions that cannot be computed as one. Each function gets a first axis of size 1."""
 
@@ -76,8 +80,8 @@ class GRU:
     after_reset: Function | None = None
 
     def __call__(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
-        given = _gates(x, self.order)
-        recalled = _gates(self.recurrent(hidden), self.order[: 2 if self.after_reset else 3])
+        given = gates_of(x, self.order)
+        recalled = gates_of(self.recurrent(hidden), self.order[: 2 if self.after_reset else 3])
         reset, update = (self.gate(add(recalled[name], given[name])) for name in "rz")
         if self.after_reset:
             remembered = self.after_reset(multiply(reset, hidden))
@@ -90,7 +94,8 @@ class GRU:
 @dataclass(frozen=True)
 class LSTM:
     recurrent: Function
-    # Of the input gate, the forget gate, the cell's candidate and the output gate.
+    # Of the input gate, the forget gate, the cell's candidate and the output gate. Without an input gate,
+    # one minus the forget gate stands for it.
     order: str = "ifgo"
     gate: Function = SIGMOID
     candidate: Function = TANH
@@ -101,19 +106,31 @@ class LSTM:
     couples_gates: bool = False
     # A last linear on the hidden state.
     projection: Function | None = None
+    # By gate, what is done to its sum before its activation, such as a layer norm.
+    norms: Mapping[str, Function] = field(default_factory=dict)
+    # The cell is clamped to this, either side of zero.
+    limit: float | None = None
 
     def __call__(self, x: Tensor, hidden: Tensor, cell: Tensor) -> list[Tensor]:
-        sums = _gates(add(self.recurrent(hidden), x), self.order)
+        sums = gates_of(add(self.recurrent(hidden), x), self.order)
+
+        def normalized(name: str, total: Tensor) -> Tensor:
+            return self.norms[name](total) if name in self.norms else total
 
         def gate(name: str, seen: Tensor) -> Tensor:
             if not self.peepholes:
-                return self.gate(sums[name])
-            peepholes = _gates(reshape(self.peepholes, (x.shape[0], 1, -1)), self.order.replace("g", ""))
-            return self.gate(add(sums[name], multiply(seen, peepholes[name])))
+                return self.gate(normalized(name, sums[name]))
+            peepholes = gates_of(reshape(self.peepholes, (x.shape[0], 1, -1)), self.order.replace("g", ""))
+            return self.gate(normalized(name, add(sums[name], multiply(seen, peepholes[name]))))
 
-        entering = gate("i", cell)
-        kept = subtract(full((), 1, x.dtype), entering) if self.couples_gates else gate("f", cell)
-        cell = add(multiply(kept, cell), multiply(entering, self.candidate(sums["g"])))
+        one = full((), 1, x.dtype)
+        if "i" in sums:
+            entering = gate("i", cell)
+            kept = subtract(one, entering) if self.couples_gates else gate("f", cell)
+        else:
+            entering = subtract(one, kept := gate("f", cell))
+        cell = add(multiply(kept, cell), multiply(entering, self.candidate(normalized("g", sums["g"]))))
+        cell = clamped(cell, self.limit)
         hidden = multiply(gate("o", cell), self.activation(cell))
         return [self.projection(hidden) if self.projection else hidden, cell]
 
@@ -156,7 +173,7 @@ def recur(
     return _mirrored(outputs, backwards, ends), finals
 
 
-def _gates(x: Tensor, names: str) -> dict[str, Tensor]:
+def gates_of(x: Tensor, names: str) -> dict[str, Tensor]:
     return dict(zip(names, split(x, [x.shape[-1] // len(names)] * len(names), -1), strict=True))
 
 

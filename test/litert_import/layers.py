@@ -37,6 +37,20 @@ HYBRID_PER_TENSOR = Scheme(np.float32, np.int8, np.float32, per_channel=False)
 HYBRID_INT4 = Scheme(np.float32, ml_dtypes.int4, np.float32)
 HYBRID_INT2 = Scheme(np.float32, ml_dtypes.int2, np.float32, is_asymmetric=True)
 SCHEMES = {name.lower(): scheme for name, scheme in dict(globals()).items() if isinstance(scheme, Scheme)}
+# The schemes that LiteRT's kernels take. FULLY_CONNECTED takes them all.
+TRANSPOSED = [
+    "float",
+    "int8",
+    "int8_per_tensor",
+    "uint8",
+    "wide",
+    "wide_short_bias",
+    "hybrid",
+    "hybrid_per_tensor",
+]
+DENSE = [*TRANSPOSED, "int4", "hybrid_int4"]
+DEPTHWISE = ["float", "int8", "int8_per_tensor", "uint8", "int4", "wide", "hybrid"]
+BATCHED = ["float", "int8_per_tensor", "wide_weights", "hybrid", "hybrid_asymmetric", "hybrid_per_tensor"]
 
 
 def _quant(dtype, spread, count=1, axis=0, *, is_symmetric=False):
@@ -49,10 +63,14 @@ def _quant(dtype, spread, count=1, axis=0, *, is_symmetric=False):
     return Quant(scale.astype(np.float32), (limits.max + limits.min + 1) // 2 + shift, axis)
 
 
-def activations(g, scheme, *shape, dynamic=()):
+def sample(scheme, *shape):
+    """An activation's array and scales."""
     dtype = scheme.activations
-    array = floats(*shape) if dtype == np.float32 else codes(dtype, *shape)
-    return g.input(array, _quant(dtype, 2), dynamic=dynamic)
+    return floats(*shape) if dtype == np.float32 else codes(dtype, *shape), _quant(dtype, 2)
+
+
+def activations(g, scheme, *shape):
+    return g.input(*sample(scheme, *shape))
 
 
 def parameters(g, scheme, x, shape, axis):

@@ -155,7 +155,7 @@ def transformer(size=128, width=256, heads=4, layers=4, vocabulary=1000):
 
 
 TINY = {
-    "mobilenet": lambda: mobilenet(12, 0.25, [(2, 32, 1, 1), (2, 64, 1, 2)], 10),
+    "mobilenet": lambda: mobilenet(12, 0.25, [(2, 32, 1, 1)], 10),
     "unet": lambda: unet(8, 8, 1),
     "transformer": lambda: transformer(6, 32, 2, 1, 20),
 }

@@ -57,6 +57,13 @@ def _unsigned(network):
     """The quantizer has no uint8 weights, so this adds 128 to each code and zero point of an int8 model."""
     network = _static(8, 8, Granularity.TENSORWISE)(network)
     file = schema.ModelT.InitFromPackedBuf(network.model)
+    # The quantizer puts larger weights behind the flatbuffer.
+    file.buffers = [
+        schema.BufferT(np.frombuffer(network.model, np.uint8, buffer.size, buffer.offset))
+        if buffer.size
+        else buffer
+        for buffer in file.buffers
+    ]
     graph, operators = file.subgraphs[0], []
     file.operatorCodes.append(
         schema.OperatorCodeT(schema.BuiltinOperator.QUANTIZE, None, 1, schema.BuiltinOperator.QUANTIZE)

@@ -5,9 +5,16 @@ layer                    an op apart from its scheme
 integers, doubles        a layer from codes to codes
 hybrid                   a layer that quantizes its float input as it runs
 embeddings               rows of a table
+recurrent, gates         LSTMs, RNNs and SVDF
+integer_lstm, sigmoids   an LSTM from codes to codes
 """
 
 from pipeline._frontends.litert.node import Lowering
-from pipeline._frontends.litert.products import convolutions, embeddings, matrices
+from pipeline._frontends.litert.products import convolutions, embeddings, matrices, recurrent
 
-LOWERINGS: dict[str, Lowering] = {**convolutions.LOWERINGS, **embeddings.LOWERINGS, **matrices.LOWERINGS}
+LOWERINGS: dict[str, Lowering] = {
+    **convolutions.LOWERINGS,
+    **embeddings.LOWERINGS,
+    **matrices.LOWERINGS,
+    **recurrent.LOWERINGS,
+}

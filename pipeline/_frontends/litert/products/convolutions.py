@@ -4,7 +4,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -12,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.products.hybrid import hybrid
 from pipeline._frontends.litert.products.integers import requantized, with_32_bit_sums, with_64_bit_sums
-from pipeline._frontends.litert.products.layer import Layer, Operand, Product, options_of
+from pipeline._frontends.litert.products.layer import Layer, Operand, Product
 from pipeline._frontends.litert.windows import windows_of
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.movement import move_axis, reshape
@@ -27,9 +26,9 @@ _MEDIAPIPE_OPTIONS, _MEDIAPIPE_SAME = struct.Struct("<3i"), 1
 
 
 def _conv_2d(node: Node) -> Tensor:
-    layer = _sliding(node, options := options_of(node, schema.Conv2DOptionsT), Operand.of(node, 1, 4))
+    layer = _sliding(node, Operand.of(node, 1, 4))
     if not layer.is_hybrid:
-        return _static(layer, options.quantizedBiasType)
+        return _static(layer, node.option("quantizedBiasType"))
     # Its kernel for one scale and one group is an older one.
     is_newer = bool(np.ptp(layer.weight_scales)) or node[0].shape[-1] != node[1].shape[-1]
     return hybrid(layer, 1, is_asymmetric=is_newer, scales_in_turn=is_newer)
@@ -41,22 +40,19 @@ def _depthwise_conv_2d(node: Node) -> Tensor:
     if weights.tensor.shape[0] != 1:
         raise ModelError(f"its weights must have the shape [1, height, width, outputs], not {node[1].shape}")
     weights = weights.transposed(3, 1, 2, 0)
-    return _per_channel(_sliding(node, options_of(node, schema.DepthwiseConv2DOptionsT), weights))
+    return _per_channel(_sliding(node, weights))
 
 
 def _conv_3d(node: Node) -> Tensor:
-    options = options_of(node, schema.Conv3DOptionsT)
-    return _per_channel(_sliding(node, options, Operand.of(node, 1, 5).transposed(4, 0, 1, 2, 3)))
+    return _per_channel(_sliding(node, Operand.of(node, 1, 5).transposed(4, 0, 1, 2, 3)))
 
 
 def _transpose_conv(node: Node) -> Tensor:
-    options = options_of(node, schema.TransposeConvOptionsT)
-    return _per_channel(_transposed(node, options, Operand.of(node, 1, 4)), options.quantizedBiasType)
+    return _per_channel(_transposed(node, Operand.of(node, 1, 4)), node.option("quantizedBiasType"))
 
 
 def _conv_3d_transpose(node: Node) -> Tensor:
-    options = options_of(node, schema.Conv3DOptionsT)
-    return _per_channel(_transposed(node, options, Operand.of(node, 1, 5).transposed(3, 0, 1, 2, 4)))
+    return _per_channel(_transposed(node, Operand.of(node, 1, 5).transposed(3, 0, 1, 2, 4)))
 
 
 def _mediapipe_transpose(node: Node) -> Tensor:
@@ -77,21 +73,21 @@ def _mediapipe_transpose(node: Node) -> Tensor:
     return _per_channel(_layer(node, x, weights, node.optional(2), partial(_spread, windows)))
 
 
-def _sliding(node: Node, options: Any, weights: Operand) -> Layer:
+def _sliding(node: Node, weights: Operand) -> Layer:
     x, shape = Operand.of(node, 0, weights.tensor.rank), weights.tensor.shape
-    windows, groups = _windows(options, x.tensor.shape, shape), x.tensor.shape[-1] // max(shape[-1], 1)
+    windows, groups = _windows(node, x.tensor.shape, shape), x.tensor.shape[-1] // max(shape[-1], 1)
     product = partial(convolution, windows=windows, groups=groups, channels_last=True)
-    return _layer(node, x, weights, node.optional(2), product, options.fusedActivationFunction)
+    return _layer(node, x, weights, node.optional(2), product)
 
 
-def _transposed(node: Node, options: Any, weights: Operand) -> Layer:
+def _transposed(node: Node, weights: Operand) -> Layer:
     x, shape = Operand.of(node, 2, weights.tensor.rank), node.sizes(0)
     ends = (x.tensor.shape[0], weights.tensor.shape[0])
     if len(shape) != x.tensor.rank or not are_alike((shape[0], shape[-1]), ends):
         raise ModelError(f"a result of shape {tuple(shape)} does not fit its input and its weights")
-    pairs = zip(_windows(options, shape, weights.tensor.shape), x.tensor.shape[1:-1], strict=True)
+    pairs = zip(_windows(node, shape, weights.tensor.shape), x.tensor.shape[1:-1], strict=True)
     product = partial(_spread, [replace(window, count=count) for window, count in pairs])
-    return _layer(node, x, weights, node.optional(3), product, options.fusedActivationFunction)
+    return _layer(node, x, weights, node.optional(3), product)
 
 
 def _spread(windows: Sequence[Window], x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
@@ -100,19 +96,26 @@ def _spread(windows: Sequence[Window], x: Tensor, weights: Tensor, bias: Tensor 
     )
 
 
-def _windows(options: Any, image: Sequence[int], weights: Sequence[int]) -> list[Window]:
+def _windows(node: Node, image: Sequence[int], weights: Sequence[int]) -> list[Window]:
     axes = "DHW"[2 - len(image) :]
-    strides = [getattr(options, f"stride{axis}") for axis in axes]
-    dilations = [getattr(options, f"dilation{axis}Factor", 1) for axis in axes]
-    return windows_of(options.padding, image[1:-1], weights[1:-1], strides, dilations)
+    strides = [node.option(f"stride{axis}") for axis in axes]
+    dilations = [getattr(node.options, f"dilation{axis}Factor", 1) for axis in axes]
+    return windows_of(node.option("padding"), image[1:-1], weights[1:-1], strides, dilations)
 
 
-def _layer(
-    node: Node, x: Operand, weights: Operand, bias: Tensor | None, product: Product, activation: int = 0
-) -> Layer:
+def _layer(node: Node, x: Operand, weights: Operand, bias: Tensor | None, product: Product) -> Layer:
     """`weights` is [outputs, taps..., inputs]."""
     summed = range(1, weights.tensor.rank)
-    return Layer(x, weights, bias and reshape(bias, [-1]), node.outputs[0], product, 0, summed, activation)
+    return Layer(
+        x,
+        weights,
+        bias and reshape(bias, [-1]),
+        node.outputs[0],
+        product,
+        0,
+        summed,
+        node.option("fusedActivationFunction"),
+    )
 
 
 def _per_channel(layer: Layer, bias_type: int = 0) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline._frontends.litert.products.integers import Scaling
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.scalar_functions import bitcast
+from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline_ir.dtypes import Array, DType
 
 _LARGEST_SUM = (1 << 31) - 1
@@ -30,22 +30,15 @@ def _in_f64(total: Scalar, scale: Scalar) -> Scalar:
 
 def _in_integers(total: Scalar, high: Scalar, low: Scalar, shift: Scalar) -> Scalar:
     """The scale is `(high * 2**32 + low) / 2**(66 + shift)`, and `high` has its top bit set."""
-    size = total.binary("max", -total)
+    size = absolute(total)
     size = (size if size.value.type.width == 32 else size.binary("min", _LARGEST_SUM)).to(np.uint32)
-    zeros = _leading_zeros(size)
-    normal = size.binary("shl", zeros).to(np.uint64)
+    zeros = (size | 1).apply("math.ctlz")
+    normal = (size << zeros).to(np.uint64)
     # The top 64 of the product's 96 bits. One of its first two is set.
-    product = normal * high.to(np.uint64) + (normal * low.to(np.uint64)).binary("shr", 32)
-    # Rounding to 53 bits can lift a product onto a tie. Half of their last place does the same.
-    top_bit = product.binary("shr", 63).to(np.uint32)
-    product += top_bit.like(1 << 9).binary("shl", top_bit).to(np.uint64)
-    halves = product.binary("shr", 33).to(np.uint32).binary("shr", (shift + zeros).clamp(0, 31))
-    steps = (halves + 1).binary("shr", 1).to(np.int32)
+    product = normal * high.to(np.uint64) + (normal * low.to(np.uint64) >> 32)
+    # Rounding to 53 bits can lift a product onto a tie. Adding half of their last place does the same.
+    top_bit = (product >> 63).to(np.uint32)
+    product += (top_bit.like(1 << 9) << top_bit).to(np.uint64)
+    halves = (product >> 33).to(np.uint32) >> (shift + zeros).clamp(0, 31)
+    steps = (halves + 1 >> 1).to(np.int32)
     return steps.where(total.compare("ge", 0), -steps)
-
-
-def _leading_zeros(word: Scalar) -> Scalar:
-    """By a float's exponent. Without the bit below its highest, a word cannot round up to the next one."""
-    sparse = word & word.binary("shr", 1).binary("xor", -1) | 1
-    exponent = bitcast(sparse.to(np.int32).to(np.float32), np.int32).binary("shr", 23) & 0xFF
-    return exponent.like(127 + 31) - exponent

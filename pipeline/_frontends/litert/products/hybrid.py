@@ -100,5 +100,4 @@ def _asymmetric(x: Tensor, axes: range) -> Rows:
 
 
 def _rounded(x: Scalar) -> Scalar:
-    """As LiteRT's vector code does: it adds a half, and truncates."""
-    return (x + x.like(0.5).apply("math.copysign", x)).to(np.int32)
+    return x.apply("math.round").to(np.int32)

@@ -79,7 +79,7 @@ def exact_sums(layer: Layer) -> Tensor:
     def joined(*numbers: Scalar) -> Scalar:
         terms = [number.to(np.int64) for number in numbers]
         for position, ((_, left), (_, right)) in enumerate(pairs):
-            terms[position] = terms[position].binary("shl", left + right)
+            terms[position] <<= left + right
         return sum(terms[1:], terms[0])
 
     parts = [layer.product(left, right, None) for (left, _), (right, _) in pairs]
@@ -100,7 +100,7 @@ def _bytes(codes: Tensor) -> list[tuple[Tensor, int]]:
     """Each byte as an i32, with its place in bits. The lower of two is unsigned."""
     if bits_of(codes.dtype) <= 8:
         return [(cast(codes, np.int32), 0)]
-    high = elementwise(lambda code: code.binary("shr", 8).to(np.int8), codes, dtype=np.int8)
+    high = elementwise(lambda code: (code >> 8).to(np.int8), codes, dtype=np.int8)
     return [(cast(high, np.int32), 8), (cast(cast(codes, np.uint8), np.int32), 0)]
 
 

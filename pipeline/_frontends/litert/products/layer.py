@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activation
@@ -107,8 +106,3 @@ class Layer:
         return (
             sums if self.activation == Activation.NONE else elementwise(partial(fused, self.activation), sums)
         )
-
-
-def options_of(node: Node, table: type) -> Any:
-    """A file may leave out options that all have their defaults."""
-    return node.options if isinstance(node.options, table) else table()
