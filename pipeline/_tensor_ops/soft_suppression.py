@@ -7,16 +7,18 @@ import math
 
 import numpy as np
 
-from pipeline._tensor_ops.arithmetic import cast, compare, where
+from pipeline._tensor_ops.arithmetic import cast, compare, logical_or, where
 from pipeline._tensor_ops.checks import checked
 from pipeline._tensor_ops.control import repeat
+from pipeline._tensor_ops.gather import indexed
 from pipeline._tensor_ops.lines import Point, as_position, per_point
-from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import pad, reshape
-from pipeline._tensor_ops.reductions import position_of, reduce
+from pipeline._tensor_ops.reductions import position_of, reduce, reduction
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.selection import true_positions
+from pipeline._tensor_ops.sort import permuted
 from pipeline._tensor_ops.tensor import Tensor, constant, full
-from pipeline_ir.sizes import Dim, least
+from pipeline_ir.sizes import Dim, minimum
 
 
 def soft_nms(
@@ -27,40 +29,37 @@ def soft_nms(
     A box is two opposite corners. One is dropped if its intersection over union with a kept one reaches
     `overlap`. Otherwise a positive `sigma` multiplies its score by `exp(-iou**2 / (2 * sigma))`.
     """
-    if length == 0:
-        return full([0], 0, np.int32), full([0], 0, scores.dtype), constant(0, np.int32)
-    if least(scores.size) == 0:
-        boxes, scores = pad(boxes, [0, 0], [1, 0]), pad(scores, [0], [1], -math.inf)
-
-    def admitted(score: Scalar) -> Scalar:
-        return score.where(score.compare("gt", least_score.unchecked_at()), -math.inf)
+    candidates = true_positions(compare("gt", scores, least_score), f"{name}.candidates")
+    steps = minimum(candidates.size, length)
+    if steps == 0:
+        return full([length], 0, np.int32), full([length], 0, scores.dtype), constant(0, np.int32)
+    boxes, scores = (indexed(x, {0: candidates}, from_back=False) for x in (boxes, scores))
+    can_decay = logical_or(compare("ge", scores, 0), compare("le", sigma, 0))
+    scores = checked(scores, can_decay, "soft suppression cannot lower a negative score")
 
     def step(_: Tensor, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """A box that is dropped has the score -inf."""
         (live,) = carried
-        best, winner = reduce(live, [0], "max", -math.inf), reshape(position_of("max", live, 0), ())
+        best, winner = (reshape(x, ()) for x in (reduction("max", live, [0]), position_of("max", live, 0)))
 
         def lowered(at: Point) -> Scalar:
             share = _intersection_over_union(boxes, at[0], as_position(winner.unchecked_at()))
             width, score = sigma.unchecked_at(), live.unchecked_at(*at)
             decayed = score * (width.like(-0.5) / width * share * share).apply("math.exp")
             score = decayed.where(width.compare("gt", 0), score)
-            return admitted(score.like(-math.inf).where(share.compare("ge", overlap.unchecked_at()), score))
+            stays = share.compare("lt", overlap.unchecked_at()) & score.compare(
+                "gt", least_score.unchecked_at()
+            )
+            return score.where(stays, -math.inf)
 
         return [per_point(live.shape, live.dtype, lowered)], [winner, best]
 
-    def can_decay(score: Scalar, width: Scalar) -> Scalar:
-        return score.compare("ge", 0) | score.compare("eq", -math.inf) | width.compare("le", 0)
-
-    candidates = elementwise(admitted, scores)
-    message = "soft suppression cannot lower a negative score"
-    candidates = checked(candidates, elementwise(can_decay, candidates, sigma, dtype=np.bool_), message)
-    _, (winners, bests) = repeat(length, [candidates], step, name)
+    _, (winners, bests) = repeat(steps, [scores], step, name)
     is_kept = compare("gt", bests, -math.inf)
-    return (
-        where(is_kept, winners, 0),
-        where(is_kept, bests, 0),
-        reduce(cast(is_kept, np.int32), [0], "add", 0),
+    kept, bests = (
+        pad(where(is_kept, x, 0), [0], [length - steps]) for x in (permuted(candidates, winners, 0), bests)
     )
+    return kept, bests, reduce(cast(is_kept, np.int32), [0], "add", 0)
 
 
 def _intersection_over_union(boxes: Tensor, first: Scalar, second: Scalar) -> Scalar:

@@ -131,7 +131,7 @@ def non_max_suppression(d):
     count, is_soft = d.size(1, 40), d.op.endswith("V5")
     boxes = d.tensor("float32", (count, 4), low=0, high=4, edges=(1, 2) * d.chance(0.3))
     scores = d.input(d.array("float32", (count,), low=0, high=1), shape=(count,))
-    limits = [d.pick(0, 0.3, 0.5, 1), d.pick(-np.inf, 0, 0.4), *[d.pick(0, 0.5, 0.1)] * is_soft]
+    limits = [d.pick(0, 0.3, 0.5, 1), d.pick(-np.inf, 0, 0.4, 0.4, 1), *[d.pick(0, 0.5, 0.1)] * is_soft]
     outputs = [d.graph.tensor(dtype) for dtype in (np.int32, *[np.float32] * is_soft, np.int32)]
     settings = [d.setting(limit, np.float32) for limit in limits]
     return d.apply(boxes, scores, d.setting(d.between(1, 12)), *settings, outputs=outputs)
