@@ -112,44 +112,62 @@ def convolution(
 
 
 def transposed_convolution(
-    x: Tensor, weights: Tensor, bias: Tensor | None, windows: Sequence[Window], groups: int
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    windows: Sequence[Window],
+    groups: int,
+    *,
+    channels_last: bool = False,
 ) -> Tensor:
-    """`weights` is [channels, outputs / groups, taps...], and the windows slide over the result.
+    """`weights` is [channels, outputs / groups, taps...], wherever the images have their channels.
 
-    Unlike a convolution of the input spread out with zeros, it does no more work for a larger stride.
+    The windows slide over the result. Unlike a convolution of the input spread out with zeros, it does no
+    more work for a larger stride.
     """
-    if x.shape[1] != weights.shape[0] or groups < 1 or x.shape[1] % groups:
+    order, axis = (_CHANNELS_LAST, x.rank - 1) if channels_last else (_CHANNELS_FIRST, 1)
+    if x.shape[axis] != weights.shape[0] or groups < 1 or x.shape[axis] % groups:
         raise ModelError(
             f"weights of shape {weights.shape} in {groups} groups do not fit an input of shape {x.shape}"
         )
-    has_phases = all(window.kernel % window.stride == 0 and window.dilation == 1 for window in windows)
-    grouped = reshape(widened(weights), (groups, x.shape[1] // groups, *weights.shape[1:]))
-    sums = (_convolve_phases if has_phases else _overlap_products)(widened(x), grouped, windows)
-    return cast(add(sums, bias and along(widened(bias), 1, x.rank)), x.dtype)
+    grouped = reshape(widened(weights), (groups, x.shape[axis] // groups, *weights.shape[1:]))
+    if all(window.kernel % window.stride == 0 and window.dilation == 1 for window in windows):
+        sums = _convolve_phases(widened(x), grouped, windows, order)
+    else:
+        sums = move_axis(_overlap_products(move_axis(widened(x), axis, 1), grouped, windows), 1, axis)
+    return cast(add(sums, bias and along(widened(bias), axis, x.rank)), x.dtype)
 
 
-def _convolve_phases(x: Tensor, weights: Tensor, windows: Sequence[Window]) -> Tensor:
+def _convolve_phases(x: Tensor, weights: Tensor, windows: Sequence[Window], order: _Order) -> Tensor:
     """Output pixel `stride * i + phase` uses only the taps `stride * j + phase`.
 
     So one plain convolution computes each phase as a channel of its own, and they are then interleaved.
     """
-    (groups, depth, outputs), rank = weights.shape[:3], len(windows)
+    (groups, depth, outputs), batch, rank = weights.shape[:3], x.shape[0], len(windows)
     strides, taps = [w.stride for w in windows], [w.kernel // w.stride for w in windows]
     weights = reshape(weights, (groups, depth, outputs, *_interleaved(taps, strides)))
     tap_axes, phase_axes = range(3, weights.rank, 2), range(4, weights.rank, 2)
-    weights = transpose(flip(weights, tap_axes), [0, 2, *phase_axes, 1, *tap_axes])
-    weights = reshape(weights, (groups * outputs * math.prod(strides), depth, *taps))
+    *column_axes, last = order.joined(0, [2], phase_axes)
+    weights = transpose(flip(weights, tap_axes), [*column_axes, *order.joined(last, [1], tap_axes)])
+    columns = order.joined(groups, [outputs], strides)
+    weights = reshape(weights, order.joined(math.prod(columns), [depth], taps))
     # It computes only the places i that hold a pixel of the result.
     spans = [(w.before // w.stride, -(-(w.before + w.size) // w.stride)) for w in windows]
     plain = [
         Window(w.count, n, 1, 1, n - 1 - first, end - w.count, end - first)
         for w, n, (first, end) in zip(windows, taps, spans, strict=True)
     ]
-    leading, places = (x.shape[0], groups * outputs), [window.count for window in plain]
-    phases = reshape(convolution(x, weights, None, plain, groups), (*leading, *strides, *places))
-    pixels = transpose(phases, [0, 1, *_interleaved(range(2 + rank, phases.rank), range(2, 2 + rank))])
-    pixels = reshape(pixels, (*leading, *map(operator.mul, places, strides)))
-    for axis, window in enumerate(windows, 2):
+    places, sums = (
+        [w.count for w in plain],
+        convolution(x, weights, None, plain, groups, channels_last=order.is_last),
+    )
+    # These number the axes of the sums, and say where each goes.
+    image, group, output, place_axes, phase_axes = 0, 1, 2, range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
+    given = order.joined(image, order.joined(group, [output], phase_axes), place_axes)
+    wanted = order.joined(image, [group, output], _interleaved(place_axes, phase_axes))
+    pixels = transpose(reshape(sums, order.joined(batch, columns, places)), [*map(given.index, wanted)])
+    pixels = reshape(pixels, order.joined(batch, [groups * outputs], [*map(operator.mul, places, strides)]))
+    for axis, window in enumerate(windows, 1 if order.is_last else 2):
         pixels = narrowed(pixels, axis, window.before % window.stride, window.size)
     return pixels
 

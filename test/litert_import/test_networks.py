@@ -12,7 +12,9 @@ from litert_import.schemes import SCHEMES
 pytestmark = pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
 
 SMALL = {
-    "mobilenet": cache(lambda: networks.mobilenet(48, 0.35, classes=20)),
+    "mobilenet": cache(
+        lambda: networks.mobilenet(32, 0.5, [(1, 16, 1, 1), (6, 24, 2, 2), (6, 64, 1, 2)], 20)
+    ),
     "unet": cache(lambda: networks.unet(24, 8, 2)),
     "transformer": cache(lambda: networks.transformer(20, 64, 2, 2, 100)),
 }

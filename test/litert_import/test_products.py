@@ -162,6 +162,8 @@ def test_each_layer_is_one_dispatch_on_packed_weights(scheme, kind):
     ("weights", "quant", "bias", "fields", "error", "message"),
     [
         ((4, 6), Quant(1), 4, {"weightsFormat": 1}, CompileError, "shuffled weights"),
+        ((4, 6), Quant(1), 4, {"quantSpec": [1]}, CompileError, "quant_spec"),
+        ((4, 6), Quant(-1), 4, {}, ModelError, "scale"),
         ((4, 6), Quant([1, 2, 3]), 4, {}, ModelError, "scale"),
         ((4, 6), None, 4, {}, ModelError, "int8 has no scale"),
         ((4, 6), Quant(1), 3, {}, ModelError, r"4 output channels, and a bias of shape \(3,\)"),

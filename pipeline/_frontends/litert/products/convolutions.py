@@ -91,9 +91,7 @@ def _transposed(node: Node, weights: Operand) -> Layer:
 
 
 def _spread(windows: Sequence[Window], x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-    return move_axis(
-        transposed_convolution(move_axis(x, -1, 1), move_axis(weights, -1, 0), bias, windows, 1), 1, -1
-    )
+    return transposed_convolution(x, move_axis(weights, -1, 0), bias, windows, 1, channels_last=True)
 
 
 def _windows(node: Node, image: Sequence[int], weights: Sequence[int]) -> list[Window]:

@@ -1,5 +1,6 @@
 """A layer from codes to codes: exact sums, and then each kernel's own way of scaling them."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline._frontends.litert.activations import code_range
+from pipeline._frontends.litert.codes.coding import Coding
 from pipeline._frontends.litert.products.layer import Layer, Operand
 from pipeline._tensor_ops.arithmetic import cast, limits
 from pipeline._tensor_ops.loops import Body, elementwise
-from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
+from pipeline._tensor_ops.scalar import Scalar, bits_of
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array, DType
@@ -50,20 +52,17 @@ def _fixed_point(scale: FixedPoint, rounding: Rounding) -> Scaling:
 
 
 def requantized(layer: Layer, scaler: Scaler) -> Tensor:
-    port, x = layer.result, layer.x.scales
-    if is_floating(layer.weights.tensor.dtype) or port.quantization is None or bits_of(port.dtype) > 16:
-        raise ModelError("its input is quantized, so its weights and its result must be codes with scales")
-    if max(x.scale.size, port.quantization.scale.size) > 1:
-        raise CompileError("only its weights may have several scales")
-    scale = x.scale.astype(np.float64) * layer.weight_scales / port.quantization.scale
-    sums, zero = exact_sums(layer), int(port.quantization.zero[0])
-    (low, high), (multiply, tables) = code_range(layer.activation, port), scaler(scale, sums.dtype)
-
-    def code(*numbers: Scalar) -> Scalar:
-        steps = multiply(*numbers)
-        return (steps + zero if zero else steps).clamp(low, high).to(port.dtype)
-
-    return elementwise(code, sums, *map(constant, tables), dtype=port.dtype)
+    result = Coding.of(layer.result).within(code_range(layer.activation, layer.result))
+    if layer.x.scales.scale.size > 1:
+        raise CompileError("its input must have one scale and one zero point")
+    scale = layer.x.scales.scale.astype(np.float64) * layer.weight_scales / result.scale
+    if not (np.isfinite(scale) & (scale >= 0)).all():
+        raise ModelError("its scales must be finite, and not negative")
+    sums = exact_sums(layer)
+    multiply, tables = scaler(scale, sums.dtype)
+    return elementwise(
+        lambda *numbers: result.code(multiply(*numbers)), sums, *map(constant, tables), dtype=result.dtype
+    )
 
 
 def exact_sums(layer: Layer) -> Tensor:
@@ -74,7 +73,7 @@ def exact_sums(layer: Layer) -> Tensor:
     if _depth(layer) * 255 * 255 >= _I32_LIMIT or x.scales.zero.any() or weights.scales.zero.any():
         return layer.product(centred(x, np.int64), centred(weights, np.int64), bias and cast(bias, np.int64))
     # Only sums of 32 bits run on the tiled kernels, so each pair of bytes gets its own.
-    pairs = [(left, right) for left in _bytes(x.tensor) for right in _bytes(weights.tensor)]
+    pairs = list(itertools.product(_bytes(x.tensor), _bytes(weights.tensor)))
 
     def joined(*numbers: Scalar) -> Scalar:
         terms = [number.to(np.int64) for number in numbers]

@@ -10,6 +10,7 @@ from pipeline._frontends.litert.products.doubles import as_in_f64
 from pipeline._frontends.litert.products.hybrid import blockwise, hybrid
 from pipeline._frontends.litert.products.integers import requantized, with_32_bit_sums, with_64_bit_sums
 from pipeline._frontends.litert.products.layer import Layer, Operand
+from pipeline._frontends.litert.tensors import listed
 from pipeline._tensor_ops.arithmetic import add, cast
 from pipeline._tensor_ops.conditions import are_alike
 from pipeline._tensor_ops.movement import reshape, transpose
@@ -43,6 +44,8 @@ def of_float_rows(node: Node, layer: Layer) -> Tensor:
 def _fully_connected(node: Node) -> Tensor:
     if node.option("weightsFormat") != FullyConnectedOptionsWeightsFormat.DEFAULT:
         raise CompileError("shuffled weights are not supported: convert the model again")
+    if listed(getattr(node.options, "quantSpec", None)):
+        raise CompileError("a 'quant_spec' of its own is not supported: quantize it in a standard scheme")
     x, weights, activation = (
         Operand.of(node, 0),
         Operand.of(node, 1, 2),
