@@ -37,6 +37,8 @@ class Port(NamedTuple):
     region: Region
     # For a result that is the next value of an input, the position of that input.
     changes: int | None = None
+    # The scale and the zero point, if it holds codes.
+    codes: tuple[float, int] | None = None
 
 
 class Lifetime(NamedTuple):

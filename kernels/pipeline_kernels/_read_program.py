@@ -14,6 +14,7 @@ from pipeline_ir.attributes import (
     ALLOCATIONS,
     CHANGES,
     CHECKS,
+    CODES,
     DTYPE,
     INITIAL,
     KERNEL,
@@ -192,6 +193,7 @@ class _Reader:
                 DTYPE.get(port) or dtype_of(type_of(value)).name,
                 Region.of(placement),
                 CHANGES.get(port),
+                CODES.get(port) if state is None else None,
             )
             if state is None:
                 tensors.append(tensor)

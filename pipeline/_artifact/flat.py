@@ -37,6 +37,8 @@ FIELDS: dict[Any, str] = {
 # The first version that has a field, for those that version 2 lacks.
 SINCE = {(records.EntryPoint, "changes"): 3, (records.EntryPoint, "controls"): 3}
 _LISTS_WITH_REPORTS = {"kernels", "entry_points", "dispatches"}
+# These have reports only where a tensor has a scale.
+_TENSORS = {"inputs", "outputs"}
 _INDICES = tuple[int, ...]
 
 
@@ -60,7 +62,8 @@ def reports(record: Any) -> dict[str, Any]:
     """The fields that `flatten` leaves out, in a tree of the same shape."""
     flat = set(FIELDS[type(record)].split())
     found = {name: value for name, value in vars(record).items() if name not in flat}
-    for name in flat & _LISTS_WITH_REPORTS:
+    scaled = {name for name in flat & _TENSORS if any(tensor.scale for tensor in getattr(record, name))}
+    for name in flat & _LISTS_WITH_REPORTS | scaled:
         found[name] = [reports(part) for part in getattr(record, name)]
     return dict(sorted(found.items()))
 
@@ -70,7 +73,7 @@ def joined(program: dict[str, Any], reported: Any) -> dict[str, Any]:
     if not isinstance(reported, dict):
         raise ArtifactError("its reports do not fit its program")
     whole = reported | program
-    for name in program.keys() & _LISTS_WITH_REPORTS:
+    for name in program.keys() & (_LISTS_WITH_REPORTS | _TENSORS & reported.keys()):
         if not isinstance(reported.get(name), list) or len(reported[name]) != len(program[name]):
             raise ArtifactError("its reports do not fit its program")
         whole[name] = list(map(joined, program[name], reported[name]))

@@ -57,6 +57,9 @@ class TensorInfo:
     dtype: str
     span: Span
     ranges: tuple[Range, ...] = ()
+    # For reports only. A code stands for `(code - zero_point) * scale`. Other tensors have a scale of 0.
+    scale: float = 0.0
+    zero_point: Annotated[int, "signed"] = 0
 
 
 @dataclass(frozen=True)

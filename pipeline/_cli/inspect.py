@@ -117,7 +117,8 @@ def _print_manifest(manifest: "Manifest") -> None:
         roles = {"input": entry.inputs, "output": entry.outputs, "writes": entry.changed}
         for role, tensors in roles.items():
             for tensor in tensors:
-                say(f"  {role:6} {tensor.name}: {format_tensor(tensor)}")
+                codes = f", scale {tensor.scale:.9g}, zero point {tensor.zero_point}" if tensor.scale else ""
+                say(f"  {role:6} {tensor.name}: {format_tensor(tensor)}{codes}")
         say()
         print_table(["Dispatch", "Kernel", "Work", ">Grid", "Source"], _rows(entry, kinds))
 

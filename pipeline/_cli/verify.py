@@ -39,10 +39,10 @@ def verify(
 ) -> None:
     """Find the first step that changes a model's results.
 
-    Compares the imported model with PyTorch or ONNX Runtime. Then runs the CPU reference after each pass,
-    each dispatch on the device from the reference's own inputs, and the whole model. It does so at the least,
-    a middle and the largest size of each range, calls a model with state twice, and compares changed inputs.
-    Where it has no framework to compare with, it says "Checked only in part".
+    Compares the imported model with PyTorch, ONNX Runtime or LiteRT. Then runs the CPU reference after each
+    pass, each dispatch on the device from the reference's own inputs, and the whole model. It does so at the
+    least, a middle and the largest size of each range, calls a model with state twice, and compares changed
+    inputs. Where it has no framework to compare with, it says "Checked only in part".
 
     \b
     Examples:

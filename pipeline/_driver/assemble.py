@@ -92,7 +92,9 @@ def _entry_point(function: ProgramFunction) -> manifest.EntryPoint:
 
 
 def _tensor(port: Port, formulas: Formulas) -> manifest.TensorInfo:
-    return formulas.tensor(port.name, port.shape, port.dtype, Span(*port.region))
+    scale, zero_point = port.codes or (0.0, 0)
+    tensor = formulas.tensor(port.name, port.shape, port.dtype, Span(*port.region))
+    return replace(tensor, scale=scale, zero_point=zero_point)
 
 
 def _control(control: ProgramControl, formulas: Formulas) -> manifest.Control:

@@ -102,7 +102,7 @@ def import_model(
             from pipeline._frontends.litert import import_litert
 
             with keeping(kept):
-                return import_litert(Path(source), shapes=shapes, context=context)
+                return import_litert(parts_of(source)[0], shapes=shapes, context=context)
         from pipeline._frontends.mlir.source import read_mlir
 
         import_mlir(module := read_mlir(source), shapes, kept, may_stay_dynamic=may_stay_dynamic)
@@ -176,9 +176,11 @@ def format_of(source: Any) -> str:
         return "torch"
     if classes[0][1] == "ModelProto":
         return "onnx"
+    if classes[0][1] == "LiteRTModel" or (isinstance(source, bytes) and source[4:8] == b"TFL3"):
+        return "litert"
     raise UsageError(
         f"cannot compile a {type(source).__name__}: give a path, an nn.Module, an ExportedProgram, "
-        "an ONNX ModelProto, an MLIR module, or a dict of them"
+        "an ONNX ModelProto, a LiteRT model's bytes, an MLIR module, or a dict of them"
     )
 
 

@@ -13,7 +13,18 @@ from pipeline._artifact.manifest import Change, EntryPoint, Span, TensorInfo
 from pipeline._reference.arrays import ArrayType
 from pipeline._sizing import Formulas
 from pipeline_ir import ranges, signature
-from pipeline_ir.attributes import BRANCH, CHANGES, DTYPE, INITIAL, MEASURES, NAME, SIZES, SPECIALIZES, STATE
+from pipeline_ir.attributes import (
+    BRANCH,
+    CHANGES,
+    CODES,
+    DTYPE,
+    INITIAL,
+    MEASURES,
+    NAME,
+    SIZES,
+    SPECIALIZES,
+    STATE,
+)
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import Array
 from pipeline_ir.traversal import symbol_name
@@ -108,7 +119,11 @@ def _interface(function: ir.Operation) -> Interface:
         fixed = (_tensor(*value, default_name=f"arr_{position}") for position, value in enumerate(values))
         shapes = (ranges.valid_shape(*value, symbols) for value in values)
         return tuple(
-            formulas.tensor(tensor.name, shape, tensor.dtype, tensor.span)
+            replace(
+                formulas.tensor(tensor.name, shape, tensor.dtype, tensor.span),
+                scale=tensor.scale,
+                zero_point=tensor.zero_point,
+            )
             for tensor, shape in zip(fixed, shapes, strict=True)
         )
 
@@ -137,7 +152,7 @@ def _tensor(type: ir.Type, attributes: _Attributes, default_name: str = "") -> T
     array = ArrayType.of(type)
     name = NAME.of(attributes) if NAME.is_on(attributes) else default_name
     dtype = DTYPE.get(attributes) or array.dtype.name
-    return TensorInfo(name, array.shape, dtype, _NOWHERE)
+    return TensorInfo(name, array.shape, dtype, _NOWHERE, (), *CODES.get(attributes) or ())
 
 
 def _initial(type: ir.Type, attributes: _Attributes) -> Array:

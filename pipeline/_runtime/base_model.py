@@ -152,6 +152,8 @@ class NamedEntryPoint:
     def __init__(self, model: BaseModel, entry: EntryPoint) -> None:
         self._model = model
         self._entries = (entry,)
+        # Each has a `name`, a `shape` and a `dtype`. Codes also have a `scale` and a `zero_point`.
+        self.inputs, self.outputs = entry.inputs, entry.outputs
 
     def __call__(self, /, *inputs: object, **named_inputs: object) -> Any:
         return self._model._call(self._entries, inputs, named_inputs, on_device=False)

@@ -75,10 +75,27 @@ def _kept(
     limit: Tensor | None,
     name: str,
 ) -> list[Tensor]:
+    """The images, the classes and the positions of the boxes that are kept."""
+    kept, totals = kept_boxes(boxes, scores, iou_threshold, score_threshold, limit, name)
+    if kept.size == 0:
+        return [full([0], 0, np.int32)] * 3
+    places = coordinates_of(true_positions(_is_among(totals, kept.shape[2]), name), kept.shape)
+    return [*places[:2], indexed(kept, dict(enumerate(places)), from_back=False)]
+
+
+def kept_boxes(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: Tensor,
+    score_threshold: Tensor | None,
+    limit: Tensor | None,
+    name: str,
+) -> tuple[Tensor, Tensor]:
+    """For each image and class: a row that starts with the boxes that are kept, and how many those are."""
     *lines, size = scores.shape
     most_kept = most(size) if limit is None else int(min(span_of(limit)[1], most(size)))
     if most_kept <= 0 or scores.size == 0:
-        return [full([0], 0, np.int32)] * 3
+        return full((*lines, 0), 0, np.int32), full(lines, 0, np.uint32)
     order, counts = _candidates(scores, score_threshold, f"{name}.candidates")
     limit = (
         constant(most_kept, np.uint32)
@@ -89,8 +106,7 @@ def _kept(
     none_kept = [full((*lines, minimum(length, most_kept)), 0, np.int32), full(lines, 0, np.uint32)]
     steps = 1 if most(length) <= _BLOCK else -(-length // _BLOCK)
     (kept, totals), _ = repeat(steps, none_kept, ranking.settle_block, name)
-    places = coordinates_of(true_positions(_is_among(totals, kept.shape[2]), name), kept.shape)
-    return [*places[:2], indexed(kept, dict(enumerate(places)), from_back=False)]
+    return kept, totals
 
 
 def _within(limit: Tensor, bound: int) -> Tensor:

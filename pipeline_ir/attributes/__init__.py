@@ -54,6 +54,12 @@ DTYPE = Attribute(
     "The numpy type that a caller sees, where the signless type does not imply it.",
     forms.STRING,
 )
+CODES: Attribute[tuple[float, int]] = Attribute(
+    "pipeline.codes",
+    (ARGUMENT, RESULT),
+    "The scale and the zero point of the codes that it holds, for callers to read.",
+    forms.row("[scale, zero point]", forms.as_tuple, forms.REAL, forms.integer(-(2**63))),
+)
 STATE = Attribute(
     "pipeline.state",
     (ARGUMENT, RESULT),

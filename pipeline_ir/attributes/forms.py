@@ -59,6 +59,7 @@ FLAG: Form[bool] = Form(
     "no value", lambda _: ir.UnitAttr.get(), lambda mark, _: _expect(mark, ir.UnitAttr, "no value") is mark
 )
 BOOLEAN: Form[bool] = _plain("true or false", ir.BoolAttr, ir.BoolAttr.get)
+REAL: Form[float] = _plain("a float", ir.FloatAttr, lambda value: ir.FloatAttr.get(ir.F64Type.get(), value))
 STRING: Form[str] = _plain("a string", ir.StringAttr, ir.StringAttr.get)
 REFERENCE: Form[str] = _plain("a symbol, such as @name", ir.FlatSymbolRefAttr, ir.FlatSymbolRefAttr.get)
 COUNT = integer(0)

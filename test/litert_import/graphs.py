@@ -6,10 +6,8 @@ y = g.ADD(x, g.constant(codes(np.int8, 3), Quant(0.2)), options("Add"), quant=Qu
 g.check(y)
 """
 
-import tempfile
-from contextlib import contextmanager
+import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import flatbuffers
 import ml_dtypes
@@ -26,9 +24,9 @@ _RANDOM = np.random.RandomState(0)
 _PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 
 
-def reseed():
+def reseed(seed=0):
     """Called before each test, so that its arrays do not depend on which tests ran before it."""
-    _RANDOM.seed(0)
+    _RANDOM.seed(seed)
 
 
 def floats(*shape):
@@ -148,6 +146,23 @@ class Graph:
             raise AttributeError(name)
         return lambda *operands, **settings: self.op(name, *operands, **settings)
 
+    def subgraph(self, define, *like):
+        """The number of a new one. `define` takes it and inputs like these arrays, and gives its outputs.
+
+        The name of a type, such as "RESOURCE", stands for an input of that type.
+        """
+        inner = Graph(self)
+        inputs = [inner.tensor(x) if isinstance(x, str) else inner.input(x) for x in like]
+        inner.table.inputs = [value.index for value in inputs]
+        return inner.returns(*define(inner, *inputs))
+
+    def like(self, *arrays):
+        """Tensors for the outputs of an op that runs subgraphs."""
+        return [self.tensor(x) if isinstance(x, str) else self.tensor(x.dtype, x.shape) for x in arrays]
+
+    def handle(self, name):
+        return self.VAR_HANDLE(options("VarHandle", container="", sharedName=name), dtype="RESOURCE")
+
     def returns(self, *outputs):
         """Ends a subgraph, and gives its number."""
         self.table.outputs = [value.index for value in outputs]
@@ -190,6 +205,31 @@ class Graph:
         return schema.QuantizationParametersT(scale=scale, zeroPoint=zero, quantizedDimension=quant.axis)
 
 
+def sparse(graph, dense, order, blocks, quant=None):
+    """A constant whose axes are stored in this order, the last as CSR. `blocks` has sizes by axis."""
+    split = [
+        size
+        for axis, whole in enumerate(dense.shape)
+        for size in (whole // blocks.get(axis, 1), blocks.get(axis, 1))
+    ]
+    axes = [*range(0, len(split), 2), *(2 * axis + 1 for axis in blocks)]
+    unblocked = [axis for axis in range(len(split)) if axis not in axes]
+    tree = dense.reshape(split).transpose([*(axes[level] for level in order), *unblocked])
+    rows = tree.reshape(-1, tree.shape[dense.ndim - 1], math.prod(blocks.values()))
+    is_stored = rows.any(2)
+    levels = [schema.DimensionMetadataT(denseSize=size) for size in tree.shape[: len(order)]]
+    segments, indices = np.cumsum([0, *is_stored.sum(1)]), is_stored.nonzero()[1]
+    levels[dense.ndim - 1] = schema.DimensionMetadataT(
+        schema.DimensionType.SPARSE_CSR,
+        arraySegmentsType=schema.SparseIndexVector.Uint16Vector,
+        arraySegments=schema.Uint16VectorT(segments.tolist()),
+        arrayIndicesType=schema.SparseIndexVector.Uint8Vector,
+        arrayIndices=schema.Uint8VectorT(indices.tolist()),
+    )
+    sparsity = schema.SparsityParametersT(list(order), list(blocks), levels)
+    return graph.constant(rows[is_stored], quant, dense.shape, sparsity=sparsity)
+
+
 def _packed(array):
     data = np.frombuffer(array.tobytes(), np.uint8)
     if bits := _PACKED_BITS.get(array.dtype.name):
@@ -223,22 +263,12 @@ def oracle(model, inputs):
     return [session.get_tensor(port["index"]) for port in session.get_output_details()]
 
 
-@contextmanager
-def as_file(model):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.tflite")
-        path.write_bytes(model if isinstance(model, bytes) else Path(model).read_bytes())
-        yield path
-
-
 def compiled(model, **settings):
-    with as_file(model) as path:
-        return pipeline.compile(path, **settings)
+    return pipeline.compile(model, **settings)
 
 
 def lowered(model, phase="imported", **settings):
-    with as_file(model) as path:
-        return pipeline.lower(path, phase, **settings)
+    return pipeline.lower(model, phase, **settings)
 
 
 def loaded(model, device="vulkan", **settings):

@@ -21,14 +21,16 @@ from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.finishing import finish_module
 from pipeline._frontends.common.shapes import Shapes, for_each_model
 from pipeline._frontends.litert.entry import add_entry_point
-from pipeline._frontends.litert.file import read_model
+from pipeline._frontends.litert.file import LiteRTModel, read_model
 from pipeline._frontends.litert.shapes import input_shapes
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError
 
 
-def import_litert(path: Path, *, shapes: Sequence[Shapes], context: ir.Context) -> ir.Module:
-    model = read_model(path)
+def import_litert(
+    source: Path | bytes | LiteRTModel, *, shapes: Sequence[Shapes], context: ir.Context
+) -> ir.Module:
+    model = read_model(source)
     signatures = {signature.key: signature for signature in model.signatures}
 
     def variants(key: str, own: Sequence[Shapes]) -> list[dict[str, Shape]]:

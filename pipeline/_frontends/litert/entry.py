@@ -5,15 +5,22 @@ from functools import partial
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.ranged_entry import InputSizes, close_entry, define_entry, open_entry
+from pipeline._frontends.common.ranged_entry import (
+    Attributes,
+    InputSizes,
+    close_entry,
+    define_entry,
+    open_entry,
+)
 from pipeline._frontends.common.state import add_state, state_port
 from pipeline._frontends.litert.control import only_tensors
 from pipeline._frontends.litert.file import LiteRTModel, Signature
+from pipeline._frontends.litert.node import Port
 from pipeline._frontends.litert.variables import Usage, subgraph_usage
 from pipeline._frontends.litert.walk import Walker
 from pipeline._tensor_ops.tensor import Shape, check_size
 from pipeline_errors import CompileError, ModelError
-from pipeline_ir.attributes import NAME
+from pipeline_ir.attributes import CODES, NAME
 from pipeline_ir.evaluator import Evaluator
 from pipeline_ir.traversal import body_of
 
@@ -34,7 +41,7 @@ def _define(
     graph, walker = signature.subgraph, Walker(model)
     usage = subgraph_usage(model, graph)
     ports = [
-        (graph.tensors.dtype(index), sizes.shapes[key], NAME.entry(key))
+        (graph.tensors.dtype(index), sizes.shapes[key], _attributes(key, graph.tensors.port(index)))
         for key, index in signature.inputs.items()
     ]
     function, arguments = open_entry(module, name, sizes, ports)
@@ -42,9 +49,20 @@ def _define(
         _set_variables(walker, model, usage)
         inputs = dict(zip(signature.inputs.values(), arguments, strict=True))
         outputs = only_tensors(walker.run(graph, inputs, list(signature.outputs.values())))
-    results = [(x, NAME.entry(key)) for key, x in zip(signature.outputs, outputs, strict=True)]
+    results = [
+        (x, _attributes(key, graph.tensors.port(index)))
+        for (key, index), x in zip(signature.outputs.items(), outputs, strict=True)
+    ]
     state = [(x := walker.variables[key], state_port(key, x.dtype)) for key in usage.written]
     close_entry(function, results + state)
+
+
+def _attributes(name: str, port: Port) -> Attributes:
+    if port.dtype.kind == "c":
+        raise CompileError(f"'{name}' is complex, which an input or an output cannot be")
+    if (scales := port.quantization) is None or scales.axis is not None:
+        return NAME.entry(name)
+    return NAME.entry(name) | CODES.entry((float(scales.scale[0]), int(scales.zero[0])))
 
 
 def _set_variables(walker: Walker, model: LiteRTModel, usage: Usage) -> None:

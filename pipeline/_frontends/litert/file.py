@@ -100,8 +100,10 @@ class LiteRTModel:
         return item(self.subgraphs, number, "subgraph")
 
 
-def read_model(path: Path) -> LiteRTModel:
-    data = path.read_bytes()
+def read_model(source: Path | bytes | LiteRTModel) -> LiteRTModel:
+    if isinstance(source, LiteRTModel):
+        return source
+    path, data = (source, source.read_bytes()) if isinstance(source, Path) else ("the flatbuffer", source)
     if not schema.Model.ModelBufferHasIdentifier(data, 0):
         raise MalformedError(f"{path} is not a LiteRT model: it lacks the mark TFL3")
     try:

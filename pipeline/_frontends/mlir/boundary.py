@@ -7,7 +7,7 @@ from pipeline._frontends.common.functions import functions, return_of
 from pipeline._frontends.mlir.dialects.codes import codes_of, from_codes, storage_type
 from pipeline._frontends.mlir.torch_values import is_vtensor, shape_and_dtype
 from pipeline_ir import signature
-from pipeline_ir.attributes import DTYPE
+from pipeline_ir.attributes import CODES, DTYPE
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, replace_op, retype
@@ -20,6 +20,7 @@ _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
 
 
 def record_unsigned_types(module: ir.Module) -> None:
+    """That integers are unsigned, and the scales of codes."""
     for function in signature.entry_points(module):
         type_ = function.attributes["function_type"].value
         for types, read, write in (
@@ -27,9 +28,11 @@ def record_unsigned_types(module: ir.Module) -> None:
             (type_.results, signature.result_attributes, signature.set_result_attributes),
         ):
             attributes = read(function)
-            for port, name in zip(attributes, map(_unsigned_name, types), strict=True):
-                if name:
+            for port, own in zip(attributes, types, strict=True):
+                if name := _unsigned_name(own):
                     DTYPE.set(port, name)
+                if isinstance(element := getattr(own, "element_type", own), quant.UniformQuantizedType):
+                    CODES.set(port, (element.scale, element.zero_point))
             if any(attributes):
                 write(function, attributes)
 

@@ -40,8 +40,10 @@ def _tensor(tensor: TensorInfo) -> dict[str, Any]:
         {"axis": range_.axis, "name": range_.name, "least": range_.least, "most": tensor.shape[range_.axis]}
         for range_ in tensor.ranges
     ]
-    return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape} | (
-        {"ranges": ranges} if ranges else {}
+    return (
+        {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
+        | ({"ranges": ranges} if ranges else {})
+        | ({"scale": tensor.scale, "zero_point": tensor.zero_point} if tensor.scale else {})
     )
 
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from pipeline._frontends.common.shapes import Shapes
 from pipeline._tools.verify.trials import Trial
 from pipeline_errors import PipelineError
 from pipeline_ir.dtypes import Array
@@ -22,6 +23,8 @@ class Answer:
     inputs: Sequence[Array]
     # Why the framework's own numbers may be wrong here, if they may.
     doubt: str = ""
+    # Whether we promise its very integers, wherever the floats that they come from agree.
+    has_exact_codes: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class LayeredCall:
     inputs: Mapping[str, Array]
     # Runs the framework.
     run: Callable[[Exchange], Answer]
+    # Where `source` does not itself have the shapes of the inputs.
+    shapes: Sequence[Shapes] = ()
 
 
 class Framework(Protocol):

@@ -76,7 +76,8 @@ class ImportCheck:
     def _difference(self, trial: Trial, answer: Answer) -> Difference:
         ours, theirs = _aligned(trial.expected, answer)
         same_types = [array.dtype for array in ours] == [array.dtype for array in theirs]
-        return compare(ours, theirs, self._of_floats) if same_types else INCOMPARABLE
+        bounds = replace(self._of_floats, codes=0) if answer.has_exact_codes else self._of_floats
+        return compare(ours, theirs, bounds) if same_types else INCOMPARABLE
 
 
 def _corner(array: Array) -> Any:

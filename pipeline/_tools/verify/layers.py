@@ -33,7 +33,7 @@ def compare_layers(call: LayeredCall, options: Options, jit: Jit, of_floats: Bou
         raise NoAnswerError("the model has none")
     # At fixed shapes, a size that the user has named may be gone.
     largest: dict[str | None, int] = {None: max(options.bounds.values())} if options.bounds else {}
-    static = replace(options, example_inputs=None, shapes=(), bounds=largest, context=None, state={})
+    static = replace(options, example_inputs=None, shapes=call.shapes, bounds=largest, context=None, state={})
     module = Compilation(call.source, static).imported_for_reference()
     (interface,) = read_interfaces(module).values()
     inputs = [call.inputs[tensor.name] for tensor in interface.entry.inputs]
@@ -47,6 +47,8 @@ def compare_layers(call: LayeredCall, options: Options, jit: Jit, of_floats: Bou
         position: int, theirs: Array, operands: Iterable[Array], *, is_doubtful: bool = False
     ) -> Array:
         layer, result = call.layers[position], interface.produced[position]
+        if interface.entry.outputs[position].ranges:
+            raise NoAnswerError(f"the size of {layer.name} depends on the data")
         while result not in waiting:
             waiting.update([next(stream)])
         ours = waiting.pop(result)

@@ -19,7 +19,7 @@ from pipeline_errors import InputError
 from pipeline_ir.context import create_context, importing
 from pipeline_ir.traversal import nested_ops
 
-_FRAMEWORKS = {"torch": "PyTorch", "onnx": "ONNX Runtime"}
+_FRAMEWORKS = {"torch": "PyTorch", "onnx": "ONNX Runtime", "litert": "LiteRT"}
 # The reference cannot run these before we have lowered them.
 _LOWERED_DIALECTS = {
     "torch": "torch-dialect MLIR",
@@ -32,7 +32,7 @@ _LOWERED_DIALECTS = {
 class Oracles:
     def __init__(self, source: Any, options: Options) -> None:
         # Under `context`, the models of a dict are the parts of one.
-        is_dict = isinstance(source, Mapping) and not options.context
+        self._is_dict = is_dict = isinstance(source, Mapping) and not options.context
         self._sources = source if is_dict else {"main": source}
         self._examples = (options.example_inputs or {}) if is_dict else {"main": options.example_inputs}
         self._context = options.context
@@ -59,7 +59,7 @@ class Oracles:
         """Also returns the trial without earlier calls to other frameworks' models, which share no state."""
         key = self._key_of(trial.call.entry.name)
         in_torch = self._of_format("torch")
-        framework, keys = (self._pytorch, in_torch) if key in in_torch else (self._onnx_runtime(key), [key])
+        framework, keys = (self._pytorch, in_torch) if key in in_torch else (self._session(key), [key])
         earlier = tuple(call for call in trial.earlier if self._key_of(call.entry.name) in keys)
         return framework, replace(trial, earlier=earlier)
 
@@ -86,14 +86,25 @@ class Oracles:
 
         return PyTorch(self._of_format("torch"), self._examples, self._key_of)
 
+    def _session(self, key: str) -> Framework:
+        if key not in self._sessions:
+            self._sessions[key] = (
+                self._litert(key) if self._formats[key] == "litert" else self._onnx_runtime(key)
+            )
+        return self._sessions[key]
+
+    def _litert(self, key: str) -> Framework:
+        from pipeline._frontends.litert.file import read_model
+        from pipeline._tools.verify.litert import LiteRT
+
+        return LiteRT(read_model(parts_of(self._sources[key])[0]), key if self._is_dict else None)
+
     def _onnx_runtime(self, key: str) -> Framework:
         if not find_spec("onnxruntime"):
             raise NoAnswerError("it is not installed: pip install onnxruntime")
         from pipeline._tools.verify.onnx_runtime import framework_for
 
-        if key not in self._sessions:
-            self._sessions[key] = framework_for(self._sources[key], self._context)
-        return self._sessions[key]
+        return framework_for(self._sources[key], self._context)
 
 
 def _dialects_of(source: Any) -> set[str]:

@@ -87,6 +87,10 @@ def _unsorted_segments(node: Node) -> Tensor:
     x, ids, count = node[0], integers(node, 1), node.size(2)
     of_shape(node, 1, x.shape[: ids.rank])
     require_at_most(0, count, f"there cannot be {count} segments")
+    is_a_shape = x.known is not None and x.array is None and x.rank == 1 and not x.is_ranged
+    if is_a_shape and ids.array is not None and node.op.endswith("PROD") and (ids.array < count).all():
+        # An einsum's shapes are converted so.
+        return constant([math.prod(node.known(0)[ids.array == own]) for own in range(count)], x.dtype)
     ensure(lambda own: own.compare("lt", count), ids, message=f"an id is out of range for {count} segments")
     places = elementwise(lambda own: own.where(own.compare("ge", 0) & own.compare("lt", count), count), ids)
     rows = reshape(x, (ids.size, *x.shape[ids.rank :]))
